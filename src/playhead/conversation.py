@@ -1,0 +1,154 @@
+"""One neutral form for the requests and answers of every wire API."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from playhead.record import Response, ToolUse, Usage
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+class Text(msgspec.Struct, frozen=True, tag="text"):
+    """Visible text."""
+
+    text: str
+
+
+class Media(msgspec.Struct, frozen=True, kw_only=True, tag="media"):
+    """An image, sound, film or document: inline as base64 `data`, at a `url`, or held by the provider as `file_id`."""
+
+    kind: Literal["image", "audio", "video", "document"]
+    media_type: str | None = None
+    data: str | None = None
+    url: str | None = None
+    file_id: str | None = None
+    name: str | None = None
+
+
+class Reasoning(msgspec.Struct, frozen=True, tag="reasoning"):
+    """A model's thinking. `signature` is opaque state that only its issuer accepts."""
+
+    text: str
+    signature: str | None = None
+
+
+class Refusal(msgspec.Struct, frozen=True, tag="refusal"):
+    """A refusal that the API marks as one."""
+
+    text: str
+
+
+class ToolCall(msgspec.Struct, frozen=True, kw_only=True, tag="tool_call"):
+    """A call for the application to run. `arguments` is parsed, or the model's own text where that is not JSON."""
+
+    name: str
+    arguments: Any
+    id: str | None = None
+    signature: str | None = None
+
+
+class ToolResult(msgspec.Struct, frozen=True, kw_only=True, tag="tool_result"):
+    """What the application's tool gave back."""
+
+    parts: "tuple[Part, ...]"
+    call_id: str | None = None
+    name: str | None = None
+    is_error: bool = False
+
+
+class Other(msgspec.Struct, frozen=True, tag="other"):
+    """A part with no neutral form, such as a hosted tool's work, kept whole."""
+
+    kind: str
+    value: Any
+
+
+Part = Text | Media | Reasoning | Refusal | ToolCall | ToolResult | Other
+
+
+def text_of(parts: tuple[Part, ...]) -> str:
+    """The visible text of some parts, joined with no separator."""
+    return "".join([part.text for part in parts if isinstance(part, Text)])
+
+
+class Message(msgspec.Struct, frozen=True):
+    """One turn. System prompts are messages too, wherever their API keeps them."""
+
+    role: Role
+    parts: tuple[Part, ...]
+
+    @property
+    def text(self) -> str:
+        return text_of(self.parts)
+
+
+class Tool(msgspec.Struct, frozen=True, kw_only=True):
+    """A tool on offer. One that is not a plain function keeps its API's own definition in `native`."""
+
+    name: str
+    description: str | None = None
+    parameters: Any = None
+    strict: bool | None = None
+    native: Any = None
+
+
+class Conversation(msgspec.Struct, frozen=True, kw_only=True):
+    """A request. `params` holds every other setting under its API's own name."""
+
+    model: str | None = None
+    messages: tuple[Message, ...] = ()
+    tools: tuple[Tool, ...] = ()
+    params: dict[str, Any] = {}
+    stream: bool = False
+    user: str | None = None
+
+    @property
+    def system(self) -> str:
+        """All the system prompts, one after another."""
+        return "\n".join([message.text for message in self.messages if message.role == "system"])
+
+
+class ApiError(msgspec.Struct, frozen=True, kw_only=True):
+    """An error in a provider's words. `value` is its whole error object."""
+
+    code: str | None = None
+    message: str | None = None
+    value: Any = None
+
+
+class Answer(msgspec.Struct, frozen=True, kw_only=True):
+    """The first choice of a reply, streamed or not."""
+
+    id: str | None = None
+    model: str | None = None
+    parts: tuple[Part, ...] = ()
+    finish_reason: str | None = None
+    """The provider's own word."""
+    stop: Literal["end", "length", "tool_calls", "filtered", "other"] | None = None
+    """What `finish_reason` means."""
+    usage: Usage = Usage()
+    raw_usage: Any = None
+    """The provider's own usage object, merged over a stream."""
+    service_tier: str | None = None
+    error: ApiError | None = None
+    streamed: bool = False
+    whole: bool = False
+    """A stream has its terminal event or a finish reason; any other body is complete JSON."""
+    understood: bool = True
+    """False for a body that is not this API's at all."""
+
+    @property
+    def text(self) -> str:
+        return text_of(self.parts)
+
+    def as_response(self) -> Response:
+        """The answer as a record shows it."""
+        parts = self.parts
+        return Response(
+            text=self.text if parts or (self.understood and self.error is None) else None,
+            tool_calls=tuple([ToolUse(part.name, part.arguments) for part in parts if isinstance(part, ToolCall)]),
+            finish_reason=self.finish_reason,
+            reasoning="\n".join([part.text for part in parts if isinstance(part, Reasoning) and part.text]) or None,
+            refusal="".join([part.text for part in parts if isinstance(part, Refusal)]) or None,
+        )

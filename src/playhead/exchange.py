@@ -1,0 +1,86 @@
+"""The exchange: what crossed the wire in one call, and what only the gateway could know about it.
+
+This is the stored truth, in the spool and in the store. Fields may be added, with defaults, but never changed.
+"""
+
+import os
+from typing import Literal
+
+import msgspec
+
+from playhead.record import Api, Attempt, Kind
+
+Headers = tuple[tuple[str, str], ...]
+"""Names in lower case, in the order sent."""
+
+Ending = Literal["complete", "broken", "abandoned", "unanswered"]
+"""How the transport ended: normally, cut by the provider, left by the caller, or with no reply at all."""
+
+
+class Labels(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What the caller said about the call."""
+
+    scenario: str | None = None
+    session: str | None = None
+    user: str | None = None
+    release: str | None = None
+    tags: tuple[str, ...] = ()
+    trace_id: str | None = None
+    parent_span_id: str | None = None
+
+
+class Origin(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Why a call was made."""
+
+    kind: Kind = "call"
+    replay_of: str | None = None
+    replay_key: str | None = None
+
+
+class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One request to a provider and its reply. Bodies have no content coding, and credentials are masked."""
+
+    id: str
+    started_us: int
+    """Microseconds since 1970, in UTC."""
+    api: Api
+    provider: str
+    base_url: str
+    path: str
+    """What followed the base URL, with its query."""
+    request_headers: Headers = ()
+    request: bytes = b""
+    status: int | None = None
+    response_headers: Headers = ()
+    response: bytes = b""
+    ending: Ending = "complete"
+    failure: tuple[str, str] | None = None
+    """The code and message of a failure of the transport."""
+    latency_us: int | None = None
+    chunks: tuple[tuple[int, int], ...] = ()
+    """For each part of `response` as it arrived: microseconds since the start, and its size."""
+    key_header: str | None = None
+    """The header that carried a real key upstream (`key` for the query parameter). None if none did."""
+    request_masked: bool = False
+    response_masked: bool = False
+    labels: Labels = Labels()
+    origin: Origin = Origin()
+    requested_model: str | None = None
+    """What the caller asked for, where that is not what `request` or `path` says."""
+    routing_reason: str = "direct"
+    failed_attempts: tuple[Attempt, ...] = ()
+    """The tries before this one."""
+    notes: tuple[str, ...] = ()
+
+
+def new_id() -> str:
+    """Random from the first character, so that a short prefix is unique."""
+    return os.urandom(12).hex()
+
+
+def header(headers: Headers, name: str) -> str | None:
+    """The first value of a header."""
+    for key, value in headers:
+        if key == name:
+            return value
+    return None

@@ -1,0 +1,176 @@
+"""The record: one model call as people and programs read it. All of it is derived from an `Exchange`."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Literal
+
+import msgspec
+
+SCHEMA_VERSION = 1
+
+Api = Literal["openai-chat", "openai-responses", "openai-embeddings", "anthropic-messages", "gemini"]
+Outcome = Literal["ok", "error", "interrupted", "cancelled"]
+RetryClass = Literal["do_not_retry", "retry_with_backoff", "retry_if_idempotent"]
+ReplayClass = Literal[
+    "do_not_replay_fix_key_source",
+    "do_not_replay_account_state",
+    "replay_with_small_fixture_and_backoff",
+    "replay_if_idempotent",
+    "inspect_client_side_failure",
+    "inspect_before_replay",
+]
+Kind = Literal["call", "replay", "internal"]
+"""Who asked: an application, a replay, or Playhead for its own work (a judge, an embedding)."""
+
+
+class Prompt(msgspec.Struct, frozen=True, kw_only=True):
+    """What was asked. `hash` covers the rendered messages; the rest is known only for registry prompts."""
+
+    name: str | None = None
+    version: str | None = None
+    hash: str
+    template_hash: str | None = None
+    variables: dict[str, Any] | None = None
+
+
+class Attempt(msgspec.Struct, frozen=True, kw_only=True):
+    """One try at one provider."""
+
+    provider: str
+    model: str | None = None
+    status: int | None = None
+    error_code: str | None = None
+    latency_ms: float | None = None
+
+
+class Execution(msgspec.Struct, frozen=True, kw_only=True):
+    """Where the call went, and with which parameters."""
+
+    requested_model: str | None = None
+    resolved_model: str | None = None
+    served_model: str | None = None
+    provider: str
+    routing_reason: str = "direct"
+    stream: bool = False
+    params: dict[str, Any] = {}
+    attempts: tuple[Attempt, ...] = ()
+    base_url: str = ""
+    path: str = ""
+
+
+class ToolUse(msgspec.Struct, frozen=True):
+    """A tool call for the application to run. `arguments` is the model's own text where that is not JSON."""
+
+    name: str
+    arguments: Any
+
+
+class Response(msgspec.Struct, frozen=True, kw_only=True):
+    """The first choice of the answer. `text` is what a user would see, without reasoning."""
+
+    text: str | None = None
+    tool_calls: tuple[ToolUse, ...] = ()
+    finish_reason: str | None = None
+    reasoning: str | None = None
+    refusal: str | None = None
+
+
+class Usage(msgspec.Struct, frozen=True, kw_only=True):
+    """Token counts. Input includes cache reads and writes, and output includes reasoning, for every API."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    estimated: bool = True
+
+
+class Cost(msgspec.Struct, frozen=True, kw_only=True):
+    """What the call cost at the prices of its own time."""
+
+    usd: Decimal | None = None
+    pricing_snapshot_id: str | None = None
+    pricing_checked_date: str | None = None
+    model_price_effective_date: str | None = None
+
+
+class Score(msgspec.Struct, frozen=True, kw_only=True):
+    """One evaluator's judgement, from 0 to 1."""
+
+    name: str
+    version: str
+    score: float | None = None
+    passed: bool | None = None
+    reason: str | None = None
+
+
+class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
+    """The scores of a call, and the mean of those that are known."""
+
+    reliability_score: float | None = None
+    scores: tuple[Score, ...] = ()
+
+
+class Chunk(msgspec.Struct, frozen=True):
+    """A part of the reply as it arrived: when, from the start of the call, and how many bytes."""
+
+    at_ms: float
+    size: int
+
+
+class Timing(msgspec.Struct, frozen=True, kw_only=True):
+    """How long the call took."""
+
+    latency_ms: float | None = None
+    first_chunk_ms: float | None = None
+    chunks: tuple[Chunk, ...] = ()
+
+
+class Preview(msgspec.Struct, frozen=True):
+    """The start of the last question and of the answer, one short line each, for lists."""
+
+    question: str = ""
+    answer: str = ""
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    """One model call, immutable. A summary has no `response`, `prompt.variables` or `timing.chunks`."""
+
+    schema_version: int = SCHEMA_VERSION
+    id: str
+    created_at: datetime
+    api: Api
+    kind: Kind = "call"
+    outcome: Outcome
+    status: int | None = None
+    error_code: str | None = None
+    error_message: str | None = None
+    retry_class: RetryClass | None = None
+    replay_class: ReplayClass | None = None
+    prompt: Prompt
+    execution: Execution
+    response: Response | None = None
+    usage: Usage = Usage()
+    cost: Cost = Cost()
+    evaluation: Evaluation = Evaluation()
+    timing: Timing = Timing()
+    request_id: str | None = None
+    trace_id: str | None = None
+    session: str | None = None
+    user: str | None = None
+    release: str | None = None
+    scenario: str
+    tags: tuple[str, ...] = ()
+    replay_of: str | None = None
+    masked: bool = False
+    preview: Preview = Preview()
+    notes: tuple[str, ...] = ()
+    """What a reader should know about this record, such as a body that could not be understood."""
+
+    def to_dict(self, *, summary: bool = False) -> dict[str, Any]:
+        """The record as plain JSON values; with `summary`, as `playhead ls --json` gives it."""
+        fields: dict[str, Any] = msgspec.to_builtins(self)
+        if summary:
+            del fields["response"], fields["prompt"]["variables"], fields["timing"]["chunks"]
+        return fields

@@ -1,0 +1,59 @@
+"""Turn parsed TOML into typed settings, with errors that name the key at fault."""
+
+import re
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from playhead.errors import SettingsError, did_you_mean
+
+T = TypeVar("T")
+
+_TOML_WORDS = {"object": "a table", "array": "a list", "str": "text in quotes", "int": "a whole number",
+               "float": "a number", "bool": "true or false", "date": "a date such as 2026-08-27"}  # fmt: skip
+
+
+def convert(value: Any, kind: type[T], where: str = "") -> T:
+    """`value` as a `kind`; `where` is its place in the file, such as `providers.local`."""
+    value = _check(value, inspect.type_info(kind), where)
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        fault, _, path = str(error).partition(" - at `$")
+        raise SettingsError(f"{(where + path.rstrip('`')).strip('.')}: {_in_toml_words(fault)}.") from None
+
+
+def _check(value: Any, kind: inspect.Type, where: str) -> Any:
+    """Name unknown keys and choices with the nearest valid one, and give choices in their own letter case."""
+    match kind, value:
+        case inspect.Metadata(), _:
+            return _check(value, kind.type, where)
+        case inspect.UnionType(types=(only, inspect.NoneType())), _:
+            return _check(value, only, where)
+        case inspect.StructType(), dict():
+            fields = {field.encode_name: field.type for field in kind.fields}
+            for key in value:
+                if key not in fields:
+                    raise SettingsError(f"Unknown key {_join(where, key)!r}. {did_you_mean(key, fields)}")
+            return {key: _check(item, fields[key], _join(where, key)) for key, item in value.items()}
+        case inspect.DictType(value_type=inspect.StructType(cls=cls)), dict():
+            # msgspec does not say which key of a table failed, so each is converted under its own name.
+            return {key: convert(item, cls, _join(where, key)) for key, item in value.items()}
+        case inspect.VarTupleType(), list():
+            return [_check(item, kind.item_type, f"{where}[{number}]") for number, item in enumerate(value)]
+        case inspect.LiteralType(), str():
+            if (choice := value.strip().lower()) not in kind.values:
+                raise SettingsError(f"{where} cannot be {value!r}. {did_you_mean(value, map(str, kind.values))}")
+            return choice
+    return value
+
+
+def _join(where: str, key: str) -> str:
+    return f"{where}.{key}" if where else key
+
+
+def _in_toml_words(fault: str) -> str:
+    fault = fault.replace("Object missing required field", "add the key").replace(" | null", "")
+    fault = re.sub(r"`(\w+)`", lambda found: _TOML_WORDS.get(found[1], found[1]), fault)
+    return fault[0].lower() + fault[1:]

@@ -1,0 +1,54 @@
+"""Find and read the settings file."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from playhead.errors import SettingsError
+from playhead.settings.check import convert
+from playhead.settings.providers import checked_provider, with_built_ins
+from playhead.settings.schema import Settings, SettingsFile, StoreSettings
+
+FILE_NAME = "playhead.toml"
+
+
+def find_settings(config: str | os.PathLike[str] | None = None) -> Path | None:
+    """The file named by `config`, else by PLAYHEAD_CONFIG, else the nearest in or above the working folder."""
+    if named := config or os.environ.get("PLAYHEAD_CONFIG"):
+        path = Path(named).expanduser().absolute()
+        return path / FILE_NAME if path.is_dir() else path
+    return _nearest(FILE_NAME)
+
+
+def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
+    """The settings in force. With no file, the defaults apply, around the nearest store that exists."""
+    file = find_settings(config)
+    if file is None:
+        store = _nearest(StoreSettings().path)
+        return _build({}, store.parent if store else Path.cwd(), None)
+    try:
+        return _build(tomllib.loads(file.read_text(encoding="utf-8-sig")), file.parent, file)
+    except OSError as error:
+        raise SettingsError(f"Cannot read {file}: {error.strerror}. `playhead init` writes a settings file.") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SettingsError(f"{file} is not valid TOML: {error}. Mend that and try again.") from None
+    except SettingsError as error:
+        raise SettingsError(f"{file}: {error}") from None
+
+
+def _build(table: dict[str, Any], root: Path, file: Path | None) -> Settings:
+    if isinstance(providers := table.get("providers", {}), dict):
+        table = table | {"providers": with_built_ins(providers)}
+    fields = msgspec.structs.asdict(convert(table, SettingsFile))
+    fields["providers"] = {name: checked_provider(name, provider) for name, provider in fields["providers"].items()}
+    return Settings(**fields, root=root, file=file)
+
+
+def _nearest(name: str) -> Path | None:
+    here = Path.cwd()
+    return next((folder / name for folder in (here, *here.parents) if (folder / name).exists()), None)

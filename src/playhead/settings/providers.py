@@ -1,0 +1,98 @@
+"""The providers that exist without settings, and the checks on every provider."""
+
+import os
+import re
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import msgspec
+
+from playhead.errors import SettingsError
+from playhead.settings.schema import ProviderSettings
+
+
+class BuiltIn(NamedTuple):
+    """A provider and the variables that its SDKs read, most preferred first."""
+
+    api: str
+    base_url: str | None
+    url_variables: tuple[str, ...]
+    key_variables: tuple[str, ...]
+    key_header: str | None = None
+
+    def url_from_environment(self) -> str | None:
+        name = _first_set(self.url_variables)
+        return os.environ[name].strip() if name else None
+
+
+BUILT_IN = {
+    "openai": BuiltIn(
+        "openai", "https://api.openai.com/v1", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY",)
+    ),
+    "anthropic": BuiltIn(
+        "anthropic", "https://api.anthropic.com", ("ANTHROPIC_BASE_URL",), ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+    ),
+    "gemini": BuiltIn(
+        "gemini",
+        "https://generativelanguage.googleapis.com",
+        ("GOOGLE_GEMINI_BASE_URL",),
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    ),
+    # Azure has no address of its own, so it exists only once its variable is set.
+    "azure": BuiltIn("openai", None, ("AZURE_OPENAI_ENDPOINT",), ("AZURE_OPENAI_API_KEY",), "api-key"),
+}
+
+
+def with_built_ins(providers: dict[str, Any]) -> dict[str, Any]:
+    """The file's provider tables, laid over the built-in ones."""
+    merged = dict(providers)
+    for name, built_in in BUILT_IN.items():
+        own = providers.get(name, {})
+        url = built_in.url_from_environment() or built_in.base_url
+        if url and isinstance(own, dict):
+            defaults = {
+                "api": built_in.api,
+                "base_url": url,
+                "api_key_env": _first_set(built_in.key_variables) or built_in.key_variables[0],
+                "api_key_header": built_in.key_header,
+            }
+            merged[name] = defaults | own
+    return merged
+
+
+def checked_provider(name: str, provider: ProviderSettings) -> ProviderSettings:
+    """The provider with its base URL in one spelling. No message repeats a value, which might be a key."""
+    if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+        raise SettingsError(
+            f"The provider name {name!r} cannot be part of a URL. Use letters, digits, '.', '-' and '_'."
+        )
+    if provider.api_key_env is not None and not re.fullmatch(r"[A-Za-z_]\w*", provider.api_key_env, re.ASCII):
+        raise SettingsError(
+            f"providers.{name}.api_key_env must be the name of an environment variable, such as MY_KEY, not the key."
+        )
+    if provider.api_key_header is not None and not re.fullmatch(r"[\w-]+", provider.api_key_header, re.ASCII):
+        raise SettingsError(f"providers.{name}.api_key_header must be the name of a header, such as api-key.")
+    url = provider.base_url.strip().rstrip("/")
+    if fault := _url_fault(url):
+        variable = f" (or {BUILT_IN[name].url_variables[0]})" if name in BUILT_IN else ""
+        raise SettingsError(f"providers.{name}.base_url{variable} {fault}.")
+    return msgspec.structs.replace(provider, base_url=url)
+
+
+def _url_fault(url: str) -> str | None:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not re.search(r"\s", url)
+    except ValueError:
+        valid = False
+    if not valid:
+        return "must be a whole URL, such as http://127.0.0.1:8080/v1"
+    if parts.username or parts.password:
+        return "holds a user name or password. Put the key in a variable, and name that in api_key_env"
+    if parts.query or parts.fragment:
+        return "must end with its path. The query that a caller sends is passed on"
+    return None
+
+
+def _first_set(variables: tuple[str, ...]) -> str | None:
+    return next((name for name in variables if os.environ.get(name, "").strip()), None)

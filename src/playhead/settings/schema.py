@@ -1,0 +1,84 @@
+"""Every setting, with its type and default."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+Family = Literal["openai", "anthropic", "gemini"]
+"""Whose conventions a provider follows."""
+
+MEGABYTE = 1024 * 1024
+
+
+class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A table of the settings file."""
+
+
+class StoreSettings(Section, frozen=True, kw_only=True):
+    """`[store]`: where records are kept."""
+
+    path: str = ".playhead"
+
+
+class ProviderSettings(Section, frozen=True, kw_only=True):
+    """`[providers.NAME]`: one host that serves models."""
+
+    api: Family
+    base_url: str
+    api_key_env: str | None = None
+    api_key_header: str | None = None
+    timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 600.0
+    account_group: str | None = None
+    price_multiplier: Annotated[float, Meta(ge=0, le=1e6)] | None = None
+
+    @property
+    def key(self) -> str | None:
+        """The provider's own key, if its variable is set."""
+        return (self.api_key_env and os.environ.get(self.api_key_env, "").strip()) or None
+
+
+class ServerSettings(Section, frozen=True, kw_only=True):
+    """`[server]`: what the gateway accepts."""
+
+    allowed_hosts: tuple[str, ...] = ()
+    allowed_origins: tuple[str, ...] = ()
+    max_body_mb: Annotated[int, Meta(ge=1, le=1024)] = 128
+    require_recording: bool = False
+
+    @property
+    def max_body_bytes(self) -> int:
+        return self.max_body_mb * MEGABYTE
+
+
+class SimilaritySettings(Section, frozen=True, kw_only=True):
+    """`[similarity]`: what measures how alike two answers are in meaning."""
+
+    model: str | None = None
+    """`provider/model` of an embeddings API; `local`; or `none`. By default, the local model if it is installed."""
+
+
+class SettingsFile(Section, frozen=True, kw_only=True):
+    """The whole file."""
+
+    store: StoreSettings = StoreSettings()
+    providers: dict[str, ProviderSettings] = {}
+    server: ServerSettings = ServerSettings()
+    similarity: SimilaritySettings = SimilaritySettings()
+
+
+class Settings(SettingsFile, frozen=True, kw_only=True):
+    """The settings in force, and where they came from."""
+
+    root: Path
+    """The folder that relative paths start from."""
+    file: Path | None = None
+
+    @property
+    def store_path(self) -> Path:
+        return self.resolve(self.store.path)
+
+    def resolve(self, path: str) -> Path:
+        return self.root / Path(path).expanduser()

@@ -1,0 +1,40 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from support.project import KEY, Project
+from support.provider import Provider
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    """An empty working folder, and none of the developer's keys, proxies or settings."""
+    for name in list(os.environ):
+        if name.upper().endswith(("_API_KEY", "_BASE_URL", "_API_BASE", "_PROXY", "_AUTH_TOKEN", "_OPENAI_ENDPOINT")):
+            monkeypatch.delenv(name)
+    monkeypatch.delenv("PLAYHEAD_CONFIG", raising=False)
+    monkeypatch.setenv("TEST_KEY", KEY)
+    # The local embedding model is a download, so only the tests of it turn it on.
+    monkeypatch.setenv("PLAYHEAD_SIMILARITY", "none")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def provider():
+    with Provider() as server:
+        yield server
+
+
+@pytest.fixture
+def project(tmp_path, provider):
+    return Project(tmp_path, provider.url)
+
+
+@pytest.fixture
+def gateway(project):
+    with project.gateway() as client:
+        yield client
