@@ -1,0 +1,1 @@
+"""Live calls, and what they show."""

@@ -1,0 +1,100 @@
+"""What `replay` and `diff` give. A delta is the second call's value less the first's; unknown is None."""
+
+from decimal import Decimal
+from typing import Any, Literal
+
+import msgspec
+
+from playhead.conversation import Role
+
+
+class Comparison(msgspec.Struct, frozen=True, kw_only=True):
+    """How a second call's answer differs from a first one's."""
+
+    content_exact_match: bool | None
+    content_length_delta: int | None
+    levenshtein_distance: int | None
+    semantic_similarity_score: float | None
+    same_tool_calls: bool | None
+    same_provider: bool
+    same_model: bool | None
+    path_changed: bool
+    original_reliability_score: float | None
+    replayed_reliability_score: float | None
+    score_deltas: dict[str, float | None]
+    flagged_as_degraded: bool
+    cost_delta_usd: Decimal | None
+    latency_delta_ms: float | None
+    hints: tuple[str, ...]
+    """Short sentences that say what to look at."""
+
+
+class Replay(msgspec.Struct, frozen=True):
+    """The id of a new record, and how it compares with the original."""
+
+    id: str
+    comparison: Comparison
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    """All the replays together. A mean covers the values that are known."""
+
+    replays: int
+    calls: int
+    """How many were sent just now. The rest were stored under the same key."""
+    exact_matches: int
+    """How many have the original's text and tool calls."""
+    distinct_answers: int
+    errors: int
+    degraded: int
+    mean_similarity: float | None
+    no_similarity_reason: str | None
+    """Why similarity was not measured, where it was not."""
+    mean_latency_ms: float | None
+    cost_usd: Decimal | None
+
+
+class ReplayResult(msgspec.Struct, frozen=True):
+    """The id of the original record, its replays, oldest first, and their summary."""
+
+    original: str
+    replays: tuple[Replay, ...]
+    summary: Summary
+
+
+class Span(msgspec.Struct, frozen=True):
+    """A stretch of a word-level diff. Without the added ones, spans join into the first text."""
+
+    kind: Literal["same", "removed", "added"]
+    text: str
+
+
+class Change(msgspec.Struct, frozen=True):
+    """One value that differs, at a path such as `params.temperature`. It is UNSET on the side that lacks it."""
+
+    path: str
+    old: Any = msgspec.UNSET
+    new: Any = msgspec.UNSET
+
+
+class MessageChange(msgspec.Struct, frozen=True):
+    """A message that differs, with its place from 0 in each request. The place is None in a request that lacks it."""
+
+    role: Role
+    old_index: int | None
+    new_index: int | None
+    words: tuple[Span, ...]
+
+
+class Difference(msgspec.Struct, frozen=True, kw_only=True):
+    """What differs between two records, `a` and `b`: in the recipe, in the messages and in the answer."""
+
+    a: str
+    b: str
+    comparison: Comparison
+    recipe: tuple[Change, ...]
+    messages: tuple[MessageChange, ...]
+    answer: tuple[Span, ...]
+    tool_calls: tuple[Change, ...]
+    no_similarity_reason: str | None
+    """Why similarity was not measured, where it was not."""
