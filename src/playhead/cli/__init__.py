@@ -1,0 +1,51 @@
+"""The `playhead` command. Each subcommand parses, calls one function and presents, and imports what is heavy late."""
+
+import importlib
+import importlib.util
+from typing import Annotated
+
+import typer
+
+from playhead.cli.group import Commands
+from playhead.cli.options import Config
+
+__all__ = ["app", "main"]
+
+app = typer.Typer(
+    name="playhead",
+    cls=Commands,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    # Python's own traceback shows no local variables, which may hold keys and prompts.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+for _name in ("replay", "diff"):
+    if importlib.util.find_spec(f"playhead.cli.{_name}"):
+        app.command()(getattr(importlib.import_module(f"playhead.cli.{_name}"), _name))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"playhead {version('playhead')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    config: Config = None,
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """A flight recorder and debugger for LLM calls. Start with `playhead demo`."""
+
+
+def main() -> None:
+    """Run the command that the process was given."""
+    # On Windows, Typer would take a filter such as `gpt*` for a pattern of file names.
+    app(prog_name="playhead", windows_expand_args=False)
