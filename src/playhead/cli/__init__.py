@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from playhead.cli import init, ls, reindex, run, serve, show, tag
 from playhead.cli.group import Commands
 from playhead.cli.options import Config
 
@@ -22,6 +23,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 
+# Whatever follows the program's name is the program's own, with or without `--`.
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command()(serve.serve)
+app.command()(ls.ls)
+app.command()(show.show)
+app.command()(tag.tag)
+app.command()(init.init)
+app.command()(reindex.reindex)
 for _name in ("replay", "diff"):
     if importlib.util.find_spec(f"playhead.cli.{_name}"):
         app.command()(getattr(importlib.import_module(f"playhead.cli.{_name}"), _name))

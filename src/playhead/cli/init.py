@@ -1,0 +1,43 @@
+"""`playhead init`."""
+
+from pathlib import Path
+
+from playhead.cli.options import Config, Json
+from playhead.cli.output import safe, write_json
+from playhead.errors import PlayheadError
+
+_STARTER = """\
+# Playhead's settings. Each one is optional, and paths are relative to this file.
+
+[store]
+path = ".playhead"  # Private to you, and ignored by git.
+
+# The providers openai, anthropic and gemini exist already, with their SDKs' key and base-URL variables.
+# Name any other host here, and give its SDK the base URL http://127.0.0.1:8642/p/NAME.
+
+# [providers.local]
+# api = "openai"                         # openai, anthropic or gemini
+# base_url = "http://127.0.0.1:8080/v1"  # What that API's own SDK takes as its base URL.
+# api_key_env = "LOCAL_KEY"              # The variable with its key, for replays and callers that bring none.
+"""
+
+
+def init(as_json: Json = False, config: Config = None) -> None:
+    """Write a playhead.toml to start from.
+
+    It goes in the working folder, or where --config says. A file that exists is never overwritten.
+    """
+    from playhead.settings import FILE_NAME, find_settings
+
+    file = (config and find_settings(config)) or Path.cwd() / FILE_NAME
+    try:
+        with file.open("x", encoding="utf-8") as settings:
+            settings.write(_STARTER)
+    except FileExistsError:
+        raise PlayheadError(f"{file} exists already. Edit it, or move it away to start again.") from None
+    except OSError as error:
+        raise PlayheadError(f"Cannot write {file}: {error.strerror}. Name another place with --config.") from None
+    if as_json:
+        write_json({"path": str(file)})
+    else:
+        print(f"Wrote {safe(str(file))}. Now record a program: playhead run -- python app.py")

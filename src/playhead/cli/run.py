@@ -1,0 +1,60 @@
+"""`playhead run`."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from playhead.cli.options import Config, Json
+from playhead.cli.output import counted, tell, write_json
+
+if TYPE_CHECKING:
+    from playhead.server.run import RunResult
+
+_NOTHING_ARRIVED = """\
+Playhead sets OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL for the program. If it did call a model,
+it chose its own address: look for a hard-coded base_url, or a .env file that overrides those variables. Remove that,
+and set the variable to the same address before `playhead run`."""
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
+    session: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The session of the calls. By default, a new one.")
+    ] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Run a program and record its model calls.
+
+    The SDKs' base-URL variables point at a gateway for as long as the program runs, and values that were already set
+    become the upstreams. Exits as the program did. With --json, the program's output goes to standard error.
+    """
+    from playhead.server.run import run_program
+
+    result = run_program(command, config=config, session=session, stdout_to_stderr=as_json)
+    tell("\n".join([*_what_happened(result), *_what_next(result, config)]))
+    if as_json:
+        write_json(result)
+    raise typer.Exit(result.exit_code)
+
+
+def _what_happened(result: "RunResult") -> list[str]:
+    lines = [f"Playhead recorded {counted(result.recorded, 'call')}."]
+    if result.relayed:
+        lines.append(f"It relayed {counted(result.relayed, 'request')} to other endpoints, which it does not record.")
+    if result.unrecorded:
+        lines.append(f"It could not record {counted(result.unrecorded, 'call')}. The messages above say why.")
+    if result.refused:
+        lines.append(f"It refused {counted(result.refused, 'request')}. Each reply to the program said why.")
+    return lines
+
+
+def _what_next(result: "RunResult", config: Path | None) -> list[str]:
+    if not result.recorded:
+        return [] if result.unrecorded or result.refused else [_NOTHING_ARRIVED]
+    playhead = shlex.join(["playhead", "--config", str(config)]) if config else "playhead"
+    variables = "".join(f"{name}={shlex.quote(url)} " for name, url in result.base_urls.items())
+    session = f'session:"{result.session}"' if " " in result.session else f"session:{result.session}"
+    return [f"  List:    {playhead} ls {shlex.quote(session)}", f"  Replay:  {variables}{playhead} replay last"]

@@ -1,0 +1,22 @@
+"""The store, as commands open it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from playhead.cli.output import progress
+
+if TYPE_CHECKING:
+    from playhead.ingest.store import Store
+
+
+@contextmanager
+def current_store(config: Path | None) -> Iterator["Store"]:
+    """The store with every call so far in it. Any read would catch up too, but in silence."""
+    from playhead.ingest.store import open_store
+
+    with open_store(config) as store:
+        with progress("Indexing new calls") as report:
+            store.catch_up(progress=report)
+        yield store

@@ -1,0 +1,111 @@
+"""A request and its answer, drawn as the conversation that they are."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, assert_never
+
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.text import Text as Line
+
+from playhead.cli.output import counted, format_size, one_line, safe
+from playhead.conversation import (
+    Answer,
+    Conversation,
+    Media,
+    Message,
+    Other,
+    Part,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+
+_ROLE_STYLES = {"system": "bold magenta", "user": "bold blue", "assistant": "bold green", "tool": "bold yellow"}
+_FIRST_MESSAGES, _LAST_MESSAGES = 2, 8
+_HISTORY_LINES = 12
+_ANSWER_LINES = 80
+_CHARACTERS_A_LINE = 100
+
+
+def conversation_view(conversation: Conversation, answer: Answer, *, full: bool) -> Iterator[RenderableType]:
+    """The messages and then the answer. Without `full`, a long history loses its middle, and a long part its end."""
+    messages = conversation.messages
+    hidden = len(messages) - _FIRST_MESSAGES - _LAST_MESSAGES
+    folded = range(_FIRST_MESSAGES, _FIRST_MESSAGES + hidden) if hidden > 1 and not full else range(0)
+    for number, message in enumerate(messages):
+        if number not in folded:
+            yield from _message(message.role, message, None if full else _HISTORY_LINES)
+        elif number == folded.start:
+            yield Line(f"\n… {counted(hidden, 'more message')} (--full shows them)", "dim")
+    if answer.parts:
+        yield from _message("answer", Message("assistant", answer.parts), None if full else _ANSWER_LINES)
+
+
+def as_json_text(value: Any) -> str:
+    """A recorded value on one line, with every digit of its numbers."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+class Indented:
+    """Recorded text that keeps its indent when it wraps."""
+
+    def __init__(self, text: str, style: str = "", *, depth: int = 1) -> None:
+        self._text, self._style, self._indent = safe(text).expandtabs(4), style, "  " * depth
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Line]:
+        room = max(options.max_width - len(self._indent), 1)
+        for line in Line(self._text, self._style).wrap(console, room):
+            indented = Line(self._indent) + line
+            indented.rstrip()
+            yield indented
+
+
+def _message(title: str, message: Message, most_lines: int | None) -> Iterator[RenderableType]:
+    yield Line(f"\n{title}", _ROLE_STYLES[message.role])
+    for part in message.parts:
+        yield from _part(part, most_lines, depth=1)
+
+
+def _part(part: Part, most_lines: int | None, depth: int) -> Iterator[RenderableType]:
+    text, style = _in_words(part)
+    shown = _start_of(text, most_lines) if most_lines else text
+    yield Indented(shown, style, depth=depth)
+    if left_out := len(text) - len(shown):
+        yield Indented(f"… {counted(left_out, 'more character')} (--full shows them)", "dim", depth=depth)
+    if isinstance(part, ToolResult):
+        for inner in part.parts:
+            yield from _part(inner, most_lines, depth + 1)
+
+
+def _in_words(part: Part) -> tuple[str, str]:
+    """A part's text, and the style that marks its kind."""
+    match part:
+        case Text(text):
+            return text.strip("\r\n"), ""
+        case Reasoning(text):
+            return f"(reasoning) {text.strip()}" if text else "(reasoning, not readable)", "dim"
+        case Refusal(text):
+            return f"(refusal) {text}", "red"
+        case ToolCall(name=name, arguments=arguments):
+            return f"→ {name}({arguments if isinstance(arguments, str) else as_json_text(arguments)})", "yellow"
+        case ToolResult(is_error=failed):
+            source = part.name or part.call_id or "a tool"
+            return (f"← error from {source}", "red") if failed else (f"← result of {source}", "yellow")
+        case Media():
+            return _media_note(part), "cyan"
+        case Other(kind, value):
+            return f"[{kind}] {as_json_text(value)}", "dim"
+        case _:
+            assert_never(part)
+
+
+def _media_note(media: Media) -> str:
+    size = format_size(len(media.data) * 3 // 4) if media.data else None
+    facts = ", ".join(filter(None, [media.name, media.media_type, size, media.url, media.file_id]))
+    return f"[{media.kind}: {one_line(facts)}]" if facts else f"[{media.kind}]"
+
+
+def _start_of(text: str, lines: int) -> str:
+    return "\n".join(text[: lines * _CHARACTERS_A_LINE].split("\n")[:lines])
