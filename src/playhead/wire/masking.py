@@ -1,0 +1,144 @@
+"""Takes every credential out of an exchange before it is stored, and leaves all else exact.
+
+Credentials are first found by where they stand: in a header, a URL or a body's field. Their values are then masked
+wherever else the exchange repeats them. Nothing is masked merely for looking like a key.
+"""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from urllib.parse import unquote
+
+from msgspec.structs import replace
+
+from playhead.exchange import Exchange, Headers, Labels
+from playhead.wire.body_secrets import Place, credential_places, url_places
+from playhead.wire.credentials import bare_key, is_credential_header, is_placeholder
+from playhead.wire.echoes import echoes, split_echoes, to_bytes
+
+_HEADER_MASK = "********"
+# A shorter value would match ordinary text, so it is masked only where it stands. Short cookies are mostly settings.
+_SHORTEST_SECRET = 8
+_SHORTEST_COOKIE = 16
+
+
+def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
+    """The exchange without its own credentials or the `known` keys. Bodies keep their size, and JSON stays valid."""
+    secrets = set(_known_secrets(known))
+    request_headers = _mask_headers(exchange.request_headers, secrets)
+    response_headers = _mask_headers(exchange.response_headers, secrets)
+    texts = _texts(exchange, request_headers + response_headers)
+    in_urls = list(url_places(texts))
+    for start, end, secret in in_urls:
+        if secret:
+            secrets.update(_url_secrets(texts[start:end]))
+
+    request, response = exchange.request, exchange.response
+    in_request = list(credential_places(request, media=True))
+    # Only the Responses API repeats the request's tools in its reply.
+    in_response = list(credential_places(response, media=False)) if exchange.api == "openai-responses" else []
+    secrets.update(_body_secrets(request, in_request), _body_secrets(response, in_response))
+    in_request += echoes(request, secrets)
+    in_response += echoes(response, secrets)
+    if in_request:
+        # The model has seen a credential, and may write it out a token at a time.
+        in_response += split_echoes(response, secrets)
+
+    masked = replace(
+        exchange,
+        request_headers=request_headers,
+        response_headers=response_headers,
+        request=_blank(request, in_request),
+        response=_blank(response, in_response),
+        request_masked=exchange.request_masked or bool(in_request),
+        response_masked=exchange.response_masked or bool(in_response),
+    )
+    return _mask_texts(masked, secrets) if in_urls or echoes(to_bytes(texts), secrets) else masked
+
+
+def _mask_headers(headers: Headers, secrets: set[str]) -> Headers:
+    """Masks the headers that are credentials by name, and adds their values to `secrets`."""
+    masked = list(headers)
+    for index, (name, value) in enumerate(headers):
+        if is_credential_header(name) and (found := _header_secrets(name, value)) is not None:
+            masked[index] = name, _HEADER_MASK
+            secrets.update(found)
+    return tuple(masked)
+
+
+@lru_cache(maxsize=256)
+def _header_secrets(name: str, value: str) -> tuple[str, ...] | None:
+    """What to look for elsewhere, or None if the header holds only a placeholder."""
+    if name not in ("cookie", "set-cookie"):
+        return None if is_placeholder(value) else _worth_hunting([bare_key(value)])
+    pairs = value.split(";") if name == "cookie" else [value.partition(";")[0]]
+    values = [pair.partition("=")[2].strip(' "') for pair in pairs]
+    return _worth_hunting([unquote(cookie) for cookie in values if len(cookie) >= _SHORTEST_COOKIE])
+
+
+@lru_cache(maxsize=16)
+def _known_secrets(known: tuple[str, ...]) -> tuple[str, ...]:
+    return _worth_hunting(map(bare_key, known))
+
+
+def _url_secrets(value: str) -> tuple[str, ...]:
+    """A value as written and as meant, and the password alone if it is `user:password`."""
+    return _worth_hunting([value, unquote(value), unquote(value.partition(":")[2])])
+
+
+def _body_secrets(body: bytes, places: list[Place]) -> list[str]:
+    secrets: list[str] = []
+    for raw in {body[start:end] for start, end, secret in places if secret}:
+        value = raw.decode("utf-8", "replace")
+        with suppress(ValueError):
+            value = json.loads(f'"{value}"')
+        secrets += _url_secrets(bare_key(value))
+    return secrets
+
+
+def _worth_hunting(values: Iterable[str]) -> tuple[str, ...]:
+    return tuple([value for value in values if len(value) >= _SHORTEST_SECRET and not is_placeholder(value)])
+
+
+def _blank(data: bytes, places: list[Place]) -> bytes:
+    if not places:
+        return data
+    blanked = bytearray(data)
+    for start, end, _ in places:
+        blanked[start:end] = b"*" * (end - start)
+    return bytes(blanked)
+
+
+def _texts(exchange: Exchange, headers: Headers) -> str:
+    """All that `_mask_texts` covers, as one text that is quick to search."""
+    labels = exchange.labels
+    parts = [value for _, value in headers]
+    parts += (exchange.base_url, exchange.path, *exchange.notes, *(exchange.failure or ()), *labels.tags)
+    parts += filter(None, (labels.scenario, labels.session, labels.user, labels.release))
+    return "\n".join(parts)
+
+
+def _mask_texts(exchange: Exchange, secrets: set[str]) -> Exchange:
+    """Masks what lies outside the bodies."""
+
+    def clean(text: str) -> str:
+        data = to_bytes(text)
+        places = [*url_places(data.decode("latin-1")), *echoes(data, secrets)]
+        return _blank(data, places).decode("utf-8", "replace") if places else text
+
+    def clean_labels(labels: Labels) -> Labels:
+        named = {name: getattr(labels, name) for name in ("scenario", "session", "user", "release")}
+        cleaned = {name: clean(value) for name, value in named.items() if value}
+        return replace(labels, tags=tuple(map(clean, labels.tags)), **cleaned)
+
+    return replace(
+        exchange,
+        base_url=clean(exchange.base_url),
+        path=clean(exchange.path),
+        request_headers=tuple([(name, clean(value)) for name, value in exchange.request_headers]),
+        response_headers=tuple([(name, clean(value)) for name, value in exchange.response_headers]),
+        failure=exchange.failure and (exchange.failure[0], clean(exchange.failure[1])),
+        labels=clean_labels(exchange.labels),
+        notes=tuple(map(clean, exchange.notes)),
+    )

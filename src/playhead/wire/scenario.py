@@ -1,0 +1,145 @@
+"""Names the kind of traffic that a request belongs to, from its tool names and its system prompt's fixed part.
+
+One request does not show what is fixed, so the first distinctive instruction stands for the prompt: the first sentence
+outside data blocks that addresses the model, with dates, ids and numbers left out.
+
+Limits: applications with the same tools and the same first instruction share a scenario, and rewording that instruction
+starts a new one. A name written into it splits the scenario, unless a word such as "for" or "with" leads to it.
+Unmarked retrieved text splits it too if it comes first and reads like an instruction. Instructions are recognised in
+ten languages; in others the first sentence is used. The `x-playhead-scenario` header settles any such case.
+"""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+
+from playhead.conversation import Conversation
+from playhead.record import Api
+
+_WINDOW = 6000
+"""How many characters are read at each end of a prompt."""
+_NAME_WORDS = 3
+
+_DATA_NAME = (
+    r"(?:context[eo]?|kontext|do[ck]s?|do[ck]ument[eo]?s?|sources?|passages?|results?|excerpts?|snippets?|chunks?"
+    r"|articles?|knowledge|memory|memories|history|data|references?|profile|examples?|transcript|files?|info(?:rmation)?"
+    r"|контекст|документы|上下文|资料|文档|コンテキスト|資料)"
+)
+_DATA_TAG = re.compile(rf"<(/?)((?:[a-z]+[_-]){{0,3}}{_DATA_NAME}(?:[_-]\w+)?)(?:\s[^<>]{{0,300}})?>", re.IGNORECASE)
+_FENCED = re.compile(r'(```|""")(?:.*?\1|.*)', re.DOTALL)
+_DATA_HEADING = re.compile(
+    rf"[#*=\[ -]*+(?:\w+ ){{0,5}}{_DATA_NAME}(?: \w+){{0,2}}[*\]= -]*+(?:[:：]|$)|\[\d+\]", re.IGNORECASE
+)
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|</?[\w-]+>|\s\|\s")
+_LEAD = re.compile(r"^[\W\d_]*+(?:(?:role|task|system|instructions?|goal|persona)\W*:\W*)?", re.IGNORECASE)
+_ROLE = re.compile(
+    r"(?:you(?: are|'re|’re) (?:an?|the|(?-i:[A-Z]))|your (?:task|job|role|goal|name) is|act as |as an? \w+.{0,40}, you"
+    r"|(?:tú )?eres |tu es |vous êtes |du bist |sie sind ein|você é |sei un|je bent |ты |вы[ —-]|你是|您是|あなたは|당신은|너는)",
+    re.IGNORECASE,
+)
+_ORDER = re.compile(
+    r"(?:(?:please|always|only|never) )?(?:you (?:are|will|must|should|help|answer|write|review|work|\w+(?:ate|[iy][sz]e|ify))"
+    r"|answer|respond|reply|summari[sz]e|translate|classify|categori[sz]e|extract|write|rewrite|generate|review|analy[sz]e"
+    r"|evaluate|grade|rate|judge|convert|explain|identify|determine|decide|given|based on|using|help|assist|correct|draft"
+    r"|use (?:only )?the (?:following|context|provided|documents|above)|be (?:concise|brief|polite|helpful)"
+    r"|respond[ea]|resume|traduce|répond(?:s|ez)|résume[sz]?|tradui(?:s|sez)|(?:be)?antworte|übersetze|fasse|rispondi"
+    r"|отвечай(?:те)?|ответь(?:те)?|переведи(?:те)?)\b|请|根据|.{0,80}ください",
+    re.IGNORECASE,
+)
+_VALUE_LINE = re.compile(
+    r"[^:：]{1,30}[:：]\s*\S|(?:today|it is|the (?:current|date|time|user)|current)\b", re.IGNORECASE
+)
+_ASIDE = re.compile(
+    r"you(?: are|'re) (?:now |currently )?(?:talking|speaking|chatting|helping|assisting) ", re.IGNORECASE
+)
+_PERSON = re.compile(
+    r"\b((?:talking|speaking|chatting) (?:to|with)|helping|assisting|user|customer|named)(?: [A-ZÀ-Þ][\w'-]*)+"
+)
+_TAIL = re.compile(r"[:：(（]|[,;] (?:and )?(?:today|the (?:current|date|time))\b| today is ", re.IGNORECASE)
+_VOLATILE = re.compile(
+    r"(?<![!-~])[!-~]*?[\d@/][!-~]*+|\"[^\"]*+\"|\b(?:(?:mon|tues|wednes|thurs|fri|satur|sun)day|january|february|march"
+    r"|april|may|june|july|august|september|october|november|december|jan|feb|mar|apr|ju[nl]|aug|sept?|oct|nov|dec"
+    r"|mon|tue|wed|thu|fri|sat|sun|[ap]m)\b",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"[^\W\d_]+")
+_GENERIC = re.compile(
+    r"you|your|are|re|is|an?|the|and|to|as|of|for|be|please|always|very|helpful|friendly|useful|honest|harmless|polite"
+    r"|respectful|concise|brief|smart|ai|assistant|chatbot|large|language|model|tú|eres|une?|um|asistente|útil|tu|es"
+    r"|vous|êtes|utile|du|bist|ein|hilfreicher|assistent|você|é|assistente|sei|ты|полезный|помощник|ассистент"
+    r"|你是一[个位名](?:有用的|有帮助的|乐于助人的)?(?:ai|智能)?助手|あなたは(?:親切な|役に立つ|優秀な)?(?:ai)?アシスタントです"
+)
+
+
+def fingerprint(api: Api, conversation: Conversation) -> str:
+    """A short name, safe in a filter, that is the same in every API: `answer-questions-about-3f9a1c`."""
+    if api == "openai-embeddings":
+        return "embeddings"
+    system = conversation.system
+    if len(system) > 2 * _WINDOW:
+        system = f"{system[:_WINDOW]}\n{system[-_WINDOW:]}"
+    return _name(system, tuple(sorted({tool.name for tool in conversation.tools})))
+
+
+@lru_cache(maxsize=256)
+def _name(system: str, tools: tuple[str, ...]) -> str:
+    words = _fixed_words(system)
+    digest = hashlib.sha256(ascii((words, tools)).encode()).hexdigest()[:6]
+    telling = " ".join([word for word in words if not _GENERIC.fullmatch(word)])
+    return f"{_slug(telling) or _slug(tools[0] if tools else '') or 'chat'}-{digest}"
+
+
+def _slug(text: str) -> str:
+    letters = unicodedata.normalize("NFKD", text.lower()).encode("ascii", "ignore").decode()
+    return "-".join([word[:16] for word in _WORD.findall(letters)[:_NAME_WORDS]])
+
+
+def _fixed_words(system: str) -> list[str]:
+    """The words of the sentence most likely to be the application's own, the earliest among equals."""
+    best: tuple[int, list[str]] = (0, [])
+    for sentence, in_data in _sentences(system):
+        rank = _rank(sentence, in_data)
+        if rank > best[0]:
+            words = _WORD.findall(_VOLATILE.sub(" ", _PERSON.sub(r"\1", _TAIL.split(sentence, 1)[0])).lower())
+            if not all(map(_GENERIC.fullmatch, words)):
+                best = rank, words
+    return best[1]
+
+
+def _rank(sentence: str, in_data: bool) -> int:
+    if _ASIDE.match(sentence):
+        return 0
+    if _ROLE.match(sentence):
+        return 3 if in_data else 5
+    if _ORDER.match(sentence):
+        return 2 if in_data else 4
+    return 0 if in_data or _VALUE_LINE.match(sentence) else 1
+
+
+def _sentences(system: str) -> Iterator[tuple[str, bool]]:
+    """Each sentence outside tags and fences, and whether it follows a heading such as `Context:`."""
+    in_data = False
+    for line in _without_tagged_data(_FENCED.sub("\n", system)).splitlines():
+        if line.startswith("#"):
+            in_data = False
+        for sentence in _SENTENCE_END.split(line.strip()):
+            text = _LEAD.sub("", sentence.strip())
+            if _DATA_HEADING.match(sentence) and not (_ROLE.match(text) or _ORDER.match(text)):
+                in_data = True
+            elif text:
+                yield text, in_data
+
+
+def _without_tagged_data(system: str) -> str:
+    """A tag that never closes is only being mentioned, as in "Use the <context> below"."""
+    kept, position, opened = [], 0, {}
+    for tag in _DATA_TAG.finditer(system):
+        if not tag[1]:
+            opened[tag[2]] = len(kept) + 1
+        kept.append(system[position : tag.start()])
+        position = tag.end()
+        if tag[1] and tag[2] in opened:
+            kept[opened.pop(tag[2]) :] = ["\n"]
+    return "".join([*kept, system[position:]])
