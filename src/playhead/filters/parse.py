@@ -1,0 +1,130 @@
+"""From what a person typed to a `Filter`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import islice
+from typing import NamedTuple, cast
+
+import msgspec
+
+from playhead.errors import FilterError, did_you_mean
+from playhead.filters.fields import FIELDS, read_term
+from playhead.filters.terms import Filter, Op, Term
+from playhead.filters.times import CLOCK
+
+MAX_LENGTH = 10_000
+MAX_TERMS = 100
+
+_HEAD = re.compile(r"(?P<negation>(?:not:)*+)(?:(?P<name>[a-z_]++)(?P<op>:?[<>]=?|[:=]))?", re.IGNORECASE | re.ASCII)
+_DOUBLE_QUOTES = '"“”„«'
+# A single quote is as often an apostrophe, so it closes only at the end of a word, and may stay open.
+_QUOTED = re.compile(r""" "((?:[^"]|"")*+)" | [“”„«]([^“”»"]*+)[“”»"] | ['‘](.*?)['’](?!\S) """, re.VERBOSE | re.DOTALL)
+_DATE_AND_CLOCK = re.compile(rf"(?:\d{{4}}-\d\d-\d\d|today|yesterday) {CLOCK}(?!\S)", re.IGNORECASE)
+_NEGATION = re.compile("(?:not:)*", re.IGNORECASE)
+_WORD = re.compile(r"\S*")
+_SPACE = re.compile(r"\s*")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
+
+class _Token(NamedTuple):
+    """A term as it was written. Text has no `name`."""
+
+    negated: bool
+    name: str | None
+    op: str
+    value: str
+
+
+def parse_filter(source: str | Sequence[str], *, now: datetime | None = None) -> Filter:
+    """Read a filter from one string, or from the words of a command line. Ages such as `2h` count back from `now`."""
+    whole = source if isinstance(source, str) else " ".join(source)
+    if len(whole) > MAX_LENGTH:
+        raise FilterError(f"A filter may have {MAX_LENGTH:,} characters, and this has {len(whole):,}. Shorten it.")
+    if _NOT_TEXT.search(whole):
+        raise FilterError("The filter holds bytes that are not text. Type it again, in a terminal that uses UTF-8.")
+    now = (now or datetime.now(UTC)).astimezone(UTC)
+    found = _split(source) if isinstance(source, str) else (token for word in source for token in _from_word(word, now))
+    tokens = list(islice(found, MAX_TERMS + 1))
+    if len(tokens) > MAX_TERMS:
+        raise FilterError(f"A filter may have {MAX_TERMS} terms. Use fewer, or put a long phrase in quotes.")
+    return Filter(tuple(_term(token, now) for token in tokens))
+
+
+def _split(source: str) -> Iterator[_Token]:
+    at = 0
+    while (at := _end(_SPACE, source, at)) < len(source):
+        token, start = _head(source, at)
+        if quoted := _QUOTED.match(source, start):
+            value, at = quoted[cast(int, quoted.lastindex)].replace('""', '"'), quoted.end()
+        elif source.startswith(tuple(_DOUBLE_QUOTES), start):
+            raise FilterError(f"The quote before {source[start + 1 : start + 31]!r} is never closed. Add one after it.")
+        else:
+            dated = token.name in ("since", "until") and _DATE_AND_CLOCK.match(source, start)
+            at = dated.end() if dated else _end(_WORD, source, start)
+            value = source[start:at]
+        yield token._replace(value=value)
+
+
+def _head(source: str, at: int) -> tuple[_Token, int]:
+    """What precedes the value of the term at `at`, and where that value starts."""
+    head = cast(re.Match[str], _HEAD.match(source, at))
+    negated = head["negation"].count(":") % 2 == 1
+    if head["name"] and _names_a_field(head["name"], head["op"], source[head.end() : head.end() + 1].strip()):
+        return _Token(negated, head["name"].lower(), head["op"], ""), head.end()
+    return _Token(negated, None, "", ""), head.end("negation")
+
+
+def _names_a_field(name: str, op: str, following: str) -> bool:
+    """Tells a field, even a mistyped one, from text such as `Error: timeout`, `https://…`, `std::map` or `a<b`."""
+    if name.lower() in FIELDS:
+        return bool(following) or name.islower()
+    if op == ":":
+        return following not in ("", "/", "\\", ":")
+    return op != "=" and (following.isdigit() or following in ("$", "."))
+
+
+def _from_word(word: str, now: datetime) -> Iterator[_Token]:
+    """A shell has removed the quotes, so a word with spaces may be one phrase, one value or a whole filter."""
+    first, *others = word.split() or [""]
+    token, start = _head(word := word.strip(), 0)
+    if not others or _QUOTED.match(word, start) or any(map(_is_field_term, others)):
+        return _split(word)
+    if not _is_field_term(first):
+        return iter([_Token(token.negated, None, "", word[_end(_NEGATION, word, 0) :])])
+    token = token._replace(value=word[start:])
+    return iter([token]) if _takes_spaces(token, now) else _split(word)
+
+
+def _is_field_term(word: str) -> bool:
+    token, start = _head(word, 0)
+    return token.name in FIELDS and start < len(word)
+
+
+def _takes_spaces(token: _Token, now: datetime) -> bool:
+    if FIELDS[cast(str, token.name)].holds == "name":
+        return False
+    try:
+        _term(token, now)
+    except FilterError:
+        return False
+    return True
+
+
+def _term(token: _Token, now: datetime) -> Term:
+    if token.name is None:
+        if not token.value.strip():
+            raise FilterError("The filter has an empty term. Put a word inside the quotes, or right after not:.")
+        return Term("text", "=", token.value, token.negated)
+    try:
+        if token.name not in FIELDS:
+            raise FilterError(f"There is no field {token.name!r}. {did_you_mean(token.name, FIELDS)}")
+        term = read_term(token.name, cast(Op, token.op.lstrip(":") or "="), token.value, now)
+    except FilterError as error:
+        text = f'"{token.name}{token.op}{token.value[:60]}"'
+        raise FilterError(f"{error} To search for it as text, write {text} (in a shell, '{text}').") from None
+    return msgspec.structs.replace(term, negated=token.negated)
+
+
+def _end(pattern: re.Pattern[str], source: str, at: int) -> int:
+    return cast(re.Match[str], pattern.match(source, at)).end()

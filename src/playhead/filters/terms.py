@@ -1,0 +1,118 @@
+"""A parsed filter, and what it means for one record."""
+
+import operator
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+
+from playhead.record import Record
+
+Op = Literal["=", "<", "<=", ">", ">="]
+Value = str | int | float | datetime
+
+
+class Term(msgspec.Struct, frozen=True):
+    """One condition. A negated term holds wherever the plain one does not, so also where the value is unknown."""
+
+    field: str
+    op: Op
+    value: Value
+    negated: bool = False
+    below: Value | None = None
+    """Makes a `>=` term the range `value <= x < below`, negated as a whole: `day:D`, `status:5xx`."""
+
+
+class Filter(msgspec.Struct, frozen=True):
+    """Terms, all of which must hold."""
+
+    terms: tuple[Term, ...] = ()
+
+    @property
+    def includes_hidden(self) -> bool:
+        """Whether it asks for records that lists leave out: replays, and Playhead's own calls."""
+        return any(map(_asks_for_hidden, self.terms))
+
+    def matches(self, record: Record, text: str = "") -> bool:
+        """Whether every term holds, for a record of any kind. Words and phrases are looked for in `text`."""
+        return all(_holds(term, record, text) != term.negated for term in self.terms)
+
+
+def fits(pattern: str, name: str) -> bool:
+    """Whether `name` is `pattern`, in which only `*` is special."""
+    if "*" not in pattern:
+        return name == pattern
+    first, *middle, last = pattern.split("*")
+    if not name.startswith(first):
+        return False
+    at = len(first)
+    for piece in middle:
+        if (at := name.find(piece, at)) < 0:
+            return False
+        at += len(piece)
+    return name.endswith(last, at)
+
+
+def _asks_for_hidden(term: Term) -> bool:
+    if term.field == "kind":
+        return (term.value == "call") == term.negated
+    return term.field in ("id", "replay_of") and not term.negated
+
+
+def _holds(term: Term, record: Record, text: str) -> bool:
+    if not isinstance(term.value, str):
+        found = _QUANTITIES[term.field](record)
+        return found is not None and _OPS[term.op](found, term.value) and (term.below is None or found < term.below)
+    match term.field:
+        case "text":
+            return term.value.casefold() in text.casefold()
+        case "id":
+            return fits(term.value + "*", record.id)
+        case "tag":
+            return any(fits(term.value, tag) for tag in record.tags)
+        case "model":
+            route = record.execution
+            models = (route.requested_model, route.resolved_model, route.served_model)
+            return any(model is not None and fits(term.value.lower(), model.lower()) for model in models)
+    name = _NAMES[term.field](record)
+    return name is not None and fits(term.value, name)
+
+
+def _tokens(record: Record) -> int | None:
+    known = [count for count in (record.usage.input_tokens, record.usage.output_tokens) if count is not None]
+    return sum(known) if known else None
+
+
+_OPS: dict[Op, Callable[[Any, Any], bool]] = {
+    "=": operator.eq,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_NAMES: dict[str, Callable[[Record], str | None]] = {
+    "provider": lambda record: record.execution.provider,
+    "api": lambda record: record.api,
+    "prompt": lambda record: record.prompt.name,
+    "version": lambda record: record.prompt.version,
+    "scenario": lambda record: record.scenario,
+    "session": lambda record: record.session,
+    "trace": lambda record: record.trace_id,
+    "user": lambda record: record.user,
+    "release": lambda record: record.release,
+    "error": lambda record: record.error_code,
+    "replay_of": lambda record: record.replay_of,
+    "outcome": lambda record: record.outcome,
+    "kind": lambda record: record.kind,
+}
+_QUANTITIES: dict[str, Callable[[Record], Any]] = {
+    "status": lambda record: record.status,
+    "score": lambda record: record.evaluation.reliability_score,
+    "cost": lambda record: None if record.cost.usd is None else float(record.cost.usd),
+    "latency": lambda record: record.timing.latency_ms,
+    "tokens": _tokens,
+    "time": lambda record: record.created_at,
+    "stream": lambda record: record.execution.stream,
+    "masked": lambda record: record.masked,
+}

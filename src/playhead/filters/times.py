@@ -1,0 +1,83 @@
+"""Durations, dates and times, as people write them."""
+
+import contextlib
+import re
+from datetime import UTC, date, datetime, time, timedelta
+
+from playhead.errors import FilterError
+
+DAY = timedelta(days=1)
+CLOCK = r"(\d{1,2})(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([ap]m)? ?(?:z|utc|gmt)?([+-]\d\d(?::?\d\d)?)?"
+
+_SECONDS = {
+    **dict.fromkeys(["ms"], 0.001),
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1),
+    **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600),
+    **dict.fromkeys(["d", "day", "days"], 86_400),
+    **dict.fromkeys(["w", "week", "weeks"], 7 * 86_400),
+}
+_AMOUNT = re.compile(r"(\d{1,9}+(?:\.\d++)?|\.\d++) ?([a-z]++) ?")
+_DURATION = re.compile(f"(?:{_AMOUNT.pattern})+")
+_ENDS_IN_CLOCK = re.compile(f"[ t]{CLOCK}$")
+_YEAR_LAST = re.compile(r"(\d\d?) (\d\d?) (\d{4})")
+_DATE_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d")
+
+
+def parse_duration(text: str) -> timedelta:
+    """A length of time such as `90s`, `30m`, `2h`, `7d`, `2w` or `1h30m`."""
+    if (duration := _duration(_tidy(text))) is None:
+        raise FilterError(f"{text!r} is not a duration. Write a number and a unit, such as 90s, 30m, 2h, 7d or 2w.")
+    return duration
+
+
+def parse_period(text: str, now: datetime) -> tuple[datetime, datetime]:
+    """The start and end of the day that `text` names, or twice the same moment. With no offset, it is in UTC."""
+    words = _tidy(text)
+    try:
+        if (ago := _duration(words.removesuffix(" ago"))) is not None:
+            return now - ago, now - ago
+        if clock := _ENDS_IN_CLOCK.search(words):
+            moment = datetime.combine(_date(words[: clock.start()], now), _time(clock)).astimezone(UTC)
+            return moment, moment
+        start = datetime.combine(_date(words, now), time(tzinfo=UTC))
+        return start, start + DAY
+    except (ValueError, OverflowError):
+        raise FilterError(
+            f"{text!r} is not a time. Write an age (30m, 2h, 7d), today, yesterday, a date (2026-11-02) "
+            "or a date and time (2026-11-02T14:10+01:00), in quotes if it has spaces."
+        ) from None
+
+
+def _tidy(text: str) -> str:
+    return " ".join(text.lower().split())
+
+
+def _duration(words: str) -> timedelta | None:
+    if _DURATION.fullmatch(words):
+        with contextlib.suppress(KeyError, OverflowError):
+            return timedelta(seconds=sum(float(count) * _SECONDS[unit] for count, unit in _AMOUNT.findall(words)))
+    return None
+
+
+def _time(clock: re.Match[str]) -> time:
+    hour, rest, half, offset = clock.groups()
+    hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
+    return time.fromisoformat(f"{hours:02}{rest}{offset or 'Z'}")
+
+
+def _date(words: str, now: datetime) -> date:
+    if words in ("today", "yesterday"):
+        return now.date() - DAY * (words == "yesterday")
+    parts = " ".join(re.split(r"(?<=\d)(?:st|nd|rd|th)\b ?|[-/., ]+", words)).strip()
+    if numbers := _YEAR_LAST.fullmatch(parts):
+        low, high, year = *sorted(map(int, numbers.group(1, 2))), int(numbers[3])
+        if low != high <= 12:
+            raise FilterError(
+                f"{words!r} could mean {date(year, low, high)} or {date(year, high, low)}. Write the one you mean."
+            )
+        return date(year, low, high)
+    for spelling in _DATE_FORMATS:
+        with contextlib.suppress(ValueError):
+            return datetime.strptime(parts, spelling).replace(tzinfo=UTC).date()
+    return date.fromisoformat(words)

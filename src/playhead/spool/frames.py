@@ -1,0 +1,97 @@
+"""The spool's format on disk.
+
+A segment is a run of frames. A frame is a header and a MessagePack payload; the header is, in little-endian order,
+`MAGIC`, the format version (1 byte), the kind (1), the payload's length (4) and CRC-32 (4), and a CRC-32 of all that.
+Every version keeps this header, so that a frame from a later one is never taken for damage.
+"""
+
+import errno
+import os
+import struct
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from playhead.errors import StoreError
+from playhead.exchange import Exchange
+
+SUFFIX = ".spool"
+MAGIC = b"\xf5PHD"
+VERSION = 1
+MAX_PAYLOAD = 3 << 30
+"""Room for a request and a response of 1 GB each."""
+
+_FIELDS = struct.Struct("<4sBBII")
+HEADER_SIZE = _FIELDS.size + 4
+
+_TYPES = {1: Exchange}
+_KINDS = {type_: kind for kind, type_ in _TYPES.items()}
+_DECODERS = {kind: msgspec.msgpack.Decoder(type_) for kind, type_ in _TYPES.items()}
+_ENCODER = msgspec.msgpack.Encoder()
+
+
+class Header(NamedTuple):
+    magic: bytes
+    version: int
+    kind: int
+    length: int
+    checksum: int
+
+
+def seed_of(segment: Path) -> int:
+    """Ties headers to their segment's random name, so that a frame inside a recorded body is never taken for one."""
+    return zlib.crc32(os.fsencode(segment.name))
+
+
+def lock_of(segment: Path) -> Path:
+    """A file of its own, because on Windows a lock on the segment would keep readers out."""
+    return segment.with_suffix(".lock")
+
+
+def private(path: str, flags: int) -> int:
+    """An `opener` for files that only their owner may read."""
+    return os.open(path, flags, 0o600)
+
+
+def encode(item: Exchange) -> bytearray:
+    """A frame that lacks only its `stamp`."""
+    frame = bytearray(HEADER_SIZE)
+    _ENCODER.encode_into(item, frame, HEADER_SIZE)
+    payload = memoryview(frame)[HEADER_SIZE:]
+    if len(payload) > MAX_PAYLOAD:
+        raise OSError(errno.EFBIG, f"The spool takes records of up to {MAX_PAYLOAD >> 30} GB")
+    _FIELDS.pack_into(frame, 0, MAGIC, VERSION, _KINDS[type(item)], len(payload), zlib.crc32(payload))
+    return frame
+
+
+def stamp(frame: bytearray, seed: int) -> None:
+    """Finish the header, for the segment that has this seed."""
+    frame[_FIELDS.size : HEADER_SIZE] = _check(frame, seed)
+
+
+def read_header(data: bytes, seed: int) -> Header | None:
+    """None unless `data` is a whole, undamaged header of this segment."""
+    if data.startswith(MAGIC) and data[_FIELDS.size :] == _check(data, seed):
+        return Header(*_FIELDS.unpack_from(data))
+    return None
+
+
+def decode(header: Header, payload: bytes) -> Exchange | None:
+    """None if the payload is damaged."""
+    if header.version > VERSION or header.kind not in _DECODERS:
+        raise StoreError(
+            f"The spool holds records from a newer Playhead (format {header.version}, kind {header.kind}). "
+            "Upgrade Playhead to read them; they are kept until then."
+        )
+    if zlib.crc32(payload) != header.checksum:
+        return None
+    try:
+        return _DECODERS[header.kind].decode(payload)
+    except msgspec.DecodeError:
+        return None
+
+
+def _check(header: bytes | bytearray, seed: int) -> bytes:
+    return zlib.crc32(header[: _FIELDS.size], seed).to_bytes(4, "little")

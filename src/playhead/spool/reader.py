@@ -1,0 +1,114 @@
+"""Reading segments, which writers may still be adding to and other readers may remove at any moment."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import filelock
+import msgspec
+
+from playhead.exchange import Exchange
+from playhead.spool import frames
+
+_BLOCK = 1 << 16
+
+
+class Damage(msgspec.Struct, frozen=True):
+    """Bytes of a segment that hold no readable record. `kept_at` is their copy, unless none could be written."""
+
+    segment: str
+    offset: int
+    size: int
+    reason: str
+    kept_at: Path | None
+
+
+class Segment(msgspec.Struct, frozen=True):
+    """One file of the spool, and its size when it was listed."""
+
+    path: Path
+    size: int
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def is_sealed(self) -> bool:
+        """Whether its writer has finished or died. A sealed segment never changes again."""
+        try:
+            with frames.lock_of(self.path).open("r+b") as lock:
+                return filelock.lock_descriptor(lock.fileno(), blocking=False)
+        except FileNotFoundError:
+            return True
+        except PermissionError:  # Windows, while the writer is deleting the lock.
+            return False
+
+    def remove(self) -> None:
+        """Delete a sealed segment. On Windows one that another reader has open stays, to be removed later."""
+        with contextlib.suppress(PermissionError):
+            frames.lock_of(self.path).unlink(missing_ok=True)
+            self.path.unlink(missing_ok=True)
+
+    def read(self, start: int, stop: int) -> Iterator[tuple[Exchange | Damage, int]]:
+        """The frames that start from `start` and before `stop`, each with the offset that follows it."""
+        # Asked first: a writer that seals later may have finished the frame that looked torn.
+        sealed = self.is_sealed()
+        try:
+            file = self.path.open("rb")
+        except FileNotFoundError:
+            return
+        with file:
+            size, seed, offset = os.fstat(file.fileno()).st_size, frames.seed_of(self.path), start
+            while offset < min(stop, size):
+                file.seek(offset)
+                header = frames.read_header(file.read(frames.HEADER_SIZE), seed)
+                end = offset + frames.HEADER_SIZE + (header.length if header else 0)
+                item: Exchange | Damage | None = None
+                if end > size and not sealed:
+                    return
+                if header and end <= size:
+                    item = frames.decode(header, file.read(header.length))
+                if item is None:
+                    reason = "its writing was cut short" if end > size else "its bytes are damaged"
+                    end = _next_header(file, offset + 1, size, seed)
+                    if end == size and not sealed:
+                        return  # The last few bytes may be the start of a good frame.
+                    item = Damage(self.name, offset, end - offset, reason, self._set_aside(file, offset, end))
+                yield item, end
+                offset = end
+
+    def _set_aside(self, file: BinaryIO, start: int, end: int) -> Path | None:
+        copy = self.path.parent.with_name("damaged") / f"{self.path.stem}-{start}.bin"
+        try:
+            copy.parent.mkdir(mode=0o700, exist_ok=True)
+            with open(copy, "wb", opener=frames.private) as kept:
+                file.seek(start)
+                kept.writelines(file.read(min(_BLOCK, end - at)) for at in range(start, end, _BLOCK))
+        except OSError:
+            return None
+        return copy
+
+
+def segments(folder: Path) -> list[Segment]:
+    """The segments in a spool folder, oldest first."""
+    found = []
+    with contextlib.suppress(FileNotFoundError):
+        for path in sorted(folder.iterdir()):
+            if path.suffix == frames.SUFFIX:
+                with contextlib.suppress(FileNotFoundError):
+                    found.append(Segment(path, path.stat().st_size))
+    return found
+
+
+def _next_header(file: BinaryIO, start: int, size: int, seed: int) -> int:
+    """The offset of the first good header from `start` on, or `size`."""
+    for base in range(start, size, _BLOCK):
+        file.seek(base)
+        block = file.read(min(_BLOCK + frames.HEADER_SIZE, size - base))
+        at = -1
+        while (at := block.find(frames.MAGIC, at + 1)) >= 0:
+            if frames.read_header(block[at : at + frames.HEADER_SIZE], seed):
+                return base + at
+    return size

@@ -1,0 +1,146 @@
+"""Appending to the spool. The caller's path does one write; all waiting for the disk happens on another thread."""
+
+import contextlib
+import logging
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+
+import filelock
+
+from playhead.exchange import Exchange
+from playhead.spool import frames
+
+SEGMENT_BYTES = 16 << 20
+IDLE_S = 2.0
+SYNC_S = 0.5
+"""What a power cut can take. A killed process loses nothing."""
+
+log = logging.getLogger(__name__)
+
+
+class SpoolWriter:
+    """Appends to segments of its own, which it makes when needed and seals when large or idle. Thread-safe."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._changed = threading.Condition()
+        self._current: _OpenSegment | None = None
+        self._retired: list[_OpenSegment] = []
+        self._syncer: threading.Thread | None = None
+
+    def append(self, exchange: Exchange) -> None:
+        """Once this returns, readers see the exchange and it outlives the process. Raises `OSError` otherwise."""
+        frame = frames.encode(exchange)
+        with self._changed:
+            if self._current and not self._current.has_room():
+                self._retire()
+            if self._current is None:
+                self._current = _OpenSegment(self._folder)
+            if self._syncer is None:
+                self._syncer = threading.Thread(target=self._keep_synced, name="playhead-spool", daemon=True)
+                self._syncer.start()
+            self._current.write(frame)
+
+    def close(self) -> None:
+        """Put everything on the disk and seal it."""
+        with self._changed:
+            self._retire()
+            syncer = self._syncer
+        if syncer:
+            syncer.join()
+
+    def _retire(self) -> None:
+        if self._current:
+            self._retired.append(self._current)
+            self._current = None
+            self._changed.notify()
+
+    def _keep_synced(self) -> None:
+        """Runs while a segment is open. Only this thread closes files, so it may sync them without the lock."""
+        while True:
+            with self._changed:
+                if not self._current and not self._retired:
+                    self._syncer = None
+                    return
+                self._changed.wait_for(lambda: self._retired, SYNC_S)
+                if self._current and time.monotonic() - self._current.written_at > IDLE_S:
+                    self._retire()
+                current, retired, self._retired = self._current, self._retired, []
+            for segment in retired:
+                segment.seal()
+            if current:
+                current.sync()
+
+
+class _OpenSegment:
+    """A segment and the lock that tells readers it may still grow."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._path = folder / f"{time.time_ns():020}-{os.urandom(6).hex()}{frames.SUFFIX}"
+        self._seed = frames.seed_of(self._path)
+        self._size = self._synced = 0
+        self._spoiled = False
+        self.written_at = time.monotonic()
+        self._lock = filelock.FileLock(frames.lock_of(self._path), mode=0o600, thread_local=False, blocking=False)
+        try:
+            self._lock.acquire()
+            self._file = open(self._path, "xb", buffering=0, opener=frames.private)  # noqa: SIM115
+        except OSError:
+            self._unlock()
+            raise
+
+    def has_room(self) -> bool:
+        """False also once the file has been deleted, since what is written to it then is lost."""
+        return self._size < SEGMENT_BYTES and not self._spoiled and os.fstat(self._file.fileno()).st_nlink > 0
+
+    def write(self, frame: bytearray) -> None:
+        frames.stamp(frame, self._seed)
+        written = 0
+        try:
+            while written < len(frame):
+                written += self._file.write(memoryview(frame)[written:])
+        except OSError:
+            if written:
+                # A reader may have seen the part that was written, so nothing else may take its place.
+                self._spoiled = True
+                self._file.truncate(self._size)
+            raise
+        self._size += written
+        self.written_at = time.monotonic()
+
+    def sync(self) -> None:
+        before, self._synced = self._synced, self._size
+        if before == self._synced:
+            return
+        try:
+            os.fsync(self._file.fileno())
+            if before == 0:
+                _sync_folder(self._path.parent)
+        except OSError as error:
+            log.warning("%s could not be flushed to disk, so a power cut may lose its records: %s", self._path, error)
+
+    def seal(self) -> None:
+        self.sync()
+        with contextlib.suppress(OSError):  # It repeats what `sync` has reported.
+            self._file.close()
+        self._unlock()
+
+    def _unlock(self) -> None:
+        with contextlib.suppress(OSError):
+            self._lock.release()
+            frames.lock_of(self._path).unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a new file's name durable. Windows cannot open a folder for this."""
+    if sys.platform != "win32":
+        with contextlib.suppress(FileNotFoundError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
