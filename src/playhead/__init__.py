@@ -1,0 +1,52 @@
+"""Playhead: a flight recorder and debugger for LLM calls.
+
+`__all__` is the whole public surface. Each name is imported when it is first used, so `import playhead` is quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from playhead.errors import FilterError, PlayheadError, RecordNotFound, ReplayRefused, SettingsError, StoreError
+    from playhead.experiments.compare import diff
+    from playhead.experiments.replay import replay
+    from playhead.ingest.store import Store, open_store
+    from playhead.record import Record
+    from playhead.server.recording import Recording, recording
+
+_HOMES = {
+    "errors": ("FilterError", "PlayheadError", "RecordNotFound", "ReplayRefused", "SettingsError", "StoreError"),
+    "experiments.compare": ("diff",),
+    "experiments.replay": ("replay",),
+    "ingest.store": ("Store", "open_store"),
+    "record": ("Record",),
+    "server.recording": ("Recording", "recording"),
+}
+
+__all__ = [
+    "FilterError",
+    "PlayheadError",
+    "Record",
+    "RecordNotFound",
+    "Recording",
+    "ReplayRefused",
+    "SettingsError",
+    "Store",
+    "StoreError",
+    "diff",
+    "open_store",
+    "recording",
+    "replay",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+            return value
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

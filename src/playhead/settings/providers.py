@@ -10,6 +10,9 @@ import msgspec
 from playhead.errors import SettingsError
 from playhead.settings.schema import ProviderSettings
 
+GATEWAY_VARIABLE = "PLAYHEAD_GATEWAY"
+SAVED_PREFIX = "PLAYHEAD_UPSTREAM_"
+
 
 class BuiltIn(NamedTuple):
     """A provider and the variables that its SDKs read, most preferred first."""
@@ -21,8 +24,21 @@ class BuiltIn(NamedTuple):
     key_header: str | None = None
 
     def url_from_environment(self) -> str | None:
-        name = _first_set(self.url_variables)
-        return os.environ[name].strip() if name else None
+        return next(filter(None, map(upstream_of, self.url_variables)), None)
+
+    def as_table(self, url: str) -> dict[str, Any]:
+        """The provider as a settings file would give it."""
+        is_set = (name for name in self.key_variables if os.environ.get(name, "").strip())
+        key_variable = next(is_set, self.key_variables[0])
+        return {"api": self.api, "base_url": url, "api_key_env": key_variable, "api_key_header": self.key_header}
+
+
+def upstream_of(variable: str) -> str | None:
+    """A base-URL variable's value; under `playhead run` or `recording()`, the one that it had before."""
+    url, gateway = os.environ.get(variable, "").strip(), os.environ.get(GATEWAY_VARIABLE)
+    if gateway and f"{url}/".startswith(f"{gateway}/"):
+        url = os.environ.get(SAVED_PREFIX + variable, "")
+    return url or None
 
 
 BUILT_IN = {
@@ -50,13 +66,7 @@ def with_built_ins(providers: dict[str, Any]) -> dict[str, Any]:
         own = providers.get(name, {})
         url = built_in.url_from_environment() or built_in.base_url
         if url and isinstance(own, dict):
-            defaults = {
-                "api": built_in.api,
-                "base_url": url,
-                "api_key_env": _first_set(built_in.key_variables) or built_in.key_variables[0],
-                "api_key_header": built_in.key_header,
-            }
-            merged[name] = defaults | own
+            merged[name] = built_in.as_table(url) | own
     return merged
 
 
@@ -92,7 +102,3 @@ def _url_fault(url: str) -> str | None:
     if parts.query or parts.fragment:
         return "must end with its path. The query that a caller sends is passed on"
     return None
-
-
-def _first_set(variables: tuple[str, ...]) -> str | None:
-    return next((name for name in variables if os.environ.get(name, "").strip()), None)

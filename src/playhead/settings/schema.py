@@ -44,7 +44,6 @@ class ServerSettings(Section, frozen=True, kw_only=True):
     """`[server]`: what the gateway accepts."""
 
     allowed_hosts: tuple[str, ...] = ()
-    allowed_origins: tuple[str, ...] = ()
     max_body_mb: Annotated[int, Meta(ge=1, le=1024)] = 128
     require_recording: bool = False
 

@@ -1,0 +1,51 @@
+"""Which headers cross the gateway, and how a provider's key is added."""
+
+from urllib.parse import quote
+
+from playhead.exchange import Headers, header
+from playhead.settings import ProviderSettings
+from playhead.wire.credentials import KEY_HEADERS, caller_key, is_placeholder, without_keys
+
+ID_HEADER = "x-playhead-id"
+
+_HOP_BY_HOP = frozenset({
+    "connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection",
+    "te", "trailer", "transfer-encoding", "upgrade",
+})  # fmt: skip
+_NOT_UPSTREAM = _HOP_BY_HOP | {"host", "content-length", "expect"}
+_NOT_DOWNSTREAM = _HOP_BY_HOP | {ID_HEADER}
+_USUAL_KEY_HEADER = {"openai": "authorization", "anthropic": "x-api-key", "gemini": "x-goog-api-key"}
+
+
+def for_provider(headers: Headers) -> Headers:
+    dropped = _with_connection_options(headers, _NOT_UPSTREAM)
+    return tuple([pair for pair in headers if pair[0] not in dropped and not pair[0].startswith("x-playhead-")])
+
+
+def for_caller(headers: Headers) -> Headers:
+    dropped = _with_connection_options(headers, _NOT_DOWNSTREAM)
+    return tuple([pair for pair in headers if pair[0] not in dropped])
+
+
+def _with_connection_options(headers: Headers, names: frozenset[str]) -> frozenset[str]:
+    options = header(headers, "connection")
+    return names if options is None else names.union(options.lower().replace(",", " ").split())
+
+
+def with_key(
+    headers: Headers, path: str, provider: ProviderSettings, key_header: str | None = None
+) -> tuple[Headers, str, str | None]:
+    """The request with the provider's own key unless the caller brought one, and the place of the key that it has."""
+    if place := caller_key(headers, path):
+        return headers, path, place
+    key = provider.key
+    if key is None:
+        return headers, path, None
+    place = (provider.api_key_header or key_header or _USUAL_KEY_HEADER[provider.api]).lower()
+    headers = tuple([pair for pair in headers if pair[0] not in KEY_HEADERS and pair[0] != place])
+    _, path = without_keys((), path)
+    if place == "key":
+        path += f"{'&' if '?' in path else '?'}key={quote(key, safe='')}"
+    else:
+        headers += ((place, f"Bearer {key}" if place == "authorization" else key),)
+    return headers, path, None if is_placeholder(key) else place

@@ -1,0 +1,101 @@
+"""Put exchanges in the spool, and keep count of everything that went another way."""
+
+import contextlib
+import logging
+import re
+import tempfile
+from collections import Counter
+
+from playhead.errors import StoreError
+from playhead.exchange import Exchange
+from playhead.gateway.call import CallRefused
+from playhead.ingest.folder import prepare
+from playhead.settings import Settings
+from playhead.spool import SpoolWriter
+
+log = logging.getLogger("playhead")
+
+_MOST_ENDPOINTS = 50
+_ID_IN_PATH = re.compile(r"(?<=/)[^/:]{12,}")
+
+
+class Recorder:
+    """A store that cannot be written fails no call, unless `require_recording` asks for that."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.recorded = 0
+        self.unrecorded = 0
+        self.refused = 0
+        self.relayed: Counter[str] = Counter()
+        self.fault: str | None = None
+        """Why the last write failed, if it did."""
+        self._settings = settings
+        self._writer: SpoolWriter | None = None
+        self._probe()
+
+    def keep(self, exchange: Exchange) -> bool:
+        """Write an exchange, and say whether that worked."""
+        try:
+            self._open().append(exchange)
+        except (OSError, StoreError) as error:
+            self.unrecorded += 1
+            self._failed(error)
+            return False
+        self.recorded += 1
+        if self.fault:
+            self._recovered()
+        return True
+
+    def require_working(self) -> None:
+        """Refuse a call, before it costs anything, if the spool still cannot be written."""
+        if self.fault:
+            self._probe()
+        if self.fault:
+            raise self.refusal()
+
+    def refusal(self) -> CallRefused:
+        message = f"Playhead cannot record ({self.fault}), and require_recording is set. Free space or mend the store."
+        return CallRefused(503, "recording_unavailable", message, retry=True)
+
+    def count_relayed(self, method: str, provider: str, path: str) -> None:
+        """Count a request to an endpoint that is no model call."""
+        shape = _ID_IN_PATH.sub(
+            lambda found: found[0] if found[0].replace("_", "").isalpha() else "*", path.split("?")[0]
+        )
+        endpoint = f"{method} {provider}{shape[:100]}"
+        if endpoint not in self.relayed:
+            if len(self.relayed) >= _MOST_ENDPOINTS:
+                endpoint = "others"
+            else:
+                log.info("Relaying %s without a record: it is not a model call that Playhead reads.", endpoint)
+        self.relayed[endpoint] += 1
+
+    def close(self) -> None:
+        if self._writer:
+            with contextlib.suppress(OSError):
+                self._writer.close()
+
+    def _open(self) -> SpoolWriter:
+        if self._writer is None:
+            self._writer = SpoolWriter(prepare(self._settings))
+        return self._writer
+
+    def _probe(self) -> None:
+        try:
+            with tempfile.TemporaryFile(dir=prepare(self._settings), buffering=0) as file:
+                file.write(bytes(4096))
+        except (OSError, StoreError) as error:
+            self._failed(error)
+        else:
+            if self.fault:
+                self._recovered()
+
+    def _failed(self, error: Exception) -> None:
+        fault = getattr(error, "strerror", None) or str(error)
+        if fault != self.fault:
+            log.error("Calls are NOT being recorded in %s: %s", self._settings.store_path, fault)
+        self.fault = fault
+
+    def _recovered(self) -> None:
+        log.warning("Calls are being recorded again; %d were not.", self.unrecorded)
+        self.fault = None

@@ -1,0 +1,61 @@
+"""A reply, gathered for the record as it arrives."""
+
+import time
+
+from playhead.exchange import Headers, header
+from playhead.gateway.codings import Decode, Undecodable, decoder
+
+
+class Tape:
+    """Holds the body without its content coding, up to a limit, with the time at which each part came."""
+
+    def __init__(self, limit: int) -> None:
+        self.status: int | None = None
+        self.headers: Headers = ()
+        self.notes: tuple[str, ...] = ()
+        self._began = time.perf_counter_ns()
+        self._parts: list[bytes] = []
+        self._coded_parts: list[bytes] = []
+        self._times: list[int] = []
+        self._decode: Decode | None = None
+        self._limit = self._room = limit
+
+    @property
+    def elapsed_us(self) -> int:
+        return (time.perf_counter_ns() - self._began) // 1000
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(self._parts)
+
+    @property
+    def chunks(self) -> tuple[tuple[int, int], ...]:
+        return tuple([(at, len(part)) for at, part in zip(self._times, self._parts, strict=True) if part])
+
+    def start(self, status: int, headers: Headers) -> None:
+        self.status, self.headers = status, headers
+        self._decode = decoder(header(headers, "content-encoding"))
+
+    def add(self, data: bytes) -> bytes:
+        """Take the next bytes from the wire, and give them back decoded."""
+        if self._room < 0:
+            return b""
+        if self._decode is not None:
+            data = self._decoded(self._decode, data)
+        self._room -= len(data)
+        if self._room < 0:
+            data = data[: self._room]
+            self.notes += (f"The reply was relayed whole, but only its first {self._limit >> 20} MB were kept.",)
+        self._parts.append(data)
+        self._times.append(self.elapsed_us)
+        return data
+
+    def _decoded(self, decode: Decode, data: bytes) -> bytes:
+        try:
+            plain = decode(data, self._room)
+        except Undecodable:
+            self._decode, self._parts = None, self._coded_parts
+            self.notes += ("The reply could not be decoded as its Content-Encoding says, so it is kept as it came.",)
+            return data
+        self._coded_parts.append(data)
+        return plain

@@ -1,0 +1,70 @@
+"""One HTTP request and its reply, over ASGI."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, MutableMapping
+from typing import Any
+
+from playhead.exchange import Headers, header
+from playhead.gateway import Caller
+from playhead.gateway.body import too_large
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+App = Callable[[Message, Receive, Send], Awaitable[None]]
+
+
+class HttpCaller(Caller):
+    """A caller on a connection. A reply that was started but never ended makes the server cut that connection."""
+
+    def __init__(self, scope: Message, receive: Receive, send: Send) -> None:
+        self.method: str = scope["method"]
+        query = scope["query_string"]
+        self.target: str = (scope["raw_path"] + b"?" + query if query else scope["raw_path"]).decode("latin-1")
+        self.headers: Headers = tuple(
+            [(name.decode("latin-1"), value.decode("utf-8", "replace")) for name, value in scope["headers"]]
+        )
+        self.started = False
+        self._receive, self._send = receive, send
+
+    async def read_body(self, limit: int) -> bytes | None:
+        """The whole body, or None if the caller left before sending it."""
+        if int(header(self.headers, "content-length") or 0) > limit:
+            raise too_large(limit)
+        parts, size = [], 0
+        while (message := await self._receive())["type"] == "http.request":
+            parts.append(message["body"])
+            if (size := size + len(parts[-1])) > limit:
+                raise too_large(limit)
+            if not message["more_body"]:
+                return b"".join(parts)
+        return None
+
+    async def while_present(self, work: Coroutine[Any, Any, object]) -> None:
+        """Do `work`, and cancel it if the caller hangs up."""
+        task = asyncio.current_task()
+        assert task is not None
+        watcher = asyncio.create_task(self._cancel_on_hang_up(task))
+        try:
+            await work
+        except asyncio.CancelledError:
+            if not watcher.done() or task.uncancel():
+                raise
+        finally:
+            watcher.cancel()
+
+    async def _cancel_on_hang_up(self, task: asyncio.Task[Any]) -> None:
+        await self._receive()
+        task.cancel()
+
+    async def start(self, status: int, headers: Headers) -> None:
+        self.started = True
+        raw = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
+        await self._send({"type": "http.response.start", "status": status, "headers": raw})
+
+    async def send(self, data: bytes) -> None:
+        if data:
+            await self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    async def end(self, data: bytes) -> None:
+        await self._send({"type": "http.response.body", "body": data})

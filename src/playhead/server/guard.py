@@ -1,0 +1,60 @@
+"""Turn away requests that come from other web sites, that loop, or that cannot be recorded."""
+
+import functools
+import ipaddress
+from urllib.parse import urlsplit
+
+from playhead.exchange import Headers
+from playhead.gateway import CallRefused
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".") == "localhost"
+
+
+def check_request(headers: Headers, *, allowed_hosts: tuple[str, ...], via: str, spends: bool) -> None:
+    """Raise CallRefused unless the request may go on. `spends` is for paths that reach a provider."""
+    fields = dict(headers)
+    host = _authority(fields.get("host", "localhost"))
+    if not _is_ours(host[0], allowed_hosts):
+        message = "Playhead does not answer to this Host. Use 127.0.0.1, or add the name to server.allowed_hosts."
+        raise CallRefused(403, "foreign_host", message)
+    if (origin := fields.get("origin")) is not None:
+        name, port = _authority(origin.partition("://")[2])
+        foreign = port != host[1] if is_loopback(name) else not _is_ours(name, allowed_hosts)
+    else:
+        # A page elsewhere can have a browser send a GET with no Origin, as for an image.
+        foreign = spends and fields.get("sec-fetch-site") in ("cross-site", "same-site")
+    if foreign:
+        message = "Playhead refuses requests made by other web sites. Call it from your application's server."
+        raise CallRefused(403, "foreign_origin", message)
+    if "via" in fields and any(name == "via" and via in value for name, value in headers):
+        raise CallRefused(
+            508,
+            "provider_loop",
+            "The provider's base URL points back at this Playhead gateway. Set its base_url in playhead.toml to the "
+            "real provider, or unset OPENAI_BASE_URL and its like where Playhead runs.",
+        )
+    if "websocket" in fields.get("upgrade", "").lower():
+        raise CallRefused(
+            400,
+            "websocket_not_supported",
+            "Playhead cannot record WebSocket connections. Use the HTTP API, or connect straight to the provider.",
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def _authority(text: str) -> tuple[str, int | None]:
+    try:
+        parts = urlsplit(f"//{text}")
+        return ("" if "@" in text else parts.hostname or ""), parts.port
+    except ValueError:
+        return "", None
+
+
+@functools.lru_cache(maxsize=256)
+def _is_ours(name: str, allowed_hosts: tuple[str, ...]) -> bool:
+    return is_loopback(name) or (bool(name) and any(name == _authority(host)[0] for host in allowed_hosts))

@@ -1,0 +1,63 @@
+"""Index beside a gateway, in a process of its own, so that calls never share an interpreter lock with it."""
+
+import contextlib
+import logging
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+
+from playhead.settings import Settings, load_settings
+
+log = logging.getLogger("playhead")
+
+_RESTART_DELAY_S = 2
+_LAST_BATCH_S = 5
+
+
+@contextlib.contextmanager
+def background_indexer(settings: Settings) -> Iterator[None]:
+    """Keep an indexer running. Whatever it has not reached at the end waits in the spool for the next reader."""
+    stop = threading.Event()
+    keeper = threading.Thread(target=_keep_running, args=(settings, stop), daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        keeper.join()
+
+
+def _keep_running(settings: Settings, stop: threading.Event) -> None:
+    # Ctrl-C reaches the child too, which must outlast the gateway's last calls.
+    program = f"import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); from {__name__} import main; main()"
+    command = [sys.executable, "-P", "-c", program, str(settings.file or "")]
+    while True:
+        with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=settings.root) as child:
+            while child.poll() is None and not stop.wait(0.5):
+                pass
+            try:
+                child.communicate(timeout=_LAST_BATCH_S)
+            except subprocess.TimeoutExpired:
+                child.kill()
+        if stop.wait(_RESTART_DELAY_S):
+            return
+        log.warning("The indexer ended with status %s, and starts again. No call is lost.", child.returncode)
+
+
+def main() -> None:
+    """Index until standard input closes, which it does however the parent ends."""
+    logging.basicConfig(format="playhead: %(message)s")
+    if sys.platform != "win32":
+        os.nice(5)
+    from playhead.ingest.follow import follow
+
+    stop = threading.Event()
+
+    def await_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        stop.set()
+
+    threading.Thread(target=await_parent, daemon=True).start()
+    follow(load_settings(sys.argv[1] or None), stop)

@@ -1,0 +1,68 @@
+"""The listening socket and the HTTP server's settings, the same wherever the gateway runs."""
+
+import contextlib
+import logging
+import socket
+import sys
+
+import uvicorn
+
+from playhead.errors import PlayheadError
+from playhead.server.asgi import App
+from playhead.server.guard import is_loopback
+
+SHUTDOWN_GRACE_S = 10
+
+# A broken stream and a refused upgrade are deliberate here, and have their own reports.
+_EXPECTED = ("ASGI callable returned without", "Unsupported upgrade request", "No supported WebSocket library")
+logging.getLogger("uvicorn.error").addFilter(lambda record: not str(record.msg).startswith(_EXPECTED))
+
+
+def listen(host: str, port: int) -> socket.socket:
+    if not is_loopback(host):
+        raise PlayheadError(
+            f"Playhead listens on loopback only, and {host} is not: anyone who reached it could read your records and "
+            "spend your keys. Use an SSH tunnel, or a reverse proxy that signs users in, with server.allowed_hosts."
+        )
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        reason = str(getattr(error, "strerror", error)).partition(" (")[0]
+        raise PlayheadError(f"Cannot listen on {host}:{port}: {reason}. Choose another with --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def server_config(app: App | str, *, workers: int = 1) -> uvicorn.Config:
+    """A string names a function that makes the application, in each worker."""
+    return uvicorn.Config(
+        app,
+        factory=isinstance(app, str),
+        workers=workers,
+        interface="asgi3",
+        lifespan="on",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        # Longer than the SDKs keep an idle connection, so that they never reuse one as it closes.
+        timeout_keep_alive=120,
+        timeout_graceful_shutdown=SHUTDOWN_GRACE_S,
+    )
+
+
+def allow_many_connections() -> None:
+    """Each open stream takes two sockets, and many systems allow a process 256 or 1,024 by default."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))

@@ -1,0 +1,64 @@
+"""Which provider a path of the gateway leads to."""
+
+import functools
+import re
+from typing import NamedTuple
+
+from playhead.exchange import Headers, header
+from playhead.gateway import CallRefused
+from playhead.settings import Family, Settings
+from playhead.wire import APIS, WireApi, api_for
+
+_GATEWAY_PATHS = ("/v1/", "/p/", "/v1beta/", "/v1alpha/", "/upload/")
+_GEMINI_PATH = re.compile(r"/(v1beta|v1alpha|upload)/|/v1/models/[^?]*:[a-z]+[A-Z]|[^?]*\?(.*&)?key=")
+_DOT_SEGMENT = re.compile(r"[/\\](\.|%2e){1,2}([/\\;]|%2f|%5c|$)", re.IGNORECASE)
+_ERROR_SHAPE = {"openai": APIS["openai-chat"], "anthropic": APIS["anthropic-messages"], "gemini": APIS["gemini"]}
+
+_api_for = functools.lru_cache(maxsize=256)(api_for)
+
+
+class Destination(NamedTuple):
+    """Where a request goes. `api` is None for an endpoint that is relayed without a record."""
+
+    provider: str
+    path: str
+    api: WireApi | None
+
+
+def leads_to_provider(target: str) -> bool:
+    return target.startswith(_GATEWAY_PATHS)
+
+
+def destination(method: str, target: str, headers: Headers) -> Destination:
+    path = target.partition("?")[0]
+    if ("." in path or "%" in path) and _DOT_SEGMENT.search(path):
+        raise CallRefused(400, "invalid_path", "A path may not hold '.' or '..' segments. Send the plain path.")
+    api = _api_for(path) if method == "POST" else None
+    if path.startswith("/p/"):
+        name = path[3:].partition("/")[0]
+        return Destination(name, target[3 + len(name) :], api)
+    family = api.family if api else _family_of(target, headers)
+    if family != "openai":
+        return Destination(family, target, api)
+    if not path.startswith("/v1/"):
+        # Gemini serves OpenAI's API too, under its own versions.
+        return Destination("gemini", target, api)
+    # OpenAI's base URL holds the version; the others' do not.
+    return Destination(family, target.removeprefix("/v1"), api)
+
+
+def error_shape(target: str, headers: Headers, settings: Settings) -> WireApi:
+    """The API whose errors this caller's SDK can read."""
+    if api := api_for(target):
+        return api
+    provider = settings.providers.get(target[3:].partition("/")[0]) if target.startswith("/p/") else None
+    return _ERROR_SHAPE[provider.api if provider else _family_of(target, headers)]
+
+
+def _family_of(target: str, headers: Headers) -> Family:
+    """Paths such as /v1/models belong to all three, so the headers that each SDK sends decide."""
+    if header(headers, "anthropic-version") or target.startswith("/v1/messages"):
+        return "anthropic"
+    if header(headers, "x-goog-api-key") or header(headers, "x-goog-api-client") or _GEMINI_PATH.match(target):
+        return "gemini"
+    return "openai"

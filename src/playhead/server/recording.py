@@ -1,0 +1,126 @@
+"""A gateway for the length of a `with` block, in a thread of this process."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import threading
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import uvicorn
+
+from playhead.errors import PlayheadError
+from playhead.record import Record
+from playhead.server.app import Application
+from playhead.server.listen import listen, server_config, url_of
+from playhead.settings import Settings, load_settings
+from playhead.settings.environment import pointed_at, with_upstreams_from_environment
+
+
+class Recording:
+    """A running gateway. Its counts and records stay readable after it has stopped."""
+
+    def __init__(self, application: Application, url: str, session: str) -> None:
+        self.url = url
+        """The gateway's address. OpenAI's SDK takes this with `/v1`; Anthropic's and Gemini's take it as it is."""
+        self.session = session
+        """The session of every call that names none itself."""
+        self.environment = pointed_at(url)
+        """The variables that point the SDKs here."""
+        self._settings = application.gateway.settings
+        self._recorder = application.gateway.recorder
+
+    @property
+    def recorded(self) -> int:
+        """How many calls were recorded."""
+        return self._recorder.recorded
+
+    @property
+    def relayed(self) -> int:
+        """How many requests went to other endpoints, such as model lists, which leave no record."""
+        return self._recorder.relayed.total()
+
+    @property
+    def unrecorded(self) -> int:
+        """How many calls could not be written to the store."""
+        return self._recorder.unrecorded
+
+    @property
+    def refused(self) -> int:
+        """How many requests Playhead answered itself, with an error."""
+        return self._recorder.refused
+
+    def records(self) -> list[Record]:
+        """The calls of this session, oldest first."""
+        from playhead.filters import Filter, Term
+        from playhead.ingest.store import Store
+
+        with Store(self._settings) as store:
+            return list(store.find(Filter((Term("session", "=", self.session),))))[::-1]
+
+
+@contextlib.contextmanager
+def recording(
+    *, config: str | os.PathLike[str] | None = None, session: str | None = None, environment: bool = True
+) -> Iterator[Recording]:
+    """Run a gateway on a free port, and record every call made through it.
+
+    Unless `environment` is false, the SDKs' base-URL variables point at it until the block ends, so clients made
+    inside the block are recorded. Values that those variables already had become the upstreams.
+    """
+    settings = load_settings(config)
+    if environment:
+        settings = with_upstreams_from_environment(settings)
+    with running_gateway(settings, session) as running, _variables(running.environment if environment else {}):
+        yield running
+
+
+@contextlib.contextmanager
+def running_gateway(settings: Settings, session: str | None) -> Iterator[Recording]:
+    session = session or f"run-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    application = Application(settings, session=session)
+    with listen("127.0.0.1", 0) as listener:
+        server = _ThreadServer(server_config(application))
+        running = Recording(application, url_of(listener), session)
+        thread = threading.Thread(target=server.run, args=([listener],), name="playhead-gateway", daemon=True)
+        thread.start()
+        while not server.ready.wait(0.1):
+            if not thread.is_alive():
+                raise PlayheadError("The gateway did not start. The log above says why.")
+        try:
+            yield running
+        finally:
+            server.stop()
+            thread.join()
+
+
+class _ThreadServer(uvicorn.Server):
+    """A server that says when it is ready and stops when told, where uvicorn's own is polled for both."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.ready = threading.Event()
+        self._stopping = asyncio.Event()
+
+    async def main_loop(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.ready.set()
+        await self._stopping.wait()
+
+    def stop(self) -> None:
+        self._loop.call_soon_threadsafe(self._stopping.set)
+
+
+@contextlib.contextmanager
+def _variables(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,88 @@
+"""`playhead run`: a program, with its SDKs pointed at a gateway."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+
+import msgspec
+
+from playhead.errors import PlayheadError
+from playhead.server.indexing import background_indexer
+from playhead.server.listen import allow_many_connections
+from playhead.server.recording import running_gateway
+from playhead.settings import load_settings
+from playhead.settings.environment import upstream_variables, with_upstreams_from_environment
+
+
+class RunResult(msgspec.Struct, frozen=True, kw_only=True):
+    """How a program ended, and what became of its requests."""
+
+    exit_code: int
+    session: str
+    recorded: int
+    relayed: int
+    unrecorded: int
+    refused: int
+    base_urls: dict[str, str]
+    """The variables that chose an upstream, which a replay needs as they were."""
+
+
+def run_program(
+    command: list[str],
+    *,
+    config: str | os.PathLike[str] | None = None,
+    session: str | None = None,
+    stdout_to_stderr: bool = False,
+) -> RunResult:
+    settings = with_upstreams_from_environment(load_settings(config))
+    # Windows finds `npm.cmd` for `npm` only this way.
+    program = shutil.which(command[0])
+    if program is None:
+        raise PlayheadError(f"There is no program {command[0]!r} to run. Try: playhead run -- python app.py")
+    allow_many_connections()
+    with background_indexer(settings), running_gateway(settings, session) as running:
+        try:
+            child = subprocess.Popen(
+                [program, *command[1:]], env=os.environ | running.environment, stdout=2 if stdout_to_stderr else None
+            )
+        except OSError as error:
+            raise PlayheadError(f"Cannot run {command[0]!r}: {error.strerror}. Check that it is a program.") from None
+        with _signals_passed_to(child):
+            code = child.wait()
+    return RunResult(
+        exit_code=128 - code if code < 0 else code,
+        session=running.session,
+        recorded=running.recorded,
+        relayed=running.relayed,
+        unrecorded=running.unrecorded,
+        refused=running.refused,
+        base_urls=upstream_variables(),
+    )
+
+
+@contextlib.contextmanager
+def _signals_passed_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
+    """The program decides what a signal means, and the gateway stays for as long as it does."""
+
+    def pass_on(number: int, frame: object) -> None:
+        if number != signal.SIGINT or not _terminal_tells_child():
+            child.send_signal(number)
+
+    numbers = [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if sys.platform != "win32" else [])]
+    before = {number: signal.signal(number, pass_on) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _terminal_tells_child() -> bool:
+    """Ctrl-C goes to every process in the foreground, and a second one would cut the program's clean-up short."""
+    if sys.platform == "win32":
+        return True
+    return any(os.isatty(descriptor) for descriptor in range(3))
