@@ -1,7 +1,7 @@
 """From what a person typed to a `Filter`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import islice
 from typing import NamedTuple, cast
@@ -20,7 +20,9 @@ _HEAD = re.compile(r"(?P<negation>(?:not:)*+)(?:(?P<name>[a-z_]++)(?P<op>:?[<>]=
 _DOUBLE_QUOTES = '"“”„«'
 # A single quote is as often an apostrophe, so it closes only at the end of a word, and may stay open.
 _QUOTED = re.compile(r""" "((?:[^"]|"")*+)" | [“”„«]([^“”»"]*+)[“”»"] | ['‘](.*?)['’](?!\S) """, re.VERBOSE | re.DOTALL)
-_DATE_AND_CLOCK = re.compile(rf"(?:\d{{4}}-\d\d-\d\d|today|yesterday) {CLOCK}(?!\S)", re.IGNORECASE)
+_CLOCK = re.compile(CLOCK, re.IGNORECASE)
+_DAY_ALONE = re.compile(r"[\d/.-]+|today|yesterday", re.IGNORECASE)
+_ANOTHER_TERM = re.compile(rf"\s(?:[{_DOUBLE_QUOTES}]|[a-z_]++[:<>]\S)", re.IGNORECASE)
 _NEGATION = re.compile("(?:not:)*", re.IGNORECASE)
 _WORD = re.compile(r"\S*")
 _SPACE = re.compile(r"\s*")
@@ -48,7 +50,7 @@ def parse_filter(source: str | Sequence[str], *, now: datetime | None = None) ->
     tokens = list(islice(found, MAX_TERMS + 1))
     if len(tokens) > MAX_TERMS:
         raise FilterError(f"A filter may have {MAX_TERMS} terms. Use fewer, or put a long phrase in quotes.")
-    return Filter(tuple(_term(token, now) for token in tokens))
+    return Filter(tuple(_term(token, now) for token in _join_clocks(tokens)))
 
 
 def _split(source: str) -> Iterator[_Token]:
@@ -60,8 +62,7 @@ def _split(source: str) -> Iterator[_Token]:
         elif source.startswith(tuple(_DOUBLE_QUOTES), start):
             raise FilterError(f"The quote before {source[start + 1 : start + 31]!r} is never closed. Add one after it.")
         else:
-            dated = token.name in ("since", "until") and _DATE_AND_CLOCK.match(source, start)
-            at = dated.end() if dated else _end(_WORD, source, start)
+            at = _end(_WORD, source, start)
             value = source[start:at]
         yield token._replace(value=value)
 
@@ -84,16 +85,17 @@ def _names_a_field(name: str, op: str, following: str) -> bool:
     return op != "=" and (following.isdigit() or following in ("$", "."))
 
 
-def _from_word(word: str, now: datetime) -> Iterator[_Token]:
+def _from_word(word: str, now: datetime) -> Iterable[_Token]:
     """A shell has removed the quotes, so a word with spaces may be one phrase, one value or a whole filter."""
+    word = word.strip()
+    token, start = _head(word, 0)
     first, *others = word.split() or [""]
-    token, start = _head(word := word.strip(), 0)
     if not others or _QUOTED.match(word, start) or any(map(_is_field_term, others)):
         return _split(word)
     if not _is_field_term(first):
-        return iter([_Token(token.negated, None, "", word[_end(_NEGATION, word, 0) :])])
+        return [_Token(token.negated, None, "", word[_end(_NEGATION, word, 0) :])]
     token = token._replace(value=word[start:])
-    return iter([token]) if _takes_spaces(token, now) else _split(word)
+    return [token] if _is_one_value(token, now) else _split(word)
 
 
 def _is_field_term(word: str) -> bool:
@@ -101,14 +103,24 @@ def _is_field_term(word: str) -> bool:
     return token.name in FIELDS and start < len(word)
 
 
-def _takes_spaces(token: _Token, now: datetime) -> bool:
-    if FIELDS[cast(str, token.name)].holds == "name":
+def _is_one_value(token: _Token, now: datetime) -> bool:
+    if FIELDS[cast(str, token.name)].holds == "name" or _ANOTHER_TERM.search(token.value):
         return False
     try:
         _term(token, now)
     except FilterError:
         return False
     return True
+
+
+def _join_clocks(tokens: list[_Token]) -> Iterator[_Token]:
+    """In `since:2026-11-02 14:10` the time belongs to the date, though nothing quotes them together."""
+    while tokens:
+        token, *tokens = tokens
+        dated = token.name in ("since", "until") and _DAY_ALONE.fullmatch(token.value)
+        if dated and tokens and tokens[0].name is None and not tokens[0].negated and _CLOCK.fullmatch(tokens[0].value):
+            token = token._replace(value=f"{token.value} {tokens.pop(0).value}")
+        yield token
 
 
 def _term(token: _Token, now: datetime) -> Term:

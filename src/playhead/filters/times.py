@@ -62,6 +62,8 @@ def _duration(words: str) -> timedelta | None:
 
 def _time(clock: re.Match[str]) -> time:
     hour, rest, half, offset = clock.groups()
+    if half and not 1 <= int(hour) <= 12:
+        raise ValueError(hour)
     hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
     return time.fromisoformat(f"{hours:02}{rest}{offset or 'Z'}")
 
