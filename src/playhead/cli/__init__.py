@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from playhead.cli import init, ls, reindex, run, serve, show, tag
+from playhead.cli import demo, init, ls, reindex, run, serve, show, tag
 from playhead.cli.group import Commands
 from playhead.cli.options import Config
 
@@ -23,6 +23,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 
+app.command()(demo.demo)
 # Whatever follows the program's name is the program's own, with or without `--`.
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(serve.serve)

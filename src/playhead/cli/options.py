@@ -27,7 +27,7 @@ RecordId = Annotated[str, typer.Argument(metavar="ID", help="An id, a unique pre
 FilterTerms = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[FILTER]...",
+        metavar="FILTER",
         help="Terms that must all hold, such as `model:gpt-5* outcome:error since:2h refund`.",
     ),
 ]

@@ -19,7 +19,7 @@ and set the variable to the same address before `playhead run`."""
 
 
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments.")],
     session: Annotated[
         str | None, typer.Option(metavar="NAME", help="The session of the calls. By default, a new one.")
     ] = None,
@@ -27,6 +27,8 @@ def run(
     config: Config = None,
 ) -> None:
     """Run a program and record its model calls.
+
+    For example: playhead run -- python app.py
 
     The SDKs' base-URL variables point at a gateway for as long as the program runs, and values that were already set
     become the upstreams. Exits as the program did. With --json, the program's output goes to standard error.

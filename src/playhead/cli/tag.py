@@ -11,7 +11,7 @@ from playhead.cli.store import current_store
 
 def tag(
     record_id: RecordId,
-    tags: Annotated[list[str], typer.Argument(metavar="TAG...", help="The tags to add, or to remove.")],
+    tags: Annotated[list[str], typer.Argument(metavar="TAG", help="The tags to add, or to remove.")],
     remove: Annotated[bool, typer.Option("--remove", help="Take these tags off instead.")] = False,
     as_json: Json = False,
     config: Config = None,

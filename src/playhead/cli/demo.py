@@ -1,0 +1,67 @@
+"""`playhead demo`."""
+
+import contextlib
+import io
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, cast
+
+import msgspec
+import typer
+from typer.core import TyperGroup
+
+from playhead.cli.options import Config, Json
+from playhead.cli.output import display, write_json
+
+if TYPE_CHECKING:
+    from playhead.demo.story import Step
+
+
+def demo(
+    context: typer.Context,
+    no_serve: Annotated[bool, typer.Option("--no-serve", help="End after the story, with nothing running.")] = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """See Playhead at work, with no key and no network.
+
+    It records and replays calls to a simulated provider, in a scratch store. Your settings and records are not used.
+    """
+    from playhead.demo.story import scratch_project, story
+
+    present = _write_step if as_json else _display_step
+    with scratch_project() as scratch:
+        for step in story(scratch):
+            present(context, step, scratch)
+
+
+def _display_step(context: typer.Context, step: "Step", scratch: Path) -> None:
+    from rich.text import Text
+
+    display(Text(step.says, "bold"), "")
+    if step.command:
+        display(Text(f"$ {_as_typed(step)}", "green"))
+        _run(context, *step.command, "--config", str(scratch))
+        display("")
+
+
+def _write_step(context: typer.Context, step: "Step", scratch: Path) -> None:
+    written = io.BytesIO()
+    with io.TextIOWrapper(written, encoding="utf-8") as stdout:
+        if step.command:
+            with contextlib.redirect_stdout(stdout):
+                _run(context, *step.command, "--config", str(scratch), "--json")
+        output = [msgspec.Raw(line) for line in written.getvalue().splitlines()]
+    write_json({"says": step.says, "command": _as_typed(step) if step.command else None, "output": output})
+
+
+def _as_typed(step: "Step") -> str:
+    return shlex.join(["playhead", *step.command])
+
+
+def _run(context: typer.Context, name: str, *arguments: str) -> None:
+    """Run the real command, so that the demo cannot show what a user would not get."""
+    root = context.find_root()
+    command = cast(TyperGroup, root.command).commands[name]
+    with command.make_context(name, list(arguments), parent=root) as own_context:
+        command.invoke(own_context)

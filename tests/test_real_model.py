@@ -1,0 +1,29 @@
+import json
+import os
+import sys
+
+from support.shared import ROOT, needs
+
+
+def test_an_unmodified_program_is_recorded_and_replayed_against_a_real_model(project):
+    url = needs(os.environ.get("PLAYHEAD_TEST_LLAMA_URL"), "a llama.cpp server in PLAYHEAD_TEST_LLAMA_URL")
+    project.write("playhead.toml", "")
+    env = {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "none", "PYTHONUTF8": "1"}
+
+    ran = project.spawn("run", "--", sys.executable, ROOT / "examples/llama_cpp/app.py", env=env)
+    assert ran.returncode == 0, ran.stderr
+    assert "recorded 2 calls" in ran.stderr
+    assert f"OPENAI_BASE_URL={url} playhead replay last" in ran.stderr
+    record = project.json("show", "last")
+    assert (record["outcome"], record["usage"]["estimated"]) == ("ok", False)
+    assert ran.stdout.endswith(f"accepted?\n{record['response']['text']}\n")
+
+    replayed = project.spawn("replay", "last", "-n", 5, "--json", env=env)
+    assert replayed.returncode == 0, replayed.stderr
+    replays = json.loads(replayed.stdout)["replays"]
+    assert len({replay["id"] for replay in replays}) == 5
+    for replay in replays:
+        fresh = project.json("show", replay["id"])
+        assert (fresh["outcome"], fresh["replay_of"]) == ("ok", record["id"])
+        assert replay["comparison"]["same_model"]
+        assert replay["comparison"]["content_exact_match"] == (fresh["response"]["text"] == record["response"]["text"])
