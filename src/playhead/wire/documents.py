@@ -1,0 +1,122 @@
+"""JSON as it occurs in real traffic: whatever Python's own parser accepts, to a bounded depth."""
+
+import json
+from itertools import accumulate
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+MAX_DEPTH = 256
+
+Object = dict[str, Any]
+_T = TypeVar("_T")
+
+_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STEP = {ord("["): 1, ord("]"): -1}
+
+
+def parse(source: str | bytes, default: Any = None) -> Any:
+    """The value of a JSON text, or `default` if it is not JSON or is nested too deeply."""
+    # JSON that is too deep needs two brackets a level, which spares most stream events the check.
+    if len(source) > 2 * MAX_DEPTH and too_deep(source if isinstance(source, bytes) else _utf8(source)):
+        return default
+    try:
+        return json.loads(source)
+    except (ValueError, RecursionError):
+        return default
+
+
+def parse_object(body: bytes) -> Object | None:
+    """A body's JSON object, or None if it holds anything else."""
+    value = parse(body)
+    return value if isinstance(value, dict) else None
+
+
+def dump(value: Any) -> bytes:
+    """Compact JSON that parses back to the same value."""
+    return _utf8(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+
+
+def too_deep(body: bytes) -> bool:
+    """Whether arrays and objects nest more than `MAX_DEPTH` levels."""
+    if body.count(b"{") + body.count(b"[") <= MAX_DEPTH:
+        return False
+    brackets, depth, size = _brackets(body), 0, MAX_DEPTH // 2
+    for start in range(0, len(brackets), size):
+        block = brackets[start : start + size]
+        opened = block.count(b"[")
+        if depth + opened > MAX_DEPTH and depth + max(accumulate(map(_STEP.__getitem__, block))) > MAX_DEPTH:
+            return True
+        depth += 2 * opened - len(block)
+    return False
+
+
+def is_cut_short(body: bytes) -> bool:
+    """Whether JSON ends with an array or object still open."""
+    brackets = _brackets(body)
+    return 2 * brackets.count(b"[") > len(brackets)
+
+
+def clean(value: _T) -> _T:
+    """A value that can be encoded as UTF-8: split surrogate pairs are joined, and lone halves become U+FFFD."""
+    try:
+        # Encoding finds the rare surrogate far more quickly than a walk does.
+        msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return cast(_T, _repaired(value))
+    return value
+
+
+def as_object(value: Any) -> Object:
+    """The value if it is an object, else an empty one."""
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    """The value if it is an array. Null is an empty one, and anything else stands for an array of itself."""
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def objects(value: Any) -> list[Object]:
+    """The objects among `as_list(value)`."""
+    return [item for item in as_list(value) if isinstance(item, dict)]
+
+
+def as_text(value: Any) -> str:
+    """The value if it is a string, else an empty one."""
+    return value if isinstance(value, str) else ""
+
+
+def as_name(value: Any) -> str | None:
+    """The value if it is a string with something in it."""
+    return value if value and isinstance(value, str) else None
+
+
+def as_count(value: Any) -> int | None:
+    """The value if it is a whole number that could count something."""
+    return int(value) if type(value) in (int, float) and 0 <= value < 2**53 and value == int(value) else None
+
+
+def _utf8(text: str) -> bytes:
+    # Python's escape for a lone surrogate is also JSON's.
+    return text.encode("utf-8", "backslashreplace")
+
+
+def _brackets(body: bytes) -> bytes:
+    """The brackets outside strings, all made square."""
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = unescaped.translate(_SQUARE, _NOT_STRUCTURE).replace(b'""', b"")
+    return b"".join(marks.split(b'"')[::2])
+
+
+def _repaired(value: Any) -> Any:
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, dict):
+        return dict(zip(map(_repaired, value), map(_repaired, value.values()), strict=True))
+    if isinstance(value, list | tuple):
+        return type(value)(map(_repaired, value))
+    if isinstance(value, msgspec.Struct):
+        return type(value)(**_repaired(msgspec.structs.asdict(value)))
+    return value

@@ -1,0 +1,72 @@
+"""What in a request makes sending it again unsafe, or unlike the first time."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from playhead.conversation import Conversation, Media, Other, Part, Tool, ToolResult
+from playhead.wire.documents import as_name, as_object
+
+
+class Hazard(NamedTuple):
+    """A reason for care. With `side_effect`, the provider would act on something outside the call."""
+
+    side_effect: bool
+    reason: str
+
+
+_MCP = Hazard(True, "The provider would call the request's MCP servers again.")
+_CODE = Hazard(True, "The provider would run hosted code or shell commands again.")
+_SEARCH = Hazard(False, "Hosted search and fetch tools read live data, and may cost extra.")
+_STORED = Hazard(False, "The request refers to state that the provider holds for one account, and that may expire.")
+_FILE = Hazard(False, "The request refers to an uploaded file or a signed URL, which may have expired.")
+
+_BY_PARAM = {
+    "conversation": Hazard(True, "A replay would be added to the real conversation, whose history has moved on."),
+    "background": Hazard(False, "The request runs in the background, so the reply holds no answer yet."),
+    "mcp_servers": _MCP,
+    "web_search_options": _SEARCH,
+    "previous_response_id": _STORED,
+    "prompt": _STORED,
+    "thread": _STORED,
+    "container": _STORED,
+    "cachedContent": _STORED,
+    "continuationToken": _STORED,
+}
+_BY_TOOL = (
+    (re.compile(r"mcp"), _MCP),
+    (re.compile(r"code_?(?:interpreter|execution)"), _CODE),
+    (re.compile(r"(?<!tool_)search|fetch|urlcontext|retrieval|googlemaps"), _SEARCH),
+)
+_BY_PART = {"item_reference": _STORED, "container_upload": _FILE}
+_SIGNED_URL = re.compile(r"[?&](?:sig|signature|token|x-amz-signature|x-goog-signature)=", re.IGNORECASE)
+
+
+def hazards_of(conversation: Conversation) -> list[Hazard]:
+    """Each hazard of a request, once."""
+    found = [hazard for name, hazard in _BY_PARAM.items() if conversation.params.get(name)]
+    for tool in conversation.tools:
+        found += _in_tool(tool)
+    for message in conversation.messages:
+        found += _in_parts(message.parts)
+    return list(dict.fromkeys(found))
+
+
+def _in_tool(tool: Tool) -> list[Hazard]:
+    if not isinstance(tool.native, dict):
+        return []
+    kind = (as_name(tool.native.get("type")) or tool.name).lower()
+    if kind == "shell":
+        is_hosted = as_object(tool.native.get("environment")).get("type") not in (None, "local")
+        return [_CODE] if is_hosted else []
+    return [hazard for pattern, hazard in _BY_TOOL if pattern.search(kind)]
+
+
+def _in_parts(parts: tuple[Part, ...]) -> Iterator[Hazard]:
+    for part in parts:
+        if isinstance(part, ToolResult):
+            yield from _in_parts(part.parts)
+        elif isinstance(part, Media) and (part.file_id or _SIGNED_URL.search(part.url or "")):
+            yield _FILE
+        elif isinstance(part, Other) and part.kind in _BY_PART:
+            yield _BY_PART[part.kind]

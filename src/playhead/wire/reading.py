@@ -1,0 +1,183 @@
+"""From an exchange to its record."""
+
+import hashlib
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+
+from playhead.conversation import Answer, ApiError, Conversation
+from playhead.exchange import Exchange
+from playhead.record import (
+    Attempt,
+    Chunk,
+    Execution,
+    Outcome,
+    Preview,
+    Prompt,
+    Record,
+    ReplayClass,
+    Response,
+    RetryClass,
+    Timing,
+)
+from playhead.wire import APIS
+from playhead.wire.documents import MAX_DEPTH, as_name, as_object, clean, parse_object
+from playhead.wire.failures import classify
+from playhead.wire.scenario import fingerprint
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PREVIEW_LENGTH = 100
+_REQUEST_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id")
+_UNREADABLE_REQUEST = (
+    f"The request could not be read as a JSON object of at most {MAX_DEPTH} levels. Its bytes are kept."
+)
+_UNREADABLE_REPLY = "The reply could not be read as one of this API's. Its bytes are kept."
+
+_canonical = msgspec.json.Encoder(order="deterministic").encode
+
+
+class Reading(NamedTuple):
+    """All that is read from one exchange. Every string in it can be encoded as UTF-8."""
+
+    conversation: Conversation
+    answer: Answer
+    record: Record
+
+
+def read_exchange(exchange: Exchange) -> Reading:
+    """The full record of an exchange, without prices or scores. Bodies that cannot be read give a note, not an error."""
+    api, labels, status = APIS[exchange.api], exchange.labels, exchange.status
+    body = parse_object(exchange.request)
+    # An Azure deployment may be named in the base URL.
+    conversation = clean(api.read_request(exchange.base_url + exchange.path, body or {}))
+    answer = Answer(understood=False) if status is None else api.read_response(exchange.response, status)
+    response = answer.as_response()
+    outcome = _outcome(exchange, conversation, answer)
+    error = _error(exchange, answer, outcome)
+    retry_class, replay_class = _classes(status, answer, outcome)
+    timing = _timing(exchange)
+    attempt = Attempt(
+        provider=exchange.provider,
+        model=conversation.model,
+        status=status,
+        error_code=error.code,
+        latency_ms=timing.latency_ms,
+    )
+    notes = exchange.notes
+    if body is None:
+        notes += (_UNREADABLE_REQUEST,)
+    if not answer.understood and (exchange.response or outcome == "ok"):
+        notes += (_UNREADABLE_REPLY,)
+    record = Record(
+        id=exchange.id,
+        created_at=_EPOCH + timedelta(microseconds=exchange.started_us),
+        api=exchange.api,
+        kind=exchange.origin.kind,
+        outcome=outcome,
+        status=status,
+        error_code=error.code,
+        error_message=error.message,
+        retry_class=retry_class,
+        replay_class=replay_class,
+        prompt=Prompt(hash=_hash(exchange.request if body is None else _canonical(conversation.messages))),
+        execution=_execution(exchange, conversation, answer, attempt),
+        response=response,
+        usage=answer.usage,
+        timing=timing,
+        request_id=_request_id(exchange, answer),
+        trace_id=labels.trace_id,
+        session=labels.session,
+        user=labels.user or conversation.user,
+        release=labels.release,
+        scenario=labels.scenario or fingerprint(exchange.api, conversation),
+        tags=labels.tags,
+        replay_of=exchange.origin.replay_of,
+        masked=exchange.request_masked or exchange.response_masked,
+        preview=Preview(_one_line(_last_question(conversation)), _one_line(_gist(response, error))),
+        notes=notes,
+    )
+    return Reading(conversation, answer, record)
+
+
+def _outcome(exchange: Exchange, conversation: Conversation, answer: Answer) -> Outcome:
+    if answer.error is not None:
+        return "error"
+    if answer.understood and answer.whole:
+        return "ok"
+    if exchange.ending == "abandoned":
+        return "cancelled"
+    if exchange.status is None:
+        return "error"
+    never_began = conversation.stream and not exchange.response
+    return "interrupted" if answer.understood or never_began or exchange.ending != "complete" else "ok"
+
+
+def _error(exchange: Exchange, answer: Answer, outcome: Outcome) -> ApiError:
+    """What went wrong, in the provider's words where it gave any."""
+    code, message = exchange.failure if exchange.failure and outcome != "ok" else (None, None)
+    said = answer.error or ApiError()
+    return ApiError(code=said.code or code, message=said.message or message)
+
+
+def _classes(status: int | None, answer: Answer, outcome: Outcome) -> tuple[RetryClass | None, ReplayClass | None]:
+    if outcome == "ok":
+        return None, None
+    retry_class, replay_class = classify(status, answer.error)
+    return "do_not_retry" if outcome == "cancelled" else retry_class, replay_class
+
+
+def _execution(exchange: Exchange, conversation: Conversation, answer: Answer, attempt: Attempt) -> Execution:
+    return Execution(
+        requested_model=exchange.requested_model or conversation.model,
+        resolved_model=conversation.model,
+        served_model=answer.model,
+        provider=exchange.provider,
+        routing_reason=exchange.routing_reason,
+        stream=conversation.stream or answer.streamed,
+        params=conversation.params,
+        attempts=(*exchange.failed_attempts, attempt),
+        base_url=exchange.base_url,
+        path=exchange.path,
+    )
+
+
+def _timing(exchange: Exchange) -> Timing:
+    chunks = tuple([Chunk(at_us / 1000, size) for at_us, size in exchange.chunks])
+    return Timing(
+        latency_ms=None if exchange.latency_us is None else exchange.latency_us / 1000,
+        first_chunk_ms=chunks[0].at_ms if chunks else None,
+        chunks=chunks,
+    )
+
+
+def _hash(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+def _request_id(exchange: Exchange, answer: Answer) -> str | None:
+    headers = dict(exchange.response_headers)
+    for name in _REQUEST_ID_HEADERS:
+        if value := headers.get(name):
+            return value
+    if answer.error and (found := as_name(as_object(parse_object(exchange.response)).get("request_id"))):
+        return clean(found)
+    return answer.id
+
+
+def _last_question(conversation: Conversation) -> str:
+    for message in reversed(conversation.messages):
+        if message.role == "user" and (text := message.text):
+            return text
+    return ""
+
+
+def _gist(response: Response, error: ApiError) -> str:
+    if response.text and not response.text.isspace():
+        return response.text
+    return ", ".join([f"{call.name}()" for call in response.tool_calls]) or response.refusal or error.message or ""
+
+
+def _one_line(text: str) -> str:
+    line = " ".join(text.lstrip()[: 2 * _PREVIEW_LENGTH].split())
+    return line if len(line) <= _PREVIEW_LENGTH else f"{line[: _PREVIEW_LENGTH - 1]}…"
