@@ -41,60 +41,20 @@ def holds(source):
     return parse_filter(source, now=NOW).matches(RECORD, TEXT)
 
 
-TRUE = [
-    *["model:gpt-5*", "MODEL:Smart", "model:*5*mini", "model=smart", "provider:local", "api:openai-*", "outcome:ERROR"],
-    *[
-        "error:overloaded",
-        "id:AB1",
-        "prompt:support",
-        "version:v3",
-        "scenario:bill*",
-        "tag:golden",
-        "tag:a?[b]",
-        "is:call",
-        "is:stream",
-    ],
-    *[
-        "status:503",
-        "status:5xx",
-        "status>=500",
-        "status:>=500",
-        "latency>2s",
-        "latency<=2500",
-        "cost>$0.01",
-        "cost:0.0125",
-    ],
-    *["tokens:1.1k", "tokens>1,000", "since:1d", "since:yesterday", "until:today", "until:2h", "day:yesterday"],
-    *["since:2026-11-02", "until:2026-11-02", "day:2026-11-02", "since:2026-11-02T15:10+01:00"],
-    *["REFUND", "where's", "14:10", "https://example.com/help", "Error:", "返金"],
-    *['user:"Ann Lee"', "user:'Ann Lee'", "user:“Ann Lee”", '"rate limit"', "‘where's my refund’"],
-]
-FALSE = [
-    *[
-        "model:gpt-5",
-        "model:smart*t",
-        "provider:Local",
-        "id:b1",
-        "tag:gold",
-        "tag:a?b",
-        "user:ann",
-        "session:*",
-        "replay_of:ab",
-    ],
-    *[
-        "is:replay",
-        "is:masked",
-        "status:4xx",
-        "status<503",
-        "score<0.5",
-        "score>=0.5",
-        "latency>1m",
-        "cost>1",
-        "invoice",
-    ],
-    *["since:2h", "since:today", "until:2026-11-01", "until:2026-11-02T14:10", "day:2026-11-01", "day:2026-11-03"],
-    '"limit rate"',
-]
+TRUE = shlex.split(
+    """model:gpt-5* MODEL:Smart model:*5*mini model=smart provider:local api:openai-* outcome:ERROR error:overloaded
+    id:AB1 prompt:support version:v3 scenario:bill* tag:golden tag:a?[b] is:call is:stream
+    status:503 status:5xx status>=500 status:>=500 latency>2s latency<=2500 cost>$0.01 cost:0.0125 tokens:1.1k
+    tokens>1,000 since:1d since:yesterday until:today until:2h day:yesterday
+    since:2026-11-02 until:2026-11-02 day:2026-11-02 since:2026-11-02T15:10+01:00
+    REFUND réfund refu* where’s 14:10 https://example.com/help Error: 返金 金
+    'user:"Ann Lee"' "user:'Ann Lee'" 'user:“Ann Lee”' '"error rate limit"' "‘where's my refund’" """
+)
+FALSE = shlex.split(
+    """model:gpt-5 model:smart*t provider:Local id:b1 tag:gold tag:a?b user:ann session:* replay_of:ab
+    is:replay is:masked status:4xx status<503 score<0.5 score>=0.5 latency>1m cost>1 invoice refun '"limit rate"'
+    since:2h since:today until:2026-11-01 until:2026-11-02T14:10 day:2026-11-01 day:2026-11-03"""
+)
 
 
 @pytest.mark.parametrize(("term", "expected"), [(term, term in TRUE) for term in TRUE + FALSE])
@@ -124,6 +84,7 @@ def test_words_that_only_look_like_syntax_are_text(word):
         (["since:2 Nov 2026", "latency>2 s"], "since:2026-11-02 latency>2000"),
         (["since:2026-11-02", "14:10"], "since:2026-11-02T14:10"),
         (["", "  "], ""),
+        (["refund", "-", "policy"], "refund policy"),
         *[
             ([whole], whole)
             for whole in [
@@ -202,6 +163,7 @@ def test_durations(text, seconds):
         ("model: big", "needs a value"),
         ('user:"Ann', "never closed"),
         ("not:", "empty term"),
+        ("user:ann ???", "nothing to search for"),
         ("caf\udce9", "not text"),
         pytest.param("a" * (MAX_LENGTH + 1), "10,000 characters", id="long"),
         pytest.param("a " * (MAX_TERMS + 1), "100 terms", id="many"),
@@ -240,7 +202,7 @@ def test_any_input_is_a_usable_filter_or_a_clear_refusal(words):
             assert holds(source) in (True, False)
 
 
-@given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0")).filter(str.strip))
+@given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0")).map("a{}".format))
 def test_any_value_can_be_quoted(value):
     quoted = '"' + value.replace('"', '""') + '"'
     assert terms(f"{quoted} not:user:{quoted}") == (Term("text", "=", value), Term("user", "=", value, True))

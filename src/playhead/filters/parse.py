@@ -10,6 +10,7 @@ import msgspec
 
 from playhead.errors import FilterError, did_you_mean
 from playhead.filters.fields import FIELDS, read_term
+from playhead.filters.folding import MAX_WORD, words_of
 from playhead.filters.terms import Filter, Op, Term
 from playhead.filters.times import CLOCK
 
@@ -50,7 +51,7 @@ def parse_filter(source: str | Sequence[str], *, now: datetime | None = None) ->
     tokens = list(islice(found, MAX_TERMS + 1))
     if len(tokens) > MAX_TERMS:
         raise FilterError(f"A filter may have {MAX_TERMS} terms. Use fewer, or put a long phrase in quotes.")
-    return Filter(tuple(_term(token, now) for token in _join_clocks(tokens)))
+    return Filter(_without_punctuation([_term(token, now) for token in _join_clocks(tokens)]))
 
 
 def _split(source: str) -> Iterator[_Token]:
@@ -136,6 +137,19 @@ def _term(token: _Token, now: datetime) -> Term:
         text = f'"{token.name}{token.op}{token.value[:60]}"'
         raise FilterError(f"{error} To search for it as text, write {text} (in a shell, '{text}').") from None
     return msgspec.structs.replace(term, negated=token.negated)
+
+
+def _without_punctuation(terms: list[Term]) -> tuple[Term, ...]:
+    """A dash among pasted words is passed over. With no word beside it, that would leave a search for anything."""
+    texts = [term for term in terms if term.field == "text"]
+    wordless = [term for term in texts if not words_of(str(term.value))]
+    for term in wordless:
+        if term.negated or len(wordless) == len(texts) or len(str(term.value)) > MAX_WORD:
+            raise FilterError(
+                f"There is nothing to search for in {str(term.value)[:60]!r}. Give a word, a number or an emoji: "
+                f"punctuation, and words of more than {MAX_WORD} characters, are not indexed."
+            )
+    return tuple(term for term in terms if term not in wordless)
 
 
 def _end(pattern: re.Pattern[str], source: str, at: int) -> int:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from playhead.filters.folding import words_of
 from playhead.record import Record
 
 Op = Literal["=", "<", "<=", ">", ">="]
@@ -36,7 +37,12 @@ class Filter(msgspec.Struct, frozen=True):
 
     def matches(self, record: Record, text: str = "") -> bool:
         """Whether every term holds, for a record of any kind. Words and phrases are looked for in `text`."""
-        return all(_holds(term, record, text) != term.negated for term in self.terms)
+        # Folding the text costs more than all else, so it waits until the other terms hold.
+        phrases = [term for term in self.terms if term.field == "text"]
+        if not all(_holds(term, record) != term.negated for term in self.terms if term.field != "text"):
+            return False
+        spaced = _spaced(text) if phrases else ""
+        return all(_has_phrase(spaced, str(term.value)) != term.negated for term in phrases)
 
 
 def fits(pattern: str, name: str) -> bool:
@@ -60,13 +66,21 @@ def _asks_for_hidden(term: Term) -> bool:
     return term.field in ("id", "replay_of") and not term.negated
 
 
-def _holds(term: Term, record: Record, text: str) -> bool:
+def _spaced(text: str) -> str:
+    return f" {' '.join(words_of(text))} "
+
+
+def _has_phrase(spaced: str, phrase: str) -> bool:
+    """A final `*` stands for the rest of the last word."""
+    wanted = _spaced(phrase)
+    return (wanted.rstrip() if phrase.endswith("*") else wanted) in spaced
+
+
+def _holds(term: Term, record: Record) -> bool:
     if not isinstance(term.value, str):
         found = _QUANTITIES[term.field](record)
         return found is not None and _OPS[term.op](found, term.value) and (term.below is None or found < term.below)
     match term.field:
-        case "text":
-            return term.value.casefold() in text.casefold()
         case "id":
             return fits(term.value + "*", record.id)
         case "tag":
