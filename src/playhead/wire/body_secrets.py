@@ -68,10 +68,16 @@ def string_fields(body: bytes) -> Iterator[Field]:
             name, parent, zone = outer.pop()
 
 
-def credential_places(body: bytes, *, media: bool) -> Iterator[Place]:
+def credential_places(body: bytes, *, media: bool) -> list[Place]:
     """The credentials in a body's hosted tools and, with `media`, in the URLs of its images and files."""
-    if not _may_hold_credentials(body):
-        return
+    # One pass in C spares nearly every body the walk over its fields.
+    for hint in _HINT.finditer(body):
+        if hint[1] is None or any(url_credentials(hint[1].decode("latin-1"))):
+            return list(_walk(body, media))
+    return []
+
+
+def _walk(body: bytes, media: bool) -> Iterator[Place]:
     for field in string_fields(body):
         start, end, name, parent, zone = field
         if zone == "tools" and parent == "headers":
@@ -91,11 +97,6 @@ def url_places(text: str, offset: int = 0) -> Iterator[Place]:
         # A signed URL's date and algorithm are masked with its signature, but may well appear elsewhere.
         secret = not name.startswith("x-amz-") or is_credential_header(name)
         yield Place(offset + start, offset + end, secret)
-
-
-def _may_hold_credentials(body: bytes) -> bool:
-    """One pass in C, which spares nearly every body the walk over its fields."""
-    return any(hint[1] is None or any(url_credentials(hint[1].decode("latin-1"))) for hint in _HINT.finditer(body))
 
 
 def _zone_within(name: str, parent: str, zone: _Zone) -> _Zone:

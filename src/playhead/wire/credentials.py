@@ -11,19 +11,19 @@ KEY_HEADERS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-ke
 
 _PLACEHOLDER = re.compile(
     r"[*x.-]*+|<?redacted>?|n/a|(?:sk-)?(?:"
-    r"none|null|empty|dummy|fake|unused|placeholder|anything|x++|ollama|lm[-_ ]?studio|playhead"
+    r"none|null|empty|dummy|unused|placeholder|anything|x++|ollama|lm[-_ ]?studio|playhead"
     r"|no[-_ ]?(?:api[-_ ]?)?key(?:[-_ ](?:needed|required))?|not[-_ ]?(?:needed|required|used|set)"
     r")(?:[-_ ](?:api[-_ ]?)?key)?",
     re.IGNORECASE,
 )
-_SCHEME = re.compile(r"(?:bearer|basic|token|api-?key|key)(?:\s++|$)", re.IGNORECASE)
+_SCHEME = re.compile(r"(?:bearer|basic|token|api-?key|key)\s++|bearer$", re.IGNORECASE)
 _CREDENTIAL_HEADER = re.compile(
-    r"(?:key|token|secret|auth|jwt)s?(?![a-z])|authoriz|authenticat|passw|passphrase|signature|credential|cookie"
-    r"|^cf-access-"
+    r"(?:(?<!port)key|token|auth|jwt)s?(?![a-z])|secret|authoriz|authenticat|passw|passphrase|signature|credential"
+    r"|cookie|^cf-access-|^x-portkey-config$"
 )
 _HARMLESS_HEADER = re.compile(
     r"rate-?limit|idempoten|^access-control-|^(?:www|proxy)-authenticate$|(?:cache|surrogate|partition|routing)-key"
-    r"|-tokens(?:-|$)|token-(?:count|limit|usage)"
+    r"|-tokens(?:-|$)|token-(?:count|limit|usage)|-key-(?:spend|max-budget|[rt]pm|remaining)"
 )
 _CREDENTIAL_PARAMETER = re.compile(
     r"key|token|sig|signature|secret|password|auth|authorization|jwt|x-amz-.*|x-goog-(?:signature|credential)"
@@ -34,7 +34,7 @@ _CREDENTIAL_PARAMETER = re.compile(
 _PARAMETER = re.compile(
     r"(?:[?&]|\\u0026)(?:amp;)?([\w.-]{1,64}+)(?:=|\\u003[dD])((?:[^&#\s\"'<>\\]++|\\(?!u0026).)*+)"
 )
-_USER_INFO = re.compile(r":\\?/\\?/([^/?#\s\"@]++)@")
+_USER_INFO = re.compile(r":\\?/\\?/([^/?#\s\"]+)@")
 
 
 def bare_key(value: str) -> str:

@@ -11,6 +11,7 @@ from itertools import accumulate
 from playhead.wire.body_secrets import Place, string_fields
 
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.-]+")
+_NUMBER = re.compile(rb"[\d.eE+-]+")
 _DELTAS = {
     "content",
     "text",
@@ -36,6 +37,19 @@ def echoes(data: bytes, secrets: Iterable[str]) -> list[Place]:
         for secret in secrets
         if _anchor(secret) in data
         for found in _pattern(secret).finditer(data)
+    ]
+
+
+def body_echoes(body: bytes, secrets: Iterable[str]) -> list[Place]:
+    """As `echoes`, but a key that is all digits is not mistaken for a JSON number, which asterisks would break."""
+    places = echoes(body, secrets)
+    if not any(_NUMBER.fullmatch(body, start, end) for start, end, _ in places):
+        return places
+    edges = [edge for field in string_fields(body) for edge in (field.start, field.end)]
+    return [
+        place
+        for place in places
+        if not edges or bisect_right(edges, place.start) % 2 or not _NUMBER.fullmatch(body, place.start, place.end)
     ]
 
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from playhead.exchange import Exchange, Headers, Labels
 from playhead.wire.body_secrets import Place, credential_places, url_places
 from playhead.wire.credentials import bare_key, is_credential_header, is_placeholder
-from playhead.wire.echoes import echoes, split_echoes, to_bytes
+from playhead.wire.echoes import body_echoes, echoes, split_echoes, to_bytes
 
 _HEADER_MASK = "********"
 # A shorter value would match ordinary text, so it is masked only where it stands. Short cookies are mostly settings.
@@ -35,12 +35,13 @@ def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
             secrets.update(_url_secrets(texts[start:end]))
 
     request, response = exchange.request, exchange.response
-    in_request = list(credential_places(request, media=True))
+    in_request = credential_places(request, media=True)
     # Only the Responses API repeats the request's tools in its reply.
-    in_response = list(credential_places(response, media=False)) if exchange.api == "openai-responses" else []
-    secrets.update(_body_secrets(request, in_request), _body_secrets(response, in_response))
-    in_request += echoes(request, secrets)
-    in_response += echoes(response, secrets)
+    in_response = credential_places(response, media=False) if exchange.api == "openai-responses" else []
+    if in_request or in_response:
+        secrets.update(_body_secrets(request, in_request), _body_secrets(response, in_response))
+    in_request += body_echoes(request, secrets)
+    in_response += body_echoes(response, secrets)
     if in_request:
         # The model has seen a credential, and may write it out a token at a time.
         in_response += split_echoes(response, secrets)
