@@ -28,6 +28,11 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     hints: tuple[str, ...]
     """Short sentences that say what to look at."""
 
+    @property
+    def same_answer(self) -> bool:
+        """Whether both the text and the tool calls match."""
+        return bool(self.content_exact_match and self.same_tool_calls)
+
 
 class Replay(msgspec.Struct, frozen=True):
     """The id of a new record, and how it compares with the original."""

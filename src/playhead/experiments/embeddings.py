@@ -1,0 +1,115 @@
+"""Texts as vectors, from a model on this machine or from a provider. Any failure is a `PlayheadError`."""
+
+import functools
+import importlib.util
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from playhead.errors import PlayheadError, did_you_mean
+from playhead.exchange import Exchange, Origin
+from playhead.experiments.destination import missing_key, openai_path
+from playhead.experiments.hints import failure
+from playhead.settings import Settings
+from playhead.wire import APIS
+from playhead.wire.documents import dump
+from playhead.wire.reading import read_exchange
+
+if TYPE_CHECKING:
+    from fastembed import TextEmbedding
+
+Vector = list[float]
+
+LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"
+
+_TEXTS_A_CALL = 32
+"""The most that every common embeddings server takes."""
+
+_log = logging.getLogger(__name__)
+
+
+class _Embedding(msgspec.Struct):
+    embedding: Vector
+    index: int = 0
+
+
+class _Reply(msgspec.Struct):
+    data: list[_Embedding]
+
+
+def embed_remotely(texts: list[str], choice: str, settings: Settings) -> list[Vector]:
+    """Ask the OpenAI-style embeddings API of `provider/model`. The calls are recorded, as internal ones."""
+    # The gateway is slow to import, and `diff` never needs it.
+    from playhead.experiments.sending import send_all
+    from playhead.gateway import Call
+
+    name, _, model = choice.partition("/")
+    if not model:
+        raise PlayheadError(f'The similarity model is {choice!r}. Set it to "PROVIDER/MODEL", "local" or "none".')
+    providers = {name: provider for name, provider in settings.providers.items() if provider.api == "openai"}
+    if name not in providers:
+        raise PlayheadError(f"No provider named {name!r} has OpenAI's embeddings API. {did_you_mean(name, providers)}")
+    if advice := missing_key(name, providers[name]):
+        raise PlayheadError(advice)
+    calls = [
+        Call(
+            api=APIS["openai-embeddings"],
+            provider=name,
+            path=openai_path(providers[name], "/embeddings"),
+            headers=(("content-type", "application/json"),),
+            body=dump({"model": model, "input": texts[start : start + _TEXTS_A_CALL]}),
+            origin=Origin(kind="internal"),
+        )
+        for start in range(0, len(texts), _TEXTS_A_CALL)
+    ]
+    vectors = [vector for exchange in send_all(calls, settings) for vector in _vectors(exchange, choice)]
+    if len(vectors) != len(texts) or len({len(vector) for vector in vectors}) > 1:
+        raise PlayheadError(f"{choice} did not give one vector of the same size for each text.")
+    return vectors
+
+
+def _vectors(exchange: Exchange, model: str) -> list[Vector]:
+    try:
+        reply = msgspec.json.decode(exchange.response, type=_Reply)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        record = read_exchange(exchange).record
+        fault = "gave no vectors" if record.outcome == "ok" else f"failed ({failure(record)})"
+        raise PlayheadError(f"The call to {model} {fault}. See `playhead show {exchange.id}`.") from None
+    return [item.embedding for item in sorted(reply.data, key=lambda item: item.index)]
+
+
+def embed_locally(texts: list[str], *, may_download: bool) -> list[Vector]:
+    """Run the small English model of the `embeddings` extra, which is kept in the user's cache folder."""
+    if importlib.util.find_spec("fastembed") is None:
+        raise PlayheadError("Install playhead[embeddings], or name a model under [similarity] in playhead.toml.")
+    folder = _cache_folder() / "playhead" / "models"
+    downloaded = any(folder.glob(f"models--{LOCAL_MODEL.replace('/', '--')}/snapshots/*/onnx/model.onnx"))
+    if not downloaded:
+        if not may_download:
+            raise PlayheadError("The local model is not downloaded yet. The next replay downloads it.")
+        _log.warning("Downloading the similarity model %s (87 MB) to %s, once.", LOCAL_MODEL, folder)
+    try:
+        model = _text_embedding()(LOCAL_MODEL, cache_dir=str(folder), local_files_only=not may_download)
+        return [vector.tolist() for vector in model.embed(texts)]
+    except Exception as error:  # The hub's client, the tokenizer and ONNX Runtime share no narrower base.
+        raise PlayheadError(f"The local model in {folder} could not be used: {error}") from error
+
+
+@functools.cache
+def _text_embedding() -> "type[TextEmbedding]":
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+
+    TextEmbedding.add_custom_model(LOCAL_MODEL, PoolingType.MEAN, True, ModelSource(hf=LOCAL_MODEL), dim=384)
+    return TextEmbedding
+
+
+def _cache_folder() -> Path:
+    variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
+    return Path(os.environ.get(variable) or Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache"))

@@ -1,0 +1,76 @@
+"""Measure how one answer differs from another."""
+
+import msgspec
+from rapidfuzz.distance import Levenshtein, Postfix, Prefix
+
+from playhead.experiments.hints import hints
+from playhead.experiments.results import Comparison
+from playhead.experiments.sample import Sample
+from playhead.experiments.values import json_changes
+from playhead.record import Execution, Record
+
+MAX_LEVENSHTEIN_CHARACTERS = 100_000
+"""Past this, in what two texts do not share at their start and end, the distance is unknown."""
+
+DEGRADING_DROP = 0.1
+"""A fall in the reliability score of more than this is a degradation."""
+
+
+def measure(old: Sample, new: Sample, *, similarity: float | None = None) -> Comparison:
+    """How the second answer differs from the first."""
+    before, after = old.record, new.record
+    both_answered = old.text is not None and new.text is not None
+    same_provider = before.execution.provider == after.execution.provider
+    comparison = Comparison(
+        content_exact_match=None if old.text is None and new.text is None else old.text == new.text,
+        content_length_delta=None if old.text is None or new.text is None else len(new.text) - len(old.text),
+        levenshtein_distance=_distance(old.text, new.text),
+        semantic_similarity_score=similarity,
+        same_tool_calls=not json_changes(old.tool_calls, new.tool_calls) if both_answered else None,
+        same_provider=same_provider,
+        same_model=_same_model(before.execution, after.execution),
+        path_changed=not same_provider or before.execution.resolved_model != after.execution.resolved_model,
+        original_reliability_score=before.evaluation.reliability_score,
+        replayed_reliability_score=after.evaluation.reliability_score,
+        score_deltas=_score_deltas(before, after),
+        flagged_as_degraded=_is_degraded(old, new),
+        cost_delta_usd=None if before.cost.usd is None or after.cost.usd is None else after.cost.usd - before.cost.usd,
+        latency_delta_ms=_delta(before.timing.latency_ms, after.timing.latency_ms),
+        hints=(),
+    )
+    return msgspec.structs.replace(comparison, hints=hints(old, new, comparison))
+
+
+def _distance(old: str | None, new: str | None) -> int | None:
+    if old is None or new is None:
+        return None
+    start = Prefix.similarity(old, new)
+    shared = start + Postfix.similarity(old[start:], new[start:])
+    if max(len(old), len(new)) - shared > MAX_LEVENSHTEIN_CHARACTERS:
+        return None
+    return Levenshtein.distance(old, new)
+
+
+def _same_model(old: Execution, new: Execution) -> bool | None:
+    if old.served_model and new.served_model:
+        return old.served_model == new.served_model
+    return old.resolved_model == new.resolved_model if old.resolved_model and new.resolved_model else None
+
+
+def _score_deltas(old: Record, new: Record) -> dict[str, float | None]:
+    before, after = ({score.name: score.score for score in record.evaluation.scores} for record in (old, new))
+    return {name: _delta(before.get(name), after.get(name)) for name in before | after}
+
+
+def _is_degraded(old: Sample, new: Sample) -> bool:
+    if old.ok and (not new.ok or (new.defect and not old.defect)):
+        return True
+    before, after = old.record.evaluation, new.record.evaluation
+    passed = {score.name for score in before.scores if score.passed}
+    if any(score.passed is False and score.name in passed for score in after.scores):
+        return True
+    return (_delta(before.reliability_score, after.reliability_score) or 0) < -DEGRADING_DROP
+
+
+def _delta(old: float | None, new: float | None) -> float | None:
+    return None if old is None or new is None else round(new - old, 6)

@@ -1,0 +1,71 @@
+"""What makes a replay with a key happen once: a lock, and a note of what the records themselves do not hold."""
+
+import contextlib
+import hashlib
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from playhead.errors import StoreError
+from playhead.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+
+class Receipt(msgspec.Struct):
+    """A digest of the changes asked for, and the similarity of each replay, which may have cost a call."""
+
+    changes: str | None = None
+    similarity: dict[str, float | None] = {}
+    no_similarity_reason: str | None = None
+
+
+def digest(*values: object) -> str:
+    """A hash that ignores the order of keys. Only that is kept, since a parameter may hold a credential."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=repr).encode()).hexdigest()[:32]
+
+
+class ReceiptFile:
+    """The receipt of one key on one record."""
+
+    def __init__(self, settings: Settings, record_id: str, key: str) -> None:
+        self._path = settings.store_path / "replay-keys" / f"{digest(record_id, key)}.json"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Wait for any other thread or process that is using the key."""
+        lock = filelock.FileLock(self._path.with_suffix(".lock"))
+        with _reporting(self._path):
+            self._path.parent.mkdir(exist_ok=True)
+            try:
+                lock.acquire(blocking=False)
+            except filelock.Timeout:
+                _log.warning("Waiting for another replay that has the same key.")
+                lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read(self) -> Receipt:
+        """A missing or damaged receipt is a blank one: the replays themselves are in the store."""
+        try:
+            return msgspec.json.decode(self._path.read_bytes(), type=Receipt)
+        except (OSError, msgspec.DecodeError):
+            return Receipt()
+
+    def write(self, receipt: Receipt) -> None:
+        with _reporting(self._path):
+            self._path.write_bytes(msgspec.json.encode(receipt))
+
+
+@contextlib.contextmanager
+def _reporting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(f"Cannot write to {path.parent}: {error.strerror}. Check its space and rights.") from None

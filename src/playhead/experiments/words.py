@@ -1,0 +1,74 @@
+"""Word-level differences between texts, in time that grows with their length."""
+
+import itertools
+import os
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from rapidfuzz.distance import Indel, Postfix, Prefix
+
+from playhead.experiments.results import Span
+
+# Alignment takes a bit of memory for each pair of items, so this is 50 MB, and a tenth of a second.
+_MAX_PAIRS = 20_000**2
+
+_ALONE = r"!-/:-@\[-^`{-~\u2010-\u2027\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff"
+"""Punctuation, and the scripts that are written without spaces."""
+_WORD = re.compile(rf"\s*+(?:[^\s{_ALONE}]++(?:['’.][^\s{_ALONE}]++)*+|\S)|\s+")
+
+
+class Block(NamedTuple):
+    """A stretch of two sequences that is the same in both, or that differs throughout."""
+
+    same: bool
+    old: range
+    new: range
+
+
+def align(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Block]:
+    """Both sequences, cut into blocks. A middle that is too long to align is one block that differs."""
+    start = Prefix.similarity(old, new)
+    tail = Postfix.similarity(old[start:], new[start:])
+    old_end, new_end = len(old) - tail, len(new) - tail
+    matches = [(0, 0, start)]
+    if _can_align(old_end - start, new_end - start):
+        found = Indel.opcodes(old[start:old_end], new[start:new_end]).as_matching_blocks()
+        matches += [(start + match.a, start + match.b, match.size) for match in found if match.size]
+    blocks, old_at, new_at = [], 0, 0
+    for old_start, new_start, size in [*matches, (old_end, new_end, tail)]:
+        blocks.append(Block(False, range(old_at, old_start), range(new_at, new_start)))
+        old_at, new_at = old_start + size, new_start + size
+        blocks.append(Block(True, range(old_start, old_at), range(new_start, new_at)))
+    return [block for block in blocks if block.old or block.new]
+
+
+def word_diff(old: str, new: str) -> tuple[Span, ...]:
+    """How to get from one text to another. Chinese and Japanese are compared by character."""
+    old_words, new_words = _WORD.findall(old), _WORD.findall(new)
+    if _can_align(len(old_words), len(new_words)):
+        spans = _spans(old_words, new_words)
+    else:
+        lines = _stretches(old.splitlines(keepends=True), new.splitlines(keepends=True))
+        spans = (span for before, after in lines for span in _spans(_WORD.findall(before), _WORD.findall(after)))
+    runs = itertools.groupby((span for span in spans if span.text), key=lambda span: span.kind)
+    return tuple(Span(kind, "".join(span.text for span in run)) for kind, run in runs)
+
+
+def _can_align(old_count: int, new_count: int) -> bool:
+    return old_count * new_count <= _MAX_PAIRS
+
+
+def _stretches(old: list[str], new: list[str]) -> Iterator[tuple[str, str]]:
+    for block in align(old, new):
+        yield "".join(old[block.old.start : block.old.stop]), "".join(new[block.new.start : block.new.stop])
+
+
+def _spans(old: list[str], new: list[str]) -> Iterator[Span]:
+    for before, after in _stretches(old, new):
+        # A word carries the space before it, which is no part of the change where both sides have it.
+        space = before[: len(before) - len(before.lstrip())]
+        shared = before if before == after else os.path.commonprefix([space, after])
+        yield Span("same", shared)
+        yield Span("removed", before.removeprefix(shared))
+        yield Span("added", after.removeprefix(shared))
