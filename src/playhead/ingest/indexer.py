@@ -1,0 +1,138 @@
+"""Move exchanges from the spool into the store. Whoever holds the lock does it, one batch at a time."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import filelock
+
+from playhead.errors import StoreError
+from playhead.exchange import Exchange
+from playhead.ingest.derive import for_index
+from playhead.spool import Damage, Segment, segments
+from playhead.store import exchanges, offsets, records, tags
+from playhead.store.bodies import Bodies, BodyWriter
+from playhead.store.database import PATIENCE_S, Database
+from playhead.wire import APIS
+
+log = logging.getLogger("playhead")
+
+Progress = Callable[[int, int], None]
+
+BATCH_COUNT = 1000
+BATCH_BYTES = 8 * 1024 * 1024
+
+
+class Indexer:
+    """Thread-safe, and safe beside the indexers of other processes."""
+
+    def __init__(self, database: Database, spool: Path) -> None:
+        self._database, self._spool = database, spool
+        self._lock = database.lock("index")
+        self._bodies = BodyWriter()
+
+    def drain(self, progress: Progress | None = None) -> bool:
+        """Return once all that is in the spool now is in the store, and say whether any of it was not."""
+        with self._database.explaining():
+            behind = self._behind(segments(self._spool))
+            total, left, deadline = _bytes_in(behind), None, 0.0
+            while behind:
+                if _bytes_in(behind) != left:
+                    left, deadline = _bytes_in(behind), time.monotonic() + PATIENCE_S
+                    if progress:
+                        progress(total - left, total)
+                elif time.monotonic() > deadline:
+                    raise StoreError(
+                        f"Another process holds {self._lock.lock_file} and has indexed nothing for {PATIENCE_S} seconds."
+                        " Resume or end it; calls wait in the spool meanwhile."
+                    )
+                with contextlib.suppress(filelock.Timeout), self._lock.acquire(timeout=0.02):
+                    if self._store_batch(oldest := next(iter(behind))):
+                        del behind[oldest]
+                behind = self._behind(list(behind))
+        if total:
+            self.sweep()
+            if progress:
+                progress(total, total)
+        return total > 0
+
+    def sweep(self) -> None:
+        """Remove the segments that are sealed and wholly stored, unless someone else is indexing."""
+        with self._database.explaining():
+            if not (sealed := {segment.name for segment in segments(self._spool) if segment.is_sealed()}):
+                return
+            with contextlib.suppress(filelock.Timeout), self._lock.acquire(blocking=False):
+                stored = self._offsets()
+                # Listed again, since a segment may have grown just before it was sealed.
+                for segment in segments(self._spool):
+                    if segment.name in sealed and stored.get(segment.name, 0) >= segment.size:
+                        segment.remove()
+                if stale := stored.keys() - {segment.name for segment in segments(self._spool)}:
+                    with self._database.writing() as connection:
+                        offsets.remove(connection, stale)
+
+    def _offsets(self) -> dict[str, int]:
+        if not self._database.exists():
+            return {}
+        with self._database.reading() as connection:
+            return offsets.read(connection)
+
+    def _behind(self, goal: list[Segment]) -> dict[Segment, int]:
+        """The bytes still to be stored of each segment that has any. A removed segment has none."""
+        stored = self._offsets() if goal else {}
+        left = {segment: segment.size - stored.get(segment.name, 0) for segment in goal}
+        return {segment: size for segment, size in left.items() if size > 0 and segment.path.exists()}
+
+    def _store_batch(self, segment: Segment) -> bool:
+        """Store a segment's next frames. True if there were none: what is left is a frame still being written."""
+        start = end = self._offsets().get(segment.name, 0)
+        batch: dict[str, Exchange] = {}
+        for item, end in _batch_of(segment, start):  # noqa: B007
+            if isinstance(item, Damage):
+                _report(item)
+            else:
+                batch.setdefault(item.id, item)
+        if end > start:
+            self._commit(batch, segment.name, end)
+        return end == start
+
+    def _commit(self, batch: dict[str, Exchange], segment: str, offset: int) -> None:
+        # Only the lock's holder adds exchanges, so this stays true while the batch is read.
+        with self._database.reading() as connection:
+            stored = exchanges.stored_ids(connection, batch)
+        new = [exchange for exchange in batch.values() if exchange.id not in stored]
+        derived = [for_index(exchange) for exchange in new]
+        cut = [
+            (exchange, Bodies(exchange.request, APIS[exchange.api].history_key, exchange.response, each.answer_text))
+            for exchange, each in zip(new, derived, strict=True)
+        ]
+        try:
+            with self._database.writing() as connection:
+                numbered = dict(zip(exchanges.add(connection, self._bodies, cut), derived, strict=True))
+                records.add(connection, {seq: each.row for seq, each in numbered.items()})
+                tags.add(connection, [(seq, tag) for seq, each in numbered.items() for tag in each.tags])
+                offsets.write(connection, segment, offset)
+        except BaseException:
+            self._bodies.forget()
+            raise
+
+
+def _batch_of(segment: Segment, start: int) -> Iterator[tuple[Exchange | Damage, int]]:
+    for count, (item, end) in enumerate(segment.read(start, segment.size), 1):
+        yield item, end
+        if count >= BATCH_COUNT or end - start >= BATCH_BYTES:
+            return
+
+
+def _bytes_in(behind: dict[Segment, int]) -> int:
+    return sum(behind.values())
+
+
+def _report(damage: Damage) -> None:
+    fate = f"They are kept at {damage.kept_at}" if damage.kept_at else "No copy of them could be kept"
+    log.warning(
+        "Skipped %d bytes at offset %d of the spool file %s: %s. %s.",
+        *(damage.size, damage.offset, damage.segment, damage.reason, fate),
+    )

@@ -1,0 +1,96 @@
+"""Derive the records and the word index again. The store stays whole and usable throughout, even if this is cut short."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import Connection, update
+from zstandard import ZstdError
+
+from playhead.errors import StoreError
+from playhead.ingest.derive import for_index
+from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Progress
+from playhead.store import exchanges, records, words
+from playhead.store.bodies import pieces_after
+from playhead.store.compression import decompress
+from playhead.store.database import Database
+from playhead.store.schema import state
+from playhead.store.text import request_text
+
+log = logging.getLogger("playhead")
+
+
+def reindex(database: Database, progress: Progress | None) -> int:
+    """Gives the number of records rebuilt. Each exchange and each piece is one step of `progress`."""
+    with database.explaining(), database.lock("reindex"):
+        with database.reading() as connection:
+            last_seq, last_piece = exchanges.extent(connection)
+        total, rebuilt = last_seq + last_piece, 0
+        for seq, count in _rebuild_records(database, last_seq):
+            rebuilt += count
+            if progress:
+                progress(seq, total)
+        for piece in _rebuild_words(database, last_piece):
+            if progress:
+                progress(last_seq + min(piece, last_piece), total)
+    database.trim_log()
+    return rebuilt
+
+
+def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]:
+    """After each batch: its last sequence number, and how many records it had."""
+    seq = 0
+    while seq < last:
+        rows: dict[int, tuple[Any, ...]] = {}
+        with database.reading() as connection:
+            size = 0
+            for seq in exchanges.numbers_after(connection, seq, min(BATCH_COUNT, last - seq)):  # noqa: B020
+                try:
+                    exchange = exchanges.load(connection, seq)
+                except StoreError as error:
+                    log.warning("%s", error)
+                    continue
+                rows[seq] = for_index(exchange).row
+                if (size := size + len(exchange.request) + len(exchange.response)) >= BATCH_BYTES:
+                    break
+        with database.writing() as connection:
+            records.remove(connection, list(rows))
+            records.add(connection, rows)
+        yield seq, len(rows)
+
+
+def _rebuild_words(database: Database, last: int) -> Iterator[int]:
+    """After each batch: its last piece."""
+    with database.writing() as connection:
+        words.create(connection, words.DRAFT)
+    piece = 0
+    while piece < last:
+        with database.reading() as connection:
+            texts = _texts_after(connection, piece)
+        with database.writing() as connection:
+            words.add(connection, texts, words.DRAFT)
+        yield (piece := texts[-1][0] if texts else last)
+    with database.writing() as connection:
+        # Pieces that were stored meanwhile are only in the live index.
+        while texts := _texts_after(connection, piece):
+            words.add(connection, texts, words.DRAFT)
+            piece = texts[-1][0]
+        words.publish_draft(connection)
+        connection.execute(update(state).values(generation=state.c.generation + 1))
+
+
+def _texts_after(connection: Connection, after: int) -> list[tuple[int, str]]:
+    texts, size = [], 0
+    for piece, data, answered in pieces_after(connection, after):
+        text = ""
+        # Damage was reported when the records were rebuilt.
+        with contextlib.suppress(StoreError, ZstdError):
+            if answered is None:
+                text = request_text(decompress(data))
+            else:
+                text = for_index(exchanges.load(connection, answered, with_request=False)).answer_text
+        texts.append((piece, text))
+        if len(texts) >= BATCH_COUNT or (size := size + len(text)) >= BATCH_BYTES:
+            break
+    return texts

@@ -1,0 +1,170 @@
+"""The store as people and programs use it."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Self
+
+from playhead.errors import PlayheadError, RecordNotFound
+from playhead.exchange import Exchange
+from playhead.filters import Filter, parse_filter
+from playhead.ingest.derive import completed
+from playhead.ingest.folder import spool_folder
+from playhead.ingest.indexer import Indexer, Progress
+from playhead.ingest.reindex import reindex
+from playhead.record import Record
+from playhead.settings import Settings, load_settings
+from playhead.store import exchanges, records, tags
+from playhead.store.conditions import Condition, listed, replays_of
+from playhead.store.database import Database
+from playhead.store.sql import groups
+
+_FIRST_PAGE = 500
+_LARGEST_PAGE = 100_000
+
+
+def open_store(config: str | os.PathLike[str] | None = None) -> "Store":
+    """The store that the settings file `config` names; by default, the one that commands in this folder use."""
+    return Store(load_settings(config))
+
+
+class Store:
+    """Recorded calls. Every read sees each call whose reply has ended, whether a server is running or not.
+
+    Wherever an id is asked for, a unique prefix or `last` will do. Threads may share a store.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._database = Database(settings.store_path)
+        self._indexer = Indexer(self._database, spool_folder(settings))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Release the store's files."""
+        self._database.close()
+
+    def catch_up(self, *, progress: Progress | None = None) -> None:
+        """Index the calls waiting in the spool, as every read does. `progress` gets the bytes done and in all."""
+        self._indexer.drain(progress)
+
+    def get(self, id: str = "last") -> Record:
+        """One full record."""
+        seq, _ = self._identify(id)
+        return next(self._records([seq], summary=False))
+
+    def find(
+        self,
+        filter: str | Sequence[str] = "",
+        *,
+        limit: int | None = None,
+        summary: bool = False,
+        before: str | None = None,
+    ) -> Iterator[Record]:
+        """The records that match, newest first, read as they are needed.
+
+        A `summary` has no response and is much quicker to read. `before` is the last id of the previous page.
+        """
+        if limit is not None and limit < 0:
+            raise PlayheadError(f"The limit cannot be {limit}. Give 0 or more.")
+        condition, start = listed(parse_filter(filter)), None
+        if before is not None:
+            seq, _ = self._identify(before)
+            with self._database.reading() as connection:
+                start = records.position_of(connection, seq)
+        pages = self._pages(condition, start, limit) if self._has_records() else ()
+        return chain.from_iterable(self._records(page, summary=summary) for page in pages)
+
+    def count(self, filter: str | Sequence[str] = "") -> int:
+        """How many records `find` would give."""
+        condition = listed(parse_filter(filter))
+        if not self._has_records():
+            return 0
+        with self._database.reading() as connection:
+            return records.count(connection, condition)
+
+    def exchange(self, id: str) -> Exchange:
+        """All that was kept of a call: its headers, bodies and times."""
+        return self._load(self._identify(id)[0], with_request=True)
+
+    def request(self, id: str) -> bytes:
+        """The exact bytes sent to the provider."""
+        return self.exchange(id).request
+
+    def response(self, id: str) -> bytes:
+        """The exact bytes that the provider sent, with any content coding removed."""
+        return self._load(self._identify(id)[0], with_request=False).response
+
+    def tag(self, id: str, *, add: Iterable[str] = (), remove: Iterable[str] = ()) -> Record:
+        """Add tags, then remove tags, and give the record as it now is."""
+        added, removed = [tags.checked(name) for name in _each(add)], [name.strip() for name in _each(remove)]
+        seq, id = self._identify(id)
+        with self._database.writing() as connection:
+            tags.change(connection, seq, added, removed)
+        return self.get(id)
+
+    def replays(self, id: str, *, key: str | None = None) -> list[Record]:
+        """The replays of a record, oldest first; with `key`, only those made under that key."""
+        _, id = self._identify(id)
+        with self._database.reading() as connection:
+            found = records.newest(connection, replays_of(id, key), None)
+        return list(self._records([position.seq for position in reversed(found)], summary=False))
+
+    def reindex(self, *, progress: Progress | None = None) -> int:
+        """Derive every record and the word index again from the stored bytes, and give the number of records.
+
+        Tags stay as they are. `progress` gets the steps done and in all.
+        """
+        return reindex(self._database, progress) if self._has_records() else 0
+
+    def _has_records(self) -> bool:
+        self.catch_up()
+        return self._database.exists()
+
+    def _identify(self, id: str) -> tuple[int, str]:
+        """The sequence number and whole id of a record."""
+        prefix = id.strip().lower()
+        if self._has_records():
+            with self._database.reading() as connection:
+                if prefix != "last":
+                    return exchanges.identify(connection, prefix)
+                for position in records.newest(connection, listed(Filter()), 1):
+                    return position.seq, next(records.summaries(connection, [position.seq]))[1].id
+        raise RecordNotFound(
+            f"There is no record {id[:60]!r}: no call has been recorded in {self.settings.store_path} yet."
+            " Record some with `playhead run -- COMMAND`."
+        )
+
+    def _pages(self, condition: Condition, start: records.Position | None, limit: int | None) -> Iterator[list[int]]:
+        # Each page repeats a search's work, so pages grow; they hold only numbers.
+        size = _FIRST_PAGE
+        while limit != 0:
+            size = min(size, limit or size)
+            with self._database.reading() as connection:
+                page = records.newest(connection, condition, size, start)
+            yield [position.seq for position in page]
+            if len(page) < size:
+                return
+            start, limit, size = page[-1], limit and limit - size, min(size * 8, _LARGEST_PAGE)
+
+    def _records(self, numbers: Sequence[int], *, summary: bool) -> Iterator[Record]:
+        # No connection is held while the caller has a record, however long it takes over it.
+        for group in groups(numbers):
+            with self._database.reading() as connection:
+                found = list(records.summaries(connection, group))
+            for seq, record in found:
+                yield record if summary else completed(record, self._load(seq, with_request=False))
+
+    def _load(self, seq: int, *, with_request: bool) -> Exchange:
+        with self._database.reading() as connection:
+            return exchanges.load(connection, seq, with_request=with_request)
+
+
+def _each(names: Iterable[str]) -> Iterable[str]:
+    """One name by itself is not its letters."""
+    return [names] if isinstance(names, str) else names

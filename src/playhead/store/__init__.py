@@ -1,0 +1,1 @@
+"""The index and the bodies, in a database."""

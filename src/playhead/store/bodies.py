@@ -1,0 +1,161 @@
+"""Bodies as shared pieces. A request is a path in a trie, so an agent's turn adds only what is new in it."""
+
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, select, union
+from sqlalchemy.sql.expression import CompoundSelect
+
+from playhead.store import words
+from playhead.store.compression import compress, decompress
+from playhead.store.cutting import cut
+from playhead.store.schema import ROOT, exchanges, links, pieces, state
+from playhead.store.sql import highest, insert_rows, look_up
+from playhead.store.text import request_text
+
+_HASH_BYTES = 16
+_STRIDE = 8
+_MAX_REMEMBERED = 20_000
+
+_CHILD = select(links.c.id).where(links.c.parent == bindparam("parent"), links.c.piece == bindparam("piece"))
+_PIECE = select(pieces.c.data).where(pieces.c.id == bindparam("piece"))
+_ancestors = select(links).where(links.c.id == bindparam("link")).cte(recursive=True)
+# A parent's id is lower than its child's; requiring that ends the walk in a damaged store too.
+_ancestors = _ancestors.union_all(select(links).where(links.c.id == _ancestors.c.parent, links.c.id < _ancestors.c.id))
+_PATH = select(_ancestors.c.id, pieces.c.data).join(pieces, pieces.c.id == _ancestors.c.piece)
+
+
+class Bodies:
+    """A request and its response, cut and hashed: the work that needs no database."""
+
+    def __init__(self, request: bytes, history_key: str, response: bytes, response_text: str) -> None:
+        self.request, self.response, self.response_text = request, response, response_text
+        self.ends = cut(request, history_key)
+        self.prefixes = _prefix_hashes(request, self.ends)
+        self.request_sha256 = self.prefixes[len(self.ends)]
+        self.response_sha256 = sha256(response).digest()
+
+
+def _prefix_hashes(body: bytes, ends: list[int]) -> dict[int, bytes]:
+    """The hash of the first N pieces, for each N near the end, where turns differ, and for some before that."""
+    near_end = max(1, len(ends) - _STRIDE)
+    running, view, start, hashes = sha256(), memoryview(body), 0, {}
+    for count in (*range(_STRIDE, near_end, _STRIDE), *range(near_end, len(ends) + 1)):
+        running.update(view[start : ends[count - 1]])
+        hashes[count], start = running.digest(), ends[count - 1]
+    return hashes
+
+
+class _Remainder(NamedTuple):
+    """A request's longest prefix that is known to be stored, and the pieces after it, each with its hash."""
+
+    link: int
+    known: int
+    pieces: list[tuple[bytes, bytes]]
+
+
+class BodyWriter:
+    """Stores bodies, and remembers the links of recent prefixes from one transaction to the next."""
+
+    def __init__(self) -> None:
+        self._prefixes: dict[bytes, int] = {}
+        self._generation: int | None = None
+
+    def forget(self) -> None:
+        """To be called when a transaction fails, since the links that it made are gone."""
+        self._prefixes.clear()
+
+    def write(self, connection: Connection, batch: Sequence[Bodies]) -> list[tuple[int, int]]:
+        """For each, the request's last link and the response's piece."""
+        generation = connection.scalar(select(state.c.generation))
+        if generation != self._generation or len(self._prefixes) > _MAX_REMEMBERED:
+            self._generation = generation
+            self.forget()
+        remainders = [self._remainder(bodies) for bodies in batch]
+        hashes = {digest for remainder in remainders for digest, _ in remainder.pieces}
+        trie = _Trie(connection, hashes | {bodies.response_sha256[:_HASH_BYTES] for bodies in batch})
+        places = []
+        for bodies, (link, known, rest) in zip(batch, remainders, strict=True):
+            for count, (digest, data) in enumerate(rest, known + 1):
+                link = trie.link(link, trie.piece(digest, data))
+                if prefix := bodies.prefixes.get(count):
+                    self._prefixes[prefix] = link
+            response = trie.piece(bodies.response_sha256[:_HASH_BYTES], bodies.response, bodies.response_text)
+            places.append((link, response))
+        trie.flush()
+        return places
+
+    def _remainder(self, bodies: Bodies) -> _Remainder:
+        link, known = ROOT, 0
+        for count, prefix in reversed(bodies.prefixes.items()):
+            if prefix in self._prefixes:
+                link, known = self._prefixes[prefix], count
+                break
+        start, rest = bodies.ends[known - 1] if known else 0, []
+        for end in bodies.ends[known:]:
+            data, start = bodies.request[start:end], end
+            rest.append((sha256(data).digest()[:_HASH_BYTES], data))
+        return _Remainder(link, known, rest)
+
+
+class _Trie:
+    """The stored pieces and links, together with those that one transaction is about to add."""
+
+    def __init__(self, connection: Connection, hashes: set[bytes]) -> None:
+        self._connection = connection
+        self._last_piece, self._last_link = highest(connection, pieces.c.id), highest(connection, links.c.id)
+        self._piece_ids: dict[bytes, int] = look_up(connection, pieces.c.hash, pieces.c.id, hashes)
+        self._link_ids: dict[tuple[int, int], int] = {}
+        self._new_pieces: list[tuple[int, bytes, bytes]] = []
+        self._new_links: list[tuple[int, int, int]] = []
+        self._new_texts: list[tuple[int, str]] = []
+
+    def piece(self, digest: bytes, data: bytes, text: str | None = None) -> int:
+        if (piece := self._piece_ids.get(digest)) is None:
+            piece = self._piece_ids[digest] = self._last_piece + len(self._new_pieces) + 1
+            self._new_pieces.append((piece, digest, compress(data)))
+            self._new_texts.append((piece, request_text(data) if text is None else text))
+        return piece
+
+    def link(self, parent: int, piece: int) -> int:
+        link = self._link_ids.get((parent, piece))
+        if link is None and parent <= self._last_link and piece <= self._last_piece:
+            link = self._connection.scalar(_CHILD, {"parent": parent, "piece": piece})
+        if link is None:
+            link = self._last_link + len(self._new_links) + 1
+            self._new_links.append((link, parent, piece))
+        self._link_ids[parent, piece] = link
+        return link
+
+    def flush(self) -> None:
+        insert_rows(self._connection, pieces, self._new_pieces)
+        insert_rows(self._connection, links, self._new_links)
+        words.add(self._connection, self._new_texts)
+
+
+def read_request(connection: Connection, link: int) -> bytes:
+    return b"".join([decompress(data) for _, data in sorted(connection.execute(_PATH, {"link": link}))])
+
+
+def read_response(connection: Connection, piece: int) -> bytes:
+    return decompress(connection.scalar(_PIECE, {"piece": piece}) or b"")
+
+
+def pieces_after(connection: Connection, piece: int) -> Iterator[tuple[int, bytes, int | None]]:
+    """Each later piece, still compressed, and an exchange whose response it is, if it is one."""
+    owner = select(exchanges.c.seq).where(exchanges.c.response_piece == pieces.c.id).limit(1).scalar_subquery()
+    later = select(pieces.c.id, pieces.c.data, owner).where(pieces.c.id > piece).order_by(pieces.c.id)
+    with connection.execute(later) as rows:
+        yield from rows
+
+
+def exchanges_holding(phrase: str) -> CompoundSelect[int]:
+    """The exchanges with the phrase in a piece of their request, or in their answer."""
+    hits = words.pieces_holding(phrase)
+    below = select(links.c.id).where(links.c.piece.in_(hits)).cte(recursive=True)
+    below = below.union(select(links.c.id).where(links.c.parent == below.c.id))
+    return union(
+        select(exchanges.c.seq).where(exchanges.c.request_link.in_(select(below.c.id))),
+        select(exchanges.c.seq).where(exchanges.c.response_piece.in_(hits)),
+    )

@@ -1,0 +1,79 @@
+"""A filter as SQL. `Filter.matches` says what each term means."""
+
+import operator
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Column, ColumnElement, and_, func, or_, select, true
+
+from playhead.filters import Filter, Term
+from playhead.store.bodies import exchanges_holding
+from playhead.store.records import microseconds
+from playhead.store.schema import FAILED, HIDDEN, exchanges, records, tags
+from playhead.store.sql import starts_with, storable
+
+Condition = ColumnElement[bool]
+
+_columns = records.c
+_MODELS = (_columns.requested_model, _columns.resolved_model, _columns.served_model)
+_COMPUTED: dict[str, ColumnElement[Any]] = {
+    "time": _columns.created,
+    "tokens": func.coalesce(
+        _columns.input_tokens + _columns.output_tokens, _columns.input_tokens, _columns.output_tokens
+    ),
+}
+_OPS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def listed(filter: Filter) -> Condition:
+    """Holds for the records that a list with this filter shows."""
+    # Not NOT, which would leave out the records where the value is unknown.
+    terms = [_holds(term).is_not(true()) if term.negated else _holds(term) for term in filter.terms]
+    return and_(true() if filter.includes_hidden else ~HIDDEN, *terms)
+
+
+def replays_of(id: str, key: str | None) -> Condition:
+    keyed = true() if key is None else _columns.replay_key == storable(key)
+    return and_(_columns.replay_of == id, _columns.kind == "replay", keyed)
+
+
+def _holds(term: Term) -> Condition:
+    if not isinstance(value := term.value, str):
+        return _compares(term)
+    match term.field:
+        case "text":
+            return _columns.seq.in_(exchanges_holding(value))
+        case "id":
+            return _columns.seq.in_(select(exchanges.c.seq).where(_fits(exchanges.c.id, value + "*")))
+        case "tag":
+            return _columns.seq.in_(select(tags.c.seq).where(_fits(tags.c.name, value)))
+        case "model":
+            return or_(*[_fits(column, value.lower()) for column in _MODELS])
+        case "outcome" if value != "ok":
+            return FAILED & (_columns.outcome == value)
+        case "kind" if value != "call":
+            return HIDDEN & (_columns.kind == value)
+    return _fits(_columns[term.field], value)
+
+
+def _compares(term: Term) -> Condition:
+    if term.field in ("stream", "masked"):
+        return _columns[term.field] == true()
+    column = _COMPUTED[term.field] if term.field in _COMPUTED else _columns[term.field]
+    value, below = (microseconds(end) if isinstance(end, datetime) else end for end in (term.value, term.below))
+    condition: Condition = _OPS[term.op](column, value)
+    if below is not None:
+        condition &= column < below
+    if term.field == "status" and term.op in ("=", ">", ">=") and isinstance(value, int | float) and value >= 400:
+        condition &= FAILED  # True of every such status, and lets the index of failures serve.
+    return condition
+
+
+def _fits(column: Column[str], pattern: str) -> Condition:
+    start, star, rest = pattern.partition("*")
+    if not star:
+        return column == pattern
+    if not rest:
+        return starts_with(column, start)
+    escaped = pattern.replace("/", "//").replace("%", "/%").replace("_", "/_")
+    return column.like(escaped.replace("*", "%"), escape="/")

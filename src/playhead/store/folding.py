@@ -1,0 +1,65 @@
+"""Fold text in any script into words that compare equal however they were typed.
+
+In the result, words are parted by any ASCII character that is not a letter or a digit, and ASCII keeps its case.
+"""
+
+import re
+import string
+import unicodedata
+
+MAX_WORD = 128
+
+_ENCODED = string.ascii_letters + string.digits + "+/=_-"
+_ENCODED_RUN = re.compile(f"(?<![{_ENCODED}])[{_ENCODED}]{{{MAX_WORD + 1},}}+")
+_ENCODED_MASK = bytes(chr(code) in _ENCODED for code in range(256))
+_TOO_LONG = b"\1" * (MAX_WORD + 1)
+
+_NOT_ASCII = re.compile(r"[^\0-\x7f]+")
+_OPTIONAL_MARKS = re.compile(
+    "[\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff"  # Accents
+    "\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7"  # Hebrew points
+    "\u0610-\u061a\u0640\u064b-\u065f\u0670\u06d6-\u06ed"  # Arabic vowels and stretching
+    "\u093c\u09bc"  # Nukta
+    "\ufe00-\ufe0f\U000e0100-\U000e01ef]"  # Variation selectors
+)
+_UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Myanmar, Khmer
+    "\u1100-\u11ff\uac00-\ud7ff"  # Korean, which joins particles to its words
+    "\u2e80-\ua4cf\uf900-\ufaff\U00020000-\U0003ffff]"  # Chinese, Japanese, Yi
+)
+
+
+class _Spellings(dict[int, str]):
+    """What stands for each character, worked out when it is first met."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        category = unicodedata.category(character)
+        if category in ("So", "Cn"):  # Emoji, and those newer than this Python.
+            spelling = f" {character} "
+        elif category[0] in "LMN":
+            spelling = f" {character} " if _UNSPACED.match(character) else character
+        else:
+            spelling = "" if category == "Cf" else " "
+        self[code] = spelling
+        return spelling
+
+
+# Unicode does not decompose these letters, and files the two separators under other kinds.
+_SPELLINGS = _Spellings(
+    str.maketrans({"ı": "i", "ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe", "\u200b": " ", "\u02bc": " "})
+)
+
+
+def fold(text: str) -> str:
+    """The text without case, accents, width, punctuation or long encoded data."""
+    # The mask finds that there is no long run far sooner than the pattern can.
+    if _TOO_LONG in text.encode("ascii", "replace").translate(_ENCODED_MASK):
+        text = _ENCODED_RUN.sub(" ", text)
+    return text if text.isascii() else _NOT_ASCII.sub(_fold_run, text)
+
+
+def _fold_run(run: re.Match[str]) -> str:
+    # The trade mark sign would become two more letters of the name before it.
+    decomposed = unicodedata.normalize("NFKD", run[0].replace("™", " ")).casefold()
+    return unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", decomposed)).translate(_SPELLINGS)

@@ -1,0 +1,80 @@
+"""The first tables."""
+
+import secrets
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+KEY = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+
+
+def upgrade() -> None:
+    _create_bodies()
+    _create_records()
+    op.create_table(
+        "tags",
+        sa.Column("id", KEY, primary_key=True),
+        sa.Column("seq", KEY, nullable=False),
+        sa.Column("name", sa.Text, nullable=False, index=True),
+        sa.Index("ix_tags_seq_name", "seq", "name", unique=True),
+    )
+    op.create_table(
+        "offsets", sa.Column("segment", sa.Text, primary_key=True), sa.Column("position", sa.BigInteger, nullable=False)
+    )
+    state = op.create_table("state", sa.Column("generation", sa.BigInteger, nullable=False))
+    op.bulk_insert(state, [{"generation": secrets.randbits(48)}])
+    op.execute("CREATE VIRTUAL TABLE words USING fts5(text, content='', columnsize=0, tokenize='ascii')")
+
+
+def _create_bodies() -> None:
+    op.create_table(
+        "exchanges",
+        sa.Column("seq", KEY, primary_key=True, autoincrement=False),
+        sa.Column("id", sa.Text, nullable=False, index=True, unique=True),
+        *(sa.Column(name, KEY, nullable=False, index=True) for name in ("request_link", "response_piece")),
+        *(sa.Column(name, sa.LargeBinary, nullable=False) for name in ("request_sha256", "response_sha256")),
+        sa.Column("envelope", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "pieces",
+        sa.Column("id", KEY, primary_key=True, autoincrement=False),
+        sa.Column("hash", sa.LargeBinary, nullable=False, index=True, unique=True),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "links",
+        sa.Column("id", KEY, primary_key=True, autoincrement=False),
+        sa.Column("parent", KEY, nullable=False),
+        sa.Column("piece", KEY, nullable=False, index=True),
+        sa.Index("ix_links_parent_piece", "parent", "piece", unique=True),
+    )
+
+
+def _create_records() -> None:
+    op.create_table(
+        "records",
+        sa.Column("seq", KEY, primary_key=True, autoincrement=False),
+        sa.Column("created", sa.BigInteger, nullable=False),
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("kind", "api", "outcome")),
+        *(sa.Column(name, sa.Boolean, nullable=False) for name in ("stream", "masked")),
+        sa.Column("status", sa.Integer),
+        *(sa.Column(name, sa.BigInteger) for name in ("input_tokens", "output_tokens")),
+        *(sa.Column(name, sa.Double) for name in ("latency", "cost", "score")),
+        *(sa.Column(name, sa.Text) for name in ("requested_model", "resolved_model", "served_model", "provider")),
+        *(sa.Column(name, sa.Text) for name in ("scenario", "prompt", "version", "error", "session", "trace")),
+        *(sa.Column(name, sa.Text) for name in ("user", "release", "replay_of", "replay_key")),
+        sa.Column("summary", sa.LargeBinary, nullable=False),
+        sa.Index("ix_records_created", "created"),
+        sa.Index("ix_records_scenario", "scenario", "created"),
+    )
+    _create_partial_index("failed", ["created"], sa.text("outcome != 'ok'"))
+    _create_partial_index("hidden", ["created"], sa.text("kind != 'call'"))
+    for name in ("prompt", "error", "session", "trace", "user", "release", "replay_of"):
+        _create_partial_index(name, [name, "created"], sa.column(name).is_not(None))
+
+
+def _create_partial_index(name: str, columns: list[str], where: sa.ClauseElement) -> None:
+    op.create_index(f"ix_records_{name}", "records", columns, sqlite_where=where, postgresql_where=where)

@@ -1,0 +1,101 @@
+"""The rows derived from exchanges, which lists and filters read."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Connection, delete, func, select, tuple_
+
+from playhead.errors import StoreError
+from playhead.record import Record
+from playhead.store import tags
+from playhead.store.schema import records
+from playhead.store.sql import groups, insert_rows, look_up, storable
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_MAX_TOKENS = 2**53
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Record).decode
+
+
+class Position(NamedTuple):
+    """A record's place in lists. `seq` orders those that share a time."""
+
+    created: int
+    seq: int
+
+
+def microseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:
+    """The values of the columns after `seq`."""
+    route, prompt, usage = record.execution, record.prompt, record.usage
+    summary = replace(
+        record,
+        response=None,
+        tags=(),
+        prompt=replace(prompt, variables=None),
+        timing=replace(record.timing, chunks=()),
+    )
+    models = [model and model.lower() for model in (route.requested_model, route.resolved_model, route.served_model)]
+    names = (
+        *(*models, route.provider, record.scenario, prompt.name, prompt.version, record.error_code),
+        *(record.session, record.trace_id, record.user, record.release, record.replay_of, replay_key),
+    )
+    return (
+        *(microseconds(record.created_at), record.kind, record.api, record.outcome),
+        *(int(route.stream), int(record.masked), record.status),
+        *(_tokens(usage.input_tokens), _tokens(usage.output_tokens), record.timing.latency_ms),
+        None if record.cost.usd is None else float(record.cost.usd),
+        record.evaluation.reliability_score,
+        *[name and storable(name) for name in names],
+        _encode(summary),
+    )
+
+
+def _tokens(count: int | None) -> int | None:
+    """A provider can claim a number that no column holds."""
+    return count if count is not None and abs(count) < _MAX_TOKENS else None
+
+
+def add(connection: Connection, rows: dict[int, tuple[Any, ...]]) -> None:
+    insert_rows(connection, records, [(seq, *row) for seq, row in rows.items()])
+
+
+def remove(connection: Connection, numbers: Sequence[int]) -> None:
+    for group in groups(numbers):
+        connection.execute(delete(records).where(records.c.seq.in_(group)))
+
+
+def count(connection: Connection, condition: ColumnElement[bool]) -> int:
+    return connection.execute(select(func.count()).select_from(records).where(condition)).scalar_one()
+
+
+def newest(
+    connection: Connection, condition: ColumnElement[bool], limit: int | None, before: Position | None = None
+) -> list[Position]:
+    query = select(records.c.created, records.c.seq).where(condition)
+    if before:
+        query = query.where(tuple_(records.c.created, records.c.seq) < before)
+    query = query.order_by(records.c.created.desc(), records.c.seq.desc()).limit(limit)
+    return [Position(*row) for row in connection.execute(query).all()]
+
+
+def position_of(connection: Connection, seq: int) -> Position:
+    return newest(connection, records.c.seq == seq, 1)[0]
+
+
+def summaries(connection: Connection, numbers: Sequence[int]) -> Iterator[tuple[int, Record]]:
+    """The summary records, with their tags, in the order asked for."""
+    found, tagged = look_up(connection, records.c.seq, records.c.summary, numbers), tags.of(connection, numbers)
+    for seq in numbers:
+        try:
+            record = _decode(found.get(seq, b""))
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise StoreError("The index of the store is damaged. Run `playhead reindex` to build it again.") from None
+        yield seq, replace(record, tags=tuple(tagged[seq])) if seq in tagged else record

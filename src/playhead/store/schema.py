@@ -1,0 +1,124 @@
+"""The tables. A change here needs a migration and a new `REVISION`."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    literal_column,
+)
+
+REVISION = "0001"
+
+metadata = MetaData()
+
+# SQLite makes a key the row's own address only when it is spelled INTEGER.
+_Key = BigInteger().with_variant(Integer, "sqlite")
+
+exchanges = Table(
+    "exchanges",
+    metadata,
+    Column("seq", _Key, primary_key=True, autoincrement=False),
+    Column("id", Text, nullable=False, index=True, unique=True),
+    Column("request_link", _Key, nullable=False, index=True),
+    Column("response_piece", _Key, nullable=False, index=True),
+    Column("request_sha256", LargeBinary, nullable=False),
+    Column("response_sha256", LargeBinary, nullable=False),
+    Column("envelope", LargeBinary, nullable=False),
+)
+"""What never changes. `envelope` is the exchange without its bodies, as compressed MessagePack."""
+
+pieces = Table(
+    "pieces",
+    metadata,
+    Column("id", _Key, primary_key=True, autoincrement=False),
+    Column("hash", LargeBinary, nullable=False, index=True, unique=True),
+    Column("data", LargeBinary, nullable=False),
+)
+"""Parts of bodies, compressed, each stored once."""
+
+links = Table(
+    "links",
+    metadata,
+    Column("id", _Key, primary_key=True, autoincrement=False),
+    Column("parent", _Key, nullable=False),
+    Column("piece", _Key, nullable=False, index=True),
+    Index("ix_links_parent_piece", "parent", "piece", unique=True),
+)
+"""A trie of pieces. A link stands for its parent's bytes, then its piece; a parent has the lower id."""
+
+ROOT = 0
+"""The parent of a body's first link."""
+
+records = Table(
+    "records",
+    metadata,
+    Column("seq", _Key, primary_key=True, autoincrement=False),
+    Column("created", BigInteger, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("api", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("stream", Boolean, nullable=False),
+    Column("masked", Boolean, nullable=False),
+    Column("status", Integer),
+    Column("input_tokens", BigInteger),
+    Column("output_tokens", BigInteger),
+    Column("latency", Double),
+    Column("cost", Double),
+    Column("score", Double),
+    Column("requested_model", Text),
+    Column("resolved_model", Text),
+    Column("served_model", Text),
+    Column("provider", Text),
+    Column("scenario", Text),
+    Column("prompt", Text),
+    Column("version", Text),
+    Column("error", Text),
+    Column("session", Text),
+    Column("trace", Text),
+    Column("user", Text),
+    Column("release", Text),
+    Column("replay_of", Text),
+    Column("replay_key", Text),
+    Column("summary", LargeBinary, nullable=False),
+    Index("ix_records_created", "created"),
+    Index("ix_records_scenario", "scenario", "created"),
+)
+"""What is derived from each exchange. `created` is in microseconds, and `summary` is the record as JSON."""
+
+# A query uses a partial index only if it repeats the condition, with the value written out.
+FAILED = records.c.outcome != literal_column("'ok'")
+HIDDEN = records.c.kind != literal_column("'call'")
+
+Index("ix_records_failed", records.c.created, sqlite_where=FAILED, postgresql_where=FAILED)
+Index("ix_records_hidden", records.c.created, sqlite_where=HIDDEN, postgresql_where=HIDDEN)
+for _name in ("prompt", "error", "session", "trace", "user", "release", "replay_of"):
+    _known = records.c[_name].is_not(None)
+    Index(f"ix_records_{_name}", records.c[_name], records.c.created, sqlite_where=_known, postgresql_where=_known)
+
+tags = Table(
+    "tags",
+    metadata,
+    Column("id", _Key, primary_key=True),
+    Column("seq", _Key, nullable=False),
+    Column("name", Text, nullable=False, index=True),
+    Index("ix_tags_seq_name", "seq", "name", unique=True),
+)
+"""The caller's tags and later ones, in the order given. Nothing derives them again."""
+
+offsets = Table(
+    "offsets",
+    metadata,
+    Column("segment", Text, primary_key=True),
+    Column("position", BigInteger, nullable=False),
+)
+"""How far each segment of the spool has been stored."""
+
+state = Table("state", metadata, Column("generation", BigInteger, nullable=False))
+"""One row. `generation` changes whenever what other processes remember of the store may no longer hold."""

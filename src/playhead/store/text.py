@@ -1,0 +1,58 @@
+"""What there is to search for in a piece of a request, and in an answer."""
+
+import json
+import re
+
+from playhead.conversation import Answer, Reasoning, Refusal, ToolCall
+
+# The closing quote is optional, or an unclosed string would be scanned again from each quote that it holds.
+_STRING = r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"?'
+_STRINGS = re.compile(_STRING, re.DOTALL)
+_KEYS_AND_VALUES = re.compile(_STRING + r"(\s*+:\s*+(\d{3,}+)?)?", re.DOTALL)
+_PROTOCOL_KEYS = frozenset(
+    {"role", "type", "model", "id", "call_id", "tool_call_id", "tool_use_id", "media_type", "mime_type", "mimeType"}
+    | {"signature", "thought_signature", "thoughtSignature", "encrypted_content"}
+    | {"max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "budget_tokens", "seed"}
+)
+_decode = json.JSONDecoder(strict=False).decode
+
+
+def request_text(piece: bytes) -> str:
+    """The strings and the longer numbers in a stretch of JSON, without keys or the protocol's own words."""
+    source = piece.decode(errors="replace")
+    if '"' not in source:
+        return source
+    values, key = [], ""
+    for string, colon, number in _KEYS_AND_VALUES.findall(source):
+        if colon:
+            key = string
+        if (value := number if colon else string) and key not in _PROTOCOL_KEYS:
+            values.append(_readable(_unescaped(value)))
+    return "\n".join(values)
+
+
+def answer_text(answer: Answer) -> str:
+    """The text, reasoning, refusal, tool calls and error of an answer."""
+    texts = [answer.text]
+    for part in answer.parts:
+        if isinstance(part, Reasoning | Refusal):
+            texts.append(part.text)
+        elif isinstance(part, ToolCall):
+            texts += part.name, json.dumps([part.arguments], ensure_ascii=False)
+    if answer.error and answer.error.message:
+        texts.append(answer.error.message)
+    return "\n".join(map(_readable, texts))
+
+
+def _readable(value: str) -> str:
+    """Undo the escapes of a text that is itself JSON, as tools' arguments and results are."""
+    if value.startswith(("{", "[")) and "\\" in value:
+        return _STRINGS.sub(lambda string: f" {_unescaped(string[1])} ", value)
+    return value
+
+
+def _unescaped(string: str) -> str:
+    try:
+        return str(_decode(f'"{string}"')) if "\\" in string else string
+    except ValueError:
+        return string
