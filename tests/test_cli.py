@@ -11,7 +11,7 @@ from rich.cells import cell_len
 
 from playhead.cli import app
 
-from support.project import PLAYHEAD
+from support.project import PLAYHEAD, Client
 from support.replies import chat_chunk, chat_reply, question
 
 COMMANDS = typer.main.get_command(app).commands
@@ -202,6 +202,16 @@ def test_init_never_overwrites(project):
     file = project.write("playhead.toml", "# mine")
     assert "exists already" in project.cli("init", expect=2).stderr
     assert file.read_text(encoding="utf-8") == "# mine"
+
+
+def test_serve_says_where_it_listens(project):
+    with subprocess.Popen([*PLAYHEAD, "serve", "--port", "0", "--json"], stdout=subprocess.PIPE) as server:
+        try:
+            said = json.loads(server.stdout.readline())
+            assert Client(said["url"]).get("/healthz").status == 200
+        finally:
+            server.terminate()
+    assert said["store"] == str(project.path / ".playhead")
 
 
 def test_run_exits_as_the_program_did_and_says_what_it_recorded(project):

@@ -1,12 +1,10 @@
 """The `playhead` command. Each subcommand parses, calls one function and presents, and imports what is heavy late."""
 
-import importlib
-import importlib.util
 from typing import Annotated
 
 import typer
 
-from playhead.cli import demo, init, ls, reindex, run, serve, show, tag
+from playhead.cli import demo, diff, init, ls, reindex, replay, run, serve, show, tag
 from playhead.cli.group import Commands
 from playhead.cli.options import Config
 
@@ -29,12 +27,11 @@ app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(serve.serve)
 app.command()(ls.ls)
 app.command()(show.show)
+app.command()(replay.replay)
+app.command()(diff.diff)
 app.command()(tag.tag)
 app.command()(init.init)
 app.command()(reindex.reindex)
-for _name in ("replay", "diff"):
-    if importlib.util.find_spec(f"playhead.cli.{_name}"):
-        app.command()(getattr(importlib.import_module(f"playhead.cli.{_name}"), _name))
 
 
 def _print_version(asked: bool) -> None:

@@ -36,11 +36,11 @@ def demo(
 
 
 def _display_step(context: typer.Context, step: "Step", scratch: Path) -> None:
-    from rich.text import Text
+    from playhead.cli.views.conversation import Indented
 
-    display(Text(step.says, "bold"), "")
+    display(Indented(step.says, "bold", depth=0), "")
     if step.command:
-        display(Text(f"$ {_as_typed(step)}", "green"))
+        display(Indented(f"$ {_as_typed(step)}", "green", depth=0))
         _run(context, *step.command, "--config", str(scratch))
         display("")
 

@@ -1,12 +1,14 @@
 """What the demo does and says. It makes the traffic itself, and leaves the commands for its caller to run."""
 
 import json
+import os
 import tempfile
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 from playhead.demo.provider import MODEL, simulated_provider
 from playhead.ingest.store import open_store
@@ -43,8 +45,12 @@ class Step(NamedTuple):
 
 @contextmanager
 def scratch_project() -> Iterator[Path]:
-    """A settings file in a temporary folder, whose provider is the simulated one."""
-    with tempfile.TemporaryDirectory(prefix="playhead-demo-") as folder, simulated_provider() as base_url:
+    """A settings file in a temporary folder, whose provider is the simulated one. No proxy is used meanwhile."""
+    with (
+        tempfile.TemporaryDirectory(prefix="playhead-demo-") as folder,
+        simulated_provider() as base_url,
+        patch.dict(os.environ, no_proxy="*"),
+    ):
         config = Path(folder, FILE_NAME)
         config.write_text(_SETTINGS.format(base_url=base_url), encoding="utf-8")
         yield config
@@ -68,7 +74,7 @@ def story(config: Path) -> Iterator[Step]:
 
     with open_store(config) as store:
         original, replays = store.get(refund), store.replays(refund)
-    other = next((replay for replay in replays if replay.response != original.response), replays[0])
+    other = next((replay for replay in reversed(replays) if replay.response != original.response), replays[0])
     yield Step("Replays are records too, and any two compare word by word.", ("diff", refund, other.id[:8]))
     yield Step("Now record a program of your own, with no change to its code:\n\n  playhead run -- python app.py")
 
@@ -78,6 +84,5 @@ def _ask(base_url: str, system: str, question: str) -> None:
     messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
     body = json.dumps({"model": MODEL, "messages": messages, "temperature": 0.7, "stream": True}).encode()
     headers = {"content-type": "application/json", "x-playhead-scenario": "support"}
-    without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with without_proxy.open(urllib.request.Request(f"{base_url}/chat/completions", body, headers)) as reply:
+    with urllib.request.urlopen(urllib.request.Request(f"{base_url}/chat/completions", body, headers)) as reply:
         reply.read()
