@@ -14,6 +14,8 @@ APPLICATIONS = [
     "You are a helpful assistant. Answer concisely. Translate the user's text into German.",
     "You are a helpful assistant.\nYou are the support agent of Acme Bank.",
     "# Role\nYou are Max, a tutor in mathematics.\n# Rules\nNever give the result away.",
+    "You are a helpful assistant. Your job: write SQL.",
+    "You triage bug reports.",
     "Use the following pieces of context to answer the question.",
     "Eres un asistente útil. Responde a las preguntas sobre pedidos.",
     "Du bist ein Reiseberater für Bahnreisen. Antworte kurz.",
@@ -81,6 +83,10 @@ def test_values_amid_the_instructions_do_not_split_a_scenario(template):
 def test_ids_and_numbers_in_the_first_instruction_do_not_split_a_scenario():
     template = "You are the agent for ticket {} of {} in queue {}."
     assert scenario(template.format("T-41", "a@b.example", 7)) == scenario(template.format("9f3c", "c@d.example", 120))
+
+
+def test_an_instruction_is_found_in_the_same_sentence_as_a_date():
+    assert scenario("Today is 2 May, and you are a travel agent.") == scenario("You are a travel agent.")
 
 
 def test_an_edit_further_down_keeps_the_scenario():

@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from urllib.parse import unquote
 
 from msgspec.structs import replace
@@ -21,6 +22,8 @@ _HEADER_MASK = "********"
 # A shorter value would match ordinary text, so it is masked only where it stands. Short cookies are mostly settings.
 _SHORTEST_SECRET = 8
 _SHORTEST_COOKIE = 16
+# Each value costs a pass over the bodies. Past this many in one body, the rest are masked only where they stand.
+_MOST_BODY_SECRETS = 256
 
 
 def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
@@ -90,7 +93,10 @@ def _url_secrets(value: str) -> tuple[str, ...]:
 
 def _body_secrets(body: bytes, places: list[Place]) -> list[str]:
     secrets: list[str] = []
-    for raw in {body[start:end] for start, end, secret in places if secret}:
+    # Whole fields come before parts of URLs, of which there may be thousands.
+    ordered = sorted(places, key=lambda place: not body.endswith(b'"', 0, place.start))
+    distinct = dict.fromkeys([body[start:end] for start, end, secret in ordered if secret])
+    for raw in islice(distinct, _MOST_BODY_SECRETS):
         value = raw.decode("utf-8", "replace")
         with suppress(ValueError):
             value = json.loads(f'"{value}"')

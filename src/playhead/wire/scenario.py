@@ -34,9 +34,9 @@ _FENCED = re.compile(r'(```|""").*?\1', re.DOTALL)
 _DATA_HEADING = re.compile(
     rf"[#*=\[ -]*+(?:\w+ ){{0,5}}{_DATA_NAME}(?: \w+){{0,2}}[*\]= -]*+(?:[:：]|$)|\[\d+\]", re.IGNORECASE
 )
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|</?[\w-]+>|\s\|\s")
-_INSTRUCTION_NAME = r"(?:role|task|system|instructions?|rules|guidelines|goal|persona)"
-_INSTRUCTION_HEADING = re.compile(rf"\W*+(?:your )?{_INSTRUCTION_NAME}(?:[*\] ]*+[:：]\W*+|\W*+$)", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|</?[\w-]+>|\s\|\s|, (?:and )?(?=you are )")
+_INSTRUCTION_NAME = r"(?:your )?(?:role|task|job|system|instructions?|rules|guidelines|goal|persona)"
+_INSTRUCTION_HEADING = re.compile(rf"\W*+{_INSTRUCTION_NAME}(?:[*\] ]*+[:：]\W*+|\W*+$)", re.IGNORECASE)
 _LEAD = re.compile(rf"^[\W\d_]*+(?:{_INSTRUCTION_NAME}[* ]*+:\W*+)?", re.IGNORECASE)
 _ROLE = re.compile(
     r"you(?: are|'re|’re) (?:(?:an?|the) |(?-i:[A-Z]))|your (?:task|job|role|goal|name) is|act as "
@@ -45,7 +45,8 @@ _ROLE = re.compile(
     re.IGNORECASE,
 )
 _ORDER = re.compile(
-    r"(?:(?:please|always|only|never) )?(?:you (?:will be given|help|assist|are (?:given|here|in charge)) |(?:you )?"
+    r"you (?:will be given|are (?:given|here|in charge)|(?!can|could|may|might|must|should|will|have|need|are|do)\w+) "
+    r"|(?:(?:please|always|only|never) )?(?:"
     r"(?:answer|respond|reply|summari[sz]e|translate|classify|categori[sz]e|extract|write|rewrite|generate|review"
     r"|analy[sz]e|evaluate|grade|judge|convert|explain|identify|determine|decide|correct|draft)\b"
     r"|(?:given|based on|using|use|help|assist) (?:only )?(?:the )?(?:following|context|provided|documents|above|user)"
@@ -59,7 +60,8 @@ _LOOSE_ORDER = re.compile(
     re.IGNORECASE,
 )
 _ABOUT_THE_TASK = re.compile(
-    r"question|context|\buser|above|following|provided|document|pregunta|pergunta|frage|domanda|вопрос|问题|質問|질문",
+    r"^you |question|context|\buser|above|following|provided|document|pregunta|pergunta|frage|domanda"
+    r"|вопрос|问题|質問|질문",
     re.IGNORECASE,
 )
 _VALUE_LINE = re.compile(
@@ -135,7 +137,9 @@ def _fixed_words(system: str) -> list[str]:
             continue
         words = _WORD.findall(_VOLATILE.sub(" ", _PERSON.sub(r"\1", _TAIL.split(sentence, 1)[0])).lower())
         if all(map(_GENERIC.fullmatch, words)):
-            generic_line = line if _ROLE.match(sentence) else generic_line
+            if _ROLE.match(sentence):
+                # A generic opener says nothing about the application, but shows where its instructions begin.
+                best, best_rank, generic_line = [], _Rank.NONE, line
         elif rank > _Rank.STATEMENT and not best:
             # A prompt that opens with an instruction needs no more reading, whatever text was pasted in below.
             return words
@@ -163,10 +167,9 @@ def _sentences(system: str) -> Iterator[tuple[int, str, bool]]:
     """Each sentence outside tags and fences, with its line and whether it is under a heading such as `Context:`."""
     in_data = False
     for number, line in enumerate(_without_tagged_data(_FENCED.sub("\n", system)).splitlines()):
-        if _INSTRUCTION_HEADING.match(line):
-            in_data = False
         for sentence in _SENTENCE_END.split(line.strip()):
             text = _LEAD.sub("", sentence.strip())
+            in_data = in_data and not _INSTRUCTION_HEADING.match(sentence)
             if _DATA_HEADING.match(sentence) and not (_ROLE.match(text) or _ORDER.match(text)):
                 in_data = True
             elif text and not _INSTRUCTION_HEADING.fullmatch(sentence):
@@ -175,7 +178,8 @@ def _sentences(system: str) -> Iterator[tuple[int, str, bool]]:
 
 def _without_tagged_data(system: str) -> str:
     """A tag that never closes is only being mentioned, as in "Use the <context> below"."""
-    kept, position, opened = [], 0, {}
+    kept: list[str] = []
+    position, opened = 0, {}
     for tag in _DATA_TAG.finditer(system):
         if not tag[1]:
             opened[tag[2]] = len(kept) + 1
