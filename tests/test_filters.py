@@ -9,9 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import playhead
 from playhead.errors import FilterError
 from playhead.filters import FIELDS, MAX_LENGTH, MAX_TERMS, Term, parse_duration, parse_filter
 from playhead.record import Cost, Execution, Prompt, Record, Timing, Usage
+
+from support.replies import chat_reply, question
 
 NOW = datetime(2026, 11, 3, 9, 30, tzinfo=UTC)
 RECORD = Record(
@@ -206,3 +209,23 @@ def test_any_input_is_a_usable_filter_or_a_clear_refusal(words):
 def test_any_value_can_be_quoted(value):
     quoted = '"' + value.replace('"', '""') + '"'
     assert terms(f"{quoted} not:user:{quoted}") == (Term("text", "=", value), Term("user", "=", value, True))
+
+
+def test_the_store_finds_exactly_the_records_that_a_filter_matches(gateway, provider):
+    texts, failure = {}, {"error": {"code": "overloaded", "message": "Busy"}}
+    for text, model, user, status in [
+        (TEXT, "GPT-5-mini", "Ann Lee", 200),
+        ("Café refunds", "smart", "ann lee", 503),
+        ("limit rate", "gpt-5", "a_b%", 429),
+    ]:
+        provider.replies(chat_reply("", model=model) if status == 200 else failure, status)
+        texts[gateway.call(question(text, model=model, user=user), headers={"x-playhead-tags": user}).id] = text
+    with playhead.open_store() as store:
+        records = list(store.find())
+        assert len(records) == len(texts)
+        for term in [*TRUE, *FALSE, "user:A*", "user:*Lee", "tag:*_*", "user:*%", "cafe", "tokens:30", "day:today"]:
+            for source in (term, f"not:{term}"):
+                expected = [record.id for record in records if parse_filter(source).matches(record, texts[record.id])]
+                assert [record.id for record in store.find(source)] == expected, source
+        for longest in ("not:model:a*b ", "not:absent "):
+            assert store.count(longest * MAX_TERMS) == len(texts)
