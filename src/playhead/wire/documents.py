@@ -11,25 +11,33 @@ MAX_DEPTH = 256
 Object = dict[str, Any]
 _T = TypeVar("_T")
 
+decode_prefix = json.JSONDecoder().raw_decode
+"""The value that starts at a position, and where it ends. On small events it is much quicker than `json.loads`."""
+
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STEP = {ord("["): 1, ord("]"): -1}
 
 
-def parse(source: str | bytes, default: Any = None) -> Any:
+def parse(text: str, default: Any = None) -> Any:
     """The value of a JSON text, or `default` if it is not JSON or is nested too deeply."""
     # JSON that is too deep needs two brackets a level, which spares most stream events the check.
-    if len(source) > 2 * MAX_DEPTH and too_deep(source if isinstance(source, bytes) else _utf8(source)):
+    if len(text) > 2 * MAX_DEPTH and too_deep(_utf8(text)):
         return default
+    text = text.strip()
     try:
-        return json.loads(source)
+        value, end = decode_prefix(text)
     except (ValueError, RecursionError):
         return default
+    return value if end == len(text) else default
 
 
 def parse_object(body: bytes) -> Object | None:
     """A body's JSON object, or None if it holds anything else."""
-    value = parse(body)
+    try:
+        value = parse(body.decode(json.detect_encoding(body), "surrogatepass"))
+    except UnicodeDecodeError:
+        return None
     return value if isinstance(value, dict) else None
 
 

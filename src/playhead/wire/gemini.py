@@ -107,7 +107,8 @@ class Gemini(WireApi):
         keys = name.split(".")
         if _camel(keys[0]) not in _TOP_LEVEL | _fields(body).keys():
             keys.insert(0, "generationConfig")
-        place, holder = [], body
+        place: list[str] = []
+        holder = body
         for depth, key in enumerate(keys):
             # Deeper keys may be the caller's own, such as a schema's properties, so those are added as typed.
             new = _camel(key) if depth == 0 or (depth == 1 and place[0] != "labels") else key

@@ -11,6 +11,8 @@ from playhead.wire.documents import Object, as_count, as_name, as_object, as_tex
 from playhead.wire.parts import MediaKind, function_tool, media_at, native_tool, other, read_content, total
 
 _DEPLOYMENT = re.compile(r"(?<=/openai/deployments/)[^/?]+")
+_OTHER_CACHE_COUNTS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
+"""What DeepSeek, Mistral and Together call cache reads."""
 _LINKED_MEDIA: dict[str, tuple[MediaKind, str]] = {
     "image_url": ("image", "image_url"),
     "input_image": ("image", "image_url"),
@@ -82,7 +84,8 @@ def read_usage(usage: Object, input_key: str, output_key: str, *, final: bool) -
     """Token counts, which chat and Responses give alike under different names."""
     sent, written = as_count(usage.get(input_key)), as_count(usage.get(output_key))
     input_details = as_object(usage.get(f"{input_key}_details"))
-    cache_read = as_count(input_details.get("cached_tokens"))
+    cached = (input_details.get("cached_tokens"), *map(usage.get, _OTHER_CACHE_COUNTS))
+    cache_read = as_count(next((count for count in cached if count is not None), None))
     cache_write = as_count(input_details.get("cache_write_tokens"))
     # Some hosts count reasoning, or cached input, in the total alone. It is billed all the same.
     if sent is not None and written is not None:

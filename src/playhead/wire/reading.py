@@ -46,7 +46,7 @@ class Reading(NamedTuple):
 
 
 def read_exchange(exchange: Exchange) -> Reading:
-    """The full record of an exchange, without prices or scores. Bodies that cannot be read give a note, not an error."""
+    """The full record of an exchange, without prices or scores. A body that cannot be read gives a note."""
     api, labels, status = APIS[exchange.api], exchange.labels, exchange.status
     body = parse_object(exchange.request)
     # An Azure deployment may be named in the base URL.

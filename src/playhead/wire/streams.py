@@ -1,10 +1,9 @@
 """Streamed replies, cut into their JSON events. What is torn or is not JSON is passed over."""
 
-import json
 import re
 from collections.abc import Iterator
 
-from playhead.wire.documents import Object, parse, too_deep
+from playhead.wire.documents import Object, decode_prefix, parse, too_deep
 
 DONE: Object = {"type": "[DONE]"}
 """Stands for `data: [DONE]`, which is not JSON. Compare by identity."""
@@ -37,10 +36,10 @@ def array_elements(text: str) -> Iterator[Object]:
     """The objects of a JSON array, as far as it goes."""
     if too_deep(text.encode()):
         return
-    decoder, position = json.JSONDecoder(), 1
+    position = 1
     while gap := _NEXT_ELEMENT.match(text, position):
         try:
-            element, position = decoder.raw_decode(text, gap.end())
+            element, position = decode_prefix(text, gap.end())
         except ValueError:
             return
         if isinstance(element, dict):
