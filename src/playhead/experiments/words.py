@@ -1,7 +1,6 @@
 """Word-level differences between texts, in time that grows with their length."""
 
 import itertools
-import os
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
@@ -68,7 +67,7 @@ def _spans(old: list[str], new: list[str]) -> Iterator[Span]:
     for before, after in _stretches(old, new):
         # A word carries the space before it, which is no part of the change where both sides have it.
         space = before[: len(before) - len(before.lstrip())]
-        shared = before if before == after else os.path.commonprefix([space, after])
+        shared = before if before == after else space[: Prefix.similarity(space, after)]
         yield Span("same", shared)
         yield Span("removed", before.removeprefix(shared))
         yield Span("added", after.removeprefix(shared))
