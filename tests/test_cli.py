@@ -99,7 +99,7 @@ def test_show_reads_as_a_conversation(project, provider, gateway):
     provider.says("I will refund it.", tools=[("refund", {"order": 9007199254740993})])
     gateway.call({"model": "m", "messages": messages, "temperature": 0})
     header, conversation = project.cli("show", "last").stdout.split("\n\n", 1)
-    assert "params    temperature=0" in header and "tokens    20 in, 10 out" in header
+    assert "params      temperature=0" in header and "tokens      20 in, 10 out" in header
     assert conversation.split("\n\n") == [
         "system\n  Be brief.",
         "user\n  Where is this?\n  [image: image/png, 3.0 kB]",
@@ -108,6 +108,12 @@ def test_show_reads_as_a_conversation(project, provider, gateway):
         'answer\n  I will refund it.\n  → refund({"order": 9007199254740993})\n',
     ]
     assert project.json("show", "last")["response"]["tool_calls"][0]["arguments"] == {"order": 9007199254740993}
+
+
+def test_show_keeps_reasoning_apart_from_the_answer(project, provider, gateway):
+    provider.streams([chat_chunk({"reasoning_content": "Two\nsteps"}), chat_chunk({"content": "Four"}, "stop")])
+    gateway.call(question(stream=True))
+    assert project.cli("show", "last").stdout.endswith("answer\n  │ (reasoning) Two\n  │ steps\n  Four\n")
 
 
 def test_show_folds_what_is_long_unless_asked_not_to(project, gateway):
@@ -174,7 +180,7 @@ def test_a_closed_pipe_is_quiet(project, gateway, form):
 @pytest.mark.skipif(os.name == "nt", reason="needs SIGINT")
 def test_ctrl_c_exits_with_130_and_no_traceback(project, provider, gateway):
     gateway.call(question())
-    provider.answer = lambda request: (process.send_signal(signal.SIGINT), request.caller_left())
+    provider.answer = lambda request: (process.send_signal(signal.SIGINT), request.reply(chat_reply("Hello")))
     process = subprocess.Popen([*PLAYHEAD, "replay", "last"], stderr=subprocess.PIPE, encoding="utf-8")
     assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == 130

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def ls(
     terms: FilterTerms = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", min=0, help="How many to list at most.")] = 20,
+    limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", min=1, help="How many to list at most.")] = 20,
     as_json: Json = False,
     config: Config = None,
 ) -> None:

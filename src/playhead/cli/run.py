@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from playhead.server.run import RunResult
 
 _NOTHING_ARRIVED = """\
-Playhead sets OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL for the program. If it did call a model,
-it chose its own address: look for a hard-coded base_url, or a .env file that overrides those variables. Remove that,
-and set the variable to the same address before `playhead run`."""
+Playhead sets OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL.
+If the program did call a model, it chose its own address: look for a
+hard-coded base_url, or a .env file that overrides those variables. Remove
+that, and set the variable to the same address before `playhead run`."""
 
 
 def run(

@@ -1,9 +1,10 @@
 """A request and its answer, drawn as the conversation that they are."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, assert_never
 
+from msgspec.structs import replace
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text as Line
 
@@ -31,7 +32,7 @@ _CHARACTERS_A_LINE = 100
 
 def conversation_view(conversation: Conversation, answer: Answer, *, full: bool) -> Iterator[RenderableType]:
     """The messages and then the answer. Without `full`, a long history loses its middle, and a long part its end."""
-    messages = conversation.messages
+    messages = tuple(_with_results_named(conversation.messages))
     hidden = len(messages) - _FIRST_MESSAGES - _LAST_MESSAGES
     folded = range(_FIRST_MESSAGES, _FIRST_MESSAGES + hidden) if hidden > 1 and not full else range(0)
     for number, message in enumerate(messages):
@@ -49,17 +50,29 @@ def as_json_text(value: Any) -> str:
 
 
 class Indented:
-    """Recorded text that keeps its indent when it wraps."""
+    """Recorded text that keeps its indent, and any `margin` after it, when it wraps."""
 
-    def __init__(self, text: str, style: str = "", *, depth: int = 1) -> None:
-        self._text, self._style, self._indent = safe(text).expandtabs(4), style, "  " * depth
+    def __init__(self, text: str, style: str = "", *, depth: int = 1, margin: str = "") -> None:
+        self._text, self._style, self._indent = safe(text).expandtabs(4), style, "  " * depth + margin
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Line]:
         room = max(options.max_width - len(self._indent), 1)
         for line in Line(self._text, self._style).wrap(console, room):
-            indented = Line(self._indent) + line
+            indented = Line.assemble((self._indent, "dim"), line)
             indented.rstrip()
             yield indented
+
+
+def _with_results_named(messages: Iterable[Message]) -> Iterator[Message]:
+    """Most APIs tie a tool's result to its call by id alone, which tells a reader nothing."""
+    names: dict[str | None, str] = {}
+    for message in messages:
+        names |= {part.id: part.name for part in message.parts if isinstance(part, ToolCall)}
+        parts = [
+            replace(part, name=part.name or names.get(part.call_id)) if isinstance(part, ToolResult) else part
+            for part in message.parts
+        ]
+        yield Message(message.role, tuple(parts))
 
 
 def _message(title: str, message: Message, most_lines: int | None) -> Iterator[RenderableType]:
@@ -71,7 +84,8 @@ def _message(title: str, message: Message, most_lines: int | None) -> Iterator[R
 def _part(part: Part, most_lines: int | None, depth: int) -> Iterator[RenderableType]:
     text, style = _in_words(part)
     shown = _start_of(text, most_lines) if most_lines else text
-    yield Indented(shown, style, depth=depth)
+    # Without colour, nothing else would show where the reasoning ends and the answer begins.
+    yield Indented(shown, style, depth=depth, margin="│ " if isinstance(part, Reasoning) else "")
     if left_out := len(text) - len(shown):
         yield Indented(f"… {counted(left_out, 'more character')} (--full shows them)", "dim", depth=depth)
     if isinstance(part, ToolResult):

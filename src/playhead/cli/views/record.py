@@ -10,7 +10,7 @@ from playhead.cli.views.conversation import Indented, as_json_text
 from playhead.conversation import Tool
 from playhead.record import Attempt, Execution, Outcome, Record, ReplayClass, RetryClass, Score, Timing, Usage
 
-_LABEL_WIDTH = 10
+_LABEL_WIDTH = 12
 _LONGEST_FACT = 240
 
 _ENDINGS: dict[Outcome, str] = {
@@ -91,7 +91,7 @@ def _facts(record: Record, tools: Sequence[Tool]) -> dict[str, str | None]:
         "user": record.user,
         "release": record.release,
         "trace": record.trace_id,
-        "request": record.request_id,
+        "request id": record.request_id,
         "tags": _joined(*record.tags),
     }
 
