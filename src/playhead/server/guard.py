@@ -38,12 +38,18 @@ def check_request(headers: Headers, *, allowed_hosts: tuple[str, ...], via: str,
             "The provider's base URL points back at this Playhead gateway. Set its base_url in playhead.toml to the "
             "real provider, or unset OPENAI_BASE_URL and its like where Playhead runs.",
         )
-    if "websocket" in fields.get("upgrade", "").lower():
-        raise CallRefused(
-            400,
-            "websocket_not_supported",
-            "Playhead cannot record WebSocket connections. Use the HTTP API, or connect straight to the provider.",
-        )
+    if upgrade := fields.get("upgrade"):
+        _check_upgrade(upgrade, has_body=fields.get("content-length", "0") != "0" or "transfer-encoding" in fields)
+
+
+def _check_upgrade(protocol: str, *, has_body: bool) -> None:
+    if "websocket" in protocol.lower():
+        message = "Playhead cannot record WebSocket connections. Use the HTTP API, or connect straight to the provider."
+        raise CallRefused(400, "websocket_not_supported", message)
+    # The HTTP parser drops the body of any request to upgrade, so relaying it would send the provider an empty one.
+    if has_body:
+        message = "Playhead speaks HTTP/1.1 and cannot upgrade. In Java, build the HttpClient with Version.HTTP_1_1."
+        raise CallRefused(400, "upgrade_not_supported", message)
 
 
 @functools.lru_cache(maxsize=256)

@@ -29,15 +29,14 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8642,
     workers: int = 1,
-    on_listening: Callable[[str, Settings], None] | None = None,
+    on_listening: Callable[[str, Settings], None],
 ) -> None:
     """Serve until interrupted. Calls in progress then get a few seconds to end, and all are recorded."""
     settings = load_settings(config)
     allow_many_connections()
     with listen(host, port) as listener, background_indexer(settings):
         _warn_of_loops(settings, listener.getsockname()[1])
-        if on_listening:
-            on_listening(url_of(listener), settings)
+        on_listening(url_of(listener), settings)
         if workers == 1:
             # uvicorn raises the signal again once it has stopped, which by default would skip the clean-up here.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

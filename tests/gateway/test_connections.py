@@ -1,0 +1,90 @@
+"""TLS, connection reuse and proxies."""
+
+import select
+import socket
+import ssl
+
+import pytest
+import trustme
+
+from support.provider import Provider, Request, free_port
+from support.replies import chat_stream, question
+
+
+@pytest.fixture
+def secure(project, tmp_path):
+    """A provider named `secure` behind TLS, whose authority is in ca.pem."""
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with Provider(context) as provider:
+        project.configure(f'[providers.secure]\napi = "openai"\nbase_url = "{provider.url}/v1"\n')
+        yield provider
+
+
+@pytest.fixture
+def proxy():
+    class Tunnel(Request):
+        def do_CONNECT(self):
+            self.server.requests.append(self.path)
+            with socket.create_connection(("127.0.0.1", int(self.path.split(":")[1]))) as far:
+                self.start(200, {})
+                other = {far: self.connection, self.connection: far}
+                while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+                    other[ready].sendall(data)
+            self.hang_up()
+
+    with Provider() as server:
+        server.RequestHandlerClass = Tunnel
+        yield server
+
+
+def test_calls_share_one_tls_connection(project, secure, monkeypatch, tmp_path):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    with project.gateway() as gateway:
+        assert gateway.call(question(), "/p/secure/chat/completions").status == 200
+        secure.streams(chat_stream("Hello"))
+        for _ in range(2):
+            assert gateway.call(question(stream=True), "/p/secure/chat/completions").status == 200
+    assert len(secure.requests) == 3
+    assert len({seen.client_address for seen in secure.requests}) == 1
+
+
+def test_an_untrusted_certificate_is_refused(project, secure):
+    with project.gateway() as gateway:
+        reply = gateway.call(question(), "/p/secure/chat/completions")
+    assert (reply.status, reply.json["error"]["code"], secure.requests) == (502, "tls_error", [])
+    assert "SSL_CERT_FILE" in reply.json["error"]["message"]
+
+
+def test_https_goes_through_the_proxy(project, secure, proxy, monkeypatch, tmp_path):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    monkeypatch.setenv("HTTPS_PROXY", proxy.url)
+    with project.gateway() as gateway:
+        assert gateway.call(question(), "/p/secure/chat/completions").status == 200
+    assert (proxy.requests, len(secure.requests)) == ([secure.url.removeprefix("https://")], 1)
+
+
+@pytest.mark.parametrize("variable", ["HTTP_PROXY", "all_proxy"])
+def test_http_goes_through_the_proxy_with_its_password(project, provider, proxy, monkeypatch, variable):
+    monkeypatch.setenv(variable, proxy.url.replace("//", "//ann:secret@"))
+    with project.gateway() as gateway:
+        gateway.call(question())
+    assert ([seen.path for seen in proxy.requests], provider.requests) == ([f"{provider.url}/v1/chat/completions"], [])
+    assert proxy.requests[0].headers["proxy-authorization"] == "Basic YW5uOnNlY3JldA=="
+
+
+def test_no_proxy_is_obeyed(project, provider, proxy, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", proxy.url)
+    monkeypatch.setenv("NO_PROXY", "example.com, 127.0.0.1")
+    with project.gateway() as gateway:
+        gateway.call(question())
+    assert (len(proxy.requests), len(provider.requests)) == (0, 1)
+
+
+def test_a_dead_proxy_is_named_without_its_password(project, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", f"http://ann:secret@127.0.0.1:{free_port()}")
+    with project.gateway() as gateway:
+        reply = gateway.call(question())
+    assert (reply.status, reply.json["error"]["code"]) == (502, "proxy_error")
+    assert b"secret" not in reply.body
