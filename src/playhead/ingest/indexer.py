@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import filelock
@@ -45,7 +45,7 @@ class Indexer:
                         progress(total - left, total)
                 elif time.monotonic() > deadline:
                     raise StoreError(
-                        f"Another process holds {self._lock.lock_file} and has indexed nothing for {PATIENCE_S} seconds."
+                        f"Another process holds {self._lock.lock_file} and has been stuck for {PATIENCE_S} seconds."
                         " Resume or end it; calls wait in the spool meanwhile."
                     )
                 with contextlib.suppress(filelock.Timeout), self._lock.acquire(timeout=0.02):
@@ -89,11 +89,13 @@ class Indexer:
         """Store a segment's next frames. True if there were none: what is left is a frame still being written."""
         start = end = self._offsets().get(segment.name, 0)
         batch: dict[str, Exchange] = {}
-        for item, end in _batch_of(segment, start):  # noqa: B007
+        for count, (item, end) in enumerate(segment.read(start, segment.size), 1):
             if isinstance(item, Damage):
                 _report(item)
             else:
                 batch.setdefault(item.id, item)
+            if count >= BATCH_COUNT or end - start >= BATCH_BYTES:
+                break
         if end > start:
             self._commit(batch, segment.name, end)
         return end == start
@@ -117,13 +119,6 @@ class Indexer:
         except BaseException:
             self._bodies.forget()
             raise
-
-
-def _batch_of(segment: Segment, start: int) -> Iterator[tuple[Exchange | Damage, int]]:
-    for count, (item, end) in enumerate(segment.read(start, segment.size), 1):
-        yield item, end
-        if count >= BATCH_COUNT or end - start >= BATCH_BYTES:
-            return
 
 
 def _bytes_in(behind: dict[Segment, int]) -> int:

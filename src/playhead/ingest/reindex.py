@@ -1,4 +1,4 @@
-"""Derive the records and the word index again. The store stays whole and usable throughout, even if this is cut short."""
+"""Derive the records and the word index again. The store stays whole and usable, even if this is cut short."""
 
 import contextlib
 import logging
@@ -42,22 +42,27 @@ def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]
     """After each batch: its last sequence number, and how many records it had."""
     seq = 0
     while seq < last:
-        rows: dict[int, tuple[Any, ...]] = {}
         with database.reading() as connection:
-            size = 0
-            for seq in exchanges.numbers_after(connection, seq, min(BATCH_COUNT, last - seq)):  # noqa: B020
-                try:
-                    exchange = exchanges.load(connection, seq)
-                except StoreError as error:
-                    log.warning("%s", error)
-                    continue
-                rows[seq] = for_index(exchange).row
-                if (size := size + len(exchange.request) + len(exchange.response)) >= BATCH_BYTES:
-                    break
+            rows, seq = _rows_between(connection, seq, min(seq + BATCH_COUNT, last))
         with database.writing() as connection:
             records.remove(connection, list(rows))
             records.add(connection, rows)
         yield seq, len(rows)
+
+
+def _rows_between(connection: Connection, after: int, last: int) -> tuple[dict[int, tuple[Any, ...]], int]:
+    """The rows of one batch, and the sequence number that it reached."""
+    rows, size = {}, 0
+    for seq in exchanges.numbers_between(connection, after + 1, last):
+        try:
+            exchange = exchanges.load(connection, seq)
+        except StoreError as error:
+            log.warning("%s", error)
+            continue
+        rows[seq] = for_index(exchange).row
+        if (size := size + len(exchange.request) + len(exchange.response)) >= BATCH_BYTES:
+            return rows, seq
+    return rows, last
 
 
 def _rebuild_words(database: Database, last: int) -> Iterator[int]:

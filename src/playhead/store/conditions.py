@@ -1,6 +1,7 @@
 """A filter as SQL. `Filter.matches` says what each term means."""
 
 import operator
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -22,7 +23,13 @@ _COMPUTED: dict[str, ColumnElement[Any]] = {
         _columns.input_tokens + _columns.output_tokens, _columns.input_tokens, _columns.output_tokens
     ),
 }
-_OPS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_OPS: dict[str, Callable[[Any, Any], Condition]] = {
+    "=": operator.eq,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 
 def listed(filter: Filter) -> Condition:
@@ -61,7 +68,7 @@ def _compares(term: Term) -> Condition:
         return _columns[term.field] == true()
     column = _COMPUTED[term.field] if term.field in _COMPUTED else _columns[term.field]
     value, below = (microseconds(end) if isinstance(end, datetime) else end for end in (term.value, term.below))
-    condition: Condition = _OPS[term.op](column, value)
+    condition = _OPS[term.op](column, value)
     if below is not None:
         condition &= column < below
     if term.field == "status" and term.op in ("=", ">", ">=") and isinstance(value, int | float) and value >= 400:

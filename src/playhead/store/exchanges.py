@@ -67,9 +67,9 @@ def extent(connection: Connection) -> tuple[int, int]:
     return highest(connection, exchanges.c.seq), highest(connection, pieces.c.id)
 
 
-def numbers_after(connection: Connection, seq: int, limit: int) -> Sequence[int]:
-    later = select(exchanges.c.seq).where(exchanges.c.seq > seq).order_by(exchanges.c.seq).limit(limit)
-    return connection.scalars(later).all()
+def numbers_between(connection: Connection, first: int, last: int) -> Sequence[int]:
+    query = select(exchanges.c.seq).where(exchanges.c.seq.between(first, last)).order_by(exchanges.c.seq)
+    return connection.scalars(query).all()
 
 
 def identify(connection: Connection, prefix: str) -> tuple[int, str]:

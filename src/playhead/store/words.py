@@ -1,18 +1,16 @@
 """The word index: which pieces hold a phrase. This is SQLite's FTS5, keeping no copy of the text."""
 
-import re
 from collections.abc import Iterable
 
 from sqlalchemy import Connection, Select, column, select, table
 
 from playhead.errors import FilterError
-from playhead.store.folding import MAX_WORD, fold
+from playhead.filters.folding import MAX_WORD, fold, words_of
 
 LIVE = "words"
 DRAFT = "draft_words"
 """An index being built again. Searches use the live one until this is whole."""
 
-_WORD = re.compile(r"[0-9A-Za-z\x80-\U0010ffff]+")
 _live = table(LIVE, column("rowid"), column("text"))
 
 
@@ -38,7 +36,7 @@ def publish_draft(connection: Connection) -> None:
 
 def pieces_holding(phrase: str) -> Select[int]:
     """The pieces with these words in this order. A final `*` stands for the rest of the last word."""
-    if not (words := _WORD.findall(fold(phrase))):
+    if not (words := words_of(phrase)):
         raise FilterError(
             f"There is nothing to search for in {phrase[:60]!r}. Give a word, a number or an emoji:"
             f" punctuation, and words of more than {MAX_WORD} characters, are not indexed."
