@@ -134,7 +134,9 @@ def _answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
         reply |= chunk
         error = error or error_in(chunk)
         counts = as_object(chunk.get("usageMetadata"))
-        usage = counts if "promptTokenCount" in counts else usage | counts
+        if "promptTokenCount" in counts:  # Running totals, restated whole.
+            usage.clear()
+        usage |= counts
         for candidate in objects(chunk.get("candidates")):
             if not candidate.get("index"):
                 pieces += read_content(as_object(candidate.get("content")).get("parts"), _part)
