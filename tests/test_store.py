@@ -311,6 +311,7 @@ def test_reindex_mends_the_records_and_the_words(store):
     assert store.reindex() == 2
     assert list(store.find()) == before
     assert (store.count("refund granted"), store.count("scenario:wrong")) == (1, 0)
+    assert sql("PRAGMA freelist_count") == [(0,)]
 
 
 def test_calls_indexed_during_a_reindex_can_be_searched(store):

@@ -34,7 +34,7 @@ def reindex(database: Database, progress: Progress | None) -> int:
         for piece in _rebuild_words(database, last_piece):
             if progress:
                 progress(last_seq + min(piece, last_piece), total)
-    database.trim_log()
+    database.shrink()
     return rebuilt
 
 

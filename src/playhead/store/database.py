@@ -69,6 +69,13 @@ class Database:
                 f"Cannot use the store at {self.path.parent}: {error}. Check its permissions and the disk's free space."
             ) from None
 
+    def shrink(self) -> None:
+        """Give back the disk that deleted rows held."""
+        with self.reading() as connection, contextlib.suppress(sqlite3.OperationalError):  # It can wait for next time.
+            # As a script, or the driver would stop after the first page.
+            connection.connection.executescript("PRAGMA incremental_vacuum")
+        self.trim_log()
+
     def trim_log(self) -> None:
         """Give back the disk that the write-ahead log holds, unless someone is using it."""
         with self.reading() as connection:

@@ -31,7 +31,6 @@ def add(connection: Connection, texts: Iterable[tuple[int, str]], index: str = L
 def publish_draft(connection: Connection) -> None:
     connection.exec_driver_sql(f"DROP TABLE IF EXISTS {LIVE}")
     connection.exec_driver_sql(f"ALTER TABLE {DRAFT} RENAME TO {LIVE}")
-    connection.connection.cursor().execute("PRAGMA incremental_vacuum").fetchall()
 
 
 def pieces_holding(phrase: str) -> Select[int]:
