@@ -230,7 +230,9 @@ def test_the_path_suits_the_new_provider(project, provider, other, api, called, 
         (["-n", "1001"], "from 1 to 1000"),
         (["--set", "temperature"], "KEY=VALUE"),
         (["--set", "a..b=1"], "names no parameter"),
+        (["--set", "seed=1e999"], "cannot be sent as JSON"),
         (["--model", "openai/"], "names no model"),
+        (["--model", "m\udcff"], "names no model"),
         (["--model", "opnai/m"], "Did you mean 'openai'?"),
         (["--model", "anthropic/m", "--force"], "speaks anthropic"),
         (["--key", " "], "A key must be"),
@@ -433,11 +435,25 @@ def test_a_provider_that_hangs_up_is_a_failed_replay_with_unknown_measures(proje
     assert "failed" in project.cli("replay", "last").stdout
 
 
-def test_embeddings_are_never_called_the_same_for_having_no_text(project, provider, gateway):
-    provider.replies(replies.embeddings_reply([1, 0]))
-    gateway.call({"model": "m", "input": "Hi"}, "/v1/embeddings")
-    provider.replies(replies.embeddings_reply([0, 1]))
-    assert not comparison(project)["content_exact_match"]
+def image_reply(data):
+    content = {"role": "model", "parts": [{"inlineData": {"mimeType": "image/png", "data": data}}]}
+    return {"candidates": [{"content": content, "finishReason": "STOP"}]}
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new"),
+    [
+        ("/v1/embeddings", replies.embeddings_reply([1, 0]), replies.embeddings_reply([0, 1])),
+        ("/v1/models/m:generateContent", image_reply("AAAA"), image_reply("BBBB")),
+    ],
+)
+def test_answers_without_words_are_compared_too(project, provider, gateway, path, old, new):
+    provider.replies(old)
+    gateway.call({"model": "m"}, path)
+    assert comparison(project).items() >= {"content_exact_match": True, "hints": []}.items()
+    provider.replies(new)
+    hints = ["The answers hold different images, sound or vectors."]
+    assert comparison(project).items() >= {"content_exact_match": False, "hints": hints}.items()
 
 
 def test_people_get_a_headline_rows_and_a_word_diff_in_safe_text(project, provider, gateway):

@@ -27,6 +27,8 @@ def hints(old: Sample, new: Sample, comparison: Comparison) -> tuple[str, ...]:
     """What stands out in the second call, the most pressing first."""
     found = [*_outcome(old, new), *_scores(comparison), *_route(old.record, new.record, comparison)]
     if old.ok and new.ok:
+        if old.wordless != new.wordless:
+            found.append("The answers hold different images, sound or vectors.")
         found += [*_tools(old, new, comparison), *_meaning(old, new, comparison), *_chance(old, new, comparison)]
     return tuple(found)
 
@@ -82,9 +84,8 @@ def _tools(old: Sample, new: Sample, comparison: Comparison) -> Iterator[str]:
 
 
 def _listed(tools: list[str]) -> str:
-    return ", ".join(name if count == 1 else f"{name} {count} times" for name, count in Counter(tools).items()) or (
-        "no tool"
-    )
+    names = [name if count == 1 else f"{name} {count} times" for name, count in Counter(tools).items()]
+    return ", ".join(names) or "no tool"
 
 
 def _meaning(old: Sample, new: Sample, comparison: Comparison) -> Iterator[str]:
@@ -104,12 +105,12 @@ def _looks_alike(comparison: Comparison, length: int) -> bool:
 
 
 def _chance(old: Sample, new: Sample, comparison: Comparison) -> Iterator[str]:
-    if comparison.content_exact_match is not False and comparison.same_tool_calls is not False:
+    if old.text == new.text and comparison.same_tool_calls is not False:
         return
     temperatures = [_temperature(sample.record.execution.params) for sample in (new, old)]
     if sampled := [temperature for temperature in temperatures if temperature != 0]:
         setting = "the provider's default" if sampled[0] is None else f"{sampled[0]:g}"
-        yield f"Temperature is {setting}, so a difference may be chance. Replay with -n to see how much answers vary."
+        yield f"Temperature is {setting}, so a difference may be chance: judge by several replays (-n)."
 
 
 def _temperature(params: dict[str, Any]) -> float | None:

@@ -20,9 +20,10 @@ def measure(old: Sample, new: Sample, *, similarity: float | None = None) -> Com
     """How the second answer differs from the first."""
     before, after = old.record, new.record
     both_answered = old.text is not None and new.text is not None
+    same_content = (old.text, old.wordless) == (new.text, new.wordless)
     same_provider = before.execution.provider == after.execution.provider
     comparison = Comparison(
-        content_exact_match=None if old.text is None and new.text is None else old.text == new.text,
+        content_exact_match=None if old.text is None and new.text is None else same_content,
         content_length_delta=None if old.text is None or new.text is None else len(new.text) - len(old.text),
         levenshtein_distance=_distance(old.text, new.text),
         semantic_similarity_score=similarity,

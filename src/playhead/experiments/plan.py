@@ -1,5 +1,6 @@
 """Turn a record and some changes into the call to send, or refuse. Nothing here reaches a provider."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,6 +39,15 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True):
 
     model: str | None = None
     params: Mapping[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        for name, value in self.params.items():
+            if not all(name.split(".")):
+                raise PlayheadError(f"{name!r} names no parameter. Write a name such as seed or reasoning.effort.")
+            try:
+                json.dumps(value, allow_nan=False, sort_keys=True)
+            except (TypeError, ValueError, RecursionError) as error:
+                raise PlayheadError(f"The value of {name!r} cannot be sent as JSON ({error}). Give another.") from None
 
 
 def plan_replay(
@@ -86,7 +96,7 @@ def _split_model(choice: str | None) -> tuple[str | None, str | None]:
     if choice is None:
         return None, None
     first, slash, rest = choice.strip().partition("/")
-    if not first or (slash and not rest):
+    if not first or (slash and not rest) or not choice.strip().isprintable():
         raise PlayheadError(f"{choice!r} names no model. Write PROVIDER/MODEL, or MODEL for the same provider.")
     return (first, rest) if slash else (None, first)
 
@@ -101,13 +111,8 @@ def _edited(exchange: Exchange, path: str, model: str | None, params: Mapping[st
     if model:
         path, body = api.with_model(path, body, model)
     for name, value in params.items():
-        if not all(name.split(".")):
-            raise PlayheadError(f"{name!r} names no parameter. Write a name such as seed or reasoning.effort.")
         body = api.with_param(body, name, value)
-    try:
-        edited = dump(body)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise PlayheadError(f"A new parameter value cannot be sent as JSON ({error}). Use plain values.") from None
+    edited = dump(body)
     return path, exchange.request if edited == unedited else edited
 
 

@@ -26,7 +26,7 @@ class Receipt(msgspec.Struct):
 
 def digest(*values: object) -> str:
     """A hash that ignores the order of keys. Only that is kept, since a parameter may hold a credential."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=repr).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
 
 
 class ReceiptFile:

@@ -30,7 +30,7 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def same_answer(self) -> bool:
-        """Whether both the text and the tool calls match."""
+        """Whether both the content and the tool calls match."""
         return bool(self.content_exact_match and self.same_tool_calls)
 
 
@@ -48,7 +48,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     calls: int
     """How many were sent just now. The rest were stored under the same key."""
     exact_matches: int
-    """How many have the original's text and tool calls."""
+    """How many have the original's content and tool calls."""
     distinct_answers: int
     errors: int
     degraded: int

@@ -1,26 +1,34 @@
 """A record as a comparison sees it."""
 
+import hashlib
 import json
 from typing import Any, NamedTuple, Self
 
+from playhead.conversation import Answer, Media
 from playhead.ingest.store import Store
 from playhead.record import Record
 from playhead.wire import APIS
+from playhead.wire.documents import dump, objects, parse_object
 
 
 class Sample(NamedTuple):
     """A full record, and what its finish reason means."""
 
     record: Record
-    stop: str | None
+    stop: str | None = None
+    wordless: bytes | None = None
+    """A hash of the answer's images, sound or vectors, if it has any."""
 
     @classmethod
     def load(cls, store: Store, record: Record | str) -> Self:
         """Read from the store even when given a record, which may be only a summary."""
         full = store.get(record if isinstance(record, str) else record.id)
         if full.status is None:
-            return cls(full, None)
-        return cls(full, APIS[full.api].read_response(store.response(full.id), full.status).stop)
+            return cls(full)
+        body = store.response(full.id)
+        answer = APIS[full.api].read_response(body, full.status)
+        wordless = _vectors(body) if full.api == "openai-embeddings" else _media(answer)
+        return cls(full, answer.stop, hashlib.sha256(dump(wordless)).digest() if wordless else None)
 
     @property
     def ok(self) -> bool:
@@ -28,9 +36,9 @@ class Sample(NamedTuple):
 
     @property
     def text(self) -> str | None:
-        """The answer's words, or its refusal's. None where there is no answer, or one that is not made of words."""
+        """The answer's words, or its refusal's. None where there is no answer."""
         response = self.record.response
-        if response is None or self.record.api == "openai-embeddings":
+        if response is None:
             return None
         return response.text or response.refusal or (response.text if self.ok or response.tool_calls else None)
 
@@ -40,9 +48,9 @@ class Sample(NamedTuple):
         return [{"name": call.name, "arguments": call.arguments} for call in calls]
 
     @property
-    def answer_key(self) -> tuple[str | None, str]:
-        """Equal for samples that have the same text and tool calls."""
-        return self.text, json.dumps(self.tool_calls, sort_keys=True)
+    def answer_key(self) -> tuple[str | None, bytes | None, str]:
+        """Equal for samples that have the same content and tool calls."""
+        return self.text, self.wordless, json.dumps(self.tool_calls, sort_keys=True)
 
     @property
     def defect(self) -> str | None:
@@ -51,6 +59,14 @@ class Sample(NamedTuple):
             return "was cut off at the output limit"
         if self.stop == "filtered" or (self.record.response and self.record.response.refusal):
             return "was refused or filtered"
-        if self.text is not None and not self.text.strip() and not self.tool_calls:
+        if self.text is not None and not (self.text.strip() or self.tool_calls or self.wordless):
             return "is empty"
         return None
+
+
+def _vectors(body: bytes) -> list[Any]:
+    return [item.get("embedding") for item in objects((parse_object(body) or {}).get("data"))]
+
+
+def _media(answer: Answer) -> list[Any]:
+    return [part.data or part.url or part.file_id for part in answer.parts if isinstance(part, Media)]

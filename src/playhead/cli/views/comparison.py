@@ -106,7 +106,7 @@ def _measures(comparison: Comparison) -> str:
     measures = [
         similarity is not None and f"similarity {similarity:.2f}",
         length and f"length {length:+,}",
-        latency and f"{format_duration(abs(latency))} {'slower' if latency > 0 else 'faster'}",
+        latency and abs(latency) >= 1 and f"{format_duration(abs(latency))} {'slower' if latency > 0 else 'faster'}",
         cost and f"{format_money(abs(cost))} {'dearer' if cost > 0 else 'cheaper'}",
     ]
     return ", ".join(measure for measure in measures if measure)
