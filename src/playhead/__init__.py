@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from playhead.errors import FilterError, PlayheadError, RecordNotFound, ReplayRefused, SettingsError, StoreError
     from playhead.experiments.compare import diff
     from playhead.experiments.replay import replay
+    from playhead.experiments.results import Comparison, Difference, ReplayResult
     from playhead.ingest.store import Store, open_store
     from playhead.record import Record
     from playhead.server.recording import Recording, recording
@@ -18,18 +19,22 @@ _HOMES = {
     "errors": ("FilterError", "PlayheadError", "RecordNotFound", "ReplayRefused", "SettingsError", "StoreError"),
     "experiments.compare": ("diff",),
     "experiments.replay": ("replay",),
+    "experiments.results": ("Comparison", "Difference", "ReplayResult"),
     "ingest.store": ("Store", "open_store"),
     "record": ("Record",),
     "server.recording": ("Recording", "recording"),
 }
 
 __all__ = [
+    "Comparison",
+    "Difference",
     "FilterError",
     "PlayheadError",
     "Record",
     "RecordNotFound",
     "Recording",
     "ReplayRefused",
+    "ReplayResult",
     "SettingsError",
     "Store",
     "StoreError",

@@ -9,13 +9,17 @@ from playhead.record import Response, ToolUse, Usage
 Role = Literal["system", "user", "assistant", "tool"]
 
 
-class Text(msgspec.Struct, frozen=True, tag="text"):
+class _Hashed(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Part of a prompt's hash, which a field added later, with a default, must leave as it is."""
+
+
+class Text(_Hashed, frozen=True, tag="text"):
     """Visible text."""
 
     text: str
 
 
-class Media(msgspec.Struct, frozen=True, kw_only=True, tag="media"):
+class Media(_Hashed, frozen=True, kw_only=True, tag="media"):
     """An image, sound, film or document: inline as base64 `data`, at a `url`, or held by the provider as `file_id`."""
 
     kind: Literal["image", "audio", "video", "document"]
@@ -26,20 +30,20 @@ class Media(msgspec.Struct, frozen=True, kw_only=True, tag="media"):
     name: str | None = None
 
 
-class Reasoning(msgspec.Struct, frozen=True, tag="reasoning"):
+class Reasoning(_Hashed, frozen=True, tag="reasoning"):
     """A model's thinking. `signature` is opaque state that only its issuer accepts."""
 
     text: str
     signature: str | None = None
 
 
-class Refusal(msgspec.Struct, frozen=True, tag="refusal"):
+class Refusal(_Hashed, frozen=True, tag="refusal"):
     """A refusal that the API marks as one."""
 
     text: str
 
 
-class ToolCall(msgspec.Struct, frozen=True, kw_only=True, tag="tool_call"):
+class ToolCall(_Hashed, frozen=True, kw_only=True, tag="tool_call"):
     """A call for the application to run. `arguments` is parsed, or the model's own text where that is not JSON."""
 
     name: str
@@ -48,7 +52,7 @@ class ToolCall(msgspec.Struct, frozen=True, kw_only=True, tag="tool_call"):
     signature: str | None = None
 
 
-class ToolResult(msgspec.Struct, frozen=True, kw_only=True, tag="tool_result"):
+class ToolResult(_Hashed, frozen=True, kw_only=True, tag="tool_result"):
     """What the application's tool gave back."""
 
     parts: "tuple[Part, ...]"
@@ -57,7 +61,7 @@ class ToolResult(msgspec.Struct, frozen=True, kw_only=True, tag="tool_result"):
     is_error: bool = False
 
 
-class Other(msgspec.Struct, frozen=True, tag="other"):
+class Other(_Hashed, frozen=True, tag="other"):
     """A part with no neutral form, such as a hosted tool's work, kept whole."""
 
     kind: str
@@ -72,7 +76,7 @@ def text_of(parts: tuple[Part, ...]) -> str:
     return "".join([part.text for part in parts if isinstance(part, Text)])
 
 
-class Message(msgspec.Struct, frozen=True):
+class Message(_Hashed, frozen=True):
     """One turn. System prompts are messages too, wherever their API keeps them."""
 
     role: Role

@@ -50,6 +50,20 @@ def test_calls_share_one_tls_connection(project, secure, monkeypatch, tmp_path):
     assert len({seen.client_address for seen in secure.requests}) == 1
 
 
+def test_connections_to_llama_cpp_are_not_reused(gateway, provider):
+    provider.streams(chat_stream("Hello"), {"server": "llama.cpp"})
+    for _ in range(3):
+        gateway.call(question(stream=True))
+    assert len({seen.client_address for seen in provider.requests}) == 3
+
+
+def test_a_call_that_the_provider_drops_is_never_sent_again(gateway, provider):
+    gateway.call(question())
+    provider.answer = lambda request: request.hang_up()
+    reply = gateway.call(question())
+    assert (reply.status, gateway.record(reply.id)["error_code"], len(provider.requests)) == (502, "connection_lost", 2)
+
+
 def test_an_untrusted_certificate_is_refused(project, secure):
     with project.gateway() as gateway:
         reply = gateway.call(question(), "/p/secure/chat/completions")

@@ -1,18 +1,16 @@
 """What the demo does and says. It makes the traffic itself, and leaves the commands for its caller to run."""
 
 import json
-import os
 import tempfile
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
-from unittest.mock import patch
 
 from playhead.demo.provider import MODEL, simulated_provider
 from playhead.ingest.store import open_store
-from playhead.server.recording import recording
+from playhead.server.recording import recording, variables_set
 from playhead.settings import FILE_NAME
 
 _SETTINGS = """\
@@ -49,7 +47,7 @@ def scratch_project() -> Iterator[Path]:
     with (
         tempfile.TemporaryDirectory(prefix="playhead-demo-") as folder,
         simulated_provider() as base_url,
-        patch.dict(os.environ, no_proxy="*"),
+        variables_set({"no_proxy": "*"}),
     ):
         config = Path(folder, FILE_NAME)
         config.write_text(_SETTINGS.format(base_url=base_url), encoding="utf-8")

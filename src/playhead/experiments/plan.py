@@ -15,6 +15,7 @@ from playhead.settings import Settings
 from playhead.wire import APIS, Hazard
 from playhead.wire.credentials import without_keys
 from playhead.wire.documents import dump, parse_object
+from playhead.wire.masking import HEADER_MASK
 
 _PORTABLE_HEADERS = {"content-type", "accept", "user-agent", "anthropic-version", "anthropic-beta", "openai-beta"}
 """Those that suit any provider of the API. The others may name an account."""
@@ -25,8 +26,6 @@ _ONE_TIME_HEADERS = (
     *("traceparent", "tracestate", "baggage", "trace-id", "traceid", "spanid", "sentry-trace", "b3"),
 )
 """How the names end of those that describe one attempt. A provider may answer a repeated one from memory."""
-
-_MASKED = "*" * 8
 
 _DO_NOT_REPLAY = {
     "do_not_replay_fix_key_source": "The provider rejected this call's key, and would again. Mend the key",
@@ -132,5 +131,5 @@ def _repeatable(headers: Headers, *, moved: bool) -> Headers:
     return tuple(
         (name, value)
         for name, value in headers
-        if _MASKED not in value and (name in _PORTABLE_HEADERS if moved else not name.endswith(_ONE_TIME_HEADERS))
+        if HEADER_MASK not in value and (name in _PORTABLE_HEADERS if moved else not name.endswith(_ONE_TIME_HEADERS))
     )

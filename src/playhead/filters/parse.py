@@ -39,8 +39,10 @@ class _Token(NamedTuple):
     value: str
 
 
-def parse_filter(source: str | Sequence[str], *, now: datetime | None = None) -> Filter:
+def parse_filter(source: str | Sequence[str] | Filter, *, now: datetime | None = None) -> Filter:
     """Read a filter from one string, or from the words of a command line. Ages such as `2h` count back from `now`."""
+    if isinstance(source, Filter):
+        return source
     whole = source if isinstance(source, str) else " ".join(source)
     if len(whole) > MAX_LENGTH:
         raise FilterError(f"A filter may have {MAX_LENGTH:,} characters, and this has {len(whole):,}. Shorten it.")

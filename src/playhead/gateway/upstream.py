@@ -71,14 +71,9 @@ class Upstream:
     """A pool of connections, for one event loop."""
 
     def __init__(self) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            max_line_size=_MAX_HEADER_BYTES,
-            max_field_size=_MAX_HEADER_BYTES,
-        )
+        self._pooled = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=30))
+        self._unpooled = _session(aiohttp.TCPConnector(limit=0, force_close=True))
+        self._sessions: dict[str, aiohttp.ClientSession] = {}
         # aiohttp's own reading of the proxy variables costs a thread hop on every call, and sends .netrc passwords.
         self._proxy_for = functools.cache(_proxy_for)
 
@@ -87,7 +82,7 @@ class Upstream:
     ) -> Reply:
         """Send a request, and wait for the head of its reply. A redirect is a reply like any other."""
         try:
-            response = await self._session.request(
+            response = await self._sessions.get(base_url, self._pooled).request(
                 method,
                 URL(_encoded(base_url) + path, encoded=True),
                 headers=headers,
@@ -99,10 +94,26 @@ class Upstream:
             )
         except _FAULTS as error:
             raise _failure(error, base_url, timeout_s) from None
+        # llama.cpp offers to keep a connection, then closes it just after a stream, so the next call can be lost on it.
+        # Sending that call again is no cure: nothing tells whether a provider had begun on it, and billed it.
+        if response.headers.get("server") == "llama.cpp":
+            self._sessions[base_url] = self._unpooled
         return Reply(response, timeout_s)
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._pooled.close()
+        await self._unpooled.close()
+
+
+def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=connector,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        max_line_size=_MAX_HEADER_BYTES,
+        max_field_size=_MAX_HEADER_BYTES,
+    )
 
 
 @functools.cache

@@ -60,7 +60,7 @@ class Store:
 
     def find(
         self,
-        filter: str | Sequence[str] = "",
+        filter: str | Sequence[str] | Filter = "",
         *,
         limit: int | None = None,
         summary: bool = False,
@@ -80,7 +80,7 @@ class Store:
         pages = self._pages(condition, start, limit) if self._has_records() else ()
         return chain.from_iterable(self._records(page, summary=summary) for page in pages)
 
-    def count(self, filter: str | Sequence[str] = "") -> int:
+    def count(self, filter: str | Sequence[str] | Filter = "") -> int:
         """How many records `find` would give."""
         condition = listed(parse_filter(filter))
         if not self._has_records():

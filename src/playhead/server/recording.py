@@ -72,7 +72,7 @@ def recording(
     settings = load_settings(config)
     if environment:
         settings = with_upstreams_from_environment(settings)
-    with running_gateway(settings, session) as running, _variables(running.environment if environment else {}):
+    with running_gateway(settings, session) as running, variables_set(running.environment if environment else {}):
         yield running
 
 
@@ -113,7 +113,8 @@ class _ThreadServer(uvicorn.Server):
 
 
 @contextlib.contextmanager
-def _variables(values: dict[str, str]) -> Iterator[None]:
+def variables_set(values: dict[str, str]) -> Iterator[None]:
+    """Set environment variables until the block ends."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

@@ -18,7 +18,7 @@ from playhead.wire.body_secrets import Place, credential_places, url_places
 from playhead.wire.credentials import bare_key, is_credential_header, is_placeholder
 from playhead.wire.echoes import body_echoes, echoes, split_echoes, to_bytes
 
-_HEADER_MASK = "********"
+HEADER_MASK = "********"
 # A shorter value would match ordinary text, so it is masked only where it stands. Short cookies are mostly settings.
 _SHORTEST_SECRET = 8
 _SHORTEST_COOKIE = 16
@@ -66,7 +66,7 @@ def _mask_headers(headers: Headers, secrets: set[str]) -> Headers:
     masked = list(headers)
     for index, (name, value) in enumerate(headers):
         if is_credential_header(name) and (found := _header_secrets(name, value)) is not None:
-            masked[index] = name, _HEADER_MASK
+            masked[index] = name, HEADER_MASK
             secrets.update(found)
     return tuple(masked)
 
