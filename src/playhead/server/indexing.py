@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from playhead.server.process import collect_garbage_rarely
 from playhead.settings import Settings, load_settings
 
 log = logging.getLogger("playhead")
@@ -53,6 +54,7 @@ def main() -> None:
         os.nice(5)
     from playhead.ingest.follow import follow
 
+    collect_garbage_rarely()
     stop = threading.Event()
 
     def await_parent() -> None:

@@ -1,9 +1,7 @@
 """The listening socket and the HTTP server's settings, the same wherever the gateway runs."""
 
-import contextlib
 import logging
 import socket
-import sys
 
 import uvicorn
 
@@ -56,13 +54,3 @@ def server_config(app: App | str, *, workers: int = 1) -> uvicorn.Config:
         timeout_keep_alive=120,
         timeout_graceful_shutdown=SHUTDOWN_GRACE_S,
     )
-
-
-def allow_many_connections() -> None:
-    """Each open stream takes two sockets, and many systems allow a process 256 or 1,024 by default."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))

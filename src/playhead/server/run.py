@@ -12,7 +12,7 @@ import msgspec
 
 from playhead.errors import PlayheadError
 from playhead.server.indexing import background_indexer
-from playhead.server.listen import allow_many_connections
+from playhead.server.process import allow_many_connections
 from playhead.server.recording import running_gateway
 from playhead.settings import load_settings
 from playhead.settings.environment import upstream_variables, with_upstreams_from_environment

@@ -15,7 +15,8 @@ from uvicorn.supervisors import Multiprocess
 from playhead.server.app import Application, new_via
 from playhead.server.guard import is_loopback
 from playhead.server.indexing import background_indexer
-from playhead.server.listen import allow_many_connections, listen, server_config, url_of
+from playhead.server.listen import listen, server_config, url_of
+from playhead.server.process import allow_many_connections, collect_garbage_rarely
 from playhead.settings import Settings, load_settings
 
 log = logging.getLogger("playhead")
@@ -34,6 +35,7 @@ def serve(
     """Serve until interrupted. Calls in progress then get a few seconds to end, and all are recorded."""
     settings = load_settings(config)
     allow_many_connections()
+    collect_garbage_rarely()
     with listen(host, port) as listener, background_indexer(settings):
         _warn_of_loops(settings, listener.getsockname()[1])
         on_listening(url_of(listener), settings)
@@ -49,6 +51,7 @@ def serve(
 def worker() -> Application:
     """The application of one worker among several."""
     logging.basicConfig(format="playhead: %(message)s")
+    collect_garbage_rarely()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     return Application(load_settings(), via=os.environ[_VIA_VARIABLE])
 

@@ -48,7 +48,8 @@ def dump(value: Any) -> bytes:
 
 def too_deep(body: bytes) -> bool:
     """Whether arrays and objects nest more than `MAX_DEPTH` levels."""
-    if body.count(b"{") + body.count(b"[") <= MAX_DEPTH:
+    # Removing a byte is several times quicker than counting it.
+    if len(body) - len(body.replace(b"{", b"", MAX_DEPTH + 1).replace(b"[", b"", MAX_DEPTH + 1)) <= MAX_DEPTH:
         return False
     brackets, depth, size = _brackets(body), 0, MAX_DEPTH // 2
     for start in range(0, len(brackets), size):

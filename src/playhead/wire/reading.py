@@ -1,10 +1,7 @@
 """From an exchange to its record."""
 
-import hashlib
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
-
-import msgspec
 
 from playhead.conversation import Answer, ApiError, Conversation
 from playhead.exchange import Exchange
@@ -24,6 +21,7 @@ from playhead.record import (
 from playhead.wire import APIS
 from playhead.wire.documents import MAX_DEPTH, as_name, as_object, clean, parse_object
 from playhead.wire.failures import classify
+from playhead.wire.histories import read_request
 from playhead.wire.scenario import fingerprint
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -33,8 +31,6 @@ _UNREADABLE_REQUEST = (
     f"The request could not be read as a JSON object of at most {MAX_DEPTH} levels. Its bytes are kept."
 )
 _UNREADABLE_REPLY = "The reply could not be read as one of this API's. Its bytes are kept."
-
-_canonical = msgspec.json.Encoder(order="deterministic").encode
 
 
 class Reading(NamedTuple):
@@ -48,9 +44,8 @@ class Reading(NamedTuple):
 def read_exchange(exchange: Exchange) -> Reading:
     """The full record of an exchange, without prices or scores. A body that cannot be read gives a note."""
     api, labels, status = APIS[exchange.api], exchange.labels, exchange.status
-    body = parse_object(exchange.request)
     # An Azure deployment may be named in the base URL.
-    conversation = clean(api.read_request(exchange.base_url + exchange.path, body or {}))
+    conversation, prompt_hash, understood = read_request(api, exchange.base_url + exchange.path, exchange.request)
     answer = Answer(understood=False) if status is None else api.read_response(exchange.response, status)
     response = answer.as_response()
     outcome = _outcome(exchange, conversation, answer)
@@ -65,7 +60,7 @@ def read_exchange(exchange: Exchange) -> Reading:
         latency_ms=timing.latency_ms,
     )
     notes = exchange.notes
-    if body is None:
+    if not understood:
         notes += (_UNREADABLE_REQUEST,)
     if not answer.understood and (exchange.response or outcome == "ok"):
         notes += (_UNREADABLE_REPLY,)
@@ -80,7 +75,7 @@ def read_exchange(exchange: Exchange) -> Reading:
         error_message=error.message,
         retry_class=retry_class,
         replay_class=replay_class,
-        prompt=Prompt(hash=_hash(exchange.request if body is None else _canonical(conversation.messages))),
+        prompt=Prompt(hash=prompt_hash),
         execution=_execution(exchange, conversation, answer, attempt),
         response=response,
         usage=answer.usage,
@@ -149,10 +144,6 @@ def _timing(exchange: Exchange) -> Timing:
         first_chunk_ms=chunks[0].at_ms if chunks else None,
         chunks=chunks,
     )
-
-
-def _hash(content: bytes) -> str:
-    return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
 def _request_id(exchange: Exchange, answer: Answer) -> str | None:

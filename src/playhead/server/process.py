@@ -1,0 +1,21 @@
+"""Limits and habits of a process that exists to serve. A host program's own are left alone."""
+
+import contextlib
+import gc
+import sys
+
+
+def collect_garbage_rarely() -> None:
+    """Calls make many objects and few cycles, so the default of a collection every 700 objects is mostly waste."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def allow_many_connections() -> None:
+    """Each open stream takes two sockets, and many systems allow a process 256 or 1,024 by default."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
