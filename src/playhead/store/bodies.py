@@ -9,13 +9,12 @@ from sqlalchemy.sql.expression import CompoundSelect
 
 from playhead.store import words
 from playhead.store.compression import compress, decompress
-from playhead.store.cutting import cut
+from playhead.store.prefixes import cut_and_hash
 from playhead.store.schema import ROOT, exchanges, links, pieces, state
 from playhead.store.sql import highest, insert_rows, look_up
 from playhead.store.text import request_text
 
 _HASH_BYTES = 16
-_STRIDE = 8
 _MAX_REMEMBERED = 20_000
 
 _CHILD = select(links.c.id).where(links.c.parent == bindparam("parent"), links.c.piece == bindparam("piece"))
@@ -31,20 +30,9 @@ class Bodies:
 
     def __init__(self, request: bytes, history_key: str, response: bytes, response_text: str) -> None:
         self.request, self.response, self.response_text = request, response, response_text
-        self.ends = cut(request, history_key)
-        self.prefixes = _prefix_hashes(request, self.ends)
+        self.ends, self.prefixes = cut_and_hash(request, history_key)
         self.request_sha256 = self.prefixes[len(self.ends)]
         self.response_sha256 = sha256(response).digest()
-
-
-def _prefix_hashes(body: bytes, ends: list[int]) -> dict[int, bytes]:
-    """The hash of the first N pieces, for each N near the end, where turns differ, and for some before that."""
-    near_end = max(1, len(ends) - _STRIDE)
-    running, view, start, hashes = sha256(), memoryview(body), 0, {}
-    for count in (*range(_STRIDE, near_end, _STRIDE), *range(near_end, len(ends) + 1)):
-        running.update(view[start : ends[count - 1]])
-        hashes[count], start = running.digest(), ends[count - 1]
-    return hashes
 
 
 class _Remainder(NamedTuple):

@@ -6,7 +6,9 @@ Only positions are chosen here, so the pieces always join into the exact body. N
 import codecs
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw
@@ -26,17 +28,30 @@ _LIST_OF_PARTS = re.compile(rb'\[\s*+["{]')
 _SURROGATE = re.compile(rb"\\u[dD]")
 
 
-def cut(body: bytes, history_key: str) -> list[int]:
-    """The offset at which each piece ends. A body that is not a JSON object is one piece."""
+class Cut(NamedTuple):
+    """`ends` holds the offset at which each piece ends."""
+
+    ends: list[int]
+    settled: int = 0
+    """How many pieces come before the last message, and so are likely to begin the next turn too."""
+
+
+def cut(body: bytes, history_key: str, known: Sequence[int] = ()) -> Cut:
+    """A body that is not a JSON object is one piece. `known` are the settled ends of a body that this one continues."""
+    opening = b'{"%b":[""' % history_key.encode()
+    rest, shift = (opening + body[known[-1] :], known[-1] - len(opening)) if known else (body, 0)
     ends: list[int] = []
+    last_message = 0
     with contextlib.suppress(ValueError, RecursionError):
         try:
-            ends = _cut_request(body, history_key)
+            ends, last_message = _cut_request(rest, history_key)
         except ValueError:
-            ends = _cut_request(_strict_twin(body), history_key)
+            ends, last_message = _cut_request(_strict_twin(rest), history_key)
+    ends = [*known, *[end + shift for end in ends if not known or end > len(opening)]]
+    settled = bisect_right(ends, last_message + shift) if last_message else 0
     while len(ends) >= MAX_PIECES:
-        ends = ends[1::2]
-    return [*ends, len(body)]
+        ends, settled = ends[1::2], 0
+    return Cut([*ends, len(body)], settled)
 
 
 def _strict_twin(body: bytes) -> bytes:
@@ -45,29 +60,33 @@ def _strict_twin(body: bytes) -> bytes:
     return _SURROGATE.sub(rb"\\u0", twin)
 
 
-def _cut_request(body: bytes, history_key: str) -> list[int]:
-    fields = _fields(body)
+def _cut_request(body: bytes, history_key: str) -> tuple[list[int], int]:
+    """The ends, and that of the message before the last."""
+    fields, last_message = _fields(body), 0
     history = fields.get(history_key)
     chosen = [value for value in fields.values() if value is history or len(value) >= _LARGE_FIELD]
     ends: list[int] = []
     for value, start in _located(body, chosen, 0):
         if value is history and _LIST_OF_PARTS.match(body, start):
-            ends += _cut_history(body, value, start)
+            found, last_message = _cut_history(body, value, start)
+            ends += found
         elif len(value) >= _LARGE_FIELD:
             ends += _cut_around(body, value, start)
-    return list(dict.fromkeys(ends))
+    return list(dict.fromkeys(ends)), last_message
 
 
-def _cut_history(body: bytes, history: Raw, start: int) -> list[int]:
-    ends, end = [], start + 1
+def _cut_history(body: bytes, history: Raw, start: int) -> tuple[list[int], int]:
+    ends: list[int] = []
+    end, previous = start + 1, 0
     for message in _elements(history):
+        previous = ends[-1] if ends else 0
         while body[end] in b", \n\r\t":
             end += 1
         if (size := len(message)) >= _LARGE_PART:
             ends += _cut_around(body, message, end)
         end += size
         ends.append(end)
-    return ends
+    return ends, previous
 
 
 def _cut_around(body: bytes, value: Raw, start: int, depth: int = 0) -> list[int]:
