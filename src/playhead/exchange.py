@@ -13,8 +13,9 @@ from playhead.record import Api, Attempt, Kind
 Headers = tuple[tuple[str, str], ...]
 """Names in lower case, in the order sent."""
 
-Ending = Literal["complete", "broken", "abandoned", "unanswered"]
-"""How the transport ended: normally, cut by the provider, left by the caller, or with no reply at all."""
+Ending = Literal["complete", "broken", "abandoned", "unanswered", "refused"]
+"""How the transport ended: normally, cut by the provider, left by the caller, with no reply at all, or with
+Playhead declining to send the request."""
 
 
 class Labels(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -35,6 +36,24 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     kind: Kind = "call"
     replay_of: str | None = None
     replay_key: str | None = None
+
+
+class Asked(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The caller's own request, where the gateway sent the provider another."""
+
+    api: Api
+    path: str
+    body: bytes = b""
+
+
+class PromptUse(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The registry prompt that a request was rendered from."""
+
+    name: str
+    version: str
+    template_hash: str
+    variables: bytes = b"{}"
+    """A JSON object."""
 
 
 class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -70,6 +89,13 @@ class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     routing_reason: str = "direct"
     failed_attempts: tuple[Attempt, ...] = ()
     """The tries before this one."""
+    route: str | None = None
+    asked: Asked | None = None
+    dropped: tuple[str, ...] = ()
+    """What could not be carried over between the caller's API and the provider's."""
+    prompt: PromptUse | None = None
+    snapshot: str | None = None
+    """Names the routes, prices and evaluators that were in force."""
     notes: tuple[str, ...] = ()
 
 

@@ -54,6 +54,11 @@ class Execution(msgspec.Struct, frozen=True, kw_only=True):
     stream: bool = False
     params: dict[str, Any] = {}
     attempts: tuple[Attempt, ...] = ()
+    route: str | None = None
+    translated_from: Api | None = None
+    """The caller's API, where the provider spoke another."""
+    dropped: tuple[str, ...] = ()
+    """What that translation could not carry over."""
     base_url: str = ""
     path: str = ""
 

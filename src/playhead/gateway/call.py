@@ -1,14 +1,28 @@
 """A call on its way in, and whoever waits for its reply."""
 
+from typing import NamedTuple
+
 import msgspec
 
 from playhead.errors import PlayheadError
-from playhead.exchange import Headers, Labels, Origin
+from playhead.exchange import Asked, Headers, Labels, Origin, PromptUse
 from playhead.wire import WireApi
 
 
+class Target(NamedTuple):
+    """A place to send a call, and the reason for sending it there. With no `model`, the request's own stands."""
+
+    provider: str
+    model: str | None = None
+    reason: str = "direct"
+
+
 class Call(msgspec.Struct, frozen=True, kw_only=True):
-    """A request for a model, addressed to a provider. `path` follows that provider's base URL."""
+    """A request for a model, addressed to a provider. `path` follows that provider's base URL.
+
+    It goes to `target`, then to the targets of `route`; with neither, to `provider` as it is. Its headers, and so the
+    caller's key, go to no other provider.
+    """
 
     api: WireApi
     provider: str
@@ -18,7 +32,13 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     labels: Labels = Labels()
     origin: Origin = Origin()
     requested_model: str | None = None
-    routing_reason: str = "direct"
+    routable: bool = False
+    """Whether the request's model may name a route."""
+    target: Target | None = None
+    route: str | None = None
+    prompt: PromptUse | None = None
+    asked: Asked | None = None
+    """The caller's own request, where this is no longer it."""
     key_header: str | None = None
     """Where the provider's own key goes when `headers` hold none."""
 

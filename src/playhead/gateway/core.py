@@ -75,7 +75,6 @@ class Gateway:
                 labels=call.labels,
                 origin=call.origin,
                 requested_model=call.requested_model,
-                routing_reason=call.routing_reason,
             ),
         )
         named = ((ID_HEADER, take.exchange.id),)

@@ -46,7 +46,17 @@ def _build(table: dict[str, Any], root: Path, file: Path | None) -> Settings:
         table = table | {"providers": with_built_ins(providers)}
     fields = msgspec.structs.asdict(convert(table, SettingsFile))
     fields["providers"] = {name: checked_provider(name, provider) for name, provider in fields["providers"].items()}
-    return Settings(**fields, root=root, file=file)
+    settings = Settings(**fields, root=root, file=file)
+    _check_entries(settings)
+    return settings
+
+
+def _check_entries(settings: Settings) -> None:
+    for name, route in settings.routes.items():
+        route.check(name, settings.providers)
+    for table in ("prices", "evaluators", "budgets"):
+        for number, entry in enumerate(getattr(settings, table) or ()):
+            entry.check(f"{table}[{number}]")
 
 
 def _nearest(name: str) -> Path | None:

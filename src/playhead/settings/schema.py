@@ -4,17 +4,18 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta
+
+from playhead.settings.budgets import BudgetSettings
+from playhead.settings.evaluators import EvaluatorSettings
+from playhead.settings.prices import PriceSettings
+from playhead.settings.routes import RouteSettings
+from playhead.settings.section import Section
 
 Family = Literal["openai", "anthropic", "gemini"]
 """Whose conventions a provider follows."""
 
 MEGABYTE = 1024 * 1024
-
-
-class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A table of the settings file."""
 
 
 class StoreSettings(Section, frozen=True, kw_only=True):
@@ -30,6 +31,8 @@ class ProviderSettings(Section, frozen=True, kw_only=True):
     base_url: str
     api_key_env: str | None = None
     api_key_header: str | None = None
+    openai_api: Literal["chat", "responses"] | None = None
+    """For a host that serves only one of OpenAI's two: routed calls are translated into it."""
     timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 600.0
     account_group: str | None = None
     price_multiplier: Annotated[float, Meta(ge=0, le=1e6)] | None = None
@@ -59,11 +62,24 @@ class SimilaritySettings(Section, frozen=True, kw_only=True):
     """`provider/model` of an embeddings API; `local`; or `none`. By default, the local model if it is installed."""
 
 
+class PromptSettings(Section, frozen=True, kw_only=True):
+    """`[prompts]`: where prompt files are, and what becomes of a call that uses none."""
+
+    path: str = "prompts"
+    bypass: Literal["allow", "warn", "refuse"] = "allow"
+
+
 class SettingsFile(Section, frozen=True, kw_only=True):
     """The whole file."""
 
     store: StoreSettings = StoreSettings()
     providers: dict[str, ProviderSettings] = {}
+    routes: dict[str, RouteSettings] = {}
+    prompts: PromptSettings = PromptSettings()
+    prices: tuple[PriceSettings, ...] = ()
+    evaluators: tuple[EvaluatorSettings, ...] | None = None
+    """None stands for the default set."""
+    budgets: tuple[BudgetSettings, ...] = ()
     server: ServerSettings = ServerSettings()
     similarity: SimilaritySettings = SimilaritySettings()
 

@@ -50,7 +50,7 @@ def read_exchange(exchange: Exchange) -> Reading:
     response = answer.as_response()
     outcome = _outcome(exchange, conversation, answer)
     error = _error(exchange, answer, outcome)
-    retry_class, replay_class = _classes(status, answer, outcome)
+    retry_class, replay_class = _classes(exchange, answer, outcome)
     timing = _timing(exchange)
     attempt = Attempt(
         provider=exchange.provider,
@@ -75,7 +75,7 @@ def read_exchange(exchange: Exchange) -> Reading:
         error_message=error.message,
         retry_class=retry_class,
         replay_class=replay_class,
-        prompt=Prompt(hash=prompt_hash),
+        prompt=_prompt(exchange, prompt_hash),
         execution=_execution(exchange, conversation, answer, attempt),
         response=response,
         usage=answer.usage,
@@ -85,7 +85,8 @@ def read_exchange(exchange: Exchange) -> Reading:
         session=labels.session,
         user=labels.user or conversation.user,
         release=labels.release,
-        scenario=labels.scenario or fingerprint(exchange.api, conversation),
+        scenario=labels.scenario
+        or (exchange.prompt.name if exchange.prompt else fingerprint(exchange.api, conversation)),
         tags=labels.tags,
         replay_of=exchange.origin.replay_of,
         masked=exchange.request_masked or exchange.response_masked,
@@ -115,14 +116,24 @@ def _error(exchange: Exchange, answer: Answer, outcome: Outcome) -> ApiError:
     return ApiError(code=said.code or code, message=said.message or message)
 
 
-def _classes(status: int | None, answer: Answer, outcome: Outcome) -> tuple[RetryClass | None, ReplayClass | None]:
+def _classes(exchange: Exchange, answer: Answer, outcome: Outcome) -> tuple[RetryClass | None, ReplayClass | None]:
     if outcome == "ok":
         return None, None
-    retry_class, replay_class = classify(status, answer.error)
-    return "do_not_retry" if outcome == "cancelled" else retry_class, replay_class
+    retry_class, replay_class = classify(exchange.status, answer.error)
+    return "do_not_retry" if outcome == "cancelled" or exchange.ending == "refused" else retry_class, replay_class
+
+
+def _prompt(exchange: Exchange, rendered_hash: str) -> Prompt:
+    if (use := exchange.prompt) is None:
+        return Prompt(hash=rendered_hash)
+    variables = clean(parse_object(use.variables))
+    return Prompt(
+        name=use.name, version=use.version, hash=rendered_hash, template_hash=use.template_hash, variables=variables
+    )
 
 
 def _execution(exchange: Exchange, conversation: Conversation, answer: Answer, attempt: Attempt) -> Execution:
+    asked = exchange.asked
     return Execution(
         requested_model=exchange.requested_model or conversation.model,
         resolved_model=conversation.model,
@@ -131,7 +142,10 @@ def _execution(exchange: Exchange, conversation: Conversation, answer: Answer, a
         routing_reason=exchange.routing_reason,
         stream=conversation.stream or answer.streamed,
         params=conversation.params,
-        attempts=(*exchange.failed_attempts, attempt),
+        attempts=exchange.failed_attempts if exchange.ending == "refused" else (*exchange.failed_attempts, attempt),
+        route=exchange.route,
+        translated_from=asked.api if asked and asked.api != exchange.api else None,
+        dropped=exchange.dropped,
         base_url=exchange.base_url,
         path=exchange.path,
     )

@@ -1,0 +1,1 @@
+"""Prompt files: read, rendered, and kept by hash."""

@@ -1,0 +1,1 @@
+"""Scores that take time: judges, and users' own functions."""

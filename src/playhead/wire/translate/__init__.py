@@ -1,0 +1,1 @@
+"""From one API to another, by way of the neutral conversation."""
