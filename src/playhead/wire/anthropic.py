@@ -61,7 +61,7 @@ class AnthropicMessages(WireApi):
     endpoint = re.compile(r"^(?!.*/(?:threads|completions)/[^/]+/messages$).*/messages$")
     history_key = "messages"
     terminal = re.compile(rb'"type": ?"(?:message_stop|error)"')
-    spellings = {  # noqa: RUF012
+    spellings = {
         "max_tokens": ("max_tokens",),
         "stop": ("stop_sequences",),
         "top_p": ("top_p",),

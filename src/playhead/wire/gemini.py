@@ -61,7 +61,7 @@ class Gemini(WireApi):
     history_key = "contents"
     terminal = re.compile(rb'"(?:finishReason|blockReason)": ?["\d]|data:(?<![^\r\n]data:) ?\{ ?"error"')
     ends_at_terminal = False
-    spellings = {  # noqa: RUF012
+    spellings = {
         "max_tokens": ("maxOutputTokens",),
         "stop": ("stopSequences",),
         "n": ("candidateCount",),

@@ -28,7 +28,7 @@ class OpenAIChat(OpenAIApi):
     name = "openai-chat"
     endpoint = re.compile(r"/chat/completions$")
     history_key = "messages"
-    spellings = {  # noqa: RUF012
+    spellings = {
         "max_tokens": ("max_completion_tokens", "max_tokens"),
         "stop": ("stop",),
         "top_p": ("top_p",),

@@ -16,7 +16,7 @@ class OpenAIEmbeddings(OpenAIApi):
     name = "openai-embeddings"
     endpoint = re.compile(r"/embeddings$")
     history_key = "input"
-    spellings = {}  # noqa: RUF012
+    spellings = {}
 
     def _messages(self, body: Object) -> Iterable[Message]:
         inputs = as_list(body.get("input"))

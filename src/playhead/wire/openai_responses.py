@@ -36,7 +36,7 @@ class OpenAIResponses(OpenAIApi):
     endpoint = re.compile(r"/responses$")
     history_key = "input"
     terminal = re.compile(rb'"type": ?"(?:response\.(?:completed|incomplete|failed|done)|error)"')
-    spellings = {  # noqa: RUF012
+    spellings = {
         "max_tokens": ("max_output_tokens",),
         "top_p": ("top_p",),
         "reasoning_effort": ("reasoning.effort",),
