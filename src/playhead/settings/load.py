@@ -54,9 +54,11 @@ def _build(table: dict[str, Any], root: Path, file: Path | None) -> Settings:
 def _check_entries(settings: Settings) -> None:
     for name, route in settings.routes.items():
         route.check(name, settings.providers)
-    for table in ("prices", "evaluators", "budgets"):
+    for table in ("prices", "evaluators"):
         for number, entry in enumerate(getattr(settings, table) or ()):
             entry.check(f"{table}[{number}]")
+    for number, budget in enumerate(settings.budgets):
+        budget.check(f"budgets[{number}]", settings.routes)
 
 
 def _nearest(name: str) -> Path | None:

@@ -34,9 +34,14 @@ _OPS: dict[str, Callable[[Any, Any], Condition]] = {
 
 def listed(filter: Filter) -> Condition:
     """Holds for the records that a list with this filter shows."""
+    return and_(true() if filter.includes_hidden else ~HIDDEN, matching(filter))
+
+
+def matching(filter: Filter) -> Condition:
+    """Holds for the records of every kind that match."""
     # Not NOT, which would leave out the records where the value is unknown.
     terms = [_holds(term).is_not(true()) if term.negated else _holds(term) for term in filter.terms]
-    return and_(true() if filter.includes_hidden else ~HIDDEN, *terms)
+    return and_(true(), *terms)
 
 
 def replays_of(id: str, key: str | None) -> Condition:

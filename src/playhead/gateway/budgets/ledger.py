@@ -1,0 +1,77 @@
+"""A file of charges, one a line, through which processes learn at once what the others spend."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from playhead.gateway.budgets.periods import Period
+
+_KEPT_AFTER_ITS_PERIOD = timedelta(days=1)
+
+
+class Charge(msgspec.Struct, frozen=True, array_like=True):
+    """The cost of one call. `holder` is whose allowance it comes from, in a budget that has several."""
+
+    ended_us: int
+    usd: Decimal
+    holder: str | None
+
+
+_decode = msgspec.json.Decoder(Charge).decode
+
+
+class Ledger:
+    """Its methods raise OSError."""
+
+    def __init__(self, folder: Path, name: str, period: Period) -> None:
+        self.path = folder / f"{period.end:%Y-%m-%d}-{name}.ledger"
+        self._offset = 0
+
+    def append(self, charge: Charge) -> None:
+        # The first line break ends whatever a full disk left half written.
+        line = b"\n%b\n" % msgspec.json.encode(charge)
+        try:
+            self._write(line)
+        except FileNotFoundError:
+            self.path.parent.mkdir(mode=0o700, exist_ok=True)
+            self._write(line)
+
+    def news(self) -> Iterator[Charge]:
+        """The charges that have been appended, by any process, since the last reading."""
+        try:
+            size = self.path.stat().st_size
+        except FileNotFoundError:
+            size = 0
+        if size < self._offset:
+            self._offset = 0
+        if size == self._offset:
+            return
+        with self.path.open("rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return
+                self._offset += len(line)
+                if line != b"\n":
+                    with contextlib.suppress(ValueError):
+                        yield _decode(line)
+
+    def _write(self, line: bytes) -> None:
+        # Appending is atomic everywhere but on Windows.
+        turn = FileLock(self.path.with_suffix(".lock"), poll_interval=0.001) if os.name == "nt" else None
+        with turn or contextlib.nullcontext(), self.path.open("ab") as file:
+            file.write(line)
+
+
+def remove_old_ledgers(folder: Path, now: datetime) -> None:
+    oldest = f"{now - _KEPT_AFTER_ITS_PERIOD:%Y-%m-%d}"
+    for path in folder.glob("*.ledger"):
+        if path.name < oldest:
+            path.unlink(missing_ok=True)
+            path.with_suffix(".lock").unlink(missing_ok=True)
