@@ -1,0 +1,43 @@
+"""A provider's answer, written as a reply of the API that the caller speaks."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from playhead.conversation import Answer
+from playhead.wire.api import WireApi
+from playhead.wire.documents import Object
+from playhead.wire.translate.replies import anthropic, gemini, openai_chat, openai_responses
+from playhead.wire.translate.replies.draft import JSON, Draft, Written, draft_of
+from playhead.wire.translate.replies.errors import error_of
+
+__all__ = ["TranslatedReply", "translate_reply"]
+
+_WRITERS: dict[str, Callable[[Draft], Written]] = {
+    "openai-chat": openai_chat.write,
+    "openai-responses": openai_responses.write,
+    "anthropic-messages": anthropic.write,
+    "gemini": gemini.write,
+}
+
+
+class TranslatedReply(NamedTuple):
+    """What to send to the caller. `dropped` names what its API has no form for."""
+
+    status: int
+    content_type: str
+    chunks: tuple[bytes, ...]
+    dropped: tuple[str, ...]
+
+
+def translate_reply(
+    answer: Answer, status: int, source: WireApi, target: WireApi, path: str, body: Object, *, created: int = 0
+) -> TranslatedReply:
+    """The reply of `source`, for a caller who sent `body` to `path` of `target`: whole, or as the stream it asked for.
+
+    `created` is the Unix time that OpenAI's replies state.
+    """
+    if error := error_of(answer, status, target):
+        return TranslatedReply(error.status, JSON, (target.error_body(*error),), ())
+    draft = draft_of(answer, source, target, path, body, created)
+    content_type, chunks = _WRITERS[target.name](draft)
+    return TranslatedReply(200, content_type, tuple(chunks), tuple(dict.fromkeys(draft.dropped)))

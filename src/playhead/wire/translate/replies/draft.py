@@ -1,0 +1,143 @@
+"""An answer made ready for writing: only what every API has a form for, with the gaps filled in."""
+
+import re
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from itertools import groupby
+from typing import Any, Literal
+
+import msgspec
+
+from playhead.conversation import Answer, Media, Other, Part, Reasoning, Refusal, Text, ToolCall, text_of
+from playhead.record import Usage
+from playhead.wire.api import WireApi
+from playhead.wire.documents import Object, dump
+from playhead.wire.translate.signatures import State, packed_id
+
+JSON = "application/json"
+EVENT_STREAM = "text/event-stream; charset=utf-8"
+
+Written = tuple[str, Iterable[bytes]]
+"""A content type and a body."""
+Stop = Literal["end", "length", "tool_calls", "filtered"]
+
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+"""Anthropic limits an id's characters, and OpenAI its length."""
+
+
+class Call(msgspec.Struct, frozen=True, kw_only=True):
+    """A tool call, with the state that its provider will want back."""
+
+    id: str
+    name: str
+    arguments: Any
+    state: State | None
+
+    @property
+    def id_with_state(self) -> str:
+        return packed_id(self.id, self.state) if self.state else self.id
+
+    @property
+    def arguments_text(self) -> str:
+        return self.arguments if isinstance(self.arguments, str) else dump(self.arguments).decode()
+
+
+Piece = Text | Reasoning | Refusal | Call
+
+
+class Draft(msgspec.Struct, frozen=True, kw_only=True):
+    """What a writer needs. `path` and `body` are the caller's request. A writer adds to `dropped`."""
+
+    path: str
+    body: Object
+    key: str
+    """Unique to this turn, for making up ids."""
+    id: str
+    model: str
+    created: int
+    pieces: tuple[Piece, ...]
+    stop: Stop
+    usage: Usage
+    dropped: list[str]
+
+    @property
+    def is_refusal(self) -> bool:
+        return any(isinstance(piece, Refusal) for piece in self.pieces)
+
+    @property
+    def is_counted(self) -> bool:
+        return self.usage.input_tokens is not None or self.usage.output_tokens is not None
+
+    def shown(self, *, with_reasoning: bool) -> list[Piece]:
+        """The pieces to write. An application that asked for no reasoning takes the first piece for the answer."""
+        pieces = [piece for piece in self.pieces if with_reasoning or not isinstance(piece, Reasoning)]
+        if len(pieces) < len(self.pieces):
+            self.dropped.append("reply: reasoning, which the caller did not ask for")
+        return pieces
+
+    def arguments_object(self, call: Call) -> Object:
+        """A call's arguments for an API that allows only an object."""
+        if isinstance(call.arguments, dict):
+            return call.arguments
+        self.dropped.append('reply: the form of tool arguments that are not a JSON object, now under "arguments"')
+        return {"arguments": call.arguments}
+
+
+def draft_of(answer: Answer, source: WireApi, target: WireApi, path: str, body: Object, created: int) -> Draft:
+    """A successful answer, as a draft of the reply to this request."""
+    # The request tells apart the turns of a provider that gives no ids.
+    key = sha256(answer.id.encode() if answer.id else dump(body)).hexdigest()[:24]
+    pieces = tuple(_joined(_pieces(answer.parts, source.name, key)))
+    dropped = [f"reply: {part.kind}" for part in answer.parts if isinstance(part, Media | Other)]
+    if answer.stop == "other":
+        dropped.append(f"reply: finish reason {answer.finish_reason}")
+    return Draft(
+        path=path,
+        body=body,
+        key=key,
+        id=answer.id or key,
+        model=answer.model or target.model_of(path, body) or "",
+        created=created,
+        pieces=pieces,
+        stop=_stop(answer, pieces),
+        usage=answer.usage,
+        dropped=dropped,
+    )
+
+
+def event(data: Object) -> bytes:
+    """A server-sent event, named after its type if it has one."""
+    name = f"event: {data['type']}\n" if "type" in data else ""
+    return b"%bdata: %b\n\n" % (name.encode(), dump(data))
+
+
+def _pieces(parts: tuple[Part, ...], issuer: str, key: str) -> Iterator[Piece]:
+    thoughts: list[Reasoning] = []
+    ids: set[str] = set()
+    for part in parts:
+        if isinstance(part, Reasoning) and part.signature:
+            thoughts.append(part)
+        if isinstance(part, Text | Reasoning | Refusal) and part.text:
+            yield part
+        elif isinstance(part, ToolCall):
+            is_usable = part.id not in ids and _PORTABLE_ID.fullmatch(part.id or "")
+            call_id = part.id if part.id and is_usable else f"call_{key}_{len(ids)}"
+            state = State(issuer, part.signature, tuple(thoughts)) if part.signature or thoughts else None
+            yield Call(id=call_id, name=part.name, arguments=part.arguments, state=state)
+            ids.add(call_id)
+            thoughts.clear()
+
+
+def _joined(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """With each run of text made one, as citations and hosted tools cut an answer into many."""
+    for kind, run in groupby(pieces, key=type):
+        if kind is Text:
+            yield Text(text_of(tuple([piece for piece in run if isinstance(piece, Text)])))
+        else:
+            yield from run
+
+
+def _stop(answer: Answer, pieces: tuple[Piece, ...]) -> Stop:
+    if answer.stop == "length" or answer.stop == "filtered":
+        return answer.stop
+    return "tool_calls" if any(isinstance(piece, Call) for piece in pieces) else "end"

@@ -1,0 +1,53 @@
+"""A provider's failure, with the status that makes the caller's SDK treat it as the provider's own would."""
+
+from typing import NamedTuple
+
+from playhead.conversation import Answer, ApiError
+from playhead.wire.api import WireApi
+from playhead.wire.documents import as_count, as_object
+from playhead.wire.failures import classify
+
+_BAD_GATEWAY = 502
+_OVERLOADED = 529
+_STATUS_OF_CLASS = {"retry_with_backoff": 429, "retry_if_idempotent": _BAD_GATEWAY, "do_not_retry": 400}
+
+
+class Failure(NamedTuple):
+    """An error for the caller."""
+
+    status: int
+    code: str
+    message: str
+
+
+def error_of(answer: Answer, status: int, target: WireApi) -> Failure | None:
+    """What went wrong, if anything did. The caller has been sent nothing yet, so part of an answer is an error too."""
+    if answer.error is not None:
+        return _stated(answer.error, status, target)
+    if not answer.understood:
+        return Failure(_BAD_GATEWAY, "unreadable_reply", "The provider's reply could not be read, so not translated.")
+    if not answer.whole:
+        return Failure(_BAD_GATEWAY, "incomplete_reply", "The provider's reply broke off before its end.")
+    return None
+
+
+def _stated(error: ApiError, status: int, target: WireApi) -> Failure:
+    message = error.message or f"The provider failed with status {status}, and gave no reason."
+    if status < 300:
+        status = _implied_status(error, status)
+    match classify(status, error)[1]:
+        case "do_not_replay_fix_key_source":  # Gemini says this with a 400.
+            return Failure(401, "invalid_api_key", message)
+        case "do_not_replay_account_state":  # OpenAI and Gemini say this with a 429, which SDKs retry.
+            return Failure(402, "insufficient_quota", message)
+    if status < 400:
+        status = _BAD_GATEWAY
+    elif status == _OVERLOADED and target.family == "gemini":  # Its SDK retries only the standard statuses.
+        status = 503
+    return Failure(status, error.code or "provider_error", message)
+
+
+def _implied_status(error: ApiError, status: int) -> int:
+    """The status for an error that came inside a reply that began well."""
+    number = as_count(as_object(error.value).get("code"))
+    return number if number and 400 <= number < 600 else _STATUS_OF_CLASS[classify(status, error)[0]]
