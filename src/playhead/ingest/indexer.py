@@ -15,7 +15,6 @@ from playhead.spool import Damage, Segment, segments
 from playhead.store import exchanges, offsets, records, tags
 from playhead.store.bodies import Bodies, BodyWriter
 from playhead.store.database import PATIENCE_S, Database
-from playhead.wire import APIS
 
 log = logging.getLogger("playhead")
 
@@ -106,10 +105,7 @@ class Indexer:
             stored = exchanges.stored_ids(connection, batch)
         new = [exchange for exchange in batch.values() if exchange.id not in stored]
         derived = [for_index(exchange) for exchange in new]
-        cut = [
-            (exchange, Bodies(exchange.request, APIS[exchange.api].history_key, exchange.response, each.answer_text))
-            for exchange, each in zip(new, derived, strict=True)
-        ]
+        cut = [(exchange, Bodies(exchange, each.answer_text)) for exchange, each in zip(new, derived, strict=True)]
         try:
             with self._database.writing() as connection:
                 numbered = dict(zip(exchanges.add(connection, self._bodies, cut), derived, strict=True))

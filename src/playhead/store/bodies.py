@@ -7,12 +7,15 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, select, union
 from sqlalchemy.sql.expression import CompoundSelect
 
+from playhead.exchange import Exchange
+from playhead.record import Api
 from playhead.store import words
 from playhead.store.compression import compress, decompress
 from playhead.store.prefixes import cut_and_hash
 from playhead.store.schema import ROOT, exchanges, links, pieces, state
 from playhead.store.sql import highest, insert_rows, look_up
 from playhead.store.text import request_text
+from playhead.wire import APIS
 
 _HASH_BYTES = 16
 _MAX_REMEMBERED = 20_000
@@ -25,14 +28,34 @@ _ancestors = _ancestors.union_all(select(links).where(links.c.id == _ancestors.c
 _PATH = select(_ancestors.c.id, pieces.c.data).join(pieces, pieces.c.id == _ancestors.c.piece)
 
 
-class Bodies:
-    """A request and its response, cut and hashed: the work that needs no database."""
+class _Request:
+    """A request, cut and hashed."""
 
-    def __init__(self, request: bytes, history_key: str, response: bytes, response_text: str) -> None:
-        self.request, self.response, self.response_text = request, response, response_text
-        self.ends, self.prefixes = cut_and_hash(request, history_key)
-        self.request_sha256 = self.prefixes[len(self.ends)]
-        self.response_sha256 = sha256(response).digest()
+    def __init__(self, data: bytes, api: Api) -> None:
+        self.data = data
+        self.ends, self.prefixes = cut_and_hash(data, APIS[api].history_key)
+        self.sha256 = self.prefixes[len(self.ends)]
+
+
+class Bodies:
+    """An exchange's bodies, cut and hashed: the work that needs no database."""
+
+    def __init__(self, exchange: Exchange, response_text: str) -> None:
+        self.request = _Request(exchange.request, exchange.api)
+        self.asked = _Request(exchange.asked.body, exchange.asked.api) if exchange.asked else None
+        self.response, self.response_text = exchange.response, response_text
+        self.response_sha256 = sha256(exchange.response).digest()
+
+
+class Places(NamedTuple):
+    """Where an exchange's bodies are stored, and their hashes, in the order of the table's columns."""
+
+    request_link: int
+    response_piece: int
+    request_sha256: bytes
+    response_sha256: bytes
+    asked_link: int | None
+    asked_sha256: bytes | None
 
 
 class _Remainder(NamedTuple):
@@ -54,37 +77,46 @@ class BodyWriter:
         """To be called when a transaction fails, since the links that it made are gone."""
         self._prefixes.clear()
 
-    def write(self, connection: Connection, batch: Sequence[Bodies]) -> list[tuple[int, int]]:
-        """For each, the request's last link and the response's piece."""
+    def write(self, connection: Connection, batch: Sequence[Bodies]) -> list[Places]:
         generation = connection.scalar(select(state.c.generation))
         if generation != self._generation or len(self._prefixes) > _MAX_REMEMBERED:
             self._generation = generation
             self.forget()
-        remainders = [self._remainder(bodies) for bodies in batch]
-        hashes = {digest for remainder in remainders for digest, _ in remainder.pieces}
+        remainders = {
+            each: self._remainder(each) for bodies in batch for each in (bodies.request, bodies.asked) if each
+        }
+        hashes = {digest for remainder in remainders.values() for digest, _ in remainder.pieces}
         trie = _Trie(connection, hashes | {bodies.response_sha256[:_HASH_BYTES] for bodies in batch})
         places = []
-        for bodies, (link, known, rest) in zip(batch, remainders, strict=True):
-            for count, (digest, data) in enumerate(rest, known + 1):
-                link = trie.link(link, trie.piece(digest, data))
-                if prefix := bodies.prefixes.get(count):
-                    self._prefixes[prefix] = link
+        for bodies in batch:
+            request, asked = bodies.request, bodies.asked
+            link = self._extend(trie, request, remainders[request])
             response = trie.piece(bodies.response_sha256[:_HASH_BYTES], bodies.response, bodies.response_text)
-            places.append((link, response))
+            original = (self._extend(trie, asked, remainders[asked]), asked.sha256) if asked else (None, None)
+            places.append(Places(link, response, request.sha256, bodies.response_sha256, *original))
         trie.flush()
         return places
 
-    def _remainder(self, bodies: Bodies) -> _Remainder:
+    def _remainder(self, request: _Request) -> _Remainder:
         link, known = ROOT, 0
-        for count, prefix in reversed(bodies.prefixes.items()):
+        for count, prefix in reversed(request.prefixes.items()):
             if prefix in self._prefixes:
                 link, known = self._prefixes[prefix], count
                 break
-        start, rest = bodies.ends[known - 1] if known else 0, []
-        for end in bodies.ends[known:]:
-            data, start = bodies.request[start:end], end
+        start, rest = request.ends[known - 1] if known else 0, []
+        for end in request.ends[known:]:
+            data, start = request.data[start:end], end
             rest.append((sha256(data).digest()[:_HASH_BYTES], data))
         return _Remainder(link, known, rest)
+
+    def _extend(self, trie: "_Trie", request: _Request, remainder: _Remainder) -> int:
+        """Add what is new in a request, and give its last link."""
+        link = remainder.link
+        for count, (digest, data) in enumerate(remainder.pieces, remainder.known + 1):
+            link = trie.link(link, trie.piece(digest, data))
+            if prefix := request.prefixes.get(count):
+                self._prefixes[prefix] = link
+        return link
 
 
 class _Trie:
@@ -139,7 +171,7 @@ def pieces_after(connection: Connection, piece: int) -> Iterator[tuple[int, byte
 
 
 def exchanges_holding(phrase: str) -> CompoundSelect[int]:
-    """The exchanges with the phrase in a piece of their request, or in their answer."""
+    """The exchanges with the phrase in a piece of the request that was sent, or in their answer."""
     hits = words.pieces_holding(phrase)
     below = select(links.c.id).where(links.c.piece.in_(hits)).cte(recursive=True)
     below = below.union(select(links.c.id).where(links.c.parent == below.c.id))

@@ -5,6 +5,7 @@ from hashlib import sha256
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import Connection, Row, bindparam, select
 from zstandard import ZstdError
 
@@ -30,30 +31,36 @@ def add(connection: Connection, writer: BodyWriter, batch: Sequence[tuple[Exchan
     numbers = range(first, first + len(batch))
     places = writer.write(connection, [bodies for _, bodies in batch])
     rows = [
-        (seq, exchange.id, *place, bodies.request_sha256, bodies.response_sha256, _envelope(exchange))
-        for seq, (exchange, bodies), place in zip(numbers, batch, places, strict=True)
+        (seq, exchange.id, *place, _envelope(exchange))
+        for seq, (exchange, _), place in zip(numbers, batch, places, strict=True)
     ]
     insert_rows(connection, exchanges, rows)
     return numbers
 
 
 def _envelope(exchange: Exchange) -> bytes:
-    return compress(_encode(msgspec.structs.replace(exchange, request=b"", response=b"")))
+    asked = replace(exchange.asked, body=b"") if exchange.asked else None
+    return compress(_encode(replace(exchange, request=b"", response=b"", asked=asked)))
 
 
 def load(connection: Connection, seq: int, *, with_request: bool = True) -> Exchange:
     """An exchange whose bodies are known to be the ones that were stored."""
     row = connection.execute(_ONE, {"seq": seq}).one()
+
+    def checked(body: bytes, digest: bytes) -> bytes:
+        if sha256(body).digest() != digest:
+            raise _damaged(row)
+        return body
+
     try:
-        envelope, response = _decode(decompress(row.envelope)), read_response(connection, row.response_piece)
-        request = read_request(connection, row.request_link) if with_request else b""
+        envelope = _decode(decompress(row.envelope))
+        response = checked(read_response(connection, row.response_piece), row.response_sha256)
+        request = checked(read_request(connection, row.request_link), row.request_sha256) if with_request else b""
+        if (asked := envelope.asked) and with_request:
+            asked = replace(asked, body=checked(read_request(connection, row.asked_link), row.asked_sha256))
     except (ZstdError, msgspec.DecodeError):
         raise _damaged(row) from None
-    if sha256(response).digest() != row.response_sha256:
-        raise _damaged(row)
-    if with_request and sha256(request).digest() != row.request_sha256:
-        raise _damaged(row)
-    return msgspec.structs.replace(envelope, request=request, response=response)
+    return replace(envelope, request=request, response=response, asked=asked)
 
 
 def _damaged(row: Row[Any]) -> StoreError:

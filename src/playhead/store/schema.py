@@ -12,6 +12,7 @@ from sqlalchemy import (
     Table,
     Text,
     literal_column,
+    true,
 )
 
 REVISION = "0001"
@@ -30,9 +31,14 @@ exchanges = Table(
     Column("response_piece", _Key, nullable=False, index=True),
     Column("request_sha256", LargeBinary, nullable=False),
     Column("response_sha256", LargeBinary, nullable=False),
+    Column("asked_link", _Key),
+    Column("asked_sha256", LargeBinary),
     Column("envelope", LargeBinary, nullable=False),
 )
 """What never changes. `envelope` is the exchange without its bodies, as compressed MessagePack."""
+
+_changed = exchanges.c.asked_link.is_not(None)
+Index("ix_exchanges_asked_link", exchanges.c.asked_link, sqlite_where=_changed, postgresql_where=_changed)
 
 pieces = Table(
     "pieces",
@@ -111,6 +117,30 @@ tags = Table(
     Index("ix_tags_seq_name", "seq", "name", unique=True),
 )
 """The caller's tags and later ones, in the order given. Nothing derives them again."""
+
+scores = Table(
+    "scores",
+    metadata,
+    Column("id", _Key, primary_key=True),
+    Column("seq", _Key, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("pending", Boolean, nullable=False),
+    Column("score", LargeBinary, nullable=False),
+    Index("ix_scores_seq_name", "seq", "name", unique=True),
+)
+"""The scores that come after a record is indexed, as JSON, and those still awaited. Nothing derives them again."""
+
+PENDING = scores.c.pending == true()
+Index("ix_scores_pending", scores.c.name, scores.c.id, sqlite_where=PENDING, postgresql_where=PENDING)
+
+judge_calls = Table(
+    "judge_calls",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("day", Text, primary_key=True),
+    Column("calls", BigInteger, nullable=False),
+)
+"""How many calls each judge has made on each day, in UTC."""
 
 offsets = Table(
     "offsets",

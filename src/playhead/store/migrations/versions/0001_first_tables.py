@@ -14,6 +14,7 @@ KEY = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 def upgrade() -> None:
     _create_bodies()
     _create_records()
+    _create_scores()
     op.create_table(
         "tags",
         sa.Column("id", KEY, primary_key=True),
@@ -36,8 +37,11 @@ def _create_bodies() -> None:
         sa.Column("id", sa.Text, nullable=False, index=True, unique=True),
         *(sa.Column(name, KEY, nullable=False, index=True) for name in ("request_link", "response_piece")),
         *(sa.Column(name, sa.LargeBinary, nullable=False) for name in ("request_sha256", "response_sha256")),
+        sa.Column("asked_link", KEY),
+        sa.Column("asked_sha256", sa.LargeBinary),
         sa.Column("envelope", sa.LargeBinary, nullable=False),
     )
+    _create_partial_index("exchanges", "asked_link", ["asked_link"], sa.column("asked_link").is_not(None))
     op.create_table(
         "pieces",
         sa.Column("id", KEY, primary_key=True, autoincrement=False),
@@ -70,11 +74,29 @@ def _create_records() -> None:
         sa.Index("ix_records_created", "created"),
         sa.Index("ix_records_scenario", "scenario", "created"),
     )
-    _create_partial_index("failed", ["created"], sa.text("outcome != 'ok'"))
-    _create_partial_index("hidden", ["created"], sa.text("kind != 'call'"))
+    _create_partial_index("records", "failed", ["created"], sa.text("outcome != 'ok'"))
+    _create_partial_index("records", "hidden", ["created"], sa.text("kind != 'call'"))
     for name in ("prompt", "error", "session", "trace", "user", "release", "replay_of"):
-        _create_partial_index(name, [name, "created"], sa.column(name).is_not(None))
+        _create_partial_index("records", name, [name, "created"], sa.column(name).is_not(None))
 
 
-def _create_partial_index(name: str, columns: list[str], where: sa.ClauseElement) -> None:
-    op.create_index(f"ix_records_{name}", "records", columns, sqlite_where=where, postgresql_where=where)
+def _create_scores() -> None:
+    op.create_table(
+        "scores",
+        sa.Column("id", KEY, primary_key=True),
+        sa.Column("seq", KEY, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("pending", sa.Boolean, nullable=False),
+        sa.Column("score", sa.LargeBinary, nullable=False),
+        sa.Index("ix_scores_seq_name", "seq", "name", unique=True),
+    )
+    _create_partial_index("scores", "pending", ["name", "id"], sa.column("pending") == sa.true())
+    op.create_table(
+        "judge_calls",
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("name", "day")),
+        sa.Column("calls", sa.BigInteger, nullable=False),
+    )
+
+
+def _create_partial_index(table: str, name: str, columns: list[str], where: sa.ClauseElement) -> None:
+    op.create_index(f"ix_{table}_{name}", table, columns, sqlite_where=where, postgresql_where=where)
