@@ -91,6 +91,26 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
     estimated: bool = True
 
 
+PriceOrigin = Literal["settings", "imported", "bundled"]
+
+
+class PriceRow(msgspec.Struct, frozen=True, kw_only=True):
+    """The price that a call was charged at. `model` and `provider` are those of the row that matched."""
+
+    model: str
+    provider: str | None = None
+    rates: dict[str, str]
+    """US dollars per million tokens, or per thousand searches or requests, before `multiplier`."""
+    multiplier: str = "1"
+    account_group: str | None = None
+    service_tier: str | None = None
+    above_tokens: int | None = None
+    """Where the context tier that applied begins."""
+    origin: PriceOrigin
+    source: str | None = None
+    version: str | None = None
+
+
 class Cost(msgspec.Struct, frozen=True, kw_only=True):
     """What the call cost at the prices of its own time."""
 
@@ -98,6 +118,7 @@ class Cost(msgspec.Struct, frozen=True, kw_only=True):
     pricing_snapshot_id: str | None = None
     pricing_checked_date: str | None = None
     model_price_effective_date: str | None = None
+    price_row: PriceRow | None = None
 
 
 class Score(msgspec.Struct, frozen=True, kw_only=True):
@@ -176,6 +197,9 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     def to_dict(self, *, summary: bool = False) -> dict[str, Any]:
         """The record as plain JSON values; with `summary`, as `playhead ls --json` gives it."""
         fields: dict[str, Any] = msgspec.to_builtins(self)
+        if self.cost.usd is not None:
+            # A Decimal below a millionth spells itself with an exponent.
+            fields["cost"]["usd"] = f"{self.cost.usd:f}"
         if summary:
             del fields["response"], fields["prompt"]["variables"], fields["timing"]["chunks"]
         return fields

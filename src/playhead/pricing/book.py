@@ -1,0 +1,184 @@
+"""The prices in force, and the choice of one for a call."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from functools import cached_property, lru_cache
+from hashlib import sha256
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from playhead.pricing.bundled import bundled_price, table_version
+from playhead.pricing.lists import stored_lists
+from playhead.pricing.price import Price, Tier, model_key, undated
+from playhead.record import Cost, PriceRow
+from playhead.settings import ProviderSettings, Settings
+from playhead.settings.prices import PriceSettings
+from playhead.settings.spellings import parse_day, plain
+
+
+class Account(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a provider's settings say about its prices."""
+
+    address: str = ""
+    multiplier: str = "1"
+    group: str | None = None
+
+
+class Purchase(NamedTuple):
+    """All that decides which price applies."""
+
+    provider: str
+    base_url: str
+    models: tuple[str | None, ...]
+    """Names for the model, the most telling first."""
+    minute: int
+    """Since 1970. No price changes within one."""
+    service_tier: str | None = None
+
+
+class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
+    """Everything but the bundled table itself that prices depend on. It holds no secret."""
+
+    prices: tuple[Price, ...] = ()
+    accounts: dict[str, Account] = {}
+    bundled_version: str = ""
+
+    @cached_property
+    def id(self) -> str:
+        """The same for the same prices."""
+        return sha256(msgspec.json.encode(self, order="deterministic")).hexdigest()[:16]
+
+    def account(self, provider: str) -> Account:
+        return self.accounts.get(provider) or Account()
+
+    def price_for(self, purchase: Purchase) -> Price | None:
+        """The settings' own price, else an imported one, else the bundled one."""
+        at = datetime.fromtimestamp(purchase.minute * 60, UTC)
+        models = [model_key(model) for model in purchase.models if model]
+        if own := self._own_price(purchase, models, at.date()):
+            return own
+        for model in models:
+            if price := bundled_price(purchase.provider, purchase.base_url, model, at, purchase.service_tier):
+                return price
+        return None
+
+    def terms_for(self, purchase: Purchase, input_tokens: int) -> Cost:
+        """A cost with everything but its amount."""
+        for above_tokens, terms in self._terms_by_length(purchase):
+            if input_tokens > above_tokens:
+                return terms
+        return Cost(pricing_snapshot_id=self.id)
+
+    @cached_property
+    def _terms_by_length(self) -> Callable[[Purchase], list[tuple[int, Cost]]]:
+        return lru_cache(maxsize=1024)(lambda purchase: list(self._terms(purchase))[::-1])
+
+    def _terms(self, purchase: Purchase) -> Iterator[tuple[int, Cost]]:
+        if (price := self.price_for(purchase)) is None:
+            return
+        account = self.account(purchase.provider)
+        row = PriceRow(
+            model=price.model,
+            provider=price.provider,
+            rates=price.rates,
+            multiplier=account.multiplier,
+            account_group=account.group,
+            service_tier=price.service_tier,
+            origin=price.origin,
+            source=price.source,
+            version=price.version,
+        )
+        terms = Cost(
+            pricing_snapshot_id=self.id,
+            pricing_checked_date=price.checked,
+            model_price_effective_date=price.effective,
+            price_row=row,
+        )
+        yield -1, terms
+        for tier in price.tiers:
+            row = replace(row, rates=row.rates | tier.rates, above_tokens=tier.above_tokens)
+            yield tier.above_tokens, replace(terms, price_row=row)
+
+    @cached_property
+    def _by_model(self) -> dict[tuple[str, str], list[Price]]:
+        found = defaultdict(list)
+        # Of two rows that rank alike, `max` takes the first, and the later one should win.
+        for price in reversed(self.prices):
+            found[price.origin, model_key(price.model)].append(price)
+        return dict(found)
+
+    def _own_price(self, purchase: Purchase, models: list[str], day: date) -> Price | None:
+        actual = (purchase.provider, self.account(purchase.provider).group, purchase.service_tier)
+        for origin in ("settings", "imported"):
+            for model in (*models, *map(undated, models)):
+                if fitting := [each for each in self._by_model.get((origin, model), ()) if _fits(each, actual, day)]:
+                    return max(fitting, key=_rank)
+        return None
+
+
+def book_of(settings: Settings) -> PriceBook:
+    """The prices that these settings and their store's imported lists put in force."""
+    providers = {name.lower() for name in settings.providers}
+    imported = _without_makers([price for prices in stored_lists(settings) for price in prices], providers)
+    return PriceBook(
+        prices=(*map(_price_of, settings.prices), *imported),
+        accounts={name: _account_of(provider) for name, provider in settings.providers.items()},
+        bundled_version=table_version(),
+    )
+
+
+def _narrowing(price: Price) -> tuple[str | None, ...]:
+    return price.provider, price.account_group, price.service_tier
+
+
+def _fits(price: Price, actual: tuple[str | None, ...], day: date) -> bool:
+    return (price.effective or "") <= day.isoformat() and all(
+        not wanted or wanted.strip().lower() == (found or "").lower()
+        for wanted, found in zip(_narrowing(price), actual, strict=True)
+    )
+
+
+def _rank(price: Price) -> tuple[object, ...]:
+    narrowed = [bool(each) for each in _narrowing(price)]
+    return sum(narrowed), narrowed, price.effective or "", price.checked or ""
+
+
+def _without_makers(prices: list[Price], providers: Collection[str]) -> list[Price]:
+    """A gateway's list gives each model's maker as its provider. Such a row holds wherever the model is called."""
+    named = defaultdict(set)
+    for price in prices:
+        if price.provider:
+            named[model_key(price.model)].add(price.provider.lower())
+    # A model that is listed under several names has sellers there, not a maker.
+    made = {model for model, names in named.items() if len(names) == 1 and names.isdisjoint(providers)}
+    return [replace(price, provider=None) if model_key(price.model) in made else price for price in prices]
+
+
+def _price_of(entry: PriceSettings) -> Price:
+    tiers = sorted(entry.tiers, key=lambda tier: tier.above_tokens)
+    return Price(
+        model=entry.model.strip(),
+        provider=entry.provider,
+        account_group=entry.account_group,
+        service_tier=entry.service_tier,
+        rates=entry.rates,
+        tiers=tuple([Tier(tier.above_tokens, tier.rates) for tier in tiers]),
+        effective=None if entry.effective is None else parse_day(entry.effective).isoformat(),
+        checked=None if entry.checked is None else parse_day(entry.checked).isoformat(),
+        origin="settings",
+        source=entry.source,
+    )
+
+
+def _account_of(provider: ProviderSettings) -> Account:
+    url, multiplier = urlsplit(provider.base_url), provider.price_multiplier
+    return Account(
+        address=f"{url.scheme}://{url.hostname}",
+        multiplier="1" if multiplier is None else plain(Decimal(repr(multiplier))),
+        group=provider.account_group,
+    )

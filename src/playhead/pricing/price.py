@@ -1,0 +1,43 @@
+"""A model's price, wherever it came from, and the names that stand for one model."""
+
+import re
+
+import msgspec
+
+from playhead.record import PriceOrigin
+
+_DATE = re.compile(r"[-@]20\d\d-?[01]\d-?[0-3]\d$")
+
+
+class Tier(msgspec.Struct, frozen=True):
+    """The rates that change, for every token of a call, once its input is longer than `above_tokens`."""
+
+    above_tokens: int
+    rates: dict[str, str]
+
+
+class Price(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Rates are decimal strings, as in `PriceRow`, and dates are ISO. Stored in snapshots and imported lists."""
+
+    model: str
+    provider: str | None = None
+    account_group: str | None = None
+    service_tier: str | None = None
+    rates: dict[str, str]
+    tiers: tuple[Tier, ...] = ()
+    """Lowest first."""
+    effective: str | None = None
+    checked: str | None = None
+    origin: PriceOrigin
+    source: str | None = None
+    version: str | None = None
+
+
+def model_key(name: str) -> str:
+    """The spelling in which names of models are compared."""
+    return name.strip().lower().removeprefix("models/")
+
+
+def undated(key: str) -> str:
+    """The model that a dated snapshot, such as `big-2026-11-02`, is one of."""
+    return _DATE.sub("", key)
