@@ -28,6 +28,10 @@ class ReplayRefused(PlayheadError):
     """A record was not sent again, because that would be unsafe or could not work."""
 
 
+class Untranslatable(PlayheadError):
+    """A request cannot be put into another API without changing its meaning."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest of `known`, or lists them all when none is near."""
     choices = sorted(known)

@@ -82,30 +82,30 @@ class Gemini(WireApi):
         return dump({"error": {"code": status, "message": message, "status": word, "details": [detail]}})
 
     def _messages(self, body: Object) -> Iterator[Message]:
-        for part in _content(_fields(body).get("systemInstruction")).parts:
+        for part in _content(camel_fields(body).get("systemInstruction")).parts:
             yield Message("system", (part,))
         yield from map(_content, as_list(body.get("contents")))
 
     def _tools(self, body: Object) -> Iterator[Tool]:
         for tool in objects(body.get("tools")):
-            for kind, definition in _fields(tool).items():
+            for kind, definition in camel_fields(tool).items():
                 if kind == "functionDeclarations":
-                    for function in map(_fields, objects(definition)):
+                    for function in map(camel_fields, objects(definition)):
                         yield function_tool(function, function.get("parametersJsonSchema", function.get("parameters")))
                 elif definition is not None:
                     yield Tool(name=kind, native={kind: definition})
 
     def _params(self, body: Object) -> Object:
-        fields = _fields(body)
+        fields = camel_fields(body)
         settings = {name: value for name, value in fields.items() if name not in _NOT_PARAMS}
-        return _fields(fields.get("generationConfig")) | settings
+        return camel_fields(fields.get("generationConfig")) | settings
 
     def _asks_for_stream(self, path: str, body: Object) -> bool:
         return "streamGenerateContent" in path
 
     def _place_of(self, body: Object, name: str) -> list[str]:
         keys = name.split(".")
-        if _camel(keys[0]) not in _TOP_LEVEL | _fields(body).keys():
+        if _camel(keys[0]) not in _TOP_LEVEL | camel_fields(body).keys():
             keys.insert(0, "generationConfig")
         place: list[str] = []
         holder = body
@@ -117,7 +117,7 @@ class Gemini(WireApi):
         return place
 
     def _read_document(self, document: Object) -> Answer:
-        if not _fields(document).keys() & {"candidates", "promptFeedback", "usageMetadata", "error"}:
+        if not camel_fields(document).keys() & {"candidates", "promptFeedback", "usageMetadata", "error"}:
             return NOT_UNDERSTOOD
         return _answer([document], complete=True)
 
@@ -203,7 +203,7 @@ def _content(content: Any) -> Message:
 def _part(raw: Object) -> Part:
     if len(raw) == 1 and isinstance(text := raw.get("text"), str):
         return Text(text)
-    part = _fields(raw)
+    part = camel_fields(raw)
     signature = as_name(part.get("thoughtSignature"))
     if name := as_name((call := as_object(part.get("functionCall"))).get("name")):
         arguments = read_arguments(call.get("args"))
@@ -216,7 +216,7 @@ def _part(raw: Object) -> Part:
             name=as_name(result.get("name")),
             is_error=as_object(response).keys() == {"error"},
         )
-    if media := _fields(part.get("inlineData") or part.get("fileData")):
+    if media := camel_fields(part.get("inlineData") or part.get("fileData")):
         return _media(media)
     if isinstance(text := part.get("text"), str):
         return Reasoning(text, signature) if part.get("thought") else Text(text)
@@ -237,7 +237,7 @@ def _media(media: Object) -> Media:
     )
 
 
-def _fields(value: Any) -> Object:
+def camel_fields(value: Any) -> Object:
     """An object's fields, under their camelCase names."""
     return {_camel(name) if "_" in name else name: field for name, field in as_object(value).items()}
 
