@@ -1,10 +1,126 @@
-"""`[[evaluators]]`."""
+"""`[[evaluators]]`: what makes an answer a good one."""
 
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from playhead.errors import FilterError, SettingsError
+from playhead.filters import parse_filter
 from playhead.settings.section import Section
 
+EvaluatorType = Literal[
+    "non_empty",
+    "not_truncated",
+    "not_refused",
+    "contains",
+    "regex",
+    "max_length",
+    "json_schema",
+    "tool_call",
+    "no_repeated_tool_call",
+    "no_pii",
+    "python",
+    "judge",
+]
+PiiKind = Literal["email", "phone", "card", "iban", "ssn", "secret"]
+_Count = Annotated[int, Meta(ge=0, le=10**12)]
+_Share = Annotated[float, Meta(ge=0, le=1)]
 
-class EvaluatorSettings(Section, frozen=True, kw_only=True):
-    """One entry."""
+_COMMON_KEYS = ("type", "name", "where", "sample", "negate")
+_OWN_KEYS: dict[EvaluatorType, tuple[str, ...]] = {
+    "contains": ("terms", "any", "case_sensitive"),
+    "regex": ("pattern", "timeout_s"),
+    "max_length": ("max_chars", "max_words", "max_tokens"),
+    "json_schema": ("schema", "timeout_s"),
+    "tool_call": ("tool", "arguments", "timeout_s"),
+    "no_repeated_tool_call": ("max_repeats",),
+    "no_pii": ("kinds", "timeout_s"),
+    "python": ("function", "threshold", "timeout_s"),
+    "judge": ("rubric", "model", "threshold", "timeout_s", "max_calls_per_day"),
+}
+_ONE_NEEDED: dict[EvaluatorType, tuple[str, ...]] = {
+    "contains": ("terms",),
+    "regex": ("pattern",),
+    "max_length": _OWN_KEYS["max_length"],
+    "python": ("function",),
+    "judge": ("rubric",),
+}
+_FUNCTION = re.compile(r"(?:.+\.py|\w+(?:\.\w+)*):\w+")
+
+
+class EvaluatorSettings(Section, frozen=True, kw_only=True, omit_defaults=True):
+    """One evaluator. Most keys belong to one type: see docs/evaluators.md."""
+
+    type: EvaluatorType
+    name: str | None = None
+    where: str = ""
+    sample: _Share = 1.0
+    negate: bool = False
+    terms: tuple[str, ...] = ()
+    any: bool = False
+    case_sensitive: bool = False
+    pattern: str = ""
+    max_chars: _Count | None = None
+    max_words: _Count | None = None
+    max_tokens: _Count | None = None
+    schema: dict[str, Any] | str | None = None
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
+    max_repeats: _Count = 0
+    kinds: Annotated[tuple[PiiKind, ...], Meta(min_length=1)] | None = None
+    function: str = ""
+    rubric: str = ""
+    model: str | None = None
+    threshold: _Share = 0.5
+    timeout_s: Annotated[float, Meta(gt=0, le=3600)] | None = None
+    max_calls_per_day: _Count = 1000
 
     def check(self, where: str) -> None:
         """Raise SettingsError for what types alone cannot rule out. `where` is this entry's place in the file."""
+        self._check_keys(where)
+        if self.where:
+            _check_filter(self.where, f"{where}.where")
+        if self.pattern:
+            check_pattern(self.pattern, f"{where}.pattern")
+        if "" in self.terms:
+            raise SettingsError(f"{where}.terms holds an empty term, which every answer contains. Remove it.")
+        if self.function and not _FUNCTION.fullmatch(self.function):
+            raise SettingsError(
+                f'{where}.function cannot be {self.function!r}. Write "module:function" or "file.py:function".'
+            )
+
+    def _check_keys(self, where: str) -> None:
+        given = [each.name for each in msgspec.structs.fields(self) if getattr(self, each.name) != each.default]
+        allowed = (*_OWN_KEYS.get(self.type, ()), *_COMMON_KEYS)
+        for key in given:
+            if key not in allowed:
+                raise SettingsError(
+                    f"{where}.{key} does not belong to the type {self.type}. Its keys are: {', '.join(allowed)}."
+                )
+        if (needed := _ONE_NEEDED.get(self.type)) and set(needed).isdisjoint(given):
+            raise SettingsError(f"{where} is of the type {self.type}, so give it {' or '.join(needed)}.")
+
+
+def check_pattern(pattern: str, where: str) -> None:
+    """Raise SettingsError unless `pattern` is a regular expression."""
+    import regex
+
+    try:
+        regex.compile(pattern)
+    except (regex.error, ValueError, KeyError, OverflowError, RecursionError) as error:
+        raise SettingsError(f"{where} is not a regular expression: {error}. Mend it and try again.") from None
+
+
+def _check_filter(text: str, where: str) -> None:
+    now = datetime.now(UTC)
+    try:
+        found = parse_filter(text, now=now)
+    except FilterError as error:
+        raise SettingsError(f"{where}: {error}") from None
+    if any(term.field == "score" for term in found.terms):
+        raise SettingsError(f"{where} cannot use score, which is not known until the evaluators have run. Remove it.")
+    if found != parse_filter(text, now=now + timedelta(days=1)):
+        raise SettingsError(f"{where} has a time that moves, such as 2h or today. Write a date, such as 2026-08-27.")

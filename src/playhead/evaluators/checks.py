@@ -1,0 +1,95 @@
+"""`--check`: an evaluator in a few words."""
+
+import re
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+
+from playhead.errors import PlayheadError, did_you_mean
+from playhead.evaluators.definition import Definition, define, definitions_of
+from playhead.evaluators.functions import source_file
+from playhead.settings import Settings
+from playhead.settings.check import convert
+from playhead.settings.evaluators import EvaluatorSettings, EvaluatorType
+from playhead.wire.documents import clean
+
+_TYPES = get_args(EvaluatorType)
+_NEGATIONS = re.compile(r"(?:\s*not:)*\s*", re.IGNORECASE)
+_LENGTH = re.compile(r"(\d[\d,_]{0,14})[ :]*(?:(char|word|token)(?:acter)?s?)?", re.IGNORECASE)
+_EXAMPLES = {
+    "contains": "policy",
+    "regex": "(?i)sorry",
+    "max_length": "200",
+    "no_repeated_tool_call": "2",
+    "python": "module:function",
+    "judge": "answers in French",
+}
+
+
+def parse_check(text: str, settings: Settings) -> Definition:
+    """The evaluator that `[not:]TYPE[:VALUE]`, or the name of a configured one, stands for. It is named `text`."""
+    text = clean(text)
+    rest = _NEGATIONS.sub("", text, count=1)
+    negate = text.removesuffix(rest).count(":") % 2 == 1
+    configured = {entry.name or entry.type: entry for entry in settings.evaluators or ()}
+    where = f"--check {text!r}"
+    if (entry := configured.get(rest.strip())) is None:
+        kind, colon, value = rest.partition(":")
+        kind = kind.strip().lower().replace("-", "_")
+        if kind not in _TYPES:
+            raise PlayheadError(f"{where}: there is no such check. {did_you_mean(kind, {*_TYPES, *configured})}")
+        keys = _keys(kind, value, settings, where) if value.strip() else _no_keys(kind, bool(colon), where)
+        entry = convert({"type": kind, **keys}, EvaluatorSettings, where)
+        entry.check(where)
+    return define(msgspec.structs.replace(entry, name=text, sample=1.0, negate=entry.negate != negate), settings, where)
+
+
+def _no_keys(kind: str, has_colon: bool, where: str) -> dict[str, Any]:
+    if kind in _EXAMPLES and kind != "no_repeated_tool_call":
+        raise _needs_value(kind, where)
+    if has_colon:
+        raise PlayheadError(f"{where} has nothing after its colon. Add a value, or write {kind} alone.")
+    return {}
+
+
+def _keys(kind: str, typed: str, settings: Settings, where: str) -> dict[str, Any]:
+    value = typed.strip()
+    match kind:
+        case "contains":
+            return {"terms": [value]}
+        case "regex":
+            return {"pattern": typed}
+        case "max_length" if found := _LENGTH.fullmatch(value):
+            return {f"max_{(found[2] or 'char').lower()}s": int(re.sub("[,_]", "", found[1]))}
+        case "json_schema":
+            return {"schema": _near(value)}
+        case "tool_call":
+            return {"tool": value}
+        case "no_repeated_tool_call" if re.fullmatch(r"\d{1,9}", value):
+            return {"max_repeats": int(value)}
+        case "no_pii":
+            return {"kinds": value.split(",")}
+        case "python" if ":" in value:
+            return {"function": _function(value, settings, where)}
+        case "judge":
+            judges = [each.model for each in definitions_of(settings) if each.type == "judge"]
+            return {"rubric": value, "model": judges[0] if judges else None}
+    raise _needs_value(kind, where) if kind in _EXAMPLES else PlayheadError(f"{where} takes no value. Write {kind}.")
+
+
+def _needs_value(kind: str, where: str) -> PlayheadError:
+    return PlayheadError(f"{where} needs a value like the one in '{kind}:{_EXAMPLES[kind]}'.")
+
+
+def _near(path: str) -> str:
+    """A path typed in a shell starts from the working folder; failing that, from the settings' folder."""
+    return str(Path(path).absolute()) if Path(path).is_file() else path
+
+
+def _function(value: str, settings: Settings, where: str) -> str:
+    module, _, name = value.rpartition(":")
+    function = f"{_near(module) if module.endswith('.py') else module}:{name}"
+    if source_file(function, settings.root) is None:
+        raise PlayheadError(f"{where}: {module} was not found in {settings.root} or on Python's path. Check the name.")
+    return function

@@ -1,0 +1,113 @@
+"""The process that runs users' functions. To each request it writes an empty line once imported, then the result."""
+
+import asyncio
+import importlib
+import inspect
+import os
+import pickle
+import queue
+import runpy
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import IO, Any, SupportsFloat
+
+import msgspec
+
+from playhead.conversation import Conversation
+from playhead.record import Record
+from playhead.wire.documents import clean
+
+_Request = tuple[str, Record, Conversation]
+_Result = tuple[float | None, str | None]
+
+
+def main() -> None:
+    # Ctrl-C reaches the whole process group, and the parent decides when this ends.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    source, replies = _take_pipes()
+    sys.path.insert(0, str(Path.cwd()))
+    requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(source, requests), daemon=True).start()
+    # One loop for every call, as a module's async client is bound to the first that it meets.
+    with asyncio.Runner() as loop:
+        while True:
+            replies.write(msgspec.json.encode(clean(_serve(requests.get(), replies, loop))) + b"\n")
+            replies.flush()
+
+
+def _take_pipes() -> tuple[IO[bytes], IO[bytes]]:
+    """The pipes to the parent, out of the function's reach: it reads nothing, and prints to standard error."""
+    pipes = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return pipes
+
+
+def _listen(source: IO[bytes], requests: "queue.SimpleQueue[_Request]") -> None:
+    """Ends the process when the parent is gone, even in the middle of a call."""
+    try:
+        while True:
+            requests.put(pickle.load(source))
+    finally:
+        os._exit(0)
+
+
+def _serve(request: _Request, replies: IO[bytes], loop: asyncio.Runner) -> _Result:
+    name, record, conversation = request
+    try:
+        try:
+            function = _load(name)
+        finally:
+            replies.write(b"\n")
+            replies.flush()
+        returned = function(record, conversation) if _takes_two(function) else function(record)
+        return _result(loop.run(returned) if inspect.iscoroutine(returned) else returned)
+    except BaseException as error:
+        return None, f"{name} raised {type(error).__name__}: {error}"
+
+
+@cache
+def _load(name: str) -> Callable[..., Any]:
+    module, _, attribute = name.rpartition(":")
+    if module.endswith(".py"):
+        file = Path(sys.path[0], Path(module).expanduser())
+        sys.path.insert(1, str(file.parent))
+        names = runpy.run_path(str(file))
+    else:
+        importlib.invalidate_caches()
+        names = vars(importlib.import_module(module))
+    if attribute not in names:
+        raise ImportError(f"{module} has no function {attribute}")
+    function: Callable[..., Any] = names[attribute]
+    return function
+
+
+def _takes_two(function: Callable[..., Any]) -> bool:
+    """A second parameter with a default, such as `limit=200`, is the function's own unless named for this."""
+    second = list(inspect.signature(function).parameters.values())[1:2]
+    return any(
+        each.kind <= each.POSITIONAL_OR_KEYWORD and (each.default is each.empty or each.name == "conversation")
+        for each in second
+    )
+
+
+def _result(returned: Any) -> _Result:
+    match returned:
+        case {"score": value} | {"passed": value}:
+            reason = returned.get("reason")
+        case (value, reason):
+            pass
+        case _:
+            value, reason = returned, None
+    if value is not None and not (isinstance(value, SupportsFloat) and 0 <= float(value) <= 1):
+        return None, f"It returned {value!r:.80}. Return True, False, None or a number from 0 to 1."
+    return None if value is None else float(value), None if reason is None else str(reason)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""Running users' functions in a child process, where a crash or an endless loop harms nothing."""
+
+import contextlib
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import IO, cast
+
+import msgspec
+
+from playhead.evaluators.definition import Definition, short_hash
+from playhead.evaluators.functions import source_file
+from playhead.evaluators.scores import graded, unknown
+from playhead.evaluators.timeouts import Timeouts
+from playhead.record import Score
+from playhead.wire.reading import Reading
+
+# Starting Python and importing a large library are not the function's own time.
+_IMPORT_TIMEOUT_S = 60.0
+
+
+class PythonRunner:
+    """One long-lived child, started when first needed. Modules are looked for in `root` first."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._child: _Child | None = None
+        self._versions: dict[str, str] = {}
+        self._timeouts = Timeouts()
+        self._lock = threading.Lock()
+
+    def score(self, definition: Definition, reading: Reading) -> Score:
+        """Blocks until the function returns or times out. The score's version covers its module. Never raises."""
+        with self._lock:
+            try:
+                definition = self._as_written_now(definition)
+                return self._timeouts.resting(definition) or self._run(definition, reading)
+            except queue.Empty:
+                self.close()
+                return self._timeouts.timed_out(definition)
+            except (OSError, EOFError, ValueError, RecursionError) as error:
+                self.close()
+                return unknown(definition, f"{definition.function} did not finish: {error}")
+
+    def close(self) -> None:
+        """End the child. A call under way in another thread gives an unknown score."""
+        child, self._child = self._child, None
+        if child:
+            child.end()
+
+    def _as_written_now(self, definition: Definition) -> Definition:
+        """The definition with its module's source in its version. An edit ends the child that imported the old one."""
+        file = source_file(definition.function, self._root)
+        version = short_hash(definition.version.encode() + (file.read_text("latin-1").encode() if file else b""))
+        if self._versions.get(definition.version, version) != version:
+            self.close()
+        self._versions[definition.version] = version
+        return msgspec.structs.replace(definition, version=version)
+
+    def _run(self, definition: Definition, reading: Reading) -> Score:
+        child = self._child = self._child or _Child(self._root)
+        value, reason = child.call(definition, reading)
+        return (
+            unknown(definition, reason or "It gave no score.") if value is None else graded(definition, value, reason)
+        )
+
+
+class _Child:
+    """The process of `playhead.evaluators.child`."""
+
+    def __init__(self, root: Path) -> None:
+        command = [sys.executable, "-B", "-P", "-m", "playhead.evaluators.child"]
+        self._process = subprocess.Popen(command, cwd=root, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._input = cast(IO[bytes], self._process.stdin)
+        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, name="playhead-python", daemon=True).start()
+
+    def call(self, definition: Definition, reading: Reading) -> tuple[float | None, str | None]:
+        pickle.dump((definition.function, reading.record, reading.conversation), self._input)
+        self._input.flush()
+        self._next_line(_IMPORT_TIMEOUT_S)
+        return msgspec.json.decode(self._next_line(definition.timeout_s), type=tuple[float | None, str | None])
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        with contextlib.suppress(OSError):
+            self._input.close()
+
+    def _next_line(self, timeout_s: float) -> bytes:
+        if not (line := self._lines.get(timeout=timeout_s)):
+            raise EOFError("its process ended.")
+        return line
+
+    def _listen(self) -> None:
+        with cast(IO[bytes], self._process.stdout) as output:
+            for line in output:
+                self._lines.put(line)
+        self._lines.put(b"")

@@ -1,0 +1,34 @@
+"""Which calls an evaluator scores."""
+
+import hashlib
+from functools import lru_cache
+
+from playhead.evaluators.definition import Definition
+from playhead.filters import parse_filter
+from playhead.wire.reading import Reading
+
+_filter = lru_cache(maxsize=256)(parse_filter)
+
+
+def applies(definition: Definition, reading: Reading, *, sampled: bool = True) -> bool:
+    """Whether the call is one to score. A failed call never is: an outage is not a bad answer."""
+    record = reading.record
+    if record.outcome != "ok" or record.kind == "internal" or record.api == "openai-embeddings":
+        return False
+    if not reading.answer.understood:
+        return False
+    if sampled and definition.sample < 1 and _draw(record.id) >= definition.sample:
+        return False
+    return not definition.where or _matches(definition.where, reading)
+
+
+def _draw(record_id: str) -> float:
+    """A number below 1 that is the same whoever indexes the record, and whenever."""
+    return int.from_bytes(hashlib.sha256(record_id.encode()).digest()[:6]) / 2**48
+
+
+def _matches(where: str, reading: Reading) -> bool:
+    wanted, text = _filter(where), ""
+    if any(term.field == "text" for term in wanted.terms):
+        text = "\n".join([*(message.text for message in reading.conversation.messages), reading.answer.text])
+    return wanted.matches(reading.record, text)

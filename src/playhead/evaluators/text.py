@@ -1,0 +1,68 @@
+"""Rules about an answer's text."""
+
+import unicodedata
+
+from playhead.conversation import Reasoning, Text, ToolCall
+from playhead.evaluators.definition import Definition
+from playhead.evaluators.scores import Finding
+from playhead.wire.documents import dump
+from playhead.wire.reading import Reading
+
+
+def non_empty(definition: Definition, reading: Reading) -> Finding:
+    for part in reading.answer.parts:
+        if (part.text and not part.text.isspace()) if isinstance(part, Text) else not isinstance(part, Reasoning):
+            return True, "The answer is not empty."
+    return False, "The answer has no text and no tool call."
+
+
+def not_truncated(definition: Definition, reading: Reading) -> Finding:
+    if reading.answer.stop == "length":
+        return False, "The answer was cut off at the token limit."
+    return True, "The answer was not cut off."
+
+
+def contains(definition: Definition, reading: Reading) -> Finding:
+    text = _comparable(reading.answer.text, definition)
+    found = [term for term in definition.terms if _comparable(term, definition) in text]
+    missing = [term for term in definition.terms if term not in found]
+    # A negated list is a list of banned terms, where one is enough to fail.
+    if found and (definition.any or definition.negate or not missing):
+        return True, f"Contains {', '.join(map(repr, found))}."
+    return False, f"Does not contain {', '.join(map(repr, missing))}."
+
+
+def matches(definition: Definition, reading: Reading) -> Finding:
+    import regex
+
+    if found := regex.search(definition.pattern, reading.answer.text, timeout=definition.timeout_s):
+        return True, f"Matches {definition.pattern} at character {found.start():,}."
+    return False, f"Does not match {definition.pattern}"
+
+
+def max_length(definition: Definition, reading: Reading) -> Finding:
+    text, usage = reading.answer.text, reading.record.usage
+    if (most := definition.max_chars) is not None and len(text) > most:
+        return False, f"Has {len(text):,} characters, and the limit is {most:,}."
+    if (most := definition.max_words) is not None and len(text.split(maxsplit=most)) > most:
+        return False, f"Has more than {most:,} words."
+    if (most := definition.max_tokens) is not None and text:
+        if usage.output_tokens is None:
+            return None, "The number of tokens is not known."
+        if (tokens := usage.output_tokens - (usage.reasoning_tokens or 0)) > most:
+            return False, f"Has {tokens:,} tokens, and the limit is {most:,}."
+    return True, "The answer is within the limit."
+
+
+def no_pii(definition: Definition, reading: Reading) -> Finding:
+    from playhead.evaluators.pii import find_pii
+
+    answer = reading.answer
+    arguments = [dump(part.arguments).decode() for part in answer.parts if isinstance(part, ToolCall)]
+    if kinds := find_pii("\n".join([answer.text, *arguments]), definition.kinds, timeout_s=definition.timeout_s):
+        return False, f"Holds personal data: {', '.join(kinds)}."
+    return True, "No personal data was found."
+
+
+def _comparable(text: str, definition: Definition) -> str:
+    return unicodedata.normalize("NFC", text if definition.case_sensitive else text.casefold())
