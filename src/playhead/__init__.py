@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from playhead.ingest.store import Store, open_store
     from playhead.record import Record
     from playhead.server.recording import Recording, recording
+    from playhead.store.statistics import Stats, Totals
 
 _HOMES = {
     "errors": ("FilterError", "PlayheadError", "RecordNotFound", "ReplayRefused", "SettingsError", "StoreError"),
@@ -23,6 +24,7 @@ _HOMES = {
     "ingest.store": ("Store", "open_store"),
     "record": ("Record",),
     "server.recording": ("Recording", "recording"),
+    "store.statistics": ("Stats", "Totals"),
 }
 
 __all__ = [
@@ -36,8 +38,10 @@ __all__ = [
     "ReplayRefused",
     "ReplayResult",
     "SettingsError",
+    "Stats",
     "Store",
     "StoreError",
+    "Totals",
     "diff",
     "open_store",
     "recording",

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from playhead.cli import demo, diff, init, ls, reindex, replay, run, serve, show, tag
+from playhead.cli import budgets, demo, diff, init, ls, reindex, replay, run, serve, show, stats, tag
 from playhead.cli.group import Commands
 from playhead.cli.options import Config
 
@@ -27,6 +27,8 @@ app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(serve.serve)
 app.command()(ls.ls)
 app.command()(show.show)
+app.command()(stats.stats)
+app.command()(budgets.budgets)
 app.command()(replay.replay)
 app.command()(diff.diff)
 app.command()(tag.tag)

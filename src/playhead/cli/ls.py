@@ -1,15 +1,12 @@
 """`playhead ls`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from playhead.cli.options import Config, FilterTerms, Json
-from playhead.cli.output import counted, display, tell, write_json
-from playhead.cli.store import current_store
-
-if TYPE_CHECKING:
-    from playhead.ingest.store import Store
+from playhead.cli.output import display, tell, write_json
+from playhead.cli.store import current_store, why_empty
 
 
 def ls(
@@ -32,17 +29,8 @@ def ls(
 
         records = list(store.find(terms or (), limit=limit + 1, summary=True))
         if not records:
-            tell(_why_empty(store, filtered=bool(terms)))
+            tell(why_empty(store, filtered=bool(terms)))
             return
         display(Listing(records[:limit]))
         if len(records) > limit:
             tell("There are more. Raise --limit, or narrow the filter.")
-
-
-def _why_empty(store: "Store", *, filtered: bool) -> str:
-    if filtered and (calls := store.count()):
-        return f"No record matches. The store holds {counted(calls, 'call')}; try fewer terms."
-    return (
-        f"No calls are recorded in {store.settings.store_path} yet.\n"
-        "Record a program with `playhead run -- python app.py`, or see it done with `playhead demo`."
-    )

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from playhead.cli.output import progress
+from playhead.cli.output import counted, progress
 
 if TYPE_CHECKING:
     from playhead.ingest.store import Store
@@ -20,3 +20,12 @@ def current_store(config: Path | None) -> Iterator["Store"]:
         with progress("Indexing new calls") as report:
             store.catch_up(progress=report)
         yield store
+
+
+def why_empty(store: "Store", *, filtered: bool) -> str:
+    if filtered and (calls := store.count()):
+        return f"No record matches. The store holds {counted(calls, 'call')}; try fewer terms."
+    return (
+        f"No calls are recorded in {store.settings.store_path} yet.\n"
+        "Record a program with `playhead run -- python app.py`, or see it done with `playhead demo`."
+    )

@@ -18,6 +18,7 @@ from playhead.store import exchanges, records, tags
 from playhead.store.conditions import Condition, listed, replays_of
 from playhead.store.database import Database
 from playhead.store.sql import groups
+from playhead.store.statistics import Stats, figures, grouping, summarise
 
 _FIRST_PAGE = 500
 _LARGEST_PAGE = 100_000
@@ -87,6 +88,19 @@ class Store:
             return 0
         with self._database.reading() as connection:
             return records.count(connection, condition)
+
+    def stats(self, filter: str | Sequence[str] | Filter = "", *, by: str = "model", limit: int | None = None) -> Stats:
+        """The calls, errors, cost, latency and score of the records that `find` would give, for each value of `by`.
+
+        `by` is model, scenario, prompt, version, provider, session, user, release or day. `limit` caps the groups.
+        """
+        if limit is not None and limit < 1:
+            raise PlayheadError(f"The limit cannot be {limit}. Give 1 or more.")
+        condition, by = listed(parse_filter(filter)), grouping(by)
+        if not self._has_records():
+            return summarise((), by, limit)
+        with self._database.reading() as connection:
+            return summarise(figures(connection, condition, by), by, limit)
 
     def exchange(self, id: str) -> Exchange:
         """All that was kept of a call: its headers, bodies and times."""

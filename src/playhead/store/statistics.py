@@ -1,16 +1,66 @@
 """Totals over records. Money is added as decimals, which the `cost` column does not hold."""
 
+import heapq
+from array import array
 from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import MAX_PREC, Context, Decimal
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
-from sqlalchemy import Connection, Text, cast, func, null, select
+import msgspec
+from sqlalchemy import ColumnElement, Connection, Text, cast, func, null, select
 
+from playhead.errors import PlayheadError, did_you_mean
 from playhead.filters import Filter
-from playhead.store.conditions import matching
+from playhead.store.conditions import Condition, matching
 from playhead.store.schema import records
 
+
+class Totals(msgspec.Struct, frozen=True, kw_only=True):
+    """The figures of some calls. Each covers the calls for which it is known, and is None if there are none."""
+
+    key: str | None = None
+    """The value that the calls share; None where they have none."""
+    calls: int
+    errors: int
+    """Calls that failed or broke off. One that its caller cancelled is no error."""
+    error_rate: float | None
+    cost_usd: Decimal | None
+    unpriced_calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    latency_p50_ms: float | None
+    latency_p95_ms: float | None
+    latency_p99_ms: float | None
+    score: float | None
+    """The mean reliability score."""
+    scored_calls: int
+
+
+class Stats(msgspec.Struct, frozen=True, kw_only=True):
+    """Totals for each value of the field `by`: the costliest first, or for `day` the newest."""
+
+    by: str
+    groups: tuple[Totals, ...]
+    group_count: int
+    total: Totals
+    """Of every group, also those past the limit."""
+
+
+def _in_summary(path: str) -> ColumnElement[Any]:
+    return func.json_extract(cast(records.c.summary, Text), f"$.{path}")
+
+
 _columns = records.c
-_USD = func.json_extract(cast(_columns.summary, Text), "$.cost.usd")
+_USD = _in_summary("cost.usd")
+_KEYS: dict[str, ColumnElement[Any]] = {
+    # The columns hold models in lower case.
+    "model": func.coalesce(_in_summary("execution.resolved_model"), _in_summary("execution.served_model")),
+    "day": func.date(_columns.created // 1_000_000, "unixepoch"),
+    **{name: _columns[name] for name in ("scenario", "prompt", "version", "provider", "session", "user", "release")},
+}
 _add = Context(prec=MAX_PREC).add
 
 
@@ -22,3 +72,100 @@ def spending(connection: Connection, filter: Filter, per: str | None, before_us:
     for holder, usd in connection.execute(query):
         totals[holder] = _add(totals[holder], Decimal(usd))
     return totals
+
+
+def grouping(by: str) -> str:
+    """The field that `by` names."""
+    if (field := by.strip().lower()) not in _KEYS:
+        raise PlayheadError(f"Calls cannot be grouped by {by[:60]!r}. {did_you_mean(field, _KEYS)}")
+    return field
+
+
+def figures(connection: Connection, condition: Condition, by: str) -> Iterable[Sequence[Any]]:
+    """A row for each record, with those of a group together."""
+    key, failed = _KEYS[by].label("key"), _columns.outcome.in_(("error", "interrupted"))
+    numbers = (_columns.input_tokens, _columns.output_tokens, _columns.latency, _columns.score)
+    return connection.execute(select(key, failed, _USD, *numbers).where(condition).order_by(key)).yield_per(1000)
+
+
+def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None) -> Stats:
+    """Total the rows of `figures`. Groups past the limit are dropped on the way, so there may be any number."""
+    whole, group_count = _Tally(), 0
+
+    def groups() -> Iterator[Totals]:
+        nonlocal group_count
+        for key, group in groupby(rows, itemgetter(0)):
+            tally = _Tally()
+            tally.count(group)
+            whole.absorb(tally)
+            group_count += 1
+            yield tally.totals(key)
+
+    def rank(totals: Totals) -> tuple[Any, ...]:
+        return (totals.key,) if by == "day" else (totals.cost_usd or 0, totals.calls)
+
+    kept = heapq.nlargest(limit, groups(), rank) if limit else sorted(groups(), key=rank, reverse=True)
+    return Stats(by=by, groups=tuple(kept), group_count=group_count, total=whole.totals(None))
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.calls = self.errors = self.priced = self.scored = 0
+        self.cost = Decimal(0)
+        self.score = 0.0
+        self.input_tokens: int | None = None
+        self.output_tokens: int | None = None
+        self.latencies = array("d")
+
+    def count(self, rows: Iterable[Sequence[Any]]) -> None:
+        for _, failed, usd, input_tokens, output_tokens, latency, score in rows:
+            self.calls += 1
+            self.errors += failed
+            self._add_tokens(input_tokens, output_tokens)
+            if usd is not None:
+                self.priced += 1
+                self.cost = _add(self.cost, Decimal(usd))
+            if score is not None:
+                self.scored += 1
+                self.score += score
+            if latency is not None:
+                self.latencies.append(latency)
+
+    def absorb(self, other: "_Tally") -> None:
+        self.calls += other.calls
+        self.errors += other.errors
+        self._add_tokens(other.input_tokens, other.output_tokens)
+        self.priced += other.priced
+        self.cost = _add(self.cost, other.cost)
+        self.scored += other.scored
+        self.score += other.score
+        self.latencies += other.latencies
+
+    def totals(self, key: str | None) -> Totals:
+        latencies = sorted(self.latencies)
+        return Totals(
+            key=key,
+            calls=self.calls,
+            errors=self.errors,
+            error_rate=self.errors / self.calls if self.calls else None,
+            cost_usd=self.cost if self.priced else None,
+            unpriced_calls=self.calls - self.priced,
+            input_tokens=self.input_tokens,
+            output_tokens=self.output_tokens,
+            latency_p50_ms=_percentile(latencies, 50),
+            latency_p95_ms=_percentile(latencies, 95),
+            latency_p99_ms=_percentile(latencies, 99),
+            score=round(self.score / self.scored, 9) if self.scored else None,
+            scored_calls=self.scored,
+        )
+
+    def _add_tokens(self, input_tokens: int | None, output_tokens: int | None) -> None:
+        if input_tokens is not None:
+            self.input_tokens = (self.input_tokens or 0) + input_tokens
+        if output_tokens is not None:
+            self.output_tokens = (self.output_tokens or 0) + output_tokens
+
+
+def _percentile(ordered: Sequence[float], percent: int) -> float | None:
+    """By nearest rank: the least value that this share of the values does not exceed."""
+    return ordered[(len(ordered) * percent - 1) // 100] if ordered else None

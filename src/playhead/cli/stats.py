@@ -1,0 +1,48 @@
+"""`playhead stats`."""
+
+from typing import Annotated
+
+import msgspec
+import typer
+
+from playhead.cli.options import Config, FilterTerms, Json
+from playhead.cli.output import counted, display, tell, write_json
+from playhead.cli.store import current_store, why_empty
+
+_ROWS = 30
+
+By = Annotated[
+    str,
+    typer.Option(
+        "--by", metavar="FIELD", help="model, scenario, prompt, version, provider, session, user, release or day (UTC)."
+    ),
+]
+Limit = Annotated[
+    int | None,
+    typer.Option("--limit", "-n", metavar="N", min=1, help=f"How many groups at most: {_ROWS}, or all with --json."),
+]
+
+
+def stats(
+    terms: FilterTerms = None, by: By = "model", limit: Limit = None, as_json: Json = False, config: Config = None
+) -> None:
+    """Total the calls, errors, cost, latency and score of each group of records.
+
+    The costliest group comes first, or the newest day. Replays are left out unless the filter has `is:replay`.
+    """
+    with current_store(config) as store:
+        found = store.stats(terms or (), by=by, limit=limit if as_json else limit or _ROWS)
+        if as_json:
+            for group in found.groups:
+                write_json({found.by: group.key, **msgspec.structs.asdict(group)})
+            return
+        if not found.groups:
+            tell(why_empty(store, filtered=bool(terms)))
+            return
+    from playhead.cli.views.stats import stats_table
+
+    display(stats_table(found))
+    if unpriced := found.total.unpriced_calls:
+        tell(f"The cost leaves out {counted(unpriced, 'call')} with no known price.")
+    if hidden := found.group_count - len(found.groups):
+        tell(f"The total includes {counted(hidden, 'more group')}. Raise --limit to see them.")
