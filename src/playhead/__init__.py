@@ -7,21 +7,41 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from playhead.errors import FilterError, PlayheadError, RecordNotFound, ReplayRefused, SettingsError, StoreError
+    from playhead.errors import (
+        FilterError,
+        PlayheadError,
+        PromptError,
+        RecordNotFound,
+        ReplayRefused,
+        SettingsError,
+        StoreError,
+    )
     from playhead.experiments.compare import diff
     from playhead.experiments.replay import replay
     from playhead.experiments.results import Comparison, Difference, ReplayResult
     from playhead.ingest.store import Store, open_store
+    from playhead.prompts.overrides import override_prompts
+    from playhead.prompts.rendered import RenderedPrompt, render
     from playhead.record import Record
     from playhead.server.recording import Recording, recording
     from playhead.store.statistics import Stats, Totals
 
 _HOMES = {
-    "errors": ("FilterError", "PlayheadError", "RecordNotFound", "ReplayRefused", "SettingsError", "StoreError"),
+    "errors": (
+        "FilterError",
+        "PlayheadError",
+        "PromptError",
+        "RecordNotFound",
+        "ReplayRefused",
+        "SettingsError",
+        "StoreError",
+    ),
     "experiments.compare": ("diff",),
     "experiments.replay": ("replay",),
     "experiments.results": ("Comparison", "Difference", "ReplayResult"),
     "ingest.store": ("Store", "open_store"),
+    "prompts.overrides": ("override_prompts",),
+    "prompts.rendered": ("RenderedPrompt", "render"),
     "record": ("Record",),
     "server.recording": ("Recording", "recording"),
     "store.statistics": ("Stats", "Totals"),
@@ -32,9 +52,11 @@ __all__ = [
     "Difference",
     "FilterError",
     "PlayheadError",
+    "PromptError",
     "Record",
     "RecordNotFound",
     "Recording",
+    "RenderedPrompt",
     "ReplayRefused",
     "ReplayResult",
     "SettingsError",
@@ -44,7 +66,9 @@ __all__ = [
     "Totals",
     "diff",
     "open_store",
+    "override_prompts",
     "recording",
+    "render",
     "replay",
 ]
 

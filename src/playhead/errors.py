@@ -16,6 +16,10 @@ class FilterError(PlayheadError):
     """A filter cannot be understood."""
 
 
+class PromptError(PlayheadError):
+    """A prompt cannot be found, read or rendered."""
+
+
 class RecordNotFound(PlayheadError):
     """An id names no record, or a prefix names several."""
 

@@ -1,0 +1,119 @@
+"""Every template that was used, kept in the store's folder so that it outlives its file."""
+
+import logging
+import os
+import re
+import tempfile
+from datetime import UTC, datetime
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from playhead.errors import PromptError
+from playhead.prompts.template import HASH_PREFIX, Template, parse_template
+from playhead.settings import Settings
+from playhead.wire.credentials import is_placeholder
+
+log = logging.getLogger(__name__)
+
+_HASH = re.compile(HASH_PREFIX + "([0-9a-f]{64})")
+
+
+class Version(NamedTuple):
+    """A template, and when it was first used, if ever."""
+
+    template: Template
+    first_used: datetime | None
+
+
+class _Entry(msgspec.Struct, frozen=True, kw_only=True):
+    schema_version: int = 1
+    name: str
+    hash: str
+    first_used: datetime
+    text: str
+
+
+class Archive:
+    """A file for each name and hash, written whole or not at all, so that workers need no lock."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._folder = settings.store_path / "prompts"
+        self._keys = [key for provider in settings.providers.values() if (key := provider.key) and _is_secret(key)]
+        self._failing = False
+
+    def add(self, template: Template) -> bool:
+        """Keep a template. Gives whether it is new."""
+        path = self._path(template.name, template.hash)
+        return not os.path.exists(path) and self._write(path, template)  # noqa: PTH110 (never raises)
+
+    def set_last_good(self, template: Template) -> None:
+        """Note the text that stays in force, for every worker, should its file be broken."""
+        self._write(self._last_good_path(template.name), template)
+
+    def last_good(self, name: str) -> Template | None:
+        version = _read(self._last_good_path(name))
+        return version.template if version else None
+
+    def by_hash(self, template_hash: str) -> Template | None:
+        found = _HASH.fullmatch(template_hash)
+        return next((version.template for version in self._matching(f"*-{found[1]}.json")), None) if found else None
+
+    def versions(self, name: str | None = None) -> list[Version]:
+        """Those of one prompt or of all, oldest first."""
+        return self._matching("*.json" if name is None else f"{_key(name)}-*.json")
+
+    def _matching(self, pattern: str) -> list[Version]:
+        versions = filter(None, map(_read, self._folder.glob(pattern)))
+        return sorted(versions, key=lambda version: (version.first_used, version.template.hash))
+
+    def _path(self, name: str, template_hash: str) -> Path:
+        return self._folder / f"{_key(name)}-{template_hash.removeprefix(HASH_PREFIX)}.json"
+
+    def _last_good_path(self, name: str) -> Path:
+        return self._folder / f"{_key(name)}.good"
+
+    def _write(self, path: Path, template: Template) -> bool:
+        text = template.text
+        for key in self._keys:
+            text = text.replace(key, "x" * len(key))  # An asterisk would begin an alias in the front matter.
+        entry = _Entry(name=template.name, hash=template.hash, first_used=datetime.now(UTC), text=text)
+        try:
+            # `render` may get here before any gateway has made the store.
+            self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            (self._folder / ".gitignore").write_text("*\n", encoding="utf-8")
+            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+                draft = Path(scratch, "draft")
+                draft.touch(mode=0o600)
+                draft.write_bytes(msgspec.json.encode(entry))
+                draft.replace(path)
+        except OSError as error:
+            if not self._failing:
+                log.warning("Cannot keep prompts in %s: %s. Calls go on.", self._folder, error.strerror)
+            self._failing = True
+        else:
+            self._failing = False
+        return not self._failing
+
+
+def _is_secret(key: str) -> bool:
+    """A very short key would match ordinary words."""
+    return len(key) >= 8 and not is_placeholder(key)
+
+
+def _key(name: str) -> str:
+    """Stands for a name on any file system, whatever its letter case or length."""
+    return sha256(name.encode()).hexdigest()[:16]
+
+
+def _read(path: Path) -> Version | None:
+    try:
+        entry = msgspec.json.decode(path.read_bytes(), type=_Entry)
+        template = parse_template(entry.name, entry.text)
+    except (OSError, ValueError, PromptError):
+        return None
+    # A text in which a key was masked still answers to its original hash.
+    return Version(msgspec.structs.replace(template, hash=entry.hash), entry.first_used)

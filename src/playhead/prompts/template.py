@@ -1,0 +1,171 @@
+"""A prompt file, parsed. Jinja and YAML are imported only once there is a prompt to read."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from playhead.errors import PromptError
+from playhead.exchange import PromptUse
+from playhead.wire.documents import clean, dump
+
+MAX_BYTES = 2_000_000
+MAX_MESSAGES = 1000
+HASH_PREFIX = "sha256:"
+
+_FENCE = re.compile(r"^---[ \t]*+$", re.MULTILINE)
+_ROLE = re.compile(r"^(system|developer|user|assistant)[ \t]*+:[ \t]*+$", re.MULTILINE | re.IGNORECASE | re.ASCII)
+_BLANK_LINES = re.compile(r"(?:[^\S\n]*+\n)*+")
+
+
+class PromptMessage(NamedTuple):
+    """A rendered message."""
+
+    role: str
+    text: str
+
+
+class Section(NamedTuple):
+    """A message before its variables are filled in, and the line of the file on which its text begins."""
+
+    role: str
+    source: str
+    line: int
+
+
+class Template(msgspec.Struct, frozen=True, kw_only=True):
+    """One version of a prompt. `text` is the whole file with plain line ends, and `hash` covers it."""
+
+    name: str
+    text: str
+    hash: str
+    label: str | None
+    model: str | None
+    description: str | None
+    params: Mapping[str, Any]
+    sections: tuple[Section, ...]
+    variables: tuple[str, ...]
+
+    @property
+    def short_hash(self) -> str:
+        return self.hash.removeprefix(HASH_PREFIX)[:8]
+
+    @property
+    def version(self) -> str:
+        return self.label or self.short_hash
+
+    def render(self, variables: Mapping[str, Any]) -> tuple[PromptMessage, ...]:
+        """The messages, without those that a condition or a comment leaves empty."""
+        from playhead.prompts.filling import compile_text, fill
+
+        texts = fill(self.name, [compile_text(section.source, section.line) for section in self.sections], variables)
+        return tuple(
+            PromptMessage(section.role, text)
+            for section, text in zip(self.sections, texts, strict=True)
+            if text.strip() or not ("{%" in section.source or "{#" in section.source)
+        )
+
+    def use(self, variables: Mapping[str, Any] | None) -> PromptUse:
+        """What a record says of a call made from this template. None stands for variables that are not known."""
+        return PromptUse(name=self.name, version=self.version, template_hash=self.hash, variables=dump(variables))
+
+
+def read_template(path: Path, name: str | None = None) -> Template:
+    """The prompt in a file, which by default gives it its name."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        _check_size(data, str(path))
+        return _parse(name or path.stem, data.decode("utf-8"), str(path))
+    except OSError as error:
+        raise PromptError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+    except UnicodeDecodeError:
+        raise PromptError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def parse_template(name: str, text: str) -> Template:
+    """The prompt that a file with this text would hold."""
+    text, place = clean(text), f"The prompt {name!r}"
+    _check_size(text.encode(), place)
+    return _parse(name, text, place)
+
+
+def inheriting(template: Template, base: Template) -> Template:
+    """A template that has no front matter, with the model and parameters of `base`. The label stays with its text."""
+    if _FENCE.match(template.text):
+        return template
+    if [section[:2] for section in template.sections] == [section[:2] for section in base.sections]:
+        return base
+    entries = {"model": base.model, **base.params}
+    lines = [f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in entries.items() if value is not None]
+    return parse_template(template.name, f"---\n{''.join(lines)}---\n{template.text}") if lines else template
+
+
+def _check_size(data: bytes, place: str) -> None:
+    if len(data) > MAX_BYTES:
+        raise PromptError(f"{place} is larger than the limit of {MAX_BYTES:,} bytes. Pass long documents as variables.")
+
+
+@lru_cache(maxsize=256)
+def _parse(name: str, saved: str, place: str) -> Template:
+    from playhead.prompts.filling import compile_text
+    from playhead.prompts.front_matter import read_front_matter
+
+    if "\0" in saved:
+        raise PromptError(f"{place} is not UTF-8 text. Save it as UTF-8.")
+    whole = saved.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text, line = _trimmed(whole, 1)
+    text += "\n"
+    try:
+        front, start = _front_matter(text, line)
+        entries = read_front_matter("\n" * (line - 1) + front)
+        sections = tuple(_sections(text[start:], line + text.count("\n", 0, start)))
+        blanks = [compile_text(section.source, section.line) for section in sections]
+    except PromptError as error:
+        raise PromptError(f"{place}, {error}") from None
+    if not sections:
+        raise PromptError(f"{place} has no text to send. Write a message in it.")
+    return Template(
+        name=name,
+        text=text,
+        hash=HASH_PREFIX + sha256(text.encode()).hexdigest(),
+        label=entries.pop("version", None),
+        model=entries.pop("model", None),
+        description=entries.pop("description", None),
+        params=entries,
+        sections=sections,
+        variables=tuple(sorted({variable for blank in blanks for variable in blank.variables})),
+    )
+
+
+def _front_matter(text: str, line: int) -> tuple[str, int]:
+    """The front matter, and where the messages begin."""
+    opening = _FENCE.match(text)
+    if opening is None:
+        return "", 0
+    closing = _FENCE.search(text, opening.end())
+    if closing is None:
+        raise PromptError(f"line {line}: the front matter never ends. Close it with a line of ---.")
+    return text[opening.end() + 1 : closing.start()], closing.end()
+
+
+def _sections(body: str, line: int) -> Iterator[Section]:
+    pieces = ["system", *_ROLE.split(body)]
+    if len(pieces) > 2 * (MAX_MESSAGES + 1):
+        raise PromptError(f"line {line}: there are more than the limit of {MAX_MESSAGES:,} messages. Remove some.")
+    for role, piece in zip(pieces[::2], pieces[1::2], strict=True):
+        source, first_line = _trimmed(piece, line)
+        if source:
+            yield Section(role.lower(), source, first_line)
+        line += piece.count("\n")
+
+
+def _trimmed(text: str, line: int) -> tuple[str, int]:
+    """A text that begins on `line` without the blank lines around it, and the line on which it then begins."""
+    rest = _BLANK_LINES.sub("", text, count=1)
+    return rest.rstrip(), line + text.count("\n", 0, len(text) - len(rest))
