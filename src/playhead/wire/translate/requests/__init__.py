@@ -34,6 +34,6 @@ def translate_request(source: WireApi, path: str, body: Object, target: WireApi,
     """
     losses = Losses(source, target)
     if source.name not in _WRITERS or target.name not in _WRITERS:
-        losses.refuse("only chat requests are translated, and embeddings are not")
+        raise losses.refusal("only chat requests are translated, and embeddings are not")
     written = _WRITERS[target.name](read(path, body, model, losses), losses)
     return Translated(written, anthropic.HEADERS if target.family == "anthropic" else (), losses.dropped)

@@ -6,7 +6,7 @@ from playhead.conversation import Media, Reasoning, Text, Tool
 from playhead.wire.documents import Object
 from playhead.wire.translate.requests.history import Call, Piece, Turn, alternating, split_system
 from playhead.wire.translate.requests.losses import Losses
-from playhead.wire.translate.requests.media import PDF, is_common_image, refuse_media
+from playhead.wire.translate.requests.media import PDF, is_common_image, unsupported
 from playhead.wire.translate.requests.options import Options
 from playhead.wire.translate.requests.request import Request, ask_for_json, given
 from playhead.wire.translate.requests.schemas import fitted_to_anthropic, strict_at_anthropic
@@ -29,7 +29,7 @@ def write(request: Request, losses: Losses) -> Object:
     system, turns = split_system(request.turns, losses)
     messages = alternating((message for turn in turns for message in _messages(turn, losses)), "content")
     if not messages:
-        losses.refuse("its messages are all blank")
+        raise losses.refusal("its messages are all blank")
     if request.is_prefilled and (last := messages[-1]["content"][-1])["type"] == "text":
         last["text"] = last["text"].rstrip()  # Anthropic refuses a prefill that ends in white space.
     budget = _budget(request, losses)
@@ -146,4 +146,4 @@ def _media(media: Media, losses: Losses) -> Object:
         return {"type": "image", "source": source}
     if media.kind == "document" and media.media_type in (None, PDF):
         return given(type="document", source=source, title=media.name)
-    refuse_media(media, losses)
+    raise unsupported(media, losses)

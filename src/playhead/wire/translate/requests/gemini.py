@@ -83,10 +83,10 @@ def _part(part: Piece, losses: Losses) -> Object:
 
 def _response(call: Call) -> Object:
     text = call.result_text
-    if call.is_error:
-        response = {"error": text}
-    elif not isinstance(response := parse(text), dict):
-        response = {"output": text}
+    # Python writes and reads these two words as numbers, which no provider does.
+    response = None if "NaN" in text or "Infinity" in text else parse(text)
+    if call.is_error or not isinstance(response, dict):
+        response = {"error" if call.is_error else "output": text}
     return {"functionResponse": {"id": call.id, "name": call.name, "response": response}}
 
 

@@ -134,7 +134,7 @@ class _History:
             else:
                 pieces += self._content(part)
         if role != "user" and any(isinstance(piece, Media) for piece in pieces):
-            self.losses.refuse(f"a message with the role {role} holds media")
+            raise self.losses.refusal(f"a message with the role {role} holds media")
         if not pieces:
             return
         if role == "assistant" and self.turns and self.turns[-1].role == role and not self.is_answered:
@@ -155,9 +155,11 @@ class _History:
             case Other("additional_tools"):  # These are among the conversation's tools.
                 pass
             case Other(kind):
-                self.losses.refuse(f"it holds a part of type {kind}, which only the original provider understands")
+                raise self.losses.refusal(
+                    f"it holds a part of type {kind}, which only the original provider understands"
+                )
             case _:
-                self.losses.refuse("it holds a tool call or result in a place where none can be")
+                raise self.losses.refusal("it holds a tool call or result in a place where none can be")
 
     def _call(self, part: ToolCall) -> Call:
         call_id = part.id or ""
@@ -165,8 +167,6 @@ class _History:
             # From the call's place, so that each turn of a conversation repeats the ids and provider caches still hit.
             call_id = "call_" + sha256(dump([len(self.ids), call_id])).hexdigest()[:24]
         self.ids.add(call_id)
-        if self.is_answered:
-            self.waiting.clear()
         call = Call(call_id, part.name, part.arguments, part.signature)
         self.waiting["id", part.id].append(call)
         self.waiting["name", part.name].append(call)
@@ -180,4 +180,4 @@ class _History:
                     call.result = [content for part in result.parts for content in self._content(part)]
                     call.is_error, self.is_answered = result.is_error, True
                     return
-        self.losses.refuse(f"the tool result {result.call_id or result.name or 'without an id'} answers no call")
+        raise self.losses.refusal(f"the tool result {result.call_id or result.name or 'without an id'} answers no call")

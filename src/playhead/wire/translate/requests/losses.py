@@ -1,7 +1,5 @@
 """What a translation leaves behind, and what it will not."""
 
-from typing import NoReturn
-
 from playhead.errors import Untranslatable
 from playhead.wire.api import WireApi
 from playhead.wire.documents import clean
@@ -41,8 +39,8 @@ class Losses:
         self.drop(f"{name} {value} (sent as {nearest})")
         return nearest
 
-    def refuse(self, why: str) -> NoReturn:
-        raise Untranslatable(
+    def refusal(self, why: str) -> Untranslatable:
+        return Untranslatable(
             f"This request cannot be translated to {self.target.name}: {clean(why[: 2 * _MAX_LENGTH])}. "
             f"Send it to a provider that speaks {self.source.name}, or change the request."
         )

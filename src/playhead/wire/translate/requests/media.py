@@ -2,11 +2,11 @@
 
 import mimetypes
 from base64 import b64decode
-from typing import NoReturn
 
 from msgspec.structs import replace
 
 from playhead.conversation import Media, Text
+from playhead.errors import Untranslatable
 from playhead.wire.parts import media_kind
 from playhead.wire.translate.requests.losses import Losses
 
@@ -20,9 +20,9 @@ _STANDARD_ALPHABET = str.maketrans("-_", "+/", "\r\n =")
 def portable(media: Media, losses: Losses) -> Media | Text:
     """Media with a known type and standard base64. A text file becomes its text, which every API takes."""
     if media.file_id:
-        losses.refuse(f"the file {media.file_id} is held by the original provider")
+        raise losses.refusal(f"the file {media.file_id} is held by the original provider")
     if not (media.data or media.url):
-        losses.refuse(f"a part of type {media.kind} has neither data nor a URL")
+        raise losses.refusal(f"a part of type {media.kind} has neither data nor a URL")
     media_type = media.media_type or _guessed_type(media)
     if media_type:
         media_type = media_type.partition(";")[0].lower()
@@ -30,7 +30,7 @@ def portable(media: Media, losses: Losses) -> Media | Text:
     if not media.data:
         return media
     if not media_type:
-        losses.refuse(f"an inline {media.kind} has no media type")
+        raise losses.refusal(f"an inline {media.kind} has no media type")
     # Google's SDK writes the URL-safe alphabet, which the others refuse.
     data = media.data.translate(_STANDARD_ALPHABET)
     data += "=" * (-len(data) % 4)
@@ -39,7 +39,7 @@ def portable(media: Media, losses: Losses) -> Media | Text:
     try:
         text = b64decode(data).decode("utf-8-sig")
     except ValueError:
-        losses.refuse(f"a {media_type} document is not UTF-8 text in base64")
+        raise losses.refusal(f"a {media_type} document is not UTF-8 text in base64") from None
     return Text(f"{media.name}\n\n{text}" if media.name else text)
 
 
@@ -60,8 +60,8 @@ def file_name(media: Media) -> str:
     return name if name.lower().endswith(extension) else name + extension
 
 
-def refuse_media(media: Media, losses: Losses) -> NoReturn:
-    losses.refuse(f"that API takes no {media.media_type or media.kind} {'inline' if media.data else 'by URL'}")
+def unsupported(media: Media, losses: Losses) -> Untranslatable:
+    return losses.refusal(f"that API takes no {media.media_type or media.kind} {'inline' if media.data else 'by URL'}")
 
 
 def _guessed_type(media: Media) -> str | None:

@@ -6,7 +6,7 @@ from playhead.conversation import Reasoning, Text
 from playhead.wire.documents import Object
 from playhead.wire.translate.requests.history import Call, Content, Turn
 from playhead.wire.translate.requests.losses import Losses
-from playhead.wire.translate.requests.media import PDF, file_name, is_common_image, refuse_media, url_of
+from playhead.wire.translate.requests.media import PDF, file_name, is_common_image, unsupported, url_of
 from playhead.wire.translate.requests.openai import answer_format, effort, function, shared_fields
 from playhead.wire.translate.requests.request import Request, given
 
@@ -85,4 +85,4 @@ def _part(part: Content, losses: Losses) -> Object:
         return {"type": "input_audio", "input_audio": {"data": part.data, "format": _AUDIO_FORMATS[part.media_type]}}
     if part.data and part.media_type == PDF:
         return {"type": "file", "file": {"filename": file_name(part), "file_data": url_of(part)}}
-    refuse_media(part, losses)
+    raise unsupported(part, losses)

@@ -6,7 +6,7 @@ from playhead.conversation import Reasoning, Text
 from playhead.wire.documents import Object
 from playhead.wire.translate.requests.history import Call, Content, Turn
 from playhead.wire.translate.requests.losses import Losses
-from playhead.wire.translate.requests.media import file_name, is_common_image, refuse_media, url_of
+from playhead.wire.translate.requests.media import file_name, is_common_image, unsupported, url_of
 from playhead.wire.translate.requests.openai import answer_format, effort, function, shared_fields
 from playhead.wire.translate.requests.request import Request, given
 
@@ -64,7 +64,7 @@ def _part(part: Content, losses: Losses) -> Object:
     if is_common_image(part):
         return {"type": "input_image", "image_url": url_of(part), "detail": "auto"}
     if part.kind != "document":
-        refuse_media(part, losses)
+        raise unsupported(part, losses)
     if part.url:
         return {"type": "input_file", "file_url": part.url}
     return {"type": "input_file", "filename": file_name(part), "file_data": url_of(part)}

@@ -127,12 +127,14 @@ def read_options(conversation: Conversation, losses: Losses) -> Options:
 def _refuse_what_cannot_go(params: _Unread) -> None:
     for name, why in _REFUSED.items():
         if params.take(object, name) not in (None, False, "", []):
-            params.losses.refuse(f"`{name}` {why}")
+            raise params.losses.refusal(f"`{name}` {why}")
     if (choices := params.take(int, "n", "candidateCount") or 1) > 1:
-        params.losses.refuse(f"it asks for {choices} answers, and a translated reply holds one")
+        raise params.losses.refusal(f"it asks for {choices} answers, and a translated reply holds one")
     for modality in params.take(list, "modalities", "responseModalities") or ():
         if str(modality).lower() not in ("text", "1"):
-            params.losses.refuse(f"it asks for {str(modality).lower()} output, and a translated reply holds text")
+            raise params.losses.refusal(
+                f"it asks for {str(modality).lower()} output, and a translated reply holds text"
+            )
 
 
 def _read_openai(params: _Unread, options: Options) -> None:
@@ -171,7 +173,7 @@ def _read_anthropic(params: _Unread, options: Options) -> None:
 def _read_gemini(params: _Unread, options: Options) -> None:
     media_type = params.take(str, "responseMimeType")
     if media_type not in (None, "text/plain", "application/json"):
-        params.losses.refuse(f"it asks for an answer of type {media_type}")
+        raise params.losses.refusal(f"it asks for an answer of type {media_type}")
     options.schema = from_gemini(params.take(dict, "responseJsonSchema", "responseSchema"))
     options.wants_json = media_type == "application/json" or options.schema is not None
     options.strict = True
@@ -189,12 +191,14 @@ def _read_format(form: Object | None, options: Options, losses: Losses) -> None:
     if not form or form.get("type") == "text":
         return
     if form.get("type") not in ("json_object", "json_schema"):
-        losses.refuse(f"it asks for an answer in the format {form.get('type')!r}")
+        raise losses.refusal(f"it asks for an answer in the format {form.get('type')!r}")
     fields = as_object(form.get("json_schema")) or form
     options.wants_json = True
     options.schema = as_object(fields.get("schema")) or None
     options.schema_name = as_name(fields.get("name"))
     options.schema_description = as_name(fields.get("description"))
+    if options.schema_description and losses.target.family != "openai":
+        losses.drop("the description of the answer's format")
     options.strict = fields.get("strict") is True
 
 

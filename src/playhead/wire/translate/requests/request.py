@@ -46,7 +46,7 @@ def read(path: str, body: Object, model: str, losses: Losses) -> Request:
     tools = _offered([_function(tool, losses) for tool in conversation.tools], options, losses)
     turns = read_turns(conversation.messages, losses)
     if not turns:
-        losses.refuse("it has no message with anything in it")
+        raise losses.refusal("it has no message with anything in it")
     list_extras(body, losses)
     metadata = as_object(body.get("metadata")) if losses.source.family == "openai" else {}
     return Request(model=model, turns=turns, tools=tools, options=options, user=conversation.user, metadata=metadata)
@@ -73,10 +73,10 @@ def given(**fields: object) -> Object:
 
 def _function(tool: Tool, losses: Losses) -> Tool:
     if tool.native is not None:
-        losses.refuse(f"the tool {tool.name} is not a plain function, and only the original provider knows it")
+        raise losses.refusal(f"the tool {tool.name} is not a plain function, and only the original provider knows it")
     pattern, rule = _TOOL_NAMES[losses.target.family]
     if not pattern.fullmatch(tool.name):
-        losses.refuse(f"the tool name {tool.name[:140]!r} is not allowed there (a name is {rule})")
+        raise losses.refusal(f"the tool name {tool.name[:140]!r} is not allowed there (a name is {rule})")
     schema = as_object(from_gemini(tool.parameters) if losses.source.family == "gemini" else tool.parameters)
     # OpenAI refuses an object with no `properties`, and Anthropic a schema with no `type`.
     return msgspec.structs.replace(tool, parameters={"type": "object", "properties": {}} | schema)
@@ -86,10 +86,10 @@ def _offered(tools: list[Tool], options: Options, losses: Losses) -> list[Tool]:
     """The tools that the model may call. Not every API can offer a tool and forbid it."""
     allowed = set(options.allowed_tools)
     if missing := allowed - {tool.name for tool in tools}:
-        losses.refuse(f"its tool choice names {min(missing)!r}, which is not a function on offer")
+        raise losses.refusal(f"its tool choice names {min(missing)!r}, which is not a function on offer")
     if not tools:
         if options.tool_mode == "required":
-            losses.refuse("it requires a tool call and offers no tool")
+            raise losses.refusal("it requires a tool call and offers no tool")
         options.tool_mode = options.parallel_tool_calls = None
     if not allowed or options.forced_tool:
         return tools
