@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from playhead.cli import budgets, demo, diff, init, ls, reindex, replay, run, serve, show, stats, tag
+from playhead.cli import budgets, demo, diff, init, ls, prices, reindex, replay, run, score, serve, show, stats, tag
 from playhead.cli.group import Commands
-from playhead.cli.options import Config
+from playhead.cli.options import Config, EditingCommand
 
 __all__ = ["app", "main"]
 
@@ -29,9 +29,11 @@ app.command()(ls.ls)
 app.command()(show.show)
 app.command()(stats.stats)
 app.command()(budgets.budgets)
-app.command()(replay.replay)
+app.command(cls=EditingCommand)(replay.replay)
 app.command()(diff.diff)
 app.command()(tag.tag)
+app.command()(score.score)
+app.add_typer(prices.app, name="prices")
 app.command()(init.init)
 app.command()(reindex.reindex)
 

@@ -10,14 +10,17 @@ from typing import Any, assert_never
 import msgspec
 
 from playhead.conversation import Conversation, Media, Other, Part, Reasoning, Refusal, Role, Text, ToolCall, ToolResult
+from playhead.exchange import Exchange
 from playhead.experiments.measure import measure
-from playhead.experiments.results import Difference, MessageChange
+from playhead.experiments.results import Change, Difference, MessageChange, Span
 from playhead.experiments.sample import Sample
 from playhead.experiments.similarity import similarities
 from playhead.experiments.values import json_changes
 from playhead.experiments.words import align, word_diff
+from playhead.ingest.snapshots import Snapshots
 from playhead.ingest.store import Store, open_store
 from playhead.record import Record
+from playhead.settings import Settings
 from playhead.wire.reading import read_exchange
 
 
@@ -28,28 +31,34 @@ def diff(a: Record | str, b: Record | str, *, store: Store | None = None) -> Dif
     """
     with nullcontext(store) if store else open_store() as opened:
         old, new = Sample.load(opened, a), Sample.load(opened, b)
-        old_request, new_request = (read_exchange(opened.exchange(side.record.id)).conversation for side in (old, new))
-        similarity = similarities(old.text, [new.text], opened.settings, offline=True)
+        exchanges = [opened.exchange(side.record.id) for side in (old, new)]
+        settings = opened.settings
+    old_request, new_request = (read_exchange(exchange).conversation for exchange in exchanges)
+    similarity = similarities(old.text, [new.text], settings, allowance=None)
     return Difference(
         a=old.record.id,
         b=new.record.id,
         comparison=measure(old, new, similarity=similarity.scores[0]),
-        recipe=json_changes(_recipe(old.record, old_request), _recipe(new.record, new_request)),
+        recipe=json_changes(_recipe(old.record, old_request), _recipe(new.record, new_request))
+        + _evaluator_changes(exchanges, settings),
+        template=_template_changes(old.record, new.record, settings),
         messages=tuple(_message_changes(old_request, new_request)),
         answer=word_diff(old.text or "", new.text or ""),
         tool_calls=json_changes(old.tool_calls, new.tool_calls),
+        costs_usd=(old.record.cost.usd, new.record.cost.usd),
         no_similarity_reason=similarity.reason,
     )
 
 
 def _recipe(record: Record, request: Conversation) -> dict[str, Any]:
-    execution = record.execution
+    execution, prompt = record.execution, record.prompt
     return {
         "api": record.api,
         "provider": execution.provider,
         "base_url": execution.base_url,
+        "route": execution.route,
         "model": execution.resolved_model,
-        "prompt": {"name": record.prompt.name, "version": record.prompt.version},
+        "prompt": {"name": prompt.name, "version": prompt.version, "template_hash": prompt.template_hash},
         "stream": execution.stream,
         "params": execution.params,
         "tools": {
@@ -57,6 +66,28 @@ def _recipe(record: Record, request: Conversation) -> dict[str, Any]:
             for tool in request.tools
         },
     }
+
+
+def _evaluator_changes(exchanges: list[Exchange], settings: Settings) -> tuple[Change, ...]:
+    """Between the evaluators in force at each call. Scores would not do: not every evaluator scores every record."""
+    snapshots = Snapshots(settings.store_path)
+    versions = [
+        {"evaluators": {definition.name: definition.version for definition in snapshot.evaluators}}
+        for exchange in exchanges
+        if exchange.snapshot and (snapshot := snapshots.get(exchange.snapshot))
+    ]
+    return json_changes(*versions) if len(versions) == len(exchanges) else ()
+
+
+def _template_changes(old: Record, new: Record, settings: Settings) -> tuple[Span, ...]:
+    old_hash, new_hash = old.prompt.template_hash, new.prompt.template_hash
+    if not (old_hash and new_hash) or old_hash == new_hash:
+        return ()
+    # Jinja is slow to import, and most records have no template.
+    from playhead.prompts.registry import Registry
+
+    before, after = map(Registry(settings).by_hash, (old_hash, new_hash))
+    return word_diff(before.text, after.text) if before and after else ()
 
 
 def _message_changes(old_request: Conversation, new_request: Conversation) -> Iterator[MessageChange]:

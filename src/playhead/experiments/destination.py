@@ -1,72 +1,87 @@
-"""Where a call of Playhead's own goes: the provider, the path that suits it, and the key that it needs."""
+"""Where a replay goes, and the key that it needs there."""
 
 import ipaddress
-import re
 import shlex
-from urllib.parse import parse_qs, urlsplit
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
-from playhead.errors import ReplayRefused, did_you_mean
+from playhead.errors import PlayheadError, ReplayRefused, did_you_mean
 from playhead.exchange import Exchange
+from playhead.gateway import Target
 from playhead.settings import ProviderSettings, Settings
 from playhead.settings.providers import BUILT_IN
 from playhead.wire import APIS
 
-_VERSION = re.compile(r"/v\d\w*")
-_OPENAI_ENDPOINTS = {
-    "openai-chat": "/chat/completions",
-    "openai-responses": "/responses",
-    "openai-embeddings": "/embeddings",
-}
+
+class Destination(NamedTuple):
+    """The target to try first, and the route to try after it. There is one at least."""
+
+    target: Target | None = None
+    route: str | None = None
 
 
-def recorded_provider(exchange: Exchange, settings: Settings) -> ProviderSettings:
-    """Today's settings for the provider of a record, so long as they still point at the same place."""
+def original_destination(exchange: Exchange, settings: Settings) -> Destination:
+    """The record's own provider and model, then its route as that is today."""
+    route = exchange.route if exchange.route in settings.routes else None
+    obstacle = _obstacle(exchange, settings)
+    if obstacle is None:
+        return Destination(Target(exchange.provider, reason="original"), route)
+    if route and _route_obstacle(route, settings) is None:
+        return Destination(route=route)
+    if exchange.route:
+        fault = "has no other target with a key" if route else "is gone from the settings"
+        obstacle = f"This replay has nowhere to go: its route {exchange.route!r} {fault}. {obstacle}"
+    raise ReplayRefused(obstacle)
+
+
+def chosen_destination(choice: str, exchange: Exchange, settings: Settings) -> Destination:
+    """`choice` is a route, `provider/model`, or a model at the record's provider."""
+    if choice in settings.routes:
+        destination, obstacle = Destination(route=choice), _route_obstacle(choice, settings)
+    elif "/" not in choice:
+        destination, obstacle = Destination(Target(exchange.provider, choice)), _obstacle(exchange, settings)
+    else:
+        name, _, model = choice.partition("/")
+        if not (name and model):
+            raise PlayheadError(f"{choice!r} names no model. Write PROVIDER/MODEL, or MODEL for the same provider.")
+        if name not in settings.providers:
+            raise ReplayRefused(
+                f"No provider is named {name!r}. {did_you_mean(name, settings.providers)} "
+                f"If the slash is part of the model's name, write --model {exchange.provider}/{choice}."
+            )
+        at_home = name == exchange.provider and is_in_place(exchange, settings)
+        destination = Destination(Target(name, model))
+        obstacle = _obstacle(exchange, settings) if at_home else missing_key(name, settings.providers[name])
+    if obstacle:
+        raise ReplayRefused(obstacle)
+    return destination
+
+
+def is_in_place(exchange: Exchange, settings: Settings) -> bool:
+    """Whether the record's provider still has its name and its base URL."""
+    provider = settings.providers.get(exchange.provider)
+    return provider is not None and provider.base_url == exchange.base_url
+
+
+def _obstacle(exchange: Exchange, settings: Settings) -> str | None:
+    """Why the record's provider cannot be tried. Raises where its name now stands for another place."""
     name = exchange.provider
     provider = settings.providers.get(name)
     if provider and provider.base_url == exchange.base_url:
-        return provider
+        return missing_key(name, provider, used_key=True) if exchange.key_header else None
     now = f"{name!r} now points at {provider.base_url}" if provider else f"no provider is named {name!r} now"
-    raise ReplayRefused(
+    advice = (
         f"This call went to {exchange.base_url}, but {now}. To replay it there, {_how_to_point(exchange, provider)}. "
         "To send it somewhere else, add --model PROVIDER/MODEL."
     )
+    if provider:
+        raise ReplayRefused(advice)
+    return advice
 
 
-def named_provider(name: str, model: str, exchange: Exchange, settings: Settings) -> ProviderSettings:
-    """The provider that `--model` names, so long as it can read the record's request."""
-    provider = settings.providers.get(name)
-    if provider is None:
-        raise ReplayRefused(
-            f"No provider is named {name!r}. {did_you_mean(name, settings.providers)} "
-            f"If the slash is part of the model's name, write --model {exchange.provider}/{name}/{model}."
-        )
-    family = APIS[exchange.api].family
-    if provider.api != family:
-        raise ReplayRefused(
-            f"This request is written for the {family} API, and the provider {name!r} speaks {provider.api}. "
-            f'Choose a provider with api = "{family}".'
-        )
-    return provider
-
-
-def path_at(provider: ProviderSettings, exchange: Exchange) -> str:
-    """The path of the same endpoint at another provider. A deployment or a query belongs to the old one."""
-    old, base = urlsplit(exchange.path), urlsplit(provider.base_url).path
-    if provider.api == "openai":
-        keeps_version = not base and old.path.startswith("/v1/")
-        return openai_path(provider, _OPENAI_ENDPOINTS[exchange.api], version="/v1" if keeps_version else "")
-    old_version = _VERSION.search(urlsplit(exchange.base_url).path + old.path)
-    version = "" if _VERSION.search(base) else old_version[0] if old_version else "/v1"
-    if provider.api == "anthropic":
-        return f"{version}/messages"
-    query = "?alt=sse" if "sse" in parse_qs(old.query).get("alt", ()) else ""
-    return f"{version}/models/{old.path.rpartition('/')[2]}{query}"
-
-
-def openai_path(provider: ProviderSettings, endpoint: str, *, version: str = "") -> str:
-    """The path of an OpenAI endpoint. The base URL of Azure, unlike the others, is the bare host."""
-    is_azure = provider.api_key_header == "api-key" and not urlsplit(provider.base_url).path
-    return ("/openai/v1" if is_azure else version) + endpoint
+def _route_obstacle(route: str, settings: Settings) -> str | None:
+    obstacles = [missing_key(name, settings.providers[name]) for name, _ in settings.routes[route].places]
+    return obstacles[0] if all(obstacles) else None
 
 
 def missing_key(name: str, provider: ProviderSettings, *, used_key: bool = False) -> str | None:

@@ -12,7 +12,7 @@ import msgspec
 
 from playhead.errors import PlayheadError, did_you_mean
 from playhead.exchange import Exchange, Origin
-from playhead.experiments.destination import missing_key, openai_path
+from playhead.experiments.allowance import Allowance
 from playhead.experiments.hints import failure
 from playhead.settings import Settings
 from playhead.wire import APIS
@@ -41,11 +41,14 @@ class _Reply(msgspec.Struct):
     data: list[_Embedding]
 
 
-def embed_remotely(texts: list[str], choice: str, settings: Settings) -> list[Vector]:
+def embed_remotely(texts: list[str], choice: str, settings: Settings, allowance: Allowance) -> list[Vector]:
     """Ask the OpenAI-style embeddings API of `provider/model`. The calls are recorded, as internal ones."""
     # The gateway is slow to import, and `diff` never needs it.
-    from playhead.experiments.sending import send_all
+    from playhead.experiments.destination import missing_key
+    from playhead.experiments.lab import Lab
+    from playhead.experiments.running import run
     from playhead.gateway import Call
+    from playhead.gateway.endpoints import path_at
 
     name, _, model = choice.partition("/")
     if not model:
@@ -59,14 +62,16 @@ def embed_remotely(texts: list[str], choice: str, settings: Settings) -> list[Ve
         Call(
             api=APIS["openai-embeddings"],
             provider=name,
-            path=openai_path(providers[name], "/embeddings"),
+            path=path_at(providers[name], "openai-embeddings"),
             headers=(("content-type", "application/json"),),
             body=dump({"model": model, "input": texts[start : start + _TEXTS_A_CALL]}),
             origin=Origin(kind="internal"),
         )
         for start in range(0, len(texts), _TEXTS_A_CALL)
     ]
-    vectors = [vector for exchange in send_all(calls, settings) for vector in _vectors(exchange, choice)]
+    lab = Lab(settings, allowance)
+    trials = run(lab, lambda: lab.together(map(lab.trial, calls)))
+    vectors = [vector for trial in trials for vector in _vectors(trial.exchange, choice)]
     if len(vectors) != len(texts) or len({len(vector) for vector in vectors}) > 1:
         raise PlayheadError(f"{choice} did not give one vector of the same size for each text.")
     return vectors

@@ -25,7 +25,8 @@ _NEXT_STEP = {
 
 def hints(old: Sample, new: Sample, comparison: Comparison) -> tuple[str, ...]:
     """What stands out in the second call, the most pressing first."""
-    found = [*_outcome(old, new), *_scores(comparison), *_route(old.record, new.record, comparison)]
+    found = [*_outcome(old, new), *_scores(new.record, comparison), *_route(old.record, new.record, comparison)]
+    found += _translation(old.record, new.record)
     if old.ok and new.ok:
         if old.wordless != new.wordless:
             found.append("The answers hold different images, sound or vectors.")
@@ -42,10 +43,8 @@ def failure(record: Record) -> str:
 def _outcome(old: Sample, new: Sample) -> Iterator[str]:
     if not new.ok:
         again = " too" if not old.ok else ""
-        message = " ".join((new.record.error_message or "")[:_QUOTED_CHARACTERS].split()).rstrip(".")
-        said = f": {message}" if message else ""
         next_step = _NEXT_STEP.get(new.record.replay_class or "", "")
-        yield f"The new call failed{again} ({failure(new.record)}){said}.{next_step}"
+        yield f"The new call failed{again} ({failure(new.record)}){_quoted(new.record.error_message)}.{next_step}"
         return
     if not old.ok:
         yield f"The original failed ({failure(old.record)}), and the new call succeeded."
@@ -55,20 +54,38 @@ def _outcome(old: Sample, new: Sample) -> Iterator[str]:
         yield f"The original answer {old.defect}, unlike the new one."
 
 
-def _scores(comparison: Comparison) -> Iterator[str]:
+def _scores(new: Record, comparison: Comparison) -> Iterator[str]:
     if fallen := [name for name, delta in comparison.score_deltas.items() if delta and delta < 0]:
         yield f"The score fell on {', '.join(fallen)}."
+    for score in new.evaluation.scores:
+        if new.outcome == "ok" and not score.passed:
+            result = "fails" if score.passed is False else "has no score from"
+            yield f"The new answer {result} {score.name}{_quoted(score.reason)}."
+
+
+def _quoted(reason: str | None) -> str:
+    words = " ".join((reason or "")[:_QUOTED_CHARACTERS].split()).rstrip(".")
+    return f": {words}" if words else ""
 
 
 def _route(old: Record, new: Record, comparison: Comparison) -> Iterator[str]:
     before, after = old.execution, new.execution
     if comparison.path_changed:
         yield (
-            f"The call went to {after.provider}/{after.resolved_model}, "
+            f"The call went to {after.provider}/{after.resolved_model}"
+            f"{f' by the route {after.route}' if after.route else ''}, "
             f"and the original to {before.provider}/{before.resolved_model}."
         )
     elif comparison.same_model is False:
         yield f"The served model changed from {before.served_model} to {after.served_model}, for the same request name."
+    for attempt in after.attempts[:-1]:
+        yield f"{attempt.provider}/{attempt.model} failed first ({attempt.status or attempt.error_code})."
+
+
+def _translation(old: Record, new: Record) -> Iterator[str]:
+    for which, record in (("new call", new), ("original", old)):
+        if dropped := record.execution.dropped:
+            yield f"Translating the {which} to {record.api} dropped: {', '.join(dropped)}."
 
 
 def _tools(old: Sample, new: Sample, comparison: Comparison) -> Iterator[str]:

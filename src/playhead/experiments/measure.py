@@ -1,5 +1,7 @@
 """Measure how one answer differs from another."""
 
+import statistics
+
 import msgspec
 from rapidfuzz.distance import Levenshtein, Postfix, Prefix
 
@@ -7,13 +9,13 @@ from playhead.experiments.hints import hints
 from playhead.experiments.results import Comparison
 from playhead.experiments.sample import Sample
 from playhead.experiments.values import json_changes
-from playhead.record import Execution, Record
+from playhead.record import Execution, Record, Score
 
 MAX_LEVENSHTEIN_CHARACTERS = 100_000
 """Past this, in what two texts do not share at their start and end, the distance is unknown."""
 
 DEGRADING_DROP = 0.1
-"""A fall in the reliability score of more than this is a degradation."""
+"""A mean fall of more than this in the scores that compare is a degradation."""
 
 
 def measure(old: Sample, new: Sample, *, similarity: float | None = None) -> Comparison:
@@ -59,18 +61,24 @@ def _same_model(old: Execution, new: Execution) -> bool | None:
 
 
 def _score_deltas(old: Record, new: Record) -> dict[str, float | None]:
-    before, after = ({score.name: score.score for score in record.evaluation.scores} for record in (old, new))
-    return {name: _delta(before.get(name), after.get(name)) for name in before | after}
+    """Unknown for an evaluator that changed between the two, whose scores do not compare."""
+    before, after = _scores(old), _scores(new)
+    deltas: dict[str, float | None] = dict.fromkeys(name for name, _ in before | after)
+    return deltas | {key[0]: _delta(before[key].score, after[key].score) for key in before.keys() & after.keys()}
 
 
 def _is_degraded(old: Sample, new: Sample) -> bool:
     if old.ok and (not new.ok or (new.defect and not old.defect)):
         return True
-    before, after = old.record.evaluation, new.record.evaluation
-    passed = {score.name for score in before.scores if score.passed}
-    if any(score.passed is False and score.name in passed for score in after.scores):
+    before, after = _scores(old.record), _scores(new.record)
+    if any(before[key].passed and after[key].passed is False for key in before.keys() & after.keys()):
         return True
-    return (_delta(before.reliability_score, after.reliability_score) or 0) < -DEGRADING_DROP
+    deltas = [delta for delta in _score_deltas(old.record, new.record).values() if delta is not None]
+    return bool(deltas) and round(statistics.fmean(deltas), 6) < -DEGRADING_DROP
+
+
+def _scores(record: Record) -> dict[tuple[str, str], Score]:
+    return {(score.name, score.version): score for score in record.evaluation.scores}
 
 
 def _delta(old: float | None, new: float | None) -> float | None:

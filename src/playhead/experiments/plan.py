@@ -1,24 +1,17 @@
 """Turn a record and some changes into the call to send, or refuse. Nothing here reaches a provider."""
 
-import json
-from collections.abc import Mapping
-from typing import Any
-
-import msgspec
-
-from playhead.errors import PlayheadError, ReplayRefused
+from playhead.errors import ReplayRefused
 from playhead.exchange import Exchange, Headers, Labels, Origin
-from playhead.experiments.destination import missing_key, named_provider, path_at, recorded_provider
+from playhead.experiments.changes import Changes
+from playhead.experiments.destination import chosen_destination, is_in_place, original_destination
+from playhead.experiments.rewrite import rewritten
 from playhead.gateway import Call
 from playhead.record import Api, Record
 from playhead.settings import Settings
 from playhead.wire import APIS, Hazard
 from playhead.wire.credentials import without_keys
-from playhead.wire.documents import dump, parse_object
+from playhead.wire.documents import parse_object
 from playhead.wire.masking import HEADER_MASK
-
-_PORTABLE_HEADERS = {"content-type", "accept", "user-agent", "anthropic-version", "anthropic-beta", "openai-beta"}
-"""Those that suit any provider of the API. The others may name an account."""
 
 _ONE_TIME_HEADERS = (
     *("content-encoding", "content-md5", "content-digest"),
@@ -33,22 +26,6 @@ _DO_NOT_REPLAY = {
 }
 
 
-class Changes(msgspec.Struct, frozen=True, kw_only=True):
-    """What to send differently: `provider/model` or a model alone, and parameters, where None removes one."""
-
-    model: str | None = None
-    params: Mapping[str, Any] = {}
-
-    def __post_init__(self) -> None:
-        for name, value in self.params.items():
-            if not all(name.split(".")):
-                raise PlayheadError(f"{name!r} names no parameter. Write a name such as seed or reasoning.effort.")
-            try:
-                json.dumps(value, allow_nan=False, sort_keys=True)
-            except (TypeError, ValueError, RecursionError) as error:
-                raise PlayheadError(f"The value of {name!r} cannot be sent as JSON ({error}). Give another.") from None
-
-
 def plan_replay(
     record: Record,
     exchange: Exchange,
@@ -59,60 +36,37 @@ def plan_replay(
     force: bool = False,
 ) -> Call:
     """The call that sends a record's request again. With no changes, its body is the recorded bytes."""
-    name, model = _split_model(changes.model)
-    if name and model:
-        provider = named_provider(name, model, exchange, settings)
-    else:
-        name, provider = exchange.provider, recorded_provider(exchange, settings)
-    moved = (name, provider.base_url) != (exchange.provider, exchange.base_url)
-
-    headers, path = without_keys(exchange.request_headers, exchange.path)
-    path, body = _edited(exchange, path_at(provider, exchange) if moved else path, model, changes.params)
+    request = rewritten(exchange, changes, settings)
+    choice = changes.model or request.model
+    if choice and not changes.model and choice not in settings.routes and "/" in choice:
+        # As in a live call, a slash in a prompt file's model is part of the model's name.
+        choice = f"{exchange.provider}/{choice}"
+    target, route = (
+        chosen_destination(choice, exchange, settings) if choice else original_destination(exchange, settings)
+    )
     if not force:
-        _refuse_if_unsafe(record, exchange, body)
-    if (moved or exchange.key_header) and (advice := missing_key(name, provider, used_key=not moved)):
-        raise ReplayRefused(advice)
-
+        _refuse_if_unsafe(record, exchange, request.body)
+    headers, path = without_keys(exchange.request_headers, exchange.path)
     return Call(
         api=APIS[exchange.api],
-        provider=name,
+        # The gateway keeps the path and all the headers only for the provider that is named here.
+        provider=exchange.provider if is_in_place(exchange, settings) else "",
         path=path,
-        headers=_repeatable(headers, moved=moved),
-        body=body,
+        headers=_repeatable(headers),
+        body=request.body,
         labels=Labels(scenario=record.scenario, session=record.session, user=record.user, release=record.release),
         origin=Origin(kind="replay", replay_of=record.id, replay_key=key),
-        requested_model=None if model else exchange.requested_model,
-        key_header=None if moved else exchange.key_header,
+        requested_model=None if choice else exchange.requested_model,
+        target=target,
+        route=route,
+        prompt=request.prompt,
+        key_header=exchange.key_header,
     )
 
 
 def hazards_of(api: Api, body: bytes) -> list[Hazard]:
     """What in a request has side effects, or depends on state that may have moved on."""
     return APIS[api].hazards(parse_object(body) or {})
-
-
-def _split_model(choice: str | None) -> tuple[str | None, str | None]:
-    if choice is None:
-        return None, None
-    first, slash, rest = choice.strip().partition("/")
-    if not first or (slash and not rest) or not choice.strip().isprintable():
-        raise PlayheadError(f"{choice!r} names no model. Write PROVIDER/MODEL, or MODEL for the same provider.")
-    return (first, rest) if slash else (None, first)
-
-
-def _edited(exchange: Exchange, path: str, model: str | None, params: Mapping[str, Any]) -> tuple[str, bytes]:
-    if model is None and not params:
-        return path, exchange.request
-    body = parse_object(exchange.request)
-    if body is None:
-        raise ReplayRefused("This request is not a JSON object, so it cannot be changed. Replay it as it is.")
-    api, unedited = APIS[exchange.api], dump(body)
-    if model:
-        path, body = api.with_model(path, body, model)
-    for name, value in params.items():
-        body = api.with_param(body, name, value)
-    edited = dump(body)
-    return path, exchange.request if edited == unedited else edited
 
 
 def _refuse_if_unsafe(record: Record, exchange: Exchange, body: bytes) -> None:
@@ -127,9 +81,7 @@ def _refuse_if_unsafe(record: Record, exchange: Exchange, body: bytes) -> None:
         )
 
 
-def _repeatable(headers: Headers, *, moved: bool) -> Headers:
+def _repeatable(headers: Headers) -> Headers:
     return tuple(
-        (name, value)
-        for name, value in headers
-        if HEADER_MASK not in value and (name in _PORTABLE_HEADERS if moved else not name.endswith(_ONE_TIME_HEADERS))
+        (name, value) for name, value in headers if HEADER_MASK not in value and not name.endswith(_ONE_TIME_HEADERS)
     )

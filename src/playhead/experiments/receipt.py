@@ -11,15 +11,20 @@ import filelock
 import msgspec
 
 from playhead.errors import StoreError
+from playhead.experiments.allowance import Spend
+from playhead.record import Evaluation
 from playhead.settings import Settings
 
 _log = logging.getLogger(__name__)
 
 
 class Receipt(msgspec.Struct):
-    """A digest of the changes asked for, and the similarity of each replay, which may have cost a call."""
+    """What may have cost a call: each record's scores and similarity. With digests of what they depend on."""
 
-    changes: str | None = None
+    options: str | None = None
+    evaluators: str | None = None
+    spent: Spend = Spend()
+    evaluations: dict[str, Evaluation] = {}
     similarity: dict[str, float | None] = {}
     no_similarity_reason: str | None = None
 

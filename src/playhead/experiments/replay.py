@@ -1,138 +1,222 @@
 """Send a record's request again, live, and compare the answers."""
 
-import statistics
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from decimal import Decimal
 from typing import Any
 
-import msgspec
-
 from playhead.errors import PlayheadError, ReplayRefused
-from playhead.experiments.measure import measure
-from playhead.experiments.plan import Changes, hazards_of, plan_replay
+from playhead.evaluators import definitions_of, parse_check
+from playhead.experiments.allowance import Allowance
+from playhead.experiments.changes import Changes, changes_of
+from playhead.experiments.lab import Lab, Stopped
+from playhead.experiments.plan import plan_replay
 from playhead.experiments.receipt import Receipt, ReceiptFile, digest
-from playhead.experiments.results import Replay, ReplayResult, Summary
-from playhead.experiments.sample import Sample
-from playhead.experiments.sending import Progress, send_all
+from playhead.experiments.report import replay_result
+from playhead.experiments.results import Estimate, ReplayResult
+from playhead.experiments.running import Progress, run
+from playhead.experiments.sample import Sample, verdict
 from playhead.experiments.similarity import similarities
+from playhead.gateway import Call
 from playhead.ingest.store import Store, open_store
 from playhead.record import Record
 
 MAX_REPLAYS = 1000
+CALLS_UNTIL_FAIL = 20
 
 
 def replay(
     record: Record | str = "last",
     *,
-    n: int = 1,
+    n: int | None = None,
     model: str | None = None,
+    prompt_file: str | os.PathLike[str] | None = None,
+    edit: Sequence[tuple[str, str]] | tuple[str, str] = (),
     set: Mapping[str, Any] | None = None,
+    check: Sequence[str] | str = (),
+    until_fail: bool = False,
+    max_cost: Decimal | float | str | None = None,
     key: str | None = None,
     force: bool = False,
     store: Store | None = None,
+    announce: Callable[[Estimate], None] | None = None,
     progress: Progress | None = None,
 ) -> ReplayResult:
     """Send a record's request `n` times, at most 1000, and compare each answer with the recorded one.
 
-    `record` is a record, an id, a unique prefix or "last". `model` is `provider/model`, or a model at the same
-    provider. `set` changes parameters: a dotted name nests, and None removes. The same `key` on the same record
-    gives the stored replays, and sends only those that are missing. `progress` is told how many calls are done, and
-    how many there are.
+    `record` is a record, an id, a unique prefix or "last". `model` is a route, `provider/model`, or a model at the same
+    provider. `prompt_file` replaces the record's template, or else its system prompt. `edit` holds `(old, new)` pairs
+    to replace in the system prompt. `set` changes parameters: a dotted name nests, and None removes. `check` stands in
+    for the configured evaluators. `until_fail` stops at the first answer that fails, and makes `n`, by default 20, a
+    cap on all calls. `max_cost` is in US dollars. The same `key` on the same record gives the stored replays, and
+    sends only those that are missing. `announce` gets an estimate before the first call, and `progress` is told how
+    many replays are done, and how many there are.
 
     Raises `ReplayRefused` where a replay could not work, or, without `force`, would be unsafe.
     """
+    if n is None:
+        n = CALLS_UNTIL_FAIL if until_fail else 1
     if not 1 <= n <= MAX_REPLAYS:
         raise PlayheadError(f"Cannot replay {n} times. Choose a number from 1 to {MAX_REPLAYS}.")
     if key is not None and not (key.strip() and key.isprintable()):
         raise PlayheadError("A key must be a line of text, such as ticket-4711. Give one, or leave it out.")
-    changes = Changes(model=model, params=dict(set or {}))
+    changes = changes_of(model=model, prompt_file=prompt_file, edit=edit, set=set)
+    allowance = Allowance(max_calls=n if until_fail else None, max_cost=max_cost)
     with nullcontext(store) if store else open_store() as opened:
-        run = _Run(opened, Sample.load(opened, record), changes, force=force, progress=progress)
-        return run.fresh(n) if key is None else run.once(n, key)
+        return _Run(
+            opened,
+            record if isinstance(record, str) else record.id,
+            changes,
+            allowance,
+            n=n,
+            checks=[check] if isinstance(check, str) else check,
+            until_fail=until_fail,
+            force=force,
+            announce=announce,
+            progress=progress,
+        ).result(key)
 
 
 class _Run:
-    """One record, replayed with one set of changes."""
+    """One record, replayed with one set of changes. The receipt gathers what is learned on the way."""
 
     def __init__(
-        self, store: Store, original: Sample, changes: Changes, *, force: bool, progress: Progress | None
+        self,
+        store: Store,
+        record_id: str,
+        changes: Changes,
+        allowance: Allowance,
+        *,
+        n: int,
+        checks: Sequence[str],
+        until_fail: bool,
+        force: bool,
+        announce: Callable[[Estimate], None] | None,
+        progress: Progress | None,
     ) -> None:
-        self._store, self._original, self._changes = store, original, changes
-        self._force, self._progress = force, progress
+        self._store, self._allowance = store, allowance
+        self._n, self._until_fail, self._force = n, until_fail, force
+        self._announce, self._progress = announce, progress
+        self._original = store.reading(record_id)
+        self._id = self._original.record.id
+        self._changes = changes.overriding(self._original.record, store.settings)
+        self._checks = tuple([parse_check(text, store.settings) for text in checks])
+        self._definitions = self._checks or definitions_of(store.settings)
+        self._receipt = Receipt()
+        self._replays: dict[str, Record] = {}
+        self._stopped: str | None = None
 
-    def fresh(self, n: int) -> ReplayResult:
-        samples, receipt = self._send(n), Receipt()
-        self._add_similarity(samples, receipt)
-        return self._result(samples, receipt, calls=n)
-
-    def once(self, n: int, key: str) -> ReplayResult:
-        original_id = self._original.record.id
-        file = ReceiptFile(self._store.settings, original_id, key)
-        changes = digest(self._changes.model, self._changes.params)
+    def result(self, key: str | None) -> ReplayResult:
+        if key is None:
+            return self._complete(None)
+        file = ReceiptFile(self._store.settings, self._id, key)
         with file.locked():
-            stored = [record for record in self._store.replays(original_id, key=key) if record.outcome != "cancelled"]
-            receipt = file.read() if stored else Receipt()
-            if receipt.changes not in (None, changes):
-                raise ReplayRefused(
-                    f"The key {key!r} was used on this record with another --model or --set. "
-                    "Give the same ones to see the stored result, or choose a new key."
-                )
-            if receipt.changes is None:
-                receipt.changes = changes
-                file.write(receipt)
-            missing = max(n - len(stored), 0)
-            samples = [Sample.load(self._store, record) for record in stored] + self._send(missing, key)
-            if unmeasured := [sample for sample in samples if sample.record.id not in receipt.similarity]:
-                self._add_similarity(unmeasured, receipt)
-                file.write(receipt)
-        return self._result(samples, receipt, calls=missing)
+            self._resume(file, key)
+            file.write(self._receipt)
+            try:
+                return self._complete(key)
+            finally:
+                self._receipt.spent = self._allowance.spent
+                file.write(self._receipt)
 
-    def _send(self, count: int, key: str | None = None) -> list[Sample]:
-        if not count:
-            return []
-        record, settings = self._original.record, self._store.settings
-        exchange = self._store.exchange(record.id)
-        call = plan_replay(record, exchange, settings, changes=self._changes, key=key, force=self._force)
-        sent = send_all([call] * count, settings, progress=self._progress)
-        return [Sample.load(self._store, exchange.id) for exchange in sent]
+    def _resume(self, file: ReceiptFile, key: str) -> None:
+        for record in self._store.replays(self._id, key=key):
+            if record.outcome != "cancelled":
+                self._replays[record.id] = record
+        options = digest(self._changes.identity, [check.version for check in self._checks], self._until_fail)
+        if self._replays:
+            self._receipt = file.read()
+        if self._receipt.options not in (None, options):
+            raise ReplayRefused(
+                f"The key {key!r} was used on this record with another model, prompt, parameter, check or "
+                "--until-fail. Give the same ones to see the stored result, or choose a new key."
+            )
+        self._receipt.options = options
+        self._allowance.spent = self._receipt.spent
 
-    def _add_similarity(self, samples: list[Sample], receipt: Receipt) -> None:
-        scores, reason = similarities(self._original.text, [sample.text for sample in samples], self._store.settings)
-        receipt.similarity.update(zip([sample.record.id for sample in samples], scores, strict=True))
-        receipt.no_similarity_reason = reason
+    def _complete(self, key: str | None) -> ReplayResult:
+        stored, calls_before = len(self._replays), self._allowance.spent.calls
+        if self._missing or self._unscored:
+            self._experiment(key)
+        if not self._replays:
+            raise ReplayRefused(f"Nothing was replayed. {self._stopped}")
+        original, *samples = (Sample.load(self._store, id) for id in (self._id, *self._replays))
+        self._add_similarity(original, [each for each in samples if each.record.id not in self._receipt.similarity])
+        return replay_result(
+            self._store,
+            original,
+            samples,
+            self._receipt,
+            checked=bool(self._checks),
+            sent=len(samples) - stored,
+            calls=self._allowance.spent.calls - calls_before,
+            spent=self._allowance.spent,
+            stopped=self._stopped,
+        )
 
-    def _result(self, samples: list[Sample], receipt: Receipt, *, calls: int) -> ReplayResult:
-        samples = sorted(samples, key=lambda sample: (sample.record.created_at, sample.record.id))
-        first = samples[0].record
-        cautions = tuple(hazard.reason for hazard in hazards_of(first.api, self._store.request(first.id)))
-        replays = []
-        for sample in samples:
-            comparison = measure(self._original, sample, similarity=receipt.similarity[sample.record.id])
-            comparison = msgspec.structs.replace(comparison, hints=comparison.hints + cautions)
-            replays.append(Replay(sample.record.id, comparison))
-        summary = _summary(samples, replays, calls=calls, no_similarity_reason=receipt.no_similarity_reason)
-        return ReplayResult(self._original.record.id, tuple(replays), summary)
+    @property
+    def _missing(self) -> int:
+        scores = self._receipt.evaluations
+        verdicts = (verdict(record, scores[id]) for id, record in self._replays.items() if id in scores)
+        return 0 if self._until_fail and False in verdicts else max(self._n - len(self._replays), 0)
 
+    @property
+    def _unscored(self) -> list[str]:
+        return [id for id in (self._id, *self._replays) if id not in self._receipt.evaluations]
 
-def _summary(samples: list[Sample], replays: list[Replay], *, calls: int, no_similarity_reason: str | None) -> Summary:
-    comparisons = [replay.comparison for replay in replays]
-    answered = [sample for sample in samples if sample.ok]
-    costs = [sample.record.cost.usd for sample in samples if sample.ok or sample.record.cost.usd is not None]
-    return Summary(
-        replays=len(samples),
-        calls=calls,
-        exact_matches=sum(comparison.same_answer for comparison in comparisons),
-        distinct_answers=len({sample.answer_key for sample in answered}),
-        errors=len(samples) - len(answered),
-        degraded=sum(comparison.flagged_as_degraded for comparison in comparisons),
-        mean_similarity=_mean(comparison.semantic_similarity_score for comparison in comparisons),
-        no_similarity_reason=no_similarity_reason,
-        mean_latency_ms=_mean(sample.record.timing.latency_ms for sample in answered),
-        cost_usd=sum(filter(None, costs), Decimal(0)) if costs and None not in costs else None,
-    )
+    def _experiment(self, key: str | None) -> None:
+        settings, call = self._store.settings, None
+        lab = Lab(settings, self._allowance)
+        if self._missing:
+            exchange = self._store.exchange(self._id)
+            call = plan_replay(
+                self._original.record, exchange, settings, changes=self._changes, key=key, force=self._force
+            )
+            call = call if self._admit(lab, call) else None
+        # Replays that are compared with one another must all be scored by the same evaluators.
+        evaluators = digest([(definition.name, definition.version) for definition in self._definitions])
+        if evaluators != self._receipt.evaluators and (call or (self._replays and self._unscored)):
+            self._receipt.evaluators, self._receipt.evaluations = evaluators, {}
+        if call or self._replays:
+            run(lab, lambda: self._work(lab, call), trials=self._missing, progress=self._progress)
 
+    def _admit(self, lab: Lab, call: Call) -> bool:
+        """Whether the caps leave room for one replay at least. If so, say what is about to be spent."""
+        forecaster, sizes, allowance = lab.forecaster, (self._definitions, self._original), self._allowance
+        judging = forecaster.worst(None, *sizes) * (self._id in self._unscored)
+        self._stopped = allowance.objection(judging + forecaster.worst(call, *sizes))
+        if self._announce and not self._stopped:
+            judging, each = forecaster.likely(None, *sizes), forecaster.likely(call, *sizes)
+            replays = self._missing
+            if allowance.max_calls is not None:
+                replays = min(replays, (allowance.max_calls - allowance.spent.calls - judging.calls) // each.calls)
+            total = judging + each * replays
+            self._announce(Estimate(replays, total.calls, total.usd, allowance.max_calls, allowance.max_cost))
+        return not self._stopped
 
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return round(statistics.fmean(known), 4) if known else None
+    async def _work(self, lab: Lab, call: Call | None) -> None:
+        try:
+            await lab.together(self._score(lab, id) for id in self._unscored)
+            while call and self._missing:
+                await lab.together(self._send(lab, call) for _ in range(1 if self._until_fail else self._missing))
+        except Stopped as stop:
+            self._stopped = str(stop)
+
+    async def _score(self, lab: Lab, record_id: str) -> None:
+        self._receipt.evaluations[record_id] = await lab.score(self._store.reading(record_id), self._definitions)
+
+    async def _send(self, lab: Lab, call: Call) -> None:
+        trial = await lab.trial(call, self._definitions, like=self._original)
+        record = trial.reading.record
+        self._replays[record.id], self._receipt.evaluations[record.id] = record, trial.evaluation
+        slow = {definition.name for definition in self._definitions if definition.slow and not self._checks}
+        if scores := [score for score in trial.evaluation.scores if score.name in slow]:
+            self._store.add_scores(record.id, scores)
+
+    def _add_similarity(self, original: Sample, samples: list[Sample]) -> None:
+        if samples:
+            texts = [sample.text for sample in samples]
+            scores, reason = similarities(original.text, texts, self._store.settings, allowance=self._allowance)
+            self._receipt.similarity.update(zip([sample.record.id for sample in samples], scores, strict=True))
+            self._receipt.no_similarity_reason = reason

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from playhead.conversation import Role
+from playhead.record import Score
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
@@ -35,18 +36,35 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Replay(msgspec.Struct, frozen=True):
-    """The id of a new record, and how it compares with the original."""
+    """The id of a new record, how it compares with the original, and its scores."""
 
     id: str
     comparison: Comparison
+    scores: tuple[Score, ...]
+    passed: bool | None
+    """False for an error or a failing score. None where an evaluator gave no score, and none failed."""
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    """What a replay is likely to take if it runs to its end, and its caps."""
+
+    replays: int
+    calls: int
+    cost_usd: Decimal | None
+    max_calls: int | None
+    max_cost_usd: Decimal | None
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
     """All the replays together. A mean covers the values that are known."""
 
     replays: int
-    calls: int
+    sent: int
     """How many were sent just now. The rest were stored under the same key."""
+    calls: int
+    """The calls that reached a provider just now, with judges, embeddings and failed attempts."""
+    passed: int
+    failed: int
     exact_matches: int
     """How many have the original's content and tool calls."""
     distinct_answers: int
@@ -57,6 +75,11 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     """Why similarity was not measured, where it was not."""
     mean_latency_ms: float | None
     cost_usd: Decimal | None
+    """Of the replays alone."""
+    total_cost_usd: Decimal | None
+    """With judges and embeddings."""
+    stopped: str | None
+    """Why a cap ended the run early, if one did."""
 
 
 class ReplayResult(msgspec.Struct, frozen=True):
@@ -65,6 +88,8 @@ class ReplayResult(msgspec.Struct, frozen=True):
     original: str
     replays: tuple[Replay, ...]
     summary: Summary
+    original_scores: tuple[Score, ...]
+    """By the evaluators that scored the replays."""
 
 
 class Span(msgspec.Struct, frozen=True):
@@ -98,8 +123,11 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
     b: str
     comparison: Comparison
     recipe: tuple[Change, ...]
+    template: tuple[Span, ...]
+    """The prompt files' text, where the records have different ones."""
     messages: tuple[MessageChange, ...]
     answer: tuple[Span, ...]
     tool_calls: tuple[Change, ...]
+    costs_usd: tuple[Decimal | None, Decimal | None]
     no_similarity_reason: str | None
     """Why similarity was not measured, where it was not."""

@@ -4,9 +4,11 @@ import hashlib
 import json
 from typing import Any, NamedTuple, Self
 
+from msgspec.structs import replace
+
 from playhead.conversation import Answer, Media
 from playhead.ingest.store import Store
-from playhead.record import Record
+from playhead.record import Evaluation, Record
 from playhead.wire import APIS
 from playhead.wire.documents import dump, objects, parse_object
 
@@ -29,6 +31,10 @@ class Sample(NamedTuple):
         answer = APIS[full.api].read_response(body, full.status)
         wordless = _vectors(body) if full.api == "openai-embeddings" else _media(answer)
         return cls(full, answer.stop, hashlib.sha256(dump(wordless)).digest() if wordless else None)
+
+    def scored(self, evaluation: Evaluation) -> Self:
+        """The same sample with other scores than its stored ones."""
+        return self._replace(record=replace(self.record, evaluation=evaluation))
 
     @property
     def ok(self) -> bool:
@@ -62,6 +68,14 @@ class Sample(NamedTuple):
         if self.text is not None and not (self.text.strip() or self.tool_calls or self.wordless):
             return "is empty"
         return None
+
+
+def verdict(record: Record, evaluation: Evaluation) -> bool | None:
+    """Whether a call succeeded and passed every evaluator. None where that rests on one that gave no score."""
+    passes = {score.passed for score in evaluation.scores}
+    if record.outcome != "ok" or False in passes:
+        return False
+    return None if None in passes else True
 
 
 def _vectors(body: bytes) -> list[Any]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from playhead.errors import PlayheadError
+from playhead.experiments.allowance import Allowance
 from playhead.experiments.embeddings import Vector, embed_locally, embed_remotely
 from playhead.settings import Settings
 
@@ -24,9 +25,9 @@ class Similarities(NamedTuple):
 
 
 def similarities(
-    original: str | None, others: Sequence[str | None], settings: Settings, *, offline: bool = False
+    original: str | None, others: Sequence[str | None], settings: Settings, *, allowance: Allowance | None
 ) -> Similarities:
-    """How near each of `others` is to `original`. With `offline`, nothing is called or downloaded."""
+    """How near each of `others` is to `original`. Without an `allowance`, nothing is called or downloaded."""
     unknown: list[float | None] = [None] * len(others)
     texts = [text for text in others if text and text.strip()]
     if not (original and original.strip() and texts):
@@ -37,7 +38,7 @@ def similarities(
         return Similarities(unknown, too_long)
     distinct = list(dict.fromkeys(window for pieces in windows.values() for window in pieces))
     try:
-        vectors = dict(zip(distinct, _embed(distinct, settings, offline=offline), strict=True))
+        vectors = dict(zip(distinct, _embed(distinct, settings, allowance), strict=True))
     except PlayheadError as error:
         return Similarities(unknown, str(error))
     means = {text: _mean(pieces, vectors) for text, pieces in windows.items()}
@@ -45,15 +46,15 @@ def similarities(
     return Similarities(scores, None if all(text in means for text in texts) else too_long)
 
 
-def _embed(texts: list[str], settings: Settings, *, offline: bool) -> list[Vector]:
+def _embed(texts: list[str], settings: Settings, allowance: Allowance | None) -> list[Vector]:
     model = (settings.similarity.model or os.environ.get("PLAYHEAD_SIMILARITY", "")).strip() or "local"
     if model.lower() == "none":
         raise PlayheadError('It is turned off: the similarity model is "none".')
     if model.lower() == "local":
-        return embed_locally(texts, may_download=not offline)
-    if offline:
+        return embed_locally(texts, may_download=allowance is not None)
+    if allowance is None:
         raise PlayheadError(f"It takes a call to {model}, which only a replay makes.")
-    return embed_remotely(texts, model, settings)
+    return embed_remotely(texts, model, settings, allowance)
 
 
 def _windows(text: str) -> list[str]:

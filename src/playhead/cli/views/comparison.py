@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
@@ -25,14 +26,23 @@ def replay_view(result: ReplayResult, store: Store) -> Iterator[RenderableType]:
     """A headline, a row for each replay, how the one that strays furthest differs, and the hints."""
     summary, original = result.summary, Sample.load(store, result.original)
     yield Text(_replay_headline(result), "bold")
-    if stored := summary.replays - summary.calls:
-        yield Text(f"{counted(stored, 'replay')} stored under this key, and {summary.calls} sent now.", "dim")
+    if stored := summary.replays - summary.sent:
+        yield Text(f"{counted(stored, 'replay')} stored under this key, and {summary.sent} sent now.", "dim")
+    if summary.calls > summary.sent:
+        total = "" if summary.total_cost_usd is None else f", for {format_money(summary.total_cost_usd)}"
+        yield Text(f"{counted(summary.calls, 'call')} in all{total}.", "dim")
+    if summary.stopped:
+        yield Text(f"Stopped early. {one_line(summary.stopped)}", "yellow")
 
     by_interest = sorted(result.replays, key=_strays, reverse=True)
     shown = {replay.id for replay in by_interest[:_MOST_ROWS]}
-    rows = [_row(store.get(replay.id), replay.comparison) for replay in result.replays if replay.id in shown]
+    rows = [
+        _row(store.get(replay.id), replay, replay.comparison.replayed_reliability_score)
+        for replay in result.replays
+        if replay.id in shown
+    ]
     yield Text()
-    yield _Table([_row(original.record, None), *rows])
+    yield _Table([_row(original.record, None, by_interest[0].comparison.original_reliability_score), *rows])
     yield from left_out(summary.replays - len(rows), "replay")
 
     furthest = Sample.load(store, by_interest[0].id)
@@ -50,11 +60,14 @@ def difference_view(difference: Difference) -> Iterator[RenderableType]:
     """A headline, then what changed in the recipe, in the messages and in the answer."""
     comparison = difference.comparison
     yield Text(_difference_headline(difference), "bold")
-    if measures := _measures(comparison):
+    if measures := _measures(comparison, difference.costs_usd):
         yield Text(measures, "dim")
     if difference.recipe:
         yield _heading("Recipe")
         yield from changes_view(difference.recipe)
+    if difference.template:
+        yield _heading("Template")
+        yield Item(words_view(difference.template))
     for message in difference.messages[:_MOST_MESSAGES]:
         yield _heading(_message_title(message))
         yield Item(words_view(message.words))
@@ -73,11 +86,13 @@ def _replay_headline(result: ReplayResult) -> str:
         if comparison.content_exact_match is None:
             return f"The replay of {original} succeeded. Its answer has no text to compare."
         answer = "the same answer" if comparison.same_answer else "a different answer"
-        return f"The replay of {original} gave {answer}{', flagged as degraded' if summary.degraded else ''}."
+        flag = ", flagged as degraded" if summary.degraded else ", which does not pass" if summary.failed else ""
+        return f"The replay of {original} gave {answer}{flag}."
     facts = [
         f"{summary.exact_matches:,} the same as the original",
         summary.distinct_answers > 1 and f"{summary.distinct_answers:,} distinct answers",
         summary.errors and f"{summary.errors:,} failed",
+        summary.failed > summary.errors and f"{summary.passed:,} passed",
         summary.degraded and f"{summary.degraded:,} degraded",
         summary.mean_similarity is not None and f"mean similarity {summary.mean_similarity:.2f}",
         summary.cost_usd is not None and format_money(summary.cost_usd),
@@ -100,14 +115,17 @@ def _difference_headline(difference: Difference) -> str:
     return f"{pair} have the same recipe, messages and answer."
 
 
-def _measures(comparison: Comparison) -> str:
+def _measures(comparison: Comparison, costs: Sequence[Decimal | None]) -> str:
     similarity, length = comparison.semantic_similarity_score, comparison.content_length_delta
     latency, cost = comparison.latency_delta_ms, comparison.cost_delta_usd
+    scores = comparison.original_reliability_score, comparison.replayed_reliability_score
     measures = [
         similarity is not None and f"similarity {similarity:.2f}",
         length and f"length {length:+,}",
         latency and abs(latency) >= 1 and f"{format_duration(abs(latency))} {'slower' if latency > 0 else 'faster'}",
         cost and f"{format_money(abs(cost))} {'dearer' if cost > 0 else 'cheaper'}",
+        any(costs) and f"cost {' → '.join(map(format_money, costs))}",
+        scores[0] != scores[1] and f"score {' → '.join(map(_fraction, scores))}",
     ]
     return ", ".join(measure for measure in measures if measure)
 
@@ -118,18 +136,21 @@ def _strays(replay: Replay) -> tuple[bool, bool, float, int]:
     similarity = comparison.semantic_similarity_score
     unlikeness = 0 if similarity is None else 1 - similarity
     other_tools = comparison.same_tool_calls is False
-    return comparison.flagged_as_degraded, other_tools, unlikeness, comparison.levenshtein_distance or 0
+    bad = comparison.flagged_as_degraded or replay.passed is False
+    return bad, other_tools, unlikeness, comparison.levenshtein_distance or 0
 
 
-def _row(record: Record, comparison: Comparison | None) -> dict[str, Text]:
-    """The cells of a replay, or of the original where there is no comparison."""
+def _row(record: Record, replay: Replay | None, score: float | None) -> dict[str, Text]:
+    """The cells of a replay, or of the original where there is none."""
+    comparison = replay.comparison if replay else None
     similarity = comparison.semantic_similarity_score if comparison else None
     length = comparison.content_length_delta if comparison else None
     answer = record.preview.answer if record.outcome == "ok" else failure(record)
     return {
         "ID": Text(short_id(record.id), "cyan"),
-        "RESULT": _result(record, comparison) if comparison else Text("original", "dim"),
-        "SIMILARITY": Text(UNKNOWN if similarity is None else f"{similarity:.2f}"),
+        "RESULT": _result(record, replay) if replay else Text("original", "dim"),
+        "SCORE": Text(_fraction(score)),
+        "SIMILARITY": Text(_fraction(similarity)),
         "LENGTH": Text(UNKNOWN if length is None else f"{length:+,}"),
         "TOOK": Text(format_duration(record.timing.latency_ms)),
         "COST": Text(format_money(record.cost.usd)),
@@ -137,11 +158,18 @@ def _row(record: Record, comparison: Comparison | None) -> dict[str, Text]:
     }
 
 
-def _result(record: Record, comparison: Comparison) -> Text:
+def _fraction(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.2f}"
+
+
+def _result(record: Record, replay: Replay) -> Text:
+    comparison = replay.comparison
     if record.outcome != "ok":
         return Text("failed", "red")
     if comparison.flagged_as_degraded:
         return Text("degraded", "red")
+    if replay.passed is False:
+        return Text("low score", "red")
     if comparison.content_exact_match is None:
         return Text("ok", "green")
     return Text("same", "green") if comparison.same_answer else Text("differs", "yellow")

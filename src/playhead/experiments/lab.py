@@ -1,0 +1,182 @@
+"""Where experiments make their calls: a few at a time, scored, counted, and within caps."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import NamedTuple, Self, TypeVar, cast
+
+from msgspec.structs import replace
+
+from playhead.errors import PlayheadError, ReplayRefused, StoreError
+from playhead.evaluators import Definition
+from playhead.exchange import Exchange
+from playhead.experiments.allowance import Allowance, Spend
+from playhead.experiments.forecast import Forecaster
+from playhead.gateway import Call, CallRefused, Gateway
+from playhead.gateway.failover import _NEVER_BEGUN as NEVER_BEGUN
+from playhead.gateway.recorder import Recorder
+from playhead.pricing import PriceBook, book_of, price_call
+from playhead.record import Evaluation
+from playhead.scoring.scorer import Scorer
+from playhead.settings import Settings
+from playhead.wire.reading import Reading, read_exchange
+
+PARALLEL_CALLS = 4
+
+T = TypeVar("T")
+
+
+class Stopped(PlayheadError):
+    """Nothing was sent, because a cap leaves no room or the lab was told to stop."""
+
+
+class Trial(NamedTuple):
+    """One recorded call, read and priced, and its scores."""
+
+    exchange: Exchange
+    reading: Reading
+    evaluation: Evaluation
+
+
+@dataclass(eq=False)
+class _Turn:
+    """Work under way: what is held back for it, and the judges that it has asked."""
+
+    call: Call | None
+    like: Reading | None
+    held: Spend
+    asked: set[str] = field(default_factory=set)
+
+
+_current_turn: ContextVar[_Turn] = ContextVar("turn")
+
+
+class Lab:
+    """Belongs to the event loop in which it is entered. Any thread may set `stopping`, after which nothing starts."""
+
+    def __init__(self, settings: Settings, allowance: Allowance | None = None) -> None:
+        self.allowance = allowance or Allowance()
+        self.finished_trials = 0
+        self.stopping = False
+        self._book = book_of(settings)
+        self.forecaster = Forecaster(settings, self._book)
+        self._gateway = Gateway(settings)
+        self._gateway.recorder = _Meter(settings, self._book, self.allowance)
+        self._scorer = Scorer(settings, self._gateway, permit=self._permit_judge)
+        self._slots = asyncio.Semaphore(PARALLEL_CALLS)
+        self._released = asyncio.Event()
+        self._turns: set[_Turn] = set()
+
+    async def __aenter__(self) -> Self:
+        await self._gateway.__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._scorer.close()
+        await self._gateway.__aexit__()
+        self._require_recording()
+
+    async def trial(self, call: Call, definitions: Sequence[Definition] = (), *, like: Reading | None = None) -> Trial:
+        """Send a call once and score its answer. `like`, the record that it repeats, sizes it and its judges.
+
+        Raises Stopped, or ReplayRefused where the gateway will not send it. A provider's failure is a trial.
+        """
+        async with self._turn(call, definitions, like):
+            try:
+                exchange = await self._gateway.send(call)
+            except CallRefused as refusal:
+                raise ReplayRefused(str(refusal)) from None
+            reading = _priced(self._book, exchange)
+            self.forecaster.learn(reading)
+            evaluation = await self._scorer.score(reading, definitions)
+        self.finished_trials += 1
+        return Trial(exchange, reading, evaluation)
+
+    async def score(self, reading: Reading, definitions: Sequence[Definition]) -> Evaluation:
+        """Score an answer that exists already. Raises Stopped where the caps leave no room for its judges."""
+        async with self._turn(None, definitions, reading):
+            return await self._scorer.score(reading, definitions)
+
+    async def together(self, work: Iterable[Awaitable[T]]) -> list[T]:
+        """Await all at once. An error stops the lab, and is raised once the calls under way, being paid for, end."""
+
+        async def guarded(each: Awaitable[T]) -> T:
+            try:
+                return await each
+            except Exception as error:
+                self.stopping = self.stopping or not isinstance(error, Stopped)
+                raise
+
+        endings = await asyncio.gather(*map(guarded, work), return_exceptions=True)
+        if errors := [ending for ending in endings if isinstance(ending, BaseException)]:
+            raise min(errors, key=lambda error: isinstance(error, Stopped))
+        return cast(list[T], endings)
+
+    @contextlib.asynccontextmanager
+    async def _turn(
+        self, call: Call | None, definitions: Sequence[Definition], like: Reading | None
+    ) -> AsyncIterator[None]:
+        """Wait for a free slot, and hold back from the allowance the most that the work could take."""
+        async with self._slots:
+            turn = _Turn(call, like, self.forecaster.worst(call, definitions, like))
+            while objection := self._objection(turn.held):
+                if not self._turns:
+                    raise Stopped(objection)
+                self._released.clear()
+                await self._released.wait()
+                turn.held = self.forecaster.worst(call, definitions, like)
+            if self.stopping:
+                raise Stopped("The experiment was stopped.")
+            self._require_recording()
+            self._turns.add(turn)
+            _current_turn.set(turn)
+            try:
+                yield
+            finally:
+                self._turns.remove(turn)
+                self._released.set()
+
+    def _permit_judge(self, definition: Definition) -> None:
+        """A judge's first call is held back already. A retry needs room of its own."""
+        turn = _current_turn.get()
+        if definition.name in turn.asked:
+            more = self.forecaster.worst(turn.call, [definition], turn.like)
+            if objection := self._objection(more):
+                raise Stopped(f"The judge's call failed, and cannot be tried again. {objection}")
+            turn.held += more
+        turn.asked.add(definition.name)
+
+    def _objection(self, more: Spend) -> str | None:
+        return self.allowance.objection(sum((turn.held for turn in self._turns), more)) if more.calls else None
+
+    def _require_recording(self) -> None:
+        if fault := self._gateway.recorder.fault:
+            raise StoreError(f"Stopped, because calls cannot be recorded: {fault}. Free space or mend the store.")
+
+
+class _Meter(Recorder):
+    """Charges each exchange as it is kept, so that a judge's call and an abandoned one count too."""
+
+    def __init__(self, settings: Settings, book: PriceBook, allowance: Allowance) -> None:
+        super().__init__(settings)
+        self._book, self._allowance = book, allowance
+
+    def keep(self, exchange: Exchange) -> bool:
+        record = _priced(self._book, exchange).record
+        execution, usd = record.execution, record.cost.usd
+        unpriced = usd is None and exchange.status in range(200, 300)
+        self._allowance.spent += Spend(
+            calls=sum(attempt.error_code not in NEVER_BEGUN for attempt in execution.attempts),
+            known_usd=usd or Decimal(0),
+            unpriced=frozenset([f"{execution.provider}/{execution.resolved_model}"] if unpriced else []),
+        )
+        return super().keep(exchange)
+
+
+def _priced(book: PriceBook, exchange: Exchange) -> Reading:
+    reading = read_exchange(exchange)
+    usage, cost = price_call(book, exchange, reading)
+    return reading._replace(record=replace(reading.record, usage=usage, cost=cost))
