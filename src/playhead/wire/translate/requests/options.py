@@ -19,7 +19,7 @@ _REFUSED = {
     **dict.fromkeys(("mcp_servers", "web_search_options"), _HOSTED),
     "background": "asks for an answer that is fetched later from the original provider",
 }
-_OPENAI_ONLY = ("store", "service_tier", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options")
+_OPENAI_ONLY = ("store", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options")
 _MODES = {"auto": "auto", "validated": "auto", "none": "none", "any": "required", "required": "required"}
 _NUMBERED_MODES = {1: "auto", 2: "any", 3: "none", 4: "validated"}
 
