@@ -9,7 +9,9 @@ from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation
 from playhead.exchange import Exchange
-from playhead.record import Execution, Prompt, Record
+from playhead.ingest.appraise import appraise
+from playhead.ingest.snapshots import Snapshots
+from playhead.record import Execution, Prompt, Record, Score
 from playhead.store.records import row_of
 from playhead.store.text import answer_text
 from playhead.wire.reading import Reading, read_exchange
@@ -22,46 +24,55 @@ class Derived(NamedTuple):
 
     row: tuple[Any, ...]
     tags: tuple[str, ...]
-    answer_text: str
+    answer_text: str = ""
+    awaited: tuple[Score, ...] = ()
 
 
-def derive(exchange: Exchange) -> Reading:
-    """The exchange as read, with its final record."""
-    return read_exchange(exchange)
-
-
-def for_index(exchange: Exchange) -> Derived:
-    """Never raises: the bytes are worth keeping even when reading them meets a bug."""
+def derive(exchange: Exchange, snapshots: Snapshots, before: Record | None = None) -> Derived:
+    """Never raises: the bytes are worth keeping even when reading them meets a bug. `before` is for a reindex."""
+    replay_key = exchange.origin.replay_key
     try:
-        return _derived(exchange, derive(exchange))
+        reading = read_exchange(exchange)
+        record, awaited = appraise(exchange, reading, snapshots, before)
+        return Derived(row_of(record, replay_key), record.tags, _text(exchange, reading), awaited)
     except Exception as error:
         log.warning("Record %s is kept, but could not be read (%s).", exchange.id, type(error).__name__)
-        return _derived(exchange, _unread(exchange, error))
+        record = _unread(exchange, error)
+        return Derived(row_of(record, replay_key), record.tags)
 
 
-def completed(summary: Record, exchange: Exchange) -> Record:
-    """The full record. What a summary lacks is read again from the reply, so `exchange` needs no request."""
+def searchable_answer(exchange: Exchange) -> str:
+    """The `answer_text` that `derive` gives. `exchange` needs no request."""
     try:
-        read = derive(exchange).record
+        return _text(exchange, read_exchange(exchange))
     except Exception:
-        return summary  # Its note says why it has no response.
-    return replace(
+        return ""
+
+
+def completed(summary: Record, exchange: Exchange) -> Reading:
+    """A stored record, with what its summary lacks read again. Only the conversation needs `exchange`'s request."""
+    try:
+        reading = read_exchange(exchange)
+    except Exception:
+        return Reading(Conversation(), Answer(understood=False), summary)  # Its note says why.
+    read = reading.record
+    record = replace(
         summary,
         response=read.response,
         prompt=replace(summary.prompt, variables=read.prompt.variables),
         timing=replace(summary.timing, chunks=read.timing.chunks),
     )
+    return reading._replace(record=record)
 
 
-def _derived(exchange: Exchange, reading: Reading) -> Derived:
+def _text(exchange: Exchange, reading: Reading) -> str:
     # All the calls with no reply share one empty piece, which must not take on the error of any.
-    text = answer_text(reading.answer) if exchange.response else ""
-    return Derived(row_of(reading.record, exchange.origin.replay_key), reading.record.tags, text)
+    return answer_text(reading.answer) if exchange.response else ""
 
 
-def _unread(exchange: Exchange, error: Exception) -> Reading:
+def _unread(exchange: Exchange, error: Exception) -> Record:
     labels, succeeded = exchange.labels, exchange.ending == "complete" and exchange.status in range(200, 300)
-    record = Record(
+    return Record(
         id=exchange.id,
         created_at=datetime.fromtimestamp(0, UTC) + timedelta(microseconds=exchange.started_us),
         api=exchange.api,
@@ -83,4 +94,3 @@ def _unread(exchange: Exchange, error: Exception) -> Reading:
             " see them with `playhead show --raw`, and run `playhead reindex` after an upgrade.",
         ),
     )
-    return Reading(Conversation(), Answer(understood=False), record)

@@ -10,9 +10,10 @@ import filelock
 
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
-from playhead.ingest.derive import for_index
+from playhead.ingest.derive import derive
+from playhead.ingest.snapshots import Snapshots
 from playhead.spool import Damage, Segment, segments
-from playhead.store import exchanges, offsets, records, tags
+from playhead.store import exchanges, offsets, records, scores, tags
 from playhead.store.bodies import Bodies, BodyWriter
 from playhead.store.database import PATIENCE_S, Database
 
@@ -31,6 +32,7 @@ class Indexer:
         self._database, self._spool = database, spool
         self._lock = database.lock("index")
         self._bodies = BodyWriter()
+        self._snapshots = Snapshots(database.path.parent)
 
     def drain(self, progress: Progress | None = None) -> bool:
         """Return once all that is in the spool now is in the store, and say whether any of it was not."""
@@ -104,13 +106,14 @@ class Indexer:
         with self._database.reading() as connection:
             stored = exchanges.stored_ids(connection, batch)
         new = [exchange for exchange in batch.values() if exchange.id not in stored]
-        derived = [for_index(exchange) for exchange in new]
+        derived = [derive(exchange, self._snapshots) for exchange in new]
         cut = [(exchange, Bodies(exchange, each.answer_text)) for exchange, each in zip(new, derived, strict=True)]
         try:
             with self._database.writing() as connection:
                 numbered = dict(zip(exchanges.add(connection, self._bodies, cut), derived, strict=True))
                 records.add(connection, {seq: each.row for seq, each in numbered.items()})
                 tags.add(connection, [(seq, tag) for seq, each in numbered.items() for tag in each.tags])
+                scores.queue(connection, [(seq, score) for seq, each in numbered.items() for score in each.awaited])
                 offsets.write(connection, segment, offset)
         except BaseException:
             self._bodies.forget()

@@ -9,9 +9,11 @@ from sqlalchemy import Connection, update
 from zstandard import ZstdError
 
 from playhead.errors import StoreError
-from playhead.ingest.derive import for_index
+from playhead.ingest.derive import derive, searchable_answer
 from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Progress
-from playhead.store import exchanges, records, words
+from playhead.ingest.snapshots import Snapshots
+from playhead.record import Record
+from playhead.store import exchanges, records, scores, words
 from playhead.store.bodies import pieces_after
 from playhead.store.compression import decompress
 from playhead.store.database import Database
@@ -40,17 +42,20 @@ def reindex(database: Database, progress: Progress | None) -> int:
 
 def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]:
     """After each batch: its last sequence number, and how many records it had."""
-    seq = 0
+    seq, snapshots = 0, Snapshots(database.path.parent)
     while seq < last:
         with database.reading() as connection:
-            rows, seq = _rows_between(connection, seq, min(seq + BATCH_COUNT, last))
+            rows, seq = _rows_between(connection, snapshots, seq, min(seq + BATCH_COUNT, last))
         with database.writing() as connection:
             records.remove(connection, list(rows))
             records.add(connection, rows)
+            scores.merge(connection, list(rows))
         yield seq, len(rows)
 
 
-def _rows_between(connection: Connection, after: int, last: int) -> tuple[dict[int, tuple[Any, ...]], int]:
+def _rows_between(
+    connection: Connection, snapshots: Snapshots, after: int, last: int
+) -> tuple[dict[int, tuple[Any, ...]], int]:
     """The rows of one batch, and the sequence number that it reached."""
     rows, size = {}, 0
     for seq in exchanges.numbers_between(connection, after + 1, last):
@@ -59,10 +64,18 @@ def _rows_between(connection: Connection, after: int, last: int) -> tuple[dict[i
         except StoreError as error:
             log.warning("%s", error)
             continue
-        rows[seq] = for_index(exchange).row
+        rows[seq] = derive(exchange, snapshots, _before(connection, seq)).row
         if (size := size + len(exchange.request) + len(exchange.response)) >= BATCH_BYTES:
             return rows, seq
     return rows, last
+
+
+def _before(connection: Connection, seq: int) -> Record | None:
+    """The record as it is indexed now, unless that is the damage to be mended."""
+    try:
+        return records.summary(connection, seq)
+    except StoreError:
+        return None
 
 
 def _rebuild_words(database: Database, last: int) -> Iterator[int]:
@@ -94,7 +107,7 @@ def _texts_after(connection: Connection, after: int) -> list[tuple[int, str]]:
             if answered is None:
                 text = request_text(decompress(data))
             else:
-                text = for_index(exchanges.load(connection, answered, with_request=False)).answer_text
+                text = searchable_answer(exchanges.load(connection, answered, with_request=False))
         texts.append((piece, text))
         if len(texts) >= BATCH_COUNT or (size := size + len(text)) >= BATCH_BYTES:
             break

@@ -12,13 +12,14 @@ from playhead.ingest.derive import completed
 from playhead.ingest.folder import spool_folder
 from playhead.ingest.indexer import Indexer, Progress
 from playhead.ingest.reindex import reindex
-from playhead.record import Record
+from playhead.record import Record, Score
 from playhead.settings import Settings, load_settings
-from playhead.store import exchanges, records, tags
+from playhead.store import exchanges, records, scores, tags
 from playhead.store.conditions import Condition, listed, replays_of
 from playhead.store.database import Database
 from playhead.store.sql import groups
 from playhead.store.statistics import Stats, figures, grouping, summarise
+from playhead.wire.reading import Reading
 
 _FIRST_PAGE = 500
 _LARGEST_PAGE = 100_000
@@ -106,6 +107,12 @@ class Store:
         """All that was kept of a call: its headers, bodies and times."""
         return self._load(self._identify(id)[0], with_request=True)
 
+    def reading(self, id: str) -> Reading:
+        """The full record, with its request and reply in the form that every API shares."""
+        seq, _ = self._identify(id)
+        with self._database.reading() as connection:
+            return completed(records.summary(connection, seq), exchanges.load(connection, seq))
+
     def request(self, id: str) -> bytes:
         """The exact bytes sent to the provider."""
         return self.exchange(id).request
@@ -122,6 +129,12 @@ class Store:
             tags.change(connection, seq, added, removed)
         return self.get(id)
 
+    def add_scores(self, id: str, given: Iterable[Score]) -> None:
+        """Keep scores beside a record, each in place of any of the same name. Its evaluation then includes them."""
+        seq, _ = self._identify(id)
+        with self._database.writing() as connection:
+            scores.put(connection, seq, given)
+
     def replays(self, id: str, *, key: str | None = None) -> list[Record]:
         """The replays of a record, oldest first; with `key`, only those made under that key."""
         _, id = self._identify(id)
@@ -132,7 +145,7 @@ class Store:
     def reindex(self, *, progress: Progress | None = None) -> int:
         """Derive every record and the word index again from the stored bytes, and give the number of records.
 
-        Tags stay as they are. `progress` gets the steps done and in all.
+        Tags, price rows and slow evaluators' scores stay as they are. `progress` gets the steps done and in all.
         """
         return reindex(self._database, progress) if self._has_records() else 0
 
@@ -148,7 +161,7 @@ class Store:
                 if prefix != "last":
                     return exchanges.identify(connection, prefix)
                 for position in records.newest(connection, listed(Filter()), 1):
-                    return position.seq, next(records.summaries(connection, [position.seq]))[1].id
+                    return position.seq, records.summary(connection, position.seq).id
         raise RecordNotFound(
             f"There is no record {id[:60]!r}: no call has been recorded in {self.settings.store_path} yet."
             " Record some with `playhead run -- COMMAND`."
@@ -172,7 +185,7 @@ class Store:
             with self._database.reading() as connection:
                 found = list(records.summaries(connection, group))
             for seq, record in found:
-                yield record if summary else completed(record, self._load(seq, with_request=False))
+                yield record if summary else completed(record, self._load(seq, with_request=False)).record
 
     def _load(self, seq: int, *, with_request: bool) -> Exchange:
         with self._database.reading() as connection:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, delete, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, delete, func, select, tuple_, update
 
 from playhead.errors import StoreError
-from playhead.record import Record
+from playhead.record import Evaluation, Record
 from playhead.store import tags
 from playhead.store.schema import records
 from playhead.store.sql import groups, insert_rows, look_up, storable
@@ -67,6 +67,13 @@ def add(connection: Connection, rows: dict[int, tuple[Any, ...]]) -> None:
     insert_rows(connection, records, [(seq, *row) for seq, row in rows.items()])
 
 
+def set_evaluation(connection: Connection, seq: int, summary: Record, evaluation: Evaluation) -> None:
+    data = _encode(replace(summary, tags=(), evaluation=evaluation))
+    connection.execute(
+        update(records).where(records.c.seq == seq).values(score=evaluation.reliability_score, summary=data)
+    )
+
+
 def remove(connection: Connection, numbers: Sequence[int]) -> None:
     for group in groups(numbers):
         connection.execute(delete(records).where(records.c.seq.in_(group)))
@@ -88,6 +95,10 @@ def newest(
 
 def position_of(connection: Connection, seq: int) -> Position:
     return newest(connection, records.c.seq == seq, 1)[0]
+
+
+def summary(connection: Connection, seq: int) -> Record:
+    return next(summaries(connection, [seq]))[1]
 
 
 def summaries(connection: Connection, numbers: Sequence[int]) -> Iterator[tuple[int, Record]]:

@@ -1,0 +1,88 @@
+"""The routes, prices and evaluators in force at a call, kept so that it is priced and scored as of its own time.
+
+The gateway needs this before any database, so imports here stay light.
+"""
+
+import contextlib
+import os
+import re
+import tempfile
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+from playhead.evaluators import Definition, definitions_of
+from playhead.pricing import PriceBook, book_of
+from playhead.settings import Settings
+from playhead.settings.routes import RouteSettings
+from playhead.spool.writer import _sync_folder
+
+FORMAT = 1
+
+_ID_LENGTH = 24
+_ID = re.compile(f"[0-9a-f]{{{_ID_LENGTH}}}")
+
+
+class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
+    """Holds no secret. Fields may be added, with defaults; any other change needs a new `FORMAT`."""
+
+    format: int = FORMAT
+    routes: dict[str, RouteSettings]
+    prices: PriceBook
+    evaluators: tuple[Definition, ...]
+
+
+def snapshot_of(settings: Settings) -> Snapshot:
+    return Snapshot(routes=settings.routes, prices=book_of(settings), evaluators=definitions_of(settings))
+
+
+class Snapshots:
+    """A store's snapshots, each in a file named by the hash of its content."""
+
+    def __init__(self, store_path: Path) -> None:
+        self._folder = store_path / "snapshots"
+        self._known: dict[str, Snapshot] = {}
+        self._last_kept: tuple[Snapshot, str, Path] | None = None
+
+    def keep(self, snapshot: Snapshot) -> str:
+        """Give the snapshot's id, once its file is whole and durable. The store's folder must exist. Raises OSError."""
+        if (last := self._last_kept) and last[0] is snapshot and os.access(last[2], os.F_OK):
+            return last[1]
+        data = msgspec.json.encode(snapshot)
+        id = _id_of(data)
+        if self._read(id) is None:
+            self._write(id, data)
+        self._last_kept = snapshot, id, self._path(id)
+        return id
+
+    def get(self, id: str) -> Snapshot | None:
+        """None for one that is missing, damaged, or from a newer release."""
+        if id not in self._known and (data := self._read(id)):
+            with contextlib.suppress(msgspec.DecodeError):
+                if (snapshot := msgspec.json.decode(data, type=Snapshot)).format == FORMAT:
+                    self._known[id] = snapshot
+        return self._known.get(id)
+
+    def _write(self, id: str, data: bytes) -> None:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+            with (draft := Path(scratch, id)).open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._path(id))
+        _sync_folder(self._folder)
+
+    def _read(self, id: str) -> bytes | None:
+        with contextlib.suppress(OSError):
+            if _ID.fullmatch(id) and _id_of(data := self._path(id).read_bytes()) == id:
+                return data
+        return None
+
+    def _path(self, id: str) -> Path:
+        return self._folder / f"{id}.json"
+
+
+def _id_of(data: bytes) -> str:
+    return sha256(data).hexdigest()[:_ID_LENGTH]

@@ -1,0 +1,115 @@
+"""Score a call now, with quick and slow evaluators alike."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self
+
+from playhead.errors import PlayheadError
+from playhead.evaluators import Definition, applies, evaluation_of, quick_score
+from playhead.evaluators.judge import judge_request, judge_score
+from playhead.evaluators.python import PythonRunner
+from playhead.evaluators.scores import unknown
+from playhead.exchange import Exchange, header
+from playhead.gateway import Gateway
+from playhead.record import Evaluation, Record, Score
+from playhead.scoring.judging import judge_call
+from playhead.settings import Settings
+from playhead.wire.reading import Reading, read_exchange
+
+PARALLEL_CALLS = 4
+"""For each judge."""
+
+_BACK_OFF_S = (0.5, 2.0)
+_LONGEST_RETRY_AFTER_S = 30
+
+
+class Scorer:
+    """Belongs to the gateway's event loop, where any number of tasks may share it. Stores only the judges' own calls.
+
+    Past `max_judge_calls`, retries included, a judge's score is null. `permit` may forbid a call too, by raising a
+    `PlayheadError` that says why.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        gateway: Gateway,
+        *,
+        max_judge_calls: int | None = None,
+        permit: Callable[[Definition], None] = lambda definition: None,
+    ) -> None:
+        self.judge_calls = 0
+        self.judge_exchanges: list[Exchange] = []
+        self._root, self._gateway, self._max_judge_calls, self._permit = settings.root, gateway, max_judge_calls, permit
+        # Each evaluator has its own, so that one that hangs holds up no other.
+        self._turns: dict[str, asyncio.Semaphore] = {}
+        self._runners: dict[str, tuple[PythonRunner, ThreadPoolExecutor]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the processes that run Python evaluators."""
+        for runner, thread in self._runners.values():
+            thread.shutdown(wait=False, cancel_futures=True)
+            runner.close()
+
+    async def score(self, reading: Reading, definitions: Iterable[Definition]) -> Evaluation:
+        """The scores of the evaluators that apply, whatever their `sample`."""
+        chosen = [each for each in definitions if applies(each, reading, sampled=False)]
+        return evaluation_of(await asyncio.gather(*[self.score_by(each, reading) for each in chosen]))
+
+    async def score_by(self, definition: Definition, reading: Reading) -> Score:
+        """One evaluator's score. A failure gives null, with the reason."""
+        try:
+            if not definition.slow:
+                return quick_score(definition, reading)
+            return await (self._judged if definition.type == "judge" else self._computed)(definition, reading)
+        except PlayheadError as error:
+            return unknown(definition, str(error))
+        except TimeoutError:
+            return unknown(definition, f"The judge gave no answer in {definition.timeout_s:g} seconds (timeout_s).")
+        except Exception as error:
+            return unknown(definition, f"The evaluator failed ({type(error).__name__}).")
+
+    async def _computed(self, definition: Definition, reading: Reading) -> Score:
+        if definition.name not in self._runners:
+            self._runners[definition.name] = PythonRunner(self._root), ThreadPoolExecutor(1)
+        runner, thread = self._runners[definition.name]
+        return await asyncio.wrap_future(thread.submit(runner.score, definition, reading))
+
+    async def _judged(self, definition: Definition, reading: Reading) -> Score:
+        model, body = judge_request(definition, reading)
+        pauses = iter(_BACK_OFF_S)
+        async with self._turns.setdefault(definition.name, asyncio.Semaphore(PARALLEL_CALLS)):
+            while True:
+                call = judge_call(definition.name, model, body, reading.record, self._gateway.settings)
+                self._spend_call(definition)
+                exchange = await asyncio.wait_for(self._gateway.send(call), definition.timeout_s)
+                self.judge_exchanges.append(exchange)
+                _, answer, record = read_exchange(exchange)
+                if record.outcome == "ok":
+                    return judge_score(definition, answer)
+                if record.retry_class == "do_not_retry" or (pause := next(pauses, None)) is None:
+                    raise PlayheadError(_why_failed(record))
+                await asyncio.sleep(max(pause, _retry_after_s(exchange)))
+
+    def _spend_call(self, definition: Definition) -> None:
+        if self._max_judge_calls is not None and self.judge_calls >= self._max_judge_calls:
+            raise PlayheadError(f"The cap of {self._max_judge_calls} judge calls was reached.")
+        self._permit(definition)
+        self.judge_calls += 1
+
+
+def _retry_after_s(exchange: Exchange) -> int:
+    seconds = (header(exchange.response_headers, "retry-after") or "")[:9]
+    return min(int(seconds), _LONGEST_RETRY_AFTER_S) if seconds.isdecimal() else 0
+
+
+def _why_failed(record: Record) -> str:
+    cause = " ".join(str(part) for part in (record.status, record.error_code) if part) or record.outcome
+    return f"The judge's call failed ({cause}). See it with `playhead show {record.id}`."
