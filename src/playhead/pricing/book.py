@@ -1,7 +1,7 @@
 """The prices in force, and the choice of one for a call."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import cached_property, lru_cache
@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from playhead.pricing.bundled import bundled_price, table_version
-from playhead.pricing.lists import stored_lists
+from playhead.pricing.lists import imported_prices
 from playhead.pricing.price import Price, Tier, model_key, undated
 from playhead.record import Cost, PriceRow
 from playhead.settings import ProviderSettings, Settings
@@ -123,10 +123,8 @@ class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
 def book_of(settings: Settings) -> PriceBook:
     """The prices that these settings and their store's imported lists put in force."""
-    providers = {name.lower() for name in settings.providers}
-    imported = _without_makers([price for prices in stored_lists(settings) for price in prices], providers)
     return PriceBook(
-        prices=(*map(_price_of, settings.prices), *imported),
+        prices=(*map(_price_of, settings.prices), *imported_prices(settings)),
         accounts={name: _account_of(provider) for name, provider in settings.providers.items()},
         bundled_version=table_version(),
     )
@@ -145,18 +143,9 @@ def _fits(price: Price, actual: tuple[str | None, ...], day: date) -> bool:
 
 def _rank(price: Price) -> tuple[object, ...]:
     narrowed = [bool(each) for each in _narrowing(price)]
-    return sum(narrowed), narrowed, price.effective or "", price.checked or ""
-
-
-def _without_makers(prices: list[Price], providers: Collection[str]) -> list[Price]:
-    """A gateway's list gives each model's maker as its provider. Such a row holds wherever the model is called."""
-    named = defaultdict(set)
-    for price in prices:
-        if price.provider:
-            named[model_key(price.model)].add(price.provider.lower())
-    # A model that is listed under several names has sellers there, not a maker.
-    made = {model for model, names in named.items() if len(names) == 1 and names.isdisjoint(providers)}
-    return [replace(price, provider=None) if model_key(price.model) in made else price for price in prices]
+    # A newer list must win even if it gives its rows no date of their own.
+    since = price.effective or (price.checked if price.origin == "imported" else None)
+    return sum(narrowed), narrowed, since or ""
 
 
 def _price_of(entry: PriceSettings) -> Price:

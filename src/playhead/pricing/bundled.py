@@ -13,7 +13,7 @@ from playhead.settings.spellings import plain
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
 
-_RELEASE_DATES = {"0.4.0": None}
+_RELEASE_DATES = {"0.4.0": "2026-12-16"}
 _PROVIDER_IDS = {"gemini": "google"}
 _OPEN_WEIGHTS = ("gpt-oss", "gemma")
 _LONGEST_NAME = 200

@@ -1,5 +1,7 @@
-"""Imported price lists, kept in the store folder: one numbered file each, never changed."""
+"""Imported price lists, kept in the store folder: one file each, never changed."""
 
+import os
+from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -24,9 +26,31 @@ def lists_folder(settings: Settings) -> Path:
     return settings.store_path / "prices"
 
 
-def stored_lists(settings: Settings) -> list[tuple[Price, ...]]:
-    """The rows of each list, oldest import first."""
-    return [_read(file) for file in sorted(lists_folder(settings).glob("*.json"))]
+def imported_prices(settings: Settings) -> list[Price]:
+    """The rows of every list, in the order of import."""
+    return [price for file in sorted(lists_folder(settings).glob("*.json")) for price in _read(file)]
+
+
+def add_list(settings: Settings, prices: list[Price]) -> int:
+    """Keep the rows that are not kept already, and say how many those were."""
+    kept = set(map(msgspec.json.encode, imported_prices(settings)))
+    new = tuple([price for price in prices if msgspec.json.encode(price) not in kept])
+    if not new:
+        return 0
+    content = msgspec.json.format(msgspec.json.encode(_StoredList(FORMAT_VERSION, new)))
+    folder = lists_folder(settings)
+    # The time puts lists in order, and the process keeps two imports at once apart.
+    file = folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{os.getpid()}.json"
+    try:
+        folder.mkdir(exist_ok=True)
+        with file.with_suffix(".part").open("wb") as part:
+            part.write(content)
+            part.flush()
+            os.fsync(part.fileno())
+        Path(part.name).replace(file)
+    except OSError as error:
+        raise StoreError(f"Cannot write to {folder}: {error.strerror}. Mend that, and import again.") from None
+    return len(new)
 
 
 def _read(file: Path) -> tuple[Price, ...]:

@@ -1,6 +1,7 @@
 """A model's price, wherever it came from, and the names that stand for one model."""
 
 import re
+from typing import Any
 
 import msgspec
 
@@ -21,6 +22,8 @@ class Price(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     model: str
     provider: str | None = None
+    maker: str | None = None
+    """What an imported list gives as the provider, where that is not one who is called."""
     account_group: str | None = None
     service_tier: str | None = None
     rates: dict[str, str]
@@ -31,6 +34,11 @@ class Price(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     origin: PriceOrigin
     source: str | None = None
     version: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """As plain JSON values, with null for what is unknown."""
+        fields: dict[str, Any] = msgspec.to_builtins(msgspec.structs.asdict(self))
+        return fields
 
 
 def model_key(name: str) -> str:

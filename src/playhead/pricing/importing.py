@@ -1,0 +1,183 @@
+"""Import a gateway's published price list: all of it, or nothing."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from playhead.errors import PlayheadError, did_you_mean
+from playhead.pricing.headings import RATES, Per, field_of, unit_in
+from playhead.pricing.lists import add_list
+from playhead.pricing.price import Price, model_key
+from playhead.pricing.tables import Row, Table, read_table
+from playhead.settings import Settings
+from playhead.settings.spellings import (
+    AmbiguousDate,
+    DateOrder,
+    has_decimal_comma,
+    names_other_currency,
+    parse_amount,
+    parse_day,
+    plain,
+)
+from playhead.wire.documents import clean
+
+_BLANKS = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "n/a", "na", "#n/a", "none", "null")
+_EXPONENTS: dict[Per, int] = {"1m": 0, "1k": 3, "token": 6}
+_LEAST_LIKELY_RATE = Decimal("0.001")
+
+
+class Imported(msgspec.Struct, frozen=True, kw_only=True):
+    """A list as it was read, and how many of its rows were new."""
+
+    added: int
+    prices: tuple[Price, ...]
+    skipped: tuple[str, ...]
+    """The places of rows that hold no price."""
+    ignored: tuple[str, ...]
+    """The headings that were not understood."""
+
+
+class _Cell(NamedTuple):
+    place: str
+    heading: str
+    text: str
+
+    def fault(self, what: object) -> PlayheadError:
+        return PlayheadError(f"{self.place}, {self.heading[:60]}: {self.text[:60]!r} {what}.")
+
+
+_Fields = dict[str, _Cell]
+
+
+def import_list(
+    settings: Settings,
+    file: Path,
+    *,
+    provider: str | None = None,
+    source: str | None = None,
+    checked: str | None = None,
+    version: str | None = None,
+    date_order: DateOrder | None = None,
+    per: Per | None = None,
+) -> Imported:
+    """Keep the list's rows in the store folder. `source`, `checked` and `version` replace what the list says."""
+    if provider is not None and provider not in settings.providers:
+        raise PlayheadError(f"No provider is named {provider!r}. {did_you_mean(provider, settings.providers)}")
+    options = {"source": source, "checked": checked, "version": version}
+    given = {name: _Cell("the command", f"--{name}", text) for name, text in options.items() if text}
+    try:
+        table = read_table(file)
+        about = {name: cell for name, cell in _fields(table.about).items() if name not in ("model", *RATES)}
+        rows = [(row.place, about | _fields(row) | given) for row in table.rows]
+        priced = [fields for _, fields in rows if fields.keys() & RATES]
+        prices = _prices(priced, table, date_order, per)
+    except PlayheadError as error:
+        raise PlayheadError(f"Nothing was imported from {file}: {error}") from None
+    prices = clean(_placed(prices, provider, settings.providers))
+    return Imported(
+        added=add_list(settings, prices),
+        prices=tuple(prices),
+        skipped=tuple([place for place, fields in rows if not fields.keys() & RATES]),
+        ignored=clean(tuple({name: None for row in table.rows for name in row.cells if name and not field_of(name)})),
+    )
+
+
+def _fields(row: Row) -> _Fields:
+    known = [(found, heading) for heading in row.cells if (found := field_of(heading))]
+    fields: _Fields = {}
+    for (field, _), heading in sorted(known):
+        if row.cells[heading].lower() not in _BLANKS:
+            fields.setdefault(field, _Cell(row.place, heading, row.cells[heading]))
+    return fields
+
+
+def _prices(rows: list[_Fields], table: Table, order: DateOrder | None, per: Per | None) -> list[Price]:
+    if not rows:
+        raise PlayheadError("it has no row with a price. Check that it is the whole list.")
+    headings = {heading for row in table.rows for heading in row.cells if field_of(heading)}
+    if foreign := next(filter(names_other_currency, [table.titles, *sorted(headings)]), None):
+        raise PlayheadError(f"{foreign[:100]!r} names a currency other than US dollars. Convert the prices first.")
+    amounts = [cell for fields in rows for name, cell in fields.items() if name in RATES]
+    decimal_comma = any(has_decimal_comma(cell.text) for cell in amounts)
+    # One heading often gives the unit for all of them.
+    units = {unit for cell in amounts if (unit := unit_in(cell.heading))}
+    per = per or (
+        units.pop() if len(units) == 1 else unit_in(table.titles) if "token" in table.titles.lower() else None
+    )
+    prices: dict[object, Price] = {}
+    for fields in rows:
+        price = _price(fields, _rates(fields, per, decimal_comma), order)
+        key = (model_key(price.model), (price.provider or "").lower(), price.account_group, price.effective)
+        if prices.setdefault(key, price).rates != price.rates:
+            raise fields["model"].fault("has two prices for the same date. Remove one, or give each its own date")
+    dearest = max(Decimal(rate) for price in prices.values() for rate in price.rates.values())
+    if 0 < dearest < _LEAST_LIKELY_RATE and not (per or units or "unit" in rows[0]):
+        raise amounts[0].fault("is too little for a million tokens. Say what it is for, with --per token, 1k or 1m")
+    return list(prices.values())
+
+
+def _rates(fields: _Fields, per: Per | None, decimal_comma: bool) -> dict[str, str]:
+    currency, unit = fields.get("currency"), fields.get("unit")
+    if currency and currency.text.lower() not in ("usd", "$", "us$", "us dollar", "us dollars"):
+        raise currency.fault("is not US dollars. Convert the prices first")
+    if unit and (names_other_currency(unit.text) or not unit_in(unit.text)):
+        raise unit.fault("is not a unit that Playhead knows. Give US dollars per token, per 1K or per 1M tokens")
+    rates = {}
+    for name in RATES:
+        if cell := fields.get(name):
+            try:
+                amount = parse_amount(cell.text, decimal_comma=decimal_comma)
+            except ValueError as error:
+                raise cell.fault(error) from None
+            tokens = unit_in(cell.text) or unit_in(cell.heading) or (unit_in(unit.text) if unit else per)
+            rates[name] = plain(amount.scaleb(_EXPONENTS[tokens or "1m"]))
+    return rates
+
+
+def _price(fields: _Fields, rates: dict[str, str], order: DateOrder | None) -> Price:
+    for needed in ("model", "input"):
+        if needed not in fields:
+            raise fields[next(iter(rates))].fault(f"has no {needed} beside it. Fill that in, or remove the row")
+    texts = {name: cell.text for name, cell in fields.items()}
+    return Price(
+        model=texts["model"],
+        provider=texts.get("provider"),
+        account_group=texts.get("account_group"),
+        rates=rates,
+        effective=_day(fields.get("effective"), order),
+        checked=_day(fields.get("checked"), order),
+        origin="imported",
+        source=texts.get("source"),
+        version=texts.get("version"),
+    )
+
+
+def _day(cell: _Cell | None, order: DateOrder | None) -> str | None:
+    if cell is None:
+        return None
+    try:
+        return parse_day(cell.text, order=order).isoformat()
+    except AmbiguousDate as error:
+        raise cell.fault(f"{error}, or add --date-order dmy or --date-order mdy") from None
+    except ValueError as error:
+        raise cell.fault(error) from None
+
+
+def _placed(prices: list[Price], provider: str | None, configured: Collection[str]) -> list[Price]:
+    """A gateway's list gives each model's maker as its provider, which says nothing of where it is called."""
+    named, own = defaultdict(set), {name.lower() for name in configured}
+    for price in prices:
+        if price.provider:
+            named[model_key(price.model)].add(price.provider.lower())
+    placed = []
+    for price in prices:
+        names = named[model_key(price.model)]
+        # A model that is listed under several names has sellers there, not a maker.
+        is_sold = price.provider and (len(names) > 1 or (provider is None and names <= own))
+        placed.append(price if is_sold else replace(price, provider=provider, maker=price.provider))
+    return placed
