@@ -34,7 +34,28 @@ def _outcome(record: Record) -> str:
 
 def _tokens(record: Record) -> str | None:
     counts = (record.usage.input_tokens, record.usage.output_tokens)
-    return None if counts == (None, None) else "→".join(UNKNOWN if n is None else str(n) for n in counts)
+    if counts == (None, None):
+        return None
+    return _about(record) + "→".join(UNKNOWN if n is None else str(n) for n in counts)
+
+
+def _cost(record: Record) -> str:
+    return (_about(record) if record.cost.usd else "") + format_money(record.cost.usd)
+
+
+def _about(record: Record) -> str:
+    return "~" if record.usage.estimated else ""
+
+
+def _prompt(record: Record) -> str | None:
+    name, version = record.prompt.name, record.prompt.version
+    return f"{name}@{version}" if name and version else name
+
+
+def _route(record: Record) -> str | None:
+    """The route, with the number of tries if it took several."""
+    route, tries = record.execution.route, len(record.execution.attempts)
+    return f"{route} ×{tries}" if route and tries > 1 else route
 
 
 def _score(record: Record) -> str | None:
@@ -48,12 +69,14 @@ _COLUMNS = (
     Column("MODEL", lambda r: r.execution.resolved_model or r.execution.served_model, 0),
     Column("OUTCOME", _outcome, 0),
     Column("TOOK", lambda r: format_duration(r.timing.latency_ms), 4, align="right"),
-    Column("TOKENS", _tokens, 7, align="right"),
-    Column("COST", lambda r: format_money(r.cost.usd), 3, align="right"),
+    Column("TOKENS", _tokens, 9, align="right"),
+    Column("COST", _cost, 3, align="right"),
     Column("SCORE", _score, 2, align="right"),
     Column("REPLAY OF", lambda r: r.replay_of and short_id(r.replay_of), 1, style="cyan"),
     Column("TAGS", lambda r: ",".join(r.tags), 6, widest=16, style="magenta"),
-    Column("SCENARIO", lambda r: r.scenario, 8, widest=16),
+    Column("PROMPT", _prompt, 7, widest=16),
+    Column("ROUTE", _route, 8, widest=16),
+    Column("SCENARIO", lambda r: None if r.scenario == r.prompt.name else r.scenario, 10, widest=16),
     Column("QUESTION", lambda r: r.preview.question, 0, widest=_LEAST_TEXT, stretches=True),
     Column("ANSWER", lambda r: r.preview.answer or r.error_code, 5, widest=_LEAST_TEXT, stretches=True),
 )

@@ -1,14 +1,15 @@
 """What a record says beside its conversation: the recipe above it, and how the call ended below."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
-from playhead.cli.output import UNKNOWN, format_duration, format_money, one_line, short_id
-from playhead.cli.views.conversation import Indented, as_json_text
+from playhead.cli.output import one_line
+from playhead.cli.views.conversation import Indented
+from playhead.cli.views.facts import facts_of, joined
 from playhead.conversation import Tool
-from playhead.record import Attempt, Execution, Outcome, Record, ReplayClass, RetryClass, Score, Timing, Usage
+from playhead.record import Outcome, Record, ReplayClass, RetryClass
 
 _LABEL_WIDTH = 12
 _LONGEST_FACT = 240
@@ -44,22 +45,25 @@ class Header:
         time = f"{record.created_at.astimezone():%Y-%m-%d %H:%M:%S %z}"
         outcome = (record.outcome, "green" if record.outcome == "ok" else "bold red")
         yield Text.assemble((record.id, "bold cyan"), "  ", (time, "dim"), "  ", outcome)
-        for label, fact in _facts(record, self._tools).items():
-            if not fact:
-                continue
-            text = Text(one_line(fact))
-            if not self._full:
-                text.truncate(_LONGEST_FACT, overflow="ellipsis")
-            for number, line in enumerate(text.wrap(console, max(options.max_width - _LABEL_WIDTH, 1))):
+        room = max(options.max_width - _LABEL_WIDTH, 1)
+        for label, facts in facts_of(record, self._tools).items():
+            lines = [line for fact in facts if fact for line in self._wrapped(fact, console, room)]
+            for number, line in enumerate(lines):
                 line.rstrip()
                 yield Text.assemble((("" if number else label).ljust(_LABEL_WIDTH), "dim"), line)
+
+    def _wrapped(self, fact: str, console: Console, room: int) -> Iterable[Text]:
+        text = Text(one_line(fact))
+        if not self._full:
+            text.truncate(_LONGEST_FACT, overflow="ellipsis")
+        return text.wrap(console, room)
 
 
 def ending_view(record: Record) -> Iterator[RenderableType]:
     """What went wrong and what to do about it, then the record's notes. Nothing for a plain success."""
     if record.outcome != "ok":
         status = str(record.status) if (record.status or 0) >= 300 else None
-        yield Text("\n" + one_line(_joined(record.outcome, status, record.error_code, by=" ")), "bold red")
+        yield Text("\n" + one_line(joined(record.outcome, status, record.error_code, by=" ")), "bold red")
         yield Indented(record.error_message or _ENDINGS[record.outcome])
         if record.retry_class:
             yield Indented(f"{_RETRY_ADVICE[record.retry_class]} ({record.retry_class})", "dim")
@@ -69,74 +73,3 @@ def ending_view(record: Record) -> Iterator[RenderableType]:
     if notes := [*record.notes, *masked]:
         yield Text("\nnotes", "bold")
         yield from map(Indented, notes)
-
-
-def _facts(record: Record, tools: Sequence[Tool]) -> dict[str, str | None]:
-    execution = record.execution
-    return {
-        "replay of": record.replay_of and short_id(record.replay_of),
-        "model": _model(execution),
-        "provider": _joined(f"{execution.provider} at {execution.base_url}", record.api),
-        "prompt": _joined(record.prompt.name, record.prompt.version, by=" "),
-        "params": _joined(*(f"{name}={as_json_text(value)}" for name, value in execution.params.items())),
-        "tools": _joined(*(tool.name for tool in tools)),
-        "attempts": _joined(*map(_attempt, execution.attempts), by="; ") if len(execution.attempts) > 1 else None,
-        "took": _timing(record.timing, streamed=execution.stream),
-        "tokens": _usage(record.usage),
-        "finish": record.response.finish_reason if record.response else None,
-        "cost": None if record.cost.usd is None else format_money(record.cost.usd),
-        "scores": _joined(*map(_score, record.evaluation.scores), by="; "),
-        "scenario": record.scenario,
-        "session": record.session,
-        "user": record.user,
-        "release": record.release,
-        "trace": record.trace_id,
-        "request id": record.request_id,
-        "tags": _joined(*record.tags),
-    }
-
-
-def _model(execution: Execution) -> str:
-    model, asked, served = execution.resolved_model, execution.requested_model, execution.served_model
-    return _joined(
-        model,
-        f"asked for as {asked}" if asked not in (None, model) else None,
-        f"served as {served}" if served not in (None, model) else None,
-    )
-
-
-def _attempt(attempt: Attempt) -> str:
-    target = _joined(attempt.provider, attempt.model, by="/")
-    result = _joined(str(attempt.status or "no reply"), attempt.error_code, by=" ")
-    return f"{target}: {result} in {format_duration(attempt.latency_ms)}"
-
-
-def _timing(timing: Timing, *, streamed: bool) -> str | None:
-    if timing.latency_ms is None:
-        return None
-    took = format_duration(timing.latency_ms)
-    if streamed and timing.first_chunk_ms is not None:
-        return f"{took}, streamed from {format_duration(timing.first_chunk_ms)}"
-    return took
-
-
-def _usage(usage: Usage) -> str | None:
-    def side(total: int | None, name: str, shares: dict[str, int | None]) -> str | None:
-        within = _joined(*(f"{count:,} {share}" for share, count in shares.items() if count))
-        return None if total is None else _joined(f"{total:,} {name}", within and f"({within})", by=" ")
-
-    counts = _joined(
-        side(usage.input_tokens, "in", {"from cache": usage.cache_read_tokens, "to cache": usage.cache_write_tokens}),
-        side(usage.output_tokens, "out", {"reasoning": usage.reasoning_tokens}),
-    )
-    return f"{counts}, estimated" if counts and usage.estimated else counts
-
-
-def _score(score: Score) -> str:
-    value = UNKNOWN if score.score is None else f"{score.score:.2f}"
-    verdict = "failed" if score.passed is False else None
-    return _joined(score.name, value, verdict, score.reason and f"({score.reason})", by=" ")
-
-
-def _joined(*pieces: str | None, by: str = ", ") -> str:
-    return by.join(filter(None, pieces))

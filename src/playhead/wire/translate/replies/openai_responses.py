@@ -67,7 +67,7 @@ def _item(piece: Piece, key: str) -> Object:
 
 
 def _events(response: Object) -> Iterator[tuple[str, Object]]:
-    begun = response | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+    begun: Object = response | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
     yield "created", {"response": begun}
     yield "in_progress", {"response": begun}
     for index, item in enumerate(response["output"]):
