@@ -63,6 +63,9 @@ class Caller:
         await self.end(body)
 
 
+NOBODY = Caller()
+
+
 class CallRefused(PlayheadError):
     """Playhead answers a request itself, with an error."""
 

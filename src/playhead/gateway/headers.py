@@ -14,12 +14,27 @@ _HOP_BY_HOP = frozenset({
 })  # fmt: skip
 _NOT_UPSTREAM = _HOP_BY_HOP | {"host", "content-length", "expect"}
 _NOT_DOWNSTREAM = _HOP_BY_HOP | {ID_HEADER}
+_PORTABLE = frozenset({
+    "accept", "accept-encoding", "content-encoding", "content-type", "user-agent", "traceparent", "tracestate", "via",
+    "anthropic-beta", "anthropic-version", "openai-beta",
+})  # fmt: skip
+_ABOUT_THE_CALL = ("retry-after", "retry-after-ms", "x-should-retry", "x-request-id", "request-id")
 _USUAL_KEY_HEADER = {"openai": "authorization", "anthropic": "x-api-key", "gemini": "x-goog-api-key"}
 
 
 def for_provider(headers: Headers) -> Headers:
     dropped = _with_connection_options(headers, _NOT_UPSTREAM)
     return tuple([pair for pair in headers if pair[0] not in dropped and not pair[0].startswith("x-playhead-")])
+
+
+def for_another_provider(headers: Headers) -> Headers:
+    """Those that suit any provider of the API. The others may name an account."""
+    return tuple([pair for pair in headers if pair[0] in _PORTABLE])
+
+
+def for_caller_of_another_api(headers: Headers) -> Headers:
+    """Those of a reply that stay true once its body is translated."""
+    return tuple([pair for pair in headers if pair[0] in _ABOUT_THE_CALL])
 
 
 def for_caller(headers: Headers) -> Headers:

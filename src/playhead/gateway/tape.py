@@ -9,11 +9,12 @@ from playhead.gateway.codings import Decode, Undecodable, decoder
 class Tape:
     """Holds the body without its content coding, up to a limit, with the time at which each part came."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, began_ns: int = 0) -> None:
+        """Times count from `began_ns`, on the performance counter."""
         self.status: int | None = None
         self.headers: Headers = ()
         self.notes: tuple[str, ...] = ()
-        self._began = time.perf_counter_ns()
+        self._began = began_ns
         self._parts: list[bytes] = []
         self._coded_parts: list[bytes] = []
         self._times: list[int] = []

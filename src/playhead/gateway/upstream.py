@@ -11,6 +11,7 @@ from yarl import URL
 
 from playhead.exchange import Headers
 from playhead.gateway.call import CallRefused
+from playhead.settings import ProviderSettings
 
 CONNECT_TIMEOUT_S = 10
 _MAX_HEADER_BYTES = 65_536
@@ -35,6 +36,7 @@ class Reply:
         self._response = response
         self._content = response.content
         self._timeout_s = timeout_s
+        self._ahead: list[bytes] = []
 
     @property
     def arrived(self) -> bool:
@@ -44,10 +46,23 @@ class Reply:
     @property
     def finished(self) -> bool:
         """All of the body has been read."""
-        return self._content.at_eof()
+        return not self._ahead and self._content.at_eof()
 
     async def read(self) -> bytes:
         """What has arrived, after waiting for some."""
+        if self._ahead:
+            ahead, self._ahead = self._ahead, []
+            return b"".join(ahead)
+        return await self._receive()
+
+    async def peek(self, size: int) -> bytes:
+        """At least the first `size` bytes, or all of a shorter body. `read` gives them again, and then any failure."""
+        while size > 0 and not self._content.at_eof():
+            self._ahead.append(await self._receive())
+            size -= len(self._ahead[-1])
+        return b"".join(self._ahead)
+
+    async def _receive(self) -> bytes:
         try:
             return await self._content.readany()
         except _FAULTS as error:
@@ -70,22 +85,22 @@ class Reply:
 class Upstream:
     """A pool of connections, for one event loop."""
 
-    def __init__(self) -> None:
+    def __init__(self, via: str | None) -> None:
+        self._via: Headers = (("via", via),) if via else ()
         self._pooled = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=30))
         self._unpooled = _session(aiohttp.TCPConnector(limit=0, force_close=True))
         self._sessions: dict[str, aiohttp.ClientSession] = {}
         # aiohttp's own reading of the proxy variables costs a thread hop on every call, and sends .netrc passwords.
         self._proxy_for = functools.cache(_proxy_for)
 
-    async def open(
-        self, method: str, base_url: str, path: str, headers: Headers, body: bytes, timeout_s: float
-    ) -> Reply:
+    async def open(self, method: str, provider: ProviderSettings, path: str, headers: Headers, body: bytes) -> Reply:
         """Send a request, and wait for the head of its reply. A redirect is a reply like any other."""
+        base_url, timeout_s = provider.base_url, provider.timeout_s
         try:
             response = await self._sessions.get(base_url, self._pooled).request(
                 method,
                 URL(_encoded(base_url) + path, encoded=True),
-                headers=headers,
+                headers=headers + self._via,
                 data=body or None,
                 allow_redirects=False,
                 proxy=self._proxy_for(base_url),

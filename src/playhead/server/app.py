@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -26,18 +27,25 @@ def new_via() -> str:
 class Application:
     """Serves one store. Calls with no session of their own are filed under `session`."""
 
-    def __init__(self, settings: Settings, *, via: str | None = None, session: str | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        via: str | None = None,
+        session: str | None = None,
+        adjust: Callable[[Settings], Settings] | None = None,
+    ) -> None:
         self._via = via or new_via()
         self._session = session
         self._api: asyncio.Future[App] | None = None
         self._store: Store | None = None
-        self.gateway = Gateway(settings, via=self._via)
+        self.gateway = Gateway(settings, via=self._via, adjust=adjust)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._live(receive, send)
         caller = HttpCaller(scope, receive, send)
-        settings = self.gateway.settings
+        settings = self.gateway.refresh()
         spends = leads_to_provider(caller.target)
         try:
             check_request(caller.headers, allowed_hosts=settings.server.allowed_hosts, via=self._via, spends=spends)
@@ -66,7 +74,15 @@ class Application:
             )
             return
         labels = labels_of(caller.headers, self._session)
-        call = Call(api=api, provider=provider, path=path, headers=caller.headers, body=body, labels=labels)
+        call = Call(
+            api=api,
+            provider=provider,
+            path=path,
+            headers=caller.headers,
+            body=body,
+            labels=labels,
+            routable=not caller.target.startswith("/p/"),
+        )
         await caller.while_present(gateway.send(call, caller))
 
     async def _health(self, caller: HttpCaller) -> None:
@@ -76,6 +92,7 @@ class Application:
                 "status": "degraded" if recorder.fault else "ok",
                 "recording": recorder.fault is None,
                 "error": recorder.fault,
+                "settings_error": self.gateway.watcher.fault,
                 "worker": os.getpid(),
                 "recorded": recorder.recorded,
                 "unrecorded": recorder.unrecorded,

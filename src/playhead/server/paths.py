@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from playhead.exchange import Headers, header
 from playhead.gateway import CallRefused
+from playhead.gateway.endpoints import USUAL_API
 from playhead.settings import Family, Settings
-from playhead.wire import APIS, WireApi, api_for
+from playhead.wire import WireApi, api_for
 
 _GATEWAY_PATHS = ("/v1/", "/p/", "/v1beta/", "/v1alpha/", "/upload/")
 _GEMINI_PATH = re.compile(r"/(v1beta|v1alpha|upload)/|/v1/models/[^?]*:[a-z]+[A-Z]|[^?]*\?(.*&)?key=")
 _DOT_SEGMENT = re.compile(r"[/\\](\.|%2e){1,2}([/\\;]|%2f|%5c|$)", re.IGNORECASE)
-_ERROR_SHAPE = {"openai": APIS["openai-chat"], "anthropic": APIS["anthropic-messages"], "gemini": APIS["gemini"]}
 
 _api_for = functools.lru_cache(maxsize=256)(api_for)
 
@@ -52,7 +52,7 @@ def error_shape(target: str, headers: Headers, settings: Settings) -> WireApi:
     if api := api_for(target):
         return api
     provider = settings.providers.get(target[3:].partition("/")[0]) if target.startswith("/p/") else None
-    return _ERROR_SHAPE[provider.api if provider else _family_of(target, headers)]
+    return USUAL_API[provider.api if provider else _family_of(target, headers)]
 
 
 def _family_of(target: str, headers: Headers) -> Family:

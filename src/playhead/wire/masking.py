@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, Labels
 from playhead.wire.body_secrets import Place, credential_places, url_places
-from playhead.wire.credentials import bare_key, is_credential_header, is_placeholder
+from playhead.wire.credentials import bare_key, is_credential_header, is_placeholder, without_keys
 from playhead.wire.echoes import body_echoes, echoes, split_echoes, to_bytes
 
 HEADER_MASK = "********"
@@ -43,6 +43,8 @@ def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
     in_response = credential_places(response, media=False) if exchange.api == "openai-responses" else []
     if in_request or in_response:
         secrets.update(_body_secrets(request, in_request), _body_secrets(response, in_response))
+    if exchange.asked or exchange.prompt:
+        exchange = _mask_callers_own(exchange, secrets)
     in_request += body_echoes(request, secrets)
     in_response += body_echoes(response, secrets)
     if in_request:
@@ -59,6 +61,22 @@ def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
         response_masked=exchange.response_masked or bool(in_response),
     )
     return _mask_texts(masked, secrets) if in_urls or echoes(to_bytes(texts), secrets) else masked
+
+
+def _mask_callers_own(exchange: Exchange, secrets: set[str]) -> Exchange:
+    """Masks the request as the caller sent it, and a prompt's variables, and adds what they hold to `secrets`."""
+
+    def clean(body: bytes) -> bytes:
+        places = credential_places(body, media=True)
+        secrets.update(_body_secrets(body, places))
+        return _blank(body, places + body_echoes(body, secrets))
+
+    asked, prompt = exchange.asked, exchange.prompt
+    return replace(
+        exchange,
+        asked=asked and replace(asked, path=without_keys((), asked.path)[1], body=clean(asked.body)),
+        prompt=prompt and replace(prompt, variables=clean(prompt.variables)),
+    )
 
 
 def _mask_headers(headers: Headers, secrets: set[str]) -> Headers:

@@ -57,7 +57,8 @@ def read_exchange(exchange: Exchange) -> Reading:
         model=conversation.model,
         status=status,
         error_code=error.code,
-        latency_ms=timing.latency_ms,
+        latency_ms=timing.latency_ms
+        and round(timing.latency_ms - sum([each.latency_ms or 0 for each in exchange.failed_attempts]), 3),
     )
     notes = exchange.notes
     if not understood:

@@ -1,0 +1,211 @@
+"""One call, from its arrival to its record: admit it, try its targets in turn, and hand over one reply."""
+
+import asyncio
+import time
+from typing import TYPE_CHECKING
+
+from playhead.errors import Untranslatable
+from playhead.exchange import Asked, Ending, Exchange, Headers, header, new_id
+from playhead.gateway.budgets import Admission
+from playhead.gateway.call import NOBODY, Caller, CallRefused, Target
+from playhead.gateway.failover import Fault, fault_in
+from playhead.gateway.headers import ID_HEADER, for_caller, for_caller_of_another_api, with_key
+from playhead.gateway.legs import Leg, Request
+from playhead.gateway.policy import Policy
+from playhead.gateway.relay import Relay
+from playhead.gateway.take import Take
+from playhead.gateway.tape import Tape
+from playhead.gateway.upstream import Reply, UpstreamFailure
+from playhead.record import Attempt
+from playhead.wire.credentials import KEY_HEADERS
+from playhead.wire.masking import mask
+
+if TYPE_CHECKING:
+    from playhead.gateway.core import Gateway
+
+WARNING_HEADER = "x-playhead-warning"
+
+
+class Delivery:
+    def __init__(self, gateway: "Gateway", policy: Policy, request: Request, caller: Caller) -> None:
+        self._gateway, self._policy, self._request, self._caller = gateway, policy, request, caller
+        self._call = call = request.call
+        self._id, self._started_us, self._began = new_id(), time.time_ns() // 1000, time.perf_counter_ns()
+        self._limit = policy.settings.server.max_body_bytes
+        self._own_headers: Headers = ((ID_HEADER, self._id),)
+        self._route = call.route
+        self._waiting: list[Target] = [call.target] if call.target else []
+        self._attempts: tuple[Attempt, ...] = ()
+        self._notes: tuple[str, ...] = ()
+        self._admission: Admission | None = None
+
+    async def run(self) -> Exchange:
+        try:
+            leg: Leg | None = await self._first_leg()
+        except CallRefused as refusal:
+            if self._call.origin.kind == "call" and self._call.provider in self._policy.settings.providers:
+                self._begin(self._request.as_it_is())
+                self._take.finish("refused", refusal)
+                refusal.headers += self._own_headers
+            raise
+        while leg:
+            leg = await self._try(leg)
+        return self._take.exchange
+
+    async def _first_leg(self) -> Leg:
+        policy, request, routes = self._policy, self._request, self._policy.settings.routes
+        if self._call.routable and routes and request.model in routes:
+            self._route = request.model
+        downgrade = await self._admit() if policy.budgets else None
+        if downgrade:
+            self._route, self._waiting = downgrade, []
+        if self._route:
+            self._queue_route(self._route, "budget_downgrade" if downgrade else None)
+        if not self._waiting:
+            return request.as_it_is()
+        if leg := self._next_leg():
+            return leg
+        raise CallRefused(400, "untranslatable", f"No target can take this request. {' '.join(self._notes)}")
+
+    async def _admit(self) -> str | None:
+        """The route to use instead, if a budget names one."""
+        self._admission = admission = await self._policy.budgets.admit(self._call, self._request.conversation)
+        self._notes += admission.warnings
+        self._own_headers += tuple([(WARNING_HEADER, ascii(warning)[1:-1]) for warning in admission.warnings])
+        return admission.downgrade
+
+    def _queue_route(self, name: str, reason: str | None) -> None:
+        if (route := self._policy.settings.routes.get(name)) is None:
+            raise CallRefused(
+                404, "unknown_route", f"There is no route {name!r}. Add it under [routes] in playhead.toml."
+            )
+        first = self._waiting[:1]
+        for target in self._gateway.router.targets(name, route, self._request, self._policy.snapshot.prices):
+            if not first:
+                self._waiting.append(target._replace(reason=reason or target.reason))
+            elif (target.provider, target.model) != (first[0].provider, first[0].model or self._request.model):
+                self._waiting.append(target._replace(reason="failover"))
+
+    def _next_leg(self) -> Leg | None:
+        while self._waiting:
+            target = self._waiting.pop(0)
+            try:
+                return self._request.to(target, self._policy.provider(target.provider))
+            except Untranslatable as error:
+                self._notes += (f"{target.provider}/{target.model} was passed over: {error}",)
+        return None
+
+    async def _try(self, leg: Leg) -> Leg | None:
+        """Give the caller this target's reply, or else give the next leg."""
+        headers, path = self._begin(leg)
+        provider, began, reply = self._policy.provider(leg.target.provider), time.perf_counter(), None
+        translated = leg.api is not self._call.api
+        try:
+            reply = await self._gateway.upstream.open("POST", provider, path, headers, leg.body)
+            self._take.tape.start(reply.status, reply.headers)
+            if self._route:
+                fault = await fault_in(reply, leg.api, self._limit if translated else 1)
+                if following := self._instead_of(leg, fault, began, reply):
+                    return following
+            if translated and self._caller is not NOBODY:
+                await self._translate(leg, reply)
+            else:
+                relay = Relay(leg.api, reply, self._take.tape, self._caller, self._record)
+                await relay.run(for_caller(reply.headers) + self._own_headers)
+        except UpstreamFailure as failure:
+            if self._route and not reply and (following := self._instead_of(leg, Fault(None, failure.code), began)):
+                return following
+            self._record("broken" if reply else "unanswered", failure)
+            await self._caller.refuse(failure, self._call.api, self._own_headers)
+        except asyncio.CancelledError:
+            self._take.finish("abandoned")
+            raise
+        finally:
+            if reply:
+                reply.close()
+        return None
+
+    def _instead_of(self, leg: Leg, fault: Fault | None, began: float, reply: Reply | None = None) -> Leg | None:
+        """Note how a target did and, if it failed, find another."""
+        router, route, target = self._gateway.router, self._policy.settings.routes[self._route or ""], leg.target
+        seconds = time.perf_counter() - began
+        if fault is None:
+            if reply and reply.status < 300:
+                router.answered(target, route, self._request, seconds)
+            return None
+        router.failed(target, route, header(reply.headers, "retry-after") if reply else None)
+        hazards = self._call.api.hazards(self._request.document or {}) if fault.may_have_acted else ()
+        if any(hazard.side_effect for hazard in hazards) or (following := self._next_leg()) is None:
+            return None
+        attempt = Attempt(
+            provider=target.provider,
+            model=target.model or self._request.model,
+            status=fault.status,
+            error_code=fault.code,
+            latency_ms=round(seconds * 1000, 3),
+        )
+        self._attempts += (attempt,)
+        return following
+
+    async def _translate(self, leg: Leg, reply: Reply) -> None:
+        from playhead.wire.translate.replies import translate_reply
+
+        call, tape = self._call, self._take.tape
+        while not reply.finished:
+            tape.add(await reply.read())
+        answer = leg.api.read_response(tape.body, reply.status)
+        own = translate_reply(answer, reply.status, leg.api, call.api, call.path, self._request.document or {})
+        self._record("complete", None, own.dropped)
+        body = b"".join(own.chunks)
+        framing = (("content-type", own.content_type), ("content-length", str(len(body))))
+        await self._caller.start(own.status, framing + for_caller_of_another_api(reply.headers) + self._own_headers)
+        await self._caller.end(body)
+
+    def _begin(self, leg: Leg) -> tuple[Headers, str]:
+        """Start the record of a leg, and give its headers and path with the provider's key."""
+        call, request, target = self._call, self._request, leg.target
+        provider = self._policy.provider(target.provider)
+        key_header = call.key_header if target.provider == call.provider else None
+        headers, path, key_header = with_key(leg.headers, leg.path, provider, key_header)
+        asked = call.asked
+        if asked is None and call.origin.kind == "call" and (leg.plain is not request.plain or leg.path != call.path):
+            asked = Asked(api=call.api.name, path=call.path, body=request.plain)
+        exchange = Exchange(
+            id=self._id,
+            started_us=self._started_us,
+            api=leg.api.name,
+            provider=target.provider,
+            base_url=provider.base_url,
+            path=path,
+            request_headers=headers,
+            request=leg.plain,
+            key_header=key_header,
+            labels=call.labels,
+            origin=call.origin,
+            requested_model=call.requested_model or (call.route or request.model if self._route else None),
+            routing_reason=target.reason,
+            failed_attempts=self._attempts,
+            route=self._route,
+            asked=asked,
+            dropped=leg.dropped,
+            prompt=call.prompt,
+            snapshot=self._policy.snapshot_id(),
+            notes=self._notes,
+        )
+        self._take = Take(exchange, Tape(self._limit, self._began), self._keep)
+        return headers, path
+
+    def _record(self, ending: Ending, failure: CallRefused | None, dropped: tuple[str, ...] = ()) -> None:
+        """Where recording is required and fails, the caller does not get the rest."""
+        self._take.finish(ending, failure, dropped)
+        if not self._take.kept and self._policy.settings.server.require_recording:
+            raise self._gateway.recorder.refusal()
+
+    def _keep(self, exchange: Exchange) -> tuple[Exchange, bool]:
+        keys = self._policy.keys
+        if exchange.provider != self._call.provider:
+            keys += tuple([value for name, value in self._call.headers if name in KEY_HEADERS])
+        exchange = mask(exchange, keys)
+        if self._admission:
+            self._policy.budgets.charge(self._admission, exchange)
+        return exchange, self._gateway.recorder.keep(exchange)

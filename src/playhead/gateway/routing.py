@@ -1,0 +1,88 @@
+"""The order in which a route's targets are tried, from what this process has seen of them."""
+
+import math
+import random
+import time
+from collections import Counter
+from decimal import Decimal
+
+from playhead.gateway.call import Target
+from playhead.gateway.legs import Request
+from playhead.pricing import PriceBook, quote
+from playhead.pricing.estimate import estimate_input
+from playhead.settings.routes import RouteSettings
+
+_Place = tuple[str, str | None]
+
+_ASSUMED_OUTPUT_TOKENS = 300
+_PROBE_EVERY = 20
+_NEWEST_WEIGHT = 0.3
+_LONGEST_RETRY_AFTER_S = 600
+
+
+class Router:
+    """Remembers how quick each target is, and which are cooling down. It outlasts edits to the settings."""
+
+    def __init__(self) -> None:
+        self._cooling_until: dict[_Place, float] = {}
+        self._delays: dict[tuple[_Place, bool], float] = {}
+        self._calls: Counter[str] = Counter()
+
+    def targets(self, name: str, route: RouteSettings, request: Request, prices: PriceBook) -> list[Target]:
+        """Every target, best first. Those that are cooling down come last: a doubtful try beats none."""
+        places, reason = self._by_strategy(name, route, request, prices)
+        now = time.monotonic()
+        ordered = sorted(places, key=lambda place: self._cooling_until.get(place, 0) > now)
+        first = Target(*ordered[0], reason if ordered[0] == places[0] else "cooldown")
+        return [first, *[Target(*place, "failover") for place in ordered[1:]]]
+
+    def answered(self, target: Target, route: RouteSettings, request: Request, delay_s: float) -> None:
+        place = target.provider, target.model
+        self._cooling_until.pop(place, None)
+        if route.strategy == "fastest":
+            # A stream's first bytes come long before a whole answer does, so the two are not compared.
+            key = place, request.conversation.stream
+            mean = self._delays.get(key, delay_s)
+            self._delays[key] = mean + _NEWEST_WEIGHT * (delay_s - mean)
+
+    def failed(self, target: Target, route: RouteSettings, retry_after: str | None) -> None:
+        asked = min(int(retry_after), _LONGEST_RETRY_AFTER_S) if retry_after and _is_number(retry_after) else 0
+        rest_s = route.cooldown_s and max(route.cooldown_s, asked)
+        self._cooling_until[target.provider, target.model] = time.monotonic() + rest_s
+
+    def _by_strategy(
+        self, name: str, route: RouteSettings, request: Request, prices: PriceBook
+    ) -> tuple[list[tuple[str, str]], str]:
+        places = route.places
+        match route.strategy:
+            case "failover":
+                return places, "first_target"
+            case "cheapest":
+                tokens = estimate_input(request.conversation)
+                costs = {place: quote(prices, *place, tokens, _ASSUMED_OUTPUT_TOKENS) for place in places}
+                known = {place: cost for place, cost in costs.items() if cost is not None}
+                places.sort(key=lambda place: known.get(place, Decimal("Infinity")))
+                return places, "cheapest" if known else "first_target"
+            case "weighted":
+                # The first of these random waits to end is each target's with a chance in proportion to its weight.
+                weights = route.weights or (1,) * len(places)
+                waits = [random.expovariate(weight) if weight else math.inf for weight in weights]
+                return [place for _, place in sorted(zip(waits, places, strict=True))], "weighted"
+            case "fastest":
+                return self._quickest_first(name, places, request.conversation.stream)
+
+    def _quickest_first(
+        self, name: str, places: list[tuple[str, str]], stream: bool
+    ) -> tuple[list[tuple[str, str]], str]:
+        """A target is tried once to learn its speed, and now and then again, in case it has recovered."""
+        places.sort(key=lambda place: self._delays.get((place, stream), 0))
+        self._calls[name] += 1
+        rounds, rest = divmod(self._calls[name], _PROBE_EVERY)
+        if rest == 0 and len(places) > 1:
+            places.insert(0, places.pop(1 + rounds % (len(places) - 1)))
+            return places, "probe"
+        return places, "fastest" if (places[0], stream) in self._delays else "probe"
+
+
+def _is_number(text: str) -> bool:
+    return len(text) < 10 and text.isascii() and text.isdigit()
