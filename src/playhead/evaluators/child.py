@@ -6,13 +6,14 @@ import inspect
 import os
 import pickle
 import queue
-import runpy
 import signal
 import sys
 import threading
 from collections.abc import Callable
 from functools import cache
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import ModuleType
 from typing import IO, Any, SupportsFloat
 
 import msgspec
@@ -20,6 +21,8 @@ import msgspec
 from playhead.conversation import Conversation
 from playhead.record import Record
 from playhead.wire.documents import clean
+
+_ROOT = Path.cwd()
 
 _Request = tuple[str, Record, Conversation]
 _Result = tuple[float | None, str | None]
@@ -29,7 +32,7 @@ def main() -> None:
     # Ctrl-C reaches the whole process group, and the parent decides when this ends.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     source, replies = _take_pipes()
-    sys.path.insert(0, str(Path.cwd()))
+    sys.path.insert(0, str(_ROOT))
     requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(source, requests), daemon=True).start()
     # One loop for every call, as a module's async client is bound to the first that it meets.
@@ -71,20 +74,23 @@ def _serve(request: _Request, replies: IO[bytes], loop: asyncio.Runner) -> _Resu
         return None, f"{name} raised {type(error).__name__}: {error}"
 
 
-@cache
 def _load(name: str) -> Callable[..., Any]:
     module, _, attribute = name.rpartition(":")
-    if module.endswith(".py"):
-        file = Path(sys.path[0], Path(module).expanduser())
-        sys.path.insert(1, str(file.parent))
-        names = runpy.run_path(str(file))
-    else:
-        importlib.invalidate_caches()
-        names = vars(importlib.import_module(module))
-    if attribute not in names:
-        raise ImportError(f"{module} has no function {attribute}")
-    function: Callable[..., Any] = names[attribute]
+    function: Callable[..., Any] = getattr(_module(module), attribute)
     return function
+
+
+@cache
+def _module(name: str) -> ModuleType:
+    if not name.endswith(".py"):
+        return importlib.import_module(name)
+    file = _ROOT / Path(name).expanduser()
+    sys.path.insert(1, str(file.parent))
+    # Named by its path, so that a file called json.py does not take the place of that module.
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(file)
+    SourceFileLoader(name, str(file)).exec_module(module)
+    return module
 
 
 def _takes_two(function: Callable[..., Any]) -> bool:

@@ -59,7 +59,7 @@ def watched_files(settings: Settings) -> tuple[Path, ...]:
 
 def define(entry: EvaluatorSettings, settings: Settings, where: str) -> Definition:
     """The definition of an entry that has passed its own `check`. `where` names it in errors."""
-    fields = msgspec.to_builtins(entry)
+    fields = msgspec.to_builtins(entry.given)
     if entry.schema is not None:
         fields["schema"] = _schema(fields["schema"], settings, f"{where}.schema")
     if entry.rubric:

@@ -11,5 +11,5 @@ def source_file(function: str, root: Path) -> Path | None:
         files = [root / Path(module).expanduser()]
     else:
         path = module.replace(".", "/")
-        files = [Path(folder, path + end) for folder in (root, *sys.path) for end in ("/__init__.py", ".py")]
+        files = [Path(folder, path + end) for folder in (str(root), *sys.path) for end in ("/__init__.py", ".py")]
     return next((file for file in files if file.is_file()), None)

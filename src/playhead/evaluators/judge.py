@@ -34,11 +34,11 @@ _VERDICT = {
 }
 _LONGEST_VERDICT = 20_000
 _WORDS = {"pass": 1.0, "passed": 1.0, "yes": 1.0, "true": 1.0, "fail": 0.0, "failed": 0.0, "no": 0.0, "false": 0.0}
-_NUMBER = r"(?P<number>-?\d*[.,]?\d++)(?:\s*+(?:(?P<percent>%)|(?:/|out of)\s*+(?P<scale>[1-9]\d*+)))?"
+_NUMBER = r"(?P<number>-?\d{0,3}[.,]?\d++)(?:\s*+(?:(?P<percent>%)|(?:/|out of)\s*+(?P<scale>[1-9]\d*+)))?"
 _VALUE = rf"(?:{_NUMBER}|(?P<word>(?a:{'|'.join(_WORDS)}))\b)"
 _LABELLED = re.compile(rf"""\b(?:score|verdict|pass|passed)["'*\s]*+(?:[:=]|is\b)["'*\s]*+{_VALUE}""", re.IGNORECASE)
 # "No problems were found" is not a no, nor is "1. The answer..." a score.
-_LEADING = re.compile(rf"\W*?{_VALUE}(?:\W*+$|(?(word)[*\s]*?[\n.,:;!—–-]|\*{{0,2}}\n))", re.IGNORECASE)
+_LEADING = re.compile(rf"^\W*?{_VALUE}(?:\W*+$|(?(word)[*\s]*?[\n.,:;!—–-]|\*{{0,2}}\n))", re.IGNORECASE)
 
 
 def judge_request(definition: Definition, reading: Reading) -> tuple[str | None, dict[str, Any]]:
@@ -71,19 +71,18 @@ def judge_score(definition: Definition, answer: Answer) -> Score:
     if answer.error:
         return unknown(definition, f"The judge failed: {answer.error.message or answer.error.code}")
     text = answer.text[:_LONGEST_VERDICT].strip()
-    verdict = as_object(parse(text[text.find("{") : text.rfind("}") + 1]))
-    reason = as_name(verdict.pop("reason", None))
-    # The reason may quote a score that the graded answer gave itself.
-    value = _value(text.replace(dump(reason).decode(), "") if reason else text)
+    verdict = as_object(parse(text.strip("`").removeprefix("json")))
+    # The rest of a verdict may quote a score that the graded answer gave itself.
+    value = _value(str(verdict["score"]) if "score" in verdict else text)
     if value is None:
         said = f"It said: {text}" if text else f"It said nothing (finish reason: {answer.finish_reason})."
         return unknown(definition, f"The judge gave no single score from 0 to 1. {said}")
-    return graded(definition, value, reason or (None if verdict else text))
+    return graded(definition, value, as_name(verdict.get("reason")) if verdict else text)
 
 
 def _value(text: str) -> float | None:
-    found = list(_LABELLED.finditer(text)) or [_LEADING.match(text)]
-    values = {_number(each) for each in found if each}
+    found = list(_LABELLED.finditer(text)) or list(_LEADING.finditer(text))
+    values = {_number(each) for each in found}
     return value if len(values) == 1 and 0 <= (value := values.pop()) <= 1 else None
 
 

@@ -28,7 +28,7 @@ class PythonRunner:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._child: _Child | None = None
-        self._versions: dict[str, str] = {}
+        self._sources: dict[Path | None, str] = {}
         self._timeouts = Timeouts()
         self._lock = threading.Lock()
 
@@ -54,11 +54,12 @@ class PythonRunner:
     def _as_written_now(self, definition: Definition) -> Definition:
         """The definition with its module's source in its version. An edit ends the child that imported the old one."""
         file = source_file(definition.function, self._root)
-        version = short_hash(definition.version.encode() + (file.read_text("latin-1").encode() if file else b""))
-        if self._versions.get(definition.version, version) != version:
+        # Reading as text gives a checkout with CRLF the same version, and Latin-1 accepts every byte.
+        source = file.read_text(encoding="latin-1") if file else ""
+        if self._sources.get(file, source) != source:
             self.close()
-        self._versions[definition.version] = version
-        return msgspec.structs.replace(definition, version=version)
+        self._sources[file] = source
+        return msgspec.structs.replace(definition, version=short_hash((definition.version + source).encode()))
 
     def _run(self, definition: Definition, reading: Reading) -> Score:
         child = self._child = self._child or _Child(self._root)

@@ -49,7 +49,7 @@ def first_fault(value: Any, schema: Any, timeout_s: float) -> str | None:
 @lru_cache(maxsize=256)
 def _validator(text: str) -> Validator:
     given = json.loads(text)
-    draft = validators.validator_for({"$schema": str(as_object(given).get("$schema"))}, Draft202012Validator)
+    draft: Any = validators.validator_for({"$schema": str(as_object(given).get("$schema"))}, Draft202012Validator)
     schema = _standard(given)
     try:
         draft.check_schema(schema, format_checker=None)

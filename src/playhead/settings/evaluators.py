@@ -78,6 +78,12 @@ class EvaluatorSettings(Section, frozen=True, kw_only=True, omit_defaults=True):
     timeout_s: Annotated[float, Meta(gt=0, le=3600)] | None = None
     max_calls_per_day: _Count = 1000
 
+    @property
+    def given(self) -> dict[str, Any]:
+        """The keys whose value is not the default."""
+        values = ((field, getattr(self, field.name)) for field in msgspec.structs.fields(self))
+        return {field.name: value for field, value in values if value != field.default}
+
     def check(self, where: str) -> None:
         """Raise SettingsError for what types alone cannot rule out. `where` is this entry's place in the file."""
         self._check_keys(where)
@@ -93,7 +99,7 @@ class EvaluatorSettings(Section, frozen=True, kw_only=True, omit_defaults=True):
             )
 
     def _check_keys(self, where: str) -> None:
-        given = [each.name for each in msgspec.structs.fields(self) if getattr(self, each.name) != each.default]
+        given = self.given
         allowed = (*_OWN_KEYS.get(self.type, ()), *_COMMON_KEYS)
         for key in given:
             if key not in allowed:
