@@ -4,7 +4,23 @@ from typing import Annotated
 
 import typer
 
-from playhead.cli import budgets, demo, diff, init, ls, prices, reindex, replay, run, score, serve, show, stats, tag
+from playhead.cli import (
+    budgets,
+    demo,
+    diff,
+    init,
+    ls,
+    prices,
+    prompts,
+    reindex,
+    replay,
+    run,
+    score,
+    serve,
+    show,
+    stats,
+    tag,
+)
 from playhead.cli.group import Commands
 from playhead.cli.options import Config, EditingCommand
 
@@ -34,6 +50,7 @@ app.command()(diff.diff)
 app.command()(tag.tag)
 app.command()(score.score)
 app.add_typer(prices.app, name="prices")
+app.add_typer(prompts.app, name="prompts")
 app.command()(init.init)
 app.command()(reindex.reindex)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from playhead.conversation import Conversation
 from playhead.errors import PromptError, did_you_mean
 from playhead.exchange import Asked, header
 from playhead.gateway.call import Call, CallRefused
@@ -82,7 +83,7 @@ class Prompting:
 
     def _identified(self, call: Call, body: bytes, identity: str) -> Call:
         try:
-            use, template = decode_identity(identity, lambda: call.api.read_request("", parse_object(body) or {}))
+            use, template = decode_identity(identity, lambda: _conversation(call, body))
         except ValueError as error:
             self._warn_once(
                 f"A malformed {HEADER} header was ignored ({error}). Send it as playhead.render() gives it."
@@ -96,15 +97,17 @@ class Prompting:
         if self._bypass == "refuse":
             cause = 'This call uses no prompt from the registry, and [prompts] bypass is "refuse".'
             raise CallRefused(400, "prompt_required", f"{cause} {_HOW_TO_COMPLY}")
-        scenario = call.labels.scenario or fingerprint(
-            call.api.name, call.api.read_request("", parse_object(body) or {})
-        )
+        scenario = call.labels.scenario or fingerprint(call.api.name, _conversation(call, body))
         self._warn_once(f"Calls of the scenario {scenario!r} bypass the prompt registry. {_HOW_TO_COMPLY}")
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(message)
             log.warning("%s", message)
+
+
+def _conversation(call: Call, body: bytes) -> Conversation:
+    return call.api.read_request(call.path, parse_object(body) or {})
 
 
 def _read_field(field: Any) -> _Ask:

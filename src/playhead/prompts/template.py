@@ -52,12 +52,8 @@ class Template(msgspec.Struct, frozen=True, kw_only=True):
     variables: tuple[str, ...]
 
     @property
-    def short_hash(self) -> str:
-        return self.hash.removeprefix(HASH_PREFIX)[:8]
-
-    @property
     def version(self) -> str:
-        return self.label or self.short_hash
+        return self.label or short_hash(self.hash)
 
     def render(self, variables: Mapping[str, Any]) -> tuple[PromptMessage, ...]:
         """The messages, without those that a condition or a comment leaves empty."""
@@ -70,9 +66,13 @@ class Template(msgspec.Struct, frozen=True, kw_only=True):
             if text.strip() or not ("{%" in section.source or "{#" in section.source)
         )
 
-    def use(self, variables: Mapping[str, Any] | None) -> PromptUse:
-        """What a record says of a call made from this template. None stands for variables that are not known."""
+    def use(self, variables: Mapping[str, Any]) -> PromptUse:
+        """What a record says of a call made from this template."""
         return PromptUse(name=self.name, version=self.version, template_hash=self.hash, variables=dump(variables))
+
+
+def short_hash(template_hash: str) -> str:
+    return template_hash.removeprefix(HASH_PREFIX)[:8]
 
 
 def read_template(path: Path, name: str | None = None) -> Template:

@@ -1,0 +1,217 @@
+"""`playhead prompts`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from playhead.cli.options import Config, Json
+from playhead.cli.output import display, safe, tell, write_json
+from playhead.cli.store import current_store
+from playhead.errors import PromptError
+
+if TYPE_CHECKING:
+    from playhead.ingest.store import Store
+    from playhead.prompts.archive import Version
+    from playhead.prompts.registry import Registry
+    from playhead.prompts.template import Template
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look at prompt files and their old versions.")
+
+_FIELDS = ("name", "version", "model", "description", "params", "variables")
+_WHICH = "A version's label, or the start of its hash."
+Name = Annotated[str, typer.Argument(metavar="NAME", help="A prompt's name.")]
+Versioned = Annotated[str, typer.Argument(metavar="NAME", help="A prompt's name, or NAME@VERSION.")]
+VersionArgument = Annotated[str | None, typer.Argument(metavar="VERSION", help=f"{_WHICH} By default, today's file.")]
+VersionOption = Annotated[str | None, typer.Option("--version", metavar="VERSION", help="The same as VERSION.")]
+
+
+@app.command()
+def ls(as_json: Json = False, config: Config = None) -> None:
+    """List the prompts, with those whose file is broken or gone."""
+    from playhead.cli.views.prompts import prompts_view
+
+    registry = _registry(config)
+    rows = [_overview(registry, name) for name in sorted({*registry.names(), *registry.archived_names()})]
+    if as_json:
+        for row in rows:
+            write_json(row)
+    elif rows:
+        display(prompts_view(rows))
+    else:
+        tell(f"There are no prompts in {registry.folder}. Write one there, as NAME.md.")
+
+
+@app.command()
+def show(
+    name: Versioned,
+    version: VersionArgument = None,
+    option: VersionOption = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Print a prompt's file, as it is or as it was."""
+    registry = _registry(config)
+    template = _chosen(registry, name, version, option)
+    warnings = _warn(registry.history(template.name))
+    if as_json:
+        write_json(_described(template) | {"text": template.text, "warnings": warnings})
+    else:
+        print(safe(template.text), end="")
+
+
+@app.command()
+def render(
+    name: Versioned,
+    version: VersionArgument = None,
+    option: VersionOption = None,
+    pairs: Annotated[
+        list[str] | None, typer.Option("--var", metavar="KEY=VALUE", help="One variable, as text. Repeatable.")
+    ] = None,
+    file: Annotated[
+        Path | None, typer.Option("--vars", metavar="FILE", help="Variables as a JSON object. --var wins.")
+    ] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Print the messages that a prompt makes of some variables. No model is called."""
+    from playhead.wire.documents import clean
+
+    template = _chosen(_registry(config), name, version, option)
+    variables = clean((_read_variables(file) if file else {}) | dict(map(_pair, pairs or ())))
+    messages = template.render(variables)
+    if as_json:
+        listed = [{"role": role, "content": text} for role, text in messages]
+        write_json(_described(template) | {"variables": variables, "messages": listed})
+    else:
+        print(safe("\n\n".join(f"{role}:\n{text}" for role, text in messages)))
+
+
+@app.command()
+def diff(
+    name: Name,
+    old: Annotated[str | None, typer.Argument(metavar="OLD", help=f"{_WHICH} By default, the previous.")] = None,
+    new: Annotated[str | None, typer.Argument(metavar="NEW", help="Likewise. By default, today's file.")] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Show the lines that differ between two versions of a prompt."""
+    from playhead.cli.views.prompts import diff_lines, diff_view
+
+    registry = _registry(config)
+    after = registry.get(name, new)
+    before = registry.get(name, old) if old else _previous(registry, after)
+    lines = diff_lines(before, after)
+    if as_json:
+        write_json({"old": _described(before), "new": _described(after), "diff": "\n".join(lines)})
+    elif lines:
+        display(diff_view(lines))
+    else:
+        tell("The two versions have the same text.")
+
+
+@app.command()
+def log(name: Name, as_json: Json = False, config: Config = None) -> None:
+    """List a prompt's versions, newest first, with when each was first used and by how many calls."""
+    from playhead.cli.views.prompts import log_view
+
+    registry = _registry(config)
+    history = registry.history(name)
+    if not history:
+        registry.get(name)  # Raises the reason.
+    _warn(history)
+    with current_store(config) as store:
+        calls = _calls(store, [template for template, _ in history])
+    rows = [
+        _described(template)
+        | {"current": bool(registry.on_file(name, template.hash)), "first_used": used, "calls": calls[template.hash]}
+        for template, used in reversed(history)
+    ]
+    if as_json:
+        for row in rows:
+            write_json(row)
+    else:
+        display(log_view(rows))
+
+
+def _registry(config: Path | None) -> "Registry":
+    from playhead.prompts.registry import Registry
+    from playhead.settings import load_settings
+
+    return Registry(load_settings(config), strict=True)
+
+
+def _chosen(registry: "Registry", name: str, *versions: str | None) -> "Template":
+    if "@" in name and name not in registry.names():
+        name, _, suffix = name.partition("@")
+        versions += (suffix,)
+    named = set(filter(None, versions))
+    if len(named) > 1:
+        raise PromptError(f"{' and '.join(sorted(named))} both name the version. Give one.")
+    return registry.get(name, *named)
+
+
+def _previous(registry: "Registry", template: "Template") -> "Template":
+    for earlier, _ in reversed(registry.history(template.name)):
+        if earlier.hash != template.hash:
+            return earlier
+    raise PromptError(f"The prompt {template.name!r} has had no other version. One is kept once a call has used it.")
+
+
+def _described(template: "Template") -> dict[str, Any]:
+    return {field: getattr(template, field) for field in _FIELDS} | {"template_hash": template.hash}
+
+
+def _overview(registry: "Registry", name: str) -> dict[str, Any]:
+    history = registry.history(name)
+    blank = dict.fromkeys((*_FIELDS, "template_hash"))
+    row = blank | {"name": name, "versions": len(history), "warnings": _warn(history), "error": None}
+    try:
+        return row | _described(registry.get(name))
+    except PromptError as error:
+        tell(f"Warning: {error}")
+        return row | {"error": str(error)}
+
+
+def _warn(history: Sequence["Version"]) -> list[str]:
+    from playhead.prompts.registry import reused_labels
+
+    warnings = list(reused_labels(history).values())
+    for warning in warnings:
+        tell(f"Warning: {warning}")
+    return warnings
+
+
+def _calls(store: "Store", templates: Sequence["Template"]) -> Counter[str | None]:
+    """The calls made with each template, by its hash."""
+    calls: Counter[str | None] = Counter()
+    for version in {template.version for template in templates}:
+        first, *others = (template for template in templates if template.version == version)
+        terms = [f"prompt:{first.name}", f"version:{version}"]
+        # The index knows labels alone, so only a label with several texts needs its records read.
+        if others:
+            calls.update(record.prompt.template_hash for record in store.find(terms, summary=True))
+        else:
+            calls[first.hash] = store.count(terms)
+    return calls
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (equals and key.strip()):
+        raise PromptError(f"--var {text[:100]!r} sets nothing. Write KEY=VALUE.")
+    return key.strip(), value
+
+
+def _read_variables(file: Path) -> dict[str, Any]:
+    from playhead.wire.documents import parse_object
+
+    try:
+        variables = parse_object(file.read_bytes())
+    except OSError as error:
+        raise PromptError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+    if variables is None:
+        raise PromptError(f'{file} holds no JSON object. Write the variables like {{"question": "..."}}.')
+    return variables
