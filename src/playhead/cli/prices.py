@@ -116,7 +116,7 @@ def import_(
         return
     print(price_table(done.prices))
     tell(f"Imported {counted(done.added, 'new price')}, of {len(done.prices):,} in the list.")
-    _tell_of("Rows with no price were skipped", done.skipped)
+    _tell_of("Rows with no model's price were skipped", done.skipped)
     _tell_of("These columns were not used", done.ignored)
     if provider is None and any(price.provider is None for price in done.prices):
         tell("A price with no provider holds at every provider. To import a list for one, add --provider NAME.")

@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import Literal
 
+from playhead.settings.spellings import OTHER_CURRENCY
+
 Per = Literal["token", "1k", "1m"]
 
 RATES = ("input", "cache_read", "cache_write", "cache_write_1h", "output")
@@ -46,7 +48,7 @@ _UNITS: dict[Per, re.Pattern[str]] = {
 @lru_cache(maxsize=1024)
 def field_of(heading: str) -> tuple[str, int] | None:
     """The field that a heading names, and how far it is from the usual spelling."""
-    words = _words(heading)
+    words = _words(OTHER_CURRENCY.sub("", heading[:200]))
     return _FIELDS.get(words) or _FIELDS.get(" ".join(_FILLER.sub("", words).split()))
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -16,10 +16,10 @@ from playhead.pricing.price import Price, model_key
 from playhead.pricing.tables import Row, Table, read_table
 from playhead.settings import Settings
 from playhead.settings.spellings import (
+    OTHER_CURRENCY,
     AmbiguousDate,
     DateOrder,
     has_decimal_comma,
-    names_other_currency,
     parse_amount,
     parse_day,
     plain,
@@ -37,7 +37,7 @@ class Imported(msgspec.Struct, frozen=True, kw_only=True):
     added: int
     prices: tuple[Price, ...]
     skipped: tuple[str, ...]
-    """The places of rows that hold no price."""
+    """The places of rows that hold no model's price."""
     ignored: tuple[str, ...]
     """The headings that were not understood."""
 
@@ -74,7 +74,7 @@ def import_list(
         table = read_table(file)
         about = {name: cell for name, cell in _fields(table.about).items() if name not in ("model", *RATES)}
         rows = [(row.place, about | _fields(row) | given) for row in table.rows]
-        priced = [fields for _, fields in rows if fields.keys() & RATES]
+        priced = [fields for _, fields in rows if _is_priced(fields)]
         prices = _prices(priced, table, date_order, per)
     except PlayheadError as error:
         raise PlayheadError(f"Nothing was imported from {file}: {error}") from None
@@ -82,7 +82,7 @@ def import_list(
     return Imported(
         added=add_list(settings, prices),
         prices=tuple(prices),
-        skipped=tuple([place for place, fields in rows if not fields.keys() & RATES]),
+        skipped=tuple([place for place, fields in rows if not _is_priced(fields)]),
         ignored=clean(tuple({name: None for row in table.rows for name in row.cells if name and not field_of(name)})),
     )
 
@@ -96,11 +96,16 @@ def _fields(row: Row) -> _Fields:
     return fields
 
 
+def _is_priced(fields: _Fields) -> bool:
+    is_sum = "model" in fields and fields["model"].text.lower().rstrip(":") in ("total", "sum", "average")
+    return bool(fields.keys() & RATES) and not is_sum
+
+
 def _prices(rows: list[_Fields], table: Table, order: DateOrder | None, per: Per | None) -> list[Price]:
     if not rows:
         raise PlayheadError("it has no row with a price. Check that it is the whole list.")
     headings = {heading for row in table.rows for heading in row.cells if field_of(heading)}
-    if foreign := next(filter(names_other_currency, [table.titles, *sorted(headings)]), None):
+    if foreign := next(filter(OTHER_CURRENCY.search, [table.titles, *sorted(headings)]), None):
         raise PlayheadError(f"{foreign[:100]!r} names a currency other than US dollars. Convert the prices first.")
     amounts = [cell for fields in rows for name, cell in fields.items() if name in RATES]
     decimal_comma = any(has_decimal_comma(cell.text) for cell in amounts)
@@ -109,6 +114,7 @@ def _prices(rows: list[_Fields], table: Table, order: DateOrder | None, per: Per
     per = per or (
         units.pop() if len(units) == 1 else unit_in(table.titles) if "token" in table.titles.lower() else None
     )
+    order = order or _evident_order(rows)
     prices: dict[object, Price] = {}
     for fields in rows:
         price = _price(fields, _rates(fields, per, decimal_comma), order)
@@ -121,11 +127,27 @@ def _prices(rows: list[_Fields], table: Table, order: DateOrder | None, per: Per
     return list(prices.values())
 
 
+def _evident_order(rows: list[_Fields]) -> DateOrder | None:
+    """A list that has 27/08/2026 means September by 01/09/2026."""
+    days = {fields[name].text for fields in rows for name in ("effective", "checked") if name in fields}
+    certain = [day for day in days if _is_day(day, None)]
+    orders: list[DateOrder] = [each for each in get_args(DateOrder) if all(_is_day(day, each) for day in certain)]
+    return orders[0] if len(orders) == 1 else None
+
+
+def _is_day(text: str, order: DateOrder | None) -> bool:
+    try:
+        parse_day(text, order=order)
+    except ValueError:
+        return False
+    return True
+
+
 def _rates(fields: _Fields, per: Per | None, decimal_comma: bool) -> dict[str, str]:
     currency, unit = fields.get("currency"), fields.get("unit")
     if currency and currency.text.lower() not in ("usd", "$", "us$", "us dollar", "us dollars"):
         raise currency.fault("is not US dollars. Convert the prices first")
-    if unit and (names_other_currency(unit.text) or not unit_in(unit.text)):
+    if unit and (OTHER_CURRENCY.search(unit.text) or not unit_in(unit.text)):
         raise unit.fault("is not a unit that Playhead knows. Give US dollars per token, per 1K or per 1M tokens")
     rates = {}
     for name in RATES:
@@ -140,9 +162,12 @@ def _rates(fields: _Fields, per: Per | None, decimal_comma: bool) -> dict[str, s
 
 
 def _price(fields: _Fields, rates: dict[str, str], order: DateOrder | None) -> Price:
-    for needed in ("model", "input"):
-        if needed not in fields:
-            raise fields[next(iter(rates))].fault(f"has no {needed} beside it. Fill that in, or remove the row")
+    if "model" not in fields:
+        raise fields[next(iter(rates))].fault("has no model beside it. Fill that in, or remove the row")
+    if "input" not in fields:
+        raise fields["model"].fault("has no input price. Fill that in, or remove the row")
+    if not fields["model"].text.isprintable():
+        raise fields["model"].fault("holds an invisible character. Type the name again")
     texts = {name: cell.text for name, cell in fields.items()}
     return Price(
         model=texts["model"],

@@ -1,6 +1,7 @@
 """Amounts of money and dates, as people type them in settings and price lists. A bad one raises ValueError."""
 
 import re
+import unicodedata
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Literal
@@ -12,7 +13,7 @@ DateOrder = Literal["dmy", "mdy"]
 
 _LONGEST = 60
 _DOLLARS = re.compile(r"us\$|usd|\$|(?:/|per)(?:1?m(?:illion|tok)?)(?:tokens)?$")
-_OTHER_CURRENCY = re.compile(
+OTHER_CURRENCY = re.compile(
     r"[€£¥￥₹₩₽元円]|(?<![a-z])(?:eur|euros?|gbp|cny|rmb|yuan|jpy|inr|krw|rub|cad|aud|chf|brl|hkd|sgd|cents)(?![a-z])",
     re.IGNORECASE,
 )
@@ -33,11 +34,6 @@ def plain(amount: Decimal) -> str:
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
-def names_other_currency(text: str) -> bool:
-    """Whether a currency other than the US dollar is named."""
-    return _OTHER_CURRENCY.search(text) is not None
-
-
 def has_decimal_comma(text: str) -> bool:
     """Whether an amount has a comma that cannot be a mark of thousands."""
     digits = _digits(text)
@@ -47,7 +43,7 @@ def has_decimal_comma(text: str) -> bool:
 def parse_amount(value: object, *, decimal_comma: bool = False) -> Decimal:
     """US dollars. A float counts as its shortest spelling, which is the one that was typed."""
     text = str(value)[: _LONGEST + 1]
-    if names_other_currency(text):
+    if OTHER_CURRENCY.search(text):
         raise ValueError("is not in US dollars. Convert it first")
     digits = _digits(text)
     if _GROUPED.fullmatch(digits):
@@ -80,4 +76,4 @@ def parse_day(value: object, *, order: DateOrder | None = None) -> date:
 
 
 def _digits(text: str) -> str:
-    return _DOLLARS.sub("", "".join(text.lower().split()))
+    return _DOLLARS.sub("", "".join(unicodedata.normalize("NFKC", text).lower().split()))
