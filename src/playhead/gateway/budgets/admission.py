@@ -66,7 +66,11 @@ class Budgets:
         """Count a finished call, so that the next one, in any process, is judged with it."""
         if self._prices is None or exchange.status is None:
             return
-        reading = read_exchange(exchange)
+        try:
+            reading = read_exchange(exchange)
+        except Exception as error:  # A bug in reading must cost neither the reply nor its record.
+            log.warning("Budgets cannot count call %s: it could not be read (%s).", exchange.id, type(error).__name__)
+            return
         record = reading.record
         scopes = [scope for scope in self._scopes if scope in admission.scopes or scope.filter.matches(record)]
         if not scopes:

@@ -1,0 +1,17 @@
+"""Calls put straight into the spool, to be priced and scored as a gateway's would be."""
+
+from msgspec.structs import replace
+
+from playhead.ingest.folder import prepare
+from playhead.ingest.snapshots import Snapshots, snapshot_of
+from playhead.settings import load_settings
+
+from support import spooling
+
+
+def spool(*exchanges):
+    """Spool the exchanges under the working folder's present settings."""
+    settings = load_settings()
+    prepare(settings)
+    snapshot = Snapshots(settings.store_path).keep(snapshot_of(settings))
+    return spooling.spool(*[replace(each, snapshot=snapshot) for each in exchanges])
