@@ -21,7 +21,7 @@ class _Loader(yaml.SafeLoader):
     """Reads what JSON can hold: a date stays text, and 1e-3 is a number."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?\d++(?:\.\d*+)?[eE][-+]?\d++$"), "-0123456789")
 
 
