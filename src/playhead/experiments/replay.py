@@ -1,5 +1,6 @@
 """Send a record's request again, live, and compare the answers."""
 
+import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -212,7 +213,7 @@ class _Run:
         self._replays[record.id], self._receipt.evaluations[record.id] = record, trial.evaluation
         slow = {definition.name for definition in self._definitions if definition.slow and not self._checks}
         if scores := [score for score in trial.evaluation.scores if score.name in slow]:
-            self._store.add_scores(record.id, scores)
+            await asyncio.to_thread(self._store.add_scores, record.id, scores)
 
     def _add_similarity(self, original: Sample, samples: list[Sample]) -> None:
         if samples:

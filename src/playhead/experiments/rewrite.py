@@ -47,7 +47,7 @@ def rewritten(exchange: Exchange, changes: Changes, settings: Settings) -> Rewri
             except PromptError as error:
                 raise ReplayRefused(str(error)) from None
             registry.keep(replace(new, name=prompt.name))
-            old_model = old and old.model
+            old_model = old.model if old else None
         else:
             body = _with_system_file(api, body, new)
         model = None if new.model == old_model else new.model
