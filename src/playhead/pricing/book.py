@@ -106,7 +106,7 @@ class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def _by_model(self) -> dict[tuple[str, str], list[Price]]:
-        found = defaultdict(list)
+        found: dict[tuple[str, str], list[Price]] = defaultdict(list)
         # Of two rows that rank alike, `max` takes the first, and the later one should win.
         for price in reversed(self.prices):
             found[price.origin, model_key(price.model)].append(price)

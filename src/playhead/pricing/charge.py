@@ -42,7 +42,7 @@ def quote(
     """What a call of this size would cost with nothing cached, or None if its price is unknown."""
     minute = int(at.timestamp() if at else time.time()) // 60
     row = book.terms_for(Purchase(provider, book.account(provider).address, (model,), minute), input_tokens).price_row
-    return row and _amount(row, {"input": input_tokens, "output": output_tokens}, {"request": 1})
+    return _amount(row, {"input": input_tokens, "output": output_tokens}, {"request": 1}) if row else None
 
 
 def _was_served(reading: Reading) -> bool:

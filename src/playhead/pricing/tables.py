@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,7 +52,8 @@ def read_table(file: Path) -> Table:
 
 def _from_json(text: str) -> Table:
     # Numbers stay as they were written, which a float would not keep.
-    document, about = json.loads(text, parse_float=str, parse_int=str, parse_constant=str), {}
+    document = json.loads(text, parse_float=str, parse_int=str, parse_constant=str)
+    about: dict[str, str] = {}
     while isinstance(document, dict) and (key := _key_of_rows(document)):
         about |= _flat({name: value for name, value in document.items() if name != key})
         document = document[key]
@@ -83,8 +85,9 @@ def _flat(value: Any, heading: str = "") -> dict[str, str]:
 
 def _from_csv(text: str) -> Table:
     for delimiter in ",;\t|":
-        lines, above = _lines(text, delimiter), []
-        for _, (_, cells) in zip(range(_MAX_TITLE_ROWS), lines, strict=False):
+        lines = _lines(text, delimiter)
+        above: list[str] = []
+        for _, cells in islice(lines, _MAX_TITLE_ROWS):
             if _is_header(cells):
                 rows = [_row(number, cells, values) for number, values in lines if values != cells]
                 return Table(rows, Row("above the header", _labelled(above)), " ".join(above))
