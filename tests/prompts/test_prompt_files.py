@@ -21,7 +21,7 @@ def rendered(project):
 
 def test_a_file_saved_on_windows_is_the_same_prompt(project, support):
     clean = playhead.render("support", variables={"question": "α"})
-    (project.path / "prompts/support.md").write_bytes(f"\ufeff\n{support.text}\n \n".replace("\n", "\r\n").encode())
+    (project.path / "prompts/support.md").write_bytes(f"\ufeff\n{support.text}\n\n".replace("\n", " \r\n").encode())
     saved = playhead.render("support", variables={"question": "α"})
     assert (saved.template_hash, dict(saved)) == (clean.template_hash, dict(clean))
 

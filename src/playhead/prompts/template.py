@@ -18,9 +18,9 @@ MAX_BYTES = 2_000_000
 MAX_MESSAGES = 1000
 HASH_PREFIX = "sha256:"
 
-_FENCE = re.compile(r"^---[ \t]*+$", re.MULTILINE)
-_ROLE = re.compile(r"^(system|developer|user|assistant)[ \t]*+:[ \t]*+$", re.MULTILINE | re.IGNORECASE | re.ASCII)
-_BLANK_LINES = re.compile(r"(?:[^\S\n]*+\n)*+")
+_FENCE = re.compile(r"^---$", re.MULTILINE)
+_ROLE = re.compile(r"^(system|developer|user|assistant) *:$", re.MULTILINE | re.IGNORECASE | re.ASCII)
+_LINE_END = re.compile(r"\r\n?|\n")
 
 
 class PromptMessage(NamedTuple):
@@ -39,7 +39,7 @@ class Section(NamedTuple):
 
 
 class Template(msgspec.Struct, frozen=True, kw_only=True):
-    """One version of a prompt. `text` is the whole file with plain line ends, and `hash` covers it."""
+    """One version of a prompt. `text` is the whole file with plain, trimmed line ends, and `hash` covers it."""
 
     name: str
     text: str
@@ -117,8 +117,8 @@ def _parse(name: str, saved: str, place: str) -> Template:
     from playhead.prompts.front_matter import read_front_matter
 
     if "\0" in saved:
-        raise PromptError(f"{place} is not UTF-8 text. Save it as UTF-8.")
-    whole = saved.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        raise PromptError(f"{place} holds a NUL character. Remove it, or save the file as UTF-8.")
+    whole = "\n".join([line.rstrip() for line in _LINE_END.split(saved.removeprefix("\ufeff"))])
     text, line = _trimmed(whole, 1)
     text += "\n"
     try:
@@ -167,5 +167,5 @@ def _sections(body: str, line: int) -> Iterator[Section]:
 
 def _trimmed(text: str, line: int) -> tuple[str, int]:
     """A text that begins on `line` without the blank lines around it, and the line on which it then begins."""
-    rest = _BLANK_LINES.sub("", text, count=1)
-    return rest.rstrip(), line + text.count("\n", 0, len(text) - len(rest))
+    rest = text.lstrip("\n")
+    return rest.rstrip(), line + len(text) - len(rest)
