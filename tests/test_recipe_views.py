@@ -1,9 +1,12 @@
 """`show` and `ls` say how an answer came about."""
 
+import re
+import threading
+
 import pytest
 from rich.cells import cell_len
 
-from support.replies import anthropic_reply, question
+from support.replies import anthropic_reply, chat_reply, question
 
 SETTINGS = """
 [routes.smart]
@@ -56,6 +59,24 @@ def test_ls_names_the_prompt_and_route_and_marks_estimates(project, recipe, monk
     monkeypatch.setenv("COLUMNS", "120")
     _, line = project.cli("ls").stdout.splitlines()
     assert "refund@3" in line and "smart ×2" in line and "~$0.000" in line and "0.67" in line
+
+
+def test_a_score_that_is_still_to_come_is_shown_as_pending(project, provider):
+    project.configure('[[evaluators]]\nname = "polite"\ntype = "judge"\nrubric = "The answer is polite."\n')
+    looked = threading.Event()
+
+    def answer(request):
+        if b"polite" in request.body:
+            looked.wait(30)
+        request.reply(chat_reply("Hi"))
+
+    provider.answer = answer
+    with project.gateway() as gateway:
+        gateway.call(question())
+        shown, listed = project.cli("show", "last").stdout, project.cli("ls").stdout
+        looked.set()
+    assert re.search(r"no score polite@\w+: pending", shown)
+    assert "…" in listed
 
 
 def test_show_says_why_a_cost_is_unknown(project, gateway):

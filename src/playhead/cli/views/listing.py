@@ -58,9 +58,11 @@ def _route(record: Record) -> str | None:
     return f"{route} ×{tries}" if route and tries > 1 else route
 
 
-def _score(record: Record) -> str | None:
-    score = record.evaluation.reliability_score
-    return None if score is None else f"{score:.2f}"
+def _score(record: Record) -> str:
+    """The mean so far, which trails off while a score is pending."""
+    mean = record.evaluation.reliability_score
+    is_pending = any(score.score is None and score.reason == "pending" for score in record.evaluation.scores)
+    return ("" if mean is None else f"{mean:.2f}") + ("…" if is_pending else "")
 
 
 _COLUMNS = (
