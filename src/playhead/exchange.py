@@ -53,7 +53,7 @@ class PromptUse(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: str
     template_hash: str
     variables: bytes = b"{}"
-    """A JSON object."""
+    """A JSON object, or null where they are not known."""
 
 
 class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from playhead.encoding import plain
+
 SCHEMA_VERSION = 1
 
 Api = Literal["openai-chat", "openai-responses", "openai-embeddings", "anthropic-messages", "gemini"]
@@ -198,8 +200,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
         """The record as plain JSON values; with `summary`, as `playhead ls --json` gives it."""
         fields: dict[str, Any] = msgspec.to_builtins(self)
         if self.cost.usd is not None:
-            # A Decimal below a millionth spells itself with an exponent.
-            fields["cost"]["usd"] = f"{self.cost.usd:f}"
+            fields["cost"]["usd"] = plain(self.cost.usd)
         if summary:
             del fields["response"], fields["prompt"]["variables"], fields["timing"]["chunks"]
         return fields

@@ -9,7 +9,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-import msgspec
+from playhead.encoding import to_json
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -44,7 +44,7 @@ def display(*views: "RenderableType") -> None:
 
 def write_json(value: Any) -> None:
     """One line of JSON on standard output, from plain values or Structs."""
-    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.write(to_json(value) + b"\n")
 
 
 def tell(message: str) -> None:

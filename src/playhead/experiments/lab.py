@@ -16,7 +16,7 @@ from playhead.exchange import Exchange
 from playhead.experiments.allowance import Allowance, Spend
 from playhead.experiments.forecast import Forecaster
 from playhead.gateway import Call, CallRefused, Gateway
-from playhead.gateway.failover import _NEVER_BEGUN as NEVER_BEGUN
+from playhead.gateway.failover import NEVER_BEGUN
 from playhead.gateway.recorder import Recorder
 from playhead.pricing import PriceBook, book_of, price_call
 from playhead.record import Evaluation

@@ -11,7 +11,8 @@ from playhead.wire.failures import classify
 
 _ERROR_BYTES = 1 << 16
 _ERROR_PATIENCE_S = 2
-_NEVER_BEGUN = frozenset({"connect_timeout", "connection_failed", "proxy_error", "tls_error"})
+NEVER_BEGUN = frozenset({"connect_timeout", "connection_failed", "proxy_error", "tls_error"})
+"""The failures that leave no doubt that the provider never saw the request."""
 
 
 class Fault(NamedTuple):
@@ -23,7 +24,7 @@ class Fault(NamedTuple):
     @property
     def may_have_acted(self) -> bool:
         """Whether the provider may have begun on the request, and so have run its hosted tools."""
-        return self.code not in _NEVER_BEGUN and self.status not in range(400, 500)
+        return self.code not in NEVER_BEGUN and self.status not in range(400, 500)
 
 
 async def fault_in(reply: Reply, api: WireApi, size: int) -> Fault | None:

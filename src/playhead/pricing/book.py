@@ -12,13 +12,14 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
+from playhead.encoding import plain
 from playhead.pricing.bundled import bundled_price, table_version
 from playhead.pricing.lists import imported_prices
 from playhead.pricing.price import Price, Tier, model_key, undated
 from playhead.record import Cost, PriceRow
 from playhead.settings import ProviderSettings, Settings
 from playhead.settings.prices import PriceSettings
-from playhead.settings.spellings import parse_day, plain
+from playhead.settings.spellings import parse_day
 
 
 class Account(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -7,8 +7,8 @@ from decimal import Decimal
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
+from playhead.encoding import plain
 from playhead.pricing.price import Price, Tier, undated
-from playhead.settings.spellings import plain
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider

@@ -6,12 +6,12 @@ from decimal import Context, Decimal
 
 from msgspec.structs import replace
 
+from playhead.encoding import plain
 from playhead.exchange import Exchange
 from playhead.pricing.book import PriceBook, Purchase
 from playhead.pricing.counts import PART_OF, service_tier, tokens_by_kind, uses_by_kind
 from playhead.pricing.estimate import completed_usage
 from playhead.record import Cost, PriceRow, Usage
-from playhead.settings.spellings import plain
 from playhead.wire.reading import Reading
 
 # Wide enough that nothing is rounded, whatever the program has done to its own context.

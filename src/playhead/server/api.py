@@ -3,11 +3,11 @@
 from importlib.metadata import version
 from typing import Annotated
 
-import msgspec
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
+from playhead.encoding import to_json
 from playhead.errors import PlayheadError, RecordNotFound, StoreError
 from playhead.ingest.store import Store
 
@@ -66,7 +66,7 @@ def create_api(store: Store) -> FastAPI:
 
 
 def _json(value: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(value), status, _INERT, "application/json")
+    return Response(to_json(value), status, _INERT, "application/json")
 
 
 def _error(status: int, message: str) -> Response:

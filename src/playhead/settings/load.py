@@ -1,5 +1,6 @@
 """Find and read the settings file."""
 
+import logging
 import os
 import tomllib
 from pathlib import Path
@@ -7,10 +8,12 @@ from typing import Any
 
 import msgspec
 
-from playhead.errors import SettingsError
+from playhead.errors import SettingsError, did_you_mean
 from playhead.settings.check import convert
 from playhead.settings.providers import checked_provider, with_built_ins
 from playhead.settings.schema import Settings, SettingsFile, StoreSettings
+
+log = logging.getLogger("playhead")
 
 FILE_NAME = "playhead.toml"
 
@@ -57,6 +60,10 @@ def _check_entries(settings: Settings) -> None:
     for table in ("prices", "evaluators"):
         for number, entry in enumerate(getattr(settings, table) or ()):
             entry.check(f"{table}[{number}]")
+    for number, price in enumerate(settings.prices):
+        if price.provider is not None and price.provider not in settings.providers:
+            advice = did_you_mean(price.provider, settings.providers)
+            log.warning("prices[%d] never applies: no provider is named %r. %s", number, price.provider, advice)
     for number, budget in enumerate(settings.budgets):
         budget.check(f"budgets[{number}]", settings.routes)
 

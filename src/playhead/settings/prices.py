@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from playhead.encoding import plain
 from playhead.errors import SettingsError
 from playhead.settings.section import Section
-from playhead.settings.spellings import parse_amount, parse_day, plain
+from playhead.settings.spellings import parse_amount, parse_day
 
 
 class RateSettings(Section, frozen=True, kw_only=True):

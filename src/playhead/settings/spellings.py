@@ -28,12 +28,6 @@ class AmbiguousDate(ValueError):
     """The day and the month could be either way round."""
 
 
-def plain(amount: Decimal) -> str:
-    """Without an exponent or trailing zeros."""
-    text = f"{amount:f}"
-    return text.rstrip("0").rstrip(".") if "." in text else text
-
-
 def has_decimal_comma(text: str) -> bool:
     """Whether an amount has a comma that cannot be a mark of thousands."""
     digits = _digits(text)
