@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from playhead.cli.options import Config, Json
-from playhead.cli.output import counted, tell, write_json
+from playhead.cli.output import counted, progress, tell, write_json
 
 if TYPE_CHECKING:
     from playhead.server.run import RunResult
@@ -36,7 +36,8 @@ def run(
     """
     from playhead.server.run import run_program
 
-    result = run_program(command, config=config, session=session, stdout_to_stderr=as_json)
+    with progress("Scoring") as report:
+        result = run_program(command, config=config, session=session, stdout_to_stderr=as_json, progress=report)
     tell("\n".join([*_what_happened(result), *_what_next(result, config)]))
     if as_json:
         write_json(result)
@@ -51,6 +52,8 @@ def _what_happened(result: "RunResult") -> list[str]:
         lines.append(f"It could not record {counted(result.unrecorded, 'call')}. The messages above say why.")
     if result.refused:
         lines.append(f"It refused {counted(result.refused, 'request')}. Each reply to the program said why.")
+    if result.pending_scores:
+        lines.append(f"It left {counted(result.pending_scores, 'score')} pending.")
     return lines
 
 
@@ -60,4 +63,5 @@ def _what_next(result: "RunResult", config: Path | None) -> list[str]:
     playhead = shlex.join(["playhead", "--config", str(config)]) if config else "playhead"
     variables = "".join(f"{name}={shlex.quote(url)} " for name, url in result.base_urls.items())
     session = f'session:"{result.session}"' if " " in result.session else f"session:{result.session}"
-    return [f"  List:    {playhead} ls {shlex.quote(session)}", f"  Replay:  {variables}{playhead} replay last"]
+    lines = [f"  List:    {playhead} ls {shlex.quote(session)}", f"  Replay:  {variables}{playhead} replay last"]
+    return [*lines, f"  Score:   {variables}{playhead} score"] if result.pending_scores else lines

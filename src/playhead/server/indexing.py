@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from playhead.server.process import collect_garbage_rarely
 from playhead.settings import Settings, load_settings
+from playhead.settings.environment import with_upstreams_from_environment
 
 log = logging.getLogger("playhead")
 
@@ -18,10 +19,10 @@ _LAST_BATCH_S = 5
 
 
 @contextlib.contextmanager
-def background_indexer(settings: Settings) -> Iterator[None]:
-    """Keep an indexer running. Whatever it has not reached at the end waits in the spool for the next reader."""
+def background_indexer(settings: Settings, *, upstreams_from_environment: bool = False) -> Iterator[None]:
+    """Keep an indexer and a scorer running. What they have not reached at the end waits in the store's folder."""
     stop = threading.Event()
-    keeper = threading.Thread(target=_keep_running, args=(settings, stop), daemon=True)
+    keeper = threading.Thread(target=_keep_running, args=(settings, upstreams_from_environment, stop), daemon=True)
     keeper.start()
     try:
         yield
@@ -30,9 +31,10 @@ def background_indexer(settings: Settings) -> Iterator[None]:
         keeper.join()
 
 
-def _keep_running(settings: Settings, stop: threading.Event) -> None:
+def _keep_running(settings: Settings, upstreams_from_environment: bool, stop: threading.Event) -> None:
     # Ctrl-C reaches the child too, which must outlast the gateway's last calls.
-    program = f"import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); from {__name__} import main; main()"
+    program = f"import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); from {__name__} import main"
+    program += f"; main(upstreams_from_environment={upstreams_from_environment})"
     command = [sys.executable, "-P", "-c", program, str(settings.file or "")]
     while True:
         with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=settings.root) as child:
@@ -47,12 +49,13 @@ def _keep_running(settings: Settings, stop: threading.Event) -> None:
         log.warning("The indexer ended with status %s, and starts again. No call is lost.", child.returncode)
 
 
-def main() -> None:
-    """Index until standard input closes, which it does however the parent ends."""
+def main(*, upstreams_from_environment: bool) -> None:
+    """Index and score until standard input closes, which it does however the parent ends."""
     logging.basicConfig(format="playhead: %(message)s")
     if sys.platform != "win32":
         os.nice(5)
     from playhead.ingest.follow import follow
+    from playhead.scoring.background import keep_scoring
 
     collect_garbage_rarely()
     stop = threading.Event()
@@ -62,4 +65,9 @@ def main() -> None:
         stop.set()
 
     threading.Thread(target=await_parent, daemon=True).start()
-    follow(load_settings(sys.argv[1] or None), stop)
+    adjust = with_upstreams_from_environment if upstreams_from_environment else lambda settings: settings
+    settings = adjust(load_settings(sys.argv[1] or None))
+    scorer = threading.Thread(target=keep_scoring, args=(settings, stop), kwargs={"adjust": adjust}, daemon=True)
+    scorer.start()
+    follow(settings, stop)
+    scorer.join()

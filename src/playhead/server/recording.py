@@ -2,33 +2,41 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 import uvicorn
 
 from playhead.errors import PlayheadError
+from playhead.evaluators import definitions_of
 from playhead.record import Record
 from playhead.server.app import Application
 from playhead.server.listen import listen, server_config, url_of
 from playhead.settings import Settings, load_settings
 from playhead.settings.environment import pointed_at, with_upstreams_from_environment
 
+log = logging.getLogger("playhead")
+
+_SCORING_PATIENCE_S = 60.0
+
 
 class Recording:
     """A running gateway. Its counts and records stay readable after it has stopped."""
 
-    def __init__(self, application: Application, url: str, session: str) -> None:
+    def __init__(
+        self, application: Application, url: str, session: str, adjust: Callable[[Settings], Settings] | None
+    ) -> None:
         self.url = url
         """The gateway's address. OpenAI's SDK takes this with `/v1`; Anthropic's and Gemini's take it as it is."""
         self.session = session
         """The session of every call that names none itself."""
         self.environment = pointed_at(url)
         """The variables that point the SDKs here."""
-        self._settings = application.gateway.settings
+        self._gateway, self._adjust, self._began = application.gateway, adjust, datetime.now(UTC)
         self._recorder = application.gateway.recorder
 
     @property
@@ -56,8 +64,34 @@ class Recording:
         from playhead.filters import Filter, Term
         from playhead.ingest.store import Store
 
-        with Store(self._settings) as store:
+        with Store(self._gateway.settings) as store:
             return list(store.find(Filter((Term("session", "=", self.session),))))[::-1]
+
+    def wait_for_scores(
+        self, *, timeout_s: float = _SCORING_PATIENCE_S, progress: Callable[[int, int], None] | None = None
+    ) -> int:
+        """Run the judges and Python evaluators on the calls so far, and give the number of scores still pending."""
+        settings = self._gateway.settings
+        if not self.recorded or not any(each.slow for each in definitions_of(settings)):
+            return 0
+        from playhead.filters import Filter, Term
+        from playhead.ingest.store import Store
+        from playhead.scoring.background import finish_scores
+
+        with Store(settings) as store:
+            store.catch_up()
+        # By time, since a call may name a session of its own.
+        own = Filter((Term("time", ">=", self._began),))
+        return finish_scores(settings, own, patience_s=timeout_s, adjust=self._adjust, progress=progress).pending
+
+
+def settle_scores(running: Recording, progress: Callable[[int, int], None] | None = None) -> int:
+    """`wait_for_scores`, for the end of a program that a failure to score must not fail."""
+    try:
+        return running.wait_for_scores(progress=progress)
+    except PlayheadError as error:
+        log.error("Scores stay pending. %s", error)
+        return 0
 
 
 @contextlib.contextmanager
@@ -67,22 +101,28 @@ def recording(
     """Run a gateway on a free port, and record every call made through it.
 
     Unless `environment` is false, the SDKs' base-URL variables point at it until the block ends, so clients made
-    inside the block are recorded. Values that those variables already had become the upstreams.
+    inside the block are recorded. Values that those variables already had become the upstreams. At its end, the
+    block waits up to a minute for any judges and Python evaluators.
     """
-    settings = load_settings(config)
-    if environment:
-        settings = with_upstreams_from_environment(settings)
-    with running_gateway(settings, session) as running, variables_set(running.environment if environment else {}):
+    settings, adjust = load_settings(config), with_upstreams_from_environment if environment else None
+    with (
+        running_gateway(adjust(settings) if adjust else settings, session, adjust) as running,
+        variables_set(running.environment if environment else {}),
+    ):
         yield running
+    if pending := settle_scores(running):
+        log.warning("Scores still pending: %d. `playhead score` finishes them.", pending)
 
 
 @contextlib.contextmanager
-def running_gateway(settings: Settings, session: str | None) -> Iterator[Recording]:
+def running_gateway(
+    settings: Settings, session: str | None, adjust: Callable[[Settings], Settings] | None
+) -> Iterator[Recording]:
     session = session or f"run-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    application = Application(settings, session=session)
+    application = Application(settings, session=session, adjust=adjust)
     with listen("127.0.0.1", 0) as listener:
         server = _ThreadServer(server_config(application))
-        running = Recording(application, url_of(listener), session)
+        running = Recording(application, url_of(listener), session, adjust)
         thread = threading.Thread(target=server.run, args=([listener],), name="playhead-gateway", daemon=True)
         thread.start()
         while not server.ready.wait(0.1):

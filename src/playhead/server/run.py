@@ -6,14 +6,14 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
 from playhead.errors import PlayheadError
 from playhead.server.indexing import background_indexer
 from playhead.server.process import allow_many_connections
-from playhead.server.recording import running_gateway
+from playhead.server.recording import running_gateway, settle_scores
 from playhead.settings import load_settings
 from playhead.settings.environment import upstream_variables, with_upstreams_from_environment
 
@@ -27,6 +27,7 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     relayed: int
     unrecorded: int
     refused: int
+    pending_scores: int
     base_urls: dict[str, str]
     """The variables that chose an upstream, which a replay needs as they were."""
 
@@ -37,22 +38,31 @@ def run_program(
     config: str | os.PathLike[str] | None = None,
     session: str | None = None,
     stdout_to_stderr: bool = False,
+    progress: Callable[[int, int], None] | None = None,
 ) -> RunResult:
+    """`progress` follows the judges and Python evaluators, once the program has ended."""
     settings = with_upstreams_from_environment(load_settings(config))
     # Windows finds `npm.cmd` for `npm` only this way.
     program = shutil.which(command[0])
     if program is None:
         raise PlayheadError(f"There is no program {command[0]!r} to run. Try: playhead run -- python app.py")
     allow_many_connections()
-    with background_indexer(settings), running_gateway(settings, session) as running:
-        try:
-            child = subprocess.Popen(
-                [program, *command[1:]], env=os.environ | running.environment, stdout=2 if stdout_to_stderr else None
-            )
-        except OSError as error:
-            raise PlayheadError(f"Cannot run {command[0]!r}: {error.strerror}. Check that it is a program.") from None
-        with _signals_passed_to(child):
-            code = child.wait()
+    with background_indexer(settings, upstreams_from_environment=True):
+        with running_gateway(settings, session, with_upstreams_from_environment) as running:
+            try:
+                child = subprocess.Popen(
+                    [program, *command[1:]],
+                    env=os.environ | running.environment,
+                    stdout=2 if stdout_to_stderr else None,
+                )
+            except OSError as error:
+                raise PlayheadError(
+                    f"Cannot run {command[0]!r}: {error.strerror}. Check that it is a program."
+                ) from None
+            with _signals_passed_to(child):
+                code = child.wait()
+        # While the indexer lasts, so that the judges' calls that it has under way are not paid for twice.
+        pending_scores = settle_scores(running, progress)
     return RunResult(
         exit_code=128 - code if code < 0 else code,
         session=running.session,
@@ -60,6 +70,7 @@ def run_program(
         relayed=running.relayed,
         unrecorded=running.unrecorded,
         refused=running.refused,
+        pending_scores=pending_scores,
         base_urls=upstream_variables(),
     )
 

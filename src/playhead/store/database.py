@@ -43,7 +43,7 @@ class Database:
 
     def lock(self, purpose: str) -> FileLock:
         """A lock among all the threads and processes that use this store."""
-        return FileLock(self.path.with_name(f"{purpose}.lock"), mode=0o600, poll_interval=0.01)
+        return FileLock(self.path.parent / f"{purpose}.lock", mode=0o600, poll_interval=0.01)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:

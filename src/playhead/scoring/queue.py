@@ -1,0 +1,89 @@
+"""The scores that records await, shared out among the workers of any number of processes."""
+
+import contextlib
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import filelock
+
+from playhead.errors import StoreError
+from playhead.evaluators import Definition
+from playhead.filters import Filter
+from playhead.ingest.derive import completed
+from playhead.ingest.snapshots import Snapshots
+from playhead.record import Score
+from playhead.settings import Settings
+from playhead.store import exchanges, records, scores
+from playhead.store.conditions import listed
+from playhead.store.database import Database
+from playhead.store.scores import Job
+from playhead.wire.reading import Reading
+
+_LOCKS = 61
+"""Jobs share this many lock files. A prime, so that the jobs of one evaluator among several use them all."""
+
+
+class ScoreQueue:
+    """With a filter, only what the records that match await now; without one, all that is ever queued."""
+
+    def __init__(self, settings: Settings, filter: Filter | None = None) -> None:
+        self.judge_calls = 0
+        """How many were counted through this queue."""
+        self._database = Database(settings.store_path)
+        self._snapshots = Snapshots(settings.store_path)
+        self._condition = listed(filter or Filter())
+        if filter is not None and self._database.exists():
+            with self._database.reading() as connection:
+                self._condition &= scores.so_far(connection)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def pending(self) -> dict[str, int]:
+        """How many scores of each evaluator are awaited, including those that some worker is on."""
+        if not self._database.exists():
+            return {}
+        with self._database.reading() as connection:
+            return scores.pending_by_name(connection, self._condition)
+
+    @contextlib.contextmanager
+    def claim(self, name: str) -> Iterator[Job | None]:
+        """An evaluator's oldest job that nobody is on. The claim is a file lock, so it ends with a crashed process."""
+        with self._database.reading() as connection:
+            jobs = scores.oldest_pending(connection, name, self._condition, _LOCKS)
+        for job in jobs:
+            with contextlib.ExitStack() as held:
+                if self._lock(job, held):
+                    yield job
+                    return
+        yield None
+
+    def read(self, job: Job) -> tuple[Definition, Reading]:
+        """The evaluator as it was at the time of the call, and the call."""
+        with self._database.reading() as connection:
+            summary, exchange = records.summary(connection, job.seq), exchanges.load(connection, job.seq)
+        if (snapshot := self._snapshots.get(exchange.snapshot or "")) is None:
+            raise StoreError("The snapshot of this call's evaluators cannot be read.")
+        definition = next(each for each in snapshot.evaluators if each.name == job.score.name)
+        return definition, completed(summary, exchange)
+
+    def finish(self, job: Job, score: Score) -> None:
+        with self._database.writing() as connection:
+            scores.put(connection, job.seq, [score])
+
+    def count_judge_call(self, name: str, cap: int) -> bool:
+        """Count a call that is about to be made, unless the judge has had `cap` of them today."""
+        with self._database.writing() as connection:
+            counted = scores.count_judge_call(connection, name, datetime.now(UTC).date().isoformat(), cap)
+        self.judge_calls += counted
+        return counted
+
+    def _lock(self, job: Job, held: contextlib.ExitStack) -> bool:
+        lock = self._database.lock(f"claims/{job.id % _LOCKS}")
+        with self._database.reading() as connection:
+            try:
+                held.enter_context(lock.acquire(blocking=False))
+            except filelock.Timeout:
+                return False
+            # The last holder may have finished it since it was listed.
+            return scores.is_pending(connection, job)

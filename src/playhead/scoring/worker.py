@@ -1,0 +1,84 @@
+"""Work off pending scores, in a thread and event loop that nothing else uses."""
+
+import asyncio
+import threading
+from collections import Counter
+
+from msgspec.structs import replace
+
+from playhead.errors import PlayheadError, StoreError
+from playhead.evaluators import Definition, definitions_of
+from playhead.gateway import Gateway
+from playhead.record import Score
+from playhead.scoring.queue import ScoreQueue
+from playhead.scoring.scorer import PARALLEL_CALLS, Scorer
+from playhead.settings import Settings
+from playhead.store.scores import Job
+
+_POLL_S = 0.25
+_GRACE_S = 2.0
+
+
+def daily_caps(settings: Settings) -> dict[str, int]:
+    """Each judge's `max_calls_per_day`."""
+    return {each.name: each.max_calls_per_day for each in definitions_of(settings) if each.type == "judge"}
+
+
+class Worker:
+    """Each evaluator has a few tasks of its own, so that a slow one holds up no other."""
+
+    def __init__(self, queue: ScoreQueue, gateway: Gateway, stop: threading.Event) -> None:
+        self._queue, self._gateway, self._stop = queue, gateway, stop
+        self._tasks: dict[asyncio.Task[None], str] = {}
+        self._scorer = Scorer(gateway.settings, gateway, permit=self._keep_to_cap)
+
+    async def run(self) -> None:
+        """Work until told to stop, or until the store fails. A job that is then cut short stays pending."""
+        async with self._gateway:
+            with self._scorer:
+                try:
+                    while not self._stop.is_set():
+                        self._staff()
+                        await asyncio.to_thread(self._stop.wait, _POLL_S)
+                finally:
+                    await self._wind_down()
+
+    def _staff(self) -> None:
+        for ended in [task for task in self._tasks if task.done()]:
+            del self._tasks[ended]
+            ended.result()
+        busy = Counter(self._tasks.values())
+        for name, waiting in self._queue.pending().items():
+            for _ in range(min(waiting, PARALLEL_CALLS) - busy[name]):
+                self._tasks[asyncio.create_task(self._work(name))] = name
+
+    async def _work(self, name: str) -> None:
+        while not self._stop.is_set():
+            with self._queue.claim(name) as job:
+                if job is None:
+                    return
+                self._queue.finish(job, await self._score(job))
+            # They are in the spool, and this list would grow for as long as a server runs.
+            self._scorer.judge_exchanges.clear()
+            await asyncio.sleep(0)
+
+    async def _score(self, job: Job) -> Score:
+        try:
+            definition, reading = self._queue.read(job)
+        except StoreError as error:
+            return replace(job.score, reason=str(error))
+        self._gateway.refresh()
+        return await self._scorer.score_by(definition, reading)
+
+    def _keep_to_cap(self, definition: Definition) -> None:
+        # Today's cap wins, so that lowering it stops the spending on a backlog too.
+        cap = daily_caps(self._gateway.settings).get(definition.name, definition.max_calls_per_day)
+        if not self._queue.count_judge_call(definition.name, cap):
+            raise PlayheadError(f"The judge had made its {cap} calls of the day (max_calls_per_day).")
+
+    async def _wind_down(self) -> None:
+        if self._tasks:
+            _, late = await asyncio.wait(self._tasks, timeout=_GRACE_S)
+            for task in late:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
