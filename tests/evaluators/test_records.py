@@ -1,4 +1,4 @@
-"""Each quick evaluator, as its score appears in a record."""
+"""Each evaluator, as its score appears in a record."""
 
 import pytest
 
@@ -138,3 +138,14 @@ def test_a_slow_evaluator_is_unknown_and_left_out_of_the_mean(define, evaluate):
         (None, "Timed out after 0.01 s."),
         (1, None),
     ]
+
+
+def test_a_function_and_a_judge_add_their_scores_later(define, project, provider):
+    project.write("checks.py", "def brief(record): return len(record.response.text) < 3, 'Too long'")
+    define('type = "python", function = "checks:brief"', 'type = "judge", rubric = "relevance", model = "openai/j"')
+    replies = {"m": "Hello", "j": '{"score": 1, "reason": "On topic"}'}
+    provider.answer = lambda request: request.reply(chat_reply(replies[request.json["model"]]))
+    with project.gateway() as gateway:
+        record_id = gateway.call(question()).id
+    evaluation = project.json("show", record_id)["evaluation"]
+    assert (evaluation["reliability_score"], failures(evaluation)) == (0.5, {"python": "Too long"})
