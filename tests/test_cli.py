@@ -84,7 +84,7 @@ def test_ls_fills_the_terminal_and_leaves_out_empty_columns(
     assert "error 429" in failed and "Two lines" in failed and "환불" in answered
     assert columns - 2 <= cell_len(answered) <= columns
     assert ("ANSWER" in header) == has_answers
-    assert {"COST", "SCORE", "TAGS"} & set(header.split()) == set()
+    assert {"COST", "TAGS"} & set(header.split()) == set()
 
 
 def test_show_reads_as_a_conversation(project, provider, gateway):

@@ -2,6 +2,9 @@ import json
 import os
 import sys
 
+import openai
+
+from support.replies import question
 from support.shared import ROOT, needs
 
 
@@ -27,3 +30,19 @@ def test_an_unmodified_program_is_recorded_and_replayed_against_a_real_model(pro
         assert (fresh["outcome"], fresh["replay_of"]) == ("ok", record["id"])
         assert replay["comparison"]["same_model"]
         assert replay["comparison"]["content_exact_match"] == (fresh["response"]["text"] == record["response"]["text"])
+
+
+def test_a_route_fails_over_to_a_real_model_through_another_api(project, provider):
+    url = needs(os.environ.get("PLAYHEAD_TEST_LLAMA_URL"), "a llama.cpp server in PLAYHEAD_TEST_LLAMA_URL")
+    project.configure(
+        f'[providers.local]\napi = "anthropic"\nbase_url = "{url.removesuffix("/v1")}"\n'
+        '[routes.smart]\ntargets = ["openai/big", "local/tiny"]\n'
+    )
+    provider.replies({"error": {"message": "Busy"}}, 503)
+    with project.gateway() as gateway:
+        client = openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="none", max_retries=0)
+        with client.chat.completions.stream(**question("Say hello.", model="smart", max_tokens=12)) as stream:
+            text = stream.get_final_completion().choices[0].message.content
+        record = gateway.record()
+    assert text and text == record["response"]["text"]
+    assert [attempt["status"] for attempt in record["execution"]["attempts"]] == [503, 200]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     )
     from playhead.experiments.compare import diff
     from playhead.experiments.replay import replay
-    from playhead.experiments.results import Comparison, Difference, ReplayResult
+    from playhead.experiments.results import Comparison, Difference, Estimate, ReplayResult
     from playhead.ingest.store import Store, open_store
     from playhead.prompts.overrides import override_prompts
     from playhead.prompts.rendered import RenderedPrompt, render
@@ -38,7 +38,7 @@ _HOMES = {
     ),
     "experiments.compare": ("diff",),
     "experiments.replay": ("replay",),
-    "experiments.results": ("Comparison", "Difference", "ReplayResult"),
+    "experiments.results": ("Comparison", "Difference", "Estimate", "ReplayResult"),
     "ingest.store": ("Store", "open_store"),
     "prompts.overrides": ("override_prompts",),
     "prompts.rendered": ("RenderedPrompt", "render"),
@@ -50,6 +50,7 @@ _HOMES = {
 __all__ = [
     "Comparison",
     "Difference",
+    "Estimate",
     "FilterError",
     "PlayheadError",
     "PromptError",

@@ -35,6 +35,7 @@ class Reasoning(_Hashed, frozen=True, tag="reasoning"):
 
     text: str
     signature: str | None = None
+    redacted: bool = False
 
 
 class Refusal(_Hashed, frozen=True, tag="refusal"):

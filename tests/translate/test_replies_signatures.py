@@ -82,7 +82,6 @@ def test_a_signature_returns_to_its_issuer_alone_even_after_a_restart(project, p
                 assert "look" in sent and MARK not in sent and SIGNATURE[8:40] not in sent, (api, other)
 
 
-@pytest.mark.xfail(strict=True, reason="Reasoning does not tell thinking without text from redacted thinking")
 def test_signed_thinking_without_text_returns_as_thinking(project, provider):
     route_to_each_api(project)
     blocks = [{"type": "thinking", "thinking": "", "signature": SIGNATURE}, BLOCKS[-1]]

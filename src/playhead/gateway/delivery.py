@@ -154,7 +154,8 @@ class Delivery:
         while not reply.finished:
             tape.add(await reply.read())
         answer = leg.api.read_response(tape.body, reply.status)
-        own = translate_reply(answer, reply.status, leg.api, call.api, call.path, self._request.document or {})
+        asked, created = self._request.document or {}, self._started_us // 1_000_000
+        own = translate_reply(answer, reply.status, leg.api, call.api, call.path, asked, created=created)
         self._record("complete", None, own.dropped)
         body = b"".join(own.chunks)
         framing = (("content-type", own.content_type), ("content-length", str(len(body))))

@@ -182,7 +182,7 @@ def _block(block: Object) -> Part:
         case "thinking":
             return Reasoning(as_text(block.get("thinking")), as_name(block.get("signature")))
         case "redacted_thinking":
-            return Reasoning("", as_name(block.get("data")))
+            return Reasoning("", as_name(block.get("data")), redacted=True)
         case "tool_use":
             arguments = {} if block.get("input") is None else block["input"]
             return ToolCall(name=as_text(block.get("name")), arguments=arguments, id=as_name(block.get("id")))

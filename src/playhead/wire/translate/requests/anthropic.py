@@ -129,7 +129,7 @@ def _block(part: Piece, losses: Losses) -> Object:
     match part:
         case Text(text):
             return {"type": "text", "text": text}
-        case Reasoning("", signature):
+        case Reasoning(_, signature, redacted=True):
             return {"type": "redacted_thinking", "data": signature}
         case Reasoning(text, signature):
             return {"type": "thinking", "thinking": text, "signature": signature}
