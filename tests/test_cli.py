@@ -14,7 +14,11 @@ from playhead.cli import app
 from support.project import PLAYHEAD, Client
 from support.replies import chat_chunk, chat_reply, question
 
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = [
+    f"{name} {inner}".strip()
+    for name, command in typer.main.get_command(app).commands.items()
+    for inner in getattr(command, "commands", [""])
+]
 HOSTILE = "[bold]a[/bold] :smile: \x1b]0;title\x07 \x1b[2J \x9b31m \u202eevil\rover"
 PROGRAM = """
 import os, sys, urllib.request
@@ -37,7 +41,7 @@ def test_version(project):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_takes_json_and_config(project, name):
-    usage = project.cli(name, "--help").stdout
+    usage = project.cli(*name.split(), "--help").stdout
     assert "--json" in usage and "--config" in usage
 
 

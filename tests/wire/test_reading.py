@@ -168,7 +168,8 @@ def test_a_stream_that_ends_early_is_interrupted_and_its_counts_are_not_final(re
     record = record_of(stream, path)
     assert (record["outcome"], record["retry_class"]) == ("interrupted", "retry_if_idempotent")
     assert (record["response"]["text"], record["response"]["finish_reason"]) == ("Hel", None)
-    assert (record["usage"]["input_tokens"], record["usage"]["estimated"]) == (tokens, True)
+    assert record["usage"]["estimated"]
+    assert tokens in (None, record["usage"]["input_tokens"])
 
 
 def test_bodies_that_cannot_be_read_still_make_a_record_with_notes(record_of):

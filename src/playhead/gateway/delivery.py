@@ -13,7 +13,6 @@ from playhead.gateway.headers import ID_HEADER, for_caller, for_caller_of_anothe
 from playhead.gateway.legs import Leg, Request
 from playhead.gateway.policy import Policy
 from playhead.gateway.relay import Relay
-from playhead.gateway.take import Take
 from playhead.gateway.tape import Tape
 from playhead.gateway.upstream import Reply, UpstreamFailure
 from playhead.record import Attempt
@@ -27,6 +26,8 @@ WARNING_HEADER = "x-playhead-warning"
 
 
 class Delivery:
+    """Holds the bodies, so nothing that it keeps may refer back to it: a cycle would keep them past the call."""
+
     def __init__(self, gateway: "Gateway", policy: Policy, request: Request, caller: Caller) -> None:
         self._gateway, self._policy, self._request, self._caller = gateway, policy, request, caller
         self._call = call = request.call
@@ -38,6 +39,7 @@ class Delivery:
         self._attempts: tuple[Attempt, ...] = ()
         self._notes: tuple[str, ...] = ()
         self._admission: Admission | None = None
+        self._kept: bool | None = None
 
     async def run(self) -> Exchange:
         try:
@@ -45,12 +47,12 @@ class Delivery:
         except CallRefused as refusal:
             if self._call.origin.kind == "call" and self._call.provider in self._policy.settings.providers:
                 self._begin(self._request.as_it_is())
-                self._take.finish("refused", refusal)
+                self._keep("refused", refusal)
                 refusal.headers += self._own_headers
             raise
         while leg:
             leg = await self._try(leg)
-        return self._take.exchange
+        return self._exchange
 
     async def _first_leg(self) -> Leg:
         policy, request, routes = self._policy, self._request, self._policy.settings.routes
@@ -102,7 +104,7 @@ class Delivery:
         translated = leg.api is not self._call.api
         try:
             reply = await self._gateway.upstream.open("POST", provider, path, headers, leg.body)
-            self._take.tape.start(reply.status, reply.headers)
+            self._tape.start(reply.status, reply.headers)
             if self._route:
                 fault = await fault_in(reply, leg.api, self._limit if translated else 1)
                 if following := self._instead_of(leg, fault, began, reply):
@@ -110,7 +112,7 @@ class Delivery:
             if translated and self._caller is not NOBODY:
                 await self._translate(leg, reply)
             else:
-                relay = Relay(leg.api, reply, self._take.tape, self._caller, self._record)
+                relay = Relay(leg.api, reply, self._tape, self._caller, self._record)
                 await relay.run(for_caller(reply.headers) + self._own_headers)
         except UpstreamFailure as failure:
             if self._route and not reply and (following := self._instead_of(leg, Fault(None, failure.code), began)):
@@ -118,7 +120,7 @@ class Delivery:
             self._record("broken" if reply else "unanswered", failure)
             await self._caller.refuse(failure, self._call.api, self._own_headers)
         except asyncio.CancelledError:
-            self._take.finish("abandoned")
+            self._keep("abandoned")
             raise
         finally:
             if reply:
@@ -150,7 +152,7 @@ class Delivery:
     async def _translate(self, leg: Leg, reply: Reply) -> None:
         from playhead.wire.translate.replies import translate_reply
 
-        call, tape = self._call, self._take.tape
+        call, tape = self._call, self._tape
         while not reply.finished:
             tape.add(await reply.read())
         answer = leg.api.read_response(tape.body, reply.status)
@@ -171,7 +173,7 @@ class Delivery:
         asked = call.asked
         if asked is None and call.origin.kind == "call" and (leg.plain is not request.plain or leg.path != call.path):
             asked = Asked(api=call.api.name, path=call.path, body=request.plain)
-        exchange = Exchange(
+        self._exchange = Exchange(
             id=self._id,
             started_us=self._started_us,
             api=leg.api.name,
@@ -193,20 +195,23 @@ class Delivery:
             snapshot=self._policy.snapshot_id(),
             notes=self._notes,
         )
-        self._take = Take(exchange, Tape(self._limit, self._began), self._keep)
+        self._tape = Tape(self._limit, self._began)
         return headers, path
 
     def _record(self, ending: Ending, failure: CallRefused | None, dropped: tuple[str, ...] = ()) -> None:
         """Where recording is required and fails, the caller does not get the rest."""
-        self._take.finish(ending, failure, dropped)
-        if not self._take.kept and self._policy.settings.server.require_recording:
+        self._keep(ending, failure, dropped)
+        if not self._kept and self._policy.settings.server.require_recording:
             raise self._gateway.recorder.refusal()
 
-    def _keep(self, exchange: Exchange) -> tuple[Exchange, bool]:
+    def _keep(self, ending: Ending, failure: CallRefused | None = None, dropped: tuple[str, ...] = ()) -> None:
+        """Mask, charge and spool the exchange, the first time only."""
+        if self._kept is not None:
+            return
         keys = self._policy.keys
-        if exchange.provider != self._call.provider:
+        if self._exchange.provider != self._call.provider:
             keys += tuple([value for name, value in self._call.headers if name in KEY_HEADERS])
-        exchange = mask(exchange, keys)
+        self._exchange = mask(self._tape.completing(self._exchange, ending, failure, dropped), keys)
         if self._admission:
-            self._policy.budgets.charge(self._admission, exchange)
-        return exchange, self._gateway.recorder.keep(exchange)
+            self._policy.budgets.charge(self._admission, self._exchange)
+        self._kept = self._gateway.recorder.keep(self._exchange)

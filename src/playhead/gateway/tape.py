@@ -2,7 +2,10 @@
 
 import time
 
-from playhead.exchange import Headers, header
+from msgspec.structs import replace
+
+from playhead.exchange import Ending, Exchange, Headers, header
+from playhead.gateway.call import CallRefused
 from playhead.gateway.codings import Decode, Undecodable, decoder
 
 
@@ -50,6 +53,23 @@ class Tape:
         self._parts.append(data)
         self._times.append(self.elapsed_us)
         return data
+
+    def completing(
+        self, request: Exchange, ending: Ending, failure: CallRefused | None, dropped: tuple[str, ...]
+    ) -> Exchange:
+        """An exchange that so far has only its request, with this reply."""
+        return replace(
+            request,
+            status=self.status,
+            response_headers=self.headers,
+            response=self.body,
+            ending=ending,
+            failure=(failure.code, str(failure)) if failure else None,
+            latency_us=self.elapsed_us,
+            chunks=self.chunks,
+            dropped=request.dropped + dropped,
+            notes=request.notes + self.notes,
+        )
 
     def _decoded(self, decode: Decode, data: bytes) -> bytes:
         try:

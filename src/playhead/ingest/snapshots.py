@@ -16,7 +16,7 @@ from playhead.evaluators import Definition, definitions_of
 from playhead.pricing import PriceBook, book_of
 from playhead.settings import Settings
 from playhead.settings.routes import RouteSettings
-from playhead.spool.writer import _sync_folder
+from playhead.spool.writer import sync_folder
 
 FORMAT = 1
 
@@ -72,7 +72,7 @@ class Snapshots:
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self._path(id))
-        _sync_folder(self._folder)
+        sync_folder(self._folder)
 
     def _read(self, id: str) -> bytes | None:
         with contextlib.suppress(OSError):

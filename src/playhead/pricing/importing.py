@@ -9,6 +9,7 @@ from typing import NamedTuple, get_args
 import msgspec
 from msgspec.structs import replace
 
+from playhead.encoding import plain
 from playhead.errors import PlayheadError, did_you_mean
 from playhead.pricing.headings import RATES, Per, field_of, unit_in
 from playhead.pricing.lists import add_list
@@ -22,7 +23,6 @@ from playhead.settings.spellings import (
     has_decimal_comma,
     parse_amount,
     parse_day,
-    plain,
 )
 from playhead.wire.documents import clean
 

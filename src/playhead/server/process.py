@@ -8,7 +8,7 @@ import sys
 def collect_garbage_rarely() -> None:
     """Calls make many objects and few cycles, so the default of a collection every 700 objects is mostly waste."""
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(5_000)
 
 
 def allow_many_connections() -> None:

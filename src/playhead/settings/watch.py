@@ -33,6 +33,7 @@ class Watcher:
         """What is wrong with the file as it is now."""
         self._settings, self._accept, self._also = settings, accept, also
         self._file = settings.file or settings.root / FILE_NAME
+        self._stamps: list[_Stamp] = []
         self._watch(settings)
 
     def current(self) -> Settings:

@@ -119,7 +119,7 @@ class _OpenSegment:
         try:
             os.fsync(self._file.fileno())
             if before == 0:
-                _sync_folder(self._path.parent)
+                sync_folder(self._path.parent)
         except OSError as error:
             log.warning("%s could not be flushed to disk, so a power cut may lose its records: %s", self._path, error)
 
@@ -135,7 +135,7 @@ class _OpenSegment:
             frames.lock_of(self._path).unlink()
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     """Make a new file's name durable. Windows cannot open a folder for this."""
     if sys.platform != "win32":
         with contextlib.suppress(FileNotFoundError):
