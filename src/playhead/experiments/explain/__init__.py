@@ -1,0 +1,1 @@
+"""Find the cause of a change in behaviour, by experiment."""

@@ -1,0 +1,168 @@
+"""Choose the trials that tell the most, and know when to stop."""
+
+import random
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from playhead.experiments.explain.posterior import RATES, Arm, Evidence, Floats, Posterior, Tally
+
+SIBLING: Literal["sibling"] = "sibling"
+"""The trial that replays one of the siblings under its own recipe."""
+Choice = Arm | Literal["sibling"]
+
+SURE = 0.975
+"""How likely a conclusion must be for the search to stop."""
+LIKELY = 0.9
+"""How likely it must be to be reported when the calls run out."""
+
+_FAR_WORSE = 0.4
+_INDIFFERENCE = 0.12
+_FEWEST_A_SIDE = 4
+_FEWEST_FOR_A_RATE = 12
+_CONSIDERED = 400
+
+
+class Conclusion(NamedTuple):
+    """The likeliest account of the trials."""
+
+    parts: tuple[int, ...]
+    """The parts at fault. They act only `together`, or else each is enough."""
+    together: bool
+    drifted: bool
+    """Whether the model has got worse under the old recipe."""
+    hard_input: bool
+    """Whether the request fails far more often than its siblings. It is false where something has changed."""
+    confidence: float
+    """The chance of exactly these parts and this drift."""
+    change_chance: float
+    """The chance that some part matters."""
+    drift_chance: float
+    part_chances: tuple[float, ...]
+    settled: bool
+    """Whether more trials would be wasted."""
+
+    def present_in(self, arm: Arm) -> bool:
+        return bool(self.parts) and (arm.issuperset(self.parts) if self.together else not arm.isdisjoint(self.parts))
+
+
+class Search:
+    """Ask it for trials, tell it their results, and read its conclusion. It makes no call itself."""
+
+    def __init__(self, weights: Sequence[float], stored: Tally, *, seed: int | None = None) -> None:
+        self.evidence = Evidence(tuple(weights), stored)
+        self._random = random.Random(seed)
+        self._everything = frozenset(range(len(weights)))
+
+    def record(self, choice: Choice, passed: bool) -> None:
+        self.evidence = _with(self.evidence, choice, passed)
+
+    def choose(self, count: int) -> list[Choice]:
+        """Trials to run at once. Each is chosen as if those before it had given a likely result."""
+        evidence, chosen = self.evidence, list[Choice]()
+        while len(chosen) < count:
+            posterior = Posterior(evidence)
+            choice, chance = self._most_telling(evidence, posterior)
+            chosen.append(choice)
+            evidence = _with(evidence, choice, self._random.random() < chance)
+        return chosen
+
+    def conclusion(self) -> Conclusion:
+        return self._conclusion(self.evidence, Posterior(self.evidence))
+
+    def _conclusion(self, evidence: Evidence, posterior: Posterior) -> Conclusion:
+        chances, suspects = posterior.chances, posterior.suspects
+        row, drifted = np.unravel_index(chances.argmax(), chances.shape)
+        parts = tuple(sorted(set(suspects.parts[row - 1].tolist()))) if row else ()
+        hard, clear = _hardness(posterior, evidence.stored) if not row and not drifted else (False, True)
+        found = Conclusion(
+            parts=parts,
+            together=bool(row and suspects.together[row - 1]),
+            drifted=bool(drifted),
+            hard_input=hard,
+            confidence=float(chances[row, drifted]),
+            change_chance=float(chances[1:].sum()),
+            drift_chance=float(chances[:, 1].sum()),
+            part_chances=tuple(_part_chances(posterior).tolist()),
+            settled=False,
+        )
+        return found._replace(settled=found.confidence >= SURE and clear and self._lacking(evidence, found) is None)
+
+    def _lacking(self, evidence: Evidence, found: Conclusion) -> Choice | None:
+        """A trial that a reader would miss, however sure the sums are: a rate needs samples of its own."""
+        present = [found.present_in(arm) for arm, _ in evidence.arms]
+        if found.drifted and evidence.replayed.total < 2 * _FEWEST_A_SIDE:
+            return SIBLING
+        if found.parts and present.count(True) < _FEWEST_A_SIDE:
+            return self._everything
+        if found.parts and present.count(False) < _FEWEST_A_SIDE:
+            return self._everything - set(found.parts)
+        if not found.parts and not found.drifted and len(present) < _FEWEST_FOR_A_RATE:
+            return self._everything
+        return None
+
+    def _most_telling(self, evidence: Evidence, posterior: Posterior) -> tuple[Choice, float]:
+        """The trial whose result says most about which account is right, and its chance of passing."""
+        arms = self._candidates(posterior)
+        rows = np.argsort(-posterior.chances.sum(axis=1), kind="stable")[:_CONSIDERED]
+        chances = posterior.chances[rows] / posterior.chances[rows].sum()
+        present = np.zeros((len(arms), len(rows)), dtype=bool)
+        if posterior.size:
+            suspects = posterior.suspects
+            present = type(suspects)(*(column[rows - 1] for column in suspects)).present_in(posterior.as_flags(arms))
+        rates = np.where(present[:, :, None], posterior.rate_with[rows], posterior.rate_without[rows])
+        choices: list[Choice] = [*arms]
+        if evidence.stored.passed:
+            choices.append(SIBLING)
+            rates = np.concatenate([rates, posterior.sibling_rate[rows][None]])
+        passing = (rates * chances).sum(axis=(1, 2))
+        best = int((_entropy(passing) - (_entropy(rates) * chances).sum(axis=(1, 2))).argmax())
+        found = self._conclusion(evidence, posterior)
+        if found.confidence >= SURE:
+            lacking = self._lacking(evidence, found)
+            choice = lacking if lacking is not None else choices[best] if found.settled else self._everything
+            return choice, float(passing[choices.index(choice) if choice in choices else best])
+        return choices[best], float(passing[best])
+
+    def _candidates(self, posterior: Posterior) -> list[Arm]:
+        """Both whole recipes, the likeliest causes alone, halvings of the suspects, and the complement of each."""
+        chances = _part_chances(posterior)
+        by_place = [part for part in range(posterior.size) if chances[part] > chances.max() / 20]
+        by_chance: list[int] = np.argsort(-chances, kind="stable").tolist()
+        sets: list[Sequence[int]] = [[], *([part] for part in by_chance[:4])]
+        sets += [by_chance[:end] for end in (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128) if end < posterior.size]
+        sets += [by_place[: len(by_place) * eighths // 8] for eighths in range(1, 8)]
+        for share in (0.3, 0.5, 0.5, 0.7) * 2:
+            sample = [part for part in by_place if self._random.random() < share]
+            sets += [sample, {*sample, *by_chance[:1]}, {*sample} - {*by_chance[:1]}]
+        return list(dict.fromkeys(arm for each in sets for arm in (self._everything - {*each}, frozenset(each))))
+
+
+def _with(evidence: Evidence, choice: Choice, passed: bool) -> Evidence:
+    if choice == SIBLING:
+        return evidence._replace(replayed=evidence.replayed.plus(passed))
+    return evidence._replace(arms=(*evidence.arms, (choice, passed)))
+
+
+def _part_chances(posterior: Posterior) -> Floats:
+    parts, chances = posterior.suspects.parts, posterior.chances[1:].sum(axis=1)
+    is_new = np.diff(parts, axis=1, prepend=-1) != 0
+    return np.bincount(parts.ravel(), (is_new * chances[:, None]).ravel(), posterior.size).astype(float)
+
+
+def _hardness(posterior: Posterior, stored: Tally) -> tuple[bool, bool]:
+    """Whether the request fails far more often than its siblings, and whether more trials could not much alter that."""
+    line = (stored.passed + 1) / (stored.total + 2) - _FAR_WORSE
+    if not stored.total:
+        return False, True
+    rates = posterior.own_rate()
+    hard = rates[line > RATES].sum() > 0.5
+    nearly = rates[line + _INDIFFERENCE > RATES] if hard else rates[line - _INDIFFERENCE < RATES]
+    return bool(hard), bool(nearly.sum() >= SURE)
+
+
+def _entropy(chance: Floats) -> Floats:
+    chance = np.clip(chance, 1e-9, 1 - 1e-9)
+    entropy: Floats = -chance * np.log(chance) - (1 - chance) * np.log1p(-chance)
+    return entropy
