@@ -1,0 +1,84 @@
+"""What `explain` gives. It holds the ids of records, and none of their words but the prompt lines under suspicion."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Literal
+
+import msgspec
+
+Verdict = Literal["changed", "noise", "input", "inconclusive"]
+CauseKind = Literal["prompt", "tools", "params", "route", "model", "evaluator"]
+Status = Literal["running", "done", "interrupted", "failed"]
+
+
+class Cause(msgspec.Struct, frozen=True, kw_only=True):
+    """Something that differs between the two recipes."""
+
+    kind: CauseKind
+    detail: str
+    lines: tuple[str, ...] = ()
+    """Prompt lines, each as `+ added` or `- removed`."""
+
+
+class Suspect(Cause, frozen=True, kw_only=True):
+    """A difference that the trials neither convicted nor cleared, and the chance that it is at fault."""
+
+    chance: float
+
+
+class Rate(msgspec.Struct, frozen=True, kw_only=True):
+    """A share from 0 to 1, with its 95% Wilson interval."""
+
+    rate: float
+    low: float
+    high: float
+
+
+class Arm(Rate, frozen=True, kw_only=True):
+    """Answers that had something in common, and how many of them passed. One answer may be in several arms."""
+
+    name: str
+    passed: int
+    trials: int
+    stored: bool
+    """Whether these are answers from the traffic, and not replays made for this experiment."""
+    records: tuple[str, ...]
+
+
+class Explanation(msgspec.Struct, frozen=True, kw_only=True):
+    """Why a record's answer is what it is, or would now be another. Only the verdict `changed` has causes."""
+
+    id: str
+    created_at: datetime
+    status: Status
+    record: str
+    verdict: Verdict
+    summary: str
+    """The finding in one sentence."""
+    causes: tuple[Cause, ...] = ()
+    together: bool = False
+    """Whether the changes at fault act only together."""
+    improved: bool = False
+    """Whether the change made the answers better."""
+    confidence: float | None = None
+    """The chance that the verdict and its causes are right, where the trials give one."""
+    good_means: str = ""
+    """What an answer had to do to pass."""
+    compared_with: str | None = None
+    """Where the other recipe came from."""
+    arms: tuple[Arm, ...] = ()
+    harmless: tuple[Cause, ...] = ()
+    suspects: tuple[Suspect, ...] = ()
+    """Likeliest first, where the fault was not pinned down."""
+    failure_rate: Rate | None = None
+    """How often this request fails, for `noise` and `input`."""
+    good_answer: str | None = None
+    """The id of a record that passed."""
+    bad_answer: str | None = None
+    """The id of one that failed."""
+    notes: tuple[str, ...] = ()
+    """What was assumed, and what cannot be known."""
+    next_commands: tuple[str, ...] = ()
+    calls: int = 0
+    """Every call that reached a provider, with judges and retries."""
+    cost_usd: Decimal | None = None
