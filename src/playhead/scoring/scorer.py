@@ -96,7 +96,7 @@ class Scorer:
                     return judge_score(definition, answer)
                 if record.retry_class == "do_not_retry" or (pause := next(pauses, None)) is None:
                     raise PlayheadError(_why_failed(record))
-                await asyncio.sleep(max(pause, _retry_after_s(exchange)))
+                await asyncio.sleep(max(pause, retry_after_s(exchange)))
 
     def _spend_call(self, definition: Definition) -> None:
         if self._max_judge_calls is not None and self.judge_calls >= self._max_judge_calls:
@@ -105,7 +105,7 @@ class Scorer:
         self.judge_calls += 1
 
 
-def _retry_after_s(exchange: Exchange) -> int:
+def retry_after_s(exchange: Exchange) -> int:
     seconds = (header(exchange.response_headers, "retry-after") or "")[:9]
     return min(int(seconds), _LONGEST_RETRY_AFTER_S) if seconds.isdecimal() else 0
 

@@ -1,0 +1,121 @@
+"""What `impact` gives. It holds the ids of records, and none of their words. A delta is new less old."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Generic, Literal, TypeVar
+
+import msgspec
+
+Verdict = Literal["better", "worse", "unchanged", "inconclusive"]
+Status = Literal["running", "done", "interrupted", "failed"]
+
+Number = TypeVar("Number", float, Decimal)
+
+
+class Delta(msgspec.Struct, Generic[Number], frozen=True, kw_only=True):
+    """The mean change for one call, with its interval, and the mean under each recipe. Unknown is None."""
+
+    mean: Number | None = None
+    low: Number | None = None
+    high: Number | None = None
+    old: Number | None = None
+    new: Number | None = None
+    records: int = 0
+    """How many records it is known for."""
+
+
+class Pair(msgspec.Struct, frozen=True, kw_only=True):
+    """The ids of a sampled record and of its replays under the old and the new recipe, and their scores."""
+
+    record: str
+    old: str
+    new: str
+    old_score: float
+    new_score: float
+    reason: str | None = None
+    """The evaluators that the new answer failed, or its error."""
+
+
+class ScenarioImpact(msgspec.Struct, frozen=True, kw_only=True):
+    """What the change does to one kind of traffic."""
+
+    name: str
+    records: int
+    """How many were replayed under both recipes."""
+    verdict: Verdict
+    reason: str
+    """Why that is the verdict, in one sentence."""
+    score_delta: Delta[float]
+    """From 0 to 1, where an error scores 0."""
+    error_delta: Delta[float]
+    """The share of calls that end in an error, after retries."""
+    cost_delta_usd: Delta[Decimal]
+    latency_delta_ms: Delta[float]
+    length_delta: Delta[float]
+    """In characters."""
+    matched: int
+    """How many of the scenario's records the filter matches."""
+    sampled: int
+    pairs: int
+    """Each is one replay under each recipe. A record may have several."""
+    not_replayed: dict[str, int] = {}
+    """How many sampled records have no pair, for each cause."""
+    unscored: int = 0
+    """Pairs in which an evaluator gave no score."""
+    old_errors: int = 0
+    new_errors: int = 0
+    same_tool: float | None = None
+    """How often the new recipe chose the tools of the stored answer. None if no answer called a tool."""
+    same_tool_old: float | None = None
+    """How often the old recipe did, which shows how much varies by chance."""
+    score_deltas: tuple[float, ...] = ()
+    """For each record that has one."""
+    worst: tuple[Pair, ...] = ()
+    """The pairs whose score fell most, worst first."""
+
+
+class ImpactEstimate(msgspec.Struct, frozen=True, kw_only=True):
+    """What is left to do of a run. `calls` replays each record once; `most_calls` has every repeat too."""
+
+    scenarios: int
+    records: int
+    calls: int
+    cost_usd: Decimal | None
+    most_calls: int
+    most_cost_usd: Decimal | None
+    max_calls: int
+    max_cost_usd: Decimal | None
+    resumed: int
+    """The replays that an interrupted run has made already."""
+
+
+class Impact(msgspec.Struct, frozen=True, kw_only=True):
+    """What a change would do, by scenario, the worst first."""
+
+    id: str
+    created_at: datetime
+    status: Status
+    verdict: Verdict
+    """`worse` if any scenario is, else `inconclusive` if any is, else `better` if any is."""
+    summary: str
+    """The finding in one sentence."""
+    filter: str
+    change: str
+    """What differs between the two recipes, in words."""
+    scenarios: tuple[ScenarioImpact, ...]
+    measured_by: tuple[str, ...]
+    """The evaluators that measured quality. Empty if none did."""
+    margin: float
+    """`unchanged` means that the score's interval lies within this much of zero."""
+    confidence: float
+    """The level of each interval, after the correction for the number of scenarios."""
+    strict: bool
+    passed: bool
+    """False if any scenario is worse, or with `strict` inconclusive."""
+    unaffected: tuple[str, ...] = ()
+    """Scenarios that the change does not concern. They were not replayed."""
+    notes: tuple[str, ...] = ()
+    """What was left out, cut short or not measured."""
+    calls: int = 0
+    """Every call that reached a provider, with judges, retries and the runs that this one resumes."""
+    cost_usd: Decimal | None = None
