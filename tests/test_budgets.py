@@ -244,3 +244,12 @@ def test_a_budget_that_cannot_work_is_refused_with_the_reason(project, entry, co
     set_budgets(project, {"limit_usd": 1} | entry)
 
     assert complaint in project.cli("budgets", expect=2).stderr
+
+
+def test_embeddings_are_warned_about_but_never_downgraded(project, provider):
+    set_budgets(project, {"limit_usd": 0, "action": "downgrade", "to": "cheap"})
+    with project.gateway() as gateway:
+        reply = gateway.call({"model": "vectors", "input": "Hi"}, "/v1/embeddings")
+
+    assert provider.requests[-1].json["model"] == "vectors"
+    assert "x-playhead-warning" in reply.headers

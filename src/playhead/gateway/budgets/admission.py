@@ -14,6 +14,7 @@ from playhead.gateway.budgets.ledger import Charge
 from playhead.gateway.budgets.periods import period_at
 from playhead.gateway.budgets.standing import Standing, standing_of
 from playhead.gateway.call import Call, CallRefused
+from playhead.prompts.placing import is_chat
 from playhead.record import Record
 from playhead.settings import Settings
 from playhead.wire.reading import read_exchange
@@ -49,7 +50,8 @@ class Budgets:
         routes = self._settings.routes
         possible = forecasts(call, conversation, routes)
         spent = await self._spent(possible)
-        diverting = next((standing for standing in spent if standing.to), None)
+        # Another model's vectors cannot be compared with those that the application already holds.
+        diverting = next((standing for standing in spent if standing.to), None) if is_chat(call.api) else None
         if diverting and diverting.to:
             possible = routed(possible[0], routes[diverting.to])
             spent = [diverting, *[standing for standing in await self._spent(possible) if not standing.to]]
