@@ -6,6 +6,7 @@ from decimal import Decimal
 from playhead.cli.output import format_duration, format_money, short_id
 from playhead.cli.views.conversation import as_json_text
 from playhead.conversation import Tool
+from playhead.prompts.template import short_hash
 from playhead.record import Attempt, Cost, Evaluation, Execution, PriceOrigin, Prompt, Record, Score, Timing, Usage
 
 _ORIGINS: dict[PriceOrigin, str] = {
@@ -52,12 +53,8 @@ def joined(*pieces: str | None, by: str = ", ") -> str:
     return by.join(filter(None, pieces))
 
 
-def _short_hash(digest: str) -> str:
-    return short_id(digest.removeprefix("sha256:"))
-
-
 def _prompt(prompt: Prompt) -> str:
-    template = prompt.template_hash and f"template {_short_hash(prompt.template_hash)}"
+    template = prompt.template_hash and f"template {short_hash(prompt.template_hash)}"
     return joined(joined(prompt.name, prompt.version, by="@"), template)
 
 
@@ -149,4 +146,4 @@ def _scores(evaluation: Evaluation) -> Iterator[str]:
 
 
 def _evaluator(score: Score) -> str:
-    return f"{score.name}@{_short_hash(score.version)}"
+    return f"{score.name}@{short_hash(score.version)}"
