@@ -19,6 +19,28 @@ path = ".playhead"  # Private to you, and ignored by git.
 # api = "openai"                         # openai, anthropic or gemini
 # base_url = "http://127.0.0.1:8080/v1"  # What that API's own SDK takes as its base URL.
 # api_key_env = "LOCAL_KEY"              # The variable with its key, for replays and callers that bring none.
+
+# [routes.smart]                         # Callers ask for the model "smart".
+# targets = ["local/big", "openai/gpt-5-mini"]
+# strategy = "failover"                  # failover, cheapest, fastest or weighted
+
+# [prompts]
+# path = "prompts"                       # The folder of NAME.md prompt files.
+
+# [[prices]]                             # US dollars per million tokens. These win over the bundled prices.
+# model = "big"
+# input = 2
+# output = 10
+
+# [[evaluators]]                         # Listing any replaces the default set.
+# name = "cites_policy"
+# type = "contains"
+# terms = ["policy"]
+
+# [[budgets]]
+# limit_usd = 20
+# period = "day"                         # day or month
+# action = "warn"                        # warn, downgrade or block
 """
 
 
