@@ -85,3 +85,37 @@ def test_anthropic_gets_its_signed_thinking_back_unchanged(project, provider):
     _, said, answered = second_turn(project, provider, "anthropic", reply)["messages"]
     assert said["content"] == content
     assert answered["content"] == [{"type": "tool_result", "tool_use_id": "toolu_1", "content": "4"}]
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [("deepseek-chat", "max_tokens"), ("gpt-oss-20b", "max_tokens"), ("openai/o3", "max_completion_tokens")],
+)
+def test_the_output_limit_has_the_name_that_the_target_obeys(project, provider, model, name):
+    project.configure(f'[routes.x]\ntargets = ["openai/{model}"]\n')
+    with project.gateway() as gateway:
+        ask_anthropic(gateway.url)
+    assert {key: value for key, value in provider.requests[-1].json.items() if key.startswith("max_")} == {name: 50}
+
+
+@pytest.mark.parametrize(
+    ("target", "field", "more", "dropped"),
+    [
+        ("anthropic", "content", {"type": "text", "text": "!", "citations": [{"cited_text": "x"}]}, ["citations"]),
+        ("anthropic", "content", {"type": "text", "text": "!", "citations": None}, []),
+        ("openai", "choices", {"index": 1, "message": {"content": "B"}}, ["choices after the first"]),
+        (
+            "responses",
+            "output",
+            {"type": "message", "content": [{"type": "output_text", "text": "!", "annotations": [{}]}]},
+            ["citations"],
+        ),
+    ],
+)
+def test_what_a_translated_reply_leaves_out_is_listed(project, provider, target, field, more, dropped):
+    route_to(project, target)
+    reply = REPLIES[target]("Salut")
+    provider.replies(reply | {field: [*reply[field], more]})
+    with project.gateway() as gateway:
+        ask_gemini(gateway.url)
+        assert gateway.record()["execution"]["dropped"] == [f"reply: {each}" for each in dropped]

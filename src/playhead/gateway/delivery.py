@@ -151,6 +151,7 @@ class Delivery:
 
     async def _translate(self, leg: Leg, reply: Reply) -> None:
         from playhead.wire.translate.replies import translate_reply
+        from playhead.wire.translate.replies.unread import unread_in
 
         call, tape = self._call, self._tape
         while not reply.finished:
@@ -158,7 +159,7 @@ class Delivery:
         answer = leg.api.read_response(tape.body, reply.status)
         asked, created = self._request.document or {}, self._started_us // 1_000_000
         own = translate_reply(answer, reply.status, leg.api, call.api, call.path, asked, created=created)
-        self._record("complete", None, own.dropped)
+        self._record("complete", None, own.dropped + unread_in(tape.body))
         body = b"".join(own.chunks)
         framing = (("content-type", own.content_type), ("content-length", str(len(body))))
         await self._caller.start(own.status, framing + for_caller_of_another_api(reply.headers) + self._own_headers)

@@ -1,4 +1,4 @@
-"""The path of an API's endpoint under a provider's base URL."""
+"""How providers of one API differ: the path of its endpoint, and the name of its output limit."""
 
 import re
 from urllib.parse import parse_qs, urlsplit
@@ -6,11 +6,14 @@ from urllib.parse import parse_qs, urlsplit
 from playhead.record import Api
 from playhead.settings import ProviderSettings
 from playhead.wire import APIS
+from playhead.wire.documents import Object
 
 USUAL_API = {"openai": APIS["openai-chat"], "anthropic": APIS["anthropic-messages"], "gemini": APIS["gemini"]}
 """For each family of providers, the chat API that they all speak."""
 
 _VERSION = re.compile(r"/v\d\w*")
+_OPENAI_HOSTS = (".openai.com", ".azure.com")
+_OPENAI_MODEL = re.compile(r"\b(gpt-|o)\d")
 _OPENAI_ENDPOINTS = {
     "openai-chat": "/chat/completions",
     "openai-responses": "/responses",
@@ -36,3 +39,14 @@ def path_at(provider: ProviderSettings, api: Api, like: str = "") -> str:
         return f"{version}/messages"
     query = "?alt=sse" if "sse" in parse_qs(old.query).get("alt", ()) else ""
     return f"{version}/models/{old.path.rpartition('/')[2] or '-:generateContent'}{query}"
+
+
+def with_limit_for(provider: ProviderSettings, model: str, body: Object) -> Object:
+    """A body that Playhead wrote, with its output limit under the name that this provider obeys.
+
+    OpenAI's reasoning models refuse `max_tokens`, while many compatible hosts ignore `max_completion_tokens`.
+    """
+    host = urlsplit(provider.base_url).hostname or ""
+    if host.endswith(_OPENAI_HOSTS) or provider.api_key_header == "api-key" or _OPENAI_MODEL.search(model):
+        return body
+    return {"max_tokens" if name == "max_completion_tokens" else name: value for name, value in body.items()}

@@ -7,7 +7,7 @@ from playhead.conversation import Conversation
 from playhead.errors import Untranslatable
 from playhead.exchange import Headers
 from playhead.gateway.call import Call, Target
-from playhead.gateway.endpoints import USUAL_API, path_at
+from playhead.gateway.endpoints import USUAL_API, path_at, with_limit_for
 from playhead.gateway.headers import for_another_provider, for_provider
 from playhead.settings import ProviderSettings
 from playhead.wire import APIS, WireApi
@@ -65,6 +65,8 @@ class Request:
         if target.model and target.model != self.model:
             path, document = api.with_model(leg.path, self._readable(), target.model)
             leg, plain = leg._replace(path=path), plain if document == self.document else dump(document)
+        if self.call.origin.kind == "internal":
+            plain = dump(with_limit_for(provider, target.model or "", parse_object(plain) or {}))
         if has_packed(plain):
             plain = without_packed(plain)
         if plain is self.plain:
@@ -89,7 +91,7 @@ class Request:
         path, _ = api.with_model(path_at(provider, api.name), {}, model)
         keys = [pair for pair in leg.headers if own and is_credential_header(pair[0])]
         headers = tuple((dict(keys) | {"content-type": "application/json"} | dict(translated.headers)).items())
-        body = dump(translated.body)
+        body = dump(with_limit_for(provider, model, translated.body))
         return Leg(leg.target, api, path, headers, body, body, translated.dropped)
 
     def _readable(self) -> Object:
