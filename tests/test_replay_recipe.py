@@ -131,6 +131,15 @@ def test_a_prompt_file_is_rendered_with_the_records_variables(project, provider)
     assert "version: [-v1-]{+v2+}" in shown.partition("Template")[2]
 
 
+def test_a_prompt_file_with_no_front_matter_keeps_the_parameters(project, provider):
+    project.write("prompts/support.md", SUPPORT)
+    record(project, FROM_REGISTRY)
+
+    playhead.replay(prompt_file=project.write("draft.md", "system:\nBe brief.\nuser:\nHi"))
+
+    assert provider.requests[-1].json == question(system="Be brief.", temperature=0.2)
+
+
 def test_a_variable_that_the_record_lacks_is_named(project, provider):
     project.write("prompts/support.md", SUPPORT)
     record(project, FROM_REGISTRY)

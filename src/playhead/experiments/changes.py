@@ -23,6 +23,8 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True):
     model: str | None = None
     """A route, `provider/model`, or a model alone."""
     template: Template | None = None
+    inherits: bool = False
+    """Whether a template with no front matter keeps the model and parameters of the one that it replaces."""
     edits: tuple[Edit, ...] = ()
     params: Mapping[str, Any] = {}
 
@@ -58,6 +60,7 @@ def changes_of(
     return Changes(
         model=model and model.strip(),
         template=None if prompt_file is None else read_template(Path(prompt_file)),
+        inherits=prompt_file is not None,
         edits=tuple(map(_checked, [edit] if edit and isinstance(edit[0], str) else edit)),
         params=dict(set or {}),
     )

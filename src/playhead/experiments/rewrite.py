@@ -11,7 +11,7 @@ from playhead.experiments.changes import Changes, Edit
 from playhead.prompts.editing import rerender, with_edit, with_system
 from playhead.prompts.placing import GAP, SYSTEM_ROLES
 from playhead.prompts.registry import Registry
-from playhead.prompts.template import Template
+from playhead.prompts.template import Template, inheriting
 from playhead.settings import Settings
 from playhead.wire import APIS, WireApi
 from playhead.wire.documents import Object, clean, dump, parse_object
@@ -42,6 +42,7 @@ def rewritten(exchange: Exchange, changes: Changes, settings: Settings) -> Rewri
         if prompt:
             registry = Registry(settings)
             old = registry.by_hash(prompt.template_hash)
+            new = inheriting(new, old) if old and changes.inherits else new
             try:
                 _, body, prompt = rerender(api, exchange.path, body, prompt, old, new)
             except PromptError as error:
