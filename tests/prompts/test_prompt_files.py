@@ -66,6 +66,12 @@ def test_every_missing_variable_is_named(rendered):
         ("{{ ''.__class__ }}", "unsafe"),
         ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "500,000 steps"),
         ("{{ 'ab' * 99999999999 }}", "32,000,000 characters"),
+        ("{{ 'a' | center(10**9) }}", "a width past"),
+        ("{{ 'a' | indent(width=10**9) }}", "a width past"),
+        ("{{ 'a'.ljust(10**9) }}", "a width past"),
+        ("{{ '%999999999d' % 1 }}", "a width past"),
+        ("{{ '%.999999999f' | format(1) }}", "a width past"),
+        ("{{ '{:>999999999}'.format(1) }}", "a width past"),
         ("x" * 2_000_001, "2,000,000 bytes"),
         ("system:\n", "no text to send"),
     ],
@@ -137,3 +143,8 @@ def test_an_override_is_local_to_its_task_and_thread(support):
         thread.start()
         thread.join()
     assert seen == ["Quote the policy.\n\nQ"]
+
+
+def test_ordinary_padding_and_formats_work(project):
+    project.write("prompts/p.md", "{{ 'a' | center(3) }}|{{ '%05.1f' | format(2) }}|{{ '%d' % 10**9 }}|{{ 7 % 4 }}")
+    assert playhead.render("p").messages[0]["content"] == " a |002.0|1000000000|3"

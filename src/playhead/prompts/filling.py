@@ -1,15 +1,17 @@
 """Jinja for prompts: sandboxed, strict, bounded, and with nothing escaped."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import lru_cache, wraps
 from itertools import count
 from typing import Any
 
 import jinja2
 from jinja2 import meta, nodes
+from jinja2.filters import do_format
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -20,25 +22,35 @@ MAX_STEPS = 500_000
 """Turns of loops, and calls, in one rendering."""
 
 _MOST_BITS = 4096
+_WIDEST = 9_999
+_PADDING_FILTERS = ("center", "indent", "tojson", "batch", "slice", "round")
+_PADDING_METHODS = ("center", "ljust", "rjust", "zfill", "expandtabs", "to_bytes")
+_WIDTH_IN_FORMAT = re.compile(r"(?:%[-+ #]{0,4}|\{\w{0,99}:[^\d{}]{0,4})(\d{0,99})\.?(\d{0,99})")
 _steps: ContextVar[Iterator[int]] = ContextVar("steps")
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**"})
+    intercepted_binops = frozenset({"*", "**", "%"})
 
     def getattr(self, obj: Any, attribute: str) -> Any:
+        if attribute in ("format", "format_map"):
+            _check_format(obj)
         # In data, `order.items` means the key, not the dict's method.
         return obj[attribute] if isinstance(obj, dict) and attribute in obj else super().getattr(obj, attribute)
 
     def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
         _step()
+        if getattr(obj, "__name__", None) in _PADDING_METHODS:
+            _check_widths(*args, *kwargs.values())
         return super().call(context, obj, *args, **kwargs)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "**" and isinstance(left, int) and left.bit_length() * right > _MOST_BITS:
             raise OverflowError("the power is too large")
+        if operator == "%":
+            _check_format(left)
         for repeated, times in ((left, right), (right, left)):
-            if isinstance(repeated, Sequence) and isinstance(times, int):
+            if operator == "*" and isinstance(repeated, Sequence) and isinstance(times, int):
                 _check_length(len(repeated) * times)
         return super().call_binop(context, operator, left, right)
 
@@ -51,6 +63,30 @@ def _step() -> None:
 def _check_length(length: int) -> None:
     if length > MAX_CHARS:
         raise OverflowError(f"it grows past the limit of {MAX_CHARS:,} characters")
+
+
+def _check_widths(*arguments: Any) -> None:
+    if any(isinstance(argument, int) and argument > _WIDEST for argument in arguments):
+        raise OverflowError(f"it asks for a width past the limit of {_WIDEST:,}")
+
+
+def _check_format(text: Any) -> None:
+    if isinstance(text, str):
+        _check_widths(*[int(number) for found in _WIDTH_IN_FORMAT.findall(text) for number in found if number])
+
+
+def _bounded(pad: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(pad)
+    def bounded(value: Any, *args: Any, **kwargs: Any) -> Any:
+        _check_widths(*args, *kwargs.values())
+        return pad(value, *args, **kwargs)
+
+    return bounded
+
+
+def _formatted(text: Any, *args: Any, **kwargs: Any) -> str:
+    _check_format(text)
+    return do_format(text, *args, **kwargs)
 
 
 def _counted(items: Iterable[Any]) -> Iterator[Any]:
@@ -69,7 +105,8 @@ def _as_text(value: Any) -> str:
 
 
 _SANDBOX = _Sandbox(undefined=jinja2.StrictUndefined, finalize=_as_text, optimized=False)
-_SANDBOX.filters |= {"tojson": _as_json, "counted": _counted}
+_SANDBOX.filters |= {"tojson": _as_json, "counted": _counted, "format": _formatted}
+_SANDBOX.filters |= {name: _bounded(_SANDBOX.filters[name]) for name in _PADDING_FILTERS}
 del _SANDBOX.globals["lipsum"]
 
 
