@@ -130,3 +130,20 @@ def test_a_faulty_variable_is_named(project, monkeypatch):
     project.write("playhead.toml", "")
     monkeypatch.setenv("OPENAI_BASE_URL", "localhost:8080")
     assert "OPENAI_BASE_URL" in project.cli("ls", expect=2).stderr
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_path(project):
+    project.write("~nobody-here/playhead.toml", '[store]\npath = "~old"')
+    assert "~nobody-here" in project.cli("show", "last", "--config", "~nobody-here", expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ('[prompts]\npath = "a\\u0000"', "NUL"),
+        ('[providers.x]\napi = "openai"\nbase_url = "http://a..b/v1"', "must be a whole URL"),
+    ],
+)
+def test_a_path_or_host_that_cannot_exist_is_refused(project, settings, cause):
+    project.configure(settings)
+    assert cause in project.cli("prompts", "ls", expect=2).stderr

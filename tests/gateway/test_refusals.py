@@ -130,3 +130,14 @@ def test_a_hundred_megabytes_go_through(gateway, provider):
     # Compared apart from the assertion, which would otherwise print both on a failure.
     exact = provider.requests[0].body == body == gateway.get(f"/api/records/{reply.id}/request").body
     assert exact
+
+
+def test_a_key_with_a_line_break_fails_the_call_with_a_record_and_stays_secret(project, provider, monkeypatch):
+    monkeypatch.setenv("PASTED_KEY", "sk-first-half\nsecond-half")
+    project.configure(f'[providers.x]\napi = "openai"\nbase_url = "{provider.url}"\napi_key_env = "PASTED_KEY"\n')
+    with project.gateway() as gateway:
+        reply = gateway.call(question(), "/p/x/chat/completions")
+        record = gateway.record(reply.id)
+
+    assert (reply.status, record["error_code"]) == (502, "invalid_header")
+    assert "-half" not in f"{reply.body} {record}"

@@ -11,7 +11,7 @@ from playhead.wire.failures import classify
 
 _ERROR_BYTES = 1 << 16
 _ERROR_PATIENCE_S = 2
-NEVER_BEGUN = frozenset({"connect_timeout", "connection_failed", "proxy_error", "tls_error"})
+NEVER_BEGUN = frozenset({"connect_timeout", "connection_failed", "invalid_header", "proxy_error", "tls_error"})
 """The failures that leave no doubt that the provider never saw the request."""
 
 

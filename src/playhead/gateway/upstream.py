@@ -107,7 +107,7 @@ class Upstream:
                 ssl=_tls(os.environ.get("SSL_CERT_FILE")) if base_url.startswith("https") else True,
                 timeout=_timeouts(timeout_s),
             )
-        except _FAULTS as error:
+        except (*_FAULTS, ValueError) as error:
             raise _failure(error, base_url, timeout_s) from None
         # llama.cpp offers to keep a connection, then closes it just after a stream, so the next call can be lost on it.
         # Sending that call again is no cure: nothing tells whether a provider had begun on it, and billed it.
@@ -166,7 +166,7 @@ def _failure(error: Exception, base_url: str, timeout_s: float) -> UpstreamFailu
             code, fault = "connect_timeout", "did not accept a connection in time. Check its base_url and the network"
         case TimeoutError():
             code, fault = "upstream_timeout", f"gave no answer in {timeout_s:g} s. Try again, or raise its timeout_s"
-        case aiohttp.ClientProxyConnectionError() | aiohttp.ClientHttpProxyError():
+        case aiohttp.ClientProxyConnectionError() | aiohttp.ClientHttpProxyError() | aiohttp.InvalidURL():
             code, fault = "proxy_error", "could not be reached through the proxy. Check HTTPS_PROXY and NO_PROXY"
         case aiohttp.ClientConnectorCertificateError():
             code, fault = "tls_error", "has a certificate that is not trusted. Name its authority in SSL_CERT_FILE"
@@ -176,6 +176,8 @@ def _failure(error: Exception, base_url: str, timeout_s: float) -> UpstreamFailu
             code, fault = "connection_failed", "could not be reached. Check that it is running, and its base_url"
         case aiohttp.ClientResponseError():
             code, fault = "invalid_reply", "did not answer in HTTP. Check its base_url"
+        case ValueError():
+            code, fault = "invalid_header", "was not called: a header holds a control character. Check its key"
         case _:
             code, fault = "connection_lost", "closed the connection without an answer. Try again"
     return UpstreamFailure(code, f"The provider at {base_url} {fault}.")

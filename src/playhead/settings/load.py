@@ -11,7 +11,7 @@ import msgspec
 from playhead.errors import SettingsError, did_you_mean
 from playhead.settings.check import convert
 from playhead.settings.providers import checked_provider, with_built_ins
-from playhead.settings.schema import Settings, SettingsFile, StoreSettings
+from playhead.settings.schema import Settings, SettingsFile, StoreSettings, expanded
 
 log = logging.getLogger("playhead")
 
@@ -21,7 +21,7 @@ FILE_NAME = "playhead.toml"
 def find_settings(config: str | os.PathLike[str] | None = None) -> Path | None:
     """The file named by `config`, else by PLAYHEAD_CONFIG, else the nearest in or above the working folder."""
     if named := config or os.environ.get("PLAYHEAD_CONFIG"):
-        path = Path(named).expanduser().absolute()
+        path = expanded(named).absolute()
         return path / FILE_NAME if path.is_dir() else path
     return _nearest(FILE_NAME)
 

@@ -92,7 +92,8 @@ def checked_provider(name: str, provider: ProviderSettings) -> ProviderSettings:
 def _url_fault(url: str) -> str | None:
     try:
         parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not re.search(r"\s", url)
+        host = (parts.hostname or "").encode("idna")
+        valid = parts.scheme in ("http", "https") and host and parts.port != 0 and not re.search(r"\s", url)
     except ValueError:
         valid = False
     if not valid:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from playhead.errors import SettingsError
 from playhead.settings.budgets import BudgetSettings
 from playhead.settings.evaluators import EvaluatorSettings
 from playhead.settings.prices import PriceSettings
@@ -96,4 +97,11 @@ class Settings(SettingsFile, frozen=True, kw_only=True):
         return self.resolve(self.store.path)
 
     def resolve(self, path: str) -> Path:
-        return self.root / Path(path).expanduser()
+        if "\0" in path:
+            raise SettingsError(f"The path {path!r} holds a NUL character. Remove it.")
+        return self.root / expanded(path)
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """As a shell reads it: `~name` stays as it is if there is no such user, where pathlib would raise."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
