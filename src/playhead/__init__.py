@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         StoreError,
     )
     from playhead.experiments.compare import diff
+    from playhead.experiments.findings import finding, findings
     from playhead.experiments.replay import replay
     from playhead.experiments.results import Comparison, Difference, Estimate, ReplayResult
     from playhead.ingest.store import Store, open_store
@@ -37,6 +38,7 @@ _HOMES = {
         "StoreError",
     ),
     "experiments.compare": ("diff",),
+    "experiments.findings": ("finding", "findings"),
     "experiments.replay": ("replay",),
     "experiments.results": ("Comparison", "Difference", "Estimate", "ReplayResult"),
     "ingest.store": ("Store", "open_store"),
@@ -66,6 +68,8 @@ __all__ = [
     "StoreError",
     "Totals",
     "diff",
+    "finding",
+    "findings",
     "open_store",
     "override_prompts",
     "recording",

@@ -29,6 +29,7 @@ FIELDS = {
     "is": Field("name", "The kind of record, or a mark on it", (*get_args(Kind), *_FLAGS)),
     "id": Field("name", "The start of the record's id"),
     "replay_of": Field("name", "The start of the id of the record that was replayed"),
+    "finding": Field("name", "The start of the id of the explain or impact run that made the replay"),
     "trace": Field("name", "The trace id"),
     "prompt": Field("label", "The name of the registry prompt"),
     "version": Field("label", "The version of the registry prompt"),
@@ -65,13 +66,15 @@ def read_term(name: str, op: Op, value: str, now: datetime) -> Term:
 
 def _name_term(name: str, value: str) -> Term:
     choices = FIELDS[name].choices
-    if choices or name in ("id", "replay_of", "trace"):
+    if choices or name in ("id", "replay_of", "finding", "trace"):
         value = value.lower()
     if choices and value not in choices and not (name == "api" and any(fits(value, api) for api in choices)):
         raise FilterError(f"{name}: cannot be {value!r}. {did_you_mean(value, choices)}")
+    if name == "finding" and value == "last":
+        raise FilterError("finding: takes the start of an id, which `playhead findings ls` shows.")
     if name == "is":
         return Term(value, "=", 1) if value in _FLAGS else Term("kind", "=", value)
-    return Term(name, "=", value + "*" if name == "replay_of" else value)
+    return Term(name, "=", value + "*" if name in ("replay_of", "finding") else value)
 
 
 def _time_term(name: str, value: str, now: datetime) -> Term:

@@ -63,7 +63,7 @@ def fits(pattern: str, name: str) -> bool:
 def _asks_for_hidden(term: Term) -> bool:
     if term.field == "kind":
         return (term.value == "call") == term.negated
-    return term.field in ("id", "replay_of") and not term.negated
+    return term.field in ("id", "replay_of", "finding") and not term.negated
 
 
 def _spaced(text: str) -> str:
@@ -83,6 +83,8 @@ def _holds(term: Term, record: Record) -> bool:
     match term.field:
         case "id":
             return fits(term.value + "*", record.id)
+        case "finding":
+            return False  # Only the store knows which experiment made a record.
         case "tag":
             return any(fits(term.value, tag) for tag in record.tags)
         case "model":

@@ -59,6 +59,8 @@ def _holds(term: Term) -> Condition:
             return _columns.seq.in_(select(exchanges.c.seq).where(_fits(exchanges.c.id, value + "*")))
         case "tag":
             return _columns.seq.in_(select(tags.c.seq).where(_fits(tags.c.name, value)))
+        case "finding":
+            return HIDDEN & or_(*[_fits(_columns.replay_key, f"{kind}:{value}") for kind in ("explain", "impact")])
         case "model":
             return or_(*[_fits(column, value.lower()) for column in _MODELS])
         case "outcome" if value != "ok":

@@ -1,0 +1,139 @@
+"""The results of `explain` and `impact`, kept in the store's folder so that they can be opened again."""
+
+import contextlib
+import logging
+import tempfile
+from pathlib import Path
+from typing import Literal
+
+import filelock
+import msgspec
+
+from playhead.encoding import to_json
+from playhead.errors import PlayheadError, StoreError
+from playhead.exchange import new_id
+from playhead.experiments.explain.results import Explanation
+from playhead.experiments.impact.results import Impact
+from playhead.ingest.store import Store
+from playhead.settings import load_settings
+
+log = logging.getLogger(__name__)
+
+SCHEMA_VERSION = 1
+
+Finding = Explanation | Impact
+Kind = Literal["explain", "impact"]
+
+_TYPES: dict[Kind, type[Finding]] = {"explain": Explanation, "impact": Impact}
+
+
+class _Version(msgspec.Struct, frozen=True):
+    schema_version: int
+
+
+class _Entry(_Version, frozen=True):
+    kind: Kind
+    result: msgspec.Raw
+
+
+def findings(*, store: Store | None = None) -> list[Finding]:
+    """The results of `explain` and `impact`, newest first. One that cannot be read is left out, with a warning."""
+    return _of(store).list()
+
+
+def finding(id: str = "last", *, store: Store | None = None) -> Finding:
+    """One result of `explain` or `impact`, by its id, a unique prefix or `last`."""
+    return _of(store).load(id)
+
+
+def _of(store: Store | None) -> "Findings":
+    return Findings((store.settings if store else load_settings()).store_path)
+
+
+class Findings:
+    """A file for each result, written whole or not at all.
+
+    A result saved as `running` reads so only while the object that saved it lives, so keep one for the whole run.
+    """
+
+    new_id = staticmethod(new_id)
+
+    def __init__(self, store_path: Path) -> None:
+        self._folder = store_path / "findings"
+        self._running: dict[str, filelock.BaseFileLock] = {}
+
+    def save(self, kind: Kind, id: str, result: Finding) -> None:
+        """Keep a result, in place of what was saved under its id before."""
+        path = self._folder / f"{id}.json"
+        try:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            if id not in self._running:
+                self._running[id] = filelock.FileLock(_lock_of(path), mode=0o600, thread_local=False)
+                self._running[id].acquire(timeout=5)
+            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+                draft = Path(scratch, "draft")
+                draft.touch(mode=0o600)
+                draft.write_bytes(msgspec.json.encode(_Entry(SCHEMA_VERSION, kind, msgspec.Raw(to_json(result)))))
+                draft.replace(path)
+        except filelock.Timeout:
+            del self._running[id]
+            raise PlayheadError(f"The finding {id[:8]} is running already. Wait for it to end, or stop it.") from None
+        except OSError as error:
+            raise StoreError(f"Cannot write {path}: {error.strerror}. Make room, or check its permissions.") from None
+        if result.status != "running":
+            self._running.pop(id).release()
+            with contextlib.suppress(OSError):
+                _lock_of(path).unlink()
+
+    def load(self, id: str) -> Finding:
+        """The result with this id or unique prefix; or, for `last`, the newest."""
+        prefix = id.strip().lower()
+        if prefix == "last":
+            if found := self.list():
+                return found[0]
+            raise PlayheadError("There are no findings yet. Make one with `playhead explain` or `playhead impact`.")
+        paths = [path for path in self._folder.glob("*.json") if path.stem.startswith(prefix)]
+        if len(paths) != 1:
+            problem = f"{len(paths)} findings have an id that starts" if paths else "No finding's id starts"
+            raise PlayheadError(f"{problem} with {id[:60]!r}. Run `playhead findings ls` to see them.")
+        return _read(paths[0])
+
+    def list(self) -> list[Finding]:
+        """Every result that can be read, newest first."""
+        found = []
+        for path in self._folder.glob("*.json"):
+            try:
+                found.append(_read(path))
+            except StoreError as error:
+                log.warning("%s", error)
+        return sorted(found, key=lambda result: result.created_at, reverse=True)
+
+
+def _read(path: Path) -> Finding:
+    try:
+        # Asked before the file is read, or a run that ended in between would seem to have died.
+        is_running = _is_locked(_lock_of(path))
+        data = path.read_bytes()
+        if msgspec.json.decode(data, type=_Version).schema_version > SCHEMA_VERSION:
+            raise StoreError(f"A newer Playhead wrote {path}. Upgrade to read it.")
+        entry = msgspec.json.decode(data, type=_Entry)
+        result: Finding = msgspec.json.decode(entry.result, type=_TYPES[entry.kind])
+    except OSError as error:
+        raise StoreError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+    except (ValueError, RecursionError) as error:
+        raise StoreError(f"{path} is damaged ({error}). Delete it, and run its experiment again.") from None
+    if result.status == "running" and not is_running:
+        return msgspec.structs.replace(result, status="interrupted")
+    return result
+
+
+def _lock_of(path: Path) -> Path:
+    return path.with_suffix(".lock")
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with path.open("r+b") as lock:
+            return not filelock.lock_descriptor(lock.fileno(), blocking=False)
+    except FileNotFoundError:
+        return False
