@@ -1,0 +1,159 @@
+"""What `explain` shows to people."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.text import Text
+
+from playhead.cli.output import counted, format_money, one_line, safe, short_id
+from playhead.cli.views.changes import Item, left_out
+from playhead.cli.views.conversation import as_json_text
+from playhead.errors import RecordNotFound
+from playhead.experiments.explain.results import Arm, Cause, Explanation, Rate, Status
+from playhead.experiments.hints import failure
+from playhead.experiments.sample import Sample
+from playhead.ingest.store import Store
+
+_UNFINISHED: dict[Status, str] = {
+    "running": "It is still running. This is the finding so far.",
+    "interrupted": "It was interrupted. This is the finding so far.",
+    "failed": "It could not finish. This is the finding so far.",
+}
+_BAR_WIDTH = 15
+_LEAST_NAME = 16
+_MOST_CHANGES = 6
+_MOST_LINES = 20
+_LONGEST_TEXT = 400
+
+
+def explanation_view(result: Explanation, store: Store) -> Iterator[RenderableType]:
+    """The finding in a sentence, the evidence for it, and what to run next."""
+    yield Text(one_line(result.summary), "bold")
+    if result.status in _UNFINISHED:
+        yield Text(_UNFINISHED[result.status], "yellow")
+    if result.arms:
+        yield Text()
+        yield _Arms(result.arms)
+    yield from _causes_view(result)
+    yield from _answer_view("A good answer", result.good_answer, store)
+    yield from _answer_view("A bad answer", result.bad_answer, store)
+    if notes := [*_premises(result), *result.notes]:
+        yield _heading("Notes")
+        yield from (Item(Text(one_line(note)), "- ") for note in notes)
+    yield Text(f"\n{_receipt(result)}", "dim")
+    if result.next_commands:
+        yield _heading("Next")
+        yield from map(_Command, result.next_commands)
+
+
+class _Arms:
+    """A row for each arm. Where room is short the bars go, and a long name wraps."""
+
+    def __init__(self, arms: Sequence[Arm]) -> None:
+        self._arms = arms
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
+        names = ["ANSWERS", *(one_line(arm.name) for arm in self._arms)]
+        rows = [("PASSED", "RATE", "95% RANGE"), *map(_figures, self._arms)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        figures = [Text("".join(f"  {cell:>{width}}" for cell, width in zip(row, widths, strict=True))) for row in rows]
+        room = options.max_width - len(figures[0])
+        bars = [Text(f"  0{'100%':>{_BAR_WIDTH - 1}}"), *(Text("  ") + _bar(arm) for arm in self._arms)]
+        if room - len(bars[0]) >= _LEAST_NAME:
+            room -= len(bars[0])
+            figures = [line + bar for line, bar in zip(figures, bars, strict=True)]
+        width = max(min(room, max(Text(name).cell_len for name in names)), len(names[0]))
+        for number, (name, line) in enumerate(zip(names, figures, strict=True)):
+            first, *rest = Text(name).wrap(console, width)
+            first.align("left", width)
+            yield Text.assemble(first, line, style="" if number else "bold")
+            yield from (Text(more.plain.rstrip()) for more in rest)
+
+
+def _figures(arm: Arm) -> tuple[str, str, str]:
+    return f"{arm.passed:,} of {arm.trials:,}", f"{arm.rate:.0%}", f"{arm.low * 100:.0f}-{arm.high:.0%}"
+
+
+def _bar(rate: Rate) -> Text:
+    """The interval on a scale from 0 to 1, with a dot at the rate."""
+    low, middle, high = (round(share * (_BAR_WIDTH - 1)) for share in (rate.low, rate.rate, rate.high))
+    interval = "─" * (middle - low) + "●" + "─" * (high - middle)
+    return Text.assemble(("·" * low, "dim"), (interval, "cyan"), ("·" * (_BAR_WIDTH - 1 - high), "dim"))
+
+
+def _causes_view(result: Explanation) -> Iterator[RenderableType]:
+    if result.causes:
+        title = "What helped" if result.improved else "At fault"
+        yield _heading(f"{title}, only together" if result.together else title)
+        for cause in result.causes:
+            yield from _cause_view(cause)
+    if result.suspects:
+        yield _heading("Still suspected")
+        for suspect in result.suspects[:_MOST_CHANGES]:
+            yield from _cause_view(suspect, f" ({suspect.chance:.0%} likely)")
+        yield from left_out(len(result.suspects) - _MOST_CHANGES, "suspect")
+    if result.harmless:
+        yield _heading("Changed, with no effect found")
+        yield from (Item(Text(one_line(change.detail))) for change in result.harmless[:_MOST_CHANGES])
+        yield from left_out(len(result.harmless) - _MOST_CHANGES, "change")
+
+
+def _cause_view(cause: Cause, remark: str = "") -> Iterator[RenderableType]:
+    yield Item(Text.assemble(one_line(cause.detail), (remark, "dim")))
+    for line in cause.lines[:_MOST_LINES]:
+        sign, text = line[:1], line[2:]
+        yield Item(_shortened(text, "red" if sign == "-" else "green"), f"  {safe(sign)} ")
+    yield from left_out(len(cause.lines) - _MOST_LINES, "line")
+
+
+def _answer_view(title: str, id: str | None, store: Store) -> Iterator[RenderableType]:
+    if id is None:
+        return
+    yield Text.assemble("\n", (title, "bold"), "  ", (short_id(id), "cyan"))
+    try:
+        sample = Sample(store.get(id))
+    except RecordNotFound:
+        yield Item(Text("(The record is no longer in the store.)", "dim"))
+        return
+    if text := one_line(sample.text or ""):
+        yield Item(_shortened(text))
+    for call in sample.tool_calls[:_MOST_CHANGES]:
+        yield Item(_shortened(f"→ {call['name']}({as_json_text(call['arguments'])})", "yellow"))
+    yield from left_out(len(sample.tool_calls) - _MOST_CHANGES, "tool call")
+    if not sample.ok:
+        yield Item(_shortened(failure(sample.record), "red"))
+    elif not text and not sample.tool_calls:
+        yield Item(Text("(It has no text.)", "dim"))
+
+
+def _premises(result: Explanation) -> Iterator[str]:
+    if result.good_means:
+        yield f"To pass: {result.good_means.removesuffix('.')}."
+    if result.compared_with:
+        yield f"Compared with {result.compared_with}."
+
+
+def _receipt(result: Explanation) -> str:
+    cost = "" if result.cost_usd is None else f", {format_money(result.cost_usd)}"
+    sure = "" if result.confidence is None else f" Confidence {min(result.confidence, 0.99):.0%}."
+    return f"Finding {short_id(result.id)}: {counted(result.calls, 'call')}{cost}.{sure}"
+
+
+class _Command:
+    """Left for the terminal to wrap, so that it can be copied whole."""
+
+    def __init__(self, command: str) -> None:
+        self._command = command
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Sequence[Text]:
+        # Rich would cut off whatever is yielded at the terminal's edge.
+        console.out(f"  {safe(self._command)}")
+        return ()
+
+
+def _shortened(text: str, style: str = "") -> Text:
+    return Text(safe(text[:_LONGEST_TEXT]) + ("…" if len(text) > _LONGEST_TEXT else ""), style)
+
+
+def _heading(title: str) -> Text:
+    return Text(f"\n{title}", "bold")
