@@ -1,0 +1,73 @@
+"""Intervals and verdicts for paired differences, new less old.
+
+Each difference is one record's mean over its repeats: repeats of a request are not independent evidence about others.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from playhead.experiments.impact.results import Verdict
+
+FALSE_ALARMS = 0.05
+MARGIN = 0.15
+SAMPLE = 40
+LOOKS = (1, 3, 5)
+"""How many times each record has been replayed under each recipe when a verdict is tried."""
+
+_INDEPENDENT_LOOKS = 2
+"""The looks share most of their data, so together they raise false alarms no more than two would."""
+
+
+class Interval(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+
+def confidence_for(tests: int) -> float:
+    """The level at which this many intervals, each tried at every look, keep false alarms to 5% in all."""
+    return 1 - FALSE_ALARMS / (tests * _INDEPENDENT_LOOKS)
+
+
+def share_interval(deltas: Sequence[float], confidence: float) -> Interval:
+    """For one or more differences between values from 0 to 1, such as scores."""
+    count, mean = len(deltas), fmean(deltas)
+    # Half a record that fell from 1 to 0 and half of one that rose keep a few alike records from looking certain.
+    size = count + 1
+    centre = mean * count / size
+    variance = (math.fsum(delta**2 for delta in deltas) + 1 - size * centre**2) / count
+    reach = max(_quantile(confidence, count) * math.sqrt(variance / size), _unseen_share(count))
+    return Interval(mean, max(centre - reach, -1), min(centre + reach, 1))
+
+
+def amount_interval(deltas: Sequence[float], confidence: float) -> Interval:
+    """For two or more differences that have no bounds, such as in latency."""
+    mean = fmean(deltas)
+    reach = _quantile(confidence, len(deltas) - 1) * stdev(deltas) / math.sqrt(len(deltas))
+    return Interval(mean, mean - reach, mean + reach)
+
+
+def verdict_of(interval: Interval, margin: float = MARGIN) -> Verdict:
+    if interval.high < 0:
+        return "worse"
+    if interval.low > 0:
+        return "better"
+    return "unchanged" if -margin <= interval.low and interval.high <= margin else "inconclusive"
+
+
+def is_worth_repeating(deltas: Sequence[float], confidence: float, margin: float = MARGIN) -> bool:
+    """Whether the verdict is open, and there is noise that repeats could average out."""
+    return any(deltas) and verdict_of(share_interval(deltas, confidence), margin) == "inconclusive"
+
+
+def _unseen_share(count: int) -> float:
+    """The largest share of the traffic that a sample of this size misses altogether one time in twenty."""
+    return 1 - math.pow(FALSE_ALARMS, 1 / count)
+
+
+def _quantile(confidence: float, degrees: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, (1 + confidence) / 2))
