@@ -233,3 +233,26 @@ def test_edits_are_picked_up_and_a_broken_one_changes_nothing(route, gateway, pr
     assert caplog.text.count("The last good settings stay") == 2
     route()
     assert (went(gateway)[0], gateway.get("/healthz").json["settings_error"]) == ("openai", None)
+
+
+def test_a_reply_that_cannot_be_translated_is_recorded_as_the_error_that_the_caller_got(route, gateway, backup):
+    route(targets=["backup/small"], api="anthropic")
+    backup.replies(b"<html>Sign in</html>", headers={"content-type": "text/html"})
+    reply = gateway.call(SMART)
+    record = gateway.record(reply.id)
+    assert (reply.status, record["outcome"], record["error_code"]) == (502, "error", "unreadable_reply")
+
+
+@pytest.mark.parametrize(
+    ("path", "headers"), [("", {"x-goog-api-key": "caller-secret-1"}), ("?key=caller-secret-1", {})]
+)
+def test_the_callers_key_is_masked_after_a_failover(route, gateway, provider, path, headers):
+    route(targets=["gemini/big", "backup/small"])
+    provider.replies({"error": {"message": "No", "status": "Bad key caller-secret-1"}}, 401)
+    body = {"contents": [{"parts": [{"text": "Is caller-secret-1 my key?"}]}]}
+
+    reply = gateway.call(body, f"/v1beta/models/smart:generateContent{path}", headers)
+
+    assert [status for _, status, _ in tries(gateway.record(reply.id))] == [401, 200]
+    for part in ("", "/request"):
+        assert b"caller-secret-1" not in gateway.get(f"/api/records/{reply.id}{part}").body

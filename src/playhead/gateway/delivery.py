@@ -16,7 +16,7 @@ from playhead.gateway.relay import Relay
 from playhead.gateway.tape import Tape
 from playhead.gateway.upstream import Reply, UpstreamFailure
 from playhead.record import Attempt
-from playhead.wire.credentials import KEY_HEADERS
+from playhead.wire.credentials import keys_in
 from playhead.wire.masking import mask
 
 if TYPE_CHECKING:
@@ -159,7 +159,8 @@ class Delivery:
         answer = leg.api.read_response(tape.body, reply.status)
         asked, created = self._request.document or {}, self._started_us // 1_000_000
         own = translate_reply(answer, reply.status, leg.api, call.api, call.path, asked, created=created)
-        self._record("complete", None, own.dropped + unread_in(tape.body))
+        failure = CallRefused(*own.failure) if own.failure and answer.error is None else None
+        self._record("complete", failure, own.dropped + unread_in(tape.body))
         body = b"".join(own.chunks)
         framing = (("content-type", own.content_type), ("content-length", str(len(body))))
         await self._caller.start(own.status, framing + for_caller_of_another_api(reply.headers) + self._own_headers)
@@ -210,8 +211,9 @@ class Delivery:
         if self._kept is not None:
             return
         keys = self._policy.keys
-        if self._exchange.provider != self._call.provider:
-            keys += tuple([value for name, value in self._call.headers if name in KEY_HEADERS])
+        if self._route:
+            # The request that is kept may be one for a target that never had the caller's key.
+            keys += keys_in(self._call.headers, self._call.path)
         self._exchange = mask(self._tape.completing(self._exchange, ending, failure, dropped), keys)
         if self._admission:
             self._policy.budgets.charge(self._admission, self._exchange)

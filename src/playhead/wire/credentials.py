@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from urllib.parse import unquote
 
 from playhead.exchange import Headers
 
@@ -72,6 +73,12 @@ def caller_key(headers: Headers, path: str) -> str | None:
         if name in KEY_HEADERS and not is_placeholder(value):
             return name
     return "key" if any(name == "key" for name, _, _ in url_credentials(path)) else None
+
+
+def keys_in(headers: Headers, path: str) -> tuple[str, ...]:
+    """Every key that a request carries, in its headers or its query."""
+    in_query = [unquote(path[start:end]) for _, start, end in url_credentials(path)]
+    return *[value for name, value in headers if name in KEY_HEADERS], *in_query
 
 
 def without_keys(headers: Headers, path: str) -> tuple[Headers, str]:

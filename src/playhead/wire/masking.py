@@ -141,6 +141,7 @@ def _texts(exchange: Exchange, headers: Headers) -> str:
     parts = [value for _, value in headers]
     parts += (exchange.base_url, exchange.path, *exchange.notes, *(exchange.failure or ()), *labels.tags)
     parts += filter(None, (labels.scenario, labels.session, labels.user, labels.release))
+    parts += [attempt.error_code for attempt in exchange.failed_attempts if attempt.error_code]
     return "\n".join(parts)
 
 
@@ -164,6 +165,9 @@ def _mask_texts(exchange: Exchange, secrets: set[str]) -> Exchange:
         request_headers=tuple([(name, clean(value)) for name, value in exchange.request_headers]),
         response_headers=tuple([(name, clean(value)) for name, value in exchange.response_headers]),
         failure=exchange.failure and (exchange.failure[0], clean(exchange.failure[1])),
+        failed_attempts=tuple(
+            [replace(each, error_code=each.error_code and clean(each.error_code)) for each in exchange.failed_attempts]
+        ),
         labels=clean_labels(exchange.labels),
         notes=tuple(map(clean, exchange.notes)),
     )

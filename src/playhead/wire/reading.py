@@ -107,7 +107,9 @@ def _outcome(exchange: Exchange, conversation: Conversation, answer: Answer) -> 
     if exchange.status is None:
         return "error"
     never_began = conversation.stream and not exchange.response
-    return "interrupted" if answer.understood or never_began or exchange.ending != "complete" else "ok"
+    if answer.understood or never_began or exchange.ending != "complete":
+        return "interrupted"
+    return "error" if exchange.failure else "ok"
 
 
 def _error(exchange: Exchange, answer: Answer, outcome: Outcome) -> ApiError:

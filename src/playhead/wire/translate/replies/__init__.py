@@ -8,7 +8,7 @@ from playhead.wire.api import WireApi
 from playhead.wire.documents import Object
 from playhead.wire.translate.replies import anthropic, gemini, openai_chat, openai_responses
 from playhead.wire.translate.replies.draft import JSON, Draft, Written, draft_of
-from playhead.wire.translate.replies.errors import error_of
+from playhead.wire.translate.replies.errors import Failure, error_of
 
 __all__ = ["TranslatedReply", "translate_reply"]
 
@@ -27,6 +27,7 @@ class TranslatedReply(NamedTuple):
     content_type: str
     chunks: tuple[bytes, ...]
     dropped: tuple[str, ...]
+    failure: Failure | None = None
 
 
 def translate_reply(
@@ -37,7 +38,7 @@ def translate_reply(
     `created` is the Unix time that OpenAI's replies state.
     """
     if error := error_of(answer, status, target):
-        return TranslatedReply(error.status, JSON, (target.error_body(*error),), ())
+        return TranslatedReply(error.status, JSON, (target.error_body(*error),), (), error)
     draft = draft_of(answer, source, target, path, body, created)
     content_type, chunks = _WRITERS[target.name](draft)
     return TranslatedReply(200, content_type, tuple(chunks), tuple(dict.fromkeys(draft.dropped)))
