@@ -39,7 +39,7 @@ _FORMS = {
 
 
 class _Trait(NamedTuple):
-    """Something that an answer has or lacks. Its `words` never quote the answer, as a finding outlives erased records."""
+    """Something that an answer has or lacks. Its `words` quote no answer: a finding outlives erased records."""
 
     rank: int
     """Of traits that tell as much, the lowest makes the best description."""

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Integers = NDArray[np.intp]
 Arm = frozenset[int]
 """The parts that are new in a trial. The others are old."""
 
@@ -21,37 +22,45 @@ SMALLEST_EFFECT = 0.25
 
 RATES = (np.arange(40) + 0.5) / 40
 
-_CHANGE_PRIOR = 0.5
+_CHANGE_PRIOR = np.array([0.5, 0.18])
+"""That some part matters: if the model is as it was, and if a worse model already explains the bad answers."""
 _DRIFT_PRIOR = 0.15
 _IMPROVEMENT_PRIOR = 0.15
 _SIZE_PRIOR = np.array([0.76, 0.2, 0.04])
 """That one, two or three parts are at fault."""
-_TYPICAL_INPUT = 0.7
-_TYPICAL_SPREAD = 12
+_TYPICAL_INPUT_PRIOR = 0.7
+_TYPICAL_CLOSENESS = 12
+"""The siblings say as much about a typical input as this many trials of it would."""
 _ALL_PAIRS_UP_TO = 32
 _LEADERS = 6
+_NO_PART = -1
 
 
-def _rows_to_one(table: Floats) -> Floats:
+def _normalised(table: Floats) -> Floats:
+    """The table with each row summing to one. A row of zeros stays so."""
     rows: Floats = table / np.maximum(table.sum(axis=-1, keepdims=True), 1e-300)
     return rows
 
 
-def _chance_of(passed: Floats | float, failed: Floats | float) -> Floats:
-    """The likelihood of some counts at each rate, which is the last axis."""
-    chances: Floats = np.exp(np.multiply.outer(passed, np.log(RATES)) + np.multiply.outer(failed, np.log1p(-RATES)))
-    return chances
+def _log_likelihood(passed: Floats | float, failed: Floats | float) -> Floats:
+    """The log of the likelihood of some counts at each rate, which is the last axis."""
+    logs: Floats = np.multiply.outer(passed, np.log(RATES)) + np.multiply.outer(failed, np.log1p(-RATES))
+    return logs
 
 
-_GAP = RATES[:, None] - RATES[None, :]
-_WORSE = _rows_to_one(1.0 * (_GAP >= SMALLEST_EFFECT - 1e-9))
-_CHANGED = _rows_to_one((1 - _IMPROVEMENT_PRIOR) * _WORSE + _IMPROVEMENT_PRIOR * _WORSE[::-1, ::-1])
+def _likelihood(passed: Floats | float, failed: Floats | float) -> Floats:
+    """The likelihood of some counts at each rate, as a share of its sum over the rates."""
+    logs = _log_likelihood(passed, failed)
+    return _normalised(np.exp(logs - logs.max(axis=-1, keepdims=True)))
+
+
+_WORSE = _normalised(1.0 * (np.subtract.outer(RATES, RATES) >= SMALLEST_EFFECT - 1e-9))
+_BETTER = _WORSE[::-1, ::-1]
+_CHANGED = _normalised((1 - _IMPROVEMENT_PRIOR) * _WORSE + _IMPROVEMENT_PRIOR * _BETTER)
 """From the rate without the cause to the rate with it."""
-_ODD_INPUT = _rows_to_one(1 + 8.0 * (RATES < 0.05))
-_INPUT = _TYPICAL_INPUT * _rows_to_one(
-    _chance_of(_TYPICAL_SPREAD * RATES, _TYPICAL_SPREAD * (1 - RATES)) / (RATES * (1 - RATES)) ** 0.5
-)
-_INPUT += (1 - _TYPICAL_INPUT) * _ODD_INPUT
+_TYPICAL_INPUT = _likelihood(_TYPICAL_CLOSENESS * RATES - 0.5, _TYPICAL_CLOSENESS * (1 - RATES) - 0.5)
+_ODD_INPUT = _normalised(1 + 8.0 * (RATES < 0.05))
+_INPUT = _TYPICAL_INPUT_PRIOR * _TYPICAL_INPUT + (1 - _TYPICAL_INPUT_PRIOR) * _ODD_INPUT
 """From the siblings' rate to that of one input. Most inputs are like their siblings; some always fail."""
 
 
@@ -80,98 +89,124 @@ class Evidence(NamedTuple):
 
 
 class Suspects(NamedTuple):
-    """Sets of parts, a row each, padded by repeating a part. They act `together`, or else each is enough."""
+    """Sets of up to three parts that might be the cause, a row each, and how many of each set it takes."""
 
-    parts: NDArray[np.intp]
-    together: NDArray[np.bool_]
+    parts: Integers
+    needed: Integers
 
-    def present_in(self, arms: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """For each arm, a row of flags by part, and each suspect: whether the arm has that cause."""
-        held = arms[:, self.parts]
-        return np.where(self.together, held.all(axis=2), held.any(axis=2))
+    @property
+    def members(self) -> NDArray[np.bool_]:
+        """Which places in `parts` hold a part, and not padding."""
+        return self.parts > _NO_PART
+
+    def at(self, rows: Integers) -> "Suspects":
+        return Suspects(self.parts[rows], self.needed[rows])
+
+    def present_in(self, arms: Sequence[Arm], size: int) -> NDArray[np.bool_]:
+        """For each arm and each suspect: whether the arm has that cause."""
+        # The padding reads the extra last row, which no arm has.
+        flags = np.zeros((size + 1, len(arms)), dtype=np.int8)
+        for column, arm in enumerate(arms):
+            flags[list(arm), column] = 1
+        first, second, third = flags[self.parts.T]
+        present: NDArray[np.bool_] = self.needed <= (first + second + third).T
+        return present
+
+    def grown(self, size: int, *, together: bool) -> "Suspects":
+        """Each different set that is one of these and one more part."""
+        parts = np.repeat(self.parts, size, axis=0)
+        added = np.tile(np.arange(size), len(self.parts))
+        is_new = (parts != added[:, None]).all(axis=1)
+        parts[:, 0] = added
+        parts = np.sort(parts[is_new], axis=1)
+        _, firsts = np.unique((parts - _NO_PART) @ (size + 1) ** np.arange(3), return_index=True)
+        counts = (parts[firsts] > _NO_PART).sum(axis=1)
+        return Suspects(parts[firsts], counts if together else np.ones_like(counts))
+
+
+_NOTHING = Suspects(np.full((1, 3), _NO_PART), np.ones(1, dtype=np.intp))
+
+
+class _Fit(NamedTuple):
+    """How suspects fit the trials, at each rate without the cause. Those that split the trials alike share a row."""
+
+    likelihood: Floats
+    rate_with: Floats
+    """The expected rate with the cause."""
+    rows: Integers
 
 
 class Posterior:
-    """Row 0 of each table says that no part matters, and row N that suspect N - 1 does. Column 1 says that the model has got worse."""
+    """Each table has a row for each suspect, the first of which has no parts. Column 1 is for a worse model."""
 
     def __init__(self, evidence: Evidence) -> None:
         self.size = len(evidence.weights)
-        self._weights = _rows_to_one(np.array(evidence.weights, dtype=float))
-        self._arms = self.as_flags([arm for arm, _ in evidence.arms])
+        self._evidence = evidence
         self._passed = np.array([passed for _, passed in evidence.arms], dtype=float)
-        self._levels = _sibling_levels(evidence.stored, evidence.replayed)
-        self._rate_prior = self._levels @ _INPUT
+        levels = _sibling_levels(evidence.stored, evidence.replayed)
+        self._rate_prior = levels @ _INPUT
         self.suspects = self._likely_suspects()
 
-        without, with_ = self._likelihoods(self.suspects)
-        self.unaffected = _chance_of(self._passed.sum(), (1 - self._passed).sum())
-        """The likelihood of each rate, if no part matters."""
-        prior = self._prior_of(self.suspects)[:, None]
-        clean = np.vstack([(1 - _CHANGE_PRIOR) * self.unaffected, prior * without * (with_ @ _CHANGED.T)])
-        harmed = np.vstack([clean[0] * RATES, prior * without * ((with_ * RATES) @ _CHANGED.T)])
-        mass = np.maximum(clean @ self._rate_prior.T, 1e-300)
-        self.chances: Floats = mass / mass.sum()
-        self.rate_without: Floats = (clean * RATES) @ self._rate_prior.T / mass
-        self.rate_with: Floats = harmed @ self._rate_prior.T / mass
-        self.sibling_rate: Floats = clean @ ((self._levels * RATES) @ _INPUT).T / mass
-
-    def as_flags(self, arms: Sequence[Arm]) -> NDArray[np.bool_]:
-        flags = np.zeros((len(arms), self.size), dtype=bool)
-        for row, arm in zip(flags, arms, strict=True):
-            row[list(arm)] = True
-        return flags
+        fit = self._fit(self.suspects)
+        mass = np.maximum(fit.likelihood @ self._rate_prior.T, 1e-300)
+        chances = mass[fit.rows] * self._prior()
+        self.chances: Floats = chances / chances.sum()
+        self.rate_without: Floats = ((fit.likelihood * RATES) @ self._rate_prior.T / mass)[fit.rows]
+        self.rate_with: Floats = ((fit.likelihood * fit.rate_with) @ self._rate_prior.T / mass)[fit.rows]
+        self.sibling_rate: Floats = (fit.likelihood @ ((levels * RATES) @ _INPUT).T / mass)[fit.rows]
 
     def own_rate(self) -> Floats:
         """The chance of each rate for the request under study, if nothing has changed."""
-        return _rows_to_one(self._rate_prior[0] * self.unaffected)
+        return _normalised(self._rate_prior[0] * _likelihood(self._passed.sum(), (1 - self._passed).sum()))
 
-    def _likelihoods(self, suspects: Suspects) -> tuple[Floats, Floats]:
-        """For each suspect and rate: the likelihood of the trials without it, and of those with it."""
-        present, passed, failed = suspects.present_in(self._arms), self._passed, 1 - self._passed
-        return _chance_of(passed @ ~present, failed @ ~present), _chance_of(passed @ present, failed @ present)
+    def part_chances(self) -> Floats:
+        """For each part, the chance that it is at fault."""
+        rows, places = self.suspects.members.nonzero()
+        return np.bincount(self.suspects.parts[rows, places], self.chances.sum(axis=1)[rows], self.size).astype(float)
 
-    def _prior_of(self, suspects: Suspects) -> Floats:
-        first, second, third = suspects.parts.T
-        sizes = (first != second).astype(int) + (second != third)
-        by_size = _rows_to_one(_SIZE_PRIOR[: self.size])
+    def _fit(self, suspects: Suspects) -> _Fit:
+        present = suspects.present_in([arm for arm, _ in self._evidence.arms], self.size)
+        base = len(self._passed) + 1
+        splits, rows = np.unique(np.where(self._passed, base, 1.0) @ present, return_inverse=True)
+        passed, failed = np.divmod(splits, base)
+        without = _log_likelihood(self._passed.sum() - passed, (1 - self._passed).sum() - failed)
+        with_cause = _log_likelihood(passed, failed)
+        # The peaks are taken out in logs, or a long search would round every likelihood to zero.
+        peak = with_cause.max(axis=1, keepdims=True)
+        without, with_cause = np.exp(without + peak - (without + peak).max()), np.exp(with_cause - peak)
+        over_effects = np.maximum(with_cause @ _CHANGED.T, 1e-300)
+        return _Fit(without * over_effects, (with_cause * RATES) @ _CHANGED.T / over_effects, rows)
+
+    def _prior(self) -> Floats:
+        parts, members = self.suspects.parts[1:], self.suspects.members[1:]
+        counts = members.sum(axis=1)
+        weights = _normalised(np.array(self._evidence.weights, dtype=float)) * self.size
+        suspicion = (weights[parts] * members).sum(axis=1) / counts
         alternatives = np.array([self.size, 2 * comb(self.size, 2), 2 * comb(self.size, 3)])
-        suspicion = (self._weights * self.size)[suspects.parts].mean(axis=1)
-        prior: Floats = _CHANGE_PRIOR * by_size[sizes] / alternatives[sizes] * suspicion
-        return prior
+        shares = suspicion * _normalised(_SIZE_PRIOR[: self.size])[counts - 1] / alternatives[counts - 1]
+        return np.vstack([1 - _CHANGE_PRIOR, np.outer(shares, _CHANGE_PRIOR)])
 
     def _likely_suspects(self) -> Suspects:
-        """Every part, and the pairs and threes that add one part to a likely smaller set. All of them would be too many."""
-        everyone = range(self.size)
-        found = [((part,), False) for part in everyone]
-        leaders = found if self.size <= _ALL_PAIRS_UP_TO else self._leaders(found)
-        pairs = _grown([(parts, together) for parts, _ in leaders for together in (False, True)], everyone)
-        return _as_suspects(found + pairs + _grown(self._leaders(pairs), everyone))
+        """Every part, and the pairs and threes that add one part to a likely smaller set. All would be too many."""
+        singles = _NOTHING.grown(self.size, together=False)
+        seeds = singles if self.size <= _ALL_PAIRS_UP_TO else self._leaders(singles)
+        found = [_NOTHING, singles]
+        for together in (False, True):
+            pairs = seeds.grown(self.size, together=together)
+            found += [pairs, self._leaders(pairs).grown(self.size, together=together)]
+        return Suspects(np.vstack([each.parts for each in found]), np.concatenate([each.needed for each in found]))
 
-    def _leaders(self, sets: list[tuple[tuple[int, ...], bool]]) -> list[tuple[tuple[int, ...], bool]]:
-        without, with_ = self._likelihoods(_as_suspects(sets))
-        fit = (without * (with_ @ _CHANGED.T)) @ self._rate_prior.sum(axis=0)
-        return [sets[place] for place in np.argsort(-fit, kind="stable")[:_LEADERS]]
+    def _leaders(self, suspects: Suspects) -> Suspects:
+        if len(suspects.parts) <= _LEADERS:
+            return suspects
+        fit = self._fit(suspects)
+        mass = (fit.likelihood @ self._rate_prior.sum(axis=0))[fit.rows]
+        return suspects.at(np.argsort(-mass, kind="stable")[:_LEADERS])
 
 
 def _sibling_levels(stored: Tally, replayed: Tally) -> Floats:
     """The weight of each rate that the siblings may have now: if the model is as it was, and if it has got worse."""
-    before = _rows_to_one(_scaled_chance_of(stored))
+    before = _likelihood(*stored)
     drift = _DRIFT_PRIOR if stored.passed else 0.0
-    levels: Floats = np.vstack([(1 - drift) * before, drift * before @ _WORSE]) * _scaled_chance_of(replayed)
+    levels: Floats = np.vstack([(1 - drift) * before, drift * before @ _WORSE]) * _likelihood(*replayed)
     return levels
-
-
-def _scaled_chance_of(tally: Tally) -> Floats:
-    logs = tally.passed * np.log(RATES) + tally.failed * np.log1p(-RATES)
-    scaled: Floats = np.exp(logs - logs.max())
-    return scaled
-
-
-def _grown(sets: list[tuple[tuple[int, ...], bool]], parts: range) -> list[tuple[tuple[int, ...], bool]]:
-    grown = ((tuple(sorted((*each, part))), together) for each, together in sets for part in parts if part not in each)
-    return list(dict.fromkeys(grown))
-
-
-def _as_suspects(sets: list[tuple[tuple[int, ...], bool]]) -> Suspects:
-    parts = np.array([(*each, each[-1], each[-1])[:3] for each, _ in sets], dtype=np.intp).reshape(-1, 3)
-    return Suspects(parts, np.array([together for _, together in sets], dtype=bool))

@@ -1,7 +1,7 @@
 """Choose the trials that tell the most, and know when to stop."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -18,10 +18,13 @@ LIKELY = 0.9
 """How likely it must be to be reported when the calls run out."""
 
 _FAR_WORSE = 0.4
+"""An input is hard if its pass rate is this far below its siblings'."""
 _INDIFFERENCE = 0.12
+"""So near that line, either word will do."""
 _FEWEST_A_SIDE = 4
 _FEWEST_FOR_A_RATE = 12
 _CONSIDERED = 400
+"""A trial is chosen to tell this many of the likeliest suspects apart."""
 
 
 class Conclusion(NamedTuple):
@@ -63,7 +66,7 @@ class Search:
         evidence, chosen = self.evidence, list[Choice]()
         while len(chosen) < count:
             posterior = Posterior(evidence)
-            choice, chance = self._most_telling(evidence, posterior)
+            choice, chance = _most_telling(self._options(evidence, posterior), posterior)
             chosen.append(choice)
             evidence = _with(evidence, choice, self._random.random() < chance)
         return chosen
@@ -74,17 +77,17 @@ class Search:
     def _conclusion(self, evidence: Evidence, posterior: Posterior) -> Conclusion:
         chances, suspects = posterior.chances, posterior.suspects
         row, drifted = np.unravel_index(chances.argmax(), chances.shape)
-        parts = tuple(sorted(set(suspects.parts[row - 1].tolist()))) if row else ()
+        parts = tuple(suspects.parts[row, suspects.members[row]].tolist())
         hard, clear = _hardness(posterior, evidence.stored) if not row and not drifted else (False, True)
         found = Conclusion(
             parts=parts,
-            together=bool(row and suspects.together[row - 1]),
+            together=bool(suspects.needed[row] > 1),
             drifted=bool(drifted),
             hard_input=hard,
             confidence=float(chances[row, drifted]),
             change_chance=float(chances[1:].sum()),
             drift_chance=float(chances[:, 1].sum()),
-            part_chances=tuple(_part_chances(posterior).tolist()),
+            part_chances=tuple(posterior.part_chances().tolist()),
             settled=False,
         )
         return found._replace(settled=found.confidence >= SURE and clear and self._lacking(evidence, found) is None)
@@ -102,35 +105,21 @@ class Search:
             return self._everything
         return None
 
-    def _most_telling(self, evidence: Evidence, posterior: Posterior) -> tuple[Choice, float]:
-        """The trial whose result says most about which account is right, and its chance of passing."""
-        arms = self._candidates(posterior)
-        rows = np.argsort(-posterior.chances.sum(axis=1), kind="stable")[:_CONSIDERED]
-        chances = posterior.chances[rows] / posterior.chances[rows].sum()
-        present = np.zeros((len(arms), len(rows)), dtype=bool)
-        if posterior.size:
-            suspects = posterior.suspects
-            present = type(suspects)(*(column[rows - 1] for column in suspects)).present_in(posterior.as_flags(arms))
-        rates = np.where(present[:, :, None], posterior.rate_with[rows], posterior.rate_without[rows])
-        choices: list[Choice] = [*arms]
-        if evidence.stored.passed:
-            choices.append(SIBLING)
-            rates = np.concatenate([rates, posterior.sibling_rate[rows][None]])
-        passing = (rates * chances).sum(axis=(1, 2))
-        best = int((_entropy(passing) - (_entropy(rates) * chances).sum(axis=(1, 2))).argmax())
+    def _options(self, evidence: Evidence, posterior: Posterior) -> list[Choice]:
+        """The trials that are worth making next."""
         found = self._conclusion(evidence, posterior)
-        if found.confidence >= SURE:
+        if found.confidence >= SURE and not found.settled:
+            # If no sample is lacking, all that is left to learn is whether the input is hard.
             lacking = self._lacking(evidence, found)
-            choice = lacking if lacking is not None else choices[best] if found.settled else self._everything
-            return choice, float(passing[choices.index(choice) if choice in choices else best])
-        return choices[best], float(passing[best])
+            return [self._everything if lacking is None else lacking]
+        return [*self._candidates(posterior), *([SIBLING] if evidence.stored.passed else [])]
 
     def _candidates(self, posterior: Posterior) -> list[Arm]:
         """Both whole recipes, the likeliest causes alone, halvings of the suspects, and the complement of each."""
-        chances = _part_chances(posterior)
-        by_place = [part for part in range(posterior.size) if chances[part] > chances.max() / 20]
+        chances = posterior.part_chances()
+        by_place: list[int] = np.flatnonzero(chances > chances.max(initial=0) / 20).tolist()
         by_chance: list[int] = np.argsort(-chances, kind="stable").tolist()
-        sets: list[Sequence[int]] = [[], *([part] for part in by_chance[:4])]
+        sets: list[Collection[int]] = [[], *([part] for part in by_chance[:4])]
         sets += [by_chance[:end] for end in (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128) if end < posterior.size]
         sets += [by_place[: len(by_place) * eighths // 8] for eighths in range(1, 8)]
         for share in (0.3, 0.5, 0.5, 0.7) * 2:
@@ -139,23 +128,37 @@ class Search:
         return list(dict.fromkeys(arm for each in sets for arm in (self._everything - {*each}, frozenset(each))))
 
 
+def _most_telling(choices: list[Choice], posterior: Posterior) -> tuple[Choice, float]:
+    """The trial whose result says most about which account is right, and its chance of passing."""
+    rows = np.argsort(-posterior.chances.sum(axis=1), kind="stable")[:_CONSIDERED]
+    chances = posterior.chances[rows] / posterior.chances[rows].sum()
+    arms = [Arm() if choice == SIBLING else choice for choice in choices]
+    present = posterior.suspects.at(rows).present_in(arms, posterior.size)
+    is_sibling = np.array([choice == SIBLING for choice in choices])
+
+    def expected(measure: Callable[[Floats], Floats]) -> Floats:
+        without, with_cause, sibling = (
+            (measure(rates[rows]) * chances).sum(axis=1)
+            for rates in (posterior.rate_without, posterior.rate_with, posterior.sibling_rate)
+        )
+        return np.where(is_sibling, sibling.sum(), without.sum() + present @ (with_cause - without))
+
+    passing = expected(lambda rates: rates)
+    best = int((_entropy(passing) - expected(_entropy)).argmax())
+    return choices[best], float(passing[best])
+
+
 def _with(evidence: Evidence, choice: Choice, passed: bool) -> Evidence:
     if choice == SIBLING:
         return evidence._replace(replayed=evidence.replayed.plus(passed))
     return evidence._replace(arms=(*evidence.arms, (choice, passed)))
 
 
-def _part_chances(posterior: Posterior) -> Floats:
-    parts, chances = posterior.suspects.parts, posterior.chances[1:].sum(axis=1)
-    is_new = np.diff(parts, axis=1, prepend=-1) != 0
-    return np.bincount(parts.ravel(), (is_new * chances[:, None]).ravel(), posterior.size).astype(float)
-
-
 def _hardness(posterior: Posterior, stored: Tally) -> tuple[bool, bool]:
-    """Whether the request fails far more often than its siblings, and whether more trials could not much alter that."""
-    line = (stored.passed + 1) / (stored.total + 2) - _FAR_WORSE
+    """Whether the request fails far more often than its siblings, and whether that is beyond doubt."""
     if not stored.total:
         return False, True
+    line = (stored.passed + 1) / (stored.total + 2) - _FAR_WORSE
     rates = posterior.own_rate()
     hard = rates[line > RATES].sum() > 0.5
     nearly = rates[line + _INDIFFERENCE > RATES] if hard else rates[line - _INDIFFERENCE < RATES]
