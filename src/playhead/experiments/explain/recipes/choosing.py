@@ -1,0 +1,76 @@
+"""Choose the recipes to compare a record's with."""
+
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from playhead.errors import PlayheadError, PromptError
+from playhead.experiments.explain.recipes.contrast import Contrast
+from playhead.experiments.explain.recipes.history import DIVERTED, History
+from playhead.experiments.explain.recipes.recipe import Place, Recipe
+from playhead.experiments.explain.recipes.today import as_of_today, route_then
+from playhead.experiments.explain.recipes.traffic import moment
+from playhead.ingest.store import Store
+from playhead.prompts.registry import Registry
+
+
+class Contrasts(NamedTuple):
+    """The subject's recipe as the old one, against a later; and as the new one, against an earlier that differs."""
+
+    onward: Contrast
+    backward: Contrast | None
+
+
+def contrasts(store: Store, subject_id: str, *, against: str | None = None, force: bool = False) -> Contrasts:
+    """Makes no call. Raises ReplayRefused if the subject cannot be sent again."""
+    subject, named = store.get(subject_id), store.get(against) if against else None
+    if named and named.id == subject.id:
+        raise PlayheadError("A record cannot be compared with itself. Give --against another, or leave it out.")
+    history = History(store, subject, named)
+    contrast = partial(Contrast, store, history, force=force)
+    if theirs := history.against:
+        other = f"record {theirs.record.id[:8]}"
+        if moment(theirs.record) > moment(subject):
+            return Contrasts(contrast(theirs, subject_is="old", other=other), None)
+        unchanged = contrast(history.own, subject_is="old", other=other)
+        return Contrasts(unchanged, contrast(theirs, subject_is="new", other=other))
+    today, other, notes = _onward(store, history)
+    onward = contrast(today, subject_is="old", other=other)
+    onward.notes += notes
+    if (earlier := _backward(store, history)) is None:
+        return Contrasts(onward, None)
+    backward = contrast(earlier[0], subject_is="new", other=earlier[1])
+    if backward.parts:
+        return Contrasts(onward, backward)
+    onward.notes += tuple(note for note in backward.notes if note not in onward.notes)
+    return Contrasts(onward, None)
+
+
+def _onward(store: Store, history: History) -> tuple[Recipe, str, tuple[str, ...]]:
+    """The later recipe, its name for people, and notes. Only later calls show what an application itself changed."""
+    later, name = history.after(), history.own.record.prompt.name
+    base, template, notes = later or history.own, None, list[str]()
+    if name and history.by_template:
+        try:
+            template = Registry(store.settings).get(name)
+        except PromptError as error:
+            notes.append(f"Today's prompt could not be compared. {error}")
+    elif name:
+        notes.append(f"This record's version of {name!r} cannot be rendered again, so today's file was not compared.")
+    elif not later:
+        notes.append("No later call shows a change to this application's prompt, tools or parameters.")
+    today = as_of_today(base, store.exchange(base.record.id), template, store.settings)
+    if template:
+        return today, "today's prompt and settings", tuple(notes)
+    return today, f"the later traffic, such as {base.record.id[:8]}" if later else "today's settings", tuple(notes)
+
+
+def _backward(store: Store, history: History) -> tuple[Recipe, str] | None:
+    own = history.own
+    if earlier := history.before():
+        return earlier, f"the earlier traffic, such as {earlier.record.id[:8]}"
+    route = route_then(store.exchange(own.record.id), store.settings)
+    if route and own.record.execution.routing_reason in DIVERTED:
+        return replace(own, place=Place(*route.places[0])), "its route's usual target"
+    return None

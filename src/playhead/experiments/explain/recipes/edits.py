@@ -1,0 +1,155 @@
+"""The edits between two prompts, and the text with any of them made. "Own" is the subject's side."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from rapidfuzz import fuzz, process
+from rapidfuzz.distance import Indel
+
+from playhead.experiments.explain.recipes.pieces import HOLE, Piece
+
+_ALIKE = 55
+_SHORT_LINE = 100
+
+
+class Row(NamedTuple):
+    """A place in the prompt, and what each side has there."""
+
+    own: Piece | None
+    other: Piece | None
+
+    @property
+    def is_input(self) -> bool:
+        return any(piece and piece.key == HOLE for piece in self)
+
+    @property
+    def is_edit(self) -> bool:
+        return not self.is_input and not (self.own and self.other and self.own.key == self.other.key)
+
+
+Edit = tuple[int, ...]
+"""The numbers of rows that change together."""
+
+
+class Alignment:
+    """Two prompts side by side."""
+
+    def __init__(self, own: Sequence[Piece], other: Sequence[Piece]) -> None:
+        self.rows = list(_rows(_input_joined(own), _input_joined(other)))
+
+    def edits(self) -> list[Edit]:
+        """Each replaced, added, removed or moved piece."""
+        edits: list[list[int]] = []
+        unmatched: dict[tuple[str, bool], list[list[int]]] = defaultdict(list)
+        for number, row in enumerate(self.rows):
+            if not row.is_edit:
+                continue
+            edit = [number]
+            if not all(row):
+                key, is_own = next(filter(None, row)).key, row.own is not None
+                if moved := unmatched[key, not is_own]:
+                    moved.pop(0).append(number)
+                    continue
+                unmatched[key, is_own].append(edit)
+            edits.append(edit)
+        return list(map(tuple, edits))
+
+    def layout(self) -> Edit:
+        """The rows that differ only in blank lines, indentation or numbering."""
+        return tuple(
+            number
+            for number, (before, (own, other)) in enumerate(pairwise(self.rows), 1)
+            if own and other and own.key == other.key and not own.holes
+            if own.text != other.text or (own.lead != other.lead and not (before.is_edit or before.is_input))
+        )
+
+    def texts(self, switched: Collection[int]) -> dict[int, str]:
+        """Each block of the own side, with these rows taken from the other."""
+        blocks: dict[int, list[str]] = defaultdict(list)
+        after_switch = False
+        for number, ((own, other), block) in enumerate(zip(self.rows, self._blocks(), strict=True)):
+            is_switched, written = number in switched, blocks[block]
+            if piece := other if is_switched else own:
+                # The space before a piece depends on what comes before it.
+                lead = (other if other and after_switch else piece).lead
+                gap = lead or ("" if written and written[-1].endswith(("。", "！", "？")) else "\n")
+                written += [gap if written else "", piece.filled(own.values if own else ())]
+            if piece or is_switched:
+                after_switch = is_switched
+        return {block: "".join(written) for block, written in blocks.items()}
+
+    def _blocks(self) -> Iterator[int]:
+        """A piece that only the other side has goes with the neighbour that it has there."""
+        homes = {other.block: own.block for own, other in reversed(self.rows) if own and other}
+        block = 0
+        for own, other in self.rows:
+            block = own.block if own else max(block, homes.get(other.block, 0) if other else 0)
+            yield block
+
+
+def _input_joined(pieces: Sequence[Piece]) -> list[Piece]:
+    """One piece for each stretch of input, so that its length plays no part in the alignment."""
+    runs: list[list[Piece]] = []
+    for piece in pieces:
+        if runs and piece.key == runs[-1][0].key == HOLE and piece.block == runs[-1][0].block:
+            runs[-1].append(piece)
+        else:
+            runs.append([piece])
+    return [_joined(run).as_input() if len(run) > 1 else run[0] for run in runs]
+
+
+def _joined(run: Sequence[Piece]) -> Piece:
+    return run[0]._replace(text=run[0].text + "".join([piece.lead + piece.text for piece in run[1:]]))
+
+
+def _rows(own: Sequence[Piece], other: Sequence[Piece]) -> Iterator[Row]:
+    keys = [piece.key for piece in own], [piece.key for piece in other]
+    both = set(keys[0]) & set(keys[1]) | {HOLE}
+    own_done = other_done = 0
+    for same in Indel.editops(*keys).as_matching_blocks():
+        yield from _hunk(_by_line(own[own_done : same.a], both), _by_line(other[other_done : same.b], both), both)
+        own_done, other_done = same.a + same.size, same.b + same.size
+        yield from map(Row, own[same.a : own_done], other[same.b : other_done])
+
+
+def _by_line(changed: Sequence[Piece], both: set[str]) -> list[Piece]:
+    """Two sentences that changed together on a short line are one edit."""
+    pieces: list[Piece] = []
+    for _, on_line in groupby(changed, key=lambda piece: piece.line):
+        run = list(on_line)
+        is_plain = not any(piece.holes or piece.key in both for piece in run)
+        pieces += [_joined(run)] if is_plain and len(run) == 2 and len(_joined(run).text) <= _SHORT_LINE else run
+    return pieces
+
+
+def _hunk(own: Sequence[Piece], other: Sequence[Piece], both: set[str]) -> Iterator[Row]:
+    """Pair each piece with its rewording. What is on both sides has only moved, or is input, and replaces nothing."""
+    own_done = other_done = 0
+    for own_at, other_at in [*_rewordings(own, other, both), (len(own), len(other))]:
+        removed, added = own[own_done:own_at], other[other_done:other_at]
+        if len(removed) == len(added) and both.isdisjoint(piece.key for piece in (*removed, *added)):
+            yield from map(Row, removed, added)
+        else:
+            yield from (Row(piece, None) for piece in removed)
+            yield from (Row(None, piece) for piece in added)
+        if own_at < len(own):
+            yield Row(own[own_at], other[other_at])
+        own_done, other_done = own_at + 1, other_at + 1
+
+
+def _rewordings(own: Sequence[Piece], other: Sequence[Piece], both: set[str]) -> list[tuple[int, int]]:
+    """The likest pairs that keep both orders."""
+    choices = {at: piece.key for at, piece in enumerate(other) if piece.key not in both}
+    scored = [
+        (-score, own_at, other_at)
+        for own_at, piece in enumerate(own)
+        if piece.key not in both
+        for _, score, other_at in process.extract(piece.key, choices, scorer=fuzz.ratio, score_cutoff=_ALIKE)
+    ]
+    pairs: list[tuple[int, int]] = []
+    for _, own_at, other_at in sorted(scored):
+        if all((own_at - a) * (other_at - b) > 0 for a, b in pairs):
+            pairs.append((own_at, other_at))
+    return sorted(pairs)
