@@ -1,0 +1,57 @@
+"""Recorded text and figures, as people read them."""
+
+import re
+from decimal import Decimal
+
+UNKNOWN = "-"
+
+
+_CONTROLS = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
+)
+
+
+def safe(text: str) -> str:
+    """Recorded text, with whatever could steer a terminal spelled out. Line breaks and tabs stay."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    """Recorded text, safe and on one line."""
+    return " ".join(safe(text).split())
+
+
+def clipped(text: str, longest: int) -> str:
+    """Recorded text, safe, and cut short where it is long."""
+    shown = safe(text[: longest + 1])
+    return shown if len(shown) <= longest else f"{shown[: longest - 1]}…"
+
+
+def short_id(record_id: str) -> str:
+    """Enough of an id to name a record."""
+    return record_id[:8]
+
+
+def counted(number: int, noun: str) -> str:
+    """`1 call`, `1,200 calls`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def format_duration(ms: float | None) -> str:
+    """`812ms`, `1.2s`, `3m05s`."""
+    if ms is None:
+        return UNKNOWN
+    if ms < 999.5:
+        return f"{ms:.0f}ms"
+    if ms < 59_950:
+        return f"{ms / 1000:.1f}s"
+    minutes, seconds = divmod(round(ms / 1000), 60)
+    return f"{minutes}m{seconds:02}s"
+
+
+def format_money(usd: Decimal | None) -> str:
+    """Dollars, with two decimals or, for less than one, three significant digits."""
+    if usd is None:
+        return UNKNOWN
+    places = max(2, 2 - usd.adjusted()) if usd else 2
+    return f"{'-' if usd < 0 else ''}${abs(usd):,.{places}f}"

@@ -1,0 +1,151 @@
+"""What every report of an impact says. The terminal, Markdown and HTML only lay it out."""
+
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from playhead.experiments.impact.results import Delta, Impact, ScenarioImpact
+from playhead.experiments.reports.text import (
+    UNKNOWN,
+    clipped,
+    counted,
+    format_duration,
+    format_money,
+    one_line,
+    short_id,
+)
+
+_LONGEST_NAME = 80
+_LONGEST_SENTENCE = 1000
+_UNFINISHED = {
+    "running": "This run is still going, so these figures will change.",
+    "interrupted": "This run was cut short. Run the same command to resume it without paying twice.",
+    "failed": "This run failed before its end. Run the same command to resume it without paying twice.",
+}
+
+
+class Figure(NamedTuple):
+    """One measure's change. `bounds` is the low end, the mean and the high end, in the unit that `change` has."""
+
+    change: str = UNKNOWN
+    interval: str = ""
+    means: str = ""
+    bounds: tuple[float, float, float] | None = None
+
+
+class Row(NamedTuple):
+    name: str
+    verdict: str
+    records: str
+    same_tool: str
+    score: Figure
+    measures: dict[str, Figure]
+    remarks: str
+
+
+class Report(NamedTuple):
+    """Each text is one line that cannot steer a terminal, though it may hold recorded words."""
+
+    headline: str
+    facts: dict[str, str]
+    warnings: list[str]
+    rows: list[Row]
+    key: list[str]
+    spent: str
+
+    @property
+    def has_tools(self) -> bool:
+        return any(row.same_tool != UNKNOWN for row in self.rows)
+
+
+def report_of(result: Impact) -> Report:
+    facts = {
+        "Change": result.change,
+        "Records": result.filter,
+        "Scored by": ", ".join(result.measured_by),
+        "Unaffected": ", ".join(result.unaffected),
+    }
+    cost = "at an unknown cost" if result.cost_usd is None else f"for {format_money(result.cost_usd)}"
+    return Report(
+        headline=sentence(result.summary),
+        facts={label: sentence(text) for label, text in facts.items() if text},
+        warnings=[sentence(warning) for warning in _warnings(result)],
+        rows=[_row(scenario) for scenario in result.scenarios],
+        key=list(_key(result)),
+        spent=f"{counted(result.calls, 'call')}, {cost}. Finding {short_id(result.id)}.",
+    )
+
+
+def sentence(text: str) -> str:
+    return one_line(clipped(text, _LONGEST_SENTENCE))
+
+
+def name_of(scenario: ScenarioImpact) -> str:
+    return one_line(clipped(scenario.name, _LONGEST_NAME))
+
+
+def _warnings(result: Impact) -> Iterator[str]:
+    if result.status in _UNFINISHED:
+        yield _UNFINISHED[result.status]
+    if not result.measured_by:
+        yield "No evaluator measured quality, so only errors count. Add --check, or --judge to compare the answers."
+    yield from result.notes
+
+
+def _key(result: Impact) -> Iterator[str]:
+    yield (
+        f"Each change is new less old, for one call, with its {result.confidence * 100:.4g}% interval. "
+        f"Unchanged means that the score's interval is within the margin of ±{result.margin:g}."
+    )
+    if any(scenario.same_tool is not None for scenario in result.scenarios):
+        yield "Same tool is how often the old recipe, then the new, chose the tools of the recorded answer."
+
+
+def _row(scenario: ScenarioImpact) -> Row:
+    old_tool, new_tool = scenario.same_tool_old, scenario.same_tool
+    return Row(
+        name=name_of(scenario),
+        verdict=scenario.verdict,
+        records=f"{scenario.records:,}",
+        same_tool=" → ".join(f"{share:.0%}" for share in (old_tool, new_tool) if share is not None) or UNKNOWN,
+        score=_figure(scenario.score_delta, "{:.2f}".format),
+        measures={
+            "Errors": _figure(scenario.error_delta, "{:.0%}".format),
+            "Cost": _figure(scenario.cost_delta_usd, lambda usd: format_money(Decimal(usd)), relative=True),
+            "Latency": _figure(scenario.latency_delta_ms, format_duration, relative=True),
+            "Length": _figure(scenario.length_delta, "{:,.0f} chars".format, relative=True),
+        },
+        remarks=sentence(" ".join(_remarks(scenario))),
+    )
+
+
+def _remarks(scenario: ScenarioImpact) -> Iterator[str]:
+    yield scenario.reason
+    if scenario.old_errors or scenario.new_errors:
+        yield f"Failed calls: {scenario.old_errors:,} old and {scenario.new_errors:,} new, of {scenario.pairs:,} each."
+    if scenario.unscored:
+        yield f"{counted(scenario.unscored, 'pair')} of answers got no score."
+    if missed := scenario.not_replayed:
+        causes = "; ".join(f"{cause.rstrip('.')} ({count:,})" for cause, count in missed.items())
+        yield f"{sum(missed.values()):,} of {counted(scenario.sampled, 'record')} not replayed: {causes}."
+
+
+def _figure(delta: Delta[Any], spell: Callable[[float], str], *, relative: bool = False) -> Figure:
+    """A `relative` change is a share of the old mean, so that scenarios of any size can be compared."""
+    if delta.mean is None:
+        return Figure()
+    means = "" if delta.old is None or delta.new is None else f"{spell(delta.old)} → {spell(delta.new)}"
+    unit = 1.0
+    if relative and delta.old:
+        unit, spell = float(delta.old), "{:.0%}".format
+    mean = float(delta.mean) / unit
+    if delta.low is None or delta.high is None:
+        return Figure(_signed(mean, spell), means=means)
+    low, high = float(delta.low) / unit, float(delta.high) / unit
+    bounds = None if relative and not delta.old else (low, mean, high)
+    return Figure(_signed(mean, spell), f"{_signed(low, spell)} to {_signed(high, spell)}", means, bounds)
+
+
+def _signed(value: float, spell: Callable[[float], str]) -> str:
+    size = spell(abs(value))
+    return size if size == spell(0) else f"{'-' if value < 0 else '+'}{size}"
