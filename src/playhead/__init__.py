@@ -17,6 +17,8 @@ if TYPE_CHECKING:
         StoreError,
     )
     from playhead.experiments.compare import diff
+    from playhead.experiments.explain.results import Explanation
+    from playhead.experiments.explain.run import explain
     from playhead.experiments.findings import finding, findings
     from playhead.experiments.replay import replay
     from playhead.experiments.results import Comparison, Difference, Estimate, ReplayResult
@@ -38,6 +40,8 @@ _HOMES = {
         "StoreError",
     ),
     "experiments.compare": ("diff",),
+    "experiments.explain.results": ("Explanation",),
+    "experiments.explain.run": ("explain",),
     "experiments.findings": ("finding", "findings"),
     "experiments.replay": ("replay",),
     "experiments.results": ("Comparison", "Difference", "Estimate", "ReplayResult"),
@@ -53,6 +57,7 @@ __all__ = [
     "Comparison",
     "Difference",
     "Estimate",
+    "Explanation",
     "FilterError",
     "PlayheadError",
     "PromptError",
@@ -68,6 +73,7 @@ __all__ = [
     "StoreError",
     "Totals",
     "diff",
+    "explain",
     "finding",
     "findings",
     "open_store",

@@ -8,6 +8,7 @@ from playhead.cli import (
     budgets,
     demo,
     diff,
+    explain,
     init,
     ls,
     prices,
@@ -46,6 +47,7 @@ app.command()(show.show)
 app.command()(stats.stats)
 app.command()(budgets.budgets)
 app.command(cls=EditingCommand)(replay.replay)
+app.command()(explain.explain)
 app.command()(diff.diff)
 app.command()(tag.tag)
 app.command()(score.score)

@@ -1,0 +1,138 @@
+"""Turn the notebook into an `Explanation`."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import NamedTuple
+
+from playhead.experiments.allowance import Spend
+from playhead.experiments.explain.arms import arms_of, sides
+from playhead.experiments.explain.notebook import Notebook
+from playhead.experiments.explain.rates import Mark, rate_of, tally
+from playhead.experiments.explain.recipes import Part
+from playhead.experiments.explain.results import Cause, Explanation, Status, Suspect
+from playhead.experiments.explain.verdict import Judgement, judge
+from playhead.experiments.explain.wording import is_improvement, model_detail, named, notes_of, summary_of
+from playhead.record import Record
+
+
+class Commission(NamedTuple):
+    """Which explanation this is, and how it was asked for."""
+
+    id: str
+    created_at: datetime
+    against: str | None
+    checks: Sequence[str]
+    max_calls: int
+
+
+def explanation_of(commission: Commission, notebook: Notebook, status: Status, spent: Spend) -> Explanation:
+    judgement, parts = judge(notebook, outage=status == "failed"), notebook.contrast.parts
+    causes = _causes(parts, judgement.guilty, "or" if judgement.suspects else "and")
+    harmless = _causes(parts, judgement.cleared, "and")
+    if judgement.drifted:
+        causes.append(Cause(kind="model", detail=model_detail(notebook)))
+    if regrading := notebook.regrading:
+        (causes if regrading.matters else harmless).append(regrading.cause)
+    verdict = "changed" if causes else judgement.verdict
+    own, (good, bad) = tally(notebook.own()), _examples(notebook, judgement)
+    return Explanation(
+        id=commission.id,
+        created_at=commission.created_at,
+        status=status,
+        record=notebook.subject.id,
+        verdict=verdict,
+        summary=summary_of(notebook, judgement),
+        causes=tuple(causes),
+        together=judgement.together,
+        improved=is_improvement(notebook, judgement),
+        confidence=judgement.confidence and round(judgement.confidence, 4),
+        good_means=notebook.good_means,
+        compared_with=notebook.contrast.other,
+        arms=arms_of(notebook, judgement),
+        harmless=tuple(harmless),
+        suspects=tuple(
+            Suspect(kind=parts[part].kind, detail=parts[part].detail, lines=parts[part].lines, chance=round(chance, 4))
+            for part, chance in judgement.suspects
+        ),
+        failure_rate=rate_of(own.failed, own.total) if own.total and verdict in ("noise", "input") else None,
+        good_answer=good,
+        bad_answer=bad,
+        notes=tuple(notes_of(notebook, judgement)),
+        next_commands=tuple(
+            shlex.join(["playhead", *words]) for words in _next_commands(commission, notebook, judgement, good, bad)
+        ),
+        calls=spent.calls,
+        cost_usd=spent.usd,
+    )
+
+
+def unanswered(commission: Commission, subject: Record) -> Explanation:
+    """For a call that an outage or its caller cut short, which says nothing about its recipe."""
+    fault = " ".join(str(each) for each in (subject.status, subject.error_code) if each) or subject.outcome
+    what = "its caller left" if subject.outcome == "cancelled" else f"the provider did not serve it ({fault})"
+    return Explanation(
+        id=commission.id,
+        created_at=commission.created_at,
+        status="done",
+        record=subject.id,
+        verdict="inconclusive",
+        summary=f"This call has no whole answer because {what}, which says nothing about a recipe.",
+        next_commands=(f"playhead show {subject.id[:8]}", f"playhead replay {subject.id[:8]}"),
+        cost_usd=Decimal(0),
+    )
+
+
+def _causes(parts: Sequence[Part], numbers: Iterable[int], joiner: str) -> list[Cause]:
+    """The prompt's edits as one, and each other part by itself."""
+    chosen = [parts[number] for number in numbers]
+    causes = [Cause(kind=part.kind, detail=part.detail) for part in chosen if part.kind != "prompt"]
+    if edits := [part for part in chosen if part.kind == "prompt"]:
+        lines = tuple(line for edit in edits for line in edit.lines)
+        causes.insert(0, Cause(kind="prompt", detail=named(edits, joiner), lines=lines))
+    return causes
+
+
+def _examples(notebook: Notebook, judgement: Judgement) -> tuple[str | None, str | None]:
+    """A good and a bad answer, from either side of the cause where there is one."""
+    good: Sequence[Mark] = [*notebook.own(), *notebook.history.baseline]
+    bad: Sequence[Mark] = notebook.own()
+    if judgement.guilty:
+        without, with_ = sides(notebook, judgement)
+        good, bad = (with_, without) if is_improvement(notebook, judgement) else (without, with_)
+    elif judgement.drifted:
+        good, bad = notebook.history.baseline, notebook.replayed
+    elif (regrading := notebook.regrading) and regrading.matters:
+        good, bad = regrading.after, [mark for mark in reversed(regrading.after) if mark not in regrading.before]
+    return next((each.id for each in good if each.passed), None), next(
+        (each.id for each in bad if not each.passed), None
+    )
+
+
+def _next_commands(
+    commission: Commission, notebook: Notebook, judgement: Judgement, good: str | None, bad: str | None
+) -> Iterator[list[str]]:
+    checks = [word for check in commission.checks for word in ("--check", check)]
+    again = ["explain", notebook.subject.id[:8], *(["--against", commission.against[:8]] if commission.against else [])]
+    if notebook.obstacle and (judgement.suspects or judgement.verdict == "inconclusive"):
+        yield [*again, *checks, "--max-calls", str(max(2 * commission.max_calls, 100))]
+    if notebook.by_likeness:
+        yield [*again, "--check", "judge:WHAT A GOOD ANSWER DOES"]
+    elif bad and (undoing := _undoing(notebook, judgement)):
+        yield ["replay", bad[:8], "-n", "10", *undoing, *checks]
+    if good and bad:
+        yield ["diff", good[:8], bad[:8]]
+    if notebook.trials:
+        yield ["ls", f"finding:{commission.id[:8]}"]
+
+
+def _undoing(notebook: Notebook, judgement: Judgement) -> list[str]:
+    """The option of `replay` that takes back the one harmful line, where that is the whole cause."""
+    if len(judgement.guilty) != 1 or is_improvement(notebook, judgement):
+        return []
+    lines = notebook.contrast.parts[judgement.guilty[0]].lines
+    added, removed = ([line[2:] for line in lines if line.startswith(sign)] for sign in "+-")
+    if len(added) != 1 or not added[0].strip() or "{" in "".join(lines):
+        return []
+    return ["--edit", added[0], "\n".join(removed)]

@@ -1,0 +1,133 @@
+"""Find out by experiment why a record's answer is what it is."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from playhead.errors import PlayheadError
+from playhead.evaluators import parse_check
+from playhead.experiments.allowance import Allowance
+from playhead.experiments.backoff import Outage, is_locked_out, is_outage
+from playhead.experiments.explain.bench import Bench, Unscorable
+from playhead.experiments.explain.inquiry import Inquiry
+from playhead.experiments.explain.notebook import Notebook
+from playhead.experiments.explain.recipes import contrasts
+from playhead.experiments.explain.report import Commission, explanation_of, unanswered
+from playhead.experiments.explain.results import Explanation, Status
+from playhead.experiments.findings import Findings
+from playhead.experiments.lab import Lab, Stopped
+from playhead.experiments.running import Progress, run
+from playhead.ingest.store import Store, open_store
+from playhead.record import Record
+
+MOST_CALLS = 1000
+
+
+def explain(
+    record: Record | str = "last",
+    *,
+    against: Record | str | None = None,
+    check: Sequence[str] | str = (),
+    max_calls: int = 100,
+    max_cost: Decimal | float | str | None = None,
+    force: bool = False,
+    store: Store | None = None,
+    progress: Progress | None = None,
+    on_update: Callable[[Explanation], None] | None = None,
+    stop: threading.Event | None = None,
+) -> Explanation:
+    """Find what makes a record's request pass or fail, by replaying it under mixes of two recipes.
+
+    `record` is a good one from before a change or a bad one from after it: a record, an id, a unique prefix or "last".
+    The other recipe is that of `against`, else today's, else the nearest in the traffic. `check` says what a good
+    answer is, in place of the configured evaluators. `max_calls`, at most 1000, counts judges and retries too, and
+    `max_cost` is in US dollars. `progress` is told how many calls are made, and their cap. `on_update` gets the finding
+    so far, from any thread. Ctrl-C, or setting `stop`, gives that finding with the status "interrupted".
+
+    The result is stored. Raises `ReplayRefused` where a replay could not work, or, without `force`, would be unsafe.
+    """
+    if not 0 <= max_calls <= MOST_CALLS:
+        raise PlayheadError(f"The cap on calls cannot be {max_calls}. Choose a number from 0 to {MOST_CALLS}.")
+    allowance = Allowance(max_calls=max_calls, max_cost=max_cost)
+    with nullcontext(store) if store else open_store() as opened:
+        subject, other = _stored(opened, record), None if against is None else _stored(opened, against).id
+        findings = Findings(opened.settings.store_path)
+        checks = [check] if isinstance(check, str) else check
+        commission = Commission(findings.new_id(), datetime.now(UTC), other, checks, max_calls)
+
+        def publish(explanation: Explanation) -> Explanation:
+            findings.save("explain", explanation.id, explanation)
+            if on_update:
+                on_update(explanation)
+            return explanation
+
+        if is_outage(subject) or is_locked_out(subject) or subject.outcome == "cancelled":
+            return publish(unanswered(commission, subject))
+        if subject.api == "openai-embeddings":
+            raise PlayheadError("An embedding has no answer to pass or fail. Compare two with `playhead replay`.")
+        return _Run(opened, subject, commission, allowance, publish, force=force).result(progress, stop)
+
+
+def _stored(store: Store, record: Record | str) -> Record:
+    return store.get(record if isinstance(record, str) else record.id)
+
+
+class _Run:
+    """One inquiry, and every way in which it can end."""
+
+    def __init__(
+        self,
+        store: Store,
+        subject: Record,
+        commission: Commission,
+        allowance: Allowance,
+        publish: Callable[[Explanation], Explanation],
+        *,
+        force: bool,
+    ) -> None:
+        self._store, self._commission, self._publish = store, commission, publish
+        self._checks = [parse_check(text, store.settings) for text in commission.checks]
+        self._ends = contrasts(store, subject.id, against=commission.against, force=force)
+        self._notebook = Notebook(subject, self._ends.onward)
+        self._lab = Lab(store.settings, allowance)
+
+    def result(self, progress: Progress | None, stop: threading.Event | None) -> Explanation:
+        lab, notebook, commission = self._lab, self._notebook, self._commission
+        bench = Bench(self._store, lab, commission.id, commission.max_calls)
+
+        def heed_stop() -> None:
+            if stop and stop.is_set():
+                lab.stopping = True
+
+        def update() -> None:
+            self._report("running")
+            heed_stop()
+
+        def watch(*_: int) -> None:
+            heed_stop()
+            if progress:
+                progress(lab.allowance.spent.calls, commission.max_calls)
+
+        status: Status = "failed"
+        try:
+            update()
+            inquiry = Inquiry(bench, notebook, self._ends, update)
+            run(lab, lambda: inquiry.pursue(self._checks, commission.against), progress=watch)
+            status = "done"
+        except KeyboardInterrupt:
+            status, notebook.obstacle = "interrupted", "The experiment was stopped."
+        except Stopped as reason:
+            status, notebook.obstacle = "interrupted" if stop and stop.is_set() else "done", str(reason)
+        except (Outage, Unscorable) as reason:
+            notebook.obstacle = str(reason)
+        except PlayheadError as error:
+            notebook.obstacle = str(error)
+            raise
+        finally:
+            explanation = self._report(status)
+        return explanation
+
+    def _report(self, status: Status) -> Explanation:
+        return self._publish(explanation_of(self._commission, self._notebook, status, self._lab.allowance.spent))

@@ -1,0 +1,52 @@
+"""What an answer must do to pass."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from playhead.conversation import Answer
+from playhead.evaluators import Definition, applies, definitions_of, quick_score
+from playhead.settings import Settings
+from playhead.wire.reading import Reading
+
+
+class Yardstick(NamedTuple):
+    """Evaluators that all apply to the record under study. An answer must pass every one."""
+
+    definitions: tuple[Definition, ...]
+
+    @property
+    def names(self) -> str:
+        return ", ".join(definition.name for definition in self.definitions)
+
+    @property
+    def versions(self) -> frozenset[str]:
+        return frozenset(definition.version for definition in self.definitions)
+
+    @property
+    def measures_quality(self) -> bool:
+        return any(definition.measures_quality for definition in self.definitions)
+
+    @property
+    def for_trials(self) -> tuple[Definition, ...]:
+        """Without `where`, which a trial might not match just because it goes to another model."""
+        return tuple(replace(definition, where="") for definition in self.definitions)
+
+
+def yardstick_of(definitions: Iterable[Definition], subject: Reading) -> Yardstick:
+    """Those of the evaluators that score this record, or would have if it had been answered."""
+    if subject.record.outcome != "ok" or not subject.answer.understood:
+        subject = subject._replace(record=replace(subject.record, outcome="ok"), answer=Answer())
+    return Yardstick(tuple(each for each in definitions if applies(each, subject, sampled=False)))
+
+
+def default_yardstick(settings: Settings) -> Yardstick:
+    """Tells only whether there is a whole answer."""
+    return Yardstick(definitions_of(replace(settings, evaluators=None)))
+
+
+def is_defective(subject: Reading, settings: Settings) -> bool:
+    """Whether the record has no whole answer."""
+    scores = (quick_score(definition, subject) for definition in default_yardstick(settings).definitions)
+    return subject.record.outcome != "ok" or any(score.passed is False for score in scores)
