@@ -88,6 +88,20 @@ def test_a_provider_without_its_key_leaves_the_route(project, provider, route, m
     assert len(provider.requests) == 1
 
 
+def test_a_routed_call_that_a_budget_blocked_is_replayed_by_its_route_alone(project, provider, spare, route):
+    route("spare/small")
+    settings = (project.path / "playhead.toml").read_text(encoding="utf-8")
+    project.write("playhead.toml", settings + '[[budgets]]\nlimit_usd = 0\nperiod = "day"\n')
+    record(project, question(model="smart"))
+
+    route()
+    assert "nowhere to go" in refusal(project)
+    route("spare/small")
+    replayed(project)
+
+    assert (provider.requests, spare.requests[0].json["model"]) == ([], "small")
+
+
 def test_model_may_name_a_route(project, route):
     route("spare/small")
     record(project, question())

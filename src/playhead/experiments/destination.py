@@ -12,6 +12,8 @@ from playhead.settings import ProviderSettings, Settings
 from playhead.settings.providers import BUILT_IN
 from playhead.wire import APIS
 
+_NEVER_SENT = "This call never reached a provider. To choose one, add --model PROVIDER/MODEL."
+
 
 class Destination(NamedTuple):
     """The target to try first, and the route to try after it. There is one at least."""
@@ -23,7 +25,8 @@ class Destination(NamedTuple):
 def original_destination(exchange: Exchange, settings: Settings) -> Destination:
     """The record's own provider and model, then its route as that is today."""
     route = exchange.route if exchange.route in settings.routes else None
-    obstacle = _obstacle(exchange, settings)
+    # A routed call that Playhead refused is filed under its path's provider, for which it was never meant.
+    obstacle = _NEVER_SENT if exchange.route and exchange.ending == "refused" else _obstacle(exchange, settings)
     if obstacle is None:
         return Destination(Target(exchange.provider, reason="original"), route)
     if route and _route_obstacle(route, settings) is None:
