@@ -1,9 +1,11 @@
 """An impact as one HTML page that needs no other file, no network and no script."""
 
+from collections.abc import Iterable
+
 from playhead.experiments.impact.results import Impact
 from playhead.experiments.reports.cases import worst_cases
 from playhead.experiments.reports.plots import Axis
-from playhead.experiments.reports.wording import report_of
+from playhead.experiments.reports.wording import Figure, report_of
 from playhead.ingest.store import Store
 
 
@@ -20,15 +22,15 @@ def impact_html(result: Impact, store: Store) -> str:
         lstrip_blocks=True,
     )
     report = report_of(result)
-    scores = [bound for row in report.rows for bound in row.score.bounds or ()]
-    shares = {
-        title: [bound for row in report.rows for bound in row.measures[title].bounds or ()]
-        for title in ("Cost", "Latency")
-    }
+    titles = report.rows[0].measures if report.rows else ()
     return environment.get_template("impact.html").render(
         result=result,
         report=report,
         cases=worst_cases(result, store, most=30, longest=4000),
-        score_axis=Axis.covering([2 * result.margin, *scores]),
-        share_axes={title: Axis.covering([0.1, *bounds]) for title, bounds in shares.items() if bounds},
+        score_axis=_axis((row.score for row in report.rows), least=2 * result.margin),
+        axes={title: _axis((row.measures[title] for row in report.rows), least=0.1) for title in titles},
     )
+
+
+def _axis(figures: Iterable[Figure], *, least: float) -> Axis:
+    return Axis.covering([least, *(bound for figure in figures for bound in figure.bounds or ())])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
-_PADDING = 12
+_PADDING = 15
 """Room for the labels of the outer ticks."""
 _ROUND_NUMBERS = (1, 2, 3, 4, 5, 6, 8, 10)
 
@@ -16,7 +16,7 @@ class Axis(NamedTuple):
 
     @classmethod
     def covering(cls, values: Iterable[float]) -> Self:
-        furthest = max(map(abs, values), default=0) or 1
+        furthest = max(map(abs, values)) or 1
         unit = 10 ** math.floor(math.log10(furthest))
         return cls(unit * min(number for number in _ROUND_NUMBERS if number >= round(furthest / unit, 6)))
 

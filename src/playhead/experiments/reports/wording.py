@@ -95,6 +95,7 @@ def _warnings(result: Impact) -> Iterator[str]:
 def _key(result: Impact) -> Iterator[str]:
     yield (
         f"Each change is new less old, for one call, with its {result.confidence * 100:.4g}% interval. "
+        "Errors are a share of all calls; cost, latency and length are relative to the old mean. "
         f"Unchanged means that the score's interval is within the margin of ±{result.margin:g}."
     )
     if any(scenario.same_tool is not None for scenario in result.scenarios):
