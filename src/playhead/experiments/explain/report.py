@@ -15,6 +15,10 @@ from playhead.experiments.explain.results import Cause, Explanation, Status, Sus
 from playhead.experiments.explain.verdict import Judgement, judge
 from playhead.experiments.explain.wording import is_improvement, model_detail, named, notes_of, summary_of
 from playhead.record import Record
+from playhead.wire.documents import parse_object
+
+USUAL_CALLS = 100
+MOST_CALLS = 1000
 
 
 class Commission(NamedTuple):
@@ -61,7 +65,7 @@ def explanation_of(commission: Commission, notebook: Notebook, status: Status, s
         bad_answer=bad,
         notes=tuple(notes_of(notebook, judgement)),
         next_commands=tuple(
-            shlex.join(["playhead", *words]) for words in _next_commands(commission, notebook, judgement, good, bad)
+            shlex.join(["playhead", *words]) for words in _next_commands(commission, notebook, judgement, spent)
         ),
         calls=spent.calls,
         cost_usd=spent.usd,
@@ -111,12 +115,14 @@ def _examples(notebook: Notebook, judgement: Judgement) -> tuple[str | None, str
 
 
 def _next_commands(
-    commission: Commission, notebook: Notebook, judgement: Judgement, good: str | None, bad: str | None
+    commission: Commission, notebook: Notebook, judgement: Judgement, spent: Spend
 ) -> Iterator[list[str]]:
+    good, bad = _examples(notebook, judgement)
     checks = [word for check in commission.checks for word in ("--check", check)]
     again = ["explain", notebook.subject.id[:8], *(["--against", commission.against[:8]] if commission.against else [])]
     if notebook.obstacle and (judgement.suspects or judgement.verdict == "inconclusive"):
-        yield [*again, *checks, "--max-calls", str(max(2 * commission.max_calls, 100))]
+        more = min(2 * spent.calls, MOST_CALLS)
+        yield [*again, *checks, *(["--max-calls", str(more)] if more > USUAL_CALLS else [])]
     if notebook.by_likeness:
         yield [*again, "--check", "judge:WHAT A GOOD ANSWER DOES"]
     elif bad and (undoing := _undoing(notebook, judgement)):
@@ -133,6 +139,9 @@ def _undoing(notebook: Notebook, judgement: Judgement) -> list[str]:
         return []
     lines = notebook.contrast.parts[judgement.guilty[0]].lines
     added, removed = ([line[2:] for line in lines if line.startswith(sign)] for sign in "+-")
-    if len(added) != 1 or not added[0].strip() or "{" in "".join(lines):
+    call = notebook.contrast.call(notebook.everything)
+    system = call.api.read_request(call.path, parse_object(call.body) or {}).system
+    # `--edit` replaces every match, in the system prompt alone, and fills in no variable.
+    if len(added) != 1 or system.count(added[0]) != 1 or "{" in "".join(removed):
         return []
     return ["--edit", added[0], "\n".join(removed)]

@@ -14,7 +14,7 @@ from playhead.experiments.explain.bench import Bench, Unscorable
 from playhead.experiments.explain.inquiry import Inquiry
 from playhead.experiments.explain.notebook import Notebook
 from playhead.experiments.explain.recipes import contrasts
-from playhead.experiments.explain.report import Commission, explanation_of, unanswered
+from playhead.experiments.explain.report import MOST_CALLS, USUAL_CALLS, Commission, explanation_of, unanswered
 from playhead.experiments.explain.results import Explanation, Status
 from playhead.experiments.findings import Findings
 from playhead.experiments.lab import Lab, Stopped
@@ -22,15 +22,13 @@ from playhead.experiments.running import Progress, run
 from playhead.ingest.store import Store, open_store
 from playhead.record import Record
 
-MOST_CALLS = 1000
-
 
 def explain(
     record: Record | str = "last",
     *,
     against: Record | str | None = None,
     check: Sequence[str] | str = (),
-    max_calls: int = 100,
+    max_calls: int = USUAL_CALLS,
     max_cost: Decimal | float | str | None = None,
     force: bool = False,
     store: Store | None = None,

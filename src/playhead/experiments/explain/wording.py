@@ -10,6 +10,7 @@ from playhead.experiments.explain.verdict import Judgement, keeps_failing
 
 _MOST_NAMED = 3
 _NOUNS = {"prompt": "prompt edit", "tools": "tool change", "params": "parameter change", "route": "route change"}
+_LEADS = {"params": "the setting ", "route": "the route "}
 
 
 def summary_of(notebook: Notebook, judgement: Judgement) -> str:
@@ -40,10 +41,8 @@ def notes_of(notebook: Notebook, judgement: Judgement) -> Iterator[str]:
         yield notebook.obstacle
     if notebook.by_likeness:
         yield "No evaluator measures quality here, so this tells whether the answers differ, not which are better."
-    if notebook.by_likeness and judgement.verdict == "noise" and not notebook.replayed:
-        yield "Too few similar calls were replayed to show a silent model update."
-    if notebook.trials and not tally(baseline).passed and notebook.contrast.siblings and not notebook.by_likeness:
-        yield "No stored answer of a similar call is known to pass, so a silent model update cannot be seen."
+    if notebook.trials and not notebook.replayed and (notebook.by_likeness or not tally(baseline).passed):
+        yield "No similar call with a good stored answer was replayed, so a silent model update is not ruled out."
     if judgement.verdict in ("noise", "input") and fell(baseline, notebook.later):
         yield (
             f"The change does not affect this request, but it may harm others: {_count(baseline)} stored answers "
@@ -67,7 +66,7 @@ def named(parts: Sequence[Part], joiner: str = "and") -> str:
     """Their details, or past a few, their number."""
     if len(parts) > _MOST_NAMED:
         return f"{'one or more of ' if joiner == 'or' else ''}{len(parts)} {_NOUNS[parts[0].kind]}s"
-    return f" {joiner} ".join(part.detail for part in parts)
+    return f" {joiner} ".join(_LEADS.get(part.kind, "") + part.detail for part in parts)
 
 
 def is_improvement(notebook: Notebook, judgement: Judgement) -> bool:
@@ -84,7 +83,10 @@ def _blame(notebook: Notebook, judgement: Judgement) -> str:
     if notebook.shift:
         return f"{who} {deed}: {notebook.shift.difference}"
     without, with_ = sides(notebook, judgement)
-    return f"{who} {deed}: {_count(without)} pass without {them}, {_count(with_)} with {them}"
+    # "Without it" would be read as "without the line", which is the wrong way round for a line that was removed.
+    is_addition = all(any(line.startswith("+") for line in part.lines) for part in parts)
+    what = them if is_addition else f"the change{'s' * (len(parts) > 1)}"
+    return f"{who} {deed}: {_count(without)} pass without {what}, {_count(with_)} with {them}"
 
 
 def _drift(notebook: Notebook) -> str:
@@ -130,7 +132,8 @@ def _harmless(notebook: Notebook, judgement: Judgement) -> str:
     for kind in dict.fromkeys(kinds):
         count, noun = kinds.count(kind), f"{'other ' if kind in blamed else ''}{_NOUNS[kind]}"
         groups.append(f"the {noun}" if count == 1 else f"the {count} {noun}s")
-    return f"{' and '.join(groups)} {'is' if len(kinds) == 1 else 'are'} harmless"
+    scope = "" if judgement.verdict == "changed" else " to this request"
+    return f"{' and '.join(groups)} {'is' if len(kinds) == 1 else 'are'} harmless{scope}"
 
 
 def _count(marks: Sequence[Mark]) -> str:
