@@ -9,6 +9,7 @@ from playhead.cli import (
     demo,
     diff,
     explain,
+    findings,
     init,
     ls,
     prices,
@@ -51,6 +52,7 @@ app.command()(explain.explain)
 app.command()(diff.diff)
 app.command()(tag.tag)
 app.command()(score.score)
+app.add_typer(findings.app, name="findings")
 app.add_typer(prices.app, name="prices")
 app.add_typer(prompts.app, name="prompts")
 app.command()(init.init)

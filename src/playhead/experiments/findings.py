@@ -46,6 +46,11 @@ def finding(id: str = "last", *, store: Store | None = None) -> Finding:
     return _of(store).load(id)
 
 
+def kind_of(result: Finding) -> Kind:
+    """The command that gives such a result."""
+    return "explain" if isinstance(result, Explanation) else "impact"
+
+
 def _of(store: Store | None) -> "Findings":
     return Findings((store.settings if store else load_settings()).store_path)
 

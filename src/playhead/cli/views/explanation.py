@@ -28,7 +28,7 @@ _LONGEST_TEXT = 400
 
 def explanation_view(result: Explanation, store: Store) -> Iterator[RenderableType]:
     """The finding in a sentence, the evidence for it, and what to run next."""
-    yield Text(one_line(result.summary), "bold")
+    yield Item(Text(one_line(result.summary), "bold"), "")
     if result.status in _UNFINISHED:
         yield Text(_UNFINISHED[result.status], "yellow")
     if result.arms:
@@ -67,7 +67,7 @@ class _Arms:
             first, *rest = Text(name).wrap(console, width)
             first.align("left", width)
             yield Text.assemble(first, line, style="" if number else "bold")
-            yield from (Text(more.plain.rstrip()) for more in rest)
+            yield from (Text(f"  {more.plain.rstrip()}") for more in rest)
 
 
 def _figures(arm: Arm) -> tuple[str, str, str]:
