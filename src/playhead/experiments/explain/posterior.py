@@ -22,7 +22,7 @@ SMALLEST_EFFECT = 0.25
 
 RATES = (np.arange(40) + 0.5) / 40
 
-_CHANGE_PRIOR = np.array([0.5, 0.18])
+_CHANGE_PRIOR = np.array([0.5, 0.1])
 """That some part matters: if the model is as it was, and if a worse model already explains the bad answers."""
 _DRIFT_PRIOR = 0.15
 _IMPROVEMENT_PRIOR = 0.15
@@ -54,7 +54,7 @@ def _likelihood(passed: Floats | float, failed: Floats | float) -> Floats:
     return _normalised(np.exp(logs - logs.max(axis=-1, keepdims=True)))
 
 
-_WORSE = _normalised(1.0 * (np.subtract.outer(RATES, RATES) >= SMALLEST_EFFECT - 1e-9))
+_WORSE = _normalised((np.subtract.outer(RATES, RATES) >= SMALLEST_EFFECT - 1e-9).astype(float))
 _BETTER = _WORSE[::-1, ::-1]
 _CHANGED = _normalised((1 - _IMPROVEMENT_PRIOR) * _WORSE + _IMPROVEMENT_PRIOR * _BETTER)
 """From the rate without the cause to the rate with it."""

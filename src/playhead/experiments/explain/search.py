@@ -141,7 +141,8 @@ def _most_telling(choices: list[Choice], posterior: Posterior) -> tuple[Choice, 
             (measure(rates[rows]) * chances).sum(axis=1)
             for rates in (posterior.rate_without, posterior.rate_with, posterior.sibling_rate)
         )
-        return np.where(is_sibling, sibling.sum(), without.sum() + present @ (with_cause - without))
+        means: Floats = np.where(is_sibling, sibling.sum(), without.sum() + present @ (with_cause - without))
+        return means
 
     passing = expected(lambda rates: rates)
     best = int((_entropy(passing) - expected(_entropy)).argmax())

@@ -1,0 +1,87 @@
+"""False alarms, power and calls of `explain` and `impact` on simulated traffic, as Markdown tables. Seeded."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from functools import partial
+from random import Random
+from statistics import fmean, median
+
+from scipy.stats import binomtest
+from simulated.answers import compare
+from simulated.explain import Case, explain
+from simulated.impact import impact
+from simulated.traffic import WORDINGS, Outcome
+
+Cases = dict[str, tuple[Callable[[Random], Outcome], int]]
+"""By name: one run, and how many to make."""
+
+_SOME_SIBLINGS = (20, 60, 200)
+
+UNCHANGED: Cases = {
+    "`explain`, 0 to 20 harmless edits": (partial(explain, Case(edits=(0, 1, 2, 4, 8, 20))), 400),
+    "`explain` with no check": (partial(compare, 0, 1), 700),
+    "`impact`, 1 to 8 scenarios": (partial(impact, 0), 2000),
+}
+EXPLAIN: Cases = {
+    **{
+        f"1 of 1 to 8 edits, drop {drop}": (partial(explain, Case(drop, causes=1)), 60) for drop in (0.2, 0.4, 0.6, 0.8)
+    },
+    **{f"1 of 20 edits, drop {drop}": (partial(explain, Case(drop, (20,), 1)), 50) for drop in (0.6, 0.8)},
+    "Either of 2 in 8 edits, drop 0.7": (partial(explain, Case(0.7, (8,), 2)), 50),
+    "2 of 8 edits, only together, drop 0.7": (partial(explain, Case(0.7, (8,), 2, together=True)), 50),
+    "Model update, drop 0.3": (partial(explain, Case(0.3, (0,), drifted=True, siblings=_SOME_SIBLINGS)), 60),
+    "Model update, drop 0.6": (partial(explain, Case(0.6, (0,), drifted=True, siblings=_SOME_SIBLINGS)), 60),
+    "The same beside 4 harmless edits": (partial(explain, Case(0.6, (4,), drifted=True, siblings=_SOME_SIBLINGS)), 60),
+    "No check: a fact changes in every answer": (partial(compare, 1, 1), 50),
+    "No check: a fact changes in half of them": (partial(compare, 0.5, 1), 50),
+    "No check: answers are 1.5 times as long": (partial(compare, 0, 1.5), 50),
+}
+IMPACT: Cases = {f"Drop {drop}": (partial(impact, drop), 300) for drop in (0.05, 0.1, 0.15, 0.2, 0.3, 0.5)}
+
+
+def false_alarms(outcomes: list[Outcome]) -> dict[str, str]:
+    alarms = binomtest(sum(outcome.alarm for outcome in outcomes), len(outcomes))
+    low, high = alarms.proportion_ci()
+    return {"False alarms (95% interval)": f"{alarms.statistic:.1%} ({low:.1%} to {high:.1%})"}
+
+
+def power(outcomes: list[Outcome]) -> dict[str, str]:
+    return {
+        "Right": f"{fmean(outcome.right for outcome in outcomes):.0%}",
+        "Inexact": f"{fmean(outcome.alarm and not outcome.right for outcome in outcomes):.0%}",
+    }
+
+
+def print_table(title: str, cases: Cases, measure: Callable[[list[Outcome]], dict[str, str]], share: float) -> None:
+    rows = []
+    for name, (run, count) in cases.items():
+        print(f"{title}: {name}", file=sys.stderr)
+        outcomes = [run(Random(f"{name} {number}")) for number in range(round(count * share))]
+        flipped = fmean(outcome.flipped for outcome in outcomes)
+        rows.append(
+            {
+                title: name,
+                "Runs": str(len(outcomes)),
+                **measure(outcomes),
+                "Said no change": f"{fmean(outcome.cleared for outcome in outcomes):.0%}",
+                "Median calls": f"{median(outcome.calls for outcome in outcomes):.0f}",
+                "Exact match differs": f"{flipped:.0%} / {1 - (1 - flipped) / WORDINGS:.0%}",
+            }
+        )
+    for cells in (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)):
+        print("|", " | ".join(cells), "|")
+    print(flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="make a twentieth of the runs")
+    share = 0.05 if parser.parse_args().quick else 1
+    print_table("Nothing changed", UNCHANGED, false_alarms, share)
+    print_table("`explain`", EXPLAIN, power, share)
+    print_table("`impact`", IMPACT, power, share)
+
+
+if __name__ == "__main__":
+    main()
