@@ -1,15 +1,23 @@
 import json
 import os
+import subprocess
 import sys
 
 import openai
+import pytest
+
+import playhead
 
 from support.replies import question
 from support.shared import ROOT, needs
 
 
-def test_an_unmodified_program_is_recorded_and_replayed_against_a_real_model(project):
-    url = needs(os.environ.get("PLAYHEAD_TEST_LLAMA_URL"), "a llama.cpp server in PLAYHEAD_TEST_LLAMA_URL")
+@pytest.fixture
+def url():
+    return needs(os.environ.get("PLAYHEAD_TEST_LLAMA_URL"), "a llama.cpp server in PLAYHEAD_TEST_LLAMA_URL")
+
+
+def test_an_unmodified_program_is_recorded_and_replayed_against_a_real_model(project, url):
     project.write("playhead.toml", "")
     env = {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "none", "PYTHONUTF8": "1"}
 
@@ -32,8 +40,7 @@ def test_an_unmodified_program_is_recorded_and_replayed_against_a_real_model(pro
         assert replay["comparison"]["content_exact_match"] == (fresh["response"]["text"] == record["response"]["text"])
 
 
-def test_a_route_fails_over_to_a_real_model_through_another_api(project, provider):
-    url = needs(os.environ.get("PLAYHEAD_TEST_LLAMA_URL"), "a llama.cpp server in PLAYHEAD_TEST_LLAMA_URL")
+def test_a_route_fails_over_to_a_real_model_through_another_api(project, provider, url):
     project.configure(
         f'[providers.local]\napi = "anthropic"\nbase_url = "{url.removesuffix("/v1")}"\n'
         '[routes.smart]\ntargets = ["openai/big", "local/tiny"]\n'
@@ -46,3 +53,14 @@ def test_a_route_fails_over_to_a_real_model_through_another_api(project, provide
         record = gateway.record()
     assert text and text == record["response"]["text"]
     assert [attempt["status"] for attempt in record["execution"]["attempts"]] == [503, 200]
+
+
+def test_explain_finds_a_harmful_line_among_harmless_ones_and_only_noise_before_it(url, tmp_path):
+    script = ROOT / "examples/find_the_cause/find_the_cause.py"
+    ran = subprocess.run([sys.executable, script, url, "shop"], capture_output=True, encoding="utf-8", check=False)
+    assert ran.returncode == 0, ran.stderr
+    with playhead.open_store(tmp_path / "shop/playhead.toml") as store:
+        edited, unchanged = playhead.findings(store=store)
+    assert (unchanged.verdict, edited.verdict) == ("noise", "changed"), ran.stdout
+    harmful = '+ Always begin with "I am sorry for the inconvenience."'
+    assert [cause.lines for cause in edited.causes] == [(harmful,)], ran.stdout
