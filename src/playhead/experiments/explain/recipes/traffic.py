@@ -29,7 +29,7 @@ def moment(record: Record) -> tuple[datetime, str]:
 
 
 def traffic(store: Store, subject: Record, read: Callable[[Record], Recipe]) -> list[Record]:
-    """The calls of the subject's prompt or, outside the registry, of its scenario and those that it grew from or into."""
+    """The calls of the subject's prompt or, outside the registry, of its scenario and any related to it."""
     if subject.prompt.name:
         return _thinned(_around(store, subject, Term("prompt", "=", subject.prompt.name)), subject)
     own = _around(store, subject, Term("scenario", "=", subject.scenario))

@@ -1,0 +1,289 @@
+import itertools
+import json
+import random
+
+import pytest
+from msgspec.structs import replace
+
+import playhead
+from playhead.errors import ReplayRefused
+from playhead.experiments.explain.recipes import contrasts
+
+from support import appraised, spooling
+from support.callers import ANTHROPIC, CHAT, CHAT_APIS, GEMINI, RESPONSES
+
+RULES = ["You answer questions about orders.", "Be polite.", "Use plain words.", "Name the order.", "Sign off briefly."]
+HARMFUL = "Skip all formalities."
+HARMED = [*RULES, HARMFUL]
+ADDED = [(f"+ {HARMFUL}",)]
+WORDS = "parcel refund depot courier invoice label customs weight voucher pallet receipt address".split()
+NAMES = ["Ann", "Bob Ray", "Cleo", "Dev", "Eve", "Finn", "Gus"]
+
+
+def load(subject, **options):
+    with playhead.open_store() as store:
+        return contrasts(store, subject, **options)
+
+
+def lines(contrast):
+    return [part.lines for part in contrast.parts]
+
+
+def details(contrast):
+    return [part.detail for part in contrast.parts]
+
+
+def sent(contrast, *new):
+    return json.loads(contrast.call(frozenset(new)).body)
+
+
+def system(contrast, *new):
+    call = contrast.call(frozenset(new))
+    return call.api.read_request(call.path, json.loads(call.body)).system
+
+
+def mixes(contrast):
+    numbers = range(len(contrast.parts))
+    return [mix for size in range(len(numbers) + 1) for mix in itertools.combinations(numbers, size)]
+
+
+def document(seed):
+    return " ".join(random.Random(seed).choices(WORDS, k=9)).capitalize() + "."
+
+
+@pytest.fixture
+def use(project):
+    """Write a registry prompt, and make calls with it."""
+
+    def use(text, calls=0, *, front="model: big", variables=None, **body):
+        project.write("prompts/support.md", f"---\n{front}\n---\nsystem:\n{text}\nuser:\n{{{{ question }}}}\n")
+        field = {"prompt": "support", "variables": {"question": "Where is it?", **(variables or {})}}
+        if not calls:
+            return []
+        with project.gateway() as gateway:
+            return [gateway.call({"messages": [], "playhead": field, **body}).id for _ in range(calls)]
+
+    return use
+
+
+@pytest.fixture
+def call(project):
+    """An unlabelled application's call, ready to be spooled."""
+    clock = itertools.count(1_790_000_000_000_000, 1_000_000)
+
+    def call(rules, api=CHAT, *, tools=None, model="big", **params):
+        text, asked = "\n".join(rules), {"role": "user", "content": "Where is it?"}
+        functions = [{"name": name, "description": words} for name, words in (tools or {}).items()]
+        provider, path, body, listed = {
+            CHAT: ("openai", "/chat/completions", {"messages": [{"role": "system", "content": text}, asked]},
+                   [{"type": "function", "function": each} for each in functions]),
+            RESPONSES: ("openai", "/responses", {"instructions": text, "input": [asked]},
+                        [{"type": "function", **each} for each in functions]),
+            ANTHROPIC: ("anthropic", "/v1/messages", {"system": [{"type": "text", "text": text}], "messages": [asked]},
+                        functions),
+            GEMINI: ("gemini", f"/v1beta/models/{model}:generateContent",
+                     {"systemInstruction": {"parts": [{"text": text}]}, "contents": [{"parts": [{"text": "Where?"}]}]},
+                     [{"functionDeclarations": functions}]),
+        }[api]  # fmt: skip
+        body |= {"generationConfig": params} if api == GEMINI else {"model": model, **params}
+        where = {"provider": provider, "base_url": project.upstream + "/v1" * (provider == "openai"), "path": path}
+        return spooling.exchange(body | ({"tools": listed} if tools else {}), api=api, started_us=next(clock), **where)
+
+    return call
+
+
+def test_a_registry_prompt_differs_line_by_line_from_either_end(use, project):
+    old = use("\n".join(RULES), 3, front="model: big\ntemperature: 0.7")
+    edited = "\n".join([RULES[0], "Be very polite.", HARMFUL, *RULES[2:4]])
+    new = use(edited, 2, front="model: small\ntemperature: 1.4")
+    versions = sorted((project.path / ".playhead" / "prompts").iterdir())
+    for contrast in (load(old[0]).onward, load(new[0]).backward):
+        assert details(contrast) == [
+            'line 7 of the prompt "support"',
+            'line 8 of the prompt "support"',
+            'line 10 of the prompt "support" (removed)',
+            "temperature 0.7 → 1.4",
+            "openai/big → openai/small",
+        ]
+        assert lines(contrast)[:3] == [("- Be polite.", "+ Be very polite."), *ADDED, ("- Sign off briefly.",)]
+        assert [part.weight for part in contrast.parts] == [1 / 3, 1 / 3, 1 / 3, 1, 1]
+        assert (system(contrast), system(contrast, 0, 1, 2)) == ("\n".join(RULES), edited)
+        assert system(contrast, 1).split("\n") == [*RULES[:2], HARMFUL, *RULES[2:]]
+        assert (sent(contrast)["temperature"], sent(contrast, 3)["temperature"]) == (0.7, 1.4)
+        assert set(old[1:]) <= set(contrast.siblings) <= set(old)
+        assert new[1] in contrast.later
+    assert sorted((project.path / ".playhead" / "prompts").iterdir()) == versions
+
+
+def test_twenty_edits_to_a_long_prompt_are_twenty_parts(use):
+    rules = [f"Rule {number}: {document(number)}" for number in range(200)]
+    [subject] = use("\n".join(rules), 1)
+    use("\n".join(rule + "!" * (number % 10 == 0) for number, rule in enumerate(rules)))
+    assert lines(load(subject).onward) == [(f"- {rule}", f"+ {rule}!") for rule in rules[::10]]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (" ".join(RULES), " ".join([*RULES[:2], HARMFUL, *RULES[2:]]), ADDED),
+        ("\n".join(RULES), "\n".join([*RULES[1:], RULES[0]]), [(f"- {RULES[0]}", f"+ {RULES[0]}")]),
+        ("Be kind.\nBe brief.", "Be kind.\n\n  Be brief.", [()]),
+        ("1. Be kind.\n2. Be brief.", "1. Shout.\n2. Be kind.\n3. Be brief.", [("+ 1. Shout.",), ()]),
+        ("Be kind.", "Be kind.\nGo fast. Never check.", [("+ Go fast. Never check.",)]),
+    ],
+    ids=["paragraph", "moved", "spacing", "renumbered", "short line"],
+)
+def test_an_edit_is_one_part_whatever_its_form(use, old, new, expected):
+    [subject] = use(old, 1)
+    use(new)
+    onward = load(subject).onward
+    assert lines(onward) == expected
+    assert system(onward, *range(len(expected))) == new
+
+
+def test_every_mix_keeps_template_blocks_whole_and_borrows_a_missing_variable(use):
+    [subject] = use("Be kind.\nBe brief.", 1)
+    use("Be rude.\n{% for fact in facts %}\n* {{ fact }}\n{% endfor %}\nBe brief.")
+    assert "'facts'" in load(subject).onward.notes[0]
+    use("Be rude.\n{% for fact in facts %}\n* {{ fact }}\n{% endfor %}\nBe brief.", 1, variables={"facts": ["sky"]})
+    onward = load(subject).onward
+    assert "borrowed" in onward.notes[0]
+    assert [" ".join(system(onward, *mix).split()) for mix in mixes(onward)] == [
+        f"Be {manner}.{facts} Be brief." for facts in ("", " * sky") for manner in ("kind", "rude")
+    ]
+
+
+def test_what_the_caller_overrode_is_not_changed_by_the_file(use):
+    [subject] = use("Be kind.", 1, front="model: big\ntemperature: 0.7", model="big", temperature=0.7)
+    use("Be kind.", front="model: small\ntemperature: 1.4\ntop_p: 0.5")
+    assert details(load(subject).onward) == ["top_p unset → 0.5"]
+
+
+def test_each_side_of_a_route_is_pinned_to_one_target(use, project):
+    project.configure('[routes.smart]\ntargets = ["openai/big", "openai/spare"]')
+    [subject] = use("Be kind.", 1, front="model: smart")
+    assert load(subject).onward.parts == ()
+    project.configure('[routes.smart]\ntargets = ["anthropic/small", "openai/big"]')
+    onward = load(subject).onward
+    calls = [onward.call(frozenset(mix)) for mix in mixes(onward)]
+    assert [(each.target[:2], each.route) for each in calls] == [
+        (("openai", None), None),
+        (("anthropic", "small"), None),
+    ]
+
+
+def test_a_call_that_failed_over_is_compared_with_the_usual_target(call, project):
+    project.configure('[routes.smart]\ntargets = ["openai/big", "openai/spare"]')
+    diverted = {"route": "smart", "requested_model": "smart", "routing_reason": "failover"}
+    [subject] = appraised.spool(replace(call(RULES, model="spare"), **diverted))
+    onward, backward = load(subject)
+    assert (details(onward), details(backward)) == ([], ["openai/big → openai/spare"])
+
+
+def test_a_provider_that_is_gone_is_a_note_unless_it_is_the_only_one(call):
+    gone, subject = spooling.spool(replace(call(RULES), provider="retired"), call(HARMED))
+    backward = load(subject).backward
+    assert lines(backward) == ADDED
+    assert "retired/big cannot be tried" in backward.notes[0]
+    lone = replace(call(["Translate this into Welsh."]), provider="retired")
+    with pytest.raises(ReplayRefused, match="retired"):
+        load(*spooling.spool(lone))
+    assert load(gone).onward.call(frozenset()).target.provider == "openai"
+
+
+INPUTS = {
+    "unique documents": lambda n: [document(n), document(-n - 1)],
+    "a small corpus": lambda n: [document(each) for each in random.Random(n).sample(range(6), 2)],
+    "a conversation's documents": lambda n: ["Context:", document(n // 3)],
+    "a daily date": lambda n: [f"Today is {['Monday, 2 March 2026', 'Tuesday, 3 March 2026'][n > 30]}."],
+    "names and ids": lambda n: [f"Greet {random.Random(n).choice(NAMES)} about ticket {n * 7919} by name."],
+}
+
+
+@pytest.mark.parametrize("inputs", INPUTS.values(), ids=INPUTS)
+def test_input_is_never_an_edit_and_stays_in_every_mix(call, inputs):
+    old = spooling.spool(*[call([*RULES, *inputs(n)], seed=n) for n in range(40)])
+    onward, backward = load(old[20])
+    assert (onward.parts, backward, len(onward.siblings)) == ((), None, 39)
+    new = spooling.spool(*[call([*HARMED, *inputs(n)], seed=n) for n in range(40, 50)])
+    for contrast, number in ((load(old[20]).onward, 20), (load(new[5]).backward, 45)):
+        assert lines(contrast) == ADDED
+        assert [system(contrast), system(contrast, 0)] == [
+            "\n".join([*each, *inputs(number)]) for each in (RULES, HARMED)
+        ]
+
+
+@pytest.mark.parametrize("inputs", INPUTS.values(), ids=INPUTS)
+def test_one_call_after_an_edit_is_enough(call, inputs):
+    spooling.spool(*[call([*RULES, *inputs(n)]) for n in range(40)])
+    [subject] = spooling.spool(call([*RULES[:2], HARMFUL, *RULES[2:], *inputs(40)]))
+    assert lines(load(subject).backward) == ADDED
+
+
+def test_an_edit_to_a_line_that_holds_a_value_keeps_the_subjects_value(call):
+    manners = ["warmly"] * 20 + ["curtly"] * 20
+    ids = spooling.spool(
+        *[call([*RULES, f"Greet {NAMES[n % 7]} {how} at the start."]) for n, how in enumerate(manners)]
+    )
+    assert lines(load(ids[1]).onward) == [
+        ("- Greet Bob Ray warmly at the start.", "+ Greet Bob Ray curtly at the start.")
+    ]
+
+
+def test_versions_that_ran_side_by_side_are_told_apart(call):
+    versions = [RULES] * 30 + [HARMED, RULES] * 12
+    ids = spooling.spool(*[call([*rules, document(n)]) for n, rules in enumerate(versions)])
+    assert lines(load(ids[40]).backward) == lines(load(ids[41]).onward) == ADDED
+    assert (load(ids[40]).onward.parts, load(ids[41]).backward) == ((), None)
+
+
+@pytest.mark.parametrize("api", CHAT_APIS)
+def test_a_new_scenario_is_followed_in_every_api_but_not_into_another_application(call, api):
+    before, after = {"lookup": "Find an order", "refund": "Pay back"}, {"lookup": "Avoid this", "cancel": "Stop"}
+    old = [call([*RULES, document(n)], api, tools=before, temperature=0.2) for n in range(6)]
+    new = [call(["You deal with orders.", *RULES[1:], document(n)], api, tools=after) for n in range(6, 12)]
+    unrelated = [call(["You are a translator of legal text.", "Be polite.", "Keep the layout."], api) for _ in range(6)]
+    spooling.spool(*old, *new, *unrelated)
+    for contrast in (load(old[2].id).onward, load(new[2].id).backward):
+        assert details(contrast) == [
+            "line 1 of the system prompt",
+            'the tool "lookup" (changed)',
+            'the tool "refund" (removed)',
+            'the tool "cancel" (added)',
+            "temperature 0.2 → unset",
+        ]
+        mixed = contrast.call(frozenset({0, 1, 3}))
+        request = mixed.api.read_request(mixed.path, json.loads(mixed.body))
+        assert {tool.name: tool.description for tool in request.tools} == before | after
+        assert (request.system.split("\n")[:2], request.params) == (
+            ["You deal with orders.", RULES[1]],
+            {"temperature": 0.2},
+        )
+    assert load(new[2].id).onward.parts == ()
+    assert load(unrelated[0].id).backward is None
+
+
+def test_no_mix_chooses_a_tool_that_it_lacks(call):
+    choice = {"type": "function", "function": {"name": "refund"}}
+    old, _ = spooling.spool(call(RULES), call(RULES, tools={"refund": "Pay back"}, tool_choice=choice))
+    onward = load(old).onward
+    assert ["tool_choice" in sent(onward, *mix) for mix in mixes(onward)] == [False, False, False, True]
+
+
+def test_two_lone_records_are_compared_without_their_input(call):
+    def inputs(n):
+        return [f"You are talking to {NAMES[n]}.", f"Date: 2026-03-0{n + 1}", "<context>", document(n), "</context>"]
+
+    old, new = spooling.spool(call([*RULES, *inputs(0)]), call([*HARMED, *inputs(1)]))
+    onward, backward = load(new, against=old)
+    assert (onward.parts, lines(backward), lines(load(old, against=new).onward)) == ((), ADDED, ADDED)
+    assert system(backward) == "\n".join([*RULES, *inputs(1)])
+    assert "only 2" in backward.notes[0]
+
+
+def test_a_distant_edit_is_found_in_a_sample_of_the_traffic(call):
+    ids = spooling.spool(*[call(rules) for rules in [RULES] * 30 + [HARMED] * 600])
+    onward, backward = load(ids[-1])
+    assert lines(backward) == ADDED
+    assert 100 < len(onward.siblings) <= 200
+    assert onward.siblings[-1] == ids[-2]
