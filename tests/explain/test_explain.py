@@ -153,8 +153,8 @@ def test_a_silent_model_update_is_found_from_either_end(shop, served):
 
 def test_a_rare_bad_answer_is_noise_with_its_rate(shop):
     turns = itertools.count()
-    shop.fails = lambda request: next(turns) % 10 == 0
-    found = shop.explain(shop.serve(20)[10])
+    shop.fails = lambda request: "order 5?" in str(request) and next(turns) % 10 == 0
+    found = shop.explain(shop.serve()[5])
     assert found["verdict"] == "noise"
     assert 0 < found["failure_rate"]["low"] < 0.1 < found["failure_rate"]["high"] < 0.5
 
