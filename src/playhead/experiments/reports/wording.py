@@ -19,8 +19,8 @@ _LONGEST_NAME = 80
 _LONGEST_SENTENCE = 1000
 _UNFINISHED = {
     "running": "This run is still going, so these figures will change.",
-    "interrupted": "This run was cut short. Run the same command to resume it without paying twice.",
-    "failed": "This run failed before its end. Run the same command to resume it without paying twice.",
+    "interrupted": "These figures are partial: the run was cut short, and can be resumed.",
+    "failed": "These figures are partial: the run failed before its end.",
 }
 
 
@@ -88,7 +88,7 @@ def _warnings(result: Impact) -> Iterator[str]:
     if result.status in _UNFINISHED:
         yield _UNFINISHED[result.status]
     if not result.measured_by:
-        yield "No evaluator measured quality, so only errors count. Add --check, or --judge to compare the answers."
+        yield "No evaluator measured quality, so a wrong answer can pass. Add --check, or --judge to compare answers."
     yield from result.notes
 
 
