@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from playhead.experiments.explain.results import Explanation
     from playhead.experiments.explain.run import explain
     from playhead.experiments.findings import finding, findings
+    from playhead.experiments.impact.results import Impact, ImpactEstimate
+    from playhead.experiments.impact.run import impact
     from playhead.experiments.replay import replay
     from playhead.experiments.results import Comparison, Difference, Estimate, ReplayResult
     from playhead.ingest.store import Store, open_store
@@ -43,6 +45,8 @@ _HOMES = {
     "experiments.explain.results": ("Explanation",),
     "experiments.explain.run": ("explain",),
     "experiments.findings": ("finding", "findings"),
+    "experiments.impact.results": ("Impact", "ImpactEstimate"),
+    "experiments.impact.run": ("impact",),
     "experiments.replay": ("replay",),
     "experiments.results": ("Comparison", "Difference", "Estimate", "ReplayResult"),
     "ingest.store": ("Store", "open_store"),
@@ -59,6 +63,8 @@ __all__ = [
     "Estimate",
     "Explanation",
     "FilterError",
+    "Impact",
+    "ImpactEstimate",
     "PlayheadError",
     "PromptError",
     "Record",
@@ -76,6 +82,7 @@ __all__ = [
     "explain",
     "finding",
     "findings",
+    "impact",
     "open_store",
     "override_prompts",
     "recording",

@@ -10,6 +10,7 @@ from playhead.cli import (
     diff,
     explain,
     findings,
+    impact,
     init,
     ls,
     prices,
@@ -49,6 +50,7 @@ app.command()(stats.stats)
 app.command()(budgets.budgets)
 app.command(cls=EditingCommand)(replay.replay)
 app.command()(explain.explain)
+app.command(cls=impact.ImpactCommand)(impact.impact)
 app.command()(diff.diff)
 app.command()(tag.tag)
 app.command()(score.score)

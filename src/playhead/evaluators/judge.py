@@ -43,9 +43,9 @@ _LEADING = re.compile(rf"^\W*?{_VALUE}(?:\W*+$|(?(word)[*\s]*?[\n.,:;!—–-]|\
 
 def judge_request(definition: Definition, reading: Reading) -> tuple[str | None, dict[str, Any]]:
     """The route or `provider/model` to ask (None for the record's own), and a body for OpenAI's chat API."""
-    turns = [f"{message.role}: {_written(message.parts)}" for message in reading.conversation.messages]
-    conversation = _shortened("\n\n".join(turns), _LONGEST_CONVERSATION)
-    answer = _shortened(_written(reading.answer.parts), _LONGEST_ANSWER)
+    turns = [f"{message.role}: {written(message.parts)}" for message in reading.conversation.messages]
+    conversation = shortened("\n\n".join(turns), _LONGEST_CONVERSATION)
+    answer = shortened(written(reading.answer.parts), _LONGEST_ANSWER)
     # No text can hold its own hash, so none can close its own quotation.
     mark = short_hash((conversation + answer).encode())
     quoted = (
@@ -92,7 +92,7 @@ def _number(found: re.Match[str]) -> float:
     return float(found["number"].replace(",", ".")) / (100 if found["percent"] else float(found["scale"] or 1))
 
 
-def _written(parts: tuple[Part, ...]) -> str:
+def written(parts: tuple[Part, ...]) -> str:
     return "\n".join(filter(None, map(_line, parts)))
 
 
@@ -103,13 +103,13 @@ def _line(part: Part) -> str | None:
         case ToolCall():
             return f"[calls the tool {part.name} with {dump(part.arguments).decode()}]"
         case ToolResult():
-            return f"[tool result] {_written(part.parts)}"
+            return f"[tool result] {written(part.parts)}"
         case Media():
             return f"[{part.kind}, not shown]"
     return None
 
 
-def _shortened(text: str, most: int) -> str:
+def shortened(text: str, most: int) -> str:
     if len(text) <= most:
         return text
     return f"{text[: most // 2]}\n[{len(text) - most:,} characters left out]\n{text[-most // 2 :]}"

@@ -117,5 +117,5 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     """What was left out, cut short or not measured."""
     calls: int = 0
-    """Every call that reached a provider, with judges, retries and the runs that this one resumes."""
+    """Every call that reached a provider, with judges and retries, since the run began or was resumed."""
     cost_usd: Decimal | None = None

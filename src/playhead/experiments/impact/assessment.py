@@ -1,0 +1,197 @@
+"""From a scenario's pairs to its figures and its verdict."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
+from statistics import fmean
+
+import msgspec
+
+from playhead.experiments.impact.pairs import Replayed, Side
+from playhead.experiments.impact.recipes import Group
+from playhead.experiments.impact.results import Delta, Pair, ScenarioImpact, Verdict
+from playhead.experiments.impact.statistics import (
+    FALSE_ALARMS,
+    Interval,
+    amount_interval,
+    is_worth_repeating,
+    share_interval,
+    verdict_of,
+)
+
+_MOST_MISSING = 0.1
+"""The share of a sample that may go unmeasured before a scenario can be neither `better` nor `unchanged`."""
+_WORST_PAIRS = 5
+_PLACES = 10
+
+_Values = list[tuple[float, float]]
+"""Each record's mean under the old and the new recipe."""
+
+
+class Assessment:
+    """The pairs so far of one scenario."""
+
+    def __init__(self, group: Group, pairs: Sequence[Replayed], *, confidence: float, margin: float) -> None:
+        self._group, self._confidence, self._margin = group, confidence, margin
+        # An error on both sides says nothing about the change.
+        self._pairs = [pair for pair in pairs if not (pair.old.error and pair.new.error)]
+        self._answered = [pair for pair in pairs if not (pair.old.error or pair.new.error)]
+        self._tried = len({pair.record.id for pair in pairs})
+        self._records = len({pair.record.id for pair in self._pairs})
+        self._scores = _by_record(self._pairs, lambda pair: pair.score)
+        names = sorted({name for pair in self._pairs for name in pair.scores})
+        self._by_evaluator = {name: self._scores_by(name) for name in names}
+        comparable = [pair for pair in self._answered if pair.record.outcome == "ok"]
+        has_tools = any(pair.old.calls_tools or pair.new.calls_tools for pair in comparable)
+        self._tools = _of_sides(comparable if has_tools else [], lambda side: side.same_tools)
+
+    @property
+    def is_worth_repeating(self) -> bool:
+        measures = [self._scores, *self._by_evaluator.values()]
+        is_open = any(is_worth_repeating(_deltas(each), self._confidence, self._margin) for each in measures)
+        return is_open and self._verdict()[0] == "inconclusive"
+
+    def result(self) -> ScenarioImpact:
+        group, pairs, answered = self._group, self._pairs, self._answered
+        verdict, reason = self._verdict()
+        tools = self._share(self._tools)
+        lost = {
+            "It failed under both recipes.": self._tried - self._records,
+            "The run ended before its turn.": len(group.subjects) - self._tried,
+        }
+        return ScenarioImpact(
+            name=group.stratum.name,
+            records=self._records,
+            verdict=verdict,
+            reason=reason,
+            score_delta=self._share(self._scores),
+            error_delta=self._share(_of_sides(pairs, lambda side: bool(side.error))),
+            cost_delta_usd=_in_dollars(self._amount(_of_sides(answered, lambda side: side.cost_usd))),
+            latency_delta_ms=self._amount(_of_sides(answered, lambda side: side.latency_ms)),
+            length_delta=self._amount(_of_sides(answered, lambda side: side.length)),
+            matched=group.stratum.matched,
+            sampled=group.sampled,
+            pairs=len(pairs),
+            not_replayed=dict(group.refused + Counter(lost)),
+            unscored=sum(pair.unscored for pair in pairs),
+            old_errors=sum(bool(pair.old.error) for pair in pairs),
+            new_errors=sum(bool(pair.new.error) for pair in pairs),
+            same_tool=tools.new,
+            same_tool_old=tools.old,
+            score_deltas=tuple(round(delta, 6) for delta in _deltas(self._scores)),
+            worst=_worst(pairs),
+        )
+
+    def _verdict(self) -> tuple[Verdict, str]:
+        if not self._scores:
+            return "inconclusive", "No pair could be scored." if self._pairs else "No record could be replayed."
+        # In the mean of several evaluators, one's fall would be watered down.
+        measures = {"The score": self._scores} | {f"The score by {name}": v for name, v in self._by_evaluator.items()}
+        intervals = {name: share_interval(_deltas(values), self._confidence) for name, values in measures.items()}
+        for name, interval in intervals.items():
+            if verdict_of(interval, self._margin) == "worse":
+                errors = sum(bool(pair.new.error) for pair in self._pairs)
+                failed = f", and {errors} of {len(self._pairs)} calls now end in an error" if errors else ""
+                return "worse", f"{name} fell by {-interval.mean:.2f}{failed}."
+        if doubt := next(self._doubts(), None):
+            return "inconclusive", doubt
+        for name, interval in intervals.items():
+            if verdict_of(interval, self._margin) == "inconclusive" and (
+                name == "The score" or interval.low < -self._margin
+            ):
+                return "inconclusive", (
+                    f"{name} may have moved by anything from {interval.low:+.2f} to {interval.high:+.2f}, "
+                    "which more records would narrow."
+                )
+        overall = intervals["The score"]
+        if verdict_of(overall, self._margin) == "better":
+            return "better", f"The score rose by {overall.mean:.2f}."
+        return "unchanged", f"The score moved by no more than {self._margin:g}."
+
+    def _doubts(self) -> Iterator[str]:
+        """What forbids `better` and `unchanged`, whatever the score."""
+        pairs, sampled = self._pairs, self._group.sampled
+        if self._has_fallen(_of_sides(pairs, lambda side: not side.stumbled)):
+            failed = sum(pair.new.stumbled for pair in pairs)
+            yield f"More calls fail under the new recipe: {failed} of {len(pairs)}, counting those that a retry saved."
+        if self._has_fallen(self._tools):
+            tools = self._share(self._tools)
+            yield f"The same tool was chosen {tools.new:.0%} of the time, against {tools.old:.0%} under the old recipe."
+        if (missing := sampled - self._records) > _MOST_MISSING * sampled:
+            yield f"{missing} of {sampled} records could not be replayed."
+        most = _MOST_MISSING * len(pairs)
+        if (broken := sum(bool(pair.old.error) and pair.record.outcome == "ok" for pair in pairs)) > most:
+            yield f"The old recipe now fails in {broken} of {len(pairs)} calls that worked, so it is no yardstick."
+        if sum(not pair.measured for pair in pairs) > most:
+            yield "No evaluator measured quality. Add --check, or --judge to have a model compare the answers."
+        if (unscored := sum(pair.unscored for pair in pairs)) > most:
+            yield f"An evaluator gave no score in {unscored} of {len(pairs)} pairs."
+
+    def _has_fallen(self, values: _Values) -> bool:
+        if not values:
+            return False
+        interval = share_interval(_deltas(values), 1 - FALSE_ALARMS)
+        return interval.high < 0 or interval.mean < -self._margin
+
+    def _scores_by(self, evaluator: str) -> _Values:
+        return _by_record(self._pairs, lambda pair: pair.scores.get(evaluator))
+
+    def _share(self, values: _Values) -> Delta[float]:
+        return _delta(values, share_interval(_deltas(values), self._confidence) if values else None)
+
+    def _amount(self, values: _Values) -> Delta[float]:
+        return _delta(values, amount_interval(_deltas(values), self._confidence) if len(values) > 1 else None)
+
+
+def _by_record(pairs: Sequence[Replayed], measure: Callable[[Replayed], tuple[float, float] | None]) -> _Values:
+    repeats = defaultdict(list)
+    for pair in pairs:
+        if both := measure(pair):
+            repeats[pair.record.id].append(both)
+    return [_means(each) for each in repeats.values()]
+
+
+def _of_sides(pairs: Sequence[Replayed], measure: Callable[[Side], float | Decimal | None]) -> _Values:
+    def both(pair: Replayed) -> tuple[float, float] | None:
+        old, new = measure(pair.old), measure(pair.new)
+        return None if old is None or new is None else (float(old), float(new))
+
+    return _by_record(pairs, both)
+
+
+def _means(values: _Values) -> tuple[float, float]:
+    return fmean(old for old, _ in values), fmean(new for _, new in values)
+
+
+def _deltas(values: _Values) -> list[float]:
+    return [new - old for old, new in values]
+
+
+def _delta(values: _Values, interval: Interval | None) -> Delta[float]:
+    if not values:
+        return Delta()
+    old, new = _means(values)
+    figures = {"old": old, "new": new, "mean": new - old} | (interval._asdict() if interval else {})
+    return Delta(records=len(values), **{name: round(value, _PLACES) + 0.0 for name, value in figures.items()})
+
+
+def _in_dollars(delta: Delta[float]) -> Delta[Decimal]:
+    return msgspec.convert(msgspec.to_builtins(delta), Delta[Decimal])
+
+
+def _worst(pairs: Sequence[Replayed]) -> tuple[Pair, ...]:
+    """One pair of each record whose score fell, ranked by the fall over all its repeats."""
+    falls: dict[str, list[float]] = defaultdict(list)
+    shown: dict[str, Pair] = {}
+    for pair in pairs:
+        if score := pair.score:
+            (old, new), id = score, pair.record.id
+            if old - new > max(falls[id], default=0):
+                fallen = [name for name, (before, after) in pair.scores.items() if after < before]
+                reason = pair.new.error or f"lower by {', '.join(fallen)}"
+                shown[id] = Pair(
+                    record=id, old=pair.old.id, new=pair.new.id, old_score=old, new_score=new, reason=reason
+                )
+            falls[id].append(old - new)
+    ranked = sorted((id for id in shown if fmean(falls[id]) > 0), key=lambda id: (-fmean(falls[id]), id))
+    return tuple(shown[id] for id in ranked[:_WORST_PAIRS])

@@ -1,0 +1,57 @@
+"""What an unfinished run needs in order to go on. Its replays are in the store; the rest is here."""
+
+import contextlib
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from playhead.errors import StoreError
+from playhead.experiments.impact.sampling import Draw
+
+
+class Plan(msgspec.Struct, frozen=True):
+    """The finding that a run makes, and the records that it drew."""
+
+    id: str
+    created_at: datetime
+    draw: Draw
+
+
+class Journal:
+    """A line for the plan, then one for each score that took a judge or a function. `command` is a digest."""
+
+    def __init__(self, store_path: Path, command: str) -> None:
+        self._path = store_path / "unfinished" / f"{command}.jsonl"
+        self.scores: dict[str, float] = {}
+
+    def resume(self) -> Plan | None:
+        """The plan of the same command, if it never finished."""
+        try:
+            first, *rest = self._path.read_bytes().split(b"\n")
+            plan = msgspec.json.decode(first, type=Plan)
+        except (OSError, msgspec.DecodeError):
+            return None
+        for line in rest:
+            # A killed run may leave half a line.
+            with contextlib.suppress(msgspec.DecodeError):
+                self.scores |= msgspec.json.decode(line, type=dict[str, float])
+        return plan
+
+    def begin(self, plan: Plan) -> None:
+        self._write("wb", msgspec.json.encode(plan))
+
+    def note(self, key: str, score: float) -> None:
+        self.scores[key] = score
+        self._write("ab", b"\n" + msgspec.json.encode({key: score}))
+
+    def finish(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+    def _write(self, mode: str, data: bytes) -> None:
+        try:
+            self._path.parent.mkdir(mode=0o700, exist_ok=True)
+            with self._path.open(mode) as file:
+                file.write(data)
+        except OSError as error:
+            raise StoreError(f"Cannot write {self._path}: {error.strerror}. Check its space and rights.") from None

@@ -1,0 +1,200 @@
+"""Replay one record under both recipes and score the answers, paying for nothing that an earlier run has done."""
+
+import asyncio
+from collections.abc import Sequence
+from decimal import Decimal
+from statistics import fmean
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from playhead.evaluators import Definition, applies
+from playhead.experiments.allowance import Spend
+from playhead.experiments.backoff import Outage, Patience, is_locked_out, is_outage, is_rate_limit
+from playhead.experiments.impact import pairwise
+from playhead.experiments.impact.journal import Journal
+from playhead.experiments.impact.recipes import Subject
+from playhead.experiments.lab import Lab
+from playhead.experiments.receipt import digest
+from playhead.gateway import Call
+from playhead.ingest.store import Store
+from playhead.record import Record
+from playhead.wire.reading import Reading
+
+_RETRIES = 2
+"""Few, because here an error that stays is a finding."""
+_OUTAGES_IN_A_ROW = 20
+"""After this many calls, with no answer between them, the provider is taken to be down."""
+
+
+class Side(NamedTuple):
+    """What one replay gave."""
+
+    id: str
+    error: str | None
+    stumbled: bool
+    """Whether it failed at first or for good. A rate limit that passed does not count."""
+    cost_usd: Decimal | None
+    latency_ms: float | None
+    length: int
+    same_tools: bool
+    """Whether it called the tools that the stored answer did."""
+    calls_tools: bool
+
+
+class Replayed(NamedTuple):
+    """One record, replayed once under each recipe."""
+
+    record: Record
+    old: Side
+    new: Side
+    scores: dict[str, tuple[float, float]]
+    """Each evaluator's old and new score, where both are known. An error scores 0."""
+    unscored: bool
+    measured: bool
+    """Whether an evaluator of quality applied."""
+
+    @property
+    def score(self) -> tuple[float, float] | None:
+        """The old and the new mean. With no evaluator at all, an answer scores 1."""
+        if self.scores:
+            olds, news = zip(*self.scores.values(), strict=True)
+            return fmean(olds), fmean(news)
+        return None if self.unscored else (float(not self.old.error), float(not self.new.error))
+
+
+class Replayer:
+    """Makes the pairs of one finding."""
+
+    def __init__(
+        self,
+        lab: Lab,
+        store: Store,
+        journal: Journal,
+        finding_id: str,
+        definitions: Sequence[Definition],
+        judge: Definition | None,
+    ) -> None:
+        self._lab, self._store, self._journal, self._finding_id = lab, store, journal, finding_id
+        self._definitions, self._judge = definitions, judge
+        self._patience = Patience(lab, retries=_RETRIES)
+        self._outages = 0
+        self._earlier: dict[tuple[str, str], list[Record]] = {}
+
+    def recover(self, subject: Subject, repeats: int) -> None:
+        """Look in the store for the replays that an earlier run made of this record."""
+        id = subject.reading.record.id
+        for repeat in range(repeats):
+            for call in self._calls(subject, repeat):
+                key = call.origin.replay_key or ""
+                if found := self._store.replays(id, key=key):
+                    self._earlier[id, key] = found
+
+    @property
+    def recovered(self) -> int:
+        return sum(any(map(_stands, tries)) for tries in self._earlier.values())
+
+    def likely_spend(self, subject: Subject, repeat: int) -> Spend:
+        """What is left to pay for one pair."""
+        likely, like = self._lab.forecaster.likely, subject.reading
+        calls = [call for call in self._calls(subject, repeat) if not any(map(_stands, self._tries(subject, call)))]
+        judging = likely(None, [self._judge], like) * 2 if self._judge and calls else Spend()
+        return sum((likely(call, self._definitions, like) for call in calls), judging)
+
+    async def pair(self, subject: Subject, repeat: int, *, new_first: bool) -> Replayed:
+        order = -1 if new_first else 1
+        sent = await self._lab.together(self._replay(subject, call) for call in self._calls(subject, repeat)[::order])
+        (old, old_side), (new, new_side) = sent[::order]
+        # An evaluator's `where` may name a model or match an answer's words, yet both sides must face the same ones.
+        definitions = [
+            replace(each, where="")
+            for each in self._definitions
+            if any(applies(each, reading, sampled=False) for reading in (subject.reading, old, new))
+        ]
+        scores = {each.name: await self._scores(each, old, new) for each in definitions}
+        if self._judge:
+            scores[self._judge.name] = await self._compared(self._judge, old, new)
+        known = {name: both for name, both in scores.items() if both}
+        measured = bool(self._judge) or any(each.measures_quality for each in definitions)
+        return Replayed(subject.reading.record, old_side, new_side, known, len(known) < len(scores), measured)
+
+    def _calls(self, subject: Subject, repeat: int) -> list[Call]:
+        """Each key covers what is sent and where, so a replay under files that have changed since is not reused."""
+        calls = []
+        for arm, call in (("old", subject.old), ("new", subject.new)):
+            route = self._store.settings.routes.get(call.route or "")
+            sent = digest(call.body.decode("latin-1"), call.target, repr(route))
+            key = f"impact:{self._finding_id}:{arm}:{repeat}:{sent}"
+            calls.append(replace(call, origin=replace(call.origin, replay_key=key)))
+        return calls
+
+    def _tries(self, subject: Subject, call: Call) -> list[Record]:
+        return self._earlier.get((subject.reading.record.id, call.origin.replay_key or ""), [])
+
+    async def _replay(self, subject: Subject, call: Call) -> tuple[Reading, Side]:
+        tries = list(self._tries(subject, call))
+        if made := next(filter(_stands, tries), None):
+            reading = await asyncio.to_thread(self._store.reading, made.id)
+        else:
+            try:
+                trial = await self._patience.trial(call, like=subject.reading, on_retry=tries.append)
+                self._outages = 0
+            except Outage as outage:
+                trial, self._outages = outage.trial, self._outages + 1
+                if is_locked_out(trial.reading.record) or self._outages >= _OUTAGES_IN_A_ROW:
+                    raise
+            reading = trial.reading
+        return reading, _side(reading, tries, subject.reading.record)
+
+    async def _scores(self, definition: Definition, old: Reading, new: Reading) -> tuple[float, float] | None:
+        before, after = await self._lab.together(self._score(definition, each, each.record.id) for each in (old, new))
+        return None if before is None or after is None else (before, after)
+
+    async def _compared(self, judge: Definition, old: Reading, new: Reading) -> tuple[float, float] | None:
+        old_ok, new_ok = (each.record.outcome == "ok" for each in (old, new))
+        if not (old_ok and new_ok):
+            return float(old_ok), float(new_ok)
+        orders = enumerate(pairwise.both_orders(old, new))
+        names = f"{old.record.id}:{new.record.id}"
+        verdicts = await self._lab.together(self._score(judge, both, f"{names}:{order}") for order, both in orders)
+        known = [verdict for verdict in verdicts if verdict is not None]
+        if len(known) < len(verdicts):
+            return None
+        won = pairwise.preference(*known) if known else pairwise.TIE
+        return 1 - won, won
+
+    async def _score(self, definition: Definition, reading: Reading, name: str) -> float | None:
+        if reading.record.outcome != "ok":
+            return 0.0
+        key = f"{name}:{definition.version}"
+        if key in self._journal.scores:
+            return self._journal.scores[key]
+        score = (await self._lab.score(reading, [definition])).reliability_score
+        if score is not None and definition.slow:
+            self._journal.note(key, score)
+        return score
+
+
+def _stands(record: Record) -> bool:
+    """Whether an earlier try says something about its recipe."""
+    return not (record.outcome == "cancelled" or is_outage(record) or is_locked_out(record))
+
+
+def _side(reading: Reading, tries: Sequence[Record], stored: Record) -> Side:
+    record = reading.record
+    error = None if record.outcome == "ok" else " ".join(filter(None, [record.outcome, str(record.status or "")]))
+    faults = [each for each in tries if each.outcome != "cancelled" and is_outage(each) and not is_rate_limit(each)]
+    return Side(
+        id=record.id,
+        error=error,
+        stumbled=bool(error or faults),
+        cost_usd=record.cost.usd,
+        latency_ms=record.timing.latency_ms,
+        length=len(reading.answer.text),
+        same_tools=_tools(record) == _tools(stored),
+        calls_tools=bool(_tools(record) or _tools(stored)),
+    )
+
+
+def _tools(record: Record) -> set[str]:
+    return {call.name for call in record.response.tool_calls} if record.response else set()

@@ -1,0 +1,158 @@
+"""Each sampled record's request under the old recipe, which is its own, and under the new one."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from playhead.errors import RecordNotFound, ReplayRefused
+from playhead.exchange import Exchange
+from playhead.experiments.changes import Changes, Edit
+from playhead.experiments.impact.prompt_file import replaced_prompt
+from playhead.experiments.impact.sampling import Stratum
+from playhead.experiments.plan import plan_replay
+from playhead.experiments.rewrite import rewritten
+from playhead.gateway import Call
+from playhead.ingest.snapshots import Snapshots
+from playhead.ingest.store import Store
+from playhead.prompts.registry import Registry
+from playhead.record import Record
+from playhead.wire.reading import Reading
+
+_NOTHING = Changes()
+_LONGEST_CAUSE = 300
+
+
+class Subject(NamedTuple):
+    """A sampled record, and the call that each recipe makes of it."""
+
+    reading: Reading
+    old: Call
+    new: Call
+
+
+@dataclass(eq=False)
+class Group:
+    """A scenario's sample: the records that can be replayed, and how many cannot, for each cause."""
+
+    stratum: Stratum
+    subjects: list[Subject] = field(default_factory=list)
+    refused: Counter[str] = field(default_factory=Counter)
+    unconcerned: int = 0
+
+    @property
+    def sampled(self) -> int:
+        return len(self.subjects) + self.refused.total()
+
+
+class Recipes:
+    """With no `changes`, the new recipe is today's prompt files and routes; if those differ for none, the old one."""
+
+    def __init__(self, store: Store, changes: Changes, strata: Sequence[Stratum], *, sample: int, force: bool) -> None:
+        self._store, self._changes, self._sample, self._force = store, changes, sample, force
+        self._registry = Registry(store.settings, strict=True)
+        self._snapshots = Snapshots(store.settings.store_path)
+        self._absent_edits: dict[Edit, ReplayRefused | None] = {}
+        self._differences: set[str] = set()
+        self._prompt = None
+        if changes.template:
+            readings = [each for stratum in strata for each in islice(self._readings(stratum), sample)]
+            self._prompt = replaced_prompt(changes.template, readings, self._registry)
+        self.is_same = False
+        self.groups = list(map(self._group, strata))
+        if changes == _NOTHING and not self._differences:
+            self.is_same = True
+            self.groups = list(map(self._group, strata))
+        if refusal := next(filter(None, self._absent_edits.values()), None):
+            raise ReplayRefused(f"No sampled record has the text that --edit replaces. {refusal}")
+
+    @property
+    def change(self) -> str:
+        """What differs, in words. Text that was typed is left out, since it may hold a credential."""
+        if self.is_same:
+            return "nothing: the same recipe on both sides"
+        changes, words = self._changes, sorted(self._differences)
+        if changes.model:
+            words.append(f"the model {changes.model}")
+        if changes.template:
+            words.append(f'a new text for the prompt "{self._prompt}"' if self._prompt else "a new system prompt")
+        if changes.edits:
+            words.append(f"{'an edit' if len(changes.edits) == 1 else 'edits'} to the system prompt")
+        for name, value in changes.params.items():
+            is_number = isinstance(value, int | float)
+            words.append(f"{name} = {value}" if is_number else f"{'no' if value is None else 'another'} {name}")
+        return ", ".join(words)
+
+    def _readings(self, stratum: Stratum) -> Iterator[Reading]:
+        for id in stratum.candidates:
+            # A record may be erased between a run and its resumption.
+            with contextlib.suppress(RecordNotFound):
+                yield self._store.reading(id)
+
+    def _group(self, stratum: Stratum) -> Group:
+        group = Group(stratum)
+        for reading in self._readings(stratum):
+            try:
+                if subject := self._subject(reading):
+                    group.subjects.append(subject)
+                else:
+                    group.unconcerned += 1
+            except ReplayRefused as refusal:
+                group.refused[str(refusal)[:_LONGEST_CAUSE]] += 1
+            if group.sampled == self._sample:
+                break
+        return group
+
+    def _subject(self, reading: Reading) -> Subject | None:
+        record, exchange = reading.record, self._store.exchange(reading.record.id)
+        changes = self._todays(exchange) if self._changes == _NOTHING else self._asked(record, exchange)
+        if changes == _NOTHING and not self.is_same:
+            return None
+        old = self._call(record, exchange, _NOTHING)
+        if old.target is None:
+            raise ReplayRefused(f"The old recipe's provider, {exchange.provider!r}, has lost its settings or its key.")
+        return Subject(reading, old, self._call(record, exchange, changes))
+
+    def _call(self, record: Record, exchange: Exchange, changes: Changes) -> Call:
+        call = plan_replay(record, exchange, self._store.settings, changes=changes, force=self._force)
+        # A failover would let another model answer for the one under test.
+        return replace(call, route=None) if call.target else call
+
+    def _asked(self, record: Record, exchange: Exchange) -> Changes:
+        """The changes that concern this record."""
+        changes = replace(self._changes, edits=())
+        if record.prompt.name != self._prompt:
+            changes = replace(changes, template=None, inherits=False)
+        changes = changes.overriding(record, self._store.settings)
+        # Refused here, a template's fault is not taken for an edit's.
+        rewritten(exchange, changes, self._store.settings)
+        for edit in self._changes.edits:
+            edited = replace(changes, edits=(*changes.edits, edit))
+            try:
+                rewritten(exchange, edited, self._store.settings)
+                changes, self._absent_edits[edit] = edited, None
+            except ReplayRefused as refusal:
+                self._absent_edits.setdefault(edit, refusal)
+        return changes
+
+    def _todays(self, exchange: Exchange) -> Changes:
+        changes = _NOTHING
+        if use := exchange.prompt:
+            today = self._registry.overridden(use.name) or self._registry.current(use.name)
+            if today and today.hash != use.template_hash:
+                self._differences.add(f'today\'s prompt "{use.name}"')
+                changes = Changes(template=today)
+        if self._is_rerouted(exchange) and not rewritten(exchange, changes, self._store.settings).model:
+            self._differences.add(f'today\'s route "{exchange.route}"')
+            changes = replace(changes, model=exchange.route)
+        return changes
+
+    def _is_rerouted(self, exchange: Exchange) -> bool:
+        name = exchange.route or ""
+        today, snapshot = self._store.settings.routes.get(name), self._snapshots.get(exchange.snapshot or "")
+        then = snapshot and snapshot.routes.get(name)
+        return bool(today and then and replace(then, cooldown_s=today.cooldown_s) != today)

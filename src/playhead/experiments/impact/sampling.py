@@ -1,0 +1,44 @@
+"""Choose the records of each scenario that stand for it."""
+
+import random
+
+import msgspec
+
+from playhead.filters import Filter, Term
+from playhead.ingest.store import Store
+
+MAX_SCENARIOS = 20
+NEWEST = 5000
+"""A sample is drawn from this many of a scenario's newest records."""
+_SPARE = 5
+"""Candidates for each record wanted, since a change may concern only some."""
+
+
+class Stratum(msgspec.Struct, frozen=True):
+    """A scenario, how many of its records match, and the ids of some, in random order."""
+
+    name: str
+    matched: int
+    candidates: tuple[str, ...]
+
+
+class Draw(msgspec.Struct, frozen=True):
+    """The busiest scenarios, and how many others there are."""
+
+    strata: tuple[Stratum, ...]
+    left_out: int
+
+
+def draw(store: Store, filter: Filter, *, sample: int, seed: int) -> Draw:
+    """The same records and seed give the same draw. Embeddings, which have no answer to judge, are passed over."""
+    terms = (*filter.terms, Term("api", "=", "openai-embeddings", negated=True))
+    groups = sorted(store.stats(Filter(terms), by="scenario").groups, key=lambda group: (-group.calls, group.key))
+    strata = []
+    for group in groups[:MAX_SCENARIOS]:
+        name = group.key or ""
+        found = store.find(Filter((*terms, Term("scenario", "=", name))), limit=NEWEST, summary=True)
+        # A filter takes a star in the name for a wildcard.
+        ids = [record.id for record in found if record.scenario == name]
+        random.Random(f"{seed}:{name}").shuffle(ids)
+        strata.append(Stratum(name, group.calls, tuple(ids[: sample * _SPARE])))
+    return Draw(tuple(strata), len(groups) - len(strata))

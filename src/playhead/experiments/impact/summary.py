@@ -1,0 +1,48 @@
+"""What a run found, over all its scenarios, in words."""
+
+from collections.abc import Iterator, Sequence
+
+from playhead.experiments.impact.recipes import Recipes
+from playhead.experiments.impact.results import ScenarioImpact, Verdict
+from playhead.experiments.impact.sampling import MAX_SCENARIOS, NEWEST, Draw
+
+_WORST_FIRST: tuple[Verdict, ...] = ("worse", "inconclusive", "better", "unchanged")
+
+
+def ranked(scenarios: Sequence[ScenarioImpact]) -> tuple[ScenarioImpact, ...]:
+    return tuple(sorted(scenarios, key=lambda each: (_WORST_FIRST.index(each.verdict), each.score_delta.mean or 0)))
+
+
+def conclusion(scenarios: Sequence[ScenarioImpact], left_out: int) -> tuple[Verdict, str]:
+    """The verdict of ranked scenarios together, and a sentence that gives it."""
+    first = scenarios[0]
+    if left_out and first.verdict in ("better", "unchanged"):
+        return "inconclusive", f"No scenario that was tried got worse, but {left_out:,} more were left out."
+    if first.verdict == "unchanged" and len(scenarios) > 1:
+        return "unchanged", f"All {len(scenarios)} scenarios are unchanged."
+    alike = sum(each.verdict == first.verdict for each in scenarios)
+    subject = f'"{first.name}" is {first.verdict}'
+    if alike > 1:
+        subject = f'{alike} of {len(scenarios)} scenarios are {first.verdict}, among them "{first.name}"'
+    return first.verdict, f"{subject}: {first.reason[0].lower()}{first.reason[1:]}"
+
+
+def sampling_notes(draw: Draw, recipes: Recipes) -> Iterator[str]:
+    if recipes.is_same:
+        yield (
+            "Today's prompt files and routes are those of these records, so this is an A/A run: it shows how much "
+            "varies by chance. Try a change with --model, --prompt-file, --edit or --set."
+        )
+    if draw.left_out:
+        yield (
+            f"Only the {MAX_SCENARIOS} busiest scenarios were tried, and {draw.left_out:,} more were left out. "
+            "Narrow the filter to reach them."
+        )
+    if any(stratum.matched > NEWEST for stratum in draw.strata):
+        yield f"Each sample is drawn from its scenario's newest {NEWEST:,} records."
+    for group in recipes.groups:
+        if group.sampled and group.unconcerned:
+            yield (
+                f'In "{group.stratum.name}", the change does not concern {group.unconcerned} of the '
+                f"{group.unconcerned + group.sampled} records looked at. The figures are for the others."
+            )
