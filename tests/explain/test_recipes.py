@@ -16,7 +16,20 @@ RULES = ["You answer questions about orders.", "Be polite.", "Use plain words.",
 HARMFUL = "Skip all formalities."
 HARMED = [*RULES, HARMFUL]
 ADDED = [(f"+ {HARMFUL}",)]
-WORDS = "parcel refund depot courier invoice label customs weight voucher pallet receipt address".split()
+WORDS = [
+    "parcel",
+    "refund",
+    "depot",
+    "courier",
+    "invoice",
+    "label",
+    "customs",
+    "weight",
+    "voucher",
+    "pallet",
+    "receipt",
+    "address",
+]
 NAMES = ["Ann", "Bob Ray", "Cleo", "Dev", "Eve", "Finn", "Gus"]
 
 
@@ -216,7 +229,7 @@ def test_input_is_never_an_edit_and_stays_in_every_mix(call, inputs):
 @pytest.mark.parametrize("inputs", INPUTS.values(), ids=INPUTS)
 def test_one_call_after_an_edit_is_enough(call, inputs):
     spooling.spool(*[call([*RULES, *inputs(n)]) for n in range(40)])
-    [subject] = spooling.spool(call([*RULES[:2], HARMFUL, *RULES[2:], *inputs(40)]))
+    [subject] = spooling.spool(call([*HARMED, *inputs(40)]))
     assert lines(load(subject).backward) == ADDED
 
 

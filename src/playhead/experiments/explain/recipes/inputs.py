@@ -24,7 +24,8 @@ _MOMENT = (
 _WEEKDAY = r"(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b"
 _VALUE = re.compile(
     rf"(?<![a-z\d])(?:(?:{_WEEKDAY},? )?{_MOMENT}(?:(?:t|,? | at ){_MOMENT})?(?:,? \(?{_WEEKDAY}\)?)?"
-    rf"|(?:(?<=today is )|(?<=it is )|(?<=day: )){_WEEKDAY}|(?=[a-f-]{{0,20}}\d)[\da-f][\da-f-]{{11,63}}\b)",
+    rf"|(?:(?<=today is )|(?<=it is )|(?<=day: ))(?:{_WEEKDAY}|day \d+)"
+    r"|(?=[a-f-]{0,20}\d)[\da-f][\da-f-]{11,63}\b)",
     re.IGNORECASE,
 )
 _DATA = r"(?:retrieved[ _-])?(?:context|doc(?:ument)?s?|sources?|passages?|(?:search[ _-])?results?|memory)"
@@ -33,6 +34,8 @@ _CLOSES_DATA = re.compile(rf"</{_DATA}>", re.IGNORECASE)
 _PERSON = re.compile(r"\b(?:(?i:user|customer|name):|(?:talking|speaking) (?:to|with)) ([A-Z]\w*(?: [A-Z]\w*)*)")
 _WORD = re.compile(r"\w+(?:[-'@.]\w+)*")
 _MOST_WORDS = 40
+_KNOWN_VOCABULARY = 15
+"""How many calls show which words an application's input is made of."""
 
 
 def with_inputs_marked(systems: Sequence[Sequence[str]], *, two_recipes: bool) -> list[list[Piece]]:
@@ -49,9 +52,11 @@ def with_inputs_marked(systems: Sequence[Sequence[str]], *, two_recipes: bool) -
         [_with_holes(piece, words[piece], fixed_words) if piece in words else piece for piece in each]
         for each, words in zip(prompts, loose, strict=True)
     ]
-    # A shape that one call alone has shows no value varying.
+    # What one call alone has is input, unless it may be an edit that was only just made.
+    newest = {piece.key for piece in shaped[-1] if not piece.holes}
     calls_with = Counter(key for each in shaped for key in {piece.key for piece in each})
-    fixed |= {key for key in _fixed(shaped, two_recipes=False) if calls_with[key] > 1}
+    fixed |= {key for key in _fixed(shaped, two_recipes=False) if calls_with[key] > 1 or key in newest}
+    fixed |= _unlike_any_input([[piece for piece in each if piece.key not in fixed] for each in shaped])
     return [[piece if piece.key in fixed else piece.as_input() for piece in each] for each in shaped]
 
 
@@ -96,6 +101,22 @@ def _with_holes(piece: Piece, words: Sequence[re.Match[str]], fixed_words: set[s
         joins = holes and not piece.text[holes[-1][1] : start].strip()
         holes.append((holes.pop()[0] if joins else start, end))
     return piece._replace(holes=tuple(holes))
+
+
+def _unlike_any_input(inputs: Sequence[Sequence[Piece]]) -> set[str]:
+    """An edit beside the documents, which only the newest call has yet, shows by words that no document uses."""
+    if len(inputs) < _KNOWN_VOCABULARY:
+        return set()
+    words = [
+        {piece.key: set(filter(str.isalpha, _WORD.findall(piece.key.lower()))) for piece in each} for each in inputs
+    ]
+    calls_with = Counter(word for each in words for word in set[str]().union(*each.values()))
+    *earlier, newest = [
+        {key: sum(calls_with[word] == 1 for word in used) / len(used) for key, used in each.items() if len(used) > 1}
+        for each in words
+    ]
+    usual = max((novelty for each in earlier for novelty in each.values()), default=1)
+    return {key for key, novelty in newest.items() if novelty > max(0.5, 2 * usual)}
 
 
 def _by_markup(pieces: Sequence[Piece]) -> list[Piece]:

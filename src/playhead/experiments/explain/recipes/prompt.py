@@ -71,7 +71,7 @@ class TemplateWording(Wording):
         """Edits that cannot be made alone, such as the ends of a block, become one. Those with no effect here go."""
         every = {row for edit in self.edits for row in edit}
         ends = self._rendered(()), self._rendered(every)
-        edits, bound = [], []
+        edits, bound = list[Edit](), list[int]()
         for edit in self.edits:
             outcomes = self._rendered(edit), self._rendered(every - set(edit))
             if None in outcomes:

@@ -31,13 +31,11 @@ def steady(calls: Sequence[Sequence[str]], *, two_recipes: bool = False) -> set[
             seen[item].append(index)
     found = {item for item, at in seen.items() if 2 * len(at) > total and _is_unbroken(at)}
     for slot in _slots(calls, found):
-        items, is_either_or = {item for held in slot for item in held}, len(set(slot)) <= 2
+        held, is_either_or = set[str]().union(*slot), len(set(slot)) <= 2
         if not _is_busy(slot) or (two_recipes and is_either_or):
-            found |= items
+            found |= held
         else:
-            found |= _lasting(
-                {item: seen[item] for item in items}, total, _LIKELY_STEP if is_either_or else _CLEAR_STEP
-            )
+            found |= _lasting({item: seen[item] for item in held}, total, _LIKELY_STEP if is_either_or else _CLEAR_STEP)
     return found
 
 

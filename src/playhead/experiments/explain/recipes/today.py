@@ -40,9 +40,10 @@ def _place_now(route: RouteSettings, before: RouteSettings | None, used: Place) 
     """Where the route's calls go that did not before. If there is no such place, where the call went."""
     now, then = _shares(route), _shares(before) if before else {used: 1.0}
     gains = {place: share - then.get(place, 0) for place, share in now.items()}
-    gainer = max(gains, key=gains.__getitem__)
+    gainer = max(now, key=lambda place: gains[place])
     is_unchanged = gains[gainer] <= 0 or (before is None and used in now)
-    return used if is_unchanged and used in route.places else gainer
+    is_still_a_target = used in route.places
+    return used if is_unchanged and is_still_a_target else gainer
 
 
 def _shares(route: RouteSettings) -> dict[Place, float]:
