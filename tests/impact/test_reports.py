@@ -219,3 +219,17 @@ def test_the_plots_place_each_interval_against_zero_and_the_margin(store):
     (band,) = shown.all("rect")
     assert 0 < score[0] < score[1] < float(band["x"][:-1]) < 50
     assert 0 < cost[0] < cost[1] < 50 < latency[0] < latency[1] < 100
+
+
+def test_the_command_writes_all_three_reports(project, provider):
+    provider.answer = lambda request: request.reply(chat_reply(f"It takes {request.json['model']} days."))
+    rules = {"role": "system", "content": "<title>Rules</title>"}
+    questions = [[rules, {"role": "user", "content": f"Refund {n}?"}] for n in range(12)]
+    spool(*(exchange({"model": "five", "messages": each}, base_url=f"{provider.url}/v1") for each in questions))
+    files = ["--markdown", "impact.md", "--html", "impact.html"]
+    done = project.cli("impact", "--model", "nine", "--check", "contains:five", *files, expect=1)
+    markdown, html = ((project.path / name).read_text(encoding="utf-8") for name in files[1::2])
+    assert "{+nine+}" in done.stdout
+    assert "<ins>nine</ins>" in markdown
+    assert "<ins>nine</ins>" in html
+    assert "<title>Rules</title>" in Page(html).text
