@@ -25,14 +25,15 @@ def demo(
 ) -> None:
     """See Playhead at work, with no key and no network.
 
-    It records and replays calls to a simulated provider, in a scratch store. Your settings and records are not used.
+    It finds the line that broke a prompt, on a simulated provider. Your settings and records are not used.
     """
-    from playhead.demo.story import scratch_project, story
+    from playhead.demo.shop import scratch_shop
+    from playhead.demo.story import story
 
     present = _write_step if as_json else _display_step
-    with scratch_project() as scratch:
-        for step in story(scratch):
-            present(context, step, scratch)
+    with scratch_shop() as shop:
+        for step in story(shop):
+            present(context, step, shop.config)
 
 
 def _display_step(context: typer.Context, step: "Step", scratch: Path) -> None:

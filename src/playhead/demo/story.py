@@ -1,37 +1,12 @@
-"""What the demo does and says. It makes the traffic itself, and leaves the commands for its caller to run."""
+"""What the demo says. It has the shop make the traffic, and leaves the commands for its caller to run."""
 
-import json
-import tempfile
-import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
-from playhead.demo.provider import MODEL, simulated_provider
+from playhead.demo.shop import HARMFUL_LINE, PROMPT, Shop
 from playhead.ingest.store import open_store
-from playhead.server.recording import recording, variables_set
-from playhead.settings import FILE_NAME
 
-_SETTINGS = """\
-[providers.simulated]
-api = "openai"
-base_url = "{base_url}"
-
-[similarity]
-model = "none"
-"""
-_SYSTEM_PROMPT = """\
-You are the support assistant for Acme Shop.
-Refunds are accepted within 30 days of purchase.
-Shipping is free and takes two to four working days.
-Every product has a warranty of two years."""
-_QUESTIONS = (
-    "How long does shipping take?",
-    "Is there a warranty?",
-    "Can I still get a refund?",
-    "Do you sell gift cards?",
-)
+_COMPLAINT = ("desk", "version:v2")
 
 
 class Step(NamedTuple):
@@ -41,46 +16,34 @@ class Step(NamedTuple):
     command: tuple[str, ...] = ()
 
 
-@contextmanager
-def scratch_project() -> Iterator[Path]:
-    """A settings file in a temporary folder, whose provider is the simulated one. No proxy is used meanwhile."""
-    with (
-        tempfile.TemporaryDirectory(prefix="playhead-demo-") as folder,
-        simulated_provider() as base_url,
-        variables_set({"no_proxy": "*"}),
-    ):
-        config = Path(folder, FILE_NAME)
-        config.write_text(_SETTINGS.format(base_url=base_url), encoding="utf-8")
-        yield config
-
-
-def story(config: Path) -> Iterator[Step]:
+def story(shop: Shop) -> Iterator[Step]:
     """The steps in order. Each one's command must have run before the next is asked for."""
     yield Step(
-        "The provider in this demo is simulated: no model, no key, no network. The gateway, the store and the commands "
-        "are the real ones, in a scratch folder."
+        "The provider in this demo is simulated: no model, no key, no network, and made-up prices. The gateway, the "
+        "store and the commands are the real ones, in a scratch folder."
     )
-    with recording(config=config, session="demo", environment=False) as gateway:
-        for question in _QUESTIONS:
-            _ask(f"{gateway.url}/p/simulated", _SYSTEM_PROMPT, question)
-    yield Step(f"A shop's support bot has just made {len(_QUESTIONS)} calls through the gateway.", ("ls",))
+    shop.release("v1")
+    calls = shop.serve_customers()
+    yield Step(
+        f"A shop's support bot has made {calls} calls through the gateway. An evaluator checks that each answer gives "
+        "a figure, and all is well.",
+        ("stats", "--by", "scenario"),
+    )
 
-    with open_store(config) as store:
-        refund = next(store.find('"get a refund"')).id[:8]
-    yield Step("Each record holds the whole call. This one is about a refund.", ("show", refund))
-    yield Step("Would the model say that again? A replay sends the same request, live.", ("replay", refund, "-n", "3"))
+    shop.release("v2")
+    yield Step("Someone improves the prompt.", ("prompts", "diff", PROMPT, "v1", "v2"))
+    shop.serve_customers()
+    yield Step("Soon a customer who bought a desk complains. Two of the answers did fail.", ("ls", *_COMPLAINT))
 
-    with open_store(config) as store:
-        original, replays = store.get(refund), store.replays(refund)
-    other = next((replay for replay in reversed(replays) if replay.response != original.response), replays[0])
-    yield Step("Replays are records too, and any two compare word by word.", ("diff", refund, other.id[:8]))
+    with open_store(shop.config) as store:
+        bad = next(store.find([*_COMPLAINT, "score<1"], summary=True)).id[:8]
+    yield Step("Each record holds the whole call.", ("show", bad))
+    yield Step(
+        "Was it chance, the model, or one of the edits? Playhead replays the question under mixes of the old and the "
+        "new prompt until it knows.",
+        ("explain", bad),
+    )
+    yield Step(
+        "Before the fix ships, try it on recorded traffic.", ("impact", "version:v2", "--edit", HARMFUL_LINE, "")
+    )
     yield Step("Now record a program of your own, with no change to its code:\n\n  playhead run -- python app.py")
-
-
-def _ask(base_url: str, system: str, question: str) -> None:
-    """One streamed call, as an application would make it."""
-    messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
-    body = json.dumps({"model": MODEL, "messages": messages, "temperature": 0.7, "stream": True}).encode()
-    headers = {"content-type": "application/json", "x-playhead-scenario": "support"}
-    with urllib.request.urlopen(urllib.request.Request(f"{base_url}/chat/completions", body, headers)) as reply:
-        reply.read()
