@@ -158,3 +158,4 @@ def test_an_impact_is_written_again_as_a_page_or_markdown(project, kept):
     assert "Billing gets worse." in project.cli("findings", "show", "--html", "out.html", "--markdown", "out.md").stdout
     assert all("Billing gets worse." in (project.path / name).read_text("utf-8") for name in ("out.html", "out.md"))
     assert "impact" in project.cli("findings", "show", "7c1", "--html", "out.html", expect=2).stderr
+    assert "Cannot write" in project.cli("findings", "show", "--html", "no/out.html", expect=2).stderr

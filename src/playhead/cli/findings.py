@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from playhead.cli.impact import ImpactCommand, _present
 from playhead.cli.options import Config, Json
 from playhead.cli.output import display, tell, write_json
 from playhead.cli.store import current_store
@@ -38,32 +39,32 @@ def ls(
         tell("There are no findings yet. Make one with `playhead explain` or `playhead impact`.")
 
 
-@app.command()
+@app.command(cls=ImpactCommand)
 def show(
     finding_id: Annotated[
         str, typer.Argument(metavar="ID", help="A finding's id, a unique prefix, or `last`.")
     ] = "last",
-    html: Annotated[Path | None, typer.Option(metavar="F", help="Write impact's report as one HTML page.")] = None,
-    markdown: Annotated[Path | None, typer.Option(metavar="F", help="Write impact's report as Markdown.")] = None,
+    markdown: Annotated[
+        str | None, typer.Option(metavar="[FILE]", help="For impact: write Markdown, by default in the table's place.")
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For impact: write one self-contained page.")
+    ] = None,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
     """Show a finding as its command did, with no model call."""
     from playhead.cli.views.explanation import explanation_view
-    from playhead.cli.views.impact import impact_view
     from playhead.experiments.findings import finding
     from playhead.experiments.impact.results import Impact
-    from playhead.experiments.reports import impact_html, impact_markdown
 
     with current_store(config) as store:
         result = finding(finding_id, store=store)
         if isinstance(result, Impact):
-            for path, report in ((html, impact_html), (markdown, impact_markdown)):
-                if path:
-                    path.write_text(report(result, store), encoding="utf-8")
+            _present(result, store, markdown=markdown, html=html, as_json=as_json)
         elif html or markdown:
             raise PlayheadError("--html and --markdown are for findings of impact, and this one is of explain.")
-        if as_json:
+        elif as_json:
             write_json(result)
         else:
-            display(*(impact_view(result, store) if isinstance(result, Impact) else explanation_view(result, store)))
+            display(*explanation_view(result, store))
