@@ -173,9 +173,8 @@ class _Run:
         try:
             tick()
             run(lab, lambda: rounds.play(self._update), progress=tick)
-            if not (lab.stopping or any(each.records for each in self._impact("running").scenarios)):
-                cause = rounds.stopped or f"Every call failed. See them with `playhead ls finding:{self._plan.id[:8]}`."
-                raise ReplayRefused(f"Nothing was replayed. {cause}")
+            if not lab.stopping:
+                self._require_a_pair()
         except BaseException as error:
             self._publish("failed" if isinstance(error, Exception) else "interrupted")
             raise
@@ -183,6 +182,16 @@ class _Run:
             return self._publish("interrupted")
         self._journal.finish()
         return self._publish("done")
+
+    def _require_a_pair(self) -> None:
+        if any(each.records for each in self._impact("running").scenarios):
+            return
+        stopped = self._rounds.stopped
+        # With nothing to save, the next run should draw from the traffic of its own time.
+        if not (stopped and (self._allowance.spent.calls or self._replayer.recovered)):
+            self._journal.finish()
+        cause = stopped or f"Every call failed. See them with `playhead ls finding:{self._plan.id[:8]}`."
+        raise ReplayRefused(f"Nothing was replayed. {cause}")
 
     def _new_plan(self) -> Plan:
         question = self._question
