@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from playhead.cli.impact import ImpactCommand, _present
+from playhead.cli.impact import ImpactCommand, present
 from playhead.cli.options import Config, Json
 from playhead.cli.output import display, tell, write_json
 from playhead.cli.store import current_store
@@ -61,7 +61,7 @@ def show(
     with current_store(config) as store:
         result = finding(finding_id, store=store)
         if isinstance(result, Impact):
-            _present(result, store, markdown=markdown, html=html, as_json=as_json)
+            present(result, store, markdown=markdown, html=html, as_json=as_json)
         elif html or markdown:
             raise PlayheadError("--html and --markdown are for findings of impact, and this one is of explain.")
         elif as_json:

@@ -22,9 +22,10 @@ from playhead.cli.options import (
     PromptFile,
     parameters,
 )
-from playhead.cli.output import counted, display, format_money, progress, tell, write_json
+from playhead.cli.output import display, progress, tell, write_json
 from playhead.cli.store import current_store
 from playhead.errors import PlayheadError
+from playhead.text import counted, format_money
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -124,15 +125,15 @@ def impact(
                 )
         except KeyboardInterrupt:
             if "interrupted" in latest:
-                _present(latest["interrupted"], store, markdown=markdown, html=html, as_json=as_json)
+                present(latest["interrupted"], store, markdown=markdown, html=html, as_json=as_json)
             tell("Stopped. The same command goes on from here, without paying twice.")
             raise
-        _present(result, store, markdown=markdown, html=html, as_json=as_json)
+        present(result, store, markdown=markdown, html=html, as_json=as_json)
     if not result.passed:
         raise typer.Exit(CHECK_FAILED)
 
 
-def _present(result: "Impact", store: "Store", *, markdown: str | None, html: Path | None, as_json: bool) -> None:
+def present(result: "Impact", store: "Store", *, markdown: str | None, html: Path | None, as_json: bool) -> None:
     from playhead.cli.views.impact import impact_view
     from playhead.experiments.reports import impact_html, impact_markdown
 

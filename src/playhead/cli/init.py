@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from playhead.cli.options import Config, Json
-from playhead.cli.output import safe, write_json
+from playhead.cli.output import write_json
 from playhead.errors import PlayheadError
+from playhead.text import safe
 
 _STARTER = """\
 # Playhead's settings. Each one is optional, and paths are relative to this file.

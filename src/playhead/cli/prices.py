@@ -9,7 +9,8 @@ from typing import Annotated, Literal
 import typer
 
 from playhead.cli.options import Config, Json
-from playhead.cli.output import counted, one_line, tell, write_json
+from playhead.cli.output import tell, write_json
+from playhead.text import counted, one_line
 
 app = typer.Typer(help="See what models cost, and import a gateway's price list.", no_args_is_help=True)
 

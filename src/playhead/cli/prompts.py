@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from playhead.cli.options import Config, Json
-from playhead.cli.output import display, safe, tell, write_json
+from playhead.cli.output import display, tell, write_json
 from playhead.cli.store import current_store
 from playhead.errors import PromptError
+from playhead.text import safe
 
 if TYPE_CHECKING:
     from playhead.ingest.store import Store

@@ -1,8 +1,9 @@
 """`playhead reindex`."""
 
 from playhead.cli.options import Config, Json
-from playhead.cli.output import counted, progress, write_json
+from playhead.cli.output import progress, write_json
 from playhead.cli.store import current_store
+from playhead.text import counted
 
 
 def reindex(as_json: Json = False, config: Config = None) -> None:

@@ -16,8 +16,9 @@ from playhead.cli.options import (
     RecordId,
     parameters,
 )
-from playhead.cli.output import counted, display, format_money, progress, tell, write_json
+from playhead.cli.output import display, progress, tell, write_json
 from playhead.cli.store import current_store
+from playhead.text import counted, format_money
 
 if TYPE_CHECKING:
     from playhead.experiments.results import Estimate

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from playhead.cli.options import Config, Json
-from playhead.cli.output import counted, progress, tell, write_json
+from playhead.cli.output import progress, tell, write_json
+from playhead.text import counted
 
 if TYPE_CHECKING:
     from playhead.server.run import RunResult

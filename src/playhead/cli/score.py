@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING
 
 from playhead.cli.options import Config, FilterTerms, Json
-from playhead.cli.output import counted, progress, tell, write_json
+from playhead.cli.output import progress, tell, write_json
 from playhead.cli.store import current_store
+from playhead.text import counted
 
 if TYPE_CHECKING:
     from playhead.settings import Settings

@@ -6,8 +6,9 @@ import msgspec
 import typer
 
 from playhead.cli.options import Config, FilterTerms, Json
-from playhead.cli.output import counted, display, tell, write_json
+from playhead.cli.output import display, tell, write_json
 from playhead.cli.store import current_store, why_empty
+from playhead.text import counted
 
 _ROWS = 30
 

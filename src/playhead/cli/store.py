@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from playhead.cli.output import counted, progress
+from playhead.cli.output import progress
+from playhead.text import counted
 
 if TYPE_CHECKING:
     from playhead.ingest.store import Store

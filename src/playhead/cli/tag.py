@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from playhead.cli.options import Config, Json, RecordId
-from playhead.cli.output import one_line, short_id, write_json
+from playhead.cli.output import write_json
 from playhead.cli.store import current_store
+from playhead.text import one_line, short_id
 
 
 def tag(

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from playhead.cli.output import format_money
 from playhead.cli.views.figures import Figures
 from playhead.gateway.budgets import Standing
+from playhead.text import format_money
 
 
 def budgets_table(standings: Iterable[Standing]) -> Figures:

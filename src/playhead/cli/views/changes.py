@@ -7,10 +7,10 @@ from msgspec import UNSET
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
-from playhead.cli.output import counted, one_line, safe
 from playhead.cli.views.conversation import as_json_text
 from playhead.experiments.results import Change, Span
 from playhead.experiments.words import word_diff
+from playhead.text import counted, one_line, safe
 
 _MARKS = {"same": ("", "", ""), "removed": ("[-", "-]", "red"), "added": ("{+", "+}", "green")}
 _CONTEXT = 60

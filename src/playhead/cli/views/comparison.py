@@ -7,7 +7,6 @@ from decimal import Decimal
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
-from playhead.cli.output import UNKNOWN, counted, format_duration, format_money, one_line, short_id
 from playhead.cli.views.changes import Item, changes_view, left_out, words_view
 from playhead.experiments.hints import failure
 from playhead.experiments.results import Change, Comparison, Difference, MessageChange, Replay, ReplayResult, Span
@@ -16,6 +15,7 @@ from playhead.experiments.values import json_changes
 from playhead.experiments.words import word_diff
 from playhead.ingest.store import Store
 from playhead.record import Record
+from playhead.text import UNKNOWN, counted, format_duration, format_money, one_line, short_id
 
 _MOST_ROWS = 20
 _MOST_MESSAGES = 12

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text as Line
 
-from playhead.cli.output import counted, format_size, one_line, safe
 from playhead.conversation import (
     Answer,
     Conversation,
@@ -22,6 +21,7 @@ from playhead.conversation import (
     ToolCall,
     ToolResult,
 )
+from playhead.text import counted, format_size, one_line, safe
 
 _ROLE_STYLES = {"system": "bold magenta", "user": "bold blue", "assistant": "bold green", "tool": "bold yellow"}
 _FIRST_MESSAGES, _LAST_MESSAGES = 2, 8

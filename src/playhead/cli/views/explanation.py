@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
-from playhead.cli.output import counted, format_money, one_line, safe, short_id
 from playhead.cli.views.changes import Item, left_out
 from playhead.cli.views.conversation import as_json_text
 from playhead.errors import RecordNotFound
@@ -13,6 +12,7 @@ from playhead.experiments.explain.results import Arm, Cause, Explanation, Rate, 
 from playhead.experiments.hints import failure
 from playhead.experiments.sample import Sample
 from playhead.ingest.store import Store
+from playhead.text import counted, format_money, one_line, safe, short_id
 
 _UNFINISHED: dict[Status, str] = {
     "running": "It is still running. This is the finding so far.",

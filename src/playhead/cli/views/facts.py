@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
-from playhead.cli.output import format_duration, format_money, short_id
 from playhead.cli.views.conversation import as_json_text
 from playhead.conversation import Tool
 from playhead.prompts.template import short_hash
 from playhead.record import Attempt, Cost, Evaluation, Execution, PriceOrigin, Prompt, Record, Score, Timing, Usage
+from playhead.text import format_duration, format_money, short_id
 
 _ORIGINS: dict[PriceOrigin, str] = {
     "settings": "your settings",

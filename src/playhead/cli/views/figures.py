@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from playhead.cli.output import one_line
+from playhead.text import one_line
 
 _GAP = "  "
 _LEAST_NAME = 8

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from rich.console import Group
 from rich.text import Text
 
-from playhead.cli.output import format_time, one_line, short_id
 from playhead.experiments.findings import Finding, kind_of
+from playhead.text import format_time, one_line, short_id
 
 _TITLES = ("ID", "TIME", "KIND", "VERDICT", "SUMMARY")
 

@@ -7,8 +7,8 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from playhead.cli.output import UNKNOWN, format_duration, format_money, format_time, one_line, short_id
 from playhead.record import Record
+from playhead.text import UNKNOWN, format_duration, format_money, format_time, one_line, short_id
 
 _GAP = "  "
 _LEAST_TEXT = 22

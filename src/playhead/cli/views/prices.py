@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from playhead.cli.output import UNKNOWN, one_line
 from playhead.pricing.offers import Offer
 from playhead.pricing.price import Price
+from playhead.text import UNKNOWN, one_line
 
 _RATES = ("input", "cache_read", "cache_write", "output")
 _TITLES = ("MODEL", "PROVIDER", "INPUT", "CACHE READ", "CACHE WRITE", "OUTPUT", "EFFECTIVE", "CHECKED", "FROM")

@@ -7,8 +7,8 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from playhead.cli.output import UNKNOWN, format_time, one_line, safe
 from playhead.prompts.template import Template, short_hash
+from playhead.text import UNKNOWN, format_time, one_line, safe
 
 _STYLES = {"-": "red", "+": "green", "@": "cyan"}
 

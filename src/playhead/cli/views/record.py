@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
-from playhead.cli.output import one_line
 from playhead.cli.views.conversation import Indented
 from playhead.cli.views.facts import facts_of, joined
 from playhead.conversation import Tool
 from playhead.record import Outcome, Record, ReplayClass, RetryClass
+from playhead.text import one_line
 
 _LABEL_WIDTH = 12
 _LONGEST_FACT = 240

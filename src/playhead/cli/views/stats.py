@@ -1,8 +1,8 @@
 """Totals as a table."""
 
-from playhead.cli.output import UNKNOWN, format_duration, format_money
 from playhead.cli.views.figures import Figures
 from playhead.store.statistics import Stats, Totals
+from playhead.text import UNKNOWN, format_duration, format_money
 
 
 def stats_table(stats: Stats) -> Figures:

@@ -8,12 +8,12 @@ from rapidfuzz.distance import Prefix
 from playhead.errors import RecordNotFound
 from playhead.experiments.hints import failure
 from playhead.experiments.impact.results import Impact, Pair
-from playhead.experiments.reports.text import clipped, short_id
 from playhead.experiments.reports.wording import name_of, sentence
 from playhead.experiments.results import Span
 from playhead.experiments.sample import Sample
 from playhead.experiments.words import word_diff
 from playhead.ingest.store import Store
+from playhead.text import clipped, short_id
 
 _LEAST_SHARED = 0.3
 """Answers that share less get no marks: their common words are there by chance."""

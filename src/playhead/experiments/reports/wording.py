@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from playhead.experiments.impact.results import Delta, Impact, ScenarioImpact
-from playhead.experiments.reports.text import (
+from playhead.text import (
     UNKNOWN,
     clipped,
     counted,

@@ -1,6 +1,7 @@
 """Recorded text and figures, as people read them."""
 
 import re
+from datetime import datetime
 from decimal import Decimal
 
 UNKNOWN = "-"
@@ -55,3 +56,18 @@ def format_money(usd: Decimal | None) -> str:
         return UNKNOWN
     places = max(2, 2 - usd.adjusted()) if usd else 2
     return f"{'-' if usd < 0 else ''}${abs(usd):,.{places}f}"
+
+
+def format_time(moment: datetime) -> str:
+    """Local time, as briefly as is clear: the time for today, the day too for this year, else the date."""
+    local, today = moment.astimezone(), datetime.now().astimezone().date()
+    if local.date() == today:
+        return f"{local:%H:%M:%S}"
+    return f"{local:%b %d %H:%M}" if local.year == today.year else f"{local:%Y-%m-%d}"
+
+
+def format_size(size: int) -> str:
+    """`812 B`, `1.2 kB`, `20.0 MB`."""
+    if size < 1000:
+        return f"{size} B"
+    return f"{size / 1000:.1f} kB" if size < 1_000_000 else f"{size / 1_000_000:.1f} MB"
