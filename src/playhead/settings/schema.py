@@ -9,6 +9,7 @@ from msgspec import Meta
 from playhead.errors import SettingsError
 from playhead.settings.budgets import BudgetSettings
 from playhead.settings.evaluators import EvaluatorSettings
+from playhead.settings.fixtures import FixtureSettings
 from playhead.settings.prices import PriceSettings
 from playhead.settings.routes import RouteSettings
 from playhead.settings.section import Section
@@ -83,6 +84,7 @@ class SettingsFile(Section, frozen=True, kw_only=True):
     budgets: tuple[BudgetSettings, ...] = ()
     server: ServerSettings = ServerSettings()
     similarity: SimilaritySettings = SimilaritySettings()
+    fixtures: FixtureSettings = FixtureSettings()
 
 
 class Settings(SettingsFile, frozen=True, kw_only=True):
