@@ -28,6 +28,10 @@ class StoreError(PlayheadError):
     """The store cannot be opened, read or written."""
 
 
+class FixtureError(PlayheadError):
+    """A fixture cannot be found, read or written."""
+
+
 class ReplayRefused(PlayheadError):
     """A record was not sent again, because that would be unsafe or could not work."""
 
