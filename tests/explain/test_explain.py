@@ -310,3 +310,13 @@ def test_ctrl_c_prints_the_finding_so_far(shop, provider):
     found = shop.explain(good, expect=130)
     assert (found["status"], found["verdict"]) == ("interrupted", "inconclusive")
     assert found["calls"] >= 3
+
+
+def test_lines_are_listed_together_and_arms_have_short_names(shop):
+    shop.fails = lambda request: RULES[3] not in str(request)
+    good = shop.serve()[-1]
+    shop.set_up([RULES[0], "Be polite, always.", RULES[2], RULES[4], "Say thanks."])
+    found = shop.explain(good)
+    assert [change["detail"] for change in found["harmless"]] == ['lines 7 and 10 of the prompt "support"']
+    assert [arm["name"] for arm in found["arms"][:2]] == ["without the removal of line 9", "with the removal of line 9"]
+    assert min(arm["trials"] for arm in found["arms"]) > 1

@@ -4,14 +4,20 @@ from collections.abc import Iterator, Sequence
 
 from playhead.experiments.explain.notebook import Notebook
 from playhead.experiments.explain.rates import Mark, arm_of
+from playhead.experiments.explain.recipes.parts import Part, lines_named
 from playhead.experiments.explain.results import Arm
 from playhead.experiments.explain.verdict import Judgement
+
+_FEWEST_WORTH_A_ROW = 4
+_EDITS = {None: "", "removed": "the removal of ", "moved": "the move of "}
 
 _Group = tuple[str, Sequence[Mark]]
 
 
 def arms_of(notebook: Notebook, judgement: Judgement) -> tuple[Arm, ...]:
-    fresh = [*_own(notebook, judgement), ("similar calls, replayed", notebook.replayed)]
+    fresh = list(_own(notebook, judgement))
+    if judgement.drifted or not notebook.own() or len(notebook.replayed) >= _FEWEST_WORTH_A_ROW:
+        fresh.append(("similar calls, replayed", notebook.replayed))
     arms = [arm_of(name, marks) for name, marks in fresh if marks]
     return (*arms, *(arm_of(name, marks, stored=True) for name, marks in _stored(notebook) if marks))
 
@@ -32,12 +38,17 @@ def _own(notebook: Notebook, judgement: Judgement) -> Iterator[_Group]:
     elif judgement.together:
         without, with_ = sides(notebook, judgement)
         yield "without one or more of them", without
-        yield f"with {' and '.join(parts[part].detail for part in guilty)}", with_
+        yield f"with {' and '.join(_label(parts[part]) for part in guilty)}", with_
     else:
         without, _ = sides(notebook, judgement)
-        yield f"without {parts[guilty[0]].detail if len(guilty) == 1 else 'any of them'}", without
+        yield f"without {_label(parts[guilty[0]]) if len(guilty) == 1 else 'any of them'}", without
         for part in guilty:
-            yield f"with {parts[part].detail}", notebook.own(frozenset([part]).issubset)
+            yield f"with {_label(parts[part])}", notebook.own(frozenset([part]).issubset)
+
+
+def _label(part: Part) -> str:
+    """Without the prompt's name, which the summary has."""
+    return _EDITS[part.site.how] + lines_named(part.site.numbers) if part.site else part.detail
 
 
 def _stored(notebook: Notebook) -> Iterator[_Group]:

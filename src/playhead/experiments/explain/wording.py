@@ -6,9 +6,11 @@ from playhead.experiments.explain.arms import sides
 from playhead.experiments.explain.notebook import Notebook
 from playhead.experiments.explain.rates import Mark, fell, rate_of, tally
 from playhead.experiments.explain.recipes import Part
+from playhead.experiments.explain.recipes.parts import lines_named
 from playhead.experiments.explain.verdict import Judgement, keeps_failing
 
 _MOST_NAMED = 3
+_MOST_LINES = 8
 _NOUNS = {"prompt": "prompt edit", "tools": "tool change", "params": "parameter change", "route": "route change"}
 _LEADS = {"params": "the setting ", "route": "the route "}
 
@@ -64,6 +66,10 @@ def model_detail(notebook: Notebook) -> str:
 
 def named(parts: Sequence[Part], joiner: str = "and") -> str:
     """Their details, or past a few, their number."""
+    sites = [part.site for part in parts if part.site]
+    numbers = dict.fromkeys(f"{number}{site.remark}" for site in sites for number in site.numbers)
+    if len(sites) == len(parts) > 1 and 1 < len(numbers) <= _MOST_LINES:
+        return f"{lines_named(numbers, joiner)} of {sites[0].prompt}"
     if len(parts) > _MOST_NAMED:
         return f"{'one or more of ' if joiner == 'or' else ''}{len(parts)} {_NOUNS[parts[0].kind]}s"
     return f" {joiner} ".join(_LEADS.get(part.kind, "") + part.detail for part in parts)
@@ -86,6 +92,8 @@ def _blame(notebook: Notebook, judgement: Judgement) -> str:
     # "Without it" would be read as "without the line", which is the wrong way round for a line that was removed.
     is_addition = all(any(line.startswith("+") for line in part.lines) for part in parts)
     what = them if is_addition else f"the change{'s' * (len(parts) > 1)}"
+    if judgement.together:
+        return f"{who} {deed}: {_count(without)} pass otherwise, {_count(with_)} with {them}"
     return f"{who} {deed}: {_count(without)} pass without {what}, {_count(with_)} with {them}"
 
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from playhead.errors import PromptError, ReplayRefused
@@ -14,6 +13,7 @@ from playhead.experiments.destination import chosen_destination, original_destin
 from playhead.experiments.explain.recipes.edits import Edit
 from playhead.experiments.explain.recipes.history import History
 from playhead.experiments.explain.recipes.inputs import FEW_CALLS
+from playhead.experiments.explain.recipes.parts import Part, Site, lines_named
 from playhead.experiments.explain.recipes.prompt import SystemWording, TemplateWording, Wording
 from playhead.experiments.explain.recipes.recipe import Place, Recipe
 from playhead.experiments.explain.recipes.tools import with_tools, with_valid_choice
@@ -24,20 +24,10 @@ from playhead.ingest.store import Store
 from playhead.prompts.template import Template
 from playhead.wire.documents import Object, dump, parse_object
 
-Kind = Literal["prompt", "tools", "params", "route"]
 Side = Literal["old", "new"]
 
 _LAYOUT_SUSPICION = 0.2
 _LONGEST_VALUE = 60
-
-
-class Part(msgspec.Struct, frozen=True):
-    """One difference. `lines` are a prompt's, after "- " or "+ ". Each kind's weights add up to about 1."""
-
-    kind: Kind
-    detail: str
-    lines: tuple[str, ...] = ()
-    weight: float = 1.0
 
 
 class _Difference(NamedTuple):
@@ -163,10 +153,11 @@ class Contrast:
             filled = [other._replace(text=other.filled(own.values if own else ())) for own, other in rows if other]
             old, new = self._old_first([own for own, _ in rows if own], filled)
             lines = (*[f"- {piece.text}" for piece in old], *[f"+ {piece.text}" for piece in new])
-            numbers = list(dict.fromkeys(str(piece.line) for piece in new or old))
-            detail = f"line{'s' * (len(numbers) > 1)} {', '.join(numbers)} of {wording.name}"
-            how = " (removed)" if not new else " (moved)" if len(rows) == 2 and len(old) == len(new) == 1 else ""
-            yield _Difference(Part("prompt", detail + how, lines), edit)
+            is_move = len(rows) == 2 and len(old) == len(new) == 1
+            numbers = tuple(piece.line for piece in new or old)
+            site = Site(wording.name, numbers, "removed" if not new else "moved" if is_move else None)
+            detail = f"{lines_named(numbers)} of {wording.name}{site.remark}"
+            yield _Difference(Part("prompt", detail, lines, site=site), edit)
         if wording.layout:
             part = Part("prompt", f"the spacing or numbering of {wording.name}", weight=_LAYOUT_SUSPICION)
             yield _Difference(part, wording.layout)
