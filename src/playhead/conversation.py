@@ -113,6 +113,14 @@ class Conversation(msgspec.Struct, frozen=True, kw_only=True):
         """All the system prompts, one after another."""
         return "\n".join([message.text for message in self.messages if message.role == "system"])
 
+    @property
+    def last_question(self) -> str:
+        """The user's last words, or nothing if there are none."""
+        for message in reversed(self.messages):
+            if message.role == "user" and (text := message.text):
+                return text
+        return ""
+
 
 class ApiError(msgspec.Struct, frozen=True, kw_only=True):
     """An error in a provider's words. `value` is its whole error object."""

@@ -91,7 +91,7 @@ def test_retries_hide_a_rate_limit_but_not_a_flaky_model(project, provider, stat
 @pytest.mark.parametrize(
     ("answer", "reason"),
     [
-        (lambda body, n: 400 if n < 5 else GOOD, "5 of 30 records could not be replayed"),
+        (lambda body, n: 400 if n < 5 else GOOD, "5 of 30 records were not replayed"),
         (lambda body, n: 404 if body["model"] == "big" else GOOD, "old recipe now fails"),
         (lambda body, n: {"what": "else"} if n < 5 else GOOD, "no score in 5 of 30"),
         (

@@ -132,7 +132,7 @@ def impact(*scenarios, **fields):
 def test_every_report_gives_each_change_with_its_interval(read):
     text = read(impact(scenario(new_errors=20, same_tool=0.7, same_tool_old=0.95, not_replayed={"masked": 3})))
     expected = ["-0.45 to -0.15", "+34% to +66%", "-65% to -55%", "+15% to +35%", "-22% to -18%", "95% → 70%", "±0.1"]
-    expected += ["0 old and 20 new, of 40", "3 of 43 records not replayed: masked (3)", "240 calls, for $0.310"]
+    expected += ["0 old and 20 new, of 40", "3 of 43 records were not replayed: masked (3)", "240 calls, for $0.310"]
     assert [figure for figure in expected if figure not in text] == []
     assert text.index("The change makes billing worse.") < text.index("-0.30")
 
@@ -233,3 +233,20 @@ def test_the_command_writes_all_three_reports(project, provider):
     assert "<ins>nine</ins>" in markdown
     assert "<ins>nine</ins>" in html
     assert "<title>Rules</title>" in Page(html).text
+
+
+def test_every_report_says_each_thing_once(read):
+    offer = scenario(verdict="inconclusive", reason="Nothing was measured. Add --judge.")
+    short = scenario(verdict="inconclusive", reason="9 of 43 records were not replayed.", not_replayed={"masked": 9})
+    summary = "It is inconclusive: nothing was measured. Add --judge."
+    notes = ("The run was cut short by its cap.",)
+    result = impact(offer, offer, short, summary=summary, measured_by=(), status="interrupted", notes=notes)
+    text = read(result)
+    assert [text.count(words) for words in ("not replayed", "cut short")] == [1, 1]
+    assert text.count("--judge") == text.count(summary)
+
+
+def test_the_records_of_a_worse_scenario_come_before_chance_falls_in_others(read):
+    worse = scenario(worst=(pair("First?"), pair("Second?")))
+    text = read(impact(worse, scenario(name="faq", verdict="unchanged", worst=(pair("Chance?"),))))
+    assert text.index("First?") < text.index("Second?") < text.index("Chance?")

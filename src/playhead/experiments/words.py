@@ -11,6 +11,7 @@ from playhead.experiments.results import Span
 
 # Alignment takes a bit of memory for each pair of items, so this is 50 MB, and a tenth of a second.
 _MAX_PAIRS = 20_000**2
+_LEAST_SHARED = 0.3
 
 _ALONE = r"!-/:-@\[-^`{-~\u2010-\u2027\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff"
 """Punctuation, and the scripts that are written without spaces."""
@@ -52,6 +53,14 @@ def word_diff(old: str, new: str) -> tuple[Span, ...]:
         spans = (span for before, after in lines for span in _spans(_WORD.findall(before), _WORD.findall(after)))
     runs = itertools.groupby((span for span in spans if span.text), key=lambda span: span.kind)
     return tuple(Span(kind, "".join(span.text for span in run)) for kind, run in runs)
+
+
+def shares_little(spans: Sequence[Span]) -> bool:
+    """Whether the two texts have so few words in common that those are there by chance."""
+    shared, removed, added = (
+        sum(len(span.text) for span in spans if span.kind == kind) for kind in ("same", "removed", "added")
+    )
+    return shared <= _LEAST_SHARED * (shared + min(removed, added))
 
 
 def _can_align(old_count: int, new_count: int) -> bool:

@@ -91,7 +91,7 @@ def read_exchange(exchange: Exchange) -> Reading:
         tags=labels.tags,
         replay_of=exchange.origin.replay_of,
         masked=exchange.request_masked or exchange.response_masked,
-        preview=Preview(_one_line(_last_question(conversation)), _one_line(_gist(response, error))),
+        preview=Preview(_one_line(conversation.last_question), _one_line(_gist(response, error))),
         notes=notes,
     )
     return Reading(conversation, answer, record)
@@ -171,13 +171,6 @@ def _request_id(exchange: Exchange, answer: Answer) -> str | None:
     if answer.error and (found := as_name(as_object(parse_object(exchange.response)).get("request_id"))):
         return clean(found)
     return answer.id
-
-
-def _last_question(conversation: Conversation) -> str:
-    for message in reversed(conversation.messages):
-        if message.role == "user" and (text := message.text):
-            return text
-    return ""
 
 
 def _gist(response: Response, error: ApiError) -> str:

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from playhead.cli.views.conversation import as_json_text
 from playhead.experiments.results import Change, Span
-from playhead.experiments.words import word_diff
+from playhead.experiments.words import shares_little, word_diff
 from playhead.text import counted, one_line, safe
 
 _MARKS = {"same": ("", "", ""), "removed": ("[-", "-]", "red"), "added": ("{+", "+}", "green")}
@@ -17,8 +17,6 @@ _CONTEXT = 60
 """The characters kept on each side of a change."""
 _LONGEST_SPAN = 800
 _LONGEST_DIFF = 4000
-_LEAST_SHARED = 0.3
-"""Texts that share less are shown one after the other: their common words are there by chance."""
 _MOST_CHANGES = 30
 
 
@@ -45,8 +43,7 @@ def left_out(count: int, noun: str) -> Iterator[RenderableType]:
 def words_view(spans: Sequence[Span]) -> Text:
     """A word diff as `[-old-]{+new+}`, with long unchanged stretches folded."""
     old, new = ("".join(span.text for span in spans if span.kind != absent) for absent in ("added", "removed"))
-    shared = sum(len(span.text) for span in spans if span.kind == "same")
-    if min(len(old), len(new)) > _CONTEXT and shared < _LEAST_SHARED * min(len(old), len(new)):
+    if min(len(old), len(new)) > _CONTEXT and shares_little(spans):
         spans = [Span("removed", old), Span("same", "\n"), Span("added", new)]
     drawn = Text()
     for place, span in enumerate(spans):

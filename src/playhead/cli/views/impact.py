@@ -25,8 +25,10 @@ def impact_view(result: Impact, store: Store) -> Iterator[RenderableType]:
     for label, text in report.facts.items():
         yield Item(Text(text, "dim"), f"{label}:".ljust(12))
     if report.rows:
-        yield from (Text(), _scores(report), Text(), _measures(report), Text())
-        yield from (Item(Text.assemble((row.name, "bold"), ": ", row.remarks), "- ") for row in report.rows)
+        yield from (Text(), _scores(report), Text(), _measures(report))
+        if report.remarked:
+            yield Text()
+            yield from (Item(Text.assemble((row.name, "bold"), ": ", row.remarks), "- ") for row in report.remarked)
         yield Item(Text(f"\n{' '.join(report.key)}", "dim"), "")
     if report.warnings:
         yield Text()

@@ -9,7 +9,7 @@ import msgspec
 
 from playhead.experiments.impact.pairs import Replayed, Side
 from playhead.experiments.impact.recipes import Group
-from playhead.experiments.impact.results import Delta, Pair, ScenarioImpact, Verdict
+from playhead.experiments.impact.results import Delta, Pair, ScenarioImpact, Verdict, shortfall
 from playhead.experiments.impact.statistics import (
     FALSE_ALARMS,
     Interval,
@@ -118,7 +118,7 @@ class Assessment:
             tools = self._share(self._tools)
             yield f"The same tool was chosen {tools.new:.0%} of the time, against {tools.old:.0%} under the old recipe."
         if (missing := sampled - self._records) > _MOST_MISSING * sampled:
-            yield f"{missing} of {sampled} records could not be replayed."
+            yield f"{shortfall(missing, sampled)}."
         most = _MOST_MISSING * len(pairs)
         if (broken := sum(bool(pair.old.error) and pair.record.outcome == "ok" for pair in pairs)) > most:
             yield f"The old recipe now fails in {broken} of {len(pairs)} calls that worked, so it is no yardstick."

@@ -6,6 +6,8 @@ from typing import Generic, Literal, TypeVar
 
 import msgspec
 
+from playhead.text import counted
+
 Verdict = Literal["better", "worse", "unchanged", "inconclusive"]
 Status = Literal["running", "done", "interrupted", "failed"]
 
@@ -119,3 +121,7 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
     calls: int = 0
     """Every call that reached a provider, with judges and retries, since the run began or was resumed."""
     cost_usd: Decimal | None = None
+
+
+def shortfall(missing: int, sampled: int) -> str:
+    return f"{missing:,} of {counted(sampled, 'record')} {'was' if missing == 1 else 'were'} not replayed"

@@ -20,10 +20,11 @@ def conclusion(scenarios: Sequence[ScenarioImpact], left_out: int) -> tuple[Verd
         return "inconclusive", f"No scenario that was tried got worse, but {left_out:,} more were left out."
     if first.verdict == "unchanged" and len(scenarios) > 1:
         return "unchanged", f"All {len(scenarios)} scenarios are unchanged."
-    alike = sum(each.verdict == first.verdict for each in scenarios)
+    reasons = [each.reason for each in scenarios if each.verdict == first.verdict]
     subject = f'"{first.name}" is {first.verdict}'
-    if alike > 1:
-        subject = f'{alike} of {len(scenarios)} scenarios are {first.verdict}, among them "{first.name}"'
+    if len(reasons) > 1:
+        example = f', among them "{first.name}"' if len(set(reasons)) > 1 else ""
+        subject = f"{len(reasons)} of {len(scenarios)} scenarios are {first.verdict}{example}"
     return first.verdict, f"{subject}: {first.reason[0].lower()}{first.reason[1:]}"
 
 

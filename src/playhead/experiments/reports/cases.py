@@ -11,12 +11,9 @@ from playhead.experiments.impact.results import Impact, Pair
 from playhead.experiments.reports.wording import name_of, sentence
 from playhead.experiments.results import Span
 from playhead.experiments.sample import Sample
-from playhead.experiments.words import word_diff
+from playhead.experiments.words import shares_little, word_diff
 from playhead.ingest.store import Store
 from playhead.text import clipped, short_id
-
-_LEAST_SHARED = 0.3
-"""Answers that share less get no marks: their common words are there by chance."""
 
 
 class Answer(NamedTuple):
@@ -37,9 +34,9 @@ class Case(NamedTuple):
 
 
 def worst_cases(result: Impact, store: Store, *, most: int, longest: int) -> list[Case]:
-    """Each scenario's worst record before any scenario's second, with texts of at most `longest` characters."""
+    """The scenarios take turns, but those that are worse go first. Texts have at most `longest` characters."""
     ranked = [(rank, scenario, pair) for scenario in result.scenarios for rank, pair in enumerate(scenario.worst)]
-    ranked.sort(key=lambda entry: entry[0])
+    ranked.sort(key=lambda entry: (entry[1].verdict != "worse", entry[0]))
     return [_case(store, name_of(scenario), pair, longest) for _, scenario, pair in ranked[:most]]
 
 
@@ -72,8 +69,7 @@ def _marked(old: str, new: str, longest: int) -> tuple[tuple[Span, ...], tuple[S
             old, new = f"…{old[skipped:]}", f"…{new[skipped:]}"
     old, new = clipped(old, longest), clipped(new, longest)
     spans = word_diff(old, new)
-    shared = sum(len(span.text) for span in spans if span.kind == "same")
-    if shared <= _LEAST_SHARED * min(len(old), len(new)):
+    if shares_little(spans):
         return (Span("same", old),), (Span("same", new),)
     return (
         tuple(span for span in spans if span.kind != "added"),
@@ -86,8 +82,7 @@ def _asked(store: Store, id: str) -> tuple[str, str]:
         conversation = store.reading(id).conversation
     except RecordNotFound:
         return "", "(This record is no longer in the store.)"
-    questions = (message.text for message in reversed(conversation.messages) if message.role == "user")
-    return conversation.system, next(filter(None, questions), "(The request has no question in words.)")
+    return conversation.system, conversation.last_question or "(The request has no question in words.)"
 
 
 def _answered(store: Store, id: str) -> tuple[str, str | None]:

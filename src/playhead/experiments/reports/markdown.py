@@ -36,7 +36,7 @@ def impact_markdown(result: Impact, store: Store) -> str:
     if report.rows:
         blocks += [
             _table(report),
-            _list(f"{_code(row.name)}: {_prose(row.remarks)}" for row in report.rows),
+            _list(f"{_code(row.name)}: {_prose(row.remarks)}" for row in report.remarked),
             " ".join(report.key),
         ]
     if cases := worst_cases(result, store, most=10, longest=800):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from playhead.experiments.impact.results import Delta, Impact, ScenarioImpact
+from playhead.experiments.impact.results import Delta, Impact, ScenarioImpact, shortfall
 from playhead.text import (
     UNKNOWN,
     clipped,
@@ -54,6 +54,10 @@ class Report(NamedTuple):
     spent: str
 
     @property
+    def remarked(self) -> list[Row]:
+        return [row for row in self.rows if row.remarks]
+
+    @property
     def has_tools(self) -> bool:
         return any(row.same_tool != UNKNOWN for row in self.rows)
 
@@ -70,7 +74,7 @@ def report_of(result: Impact) -> Report:
         headline=sentence(result.summary),
         facts={label: sentence(text) for label, text in facts.items() if text},
         warnings=[sentence(warning) for warning in _warnings(result)],
-        rows=[_row(scenario) for scenario in result.scenarios],
+        rows=[_row(scenario, result.summary) for scenario in result.scenarios],
         key=list(_key(result)),
         spent=f"{counted(result.calls, 'call')}, {cost}. Finding {short_id(result.id)}.",
     )
@@ -85,9 +89,9 @@ def name_of(scenario: ScenarioImpact) -> str:
 
 
 def _warnings(result: Impact) -> Iterator[str]:
-    if result.status in _UNFINISHED:
+    if result.status in _UNFINISHED and not any("cut short" in note for note in result.notes):
         yield _UNFINISHED[result.status]
-    if not result.measured_by:
+    if not result.measured_by and not any("--judge" in scenario.reason for scenario in result.scenarios):
         yield "No evaluator measured quality, so a wrong answer can pass. Add --check, or --judge to compare answers."
     yield from result.notes
 
@@ -102,7 +106,7 @@ def _key(result: Impact) -> Iterator[str]:
         yield "Same tool is how often the old recipe, then the new, chose the tools of the recorded answer."
 
 
-def _row(scenario: ScenarioImpact) -> Row:
+def _row(scenario: ScenarioImpact, headline: str) -> Row:
     old_tool, new_tool = scenario.same_tool_old, scenario.same_tool
     return Row(
         name=name_of(scenario),
@@ -116,19 +120,23 @@ def _row(scenario: ScenarioImpact) -> Row:
             "Latency": _figure(scenario.latency_delta_ms, format_duration, relative=True),
             "Length": _figure(scenario.length_delta, "{:,.0f} chars".format, relative=True),
         },
-        remarks=sentence(" ".join(_remarks(scenario))),
+        remarks=sentence(" ".join(_remarks(scenario, headline))),
     )
 
 
-def _remarks(scenario: ScenarioImpact) -> Iterator[str]:
-    yield scenario.reason
+def _remarks(scenario: ScenarioImpact, headline: str) -> Iterator[str]:
+    """What the headline, the tables and their key leave unsaid."""
+    missed = shortfall(sum(scenario.not_replayed.values()), scenario.sampled)
+    is_said = headline.endswith(scenario.reason[1:]) or scenario.reason.startswith(missed)
+    if scenario.verdict != "unchanged" and not is_said:
+        yield scenario.reason
     if scenario.old_errors or scenario.new_errors:
         yield f"Failed calls: {scenario.old_errors:,} old and {scenario.new_errors:,} new, of {scenario.pairs:,} each."
     if scenario.unscored:
         yield f"{counted(scenario.unscored, 'pair')} of answers got no score."
-    if missed := scenario.not_replayed:
-        causes = "; ".join(f"{cause.rstrip('.')} ({count:,})" for cause, count in missed.items())
-        yield f"{sum(missed.values()):,} of {counted(scenario.sampled, 'record')} not replayed: {causes}."
+    if scenario.not_replayed:
+        causes = "; ".join(f"{cause.rstrip('.')} ({count:,})" for cause, count in scenario.not_replayed.items())
+        yield f"{missed}: {causes}."
 
 
 def _figure(delta: Delta[Any], spell: Callable[[float], str], *, relative: bool = False) -> Figure:
