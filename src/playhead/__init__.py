@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from playhead.experiments.impact.run import impact
     from playhead.experiments.replay import replay
     from playhead.experiments.results import Comparison, Difference, Estimate, ReplayResult
+    from playhead.fixtures.sharing.contract import check_shared
+    from playhead.fixtures.sharing.share import share
+    from playhead.fixtures.sharing.shared import SharedFixture
     from playhead.ingest.store import Store, open_store
     from playhead.prompts.overrides import override_prompts
     from playhead.prompts.rendered import RenderedPrompt, render
@@ -49,6 +52,9 @@ _HOMES = {
     "experiments.impact.run": ("impact",),
     "experiments.replay": ("replay",),
     "experiments.results": ("Comparison", "Difference", "Estimate", "ReplayResult"),
+    "fixtures.sharing.contract": ("check_shared",),
+    "fixtures.sharing.share": ("share",),
+    "fixtures.sharing.shared": ("SharedFixture",),
     "ingest.store": ("Store", "open_store"),
     "prompts.overrides": ("override_prompts",),
     "prompts.rendered": ("RenderedPrompt", "render"),
@@ -74,10 +80,12 @@ __all__ = [
     "ReplayRefused",
     "ReplayResult",
     "SettingsError",
+    "SharedFixture",
     "Stats",
     "Store",
     "StoreError",
     "Totals",
+    "check_shared",
     "diff",
     "explain",
     "finding",
@@ -88,6 +96,7 @@ __all__ = [
     "recording",
     "render",
     "replay",
+    "share",
 ]
 
 

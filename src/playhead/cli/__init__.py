@@ -20,6 +20,7 @@ from playhead.cli import (
     run,
     score,
     serve,
+    share,
     show,
     stats,
     tag,
@@ -51,6 +52,7 @@ app.command()(budgets.budgets)
 app.command(cls=EditingCommand)(replay.replay)
 app.command()(explain.explain)
 app.command(cls=impact.ImpactCommand)(impact.impact)
+app.command()(share.share)
 app.command()(diff.diff)
 app.command()(tag.tag)
 app.command()(score.score)

@@ -13,6 +13,7 @@ from playhead.settings.fixtures import FixtureSettings
 from playhead.settings.prices import PriceSettings
 from playhead.settings.routes import RouteSettings
 from playhead.settings.section import Section
+from playhead.settings.share import ShareSettings
 
 Family = Literal["openai", "anthropic", "gemini"]
 """Whose conventions a provider follows."""
@@ -85,6 +86,7 @@ class SettingsFile(Section, frozen=True, kw_only=True):
     server: ServerSettings = ServerSettings()
     similarity: SimilaritySettings = SimilaritySettings()
     fixtures: FixtureSettings = FixtureSettings()
+    share: ShareSettings = ShareSettings()
 
 
 class Settings(SettingsFile, frozen=True, kw_only=True):
