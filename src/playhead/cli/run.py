@@ -8,11 +8,13 @@ import typer
 
 from playhead.cli.options import Config, Json
 from playhead.cli.output import progress, tell, write_json
+from playhead.cli.playback import IgnoreFields, IgnorePatterns, PlayFrom, Timing, playback_of
 from playhead.text import counted
 
 if TYPE_CHECKING:
     from playhead.server.run import RunResult
 
+_MOST_UNUSED = 10
 _NOTHING_ARRIVED = """\
 Playhead sets OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL.
 If the program did call a model, it chose its own address: look for a
@@ -25,6 +27,10 @@ def run(
     session: Annotated[
         str | None, typer.Option(metavar="NAME", help="The session of the calls. By default, a new one.")
     ] = None,
+    play_from: PlayFrom = None,
+    ignore_fields: IgnoreFields = None,
+    ignore_patterns: IgnorePatterns = None,
+    timing: Timing = False,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
@@ -34,12 +40,16 @@ def run(
 
     The SDKs' base-URL variables point at a gateway for as long as the program runs, and values that were already set
     become the upstreams. Exits as the program did. With --json, the program's output goes to standard error.
+    With --playback, calls are answered from fixtures, with no key and no network.
     """
     from playhead.server.run import run_program
 
+    playback = playback_of(play_from, ignore_fields, ignore_patterns, timing=timing)
     with progress("Scoring") as report:
-        result = run_program(command, config=config, session=session, stdout_to_stderr=as_json, progress=report)
-    tell("\n".join([*_what_happened(result), *_what_next(result, config)]))
+        result = run_program(
+            command, config=config, session=session, playback=playback, stdout_to_stderr=as_json, progress=report
+        )
+    tell("\n".join(_what_was_played(result) if playback else [*_what_happened(result), *_what_next(result, config)]))
     if as_json:
         write_json(result)
     raise typer.Exit(result.exit_code)
@@ -56,6 +66,20 @@ def _what_happened(result: "RunResult") -> list[str]:
     if result.pending_scores:
         lines.append(f"It left {counted(result.pending_scores, 'score')} pending.")
     return lines
+
+
+def _what_was_played(result: "RunResult") -> list[str]:
+    from playhead.fixtures.playback.misses import shown
+
+    lines = [f"Playhead played back {counted(result.played, 'call')}."]
+    if result.misses:
+        lines.append(f"It had no fixture for {counted(len(result.misses), 'request')}. The messages above say why.")
+    if result.unused:
+        lines.append(f"It left {counted(len(result.unused), 'fixture')} unused:")
+        lines += [f"  {shown(Path(path))}" for path in result.unused[:_MOST_UNUSED]]
+    if len(result.unused) > _MOST_UNUSED:
+        lines.append("  and more, which --json lists.")
+    return lines if result.played or result.refused else [*lines, _NOTHING_ARRIVED]
 
 
 def _what_next(result: "RunResult", config: Path | None) -> list[str]:

@@ -1,6 +1,7 @@
 """The ASGI application: the gateway's paths first, and the JSON API behind them."""
 
 import asyncio
+import contextlib
 import os
 import secrets
 from collections.abc import Callable
@@ -9,14 +10,19 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from playhead.gateway import Call, CallRefused, Gateway
+from playhead.gateway.recorder import Recorder
 from playhead.server.asgi import App, HttpCaller, Message, Receive, Send
 from playhead.server.guard import check_request
 from playhead.server.labels import labels_of
 from playhead.server.paths import destination, error_shape, leads_to_provider
+from playhead.server.recorders import IdleRecorder, ReportingRecorder, on_recorded
 from playhead.settings import Settings
 
 if TYPE_CHECKING:
+    from playhead.fixtures.playback import Deck
     from playhead.ingest.store import Store
+
+_NO_RECORDS = "Playhead is playing back fixtures, so it has no records to show. Start it without --playback for those."
 
 
 def new_via() -> str:
@@ -25,7 +31,11 @@ def new_via() -> str:
 
 
 class Application:
-    """Serves one store. Calls with no session of their own are filed under `session`."""
+    """Serves one store. Calls with no session of their own are filed under `session`.
+
+    With a `deck`, which may be swapped at any time, it answers from fixtures, and touches the store only once a call
+    goes live.
+    """
 
     def __init__(
         self,
@@ -34,25 +44,35 @@ class Application:
         via: str | None = None,
         session: str | None = None,
         adjust: Callable[[Settings], Settings] | None = None,
+        deck: "Deck | None" = None,
     ) -> None:
+        self.deck = deck
+        self.recorder: Recorder | IdleRecorder = IdleRecorder()
+        self._settings, self._session, self._adjust = settings, session, adjust
         self._via = via or new_via()
-        self._session = session
         self._api: asyncio.Future[App] | None = None
         self._store: Store | None = None
-        self.gateway = Gateway(settings, via=self._via, adjust=adjust)
+        self._gateway = None if deck else self._new_gateway()
+        self._entered: contextlib.AsyncExitStack | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return self._gateway.settings if self._gateway else self._settings
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._live(receive, send)
-        caller = HttpCaller(scope, receive, send)
-        settings = self.gateway.refresh()
+        caller, deck = HttpCaller(scope, receive, send), self.deck
+        settings = self._gateway.refresh() if self._gateway else self._settings
         spends = leads_to_provider(caller.target)
         try:
             check_request(caller.headers, allowed_hosts=settings.server.allowed_hosts, via=self._via, spends=spends)
             if spends:
-                return await self._forward(caller)
+                return await self._forward(caller, deck)
+            if deck and deck.offline and scope["path"] != "/healthz":
+                raise CallRefused(404, "playback_only", _NO_RECORDS)
         except CallRefused as refusal:
-            self.gateway.recorder.refused += 1
+            self.recorder.refused += 1
             if not caller.started:
                 await caller.refuse(refusal, error_shape(caller.target, caller.headers, settings))
             return None
@@ -62,13 +82,15 @@ class Application:
         self._api = self._api or asyncio.ensure_future(asyncio.to_thread(self._load_api))
         return await (await asyncio.shield(self._api))(scope, receive, send)
 
-    async def _forward(self, caller: HttpCaller) -> None:
-        gateway = self.gateway
+    async def _forward(self, caller: HttpCaller, deck: "Deck | None") -> None:
         provider, path, api = destination(caller.method, caller.target, caller.headers)
-        body = await caller.read_body(gateway.settings.server.max_body_bytes)
+        body = await caller.read_body(self.settings.server.max_body_bytes)
         if body is None:
             return
         if api is None:
+            if deck:
+                deck.check_relay(caller.method, path)
+            gateway = await self._open_gateway()
             await caller.while_present(
                 gateway.pass_through(caller.method, provider, path, caller.headers, body, caller)
             )
@@ -83,16 +105,37 @@ class Application:
             labels=labels,
             routable=not caller.target.startswith("/p/"),
         )
-        await caller.while_present(gateway.send(call, caller))
+        await caller.while_present(self._answer(call, caller, deck))
+
+    async def _answer(self, call: Call, caller: HttpCaller, deck: "Deck | None") -> None:
+        if deck and await deck.answer(call, caller, self.settings):
+            return
+        on_recorded.set(deck.on_recorded if deck else None)
+        await (await self._open_gateway()).send(call, caller)
+
+    def _new_gateway(self) -> Gateway:
+        gateway = Gateway(self._settings, via=self._via, adjust=self._adjust)
+        if self.deck:
+            gateway.recorder = ReportingRecorder(self._settings)
+        gateway.recorder.refused = self.recorder.refused
+        self.recorder = gateway.recorder
+        return gateway
+
+    async def _open_gateway(self) -> Gateway:
+        self._gateway = self._gateway or self._new_gateway()
+        if self._entered is None:
+            self._entered = contextlib.AsyncExitStack()
+            await self._entered.enter_async_context(self._gateway)
+        return self._gateway
 
     async def _health(self, caller: HttpCaller) -> None:
-        recorder = self.gateway.recorder
+        recorder = self.recorder
         body = msgspec.json.encode(
             {
                 "status": "degraded" if recorder.fault else "ok",
-                "recording": recorder.fault is None,
+                "recording": self._gateway is not None and recorder.fault is None,
                 "error": recorder.fault,
-                "settings_error": self.gateway.watcher.fault,
+                "settings_error": self._gateway.watcher.fault if self._gateway else None,
                 "worker": os.getpid(),
                 "recorded": recorder.recorded,
                 "unrecorded": recorder.unrecorded,
@@ -108,14 +151,19 @@ class Application:
         from playhead.ingest.store import Store
         from playhead.server.api import create_api
 
-        self._store = Store(self.gateway.settings)
+        self._store = Store(self.settings)
         return create_api(self._store)
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
-        async with self.gateway:
+        if self._gateway:
+            await self._open_gateway()
+        try:
             await send({"type": "lifespan.startup.complete"})
             await receive()
+        finally:
+            if self._entered:
+                await self._entered.aclose()
         if self._store:
             self._store.close()
         await send({"type": "lifespan.shutdown.complete"})

@@ -8,6 +8,8 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import uvicorn
 
@@ -18,6 +20,10 @@ from playhead.server.app import Application
 from playhead.server.listen import listen, server_config, url_of
 from playhead.settings import Settings, load_settings
 from playhead.settings.environment import pointed_at, with_upstreams_from_environment
+from playhead.settings.providers import BUILT_IN
+
+if TYPE_CHECKING:
+    from playhead.fixtures.playback import Deck
 
 log = logging.getLogger("playhead")
 
@@ -34,44 +40,61 @@ class Recording:
         """The gateway's address. OpenAI's SDK takes this with `/v1`; Anthropic's and Gemini's take it as it is."""
         self.session = session
         """The session of every call that names none itself."""
-        self.environment = pointed_at(url)
+        self._deck = application.deck
+        self.environment = pointed_at(url) | (stand_ins(url) if self._deck and self._deck.offline else {})
         """The variables that point the SDKs here."""
-        self._gateway, self._adjust, self._began = application.gateway, adjust, datetime.now(UTC)
-        self._recorder = application.gateway.recorder
+        self._application, self._adjust, self._began = application, adjust, datetime.now(UTC)
 
     @property
     def recorded(self) -> int:
         """How many calls were recorded."""
-        return self._recorder.recorded
+        return self._application.recorder.recorded
 
     @property
     def relayed(self) -> int:
         """How many requests went to other endpoints, such as model lists, which leave no record."""
-        return self._recorder.relayed.total()
+        return self._application.recorder.relayed.total()
 
     @property
     def unrecorded(self) -> int:
         """How many calls could not be written to the store."""
-        return self._recorder.unrecorded
+        return self._application.recorder.unrecorded
 
     @property
     def refused(self) -> int:
         """How many requests Playhead answered itself, with an error."""
-        return self._recorder.refused
+        return self._application.recorder.refused
+
+    @property
+    def played(self) -> int:
+        """How many calls were answered from fixtures."""
+        return self._deck.library.played if self._deck else 0
+
+    @property
+    def misses(self) -> list[str]:
+        """For each request that no fixture answered, the reason."""
+        return [miss.message for miss in self._deck.library.misses] if self._deck else []
+
+    @property
+    def unused(self) -> list[Path]:
+        """The fixtures that were not played."""
+        return self._deck.library.unused if self._deck else []
 
     def records(self) -> list[Record]:
         """The calls of this session, oldest first."""
+        if self._deck and not self.recorded:
+            return []
         from playhead.filters import Filter, Term
         from playhead.ingest.store import Store
 
-        with Store(self._gateway.settings) as store:
+        with Store(self._application.settings) as store:
             return list(store.find(Filter((Term("session", "=", self.session),))))[::-1]
 
     def wait_for_scores(
         self, *, timeout_s: float = _SCORING_PATIENCE_S, progress: Callable[[int, int], None] | None = None
     ) -> int:
         """Run the judges and Python evaluators on the calls so far, and give the number of scores still pending."""
-        settings = self._gateway.settings
+        settings = self._application.settings
         if not self.recorded or not any(each.slow for each in definitions_of(settings)):
             return 0
         from playhead.filters import Filter, Term
@@ -96,17 +119,28 @@ def settle_scores(running: Recording, progress: Callable[[int, int], None] | Non
 
 @contextlib.contextmanager
 def recording(
-    *, config: str | os.PathLike[str] | None = None, session: str | None = None, environment: bool = True
+    *,
+    config: str | os.PathLike[str] | None = None,
+    session: str | None = None,
+    environment: bool = True,
+    playback: str | os.PathLike[str] | None = None,
 ) -> Iterator[Recording]:
     """Run a gateway on a free port, and record every call made through it.
 
     Unless `environment` is false, the SDKs' base-URL variables point at it until the block ends, so clients made
     inside the block are recorded. Values that those variables already had become the upstreams. At its end, the
     block waits up to a minute for any judges and Python evaluators.
+
+    With `playback`, a folder of fixtures or one file, calls are answered from there, and none is sent or recorded.
     """
     settings, adjust = load_settings(config), with_upstreams_from_environment if environment else None
+    deck = None
+    if playback is not None:
+        from playhead.fixtures.playback import Playback
+
+        deck = Playback(os.fspath(playback)).deck(settings)
     with (
-        running_gateway(adjust(settings) if adjust else settings, session, adjust) as running,
+        running_gateway(adjust(settings) if adjust else settings, session, adjust, deck) as running,
         variables_set(running.environment if environment else {}),
     ):
         yield running
@@ -116,20 +150,26 @@ def recording(
 
 @contextlib.contextmanager
 def running_gateway(
-    settings: Settings, session: str | None, adjust: Callable[[Settings], Settings] | None
+    settings: Settings, session: str | None, adjust: Callable[[Settings], Settings] | None, deck: "Deck | None" = None
 ) -> Iterator[Recording]:
     session = session or f"run-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    application = Application(settings, session=session, adjust=adjust)
+    application = Application(settings, session=session, adjust=adjust, deck=deck)
+    with serving(application) as url:
+        yield Recording(application, url, session, adjust)
+
+
+@contextlib.contextmanager
+def serving(application: Application) -> Iterator[str]:
+    """Serve on a free port, in a thread, and give the address."""
     with listen("127.0.0.1", 0) as listener:
         server = _ThreadServer(server_config(application))
-        running = Recording(application, url_of(listener), session, adjust)
         thread = threading.Thread(target=server.run, args=([listener],), name="playhead-gateway", daemon=True)
         thread.start()
         while not server.ready.wait(0.1):
             if not thread.is_alive():
                 raise PlayheadError("The gateway did not start. The log above says why.")
         try:
-            yield running
+            yield url_of(listener)
         finally:
             server.stop()
             thread.join()
@@ -150,6 +190,12 @@ class _ThreadServer(uvicorn.Server):
 
     def stop(self) -> None:
         self._loop.call_soon_threadsafe(self._stopping.set)
+
+
+def stand_ins(url: str) -> dict[str, str]:
+    """For playback, the variables that an SDK will not start without: Azure's address, and any key that is not set."""
+    keyless = [each.key_variables for each in BUILT_IN.values() if not any(map(os.environ.get, each.key_variables))]
+    return {"AZURE_OPENAI_ENDPOINT": f"{url}/p/azure"} | {names[0]: "playhead" for names in keyless}
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -16,6 +17,9 @@ from playhead.server.process import allow_many_connections
 from playhead.server.recording import running_gateway, settle_scores
 from playhead.settings import load_settings
 from playhead.settings.environment import upstream_variables, with_upstreams_from_environment
+
+if TYPE_CHECKING:
+    from playhead.fixtures.playback import Playback
 
 
 class RunResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,6 +34,10 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     pending_scores: int
     base_urls: dict[str, str]
     """The variables that chose an upstream, which a replay needs as they were."""
+    played: int
+    misses: list[str]
+    unused: list[str]
+    """The fixtures that were not played."""
 
 
 def run_program(
@@ -37,6 +45,7 @@ def run_program(
     *,
     config: str | os.PathLike[str] | None = None,
     session: str | None = None,
+    playback: "Playback | None" = None,
     stdout_to_stderr: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> RunResult:
@@ -47,8 +56,9 @@ def run_program(
     if program is None:
         raise PlayheadError(f"There is no program {command[0]!r} to run. Try: playhead run -- python app.py")
     allow_many_connections()
-    with background_indexer(settings, upstreams_from_environment=True):
-        with running_gateway(settings, session, with_upstreams_from_environment) as running:
+    deck = playback.deck(settings) if playback else None
+    with contextlib.nullcontext() if deck else background_indexer(settings, upstreams_from_environment=True):
+        with running_gateway(settings, session, with_upstreams_from_environment, deck) as running:
             try:
                 child = subprocess.Popen(
                     [program, *command[1:]],
@@ -72,6 +82,9 @@ def run_program(
         refused=running.refused,
         pending_scores=pending_scores,
         base_urls=upstream_variables(),
+        played=running.played,
+        misses=running.misses,
+        unused=[str(path) for path in running.unused],
     )
 
 

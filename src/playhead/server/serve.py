@@ -1,5 +1,6 @@
 """`playhead serve`: the gateway in one or more workers, with an indexer beside them."""
 
+import contextlib
 import logging
 import multiprocessing
 import os
@@ -7,11 +8,14 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+import msgspec
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
+from playhead.errors import PlayheadError
 from playhead.server.app import Application, new_via
 from playhead.server.guard import is_loopback
 from playhead.server.indexing import background_indexer
@@ -19,9 +23,13 @@ from playhead.server.listen import listen, server_config, url_of
 from playhead.server.process import allow_many_connections, collect_garbage_rarely
 from playhead.settings import Settings, load_settings
 
+if TYPE_CHECKING:
+    from playhead.fixtures.playback import Deck, Playback
+
 log = logging.getLogger("playhead")
 
 _VIA_VARIABLE = "PLAYHEAD_VIA"
+_PLAYBACK_VARIABLE = "PLAYHEAD_WORKER_PLAYBACK"
 
 
 def serve(
@@ -30,21 +38,30 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8642,
     workers: int = 1,
-    on_listening: Callable[[str, Settings], None],
+    playback: "Playback | None" = None,
+    on_listening: Callable[[str, Settings, "Deck | None"], None],
 ) -> None:
     """Serve until interrupted. Calls in progress then get a few seconds to end, and all are recorded."""
     settings = load_settings(config)
+    deck = playback.deck(settings) if playback else None
+    if deck and workers > 1 and (repeated := deck.library.repeated):
+        raise PlayheadError(
+            f"{repeated[0]} repeats the request of another fixture, and several workers cannot keep their replies in "
+            "order. Leave out --workers."
+        )
     allow_many_connections()
     collect_garbage_rarely()
-    with listen(host, port) as listener, background_indexer(settings):
-        _warn_of_loops(settings, listener.getsockname()[1])
-        on_listening(url_of(listener), settings)
+    with listen(host, port) as listener, contextlib.nullcontext() if deck else background_indexer(settings):
+        if deck is None:
+            _warn_of_loops(settings, listener.getsockname()[1])
+        on_listening(url_of(listener), settings, deck)
         if workers == 1:
             # uvicorn raises the signal again once it has stopped, which by default would skip the clean-up here.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            uvicorn.Server(server_config(Application(settings))).run([listener])
+            uvicorn.Server(server_config(Application(settings, deck=deck))).run([listener])
         else:
             os.environ.update({_VIA_VARIABLE: new_via(), "PLAYHEAD_CONFIG": str(settings.file or "")})
+            os.environ[_PLAYBACK_VARIABLE] = msgspec.json.encode(playback).decode() if playback else ""
             Multiprocess(server_config(f"{__name__}:worker", workers=workers), sockets=[listener]).run()
 
 
@@ -53,7 +70,12 @@ def worker() -> Application:
     logging.basicConfig(format="playhead: %(message)s")
     collect_garbage_rarely()
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    return Application(load_settings(), via=os.environ[_VIA_VARIABLE])
+    settings, deck = load_settings(), None
+    if playback := os.environ.get(_PLAYBACK_VARIABLE):
+        from playhead.fixtures.playback import Playback
+
+        deck = msgspec.json.decode(playback, type=Playback).deck(settings)
+    return Application(settings, via=os.environ[_VIA_VARIABLE], deck=deck)
 
 
 def _end_with_parent() -> None:
