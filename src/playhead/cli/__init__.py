@@ -6,6 +6,7 @@ import typer
 
 from playhead.cli import (
     budgets,
+    case,
     demo,
     diff,
     explain,
@@ -56,6 +57,7 @@ app.command()(share.share)
 app.command()(diff.diff)
 app.command()(tag.tag)
 app.command()(score.score)
+app.add_typer(case.app, name="case")
 app.add_typer(findings.app, name="findings")
 app.add_typer(prices.app, name="prices")
 app.add_typer(prompts.app, name="prompts")

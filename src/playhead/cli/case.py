@@ -1,0 +1,156 @@
+"""`playhead case`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from playhead.cli.options import Checks, Config, Json, MaxCost
+from playhead.cli.output import display, progress, tell, write_json
+from playhead.cli.store import current_store
+from playhead.text import counted
+
+if TYPE_CHECKING:
+    from playhead.fixtures.cases.closing import Verification
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep a bad answer as a case until it is fixed.")
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="A case's name, or its folder.")]
+Story = Annotated[str, typer.Option(metavar="TEXT", help="What happened, for the note.", show_default=False)]
+Via = Annotated[
+    str | None, typer.Option(metavar="MODULE:FUNCTION", help="Send each input through this application code.")
+]
+
+
+@app.command("open")
+def open_(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME] ID...", help="The case's name, which is derived if left out, and its records."),
+    ] = None,
+    where: Annotated[str | None, typer.Option(metavar="FILTER", help="Take the records that match.")] = None,
+    check: Checks = None,
+    min_score: Annotated[
+        float | None, typer.Option(metavar="SCORE", min=0, max=1, help="The lowest score that passes.")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="The share of live replays that must pass; 0.8 by default.")
+    ] = None,
+    story: Story = "",
+    expect: Annotated[
+        str, typer.Option(metavar="TEXT", help="The expected behaviour in words, for the note.", show_default=False)
+    ] = "",
+    finding: Annotated[
+        str | None, typer.Option(metavar="ID", help="The finding of explain to quote; by default the records' newest.")
+    ] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Open a case from records, or add records or checks to an open one."""
+    from playhead.fixtures.cases.note import FILE_NAME
+    from playhead.fixtures.cases.opening import name_and_ids, open_case
+
+    with current_store(config) as store:
+        opening = open_case(
+            *name_and_ids(words or (), store),
+            store=store,
+            where=where,
+            check=check or (),
+            min_score=min_score,
+            threshold=threshold,
+            story=story,
+            expected=expect,
+            finding=finding,
+        )
+    case = opening.case
+    if as_json:
+        write_json(opening)
+    else:
+        print(
+            f"{'Opened' if opening.is_new else 'Updated'} {case.name}, with {counted(len(case.fixtures), 'fixture')}."
+        )
+        tell(f"Its note is {Path(case.path, FILE_NAME)}. After the fix, run `playhead case close {case.name}`.")
+    for warning in opening.warnings:
+        tell(f"Warning: {warning}")
+
+
+@app.command()
+def ls(as_json: Json = False, config: Config = None) -> None:
+    """List the cases, open ones first."""
+    from playhead.cli.views.cases import cases_view
+    from playhead.fixtures.cases.book import list_cases
+    from playhead.settings import load_settings
+
+    cases = list_cases(load_settings(config))
+    if as_json:
+        for case in cases:
+            write_json(case)
+    elif cases:
+        display(cases_view(cases))
+    else:
+        tell("There are no cases yet. Open one with `playhead case open NAME ID`.")
+
+
+@app.command()
+def show(name: Name, as_json: Json = False, config: Config = None) -> None:
+    """Show a case's note and its recorded calls. This needs no store and no key."""
+    from playhead.cli.views.cases import case_view
+    from playhead.fixtures.cases.book import read_case
+    from playhead.settings import load_settings
+
+    case = read_case(name, load_settings(config))
+    if as_json:
+        write_json(case)
+    else:
+        display(*case_view(case))
+
+
+@app.command()
+def verify(name: Name, via: Via = None, max_cost: MaxCost = None, as_json: Json = False, config: Config = None) -> None:
+    """Replay a case live through today's recipe, and leave it as it is. Exits 1 if it is not fixed."""
+    from playhead.fixtures.cases.closing import verify_case
+
+    _replay(verify_case, name, via, max_cost, as_json, config)
+
+
+@app.command()
+def close(name: Name, via: Via = None, max_cost: MaxCost = None, as_json: Json = False, config: Config = None) -> None:
+    """Close a case if the live replays of every fixture meet its checks. Exits 1 if they do not."""
+    from playhead.fixtures.cases.closing import close_case
+
+    _replay(close_case, name, via, max_cost, as_json, config)
+
+
+@app.command()
+def reopen(name: Name, story: Story = "", as_json: Json = False, config: Config = None) -> None:
+    """Open a closed case again. Its failures then no longer fail `playhead test`."""
+    from playhead.fixtures.cases.opening import reopen_case
+    from playhead.settings import load_settings
+
+    case = reopen_case(name, load_settings(config), story=story)
+    if as_json:
+        write_json(case)
+    else:
+        print(f"Reopened {case.name}.")
+
+
+def _replay(
+    run: Callable[..., "Verification"],
+    name: str,
+    via: str | None,
+    max_cost: str | None,
+    as_json: bool,
+    config: Path | None,
+) -> None:
+    from playhead.cli.test import announce
+    from playhead.cli.views.cases import verification_view
+
+    with current_store(config) as store, progress("Replaying") as report:
+        result = run(name, store=store, via=via, max_cost=max_cost, on_start=announce, progress=report)
+    if as_json:
+        write_json(result)
+    else:
+        display(*verification_view(result))
+    if not result.ok:
+        raise typer.Exit(1)
