@@ -123,3 +123,10 @@ def test_pairing_finds_a_shift_that_different_inputs_would_hide():
     replayed = [said(answer.text + "word " * 5) for answer in stored]
     assert p_value(stored, replayed, paired=True) < 0.005 < p_value(stored, replayed)
     assert p_value(stored, stored, paired=True) == 1
+
+
+def test_one_word_that_most_answers_lose_is_found_amid_varied_wording():
+    def citing(share):
+        return lambda random: chatter(random, "policy" if random.random() < share else "")
+
+    assert sum(compare(Random(seed), citing(0.9), citing(0.3))[0] == "differ" for seed in range(30)) >= 27

@@ -15,12 +15,13 @@ from playhead.conversation import Answer, ToolCall
 
 Floats = NDArray[np.float64]
 
-SIZES = (6, 10, 16, 24)
+SIZES = (6, 10, 16, 24, 36)
 """The answers on each side at each look. Six is enough to tell two fixed answers apart."""
 FALSE_ALARMS = 0.04
 """The chance that some look says "differ" of answers from one source."""
 
-_HOPELESS = 0.6
+_HOPELESS = {16: 0.6, 24: 0.3}
+"""By size, the p-value past which to give up. In fewer answers, one telling word is lost among the rest."""
 _SHUFFLES = 3000
 _END_CHARACTERS = 2000
 """A long answer is read this far from each end."""
@@ -86,14 +87,13 @@ class Sequential:
 
     def look(self, old: Sequence[Answer], new: Sequence[Answer]) -> Literal["differ", "same"] | None:
         """The decision, or None if it takes more answers."""
-        is_first = len(self._sizes) == len(SIZES)
-        self._sizes = self._sizes[1:]
+        size = self._sizes.pop(0)
         chance = p_value(old, new)
         if chance <= FALSE_ALARMS / len(SIZES):
             self._sizes = []
             return "differ"
         is_fixed = len({_profile(answer) for answer in (*old, *new)}) == 1
-        if is_fixed or (chance > _HOPELESS and not is_first):
+        if is_fixed or chance > _HOPELESS.get(size, 1):
             self._sizes = []
         return None if self._sizes else "same"
 
