@@ -1,5 +1,7 @@
 """`playhead replay`."""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,11 +15,11 @@ from playhead.cli.options import (
     MaxCost,
     Model,
     PromptFile,
-    RecordId,
     parameters,
 )
 from playhead.cli.output import display, progress, tell, write_json
 from playhead.cli.store import current_store
+from playhead.errors import PlayheadError
 from playhead.text import counted, format_money
 
 if TYPE_CHECKING:
@@ -27,7 +29,9 @@ CHECK_FAILED = 1
 
 
 def replay(
-    record_id: RecordId = "last",
+    record_id: Annotated[
+        str, typer.Argument(metavar="ID", help="An id, a unique prefix of one, `last`, or a shared fixture's file.")
+    ] = "last",
     n: Annotated[
         int | None,
         typer.Option("-n", metavar="N", help="How many times to send it: once by default, at most 1000."),
@@ -51,7 +55,15 @@ def replay(
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    """Send a record's request again, live, and compare the answers."""
+    """Send a record's request again, live, and compare the answers; or filler of a shared fixture's shape."""
+    if record_id.lower().endswith(".json") or (record_id != "last" and os.path.isfile(record_id)):
+        if prompt_file or edits or assignments or checks or until_fail or key is not None:
+            raise PlayheadError(
+                "A shared fixture has no prompt or answer to change or check. "
+                "With a file, give only -n, --model, --max-cost and --force."
+            )
+        _replay_file(Path(record_id), config, n=n, model=model, max_cost=max_cost, force=force, as_json=as_json)
+        return
     params = parameters(assignments)
     from playhead.experiments.replay import replay as run_replay
 
@@ -86,6 +98,34 @@ def replay(
             display(*replay_view(result, store))
     if (checks or until_fail) and result.summary.failed:
         raise typer.Exit(CHECK_FAILED)
+
+
+def _replay_file(
+    path: Path,
+    config: Path | None,
+    *,
+    n: int | None,
+    model: str | None,
+    max_cost: str | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    from playhead.fixtures.files import load
+    from playhead.fixtures.fixture import Fixture
+    from playhead.fixtures.sharing.shared import read_shared
+    from playhead.fixtures.synthetic.replay import replay_shared
+    from playhead.settings.load import load_settings
+
+    if isinstance(load(path), Fixture):
+        raise PlayheadError(f"{path} is a promoted fixture. Send it live, and check it, with `playhead test {path}`.")
+    shared, settings = read_shared(path), load_settings(config)
+    result = replay_shared(shared, settings, n=n, model=model, max_cost=max_cost, force=force, tell=tell)
+    if as_json:
+        write_json(result)
+    else:
+        from playhead.cli.views.incident import incident_view
+
+        display(*incident_view(result))
 
 
 def _announce(estimate: "Estimate") -> None:
