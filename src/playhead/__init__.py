@@ -27,11 +27,13 @@ if TYPE_CHECKING:
     from playhead.fixtures.sharing.contract import check_shared
     from playhead.fixtures.sharing.share import share
     from playhead.fixtures.sharing.shared import SharedFixture
+    from playhead.fixtures.suite.results import FixtureResult, SuiteEstimate, SuiteResult
     from playhead.ingest.store import Store, open_store
     from playhead.prompts.overrides import override_prompts
     from playhead.prompts.rendered import RenderedPrompt, render
     from playhead.record import Record
     from playhead.server.recording import Recording, recording
+    from playhead.server.suite import run_suite
     from playhead.store.statistics import Stats, Totals
 
 _HOMES = {
@@ -55,11 +57,13 @@ _HOMES = {
     "fixtures.sharing.contract": ("check_shared",),
     "fixtures.sharing.share": ("share",),
     "fixtures.sharing.shared": ("SharedFixture",),
+    "fixtures.suite.results": ("FixtureResult", "SuiteEstimate", "SuiteResult"),
     "ingest.store": ("Store", "open_store"),
     "prompts.overrides": ("override_prompts",),
     "prompts.rendered": ("RenderedPrompt", "render"),
     "record": ("Record",),
     "server.recording": ("Recording", "recording"),
+    "server.suite": ("run_suite",),
     "store.statistics": ("Stats", "Totals"),
 }
 
@@ -69,6 +73,7 @@ __all__ = [
     "Estimate",
     "Explanation",
     "FilterError",
+    "FixtureResult",
     "Impact",
     "ImpactEstimate",
     "PlayheadError",
@@ -84,6 +89,8 @@ __all__ = [
     "Stats",
     "Store",
     "StoreError",
+    "SuiteEstimate",
+    "SuiteResult",
     "Totals",
     "check_shared",
     "diff",
@@ -96,6 +103,7 @@ __all__ = [
     "recording",
     "render",
     "replay",
+    "run_suite",
     "share",
 ]
 

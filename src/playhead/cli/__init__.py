@@ -25,6 +25,7 @@ from playhead.cli import (
     show,
     stats,
     tag,
+    test,
 )
 from playhead.cli.group import Commands
 from playhead.cli.options import Config, EditingCommand
@@ -55,6 +56,7 @@ app.command()(explain.explain)
 app.command(cls=impact.ImpactCommand)(impact.impact)
 app.command()(share.share)
 app.command()(diff.diff)
+app.command()(test.test)
 app.command()(tag.tag)
 app.command()(score.score)
 app.add_typer(case.app, name="case")

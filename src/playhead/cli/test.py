@@ -1,0 +1,121 @@
+"""`playhead test`."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from playhead.cli.group import REFUSED
+from playhead.cli.options import Config, Json, MaxCost
+from playhead.cli.output import display, progress, tell, write_json
+from playhead.cli.store import current_store
+from playhead.errors import PlayheadError
+from playhead.text import counted, format_money
+
+if TYPE_CHECKING:
+    from playhead.fixtures.suite.results import SuiteEstimate
+
+REGRESSED = 1
+
+ViaFunction = Annotated[
+    str | None,
+    typer.Option("--via", metavar="MODULE:FUNCTION", help="Send each recorded input through this function."),
+]
+MaxCalls = Annotated[
+    int | None,
+    typer.Option("--max-calls", metavar="N", help="The most calls to make, with judges. By default 25 a fixture."),
+]
+Threshold = Annotated[
+    float | None,
+    typer.Option("--threshold", metavar="RATE", help="The pass rate to hold. By default a fixture's own, else 0.7."),
+]
+
+
+def test(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="DIR|FILE...", help="Fixtures, or folders of them. By default [fixtures] path."),
+    ] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="F", help="Write JUnit XML to this file.")] = None,
+    via: ViaFunction = None,
+    max_cost: MaxCost = None,
+    max_calls: MaxCalls = None,
+    threshold: Threshold = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on a flaky or inconclusive fixture too.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Test fixtures with side effects, a masked request or a recorded failure.")
+    ] = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Send fixtures through today's prompts, routes and evaluators, live, and report what regressed."""
+    from playhead.fixtures.suite.junit import junit_refusal, junit_xml
+    from playhead.server.suite import run_suite
+
+    # First, so that a bad path costs nothing, and an earlier run's report never stands for this one.
+    _write(junit, junit_refusal("The run did not finish."))
+    try:
+        with current_store(config) as store, progress("Testing") as report, prints_aside() if via else nullcontext():
+            result = run_suite(
+                paths or store.settings.resolve(store.settings.fixtures.path),
+                via=via,
+                max_cost=max_cost,
+                max_calls=max_calls,
+                threshold=threshold,
+                strict=strict,
+                force=force,
+                store=store,
+                announce=announce,
+                progress=report,
+            )
+    except PlayheadError as error:
+        _write(junit, junit_refusal(str(error)))
+        raise
+    _write(junit, junit_xml(result))
+    if as_json:
+        write_json(result)
+    else:
+        from playhead.cli.views.suite import suite_view
+
+        display(*suite_view(result))
+    if not result.ok:
+        raise typer.Exit(REGRESSED if any(f.fails_run and f.verdict != "error" for f in result.fixtures) else REFUSED)
+
+
+def announce(estimate: "SuiteEstimate") -> None:
+    """Say what a run is about to spend."""
+    cost = "at an unknown price" if estimate.cost_usd is None else f"for about {format_money(estimate.cost_usd)}"
+    money = "" if estimate.max_cost_usd is None else f" and {format_money(estimate.max_cost_usd)}"
+    tell(
+        f"Testing {counted(estimate.fixtures, 'fixture')}: about {counted(estimate.calls, 'call')} if all is well, "
+        f"{cost}. The cap is {counted(estimate.max_calls, 'call')}{money}."
+    )
+
+
+@contextmanager
+def prints_aside() -> Iterator[None]:
+    """Send what an application prints, or a program that it starts, to standard error."""
+    sys.stdout.flush()
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(output, 1)
+        os.close(output)
+
+
+def _write(file: Path | None, report: bytes) -> None:
+    if file is None:
+        return
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(report)
+    except OSError as error:
+        raise PlayheadError(f"Cannot write {file}: {error.strerror}. Give --junit another file.") from None

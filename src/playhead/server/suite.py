@@ -1,0 +1,66 @@
+"""The live suite, with the gateway that an application under test needs."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+
+from playhead.experiments.running import Progress
+from playhead.fixtures.suite import run
+from playhead.fixtures.suite.results import SuiteEstimate, SuiteResult
+from playhead.fixtures.suite.via import Via
+from playhead.gateway import Gateway
+from playhead.ingest.store import Store
+from playhead.server.app import Application
+from playhead.server.recording import serving, variables_set
+from playhead.settings.environment import pointed_at
+
+
+def run_suite(
+    paths: run.Paths,
+    *,
+    via: str | None = None,
+    max_cost: Decimal | float | str | None = None,
+    max_calls: int | None = None,
+    threshold: float | None = None,
+    strict: bool = False,
+    force: bool = False,
+    store: Store | None = None,
+    announce: Callable[[SuiteEstimate], None] | None = None,
+    progress: Progress | None = None,
+) -> SuiteResult:
+    """Send the fixtures in these files and folders through today's prompts, routes and evaluators, live.
+
+    `via`, as `module:function`, takes each recorded input in place of the provider. `max_cost` is in US dollars, and
+    `max_calls` is by default 25 for each fixture. `threshold` is the pass rate to hold, in place of a fixture's own or
+    0.7. `strict` fails the run for a flaky or inconclusive fixture too. `force` tests those that would be skipped for
+    side effects, a masked request or a recorded failure. `announce` gets an estimate before the first call, and
+    `progress` is told how many fixtures are done, and how many there are.
+    """
+    return run.run_suite(
+        paths,
+        via=via_of(via),
+        max_cost=max_cost,
+        max_calls=max_calls,
+        threshold=threshold,
+        strict=strict,
+        force=force,
+        store=store,
+        announce=announce,
+        progress=progress,
+    )
+
+
+def via_of(target: str | None) -> Via | None:
+    """`module:function`, with the means to serve its calls."""
+    return None if target is None else Via(target, _served)
+
+
+@contextlib.contextmanager
+def _served(gateway: Gateway) -> Iterator[None]:
+    class Served(Application):
+        def _new_gateway(self) -> Gateway:
+            self.recorder = gateway.recorder
+            return gateway
+
+    with serving(Served(gateway.settings)) as url, variables_set(pointed_at(url)):
+        yield
