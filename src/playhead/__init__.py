@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from playhead.errors import (
         FilterError,
+        FixtureError,
         PlayheadError,
         PromptError,
         RecordNotFound,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from playhead.fixtures.sharing.share import share
     from playhead.fixtures.sharing.shared import SharedFixture
     from playhead.fixtures.suite.results import FixtureResult, SuiteEstimate, SuiteResult
+    from playhead.fixtures.promote import Promotion, promote
     from playhead.ingest.store import Store, open_store
     from playhead.prompts.overrides import override_prompts
     from playhead.prompts.rendered import RenderedPrompt, render
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "errors": (
         "FilterError",
+        "FixtureError",
         "PlayheadError",
         "PromptError",
         "RecordNotFound",
@@ -58,6 +61,7 @@ _HOMES = {
     "fixtures.sharing.share": ("share",),
     "fixtures.sharing.shared": ("SharedFixture",),
     "fixtures.suite.results": ("FixtureResult", "SuiteEstimate", "SuiteResult"),
+    "fixtures.promote": ("Promotion", "promote"),
     "ingest.store": ("Store", "open_store"),
     "prompts.overrides": ("override_prompts",),
     "prompts.rendered": ("RenderedPrompt", "render"),
@@ -73,10 +77,12 @@ __all__ = [
     "Estimate",
     "Explanation",
     "FilterError",
+    "FixtureError",
     "FixtureResult",
     "Impact",
     "ImpactEstimate",
     "PlayheadError",
+    "Promotion",
     "PromptError",
     "Record",
     "RecordNotFound",
@@ -100,6 +106,7 @@ __all__ = [
     "impact",
     "open_store",
     "override_prompts",
+    "promote",
     "recording",
     "render",
     "replay",

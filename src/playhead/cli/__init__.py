@@ -15,6 +15,7 @@ from playhead.cli import (
     init,
     ls,
     prices,
+    promote,
     prompts,
     reindex,
     replay,
@@ -56,6 +57,7 @@ app.command()(explain.explain)
 app.command(cls=impact.ImpactCommand)(impact.impact)
 app.command()(share.share)
 app.command()(diff.diff)
+app.command()(promote.promote)
 app.command()(test.test)
 app.command()(tag.tag)
 app.command()(score.score)
