@@ -34,7 +34,7 @@ class Application:
     """Serves one store. Calls with no session of their own are filed under `session`.
 
     With a `deck`, which may be swapped at any time, it answers from fixtures, and touches the store only once a call
-    goes live.
+    goes live. With `relay_only`, model calls too are passed on as they are, with no record.
     """
 
     def __init__(
@@ -45,8 +45,9 @@ class Application:
         session: str | None = None,
         adjust: Callable[[Settings], Settings] | None = None,
         deck: "Deck | None" = None,
+        relay_only: bool = False,
     ) -> None:
-        self.deck = deck
+        self.deck, self._relay_only = deck, relay_only
         self.recorder: Recorder | IdleRecorder = IdleRecorder()
         self._settings, self._session, self._adjust = settings, session, adjust
         self._via = via or new_via()
@@ -87,7 +88,7 @@ class Application:
         body = await caller.read_body(self.settings.server.max_body_bytes)
         if body is None:
             return
-        if api is None:
+        if api is None or self._relay_only:
             if deck:
                 deck.check_relay(caller.method, path)
             gateway = await self._open_gateway()
@@ -162,8 +163,11 @@ class Application:
             await send({"type": "lifespan.startup.complete"})
             await receive()
         finally:
-            if self._entered:
-                await self._entered.aclose()
+            await self.close()
+        await send({"type": "lifespan.shutdown.complete"})
+
+    async def close(self) -> None:
+        if self._entered:
+            await self._entered.aclose()
         if self._store:
             self._store.close()
-        await send({"type": "lifespan.shutdown.complete"})

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import secrets
+import socket
 import threading
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
@@ -17,10 +18,10 @@ from playhead.errors import PlayheadError
 from playhead.evaluators import definitions_of
 from playhead.record import Record
 from playhead.server.app import Application
+from playhead.server.asgi import App
 from playhead.server.listen import listen, server_config, url_of
 from playhead.settings import Settings, load_settings
-from playhead.settings.environment import pointed_at, with_upstreams_from_environment
-from playhead.settings.providers import BUILT_IN
+from playhead.settings.environment import pointed_at, stand_ins, with_upstreams_from_environment
 
 if TYPE_CHECKING:
     from playhead.fixtures.playback import Deck
@@ -159,9 +160,9 @@ def running_gateway(
 
 
 @contextlib.contextmanager
-def serving(application: Application) -> Iterator[str]:
-    """Serve on a free port, in a thread, and give the address."""
-    with listen("127.0.0.1", 0) as listener:
+def serving(application: App, bound: socket.socket | None = None) -> Iterator[str]:
+    """Serve in a thread, on a free port unless one is `bound`, and give the address."""
+    with bound or listen("127.0.0.1", 0) as listener:
         server = _ThreadServer(server_config(application))
         thread = threading.Thread(target=server.run, args=([listener],), name="playhead-gateway", daemon=True)
         thread.start()
@@ -190,12 +191,6 @@ class _ThreadServer(uvicorn.Server):
 
     def stop(self) -> None:
         self._loop.call_soon_threadsafe(self._stopping.set)
-
-
-def stand_ins(url: str) -> dict[str, str]:
-    """For playback, the variables that an SDK will not start without: Azure's address, and any key that is not set."""
-    keyless = [each.key_variables for each in BUILT_IN.values() if not any(map(os.environ.get, each.key_variables))]
-    return {"AZURE_OPENAI_ENDPOINT": f"{url}/p/azure"} | {names[0]: "playhead" for names in keyless}
 
 
 @contextlib.contextmanager

@@ -32,6 +32,12 @@ def pointed_at(gateway_url: str) -> dict[str, str]:
     return variables
 
 
+def stand_ins(url: str) -> dict[str, str]:
+    """For playback, the variables that an SDK will not start without: Azure's address, and any key that is not set."""
+    keyless = [each.key_variables for each in BUILT_IN.values() if not any(map(os.environ.get, each.key_variables))]
+    return {"AZURE_OPENAI_ENDPOINT": f"{url}/p/azure"} | {names[0]: "playhead" for names in keyless}
+
+
 def with_upstreams_from_environment(settings: Settings) -> Settings:
     """A program goes on calling what its variables named, even where the settings file names another address.
 
@@ -40,6 +46,6 @@ def with_upstreams_from_environment(settings: Settings) -> Settings:
     providers = dict(settings.providers)
     for name, built_in in BUILT_IN.items():
         url = built_in.url_from_environment()
-        if url and url.rstrip("/") != providers[name].base_url:
+        if url and (name not in providers or url.rstrip("/") != providers[name].base_url):
             providers[name] = checked_provider(name, convert(built_in.as_table(url), ProviderSettings))
     return msgspec.structs.replace(settings, providers=providers)

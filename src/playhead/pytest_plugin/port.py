@@ -1,0 +1,58 @@
+"""The gateway's port, which is bound at once, and its server, which starts when it is first needed."""
+
+import contextlib
+import selectors
+import socket
+import threading
+from typing import TYPE_CHECKING
+
+from playhead.settings import Settings
+
+if TYPE_CHECKING:
+    from playhead.fixtures.playback import Deck
+
+# For a call that a test began and did not wait for.
+_PATIENCE_S = 10
+
+
+class Port:
+    """Calls are answered from `deck`. With none they are passed on, or refused while the port is `offline`."""
+
+    def __init__(self, settings: Settings, *, offline: bool) -> None:
+        self.settings, self.offline = settings, offline
+        self.deck: Deck | None = None
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.idle = threading.Event()
+        self.idle.set()
+        self._starting, self._started = threading.Lock(), False
+        self._server = contextlib.ExitStack()
+        self._alarm, self._bell = socket.socketpair()
+        self._watcher = threading.Thread(target=self._start_for_first_caller, name="playhead-port", daemon=True)
+        self._watcher.start()
+
+    def start(self) -> None:
+        with self._starting:
+            if not self._started:
+                from playhead.pytest_plugin.switchboard import Switchboard
+                from playhead.server.recording import serving
+
+                self._server.enter_context(serving(Switchboard(self), self._listener))
+                self._started = True
+
+    def wait_until_idle(self) -> None:
+        self.idle.wait(_PATIENCE_S)
+
+    def close(self) -> None:
+        with self._listener, self._alarm, self._bell, self._server:
+            self._bell.send(b"!")
+            self._watcher.join()
+
+    def _start_for_first_caller(self) -> None:
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._listener, selectors.EVENT_READ)
+            selector.register(self._alarm, selectors.EVENT_READ)
+            ready = [key.fileobj for key, _ in selector.select()]
+        if self._alarm not in ready:
+            self.start()

@@ -1,0 +1,61 @@
+"""Tell from a suite's sources, before any is imported, whether it uses the mark."""
+
+import ast
+import fnmatch
+import glob
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+# Every suite pays for this look. One whose first mark lies further on is found when its tests are collected.
+_MOST_ENTRIES = 5000
+_MOST_BYTES = 1_000_000
+
+
+def uses_mark(config: pytest.Config) -> bool:
+    patterns = ["conftest.py", *config.getini("python_files")]
+    skipped = [*config.getini("norecursedirs"), "__pycache__", "site-packages"]
+    roots = _roots(config)
+    entries = itertools.chain.from_iterable(_entries(root, skipped) for root in roots)
+    found = (path for path in itertools.islice(entries, _MOST_ENTRIES) if _named(path, patterns))
+    return any(map(_has_mark, itertools.chain((root for root in roots if root.endswith(".py")), found)))
+
+
+def _roots(config: pytest.Config) -> list[str]:
+    """Where pytest will look for tests."""
+    here = config.invocation_params.dir
+    named = [str(here / argument.partition("::")[0]) for argument in config.known_args_namespace.file_or_dir]
+    if not named and here == config.rootpath:
+        named = [path for pattern in config.getini("testpaths") for path in glob.glob(pattern, recursive=True)]  # noqa: PTH207
+    return named or [str(here)]
+
+
+def _entries(root: str, skipped: list[str]) -> Iterator[str]:
+    for folder, folders, files in os.walk(root):
+        folders[:] = [] if "pyvenv.cfg" in files else [name for name in folders if not _named(name, skipped)]
+        yield folder
+        yield from (f"{folder}{os.sep}{name}" for name in files if name.endswith(".py"))
+
+
+def _named(path: str, patterns: list[str]) -> bool:
+    return any(fnmatch.fnmatch(path.rpartition(os.sep)[2], pattern) for pattern in patterns)
+
+
+def _has_mark(path: str) -> bool:
+    try:
+        with Path(path).open("rb") as file:
+            source = file.read(_MOST_BYTES)
+        # Parsing tells the mark from its name in a string or a comment.
+        return b"mark.playhead" in source and any(map(_is_mark, ast.walk(ast.parse(source))))
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return False
+
+
+def _is_mark(node: ast.AST) -> bool:
+    match node:
+        case ast.Attribute(attr="playhead", value=ast.Attribute(attr="mark") | ast.Name(id="mark")):
+            return True
+    return False
