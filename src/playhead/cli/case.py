@@ -1,6 +1,7 @@
 """`playhead case`."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +10,7 @@ import typer
 from playhead.cli.options import Checks, Config, Json, MaxCost
 from playhead.cli.output import display, progress, tell, write_json
 from playhead.cli.store import current_store
+from playhead.cli.test import ViaFunction, announce, prints_aside
 from playhead.text import counted
 
 if TYPE_CHECKING:
@@ -18,9 +20,7 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep a bad 
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A case's name, or its folder.")]
 Story = Annotated[str, typer.Option(metavar="TEXT", help="What happened, for the note.", show_default=False)]
-Via = Annotated[
-    str | None, typer.Option(metavar="MODULE:FUNCTION", help="Send each input through this application code.")
-]
+Force = Annotated[bool, typer.Option("--force", help="Replay fixtures with side effects or a masked request too.")]
 
 
 @app.command("open")
@@ -31,9 +31,7 @@ def open_(
     ] = None,
     where: Annotated[str | None, typer.Option(metavar="FILTER", help="Take the records that match.")] = None,
     check: Checks = None,
-    min_score: Annotated[
-        float | None, typer.Option(metavar="SCORE", min=0, max=1, help="The lowest score that passes.")
-    ] = None,
+    min_score: Annotated[float | None, typer.Option(metavar="SCORE", help="The lowest score that passes.")] = None,
     threshold: Annotated[
         float | None, typer.Option(metavar="SHARE", help="The share of live replays that must pass; 0.8 by default.")
     ] = None,
@@ -107,19 +105,33 @@ def show(name: Name, as_json: Json = False, config: Config = None) -> None:
 
 
 @app.command()
-def verify(name: Name, via: Via = None, max_cost: MaxCost = None, as_json: Json = False, config: Config = None) -> None:
+def verify(
+    name: Name,
+    via: ViaFunction = None,
+    max_cost: MaxCost = None,
+    force: Force = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
     """Replay a case live through today's recipe, and leave it as it is. Exits 1 if it is not fixed."""
     from playhead.fixtures.cases.closing import verify_case
 
-    _replay(verify_case, name, via, max_cost, as_json, config)
+    _replay(verify_case, name, via, max_cost, force, as_json, config)
 
 
 @app.command()
-def close(name: Name, via: Via = None, max_cost: MaxCost = None, as_json: Json = False, config: Config = None) -> None:
+def close(
+    name: Name,
+    via: ViaFunction = None,
+    max_cost: MaxCost = None,
+    force: Force = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
     """Close a case if the live replays of every fixture meet its checks. Exits 1 if they do not."""
     from playhead.fixtures.cases.closing import close_case
 
-    _replay(close_case, name, via, max_cost, as_json, config)
+    _replay(close_case, name, via, max_cost, force, as_json, config)
 
 
 @app.command()
@@ -140,14 +152,17 @@ def _replay(
     name: str,
     via: str | None,
     max_cost: str | None,
+    force: bool,
     as_json: bool,
     config: Path | None,
 ) -> None:
-    from playhead.cli.test import announce
     from playhead.cli.views.cases import verification_view
+    from playhead.server.suite import via_of
 
-    with current_store(config) as store, progress("Replaying") as report:
-        result = run(name, store=store, via=via, max_cost=max_cost, on_start=announce, progress=report)
+    with current_store(config) as store, progress("Replaying") as report, prints_aside() if via else nullcontext():
+        result = run(
+            name, store=store, via=via_of(via), max_cost=max_cost, force=force, announce=announce, progress=report
+        )
     if as_json:
         write_json(result)
     else:
