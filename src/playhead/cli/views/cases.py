@@ -80,4 +80,4 @@ def _conclusion(result: "Verification") -> str:
         return f"{case.name} stays open. {bar}" if case.status == "open" else f"{case.name} no longer holds. {bar}"
     if case.status == "open":
         return f"{case.name} meets its checks. Run `playhead case close {case.name}`."
-    return f"{case.name} meets its checks and is closed. `playhead test` guards it."
+    return f"{case.name} meets its checks and is closed. `playhead test` on its folder guards it."
