@@ -58,7 +58,7 @@ def test_a_healthy_fixture_takes_three_recorded_calls_in_a_fresh_clone(project, 
     assert "The cap is 25 calls" in done.stderr
     assert "Application code was not tested" in done.stdout
     assert "pass rate of 70%" in done.stdout
-    assert len(replays := project.ls("kind:replay")) == 3
+    assert len(replays := project.ls("is:replay")) == 3
     assert GOOD in project.cli("show", replays[0]["id"]).stdout
     assert provider.requests[0].headers["authorization"] == f"Bearer {KEY}"
 
