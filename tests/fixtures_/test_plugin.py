@@ -77,7 +77,7 @@ class TestElsewhere:
 
 def run_pytest(*args, upstream, expect=0, **variables):
     inherited = {name: value for name, value in os.environ.items() if not re.match(r"CI$|PYTEST_|PLAYHEAD_MODE", name)}
-    own = {"OPENAI_BASE_URL": f"{upstream}/v1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    own = {"OPENAI_BASE_URL": f"{upstream}/v1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-m", "pytest", "-p", "playhead", *args]
     done = subprocess.run(command, env=inherited | own | variables, capture_output=True, encoding="utf-8", check=False)
     assert done.returncode == expect, done.stdout + done.stderr
