@@ -56,7 +56,7 @@ def replay(
     config: Config = None,
 ) -> None:
     """Send a record's request again, live, and compare the answers; or filler of a shared fixture's shape."""
-    if record_id.lower().endswith(".json") or (record_id != "last" and os.path.isfile(record_id)):
+    if _names_a_file(record_id):
         if prompt_file or edits or assignments or checks or until_fail or key is not None:
             raise PlayheadError(
                 "A shared fixture has no prompt or answer to change or check. "
@@ -98,6 +98,11 @@ def replay(
             display(*replay_view(result, store))
     if (checks or until_fail) and result.summary.failed:
         raise typer.Exit(CHECK_FAILED)
+
+
+def _names_a_file(argument: str) -> bool:
+    # Path.is_file raises for a name that is too long.
+    return argument.lower().endswith(".json") or (argument != "last" and os.path.isfile(argument))  # noqa: PTH113
 
 
 def _replay_file(
