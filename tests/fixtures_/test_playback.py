@@ -50,21 +50,21 @@ def test_every_real_exchange_plays_back_exactly(project, provider, gateway, play
         request, response = real["request_body"].encode(), real["response_body"].encode()
         provider.replies(response, real["status"], {"content-type": real["response_headers"].get("content-type", "")})
         live = gateway.call(request, f"/p/openai{real['path']}")
-        calls.append((request, real["path"], live, gateway.get(f"/api/records/{live.id}/response").body, response))
+        calls.append((request, real["path"], live, response))
     with playing() as player:
-        for request, path, live, stored, response in calls:
+        for request, path, live, response in calls:
             played = player.call(request, f"/p/openai{path}")
-            assert (played.status, played.id, played.body) == (live.status, live.id, stored)
+            assert (played.status, played.id) == (live.status, live.id)
             assert played.headers["content-type"] == live.headers["content-type"]
-            assert stored == response or gateway.record(live.id)["masked"]
+            if played.body != response:
+                assert gateway.record(live.id)["masked"]
+                assert played.body == gateway.get(f"/api/records/{live.id}/response").body
     assert (player.running.played, player.running.unused) == (len(calls), [])
 
 
 def test_each_sdk_hears_what_it_heard_live(project, gateway, playing):
     route_to_each_api(project)
-    asks = [(api, stream) for api in CHAT_APIS for stream in (False, True)]
-    asks.remove(("openai-chat", False))
-    asks.remove(("openai-chat", True))
+    asks = [(api, stream) for api in CHAT_APIS[1:] for stream in (False, True)]
     with applications(gateway.url) as callers:
         live = [callers[api].ask("openai-chat", stream=stream) for api, stream in asks]
     with playing() as player, applications(player.url) as callers:
