@@ -25,11 +25,11 @@ if TYPE_CHECKING:
     from playhead.experiments.impact.run import impact
     from playhead.experiments.replay import replay
     from playhead.experiments.results import Comparison, Difference, Estimate, ReplayResult
+    from playhead.fixtures.promote import Promotion, promote
     from playhead.fixtures.sharing.contract import check_shared
     from playhead.fixtures.sharing.share import share
     from playhead.fixtures.sharing.shared import SharedFixture
     from playhead.fixtures.suite.results import FixtureResult, SuiteEstimate, SuiteResult
-    from playhead.fixtures.promote import Promotion, promote
     from playhead.ingest.store import Store, open_store
     from playhead.prompts.overrides import override_prompts
     from playhead.prompts.rendered import RenderedPrompt, render

@@ -31,14 +31,18 @@ MaxCalls = Annotated[
 ]
 Threshold = Annotated[
     float | None,
-    typer.Option("--threshold", metavar="RATE", help="The pass rate to hold. By default a fixture's own, else 0.7."),
+    typer.Option(
+        "--threshold", metavar="RATE", help="The pass rate to hold. By default the fixture's or its case's, else 0.7."
+    ),
 ]
 
 
 def test(
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="DIR|FILE...", help="Fixtures, or folders of them. By default [fixtures] path."),
+        typer.Argument(
+            metavar="DIR|FILE...", help="Fixtures, or folders of them. By default [fixtures] path and cases."
+        ),
     ] = None,
     junit: Annotated[Path | None, typer.Option(metavar="F", help="Write JUnit XML to this file.")] = None,
     via: ViaFunction = None,
@@ -60,8 +64,11 @@ def test(
     _write(junit, junit_refusal("The run did not finish."))
     try:
         with current_store(config) as store, progress("Testing") as report, prints_aside() if via else nullcontext():
+            usual = [
+                store.settings.resolve(each) for each in (store.settings.fixtures.path, store.settings.fixtures.cases)
+            ]
             result = run_suite(
-                paths or store.settings.resolve(store.settings.fixtures.path),
+                paths or [folder for folder in usual if folder.exists()] or usual[0],
                 via=via,
                 max_cost=max_cost,
                 max_calls=max_calls,

@@ -64,7 +64,7 @@ class Lab:
         self._book = book_of(settings)
         self.forecaster = Forecaster(settings, self._book)
         self._gateway = Gateway(settings)
-        self._gateway.recorder = _Meter(settings, self._book, self.allowance)
+        self._gateway.recorder = Meter(settings, self._book, self.allowance)
         self._scorer = Scorer(settings, self._gateway, permit=self._permit_judge)
         self._slots = asyncio.Semaphore(PARALLEL_CALLS)
         self._released = asyncio.Event()
@@ -157,7 +157,7 @@ class Lab:
             raise StoreError(f"Stopped, because calls cannot be recorded: {fault}. Free space or mend the store.")
 
 
-class _Meter(Recorder):
+class Meter(Recorder):
     """Charges each exchange as it is kept, so that a judge's call and an abandoned one count too."""
 
     def __init__(self, settings: Settings, book: PriceBook, allowance: Allowance) -> None:

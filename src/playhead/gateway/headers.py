@@ -16,7 +16,7 @@ _NOT_UPSTREAM = _HOP_BY_HOP | {"host", "content-length", "expect"}
 _NOT_DOWNSTREAM = _HOP_BY_HOP | {ID_HEADER}
 _PORTABLE = frozenset({
     "accept", "accept-encoding", "content-encoding", "content-type", "user-agent", "traceparent", "tracestate", "via",
-    "anthropic-beta", "anthropic-version", "openai-beta",
+    "anthropic-beta", "anthropic-version", "openai-beta", "x-stainless-retry-count",
 })  # fmt: skip
 _ABOUT_THE_CALL = ("retry-after", "retry-after-ms", "x-should-retry", "x-request-id", "request-id")
 _USUAL_KEY_HEADER = {"openai": "authorization", "anthropic": "x-api-key", "gemini": "x-goog-api-key"}

@@ -8,7 +8,7 @@ from playhead.exchange import Exchange
 from playhead.fixtures.files import fixture_files, write_fixture
 from playhead.fixtures.fixture import Expect, fixture_of
 from playhead.fixtures.playback import Deck, Library, Rules
-from playhead.fixtures.promote import _warnings
+from playhead.fixtures.promote import warnings_of
 from playhead.prompts.registry import Registry
 from playhead.pytest_plugin.marks import Options
 from playhead.pytest_plugin.summary import Notes
@@ -75,7 +75,9 @@ class Take:
             template = self._prompts.by_hash(exchange.prompt.template_hash) if exchange.prompt else None
             fixture = fixture_of(exchange, template=template.text if template else None)
             write_fixture(fixture, path)
-            notes.recorded[str(path)] = [*_warnings(fixture, read_exchange(exchange).record, Expect(), self._settings)]
+            notes.recorded[str(path)] = [
+                *warnings_of(fixture, read_exchange(exchange).record, Expect(), self._settings)
+            ]
         for path in set(self._replaced).difference(new):
             try:
                 path.unlink()

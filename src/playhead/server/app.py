@@ -1,6 +1,5 @@
-"""The ASGI application: the gateway's paths first, and the JSON API behind them."""
+"""The ASGI application: the gateway's paths first, and the pages and the JSON API behind them."""
 
-import asyncio
 import contextlib
 import os
 import secrets
@@ -11,16 +10,16 @@ import msgspec
 
 from playhead.gateway import Call, CallRefused, Gateway
 from playhead.gateway.recorder import Recorder
-from playhead.server.asgi import App, HttpCaller, Message, Receive, Send
+from playhead.server.asgi import HttpCaller, Message, Receive, Send
 from playhead.server.guard import check_request
 from playhead.server.labels import labels_of
 from playhead.server.paths import destination, error_shape, leads_to_provider
 from playhead.server.recorders import IdleRecorder, ReportingRecorder, on_recorded
+from playhead.server.site import SiteApart, SiteInProcess
 from playhead.settings import Settings
 
 if TYPE_CHECKING:
     from playhead.fixtures.playback import Deck
-    from playhead.ingest.store import Store
 
 _NO_RECORDS = "Playhead is playing back fixtures, so it has no records to show. Start it without --playback for those."
 
@@ -46,14 +45,15 @@ class Application:
         adjust: Callable[[Settings], Settings] | None = None,
         deck: "Deck | None" = None,
         relay_only: bool = False,
+        gateway: Gateway | None = None,
+        site: SiteApart | None = None,
     ) -> None:
         self.deck, self._relay_only = deck, relay_only
-        self.recorder: Recorder | IdleRecorder = IdleRecorder()
+        self.recorder: Recorder | IdleRecorder = gateway.recorder if gateway else IdleRecorder()
         self._settings, self._session, self._adjust = settings, session, adjust
         self._via = via or new_via()
-        self._api: asyncio.Future[App] | None = None
-        self._store: Store | None = None
-        self._gateway = None if deck else self._new_gateway()
+        self._site = site or SiteInProcess(settings, adjust)
+        self._gateway = gateway or (None if deck else self._new_gateway())
         self._entered: contextlib.AsyncExitStack | None = None
 
     @property
@@ -70,18 +70,16 @@ class Application:
             check_request(caller.headers, allowed_hosts=settings.server.allowed_hosts, via=self._via, spends=spends)
             if spends:
                 return await self._forward(caller, deck)
-            if deck and deck.offline and scope["path"] != "/healthz":
+            if scope["path"] == "/healthz":
+                return await self._health(caller)
+            if deck and deck.offline:
                 raise CallRefused(404, "playback_only", _NO_RECORDS)
+            return await self._site.serve(caller)
         except CallRefused as refusal:
             self.recorder.refused += 1
             if not caller.started:
                 await caller.refuse(refusal, error_shape(caller.target, caller.headers, settings))
             return None
-        if scope["path"] == "/healthz":
-            return await self._health(caller)
-        # Loading the API takes longer than most calls, so it waits for its first request, off the loop.
-        self._api = self._api or asyncio.ensure_future(asyncio.to_thread(self._load_api))
-        return await (await asyncio.shield(self._api))(scope, receive, send)
 
     async def _forward(self, caller: HttpCaller, deck: "Deck | None") -> None:
         provider, path, api = destination(caller.method, caller.target, caller.headers)
@@ -148,13 +146,6 @@ class Application:
         await caller.start(200, (("content-type", "application/json"), ("content-length", str(len(body)))))
         await caller.end(body)
 
-    def _load_api(self) -> App:
-        from playhead.ingest.store import Store
-        from playhead.server.api import create_api
-
-        self._store = Store(self.settings)
-        return create_api(self._store)
-
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
         if self._gateway:
@@ -169,5 +160,4 @@ class Application:
     async def close(self) -> None:
         if self._entered:
             await self._entered.aclose()
-        if self._store:
-            self._store.close()
+        await self._site.close()

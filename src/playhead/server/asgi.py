@@ -25,7 +25,11 @@ class HttpCaller(Caller):
             [(name.decode("latin-1"), value.decode("utf-8", "replace")) for name, value in scope["headers"]]
         )
         self.started = False
-        self._receive, self._send = receive, send
+        self._scope, self._receive, self._send = scope, receive, send
+
+    async def hand_to(self, app: App) -> None:
+        """Have another application answer."""
+        await app(self._scope, self._receive, self._send)
 
     async def read_body(self, limit: int) -> bytes | None:
         """The whole body, or None if the caller left before sending it."""

@@ -2,13 +2,12 @@
 
 import contextlib
 import logging
-import os
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator
 
-from playhead.server.process import collect_garbage_rarely
+from playhead.server.process import become_child, child_command, collect_garbage_rarely
 from playhead.settings import Settings, load_settings
 from playhead.settings.environment import with_upstreams_from_environment
 
@@ -32,10 +31,7 @@ def background_indexer(settings: Settings, *, upstreams_from_environment: bool =
 
 
 def _keep_running(settings: Settings, upstreams_from_environment: bool, stop: threading.Event) -> None:
-    # Ctrl-C reaches the child too, which must outlast the gateway's last calls.
-    program = f"import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); from {__name__} import main"
-    program += f"; main(upstreams_from_environment={upstreams_from_environment})"
-    command = [sys.executable, "-P", "-c", program, str(settings.file or "")]
+    command = child_command(__name__, settings, f"upstreams_from_environment={upstreams_from_environment}")
     while True:
         with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=settings.root) as child:
             while child.poll() is None and not stop.wait(0.5):
@@ -50,21 +46,12 @@ def _keep_running(settings: Settings, upstreams_from_environment: bool, stop: th
 
 
 def main(*, upstreams_from_environment: bool) -> None:
-    """Index and score until standard input closes, which it does however the parent ends."""
-    logging.basicConfig(format="playhead: %(message)s")
-    if sys.platform != "win32":
-        os.nice(5)
+    """Index and score until standard input closes."""
+    stop = become_child()
     from playhead.ingest.follow import follow
     from playhead.scoring.background import keep_scoring
 
     collect_garbage_rarely()
-    stop = threading.Event()
-
-    def await_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        stop.set()
-
-    threading.Thread(target=await_parent, daemon=True).start()
     adjust = with_upstreams_from_environment if upstreams_from_environment else lambda settings: settings
     settings = adjust(load_settings(sys.argv[1] or None))
     scorer = threading.Thread(target=keep_scoring, args=(settings, stop), kwargs={"adjust": adjust}, daemon=True)

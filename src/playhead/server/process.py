@@ -2,7 +2,12 @@
 
 import contextlib
 import gc
+import logging
+import os
 import sys
+import threading
+
+from playhead.settings import Settings
 
 
 def collect_garbage_rarely() -> None:
@@ -19,3 +24,25 @@ def allow_many_connections() -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
+
+
+def child_command(module: str, settings: Settings, arguments: str = "") -> list[str]:
+    """Runs a module's `main(arguments)`, with the settings file as its one argument on the command line."""
+    # Ctrl-C reaches the child too, which must outlast the gateway's last calls.
+    program = f"import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); from {module} import main"
+    return [sys.executable, "-P", "-c", f"{program}; main({arguments})", str(settings.file or "")]
+
+
+def become_child() -> threading.Event:
+    """Yield to the gateway. The event is set when standard input closes, which it does however the parent ends."""
+    logging.basicConfig(format="playhead: %(message)s")
+    if sys.platform != "win32":
+        os.nice(5)
+    stop = threading.Event()
+
+    def await_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        stop.set()
+
+    threading.Thread(target=await_parent, daemon=True).start()
+    return stop

@@ -21,6 +21,7 @@ from playhead.server.guard import is_loopback
 from playhead.server.indexing import background_indexer
 from playhead.server.listen import listen, server_config, url_of
 from playhead.server.process import allow_many_connections, collect_garbage_rarely
+from playhead.server.site import SiteApart
 from playhead.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def serve(
         if workers == 1:
             # uvicorn raises the signal again once it has stopped, which by default would skip the clean-up here.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            uvicorn.Server(server_config(Application(settings, deck=deck))).run([listener])
+            uvicorn.Server(server_config(Application(settings, deck=deck, site=SiteApart(settings)))).run([listener])
         else:
             os.environ.update({_VIA_VARIABLE: new_via(), "PLAYHEAD_CONFIG": str(settings.file or "")})
             os.environ[_PLAYBACK_VARIABLE] = msgspec.json.encode(playback).decode() if playback else ""
@@ -75,7 +76,7 @@ def worker() -> Application:
         from playhead.fixtures.playback import Playback
 
         deck = msgspec.json.decode(playback, type=Playback).deck(settings)
-    return Application(settings, via=os.environ[_VIA_VARIABLE], deck=deck)
+    return Application(settings, via=os.environ[_VIA_VARIABLE], deck=deck, site=SiteApart(settings))
 
 
 def _end_with_parent() -> None:

@@ -57,10 +57,5 @@ def via_of(target: str | None) -> Via | None:
 
 @contextlib.contextmanager
 def _served(gateway: Gateway) -> Iterator[None]:
-    class Served(Application):
-        def _new_gateway(self) -> Gateway:
-            self.recorder = gateway.recorder
-            return gateway
-
-    with serving(Served(gateway.settings)) as url, variables_set(pointed_at(url)):
+    with serving(Application(gateway.settings, gateway=gateway)) as url, variables_set(pointed_at(url)):
         yield

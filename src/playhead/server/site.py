@@ -1,0 +1,141 @@
+"""The pages and the JSON API, behind the gateway. They load at their first request, which most gateways never get."""
+
+import asyncio
+import contextlib
+import hmac
+import os
+import secrets
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+
+import aiohttp
+import uvicorn
+from yarl import URL
+
+from playhead.exchange import header
+from playhead.gateway import CallRefused
+from playhead.gateway.headers import for_caller
+from playhead.server.asgi import App, HttpCaller, Message, Receive, Send
+from playhead.server.listen import listen, server_config, url_of
+from playhead.server.process import become_child, child_command
+from playhead.settings import Settings, load_settings
+
+_PASS_HEADER = "x-playhead-site"
+_PASSED_ON = ("host", "content-type", "content-encoding", "accept", "if-none-match", "range")
+_LAST_WORK_S = 10
+
+
+class SiteInProcess:
+    """For a gateway that lives in someone's program."""
+
+    def __init__(self, settings: Settings, adjust: Callable[[Settings], Settings] | None) -> None:
+        self._settings, self._adjust = settings, adjust
+        self._closing = contextlib.ExitStack()
+        self._loading: asyncio.Future[App] | None = None
+
+    async def serve(self, caller: HttpCaller) -> None:
+        self._loading = self._loading or asyncio.ensure_future(asyncio.to_thread(self._load))
+        await caller.hand_to(await asyncio.shield(self._loading))
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._closing.close)
+
+    def _load(self) -> App:
+        from playhead.web.app import create_app
+
+        app = create_app(self._settings, self._adjust)
+        self._closing.callback(app.state.site.close)
+        return app
+
+
+class SiteApart:
+    """In a process of its own, so that a slow page or an experiment never holds the interpreter lock against a call."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._pass = secrets.token_hex(16)
+        self._child: subprocess.Popen[bytes] | None = None
+        self._url = ""
+        self._starting = asyncio.Lock()
+        self._session: aiohttp.ClientSession | None = None
+
+    async def serve(self, caller: HttpCaller) -> None:
+        body = await caller.read_body(self._settings.server.max_body_bytes)
+        if body is not None:
+            await caller.while_present(self._relay(caller, body))
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+        if self._child:
+            try:
+                await asyncio.to_thread(self._child.communicate, timeout=_LAST_WORK_S)
+            except subprocess.TimeoutExpired:
+                self._child.kill()
+
+    async def _relay(self, caller: HttpCaller, body: bytes) -> None:
+        self._session = self._session or aiohttp.ClientSession(
+            timeout=aiohttp.ClientTimeout(), connector=aiohttp.TCPConnector(limit=0), skip_auto_headers=["content-type"]
+        )
+        headers = {name: value for name in _PASSED_ON if (value := header(caller.headers, name))}
+        try:
+            url = URL(await asyncio.shield(self._address()) + caller.target, encoded=True)
+            async with self._session.request(
+                caller.method,
+                url,
+                headers=headers | {_PASS_HEADER: self._pass},
+                data=body or None,
+                allow_redirects=False,
+            ) as reply:
+                await caller.start(reply.status, for_caller(tuple((k.lower(), v) for k, v in reply.headers.items())))
+                async for data in reply.content.iter_any():
+                    await caller.send(data)
+        except (aiohttp.ClientError, OSError):
+            message = "The process that serves Playhead's pages has stopped; the log says why. Try again."
+            raise CallRefused(503, "site_unavailable", message, retry=True) from None
+        await caller.end(b"")
+
+    async def _address(self) -> str:
+        async with self._starting:
+            if self._child is None or self._child.poll() is not None:
+                await asyncio.to_thread(self._start)
+        return self._url
+
+    def _start(self) -> None:
+        environment = os.environ | {"PLAYHEAD_SITE_PASS": self._pass}
+        self._child = child = subprocess.Popen(
+            child_command(__name__, self._settings),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=self._settings.root,
+            env=environment,
+        )
+        self._url = child.stdout.readline().decode().strip() if child.stdout else ""
+
+
+def main() -> None:
+    """Say where the site listens, and serve whoever has the pass until standard input closes."""
+    stop = become_child()
+    from playhead.web.app import create_app
+
+    app, expected = create_app(load_settings(sys.argv[1] or None)), os.environ.pop("PLAYHEAD_SITE_PASS").encode()
+
+    async def guarded(scope: Message, receive: Receive, send: Send) -> None:
+        given = dict(scope.get("headers", ())).get(_PASS_HEADER.encode(), b"")
+        if scope["type"] == "lifespan" or hmac.compare_digest(given, expected):
+            return await app(scope, receive, send)
+        await send({"type": "http.response.start", "status": 403})
+        return await send({"type": "http.response.body"})
+
+    with listen("127.0.0.1", 0) as listener:
+        server = uvicorn.Server(server_config(guarded))
+        serving = threading.Thread(target=server.run, args=([listener],))
+        serving.start()
+        print(url_of(listener), flush=True)
+        # Nobody reads the pipe from here on, and a user's evaluator may print.
+        os.dup2(2, 1)
+        stop.wait()
+        server.should_exit = True
+        serving.join()

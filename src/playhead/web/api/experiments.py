@@ -1,0 +1,5 @@
+"""Start, watch and cancel experiments."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["Experiments"])

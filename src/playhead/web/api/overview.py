@@ -1,0 +1,5 @@
+"""Figures over time."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["Overview"])

@@ -1,0 +1,46 @@
+"""Replies in JSON, and their place in the OpenAPI description."""
+
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI, Response
+
+from playhead.encoding import to_json
+
+_REFERENCE = "#/components/schemas/{name}"
+_described: list[Any] = []
+
+
+def json_reply(value: object, status: int = 200) -> Response:
+    return Response(to_json(value), status, media_type="application/json")
+
+
+def error_reply(status: int, message: str) -> Response:
+    return json_reply({"error": {"message": message}}, status)
+
+
+def gives(kind: Any, media_type: str = "application/json") -> dict[int | str, dict[str, Any]]:
+    """A route's `responses`, for a Struct, which FastAPI cannot describe by itself."""
+    _described.append(kind)
+    return {200: {"content": {media_type: {"schema": {"x-described": len(_described) - 1}}}}}
+
+
+def with_schemas(app: FastAPI) -> FastAPI:
+    """Has the application's description hold the schemas that `gives` stands for."""
+    describe = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        if app.openapi_schema is None:
+            document = describe()
+            # All at once, so that two types of one name are told apart.
+            schemas, components = msgspec.json.schema_components(_described, ref_template=_REFERENCE)
+            document.setdefault("components", {}).setdefault("schemas", {}).update(components)
+            for operation in [each for path in document["paths"].values() for each in path.values()]:
+                operation["responses"].pop("422", None)
+                for content in operation["responses"].get("200", {}).get("content", {}).values():
+                    if (number := content.get("schema", {}).get("x-described")) is not None:
+                        content["schema"] = schemas[number]
+        return describe()
+
+    app.openapi = openapi  # type: ignore[method-assign]
+    return app

@@ -1,0 +1,42 @@
+// Values as people read them. Unknown is a dash, never 0.
+
+export const UNKNOWN = "–";
+
+const known = (format) => (value, ...rest) => (value === null || value === undefined ? UNKNOWN : format(value, ...rest));
+
+export const count = known((number) => number.toLocaleString("en-US"));
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const score = known((value) => value.toFixed(2));
+export const percent = known((share) => `${(share * 100).toFixed(share > 0 && Math.abs(share) < 0.1 ? 1 : 0)}%`);
+export const shortId = (id) => id.slice(0, 8);
+
+export const money = known((usd) => {
+  const amount = Math.abs(Number(usd));
+  const digits = amount && amount < 1 ? { maximumSignificantDigits: 3 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 };
+  return `${Number(usd) < 0 ? "−" : ""}$${amount.toLocaleString("en-US", digits)}`;
+});
+
+export const duration = known((ms) => {
+  if (Math.abs(ms) < 999.5) return `${Math.round(ms)} ms`;
+  return Math.abs(ms) < 120_000 ? `${(ms / 1000).toFixed(1)} s` : `${Math.round(ms / 60_000)} min`;
+});
+
+export const size = known((bytes) => {
+  if (bytes < 1000) return `${bytes} B`;
+  return bytes < 1e6 ? `${(bytes / 1e3).toFixed(1)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;
+});
+
+/** A change, with its sign. */
+export const signed = known((value, format) => `${Number(value) < 0 ? "−" : "+"}${format(Math.abs(Number(value)))}`);
+
+/** Local time, as briefly as is clear. */
+export const time = known((moment) => {
+  const [date, now] = [new Date(moment), new Date()];
+  const clock = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+  if (date.toDateString() === now.toDateString()) return date.toLocaleTimeString("en-US", { ...clock, second: "2-digit" });
+  const year = date.getFullYear() === now.getFullYear() ? undefined : "numeric";
+  return date.toLocaleString("en-US", { year, month: "short", day: "numeric", ...clock });
+});
+
+/** A term of the filter language that matches exactly this value. */
+export const term = (field, value) => `${field}:${/^[\w./@:+-]+$/.test(value) ? value : `"${value.replaceAll('"', '""')}"`}`;

@@ -1,0 +1,77 @@
+// Every view has a URL. A page is a function of `{params, query, signal}` that gives an element; `signal` fires as it is left.
+
+import { url } from "./api.js";
+import { fill } from "./dom.js";
+import { empty } from "./ui.js";
+
+const main = document.getElementById("page");
+let routes = [];
+let visit = new AbortController();
+let shown = null;
+let mayLeave = () => true;
+
+/** `table` holds `[pattern, section, load]`, where `load` imports the page's module. */
+export function start(table) {
+  routes = table;
+  addEventListener("popstate", () => here() !== shown && show());
+  addEventListener("beforeunload", (event) => mayLeave(false) || event.preventDefault());
+  document.addEventListener("click", followLink);
+  show();
+}
+
+export function navigate(target, { replace = false } = {}) {
+  if (!mayLeave(true)) return;
+  history[replace ? "replaceState" : "pushState"](null, "", target);
+  show().then(() => replace || scrollTo(0, 0));
+}
+
+/** This page's URL with some of its query changed. An empty value is removed. */
+export function withQuery(changes) {
+  return url(location.pathname, { ...Object.fromEntries(new URLSearchParams(location.search)), ...changes });
+}
+
+/** Put a change that the page has already drawn into its URL. */
+export function remember(changes) {
+  history.replaceState(null, "", withQuery(changes));
+  shown = here();
+}
+
+/** While `hasWork()` is true, leaving this page asks first. */
+export function guard(hasWork, question) {
+  mayLeave = (canAsk) => !hasWork() || (canAsk && confirm(question));
+}
+
+export function setTitle(title) {
+  document.title = `${title} · Playhead`;
+}
+
+const here = () => location.pathname + location.search;
+
+async function show() {
+  visit.abort();
+  const { signal } = (visit = new AbortController());
+  [shown, mayLeave] = [here(), () => true];
+  main.setAttribute("aria-busy", "true");
+  const view = await render(signal).catch((error) => empty("This page cannot be shown", error.message));
+  if (signal.aborted) return;
+  fill(main, view).removeAttribute("aria-busy");
+  (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
+}
+
+async function render(signal) {
+  const [pattern, section, load] = routes.find(([each]) => each.test(location.pathname)) ?? [];
+  for (const link of document.querySelectorAll(".top nav a")) link.ariaCurrent = link.dataset.section === section ? "page" : null;
+  if (!load) return empty("There is no such page", "Choose one above.");
+  const params = location.pathname.match(pattern).slice(1).map(decodeURIComponent);
+  const query = Object.fromEntries(new URLSearchParams(location.search));
+  return (await load()).default({ params, query, signal });
+}
+
+function followLink(event) {
+  if (event.defaultPrevented || event.button || event.metaKey || event.ctrlKey || event.shiftKey || event.altKey) return;
+  const control = event.target.closest("a[href], button, input, select, summary, [data-href]");
+  const target = control?.getAttribute("href") ?? control?.dataset.href;
+  if (!target?.startsWith("/") || target.startsWith("/api/") || (control.dataset.href && !getSelection().isCollapsed)) return;
+  event.preventDefault();
+  navigate(target);
+}

@@ -1,0 +1,29 @@
+import { shortcut, showShortcuts } from "./lib/keys.js";
+import { navigate, start } from "./lib/router.js";
+
+function switchTheme() {
+  const root = document.documentElement;
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const other = (root.dataset.theme || system) === "dark" ? "light" : "dark";
+  // Choosing the system's own theme goes back to following it.
+  root.dataset.theme = other === system ? "" : other;
+  localStorage.setItem("playhead-theme", root.dataset.theme);
+}
+
+document.getElementById("theme").addEventListener("click", switchTheme);
+document.getElementById("shortcuts").addEventListener("click", showShortcuts);
+shortcut("g o", "Go to the overview", () => navigate("/"));
+shortcut("g r", "Go to the records", () => navigate("/records"));
+shortcut("g e", "Go to the experiments", () => navigate("/experiments"));
+shortcut("?", "Show these shortcuts", showShortcuts);
+
+start([
+  [/^\/$/, "overview", () => import("./pages/overview.js")],
+  [/^\/records$/, "records", () => import("./pages/records.js")],
+  [/^\/records\/([^/]+)$/, "records", () => import("./pages/record.js")],
+  [/^\/records\/([^/]+)\/workbench$/, "records", () => import("./pages/workbench.js")],
+  [/^\/(session|trace)s\/(.+)$/, "records", () => import("./pages/timeline.js")],
+  [/^\/experiments$/, "experiments", () => import("./pages/experiments.js")],
+  [/^\/experiments\/([^/]+)$/, "experiments", () => import("./pages/finding.js")],
+  [/^\/reference$/, "reference", () => import("./pages/reference.js")],
+]);
