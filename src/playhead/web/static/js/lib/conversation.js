@@ -1,0 +1,90 @@
+// Messages, as the API's views give them. What a view leaves out is fetched when it is asked for.
+
+import { get } from "./api.js";
+import { h } from "./dom.js";
+import { counted, size } from "./format.js";
+import { badge, button } from "./ui.js";
+
+const LARGE_IMAGE = 2e6;
+
+export const conversationView = (messages) => h("div", { class: "conversation" }, messages.map(messageView));
+
+export function messageView(message) {
+  const label = message.place === "answer" ? "answer" : message.role;
+  const parts = message.parts.length ? partsView(message) : h("span", { class: "muted" }, "No content");
+  return h("article", { class: `message ${label}` }, h("h3", label), h("div", { class: "parts" }, parts));
+}
+
+/** A stretch of text that can be continued. Each is a block of its own, so that earlier ones are not laid out again. */
+export function excerptView(excerpt, { code = false } = {}) {
+  const stretch = ({ text, left, next }) => [
+    h(code ? "pre" : "div", { class: !code && "prose" }, text),
+    next && moreButton(`Show more (${counted(left, "character")} left)`, next, stretch),
+  ];
+  return h("div", { class: code && "code" }, stretch(excerpt));
+}
+
+/** A button that gives way to `draw(reply)` of an address. */
+export function moreButton(label, address, draw) {
+  const load = async () => {
+    const drawn = h("div", { class: "continued", tabindex: -1 }, draw(await get(address)));
+    element.replaceWith(drawn);
+    drawn.focus({ preventScroll: true });
+  };
+  const element = button(label, load, { class: "quiet more" });
+  return element;
+}
+
+/** Content that is not built until it is first opened. */
+export function fold(summary, draw) {
+  const element = h("details", { class: "fold" }, h("summary", summary));
+  element.addEventListener("toggle", () => element.append(draw()), { once: true });
+  return element;
+}
+
+function partsView({ parts, next }) {
+  const views = parts.map((part) => h("div", { class: part.in_result && "in-result" }, partView(part)));
+  return [views, next && moreButton("Show more parts", next, partsView)];
+}
+
+function partView(part) {
+  const content = (code) => excerptView(part.content, { code });
+  switch (part.kind) {
+    case "text":
+      return content(part.in_result);
+    case "reasoning":
+      return part.content.text ? fold("Reasoning", content) : h("span", { class: "muted" }, "Reasoning, not disclosed");
+    case "refusal":
+      return [badge("refusal", "warn"), content()];
+    case "tool_call":
+      return [toolHeading("Calls", part), content(true)];
+    case "tool_result":
+      return toolHeading(part.name ? "Result of" : "Result", part);
+    case "other":
+      return fold(h("code", part.name), () => content(true));
+    default:
+      return mediaView(part);
+  }
+}
+
+function toolHeading(verb, { name, call_id, is_error }) {
+  const id = call_id && h("code", { class: "muted clip grow" }, call_id);
+  return h("div", { class: "row tool-heading" }, h("span", { class: "muted" }, verb), name && h("b", { class: "mono" }, name), is_error && badge("error", "bad"), id);
+}
+
+function mediaView({ kind, name, media, content }) {
+  const about = [name, media.media_type, media.href && size(media.size)].filter(Boolean).join(" · ");
+  // A recorded URL is only ever followed by a click: loading it would tell its host who is reading.
+  const isLink = !content.next && /^https?:\/\//i.test(content.text);
+  const caption = h(
+    "div",
+    { class: "row" },
+    badge(kind),
+    about && h("span", { class: "muted prose" }, about),
+    media.href && h("a", { href: media.href, download: true }, "Download"),
+    isLink && h("a", { href: content.text, rel: "noreferrer", target: "_blank" }, "Open at its host"),
+  );
+  const image = () => h("img", { src: media.href, alt: name ?? "An image from this message", loading: "lazy" });
+  const picture = media.drawable && (media.size > LARGE_IMAGE ? fold("Show the image", image) : image());
+  return h("figure", caption, content.text && excerptView(content, { code: true }), picture);
+}
