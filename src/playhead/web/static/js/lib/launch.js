@@ -1,0 +1,72 @@
+// Start an experiment: a dialog shows its cap, and its page then shows its progress.
+
+import { post } from "./api.js";
+import { fill, h } from "./dom.js";
+import { counted, money } from "./format.js";
+import { navigate } from "./router.js";
+import { dialog, field, notice } from "./ui.js";
+
+export function startExplain(recordId) {
+  const about = "Replays this request under mixes of two recipes, to find what makes its answer pass or fail.";
+  const caps = h("div", { class: "launch-numbers" }, capFields({ value: 100, min: 0, max: 1000 }));
+  const submit = (values) => launch("explain", { record: recordId, ...terms(values) });
+  dialog("Explain this answer", [h("p", { class: "muted" }, about), caps, checkField()], { submit, label: "Start" });
+}
+
+/** With no change given, the new recipe is today's prompt files and routes. */
+export function startImpact({ filter = "", promptText, promptName, edits, model, params }) {
+  const change = { prompt_text: promptText, prompt_name: promptName, edits, params };
+  const request = (values) => ({ ...change, ...terms(values), filter: values.filter, model: values.model || null, sample: Number(values.sample) });
+  const estimate = h("div", { class: "launch-estimate", role: "status" });
+  const content = [
+    h("p", { class: "muted" }, "Replays real traffic under its own recipe and the new one, and compares them by scenario."),
+    field("Records", h("input", { name: "filter", value: filter, class: "mono", placeholder: "All, or a filter such as scenario:refunds" })),
+    field("New model", h("input", { name: "model", value: model, class: "mono", placeholder: "Unchanged, or a route or PROVIDER/MODEL" })),
+    h("div", { class: "launch-numbers" }, numberField("Records a scenario", { name: "sample", value: 40, min: 1, required: true }), capFields({ value: 2000, min: 2 })),
+    checkField(),
+    estimate,
+  ];
+  const box = dialog("Measure the impact", content, { submit: (values) => launch("impact", request(values)), label: "Start" });
+  const form = box.querySelector("form");
+  let asking;
+  const update = async () => {
+    asking?.abort();
+    const { signal } = (asking = new AbortController());
+    fill(estimate, notice("Estimating, with no call to a model…"));
+    try {
+      const found = await post("/api/impact/estimate", request(Object.fromEntries(new FormData(form))), signal);
+      fill(estimate, notice(estimateText(found), found.calls > found.max_calls ? "warn" : "accent"));
+    } catch (error) {
+      if (!signal.aborted) fill(estimate, notice(error.message, "warn"));
+    }
+  };
+  form.addEventListener("change", update);
+  update();
+}
+
+async function launch(kind, request) {
+  const { id } = await post(`/api/${kind}`, request);
+  navigate(`/experiments/${id}`);
+}
+
+const numberField = (label, properties) => field(label, h("input", { type: "number", ...properties }));
+
+const capFields = (calls) => [
+  numberField("Cap on calls", { name: "max_calls", required: true, ...calls }),
+  numberField("Cap on cost, in US$", { name: "max_cost", min: 0, step: "any", placeholder: "None" }),
+];
+
+const checkField = () =>
+  field("What a good answer does", h("input", { name: "check", class: "mono", placeholder: "The evaluators, or a check such as contains:refund" }));
+
+const terms = ({ max_calls, max_cost, check }) => ({ max_calls: Number(max_calls), max_cost: max_cost || null, checks: check.trim() ? [check] : [] });
+
+function estimateText(estimate) {
+  const priced = (calls, usd) => `${counted(calls, "call")}, ${usd === null ? "at an unknown cost" : `for about ${money(usd)}`}`;
+  return [
+    `${counted(estimate.records, "record")} of ${counted(estimate.scenarios, "scenario")} in ${priced(estimate.calls, estimate.cost_usd)}.`,
+    `With repeats where a verdict is open, up to ${priced(estimate.most_calls, estimate.most_cost_usd)}.`,
+    estimate.resumed > 0 && `It goes on from an earlier run's ${counted(estimate.resumed, "replay")}.`,
+    estimate.calls > estimate.max_calls && "The cap will cut it short.",
+  ].filter(Boolean).join(" ");
+}
