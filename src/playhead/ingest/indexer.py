@@ -13,7 +13,7 @@ from playhead.exchange import Exchange
 from playhead.ingest.derive import derive
 from playhead.ingest.snapshots import Snapshots
 from playhead.spool import Damage, Segment, segments
-from playhead.store import exchanges, offsets, records, scores, tags
+from playhead.store import exchanges, offsets, records, rollups, scores, tags
 from playhead.store.bodies import Bodies, BodyWriter
 from playhead.store.database import PATIENCE_S, Database
 
@@ -112,6 +112,7 @@ class Indexer:
             with self._database.writing() as connection:
                 numbered = dict(zip(exchanges.add(connection, self._bodies, cut), derived, strict=True))
                 records.add(connection, {seq: each.row for seq, each in numbered.items()})
+                rollups.add(connection, (each.row for each in derived))
                 tags.add(connection, [(seq, tag) for seq, each in numbered.items() for tag in each.tags])
                 scores.queue(connection, [(seq, score) for seq, each in numbered.items() for score in each.awaited])
                 offsets.write(connection, segment, offset)

@@ -13,7 +13,7 @@ from playhead.ingest.derive import derive, searchable_answer
 from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Progress
 from playhead.ingest.snapshots import Snapshots
 from playhead.record import Record
-from playhead.store import exchanges, records, scores, words
+from playhead.store import exchanges, records, rollups, scores, words
 from playhead.store.bodies import pieces_after
 from playhead.store.compression import decompress
 from playhead.store.database import Database
@@ -46,7 +46,7 @@ def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]
     while seq < last:
         with database.reading() as connection:
             rows, seq = _rows_between(connection, snapshots, seq, min(seq + BATCH_COUNT, last))
-        with database.writing() as connection:
+        with database.writing() as connection, rollups.following(connection, list(rows)):
             records.remove(connection, list(rows))
             records.add(connection, rows)
             scores.merge(connection, list(rows))

@@ -108,6 +108,19 @@ for _name in ("prompt", "error", "session", "trace", "user", "release", "replay_
     _known = records.c[_name].is_not(None)
     Index(f"ix_records_{_name}", records.c[_name], records.c.created, sqlite_where=_known, postgresql_where=_known)
 
+rollups = Table(
+    "rollups",
+    metadata,
+    Column("id", LargeBinary, primary_key=True),
+    Column("width", Integer, nullable=False),
+    Column("start", BigInteger, nullable=False),
+    *(Column(name, Text) for name in ("scenario", "prompt", "version", "provider")),
+    *(Column(name, Text) for name in ("requested_model", "resolved_model", "served_model")),
+    Column("tally", LargeBinary, nullable=False),
+    Index("ix_rollups_width_start", "width", "start"),
+)
+"""The totals of one recipe's calls in the `width` seconds from `start`. `id` is a hash of all but `tally`."""
+
 tags = Table(
     "tags",
     metadata,

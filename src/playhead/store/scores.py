@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, 
 
 from playhead.evaluators import evaluation_of
 from playhead.record import Score
-from playhead.store import records
+from playhead.store import records, rollups
 from playhead.store.schema import PENDING, judge_calls, scores
 from playhead.store.schema import records as record_rows
 from playhead.store.sql import groups, highest
@@ -37,7 +37,8 @@ def put(connection: Connection, seq: int, given: Iterable[Score]) -> None:
         same = update(scores).where(scores.c.seq == seq, scores.c.name == score.name)
         if not connection.execute(same.values(row)).rowcount:
             connection.execute(insert(scores), row)
-    merge(connection, [seq])
+    with rollups.following(connection, [seq]):
+        merge(connection, [seq])
 
 
 def merge(connection: Connection, numbers: Sequence[int]) -> None:

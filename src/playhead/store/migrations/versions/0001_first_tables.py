@@ -14,6 +14,7 @@ KEY = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 def upgrade() -> None:
     _create_bodies()
     _create_records()
+    _create_rollups()
     _create_scores()
     op.create_table(
         "tags",
@@ -78,6 +79,19 @@ def _create_records() -> None:
     _create_partial_index("records", "hidden", ["created"], sa.text("kind != 'call'"))
     for name in ("prompt", "error", "session", "trace", "user", "release", "replay_of"):
         _create_partial_index("records", name, [name, "created"], sa.column(name).is_not(None))
+
+
+def _create_rollups() -> None:
+    op.create_table(
+        "rollups",
+        sa.Column("id", sa.LargeBinary, primary_key=True),
+        sa.Column("width", sa.Integer, nullable=False),
+        sa.Column("start", sa.BigInteger, nullable=False),
+        *(sa.Column(name, sa.Text) for name in ("scenario", "prompt", "version", "provider")),
+        *(sa.Column(name, sa.Text) for name in ("requested_model", "resolved_model", "served_model")),
+        sa.Column("tally", sa.LargeBinary, nullable=False),
+        sa.Index("ix_rollups_width_start", "width", "start"),
+    )
 
 
 def _create_scores() -> None:
