@@ -19,6 +19,7 @@ from playhead.store.conditions import Condition, listed, replays_of
 from playhead.store.database import Database
 from playhead.store.sql import groups
 from playhead.store.statistics import Stats, figures, grouping, summarise
+from playhead.store.suggestions import recent_values
 from playhead.wire.reading import Reading
 
 _FIRST_PAGE = 500
@@ -102,6 +103,13 @@ class Store:
             return summarise((), by, limit)
         with self._database.reading() as connection:
             return summarise(figures(connection, condition, by), by, limit)
+
+    def recent_values(self, field: str) -> list[str]:
+        """The values that a filter's field, such as `model` or `tag`, has in recent calls, the latest first."""
+        if not self._has_records():
+            return []
+        with self._database.reading() as connection:
+            return recent_values(connection, field)
 
     def exchange(self, id: str) -> Exchange:
         """All that was kept of a call: its headers, bodies and times."""

@@ -5,11 +5,19 @@ from typing import Annotated
 import msgspec
 from fastapi import APIRouter, Query, Response
 
+from playhead.filters import FIELDS
+from playhead.ingest.store import Store
 from playhead.record import Record
 from playhead.web.replies import gives, json_reply
+from playhead.web.rows import Row, row_of
 from playhead.web.site import CurrentStore
 
 router = APIRouter(tags=["Records"])
+
+_MAX_SUGGESTIONS = 12
+_LONGEST_SUGGESTION = 300
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
 class RecordPage(msgspec.Struct):
@@ -19,18 +27,53 @@ class RecordPage(msgspec.Struct):
     next: str | None
 
 
+class RowPage(msgspec.Struct):
+    """Rows, newest first. For the next page, pass `next` as `before`."""
+
+    rows: list[Row]
+    next: str | None
+
+
+class FilterField(msgspec.Struct):
+    """What may stand before a colon in a filter."""
+
+    name: str
+    holds: str
+    description: str
+
+
 class Bytes(Response):
     media_type = "application/octet-stream"
 
 
 @router.get("/records", responses=gives(RecordPage))
-def list_records(
-    store: CurrentStore, filter: str = "", limit: Annotated[int, Query(ge=1, le=1000)] = 50, before: str | None = None
-) -> Response:
+def list_records(store: CurrentStore, filter: str = "", limit: Limit = 50, before: str | None = None) -> Response:
     """The records that match a filter."""
-    found = list(store.find(filter, limit=limit + 1, summary=True, before=before))
-    records = [record.to_dict(summary=True) for record in found[:limit]]
-    return json_reply({"records": records, "next": records[-1]["id"] if len(found) > limit else None})
+    records, following = _page(store, filter, limit, before)
+    return json_reply({"records": [record.to_dict(summary=True) for record in records], "next": following})
+
+
+@router.get("/rows", responses=gives(RowPage))
+def list_rows(store: CurrentStore, filter: str = "", limit: Limit = 50, before: str | None = None) -> Response:
+    """The records that match a filter, each cut down to a small row of a table."""
+    records, following = _page(store, filter, limit, before)
+    return json_reply(RowPage([row_of(record) for record in records], following))
+
+
+@router.get("/filter/fields", responses=gives(list[FilterField]))
+def list_fields() -> Response:
+    """The fields of the filter language."""
+    return json_reply([FilterField(name, field.holds, field.description) for name, field in FIELDS.items()])
+
+
+@router.get("/filter/values", responses=gives(list[str]))
+def suggest_values(store: CurrentStore, field: str, typed: str = "") -> Response:
+    """A field's choices or recent values that hold `typed`, with those that start so first."""
+    field, typed = field.lower(), typed.casefold()
+    values = (field in FIELDS and FIELDS[field].choices) or store.recent_values(field)
+    fitting = [value for value in values if len(value) <= _LONGEST_SUGGESTION and typed in value.casefold()]
+    fitting.sort(key=lambda value: not value.casefold().startswith(typed))
+    return json_reply(fitting[:_MAX_SUGGESTIONS])
 
 
 @router.get("/records/{record_id}", responses=gives(Record))
@@ -49,3 +92,8 @@ def get_request(store: CurrentStore, record_id: str) -> Response:
 def get_response(store: CurrentStore, record_id: str) -> Response:
     """The exact bytes that the provider sent, without their content coding."""
     return Bytes(store.response(record_id))
+
+
+def _page(store: Store, filter: str, limit: int, before: str | None) -> tuple[list[Record], str | None]:
+    found = list(store.find(filter, limit=limit + 1, summary=True, before=before))
+    return found[:limit], found[limit - 1].id if len(found) > limit else None

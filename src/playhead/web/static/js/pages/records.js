@@ -1,0 +1,72 @@
+// The records that match a filter, a page at a time.
+
+import { get, url } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { filterBox } from "../lib/filter-box.js";
+import { shortcut } from "../lib/keys.js";
+import { startImpact } from "../lib/launch.js";
+import { navigate, setTitle } from "../lib/router.js";
+import { button, empty } from "../lib/ui.js";
+import { follow } from "./records/live.js";
+import { recordTable } from "./records/table.js";
+
+const QUICK_FILTERS = [["Errors", "outcome:error"], ["Low score", "score<0.5"], ["Slow", "latency>10s"], ["Replays", "is:replay"]];
+
+export default async function records({ query: { filter = "", before }, signal }) {
+  setTitle(filter ? `Records: ${filter}` : "Records");
+  const load = () => get("/api/rows", { filter, before }, signal);
+  const onSubmit = async (typed) => {
+    // Asked first, so that a bad filter stays in the box, above the list as it was.
+    await get("/api/rows", { filter: typed, limit: 1 }, signal);
+    navigate(url("/records", { filter: typed }));
+  };
+  const heading = h("h1", "Records");
+  let first;
+  try {
+    first = await load();
+  } catch (error) {
+    if (error.status !== 400) throw error;
+    return h("div", { class: "stack" }, heading, filterBox({ value: filter, onSubmit, signal, fault: error.message }));
+  }
+
+  const table = recordTable(signal);
+  const nothing = nothingFound(filter, before);
+  const impact = button("Impact on these…", () => startImpact({ filter }));
+  const newest = before && h("a", { class: "button", href: url("/records", { filter }) }, "Newest");
+  const older = h("a", { class: "button", rel: "next" }, "Older");
+  const show = ({ rows, next }) => {
+    table.show(rows);
+    table.element.hidden = impact.disabled = !rows.length;
+    nothing.hidden = rows.length > 0;
+    older.hidden = !next;
+    older.href = url("/records", { filter, before: next });
+  };
+  show(first);
+  shortcut("n", "Older records", () => older.hidden || older.click(), signal);
+
+  return h("div", { class: "stack" },
+    h("div", { class: "row" }, heading, !before && follow({ load, show, table, signal }), h("div", { class: "end" }, impact)),
+    filterBox({ value: filter, onSubmit, signal }),
+    h("nav", { class: "row quick-filters", "aria-label": "Quick filters" }, QUICK_FILTERS.map((each) => quickFilter(filter, ...each))),
+    h("section", { class: "panel" }, table.element, nothing),
+    h("nav", { class: "row end", "aria-label": "Pages of records" }, newest, older));
+}
+
+/** A link that adds its term to the filter, or takes it out. */
+function quickFilter(filter, label, term) {
+  const isOn = ` ${filter} `.includes(` ${term} `);
+  const toggled = isOn ? ` ${filter} `.replace(` ${term} `, " ") : `${filter} ${term}`;
+  return h("a", { class: "button quiet", href: url("/records", { filter: toggled.trim() }), title: term, "aria-current": isOn && "true" }, label);
+}
+
+function nothingFound(filter, before) {
+  if (before) return empty("There are no older records");
+  if (filter) {
+    const hint = "Words match whole, unless they end in *. Times are in UTC. Replays are listed only with is:replay.";
+    return empty("No record matches this filter", h("p", hint), h("a", { href: "/records" }, "Clear the filter"));
+  }
+  return empty("No calls yet",
+    h("p", "Point your SDK at Playhead, and each call appears here as it ends."),
+    h("pre", { class: "code" }, `OPENAI_BASE_URL=${location.origin}/v1`),
+    h("a", { href: "/" }, "How to send the first call"));
+}
