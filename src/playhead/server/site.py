@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hmac
 import os
+import pickle
 import secrets
 import subprocess
 import sys
@@ -20,10 +21,20 @@ from playhead.gateway.headers import for_caller
 from playhead.server.asgi import App, HttpCaller, Message, Receive, Send
 from playhead.server.listen import listen, server_config, url_of
 from playhead.server.process import become_child, child_command
-from playhead.settings import Settings, load_settings
+from playhead.settings import Settings
+from playhead.settings.watch import Watcher
 
 _PASS_HEADER = "x-playhead-site"
-_PASSED_ON = ("host", "content-type", "content-encoding", "accept", "if-none-match", "range")
+_PASSED_ON = (
+    "host",
+    "content-type",
+    "content-encoding",
+    "accept",
+    "if-none-match",
+    "range",
+    "sec-fetch-site",
+    "sec-fetch-dest",
+)
 _LAST_WORK_S = 10
 
 
@@ -31,7 +42,7 @@ class SiteInProcess:
     """For a gateway that lives in someone's program."""
 
     def __init__(self, settings: Settings, adjust: Callable[[Settings], Settings] | None) -> None:
-        self._settings, self._adjust = settings, adjust
+        self._watcher, self._adjust = Watcher(settings, accept=adjust or (lambda settings: settings)), adjust
         self._closing = contextlib.ExitStack()
         self._loading: asyncio.Future[App] | None = None
 
@@ -45,7 +56,7 @@ class SiteInProcess:
     def _load(self) -> App:
         from playhead.web.app import create_app
 
-        app = create_app(self._settings, self._adjust)
+        app = create_app(self._watcher.current(), self._adjust)
         self._closing.callback(app.state.site.close)
         return app
 
@@ -54,7 +65,7 @@ class SiteApart:
     """In a process of its own, so that a slow page or an experiment never holds the interpreter lock against a call."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self._watcher = settings, Watcher(settings)
         self._pass = secrets.token_hex(16)
         self._child: subprocess.Popen[bytes] | None = None
         self._url = ""
@@ -62,6 +73,9 @@ class SiteApart:
         self._session: aiohttp.ClientSession | None = None
 
     async def serve(self, caller: HttpCaller) -> None:
+        # Anything else, put after the site's address, would change its port or its host.
+        if not caller.target.startswith("/"):
+            raise CallRefused(400, "invalid_path", "Playhead serves only paths that start with a slash.")
         body = await caller.read_body(self._settings.server.max_body_bytes)
         if body is not None:
             await caller.while_present(self._relay(caller, body))
@@ -104,24 +118,39 @@ class SiteApart:
         return self._url
 
     def _start(self) -> None:
-        environment = os.environ | {"PLAYHEAD_SITE_PASS": self._pass}
         self._child = child = subprocess.Popen(
             child_command(__name__, self._settings),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=self._settings.root,
-            env=environment,
         )
-        self._url = child.stdout.readline().decode().strip() if child.stdout else ""
+        assert child.stdin
+        assert child.stdout
+        self._url = child.stdout.readline().decode().strip()
+        # The child cannot read the file for itself: it may be broken by now, or name another store.
+        child.stdin.write(pickle.dumps((self._watcher.current(), self._pass.encode())))
+        child.stdin.flush()
 
 
 def main() -> None:
-    """Say where the site listens, and serve whoever has the pass until standard input closes."""
-    stop = become_child()
+    """Say where the site listens, take the settings and the pass, and serve until standard input closes."""
     from playhead.web.app import create_app
 
-    app, expected = create_app(load_settings(sys.argv[1] or None)), os.environ.pop("PLAYHEAD_SITE_PASS").encode()
+    with listen("127.0.0.1", 0) as listener:
+        print(url_of(listener), flush=True)
+        # Nobody reads the pipe from here on, and a user's evaluator may print.
+        os.dup2(2, 1)
+        settings, expected = pickle.load(sys.stdin.buffer)
+        stop = become_child()
+        server = uvicorn.Server(server_config(_behind_pass(create_app(settings), expected)))
+        serving = threading.Thread(target=server.run, args=([listener],))
+        serving.start()
+        stop.wait()
+        server.should_exit = True
+        serving.join()
 
+
+def _behind_pass(app: App, expected: bytes) -> App:
     async def guarded(scope: Message, receive: Receive, send: Send) -> None:
         given = dict(scope.get("headers", ())).get(_PASS_HEADER.encode(), b"")
         if scope["type"] == "lifespan" or hmac.compare_digest(given, expected):
@@ -129,13 +158,4 @@ def main() -> None:
         await send({"type": "http.response.start", "status": 403})
         return await send({"type": "http.response.body"})
 
-    with listen("127.0.0.1", 0) as listener:
-        server = uvicorn.Server(server_config(guarded))
-        serving = threading.Thread(target=server.run, args=([listener],))
-        serving.start()
-        print(url_of(listener), flush=True)
-        # Nobody reads the pipe from here on, and a user's evaluator may print.
-        os.dup2(2, 1)
-        stop.wait()
-        server.should_exit = True
-        serving.join()
+    return guarded

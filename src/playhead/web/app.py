@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from importlib.metadata import version
 
-from fastapi import FastAPI, Request, Response
+import msgspec
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
@@ -24,6 +25,11 @@ _PAGE_POLICY = (
 )
 # Recorded bytes are untrusted: a browser must never take them for a page.
 _DATA_POLICY = "default-src 'none'; frame-ancestors 'none'; sandbox"
+_ABOUT = (
+    "All that the pages do. A record's id may be a unique prefix, or `last`. Whatever changes something or spends "
+    "money is a POST with `Content-Type: application/json`. Unknown is `null`, money is a decimal string, and times "
+    "are in UTC. A failure has a 4xx or 5xx status, and its `error.message` says what to do next."
+)
 
 
 def create_app(settings: Settings, adjust: Callable[[Settings], Settings] | None = None) -> FastAPI:
@@ -37,7 +43,9 @@ def create_app(settings: Settings, adjust: Callable[[Settings], Settings] | None
 
     app = FastAPI(
         title="Playhead",
+        description=_ABOUT,
         version=version("playhead"),
+        generate_unique_id_function=lambda route: route.name,
         openapi_url="/api/openapi.json",
         docs_url=None,
         redoc_url=None,
@@ -45,7 +53,7 @@ def create_app(settings: Settings, adjust: Callable[[Settings], Settings] | None
     )
     app.state.site = site
     for router in ROUTERS:
-        app.include_router(router, prefix="/api")
+        app.include_router(router, prefix="/api", dependencies=[Depends(_require_strict_json)])
     pages.add_to(app)
     app.add_middleware(_Safeguards)
     app.exception_handler(PlayheadError)(_refused)
@@ -75,11 +83,26 @@ class _Safeguards:
                 headers["x-content-type-options"] = "nosniff"
             await send(message)
 
-        app = self._app
-        media_type = Headers(scope=scope).get("content-type", "").partition(";")[0].strip().lower()
-        if is_data and scope["method"] not in ("GET", "HEAD") and media_type != "application/json":
-            app = error_reply(415, "Send this request with the header Content-Type: application/json.")
-        return await app(scope, receive, send_guarded)
+        refusal = _refusal(scope["method"], Headers(scope=scope)) if is_data else None
+        return await (refusal or self._app)(scope, receive, send_guarded)
+
+
+def _refusal(method: str, headers: Headers) -> Response | None:
+    reads = method in ("GET", "HEAD")
+    follows_link = reads and headers.get("sec-fetch-dest") == "document"
+    if headers.get("sec-fetch-site") in ("cross-site", "same-site") and not follows_link:
+        return error_reply(403, "Playhead refuses requests made by other web sites. Use its own pages, or a program.")
+    if not reads and headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        return error_reply(415, "Send this request with the header Content-Type: application/json.")
+    return None
+
+
+async def _require_strict_json(request: Request) -> None:
+    """FastAPI's parser lets through NaN and lone surrogates, which can be neither stored nor sent on."""
+    try:
+        msgspec.json.decode(await request.body() or b"{}")
+    except (ValueError, RecursionError) as error:
+        raise PlayheadError(f"The request's body cannot be read: {error}. Send plain JSON in UTF-8.") from None
 
 
 def _refused(request: Request, error: PlayheadError) -> Response:
@@ -88,7 +111,8 @@ def _refused(request: Request, error: PlayheadError) -> Response:
 
 
 def _invalid(request: Request, error: RequestValidationError) -> Response:
-    return error_reply(400, " ".join(f"{fault['loc'][-1]}: {fault['msg']}." for fault in error.errors()))
+    faults = (f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg']}." for fault in error.errors()[:5])
+    return error_reply(400, " ".join(faults))
 
 
 def _failed(request: Request, error: HTTPException) -> Response:

@@ -11,12 +11,22 @@ _REFERENCE = "#/components/schemas/{name}"
 _described: list[Any] = []
 
 
+class Fault(msgspec.Struct):
+    """The cause, and the next step."""
+
+    message: str
+
+
+class Failure(msgspec.Struct):
+    error: Fault
+
+
 def json_reply(value: object, status: int = 200) -> Response:
     return Response(to_json(value), status, media_type="application/json")
 
 
 def error_reply(status: int, message: str) -> Response:
-    return json_reply({"error": {"message": message}}, status)
+    return json_reply(Failure(Fault(message)), status)
 
 
 def gives(kind: Any, media_type: str = "application/json") -> dict[int | str, dict[str, Any]]:
@@ -33,10 +43,17 @@ def with_schemas(app: FastAPI) -> FastAPI:
         if app.openapi_schema is None:
             document = describe()
             # All at once, so that two types of one name are told apart.
-            schemas, components = msgspec.json.schema_components(_described, ref_template=_REFERENCE)
-            document.setdefault("components", {}).setdefault("schemas", {}).update(components)
+            schemas, components = msgspec.json.schema_components([*_described, Failure], ref_template=_REFERENCE)
+            named = document["components"]["schemas"]
+            del named["HTTPValidationError"], named["ValidationError"]
+            named.update(components)
             for operation in [each for path in document["paths"].values() for each in path.values()]:
+                operation["summary"] = operation["summary"].capitalize()
                 operation["responses"].pop("422", None)
+                operation["responses"]["4XX"] = {
+                    "description": "Refused",
+                    "content": {"application/json": {"schema": schemas[-1]}},
+                }
                 for content in operation["responses"].get("200", {}).get("content", {}).values():
                     if (number := content.get("schema", {}).get("x-described")) is not None:
                         content["schema"] = schemas[number]

@@ -1,5 +1,124 @@
-"""Tag a record, promote it, open a case, share it."""
+"""What the commands do with a record: tag, promote, open a case, share, replay and total."""
 
-from fastapi import APIRouter
+from decimal import Decimal
+from typing import Annotated
 
-router = APIRouter(tags=["Keeping"])
+import msgspec
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel, Field, JsonValue
+
+from playhead.experiments.replay import MAX_REPLAYS, replay
+from playhead.experiments.results import ReplayResult
+from playhead.fixtures.cases.book import new_folder
+from playhead.fixtures.cases.opening import Opening, open_case
+from playhead.fixtures.promote import promote
+from playhead.fixtures.sharing.share import share
+from playhead.fixtures.sharing.shared import SharedFixture
+from playhead.record import Record
+from playhead.store.statistics import Stats
+from playhead.web.confine import harmless_checks, inside
+from playhead.web.curl import Curl, curl_of
+from playhead.web.replies import gives, json_reply
+from playhead.web.site import CurrentStore
+
+router = APIRouter(tags=["Actions"])
+
+Line = Annotated[str, Field(max_length=2000)]
+Text = Annotated[str, Field(max_length=100_000)]
+Lines = Annotated[list[Line], Field(max_length=50)]
+
+
+class TagChange(BaseModel, extra="forbid"):
+    add: Lines = []
+    remove: Lines = []
+
+
+class PromoteOrder(BaseModel, extra="forbid"):
+    folder: str = Field("", max_length=200, pattern=r"^[\w ./-]*$", description="Inside the fixtures folder.")
+    checks: Lines = []
+
+
+class CaseOrder(BaseModel, extra="forbid"):
+    name: Line = Field(description="A new case, or an open one to add the record to.")
+    story: Text = ""
+    checks: Lines = []
+
+
+class ReplayOrder(BaseModel, extra="forbid"):
+    n: int = Field(1, ge=1, le=MAX_REPLAYS)
+    model: Line | None = Field(None, description="A route or provider/model.")
+    edits: list[tuple[Text, Text]] = Field([], max_length=50, description="Old and new text of the system prompt.")
+    params: dict[Line, JsonValue] = Field({}, max_length=50, description="Null removes a parameter.")
+    checks: Lines = []
+    max_cost: Decimal | None = Field(None, gt=0, le=1_000_000, description="In US dollars.")
+    key: Line | None = Field(None, description="The same key gives the stored result.")
+    force: bool = Field(False, description="Replay a call that may have side effects.")
+
+
+class Promoted(msgspec.Struct):
+    """Read the warnings before committing the file."""
+
+    files: list[str]
+    written: int
+    warnings: tuple[str, ...]
+
+
+@router.post("/records/{record_id}/tags", responses=gives(Record))
+def tag_record(store: CurrentStore, record_id: str, change: TagChange) -> Response:
+    """Add tags, then remove tags. Gives the record's summary."""
+    return json_reply(store.tag(record_id, add=change.add, remove=change.remove).to_dict(summary=True))
+
+
+@router.post("/records/{record_id}/promote", responses=gives(Promoted))
+def promote_record(store: CurrentStore, record_id: str, order: PromoteOrder) -> Response:
+    """Write the record as a fixture, in the `[fixtures]` path."""
+    fixtures = store.settings.resolve(store.settings.fixtures.path)
+    folder = inside(fixtures, fixtures / order.folder.strip())
+    done = promote(record_id, folder, check=harmless_checks(order.checks), store=store)
+    return json_reply(Promoted(list(map(str, done.files)), done.written, done.warnings))
+
+
+@router.post("/records/{record_id}/case", responses=gives(Opening))
+def open_a_case(store: CurrentStore, record_id: str, order: CaseOrder) -> Response:
+    """Keep a bad answer in the casebook until it is fixed."""
+    settings = store.settings
+    name = inside(settings.resolve(settings.fixtures.cases), new_folder(order.name, settings)).name
+    return json_reply(open_case(name, [record_id], store=store, check=harmless_checks(order.checks), story=order.story))
+
+
+@router.post("/records/{record_id}/share", responses=gives(SharedFixture))
+def share_record(store: CurrentStore, record_id: str) -> Response:
+    """The call's shape and failure, with none of its text. Private names get aliases, which the store keeps."""
+    return json_reply(share(record_id, store=store).to_dict())
+
+
+@router.get("/records/{record_id}/curl", responses=gives(Curl))
+def copy_as_curl(store: CurrentStore, record_id: str) -> Response:
+    """A command that sends the same request straight to the provider."""
+    return json_reply(curl_of(store.exchange(record_id), store.settings))
+
+
+@router.post("/records/{record_id}/replay", responses=gives(ReplayResult))
+def replay_record(store: CurrentStore, record_id: str, order: ReplayOrder) -> Response:
+    """Send the request again, live, and compare, as `playhead replay --json` does. This spends money."""
+    result = replay(
+        record_id,
+        n=order.n,
+        model=order.model,
+        edit=order.edits,
+        set=order.params,
+        check=harmless_checks(order.checks),
+        max_cost=order.max_cost,
+        key=order.key,
+        force=order.force,
+        store=store,
+    )
+    return json_reply(result)
+
+
+@router.get("/stats", responses=gives(Stats))
+def get_stats(
+    store: CurrentStore, filter: str = "", by: str = "model", limit: Annotated[int, Query(ge=1, le=10_000)] = 100
+) -> Response:
+    """Calls, errors, cost, latency and score by model, scenario, prompt, version, provider, session, user or day."""
+    return json_reply(store.stats(filter, by=by, limit=limit))

@@ -1,0 +1,59 @@
+"""A recorded request as a curl command for a POSIX shell, in which nothing recorded can act as more than text."""
+
+import re
+import shlex
+import string
+from urllib.parse import quote
+
+import msgspec
+
+from playhead.exchange import Exchange
+from playhead.experiments.destination import is_in_place
+from playhead.gateway.headers import for_provider
+from playhead.settings import Settings
+from playhead.text import short_id
+from playhead.wire.credentials import without_keys
+
+_LONGEST_INLINE = 32_000
+_HEADER_NAME = re.compile(r"[\w-]+", re.ASCII)
+# Bodies are kept without their content coding, and `via` is the gateway's own mark.
+_LEFT_OUT = ("content-encoding", "accept-encoding", "via")
+
+
+class Curl(msgspec.Struct):
+    """If `body_file` is set, save the record's request under that name first. The key is read from `key_variable`."""
+
+    command: str
+    body_file: str | None
+    key_variable: str | None
+    masked: bool
+
+
+def curl_of(exchange: Exchange, settings: Settings) -> Curl:
+    headers, path = without_keys(for_provider(exchange.request_headers), exchange.path)
+    url = shlex.quote(quote(exchange.base_url + path, safe=string.punctuation))
+    options = [
+        # "name:" alone would have curl remove the header.
+        f"--header {shlex.quote(f'{name}: {value}' if value else f'{name};')}"
+        for name, value in headers
+        if name not in (*_LEFT_OUT, exchange.key_header) and _HEADER_NAME.fullmatch(name) and value.isprintable()
+    ]
+    variable = _key_variable(exchange, settings) if exchange.key_header else None
+    if exchange.key_header == "key":
+        url += f'''"{"&" if "?" in path else "?"}key=${variable}"'''
+    elif exchange.key_header and _HEADER_NAME.fullmatch(exchange.key_header):
+        scheme = "Bearer " if exchange.key_header == "authorization" else ""
+        options.append(f'--header "{exchange.key_header}: {scheme}${variable}"')
+
+    text = exchange.request.decode(errors="surrogateescape")
+    # A terminal would act on control characters as they are pasted, whatever the quotes around them.
+    is_inline = len(exchange.request) <= _LONGEST_INLINE and text.replace("\n", "").isprintable()
+    file = None if is_inline else f"request-{short_id(exchange.id)}.json"
+    options.append(f"--data-binary {shlex.quote(f'@{file}')}" if file else f"--data-raw {shlex.quote(text)}")
+    command = " \\\n  ".join([f"curl --no-buffer --globoff --path-as-is --url {url}", *options])
+    return Curl(command, file, variable, exchange.request_masked)
+
+
+def _key_variable(exchange: Exchange, settings: Settings) -> str:
+    """A provider's key is not offered to an address that is no longer that provider's."""
+    return (is_in_place(exchange, settings) and settings.providers[exchange.provider].api_key_env) or "API_KEY"

@@ -1,0 +1,84 @@
+// What can be done with a record, apart from sending it again.
+
+import { get, post } from "./api.js";
+import { h } from "./dom.js";
+import { shortId } from "./format.js";
+import { button, copy, dialog, field, notice } from "./ui.js";
+
+/** `onChange` gets the record once its tags have changed. */
+export function recordActions(record, onChange) {
+  const path = `/api/records/${record.id}`;
+  const retagged = (tags) => onChange?.((record = { ...record, tags }));
+  const copyShared = async () => copy(`${JSON.stringify(await post(`${path}/share`), null, 2)}\n`, "Shareable fixture");
+  return h(
+    "div",
+    { class: "row", role: "group", "aria-label": "Record actions" },
+    button("Tag", () => editTags(path, record.tags, retagged)),
+    button("Promote", () => promote(path), { title: "Write this call as a fixture" }),
+    button("Open a case", () => openCase(path, record), { title: "Keep this answer until it is fixed" }),
+    button("Copy shareable fixture", copyShared, { title: "The call's shape and failure, with none of its text" }),
+    button("Copy as curl", () => copyCurl(path)),
+  );
+}
+
+const pieces = (text, separator) => text.split(separator).map((each) => each.trim()).filter(Boolean);
+const input = (name, properties) => h("input", { name, autocomplete: "off", spellcheck: "false", ...properties });
+const checksField = () =>
+  field("Checks, one a line", h("textarea", { name: "checks", rows: 3, placeholder: "contains:policy\nnot:regex:(?i)sorry" }));
+
+function editTags(path, tags, done) {
+  const submit = async (values) => {
+    const wanted = pieces(values.tags, ",");
+    const change = { add: wanted.filter((tag) => !tags.includes(tag)), remove: tags.filter((tag) => !wanted.includes(tag)) };
+    done((await post(`${path}/tags`, change)).tags);
+  };
+  const box = input("tags", { value: tags.map((tag) => `${tag}, `).join(""), placeholder: "golden, refund" });
+  dialog("Tags", field("Tags, with commas between them", box), { submit, label: "Save tags" });
+  box.setSelectionRange(box.value.length, box.value.length);
+}
+
+function promote(path) {
+  const submit = async ({ folder, checks }) => {
+    const done = await post(`${path}/promote`, { folder, checks: pieces(checks, "\n") });
+    showFiles(done.written ? "Fixture written" : "The fixture was there already", done, "playhead test");
+  };
+  const about = h("p", { class: "muted" }, "A fixture holds the whole request and answer, to play back offline and to test live.");
+  const folder = field("Subfolder of the fixtures folder (optional)", input("folder"));
+  dialog("Promote to a fixture", [about, folder, checksField()], { submit, label: "Write fixture" });
+}
+
+function openCase(path, record) {
+  const submit = async ({ name, story, checks }) => {
+    const done = await post(`${path}/case`, { name, story, checks: pieces(checks, "\n") });
+    showFiles(`${done.is_new ? "Opened" : "Added to"} ${done.case.name}`, done, `playhead case close ${done.case.name}`);
+  };
+  const fields = [
+    field("Name", input("name", { required: true, value: `case-${shortId(record.id)}` })),
+    field("What happened", h("textarea", { name: "story", rows: 3 })),
+    checksField(),
+  ];
+  dialog("Open a case", fields, { submit, label: "Open case" }).querySelector("input").select();
+}
+
+function showFiles(title, { files, warnings }, command) {
+  dialog(title, [
+    h("pre", { class: "code" }, files.join("\n")),
+    warnings.map((warning) => notice(warning, "warn")),
+    h("p", { class: "muted" }, "To check it live, run ", h("code", command), "."),
+  ]);
+}
+
+async function copyCurl(path) {
+  const { command, body_file: file, masked } = await get(`${path}/curl`);
+  if (!file && !masked) return copy(command, "Command");
+  dialog("Copy as curl", [
+    masked && notice("A credential in this request was masked, and is sent masked.", "warn"),
+    file && h("p", "This body cannot be pasted into a terminal. Download it, and run the command in the same folder."),
+    h(
+      "div",
+      { class: "row" },
+      file && h("a", { class: "button", href: `${path}/request`, download: file }, `Download ${file}`),
+      button("Copy command", () => copy(command, "Command")),
+    ),
+  ]);
+}
