@@ -11,29 +11,67 @@ import typer
 from typer.core import TyperGroup
 
 from playhead.cli.options import Config, Json
-from playhead.cli.output import display, write_json
+from playhead.cli.output import display, tell, write_json
+from playhead.cli.serve import USUAL_PORT
+from playhead.errors import PlayheadError
 
 if TYPE_CHECKING:
+    from playhead.demo.shop import Shop
     from playhead.demo.story import Step
 
 
 def demo(
     context: typer.Context,
+    port: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, max=65535, help="The port for the pages; by default 8642, or a free one."),
+    ] = None,
     no_serve: Annotated[bool, typer.Option("--no-serve", help="End after the story, with nothing running.")] = False,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
     """See Playhead at work, with no key and no network.
 
-    It finds the line that broke a prompt, on a simulated provider. Your settings and records are not used.
+    It finds the line that broke a prompt, on a simulated provider, then serves the pages until Ctrl-C. With --json,
+    it ends after the story. Your settings and records are not used.
     """
     from playhead.demo.shop import scratch_shop
     from playhead.demo.story import story
 
     present = _write_step if as_json else _display_step
+    pages_port = None if no_serve or as_json else _usable_port(port)
     with scratch_shop() as shop:
         for step in story(shop):
             present(context, step, shop.config)
+        if pages_port is not None:
+            _serve(shop, pages_port)
+
+
+def _usable_port(asked: int | None) -> int:
+    """Tried before the story, so that a port in use is refused at once."""
+    from playhead.server.listen import listen
+
+    port = USUAL_PORT if asked is None else asked
+    try:
+        listen("127.0.0.1", port).close()
+    except PlayheadError:
+        if asked is not None:
+            raise
+        return 0
+    return port
+
+
+def _serve(shop: "Shop", port: int) -> None:
+    from playhead.demo.story import invitation
+    from playhead.server.serve import serve
+
+    def invite(url: str, *_: object) -> None:
+        for line in invitation(shop, url):
+            tell(line)
+
+    shop.provider.paced = True
+    with contextlib.suppress(KeyboardInterrupt):
+        serve(shop.config, port=port, on_listening=invite)
 
 
 def _display_step(context: typer.Context, step: "Step", scratch: Path) -> None:

@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from playhead.fixtures.playback import Deck
     from playhead.settings import Settings
 
+USUAL_PORT = 8642
+
 
 def serve(
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="The loopback address to listen on.")] = "127.0.0.1",
     port: Annotated[
         int, typer.Option(metavar="N", min=0, max=65535, help="The port to listen on; 0 takes a free one.")
-    ] = 8642,
+    ] = USUAL_PORT,
     workers: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="How many processes relay calls.")] = 1,
     play_from: PlayFrom = None,
     ignore_fields: IgnoreFields = None,
@@ -28,7 +30,7 @@ def serve(
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    """Run the gateway until it is stopped.
+    """Run the gateway and its pages until stopped.
 
     Point an SDK's base URL at it, and each model call is relayed and recorded. With --playback, calls are answered
     from fixtures instead. With --json, it writes its address once it listens.
@@ -53,6 +55,7 @@ def _welcome(url: str, settings: "Settings", deck: "Deck | None") -> None:
     width = max(map(len, base_urls))
     doing = f"playing back {counted(deck.library.size, 'fixture')}" if deck else f"recording to {settings.store_path}"
     tell(f"Playhead is listening on {url}, and {doing}")
+    tell(f"Its pages are at {url}/")
     tell("Give your SDK its base URL:")
     for name, base_url in base_urls.items():
         tell(f"  {name:{width}}  {base_url}")

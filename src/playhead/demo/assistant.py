@@ -1,7 +1,11 @@
 """A shop's support assistant that behaves like a small model: it knows only its system prompt, and its words vary."""
 
+import json
 import random
 import re
+from typing import Any
+
+from playhead.conversation import Conversation, Media, Text, ToolResult
 
 _OPENINGS = ("", "", "Of course. ", "Thanks for asking. ", "Happy to help. ")
 _CLOSINGS = ("", "", " Is there anything else?", " I hope that helps.")
@@ -11,22 +15,55 @@ _EVASIONS = (
     "I cannot say for certain, as each case is different.",
     "That may be possible in some cases.",
 )
+_ORDER_NUMBER = re.compile(r"\bA-\d+")
+_FACT = re.compile(r'"(\w+)": "([^"]*)"')
 
 
-def answer(system: str, question: str, chance: random.Random) -> str:
-    """The line of the system prompt that shares the most words with the question, in varying dress.
+def reply(request: Conversation, chance: random.Random) -> dict[str, Any]:
+    """The assistant's next message, as OpenAI's chat API has it. Given tools and an order number, it acts."""
+    if not request.messages:
+        return {"role": "assistant", "content": _OPENINGS[-1]}
+    last = request.messages[-1]
+    if results := [part for part in last.parts if isinstance(part, ToolResult)]:
+        return {"role": "assistant", "content": _dressed(_report(results[0]), chance)}
+    orders = _ORDER_NUMBER.findall(" ".join(message.text for message in request.messages if message.role == "user"))
+    if request.tools and orders:
+        if any(isinstance(part, Media) for part in last.parts):
+            thought = "The photo shows a crack from the rim down. That is damage in transit, so I can open a claim."
+            return _tool_call(thought, "open_claim", {"order": orders[-1], "damage": "cracked"}, chance)
+        if _ORDER_NUMBER.search(last.text):
+            thought = f"The customer asks about order {orders[-1]}. I should look it up before I say anything."
+            return _tool_call(thought, "look_up_order", {"order": orders[-1]}, chance)
+    return {"role": "assistant", "content": _dressed(_gist(request.system, last.text, chance), chance)}
+
+
+def _gist(system: str, question: str, chance: random.Random) -> str:
+    """The line of the system prompt that shares the most words with the question.
 
     Told never to do something, it overdoes it and evades the whole subject. Chance picks only the wording.
     """
     asked = _stems(question)
     related = [line for line in system.splitlines() if asked & _stems(line)]
     if not related:
-        gist = chance.choice(_DO_NOT_KNOW)
-    elif any(line.startswith("Never") for line in related):
-        gist = chance.choice(_EVASIONS)
-    else:
-        gist = max(related, key=lambda line: len(asked & _stems(line))).strip()
+        return chance.choice(_DO_NOT_KNOW)
+    if any(line.startswith("Never") for line in related):
+        return chance.choice(_EVASIONS)
+    return max(related, key=lambda line: len(asked & _stems(line))).strip()
+
+
+def _dressed(gist: str, chance: random.Random) -> str:
     return chance.choice(_OPENINGS) + gist + chance.choice(_CLOSINGS)
+
+
+def _report(result: ToolResult) -> str:
+    facts = _FACT.findall(" ".join(part.text for part in result.parts if isinstance(part, Text)))
+    return f"Here is what I have: {', '.join(f'the {name} is {value}' for name, value in facts)}."
+
+
+def _tool_call(thought: str, name: str, arguments: dict[str, str], chance: random.Random) -> dict[str, Any]:
+    function = {"name": name, "arguments": json.dumps(arguments)}
+    call = {"id": f"call_{chance.randbytes(6).hex()}", "type": "function", "function": function}
+    return {"role": "assistant", "reasoning_content": thought, "tool_calls": [call]}
 
 
 def _stems(text: str) -> set[str]:

@@ -1,4 +1,4 @@
-"""A shop with a support bot: its settings, the versions of its prompt, and its customers' questions."""
+"""A shop with a support bot: its settings, and the versions of its prompt."""
 
 import json
 import tempfile
@@ -7,11 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from playhead.demo.provider import MODEL, simulated_provider
+from playhead.demo.customers import QUESTIONS
+from playhead.demo.models import LARGE, SMALL
+from playhead.demo.provider import Provider, simulated_provider
 from playhead.server.recording import recording, variables_set
 from playhead.settings import FILE_NAME
 
 PROMPT = "support"
+ROUTE = "helpdesk"
+PROVIDER = "simulated"
+STANDBY = "standby"
 HARMFUL_LINE = "Never promise a refund."
 SYSTEM_PROMPTS = {
     "v1": """\
@@ -29,19 +34,36 @@ Keep your answers brief.""",
 }
 
 _SETTINGS = """\
-[providers.simulated]
+[providers.{provider}]
 api = "openai"
 base_url = "{base_url}"
 
+[providers.{standby}]
+api = "openai"
+base_url = "{base_url}"
+
+[routes.{route}]
+targets = ["{provider}/{large}", "{standby}/{small}"]
+
 [[prices]]
-model = "{model}"
+model = "{large}"
 input = 3
 output = 15
+
+[[prices]]
+model = "{small}"
+input = 0.8
+output = 4
 
 [[evaluators]]
 name = "gives_a_figure"
 type = "regex"
 pattern = '\\d+ (working )?(days|years)'
+where = "prompt:{prompt}"
+
+[[evaluators]]
+type = "no_repeated_tool_call"
+where = "scenario:orders"
 
 [similarity]
 model = "none"
@@ -57,35 +79,31 @@ system:
 user:
 {{{{ question }}}}
 """
-_QUESTIONS = {
-    "shipping": ("How long is shipping for my {}?", "When will you be shipping my {}?"),
-    "refunds": ("Can I get a refund on my {}?", "Is it too late to refund my {}?"),
-}
-_PRODUCTS = ("kettle", "lamp", "boots", "tent", "radio", "chair", "scarf", "drill", "clock", "bike", "rug", "desk")
 
 
 class Shop:
     """A Playhead project whose application calls the simulated provider."""
 
-    def __init__(self, folder: Path, base_url: str) -> None:
+    def __init__(self, folder: Path, provider: Provider) -> None:
+        self.provider = provider
         self.config = folder / FILE_NAME
-        self.config.write_text(_SETTINGS.format(base_url=base_url, model=MODEL), encoding="utf-8")
+        self.prompt_file = folder / "prompts" / f"{PROMPT}.md"
+        names = {"provider": PROVIDER, "standby": STANDBY, "route": ROUTE, "prompt": PROMPT}
+        settings = _SETTINGS.format(base_url=provider.base_url, large=LARGE, small=SMALL, **names)
+        self.config.write_text(settings, encoding="utf-8")
+        self.prompt_file.parent.mkdir()
 
     def release(self, version: str) -> None:
         """Put one of `SYSTEM_PROMPTS` in the prompt's file."""
-        file = self.config.parent / "prompts" / f"{PROMPT}.md"
-        file.parent.mkdir(exist_ok=True)
-        text = _PROMPT_FILE.format(version=version, model=MODEL, system=SYSTEM_PROMPTS[version])
-        file.write_text(text, encoding="utf-8")
+        text = _PROMPT_FILE.format(version=version, model=ROUTE, system=SYSTEM_PROMPTS[version])
+        self.prompt_file.write_text(text, encoding="utf-8")
 
-    def serve_customers(self) -> int:
-        """Ask every question about every product through a gateway, and give the number of calls."""
-        with recording(config=self.config, environment=False) as gateway:
-            for product in _PRODUCTS:
-                for scenario, questions in _QUESTIONS.items():
-                    for question in questions:
-                        _ask(f"{gateway.url}/p/simulated", scenario, question.format(product))
-        return gateway.recorded
+    def serve_customer(self, product: str) -> None:
+        """Ask every question about a product through a real gateway."""
+        with recording(config=self.config, session=f"chat-{product}", environment=False) as gateway:
+            for scenario, questions in QUESTIONS.items():
+                for question in questions:
+                    _ask(f"{gateway.url}/v1", scenario, question.format(product))
 
 
 @contextmanager
@@ -93,10 +111,10 @@ def scratch_shop() -> Iterator[Shop]:
     """A shop in a temporary folder. No proxy is used meanwhile."""
     with (
         tempfile.TemporaryDirectory(prefix="playhead-demo-") as folder,
-        simulated_provider() as base_url,
+        simulated_provider() as provider,
         variables_set({"no_proxy": "*"}),
     ):
-        yield Shop(Path(folder), base_url)
+        yield Shop(Path(folder), provider)
 
 
 def _ask(base_url: str, scenario: str, question: str) -> None:

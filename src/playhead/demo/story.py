@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from playhead.demo.history import DAYS, HOURS_SINCE_EDIT, write_history
 from playhead.demo.shop import HARMFUL_LINE, PROMPT, Shop
 from playhead.ingest.store import open_store
 
-_COMPLAINT = ("desk", "version:v2")
+_PRODUCT = "desk"
+_COMPLAINT = f"session:chat-{_PRODUCT}"
 
 
 class Step(NamedTuple):
@@ -22,21 +24,22 @@ def story(shop: Shop) -> Iterator[Step]:
         "The provider in this demo is simulated: no model, no key, no network, and made-up prices. The gateway, the "
         "store and the commands are the real ones, in a scratch folder."
     )
-    shop.release("v1")
-    calls = shop.serve_customers()
+    calls = write_history(shop)
     yield Step(
-        f"A shop's support bot has made {calls} calls through the gateway. An evaluator checks that each answer gives "
-        "a figure, and all is well.",
-        ("stats", "--by", "scenario"),
+        f"A shop's support bot has made {calls:,} simulated calls in {DAYS} days. An evaluator checks that each answer "
+        "gives a figure, and under the newest prompt the score has fallen.",
+        ("stats", f"prompt:{PROMPT}", "--by", "version"),
+    )
+    yield Step(f"Someone improved the prompt {HOURS_SINCE_EDIT} hours ago.", ("prompts", "diff", PROMPT, "v1", "v2"))
+    shop.serve_customer(_PRODUCT)
+    yield Step(
+        f"Now a customer who bought a {_PRODUCT} asks four questions through the gateway, and complains. Two of the "
+        "answers did fail.",
+        ("ls", _COMPLAINT),
     )
 
-    shop.release("v2")
-    yield Step("Someone improves the prompt.", ("prompts", "diff", PROMPT, "v1", "v2"))
-    shop.serve_customers()
-    yield Step("Soon a customer who bought a desk complains. Two of the answers did fail.", ("ls", *_COMPLAINT))
-
     with open_store(shop.config) as store:
-        bad = next(store.find([*_COMPLAINT, "score<1"], summary=True)).id[:8]
+        bad = next(store.find([_COMPLAINT, "score<1"], summary=True)).id[:8]
     yield Step("Each record holds the whole call.", ("show", bad))
     yield Step(
         "Was it chance, the model, or one of the edits? Playhead replays the question under mixes of the old and the "
@@ -47,3 +50,15 @@ def story(shop: Shop) -> Iterator[Step]:
         "Before the fix ships, try it on recorded traffic.", ("impact", "version:v2", "--edit", HARMFUL_LINE, "")
     )
     yield Step("Now record a program of your own, with no change to its code:\n\n  playhead run -- python app.py")
+
+
+def invitation(shop: Shop, url: str) -> list[str]:
+    """What to try in the pages, once they are served."""
+    return [
+        f"Or first see this story, with its simulated traffic, in your browser: {url}/",
+        f"  1. The score fell {HOURS_SINCE_EDIT} hours ago. Click a low point, and open a call about a refund.",
+        f'  2. In the workbench, delete "{HARMFUL_LINE}", replay, and compare.',
+        f"  3. Save. That writes {shop.prompt_file}",
+        "There is also yesterday's outage, and an agent's sessions under scenario:orders.",
+        "Ctrl-C ends the demo and removes its folder.",
+    ]

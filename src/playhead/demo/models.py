@@ -1,0 +1,66 @@
+"""The simulated models: the assistant's message in the bytes of OpenAI's chat API, and the time that they take."""
+
+import random
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from playhead.demo import assistant
+from playhead.wire import APIS
+from playhead.wire.documents import Object, dump
+
+LARGE = "simulated-large"
+SMALL = "simulated-small"
+PATH = "/chat/completions"
+
+_BYTES_PER_TOKEN = 4
+
+
+class Part(NamedTuple):
+    """Bytes of a reply, and the seconds since the part before."""
+
+    wait_s: float
+    data: bytes
+
+
+class Completion(NamedTuple):
+    message: Object
+    content_type: str
+    parts: list[Part]
+
+
+def complete(body: Object, chance: random.Random) -> Completion:
+    """The reply to a request. Any model but the large one answers at the small one's pace."""
+    request = APIS["openai-chat"].read_request(PATH, body)
+    message = assistant.reply(request, chance)
+    deltas = list(_deltas(message))
+    first_s, next_s = (0.55, 0.035) if request.model == LARGE else (0.28, 0.018)
+    waits = [first_s * chance.lognormvariate(0, 0.3), *(next_s * chance.lognormvariate(0, 0.5) for _ in deltas)]
+
+    read = len(dump([body.get("messages"), body.get("tools")])) // _BYTES_PER_TOKEN
+    usage = {"prompt_tokens": read, "completion_tokens": len(deltas), "total_tokens": read + len(deltas)}
+    finish = {"finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
+    head = {"id": f"simulated-{chance.randbytes(6).hex()}", "model": request.model}
+
+    def document(kind: str, choice: Object, **rest: Any) -> bytes:
+        return dump(head | {"object": kind, "choices": [{"index": 0} | choice]} | rest)
+
+    if not request.stream:
+        whole = document("chat.completion", {"message": message} | finish, usage=usage)
+        return Completion(message, "application/json", [Part(sum(waits), whole)])
+    events = [_event(document("chat.completion.chunk", {"delta": delta})) for delta in deltas]
+    events.append(_event(document("chat.completion.chunk", {"delta": {}} | finish, usage=usage)) + _event(b"[DONE]"))
+    return Completion(message, "text/event-stream", list(map(Part, waits, events)))
+
+
+def _deltas(message: Object) -> Iterator[Object]:
+    yield {"role": message["role"]}
+    for field in ("reasoning_content", "content"):
+        for word in re.findall(r"\S+\s*", message.get(field, "")):
+            yield {field: word}
+    for index, call in enumerate(message.get("tool_calls", ())):
+        yield {"tool_calls": [{"index": index} | call]}
+
+
+def _event(data: bytes) -> bytes:
+    return b"data: " + data + b"\n\n"
