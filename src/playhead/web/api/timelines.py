@@ -1,5 +1,29 @@
 """A session or a trace, turn by turn."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from playhead.web.replies import gives, json_reply
+from playhead.web.site import CurrentStore
+from playhead.web.timeline import PAGE_TURNS, Grouping, Timeline, Turn, timeline, turns
 
 router = APIRouter(tags=["Timelines"])
+
+
+@router.get("/timelines/{by}", responses=gives(Timeline))
+def get_timeline(store: CurrentStore, by: Grouping, name: str) -> Response:
+    """The totals of the session or trace `name`, and the pages of its turns, oldest first."""
+    return json_reply(timeline(store, by, name))
+
+
+@router.get("/timelines/{by}/turns", responses=gives(list[Turn]))
+def list_turns(
+    store: CurrentStore,
+    by: Grouping,
+    name: str,
+    through: str,
+    count: Annotated[int, Query(ge=1, le=PAGE_TURNS)] = PAGE_TURNS,
+) -> Response:
+    """One page of a timeline, which gives its `through` and `count`. Each turn holds only what it added."""
+    return json_reply(turns(store, by, name, through, count))

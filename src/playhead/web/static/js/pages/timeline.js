@@ -1,0 +1,89 @@
+// A session or a trace, oldest turn first. Its pages load as they come near the window.
+
+import { get, url } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { count, counted, duration, money, score, term } from "../lib/format.js";
+import { shortcut } from "../lib/keys.js";
+import { remember, setTitle } from "../lib/router.js";
+import { button, moment, notice, panel } from "../lib/ui.js";
+import { turnView } from "./timeline/turn.js";
+
+const NEAR = "1200px";
+
+export default async function timeline({ params: [by, name], query, signal }) {
+  const title = `${by === "trace" ? "Trace" : "Session"} ${name}`;
+  setTitle(title);
+  const about = await get(`/api/timelines/${by}`, { name }, signal);
+  const last = about.pages.at(-1);
+  const total = last.first + last.count - 1;
+  const pages = about.pages.map((page) => pageView(by, name, page, signal));
+  let current = 0;
+
+  async function choose(number) {
+    if (!(number >= 1 && number <= total)) return;
+    current = number;
+    await pages[about.pages.findLastIndex(({ first }) => first <= number)].load();
+    const turn = document.getElementById(`turn-${number}`);
+    if (signal.aborted || !turn || current !== number) return;
+    view.querySelector(".chosen")?.classList.remove("chosen");
+    turn.classList.add("chosen");
+    turn.querySelector(".record-link").focus({ preventScroll: true });
+    turn.scrollIntoView();
+    remember({ turn: number });
+  }
+
+  function onclick(event) {
+    const link = event.target.closest("[data-turn]");
+    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    choose(Number(link.dataset.turn));
+  }
+
+  const actions = h("div", { class: "row end" },
+    total > 1 && button("Last turn", () => choose(total)),
+    h("a", { class: "button", href: url("/records", { filter: term(by, name) }) }, "List the records"),
+    by === "session" && h("a", { class: "button primary", href: `/records/${about.first_id}/workbench?scope=session` }, "Replay the session"));
+  const view = h("div", { class: "timeline stack", onclick },
+    h("div", { class: "row" }, h("h1", title), actions), panel(null, totalsView(about)), pages.map((page) => page.element));
+
+  await pages[0].load();
+  shortcut("j", "Next turn (Enter opens its record)", () => choose(current + 1), signal);
+  shortcut("k", "Previous turn", () => choose(current - 1), signal);
+  // The view is not in the document until this function has returned.
+  setTimeout(() => choose(Number(query.turn)));
+  return view;
+}
+
+function pageView(by, name, { first, count, through }, signal) {
+  const element = h("div", { class: "timeline-page stack" });
+  let loading = null;
+
+  async function draw() {
+    try {
+      const turns = await get(`/api/timelines/${by}/turns`, { name, through, count }, signal);
+      fill(element, turns.map((turn, at) => turnView(turn, first + at)));
+    } catch (error) {
+      fill(element, notice(error.message, "bad"), h("div", button("Try again", draw)));
+    }
+  }
+
+  const load = () => (loading ??= draw());
+  const observer = new IntersectionObserver((entries) => entries.at(-1).isIntersecting && load(), { rootMargin: NEAR });
+  observer.observe(element);
+  signal.addEventListener("abort", () => observer.disconnect());
+  return { element, load };
+}
+
+function totalsView({ totals, started_at, duration_ms }) {
+  const unpriced = totals.cost_usd !== null && totals.unpriced_calls > 0 && ` + ${counted(totals.unpriced_calls, "unpriced call")}`;
+  const figures = [
+    ["Started", moment(started_at)],
+    ["Took", duration(duration_ms)],
+    ["Turns", count(totals.calls)],
+    ["Errors", h("span", { class: totals.errors > 0 && "at-fault" }, count(totals.errors))],
+    ["Tokens in / out", `${count(totals.input_tokens)} / ${count(totals.output_tokens)}`],
+    ["Cost", [money(totals.cost_usd), unpriced]],
+    ["Mean score", score(totals.score)],
+  ];
+  return h("dl", { class: "timeline-totals" }, figures.map(([label, value]) => h("div", h("dt", label), h("dd", {}, value))));
+}

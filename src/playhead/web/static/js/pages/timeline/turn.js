@@ -1,0 +1,45 @@
+// One turn of a timeline: what it added, and how it stands to the turns before.
+
+import { conversationView } from "../../lib/conversation.js";
+import { h } from "../../lib/dom.js";
+import { counted, duration, money, score, shortId } from "../../lib/format.js";
+import { badge, moment, notice, outcome } from "../../lib/ui.js";
+
+const turnLink = (number, word) => h("a", { href: `?turn=${number}`, "data-turn": number }, `${word} ${number}`);
+
+export function turnView(turn, number) {
+  const { row, gap_ms: gap } = turn;
+  const header = h("header",
+    h("h2", turnLink(number, "Turn")),
+    h("span", { class: "muted" }, moment(row.created_at)),
+    gap !== null && h("span", { class: "muted" }, gap < 0 ? "in parallel" : `after ${duration(gap)}`),
+    h("span", { class: "clip" }, row.model),
+    row.prompt && badge(row.prompt),
+    row.outcome !== "ok" && outcome(row),
+    h("div", { class: "row end muted" },
+      row.score !== null && h("span", `score ${score(row.score)}`),
+      h("span", { title: "Latency" }, duration(row.latency_ms)),
+      row.cost_usd !== null && h("span", { title: "Cost" }, money(row.cost_usd)),
+      h("a", { class: "mono record-link", href: `/records/${row.id}`, title: "Open the record" }, shortId(row.id))));
+  const said = remarks(turn, number);
+  const messages = [...turn.messages, turn.answer].filter(Boolean);
+  const body = h("div", { class: "body stack" },
+    said.length > 0 && notice(said.map((remark) => [remark, " "])),
+    messages.length > 0 && conversationView(messages),
+    row.error && h("div", { class: "notice bad" }, row.error));
+  return h("section", { id: `turn-${number}`, class: "panel turn" }, header, body);
+}
+
+function remarks({ relation, back, dropped, system_changed, left_out }, number) {
+  const earlier = back && turnLink(number - back, "turn");
+  const standing = {
+    starts: number > 1 && "Sends no history from the turns just before.",
+    joins: "Continues a conversation from further back. Its record has the whole history.",
+    continues: back > 1 && ["Continues ", earlier, "."],
+    repeats: ["Sends the messages of ", earlier, " again."],
+    trims: ["Continues ", earlier, `, with ${counted(dropped, "message")} of the history dropped or changed.`],
+    branches: ["Begins as ", earlier, " did, then differs."],
+  }[relation];
+  const shortened = left_out > 0 && `Its record has ${counted(left_out, "more message")} before these.`;
+  return [standing, system_changed && "The system prompt changed.", shortened].filter(Boolean);
+}

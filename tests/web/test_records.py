@@ -1,0 +1,151 @@
+"""The list of records, the filter's suggestions, and timelines."""
+
+import time
+from urllib.parse import urlencode
+
+from playwright.sync_api import expect
+
+from playhead.exchange import Labels
+
+from support.replies import chat_reply, question
+from support.spooling import exchange, spool
+
+
+def get(gateway, path, **query):
+    reply = gateway.get(f"/api/{path}?{urlencode(query)}")
+    assert reply.status == 200, reply.body
+    return reply.json
+
+
+def chat(*texts, system="Be brief."):
+    messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
+    return {"model": "m", "messages": [{"role": "system", "content": system}, *messages]}
+
+
+def session(name, *calls, **labels):
+    """Each call is a request and a reply. They are a second apart, an hour ago."""
+    start, labels = time.time_ns() // 1000 - 3600 * 10**6, Labels(session=name, **labels)
+    return spool(*[exchange(*call, started_us=start + at * 10**6, labels=labels) for at, call in enumerate(calls)])
+
+
+def long_session(name, length):
+    texts = [f"{word} {number}" for number in range(1, length + 1) for word in ("question", "answer")]
+    return session(name, *[(chat(*texts[:at]), texts[at]) for at in range(1, len(texts), 2)])
+
+
+def turns(gateway, name, by="session"):
+    pages = get(gateway, f"timelines/{by}", name=name)["pages"]
+    path = f"timelines/{by}/turns"
+    return [
+        turn for page in pages for turn in get(gateway, path, name=name, through=page["through"], count=page["count"])
+    ]
+
+
+def added(turn):
+    return [part["content"]["text"] for message in turn["messages"] for part in message["parts"]]
+
+
+def test_rows_are_paged_and_stay_small_whatever_the_records_hold(gateway):
+    huge = question("q" * 50_000, model="m" * 50_000, metadata={"notes": "n" * 200_000})
+    ids = session("s", (huge, "a" * 50_000), ("Second", "Yes"), ("Third", "No"))
+    first = get(gateway, "rows", limit=2)
+    rest = gateway.get(f"/api/rows?limit=2&before={first['next']}")
+    assert [row["id"] for row in first["rows"] + rest.json["rows"]] == ids[::-1]
+    assert rest.json["next"] is None
+    assert len(rest.body) < 2000
+
+
+def test_suggestions_are_choices_or_recent_values_with_the_closest_first(gateway):
+    assert get(gateway, "filter/values", field="model") == []
+    session(
+        "s",
+        *[(question(model=name), chat_reply("", model=name)) for name in ("mini", "gpt-mini", "big")],
+        tags=("gold",),
+    )
+    assert get(gateway, "filter/values", field="Model", typed="MINI") == ["mini", "gpt-mini"]
+    assert get(gateway, "filter/values", field="tag") == ["gold"]
+    assert get(gateway, "filter/values", field="outcome", typed="err") == ["error", "interrupted"]
+    assert get(gateway, "filter/values", field="summary") == []
+
+
+def test_a_turn_shows_only_what_it_added_and_says_how_it_relates(gateway):
+    session(
+        "s",
+        (chat("q1"), "a1\n"),
+        (chat("other", system="Summarise."), "summary"),
+        (chat("q1", "a1", "q2"), "lost"),
+        (chat("q1", "a1", "q2"), "a2"),
+        (chat("q1", "a1", "q2", "a2", "q3", system="Be kind."), "a3"),
+        (chat("So far", "a2", "q3", "a3", "q4", system="Be kind."), "a4"),
+        (chat("q1", "a1", "edited"), "a5"),
+        (chat("old", "older", "new"), "a6"),
+    )
+    found = turns(gateway, "s")
+    assert [(turn["relation"], turn["back"], added(turn)) for turn in found] == [
+        ("starts", None, ["Be brief.", "q1"]),
+        ("starts", None, ["Summarise.", "other"]),
+        ("continues", 2, ["q2"]),
+        ("repeats", 1, []),
+        ("continues", 1, ["Be kind.", "q3"]),
+        ("trims", 1, ["So far", "q4"]),
+        ("continues", 6, ["edited"]),
+        ("joins", None, ["new"]),
+    ]
+    assert (found[4]["system_changed"], found[5]["dropped"], found[1]["gap_ms"]) == (True, 3, 999)
+
+
+def test_a_trace_shows_a_tool_call_once_and_then_its_result(gateway):
+    reply, following = chat_reply(None, tools=[("track", {"order": 9007199254740993})]), chat("Where is it?")
+    following["messages"] += [
+        reply["choices"][0]["message"],
+        {"role": "tool", "tool_call_id": "call_0", "content": "Oslo"},
+    ]
+    session("s", (chat("Where is it?"), reply), (following, "In Oslo."), trace_id="ab" * 16)
+    first, second = turns(gateway, "AB" * 16, by="trace")
+    assert "9007199254740993" in first["answer"]["parts"][0]["content"]["text"]
+    assert [message["role"] for message in second["messages"]] == ["tool"]
+
+
+def test_pages_join_up_and_hold_only_the_session_named(gateway):
+    long_session("run/*", 45)
+    session("run/other", ("Hi", "Hello"))
+    assert [added(turn) for turn in turns(gateway, "run/*")[1:]] == [[f"question {n}"] for n in range(2, 46)]
+    assert get(gateway, "timelines/session", name="run/*")["totals"]["calls"] == 45
+    assert gateway.get("/api/timelines/session?name=run").status == 404
+
+
+def test_records_are_filtered_followed_and_read_as_a_timeline_from_the_keyboard(gateway, page):
+    ids = long_session("Ann's chat", 100)
+    page.goto(f"{gateway.url}/records")
+    rows, box = page.locator("tbody tr"), page.get_by_role("combobox")
+    page.get_by_role("link", name="Older").click()
+    expect(rows.first).to_contain_text("question 50")
+
+    page.keyboard.type("/modle:m\n")
+    expect(page.get_by_role("alert")).to_contain_text("There is no field 'modle'")
+    assert "400" in page.errors.pop()
+    box.fill("sess")
+    for option in ("session:", "Ann's chat"):
+        expect(page.get_by_role("option")).to_contain_text([option])
+        page.keyboard.press("ArrowDown")
+        page.keyboard.press("Enter")
+    page.keyboard.press("Enter")
+    expect(rows.first).to_contain_text("question 100")
+    expect(box).to_have_value('session:"Ann\'s chat"')
+
+    page.keyboard.type("jjjk")
+    started = time.time_ns() // 1000 - 3510 * 10**6
+    spool(exchange("<b>A long call</b>", started_us=started, labels=Labels(session="Ann's chat")))
+    page.get_by_role("button", name="Show 1 new call").wait_for()
+    expect(page.get_by_text("<b>A long call</b>")).to_have_count(0)
+    page.keyboard.press(".")
+    expect(page.get_by_text("<b>A long call</b>")).to_be_visible()
+    expect(page.locator(":focus")).to_have_attribute("href", f"/records/{ids[-2]}")
+
+    rows.first.get_by_role("link", name="session").click()
+    expect(page.get_by_text("answer 1", exact=True)).to_have_count(1)
+    assert page.locator(".turn").count() < 101
+    page.get_by_role("button", name="Last turn").click()
+    page.wait_for_url("**?turn=101")
+    page.reload()
+    expect(page.get_by_text("question 100", exact=True)).to_be_in_viewport()
