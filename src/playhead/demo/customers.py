@@ -50,7 +50,8 @@ def order_enquiry(chance: random.Random) -> list[Object]:
     """A customer's side of a talk with the agent. Some go on to claim for a broken item."""
     turns: list[str | list[Object]] = [f"Where is my order A-{chance.randrange(1000, 10000)}?"]
     if chance.random() < _CLAIM_SHARE:
-        photo = [{"type": "text", "text": "Here it is."}, {"type": "image_url", "image_url": {"url": _PHOTO}}]
+        image: Object = {"type": "image_url", "image_url": {"url": _PHOTO}}
+        photo: list[Object] = [{"type": "text", "text": "Here it is."}, image]
         turns += ["I found the parcel, but the plate in it is broken.", photo, "When do I get the replacement?"]
     return [{"role": "user", "content": content} for content in turns]
 
