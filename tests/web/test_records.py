@@ -142,9 +142,12 @@ def test_records_are_filtered_followed_and_read_as_a_timeline_from_the_keyboard(
     expect(page.get_by_text("<b>A long call</b>")).to_be_visible()
     expect(page.locator(":focus")).to_have_attribute("href", f"/records/{ids[-2]}")
 
-    rows.first.get_by_role("link", name="session").click()
+    rows.first.get_by_role("link", name="Ann's chat").click()
     expect(page.get_by_text("answer 1", exact=True)).to_have_count(1)
     assert page.locator(".turn").count() < 101
+    for number in (1, 2):
+        page.keyboard.press("j")
+        page.wait_for_url(f"**?turn={number}")
     page.get_by_role("button", name="Last turn").click()
     page.wait_for_url("**?turn=101")
     page.reload()

@@ -32,6 +32,7 @@ export default async function records({ query: { filter = "", before }, signal }
   const table = recordTable(signal);
   const nothing = nothingFound(filter, before);
   const impact = button("Impact on these…", () => startImpact({ filter }));
+  const quickFilters = h("nav", { class: "row quick-filters", "aria-label": "Quick filters" }, QUICK_FILTERS.map((each) => quickFilter(filter, ...each)));
   const newest = before && h("a", { class: "button", href: url("/records", { filter }) }, "Newest");
   const older = h("a", { class: "button", rel: "next" }, "Older");
   const show = ({ rows, next }) => {
@@ -45,9 +46,8 @@ export default async function records({ query: { filter = "", before }, signal }
   shortcut("n", "Older records", () => older.hidden || older.click(), signal);
 
   return h("div", { class: "stack" },
-    h("div", { class: "row" }, heading, !before && follow({ load, show, table, signal }), h("div", { class: "end" }, impact)),
+    h("div", { class: "row" }, heading, !before && follow({ load, show, table, signal }), h("div", { class: "row end" }, quickFilters, impact)),
     filterBox({ value: filter, onSubmit, signal }),
-    h("nav", { class: "row quick-filters", "aria-label": "Quick filters" }, QUICK_FILTERS.map((each) => quickFilter(filter, ...each))),
     h("section", { class: "panel" }, table.element, nothing),
     h("nav", { class: "row end", "aria-label": "Pages of records" }, newest, older));
 }

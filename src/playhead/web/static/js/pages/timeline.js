@@ -23,13 +23,19 @@ export default async function timeline({ params: [by, name], query, signal }) {
     if (!(number >= 1 && number <= total)) return;
     current = number;
     await pages[about.pages.findLastIndex(({ first }) => first <= number)].load();
-    const turn = document.getElementById(`turn-${number}`);
+    const turn = view.querySelector(`[data-number="${number}"]`);
     if (signal.aborted || !turn || current !== number) return;
     view.querySelector(".chosen")?.classList.remove("chosen");
     turn.classList.add("chosen");
     turn.querySelector(".record-link").focus({ preventScroll: true });
     turn.scrollIntoView();
     remember({ turn: number });
+  }
+
+  /** Once the chosen turn has been scrolled away, this starts from what is in view. */
+  function move(step) {
+    const inView = [...view.querySelectorAll(".turn")].filter(isInView).map((turn) => Number(turn.dataset.number));
+    choose(inView.includes(current) ? current + step : inView[0]);
   }
 
   function onclick(event) {
@@ -47,11 +53,16 @@ export default async function timeline({ params: [by, name], query, signal }) {
     h("div", { class: "row" }, h("h1", title), actions), panel(null, totalsView(about)), pages.map((page) => page.element));
 
   await pages[0].load();
-  shortcut("j", "Next turn (Enter opens its record)", () => choose(current + 1), signal);
-  shortcut("k", "Previous turn", () => choose(current - 1), signal);
+  shortcut("j", "Next turn (Enter opens its record)", () => move(1), signal);
+  shortcut("k", "Previous turn", () => move(-1), signal);
   // The view is not in the document until this function has returned.
   setTimeout(() => choose(Number(query.turn)));
   return view;
+}
+
+function isInView(element) {
+  const { top, bottom } = element.getBoundingClientRect();
+  return bottom > 0 && top < innerHeight;
 }
 
 function pageView(by, name, { first, count, through }, signal) {

@@ -10,7 +10,7 @@ const LOW_SCORE = 0.5;
 const href = (row) => `/records/${row.id}`;
 const text = (value, tone) => h("span", { class: tone, title: value }, value || UNKNOWN);
 const marks = (row) => [row.kind !== "call" && badge(row.kind, "accent"), row.tags.map((tag) => badge(tag))];
-const sessionLink = ({ session }) => session && h("a", { href: `/sessions/${encodeURIComponent(session)}`, title: session }, "session");
+const sessionLink = ({ session }) => session && h("a", { href: `/sessions/${encodeURIComponent(session)}`, title: session }, session);
 
 const COLUMNS = [
   { title: "Time", cell: (row) => h("a", { href: href(row) }, moment(row.created_at)) },
@@ -22,7 +22,8 @@ const COLUMNS = [
   { title: "Latency", class: "number", cell: (row) => duration(row.latency_ms) },
   { title: "Cost", class: "number cost-cell wide-only", cell: (row) => money(row.cost_usd) },
   { title: "Score", class: "number score-cell", cell: (row) => h("span", { class: (row.score ?? 1) < LOW_SCORE && "at-fault" }, score(row.score)) },
-  { title: "Tags", class: "tags-cell", cell: (row) => [marks(row), sessionLink(row)] },
+  { title: "Session", class: "extra-cell", cell: sessionLink },
+  { title: "Tags", class: "extra-cell tags-cell", cell: marks },
 ];
 
 export function recordTable(signal) {

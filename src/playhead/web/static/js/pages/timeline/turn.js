@@ -3,7 +3,7 @@
 import { conversationView } from "../../lib/conversation.js";
 import { h } from "../../lib/dom.js";
 import { counted, duration, money, score, shortId } from "../../lib/format.js";
-import { badge, moment, notice, outcome } from "../../lib/ui.js";
+import { badge, moment, outcome } from "../../lib/ui.js";
 
 const turnLink = (number, word) => h("a", { href: `?turn=${number}`, "data-turn": number }, `${word} ${number}`);
 
@@ -24,17 +24,17 @@ export function turnView(turn, number) {
   const said = remarks(turn, number);
   const messages = [...turn.messages, turn.answer].filter(Boolean);
   const body = h("div", { class: "body stack" },
-    said.length > 0 && notice(said.map((remark) => [remark, " "])),
+    said.length > 0 && h("p", { class: "remarks muted" }, said.map((remark) => [remark, " "])),
     messages.length > 0 && conversationView(messages),
     row.error && h("div", { class: "notice bad" }, row.error));
-  return h("section", { id: `turn-${number}`, class: "panel turn" }, header, body);
+  return h("section", { "data-number": number, class: "panel turn" }, header, body);
 }
 
 function remarks({ relation, back, dropped, system_changed, left_out }, number) {
   const earlier = back && turnLink(number - back, "turn");
   const standing = {
-    starts: number > 1 && "Sends no history from the turns just before.",
-    joins: "Continues a conversation from further back. Its record has the whole history.",
+    starts: number > 1 && "Sends none of the earlier messages.",
+    joins: "Brings a history that the turns just before do not have. Its record has all of it.",
     continues: back > 1 && ["Continues ", earlier, "."],
     repeats: ["Sends the messages of ", earlier, " again."],
     trims: ["Continues ", earlier, `, with ${counted(dropped, "message")} of the history dropped or changed.`],
