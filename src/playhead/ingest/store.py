@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from itertools import chain
 from typing import Self
 
@@ -17,6 +18,7 @@ from playhead.settings import Settings, load_settings
 from playhead.store import exchanges, records, scores, tags
 from playhead.store.conditions import Condition, listed, replays_of
 from playhead.store.database import Database
+from playhead.store.series import Range, Series, Split, series
 from playhead.store.sql import groups
 from playhead.store.statistics import Stats, figures, grouping, summarise
 from playhead.store.suggestions import recent_values
@@ -110,6 +112,23 @@ class Store:
             return []
         with self._database.reading() as connection:
             return recent_values(connection, field)
+
+    def series(
+        self,
+        filter: str | Sequence[str] | Filter = "",
+        *,
+        by: Split = "scenario",
+        during: Range | tuple[datetime, datetime] | None = None,
+    ) -> Series:
+        """The figures of `stats` over time, for each scenario, model or prompt version, and the changes of recipe.
+
+        `during` is 1h, 24h, 7d, 30d, all or two moments; by default, the shortest of these that holds every call.
+        """
+        parsed = parse_filter(filter)
+        if not self._has_records():
+            return series(None, parsed, by, during)
+        with self._database.reading() as connection:
+            return series(connection, parsed, by, during)
 
     def exchange(self, id: str) -> Exchange:
         """All that was kept of a call: its headers, bodies and times."""

@@ -1,0 +1,66 @@
+// What each chart shows. `behind(point)` narrows a period's calls to those that account for its value.
+
+import { count, counted, duration, money, percent, score } from "../../lib/format.js";
+
+export const FAILED = "not:outcome:ok not:outcome:cancelled";
+
+export const METRICS = [
+  {
+    title: "Calls",
+    bars: true,
+    value: (point) => point.calls,
+    format: count,
+    least: 2,
+    aside: (total) => total.input_tokens && `${count(total.input_tokens + total.output_tokens)} tokens`,
+  },
+  {
+    title: "Score",
+    value: (point) => point.score,
+    format: score,
+    least: 1,
+    aside: (total) => (total.scored_calls ? `mean of ${counted(total.scored_calls, "call")}` : ""),
+    behind: (point) => (point.score < 1 ? "score<1" : "score>=0"),
+    missing: "No call here has a score. Add an evaluator to playhead.toml.",
+  },
+  {
+    title: "Error rate",
+    value: (point) => point.error_rate,
+    format: percent,
+    least: 0.02,
+    colour: "var(--bad)",
+    aside: (total) => counted(total.errors, "error"),
+    behind: (point) => point.errors > 0 && FAILED,
+  },
+  {
+    title: "Latency",
+    label: "p95",
+    value: (point) => point.latency_p95_ms,
+    format: duration,
+    least: 2,
+    also: { label: "p50", value: (point) => point.latency_p50_ms, colour: "var(--series-2)" },
+    aside: (total) => `p95 · p50 ${duration(total.latency_p50_ms)}`,
+    missing: "No call here was timed.",
+  },
+  {
+    title: "Cost",
+    bars: true,
+    value: (point) => point.cost_usd && Number(point.cost_usd),
+    format: money,
+    least: 1e-6,
+    aside: (total) => total.unpriced_calls > 0 && `${counted(total.unpriced_calls, "call")} unpriced`,
+    behind: (point) => point.unpriced_calls > 0 && "cost>=0",
+    missing: "No call here has a price. Add your models' prices to playhead.toml.",
+  },
+];
+
+/** The lines of one chart. Each has, for each period, its value or null, and the level at which it is drawn. */
+export function tracesOf(metric, view) {
+  const whole = { ...view.whole, label: metric.label ?? metric.title, colour: metric.colour ?? "var(--series-1)" };
+  const lines = view.isSplit ? view.groups : [whole, metric.also && { ...whole, ...metric.also }].filter(Boolean);
+  const stacked = Array(view.periods).fill(0);
+  return lines.map((line) => {
+    const values = line.points.map((point) => point && (line.value ?? metric.value)(point));
+    const levels = metric.bars ? values.map((value, period) => (stacked[period] += value ?? 0)) : values;
+    return { ...line, values, levels };
+  });
+}

@@ -1,0 +1,51 @@
+// What stands around the charts: the legend, the groups and the changes of recipe.
+
+import { h } from "../../lib/dom.js";
+import { count, duration, money, percent, score } from "../../lib/format.js";
+import { withQuery } from "../../lib/router.js";
+import { moment, panel, recordLink, table } from "../../lib/ui.js";
+import { FAILED } from "./metrics.js";
+import { SPLITS, span } from "./view.js";
+
+export const swatch = (line) => h("span", { class: "swatch", style: { background: line.colour } });
+
+export function legend(view) {
+  const entry = (group) => {
+    const href = group.filter && view.groups.length > 1 && withQuery({ filter: view.narrowed(group.filter) });
+    return h("a", { href, title: href && `Show only ${group.label}` }, swatch(group), h("span", { class: "clip" }, group.label));
+  };
+  const period = span(view.timeOf(0), view.timeOf(view.periods));
+  const hint = h("span", { class: "muted end wide-only" }, "Click a point for its records. Drag to zoom.");
+  return h("div", { class: "row legend" }, h("span", { class: "muted" }, period), view.isSplit && view.groups.map(entry), hint);
+}
+
+export function groupsPanel(view) {
+  const href = (group, ...terms) => group.filter !== null && view.records([group.filter, ...terms]);
+  const name = (group) =>
+    h("a", { class: "group-name", href: href(group) }, view.isSplit && swatch(group), h("span", { class: "clip" }, group.label));
+  const errors = (group) => h("a", { class: "group-errors", href: group.total.errors > 0 && href(group, FAILED) }, percent(group.total.error_rate));
+  const figure = (title, format, field, more = "") => ({ title, class: `number ${more}`, cell: (group) => format(group.total[field]) });
+  const columns = [
+    { title: SPLITS[view.by], cell: name },
+    figure("Calls", count, "calls"),
+    { title: "Errors", class: "number", cell: errors },
+    figure("p50", duration, "latency_p50_ms"),
+    figure("p95", duration, "latency_p95_ms"),
+    figure("Tokens in", count, "input_tokens", "wide-only"),
+    figure("Tokens out", count, "output_tokens", "wide-only"),
+    figure("Cost", money, "cost_usd"),
+    figure("Score", score, "score"),
+  ];
+  return panel(null, table(columns, view.groups, href), { flush: true });
+}
+
+export function changesPanel(view) {
+  const columns = [
+    { title: "When", cell: (mark) => moment(mark.at) },
+    { title: "What", class: "prose", cell: (mark) => [h("span", { class: "muted" }, `${mark.what} of `), mark.of] },
+    { title: "Change", class: "prose", cell: (mark) => [h("code", mark.before), " → ", h("code", mark.after)] },
+    { title: "First record", class: "number", cell: (mark) => mark.record && recordLink(mark.record) },
+  ];
+  const changes = table(columns, view.marks.toReversed(), (mark) => mark.record && `/records/${mark.record}`);
+  return view.marks.length > 0 && panel("Changes of recipe", changes, { flush: true });
+}
