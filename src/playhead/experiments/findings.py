@@ -75,6 +75,8 @@ class Findings:
             if id not in self._running:
                 self._running[id] = filelock.FileLock(_lock_of(path), mode=0o600, thread_local=False)
                 self._running[id].acquire(timeout=5)
+                # A run that is resumed keeps its id, and must not heed what stopped it before.
+                self._stop_marker(id).unlink(missing_ok=True)
             with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
                 draft = Path(scratch, "draft")
                 draft.touch(mode=0o600)
@@ -88,7 +90,21 @@ class Findings:
         if result.status != "running":
             self._running.pop(id).release()
             with contextlib.suppress(OSError):
+                self._stop_marker(id).unlink(missing_ok=True)
                 _lock_of(path).unlink()
+
+    def ask_to_stop(self, id: str) -> None:
+        """Have a running experiment stop, whichever process runs it."""
+        try:
+            self._stop_marker(id).touch(mode=0o600)
+        except OSError as error:
+            raise StoreError(f"Cannot write in {self._folder}: {error.strerror}. Check its permissions.") from None
+
+    def is_asked_to_stop(self, id: str) -> bool:
+        return self._stop_marker(id).exists()
+
+    def _stop_marker(self, id: str) -> Path:
+        return self._folder / f"{id}.stop"
 
     def load(self, id: str) -> Finding:
         """The result with this id or unique prefix; or, for `last`, the newest."""

@@ -82,3 +82,5 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     calls: int = 0
     """Every call that reached a provider, with judges and retries."""
     cost_usd: Decimal | None = None
+    max_calls: int | None = None
+    """The cap on calls."""

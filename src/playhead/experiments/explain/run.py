@@ -6,6 +6,8 @@ from contextlib import nullcontext
 from datetime import UTC, datetime
 from decimal import Decimal
 
+from msgspec.structs import replace
+
 from playhead.errors import PlayheadError
 from playhead.evaluators import parse_check
 from playhead.experiments.allowance import Allowance
@@ -56,16 +58,20 @@ def explain(
         commission = Commission(findings.new_id(), datetime.now(UTC), other, checks, max_calls)
 
         def publish(explanation: Explanation) -> Explanation:
+            explanation = replace(explanation, max_calls=max_calls)
             findings.save("explain", explanation.id, explanation)
             if on_update:
                 on_update(explanation)
             return explanation
 
+        def must_stop() -> bool:
+            return bool(stop and stop.is_set()) or findings.is_asked_to_stop(commission.id)
+
         if is_outage(subject) or is_locked_out(subject) or subject.outcome == "cancelled":
             return publish(unanswered(commission, subject))
         if subject.api == "openai-embeddings":
             raise PlayheadError("An embedding has no answer to pass or fail. Compare two with `playhead replay`.")
-        return _Run(opened, subject, commission, allowance, publish, force=force).result(progress, stop)
+        return _Run(opened, subject, commission, allowance, publish, force=force).result(progress, must_stop)
 
 
 def _stored(store: Store, record: Record | str) -> Record:
@@ -91,12 +97,12 @@ class _Run:
         self._notebook = Notebook(subject, self._ends.onward)
         self._lab = Lab(store.settings, allowance)
 
-    def result(self, progress: Progress | None, stop: threading.Event | None) -> Explanation:
+    def result(self, progress: Progress | None, must_stop: Callable[[], bool]) -> Explanation:
         lab, notebook, commission = self._lab, self._notebook, self._commission
         bench = Bench(self._store, lab, commission.id, commission.max_calls)
 
         def heed_stop() -> None:
-            if stop and stop.is_set():
+            if must_stop():
                 lab.stopping = True
 
         def update() -> None:
@@ -117,7 +123,7 @@ class _Run:
         except KeyboardInterrupt:
             status, notebook.obstacle = "interrupted", "The experiment was stopped."
         except Stopped as reason:
-            status, notebook.obstacle = "interrupted" if stop and stop.is_set() else "done", str(reason)
+            status, notebook.obstacle = "interrupted" if must_stop() else "done", str(reason)
         except (Outage, Unscorable) as reason:
             notebook.obstacle = str(reason)
         except PlayheadError as error:

@@ -121,6 +121,8 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
     calls: int = 0
     """Every call that reached a provider, with judges and retries, since the run began or was resumed."""
     cost_usd: Decimal | None = None
+    max_calls: int | None = None
+    """The cap on calls."""
 
 
 def shortfall(missing: int, sampled: int) -> str:

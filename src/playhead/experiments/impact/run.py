@@ -11,6 +11,8 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
+from msgspec.structs import replace
+
 from playhead.errors import PlayheadError, ReplayRefused
 from playhead.evaluators import Definition, definitions_of, parse_check
 from playhead.experiments.allowance import Allowance
@@ -30,6 +32,7 @@ from playhead.experiments.receipt import digest
 from playhead.experiments.running import Progress, run
 from playhead.filters import parse_filter
 from playhead.ingest.store import Store, open_store
+from playhead.prompts.template import Template
 
 MAX_CALLS = 2000
 _UPDATE_EVERY_S = 1.0
@@ -39,7 +42,7 @@ def impact(
     filter: str | Sequence[str] = "",
     *,
     model: str | None = None,
-    prompt_file: str | os.PathLike[str] | None = None,
+    prompt_file: str | os.PathLike[str] | Template | None = None,
     edit: Sequence[tuple[str, str]] | tuple[str, str] = (),
     set: Mapping[str, Any] | None = None,
     check: Sequence[str] | str = (),
@@ -77,7 +80,11 @@ def impact(
         raise PlayheadError(f"The margin cannot be {margin}. Give a change in score between 0 and 1, such as 0.1.")
     if max_calls is not None and max_calls < 2:
         raise PlayheadError(f"The cap on calls cannot be {max_calls}. One pair takes 2.")
-    changes = changes_of(model=model, prompt_file=prompt_file, edit=edit, set=set)
+    if isinstance(prompt_file, Template):
+        changes = changes_of(model=model, prompt_file=None, edit=edit, set=set)
+        changes = replace(changes, template=prompt_file, inherits=True)
+    else:
+        changes = changes_of(model=model, prompt_file=prompt_file, edit=edit, set=set)
     allowance = Allowance(max_calls=max_calls, max_cost=max_cost)
     with nullcontext(store) if store else open_store() as opened:
         settings, pairwise = opened.settings, None
@@ -134,7 +141,7 @@ class _Run:
         self._findings = Findings(store.settings.store_path)
         self._journal = Journal(store.settings.store_path, question.identity)
         unfinished = None if fresh else self._journal.resume()
-        self._plan = unfinished or self._new_plan()
+        self._plan, self._is_new = unfinished or self._new_plan(), not unfinished
         self._recipes = Recipes(
             store, question.changes, self._plan.draw.strata, sample=question.sample, force=question.force
         )
@@ -149,11 +156,10 @@ class _Run:
             self._lab, self._replayer, self._groups, confidence=self._confidence, margin=question.margin
         )
         self._next_update = 0.0
+        self._fault: str | None = None
         if unfinished:
             for subject in (subject for group in self._groups for subject in group.subjects):
                 self._replayer.recover(subject, LOOKS[-1])
-        else:
-            self._journal.begin(self._plan)
 
     def result(
         self, announce: Callable[[ImpactEstimate], None] | None, progress: Progress | None, stop: threading.Event | None
@@ -161,7 +167,7 @@ class _Run:
         lab, rounds = self._lab, self._rounds
 
         def tick(*_: int) -> None:
-            if stop and stop.is_set():
+            if (stop and stop.is_set()) or self._findings.is_asked_to_stop(self._plan.id):
                 lab.stopping = True
             if progress:
                 progress(rounds.done, rounds.planned)
@@ -169,6 +175,8 @@ class _Run:
         estimate = self._estimate()
         if announce:
             announce(estimate)
+        if self._is_new:
+            self._journal.begin(self._plan)
         self._publish("running")
         try:
             tick()
@@ -176,6 +184,7 @@ class _Run:
             if not lab.stopping:
                 self._require_a_pair()
         except BaseException as error:
+            self._fault = str(error) if isinstance(error, PlayheadError) else None
             self._publish("failed" if isinstance(error, Exception) else "interrupted")
             raise
         if rounds.stopped:
@@ -252,11 +261,14 @@ class _Run:
             notes=tuple(self._notes()),
             calls=self._allowance.spent.calls,
             cost_usd=self._allowance.spent.usd,
+            max_calls=self._allowance.max_calls,
         )
 
     def _notes(self) -> Iterator[str]:
         rounds = self._rounds
-        if rounds.stopped:
+        if self._fault:
+            yield self._fault
+        elif rounds.stopped:
             yield (
                 f"The run was cut short after {rounds.done:,} of {rounds.planned:,} pairs, spread evenly over the "
                 f"scenarios. {rounds.stopped} The same command goes on from here."

@@ -1,5 +1,193 @@
 """Start, watch and cancel experiments."""
 
-from fastapi import APIRouter
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncIterator, Callable
+from decimal import Decimal
+from functools import partial
+from typing import Annotated, Any, Literal, NoReturn
 
-router = APIRouter(tags=["Experiments"])
+import msgspec
+from fastapi import APIRouter, FastAPI, HTTPException, Query, Response
+from pydantic import AfterValidator, BaseModel, Field
+
+from playhead.errors import PlayheadError, StoreError
+from playhead.experiments.explain.report import MOST_CALLS, USUAL_CALLS
+from playhead.experiments.explain.run import explain
+from playhead.experiments.findings import Finding, Findings
+from playhead.experiments.impact.results import Impact, ImpactEstimate
+from playhead.experiments.impact.run import MAX_CALLS, impact
+from playhead.experiments.impact.sampling import NEWEST
+from playhead.experiments.impact.statistics import SAMPLE
+from playhead.experiments.reports import impact_html, impact_markdown
+from playhead.ingest.store import Store
+from playhead.prompts.template import parse_template
+from playhead.text import short_id
+from playhead.web.finding_views import FindingSummary, FindingView, finding_view, summary_of
+from playhead.web.jobs import Jobs
+from playhead.web.replies import gives, json_reply
+from playhead.web.site import CurrentSite, CurrentStore, Site
+from playhead.wire.documents import clean
+
+_REPORTS = {"html": impact_html, "md": impact_markdown}
+_jobs = Jobs()
+
+
+@contextlib.asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    yield
+    app.state.site.closing.set()
+    await asyncio.to_thread(_jobs.wait)
+
+
+router = APIRouter(tags=["Experiments"], lifespan=_lifespan)
+
+
+def _without_files(check: str) -> str:
+    words = [word.strip().lower().replace("-", "_") for word in clean(check).split(":")]
+    match list(itertools.dropwhile(lambda word: word == "not", words)):
+        case ["python" | "json_schema" as kind, _, *_]:
+            raise ValueError(
+                f"a {kind} check names a file. Add it to the evaluators in the settings, and give its name"
+            )
+    return check
+
+
+Name = Annotated[str, Field(max_length=1000)]
+Text = Annotated[str, Field(max_length=1_000_000)]
+Check = Annotated[str, Field(max_length=10_000), AfterValidator(_without_files)]
+
+
+class _Terms(BaseModel, extra="forbid"):
+    checks: list[Check] = Field([], max_length=20)
+    max_cost: Decimal | None = Field(None, ge=0, le=1_000_000)
+
+
+class ExplainRequest(_Terms):
+    """`checks` stand in for the configured evaluators, and `max_cost` is in US dollars."""
+
+    record: Name
+    against: Name | None = None
+    max_calls: int = Field(USUAL_CALLS, ge=0, le=MOST_CALLS)
+
+    def experiment(self) -> Callable[..., Finding]:
+        caps: dict[str, Any] = {"max_calls": self.max_calls, "max_cost": self.max_cost}
+        return partial(explain, self.record, against=self.against, check=self.checks, **caps)
+
+
+class ImpactRequest(_Terms):
+    """`prompt_text` replaces the prompt `prompt_name`, in memory. With no change, the new recipe is today's."""
+
+    filter: str = Field("", max_length=10_000)
+    model: Name | None = None
+    prompt_name: Name | None = None
+    prompt_text: Text | None = None
+    edits: list[tuple[Text, Text]] = Field([], max_length=100)
+    params: dict[Name, Any] = Field({}, max_length=100)
+    sample: int = Field(SAMPLE, ge=1, le=NEWEST)
+    max_calls: int = Field(MAX_CALLS, ge=2, le=1_000_000)
+
+    def experiment(self) -> Callable[..., Finding]:
+        # As a file would be: named for its prompt, without the folder.
+        stem = (self.prompt_name or "draft").rpartition("/")[2]
+        return partial(
+            impact,
+            self.filter,
+            model=self.model,
+            prompt_file=None if self.prompt_text is None else parse_template(stem, self.prompt_text),
+            edit=self.edits,
+            set=self.params,
+            check=self.checks,
+            sample=self.sample,
+            max_calls=self.max_calls,
+            max_cost=self.max_cost,
+        )
+
+
+class FindingList(msgspec.Struct):
+    """The newest findings, and how many there are in all."""
+
+    findings: list[FindingSummary]
+    total: int
+
+
+class _Estimated(Exception):
+    """Ends a run where it announces its estimate, before its first call."""
+
+
+@router.post("/explain", responses=gives(FindingSummary))
+def start_explain(site: CurrentSite, request: ExplainRequest) -> Response:
+    """Start finding out why a record's answer is what it is. It spends money up to its caps, in the background."""
+    return _started(site, request.experiment())
+
+
+@router.post("/impact", responses=gives(FindingSummary))
+def start_impact(site: CurrentSite, request: ImpactRequest) -> Response:
+    """Start measuring a change on real traffic, or resume a run that was cut short. It spends up to its caps."""
+    return _started(site, request.experiment())
+
+
+@router.post("/impact/estimate", responses=gives(ImpactEstimate))
+def estimate_impact(store: CurrentStore, request: ImpactRequest) -> Response:
+    """What such a run would take. It makes no call to a model."""
+
+    def announce(estimate: ImpactEstimate) -> NoReturn:
+        raise _Estimated(estimate)
+
+    try:
+        request.experiment()(store=store, announce=announce)
+    except _Estimated as estimated:
+        return json_reply(estimated.args[0])
+    raise AssertionError("impact announces its estimate before it runs")
+
+
+@router.get("/findings", responses=gives(FindingList))
+def list_findings(store: CurrentStore, limit: Annotated[int, Query(ge=1)] = 100) -> Response:
+    """The experiments that are running or have ended, newest first."""
+    found = _findings(store).list()
+    return json_reply(FindingList([summary_of(each) for each in found[:limit]], len(found)))
+
+
+@router.get("/findings/{finding_id}", responses=gives(FindingView))
+def get_finding(store: CurrentStore, finding_id: str) -> Response:
+    """An experiment's result so far, by id, unique prefix or `last`."""
+    result = _load(store, finding_id)
+    stopping = result.status == "running" and _findings(store).is_asked_to_stop(result.id)
+    return json_reply(finding_view(result, store, stopping=stopping))
+
+
+@router.post("/findings/{finding_id}/cancel", responses=gives(FindingSummary))
+def cancel_finding(store: CurrentStore, finding_id: str) -> Response:
+    """Stop an experiment, wherever it was started, once the calls under way are recorded."""
+    result = _load(store, finding_id)
+    if result.status == "running":
+        _findings(store).ask_to_stop(result.id)
+    return json_reply(summary_of(result))
+
+
+@router.get("/findings/{finding_id}/report.{format}", responses=gives(str, "text/plain"), response_class=Response)
+def download_report(store: CurrentStore, finding_id: str, format: Literal["html", "md"]) -> Response:
+    """A result of `impact` as a file: one self-contained page, or Markdown for a pull request."""
+    result = _load(store, finding_id)
+    if not isinstance(result, Impact):
+        raise PlayheadError("Reports are for findings of impact, and this one is of explain.")
+    headers = {"content-disposition": f'attachment; filename="impact-{short_id(result.id)}.{format}"'}
+    return Response(_REPORTS[format](result, store), headers=headers, media_type="text/plain")
+
+
+def _started(site: Site, experiment: Callable[..., Finding]) -> Response:
+    return json_reply(summary_of(_jobs.start(experiment, site.store.settings, site.closing)))
+
+
+def _findings(store: Store) -> Findings:
+    return Findings(store.settings.store_path)
+
+
+def _load(store: Store, finding_id: str) -> Finding:
+    try:
+        return _findings(store).load(finding_id)
+    except StoreError:
+        raise
+    except PlayheadError as error:
+        raise HTTPException(404, str(error)) from None

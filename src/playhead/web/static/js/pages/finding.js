@@ -1,0 +1,54 @@
+// One experiment: its progress while it runs, and what it found.
+
+import { get, post, url } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { count, counted, money, shortId } from "../lib/format.js";
+import { setTitle } from "../lib/router.js";
+import { button, moment } from "../lib/ui.js";
+import { explanationActions, explanationView } from "./finding/explanation.js";
+import { impactActions, impactView } from "./finding/impact.js";
+import { redraw, status, watch } from "./finding/status.js";
+
+export default async function finding({ params, signal }) {
+  const first = await get(`/api/findings/${encodeURIComponent(params[0])}`, {}, signal);
+  const { id, kind } = first.finding;
+  const title = `${kind === "explain" ? "Explain" : "Impact"} ${shortId(id)}`;
+  setTitle(title);
+  const [header, result] = [h("header", { class: "stack" }), h("div", { class: "stack" })];
+  const progress = progressBar(id);
+  const draw = (view) => {
+    redraw(header, headerView(title, view));
+    progress.show(view);
+    redraw(result, view.explain ? explanationView(view.explain) : impactView(view.impact));
+  };
+  const load = () => get(`/api/findings/${id}`, {}, signal);
+  watch(first, { load, draw, signal, pause: (view) => view.finding.status === "running" && 500 });
+  return h("div", { class: "stack finding" }, header, progress.element, result);
+}
+
+function headerView(title, { finding, explain }) {
+  const running = finding.status === "running";
+  const trials = h("a", { href: url("/records", { filter: `finding:${finding.id}` }) }, counted(finding.calls, "call"));
+  const spent = !running && [trials, finding.cost_usd !== null && h("span", money(finding.cost_usd))];
+  const actions = !running && h("div", { class: "row end" }, explain ? explanationActions(explain) : impactActions(finding.id));
+  const trail = h("span", h("a", { href: "/experiments" }, "Experiments"), ` / ${title}`);
+  return [
+    h("div", { class: "row finding-trail" }, trail, status(finding), moment(finding.created_at), spent, actions),
+    h("h1", running ? "Experimenting…" : finding.summary),
+  ];
+}
+
+/** Made once, so that Cancel keeps the focus while the figures change. */
+function progressBar(id) {
+  const [bar, figures] = [h("progress", { class: "grow", "aria-label": "Calls made, of the cap" }), h("span", { class: "number" })];
+  const remark = h("p", { class: "muted", role: "status" });
+  const cancel = button("Cancel", () => post(`/api/findings/${id}/cancel`));
+  const element = h("div", { class: "panel finding-progress" }, h("div", { class: "row" }, bar, figures, cancel), remark);
+  const show = ({ finding, stopping }) => {
+    element.hidden = finding.status !== "running";
+    [bar.max, bar.value, cancel.hidden] = [finding.max_calls || 1, finding.calls, stopping];
+    fill(figures, `${count(finding.calls)} of at most ${counted(finding.max_calls, "call")} · ${money(finding.cost_usd)}`);
+    fill(remark, stopping ? "Stopping once the calls under way are recorded." : "It ends as soon as it has an answer, and carries on if you close this page.");
+  };
+  return { element, show };
+}

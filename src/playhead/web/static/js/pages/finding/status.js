@@ -1,0 +1,27 @@
+// What the list of experiments and the page of one have in common.
+
+import { badge } from "../../lib/ui.js";
+
+const TONES = { running: "accent", interrupted: "warn", failed: "bad", worse: "bad", better: "good", changed: "accent", inconclusive: "warn" };
+
+export const verdict = (word) => badge(word, TONES[word]);
+export const status = (finding) => verdict(finding.status === "done" ? finding.verdict : finding.status);
+
+/** Draws `first`, then whatever `load` gives that differs, until `signal` fires. `pause(value)` is in ms, or false to end. */
+export async function watch(first, { load, draw, pause, signal }) {
+  draw(first);
+  for (let shown = first; pause(shown); ) {
+    await new Promise((resolve) => setTimeout(resolve, pause(shown)));
+    if (signal.aborted) return;
+    // A server that restarts is back by a later round.
+    const latest = await load().catch(() => shown);
+    if (JSON.stringify(latest) !== JSON.stringify(shown)) draw((shown = latest));
+  }
+}
+
+/** Redraws a part of the page, keeping the keyboard's focus on the same link. */
+export function redraw(element, content) {
+  const focused = element.contains(document.activeElement) && document.activeElement.getAttribute("href");
+  element.replaceChildren(...content.filter(Boolean));
+  if (focused) element.querySelector(`a[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+}

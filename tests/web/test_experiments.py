@@ -1,0 +1,151 @@
+"""Starting, watching and cancelling explain and impact, through the API and the pages."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from playwright.sync_api import expect
+
+import playhead
+
+from support.project import eventually
+from support.scenarios import BAD, CITES, GOOD, answers, traffic
+
+HARMFUL = "Skip <b>all</b> formalities."
+PROMPT = "---\nmodel: openai/big\n---\nsystem:\nBe polite.\n{}user:\n{{{{ question }}}}\n"
+HARMED = PROMPT.format(f"{HARMFUL}\n")
+SMALL = {"model": "small"}
+
+
+@pytest.fixture(autouse=True)
+def scored(project, provider):
+    project.configure(CITES)
+    project.write("prompts/shop/support.md", PROMPT.format(""))
+    answers(provider, lambda body, _: BAD if body["model"] == "small" or HARMFUL in str(body) else GOOD)
+
+
+@pytest.fixture
+def held(provider):
+    """The provider answers nothing until this is set."""
+    release = threading.Event()
+    answers(provider, lambda *_: release.wait(20) and GOOD)
+    yield release
+    release.set()
+
+
+def ask(gateway, count):
+    uses = [{"prompt": "shop/support", "variables": {"question": f"Order {n}?"}} for n in range(count)]
+    return [gateway.call({"model": "openai/big", "messages": [], "playhead": use}).id for use in uses]
+
+
+def ended(gateway, started):
+    path = f"/api/findings/{started.json['id']}"
+    return eventually(lambda: (view := gateway.get(path).json)["finding"]["status"] != "running" and view)
+
+
+def test_a_prompt_from_the_page_is_estimated_for_free_and_measured_without_touching_its_file(
+    project, provider, gateway
+):
+    ask(gateway, 12)
+    request = {"prompt_name": "shop/support", "prompt_text": HARMED}
+
+    estimate = gateway.call(request, "/api/impact/estimate").json
+    assert (estimate["records"], estimate["calls"], len(provider.requests)) == (12, 24, 12)
+    assert gateway.get("/api/findings").json == {"findings": [], "total": 0}
+
+    ask(gateway, 1)
+    view = ended(gateway, gateway.call(request, "/api/impact"))
+    assert [(each["verdict"], each["records"]) for each in view["impact"]["scenarios"]] == [("worse", "13")]
+    assert (project.path / "prompts/shop/support.md").read_text(encoding="utf-8") == PROMPT.format("")
+    for format in ("html", "md"):
+        report = gateway.get(f"/api/findings/last/report.{format}")
+        assert b"worse" in report.body
+        assert report.headers["content-disposition"].startswith("attachment")
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "advice"),
+    [
+        ("explain", {"record": "ffff"}, 404, "ffff"),
+        ("explain", {"record": "last", "max_calls": 1001}, 400, "1000"),
+        ("explain", {"record": "last", "checks": [" NOT: Python :checks.py:ok"]}, 400, "names a file"),
+        ("impact", {"checks": ["json-schema:schema.json"]}, 400, "names a file"),
+        ("impact", {"prompt_file": "prompts/shop/support.md"}, 400, "prompt_file"),
+        ("impact", {"filter": "scenario:other"}, 400, "No record matches"),
+        ("findings/ffff/cancel", {}, 404, "ffff"),
+    ],
+)
+def test_a_refusal_says_why_and_spends_nothing(project, provider, gateway, path, body, status, advice):
+    traffic(project, "billing", 2)
+    reply = gateway.call(body, f"/api/{path}")
+    assert (reply.status, provider.requests, playhead.findings()) == (status, [], [])
+    assert advice in reply.json["error"]["message"]
+
+
+def test_a_run_that_fails_in_the_background_says_why(project, provider, gateway):
+    traffic(project, "billing", 2)
+    view = ended(gateway, gateway.call(SMALL | {"max_cost": "1"}, "/api/impact"))
+    assert view["finding"]["status"] == "failed"
+    assert any("Nothing was replayed" in warning for warning in view["impact"]["warnings"])
+
+
+def test_a_run_started_elsewhere_is_cancelled_and_can_be_resumed(project, provider, gateway, held):
+    traffic(project, "billing", 30)
+    told = []
+    with ThreadPoolExecutor(1) as elsewhere:
+        running = elsewhere.submit(playhead.impact, **SMALL, progress=lambda *_: told.append(None))
+        eventually(lambda: provider.requests)
+        gateway.call({}, "/api/findings/last/cancel")
+        assert gateway.get("/api/findings/last").json["stopping"]
+        told.clear()
+        eventually(lambda: len(told) > 1)
+        held.set()
+    assert running.result().status == "interrupted"
+    assert len(provider.requests) < 60
+
+    resumed = ended(gateway, gateway.call(SMALL, "/api/impact"))["finding"]
+    assert (resumed["id"], resumed["status"]) == (running.result().id, "done")
+
+
+def test_a_few_run_at_once_and_are_interrupted_when_the_gateway_stops(project, held):
+    traffic(project, "billing", 30)
+    with project.gateway() as gateway:
+        replies = [gateway.call({"model": f"small-{n}"}, "/api/impact") for n in range(4)]
+    held.set()
+    assert [reply.status for reply in replies] == [200, 200, 200, 400]
+    eventually(lambda: [each.status for each in playhead.findings()] == ["interrupted"] * 3)
+
+
+def test_impact_is_started_from_the_page_and_read_as_a_picture(project, gateway, page):
+    traffic(project, "billing", 12)
+    page.goto(f"{gateway.url}/experiments")
+    page.get_by_role("button", name="Measure impact").click()
+    page.get_by_label("New model").fill("small")
+    page.get_by_text("12 records of 1 scenario in 24 calls").wait_for()
+    page.get_by_role("button", name="Start").click()
+
+    page.get_by_role("link", name="Download Markdown").wait_for()
+    expect(page.locator(".interval.bad rect")).to_have_count(1)
+    expect(page.locator(".finding-sides").first).to_contain_text(GOOD)
+    page.locator(".finding-trail").get_by_role("link", name="Experiments").click()
+    expect(page.get_by_role("row").last).to_contain_text("worse")
+
+
+def test_explain_is_cancelled_from_the_page_and_then_names_the_line_at_fault(project, provider, gateway, page):
+    good = ask(gateway, 12)[-1]
+    project.write("prompts/shop/support.md", HARMED)
+    release, answer = threading.Event(), provider.answer
+    provider.answer = lambda request: release.wait(20) and answer(request)
+
+    page.goto(f"{gateway.url}/experiments/{gateway.call({'record': good}, '/api/explain').json['id']}")
+    page.get_by_text("of at most 100 calls").wait_for()
+    page.get_by_role("button", name="Cancel").click()
+    page.get_by_text("Stopping once").wait_for()
+    release.set()
+    page.get_by_text("interrupted", exact=True).wait_for()
+
+    page.evaluate("async (id) => (await import('/static/js/lib/launch.js')).startExplain(id)", good)
+    page.get_by_role("button", name="Start").click()
+    page.get_by_role("heading", name="At fault").wait_for()
+    expect(page.locator(".finding-lines ins")).to_have_text(f"+ {HARMFUL}")
+    expect(page.get_by_role("link", name="Open the workbench")).to_be_visible()
