@@ -68,8 +68,8 @@ def test_a_prompt_from_the_page_is_estimated_for_free_and_measured_without_touch
     [
         ("explain", {"record": "ffff"}, 404, "ffff"),
         ("explain", {"record": "last", "max_calls": 1001}, 400, "1000"),
-        ("explain", {"record": "last", "checks": [" NOT: Python :checks.py:ok"]}, 400, "names a file"),
-        ("impact", {"checks": ["json-schema:schema.json"]}, 400, "names a file"),
+        ("explain", {"record": "last", "checks": [" NOT: Python :checks.py:ok"]}, 400, "reads a file"),
+        ("impact", {"checks": ["json-schema:schema.json"]}, 400, "reads a file"),
         ("impact", {"prompt_file": "prompts/shop/support.md"}, 400, "prompt_file"),
         ("impact", {"filter": "scenario:other"}, 400, "No record matches"),
         ("findings/ffff/cancel", {}, 404, "ffff"),
@@ -113,7 +113,8 @@ def test_a_few_run_at_once_and_are_interrupted_when_the_gateway_stops(project, h
         replies = [gateway.call({"model": f"small-{n}"}, "/api/impact") for n in range(4)]
     held.set()
     assert [reply.status for reply in replies] == [200, 200, 200, 400]
-    eventually(lambda: [each.status for each in playhead.findings()] == ["interrupted"] * 3)
+    eventually(lambda: all(each.status != "running" for each in playhead.findings()))
+    assert [each.status for each in playhead.findings()] == ["interrupted"] * 3
 
 
 def test_impact_is_started_from_the_page_and_read_as_a_picture(project, gateway, page):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 from collections.abc import AsyncIterator, Callable
 from decimal import Decimal
 from functools import partial
@@ -10,7 +9,7 @@ from typing import Annotated, Any, Literal, NoReturn
 
 import msgspec
 from fastapi import APIRouter, FastAPI, HTTPException, Query, Response
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import BaseModel, Field
 
 from playhead.errors import PlayheadError, StoreError
 from playhead.experiments.explain.report import MOST_CALLS, USUAL_CALLS
@@ -24,11 +23,11 @@ from playhead.experiments.reports import impact_html, impact_markdown
 from playhead.ingest.store import Store
 from playhead.prompts.template import parse_template
 from playhead.text import short_id
+from playhead.web.confine import harmless_checks
 from playhead.web.finding_views import FindingSummary, FindingView, finding_view, summary_of
 from playhead.web.jobs import Jobs
 from playhead.web.replies import gives, json_reply
 from playhead.web.site import CurrentSite, CurrentStore, Site
-from playhead.wire.documents import clean
 
 _REPORTS = {"html": impact_html, "md": impact_markdown}
 _jobs = Jobs()
@@ -44,23 +43,12 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 router = APIRouter(tags=["Experiments"], lifespan=_lifespan)
 
 
-def _without_files(check: str) -> str:
-    words = [word.strip().lower().replace("-", "_") for word in clean(check).split(":")]
-    match list(itertools.dropwhile(lambda word: word == "not", words)):
-        case ["python" | "json_schema" as kind, _, *_]:
-            raise ValueError(
-                f"a {kind} check names a file. Add it to the evaluators in the settings, and give its name"
-            )
-    return check
-
-
 Name = Annotated[str, Field(max_length=1000)]
 Text = Annotated[str, Field(max_length=1_000_000)]
-Check = Annotated[str, Field(max_length=10_000), AfterValidator(_without_files)]
 
 
 class _Terms(BaseModel, extra="forbid"):
-    checks: list[Check] = Field([], max_length=20)
+    checks: list[Text] = Field([], max_length=20)
     max_cost: Decimal | None = Field(None, ge=0, le=1_000_000)
 
 
@@ -72,8 +60,14 @@ class ExplainRequest(_Terms):
     max_calls: int = Field(USUAL_CALLS, ge=0, le=MOST_CALLS)
 
     def experiment(self) -> Callable[..., Finding]:
-        caps: dict[str, Any] = {"max_calls": self.max_calls, "max_cost": self.max_cost}
-        return partial(explain, self.record, against=self.against, check=self.checks, **caps)
+        return partial(
+            explain,
+            self.record,
+            against=self.against,
+            check=harmless_checks(self.checks),
+            max_calls=self.max_calls,
+            max_cost=self.max_cost,
+        )
 
 
 class ImpactRequest(_Terms):
@@ -98,7 +92,7 @@ class ImpactRequest(_Terms):
             prompt_file=None if self.prompt_text is None else parse_template(stem, self.prompt_text),
             edit=self.edits,
             set=self.params,
-            check=self.checks,
+            check=harmless_checks(self.checks),
             sample=self.sample,
             max_calls=self.max_calls,
             max_cost=self.max_cost,
