@@ -23,9 +23,8 @@ export default async function recordPage({ params: [id], query, signal }) {
   remember({});
 
   const labelBox = h("div", labels(record));
-  const refreshLabels = async () => fill(labelBox, labels((await get(`/api/records/${record.id}/view`, {}, signal)).record));
   const columns = h("div", { class: "record-columns" }, await tabs(view, query, signal), sidebar(view, labelBox));
-  return h("div", { class: "stack record" }, header(record, refreshLabels, signal), warnings(record), columns);
+  return h("div", { class: "stack record" }, header(record, (changed) => fill(labelBox, labels(changed)), signal), warnings(record), columns);
 }
 
 async function tabs(view, query, signal) {
