@@ -8,13 +8,10 @@ import pytest
 from playwright.sync_api import expect
 
 from support.project import CHAT, KEY
+from support.replies import question
 from support.shared import needs
 
 TRICKY = 'it\'s $(touch pwned) `touch pwned` \\ "é" $HOME !! {a,b}'
-
-
-def question(text="Where is my refund?"):
-    return {"model": "m", "messages": [{"role": "user", "content": text}]}
 
 
 def act(gateway, action, **body):

@@ -6,17 +6,18 @@ from urllib.parse import quote
 
 import pytest
 
+from support.replies import question
+
 JSON = {"content-type": "application/json"}
 ODD_TEXTS = ["\0", "9" * 5000, "-1", "nan", "1e999", '"', "\udc80"]
-ODD_VALUES = ['"\\u0000"', '"\\ud800"', '["\\u0000"]', "9" * 30, "NaN", "1e999", '{"a":' * 5000 + "1" + "}" * 5000]
+DEEP = ['{"a":' * depth + "1" + "}" * depth for depth in (200, 800, 5000)]
+ODD_VALUES = ['"\\u0000"', '"\\ud800"', '["\\u0000"]', "9" * 30, "NaN", "1e999", *DEEP]
 PLAIN_VALUES = {"string": "last", "integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
 
 
 @pytest.fixture
 def api(gateway):
-    gateway.call(
-        {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}, headers={"x-playhead-session": "last"}
-    )
+    gateway.call(question(), headers={"x-playhead-session": "last"})
     return gateway.get("/api/openapi.json").json
 
 

@@ -4,14 +4,14 @@ import contextlib
 import os
 import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from support.project import Client, eventually
-
-QUESTION = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
+from support.replies import chat_stream, question
 
 
 def read_process(pid, name):
@@ -37,7 +37,7 @@ def port_of(pid):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_the_site_starts_once_keeps_to_itself_comes_back_and_ends_with_the_server(project):
     with project.serve() as server, ThreadPoolExecutor() as pool:
-        server.call(QUESTION)
+        server.call(question())
         assert sites_of(server) == []
         project.write("playhead.toml", "[broken")
         assert [reply.status for reply in pool.map(server.get, ["/api/records/last"] * 4)] == [200] * 4
@@ -48,7 +48,7 @@ def test_the_site_starts_once_keeps_to_itself_comes_back_and_ends_with_the_serve
 
         os.kill(site, signal.SIGSTOP)
         blocked = pool.submit(server.get, "/api/records")
-        assert server.call(QUESTION).status == 200
+        assert server.call(question()).status == 200
         assert not blocked.done()
         os.kill(site, signal.SIGKILL)
         assert blocked.result().status in (200, 503)
@@ -59,8 +59,28 @@ def test_the_site_starts_once_keeps_to_itself_comes_back_and_ends_with_the_serve
         eventually(lambda: not read_process(site, "cmdline"))
 
 
+def test_a_reply_streams_through_the_gateway_as_the_site_makes_it(project, provider):
+    provider.streams(chat_stream("Hello"))
+    with project.serve() as server, contextlib.closing(server.connect()) as connection:
+        server.call(question(stream=True))
+        (first, *rest), seen = chat_stream("Early ", "late"), threading.Event()
+
+        def held_back():
+            yield first
+            seen.wait(60)
+            yield from rest
+
+        provider.streams(held_back())
+        path = "/api/records/last/workbench/replay"
+        connection.request("POST", path, b'{"max_calls": 1}', {"content-type": "application/json"})
+        reply = connection.getresponse()
+        assert any(b"Early" in line for line in reply)
+        seen.set()
+        assert b'"ended"' in reply.read()
+
+
 def test_the_site_follows_an_edit_made_before_its_first_request(gateway, project):
     project.configure('[fixtures]\npath = "kept"\n')
-    gateway.call(QUESTION)
+    gateway.call(question())
     (file,) = gateway.call({}, "/api/records/last/promote").json["files"]
     assert Path(file).parent == project.path / "kept"
