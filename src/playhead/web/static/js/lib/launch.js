@@ -6,6 +6,8 @@ import { counted, money } from "./format.js";
 import { navigate } from "./router.js";
 import { dialog, field, notice } from "./ui.js";
 
+const TYPING_PAUSE_MS = 300;
+
 export function startExplain(recordId) {
   const about = "Replays this request under mixes of two recipes, to find what makes its answer pass or fail.";
   const caps = h("div", { class: "launch-numbers" }, capFields({ value: 100, min: 0, max: 1000 }));
@@ -33,6 +35,7 @@ export function startImpact({ filter = "", promptText, promptName, edits, model,
     asking?.abort();
     const { signal } = (asking = new AbortController());
     fill(estimate, notice("Estimating, with no call to a model…"));
+    await new Promise((resolve) => setTimeout(resolve, TYPING_PAUSE_MS));
     try {
       const found = await post("/api/impact/estimate", request(Object.fromEntries(new FormData(form))), signal);
       fill(estimate, notice(estimateText(found), found.calls > found.max_calls ? "warn" : "accent"));
@@ -40,7 +43,7 @@ export function startImpact({ filter = "", promptText, promptName, edits, model,
       if (!signal.aborted) fill(estimate, notice(error.message, "warn"));
     }
   };
-  form.addEventListener("change", update);
+  form.addEventListener("input", update);
   update();
 }
 

@@ -14,7 +14,8 @@ export const impactActions = (id) => [
 ];
 
 export function impactView(impact) {
-  const others = Object.keys(impact.reach).filter((title) => title !== "Score");
+  const isKnown = (title) => impact.scenarios.some((scenario) => scenario.measures[title].means);
+  const others = Object.keys(impact.reach).filter((title) => title !== "Score" && isKnown(title));
   return [
     facts(Object.entries(impact.facts)),
     ...impact.warnings.map((warning) => notice(warning, "warn")),

@@ -2,7 +2,7 @@
 
 import { svg } from "../../lib/dom.js";
 
-const PADDING = 8;
+const PADDING = 13;
 
 /** `ticks` go from the axis's low end to its high end, and `spell` labels each. */
 export function axis(ticks, spell) {
