@@ -91,8 +91,8 @@ def test_changes_and_their_reversal_are_marked_but_a_steady_mixture_is_not(gatew
     ]
 
 
-def test_the_default_range_holds_the_traffic(gateway):
-    for calls, (days, expected) in enumerate([(0, "1h"), (0.5, "24h"), (3, "7d"), (20, "30d"), (900, "all")], 1):
+def test_the_default_range_is_all_traffic_or_the_last_month_of_it(gateway):
+    for days, expected, calls in [(900, "all", 1), (40, "all", 2), (3, "30d", 1), (0, "30d", 2)]:
         spool(call(-days * 1440))
         found = overview(gateway)
         assert (found["range"], found["whole"]["total"]["calls"]) == (expected, calls)

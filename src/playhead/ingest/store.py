@@ -122,7 +122,7 @@ class Store:
     ) -> Series:
         """The figures of `stats` over time, for each scenario, model or prompt version, and the changes of recipe.
 
-        `during` is 1h, 24h, 7d, 30d, all or two moments; by default, the shortest of these that holds every call.
+        `during` is 1h, 24h, 7d, 30d, all or two moments; by default all, or 30d for longer traffic that goes on.
         """
         parsed = parse_filter(filter)
         if not self._has_records():

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
+from playhead.encoding import plain
 from playhead.store.statistics import Totals
 
 _BINS_PER_E = 24
@@ -80,7 +81,7 @@ class Tally(msgspec.Struct, array_like=True):
             calls=self.calls,
             errors=self.errors,
             error_rate=self.errors / self.calls if self.calls else None,
-            cost_usd=self.cost if self.priced else None,
+            cost_usd=Decimal(plain(self.cost)) if self.priced else None,
             unpriced_calls=self.calls - self.priced,
             input_tokens=self.input_tokens or None,
             output_tokens=self.output_tokens or None,

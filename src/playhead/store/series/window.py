@@ -25,15 +25,14 @@ class Window(NamedTuple):
 
 
 def window(during: Range | tuple[datetime, datetime] | None, traffic: tuple[int, int]) -> Window:
-    """By default, the shortest range that holds all the `traffic`."""
+    """By default all the `traffic`, or 30 days of it if it is older than that and still goes on."""
     if isinstance(during, tuple):
         since, until = (moment.timestamp() for moment in during)
         if since >= until:
             raise PlayheadError("The range ends before it starts. Give a `since` that is earlier than `until`.")
         return _aligned(None, since, until)
     now, (first, last) = time.time(), traffic
-    holding = (name for name, length in _LENGTHS.items() if now - length <= first and last <= now + MINUTE)
-    chosen = during or next(holding, "all")
+    chosen: Range = during or ("30d" if first < now - _LENGTHS["30d"] < last else "all")
     if chosen == "all":
         return _aligned(chosen, min(first, last - HOUR), last)
     return _aligned(chosen, now - _LENGTHS[chosen], now)

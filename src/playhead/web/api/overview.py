@@ -29,7 +29,7 @@ def get_overview(
 ) -> Response:
     """Calls, errors, latency, cost and score over time, with marks where the recipe changed.
 
-    Give `range`, or `since` and `until`. With neither, the range is the shortest that holds all the traffic.
+    Give `range`, or `since` and `until`. With neither, the range is `all`, or `30d` for longer traffic that goes on.
     """
     if not (since or until):
         return json_reply(store.series(filter, by=by, during=range))

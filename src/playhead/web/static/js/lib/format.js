@@ -13,7 +13,7 @@ export const shortId = (id) => id.slice(0, 8);
 export const money = known((usd) => {
   const amount = Math.abs(Number(usd));
   const digits = amount && amount < 1 ? { maximumSignificantDigits: 3 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 };
-  return `${Number(usd) < 0 ? "−" : ""}$${amount.toLocaleString("en-US", digits)}`;
+  return `${Number(usd) < 0 ? "−" : ""}$${amount.toLocaleString("en-US", digits).replace(/\.\d$/, "$&0")}`;
 });
 
 export const duration = known((ms) => {

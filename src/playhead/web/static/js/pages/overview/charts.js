@@ -59,7 +59,8 @@ function plot(metric, view, cover, zoom) {
       cover(at?.period ?? null, at?.period);
       if (!at) return;
       const x = (at.period + 0.5) / view.periods;
-      fill(tip, reading(metric, view, traces, at)).classList.toggle("leftwards", x > 0.5);
+      const box = area.getBoundingClientRect();
+      fill(tip, reading(metric, view, traces, at)).classList.toggle("leftwards", box.left + x * box.width > innerWidth / 2);
       area.style.setProperty("--x", share(x));
       area.style.setProperty("--y", share(at.trace.levels[at.period] / top));
       area.style.setProperty("--colour", at.trace.colour);
@@ -86,7 +87,7 @@ function reading(metric, view, traces, { period, trace: chosen }) {
   return [
     h("strong", span(view.timeOf(period), view.timeOf(period + 1))),
     traces.filter((trace) => trace.points[period]).map(row),
-    h("div", { class: "muted" }, counted(calls, "call"), errors > 0 && `, ${counted(errors, "error")}`),
+    h("div", { class: "chart-behind muted" }, counted(calls, "call"), errors > 0 && `, ${counted(errors, "error")}`, view.isSplit && ` in ${chosen.label}`),
     marks.slice(0, 3).map((mark) => h("div", { class: "chart-change" }, describeMark(mark))),
   ];
 }

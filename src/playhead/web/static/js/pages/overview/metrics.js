@@ -32,13 +32,13 @@ export const METRICS = [
     behind: (point) => point.errors > 0 && FAILED,
   },
   {
-    title: "Latency",
+    title: "Latency p95",
     label: "p95",
     value: (point) => point.latency_p95_ms,
     format: duration,
     least: 2,
     also: { label: "p50", value: (point) => point.latency_p50_ms, colour: "var(--series-2)" },
-    aside: (total) => `p95 · p50 ${duration(total.latency_p50_ms)}`,
+    aside: (total) => `p50 ${duration(total.latency_p50_ms)}`,
     missing: "No call here was timed.",
   },
   {

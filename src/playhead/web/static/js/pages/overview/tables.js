@@ -41,7 +41,7 @@ export function groupsPanel(view) {
 
 export function changesPanel(view) {
   const columns = [
-    { title: "When", cell: (mark) => moment(mark.at) },
+    { title: "When", class: "clip", cell: (mark) => moment(mark.at) },
     { title: "What", class: "prose", cell: (mark) => [h("span", { class: "muted" }, `${mark.what} of `), mark.of] },
     { title: "Change", class: "prose", cell: (mark) => [h("code", mark.before), " → ", h("code", mark.after)] },
     { title: "First record", class: "number", cell: (mark) => mark.record && recordLink(mark.record) },
