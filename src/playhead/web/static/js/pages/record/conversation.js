@@ -18,6 +18,7 @@ export function conversationTab({ record, opening, latest, answer, tool_names, v
     latest.length > 0 && gap(record.id, opening.length, latest[0].place),
     latest.map(messageView),
     messageView(answer),
+    record.api === "openai-embeddings" && record.outcome === "ok" && h("p", { class: "muted vectors" }, "The vectors are under Bytes."),
   );
   return panel(null, messages, { flush: true });
 }

@@ -13,6 +13,8 @@ const PRICED_BY_THE_THOUSAND = ["web_search", "file_search", "request"];
 const spaced = (name) => name.replaceAll("_", " ");
 const joined = (separator, ...pieces) => pieces.filter(Boolean).join(separator);
 const shortHash = (hash) => hash.replace(/^sha256:(.{8}).*/, "$1");
+// Providers routinely answer with a dated name of the model that was asked for, which is no cause for alarm.
+const isDated = (served, asked) => served.replace(/-\d{4}[\d-]*$/, "") === asked;
 const lines = (items) => items.length > 0 && items.map((item) => h("div", {}, item));
 const filterLink = (field, value) => value && h("a", { href: url("/records", { filter: term(field, value) }) }, value);
 
@@ -25,7 +27,7 @@ export function sidebar(view, labelBox) {
     panel("Recipe", recipe(view)),
     panel("Labels", labelBox),
     panel("Usage and cost", facts([...usage(record.usage), ...cost(record)])),
-    arrival && arrivalPanel(arrival, record.timing),
+    arrival && (record.execution.stream || arrival.chunks > 1) && arrivalPanel(arrival, record.timing),
   );
 }
 
@@ -58,7 +60,7 @@ function recipe({ record: { prompt, execution, api }, values, finish_reason }) {
       ["Template", prompt.template_hash && h("code", { title: prompt.template_hash }, shortHash(prompt.template_hash))],
       ["Requested", filterLink("model", requested)],
       ["Resolved", resolved && resolved !== requested && [filterLink("model", resolved), " ", badge("routed", "accent")]],
-      ["Served", served && [filterLink("model", served), " ", served !== resolved && badge("differs", "warn")]],
+      ["Served", served && [filterLink("model", served), " ", served !== resolved && badge("differs", isDated(served, resolved) ? "" : "warn")]],
       ["Provider", [filterLink("provider", execution.provider), h("span", { class: "muted" }, ` · ${joined(", ", api, execution.stream && "streamed")}`)]],
       ["Route", joined(": ", execution.route, spaced(execution.routing_reason))],
       ["Attempts", lines(execution.attempts.map(attemptView))],
@@ -104,7 +106,7 @@ function cost({ cost: charged, outcome }) {
     ["Price row", `${joined("/", row.provider, row.model)} in ${ORIGINS[row.origin]}`],
     ["Rates", lines(Object.entries(row.rates).map(rate))],
     ["Terms", joined(", ", ...terms)],
-    ["Source", joined(" ", row.source, row.version)],
+    ["Source", lines([row.source, row.version].filter(Boolean))],
     ["Effective", charged.model_price_effective_date],
     ["Checked", charged.pricing_checked_date],
     ["Snapshot", charged.pricing_snapshot_id && h("code", charged.pricing_snapshot_id)],

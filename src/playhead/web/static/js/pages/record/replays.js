@@ -46,7 +46,7 @@ export async function replaysTab({ record, replays: total }, query, signal) {
 }
 
 function replayTable(replays, choose) {
-  const compareButton = ({ id }) => button("Compare", () => choose(id), { class: "quiet", "aria-label": `Compare ${shortId(id)}` });
+  const compareButton = ({ id }) => button("Compare", () => choose(id), { "aria-label": `Compare ${shortId(id)}` });
   const columns = [
     { title: "Replay", cell: (replay) => recordLink(replay.id) },
     { title: "Time", class: "unbroken", cell: (replay) => moment(replay.created_at) },
