@@ -55,7 +55,7 @@ def story(shop: Shop) -> Iterator[Step]:
 def invitation(shop: Shop, url: str) -> list[str]:
     """What to try in the pages, once they are served."""
     return [
-        f"Or first see this story, with its simulated traffic, in your browser: {url}/",
+        f"Or first see this story, with its simulated traffic, in your browser: {url}/?by=scenario&range=all",
         f"  1. The score fell {HOURS_SINCE_EDIT} hours ago. Click a low point, and open a call about a refund.",
         f'  2. In the workbench, delete "{HARMFUL_LINE}", replay, and compare.',
         f"  3. Save. That writes {shop.prompt_file}",
