@@ -9,6 +9,7 @@ from fastapi import Depends, Request
 from playhead.ingest.store import Store
 from playhead.settings import Settings
 from playhead.settings.watch import Watcher
+from playhead.web.jobs import Jobs
 
 
 class Site:
@@ -17,6 +18,7 @@ class Site:
     def __init__(self, settings: Settings, adjust: Callable[[Settings], Settings] | None) -> None:
         self.closing = threading.Event()
         """Set as the server stops, for work that outlasts its request."""
+        self.jobs = Jobs()
         self._watcher = Watcher(settings, accept=adjust or (lambda settings: settings))
         self._store = Store(settings)
         self._lock = threading.Lock()
@@ -29,6 +31,7 @@ class Site:
 
     def close(self) -> None:
         self.closing.set()
+        self.jobs.wait()
         self._store.close()
 
 

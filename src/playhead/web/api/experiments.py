@@ -1,14 +1,12 @@
 """Start, watch and cancel experiments."""
 
-import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
 from typing import Annotated, Any, Literal, NoReturn
 
 import msgspec
-from fastapi import APIRouter, FastAPI, HTTPException, Query, Response
+from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BaseModel, Field
 
 from playhead.errors import PlayheadError, StoreError
@@ -25,23 +23,11 @@ from playhead.prompts.template import parse_template
 from playhead.text import short_id
 from playhead.web.confine import harmless_checks
 from playhead.web.finding_views import FindingSummary, FindingView, finding_view, summary_of
-from playhead.web.jobs import Jobs
 from playhead.web.replies import gives, json_reply
 from playhead.web.site import CurrentSite, CurrentStore, Site
 
 _REPORTS = {"html": impact_html, "md": impact_markdown}
-_jobs = Jobs()
-
-
-@contextlib.asynccontextmanager
-async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    yield
-    app.state.site.closing.set()
-    await asyncio.to_thread(_jobs.wait)
-
-
-router = APIRouter(tags=["Experiments"], lifespan=_lifespan)
-
+router = APIRouter(tags=["Experiments"])
 
 Name = Annotated[str, Field(max_length=1000)]
 Text = Annotated[str, Field(max_length=1_000_000)]
@@ -171,7 +157,7 @@ def download_report(store: CurrentStore, finding_id: str, format: Literal["html"
 
 
 def _started(site: Site, experiment: Callable[..., Finding]) -> Response:
-    return json_reply(summary_of(_jobs.start(experiment, site.store.settings, site.closing)))
+    return json_reply(summary_of(site.jobs.start(experiment, site.store.settings, site.closing)))
 
 
 def _findings(store: Store) -> Findings:
