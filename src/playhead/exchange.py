@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from playhead.record import Api, Attempt, Kind
+from playhead.record import Api, Attempt, Kind, Record
 
 Headers = tuple[tuple[str, str], ...]
 """Names in lower case, in the order sent."""
@@ -96,6 +96,8 @@ class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     prompt: PromptUse | None = None
     snapshot: str | None = None
     """Names the routes, prices and evaluators that were in force."""
+    metadata: Record | None = None
+    """Stands in for the bodies, where a capture rule withheld them."""
     notes: tuple[str, ...] = ()
 
 

@@ -21,6 +21,8 @@ ReplayClass = Literal[
     "inspect_client_side_failure",
     "inspect_before_replay",
 ]
+Capture = Literal["everything", "metadata", "nothing"]
+"""How much of a call is kept, from the most to the least."""
 Kind = Literal["call", "replay", "internal"]
 """Who asked: an application, a replay, or Playhead for its own work (a judge, an embedding)."""
 
@@ -192,6 +194,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
     replay_of: str | None = None
     masked: bool = False
+    capture: Capture = "everything"
     preview: Preview = Preview()
     notes: tuple[str, ...] = ()
     """What a reader should know about this record, such as a body that could not be understood."""

@@ -27,6 +27,7 @@ from playhead.cli import (
     stats,
     tag,
     test,
+    tokens,
 )
 from playhead.cli.group import Commands
 from playhead.cli.options import Config, EditingCommand
@@ -65,6 +66,7 @@ app.add_typer(case.app, name="case")
 app.add_typer(findings.app, name="findings")
 app.add_typer(prices.app, name="prices")
 app.add_typer(prompts.app, name="prompts")
+app.add_typer(tokens.app, name="tokens")
 app.command()(init.init)
 app.command()(reindex.reindex)
 

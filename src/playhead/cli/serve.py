@@ -18,7 +18,9 @@ USUAL_PORT = 8642
 
 
 def serve(
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The loopback address to listen on.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="The address to listen on. Beyond loopback, it needs tokens.")
+    ] = "127.0.0.1",
     port: Annotated[
         int, typer.Option(metavar="N", min=0, max=65535, help="The port to listen on; 0 takes a free one.")
     ] = USUAL_PORT,

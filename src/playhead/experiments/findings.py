@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import tempfile
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +13,7 @@ from playhead.errors import PlayheadError, StoreError
 from playhead.exchange import new_id
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.impact.results import Impact
+from playhead.files import write_whole
 from playhead.ingest.store import Store
 from playhead.settings import load_settings
 
@@ -77,11 +77,7 @@ class Findings:
                 self._running[id].acquire(timeout=5)
                 # A run that is resumed keeps its id, and must not heed what stopped it before.
                 self._stop_marker(id).unlink(missing_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-                draft = Path(scratch, "draft")
-                draft.touch(mode=0o600)
-                draft.write_bytes(msgspec.json.encode(_Entry(SCHEMA_VERSION, kind, msgspec.Raw(to_json(result)))))
-                draft.replace(path)
+            write_whole(path, msgspec.json.encode(_Entry(SCHEMA_VERSION, kind, msgspec.Raw(to_json(result)))))
         except filelock.Timeout:
             del self._running[id]
             raise PlayheadError(f"The finding {id[:8]} is running already. Wait for it to end, or stop it.") from None

@@ -6,6 +6,7 @@ from playhead.experiments.changes import Changes
 from playhead.experiments.destination import chosen_destination, is_in_place, original_destination
 from playhead.experiments.rewrite import rewritten
 from playhead.gateway import Call
+from playhead.ingest.capture import CaptureRules
 from playhead.record import Api, Record
 from playhead.settings import Settings
 from playhead.wire import APIS, Hazard
@@ -36,6 +37,14 @@ def plan_replay(
     force: bool = False,
 ) -> Call:
     """The call that sends a record's request again. With no changes, its body is the recorded bytes."""
+    if exchange.metadata:
+        raise ReplayRefused(
+            f"Only the metadata of {record.id[:8]} was kept, so it cannot be sent again. Choose another."
+        )
+    if not force and CaptureRules(settings).level_of(record) != "everything":
+        raise ReplayRefused(
+            "A capture rule now excludes this call, and a replay would be recorded. Add --force to allow it."
+        )
     request = rewritten(exchange, changes, settings)
     choice = changes.model or request.model
     if choice and not changes.model and choice not in settings.routes and "/" in choice:

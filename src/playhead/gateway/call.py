@@ -32,6 +32,8 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     labels: Labels = Labels()
     origin: Origin = Origin()
     requested_model: str | None = None
+    secrets: tuple[str, ...] = ()
+    """Credentials that came with the call but are no longer in its headers, to be masked wherever else they are."""
     routable: bool = False
     """Whether the request's model may name a route."""
     target: Target | None = None

@@ -4,6 +4,8 @@ import asyncio
 import time
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from playhead.errors import Untranslatable
 from playhead.exchange import Asked, Ending, Exchange, Headers, header, new_id
 from playhead.gateway.budgets import Admission
@@ -15,13 +17,16 @@ from playhead.gateway.policy import Policy
 from playhead.gateway.relay import Relay
 from playhead.gateway.tape import Tape
 from playhead.gateway.upstream import Reply, UpstreamFailure
+from playhead.ingest.capture import asked_by, metadata_only, tightest
 from playhead.record import Attempt
 from playhead.wire.credentials import keys_in
 from playhead.wire.masking import mask
+from playhead.wire.reading import read_exchange
 
 if TYPE_CHECKING:
     from playhead.gateway.core import Gateway
 
+CAPTURE_HEADER = "x-playhead-capture"
 WARNING_HEADER = "x-playhead-warning"
 
 
@@ -40,6 +45,7 @@ class Delivery:
         self._notes: tuple[str, ...] = ()
         self._admission: Admission | None = None
         self._kept: bool | None = None
+        self._capture = asked_by(header(call.headers, CAPTURE_HEADER))
 
     async def run(self) -> Exchange:
         try:
@@ -198,7 +204,19 @@ class Delivery:
             notes=self._notes,
         )
         self._tape = Tape(self._limit, self._began)
+        self._decide_capture()
         return headers, path
+
+    def _decide_capture(self) -> None:
+        """The rules see the request both as it came and as it is sent, since translation can drop its user."""
+        rules, exchange = self._policy.capture, self._exchange
+        if rules and exchange.origin.kind == "call":
+            sent = read_exchange(exchange).record
+            user = sent.user or self._request.conversation.user
+            for record in (replace(sent, user=user), replace(sent, user=user, api=self._call.api.name)):
+                self._capture = tightest(self._capture, rules.level_of(record))
+        if self._capture == "nothing":
+            self._own_headers = tuple([pair for pair in self._own_headers if pair[0] != ID_HEADER])
 
     def _record(self, ending: Ending, failure: CallRefused | None, dropped: tuple[str, ...] = ()) -> None:
         """Where recording is required and fails, the caller does not get the rest."""
@@ -210,11 +228,18 @@ class Delivery:
         """Mask, charge and spool the exchange, the first time only."""
         if self._kept is not None:
             return
-        keys = self._policy.keys
+        keys = self._policy.keys + self._call.secrets
         if self._route:
             # The request that is kept may be one for a target that never had the caller's key.
             keys += keys_in(self._call.headers, self._call.path)
         self._exchange = mask(self._tape.completing(self._exchange, ending, failure, dropped), keys)
         if self._admission:
             self._policy.budgets.charge(self._admission, self._exchange)
-        self._kept = self._gateway.recorder.keep(self._exchange)
+        recorder = self._gateway.recorder
+        if self._capture == "nothing":
+            recorder.excluded += 1
+            self._kept = True
+        elif self._capture == "metadata":
+            self._kept = recorder.keep(metadata_only(self._exchange, self._policy.snapshot.prices))
+        else:
+            self._kept = recorder.keep(self._exchange)

@@ -10,6 +10,7 @@ from playhead.evaluators import watched_files
 from playhead.gateway.budgets import Budgets
 from playhead.gateway.call import CallRefused
 from playhead.gateway.prompting import Prompting
+from playhead.ingest.capture import CaptureRules
 from playhead.ingest.folder import prepare
 from playhead.ingest.snapshots import Snapshots, snapshot_of
 from playhead.pricing import lists_folder
@@ -29,6 +30,7 @@ class Policy:
         self.snapshot = snapshot_of(settings)
         self.prompting = Prompting(settings)
         self.budgets = Budgets(settings)
+        self.capture = CaptureRules(settings)
         self.keys = tuple([key for provider in settings.providers.values() if (key := provider.key)])
         self._snapshot_id: str | None = None
         self._checked_at = 0.0

@@ -26,6 +26,8 @@ class Recorder:
         self.recorded = 0
         self.unrecorded = 0
         self.refused = 0
+        self.excluded = 0
+        """Calls of which a capture rule, or their caller, wanted nothing kept."""
         self.relayed: Counter[str] = Counter()
         self.fault: str | None = None
         """Why the last write failed, if it did."""

@@ -26,7 +26,7 @@ class Appraisal(NamedTuple):
 def appraise(exchange: Exchange, reading: Reading, snapshots: Snapshots, before: Record | None = None) -> Appraisal:
     """The record with its cost and quick scores. Given the record as it was `before`, it keeps that price row."""
     record = reading.record
-    if exchange.snapshot is None:
+    if exchange.snapshot is None or exchange.metadata:
         return Appraisal(record)
     if (snapshot := snapshots.get(exchange.snapshot)) is None:
         if before:

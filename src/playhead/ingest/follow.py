@@ -19,7 +19,7 @@ _IDLE_POLLS = 4
 
 def follow(settings: Settings, stop: threading.Event) -> None:
     """Index until `stop` is set, and once more after that. Errors are logged; the calls wait in the spool."""
-    with contextlib.closing(Database(settings.store_path)) as database:
+    with contextlib.closing(Database(settings)) as database:
         indexer = Indexer(database, spool_folder(settings))
         idle, pause, stopping = _IDLE_POLLS, _POLL_S, False
         while not stopping:

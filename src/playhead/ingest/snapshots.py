@@ -6,13 +6,13 @@ The gateway needs this before any database, so imports here stay light.
 import contextlib
 import os
 import re
-import tempfile
 from hashlib import sha256
 from pathlib import Path
 
 import msgspec
 
 from playhead.evaluators import Definition, definitions_of
+from playhead.files import write_whole
 from playhead.pricing import PriceBook, book_of
 from playhead.settings import Settings
 from playhead.settings.routes import RouteSettings
@@ -66,12 +66,7 @@ class Snapshots:
 
     def _write(self, id: str, data: bytes) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-            with (draft := Path(scratch, id)).open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._path(id))
+        write_whole(self._path(id), data)
         sync_folder(self._folder)
 
     def _read(self, id: str) -> bytes | None:

@@ -41,8 +41,8 @@ class Store:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._database = Database(settings.store_path)
-        self._indexer = Indexer(self._database, spool_folder(settings))
+        self.database = Database(settings)
+        self._indexer = Indexer(self.database, spool_folder(settings))
 
     def __enter__(self) -> Self:
         return self
@@ -52,7 +52,7 @@ class Store:
 
     def close(self) -> None:
         """Release the store's files."""
-        self._database.close()
+        self.database.close()
 
     def catch_up(self, *, progress: Progress | None = None) -> None:
         """Index the calls waiting in the spool, as every read does. `progress` gets the bytes done and in all."""
@@ -80,7 +80,7 @@ class Store:
         condition, start = listed(parse_filter(filter)), None
         if before is not None:
             seq, _ = self._identify(before)
-            with self._database.reading() as connection:
+            with self.database.reading() as connection:
                 start = records.position_of(connection, seq)
         pages = self._pages(condition, start, limit) if self._has_records() else ()
         return chain.from_iterable(self._records(page, summary=summary) for page in pages)
@@ -90,7 +90,7 @@ class Store:
         condition = listed(parse_filter(filter))
         if not self._has_records():
             return 0
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return records.count(connection, condition)
 
     def stats(self, filter: str | Sequence[str] | Filter = "", *, by: str = "model", limit: int | None = None) -> Stats:
@@ -103,14 +103,14 @@ class Store:
         condition, by = listed(parse_filter(filter)), grouping(by)
         if not self._has_records():
             return summarise((), by, limit)
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return summarise(figures(connection, condition, by), by, limit)
 
     def recent_values(self, field: str) -> list[str]:
         """The values that a filter's field, such as `model` or `tag`, has in recent calls, the latest first."""
         if not self._has_records():
             return []
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return recent_values(connection, field)
 
     def series(
@@ -127,7 +127,7 @@ class Store:
         parsed = parse_filter(filter)
         if not self._has_records():
             return series(None, parsed, by, during)
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return series(connection, parsed, by, during)
 
     def exchange(self, id: str) -> Exchange:
@@ -137,7 +137,7 @@ class Store:
     def reading(self, id: str) -> Reading:
         """The full record, with its request and reply in the form that every API shares."""
         seq, _ = self._identify(id)
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return completed(records.summary(connection, seq), exchanges.load(connection, seq))
 
     def request(self, id: str) -> bytes:
@@ -152,20 +152,20 @@ class Store:
         """Add tags, then remove tags, and give the record as it now is."""
         added, removed = [tags.checked(name) for name in _each(add)], [name.strip() for name in _each(remove)]
         seq, id = self._identify(id)
-        with self._database.writing() as connection:
+        with self.database.writing() as connection:
             tags.change(connection, seq, added, removed)
         return self.get(id)
 
     def add_scores(self, id: str, given: Iterable[Score]) -> None:
         """Keep scores beside a record, each in place of any of the same name. Its evaluation then includes them."""
         seq, _ = self._identify(id)
-        with self._database.writing() as connection:
+        with self.database.writing() as connection:
             scores.put(connection, seq, given)
 
     def replays(self, id: str, *, key: str | None = None) -> list[Record]:
         """The replays of a record, oldest first; with `key`, only those made under that key."""
         _, id = self._identify(id)
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             found = records.newest(connection, replays_of(id, key), None)
         return list(self._records([position.seq for position in reversed(found)], summary=False))
 
@@ -174,17 +174,17 @@ class Store:
 
         Tags, price rows and slow evaluators' scores stay as they are. `progress` gets the steps done and in all.
         """
-        return reindex(self._database, progress) if self._has_records() else 0
+        return reindex(self.database, progress) if self._has_records() else 0
 
     def _has_records(self) -> bool:
         self.catch_up()
-        return self._database.exists()
+        return self.database.exists()
 
     def _identify(self, id: str) -> tuple[int, str]:
         """The sequence number and whole id of a record."""
         prefix = id.strip().lower()
         if self._has_records():
-            with self._database.reading() as connection:
+            with self.database.reading() as connection:
                 if prefix != "last":
                     return exchanges.identify(connection, prefix)
                 for position in records.newest(connection, listed(Filter()), 1):
@@ -199,7 +199,7 @@ class Store:
         size = _FIRST_PAGE
         while limit != 0:
             size = min(size, limit or size)
-            with self._database.reading() as connection:
+            with self.database.reading() as connection:
                 page = records.newest(connection, condition, size, start)
             yield [position.seq for position in page]
             if len(page) < size:
@@ -209,13 +209,13 @@ class Store:
     def _records(self, numbers: Sequence[int], *, summary: bool) -> Iterator[Record]:
         # No connection is held while the caller has a record, however long it takes over it.
         for group in groups(numbers):
-            with self._database.reading() as connection:
+            with self.database.reading() as connection:
                 found = list(records.summaries(connection, group))
             for seq, record in found:
                 yield record if summary else completed(record, self._load(seq, with_request=False)).record
 
     def _load(self, seq: int, *, with_request: bool) -> Exchange:
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return exchanges.load(connection, seq, with_request=with_request)
 
 

@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import tempfile
 from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from playhead.errors import PromptError
+from playhead.files import write_whole
 from playhead.prompts.template import HASH_PREFIX, Template, parse_template
 from playhead.settings import Settings
 from playhead.wire.credentials import is_placeholder
@@ -85,11 +85,7 @@ class Archive:
             self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._folder.mkdir(mode=0o700, exist_ok=True)
             (self._folder / ".gitignore").write_text("*\n", encoding="utf-8")
-            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-                draft = Path(scratch, "draft")
-                draft.touch(mode=0o600)
-                draft.write_bytes(msgspec.json.encode(entry))
-                draft.replace(path)
+            write_whole(path, msgspec.json.encode(entry))
         except OSError as error:
             if not self._failing:
                 log.warning("Cannot keep prompts in %s: %s. Calls go on.", self._folder, error.strerror)

@@ -29,7 +29,7 @@ class ScoreQueue:
     def __init__(self, settings: Settings, filter: Filter | None = None) -> None:
         self.judge_calls = 0
         """How many were counted through this queue."""
-        self._database = Database(settings.store_path)
+        self._database = Database(settings)
         self._snapshots = Snapshots(settings.store_path)
         self._condition = listed(filter or Filter())
         if filter is not None and self._database.exists():

@@ -6,10 +6,9 @@ import secrets
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from playhead.gateway import Call, CallRefused, Gateway
 from playhead.gateway.recorder import Recorder
+from playhead.server.access import SESSION_PATH, Access, take_token
 from playhead.server.asgi import HttpCaller, Message, Receive, Send
 from playhead.server.guard import check_request
 from playhead.server.labels import labels_of
@@ -47,11 +46,13 @@ class Application:
         relay_only: bool = False,
         gateway: Gateway | None = None,
         site: SiteApart | None = None,
+        access: Access | None = None,
     ) -> None:
         self.deck, self._relay_only = deck, relay_only
         self.recorder: Recorder | IdleRecorder = gateway.recorder if gateway else IdleRecorder()
         self._settings, self._session, self._adjust = settings, session, adjust
         self._via = via or new_via()
+        self._access = access
         self._site = site or SiteInProcess(settings, adjust)
         self._gateway = gateway or (None if deck else self._new_gateway())
         self._entered: contextlib.AsyncExitStack | None = None
@@ -65,13 +66,18 @@ class Application:
             return await self._live(receive, send)
         caller, deck = HttpCaller(scope, receive, send), self.deck
         settings = self._gateway.refresh() if self._gateway else self._settings
-        spends = leads_to_provider(caller.target)
+        spends, token, access = leads_to_provider(caller.target), take_token(caller), self._access
+        # Beyond loopback every request needs a token, which no page elsewhere has, so any name may lead here.
+        hosts = settings.server.allowed_hosts or (None if access and access.always else ())
         try:
-            check_request(caller.headers, allowed_hosts=settings.server.allowed_hosts, via=self._via, spends=spends)
+            check_request(caller.headers, allowed_hosts=hosts, via=self._via, spends=spends)
+            known = access is None or access.admit(caller, token)
             if spends:
-                return await self._forward(caller, deck)
+                return await self._forward(caller, deck, token)
             if scope["path"] == "/healthz":
-                return await self._health(caller)
+                return await self._health(caller, in_detail=known)
+            if scope["path"] == SESSION_PATH:
+                return await (access.session(caller, token) if access else caller.answer({"required": False}))
             if deck and deck.offline:
                 raise CallRefused(404, "playback_only", _NO_RECORDS)
             return await self._site.serve(caller)
@@ -81,7 +87,7 @@ class Application:
                 await caller.refuse(refusal, error_shape(caller.target, caller.headers, settings))
             return None
 
-    async def _forward(self, caller: HttpCaller, deck: "Deck | None") -> None:
+    async def _forward(self, caller: HttpCaller, deck: "Deck | None", token: str | None) -> None:
         provider, path, api = destination(caller.method, caller.target, caller.headers)
         body = await caller.read_body(self.settings.server.max_body_bytes)
         if body is None:
@@ -102,6 +108,7 @@ class Application:
             headers=caller.headers,
             body=body,
             labels=labels,
+            secrets=(token,) if token else (),
             routable=not caller.target.startswith("/p/"),
         )
         await caller.while_present(self._answer(call, caller, deck))
@@ -127,24 +134,22 @@ class Application:
             await self._entered.enter_async_context(self._gateway)
         return self._gateway
 
-    async def _health(self, caller: HttpCaller) -> None:
+    async def _health(self, caller: HttpCaller, *, in_detail: bool) -> None:
         recorder = self.recorder
-        body = msgspec.json.encode(
-            {
-                "status": "degraded" if recorder.fault else "ok",
-                "recording": self._gateway is not None and recorder.fault is None,
-                "error": recorder.fault,
-                "settings_error": self._gateway.watcher.fault if self._gateway else None,
-                "worker": os.getpid(),
-                "recorded": recorder.recorded,
-                "unrecorded": recorder.unrecorded,
-                "refused": recorder.refused,
-                "relayed": recorder.relayed.total(),
-                "relayed_endpoints": dict(recorder.relayed),
-            }
-        )
-        await caller.start(200, (("content-type", "application/json"), ("content-length", str(len(body)))))
-        await caller.end(body)
+        status = {"status": "degraded" if recorder.fault else "ok"}
+        details = {
+            "recording": self._gateway is not None and recorder.fault is None,
+            "error": recorder.fault,
+            "settings_error": self._gateway.watcher.fault if self._gateway else None,
+            "worker": os.getpid(),
+            "recorded": recorder.recorded,
+            "unrecorded": recorder.unrecorded,
+            "excluded": recorder.excluded,
+            "refused": recorder.refused,
+            "relayed": recorder.relayed.total(),
+            "relayed_endpoints": dict(recorder.relayed),
+        }
+        await caller.answer(status | details if in_detail else status)
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()

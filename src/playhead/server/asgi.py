@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, MutableMapping
 from typing import Any
 
+import msgspec
+
 from playhead.exchange import Headers, header
 from playhead.gateway import Caller
 from playhead.gateway.body import too_large
@@ -60,6 +62,12 @@ class HttpCaller(Caller):
     async def _cancel_on_hang_up(self, task: asyncio.Task[Any]) -> None:
         await self._receive()
         task.cancel()
+
+    async def answer(self, value: object, headers: Headers = ()) -> None:
+        """Reply with JSON."""
+        body = msgspec.json.encode(value)
+        await self.start(200, (("content-type", "application/json"), ("content-length", str(len(body))), *headers))
+        await self.end(body)
 
     async def start(self, status: int, headers: Headers) -> None:
         self.started = True

@@ -15,16 +15,21 @@ def is_loopback(host: str) -> bool:
         return host.lower().rstrip(".") == "localhost"
 
 
-def check_request(headers: Headers, *, allowed_hosts: tuple[str, ...], via: str, spends: bool) -> None:
-    """Raise CallRefused unless the request may go on. `spends` is for paths that reach a provider."""
+def check_request(headers: Headers, *, allowed_hosts: tuple[str, ...] | None, via: str, spends: bool) -> None:
+    """Raise CallRefused unless the request may go on. `spends` is for paths that reach a provider.
+
+    With None for `allowed_hosts`, any Host will do.
+    """
     fields = dict(headers)
     host = _authority(fields.get("host", "localhost"))
+    allowed_hosts = (fields.get("host", ""),) if allowed_hosts is None else allowed_hosts
     if not _is_ours(host[0], allowed_hosts):
         message = "Playhead does not answer to this Host. Use 127.0.0.1, or add the name to server.allowed_hosts."
         raise CallRefused(403, "foreign_host", message)
     if (origin := fields.get("origin")) is not None:
         name, port = _authority(origin.partition("://")[2])
-        foreign = port != host[1] if is_loopback(name) else not _is_ours(name, allowed_hosts)
+        # Another port of the same host is another site. A reverse proxy's port is in neither header, or in both.
+        foreign = not _is_ours(name, allowed_hosts) or ((is_loopback(name) or name == host[0]) and port != host[1])
     else:
         # A page elsewhere can have a browser send a GET with no Origin, as for an image.
         foreign = spends and fields.get("sec-fetch-site") in ("cross-site", "same-site")

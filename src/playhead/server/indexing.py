@@ -50,11 +50,15 @@ def main(*, upstreams_from_environment: bool) -> None:
     stop = become_child()
     from playhead.ingest.follow import follow
     from playhead.scoring.background import keep_scoring
+    from playhead.server.duties import start_duties
 
     collect_garbage_rarely()
     adjust = with_upstreams_from_environment if upstreams_from_environment else lambda settings: settings
     settings = adjust(load_settings(sys.argv[1] or None))
     scorer = threading.Thread(target=keep_scoring, args=(settings, stop), kwargs={"adjust": adjust}, daemon=True)
     scorer.start()
+    # The gateway of one program is gone too soon to prune or to watch.
+    duties = [] if upstreams_from_environment else start_duties(settings, stop)
     follow(settings, stop)
-    scorer.join()
+    for thread in (scorer, *duties):
+        thread.join()

@@ -7,7 +7,6 @@ import uvicorn
 
 from playhead.errors import PlayheadError
 from playhead.server.asgi import App
-from playhead.server.guard import is_loopback
 
 SHUTDOWN_GRACE_S = 10
 
@@ -17,11 +16,6 @@ logging.getLogger("uvicorn.error").addFilter(lambda record: not str(record.msg).
 
 
 def listen(host: str, port: int) -> socket.socket:
-    if not is_loopback(host):
-        raise PlayheadError(
-            f"Playhead listens on loopback only, and {host} is not: anyone who reached it could read your records and "
-            "spend your keys. Use an SSH tunnel, or a reverse proxy that signs users in, with server.allowed_hosts."
-        )
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:

@@ -25,6 +25,6 @@ class IdleRecorder:
     """The counts of an application that has sent nothing to a provider."""
 
     def __init__(self) -> None:
-        self.recorded = self.unrecorded = self.refused = 0
+        self.recorded = self.unrecorded = self.refused = self.excluded = 0
         self.relayed: Counter[str] = Counter()
         self.fault: str | None = None

@@ -16,12 +16,14 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from playhead.errors import PlayheadError
+from playhead.server.access import Access
 from playhead.server.app import Application, new_via
 from playhead.server.guard import is_loopback
 from playhead.server.indexing import background_indexer
 from playhead.server.listen import listen, server_config, url_of
 from playhead.server.process import allow_many_connections, collect_garbage_rarely
 from playhead.server.site import SiteApart
+from playhead.server.tokens import Tokens
 from playhead.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("playhead")
 
 _VIA_VARIABLE = "PLAYHEAD_VIA"
+_EXPOSED_VARIABLE = "PLAYHEAD_WORKER_EXPOSED"
 _PLAYBACK_VARIABLE = "PLAYHEAD_WORKER_PLAYBACK"
 
 
@@ -50,6 +53,12 @@ def serve(
             f"{repeated[0]} repeats the request of another fixture, and several workers cannot keep their replies in "
             "order. Leave out --workers."
         )
+    exposed = not is_loopback(host)
+    if exposed and not Tokens(settings).list():
+        raise PlayheadError(
+            f"{host} is beyond loopback, where anyone could read your records and spend your keys, so Playhead needs "
+            "tokens there. Make one with `playhead tokens create NAME --role admin`."
+        )
     allow_many_connections()
     collect_garbage_rarely()
     with listen(host, port) as listener, contextlib.nullcontext() if deck else background_indexer(settings):
@@ -59,9 +68,10 @@ def serve(
         if workers == 1:
             # uvicorn raises the signal again once it has stopped, which by default would skip the clean-up here.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            uvicorn.Server(server_config(Application(settings, deck=deck, site=SiteApart(settings)))).run([listener])
+            uvicorn.Server(server_config(_application(settings, deck, new_via(), exposed=exposed))).run([listener])
         else:
             os.environ.update({_VIA_VARIABLE: new_via(), "PLAYHEAD_CONFIG": str(settings.file or "")})
+            os.environ[_EXPOSED_VARIABLE] = "1" if exposed else ""
             os.environ[_PLAYBACK_VARIABLE] = msgspec.json.encode(playback).decode() if playback else ""
             Multiprocess(server_config(f"{__name__}:worker", workers=workers), sockets=[listener]).run()
 
@@ -76,7 +86,12 @@ def worker() -> Application:
         from playhead.fixtures.playback import Playback
 
         deck = msgspec.json.decode(playback, type=Playback).deck(settings)
-    return Application(settings, via=os.environ[_VIA_VARIABLE], deck=deck, site=SiteApart(settings))
+    return _application(settings, deck, os.environ[_VIA_VARIABLE], exposed=bool(os.environ[_EXPOSED_VARIABLE]))
+
+
+def _application(settings: Settings, deck: "Deck | None", via: str, *, exposed: bool) -> Application:
+    access = Access(settings, always=exposed) if exposed or deck is None else None
+    return Application(settings, via=via, deck=deck, site=SiteApart(settings), access=access)
 
 
 def _end_with_parent() -> None:

@@ -57,7 +57,7 @@ def _build(table: dict[str, Any], root: Path, file: Path | None) -> Settings:
 def _check_entries(settings: Settings) -> None:
     for name, route in settings.routes.items():
         route.check(name, settings.providers)
-    for table in ("prices", "evaluators"):
+    for table in ("prices", "evaluators", "capture"):
         for number, entry in enumerate(getattr(settings, table) or ()):
             entry.check(f"{table}[{number}]")
     for number, price in enumerate(settings.prices):

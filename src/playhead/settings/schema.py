@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from playhead.errors import SettingsError
 from playhead.settings.budgets import BudgetSettings
+from playhead.settings.capture import CaptureSettings
 from playhead.settings.evaluators import EvaluatorSettings
 from playhead.settings.fixtures import FixtureSettings
 from playhead.settings.prices import PriceSettings
@@ -25,6 +26,12 @@ class StoreSettings(Section, frozen=True, kw_only=True):
     """`[store]`: where records are kept."""
 
     path: str = ".playhead"
+    database: str | None = None
+    """A PostgreSQL URL, for the index."""
+    blobs: str | None = None
+    """`s3://bucket/prefix`, for the bodies."""
+    queue: str | None = None
+    """An AMQP URL. Gateways then only upload and announce their calls, and workers index them."""
 
 
 class ProviderSettings(Section, frozen=True, kw_only=True):
@@ -52,6 +59,8 @@ class ServerSettings(Section, frozen=True, kw_only=True):
     allowed_hosts: tuple[str, ...] = ()
     max_body_mb: Annotated[int, Meta(ge=1, le=1024)] = 128
     require_recording: bool = False
+    tokens_file: str | None = None
+    """By default, tokens.json in the store's folder."""
 
     @property
     def max_body_bytes(self) -> int:
@@ -83,6 +92,7 @@ class SettingsFile(Section, frozen=True, kw_only=True):
     evaluators: tuple[EvaluatorSettings, ...] | None = None
     """None stands for the default set."""
     budgets: tuple[BudgetSettings, ...] = ()
+    capture: tuple[CaptureSettings, ...] = ()
     server: ServerSettings = ServerSettings()
     similarity: SimilaritySettings = SimilaritySettings()
     fixtures: FixtureSettings = FixtureSettings()

@@ -38,7 +38,7 @@ class Watcher:
 
     def current(self) -> Settings:
         """The same object until something changes. It costs a `stat` of each file."""
-        stamps = [_stamp(path) for path in self._paths]
+        stamps = [stamp_of(path) for path in self._paths]
         if stamps != self._stamps:
             self._stamps = stamps
             self._reload(stamps[0])
@@ -46,7 +46,7 @@ class Watcher:
 
     def _watch(self, settings: Settings) -> None:
         self._paths = [str(path) for path in (self._file, *self._also(settings))]
-        self._stamps = [_stamp(path) for path in self._paths]
+        self._stamps = [stamp_of(path) for path in self._paths]
 
     def _reload(self, stamp: _Stamp) -> None:
         old = self._settings
@@ -66,7 +66,8 @@ class Watcher:
             log.error("%s The last good settings stay in force.", error)
 
 
-def _stamp(path: str) -> _Stamp:
+def stamp_of(path: str) -> _Stamp:
+    """Changes whenever the file does."""
     try:
         found = os.stat(path)  # noqa: PTH116
     except OSError:

@@ -12,6 +12,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, insert, te
 from sqlalchemy.exc import DBAPIError
 
 from playhead.errors import StoreError
+from playhead.settings import Settings
 from playhead.store import words
 from playhead.store.schema import REVISION, metadata, state
 
@@ -31,8 +32,10 @@ _DAMAGED = "It may be damaged. Restore it from a backup, or move it away to star
 class Database:
     """The database in a store's folder, opened on first use. Thread-safe; its faults are raised as `StoreError`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / "index.sqlite"
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.is_embedded = settings.store.database is None
+        self.path = settings.store_path / "index.sqlite"
         self._engine: Engine | None = None
         self._inode = 0
         self._opening = threading.Lock()

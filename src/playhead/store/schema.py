@@ -45,9 +45,15 @@ pieces = Table(
     metadata,
     Column("id", _Key, primary_key=True, autoincrement=False),
     Column("hash", LargeBinary, nullable=False, index=True, unique=True),
-    Column("data", LargeBinary, nullable=False),
+    Column("data", LargeBinary),
+    Column("pack", Text),
+    Column("start", BigInteger),
+    Column("size", BigInteger),
 )
-"""Parts of bodies, compressed, each stored once."""
+"""Parts of bodies, compressed, each stored once: in `data`, or else at a place in a pack in object storage."""
+
+_PACKED = pieces.c.pack.is_not(None)
+Index("ix_pieces_pack", pieces.c.pack, sqlite_where=_PACKED, postgresql_where=_PACKED)
 
 links = Table(
     "links",
@@ -162,6 +168,9 @@ offsets = Table(
     Column("position", BigInteger, nullable=False),
 )
 """How far each segment of the spool has been stored."""
+
+notes = Table("notes", metadata, Column("name", Text, primary_key=True), Column("data", LargeBinary, nullable=False))
+"""What background work remembers, as JSON, so that it carries on after a restart and on another machine."""
 
 state = Table("state", metadata, Column("generation", BigInteger, nullable=False))
 """One row. `generation` changes whenever what other processes remember of the store may no longer hold."""

@@ -43,6 +43,8 @@ class Reading(NamedTuple):
 
 def read_exchange(exchange: Exchange) -> Reading:
     """The full record of an exchange, without prices or scores. A body that cannot be read gives a note."""
+    if exchange.metadata:
+        return Reading(Conversation(), Answer(understood=False), exchange.metadata)
     api, labels, status = APIS[exchange.api], exchange.labels, exchange.status
     # An Azure deployment may be named in the base URL.
     conversation, prompt_hash, understood = read_request(api, exchange.base_url + exchange.path, exchange.request)

@@ -112,7 +112,7 @@ class Account:
         during = Filter((*self._scope.filter.terms, Term("time", ">=", self.period.start, below=self.period.end)))
         with self._surviving("count the calls in the store"), Store(self._settings) as store:
             store.catch_up()
-            with closing(Database(self._settings.store_path)) as database:
+            with closing(Database(self._settings)) as database:
                 if database.exists():
                     with database.reading() as connection:
                         self._stored = spending(connection, during, self._scope.per, self._made_us)

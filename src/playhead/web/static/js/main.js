@@ -1,5 +1,6 @@
 import { shortcut, showShortcuts } from "./lib/keys.js";
 import { navigate, start } from "./lib/router.js";
+import { signedIn } from "./lib/session.js";
 
 function switchTheme() {
   const root = document.documentElement;
@@ -17,7 +18,7 @@ shortcut("g r", "Go to the records", () => navigate("/records"));
 shortcut("g e", "Go to the experiments", () => navigate("/experiments"));
 shortcut("?", "Show these shortcuts", showShortcuts);
 
-start([
+const routes = [
   [/^\/$/, "overview", () => import("./pages/overview.js")],
   [/^\/records$/, "records", () => import("./pages/records.js")],
   [/^\/records\/([^/]+)$/, "records", () => import("./pages/record.js")],
@@ -26,4 +27,6 @@ start([
   [/^\/experiments$/, "experiments", () => import("./pages/experiments.js")],
   [/^\/experiments\/([^/]+)$/, "experiments", () => import("./pages/finding.js")],
   [/^\/reference$/, "reference", () => import("./pages/reference.js")],
-]);
+];
+
+if (await signedIn()) start(routes);

@@ -1,0 +1,1 @@
+"""Watch traffic, and say what went wrong and why."""

@@ -1,0 +1,18 @@
+"""What a long-running server does besides indexing, each in a thread of the indexer's process."""
+
+import threading
+from collections.abc import Callable
+
+from playhead.settings import Settings
+
+Duty = Callable[[Settings, threading.Event], None]
+"""Works until the event is set. It reports its own faults, and carries on."""
+
+DUTIES: list[Duty] = []
+
+
+def start_duties(settings: Settings, stop: threading.Event) -> list[threading.Thread]:
+    threads = [threading.Thread(target=duty, args=(settings, stop), name=duty.__name__, daemon=True) for duty in DUTIES]
+    for thread in threads:
+        thread.start()
+    return threads

@@ -1,0 +1,111 @@
+"""Access tokens. Only their hashes are kept, in one file that a running server follows."""
+
+import contextlib
+import hashlib
+import logging
+import re
+import secrets
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Literal
+
+import filelock
+import msgspec
+
+from playhead.errors import PlayheadError, StoreError, did_you_mean
+from playhead.files import write_whole
+from playhead.ingest.folder import prepare
+from playhead.settings import Settings
+from playhead.settings.watch import stamp_of
+
+log = logging.getLogger("playhead")
+
+Role = Literal["gateway", "read", "admin"]
+
+PREFIX = "playhead_"
+TOKEN = re.compile(rf"{PREFIX}[0-9a-f]{{40}}")
+FORMAT = 1
+
+
+class Token(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    role: Role
+    created_at: datetime
+    sha256: str
+    """A token is 160 random bits, so a quick hash is enough."""
+
+
+class _File(msgspec.Struct, frozen=True):
+    format: int
+    tokens: list[Token]
+
+
+class Tokens:
+    """The tokens of one store."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        named = settings.server.tokens_file
+        self.path = settings.resolve(named) if named else settings.store_path / "tokens.json"
+        self._name = str(self.path)
+        self._stamp: object = None
+        self._by_hash: dict[str, Token] = {}
+        self._required = named is not None
+
+    def are_required(self) -> bool:
+        """Takes up any change. Once the file has been there they are, even if it is emptied, damaged or removed."""
+        if (stamp := stamp_of(self._name)) != self._stamp:
+            self._stamp, self._required, self._by_hash = stamp, True, {}
+            try:
+                self._by_hash = {token.sha256: token for token in self.list()}
+            except StoreError as error:
+                log.error("Every request is being refused. %s", error)
+        return self._required
+
+    def find(self, secret: str) -> Token | None:
+        return self._by_hash.get(_hash(secret))
+
+    def list(self) -> list[Token]:
+        try:
+            file = msgspec.json.decode(self.path.read_text(encoding="utf-8-sig"), type=_File)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except (OSError, ValueError) as error:
+            raise StoreError(
+                f"Cannot read {self.path}: {error}. Restore it, or remove it and make new tokens."
+            ) from None
+        if file.format > FORMAT:
+            raise StoreError(f"A newer Playhead wrote {self.path}. Upgrade Playhead to read it.")
+        return file.tokens
+
+    def create(self, name: str, role: Role) -> str:
+        """Gives the token itself, which is kept nowhere."""
+        if not re.fullmatch(r"[\w.@-]{1,64}", name):
+            raise PlayheadError("A token's name has up to 64 letters, digits, '.', '@', '-' and '_'. Choose another.")
+        secret = PREFIX + secrets.token_hex(20)
+        with self._changing() as tokens:
+            if name in tokens:
+                raise PlayheadError(f"A token is named {name!r} already. Revoke it first, or choose another name.")
+            tokens[name] = Token(name=name, role=role, created_at=datetime.now(UTC), sha256=_hash(secret))
+        return secret
+
+    def revoke(self, name: str) -> None:
+        with self._changing() as tokens:
+            if tokens.pop(name, None) is None:
+                raise PlayheadError(f"No token is named {name[:64]!r}. {did_you_mean(name, tokens)}")
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[dict[str, Token]]:
+        if self._settings.server.tokens_file is None:
+            prepare(self._settings)
+        try:
+            with filelock.FileLock(self.path.with_suffix(".lock"), mode=0o600):
+                tokens = {token.name: token for token in self.list()}
+                yield tokens
+                write_whole(self.path, msgspec.json.format(msgspec.json.encode(_File(FORMAT, [*tokens.values()]))))
+        except OSError as error:
+            raise StoreError(f"Cannot write {self.path}: {error.strerror}. Check its folder's permissions.") from None
+
+
+def _hash(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()

@@ -1,0 +1,14 @@
+"""Small values by name, which every process that uses the store shares."""
+
+from sqlalchemy import Connection, delete, insert, select
+
+from playhead.store.schema import notes
+
+
+def get(connection: Connection, name: str) -> bytes | None:
+    return connection.scalar(select(notes.c.data).where(notes.c.name == name))
+
+
+def put(connection: Connection, name: str, data: bytes) -> None:
+    connection.execute(delete(notes).where(notes.c.name == name))
+    connection.execute(insert(notes).values(name=name, data=data))

@@ -1,0 +1,1 @@
+"""Metrics, spans and logs, for the monitoring that a user already has."""
