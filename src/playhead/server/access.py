@@ -88,7 +88,7 @@ def take_token(caller: HttpCaller) -> str | None:
 
     One in the place of the provider's key leaves that place empty, so the provider's own key is used.
     """
-    if PREFIX not in caller.target and not any([PREFIX in value for _, value in caller.headers]):
+    if PREFIX not in caller.target and not any(PREFIX in value for _, value in caller.headers):
         return None
     found, kept = [], []
     for name, value in caller.headers:

@@ -127,14 +127,14 @@ class _Trie:
         self._last_piece, self._last_link = highest(connection, pieces.c.id), highest(connection, links.c.id)
         self._piece_ids: dict[bytes, int] = look_up(connection, pieces.c.hash, pieces.c.id, hashes)
         self._link_ids: dict[tuple[int, int], int] = {}
-        self._new_pieces: list[tuple[int, bytes, bytes]] = []
+        self._new_pieces: list[tuple[int, bytes, bytes, None, None, None]] = []
         self._new_links: list[tuple[int, int, int]] = []
         self._new_texts: list[tuple[int, str]] = []
 
     def piece(self, digest: bytes, data: bytes, text: str | None = None) -> int:
         if (piece := self._piece_ids.get(digest)) is None:
             piece = self._piece_ids[digest] = self._last_piece + len(self._new_pieces) + 1
-            self._new_pieces.append((piece, digest, compress(data)))
+            self._new_pieces.append((piece, digest, compress(data), None, None, None))
             self._new_texts.append((piece, request_text(data) if text is None else text))
         return piece
 

@@ -26,6 +26,9 @@ def upgrade() -> None:
     op.create_table(
         "offsets", sa.Column("segment", sa.Text, primary_key=True), sa.Column("position", sa.BigInteger, nullable=False)
     )
+    op.create_table(
+        "notes", sa.Column("name", sa.Text, primary_key=True), sa.Column("data", sa.LargeBinary, nullable=False)
+    )
     state = op.create_table("state", sa.Column("generation", sa.BigInteger, nullable=False))
     op.bulk_insert(state, [{"generation": secrets.randbits(48)}])
     op.execute("CREATE VIRTUAL TABLE words USING fts5(text, content='', columnsize=0, tokenize='ascii')")
@@ -47,8 +50,11 @@ def _create_bodies() -> None:
         "pieces",
         sa.Column("id", KEY, primary_key=True, autoincrement=False),
         sa.Column("hash", sa.LargeBinary, nullable=False, index=True, unique=True),
-        sa.Column("data", sa.LargeBinary, nullable=False),
+        sa.Column("data", sa.LargeBinary),
+        sa.Column("pack", sa.Text),
+        *(sa.Column(name, sa.BigInteger) for name in ("start", "size")),
     )
+    _create_partial_index("pieces", "pack", ["pack"], sa.column("pack").is_not(None))
     op.create_table(
         "links",
         sa.Column("id", KEY, primary_key=True, autoincrement=False),
