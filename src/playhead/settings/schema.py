@@ -12,6 +12,7 @@ from playhead.settings.capture import CaptureSettings
 from playhead.settings.evaluators import EvaluatorSettings
 from playhead.settings.fixtures import FixtureSettings
 from playhead.settings.prices import PriceSettings
+from playhead.settings.retention import RetentionSettings
 from playhead.settings.routes import RouteSettings
 from playhead.settings.section import Section
 from playhead.settings.share import ShareSettings
@@ -59,6 +60,7 @@ class ServerSettings(Section, frozen=True, kw_only=True):
     allowed_hosts: tuple[str, ...] = ()
     max_body_mb: Annotated[int, Meta(ge=1, le=1024)] = 128
     require_recording: bool = False
+    prune_every: str = "1h"
     tokens_file: str | None = None
     """By default, tokens.json in the store's folder."""
 
@@ -93,6 +95,7 @@ class SettingsFile(Section, frozen=True, kw_only=True):
     """None stands for the default set."""
     budgets: tuple[BudgetSettings, ...] = ()
     capture: tuple[CaptureSettings, ...] = ()
+    retention: tuple[RetentionSettings, ...] = ()
     server: ServerSettings = ServerSettings()
     similarity: SimilaritySettings = SimilaritySettings()
     fixtures: FixtureSettings = FixtureSettings()
