@@ -1,6 +1,6 @@
 """Exchanges: stored once, and given back byte for byte."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from hashlib import sha256
 from typing import Any
 
@@ -11,9 +11,10 @@ from zstandard import ZstdError
 
 from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import Exchange
+from playhead.store import chain
 from playhead.store.bodies import Bodies, BodyWriter, read_request, read_response
 from playhead.store.compression import compress, decompress
-from playhead.store.schema import exchanges, pieces
+from playhead.store.schema import exchanges, pieces, tombstones
 from playhead.store.sql import highest, insert_rows, look_up, starts_with, storable
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -21,31 +22,39 @@ _decode = msgspec.msgpack.Decoder(Exchange).decode
 _ONE = select(exchanges).where(exchanges.c.seq == bindparam("seq"))
 
 
-def stored_ids(connection: Connection, ids: Iterable[str]) -> set[str]:
-    return set(look_up(connection, exchanges.c.id, exchanges.c.seq, ids))
+def stored_ids(connection: Connection, ids: Collection[str]) -> set[str]:
+    """Those that are stored or once were, so that an erased exchange never comes back."""
+    return {id for table in (exchanges, tombstones) for id in look_up(connection, table.c.id, table.c.seq, ids)}
 
 
 def add(connection: Connection, writer: BodyWriter, batch: Sequence[tuple[Exchange, Bodies]]) -> range:
-    """Store new exchanges, and give their sequence numbers."""
-    first = highest(connection, exchanges.c.seq) + 1
+    """Store new exchanges at the end of the chain, and give their sequence numbers, which are never used again."""
+    last, value = chain.head(connection)
+    # A row that someone put beyond the head is for `verify` to report. It must not stop the recording.
+    first = max(last, highest(connection, exchanges.c.seq)) + 1
     numbers = range(first, first + len(batch))
     places = writer.write(connection, [bodies for _, bodies in batch])
-    rows = [
-        (seq, exchange.id, *place, _envelope(exchange))
-        for seq, (exchange, _), place in zip(numbers, batch, places, strict=True)
-    ]
+    rows = []
+    for seq, (exchange, _), place in zip(numbers, batch, places, strict=True):
+        envelope = _envelope(exchange)
+        digest = chain.digest(envelope, place.request_sha256, place.response_sha256, place.asked_sha256)
+        value = chain.following(value, seq, exchange.id, digest)
+        rows.append((seq, exchange.id, *place, compress(envelope), value))
     insert_rows(connection, exchanges, rows)
+    if rows:
+        chain.move_head(connection, chain.Head(numbers[-1], value))
     return numbers
 
 
 def _envelope(exchange: Exchange) -> bytes:
     asked = replace(exchange.asked, body=b"") if exchange.asked else None
-    return compress(_encode(replace(exchange, request=b"", response=b"", asked=asked)))
+    return _encode(replace(exchange, request=b"", response=b"", asked=asked))
 
 
 def load(connection: Connection, seq: int, *, with_request: bool = True) -> Exchange:
     """An exchange whose bodies are known to be the ones that were stored."""
-    row = connection.execute(_ONE, {"seq": seq}).one()
+    if (row := connection.execute(_ONE, {"seq": seq}).one_or_none()) is None:
+        raise RecordNotFound("The record was erased or removed. Run `playhead verify` if nothing was pruned just now.")
 
     def checked(body: bytes, digest: bytes) -> bytes:
         if sha256(body).digest() != digest:
@@ -84,9 +93,20 @@ def identify(connection: Connection, prefix: str) -> tuple[int, str]:
     query = select(exchanges.c.seq, exchanges.c.id).where(starts_with(exchanges.c.id, storable(prefix)))
     found = connection.execute(query.order_by(exchanges.c.id).limit(2)).all() if prefix else []
     if not found:
+        if erased := tombstone(connection, prefix):
+            raise RecordNotFound(
+                f"Record {erased.id} was erased ({erased.reason}). `playhead audit {erased.id}` shows when."
+            )
         raise RecordNotFound(f"No record id starts with {prefix[:60]!r}. Run `playhead ls` to see recent ones.")
     if len(found) > 1 and found[0].id != prefix:
         raise RecordNotFound(
             f"Several record ids start with {prefix!r}, such as {found[0].id} and {found[1].id}. Give more of the id."
         )
     return found[0].seq, found[0].id
+
+
+def tombstone(connection: Connection, prefix: str) -> Row[Any] | None:
+    """What is left of the one erased exchange whose id starts so."""
+    query = select(tombstones).where(starts_with(tombstones.c.id, storable(prefix))).limit(2)
+    found = connection.execute(query).all() if prefix else []
+    return found[0] if len(found) == 1 else None

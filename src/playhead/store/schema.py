@@ -34,11 +34,24 @@ exchanges = Table(
     Column("asked_link", _Key),
     Column("asked_sha256", LargeBinary),
     Column("envelope", LargeBinary, nullable=False),
+    Column("chain", LargeBinary, nullable=False),
 )
 """What never changes. `envelope` is the exchange without its bodies, as compressed MessagePack."""
 
 _changed = exchanges.c.asked_link.is_not(None)
 Index("ix_exchanges_asked_link", exchanges.c.asked_link, sqlite_where=_changed, postgresql_where=_changed)
+
+tombstones = Table(
+    "tombstones",
+    metadata,
+    Column("seq", _Key, primary_key=True, autoincrement=False),
+    Column("id", Text, nullable=False, index=True, unique=True),
+    Column("digest", LargeBinary, nullable=False),
+    Column("chain", LargeBinary, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("erased", BigInteger, nullable=False),
+)
+"""The places in the hash chain of exchanges that were erased, with no content. `erased` is in microseconds."""
 
 pieces = Table(
     "pieces",
@@ -172,5 +185,14 @@ offsets = Table(
 notes = Table("notes", metadata, Column("name", Text, primary_key=True), Column("data", LargeBinary, nullable=False))
 """What background work remembers, as JSON, so that it carries on after a restart and on another machine."""
 
-state = Table("state", metadata, Column("generation", BigInteger, nullable=False))
-"""One row. `generation` changes whenever what other processes remember of the store may no longer hold."""
+state = Table(
+    "state",
+    metadata,
+    Column("generation", BigInteger, nullable=False),
+    Column("last_seq", BigInteger, nullable=False, server_default="0"),
+    Column("head", LargeBinary),
+)
+"""One row. `generation` changes whenever what other processes remember of the store may no longer hold.
+
+`last_seq` and `head` are the end of the hash chain.
+"""

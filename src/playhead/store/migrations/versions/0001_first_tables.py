@@ -29,7 +29,20 @@ def upgrade() -> None:
     op.create_table(
         "notes", sa.Column("name", sa.Text, primary_key=True), sa.Column("data", sa.LargeBinary, nullable=False)
     )
-    state = op.create_table("state", sa.Column("generation", sa.BigInteger, nullable=False))
+    op.create_table(
+        "tombstones",
+        sa.Column("seq", KEY, primary_key=True, autoincrement=False),
+        sa.Column("id", sa.Text, nullable=False, index=True, unique=True),
+        *(sa.Column(name, sa.LargeBinary, nullable=False) for name in ("digest", "chain")),
+        sa.Column("reason", sa.Text, nullable=False),
+        sa.Column("erased", sa.BigInteger, nullable=False),
+    )
+    state = op.create_table(
+        "state",
+        sa.Column("generation", sa.BigInteger, nullable=False),
+        sa.Column("last_seq", sa.BigInteger, nullable=False, server_default="0"),
+        sa.Column("head", sa.LargeBinary),
+    )
     op.bulk_insert(state, [{"generation": secrets.randbits(48)}])
     op.execute("CREATE VIRTUAL TABLE words USING fts5(text, content='', columnsize=0, tokenize='ascii')")
 
@@ -43,7 +56,7 @@ def _create_bodies() -> None:
         *(sa.Column(name, sa.LargeBinary, nullable=False) for name in ("request_sha256", "response_sha256")),
         sa.Column("asked_link", KEY),
         sa.Column("asked_sha256", sa.LargeBinary),
-        sa.Column("envelope", sa.LargeBinary, nullable=False),
+        *(sa.Column(name, sa.LargeBinary, nullable=False) for name in ("envelope", "chain")),
     )
     _create_partial_index("exchanges", "asked_link", ["asked_link"], sa.column("asked_link").is_not(None))
     op.create_table(
