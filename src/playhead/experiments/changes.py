@@ -25,6 +25,8 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True):
     template: Template | None = None
     inherits: bool = False
     """Whether a template with no front matter keeps the model and parameters of the one that it replaces."""
+    tentative: bool = False
+    """Whether the call is only being sized, so that the template is not archived as a version that was used."""
     edits: tuple[Edit, ...] = ()
     params: Mapping[str, Any] = {}
 

@@ -16,6 +16,7 @@ from playhead.exchange import Exchange
 from playhead.experiments.allowance import Allowance, Spend
 from playhead.experiments.forecast import Forecaster
 from playhead.gateway import Call, CallRefused, Gateway
+from playhead.gateway.call import NOBODY, Caller
 from playhead.gateway.failover import NEVER_BEGUN
 from playhead.gateway.recorder import Recorder
 from playhead.pricing import PriceBook, book_of, price_call
@@ -79,14 +80,21 @@ class Lab:
         await self._gateway.__aexit__()
         self._require_recording()
 
-    async def trial(self, call: Call, definitions: Sequence[Definition] = (), *, like: Reading | None = None) -> Trial:
+    async def trial(
+        self,
+        call: Call,
+        definitions: Sequence[Definition] = (),
+        *,
+        like: Reading | None = None,
+        caller: Caller = NOBODY,
+    ) -> Trial:
         """Send a call once and score its answer. `like`, the record that it repeats, sizes it and its judges.
 
         Raises Stopped, or ReplayRefused where the gateway will not send it. A provider's failure is a trial.
         """
         async with self._turn(call, definitions, like):
             try:
-                exchange = await self._gateway.send(call)
+                exchange = await self._gateway.send(call, caller)
             except CallRefused as refusal:
                 raise ReplayRefused(str(refusal)) from None
             reading = _priced(self._book, exchange)

@@ -47,7 +47,8 @@ def rewritten(exchange: Exchange, changes: Changes, settings: Settings) -> Rewri
                 _, body, prompt = rerender(api, exchange.path, body, prompt, old, new)
             except PromptError as error:
                 raise ReplayRefused(str(error)) from None
-            registry.keep(replace(new, name=prompt.name))
+            if not changes.tentative:
+                registry.keep(replace(new, name=prompt.name))
             old_model = old.model if old else None
         else:
             body = _with_system_file(api, body, new)

@@ -57,7 +57,7 @@ class Registry:
 
     def current(self, name: str) -> Template | None:
         """What a prompt's file holds, if there is one."""
-        path = self._path(name)
+        path = self.path_of(name)
         if not os.path.isfile(path):  # noqa: PTH113 (never raises)
             return None
         try:
@@ -109,7 +109,7 @@ class Registry:
         return list(versions.values())
 
     def _find(self, name: str, version: str) -> Template:
-        self._path(name)
+        self.path_of(name)
         today = self._usable(name)
         if today and version == today.version:
             return today
@@ -139,7 +139,8 @@ class Registry:
             advice = f"Its file is gone, but you can ask for an old version, such as {versions[-1].template.version!r}."
         return PromptNotFound(f"There is no prompt {name!r} in {self.folder}. {advice}")
 
-    def _path(self, name: str) -> Path:
+    def path_of(self, name: str) -> Path:
+        """Where a prompt's file is or would be, with links followed. Refuses a place outside the folder."""
         if is_name(name):
             path = Path(os.path.realpath(self.folder / f"{name}{_SUFFIX}"))
             if path.is_relative_to(self.folder):

@@ -20,7 +20,7 @@ HASH_PREFIX = "sha256:"
 
 _FENCE = re.compile(r"^---$", re.MULTILINE)
 _ROLE = re.compile(r"^(system|developer|user|assistant) *:$", re.MULTILINE | re.IGNORECASE | re.ASCII)
-_LINE_END = re.compile(r"\r\n?|\n")
+LINE_END = re.compile(r"\r\n?|\n")
 
 
 class PromptMessage(NamedTuple):
@@ -118,7 +118,7 @@ def _parse(name: str, saved: str, place: str) -> Template:
 
     if "\0" in saved:
         raise PromptError(f"{place} holds a NUL character. Remove it, or save the file as UTF-8.")
-    whole = "\n".join([line.rstrip() for line in _LINE_END.split(saved.removeprefix("\ufeff"))])
+    whole = "\n".join([line.rstrip() for line in LINE_END.split(saved.removeprefix("\ufeff"))])
     text, line = _trimmed(whole, 1)
     text += "\n"
     try:

@@ -1,5 +1,97 @@
 """Replay with edits, and save a prompt."""
 
-from fastapi import APIRouter
+from decimal import Decimal
+
+import msgspec
+from fastapi import APIRouter, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, ConfigDict, Field
+
+from playhead.encoding import to_json
+from playhead.errors import ReplayRefused
+from playhead.experiments.allowance import Allowance
+from playhead.experiments.results import Span
+from playhead.experiments.words import word_diff
+from playhead.prompts.saving import PromptChanged, PromptFile, load_prompt, save_prompt
+from playhead.prompts.template import MAX_BYTES
+from playhead.web.replies import error_reply, gives, json_reply
+from playhead.web.site import CurrentSite, CurrentStore
+from playhead.web.workbench.planning import Draft, Plan, Planner, plan_of
+from playhead.web.workbench.recipe import Recipe, recipe_of
+from playhead.web.workbench.running import Event, replayed
+from playhead.wire.documents import clean
 
 router = APIRouter(tags=["Workbench"])
+
+
+class CappedDraft(Draft):
+    """A draft, and what may be spent on it."""
+
+    max_calls: int = Field(ge=1, le=10_000)
+    max_cost_usd: Decimal | None = None
+
+
+class PromptText(BaseModel):
+    """A text for the registry prompt of this name."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str = Field(max_length=300)
+    text: str = Field(max_length=MAX_BYTES)
+
+
+class PromptSave(PromptText):
+    """`hash` is that of the file that the text started from, or null if there was none."""
+
+    hash: str | None = Field(max_length=64)
+
+
+class PromptDifference(msgspec.Struct):
+    """A prompt's file as it is now, and the way from its text to another."""
+
+    file: PromptFile
+    words: tuple[Span, ...]
+
+
+class JsonLines(StreamingResponse):
+    media_type = "application/jsonl"
+
+
+@router.get("/records/{record_id}/workbench", responses=gives(Recipe))
+def get_recipe(store: CurrentStore, record_id: str) -> Response:
+    """A record's prompt, with today's file, and its parameters and answer."""
+    return json_reply(recipe_of(store, record_id))
+
+
+@router.post("/records/{record_id}/workbench/plan", responses=gives(Plan))
+def plan_draft(store: CurrentStore, record_id: str, draft: Draft) -> Response:
+    """What replaying a draft would take, and which records would be refused. Nothing is sent or written."""
+    return json_reply(plan_of(store, record_id, draft))
+
+
+@router.post(
+    "/records/{record_id}/workbench/replay", response_class=JsonLines, responses=gives(Event, JsonLines.media_type)
+)
+def replay_draft(site: CurrentSite, record_id: str, draft: CappedDraft) -> Response:
+    """Replay a draft live, within its caps, giving one event a line. Closing the connection ends the calls."""
+    store, allowance = site.store, Allowance(max_calls=draft.max_calls, max_cost=draft.max_cost_usd)
+    planner = Planner(store, record_id, draft, tentative=False)
+    if not planner.jobs:
+        raise ReplayRefused(" ".join(["Nothing was replayed.", *(refusal.reason for refusal in planner.refusals)]))
+    return JsonLines(to_json(event) + b"\n" async for event in replayed(store, planner.jobs, allowance, site.closing))
+
+
+@router.post("/prompts/compare", responses=gives(PromptDifference))
+def compare_prompt(store: CurrentStore, prompt: PromptText) -> Response:
+    """What saving a text would change in a prompt's file."""
+    file = load_prompt(store.settings, prompt.name)
+    return json_reply(PromptDifference(file, word_diff(file.text, clean(prompt.text))))
+
+
+@router.post("/prompts/save", responses=gives(PromptFile))
+def write_prompt(store: CurrentStore, prompt: PromptSave) -> Response:
+    """Write a prompt's file. Answers 409, and writes nothing, if the file no longer has this hash."""
+    try:
+        return json_reply(save_prompt(store.settings, prompt.name, prompt.text, loaded_hash=prompt.hash))
+    except PromptChanged as error:
+        return error_reply(409, str(error))

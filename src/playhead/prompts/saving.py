@@ -1,0 +1,93 @@
+"""A prompt's file as an editor sees it: loaded with its hash, and saved only over that same hash."""
+
+import os
+import shutil
+import tempfile
+from codecs import BOM_UTF8
+from hashlib import sha256
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from playhead.errors import PromptError
+from playhead.prompts.registry import Registry
+from playhead.prompts.template import LINE_END, parse_template
+from playhead.settings import Settings
+from playhead.wire.documents import clean
+
+_LOCK_PATIENCE_S = 10
+
+
+class PromptChanged(PromptError):
+    """The file is no longer the one that was loaded."""
+
+
+class PromptFile(msgspec.Struct, frozen=True):
+    """`text` has plain line ends. `hash` covers the file's bytes, and is None where there is no file."""
+
+    name: str
+    path: str
+    text: str
+    hash: str | None
+
+
+def load_prompt(settings: Settings, name: str) -> PromptFile:
+    """The file as it is now, even if it does not parse."""
+    path = Registry(settings).path_of(name)
+    data = _read(path)
+    try:
+        text = LINE_END.sub("\n", (data or b"").decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise PromptError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    root = settings.root.resolve()
+    shown = path.relative_to(root) if path.is_relative_to(root) else path
+    return PromptFile(name, shown.as_posix(), text, _hash(data))
+
+
+def save_prompt(settings: Settings, name: str, text: str, *, loaded_hash: str | None) -> PromptFile:
+    """Write a text that parses, whole or not at all, with the file's own line ends and byte order mark."""
+    path = Registry(settings).path_of(name)
+    parse_template(name, text)
+    try:
+        settings.store_path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The lock is in the store, so that git never sees it.
+        with filelock.FileLock(settings.store_path / "saving.lock", timeout=_LOCK_PATIENCE_S, mode=0o600):
+            old = _read(path)
+            if _hash(old) != loaded_hash:
+                raise PromptChanged(f"{path} has changed since it was loaded, so nothing was saved. Load it again.")
+            _replace(path, _in_style_of(old or b"", text))
+            return load_prompt(settings, name)
+    except OSError as error:
+        raise PromptError(f"Cannot write {path}: {error.strerror or error}. Check its permissions.") from None
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise PromptError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+
+
+def _hash(data: bytes | None) -> str | None:
+    return None if data is None else sha256(data).hexdigest()
+
+
+def _in_style_of(old: bytes, text: str) -> bytes:
+    text = LINE_END.sub("\r\n" if b"\r\n" in old else "\n", clean(text).removeprefix("\ufeff"))
+    return text.encode("utf-8-sig" if old.startswith(BOM_UTF8) else "utf-8")
+
+
+def _replace(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+        draft = Path(scratch, "draft")
+        draft.write_bytes(data)
+        if path.exists():
+            # Renaming over a file would not respect its being read-only.
+            if not os.access(path, os.W_OK):
+                raise PermissionError("it is read-only")
+            shutil.copymode(path, draft)
+        draft.replace(path)

@@ -1,0 +1,64 @@
+// A run's replays as they come in: a list where there are several, and the chosen one in full.
+
+import { fill, h } from "../../lib/dom.js";
+import { counted, money } from "../../lib/format.js";
+import { shortcut } from "../../lib/keys.js";
+import { badge, notice } from "../../lib/ui.js";
+import { comparisonView } from "./comparison.js";
+import { splitView, verdict } from "./split.js";
+
+export function resultsView(recipe, signal) {
+  let [replays, chosen, split] = [[], 0, null];
+  const summary = h("div", { class: "stack muted", role: "status", hidden: true });
+  const list = h("div", { class: "panel workbench-list", role: "group", "aria-label": "Replays", hidden: true });
+  const detail = h("div", { class: "stack" }, splitView({ old: recipe.answer }).element);
+
+  function choose(number) {
+    if (!replays[number]) return;
+    replays[chosen].row.ariaPressed = "false";
+    const replay = replays[(chosen = number)];
+    replay.row.ariaPressed = "true";
+    split = splitView(replay);
+    fill(detail, split.element, replay.new && comparisonView(replay));
+  }
+
+  function update(number, changes) {
+    const replay = Object.assign(replays[number], changes);
+    const state = replay.new ? verdict(replay.new) : badge(replay.state);
+    fill(replay.row, h("span", { class: "grow clip" }, replay.question || replay.old.id), verdict(replay.old), "→", state);
+    if (number === chosen) choose(number);
+  }
+
+  function queued({ number, question, old }) {
+    const row = h("button", { type: "button", "aria-pressed": "false", onclick: () => choose(number) });
+    replays.push({ question, old, row, arrived: "" });
+    list.append(row);
+    list.hidden = replays.length < 2;
+    update(number, { state: "waiting" });
+  }
+
+  function words({ number, text }) {
+    if (replays[number].state === "waiting") update(number, { state: "streaming" });
+    replays[number].arrived += text;
+    if (number === chosen) split.append(text);
+  }
+
+  function ended({ calls, cost_usd: cost, stopped }) {
+    replays.forEach((replay, number) => replay.new || update(number, { state: "stopped" }));
+    const done = replays.filter((replay) => replay.new);
+    const passes = (side) => done.filter((replay) => replay[side].passed).length;
+    const spent = calls ? ` · ${counted(calls, "call")}${cost === null ? "" : ` · ${money(cost)}`}` : "";
+    const tally = done.length > 0 && h("p", `${passes("new")} of ${done.length} passed, against ${passes("old")} as recorded${spent}`);
+    fill(summary, stopped && notice(stopped, "warn"), tally).hidden = false;
+  }
+
+  function begin() {
+    [replays, chosen] = [[], 0];
+    fill(list).hidden = summary.hidden = true;
+  }
+
+  const handlers = { queued, words, ended, compared: (event) => update(event.number, event) };
+  shortcut("j", "Next replay", () => choose(chosen + 1), signal);
+  shortcut("k", "Previous replay", () => choose(chosen - 1), signal);
+  return { element: h("div", { class: "stack" }, list, detail, summary), begin, take: (event) => handlers[event.type](event) };
+}

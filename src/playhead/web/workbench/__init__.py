@@ -1,0 +1,1 @@
+"""Replay records with edits that exist only in memory."""
