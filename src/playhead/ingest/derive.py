@@ -13,7 +13,7 @@ from playhead.ingest.appraise import appraise
 from playhead.ingest.snapshots import Snapshots
 from playhead.record import Execution, Prompt, Record, Score
 from playhead.store.records import row_of
-from playhead.store.text import answer_text
+from playhead.store.text import reply_text
 from playhead.wire.reading import Reading, read_exchange
 
 log = logging.getLogger("playhead")
@@ -34,19 +34,11 @@ def derive(exchange: Exchange, snapshots: Snapshots, before: Record | None = Non
     try:
         reading = read_exchange(exchange)
         record, awaited = appraise(exchange, reading, snapshots, before)
-        return Derived(row_of(record, replay_key), record.tags, _text(exchange, reading), awaited)
+        return Derived(row_of(record, replay_key), record.tags, reply_text(exchange, reading), awaited)
     except Exception as error:
         log.warning("Record %s is kept, but could not be read (%s).", exchange.id, type(error).__name__)
         record = _unread(exchange, error)
         return Derived(row_of(record, replay_key), record.tags)
-
-
-def searchable_answer(exchange: Exchange) -> str:
-    """The `answer_text` that `derive` gives. `exchange` needs no request."""
-    try:
-        return _text(exchange, read_exchange(exchange))
-    except Exception:
-        return ""
 
 
 def completed(summary: Record, exchange: Exchange) -> Reading:
@@ -63,11 +55,6 @@ def completed(summary: Record, exchange: Exchange) -> Reading:
         timing=replace(summary.timing, chunks=read.timing.chunks),
     )
     return reading._replace(record=record)
-
-
-def _text(exchange: Exchange, reading: Reading) -> str:
-    # All the calls with no reply share one empty piece, which must not take on the error of any.
-    return answer_text(reading.answer) if exchange.response else ""
 
 
 def _unread(exchange: Exchange, error: Exception) -> Record:

@@ -1,24 +1,19 @@
 """Derive the records and the word index again. The store stays whole and usable, even if this is cut short."""
 
-import contextlib
 import logging
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import Connection, update
-from zstandard import ZstdError
+from sqlalchemy import Connection
 
 from playhead.errors import StoreError
-from playhead.ingest.derive import derive, searchable_answer
+from playhead.ingest.derive import derive
 from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Progress
 from playhead.ingest.snapshots import Snapshots
 from playhead.record import Record
-from playhead.store import exchanges, records, rollups, scores, words
-from playhead.store.bodies import pieces_after
-from playhead.store.compression import decompress
+from playhead.store import exchanges, records, rollups, scores
 from playhead.store.database import Database
-from playhead.store.schema import state
-from playhead.store.text import request_text
+from playhead.store.rewording import rebuild_words
 
 log = logging.getLogger("playhead")
 
@@ -33,7 +28,7 @@ def reindex(database: Database, progress: Progress | None) -> int:
             rebuilt += count
             if progress:
                 progress(seq, total)
-        for piece in _rebuild_words(database, last_piece):
+        for piece in rebuild_words(database, last_piece):
             if progress:
                 progress(last_seq + min(piece, last_piece), total)
     database.shrink()
@@ -45,8 +40,11 @@ def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]
     seq, snapshots = 0, Snapshots(database.path.parent)
     while seq < last:
         with database.reading() as connection:
+            first = seq + 1
             rows, seq = _rows_between(connection, snapshots, seq, min(seq + BATCH_COUNT, last))
         with database.writing() as connection, rollups.following(connection, list(rows)):
+            # One that was erased meanwhile must not come back.
+            rows = {kept: rows[kept] for kept in exchanges.numbers_between(connection, first, seq) if kept in rows}
             records.remove(connection, list(rows))
             records.add(connection, rows)
             scores.merge(connection, list(rows))
@@ -76,39 +74,3 @@ def _before(connection: Connection, seq: int) -> Record | None:
         return records.summary(connection, seq)
     except StoreError:
         return None
-
-
-def _rebuild_words(database: Database, last: int) -> Iterator[int]:
-    """After each batch: its last piece."""
-    with database.writing() as connection:
-        words.create(connection, words.DRAFT)
-    piece = 0
-    while piece < last:
-        with database.reading() as connection:
-            texts = _texts_after(connection, piece)
-        with database.writing() as connection:
-            words.add(connection, texts, words.DRAFT)
-        yield (piece := texts[-1][0] if texts else last)
-    with database.writing() as connection:
-        # Pieces that were stored meanwhile are only in the live index.
-        while texts := _texts_after(connection, piece):
-            words.add(connection, texts, words.DRAFT)
-            piece = texts[-1][0]
-        words.publish_draft(connection)
-        connection.execute(update(state).values(generation=state.c.generation + 1))
-
-
-def _texts_after(connection: Connection, after: int) -> list[tuple[int, str]]:
-    texts, size = [], 0
-    for piece, data, answered in pieces_after(connection, after):
-        text = ""
-        # Damage was reported when the records were rebuilt.
-        with contextlib.suppress(StoreError, ZstdError):
-            if answered is None:
-                text = request_text(decompress(data))
-            else:
-                text = searchable_answer(exchanges.load(connection, answered, with_request=False))
-        texts.append((piece, text))
-        if len(texts) >= BATCH_COUNT or (size := size + len(text)) >= BATCH_BYTES:
-            break
-    return texts

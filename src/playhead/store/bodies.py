@@ -9,7 +9,7 @@ from sqlalchemy.sql.expression import CompoundSelect
 
 from playhead.exchange import Exchange
 from playhead.record import Api
-from playhead.store import words
+from playhead.store import debris, words
 from playhead.store.compression import compress, decompress
 from playhead.store.prefixes import cut_and_hash
 from playhead.store.schema import ROOT, exchanges, links, pieces, state
@@ -124,7 +124,8 @@ class _Trie:
 
     def __init__(self, connection: Connection, hashes: set[bytes]) -> None:
         self._connection = connection
-        self._last_piece, self._last_link = highest(connection, pieces.c.id), highest(connection, links.c.id)
+        self._last_piece = max(highest(connection, pieces.c.id), debris.read(connection).last_piece)
+        self._last_link = highest(connection, links.c.id)
         self._piece_ids: dict[bytes, int] = look_up(connection, pieces.c.hash, pieces.c.id, hashes)
         self._link_ids: dict[tuple[int, int], int] = {}
         self._new_pieces: list[tuple[int, bytes, bytes, None, None, None]] = []

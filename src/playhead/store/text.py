@@ -4,6 +4,8 @@ import json
 import re
 
 from playhead.conversation import Answer, Reasoning, Refusal, ToolCall
+from playhead.exchange import Exchange
+from playhead.wire.reading import Reading, read_exchange
 
 # The closing quote is optional, or an unclosed string would be scanned again from each quote that it holds.
 _STRING = r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"?'
@@ -29,6 +31,20 @@ def request_text(piece: bytes) -> str:
         if (value := number if colon else string) and key not in _PROTOCOL_KEYS:
             values.append(_readable(_unescaped(value)))
     return "\n".join(values)
+
+
+def searchable_answer(exchange: Exchange) -> str:
+    """The `reply_text` of an exchange that has yet to be read. `exchange` needs no request."""
+    try:
+        return reply_text(exchange, read_exchange(exchange))
+    except Exception:
+        return ""
+
+
+def reply_text(exchange: Exchange, reading: Reading) -> str:
+    """What the word index holds for an exchange's response."""
+    # All the calls with no reply share one empty piece, which must not take on the error of any.
+    return answer_text(reading.answer) if exchange.response else ""
 
 
 def answer_text(answer: Answer) -> str:

@@ -1,0 +1,25 @@
+"""What deleted pieces have left behind. It is kept in the store, so that work which is cut short can be finished."""
+
+import msgspec
+from sqlalchemy import Connection
+
+from playhead.store import notes
+
+_NOTE = "debris"
+
+
+class Debris(msgspec.Struct):
+    last_piece: int = 0
+    """The highest id of a deleted piece. Its words may still be indexed, so no new piece may have it."""
+    pieces: int = 0
+    """How many were deleted since the store was last compacted."""
+    packs: set[str] = set()
+    """The packs that held some of them, and have yet to be released."""
+
+
+def read(connection: Connection) -> Debris:
+    return msgspec.json.decode(notes.get(connection, _NOTE) or b"{}", type=Debris)
+
+
+def write(connection: Connection, debris: Debris) -> None:
+    notes.put(connection, _NOTE, msgspec.json.encode(debris))

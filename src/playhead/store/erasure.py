@@ -1,0 +1,109 @@
+"""Removing records, and then whatever only they needed. Each step is one short transaction beside the indexer's."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from sqlalchemy import Column, Connection, delete, exists, func, select, update
+
+from playhead.store import chain, debris, words
+from playhead.store.database import Database
+from playhead.store.rewording import rebuild_words
+from playhead.store.schema import exchanges, links, metadata, pieces, records, scores, state, tags
+from playhead.store.sql import groups, highest
+
+_WINDOW = 20_000
+"""How many ids one transaction goes over."""
+_TOLERATED_WASTE = 0.2
+"""Deleted pieces for each one kept. Compacting reads the whole store, so it waits until it gains this much."""
+
+
+def erase(connection: Connection, seqs: Sequence[int], reason: chain.Reason) -> None:
+    """Leave only tombstones of these exchanges. Rollups still count them, and their bodies stay until `collect`."""
+    for group in groups(seqs):
+        chain.entomb(connection, group, reason)
+        for table in (tags, scores, records, exchanges):
+            connection.execute(delete(table).where(table.c.seq.in_(group)))
+
+
+def collect(database: Database, *, scrub: bool = False, progress: Callable[[int, int], None] | None = None) -> None:
+    """Free the links, pieces and words that no record needs, and give the disk back.
+
+    With `scrub`, the word index, the packs and the tables are written anew however little that frees.
+    """
+    with database.explaining(), database.lock("reindex"):
+        for key, free in ((links.c.id, _free_links), (pieces.c.id, _free_pieces)):
+            for first, last in _windows(database, key):
+                with database.writing() as connection:
+                    free(connection, first, last)
+        with database.reading() as connection:
+            left, last_piece = debris.read(connection), highest(connection, pieces.c.id)
+            kept = connection.execute(select(func.count()).select_from(pieces)).scalar_one()
+        if scrub or left.pieces > kept * _TOLERATED_WASTE:
+            for piece in rebuild_words(database, last_piece):
+                if progress:
+                    progress(min(piece, last_piece), last_piece)
+            _compact(database)
+            left.pieces = 0
+        with database.writing() as connection:
+            debris.write(connection, left)
+    database.shrink()
+
+
+def _windows(database: Database, key: Column[int]) -> Iterator[tuple[int, int]]:
+    """Ranges that cover the ids in use, the highest first, so that a link's children are settled before it is."""
+    with database.reading() as connection:
+        last = highest(connection, key)
+    while last:
+        first = last - _WINDOW + 1
+        yield first, last
+        with database.reading() as connection:
+            last = connection.scalar(select(func.max(key)).where(key < first)) or 0
+
+
+def _free_links(connection: Connection, first: int, last: int) -> None:
+    child = links.alias()
+    needed = (
+        exists().where(exchanges.c.request_link == links.c.id)
+        | exists().where(exchanges.c.asked_link == links.c.id)
+        | exists().where(child.c.parent == links.c.id, child.c.id > last)
+    )
+    window = select(links.c.id, links.c.parent, needed).where(links.c.id.between(first, last))
+    parents, dead = set(), []
+    for link, parent, is_needed in connection.execute(window.order_by(links.c.id.desc())).all():
+        if is_needed or link in parents:
+            parents.add(parent)
+        else:
+            dead.append(link)
+    _delete(connection, links.c.id, dead)
+
+
+def _free_pieces(connection: Connection, first: int, last: int) -> None:
+    unneeded = select(pieces.c.id, pieces.c.pack).where(
+        pieces.c.id.between(first, last),
+        ~exists().where(links.c.piece == pieces.c.id),
+        ~exists().where(exchanges.c.response_piece == pieces.c.id),
+    )
+    if dead := dict(connection.execute(unneeded).all()):
+        left = debris.read(connection)
+        left.last_piece = max(left.last_piece, *dead)
+        left.pieces += len(dead)
+        left.packs.update(filter(None, dead.values()))
+        debris.write(connection, left)
+        _delete(connection, pieces.c.id, list(dead))
+
+
+def _delete(connection: Connection, key: Column[int], ids: Sequence[int]) -> None:
+    for group in groups(ids):
+        connection.execute(delete(key.table).where(key.in_(group)))
+    if ids:
+        connection.execute(update(state).values(generation=state.c.generation + 1))
+
+
+def _compact(database: Database) -> None:
+    """Deleting leaves pages part empty, and old bytes in the empty parts."""
+    with database.reading() as connection:
+        if database.is_embedded:
+            connection.exec_driver_sql("VACUUM")
+            return
+        connection.execution_options(isolation_level="AUTOCOMMIT")
+        for table in (*metadata.tables, words.LIVE):
+            connection.exec_driver_sql(f"VACUUM FULL {table}")

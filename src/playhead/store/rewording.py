@@ -1,0 +1,54 @@
+"""Building the word index again from the stored pieces, while searches go on using the old one."""
+
+import contextlib
+from collections.abc import Iterator
+
+from sqlalchemy import Connection, update
+from zstandard import ZstdError
+
+from playhead.errors import StoreError
+from playhead.store import exchanges, words
+from playhead.store.bodies import pieces_after
+from playhead.store.compression import decompress
+from playhead.store.database import Database
+from playhead.store.schema import state
+from playhead.store.text import request_text, searchable_answer
+
+_BATCH_COUNT = 1000
+_BATCH_BYTES = 8 << 20
+
+
+def rebuild_words(database: Database, last: int) -> Iterator[int]:
+    """After each batch: its last piece. The caller holds the lock named `reindex`."""
+    with database.writing() as connection:
+        words.create(connection, words.DRAFT)
+    piece = 0
+    while piece < last:
+        with database.reading() as connection:
+            texts = _texts_after(connection, piece)
+        with database.writing() as connection:
+            words.add(connection, texts, words.DRAFT)
+        yield (piece := texts[-1][0] if texts else last)
+    with database.writing() as connection:
+        # Pieces that were stored meanwhile are only in the live index.
+        while texts := _texts_after(connection, piece):
+            words.add(connection, texts, words.DRAFT)
+            piece = texts[-1][0]
+        words.publish_draft(connection)
+        connection.execute(update(state).values(generation=state.c.generation + 1))
+
+
+def _texts_after(connection: Connection, after: int) -> list[tuple[int, str]]:
+    texts, size = [], 0
+    for piece, data, answered in pieces_after(connection, after):
+        text = ""
+        # Damage is for `reindex` and `verify` to report.
+        with contextlib.suppress(StoreError, ZstdError):
+            if answered is None:
+                text = request_text(decompress(data))
+            else:
+                text = searchable_answer(exchanges.load(connection, answered, with_request=False))
+        texts.append((piece, text))
+        if len(texts) >= _BATCH_COUNT or (size := size + len(text)) >= _BATCH_BYTES:
+            break
+    return texts
