@@ -144,9 +144,13 @@ def test_nothing_is_written_outside_the_prompts_folder(gateway, project, file):
 
 def test_from_a_point_on_the_chart_to_a_saved_prompt(gateway, provider, file, page):
     provider.replies(chat_reply("Refunds take ten days."))
-    path = ask(gateway)
+    ask(gateway)
     provider.replies(chat_reply("Refunds take five days."))
-    page.goto(gateway.url + path.removeprefix("/api"))  # START
+    page.goto(gateway.url)
+    page.get_by_label("Calls over time").click()
+    page.locator("tr[data-href]").click()
+    page.get_by_role("link", name="Replay", exact=True).click()
+    page.wait_for_url("**/workbench*")
 
     editor = page.get_by_label("Prompt", exact=True)
     editor.fill(EDITED)

@@ -60,5 +60,5 @@ export function resultsView(recipe, signal) {
   const handlers = { queued, words, ended, compared: (event) => update(event.number, event) };
   shortcut("j", "Next replay", () => choose(chosen + 1), signal);
   shortcut("k", "Previous replay", () => choose(chosen - 1), signal);
-  return { element: h("div", { class: "stack" }, list, detail, summary), begin, take: (event) => handlers[event.type](event) };
+  return { element: h("div", { class: "stack" }, summary, list, detail), begin, take: (event) => handlers[event.type](event) };
 }
