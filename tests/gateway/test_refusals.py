@@ -68,6 +68,10 @@ def test_upgrades_get_a_clear_refusal(gateway, provider):
     assert (reply.status, reply.json["error"]["code"], provider.requests) == (400, "upgrade_not_supported", [])
 
 
+def test_telemetry_is_not_relayed_to_a_provider(gateway, provider):
+    assert (gateway.call({"resourceSpans": []}, "/v1/traces").status, provider.requests) == (404, [])
+
+
 def test_an_unknown_provider_gets_the_nearest_name(gateway):
     reply = gateway.call(question(), "/p/opnai/chat/completions")
     assert reply.status == 404

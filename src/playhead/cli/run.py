@@ -61,6 +61,8 @@ def _what_happened(result: "RunResult") -> list[str]:
         lines.append(f"It relayed {counted(result.relayed, 'request')} to other endpoints, which it does not record.")
     if result.unrecorded:
         lines.append(f"It could not record {counted(result.unrecorded, 'call')}. The messages above say why.")
+    if result.excluded:
+        lines.append(f"It kept nothing of {counted(result.excluded, 'call')}, as a capture rule or the caller asked.")
     if result.refused:
         lines.append(f"It refused {counted(result.refused, 'request')}. Each reply to the program said why.")
     if result.pending_scores:
@@ -84,7 +86,7 @@ def _what_was_played(result: "RunResult") -> list[str]:
 
 def _what_next(result: "RunResult", config: Path | None) -> list[str]:
     if not result.recorded:
-        return [] if result.unrecorded or result.refused else [_NOTHING_ARRIVED]
+        return [] if result.unrecorded or result.excluded or result.refused else [_NOTHING_ARRIVED]
     playhead = shlex.join(["playhead", "--config", str(config)]) if config else "playhead"
     variables = "".join(f"{name}={shlex.quote(url)} " for name, url in result.base_urls.items())
     session = f'session:"{result.session}"' if " " in result.session else f"session:{result.session}"

@@ -62,6 +62,11 @@ class Recording:
         return self._application.recorder.unrecorded
 
     @property
+    def excluded(self) -> int:
+        """How many calls a capture rule, or their own header, kept out of the store."""
+        return self._application.recorder.excluded
+
+    @property
     def refused(self) -> int:
         """How many requests Playhead answered itself, with an error."""
         return self._application.recorder.refused

@@ -30,6 +30,7 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     recorded: int
     relayed: int
     unrecorded: int
+    excluded: int
     refused: int
     pending_scores: int
     base_urls: dict[str, str]
@@ -79,6 +80,7 @@ def run_program(
         recorded=running.recorded,
         relayed=running.relayed,
         unrecorded=running.unrecorded,
+        excluded=running.excluded,
         refused=running.refused,
         pending_scores=pending_scores,
         base_urls=upstream_variables(),

@@ -51,9 +51,8 @@ def _around(store: Store, subject: Record, *terms: Term) -> list[Record]:
         for distance in _PROBES if len(page) == _SUMMARIES else ():
             found += newest(_AT_A_PROBE, Term("time", "<", subject.created_at + direction * distance))
     is_chat = subject.api != "openai-embeddings"
-    return sorted(
-        {each.id: each for each in found if (each.api != "openai-embeddings") == is_chat}.values(), key=moment
-    )
+    usable = [each for each in found if (each.api != "openai-embeddings") == is_chat and each.capture == "everything"]
+    return sorted({each.id: each for each in [*usable, subject]}.values(), key=moment)
 
 
 def _thinned(records: Iterable[Record], subject: Record) -> list[Record]:
