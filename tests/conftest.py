@@ -1,13 +1,24 @@
+import contextlib
 import os
 
 import pytest
 from hypothesis import settings
 
+from support.fleet import ON_FLEET, fresh_store
 from support.project import KEY, Project
 from support.provider import Provider
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "embedded: about the embedded store's files, so not run against a fleet")
+
+
+def pytest_runtest_setup(item):
+    if ON_FLEET and item.get_closest_marker("embedded"):
+        pytest.skip("about the embedded store")
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +42,8 @@ def provider():
 
 @pytest.fixture
 def project(tmp_path, provider):
-    return Project(tmp_path, provider.url)
+    with fresh_store() if ON_FLEET else contextlib.nullcontext({}) as store:
+        yield Project(tmp_path, provider.url, store)
 
 
 @pytest.fixture

@@ -64,10 +64,13 @@ class Client:
 
 
 class Project:
-    """A folder whose three built-in providers all point at `upstream`, with their key in TEST_KEY."""
+    """A folder whose three built-in providers all point at `upstream`, with their key in TEST_KEY.
 
-    def __init__(self, path, upstream):
-        self.path, self.upstream = path, upstream
+    `store` holds settings that stay in [store] whatever else is configured.
+    """
+
+    def __init__(self, path, upstream, store=None):
+        self.path, self.upstream, self.store = path, upstream, store or {}
         self.configure()
 
     def configure(self, settings=""):
@@ -75,6 +78,10 @@ class Project:
             f'[providers.{name}]\nbase_url = "{self.upstream}{suffix}"\napi_key_env = "TEST_KEY"\n'
             for name, suffix in [("openai", "/v1"), ("anthropic", ""), ("gemini", "")]
         ]
+        if self.store:
+            keys = "".join(f'{name} = "{value}"\n' for name, value in self.store.items())
+            before, _, after = settings.partition("[store]\n")
+            settings = f"{before}\n[store]\n{keys}{after}"
         self.write("playhead.toml", "".join(tables) + settings)
 
     def write(self, name, text):

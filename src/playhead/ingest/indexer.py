@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import filelock
@@ -14,8 +14,10 @@ from playhead.ingest.derive import derive
 from playhead.ingest.snapshots import Snapshots
 from playhead.spool import Damage, Segment, segments
 from playhead.store import exchanges, offsets, records, rollups, scores, tags
+from playhead.store.backend import PATIENCE_S
 from playhead.store.bodies import Bodies, BodyWriter
-from playhead.store.database import PATIENCE_S, Database
+from playhead.store.database import Database
+from playhead.store.sqlite import folder_lock
 
 log = logging.getLogger("playhead")
 
@@ -30,9 +32,9 @@ class Indexer:
 
     def __init__(self, database: Database, spool: Path) -> None:
         self._database, self._spool = database, spool
-        self._lock = database.lock("index")
+        self._lock = folder_lock(database.settings.store_path, "index")
         self._bodies = BodyWriter()
-        self._snapshots = Snapshots(database.path.parent)
+        self._snapshots = Snapshots(database.settings.store_path)
 
     def drain(self, progress: Progress | None = None) -> bool:
         """Return once all that is in the spool now is in the store, and say whether any of it was not."""
@@ -59,6 +61,17 @@ class Indexer:
                 progress(total, total)
         return total > 0
 
+    def store(self, batch: Sequence[Exchange]) -> None:
+        """Index exchanges that did not come from this spool. Those that the store has had are skipped."""
+        with self._database.explaining():
+            try:
+                with self._lock.acquire(timeout=PATIENCE_S):
+                    self._commit(batch)
+            except filelock.Timeout:
+                raise StoreError(
+                    f"Another indexer has been stuck for {PATIENCE_S} seconds. Resume or end it."
+                ) from None
+
     def sweep(self) -> None:
         """Remove the segments that are sealed and wholly stored, unless someone else is indexing."""
         with self._database.explaining():
@@ -70,7 +83,9 @@ class Indexer:
                 for segment in segments(self._spool):
                     if segment.name in sealed and stored.get(segment.name, 0) >= segment.size:
                         segment.remove()
-                if stale := stored.keys() - {segment.name for segment in segments(self._spool)}:
+                # In a shared database, the other offsets are those of other machines.
+                ours = stored.keys() if self._database.is_embedded else stored.keys() & sealed
+                if stale := ours - {segment.name for segment in segments(self._spool)}:
                     with self._database.writing() as connection:
                         offsets.remove(connection, stale)
 
@@ -88,37 +103,51 @@ class Indexer:
 
     def _store_batch(self, segment: Segment) -> bool:
         """Store a segment's next frames. True if there were none: what is left is a frame still being written."""
-        start = end = self._offsets().get(segment.name, 0)
-        batch: dict[str, Exchange] = {}
-        for count, (item, end) in enumerate(segment.read(start, segment.size), 1):
-            if isinstance(item, Damage):
-                _report(item)
-            else:
-                batch.setdefault(item.id, item)
-            if count >= BATCH_COUNT or end - start >= BATCH_BYTES:
-                break
+        start = self._offsets().get(segment.name, 0)
+        batch, end = read_batch(segment, start)
         if end > start:
-            self._commit(batch, segment.name, end)
+            self._commit(batch, (segment.name, end))
         return end == start
 
-    def _commit(self, batch: dict[str, Exchange], segment: str, offset: int) -> None:
-        # Only the lock's holder adds exchanges, so this stays true while the batch is read.
+    def _commit(self, found: Sequence[Exchange], reached: tuple[str, int] | None = None) -> None:
+        """`reached` is the segment that they came from, and the offset that follows them."""
+        batch: dict[str, Exchange] = {}
+        for exchange in found:
+            batch.setdefault(exchange.id, exchange)
         with self._database.reading() as connection:
             stored = exchanges.stored_ids(connection, batch)
         new = [exchange for exchange in batch.values() if exchange.id not in stored]
-        derived = [derive(exchange, self._snapshots) for exchange in new]
-        cut = [(exchange, Bodies(exchange, each.answer_text)) for exchange, each in zip(new, derived, strict=True)]
+        by_id = {exchange.id: derive(exchange, self._snapshots) for exchange in new}
+        cut = [(exchange, Bodies(exchange, by_id[exchange.id].answer_text)) for exchange in new]
         try:
             with self._database.writing() as connection:
+                # Another machine may have stored some of them meanwhile.
+                stored = exchanges.stored_ids(connection, by_id)
+                cut = [(exchange, bodies) for exchange, bodies in cut if exchange.id not in stored]
+                derived = [by_id[exchange.id] for exchange, _ in cut]
                 numbered = dict(zip(exchanges.add(connection, self._bodies, cut), derived, strict=True))
                 records.add(connection, {seq: each.row for seq, each in numbered.items()})
                 rollups.add(connection, (each.row for each in derived))
                 tags.add(connection, [(seq, tag) for seq, each in numbered.items() for tag in each.tags])
                 scores.queue(connection, [(seq, score) for seq, each in numbered.items() for score in each.awaited])
-                offsets.write(connection, segment, offset)
+                if reached:
+                    offsets.write(connection, *reached)
         except BaseException:
             self._bodies.forget()
             raise
+
+
+def read_batch(segment: Segment, start: int) -> tuple[list[Exchange], int]:
+    """The exchanges in a segment's next frames, and the offset that follows them. Damage is logged and skipped."""
+    batch, end = [], start
+    for count, (item, end) in enumerate(segment.read(start, segment.size), 1):
+        if isinstance(item, Damage):
+            _report(item)
+        else:
+            batch.append(item)
+        if count >= BATCH_COUNT or end - start >= BATCH_BYTES:
+            break
+    return batch, end
 
 
 def _bytes_in(behind: dict[Segment, int]) -> int:

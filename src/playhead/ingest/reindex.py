@@ -37,7 +37,7 @@ def reindex(database: Database, progress: Progress | None) -> int:
 
 def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]:
     """After each batch: its last sequence number, and how many records it had."""
-    seq, snapshots = 0, Snapshots(database.path.parent)
+    seq, snapshots = 0, Snapshots(database.settings.store_path)
     while seq < last:
         with database.reading() as connection:
             first = seq + 1

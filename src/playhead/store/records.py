@@ -49,7 +49,7 @@ def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:
     )
     return (
         *(microseconds(record.created_at), record.kind, record.api, record.outcome),
-        *(int(route.stream), int(record.masked), record.status),
+        *(route.stream, record.masked, record.status),
         *(_tokens(usage.input_tokens), _tokens(usage.output_tokens), record.timing.latency_ms),
         None if record.cost.usd is None else float(record.cost.usd),
         record.evaluation.reliability_score,

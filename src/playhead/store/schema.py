@@ -1,5 +1,7 @@
 """The tables. A change here needs a migration and a new `REVISION`."""
 
+import secrets
+
 from sqlalchemy import (
     BigInteger,
     Boolean,
@@ -21,12 +23,14 @@ metadata = MetaData()
 
 # SQLite makes a key the row's own address only when it is spelled INTEGER.
 _Key = BigInteger().with_variant(Integer, "sqlite")
+# Ranges of text need the order of its bytes, whatever the language of the database.
+_Text = Text().with_variant(Text(collation="C"), "postgresql")
 
 exchanges = Table(
     "exchanges",
     metadata,
     Column("seq", _Key, primary_key=True, autoincrement=False),
-    Column("id", Text, nullable=False, index=True, unique=True),
+    Column("id", _Text, nullable=False, index=True, unique=True),
     Column("request_link", _Key, nullable=False, index=True),
     Column("response_piece", _Key, nullable=False, index=True),
     Column("request_sha256", LargeBinary, nullable=False),
@@ -45,10 +49,10 @@ tombstones = Table(
     "tombstones",
     metadata,
     Column("seq", _Key, primary_key=True, autoincrement=False),
-    Column("id", Text, nullable=False, index=True, unique=True),
+    Column("id", _Text, nullable=False, index=True, unique=True),
     Column("digest", LargeBinary, nullable=False),
     Column("chain", LargeBinary, nullable=False),
-    Column("reason", Text, nullable=False),
+    Column("reason", _Text, nullable=False),
     Column("erased", BigInteger, nullable=False),
 )
 """The places in the hash chain of exchanges that were erased, with no content. `erased` is in microseconds."""
@@ -59,7 +63,7 @@ pieces = Table(
     Column("id", _Key, primary_key=True, autoincrement=False),
     Column("hash", LargeBinary, nullable=False, index=True, unique=True),
     Column("data", LargeBinary),
-    Column("pack", Text),
+    Column("pack", _Text),
     Column("start", BigInteger),
     Column("size", BigInteger),
 )
@@ -86,9 +90,9 @@ records = Table(
     metadata,
     Column("seq", _Key, primary_key=True, autoincrement=False),
     Column("created", BigInteger, nullable=False),
-    Column("kind", Text, nullable=False),
-    Column("api", Text, nullable=False),
-    Column("outcome", Text, nullable=False),
+    Column("kind", _Text, nullable=False),
+    Column("api", _Text, nullable=False),
+    Column("outcome", _Text, nullable=False),
     Column("stream", Boolean, nullable=False),
     Column("masked", Boolean, nullable=False),
     Column("status", Integer),
@@ -97,20 +101,20 @@ records = Table(
     Column("latency", Double),
     Column("cost", Double),
     Column("score", Double),
-    Column("requested_model", Text),
-    Column("resolved_model", Text),
-    Column("served_model", Text),
-    Column("provider", Text),
-    Column("scenario", Text),
-    Column("prompt", Text),
-    Column("version", Text),
-    Column("error", Text),
-    Column("session", Text),
-    Column("trace", Text),
-    Column("user", Text),
-    Column("release", Text),
-    Column("replay_of", Text),
-    Column("replay_key", Text),
+    Column("requested_model", _Text),
+    Column("resolved_model", _Text),
+    Column("served_model", _Text),
+    Column("provider", _Text),
+    Column("scenario", _Text),
+    Column("prompt", _Text),
+    Column("version", _Text),
+    Column("error", _Text),
+    Column("session", _Text),
+    Column("trace", _Text),
+    Column("user", _Text),
+    Column("release", _Text),
+    Column("replay_of", _Text),
+    Column("replay_key", _Text),
     Column("summary", LargeBinary, nullable=False),
     Index("ix_records_created", "created"),
     Index("ix_records_scenario", "scenario", "created"),
@@ -133,8 +137,8 @@ rollups = Table(
     Column("id", LargeBinary, primary_key=True),
     Column("width", Integer, nullable=False),
     Column("start", BigInteger, nullable=False),
-    *(Column(name, Text) for name in ("scenario", "prompt", "version", "provider")),
-    *(Column(name, Text) for name in ("requested_model", "resolved_model", "served_model")),
+    *(Column(name, _Text) for name in ("scenario", "prompt", "version", "provider")),
+    *(Column(name, _Text) for name in ("requested_model", "resolved_model", "served_model")),
     Column("tally", LargeBinary, nullable=False),
     Index("ix_rollups_width_start", "width", "start"),
 )
@@ -145,7 +149,7 @@ tags = Table(
     metadata,
     Column("id", _Key, primary_key=True),
     Column("seq", _Key, nullable=False),
-    Column("name", Text, nullable=False, index=True),
+    Column("name", _Text, nullable=False, index=True),
     Index("ix_tags_seq_name", "seq", "name", unique=True),
 )
 """The caller's tags and later ones, in the order given. Nothing derives them again."""
@@ -155,7 +159,7 @@ scores = Table(
     metadata,
     Column("id", _Key, primary_key=True),
     Column("seq", _Key, nullable=False),
-    Column("name", Text, nullable=False),
+    Column("name", _Text, nullable=False),
     Column("pending", Boolean, nullable=False),
     Column("score", LargeBinary, nullable=False),
     Index("ix_scores_seq_name", "seq", "name", unique=True),
@@ -168,8 +172,8 @@ Index("ix_scores_pending", scores.c.name, scores.c.id, sqlite_where=PENDING, pos
 judge_calls = Table(
     "judge_calls",
     metadata,
-    Column("name", Text, primary_key=True),
-    Column("day", Text, primary_key=True),
+    Column("name", _Text, primary_key=True),
+    Column("day", _Text, primary_key=True),
     Column("calls", BigInteger, nullable=False),
 )
 """How many calls each judge has made on each day, in UTC."""
@@ -177,12 +181,12 @@ judge_calls = Table(
 offsets = Table(
     "offsets",
     metadata,
-    Column("segment", Text, primary_key=True),
+    Column("segment", _Text, primary_key=True),
     Column("position", BigInteger, nullable=False),
 )
 """How far each segment of the spool has been stored."""
 
-notes = Table("notes", metadata, Column("name", Text, primary_key=True), Column("data", LargeBinary, nullable=False))
+notes = Table("notes", metadata, Column("name", _Text, primary_key=True), Column("data", LargeBinary, nullable=False))
 """What background work remembers, as JSON, so that it carries on after a restart and on another machine."""
 
 state = Table(
@@ -191,8 +195,9 @@ state = Table(
     Column("generation", BigInteger, nullable=False),
     Column("last_seq", BigInteger, nullable=False, server_default="0"),
     Column("head", LargeBinary),
+    Column("identity", Text, nullable=False, default=lambda: secrets.token_hex(8)),
 )
 """One row. `generation` changes whenever what other processes remember of the store may no longer hold.
 
-`last_seq` and `head` are the end of the hash chain.
+`last_seq` and `head` are the end of the hash chain. `identity` tells this store from every other.
 """

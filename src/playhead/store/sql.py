@@ -4,10 +4,27 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, Table, func, insert, select
+from sqlalchemy import Column, ColumnElement, Connection, FunctionElement, Table, func, insert, select
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
 
 _MAX_PARAMETERS = 900
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class _Either(FunctionElement[Any]):
+    inherit_cache = True
+
+
+@compiles(_Either)
+def _compile_either(element: _Either, compiler: SQLCompiler, **options: Any) -> str:
+    sqlite, postgresql = element.clauses
+    return f"({compiler.process(sqlite if compiler.dialect.name == 'sqlite' else postgresql, **options)})"
+
+
+def either(*, sqlite: ColumnElement[Any], postgresql: ColumnElement[Any]) -> ColumnElement[Any]:
+    """An expression that each database spells in its own way."""
+    return _Either(sqlite, postgresql)
 
 
 def storable(text: str) -> str:
@@ -41,4 +58,4 @@ def highest(connection: Connection, key: Column[int]) -> int:
 
 def starts_with(column: Column[str], prefix: str) -> ColumnElement[bool]:
     """A range, which an index can serve."""
-    return column.between(prefix, prefix + "\U0010ffff")
+    return (column >= prefix) & (column <= prefix + "\U0010ffff")

@@ -10,12 +10,14 @@ from operator import itemgetter
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Text, cast, func, null, select
+from sqlalchemy import JSON, ColumnElement, Connection, Text, cast, func, null, select
 
 from playhead.errors import PlayheadError, did_you_mean
 from playhead.filters import Filter
+from playhead.store import spent
 from playhead.store.conditions import Condition, matching
 from playhead.store.schema import records
+from playhead.store.sql import either
 
 
 class Totals(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,25 +52,38 @@ class Stats(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def _in_summary(path: str) -> ColumnElement[Any]:
-    return func.json_extract(cast(records.c.summary, Text), f"$.{path}")
+    # PostgreSQL refuses to read JSON that has a NUL anywhere.
+    document = cast(func.replace(func.convert_from(records.c.summary, "UTF8"), r"\u0000", r"\ufffd"), JSON)
+    return either(
+        sqlite=func.json_extract(cast(records.c.summary, Text), f"$.{path}"),
+        postgresql=func.json_extract_path_text(document, *path.split(".")).collate("C"),
+    )
 
 
 _columns = records.c
 _USD = _in_summary("cost.usd")
+_SECONDS = _columns.created // 1_000_000
 _KEYS: dict[str, ColumnElement[Any]] = {
     # The columns hold models in lower case.
     "model": func.coalesce(_in_summary("execution.resolved_model"), _in_summary("execution.served_model")),
-    "day": func.date(_columns.created // 1_000_000, "unixepoch"),
+    "day": either(
+        sqlite=func.date(_SECONDS, "unixepoch"),
+        postgresql=func.to_char(func.timezone("UTC", func.to_timestamp(_SECONDS)), "YYYY-MM-DD"),
+    ),
     **{name: _columns[name] for name in ("scenario", "prompt", "version", "provider", "session", "user", "release")},
 }
 _add = Context(prec=MAX_PREC).add
 
 
 def spending(connection: Connection, filter: Filter, per: str | None, before_us: int) -> dict[str | None, Decimal]:
-    """What calls of every kind cost, for each value of the field `per`. Only those that had ended by then count."""
+    """What calls of every kind, pruned ones too, had cost by then, for each value of the field `per`."""
     ended = _columns.created + func.round(func.coalesce(_columns.latency, 0) * 1000)
     query = select(_columns[per] if per else null(), _USD).where(matching(filter), _columns.cost > 0, ended < before_us)
     totals: dict[str | None, Decimal] = defaultdict(Decimal)
+    for pruned in spent.sums(connection):
+        if pruned.cost.usd and filter.matches(pruned):
+            holder = getattr(pruned, per) if per else None
+            totals[holder] = _add(totals[holder], pruned.cost.usd)
     for holder, usd in connection.execute(query):
         totals[holder] = _add(totals[holder], Decimal(usd))
     return totals
@@ -85,7 +100,8 @@ def figures(connection: Connection, condition: Condition, by: str) -> Iterable[S
     """A row for each record, with those of a group together."""
     key, failed = _KEYS[by].label("key"), _columns.outcome.in_(("error", "interrupted"))
     numbers = (_columns.input_tokens, _columns.output_tokens, _columns.latency, _columns.score)
-    return connection.execute(select(key, failed, _USD, *numbers).where(condition).order_by(key)).yield_per(1000)
+    query = select(key, failed, _USD, *numbers).where(condition).order_by(key.nulls_first())
+    return connection.execute(query).yield_per(1000)
 
 
 def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None) -> Stats:

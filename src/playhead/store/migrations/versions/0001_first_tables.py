@@ -9,6 +9,7 @@ revision = "0001"
 down_revision = None
 
 KEY = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def upgrade() -> None:
@@ -20,21 +21,21 @@ def upgrade() -> None:
         "tags",
         sa.Column("id", KEY, primary_key=True),
         sa.Column("seq", KEY, nullable=False),
-        sa.Column("name", sa.Text, nullable=False, index=True),
+        sa.Column("name", TEXT, nullable=False, index=True),
         sa.Index("ix_tags_seq_name", "seq", "name", unique=True),
     )
     op.create_table(
-        "offsets", sa.Column("segment", sa.Text, primary_key=True), sa.Column("position", sa.BigInteger, nullable=False)
+        "offsets", sa.Column("segment", TEXT, primary_key=True), sa.Column("position", sa.BigInteger, nullable=False)
     )
     op.create_table(
-        "notes", sa.Column("name", sa.Text, primary_key=True), sa.Column("data", sa.LargeBinary, nullable=False)
+        "notes", sa.Column("name", TEXT, primary_key=True), sa.Column("data", sa.LargeBinary, nullable=False)
     )
     op.create_table(
         "tombstones",
         sa.Column("seq", KEY, primary_key=True, autoincrement=False),
-        sa.Column("id", sa.Text, nullable=False, index=True, unique=True),
+        sa.Column("id", TEXT, nullable=False, index=True, unique=True),
         *(sa.Column(name, sa.LargeBinary, nullable=False) for name in ("digest", "chain")),
-        sa.Column("reason", sa.Text, nullable=False),
+        sa.Column("reason", TEXT, nullable=False),
         sa.Column("erased", sa.BigInteger, nullable=False),
     )
     state = op.create_table(
@@ -42,16 +43,25 @@ def upgrade() -> None:
         sa.Column("generation", sa.BigInteger, nullable=False),
         sa.Column("last_seq", sa.BigInteger, nullable=False, server_default="0"),
         sa.Column("head", sa.LargeBinary),
+        sa.Column("identity", sa.Text, nullable=False),
     )
-    op.bulk_insert(state, [{"generation": secrets.randbits(48)}])
-    op.execute("CREATE VIRTUAL TABLE words USING fts5(text, content='', columnsize=0, tokenize='ascii')")
+    op.bulk_insert(state, [{"generation": secrets.randbits(48), "identity": secrets.token_hex(8)}])
+    _create_words()
+
+
+def _create_words() -> None:
+    if op.get_bind().dialect.name == "sqlite":
+        op.execute("CREATE VIRTUAL TABLE words USING fts5(text, content='', columnsize=0, tokenize='ascii')")
+    else:
+        op.execute("CREATE TABLE words (rowid BIGINT NOT NULL, text TEXT NOT NULL)")
+        op.execute("CREATE INDEX ON words USING gin (array_to_tsvector(string_to_array(btrim(text), ' ')))")
 
 
 def _create_bodies() -> None:
     op.create_table(
         "exchanges",
         sa.Column("seq", KEY, primary_key=True, autoincrement=False),
-        sa.Column("id", sa.Text, nullable=False, index=True, unique=True),
+        sa.Column("id", TEXT, nullable=False, index=True, unique=True),
         *(sa.Column(name, KEY, nullable=False, index=True) for name in ("request_link", "response_piece")),
         *(sa.Column(name, sa.LargeBinary, nullable=False) for name in ("request_sha256", "response_sha256")),
         sa.Column("asked_link", KEY),
@@ -64,7 +74,7 @@ def _create_bodies() -> None:
         sa.Column("id", KEY, primary_key=True, autoincrement=False),
         sa.Column("hash", sa.LargeBinary, nullable=False, index=True, unique=True),
         sa.Column("data", sa.LargeBinary),
-        sa.Column("pack", sa.Text),
+        sa.Column("pack", TEXT),
         *(sa.Column(name, sa.BigInteger) for name in ("start", "size")),
     )
     _create_partial_index("pieces", "pack", ["pack"], sa.column("pack").is_not(None))
@@ -82,14 +92,14 @@ def _create_records() -> None:
         "records",
         sa.Column("seq", KEY, primary_key=True, autoincrement=False),
         sa.Column("created", sa.BigInteger, nullable=False),
-        *(sa.Column(name, sa.Text, nullable=False) for name in ("kind", "api", "outcome")),
+        *(sa.Column(name, TEXT, nullable=False) for name in ("kind", "api", "outcome")),
         *(sa.Column(name, sa.Boolean, nullable=False) for name in ("stream", "masked")),
         sa.Column("status", sa.Integer),
         *(sa.Column(name, sa.BigInteger) for name in ("input_tokens", "output_tokens")),
         *(sa.Column(name, sa.Double) for name in ("latency", "cost", "score")),
-        *(sa.Column(name, sa.Text) for name in ("requested_model", "resolved_model", "served_model", "provider")),
-        *(sa.Column(name, sa.Text) for name in ("scenario", "prompt", "version", "error", "session", "trace")),
-        *(sa.Column(name, sa.Text) for name in ("user", "release", "replay_of", "replay_key")),
+        *(sa.Column(name, TEXT) for name in ("requested_model", "resolved_model", "served_model", "provider")),
+        *(sa.Column(name, TEXT) for name in ("scenario", "prompt", "version", "error", "session", "trace")),
+        *(sa.Column(name, TEXT) for name in ("user", "release", "replay_of", "replay_key")),
         sa.Column("summary", sa.LargeBinary, nullable=False),
         sa.Index("ix_records_created", "created"),
         sa.Index("ix_records_scenario", "scenario", "created"),
@@ -106,8 +116,8 @@ def _create_rollups() -> None:
         sa.Column("id", sa.LargeBinary, primary_key=True),
         sa.Column("width", sa.Integer, nullable=False),
         sa.Column("start", sa.BigInteger, nullable=False),
-        *(sa.Column(name, sa.Text) for name in ("scenario", "prompt", "version", "provider")),
-        *(sa.Column(name, sa.Text) for name in ("requested_model", "resolved_model", "served_model")),
+        *(sa.Column(name, TEXT) for name in ("scenario", "prompt", "version", "provider")),
+        *(sa.Column(name, TEXT) for name in ("requested_model", "resolved_model", "served_model")),
         sa.Column("tally", sa.LargeBinary, nullable=False),
         sa.Index("ix_rollups_width_start", "width", "start"),
     )
@@ -118,7 +128,7 @@ def _create_scores() -> None:
         "scores",
         sa.Column("id", KEY, primary_key=True),
         sa.Column("seq", KEY, nullable=False),
-        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("name", TEXT, nullable=False),
         sa.Column("pending", sa.Boolean, nullable=False),
         sa.Column("score", sa.LargeBinary, nullable=False),
         sa.Index("ix_scores_seq_name", "seq", "name", unique=True),
@@ -126,7 +136,7 @@ def _create_scores() -> None:
     _create_partial_index("scores", "pending", ["name", "id"], sa.column("pending") == sa.true())
     op.create_table(
         "judge_calls",
-        *(sa.Column(name, sa.Text, primary_key=True) for name in ("name", "day")),
+        *(sa.Column(name, TEXT, primary_key=True) for name in ("name", "day")),
         sa.Column("calls", sa.BigInteger, nullable=False),
     )
 
