@@ -11,12 +11,14 @@ from playhead.cli import (
     diff,
     explain,
     findings,
+    forget,
     impact,
     init,
     ls,
     prices,
     promote,
     prompts,
+    prune,
     reindex,
     replay,
     run,
@@ -28,6 +30,7 @@ from playhead.cli import (
     tag,
     test,
     tokens,
+    worker,
 )
 from playhead.cli.group import Commands
 from playhead.cli.options import Config, EditingCommand
@@ -68,7 +71,10 @@ app.add_typer(prices.app, name="prices")
 app.add_typer(prompts.app, name="prompts")
 app.add_typer(tokens.app, name="tokens")
 app.command()(init.init)
+app.command()(prune.prune)
+app.command()(forget.forget)
 app.command()(reindex.reindex)
+app.command()(worker.worker)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,1 +1,7 @@
-"""Several machines, one store."""
+"""Several machines, one store: gateways upload and announce their calls, and workers index them."""
+
+from playhead.fleet.broker import queue_url
+from playhead.fleet.consume import consume, drain_batches, retry_dead, sweep_batches
+from playhead.fleet.ship import ship
+
+__all__ = ["consume", "drain_batches", "queue_url", "retry_dead", "ship", "sweep_batches"]

@@ -10,6 +10,7 @@ import filelock
 
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
+from playhead.ingest import mirror
 from playhead.ingest.derive import derive
 from playhead.ingest.snapshots import Snapshots
 from playhead.spool import Damage, Segment, segments

@@ -9,6 +9,7 @@ from typing import Self
 from playhead.errors import PlayheadError, RecordNotFound
 from playhead.exchange import Exchange
 from playhead.filters import Filter, parse_filter
+from playhead.ingest import mirror
 from playhead.ingest.derive import completed
 from playhead.ingest.folder import spool_folder
 from playhead.ingest.indexer import Indexer, Progress
@@ -42,7 +43,7 @@ class Store:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings)
-        self._indexer = Indexer(self.database, spool_folder(settings))
+        self.indexer = Indexer(self.database, spool_folder(settings))
 
     def __enter__(self) -> Self:
         return self
@@ -56,7 +57,13 @@ class Store:
 
     def catch_up(self, *, progress: Progress | None = None) -> None:
         """Index the calls waiting in the spool, as every read does. `progress` gets the bytes done and in all."""
-        self._indexer.drain(progress)
+        self.indexer.drain(progress)
+        if self.settings.store.queue:
+            from playhead.ingest.batches import Batches
+
+            # After the spool, since a call leaves that only once its batch has a receipt.
+            with self.database.explaining():
+                Batches(self.settings).index_own(self.indexer)
 
     def get(self, id: str = "last") -> Record:
         """One full record."""
@@ -138,7 +145,8 @@ class Store:
         """The full record, with its request and reply in the form that every API shares."""
         seq, _ = self._identify(id)
         with self.database.reading() as connection:
-            return completed(records.summary(connection, seq), exchanges.load(connection, seq))
+            summary = records.summary(connection, seq)
+        return completed(summary, self._load(seq, with_request=True))
 
     def request(self, id: str) -> bytes:
         """The exact bytes sent to the provider."""
@@ -216,7 +224,9 @@ class Store:
 
     def _load(self, seq: int, *, with_request: bool) -> Exchange:
         with self.database.reading() as connection:
-            return exchanges.load(connection, seq, with_request=with_request)
+            exchange = exchanges.load(connection, seq, with_request=with_request)
+        mirror.pull_for(self.settings, [exchange])
+        return exchange
 
 
 def _each(names: Iterable[str]) -> Iterable[str]:

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from playhead.server.process import become_child, child_command, collect_garbage_rarely
+from playhead.server.process import become_child, child_command
 from playhead.settings import Settings, load_settings
 from playhead.settings.environment import with_upstreams_from_environment
 
@@ -20,6 +20,11 @@ _LAST_BATCH_S = 5
 @contextlib.contextmanager
 def background_indexer(settings: Settings, *, upstreams_from_environment: bool = False) -> Iterator[None]:
     """Keep an indexer and a scorer running. What they have not reached at the end waits in the store's folder."""
+    if settings.store.queue:
+        from playhead.fleet import queue_url
+
+        # Here, since the other process would only fail and start again.
+        queue_url(settings)
     stop = threading.Event()
     keeper = threading.Thread(target=_keep_running, args=(settings, upstreams_from_environment, stop), daemon=True)
     keeper.start()
@@ -46,19 +51,16 @@ def _keep_running(settings: Settings, upstreams_from_environment: bool, stop: th
 
 
 def main(*, upstreams_from_environment: bool) -> None:
-    """Index and score until standard input closes."""
+    """Index and score until standard input closes. With a queue, leave both to the workers."""
     stop = become_child()
-    from playhead.ingest.follow import follow
-    from playhead.scoring.background import keep_scoring
-    from playhead.server.duties import start_duties
-
-    collect_garbage_rarely()
     adjust = with_upstreams_from_environment if upstreams_from_environment else lambda settings: settings
     settings = adjust(load_settings(sys.argv[1] or None))
-    scorer = threading.Thread(target=keep_scoring, args=(settings, stop), kwargs={"adjust": adjust}, daemon=True)
-    scorer.start()
-    # The gateway of one program is gone too soon to prune or to watch.
-    duties = [] if upstreams_from_environment else start_duties(settings, stop)
-    follow(settings, stop)
-    for thread in (scorer, *duties):
-        thread.join()
+    if settings.store.queue:
+        from playhead.fleet import ship
+
+        ship(settings, stop)
+    else:
+        from playhead.server.worker import work
+
+        # The gateway of one program is gone too soon to prune or to watch.
+        work(settings, stop, adjust=adjust, duties=not upstreams_from_environment)

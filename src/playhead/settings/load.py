@@ -11,6 +11,7 @@ import msgspec
 from playhead.errors import SettingsError, did_you_mean
 from playhead.settings.check import convert
 from playhead.settings.providers import checked_provider, with_built_ins
+from playhead.settings.queue import check_queue
 from playhead.settings.retention import checked_duration
 from playhead.settings.schema import Settings, SettingsFile, StoreSettings, expanded
 
@@ -56,6 +57,7 @@ def _build(table: dict[str, Any], root: Path, file: Path | None) -> Settings:
 
 
 def _check_entries(settings: Settings) -> None:
+    check_queue(settings.store)
     if not checked_duration(settings.server.prune_every, "server.prune_every"):
         raise SettingsError('server.prune_every must be longer than no time. Write a duration such as "1h".')
     for name, route in settings.routes.items():

@@ -1,0 +1,58 @@
+"""The work behind a gateway: in a process beside it, or as `playhead worker`."""
+
+import signal
+import threading
+from collections.abc import Callable, Sequence
+
+from playhead.ingest.folder import prepare
+from playhead.ingest.follow import follow
+from playhead.scoring.background import Adjust, keep_scoring
+from playhead.server.duties import Duty, start_duties
+from playhead.server.process import collect_garbage_rarely
+from playhead.settings import Settings
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def run_worker(settings: Settings, *, on_start: Callable[[], None]) -> None:
+    """Work until SIGINT or SIGTERM, then finish what is in hand. A second signal does not wait for that."""
+    fleet_work: list[Duty] = []
+    if settings.store.queue:
+        from playhead import fleet
+
+        fleet.queue_url(settings)
+        fleet_work = [fleet.consume, fleet.sweep_batches]
+    prepare(settings)
+    stop = threading.Event()
+
+    def wind_down(*_: object) -> None:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        # On another thread, since the signal may have come while this one held the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    for number in _STOP_SIGNALS:
+        signal.signal(number, wind_down)
+    on_start()
+    work(settings, stop, also=fleet_work)
+
+
+def work(
+    settings: Settings,
+    stop: threading.Event,
+    *,
+    adjust: Adjust = lambda settings: settings,
+    duties: bool = True,
+    also: Sequence[Duty] = (),
+) -> None:
+    """Index this machine's spool, which gets the judges' own calls too, and score, until `stop` is set."""
+    collect_garbage_rarely()
+    threads = [threading.Thread(target=keep_scoring, args=(settings, stop), kwargs={"adjust": adjust}, daemon=True)]
+    threads += [threading.Thread(target=job, args=(settings, stop), daemon=True) for job in also]
+    for thread in threads:
+        thread.start()
+    if duties:
+        threads += start_duties(settings, stop)
+    follow(settings, stop)
+    for thread in threads:
+        thread.join()
