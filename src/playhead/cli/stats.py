@@ -31,8 +31,12 @@ def stats(
 
     The costliest group comes first, or the newest day. Replays are left out unless the filter has `is:replay`.
     """
+    from playhead.store.thinning import has_thinned
+
     with current_store(config) as store:
         found = store.stats(terms or (), by=by, limit=limit if as_json else limit or _ROWS)
+        if has_thinned(store.database):
+            tell("Some calls have been pruned. These totals cover only what remains; the overview counts them all.")
         if as_json:
             for group in found.groups:
                 write_json({found.by: group.key, **msgspec.structs.asdict(group)})

@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Callable
 
+from playhead.ingest.mirror import keep_in_step
 from playhead.settings import Settings
+from playhead.upkeep.schedule import prune_on_schedule
 
 Duty = Callable[[Settings, threading.Event], None]
 """Works until the event is set. It reports its own faults, and carries on."""
 
-DUTIES: list[Duty] = []
+DUTIES: list[Duty] = [keep_in_step, prune_on_schedule]
 
 
 def start_duties(settings: Settings, stop: threading.Event) -> list[threading.Thread]:

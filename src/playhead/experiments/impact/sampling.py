@@ -6,6 +6,7 @@ import msgspec
 
 from playhead.filters import Filter, Term
 from playhead.ingest.store import Store
+from playhead.store.thinning import fairness, has_hindsight
 
 MAX_SCENARIOS = 20
 NEWEST = 5000
@@ -20,6 +21,8 @@ class Stratum(msgspec.Struct, frozen=True):
     name: str
     matched: int
     candidates: tuple[str, ...]
+    is_skewed: bool = False
+    """Whether pruning has left only records that its rules singled out."""
 
 
 class Draw(msgspec.Struct, frozen=True):
@@ -33,12 +36,16 @@ def draw(store: Store, filter: Filter, *, sample: int, seed: int) -> Draw:
     """The same records and seed give the same draw. Embeddings, which have no answer to judge, are passed over."""
     terms = (*filter.terms, Term("api", "=", "openai-embeddings", negated=True))
     groups = sorted(store.stats(Filter(terms), by="scenario").groups, key=lambda group: (-group.calls, group.key))
+    # A filter that asks for failures or for a tag wants the very records that retention singles out.
+    is_fair = (lambda _: True) if has_hindsight(filter.terms) else fairness(store.database)
     strata = []
     for group in groups[:MAX_SCENARIOS]:
         name = group.key or ""
         found = store.find(Filter((*terms, Term("scenario", "=", name))), limit=NEWEST, summary=True)
         # A filter takes a star in the name for a wildcard.
-        ids = [record.id for record in found if record.scenario == name]
+        records = [record for record in found if record.scenario == name]
+        fair = [record.id for record in records if is_fair(record)]
+        ids = fair or [record.id for record in records]
         random.Random(f"{seed}:{name}").shuffle(ids)
-        strata.append(Stratum(name, group.calls, tuple(ids[: sample * _SPARE])))
+        strata.append(Stratum(name, group.calls, tuple(ids[: sample * _SPARE]), is_skewed=bool(records) and not fair))
     return Draw(tuple(strata), len(groups) - len(strata))

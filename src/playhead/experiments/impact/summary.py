@@ -41,6 +41,9 @@ def sampling_notes(draw: Draw, recipes: Recipes) -> Iterator[str]:
         )
     if any(stratum.matched > NEWEST for stratum in draw.strata):
         yield f"Each sample is drawn from its scenario's newest {NEWEST:,} records."
+    for stratum in draw.strata:
+        if stratum.is_skewed:
+            yield f'Pruning has left no fair sample of "{stratum.name}", so its records may be mostly failures.'
     for group in recipes.groups:
         if group.sampled and group.unconcerned:
             yield (

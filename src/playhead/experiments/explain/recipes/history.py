@@ -18,6 +18,7 @@ from playhead.experiments.explain.recipes.traffic import moment, traffic
 from playhead.ingest.store import Store
 from playhead.prompts.registry import Registry
 from playhead.record import Record
+from playhead.store.thinning import fairness
 from playhead.wire import APIS
 
 DIVERTED = ("failover", "cooldown", "budget_downgrade")
@@ -32,6 +33,7 @@ class History:
 
     def __init__(self, store: Store, subject: Record, against: Record | None) -> None:
         recipes = _read(store, subject, against)
+        self._is_fair = fairness(store.database)
         own = next(recipe for recipe in recipes if recipe.record.id == subject.id)
         self.by_template = (
             own.template is not None
@@ -55,8 +57,8 @@ class History:
             self._groups[self._key(recipe)].append(recipe)
 
     def ids_under(self, recipe: Recipe) -> tuple[str, ...]:
-        """The other good calls that were made in this way, oldest first."""
-        records = [each.record for each in self._groups.get(self._key(recipe), ())]
+        """The other good calls that were made in this way, oldest first. After pruning, a fair sample of them."""
+        records = [each.record for each in self._fair(self._groups.get(self._key(recipe), ()))]
         ids = [
             each.id for each in records if each.outcome == "ok" and each.kind == "call" and each is not self.own.record
         ]
@@ -70,7 +72,8 @@ class History:
             earlier = [recipe for recipe in group if moment(recipe.record) < now]
             is_older, is_peer = moment(group[0].record) < moment(own[0].record), self._is_peer(group)
             if earlier and (is_older or is_peer or len(earlier) == len(group) or _was_diverted(own)):
-                ranked.append(((_scored_better(group, own), not is_peer, moment(earlier[-1].record)), earlier[-1]))
+                was_better = _scored_better(self._fair(group), self._fair(own))
+                ranked.append(((was_better, not is_peer, moment(earlier[-1].record)), earlier[-1]))
         return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
     def after(self) -> Recipe | None:
@@ -82,12 +85,16 @@ class History:
             if not later or self._is_peer(group):
                 continue
             if moment(group[0].record) > moment(own[0].record) or moment(later[0].record) > moment(own[-1].record):
-                ranked.append(((_scored_better(own, group), moment(later[-1].record)), later[-1]))
+                is_worse = _scored_better(self._fair(own), self._fair(group))
+                ranked.append(((is_worse, moment(later[-1].record)), later[-1]))
         return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
     @property
     def _own_group(self) -> list[Recipe]:
         return self._groups[self._key(self.own)]
+
+    def _fair(self, group: Sequence[Recipe]) -> list[Recipe]:
+        return [recipe for recipe in group if self._is_fair(recipe.record)]
 
     def _others(self) -> list[list[Recipe]]:
         own = self._own_group

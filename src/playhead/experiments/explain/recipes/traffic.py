@@ -11,6 +11,7 @@ from playhead.experiments.explain.recipes.recipe import Recipe
 from playhead.filters import Filter, Term
 from playhead.ingest.store import Store
 from playhead.record import Record
+from playhead.store.thinning import fairness
 
 _SUMMARIES = 2000
 _PROBES = [timedelta(minutes=3**power) for power in range(12)]
@@ -30,13 +31,14 @@ def moment(record: Record) -> tuple[datetime, str]:
 
 def traffic(store: Store, subject: Record, read: Callable[[Record], Recipe]) -> list[Record]:
     """The calls of the subject's prompt or, outside the registry, of its scenario and any related to it."""
+    is_fair = fairness(store.database)
     if subject.prompt.name:
-        return _thinned(_around(store, subject, Term("prompt", "=", subject.prompt.name)), subject)
+        return _thinned(_around(store, subject, Term("prompt", "=", subject.prompt.name)), subject, is_fair)
     own = _around(store, subject, Term("scenario", "=", subject.scenario))
     own = [record for record in own if not record.prompt.name]
     if not store.exchange(subject.id).labels.scenario:
         own += _relatives(store, subject, own, read)
-    return _thinned(own, subject)
+    return _thinned(own, subject, is_fair)
 
 
 def _around(store: Store, subject: Record, *terms: Term) -> list[Record]:
@@ -55,8 +57,13 @@ def _around(store: Store, subject: Record, *terms: Term) -> list[Record]:
     return sorted({each.id: each for each in [*usable, subject]}.values(), key=moment)
 
 
-def _thinned(records: Iterable[Record], subject: Record) -> list[Record]:
-    ordered = sorted(records, key=moment)
+def _thinned(records: Iterable[Record], subject: Record, is_fair: Callable[[Record], bool]) -> list[Record]:
+    # What pruning singled out would crowd out the fair sample, but a few may be all that is left of a recipe.
+    ordered, singled_out = list[Record](), list[Record]()
+    for record in sorted(records, key=moment):
+        (ordered if record.id == subject.id or is_fair(record) else singled_out).append(record)
+    if singled_out:
+        ordered = sorted(ordered + _evenly(singled_out, _NEAREST), key=moment)
     at = [record.id for record in ordered].index(subject.id)
     return [*_spread(ordered[:at][::-1])[::-1], subject, *_spread(ordered[at + 1 :])]
 

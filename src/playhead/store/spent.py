@@ -1,0 +1,94 @@
+"""What this month's pruned records cost, for budgets: a sum for each day and each set of labels a budget can name."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, time
+from decimal import Decimal
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection, delete, select
+
+from playhead.filters import Filter
+from playhead.record import Cost, Execution, Prompt, Record
+from playhead.store import notes, records, schema
+from playhead.store.compression import compress, decompress
+
+_PREFIX = "spent:"
+_name = schema.notes.c.name
+
+
+def keep(connection: Connection, seqs: Sequence[int], now: datetime) -> None:
+    """Sum the costs of records that the caller is about to erase, in the same transaction."""
+    first_day = now.date().replace(day=1)
+    sums: dict[bytes, Decimal] = defaultdict(Decimal)
+    for _, record in records.summaries(connection, seqs):
+        if record.cost.usd and record.created_at.date() >= first_day:
+            sums[msgspec.json.encode(_labels_of(record))] += record.cost.usd
+    if sums:
+        kept = [replace(msgspec.json.decode(key, type=Record), cost=Cost(usd=usd)) for key, usd in sums.items()]
+        _write(connection, f"{_month_of(now)}{seqs[0]}", kept)
+
+
+def expire(connection: Connection, now: datetime) -> None:
+    """No budget looks back further than the month."""
+    connection.execute(delete(schema.notes).where(_name.startswith(_PREFIX), ~_name.startswith(_month_of(now))))
+
+
+def sums(connection: Connection) -> Iterator[Record]:
+    """Each sum in the form of a record, so that a filter can be tried on it."""
+    for name in _names(connection):
+        yield from _read(connection, name)
+
+
+def forget(connection: Connection, filter: Filter) -> None:
+    """Take the caller's labels off the sums that match. Their cost still counts towards other budgets."""
+    for name in _names(connection):
+        kept = _read(connection, name)
+        if any(map(filter.matches, kept)):
+            _write(connection, name, [_unlabelled(each) if filter.matches(each) else each for each in kept])
+
+
+def _names(connection: Connection) -> Sequence[str]:
+    return connection.scalars(select(_name).where(_name.startswith(_PREFIX))).all()
+
+
+def _read(connection: Connection, name: str) -> list[Record]:
+    data = notes.get(connection, name)
+    return msgspec.json.decode(decompress(data), type=list[Record]) if data else []
+
+
+def _write(connection: Connection, name: str, kept: list[Record]) -> None:
+    notes.put(connection, name, compress(msgspec.json.encode(kept)))
+
+
+def _unlabelled(record: Record) -> Record:
+    return replace(record, session=None, user=None, release=None, scenario="", tags=())
+
+
+def _month_of(now: datetime) -> str:
+    return f"{_PREFIX}{now:%Y-%m}:"
+
+
+def _labels_of(record: Record) -> Record:
+    route = record.execution
+    return Record(
+        id="",
+        created_at=datetime.combine(record.created_at.date(), time(tzinfo=UTC)),
+        api=record.api,
+        kind=record.kind,
+        outcome="ok",
+        prompt=Prompt(name=record.prompt.name, version=record.prompt.version, hash=""),
+        execution=Execution(
+            requested_model=route.requested_model,
+            resolved_model=route.resolved_model,
+            served_model=route.served_model,
+            provider=route.provider,
+            stream=route.stream,
+        ),
+        session=record.session,
+        user=record.user,
+        release=record.release,
+        scenario=record.scenario,
+        tags=record.tags,
+    )

@@ -1,0 +1,147 @@
+"""Remove the records that the retention rules no longer keep."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from datetime import UTC, datetime
+
+import msgspec
+from sqlalchemy import Connection, func, select
+
+from playhead.ingest.indexer import Progress
+from playhead.ingest.store import Store, open_store
+from playhead.store import notes, spent, thinning
+from playhead.store.database import Database
+from playhead.store.erasure import collect, erase
+from playhead.store.schema import records
+from playhead.store.sql import highest
+from playhead.upkeep.retention import Policy, Verdict
+
+_BATCH = 900
+"""How many records one transaction may remove. Indexing gets its turn between two."""
+_UNCOLLECTED = "uncollected"
+
+
+class PrunedRule(msgspec.Struct, frozen=True, kw_only=True):
+    """A retention rule, and what became of the records that it was the first to match."""
+
+    where: str
+    after: str | None
+    """None for a rule that keeps for ever."""
+    sample: float | None
+    matched: int
+    removed: int
+    kept: int
+
+
+class Pruning(msgspec.Struct, frozen=True, kw_only=True):
+    """What pruning did or, in a dry run, would do."""
+
+    dry_run: bool
+    rules: tuple[PrunedRule, ...]
+    removed: int
+    kept: int
+    unmatched: int
+    """The records that are kept because no rule matches them."""
+    bytes_before: int | None
+    bytes_after: int | None
+    """The size of the embedded database. None for PostgreSQL, and after a dry run."""
+
+
+def prune(
+    *,
+    dry_run: bool = False,
+    store: Store | None = None,
+    progress: Progress | None = None,
+    stop: threading.Event | None = None,
+) -> Pruning:
+    """Apply the `[[retention]]` rules to records of every kind, and give the disk back.
+
+    `progress` gets the steps done and in all. Setting `stop` ends the work early, and the next run finishes it.
+    """
+    stop = stop or threading.Event()
+    matched, removed = Counter[int | None](), Counter[int | None]()
+    with nullcontext(store) if store else open_store() as opened:
+        opened.catch_up()
+        database, rules = opened.database, opened.settings.retention
+        before = _size(database)
+        if rules and database.exists():
+            now = datetime.now(UTC)
+            for verdicts in _sweep(database, Policy(rules, now), now, dry_run=dry_run, progress=progress):
+                matched.update(each.rule for each in verdicts)
+                removed.update(each.rule for each in verdicts if each.goes)
+                if stop.is_set():
+                    break
+            if not (dry_run or stop.is_set()):
+                _tidy(database, now, progress)
+        elif database.exists():
+            with database.reading() as connection:
+                matched[None] = connection.execute(select(func.count()).select_from(records)).scalar_one()
+        after = None if dry_run else _size(database)
+    return Pruning(
+        dry_run=dry_run,
+        rules=tuple(
+            PrunedRule(
+                where=rule.where,
+                after=rule.after,
+                sample=rule.sample,
+                matched=matched[at],
+                removed=removed[at],
+                kept=matched[at] - removed[at],
+            )
+            for at, rule in enumerate(rules)
+        ),
+        removed=removed.total(),
+        kept=matched.total() - removed.total(),
+        unmatched=matched[None],
+        bytes_before=before,
+        bytes_after=after,
+    )
+
+
+def _sweep(
+    database: Database, policy: Policy, now: datetime, *, dry_run: bool, progress: Progress | None
+) -> Iterator[list[Verdict]]:
+    with database.reading() as connection:
+        done, last = 0, highest(connection, records.c.seq)
+    while done < last:
+        with database.reading() as connection:
+            verdicts = policy.verdicts(connection, done, _BATCH)
+        if not dry_run and any(each.goes for each in verdicts):
+            with database.writing() as connection:
+                # Asked again, since a record may just have been tagged to be kept.
+                verdicts = policy.verdicts(connection, done, _BATCH)
+                _remove(connection, [each for each in verdicts if each.goes], policy, now)
+        done = verdicts[-1].seq if verdicts else last
+        if progress:
+            progress(min(done, last), last)
+        yield verdicts
+
+
+def _remove(connection: Connection, doomed: Sequence[Verdict], policy: Policy, now: datetime) -> None:
+    seqs = [each.seq for each in doomed]
+    spent.keep(connection, seqs, now)
+    for at, rule in enumerate(policy.thinnings):
+        if times := [each.created for each in doomed if each.rule == at and each.is_call]:
+            thinning.remember(connection, rule, max(times))
+    erase(connection, seqs, "pruned")
+    notes.put(connection, _UNCOLLECTED, b"true")
+
+
+def _tidy(database: Database, now: datetime, progress: Progress | None) -> None:
+    """Collecting reads the whole store, so it is done only when this run, or one cut short, has left work for it."""
+    with database.writing() as connection:
+        spent.expire(connection, now)
+        is_owed = notes.get(connection, _UNCOLLECTED) == b"true"
+    if is_owed:
+        collect(database, progress=progress)
+        with database.writing() as connection:
+            notes.put(connection, _UNCOLLECTED, b"false")
+
+
+def _size(database: Database) -> int | None:
+    if not database.is_embedded:
+        return None
+    with database.explaining():
+        return sum(file.stat().st_size for file in database.settings.store_path.glob("index.sqlite*"))

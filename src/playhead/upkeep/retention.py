@@ -1,0 +1,66 @@
+"""Which retention rule decides about each record, and what it decides."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, case, exists, false, or_, select
+
+from playhead.filters import parse_duration, parse_filter
+from playhead.settings.retention import RetentionSettings
+from playhead.store.conditions import matching
+from playhead.store.records import microseconds
+from playhead.store.schema import PENDING, exchanges, records, scores
+from playhead.store.thinning import Thinning, lot
+
+_MICROSECOND = timedelta(microseconds=1)
+_LONGEST_WAIT_US = timedelta(days=1) // _MICROSECOND
+_LONGEST_AGE = timedelta(days=100_000)
+
+
+class Verdict(NamedTuple):
+    """`rule` is the index of the first rule that matches."""
+
+    seq: int
+    created: int
+    is_call: bool
+    rule: int | None
+    goes: bool
+
+
+class Policy:
+    """The rules, at one moment."""
+
+    def __init__(self, rules: Sequence[RetentionSettings], now: datetime) -> None:
+        self.thinnings = [
+            Thinning(rule.where, tuple(each.where for each in rules[:at]), rule.sample or 0)
+            for at, rule in enumerate(rules)
+        ]
+        first = case(*[(matching(parse_filter(rule.where)), at) for at, rule in enumerate(rules)])
+        is_due = [_is_due(rule, microseconds(now)) for rule in rules]
+        columns = (records.c.seq, records.c.created, records.c.kind, records.c.session, exchanges.c.id, first, *is_due)
+        self._query = select(*columns).join_from(records, exchanges, records.c.seq == exchanges.c.seq)
+
+    def verdicts(self, connection: Connection, after: int, limit: int) -> list[Verdict]:
+        """For the records that come next after the sequence number `after`."""
+        query = self._query.where(records.c.seq > after).order_by(records.c.seq).limit(limit)
+        found = []
+        for seq, created, kind, session, id, rule, *is_due in connection.execute(query):
+            goes = rule is not None and bool(is_due[rule]) and lot(session, id) >= self.thinnings[rule].sample
+            found.append(Verdict(seq, created, kind == "call", rule, goes))
+        return found
+
+
+def _is_due(rule: RetentionSettings, now_us: int) -> ColumnElement[bool]:
+    if rule.after is None:
+        return false().label(None)
+    age_us = min(parse_duration(rule.after), _LONGEST_AGE) // _MICROSECOND
+    cutoff, created, later = now_us - age_us, records.c.created, records.alias()
+    goes_on = exists().where(later.c.session == records.c.session, later.c.created > cutoff)
+    awaits_score = exists().where(scores.c.seq == records.c.seq, PENDING)
+    # Both waits are limited, or a session that never ends would never be pruned.
+    return (
+        (created <= cutoff)
+        & or_(created <= cutoff - min(age_us, _LONGEST_WAIT_US), ~goes_on)
+        & or_(created <= now_us - _LONGEST_WAIT_US, ~awaits_score)
+    ).label(None)
