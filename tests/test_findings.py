@@ -13,6 +13,7 @@ from playhead.exchange import Origin
 from playhead.experiments.explain.results import Arm, Cause, Explanation, Suspect
 from playhead.experiments.findings import Findings
 from playhead.experiments.impact.results import Impact
+from playhead.settings import load_settings
 
 from support.spooling import exchange, spool
 
@@ -51,7 +52,7 @@ IMPACT = Impact(
 @pytest.fixture
 def kept(project):
     spool(exchange(id="900d", response="The policy says 30 days."), exchange(id="bad1", response="It depends."))
-    findings = Findings(project.path / ".playhead")
+    findings = Findings(load_settings())
     findings.save("explain", EXPLANATION.id, EXPLANATION)
     findings.save("impact", IMPACT.id, IMPACT)
     return findings
@@ -97,8 +98,8 @@ def test_a_file_that_cannot_be_read_costs_no_other(project, kept, content, probl
 
 def test_a_finding_runs_only_as_long_as_its_process(kept):
     program = (
-        "import pathlib, msgspec, playhead.experiments.findings as f\n"
-        "kept = f.Findings(pathlib.Path('.playhead'))\n"
+        "import msgspec, playhead.experiments.findings as f\n"
+        "kept = f.Findings(f.load_settings())\n"
         "kept.save('explain', '7c1e00', msgspec.structs.replace(kept.load('7c1'), status='running'))\n"
         "print(flush=True), input()"
     )

@@ -27,7 +27,7 @@ def ls(
     from playhead.experiments.findings import Findings, kind_of
     from playhead.settings import load_settings
 
-    results = Findings(load_settings(config).store_path).list()
+    results = Findings(load_settings(config)).list()
     if as_json:
         for result in results[:limit]:
             write_json({"kind": kind_of(result)} | {name: getattr(result, name) for name in _LISTED})

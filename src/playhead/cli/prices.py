@@ -10,6 +10,7 @@ import typer
 
 from playhead.cli.options import Config, Json
 from playhead.cli.output import tell, write_json
+from playhead.cli.store import shared_settings
 from playhead.text import counted, one_line
 
 app = typer.Typer(help="See what models cost, and import a gateway's price list.", no_args_is_help=True)
@@ -28,9 +29,8 @@ def ls(
     from playhead.cli.views.prices import price_table
     from playhead.pricing import book_of
     from playhead.pricing.bundled import bundled_prices
-    from playhead.settings import load_settings
 
-    prices = list(book_of(load_settings(config)).prices)
+    prices = list(book_of(shared_settings(config)).prices)
     if pattern or everything:
         prices += bundled_prices(datetime.now(UTC))
     if pattern:
@@ -62,11 +62,10 @@ def show(
     from playhead.filters.times import parse_period
     from playhead.pricing import book_of
     from playhead.pricing.offers import offers_of
-    from playhead.settings import load_settings
 
     now = datetime.now(UTC)
     moment = parse_period(at, now)[0] if at else now
-    offers = offers_of(book_of(load_settings(config)), model, provider, moment)
+    offers = offers_of(book_of(shared_settings(config)), model, provider, moment)
     if as_json:
         write_json(offers[0].to_dict() | {"others": [offer.to_dict() for offer in offers[1:]]})
     else:
@@ -95,11 +94,11 @@ def import_(
     Calls from now on are priced with it. Earlier records keep their cost.
     """
     from playhead.cli.views.prices import price_table
+    from playhead.ingest import mirror
     from playhead.ingest.folder import prepare
     from playhead.pricing.importing import import_list
-    from playhead.settings import load_settings
 
-    settings = load_settings(config)
+    settings = shared_settings(config)
     prepare(settings)
     done = import_list(
         settings,
@@ -111,6 +110,7 @@ def import_(
         date_order=date_order,
         per=per,
     )
+    mirror.refresh(settings, at_once=True)
     if as_json:
         prices = [price.to_dict() for price in done.prices]
         write_json({"added": done.added, "prices": prices, "skipped": done.skipped, "ignored": done.ignored})

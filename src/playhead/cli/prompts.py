@@ -9,7 +9,7 @@ import typer
 
 from playhead.cli.options import Config, Json
 from playhead.cli.output import display, tell, write_json
-from playhead.cli.store import current_store
+from playhead.cli.store import current_store, shared_settings
 from playhead.errors import PromptError
 from playhead.text import safe
 
@@ -139,9 +139,8 @@ def log(name: Name, as_json: Json = False, config: Config = None) -> None:
 
 def _registry(config: Path | None) -> "Registry":
     from playhead.prompts.registry import Registry
-    from playhead.settings import load_settings
 
-    return Registry(load_settings(config), strict=True)
+    return Registry(shared_settings(config), strict=True)
 
 
 def _chosen(registry: "Registry", name: str, *versions: str | None) -> "Template":

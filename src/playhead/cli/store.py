@@ -10,6 +10,7 @@ from playhead.text import counted
 
 if TYPE_CHECKING:
     from playhead.ingest.store import Store
+    from playhead.settings import Settings
 
 
 @contextmanager
@@ -23,9 +24,26 @@ def current_store(config: Path | None) -> Iterator["Store"]:
         yield store
 
 
+def shared_settings(config: Path | None) -> "Settings":
+    """The settings, once the prompts and price lists of a fleet's other machines have been fetched."""
+    from playhead.ingest import mirror
+    from playhead.settings import load_settings
+
+    settings = load_settings(config)
+    mirror.refresh(settings)
+    return settings
+
+
 def why_empty(store: "Store", *, filtered: bool) -> str:
+    from playhead.upkeep.moving import has_embedded_records
+
     if filtered and (calls := store.count()):
         return f"No record matches. The store holds {counted(calls, 'call')}; try fewer terms."
+    if not store.database.is_embedded and has_embedded_records(store.settings):
+        return (
+            f"The database holds no calls, but the embedded store in {store.settings.store_path} does.\n"
+            "Copy them over with `playhead migrate`."
+        )
     return (
         f"No calls are recorded in {store.settings.store_path} yet.\n"
         "Record a program with `playhead run -- python app.py`, or see it done with `playhead demo`."

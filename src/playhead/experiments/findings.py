@@ -14,8 +14,9 @@ from playhead.exchange import new_id
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.impact.results import Impact
 from playhead.files import write_whole
+from playhead.ingest import mirror
 from playhead.ingest.store import Store
-from playhead.settings import load_settings
+from playhead.settings import Settings, load_settings
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ def kind_of(result: Finding) -> Kind:
 
 
 def _of(store: Store | None) -> "Findings":
-    return Findings((store.settings if store else load_settings()).store_path)
+    return Findings(store.settings if store else load_settings())
 
 
 class Findings:
@@ -63,8 +64,9 @@ class Findings:
 
     new_id = staticmethod(new_id)
 
-    def __init__(self, store_path: Path) -> None:
-        self._folder = store_path / "findings"
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._folder = settings.store_path / "findings"
         self._running: dict[str, filelock.BaseFileLock] = {}
 
     def save(self, kind: Kind, id: str, result: Finding) -> None:
@@ -88,6 +90,21 @@ class Findings:
             with contextlib.suppress(OSError):
                 self._stop_marker(id).unlink(missing_ok=True)
                 _lock_of(path).unlink()
+            mirror.refresh(self._settings, at_once=True)
+
+    def files(self) -> list[Path]:
+        """The file of each result, readable or not. Its stem is the result's id."""
+        mirror.pull(self._settings)
+        return list(self._folder.glob("*.json"))
+
+    def remove(self, id: str) -> bool:
+        """Delete a result from every machine. One that is running is only asked to stop, and gives False."""
+        path = self._folder / f"{id}.json"
+        if _is_locked(_lock_of(path)):
+            self.ask_to_stop(id)
+            return False
+        mirror.remove(self._settings, path.relative_to(self._settings.store_path))
+        return True
 
     def ask_to_stop(self, id: str) -> None:
         """Have a running experiment stop, whichever process runs it."""
@@ -104,12 +121,13 @@ class Findings:
 
     def load(self, id: str) -> Finding:
         """The result with this id or unique prefix; or, for `last`, the newest."""
+        mirror.refresh(self._settings)
         prefix = id.strip().lower()
         if prefix == "last":
             if found := self.list():
                 return found[0]
             raise PlayheadError("There are no findings yet. Make one with `playhead explain` or `playhead impact`.")
-        paths = [path for path in self._folder.glob("*.json") if path.stem.startswith(prefix)]
+        paths = [path for path in self.files() if path.stem.startswith(prefix)]
         if len(paths) != 1:
             problem = f"{len(paths)} findings have an id that starts" if paths else "No finding's id starts"
             raise PlayheadError(f"{problem} with {id[:60]!r}. Run `playhead findings ls` to see them.")
@@ -117,8 +135,9 @@ class Findings:
 
     def list(self) -> list[Finding]:
         """Every result that can be read, newest first."""
+        mirror.refresh(self._settings)
         found = []
-        for path in self._folder.glob("*.json"):
+        for path in self.files():
             try:
                 found.append(_read(path))
             except StoreError as error:

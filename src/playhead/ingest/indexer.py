@@ -118,6 +118,7 @@ class Indexer:
         with self._database.reading() as connection:
             stored = exchanges.stored_ids(connection, batch)
         new = [exchange for exchange in batch.values() if exchange.id not in stored]
+        mirror.push(self._database.settings)
         by_id = {exchange.id: derive(exchange, self._snapshots) for exchange in new}
         cut = [(exchange, Bodies(exchange, by_id[exchange.id].answer_text)) for exchange in new]
         try:

@@ -7,12 +7,14 @@ from typing import Any
 from sqlalchemy import Connection
 
 from playhead.errors import StoreError
+from playhead.ingest import mirror
 from playhead.ingest.derive import derive
 from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Progress
 from playhead.ingest.snapshots import Snapshots
 from playhead.record import Record
 from playhead.store import exchanges, records, rollups, scores
 from playhead.store.database import Database
+from playhead.store.objects import ObjectsUnavailable
 from playhead.store.rewording import rebuild_words
 
 log = logging.getLogger("playhead")
@@ -23,6 +25,7 @@ def reindex(database: Database, progress: Progress | None) -> int:
     with database.explaining(), database.lock("reindex"):
         with database.reading() as connection:
             last_seq, last_piece = exchanges.extent(connection)
+        mirror.pull(database.settings)
         total, rebuilt = last_seq + last_piece, 0
         for seq, count in _rebuild_records(database, last_seq):
             rebuilt += count
@@ -59,6 +62,8 @@ def _rows_between(
     for seq in exchanges.numbers_between(connection, after + 1, last):
         try:
             exchange = exchanges.load(connection, seq)
+        except ObjectsUnavailable:
+            raise
         except StoreError as error:
             log.warning("%s", error)
             continue

@@ -9,6 +9,7 @@ import filelock
 from playhead.errors import StoreError
 from playhead.evaluators import Definition
 from playhead.filters import Filter
+from playhead.ingest import mirror
 from playhead.ingest.derive import completed
 from playhead.ingest.snapshots import Snapshots
 from playhead.record import Score
@@ -62,6 +63,7 @@ class ScoreQueue:
         """The evaluator as it was at the time of the call, and the call."""
         with self._database.reading() as connection:
             summary, exchange = records.summary(connection, job.seq), exchanges.load(connection, job.seq)
+        mirror.pull_for(self._database.settings, [exchange])
         if (snapshot := self._snapshots.get(exchange.snapshot or "")) is None:
             raise StoreError("The snapshot of this call's evaluators cannot be read.")
         definition = next(each for each in snapshot.evaluators if each.name == job.score.name)

@@ -13,6 +13,7 @@ from playhead.record import Score
 from playhead.scoring.queue import ScoreQueue
 from playhead.scoring.scorer import PARALLEL_CALLS, Scorer
 from playhead.settings import Settings
+from playhead.store.objects import ObjectsUnavailable
 from playhead.store.scores import Job
 
 _POLL_S = 0.25
@@ -65,6 +66,8 @@ class Worker:
     async def _score(self, job: Job) -> Score:
         try:
             definition, reading = self._queue.read(job)
+        except ObjectsUnavailable:
+            raise
         except StoreError as error:
             return replace(job.score, reason=str(error))
         self._gateway.refresh()

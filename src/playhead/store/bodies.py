@@ -1,16 +1,20 @@
 """Bodies as shared pieces. A request is a path in a trie, so an agent's turn adds only what is new in it."""
 
+import contextlib
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, select, union
+from sqlalchemy import Connection, bindparam, func, select, union
 from sqlalchemy.sql.expression import CompoundSelect
 
 from playhead.exchange import Exchange
 from playhead.record import Api
-from playhead.store import debris, words
+from playhead.store import debris, packs, words
 from playhead.store.compression import compress, decompress
+from playhead.store.objects import MissingObject
 from playhead.store.prefixes import cut_and_hash
 from playhead.store.schema import ROOT, exchanges, links, pieces, state
 from playhead.store.sql import highest, insert_rows, look_up
@@ -19,13 +23,15 @@ from playhead.wire import APIS
 
 _HASH_BYTES = 16
 _MAX_REMEMBERED = 20_000
+_LOT_COUNT = 1000
+_LOT_BYTES = 2 << 20
 
 _CHILD = select(links.c.id).where(links.c.parent == bindparam("parent"), links.c.piece == bindparam("piece"))
-_PIECE = select(pieces.c.data).where(pieces.c.id == bindparam("piece"))
+_PIECES = select(pieces.c.id, *packs.PLACE).where(pieces.c.id.between(bindparam("first"), bindparam("last")))
 _ancestors = select(links).where(links.c.id == bindparam("link")).cte(recursive=True)
 # A parent's id is lower than its child's; requiring that ends the walk in a damaged store too.
 _ancestors = _ancestors.union_all(select(links).where(links.c.id == _ancestors.c.parent, links.c.id < _ancestors.c.id))
-_PATH = select(_ancestors.c.id, pieces.c.data).join(pieces, pieces.c.id == _ancestors.c.piece)
+_PATH = select(_ancestors.c.id, *packs.PLACE).join(pieces, pieces.c.id == _ancestors.c.piece)
 
 
 class _Request:
@@ -128,14 +134,14 @@ class _Trie:
         self._last_link = highest(connection, links.c.id)
         self._piece_ids: dict[bytes, int] = look_up(connection, pieces.c.hash, pieces.c.id, hashes)
         self._link_ids: dict[tuple[int, int], int] = {}
-        self._new_pieces: list[tuple[int, bytes, bytes, None, None, None]] = []
+        self._new_pieces: list[tuple[int, bytes, bytes]] = []
         self._new_links: list[tuple[int, int, int]] = []
         self._new_texts: list[tuple[int, str]] = []
 
     def piece(self, digest: bytes, data: bytes, text: str | None = None) -> int:
         if (piece := self._piece_ids.get(digest)) is None:
             piece = self._piece_ids[digest] = self._last_piece + len(self._new_pieces) + 1
-            self._new_pieces.append((piece, digest, compress(data), None, None, None))
+            self._new_pieces.append((piece, digest, compress(data)))
             self._new_texts.append((piece, request_text(data) if text is None else text))
         return piece
 
@@ -150,25 +156,32 @@ class _Trie:
         return link
 
     def flush(self) -> None:
-        insert_rows(self._connection, pieces, self._new_pieces)
+        packs.add(self._connection, self._new_pieces)
         insert_rows(self._connection, links, self._new_links)
         words.add(self._connection, self._new_texts)
 
 
 def read_request(connection: Connection, link: int) -> bytes:
-    return b"".join([decompress(data) for _, data in sorted(connection.execute(_PATH, {"link": link}))])
+    return b"".join([decompress(data) for _, data in sorted(packs.read(connection, _PATH, {"link": link}).items())])
 
 
 def read_response(connection: Connection, piece: int) -> bytes:
-    return decompress(connection.scalar(_PIECE, {"piece": piece}) or b"")
+    return decompress(packs.read(connection, _PIECES, {"first": piece, "last": piece}).get(piece, b""))
 
 
 def pieces_after(connection: Connection, piece: int) -> Iterator[tuple[int, bytes, int | None]]:
-    """Each later piece, still compressed, and an exchange whose response it is, if it is one."""
+    """The next lot of pieces, still compressed, each with an exchange whose response it is, if it is one."""
     owner = select(exchanges.c.seq).where(exchanges.c.response_piece == pieces.c.id).limit(1).scalar_subquery()
-    later = select(pieces.c.id, pieces.c.data, owner).where(pieces.c.id > piece).order_by(pieces.c.id)
-    with connection.execute(later) as rows:
-        yield from rows
+    size = func.coalesce(pieces.c.size, func.length(pieces.c.data), 0)
+    later = select(pieces.c.id, pieces.c.pack, owner.label("owner"), size.label("size")).where(pieces.c.id > piece)
+    rows = connection.execute(later.order_by(pieces.c.id).limit(_LOT_COUNT)).all()
+    fitting = bisect(list(accumulate(row.size for row in rows)), _LOT_BYTES) + 1
+    for _, together in groupby(rows[:fitting], lambda row: row.pack):
+        run, found = list(together), {}
+        # A lost pack is damage to its own pieces only.
+        with contextlib.suppress(MissingObject):
+            found = packs.read(connection, _PIECES, {"first": run[0].id, "last": run[-1].id})
+        yield from ((row.id, found.get(row.id, b""), row.owner) for row in run)
 
 
 def exchanges_holding(phrase: str) -> CompoundSelect[int]:

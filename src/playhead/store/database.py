@@ -9,6 +9,7 @@ from sqlalchemy.exc import DBAPIError
 from playhead.errors import StoreError
 from playhead.settings import Settings
 from playhead.store.backend import Backend, Lock
+from playhead.store.objects import Objects
 from playhead.store.sqlite import SQLite
 
 
@@ -19,6 +20,7 @@ class Database:
         self.settings = settings
         self.is_embedded = settings.store.database is None
         self._backend = _backend(settings)
+        self._objects = Objects(settings.store.blobs) if settings.store.blobs else None
 
     def exists(self) -> bool:
         """False while an embedded store has no file, which a mere read should not make."""
@@ -32,12 +34,14 @@ class Database:
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:
         with self.explaining(), self._backend.engine().connect() as connection:
+            connection.info["objects"] = self._objects
             yield connection
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Connection]:
         """One transaction, with no other writer, that is durable once the block ends."""
         with self.explaining(), self._backend.transaction(self._backend.engine()) as connection:
+            connection.info["objects"] = self._objects
             yield connection
 
     @contextlib.contextmanager
@@ -58,10 +62,15 @@ class Database:
         with self.explaining():
             self._backend.shrink()
 
-    def trim_log(self) -> None:
-        """Give back the disk that the write-ahead log holds, unless someone is using it."""
+    def compact(self) -> None:
+        """Write every table anew. Deleting leaves pages part empty, and old bytes in the empty parts."""
         with self.explaining():
-            self._backend.trim_log()
+            self._backend.compact()
+
+    def trim_log(self) -> bool:
+        """Give back the disk that the write-ahead log holds. False if someone is using it."""
+        with self.explaining():
+            return self._backend.trim_log()
 
     def close(self) -> None:
         self._backend.close()

@@ -13,8 +13,6 @@ class Debris(msgspec.Struct):
     """The highest id of a deleted piece. Its words may still be indexed, so no new piece may have it."""
     pieces: int = 0
     """How many were deleted since the store was last compacted."""
-    packs: set[str] = set()
-    """The packs that held some of them, and have yet to be released."""
 
 
 def read(connection: Connection) -> Debris:

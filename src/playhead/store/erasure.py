@@ -1,15 +1,17 @@
 """Removing records, and then whatever only they needed. Each step is one short transaction beside the indexer's."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 
 from sqlalchemy import Column, Connection, delete, exists, func, select, update
 
-from playhead.store import chain, debris, words
+from playhead.store import chain, debris, packs
 from playhead.store.database import Database
 from playhead.store.rewording import rebuild_words
-from playhead.store.schema import exchanges, links, metadata, pieces, records, scores, state, tags
+from playhead.store.schema import exchanges, links, pieces, records, scores, state, tags
 from playhead.store.sql import groups, highest
 
+_READER_PATIENCE_S = 10
 _WINDOW = 20_000
 """How many ids one transaction goes over."""
 _TOLERATED_WASTE = 0.2
@@ -34,6 +36,7 @@ def collect(database: Database, *, scrub: bool = False, progress: Callable[[int,
             for first, last in _windows(database, key):
                 with database.writing() as connection:
                     free(connection, first, last)
+        packs.release(database, rewrite=scrub)
         with database.reading() as connection:
             left, last_piece = debris.read(connection), highest(connection, pieces.c.id)
             kept = connection.execute(select(func.count()).select_from(pieces)).scalar_one()
@@ -41,11 +44,21 @@ def collect(database: Database, *, scrub: bool = False, progress: Callable[[int,
             for piece in rebuild_words(database, last_piece):
                 if progress:
                     progress(min(piece, last_piece), last_piece)
-            _compact(database)
+            database.compact()
             left.pieces = 0
         with database.writing() as connection:
             debris.write(connection, left)
     database.shrink()
+
+
+def empty_log(database: Database) -> bool:
+    """Move SQLite's write-ahead log into the database, over the old pages. False if a reader holds on to them."""
+    deadline = time.monotonic() + _READER_PATIENCE_S
+    while not database.trim_log():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
 
 
 def _windows(database: Database, key: Column[int]) -> Iterator[tuple[int, int]]:
@@ -77,18 +90,17 @@ def _free_links(connection: Connection, first: int, last: int) -> None:
 
 
 def _free_pieces(connection: Connection, first: int, last: int) -> None:
-    unneeded = select(pieces.c.id, pieces.c.pack).where(
+    unneeded = select(pieces.c.id).where(
         pieces.c.id.between(first, last),
         ~exists().where(links.c.piece == pieces.c.id),
         ~exists().where(exchanges.c.response_piece == pieces.c.id),
     )
-    if dead := dict(connection.execute(unneeded).all()):
+    if dead := connection.scalars(unneeded).all():
         left = debris.read(connection)
         left.last_piece = max(left.last_piece, *dead)
         left.pieces += len(dead)
-        left.packs.update(filter(None, dead.values()))
         debris.write(connection, left)
-        _delete(connection, pieces.c.id, list(dead))
+        _delete(connection, pieces.c.id, dead)
 
 
 def _delete(connection: Connection, key: Column[int], ids: Sequence[int]) -> None:
@@ -96,14 +108,3 @@ def _delete(connection: Connection, key: Column[int], ids: Sequence[int]) -> Non
         connection.execute(delete(key.table).where(key.in_(group)))
     if ids:
         connection.execute(update(state).values(generation=state.c.generation + 1))
-
-
-def _compact(database: Database) -> None:
-    """Deleting leaves pages part empty, and old bytes in the empty parts."""
-    with database.reading() as connection:
-        if database.is_embedded:
-            connection.exec_driver_sql("VACUUM")
-            return
-        connection.execution_options(isolation_level="AUTOCOMMIT")
-        for table in (*metadata.tables, words.LIVE):
-            connection.exec_driver_sql(f"VACUUM FULL {table}")

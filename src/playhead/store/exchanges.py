@@ -1,6 +1,7 @@
 """Exchanges: stored once, and given back byte for byte."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -20,6 +21,16 @@ from playhead.store.sql import highest, insert_rows, look_up, starts_with, stora
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Exchange).decode
 _ONE = select(exchanges).where(exchanges.c.seq == bindparam("seq"))
+
+
+class Damaged(StoreError):
+    """An exchange's bytes are not the ones that were stored."""
+
+
+class Erased(RecordNotFound):
+    """Only a tombstone is left of the record."""
+
+    seq: int
 
 
 def stored_ids(connection: Connection, ids: Collection[str]) -> set[str]:
@@ -55,6 +66,12 @@ def load(connection: Connection, seq: int, *, with_request: bool = True) -> Exch
     """An exchange whose bodies are known to be the ones that were stored."""
     if (row := connection.execute(_ONE, {"seq": seq}).one_or_none()) is None:
         raise RecordNotFound("The record was erased or removed. Run `playhead verify` if nothing was pruned just now.")
+    request_at = partial(read_request, connection) if with_request else None
+    return restore(row, partial(read_response, connection), request_at)
+
+
+def restore(row: Row[Any], piece_at: Callable[[int], bytes], request_at: Callable[[int], bytes] | None) -> Exchange:
+    """The exchange in a row. Its bodies come from `piece_at` and, unless that is None, from `request_at` a link."""
 
     def checked(body: bytes, digest: bytes) -> bytes:
         if sha256(body).digest() != digest:
@@ -63,17 +80,23 @@ def load(connection: Connection, seq: int, *, with_request: bool = True) -> Exch
 
     try:
         envelope = _decode(decompress(row.envelope))
-        response = checked(read_response(connection, row.response_piece), row.response_sha256)
-        request = checked(read_request(connection, row.request_link), row.request_sha256) if with_request else b""
-        if (asked := envelope.asked) and with_request:
-            asked = replace(asked, body=checked(read_request(connection, row.asked_link), row.asked_sha256))
-    except (ZstdError, msgspec.DecodeError):
+        response = checked(piece_at(row.response_piece), row.response_sha256)
+        request = checked(request_at(row.request_link), row.request_sha256) if request_at else b""
+        if (asked := envelope.asked) and request_at:
+            asked = replace(asked, body=checked(request_at(row.asked_link), row.asked_sha256))
+    except (ZstdError, msgspec.DecodeError, TypeError, UnicodeDecodeError):
         raise _damaged(row) from None
     return replace(envelope, request=request, response=response, asked=asked)
 
 
-def _damaged(row: Row[Any]) -> StoreError:
-    return StoreError(
+def with_response(connection: Connection, seq: int, response: bytes) -> Exchange:
+    """An exchange without its request, for a caller that has read its response already. Nothing is checked."""
+    envelope = connection.scalar(select(exchanges.c.envelope).where(exchanges.c.seq == seq))
+    return replace(_decode(decompress(envelope or b"")), response=response)
+
+
+def _damaged(row: Row[Any]) -> Damaged:
+    return Damaged(
         f"Record {row.id} is damaged: its bytes are not the ones that were stored. Restore the store from a backup."
     )
 
@@ -93,10 +116,7 @@ def identify(connection: Connection, prefix: str) -> tuple[int, str]:
     query = select(exchanges.c.seq, exchanges.c.id).where(starts_with(exchanges.c.id, storable(prefix)))
     found = connection.execute(query.order_by(exchanges.c.id).limit(2)).all() if prefix else []
     if not found:
-        if erased := tombstone(connection, prefix):
-            raise RecordNotFound(
-                f"Record {erased.id} was erased ({erased.reason}). `playhead audit {erased.id}` shows when."
-            )
+        _check_not_erased(connection, prefix)
         raise RecordNotFound(f"No record id starts with {prefix[:60]!r}. Run `playhead ls` to see recent ones.")
     if len(found) > 1 and found[0].id != prefix:
         raise RecordNotFound(
@@ -105,8 +125,11 @@ def identify(connection: Connection, prefix: str) -> tuple[int, str]:
     return found[0].seq, found[0].id
 
 
-def tombstone(connection: Connection, prefix: str) -> Row[Any] | None:
-    """What is left of the one erased exchange whose id starts so."""
+def _check_not_erased(connection: Connection, prefix: str) -> None:
     query = select(tombstones).where(starts_with(tombstones.c.id, storable(prefix))).limit(2)
     found = connection.execute(query).all() if prefix else []
-    return found[0] if len(found) == 1 else None
+    if len(found) == 1:
+        row = found[0]
+        error = Erased(f"Record {row.id} was erased ({row.reason}). `playhead audit {row.id}` shows when.")
+        error.seq = row.seq
+        raise error

@@ -3,9 +3,9 @@
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from playhead.errors import StoreError
 
@@ -15,6 +15,16 @@ if TYPE_CHECKING:
 
 class MissingObject(StoreError):
     """The service answered that it has no such object."""
+
+
+class ObjectsUnavailable(StoreError):
+    """The service cannot be used just now, which says nothing about what it holds."""
+
+
+class Listed(NamedTuple):
+    key: str
+    size: int
+    modified: datetime
 
 
 class Objects:
@@ -45,9 +55,13 @@ class Objects:
 
     def list(self, folder: str) -> Iterator[str]:
         """The whole key of each object below a folder, at any depth."""
+        return (found.key for page in self.pages(folder) for found in page)
+
+    def pages(self, folder: str) -> Iterator[Sequence[Listed]]:
+        """What is known of those objects, some hundreds at a time."""
         with self._explaining(folder):
-            for page in self._store.list(folder, chunk_size=1000):
-                yield from (found["path"] for found in page)
+            for page in self._store.list(folder, chunk_size=500):
+                yield [Listed(found["path"], found["size"], found["last_modified"]) for found in page]
 
     @cached_property
     def _store(self) -> "S3Store":
@@ -66,14 +80,14 @@ class Objects:
         try:
             from obstore.exceptions import BaseError, NotFoundError
         except ImportError:
-            raise StoreError("`blobs` in [store] needs the s3 extra. Install `playhead[s3]`.") from None
+            raise ObjectsUnavailable("`blobs` in [store] needs the s3 extra. Install `playhead[s3]`.") from None
         try:
             yield
         except (BaseError, OSError, ValueError) as error:
             reason = _reason(str(error))
             if isinstance(error, FileNotFoundError | NotFoundError) and reason != "NoSuchBucket":
-                raise MissingObject(f"{self.url}/{key} is missing. Restore it from a backup.") from None
-            raise StoreError(
+                raise MissingObject(f"{self.url}/{key} is missing. Check `blobs` in [store], or restore it.") from None
+            raise ObjectsUnavailable(
                 f"Cannot use {self.url}: {reason}. Check that the service is up and the bucket exists,"
                 " and check AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             ) from None

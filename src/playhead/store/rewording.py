@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import Iterator
 
+import msgspec
 from sqlalchemy import Connection, update
 from zstandard import ZstdError
 
-from playhead.errors import StoreError
 from playhead.store import exchanges, words
 from playhead.store.bodies import pieces_after
 from playhead.store.compression import decompress
@@ -43,11 +43,11 @@ def _texts_after(connection: Connection, after: int) -> list[tuple[int, str]]:
     for piece, data, answered in pieces_after(connection, after):
         text = ""
         # Damage is for `reindex` and `verify` to report.
-        with contextlib.suppress(StoreError, ZstdError):
+        with contextlib.suppress(msgspec.DecodeError, ZstdError):
             if answered is None:
                 text = request_text(decompress(data))
             else:
-                text = searchable_answer(exchanges.load(connection, answered, with_request=False))
+                text = searchable_answer(exchanges.with_response(connection, answered, decompress(data)))
         texts.append((piece, text))
         if len(texts) >= _BATCH_COUNT or (size := size + len(text)) >= _BATCH_BYTES:
             break

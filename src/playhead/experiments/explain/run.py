@@ -53,7 +53,7 @@ def explain(
     allowance = Allowance(max_calls=max_calls, max_cost=max_cost)
     with nullcontext(store) if store else open_store() as opened:
         subject, other = _stored(opened, record), None if against is None else _stored(opened, against).id
-        findings = Findings(opened.settings.store_path)
+        findings = Findings(opened.settings)
         checks = [check] if isinstance(check, str) else check
         commission = Commission(findings.new_id(), datetime.now(UTC), other, checks, max_calls)
 

@@ -138,7 +138,7 @@ class _Run:
         on_update: Callable[[Impact], None] | None,
     ) -> None:
         self._store, self._question, self._allowance, self._on_update = store, question, allowance, on_update
-        self._findings = Findings(store.settings.store_path)
+        self._findings = Findings(store.settings)
         self._journal = Journal(store.settings.store_path, question.identity)
         unfinished = None if fresh else self._journal.resume()
         self._plan, self._is_new = unfinished or self._new_plan(), not unfinished

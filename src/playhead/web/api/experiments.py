@@ -161,7 +161,7 @@ def _started(site: Site, experiment: Callable[..., Finding]) -> Response:
 
 
 def _findings(store: Store) -> Findings:
-    return Findings(store.settings.store_path)
+    return Findings(store.settings)
 
 
 def _load(store: Store, finding_id: str) -> Finding:
