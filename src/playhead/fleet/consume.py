@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import threading
+import time
 
 from playhead.fleet.announcements import batch_named
 from playhead.fleet.broker import ANNOUNCED, DEAD, Broker
@@ -10,11 +11,12 @@ from playhead.fleet.outages import keep_trying
 from playhead.ingest.batches import Batches, UnreadableBatch
 from playhead.ingest.store import Store
 from playhead.settings import Settings
+from playhead.store import offsets
 
 log = logging.getLogger("playhead")
 
 _POLL_S = 0.25
-_SWEEP_S = 60
+_DAY_NS = 86_400 * 10**9
 
 
 def consume(settings: Settings, stop: threading.Event) -> None:
@@ -38,8 +40,8 @@ def consume(settings: Settings, stop: threading.Event) -> None:
         keep_trying(empty_queue, stop, every_s=_POLL_S, doing="Indexing")
 
 
-def sweep_batches(settings: Settings, stop: threading.Event) -> None:
-    """Until `stop` is set, index each batch that is still there a minute after it was first seen."""
+def sweep_batches(settings: Settings, stop: threading.Event, *, every_s: float = 60) -> None:
+    """Until `stop` is set, index each batch that two looks in a row have found."""
     batches = Batches(settings)
     seen: set[str] = set()
     unreadable: set[str] = set()
@@ -52,8 +54,11 @@ def sweep_batches(settings: Settings, stop: threading.Event) -> None:
                 if not stop.is_set():
                     unreadable.update(batches.index_each([name], store.indexer))
             seen = waiting
+            # A read leaves an offset for a segment that its gateway then ships. Dropping one costs only a rereading.
+            with store.database.writing() as connection:
+                offsets.remove_older(connection, time.time_ns() - _DAY_NS)
 
-        keep_trying(sweep, stop, every_s=_SWEEP_S, doing="Sweeping up unannounced batches")
+        keep_trying(sweep, stop, every_s=every_s, doing="Sweeping up unannounced batches")
 
 
 def drain_batches(store: Store) -> list[str]:

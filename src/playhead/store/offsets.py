@@ -20,3 +20,8 @@ def write(connection: Connection, segment: str, position: int) -> None:
 def remove(connection: Connection, segments: Collection[str]) -> None:
     for group in groups(list(segments)):
         connection.execute(delete(offsets).where(offsets.c.segment.in_(group)))
+
+
+def remove_older(connection: Connection, time_ns: int) -> None:
+    """Of the segments begun before a moment, which is how their names start."""
+    connection.execute(delete(offsets).where(offsets.c.segment < f"{time_ns:020}"))
