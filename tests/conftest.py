@@ -40,9 +40,9 @@ def provider():
         yield server
 
 
-@pytest.fixture
-def project(tmp_path, provider):
-    with fresh_store() if ON_FLEET else contextlib.nullcontext({}) as store:
+@pytest.fixture(autouse=ON_FLEET)
+def project(isolated, tmp_path, provider, monkeypatch):
+    with fresh_store(monkeypatch) if ON_FLEET else contextlib.nullcontext({}) as store:
         yield Project(tmp_path, provider.url, store)
 
 

@@ -11,7 +11,7 @@ from playhead.filters import Filter, Term
 from playhead.store.bodies import exchanges_holding
 from playhead.store.records import microseconds
 from playhead.store.schema import FAILED, HIDDEN, exchanges, records, tags
-from playhead.store.sql import starts_with, storable
+from playhead.store.sql import label, starts_with, storable
 
 Condition = ColumnElement[bool]
 
@@ -45,7 +45,7 @@ def matching(filter: Filter) -> Condition:
 
 
 def replays_of(id: str, key: str | None) -> Condition:
-    keyed = true() if key is None else _columns.replay_key == storable(key)
+    keyed = true() if key is None else _columns.replay_key == label(key)
     return and_(_columns.replay_of == id, _columns.kind == "replay", keyed)
 
 
@@ -84,9 +84,10 @@ def _compares(term: Term) -> Condition:
 
 
 def _fits(column: Column[str], pattern: str) -> Condition:
+    pattern = storable(pattern)
     start, star, rest = pattern.partition("*")
     if not star:
-        return column == pattern
+        return column == label(pattern)
     if not rest:
         return starts_with(column, start)
     escaped = pattern.replace("/", "//").replace("%", "/%").replace("_", "/_")

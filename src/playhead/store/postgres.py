@@ -36,6 +36,7 @@ _SESSION = (
     f" SET lock_timeout = '{PATIENCE_S}s'; SET jit = off"
 )
 _POLL_S = 0.05
+_TABLES = ", ".join([*metadata.tables, words.LIVE])
 
 _ADVICE = {
     "53100": "Free some disk space there",
@@ -90,10 +91,15 @@ class Postgres:
 
     def shrink(self) -> None:
         with self.engine().connect() as connection:
-            connection.exec_driver_sql(f"VACUUM (ANALYZE, SKIP_LOCKED) {', '.join([*metadata.tables, words.LIVE])}")
+            connection.exec_driver_sql(f"VACUUM (ANALYZE, SKIP_LOCKED) {_TABLES}")
 
-    def trim_log(self) -> None:
+    def compact(self) -> None:
+        with self.engine().connect() as connection:
+            connection.exec_driver_sql(f"VACUUM FULL {_TABLES}")
+
+    def trim_log(self) -> bool:
         """The server sees to its own log."""
+        return True
 
     def close(self) -> None:
         self._engine.dispose()

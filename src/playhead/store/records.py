@@ -12,7 +12,7 @@ from playhead.errors import StoreError
 from playhead.record import Evaluation, Record
 from playhead.store import tags
 from playhead.store.schema import records
-from playhead.store.sql import groups, insert_rows, look_up, storable
+from playhead.store.sql import groups, insert_rows, label, look_up
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -53,7 +53,7 @@ def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:
         *(_tokens(usage.input_tokens), _tokens(usage.output_tokens), record.timing.latency_ms),
         None if record.cost.usd is None else float(record.cost.usd),
         record.evaluation.reliability_score,
-        *[name and storable(name) for name in names],
+        *[name and label(name) for name in names],
         _encode(summary),
     )
 

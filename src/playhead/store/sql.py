@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
 from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, FunctionElement, Table, func, insert, select
@@ -9,6 +10,8 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
 _MAX_PARAMETERS = 900
+_MAX_LABEL = 600
+"""Characters, of up to four bytes. An entry in a PostgreSQL index holds about 2,700 bytes."""
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -30,6 +33,12 @@ def either(*, sqlite: ColumnElement[Any], postgresql: ColumnElement[Any]) -> Col
 def storable(text: str) -> str:
     """The text without what databases refuse or stop reading at: NUL, and halves of surrogate pairs."""
     return text if text.isprintable() else _UNSTORABLE.sub("\ufffd", text)
+
+
+def label(text: str) -> str:
+    """The text as an indexed column holds it. A very long one ends in its hash, so that it stays distinct."""
+    text = storable(text)
+    return text if len(text) <= _MAX_LABEL else text[:_MAX_LABEL] + sha256(text.encode()).hexdigest()
 
 
 def insert_rows(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:

@@ -69,11 +69,15 @@ class SQLite:
             connection.connection.executescript("PRAGMA incremental_vacuum")
         self.trim_log()
 
-    def trim_log(self) -> None:
+    def compact(self) -> None:
+        with self.engine().connect() as connection:
+            connection.exec_driver_sql("VACUUM")
+
+    def trim_log(self) -> bool:
         with self.engine().connect() as connection:
             connection.exec_driver_sql("PRAGMA busy_timeout = 0")
             try:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").close()
+                return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy
             finally:
                 connection.exec_driver_sql(f"PRAGMA busy_timeout = {PATIENCE_S * 1000}")
 
