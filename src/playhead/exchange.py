@@ -17,6 +17,9 @@ Ending = Literal["complete", "broken", "abandoned", "unanswered", "refused"]
 """How the transport ended: normally, cut by the provider, left by the caller, with no reply at all, or with
 Playhead declining to send the request."""
 
+JUDGED, EMBEDDED = "judged:", "embedded:"
+"""With a record's id, the tag of one of Playhead's own calls that holds that record's text."""
+
 
 class Labels(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What the caller said about the call."""

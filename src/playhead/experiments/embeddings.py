@@ -5,13 +5,14 @@ import importlib.util
 import logging
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from playhead.errors import PlayheadError, did_you_mean
-from playhead.exchange import Exchange, Origin
+from playhead.exchange import EMBEDDED, Exchange, Labels, Origin
 from playhead.experiments.allowance import Allowance
 from playhead.experiments.hints import failure
 from playhead.settings import Settings
@@ -41,8 +42,13 @@ class _Reply(msgspec.Struct):
     data: list[_Embedding]
 
 
-def embed_remotely(texts: list[str], choice: str, settings: Settings, allowance: Allowance) -> list[Vector]:
-    """Ask the OpenAI-style embeddings API of `provider/model`. The calls are recorded, as internal ones."""
+def embed_remotely(
+    texts: list[str], choice: str, settings: Settings, allowance: Allowance, about: Sequence[str]
+) -> list[Vector]:
+    """Ask the OpenAI-style embeddings API of `provider/model`. The calls are recorded, as internal ones.
+
+    `about` holds the ids of the records that the texts come from, so that forgetting one erases these calls too.
+    """
     # The gateway is slow to import, and `diff` never needs it.
     from playhead.experiments.destination import missing_key
     from playhead.experiments.lab import Lab
@@ -65,6 +71,7 @@ def embed_remotely(texts: list[str], choice: str, settings: Settings, allowance:
             path=path_at(providers[name], "openai-embeddings"),
             headers=(("content-type", "application/json"),),
             body=dump({"model": model, "input": texts[start : start + _TEXTS_A_CALL]}),
+            labels=Labels(tags=tuple(EMBEDDED + id for id in about)),
             origin=Origin(kind="internal"),
         )
         for start in range(0, len(texts), _TEXTS_A_CALL)

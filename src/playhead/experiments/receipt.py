@@ -63,6 +63,10 @@ class ReceiptFile:
         except (OSError, msgspec.DecodeError):
             return Receipt()
 
+    def remove(self) -> None:
+        with _reporting(self._path):
+            self._path.unlink(missing_ok=True)
+
     def write(self, receipt: Receipt) -> None:
         with _reporting(self._path):
             self._path.write_bytes(msgspec.json.encode(receipt))

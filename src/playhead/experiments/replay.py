@@ -218,6 +218,9 @@ class _Run:
     def _add_similarity(self, original: Sample, samples: list[Sample]) -> None:
         if samples:
             texts = [sample.text for sample in samples]
-            scores, reason = similarities(original.text, texts, self._store.settings, allowance=self._allowance)
-            self._receipt.similarity.update(zip([sample.record.id for sample in samples], scores, strict=True))
+            ids = [sample.record.id for sample in samples]
+            scores, reason = similarities(
+                original.text, texts, self._store.settings, allowance=self._allowance, about=[self._id, *ids]
+            )
+            self._receipt.similarity.update(zip(ids, scores, strict=True))
             self._receipt.no_similarity_reason = reason

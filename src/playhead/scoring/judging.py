@@ -1,7 +1,7 @@
 """Address a judge's question. It holds recorded text, so it goes only where the settings say."""
 
 from playhead.errors import PlayheadError
-from playhead.exchange import Labels, Origin
+from playhead.exchange import JUDGED, Labels, Origin
 from playhead.gateway import Call, Target
 from playhead.record import Record
 from playhead.settings import Settings
@@ -22,7 +22,7 @@ def judge_call(name: str, model: str | None, body: Object, judged: Record, setti
         path="/chat/completions",
         headers=(("content-type", "application/json"),),
         body=dump(body | {"model": target.model}),
-        labels=Labels(scenario=f"judge:{name}", tags=(f"judged:{judged.id}",)),
+        labels=Labels(scenario=f"judge:{name}", tags=(JUDGED + judged.id,)),
         origin=Origin(kind="internal"),
         routable=True,
         target=None if route else target,

@@ -50,6 +50,11 @@ def lock_of(segment: Path) -> Path:
     return segment.with_suffix(".lock")
 
 
+def seal_request_of(segment: Path) -> Path:
+    """While this file exists, the segment's writer is asked to seal it and begin another."""
+    return segment.with_suffix(".seal")
+
+
 def private(path: str, flags: int) -> int:
     """An `opener` for files that only their owner may read."""
     return os.open(path, flags, 0o600)

@@ -13,6 +13,7 @@ from playhead.exchange import Exchange
 from playhead.spool import frames
 
 _BLOCK = 1 << 16
+_DAMAGED = "damaged"
 
 
 class Damage(msgspec.Struct, frozen=True):
@@ -44,6 +45,13 @@ class Segment(msgspec.Struct, frozen=True):
             return True
         except PermissionError:  # Windows, while the writer is deleting the lock.
             return False
+
+    def ask_to_seal(self) -> None:
+        """Have its writer seal it within a second, however busy it is."""
+        frames.seal_request_of(self.path).touch(mode=0o600)
+
+    def stop_asking(self) -> None:
+        frames.seal_request_of(self.path).unlink(missing_ok=True)
 
     def remove(self) -> None:
         """Delete a sealed segment. On Windows one that another reader has open stays, to be removed later."""
@@ -80,7 +88,7 @@ class Segment(msgspec.Struct, frozen=True):
                 offset = end
 
     def _set_aside(self, file: BinaryIO, start: int, end: int) -> Path | None:
-        copy = self.path.parent.with_name("damaged") / f"{self.path.stem}-{start}.bin"
+        copy = self.path.parent.with_name(_DAMAGED) / f"{self.path.stem}-{start}.bin"
         try:
             copy.parent.mkdir(mode=0o700, exist_ok=True)
             with open(copy, "wb", opener=frames.private) as kept:
@@ -100,6 +108,11 @@ def segments(folder: Path) -> list[Segment]:
                 with contextlib.suppress(FileNotFoundError):
                     found.append(Segment(path, path.stat().st_size))
     return found
+
+
+def damaged_copies(folder: Path) -> list[Path]:
+    """The bytes that readers of a spool folder have set aside."""
+    return list(folder.with_name(_DAMAGED).glob("*.bin"))
 
 
 def _next_header(file: BinaryIO, start: int, size: int, seed: int) -> int:

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class SpoolWriter:
-    """Appends to segments of its own, which it makes when needed and seals when large or idle. Thread-safe."""
+    """Appends to segments of its own, which it makes when needed and seals when large, idle or asked. Thread-safe."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -66,7 +66,7 @@ class SpoolWriter:
                     self._syncer = None
                     return
                 self._changed.wait_for(lambda: self._retired, SYNC_S)
-                if self._current and time.monotonic() - self._current.written_at > IDLE_S:
+                if self._current and self._current.is_due():
                     self._retire()
                 current, retired, self._retired = self._current, self._retired, []
             for segment in retired:
@@ -84,7 +84,7 @@ class _OpenSegment:
         self._seed = frames.seed_of(self._path)
         self._size = self._synced = 0
         self._spoiled = False
-        self.written_at = time.monotonic()
+        self._written_at = time.monotonic()
         self._lock = filelock.FileLock(frames.lock_of(self._path), mode=0o600, thread_local=False, blocking=False)
         try:
             self._lock.acquire()
@@ -96,6 +96,11 @@ class _OpenSegment:
     def has_room(self) -> bool:
         """False also once the file has been deleted, since what is written to it then is lost."""
         return self._size < SEGMENT_BYTES and not self._spoiled and os.fstat(self._file.fileno()).st_nlink > 0
+
+    def is_due(self) -> bool:
+        """Whether it is idle, or someone has asked for it to be sealed."""
+        # Unlike `Path.exists`, this never raises, which would end the thread that syncs.
+        return time.monotonic() - self._written_at > IDLE_S or os.path.lexists(frames.seal_request_of(self._path))
 
     def write(self, frame: bytearray) -> None:
         frames.stamp(frame, self._seed)
@@ -110,7 +115,7 @@ class _OpenSegment:
                 self._file.truncate(self._size)
             raise
         self._size += written
-        self.written_at = time.monotonic()
+        self._written_at = time.monotonic()
 
     def sync(self) -> None:
         before, self._synced = self._synced, self._size

@@ -54,6 +54,14 @@ def cut(body: bytes, history_key: str, known: Sequence[int] = ()) -> Cut:
     return Cut([*ends, len(body)], settled)
 
 
+def history_end(body: bytes, history_key: str) -> int:
+    """The offset at which a request's messages end; that of the body, where they cannot be found."""
+    with contextlib.suppress(ValueError, RecursionError, KeyError):
+        for history, start in _located(body, [_fields(body)[history_key]], 0):
+            return start + len(history)
+    return len(body)
+
+
 def _strict_twin(body: bytes) -> bytes:
     """A body of the same shape and length, without what Python's `json` accepts and msgspec does not."""
     twin = body.replace(codecs.BOM_UTF8, b"   ").replace(b"NaN", b"111").replace(b"Infinity", b"11111111")

@@ -69,6 +69,18 @@ def following(connection: Connection, numbers: Sequence[int]) -> Iterator[None]:
     _apply(connection, change)
 
 
+def rename(connection: Connection, scenarios: Iterable[str], name: str) -> None:
+    """Count the calls of these scenarios under another name."""
+    minutes: Cells = {}
+    for group in groups(list(scenarios)):
+        chosen = rollups.c.scenario.in_(group)
+        query = select(rollups.c.start, rollups.c.tally, *[rollups.c[field] for field in Recipe._fields[1:]])
+        for start, data, *rest in connection.execute(query.where(chosen, rollups.c.width == MINUTE)):
+            gather(minutes, (start, Recipe(name, *rest)), _decode(data))
+        connection.execute(delete(rollups).where(chosen))
+    _apply(connection, minutes)
+
+
 def extent(connection: Connection) -> tuple[int, int] | None:
     """The start of the first minute with a call, and the end of the last."""
     first, last = (
@@ -77,9 +89,13 @@ def extent(connection: Connection) -> tuple[int, int] | None:
     return None if first is None or last is None else (first, last + MINUTE)
 
 
+def can_answer(filter: Filter) -> bool:
+    return all(term.field in _FILTER_FIELDS for term in filter.terms)
+
+
 def read(connection: Connection, filter: Filter, since: int, until: int, step: int) -> Cells:
     """The matching calls, for each `step`. A filter on what rollups do not hold has to read the records."""
-    if any(term.field not in _FILTER_FIELDS for term in filter.terms):
+    if not can_answer(filter):
         during = records.c.created.between(since * SECOND_US, until * SECOND_US - 1)
         return _tallied(connection.execute(select(*_CALL).where(during, listed(filter))).yield_per(1000), step)
     query = select(rollups.c.start, rollups.c.tally, *[rollups.c[name] for name in Recipe._fields]).where(

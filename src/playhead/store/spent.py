@@ -1,7 +1,7 @@
 """What this month's pruned records cost, for budgets: a sum for each day and each set of labels a budget can name."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime, time
 from decimal import Decimal
 
@@ -33,6 +33,18 @@ def keep(connection: Connection, seqs: Sequence[int], now: datetime) -> None:
 def expire(connection: Connection, now: datetime) -> None:
     """No budget looks back further than the month."""
     connection.execute(delete(schema.notes).where(_name.startswith(_PREFIX), ~_name.startswith(_month_of(now))))
+
+
+def blank(connection: Connection, names: Collection[str]) -> None:
+    """Take these scenarios, users and sessions out of the sums, whose amounts stay."""
+
+    def blanked(record: Record) -> Record:
+        fields = [field for field in ("scenario", "user", "session") if getattr(record, field) in names]
+        return replace(record, **dict.fromkeys(fields, ""))
+
+    for name, data in connection.execute(select(schema.notes).where(_name.startswith(_PREFIX))).all():
+        kept = msgspec.json.decode(decompress(data), type=list[Record])
+        notes.put(connection, name, compress(msgspec.json.encode([blanked(record) for record in kept])))
 
 
 def sums(connection: Connection) -> Iterator[Record]:

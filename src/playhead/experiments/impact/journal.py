@@ -9,6 +9,8 @@ import msgspec
 from playhead.errors import StoreError
 from playhead.experiments.impact.sampling import Draw
 
+_FOLDER = "unfinished"
+
 
 class Plan(msgspec.Struct, frozen=True):
     """The finding that a run makes, and the records that it drew."""
@@ -22,7 +24,7 @@ class Journal:
     """A line for the plan, then one for each score that took a judge or a function. `command` is a digest."""
 
     def __init__(self, store_path: Path, command: str) -> None:
-        self._path = store_path / "unfinished" / f"{command}.jsonl"
+        self._path = store_path / _FOLDER / f"{command}.jsonl"
         self.scores: dict[str, float] = {}
 
     def resume(self) -> Plan | None:
@@ -55,3 +57,8 @@ class Journal:
                 file.write(data)
         except OSError as error:
             raise StoreError(f"Cannot write {self._path}: {error.strerror}. Check its space and rights.") from None
+
+
+def journals(store_path: Path) -> list[Path]:
+    """The file of each unfinished run."""
+    return list((store_path / _FOLDER).glob("*.jsonl"))

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -75,3 +75,16 @@ def remove_old_ledgers(folder: Path, now: datetime) -> None:
         if path.name < oldest:
             path.unlink(missing_ok=True)
             path.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def blank_holders(folder: Path, holders: Collection[str]) -> None:
+    """Write over these names and keep their charges. No byte moves, since gateways go on reading and appending."""
+    endings = {msgspec.json.encode(holder) + b"]\n" for holder in holders}
+    for path in folder.glob("*.ledger"):
+        with path.open("rb") as lines, path.open("r+b") as file:
+            end = 0
+            for line in lines:
+                end += len(line)
+                if (ending := line.split(b",", 2)[-1]) in endings:
+                    file.seek(end - len(ending))
+                    file.write(b'""'.ljust(len(ending) - 2))
