@@ -91,12 +91,14 @@ class Broker:
             ) from None
 
     async def _open(self) -> "AbstractChannel":
-        import aio_pika
+        from aio_pika.connection import Connection, make_url
 
         if self._channel is None or self._channel.is_closed:
             if self._connection:
                 await self._connection.close()
-            self._connection = await aio_pika.connect(self._url)
+            # Kept before it connects, since one that failed must be closed too.
+            self._connection = Connection(make_url(self._url))
+            await self._connection.connect()
             self._channel = await self._connection.channel(publisher_confirms=True, on_return_raises=True)
             for queue in (ANNOUNCED, DEAD):
                 await self._channel.declare_queue(queue, durable=True)

@@ -63,7 +63,7 @@ class Batches:
         except MissingObject:
             return
         exchanges = _decode(data, f"{self._objects.url}/{key}")
-        mirror.pull(self._settings)
+        mirror.pull_for(self._settings, exchanges)
         indexer.store(exchanges)
         self._objects.delete(key)
 

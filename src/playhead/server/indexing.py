@@ -57,7 +57,10 @@ def main(*, upstreams_from_environment: bool) -> None:
     settings = adjust(load_settings(sys.argv[1] or None))
     if settings.store.queue:
         from playhead.fleet import ship
+        from playhead.ingest.mirror import keep_in_step
 
+        # The one duty that stays here: a gateway prices calls by the lists that other machines import.
+        threading.Thread(target=keep_in_step, args=(settings, stop), daemon=True).start()
         ship(settings, stop)
     else:
         from playhead.server.worker import work
