@@ -37,6 +37,10 @@ if TYPE_CHECKING:
     from playhead.server.recording import Recording, recording
     from playhead.server.suite import run_suite
     from playhead.store.statistics import Stats, Totals
+    from playhead.upkeep.audit import Audit, audit
+    from playhead.upkeep.forget import Forgotten, forget
+    from playhead.upkeep.prune import Pruning, prune
+    from playhead.upkeep.verify import Verification, verify
 
 _HOMES = {
     "errors": (
@@ -69,9 +73,14 @@ _HOMES = {
     "server.recording": ("Recording", "recording"),
     "server.suite": ("run_suite",),
     "store.statistics": ("Stats", "Totals"),
+    "upkeep.audit": ("Audit", "audit"),
+    "upkeep.verify": ("Verification", "verify"),
+    "upkeep.forget": ("Forgotten", "forget"),
+    "upkeep.prune": ("Pruning", "prune"),
 }
 
 __all__ = [
+    "Audit",
     "Comparison",
     "Difference",
     "Estimate",
@@ -79,11 +88,13 @@ __all__ = [
     "FilterError",
     "FixtureError",
     "FixtureResult",
+    "Forgotten",
     "Impact",
     "ImpactEstimate",
     "PlayheadError",
     "Promotion",
     "PromptError",
+    "Pruning",
     "Record",
     "RecordNotFound",
     "Recording",
@@ -98,20 +109,25 @@ __all__ = [
     "SuiteEstimate",
     "SuiteResult",
     "Totals",
+    "Verification",
+    "audit",
     "check_shared",
     "diff",
     "explain",
     "finding",
     "findings",
+    "forget",
     "impact",
     "open_store",
     "override_prompts",
     "promote",
+    "prune",
     "recording",
     "render",
     "replay",
     "run_suite",
     "share",
+    "verify",
 ]
 
 

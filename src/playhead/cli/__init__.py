@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from playhead.cli import (
+    alerts,
+    audit,
     budgets,
     case,
     demo,
@@ -15,6 +17,7 @@ from playhead.cli import (
     impact,
     init,
     ls,
+    migrate,
     prices,
     promote,
     prompts,
@@ -30,6 +33,7 @@ from playhead.cli import (
     tag,
     test,
     tokens,
+    verify,
     worker,
 )
 from playhead.cli.group import Commands
@@ -65,15 +69,19 @@ app.command()(promote.promote)
 app.command()(test.test)
 app.command()(tag.tag)
 app.command()(score.score)
+app.add_typer(alerts.app, name="alerts")
 app.add_typer(case.app, name="case")
 app.add_typer(findings.app, name="findings")
 app.add_typer(prices.app, name="prices")
 app.add_typer(prompts.app, name="prompts")
 app.add_typer(tokens.app, name="tokens")
+app.command()(verify.verify)
+app.command()(audit.audit)
 app.command()(init.init)
 app.command()(prune.prune)
 app.command()(forget.forget)
 app.command()(reindex.reindex)
+app.command()(migrate.migrate)
 app.command()(worker.worker)
 
 

@@ -84,7 +84,7 @@ def replay(
                     key=key,
                     force=force,
                     store=store,
-                    announce=_announce,
+                    announce=announce,
                     progress=report,
                 )
         except KeyboardInterrupt:
@@ -133,7 +133,7 @@ def _replay_file(
         display(*incident_view(result))
 
 
-def _announce(estimate: "Estimate") -> None:
+def announce(estimate: "Estimate") -> None:
     caps = [counted(estimate.max_calls, "call")] if estimate.max_calls else []
     if estimate.max_cost_usd is not None:
         caps.append(format_money(estimate.max_cost_usd))
