@@ -174,5 +174,5 @@ def _key(purpose: str) -> ColumnElement[int]:
 
 def _has_tables(connection: Connection) -> bool:
     # Not `to_regclass`, whose cache can miss tables made while this transaction waited.
-    query = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'exchanges'"
+    query = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'alembic_version'"
     return connection.exec_driver_sql(query).first() is not None
