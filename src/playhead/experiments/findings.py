@@ -94,7 +94,6 @@ class Findings:
 
     def files(self) -> list[Path]:
         """The file of each result, readable or not. Its stem is the result's id."""
-        mirror.pull(self._settings)
         return list(self._folder.glob("*.json"))
 
     def remove(self, id: str) -> bool:
