@@ -49,7 +49,7 @@ def pull(settings: Settings) -> None:
 def pull_for(settings: Settings, exchanges: Iterable[Exchange]) -> None:
     """See that the snapshots and templates that these name are here. Raises `StoreError`."""
     if mirror := _of(settings):
-        named = {(exchange.snapshot, exchange.prompt and exchange.prompt.hash) for exchange in exchanges}
+        named = {(exchange.snapshot, exchange.prompt and exchange.prompt.template_hash) for exchange in exchanges}
         if not named <= mirror.pulled_for:
             pull(settings)
             mirror.pulled_for |= named
