@@ -116,7 +116,7 @@ FILTERS = """
     id:a id:A1 id:*2 replay_of:a1 trace:abc prompt:support version:v3 scenario:billing scenario:Bill* tag:gold*
     tag:golden tag:50%* tag:*%* session:s1 session:* user:Ann user:ann user:A*n user:a_n release:r/1* release:*/1
     status:429 status:4xx status>=400 status<300 status>200 score<0.5 cost>0.01 latency>1s latency<=1ms
-    tokens>100 tokens:30 since:2026-03-02 until:2026-03-02 day:2026-03-02
+    tokens>100 tokens:30 since:2026-03-02 until:2026-03-02 day:2026-03-02 finding:f1
 """.split()  # noqa: SIM905
 
 

@@ -1,10 +1,8 @@
 import base64
-import contextlib
 import json
 import os
 import random
 import shutil
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from hypothesis import strategies as st
 import playhead
 from playhead.exchange import Labels, Origin
 
+from support.fleet import sql
 from support.project import eventually
 from support.replies import chat_reply, chat_stream, question
 from support.spooling import exchange, spool
@@ -29,11 +28,6 @@ def store():
         yield store
 
 
-def sql(statement, *values, path=DATABASE):
-    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
-        return connection.execute(statement, values).fetchall()
-
-
 def ids(records):
     return [record.id for record in records]
 
@@ -42,6 +36,7 @@ def segments():
     return [path for path in (FOLDER / "spool").iterdir() if path.suffix != ".lock"]
 
 
+@pytest.mark.embedded
 def test_reading_where_there_is_no_store_finds_nothing_and_makes_nothing(store):
     assert (list(store.find()), store.count("refund"), store.reindex()) == ([], 0, 0)
     with pytest.raises(playhead.RecordNotFound, match="playhead run"):
@@ -50,6 +45,7 @@ def test_reading_where_there_is_no_store_finds_nothing_and_makes_nothing(store):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no permission bits")
+@pytest.mark.embedded
 def test_the_store_is_private_and_ignored_by_git(store):
     spool(exchange())
     store.catch_up()
@@ -146,6 +142,7 @@ def test_odd_bodies_come_back_exactly_from_a_bounded_number_of_pieces(store, bod
 
 
 @pytest.mark.parametrize("extra", [{}, {"temperature": float("nan"), "note": "\ud83d"}], ids=["strict", "lenient"])
+@pytest.mark.embedded
 def test_an_agents_turns_take_twenty_times_less_disk_than_was_sent(extra):
     noise = random.Random(1).randbytes
     image = {
@@ -192,6 +189,7 @@ def test_catching_up_reports_progress_to_the_end(store):
     assert seen == [(0, size), (size, size)]
 
 
+@pytest.mark.embedded
 def test_a_running_gateway_indexes_by_itself_and_gives_the_log_back(project):
     with project.serve() as gateway:
         gateway.call(question())
@@ -208,6 +206,7 @@ def test_a_damaged_frame_is_reported_and_costs_no_other_call(store, caplog):
     assert kept.name in caplog.text
 
 
+@pytest.mark.embedded
 def test_a_batch_that_fails_is_stored_whole_later(store):
     spool(exchange("first"))
     store.catch_up()
@@ -225,6 +224,7 @@ def test_a_count_too_large_for_the_index_costs_no_call(store):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows does not delete open files")
+@pytest.mark.embedded
 def test_a_store_deleted_while_open_starts_again(store):
     spool(exchange("same question"))
     store.catch_up()
@@ -238,8 +238,10 @@ def test_a_store_deleted_while_open_starts_again(store):
 @pytest.mark.parametrize(
     "damage",
     [
-        "UPDATE pieces SET data = x'00' WHERE id = 1",
-        "UPDATE pieces SET data = (SELECT data FROM pieces WHERE id = 2) WHERE id = 1",
+        "UPDATE pieces SET data = hash, pack = NULL WHERE id = 1",
+        pytest.param(
+            "UPDATE pieces SET data = (SELECT data FROM pieces WHERE id = 2) WHERE id = 1", marks=pytest.mark.embedded
+        ),
         "UPDATE links SET parent = id",
         "UPDATE exchanges SET response_piece = 1",
         "UPDATE exchanges SET envelope = substr(envelope, 1, 20)",
@@ -253,6 +255,7 @@ def test_changed_bytes_are_noticed_on_reading(store, damage):
         store.request(id)
 
 
+@pytest.mark.embedded
 def test_a_file_that_is_no_database_gives_a_next_step_and_the_spool_is_kept(store):
     spool(exchange())
     DATABASE.write_bytes(b"not a database" * 100)
@@ -271,6 +274,7 @@ def test_a_newer_store_asks_for_an_upgrade():
         store.count()
 
 
+@pytest.mark.embedded
 def test_the_migrations_make_the_schema_that_a_new_store_has():
     def schema():
         spool(exchange())
@@ -301,6 +305,7 @@ def test_a_bad_tag_is_refused_and_changes_nothing(store, tag):
     assert store.get().tags == ()
 
 
+@pytest.mark.embedded
 def test_reindex_mends_the_records_and_the_words(store):
     spool(exchange("refund please", "granted"), exchange("other"))
     before = list(store.find())

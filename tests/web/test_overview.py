@@ -1,5 +1,3 @@
-import contextlib
-import sqlite3
 import time
 from datetime import datetime, timedelta
 from urllib.parse import parse_qs, urlencode, urlsplit
@@ -11,6 +9,7 @@ import playhead
 from playhead.exchange import Labels, Origin
 from playhead.record import Score
 
+from support.fleet import sql
 from support.replies import chat_reply, question
 from support.spooling import exchange, spool
 
@@ -69,8 +68,8 @@ def test_totals_follow_later_scores_and_outlast_records_through_a_reindex(projec
     with playhead.open_store() as store:
         for id, score in [(old, 1.0), (kept, 0.9), (kept, 0.5)]:
             store.add_scores(id, [Score(name="judge", version="1", score=score)])
-        with contextlib.closing(sqlite3.connect(store.settings.store_path / "index.sqlite")) as database:
-            database.executescript("DELETE FROM records WHERE seq = 1; DELETE FROM exchanges WHERE seq = 1")
+    for table in ("records", "exchanges"):
+        sql(f"DELETE FROM {table} WHERE seq = 1")
     project.cli("reindex")
 
     total = overview(gateway)["whole"]["total"]
