@@ -82,7 +82,9 @@ def places(connection: Connection, first: int, last: int, limit: int) -> Sequenc
 
     def part(table: Table) -> Any:
         columns = [cast(table.c.get(name, null()), kind).label(name) for name, kind in kinds.items() if name != "seq"]
-        return select(table.c.seq, *columns).where(table.c.seq.between(first, last))
+        inside = select(table.c.seq, *columns).where(table.c.seq.between(first, last))
+        # Limited here too, or PostgreSQL may sort all the rest of the chain for each batch.
+        return select(inside.order_by(table.c.seq).limit(limit).subquery())
 
     return connection.execute(union_all(part(exchanges), part(tombstones)).order_by("seq").limit(limit)).all()
 
