@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection, Row, select
 
+from playhead.ingest import mirror
 from playhead.ingest.indexer import Progress
 from playhead.ingest.snapshots import Snapshots
 from playhead.ingest.store import Store, open_store
@@ -96,6 +97,7 @@ class _Walk:
     """Each place is checked against the one before it, so a fault does not spread to the rest."""
 
     def __init__(self, store: Store, start: Head, kept: Head | None) -> None:
+        mirror.pull(store.settings)
         self._database = store.database
         self._inspector = Inspector(Snapshots(store.settings.store_path))
         self._kept, self._kept_found = kept, kept == _EMPTY
