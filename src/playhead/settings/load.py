@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from playhead.errors import SettingsError, did_you_mean
+from playhead.settings.alerts import check_alerts
 from playhead.settings.check import convert
 from playhead.settings.providers import checked_provider, with_built_ins
 from playhead.settings.queue import check_queue
@@ -60,6 +61,7 @@ def _check_entries(settings: Settings) -> None:
     check_queue(settings.store)
     if not checked_duration(settings.server.prune_every, "server.prune_every"):
         raise SettingsError('server.prune_every must be longer than no time. Write a duration such as "1h".')
+    settings.telemetry.check()
     for name, route in settings.routes.items():
         route.check(name, settings.providers)
     for table in ("prices", "evaluators", "capture", "retention"):
@@ -69,6 +71,7 @@ def _check_entries(settings: Settings) -> None:
         if price.provider is not None and price.provider not in settings.providers:
             advice = did_you_mean(price.provider, settings.providers)
             log.warning("prices[%d] never applies: no provider is named %r. %s", number, price.provider, advice)
+    check_alerts(settings.alerts)
     for number, budget in enumerate(settings.budgets):
         budget.check(f"budgets[{number}]", settings.routes)
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from playhead.errors import SettingsError
+from playhead.settings.alerts import AlertSettings
 from playhead.settings.budgets import BudgetSettings
 from playhead.settings.capture import CaptureSettings
 from playhead.settings.evaluators import EvaluatorSettings
@@ -16,6 +17,7 @@ from playhead.settings.retention import RetentionSettings
 from playhead.settings.routes import RouteSettings
 from playhead.settings.section import Section
 from playhead.settings.share import ShareSettings
+from playhead.settings.telemetry import TelemetrySettings
 
 Family = Literal["openai", "anthropic", "gemini"]
 """Whose conventions a provider follows."""
@@ -61,6 +63,8 @@ class ServerSettings(Section, frozen=True, kw_only=True):
     max_body_mb: Annotated[int, Meta(ge=1, le=1024)] = 128
     require_recording: bool = False
     prune_every: str = "1h"
+    public_url: str | None = None
+    """Where people reach the pages, for links."""
     tokens_file: str | None = None
     """By default, tokens.json in the store's folder."""
 
@@ -94,12 +98,14 @@ class SettingsFile(Section, frozen=True, kw_only=True):
     evaluators: tuple[EvaluatorSettings, ...] | None = None
     """None stands for the default set."""
     budgets: tuple[BudgetSettings, ...] = ()
+    alerts: tuple[AlertSettings, ...] = ()
     capture: tuple[CaptureSettings, ...] = ()
     retention: tuple[RetentionSettings, ...] = ()
     server: ServerSettings = ServerSettings()
     similarity: SimilaritySettings = SimilaritySettings()
     fixtures: FixtureSettings = FixtureSettings()
     share: ShareSettings = ShareSettings()
+    telemetry: TelemetrySettings = TelemetrySettings()
 
 
 class Settings(SettingsFile, frozen=True, kw_only=True):

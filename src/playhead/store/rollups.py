@@ -18,7 +18,9 @@ from playhead.store.tallies import Tally, gather
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 SECOND_US = 1_000_000
-_WIDTHS = (MINUTE, 15 * MINUTE, HOUR, DAY)
+_ERA = 60 * 365 * DAY
+"""So wide that the totals of all time take a row or two for each recipe."""
+_WIDTHS = (MINUTE, 15 * MINUTE, HOUR, DAY, _ERA)
 _FILTER_FIELDS = {"scenario", "prompt", "version", "provider", "model"}
 
 
@@ -107,6 +109,14 @@ def read(connection: Connection, filter: Filter, since: int, until: int, step: i
     for start, data, *recipe in connection.execute(query):
         gather(cells, (start - start % step, Recipe(*recipe)), _decode(data))
     return cells
+
+
+def all_time(connection: Connection) -> dict[Recipe, Tally]:
+    query = select(rollups.c.tally, *[rollups.c[name] for name in Recipe._fields]).where(rollups.c.width == _ERA)
+    totals: dict[Recipe, Tally] = {}
+    for data, *recipe in connection.execute(query):
+        gather(totals, Recipe(*recipe), _decode(data))
+    return totals
 
 
 def _in_rollups(element: Any, **_: Any) -> Any:

@@ -92,12 +92,25 @@ class Tally(msgspec.Struct, array_like=True):
             scored_calls=self.scored,
         )
 
-    def _percentile(self, percent: int) -> float | None:
+    def discount_score(self, score: float) -> None:
+        """Have a call that was counted with this score be unscored."""
+        self.scored -= 1
+        self.score -= round(score * _SCORE_UNITS)
+
+    def bin_at(self, percent: int) -> int | None:
+        """The bin of `latencies` that holds this percentile."""
         left = sum(self.latencies.values()) * percent / 100
-        for bin, calls in sorted(self.latencies.items()):
+        for ms, calls in self.latency_bins():
             if calls and (left := left - calls) <= 0:
-                return round(math.exp(bin / _BINS_PER_E), 2)
+                return bin
         return None
+
+    def latency_bins(self) -> list[tuple[float, int]]:
+        """The middle of each bin in milliseconds, and its calls, from the quickest."""
+        return [(math.exp(bin / _BINS_PER_E), calls) for bin, calls in sorted(self.latencies.items())]
+
+    def _percentile(self, percent: int) -> float | None:
+        return None if (bin := self.bin_at(percent)) is None else round(ms, 2)
 
 
 def gather(tallies: dict[Key, Tally], key: Key, tally: Tally, sign: int = 1) -> None:

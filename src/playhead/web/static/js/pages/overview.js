@@ -5,6 +5,7 @@ import { fill, h } from "../lib/dom.js";
 import { filterBox } from "../lib/filter-box.js";
 import { navigate, setTitle, withQuery } from "../lib/router.js";
 import { choices, empty, notice } from "../lib/ui.js";
+import { alertsPanel } from "./overview/alerts.js";
 import { charts } from "./overview/charts.js";
 import { changesPanel, groupsPanel, legend } from "./overview/tables.js";
 import { SPLITS, viewOf } from "./overview/view.js";
@@ -19,6 +20,7 @@ export default async function overview({ query, signal }) {
   const { filter, by, range, since, until } = query;
   const [page, ranges, body] = [h("div", { class: "stack" }), h("div"), h("div", { class: "stack" })];
   const fault = h("div", { hidden: true });
+  const alerts = alertsPanel(signal);
   const controls = h(
     "div",
     { class: "row overview-controls" },
@@ -31,7 +33,7 @@ export default async function overview({ query, signal }) {
 
   function draw(series) {
     if (!series.recorded) return shown || fill(page, fault, welcome());
-    if (!page.contains(controls)) fill(page, controls, fault, body);
+    if (!page.contains(controls)) fill(page, controls, fault, alerts, body);
     if (!shown?.recorded || shown.range !== series.range) {
       fill(ranges, choices("Time range", RANGES, series.range, (value) => change({ range: value, since: "", until: "" })));
     }

@@ -1,0 +1,171 @@
+"""Whether traffic has got worse than its own baseline, and whether it has recovered. Totals in, verdicts out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from playhead.alerts.measures import GAUGES, Calls, Gauge, Pair, evidence, pooled
+from playhead.settings.alerts import AlertSettings, Measure
+from playhead.store.rollups import DAY, HOUR, MINUTE, Cells
+from playhead.store.tallies import Tally
+
+_CONVINCING = 18
+"""Chance gives this much evidence less than once in 60 million looks."""
+_WIDENING = 4
+_PLENTY = 20
+"""A window with this many times `min_calls` need not be widened."""
+_LEAST_CHANGE = {"low": 2, "normal": 1, "high": 0.5}
+
+Scenarios = dict[str, Calls]
+
+
+class Shift(msgspec.Struct, frozen=True, kw_only=True):
+    """A change for the worse, in the `calls` from `since`: those of one scenario, or of all."""
+
+    measure: Measure
+    figure: str
+    before: float | str
+    after: float | str
+    calls: int
+    since: int
+    scenario: str | None = None
+
+
+class Traffic(NamedTuple):
+    """Totals up to `now`: by the minute for the last hour or two, and by the hour before that."""
+
+    cells: Cells
+    now: int
+
+    def between(self, since: int, until: int) -> Cells:
+        return {key: tally for key, tally in self.cells.items() if since <= key[0] < until}
+
+    def since(self, start: int) -> Cells:
+        return self.between(start, self.now + 1)
+
+    def period_at(self, moment: int) -> int:
+        return moment - moment % (HOUR if moment < minutes_from(self.now) else MINUTE)
+
+    def without(self, since: int, until: int) -> "Traffic":
+        gap = range(self.period_at(since), until)
+        return Traffic({key: tally for key, tally in self.cells.items() if key[0] not in gap}, self.now)
+
+
+def minutes_from(now: int) -> int:
+    return now - now % HOUR - HOUR
+
+
+def window_starts(alert: AlertSettings, traffic: Traffic) -> Iterator[int]:
+    """The configured window, then ever wider ones, up to the baseline's length."""
+    width = alert.window_s
+    while width <= max(alert.baseline_s, alert.window_s):
+        yield traffic.period_at(traffic.now - width)
+        width *= _WIDENING
+
+
+def detect(alert: AlertSettings, traffic: Traffic, measures: Collection[Measure]) -> list[Shift]:
+    """At most one shift for each measure, from the narrowest window that shows it."""
+    found: dict[Measure, Shift] = {}
+    gauges = {figure: gauge for figure, gauge in GAUGES.items() if gauge.measure in measures}
+    for number, start in enumerate(window_starts(alert, traffic)):
+        recent, earlier = traffic.since(start), traffic.between(start - alert.baseline_s, start)
+        if number == 0 and "model" in measures and (newcomer := _new_model(alert, earlier, recent, start)):
+            found["model"] = newcomer
+        window, baseline = _by_scenario(recent), _by_scenario(earlier)
+        same_hours = _by_scenario(_at_these_hours(earlier, start, traffic.now))
+        for figure, gauge in list(gauges.items()):
+            pairs = _pairs(gauge, baseline, window)
+            if gauge.measure not in found and (worst := _worst(alert, gauge, pairs, _pairs(gauge, same_hours, window))):
+                scenario, (before, after) = worst
+                found[gauge.measure] = Shift(
+                    measure=gauge.measure,
+                    figure=figure,
+                    before=before.value,
+                    after=after.value,
+                    calls=after.calls,
+                    since=start,
+                    scenario=scenario,
+                )
+            if pairs and min(after.calls for _, after in pairs.values()) >= _PLENTY * alert.min_calls:
+                del gauges[figure]
+        if not gauges:
+            break
+    return list(found.values())
+
+
+def has_recovered(alert: AlertSettings, traffic: Traffic, shift: Shift, opened: int) -> bool:
+    """Whether as many calls as showed the shift, all made since, are like the baseline from before it."""
+    baseline = _by_scenario(traffic.between(shift.since - alert.baseline_s, shift.since))
+    for start in window_starts(alert, traffic):
+        recent = traffic.since(max(start, opened))
+        if shift.measure == "model":
+            served = _served(recent)
+            if served.total() >= alert.min_calls:
+                return start >= opened and shift.after not in served
+        else:
+            gauge = GAUGES[shift.figure]
+            pair = _pairs(gauge, baseline, _by_scenario(recent)).get(shift.scenario)
+            if pair and pair[1].calls >= shift.calls:
+                return gauge.change(pair) < _LEAST_CHANGE[alert.sensitivity] / 2
+    return False
+
+
+def _by_scenario(cells: Cells) -> Scenarios:
+    periods = defaultdict[str, list[Tally]](list)
+    for (_, recipe), tally in cells.items():
+        periods[recipe.scenario].append(tally)
+    return {scenario: Calls(each) for scenario, each in periods.items()}
+
+
+def _at_these_hours(earlier: Cells, start: int, now: int) -> Cells:
+    """The calls of earlier days at about the window's time of day."""
+    first, length = start - HOUR, now - start + HOUR
+    return {key: tally for key, tally in earlier.items() if key[0] < first and (key[0] - first) % DAY <= length}
+
+
+def _pairs(gauge: Gauge, baseline: Scenarios, window: Scenarios) -> dict[str | None, Pair]:
+    """For all scenarios together, under None, and then for each."""
+    # A new scenario has no usual score, latency or cost, but it should fail no more often than the others.
+    others = Calls([each.tally for each in baseline.values()]) if baseline and gauge.measure == "errors" else None
+    pairs: dict[str | None, Pair] = {
+        scenario: pair
+        for scenario, calls in window.items()
+        if (usual := baseline.get(scenario, others)) and (pair := gauge.read(usual, calls))
+    }
+    return {None: pooled(list(pairs.values())), **pairs} if pairs else {}
+
+
+def _worst(
+    alert: AlertSettings, gauge: Gauge, pairs: dict[str | None, Pair], daily: dict[str | None, Pair]
+) -> tuple[str | None, Pair] | None:
+    def is_enough(pair: Pair) -> bool:
+        return min(side.calls for side in pair) >= alert.min_calls
+
+    least = _LEAST_CHANGE[alert.sensitivity]
+    shifted = [
+        (scenario, pair)
+        for scenario, pair in pairs.items()
+        if is_enough(pair) and gauge.change(pair) >= least and evidence(pair) >= _CONVINCING
+        if not (scenario in daily and is_enough(daily[scenario]) and gauge.change(daily[scenario]) < least)
+    ]
+    return max(shifted, key=lambda each: round(evidence(each[1]), 6), default=None)
+
+
+def _served(cells: Cells, scenarios: Collection[str] | None = None) -> Counter[str]:
+    served = Counter[str]()
+    for (_, recipe), tally in cells.items():
+        if recipe.served_model and (scenarios is None or recipe.scenario in scenarios):
+            served[recipe.served_model] += tally.calls
+    return served
+
+
+def _new_model(alert: AlertSettings, earlier: Cells, recent: Cells, start: int) -> Shift | None:
+    shared = {recipe.scenario for _, recipe in earlier} & {recipe.scenario for _, recipe in recent}
+    usual, known = _served(earlier, shared), _served(earlier)
+    for model, calls in _served(recent, shared).most_common():
+        if model not in known and usual.total() >= alert.min_calls:
+            before = usual.most_common(1)[0][0]
+            return Shift(measure="model", figure="served model", before=before, after=model, calls=calls, since=start)
+    return None

@@ -1,0 +1,129 @@
+"""Why an incident happened: by experiment where answers got worse, and otherwise from what differs."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import cast
+
+from sqlalchemy import ColumnElement, func, select
+
+from playhead.alerts.incidents import Diagnosis, Incident, changing_one
+from playhead.alerts.wording import verdict
+from playhead.errors import PlayheadError, StoreError
+from playhead.experiments.explain.results import Explanation
+from playhead.experiments.explain.run import explain
+from playhead.experiments.findings import Findings
+from playhead.filters import parse_filter
+from playhead.fixtures.sharing.vocabulary import ERROR_CODES
+from playhead.ingest.store import Store
+from playhead.record import Record
+from playhead.store.conditions import listed
+from playhead.store.records import summaries
+from playhead.store.rollups import SECOND_US
+from playhead.store.schema import FAILED, records
+from playhead.text import counted
+
+_CANDIDATES = 200
+_EXAMPLES = 5
+_NO_PRICE = "No price is known"
+_NOTHING_DIFFERS = "No change of prompt, provider, model or token counts shows."
+
+
+def diagnose(store: Store, incident: Incident, stop: threading.Event) -> Diagnosis:
+    measures = {shift.measure for shift in incident.shifts}
+    relevant = _relevant(store, incident)
+    failures = _failures(store, incident) if not measures or "errors" in measures else ()
+    seen = " ".join([*failures, *incident.differences]) or _NOTHING_DIFFERS
+    diagnosis = partial(Diagnosis, records=tuple(record.id for record in relevant[:_EXAMPLES]))
+    subject = next(filter(_is_bad_answer, relevant), None)
+    if not subject or (measures and "score" not in measures):
+        return diagnosis(summary=seen)
+    try:
+        findings = _experiments(store, incident, subject, stop)
+    except StoreError:
+        raise
+    except PlayheadError:
+        # Its message can quote the record.
+        return diagnosis(summary=seen, notes=(f"No experiment ran. `playhead explain {subject.id[:8]}` says why.",))
+    last, costs = findings[-1], [each.cost_usd for each in findings if each.cost_usd is not None]
+    is_priced = subject.cost.usd is not None and len(findings) == len(costs) == 1
+    return diagnosis(
+        summary=verdict(last) if last.causes else f"{verdict(last)} {seen}",
+        notes=tuple(_caveats(incident, last, is_priced=is_priced)),
+        calls=sum(each.calls for each in findings),
+        cost_usd=costs[0] if is_priced else None,
+    )
+
+
+def _experiments(store: Store, incident: Incident, subject: Record, stop: threading.Event) -> list[Explanation]:
+    """One, or two if a missing price ended the first. One that a restart cut short is not run again."""
+    if incident.finding:
+        return [cast(Explanation, Findings(store.settings).load(incident.finding))]
+
+    def note(finding: Explanation) -> None:
+        if incident.finding != finding.id:
+            with changing_one(store.database, incident.id) as stored:
+                incident.finding = stored.finding = finding.id
+
+    run = partial(explain, subject, store=store, on_update=note, stop=stop)
+    cap = None if subject.cost.usd is None and incident.max_cost else incident.max_cost
+    first = run(max_calls=incident.max_calls, max_cost=cap)
+    if cap and not first.causes and any(_NO_PRICE in each for each in first.notes):
+        return [first, run(max_calls=incident.max_calls - first.calls)]
+    return [first]
+
+
+def _caveats(incident: Incident, finding: Explanation, *, is_priced: bool) -> Iterator[str]:
+    if not is_priced:
+        yield f"A price is unknown, so only the cap of {counted(incident.max_calls, 'call')} held."
+    if finding.status != "done":
+        yield "The experiment was cut short, and is not run again."
+
+
+def _is_bad_answer(record: Record) -> bool:
+    score = record.evaluation.reliability_score
+    return record.outcome == "ok" and record.capture == "everything" and score is not None and score < 1
+
+
+def _in_window(incident: Incident) -> ColumnElement[bool]:
+    during = records.c.created.between(incident.since * SECOND_US, (incident.seen_until + 1) * SECOND_US)
+    return during & listed(parse_filter(incident.filter, now=incident.opened_at))
+
+
+def _relevant(store: Store, incident: Incident) -> Sequence[Record]:
+    """Of the latest calls that the leading shift concerns, those that show it best."""
+    shift = min(incident.shifts, key=lambda each: each.measure != "score", default=None)
+    query = select(records.c.seq).where(_in_window(incident))
+    if shift and shift.scenario:
+        query = query.where(records.c.scenario == shift.scenario)
+    measure = shift.measure if shift else "score"
+    if measure == "errors":
+        query = query.where(FAILED)
+    elif shift and measure == "model":
+        query = query.where(records.c.served_model == shift.after)
+    with store.database.reading() as connection:
+        latest = connection.scalars(query.order_by(records.c.created.desc()).limit(_CANDIDATES)).all()
+        found = [record for _, record in summaries(connection, latest)]
+    if measure == "latency":
+        return sorted(found, key=lambda record: -(record.timing.latency_ms or 0))
+    if measure == "cost":
+        return sorted(found, key=lambda record: -(record.cost.usd or 0))
+    # Not the very worst first, which may be a request that always failed: the latest are likelier to show the change.
+    scores = [score for record in found if (score := record.evaluation.reliability_score) is not None]
+    mean = sum(scores) / max(len(scores), 1)
+    return sorted(
+        found, key=lambda record: not (_is_bad_answer(record) and (record.evaluation.reliability_score or 0) <= mean)
+    )
+
+
+def _failures(store: Store, incident: Incident) -> list[str]:
+    """The commonest failures. A code that is not a well-known one could be any text, and is left out."""
+    kind = (records.c.provider, records.c.status, records.c.error)
+    query = select(*kind, func.count()).where(_in_window(incident), FAILED, records.c.outcome != "cancelled")
+    counts = Counter[str]()
+    with store.database.reading() as connection:
+        for provider, status, code, calls in connection.execute(query.group_by(*kind)):
+            how = f"status {status}" if status else "no reply"
+            counts[f"{provider} with {how}{f' ({code})' if code in ERROR_CODES else ''}"] += calls
+    return [f"{counted(calls, 'call')} failed at {where}." for where, calls in counts.most_common(3)]

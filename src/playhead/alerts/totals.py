@@ -1,0 +1,59 @@
+"""The totals that an alert judges by, which pruning must not bend."""
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from playhead.alerts.detect import Traffic, minutes_from
+from playhead.filters import Filter, parse_filter
+from playhead.settings.alerts import AlertSettings
+from playhead.store import notes, rollups
+from playhead.store.conditions import listed
+from playhead.store.database import Database
+from playhead.store.rollups import HOUR, MINUTE, SECOND_US, Cells, Recipe
+from playhead.store.schema import PENDING, records, scores
+from playhead.store.tallies import Tally
+
+
+class _Kept(msgspec.Struct):
+    """The hours before `until`, as they were when they ended."""
+
+    where: str
+    until: int = 0
+    cells: list[tuple[tuple[int, Recipe], Tally]] = []
+
+
+def traffic_of(database: Database, alert: AlertSettings, now: int, *, keep: bool) -> Traffic:
+    """With `keep`, the hours of a filter that rollups cannot answer are remembered, and read only once."""
+    filter, edge = parse_filter(alert.where), minutes_from(now)
+    # The widest window, and the baseline before it.
+    since = (now - 2 * max(alert.baseline_s, alert.window_s)) // HOUR * HOUR
+    with database.reading() as connection:
+        minutes = _read(connection, filter, edge, now + 1, MINUTE)
+        if rollups.can_answer(filter) or not keep:
+            return Traffic(_read(connection, filter, since, edge, HOUR) | minutes, now)
+        name = f"alert totals: {alert.name}"
+        kept = msgspec.json.decode(data, type=_Kept) if (data := notes.get(connection, name)) else None
+        if kept is None or kept.where != alert.where:
+            kept = _Kept(alert.where)
+        hours = {key: tally for key, tally in kept.cells if since <= key[0] < edge}
+        hours |= _read(connection, filter, max(since, kept.until), edge, HOUR)
+    if kept.until != edge:
+        with database.writing() as connection:
+            notes.put(connection, name, msgspec.json.encode(_Kept(alert.where, edge, list(hours.items()))))
+    return Traffic(hours | minutes, now)
+
+
+def _read(connection: Connection, filter: Filter, since: int, until: int, step: int) -> Cells:
+    """A call that awaits a judge counts as unscored: the mean of its other scores is not comparable."""
+    cells = rollups.read(connection, filter, since, until, step)
+    partly_scored = select(records.c.created, records.c.score, *[records.c[name] for name in Recipe._fields]).where(
+        records.c.seq.in_(select(scores.c.seq).where(PENDING)),
+        # As a sum, so that the search starts from the few pending scores and not from the index of times.
+        (records.c.created + 0).between(since * SECOND_US, until * SECOND_US - 1),
+        records.c.score.is_not(None),
+        listed(filter),
+    )
+    for created, score, *recipe in connection.execute(partly_scored):
+        if tally := cells.get((created // SECOND_US // step * step, Recipe(*recipe))):
+            tally.discount_score(score)
+    return cells

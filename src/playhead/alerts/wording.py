@@ -1,0 +1,97 @@
+"""Shifts, differences and findings in words that quote no prompt, answer, user or scenario."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
+
+from playhead.alerts.detect import Shift
+from playhead.experiments.explain.results import Cause, Explanation
+from playhead.store.rollups import Cells, Recipe
+from playhead.text import clipped, counted, format_duration, format_money
+
+_LONGEST_NAME = 80
+_NOTABLE_SHARE = 0.15
+_NOTABLE_GROWTH = 1.25
+_FORMATS: dict[str, Callable[[float], str]] = {
+    "score": "{:.2f}".format,
+    "errors": "{:.1%}".format,
+    "latency": format_duration,
+    "cost": lambda usd: format_money(Decimal(usd)),
+}
+_ASPECTS: dict[str, Callable[[Recipe], str | None]] = {
+    "Prompt": lambda recipe: recipe.prompt and f"{recipe.prompt} version {recipe.version}",
+    "Provider": lambda recipe: recipe.provider,
+    "Model": lambda recipe: recipe.model,
+    "Served model": lambda recipe: recipe.served_model if recipe.served_model != recipe.model else None,
+}
+_VERDICTS = {
+    "noise": "Replays show no change of recipe behind it: the request fails by chance.",
+    "input": "Replays point to the requests themselves, not to a change of recipe.",
+    "inconclusive": "The experiment could not name a cause.",
+}
+
+
+def what_happened(shifts: Sequence[Shift]) -> str:
+    return " ".join(map(_sentence, shifts)) or "No measure is clearly worse than its baseline."
+
+
+def differences(baseline: Cells, window: Cells) -> Iterator[str]:
+    """What the window has more of than the baseline."""
+    for aspect, name_of in _ASPECTS.items():
+        before, after = _calls_by(baseline, name_of), _calls_by(window, name_of)
+        for name, calls in after.most_common(3) if before else ():
+            usual, share = before[name] / before.total(), calls / after.total()
+            if name and (not usual or share - usual >= _NOTABLE_SHARE):
+                yield f"{aspect} {_shown(name)} has {share:.0%} of the calls, up from {usual:.0%}."
+    for kind in ("input", "output"):
+        was, now = _tokens(baseline, kind), _tokens(window, kind)
+        if was and now / was >= _NOTABLE_GROWTH:
+            yield f"A call has {now:,.0f} {kind} tokens, up from {was:,.0f}."
+
+
+def verdict(finding: Explanation) -> str:
+    if not finding.causes:
+        return _VERDICTS[finding.verdict]
+    sure = "" if finding.confidence is None else f" ({min(finding.confidence, 0.99):.0%} sure)"
+    return f"The cause is {' and '.join(map(_cause, finding.causes))}{sure}."
+
+
+def _cause(cause: Cause) -> str:
+    """The details of a tool, a parameter or an evaluator can quote its text."""
+    match cause.kind:
+        case "prompt":
+            return cause.detail
+        case "route":
+            return f"the route {cause.detail}"
+        case "model":
+            return f"that {cause.detail}"
+        case "params":
+            return f"the parameter {_shown(cause.detail.partition(' ')[0])}"
+    return "a change to a tool" if cause.kind == "tools" else "a change to the evaluators"
+
+
+def _sentence(shift: Shift) -> str:
+    before, after = (
+        _shown(value) if isinstance(value, str) else _FORMATS[shift.measure](value)
+        for value in (shift.before, shift.after)
+    )
+    verb = {"score": "fell", "model": "changed"}.get(shift.measure, "rose")
+    scope = " of one scenario" if shift.scenario else ""
+    return f"The {shift.figure} {verb} from {before} to {after}, over {counted(shift.calls, 'call')}{scope}."
+
+
+def _shown(name: str) -> str:
+    return clipped(name, _LONGEST_NAME)
+
+
+def _calls_by(cells: Cells, name_of: Callable[[Recipe], str | None]) -> Counter[str | None]:
+    calls = Counter[str | None]()
+    for (_, recipe), tally in cells.items():
+        calls[name_of(recipe)] += tally.calls
+    return calls
+
+
+def _tokens(cells: Cells, kind: str) -> float:
+    answered = sum(tally.calls - tally.errors for tally in cells.values())
+    tokens: int = sum(getattr(tally, f"{kind}_tokens") for tally in cells.values())
+    return tokens / max(answered, 1)

@@ -1,0 +1,84 @@
+"""`[[alerts]]`: traffic to watch, and whom to tell when it gets worse."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated, Literal, get_args
+
+from msgspec import Meta
+
+from playhead.errors import FilterError, SettingsError
+from playhead.filters import parse_duration, parse_filter
+from playhead.settings.section import Section
+
+Measure = Literal["score", "errors", "latency", "cost", "model"]
+
+WEB_SCHEMES = ("http://", "https://")
+_LIMITS = {"window": ("1m", "1d"), "baseline": ("1h", "90d"), "every": ("1s", "1d")}
+
+
+class AlertSettings(Section, frozen=True, kw_only=True):
+    """Compares the last `window` of the calls that `where` matches with the `baseline` before it."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=100)]
+    where: str = ""
+    watch: Annotated[tuple[Measure, ...], Meta(min_length=1)] = get_args(Measure)
+    window: str = "15m"
+    baseline: str = "7d"
+    every: str = "1m"
+    min_calls: Annotated[int, Meta(ge=1)] = 20
+    sensitivity: Literal["low", "normal", "high"] = "normal"
+    webhook: str | None = None
+    webhook_env: str | None = None
+    format: Literal["json", "slack"] = "json"
+    include_text: bool = False
+    max_cost: Annotated[float, Meta(ge=0, le=1e6)] = 1.0
+    max_calls: Annotated[int, Meta(ge=0, le=1000)] = 100
+
+    @property
+    def window_s(self) -> int:
+        return _seconds(self.window)
+
+    @property
+    def baseline_s(self) -> int:
+        return _seconds(self.baseline)
+
+    @property
+    def every_s(self) -> int:
+        return _seconds(self.every)
+
+    @property
+    def has_webhook(self) -> bool:
+        return bool(self.webhook or self.webhook_env)
+
+    @property
+    def address(self) -> str:
+        """The webhook's URL, which is a secret. Empty if its variable is not set."""
+        return (self.webhook or os.environ.get(self.webhook_env or "", "")).strip()
+
+    def check(self, where: str) -> None:
+        try:
+            terms = parse_filter(self.where).terms
+            for field, (least, most) in _LIMITS.items():
+                if not _seconds(least) <= _seconds(getattr(self, field)) <= _seconds(most):
+                    raise SettingsError(f"{where}.{field} is out of range. Choose from {least} to {most}.")
+        except FilterError as error:
+            raise SettingsError(f"{where}: {error}") from None
+        if any(term.field == "time" for term in terms):
+            raise SettingsError(f"{where}.where cannot hold a time. Set `window` and `baseline` instead.")
+        if self.webhook and self.webhook_env:
+            raise SettingsError(f"{where} has both `webhook` and `webhook_env`. Remove one.")
+        if self.webhook and not self.address.lower().startswith(WEB_SCHEMES):
+            raise SettingsError(f"{where}.webhook is not a URL. Begin it with https:// or http://.")
+
+
+def check_alerts(alerts: Sequence[AlertSettings]) -> None:
+    for number, alert in enumerate(alerts):
+        alert.check(f"alerts[{number}]")
+    for name, count in Counter(alert.name for alert in alerts).items():
+        if count > 1:
+            raise SettingsError(f"{count} alerts are named {name!r}. Give each a name of its own.")
+
+
+def _seconds(duration: str) -> int:
+    return int(parse_duration(duration).total_seconds())
