@@ -100,7 +100,7 @@ class Tally(msgspec.Struct, array_like=True):
     def bin_at(self, percent: int) -> int | None:
         """The bin of `latencies` that holds this percentile."""
         left = sum(self.latencies.values()) * percent / 100
-        for ms, calls in self.latency_bins():
+        for bin, calls in sorted(self.latencies.items()):
             if calls and (left := left - calls) <= 0:
                 return bin
         return None
@@ -110,7 +110,7 @@ class Tally(msgspec.Struct, array_like=True):
         return [(math.exp(bin / _BINS_PER_E), calls) for bin, calls in sorted(self.latencies.items())]
 
     def _percentile(self, percent: int) -> float | None:
-        return None if (bin := self.bin_at(percent)) is None else round(ms, 2)
+        return None if (bin := self.bin_at(percent)) is None else round(math.exp(bin / _BINS_PER_E), 2)
 
 
 def gather(tallies: dict[Key, Tally], key: Key, tally: Tally, sign: int = 1) -> None:
