@@ -42,15 +42,16 @@ def fresh_store(monkeypatch):
         yield {"database": database, "blobs": fresh_blobs(monkeypatch)}
 
 
-def sql(statement):
-    """Run a statement in the database of the working folder's store, of either kind, and give its rows."""
+def sql(*statements):
+    """Run statements in the database of the working folder's store, of either kind, and give the last one's rows."""
     settings = load_settings()
     if settings.store.database:
         connection = psycopg.connect(settings.store.database, autocommit=True)
     else:
         connection = sqlite3.connect(settings.store_path / "index.sqlite", isolation_level=None)
     with contextlib.closing(connection):
-        cursor = connection.execute(statement)
+        for statement in statements:
+            cursor = connection.execute(statement)
         return cursor.fetchall() if cursor.description else []
 
 

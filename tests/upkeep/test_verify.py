@@ -1,12 +1,10 @@
-import contextlib
-import sqlite3
-
 import pytest
 
 import playhead
 from playhead.exchange import Asked, Labels
 from playhead.store.compression import compress
 
+from support.fleet import sql
 from support.replies import question
 from support.spooling import exchange, spool
 
@@ -19,11 +17,11 @@ def ids(project):
 
 
 def tamper(script):
-    with playhead.open_store() as store:
-        path = store.settings.store_path / "index.sqlite"
-    with contextlib.closing(sqlite3.connect(path)) as connection:
-        connection.create_function("compress", 1, lambda text: compress(text.encode()))
-        connection.executescript(script)
+    sql(*script.split(";"))
+
+
+def sqlite_only(*values):
+    return pytest.param(*values, marks=pytest.mark.embedded)
 
 
 def faults(project, *args):
@@ -47,6 +45,7 @@ def test_an_empty_store_verifies_and_has_a_head(project):
     assert project.json("verify", head)["ok"]
 
 
+FORGED = compress(b"forged").hex()
 RESPONSE = "(SELECT response_piece FROM exchanges WHERE seq = 3)"
 LINK = "(SELECT request_link FROM exchanges WHERE seq = 3)"
 COPY = "CREATE TEMP TABLE t AS SELECT * FROM {0} WHERE seq = 3; UPDATE t SET {1}; INSERT INTO {0} SELECT * FROM t"
@@ -58,9 +57,9 @@ COPY = "CREATE TEMP TABLE t AS SELECT * FROM {0} WHERE seq = 3; UPDATE t SET {1}
         ("UPDATE exchanges SET envelope = (SELECT envelope FROM exchanges LIMIT 1) WHERE seq = 3", ("changed", 3, 3)),
         ("UPDATE exchanges SET envelope = 'text' WHERE seq = 3", ("changed", 3, 3)),
         ("UPDATE exchanges SET id = 'other' WHERE seq = 3", ("changed", 3, 3)),
-        ("UPDATE exchanges SET request_sha256 = zeroblob(32) WHERE seq = 3", ("changed", 3, 3)),
-        ("UPDATE exchanges SET chain = 7 WHERE seq = 3", ("changed", 3, 3)),
-        (f"UPDATE pieces SET data = compress('forged') WHERE id = {RESPONSE}", ("changed", 3, 3)),
+        ("UPDATE exchanges SET request_sha256 = response_sha256 WHERE seq = 3", ("changed", 3, 3)),
+        sqlite_only("UPDATE exchanges SET chain = 7 WHERE seq = 3", ("changed", 3, 3)),
+        sqlite_only(f"UPDATE pieces SET data = x'{FORGED}' WHERE id = {RESPONSE}", ("changed", 3, 3)),
         (f"DELETE FROM pieces WHERE id = {RESPONSE}", ("changed", 3, 3)),
         (f"UPDATE links SET parent = id WHERE id = {LINK}", ("changed", 3, 3)),
         ("DELETE FROM exchanges WHERE seq IN (3, 4)", ("removed", 3, 4)),
@@ -68,8 +67,8 @@ COPY = "CREATE TEMP TABLE t AS SELECT * FROM {0} WHERE seq = 3; UPDATE t SET {1}
         ("DELETE FROM exchanges WHERE seq = 8; DELETE FROM records WHERE seq = 8", ("removed", 8, 8)),
         ("DELETE FROM records WHERE seq = 3", ("hidden", 3, 3)),
         ("UPDATE records SET status = 500 WHERE seq = 3", ("index", 3, 3)),
-        ("UPDATE records SET summary = replace(summary, 'u3', 'u4') WHERE seq = 3", ("index", 3, 3)),
-        ("UPDATE records SET summary = x'ff' WHERE seq = 3", ("index", 3, 3)),
+        sqlite_only("UPDATE records SET summary = replace(summary, 'u3', 'u4') WHERE seq = 3", ("index", 3, 3)),
+        sqlite_only("UPDATE records SET summary = x'ff' WHERE seq = 3", ("index", 3, 3)),
         (COPY.format("exchanges", "seq = 9, id = 'new'"), ("inserted", 9, 9)),
         (COPY.format("exchanges", "seq = 0, id = 'new'"), ("inserted", 0, 0)),
         (COPY.format("records", "seq = 20"), ("inserted", 20, 20)),
@@ -77,7 +76,7 @@ COPY = "CREATE TEMP TABLE t AS SELECT * FROM {0} WHERE seq = 3; UPDATE t SET {1}
             "UPDATE exchanges SET seq = -seq WHERE seq IN (3, 4); UPDATE exchanges SET seq = 7 + seq WHERE seq < 0",
             ("changed", 3, 5),
         ),
-        ("UPDATE state SET head = zeroblob(31)", ("changed", 8, 8)),
+        ("UPDATE state SET head = substr(head, 2)", ("changed", 8, 8)),
     ],
 )
 def test_tampering_is_found_at_its_place_and_nowhere_else(project, ids, script, found):
@@ -86,7 +85,7 @@ def test_tampering_is_found_at_its_place_and_nowhere_else(project, ids, script, 
 
 
 def test_several_faults_are_listed_with_their_ids(project, ids):
-    tamper("UPDATE exchanges SET response_sha256 = x'00' WHERE seq = 2; DELETE FROM exchanges WHERE seq = 6")
+    tamper("UPDATE exchanges SET response_sha256 = chain WHERE seq = 2; DELETE FROM exchanges WHERE seq = 6")
     changed, removed, total = project.cli("verify", expect=1).stdout.splitlines()
     assert f"Changed: number 2 ({ids[1]})" in changed
     assert "Removed: number 6" in removed
@@ -101,6 +100,7 @@ def test_reindexing_mends_the_index(project, ids):
     assert project.json("verify")["ok"]
 
 
+@pytest.mark.embedded
 def test_an_edited_price_or_snapshot_is_found(project, gateway, provider):
     provider.says("Hello", model="gpt-4o")
     gateway.call(question(model="gpt-4o"))
