@@ -10,9 +10,10 @@ from zstandard import ZstdDecompressor
 import playhead
 from playhead.exchange import Asked, Labels, Origin
 from playhead.store import erasure
+from playhead.store.objects import Objects
 
-from support.fleet import ON_FLEET
-from support.project import eventually
+from support.fleet import ON_FLEET, fresh_store, sql
+from support.project import Project, eventually
 from support.replies import chat_reply, embeddings_reply, question
 from support.spooling import exchange, spool
 
@@ -163,6 +164,38 @@ def test_a_second_run_finishes_one_that_was_cut_short(project):
     assert (result.records, result.related, holders(project)) == (0, 1, [])
 
 
+def test_a_list_being_read_passes_over_what_is_erased_meanwhile(project):
+    spool(*(exchange(f"call {at}", labels=Labels(user="ada" if at % 2 else "bo")) for at in range(4)))
+    with playhead.open_store() as store:
+        found = store.find()
+        assert next(found).user == "ada"
+        playhead.forget("user:ada")
+        assert [record.user for record in found] == ["bo", "bo"]
+
+
+def test_in_a_fleet_the_text_leaves_the_tables_and_the_bucket(project, monkeypatch):
+    with fresh_store(monkeypatch) as settings:
+        Project(project.path, project.upstream, settings)
+        kept = exchange("before")
+        spool(kept, exchange(question(MARKER, system=f"You are {MARKER}."), MARKER))
+        bucket = Objects(settings["blobs"])
+
+        def stored():
+            packs = b"".join(bucket.get(key) for key in bucket.list("packs"))
+            rows = [sql(f"SELECT each::text FROM {table} each") for table in ("words", "records", "rollups")]
+            return ZstdDecompressor().stream_reader(packs, read_across_frames=True).read().decode(), str(rows)
+
+        assert len(project.ls()) == 2
+        assert all("quokkafruit" in each for each in stored())
+
+        assert "PostgreSQL's write-ahead log" in project.cli("forget", "marker-7731").stdout
+
+        assert not any("quokkafruit" in each for each in stored())
+        with playhead.open_store() as store:
+            assert store.exchange(kept.id) == kept
+        project.cli("verify")
+
+
 def test_a_dry_run_and_an_empty_filter_erase_nothing(project):
     assert project.json("forget", "anything")["records"] == 0
     spool(exchange(MARKER))
@@ -191,11 +224,11 @@ def test_the_disk_comes_back_in_proportion(project):
         return sum(path.stat().st_size for path in project.path.glob(".playhead/index.sqlite*"))
 
     noise = random.Random(1).randbytes
-    texts = [" ".join(noise(4).hex() for _ in range(300)) for _ in range(500)]
+    texts = [" ".join(noise(4).hex() for _ in range(600)) for _ in range(200)]
     spool(*(exchange(text, labels=Labels(user="ada" if at % 10 else "bo")) for at, text in enumerate(texts)))
-    assert len(project.ls()) == 500
+    assert len(project.ls()) == 200
     before = size()
 
-    assert playhead.forget("user:ada").records == 450
+    assert playhead.forget("user:ada").records == 180
 
     assert size() < before * 0.2

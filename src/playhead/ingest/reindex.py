@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from playhead.errors import StoreError
+from playhead.errors import RecordNotFound, StoreError
 from playhead.ingest import mirror
 from playhead.ingest.derive import derive
 from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Progress
@@ -64,6 +64,8 @@ def _rows_between(
             exchange = exchanges.load(connection, seq)
         except ObjectsUnavailable:
             raise
+        except RecordNotFound:  # It was erased since it was listed.
+            continue
         except StoreError as error:
             log.warning("%s", error)
             continue
@@ -77,5 +79,5 @@ def _before(connection: Connection, seq: int) -> Record | None:
     """The record as it is indexed now, unless that is the damage to be mended."""
     try:
         return records.summary(connection, seq)
-    except StoreError:
+    except (StoreError, RecordNotFound):
         return None

@@ -1,5 +1,6 @@
 """The store as people and programs use it."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -68,7 +69,9 @@ class Store:
     def get(self, id: str = "last") -> Record:
         """One full record."""
         seq, _ = self._identify(id)
-        return next(self._records([seq], summary=False))
+        with self.database.reading() as connection:
+            summary = records.summary(connection, seq)
+        return completed(summary, self._load(seq, with_request=False)).record
 
     def find(
         self,
@@ -220,7 +223,8 @@ class Store:
             with self.database.reading() as connection:
                 found = list(records.summaries(connection, group))
             for seq, record in found:
-                yield record if summary else completed(record, self._load(seq, with_request=False)).record
+                with contextlib.suppress(RecordNotFound):  # It was erased since it was listed.
+                    yield record if summary else completed(record, self._load(seq, with_request=False)).record
 
     def _load(self, seq: int, *, with_request: bool) -> Exchange:
         with self.database.reading() as connection:

@@ -6,7 +6,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from playhead.errors import PlayheadError, StoreError
+from playhead.errors import PlayheadError, RecordNotFound, StoreError
 from playhead.evaluators import Definition, definitions_of
 from playhead.gateway import Gateway
 from playhead.record import Score
@@ -68,7 +68,7 @@ class Worker:
             definition, reading = self._queue.read(job)
         except ObjectsUnavailable:
             raise
-        except StoreError as error:
+        except (StoreError, RecordNotFound) as error:
             return replace(job.score, reason=str(error))
         self._gateway.refresh()
         return await self._scorer.score_by(definition, reading)

@@ -8,10 +8,10 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, delete, func, select, tuple_, update
 
-from playhead.errors import StoreError
+from playhead.errors import RecordNotFound, StoreError
 from playhead.record import Evaluation, Record
 from playhead.store import tags
-from playhead.store.schema import records
+from playhead.store.schema import records, tombstones
 from playhead.store.sql import groups, insert_rows, label, look_up
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -98,13 +98,16 @@ def position_of(connection: Connection, seq: int) -> Position:
 
 
 def summary(connection: Connection, seq: int) -> Record:
-    return next(summaries(connection, [seq]))[1]
+    for _, record in summaries(connection, [seq]):
+        return record
+    raise RecordNotFound("The record has just been pruned or forgotten. Run `playhead ls` to see the others.")
 
 
 def summaries(connection: Connection, numbers: Sequence[int]) -> Iterator[tuple[int, Record]]:
-    """The summary records, with their tags, in the order asked for."""
+    """The summary records, with their tags, in the order asked for. Those erased meanwhile are left out."""
     found, tagged = look_up(connection, records.c.seq, records.c.summary, numbers), tags.of(connection, numbers)
-    for seq in numbers:
+    erased = look_up(connection, tombstones.c.seq, tombstones.c.id, set(numbers) - found.keys())
+    for seq in (seq for seq in numbers if seq not in erased):
         try:
             record = _decode(found.get(seq, b""))
         except (msgspec.DecodeError, UnicodeDecodeError):

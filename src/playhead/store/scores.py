@@ -31,7 +31,9 @@ def queue(connection: Connection, awaited: Iterable[tuple[int, Score]]) -> None:
 
 
 def put(connection: Connection, seq: int, given: Iterable[Score]) -> None:
-    """Give a record scores, each in place of any of the same name."""
+    """Give a record scores, each in place of any of the same name. One that was erased meanwhile gets none."""
+    if not records.count(connection, record_rows.c.seq == seq):
+        return
     for score in given:
         row = _row(seq, score, pending=False)
         same = update(scores).where(scores.c.seq == seq, scores.c.name == score.name)
