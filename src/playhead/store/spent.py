@@ -9,7 +9,6 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection, delete, select
 
-from playhead.filters import Filter
 from playhead.record import Cost, Execution, Prompt, Record
 from playhead.store import notes, records, schema
 from playhead.store.compression import compress, decompress
@@ -42,23 +41,14 @@ def blank(connection: Connection, names: Collection[str]) -> None:
         fields = [field for field in ("scenario", "user", "session") if getattr(record, field) in names]
         return replace(record, **dict.fromkeys(fields, ""))
 
-    for name, data in connection.execute(select(schema.notes).where(_name.startswith(_PREFIX))).all():
-        kept = msgspec.json.decode(decompress(data), type=list[Record])
-        notes.put(connection, name, compress(msgspec.json.encode([blanked(record) for record in kept])))
+    for name in _names(connection):
+        _write(connection, name, [blanked(record) for record in _read(connection, name)])
 
 
 def sums(connection: Connection) -> Iterator[Record]:
     """Each sum in the form of a record, so that a filter can be tried on it."""
     for name in _names(connection):
         yield from _read(connection, name)
-
-
-def forget(connection: Connection, filter: Filter) -> None:
-    """Take the caller's labels off the sums that match. Their cost still counts towards other budgets."""
-    for name in _names(connection):
-        kept = _read(connection, name)
-        if any(map(filter.matches, kept)):
-            _write(connection, name, [_unlabelled(each) if filter.matches(each) else each for each in kept])
 
 
 def _names(connection: Connection) -> Sequence[str]:
@@ -72,10 +62,6 @@ def _read(connection: Connection, name: str) -> list[Record]:
 
 def _write(connection: Connection, name: str, kept: list[Record]) -> None:
     notes.put(connection, name, compress(msgspec.json.encode(kept)))
-
-
-def _unlabelled(record: Record) -> Record:
-    return replace(record, session=None, user=None, release=None, scenario="", tags=())
 
 
 def _month_of(now: datetime) -> str:
