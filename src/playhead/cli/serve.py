@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from playhead.cli.logs import LogFormat, LogLevel, announce, server_log
 from playhead.cli.options import Config, Json
-from playhead.cli.output import tell, write_json
+from playhead.cli.output import write_json
 from playhead.cli.playback import IgnoreFields, IgnorePatterns, PlayFrom, Timing, playback_of
 from playhead.text import counted
 
@@ -29,6 +30,8 @@ def serve(
     ignore_fields: IgnoreFields = None,
     ignore_patterns: IgnorePatterns = None,
     timing: Timing = False,
+    log_format: LogFormat = None,
+    log_level: LogLevel = None,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
@@ -41,7 +44,8 @@ def serve(
 
     playback = playback_of(play_from, ignore_fields, ignore_patterns, timing=timing)
     on_listening = _write_address if as_json else _welcome
-    server.serve(config, host=host, port=port, workers=workers, playback=playback, on_listening=on_listening)
+    with server_log(config, log_format, log_level):
+        server.serve(config, host=host, port=port, workers=workers, playback=playback, on_listening=on_listening)
 
 
 def _write_address(url: str, settings: "Settings", deck: "Deck | None") -> None:
@@ -56,10 +60,11 @@ def _welcome(url: str, settings: "Settings", deck: "Deck | None") -> None:
     base_urls = {"OpenAI": f"{url}/v1", "Anthropic, Gemini": url} | {name: f"{url}/p/{name}" for name in own}
     width = max(map(len, base_urls))
     doing = f"playing back {counted(deck.library.size, 'fixture')}" if deck else f"recording to {settings.store_path}"
-    tell(f"Playhead is listening on {url}, and {doing}")
-    tell(f"Its pages are at {url}/")
-    tell("Give your SDK its base URL:")
-    for name, base_url in base_urls.items():
-        tell(f"  {name:{width}}  {base_url}")
     hint = "Nothing is sent to a provider or recorded." if deck else "`playhead ls` lists the calls."
-    tell(f"{hint} Ctrl-C stops the gateway.")
+    announce(
+        f"Playhead is listening on {url}, and {doing}",
+        f"Its pages are at {url}/",
+        "Give your SDK its base URL:",
+        *(f"  {name:{width}}  {base_url}" for name, base_url in base_urls.items()),
+        f"{hint} Ctrl-C stops the gateway.",
+    )

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
+from playhead.cli.logs import LogFormat, LogLevel, announce, server_log
 from playhead.cli.options import Config, Json
-from playhead.cli.output import tell, write_json
+from playhead.cli.output import write_json
 from playhead.text import counted
 
 
@@ -13,6 +14,8 @@ def worker(
     retry_dead: Annotated[
         bool, typer.Option("--retry-dead", help="Put the dead letters back on the queue, and exit.")
     ] = False,
+    log_format: LogFormat = None,
+    log_level: LogLevel = None,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
@@ -28,7 +31,10 @@ def worker(
     settings = load_settings(config)
     if not retry_dead:
         source = "the queue" if settings.store.queue else f"the spool in {settings.store_path}"
-        run_worker(settings, on_start=lambda: tell(f"Playhead is indexing calls from {source}. Ctrl-C stops it."))
+        with server_log(config, log_format, log_level):
+            run_worker(
+                settings, on_start=lambda: announce(f"Playhead is indexing calls from {source}.", "Ctrl-C stops it.")
+            )
     elif as_json:
         write_json({"retried": fleet.retry_dead(settings)})
     else:

@@ -7,6 +7,7 @@ from typing import Self
 from playhead.exchange import Exchange, Headers
 from playhead.gateway.body import plain_body
 from playhead.gateway.call import NOBODY, Call, Caller
+from playhead.gateway.counts import Counts
 from playhead.gateway.delivery import Delivery
 from playhead.gateway.headers import for_caller, for_provider, with_key
 from playhead.gateway.legs import Request
@@ -25,9 +26,14 @@ class Gateway:
     """
 
     def __init__(
-        self, settings: Settings, *, via: str | None = None, adjust: Callable[[Settings], Settings] | None = None
+        self,
+        settings: Settings,
+        *,
+        via: str | None = None,
+        adjust: Callable[[Settings], Settings] | None = None,
+        counts: Counts | None = None,
     ) -> None:
-        self.recorder = Recorder(settings)
+        self.recorder = Recorder(settings, counts)
         self.router = Router()
         self.watcher = Watcher(settings, accept=self._accept, also=files_behind)
         self._policy = Policy(settings)

@@ -237,7 +237,7 @@ class Delivery:
             self._policy.budgets.charge(self._admission, self._exchange)
         recorder = self._gateway.recorder
         if self._capture == "nothing":
-            recorder.excluded += 1
+            recorder.counts.add("excluded")
             self._kept = True
         elif self._capture == "metadata":
             self._kept = recorder.keep(metadata_only(self._exchange, self._policy.snapshot.prices))

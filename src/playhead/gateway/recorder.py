@@ -9,6 +9,7 @@ from collections import Counter
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.gateway.call import CallRefused
+from playhead.gateway.counts import Counts
 from playhead.ingest.folder import prepare
 from playhead.settings import Settings
 from playhead.spool import SpoolWriter
@@ -22,12 +23,8 @@ _ID_IN_PATH = re.compile(r"(?<=/)[^/:]{12,}")
 class Recorder:
     """A store that cannot be written fails no call, unless `require_recording` asks for that."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.recorded = 0
-        self.unrecorded = 0
-        self.refused = 0
-        self.excluded = 0
-        """Calls of which a capture rule, or their caller, wanted nothing kept."""
+    def __init__(self, settings: Settings, counts: Counts | None = None) -> None:
+        self.counts = counts or Counts()
         self.relayed: Counter[str] = Counter()
         self.fault: str | None = None
         """Why the last write failed, if it did."""
@@ -37,13 +34,16 @@ class Recorder:
 
     def keep(self, exchange: Exchange) -> bool:
         """Write an exchange, and say whether that worked."""
+        if log.isEnabledFor(logging.INFO):
+            _log_call(exchange)
         try:
             self._open().append(exchange)
         except (OSError, StoreError) as error:
-            self.unrecorded += 1
+            self.counts.add("unrecorded")
             self._failed(error)
             return False
-        self.recorded += 1
+        self.counts.add("recorded")
+        self.counts.failing = False
         if self.fault:
             self._recovered()
         return True
@@ -71,6 +71,7 @@ class Recorder:
             else:
                 log.info("Relaying %s without a record: it is not a model call that Playhead reads.", endpoint)
         self.relayed[endpoint] += 1
+        self.counts.add("relayed")
 
     def close(self) -> None:
         if self._writer:
@@ -96,8 +97,20 @@ class Recorder:
         fault = getattr(error, "strerror", None) or str(error)
         if fault != self.fault:
             log.error("Calls are NOT being recorded in %s: %s", self._settings.store_path, fault)
-        self.fault = fault
+        self.fault, self.counts.failing = fault, True
 
     def _recovered(self) -> None:
-        log.warning("Calls are being recorded again; %d were not.", self.unrecorded)
-        self.fault = None
+        log.warning("Calls are being recorded again; %d were not.", self.counts.total("unrecorded"))
+        self.fault, self.counts.failing = None, False
+
+
+def _log_call(exchange: Exchange) -> None:
+    fields = {
+        "id": exchange.id,
+        "provider": exchange.provider,
+        "status": exchange.status,
+        "ending": exchange.ending,
+        "latency_ms": exchange.latency_us and exchange.latency_us / 1000,
+        "trace_id": exchange.labels.trace_id,
+    }
+    log.info("A call ended.", extra={"fields": fields})

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from playhead.gateway import Call, CallRefused, Gateway
-from playhead.gateway.recorder import Recorder
+from playhead.gateway.counts import Counts
 from playhead.server.access import SESSION_PATH, Access, take_token
 from playhead.server.asgi import HttpCaller, Message, Receive, Send
 from playhead.server.guard import check_request
 from playhead.server.labels import labels_of
 from playhead.server.paths import destination, error_shape, leads_to_provider
-from playhead.server.recorders import IdleRecorder, ReportingRecorder, on_recorded
+from playhead.server.recorders import ReportingRecorder, on_recorded
 from playhead.server.site import SiteApart, SiteInProcess
 from playhead.settings import Settings
 
@@ -47,9 +47,10 @@ class Application:
         gateway: Gateway | None = None,
         site: SiteApart | None = None,
         access: Access | None = None,
+        counts: Counts | None = None,
     ) -> None:
         self.deck, self._relay_only = deck, relay_only
-        self.recorder: Recorder | IdleRecorder = gateway.recorder if gateway else IdleRecorder()
+        self.counts = gateway.recorder.counts if gateway else counts or Counts()
         self._settings, self._session, self._adjust = settings, session, adjust
         self._via = via or new_via()
         self._access = access
@@ -80,9 +81,13 @@ class Application:
                 return await (access.session(caller, token) if access else caller.answer({"required": False}))
             if deck and deck.offline:
                 raise CallRefused(404, "playback_only", _NO_RECORDS)
+            if (caller.method, scope["path"]) == ("GET", "/metrics"):
+                from playhead.server.metrics import answer_scrape
+
+                return await answer_scrape(caller, scope, self._site, self.counts, settings)
             return await self._site.serve(caller)
         except CallRefused as refusal:
-            self.recorder.refused += 1
+            self.counts.add("refused")
             if not caller.started:
                 await caller.refuse(refusal, error_shape(caller.target, caller.headers, settings))
             return None
@@ -120,11 +125,9 @@ class Application:
         await (await self._open_gateway()).send(call, caller)
 
     def _new_gateway(self) -> Gateway:
-        gateway = Gateway(self._settings, via=self._via, adjust=self._adjust)
+        gateway = Gateway(self._settings, via=self._via, adjust=self._adjust, counts=self.counts)
         if self.deck:
-            gateway.recorder = ReportingRecorder(self._settings)
-        gateway.recorder.refused = self.recorder.refused
-        self.recorder = gateway.recorder
+            gateway.recorder = ReportingRecorder(self._settings, self.counts)
         return gateway
 
     async def _open_gateway(self) -> Gateway:
@@ -135,19 +138,15 @@ class Application:
         return self._gateway
 
     async def _health(self, caller: HttpCaller, *, in_detail: bool) -> None:
-        recorder = self.recorder
-        status = {"status": "degraded" if recorder.fault else "ok"}
+        recorder, failing = self._gateway.recorder if self._gateway else None, self.counts.failing
+        status = {"status": "degraded" if failing else "ok"}
         details = {
-            "recording": self._gateway is not None and recorder.fault is None,
-            "error": recorder.fault,
+            "recording": recorder is not None and not failing,
+            "error": (recorder.fault or "Another worker cannot write.") if recorder and failing else None,
             "settings_error": self._gateway.watcher.fault if self._gateway else None,
             "worker": os.getpid(),
-            "recorded": recorder.recorded,
-            "unrecorded": recorder.unrecorded,
-            "excluded": recorder.excluded,
-            "refused": recorder.refused,
-            "relayed": recorder.relayed.total(),
-            "relayed_endpoints": dict(recorder.relayed),
+            **self.counts.totals(),
+            "relayed_endpoints": dict(recorder.relayed) if recorder else {},
         }
         await caller.answer(status | details if in_detail else status)
 

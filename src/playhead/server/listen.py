@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from collections.abc import Callable
 
 import uvicorn
 
@@ -30,11 +31,11 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def server_config(app: App | str, *, workers: int = 1) -> uvicorn.Config:
-    """A string names a function that makes the application, in each worker."""
+def server_config(app: App | Callable[[], App], *, workers: int = 1) -> uvicorn.Config:
+    """With several workers, `app` is a function that makes the application in each."""
     return uvicorn.Config(
         app,
-        factory=isinstance(app, str),
+        factory=workers > 1,
         workers=workers,
         interface="asgi3",
         lifespan="on",

@@ -2,12 +2,12 @@
 
 import contextlib
 import gc
-import logging
 import os
 import sys
 import threading
 
 from playhead.settings import Settings
+from playhead.telemetry.logs import start_logging
 
 
 def collect_garbage_rarely() -> None:
@@ -35,7 +35,7 @@ def child_command(module: str, settings: Settings, arguments: str = "") -> list[
 
 def become_child() -> threading.Event:
     """Yield to the gateway. The event is set when standard input closes, which it does however the parent ends."""
-    logging.basicConfig(format="playhead: %(message)s")
+    start_logging()
     if sys.platform != "win32":
         os.nice(5)
     stop = threading.Event()

@@ -1,6 +1,5 @@
-"""The recorders of an application that plays back."""
+"""The recorder of an application that plays back."""
 
-from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
 
@@ -19,12 +18,3 @@ class ReportingRecorder(Recorder):
         if report := on_recorded.get():
             report(exchange)
         return kept
-
-
-class IdleRecorder:
-    """The counts of an application that has sent nothing to a provider."""
-
-    def __init__(self) -> None:
-        self.recorded = self.unrecorded = self.refused = self.excluded = 0
-        self.relayed: Counter[str] = Counter()
-        self.fault: str | None = None

@@ -49,27 +49,27 @@ class Recording:
     @property
     def recorded(self) -> int:
         """How many calls were recorded."""
-        return self._application.recorder.recorded
+        return self._application.counts.total("recorded")
 
     @property
     def relayed(self) -> int:
         """How many requests went to other endpoints, such as model lists, which leave no record."""
-        return self._application.recorder.relayed.total()
+        return self._application.counts.total("relayed")
 
     @property
     def unrecorded(self) -> int:
         """How many calls could not be written to the store."""
-        return self._application.recorder.unrecorded
+        return self._application.counts.total("unrecorded")
 
     @property
     def excluded(self) -> int:
         """How many calls a capture rule, or their own header, kept out of the store."""
-        return self._application.recorder.excluded
+        return self._application.counts.total("excluded")
 
     @property
     def refused(self) -> int:
         """How many requests Playhead answered itself, with an error."""
-        return self._application.recorder.refused
+        return self._application.counts.total("refused")
 
     @property
     def played(self) -> int:

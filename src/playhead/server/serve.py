@@ -7,7 +7,9 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -16,15 +18,19 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from playhead.errors import PlayheadError
+from playhead.gateway.counts import Counts
 from playhead.server.access import Access
 from playhead.server.app import Application, new_via
 from playhead.server.guard import is_loopback
 from playhead.server.indexing import background_indexer
 from playhead.server.listen import listen, server_config, url_of
 from playhead.server.process import allow_many_connections, collect_garbage_rarely
+from playhead.server.recording import variables_set
 from playhead.server.site import SiteApart
 from playhead.server.tokens import Tokens
 from playhead.settings import Settings, load_settings
+from playhead.telemetry import STARTED_VARIABLE, URL_VARIABLE
+from playhead.telemetry.logs import start_logging
 
 if TYPE_CHECKING:
     from playhead.fixtures.playback import Deck, Playback
@@ -61,24 +67,29 @@ def serve(
         )
     allow_many_connections()
     collect_garbage_rarely()
-    with listen(host, port) as listener, contextlib.nullcontext() if deck else background_indexer(settings):
+    with (
+        listen(host, port) as listener,
+        variables_set({URL_VARIABLE: url_of(listener), STARTED_VARIABLE: str(time.time_ns())}),
+        contextlib.nullcontext() if deck else background_indexer(settings),
+    ):
         if deck is None:
             _warn_of_loops(settings, listener.getsockname()[1])
         on_listening(url_of(listener), settings, deck)
         if workers == 1:
             # uvicorn raises the signal again once it has stopped, which by default would skip the clean-up here.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            uvicorn.Server(server_config(_application(settings, deck, new_via(), exposed=exposed))).run([listener])
+            application = _application(settings, deck, new_via(), Counts(), exposed=exposed)
+            uvicorn.Server(server_config(application)).run([listener])
         else:
             os.environ.update({_VIA_VARIABLE: new_via(), "PLAYHEAD_CONFIG": str(settings.file or "")})
             os.environ[_EXPOSED_VARIABLE] = "1" if exposed else ""
             os.environ[_PLAYBACK_VARIABLE] = msgspec.json.encode(playback).decode() if playback else ""
-            Multiprocess(server_config(f"{__name__}:worker", workers=workers), sockets=[listener]).run()
+            Multiprocess(server_config(partial(worker, Counts.shared()), workers=workers), sockets=[listener]).run()
 
 
-def worker() -> Application:
+def worker(counts: Counts) -> Application:
     """The application of one worker among several."""
-    logging.basicConfig(format="playhead: %(message)s")
+    start_logging()
     collect_garbage_rarely()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     settings, deck = load_settings(), None
@@ -86,12 +97,12 @@ def worker() -> Application:
         from playhead.fixtures.playback import Playback
 
         deck = msgspec.json.decode(playback, type=Playback).deck(settings)
-    return _application(settings, deck, os.environ[_VIA_VARIABLE], exposed=bool(os.environ[_EXPOSED_VARIABLE]))
+    return _application(settings, deck, os.environ[_VIA_VARIABLE], counts, exposed=bool(os.environ[_EXPOSED_VARIABLE]))
 
 
-def _application(settings: Settings, deck: "Deck | None", via: str, *, exposed: bool) -> Application:
+def _application(settings: Settings, deck: "Deck | None", via: str, counts: Counts, *, exposed: bool) -> Application:
     access = Access(settings, always=exposed) if exposed or deck is None else None
-    return Application(settings, via=via, deck=deck, site=SiteApart(settings), access=access)
+    return Application(settings, via=via, deck=deck, site=SiteApart(settings), access=access, counts=counts)
 
 
 def _end_with_parent() -> None:

@@ -1,5 +1,6 @@
 """Exchanges: stored once, and given back byte for byte."""
 
+import contextlib
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from hashlib import sha256
@@ -60,6 +61,15 @@ def add(connection: Connection, writer: BodyWriter, batch: Sequence[tuple[Exchan
 def _envelope(exchange: Exchange) -> bytes:
     asked = replace(exchange.asked, body=b"") if exchange.asked else None
     return _encode(replace(exchange, request=b"", response=b"", asked=asked))
+
+
+def envelopes(connection: Connection, numbers: Sequence[int]) -> dict[int, Exchange]:
+    """The exchanges without their bodies, leaving out any that are erased or damaged."""
+    found = {}
+    for seq, envelope in look_up(connection, exchanges.c.seq, exchanges.c.envelope, numbers).items():
+        with contextlib.suppress(ZstdError, msgspec.DecodeError):
+            found[seq] = _decode(decompress(envelope))
+    return found
 
 
 def load(connection: Connection, seq: int, *, with_request: bool = True) -> Exchange:

@@ -1,1 +1,5 @@
-"""Metrics, spans and logs, for the monitoring that a user already has."""
+"""What Playhead tells your own monitoring: metrics, spans and logs."""
+
+URL_VARIABLE = "PLAYHEAD_SERVER_URL"
+STARTED_VARIABLE = "PLAYHEAD_SERVER_STARTED"
+"""By these a server tells its children where it listens, and since when, in nanoseconds."""

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from playhead.errors import PlayheadError, RecordNotFound, StoreError
 from playhead.settings import Settings
-from playhead.web import pages
+from playhead.web import metrics, pages
 from playhead.web.api import ROUTERS
 from playhead.web.replies import error_reply, with_schemas
 from playhead.web.site import Site
@@ -54,6 +54,7 @@ def create_app(settings: Settings, adjust: Callable[[Settings], Settings] | None
     app.state.site = site
     for router in ROUTERS:
         app.include_router(router, prefix="/api", dependencies=[Depends(_require_strict_json)])
+    app.include_router(metrics.router)
     pages.add_to(app)
     app.add_middleware(_Safeguards)
     app.exception_handler(PlayheadError)(_refused)

@@ -1,0 +1,61 @@
+"""The metrics of recorded calls. They come from the rollups, so they outlast restarts and pruning."""
+
+from collections.abc import Iterator
+
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric, SummaryMetricFamily
+from prometheus_client.utils import INF, floatToGoString
+
+from playhead.ingest.store import Store
+from playhead.store import offsets, rollups
+from playhead.store.tallies import Tally, gather
+from playhead.telemetry.gateway_metrics import store_health
+from playhead.telemetry.labels import NAMES, Labels, labels_for
+
+_BUCKETS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, INF)
+_COUNTERS = {
+    "calls": ("playhead_calls", "Recorded calls, without replays and judges."),
+    "errors": ("playhead_errors", "Calls that failed or were interrupted."),
+    "cost": ("playhead_cost_usd", "What the calls with a known price cost, in US dollars."),
+    "priced": ("playhead_priced_calls", "Calls with a known price."),
+}
+
+
+def store_metrics(store: Store) -> list[Metric]:
+    store.catch_up()
+    if not store.database.exists():
+        return [*_families({}), *store_health(store.settings, {})]
+    with store.database.reading() as connection:
+        totals, stored = rollups.all_time(connection), offsets.read(connection)
+    recipes = sorted(totals, key=lambda recipe: totals[recipe].first_us)
+    series: dict[Labels, Tally] = {}
+    for recipe, labels in zip(recipes, labels_for(store.database, recipes), strict=True):
+        gather(series, labels, totals[recipe])
+    return [*_families(series), *store_health(store.settings, stored)]
+
+
+def _families(series: dict[Labels, Tally]) -> Iterator[Metric]:
+    for field, (name, meaning) in _COUNTERS.items():
+        counter = CounterMetricFamily(name, meaning, labels=NAMES)
+        for labels, tally in series.items():
+            counter.add_metric(labels, float(getattr(tally, field)))
+        yield counter
+    tokens = CounterMetricFamily("playhead_tokens", "Tokens used.", labels=(*NAMES, "type"))
+    scores = SummaryMetricFamily("playhead_score", "Reliability scores, from 0 to 1.", labels=NAMES)
+    for labels, tally in series.items():
+        tokens.add_metric((*labels, "input"), tally.input_tokens)
+        tokens.add_metric((*labels, "output"), tally.output_tokens)
+        scores.add_metric(labels, tally.scored, (tally.totals().score or 0) * tally.scored)
+    yield from (tokens, scores, _latency(series))
+
+
+def _latency(series: dict[Labels, Tally]) -> Metric:
+    """Not by scenario, since each bucket is a series."""
+    by_model: dict[Labels, Tally] = {}
+    for labels, tally in series.items():
+        gather(by_model, labels[:-1], tally)
+    histogram = HistogramMetricFamily("playhead_latency_seconds", "Time to the end of the reply.", labels=NAMES[:-1])
+    for labels, tally in by_model.items():
+        bins = [(ms / 1000, calls) for ms, calls in tally.latency_bins()]
+        buckets = [(floatToGoString(edge), sum(calls for took, calls in bins if took <= edge)) for edge in _BUCKETS_S]
+        histogram.add_metric(labels, buckets, sum(took * calls for took, calls in bins))
+    return histogram
