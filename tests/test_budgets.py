@@ -230,7 +230,7 @@ def test_budgets_are_listed_for_people(project):
     ("entry", "complaint"),
     [
         ({"where": "outcome:ok"}, "budgets[0].where cannot use outcome"),
-        ({"where": "since:2h"}, "`period` sets that"),
+        ({"where": "since:2h"}, "cannot hold a time"),
         ({"where": "refund"}, "cannot search text"),
         ({"where": "modle:m"}, "Did you mean 'model'?"),
         ({"action": "downgrade"}, "nowhere to downgrade to"),

@@ -12,13 +12,12 @@ from playhead.exchange import Asked, Labels, Origin
 from playhead.store import erasure
 from playhead.store.objects import Objects
 
-from support.fleet import ON_FLEET, fresh_store, sql
+from support.fleet import fresh_store, sql
 from support.project import Project, eventually
 from support.replies import chat_reply, embeddings_reply, question
 from support.spooling import exchange, spool
 
 MARKER = "marker-7731 quokkafruit"
-embedded_only = pytest.mark.skipif(ON_FLEET, reason="reads the SQLite file")
 
 
 def holders(project, word="quokkafruit"):
@@ -40,7 +39,7 @@ def turns(*texts):
     return {"model": "m", "messages": [{"role": roles[at % 2], "content": text} for at, text in enumerate(texts)]}
 
 
-@embedded_only
+@pytest.mark.embedded
 def test_the_text_leaves_every_file_and_reindex_does_not_bring_it_back(project):
     asked = Asked(api="openai-chat", path="/chat/completions", body=json.dumps(question(f"{MARKER}!")).encode())
     secret = exchange(question(MARKER, system=f"You are {MARKER}."), MARKER, asked=asked, labels=Labels(tags=(MARKER,)))
@@ -218,7 +217,7 @@ def test_words_of_a_collected_piece_never_lead_to_a_newer_one(project):
         assert (store.exchange(again), store.count("quokkafruit")) == (repeated, 1)
 
 
-@embedded_only
+@pytest.mark.embedded
 def test_the_disk_comes_back_in_proportion(project):
     def size():
         return sum(path.stat().st_size for path in project.path.glob(".playhead/index.sqlite*"))
