@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric, SummaryMetricFamily
-from prometheus_client.utils import INF, floatToGoString
 
 from playhead.ingest.store import Store
 from playhead.store import offsets, rollups
@@ -11,7 +10,7 @@ from playhead.store.tallies import Tally, gather
 from playhead.telemetry.gateway_metrics import store_health
 from playhead.telemetry.labels import NAMES, Labels, labels_for
 
-_BUCKETS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, INF)
+_BUCKETS_S = ("0.05", "0.1", "0.25", "0.5", "1.0", "2.5", "5.0", "10.0", "20.0", "40.0", "80.0", "160.0", "+Inf")
 _COUNTERS = {
     "calls": ("playhead_calls", "Recorded calls, without replays and judges."),
     "errors": ("playhead_errors", "Calls that failed or were interrupted."),
@@ -56,6 +55,6 @@ def _latency(series: dict[Labels, Tally]) -> Metric:
     histogram = HistogramMetricFamily("playhead_latency_seconds", "Time to the end of the reply.", labels=NAMES[:-1])
     for labels, tally in by_model.items():
         bins = [(ms / 1000, calls) for ms, calls in tally.latency_bins()]
-        buckets = [(floatToGoString(edge), sum(calls for took, calls in bins if took <= edge)) for edge in _BUCKETS_S]
+        buckets = [(edge, sum(calls for took, calls in bins if took <= float(edge))) for edge in _BUCKETS_S]
         histogram.add_metric(labels, buckets, sum(took * calls for took, calls in bins))
     return histogram
