@@ -191,6 +191,10 @@ def test_an_aliased_model_needs_the_readers_own_map_or_a_choice(project, provide
     gateway.call(replies.question(model="our-private-model"))
     project.cli("replay", project.write("mine.json", project.cli("share", "last").stdout))
     assert [request.json["model"] for request in provider.requests] == ["our-private-model"] * 2
+    theirs = project.json("share", "last") | {"alias_map": "0123abcd"}
+    for file in example("route_refusal"), project.write("theirs.json", json.dumps(theirs)):
+        assert "--model" in project.cli("replay", file, expect=2).stderr
+    assert len(provider.requests) == 2
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,7 @@ def test_a_rate_limit_is_shared_whole(project, provider):
     fixture = json.loads(done.stdout)
     assert done.stderr == ""
     assert fixture == project.json("share", "last") == playhead.share().to_dict()
+    assert int(fixture.pop("alias_map"), 16) < 2**32
     assert fixture == {
         "share_version": 1,
         "captured_at": record["created_at"],
