@@ -66,6 +66,18 @@ def test_a_case_with_nothing_that_defines_good_is_refused_until_it_has_a_check(p
     assert "expects   contains:policy" in project.cli("case", "show", "refund").stdout
 
 
+def test_a_filter_chooses_the_records_and_a_named_finding_is_quoted(project, provider, ids):
+    provider.says(BAD)
+    finding = project.json("explain", ids[0], *CHECK)["id"]
+    traffic(project, "billing", 3, response=BAD)
+    for wrong in ("--where", "scenario:none"), ("last", "--finding", "zz"):
+        project.cli("case", "open", "billing", *wrong, expect=2)
+    assert not (project.path / "cases").exists()
+    opened = project.json("case", "open", "billing", "--where", "scenario:billing", "--finding", finding[:8], *CHECK)
+    assert len(opened["files"]) == 3
+    assert f"playhead explain {ids[0][:8]}" in project.json("case", "show", "billing")["note"]
+
+
 def test_an_id_alone_names_the_case_and_a_check_that_misses_the_fault_is_pointed_out(project, ids):
     done = project.cli("case", "open", ids[0], "--check", "contains:yes", "--json")
     assert json.loads(done.stdout)["case"]["name"] == f"refund-{ids[0][:8]}"

@@ -164,6 +164,23 @@ def test_unsafe_and_failed_calls_are_skipped_with_the_reason(project, promoted, 
     assert not provider.requests
 
 
+def test_a_bad_check_is_reported_with_its_file_and_fails_the_run(project, promoted):
+    promoted()
+    (file,) = (project.path / "suite").iterdir()
+    file.write_text(file.read_text("utf-8").replace("contains:policy", "regex:("), "utf-8")
+    promoted()
+    bad, good = project.json("test", "suite", expect=2)["fixtures"]
+    assert (bad["verdict"], good["verdict"]) == ("error", "passed")
+    assert f"`expect.checks` in {file.name}" in bad["reason"]
+
+
+def test_a_long_path_stays_on_its_verdicts_line(project, promoted):
+    folder = "regressions-" * 8
+    promoted(to=folder)
+    (file,) = (project.path / folder).iterdir()
+    assert project.cli("test", folder).stdout.splitlines()[0].split() == ["passed", "3/3", f"{folder}/{file.name}"]
+
+
 def test_a_python_check_must_be_the_projects_own(project, promoted, provider):
     file = promoted()
     file.write_text(file.read_text("utf-8").replace("contains:policy", "python:json:dumps"), "utf-8")

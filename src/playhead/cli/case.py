@@ -1,20 +1,16 @@
 """`playhead case`."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from playhead.cli.options import Checks, Config, Json, MaxCost
 from playhead.cli.output import display, progress, tell, write_json
 from playhead.cli.store import current_store
-from playhead.cli.test import ViaFunction, announce, prints_aside
+from playhead.cli.test import ViaFunction, announce, display_unwrapped, prints_aside
 from playhead.text import counted
-
-if TYPE_CHECKING:
-    from playhead.fixtures.cases.closing import Verification
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep a bad answer as a case until it is fixed.")
 
@@ -104,8 +100,12 @@ def show(name: Name, as_json: Json = False, config: Config = None) -> None:
         display(*case_view(case))
 
 
-@app.command()
-def verify(
+@app.command("close", help="Close a case if the live replays of every fixture meet its checks. Exits 1 if they do not.")
+@app.command(
+    "verify", help="Replay a case live through today's recipe, and leave it as it is. Exits 1 if it is not fixed."
+)
+def verify_or_close(
+    context: typer.Context,
     name: Name,
     via: ViaFunction = None,
     max_cost: MaxCost = None,
@@ -113,25 +113,27 @@ def verify(
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    """Replay a case live through today's recipe, and leave it as it is. Exits 1 if it is not fixed."""
+    from playhead.cli.views.cases import verification_view
     from playhead.fixtures.cases.closing import verify_case
+    from playhead.server.suite import via_of
 
-    _replay(verify_case, name, via, max_cost, force, as_json, config)
-
-
-@app.command()
-def close(
-    name: Name,
-    via: ViaFunction = None,
-    max_cost: MaxCost = None,
-    force: Force = False,
-    as_json: Json = False,
-    config: Config = None,
-) -> None:
-    """Close a case if the live replays of every fixture meet its checks. Exits 1 if they do not."""
-    from playhead.fixtures.cases.closing import close_case
-
-    _replay(close_case, name, via, max_cost, force, as_json, config)
+    with current_store(config) as store, progress("Replaying") as report, prints_aside() if via else nullcontext():
+        result = verify_case(
+            name,
+            store=store,
+            close=context.command.name == "close",
+            via=via_of(via),
+            max_cost=max_cost,
+            force=force,
+            announce=announce,
+            progress=report,
+        )
+    if as_json:
+        write_json(result)
+    else:
+        display_unwrapped(verification_view(result))
+    if not result.ok:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -145,27 +147,3 @@ def reopen(name: Name, story: Story = "", as_json: Json = False, config: Config 
         write_json(case)
     else:
         print(f"Reopened {case.name}.")
-
-
-def _replay(
-    run: Callable[..., "Verification"],
-    name: str,
-    via: str | None,
-    max_cost: str | None,
-    force: bool,
-    as_json: bool,
-    config: Path | None,
-) -> None:
-    from playhead.cli.views.cases import verification_view
-    from playhead.server.suite import via_of
-
-    with current_store(config) as store, progress("Replaying") as report, prints_aside() if via else nullcontext():
-        result = run(
-            name, store=store, via=via_of(via), max_cost=max_cost, force=force, announce=announce, progress=report
-        )
-    if as_json:
-        write_json(result)
-    else:
-        display(*verification_view(result))
-    if not result.ok:
-        raise typer.Exit(1)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,12 +11,14 @@ import typer
 
 from playhead.cli.group import REFUSED
 from playhead.cli.options import Config, Json, MaxCost
-from playhead.cli.output import display, progress, tell, write_json
+from playhead.cli.output import progress, tell, write_json
 from playhead.cli.store import current_store
 from playhead.errors import PlayheadError
 from playhead.text import counted, format_money
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
+
     from playhead.fixtures.suite.results import SuiteEstimate
 
 REGRESSED = 1
@@ -88,7 +90,7 @@ def test(
     else:
         from playhead.cli.views.suite import suite_view
 
-        display(*suite_view(result))
+        display_unwrapped(suite_view(result))
     if not result.ok:
         raise typer.Exit(REGRESSED if any(f.fails_run and f.verdict != "error" for f in result.fixtures) else REFUSED)
 
@@ -101,6 +103,15 @@ def announce(estimate: "SuiteEstimate") -> None:
         f"Testing {counted(estimate.fixtures, 'fixture')}: about {counted(estimate.calls, 'call')} if all is well, "
         f"{cost}. The cap is {counted(estimate.max_calls, 'call')}{money}."
     )
+
+
+def display_unwrapped(lines: Iterable["RenderableType"]) -> None:
+    """A path that is folded in a CI log can be neither copied nor searched for."""
+    from playhead.cli.views.console import Terminal
+
+    terminal = Terminal()
+    for line in lines:
+        terminal.print(line, soft_wrap=True)
 
 
 @contextmanager
