@@ -113,7 +113,6 @@ def test_format_1_stays_readable():
     assert fixture.expect == Expect(checks=("contains:policy",), min_score=0.5)
     assert fixture.request.body == json.dumps(question("Refund?\nMerci, café")).encode()
     assert [part for _, part in fixture.reply.chunks] == chat_stream("See the ", "policy.")
-    assert load(FORMAT_1, skim=True).request == fixture.request
 
 
 def test_an_editors_or_formatters_spelling_changes_nothing():

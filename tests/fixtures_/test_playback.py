@@ -218,6 +218,23 @@ def test_streams_keep_their_chunks_and_their_endings(project, provider, gateway,
         assert (played.status, played.body) == (502, unanswered.body)
 
 
+def test_with_timing_a_reply_waits_for_its_recorded_time(project, gateway):
+    gateway.call(question())
+    (file,) = map(Path, project.json("promote", "last", "--to", "fixtures")["files"])
+    fixture = json.loads(file.read_bytes())
+    fixture["reply"]["timing"]["latency_ms"] = 3_600_000
+    file.write_text(json.dumps(fixture), encoding="utf-8")
+    with playhead.recording(playback="fixtures", environment=False) as running:
+        assert said(Client(running.url).call(question())) == "Hello"
+    impatient = (
+        "import os, sys, urllib.request\n"
+        "try: urllib.request.urlopen(os.environ['OPENAI_BASE_URL'] + '/chat/completions', sys.argv[1].encode(), 0.5)\n"
+        "except TimeoutError: sys.exit(7)"
+    )
+    program = [sys.executable, "-c", impatient, json.dumps(question())]
+    project.cli("run", "--playback", "fixtures", "--timing", "--", *program, expect=7)
+
+
 def test_other_endpoints_are_refused(gateway, playing):
     gateway.call(question())
     with playing() as player:

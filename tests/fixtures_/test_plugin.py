@@ -161,6 +161,15 @@ def test_swallows():
 def test_shares():
     assert early.ask("Quote the rules.") == early.ask("Quote the rules.") == "Quote the policy. 1"
 
+@pytest.mark.playhead("fixtures/test_it/test_swallows", ignore_fields="messages.*.content")
+def test_ignores():
+    assert early.ask("Anything") == "Quote the policy. 1"
+
+@pytest.mark.playhead("fixtures/test_it/test_swallows")
+def test_asks_too_often():
+    early.ask("Quote the policy.")
+    early.ask("Quote the policy.")
+
 @pytest.mark.playhead(ignore="date")
 def test_mistyped():
     pass
@@ -175,7 +184,8 @@ def test_mistyped():
 
     write(test_it=suite.replace("policy", "policy briefly") + sharing)
     output = run_pytest("-o", "playhead=playback", **live, expect=1)
-    assert "1 failed, 2 passed, 1 error" in output
+    assert "2 failed, 3 passed, 1 error" in output
+    assert "already played. It was recorded once" in output
     assert re.search(r"(?s)001\.json.*- .*Quote the policy\..*\+ .*Quote the policy briefly\.", output)
     assert "Did you mean 'ignore_fields'?" in output
     assert b"briefly" not in b"".join(request.body for request in provider.requests)
