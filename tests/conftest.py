@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -7,6 +8,9 @@ from hypothesis import settings
 from support.fleet import ON_FLEET, fresh_store
 from support.project import KEY, Project
 from support.provider import Provider
+
+# A shell starts a background job with Ctrl-C ignored, which the tests of it and their children would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -26,6 +30,8 @@ def isolated(monkeypatch, tmp_path):
     """An empty working folder, and none of the developer's keys, proxies or settings."""
     for name in list(os.environ):
         if name.upper().endswith(("_API_KEY", "_BASE_URL", "_API_BASE", "_PROXY", "_AUTH_TOKEN", "_OPENAI_ENDPOINT")):
+            monkeypatch.delenv(name)
+        elif name.startswith(("OTEL_", "PLAYHEAD_LOG_")):
             monkeypatch.delenv(name)
     monkeypatch.delenv("PLAYHEAD_CONFIG", raising=False)
     monkeypatch.setenv("TEST_KEY", KEY)
