@@ -38,6 +38,10 @@ def ask(gateway, count):
     return [gateway.call({"model": "openai/big", "messages": [], "playhead": use}).id for use in uses]
 
 
+def versions(project):
+    return len(project.cli("prompts", "log", "shop/support", "--json").stdout.splitlines())
+
+
 def ended(gateway, started):
     path = f"/api/findings/{started.json['id']}"
     return eventually(lambda: (view := gateway.get(path).json)["finding"]["status"] != "running" and view)
@@ -52,9 +56,11 @@ def test_a_prompt_from_the_page_is_estimated_for_free_and_measured_without_touch
     estimate = gateway.call(request, "/api/impact/estimate").json
     assert (estimate["records"], estimate["calls"], len(provider.requests)) == (12, 24, 12)
     assert gateway.get("/api/findings").json == {"findings": [], "total": 0}
+    assert versions(project) == 1
 
     ask(gateway, 1)
     view = ended(gateway, gateway.call(request, "/api/impact"))
+    assert versions(project) == 2
     assert [(each["verdict"], each["records"]) for each in view["impact"]["scenarios"]] == [("worse", "13")]
     assert (project.path / "prompts/shop/support.md").read_text(encoding="utf-8") == PROMPT.format("")
     for format in ("html", "md"):

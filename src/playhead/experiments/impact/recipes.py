@@ -15,7 +15,7 @@ from playhead.experiments.changes import Changes, Edit
 from playhead.experiments.impact.prompt_file import replaced_prompt
 from playhead.experiments.impact.sampling import Stratum
 from playhead.experiments.plan import plan_replay
-from playhead.experiments.rewrite import rewritten
+from playhead.experiments.rewrite import Rewritten, rewritten
 from playhead.gateway import Call
 from playhead.ingest.snapshots import Snapshots
 from playhead.ingest.store import Store
@@ -58,6 +58,7 @@ class Recipes:
         self._snapshots = Snapshots(store.settings.store_path)
         self._absent_edits: dict[Edit, ReplayRefused | None] = {}
         self._differences: set[str] = set()
+        self._uses: dict[tuple[str, str], tuple[Exchange, Changes]] = {}
         self._prompt = None
         if changes.template:
             readings = [each for stratum in strata for each in islice(self._readings(stratum), sample)]
@@ -86,6 +87,14 @@ class Recipes:
             is_number = isinstance(value, int | float)
             words.append(f"{name} = {value}" if is_number else f"{'no' if value is None else 'another'} {name}")
         return ", ".join(words)
+
+    def archive_prompts(self) -> None:
+        """Keeps each new template as a version that was used. Until then, the recipes leave no trace in the store."""
+        for exchange, changes in self._uses.values():
+            rewritten(exchange, changes, self._store.settings)
+
+    def _tried(self, exchange: Exchange, changes: Changes) -> Rewritten:
+        return rewritten(exchange, replace(changes, tentative=True), self._store.settings)
 
     def _readings(self, stratum: Stratum) -> Iterator[Reading]:
         for id in stratum.candidates:
@@ -118,7 +127,10 @@ class Recipes:
         return Subject(reading, old, self._call(record, exchange, changes))
 
     def _call(self, record: Record, exchange: Exchange, changes: Changes) -> Call:
-        call = plan_replay(record, exchange, self._store.settings, changes=changes, force=self._force)
+        tentative = replace(changes, tentative=True)
+        call = plan_replay(record, exchange, self._store.settings, changes=tentative, force=self._force)
+        if changes.template and call.prompt:
+            self._uses[call.prompt.name, call.prompt.template_hash] = exchange, changes
         # A failover would let another model answer for the one under test.
         return replace(call, route=None) if call.target else call
 
@@ -129,11 +141,11 @@ class Recipes:
             changes = replace(changes, template=None, inherits=False)
         changes = changes.overriding(record, self._store.settings)
         # Refused here, a template's fault is not taken for an edit's.
-        rewritten(exchange, changes, self._store.settings)
+        self._tried(exchange, changes)
         for edit in self._changes.edits:
             edited = replace(changes, edits=(*changes.edits, edit))
             try:
-                rewritten(exchange, edited, self._store.settings)
+                self._tried(exchange, edited)
                 changes, self._absent_edits[edit] = edited, None
             except ReplayRefused as refusal:
                 self._absent_edits.setdefault(edit, refusal)
@@ -146,7 +158,7 @@ class Recipes:
             if today and today.hash != use.template_hash:
                 self._differences.add(f'today\'s prompt "{use.name}"')
                 changes = Changes(template=today)
-        if self._is_rerouted(exchange) and not rewritten(exchange, changes, self._store.settings).model:
+        if self._is_rerouted(exchange) and not self._tried(exchange, changes).model:
             self._differences.add(f'today\'s route "{exchange.route}"')
             changes = replace(changes, model=exchange.route)
         return changes

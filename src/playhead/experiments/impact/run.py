@@ -175,6 +175,7 @@ class _Run:
         estimate = self._estimate()
         if announce:
             announce(estimate)
+        self._recipes.archive_prompts()
         if self._is_new:
             self._journal.begin(self._plan)
         self._publish("running")
