@@ -90,6 +90,15 @@ def test_changes_and_their_reversal_are_marked_but_a_steady_mixture_is_not(gatew
     ]
 
 
+def test_the_end_of_a_short_failover_is_marked_but_a_straggler_is_not(gateway):
+    ids = spool(*[call(n / 4, model=model) for n, model in enumerate("a" * 10 + "b" * 6 + "a" * 40)])
+    spool(*[call(20 + n / 4, "moved", model) for n, model in enumerate("c" * 10 + "d" * 6 + "c" + "d" * 40)])
+
+    marks = overview(gateway)["marks"]
+    assert [mark["after"] for mark in marks] == ["openai/b", "openai/a", "openai/d"]
+    assert marks[1]["record"] == ids[16]
+
+
 def test_the_default_range_is_all_traffic_or_the_last_month_of_it(gateway):
     for days, expected, calls in [(900, "all", 1), (40, "all", 2), (3, "30d", 1), (0, "30d", 2)]:
         spool(call(-days * 1440))

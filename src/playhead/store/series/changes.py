@@ -1,7 +1,7 @@
 """The moments at which the recipe changed."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from playhead.store.rollups import Cells, Recipe
@@ -43,7 +43,10 @@ def _aspects(recipe: Recipe) -> Iterator[tuple[Aspect, str, str]]:
 def _changes_of(what: Aspect, of: str, periods: dict[int, dict[str, Tally]]) -> Iterator[Change]:
     calls, seen_at = 0, dict[str, int]()
     usual: tuple[str, Tally] | None = None
-    for _, values in sorted(periods.items()):
+    ended_us: dict[str, int] = {}
+    latest: Change | None = None
+    ordered = [values for _, values in sorted(periods.items())]
+    for place, values in enumerate(ordered, 1):
         for value, tally in sorted(values.items(), key=lambda item: item[1].first_us):
             if usual and value != usual[0]:
                 follows = usual[1].last_us < tally.first_us and usual[0] in values
@@ -54,8 +57,28 @@ def _changes_of(what: Aspect, of: str, periods: dict[int, dict[str, Tally]]) -> 
                     # Values that run side by side from the start are a mixture.
                     is_change = follows or bool(seen_at)
                 if is_change:
-                    yield Change(tally.first_us, what, of, usual[0], value)
+                    latest = Change(tally.first_us, what, of, usual[0], value)
+                    yield latest
             if not usual or value == usual[0] or usual[1].last_us < tally.first_us:
                 usual = value, tally
         calls += sum(tally.calls for tally in values.values())
         seen_at.update(dict.fromkeys(values, calls))
+        ended_us.update({value: tally.last_us for value, tally in values.items()})
+        # A marked change is marked again where it is undone, however soon, as after a failover.
+        if (
+            latest
+            and (back := values.get(latest.before))
+            and back.first_us > ended_us[latest.after]
+            and _stays_away(latest.after, ordered[place : place + _FORGOTTEN_AFTER], back.calls)
+        ):
+            yield Change(back.first_us, what, of, latest.after, latest.before)
+            latest = None
+
+
+def _stays_away(value: str, later: Iterable[dict[str, Tally]], calls: int) -> bool:
+    """Whether a value that has been absent for `calls` is forgotten before it comes again."""
+    for values in later:
+        if calls >= _FORGOTTEN_AFTER or value in values:
+            break
+        calls += sum(tally.calls for tally in values.values())
+    return calls >= _FORGOTTEN_AFTER
