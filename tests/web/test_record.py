@@ -140,6 +140,31 @@ def test_a_failure_says_what_to_do_next(provider, gateway, page):
     assert [words for words in (MARKUP, "may retry after a pause", "Replay it sparingly") if words not in said] == []
 
 
+def test_a_record_of_metadata_says_so_and_offers_only_what_works(gateway, page):
+    record = gateway.call(question(), headers={"x-playhead-capture": "metadata", "x-playhead-session": "s"}).id
+    page.goto(f"{gateway.url}/sessions/s")
+    page.get_by_text("Only its metadata was kept").wait_for()
+    page.get_by_role("link", name=record[:8]).click()
+    page.get_by_text("The request and the answer were not kept").wait_for()
+    assert page.locator("main button, main .button").all_inner_texts() == ["Copy id", "Tag"]
+
+
+def test_a_damaged_image_is_named_and_a_huge_one_waits_to_be_asked_for(gateway, page):
+    huge = base64.b64encode(base64.b64decode(PNG) + bytes(15_000_000)).decode()
+    record = gateway.call(question([image(f"data:image/png;base64,{data}") for data in ("A", huge)])).id
+    page.goto(f"{gateway.url}/records/{record}")
+    page.get_by_text("not valid base64").wait_for()
+    assert page.locator(".message img").count() == 0
+    page.get_by_text("Show the image").click()
+    assert page.locator(".message img").evaluate("image => image.decode().then(() => image.naturalWidth)") == 1
+
+
+def test_a_refusal_names_the_control_on_the_page_and_not_a_flag(provider, gateway, page):
+    provider.replies({"error": {"code": "invalid_api_key", "message": "No."}}, 401)
+    page.goto(f"{gateway.url}/records/{gateway.call(question()).id}/workbench")
+    assert "--" not in page.get_by_text("tick Force").inner_text()
+
+
 def test_a_record_and_its_replays_name_the_experiment_that_they_were_part_of(project, gateway):
     original = gateway.call(question()).id
     finding = project.json("explain", original, "--check", "contains:policy", "--max-calls", 12)["id"]

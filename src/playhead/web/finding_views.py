@@ -146,9 +146,12 @@ def _example(store: Store, id: str | None, *, passed: bool) -> Example | None:
 
 def _impact_view(result: Impact, store: Store) -> ImpactView:
     report = report_of(result)
-    scenarios = [_scenario(row, has_tools=report.has_tools) for row in report.rows]
-    # While it runs, the worst records would change under the reader's eyes.
-    cases = worst_cases(result, store, most=0 if result.status == "running" else 10, longest=4000)
+    running = result.status == "running"
+    # While it runs, the remarks would count records that wait their turn as left out, and the worst would change.
+    scenarios = [
+        _scenario(row, has_tools=report.has_tools, remarks="" if running else row.remarks) for row in report.rows
+    ]
+    cases = worst_cases(result, store, most=0 if running else 10, longest=4000)
     return ImpactView(
         facts=report.facts,
         warnings=report.warnings,
@@ -166,10 +169,10 @@ def _impact_view(result: Impact, store: Store) -> ImpactView:
     )
 
 
-def _scenario(row: Row, *, has_tools: bool) -> ScenarioView:
+def _scenario(row: Row, *, has_tools: bool, remarks: str) -> ScenarioView:
     figures: dict[str, Figure] = {_SCORE: row.score, **row.measures}
     measures = {title: Measure(*figure) for title, figure in figures.items()}
-    return ScenarioView(row.name, row.verdict, row.records, row.same_tool if has_tools else None, row.remarks, measures)
+    return ScenarioView(row.name, row.verdict, row.records, row.same_tool if has_tools else None, remarks, measures)
 
 
 def _reach(measures: Iterable[Measure], least: float) -> float:

@@ -12,7 +12,7 @@ from playhead.conversation import Message
 from playhead.errors import RecordNotFound
 from playhead.filters import Filter, Term
 from playhead.ingest.store import Store
-from playhead.record import Record
+from playhead.record import Capture, Record
 from playhead.store.statistics import Totals
 from playhead.web.additions import Outline, Relation, addition
 from playhead.web.rows import Row, row_of
@@ -58,6 +58,7 @@ class Turn(msgspec.Struct, kw_only=True):
     left_out: int
     """New messages that are too many to show."""
     answer: MessageView | None
+    capture: Capture
 
 
 def timeline(store: Store, by: Grouping, name: str) -> Timeline:
@@ -95,6 +96,7 @@ def turns(store: Store, by: Grouping, name: str, through: str, count: int) -> li
                 messages=[message_view(messages[place], record.id, place) for place in added.places[-_MAX_MESSAGES:]],
                 left_out=len(added.places[:-_MAX_MESSAGES]),
                 answer=message_view(reply, record.id, "answer") if reply.parts else None,
+                capture=record.capture,
             )
             found.append(turn)
         outlines.append(outline)

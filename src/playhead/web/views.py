@@ -1,6 +1,7 @@
 """Messages as pages show them: bounded text, JSON already written out, and addresses in place of media."""
 
 import json
+from base64 import urlsafe_b64decode
 from collections.abc import Iterator
 from typing import Any, Literal, assert_never
 
@@ -29,12 +30,13 @@ class Excerpt(msgspec.Struct, omit_defaults=True):
 
 
 class MediaView(msgspec.Struct, omit_defaults=True):
-    """`href` is where Playhead serves media that was sent inline, in about `size` bytes."""
+    """`href` is where Playhead serves media that was sent inline, in `size` bytes, unless its base64 is `damaged`."""
 
     media_type: str | None = None
     href: str | None = None
     size: int | None = None
     drawable: bool = False
+    damaged: bool = False
 
 
 class PartView(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -103,6 +105,15 @@ def part_text(part: Part, *, in_result: bool) -> str:
             assert_never(part)
 
 
+def media_bytes(encoded: str) -> bytes | None:
+    """None where it is not base64."""
+    try:
+        # This takes both alphabets, and Google's SDK leaves out the padding.
+        return urlsafe_b64decode(encoded + "==")
+    except ValueError:
+        return None
+
+
 def json_text(value: Any) -> str:
     """Written out here, since a browser would round a large integer."""
     return _laid_out(json.dumps(value, ensure_ascii=False))
@@ -140,7 +151,9 @@ def _media_view(media: Media, address: str) -> MediaView:
     media_type = _short(media.media_type)
     if not media.data:
         return MediaView(media_type)
-    return MediaView(media_type, address, len(media.data) * 3 // 4, (media_type or "").lower() in RASTER_TYPES)
+    if (data := media_bytes(media.data)) is None:
+        return MediaView(media_type, damaged=True)
+    return MediaView(media_type, address, len(data), (media_type or "").lower() in RASTER_TYPES)
 
 
 def _short(name: str | None) -> str | None:

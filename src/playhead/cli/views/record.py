@@ -8,30 +8,12 @@ from rich.text import Text
 from playhead.cli.views.conversation import Indented
 from playhead.cli.views.facts import facts_of, joined
 from playhead.conversation import Tool
-from playhead.record import Outcome, Record, ReplayClass, RetryClass
+from playhead.record import Record
 from playhead.text import one_line
+from playhead.wire.advice import advice_for, cause_of
 
 _LABEL_WIDTH = 12
 _LONGEST_FACT = 240
-
-_ENDINGS: dict[Outcome, str] = {
-    "error": "The call failed.",
-    "interrupted": "The provider's stream broke off before its end.",
-    "cancelled": "The caller left before the end.",
-}
-_RETRY_ADVICE: dict[RetryClass, str] = {
-    "do_not_retry": "The application should not retry.",
-    "retry_with_backoff": "The application may retry after a pause, and wait longer each time.",
-    "retry_if_idempotent": "The application may retry, if making the call twice does no harm.",
-}
-_REPLAY_ADVICE: dict[ReplayClass, str] = {
-    "do_not_replay_fix_key_source": "Do not replay it until the key is mended.",
-    "do_not_replay_account_state": "Do not replay it until the account has credit or quota again.",
-    "replay_with_small_fixture_and_backoff": "Replay it sparingly, after a pause: it met a rate limit.",
-    "replay_if_idempotent": "You can replay it, if making the call twice does no harm.",
-    "inspect_client_side_failure": "No reply came. Check the network, the address and the timeout before a replay.",
-    "inspect_before_replay": "Look for the cause before a replay, which may well end the same way.",
-}
 
 
 class Header:
@@ -61,14 +43,11 @@ class Header:
 
 def ending_view(record: Record) -> Iterator[RenderableType]:
     """What went wrong and what to do about it, then the record's notes. Nothing for a plain success."""
-    if record.outcome != "ok":
+    if cause := cause_of(record):
         status = str(record.status) if (record.status or 0) >= 300 else None
         yield Text("\n" + one_line(joined(record.outcome, status, record.error_code, by=" ")), "bold red")
-        yield Indented(record.error_message or _ENDINGS[record.outcome])
-        if record.retry_class:
-            yield Indented(f"{_RETRY_ADVICE[record.retry_class]} ({record.retry_class})", "dim")
-        if record.replay_class:
-            yield Indented(f"{_REPLAY_ADVICE[record.replay_class]} ({record.replay_class})", "dim")
+        yield Indented(cause)
+        yield from (Indented(f"{advice} ({name})", "dim") for name, advice in advice_for(record).items())
     masked = ["A credential in this call was masked before it was stored."] if record.masked else []
     if notes := [*record.notes, *masked]:
         yield Text("\nnotes", "bold")

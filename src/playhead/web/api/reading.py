@@ -1,7 +1,6 @@
 """A record as a page shows it."""
 
 import mimetypes
-from base64 import urlsafe_b64decode
 from itertools import islice
 from typing import Annotated
 
@@ -26,7 +25,17 @@ from playhead.web.record_view import (
 from playhead.web.related import DifferenceView, Related, difference_view, related
 from playhead.web.replies import gives, json_reply
 from playhead.web.site import CurrentStore
-from playhead.web.views import RASTER_TYPES, Excerpt, MessageView, Place, excerpt, flattened, message_view, part_text
+from playhead.web.views import (
+    RASTER_TYPES,
+    Excerpt,
+    MessageView,
+    Place,
+    excerpt,
+    flattened,
+    media_bytes,
+    message_view,
+    part_text,
+)
 from playhead.wire.reading import Reading
 
 router = APIRouter(prefix="/records/{record_id}", tags=["Reading"])
@@ -72,11 +81,8 @@ def get_media(store: CurrentStore, record_id: str, place: Place, number: PartNum
     part, _ = _part_at(store.reading(record_id), place, number)
     if not (isinstance(part, Media) and part.data):
         raise RecordNotFound(f"Part {number} holds no inline media. Playhead never fetches a recorded URL.")
-    try:
-        # This takes both alphabets, and Google's SDK leaves out the padding.
-        data = urlsafe_b64decode(part.data + "==")
-    except ValueError:
-        raise PlayheadError("This media is not valid base64. The record's exact bytes hold it as sent.") from None
+    if (data := media_bytes(part.data)) is None:
+        raise PlayheadError("This media is not valid base64. The record's exact bytes hold it as sent.")
     if (media_type := (part.media_type or "").lower()) in RASTER_TYPES:
         return Response(data, media_type=media_type)
     name = part.kind + (mimetypes.guess_extension(media_type) or ".bin")

@@ -1,8 +1,10 @@
 // The JSON API. A failure is thrown as an ApiError that holds the server's own advice.
 
+import { forPage } from "./wording.js";
+
 export class ApiError extends Error {
   constructor(status, message) {
-    super(message);
+    super(forPage(message));
     this.status = status;
   }
 }

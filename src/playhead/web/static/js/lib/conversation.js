@@ -81,6 +81,7 @@ function mediaView({ kind, name, media, content }) {
     { class: "row" },
     badge(kind),
     about && h("span", { class: "muted prose" }, about),
+    media.damaged && badge("not valid base64", "warn"),
     media.href && h("a", { href: media.href, download: true }, "Download"),
     isLink && h("a", { href: content.text, rel: "noreferrer", target: "_blank" }, "Open at its host"),
   );

@@ -14,10 +14,12 @@ export function recordActions(record, onChange) {
     "div",
     { class: "row", role: "group", "aria-label": "Record actions" },
     button("Tag", () => editTags(path, record.tags, retagged)),
-    button("Promote", () => promote(path), { title: "Write this call as a fixture" }),
-    button("Open a case", () => openCase(path, record), { title: "Keep this answer until it is fixed" }),
-    button("Copy shareable fixture", copyShared, { title: "The call's shape and failure, with none of its text" }),
-    button("Copy as curl", () => copyCurl(path)),
+    record.capture === "everything" && [
+      button("Promote", () => promote(path), { title: "Write this call as a fixture" }),
+      button("Open a case", () => openCase(path, record), { title: "Keep this answer until it is fixed" }),
+      button("Copy shareable fixture", copyShared, { title: "The call's shape and failure, with none of its text" }),
+      button("Copy as curl", () => copyCurl(path)),
+    ],
   );
 }
 

@@ -5,7 +5,7 @@ import { fill, h } from "../lib/dom.js";
 import { shortId } from "../lib/format.js";
 import { shortcut } from "../lib/keys.js";
 import { remember, setTitle } from "../lib/router.js";
-import { choices, notice } from "../lib/ui.js";
+import { choices, empty, notice, panel } from "../lib/ui.js";
 import { bytesTab } from "./record/bytes.js";
 import { conversationTab } from "./record/conversation.js";
 import { header, warnings } from "./record/header.js";
@@ -23,9 +23,13 @@ export default async function recordPage({ params: [id], query, signal }) {
   remember({});
 
   const labelBox = h("div", labels(record));
-  const columns = h("div", { class: "record-columns" }, await tabs(view, query, signal), sidebar(view, labelBox));
-  return h("div", { class: "stack record" }, header(record, (changed) => fill(labelBox, labels(changed)), signal), warnings(record), columns);
+  const content = record.capture === "everything" ? await tabs(view, query, signal) : withheld();
+  const columns = h("div", { class: "record-columns" }, content, sidebar(view, labelBox));
+  return h("div", { class: "stack record" }, header(record, (changed) => fill(labelBox, labels(changed)), signal), warnings(view), columns);
 }
+
+const withheld = () =>
+  panel(null, empty("The request and the answer were not kept", h("p", "Without them, this call cannot be replayed, explained or made into a fixture.")));
 
 async function tabs(view, query, signal) {
   const content = h("div", { class: "tab-content" });

@@ -25,7 +25,8 @@ export default async function workbench({ params: [id], query, signal }) {
   async function checkImpact() {
     const { prompt, model, params } = draft();
     const { file, scenario } = recipe;
-    const filter = file ? term("prompt", file.name) : term("scenario", scenario);
+    // Calls under older versions would water down what the edit does to this one.
+    const filter = file ? `${term("prompt", file.name)} ${term("version", recipe.answer.version)}` : term("scenario", scenario);
     const isWhole = file || !recipe.prompt;
     const change = isWhole ? { promptText: prompt || undefined, promptName: file?.name } : { edits: (await controls.plan()).edits };
     await startImpact({ filter, model, params, ...change });

@@ -5,6 +5,8 @@ import { h } from "../../lib/dom.js";
 import { counted, duration, money, score, shortId } from "../../lib/format.js";
 import { badge, moment, outcome } from "../../lib/ui.js";
 
+const ROUNDING_MS = 2;
+
 const turnLink = (number, word) => h("a", { href: `?turn=${number}`, "data-turn": number }, `${word} ${number}`);
 
 export function turnView(turn, number) {
@@ -12,7 +14,7 @@ export function turnView(turn, number) {
   const header = h("header",
     h("h2", turnLink(number, "Turn")),
     h("span", { class: "muted" }, moment(row.created_at)),
-    gap !== null && h("span", { class: "muted" }, gap < 0 ? "in parallel" : `after ${duration(gap)}`),
+    gap !== null && h("span", { class: "muted" }, gap < -ROUNDING_MS ? "in parallel" : `after ${duration(Math.max(gap, 0))}`),
     h("span", { class: "clip" }, row.model),
     row.prompt && badge(row.prompt),
     row.outcome !== "ok" && outcome(row),
@@ -30,7 +32,8 @@ export function turnView(turn, number) {
   return h("section", { "data-number": number, class: "panel turn" }, header, body);
 }
 
-function remarks({ relation, back, dropped, system_changed, left_out }, number) {
+function remarks({ relation, back, dropped, system_changed, left_out, capture }, number) {
+  if (capture !== "everything") return ["Only its metadata was kept."];
   const earlier = back && turnLink(number - back, "turn");
   const standing = {
     starts: number > 1 && "Sends none of the earlier messages.",
