@@ -16,11 +16,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Run the slow tests too, as CI always does.")
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: takes several seconds, so runs only in CI or with --slow")
     config.addinivalue_line("markers", "embedded: about the embedded store's files, so not run against a fleet")
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not (os.environ.get("CI") or item.config.getoption("slow")):
+        pytest.skip("slow: run with --slow")
     if ON_FLEET and item.get_closest_marker("embedded"):
         pytest.skip("about the embedded store")
 
@@ -29,9 +36,9 @@ def pytest_runtest_setup(item):
 def isolated(monkeypatch, tmp_path):
     """An empty working folder, and none of the developer's keys, proxies or settings."""
     for name in list(os.environ):
-        if name.upper().endswith(("_API_KEY", "_BASE_URL", "_API_BASE", "_PROXY", "_AUTH_TOKEN", "_OPENAI_ENDPOINT")):
-            monkeypatch.delenv(name)
-        elif name.startswith(("OTEL_", "PLAYHEAD_LOG_")):
+        if name.upper().endswith(
+            ("_API_KEY", "_BASE_URL", "_API_BASE", "_PROXY", "_AUTH_TOKEN", "_OPENAI_ENDPOINT")
+        ) or name.startswith(("OTEL_", "PLAYHEAD_LOG_")):
             monkeypatch.delenv(name)
     monkeypatch.delenv("PLAYHEAD_CONFIG", raising=False)
     monkeypatch.setenv("TEST_KEY", KEY)

@@ -87,6 +87,7 @@ def test_beyond_loopback_any_name_leads_here_but_always_needs_a_token(project, t
         assert Client(server.url).call(question()).status == 401
 
 
+@pytest.mark.slow
 def test_the_pages_have_a_sign_in(project, tokens, page):  # noqa: F811
     with project.serve() as server:
         server.call(question("Where is order 41?"), headers={"x-playhead-token": tokens["gateway"]})

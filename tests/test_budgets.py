@@ -200,6 +200,7 @@ def test_a_half_written_charge_loses_no_other(project):
         assert statuses(gateway, 2) == [200, 402]
 
 
+@pytest.mark.slow
 def test_workers_share_a_limit_and_overshoot_by_less_than_the_calls_in_flight(project, provider):
     set_budgets(project, {"per": "user", "limit_usd": 5})
     with project.serve("--workers", 2) as gateway, ThreadPoolExecutor(4) as pool:

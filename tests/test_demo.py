@@ -26,6 +26,7 @@ def test_the_demo_really_finds_the_harmful_line_and_confirms_the_fix(project):
     assert verdicts == {"refunds": "better", "shipping": "unchanged"}
 
 
+@pytest.mark.slow
 def test_the_demo_shows_its_commands_and_touches_nothing_of_the_users(project, provider, monkeypatch):
     settings = project.write("playhead.toml", "not even TOML")
     temporary = project.path / "temporary"
@@ -60,6 +61,7 @@ def served_demo(project):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Sends SIGINT")
+@pytest.mark.slow
 def test_the_demo_serves_days_of_replayable_traffic_until_ctrl_c(project, served_demo):
     url = next(found[0] for line in served_demo.stderr if (found := re.search(r"http://127\.0\.0\.1:\d+/", line)))
     with urllib.request.urlopen(url) as page:

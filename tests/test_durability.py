@@ -99,6 +99,7 @@ def test_sigterm_right_after_the_last_reply_loses_nothing(project):
     assert listed(project) == sorted(ids)
 
 
+@pytest.mark.slow
 def test_workers_and_commands_share_a_store_without_a_lock_error(project):
     with project.serve("--workers", 4) as client, load(client, callers=4, pause=0.03) as (ledger, failures):
         eventually(lambda: len(ledger) >= 10)

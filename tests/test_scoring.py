@@ -208,6 +208,7 @@ def test_an_evaluator_that_crashes_is_not_counted_as_zero(project):
     assert project.ls("score<0.5") == []
 
 
+@pytest.mark.slow
 def test_a_server_scores_past_a_hanging_evaluator_and_follows_edits(project, judge):
     project.write("checks.py", "import time\ndef hangs(record): time.sleep(600)\ndef quick(record): return True\n")
     functions = python("hangs", "timeout_s = 600") + python("quick")

@@ -76,6 +76,7 @@ def test_metrics_answer_while_the_database_is_unreadable(project, gateway):
     assert total(samples, "spool_backlog_bytes") > 0
 
 
+@pytest.mark.slow
 def test_workers_share_their_counts_with_no_store_and_log_json(project):
     project.write(".playhead", "a file where the store should be")
     with project.serve("--workers", 2, "--log-format", "json", "--log-level", "info") as server:

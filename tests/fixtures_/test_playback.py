@@ -44,6 +44,7 @@ def complaint(reply):
     return reply.json["error"]["message"]
 
 
+@pytest.mark.slow
 def test_every_real_exchange_plays_back_exactly(project, provider, gateway, playing):
     calls = []
     for real in real_traffic():

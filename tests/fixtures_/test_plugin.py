@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.provider import Provider
 from support.replies import chat_reply
 
@@ -118,6 +120,7 @@ def test_an_agent_recorded_once_passes_with_the_provider_stopped_and_no_key():
     assert "2 passed" in run_pytest("--import-mode=importlib", upstream=provider.url, CI="true")
 
 
+@pytest.mark.slow
 def test_a_suite_is_filled_and_then_plays_back_in_parallel(provider):
     write(client=CLIENT, conftest=CONFTEST, test_suite=SUITE)
     counts_each_question(provider)

@@ -21,6 +21,7 @@ def promoted(project, *args):
     return Path(file)
 
 
+@pytest.mark.slow
 def test_real_traffic_survives_exactly(project, provider, gateway):
     expected = {}
     for real in real_traffic():

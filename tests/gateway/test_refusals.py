@@ -126,6 +126,7 @@ def test_nesting_past_the_limit_is_refused_but_brackets_in_text_are_not(gateway,
     assert gateway.get("/healthz").json["refused"] == 1
 
 
+@pytest.mark.slow
 def test_a_hundred_megabytes_go_through(gateway, provider):
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "QUJD" * 25 * 2**20}}
     body = json.dumps(question([image])).encode()

@@ -74,6 +74,7 @@ def differences(case, api, heard):
     ]
 
 
+@pytest.mark.slow
 def test_real_replies_read_the_same_through_every_other_sdk(provider, callers):
     cases = [case for case in real_traffic() if case["api"] in CHAT_APIS]
     if not os.environ.get("CI"):

@@ -24,7 +24,7 @@ class Counts:
 
         counts = cls()
         counts._rows = _SHARED_ROWS
-        counts._cells = RawArray("q", 1 + _SHARED_ROWS * len(_COLUMNS))  # type: ignore[assignment]
+        counts._cells = RawArray("q", 1 + _SHARED_ROWS * len(_COLUMNS))
         return counts
 
     def add(self, fate: Fate) -> None:

@@ -90,7 +90,8 @@ def take_token(caller: HttpCaller) -> str | None:
     """
     if PREFIX not in caller.target and not any(PREFIX in value for _, value in caller.headers):
         return None
-    found, kept = [], []
+    found: list[str] = []
+    kept = []
     for name, value in caller.headers:
         if (token := TOKEN.search(value)) is None:
             kept.append((name, value))

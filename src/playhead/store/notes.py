@@ -6,7 +6,8 @@ from playhead.store.schema import notes
 
 
 def get(connection: Connection, name: str) -> bytes | None:
-    return connection.scalar(select(notes.c.data).where(notes.c.name == name))
+    data: bytes | None = connection.scalar(select(notes.c.data).where(notes.c.name == name))
+    return data
 
 
 def put(connection: Connection, name: str, data: bytes) -> None:

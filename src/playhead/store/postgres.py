@@ -50,7 +50,7 @@ _UNREACHABLE = "Check that the server is running and that [store] database is ri
 
 class Postgres:
     def __init__(self, url: str) -> None:
-        self._options = _DEFAULTS | _parsed(url) | {"client_encoding": "utf8"}
+        self._options: dict[str, Any] = _DEFAULTS | _parsed(url) | {"client_encoding": "utf8"}
         address = ":".join(str(self._options[name]) for name in ("host", "port") if name in self._options)
         self._place = f"postgresql://{address}/{self._options.get('dbname', '')}"
         self._engine = create_engine(

@@ -32,7 +32,7 @@ class _Query(UserDefinedType[str]):
 
     cache_ok = True
 
-    def get_col_spec(self) -> str:
+    def get_col_spec(self, **_: object) -> str:
         return "tsquery"
 
 
