@@ -46,7 +46,8 @@ class History:
             marked = with_inputs_marked([recipe.system for recipe in recipes], two_recipes=against is not None)
             recipes = [replace(each, template=None, pieces=tuple(at)) for each, at in zip(recipes, marked, strict=True)]
         by_id = {recipe.record.id: recipe for recipe in recipes}
-        self.size, self.own, self.against = len(recipes), by_id[subject.id], against and by_id[against.id]
+        self.size, self.own = len(recipes), by_id[subject.id]
+        self.against = by_id[against.id] if against else None
         readable = [recipe for recipe in recipes if recipe.options is not None]
         self.varying_tools = _varying([recipe.tools for recipe in readable], two_recipes=against is not None)
         self.varying_params = _varying([recipe.params for recipe in readable], two_recipes=against is not None)
