@@ -55,6 +55,7 @@ def test_metadata_keeps_the_figures_and_no_text(project, provider, caplog):
     assert "metadata" in project.cli("show", whole.id).stdout
     for command in ("replay", "explain", "promote"):
         assert "metadata" in project.cli(command, whole.id, expect=2).stderr
+    assert "metadata" in project.cli("diff", whole.id, "last", expect=2).stderr
 
 
 def test_nothing_leaves_only_a_count(project, caplog):

@@ -10,6 +10,7 @@ from typing import Any, assert_never
 import msgspec
 
 from playhead.conversation import Conversation, Media, Other, Part, Reasoning, Refusal, Role, Text, ToolCall, ToolResult
+from playhead.errors import PlayheadError
 from playhead.exchange import Exchange
 from playhead.experiments.measure import measure
 from playhead.experiments.results import Change, Difference, MessageChange, Span
@@ -33,6 +34,12 @@ def diff(a: Record | str, b: Record | str, *, store: Store | None = None) -> Dif
         old, new = Sample.load(opened, a), Sample.load(opened, b)
         exchanges = [opened.exchange(side.record.id) for side in (old, new)]
         settings = opened.settings
+    for exchange in exchanges:
+        if exchange.metadata:
+            raise PlayheadError(
+                f"Only the metadata of {exchange.id[:8]} was kept, so it has no text to compare."
+                " `playhead show` gives its figures."
+            )
     old_request, new_request = (read_exchange(exchange).conversation for exchange in exchanges)
     similarity = similarities(old.text, [new.text], settings, allowance=None)
     return Difference(
