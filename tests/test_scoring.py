@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -276,10 +277,19 @@ def test_a_scorer_ignores_the_sample_keeps_to_its_cap_and_stores_no_score(projec
     assert not any(scores(each) for each in project.ls())
 
 
-def test_a_real_model_judges_a_call(project):
+def test_a_real_model_judges_a_call(project, judge):
     url = needs(os.environ.get("PLAYHEAD_TEST_LLAMA_URL"), "a llama.cpp server in PLAYHEAD_TEST_LLAMA_URL")
+
+    def ask_briefly(request):
+        """So small a model can run on to the judge's limit, which takes it minutes."""
+        body = json.dumps(request.json | {"max_tokens": 60}).encode()
+        asked = urllib.request.Request(f"{url}/chat/completions", body, {"content-type": "application/json"})
+        with urllib.request.urlopen(asked) as reply:
+            request.reply(reply.read())
+
+    judge.answer = ask_briefly
     project.configure(
-        f'[providers.local]\napi = "openai"\nbase_url = "{url}"\n'
+        f'[providers.local]\napi = "openai"\nbase_url = "{judge.url}/v1"\n'
         '[[evaluators]]\ntype = "judge"\nrubric = "relevance"\nmodel = "local/tiny"\ntimeout_s = 300\n'
     )
     (id,) = left_unscored(project, "Say hello.")
