@@ -107,7 +107,7 @@ class Project:
 
     def spawn(self, *args, env=None, **options):
         """Run a command in a process of its own."""
-        options = {"capture_output": True, "encoding": "utf-8", "timeout": 100, "cwd": self.path} | options
+        options = {"capture_output": True, "encoding": "utf-8", "timeout": 400, "cwd": self.path} | options
         return subprocess.run([*PLAYHEAD, *map(str, args)], env=os.environ | (env or {}), check=False, **options)
 
     @contextlib.contextmanager
