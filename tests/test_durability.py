@@ -117,6 +117,7 @@ def test_workers_and_commands_share_a_store_without_a_lock_error(project):
 
 
 @linux
+@pytest.mark.slow
 def test_calls_wait_on_disk_while_the_index_is_stalled(project):
     def megabytes(process):
         status = Path(f"/proc/{process.pid}/status").read_text(encoding="utf-8")

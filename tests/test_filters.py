@@ -199,6 +199,7 @@ pieces = st.sampled_from([*FIELDS, *":<>=\"'“”‘’*$-/. ", "not:", "2026",
 
 
 @given(st.lists(st.lists(pieces | st.text(max_size=3), max_size=8).map("".join), max_size=4))
+@pytest.mark.slow
 def test_any_input_is_a_usable_filter_or_a_clear_refusal(words):
     for source in (words, " ".join(words)):
         with contextlib.suppress(FilterError):

@@ -143,6 +143,7 @@ def test_a_passing_failure_is_retried(project, judge):
 
 
 @pytest.mark.parametrize(("status", "calls"), [(503, 3), (401, 1)])
+@pytest.mark.slow
 def test_a_judge_that_keeps_failing_gives_null_with_the_reason(project, judge, status, calls):
     project.configure(judging(judge))
     judge.replies({"error": {"message": "No."}}, status)

@@ -70,6 +70,7 @@ def test_short_cookies_are_masked_and_harmless_headers_kept():
     assert not masked.request_masked and not masked.response_masked
 
 
+@pytest.mark.slow
 def test_a_key_in_the_url_is_in_no_record_or_log_when_the_port_is_closed(project):
     project.configure(f'[providers.closed]\napi = "gemini"\nbase_url = "http://127.0.0.1:{free_port()}"\n')
     with project.serve() as gateway:

@@ -190,6 +190,7 @@ def test_catching_up_reports_progress_to_the_end(store):
 
 
 @pytest.mark.embedded
+@pytest.mark.slow
 def test_a_running_gateway_indexes_by_itself_and_gives_the_log_back(project):
     with project.serve() as gateway:
         gateway.call(question())

@@ -82,6 +82,7 @@ def test_thousands_of_trials_do_not_round_the_evidence_away():
     assert Posterior(Evidence([1], HEALTHY, arms=arms)).chances[0].sum() > 0.99
 
 
+@pytest.mark.slow
 def test_answers_from_one_source_rarely_differ():
     assert sum(compare(Random(seed), chatter, chatter)[0] == "differ" for seed in range(60)) <= 3
 

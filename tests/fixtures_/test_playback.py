@@ -283,6 +283,7 @@ def test_run_needs_only_the_fixtures_and_leaves_nothing(project, gateway, tmp_pa
     assert [path.name for path in elsewhere.iterdir()] == ["fixtures"]
 
 
+@pytest.mark.slow
 def test_workers_play_unless_order_matters(project, provider, gateway):
     provider.replies(gemini_reply("Hello"))
     live = gateway.call({"contents": []}, f"{GEMINI}:generateContent")

@@ -142,6 +142,7 @@ def test_a_suite_is_filled_and_then_plays_back_in_parallel(provider):
     assert not Path(".playhead").exists()
 
 
+@pytest.mark.slow
 def test_misses_fail_and_only_a_passing_test_changes_its_fixtures(provider):
     suite = """
 import contextlib, os, pytest

@@ -113,6 +113,7 @@ def test_a_run_started_elsewhere_is_cancelled_and_can_be_resumed(project, provid
     assert (resumed["id"], resumed["status"]) == (running.result().id, "done")
 
 
+@pytest.mark.slow
 def test_a_few_run_at_once_and_are_interrupted_when_the_gateway_stops(project, held):
     traffic(project, "billing", 30)
     with project.gateway() as gateway:
@@ -138,6 +139,7 @@ def test_impact_is_started_from_the_page_and_read_as_a_picture(project, gateway,
     expect(page.get_by_role("row").last).to_contain_text("worse")
 
 
+@pytest.mark.slow
 def test_explain_is_cancelled_from_the_page_and_then_names_the_line_at_fault(project, provider, gateway, page):
     good = ask(gateway, 12)[-1]
     project.write("prompts/shop/support.md", HARMED)

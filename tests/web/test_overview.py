@@ -123,6 +123,7 @@ def test_a_bad_query_is_refused_with_advice(gateway, query, advice):
     assert advice in reply.json["error"]["message"]
 
 
+@pytest.mark.slow
 def test_an_empty_page_becomes_charts_whose_points_lead_to_their_records(project, gateway, page):
     def listed():
         page.wait_for_url("**/records?*")

@@ -149,6 +149,7 @@ def test_a_record_of_metadata_says_so_and_offers_only_what_works(gateway, page):
     assert page.locator("main button, main .button").all_inner_texts() == ["Copy id", "Tag"]
 
 
+@pytest.mark.slow
 def test_a_damaged_image_is_named_and_a_huge_one_waits_to_be_asked_for(gateway, page):
     huge = base64.b64encode(base64.b64decode(PNG) + bytes(15_000_000)).decode()
     record = gateway.call(question([image(f"data:image/png;base64,{data}") for data in ("A", huge)])).id

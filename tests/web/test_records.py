@@ -3,6 +3,7 @@
 import time
 from urllib.parse import urlencode
 
+import pytest
 from playwright.sync_api import expect
 
 from playhead.exchange import Labels
@@ -114,6 +115,7 @@ def test_pages_join_up_and_hold_only_the_session_named(gateway):
     assert gateway.get("/api/timelines/session?name=run").status == 404
 
 
+@pytest.mark.slow
 def test_records_are_filtered_followed_and_read_as_a_timeline_from_the_keyboard(gateway, page):
     ids = long_session("Ann's chat", 100)
     page.goto(f"{gateway.url}/records")

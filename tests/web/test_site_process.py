@@ -35,6 +35,7 @@ def port_of(pid):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_the_site_starts_once_keeps_to_itself_comes_back_and_ends_with_the_server(project):
     with project.serve() as server, ThreadPoolExecutor() as pool:
         server.call(question())
@@ -59,6 +60,7 @@ def test_the_site_starts_once_keeps_to_itself_comes_back_and_ends_with_the_serve
         eventually(lambda: not read_process(site, "cmdline"))
 
 
+@pytest.mark.slow
 def test_a_reply_streams_through_the_gateway_as_the_site_makes_it(project, provider):
     provider.streams(chat_stream("Hello"))
     with project.serve() as server, contextlib.closing(server.connect()) as connection:
