@@ -48,8 +48,8 @@ def test_a_route_fails_over_to_a_real_model_through_another_api(project, provide
     provider.replies({"error": {"message": "Busy"}}, 503)
     with project.gateway() as gateway:
         client = openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="none", max_retries=0)
-        with client.chat.completions.stream(**question("Say hello.", model="smart", max_tokens=12)) as stream:
-            text = stream.get_final_completion().choices[0].message.content
+        stream = client.chat.completions.create(**question("Say hello.", model="smart", max_tokens=12), stream=True)
+        text = "".join(choice.delta.content or "" for chunk in stream for choice in chunk.choices)
         record = gateway.record()
     assert text and text == record["response"]["text"]
     assert [attempt["status"] for attempt in record["execution"]["attempts"]] == [503, 200]

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import subprocess
 import sys
 import threading
@@ -38,7 +39,8 @@ def background_indexer(settings: Settings, *, upstreams_from_environment: bool =
 def _keep_running(settings: Settings, upstreams_from_environment: bool, stop: threading.Event) -> None:
     command = child_command(__name__, settings, f"upstreams_from_environment={upstreams_from_environment}")
     while True:
-        with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=settings.root) as child:
+        # A copy, since starting a process fails if another thread sets a variable just then.
+        with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=settings.root, env=os.environ.copy()) as child:
             while child.poll() is None and not stop.wait(0.5):
                 pass
             try:
