@@ -4,11 +4,15 @@ This is the stored truth, in the spool and in the store. Fields may be added, wi
 """
 
 import os
+from datetime import UTC, datetime
 from typing import Literal
 
 import msgspec
 
 from playhead.record import Api, Attempt, Kind, Record
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+"""What stored times count their microseconds from."""
 
 Headers = tuple[tuple[str, str], ...]
 """Names in lower case, in the order sent."""

@@ -1,14 +1,14 @@
 """Everything that is worked out from an exchange. Indexing, reindexing and reading all come through here."""
 
 import logging
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation
-from playhead.exchange import Exchange
+from playhead.exchange import EPOCH, Exchange
 from playhead.ingest.appraise import appraise
 from playhead.ingest.snapshots import Snapshots
 from playhead.record import Execution, Prompt, Record, Score
@@ -61,7 +61,7 @@ def _unread(exchange: Exchange, error: Exception) -> Record:
     labels, succeeded = exchange.labels, exchange.ending == "complete" and exchange.status in range(200, 300)
     return Record(
         id=exchange.id,
-        created_at=datetime.fromtimestamp(0, UTC) + timedelta(microseconds=exchange.started_us),
+        created_at=EPOCH + timedelta(microseconds=exchange.started_us),
         api=exchange.api,
         kind=exchange.origin.kind,
         outcome="ok" if succeeded else "error",

@@ -1,7 +1,7 @@
 """The rows derived from exchanges, which lists and filters read."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, delete, func, select, tuple_, update
 
 from playhead.errors import RecordNotFound, StoreError
+from playhead.exchange import EPOCH
 from playhead.record import Evaluation, Record
 from playhead.store import tags
 from playhead.store.schema import records, tombstones
 from playhead.store.sql import groups, insert_rows, label, look_up
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _MAX_TOKENS = 2**53
 _encode = msgspec.json.Encoder().encode
@@ -29,7 +29,7 @@ class Position(NamedTuple):
 
 
 def microseconds(moment: datetime) -> int:
-    return (moment - _EPOCH) // _MICROSECOND
+    return (moment - EPOCH) // _MICROSECOND
 
 
 def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:

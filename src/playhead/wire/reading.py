@@ -1,10 +1,10 @@
 """From an exchange to its record."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import NamedTuple
 
 from playhead.conversation import Answer, ApiError, Conversation
-from playhead.exchange import Exchange
+from playhead.exchange import EPOCH, Exchange
 from playhead.record import (
     Attempt,
     Chunk,
@@ -24,7 +24,6 @@ from playhead.wire.failures import classify
 from playhead.wire.histories import read_request
 from playhead.wire.scenario import fingerprint
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PREVIEW_LENGTH = 100
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id")
 _UNREADABLE_REQUEST = (
@@ -69,7 +68,7 @@ def read_exchange(exchange: Exchange) -> Reading:
         notes += (_UNREADABLE_REPLY,)
     record = Record(
         id=exchange.id,
-        created_at=_EPOCH + timedelta(microseconds=exchange.started_us),
+        created_at=EPOCH + timedelta(microseconds=exchange.started_us),
         api=exchange.api,
         kind=exchange.origin.kind,
         outcome=outcome,
