@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from playhead.record import Api, Attempt, Kind, Record
+from playhead.record import Api, Attempt, Kind, Record, Source
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 """What stored times count their microseconds from."""
@@ -106,6 +106,7 @@ class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     metadata: Record | None = None
     """Stands in for the bodies, where a capture rule withheld them."""
     notes: tuple[str, ...] = ()
+    source: Source | None = None
 
 
 def new_id() -> str:

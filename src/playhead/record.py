@@ -164,6 +164,16 @@ class Preview(msgspec.Struct, frozen=True):
     answer: str = ""
 
 
+class Source(msgspec.Struct, frozen=True, kw_only=True):
+    """Where a call came from, if Playhead did not see it cross the wire."""
+
+    format: str
+    rebuilt: bool = False
+    """Its bodies were written from another tool's account of the call, and are not the bytes that were sent."""
+    lacks: tuple[str, ...] = ()
+    """What that tool did not keep, each as words that follow "It lacks", such as "the system prompt"."""
+
+
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     """One model call, immutable. A summary has no `response`, `prompt.variables` or `timing.chunks`."""
 
@@ -195,6 +205,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     replay_of: str | None = None
     masked: bool = False
     capture: Capture = "everything"
+    source: Source | None = None
     preview: Preview = Preview()
     notes: tuple[str, ...] = ()
     """What a reader should know about this record, such as a body that could not be understood."""

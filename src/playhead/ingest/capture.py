@@ -83,6 +83,7 @@ def metadata_only(exchange: Exchange, prices: PriceBook) -> Exchange:
         origin=exchange.origin,
         snapshot=exchange.snapshot,
         metadata=kept,
+        source=exchange.source,
     )
 
 

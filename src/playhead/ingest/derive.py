@@ -76,6 +76,7 @@ def _unread(exchange: Exchange, error: Exception) -> Record:
         tags=labels.tags,
         replay_of=exchange.origin.replay_of,
         masked=exchange.request_masked or exchange.response_masked,
+        source=exchange.source,
         notes=(
             f"Playhead could not read this call ({type(error).__name__}). Its bytes are kept:"
             " see them with `playhead show --raw`, and run `playhead reindex` after an upgrade.",

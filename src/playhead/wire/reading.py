@@ -92,6 +92,7 @@ def read_exchange(exchange: Exchange) -> Reading:
         tags=labels.tags,
         replay_of=exchange.origin.replay_of,
         masked=exchange.request_masked or exchange.response_masked,
+        source=exchange.source,
         preview=Preview(_one_line(conversation.last_question), _one_line(_gist(response, error))),
         notes=notes,
     )

@@ -1,0 +1,93 @@
+"""What a reader is given, and what it gives back."""
+
+from collections.abc import Callable, Iterator
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import msgspec
+
+from playhead.errors import PlayheadError
+from playhead.exchange import Exchange
+from playhead.record import Score
+
+Steps = tuple[str | int, ...]
+
+
+class Entry(NamedTuple):
+    """A JSON value, or a part of one, that can say where in its file it stands. YAML may also give bytes and times."""
+
+    data: Any
+    file: str
+    locate: Callable[[Steps], int]
+    steps: Steps = ()
+
+    @property
+    def line(self) -> int:
+        """Found only when it is asked for, since that can mean parsing the file again."""
+        return self.locate(self.steps)
+
+    def at(self, *steps: str | int) -> "Entry":
+        """The part under these keys and positions. Its `data` is None if there is none."""
+        data = self.data
+        for step in steps:
+            if isinstance(step, str):
+                data = data.get(step) if isinstance(data, dict) else None
+            else:
+                data = data[step] if isinstance(data, list) and step < len(data) else None
+        return Entry(data, self.file, self.locate, self.steps + steps)
+
+    def each(self, *steps: str | int) -> Iterator["Entry"]:
+        """The items of the array at `steps`; none if there is no array."""
+        array = self.at(*steps)
+        if isinstance(array.data, list):
+            yield from map(array.at, range(len(array.data)))
+
+
+class Found(NamedTuple):
+    """A call, not yet masked. With `tags` or `scores`, those stand in place of the ones it would be given."""
+
+    exchange: Exchange
+    entry: Entry
+    tags: tuple[str, ...] | None = None
+    scores: tuple[Score, ...] | None = None
+
+
+class Skipped(msgspec.Struct, frozen=True):
+    """An entry, or a whole file, that gave no record. It is a `fault` unless it never held a model call."""
+
+    file: str
+    line: int | None
+    reason: str
+    fault: bool = True
+
+
+class Unreadable(PlayheadError):
+    """An entry or a file cannot be read. The message is a reason such as "it has no response", and quotes no content."""
+
+
+class NoCall(Unreadable):
+    """An entry is sound, but is not a model call."""
+
+
+def skipped(entry: Entry, error: Unreadable) -> Skipped:
+    return Skipped(entry.file, entry.line, str(error), fault=not isinstance(error, NoCall))
+
+
+def attempt(entry: Entry, convert: Callable[[Entry], Exchange | Found]) -> Found | Skipped:
+    """Convert one entry, so that whatever is wrong with it costs no other."""
+    try:
+        made = convert(entry)
+    except Unreadable as error:
+        return skipped(entry, error)
+    except (PlayheadError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+        return Skipped(entry.file, entry.line, f"a field has a form that Playhead cannot read ({type(error).__name__})")
+    return made if isinstance(made, Found) else Found(made, entry)
+
+
+def stable_id(*identity: str | bytes | int | float | None) -> str:
+    """The same id for the same call, whatever its file is named, so that importing twice adds nothing."""
+    digest = sha256()
+    for part in identity:
+        data = part if isinstance(part, bytes) else str(part).encode("utf-8", "surrogatepass")
+        digest.update(b"%d:%b" % (len(data), data))
+    return digest.hexdigest()[:24]

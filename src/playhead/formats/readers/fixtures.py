@@ -1,0 +1,5 @@
+NAME = "fixtures"
+
+
+def recognises(data):
+    return False

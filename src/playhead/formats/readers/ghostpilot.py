@@ -1,0 +1,5 @@
+NAME = "ghostpilot"
+
+
+def recognises(data):
+    return False

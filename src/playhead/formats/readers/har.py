@@ -1,0 +1,5 @@
+NAME = "har"
+
+
+def recognises(data):
+    return False

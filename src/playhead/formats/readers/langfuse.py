@@ -1,0 +1,5 @@
+NAME = "langfuse"
+
+
+def recognises(data):
+    return False

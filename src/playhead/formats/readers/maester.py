@@ -1,0 +1,5 @@
+NAME = "maester"
+
+
+def recognises(data):
+    return False

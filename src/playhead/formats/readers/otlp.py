@@ -1,0 +1,5 @@
+NAME = "otlp"
+
+
+def recognises(data):
+    return False

@@ -1,0 +1,5 @@
+NAME = "own"
+
+
+def recognises(data):
+    return False

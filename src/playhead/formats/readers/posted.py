@@ -1,0 +1,5 @@
+NAME = "posted"
+
+
+def recognises(data):
+    return False

@@ -1,0 +1,5 @@
+NAME = "vcrpy"
+
+
+def recognises(data):
+    return False
