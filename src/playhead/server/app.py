@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from playhead.gateway import Call, CallRefused, Gateway
 from playhead.gateway.counts import Counts
+from playhead.gateway.labels import labels_of
 from playhead.server.access import SESSION_PATH, Access, take_token
 from playhead.server.asgi import HttpCaller, Message, Receive, Send
 from playhead.server.guard import check_request
-from playhead.server.labels import labels_of
 from playhead.server.paths import destination, error_shape, leads_to_provider
 from playhead.server.recorders import ReportingRecorder, on_recorded
 from playhead.server.site import SiteApart, SiteInProcess
