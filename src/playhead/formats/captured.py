@@ -1,0 +1,100 @@
+"""An exchange from HTTP traffic that something other than the gateway saw."""
+
+from playhead.exchange import Exchange, Headers, header
+from playhead.formats.entries import NoCall, Unreadable
+from playhead.gateway.codings import Undecodable, decoder
+from playhead.gateway.headers import for_provider
+from playhead.gateway.labels import labels_of
+from playhead.gateway.places import place_of
+from playhead.record import Source
+from playhead.settings import Settings
+from playhead.wire import WireApi, api_for
+from playhead.wire.credentials import caller_key
+from playhead.wire.documents import clean
+
+_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
+
+
+def captured(
+    *,
+    id: str,
+    format: str,
+    url: str,
+    settings: Settings,
+    started_us: int,
+    request: bytes,
+    status: int | None,
+    response: bytes,
+    request_headers: Headers = (),
+    response_headers: Headers = (),
+    method: str = "POST",
+    latency_us: int | None = None,
+    lacks: tuple[str, ...] = (),
+    rebuilt: bool = False,
+) -> Exchange:
+    """The call, not yet masked. Raises `NoCall` for other traffic. `status` is None if no reply came."""
+    api = api_called(method, url)
+    try:
+        provider, base_url, path = place_of(clean(url), settings)
+    except ValueError:
+        raise Unreadable("its URL is not a whole one, such as https://host/v1/messages") from None
+    if status is not None and not 100 <= status <= 999:
+        raise Unreadable("its status is not an HTTP status")
+    request_headers, response_headers = _tidy(request_headers), _tidy(response_headers)
+    return Exchange(
+        id=id,
+        started_us=started_us,
+        api=api.name,
+        provider=provider,
+        base_url=base_url,
+        path=path,
+        request_headers=for_provider(request_headers),
+        request=plain(request, request_headers, settings),
+        status=status,
+        response_headers=response_headers,
+        response=plain(response, response_headers, settings),
+        ending="unanswered" if status is None else "complete",
+        latency_us=latency_us,
+        key_header=caller_key(request_headers, path),
+        labels=labels_of(request_headers, None),
+        source=Source(format=format, rebuilt=rebuilt, lacks=tuple(lacks)),
+    )
+
+
+def api_called(method: str, url: str) -> WireApi:
+    """Raises `NoCall` unless the request is a model call."""
+    api = api_for(url.strip().partition("#")[0]) if method.strip().upper() == "POST" else None
+    if api is None:
+        raise NoCall("it is not a call to a model's API")
+    return api
+
+
+def plain(body: bytes, headers: Headers, settings: Settings) -> bytes:
+    """The body without its content coding; as it is, if that cannot be removed.
+
+    Recorders decode a body and leave its Content-Encoding, or filter the header and leave the body, so the bytes decide.
+    """
+    limit = settings.server.max_body_bytes
+    decode = decoder(_MAGIC.get(body[:2]) or header(headers, "content-encoding"))
+    if decode is None or _is_text(body):
+        return body
+    try:
+        decoded = decode(body, limit)
+    except Undecodable:
+        return body
+    if len(decoded) > limit:
+        raise Unreadable(f"decompressed, a body is larger than {limit >> 20} MB; raise server.max_body_mb to take it")
+    return decoded or body
+
+
+def _is_text(body: bytes) -> bool:
+    try:
+        body.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _tidy(headers: Headers) -> Headers:
+    """Without HTTP/2's pseudo-headers, and with the names in lower case."""
+    return clean(tuple([(name.strip().lower(), value) for name, value in headers if not name.startswith(":")]))

@@ -1,0 +1,69 @@
+"""Which provider a whole URL belongs to, for calls that did not cross the gateway."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from playhead.settings import Settings
+from playhead.settings.providers import BUILT_IN
+from playhead.wire import api_for
+
+_USUAL_PORTS = {"http": 80, "https": 443}
+_DOT_SEGMENT = re.compile(r"[/\\](\.|%2e){1,2}([/\\;]|%2f|%5c|$)", re.IGNORECASE)
+# What an SDK adds to its base URL: Azure's, OpenAI's, Anthropic's, then Gemini's.
+_SDK_PATH = re.compile(
+    r"/openai/deployments/|/(?:chat/completions|responses|embeddings|(?:v1/)?messages)/?$"
+    r"|/v\d\w{0,8}/(?:models|tunedModels|projects|publishers)/"
+)
+_OWNER = re.compile(r"(?:^|\.)([a-z0-9-]{1,63})(?:\.com?(?=\.[a-z]{2}$))?\.[a-z]+$")
+
+
+class Place(NamedTuple):
+    """`path` is what follows the base URL, with its query."""
+
+    provider: str
+    base_url: str
+    path: str
+
+
+def place_of(url: str, settings: Settings) -> Place:
+    """Raises `ValueError` unless the URL is a whole HTTP one. Its user name, password and fragment are dropped.
+
+    Any other host gets a name that no provider has, so that no provider's key is ever sent there.
+    """
+    origin, path, query = _split(url)
+    api = api_for(path)
+    known = [(name, provider.api, provider.base_url) for name, provider in settings.providers.items()]
+    known += [(name, each.api, each.base_url) for name, each in BUILT_IN.items() if each.base_url]
+    fitting = []
+    for name, family, base_url in known:
+        base = "".join(_split(base_url))
+        if f"{origin}{path}/".startswith(f"{base}/") and not _DOT_SEGMENT.search(path):
+            rank = len(base), api is not None and api.family == family
+            fitting.append((rank, Place(name, base_url, (origin + path)[len(base) :] + query)))
+    if fitting:
+        return max(fitting, key=lambda fit: fit[0])[1]
+    added = _SDK_PATH.search(path)
+    cut = added.start() if added else 0
+    return Place(_unused_name(origin, settings), origin + path[:cut], path[cut:] + query)
+
+
+def _split(url: str) -> tuple[str, str, str]:
+    """The origin in one spelling, the path, and the query with its question mark."""
+    parts = urlsplit(url.strip())
+    if parts.scheme not in _USUAL_PORTS or not parts.hostname:
+        raise ValueError("not a whole HTTP URL")
+    host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+    port = "" if parts.port in (None, _USUAL_PORTS[parts.scheme]) else f":{parts.port}"
+    return f"{parts.scheme}://{host}{port}", parts.path, f"?{parts.query}" if parts.query else ""
+
+
+def _unused_name(origin: str, settings: Settings) -> str:
+    """`openrouter` for openrouter.ai; the whole address where that is taken, or the host has no owner's name."""
+    address = origin.partition("://")[2]
+    taken = {name.lower() for name in (*settings.providers, *BUILT_IN)}
+    owner = _OWNER.search(address)
+    name = owner[1] if owner and owner[1] not in taken else re.sub(r"[^a-z0-9.]+", "-", address).strip("-") or "host"
+    while name in taken:
+        name += "-other"
+    return name
