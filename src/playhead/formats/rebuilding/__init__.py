@@ -1,0 +1,1 @@
+"""The parts of `rebuild`: where a call went, its request and its reply."""

@@ -1,0 +1,47 @@
+"""Where a record came from and what it lacks, in the words that every command and page uses."""
+
+from collections.abc import Iterable
+
+from playhead.record import Source
+
+UNKNOWN_PROVIDER = "unknown"
+
+BYTES = "the exact bytes and headers"
+PROMPT = "the prompt"
+ANSWER = "the answer"
+MODEL = "the model's name"
+PROVIDER = "the provider's name"
+OUTPUT_LIMIT = "the limit on output tokens"
+
+
+def lacks(source: Source | None, what: str) -> bool:
+    return source is not None and what in source.lacks
+
+
+def caveat(*sources: Source | None) -> str | None:
+    """What to know before trusting one record, or a result drawn from several. None if all were captured whole."""
+    partial = [source for source in sources if source and (source.rebuilt or source.lacks)]
+    if not partial:
+        return None
+    if len(sources) == 1:
+        subject, be, lack = "This record", "was", "It lacks"
+    elif len(partial) == 1:
+        subject, be, lack = f"1 of the {len(sources)} records", "was", "It lacks"
+    else:
+        count = "The" if len(partial) == len(sources) else f"{len(partial)} of the"
+        subject, be = f"{count} {len(sources)} records", "were"
+        lack = "They lack" if len({source.lacks for source in partial}) == 1 else "Between them they lack"
+    formats = _listed(source.format for source in partial)
+    if all(source.rebuilt for source in partial):
+        how = f"rebuilt from {formats} data, not captured"
+    else:
+        how = f"{'rebuilt or ' * any(source.rebuilt for source in partial)}imported from {formats} data"
+    missing = _listed(what for source in partial for what in source.lacks)
+    return f"{subject} {be} {how}." + (f" {lack} {missing}." if missing else "")
+
+
+def _listed(items: Iterable[str]) -> str:
+    *others, last = list(dict.fromkeys(items)) or [""]
+    if not others:
+        return last
+    return f"{', '.join(others)}{',' * (len(others) > 1 or ' and ' in others[0])} and {last}"
