@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from playhead.fixtures.sharing.share import share
     from playhead.fixtures.sharing.shared import SharedFixture
     from playhead.fixtures.suite.results import FixtureResult, SuiteEstimate, SuiteResult
+    from playhead.formats.exporting import Exported, export
     from playhead.ingest.store import Store, open_store
     from playhead.prompts.overrides import override_prompts
     from playhead.prompts.rendered import RenderedPrompt, render
@@ -66,6 +67,7 @@ _HOMES = {
     "fixtures.sharing.shared": ("SharedFixture",),
     "fixtures.suite.results": ("FixtureResult", "SuiteEstimate", "SuiteResult"),
     "fixtures.promote": ("Promotion", "promote"),
+    "formats.exporting": ("Exported", "export"),
     "ingest.store": ("Store", "open_store"),
     "prompts.overrides": ("override_prompts",),
     "prompts.rendered": ("RenderedPrompt", "render"),
@@ -85,6 +87,7 @@ __all__ = [
     "Difference",
     "Estimate",
     "Explanation",
+    "Exported",
     "FilterError",
     "FixtureError",
     "FixtureResult",
@@ -114,6 +117,7 @@ __all__ = [
     "check_shared",
     "diff",
     "explain",
+    "export",
     "finding",
     "findings",
     "forget",

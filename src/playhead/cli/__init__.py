@@ -12,6 +12,7 @@ from playhead.cli import (
     demo,
     diff,
     explain,
+    export,
     findings,
     forget,
     impact,
@@ -67,6 +68,7 @@ app.command()(share.share)
 app.command()(diff.diff)
 app.command()(promote.promote)
 app.command()(test.test)
+app.command()(export.export)
 app.command()(tag.tag)
 app.command()(score.score)
 app.add_typer(alerts.app, name="alerts")

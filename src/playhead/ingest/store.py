@@ -95,6 +95,20 @@ class Store:
         pages = self._pages(condition, start, limit) if self._has_records() else ()
         return chain.from_iterable(self._records(page, summary=summary) for page in pages)
 
+    def oldest_first(
+        self, filter: str | Sequence[str] | Filter = "", *, progress: Progress | None = None
+    ) -> Iterator[Record]:
+        """The summaries of the records that match as the first is read. `progress` gets those done and in all."""
+        condition = listed(parse_filter(filter))
+        if not self._has_records():
+            return
+        with self.database.reading() as connection:
+            numbers = records.oldest(connection, condition)
+        for done, record in enumerate(self._records(numbers, summary=True), 1):
+            yield record
+            if progress:
+                progress(done, len(numbers))
+
     def count(self, filter: str | Sequence[str] | Filter = "") -> int:
         """How many records `find` would give."""
         condition = listed(parse_filter(filter))

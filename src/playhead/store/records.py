@@ -1,5 +1,6 @@
 """The rows derived from exchanges, which lists and filters read."""
 
+from array import array
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -91,6 +92,12 @@ def newest(
         query = query.where(tuple_(records.c.created, records.c.seq) < before)
     query = query.order_by(records.c.created.desc(), records.c.seq.desc()).limit(limit)
     return [Position(*row) for row in connection.execute(query).all()]
+
+
+def oldest(connection: Connection, condition: ColumnElement[bool]) -> Sequence[int]:
+    """The sequence numbers, oldest first, as of one moment. They take eight bytes each."""
+    query = select(records.c.seq).where(condition).order_by(records.c.created, records.c.seq)
+    return array("q", connection.scalars(query.execution_options(yield_per=5000)))
 
 
 def position_of(connection: Connection, seq: int) -> Position:

@@ -1,17 +1,27 @@
 """What every format that can be exported has."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import BinaryIO, Protocol
 
+from playhead.exchange import Exchange
+from playhead.ingest import mirror
 from playhead.ingest.store import Store
 from playhead.record import Record
+from playhead.store import bulk
+from playhead.store.exchanges import Damaged
+
+DAMAGED = "its stored bytes are damaged"
 
 
 class Output(Protocol):
     """Where an export goes. Nothing is in place until all of it is written."""
 
     def open(self, part: str = "") -> BinaryIO:
-        """The file that was named or, for a `part` such as "2", another beside it. It is closed afterwards."""
+        """The file that was named or, for a `part` such as "2", another beside it. It is closed afterwards.
+
+        A part that was closed can be opened again, to write more.
+        """
 
     def leave_out(self, record: Record, reason: str) -> None:
         """Count a record that this format cannot hold. The reason reads like "only its metadata was kept"."""
@@ -25,3 +35,29 @@ class Writer(Protocol):
 
     def write(self, records: Iterator[Record], store: Store, output: Output) -> None:
         """Write the records as they come. They are summaries, oldest first, with their tags and scores."""
+
+
+def with_exchanges(records: Iterator[Record], store: Store, output: Output) -> Iterator[tuple[Record, Exchange]]:
+    """Each record with its exchange, far sooner than from `Store.exchange`. A damaged one costs no other."""
+    while lot := list(islice(records, bulk.LOT_COUNT)):
+        yield from _loaded(lot, store, output)
+
+
+def _loaded(records: list[Record], store: Store, output: Output) -> Iterator[tuple[Record, Exchange]]:
+    with store.database.reading() as connection:
+        lot = bulk.load(connection, [record.id for record in records])
+    if lot is None:
+        half = len(records) // 2
+        yield from _loaded(records[:half], store, output)
+        yield from _loaded(records[half:], store, output)
+        return
+    for record in records:
+        try:
+            exchange = lot.exchange(record.id)
+        except KeyError:
+            output.leave_out(record, "it was erased during the export")
+        except Damaged:
+            output.leave_out(record, DAMAGED)
+        else:
+            mirror.pull_for(store.settings, [exchange])
+            yield record, exchange

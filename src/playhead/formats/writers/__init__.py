@@ -1,0 +1,28 @@
+"""The formats that can be exported, a module for each."""
+
+from importlib import import_module
+from typing import cast
+
+from playhead.errors import PlayheadError, did_you_mean
+from playhead.formats.writers.writer import Writer
+
+# `batch` comes before `jsonl`, whose suffix is the end of its own.
+_MODULES = {"batch": "batch", "csv": "table", "jsonl": "jsonl", "zip": "session", "har": "har"}
+
+
+def writer_named(name: str) -> Writer:
+    """The writer of a format, named in any letter case."""
+    if (module := _MODULES.get(name.strip().lower())) is None:
+        raise PlayheadError(f"There is no format {name[:60]!r}. {did_you_mean(name, _MODULES)}")
+    return cast(Writer, import_module(f"{__name__}.{module}"))
+
+
+def writer_for(file_name: str) -> Writer:
+    """The writer whose suffix the name ends with, in any letter case."""
+    for writer in map(writer_named, _MODULES):
+        if f".{file_name.lower()}".endswith(writer.SUFFIX):
+            return writer
+    suffixes = ", ".join(writer_named(name).SUFFIX for name in _MODULES)
+    raise PlayheadError(
+        f"The name {file_name!r} does not tell the format. End it with one of {suffixes}, or give --format."
+    )

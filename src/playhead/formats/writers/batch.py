@@ -1,0 +1,87 @@
+"""The requests as input for OpenAI's Batch API, which takes one endpoint and one model in a file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, count
+from typing import BinaryIO
+
+from playhead.exchange import Exchange
+from playhead.formats.writers.writer import Output, with_exchanges
+from playhead.ingest.store import Store
+from playhead.record import Record
+from playhead.wire.documents import Object, as_name, dump, parse_object
+
+NAME = "batch"
+SUFFIX = ".batch.jsonl"
+
+MAX_REQUESTS = 50_000
+"""Each input of an embeddings request counts as one."""
+MAX_BYTES = 200_000_000
+_MAX_OPEN = 64
+
+_ENDPOINTS = {
+    "openai-chat": "/v1/chat/completions",
+    "openai-responses": "/v1/responses",
+    "openai-embeddings": "/v1/embeddings",
+}
+_LIVE_ONLY = ("stream", "stream_options", "background")
+
+
+class _Unfit(Exception):
+    """Why a record cannot be a line of a batch."""
+
+
+@dataclass
+class _Part:
+    name: str
+    requests: int = 0
+    size: int = 0
+
+
+def write(records: Iterator[Record], store: Store, output: Output) -> None:
+    names = chain([""], map(str, count(2)))
+    parts: dict[tuple[str, str], _Part] = {}
+    files: dict[str, BinaryIO] = {}
+    for record, exchange in with_exchanges(records, store, output):
+        try:
+            url, body = _request(record, exchange)
+        except _Unfit as unfit:
+            output.leave_out(record, str(unfit))
+            continue
+        line = dump({"custom_id": record.id, "method": "POST", "url": url, "body": body}) + b"\n"
+        requests = _inputs(body) if exchange.api == "openai-embeddings" else 1
+        if requests > MAX_REQUESTS or len(line) > MAX_BYTES:
+            output.leave_out(record, "its request is larger than a batch may be")
+            continue
+        part = parts.get((url, body["model"]))
+        if part is None or part.requests + requests > MAX_REQUESTS or part.size + len(line) > MAX_BYTES:
+            part = parts[url, body["model"]] = _Part(next(names))
+        part.requests += requests
+        part.size += len(line)
+        if part.name not in files:
+            if len(files) == _MAX_OPEN:
+                files.popitem()[1].close()
+            files[part.name] = output.open(part.name)
+        files[part.name].write(line)
+
+
+def _request(record: Record, exchange: Exchange) -> tuple[str, Object]:
+    """The endpoint and the body."""
+    if record.capture != "everything":
+        raise _Unfit("only its metadata was kept")
+    if exchange.api not in _ENDPOINTS:
+        raise _Unfit(f"a batch takes only OpenAI's APIs, and it used {exchange.api}")
+    if (body := parse_object(exchange.request)) is None:
+        raise _Unfit("its request is not a JSON object")
+    # Azure names the model in the path.
+    if (model := as_name(body.get("model")) or record.execution.resolved_model) is None:
+        raise _Unfit("its request names no model")
+    return _ENDPOINTS[exchange.api], {key: value for key, value in body.items() if key not in _LIVE_ONLY} | {
+        "model": model
+    }
+
+
+def _inputs(body: Object) -> int:
+    """A list of numbers is the tokens of one input."""
+    inputs = body.get("input")
+    return len(inputs) if isinstance(inputs, list) and inputs and not isinstance(inputs[0], int) else 1
