@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from playhead.fixtures.sharing.shared import SharedFixture
     from playhead.fixtures.suite.results import FixtureResult, SuiteEstimate, SuiteResult
     from playhead.formats.exporting import Exported, export
+    from playhead.formats.importing import import_records
+    from playhead.formats.intake import Imported
     from playhead.ingest.store import Store, open_store
     from playhead.prompts.overrides import override_prompts
     from playhead.prompts.rendered import RenderedPrompt, render
@@ -68,6 +70,8 @@ _HOMES = {
     "fixtures.suite.results": ("FixtureResult", "SuiteEstimate", "SuiteResult"),
     "fixtures.promote": ("Promotion", "promote"),
     "formats.exporting": ("Exported", "export"),
+    "formats.importing": ("import_records",),
+    "formats.intake": ("Imported",),
     "ingest.store": ("Store", "open_store"),
     "prompts.overrides": ("override_prompts",),
     "prompts.rendered": ("RenderedPrompt", "render"),
@@ -94,6 +98,7 @@ __all__ = [
     "Forgotten",
     "Impact",
     "ImpactEstimate",
+    "Imported",
     "PlayheadError",
     "Promotion",
     "PromptError",
@@ -122,6 +127,7 @@ __all__ = [
     "findings",
     "forget",
     "impact",
+    "import_records",
     "open_store",
     "override_prompts",
     "promote",

@@ -16,6 +16,7 @@ from playhead.cli import (
     findings,
     forget,
     impact,
+    importing,
     init,
     ls,
     migrate,
@@ -69,6 +70,7 @@ app.command()(diff.diff)
 app.command()(promote.promote)
 app.command()(test.test)
 app.command()(export.export)
+app.command("import")(importing.import_)
 app.command()(tag.tag)
 app.command()(score.score)
 app.add_typer(alerts.app, name="alerts")

@@ -23,7 +23,14 @@ class Appraisal(NamedTuple):
     awaited: tuple[Score, ...] = ()
 
 
-def appraise(exchange: Exchange, reading: Reading, snapshots: Snapshots, before: Record | None = None) -> Appraisal:
+def appraise(
+    exchange: Exchange,
+    reading: Reading,
+    snapshots: Snapshots,
+    before: Record | None = None,
+    *,
+    slow_scores: bool = True,
+) -> Appraisal:
     """The record with its cost and quick scores. Given the record as it was `before`, it keeps that price row."""
     record = reading.record
     if exchange.snapshot is None or exchange.metadata:
@@ -36,7 +43,8 @@ def appraise(exchange: Exchange, reading: Reading, snapshots: Snapshots, before:
     record = _priced(snapshot, exchange, reading, before.cost if before else None)
     try:
         # Slow scores are queued once, when a call is first indexed.
-        return _scored(snapshot, reading._replace(record=record), queue=before is None and record.kind == "call")
+        queue = slow_scores and before is None and record.kind == "call"
+        return _scored(snapshot, reading._replace(record=record), queue=queue)
     except Exception as error:
         return Appraisal(_failed(record, "score", error))
 

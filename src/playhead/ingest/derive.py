@@ -26,15 +26,25 @@ class Derived(NamedTuple):
     tags: tuple[str, ...]
     answer_text: str = ""
     awaited: tuple[Score, ...] = ()
+    scores: tuple[Score, ...] = ()
+    later: tuple[Score, ...] = ()
+    """Scores to keep beside the record."""
+
+    def with_given(self, tags: tuple[str, ...] | None, scores: tuple[Score, ...] | None) -> "Derived":
+        later = [score for score in scores or () if score not in self.scores and score.reason != "pending"]
+        return self._replace(tags=self.tags if tags is None else tags, later=tuple(later))
 
 
-def derive(exchange: Exchange, snapshots: Snapshots, before: Record | None = None) -> Derived:
+def derive(
+    exchange: Exchange, snapshots: Snapshots, before: Record | None = None, *, slow_scores: bool = True
+) -> Derived:
     """Never raises: the bytes are worth keeping even when reading them meets a bug. `before` is for a reindex."""
     replay_key = exchange.origin.replay_key
     try:
         reading = read_exchange(exchange)
-        record, awaited = appraise(exchange, reading, snapshots, before)
-        return Derived(row_of(record, replay_key), record.tags, reply_text(exchange, reading), awaited)
+        record, awaited = appraise(exchange, reading, snapshots, before, slow_scores=slow_scores)
+        text = reply_text(exchange, reading)
+        return Derived(row_of(record, replay_key), record.tags, text, awaited, record.evaluation.scores)
     except Exception as error:
         log.warning("Record %s is kept, but could not be read (%s).", exchange.id, type(error).__name__)
         record = _unread(exchange, error)

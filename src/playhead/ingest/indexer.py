@@ -3,8 +3,9 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import filelock
 
@@ -13,6 +14,7 @@ from playhead.exchange import Exchange
 from playhead.ingest import mirror
 from playhead.ingest.derive import derive
 from playhead.ingest.snapshots import Snapshots
+from playhead.record import Score
 from playhead.spool import Damage, Segment, segments
 from playhead.store import exchanges, offsets, records, rollups, scores, tags
 from playhead.store.backend import PATIENCE_S
@@ -26,6 +28,13 @@ Progress = Callable[[int, int], None]
 
 BATCH_COUNT = 1000
 BATCH_BYTES = 8 * 1024 * 1024
+
+
+class Beside(NamedTuple):
+    """The tags and scores that a record had gathered in another store. None leaves it those of its exchange."""
+
+    tags: tuple[str, ...] | None = None
+    scores: tuple[Score, ...] | None = None
 
 
 class Indexer:
@@ -62,12 +71,14 @@ class Indexer:
                 progress(total, total)
         return total > 0
 
-    def store(self, batch: Sequence[Exchange]) -> None:
-        """Index exchanges that did not come from this spool. Those that the store has had are skipped."""
+    def store(
+        self, batch: Sequence[Exchange], *, beside: Mapping[str, Beside] | None = None, slow_scores: bool = True
+    ) -> set[str]:
+        """Index exchanges that did not come from this spool, and give the ids of those that the store has never had."""
         with self._database.explaining():
             try:
                 with self._lock.acquire(timeout=PATIENCE_S):
-                    self._commit(batch)
+                    return self._commit(batch, beside=beside, slow_scores=slow_scores)
             except filelock.Timeout:
                 raise StoreError(
                     f"Another indexer has been stuck for {PATIENCE_S} seconds. Resume or end it."
@@ -110,7 +121,14 @@ class Indexer:
             self._commit(batch, (segment.name, end))
         return end == start
 
-    def _commit(self, found: Sequence[Exchange], reached: tuple[str, int] | None = None) -> None:
+    def _commit(
+        self,
+        found: Sequence[Exchange],
+        reached: tuple[str, int] | None = None,
+        *,
+        beside: Mapping[str, Beside] | None = None,
+        slow_scores: bool = True,
+    ) -> set[str]:
         """`reached` is the segment that they came from, and the offset that follows them."""
         batch: dict[str, Exchange] = {}
         for exchange in found:
@@ -119,7 +137,9 @@ class Indexer:
             stored = exchanges.stored_ids(connection, batch)
         new = [exchange for exchange in batch.values() if exchange.id not in stored]
         mirror.push(self._database.settings)
-        by_id = {exchange.id: derive(exchange, self._snapshots) for exchange in new}
+        by_id = {exchange.id: derive(exchange, self._snapshots, slow_scores=slow_scores) for exchange in new}
+        if beside:
+            by_id = {id: derived.with_given(*beside.get(id, Beside())) for id, derived in by_id.items()}
         cut = [(exchange, Bodies(exchange, by_id[exchange.id].answer_text)) for exchange in new]
         try:
             with self._database.writing() as connection:
@@ -132,11 +152,15 @@ class Indexer:
                 rollups.add(connection, (each.row for each in derived))
                 tags.add(connection, [(seq, tag) for seq, each in numbered.items() for tag in each.tags])
                 scores.queue(connection, [(seq, score) for seq, each in numbered.items() for score in each.awaited])
+                for seq, each in numbered.items():
+                    if each.later:
+                        scores.put(connection, seq, each.later)
                 if reached:
                     offsets.write(connection, *reached)
         except BaseException:
             self._bodies.forget()
             raise
+        return {exchange.id for exchange, _ in cut}
 
 
 def read_batch(segment: Segment, start: int) -> tuple[list[Exchange], int]:

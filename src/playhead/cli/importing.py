@@ -1,0 +1,90 @@
+"""`playhead import`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from playhead.cli.group import REFUSED
+from playhead.cli.options import Config, Json
+from playhead.cli.output import progress, tell, write_json
+from playhead.cli.store import current_store
+from playhead.text import counted, one_line
+
+if TYPE_CHECKING:
+    from playhead.formats.entries import Skipped
+    from playhead.formats.intake import Imported
+
+_FAULTS_SHOWN = 20
+_PLACES_SHOWN = 3
+_FORMATS = (
+    "Playhead reads its own exports and fixtures, vcrpy cassettes, HAR, OTLP JSON, Langfuse traces, GhostPilot"
+    " recordings and Maester records."
+)
+
+
+def import_(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="Files, folders or archives. - is standard input.")
+    ],
+    prompts: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The system prompts that a GhostPilot recording lacks.")
+    ] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Bring in recordings from Playhead or another tool.
+
+    It reads Playhead's exports and fixtures, vcrpy cassettes, HAR, OTLP JSON, Langfuse traces, GhostPilot recordings
+    and Maester records, and knows each by its content. Importing twice adds nothing.
+    """
+    from playhead.formats.importing import UNKNOWN_FORMAT, import_records
+
+    with current_store(config) as store, progress("Importing") as report:
+        result = import_records(*paths, prompts=prompts, store=store, progress=report)
+    if as_json:
+        write_json(result)
+    else:
+        print(_summary(result))
+    for line in _skips(result):
+        tell(line)
+    if not (result.imported or result.already_there or result.withheld):
+        is_unknown = all(skip.reason == UNKNOWN_FORMAT or not skip.fault for skip in result.skips)
+        tell(
+            f"Error: no model call was found. {_FORMATS if is_unknown else 'Mend what is named above, and try again.'}"
+        )
+        raise typer.Exit(REFUSED)
+
+
+def _summary(result: "Imported") -> str:
+    formats = ", ".join(f"{count:,} {one_line(name)}" for name, count in result.formats.items())
+    lines = [f"Imported {counted(result.imported, 'call')}" + (f" ({formats})." if formats else ".")]
+    if result.rebuilt:
+        lines.append(f"Rebuilt, not captured: {result.rebuilt:,}. `playhead show` lists what each lacks.")
+    if result.already_there:
+        lines.append(f"Already in the store, or erased from it: {result.already_there:,}.")
+    if result.withheld:
+        lines.append(f"Kept out by a capture rule: {result.withheld:,}.")
+    if result.skipped:
+        unread = f", of which {result.faults:,} could not be read" if 0 < result.faults < result.skipped else ""
+        lines.append(f"Skipped: {result.skipped:,}{unread}.")
+    return "\n".join(lines)
+
+
+def _skips(result: "Imported") -> list[str]:
+    """Each fault on a line of its own, and the entries that held no call by their reason."""
+    faults = [skip for skip in result.skips if skip.fault]
+    lines = [f"Skipped {_place(skip)}: {skip.reason}." for skip in faults[:_FAULTS_SHOWN]]
+    if result.faults > _FAULTS_SHOWN:
+        lines.append(f"And {result.faults - _FAULTS_SHOWN:,} more. --json lists them.")
+    places: dict[str, list[str]] = {}
+    for skip in result.skips[len(faults) :]:
+        places.setdefault(skip.reason, []).append(_place(skip))
+    for reason, where in list(places.items())[:_FAULTS_SHOWN]:
+        more = " and others" if len(where) > _PLACES_SHOWN else ""
+        lines.append(f"Skipped {', '.join(where[:_PLACES_SHOWN])}{more}: {reason}.")
+    return list(map(one_line, lines))
+
+
+def _place(skip: "Skipped") -> str:
+    return skip.file if skip.line is None else f"{skip.file}:{skip.line}"

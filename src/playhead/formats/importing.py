@@ -1,0 +1,105 @@
+"""Import files: find them, recognise each by its content, and take in what it holds."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from itertools import chain
+from pathlib import Path
+
+from playhead.errors import PlayheadError
+from playhead.formats.entries import Entry, Found, Skipped
+from playhead.formats.inputs import FILE_FAULTS, InputFile, files_in, reason_for, standard_input, unwrapped
+from playhead.formats.intake import Imported, Intake
+from playhead.formats.parsing import values_in
+from playhead.formats.readers import READERS, Context, Reader
+from playhead.ingest.indexer import Progress
+from playhead.ingest.store import Store, open_store
+
+UNKNOWN_FORMAT = "it is in no format that Playhead imports"
+
+_VALUES_SAMPLED = 1000
+
+
+def import_records(
+    *paths: str | os.PathLike[str],
+    prompts: str | os.PathLike[str] | None = None,
+    store: Store | None = None,
+    progress: Progress | None = None,
+) -> Imported:
+    """Bring in the calls in files, folders and archives; `-` is standard input. Importing twice adds nothing.
+
+    `prompts` is a folder of system prompts, for recordings that lack them. `progress` gets the bytes done and in all.
+    """
+    if prompts is not None and not Path(prompts).is_dir():
+        raise PlayheadError(f"{prompts} is not a folder. Give the folder that holds the prompt files.")
+    files = [file for path in paths for file in _files(path)]
+    total, done = sum(file.size for file in files if isinstance(file, InputFile)), 0
+
+    def on_read(position: int) -> None:
+        if progress and total:
+            progress(min(done + position, total), total)
+
+    with nullcontext(store) if store else open_store() as opened:
+        opened.catch_up()
+        intake, context = Intake(opened), Context(opened.settings, None if prompts is None else Path(prompts))
+        for file in files:
+            intake.take([file] if isinstance(file, Skipped) else _read_packed(file, context, on_read))
+            done += 0 if isinstance(file, Skipped) else file.size
+        return intake.result()
+
+
+def _files(path: str | os.PathLike[str]) -> list[InputFile | Skipped]:
+    if path == "-":
+        return [standard_input()]
+    try:
+        return list(files_in(Path(path))) or [Skipped(str(path), None, "the folder holds no files", fault=False)]
+    except OSError as error:
+        raise PlayheadError(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from None
+
+
+def _read_packed(file: InputFile, context: Context, on_read: Callable[[int], None]) -> Iterator[Found | Skipped]:
+    for inner in unwrapped(file, on_read):
+        yield from [inner] if isinstance(inner, Skipped) else read_file(inner, context)
+
+
+def read_file(file: InputFile, context: Context) -> Iterator[Found | Skipped]:
+    """The calls in one file that is not packed, and a reason for each entry that gave none."""
+    values, broken = _values(file), list[Skipped]()
+    reader, head = _recognise(values)
+    if reader is None:
+        faults = [value for value in head if isinstance(value, Skipped)]
+        yield from faults[:1] or [Skipped(file.name, None, UNKNOWN_FORMAT, fault=False)]
+        return
+
+    def entries() -> Iterator[Entry]:
+        for value in chain(head, values):
+            if isinstance(value, Entry):
+                yield value
+            else:
+                broken.append(value)
+
+    for item in reader.read(entries(), file, context):
+        yield from broken
+        broken.clear()
+        yield item
+    yield from broken
+
+
+def _values(file: InputFile) -> Iterator[Entry | Skipped]:
+    """A file that breaks off keeps what came before."""
+    try:
+        yield from values_in(file)
+    except FILE_FAULTS as error:
+        yield Skipped(file.name, None, reason_for(error))
+
+
+def _recognise(values: Iterator[Entry | Skipped]) -> tuple[Reader | None, list[Entry | Skipped]]:
+    head: list[Entry | Skipped] = []
+    for value in values:
+        head.append(value)
+        for reader in READERS if isinstance(value, Entry) else ():
+            if reader.recognises(value.data):
+                return reader, head
+        if len(head) >= _VALUES_SAMPLED:
+            break
+    return None, head

@@ -1,0 +1,190 @@
+"""The files behind a path: itself, or those in a folder or an archive. Nothing is ever unpacked to disk."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import posixpath
+import sys
+import tarfile
+import time
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import zstandard
+
+from playhead.formats.entries import Skipped, Unreadable
+from playhead.formats.streams import Allowance, metered, whole
+
+MOST_WRAPPINGS = 4
+
+FILE_FAULTS = (
+    *(OSError, EOFError, UnicodeError, Unreadable, NotImplementedError),
+    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, zstandard.ZstdError),
+)
+
+_UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda stream: zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True),
+}
+_CLUTTER = ("__MACOSX", "__pycache__", "node_modules")
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """`find` gives another file of its folder by a plain relative path, or None."""
+
+    name: str
+    open: Callable[[], Any]
+    size: int = 0
+    folder_name: str = ""
+    modified_us: int = 0
+    find: Callable[[str], "InputFile | None"] = lambda _: None
+
+    @classmethod
+    def of_bytes(cls, name: str, data: bytes) -> "InputFile":
+        return cls(name, partial(io.BytesIO, data), len(data), modified_us=time.time_ns() // 1000)
+
+    def read(self) -> bytes:
+        try:
+            with self.open() as stream:
+                return whole(stream)
+        except FILE_FAULTS as error:
+            raise Unreadable(reason_for(error)) from None
+
+    def beside(self, relative: str) -> "InputFile":
+        """A file in or below this one's folder."""
+        path = posixpath.normpath(relative.replace("\\", "/"))
+        if path.startswith("/") or ":" in path or path.partition("/")[0] == "..":
+            raise Unreadable("it names a file outside its folder")
+        if (found := self.find(path)) is None:
+            raise Unreadable("it names a file that is missing")
+        return found
+
+
+def reason_for(error: Exception) -> str:
+    if isinstance(error, Unreadable):
+        return str(error)
+    if isinstance(error, UnicodeError):
+        return "it is not UTF-8 text. Save it as UTF-8"
+    if isinstance(error, OSError) and error.strerror:
+        return f"it cannot be read: {error.strerror}"
+    return "it is damaged, cut short, or packed in a way that Playhead cannot undo. Unpack it, and import its files"
+
+
+def standard_input() -> InputFile:
+    return InputFile("standard input", lambda: nullcontext(sys.stdin.buffer), modified_us=time.time_ns() // 1000)
+
+
+def files_in(path: Path) -> Iterator[InputFile | Skipped]:
+    """The file itself, or the plain files in and below a folder, in order of name."""
+    if not path.is_dir():
+        yield _on_disk(path)
+        return
+    closed: list[OSError] = []
+    for folder, folders, names in os.walk(path, onerror=closed.append):
+        folders[:] = sorted(name for name in folders if not _is_clutter(name))
+        paths = [Path(folder, name) for name in sorted(names) if not _is_clutter(name)]
+        yield from map(_on_disk, filter(os.path.isfile, paths))
+    yield from [Skipped(error.filename, None, reason_for(error)) for error in closed]
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name in _CLUTTER
+
+
+def _on_disk(path: Path) -> InputFile:
+    folder, status = path.absolute().parent.resolve(), path.stat()
+
+    def find(relative: str) -> InputFile | None:
+        with suppress(OSError, ValueError, RuntimeError):
+            if not (found := (folder / relative).resolve()).is_relative_to(folder):
+                raise Unreadable("it names a link to a file outside its folder")
+            if found.is_file():
+                return _on_disk(found)
+        return None
+
+    return InputFile(str(path), partial(path.open, "rb"), status.st_size, folder.name, status.st_mtime_ns // 1000, find)
+
+
+def unwrapped(file: InputFile, on_read: Callable[[int], None]) -> Iterator[InputFile | Skipped]:
+    """The file or, if it is packed, those inside it. Each can be opened once, and only until the next is asked for.
+
+    `on_read` gets the position in the outermost file.
+    """
+    allowance = Allowance(file.size)
+
+    def note(position: int) -> None:
+        allowance.packed = max(allowance.packed, position)
+        on_read(position)
+
+    return _unwrapped(file, allowance, note, 0)
+
+
+def _unwrapped(
+    file: InputFile, allowance: Allowance, on_read: Callable[[int], None], depth: int
+) -> Iterator[InputFile | Skipped]:
+    try:
+        if depth > MOST_WRAPPINGS:
+            raise Unreadable(f"it is packed more than {MOST_WRAPPINGS} times over. Unpack it first")
+        with file.open() as raw:
+            stream = metered(raw, on_read)
+            head = stream.peek()
+            if unpack := next((unpack for magic, unpack in _UNPACKERS.items() if head.startswith(magic)), None):
+                yield from _unwrapped(
+                    replace(file, open=partial(unpack, stream)), allowance, allowance.meter(), depth + 1
+                )
+            elif (is_zip := head.startswith((b"PK\3\4", b"PK\5\6"))) or head[257:262] == b"ustar":
+                # Archives are read out of order, which is quick only on a disk or in memory.
+                archive = stream if depth == 0 and stream.seekable() else io.BytesIO(whole(stream))
+                for member in (_in_zip if is_zip else _in_tar)(file, archive, allowance):
+                    yield from _unwrapped(member, allowance, lambda _: None, depth + 1)
+            else:
+                yield replace(file, open=lambda: nullcontext(stream))
+    except FILE_FAULTS as error:
+        yield Skipped(file.name, None, reason_for(error))
+
+
+def _in_zip(file: InputFile, stream: IO[bytes], allowance: Allowance) -> Iterator[InputFile]:
+    with zipfile.ZipFile(stream) as archive:
+        members = [each for each in archive.infolist() if not each.filename.endswith(("/", "\\"))]
+        if any(each.flag_bits & 1 for each in members):
+            raise Unreadable("it needs a password. Unpack it, and import its files")
+        # zipfile bounds what one read expands to for these two methods only.
+        if any(each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for each in members):
+            raise NotImplementedError
+        listed = [(each.filename, each.file_size, partial(archive.open, each)) for each in members]
+        yield from _members(file, listed, allowance)
+
+
+def _in_tar(file: InputFile, stream: IO[bytes], allowance: Allowance) -> Iterator[InputFile]:
+    with tarfile.open(fileobj=stream, mode="r:") as archive:
+        listed = [(each.name, each.size, partial(archive.extractfile, each)) for each in archive if each.isreg()]
+        yield from _members(file, listed, allowance)
+
+
+def _members(file: InputFile, listed: list[tuple[str, int, Any]], allowance: Allowance) -> Iterator[InputFile]:
+    allowance.spend(sum(size for _, size, _ in listed))
+    by_path: dict[PurePosixPath, InputFile] = {}
+    members = []
+    stem = PurePosixPath(file.name.replace("\\", "/")).name.partition(".")[0]
+    for name, size, open in listed:
+        path = PurePosixPath(name.replace("\\", "/"))
+        find = partial(_in_folder, by_path, path.parent)
+        by_path[path] = InputFile(f"{file.name}/{path}", open, size, path.parent.name or stem, file.modified_us, find)
+        if not any(_is_clutter(part) and part != ".." for part in path.parts):
+            members.append(by_path[path])
+    return iter(members)
+
+
+def _in_folder(files: dict[PurePosixPath, InputFile], folder: PurePosixPath, relative: str) -> InputFile | None:
+    return files.get(folder / relative)

@@ -1,0 +1,156 @@
+"""The way into the store for every call that did not come through the gateway or the client."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from playhead.errors import StoreError
+from playhead.exchange import Exchange
+from playhead.formats.entries import Found, Skipped, Unreadable, skipped
+from playhead.ingest.capture import CaptureRules, metadata_only
+from playhead.ingest.folder import prepare
+from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Beside
+from playhead.ingest.snapshots import Snapshots, snapshot_of
+from playhead.ingest.store import Store
+from playhead.wire.documents import clean
+from playhead.wire.masking import mask
+from playhead.wire.reading import read_exchange
+
+MOST_SKIPS_LISTED = 1000
+
+_YEAR_9000_US = 221_845_392_000_000_000
+_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Exchange).decode
+
+
+class Imported(msgspec.Struct, frozen=True, kw_only=True):
+    """What an import did."""
+
+    imported: int
+    rebuilt: int
+    """Those of the imported whose exact bytes were not to be had."""
+    formats: dict[str, int]
+    """The imported, by format."""
+    already_there: int
+    """In the store already, or once erased from it."""
+    withheld: int
+    """Kept out by a capture rule."""
+    skipped: int
+    faults: int
+    """Those of the skipped that could not be read. The rest held no model call."""
+    skips: tuple[Skipped, ...]
+    """The first thousand faults, then the first thousand others."""
+
+
+class Intake:
+    """Masks, applies the capture rules, and stores in batches. Only `live` calls are queued for slow evaluators."""
+
+    def __init__(self, store: Store, *, live: bool = False) -> None:
+        self.ids: list[str] = []
+        """With `live`, the calls that are now in the store."""
+        self._store, self._live = store, live
+        settings = store.settings
+        self._rules, self._today = CaptureRules(settings), snapshot_of(settings)
+        self._keys = tuple([key for provider in settings.providers.values() if (key := provider.key)])
+        self._snapshot_id: str | None = None
+        self._batch: list[Found] = []
+        self._size = 0
+        self._counts, self._formats = Counter[str](), Counter[str]()
+        self._faults: list[Skipped] = []
+        self._others: list[Skipped] = []
+
+    def take(self, items: Iterable[Found | Skipped]) -> None:
+        for item in items:
+            if isinstance(item, Skipped):
+                self._skip(item)
+                continue
+            try:
+                kept = self._admitted(item)
+            except Unreadable as error:
+                self._skip(skipped(item.entry, error))
+                continue
+            if kept is None:
+                self._counts["withheld"] += 1
+                continue
+            self._batch.append(kept)
+            self._size += len(item.exchange.request) + len(item.exchange.response)
+            if len(self._batch) >= BATCH_COUNT or self._size >= BATCH_BYTES:
+                self._flush()
+
+    def result(self) -> Imported:
+        self._flush()
+        counts = self._counts
+        return Imported(
+            imported=self._formats.total(),
+            rebuilt=counts["rebuilt"],
+            formats=dict(self._formats.most_common()),
+            already_there=counts["already_there"],
+            withheld=counts["withheld"],
+            skipped=counts["skipped"],
+            faults=counts["faults"],
+            skips=(*self._faults, *self._others),
+        )
+
+    def _skip(self, skip: Skipped) -> None:
+        self._counts.update(skipped=1, faults=skip.fault)
+        if len(listed := self._faults if skip.fault else self._others) < MOST_SKIPS_LISTED:
+            listed.append(clean(skip))
+
+    def _admitted(self, found: Found) -> Found | None:
+        """The call as it may be kept, if it may."""
+        exchange = mask(self._checked(found.exchange), self._keys)
+        if exchange.snapshot is None:
+            exchange = replace(exchange, snapshot=self._snapshot())
+        found = found._replace(exchange=exchange, tags=clean(found.tags), scores=clean(found.scores))
+        if not self._rules:
+            return found
+        record = read_exchange(exchange).record
+        level = self._rules.level_of(replace(record, tags=(*record.tags, *(found.tags or ()))))
+        if level == "metadata" and not exchange.metadata:
+            # A score's reason may quote the answer.
+            return found._replace(exchange=metadata_only(exchange, self._today.prices), scores=None)
+        return None if level == "nothing" else found
+
+    def _checked(self, exchange: Exchange) -> Exchange:
+        """One value that the store could not take, or give back, would otherwise cost a whole batch."""
+        try:
+            exchange = _decode(_encode(clean(exchange)))
+        except (msgspec.MsgspecError, OverflowError, TypeError, RecursionError):
+            raise Unreadable("a field has a type or a size that a record cannot hold") from None
+        server = self._store.settings.server
+        if max(len(exchange.request), len(exchange.response)) > server.max_body_bytes:
+            raise Unreadable(f"a body is larger than {server.max_body_mb} MB. Raise max_body_mb under [server]")
+        if not 0 <= exchange.started_us < _YEAR_9000_US:
+            raise Unreadable("its time is before 1970 or thousands of years from now")
+        if not 100 <= (200 if exchange.status is None else exchange.status) <= 999:
+            raise Unreadable("its status is not one of HTTP's")
+        return exchange
+
+    def _snapshot(self) -> str:
+        if self._snapshot_id is None:
+            settings = self._store.settings
+            prepare(settings)
+            try:
+                self._snapshot_id = Snapshots(settings.store_path).keep(self._today)
+            except OSError as error:
+                raise StoreError(f"Cannot write to {settings.store_path}: {error.strerror}. Free some space.") from None
+        return self._snapshot_id
+
+    def _flush(self) -> None:
+        batch, self._batch, self._size = self._batch, [], 0
+        if not batch:
+            return
+        prepare(self._store.settings)
+        beside = {found.exchange.id: Beside(found.tags, found.scores) for found in reversed(batch)}
+        exchanges = [found.exchange for found in batch]
+        new = self._store.indexer.store(exchanges, beside=beside, slow_scores=self._live)
+        for exchange in exchanges:
+            if self._live:
+                self.ids.append(exchange.id)
+            if exchange.id not in new:
+                self._counts["already_there"] += 1
+                continue
+            new.remove(exchange.id)
+            self._formats[exchange.source.format if exchange.source else "playhead"] += 1
+            self._counts["rebuilt"] += bool(exchange.source and exchange.source.rebuilt)
