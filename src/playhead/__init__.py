@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from playhead.client.making import async_http_client, http_client
     from playhead.errors import (
         FilterError,
         FixtureError,
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from playhead.upkeep.verify import Verification, verify
 
 _HOMES = {
+    "client.making": ("async_http_client", "http_client"),
     "errors": (
         "FilterError",
         "FixtureError",
@@ -118,6 +120,7 @@ __all__ = [
     "SuiteResult",
     "Totals",
     "Verification",
+    "async_http_client",
     "audit",
     "check_shared",
     "diff",
@@ -126,6 +129,7 @@ __all__ = [
     "finding",
     "findings",
     "forget",
+    "http_client",
     "impact",
     "import_records",
     "open_store",

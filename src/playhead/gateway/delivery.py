@@ -12,12 +12,13 @@ from playhead.gateway.budgets import Admission
 from playhead.gateway.call import NOBODY, Caller, CallRefused, Target
 from playhead.gateway.failover import Fault, fault_in
 from playhead.gateway.headers import ID_HEADER, for_caller, for_caller_of_another_api, with_key
+from playhead.gateway.keeping import CAPTURE_HEADER, keep
 from playhead.gateway.legs import Leg, Request
 from playhead.gateway.policy import Policy
 from playhead.gateway.relay import Relay
 from playhead.gateway.tape import Tape
 from playhead.gateway.upstream import Reply, UpstreamFailure
-from playhead.ingest.capture import asked_by, metadata_only, tightest
+from playhead.ingest.capture import asked_by, tightest
 from playhead.record import Attempt
 from playhead.wire.credentials import keys_in
 from playhead.wire.masking import mask
@@ -26,7 +27,6 @@ from playhead.wire.reading import read_exchange
 if TYPE_CHECKING:
     from playhead.gateway.core import Gateway
 
-CAPTURE_HEADER = "x-playhead-capture"
 WARNING_HEADER = "x-playhead-warning"
 
 
@@ -235,11 +235,4 @@ class Delivery:
         self._exchange = mask(self._tape.completing(self._exchange, ending, failure, dropped), keys)
         if self._admission:
             self._policy.budgets.charge(self._admission, self._exchange)
-        recorder = self._gateway.recorder
-        if self._capture == "nothing":
-            recorder.counts.add("excluded")
-            self._kept = True
-        elif self._capture == "metadata":
-            self._kept = recorder.keep(metadata_only(self._exchange, self._policy.snapshot.prices))
-        else:
-            self._kept = recorder.keep(self._exchange)
+        self._kept = keep(self._exchange, self._capture, self._policy, self._gateway.recorder)

@@ -1,0 +1,49 @@
+"""A reply's body, passed on unchanged and shown to a take on its way."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from playhead.client.take import Take
+
+
+class _Tap:
+    def __init__(self, stream: Any, take: Take) -> None:
+        self._stream, self._take = stream, take
+
+    def __del__(self) -> None:
+        self._take.left()
+
+
+class Tap(_Tap):
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            for data in self._stream:
+                self._take.add(data)
+                yield data
+        except BaseException as error:
+            self._take.failed(error)
+            raise
+        self._take.end("complete")
+
+    def close(self) -> None:
+        self._take.left()
+        self._stream.close()
+
+
+class AsyncTap(_Tap):
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        parts = aiter(self._stream)
+        try:
+            async for data in parts:
+                self._take.add(data)
+                yield data
+        except BaseException as error:
+            self._take.failed(error)
+            if hasattr(parts, "aclose"):
+                await parts.aclose()
+            raise
+        self._take.end("complete")
+
+    async def aclose(self) -> None:
+        self._take.left()
+        await self._stream.aclose()

@@ -1,0 +1,17 @@
+"""Spool as much of an exchange as its caller and the capture rules allow."""
+
+from playhead.exchange import Exchange
+from playhead.gateway.policy import Policy
+from playhead.gateway.recorder import Recorder
+from playhead.ingest.capture import metadata_only
+from playhead.settings.capture import Capture
+
+CAPTURE_HEADER = "x-playhead-capture"
+
+
+def keep(masked: Exchange, capture: Capture, policy: Policy, recorder: Recorder) -> bool:
+    """False only if something should have been written and could not be."""
+    if capture == "nothing":
+        recorder.counts.add("excluded")
+        return True
+    return recorder.keep(metadata_only(masked, policy.snapshot.prices) if capture == "metadata" else masked)
