@@ -59,6 +59,7 @@ class PromptUse(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     version: str
     template_hash: str
+    """Empty, as `version` may be, where another tool named the prompt but did not keep its template."""
     variables: bytes = b"{}"
     """A JSON object, or null where they are not known."""
 

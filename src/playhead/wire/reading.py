@@ -133,7 +133,11 @@ def _prompt(exchange: Exchange, rendered_hash: str) -> Prompt:
         return Prompt(hash=rendered_hash)
     variables = clean(parse_object(use.variables))
     return Prompt(
-        name=use.name, version=use.version, hash=rendered_hash, template_hash=use.template_hash, variables=variables
+        name=use.name,
+        version=use.version or None,
+        hash=rendered_hash,
+        template_hash=use.template_hash or None,
+        variables=variables,
     )
 
 
