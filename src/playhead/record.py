@@ -172,6 +172,8 @@ class Source(msgspec.Struct, frozen=True, kw_only=True):
     """Its bodies were written from another tool's account of the call, and are not the bytes that were sent."""
     lacks: tuple[str, ...] = ()
     """What that tool did not keep, each as words that follow "It lacks", such as "the system prompt"."""
+    live: bool = False
+    """It was reported as it happened, not read from a file, so budgets and alerts count it."""
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -209,6 +211,15 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     preview: Preview = Preview()
     notes: tuple[str, ...] = ()
     """What a reader should know about this record, such as a body that could not be understood."""
+
+    @property
+    def imported(self) -> bool:
+        """Whether it was read from another tool's file."""
+        return self.source is not None and not self.source.live
+
+    @property
+    def rebuilt(self) -> bool:
+        return self.source is not None and self.source.rebuilt
 
     def to_dict(self, *, summary: bool = False) -> dict[str, Any]:
         """The record as plain JSON values; with `summary`, as `playhead ls --json` gives it."""

@@ -88,7 +88,7 @@ def _is_bad_answer(record: Record) -> bool:
 
 def _in_window(incident: Incident) -> ColumnElement[bool]:
     during = records.c.created.between(incident.since * SECOND_US, (incident.seen_until + 1) * SECOND_US)
-    return during & listed(parse_filter(incident.filter, now=incident.opened_at))
+    return during & listed(parse_filter(incident.filter, now=incident.opened_at).without_imports())
 
 
 def _relevant(store: Store, incident: Incident) -> Sequence[Record]:

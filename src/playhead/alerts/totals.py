@@ -24,7 +24,7 @@ class _Kept(msgspec.Struct):
 
 def traffic_of(database: Database, alert: AlertSettings, now: int, *, keep: bool) -> Traffic:
     """With `keep`, the hours of a filter that rollups cannot answer are remembered, and read only once."""
-    filter, edge = parse_filter(alert.where), minutes_from(now)
+    filter, edge = parse_filter(alert.where).without_imports(), minutes_from(now)
     # The widest window, and the baseline before it.
     since = (now - 2 * max(alert.baseline_s, alert.window_s)) // HOUR * HOUR
     with database.reading() as connection:

@@ -18,7 +18,7 @@ class Field(NamedTuple):
     choices: tuple[str, ...] = ()
 
 
-_FLAGS = ("stream", "masked")
+FLAGS = ("stream", "masked", "imported", "rebuilt")
 
 FIELDS = {
     "model": Field("name", "The model requested, resolved or served, in any letter case"),
@@ -26,7 +26,8 @@ FIELDS = {
     "api": Field("name", "The wire API", get_args(Api)),
     "outcome": Field("name", "How the call ended", get_args(Outcome)),
     "error": Field("name", "The error code"),
-    "is": Field("name", "The kind of record, or a mark on it", (*get_args(Kind), *_FLAGS)),
+    "is": Field("name", "The kind of record, or a mark on it", (*get_args(Kind), *FLAGS)),
+    "source": Field("name", "The format that the record came from, such as vcrpy or otlp"),
     "id": Field("name", "The start of the record's id"),
     "replay_of": Field("name", "The start of the id of the record that was replayed"),
     "finding": Field("name", "The start of the id of the explain or impact run that made the replay"),
@@ -66,14 +67,14 @@ def read_term(name: str, op: Op, value: str, now: datetime) -> Term:
 
 def _name_term(name: str, value: str) -> Term:
     choices = FIELDS[name].choices
-    if choices or name in ("id", "replay_of", "finding", "trace"):
+    if choices or name in ("id", "replay_of", "finding", "trace", "source"):
         value = value.lower()
     if choices and value not in choices and not (name == "api" and any(fits(value, api) for api in choices)):
         raise FilterError(f"{name}: cannot be {value!r}. {did_you_mean(value, choices)}")
     if name == "finding" and value == "last":
         raise FilterError("finding: takes the start of an id, which `playhead findings ls` shows.")
     if name == "is":
-        return Term(value, "=", 1) if value in _FLAGS else Term("kind", "=", value)
+        return Term(value, "=", 1) if value in FLAGS else Term("kind", "=", value)
     return Term(name, "=", value + "*" if name in ("replay_of", "finding") else value)
 
 

@@ -35,6 +35,10 @@ class Filter(msgspec.Struct, frozen=True):
         """Whether it asks for records that lists leave out: replays, and Playhead's own calls."""
         return any(map(_asks_for_hidden, self.terms))
 
+    def without_imports(self) -> "Filter":
+        """Recordings from elsewhere are not this project's traffic, whatever dates they bear."""
+        return Filter((*self.terms, Term("imported", "=", 1, negated=True)))
+
     def matches(self, record: Record, text: str = "") -> bool:
         """Whether every term holds, for a record of any kind. Words and phrases are looked for in `text`."""
         # Folding the text costs more than all else, so it waits until the other terms hold.
@@ -121,6 +125,7 @@ _NAMES: dict[str, Callable[[Record], str | None]] = {
     "replay_of": lambda record: record.replay_of,
     "outcome": lambda record: record.outcome,
     "kind": lambda record: record.kind,
+    "source": lambda record: record.source.format if record.source else None,
 }
 _QUANTITIES: dict[str, Callable[[Record], Any]] = {
     "status": lambda record: record.status,
@@ -131,4 +136,6 @@ _QUANTITIES: dict[str, Callable[[Record], Any]] = {
     "time": lambda record: record.created_at,
     "stream": lambda record: record.execution.stream,
     "masked": lambda record: record.masked,
+    "imported": lambda record: record.imported,
+    "rebuilt": lambda record: record.rebuilt,
 }

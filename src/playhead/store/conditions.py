@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Column, ColumnElement, and_, func, or_, select, true
 
 from playhead.filters import Filter, Term
+from playhead.filters.fields import FLAGS
 from playhead.store.bodies import exchanges_holding
 from playhead.store.records import microseconds
 from playhead.store.schema import FAILED, HIDDEN, exchanges, records, tags
@@ -71,7 +72,7 @@ def _holds(term: Term) -> Condition:
 
 
 def _compares(term: Term) -> Condition:
-    if term.field in ("stream", "masked"):
+    if term.field in FLAGS:
         return _columns[term.field] == true()
     column = _COMPUTED[term.field] if term.field in _COMPUTED else _columns[term.field]
     value, below = (microseconds(end) if isinstance(end, datetime) else end for end in (term.value, term.below))

@@ -47,10 +47,11 @@ def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:
     names = (
         *(*models, route.provider, record.scenario, prompt.name, prompt.version, record.error_code),
         *(record.session, record.trace_id, record.user, record.release, record.replay_of, replay_key),
+        record.source.format if record.source else None,
     )
     return (
         *(microseconds(record.created_at), record.kind, record.api, record.outcome),
-        *(route.stream, record.masked, record.status),
+        *(route.stream, record.masked, record.imported, record.rebuilt, record.status),
         *(_tokens(usage.input_tokens), _tokens(usage.output_tokens), record.timing.latency_ms),
         None if record.cost.usd is None else float(record.cost.usd),
         record.evaluation.reliability_score,

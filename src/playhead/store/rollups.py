@@ -21,7 +21,7 @@ SECOND_US = 1_000_000
 _ERA = 60 * 365 * DAY
 """So wide that the totals of all time take a row or two for each recipe."""
 _WIDTHS = (MINUTE, 15 * MINUTE, HOUR, DAY, _ERA)
-_FILTER_FIELDS = {"scenario", "prompt", "version", "provider", "model"}
+_FILTER_FIELDS = {"scenario", "prompt", "version", "provider", "model", "imported"}
 
 
 class Recipe(NamedTuple):
@@ -34,6 +34,7 @@ class Recipe(NamedTuple):
     requested_model: str | None
     resolved_model: str | None
     served_model: str | None
+    imported: bool = False
 
     @property
     def model(self) -> str | None:

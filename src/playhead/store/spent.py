@@ -22,7 +22,7 @@ def keep(connection: Connection, seqs: Sequence[int], now: datetime) -> None:
     first_day = now.date().replace(day=1)
     sums: dict[bytes, Decimal] = defaultdict(Decimal)
     for _, record in records.summaries(connection, seqs):
-        if record.cost.usd and record.created_at.date() >= first_day:
+        if record.cost.usd and not record.imported and record.created_at.date() >= first_day:
             sums[msgspec.json.encode(_labels_of(record))] += record.cost.usd
     if sums:
         kept = [replace(msgspec.json.decode(key, type=Record), cost=Cost(usd=usd)) for key, usd in sums.items()]
@@ -89,4 +89,5 @@ def _labels_of(record: Record) -> Record:
         release=record.release,
         scenario=record.scenario,
         tags=record.tags,
+        source=record.source,
     )

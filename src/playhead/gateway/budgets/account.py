@@ -115,7 +115,7 @@ class Account:
             with closing(Database(self._settings)) as database:
                 if database.exists():
                     with database.reading() as connection:
-                        self._stored = spending(connection, during, self._scope.per, self._made_us)
+                        self._stored = spending(connection, during.without_imports(), self._scope.per, self._made_us)
 
     @contextmanager
     def _surviving(self, task: str) -> Iterator[None]:
