@@ -24,6 +24,9 @@ from playhead.wire.failures import classify
 from playhead.wire.histories import read_request
 from playhead.wire.scenario import fingerprint
 
+REPLY_BODY = "the reply's body"
+"""Among a source's `lacks`, it says that an empty reply is the recorder's doing, and not the provider's."""
+
 _PREVIEW_LENGTH = 100
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id")
 _UNREADABLE_REQUEST = (
@@ -64,7 +67,7 @@ def read_exchange(exchange: Exchange) -> Reading:
     notes = exchange.notes
     if not understood:
         notes += (_UNREADABLE_REQUEST,)
-    if not answer.understood and (exchange.response or outcome == "ok"):
+    if not answer.understood and (exchange.response or outcome == "ok") and not _reply_left_out(exchange):
         notes += (_UNREADABLE_REPLY,)
     record = Record(
         id=exchange.id,
@@ -108,10 +111,14 @@ def _outcome(exchange: Exchange, conversation: Conversation, answer: Answer) -> 
         return "cancelled"
     if exchange.status is None:
         return "error"
-    never_began = conversation.stream and not exchange.response
+    never_began = conversation.stream and not exchange.response and not _reply_left_out(exchange)
     if answer.understood or never_began or exchange.ending != "complete":
         return "interrupted"
     return "error" if exchange.failure else "ok"
+
+
+def _reply_left_out(exchange: Exchange) -> bool:
+    return exchange.source is not None and REPLY_BODY in exchange.source.lacks
 
 
 def _error(exchange: Exchange, answer: Answer, outcome: Outcome) -> ApiError:
