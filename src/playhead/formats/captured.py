@@ -65,14 +65,14 @@ def api_called(method: str, url: str) -> WireApi:
     """Raises `NoCall` unless the request is a model call."""
     api = api_for(url.strip().partition("#")[0]) if method.strip().upper() == "POST" else None
     if api is None:
-        raise NoCall("it is not a call to a model's API")
+        raise NoCall("it is not a call to a model API that Playhead reads")
     return api
 
 
 def plain(body: bytes, headers: Headers, settings: Settings) -> bytes:
     """The body without its content coding; as it is, if that cannot be removed.
 
-    Recorders decode a body and leave its Content-Encoding, or filter the header and leave the body, so the bytes decide.
+    Recorders leave a stale Content-Encoding, or filter out a true one, so the bytes come before the header.
     """
     limit = settings.server.max_body_bytes
     decode = decoder(_MAGIC.get(body[:2]) or header(headers, "content-encoding"))

@@ -1,5 +1,135 @@
+"""HTTP Archives, as browsers, proxies, Polly.js and Playhead itself write them."""
+
+import re
+from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from playhead.exchange import Exchange, Headers, header
+from playhead.formats.captured import api_called, captured
+from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt
+from playhead.formats.readers import own
+from playhead.formats.readers.reader import Context
+from playhead.formats.times import microseconds
+from playhead.formats.traffic import Traffic, header_values, status_code, text_bytes
+from playhead.settings import Settings
+from playhead.wire.documents import Object, as_object, as_text, objects, parse
+
+if TYPE_CHECKING:
+    from playhead.formats.inputs import InputFile
+
 NAME = "har"
+OWN_FIELD = "_playhead"
+"""In Playhead's export, an entry's line of JSON Lines, less the headers and bodies that the entry itself holds."""
+
+_LONGEST_MS = 10**10
+_HEX_CHUNKS = re.compile(r'\["[0-9a-f]*+"(?:,"[0-9a-f]*+")*+\]')
+_ERROR_CODE = re.compile(r"net::ERR_\w{1,60}", re.ASCII)
 
 
-def recognises(data):
-    return False
+def recognises(data: Any) -> bool:
+    return isinstance(as_object(as_object(data).get("log")).get("entries"), list)
+
+
+def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
+    traffic = Traffic(file, context.settings)
+    for archive in entries:
+        if not recognises(archive.data):
+            yield Skipped(archive.file, archive.line, "it is not an HTTP Archive")
+        creator = as_text(archive.at("log", "creator", "name").data).lower()
+        convert = partial(_exchange, traffic, context.settings, creator)
+        for is_own, run in groupby(archive.each("log", "entries"), lambda entry: bool(entry.at(OWN_FIELD).data)):
+            if is_own:
+                yield from own.read(map(_own_line, run), file, context)
+            else:
+                yield from (attempt(entry, convert) for entry in run)
+
+
+def _own_line(entry: Entry) -> Entry:
+    line = as_object(entry.at(OWN_FIELD).data)
+    exchange = dict(as_object(line.get("exchange")))
+    for side, holder in (("request", "postData"), ("response", "content")):
+        content = as_object(entry.at(side, holder).data)
+        text = content.get("text", "")
+        exchange[side] = {"base64": text} if _is_base64(content) else text
+        exchange[f"{side}_headers"] = [list(pair) for pair in _headers(as_object(entry.at(side).data))]
+    return entry._replace(data=line | {"exchange": exchange})
+
+
+def _exchange(traffic: Traffic, settings: Settings, creator: str, entry: Entry) -> Exchange:
+    request, response = as_object(entry.at("request").data), as_object(entry.at("response").data)
+    method, url = as_text(request.get("method")), as_text(request.get("url"))
+    if not (method and url):
+        raise Unreadable("it has no request with a method and a url")
+    api_called(method, url)
+    if not response:
+        raise Unreadable("it has no response")
+    # A request that got no reply has the status 0, or -1 from Playwright.
+    status = None if response.get("status") == -1 else status_code(response.get("status")) or None
+    request_headers, response_headers = _headers(request), _headers(response)
+    time = entry.at("time").data
+    exchange = captured(
+        id="",
+        format=NAME,
+        url=url,
+        settings=settings,
+        started_us=0,
+        request=_body(as_object(request.get("postData")), request_headers, creator),
+        request_headers=request_headers,
+        status=status,
+        response=_body(as_object(response.get("content")), response_headers, creator),
+        response_headers=response_headers,
+        latency_us=round(time * 1000) if type(time) in (int, float) and 0 < time < _LONGEST_MS else None,
+    )
+    error = as_text(response.get("_error") or response.get("_failureText"))
+    if error or status is None:
+        exchange = _failed(exchange, error)
+    return traffic.placed(exchange, microseconds(entry.at("startedDateTime").data))
+
+
+def _failed(exchange: Exchange, error: str) -> Exchange:
+    if error == "net::ERR_ABORTED":
+        # A page's SDK also hangs up like this once it has a stream's last event.
+        return exchange if exchange.status and not exchange.response else replace(exchange, ending="abandoned")
+    said = f" ({error})" if _ERROR_CODE.fullmatch(error) else ""
+    if exchange.status is None:
+        return replace(exchange, failure=("no_reply", f"The request got no reply{said}."))
+    return replace(exchange, ending="broken", failure=("broken_reply", f"The reply broke off{said}."))
+
+
+def _headers(side: Object) -> Headers:
+    named = [(as_text(each.get("name")).lower(), each.get("value")) for each in objects(side.get("headers"))]
+    return tuple([(name, text) for name, value in named if name for text in header_values(value)])
+
+
+def _is_base64(content: Object) -> bool:
+    return as_text(content.get("encoding") or content.get("_encoding")).lower() == "base64"
+
+
+def _body(content: Object, headers: Headers, creator: str) -> bytes:
+    text = content.get("text") or ""
+    if not isinstance(text, str):
+        raise Unreadable("the text of a body is not a string")
+    try:
+        if _is_base64(content):
+            return b"".join([b64decode("".join(chunk.split()), validate=True) for chunk in _chunks(text)])
+        if content.get("_isBinary") or (header(headers, "content-encoding") and _HEX_CHUNKS.fullmatch(text)):
+            return b"".join(map(bytes.fromhex, _chunks(text)))
+    except ValueError:
+        raise Unreadable("a body is not in the encoding that it names") from None
+    if creator.startswith("mitmproxy") and content.get("mimeType") == "text/event-stream":
+        # mitmproxy reads a stream that names no charset as Latin-1.
+        with suppress(UnicodeError):
+            text = text.encode("latin-1").decode()
+    return text_bytes(text)
+
+
+def _chunks(text: str) -> list[str]:
+    """Polly.js keeps a compressed body as a JSON array of encoded chunks."""
+    chunks: list[str] = parse(text, [text]) if text.startswith("[") else [text]
+    return chunks

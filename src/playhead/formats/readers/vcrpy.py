@@ -1,5 +1,117 @@
+"""vcrpy's cassettes, and those of its relatives: LangChain's tests, Betamax, Ruby's VCR and go-vcr."""
+
+import binascii
+from base64 import b64decode
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from playhead.exchange import Exchange, Headers
+from playhead.formats.captured import api_called, captured
+from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt
+from playhead.formats.readers.reader import Context
+from playhead.formats.times import microseconds
+from playhead.formats.traffic import Traffic, header_values, status_code, text_bytes
+from playhead.settings import Settings
+from playhead.wire.documents import Object, as_object, as_text, dump, objects
+
+if TYPE_CHECKING:
+    from playhead.formats.inputs import InputFile
+
 NAME = "vcrpy"
 
+_LISTS = ("interactions", "http_interactions")
+_WRAPPER_KEYS = {"string", "base64_string", "encoding"}
 
-def recognises(data):
-    return False
+
+def recognises(data: Any) -> bool:
+    cassette = as_object(data)
+    return any(isinstance(cassette.get(name), list) for name in _LISTS) or _has_two_lists(cassette)
+
+
+def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
+    convert = partial(_exchange, Traffic(file, context.settings), context.settings)
+    for cassette in entries:
+        if not recognises(cassette.data):
+            yield Skipped(cassette.file, cassette.line, "it is not a cassette")
+        for interaction in _interactions(cassette):
+            yield attempt(interaction, convert)
+
+
+def _has_two_lists(cassette: Object) -> bool:
+    """LangChain keeps the requests and the responses apart."""
+    return isinstance(cassette.get("responses"), list) and any(
+        "uri" in each for each in objects(cassette.get("requests"))
+    )
+
+
+def _interactions(cassette: Entry) -> Iterator[Entry]:
+    for name in _LISTS:
+        yield from cassette.each(name)
+    for index, request in enumerate(cassette.each("requests")):
+        yield request._replace(data={"request": request.data, "response": cassette.at("responses", index).data})
+
+
+def _exchange(traffic: Traffic, settings: Settings, interaction: Entry) -> Exchange:
+    request, response = as_object(interaction.at("request").data), as_object(interaction.at("response").data)
+    method, url = as_text(request.get("method")), as_text(request.get("uri") or request.get("url"))
+    if not (method and url):
+        raise Unreadable("it has no request with a method and a uri")
+    api_called(method, url)
+    if not response:
+        raise Unreadable("it has no response")
+    (sent, sent_exact), (received, received_exact) = _body(request), _body(response)
+    parsed = [side for side, exact in (("request", sent_exact), ("reply", received_exact)) if not exact]
+    exchange = captured(
+        id="",
+        format=NAME,
+        url=url,
+        settings=settings,
+        started_us=0,
+        request=sent,
+        request_headers=_headers(request),
+        status=_status(response),
+        response=received,
+        response_headers=_headers(response),
+        rebuilt=bool(parsed),
+        lacks=(f"the exact bytes of the {' and the '.join(parsed)}",) if parsed else (),
+    )
+    return traffic.placed(exchange, microseconds(interaction.at("recorded_at").data))
+
+
+def _status(response: Object) -> int:
+    status = response.get("status_code") or response.get("code") or response.get("status")
+    return status_code(status.get("code") if isinstance(status, dict) else status)
+
+
+def _headers(side: Object) -> Headers:
+    headers = side.get("headers") or {}
+    if not isinstance(headers, dict):
+        raise Unreadable("its headers are not names with values")
+    return tuple([(str(name), text) for name, value in headers.items() for text in header_values(value)])
+
+
+def _body(side: Object) -> tuple[bytes, bool]:
+    """The body, and whether those are the bytes that crossed the wire."""
+    if side.get("parsed_body") is not None:
+        return _content(side["parsed_body"])[0], False
+    body = side.get("body", side.get("content"))
+    if not (isinstance(body, dict) and body.keys() <= _WRAPPER_KEYS):
+        return _content(body)
+    if encoded := body.get("base64_string"):
+        try:
+            return b64decode("".join(encoded.split()), validate=True), True
+        except binascii.Error:
+            raise Unreadable("its base64_string is not base64") from None
+    text = body.get("string")
+    if isinstance(text, str) and as_text(body.get("encoding")).upper() == "ISO-8859-1":
+        # Betamax reads a stream that names no charset as Latin-1.
+        return text.encode("latin-1"), True
+    return _content(text)
+
+
+def _content(value: Any) -> tuple[bytes, bool]:
+    chunks = [] if value is None else value if isinstance(value, list) else [value]
+    if all(isinstance(chunk, str | bytes) for chunk in chunks):
+        return b"".join([text_bytes(chunk) if isinstance(chunk, str) else chunk for chunk in chunks]), True
+    return dump(value), False
