@@ -22,6 +22,8 @@ FORMAT = 1
 
 _ID_LENGTH = 24
 _ID = re.compile(f"[0-9a-f]{{{_ID_LENGTH}}}")
+_IMPORTED = "-imported"
+"""Ends the file name of a snapshot that came in an export, and so was never in these settings."""
 
 
 class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,15 +52,28 @@ class Snapshots:
         if (last := self._last_kept) and last[0] is snapshot and os.access(last[2], os.F_OK):
             return last[1]
         data = msgspec.json.encode(snapshot)
-        id = _id_of(data)
+        id = id_of(data)
         if self._read(id) is None:
             self._write(id, data)
         self._last_kept = snapshot, id, self._path(id)
         return id
 
+    def keep_imported(self, data: bytes) -> None:
+        """Keep the file of another store's snapshot. The store's folder must exist. Raises OSError."""
+        if self.file(id := id_of(data)) is None:
+            self._write(id + _IMPORTED, data)
+
+    def file(self, id: str) -> bytes | None:
+        """The bytes that the id is the hash of."""
+        return self._read(id) or self._read(id, _IMPORTED)
+
+    def may_run(self, id: str, definition: Definition, settings: Settings) -> bool:
+        """An import must not run code or spend money: its functions and judges run only if the settings name them."""
+        return not definition.slow or self._read(id) is not None or definition in definitions_of(settings)
+
     def get(self, id: str) -> Snapshot | None:
-        """None for one that is missing, damaged, or from a newer release."""
-        if id not in self._known and (data := self._read(id)):
+        """None for one that is missing, damaged, or from a newer release. Ask `may_run` before running an evaluator."""
+        if id not in self._known and (data := self.file(id)):
             with contextlib.suppress(msgspec.DecodeError):
                 if (snapshot := msgspec.json.decode(data, type=Snapshot)).format == FORMAT:
                     self._known[id] = snapshot
@@ -69,9 +84,9 @@ class Snapshots:
         write_whole(self._path(id), data)
         sync_folder(self._folder)
 
-    def _read(self, id: str) -> bytes | None:
+    def _read(self, id: str, ending: str = "") -> bytes | None:
         with contextlib.suppress(OSError):
-            if _ID.fullmatch(id) and _id_of(data := self._path(id).read_bytes()) == id:
+            if _ID.fullmatch(id) and id_of(data := self._path(id + ending).read_bytes()) == id:
                 return data
         return None
 
@@ -79,5 +94,5 @@ class Snapshots:
         return self._folder / f"{id}.json"
 
 
-def _id_of(data: bytes) -> str:
+def id_of(data: bytes) -> str:
     return sha256(data).hexdigest()[:_ID_LENGTH]

@@ -1,5 +1,6 @@
 """Every template that was used, kept in the store's folder so that it outlives its file."""
 
+import contextlib
 import logging
 import os
 import re
@@ -34,6 +35,7 @@ class _Entry(msgspec.Struct, frozen=True, kw_only=True):
     hash: str
     first_used: datetime
     text: str
+    imported: bool = False
 
 
 class Archive:
@@ -48,6 +50,19 @@ class Archive:
         """Keep a template. Gives whether it is new."""
         path = self._path(template.name, template.hash)
         return not os.path.exists(path) and self._write(path, template)  # noqa: PTH110 (never raises)
+
+    def add_imported(self, template: Template, first_used: datetime) -> None:
+        """Keep a template that was used with another store."""
+        if not os.path.exists(path := self._path(template.name, template.hash)):  # noqa: PTH110 (never raises)
+            self._write(path, template, first_used)
+
+    def is_imported(self, template: Template) -> bool:
+        with contextlib.suppress(OSError, ValueError):
+            return msgspec.json.decode(self._path(template.name, template.hash).read_bytes(), type=_Entry).imported
+        return False
+
+    def version(self, name: str, template_hash: str) -> Version | None:
+        return _read(self._path(name, template_hash)) if _HASH.fullmatch(template_hash) else None
 
     def set_last_good(self, template: Template) -> None:
         """Note the text that stays in force, for every worker, should its file be broken."""
@@ -75,11 +90,12 @@ class Archive:
     def _last_good_path(self, name: str) -> Path:
         return self._folder / f"{_key(name)}.good"
 
-    def _write(self, path: Path, template: Template) -> bool:
+    def _write(self, path: Path, template: Template, used_elsewhere: datetime | None = None) -> bool:
         text = template.text
         for key in self._keys:
             text = text.replace(key, "x" * len(key))  # An asterisk would begin an alias in the front matter.
-        entry = _Entry(name=template.name, hash=template.hash, first_used=datetime.now(UTC), text=text)
+        first_used, imported = used_elsewhere or datetime.now(UTC), used_elsewhere is not None
+        entry = _Entry(name=template.name, hash=template.hash, first_used=first_used, text=text, imported=imported)
         try:
             # `render` may get here before any gateway has made the store.
             self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

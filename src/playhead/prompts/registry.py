@@ -114,8 +114,9 @@ class Registry:
         if today and version == today.version:
             return today
         known = [template for template, _ in reversed(self.history(name))]
-        if labelled := next((template for template in known if template.label == version), None):
-            return labelled
+        if labelled := [template for template in known if template.label == version]:
+            # An import must not change what a label already means here.
+            return min(labelled, key=self._archive.is_imported)
         prefix = version.lower().removeprefix(HASH_PREFIX)
         matches = [template for template in known if template.hash.startswith(HASH_PREFIX + prefix)]
         if matches and len(prefix) >= _SHORTEST_HASH:

@@ -67,6 +67,8 @@ class ScoreQueue:
         if (snapshot := self._snapshots.get(exchange.snapshot or "")) is None:
             raise StoreError("The snapshot of this call's evaluators cannot be read.")
         definition = next(each for each in snapshot.evaluators if each.name == job.score.name)
+        if not self._snapshots.may_run(exchange.snapshot or "", definition, self._database.settings):
+            raise StoreError("This evaluator came in an import, and the settings do not name it.")
         return definition, completed(summary, exchange)
 
     def finish(self, job: Job, score: Score) -> None:

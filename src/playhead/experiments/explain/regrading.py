@@ -32,8 +32,10 @@ async def regrade(
     snapshots = Snapshots(bench.store.settings.store_path)
 
     def in_force(id: str) -> Yardstick:
-        snapshot = snapshots.get(bench.store.exchange(id).snapshot or "")
-        return yardstick_of(snapshot.evaluators if snapshot else (), subject)
+        snapshot = snapshots.get(name := bench.store.exchange(id).snapshot or "")
+        yardstick = yardstick_of(snapshot.evaluators if snapshot else (), subject)
+        allowed = all(snapshots.may_run(name, each, bench.store.settings) for each in yardstick.definitions)
+        return yardstick if allowed else Yardstick(())
 
     record = subject.record
     old, new = in_force(record.id), today
