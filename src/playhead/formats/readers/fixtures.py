@@ -1,5 +1,64 @@
-NAME = "fixtures"
+"""The files that `playhead promote` writes."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from playhead.fixtures.document import VERSION_KEY, from_text
+from playhead.fixtures.fixture import Fixture
+from playhead.fixtures.sharing.shared import is_shared
+from playhead.formats.entries import Entry, Found, NoCall, Skipped, Unreadable, attempt, stable_id
+from playhead.formats.readers.reader import Context
+from playhead.formats.templates import Templates
+from playhead.formats.vetting import ID, vetted
+from playhead.record import Source
+from playhead.text import clipped
+from playhead.wire.documents import dump
+
+if TYPE_CHECKING:
+    from playhead.formats.inputs import InputFile
+
+NAME = "fixture"
+
+_SOURCE = Source(format=NAME, lacks=("the user and the trace", "most headers"))
 
 
-def recognises(data):
-    return False
+def recognises(data: Any) -> bool:
+    return isinstance(data, dict) and (VERSION_KEY in data or is_shared(data))
+
+
+def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
+    templates, faults = Templates(context.settings), []
+
+    def found(entry: Entry) -> Found:
+        fixture = _fixture(entry.data)
+        exchange = replace(fixture.exchange(), source=_SOURCE)
+        if not ID.fullmatch(exchange.id):  # It was written by hand.
+            id = stable_id(NAME, exchange.id, exchange.started_us, exchange.request, exchange.response)
+            exchange = replace(exchange, id=id)
+        exchange = vetted(exchange)
+        if fixture.template:
+            try:
+                templates.offer(exchange, fixture.template, fixture.recorded_at)
+            except Unreadable as error:
+                faults.append(f"its prompt template was left out, since {error}")
+        templates.keep_for(exchange)
+        return Found(exchange, entry)
+
+    for entry in entries:
+        yield attempt(entry, found)
+        while faults:
+            yield Skipped(entry.file, entry.line, faults.pop())
+
+
+def _fixture(data: Any) -> Fixture:
+    if recognises(data) and VERSION_KEY not in data:
+        raise NoCall("it is a shared fixture, which holds no request or reply")
+    try:
+        fixture = from_text(dump(data).decode())
+    except ValueError as error:
+        raise Unreadable(clipped(str(error), 300).rstrip(".")) from None
+    if fixture is None:
+        raise Unreadable(f"it has no `{VERSION_KEY}`")
+    return fixture

@@ -1,5 +1,110 @@
-NAME = "own"
+"""Playhead's own exports."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from playhead.errors import StoreError
+from playhead.exchange import Exchange
+from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt
+from playhead.formats.lines import VERSION, VERSION_KEY, Line, restored
+from playhead.formats.readers.reader import Context
+from playhead.formats.templates import Templates
+from playhead.formats.vetting import check_cost, check_snapshot, check_storable, converted, vetted
+from playhead.ingest.folder import prepare
+from playhead.ingest.snapshots import Snapshots
+from playhead.record import Cost, Evaluation, Score
+from playhead.settings import Settings
+
+if TYPE_CHECKING:
+    from playhead.formats.inputs import InputFile
+
+NAME = "playhead"
 
 
-def recognises(data):
-    return False
+class _Beside(msgspec.Struct, frozen=True):
+    """The parts of a line's record that cannot always be derived again."""
+
+    tags: tuple[str, ...] | None = None
+    evaluation: Evaluation | None = None
+    cost: Cost | None = None
+
+
+def recognises(data: Any) -> bool:
+    return isinstance(data, dict) and VERSION_KEY in data
+
+
+def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
+    export = _Export(context.settings)
+    for entry in entries:
+        yield attempt(entry, export.found)
+        while export.faults:
+            yield Skipped(entry.file, entry.line, export.faults.pop(0))
+
+
+class _Export:
+    """One file. `faults` are those of a snapshot or a template, which do not cost the call."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.faults: list[str] = []
+        self._settings, self._templates = settings, Templates(settings)
+        self._snapshots = Snapshots(settings.store_path)
+        self._is_here: dict[str, bool] = {}
+        self._offered: set[str] = set()
+
+    def found(self, entry: Entry) -> Found:
+        line, beside = _parsed(entry.data)
+        exchange = vetted(restored(line.exchange))
+        if line.template:
+            try:
+                self._templates.offer(exchange, line.template.text, line.template.first_used)
+            except Unreadable as error:
+                self.faults.append(f"its prompt template was left out, since {error}")
+        self._templates.keep_for(exchange)
+        return Found(self._with_snapshot(exchange, line.snapshot), entry, beside.tags, _scores(beside.evaluation))
+
+    def _with_snapshot(self, exchange: Exchange, text: str | None) -> Exchange:
+        """The exchange names its snapshot only if the store has that, or `verify` would report it as lost."""
+        if (id := exchange.snapshot) is None:
+            return exchange
+        if id not in self._is_here:
+            self._is_here[id] = self._snapshots.file(id) is not None
+        if text is not None and not self._is_here[id] and id not in self._offered:
+            self._offered.add(id)
+            self._keep(id, text.encode(errors="replace"))
+        return exchange if self._is_here[id] else replace(exchange, snapshot=None)
+
+    def _keep(self, id: str, data: bytes) -> None:
+        try:
+            check_snapshot(id, data)
+            prepare(self._settings)
+            self._snapshots.keep_imported(data)
+        except Unreadable as error:
+            self.faults.append(f"its snapshot of prices and evaluators was left out, since {error}")
+        except OSError as error:
+            raise StoreError(f"Cannot write in {self._settings.store_path}: {error.strerror}.") from None
+        else:
+            self._is_here[id] = True
+
+
+def _parsed(data: Any) -> tuple[Line, _Beside]:
+    if not recognises(data):
+        raise Unreadable(f"it has no `{VERSION_KEY}`, so it is not a line of an export")
+    if type(version := data[VERSION_KEY]) is int and version > VERSION:
+        raise Unreadable("it was exported by a newer release. Upgrade Playhead to import it")
+    beside = converted(data.get("record") or {}, _Beside, "record")
+    check_storable(beside)
+    if beside.cost:
+        check_cost(beside.cost)
+    return converted(data | {"record": None}, Line), beside
+
+
+def _scores(evaluation: Evaluation | None) -> tuple[Score, ...] | None:
+    """Without those that were still awaited, since nothing here will give them."""
+    if evaluation is None:
+        return None
+    if not all(0 <= (each.score or 0) <= 1 for each in evaluation.scores):
+        raise Unreadable("a score is not between 0 and 1")
+    return tuple([each for each in evaluation.scores if each.score is not None or each.reason != "pending"])

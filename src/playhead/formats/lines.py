@@ -1,0 +1,113 @@
+"""A line of Playhead's own export. Keys may be added, with defaults; any other change needs a new `VERSION`.
+
+The docstrings of the structs are published in docs/export.schema.json.
+"""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import asdict
+
+from playhead.exchange import Asked, Exchange, PromptUse
+from playhead.record import Record
+
+VERSION = 1
+VERSION_KEY = "playhead_export"
+
+SESSION_LINES, SESSION_README, SESSION_TRANSCRIPT = "session.jsonl", "README.txt", "transcript.md"
+
+Id = Annotated[str, Meta(pattern="^[0-9a-f]{24}$", max_length=24)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class Binary(msgspec.Struct, frozen=True):
+    """A body that is not UTF-8."""
+
+    base64: bytes
+
+
+class ExportedAsked(Asked, frozen=True, kw_only=True):
+    """The caller's own request, where the gateway sent the provider another."""
+
+    body: str | Binary  # type: ignore[assignment]
+
+
+class ExportedPrompt(PromptUse, frozen=True, kw_only=True):
+    """The registry prompt that the request was rendered from. `variables` is the text of a JSON object, or of null."""
+
+    variables: str | Binary  # type: ignore[assignment]
+
+
+class ExportedExchange(Exchange, frozen=True, kw_only=True):
+    """What crossed the wire, with credentials masked. Times are microseconds. A key that has its default is absent."""
+
+    id: Id
+    started_us: Annotated[int, Meta(ge=0)]
+    status: Annotated[int, Meta(ge=0, le=999)] | None = None
+    latency_us: Count | None = None
+    chunks: tuple[tuple[Count, Count], ...] = ()
+    request: str | Binary  # type: ignore[assignment]
+    response: str | Binary  # type: ignore[assignment]
+    asked: ExportedAsked | None = None
+    prompt: ExportedPrompt | None = None
+    snapshot: Id | None = None
+
+
+class ExportedTemplate(msgspec.Struct, frozen=True, kw_only=True):
+    """The prompt file whose hash is `exchange.prompt.template_hash`."""
+
+    first_used: Annotated[datetime, Meta(tz=True)]
+    text: str
+
+
+class Line(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One call. `exchange` is what was kept. `record` is derived from it, and adds its tags, scores and price.
+
+    `snapshot` is the JSON text of the routes, prices and evaluators whose SHA-256 begins with `exchange.snapshot`.
+    A large snapshot or template is only on the first line that names it.
+    """
+
+    playhead_export: Annotated[int, Meta(ge=1, le=VERSION)]
+    record: Record | None = None
+    exchange: ExportedExchange
+    snapshot: str | None = None
+    template: ExportedTemplate | None = None
+
+
+def exported(exchange: Exchange) -> ExportedExchange:
+    fields = asdict(exchange)
+    fields["request"], fields["response"] = _written(exchange.request), _written(exchange.response)
+    if asked := exchange.asked:
+        fields["asked"] = ExportedAsked(**asdict(asked) | {"body": _written(asked.body)})
+    if prompt := exchange.prompt:
+        fields["prompt"] = ExportedPrompt(**asdict(prompt) | {"variables": _written(prompt.variables)})
+    return ExportedExchange(**fields)
+
+
+def restored(exchange: ExportedExchange) -> Exchange:
+    fields = asdict(exchange)
+    fields["request"], fields["response"] = _read(exchange.request), _read(exchange.response)
+    if asked := exchange.asked:
+        fields["asked"] = Asked(**asdict(asked) | {"body": _read(asked.body)})
+    if prompt := exchange.prompt:
+        fields["prompt"] = PromptUse(**asdict(prompt) | {"variables": _read(prompt.variables)})
+    return Exchange(**fields)
+
+
+def schema() -> dict[str, Any]:
+    """The JSON Schema of a line."""
+    heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A line of a Playhead export"}
+    return heading | msgspec.json.schema(Line)
+
+
+def _written(body: bytes) -> Any:
+    try:
+        return body.decode()
+    except UnicodeDecodeError:
+        return Binary(body)
+
+
+def _read(body: str | Binary) -> Any:
+    return body.encode() if isinstance(body, str) else body.base64

@@ -1,0 +1,47 @@
+"""The prompt templates that come with imported calls."""
+
+from datetime import datetime
+
+from playhead.errors import PromptError
+from playhead.exchange import Exchange
+from playhead.formats.entries import Unreadable
+from playhead.ingest.capture import CaptureRules
+from playhead.ingest.folder import prepare
+from playhead.prompts.archive import Archive
+from playhead.prompts.registry import is_name
+from playhead.prompts.template import Template, parse_template
+from playhead.settings import Settings
+from playhead.wire.reading import read_exchange
+
+
+class Templates:
+    """A template is archived once a call that was made from it may be kept whole, since it holds that call's text."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._archive, self._rules = settings, Archive(settings), CaptureRules(settings)
+        self._seen: set[tuple[str, str]] = set()
+        self._waiting: dict[tuple[str, str], tuple[Template, datetime]] = {}
+
+    def offer(self, exchange: Exchange, text: str, first_used: datetime) -> None:
+        """Raises `Unreadable`, once, for a text that is not the one that the call names."""
+        if (prompt := exchange.prompt) is None or (key := (prompt.name, prompt.template_hash)) in self._seen:
+            return
+        self._seen.add(key)
+        try:
+            template = parse_template(prompt.name, text) if is_name(prompt.name) else None
+        except PromptError:
+            template = None
+        if template is None:
+            raise Unreadable("it is not a valid prompt")
+        if template.hash != prompt.template_hash:
+            raise Unreadable("it does not match its hash")
+        self._waiting[key] = template, first_used
+
+    def keep_for(self, exchange: Exchange) -> None:
+        """Archive the call's template, if it was offered with this call or an earlier one."""
+        if (prompt := exchange.prompt) is None or (key := (prompt.name, prompt.template_hash)) not in self._waiting:
+            return
+        if self._rules and self._rules.level_of(read_exchange(exchange).record) != "everything":
+            return
+        prepare(self._settings)
+        self._archive.add_imported(*self._waiting.pop(key))

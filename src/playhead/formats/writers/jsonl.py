@@ -1,0 +1,84 @@
+"""Playhead's own JSON Lines: a line for each record, from which `import` makes the same record again."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import msgspec
+from msgspec.structs import replace
+
+from playhead.encoding import to_json
+from playhead.exchange import Exchange
+from playhead.formats.lines import VERSION, ExportedTemplate, Line, exported
+from playhead.formats.writers.writer import Output, with_exchanges
+from playhead.ingest.derive import completed
+from playhead.ingest.snapshots import Snapshots
+from playhead.ingest.store import Store
+from playhead.prompts.archive import Archive
+from playhead.prompts.template import parse_template
+from playhead.record import Record
+from playhead.settings import Settings
+from playhead.wire.documents import too_deep
+
+NAME = "jsonl"
+SUFFIX = ".jsonl"
+
+_LARGEST_REPEATED = 4096
+"""A snapshot or template up to this size is on every line that names it, so that lines can be picked with jq."""
+
+_encode = msgspec.json.Encoder().encode
+
+
+def write(records: Iterator[Record], store: Store, output: Output) -> None:
+    file, lines = output.open(), Lines(store.settings)
+    for summary, exchange in with_exchanges(records, store, output):
+        file.write(lines.line(completed(summary, replace(exchange, request=b"")).record, exchange))
+
+
+class Lines:
+    """Makes the lines of one file."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._snapshots, self._archive = Snapshots(settings.store_path), Archive(settings)
+        self._snapshot = lru_cache(maxsize=64)(self._read_snapshot)
+        self._template = lru_cache(maxsize=64)(self._read_template)
+        self._written: set[object] = set()
+
+    def line(self, record: Record, exchange: Exchange) -> bytes:
+        snapshot = template = None
+        if (id := exchange.snapshot) and id not in self._written and (snapshot := self._snapshot(id)):
+            self._note(id, snapshot)
+        # A call whose text was withheld has no `prompt`, and so takes no template with it.
+        key = exchange.prompt and (exchange.prompt.name, exchange.prompt.template_hash)
+        if key and key not in self._written and (template := self._template(*key)):
+            self._note(key, template.text)
+        line = Line(
+            playhead_export=VERSION,
+            record=_shown(record),  # type: ignore[arg-type]
+            exchange=exported(exchange),
+            snapshot=snapshot,
+            template=template,
+        )
+        return _encode(line) + b"\n"
+
+    def _note(self, key: object, text: str) -> None:
+        if len(text) > _LARGEST_REPEATED:
+            self._written.add(key)
+
+    def _read_snapshot(self, id: str) -> str | None:
+        return data.decode() if (data := self._snapshots.file(id)) else None
+
+    def _read_template(self, name: str, template_hash: str) -> ExportedTemplate | None:
+        template, first_used = self._archive.version(name, template_hash) or (None, None)
+        # A text in which a key was masked no longer has its hash, so no import would accept it.
+        if template and first_used and parse_template(name, template.text).hash == template_hash:
+            return ExportedTemplate(first_used=first_used, text=template.text)
+        return None
+
+
+def _shown(record: Record) -> msgspec.Raw:
+    """The record as `show --json` gives it, without any parsed values that would make its line too deep to read."""
+    data = to_json(record)
+    if too_deep(b"[%b]" % data):
+        prompt, execution = replace(record.prompt, variables=None), replace(record.execution, params={})
+        data = to_json(replace(record, response=None, prompt=prompt, execution=execution))
+    return msgspec.Raw(data)
