@@ -1,5 +1,101 @@
+"""Langfuse: a downloaded trace, a page of its API, or exported observations."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from playhead.formats.entries import Entry, Found, Skipped, Unreadable, skipped
+from playhead.formats.readers.reader import Context
+from playhead.formats.spans.span import Span, decoded, first, word
+from playhead.formats.spans.traces import calls_among
+from playhead.formats.times import microseconds
+from playhead.wire.documents import Object, as_object, as_text, objects
+from playhead.wire.gemini import camel_fields
+
+if TYPE_CHECKING:
+    from playhead.formats.inputs import InputFile
+
 NAME = "langfuse"
 
+_AS_ATTRIBUTES = {
+    "type": ("type",),
+    "input": ("input",),
+    "output": ("output",),
+    "model.name": ("model", "providedModelName"),
+    "model.parameters": ("modelParameters",),
+}
+"""An observation's fields, by the names that Langfuse's SDK gives them in a span."""
+_LABELS = {"sessionId": "session.id", "userId": "user.id", "release": "langfuse.release", "tags": "langfuse.trace.tags"}
 
-def recognises(data):
-    return False
+
+def recognises(data: Any) -> bool:
+    values = [as_object(data), *objects(as_object(data).get("data"))[:1]]
+    return any(_is_observation(value) or _is_trace(value) for value in values)
+
+
+def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
+    spans = (span for entry in entries for item in list(entry.each("data")) or [entry] for span in _spans(item))
+    return calls_among(spans, file.name, NAME, context.settings)
+
+
+def _is_observation(value: Object) -> bool:
+    fields = camel_fields(value)
+    return "type" in fields and "startTime" in fields and bool(fields.keys() & {"traceId", "id"})
+
+
+def _is_trace(value: Object) -> bool:
+    if "observations" in as_object(value.get("trace")):
+        return True
+    return isinstance(value.get("observations"), list) and bool(
+        value.keys() & {"trace", "timestamp", "projectId", "id"}
+    )
+
+
+def _spans(entry: Entry) -> Iterator[Span | Skipped]:
+    value = as_object(entry.data)
+    trace: Object = {}
+    observations = [] if value.get("data") == [] else [entry]
+    if _is_trace(value):
+        trace = camel_fields(value.get("trace") or value)
+        # The copy inside `trace` can lack the content.
+        observations = list(entry.each("observations")) or list(entry.each("trace", "observations"))
+    if observations and all(isinstance(observation.data, str) for observation in observations) and trace:
+        yield skipped(entry, Unreadable("it has only the ids of its observations: export the observations themselves"))
+        return
+    for observation in observations:
+        try:
+            yield _span(observation, trace)
+        except Unreadable as error:
+            yield skipped(observation, error)
+
+
+def _span(entry: Entry, trace: Object) -> Span:
+    fields = camel_fields(entry.data)
+    span_id = word(fields, "id")
+    if span_id is None or "type" not in fields:
+        raise Unreadable("it is not an observation with an id and a type")
+    metadata = as_object(decoded(fields.get("metadata")))
+    own = {f"langfuse.observation.{name}": first(fields, *keys) for name, keys in _AS_ATTRIBUTES.items()}
+    own["langfuse.observation.usage_details"] = _usage(fields)
+    labels = {name: value for key, name in _LABELS.items() if (value := fields.get(key) or trace.get(key))}
+    return Span(
+        trace_id=(word(fields, "traceId") or word(trace, "id") or "").lower(),
+        id=span_id,
+        parent_id=word(fields, "parentObservationId"),
+        started_us=microseconds(fields.get("startTime")),
+        ended_us=microseconds(fields.get("endTime")),
+        attributes=as_object(decoded(metadata.get("attributes"))) | own | labels,
+        resource=as_object(decoded(metadata.get("resourceAttributes"))),
+        entry=entry,
+        error=as_text(fields.get("statusMessage")) if as_text(fields.get("level")).upper() == "ERROR" else None,
+    )
+
+
+def _usage(fields: Object) -> Object:
+    older = as_object(decoded(fields.get("usage")))
+    if older.get("unit") not in (None, "TOKENS"):
+        return {}
+    counts = {
+        "input": first(fields, "promptTokens", "inputUsage"),
+        "output": first(fields, "completionTokens", "outputUsage"),
+    }
+    return as_object(decoded(fields.get("usageDetails"))) or older or counts

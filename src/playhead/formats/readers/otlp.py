@@ -1,5 +1,119 @@
+"""OpenTelemetry traces as OTLP JSON: one request, a collector's file with one on each line, or Tempo's download."""
+
+import re
+from base64 import b64decode
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from playhead.formats.entries import Entry, Found, Skipped, Unreadable, skipped
+from playhead.formats.readers.reader import Context
+from playhead.formats.spans.span import Span, count, decoded, first
+from playhead.formats.spans.traces import Enclosing, calls_among
+from playhead.wire.documents import Object, as_object, as_text, objects
+from playhead.wire.gemini import camel_fields
+
+if TYPE_CHECKING:
+    from playhead.formats.inputs import InputFile
+
 NAME = "otlp"
 
+_RESOURCES = ("resourceSpans", "resource_spans", "batches")
+_SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")
+_OTHER_SIGNALS = {"resourceLogs", "resourceMetrics"}
+_HEX = re.compile(r"[0-9a-fA-F]{1,32}")
+_BASE64 = re.compile(r"[\w+/-]{11}=?|[\w+/-]{22}(==)?", re.ASCII)
+_LAST_NANOSECOND = 10**19
 
-def recognises(data):
-    return False
+
+def recognises(data: Any) -> bool:
+    request = as_object(as_object(data).get("trace")) or as_object(data)
+    is_tempos = any(batch.keys() & _SCOPES for batch in objects(request.get("batches")))
+    return is_tempos or "resourceSpans" in request or "resource_spans" in request
+
+
+def read(
+    entries: Iterator[Entry], file: "InputFile", context: Context, enclosing: Enclosing | None = None
+) -> Iterator[Found | Skipped]:
+    """`enclosing` carries what is known about nested spans from one batch to the next."""
+    spans = (span for entry in entries for span in _spans(entry))
+    return calls_among(spans, file.name, NAME, context.settings, enclosing)
+
+
+def _spans(request: Entry) -> Iterator[Span | Skipped]:
+    if "trace" in as_object(request.data):
+        request = request.at("trace")
+    if not as_object(request.data).keys() & {*_RESOURCES, *_OTHER_SIGNALS}:
+        yield skipped(request, Unreadable("it has no resourceSpans"))
+    for batch in _each(request, _RESOURCES):
+        resource = _attributes(batch.at("resource", "attributes").data)
+        for scope in _each(batch, _SCOPES):
+            for entry in scope.each("spans"):
+                try:
+                    yield _span(entry, resource)
+                except Unreadable as error:
+                    yield skipped(entry, error)
+
+
+def _each(entry: Entry, keys: tuple[str, ...]) -> Iterator[Entry]:
+    return (item for key in keys for item in entry.each(key))
+
+
+def _span(entry: Entry, resource: Object) -> Span:
+    span = camel_fields(entry.data)
+    trace_id, span_id = _id(span.get("traceId"), 32), _id(span.get("spanId"), 16)
+    if not trace_id or not span_id:
+        raise Unreadable("it has no trace id or no span id")
+    status = as_object(span.get("status"))
+    failed = str(status.get("code")).upper() in ("2", "STATUS_CODE_ERROR", "ERROR")
+    return Span(
+        trace_id=trace_id,
+        id=span_id,
+        parent_id=_id(span.get("parentSpanId"), 16),
+        started_us=_microseconds(span.get("startTimeUnixNano")),
+        ended_us=_microseconds(span.get("endTimeUnixNano")),
+        attributes=_attributes(span.get("attributes")),
+        resource=resource,
+        entry=entry,
+        events=tuple(
+            [(as_text(it.get("name")), _attributes(it.get("attributes"))) for it in objects(span.get("events"))]
+        ),
+        error=as_text(status.get("message")) if failed else None,
+        dropped=bool(count(span, "droppedAttributesCount") or count(span, "droppedEventsCount")),
+    )
+
+
+def _id(value: Any, digits: int) -> str | None:
+    """In hex. OTLP says so, but protobuf's own JSON has base64, and Tempo leaves out leading zeros."""
+    text = as_text(value)
+    if _HEX.fullmatch(text):
+        return text.lower().zfill(digits) if text.strip("0") else None
+    if _BASE64.fullmatch(text):
+        return _id(b64decode(text + "==", altchars=b"-_").hex(), digits)
+    return text or None
+
+
+def _microseconds(value: Any) -> int | None:
+    nanoseconds = decoded(value)
+    if not nanoseconds:
+        return None
+    if type(nanoseconds) not in (int, float) or not 0 < nanoseconds < _LAST_NANOSECOND:
+        raise Unreadable("its time is not in nanoseconds since 1970")
+    return int(nanoseconds) // 1000
+
+
+def _attributes(pairs: Any) -> Object:
+    return {as_text(pair.get("key")): _value(pair.get("value")) for pair in objects(pairs)}
+
+
+def _value(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    fields = camel_fields(value)
+    if "arrayValue" in fields:
+        return [_value(item) for item in objects(as_object(fields["arrayValue"]).get("values"))]
+    if "kvlistValue" in fields:
+        return _attributes(as_object(fields["kvlistValue"]).get("values"))
+    number = first(fields, "intValue", "doubleValue")
+    return (
+        decoded(number) if number is not None else fields.get("stringValue", first(fields, "boolValue", "bytesValue"))
+    )

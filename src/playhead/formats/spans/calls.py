@@ -1,0 +1,150 @@
+"""From what spans say about one call to its exchange."""
+
+import re
+from collections.abc import Iterable
+
+from playhead.conversation import Answer, ApiError, Conversation, Message, Other, Part
+from playhead.exchange import Exchange, Labels
+from playhead.formats.entries import Unreadable, stable_id
+from playhead.formats.rebuild import rebuilt
+from playhead.formats.spans import events, frameworks, genai, openinference
+from playhead.formats.spans.account import Account, merged
+from playhead.formats.spans.kinds import kind_of
+from playhead.formats.spans.messages import MISSING_MEDIA
+from playhead.formats.spans.span import Span, count, decoded, first, word
+from playhead.gateway.labels import MAX_LABEL_CHARS, MAX_TAGS
+from playhead.record import Usage
+from playhead.settings import Settings
+from playhead.wire import provenance
+from playhead.wire.documents import Object, as_list, clean
+
+LABELS = {
+    "scenario": ("playhead.scenario",),
+    "session": ("session.id", "gen_ai.conversation.id", "langfuse.session.id", "ai.telemetry.metadata.sessionId"),
+    "user": ("user.id", "enduser.id", "langfuse.user.id", "llm.user", "ai.telemetry.metadata.userId"),
+    "release": ("langfuse.release", "service.version"),
+    "tags": ("tag.tags", "langfuse.trace.tags", "ai.telemetry.metadata.tags"),
+}
+"""The attributes that give each label."""
+
+_STATUS = re.compile(r"(?:Error code|status_code): ([45]\d\d)\b")
+
+
+def account_of(span: Span) -> Account:
+    attributes = span.attributes
+    return merged(
+        genai.read(attributes),
+        events.read(span),
+        openinference.read(attributes),
+        frameworks.ai_sdk(attributes),
+        frameworks.agent_kit(attributes),
+        frameworks.langfuse(attributes),
+        _failure(span),
+        Account(url=_url(attributes)),
+    )
+
+
+def labels_in(attributes: Object) -> Object:
+    return {label: value for label, names in LABELS.items() if (value := first(attributes, *names)) is not None}
+
+
+def exchange_of(span: Span, account: Account, labels: Object, format: str, settings: Settings) -> Exchange:
+    if span.started_us is None:
+        raise Unreadable("it has no start time")
+    embeds = kind_of(span.attributes) == "embedding"
+    messages = account.messages or ()
+    if account.system and not any(message.role == "system" for message in messages):
+        messages = (Message("system", account.system), *messages)
+    conversation = Conversation(
+        model=account.model or account.served_model,
+        messages=tuple([Message(message.role, _kept(message.parts)) for message in messages]),
+        tools=account.tools or (),
+        params=account.params or {},
+    )
+    answer = Answer(
+        id=account.response_id,
+        model=account.served_model,
+        parts=() if embeds else _kept(account.parts or ()),
+        finish_reason=account.finish_reason,
+        usage=account.usage or Usage(),
+        service_tier=account.service_tier,
+        error=account.error,
+        whole=True,
+    )
+    return rebuilt(
+        id=stable_id("span", span.trace_id, span.id),
+        format=format,
+        settings=settings,
+        started_us=span.started_us,
+        conversation=clean(conversation),
+        answer=clean(answer),
+        provider=account.provider,
+        url=account.url,
+        api="openai-embeddings" if embeds else None,
+        latency_us=span.ended_us - span.started_us if span.ended_us and span.ended_us >= span.started_us else None,
+        labels=clean(_labels(span, labels)),
+        status=account.status,
+        lacks=tuple(_lacks(span, account)),
+    )
+
+
+def _kept(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+    return tuple([part for part in parts if not (isinstance(part, Other) and part.kind == MISSING_MEDIA)])
+
+
+def _lacks(span: Span, account: Account) -> Iterable[str]:
+    if account.system and not account.messages:
+        yield provenance.PROMPT
+    if account.prompt_cut:
+        yield "the last messages"
+    if account.answer_cut:
+        yield "the end of the answer"
+    if any(_kept(message.parts) != message.parts for message in account.messages or ()):
+        yield "an image or a file"
+    if span.dropped:
+        yield "what was over the tracer's limit on attributes"
+
+
+def _labels(span: Span, said: Object) -> Labels:
+    names = {label: name[:MAX_LABEL_CHARS] for label in LABELS if (name := word(said, label))}
+    tags = [str(tag)[:MAX_LABEL_CHARS] for tag in as_list(decoded(said.get("tags"))) if tag]
+    trace_id = span.trace_id.replace("-", "")
+    return Labels(
+        scenario=names.get("scenario"),
+        session=names.get("session"),
+        user=names.get("user"),
+        release=names.get("release"),
+        tags=tuple(dict.fromkeys(tags))[:MAX_TAGS],
+        # Langfuse takes any text as an id, but these go on into Playhead's own spans.
+        trace_id=trace_id if re.fullmatch("[0-9a-f]{32}", trace_id) else None,
+        parent_span_id=span.parent_id if re.fullmatch("[0-9a-f]{16}", span.parent_id or "") else None,
+    )
+
+
+def _failure(span: Span) -> Account:
+    attributes = span.attributes
+    if (
+        span.error is None
+        and not attributes.get("error.type")
+        and attributes.get("langfuse.observation.level") != "ERROR"
+    ):
+        return Account()
+    said = attributes | next((fields for name, fields in reversed(span.events) if name == "exception"), {})
+    code = word(said, "error.type", "exception.type")
+    message = word(said, "exception.message", "langfuse.observation.status_message") or span.error or code
+    stated = _STATUS.search(message or "")
+    status = count(said, "http.response.status_code", "http.status_code", "error.type") or (stated and int(stated[1]))
+    return Account(
+        error=ApiError(code=code, message=message or "The call failed."),
+        status=status if status and 400 <= status < 600 else None,
+    )
+
+
+def _url(attributes: Object) -> str | None:
+    if url := word(attributes, "url.full", "http.url", "gen_ai.openai.api_base", "openai.api_base"):
+        return url
+    host, port = word(attributes, "server.address"), count(attributes, "server.port")
+    if host is None or "://" in host:
+        return host
+    host = f"[{host}]" if host.count(":") > 1 and "[" not in host else host
+    return f"https://{host}" if port in (None, 443) else f"http://{host}:{port}"

@@ -1,0 +1,60 @@
+"""OpenTelemetry's GenAI attributes, with content as JSON or in the older flat form."""
+
+from playhead.conversation import Tool
+from playhead.formats.spans.account import Account, merged
+from playhead.formats.spans.messages import read_messages, read_parts
+from playhead.formats.spans.params import read_params, read_tools
+from playhead.formats.spans.payloads import read_choices, read_input, read_output
+from playhead.formats.spans.span import decoded, first, numbered, under, word
+from playhead.formats.spans.usage import read_usage
+from playhead.wire.documents import Object, as_list, as_name, as_object, objects
+
+
+def read(attributes: Object) -> Account:
+    said = under(attributes, "gen_ai")
+    finish_reasons = as_list(decoded(first(said, "response.finish_reasons", "response.finish_reason")))
+    instructions = decoded(said.get("system_instructions"))
+    facts = Account(
+        provider=word(said, "provider.name", "system"),
+        model=word(said, "request.model"),
+        system=read_parts(instructions if isinstance(instructions, list) else said.get("system_instructions")) or None,
+        tools=read_tools(said.get("tool.definitions") or numbered(attributes, "llm.request.functions"))
+        or _pydantic_tools(attributes),
+        params=read_params(under(attributes, "llm") | under(said, "request")),
+        served_model=word(said, "response.model"),
+        response_id=word(said, "response.id"),
+        finish_reason=as_name(finish_reasons[0]) if finish_reasons else None,
+        service_tier=word(attributes, "openai.response.service_tier", "gen_ai.openai.response.service_tier"),
+        usage=read_usage(under(attributes, "llm.usage") | under(said, "usage")),
+    )
+    return merged(
+        facts,
+        read_input(first(said, "input.messages", "prompt")),
+        read_output(first(said, "output.messages", "completion")),
+        Account(messages=read_messages(_flat(said, "prompt")) or None),
+        read_choices(_flat(said, "completion")),
+    )
+
+
+def _flat(said: Object, prefix: str) -> list[Object]:
+    messages = numbered(said, prefix)
+    for message in messages:
+        message["tool_calls"] = [
+            call | under(call, "function") for call in numbered(message, "tool_calls")
+        ] or message.get("tool_calls")
+        message["function_call"] = under(message, "function_call")
+        # Content with several parts is JSON text, and so may be an answer, which stays as it is.
+        parts = decoded(message.get("content"))
+        if prefix == "prompt" and isinstance(parts, list) and parts and all(map(_is_part, parts)):
+            message["content"] = parts
+    return messages
+
+
+def _is_part(value: object) -> bool:
+    kinds = ("text", "input_text", "image", "image_url", "input_image", "document", "file", "tool_use", "tool_result")
+    return as_object(value).get("type") in kinds
+
+
+def _pydantic_tools(attributes: Object) -> tuple[Tool, ...] | None:
+    request = as_object(decoded(attributes.get("model_request_parameters")))
+    return read_tools(objects(request.get("function_tools")) + objects(request.get("output_tools")))

@@ -1,0 +1,159 @@
+"""Messages in the shapes that traces hold: GenAI's, each provider's own, LangChain's and the AI SDK's."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+from playhead.conversation import Media, Message, Other, Part, Reasoning, Text, ToolCall, ToolResult
+from playhead.formats.spans.span import decoded, first, word
+from playhead.record import Api
+from playhead.wire import APIS
+from playhead.wire.documents import Object, as_list, as_name, as_object, as_text, dump, objects
+from playhead.wire.openai import read_part
+from playhead.wire.parts import media_at, media_kind, read_arguments, role_of, turn
+
+MISSING_MEDIA = "missing_media"
+"""The kind of part that stands for an image or a file that the trace did not keep."""
+
+_ROLES = {"human": "user", "ai": "assistant", "aimessagechunk": "assistant", "system": "system", "tool": "tool"}
+_ITEMS = ("_call", "_call_output", "reasoning", "item_reference")
+_NOT_KEPT = ("__REDACTED__", "@@@langfuseMedia:")
+
+
+def read_messages(items: Any, role: str = "user") -> tuple[Message, ...]:
+    """`role` is for those that name none."""
+    messages: list[Message] = []
+    for are_items, run in groupby(as_list(items), key=_is_item):
+        if are_items:
+            messages += _as_read_by("openai-responses", list(run))
+        else:
+            messages += [_message(item, role) for item in run]
+    return tuple(messages)
+
+
+def is_message(value: Any) -> bool:
+    fields = _unwrapped(as_object(value))
+    has_content = bool(fields.keys() & {"content", "parts", "tool_calls", "function_call"})
+    return (has_content and isinstance(fields.get("role"), str)) or _is_item(value)
+
+
+def read_parts(content: Any) -> tuple[Part, ...]:
+    if content == "":
+        return ()
+    return tuple([_if_kept(_part(item)) if isinstance(item, dict) else text_part(item) for item in as_list(content)])
+
+
+def text_part(value: Any) -> Text:
+    return Text(value if isinstance(value, str) else dump(value).decode())
+
+
+def _as_read_by(api: Api, history: list[Any]) -> tuple[Message, ...]:
+    return APIS[api].read_request("", {APIS[api].history_key: history}).messages
+
+
+def _is_item(value: Any) -> bool:
+    """Whether it is one of the Responses API's items that are not messages."""
+    fields = as_object(value)
+    kind = as_text(fields.get("type"))
+    return kind.endswith(_ITEMS) and kind != "tool_call" and "role" not in fields
+
+
+def _unwrapped(message: Object) -> Object:
+    """LangChain names the role as a type or a class, and may keep the fields one level down."""
+    if "lc" in message and (path := as_list(message.get("id"))):
+        kind = as_text(path[-1]).removesuffix("Chunk").removesuffix("Message")
+        message = as_object(message.get("kwargs")) | {"type": kind}
+    said = as_text(message.get("role") or message.get("type")).lower()
+    if "role" not in message and said not in _ROLES:
+        return message
+    message = as_object(message.get("data")) | message
+    return as_object(message.get("additional_kwargs")) | message | {"role": _ROLES.get(said, said)}
+
+
+def _message(item: Any, default_role: str) -> Message:
+    message = _unwrapped(item) if isinstance(item, dict) else {"content": item}
+    if not message.keys() & {"role", "content", "parts", "tool_calls"}:
+        message = {"content": [item]}
+    role = role_of({"role": message.get("role") or default_role})
+    content = first(message, "parts", "content")
+    parts = read_parts(content)
+    if role == "tool" and not any(isinstance(part, ToolResult) for part in parts):
+        call_id = word(message, "tool_call_id", "id")
+        return Message(role, (ToolResult(parts=_result(content), call_id=call_id, name=word(message, "name")),))
+    thought = as_name(first(message, "reasoning_content", "reasoning"))
+    calls = objects(decoded(message.get("tool_calls"))) or objects(message.get("function_call") or None)
+    refusal = [read_part({"type": "refusal", "refusal": said})] if (said := as_name(message.get("refusal"))) else []
+    return turn(role, (*([Reasoning(thought)] if thought else []), *parts, *refusal, *_new_calls(calls, parts)))
+
+
+def _new_calls(calls: list[Object], parts: tuple[Part, ...]) -> Iterable[ToolCall]:
+    """LangChain lists a call again that the content already holds."""
+    known = {part.id for part in parts if isinstance(part, ToolCall) and part.id}
+    return [call for call in map(_call, calls) if call.id not in known]
+
+
+def _call(call: Object) -> ToolCall:
+    fields = call | as_object(call.get("function"))
+    return ToolCall(
+        name=word(fields, "name", "toolName") or "",
+        arguments=read_arguments(first(fields, "arguments", "args", "input")),
+        id=word(call, "call_id", "id", "toolCallId"),
+    )
+
+
+def _result(value: Any) -> tuple[Part, ...]:
+    """What a tool gave: content, or any other value as its JSON."""
+    if value is None or isinstance(value, str):
+        return read_parts(value)
+    if isinstance(value, list) and value and all("type" in as_object(item) for item in value):
+        parts = read_parts(value)
+        if not any(isinstance(part, Other) and part.kind != MISSING_MEDIA for part in parts):
+            return parts
+    return (text_part(value),)
+
+
+def _part(part: Object) -> Part:
+    match part.get("type"):
+        case None:
+            read = _as_read_by("gemini", [{"parts": [{k: v for k, v in part.items() if v is not None}]}])[0].parts[0]
+            return text_part(part) if isinstance(read, Other) else read
+        case "text":
+            said = first(part, "content", "text")
+            return text_part("" if said is None else said)
+        case "reasoning" | "thinking":
+            return Reasoning(as_text(first(part, "content", "text", "thinking", "reasoning")), word(part, "signature"))
+        case "tool_call" | "tool-call":
+            return _call(part)
+        case "tool_call_response" | "tool-result":
+            return ToolResult(
+                parts=_result(first(part, "response", "result", "output")),
+                call_id=word(part, "id", "toolCallId"),
+                name=word(part, "name", "toolName"),
+            )
+        case "tool_use" | "tool_result" | "redacted_thinking":
+            return _as_read_by("anthropic-messages", [{"content": [part]}])[0].parts[0]
+        case "image" | "document" if "source" in part:
+            return _as_read_by("anthropic-messages", [{"content": [part]}])[0].parts[0]
+        case "blob" | "binary" | "uri" | "image" | "image-url" | "audio-url" | "video-url" | "document-url":
+            return _media(part)
+        case "file" if "file" not in part:
+            return _media(part)
+        case _:
+            return read_part(part)
+
+
+def _media(part: Object) -> Media:
+    media_type = word(part, "mime_type", "media_type", "mediaType", "mimeType")
+    kind = media_kind(word(part, "modality") or media_type or part["type"].removesuffix("-url"))
+    source = word(part, "uri", "url", "content", "data", "base64", "image")
+    if source is None or ":" in source:
+        return media_at(kind, source, file_id=word(part, "file_id"))
+    return Media(kind=kind, media_type=media_type, data=source)
+
+
+def _if_kept(part: Part) -> Part:
+    if isinstance(part, Media):
+        source = part.data or part.url or part.file_id
+        if not source or source.startswith(_NOT_KEPT):
+            return Other(MISSING_MEDIA, None)
+    return part
