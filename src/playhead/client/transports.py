@@ -28,7 +28,7 @@ class _Recording:
     def _begin(self, request: Any, url: str, api: WireApi) -> Take | CallRefused | None:
         with sparing_the_call():
             try:
-                return self._desk.begin(api, url, _plain(request.headers), request.content)
+                return self._desk.begin(api, url, _plain(request.headers, "utf-8"), request.content)
             except CallRefused as refusal:
                 return refusal
         return None
@@ -143,5 +143,5 @@ def _origin(request: Any) -> str:
     return f"{request.url.scheme}://{request.url.netloc.decode('ascii')}"
 
 
-def _plain(headers: Any) -> Headers:
-    return tuple([(name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in headers.raw])
+def _plain(headers: Any, encoding: str = "latin-1") -> Headers:
+    return tuple([(name.decode("latin-1").lower(), value.decode(encoding, "replace")) for name, value in headers.raw])

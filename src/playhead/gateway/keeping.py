@@ -4,7 +4,7 @@ from playhead.exchange import Exchange
 from playhead.gateway.policy import Policy
 from playhead.gateway.recorder import Recorder
 from playhead.ingest.capture import metadata_only
-from playhead.settings.capture import Capture
+from playhead.record import Capture
 
 CAPTURE_HEADER = "x-playhead-capture"
 
