@@ -50,6 +50,8 @@ def audit(
         _write(to or Path(f"audit-{quote(result.id, safe='')}.html"), result.to_html())
     if as_json:
         write_json(result)
+    if result.caveat:
+        tell(result.caveat)
     if result.erased:
         tell(f"The record was erased ({result.erased.reason}), so only its place in the chain is left.")
     if result.not_replayed:

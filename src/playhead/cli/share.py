@@ -42,9 +42,13 @@ def share(
         _show_aliases(targets[0] if targets else None, as_json, config)
     else:
         from playhead.fixtures.sharing.share import share as shared_fixture
+        from playhead.wire.provenance import caveat
 
         with current_store(config) as store:
-            print(json.dumps(shared_fixture(targets[0], store=store).to_dict(), indent=None if as_json else 2))
+            shared = shared_fixture(targets[0], store=store)
+        print(json.dumps(shared.to_dict(), indent=None if as_json else 2))
+        if said := caveat(shared.source):
+            tell(said)
 
 
 def _check(paths: list[str], as_json: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from playhead.cli.options import Config, Json, RecordId
-from playhead.cli.output import display, write_json
+from playhead.cli.output import display, tell, write_json
 from playhead.cli.store import current_store
 from playhead.errors import PlayheadError
 
@@ -24,9 +24,13 @@ def show(
     """Show one record as a conversation."""
     if raw and as_json:
         raise PlayheadError("--raw writes exact bytes, which need not be JSON. Leave out --raw or --json.")
+    from playhead.wire.provenance import caveat
+
     with current_store(config) as store:
         if raw:
             sys.stdout.buffer.write(store.request(record_id) if raw == "request" else store.response(record_id))
+            if (record := store.get(record_id)).rebuilt:
+                tell(caveat(record.source) or "")
         elif as_json:
             write_json(store.get(record_id).to_dict())
         else:

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from playhead.evaluators.definition import Definition
 from playhead.filters import parse_filter
+from playhead.wire.provenance import ANSWER, lacks
 from playhead.wire.reading import Reading
 
 _filter = lru_cache(maxsize=256)(parse_filter)
@@ -15,7 +16,7 @@ def applies(definition: Definition, reading: Reading, *, sampled: bool = True) -
     record = reading.record
     if record.outcome != "ok" or record.kind == "internal" or record.api == "openai-embeddings":
         return False
-    if not reading.answer.understood:
+    if not reading.answer.understood or lacks(record.source, ANSWER):
         return False
     if sampled and definition.sample < 1 and _draw(record.id) >= definition.sample:
         return False

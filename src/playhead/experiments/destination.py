@@ -11,6 +11,7 @@ from playhead.gateway import Target
 from playhead.settings import ProviderSettings, Settings
 from playhead.settings.providers import BUILT_IN
 from playhead.wire import APIS
+from playhead.wire.provenance import UNKNOWN_PROVIDER
 
 _NEVER_SENT = "This call never reached a provider. To choose one, add --model PROVIDER/MODEL."
 
@@ -70,6 +71,9 @@ def _obstacle(exchange: Exchange, settings: Settings) -> str | None:
     """Why the record's provider cannot be tried. Raises where its name now stands for another place."""
     name = exchange.provider
     provider = settings.providers.get(name)
+    if exchange.source:
+        # A file chooses a provider by name only: its address and its key come from the settings.
+        return missing_key(name, provider) if provider else _not_configured(exchange)
     if provider and provider.base_url == exchange.base_url:
         return missing_key(name, provider, used_key=True) if exchange.key_header else None
     now = f"{name!r} now points at {provider.base_url}" if provider else f"no provider is named {name!r} now"
@@ -80,6 +84,17 @@ def _obstacle(exchange: Exchange, settings: Settings) -> str | None:
     if provider:
         raise ReplayRefused(advice)
     return advice
+
+
+def _not_configured(exchange: Exchange) -> str:
+    name, choose = exchange.provider, "--model PROVIDER/MODEL"
+    if name == UNKNOWN_PROVIDER and not exchange.base_url:
+        return f"This record does not say which provider was called. To choose one, add {choose}."
+    where = f" at {exchange.base_url}" if exchange.base_url else ""
+    return (
+        f"This record is of a call to {name!r}{where}, and no provider has that name. "
+        f"Add [providers.{name}] to playhead.toml, or choose another with {choose}."
+    )
 
 
 def _route_obstacle(route: str, settings: Settings) -> str | None:

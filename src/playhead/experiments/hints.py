@@ -8,6 +8,8 @@ from typing import Any
 from playhead.experiments.results import Comparison
 from playhead.experiments.sample import Sample
 from playhead.record import Record
+from playhead.text import short_id
+from playhead.wire.provenance import OUTPUT_LIMIT, caveat, lacks
 
 _LOOKS_ALIKE = 0.8
 _QUOTED_CHARACTERS = 200
@@ -25,9 +27,14 @@ _NEXT_STEP = {
 
 def hints(old: Sample, new: Sample, comparison: Comparison) -> tuple[str, ...]:
     """What stands out in the second call, the most pressing first."""
-    found = [*_outcome(old, new), *_scores(new.record, comparison), *_route(old.record, new.record, comparison)]
+    found = [
+        *_sources(old.record, new.record),
+        *_outcome(old, new),
+        *_scores(new.record, comparison),
+        *_route(old.record, new.record, comparison),
+    ]
     found += _translation(old.record, new.record)
-    if old.ok and new.ok:
+    if old.ok and new.ok and old.has_answer and new.has_answer:
         if old.wordless != new.wordless:
             found.append("The answers hold different images, sound or vectors.")
         found += [*_tools(old, new, comparison), *_meaning(old, new, comparison), *_chance(old, new, comparison)]
@@ -38,6 +45,18 @@ def failure(record: Record) -> str:
     """How a call that did not succeed ended, in a few words."""
     status = str(record.status) if record.status and record.status >= 300 else None
     return " ".join(filter(None, [status, record.error_code])) or record.outcome
+
+
+def _sources(old: Record, new: Record) -> Iterator[str]:
+    for record in (old, new):
+        if said := caveat(record.source, one=f"Record {short_id(record.id)}"):
+            yield said
+    if (
+        new.replay_of == old.id
+        and lacks(old.source, OUTPUT_LIMIT)
+        and (limit := new.execution.params.get("max_tokens"))
+    ):
+        yield f"The replay was sent with max_tokens {limit}, which is not a recorded value."
 
 
 def _outcome(old: Sample, new: Sample) -> Iterator[str]:

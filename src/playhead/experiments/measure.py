@@ -23,9 +23,10 @@ def measure(old: Sample, new: Sample, *, similarity: float | None = None) -> Com
     before, after = old.record, new.record
     both_answered = old.text is not None and new.text is not None
     same_content = (old.text, old.wordless) == (new.text, new.wordless)
+    is_comparable = old.has_answer and new.has_answer and not (old.text is None and new.text is None)
     same_provider = before.execution.provider == after.execution.provider
     comparison = Comparison(
-        content_exact_match=None if old.text is None and new.text is None else same_content,
+        content_exact_match=same_content if is_comparable else None,
         content_length_delta=None if old.text is None or new.text is None else len(new.text) - len(old.text),
         levenshtein_distance=_distance(old.text, new.text),
         semantic_similarity_score=similarity,
@@ -68,7 +69,7 @@ def _score_deltas(old: Record, new: Record) -> dict[str, float | None]:
 
 
 def _is_degraded(old: Sample, new: Sample) -> bool:
-    if old.ok and (not new.ok or (new.defect and not old.defect)):
+    if old.ok and (not new.ok or (new.defect and old.has_answer and not old.defect)):
         return True
     before, after = _scores(old.record), _scores(new.record)
     if any(before[key].passed and after[key].passed is False for key in before.keys() & after.keys()):

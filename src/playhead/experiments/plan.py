@@ -1,5 +1,7 @@
 """Turn a record and some changes into the call to send, or refuse. Nothing here reaches a provider."""
 
+from urllib.parse import unquote
+
 from playhead.errors import ReplayRefused
 from playhead.exchange import Exchange, Headers, Labels, Origin
 from playhead.experiments.changes import Changes
@@ -9,10 +11,12 @@ from playhead.gateway import Call
 from playhead.ingest.capture import CaptureRules
 from playhead.record import Api, Record
 from playhead.settings import Settings
-from playhead.wire import APIS, Hazard
+from playhead.wire import APIS, Hazard, api_for
 from playhead.wire.credentials import without_keys
-from playhead.wire.documents import parse_object
+from playhead.wire.documents import dump, parse_object
 from playhead.wire.masking import HEADER_MASK
+from playhead.wire.provenance import MODEL, OUTPUT_LIMIT, PROMPT, lacks
+from playhead.wire.translate.requests.anthropic import DEFAULT_MAX_TOKENS
 
 _ONE_TIME_HEADERS = (
     *("content-encoding", "content-md5", "content-digest"),
@@ -41,6 +45,8 @@ def plan_replay(
         raise ReplayRefused(
             f"Only the metadata of {record.id[:8]} was kept, so it cannot be sent again. Choose another."
         )
+    if lacks(exchange.source, PROMPT):
+        raise ReplayRefused("This record lacks the prompt, so there is nothing to send. Record with content turned on.")
     if not force and CaptureRules(settings).level_of(record) != "everything":
         raise ReplayRefused(
             "A capture rule now excludes this call, and a replay would be recorded. Add --force to allow it."
@@ -50,19 +56,22 @@ def plan_replay(
     if choice and not changes.model and choice not in settings.routes and "/" in choice:
         # As in a live call, a slash in a prompt file's model is part of the model's name.
         choice = f"{exchange.provider}/{choice}"
+    if not choice and lacks(exchange.source, MODEL) and "model" not in changes.params:
+        raise ReplayRefused("This record does not say which model was called. Add --model PROVIDER/MODEL.")
     target, route = (
         chosen_destination(choice, exchange, settings) if choice else original_destination(exchange, settings)
     )
     if not force:
         _refuse_if_unsafe(record, exchange, request.body)
     headers, path = without_keys(exchange.request_headers, exchange.path)
+    is_own = _is_own_request(exchange, settings)
     return Call(
         api=APIS[exchange.api],
         # The gateway keeps the path and all the headers only for the provider that is named here.
-        provider=exchange.provider if is_in_place(exchange, settings) else "",
+        provider=exchange.provider if is_own else "",
         path=path,
         headers=_repeatable(headers),
-        body=request.body,
+        body=_with_required_limit(exchange, request.body),
         labels=Labels(scenario=record.scenario, session=record.session, user=record.user, release=record.release),
         origin=Origin(kind="replay", replay_of=record.id, replay_key=key),
         requested_model=None if choice else exchange.requested_model,
@@ -71,6 +80,31 @@ def plan_replay(
         prompt=request.prompt,
         key_header=exchange.key_header,
     )
+
+
+def _is_own_request(exchange: Exchange, settings: Settings) -> bool:
+    """Whether the provider may be sent the record's own path and headers."""
+    if not is_in_place(exchange, settings):
+        return False
+    if exchange.source and exchange.source.rebuilt:
+        # It may have been written in OpenAI's shape for a provider that never spoke that.
+        return settings.providers[exchange.provider].api == APIS[exchange.api].family and _is_endpoint(exchange)
+    return _is_endpoint(exchange)
+
+
+def _is_endpoint(exchange: Exchange) -> bool:
+    """A path that came in a file could lead a key to another host, or to an endpoint that does more than answer."""
+    path = exchange.path
+    steps = unquote(path.partition("?")[0]).replace("\\", "/").split("/")
+    is_below_base = not steps[0] and path[:1] in "/?" and ".." not in steps and "#" not in path
+    return is_below_base and api_for(exchange.base_url + path) is APIS[exchange.api]
+
+
+def _with_required_limit(exchange: Exchange, body: bytes) -> bytes:
+    """Anthropic takes no request without one."""
+    if not lacks(exchange.source, OUTPUT_LIMIT) or "max_tokens" in (document := parse_object(body) or {}):
+        return body
+    return dump(document | {"max_tokens": DEFAULT_MAX_TOKENS})
 
 
 def hazards_of(api: Api, body: bytes) -> list[Hazard]:

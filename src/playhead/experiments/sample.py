@@ -11,6 +11,7 @@ from playhead.ingest.store import Store
 from playhead.record import Evaluation, Record
 from playhead.wire import APIS
 from playhead.wire.documents import dump, objects, parse_object
+from playhead.wire.provenance import ANSWER, VECTORS, lacks
 
 
 class Sample(NamedTuple):
@@ -41,10 +42,15 @@ class Sample(NamedTuple):
         return self.record.outcome == "ok"
 
     @property
+    def has_answer(self) -> bool:
+        """False where the tool that recorded the call did not keep its answer."""
+        return not lacks(self.record.source, ANSWER, VECTORS)
+
+    @property
     def text(self) -> str | None:
         """The answer's words, or its refusal's. None where there is no answer."""
         response = self.record.response
-        if response is None:
+        if response is None or not self.has_answer:
             return None
         return response.text or response.refusal or (response.text if self.ok or response.tool_calls else None)
 

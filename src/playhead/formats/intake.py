@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.formats.entries import Found, Skipped, Unreadable, skipped
+from playhead.gateway.budgets import Budgets
 from playhead.ingest.capture import CaptureRules, metadata_only
 from playhead.ingest.folder import prepare
 from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Beside
@@ -53,6 +54,7 @@ class Intake:
         settings = store.settings
         self._rules, self._today = CaptureRules(settings), snapshot_of(settings)
         self._keys = tuple([key for provider in settings.providers.values() if (key := provider.key)])
+        self._budgets = Budgets(settings) if live else None
         self._snapshot_id: str | None = None
         self._batch: list[Found] = []
         self._size = 0
@@ -100,6 +102,8 @@ class Intake:
     def _admitted(self, found: Found) -> Found | None:
         """The call as it may be kept, if it may."""
         exchange = mask(self._checked(found.exchange), self._keys)
+        if self._live and exchange.source:
+            exchange = replace(exchange, source=replace(exchange.source, live=True))
         if exchange.snapshot is None:
             exchange = replace(exchange, snapshot=self._snapshot())
         found = found._replace(exchange=exchange, tags=clean(found.tags), scores=clean(found.scores))
@@ -152,5 +156,7 @@ class Intake:
                 self._counts["already_there"] += 1
                 continue
             new.remove(exchange.id)
+            if self._budgets:
+                self._budgets.charge_reported(self._store.get(exchange.id))
             self._formats[exchange.source.format if exchange.source else "playhead"] += 1
             self._counts["rebuilt"] += bool(exchange.source and exchange.source.rebuilt)

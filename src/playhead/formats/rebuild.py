@@ -61,14 +61,13 @@ def rebuilt(
     missing = {
         provenance.PROMPT: not conversation.messages,
         provenance.ANSWER: succeeded and is_chat and not answer.parts,
-        "the vectors": succeeded and not is_chat,
+        provenance.VECTORS: succeeded and not is_chat,
         provenance.MODEL: not model,
         provenance.PROVIDER: not (provider or where.base_url),
         provenance.OUTPUT_LIMIT: api == "anthropic-messages" and "max_tokens" not in (request or {}),
-        "the provider's token counts": succeeded
-        and (usage.input_tokens is None or (is_chat and usage.output_tokens is None)),
-        "the reply's status": failure is not None,
-        "the stream's chunks": conversation.stream or answer.streamed,
+        provenance.COUNTS: succeeded and (usage.input_tokens is None or (is_chat and usage.output_tokens is None)),
+        provenance.STATUS: failure is not None,
+        provenance.CHUNKS: conversation.stream or answer.streamed,
         provenance.BYTES: True,
     }
     lacking = (*lacks, *[what for what, is_missing in missing.items() if is_missing])

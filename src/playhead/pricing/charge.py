@@ -12,6 +12,7 @@ from playhead.pricing.book import PriceBook, Purchase
 from playhead.pricing.counts import PART_OF, service_tier, tokens_by_kind, uses_by_kind
 from playhead.pricing.estimate import completed_usage
 from playhead.record import Cost, PriceRow, Usage
+from playhead.wire.provenance import ANSWER, PROMPT, lacks
 from playhead.wire.reading import Reading
 
 # Wide enough that nothing is rounded, whatever the program has done to its own context.
@@ -26,12 +27,17 @@ def price_call(
     terms = pinned if pinned and pinned.pricing_snapshot_id else None
     if not _was_served(reading):
         return record.usage, Cost(pricing_snapshot_id=terms.pricing_snapshot_id if terms else book.id)
-    usage = completed_usage(conversation, answer)
+    usage, given = completed_usage(conversation, answer), answer.usage
+    # Text that was not kept cannot be measured.
+    if given.input_tokens is None and lacks(exchange.source, PROMPT):
+        usage = replace(usage, input_tokens=None)
+    if given.output_tokens is None and lacks(exchange.source, ANSWER):
+        usage = replace(usage, output_tokens=None)
     if terms is None:
         models, minute = (answer.model, conversation.model), exchange.started_us // 60_000_000
         purchase = Purchase(exchange.provider, exchange.base_url, models, minute, service_tier(answer))
         terms = book.terms_for(purchase, usage.input_tokens or 0)
-    if terms.price_row is None:
+    if terms.price_row is None or (usage.estimated and None in (usage.input_tokens, usage.output_tokens)):
         return usage, terms
     return usage, replace(terms, usd=_amount(terms.price_row, tokens_by_kind(usage, answer), uses_by_kind(answer)))
 

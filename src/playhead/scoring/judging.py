@@ -40,7 +40,7 @@ def _named(model: str, settings: Settings) -> Target:
 def _own(judged: Record, settings: Settings) -> Target:
     execution = judged.execution
     provider = settings.providers.get(execution.provider)
-    if provider is None or provider.base_url != execution.base_url:
+    if provider is None or (provider.base_url != execution.base_url and not judged.source):
         raise PlayheadError(
             f"The provider {execution.provider!r} is no longer at {execution.base_url}, so this call's text was not"
             " sent to it. Give the judge a model."

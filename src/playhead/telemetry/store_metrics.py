@@ -25,7 +25,8 @@ def store_metrics(store: Store) -> list[Metric]:
         return [*_families({}), *store_health(store.settings, {})]
     with store.database.reading() as connection:
         totals, stored = rollups.all_time(connection), offsets.read(connection)
-    recipes = sorted(totals, key=lambda recipe: totals[recipe].first_us)
+    # A counter that leapt at an import would fire a monitor's alerts.
+    recipes = sorted([each for each in totals if not each.imported], key=lambda recipe: totals[recipe].first_us)
     series: dict[Labels, Tally] = {}
     for recipe, labels in zip(recipes, labels_for(store.database, recipes), strict=True):
         gather(series, labels, totals[recipe])

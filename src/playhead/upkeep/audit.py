@@ -22,6 +22,7 @@ from playhead.record import Record
 from playhead.store import chain, exchanges
 from playhead.store.chain import START, Head
 from playhead.upkeep.verify import Fault, faults_after
+from playhead.wire.provenance import caveat
 
 SHOWN_BYTES = 1_000_000
 
@@ -59,6 +60,8 @@ class Audit(msgspec.Struct, frozen=True, kw_only=True):
     chain: Place
     erased: Erasure | None = None
     record: Record | None = None
+    caveat: str | None = None
+    """Says so if the record was rebuilt, and what it lacks."""
     template: str | None = None
     conversation: Conversation | None = None
     """The request as messages, unless it is truncated."""
@@ -151,6 +154,7 @@ def _with_content(store: Store, found: Audit) -> Audit:
     found = replace(
         found,
         record=record,
+        caveat=caveat(record.source),
         template=template.text if template else None,
         snapshot=exchange.snapshot,
         evaluators=snapshot.evaluators if snapshot else (),

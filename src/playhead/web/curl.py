@@ -31,7 +31,7 @@ class Curl(msgspec.Struct):
 
 def curl_of(exchange: Exchange, settings: Settings) -> Curl:
     headers, path = without_keys(for_provider(exchange.request_headers), exchange.path)
-    url = shlex.quote(quote(exchange.base_url + path, safe=string.punctuation))
+    url = shlex.quote(quote(_base_url(exchange, settings) + path, safe=string.punctuation))
     options = [
         # "name:" alone would have curl remove the header.
         f"--header {shlex.quote(f'{name}: {value}' if value else f'{name};')}"
@@ -52,6 +52,12 @@ def curl_of(exchange: Exchange, settings: Settings) -> Curl:
     options.append(f"--data-binary {shlex.quote(f'@{file}')}" if file else f"--data-raw {shlex.quote(text)}")
     command = " \\\n  ".join([f"curl --no-buffer --globoff --path-as-is --url {url}", *options])
     return Curl(command, file, variable, exchange.request_masked)
+
+
+def _base_url(exchange: Exchange, settings: Settings) -> str:
+    """A rebuilt record may not know its address."""
+    provider = settings.providers.get(exchange.provider)
+    return exchange.base_url or (provider.base_url if provider else "BASE_URL")
 
 
 def _key_variable(exchange: Exchange, settings: Settings) -> str:

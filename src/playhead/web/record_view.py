@@ -12,6 +12,7 @@ from playhead.exchange import Exchange, Headers
 from playhead.record import Record, Timing
 from playhead.web.views import Excerpt, MessageView, Place, excerpt, json_text, message_view
 from playhead.wire.advice import advice_for, cause_of
+from playhead.wire.provenance import caveat
 from playhead.wire.reading import Reading
 
 BodyName = Literal["request", "response", "asked"]
@@ -50,6 +51,8 @@ class RecordView(msgspec.Struct, kw_only=True):
     latest: list[MessageView]
     answer: MessageView
     finish_reason: str | None
+    caveat: str | None
+    """Says so if the record was rebuilt, and what it lacks."""
     cause: str | None
     advice: dict[str, str]
     """Why the call failed, and what each of its retry and replay classes means."""
@@ -79,6 +82,7 @@ def record_view(reading: Reading, replays: int) -> RecordView:
         latest=message_views(reading, max(count - _LATEST_MESSAGES, _OPENING_MESSAGES), count),
         answer=message_view(message_at(reading, "answer"), record.id, "answer"),
         finish_reason=_cut_short(reading.answer.finish_reason),
+        caveat=_cut_short(caveat(record.source)),
         cause=_cut_short(cause_of(record)),
         advice=advice_for(record),
         tool_names=_cut_short([tool.name for tool in reading.conversation.tools]),

@@ -8,28 +8,36 @@ UNKNOWN_PROVIDER = "unknown"
 
 BYTES = "the exact bytes and headers"
 PROMPT = "the prompt"
+SYSTEM_PROMPT = "the system prompt"
 ANSWER = "the answer"
+VECTORS = "the vectors"
 MODEL = "the model's name"
 PROVIDER = "the provider's name"
 OUTPUT_LIMIT = "the limit on output tokens"
+COUNTS = "the provider's token counts"
+STATUS = "the reply's status"
+CHUNKS = "the stream's chunks"
 
 
-def lacks(source: Source | None, what: str) -> bool:
-    return source is not None and what in source.lacks
+def lacks(source: Source | None, *any_of: str) -> bool:
+    return source is not None and any(what in source.lacks for what in any_of)
 
 
-def caveat(*sources: Source | None) -> str | None:
-    """What to know before trusting one record, or a result drawn from several. None if all were captured whole."""
+def caveat(*sources: Source | None, one: str = "This record", noun: str = "record") -> str | None:
+    """What to know before trusting one record, or a result drawn from several. None if all were captured whole.
+
+    `one` is what to call a single record, and `noun` what to call each of several.
+    """
     partial = [source for source in sources if source and (source.rebuilt or source.lacks)]
     if not partial:
         return None
     if len(sources) == 1:
-        subject, be, lack = "This record", "was", "It lacks"
+        subject, be, lack = one, "was", "It lacks"
     elif len(partial) == 1:
-        subject, be, lack = f"1 of the {len(sources)} records", "was", "It lacks"
+        subject, be, lack = f"1 of the {len(sources)} {noun}s", "was", "It lacks"
     else:
         count = "The" if len(partial) == len(sources) else f"{len(partial)} of the"
-        subject, be = f"{count} {len(sources)} records", "were"
+        subject, be = f"{count} {len(sources)} {noun}s", "were"
         lack = "They lack" if len({source.lacks for source in partial}) == 1 else "Between them they lack"
     formats = _listed(source.format for source in partial)
     if all(source.rebuilt for source in partial):

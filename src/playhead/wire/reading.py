@@ -22,6 +22,7 @@ from playhead.wire import APIS
 from playhead.wire.documents import MAX_DEPTH, as_name, as_object, clean, parse_object
 from playhead.wire.failures import classify
 from playhead.wire.histories import read_request
+from playhead.wire.provenance import ANSWER, lacks
 from playhead.wire.scenario import fingerprint
 
 REPLY_BODY = "the reply's body"
@@ -51,7 +52,7 @@ def read_exchange(exchange: Exchange) -> Reading:
     # An Azure deployment may be named in the base URL.
     conversation, prompt_hash, understood = read_request(api, exchange.base_url + exchange.path, exchange.request)
     answer = Answer(understood=False) if status is None else api.read_response(exchange.response, status)
-    response = answer.as_response()
+    response = Response() if lacks(exchange.source, ANSWER) and not answer.parts else answer.as_response()
     outcome = _outcome(exchange, conversation, answer)
     error = _error(exchange, answer, outcome)
     retry_class, replay_class = _classes(exchange, answer, outcome)

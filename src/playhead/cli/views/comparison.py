@@ -25,7 +25,7 @@ _MOST_HINTS = 10
 def replay_view(result: ReplayResult, store: Store) -> Iterator[RenderableType]:
     """A headline, a row for each replay, how the one that strays furthest differs, and the hints."""
     summary, original = result.summary, Sample.load(store, result.original)
-    yield Text(_replay_headline(result), "bold")
+    yield Text(_replay_headline(result, has_answer=original.has_answer), "bold")
     if stored := summary.replays - summary.sent:
         yield Text(f"{counted(stored, 'replay')} stored under this key, and {summary.sent} sent now.", "dim")
     if summary.calls > summary.sent:
@@ -77,19 +77,20 @@ def difference_view(difference: Difference) -> Iterator[RenderableType]:
     yield from _no_similarity_view(difference.no_similarity_reason)
 
 
-def _replay_headline(result: ReplayResult) -> str:
+def _replay_headline(result: ReplayResult, *, has_answer: bool) -> str:
+    nothing_to_compare = "Its answer has no text to compare." if has_answer else "The original's answer was not kept."
     summary, original = result.summary, short_id(result.original)
     if summary.replays == 1:
         comparison = result.replays[0].comparison
         if summary.errors:
             return f"The replay of {original} failed."
         if comparison.content_exact_match is None:
-            return f"The replay of {original} succeeded. Its answer has no text to compare."
+            return f"The replay of {original} succeeded. {nothing_to_compare}"
         answer = "the same answer" if comparison.same_answer else "a different answer"
         flag = ", flagged as degraded" if summary.degraded else ", which does not pass" if summary.failed else ""
         return f"The replay of {original} gave {answer}{flag}."
     facts = [
-        f"{summary.exact_matches:,} the same as the original",
+        f"{summary.exact_matches:,} the same as the original" if has_answer else "no recorded answer to compare",
         summary.distinct_answers > 1 and f"{summary.distinct_answers:,} distinct answers",
         summary.errors and f"{summary.errors:,} failed",
         summary.failed > summary.errors and f"{summary.passed:,} passed",

@@ -11,6 +11,7 @@ from playhead.conversation import Tool
 from playhead.record import Record
 from playhead.text import one_line
 from playhead.wire.advice import advice_for, cause_of
+from playhead.wire.provenance import caveat
 
 _LABEL_WIDTH = 12
 _LONGEST_FACT = 240
@@ -27,6 +28,8 @@ class Header:
         time = f"{record.created_at.astimezone():%Y-%m-%d %H:%M:%S %z}"
         outcome = (record.outcome, "green" if record.outcome == "ok" else "bold red")
         yield Text.assemble((record.id, "bold cyan"), "  ", (time, "dim"), "  ", outcome)
+        if said := caveat(record.source):
+            yield Text(one_line(said), "yellow")
         room = max(options.max_width - _LABEL_WIDTH, 1)
         for label, facts in facts_of(record, self._tools).items():
             lines = [line for fact in facts if fact for line in self._wrapped(fact, console, room)]

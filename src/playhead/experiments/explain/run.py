@@ -23,6 +23,8 @@ from playhead.experiments.lab import Lab, Stopped
 from playhead.experiments.running import Progress, run
 from playhead.ingest.store import Store, open_store
 from playhead.record import Record
+from playhead.text import short_id
+from playhead.wire.provenance import caveat
 
 
 def explain(
@@ -57,8 +59,11 @@ def explain(
         checks = [check] if isinstance(check, str) else check
         commission = Commission(findings.new_id(), datetime.now(UTC), other, checks, max_calls)
 
+        compared = [subject, opened.get(other)] if other else [subject]
+        caveats = [said for each in compared if (said := caveat(each.source, one=f"Record {short_id(each.id)}"))]
+
         def publish(explanation: Explanation) -> Explanation:
-            explanation = replace(explanation, max_calls=max_calls)
+            explanation = replace(explanation, max_calls=max_calls, notes=(*caveats, *explanation.notes))
             findings.save("explain", explanation.id, explanation)
             if on_update:
                 on_update(explanation)

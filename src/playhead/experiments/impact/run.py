@@ -24,8 +24,8 @@ from playhead.experiments.impact.pairwise import pairwise_judge
 from playhead.experiments.impact.recipes import Recipes
 from playhead.experiments.impact.results import Impact, ImpactEstimate, Status
 from playhead.experiments.impact.rounds import Rounds
-from playhead.experiments.impact.sampling import NEWEST, draw
-from playhead.experiments.impact.statistics import LOOKS, MARGIN, SAMPLE, confidence_for
+from playhead.experiments.impact.sampling import NEWEST, default_sample, draw
+from playhead.experiments.impact.statistics import LOOKS, MARGIN, confidence_for
 from playhead.experiments.impact.summary import conclusion, ranked, sampling_notes
 from playhead.experiments.lab import Lab
 from playhead.experiments.receipt import digest
@@ -33,6 +33,7 @@ from playhead.experiments.running import Progress, run
 from playhead.filters import parse_filter
 from playhead.ingest.store import Store, open_store
 from playhead.prompts.template import Template
+from playhead.wire.provenance import caveat
 
 MAX_CALLS = 2000
 _UPDATE_EVERY_S = 1.0
@@ -48,7 +49,7 @@ def impact(
     check: Sequence[str] | str = (),
     judge: bool | str = False,
     judge_model: str | None = None,
-    sample: int = SAMPLE,
+    sample: int | None = None,
     seed: int = 0,
     margin: float = MARGIN,
     strict: bool = False,
@@ -64,6 +65,7 @@ def impact(
 ) -> Impact:
     """Replay `sample` records of each scenario under their own recipe and a new one, and compare the two.
 
+    `sample` is by default 40, or every record where the filter names a session.
     `model`, `prompt_file`, `edit`, `set`, `check` and `force` are those of `replay`. With no change given, the new
     recipe is today's prompt files and routes. `judge`, True or a rubric, has `judge_model` compare each two answers.
     A scenario is `unchanged` when its score's interval lies within `margin` of zero. With `strict`, an inconclusive
@@ -74,6 +76,8 @@ def impact(
 
     Raises `PlayheadError` where nothing matches, and `ReplayRefused` where nothing can be replayed.
     """
+    if sample is None:
+        sample = default_sample(parse_filter(filter))
     if not 1 <= sample <= NEWEST:
         raise PlayheadError(f"Cannot sample {sample} records of each scenario. Choose a number from 1 to {NEWEST:,}.")
     if not 0 < margin < 1:
@@ -276,4 +280,6 @@ class _Run:
             )
         if recovered := self._replayer.recovered:
             yield f"{recovered:,} replays come from an interrupted run. The calls and the cost leave them out."
+        if said := caveat(*[each.reading.record.source for group in self._groups for each in group.subjects]):
+            yield said
         yield from sampling_notes(self._plan.draw, self._recipes)

@@ -14,19 +14,19 @@ from playhead.wire.provenance import UNKNOWN_PROVIDER
 _SPELLINGS = {
     "azure": "azure|^azai",
     "aws": "bedrock|^aws",
-    "vertex": "vertex",
+    "google": "vertex",
     "gemini": "gemini|^google|^gcp",
     "anthropic": "^(chat)?anthropic|^claude",
     "openai": "^(chat)?openai(chat|responses|embeddings?)?$",
     "mistral": "^mistral",
-    "xai": "^xai",
+    "x-ai": "^xai",
 }
 _MAKERS = {
     "openai": r"gpt-(?!oss)|chatgpt|o\d\b|text-embedding-(3|ada)|ft:gpt",
     "anthropic": r"claude",
     "gemini": r"(models/)?gemini",
 }
-_FAMILIES = {"anthropic": "anthropic", "gemini": "gemini", "vertex": "gemini"}
+_FAMILIES = {"anthropic": "anthropic", "gemini": "gemini", "google": "gemini"}
 
 
 class Place(NamedTuple):

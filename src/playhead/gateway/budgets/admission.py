@@ -1,6 +1,7 @@
 """Let a call through, divert it or stop it; and count what it cost."""
 
 import logging
+import time
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -85,6 +86,16 @@ class Budgets:
         elif cost.usd is None and record.outcome == "ok":
             model = f"{exchange.provider}/{record.execution.resolved_model}"[:200]
             self._log_once(model, f"Budgets cannot count calls to {model!r}: it has no price. Add it under [[prices]].")
+
+    def charge_reported(self, record: Record) -> None:
+        """Count a call that was made elsewhere and has just been stored.
+
+        It is charged as of now, since an account that is open has read the store already.
+        """
+        for scope in self._scopes:
+            if record.cost.usd and scope.filter.matches(record):
+                charge = Charge(time.time_ns() // 1000, record.cost.usd, scope.holder(record))
+                self._account(scope, record.created_at).add(charge)
 
     def standings(self) -> list[Standing]:
         """Every allowance that is in use, or one for a budget that has none yet. This reads the store, and blocks."""

@@ -14,7 +14,7 @@ from playhead.wire.translate.requests.schemas import fitted_to_anthropic, strict
 HEADERS = (("anthropic-version", "2023-06-01"),)
 """Later versions refuse `temperature`, `top_p` and `top_k`."""
 
-_DEFAULT_MAX_TOKENS = 4096
+DEFAULT_MAX_TOKENS = 4096
 _MIN_BUDGET = 1024
 
 
@@ -35,7 +35,7 @@ def write(request: Request, losses: Losses) -> Object:
     budget = _budget(request, losses)
     return given(
         model=request.model,
-        max_tokens=_DEFAULT_MAX_TOKENS + (budget or 0) if options.max_tokens is None else options.max_tokens,
+        max_tokens=DEFAULT_MAX_TOKENS + (budget or 0) if options.max_tokens is None else options.max_tokens,
         system=_blocks([Text(text) for text in system], losses),
         messages=messages,
         tools=[_tool(tool, losses) for tool in request.tools],

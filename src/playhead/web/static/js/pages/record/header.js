@@ -14,6 +14,7 @@ export function header(record, onChange, signal) {
     h("h1", "Record ", h("span", { class: "record-id", title: record.id }, shortId(record.id))),
     outcome(record),
     record.kind === "internal" && badge("made by Playhead"),
+    record.source?.rebuilt && badge("rebuilt", "warn"),
     record.replay_of && h("span", { class: "muted" }, "replay of ", recordLink(record.replay_of)),
     button("Copy id", () => copy(record.id, "The id"), { class: "quiet" }),
   );
@@ -21,8 +22,8 @@ export function header(record, onChange, signal) {
   return h("header", { class: "record-head" }, title, actions, figures(record));
 }
 
-export function warnings({ record, cause, advice }) {
-  const notes = [...record.notes, record.masked && "A credential in this call was masked before it was stored."];
+export function warnings({ record, caveat, cause, advice }) {
+  const notes = [caveat, ...record.notes, record.masked && "A credential in this call was masked before it was stored."];
   return [cause && failure(record, cause, advice), notes.filter(Boolean).map((note) => notice(note, "warn"))];
 }
 

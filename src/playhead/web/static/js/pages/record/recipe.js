@@ -40,6 +40,7 @@ export function labels(record) {
     ["User", filterLink("user", record.user)],
     ["Release", filterLink("release", record.release)],
     ["Tags", record.tags.length > 0 && h("div", { class: "row" }, record.tags.map((tag) => filterLink("tag", tag)))],
+    ["Source", filterLink("source", record.source?.format)],
     ["Request id", record.request_id],
   ]);
 }
