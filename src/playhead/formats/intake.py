@@ -10,6 +10,7 @@ from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.formats.entries import Found, Skipped, Unreadable, skipped
 from playhead.gateway.budgets import Budgets
+from playhead.formats.ghostpilot.late_prompts import LatePrompts
 from playhead.ingest.capture import CaptureRules, metadata_only
 from playhead.ingest.folder import prepare
 from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Beside
@@ -58,6 +59,7 @@ class Intake:
         self._snapshot_id: str | None = None
         self._batch: list[Found] = []
         self._size = 0
+        self._late_prompts = LatePrompts(store)
         self._counts, self._formats = Counter[str](), Counter[str]()
         self._faults: list[Skipped] = []
         self._others: list[Skipped] = []
@@ -154,6 +156,7 @@ class Intake:
                 self.ids.append(exchange.id)
             if exchange.id not in new:
                 self._counts["already_there"] += 1
+                self._late_prompts.check(exchange)
                 continue
             new.remove(exchange.id)
             if self._budgets:

@@ -1,5 +1,167 @@
+"""Maester's saved replies: replay records, the results of running one, and completions."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from playhead.conversation import Answer, Conversation, Message, Text
+from playhead.exchange import Labels, Origin, PromptUse
+from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt, stable_id
+from playhead.formats.readers.reader import Context
+from playhead.formats.rebuild import rebuilt
+from playhead.formats.reported import cost_note, count, label, text
+from playhead.formats.times import microseconds
+from playhead.record import Score, Usage
+from playhead.wire.documents import as_name, as_object, clean, dump, objects
+
+if TYPE_CHECKING:
+    from playhead.formats.inputs import InputFile
+
 NAME = "maester"
 
 
-def recognises(data):
-    return False
+def recognises(data: Any) -> bool:
+    return any(_is_record(each) or _is_run(each) or _is_completion(each) for each in _inside(Entry(data, "", len)))
+
+
+def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
+    calls = _Calls(file, context)
+    completions = []
+    for entry in (each for whole in entries for each in _inside(whole)):
+        if _is_record(entry):
+            yield attempt(entry, calls.record)
+        elif _is_run(entry):
+            yield (original := attempt(entry.at("original"), calls.record))
+            if isinstance(original, Found):
+                yield attempt(entry, partial(calls.replay, original.exchange.id))
+        elif _is_completion(entry):
+            completions.append(entry)
+        elif "detail" in as_object(entry.data):
+            yield Skipped(entry.file, entry.line, "it is an error from Maester, not a call", fault=False)
+        else:
+            yield Skipped(entry.file, entry.line, "it is not a Maester record, replay result or completion")
+    for entry in completions:
+        if label(entry.at("request_id").data) in calls.recorded:
+            yield Skipped(entry.file, entry.line, "this file holds the same call's full record", fault=False)
+        else:
+            yield attempt(entry, calls.completion)
+
+
+def _inside(entry: Entry) -> Iterator[Entry]:
+    """What the API's wrappers hold."""
+    for key in ("record", "result", "records", "results"):
+        if isinstance(entry.at(key).data, dict | list):
+            return entry.each(key) if isinstance(entry.at(key).data, list) else iter([entry.at(key)])
+    return iter([entry])
+
+
+def _is_record(entry: Entry) -> bool:
+    return "rendered_prompt" in as_object(entry.at("request").data)
+
+
+def _is_run(entry: Entry) -> bool:
+    return as_object(entry.data).keys() >= {"original", "replayed_response"}
+
+
+def _is_completion(entry: Entry) -> bool:
+    return as_object(entry.data).keys() >= {"provider", "model", "content", "cost", "evaluation"}
+
+
+class _Calls:
+    """`recorded` has the request ids of the file's full records."""
+
+    def __init__(self, file: "InputFile", context: Context) -> None:
+        self._file, self._settings = file, context.settings
+        self._seen: Counter[str] = Counter()
+        self.recorded: set[str] = set()
+
+    def record(self, entry: Entry) -> Found:
+        request = entry.at("request")
+        model, provider = request.at("resolved_model").data, request.at("provider").data
+        found = self._call(entry, request, entry.at("response"), entry.at("created_at").data, model, provider)
+        if request_id := label(request.at("request_id").data):
+            self.recorded.add(request_id)
+        return found
+
+    def replay(self, original: str, entry: Entry) -> Found:
+        request, comparison = entry.at("original", "request"), as_object(entry.at("comparison").data)
+        model, provider = comparison.get("replayed_model"), comparison.get("replayed_provider")
+        found = self._call(entry, request, entry.at("replayed_response"), entry.at("replayed_at").data, model, provider)
+        origin = Origin(kind="replay", replay_of=original)
+        return found._replace(
+            exchange=replace(found.exchange, id=stable_id(original, found.exchange.id), origin=origin)
+        )
+
+    def completion(self, entry: Entry) -> Found:
+        found = self._call(entry, entry, entry, None, entry.at("model").data, entry.at("provider").data)
+        if entry.at("request_id").data or entry.at("trace_id").data:
+            return found
+        # With no id and no time, like replies are calls of their own.
+        self._seen[id := found.exchange.id] += 1
+        return found._replace(exchange=replace(found.exchange, id=stable_id(id, self._seen[id])))
+
+    def _call(self, entry: Entry, request: Entry, response: Entry, time: Any, model: Any, provider: Any) -> Found:
+        if "content" not in as_object(response.data):
+            raise Unreadable("it has no response")
+        question, content, cost = text(request, "rendered_prompt"), text(response, "content"), response.at("cost")
+        request_id, requested = label(request.at("request_id").data), label(request.at("requested_model").data)
+        model = label(model) or label(cost.at("model").data) or requested
+        trace_id, started_us = label(response.at("trace_id").data), microseconds(time)
+        limit = count(request, "max_tokens")
+        exchange = rebuilt(
+            id=stable_id(NAME, request_id or trace_id, started_us, model, question, content),
+            format=NAME,
+            settings=self._settings,
+            started_us=started_us or self._file.modified_us,
+            conversation=Conversation(
+                model=model,
+                messages=(Message("user", (Text(question),)),) if question else (),
+                params={"max_tokens": limit} if limit else {},
+            ),
+            answer=Answer(
+                id=request_id,
+                model=model,
+                parts=(Text(content),),
+                usage=Usage(input_tokens=count(cost, "input_tokens"), output_tokens=count(cost, "output_tokens")),
+            ),
+            provider=label(provider),
+            labels=Labels(scenario=label(request.at("prompt_name").data), trace_id=trace_id),
+            prompt=_prompt(request),
+            requested_model=None if requested == model else requested,
+            lacks=() if started_us else ("the time of the call",),
+        )
+        notes = (*exchange.notes, *cost_note("Maester", cost.at("total_cost_usd").data))
+        return Found(replace(exchange, notes=notes), entry, scores=_scores(as_object(response.at("evaluation").data)))
+
+
+def _prompt(request: Entry) -> PromptUse | None:
+    """Maester's hash is of the rendered text, so it cannot stand for a template's."""
+    if not (name := label(request.at("prompt_name").data)):
+        return None
+    version, variables = label(request.at("prompt_version").data), request.at("variables").data
+    return PromptUse(name=name, version=version or "", template_hash="", variables=dump(variables))
+
+
+def _scores(evaluation: dict[str, Any]) -> tuple[Score, ...] | None:
+    """Maester's own judgement. Without one, the project's evaluators score the call."""
+    metrics = objects(evaluation.get("metrics"))
+    if not metrics and _fraction(overall := evaluation.get("reliability_score")) is not None:
+        metrics = [{"name": "reliability", "score": overall}]
+    scores = [
+        Score(
+            name=label(metric.get("name")) or "metric",
+            version=NAME,
+            score=_fraction(metric.get("score")),
+            passed=passed if isinstance(passed := metric.get("passed"), bool) else None,
+            reason=clean(as_name(metric.get("reason"))),
+        )
+        for metric in metrics
+    ]
+    return tuple(scores) or None
+
+
+def _fraction(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value <= 1 else None
