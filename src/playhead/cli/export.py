@@ -26,6 +26,7 @@ def export(
     Use .jsonl for everything that was kept, .zip for one session, .har for HTTP tools, .batch.jsonl for OpenAI's Batch
     API and .csv for a spreadsheet. Replays are left out unless the filter asks for them, as in `ls`.
     """
+    from playhead.filters import parse_filter
     from playhead.formats import exporting
     from playhead.formats.writers.writer import DAMAGED
 
@@ -35,6 +36,7 @@ def export(
         raise PlayheadError("A zip cannot be shown in a terminal. Give a file with --to.")
     with current_store(config) as store, progress("Exporting") as report:
         done = exporting.export(terms or (), to=to, format=format, store=store, progress=report)
+        hidden = 0 if parse_filter(terms or ()).includes_hidden else store.count([*(terms or ()), "not:is:call"])
     if as_json:
         write_json(done)
     elif to == "-":
@@ -43,6 +45,8 @@ def export(
         print(safe(f"Exported {counted(done.records, 'record')} to {', '.join(done.files)}."))
     for each in done.left_out:
         tell(f"Left out {counted(each.records, 'record')}, such as {short_id(each.example)}: {each.reason}.")
+    if hidden:
+        tell(f"Left out {counted(hidden, 'record')} of replays and Playhead's own calls. Add 'id:*' to include them.")
     if any(each.reason == DAMAGED for each in done.left_out):
         tell("Run `playhead verify` to list the damaged records.")
         raise typer.Exit(1)

@@ -45,7 +45,7 @@ class Drafts:
     def finish(self) -> tuple[str, ...]:
         places = {part: self._place(part) for part in self._files}
         for part, place in places.items():
-            _check_not_folder(place)
+            _check_not_folder(str(place))
             with self.open(part) as file:
                 file.flush()
                 os.fsync(file.fileno())
@@ -69,7 +69,7 @@ def destination(to: str) -> Iterator[Stream | Drafts]:
     """The place that `to` names, where `-` is standard output. A file is untouched unless `finish` is called."""
     path = Path(to)
     try:
-        _check_not_folder(path)
+        _check_not_folder(to)
         if to == "-":
             sys.stdout.flush()
             yield Stream(to, sys.stdout.buffer)
@@ -94,6 +94,6 @@ def destination(to: str) -> Iterator[Stream | Drafts]:
         ) from None
 
 
-def _check_not_folder(path: Path) -> None:
-    if path.is_dir():
-        raise PlayheadError(f"{path} is a folder. Name a file, such as {path / 'calls.jsonl'}.")
+def _check_not_folder(name: str) -> None:
+    if name != "-" and (name.endswith(("/", os.sep)) or Path(name).is_dir()):
+        raise PlayheadError(f"{name or '.'} is a folder. Name a file, such as {Path(name, 'calls.jsonl')}.")

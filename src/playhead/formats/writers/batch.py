@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from itertools import chain, count
 from typing import BinaryIO
 
+from playhead.errors import Untranslatable
 from playhead.exchange import Exchange
 from playhead.formats.writers.writer import Output, with_exchanges
 from playhead.ingest.store import Store
 from playhead.record import Record
-from playhead.wire.documents import Object, as_name, dump, parse_object
+from playhead.wire import APIS
+from playhead.wire.documents import Object, dump, parse_object
+from playhead.wire.translate.requests import translate_request
 
 NAME = "batch"
 SUFFIX = ".batch.jsonl"
@@ -69,16 +72,25 @@ def _request(record: Record, exchange: Exchange) -> tuple[str, Object]:
     """The endpoint and the body."""
     if record.capture != "everything":
         raise _Unfit("only its metadata was kept")
-    if exchange.api not in _ENDPOINTS:
-        raise _Unfit(f"a batch takes only OpenAI's APIs, and it used {exchange.api}")
     if (body := parse_object(exchange.request)) is None:
         raise _Unfit("its request is not a JSON object")
-    # Azure names the model in the path.
-    if (model := as_name(body.get("model")) or record.execution.resolved_model) is None:
+    # Azure and Gemini name the model in the path.
+    if (model := APIS[exchange.api].model_of(exchange.path, body) or record.execution.resolved_model) is None:
         raise _Unfit("its request names no model")
-    return _ENDPOINTS[exchange.api], {key: value for key, value in body.items() if key not in _LIVE_ONLY} | {
-        "model": model
-    }
+    if exchange.api not in _ENDPOINTS:
+        return _ENDPOINTS["openai-chat"], _as_chat(exchange, body, model)
+    kept = {key: value for key, value in body.items() if key not in _LIVE_ONLY}
+    return _ENDPOINTS[exchange.api], kept | {"model": model}
+
+
+def _as_chat(exchange: Exchange, body: Object, model: str) -> Object:
+    try:
+        translated = translate_request(APIS[exchange.api], exchange.path, body, APIS["openai-chat"], model)
+    except Untranslatable:
+        raise _Unfit(f"its {exchange.api} request has no equivalent in OpenAI's chat API") from None
+    if translated.dropped:
+        raise _Unfit(f"OpenAI's chat API has no place for part of its {exchange.api} request")
+    return translated.body
 
 
 def _inputs(body: Object) -> int:

@@ -20,8 +20,12 @@ _LONGEST_CELL = 32_000
 """Excel's limit is 32,767."""
 # Where lists are separated by semicolons, a spreadsheet starts a new cell at each, whatever the quotes around it.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"\u200b\ufeff]*[=+\-@＝＋－＠])""")
-# What would be turned into a number, a date or a time: 007, 12e45, 1.10, 3-4, 9:30, 5%.
-_FIGURE = re.compile(r"[\d.(][\d\s.,:/%()+\-]*(?:[eE][+\-]?\d+)?")
+# What would be taken for a number, a date or a truth value, and respelled: 007, 12e45, 1.10, 3-4, mar-1, but not 42.
+_FIGURE = re.compile(
+    r"(?![1-9]\d{0,10}$)[\d.($][\d\s.,:/%()+\-]*(?:e[+\-]?\d+)?|true|false"
+    r"|(?:\d+[ \-/])?(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}[ \-/]?\d+",
+    re.IGNORECASE,
+)
 
 Cell = str | bool | int | float | Decimal | None
 

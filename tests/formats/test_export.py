@@ -1,0 +1,206 @@
+import csv
+import json
+import os
+import random
+import sqlite3
+import stat
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import playhead
+from playhead.exchange import Labels, Origin
+
+from support.replies import anthropic_reply, embeddings_reply, gemini_reply, question, responses_reply
+from support.spooling import exchange, spool
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
+
+
+def rows(name="calls.csv"):
+    with Path(name).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def lines(name="calls.batch.jsonl"):
+    return [json.loads(line) for line in Path(name).read_bytes().splitlines()]
+
+
+def files():
+    return sorted(path.name for path in Path().iterdir() if "playhead" not in path.name)
+
+
+def anthropic(**more):
+    return exchange(
+        question(max_tokens=9, **more), anthropic_reply("Hi"), api="anthropic-messages", path="/v1/messages"
+    )
+
+
+@pytest.mark.slow
+def test_records_come_oldest_first_and_once_each_though_they_share_a_time():
+    ids = spool(*[exchange(f"Q{n}", started_us=2_000_000) for n in range(1200)], exchange(started_us=1_000_000))
+    steps = []
+    done = playhead.export(to="calls.batch.jsonl", progress=lambda *step: steps.append(step))
+    assert [line["custom_id"] for line in lines()] == [ids[-1], *ids[:-1]]
+    assert [line["body"] for line in lines()[1:]] == [question(f"Q{n}") for n in range(1200)]
+    assert (done.records, steps[-1]) == (1201, (1201, 1201))
+
+
+def test_the_suffix_tells_the_format_in_any_letter_case_unless_one_is_named():
+    spool(exchange())
+    names = ["a.CSV", "a.Batch.JSONL", "batch.jsonl", "minibatch.jsonl", "a.Har"]
+    assert [playhead.export(to=name).format for name in names] == ["csv", "batch", "batch", "jsonl", "har"]
+    assert playhead.export(to="a.jsonl", format="CSV").format == "csv"
+
+
+def test_standard_output_holds_only_the_records(project):
+    spool(exchange("α → é"))
+    done = project.cli("export", "--to", "-", "--format", "batch")
+    assert json.loads(done.stdout_bytes)["body"] == question("α → é")
+    assert done.stderr == "Exported 1 record.\n"
+
+
+def test_the_summary_says_what_was_left_out_and_why(project):
+    _, odd, _ = spool(exchange(), exchange(b"not JSON"), exchange(origin=Origin(kind="replay")))
+    done = project.cli("export", "--to", "calls.batch.jsonl", "--json")
+    left_out = [{"reason": "its request is not a JSON object", "records": 1, "example": odd}]
+    assert json.loads(done.stdout) == {
+        "format": "batch",
+        "records": 1,
+        "files": ["calls.batch.jsonl"],
+        "left_out": left_out,
+    }
+    assert f"such as {odd[:8]}: its request is not a JSON object" in done.stderr
+    assert "Left out 1 record of replays" in done.stderr
+    assert project.json("export", "id:*", "--to", "calls.csv")["records"] == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--to", "calls.txt"], "End it with one of .batch.jsonl, .csv, .jsonl"),
+        (["--to", "old.csv", "--format", "cvs"], "Did you mean 'csv'?"),
+        (["--to", "."], "is a folder"),
+        (["--to", "new/", "--format", "csv"], "is a folder"),
+        (["--to", "missing/calls.csv"], "There is no folder missing"),
+        (["--to", "x" * 300 + ".csv"], "Cannot write"),
+        (["model:other", "--to", "old.csv"], "No record matches"),
+        (["--to", "old.csv", "--format", "batch"], "1 record because its request is not a JSON object"),
+        (["--to", "-", "--json"], "both need standard output"),
+    ],
+)
+def test_a_refused_export_says_why_and_changes_nothing(project, arguments, message):
+    spool(exchange(b"not JSON"))
+    old = project.write("old.csv", "mine")
+    assert message in project.cli("export", *arguments, expect=2).stderr
+    assert (files(), old.read_text()) == (["old.csv"], "mine")
+
+
+def test_an_interrupted_export_leaves_the_old_file(project):
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    spool(exchange(), exchange())
+    old = project.write("old.csv", "mine")
+    with pytest.raises(KeyboardInterrupt):
+        playhead.export(to=old, progress=interrupt)
+    assert (files(), old.read_text()) == (["old.csv"], "mine")
+
+
+@posix_only
+def test_the_file_is_private_and_a_link_or_a_device_stays_what_it_is(project):
+    (id,) = spool(exchange())
+    Path("link.csv").symlink_to(project.write("calls.csv", "old"))
+    playhead.export(to="link.csv")
+    assert (Path("link.csv").is_symlink(), len(rows())) == (True, 1)
+    assert stat.S_IMODE(Path("calls.csv").stat().st_mode) == 0o600
+    os.mkfifo("pipe")
+    with os.fdopen(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        playhead.export(to="pipe", format="batch")
+        assert json.loads(pipe.read())["custom_id"] == id
+
+
+@pytest.mark.embedded
+def test_the_store_is_never_overwritten_and_a_damaged_record_costs_no_other(project):
+    bad, good = spool(exchange("One"), exchange("Two"))
+    project.ls()
+    (database,) = Path(".playhead").glob("index.sqlite")
+    assert "belongs to the store" in project.cli("export", "--to", database, "--format", "csv", expect=2).stderr
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.execute("UPDATE exchanges SET request_sha256 = x'00' WHERE id = ?", [bad])
+    assert "damaged" in project.cli("export", "--to", "calls.batch.jsonl", expect=1).stderr
+    assert [line["custom_id"] for line in lines()] == [good]
+
+
+def test_a_batch_has_a_file_for_each_endpoint_and_model_and_does_not_stream():
+    asked = {"model": "m", "input": "Hi"}
+    spool(
+        exchange(question(stream=True, stream_options={"include_usage": True}, seed=1)),
+        exchange(question(model="other")),
+        exchange(asked, responses_reply("Hello"), api="openai-responses", path="/responses"),
+        exchange("Again"),
+    )
+    done = playhead.export(to="calls.batch.jsonl")
+    assert done.files == ("calls.batch.jsonl", "calls.batch-2.jsonl", "calls.batch-3.jsonl")
+    assert [[(line["method"], line["url"], line["body"]) for line in lines(name)] for name in done.files] == [
+        [("POST", "/v1/chat/completions", question(seed=1)), ("POST", "/v1/chat/completions", question("Again"))],
+        [("POST", "/v1/chat/completions", question(model="other"))],
+        [("POST", "/v1/responses", asked)],
+    ]
+    with pytest.raises(playhead.PlayheadError, match="several files"):
+        playhead.export(to="-", format="batch")
+
+
+def test_a_batch_of_many_models_loses_no_line():
+    spool(*[exchange(question(model=f"m{n % 70}")) for n in range(140)])
+    parts = [[line["body"]["model"] for line in lines(name)] for name in playhead.export(to="batch.jsonl").files]
+    assert parts == [[f"m{n}"] * 2 for n in range(70)]
+
+
+def test_a_full_batch_goes_on_in_another_file():
+    bodies = [{"model": "m", "input": ["a"] * count} for count in (49_999, 1, 1)]
+    spool(*[exchange(body, embeddings_reply([1]), api="openai-embeddings", path="/embeddings") for body in bodies])
+    assert [len(lines(name)) for name in playhead.export(to="batch.jsonl").files] == [2, 1]
+
+
+def test_a_batch_translates_other_apis_only_where_nothing_is_lost():
+    asked = {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]}
+    gemini = exchange(asked, gemini_reply("Hi"), api="gemini", path="/v1beta/models/m:generateContent")
+    search = {"type": "web_search_20250305", "name": "web_search"}
+    *_, lossy, refused = spool(gemini, anthropic(), anthropic(top_k=5), anthropic(tools=[search]))
+    done = playhead.export(to="calls.batch.jsonl")
+    assert [line["body"] for line in lines()] == [question(), question(max_completion_tokens=9)]
+    assert [each.example for each in done.left_out] == [lossy, refused]
+
+
+@pytest.mark.slow
+def test_bodies_too_large_to_load_together_come_out_whole():
+    texts = [random.Random(n).randbytes(3_000_000).hex() for n in range(4)]
+    spool(*map(exchange, texts))
+    playhead.export(to="calls.batch.jsonl")
+    assert [line["body"] for line in lines()] == [question(text) for text in texts]
+
+
+def test_a_table_has_metadata_with_unknowns_empty_and_no_text():
+    known = exchange("My secret", started_us=1_000_000, labels=Labels(user="Zoë, 李", tags=("a", "b")))
+    spool(known, exchange(response=b"", status=None, latency_us=None, ending="unanswered", failure=("down", "Down")))
+    playhead.export(to="calls.csv")
+    first, second = rows()
+    expected = {"created_at": "1970-01-01T00:00:01.000000Z", "input_tokens": "20", "user": "Zoë, 李", "tags": "a, b"}
+    assert {name: first[name] for name in expected} == expected
+    assert [second[name] for name in ("status", "latency_ms", "output_tokens", "user")] == [""] * 4
+    data = Path("calls.csv").read_bytes()
+    assert data.startswith(b"\xef\xbb\xbfid,")
+    assert b"secret" not in data
+
+
+def test_a_spreadsheet_neither_runs_nor_converts_a_label():
+    cells = {text: f"'{text}" for text in ["=1+1", "+A1", "-A1", "@SUM(A1)", "＝A1", "007", "12e45", "1.10", "3-4"]}
+    cells |= {"TRUE": "'TRUE", "mar-1": "'mar-1", "42": "42"}
+    cells |= {"\t\n=A1": "'=A1", "a;=A1": "a;'=A1", "a\r=A1": "a\\r=A1", "a\x1b[2J": "a\\x1b[2J", "gpt-4.1": "gpt-4.1"}
+    spool(*[exchange(labels=Labels(user=text)) for text in cells], exchange(id="1" * 24))
+    playhead.export(to="calls.csv")
+    *labelled, last = rows()
+    assert [row["user"] for row in labelled] == list(cells.values())
+    assert last["id"] == "'" + "1" * 24
