@@ -21,10 +21,8 @@ def values_in(file: InputFile) -> Iterator[Entry | Skipped]:
     """Nothing for a file that is none of the three. JSON Lines are read one at a time."""
     with file.open() as raw:
         stream = metered(raw, lambda _: None)
-        if b"\0\0\0\0" in (start := stream.peek()[:64]) or start.startswith((b"\x89PNG", b"\xff\xd8")):
-            return
         # A byte that is not UTF-8 is kept as a surrogate for now, so that it costs only its own entry.
-        text = io.TextIOWrapper(stream, json.detect_encoding(start), "surrogateescape")
+        text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek()), "surrogateescape")
         lines = _lines(text)
         head = list(_first(lines))
         filled = [line for line in head if not line.isspace()]
@@ -58,9 +56,7 @@ def _first(lines: Iterable[str]) -> Iterator[str]:
 
 def _are_json_lines(lines: list[str]) -> bool:
     """Two whole objects in a row, with no comma between them, occur in no single document."""
-    if len(lines) < 2:
-        return False
-    if lines[0].strip() in ("{", "["):
+    if len(lines) < 2 or lines[0].strip() in ("{", "["):
         return False
     is_whole = [isinstance(parse(line), dict) for line in lines]
     if any(first and second for first, second in pairwise(is_whole)):
