@@ -63,7 +63,10 @@ def impact(
         str | None,
         typer.Option(metavar="M", help="A route or PROVIDER/MODEL. By default a configured judge's, else the old one."),
     ] = None,
-    sample: Annotated[int, typer.Option(metavar="N", help="How many records of each scenario.")] = 40,
+    sample: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="How many records of each scenario. By default 40, or a whole session."),
+    ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Another number draws another sample.")] = 0,
     margin: Annotated[
         float, typer.Option(metavar="SCORE", help="The largest change in score that counts as unchanged.")

@@ -9,7 +9,7 @@ from playhead.errors import PromptError, ReplayRefused
 from playhead.exchange import Exchange, PromptUse
 from playhead.experiments.changes import Changes, Edit
 from playhead.prompts.editing import rerender, with_edit, with_system
-from playhead.prompts.placing import GAP, SYSTEM_ROLES
+from playhead.prompts.placing import GAP, SYSTEM_ROLES, with_defaults, with_messages
 from playhead.prompts.registry import Registry
 from playhead.prompts.template import Template, inheriting
 from playhead.settings import Settings
@@ -39,7 +39,11 @@ def rewritten(exchange: Exchange, changes: Changes, settings: Settings) -> Rewri
     api, unchanged, prompt, model = APIS[exchange.api], dump(body), exchange.prompt, None
     if new := changes.template:
         old_model = exchange.requested_model or api.model_of(exchange.path, body)
-        if prompt:
+        if prompt and not prompt.template_hash:
+            body, prompt = _without_old_template(api, body, prompt, new)
+            if not changes.tentative:
+                Registry(settings).keep(replace(new, name=prompt.name))
+        elif prompt:
             registry = Registry(settings)
             old = registry.by_hash(prompt.template_hash)
             new = inheriting(new, old) if old and changes.inherits else new
@@ -59,6 +63,22 @@ def rewritten(exchange: Exchange, changes: Changes, settings: Settings) -> Rewri
         body = api.with_param(body, name, value)
     changed = dump(body)
     return Rewritten(exchange.request if changed == unchanged else changed, prompt, model)
+
+
+def _without_old_template(api: WireApi, body: Object, use: PromptUse, new: Template) -> tuple[Object, PromptUse]:
+    """For a prompt that another tool only named. With variables it made the whole request, else the system prompt."""
+    if not (variables := parse_object(use.variables)):
+        return _with_system_file(api, body, new), replace(new.use({}), name=use.name)
+    if not new.variables:
+        return _with_system_file(api, body, new), use
+    try:
+        messages = new.render(variables)
+    except PromptError as error:
+        raise ReplayRefused(str(error)) from None
+    if len(messages) == 1:
+        messages = (messages[0]._replace(role="user"),)
+    body = with_defaults(api, with_messages(api, body | {api.history_key: []}, messages), dict(new.params))
+    return body, replace(new.use(variables), name=use.name)
 
 
 def _with_system_file(api: WireApi, body: Object, template: Template) -> Object:

@@ -8,34 +8,53 @@ from playhead.prompts.registry import Registry
 from playhead.prompts.template import Template
 from playhead.record import Record
 from playhead.wire.documents import dump
+from playhead.wire.provenance import SYSTEM_PROMPT, lacks
 from playhead.wire.reading import Reading
 
 _USE_EDIT = "To change only some words, use --edit OLD NEW."
 
 
-def replaced_prompt(template: Template, readings: Sequence[Reading], registry: Registry) -> str | None:
-    """The name of the registry prompt that the file replaces. None where it is the system prompt of every record.
+def replaced_prompts(template: Template, readings: Sequence[Reading], registry: Registry) -> set[str | None]:
+    """The names of the prompts that the file replaces. None stands for the system prompt of records that name none.
 
     Refuses where that cannot be told, or where the file would wipe out text that differs by record.
     """
-    names = {reading.record.prompt.name for reading in readings if reading.record.prompt.name}
-    if not names:
-        _require_one_system_prompt(readings)
-        return None
-    name = _meant(template.name, names, registry)
-    _require_variables(template, [each.record for each in readings if each.record.prompt.name == name], registry)
-    return name
+    names = _meant(template.name, [reading.record for reading in readings], registry)
+    for name in names:
+        concerned = [reading for reading in readings if reading.record.prompt.name == name]
+        _require_one_system_prompt([each for each in concerned if _lacks_template(each)])
+        _require_variables(template, [each.record for each in concerned], registry)
+    return names
 
 
-def _meant(stem: str, sampled: set[str], registry: Registry) -> str:
+def _meant(stem: str, records: Sequence[Record], registry: Registry) -> set[str | None]:
+    sampled = {record.prompt.name for record in records if record.prompt.name}
+    if not sampled:
+        return {None}
     namesakes = {name for name in sampled | registry.archived_names() if name.rpartition("/")[2] == stem}
+    if not namesakes and _is_one_recording(records):
+        return {record.prompt.name for record in records}
     meant = namesakes & sampled if namesakes else sampled
     if len(meant) != 1:
         raise ReplayRefused(
             f"The file is named for {stem!r}, and these records use the prompts {', '.join(sorted(sampled))}. "
             "Name it after the one that it replaces, or narrow the filter with prompt:NAME."
         )
-    return meant.pop()
+    return {*meant}
+
+
+def _is_one_recording(records: Sequence[Record]) -> bool:
+    """Whether these are the turns of one rebuilt session, whose prompts are plain system prompts."""
+    is_plain = all(
+        each.session and each.source and each.source.rebuilt and not each.prompt.variables for each in records
+    )
+    return is_plain and len({record.session for record in records}) == 1
+
+
+def _lacks_template(reading: Reading) -> bool:
+    """Then the file takes the place of the whole system prompt, if the record has kept one."""
+    record = reading.record
+    return not (record.prompt.template_hash or lacks(record.source, SYSTEM_PROMPT))
 
 
 def _require_one_system_prompt(readings: Sequence[Reading]) -> None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from playhead.errors import RecordNotFound, ReplayRefused
 from playhead.exchange import Exchange
 from playhead.experiments.changes import Changes, Edit
-from playhead.experiments.impact.prompt_file import replaced_prompt
+from playhead.experiments.impact.prompt_file import replaced_prompts
 from playhead.experiments.impact.sampling import Stratum
 from playhead.experiments.plan import plan_replay
 from playhead.experiments.rewrite import Rewritten, rewritten
@@ -59,10 +59,12 @@ class Recipes:
         self._absent_edits: dict[Edit, ReplayRefused | None] = {}
         self._differences: set[str] = set()
         self._uses: dict[tuple[str, str], tuple[Exchange, Changes]] = {}
-        self._prompt = None
+        self._prompts: set[str | None] = set()
         if changes.template:
             readings = [each for stratum in strata for each in islice(self._readings(stratum), sample)]
-            self._prompt = replaced_prompt(changes.template, readings, self._registry)
+            self._prompts = replaced_prompts(changes.template, readings, self._registry)
+        self.stood_in: set[str] = set()
+        """The records whose old recipe is sent to the new model too."""
         self.is_same = False
         self.groups = list(map(self._group, strata))
         if changes == _NOTHING and not self._differences:
@@ -80,7 +82,8 @@ class Recipes:
         if changes.model:
             words.append(f"the model {changes.model}")
         if changes.template:
-            words.append(f'a new text for the prompt "{self._prompt}"' if self._prompt else "a new system prompt")
+            name, *others = self._prompts
+            words.append(f'a new text for the prompt "{name}"' if name and not others else "a new system prompt")
         if changes.edits:
             words.append(f"{'an edit' if len(changes.edits) == 1 else 'edits'} to the system prompt")
         for name, value in changes.params.items():
@@ -121,10 +124,26 @@ class Recipes:
         changes = self._todays(exchange) if self._changes == _NOTHING else self._asked(record, exchange)
         if changes == _NOTHING and not self.is_same:
             return None
-        old = self._call(record, exchange, _NOTHING)
+        try:
+            old = self._call(record, exchange, _NOTHING)
+        except ReplayRefused:
+            if not (changes.model and record.source and record.source.rebuilt):
+                raise
+            return self._on_one_model(reading, exchange, changes)
         if old.target is None:
             raise ReplayRefused(f"The old recipe's provider, {exchange.provider!r}, has lost its settings or its key.")
         return Subject(reading, old, self._call(record, exchange, changes))
+
+    def _on_one_model(self, reading: Reading, exchange: Exchange, changes: Changes) -> Subject:
+        """Another tool's model may be unnamed or out of reach, and the other changes can still be measured."""
+        new, stand_in = self._call(reading.record, exchange, changes), Changes(model=changes.model)
+        if not (changes.template or changes.edits or changes.params):
+            raise ReplayRefused(
+                "The recorded model is unknown or cannot be reached, so there is nothing to compare --model with. "
+                "Set up its provider, or add a change such as --prompt-file."
+            )
+        self.stood_in.add(exchange.id)
+        return Subject(reading, self._call(reading.record, exchange, stand_in), new)
 
     def _call(self, record: Record, exchange: Exchange, changes: Changes) -> Call:
         tentative = replace(changes, tentative=True)
@@ -137,7 +156,7 @@ class Recipes:
     def _asked(self, record: Record, exchange: Exchange) -> Changes:
         """The changes that concern this record."""
         changes = replace(self._changes, edits=())
-        if record.prompt.name != self._prompt:
+        if record.prompt.name not in self._prompts:
             changes = replace(changes, template=None, inherits=False)
         changes = changes.overriding(record, self._store.settings)
         # Refused here, a template's fault is not taken for an edit's.
@@ -153,7 +172,8 @@ class Recipes:
 
     def _todays(self, exchange: Exchange) -> Changes:
         changes = _NOTHING
-        if use := exchange.prompt:
+        # A prompt that another tool only named need not be the project's prompt of that name.
+        if (use := exchange.prompt) and use.template_hash:
             today = self._registry.overridden(use.name) or self._registry.current(use.name)
             if today and today.hash != use.template_hash:
                 self._differences.add(f'today\'s prompt "{use.name}"')

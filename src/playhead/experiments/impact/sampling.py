@@ -4,6 +4,7 @@ import random
 
 import msgspec
 
+from playhead.experiments.impact.statistics import SAMPLE
 from playhead.filters import Filter, Term
 from playhead.ingest.store import Store
 from playhead.store.thinning import fairness, has_hindsight
@@ -30,6 +31,15 @@ class Draw(msgspec.Struct, frozen=True):
 
     strata: tuple[Stratum, ...]
     left_out: int
+
+
+def default_sample(filter: Filter) -> int:
+    """One session is replayed whole."""
+    is_session = any(
+        (term.field, term.op, term.negated) == ("session", "=", False) and "*" not in str(term.value)
+        for term in filter.terms
+    )
+    return NEWEST if is_session else SAMPLE
 
 
 def draw(store: Store, filter: Filter, *, sample: int, seed: int) -> Draw:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from playhead.experiments.impact.recipes import Recipes
 from playhead.experiments.impact.results import ScenarioImpact, Verdict
 from playhead.experiments.impact.sampling import MAX_SCENARIOS, NEWEST, Draw
+from playhead.text import counted
 
 _WORST_FIRST: tuple[Verdict, ...] = ("worse", "inconclusive", "better", "unchanged")
 
@@ -33,6 +34,11 @@ def sampling_notes(draw: Draw, recipes: Recipes) -> Iterator[str]:
         yield (
             "Today's prompt files and routes are those of these records, so this is an A/A run: it shows how much "
             "varies by chance. Try a change with --model, --prompt-file, --edit or --set."
+        )
+    if recipes.stood_in:
+        yield (
+            f"The recorded model of {counted(len(recipes.stood_in), 'record')} is unknown or cannot be reached, so the "
+            "new model answered on both sides."
         )
     if draw.left_out:
         yield (

@@ -15,6 +15,12 @@ _TYPES = {".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".png": "image/png", ".we
 _PNG = b"\x89PNG"
 
 
+def is_screenshot(name: str) -> bool:
+    """Whether a file is one that comes in with its turn, and so is not reported by itself."""
+    path = PureWindowsPath(name)
+    return path.parent.name.endswith("screenshots") and path.stem.isdecimal() and path.suffix.lower() in _TYPES
+
+
 def image(row: Entry, file: "InputFile") -> Media:
     """Only an image inside the recording is read: the files beside it hold keys and speech."""
     # This flavour takes either slash, and knows drives.

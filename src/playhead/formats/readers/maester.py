@@ -134,6 +134,8 @@ class _Calls:
             lacks=() if started_us else ("the time of the call",),
         )
         notes = (*exchange.notes, *cost_note("Maester", cost.at("total_cost_usd").data))
+        if (overall := _fraction(response.at("evaluation", "reliability_score").data)) is not None:
+            notes += (f"Maester's reliability score was {overall:g}.",)
         return Found(replace(exchange, notes=notes), entry, scores=_scores(as_object(response.at("evaluation").data)))
 
 
@@ -146,19 +148,16 @@ def _prompt(request: Entry) -> PromptUse | None:
 
 
 def _scores(evaluation: dict[str, Any]) -> tuple[Score, ...] | None:
-    """Maester's own judgement. Without one, the project's evaluators score the call."""
-    metrics = objects(evaluation.get("metrics"))
-    if not metrics and _fraction(overall := evaluation.get("reliability_score")) is not None:
-        metrics = [{"name": "reliability", "score": overall}]
+    """Named apart from the project's evaluators, which score the call too."""
     scores = [
         Score(
-            name=label(metric.get("name")) or "metric",
+            name=f"{NAME}.{label(metric.get('name')) or 'metric'}",
             version=NAME,
             score=_fraction(metric.get("score")),
             passed=passed if isinstance(passed := metric.get("passed"), bool) else None,
             reason=clean(as_name(metric.get("reason"))),
         )
-        for metric in metrics
+        for metric in objects(evaluation.get("metrics"))
     ]
     return tuple(scores) or None
 
