@@ -69,7 +69,7 @@ def test_upgrades_get_a_clear_refusal(gateway, provider):
 
 
 def test_telemetry_is_not_relayed_to_a_provider(gateway, provider):
-    assert (gateway.call({"resourceSpans": []}, "/v1/traces").status, provider.requests) == (404, [])
+    assert (gateway.call({"resourceMetrics": []}, "/v1/metrics").status, provider.requests) == (404, [])
 
 
 def test_an_unknown_provider_gets_the_nearest_name(gateway):

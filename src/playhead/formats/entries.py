@@ -8,7 +8,7 @@ import msgspec
 
 from playhead.errors import PlayheadError
 from playhead.exchange import Exchange
-from playhead.record import Score
+from playhead.record import Capture, Score
 
 Steps = tuple[str | int, ...]
 
@@ -50,6 +50,8 @@ class Found(NamedTuple):
     entry: Entry
     tags: tuple[str, ...] | None = None
     scores: tuple[Score, ...] | None = None
+    capture: Capture = "everything"
+    """The most that its caller allows to be kept."""
 
 
 class Skipped(msgspec.Struct, frozen=True):

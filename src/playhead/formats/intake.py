@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
+from playhead.formats.duplicates import Duplicates
 from playhead.formats.entries import Found, Skipped, Unreadable, skipped
 from playhead.gateway.budgets import Budgets
 from playhead.formats.ghostpilot.late_prompts import LatePrompts
-from playhead.ingest.capture import CaptureRules, metadata_only
+from playhead.ingest.capture import CaptureRules, metadata_only, tightest
 from playhead.ingest.folder import prepare
 from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Beside
 from playhead.ingest.snapshots import Snapshots, snapshot_of
@@ -56,6 +57,7 @@ class Intake:
         self._rules, self._today = CaptureRules(settings), snapshot_of(settings)
         self._keys = tuple([key for provider in settings.providers.values() if (key := provider.key)])
         self._budgets = Budgets(settings) if live else None
+        self._duplicates = Duplicates(store)
         self._snapshot_id: str | None = None
         self._batch: list[Found] = []
         self._size = 0
@@ -109,10 +111,11 @@ class Intake:
         if exchange.snapshot is None:
             exchange = replace(exchange, snapshot=self._snapshot())
         found = found._replace(exchange=exchange, tags=clean(found.tags), scores=clean(found.scores))
-        if not self._rules:
+        if not self._rules and found.capture == "everything":
             return found
         record = read_exchange(exchange).record
         level = self._rules.level_of(replace(record, tags=(*record.tags, *(found.tags or ()))))
+        level = tightest(level, found.capture)
         if level == "metadata" and not exchange.metadata:
             # A score's reason may quote the answer.
             return found._replace(exchange=metadata_only(exchange, self._today.prices), scores=None)
@@ -149,7 +152,10 @@ class Intake:
             return
         prepare(self._store.settings)
         beside = {found.exchange.id: Beside(found.tags, found.scores) for found in reversed(batch)}
-        exchanges = [found.exchange for found in batch]
+        # Only Playhead's own exports bring their tags, and those come back whole.
+        twins = self._duplicates.already_recorded(found.exchange for found in batch if found.tags is None)
+        exchanges = [found.exchange for found in batch if found.exchange.id not in twins]
+        self._counts["already_there"] += len(batch) - len(exchanges)
         new = self._store.indexer.store(exchanges, beside=beside, slow_scores=self._live)
         for exchange in exchanges:
             if self._live:

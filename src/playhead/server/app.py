@@ -54,7 +54,7 @@ class Application:
         self._settings, self._session, self._adjust = settings, session, adjust
         self._via = via or new_via()
         self._access = access
-        self._site = site or SiteInProcess(settings, adjust)
+        self._site = site or SiteInProcess(settings, adjust, session, self.counts)
         self._gateway = gateway or (None if deck else self._new_gateway())
         self._entered: contextlib.AsyncExitStack | None = None
 

@@ -10,9 +10,11 @@ from playhead.gateway.endpoints import USUAL_API
 from playhead.settings import Family, Settings
 from playhead.wire import WireApi, api_for
 
+TRACES_PATH = "/v1/traces"
+
 _GATEWAY_PATHS = ("/v1/", "/p/", "/v1beta/", "/v1alpha/", "/upload/")
 # These would otherwise be relayed to OpenAI, like any other path under /v1.
-_OTLP_PATHS = ("/v1/traces", "/v1/metrics", "/v1/logs")
+_OTLP_PATHS = ("/v1/metrics", "/v1/logs", "/v1/traces/", "/v1/v1/traces", "/v1/traces/v1/traces")
 _GEMINI_PATH = re.compile(r"/(v1beta|v1alpha|upload)/|/v1/models/[^?]*:[a-z]+[A-Z]|[^?]*\?(.*&)?key=")
 _DOT_SEGMENT = re.compile(r"[/\\](\.|%2e){1,2}([/\\;]|%2f|%5c|$)", re.IGNORECASE)
 
@@ -28,7 +30,7 @@ class Destination(NamedTuple):
 
 
 def leads_to_provider(target: str) -> bool:
-    return target.startswith(_GATEWAY_PATHS)
+    return target.startswith(_GATEWAY_PATHS) and target.partition("?")[0] != TRACES_PATH
 
 
 def destination(method: str, target: str, headers: Headers) -> Destination:
@@ -36,7 +38,8 @@ def destination(method: str, target: str, headers: Headers) -> Destination:
     if ("." in path or "%" in path) and _DOT_SEGMENT.search(path):
         raise CallRefused(400, "invalid_path", "A path may not hold '.' or '..' segments. Send the plain path.")
     if path in _OTLP_PATHS:
-        raise CallRefused(404, "not_a_collector", "Playhead does not take OpenTelemetry data. Send it to a collector.")
+        message = f"Of OpenTelemetry's data, Playhead takes only spans, at exactly {TRACES_PATH}."
+        raise CallRefused(404, "not_a_collector", f"{message} Send metrics and logs to a collector.")
     api = _api_for(path) if method == "POST" else None
     if path.startswith("/p/"):
         name = path[3:].partition("/")[0]

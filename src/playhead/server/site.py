@@ -17,6 +17,7 @@ from yarl import URL
 
 from playhead.exchange import header
 from playhead.gateway import CallRefused
+from playhead.gateway.counts import Counts
 from playhead.gateway.headers import for_caller
 from playhead.server.asgi import App, HttpCaller, Message, Receive, Send
 from playhead.server.listen import listen, server_config, url_of
@@ -34,6 +35,7 @@ _PASSED_ON = (
     "range",
     "sec-fetch-site",
     "sec-fetch-dest",
+    *[f"x-playhead-{name}" for name in ("capture", "scenario", "session", "user", "release", "tags")],
 )
 _LAST_WORK_S = 10
 
@@ -41,7 +43,10 @@ _LAST_WORK_S = 10
 class SiteInProcess:
     """For a gateway that lives in someone's program."""
 
-    def __init__(self, settings: Settings, adjust: Callable[[Settings], Settings] | None) -> None:
+    def __init__(
+        self, settings: Settings, adjust: Callable[[Settings], Settings] | None, session: str | None, counts: Counts
+    ) -> None:
+        self._session, self._counts = session, counts
         self._watcher, self._adjust = Watcher(settings, accept=adjust or (lambda settings: settings)), adjust
         self._closing = contextlib.ExitStack()
         self._loading: asyncio.Future[App] | None = None
@@ -54,9 +59,11 @@ class SiteInProcess:
         await asyncio.to_thread(self._closing.close)
 
     def _load(self) -> App:
+        from playhead.web.api.arrivals import Host
         from playhead.web.app import create_app
 
         app = create_app(self._watcher.current(), self._adjust)
+        app.state.host = Host(self._session, lambda: self._counts.add("recorded"))
         self._closing.callback(app.state.site.close)
         return app
 

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from playhead.errors import PlayheadError, RecordNotFound, StoreError
 from playhead.settings import Settings
 from playhead.web import metrics, pages
-from playhead.web.api import ROUTERS
+from playhead.web.api import ROUTERS, otlp, posting, traces
 from playhead.web.replies import error_reply, with_schemas
 from playhead.web.site import Site
 
@@ -54,7 +54,8 @@ def create_app(settings: Settings, adjust: Callable[[Settings], Settings] | None
     app.state.site = site
     for router in ROUTERS:
         app.include_router(router, prefix="/api", dependencies=[Depends(_require_strict_json)])
-    app.include_router(metrics.router)
+    for router in (posting.router, traces.router, metrics.router):
+        app.include_router(router)
     pages.add_to(app)
     app.add_middleware(_Safeguards)
     app.exception_handler(PlayheadError)(_refused)
@@ -72,7 +73,7 @@ class _Safeguards:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        is_data = scope["path"].startswith("/api/")
+        is_data = scope["path"].startswith(("/api/", "/v1/"))
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -84,17 +85,18 @@ class _Safeguards:
                 headers["x-content-type-options"] = "nosniff"
             await send(message)
 
-        refusal = _refusal(scope["method"], Headers(scope=scope)) if is_data else None
+        refusal = _refusal(scope["method"], scope["path"], Headers(scope=scope)) if is_data else None
         return await (refusal or self._app)(scope, receive, send_guarded)
 
 
-def _refusal(method: str, headers: Headers) -> Response | None:
+def _refusal(method: str, path: str, headers: Headers) -> Response | None:
     reads = method in ("GET", "HEAD")
     follows_link = reads and headers.get("sec-fetch-dest") == "document"
     if headers.get("sec-fetch-site") in ("cross-site", "same-site") and not follows_link:
         return error_reply(403, "Playhead refuses requests made by other web sites. Use its own pages, or a program.")
-    if not reads and headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        return error_reply(415, "Send this request with the header Content-Type: application/json.")
+    types = (otlp.PROTOBUF, otlp.JSON) if path == "/v1/traces" else ("application/json",)
+    if not reads and headers.get("content-type", "").partition(";")[0].strip().lower() not in types:
+        return error_reply(415, f"Send this request with the header Content-Type: {' or '.join(types)}.")
     return None
 
 

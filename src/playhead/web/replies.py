@@ -35,6 +35,11 @@ def gives(kind: Any, media_type: str = "application/json") -> dict[int | str, di
     return {200: {"content": {media_type: {"schema": {"x-described": len(_described) - 1}}}}}
 
 
+def takes(kind: Any) -> dict[str, Any]:
+    """A route's `openapi_extra`, for a body that it reads by itself."""
+    return {"requestBody": {"required": True, **gives(kind)[200]}}
+
+
 def with_schemas(app: FastAPI) -> FastAPI:
     """Has the application's description hold the schemas that `gives` stands for."""
     describe = app.openapi
@@ -54,7 +59,8 @@ def with_schemas(app: FastAPI) -> FastAPI:
                     "description": "Refused",
                     "content": {"application/json": {"schema": schemas[-1]}},
                 }
-                for content in operation["responses"].get("200", {}).get("content", {}).values():
+                bodies = (operation["responses"].get("200", {}), operation.get("requestBody", {}))
+                for content in [each for body in bodies for each in body.get("content", {}).values()]:
                     if (number := content.get("schema", {}).get("x-described")) is not None:
                         content["schema"] = schemas[number]
         return describe()

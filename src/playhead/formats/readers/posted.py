@@ -1,5 +1,164 @@
+"""Calls that a program reports itself: the body of `POST /api/records`, or a file of the same."""
+
+import base64
+import binascii
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
+
+from playhead.exchange import Headers
+from playhead.formats.captured import captured
+from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt, stable_id
+from playhead.formats.readers.reader import Context
+from playhead.formats.times import microseconds
+from playhead.gateway.delivery import CAPTURE_HEADER
+from playhead.ingest.capture import asked_by, tightest
+from playhead.record import Capture
+from playhead.settings import Settings
+from playhead.text import clipped
+from playhead.wire.credentials import without_keys
+from playhead.wire.documents import dump
+
+if TYPE_CHECKING:
+    from playhead.formats.inputs import InputFile
+
 NAME = "posted"
 
+_A_WEEK_MS = 7 * 86_400_000
+_Label = str | int | None
+_Headers = dict[str, str | int | list[str]] | list[tuple[str, str]] | None
 
-def recognises(data):
-    return False
+
+class PostedLabels(msgspec.Struct, forbid_unknown_fields=True):
+    """What the gateway's `x-playhead-*` and `traceparent` headers say."""
+
+    scenario: _Label = None
+    session: _Label = None
+    user: _Label = None
+    release: _Label = None
+    tags: list[str] | str | None = None
+    traceparent: str | None = None
+    capture: str | None = None
+
+
+class PostedCall(msgspec.Struct, forbid_unknown_fields=True):
+    """One request to a provider, and its reply."""
+
+    url: Annotated[str, Meta(description="The whole URL that was called. Its end tells the API.")]
+    request: Annotated[Any, Meta(description="The body as text, which is kept exactly, or as parsed JSON.")] = None
+    request_base64: str | None = None
+    response: Annotated[Any, Meta(description="Likewise. A stream is its whole text.")] = None
+    response_base64: str | None = None
+    status: Annotated[int | None, Meta(description="200 by default, if there is a response.")] = None
+    headers: Annotated[_Headers, Meta(description="The request's.")] = None
+    response_headers: _Headers = None
+    started_at: Annotated[str | float | None, Meta(description="ISO 8601, or Unix seconds. By default, now.")] = None
+    latency_ms: Annotated[float, Meta(ge=0, le=_A_WEEK_MS)] | None = None
+    labels: PostedLabels | None = None
+    id: Annotated[_Label, Meta(description="Your own name for the call. A second with this id adds nothing.")] = None
+
+
+def recognises(data: Any) -> bool:
+    return isinstance(data, dict) and "url" in data and ("request" in data or "request_base64" in data)
+
+
+def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
+    """One item for each entry, in order."""
+    seen: Counter[str] = Counter()
+
+    def convert(entry: Entry) -> Found:
+        call = _checked(entry.data)
+        found = _found(call, entry, context.settings, file.modified_us)
+        if call.id not in (None, ""):
+            id = stable_id(NAME, call.id)
+        else:
+            seen[content := _content(call, found)] += 1
+            id = stable_id(NAME, content, seen[content])
+        return found._replace(exchange=replace(found.exchange, id=id))
+
+    return (attempt(entry, convert) for entry in entries)
+
+
+def _checked(data: Any) -> PostedCall:
+    if not isinstance(data, dict) or "url" not in data:
+        raise Unreadable("it is not an object with a url and a request; for an export, use `playhead import`")
+    if "request_headers" in data and "headers" not in data:
+        data = {"headers" if name == "request_headers" else name: value for name, value in data.items()}
+    try:
+        return msgspec.convert(data, PostedCall, strict=False)
+    except msgspec.ValidationError as error:
+        raise Unreadable(f"it is not in the form of a posted call: {clipped(str(error), 200)}") from None
+
+
+def _found(call: PostedCall, entry: Entry, settings: Settings, now_us: int) -> Found:
+    request = _body("request", call.request, call.request_base64)
+    response = _body("response", call.response, call.response_base64)
+    if not request:
+        raise Unreadable("it has no request")
+    started_us = microseconds(call.started_at)
+    headers = _headers(call.headers) + _label_headers(call.labels or PostedLabels())
+    parsed = [name for name in ("request", "response") if not isinstance(getattr(call, name), str | None)]
+    lacks = [f"the exact bytes of the {name}" for name in parsed]
+    if started_us is None:
+        lacks.append("the time of the call")
+    if call.status is None and response:
+        lacks.append("the HTTP status")
+    exchange = captured(
+        id="",
+        format=NAME,
+        url=call.url,
+        settings=settings,
+        started_us=now_us if started_us is None else started_us,
+        request=request,
+        status=call.status or (200 if response else None),
+        response=response,
+        request_headers=headers,
+        response_headers=_headers(call.response_headers),
+        latency_us=None if call.latency_ms is None else round(call.latency_ms * 1000),
+        lacks=tuple(lacks),
+        rebuilt=bool(parsed),
+    )
+    capture: Capture = "everything"
+    for name, value in headers:
+        if name == CAPTURE_HEADER:
+            capture = tightest(capture, asked_by(value))
+    return Found(exchange, entry, capture=capture)
+
+
+def _content(call: PostedCall, found: Found) -> str:
+    """What tells a call with no id from others. It leaves out the time of arrival, which a second post changes."""
+    exchange = found.exchange
+    return stable_id(
+        *(exchange.base_url.rpartition("@")[2], without_keys((), exchange.path)[1], exchange.request),
+        *(exchange.status, exchange.response, microseconds(call.started_at), exchange.latency_us),
+        msgspec.json.encode(exchange.labels),
+    )
+
+
+def _body(name: str, value: Any, encoded: str | None) -> bytes:
+    if encoded is None:
+        return b"" if value is None else value.encode() if isinstance(value, str) else dump(value)
+    if value is not None:
+        raise Unreadable(f"it has both {name} and {name}_base64; give one")
+    try:
+        return base64.b64decode("".join(encoded.split()), validate=True)
+    except binascii.Error:
+        raise Unreadable(f"its {name}_base64 is not standard base64") from None
+
+
+def _headers(given: _Headers) -> Headers:
+    pairs = given.items() if isinstance(given, dict) else given or ()
+    return tuple(
+        (name.strip().lower(), str(each))
+        for name, value in pairs
+        for each in (value if isinstance(value, list) else [value])
+    )
+
+
+def _label_headers(labels: PostedLabels) -> Headers:
+    given = {name: value for name, value in msgspec.structs.asdict(labels).items() if value is not None}
+    return _headers({name if name == "traceparent" else f"x-playhead-{name}": value for name, value in given.items()})

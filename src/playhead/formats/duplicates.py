@@ -1,0 +1,165 @@
+"""Find the spans that tell of a call which has a record already."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from sqlalchemy import Connection, bindparam, select
+
+from playhead.conversation import Answer
+from playhead.errors import RecordNotFound
+from playhead.exchange import Exchange
+from playhead.formats.likeness import Likeness, Telling, is_span, likeness
+from playhead.ingest.store import Store
+from playhead.record import Record
+from playhead.store import exchanges, records, schema
+from playhead.store.sql import highest
+from playhead.wire import APIS
+from playhead.wire.reading import read_exchange
+
+_SKEW_US = 10_000_000
+"""How far the application's clock may be from the gateway's."""
+_NEIGHBOURS = 16
+"""How many records on each side of a span's start are compared with it, of each kind that may match."""
+
+_T = TypeVar("_T")
+_column = schema.records.c
+_BETWEEN = select(_column.created, _column.seq, _column.trace, _column.output_tokens).where(
+    _column.created.between(bindparam("start"), bindparam("end")), _column.kind == "call"
+)
+_BEFORE_THIS_IMPORT = _BETWEEN.where((_column.seq <= bindparam("last")) | _column.trace.is_(None))
+_IN_TRACE = _BETWEEN.where(_column.trace == bindparam("trace"), _column.seq > bindparam("last"))
+
+
+class _Row(NamedTuple):
+    created: int
+    seq: int
+    trace: str | None
+    output_tokens: int | None
+
+
+class Duplicates:
+    """For one import. It compares the spans that it has added only within their traces, which keeps it linear."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._last_seq: int | None = None
+
+    def already_recorded(self, batch: Iterable[Exchange]) -> dict[str, str]:
+        """For the id of each span that must make no record, the id of the record that its call has."""
+        spans = {exchange.id: exchange for exchange in batch if is_span(exchange)}
+        if not spans:
+            return {}
+        self._store.catch_up()
+        if not self._store.database.exists():
+            self._last_seq = 0
+            return _among_themselves([Telling(span, partial(_read, span)) for span in spans.values()])
+        with self._store.database.reading() as connection:
+            if self._last_seq is None:
+                self._last_seq = highest(connection, _column.seq)
+            stored = exchanges.stored_ids(connection, spans)
+            new = [Telling(span, partial(_read, span)) for span in spans.values() if span.id not in stored]
+            found = _matched(_pairs(connection, new, self._last_seq))
+        return found | _among_themselves([span for span in new if span.id not in found])
+
+
+def _pairs(connection: Connection, spans: list[Telling], last_seq: int) -> Iterator[tuple[Telling, Telling]]:
+    """Each span with the few stored calls that may be its own."""
+    earlier = sorted(_rows(connection, spans, last_seq))
+    by_trace = _grouped((span.trace, span) for span in spans if span.trace)
+    added = sorted(row for trace, own in by_trace.items() for row in _rows(connection, own, last_seq, trace))
+    if not earlier and not added:
+        return
+    lists = _grouped((key, row) for row in earlier for key in ("all", ("tokens", row.output_tokens)))
+    lists |= _grouped((("trace", row.trace), row) for row in sorted(earlier + added) if row.trace)
+    near: dict[str, set[int]] = {}
+    counts = set()
+    for span in spans:
+        count = span.record.usage.output_tokens if earlier else None
+        counts.add(count)
+        keys = ("all", ("tokens", count), ("trace", span.trace))
+        near[span.id] = {row.seq for key in keys for row in _around(lists.get(key, []), span)}
+    # Among many calls at once the nearest may be the wrong ones, so these are also looked up by their ids.
+    likely = {row.seq for row in earlier if row.output_tokens in counts}
+    loaded = exchanges.envelopes(connection, list(likely.union(*near.values())))
+    known = {seq: Telling(each, partial(_read_stored, connection, seq, each)) for seq, each in loaded.items()}
+    seen = [known[seq] for seq in likely & known.keys() if not known[seq].is_span]
+    by_id = _grouped((key, call) for call in seen for key in (call.under, call.response_id) if key)
+    for span in spans:
+        named = by_id.get(span.id, [])[:1] + by_id.get(span.response_id if by_id else None, [])[:_NEIGHBOURS]
+        yield from ((span, other) for other in {*named, *[known[seq] for seq in near[span.id] & known.keys()]})
+
+
+def _rows(connection: Connection, spans: list[Telling], last_seq: int, trace: Hashable = None) -> Iterator[_Row]:
+    """The calls that began during the spans or near them, with one query for each stretch of time."""
+    stretches: list[list[int]] = []
+    for start, end in sorted((span.start - _SKEW_US, span.end + _SKEW_US) for span in spans):
+        if stretches and start <= stretches[-1][1]:
+            stretches[-1][1] = max(stretches[-1][1], end)
+        else:
+            stretches.append([start, end])
+    query = _IN_TRACE if trace else _BEFORE_THIS_IMPORT
+    for start, end in stretches:
+        values = {"start": start, "end": end, "last": last_seq, "trace": trace}
+        yield from map(_Row._make, connection.execute(query, values).all())
+
+
+def _around(rows: Sequence[_Row], span: Telling) -> Sequence[_Row]:
+    middle = bisect_left(rows, span.start, key=lambda row: row.created)
+    near = rows[max(0, middle - _NEIGHBOURS) : middle + _NEIGHBOURS]
+    return [row for row in near if span.start - _SKEW_US <= row.created <= span.end + _SKEW_US]
+
+
+def _matched(pairs: Iterable[tuple[Telling, Telling]]) -> dict[str, str]:
+    """The best matches first. A record that is only alike answers for one span, and for those nested with that."""
+    ranked = [
+        (-degree, abs(span.start - other.start) + abs(span.end - other.end), span, other)
+        for span, other in pairs
+        if (degree := likeness(span, other))
+    ]
+    found: dict[str, str] = {}
+    taken: dict[str, Telling] = {}
+    for degree, _, span, other in sorted(ranked, key=lambda match: match[:2]):
+        if span.id not in found:
+            first = taken.setdefault(other.id, span)
+            if first is span or -degree == Likeness.PROVEN or span.nests_with(first):
+                found[span.id] = other.id
+    return found
+
+
+def _among_themselves(spans: list[Telling]) -> dict[str, str]:
+    """An outer span may come from another file than its inner one, and is the one to go."""
+    pairs = []
+    for trace in _grouped((span.trace, span) for span in spans if span.trace).values():
+        trace.sort(key=lambda span: (span.start, -span.end))
+        for place, outer in enumerate(trace, 1):
+            pairs += [(outer, inner) for inner in trace[place : place + _NEIGHBOURS] if outer.nests_with(inner)]
+    return _matched(pairs)
+
+
+def _grouped(pairs: Iterable[tuple[Hashable, _T]]) -> dict[Hashable, list[_T]]:
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups
+
+
+def _read(exchange: Exchange) -> tuple[Record, Answer]:
+    _, answer, record = read_exchange(exchange)
+    return record, answer
+
+
+def _read_stored(connection: Connection, seq: int, envelope: Exchange) -> tuple[Record, Answer]:
+    """Without the request, which may be long. The summary says enough about it."""
+    try:
+        record, response = (
+            records.summary(connection, seq),
+            exchanges.load(connection, seq, with_request=False).response,
+        )
+    except (RecordNotFound, exchanges.Damaged):
+        return _read(envelope)
+    if envelope.status is None or not response:
+        return record, Answer(understood=False)
+    return record, APIS[envelope.api].read_response(response, envelope.status)
