@@ -1,6 +1,7 @@
 """Langfuse: a downloaded trace, a page of its API, or exported observations."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from playhead.formats.entries import Entry, Found, Skipped, Unreadable, skipped
@@ -21,6 +22,8 @@ _AS_ATTRIBUTES = {
     "input": ("input",),
     "output": ("output",),
     "model.name": ("model", "providedModelName"),
+    "prompt.name": ("promptName",),
+    "prompt.version": ("promptVersion",),
     "model.parameters": ("modelParameters",),
 }
 """An observation's fields, by the names that Langfuse's SDK gives them in a span."""
@@ -33,8 +36,8 @@ def recognises(data: Any) -> bool:
 
 
 def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
-    spans = (span for entry in entries for item in list(entry.each("data")) or [entry] for span in _spans(item))
-    return calls_among(spans, file.name, NAME, context.settings)
+    pages = (chain.from_iterable(map(_spans, list(entry.each("data")) or [entry])) for entry in entries)
+    return calls_among(pages, file.name, NAME, context.settings)
 
 
 def _is_observation(value: Object) -> bool:

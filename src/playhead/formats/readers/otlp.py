@@ -35,8 +35,7 @@ def read(
     entries: Iterator[Entry], file: "InputFile", context: Context, enclosing: Enclosing | None = None
 ) -> Iterator[Found | Skipped]:
     """`enclosing` carries what is known about nested spans from one batch to the next."""
-    spans = (span for entry in entries for span in _spans(entry))
-    return calls_among(spans, file.name, NAME, context.settings, enclosing)
+    return calls_among(map(_spans, entries), file.name, NAME, context.settings, enclosing)
 
 
 def _spans(request: Entry) -> Iterator[Span | Skipped]:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from playhead.conversation import ApiError, Message, Part, Tool
-from playhead.record import Usage
+from playhead.record import Api, Usage
 from playhead.wire.documents import Object
 
 
@@ -12,6 +12,7 @@ class Account(NamedTuple):
 
     provider: str | None = None
     url: str | None = None
+    api: Api | None = None
     model: str | None = None
     system: tuple[Part, ...] | None = None
     """Instructions that were kept apart from the messages."""
@@ -30,11 +31,16 @@ class Account(NamedTuple):
     prompt_cut: bool | None = None
     answer_cut: bool | None = None
 
+    def of_request(self) -> "Account":
+        return self._replace(parts=None, served_model=None, response_id=None, finish_reason=None, usage=None)
+
 
 def merged(*accounts: Account) -> Account:
     """Each fact from the first account that has it."""
     facts: list[Any] = [next((it for it in said if it is not None), None) for said in zip(*accounts, strict=True)]
     params = {name: value for account in reversed(accounts) for name, value in (account.params or {}).items()}
+    if "max_completion_tokens" in params:
+        params.pop("max_tokens", None)
     return Account(*facts)._replace(
         params=params,
         prompt_cut=next((account.prompt_cut for account in accounts if account.messages), None),

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from playhead.conversation import Answer, ApiError, Conversation, Message, Other, Part
-from playhead.exchange import Exchange, Labels
+from playhead.conversation import Answer, ApiError, Conversation, Message, Other, Part, ToolCall
+from playhead.exchange import Exchange, Labels, PromptUse
 from playhead.formats.entries import Unreadable, stable_id
 from playhead.formats.rebuild import rebuilt
 from playhead.formats.spans import events, frameworks, genai, openinference
@@ -21,7 +21,7 @@ from playhead.wire.documents import Object, as_list, clean
 LABELS = {
     "scenario": ("playhead.scenario",),
     "session": ("session.id", "gen_ai.conversation.id", "langfuse.session.id", "ai.telemetry.metadata.sessionId"),
-    "user": ("user.id", "enduser.id", "langfuse.user.id", "llm.user", "ai.telemetry.metadata.userId"),
+    "user": ("user.id", "enduser.id", "langfuse.user.id", "gen_ai.user", "llm.user", "ai.telemetry.metadata.userId"),
     "release": ("langfuse.release", "service.version"),
     "tags": ("tag.tags", "langfuse.trace.tags", "ai.telemetry.metadata.tags"),
 }
@@ -80,9 +80,10 @@ def exchange_of(span: Span, account: Account, labels: Object, format: str, setti
         answer=clean(answer),
         provider=account.provider,
         url=account.url,
-        api="openai-embeddings" if embeds else None,
+        api="openai-embeddings" if embeds else account.api,
         latency_us=span.ended_us - span.started_us if span.ended_us and span.ended_us >= span.started_us else None,
         labels=clean(_labels(span, labels)),
+        prompt=clean(_prompt(span.attributes)),
         status=account.status,
         lacks=tuple(_lacks(span, account)),
     )
@@ -96,7 +97,11 @@ def _lacks(span: Span, account: Account) -> Iterable[str]:
     if account.system and not account.messages:
         yield provenance.PROMPT
     if account.prompt_cut:
-        yield "the last messages"
+        yield "the end of the prompt"
+    elif any(not message.parts for message in account.messages or () if message.role != "assistant"):
+        yield "the content of some messages"
+    if not account.tools and any(isinstance(part, ToolCall) for part in account.parts or ()):
+        yield "the tools' definitions"
     if account.answer_cut:
         yield "the end of the answer"
     if any(_kept(message.parts) != message.parts for message in account.messages or ()):
@@ -118,6 +123,16 @@ def _labels(span: Span, said: Object) -> Labels:
         # Langfuse takes any text as an id, but these go on into Playhead's own spans.
         trace_id=trace_id if re.fullmatch("[0-9a-f]{32}", trace_id) else None,
         parent_span_id=span.parent_id if re.fullmatch("[0-9a-f]{16}", span.parent_id or "") else None,
+    )
+
+
+def _prompt(attributes: Object) -> PromptUse | None:
+    name = word(attributes, "gen_ai.prompt.name", "langfuse.observation.prompt.name")
+    if name is None:
+        return None
+    version = word(attributes, "gen_ai.prompt.version", "langfuse.observation.prompt.version") or ""
+    return PromptUse(
+        name=name[:MAX_LABEL_CHARS], version=version[:MAX_LABEL_CHARS], template_hash="", variables=b"null"
     )
 
 

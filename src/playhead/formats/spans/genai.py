@@ -1,6 +1,5 @@
 """OpenTelemetry's GenAI attributes, with content as JSON or in the older flat form."""
 
-from playhead.conversation import Tool
 from playhead.formats.spans.account import Account, merged
 from playhead.formats.spans.messages import read_messages, read_parts
 from playhead.formats.spans.params import read_params, read_tools
@@ -14,13 +13,14 @@ def read(attributes: Object) -> Account:
     said = under(attributes, "gen_ai")
     finish_reasons = as_list(decoded(first(said, "response.finish_reasons", "response.finish_reason")))
     instructions = decoded(said.get("system_instructions"))
+    pydantic = as_object(decoded(attributes.get("model_request_parameters")))
     facts = Account(
         provider=word(said, "provider.name", "system"),
         model=word(said, "request.model"),
         system=read_parts(instructions if isinstance(instructions, list) else said.get("system_instructions")) or None,
         tools=read_tools(said.get("tool.definitions") or numbered(attributes, "llm.request.functions"))
-        or _pydantic_tools(attributes),
-        params=read_params(under(attributes, "llm") | under(said, "request")),
+        or read_tools(objects(pydantic.get("function_tools")) + objects(pydantic.get("output_tools"))),
+        params=read_params(_response_format(said, pydantic) | under(attributes, "llm") | under(said, "request")),
         served_model=word(said, "response.model"),
         response_id=word(said, "response.id"),
         finish_reason=as_name(finish_reasons[0]) if finish_reasons else None,
@@ -55,6 +55,12 @@ def _is_part(value: object) -> bool:
     return as_object(value).get("type") in kinds
 
 
-def _pydantic_tools(attributes: Object) -> tuple[Tool, ...] | None:
-    request = as_object(decoded(attributes.get("model_request_parameters")))
-    return read_tools(objects(request.get("function_tools")) + objects(request.get("output_tools")))
+def _response_format(said: Object, pydantic: Object) -> Object:
+    """The conventions have no attribute for an answer's schema, so OpenLLMetry and pydantic-ai each have their own."""
+    form = as_object(decoded(said.get("request.structured_output_schema")))
+    schema = form if "properties" in form else None
+    if pydantic.get("output_mode") == "native":
+        schema = as_object(pydantic.get("output_object")).get("json_schema")
+    if schema:
+        form = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+    return {"response_format": form} if form.get("type") in ("json_schema", "json_object") else {}

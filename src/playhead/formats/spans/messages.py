@@ -72,7 +72,7 @@ def _unwrapped(message: Object) -> Object:
 
 def _message(item: Any, default_role: str) -> Message:
     message = _unwrapped(item) if isinstance(item, dict) else {"content": item}
-    if not message.keys() & {"role", "content", "parts", "tool_calls"}:
+    if message and not message.keys() & {"role", "content", "parts", "tool_calls"}:
         message = {"content": [item]}
     role = role_of({"role": message.get("role") or default_role})
     content = first(message, "parts", "content")
@@ -115,6 +115,9 @@ def _result(value: Any) -> tuple[Part, ...]:
 def _part(part: Object) -> Part:
     match part.get("type"):
         case None:
+            # A part that was cut short may have lost its type.
+            if part.keys() <= {"content"}:
+                return text_part(part.get("content", ""))
             read = _as_read_by("gemini", [{"parts": [{k: v for k, v in part.items() if v is not None}]}])[0].parts[0]
             return text_part(part) if isinstance(read, Other) else read
         case "text":

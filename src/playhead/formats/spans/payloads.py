@@ -10,13 +10,13 @@ from playhead.formats.spans.params import read_params, read_tools
 from playhead.formats.spans.span import decoded, first, word
 from playhead.record import Api
 from playhead.wire import APIS
-from playhead.wire.documents import Object, as_list, as_object, dump, objects, parse
-from playhead.wire.streams import array_elements
+from playhead.wire.documents import Object, as_list, as_object, dump, is_cut_short, objects, parse
 
 HIDDEN = (None, "__REDACTED__", "<truncated due to size exceeding limit>")
 """What stands in place of content that a tracer left out."""
 
-_JSON_MESSAGES = re.compile(r'\s*\[?\s*\{\s*"(role|parts|content|messages|model|id|type)"\s*:')
+_JSON_START = re.compile(r'\s*\[?\s*\{\s*"')
+_MESSAGE_KEY = re.compile(r'"(role|parts|messages|choices|candidates)"\s*:')
 _BLOCKS = ("text", "tool_use", "thinking")
 
 
@@ -24,8 +24,8 @@ def read_input(written: Any) -> Account:
     value = decoded(written)
     if value in HIDDEN or value in ("", [], {}):
         return Account()
-    if _is_cut(value):
-        return Account(messages=_before_the_cut(value, "user"), prompt_cut=True)
+    if start := _before_the_cut(value):
+        return read_input(start)._replace(prompt_cut=True)
     body = as_object(value)
     history = first(body, "messages", "contents", "input", "prompt") if body and not is_message(body) else value
     if not isinstance(value, dict | list) or history is None:
@@ -49,9 +49,8 @@ def read_output(written: Any) -> Account:
     value = decoded(written)
     if value in HIDDEN or value == []:
         return Account()
-    if _is_cut(value):
-        messages = _before_the_cut(value, "assistant")
-        return Account(parts=messages[0].parts if messages else None, answer_cut=True)
+    if start := _before_the_cut(value):
+        return Account(parts=read_output(start).parts, answer_cut=True)
     body = as_object(value)
     if api := _api_of(body):
         return _reply(api, body)
@@ -85,12 +84,16 @@ def _as_written(written: Any, value: Any) -> str:
     return written if isinstance(written, str) else dump(value).decode()
 
 
-def _is_cut(value: Any) -> bool:
-    return isinstance(value, str) and bool(_JSON_MESSAGES.match(value))
+def _before_the_cut(value: Any) -> Any:
+    """What is left of messages whose JSON was over a limit on length. None for anything else."""
+    if not (isinstance(value, str) and _JSON_START.match(value) and _MESSAGE_KEY.search(value)):
+        return None
+    from pydantic_core import from_json
 
-
-def _before_the_cut(text: str, role: str) -> tuple[Message, ...] | None:
-    return read_messages([item for item in array_elements(text[text.find("[") :]) if is_message(item)], role) or None
+    try:
+        return from_json(value, allow_partial="trailing-strings") if is_cut_short(value.encode()) else None
+    except ValueError:
+        return None
 
 
 def _is_tool(item: Any) -> bool:
@@ -115,6 +118,7 @@ def _reply(api: Api, body: Object) -> Account:
     answer = APIS[api].read_response(dump(body), 200)
     # A reply of the Responses API repeats the request's instructions and tools.
     return Account(
+        api=api if api == "openai-responses" else None,
         system=read_parts(body.get("instructions")) or None,
         tools=read_tools(body.get("tools")),
         parts=answer.parts,

@@ -10,7 +10,7 @@ from playhead.formats.entries import Entry, Found, Skipped, attempt
 from playhead.formats.spans.account import merged
 from playhead.formats.spans.calls import account_of, exchange_of, labels_in
 from playhead.formats.spans.kinds import Kind, kind_of
-from playhead.formats.spans.span import Span
+from playhead.formats.spans.span import Span, count, word
 from playhead.settings import Settings
 from playhead.wire.documents import Object
 
@@ -20,30 +20,49 @@ _REMEMBERED = 50_000
 _DEPTH = 200
 _CALLS: tuple[Kind, ...] = ("generation", "embedding")
 
+_Reply = tuple[int | None, int | None]
+"""The hash of a reply's id, and its count of tokens."""
+
 
 class Enclosing:
     """The latest spans known to be around a call. They end after it, so they may come in a later batch."""
 
     def __init__(self) -> None:
-        self._spans: OrderedDict[tuple[int, Kind], None] = OrderedDict()
+        self._inside: OrderedDict[tuple[int, Kind], _Reply] = OrderedDict()
 
-    def add(self, trace_id: str, span_id: str | None, kind: Kind) -> None:
-        if span_id:
-            self._spans[hash((trace_id, span_id)), kind] = None
-            if len(self._spans) > _REMEMBERED:
-                self._spans.popitem(last=False)
+    def add(self, trace_id: str, span_id: str, kind: Kind, reply: _Reply) -> None:
+        key = hash((trace_id, span_id)), kind
+        self._inside[key] = reply if self._inside.get(key, reply) == reply else (None, None)
+        if len(self._inside) > _REMEMBERED:
+            self._inside.popitem(last=False)
 
-    def has(self, span: Span, kind: Kind) -> bool:
-        return (hash((span.trace_id, span.id)), kind) in self._spans
+    def reply_inside(self, span: Span, kind: Kind) -> _Reply | None:
+        return self._inside.get((hash((span.trace_id, span.id)), kind))
+
+    def repeats(self, span: Span, kind: Kind) -> bool:
+        """Whether it tells of a call inside it. It does not if its reply has both another id and another length."""
+        inner = self.reply_inside(span, kind)
+        if inner is None:
+            return False
+        return any(a is None or b is None or a == b for a, b in zip(inner, _reply_of(span), strict=True))
+
+
+def _reply_of(span: Span) -> _Reply:
+    reply_id = word(span.attributes, "gen_ai.response.id")
+    return hash(reply_id) if reply_id else None, count(span.attributes, "gen_ai.usage.output_tokens")
 
 
 def calls_among(
-    spans: Iterable[Span | Skipped], file: str, format: str, settings: Settings, enclosing: Enclosing | None = None
+    batches: Iterable[Iterable[Span | Skipped]],
+    file: str,
+    format: str,
+    settings: Settings,
+    enclosing: Enclosing | None = None,
 ) -> Iterator[Found | Skipped]:
     """Spans about anything else are passed over, and mentioned only if there is nothing but them."""
     enclosing = enclosing or Enclosing()
     nothing = True
-    for trace in _traces(spans):
+    for trace in _traces(batches):
         for item in [trace] if isinstance(trace, Skipped) else _Trace(trace, enclosing).calls(format, settings):
             nothing = False
             yield item
@@ -51,21 +70,22 @@ def calls_among(
         yield Skipped(file, None, "none of its spans is a call to a model", fault=False)
 
 
-def _traces(spans: Iterable[Span | Skipped]) -> Iterator[dict[str, Span] | Skipped]:
+def _traces(batches: Iterable[Iterable[Span | Skipped]]) -> Iterator[dict[str, Span] | Skipped]:
     waiting: OrderedDict[str, dict[str, Span]] = OrderedDict()
     held = 0
-    for span in spans:
-        if isinstance(span, Skipped):
-            yield span
-            continue
-        trace = waiting.setdefault(span.trace_id, {})
-        waiting.move_to_end(span.trace_id)
-        held += span.id not in trace
-        trace[span.id] = span
+    for batch in batches:
         while held > _HELD and len(waiting) > 1:
             _, oldest = waiting.popitem(last=False)
             held -= len(oldest)
             yield oldest
+        for span in batch:
+            if isinstance(span, Skipped):
+                yield span
+                continue
+            trace = waiting.setdefault(span.trace_id, {})
+            waiting.move_to_end(span.trace_id)
+            held += span.id not in trace
+            trace[span.id] = span
     yield from waiting.values()
 
 
@@ -75,8 +95,8 @@ class _Trace:
         self.enclosing = enclosing
         self.kinds = {span.id: kind_of(span.attributes) for span in spans.values()}
         self.labels = {span.id: labels_in(span.attributes) for span in spans.values()}
-        self.inside: defaultdict[str, int] = defaultdict(int)
-        """How many calls each span is around."""
+        self.answers: defaultdict[str, int] = defaultdict(int)
+        """How many answered calls each span is around."""
 
     def calls(self, format: str, settings: Settings) -> Iterator[Found | Skipped]:
         for span in self.spans.values():
@@ -84,21 +104,22 @@ class _Trace:
         innermost = [
             span
             for span in self.spans.values()
-            if (kind := self.kinds[span.id]) in _CALLS and not self.enclosing.has(span, kind)
+            if (kind := self.kinds[span.id]) in _CALLS and not self.enclosing.repeats(span, kind)
         ]
         for span in innermost:
             for outer in self._around(span):
-                self.inside[outer.id] += 1
+                self.answers[outer.id] += span.error is None and self.kinds[span.id] == self.kinds[outer.id]
         for span in sorted(innermost, key=lambda span: span.started_us or 0):
             yield attempt(span.entry, partial(self._exchange, span, format, settings))
 
     def _mark_around(self, span: Span) -> None:
         own = self.kinds[span.id]
         for kind in _CALLS:
-            if own == kind or (own == "other" and self.enclosing.has(span, kind)):
+            reply = _reply_of(span) if own == kind else self.enclosing.reply_inside(span, kind)
+            if reply and own != "step":
                 for inner in (span, *self._around(span)):
-                    if inner.parent_id != span.id:
-                        self.enclosing.add(span.trace_id, inner.parent_id, kind)
+                    if inner.parent_id and inner.parent_id != span.id:
+                        self.enclosing.add(span.trace_id, inner.parent_id, kind, reply)
 
     def _ancestors(self, span: Span) -> Iterator[Span]:
         while span.parent_id in self.spans and span.parent_id != span.id:
@@ -113,10 +134,16 @@ class _Trace:
             yield outer
 
     def _exchange(self, span: Span, format: str, settings: Settings, _: Entry) -> Exchange:
-        own = account_of(span)
-        same = [it for it in self._around(span) if self.kinds[it.id] == self.kinds[span.id] and self.inside[it.id] == 1]
+        own, kind = account_of(span), self.kinds[span.id]
+        outers = [
+            account_of(outer)
+            for outer in self._around(span)
+            if self.kinds[outer.id] == kind and self.enclosing.repeats(outer, kind) and self.answers[outer.id] <= 1
+        ]
+        if own.error:  # An answer further out is that of another try.
+            outers = [outer.of_request() for outer in outers]
         # What goes wrong further out, such as parsing the answer, is not the call's failure.
-        account = merged(own, *map(account_of, same))._replace(error=own.error, status=own.status)
+        account = merged(own, *outers)._replace(error=own.error, status=own.status)
         labels: Object = self.labels[span.id]
         for outer in islice(self._ancestors(span), _DEPTH):
             labels = self.labels[outer.id] | labels
