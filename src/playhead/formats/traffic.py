@@ -1,5 +1,6 @@
 """What files of recorded HTTP traffic share: other requests among the calls, gaps, and no ids."""
 
+import json
 import re
 from collections import Counter
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from playhead.gateway.headers import ID_HEADER
 from playhead.record import Source
 from playhead.settings import Settings
 from playhead.wire.credentials import without_keys
+from playhead.wire.documents import parse_object
 from playhead.wire.masking import mask
 from playhead.wire.reading import REPLY_BODY
 
@@ -68,9 +70,12 @@ class Traffic:
     def _id(self, exchange: Exchange, said_us: int | None) -> str:
         safe = mask(exchange)
         url = safe.base_url + without_keys((), safe.path)[1]
+        bodies = [safe.request, safe.response]
+        if exchange.source and exchange.source.rebuilt:
+            bodies = list(map(_in_key_order, bodies))
         # A call that crossed a gateway may be in the store already.
         given = header(safe.response_headers, ID_HEADER) or ""
-        content = given if _RECORD_ID.fullmatch(given) else stable_id(url, safe.request, safe.response, said_us)
+        content = given if _RECORD_ID.fullmatch(given) else stable_id(url, *bodies, said_us)
         self._seen[content] += 1
         return content if self._seen[content] == 1 else stable_id(content, self._seen[content])
 
@@ -95,6 +100,12 @@ def status_code(value: Any) -> int:
     if found is None:
         raise Unreadable("its response has no status")
     return int(found[1])
+
+
+def _in_key_order(body: bytes) -> bytes:
+    """Saving a file again may reorder the keys of a body that it holds parsed."""
+    value = parse_object(body)
+    return body if value is None else json.dumps(value, sort_keys=True).encode()
 
 
 def _date_header(exchange: Exchange) -> int | None:

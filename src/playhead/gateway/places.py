@@ -15,7 +15,7 @@ _SDK_PATH = re.compile(
     r"/openai/deployments/|/(?:chat/completions|responses|embeddings|(?:v1/)?messages)/?$"
     r"|/v\d\w{0,8}/(?:models|tunedModels|projects|publishers)/"
 )
-_OWNER = re.compile(r"(?:^|\.)([a-z0-9-]{1,63})(?:\.com?(?=\.[a-z]{2}$))?\.[a-z]+$")
+_OWNER = re.compile(r"(?:^|\.)([a-z0-9-]{1,63})(?:\.com?)?\.[a-z]+$")
 
 
 class Place(NamedTuple):
@@ -59,11 +59,14 @@ def _split(url: str) -> tuple[str, str, str]:
 
 
 def _unused_name(origin: str, settings: Settings) -> str:
-    """`openrouter` for openrouter.ai; the whole address where that is taken, or the host has no owner's name."""
+    """`openrouter` for openrouter.ai; the whole address where that is taken, or the host has no owner's name.
+
+    It has no dots, so that it can be a table's name in playhead.toml as it is.
+    """
     address = origin.partition("://")[2]
     taken = {name.lower() for name in (*settings.providers, *BUILT_IN)}
     owner = _OWNER.search(address)
-    name = owner[1] if owner and owner[1] not in taken else re.sub(r"[^a-z0-9.]+", "-", address).strip("-") or "host"
+    name = owner[1] if owner and owner[1] not in taken else re.sub(r"[^a-z0-9]+", "-", address).strip("-") or "host"
     while name in taken:
         name += "-other"
     return name
