@@ -92,6 +92,7 @@ def test_a_rate_limit_is_shared_whole(project, provider):
         "tool_calls": [],
         "finish_reason": None,
         "usage_reported": False,
+        "source": None,
         "retries": [],
         "pricing_snapshot_id": record["cost"]["pricing_snapshot_id"],
         "pricing_checked_date": "2026-09-10",

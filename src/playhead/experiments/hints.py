@@ -9,7 +9,8 @@ from playhead.experiments.results import Comparison
 from playhead.experiments.sample import Sample
 from playhead.record import Record
 from playhead.text import short_id
-from playhead.wire.provenance import OUTPUT_LIMIT, caveat, lacks
+from playhead.wire.params import common_name
+from playhead.wire.provenance import caveat
 
 _LOOKS_ALIKE = 0.8
 _QUOTED_CHARACTERS = 200
@@ -51,11 +52,8 @@ def _sources(old: Record, new: Record) -> Iterator[str]:
     for record in (old, new):
         if said := caveat(record.source, one=f"Record {short_id(record.id)}"):
             yield said
-    if (
-        new.replay_of == old.id
-        and lacks(old.source, OUTPUT_LIMIT)
-        and (limit := new.execution.params.get("max_tokens"))
-    ):
+    had_limit = "max_tokens" in map(common_name, old.execution.params)
+    if old.rebuilt and new.replay_of == old.id and not had_limit and (limit := new.execution.params.get("max_tokens")):
         yield f"The replay was sent with max_tokens {limit}, which is not a recorded value."
 
 

@@ -45,7 +45,7 @@ def plan_replay(
         raise ReplayRefused(
             f"Only the metadata of {record.id[:8]} was kept, so it cannot be sent again. Choose another."
         )
-    if lacks(exchange.source, PROMPT):
+    if lacks(exchange.source, PROMPT) or (exchange.source and not exchange.request):
         raise ReplayRefused("This record lacks the prompt, so there is nothing to send. Record with content turned on.")
     if not force and CaptureRules(settings).level_of(record) != "everything":
         raise ReplayRefused(

@@ -12,6 +12,7 @@ from playhead.record import Evaluation, Record
 from playhead.wire import APIS
 from playhead.wire.documents import dump, objects, parse_object
 from playhead.wire.provenance import ANSWER, VECTORS, lacks
+from playhead.wire.reading import REPLY_BODY
 
 
 class Sample(NamedTuple):
@@ -44,7 +45,7 @@ class Sample(NamedTuple):
     @property
     def has_answer(self) -> bool:
         """False where the tool that recorded the call did not keep its answer."""
-        return not lacks(self.record.source, ANSWER, VECTORS)
+        return not lacks(self.record.source, ANSWER, VECTORS, REPLY_BODY)
 
     @property
     def text(self) -> str | None:

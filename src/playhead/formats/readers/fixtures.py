@@ -33,7 +33,7 @@ def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Itera
 
     def found(entry: Entry) -> Found:
         fixture = _fixture(entry.data)
-        exchange = replace(fixture.exchange(), source=_SOURCE)
+        exchange = replace(fixture.exchange(), source=fixture.source or _SOURCE)
         if not ID.fullmatch(exchange.id):  # It was written by hand.
             id = stable_id(NAME, exchange.id, exchange.started_us, exchange.request, exchange.response)
             exchange = replace(exchange, id=id)

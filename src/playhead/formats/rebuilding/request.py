@@ -36,7 +36,8 @@ def chat_message(role: str, parts: tuple[Part, ...]) -> Object:
 
 
 def _translated(chat: Object, api: Api, conversation: Conversation) -> Object | None:
-    if not conversation.model:
+    # Other APIs would get a thinking budget that nobody asked for.
+    if not conversation.model or ("reasoning_effort" in chat and APIS[api].family != "openai"):
         return None
     try:
         body, _, dropped = translate_request(APIS["openai-chat"], "", chat, APIS[api], conversation.model)
@@ -44,12 +45,25 @@ def _translated(chat: Object, api: Api, conversation: Conversation) -> Object | 
         return None
     if api == "anthropic-messages" and not chat.keys() & {"max_tokens", "max_completion_tokens"}:
         del body["max_tokens"]  # The writer's own default. A replay adds one.
-    is_same = _outline(APIS[api].read_request("", body)) == _outline(conversation)
+    if api == "openai-responses":
+        body = {name: value for name, value in body.items() if name != "store" or name in chat}
+        for written, tool in zip(body.get("tools", ()), conversation.tools, strict=False):
+            if tool.strict is None:
+                del written["strict"]
+    read = APIS[api].read_request("", body)
+    is_same = read.tools == conversation.tools and _outline(read) == _outline(conversation)
     return body if is_same and not dropped else None
 
 
-def _outline(conversation: Conversation) -> list[tuple[str, str]]:
-    return [(message.role, message.text) for message in conversation.messages if message.text]
+def _outline(conversation: Conversation) -> list[tuple[str, object]]:
+    """The parts in order, without what APIs differ on: how they group them, and what a call or a result repeats."""
+    return [(message.role, _gist(part)) for message in conversation.messages for part in message.parts]
+
+
+def _gist(part: Part) -> object:
+    if isinstance(part, ToolCall):
+        return part.id, part.name, part.arguments
+    return (part.call_id, part.parts) if isinstance(part, ToolResult) else part
 
 
 def _messages(message: Message) -> Iterator[Object]:
