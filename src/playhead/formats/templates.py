@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from playhead.errors import PromptError
 from playhead.exchange import Exchange
 from playhead.formats.entries import Unreadable
@@ -37,11 +39,13 @@ class Templates:
             raise Unreadable("it does not match its hash")
         self._waiting[key] = template, first_used
 
-    def keep_for(self, exchange: Exchange) -> None:
+    def keep_for(self, exchange: Exchange, tags: tuple[str, ...] = ()) -> None:
         """Archive the call's template, if it was offered with this call or an earlier one."""
         if (prompt := exchange.prompt) is None or (key := (prompt.name, prompt.template_hash)) not in self._waiting:
             return
-        if self._rules and self._rules.level_of(read_exchange(exchange).record) != "everything":
-            return
+        if self._rules:
+            record = read_exchange(exchange).record
+            if self._rules.level_of(replace(record, tags=(*record.tags, *tags))) != "everything":
+                return
         prepare(self._settings)
         self._archive.add_imported(*self._waiting.pop(key))

@@ -15,7 +15,6 @@ from playhead.ingest.snapshots import FORMAT, Snapshot, id_of
 from playhead.record import Cost, Preview, Record
 
 ID = re.compile("[0-9a-f]{24}")
-YEAR_9999_US = 253_370_764_800_000_000
 
 _T = TypeVar("_T")
 _LONGEST_QUICK_TIMEOUT_S = 30
@@ -36,29 +35,18 @@ def converted(data: Any, kind: type[_T], within: str = "") -> _T:
 
 
 def vetted(exchange: Exchange) -> Exchange:
-    """Raises `Unreadable` for an exchange that could not be stored, or safely replayed."""
-    if not 0 <= exchange.started_us <= YEAR_9999_US:
-        raise Unreadable("its time is before 1970 or after 9998")
+    """Raises `Unreadable` for an exchange that is unsafe to keep or to replay."""
     # A replay puts the path after the provider's address, which anything else would make another address.
     if any(part.path[:1] not in ("/", "?", "") for part in (exchange, exchange.asked) if part):
         raise Unreadable("its path does not begin with a slash")
     if (original := exchange.origin.replay_of) is not None and not ID.fullmatch(original):
         raise Unreadable("what it is a replay of is not a record id")
-    exchange = replace(
+    return replace(
         exchange,
         request_headers=_in_lower_case(exchange.request_headers),
         response_headers=_in_lower_case(exchange.response_headers),
         metadata=exchange.metadata and _metadata(exchange, exchange.metadata),
     )
-    check_storable(replace(exchange, request=b"", response=b""))
-    return exchange
-
-
-def check_storable(value: Any) -> None:
-    try:
-        msgspec.msgpack.encode(value)
-    except (UnicodeEncodeError, OverflowError):
-        raise Unreadable("it holds half of a surrogate pair, or a number that is too large") from None
 
 
 def check_cost(cost: Cost) -> None:

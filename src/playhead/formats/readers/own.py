@@ -1,6 +1,8 @@
 """Playhead's own exports."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -9,19 +11,30 @@ from msgspec.structs import replace
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt
-from playhead.formats.lines import VERSION, VERSION_KEY, Line, restored
+from playhead.formats.lines import (
+    SESSION_LINES,
+    SESSION_README,
+    SESSION_TRANSCRIPT,
+    VERSION,
+    VERSION_KEY,
+    Line,
+    restored,
+)
 from playhead.formats.readers.reader import Context
 from playhead.formats.templates import Templates
-from playhead.formats.vetting import check_cost, check_snapshot, check_storable, converted, vetted
+from playhead.formats.vetting import check_cost, check_snapshot, converted, vetted
 from playhead.ingest.folder import prepare
-from playhead.ingest.snapshots import Snapshots
-from playhead.record import Cost, Evaluation, Score
+from playhead.ingest.snapshots import Snapshots, id_of, snapshot_of
+from playhead.record import Cost, Evaluation
 from playhead.settings import Settings
 
 if TYPE_CHECKING:
     from playhead.formats.inputs import InputFile
 
 NAME = "playhead"
+
+_NO_SNAPSHOT = "Its export lacked the prices and evaluators of its own time, so it has those in force at its import."
+_COMPANION = re.compile(rf"(?:^|[/\\])(?:{SESSION_README}|{SESSION_TRANSCRIPT}|image-\d+\.\w+)$")
 
 
 class _Beside(msgspec.Struct, frozen=True):
@@ -34,6 +47,13 @@ class _Beside(msgspec.Struct, frozen=True):
 
 def recognises(data: Any) -> bool:
     return isinstance(data, dict) and VERSION_KEY in data
+
+
+def is_companion(file: "InputFile") -> bool:
+    """Whether a file is one of those that a session's zip holds for people."""
+    with suppress(Unreadable):
+        return bool(_COMPANION.search(file.name) and file.find(SESSION_LINES))
+    return False
 
 
 def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
@@ -51,6 +71,7 @@ class _Export:
         self.faults: list[str] = []
         self._settings, self._templates = settings, Templates(settings)
         self._snapshots = Snapshots(settings.store_path)
+        self._today = id_of(msgspec.json.encode(snapshot_of(settings)))
         self._is_here: dict[str, bool] = {}
         self._offered: set[str] = set()
 
@@ -62,8 +83,9 @@ class _Export:
                 self._templates.offer(exchange, line.template.text, line.template.first_used)
             except Unreadable as error:
                 self.faults.append(f"its prompt template was left out, since {error}")
-        self._templates.keep_for(exchange)
-        return Found(self._with_snapshot(exchange, line.snapshot), entry, beside.tags, _scores(beside.evaluation))
+        self._templates.keep_for(exchange, beside.tags or ())
+        scores = beside.evaluation.scores if beside.evaluation else None
+        return Found(self._with_snapshot(exchange, line.snapshot), entry, beside.tags, scores)
 
     def _with_snapshot(self, exchange: Exchange, text: str | None) -> Exchange:
         """The exchange names its snapshot only if the store has that, or `verify` would report it as lost."""
@@ -74,7 +96,9 @@ class _Export:
         if text is not None and not self._is_here[id] and id not in self._offered:
             self._offered.add(id)
             self._keep(id, text.encode(errors="replace"))
-        return exchange if self._is_here[id] else replace(exchange, snapshot=None)
+        if self._is_here[id]:
+            return exchange
+        return replace(exchange, snapshot=None, notes=exchange.notes + (() if id == self._today else (_NO_SNAPSHOT,)))
 
     def _keep(self, id: str, data: bytes) -> None:
         try:
@@ -95,16 +119,8 @@ def _parsed(data: Any) -> tuple[Line, _Beside]:
     if type(version := data[VERSION_KEY]) is int and version > VERSION:
         raise Unreadable("it was exported by a newer release. Upgrade Playhead to import it")
     beside = converted(data.get("record") or {}, _Beside, "record")
-    check_storable(beside)
+    if beside.evaluation and not all(0 <= (each.score or 0) <= 1 for each in beside.evaluation.scores):
+        raise Unreadable("a score is not between 0 and 1")
     if beside.cost:
         check_cost(beside.cost)
     return converted(data | {"record": None}, Line), beside
-
-
-def _scores(evaluation: Evaluation | None) -> tuple[Score, ...] | None:
-    """Without those that were still awaited, since nothing here will give them."""
-    if evaluation is None:
-        return None
-    if not all(0 <= (each.score or 0) <= 1 for each in evaluation.scores):
-        raise Unreadable("a score is not between 0 and 1")
-    return tuple([each for each in evaluation.scores if each.score is not None or each.reason != "pending"])

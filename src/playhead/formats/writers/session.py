@@ -24,7 +24,7 @@ _README = f"""\
 This is one session of calls to language models, recorded by Playhead.
 
 {SESSION_TRANSCRIPT}   The conversation, to read in any editor or Markdown viewer.
-images/         The images in it, if there are any.
+image-*         The images in it, if there are any.
 {SESSION_LINES}   Every call, a line each, with the exact bytes that were sent and received.
 
 To search, replay or explain these calls, run: playhead import THIS.zip

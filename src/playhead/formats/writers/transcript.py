@@ -86,7 +86,7 @@ class Transcript:
             where = media.name or media.url or media.file_id or media.media_type
             return f"Not shown: {media.kind}{f' {_code(where[:200])}' if where else ''}."
         if (digest := sha256(image).digest()) not in self._images:
-            self._images[digest] = f"images/{len(self._images) + 1:04}.{suffix}"
+            self._images[digest] = f"image-{len(self._images) + 1:04}.{suffix}"
             self._save_image(self._images[digest], image)
         return f"![An image]({self._images[digest]})"
 
