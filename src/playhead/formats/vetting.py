@@ -65,7 +65,8 @@ def check_snapshot(id: str, data: bytes) -> None:
     if snapshot is None or snapshot.format != FORMAT:
         raise Unreadable("this release cannot read it")
     book = snapshot.prices
-    _check_amounts(rate for price in book.prices for each in (price, *price.tiers) for rate in each.rates.values())
+    _check_amounts(rate for price in book.prices for rate in price.rates.values())
+    _check_amounts(rate for price in book.prices for tier in price.tiers for rate in tier.rates.values())
     _check_amounts(account.multiplier for account in book.accounts.values())
     if not all(each.slow or 0 < each.timeout_s <= _LONGEST_QUICK_TIMEOUT_S for each in snapshot.evaluators):
         raise Unreadable(f"it lets an evaluator take over {_LONGEST_QUICK_TIMEOUT_S} seconds for each call")
