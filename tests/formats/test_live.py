@@ -15,6 +15,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 import playhead
+
 from support.project import Client
 from support.replies import chat_reply, chat_stream, question
 
@@ -171,6 +172,7 @@ def test_calls_that_only_look_alike_all_stay(gateway):
     assert len(stored()) == 8
 
 
+@pytest.mark.slow
 def test_outer_spans_that_come_later_add_nothing_even_after_a_restart(project):
     for number in (1, 3, 2):
         with project.gateway() as gateway:
@@ -178,6 +180,7 @@ def test_outer_spans_that_come_later_add_nothing_even_after_a_restart(project):
     assert [it.timing.latency_ms for it in stored()] == [1020]
 
 
+@pytest.mark.slow
 def test_many_alike_calls_at_once_are_told_apart_in_an_imported_file(project, gateway):
     calls = [
         posted(project, response=chat_reply("Hello") | {"id": f"chat-{n}"}, started_at=NOON / SECOND + n / 1000)

@@ -10,8 +10,8 @@ from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.formats.duplicates import Duplicates
 from playhead.formats.entries import Found, Skipped, Unreadable, skipped
-from playhead.gateway.budgets import Budgets
 from playhead.formats.ghostpilot.late_prompts import LatePrompts
+from playhead.gateway.budgets import Budgets
 from playhead.ingest.capture import CaptureRules, metadata_only, tightest
 from playhead.ingest.folder import prepare
 from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Beside

@@ -11,8 +11,8 @@ from starlette.requests import ClientDisconnect
 from playhead.exchange import Headers, header
 from playhead.formats.entries import Found, Skipped
 from playhead.formats.intake import Imported, Intake
-from playhead.gateway.delivery import CAPTURE_HEADER
 from playhead.gateway.codings import Undecodable, decoder
+from playhead.gateway.delivery import CAPTURE_HEADER
 from playhead.gateway.labels import labels_of
 from playhead.ingest.capture import asked_by, tightest
 from playhead.ingest.store import Store
