@@ -128,6 +128,12 @@ def test_nothing_unknown_is_filled_in(project, name):
     assert (record.usage, record.response.refusal) == (Usage(input_tokens=5), "No.")
 
 
+@pytest.mark.parametrize("url", ["api.example", "http://host:port/v1", "http://[", "grpc://host"])
+def test_an_address_that_is_not_whole_costs_no_call(project, url):
+    exchange = call(url=url)
+    assert (exchange.provider, exchange.base_url) == ("openai", "")
+
+
 def test_embeddings_and_errors_are_rebuilt(project):
     asked = replace(ASKED, model="text-embedding-3-small")
     conversation, _, record = read_exchange(call(asked, Answer(usage=Usage(input_tokens=4)), provider=None))
@@ -141,6 +147,7 @@ def test_embeddings_and_errors_are_rebuilt(project):
         assert (record.error_code, record.error_message) == ("Boom", message)
 
 
+@pytest.mark.slow
 def test_text_that_was_not_kept_is_neither_counted_nor_scored_nor_compared(project, provider):
     project.configure(PRICE)
     silent, mute = call(Conversation(model="m"), Answer()), call(answer=Answer())
@@ -183,6 +190,7 @@ def test_experiments_repeat_that_a_record_was_rebuilt(project):
 def test_the_page_says_that_a_record_was_rebuilt(gateway, page):  # noqa: F811
     page.goto(f"{gateway.url}/records/{keep(call())}")
     assert page.get_by_text(SAYS).inner_text() == f"This record {SAYS}"
+    assert gateway.get("/api/records/last/curl").json["key_variable"] == "TEST_KEY"
 
 
 def test_a_fixture_keeps_its_source_through_another_import(project):
@@ -233,6 +241,7 @@ def test_a_replay_goes_to_the_configured_provider_of_its_name(project, provider,
         assert "4096, which is not a recorded value" in " ".join(result.replays[0].comparison.hints)
 
 
+@pytest.mark.slow
 def test_no_key_goes_to_an_address_or_a_path_that_a_file_names(project, provider):
     with Provider() as other:
         elsewhere = keep(call(url=f"{other.url}/v1/chat/completions"))

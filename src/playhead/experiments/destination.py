@@ -3,14 +3,14 @@
 import ipaddress
 import shlex
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from playhead.errors import PlayheadError, ReplayRefused, did_you_mean
 from playhead.exchange import Exchange
 from playhead.gateway import Target
 from playhead.settings import ProviderSettings, Settings
 from playhead.settings.providers import BUILT_IN
-from playhead.wire import APIS
+from playhead.wire import APIS, api_for
 from playhead.wire.provenance import UNKNOWN_PROVIDER
 
 _NEVER_SENT = "This call never reached a provider. To choose one, add --model PROVIDER/MODEL."
@@ -62,9 +62,17 @@ def chosen_destination(choice: str, exchange: Exchange, settings: Settings) -> D
 
 
 def is_in_place(exchange: Exchange, settings: Settings) -> bool:
-    """Whether the record's provider still has its name and its base URL."""
+    """Whether the record's provider still has its name and its base URL, and the path stays below that."""
     provider = settings.providers.get(exchange.provider)
-    return provider is not None and provider.base_url == exchange.base_url
+    return provider is not None and provider.base_url == exchange.base_url and _is_endpoint(exchange)
+
+
+def _is_endpoint(exchange: Exchange) -> bool:
+    """A path that came in a file could lead a key to another host, or to an endpoint that does more than answer."""
+    path = exchange.path
+    steps = unquote(path.partition("?")[0]).replace("\\", "/").split("/")
+    is_below_base = not steps[0] and path[:1] in "/?" and ".." not in steps and "#" not in path
+    return is_below_base and api_for(exchange.base_url + path) is APIS[exchange.api]
 
 
 def _obstacle(exchange: Exchange, settings: Settings) -> str | None:

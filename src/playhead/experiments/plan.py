@@ -1,7 +1,5 @@
 """Turn a record and some changes into the call to send, or refuse. Nothing here reaches a provider."""
 
-from urllib.parse import unquote
-
 from playhead.errors import ReplayRefused
 from playhead.exchange import Exchange, Headers, Labels, Origin
 from playhead.experiments.changes import Changes
@@ -11,7 +9,7 @@ from playhead.gateway import Call
 from playhead.ingest.capture import CaptureRules
 from playhead.record import Api, Record
 from playhead.settings import Settings
-from playhead.wire import APIS, Hazard, api_for
+from playhead.wire import APIS, Hazard
 from playhead.wire.credentials import without_keys
 from playhead.wire.documents import dump, parse_object
 from playhead.wire.masking import HEADER_MASK
@@ -86,18 +84,9 @@ def _is_own_request(exchange: Exchange, settings: Settings) -> bool:
     """Whether the provider may be sent the record's own path and headers."""
     if not is_in_place(exchange, settings):
         return False
-    if exchange.source and exchange.source.rebuilt:
-        # It may have been written in OpenAI's shape for a provider that never spoke that.
-        return settings.providers[exchange.provider].api == APIS[exchange.api].family and _is_endpoint(exchange)
-    return _is_endpoint(exchange)
-
-
-def _is_endpoint(exchange: Exchange) -> bool:
-    """A path that came in a file could lead a key to another host, or to an endpoint that does more than answer."""
-    path = exchange.path
-    steps = unquote(path.partition("?")[0]).replace("\\", "/").split("/")
-    is_below_base = not steps[0] and path[:1] in "/?" and ".." not in steps and "#" not in path
-    return is_below_base and api_for(exchange.base_url + path) is APIS[exchange.api]
+    # A rebuilt one may have been written in OpenAI's shape for a provider that never spoke that.
+    is_rebuilt = exchange.source and exchange.source.rebuilt
+    return not is_rebuilt or settings.providers[exchange.provider].api == APIS[exchange.api].family
 
 
 def _with_required_limit(exchange: Exchange, body: bytes) -> bytes:

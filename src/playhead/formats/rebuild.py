@@ -51,7 +51,7 @@ def rebuilt(
     if status and status >= 300 and not answer.error:
         answer = replace(answer, error=ApiError())
     api, request, reply = where.api, request_in(where.api, conversation), reply_in(where.api, answer)
-    if request is None or reply is None:
+    if request is None or reply is None or (api == "openai-embeddings" and answer.parts):
         api, request, reply = "openai-chat", request_in("openai-chat", conversation), reply_in("openai-chat", answer)
     failure = None
     if answer.error and reply and len(reply) == 1:

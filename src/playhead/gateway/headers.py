@@ -19,7 +19,7 @@ _PORTABLE = frozenset({
     "anthropic-beta", "anthropic-version", "openai-beta", "x-stainless-retry-count",
 })  # fmt: skip
 _ABOUT_THE_CALL = ("retry-after", "retry-after-ms", "x-should-retry", "x-request-id", "request-id")
-_USUAL_KEY_HEADER = {"openai": "authorization", "anthropic": "x-api-key", "gemini": "x-goog-api-key"}
+USUAL_KEY_HEADER = {"openai": "authorization", "anthropic": "x-api-key", "gemini": "x-goog-api-key"}
 
 
 def for_provider(headers: Headers) -> Headers:
@@ -56,7 +56,7 @@ def with_key(
     key = provider.key
     if key is None:
         return headers, path, None
-    place = (provider.api_key_header or key_header or _USUAL_KEY_HEADER[provider.api]).lower()
+    place = (provider.api_key_header or key_header or USUAL_KEY_HEADER[provider.api]).lower()
     headers = tuple([pair for pair in headers if pair[0] not in KEY_HEADERS and pair[0] != place])
     _, path = without_keys((), path)
     if place == "key":

@@ -9,9 +9,10 @@ import msgspec
 
 from playhead.exchange import Exchange
 from playhead.experiments.destination import is_in_place
-from playhead.gateway.headers import for_provider
+from playhead.gateway.headers import USUAL_KEY_HEADER, for_provider
 from playhead.settings import Settings
 from playhead.text import short_id
+from playhead.wire import APIS
 from playhead.wire.credentials import without_keys
 
 _LONGEST_INLINE = 32_000
@@ -30,8 +31,9 @@ class Curl(msgspec.Struct):
 
 
 def curl_of(exchange: Exchange, settings: Settings) -> Curl:
+    exchange = _completed(exchange, settings)
     headers, path = without_keys(for_provider(exchange.request_headers), exchange.path)
-    url = shlex.quote(quote(_base_url(exchange, settings) + path, safe=string.punctuation))
+    url = shlex.quote(quote(exchange.base_url + path, safe=string.punctuation))
     options = [
         # "name:" alone would have curl remove the header.
         f"--header {shlex.quote(f'{name}: {value}' if value else f'{name};')}"
@@ -54,10 +56,16 @@ def curl_of(exchange: Exchange, settings: Settings) -> Curl:
     return Curl(command, file, variable, exchange.request_masked)
 
 
-def _base_url(exchange: Exchange, settings: Settings) -> str:
-    """A rebuilt record may not know its address."""
+def _completed(exchange: Exchange, settings: Settings) -> Exchange:
+    """A rebuilt record does not know how its key was sent, and may not know its address."""
+    if not (exchange.source and exchange.source.rebuilt):
+        return exchange
     provider = settings.providers.get(exchange.provider)
-    return exchange.base_url or (provider.base_url if provider else "BASE_URL")
+    return msgspec.structs.replace(
+        exchange,
+        base_url=exchange.base_url or (provider.base_url if provider else "BASE_URL"),
+        key_header=exchange.key_header or USUAL_KEY_HEADER[APIS[exchange.api].family],
+    )
 
 
 def _key_variable(exchange: Exchange, settings: Settings) -> str:

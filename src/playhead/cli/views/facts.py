@@ -22,7 +22,7 @@ def facts_of(record: Record, tools: Sequence[Tool]) -> dict[str, Sequence[str | 
     execution, variables = record.execution, record.prompt.variables or {}
     return {
         "replay of": [record.replay_of and short_id(record.replay_of)],
-        "source": [record.source and record.source.format],
+        "source": [record.source.format if record.source else None],
         "prompt": [_prompt(record.prompt)],
         "variables": [f"{name}={as_json_text(value)}" for name, value in variables.items()],
         "model": [_model(execution)],

@@ -48,9 +48,14 @@ def place(settings: Settings, word: str | None, url: str | None, model: str | No
     """An address counts for more than a name, since any host that copies OpenAI's API gets called "openai"."""
     name = _named(word, settings) if word else _maker_of(model or "")
     api = api or _usual_api(name, model or "", settings)
-    address = urlsplit(url or "")
-    if not (url and address.scheme in ("http", "https") and address.hostname):
+    try:
+        return _at(url or "", name, api, model, settings)
+    except ValueError:  # No address, or not a whole one.
         return Place(name, api)
+
+
+def _at(url: str, name: str, api: Api, model: str | None, settings: Settings) -> Place:
+    address = urlsplit(url)
     if endpoint := api_for(address.path):
         provider, base_url, path = place_of(url, settings)
         return Place(provider, endpoint.name, base_url, path.replace(":streamGenerate", ":generate").partition("?")[0])

@@ -18,7 +18,7 @@ _STREAMING = ("stream", "stream_options")
 def request_in(api: Api, conversation: Conversation) -> Object | None:
     """None if the API cannot hold all of it. OpenAI's chat and embeddings always can."""
     body = {name: value for name, value in conversation.params.items() if value is not None and name not in _STREAMING}
-    body = given(model=conversation.model) | body | given(user=conversation.user)
+    body = given(model=conversation.model) | body | given(model=conversation.model, user=conversation.user)
     if api == "openai-embeddings":
         return body | {"input": [message.text for message in conversation.messages]}
     body["messages"] = [written for message in conversation.messages for written in _messages(message)]
