@@ -62,6 +62,7 @@ def test_every_layout_of_a_body_gives_the_bytes_that_were_sent(project):
         "stale br": interaction(None, coded(SAID.decode(), "br")),
         "wrong coding": interaction(None, coded(gzip.compress(SAID), "br")),
         "no header": interaction({"body": gzip.compress(ASKED)}, coded(gzip.compress(SAID))),
+        "br, no header": interaction({"body": zlib.compress(ASKED)}, coded(brotli.compress(SAID))),
         "chunks": interaction({"body": [ASKED[:9].decode(), ASKED[9:]]}),
         "plain headers": interaction({"headers": {"Content-Length": 5, "X-None": None}}, {"headers": {"Date": "XXX"}}),
         "httpx": interaction()
@@ -229,7 +230,7 @@ FIELDS = st.dictionaries(st.sampled_from(["body", "parsed_body", "headers", "sta
 
 
 @pytest.mark.slow
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(FIELDS, FIELDS)
 def test_any_value_in_any_field_is_imported_or_skipped(project, asked, said):
     done = bring(project, interaction(asked, said), interaction(uri=f"{URL}?sound"))

@@ -119,13 +119,15 @@ def test_other_traffic_is_no_fault_and_a_bad_entry_costs_no_other(project):
         entry(None, {"content": {"text": "not base64!", "encoding": "base64"}}),
         entry(startedDateTime="01/02/2026"),
         entry({"postData": {}}, {"content": {}}),
+        entry({"method": "POST."}),
         None,
-        entry(),
+        entry(time="812.5"),
     )
 
-    assert (done.imported, done.skipped, done.faults) == (1, 7, 4)
-    for skip, words in zip(done.skips, ["encoding", "month", "neither", "no request"], strict=False):
+    assert (done.imported, done.skipped, done.faults) == (1, 8, 5)
+    for skip, words in zip(done.skips, ["encoding", "month", "neither", "method", "no request"], strict=False):
         assert words in skip.reason
+    assert kept()[0][0].timing.latency_ms == 812.5
 
 
 @pytest.fixture

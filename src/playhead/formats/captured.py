@@ -12,7 +12,8 @@ from playhead.wire import WireApi, api_for
 from playhead.wire.credentials import caller_key
 from playhead.wire.documents import clean
 
-_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
+_MAGIC = {b"\x1f\x8b": "gzip", b"\x78\x9c": "deflate", b"\x28\xb5": "zstd"}
+_STARTS = (b"{", b"[", b"data:", b"event:")
 
 
 def captured(
@@ -63,8 +64,10 @@ def captured(
 
 def api_called(method: str, url: str) -> WireApi:
     """Raises `NoCall` unless the request is a model call."""
-    api = api_for(url.strip().partition("#")[0]) if method.strip().upper() == "POST" else None
-    if api is None:
+    api, method = api_for(url.strip().partition("#")[0]), method.strip().upper()
+    if api and not (method.isascii() and method.isalpha()):
+        raise Unreadable("its method is not one of HTTP's, such as POST")
+    if api is None or method != "POST":
         raise NoCall("it is not a call to a model API that Playhead reads")
     return api
 
@@ -75,7 +78,9 @@ def plain(body: bytes, headers: Headers, settings: Settings) -> bytes:
     Recorders leave a stale Content-Encoding, or filter out a true one, so the bytes come before the header.
     """
     limit = settings.server.max_body_bytes
-    decode = decoder(_MAGIC.get(body[:2]) or header(headers, "content-encoding"))
+    coding = _MAGIC.get(body[:2]) or header(headers, "content-encoding")
+    # Brotli alone has no mark, so it is believed only if it gives what an API would send.
+    decode = decoder(coding or "br")
     if decode is None or _is_text(body):
         return body
     try:
@@ -84,7 +89,7 @@ def plain(body: bytes, headers: Headers, settings: Settings) -> bytes:
         return body
     if len(decoded) > limit:
         raise Unreadable(f"decompressed, a body is larger than {limit >> 20} MB; raise server.max_body_mb to take it")
-    return decoded or body
+    return decoded if decoded and (coding or decoded.lstrip().startswith(_STARTS)) else body
 
 
 def _is_text(body: bytes) -> bool:

@@ -33,7 +33,7 @@ def place_of(url: str, settings: Settings) -> Place:
     """
     origin, path, query = _split(url)
     api = api_for(path)
-    known = [(name, provider.api, provider.base_url) for name, provider in settings.providers.items()]
+    known = [(name, str(provider.api), provider.base_url) for name, provider in settings.providers.items()]
     known += [(name, each.api, each.base_url) for name, each in BUILT_IN.items() if each.base_url]
     fitting = []
     for name, family, base_url in known:

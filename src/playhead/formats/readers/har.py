@@ -72,7 +72,6 @@ def _exchange(traffic: Traffic, settings: Settings, creator: str, entry: Entry) 
     # A request that got no reply has the status 0, or -1 from Playwright.
     status = None if response.get("status") == -1 else status_code(response.get("status")) or None
     request_headers, response_headers = _headers(request), _headers(response)
-    time = entry.at("time").data
     exchange = captured(
         id="",
         format=NAME,
@@ -84,12 +83,21 @@ def _exchange(traffic: Traffic, settings: Settings, creator: str, entry: Entry) 
         status=status,
         response=_body(as_object(response.get("content")), response_headers, creator),
         response_headers=response_headers,
-        latency_us=round(time * 1000) if type(time) in (int, float) and 0 < time < _LONGEST_MS else None,
+        latency_us=_latency_us(entry.at("time").data),
     )
     error = as_text(response.get("_error") or response.get("_failureText"))
     if error or status is None:
         exchange = _failed(exchange, error)
     return traffic.placed(exchange, microseconds(entry.at("startedDateTime").data))
+
+
+def _latency_us(time: Any) -> int | None:
+    """Tools write 0 or -1 where they do not know."""
+    try:
+        ms = float(time or 0)
+    except ValueError:
+        raise Unreadable("its time is not a number of milliseconds") from None
+    return round(ms * 1000) if 0 < ms < _LONGEST_MS else None
 
 
 def _failed(exchange: Exchange, error: str) -> Exchange:
