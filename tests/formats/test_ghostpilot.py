@@ -87,6 +87,7 @@ def test_a_recording_is_a_session_and_its_zip_adds_nothing(project):
 
 def test_each_zip_or_folder_in_a_folder_is_a_session(project):
     zipped = recording(project, shot(2), look("A"), see("a"))
+    (zipped / "transcript.jsonl").write_text("")
     shutil.make_archive(str(zipped), "zip", zipped)
     shutil.rmtree(zipped)
     recording(project, shot(3), look("B"), see("b"), name="crashed", start=START + 100, meta=False)

@@ -8,7 +8,7 @@ import playhead
 def response(content="Two days.", model="gpt-4.1-mini"):
     metrics = [
         {"name": "non_empty", "score": 1.0, "passed": True, "reason": None},
-        {"name": "max_length", "score": 0.0, "passed": False, "reason": "Too long"},
+        {"name": "max_length", "score": "0.0", "passed": False, "reason": "Too long"},
     ]
     return {
         "content": content,
@@ -57,9 +57,9 @@ def test_a_record_keeps_its_recipe_usage_and_evaluation(project):
     assert found.created_at.isoformat() == "2026-05-02T06:00:00.250000+00:00"
     assert (found.usage.input_tokens, found.usage.output_tokens) == (30, 5)
     assert "Maester's reliability score was 0.5." in found.notes
-    assert {(score.name, score.passed) for score in found.evaluation.scores} > {
-        ("maester.non_empty", True),
-        ("maester.max_length", False),
+    assert {(score.name, score.score, score.passed) for score in found.evaluation.scores} > {
+        ("maester.non_empty", 1, True),
+        ("maester.max_length", 0, False),
     }
     assert found.cost.usd > 0
     assert any(note.startswith("Maester put the cost at $0.00002") for note in found.notes)
@@ -100,6 +100,7 @@ def test_a_bad_entry_costs_no_other(project):
     assert sorted(skip.line for skip in result.skips) == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "model"), [("openai", "gpt-4.1"), ("anthropic", "claude-3-5-haiku")])
 def test_a_prompt_file_is_filled_with_the_records_variables(project, provider, name, model):
     load(project, record(provider=name, resolved_model=model))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from playhead.errors import PlayheadError
 from playhead.formats.entries import Entry, Found, Skipped
-from playhead.formats.ghostpilot.screenshots import is_screenshot
+from playhead.formats.ghostpilot.screenshots import is_companion
 from playhead.formats.inputs import FILE_FAULTS, InputFile, files_in, reason_for, standard_input, unwrapped
 from playhead.formats.intake import Imported, Intake
 from playhead.formats.parsing import values_in
@@ -65,7 +65,7 @@ def _read_packed(file: InputFile, context: Context, on_read: Callable[[int], Non
 
 def read_file(file: InputFile, context: Context) -> Iterator[Found | Skipped]:
     """The calls in one file that is not packed, and a reason for each entry that gave none."""
-    if is_screenshot(file.name):
+    if is_companion(file):
         return
     values, broken = _values(file), list[Skipped]()
     reader, head = _recognise(values)

@@ -15,9 +15,11 @@ _TYPES = {".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".png": "image/png", ".we
 _PNG = b"\x89PNG"
 
 
-def is_screenshot(name: str) -> bool:
-    """Whether a file is one that comes in with its turn, and so is not reported by itself."""
-    path = PureWindowsPath(name)
+def is_companion(file: "InputFile") -> bool:
+    """Whether a file is a screenshot or an empty transcript: parts of a recording that no content gives away."""
+    path = PureWindowsPath(file.name)
+    if path.name.endswith("transcript.jsonl"):
+        return file.size == 0
     return path.parent.name.endswith("screenshots") and path.stem.isdecimal() and path.suffix.lower() in _TYPES
 
 

@@ -163,4 +163,7 @@ def _scores(evaluation: dict[str, Any]) -> tuple[Score, ...] | None:
 
 
 def _fraction(value: Any) -> float | None:
-    return float(value) if type(value) in (int, float) and 0 <= value <= 1 else None
+    try:
+        return number if 0 <= (number := float(str(value))) <= 1 else None
+    except ValueError:
+        return None
