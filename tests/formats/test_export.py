@@ -152,6 +152,7 @@ def test_a_batch_has_a_file_for_each_endpoint_and_model_and_does_not_stream():
         playhead.export(to="-", format="batch")
 
 
+@pytest.mark.slow
 def test_a_batch_of_many_models_loses_no_line():
     spool(*[exchange(question(model=f"m{n % 70}")) for n in range(140)])
     parts = [[line["body"]["model"] for line in lines(name)] for name in playhead.export(to="batch.jsonl").files]

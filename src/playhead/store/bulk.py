@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, func, select
+from sqlalchemy import BindParameter, Connection, Row, bindparam, func, select
 
 from playhead.exchange import Exchange
 from playhead.store import packs
@@ -17,7 +17,7 @@ LOT_COUNT = 400
 """Each exchange has up to two requests, and all their links must fit one statement."""
 _LOT_BYTES = 8 << 20
 
-_KEYS = bindparam("keys", expanding=True)
+_KEYS: BindParameter[Any] = bindparam("keys", expanding=True)
 _ROWS = select(exchanges).where(exchanges.c.id.in_(_KEYS))
 _above = select(links).where(links.c.id.in_(_KEYS)).cte(recursive=True)
 _PATHS = select(_above.union(select(links).where(links.c.id == _above.c.parent)))
