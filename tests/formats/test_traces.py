@@ -129,7 +129,7 @@ def test_every_convention_gives_the_same_call():
         "llm.token_count.completion_details.reasoning": 8,
     }
     usage = {"gen_ai.usage.cache_read.input_tokens": 64, "gen_ai.usage.reasoning.output_tokens": 8}
-    base = CHAT | COUNTS | usage | {"gen_ai.request.temperature": 0.5}
+    base = CHAT | COUNTS | usage | {"gen_ai.request.temperature": 0.5, "gen_ai.request.top_p": "NaN"}
     bring(
         otlp(span(1, base | current), span(2, base | flat | tools), span(3, base | tools, events=events)),
         otlp(span(4, inference)),

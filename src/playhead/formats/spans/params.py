@@ -1,5 +1,6 @@
 """A call's parameters and tools, from among whatever else a tracer noted beside them."""
 
+from math import isfinite
 from typing import Any
 
 from playhead.conversation import Tool
@@ -39,7 +40,7 @@ def read_params(noted: Any) -> Object:
         if name == "stop" and written:
             stops = decoded(written)
             params[name] = stops if isinstance(stops, list) else written
-        elif name in _TYPES and type(value := decoded(written)) in _TYPES[name]:
+        elif name in _TYPES and type(value := decoded(written)) in _TYPES[name] and _is_finite(value):
             params[name] = int(value) if name in _WHOLE else value
     if effort := as_name(as_object(decoded(fields.get("reasoning"))).get("effort")):
         params["reasoning_effort"] = effort
@@ -71,3 +72,7 @@ def _tool_choice(choice: Object) -> Any:
     if name := choice.get("name"):
         return {"type": "function", "function": {"name": name}}
     return {"any": "required", "auto": "auto", "none": "none"}.get(str(choice.get("type")), choice)
+
+
+def _is_finite(value: Any) -> bool:
+    return not isinstance(value, float) or isfinite(value)
