@@ -160,6 +160,8 @@ def test_text_that_was_not_kept_is_neither_counted_nor_scored_nor_compared(proje
         playhead.replay(silent.id, force=True)
     assert provider.requests == []
     assert playhead.replay(mute.id).replays[0].comparison.content_exact_match is None
+    assert "lacks the answer, so nothing says" in " ".join(playhead.explain(mute.id).notes)
+    assert playhead.explain(mute.id, check="contains:Hello").arms[0].rate == 1
 
 
 @pytest.mark.slow

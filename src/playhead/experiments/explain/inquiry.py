@@ -22,6 +22,7 @@ from playhead.experiments.explain.verdict import keeps_failing
 from playhead.experiments.explain.yardstick import default_yardstick, is_defective, yardstick_of
 from playhead.experiments.lab import PARALLEL_CALLS, Stopped, Trial
 from playhead.gateway import Call
+from playhead.wire.provenance import ANSWER, lacks
 from playhead.wire.reading import Reading
 
 _FEWEST_FOR_A_SEARCH = 32
@@ -65,6 +66,8 @@ class Inquiry:
             yardstick, vintage = regrading.yardstick, ", as it was before the change"
         if checks or yardstick.measures_quality:
             self._yardstick = yardstick
+        elif lacks(self._subject.record.source, ANSWER):
+            raise Stopped("This record lacks the answer, so nothing says what a good one is. Give --check.")
         else:
             notebook.by_likeness = not is_defective(self._subject, settings)
         notebook.good_means = f"satisfy {self._yardstick.names}{vintage}"

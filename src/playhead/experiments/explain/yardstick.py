@@ -35,9 +35,11 @@ class Yardstick(NamedTuple):
 
 
 def yardstick_of(definitions: Iterable[Definition], subject: Reading) -> Yardstick:
-    """Those of the evaluators that score this record, or would have if it had been answered."""
+    """Those of the evaluators that score this record, or would have if it had an answer."""
     if subject.record.outcome != "ok" or not subject.answer.understood:
         subject = subject._replace(record=replace(subject.record, outcome="ok"), answer=Answer())
+    if source := subject.record.source:
+        subject = subject._replace(record=replace(subject.record, source=replace(source, lacks=())))
     return Yardstick(tuple(each for each in definitions if applies(each, subject, sampled=False)))
 
 
