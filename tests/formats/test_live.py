@@ -1,6 +1,7 @@
 """Calls that arrive over HTTP without passing through the gateway: as spans, or posted."""
 
 import base64
+import contextlib
 import gzip
 import itertools
 import json
@@ -16,7 +17,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 import playhead
 
-from support.project import Client
+from support.project import Client, eventually
 from support.replies import chat_reply, chat_stream, question
 
 TRACES, RECORDS = "/v1/traces", "/api/records"
@@ -76,7 +77,7 @@ def posted(project, **more):
 
 def export(url, compression=Compression.NoCompression, headers=None):
     tracing = TracerProvider()
-    exporter = OTLPSpanExporter(url + TRACES, compression=compression, headers=headers)
+    exporter = OTLPSpanExporter(url + TRACES, compression=compression, headers=headers, timeout=60)
     tracing.add_span_processor(SimpleSpanProcessor(exporter))
     tracer = tracing.get_tracer("app")
     with tracer.start_as_current_span("handle") as root, tracer.start_as_current_span("chat", attributes=attributes()):
@@ -241,8 +242,16 @@ def test_a_server_takes_both_with_a_gateway_token(project):
     headers = {"x-playhead-token": token, "x-playhead-user": "zoe"}
     with project.serve() as server:
         assert Client(server.url).call(batch(span(1)), TRACES).status == 401
+        # This exporter gives up while the site is still starting.
+        with contextlib.closing(server.connect()) as connection, contextlib.suppress(TimeoutError):
+            connection.request(
+                "POST", TRACES, json.dumps(batch(span(2))), headers | {"content-type": "application/json"}
+            )
+            connection.sock.settimeout(0.2)
+            connection.getresponse()
+        eventually(stored, timeout=60)
         export(server.url, Compression.Gzip, headers)
         send(server, span(1, *timed_call(server, headers=headers)), headers=headers)
         call = posted(project, headers=headers, started_at=time.time() + 60)
         assert server.call(call, RECORDS, headers | {"x-playhead-capture": "metadata"}).status == 200
-    assert [(it.user, it.capture) for it in stored()] == [("zoe", "everything")] * 2 + [("zoe", "metadata")]
+    assert [(it.user, it.capture) for it in stored()] == [("zoe", "everything")] * 3 + [("zoe", "metadata")]

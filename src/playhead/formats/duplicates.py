@@ -121,10 +121,10 @@ def _matched(pairs: Iterable[tuple[Telling, Telling]]) -> dict[str, str]:
     ]
     found: dict[str, str] = {}
     taken: dict[str, Telling] = {}
-    for degree, _, span, other in sorted(ranked, key=lambda match: match[:2]):
+    for rank, _, span, other in sorted(ranked, key=lambda match: match[:2]):
         if span.id not in found:
             first = taken.setdefault(other.id, span)
-            if first is span or -degree == Likeness.PROVEN or span.nests_with(first):
+            if first is span or -rank == Likeness.PROVEN or span.nests_with(first):
                 found[span.id] = other.id
     return found
 

@@ -3,7 +3,7 @@
 from playhead.exchange import header
 from playhead.gateway import CallRefused
 from playhead.server.asgi import HttpCaller
-from playhead.server.paths import TRACES_PATH, leads_to_provider
+from playhead.server.paths import brings_calls, leads_to_provider
 from playhead.server.tokens import PREFIX, TOKEN, Role, Token, Tokens
 from playhead.settings import Settings
 
@@ -19,7 +19,7 @@ _BAD_TOKEN = "Playhead does not know this token, or it was revoked. Ask for a ne
 def role_for(method: str, target: str) -> Role | None:
     """The role that a request needs, which `admin` always has. None for one that holds no data, such as a script."""
     path = target.partition("?")[0]
-    if leads_to_provider(target) or path == TRACES_PATH or (method, path) == ("POST", "/api/records"):
+    if leads_to_provider(target) or brings_calls(method, target):
         return "gateway"
     if path in ("/healthz", SESSION_PATH):
         return None

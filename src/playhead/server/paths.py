@@ -33,6 +33,11 @@ def leads_to_provider(target: str) -> bool:
     return target.startswith(_GATEWAY_PATHS) and target.partition("?")[0] != TRACES_PATH
 
 
+def brings_calls(method: str, target: str) -> bool:
+    """Whether a request reports calls that were made without the gateway."""
+    return method == "POST" and target.partition("?")[0] in (TRACES_PATH, "/api/records")
+
+
 def destination(method: str, target: str, headers: Headers) -> Destination:
     path = target.partition("?")[0]
     if ("." in path or "%" in path) and _DOT_SEGMENT.search(path):

@@ -21,6 +21,7 @@ from playhead.gateway.counts import Counts
 from playhead.gateway.headers import for_caller
 from playhead.server.asgi import App, HttpCaller, Message, Receive, Send
 from playhead.server.listen import listen, server_config, url_of
+from playhead.server.paths import brings_calls
 from playhead.server.process import become_child, child_command
 from playhead.settings import Settings
 from playhead.settings.watch import Watcher
@@ -53,7 +54,11 @@ class SiteInProcess:
 
     async def serve(self, caller: HttpCaller) -> None:
         self._loading = self._loading or asyncio.ensure_future(asyncio.to_thread(self._load))
-        await caller.hand_to(await asyncio.shield(self._loading))
+        if self._loading.done() or not brings_calls(caller.method, caller.target):
+            await caller.hand_to(await asyncio.shield(self._loading))
+        # An exporter may give up while the site loads, and what is unread by then is lost.
+        elif (body := await caller.read_body(self._watcher.current().server.max_body_bytes)) is not None:
+            await caller.hand_to(_with_body(await asyncio.shield(self._loading), body))
 
     async def close(self) -> None:
         await asyncio.to_thread(self._closing.close)
@@ -85,7 +90,9 @@ class SiteApart:
             raise CallRefused(400, "invalid_path", "Playhead serves only paths that start with a slash.")
         body = await caller.read_body(self._settings.server.max_body_bytes)
         if body is not None:
-            await caller.while_present(self._relay(caller, body))
+            relay = self._relay(caller, body)
+            # Calls are worth keeping even if their sender has stopped waiting.
+            await (relay if brings_calls(caller.method, caller.target) else caller.while_present(relay))
 
     async def close(self) -> None:
         if self._session:
@@ -155,6 +162,13 @@ def main() -> None:
         stop.wait()
         server.should_exit = True
         serving.join()
+
+
+def _with_body(app: App, body: bytes) -> App:
+    async def receive() -> Message:
+        return {"type": "http.request", "body": body, "more_body": False}
+
+    return lambda scope, _, send: app(scope, receive, send)
 
 
 def _behind_pass(app: App, expected: bytes) -> App:

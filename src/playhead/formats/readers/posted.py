@@ -15,7 +15,7 @@ from playhead.formats.captured import captured
 from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt, stable_id
 from playhead.formats.readers.reader import Context
 from playhead.formats.times import microseconds
-from playhead.gateway.delivery import CAPTURE_HEADER
+from playhead.gateway.keeping import CAPTURE_HEADER
 from playhead.ingest.capture import asked_by, tightest
 from playhead.record import Capture
 from playhead.settings import Settings

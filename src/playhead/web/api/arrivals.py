@@ -12,7 +12,7 @@ from playhead.exchange import Headers, header
 from playhead.formats.entries import Found, Skipped
 from playhead.formats.intake import Imported, Intake
 from playhead.gateway.codings import Undecodable, decoder
-from playhead.gateway.delivery import CAPTURE_HEADER
+from playhead.gateway.keeping import CAPTURE_HEADER
 from playhead.gateway.labels import labels_of
 from playhead.ingest.capture import asked_by, tightest
 from playhead.ingest.store import Store
@@ -25,7 +25,7 @@ class Host(NamedTuple):
     session: str | None = None
     count_one: Callable[[], None] = lambda: None
 
-    def count(self, calls: int) -> None:
+    def count_new(self, calls: int) -> None:
         for _ in range(calls):
             self.count_one()
 

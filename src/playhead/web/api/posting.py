@@ -39,7 +39,7 @@ async def post_records(store: CurrentStore, request: Request) -> Response:
     """Record one call, or a list, that went straight to a provider. Posting a call twice adds nothing."""
     body = await body_of(request, store.settings.server.max_body_bytes, "Send less, or raise server.max_body_mb.")
     done = await run_in_threadpool(_record, store, request, body)
-    host_of(request).count(done.imported)
+    host_of(request).count_new(done.imported)
     return json_reply(done)
 
 

@@ -49,7 +49,7 @@ async def post_traces(store: CurrentStore, request: Request) -> Response:
         return _refused(error.status_code, error.detail, media_type)
     except StoreError as error:
         return _refused(503, str(error), media_type)
-    host_of(request).count(imported)
+    host_of(request).count_new(imported)
     reasons = list(dict.fromkeys(fault.reason for fault in faults))[:5]
     return otlp.accepted(len(faults), f"Playhead could not record a span: {'; '.join(reasons)}.", media_type)
 
