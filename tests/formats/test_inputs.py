@@ -14,6 +14,7 @@ import yaml
 import zstandard
 
 import playhead
+
 from support.project import PLAYHEAD
 
 SECRET = "sk-live-5d1f0c77a2b94e08"
@@ -169,6 +170,12 @@ def test_capture_rules_apply(take, project):
         "user2": "metadata",
         "user3": "everything",
     }
+
+
+def test_a_recorded_callers_wish_to_keep_less_holds(take):
+    document = cassette(1, 2)
+    document["interactions"][0]["request"]["headers"]["X-Playhead-Capture"] = ["nothing"]
+    assert (take(json.dumps(document)).withheld, answers()) == (1, ["Answer 2"])
 
 
 def test_a_forgotten_call_does_not_come_back(take):

@@ -6,14 +6,12 @@ import os
 import threading
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from playhead.client.take import Take, unfinished
 from playhead.exchange import Headers
 from playhead.gateway.body import plain_body, too_large
 from playhead.gateway.call import Call, CallRefused
 from playhead.gateway.labels import labels_of
-from playhead.gateway.places import Place, place_of
+from playhead.gateway.places import place_of
 from playhead.gateway.policy import Policy, files_behind
 from playhead.gateway.recorder import Recorder
 from playhead.settings import Settings
@@ -68,7 +66,7 @@ class Desk:
         with lock:
             self._watcher.current()
             policy = self._policy
-        provider, base_url, path = _place(url, api, policy.settings)
+        provider, base_url, path = place_of(url, policy.settings)
         call = Call(api=api, provider=provider, path=path, headers=headers, body=body, labels=labels_of(headers, None))
         limit = policy.settings.server.max_body_bytes
         try:
@@ -94,13 +92,6 @@ class Desk:
     def _accept(self, settings: Settings) -> Settings:
         self._policy = Policy(settings)
         return settings
-
-
-def _place(url: str, api: WireApi, settings: Settings) -> Place:
-    """Where one host serves several APIs, a call belongs to the provider of its own, as at the gateway."""
-    providers = settings.providers.items()
-    own = {name: each for name, each in providers if each.api == api.family and url.startswith(f"{each.base_url}/")}
-    return place_of(url, replace(settings, providers=own) if own else settings)
 
 
 @atexit.register

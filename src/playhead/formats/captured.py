@@ -4,6 +4,7 @@ from playhead.exchange import Exchange, Headers, header
 from playhead.formats.entries import NoCall, Unreadable
 from playhead.gateway.codings import Undecodable, decoder
 from playhead.gateway.headers import for_provider
+from playhead.gateway.keeping import CAPTURE_HEADER
 from playhead.gateway.labels import labels_of
 from playhead.gateway.places import place_of
 from playhead.record import Source
@@ -49,7 +50,10 @@ def captured(
         provider=provider,
         base_url=base_url,
         path=path,
-        request_headers=for_provider(request_headers),
+        request_headers=(
+            *for_provider(request_headers),
+            *[pair for pair in request_headers if pair[0] == CAPTURE_HEADER],
+        ),
         request=plain(request, request_headers, settings),
         status=status,
         response_headers=response_headers,

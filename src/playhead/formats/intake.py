@@ -7,12 +7,13 @@ import msgspec
 from msgspec.structs import replace
 
 from playhead.errors import StoreError
-from playhead.exchange import Exchange
+from playhead.exchange import Exchange, header
 from playhead.formats.duplicates import Duplicates
 from playhead.formats.entries import Found, Skipped, Unreadable, skipped
 from playhead.formats.ghostpilot.late_prompts import LatePrompts
 from playhead.gateway.budgets import Budgets
-from playhead.ingest.capture import CaptureRules, metadata_only, tightest
+from playhead.gateway.keeping import CAPTURE_HEADER
+from playhead.ingest.capture import CaptureRules, asked_by, metadata_only, tightest
 from playhead.ingest.folder import prepare
 from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Beside
 from playhead.ingest.snapshots import Snapshots, snapshot_of
@@ -99,7 +100,7 @@ class Intake:
         )
 
     def _skip(self, skip: Skipped) -> None:
-        self._counts.update(skipped=1, faults=skip.fault)
+        self._counts.update(skipped=1, faults=int(skip.fault))
         if len(listed := self._faults if skip.fault else self._others) < MOST_SKIPS_LISTED:
             listed.append(clean(skip))
 
@@ -111,11 +112,12 @@ class Intake:
         if exchange.snapshot is None:
             exchange = replace(exchange, snapshot=self._snapshot())
         found = found._replace(exchange=exchange, tags=clean(found.tags), scores=clean(found.scores))
-        if not self._rules and found.capture == "everything":
+        allowed = tightest(found.capture, asked_by(header(exchange.request_headers, CAPTURE_HEADER)))
+        if not self._rules and allowed == "everything":
             return found
         record = read_exchange(exchange).record
         level = self._rules.level_of(replace(record, tags=(*record.tags, *(found.tags or ()))))
-        level = tightest(level, found.capture)
+        level = tightest(level, allowed)
         if level == "metadata" and not exchange.metadata:
             # A score's reason may quote the answer.
             return found._replace(exchange=metadata_only(exchange, self._today.prices), scores=None)

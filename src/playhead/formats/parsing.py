@@ -30,7 +30,7 @@ def values_in(file: InputFile) -> Iterator[Entry | Skipped]:
         if _are_json_lines(filled):
             for number, line in enumerate(chain(head, lines), 1):
                 yield from json_values(line, file.name, number)
-        elif opening in ("{", "["):
+        elif opening in ("{", "[") or "{" in map(str.rstrip, filled):
             yield from json_values("".join(head) + whole(text), file.name)
         elif any(map(_CASSETTE_KEY.match, filled)):
             from playhead.formats.parsing_yaml import yaml_values

@@ -30,6 +30,7 @@ def _held(key: str, loader: _Loader, node: yaml.Node) -> Any:
 
 for _tag in (_PYTHON + "str", _PYTHON + "unicode", "tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value"):
     _Loader.add_constructor(_tag, _Loader.construct_yaml_str)
+_Loader.add_constructor("!binary", _Loader.construct_yaml_binary)  # Ruby's spelling.
 _Loader.add_constructor(_PYTHON + "tuple", _Loader.construct_yaml_seq)
 _Loader.add_constructor(_PYTHON + "object/new:_io.BytesIO", partial(_held, "state"))
 _Loader.add_constructor(_PYTHON + "object/apply:builtins.iter", partial(_held, "args"))

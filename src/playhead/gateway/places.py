@@ -39,7 +39,7 @@ def place_of(url: str, settings: Settings) -> Place:
     for name, family, base_url in known:
         base = "".join(_split(base_url))
         if f"{origin}{path}/".startswith(f"{base}/") and not _DOT_SEGMENT.search(path):
-            rank = len(base), api is not None and api.family == family
+            rank = api is not None and api.family == family, len(base)
             fitting.append((rank, Place(name, base_url, (origin + path)[len(base) :] + query)))
     if fitting:
         return max(fitting, key=lambda fit: fit[0])[1]

@@ -3,22 +3,16 @@
 import asyncio
 import contextlib
 import logging
-import re
 from collections.abc import Callable
 
 from playhead.exchange import Ending, Headers, header
 from playhead.gateway.call import Caller
 from playhead.gateway.tape import Tape
+from playhead.gateway.terminal import HOLD_S, TerminalWatch
 from playhead.gateway.upstream import Reply, UpstreamFailure
 from playhead.wire import WireApi
 
 log = logging.getLogger("playhead")
-
-HOLD_S = 0.5
-"""How long a stream's terminal event waits for the provider to end its reply."""
-
-_BLANK_LINE = re.compile(rb"\n[\n\r]|\r\r")
-_LONGEST_MARKER = 64
 
 Record = Callable[[Ending, UpstreamFailure | None], None]
 """Writes the record. Only the first call counts."""
@@ -29,9 +23,8 @@ class Relay:
 
     def __init__(self, api: WireApi, reply: Reply, tape: Tape, caller: Caller, record: Record) -> None:
         self._api, self._reply, self._tape, self._caller, self._record = api, reply, tape, caller, record
-        self._watching = "json" not in (header(reply.headers, "content-type") or "")
-        self._tail = b"\n"
-        self._in_terminal_event = False
+        is_json = "json" in (header(reply.headers, "content-type") or "")
+        self._watch = None if is_json else TerminalWatch(api)
         self._held: list[bytes] = []
 
     async def run(self, headers: Headers) -> None:
@@ -63,7 +56,7 @@ class Relay:
             plain = tape.add(data)
             if reply.finished:
                 return self._held.append(data)
-            if not self._watching or (start := self._terminal_event_in(plain)) is None:
+            if not self._watch or (start := self._watch.find(plain)) is None:
                 await send(data)
                 continue
             # A coded stream cannot be cut at an event, so all of this part waits.
@@ -76,19 +69,6 @@ class Relay:
                 self._record("complete", None)
                 return await self._pass_on_unrecorded()
             await send(self._release())
-
-    def _terminal_event_in(self, plain: bytes) -> int | None:
-        """If these bytes complete the terminal event, the place from which to hold them."""
-        window, start, offset = self._tail + plain, 0, len(self._tail)
-        self._tail = window[-_LONGEST_MARKER:]
-        if not self._in_terminal_event:
-            if (found := self._api.terminal.search(window)) is None:
-                return None
-            self._in_terminal_event, start = True, found.end()
-        if _BLANK_LINE.search(window, max(start, offset - 1)) is None:
-            return None
-        self._in_terminal_event, self._tail = False, b"\n"
-        return max(start - offset, 0)
 
     async def _provider_ends(self) -> bool:
         """Callers hang up at the terminal event, so it waits a moment for whatever the provider still sends."""
