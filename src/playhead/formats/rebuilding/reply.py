@@ -85,7 +85,7 @@ def _holds(api: Api, reply: Object, answer: Answer) -> bool:
 
 def _counts(usage: Usage) -> Object:
     details = (usage.cache_read_tokens, usage.cache_write_tokens, usage.reasoning_tokens)
-    return given(input=usage.input_tokens, output=usage.output_tokens, details=any(details) and details or None)
+    return given(input=usage.input_tokens, output=usage.output_tokens, details=details if any(details) else None)
 
 
 def _openai_usage(usage: Usage, input_key: str, output_key: str) -> Object:
