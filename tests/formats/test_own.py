@@ -156,6 +156,11 @@ def test_a_large_snapshot_is_written_once_and_its_lack_is_noted(project, elsewhe
     assert_same([first], other)
 
 
+def test_a_call_keeps_its_price_row_that_this_release_does_not_have(project):
+    imported([with_snapshot(sample(), '"model":"m"', '"model":"another"')])
+    assert project.json("show")["cost"] == sample()["record"]["cost"]
+
+
 def test_the_published_schema_is_in_step():
     assert json.loads(json.dumps(schema())) == SCHEMA, "Run scripts/export_schema.py."
 
@@ -258,7 +263,7 @@ def test_a_session_zip_reads_as_a_transcript_and_imports_whole(elsewhere):
     assert [text for text in ("<script", "<b>", "\x1b") if text in page] == []
     other = elsewhere()
     result = playhead.import_records("s.zip", store=other)
-    assert (result.imported, result.faults) == (2, 0)
+    assert (result.imported, result.skipped) == (2, 0)
     assert_same(ids, other)
 
 

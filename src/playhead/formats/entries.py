@@ -8,9 +8,11 @@ import msgspec
 
 from playhead.errors import PlayheadError
 from playhead.exchange import Exchange
-from playhead.record import Capture, Score
+from playhead.record import Capture, Cost, Score
 
 Steps = tuple[str | int, ...]
+
+_ODD_FIELD = (PlayheadError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
 class Entry(NamedTuple):
@@ -52,6 +54,8 @@ class Found(NamedTuple):
     scores: tuple[Score, ...] | None = None
     capture: Capture = "everything"
     """The most that its caller allows to be kept."""
+    cost: Cost | None = None
+    """What it cost in another store, whose price row it keeps."""
 
 
 class Skipped(msgspec.Struct, frozen=True):
@@ -64,7 +68,7 @@ class Skipped(msgspec.Struct, frozen=True):
 
 
 class Unreadable(PlayheadError):
-    """An entry or a file cannot be read. The message is a reason such as "it has no response", and quotes no content."""
+    """An entry or a file cannot be read. The message is a reason, like "it has no response", and quotes nothing."""
 
 
 class NoCall(Unreadable):
@@ -81,7 +85,7 @@ def attempt(entry: Entry, convert: Callable[[Entry], Exchange | Found]) -> Found
         made = convert(entry)
     except Unreadable as error:
         return skipped(entry, error)
-    except (PlayheadError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+    except _ODD_FIELD as error:
         return Skipped(entry.file, entry.line, f"a field has a form that Playhead cannot read ({type(error).__name__})")
     return made if isinstance(made, Found) else Found(made, entry)
 

@@ -12,7 +12,7 @@ from playhead.formats.ghostpilot.screenshots import is_companion
 from playhead.formats.inputs import FILE_FAULTS, InputFile, files_in, reason_for, standard_input, unwrapped
 from playhead.formats.intake import Imported, Intake
 from playhead.formats.parsing import values_in
-from playhead.formats.readers import READERS, Context, Reader
+from playhead.formats.readers import READERS, Context, Reader, own
 from playhead.ingest.indexer import Progress
 from playhead.ingest.store import Store, open_store
 
@@ -65,7 +65,7 @@ def _read_packed(file: InputFile, context: Context, on_read: Callable[[int], Non
 
 def read_file(file: InputFile, context: Context) -> Iterator[Found | Skipped]:
     """The calls in one file that is not packed, and a reason for each entry that gave none."""
-    if is_companion(file):
+    if is_companion(file) or own.is_companion(file):
         return
     values, broken = _values(file), list[Skipped]()
     reader, head = _recognise(values)
@@ -100,9 +100,8 @@ def _recognise(values: Iterator[Entry | Skipped]) -> tuple[Reader | None, list[E
     head: list[Entry | Skipped] = []
     for value in values:
         head.append(value)
-        for reader in READERS if isinstance(value, Entry) else ():
-            if reader.recognises(value.data):
-                return reader, head
+        if isinstance(value, Entry) and (fitting := [each for each in READERS if each.recognises(value.data)]):
+            return fitting[0], head
         if len(head) >= _VALUES_SAMPLED:
             break
     return None, head

@@ -57,7 +57,7 @@ class InputFile:
     def read(self) -> bytes:
         try:
             with self.open() as stream:
-                return whole(stream)
+                return bytes(whole(stream))
         except FILE_FAULTS as error:
             raise Unreadable(reason_for(error)) from None
 

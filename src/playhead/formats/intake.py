@@ -153,7 +153,7 @@ class Intake:
         if not batch:
             return
         prepare(self._store.settings)
-        beside = {found.exchange.id: Beside(found.tags, found.scores) for found in reversed(batch)}
+        beside = {found.exchange.id: Beside(found.tags, found.scores, clean(found.cost)) for found in reversed(batch)}
         # Only Playhead's own exports bring their tags, and those come back whole.
         twins = self._duplicates.already_recorded(found.exchange for found in batch if found.tags is None)
         exchanges = [found.exchange for found in batch if found.exchange.id not in twins]

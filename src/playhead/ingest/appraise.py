@@ -30,6 +30,7 @@ def appraise(
     before: Record | None = None,
     *,
     slow_scores: bool = True,
+    pinned: Cost | None = None,
 ) -> Appraisal:
     """The record with its cost and quick scores. Given the record as it was `before`, it keeps that price row."""
     record = reading.record
@@ -40,7 +41,7 @@ def appraise(
             record = replace(record, usage=before.usage, cost=before.cost, evaluation=before.evaluation)
         advice = "Restore the store's snapshots folder, or upgrade Playhead, and run `playhead reindex`."
         return Appraisal(_noted(record, f"The snapshot of this call's prices and evaluators cannot be read. {advice}"))
-    record = _priced(snapshot, exchange, reading, before.cost if before else None)
+    record = _priced(snapshot, exchange, reading, before.cost if before else pinned)
     try:
         # Slow scores are queued once, when a call is first indexed.
         queue = slow_scores and before is None and record.kind == "call"

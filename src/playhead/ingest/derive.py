@@ -11,7 +11,7 @@ from playhead.conversation import Answer, Conversation
 from playhead.exchange import EPOCH, Exchange
 from playhead.ingest.appraise import appraise
 from playhead.ingest.snapshots import Snapshots
-from playhead.record import Execution, Prompt, Record, Score
+from playhead.record import Cost, Execution, Prompt, Record, Score
 from playhead.store.records import row_of
 from playhead.store.text import reply_text
 from playhead.wire.reading import Reading, read_exchange
@@ -36,13 +36,18 @@ class Derived(NamedTuple):
 
 
 def derive(
-    exchange: Exchange, snapshots: Snapshots, before: Record | None = None, *, slow_scores: bool = True
+    exchange: Exchange,
+    snapshots: Snapshots,
+    before: Record | None = None,
+    *,
+    slow_scores: bool = True,
+    pinned: Cost | None = None,
 ) -> Derived:
     """Never raises: the bytes are worth keeping even when reading them meets a bug. `before` is for a reindex."""
     replay_key = exchange.origin.replay_key
     try:
         reading = read_exchange(exchange)
-        record, awaited = appraise(exchange, reading, snapshots, before, slow_scores=slow_scores)
+        record, awaited = appraise(exchange, reading, snapshots, before, slow_scores=slow_scores, pinned=pinned)
         text = reply_text(exchange, reading)
         return Derived(row_of(record, replay_key), record.tags, text, awaited, record.evaluation.scores)
     except Exception as error:

@@ -14,7 +14,7 @@ from playhead.exchange import Exchange
 from playhead.ingest import mirror
 from playhead.ingest.derive import derive
 from playhead.ingest.snapshots import Snapshots
-from playhead.record import Score
+from playhead.record import Cost, Score
 from playhead.spool import Damage, Segment, segments
 from playhead.store import exchanges, offsets, records, rollups, scores, tags
 from playhead.store.backend import PATIENCE_S
@@ -31,10 +31,11 @@ BATCH_BYTES = 8 * 1024 * 1024
 
 
 class Beside(NamedTuple):
-    """The tags and scores that a record had gathered in another store. None leaves it those of its exchange."""
+    """The tags, scores and price row that a record had in another store. None leaves it those of its exchange."""
 
     tags: tuple[str, ...] | None = None
     scores: tuple[Score, ...] | None = None
+    cost: Cost | None = None
 
 
 class Indexer:
@@ -137,9 +138,11 @@ class Indexer:
             stored = exchanges.stored_ids(connection, batch)
         new = [exchange for exchange in batch.values() if exchange.id not in stored]
         mirror.push(self._database.settings)
-        by_id = {exchange.id: derive(exchange, self._snapshots, slow_scores=slow_scores) for exchange in new}
-        if beside:
-            by_id = {id: derived.with_given(*beside.get(id, Beside())) for id, derived in by_id.items()}
+        by_id = {}
+        for exchange in new:
+            given = beside.get(exchange.id) if beside else None
+            made = derive(exchange, self._snapshots, slow_scores=slow_scores, pinned=given.cost if given else None)
+            by_id[exchange.id] = made.with_given(given.tags, given.scores) if given else made
         cut = [(exchange, Bodies(exchange, by_id[exchange.id].answer_text)) for exchange in new]
         try:
             with self._database.writing() as connection:

@@ -25,6 +25,9 @@ def pointed_at(gateway_url: str) -> dict[str, str]:
             for name in built_in.url_variables:
                 variables[name] = gateway_url + _GATEWAY_PATHS[provider]
                 variables[SAVED_PREFIX + name] = upstream_of(name) or ""
+    # LiteLLM's own name. One that is set may lead elsewhere than the provider `gemini`, so it stays.
+    if not upstream_of("GEMINI_API_BASE"):
+        variables["GEMINI_API_BASE"] = f"{gateway_url}/v1beta"
     if any(name.lower() in ("http_proxy", "all_proxy") for name in os.environ):
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1"]))

@@ -85,7 +85,9 @@ class _Export:
                 self.faults.append(f"its prompt template was left out, since {error}")
         self._templates.keep_for(exchange, beside.tags or ())
         scores = beside.evaluation.scores if beside.evaluation else None
-        return Found(self._with_snapshot(exchange, line.snapshot), entry, beside.tags, scores)
+        exchange = self._with_snapshot(exchange, line.snapshot)
+        # The bundled prices are in no snapshot, and change from one release to the next.
+        return Found(exchange, entry, beside.tags, scores, cost=beside.cost if exchange.snapshot else None)
 
     def _with_snapshot(self, exchange: Exchange, text: str | None) -> Exchange:
         """The exchange names its snapshot only if the store has that, or `verify` would report it as lost."""
