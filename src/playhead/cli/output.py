@@ -2,11 +2,12 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from playhead.encoding import to_json
+from playhead.progress import Progress
 from playhead.text import safe
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def tell(message: str) -> None:
 
 
 @contextmanager
-def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+def progress(label: str) -> Iterator[Progress]:
     """Give a `(done, total)` callback. Work that lasts gets a bar on a terminal, and a line now and then elsewhere."""
     on_terminal = sys.stderr.isatty()
     due = time.monotonic() + (_BAR_AFTER_S if on_terminal else _LINE_EVERY_S)

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import Any, assert_never
 
 import msgspec
@@ -19,7 +18,7 @@ from playhead.experiments.similarity import similarities
 from playhead.experiments.values import json_changes
 from playhead.experiments.words import align, word_diff
 from playhead.ingest.snapshots import Snapshots
-from playhead.ingest.store import Store, open_store
+from playhead.ingest.store import Store, store_or_default
 from playhead.record import Record
 from playhead.settings import Settings
 from playhead.wire.reading import read_exchange
@@ -30,7 +29,7 @@ def diff(a: Record | str, b: Record | str, *, store: Store | None = None) -> Dif
 
     It makes no model call and downloads nothing.
     """
-    with nullcontext(store) if store else open_store() as opened:
+    with store_or_default(store) as opened:
         old, new = Sample.load(opened, a), Sample.load(opened, b)
         exchanges = [opened.exchange(side.record.id) for side in (old, new)]
         settings = opened.settings

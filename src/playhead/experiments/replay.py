@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from decimal import Decimal
 from typing import Any
 
@@ -16,11 +15,12 @@ from playhead.experiments.plan import plan_replay
 from playhead.experiments.receipt import Receipt, ReceiptFile, digest
 from playhead.experiments.report import replay_result
 from playhead.experiments.results import Estimate, ReplayResult
-from playhead.experiments.running import Progress, run
+from playhead.experiments.running import run
 from playhead.experiments.sample import Sample, verdict
 from playhead.experiments.similarity import similarities
 from playhead.gateway import Call
-from playhead.ingest.store import Store, open_store
+from playhead.ingest.store import Store, store_or_default
+from playhead.progress import Progress
 from playhead.record import Record
 
 MAX_REPLAYS = 1000
@@ -64,7 +64,7 @@ def replay(
         raise PlayheadError("A key must be a line of text, such as ticket-4711. Give one, or leave it out.")
     changes = changes_of(model=model, prompt_file=prompt_file, edit=edit, set=set)
     allowance = Allowance(max_calls=n if until_fail else None, max_cost=max_cost)
-    with nullcontext(store) if store else open_store() as opened:
+    with store_or_default(store) as opened:
         return _Run(
             opened,
             record if isinstance(record, str) else record.id,

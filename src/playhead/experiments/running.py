@@ -8,9 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from playhead.experiments.lab import Lab
-
-Progress = Callable[[int, int], None]
-"""Told how many are done, and how many there are."""
+from playhead.progress import Progress
 
 T = TypeVar("T")
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -13,8 +12,8 @@ from playhead.errors import PlayheadError
 from playhead.filters import Filter
 from playhead.formats.destination import Drafts, Stream, destination
 from playhead.formats.writers import writer_for, writer_named
-from playhead.ingest.indexer import Progress
-from playhead.ingest.store import Store, open_store
+from playhead.ingest.store import Store, store_or_default
+from playhead.progress import Progress
 from playhead.record import Record
 from playhead.text import counted
 
@@ -50,7 +49,7 @@ def export(
     done and in all. A file that is there already is replaced only once the export has succeeded.
     """
     name = os.fspath(to)
-    with nullcontext(store) if store else open_store() as opened, destination(name) as place:
+    with store_or_default(store) as opened, destination(name) as place:
         _check_outside_store(name, opened)
         writer = writer_named(format or "jsonl") if format or name == "-" else writer_for(Path(name).name)
         records = opened.oldest_first(filter, progress=progress)

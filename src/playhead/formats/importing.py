@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 
@@ -13,8 +12,8 @@ from playhead.formats.inputs import FILE_FAULTS, InputFile, files_in, reason_for
 from playhead.formats.intake import Imported, Intake
 from playhead.formats.parsing import values_in
 from playhead.formats.readers import READERS, Context, Reader, own
-from playhead.ingest.indexer import Progress
-from playhead.ingest.store import Store, open_store
+from playhead.ingest.store import Store, store_or_default
+from playhead.progress import Progress
 
 UNKNOWN_FORMAT = "it is in no format that Playhead imports"
 
@@ -40,7 +39,7 @@ def import_records(
         if progress and total:
             progress(min(done + position, total), total)
 
-    with nullcontext(store) if store else open_store() as opened:
+    with store_or_default(store) as opened:
         opened.catch_up()
         intake, context = Intake(opened), Context(opened.settings, None if prompts is None else Path(prompts))
         for file in files:

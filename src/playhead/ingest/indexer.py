@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from playhead.exchange import Exchange
 from playhead.ingest import mirror
 from playhead.ingest.derive import derive
 from playhead.ingest.snapshots import Snapshots
+from playhead.progress import Progress
 from playhead.record import Cost, Score
 from playhead.spool import Damage, Segment, segments
 from playhead.store import exchanges, offsets, records, rollups, scores, tags
@@ -24,7 +25,6 @@ from playhead.store.sqlite import folder_lock
 
 log = logging.getLogger("playhead")
 
-Progress = Callable[[int, int], None]
 
 BATCH_COUNT = 1000
 BATCH_BYTES = 8 * 1024 * 1024

@@ -9,8 +9,9 @@ from sqlalchemy import Connection
 from playhead.errors import RecordNotFound, StoreError
 from playhead.ingest import mirror
 from playhead.ingest.derive import derive
-from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Progress
+from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT
 from playhead.ingest.snapshots import Snapshots
+from playhead.progress import Progress
 from playhead.record import Record
 from playhead.store import exchanges, records, rollups, scores
 from playhead.store.database import Database

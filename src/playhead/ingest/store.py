@@ -13,8 +13,9 @@ from playhead.filters import Filter, parse_filter
 from playhead.ingest import mirror
 from playhead.ingest.derive import completed
 from playhead.ingest.folder import spool_folder
-from playhead.ingest.indexer import Indexer, Progress
+from playhead.ingest.indexer import Indexer
 from playhead.ingest.reindex import reindex
+from playhead.progress import Progress
 from playhead.record import Record, Score
 from playhead.settings import Settings, load_settings
 from playhead.store import exchanges, records, scores, tags
@@ -33,6 +34,11 @@ _LARGEST_PAGE = 100_000
 def open_store(config: str | os.PathLike[str] | None = None) -> "Store":
     """The store that the settings file `config` names; by default, the one that commands in this folder use."""
     return Store(load_settings(config))
+
+
+def store_or_default(store: "Store | None") -> "contextlib.AbstractContextManager[Store]":
+    """The caller's store, which stays open after the block, or else the default one, which does not."""
+    return contextlib.nullcontext(store) if store else open_store()
 
 
 class Store:

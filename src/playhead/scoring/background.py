@@ -12,6 +12,7 @@ import msgspec
 
 from playhead.errors import PlayheadError
 from playhead.filters import Filter
+from playhead.progress import Progress
 from playhead.scoring.queue import ScoreQueue
 from playhead.settings import Settings
 from playhead.settings.watch import Watcher
@@ -56,7 +57,7 @@ def finish_scores(
     patience_s: float = float("inf"),
     adjust: Adjust | None = None,
     on_start: Callable[[dict[str, int]], None] | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> ScoringResult:
     """Give the indexed records that match the scores that they await. `on_start` gets their number by evaluator."""
     with contextlib.closing(ScoreQueue(settings, filter)) as queue, ThreadPoolExecutor(1) as thread:

@@ -16,6 +16,7 @@ import uvicorn
 
 from playhead.errors import PlayheadError
 from playhead.evaluators import definitions_of
+from playhead.progress import Progress
 from playhead.record import Record
 from playhead.server.app import Application
 from playhead.server.asgi import App
@@ -96,9 +97,7 @@ class Recording:
         with Store(self._application.settings) as store:
             return list(store.find(Filter((Term("session", "=", self.session),))))[::-1]
 
-    def wait_for_scores(
-        self, *, timeout_s: float = _SCORING_PATIENCE_S, progress: Callable[[int, int], None] | None = None
-    ) -> int:
+    def wait_for_scores(self, *, timeout_s: float = _SCORING_PATIENCE_S, progress: Progress | None = None) -> int:
         """Run the judges and Python evaluators on the calls so far, and give the number of scores still pending."""
         settings = self._application.settings
         if not self.recorded or not any(each.slow for each in definitions_of(settings)):
@@ -114,7 +113,7 @@ class Recording:
         return finish_scores(settings, own, patience_s=timeout_s, adjust=self._adjust, progress=progress).pending
 
 
-def settle_scores(running: Recording, progress: Callable[[int, int], None] | None = None) -> int:
+def settle_scores(running: Recording, progress: Progress | None = None) -> int:
     """`wait_for_scores`, for the end of a program that a failure to score must not fail."""
     try:
         return running.wait_for_scores(progress=progress)

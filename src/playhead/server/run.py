@@ -6,12 +6,13 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from playhead.errors import PlayheadError
+from playhead.progress import Progress
 from playhead.server.indexing import background_indexer
 from playhead.server.process import allow_many_connections
 from playhead.server.recording import running_gateway, settle_scores
@@ -48,7 +49,7 @@ def run_program(
     session: str | None = None,
     playback: "Playback | None" = None,
     stdout_to_stderr: bool = False,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> RunResult:
     """`progress` follows the judges and Python evaluators, once the program has ended."""
     settings = with_upstreams_from_environment(load_settings(config))

@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 
-from playhead.experiments.running import Progress
 from playhead.fixtures.suite import run
 from playhead.fixtures.suite.results import SuiteEstimate, SuiteResult
 from playhead.fixtures.suite.via import Via
 from playhead.gateway import Gateway
 from playhead.ingest.store import Store
+from playhead.progress import Progress
 from playhead.server.app import Application
 from playhead.server.recording import serving, variables_set
 from playhead.settings.environment import pointed_at

@@ -1,10 +1,11 @@
 """Removing records, and then whatever only they needed. Each step is one short transaction beside the indexer's."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from sqlalchemy import Column, Connection, delete, exists, func, select, update
 
+from playhead.progress import Progress
 from playhead.store import chain, debris, packs
 from playhead.store.database import Database
 from playhead.store.rewording import rebuild_words
@@ -26,7 +27,7 @@ def erase(connection: Connection, seqs: Sequence[int], reason: chain.Reason) -> 
             connection.execute(delete(table).where(table.c.seq.in_(group)))
 
 
-def collect(database: Database, *, scrub: bool = False, progress: Callable[[int, int], None] | None = None) -> None:
+def collect(database: Database, *, scrub: bool = False, progress: Progress | None = None) -> None:
     """Free the links, pieces and words that no record needs, and give the disk back.
 
     With `scrub`, the word index, the packs and the tables are written anew however little that frees.

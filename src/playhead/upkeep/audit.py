@@ -1,7 +1,6 @@
 """All that is known of one record, as evidence: what was asked, who answered, its scores and price, and its place."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from datetime import UTC, datetime
 from decimal import Decimal
 from hashlib import sha256
@@ -14,9 +13,9 @@ from playhead.errors import ReplayRefused
 from playhead.evaluators import Definition
 from playhead.experiments.replay import replay as run_replay
 from playhead.experiments.results import Estimate, ReplayResult
-from playhead.ingest.indexer import Progress
 from playhead.ingest.snapshots import Snapshots
-from playhead.ingest.store import Store, open_store
+from playhead.ingest.store import Store, store_or_default
+from playhead.progress import Progress
 from playhead.prompts.registry import Registry
 from playhead.record import Record
 from playhead.store import chain, exchanges
@@ -97,7 +96,7 @@ def audit(
     With `replays`, its request is also sent again that many times, live. `max_cost`, `announce` and `progress` are
     those of `replay`.
     """
-    with nullcontext(store) if store else open_store() as opened:
+    with store_or_default(store) as opened:
         found = _evidence(opened, record if isinstance(record, str) else record.id)
         if not replays:
             return found

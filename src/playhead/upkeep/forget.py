@@ -1,7 +1,6 @@
 """Erasing records for good, from every place in the store that holds their text."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 
 import msgspec
 
@@ -9,8 +8,8 @@ from playhead.errors import FilterError
 from playhead.filters import Filter, parse_filter
 from playhead.fleet.consume import drain_batches
 from playhead.ingest import mirror
-from playhead.ingest.indexer import Progress
-from playhead.ingest.store import Store, open_store
+from playhead.ingest.store import Store, store_or_default
+from playhead.progress import Progress
 from playhead.store import erasure, rollups, spent
 from playhead.store.database import Database
 from playhead.store.sql import groups
@@ -56,7 +55,7 @@ def forget(
     """
     if not (parsed := parse_filter(filter)).terms:
         raise FilterError("Say what to forget, such as `user:ada` or `id:3f2a91c0`. An empty filter would erase all.")
-    with nullcontext(store) if store else open_store() as opened, opened.database.explaining():
+    with store_or_default(store) as opened, opened.database.explaining():
         return _forget(opened, parsed, dry_run, progress)
 
 

@@ -17,8 +17,9 @@ from playhead.exchange import Exchange
 from playhead.files import write_whole
 from playhead.ingest import mirror
 from playhead.ingest.folder import prepare, spool_folder
-from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Progress, read_batch
+from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, read_batch
 from playhead.ingest.store import Store
+from playhead.progress import Progress
 from playhead.settings import Settings
 from playhead.settings.schema import StoreSettings
 from playhead.spool import segments

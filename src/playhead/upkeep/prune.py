@@ -3,14 +3,13 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from datetime import UTC, datetime
 
 import msgspec
 from sqlalchemy import Connection, func, select
 
-from playhead.ingest.indexer import Progress
-from playhead.ingest.store import Store, open_store
+from playhead.ingest.store import Store, store_or_default
+from playhead.progress import Progress
 from playhead.store import notes, spent, thinning
 from playhead.store.database import Database
 from playhead.store.erasure import collect, erase
@@ -62,7 +61,7 @@ def prune(
     """
     stop = stop or threading.Event()
     matched, removed = Counter[int | None](), Counter[int | None]()
-    with nullcontext(store) if store else open_store() as opened:
+    with store_or_default(store) as opened:
         opened.catch_up()
         database, rules = opened.database, opened.settings.retention
         before = _size(database)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import Any
 
 import msgspec
@@ -10,9 +9,9 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, Row, select
 
 from playhead.ingest import mirror
-from playhead.ingest.indexer import Progress
 from playhead.ingest.snapshots import Snapshots
-from playhead.ingest.store import Store, open_store
+from playhead.ingest.store import Store, store_or_default
+from playhead.progress import Progress
 from playhead.store import chain
 from playhead.store.chain import START, Head
 from playhead.store.schema import exchanges, records, state, tombstones
@@ -59,7 +58,7 @@ def verify(*, against: str | None = None, store: Store | None = None, progress: 
     Calls may be recorded and erased meanwhile. `progress` is told how many places are checked, and how many there are.
     """
     kept = None if against is None else Head.parse(against)
-    with nullcontext(store) if store else open_store() as opened:
+    with store_or_default(store) as opened:
         head = current_head(opened)
         walk = _Walk(opened, _EMPTY, kept)
         if opened.database.exists():

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -20,8 +19,9 @@ from playhead.experiments.explain.report import MOST_CALLS, USUAL_CALLS, Commiss
 from playhead.experiments.explain.results import Explanation, Status
 from playhead.experiments.findings import Findings
 from playhead.experiments.lab import Lab, Stopped
-from playhead.experiments.running import Progress, run
-from playhead.ingest.store import Store, open_store
+from playhead.experiments.running import run
+from playhead.ingest.store import Store, store_or_default
+from playhead.progress import Progress
 from playhead.record import Record
 from playhead.text import short_id
 from playhead.wire.provenance import caveat
@@ -53,7 +53,7 @@ def explain(
     if not 0 <= max_calls <= MOST_CALLS:
         raise PlayheadError(f"The cap on calls cannot be {max_calls}. Choose a number from 0 to {MOST_CALLS}.")
     allowance = Allowance(max_calls=max_calls, max_cost=max_cost)
-    with nullcontext(store) if store else open_store() as opened:
+    with store_or_default(store) as opened:
         subject, other = _stored(opened, record), None if against is None else _stored(opened, against).id
         findings = Findings(opened.settings)
         checks = [check] if isinstance(check, str) else check

@@ -5,7 +5,6 @@ import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -29,9 +28,10 @@ from playhead.experiments.impact.statistics import LOOKS, MARGIN, confidence_for
 from playhead.experiments.impact.summary import conclusion, ranked, sampling_notes
 from playhead.experiments.lab import Lab
 from playhead.experiments.receipt import digest
-from playhead.experiments.running import Progress, run
+from playhead.experiments.running import run
 from playhead.filters import parse_filter
-from playhead.ingest.store import Store, open_store
+from playhead.ingest.store import Store, store_or_default
+from playhead.progress import Progress
 from playhead.prompts.template import Template
 from playhead.wire.provenance import caveat
 
@@ -90,7 +90,7 @@ def impact(
     else:
         changes = changes_of(model=model, prompt_file=prompt_file, edit=edit, set=set)
     allowance = Allowance(max_calls=max_calls, max_cost=max_cost)
-    with nullcontext(store) if store else open_store() as opened:
+    with store_or_default(store) as opened:
         settings, pairwise = opened.settings, None
         if judge or judge_model:
             pairwise = pairwise_judge(judge if isinstance(judge, str) else "", judge_model, settings)
