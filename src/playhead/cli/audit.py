@@ -7,11 +7,11 @@ from urllib.parse import quote
 
 import typer
 
+from playhead.cli.group import CHECK_FAILED
 from playhead.cli.options import Config, Json, MaxCost
 from playhead.cli.output import progress, tell, write_json
 from playhead.cli.replay import announce
 from playhead.cli.store import current_store
-from playhead.cli.verify import FAULT_FOUND
 from playhead.errors import PlayheadError
 from playhead.files import write_whole
 from playhead.text import counted
@@ -58,7 +58,7 @@ def audit(
         tell(f"It was not replayed. {result.not_replayed}")
     if not result.chain.verified:
         tell("The record does not verify. Run `playhead verify` to check the whole store.")
-        raise typer.Exit(FAULT_FOUND)
+        raise typer.Exit(CHECK_FAILED)
 
 
 def _write(path: Path, page: str) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from playhead.cli.group import CHECK_FAILED
 from playhead.cli.options import Checks, Config, Json, MaxCost
 from playhead.cli.output import display, progress, tell, write_json
 from playhead.cli.store import current_store
@@ -133,7 +134,7 @@ def verify_or_close(
     else:
         display_unwrapped(verification_view(result))
     if not result.ok:
-        raise typer.Exit(1)
+        raise typer.Exit(CHECK_FAILED)
 
 
 @app.command()

@@ -4,12 +4,11 @@ from typing import Annotated
 
 import typer
 
+from playhead.cli.group import INTERRUPTED
 from playhead.cli.options import Checks, Config, Json, MaxCost, RecordId
 from playhead.cli.output import display, progress, tell, write_json
 from playhead.cli.store import current_store
 from playhead.text import counted, format_money
-
-INTERRUPTED = 130
 
 
 def explain(

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from playhead.cli.group import CHECK_FAILED
 from playhead.cli.options import Config, FilterTerms, Json
 from playhead.cli.output import progress, tell, write_json
 from playhead.cli.store import current_store
@@ -49,4 +50,4 @@ def export(
         tell(f"Left out {counted(hidden, 'record')} of replays and Playhead's own calls. Add 'id:*' to include them.")
     if any(each.reason == DAMAGED for each in done.left_out):
         tell("Run `playhead verify` to list the damaged records.")
-        raise typer.Exit(1)
+        raise typer.Exit(CHECK_FAILED)

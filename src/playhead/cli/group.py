@@ -12,7 +12,10 @@ from typer.core import TyperGroup
 from playhead.cli.output import tell
 from playhead.errors import PlayheadError
 
+CHECK_FAILED = 1
+"""The command ran, and what it looked at or tried is not all well."""
 REFUSED = 2
+INTERRUPTED = 130
 PIPE_CLOSED = 141
 """What a shell reports for a program that SIGPIPE ended."""
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from playhead.cli.group import CHECK_FAILED
 from playhead.cli.options import (
     Assignments,
     Checks,
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     from playhead.experiments.impact.results import Impact, ImpactEstimate
     from playhead.ingest.store import Store
 
-CHECK_FAILED = 1
 _STANDARD_OUTPUT = "-"
 _BARE_VALUES = {"--judge": "", "--markdown": _STANDARD_OUTPUT}
 

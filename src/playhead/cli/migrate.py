@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from playhead.cli.group import CHECK_FAILED
 from playhead.cli.options import Config, Json
 from playhead.cli.output import progress, tell, write_json
 from playhead.text import counted
@@ -40,4 +41,4 @@ def migrate(
     for reason in moved.damaged:
         tell(f"Not copied: {reason}")
     if moved.damaged:
-        raise typer.Exit(1)
+        raise typer.Exit(CHECK_FAILED)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from playhead.cli.group import CHECK_FAILED
 from playhead.cli.options import (
     Assignments,
     Checks,
@@ -24,8 +25,6 @@ from playhead.text import counted, format_money
 
 if TYPE_CHECKING:
     from playhead.experiments.results import Estimate
-
-CHECK_FAILED = 1
 
 
 def replay(

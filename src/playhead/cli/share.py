@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from playhead.cli.group import CHECK_FAILED
 from playhead.cli.options import Config, Json
 from playhead.cli.output import tell, write_json
 from playhead.cli.store import current_store
@@ -65,7 +66,7 @@ def _check(paths: list[str], as_json: bool) -> None:
             print(safe(fault))
         tell(f"Checked {counted(len(files), 'file')}: {counted(len(faults), 'fault')}.")
     if faults:
-        raise typer.Exit(1)
+        raise typer.Exit(CHECK_FAILED)
 
 
 def _show_aliases(record_id: str | None, as_json: bool, config: Path | None) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from playhead.cli.group import REFUSED
+from playhead.cli.group import CHECK_FAILED, REFUSED
 from playhead.cli.options import Config, Json, MaxCost
 from playhead.cli.output import progress, tell, write_json
 from playhead.cli.store import current_store
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
     from playhead.fixtures.suite.results import SuiteEstimate
 
-REGRESSED = 1
 
 ViaFunction = Annotated[
     str | None,
@@ -92,7 +91,9 @@ def test(
 
         display_unwrapped(suite_view(result))
     if not result.ok:
-        raise typer.Exit(REGRESSED if any(f.fails_run and f.verdict != "error" for f in result.fixtures) else REFUSED)
+        raise typer.Exit(
+            CHECK_FAILED if any(f.fails_run and f.verdict != "error" for f in result.fixtures) else REFUSED
+        )
 
 
 def announce(estimate: "SuiteEstimate") -> None:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from playhead.cli.group import CHECK_FAILED
 from playhead.cli.options import Config, Json
 from playhead.cli.output import progress, write_json
 from playhead.cli.store import current_store
@@ -12,8 +13,6 @@ from playhead.text import counted, one_line
 
 if TYPE_CHECKING:
     from playhead.upkeep.verify import Verification
-
-FAULT_FOUND = 1
 
 
 def verify(
@@ -47,7 +46,7 @@ def verify(
     else:
         _present(result)
     if not result.ok:
-        raise typer.Exit(FAULT_FOUND)
+        raise typer.Exit(CHECK_FAILED)
 
 
 def _present(result: "Verification") -> None:
