@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from typing import NamedTuple, Self, TypeVar, cast
 
 from msgspec.structs import replace
@@ -18,7 +19,6 @@ from playhead.experiments.forecast import Forecaster
 from playhead.gateway import Call, CallRefused, Gateway
 from playhead.gateway.call import NOBODY, Caller
 from playhead.gateway.failover import NEVER_BEGUN
-from playhead.gateway.recorder import Recorder
 from playhead.pricing import PriceBook, book_of, price_call
 from playhead.record import Evaluation
 from playhead.scoring.scorer import Scorer
@@ -65,7 +65,7 @@ class Lab:
         self._book = book_of(settings)
         self.forecaster = Forecaster(settings, self._book)
         self._gateway = Gateway(settings)
-        self._gateway.recorder = Meter(settings, self._book, self.allowance)
+        self._gateway.recorder.listeners.append(partial(charge, self._book, self.allowance))
         self._scorer = Scorer(settings, self._gateway, permit=self._permit_judge)
         self._slots = asyncio.Semaphore(PARALLEL_CALLS)
         self._released = asyncio.Event()
@@ -165,23 +165,16 @@ class Lab:
             raise StoreError(f"Stopped, because calls cannot be recorded: {fault}. Free space or mend the store.")
 
 
-class Meter(Recorder):
-    """Charges each exchange as it is kept, so that a judge's call and an abandoned one count too."""
-
-    def __init__(self, settings: Settings, book: PriceBook, allowance: Allowance) -> None:
-        super().__init__(settings)
-        self._book, self._allowance = book, allowance
-
-    def keep(self, exchange: Exchange) -> bool:
-        record = _priced(self._book, exchange).record
-        execution, usd = record.execution, record.cost.usd
-        unpriced = usd is None and exchange.status in range(200, 300)
-        self._allowance.spent += Spend(
-            calls=sum(attempt.error_code not in NEVER_BEGUN for attempt in execution.attempts),
-            known_usd=usd or Decimal(0),
-            unpriced=frozenset([f"{execution.provider}/{execution.resolved_model}"] if unpriced else []),
-        )
-        return super().keep(exchange)
+def charge(book: PriceBook, allowance: Allowance, exchange: Exchange) -> None:
+    """For a recorder to call, so that a judge's call and an abandoned one count too."""
+    record = _priced(book, exchange).record
+    execution, usd = record.execution, record.cost.usd
+    unpriced = usd is None and exchange.status in range(200, 300)
+    allowance.spent += Spend(
+        calls=sum(attempt.error_code not in NEVER_BEGUN for attempt in execution.attempts),
+        known_usd=usd or Decimal(0),
+        unpriced=frozenset([f"{execution.provider}/{execution.resolved_model}"] if unpriced else []),
+    )
 
 
 def _priced(book: PriceBook, exchange: Exchange) -> Reading:

@@ -5,6 +5,7 @@ import logging
 import re
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
@@ -28,6 +29,8 @@ class Recorder:
         self.relayed: Counter[str] = Counter()
         self.fault: str | None = None
         """Why the last write failed, if it did."""
+        self.listeners: list[Callable[[Exchange], None]] = []
+        """Told of each exchange, even a cancelled or refused call's, and even if it cannot be written."""
         self._settings = settings
         self._writer: SpoolWriter | None = None
         self._probe()
@@ -36,6 +39,8 @@ class Recorder:
         """Write an exchange, and say whether that worked."""
         if log.isEnabledFor(logging.INFO):
             _log_call(exchange)
+        for listener in self.listeners:
+            listener(exchange)
         try:
             self._open().append(exchange)
         except (OSError, StoreError) as error:

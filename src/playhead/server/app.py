@@ -4,8 +4,10 @@ import contextlib
 import os
 import secrets
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from playhead.exchange import Exchange
 from playhead.gateway import Call, CallRefused, Gateway
 from playhead.gateway.counts import Counts
 from playhead.gateway.labels import labels_of
@@ -13,7 +15,6 @@ from playhead.server.access import SESSION_PATH, Access, take_token
 from playhead.server.asgi import HttpCaller, Message, Receive, Send
 from playhead.server.guard import check_request
 from playhead.server.paths import destination, error_shape, leads_to_provider
-from playhead.server.recorders import ReportingRecorder, on_recorded
 from playhead.server.site import SiteApart, SiteInProcess
 from playhead.settings import Settings
 
@@ -26,6 +27,10 @@ _NO_RECORDS = "Playhead is playing back fixtures, so it has no records to show. 
 def new_via() -> str:
     """A mark for one server's requests, by which it knows them if they come back."""
     return f"1.1 {secrets.token_hex(6)}"
+
+
+_serving_deck: "ContextVar[Deck | None]" = ContextVar("deck", default=None)
+"""The deck that had no fixture for the call that this task serves."""
 
 
 class Application:
@@ -121,13 +126,13 @@ class Application:
     async def _answer(self, call: Call, caller: HttpCaller, deck: "Deck | None") -> None:
         if deck and await deck.answer(call, caller, self.settings):
             return
-        on_recorded.set(deck.on_recorded if deck else None)
+        _serving_deck.set(deck)
         await (await self._open_gateway()).send(call, caller)
 
     def _new_gateway(self) -> Gateway:
         gateway = Gateway(self._settings, via=self._via, adjust=self._adjust, counts=self.counts)
         if self.deck:
-            gateway.recorder = ReportingRecorder(self._settings, self.counts)
+            gateway.recorder.listeners.append(_tell_deck)
         return gateway
 
     async def _open_gateway(self) -> Gateway:
@@ -165,3 +170,8 @@ class Application:
         if self._entered:
             await self._entered.aclose()
         await self._site.close()
+
+
+def _tell_deck(exchange: Exchange) -> None:
+    if (deck := _serving_deck.get()) and deck.on_recorded:
+        deck.on_recorded(exchange)
