@@ -8,6 +8,7 @@ import pytest
 import playhead
 from playhead.exchange import Labels, Origin
 from playhead.filters import FIELDS, parse_filter
+from playhead.record import Source
 
 from support.replies import chat_reply, chat_stream, question
 from support.spooling import exchange, spool
@@ -117,6 +118,7 @@ FILTERS = """
     tag:golden tag:50%* tag:*%* session:s1 session:* user:Ann user:ann user:A*n user:a_n release:r/1* release:*/1
     status:429 status:4xx status>=400 status<300 status>200 score<0.5 cost>0.01 latency>1s latency<=1ms
     tokens>100 tokens:30 since:2026-03-02 until:2026-03-02 day:2026-03-02 finding:f1
+    source:vcrpy source:HAR source:* source:o*
 """.split()  # noqa: SIM905
 
 
@@ -131,6 +133,8 @@ def test_the_store_and_a_filter_agree_on_every_field(store):
         exchange(started_us=at(4), request_masked=True, labels=Labels(user="ann", tags=("500",))),
         exchange(started_us=at(5), origin=Origin(kind="replay", replay_of="a1")),
         exchange(started_us=at(6), origin=Origin(kind="internal")),
+        exchange(started_us=at(7), source=Source(format="vcrpy")),
+        exchange(started_us=at(8), source=Source(format="otlp", rebuilt=True, live=True)),
     ]
     records = [store.get(id) for id in spool(*calls)[::-1]]
     assert {name for name in FIELDS if not any(term.startswith(name) for term in FILTERS)} == set()

@@ -148,7 +148,8 @@ def test_from_a_point_on_the_chart_to_a_saved_prompt(gateway, provider, file, pa
     provider.replies(chat_reply("Refunds take five days."))
     page.goto(gateway.url)
     page.get_by_label("Calls over time").click()
-    page.locator("tr[data-href]").click()
+    # The overview has rows too, and stays in view until the list has loaded.
+    page.get_by_role("row", name="Refunds take ten days.").click()
     page.get_by_role("link", name="Replay", exact=True).click()
     page.wait_for_url("**/workbench*")
 
