@@ -39,14 +39,15 @@ class Recorder:
         """Write an exchange, and say whether that worked."""
         if log.isEnabledFor(logging.INFO):
             _log_call(exchange)
-        for listener in self.listeners:
-            listener(exchange)
         try:
             self._open().append(exchange)
         except (OSError, StoreError) as error:
             self.counts.add("unrecorded")
             self._failed(error)
             return False
+        finally:
+            for listener in self.listeners:
+                listener(exchange)
         self.counts.add("recorded")
         self.counts.failing = False
         if self.fault:
