@@ -1,7 +1,7 @@
 """`playhead show`."""
 
 import sys
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -9,6 +9,10 @@ from playhead.cli.options import Config, Json, RecordId
 from playhead.cli.output import display, tell, write_json
 from playhead.cli.store import current_store
 from playhead.errors import PlayheadError
+from playhead.text import short_id
+
+if TYPE_CHECKING:
+    from playhead.ingest.store import Store
 
 
 def show(
@@ -24,13 +28,9 @@ def show(
     """Show one record as a conversation."""
     if raw and as_json:
         raise PlayheadError("--raw writes exact bytes, which need not be JSON. Leave out --raw or --json.")
-    from playhead.wire.provenance import caveat
-
     with current_store(config) as store:
         if raw:
-            sys.stdout.buffer.write(store.request(record_id) if raw == "request" else store.response(record_id))
-            if (record := store.get(record_id)).rebuilt:
-                tell(caveat(record.source) or "")
+            _write_body(store, record_id, raw)
         elif as_json:
             write_json(store.get(record_id).to_dict())
         else:
@@ -45,3 +45,18 @@ def show(
                 *conversation_view(reading.conversation, reading.answer, full=full),
                 *ending_view(record),
             )
+
+
+def _write_body(store: "Store", record_id: str, which: Literal["request", "response"]) -> None:
+    from playhead.wire.provenance import caveat
+
+    record = store.get(record_id)
+    name = short_id(record.id)
+    if record.capture != "everything":
+        raise PlayheadError(f"Only the metadata of {name} was kept, so it has no {which}. Leave out --raw to see that.")
+    body = store.request(record.id) if which == "request" else store.response(record.id)
+    sys.stdout.buffer.write(body)
+    if not body:
+        tell(f"The {which} of {name} has no bytes. `playhead show {name}` says how the call ended.")
+    if record.rebuilt:
+        tell(caveat(record.source) or "")

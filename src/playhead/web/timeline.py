@@ -40,7 +40,8 @@ class Timeline(msgspec.Struct):
     totals: Totals
     started_at: datetime
     duration_ms: float
-    first_id: str
+    replay_from: str | None
+    """The first call of which more than the metadata was kept."""
     pages: list[Page]
 
 
@@ -63,15 +64,16 @@ class Turn(msgspec.Struct, kw_only=True):
 
 def timeline(store: Store, by: Grouping, name: str) -> Timeline:
     """Reads no bodies."""
-    calls = [(record.id, record.created_at, _end(record)) for record in _calls(store, by, name)]
+    calls = [(record.id, record.created_at, _end(record), record.capture) for record in _calls(store, by, name)]
     if not calls:
         raise RecordNotFound(f"No call has the {by} {name[:60]!r}. Type {by}: in the records' filter to see some.")
-    ids, starts, ends = zip(*reversed(calls), strict=True)
+    ids, starts, ends, captures = zip(*reversed(calls), strict=True)
     lots = [(at + 1, ids[at : at + PAGE_TURNS]) for at in range(0, len(ids), PAGE_TURNS)]
     pages = [Page(first, len(lot), lot[-1]) for first, lot in lots]
     stats = store.stats(_filter(by, name), by="session")
     totals = stats.total if by == "trace" else next(group for group in stats.groups if group.key == name)
-    return Timeline(totals, starts[0], _milliseconds(max(ends) - starts[0]), ids[0], pages)
+    replay_from = ids[captures.index("everything")] if "everything" in captures else None
+    return Timeline(totals, starts[0], _milliseconds(max(ends) - starts[0]), replay_from, pages)
 
 
 def turns(store: Store, by: Grouping, name: str, through: str, count: int) -> list[Turn]:

@@ -48,7 +48,7 @@ export default async function timeline({ params: [by, name], query, signal }) {
   const actions = h("div", { class: "row end" },
     total > 1 && button("Last turn", () => choose(total)),
     h("a", { class: "button", href: url("/records", { filter: term(by, name) }) }, "List the records"),
-    by === "session" && h("a", { class: "button primary", href: `/records/${about.first_id}/workbench?scope=session` }, "Replay the session"));
+    by === "session" && about.replay_from !== null && h("a", { class: "button primary", href: `/records/${about.replay_from}/workbench?scope=session` }, "Replay the session"));
   const view = h("div", { class: "timeline stack", onclick },
     h("div", { class: "row" }, h("h1", title), actions), panel(null, totalsView(about)), pages.map((page) => page.element));
 
