@@ -34,6 +34,10 @@ _UNREADABLE_REQUEST = (
     f"The request could not be read as a JSON object of at most {MAX_DEPTH} levels. Its bytes are kept."
 )
 _UNREADABLE_REPLY = "The reply could not be read as one of this API's. Its bytes are kept."
+_READ_WHOLE = (
+    "The caller asked for a stream. A translated answer is read whole, so the provider did not stream,"
+    " and the caller got all its events at once."
+)
 
 
 class Reading(NamedTuple):
@@ -66,6 +70,8 @@ def read_exchange(exchange: Exchange) -> Reading:
         and round(timing.latency_ms - sum([each.latency_ms or 0 for each in exchange.failed_attempts]), 3),
     )
     notes = exchange.notes
+    if _stream_was_translated(exchange):
+        notes += (_READ_WHOLE,)
     if not understood:
         notes += (_UNREADABLE_REQUEST,)
     if not answer.understood and (exchange.response or outcome == "ok") and not _reply_left_out(exchange):
@@ -116,6 +122,11 @@ def _outcome(exchange: Exchange, conversation: Conversation, answer: Answer) -> 
     if answer.understood or never_began or exchange.ending != "complete":
         return "interrupted"
     return "error" if exchange.failure else "ok"
+
+
+def _stream_was_translated(exchange: Exchange) -> bool:
+    asked = exchange.asked
+    return bool(asked and asked.api != exchange.api and read_request(APIS[asked.api], asked.path, asked.body)[0].stream)
 
 
 def _reply_left_out(exchange: Exchange) -> bool:
