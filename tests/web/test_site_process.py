@@ -25,7 +25,7 @@ def sites_of(server):
     pid = server.process.pid
     tasks = [task.name for task in Path(f"/proc/{pid}/task").iterdir()]
     children = [int(child) for task in tasks for child in read_process(pid, f"task/{task}/children").split()]
-    return [child for child in children if "playhead.server.site" in read_process(child, "cmdline")]
+    return [child for child in children if "playhead.server.indexing" in read_process(child, "cmdline")]
 
 
 def port_of(pid):
@@ -39,7 +39,6 @@ def port_of(pid):
 def test_the_site_starts_once_keeps_to_itself_comes_back_and_ends_with_the_server(project):
     with project.serve() as server, ThreadPoolExecutor() as pool:
         server.call(question())
-        assert sites_of(server) == []
         project.write("playhead.toml", "[broken")
         assert [reply.status for reply in pool.map(server.get, ["/api/records/last"] * 4)] == [200] * 4
         (site,) = sites_of(server)

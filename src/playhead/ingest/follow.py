@@ -1,14 +1,10 @@
 """Index in the background, beside a gateway."""
 
-import contextlib
 import logging
 import threading
 
 from playhead.errors import PlayheadError
-from playhead.ingest.folder import spool_folder
-from playhead.ingest.indexer import Indexer
-from playhead.settings import Settings
-from playhead.store.database import Database
+from playhead.ingest.store import Store
 
 log = logging.getLogger("playhead")
 
@@ -17,23 +13,22 @@ _RETRY_S = 5.0
 _IDLE_POLLS = 4
 
 
-def follow(settings: Settings, stop: threading.Event) -> None:
+def follow(store: Store, stop: threading.Event) -> None:
     """Index until `stop` is set, and once more after that. Errors are logged; the calls wait in the spool."""
-    with contextlib.closing(Database(settings)) as database:
-        indexer = Indexer(database, spool_folder(settings))
-        idle, pause, stopping = _IDLE_POLLS, _POLL_S, False
-        while not stopping:
-            stopping, pause = stop.wait(pause), _RETRY_S
-            try:
-                if indexer.drain():
-                    idle = 0
-                else:
-                    idle += 1
-                    indexer.sweep()
-                if idle == _IDLE_POLLS:
-                    database.trim_log()
-                pause = _POLL_S
-            except PlayheadError as error:
-                log.error("Calls are not being indexed. %s", error)
-            except Exception:
-                log.exception("Calls are not being indexed, and wait in the spool.")
+    database, indexer = store.database, store.indexer
+    idle, pause, stopping = _IDLE_POLLS, _POLL_S, False
+    while not stopping:
+        stopping, pause = stop.wait(pause), _RETRY_S
+        try:
+            if indexer.drain():
+                idle = 0
+            else:
+                idle += 1
+                indexer.sweep()
+            if idle == _IDLE_POLLS:
+                database.trim_log()
+            pause = _POLL_S
+        except PlayheadError as error:
+            log.error("Calls are not being indexed. %s", error)
+        except Exception:
+            log.exception("Calls are not being indexed, and wait in the spool.")

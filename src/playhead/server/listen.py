@@ -3,11 +3,14 @@
 import logging
 import socket
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import uvicorn
 
 from playhead.errors import PlayheadError
-from playhead.server.asgi import App
+
+if TYPE_CHECKING:
+    from playhead.server.asgi import App
 
 SHUTDOWN_GRACE_S = 10
 
@@ -31,7 +34,7 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def server_config(app: App | Callable[[], App], *, workers: int = 1) -> uvicorn.Config:
+def server_config(app: "App | Callable[[], App]", *, workers: int = 1) -> uvicorn.Config:
     """With several workers, `app` is a function that makes the application in each."""
     return uvicorn.Config(
         app,

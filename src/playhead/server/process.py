@@ -6,7 +6,6 @@ import os
 import sys
 import threading
 
-from playhead.settings import Settings
 from playhead.telemetry.logs import start_logging
 
 
@@ -24,13 +23,6 @@ def allow_many_connections() -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
-
-
-def child_command(module: str, settings: Settings, arguments: str = "") -> list[str]:
-    """Runs a module's `main(arguments)`, with the settings file as its one argument on the command line."""
-    # Ctrl-C reaches the child too, which must outlast the gateway's last calls.
-    program = f"import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); from {module} import main"
-    return [sys.executable, "-P", "-c", f"{program}; main({arguments})", str(settings.file or "")]
 
 
 def become_child() -> threading.Event:

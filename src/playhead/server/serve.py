@@ -22,7 +22,7 @@ from playhead.gateway.counts import Counts
 from playhead.server.access import Access
 from playhead.server.app import Application, new_via
 from playhead.server.guard import is_loopback
-from playhead.server.indexing import background_indexer
+from playhead.server.indexing import SiteAddress, background_indexer, site_address
 from playhead.server.listen import listen, server_config, url_of
 from playhead.server.process import allow_many_connections, collect_garbage_rarely
 from playhead.server.recording import variables_set
@@ -70,7 +70,8 @@ def serve(
     with (
         listen(host, port) as listener,
         variables_set({URL_VARIABLE: url_of(listener), STARTED_VARIABLE: str(time.time_ns())}),
-        contextlib.nullcontext() if deck else background_indexer(settings),
+        site_address() as site,
+        contextlib.nullcontext() if deck else background_indexer(settings, site=site),
     ):
         if deck is None:
             _warn_of_loops(settings, listener.getsockname()[1])
@@ -78,16 +79,18 @@ def serve(
         if workers == 1:
             # uvicorn raises the signal again once it has stopped, which by default would skip the clean-up here.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            application = _application(settings, deck, new_via(), Counts(), exposed=exposed)
+            application = _application(settings, deck, new_via(), Counts(), site, exposed=exposed)
             uvicorn.Server(server_config(application)).run([listener])
         else:
             os.environ.update({_VIA_VARIABLE: new_via(), "PLAYHEAD_CONFIG": str(settings.file or "")})
             os.environ[_EXPOSED_VARIABLE] = "1" if exposed else ""
             os.environ[_PLAYBACK_VARIABLE] = msgspec.json.encode(playback).decode() if playback else ""
-            Multiprocess(server_config(partial(worker, Counts.shared()), workers=workers), sockets=[listener]).run()
+            Multiprocess(
+                server_config(partial(worker, Counts.shared(), site), workers=workers), sockets=[listener]
+            ).run()
 
 
-def worker(counts: Counts) -> Application:
+def worker(counts: Counts, site: SiteAddress) -> Application:
     """The application of one worker among several."""
     start_logging()
     collect_garbage_rarely()
@@ -97,12 +100,16 @@ def worker(counts: Counts) -> Application:
         from playhead.fixtures.playback import Playback
 
         deck = msgspec.json.decode(playback, type=Playback).deck(settings)
-    return _application(settings, deck, os.environ[_VIA_VARIABLE], counts, exposed=bool(os.environ[_EXPOSED_VARIABLE]))
+    return _application(
+        settings, deck, os.environ[_VIA_VARIABLE], counts, site, exposed=bool(os.environ[_EXPOSED_VARIABLE])
+    )
 
 
-def _application(settings: Settings, deck: "Deck | None", via: str, counts: Counts, *, exposed: bool) -> Application:
+def _application(
+    settings: Settings, deck: "Deck | None", via: str, counts: Counts, site: SiteAddress, *, exposed: bool
+) -> Application:
     access = Access(settings, always=exposed) if exposed or deck is None else None
-    return Application(settings, via=via, deck=deck, site=SiteApart(settings), access=access, counts=counts)
+    return Application(settings, via=via, deck=deck, site=SiteApart(settings, site), access=access, counts=counts)
 
 
 def _end_with_parent() -> None:

@@ -2,31 +2,21 @@
 
 import asyncio
 import contextlib
-import hmac
-import os
-import pickle
-import secrets
-import subprocess
-import sys
-import threading
 from collections.abc import Callable
 
 import aiohttp
-import uvicorn
 from yarl import URL
 
 from playhead.exchange import header
 from playhead.gateway import CallRefused
 from playhead.gateway.counts import Counts
 from playhead.gateway.headers import for_caller
-from playhead.server.asgi import App, HttpCaller, Message, Receive, Send
-from playhead.server.listen import listen, server_config, url_of
+from playhead.server.asgi import App, HttpCaller, Message
+from playhead.server.indexing import PASS_HEADER, SiteAddress
 from playhead.server.paths import brings_calls
-from playhead.server.process import become_child, child_command
 from playhead.settings import Settings
 from playhead.settings.watch import Watcher
 
-_PASS_HEADER = "x-playhead-site"
 _PASSED_ON = (
     "host",
     "content-type",
@@ -38,7 +28,6 @@ _PASSED_ON = (
     "sec-fetch-dest",
     *[f"x-playhead-{name}" for name in ("capture", "scenario", "session", "user", "release", "tags")],
 )
-_LAST_WORK_S = 10
 
 
 class SiteInProcess:
@@ -74,14 +63,10 @@ class SiteInProcess:
 
 
 class SiteApart:
-    """In a process of its own, so that a slow page or an experiment never holds the interpreter lock against a call."""
+    """In the indexer's process, so that a slow page or an experiment never holds up a call."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._watcher = settings, Watcher(settings)
-        self._pass = secrets.token_hex(16)
-        self._child: subprocess.Popen[bytes] | None = None
-        self._url = ""
-        self._starting = asyncio.Lock()
+    def __init__(self, settings: Settings, address: SiteAddress) -> None:
+        self._settings, self._address = settings, address
         self._session: aiohttp.ClientSession | None = None
 
     async def serve(self, caller: HttpCaller) -> None:
@@ -97,11 +82,6 @@ class SiteApart:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
-        if self._child:
-            try:
-                await asyncio.to_thread(self._child.communicate, timeout=_LAST_WORK_S)
-            except subprocess.TimeoutExpired:
-                self._child.kill()
 
     async def _relay(self, caller: HttpCaller, body: bytes) -> None:
         self._session = self._session or aiohttp.ClientSession(
@@ -109,11 +89,11 @@ class SiteApart:
         )
         headers = {name: value for name in _PASSED_ON if (value := header(caller.headers, name))}
         try:
-            url = URL(await asyncio.shield(self._address()) + caller.target, encoded=True)
+            url = URL(self._address.url + caller.target, encoded=True)
             async with self._session.request(
                 caller.method,
                 url,
-                headers=headers | {_PASS_HEADER: self._pass},
+                headers=headers | {PASS_HEADER: self._address.password},
                 data=body or None,
                 allow_redirects=False,
             ) as reply:
@@ -125,58 +105,9 @@ class SiteApart:
             raise CallRefused(503, "site_unavailable", message, retry=True) from None
         await caller.end(b"")
 
-    async def _address(self) -> str:
-        async with self._starting:
-            if self._child is None or self._child.poll() is not None:
-                await asyncio.to_thread(self._start)
-        return self._url
-
-    def _start(self) -> None:
-        self._child = child = subprocess.Popen(
-            child_command(__name__, self._settings),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            cwd=self._settings.root,
-        )
-        assert child.stdin
-        assert child.stdout
-        self._url = child.stdout.readline().decode().strip()
-        # The child cannot read the file for itself: it may be broken by now, or name another store.
-        child.stdin.write(pickle.dumps((self._watcher.current(), self._pass.encode())))
-        child.stdin.flush()
-
-
-def main() -> None:
-    """Say where the site listens, take the settings and the pass, and serve until standard input closes."""
-    from playhead.web.app import create_app
-
-    with listen("127.0.0.1", 0) as listener:
-        print(url_of(listener), flush=True)
-        # Nobody reads the pipe from here on, and a user's evaluator may print.
-        os.dup2(2, 1)
-        settings, expected = pickle.load(sys.stdin.buffer)
-        stop = become_child()
-        server = uvicorn.Server(server_config(_behind_pass(create_app(settings), expected)))
-        serving = threading.Thread(target=server.run, args=([listener],))
-        serving.start()
-        stop.wait()
-        server.should_exit = True
-        serving.join()
-
 
 def _with_body(app: App, body: bytes) -> App:
     async def receive() -> Message:
         return {"type": "http.request", "body": body, "more_body": False}
 
     return lambda scope, _, send: app(scope, receive, send)
-
-
-def _behind_pass(app: App, expected: bytes) -> App:
-    async def guarded(scope: Message, receive: Receive, send: Send) -> None:
-        given = dict(scope.get("headers", ())).get(_PASS_HEADER.encode(), b"")
-        if scope["type"] == "lifespan" or hmac.compare_digest(given, expected):
-            return await app(scope, receive, send)
-        await send({"type": "http.response.start", "status": 403})
-        return await send({"type": "http.response.body"})
-
-    return guarded

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from playhead.ingest.folder import prepare
 from playhead.ingest.follow import follow
+from playhead.ingest.store import Store
 from playhead.scoring.background import Adjust, keep_scoring
 from playhead.server.duties import Duty, start_duties
 from playhead.server.process import collect_garbage_rarely
@@ -34,11 +35,12 @@ def run_worker(settings: Settings, *, on_start: Callable[[], None]) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, wind_down)
     on_start()
-    work(settings, stop, also=fleet_work)
+    with Store(settings) as store:
+        work(store, stop, also=fleet_work)
 
 
 def work(
-    settings: Settings,
+    store: Store,
     stop: threading.Event,
     *,
     adjust: Adjust = lambda settings: settings,
@@ -47,12 +49,13 @@ def work(
 ) -> None:
     """Index this machine's spool, which gets the judges' own calls too, and score, until `stop` is set."""
     collect_garbage_rarely()
+    settings = store.settings
     threads = [threading.Thread(target=keep_scoring, args=(settings, stop), kwargs={"adjust": adjust}, daemon=True)]
     threads += [threading.Thread(target=job, args=(settings, stop), daemon=True) for job in also]
     for thread in threads:
         thread.start()
     if duties:
         threads += start_duties(settings, stop)
-    follow(settings, stop)
+    follow(store, stop)
     for thread in threads:
         thread.join()

@@ -44,6 +44,11 @@ class Watcher:
             self._reload(stamps[0])
         return self._settings
 
+    def reread(self) -> Settings:
+        """For settings that were read a while before the watching began."""
+        self._stamps = []
+        return self.current()
+
     def _watch(self, settings: Settings) -> None:
         self._paths = [str(path) for path in (self._file, *self._also(settings))]
         self._stamps = [stamp_of(path) for path in self._paths]

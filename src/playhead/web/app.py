@@ -1,23 +1,26 @@
 """The web application: the JSON API, the pages, and the headers and errors that they share."""
 
-import contextlib
-from collections.abc import AsyncIterator, Callable
+import asyncio
+from collections.abc import Callable
 from importlib.metadata import version
 
 import msgspec
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from playhead.errors import PlayheadError, RecordNotFound, StoreError
+from playhead.ingest.store import Store
 from playhead.settings import Settings
 from playhead.web import metrics, pages
-from playhead.web.api import ROUTERS, otlp, posting, traces
+from playhead.web.api import overview, reading, records, timelines
 from playhead.web.replies import error_reply, with_schemas
 from playhead.web.site import Site
 
+_DATA_PATHS = ("/api/", "/v1/")
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; media-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -32,15 +35,10 @@ _ABOUT = (
 )
 
 
-def create_app(settings: Settings, adjust: Callable[[Settings], Settings] | None = None) -> FastAPI:
-    """`adjust` is applied to the settings after each edit."""
-    site = Site(settings, adjust)
-
-    @contextlib.asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with contextlib.closing(site):
-            yield
-
+def create_app(
+    settings: Settings, adjust: Callable[[Settings], Settings] | None = None, store: Store | None = None
+) -> FastAPI:
+    """`adjust` is applied to the settings after each edit. The caller closes `app.state.site` at the end."""
     app = FastAPI(
         title="Playhead",
         description=_ABOUT,
@@ -49,19 +47,58 @@ def create_app(settings: Settings, adjust: Callable[[Settings], Settings] | None
         openapi_url="/api/openapi.json",
         docs_url=None,
         redoc_url=None,
-        lifespan=lifespan,
     )
-    app.state.site = site
-    for router in ROUTERS:
-        app.include_router(router, prefix="/api", dependencies=[Depends(_require_strict_json)])
-    for router in (posting.router, traces.router, metrics.router):
-        app.include_router(router)
+    app.state.site = Site(settings, adjust, store)
+    for module in (overview, records, reading, timelines):
+        _include_under_api(app, module.router)
+    app.include_router(metrics.router)
     pages.add_to(app)
+    app.add_middleware(_LateRoutes)
     app.add_middleware(_Safeguards)
     app.exception_handler(PlayheadError)(_refused)
     app.exception_handler(RequestValidationError)(_invalid)
     app.exception_handler(HTTPException)(_failed)
     return with_schemas(app)
+
+
+def _include_under_api(app: FastAPI, router: APIRouter) -> None:
+    app.include_router(router, prefix="/api", dependencies=[Depends(_require_strict_json)])
+
+
+class _LateRoutes:
+    """Adds the routes that do more than read once a request may need them, since they load half as much again."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._adding: asyncio.Future[None] | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if _may_need_more(scope):
+            self._adding = self._adding or asyncio.ensure_future(self._add(scope["app"]))
+            await asyncio.shield(self._adding)
+        await self._app(scope, receive, send)
+
+    async def _add(self, app: FastAPI) -> None:
+        under_api, with_whole_paths = await asyncio.to_thread(_late_routers)
+        for router in under_api:
+            _include_under_api(app, router)
+        for router in with_whole_paths:
+            app.include_router(router)
+
+
+def _late_routers() -> tuple[list[APIRouter], list[APIRouter]]:
+    from playhead.web.api import actions, alerts, experiments, posting, traces, workbench
+
+    return [actions.router, workbench.router, experiments.router, alerts.router], [posting.router, traces.router]
+
+
+def _may_need_more(scope: Scope) -> bool:
+    app = scope["app"]
+    if scope["path"] == app.openapi_url:
+        return True
+    return scope["path"].startswith(_DATA_PATHS) and all(
+        route.matches(scope)[0] is not Match.FULL for route in app.routes
+    )
 
 
 class _Safeguards:
@@ -73,7 +110,7 @@ class _Safeguards:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        is_data = scope["path"].startswith(("/api/", "/v1/"))
+        is_data = scope["path"].startswith(_DATA_PATHS)
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -94,7 +131,7 @@ def _refusal(method: str, path: str, headers: Headers) -> Response | None:
     follows_link = reads and headers.get("sec-fetch-dest") == "document"
     if headers.get("sec-fetch-site") in ("cross-site", "same-site") and not follows_link:
         return error_reply(403, "Playhead refuses requests made by other web sites. Use its own pages, or a program.")
-    types = (otlp.PROTOBUF, otlp.JSON) if path == "/v1/traces" else ("application/json",)
+    types = ("application/x-protobuf", "application/json") if path == "/v1/traces" else ("application/json",)
     if not reads and headers.get("content-type", "").partition(";")[0].strip().lower() not in types:
         return error_reply(415, f"Send this request with the header Content-Type: {' or '.join(types)}.")
     return None

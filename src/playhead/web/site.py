@@ -15,12 +15,12 @@ from playhead.web.jobs import Jobs
 class Site:
     """Thread-safe."""
 
-    def __init__(self, settings: Settings, adjust: Callable[[Settings], Settings] | None) -> None:
+    def __init__(self, settings: Settings, adjust: Callable[[Settings], Settings] | None, store: Store | None) -> None:
         self.closing = threading.Event()
         """Set as the server stops, for work that outlasts its request."""
         self.jobs = Jobs()
         self._watcher = Watcher(settings, accept=adjust or (lambda settings: settings))
-        self._store = Store(settings)
+        self._store = store or Store(settings)
         self._lock = threading.Lock()
 
     @property
