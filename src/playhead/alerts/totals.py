@@ -1,5 +1,8 @@
 """The totals that an alert judges by, which pruning must not bend."""
 
+import contextlib
+from collections.abc import Iterable, Iterator
+
 import msgspec
 from sqlalchemy import Connection, select
 
@@ -13,8 +16,10 @@ from playhead.store.rollups import HOUR, MINUTE, SECOND_US, Cells, Recipe
 from playhead.store.schema import PENDING, records, scores
 from playhead.store.tallies import Tally
 
+_NOTE = "alert totals: "
 
-class _Kept(msgspec.Struct):
+
+class Kept(msgspec.Struct):
     """The hours before `until`, as they were when they ended."""
 
     where: str
@@ -31,16 +36,27 @@ def traffic_of(database: Database, alert: AlertSettings, now: int, *, keep: bool
         minutes = _read(connection, filter, edge, now + 1, MINUTE)
         if rollups.can_answer(filter) or not keep:
             return Traffic(_read(connection, filter, since, edge, HOUR) | minutes, now)
-        name = f"alert totals: {alert.name}"
-        kept = msgspec.json.decode(data, type=_Kept) if (data := notes.get(connection, name)) else None
+        name = _NOTE + alert.name
+        kept = msgspec.json.decode(data, type=Kept) if (data := notes.get(connection, name)) else None
         if kept is None or kept.where != alert.where:
-            kept = _Kept(alert.where)
+            kept = Kept(alert.where)
         hours = {key: tally for key, tally in kept.cells if since <= key[0] < edge}
         hours |= _read(connection, filter, max(since, kept.until), edge, HOUR)
     if kept.until != edge:
         with database.writing() as connection:
-            notes.put(connection, name, msgspec.json.encode(_Kept(alert.where, edge, list(hours.items()))))
+            notes.put(connection, name, msgspec.json.encode(Kept(alert.where, edge, list(hours.items()))))
     return Traffic(hours | minutes, now)
+
+
+@contextlib.contextmanager
+def changing_kept(database: Database) -> Iterator[Iterable[Kept]]:
+    """What every alert remembers, to be changed in place, with no other writer."""
+    with database.writing() as connection:
+        noted = notes.starting_with(connection, _NOTE)
+        found = {name: msgspec.json.decode(data, type=Kept) for name, data in noted.items()}
+        yield found.values()
+        for name, kept in found.items():
+            notes.put(connection, name, msgspec.json.encode(kept))
 
 
 def _read(connection: Connection, filter: Filter, since: int, until: int, step: int) -> Cells:

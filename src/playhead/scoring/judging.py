@@ -10,7 +10,11 @@ from playhead.wire.documents import Object, dump
 
 
 def judge_call(name: str, model: str | None, body: Object, judged: Record, settings: Settings) -> Call:
-    """`model` is a route or `provider/model`; None stands for the judged record's own. `body` is OpenAI's chat."""
+    """`model` is a route or `provider/model`; None stands for the judged record's own. `body` is OpenAI's chat.
+
+    If the judge is shown other records' text too, `judged` has a `JUDGED` tag for each.
+    """
+    tags = (JUDGED + judged.id, *[tag for tag in judged.tags if tag.startswith(JUDGED)])
     route = model if model in settings.routes else None
     if route:
         target = Target(*settings.routes[route].places[0])
@@ -22,7 +26,7 @@ def judge_call(name: str, model: str | None, body: Object, judged: Record, setti
         path="/chat/completions",
         headers=(("content-type", "application/json"),),
         body=dump(body | {"model": target.model}),
-        labels=Labels(scenario=f"judge:{name}", tags=(JUDGED + judged.id,)),
+        labels=Labels(scenario=f"judge:{name}", tags=tags),
         origin=Origin(kind="internal"),
         routable=True,
         target=None if route else target,

@@ -10,6 +10,10 @@ def get(connection: Connection, name: str) -> bytes | None:
     return data
 
 
+def starting_with(connection: Connection, prefix: str) -> dict[str, bytes]:
+    return dict(connection.execute(select(notes.c.name, notes.c.data).where(notes.c.name.startswith(prefix))).all())
+
+
 def put(connection: Connection, name: str, data: bytes) -> None:
     connection.execute(delete(notes).where(notes.c.name == name))
     connection.execute(insert(notes).values(name=name, data=data))

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, delete
 
 from playhead.record import Cost, Execution, Prompt, Record
 from playhead.store import notes, records, schema
@@ -34,30 +34,28 @@ def expire(connection: Connection, now: datetime) -> None:
     connection.execute(delete(schema.notes).where(_name.startswith(_PREFIX), ~_name.startswith(_month_of(now))))
 
 
-def blank(connection: Connection, names: Collection[str]) -> None:
-    """Take these scenarios, users and sessions out of the sums, whose amounts stay."""
+def blank(connection: Connection, names: Collection[str], marks: Collection[str]) -> None:
+    """Take these scenarios, users and sessions, and these releases and tags, out of the sums, whose amounts stay."""
 
     def blanked(record: Record) -> Record:
         fields = [field for field in ("scenario", "user", "session") if getattr(record, field) in names]
-        return replace(record, **dict.fromkeys(fields, ""))
+        release = None if record.release in marks else record.release
+        tags = tuple(tag for tag in record.tags if tag not in marks)
+        return replace(record, release=release, tags=tags, **dict.fromkeys(fields, ""))
 
-    for name in _names(connection):
-        _write(connection, name, [blanked(record) for record in _read(connection, name)])
+    for name, kept in _read(connection):
+        _write(connection, name, [blanked(record) for record in kept])
 
 
 def sums(connection: Connection) -> Iterator[Record]:
     """Each sum in the form of a record, so that a filter can be tried on it."""
-    for name in _names(connection):
-        yield from _read(connection, name)
+    for _, kept in _read(connection):
+        yield from kept
 
 
-def _names(connection: Connection) -> Sequence[str]:
-    return connection.scalars(select(_name).where(_name.startswith(_PREFIX))).all()
-
-
-def _read(connection: Connection, name: str) -> list[Record]:
-    data = notes.get(connection, name)
-    return msgspec.json.decode(decompress(data), type=list[Record]) if data else []
+def _read(connection: Connection) -> Iterator[tuple[str, list[Record]]]:
+    for name, data in notes.starting_with(connection, _PREFIX).items():
+        yield name, msgspec.json.decode(decompress(data), type=list[Record])
 
 
 def _write(connection: Connection, name: str, kept: list[Record]) -> None:

@@ -1,7 +1,7 @@
 """Keep the number of series bounded, though callers can invent models and scenarios."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 from sqlalchemy import Connection
@@ -36,6 +36,13 @@ def labels_for(database: Database, recipes: Sequence[Recipe]) -> list[Labels]:
     return [
         tuple(name if labels[:depth] in named else "other" for depth, name in enumerate(labels, 1)) for labels in wanted
     ]
+
+
+def forget_scenarios(connection: Connection, scenarios: Collection[str]) -> None:
+    """Give up the series of these scenarios."""
+    gone = {(clipped(name, _LONGEST),) for name in scenarios}
+    kept = [labels for labels in _noted(connection) if labels[NAMES.index("scenario") :] not in gone]
+    notes.put(connection, _NOTE, msgspec.json.encode(kept))
 
 
 def _noted(connection: Connection) -> set[Labels]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from playhead.alerts.forgetting import forget_in_alerts
 from playhead.errors import FilterError
 from playhead.filters import Filter, parse_filter
 from playhead.fleet.consume import drain_batches
@@ -13,6 +14,7 @@ from playhead.progress import Progress
 from playhead.store import erasure, rollups, spent
 from playhead.store.database import Database
 from playhead.store.sql import groups
+from playhead.telemetry.labels import forget_scenarios
 from playhead.text import counted
 from playhead.upkeep.reach import Reach
 from playhead.upkeep.traces import Traces, empty_spool
@@ -22,7 +24,7 @@ _BEYOND_IN_A_FLEET = (
     "PostgreSQL's write-ahead log, replicas and backups keep the old rows until they expire,"
     " and so does a bucket that keeps versions. Run this on each gateway's machine too, for its own files."
 )
-_SCENARIO = "(forgotten)"
+_STAND_IN = "(forgotten)"
 
 
 class Forgotten(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,7 +70,7 @@ def _forget(store: Store, filter: Filter, dry_run: bool, progress: Progress | No
     mirror.pull(store.settings)
     with database.reading() as connection:
         reach = Reach(connection, filter)
-        names, sharing = reach.names(), reach.sharing()
+        names, marks, sharing = reach.names(), reach.marks(), reach.sharing()
     traces = Traces(store.settings, filter, reach.targets.values())
     notes = [_BEYOND] if database.is_embedded else [_BEYOND, _BEYOND_IN_A_FLEET]
     if not dry_run:
@@ -76,7 +78,8 @@ def _forget(store: Store, filter: Filter, dry_run: bool, progress: Progress | No
         unfinished += traces.remove(names)
         if kept := traces.remove_damaged(names):
             notes.append(f"No filter can be applied to the {counted(len(kept), 'file')} left in {kept[0].parent}.")
-        _erase(database, list(reach.targets), names)
+        _unname(database, filter, names, marks)
+        _erase(database, list(reach.targets))
         unfinished += _scrub(store, progress)
     return Forgotten(
         dry_run=dry_run,
@@ -89,10 +92,17 @@ def _forget(store: Store, filter: Filter, dry_run: bool, progress: Progress | No
     )
 
 
-def _erase(database: Database, seqs: Sequence[int], names: set[str]) -> None:
+def _unname(database: Database, filter: Filter, names: set[str], marks: set[str]) -> None:
+    """Totals outlive their records, and keep their labels."""
     with database.writing() as connection:
-        rollups.rename(connection, names, _SCENARIO)
-        spent.blank(connection, names)
+        rollups.rename(connection, names, _STAND_IN)
+        spent.blank(connection, names, marks)
+        forget_scenarios(connection, names)
+    words = {str(term.value) for term in filter.terms if term.field == "text" and not term.negated}
+    forget_in_alerts(database, names, names | marks | words, _STAND_IN)
+
+
+def _erase(database: Database, seqs: Sequence[int]) -> None:
     for group in groups(seqs):
         with database.writing() as connection:
             erasure.erase(connection, group, "forgotten")

@@ -6,6 +6,7 @@ from playhead.conversation import Text
 from playhead.evaluators import Definition, parse_check
 from playhead.evaluators.definition import define, short_hash
 from playhead.evaluators.judge import shortened, written
+from playhead.exchange import JUDGED
 from playhead.settings import Settings
 from playhead.settings.evaluators import EvaluatorSettings
 from playhead.wire.reading import Reading
@@ -39,7 +40,8 @@ def both_orders(old: Reading, new: Reading) -> list[Reading]:
     texts = (
         f"<A-{mark}>\n{a}\n</A-{mark}>\n\n<B-{mark}>\n{b}\n</B-{mark}>" for a, b in [(before, after), (after, before)]
     )
-    return [old._replace(answer=replace(old.answer, parts=(Text(text),))) for text in texts]
+    record = replace(old.record, tags=(*old.record.tags, JUDGED + new.record.id))
+    return [old._replace(answer=replace(old.answer, parts=(Text(text),)), record=record) for text in texts]
 
 
 def preference(new_second: float, old_second: float) -> float:
