@@ -17,6 +17,8 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 Headers = tuple[tuple[str, str], ...]
 """Names in lower case, in the order sent."""
 
+JSON_HEADERS: Headers = (("content-type", "application/json"),)
+
 Ending = Literal["complete", "broken", "abandoned", "unanswered", "refused"]
 """How the transport ended: normally, cut by the provider, left by the caller, with no reply at all, or with
 Playhead declining to send the request."""
@@ -80,7 +82,9 @@ class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     status: int | None = None
     response_headers: Headers = ()
     response: bytes = b""
-    ending: Ending = "complete"
+    ending: JSON_HEADERS: Headers = (("content-type", "application/json"),)
+
+Ending = "complete"
     failure: tuple[str, str] | None = None
     """The code and message of a failure of the transport."""
     latency_us: int | None = None

@@ -58,6 +58,11 @@ def format_money(usd: Decimal | None) -> str:
     return f"{'-' if usd < 0 else ''}${abs(usd):,.{places}f}"
 
 
+def for_money(usd: Decimal | None, hedge: str = "") -> str:
+    """`for $0.0123`, `for about $1.50`, `at an unknown price`."""
+    return "at an unknown price" if usd is None else " ".join(filter(None, ["for", hedge, format_money(usd)]))
+
+
 def format_time(moment: datetime) -> str:
     """Local time, as briefly as is clear: the time for today, the day too for this year, else the date."""
     local, today = moment.astimezone(), datetime.now().astimezone().date()

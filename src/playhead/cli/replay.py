@@ -21,7 +21,7 @@ from playhead.cli.options import (
 from playhead.cli.output import display, progress, tell, write_json
 from playhead.cli.store import current_store
 from playhead.errors import PlayheadError
-from playhead.text import counted, format_money
+from playhead.text import counted, for_money, format_money
 
 if TYPE_CHECKING:
     from playhead.experiments.results import Estimate
@@ -137,6 +137,6 @@ def announce(estimate: "Estimate") -> None:
     if estimate.max_cost_usd is not None:
         caps.append(format_money(estimate.max_cost_usd))
     if caps or estimate.calls > 1:
-        cost = "at an unknown price" if estimate.cost_usd is None else f"for about {format_money(estimate.cost_usd)}"
+        cost = for_money(estimate.cost_usd, "about")
         plan = f"{counted(estimate.replays, 'replay')} in {counted(estimate.calls, 'call')}, {cost}."
         tell(f"Up to {plan} The cap is {' and '.join(caps)}." if caps else plan)

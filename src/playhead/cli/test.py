@@ -14,7 +14,7 @@ from playhead.cli.options import Config, Json, MaxCost
 from playhead.cli.output import progress, tell, write_json
 from playhead.cli.store import current_store
 from playhead.errors import PlayheadError
-from playhead.text import counted, format_money
+from playhead.text import counted, for_money, format_money
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -98,7 +98,7 @@ def test(
 
 def announce(estimate: "SuiteEstimate") -> None:
     """Say what a run is about to spend."""
-    cost = "at an unknown price" if estimate.cost_usd is None else f"for about {format_money(estimate.cost_usd)}"
+    cost = for_money(estimate.cost_usd, "about")
     money = "" if estimate.max_cost_usd is None else f" and {format_money(estimate.max_cost_usd)}"
     tell(
         f"Testing {counted(estimate.fixtures, 'fixture')}: about {counted(estimate.calls, 'call')} if all is well, "

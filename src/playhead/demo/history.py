@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from playhead.demo import customers
 from playhead.demo.models import LARGE, PATH, SMALL, Part, complete
 from playhead.demo.shop import PROMPT, PROVIDER, ROUTE, STANDBY, SYSTEM_PROMPTS, Shop
-from playhead.exchange import Exchange, Labels
+from playhead.exchange import JSON_HEADERS, Exchange, Labels
 from playhead.ingest.folder import prepare
 from playhead.ingest.snapshots import Snapshots, snapshot_of
 from playhead.prompts.registry import Registry
@@ -38,7 +38,6 @@ _OUTAGE_FAULTS = {
     503: ("overloaded", "The simulated provider is overloaded."),
 }
 _RESCUED_SHARE = 0.6
-_JSON = (("content-type", "application/json"),)
 
 
 def write_history(shop: Shop) -> int:
@@ -150,7 +149,7 @@ class _Past:
             provider=PROVIDER,
             base_url=self._base_url,
             path=PATH,
-            request_headers=_JSON,
+            request_headers=JSON_HEADERS,
             request=dump(body),
             status=status,
             response_headers=(("content-type", content_type),),

@@ -5,6 +5,7 @@ from decimal import Decimal, InvalidOperation
 import msgspec
 
 from playhead.errors import PlayheadError
+from playhead.text import format_money
 
 
 class Spend(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,8 +56,8 @@ class Allowance:
             )
         if total.known_usd > self.max_cost:
             return (
-                f"The cap on cost is {_money(self.max_cost)}, with {_money(self.spent.known_usd)} spent, and going on "
-                f"could cost {_money(more.known_usd)} more. Raise --max-cost, or lower the request's max_tokens."
+                f"The cap on cost is {format_money(self.max_cost)}, with {format_money(self.spent.known_usd)} spent, and going on "
+                f"could cost {format_money(more.known_usd)} more. Raise --max-cost, or lower the request's max_tokens."
             )
         return None
 
@@ -69,7 +70,3 @@ def _dollars(amount: Decimal | float | str) -> Decimal:
     if not (dollars.is_finite() and 0 <= dollars <= 1_000_000):
         raise PlayheadError(f"{amount!r} is no cap on cost. Give US dollars from 0 to a million, such as 0.50.")
     return dollars
-
-
-def _money(usd: Decimal) -> str:
-    return f"${round(usd, 10).normalize():f}"

@@ -1,6 +1,5 @@
 """Where a replay goes, and the key that it needs there."""
 
-import ipaddress
 import shlex
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -9,6 +8,7 @@ from playhead.errors import PlayheadError, ReplayRefused, did_you_mean
 from playhead.exchange import Exchange
 from playhead.gateway import Target
 from playhead.settings import ProviderSettings, Settings
+from playhead.settings.hosts import is_loopback
 from playhead.settings.providers import BUILT_IN
 from playhead.wire import APIS, api_for
 from playhead.wire.provenance import UNKNOWN_PROVIDER
@@ -117,7 +117,8 @@ def missing_key(name: str, provider: ProviderSettings, *, used_key: bool = False
     variable = provider.api_key_env
     # A model on this machine is mostly given a made-up key, only because the SDK insists on one.
     is_default = variable is None or (name in BUILT_IN and variable in BUILT_IN[name].key_variables)
-    if is_default and _is_loopback(provider.base_url):
+    host = urlsplit(provider.base_url).hostname or ""
+    if is_default and (is_loopback(host) or host in ("0.0.0.0", "::")):
         return None
     if variable:
         return f"The provider {name!r} needs a key, and {variable} is not set. Set it and try again."
@@ -140,12 +141,3 @@ def _how_to_point(exchange: Exchange, provider: ProviderSettings | None) -> str:
 def _url_without_settings(name: str) -> str:
     built_in = BUILT_IN[name]
     return (built_in.url_from_environment() or built_in.base_url or "").rstrip("/")
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    return address.is_loopback or address.is_unspecified

@@ -1,7 +1,7 @@
 """Address a judge's question. It holds recorded text, so it goes only where the settings say."""
 
 from playhead.errors import PlayheadError
-from playhead.exchange import JUDGED, Labels, Origin
+from playhead.exchange import JSON_HEADERS, JUDGED, Labels, Origin
 from playhead.gateway import Call, Target
 from playhead.record import Record
 from playhead.settings import Settings
@@ -24,7 +24,7 @@ def judge_call(name: str, model: str | None, body: Object, judged: Record, setti
         api=APIS["openai-chat"],
         provider=target.provider,
         path="/chat/completions",
-        headers=(("content-type", "application/json"),),
+        headers=JSON_HEADERS,
         body=dump(body | {"model": target.model}),
         labels=Labels(scenario=f"judge:{name}", tags=tags),
         origin=Origin(kind="internal"),

@@ -1,18 +1,11 @@
 """Turn away requests that come from other web sites, that loop, or that cannot be recorded."""
 
 import functools
-import ipaddress
 from urllib.parse import urlsplit
 
 from playhead.exchange import Headers
 from playhead.gateway import CallRefused
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower().rstrip(".") == "localhost"
+from playhead.settings.hosts import is_loopback
 
 
 def check_request(headers: Headers, *, allowed_hosts: tuple[str, ...] | None, via: str, spends: bool) -> None:

@@ -21,7 +21,6 @@ from playhead.errors import PlayheadError
 from playhead.gateway.counts import Counts
 from playhead.server.access import Access
 from playhead.server.app import Application, new_via
-from playhead.server.guard import is_loopback
 from playhead.server.indexing import SiteAddress, background_indexer, site_address
 from playhead.server.listen import listen, server_config, url_of
 from playhead.server.process import allow_many_connections, collect_garbage_rarely
@@ -29,6 +28,7 @@ from playhead.server.recording import variables_set
 from playhead.server.site import SiteApart
 from playhead.server.tokens import Tokens
 from playhead.settings import Settings, load_settings
+from playhead.settings.hosts import is_loopback
 from playhead.telemetry import STARTED_VARIABLE, URL_VARIABLE
 from playhead.telemetry.logs import start_logging
 

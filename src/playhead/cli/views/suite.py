@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from playhead.fixtures.suite.results import FixtureResult, SuiteResult
-from playhead.text import counted, format_money, one_line, short_id
+from playhead.text import counted, for_money, one_line, short_id
 
 _STYLES = {"passed": "green", "regressed": "red", "error": "red", "skipped": "dim"}
 _WIDTH = len("inconclusive")
@@ -16,7 +16,7 @@ def suite_view(result: SuiteResult) -> list[Text]:
     """A line for each fixture, the reason under any that did not pass, then the totals."""
     verdicts = Counter(each.verdict for each in result.fixtures)
     totals = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())
-    cost = "at an unknown price" if result.cost_usd is None else f"for {format_money(result.cost_usd)}"
+    cost = for_money(result.cost_usd)
     spent = f"Made {counted(result.calls, 'call')} of at most {result.max_calls:,}, {cost}."
     return [
         *[line for each in result.fixtures for line in _lines(each, result.threshold)],

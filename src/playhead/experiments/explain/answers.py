@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playhead.conversation import Answer, ToolCall
-
-Floats = NDArray[np.float64]
+from playhead.experiments.explain.posterior import Floats
 
 SIZES = (6, 10, 16, 24, 36)
 """The answers on each side at each look. Six is enough to tell two fixed answers apart."""
