@@ -1,6 +1,5 @@
 """An answer made ready for writing: only what every API has a form for, with the gaps filled in."""
 
-import re
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from itertools import groupby
@@ -12,6 +11,7 @@ from playhead.conversation import Answer, Media, Other, Part, Reasoning, Refusal
 from playhead.record import Usage
 from playhead.wire.api import WireApi
 from playhead.wire.documents import Object, dump
+from playhead.wire.translate.calls import PORTABLE_ID
 from playhead.wire.translate.signatures import State, packed_id
 
 JSON = "application/json"
@@ -20,9 +20,6 @@ EVENT_STREAM = "text/event-stream; charset=utf-8"
 Written = tuple[str, Iterable[bytes]]
 """A content type and a body."""
 Stop = Literal["end", "length", "tool_calls", "filtered"]
-
-_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-"""Anthropic limits an id's characters, and OpenAI its length."""
 
 
 class Call(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,10 +33,6 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def id_with_state(self) -> str:
         return packed_id(self.id, self.state) if self.state else self.id
-
-    @property
-    def arguments_text(self) -> str:
-        return self.arguments if isinstance(self.arguments, str) else dump(self.arguments).decode()
 
 
 Piece = Text | Reasoning | Refusal | Call
@@ -120,7 +113,7 @@ def _pieces(parts: tuple[Part, ...], issuer: str, key: str) -> Iterator[Piece]:
         if isinstance(part, Text | Reasoning | Refusal) and part.text:
             yield part
         elif isinstance(part, ToolCall):
-            is_usable = part.id not in ids and _PORTABLE_ID.fullmatch(part.id or "")
+            is_usable = part.id not in ids and PORTABLE_ID.fullmatch(part.id or "")
             call_id = part.id if part.id and is_usable else f"call_{key}_{len(ids)}"
             state = State(issuer, part.signature, tuple(thoughts)) if part.signature or thoughts else None
             yield Call(id=call_id, name=part.name, arguments=part.arguments, state=state)

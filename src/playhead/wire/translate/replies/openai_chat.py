@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from playhead.conversation import Reasoning, Refusal, Text
 from playhead.wire.documents import Object, as_object, dump
+from playhead.wire.translate.calls import arguments_text
 from playhead.wire.translate.replies.draft import EVENT_STREAM, JSON, Call, Draft, Written, event
 from playhead.wire.translate.replies.openai_usage import write_usage
 
@@ -59,7 +60,7 @@ def _legacy_call(draft: Draft, calls: list[Call]) -> Object:
 
 
 def _function(call: Call) -> Object:
-    return {"name": call.name, "arguments": call.arguments_text}
+    return {"name": call.name, "arguments": arguments_text(call.arguments)}
 
 
 def _deltas(message: Object) -> Iterator[Object]:

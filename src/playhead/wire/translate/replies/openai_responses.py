@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from playhead.conversation import Reasoning, Refusal
 from playhead.wire.documents import Object, dump
+from playhead.wire.translate.calls import arguments_text
 from playhead.wire.translate.replies.draft import EVENT_STREAM, JSON, Call, Draft, Piece, Written, event
 from playhead.wire.translate.replies.openai_usage import write_usage
 from playhead.wire.translate.signatures import MARK
@@ -58,7 +59,7 @@ def _item(piece: Piece, key: str) -> Object:
     if isinstance(piece, Reasoning):
         return {"id": f"rs_{MARK}{key}", "type": "reasoning", "summary": [{"type": "summary_text", "text": piece.text}]}
     if isinstance(piece, Call):
-        call = {"call_id": piece.id_with_state, "name": piece.name, "arguments": piece.arguments_text}
+        call = {"call_id": piece.id_with_state, "name": piece.name, "arguments": arguments_text(piece.arguments)}
         return {"id": f"fc_{key}", "type": "function_call", "status": "completed"} | call
     part: Object = {"type": "output_text", "text": piece.text, "annotations": [], "logprobs": []}
     if isinstance(piece, Refusal):

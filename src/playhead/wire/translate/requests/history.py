@@ -1,6 +1,5 @@
 """A conversation's messages as turns that any API can take, with each tool call joined to its result."""
 
-import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
@@ -10,13 +9,12 @@ import msgspec
 
 from playhead.conversation import Media, Message, Other, Part, Reasoning, Refusal, Text, ToolCall, ToolResult
 from playhead.wire.documents import Object, dump
+from playhead.wire.translate.calls import PORTABLE_ID
 from playhead.wire.translate.requests.losses import Losses
 from playhead.wire.translate.requests.media import portable
 from playhead.wire.translate.signatures import MARK, unpacked
 
 Content = Text | Media
-
-_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
 class Call(msgspec.Struct):
@@ -28,10 +26,6 @@ class Call(msgspec.Struct):
     signature: str | None
     result: list[Content] | None = None
     is_error: bool = False
-
-    @property
-    def arguments_text(self) -> str:
-        return self.arguments if isinstance(self.arguments, str) else dump(self.arguments).decode()
 
     def arguments_object(self, losses: Losses) -> Object:
         if isinstance(self.arguments, dict):
@@ -163,7 +157,7 @@ class _History:
 
     def _call(self, part: ToolCall) -> Call:
         call_id = part.id or ""
-        while call_id in self.ids or not _PORTABLE_ID.fullmatch(call_id):
+        while call_id in self.ids or not PORTABLE_ID.fullmatch(call_id):
             # From the call's place, so that each turn of a conversation repeats the ids and provider caches still hit.
             call_id = "call_" + sha256(dump([len(self.ids), call_id])).hexdigest()[:24]
         self.ids.add(call_id)

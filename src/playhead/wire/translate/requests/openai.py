@@ -1,9 +1,11 @@
 """What the writers of chat and Responses requests share."""
 
+from collections.abc import Callable
 from hashlib import sha256
 
 from playhead.conversation import Text, Tool
 from playhead.wire.documents import Object, dump
+from playhead.wire.translate.requests.history import Content
 from playhead.wire.translate.requests.losses import Losses
 from playhead.wire.translate.requests.request import Request, ask_for_json, given, mention_json
 from playhead.wire.translate.requests.schemas import strict_at_openai
@@ -31,6 +33,13 @@ def shared_fields(request: Request, losses: Losses) -> Object:
         metadata=request.metadata,
         **options.openai_only,
     )
+
+
+def content(parts: list[Content], write: Callable[[Content, Losses], Object], losses: Losses) -> str | list[Object]:
+    """A lone text as a bare string, and anything else as parts, each in the form that `write` gives it."""
+    if len(parts) == 1 and isinstance(parts[0], Text):
+        return parts[0].text
+    return [write(part, losses) for part in parts]
 
 
 def effort(request: Request, losses: Losses) -> str | None:

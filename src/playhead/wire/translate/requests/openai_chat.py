@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from playhead.conversation import Reasoning, Text
 from playhead.wire.documents import Object
+from playhead.wire.translate.calls import arguments_text
 from playhead.wire.translate.requests.history import Call, Content, Turn
 from playhead.wire.translate.requests.losses import Losses
 from playhead.wire.translate.requests.media import PDF, file_name, is_common_image, unsupported, url_of
-from playhead.wire.translate.requests.openai import answer_format, effort, function, shared_fields
+from playhead.wire.translate.requests.openai import answer_format, content, effort, function, shared_fields
 from playhead.wire.translate.requests.request import Request, given
 
 _MAX_STOPS = 4
@@ -39,7 +40,7 @@ def write(request: Request, losses: Losses) -> Object:
 
 def _messages(turn: Turn, losses: Losses) -> Iterator[Object]:
     if turn.role != "assistant":
-        yield {"role": turn.role, "content": _content(turn.content, losses)}
+        yield {"role": turn.role, "content": content(turn.content, _part, losses)}
         return
     text = "".join([part.text for part in turn.parts if isinstance(part, Text)])
     yield {"role": "assistant", "content": text or None} | given(
@@ -52,14 +53,14 @@ def _messages(turn: Turn, losses: Losses) -> Iterator[Object]:
         if media := call.result_media:
             attached += [Text(f"Attached to the result of {call.name} ({call.id}):"), *media]
     if attached:  # A tool's message holds only text.
-        yield {"role": "user", "content": _content(attached, losses)}
+        yield {"role": "user", "content": content(attached, _part, losses)}
 
 
 def _call(call: Call) -> Object:
     return given(
         id=call.id,
         type="function",
-        function={"name": call.name, "arguments": call.arguments_text},
+        function={"name": call.name, "arguments": arguments_text(call.arguments)},
         extra_content=call.signature and {"google": {"thought_signature": call.signature}},
     )
 
@@ -68,12 +69,6 @@ def _reasoning(thought: Reasoning) -> Object:
     if thought.text:
         return {"type": "reasoning.text", "text": thought.text, "signature": thought.signature}
     return {"type": "reasoning.encrypted", "data": thought.signature}
-
-
-def _content(parts: list[Content], losses: Losses) -> str | list[Object]:
-    if len(parts) == 1 and isinstance(parts[0], Text):
-        return parts[0].text
-    return [_part(part, losses) for part in parts]
 
 
 def _part(part: Content, losses: Losses) -> Object:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from playhead.conversation import Reasoning, Text
 from playhead.wire.documents import Object
+from playhead.wire.translate.calls import arguments_text
 from playhead.wire.translate.requests.history import Call, Content, Turn
 from playhead.wire.translate.requests.losses import Losses
 from playhead.wire.translate.requests.media import file_name, is_common_image, unsupported, url_of
-from playhead.wire.translate.requests.openai import answer_format, effort, function, shared_fields
+from playhead.wire.translate.requests.openai import answer_format, content, effort, function, shared_fields
 from playhead.wire.translate.requests.request import Request, given
 
 _MIN_OUTPUT_TOKENS = 16
@@ -37,25 +38,24 @@ def write(request: Request, losses: Losses) -> Object:
 
 def _items(turn: Turn, losses: Losses) -> Iterator[Object]:
     if turn.role != "assistant":
-        yield {"role": turn.role, "content": _content(turn.content, losses)}
+        yield {"role": turn.role, "content": content(turn.content, _part, losses)}
         return
     for part in turn.parts:
         if isinstance(part, Call):
-            yield {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments_text}
+            yield {
+                "type": "function_call",
+                "call_id": part.id,
+                "name": part.name,
+                "arguments": arguments_text(part.arguments),
+            }
         elif isinstance(part, Reasoning):
             summary = [{"type": "summary_text", "text": part.text}] if part.text else []
             yield {"type": "reasoning", "summary": summary, "encrypted_content": part.signature}
         else:
-            yield {"role": "assistant", "content": _content([part], losses)}
+            yield {"role": "assistant", "content": content([part], _part, losses)}
     for call in turn.answered:
-        output = _content(call.result or [], losses) if call.result_media else call.result_text
+        output = content(call.result or [], _part, losses) if call.result_media else call.result_text
         yield {"type": "function_call_output", "call_id": call.id, "output": output}
-
-
-def _content(parts: list[Content], losses: Losses) -> str | list[Object]:
-    if len(parts) == 1 and isinstance(parts[0], Text):
-        return parts[0].text
-    return [_part(part, losses) for part in parts]
 
 
 def _part(part: Content, losses: Losses) -> Object:
