@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-import jinja2
 import msgspec
 from markupsafe import Markup
 
 from playhead.conversation import Text
 from playhead.encoding import plain, to_json
+from playhead.experiments.reports.templating import templates
 from playhead.text import UNKNOWN, counted, format_duration, format_money, format_size, safe
 
 if TYPE_CHECKING:
@@ -15,15 +15,8 @@ if TYPE_CHECKING:
 
 
 def audit_html(audit: "Audit") -> str:
-    packages = ("playhead.upkeep", "playhead.experiments.reports")
-    environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package, "templates") for package in packages]),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=_shown,
-    )
+    environment = templates("playhead.upkeep")
+    environment.finalize = _shown
     environment.filters |= {"json": _json, "plain": plain, "counted": counted}
     environment.filters |= {"duration": format_duration, "money": format_money, "size": format_size}
     environment.tests["text"] = lambda part: isinstance(part, Text)

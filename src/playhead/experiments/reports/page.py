@@ -12,23 +12,20 @@ from playhead.ingest.store import Store
 def impact_html(result: Impact, store: Store) -> str:
     """A self-contained page with plots. Recorded text in it stays text."""
     # Jinja is slow to import, and the terminal's report has no need of it.
-    import jinja2
+    from playhead.experiments.reports.templating import templates
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("playhead.experiments.reports", "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     report = report_of(result)
     titles = report.rows[0].measures if report.rows else ()
-    return environment.get_template("impact.html").render(
-        result=result,
-        report=report,
-        cases=worst_cases(result, store, most=30, longest=4000),
-        score_axis=_axis((row.score for row in report.rows), least=2 * result.margin),
-        axes={title: _axis((row.measures[title] for row in report.rows), least=0.1) for title in titles},
+    return (
+        templates()
+        .get_template("impact.html")
+        .render(
+            result=result,
+            report=report,
+            cases=worst_cases(result, store, most=30, longest=4000),
+            score_axis=_axis((row.score for row in report.rows), least=2 * result.margin),
+            axes={title: _axis((row.measures[title] for row in report.rows), least=0.1) for title in titles},
+        )
     )
 
 
