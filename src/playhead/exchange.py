@@ -82,9 +82,7 @@ class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     status: int | None = None
     response_headers: Headers = ()
     response: bytes = b""
-    ending: JSON_HEADERS: Headers = (("content-type", "application/json"),)
-
-Ending = "complete"
+    ending: Ending = "complete"
     failure: tuple[str, str] | None = None
     """The code and message of a failure of the transport."""
     latency_us: int | None = None
