@@ -5,25 +5,20 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, and_, func, or_, select, true
+from sqlalchemy import Column, ColumnElement, and_, or_, select, true
 
 from playhead.filters import Filter, Term
 from playhead.filters.fields import FLAGS
 from playhead.store.bodies import exchanges_holding
 from playhead.store.records import microseconds
-from playhead.store.schema import FAILED, HIDDEN, exchanges, records, tags
+from playhead.store.schema import FAILED, HIDDEN, NUMBERS, exchanges, records, tags
 from playhead.store.sql import label, starts_with, storable
 
 Condition = ColumnElement[bool]
 
 _columns = records.c
 _MODELS = (_columns.requested_model, _columns.resolved_model, _columns.served_model)
-_COMPUTED: dict[str, ColumnElement[Any]] = {
-    "time": _columns.created,
-    "tokens": func.coalesce(
-        _columns.input_tokens + _columns.output_tokens, _columns.input_tokens, _columns.output_tokens
-    ),
-}
+_COMPUTED: dict[str, ColumnElement[Any]] = {"time": _columns.created, **NUMBERS}
 _OPS: dict[str, Callable[[Any, Any], Condition]] = {
     "=": operator.eq,
     "<": operator.lt,

@@ -3,6 +3,9 @@
 from array import array
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
+from functools import lru_cache
+from hashlib import blake2b
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,13 +16,14 @@ from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import EPOCH
 from playhead.record import Evaluation, Record
 from playhead.store import tags
-from playhead.store.schema import records, tombstones
+from playhead.store.schema import SHAPE_COLUMNS, records, tombstones
 from playhead.store.sql import groups, insert_rows, label, look_up
 
 _MICROSECOND = timedelta(microseconds=1)
 _MAX_TOKENS = 2**53
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Record).decode
+_shape_values = itemgetter(*[records.c.keys().index(name) - 1 for name in SHAPE_COLUMNS])
 
 
 class Position(NamedTuple):
@@ -34,7 +38,7 @@ def microseconds(moment: datetime) -> int:
 
 
 def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:
-    """The values of the columns after `seq`."""
+    """The values of the columns between `seq` and `shape`."""
     route, prompt, usage = record.execution, record.prompt, record.usage
     summary = replace(
         record,
@@ -66,7 +70,12 @@ def _tokens(count: int | None) -> int | None:
 
 
 def add(connection: Connection, rows: dict[int, tuple[Any, ...]]) -> None:
-    insert_rows(connection, records, [(seq, *row) for seq, row in rows.items()])
+    insert_rows(connection, records, [(seq, *row, _shape(_shape_values(row))) for seq, row in rows.items()])
+
+
+@lru_cache(maxsize=1024)
+def _shape(values: tuple[Any, ...]) -> int:
+    return int.from_bytes(blake2b(_encode(values), digest_size=8).digest(), signed=True)
 
 
 def set_evaluation(connection: Connection, seq: int, summary: Record, evaluation: Evaluation) -> None:

@@ -13,6 +13,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    func,
     literal_column,
     true,
 )
@@ -119,10 +120,17 @@ records = Table(
     Column("replay_key", _Text),
     Column("source", _Text),
     Column("summary", LargeBinary, nullable=False),
+    Column("shape", BigInteger, nullable=False),
     Index("ix_records_created", "created"),
     Index("ix_records_scenario", "scenario", "created"),
 )
 """What is derived from each exchange. `created` is in microseconds, and `summary` is the record as JSON."""
+
+SHAPE_COLUMNS = (
+    *("kind", "api", "outcome", "status", "error", "stream", "masked", "imported", "rebuilt", "source"),
+    *("provider", "requested_model", "resolved_model", "served_model", "scenario", "prompt", "version"),
+)
+"""Those that have few values. `shape` is their hash, so one index serves any filter on them."""
 
 # A query uses a partial index only if it repeats the condition, with the value written out.
 FAILED = records.c.outcome != literal_column("'ok'")
@@ -133,6 +141,19 @@ Index("ix_records_hidden", records.c.created, sqlite_where=HIDDEN, postgresql_wh
 for _name in ("prompt", "error", "session", "trace", "user", "release", "replay_of"):
     _known = records.c[_name].is_not(None)
     Index(f"ix_records_{_name}", records.c[_name], records.c.created, sqlite_where=_known, postgresql_where=_known)
+
+BLOCK_BITS = 13
+BLOCK = records.c.seq.op(">>")(literal_column(str(BLOCK_BITS)))
+"""Numbers are indexed within blocks of records, so a batch writes to a few pages and not all over each index."""
+_IN, _OUT = records.c.input_tokens, records.c.output_tokens
+NUMBERS = {name: records.c[name] for name in ("cost", "score", "latency")} | {
+    "tokens": func.coalesce(_IN + _OUT, _IN, _OUT)
+}
+
+# Only `store.paging` reads these, and only in SQLite.
+Index("ix_records_shape", records.c.shape, records.c.created).ddl_if(dialect="sqlite")
+for _name, _number in NUMBERS.items():
+    Index(f"ix_records_{_name}", BLOCK, _number).ddl_if(dialect="sqlite")
 
 rollups = Table(
     "rollups",

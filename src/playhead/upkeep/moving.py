@@ -200,7 +200,7 @@ def _copy_derived(
     old: Connection, new: Connection, first: int, last: int, numbers: dict[int, int]
 ) -> list[tuple[Any, ...]]:
     """Copy the records, tags and scores of exchanges to their new `numbers`, and give the records' rows."""
-    rows = {numbers[row.seq]: row[1:] for row in _between(old, schema.records, first, last) if row.seq in numbers}
+    rows = {numbers[row.seq]: row[1:-1] for row in _between(old, schema.records, first, last) if row.seq in numbers}
     records.add(new, rows)
     for table in (schema.tags, schema.scores):
         copies = [

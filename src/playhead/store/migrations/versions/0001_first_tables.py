@@ -101,6 +101,7 @@ def _create_records() -> None:
         *(sa.Column(name, TEXT) for name in ("scenario", "prompt", "version", "error", "session", "trace")),
         *(sa.Column(name, TEXT) for name in ("user", "release", "replay_of", "replay_key", "source")),
         sa.Column("summary", sa.LargeBinary, nullable=False),
+        sa.Column("shape", sa.BigInteger, nullable=False),
         sa.Index("ix_records_created", "created"),
         sa.Index("ix_records_scenario", "scenario", "created"),
     )
@@ -108,6 +109,11 @@ def _create_records() -> None:
     _create_partial_index("records", "hidden", ["created"], sa.text("kind != 'call'"))
     for name in ("prompt", "error", "session", "trace", "user", "release", "replay_of"):
         _create_partial_index("records", name, [name, "created"], sa.column(name).is_not(None))
+    if op.get_bind().dialect.name == "sqlite":
+        op.create_index("ix_records_shape", "records", ["shape", "created"])
+        tokens = "coalesce(input_tokens + output_tokens, input_tokens, output_tokens)"
+        for name, number in {"cost": "cost", "score": "score", "latency": "latency", "tokens": tokens}.items():
+            op.execute(f"CREATE INDEX ix_records_{name} ON records (seq >> 13, {number})")
 
 
 def _create_rollups() -> None:
