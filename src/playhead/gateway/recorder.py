@@ -37,17 +37,17 @@ class Recorder:
 
     def keep(self, exchange: Exchange) -> bool:
         """Write an exchange, and say whether that worked."""
-        if log.isEnabledFor(logging.INFO):
-            _log_call(exchange)
         try:
             self._open().append(exchange)
         except (OSError, StoreError) as error:
             self.counts.add("unrecorded")
             self._failed(error)
+            _log_call(exchange, recorded=False)
             return False
         finally:
             for listener in self.listeners:
                 listener(exchange)
+        _log_call(exchange, recorded=True)
         self.counts.add("recorded")
         self.counts.failing = False
         if self.fault:
@@ -110,7 +110,9 @@ class Recorder:
         self.fault, self.counts.failing = None, False
 
 
-def _log_call(exchange: Exchange) -> None:
+def _log_call(exchange: Exchange, *, recorded: bool) -> None:
+    if not log.isEnabledFor(logging.INFO):
+        return
     fields = {
         "id": exchange.id,
         "provider": exchange.provider,
@@ -118,5 +120,6 @@ def _log_call(exchange: Exchange) -> None:
         "ending": exchange.ending,
         "latency_ms": exchange.latency_us and exchange.latency_us / 1000,
         "trace_id": exchange.labels.trace_id,
+        "recorded": recorded,
     }
     log.info("A call ended.", extra={"fields": fields})
