@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from playhead import FixtureError
 from playhead.exchange import Labels
 from playhead.fixtures.files import file_name, fixture_files, load, read_fixture, write_fixture
-from playhead.fixtures.fixture import Expect, fixture_of
+from playhead.fixtures.fixture import Expect
+from playhead.fixtures.making import fixture_of
 
 from support.replies import anthropic_stream, chat_stream, question
 from support.spooling import exchange

@@ -14,6 +14,6 @@ def diff(first: RecordId, second: RecordId, as_json: Json = False, config: Confi
     if as_json:
         write_json(difference)
     else:
-        from playhead.cli.views.comparison import difference_view
+        from playhead.cli.views.difference import difference_view
 
         display(*difference_view(difference))

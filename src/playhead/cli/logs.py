@@ -28,8 +28,8 @@ LogLevel = Annotated[
 @contextlib.contextmanager
 def server_log(config: Path | None, format: str | None, level: str | None) -> Iterator[None]:
     """Log as a server does, in this process and those it starts. The options come before the settings."""
-    from playhead.server.recording import variables_set
     from playhead.settings import load_settings
+    from playhead.settings.environment import variables_set
 
     usual, usual_level = log.handlers, log.level
     # The command reads the settings again, and their warnings are logged then, in the right format.

@@ -92,7 +92,7 @@ def replay(
         if as_json:
             write_json(result)
         else:
-            from playhead.cli.views.comparison import replay_view
+            from playhead.cli.views.replays import replay_view
 
             display(*replay_view(result, store))
     if (checks or until_fail) and result.summary.failed:

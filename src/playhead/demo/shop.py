@@ -10,8 +10,9 @@ from pathlib import Path
 from playhead.demo.customers import QUESTIONS
 from playhead.demo.models import LARGE, SMALL
 from playhead.demo.provider import Provider, simulated_provider
-from playhead.server.recording import recording, variables_set
+from playhead.server.recording import recording
 from playhead.settings import FILE_NAME
+from playhead.settings.environment import variables_set
 
 PROMPT = "support"
 ROUTE = "helpdesk"

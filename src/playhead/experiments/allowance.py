@@ -56,8 +56,9 @@ class Allowance:
             )
         if total.known_usd > self.max_cost:
             return (
-                f"The cap on cost is {format_money(self.max_cost)}, with {format_money(self.spent.known_usd)} spent, and going on "
-                f"could cost {format_money(more.known_usd)} more. Raise --max-cost, or lower the request's max_tokens."
+                f"The cap on cost is {format_money(self.max_cost)}, with {format_money(self.spent.known_usd)} spent, "
+                f"and going on could cost {format_money(more.known_usd)} more. "
+                "Raise --max-cost, or lower the request's max_tokens."
             )
         return None
 

@@ -36,7 +36,7 @@ class Port:
         with self._starting:
             if not self._started:
                 from playhead.pytest_plugin.switchboard import Switchboard
-                from playhead.server.recording import serving
+                from playhead.server.threaded import serving
 
                 self._server.enter_context(serving(Switchboard(self), self._listener))
                 self._started = True

@@ -6,7 +6,8 @@ from typing import Literal
 from playhead.errors import FixtureError
 from playhead.exchange import Exchange
 from playhead.fixtures.files import fixture_files, write_fixture
-from playhead.fixtures.fixture import Expect, fixture_of
+from playhead.fixtures.fixture import Expect
+from playhead.fixtures.making import fixture_of
 from playhead.fixtures.playback import Deck, Library, Rules
 from playhead.fixtures.promote import warnings_of
 from playhead.prompts.registry import Registry

@@ -1,28 +1,22 @@
 """A gateway for the length of a `with` block, in a thread of this process."""
 
-import asyncio
 import contextlib
 import logging
 import os
 import secrets
-import socket
-import threading
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-import uvicorn
 
 from playhead.errors import PlayheadError
 from playhead.evaluators import definitions_of
 from playhead.progress import Progress
 from playhead.record import Record
 from playhead.server.app import Application
-from playhead.server.asgi import App
-from playhead.server.listen import listen, server_config, url_of
+from playhead.server.threaded import serving
 from playhead.settings import Settings, load_settings
-from playhead.settings.environment import pointed_at, stand_ins, with_upstreams_from_environment
+from playhead.settings.environment import pointed_at, stand_ins, variables_set, with_upstreams_from_environment
 
 if TYPE_CHECKING:
     from playhead.fixtures.playback import Deck
@@ -161,52 +155,3 @@ def running_gateway(
     application = Application(settings, session=session, adjust=adjust, deck=deck)
     with serving(application) as url:
         yield Recording(application, url, session, adjust)
-
-
-@contextlib.contextmanager
-def serving(application: App, bound: socket.socket | None = None) -> Iterator[str]:
-    """Serve in a thread, on a free port unless one is `bound`, and give the address."""
-    with bound or listen("127.0.0.1", 0) as listener:
-        server = _ThreadServer(server_config(application))
-        thread = threading.Thread(target=server.run, args=([listener],), name="playhead-gateway", daemon=True)
-        thread.start()
-        while not server.ready.wait(0.1):
-            if not thread.is_alive():
-                raise PlayheadError("The gateway did not start. The log above says why.")
-        try:
-            yield url_of(listener)
-        finally:
-            server.stop()
-            thread.join()
-
-
-class _ThreadServer(uvicorn.Server):
-    """A server that says when it is ready and stops when told, where uvicorn's own is polled for both."""
-
-    def __init__(self, config: uvicorn.Config) -> None:
-        super().__init__(config)
-        self.ready = threading.Event()
-        self._stopping = asyncio.Event()
-
-    async def main_loop(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self.ready.set()
-        await self._stopping.wait()
-
-    def stop(self) -> None:
-        self._loop.call_soon_threadsafe(self._stopping.set)
-
-
-@contextlib.contextmanager
-def variables_set(values: dict[str, str]) -> Iterator[None]:
-    """Set environment variables until the block ends."""
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value

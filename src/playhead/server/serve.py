@@ -24,10 +24,10 @@ from playhead.server.app import Application, new_via
 from playhead.server.indexing import SiteAddress, background_indexer, site_address
 from playhead.server.listen import listen, server_config, url_of
 from playhead.server.process import allow_many_connections, collect_garbage_rarely
-from playhead.server.recording import variables_set
 from playhead.server.site import SiteApart
 from playhead.server.tokens import Tokens
 from playhead.settings import Settings, load_settings
+from playhead.settings.environment import variables_set
 from playhead.settings.hosts import is_loopback
 from playhead.telemetry import STARTED_VARIABLE, URL_VARIABLE
 from playhead.telemetry.logs import start_logging

@@ -11,8 +11,8 @@ from playhead.gateway import Gateway
 from playhead.ingest.store import Store
 from playhead.progress import Progress
 from playhead.server.app import Application
-from playhead.server.recording import serving, variables_set
-from playhead.settings.environment import pointed_at
+from playhead.server.threaded import serving
+from playhead.settings.environment import pointed_at, variables_set
 
 
 def run_suite(

@@ -1,6 +1,8 @@
 """Point the SDKs' base-URL variables at a gateway, with the values that they had as its upstreams."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 import msgspec
 
@@ -52,3 +54,18 @@ def with_upstreams_from_environment(settings: Settings) -> Settings:
         if url and (name not in providers or url.rstrip("/") != providers[name].base_url):
             providers[name] = checked_provider(name, convert(built_in.as_table(url), ProviderSettings))
     return msgspec.structs.replace(settings, providers=providers)
+
+
+@contextlib.contextmanager
+def variables_set(values: dict[str, str]) -> Iterator[None]:
+    """Set environment variables until the block ends."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

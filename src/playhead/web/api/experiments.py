@@ -14,9 +14,10 @@ from playhead.experiments.explain.report import MOST_CALLS, USUAL_CALLS
 from playhead.experiments.explain.run import explain
 from playhead.experiments.findings import Finding, Findings
 from playhead.experiments.impact.results import Impact, ImpactEstimate
-from playhead.experiments.impact.run import MAX_CALLS, impact
+from playhead.experiments.impact.run import impact
 from playhead.experiments.impact.sampling import NEWEST
 from playhead.experiments.impact.statistics import SAMPLE
+from playhead.experiments.impact.study import MAX_CALLS
 from playhead.experiments.reports import impact_html, impact_markdown
 from playhead.ingest.store import Store
 from playhead.prompts.template import parse_template

@@ -1,0 +1,137 @@
+"""What `replay` shows to people."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.text import Text
+
+from playhead.cli.views.changes import left_out
+from playhead.cli.views.comparison import answer_view, fraction, hints_view, no_similarity_view
+from playhead.experiments.hints import failure
+from playhead.experiments.results import Replay, ReplayResult
+from playhead.experiments.sample import Sample
+from playhead.experiments.values import json_changes
+from playhead.experiments.words import word_diff
+from playhead.ingest.store import Store
+from playhead.record import Record
+from playhead.text import UNKNOWN, counted, format_duration, format_money, one_line, short_id
+
+_MOST_ROWS = 20
+
+
+def replay_view(result: ReplayResult, store: Store) -> Iterator[RenderableType]:
+    """A headline, a row for each replay, how the one that strays furthest differs, and the hints."""
+    summary, original = result.summary, Sample.load(store, result.original)
+    yield Text(_replay_headline(result, has_answer=original.has_answer), "bold")
+    if stored := summary.replays - summary.sent:
+        yield Text(f"{counted(stored, 'replay')} stored under this key, and {summary.sent} sent now.", "dim")
+    if summary.calls > summary.sent:
+        total = "" if summary.total_cost_usd is None else f", for {format_money(summary.total_cost_usd)}"
+        yield Text(f"{counted(summary.calls, 'call')} in all{total}.", "dim")
+    if summary.stopped:
+        yield Text(f"Stopped early. {one_line(summary.stopped)}", "yellow")
+
+    by_interest = sorted(result.replays, key=_strays, reverse=True)
+    shown = {replay.id for replay in by_interest[:_MOST_ROWS]}
+    rows = [
+        _row(store.get(replay.id), replay, replay.comparison.replayed_reliability_score)
+        for replay in result.replays
+        if replay.id in shown
+    ]
+    yield Text()
+    yield _Table([_row(original.record, None, by_interest[0].comparison.original_reliability_score), *rows])
+    yield from left_out(summary.replays - len(rows), "replay")
+
+    furthest = Sample.load(store, by_interest[0].id)
+    if furthest.text is not None:
+        yield from answer_view(
+            f"{short_id(result.original)} → {short_id(furthest.record.id)}",
+            word_diff(original.text or "", furthest.text),
+            json_changes(original.tool_calls, furthest.tool_calls),
+        )
+    yield from hints_view([replay.comparison for replay in result.replays])
+    yield from no_similarity_view(summary.no_similarity_reason)
+
+
+def _replay_headline(result: ReplayResult, *, has_answer: bool) -> str:
+    nothing_to_compare = "Its answer has no text to compare." if has_answer else "The original's answer was not kept."
+    summary, original = result.summary, short_id(result.original)
+    if summary.replays == 1:
+        comparison = result.replays[0].comparison
+        if summary.errors:
+            return f"The replay of {original} failed."
+        if comparison.content_exact_match is None:
+            return f"The replay of {original} succeeded. {nothing_to_compare}"
+        answer = "the same answer" if comparison.same_answer else "a different answer"
+        flag = ", flagged as degraded" if summary.degraded else ", which does not pass" if summary.failed else ""
+        return f"The replay of {original} gave {answer}{flag}."
+    facts = [
+        f"{summary.exact_matches:,} the same as the original" if has_answer else "no recorded answer to compare",
+        summary.distinct_answers > 1 and f"{summary.distinct_answers:,} distinct answers",
+        summary.errors and f"{summary.errors:,} failed",
+        summary.failed > summary.errors and f"{summary.passed:,} passed",
+        summary.degraded and f"{summary.degraded:,} degraded",
+        summary.mean_similarity is not None and f"mean similarity {summary.mean_similarity:.2f}",
+        summary.cost_usd is not None and format_money(summary.cost_usd),
+    ]
+    return f"{summary.replays:,} replays of {original}: {', '.join(fact for fact in facts if fact)}."
+
+
+def _strays(replay: Replay) -> tuple[bool, bool, float, int]:
+    """Larger for a replay that is more worth a look."""
+    comparison = replay.comparison
+    similarity = comparison.semantic_similarity_score
+    unlikeness = 0 if similarity is None else 1 - similarity
+    other_tools = comparison.same_tool_calls is False
+    bad = comparison.flagged_as_degraded or replay.passed is False
+    return bad, other_tools, unlikeness, comparison.levenshtein_distance or 0
+
+
+def _row(record: Record, replay: Replay | None, score: float | None) -> dict[str, Text]:
+    """The cells of a replay, or of the original where there is none."""
+    comparison = replay.comparison if replay else None
+    similarity = comparison.semantic_similarity_score if comparison else None
+    length = comparison.content_length_delta if comparison else None
+    answer = record.preview.answer if record.outcome == "ok" else failure(record)
+    return {
+        "ID": Text(short_id(record.id), "cyan"),
+        "RESULT": _result(record, replay) if replay else Text("original", "dim"),
+        "SCORE": Text(fraction(score)),
+        "SIMILARITY": Text(fraction(similarity)),
+        "LENGTH": Text(UNKNOWN if length is None else f"{length:+,}"),
+        "TOOK": Text(format_duration(record.timing.latency_ms)),
+        "COST": Text(format_money(record.cost.usd)),
+        "ANSWER": Text(one_line(answer) or UNKNOWN),
+    }
+
+
+def _result(record: Record, replay: Replay) -> Text:
+    comparison = replay.comparison
+    if record.outcome != "ok":
+        return Text("failed", "red")
+    if comparison.flagged_as_degraded:
+        return Text("degraded", "red")
+    if replay.passed is False:
+        return Text("low score", "red")
+    if comparison.content_exact_match is None:
+        return Text("ok", "green")
+    return Text("same", "green") if comparison.same_answer else Text("differs", "yellow")
+
+
+class _Table:
+    """Rows of one line each, without the columns in which nothing is known. The last column takes what is left."""
+
+    def __init__(self, rows: Sequence[dict[str, Text]]) -> None:
+        titles = [title for title in rows[0] if any(row[title].plain != UNKNOWN for row in rows)]
+        self._lines = [[Text(title, "bold") for title in titles], *([row[title] for title in titles] for row in rows)]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
+        for column in zip(*self._lines, strict=True):
+            width = max(cell.cell_len for cell in column)
+            for cell in column:
+                cell.align("left", width)
+        for cells in self._lines:
+            line = Text("  ").join(cells)
+            line.rstrip()
+            line.truncate(options.max_width, overflow="ellipsis")
+            yield line
