@@ -7,10 +7,10 @@ from urllib.parse import quote
 
 import typer
 
+from playhead.cli.estimates import announce_replays
 from playhead.cli.group import CHECK_FAILED
 from playhead.cli.options import Config, Json, MaxCost
 from playhead.cli.output import progress, tell, write_json
-from playhead.cli.replay import announce
 from playhead.cli.store import current_store
 from playhead.errors import PlayheadError
 from playhead.files import write_whole
@@ -42,7 +42,7 @@ def audit(
         tell(f"The cap is {counted(replays, 'live replay')}.")
     with current_store(config) as store, progress("Replaying") as report:
         result = run_audit(
-            record_id, replays=replays, max_cost=max_cost, store=store, announce=announce, progress=report
+            record_id, replays=replays, max_cost=max_cost, store=store, announce=announce_replays, progress=report
         )
     if to == _STANDARD_OUTPUT:
         sys.stdout.buffer.write(result.to_html().encode())

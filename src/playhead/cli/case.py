@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
+from playhead.cli.estimates import announce_suite
 from playhead.cli.group import CHECK_FAILED
-from playhead.cli.options import Checks, Config, Json, MaxCost
-from playhead.cli.output import display, progress, tell, write_json
+from playhead.cli.options import Checks, Config, Json, MaxCost, ViaFunction
+from playhead.cli.output import display, display_unwrapped, prints_aside, progress, tell, write_json
 from playhead.cli.store import current_store
-from playhead.cli.test import ViaFunction, announce, display_unwrapped, prints_aside
 from playhead.text import counted
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep a bad answer as a case until it is fixed.")
@@ -126,7 +126,7 @@ def verify_or_close(
             via=via_of(via),
             max_cost=max_cost,
             force=force,
-            announce=announce,
+            announce=announce_suite,
             progress=report,
         )
     if as_json:

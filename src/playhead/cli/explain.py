@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
+from playhead.cli.estimates import the_cap
 from playhead.cli.group import INTERRUPTED
 from playhead.cli.options import Checks, Config, Json, MaxCost, RecordId
 from playhead.cli.output import display, progress, tell, write_json
 from playhead.cli.store import current_store
-from playhead.text import counted, format_money
 
 
 def explain(
@@ -33,7 +33,7 @@ def explain(
     dollars = Allowance(max_cost=max_cost).max_cost
     with current_store(config) as store:
         subject = store.get(record_id)
-        tell(f"The cap is {counted(max_calls, 'call')}{'' if dollars is None else f' and {format_money(dollars)}'}.")
+        tell(the_cap(max_calls, dollars))
         with progress("Experimenting") as report:
             result = run_explain(
                 subject,

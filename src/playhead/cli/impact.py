@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from playhead.cli.estimates import announce_impact
 from playhead.cli.group import CHECK_FAILED
 from playhead.cli.options import (
     Assignments,
@@ -26,12 +27,9 @@ from playhead.cli.options import (
 from playhead.cli.output import display, progress, tell, write_json
 from playhead.cli.store import current_store
 from playhead.errors import PlayheadError
-from playhead.text import counted, format_money
 
 if TYPE_CHECKING:
-    from decimal import Decimal
-
-    from playhead.experiments.impact.results import Impact, ImpactEstimate
+    from playhead.experiments.impact.results import Impact
     from playhead.ingest.store import Store
 
 _STANDARD_OUTPUT = "-"
@@ -122,7 +120,7 @@ def impact(
                     fresh=fresh,
                     force=force,
                     store=store,
-                    announce=_announce,
+                    announce=announce_impact,
                     progress=report,
                     on_update=lambda so_far: latest.update({so_far.status: so_far}),
                 )
@@ -173,20 +171,3 @@ def _writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise PlayheadError(f"Cannot write {path}: {error.strerror}. Name a file that you can write.") from None
-
-
-def _announce(estimate: "ImpactEstimate") -> None:
-    if estimate.resumed:
-        tell(f"Resuming an interrupted run, which made {counted(estimate.resumed, 'replay')}. --fresh starts over.")
-    cap = counted(estimate.max_calls, "call")
-    if estimate.max_cost_usd is not None:
-        cap += f" and {format_money(estimate.max_cost_usd)}"
-    tell(
-        f"Estimate: {counted(estimate.records, 'record')} of {counted(estimate.scenarios, 'scenario')} in "
-        f"{_priced(estimate.calls, estimate.cost_usd)}. With repeats where a verdict is open, up to "
-        f"{_priced(estimate.most_calls, estimate.most_cost_usd)}. The cap is {cap}."
-    )
-
-
-def _priced(calls: int, usd: "Decimal | None") -> str:
-    return f"{counted(calls, 'call')}, {'at an unknown cost' if usd is None else f'for about {format_money(usd)}'}"

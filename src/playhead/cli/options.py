@@ -103,3 +103,9 @@ def _parameter(assignment: str) -> tuple[str, Any]:
         return name.strip(), json.loads(value, parse_constant=str)
     except (ValueError, RecursionError):
         return name.strip(), value
+
+
+ViaFunction = Annotated[
+    str | None,
+    typer.Option("--via", metavar="MODULE:FUNCTION", help="Send each recorded input through this function."),
+]

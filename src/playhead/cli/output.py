@@ -1,9 +1,10 @@
 """How commands write: data to standard output, everything else to standard error."""
 
+import os
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 from playhead.encoding import to_json
@@ -60,3 +61,27 @@ def progress(label: str) -> Iterator[Progress]:
 
     with ExitStack() as stack:
         yield report
+
+
+def display_unwrapped(lines: Iterable["RenderableType"]) -> None:
+    """A path that is folded in a CI log can be neither copied nor searched for."""
+    from playhead.cli.views.console import Terminal
+
+    terminal = Terminal()
+    for line in lines:
+        terminal.print(line, soft_wrap=True)
+
+
+@contextmanager
+def prints_aside() -> Iterator[None]:
+    """Send what an application prints, or a program that it starts, to standard error."""
+    sys.stdout.flush()
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(output, 1)
+        os.close(output)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from playhead.cli.estimates import announce_replays
 from playhead.cli.group import CHECK_FAILED
 from playhead.cli.options import (
     Assignments,
@@ -21,10 +22,9 @@ from playhead.cli.options import (
 from playhead.cli.output import display, progress, tell, write_json
 from playhead.cli.store import current_store
 from playhead.errors import PlayheadError
-from playhead.text import counted, for_money, format_money
 
 if TYPE_CHECKING:
-    from playhead.experiments.results import Estimate
+    pass
 
 
 def replay(
@@ -83,7 +83,7 @@ def replay(
                     key=key,
                     force=force,
                     store=store,
-                    announce=announce,
+                    announce=announce_replays,
                     progress=report,
                 )
         except KeyboardInterrupt:
@@ -130,13 +130,3 @@ def _replay_file(
         from playhead.cli.views.incident import incident_view
 
         display(*incident_view(result))
-
-
-def announce(estimate: "Estimate") -> None:
-    caps = [counted(estimate.max_calls, "call")] if estimate.max_calls else []
-    if estimate.max_cost_usd is not None:
-        caps.append(format_money(estimate.max_cost_usd))
-    if caps or estimate.calls > 1:
-        cost = for_money(estimate.cost_usd, "about")
-        plan = f"{counted(estimate.replays, 'replay')} in {counted(estimate.calls, 'call')}, {cost}."
-        tell(f"Up to {plan} The cap is {' and '.join(caps)}." if caps else plan)

@@ -1,31 +1,22 @@
 """`playhead test`."""
 
-import os
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from playhead.cli.estimates import announce_suite
 from playhead.cli.group import CHECK_FAILED, REFUSED
-from playhead.cli.options import Config, Json, MaxCost
-from playhead.cli.output import progress, tell, write_json
+from playhead.cli.options import Config, Json, MaxCost, ViaFunction
+from playhead.cli.output import display_unwrapped, prints_aside, progress, write_json
 from playhead.cli.store import current_store
 from playhead.errors import PlayheadError
-from playhead.text import counted, for_money, format_money
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-
-    from playhead.fixtures.suite.results import SuiteEstimate
+    pass
 
 
-ViaFunction = Annotated[
-    str | None,
-    typer.Option("--via", metavar="MODULE:FUNCTION", help="Send each recorded input through this function."),
-]
 MaxCalls = Annotated[
     int | None,
     typer.Option("--max-calls", metavar="N", help="The most calls to make, with judges. By default 25 a fixture."),
@@ -77,7 +68,7 @@ def test(
                 strict=strict,
                 force=force,
                 store=store,
-                announce=announce,
+                announce=announce_suite,
                 progress=report,
             )
     except PlayheadError as error:
@@ -94,40 +85,6 @@ def test(
         raise typer.Exit(
             CHECK_FAILED if any(f.fails_run and f.verdict != "error" for f in result.fixtures) else REFUSED
         )
-
-
-def announce(estimate: "SuiteEstimate") -> None:
-    """Say what a run is about to spend."""
-    cost = for_money(estimate.cost_usd, "about")
-    money = "" if estimate.max_cost_usd is None else f" and {format_money(estimate.max_cost_usd)}"
-    tell(
-        f"Testing {counted(estimate.fixtures, 'fixture')}: about {counted(estimate.calls, 'call')} if all is well, "
-        f"{cost}. The cap is {counted(estimate.max_calls, 'call')}{money}."
-    )
-
-
-def display_unwrapped(lines: Iterable["RenderableType"]) -> None:
-    """A path that is folded in a CI log can be neither copied nor searched for."""
-    from playhead.cli.views.console import Terminal
-
-    terminal = Terminal()
-    for line in lines:
-        terminal.print(line, soft_wrap=True)
-
-
-@contextmanager
-def prints_aside() -> Iterator[None]:
-    """Send what an application prints, or a program that it starts, to standard error."""
-    sys.stdout.flush()
-    output = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(output, 1)
-        os.close(output)
 
 
 def _write(file: Path | None, report: bytes) -> None:
