@@ -22,7 +22,7 @@ from playhead.store.conditions import listed
 from playhead.store.records import summaries
 from playhead.store.rollups import SECOND_US
 from playhead.store.schema import FAILED, records
-from playhead.text import counted
+from playhead.text import counted, short_id
 
 _CANDIDATES = 200
 _EXAMPLES = 5
@@ -45,7 +45,9 @@ def diagnose(store: Store, incident: Incident, stop: threading.Event) -> Diagnos
         raise
     except PlayheadError:
         # Its message can quote the record.
-        return diagnosis(summary=seen, notes=(f"No experiment ran. `playhead explain {subject.id[:8]}` says why.",))
+        return diagnosis(
+            summary=seen, notes=(f"No experiment ran. `playhead explain {short_id(subject.id)}` says why.",)
+        )
     last, costs = findings[-1], [each.cost_usd for each in findings if each.cost_usd is not None]
     is_priced = subject.cost.usd is not None and len(findings) == len(costs) == 1
     return diagnosis(

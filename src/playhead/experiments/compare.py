@@ -21,6 +21,7 @@ from playhead.ingest.snapshots import Snapshots
 from playhead.ingest.store import Store, store_or_default
 from playhead.record import Record
 from playhead.settings import Settings
+from playhead.text import short_id
 from playhead.wire.reading import read_exchange
 
 
@@ -36,7 +37,7 @@ def diff(a: Record | str, b: Record | str, *, store: Store | None = None) -> Dif
     for exchange in exchanges:
         if exchange.metadata:
             raise PlayheadError(
-                f"Only the metadata of {exchange.id[:8]} was kept, so it has no text to compare."
+                f"Only the metadata of {short_id(exchange.id)} was kept, so it has no text to compare."
                 " `playhead show` gives its figures."
             )
     old_request, new_request = (read_exchange(exchange).conversation for exchange in exchanges)

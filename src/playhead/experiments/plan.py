@@ -9,6 +9,7 @@ from playhead.gateway import Call
 from playhead.ingest.capture import CaptureRules
 from playhead.record import Api, Record
 from playhead.settings import Settings
+from playhead.text import short_id
 from playhead.wire import APIS, Hazard
 from playhead.wire.credentials import without_keys
 from playhead.wire.documents import dump, parse_object
@@ -41,7 +42,7 @@ def plan_replay(
     """The call that sends a record's request again. With no changes, its body is the recorded bytes."""
     if exchange.metadata:
         raise ReplayRefused(
-            f"Only the metadata of {record.id[:8]} was kept, so it cannot be sent again. Choose another."
+            f"Only the metadata of {short_id(record.id)} was kept, so it cannot be sent again. Choose another."
         )
     if lacks(exchange.source, PROMPT) or (exchange.source and not exchange.request):
         raise ReplayRefused("This record lacks the prompt, so there is nothing to send. Record with content turned on.")

@@ -8,6 +8,9 @@ import msgspec
 from playhead.conversation import Role
 from playhead.record import Score
 
+Status = Literal["running", "done", "interrupted", "failed"]
+"""Of a finding."""
+
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     """How a second call's answer differs from a first one's."""

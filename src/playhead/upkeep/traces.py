@@ -16,7 +16,7 @@ from playhead.ingest.store import Store
 from playhead.settings import Settings
 from playhead.spool import damaged_copies, segments
 from playhead.store.text import request_text
-from playhead.text import counted
+from playhead.text import counted, short_id
 from playhead.upkeep.reach import Target
 
 _SEAL_PATIENCE_S = 15
@@ -42,7 +42,7 @@ class Traces:
         """Delete them, and take `names` out of the budgets' ledgers. Gives a warning for each that has to stay."""
         for path in self.findings:
             if not self._findings.remove(path.stem):
-                yield f"The finding {path.stem[:8]} is running, and was asked to stop. Once it has, delete {path}."
+                yield f"The finding {short_id(path.stem)} is running, and was asked to stop. Once it has, delete {path}."
         for path in filter(self._tells, journals(self._settings.store_path)):
             path.unlink(missing_ok=True)
         for record_id, key in {(target.replay_of, target.replay_key) for target in self._targets}:

@@ -8,14 +8,14 @@ import msgspec
 
 from playhead.conversation import Message
 from playhead.errors import RecordNotFound
-from playhead.experiments.explain.results import Explanation, Status
+from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Finding, Kind, kind_of
 from playhead.experiments.hints import failure
 from playhead.experiments.impact.results import Impact
 from playhead.experiments.reports.cases import worst_cases
 from playhead.experiments.reports.plots import Axis
 from playhead.experiments.reports.wording import Figure, Row, report_of, sentence
-from playhead.experiments.results import Span
+from playhead.experiments.results import Span, Status
 from playhead.experiments.sample import Sample
 from playhead.ingest.store import Store
 from playhead.web.views import MessageView, message_view

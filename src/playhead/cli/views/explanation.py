@@ -8,8 +8,9 @@ from rich.text import Text
 from playhead.cli.views.changes import Item, left_out
 from playhead.cli.views.conversation import as_json_text
 from playhead.errors import RecordNotFound
-from playhead.experiments.explain.results import Arm, Cause, Explanation, Rate, Status
+from playhead.experiments.explain.results import Arm, Cause, Explanation, Rate
 from playhead.experiments.hints import failure
+from playhead.experiments.results import Status
 from playhead.experiments.sample import Sample
 from playhead.ingest.store import Store
 from playhead.text import counted, format_money, one_line, safe, short_id

@@ -15,6 +15,7 @@ from playhead.experiments.sample import verdict
 from playhead.gateway import Call
 from playhead.ingest.store import Store
 from playhead.record import Score
+from playhead.text import short_id
 from playhead.wire.reading import Reading
 
 _MOST_JUDGED = 8
@@ -54,7 +55,7 @@ class Bench:
             names = ", ".join(each.name for each in trial.evaluation.scores if each.passed is None) or "the evaluators"
             raise Unscorable(
                 f"{_MOST_UNSCORED} answers in a row got no score from {names}. "
-                f"`playhead replay {record.id[:8]}`, with the same checks, shows why."
+                f"`playhead replay {short_id(record.id)}`, with the same checks, shows why."
             )
         return None if passed is None else Mark(record.id, passed)
 

@@ -11,10 +11,12 @@ from playhead.experiments.explain.arms import arms_of, sides
 from playhead.experiments.explain.notebook import Notebook
 from playhead.experiments.explain.rates import Mark, rate_of, tally
 from playhead.experiments.explain.recipes import Part
-from playhead.experiments.explain.results import Cause, Explanation, Status, Suspect
+from playhead.experiments.explain.results import Cause, Explanation, Suspect
 from playhead.experiments.explain.verdict import Judgement, judge
 from playhead.experiments.explain.wording import is_improvement, model_detail, named, notes_of, summary_of
+from playhead.experiments.results import Status
 from playhead.record import Record
+from playhead.text import short_id
 from playhead.wire.documents import parse_object
 
 USUAL_CALLS = 100
@@ -83,7 +85,7 @@ def unanswered(commission: Commission, subject: Record) -> Explanation:
         record=subject.id,
         verdict="inconclusive",
         summary=f"This call has no whole answer because {what}, which says nothing about a recipe.",
-        next_commands=(f"playhead show {subject.id[:8]}", f"playhead replay {subject.id[:8]}"),
+        next_commands=(f"playhead show {short_id(subject.id)}", f"playhead replay {short_id(subject.id)}"),
         cost_usd=Decimal(0),
     )
 
@@ -119,7 +121,11 @@ def _next_commands(
 ) -> Iterator[list[str]]:
     good, bad = _examples(notebook, judgement)
     checks = [word for check in commission.checks for word in ("--check", check)]
-    again = ["explain", notebook.subject.id[:8], *(["--against", commission.against[:8]] if commission.against else [])]
+    again = [
+        "explain",
+        short_id(notebook.subject.id),
+        *(["--against", commission.against[:8]] if commission.against else []),
+    ]
     if notebook.obstacle and (judgement.suspects or judgement.verdict == "inconclusive"):
         more = min(2 * spent.calls, MOST_CALLS)
         yield [*again, *checks, *(["--max-calls", str(more)] if more > USUAL_CALLS else [])]
@@ -130,7 +136,7 @@ def _next_commands(
     if good and bad:
         yield ["diff", good[:8], bad[:8]]
     if notebook.trials:
-        yield ["ls", f"finding:{commission.id[:8]}"]
+        yield ["ls", f"finding:{short_id(commission.id)}"]
 
 
 def _undoing(notebook: Notebook, judgement: Judgement) -> list[str]:

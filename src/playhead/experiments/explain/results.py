@@ -6,9 +6,10 @@ from typing import Literal
 
 import msgspec
 
+from playhead.experiments.results import Status
+
 Verdict = Literal["changed", "noise", "input", "inconclusive"]
 CauseKind = Literal["prompt", "tools", "params", "route", "model", "evaluator"]
-Status = Literal["running", "done", "interrupted", "failed"]
 
 
 class Cause(msgspec.Struct, frozen=True, kw_only=True):

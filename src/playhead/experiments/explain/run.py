@@ -16,9 +16,10 @@ from playhead.experiments.explain.inquiry import Inquiry
 from playhead.experiments.explain.notebook import Notebook
 from playhead.experiments.explain.recipes import contrasts
 from playhead.experiments.explain.report import MOST_CALLS, USUAL_CALLS, Commission, explanation_of, unanswered
-from playhead.experiments.explain.results import Explanation, Status
+from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Findings
 from playhead.experiments.lab import Lab, Stopped
+from playhead.experiments.results import Status
 from playhead.experiments.running import run
 from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress

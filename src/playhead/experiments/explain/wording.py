@@ -8,6 +8,7 @@ from playhead.experiments.explain.rates import Mark, fell, rate_of, tally
 from playhead.experiments.explain.recipes import Part
 from playhead.experiments.explain.recipes.parts import lines_named
 from playhead.experiments.explain.verdict import Judgement, keeps_failing
+from playhead.text import short_id
 
 _MOST_NAMED = 3
 _MOST_LINES = 8
@@ -52,7 +53,7 @@ def notes_of(notebook: Notebook, judgement: Judgement) -> Iterator[str]:
         )
     if since and not judgement.drifted:
         yield (
-            f"Stored answers under the old recipe got worse at record {since[0].id[:8]}, from {_count(baseline)} to "
+            f"Stored answers under the old recipe got worse at record {short_id(since[0].id)}, from {_count(baseline)} to "
             f"{_count(since)}, but replays did not show that the model is worse now."
         )
 

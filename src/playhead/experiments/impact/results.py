@@ -6,10 +6,10 @@ from typing import Generic, Literal, TypeVar
 
 import msgspec
 
+from playhead.experiments.results import Status
 from playhead.text import counted
 
 Verdict = Literal["better", "worse", "unchanged", "inconclusive"]
-Status = Literal["running", "done", "interrupted", "failed"]
 
 Number = TypeVar("Number", float, Decimal)
 

@@ -15,17 +15,19 @@ from playhead.experiments.findings import Findings
 from playhead.experiments.impact.journal import Journal, Plan
 from playhead.experiments.impact.pairs import Replayer
 from playhead.experiments.impact.recipes import Recipes
-from playhead.experiments.impact.results import Impact, ImpactEstimate, Status
+from playhead.experiments.impact.results import Impact, ImpactEstimate
 from playhead.experiments.impact.rounds import Rounds
 from playhead.experiments.impact.sampling import draw
 from playhead.experiments.impact.statistics import LOOKS, confidence_for
 from playhead.experiments.impact.summary import conclusion, ranked, sampling_notes
 from playhead.experiments.lab import Lab
 from playhead.experiments.receipt import digest
+from playhead.experiments.results import Status
 from playhead.experiments.running import run
 from playhead.filters import parse_filter
 from playhead.ingest.store import Store
 from playhead.progress import Progress
+from playhead.text import short_id
 from playhead.wire.provenance import caveat
 
 MAX_CALLS = 2000
@@ -136,7 +138,7 @@ class Study:
         # With nothing to save, the next run should draw from the traffic of its own time.
         if not (stopped and (self._allowance.spent.calls or self._replayer.recovered)):
             self._journal.finish()
-        cause = stopped or f"Every call failed. See them with `playhead ls finding:{self._plan.id[:8]}`."
+        cause = stopped or f"Every call failed. See them with `playhead ls finding:{short_id(self._plan.id)}`."
         raise ReplayRefused(f"Nothing was replayed. {cause}")
 
     def _new_plan(self) -> Plan:

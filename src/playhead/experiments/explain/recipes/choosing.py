@@ -13,6 +13,7 @@ from playhead.experiments.explain.recipes.today import as_of_today, route_then
 from playhead.experiments.explain.recipes.traffic import moment
 from playhead.ingest.store import Store
 from playhead.prompts.registry import Registry
+from playhead.text import short_id
 
 
 class Contrasts(NamedTuple):
@@ -30,7 +31,7 @@ def contrasts(store: Store, subject_id: str, *, against: str | None = None, forc
     history = History(store, subject, named)
     contrast = partial(Contrast, store, history, force=force)
     if theirs := history.against:
-        other = f"record {theirs.record.id[:8]}"
+        other = f"record {short_id(theirs.record.id)}"
         if moment(theirs.record) > moment(subject):
             return Contrasts(contrast(theirs, subject_is="old", other=other), None)
         unchanged = contrast(history.own, subject_is="old", other=other)
@@ -63,13 +64,17 @@ def _onward(store: Store, history: History) -> tuple[Recipe, str, tuple[str, ...
     today = as_of_today(base, store.exchange(base.record.id), template, store.settings)
     if template:
         return today, "today's prompt and settings", tuple(notes)
-    return today, f"the later traffic, such as {base.record.id[:8]}" if later else "today's settings", tuple(notes)
+    return (
+        today,
+        f"the later traffic, such as {short_id(base.record.id)}" if later else "today's settings",
+        tuple(notes),
+    )
 
 
 def _backward(store: Store, history: History) -> tuple[Recipe, str] | None:
     own = history.own
     if earlier := history.before():
-        return earlier, f"the earlier traffic, such as {earlier.record.id[:8]}"
+        return earlier, f"the earlier traffic, such as {short_id(earlier.record.id)}"
     route = route_then(store.exchange(own.record.id), store.settings)
     if route and own.record.execution.routing_reason in DIVERTED:
         return replace(own, place=Place(*route.places[0])), "its route's usual target"

@@ -22,6 +22,7 @@ from playhead.filters import Filter, Term
 from playhead.gateway import Call
 from playhead.ingest.store import Store
 from playhead.prompts.template import Template
+from playhead.text import short_id
 from playhead.wire.documents import Object, dump, parse_object
 
 Side = Literal["old", "new"]
@@ -124,7 +125,9 @@ class Contrast:
             version = Filter((Term("prompt", "=", template.name), Term("version", "=", template.version)))
             for lender in self._store.find(version, limit=1):
                 lent = {name: value for name, value in (lender.prompt.variables or {}).items() if name not in own}
-                self.notes += (f"The value of {', '.join(lent)} is borrowed from record {lender.id[:8]}.",) * bool(lent)
+                self.notes += (
+                    f"The value of {', '.join(lent)} is borrowed from record {short_id(lender.id)}.",
+                ) * bool(lent)
                 return lent
         return {}
 
