@@ -229,3 +229,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
         if summary:
             del fields["response"], fields["prompt"]["variables"], fields["timing"]["chunks"]
         return fields
+
+
+def id_of(record: Record | str) -> str:
+    """For a function that takes a record or its id."""
+    return record if isinstance(record, str) else record.id

@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,10 +12,6 @@ from playhead.cli.options import Config, Json, MaxCost, ViaFunction
 from playhead.cli.output import display_unwrapped, prints_aside, progress, write_json
 from playhead.cli.store import current_store
 from playhead.errors import PlayheadError
-
-if TYPE_CHECKING:
-    pass
-
 
 MaxCalls = Annotated[
     int | None,

@@ -21,7 +21,7 @@ from playhead.experiments.similarity import similarities
 from playhead.gateway import Call
 from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
-from playhead.record import Record
+from playhead.record import Record, id_of
 
 MAX_REPLAYS = 1000
 CALLS_UNTIL_FAIL = 20
@@ -67,7 +67,7 @@ def replay(
     with store_or_default(store) as opened:
         return _Run(
             opened,
-            record if isinstance(record, str) else record.id,
+            id_of(record),
             changes,
             allowance,
             n=n,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from playhead.conversation import Answer, Media
 from playhead.ingest.store import Store
-from playhead.record import Evaluation, Record
+from playhead.record import Evaluation, Record, id_of
 from playhead.wire import APIS
 from playhead.wire.documents import dump, objects, parse_object
 from playhead.wire.provenance import ANSWER, VECTORS, lacks
@@ -26,7 +26,7 @@ class Sample(NamedTuple):
     @classmethod
     def load(cls, store: Store, record: Record | str) -> Self:
         """Read from the store even when given a record, which may be only a summary."""
-        full = store.get(record if isinstance(record, str) else record.id)
+        full = store.get(id_of(record))
         if full.status is None:
             return cls(full)
         body = store.response(full.id)

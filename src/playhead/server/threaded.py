@@ -5,16 +5,12 @@ import contextlib
 import socket
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import uvicorn
 
 from playhead.errors import PlayheadError
 from playhead.server.asgi import App
 from playhead.server.listen import listen, server_config, url_of
-
-if TYPE_CHECKING:
-    pass
 
 
 @contextlib.contextmanager

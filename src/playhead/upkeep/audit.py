@@ -17,7 +17,7 @@ from playhead.ingest.snapshots import Snapshots
 from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
 from playhead.prompts.registry import Registry
-from playhead.record import Record
+from playhead.record import Record, id_of
 from playhead.store import chain, exchanges
 from playhead.store.chain import START, Head
 from playhead.upkeep.verify import Fault, faults_after
@@ -97,7 +97,7 @@ def audit(
     those of `replay`.
     """
     with store_or_default(store) as opened:
-        found = _evidence(opened, record if isinstance(record, str) else record.id)
+        found = _evidence(opened, id_of(record))
         if not replays:
             return found
         if found.request is None:

@@ -42,7 +42,8 @@ class Traces:
         """Delete them, and take `names` out of the budgets' ledgers. Gives a warning for each that has to stay."""
         for path in self.findings:
             if not self._findings.remove(path.stem):
-                yield f"The finding {short_id(path.stem)} is running, and was asked to stop. Once it has, delete {path}."
+                name = short_id(path.stem)
+                yield f"The finding {name} is running, and was asked to stop. Once it has, delete {path}."
         for path in filter(self._tells, journals(self._settings.store_path)):
             path.unlink(missing_ok=True)
         for record_id, key in {(target.replay_of, target.replay_key) for target in self._targets}:

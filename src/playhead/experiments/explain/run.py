@@ -23,7 +23,7 @@ from playhead.experiments.results import Status
 from playhead.experiments.running import run
 from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
-from playhead.record import Record
+from playhead.record import Record, id_of
 from playhead.text import short_id
 from playhead.wire.provenance import caveat
 
@@ -55,7 +55,8 @@ def explain(
         raise PlayheadError(f"The cap on calls cannot be {max_calls}. Choose a number from 0 to {MOST_CALLS}.")
     allowance = Allowance(max_calls=max_calls, max_cost=max_cost)
     with store_or_default(store) as opened:
-        subject, other = _stored(opened, record), None if against is None else _stored(opened, against).id
+        subject = opened.get(id_of(record))
+        other = None if against is None else opened.get(id_of(against)).id
         findings = Findings(opened.settings)
         checks = [check] if isinstance(check, str) else check
         commission = Commission(findings.new_id(), datetime.now(UTC), other, checks, max_calls)
@@ -78,10 +79,6 @@ def explain(
         if subject.api == "openai-embeddings":
             raise PlayheadError("An embedding has no answer to pass or fail. Compare two with `playhead replay`.")
         return _Run(opened, subject, commission, allowance, publish, force=force).result(progress, must_stop)
-
-
-def _stored(store: Store, record: Record | str) -> Record:
-    return store.get(record if isinstance(record, str) else record.id)
 
 
 class _Run:

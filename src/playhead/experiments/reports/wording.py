@@ -92,7 +92,10 @@ def _warnings(result: Impact) -> Iterator[str]:
     if result.status in _UNFINISHED and not any("cut short" in note for note in result.notes):
         yield _UNFINISHED[result.status]
     if not result.measured_by and not any("--judge" in scenario.reason for scenario in result.scenarios):
-        yield "No evaluator measured quality, so a wrong answer can pass. Add --check, or --judge to compare answers."
+        yield (
+            "No evaluator measured quality, so a wrong answer can pass. "
+            "Add --check, or --judge to have a model compare the answers."
+        )
     yield from result.notes
 
 
