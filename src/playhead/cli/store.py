@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from playhead.ingest.store import Store
     from playhead.settings import Settings
 
+_MOST_COUNTED = 5000
+
 
 @contextmanager
 def current_store(config: Path | None) -> Iterator["Store"]:
@@ -37,8 +39,9 @@ def shared_settings(config: Path | None) -> "Settings":
 def why_empty(store: "Store", *, filtered: bool) -> str:
     from playhead.upkeep.moving import has_embedded_records
 
-    if filtered and (calls := store.count()):
-        return f"No record matches. The store holds {counted(calls, 'call')}; try fewer terms."
+    if filtered and (calls := store.count(limit=_MOST_COUNTED + 1)):
+        held = f"over {counted(_MOST_COUNTED, 'call')}" if calls > _MOST_COUNTED else counted(calls, "call")
+        return f"No record matches. The store holds {held}; try fewer terms."
     if not store.database.is_embedded and has_embedded_records(store.settings):
         return (
             f"The database holds no calls, but the embedded store in {store.settings.store_path} does.\n"

@@ -18,8 +18,8 @@ from playhead.ingest.reindex import reindex
 from playhead.progress import Progress
 from playhead.record import Record, Score
 from playhead.settings import Settings, load_settings
-from playhead.store import exchanges, records, scores, tags
-from playhead.store.conditions import Condition, listed, replays_of
+from playhead.store import exchanges, paging, records, scores, tags
+from playhead.store.conditions import listed, replays_of
 from playhead.store.database import Database
 from playhead.store.series import Range, Series, Split, series
 from playhead.store.sql import groups
@@ -93,12 +93,13 @@ class Store:
         """
         if limit is not None and limit < 0:
             raise PlayheadError(f"The limit cannot be {limit}. Give 0 or more.")
-        condition, start = listed(parse_filter(filter)), None
+        parsed, start = parse_filter(filter), None
+        listed(parsed)  # A term with nothing to search for is refused now, and not at the first record.
         if before is not None:
             seq, _ = self._identify(before)
             with self.database.reading() as connection:
                 start = records.position_of(connection, seq)
-        pages = self._pages(condition, start, limit) if self._has_records() else ()
+        pages = self._pages(parsed, start, limit) if self._has_records() else ()
         return chain.from_iterable(self._records(page, summary=summary) for page in pages)
 
     def oldest_first(
@@ -115,13 +116,13 @@ class Store:
             if progress:
                 progress(done, len(numbers))
 
-    def count(self, filter: str | Sequence[str] | Filter = "") -> int:
-        """How many records `find` would give."""
+    def count(self, filter: str | Sequence[str] | Filter = "", *, limit: int | None = None) -> int:
+        """How many records `find` would give. Counting stops at `limit`."""
         condition = listed(parse_filter(filter))
         if not self._has_records():
             return 0
         with self.database.reading() as connection:
-            return records.count(connection, condition)
+            return records.count(connection, condition, limit)
 
     def stats(self, filter: str | Sequence[str] | Filter = "", *, by: str = "model", limit: int | None = None) -> Stats:
         """The calls, errors, cost, latency and score of the records that `find` would give, for each value of `by`.
@@ -225,13 +226,13 @@ class Store:
             " Record some with `playhead run -- COMMAND`."
         )
 
-    def _pages(self, condition: Condition, start: records.Position | None, limit: int | None) -> Iterator[list[int]]:
+    def _pages(self, filter: Filter, start: records.Position | None, limit: int | None) -> Iterator[list[int]]:
         # Each page repeats a search's work, so pages grow; they hold only numbers.
         size = _FIRST_PAGE
         while limit != 0:
             size = min(size, limit or size)
             with self.database.reading() as connection:
-                page = records.newest(connection, condition, size, start)
+                page = paging.page(connection, filter, size, start)
             yield [position.seq for position in page]
             if len(page) < size:
                 return

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, and_, or_, select, true
+from sqlalchemy import Column, ColumnElement, Select, and_, or_, select, true
 
 from playhead.filters import Filter, Term
 from playhead.filters.fields import FLAGS
@@ -30,19 +30,33 @@ _OPS: dict[str, Callable[[Any, Any], Condition]] = {
 
 def listed(filter: Filter) -> Condition:
     """Holds for the records that a list with this filter shows."""
-    return and_(true() if filter.includes_hidden else ~HIDDEN, matching(filter))
+    return and_(kinds_listed(filter), matching(filter))
+
+
+def kinds_listed(filter: Filter) -> Condition:
+    return true() if filter.includes_hidden else ~HIDDEN
 
 
 def matching(filter: Filter) -> Condition:
     """Holds for the records of every kind that match."""
-    # Not NOT, which would leave out the records where the value is unknown.
-    terms = [_holds(term).is_not(true()) if term.negated else _holds(term) for term in filter.terms]
-    return and_(true(), *terms)
+    return and_(true(), *[_fails(term) if term.negated else _holds(term) for term in filter.terms])
+
+
+def owners(term: Term) -> Select[int]:
+    """The sequence numbers of the records with a term's `id` or `tag`."""
+    if term.field == "id":
+        return select(exchanges.c.seq).where(_fits(exchanges.c.id, f"{term.value}*"))
+    return select(tags.c.seq).where(_fits(tags.c.name, str(term.value)))
 
 
 def replays_of(id: str, key: str | None) -> Condition:
     keyed = true() if key is None else _columns.replay_key == label(key)
     return and_(_columns.replay_of == id, _columns.kind == "replay", keyed)
+
+
+def _fails(term: Term) -> Condition:
+    # NOT lets an index serve, but would leave out the records where the value is unknown. A time never is.
+    return ~_holds(term) if term.field == "time" else _holds(term).is_not(true())
 
 
 def _holds(term: Term) -> Condition:
@@ -51,10 +65,8 @@ def _holds(term: Term) -> Condition:
     match term.field:
         case "text":
             return _columns.seq.in_(exchanges_holding(value))
-        case "id":
-            return _columns.seq.in_(select(exchanges.c.seq).where(_fits(exchanges.c.id, value + "*")))
-        case "tag":
-            return _columns.seq.in_(select(tags.c.seq).where(_fits(tags.c.name, value)))
+        case "id" | "tag":
+            return _columns.seq.in_(owners(term))
         case "finding":
             return HIDDEN & or_(*[_fits(_columns.replay_key, f"{kind}:{value}") for kind in ("explain", "impact")])
         case "model":

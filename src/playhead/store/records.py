@@ -90,8 +90,9 @@ def remove(connection: Connection, numbers: Sequence[int]) -> None:
         connection.execute(delete(records).where(records.c.seq.in_(group)))
 
 
-def count(connection: Connection, condition: ColumnElement[bool]) -> int:
-    return connection.execute(select(func.count()).select_from(records).where(condition)).scalar_one()
+def count(connection: Connection, condition: ColumnElement[bool], limit: int | None = None) -> int:
+    counted = select(records.c.seq).where(condition).limit(limit).subquery()
+    return connection.execute(select(func.count()).select_from(counted)).scalar_one()
 
 
 def newest(
