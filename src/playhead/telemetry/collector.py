@@ -1,16 +1,14 @@
 """An OTLP/HTTP collector: where it is, and sending to it."""
 
 import os
-import urllib.request
 from dataclasses import dataclass, field
-from http.client import HTTPException
 from urllib.parse import unquote
 
 from playhead.errors import PlayheadError
 from playhead.settings import Settings
+from playhead.telemetry.posting import UNREACHABLE, status_of_post
 
 _PATH = "/v1/traces"
-_TIMEOUT_S = 10
 _BAD_DATA = (400, 413)
 
 
@@ -22,16 +20,9 @@ class Collector:
 
     def send(self, body: bytes) -> bool:
         """False if it will never take these spans. Raises PlayheadError if it may later."""
-        # These handlers follow no redirect, which would carry the headers elsewhere and leave the spans behind.
-        opener = urllib.request.OpenerDirector()
-        for handler in ("ProxyHandler", "HTTPHandler", "HTTPSHandler", "UnknownHandler"):
-            opener.add_handler(getattr(urllib.request, handler)())
-        headers = self.headers | {"content-type": "application/x-protobuf"}
         try:
-            with opener.open(urllib.request.Request(self.url, body, headers), timeout=_TIMEOUT_S) as reply:
-                status: int = reply.status
-        except (OSError, HTTPException, ValueError) as error:
-            # The error's own words can quote the address or a header, and either may hold a key.
+            status = status_of_post(self.url, body, self.headers | {"content-type": "application/x-protobuf"})
+        except UNREACHABLE as error:
             cause = getattr(getattr(error, "reason", error), "strerror", None) or type(error).__name__
             raise PlayheadError(f"Cannot reach the collector: {cause}. Check its OTLP/HTTP address.") from None
         if status >= 300 and status not in _BAD_DATA:

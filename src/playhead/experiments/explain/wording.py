@@ -53,8 +53,8 @@ def notes_of(notebook: Notebook, judgement: Judgement) -> Iterator[str]:
         )
     if since and not judgement.drifted:
         yield (
-            f"Stored answers under the old recipe got worse at record {short_id(since[0].id)}, from {_count(baseline)} to "
-            f"{_count(since)}, but replays did not show that the model is worse now."
+            f"Stored answers under the old recipe got worse at record {short_id(since[0].id)}, "
+            f"from {_count(baseline)} to {_count(since)}, but replays did not show that the model is worse now."
         )
 
 
