@@ -1,127 +1,28 @@
-"""Jinja for prompts: sandboxed, strict, bounded, and with nothing escaped."""
+"""A message's text, compiled and filled in, with errors that name the line or the variable."""
 
-import json
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
-from functools import lru_cache, wraps
-from itertools import count
+from functools import lru_cache
 from typing import Any
 
 import jinja2
 from jinja2 import meta, nodes
-from jinja2.filters import do_format
-from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from playhead.errors import PromptError
-
-MAX_CHARS = 32_000_000
-MAX_STEPS = 500_000
-"""Turns of loops, and calls, in one rendering."""
-
-_MOST_BITS = 4096
-_WIDEST = 9_999
-_PADDING_FILTERS = ("center", "indent", "tojson", "batch", "slice", "round")
-_PADDING_METHODS = ("center", "ljust", "rjust", "zfill", "expandtabs", "to_bytes")
-_WIDTH_IN_FORMAT = re.compile(r"(?:%[-+ #]{0,4}|\{\w{0,99}:[^\d{}]{0,4})(\d{0,99})\.?(\d{0,99})")
-_steps: ContextVar[Iterator[int]] = ContextVar("steps")
-
-
-class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**", "%"})
-
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        if attribute in ("format", "format_map"):
-            _check_format(obj)
-        # In data, `order.items` means the key, not the dict's method.
-        return obj[attribute] if isinstance(obj, dict) and attribute in obj else super().getattr(obj, attribute)
-
-    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
-        _step()
-        if getattr(obj, "__name__", None) in _PADDING_METHODS:
-            _check_widths(*args, *kwargs.values())
-        return super().call(context, obj, *args, **kwargs)
-
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        if operator == "**" and isinstance(left, int) and left.bit_length() * right > _MOST_BITS:
-            raise OverflowError("the power is too large")
-        if operator == "%":
-            _check_format(left)
-        for repeated, times in ((left, right), (right, left)):
-            if operator == "*" and isinstance(repeated, Sequence) and isinstance(times, int):
-                _check_length(len(repeated) * times)
-        return super().call_binop(context, operator, left, right)
-
-
-def _step() -> None:
-    if next(_steps.get()) > MAX_STEPS:
-        raise OverflowError(f"its loops take more than the limit of {MAX_STEPS:,} steps")
-
-
-def _check_length(length: int) -> None:
-    if length > MAX_CHARS:
-        raise OverflowError(f"it grows past the limit of {MAX_CHARS:,} characters")
-
-
-def _check_widths(*arguments: Any) -> None:
-    if any(isinstance(argument, int) and argument > _WIDEST for argument in arguments):
-        raise OverflowError(f"it asks for a width past the limit of {_WIDEST:,}")
-
-
-def _check_format(text: Any) -> None:
-    if isinstance(text, str):
-        _check_widths(*[int(number) for found in _WIDTH_IN_FORMAT.findall(text) for number in found if number])
-
-
-def _bounded(pad: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(pad)
-    def bounded(value: Any, *args: Any, **kwargs: Any) -> Any:
-        _check_widths(*args, *kwargs.values())
-        return pad(value, *args, **kwargs)
-
-    return bounded
-
-
-def _formatted(text: Any, *args: Any, **kwargs: Any) -> str:
-    _check_format(text)
-    return do_format(text, *args, **kwargs)
-
-
-def _counted(items: Iterable[Any]) -> Iterator[Any]:
-    for item in items:
-        _step()
-        yield item
-
-
-def _as_json(value: Any, indent: int | None = None) -> str:
-    # Jinja's own `tojson` escapes for HTML. `str` makes an undefined value raise its error.
-    return json.dumps(value, ensure_ascii=False, indent=indent, default=str)
-
-
-def _as_text(value: Any) -> str:
-    return _as_json(value) if value is None or isinstance(value, bool | dict | list | tuple) else str(value)
-
-
-_SANDBOX = _Sandbox(undefined=jinja2.StrictUndefined, finalize=_as_text, optimized=False)
-_SANDBOX.filters |= {"tojson": _as_json, "counted": _counted, "format": _formatted}
-_SANDBOX.filters |= {name: _bounded(_SANDBOX.filters[name]) for name in _PADDING_FILTERS}
-del _SANDBOX.globals["lipsum"]
+from playhead.prompts.growth import METER, Meter, check_length
+from playhead.prompts.sandbox import SANDBOX, Metering
 
 
 class Blank:
     """One message's compiled text. `needed` leaves out the variables that it gives a default or tests for."""
 
     def __init__(self, source: str) -> None:
-        tree = _SANDBOX.parse(source)
+        tree = SANDBOX.parse(source)
         for other in tree.find_all((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)):
             raise jinja2.TemplateSyntaxError("a prompt cannot read another file", other.lineno)
         self.variables = frozenset(meta.find_undeclared_variables(tree))
         self.needed = self.variables - set(_optional_names(tree))
-        for loop in list(tree.find_all(nodes.For)):
-            loop.iter = nodes.Filter(loop.iter, "counted", [], [], None, None, lineno=loop.lineno)
-        self.compiled = _SANDBOX.from_string(tree)
+        self.compiled = SANDBOX.from_string(Metering().visit(tree))
 
 
 def _optional_names(tree: nodes.Template) -> Iterator[str]:
@@ -148,17 +49,19 @@ def compile_text(source: str, first_line: int) -> Blank:
 
 def fill(name: str, blanks: Sequence[Blank], variables: Mapping[str, Any]) -> list[str]:
     """The text of each message."""
-    _steps.set(count())
+    started = METER.set(Meter())
     texts, length = [], 0
     try:
         for blank in blanks:
             pieces = []
             for piece in blank.compiled.generate(variables):
-                _check_length(length := length + len(piece))
+                check_length(length := length + len(piece))
                 pieces.append(piece)
             texts.append("".join(pieces))
     except Exception as error:  # An expression can raise whatever Python can.
         raise PromptError(f"The prompt {name!r} {_problem(error, blanks, variables)}") from None
+    finally:
+        METER.reset(started)
     return texts
 
 
