@@ -1,19 +1,30 @@
+import compileall
 import contextlib
+import functools
+import gc
 import os
 import signal
+import sys
 
 import pytest
+import typer.testing
 from hypothesis import settings
 
 from support.fleet import ON_FLEET, fresh_store
 from support.project import KEY, Project
 from support.provider import Provider
+from support.shared import ROOT
 
 # A shell starts a background job with Ctrl-C ignored, which the tests of it and their children would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# Typer's runner would build every command again for each one that a test runs.
+typer.testing._get_command = functools.cache(typer.testing._get_command)
+# The threads of each process that imports NumPy would spin, on cores that other tests need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_addoption(parser):
@@ -23,6 +34,20 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: takes several seconds, so runs only in CI or with --slow")
     config.addinivalue_line("markers", "embedded: about the embedded store's files, so not run against a fleet")
+    if sys.dont_write_bytecode and not hasattr(config, "workerinput"):
+        # Or each process that a test starts would compile the source again.
+        compileall.compile_dir(ROOT / "src", quiet=2)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The SDKs' imports make many objects that last, which the garbage collector need never look through."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_runtest_setup(item):

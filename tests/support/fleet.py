@@ -5,8 +5,6 @@ import os
 import sqlite3
 import uuid
 
-import psycopg
-
 from playhead.settings import load_settings
 
 from support.shared import needs
@@ -18,6 +16,8 @@ S3_ACCESS = {"AWS_REGION": "us-east-1", "AWS_ACCESS_KEY_ID": "playhead", "AWS_SE
 @contextlib.contextmanager
 def fresh_database():
     """The URL of an empty schema, which is dropped afterwards."""
+    import psycopg
+
     url, schema = _variable("PLAYHEAD_TEST_DATABASE"), f"t{uuid.uuid4().hex}"
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute(f"CREATE SCHEMA {schema}")
@@ -46,6 +46,8 @@ def sql(*statements):
     """Run statements in the database of the working folder's store, of either kind, and give the last one's rows."""
     settings = load_settings()
     if settings.store.database:
+        import psycopg
+
         connection = psycopg.connect(settings.store.database, autocommit=True)
     else:
         connection = sqlite3.connect(settings.store_path / "index.sqlite", isolation_level=None)
