@@ -67,6 +67,11 @@ class Application:
     def settings(self) -> Settings:
         return self._gateway.settings if self._gateway else self._settings
 
+    def reread_settings(self) -> None:
+        """Take up, or report, whatever has become of the file since its settings were read."""
+        if self._gateway:
+            self._gateway.watcher.reread()
+
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._live(receive, send)

@@ -80,7 +80,7 @@ def _keep_running(
             with contextlib.suppress(OSError):  # It has ended already.
                 pickle.dump((settings, site, upstreams_from_environment), child.stdin)
             while child.poll() is None and not stop.wait(0.5):
-                pass
+                watcher.current()  # Or a good edit would be missed, if a broken one followed it.
             try:
                 child.communicate(timeout=_LAST_WORK_S)
             except subprocess.TimeoutExpired:

@@ -15,7 +15,6 @@ from urllib.parse import urlsplit
 
 import msgspec
 import uvicorn
-from uvicorn.supervisors import Multiprocess
 
 from playhead.errors import PlayheadError
 from playhead.gateway.counts import Counts
@@ -23,8 +22,9 @@ from playhead.server.access import Access
 from playhead.server.app import Application, new_via
 from playhead.server.indexing import SiteAddress, background_indexer, site_address
 from playhead.server.listen import listen, server_config, url_of
-from playhead.server.process import allow_many_connections, collect_garbage_rarely
+from playhead.server.process import allow_many_connections, collect_garbage_rarely, reuse_memory
 from playhead.server.site import SiteApart
+from playhead.server.supervisor import Supervisor
 from playhead.server.tokens import Tokens
 from playhead.settings import Settings, load_settings
 from playhead.settings.environment import variables_set
@@ -67,6 +67,7 @@ def serve(
         )
     allow_many_connections()
     collect_garbage_rarely()
+    reuse_memory()
     with (
         listen(host, port) as listener,
         variables_set({URL_VARIABLE: url_of(listener), STARTED_VARIABLE: str(time.time_ns())}),
@@ -82,27 +83,27 @@ def serve(
             application = _application(settings, deck, new_via(), Counts(), site, exposed=exposed)
             uvicorn.Server(server_config(application)).run([listener])
         else:
-            os.environ.update({_VIA_VARIABLE: new_via(), "PLAYHEAD_CONFIG": str(settings.file or "")})
+            os.environ[_VIA_VARIABLE] = new_via()
             os.environ[_EXPOSED_VARIABLE] = "1" if exposed else ""
             os.environ[_PLAYBACK_VARIABLE] = msgspec.json.encode(playback).decode() if playback else ""
-            Multiprocess(
-                server_config(partial(worker, Counts.shared(), site), workers=workers), sockets=[listener]
-            ).run()
+            Supervisor(partial(worker, Counts.shared(), site), settings, workers, listener).run()
 
 
-def worker(counts: Counts, site: SiteAddress) -> Application:
+def worker(counts: Counts, site: SiteAddress, settings: Settings) -> Application:
     """The application of one worker among several."""
     start_logging()
     collect_garbage_rarely()
+    reuse_memory()
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    settings, deck = load_settings(), None
+    deck = None
     if playback := os.environ.get(_PLAYBACK_VARIABLE):
         from playhead.fixtures.playback import Playback
 
         deck = msgspec.json.decode(playback, type=Playback).deck(settings)
-    return _application(
-        settings, deck, os.environ[_VIA_VARIABLE], counts, site, exposed=bool(os.environ[_EXPOSED_VARIABLE])
-    )
+    exposed = bool(os.environ[_EXPOSED_VARIABLE])
+    application = _application(settings, deck, os.environ[_VIA_VARIABLE], counts, site, exposed=exposed)
+    application.reread_settings()
+    return application
 
 
 def _application(
