@@ -15,6 +15,7 @@ from playhead.errors import PlayheadError
 from playhead.exchange import Exchange
 from playhead.ingest import mirror
 from playhead.ingest.indexer import Indexer
+from playhead.ingest.isolation import Unstorable
 from playhead.settings import Settings
 from playhead.store.objects import MissingObject, Objects
 
@@ -64,7 +65,10 @@ class Batches:
             return
         exchanges = _decode(data, f"{self._objects.url}/{key}")
         mirror.pull_for(self._settings, exchanges)
-        indexer.store(exchanges)
+        try:
+            indexer.store(exchanges)
+        except Unstorable as error:
+            raise UnreadableBatch(f"{error} Their batch {self._objects.url}/{key} is kept.") from None
         self._objects.delete(key)
 
     def index_each(self, names: Iterable[str], indexer: Indexer) -> list[str]:

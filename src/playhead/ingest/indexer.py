@@ -4,6 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,10 +14,11 @@ from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.ingest import mirror
 from playhead.ingest.derive import derive
+from playhead.ingest.isolation import Rehearsed, Unstorable, commit_isolating
 from playhead.ingest.snapshots import Snapshots
 from playhead.progress import Progress
 from playhead.record import Cost, Score
-from playhead.spool import Damage, Segment, segments
+from playhead.spool import Damage, Segment, segments, set_aside
 from playhead.store import exchanges, offsets, records, rollups, scores, tags
 from playhead.store.backend import PATIENCE_S
 from playhead.store.bodies import Bodies, BodyWriter
@@ -79,7 +81,8 @@ class Indexer:
         with self._database.explaining():
             try:
                 with self._lock.acquire(timeout=PATIENCE_S):
-                    return self._commit(batch, beside=beside, slow_scores=slow_scores)
+                    commit = partial(self._commit, beside=beside, slow_scores=slow_scores)
+                    return commit_isolating(batch, self._spool.parent, commit)
             except filelock.Timeout:
                 raise StoreError(
                     f"Another indexer has been stuck for {PATIENCE_S} seconds. Resume or end it."
@@ -95,6 +98,8 @@ class Indexer:
                 # Listed again, since a segment may have grown just before it was sealed.
                 for segment in segments(self._spool):
                     if segment.name in sealed and stored.get(segment.name, 0) >= segment.size:
+                        if stored.get(segment.name, 0) > segment.size:
+                            _report_cut(segment)
                         segment.remove()
                 # In a shared database, the other offsets are those of other machines.
                 ours = stored.keys() if self._database.is_embedded else stored.keys() & sealed
@@ -119,7 +124,13 @@ class Indexer:
         start = self._offsets().get(segment.name, 0)
         batch, end = read_batch(segment, start)
         if end > start:
-            self._commit(batch, (segment.name, end))
+            reached = (segment.name, end)
+            try:
+                commit_isolating(batch, self._spool.parent, self._commit, partial(self._commit, reached=reached))
+            except Unstorable as error:
+                kept = set_aside(self._spool, error.exchanges)
+                log.error("%s To try them again, move the .spool files in %s to %s.", error, kept, self._spool)
+                self._commit([], reached)
         return end == start
 
     def _commit(
@@ -129,6 +140,7 @@ class Indexer:
         *,
         beside: Mapping[str, Beside] | None = None,
         slow_scores: bool = True,
+        rehearsal: bool = False,
     ) -> set[str]:
         """`reached` is the segment that they came from, and the offset that follows them."""
         batch: dict[str, Exchange] = {}
@@ -160,6 +172,8 @@ class Indexer:
                         scores.put(connection, seq, each.later)
                 if reached:
                     offsets.write(connection, *reached)
+                if rehearsal:
+                    raise Rehearsed
         except BaseException:
             self._bodies.forget()
             raise
@@ -181,6 +195,13 @@ def read_batch(segment: Segment, start: int) -> tuple[list[Exchange], int]:
 
 def _bytes_in(behind: dict[Segment, int]) -> int:
     return sum(behind.values())
+
+
+def _report_cut(segment: Segment) -> None:
+    log.warning(
+        "The spool file %s was cut to %d bytes after more had been indexed. Any later calls in it are lost.",
+        *(segment.name, segment.size),
+    )
 
 
 def _report(damage: Damage) -> None:

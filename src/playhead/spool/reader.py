@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,6 +11,7 @@ import msgspec
 
 from playhead.exchange import Exchange
 from playhead.spool import frames
+from playhead.spool.writer import SpoolWriter
 
 _BLOCK = 1 << 16
 _DAMAGED = "damaged"
@@ -112,7 +113,15 @@ def segments(folder: Path) -> list[Segment]:
 
 def damaged_copies(folder: Path) -> list[Path]:
     """The bytes that readers of a spool folder have set aside."""
-    return list(folder.with_name(_DAMAGED).glob("*.bin"))
+    return [path for path in folder.with_name(_DAMAGED).glob("*") if path.suffix in (".bin", frames.SUFFIX)]
+
+
+def set_aside(folder: Path, exchanges: Iterable[Exchange]) -> Path:
+    """Keep exchanges of a spool folder in a segment that can be moved back, and give the folder that it is in."""
+    with contextlib.closing(SpoolWriter(kept := folder.with_name(_DAMAGED))) as writer:
+        for exchange in exchanges:
+            writer.append(exchange)
+    return kept
 
 
 def _next_header(file: BinaryIO, start: int, size: int, seed: int) -> int:
