@@ -20,6 +20,9 @@ _LARGE_FIELD = 512
 _LARGE_PART = 8192
 """So is a value this long inside a message or field, such as an image."""
 _MAX_DESCENT = 6
+_CACHE_MARK = b'"cache_control"'
+"""Agents move it along their last few messages, so there even a short text is cut from what surrounds it."""
+_MARKED_MESSAGES = 3
 
 _fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _elements = msgspec.json.Decoder(list[Raw]).decode
@@ -33,7 +36,7 @@ class Cut(NamedTuple):
 
     ends: list[int]
     settled: int = 0
-    """How many pieces come before the last message, and so are likely to begin the next turn too."""
+    """How many pieces come before the last message, or the last few, and so are likely to begin the next turn too."""
 
 
 def cut(body: bytes, history_key: str, known: Sequence[int] = ()) -> Cut:
@@ -69,7 +72,7 @@ def _strict_twin(body: bytes) -> bytes:
 
 
 def _cut_request(body: bytes, history_key: str) -> tuple[list[int], int]:
-    """The ends, and that of the message before the last."""
+    """The ends, and that of the last message that is settled."""
     fields, last_message = _fields(body), 0
     history = fields.get(history_key)
     chosen = [value for value in fields.values() if value is history or len(value) >= _LARGE_FIELD]
@@ -85,31 +88,31 @@ def _cut_request(body: bytes, history_key: str) -> tuple[list[int], int]:
 
 def _cut_history(body: bytes, history: Raw, start: int) -> tuple[list[int], int]:
     ends: list[int] = []
-    end, previous = start + 1, 0
+    end, before = start + 1, [0] * _MARKED_MESSAGES
+    is_marked = body.rfind(_CACHE_MARK, start, start + len(history)) >= 0
+    large = _LARGE_FIELD if is_marked else _LARGE_PART
     for message in _elements(history):
-        previous = ends[-1] if ends else 0
+        before.append(ends[-1] if ends else 0)
         while body[end] in b", \n\r\t":
             end += 1
-        if (size := len(message)) >= _LARGE_PART:
-            ends += _cut_around(body, message, end)
+        if (size := len(message)) >= large:
+            ends += _cut_around(body, message, end, large)
         end += size
         ends.append(end)
-    return ends, previous
+    return ends, before[-_MARKED_MESSAGES if is_marked else -1]
 
 
-def _cut_around(body: bytes, value: Raw, start: int, depth: int = 0) -> list[int]:
+def _cut_around(body: bytes, value: Raw, start: int, large: int = _LARGE_PART, depth: int = 0) -> list[int]:
     """Both ends of the innermost large values in `value`, or else its own."""
     children: Iterable[Raw] = ()
-    if len(value) > _LARGE_PART and depth < _MAX_DESCENT:
+    if len(value) > large and depth < _MAX_DESCENT:
         if body.startswith(b"{", start):
             children = _fields(value).values()
         elif _LIST_OF_PARTS.match(body, start):
             children = _elements(value)
-    large = _located(body, [child for child in children if len(child) >= _LARGE_PART], start)
-    return [end for child, at in large for end in _cut_around(body, child, at, depth + 1)] or [
-        start,
-        start + len(value),
-    ]
+    parts = _located(body, [child for child in children if len(child) >= large], start)
+    ends = [end for child, at in parts for end in _cut_around(body, child, at, large, depth + 1)]
+    return ends or [start, start + len(value)]
 
 
 def _located(body: bytes, values: list[Raw], position: int) -> Iterator[tuple[Raw, int]]:
