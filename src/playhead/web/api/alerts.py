@@ -8,7 +8,6 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from playhead.alerts.incidents import Incident, incidents
-from playhead.alerts.responding import respond
 from playhead.alerts.watching import alert_named, request
 from playhead.filters import MAX_LENGTH
 from playhead.ingest.store import Store
@@ -44,6 +43,8 @@ def list_incidents(store: CurrentStore) -> Response:
 @router.post("/diagnose", responses=gives(Incident))
 def diagnose(site: CurrentSite, order: DiagnoseOrder) -> Response:
     """Diagnose a filter's recent calls as an alert would. Without `wait`, the status is 202. This spends money."""
+    from playhead.alerts.responding import respond
+
     store, now = site.store, int(time.time())
     incident, is_new = request(store, _alert_for(order, store.settings), now, is_configured=order.alert is not None)
     if order.wait:
@@ -69,5 +70,7 @@ def _alert_for(order: DiagnoseOrder, settings: Settings) -> AlertSettings:
 
 
 def _respond(settings: Settings, now: int, stop: threading.Event) -> None:
+    from playhead.alerts.responding import respond
+
     with Store(settings) as store:
         respond(store, now, stop)
