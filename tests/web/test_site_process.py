@@ -1,4 +1,4 @@
-"""Under `playhead serve`, the site is a process of its own."""
+"""Under `playhead serve`, the site is in the indexer's process."""
 
 import contextlib
 import os

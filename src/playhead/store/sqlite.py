@@ -109,7 +109,9 @@ class SQLite:
 def _engine(path: Path) -> Engine:
     # Without `isolation_level`, the driver would begin transactions by itself, in a way that can fail when busy.
     options = {"timeout": PATIENCE_S, "isolation_level": None}
-    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args=options, max_overflow=-1)
+    # Each connection has a cache of its own, so few are kept, and the last used is lent first.
+    pool = {"pool_size": 3, "max_overflow": -1, "pool_use_lifo": True}
+    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args=options, **pool)
     event.listen(engine, "connect", _configure)
     return engine
 
