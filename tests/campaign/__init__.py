@@ -1,0 +1,1 @@
+"""A seeded campaign of faults against a real server. docs/reliability.md says how to run it."""

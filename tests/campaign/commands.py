@@ -1,0 +1,51 @@
+"""Someone at a terminal, who uses the store all the while."""
+
+import itertools
+import json
+import subprocess
+
+from campaign.ledger import Command
+from campaign.traffic import call_of
+
+from support.project import CHAT, PLAYHEAD
+
+NAMES = ("import", "tag", "prune", "ls")
+
+
+def keep_commanding(name, random, server, ledger, stop):
+    for number, verb in enumerate(itertools.cycle(random.sample(NAMES, len(NAMES)))):
+        if stop.wait(random.uniform(0, 0.5)):
+            return
+        if verb == "import":
+            call = call_of(f"{name}-{number}", CHAT, [("user", f"Imported {name}-{number}")], ["Yes"], stream=False)
+            (server.folder / "calls.har").write_text(_har(call), encoding="utf-8")
+            run(Command([verb, "calls.har"], call), server, ledger)
+        elif verb != "tag":
+            run(Command([verb]), server, ledger)
+        elif kept := [call for call in ledger.answered[-50:] if not call.disposable]:
+            call = random.choice(kept)
+            run(Command([verb, call.id, "golden"], call), server, ledger)
+
+
+def run(command, server, ledger):
+    options = {"cwd": server.folder, "env": server.environment, "encoding": "utf-8", "timeout": 600}
+    done = subprocess.run([*PLAYHEAD, *command.args], capture_output=True, check=False, **options)
+    command.status, command.said = done.returncode, done.stderr + done.stdout
+    command.end()
+    ledger.commands.append(command)
+    ledger.met[command.args[0]] += 1
+    return command
+
+
+def _har(call):
+    headers = [{"name": "content-type", "value": "application/json"}]
+    request = {
+        "method": "POST",
+        "url": f"http://127.0.0.1:9{call.path}",
+        "headers": [*headers, {"name": "x-playhead-user", "value": call.name}],
+        "postData": {"mimeType": "application/json", "text": call.request.decode()},
+    }
+    content = {"mimeType": "application/json", "text": call.reply.decode()}
+    response = {"status": 200, "headers": headers, "content": content}
+    entry = {"startedDateTime": "2026-01-05T10:00:00Z", "time": 20, "request": request, "response": response}
+    return json.dumps({"log": {"version": "1.2", "entries": [entry]}})
