@@ -1,8 +1,10 @@
 """A message's text, compiled and filled in, with errors that name the line or the variable."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import jinja2
@@ -11,6 +13,9 @@ from jinja2 import meta, nodes
 from playhead.errors import PromptError
 from playhead.prompts.growth import METER, Meter, check_length
 from playhead.prompts.sandbox import SANDBOX, Metering
+
+MAX_TOKENS = 50_000
+"""Of Jinja's syntax, in one file. Compiling takes far more time and memory than reading text does."""
 
 
 class Blank:
@@ -32,6 +37,14 @@ def _optional_names(tree: nodes.Template) -> Iterator[str]:
                 yield name
             case nodes.Test(name="defined" | "undefined", node=nodes.Name(name=name)):
                 yield name
+
+
+def check_tokens(sources: Iterable[str]) -> None:
+    """Refuse messages that have too much syntax to compile. A fault in it is left for `compile_text` to report."""
+    tokens = (kind for source in sources for _, kind, _ in SANDBOX.lex(source) if kind not in ("data", "whitespace"))
+    with contextlib.suppress(jinja2.TemplateSyntaxError):
+        if next(islice(tokens, MAX_TOKENS, None), None):
+            raise PromptError(f"line 1: its tags hold more than the limit of {MAX_TOKENS:,} tokens. Use a loop.")
 
 
 @lru_cache(maxsize=1024)

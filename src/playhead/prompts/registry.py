@@ -99,6 +99,11 @@ class Registry:
         """The prompts that were ever used."""
         return {version.template.name for version in self._archive.versions()}
 
+    def is_imported(self, name: str) -> bool:
+        """Whether a prompt is known only from imported calls, and so never had a file here."""
+        imported = [self._archive.is_imported(version.template) for version in self._archive.versions(name)]
+        return bool(imported) and all(imported) and name not in self.names()
+
     def history(self, name: str) -> list[Version]:
         """A prompt's versions by first use, ending with today's file."""
         today = self._usable(name)
@@ -137,7 +142,8 @@ class Registry:
     def _not_found(self, name: str) -> PromptNotFound:
         advice = did_you_mean(name, self.names())
         if versions := self._archive.versions(name):
-            advice = f"Its file is gone, but you can ask for an old version, such as {versions[-1].template.version!r}."
+            why = "It came with imported calls" if self.is_imported(name) else "Its file is gone"
+            advice = f"{why}, but you can ask for an old version, such as {versions[-1].template.version!r}."
         return PromptNotFound(f"There is no prompt {name!r} in {self.folder}. {advice}")
 
     def path_of(self, name: str) -> Path:

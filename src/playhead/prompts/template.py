@@ -113,7 +113,7 @@ def _check_size(data: bytes, place: str) -> None:
 
 @lru_cache(maxsize=256)
 def _parse(name: str, saved: str, place: str) -> Template:
-    from playhead.prompts.filling import compile_text
+    from playhead.prompts.filling import check_tokens, compile_text
     from playhead.prompts.front_matter import read_front_matter
 
     if "\0" in saved:
@@ -125,6 +125,7 @@ def _parse(name: str, saved: str, place: str) -> Template:
         front, start = _front_matter(text, line)
         entries = read_front_matter("\n" * (line - 1) + front)
         sections = tuple(_sections(text[start:], line + text.count("\n", 0, start)))
+        check_tokens(section.source for section in sections)
         blanks = [compile_text(section.source, section.line) for section in sections]
     except PromptError as error:
         raise PromptError(f"{place}, {error}") from None
