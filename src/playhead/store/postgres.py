@@ -107,6 +107,7 @@ class Postgres:
     def _connect(self) -> psycopg.Connection[Any]:
         connection = psycopg.connect(autocommit=True, **self._options)
         connection.execute(_SESSION)
+        connection.server_cursor_factory = _HeldCursor
         return connection
 
     def _create(self) -> None:
@@ -116,6 +117,13 @@ class Postgres:
         with self.transaction(self._engine) as connection:
             if not _has_tables(connection):
                 create_tables(connection)
+
+
+class _HeldCursor(psycopg.ServerCursor[Any]):
+    """Serves `yield_per`. Reads are outside any transaction, where only a held cursor may be."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options | {"withhold": True})
 
 
 class _AdvisoryLock(threading.local):

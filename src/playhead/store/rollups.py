@@ -13,7 +13,7 @@ from sqlalchemy.sql.visitors import replacement_traverse
 from playhead.filters import Filter
 from playhead.store.conditions import listed, matching
 from playhead.store.schema import records, rollups
-from playhead.store.sql import groups, insert_rows, look_up
+from playhead.store.sql import delete_rows, groups, insert_rows, look_up
 from playhead.store.tallies import Tally, gather
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
@@ -100,7 +100,8 @@ def read(connection: Connection, filter: Filter, since: int, until: int, step: i
     """The matching calls, for each `step`. A filter on what rollups do not hold has to read the records."""
     if not can_answer(filter):
         during = records.c.created.between(since * SECOND_US, until * SECOND_US - 1)
-        return _tallied(connection.execute(select(*_CALL).where(during, listed(filter))).yield_per(1000), step)
+        calls = select(*_CALL).where(during, listed(filter)).execution_options(yield_per=1000)
+        return _tallied(connection.execute(calls), step)
     query = select(rollups.c.start, rollups.c.tally, *[rollups.c[name] for name in Recipe._fields]).where(
         rollups.c.width == max(width for width in _WIDTHS if step % width == 0),
         rollups.c.start.between(since, until - 1),
@@ -151,7 +152,6 @@ def _apply(connection: Connection, minutes: Cells) -> None:
     stored = look_up(connection, rollups.c.id, rollups.c.tally, keys)
     for id, data in stored.items():
         tallies[keys[id]].absorb(_decode(data))
-    for group in groups(list(stored)):
-        connection.execute(delete(rollups).where(rollups.c.id.in_(group)))
+    delete_rows(connection, rollups.c.id, stored)
     rows = [(id, *key, _encode(tallies[key])) for id, key in keys.items() if tallies[key].calls > 0]
     insert_rows(connection, rollups, rows)

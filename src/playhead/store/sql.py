@@ -2,10 +2,22 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, FunctionElement, Table, func, insert, select
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    CursorResult,
+    Dialect,
+    FunctionElement,
+    TableClause,
+    insert,
+)
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
@@ -41,18 +53,55 @@ def label(text: str) -> str:
     return text if len(text) <= _MAX_LABEL else text[:_MAX_LABEL] + sha256(text.encode()).hexdigest()
 
 
-def insert_rows(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+def insert_rows(connection: Connection, table: TableClause, rows: Sequence[tuple[Any, ...]]) -> None:
     """Insert tuples in the table's order of columns. SQLAlchemy's own handling of each value would triple the cost."""
-    if rows:
-        connection.exec_driver_sql(str(insert(table).compile(connection)), rows)
+    if not rows:
+        return
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql(_insertion(table, connection.dialect), rows)
+    else:
+        _copy(connection, table, rows)
+
+
+def _copy(connection: Connection, table: TableClause, rows: Sequence[tuple[Any, ...]]) -> None:
+    from psycopg import Error
+
+    names = ", ".join(f'"{column.name}"' for column in table.c)
+    statement = f"COPY {table.name} ({names}) FROM STDIN"
+    try:
+        with closing(connection.connection.cursor()) as cursor, cursor.copy(statement) as copy:
+            for row in rows:
+                copy.write_row(row)
+    except Error as error:
+        raise DBAPIError.instance(statement, None, error, Error) from None
+
+
+@lru_cache(maxsize=64)
+def _insertion(table: TableClause, dialect: Dialect) -> str:
+    return str(insert(table).compile(dialect=dialect))
 
 
 def look_up(connection: Connection, key: Column[Any], value: Column[Any], keys: Iterable[Any]) -> dict[Any, Any]:
     """The value for each of `keys` that has a row."""
     found: dict[Any, Any] = {}
-    for group in groups(list(keys)):
-        found.update(connection.execute(select(key, value).where(key.in_(group))).all())
+    for result in _for_keys(connection, f'SELECT "{key.name}", "{value.name}"', key, keys):
+        found.update(result.all())
     return found
+
+
+def delete_rows(connection: Connection, key: Column[Any], keys: Iterable[Any]) -> None:
+    _for_keys(connection, "DELETE", key, keys)
+
+
+def _for_keys(connection: Connection, verb: str, key: Column[Any], keys: Iterable[Any]) -> list[CursorResult[Any]]:
+    """Written out, since SQLAlchemy takes longer to expand a list than the database does to look it up."""
+    start = f'{verb} FROM {key.table.name} WHERE "{key.name}"'
+    if connection.dialect.name != "sqlite":
+        return [connection.exec_driver_sql(f"{start} = ANY(%s)", (list(group),)) for group in groups(list(keys))]
+    return [
+        connection.exec_driver_sql(f"{start} IN ({','.join('?' * len(group))})", tuple(group))
+        for group in groups(list(keys))
+    ]
 
 
 def groups(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
@@ -62,7 +111,7 @@ def groups(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
 
 
 def highest(connection: Connection, key: Column[int]) -> int:
-    return connection.scalar(select(func.max(key))) or 0
+    return connection.exec_driver_sql(f'SELECT max("{key.name}") FROM {key.table.name}').scalar() or 0
 
 
 def starts_with(column: Column[str], prefix: str) -> ColumnElement[bool]:

@@ -101,7 +101,7 @@ def figures(connection: Connection, condition: Condition, by: str) -> Iterable[S
     key, failed = _KEYS[by].label("key"), _columns.outcome.in_(("error", "interrupted"))
     numbers = (_columns.input_tokens, _columns.output_tokens, _columns.latency, _columns.score)
     query = select(key, failed, _USD, *numbers).where(condition).order_by(key.nulls_first())
-    return connection.execute(query).yield_per(1000)
+    return connection.execute(query.execution_options(yield_per=1000))
 
 
 def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None) -> Stats:

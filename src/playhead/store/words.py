@@ -12,13 +12,14 @@ from sqlalchemy.types import UserDefinedType
 from playhead.errors import FilterError
 from playhead.filters.folding import MAX_WORD, fold, words_of
 from playhead.filters.parse import MAX_LENGTH
-from playhead.store.sql import either
+from playhead.store.sql import either, insert_rows
 
 LIVE = "words"
 DRAFT = "draft_words"
 """An index being built again. Searches use the live one until this is whole."""
 
-_live = table(LIVE, column("rowid"), column("text", Text))
+_TABLES = {name: table(name, column("rowid"), column("text", Text)) for name in (LIVE, DRAFT)}
+_live = _TABLES[LIVE]
 
 # PostgreSQL refuses a word of 2 kB, and a row with 1 MB of words. Rows overlap by more than the longest search.
 _WORD_LENGTH = 500
@@ -51,11 +52,10 @@ def create(connection: Connection, index: str = LIVE) -> None:
 def add(connection: Connection, texts: Iterable[tuple[int, str]], index: str = LIVE) -> None:
     """Index the text of each piece. FTS5 is quick only if the ids ascend."""
     if connection.dialect.name == "sqlite":
-        values, rows = "(?, ?)", [(piece, fold(text)) for piece, text in texts if text]
+        rows = [(piece, fold(text)) for piece, text in texts if text]
     else:
-        values, rows = "(%s, %s)", [(piece, window) for piece, text in texts if text for window in _windows(text)]
-    if rows:
-        connection.exec_driver_sql(f"INSERT INTO {index} (rowid, text) VALUES {values}", rows)
+        rows = [(piece, window) for piece, text in texts if text for window in _windows(text)]
+    insert_rows(connection, _TABLES[index], rows)
 
 
 def publish_draft(connection: Connection) -> None:
