@@ -74,6 +74,8 @@ Part = Text | Media | Reasoning | Refusal | ToolCall | ToolResult | Other
 
 def text_of(parts: tuple[Part, ...]) -> str:
     """The visible text of some parts, joined with no separator."""
+    if len(parts) == 1 and isinstance(parts[0], Text):
+        return parts[0].text
     return "".join([part.text for part in parts if isinstance(part, Text)])
 
 
@@ -158,6 +160,8 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     def as_response(self) -> Response:
         """The answer as a record shows it."""
         parts = self.parts
+        if len(parts) == 1 and isinstance(parts[0], Text):
+            return Response(text=parts[0].text, finish_reason=self.finish_reason)
         return Response(
             text=self.text if parts or (self.understood and self.error is None) else None,
             tool_calls=tuple([ToolUse(part.name, part.arguments) for part in parts if isinstance(part, ToolCall)]),

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from playhead.evaluators import applies, evaluation_of, quick_score
 from playhead.evaluators.scores import unknown
 from playhead.exchange import Exchange
-from playhead.ingest.snapshots import Snapshot, Snapshots
+from playhead.ingest.snapshots import Snapshots
 from playhead.pricing import price_call
 from playhead.record import Cost, Record, Score
 from playhead.wire.reading import Reading
@@ -23,51 +23,44 @@ class Appraisal(NamedTuple):
     awaited: tuple[Score, ...] = ()
 
 
-def appraise(
-    exchange: Exchange,
-    reading: Reading,
-    snapshots: Snapshots,
-    before: Record | None = None,
-    *,
-    slow_scores: bool = True,
-    pinned: Cost | None = None,
-) -> Appraisal:
-    """The record with its cost and quick scores. Given the record as it was `before`, it keeps that price row."""
-    record = reading.record
+def priced(
+    exchange: Exchange, reading: Reading, snapshots: Snapshots, before: Record | None, pinned: Cost | None
+) -> Reading:
+    """The reading with its cost. Given the record as it was `before`, it keeps that price row."""
+    conversation, answer, record = reading
     if exchange.snapshot is None or exchange.metadata:
-        return Appraisal(record)
+        return reading
     if (snapshot := snapshots.get(exchange.snapshot)) is None:
         if before:
             record = replace(record, usage=before.usage, cost=before.cost, evaluation=before.evaluation)
         advice = "Restore the store's snapshots folder, or upgrade Playhead, and run `playhead reindex`."
-        return Appraisal(_noted(record, f"The snapshot of this call's prices and evaluators cannot be read. {advice}"))
-    record = _priced(snapshot, exchange, reading, before.cost if before else pinned)
-    try:
-        # Slow scores are queued once, when a call is first indexed.
-        queue = slow_scores and before is None and record.kind == "call"
-        return _scored(snapshot, reading._replace(record=record), queue=queue)
-    except Exception as error:
-        return Appraisal(_failed(record, "score", error))
-
-
-def _priced(snapshot: Snapshot, exchange: Exchange, reading: Reading, pinned: Cost | None) -> Record:
+        note = f"The snapshot of this call's prices and evaluators cannot be read. {advice}"
+        return Reading(conversation, answer, _noted(record, note))
+    pinned = before.cost if before else pinned
     try:
         usage, cost = price_call(snapshot.prices, exchange, reading, pinned=pinned)
     except Exception as error:
-        return _failed(replace(reading.record, cost=pinned or Cost()), "price", error)
-    return replace(reading.record, usage=usage, cost=cost)
+        return Reading(conversation, answer, _failed(replace(record, cost=pinned or Cost()), "price", error))
+    return Reading(conversation, answer, replace(record, usage=usage, cost=cost))
 
 
-def _scored(snapshot: Snapshot, reading: Reading, *, queue: bool) -> Appraisal:
+def scored(exchange: Exchange, reading: Reading, snapshots: Snapshots, slow_scores: bool) -> Appraisal:
+    """The record with its quick scores, and with `slow_scores` those that it awaits."""
+    record = reading.record
+    if exchange.snapshot is None or exchange.metadata or (snapshot := snapshots.get(exchange.snapshot)) is None:
+        return Appraisal(record)
     scores, awaited = [], []
-    for definition in snapshot.evaluators:
-        if not applies(definition, reading):
-            continue
-        if not definition.slow:
-            scores.append(quick_score(definition, reading))
-        elif queue:
-            awaited.append(unknown(definition, "pending"))
-    return Appraisal(replace(reading.record, evaluation=evaluation_of(scores + awaited)), tuple(awaited))
+    try:
+        for definition in snapshot.evaluators:
+            if not applies(definition, reading):
+                continue
+            if not definition.slow:
+                scores.append(quick_score(definition, reading))
+            elif slow_scores and record.kind == "call":
+                awaited.append(unknown(definition, "pending"))
+        return Appraisal(replace(record, evaluation=evaluation_of(scores + awaited)), tuple(awaited))
+    except Exception as error:
+        return Appraisal(_failed(record, "score", error))
 
 
 def _failed(record: Record, verb: str, error: Exception) -> Record:

@@ -1,6 +1,7 @@
 """Everything that is worked out from an exchange. Indexing, reindexing and reading all come through here."""
 
 import logging
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -9,14 +10,17 @@ from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation
 from playhead.exchange import EPOCH, Exchange
-from playhead.ingest.appraise import appraise
+from playhead.ingest.appraise import Appraisal, priced, scored
 from playhead.ingest.snapshots import Snapshots
 from playhead.record import Cost, Execution, Prompt, Record, Score
 from playhead.store.records import row_of
 from playhead.store.text import reply_text
-from playhead.wire.reading import Reading, read_exchange
+from playhead.wire.reading import Reading, read_exchange, read_together
 
 log = logging.getLogger("playhead")
+
+_LOT = 64
+_NONE: Mapping[str, None] = {}
 
 
 class Derived(NamedTuple):
@@ -36,24 +40,42 @@ class Derived(NamedTuple):
 
 
 def derive(
-    exchange: Exchange,
+    exchanges: Sequence[Exchange],
     snapshots: Snapshots,
-    before: Record | None = None,
     *,
     slow_scores: bool = True,
-    pinned: Cost | None = None,
-) -> Derived:
-    """Never raises: the bytes are worth keeping even when reading them meets a bug. `before` is for a reindex."""
-    replay_key = exchange.origin.replay_key
-    try:
-        reading = read_exchange(exchange)
-        record, awaited = appraise(exchange, reading, snapshots, before, slow_scores=slow_scores, pinned=pinned)
-        text = reply_text(exchange, reading)
-        return Derived(row_of(record, replay_key), record.tags, text, awaited, record.evaluation.scores)
-    except Exception as error:
-        log.warning("Record %s is kept, but could not be read (%s).", exchange.id, type(error).__name__)
-        record = _unread(exchange, error)
-        return Derived(row_of(record, replay_key), record.tags)
+    pinned: Mapping[str, Cost | None] = _NONE,
+    before: Mapping[str, Record | None] = _NONE,
+) -> list[Derived]:
+    """Never raises: the bytes are worth keeping even when reading them meets a bug.
+
+    `pinned` has the price rows to keep, by id. `before` has the records as they were, for a reindex.
+    """
+
+    def together(lot: Sequence[Exchange]) -> list[Derived]:
+        # One step at a time for the whole lot, so that its code stays in the processor's caches. It saves a third.
+        try:
+            readings = [
+                priced(each, reading, snapshots, before.get(each.id), pinned.get(each.id))
+                for each, reading in zip(lot, read_together(lot), strict=True)
+            ]
+            pairs = list(zip(lot, readings, strict=True))
+            appraisals = [scored(each, reading, snapshots, slow_scores) for each, reading in pairs]
+            return list(map(_derived, lot, readings, appraisals))
+        except Exception as error:
+            if len(lot) > 1:
+                return [derived for each in lot for derived in together([each])]
+            log.warning("Record %s is kept, but could not be read (%s).", lot[0].id, type(error).__name__)
+            record = _unread(lot[0], error)
+            return [Derived(row_of(record, lot[0].origin.replay_key), record.tags)]
+
+    return [derived for at in range(0, len(exchanges), _LOT) for derived in together(exchanges[at : at + _LOT])]
+
+
+def _derived(exchange: Exchange, reading: Reading, appraisal: Appraisal) -> Derived:
+    record, awaited = appraisal
+    row = row_of(record, exchange.origin.replay_key)
+    return Derived(row, record.tags, reply_text(exchange, reading), awaited, record.evaluation.scores)
 
 
 def completed(summary: Record, exchange: Exchange) -> Reading:

@@ -9,6 +9,9 @@ from playhead.ingest.store import Store
 log = logging.getLogger("playhead")
 
 _POLL_S = 0.25
+_BUSY_POLL_S = 1.0
+"""Under steady traffic, since a batch has a fixed cost. No reader waits for this: each catches up by itself."""
+_BUSY_POLLS = 4
 _RETRY_S = 5.0
 _IDLE_POLLS = 4
 
@@ -16,18 +19,18 @@ _IDLE_POLLS = 4
 def follow(store: Store, stop: threading.Event) -> None:
     """Index until `stop` is set, and once more after that. Errors are logged; the calls wait in the spool."""
     database, indexer = store.database, store.indexer
-    idle, pause, stopping = _IDLE_POLLS, _POLL_S, False
+    idle, busy, pause, stopping = _IDLE_POLLS, 0, _POLL_S, False
     while not stopping:
         stopping, pause = stop.wait(pause), _RETRY_S
         try:
             if indexer.drain():
-                idle = 0
+                idle, busy = 0, busy + 1
             else:
-                idle += 1
+                idle, busy = idle + 1, 0
                 indexer.sweep()
             if idle == _IDLE_POLLS:
                 database.trim_log()
-            pause = _POLL_S
+            pause = _BUSY_POLL_S if busy > _BUSY_POLLS else _POLL_S
         except PlayheadError as error:
             log.error("Calls are not being indexed. %s", error)
         except Exception:

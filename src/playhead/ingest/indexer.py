@@ -146,14 +146,18 @@ class Indexer:
         batch: dict[str, Exchange] = {}
         for exchange in found:
             batch.setdefault(exchange.id, exchange)
-        with self._database.reading() as connection:
-            stored = exchanges.stored_ids(connection, batch)
+        stored: set[str] = set()
+        if not reached:  # What follows an offset is nearly always new, and is checked below in any case.
+            with self._database.reading() as connection:
+                stored = exchanges.stored_ids(connection, batch)
         new = [exchange for exchange in batch.values() if exchange.id not in stored]
         mirror.push(self._database.settings)
+        pinned = {id: given.cost for id, given in (beside or {}).items()}
         by_id = {}
-        for exchange in new:
+        for exchange, made in zip(
+            new, derive(new, self._snapshots, slow_scores=slow_scores, pinned=pinned), strict=True
+        ):
             given = beside.get(exchange.id) if beside else None
-            made = derive(exchange, self._snapshots, slow_scores=slow_scores, pinned=given.cost if given else None)
             by_id[exchange.id] = made.with_given(given.tags, given.scores) if given else made
         cut = [(exchange, Bodies(exchange, by_id[exchange.id].answer_text)) for exchange in new]
         try:

@@ -70,7 +70,9 @@ def _rows_between(
         except StoreError as error:
             log.warning("%s", error)
             continue
-        rows[seq] = derive(exchange, snapshots, _before(connection, seq)).row
+        before = _before(connection, seq)
+        # Slow scores are queued once, when a call is first indexed.
+        rows[seq] = derive([exchange], snapshots, slow_scores=before is None, before={exchange.id: before})[0].row
         if (size := size + len(exchange.request) + len(exchange.response)) >= BATCH_BYTES:
             return rows, seq
     return rows, last

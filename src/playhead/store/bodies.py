@@ -26,6 +26,7 @@ _MAX_REMEMBERED = 20_000
 _LOT_COUNT = 1000
 _LOT_BYTES = 2 << 20
 
+_GENERATION = select(state.c.generation)
 _CHILD = select(links.c.id).where(links.c.parent == bindparam("parent"), links.c.piece == bindparam("piece"))
 _PIECES = select(pieces.c.id, *packs.PLACE).where(pieces.c.id.between(bindparam("first"), bindparam("last")))
 _ancestors = select(links).where(links.c.id == bindparam("link")).cte(recursive=True)
@@ -84,7 +85,7 @@ class BodyWriter:
         self._prefixes.clear()
 
     def write(self, connection: Connection, batch: Sequence[Bodies]) -> list[Places]:
-        generation = connection.scalar(select(state.c.generation))
+        generation = connection.scalar(_GENERATION)
         if generation != self._generation or len(self._prefixes) > _MAX_REMEMBERED:
             self._generation = generation
             self.forget()

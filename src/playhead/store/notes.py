@@ -3,10 +3,11 @@
 from sqlalchemy import Connection, delete, insert, select
 
 from playhead.store.schema import notes
+from playhead.store.sql import look_up
 
 
 def get(connection: Connection, name: str) -> bytes | None:
-    data: bytes | None = connection.scalar(select(notes.c.data).where(notes.c.name == name))
+    data: bytes | None = look_up(connection, notes.c.name, notes.c.data, [name]).get(name)
     return data
 
 

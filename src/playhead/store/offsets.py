@@ -2,24 +2,25 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, select
 
 from playhead.store.schema import offsets
-from playhead.store.sql import groups
+from playhead.store.sql import delete_rows, insert_rows
+
+_ALL = select(offsets)
 
 
 def read(connection: Connection) -> dict[str, int]:
-    return dict(connection.execute(select(offsets.c.segment, offsets.c.position)).all())
+    return dict(connection.execute(_ALL).all())
 
 
 def write(connection: Connection, segment: str, position: int) -> None:
     remove(connection, [segment])
-    connection.execute(insert(offsets), {"segment": segment, "position": position})
+    insert_rows(connection, offsets, [(segment, position)])
 
 
 def remove(connection: Connection, segments: Collection[str]) -> None:
-    for group in groups(list(segments)):
-        connection.execute(delete(offsets).where(offsets.c.segment.in_(group)))
+    delete_rows(connection, offsets.c.segment, segments)
 
 
 def remove_older(connection: Connection, time_ns: int) -> None:

@@ -25,8 +25,8 @@ _MAY_CHANGE = frozenset({"score", "summary", "evaluation", "notes"})
 _REINDEX = "Run `playhead reindex`."
 
 _LINK = select(links.c.parent, links.c.piece).where(links.c.id == bindparam("link"))
-_COLUMNS = [column.name for column in records.c[1:]]
-_RECORD = select(*records.c[1:-1], cast(records.c.summary, LargeBinary)).where(records.c.seq == bindparam("seq"))
+_COLUMNS = [column.name for column in records.c[1:-1]]
+_RECORD = select(*records.c[1:-2], cast(records.c.summary, LargeBinary)).where(records.c.seq == bindparam("seq"))
 
 
 class Inspector:
@@ -52,7 +52,7 @@ class Inspector:
             yield from self._disagreements(exchange, tuple(indexed))
 
     def _disagreements(self, exchange: Exchange, indexed: tuple[Any, ...]) -> Iterator[Problem]:
-        if (derived := derive(exchange, self._snapshots).row) == indexed:
+        if (derived := derive([exchange], self._snapshots)[0].row) == indexed:
             return
         due, found = _fields(derived), _fields(indexed)
         if names := [name for name in due if found.get(name) != due[name]]:

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -54,7 +55,7 @@ class WireApi(ABC):
 
     def read_response(self, body: bytes, status: int) -> Answer:
         """A reply in the neutral form, as far as it goes. The bytes tell whether it is a stream."""
-        text = body.decode("utf-8-sig", "replace").lstrip()
+        text = body.removeprefix(BOM_UTF8).decode(errors="replace").lstrip()
         if status >= 300:
             return clean(Answer(error=_error_reply(text), whole=True))
         if is_event_stream(text):

@@ -84,13 +84,15 @@ def read_usage(usage: Object, input_key: str, output_key: str, *, final: bool) -
     """Token counts, which chat and Responses give alike under different names."""
     sent, written = as_count(usage.get(input_key)), as_count(usage.get(output_key))
     input_details = as_object(usage.get(f"{input_key}_details"))
-    cached = (input_details.get("cached_tokens"), *map(usage.get, _OTHER_CACHE_COUNTS))
-    cache_read = as_count(next((count for count in cached if count is not None), None))
-    cache_write = as_count(input_details.get("cache_write_tokens"))
+    cached = input_details.get("cached_tokens")
+    for name in _OTHER_CACHE_COUNTS:
+        if cached is None:
+            cached = usage.get(name)
+    cache_read, cache_write = as_count(cached), as_count(input_details.get("cache_write_tokens"))
     # Some hosts count reasoning, or cached input, in the total alone. It is billed all the same.
     if sent is not None and written is not None:
         uncounted = (as_count(usage.get("total_tokens")) or 0) - sent - written
-        if uncounted == total(cache_read, cache_write):
+        if uncounted and uncounted == total(cache_read, cache_write):
             sent += uncounted
         elif uncounted > 0:
             written += uncounted

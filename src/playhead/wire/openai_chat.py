@@ -48,11 +48,15 @@ class OpenAIChat(OpenAIApi):
         reply_id = model = tier = usage = finish_reason = error = None
         done = False
         for chunk in events:
-            done = done or chunk is DONE
+            if chunk is DONE:
+                done = True
+                continue
             reply_id = reply_id or chunk.get("id")
             model = model or chunk.get("model")
-            tier = chunk.get("service_tier") or tier
-            usage = chunk.get("usage") or usage
+            if "service_tier" in chunk:
+                tier = chunk["service_tier"] or tier
+            if "usage" in chunk:
+                usage = chunk["usage"] or usage
             if "x_groq" in chunk:
                 usage = usage or as_object(chunk["x_groq"]).get("usage")
             if "error" in chunk:
@@ -141,7 +145,7 @@ class _Assembly:
         content = delta.get("content")
         if isinstance(content, str):
             self.text.append(content)
-            if len(delta) == 1:
+            if len(delta) == 1 + ("role" in delta):
                 return
         elif content:
             self._add_parts(read_content(content, read_part))

@@ -1,7 +1,10 @@
 """From an exchange to its record."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from playhead.conversation import Answer, ApiError, Conversation
 from playhead.exchange import EPOCH, Exchange
@@ -21,13 +24,14 @@ from playhead.record import (
 from playhead.wire import APIS
 from playhead.wire.documents import MAX_DEPTH, as_name, as_object, clean, parse_object
 from playhead.wire.failures import classify
-from playhead.wire.histories import read_request
-from playhead.wire.provenance import ANSWER, lacks
+from playhead.wire.histories import Request, read_request
+from playhead.wire.provenance import ANSWER, REQUEST_BODY, lacks
 from playhead.wire.scenario import fingerprint
 
 REPLY_BODY = "the reply's body"
 """Among a source's `lacks`, it says that an empty reply is the recorder's doing, and not the provider's."""
 
+_NO_ANSWER = Answer(understood=False)
 _PREVIEW_LENGTH = 100
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id")
 _UNREADABLE_REQUEST = (
@@ -50,12 +54,29 @@ class Reading(NamedTuple):
 
 def read_exchange(exchange: Exchange) -> Reading:
     """The full record of an exchange, without prices or scores. A body that cannot be read gives a note."""
-    if exchange.metadata:
-        return Reading(Conversation(), Answer(understood=False), exchange.metadata)
-    api, labels, status = APIS[exchange.api], exchange.labels, exchange.status
+    [(conversation, answer, record)] = read_together([exchange])
+    if exchange.chunks and not exchange.metadata:
+        chunks = tuple([Chunk(at_us / 1000, size) for at_us, size in exchange.chunks])
+        record = replace(record, timing=replace(record.timing, chunks=chunks))
+    return Reading(conversation, answer, record)
+
+
+def read_together(exchanges: Sequence[Exchange]) -> list[Reading]:
+    """As `read_exchange`, without `timing.chunks`. Each step is taken for all before the next, which is quicker."""
     # An Azure deployment may be named in the base URL.
-    conversation, prompt_hash, understood = read_request(api, exchange.base_url + exchange.path, exchange.request)
-    answer = Answer(understood=False) if status is None else api.read_response(exchange.response, status)
+    requests = [read_request(APIS[each.api], each.base_url + each.path, each.request) for each in exchanges]
+    answers = [
+        _NO_ANSWER if each.status is None else APIS[each.api].read_response(each.response, each.status)
+        for each in exchanges
+    ]
+    return list(map(_reading, exchanges, requests, answers))
+
+
+def _reading(exchange: Exchange, request: Request, answer: Answer) -> Reading:
+    if exchange.metadata:
+        return Reading(Conversation(), _NO_ANSWER, exchange.metadata)
+    labels, status = exchange.labels, exchange.status
+    conversation, prompt_hash, understood = request
     response = Response() if lacks(exchange.source, ANSWER) and not answer.parts else answer.as_response()
     outcome = _outcome(exchange, conversation, answer)
     error = _error(exchange, answer, outcome)
@@ -72,7 +93,7 @@ def read_exchange(exchange: Exchange) -> Reading:
     notes = exchange.notes
     if _stream_was_translated(exchange):
         notes += (_READ_WHOLE,)
-    if not understood:
+    if not understood and not lacks(exchange.source, REQUEST_BODY):
         notes += (_UNREADABLE_REQUEST,)
     if not answer.understood and (exchange.response or outcome == "ok") and not _reply_left_out(exchange):
         notes += (_UNREADABLE_REPLY,)
@@ -180,11 +201,9 @@ def _execution(exchange: Exchange, conversation: Conversation, answer: Answer, a
 
 
 def _timing(exchange: Exchange) -> Timing:
-    chunks = tuple([Chunk(at_us / 1000, size) for at_us, size in exchange.chunks])
     return Timing(
         latency_ms=None if exchange.latency_us is None else exchange.latency_us / 1000,
-        first_chunk_ms=chunks[0].at_ms if chunks else None,
-        chunks=chunks,
+        first_chunk_ms=exchange.chunks[0][0] / 1000 if exchange.chunks else None,
     )
 
 
