@@ -205,3 +205,13 @@ def test_a_spreadsheet_neither_runs_nor_converts_a_label():
     *labelled, last = rows()
     assert [row["user"] for row in labelled] == list(cells.values())
     assert last["id"] == "'" + "1" * 24
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("to", ["calls.jsonl", "calls.csv", "-"])
+def test_the_platforms_encoding_changes_nothing(project, to):
+    spool(exchange(json.dumps(question("α → é"), ensure_ascii=False).encode(), "α → é"))
+    legacy = {"PYTHONIOENCODING": "cp1252", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = project.spawn("export", "--to", to, env=legacy)
+    assert done.returncode == 0, done.stderr
+    assert "α → é" in (done.stdout if to == "-" else Path(to).read_text(encoding="utf-8"))

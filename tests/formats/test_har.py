@@ -106,8 +106,23 @@ def test_what_the_tool_left_out_is_not_blamed_on_the_provider(project):
         ("error", None, ()),
         ("cancelled", 200, ()),
     ]
-    assert (records[0].cost.usd, records[0].notes) == (None, ())
+    assert (records[0].cost.usd, records[0].notes, records[1].notes) == (None, (), ())
+    with pytest.raises(playhead.PlayheadError, match="nothing to send"):
+        playhead.replay(records[1].id)
     assert "ERR_CONNECTION_REFUSED" in records[2].error_message
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_long_archive_that_is_cut_short_or_holds_a_stray_byte_keeps_its_other_entries(project, indent):
+    page = entry({"method": "GET"}, {"content": {"text": "é\n" * 200_000}}, cached=False)
+    entries = [entry(), page, entry(comment="STRAY"), page, entry(), entry(comment="CUT")]
+    data = json.dumps({"log": {"entries": entries}}, indent=indent).encode()
+    (project.path / "in.har").write_bytes(data.replace(b"STRAY", b"\xff").partition(b"CUT")[0])
+
+    done = playhead.import_records("in.har")
+
+    lines = [data.partition(mark)[0].count(b"\n") + 1 for mark in (b"STRAY", b"CUT")]
+    assert (done.imported, done.skipped, [skip.line for skip in done.skips if skip.fault]) == (2, 4, lines)
 
 
 def test_other_traffic_is_no_fault_and_a_bad_entry_costs_no_other(project):
@@ -125,7 +140,7 @@ def test_other_traffic_is_no_fault_and_a_bad_entry_costs_no_other(project):
     )
 
     assert (done.imported, done.skipped, done.faults) == (1, 8, 5)
-    for skip, words in zip(done.skips, ["encoding", "month", "neither", "method", "no request"], strict=False):
+    for skip, words in zip(done.skips, ["base64", "month", "neither", "method", "no request"], strict=False):
         assert words in skip.reason
     assert kept()[0][0].timing.latency_ms == 812.5
 

@@ -195,6 +195,13 @@ def test_the_command_sums_up_a_folder(project):
     assert project.json("import", "in")["already_there"] == 3
 
 
+def test_only_data_files_in_a_folder_can_be_broken(project):
+    for name in ("README.md", "pyproject.toml", "calls.json"):
+        project.write(f"repo/{name}", "[oops]\n")
+    assert [skip.file[5:] for skip in playhead.import_records("repo").skips if skip.fault] == ["calls.json"]
+    assert playhead.import_records("repo/README.md").faults == 1
+
+
 def test_the_command_refuses_when_there_is_nothing_to_import(project):
     project.write("notes.json", '{"a": 1}')
     project.write("calls.yaml", YAML)

@@ -30,11 +30,13 @@ def export(
     from playhead.filters import parse_filter
     from playhead.formats import exporting
     from playhead.formats.writers.writer import DAMAGED
+    from playhead.server.process import collect_garbage_rarely
 
     if to == "-" and as_json:
         raise PlayheadError("--json and --to - both need standard output. Give a file with --to, or drop --json.")
     if to == "-" and sys.stdout.isatty() and (format or "").lower() == "zip":
         raise PlayheadError("A zip cannot be shown in a terminal. Give a file with --to.")
+    collect_garbage_rarely()
     with current_store(config) as store, progress("Exporting") as report:
         done = exporting.export(terms or (), to=to, format=format, store=store, progress=report)
         hidden = 0 if parse_filter(terms or ()).includes_hidden else store.count([*(terms or ()), "not:is:call"])

@@ -39,7 +39,9 @@ def import_(
     and Maester records, and knows each by its content. Importing twice adds nothing.
     """
     from playhead.formats.importing import UNKNOWN_FORMAT, import_records
+    from playhead.server.process import collect_garbage_rarely
 
+    collect_garbage_rarely()
     with current_store(config) as store, progress("Importing") as report:
         result = import_records(*paths, prompts=prompts, store=store, progress=report)
     if as_json:
@@ -80,8 +82,10 @@ def _skips(result: "Imported") -> list[str]:
     places: dict[str, list[str]] = {}
     for skip in result.skips[len(faults) :]:
         places.setdefault(skip.reason, []).append(_place(skip))
+    is_whole = len(result.skips) - len(faults) == result.skipped - result.faults
     for reason, where in list(places.items())[:_FAULTS_SHOWN]:
-        more = " and others" if len(where) > _PLACES_SHOWN else ""
+        rest = len(where) - _PLACES_SHOWN
+        more = f" and {'' if is_whole else 'at least '}{rest:,} more" if rest > 0 else ""
         lines.append(f"Skipped {', '.join(where[:_PLACES_SHOWN])}{more}: {reason}.")
     return list(map(one_line, lines))
 

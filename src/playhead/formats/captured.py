@@ -13,29 +13,28 @@ from playhead.wire import WireApi, api_for
 from playhead.wire.credentials import caller_key
 from playhead.wire.documents import clean
 
+NOT_A_CALL = "it is not a call to a model API that Playhead reads"
+
 _MAGIC = {b"\x1f\x8b": "gzip", b"\x78\x9c": "deflate", b"\x28\xb5": "zstd"}
 _STARTS = (b"{", b"[", b"data:", b"event:")
 
 
 def captured(
     *,
-    id: str,
     format: str,
     url: str,
     settings: Settings,
-    started_us: int,
     request: bytes,
     status: int | None,
     response: bytes,
     request_headers: Headers = (),
     response_headers: Headers = (),
-    method: str = "POST",
     latency_us: int | None = None,
     lacks: tuple[str, ...] = (),
     rebuilt: bool = False,
 ) -> Exchange:
-    """The call, not yet masked. Raises `NoCall` for other traffic. `status` is None if no reply came."""
-    api = api_called(method, url)
+    """The call, still without its id and time. Raises `NoCall` for other traffic. `status` is None if no reply came."""
+    api = api_called("POST", url)
     try:
         provider, base_url, path = place_of(clean(url), settings)
     except ValueError:
@@ -44,8 +43,8 @@ def captured(
         raise Unreadable("its status is not an HTTP status")
     request_headers, response_headers = _tidy(request_headers), _tidy(response_headers)
     return Exchange(
-        id=id,
-        started_us=started_us,
+        id="",
+        started_us=0,
         api=api.name,
         provider=provider,
         base_url=base_url,
@@ -54,15 +53,15 @@ def captured(
             *for_provider(request_headers),
             *[pair for pair in request_headers if pair[0] == CAPTURE_HEADER],
         ),
-        request=plain(request, request_headers, settings),
+        request=_plain(request, request_headers, settings),
         status=status,
         response_headers=response_headers,
-        response=plain(response, response_headers, settings),
+        response=_plain(response, response_headers, settings),
         ending="unanswered" if status is None else "complete",
         latency_us=latency_us,
         key_header=caller_key(request_headers, path),
         labels=labels_of(request_headers, None),
-        source=Source(format=format, rebuilt=rebuilt, lacks=tuple(lacks)),
+        source=Source(format=format, rebuilt=rebuilt, lacks=lacks),
     )
 
 
@@ -72,11 +71,11 @@ def api_called(method: str, url: str) -> WireApi:
     if api and not (method.isascii() and method.isalpha()):
         raise Unreadable("its method is not one of HTTP's, such as POST")
     if api is None or method != "POST":
-        raise NoCall("it is not a call to a model API that Playhead reads")
+        raise NoCall(NOT_A_CALL)
     return api
 
 
-def plain(body: bytes, headers: Headers, settings: Settings) -> bytes:
+def _plain(body: bytes, headers: Headers, settings: Settings) -> bytes:
     """The body without its content coding; as it is, if that cannot be removed.
 
     Recorders leave a stale Content-Encoding, or filter out a true one, so the bytes come before the header.

@@ -1,5 +1,6 @@
 """What a reader is given, and what it gives back."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import msgspec
 
 from playhead.errors import PlayheadError
 from playhead.exchange import Exchange
-from playhead.record import Capture, Cost, Score
+from playhead.record import Cost, Score
 
 Steps = tuple[str | int, ...]
 
@@ -52,10 +53,10 @@ class Found(NamedTuple):
     entry: Entry
     tags: tuple[str, ...] | None = None
     scores: tuple[Score, ...] | None = None
-    capture: Capture = "everything"
-    """The most that its caller allows to be kept."""
     cost: Cost | None = None
     """What it cost in another store, whose price row it keeps."""
+    faults: tuple[str, ...] = ()
+    """The reasons why parts that came with it were left out."""
 
 
 class Skipped(msgspec.Struct, frozen=True):
@@ -97,3 +98,15 @@ def stable_id(*identity: str | bytes | int | float | None) -> str:
         data = part if isinstance(part, bytes) else str(part).encode("utf-8", "surrogatepass")
         digest.update(b"%d:%b" % (len(data), data))
     return digest.hexdigest()[:24]
+
+
+class Repeats:
+    """Calls in one file that nothing tells apart, such as retries, are still calls of their own."""
+
+    def __init__(self) -> None:
+        self._seen: Counter[str] = Counter()
+
+    def own_id(self, id: str) -> str:
+        """The id itself the first time, and then one for each repeat."""
+        self._seen[id] += 1
+        return id if self._seen[id] == 1 else stable_id(id, self._seen[id])

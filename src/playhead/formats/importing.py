@@ -1,23 +1,25 @@
 """Import files: find them, recognise each by its content, and take in what it holds."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
 
 from playhead.errors import PlayheadError
 from playhead.formats.entries import Entry, Found, Skipped
-from playhead.formats.ghostpilot.screenshots import is_companion
-from playhead.formats.inputs import FILE_FAULTS, InputFile, files_in, reason_for, standard_input, unwrapped
+from playhead.formats.inputs.files import FILE_FAULTS, InputFile, files_in, reason_for, standard_input
+from playhead.formats.inputs.packed import unwrapped
+from playhead.formats.inputs.values import values_in
 from playhead.formats.intake import Imported, Intake
-from playhead.formats.parsing import values_in
-from playhead.formats.readers import READERS, Context, Reader, own
+from playhead.formats.readers import READERS, Context, Reader, is_companion
 from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
 
 UNKNOWN_FORMAT = "it is in no format that Playhead imports"
 
 _VALUES_SAMPLED = 1000
+_DATA_SUFFIX = re.compile(r"\.(json|jsonl|ndjson|har|ya?ml)(\.\w+)?$", re.IGNORECASE)
 
 
 def import_records(
@@ -41,7 +43,7 @@ def import_records(
 
     with store_or_default(store) as opened:
         opened.catch_up()
-        intake, context = Intake(opened), Context(opened.settings, None if prompts is None else Path(prompts))
+        intake, context = Intake(opened), Context(opened, None if prompts is None else Path(prompts))
         for file in files:
             intake.take([file] if isinstance(file, Skipped) else _read_packed(file, context, on_read))
             done += 0 if isinstance(file, Skipped) else file.size
@@ -64,12 +66,14 @@ def _read_packed(file: InputFile, context: Context, on_read: Callable[[int], Non
 
 def read_file(file: InputFile, context: Context) -> Iterator[Found | Skipped]:
     """The calls in one file that is not packed, and a reason for each entry that gave none."""
-    if is_companion(file) or own.is_companion(file):
+    if is_companion(file):
         return
     values, broken = _values(file), list[Skipped]()
     reader, head = _recognise(values)
     if reader is None:
-        faults = [value for value in head if isinstance(value, Skipped)]
+        # A README or a program in a folder is not broken JSON.
+        is_data = file.is_named or _DATA_SUFFIX.search(file.name)
+        faults = [value for value in head if is_data and isinstance(value, Skipped)]
         yield from faults[:1] or [Skipped(file.name, None, UNKNOWN_FORMAT, fault=False)]
         return
 

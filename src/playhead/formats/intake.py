@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import reduce
 
 import msgspec
 from msgspec.structs import replace
 
 from playhead.errors import StoreError
-from playhead.exchange import Exchange, header
+from playhead.exchange import Exchange
 from playhead.formats.duplicates import Duplicates
 from playhead.formats.entries import Found, Skipped, Unreadable, skipped
-from playhead.formats.ghostpilot.late_prompts import LatePrompts
 from playhead.gateway.budgets import Budgets
 from playhead.gateway.keeping import CAPTURE_HEADER
 from playhead.ingest.capture import CaptureRules, asked_by, metadata_only, tightest
@@ -18,6 +18,7 @@ from playhead.ingest.folder import prepare
 from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Beside
 from playhead.ingest.snapshots import Snapshots, snapshot_of
 from playhead.ingest.store import Store
+from playhead.record import Capture
 from playhead.wire.documents import clean
 from playhead.wire.masking import mask
 from playhead.wire.reading import read_exchange
@@ -48,21 +49,23 @@ class Imported(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Intake:
-    """Masks, applies the capture rules, and stores in batches. Only `live` calls are queued for slow evaluators."""
+    """Masks, applies the capture rules, and stores in batches. Only `live` calls are queued for slow evaluators.
 
-    def __init__(self, store: Store, *, live: bool = False) -> None:
+    `capture` is the most that the sender allows to be kept of any call.
+    """
+
+    def __init__(self, store: Store, *, live: bool = False, capture: Capture = "everything") -> None:
         self.ids: list[str] = []
         """With `live`, the calls that are now in the store."""
-        self._store, self._live = store, live
+        self._store, self._live, self._capture = store, live, capture
         settings = store.settings
         self._rules, self._today = CaptureRules(settings), snapshot_of(settings)
         self._keys = tuple([key for provider in settings.providers.values() if (key := provider.key)])
         self._budgets = Budgets(settings) if live else None
         self._duplicates = Duplicates(store)
         self._snapshot_id: str | None = None
-        self._batch: list[Found] = []
+        self._batch: list[tuple[Exchange, Beside]] = []
         self._size = 0
-        self._late_prompts = LatePrompts(store)
         self._counts, self._formats = Counter[str](), Counter[str]()
         self._faults: list[Skipped] = []
         self._others: list[Skipped] = []
@@ -72,6 +75,8 @@ class Intake:
             if isinstance(item, Skipped):
                 self._skip(item)
                 continue
+            for fault in item.faults:
+                self._skip(Skipped(item.entry.file, item.entry.line, fault))
             try:
                 kept = self._admitted(item)
             except Unreadable as error:
@@ -80,7 +85,7 @@ class Intake:
             if kept is None:
                 self._counts["withheld"] += 1
                 continue
-            self._batch.append(kept)
+            self._batch.append((kept.exchange, Beside(kept.tags, kept.scores, clean(kept.cost))))
             self._size += len(item.exchange.request) + len(item.exchange.response)
             if len(self._batch) >= BATCH_COUNT or self._size >= BATCH_BYTES:
                 self._flush()
@@ -112,7 +117,8 @@ class Intake:
         if exchange.snapshot is None:
             exchange = replace(exchange, snapshot=self._snapshot())
         found = found._replace(exchange=exchange, tags=clean(found.tags), scores=clean(found.scores))
-        allowed = tightest(found.capture, asked_by(header(exchange.request_headers, CAPTURE_HEADER)))
+        asked = [asked_by(value) for name, value in exchange.request_headers if name == CAPTURE_HEADER]
+        allowed = reduce(tightest, asked, self._capture)
         if not self._rules and allowed == "everything":
             return found
         record = read_exchange(exchange).record
@@ -153,10 +159,10 @@ class Intake:
         if not batch:
             return
         prepare(self._store.settings)
-        beside = {found.exchange.id: Beside(found.tags, found.scores, clean(found.cost)) for found in reversed(batch)}
+        beside = {exchange.id: given for exchange, given in reversed(batch)}
         # Only Playhead's own exports bring their tags, and those come back whole.
-        twins = self._duplicates.already_recorded(found.exchange for found in batch if found.tags is None)
-        exchanges = [found.exchange for found in batch if found.exchange.id not in twins]
+        twins = self._duplicates.already_recorded(exchange for exchange, given in batch if given.tags is None)
+        exchanges = [exchange for exchange, _ in batch if exchange.id not in twins]
         self._counts["already_there"] += len(batch) - len(exchanges)
         new = self._store.indexer.store(exchanges, beside=beside, slow_scores=self._live)
         for exchange in exchanges:
@@ -164,7 +170,6 @@ class Intake:
                 self.ids.append(exchange.id)
             if exchange.id not in new:
                 self._counts["already_there"] += 1
-                self._late_prompts.check(exchange)
                 continue
             new.remove(exchange.id)
             if self._budgets:

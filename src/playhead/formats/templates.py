@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from playhead.errors import PromptError
 from playhead.exchange import Exchange
-from playhead.formats.entries import Unreadable
 from playhead.ingest.capture import CaptureRules
 from playhead.ingest.folder import prepare
 from playhead.prompts.archive import Archive
@@ -24,20 +23,20 @@ class Templates:
         self._seen: set[tuple[str, str]] = set()
         self._waiting: dict[tuple[str, str], tuple[Template, datetime]] = {}
 
-    def offer(self, exchange: Exchange, text: str, first_used: datetime) -> None:
-        """Raises `Unreadable`, once, for a text that is not the one that the call names."""
+    def offer(self, exchange: Exchange, text: str, first_used: datetime) -> tuple[str, ...]:
+        """Gives the fault, once, of a text that is not the one that the call names."""
         if (prompt := exchange.prompt) is None or (key := (prompt.name, prompt.template_hash)) in self._seen:
-            return
+            return ()
         self._seen.add(key)
         try:
             template = parse_template(prompt.name, text) if is_name(prompt.name) else None
         except PromptError:
             template = None
-        if template is None:
-            raise Unreadable("it is not a valid prompt")
-        if template.hash != prompt.template_hash:
-            raise Unreadable("it does not match its hash")
+        if template is None or template.hash != prompt.template_hash:
+            fault = "it does not match its hash" if template else "it is not a valid prompt"
+            return (f"its prompt template was left out, since {fault}",)
         self._waiting[key] = template, first_used
+        return ()
 
     def keep_for(self, exchange: Exchange, tags: tuple[str, ...] = ()) -> None:
         """Archive the call's template, if it was offered with this call or an earlier one."""

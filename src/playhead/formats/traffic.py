@@ -2,46 +2,46 @@
 
 import json
 import re
-from collections import Counter
-from typing import TYPE_CHECKING, Any
+from base64 import b64decode
+from typing import Any
 
 from msgspec.structs import replace
 
 from playhead.exchange import Exchange, header
-from playhead.formats.entries import NoCall, Unreadable, stable_id
+from playhead.formats.captured import NOT_A_CALL
+from playhead.formats.entries import NoCall, Repeats, Unreadable, stable_id
+from playhead.formats.inputs.files import InputFile
 from playhead.formats.times import microseconds
+from playhead.formats.vetting import ID
 from playhead.gateway.headers import ID_HEADER
 from playhead.record import Source
 from playhead.settings import Settings
 from playhead.wire.credentials import without_keys
 from playhead.wire.documents import parse_object
 from playhead.wire.masking import mask
+from playhead.wire.provenance import REQUEST_BODY
 from playhead.wire.reading import REPLY_BODY
 
-if TYPE_CHECKING:
-    from playhead.formats.inputs import InputFile
-
 _CREATED = re.compile(rb'"created(?:_at)?": ?(1\d{9})\b')
-_RECORD_ID = re.compile(r"[0-9a-f]{24}")
 
 
 class Traffic:
     """The calls of one file, in the file's order."""
 
-    def __init__(self, file: "InputFile", settings: Settings) -> None:
+    def __init__(self, file: InputFile, settings: Settings) -> None:
         self._file, self._settings = file, settings
-        self._seen: Counter[str] = Counter()
+        self._repeats = Repeats()
         self._position = 0
 
     def placed(self, exchange: Exchange, started_us: int | None) -> Exchange:
         """What `captured` gave, with its id, its time and all that it lacks."""
         if not self._is_for_a_model(exchange):
-            raise NoCall("it is not a call to a model API that Playhead reads")
+            raise NoCall(NOT_A_CALL)
         if not exchange.request and not exchange.response:
             raise Unreadable("it has neither the request's body nor the reply's; record it again with content")
         lacks = []
         if not exchange.request:
-            lacks.append("the request's body")
+            lacks.append(REQUEST_BODY)
         if not exchange.response and exchange.status is not None and exchange.ending == "complete":
             lacks.append(REPLY_BODY)
         said_us = _date_header(exchange) if started_us is None else started_us
@@ -75,14 +75,20 @@ class Traffic:
             bodies = list(map(_in_key_order, bodies))
         # A call that crossed a gateway may be in the store already.
         given = header(safe.response_headers, ID_HEADER) or ""
-        content = given if _RECORD_ID.fullmatch(given) else stable_id(url, *bodies, said_us)
-        self._seen[content] += 1
-        return content if self._seen[content] == 1 else stable_id(content, self._seen[content])
+        return self._repeats.own_id(given if ID.fullmatch(given) else stable_id(url, *bodies, said_us))
 
 
 def text_bytes(text: str) -> bytes:
     """Python's escape for a lone surrogate is also JSON's."""
     return text.encode("utf-8", "backslashreplace")
+
+
+def from_base64(text: str, what: str) -> bytes:
+    """`what` names the field. Line breaks are allowed."""
+    try:
+        return b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        raise Unreadable(f"{what} is not standard base64") from None
 
 
 def header_values(value: Any) -> list[str]:

@@ -12,7 +12,7 @@ from playhead.pricing.book import PriceBook, Purchase
 from playhead.pricing.counts import PART_OF, service_tier, tokens_by_kind, uses_by_kind
 from playhead.pricing.estimate import completed_usage
 from playhead.record import Cost, PriceRow, Usage
-from playhead.wire.provenance import ANSWER, PROMPT, lacks
+from playhead.wire.provenance import ANSWER, PROMPT, REQUEST_BODY, lacks
 from playhead.wire.reading import Reading
 
 # Wide enough that nothing is rounded, whatever the program has done to its own context.
@@ -29,7 +29,7 @@ def price_call(
         return record.usage, Cost(pricing_snapshot_id=terms.pricing_snapshot_id if terms else book.id)
     usage, given = completed_usage(conversation, answer), answer.usage
     # Text that was not kept cannot be measured.
-    if given.input_tokens is None and lacks(exchange.source, PROMPT):
+    if given.input_tokens is None and lacks(exchange.source, PROMPT, REQUEST_BODY):
         usage = replace(usage, input_tokens=None)
     if given.output_tokens is None and lacks(exchange.source, ANSWER):
         usage = replace(usage, output_tokens=None)

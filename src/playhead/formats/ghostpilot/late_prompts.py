@@ -12,27 +12,24 @@ log = logging.getLogger(__name__)
 
 
 class LatePrompts:
-    """Warns once for each session."""
+    """For one recording, of which it warns once."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._told: set[str | None] = set()
+        self._told = False
 
     def check(self, again: Exchange) -> None:
-        source, session = again.source, again.labels.session
-        if not (source and source.format == "ghostpilot" and again.prompt) or lacks(source, SYSTEM_PROMPT):
-            return
-        if session in self._told:
+        if self._told:
             return
         try:
             kept = self._store.exchange(again.id)
         except RecordNotFound:
             return
         if kept.prompt != again.prompt or lacks(kept.source, SYSTEM_PROMPT):
-            self._told.add(session)
+            self._told = True
             log.warning(
                 "%s was imported before without these prompts, and records never change. To replay it with one, run "
                 "`playhead impact %s --prompt-file FILE`. To have them in the records, import it in a new project.",
-                session,
+                kept.labels.session,
                 shlex.quote(f"session:{kept.labels.session}"),
             )

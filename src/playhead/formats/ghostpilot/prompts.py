@@ -3,13 +3,15 @@
 import logging
 import os
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from playhead.errors import PlayheadError, PromptError
 from playhead.exchange import PromptUse
+from playhead.prompts.archive import Archive
 from playhead.prompts.placing import GAP, SYSTEM_ROLES
-from playhead.prompts.registry import Registry, is_name
+from playhead.prompts.registry import is_name
 from playhead.prompts.template import parse_template
 from playhead.settings import Settings
 
@@ -46,7 +48,7 @@ class SystemPrompts:
             template = parse_template(name, text)
             if all(section.role in SYSTEM_ROLES for section in template.sections):
                 rendered = GAP.join(message.text for message in template.render({}))
-                Registry(self._settings).keep(template)
+                Archive(self._settings).add_imported(template, datetime.now(UTC))
                 return SystemPrompt(template.use({}), rendered)
         # To the app, braces and lines such as "User:" are plain text.
         return SystemPrompt(named, text)

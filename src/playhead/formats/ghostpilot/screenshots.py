@@ -2,20 +2,17 @@
 
 import base64
 from pathlib import PureWindowsPath
-from typing import TYPE_CHECKING
 
 from playhead.conversation import Media
 from playhead.formats.entries import Entry, Unreadable
+from playhead.formats.inputs.files import InputFile
 from playhead.wire.documents import as_text
-
-if TYPE_CHECKING:
-    from playhead.formats.inputs import InputFile
 
 _TYPES = {".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".png": "image/png", ".webp": "image/webp"}
 _PNG = b"\x89PNG"
 
 
-def is_companion(file: "InputFile") -> bool:
+def is_companion(file: InputFile) -> bool:
     """Whether a file is a screenshot or an empty transcript: parts of a recording that no content gives away."""
     path = PureWindowsPath(file.name)
     if path.name.endswith("transcript.jsonl"):
@@ -23,7 +20,7 @@ def is_companion(file: "InputFile") -> bool:
     return path.parent.name.endswith("screenshots") and path.stem.isdecimal() and path.suffix.lower() in _TYPES
 
 
-def image(row: Entry, file: "InputFile") -> Media:
+def image(row: Entry, file: InputFile) -> Media:
     """Only an image inside the recording is read: the files beside it hold keys and speech."""
     # This flavour takes either slash, and knows drives.
     path = PureWindowsPath(as_text(row.at("path").data).strip())

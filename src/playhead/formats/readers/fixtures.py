@@ -1,7 +1,8 @@
 """The files that `playhead promote` writes."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -9,15 +10,13 @@ from playhead.fixtures.document import VERSION_KEY, from_text
 from playhead.fixtures.fixture import Fixture
 from playhead.fixtures.sharing.shared import is_shared
 from playhead.formats.entries import Entry, Found, NoCall, Skipped, Unreadable, attempt, stable_id
+from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.templates import Templates
 from playhead.formats.vetting import ID, vetted
 from playhead.record import Source
 from playhead.text import clipped
 from playhead.wire.documents import dump
-
-if TYPE_CHECKING:
-    from playhead.formats.inputs import InputFile
 
 NAME = "fixture"
 
@@ -28,28 +27,21 @@ def recognises(data: Any) -> bool:
     return isinstance(data, dict) and (VERSION_KEY in data or is_shared(data))
 
 
-def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
-    templates, faults = Templates(context.settings), []
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
+    convert = partial(_found, Templates(context.settings))
+    return (attempt(entry, convert) for entry in entries)
 
-    def found(entry: Entry) -> Found:
-        fixture = _fixture(entry.data)
-        exchange = replace(fixture.exchange(), source=fixture.source or _SOURCE)
-        if not ID.fullmatch(exchange.id):  # It was written by hand.
-            id = stable_id(NAME, exchange.id, exchange.started_us, exchange.request, exchange.response)
-            exchange = replace(exchange, id=id)
-        exchange = vetted(exchange)
-        if fixture.template:
-            try:
-                templates.offer(exchange, fixture.template, fixture.recorded_at)
-            except Unreadable as error:
-                faults.append(f"its prompt template was left out, since {error}")
-        templates.keep_for(exchange)
-        return Found(exchange, entry)
 
-    for entry in entries:
-        yield attempt(entry, found)
-        while faults:
-            yield Skipped(entry.file, entry.line, faults.pop())
+def _found(templates: Templates, entry: Entry) -> Found:
+    fixture = _fixture(entry.data)
+    exchange = replace(fixture.exchange(), source=fixture.source or _SOURCE)
+    if not ID.fullmatch(exchange.id):  # It was written by hand.
+        id = stable_id(NAME, exchange.id, exchange.started_us, exchange.request, exchange.response)
+        exchange = replace(exchange, id=id)
+    exchange = vetted(exchange)
+    faults = templates.offer(exchange, fixture.template, fixture.recorded_at) if fixture.template else ()
+    templates.keep_for(exchange)
+    return Found(exchange, entry, faults=faults)
 
 
 def _fixture(data: Any) -> Fixture:

@@ -1,19 +1,20 @@
 """GhostPilot's recordings. The calls are in llm.jsonl; meta.json and the screenshots lie beside it."""
 
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import filterfalse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation, Media, Message, Text
 from playhead.exchange import Exchange, Labels
-from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt, stable_id
+from playhead.formats.entries import Entry, Found, Repeats, Skipped, Unreadable, attempt, stable_id
+from playhead.formats.ghostpilot.late_prompts import LatePrompts
 from playhead.formats.ghostpilot.prompts import SystemPrompts
 from playhead.formats.ghostpilot.screenshots import image
 from playhead.formats.ghostpilot.turns import Models, Turn, turns, word
+from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.rebuild import rebuilt
 from playhead.formats.reported import cost_note, count, label, text
@@ -21,9 +22,6 @@ from playhead.formats.times import microseconds
 from playhead.record import Usage
 from playhead.wire import provenance
 from playhead.wire.documents import as_object, parse_object
-
-if TYPE_CHECKING:
-    from playhead.formats.inputs import InputFile
 
 NAME = "ghostpilot"
 
@@ -36,7 +34,7 @@ def recognises(data: Any) -> bool:
     return _holds_no_call(row) or ("t" in row and "role" in row and ("content" in row or "path" in row))
 
 
-def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
     recording = _Recording(file, context)
     for turn in turns(filterfalse(lambda entry: _holds_no_call(as_object(entry.data)), entries), recording.models):
         if isinstance(turn, Skipped):
@@ -59,7 +57,7 @@ def _holds_no_call(row: dict[str, Any]) -> bool:
     return is_meta or row.keys() >= {"started_at", "duration_sec", "config"} or row.keys() == {"t", "type", "text"}
 
 
-def _models(file: "InputFile") -> Models:
+def _models(file: InputFile) -> Models:
     """The rest of the settings may hold keys, and is never read. A crash leaves no meta.json."""
     try:
         config = as_object(as_object(parse_object(file.beside("meta.json").read())).get("config"))
@@ -71,17 +69,15 @@ def _models(file: "InputFile") -> Models:
 class _Recording:
     """What the turns of one llm.jsonl share."""
 
-    def __init__(self, file: "InputFile", context: Context) -> None:
+    def __init__(self, file: InputFile, context: Context) -> None:
         self._file, self._settings = file, context.settings
         self._prompts = SystemPrompts(context.prompts, context.settings)
-        self._seen: Counter[str] = Counter()
+        self._repeats, self._late_prompts = Repeats(), LatePrompts(context.store)
         self.models = _models(file)
 
     def exchange(self, turn: Turn, reply: Entry, images: tuple[Media, ...], row: Entry) -> Exchange:
         question, content = text(row, "content"), text(reply, "content")
         asked, answered = microseconds(row.at("t").data), microseconds(reply.at("t").data)
-        identity = stable_id(NAME, asked, question, content)
-        self._seen[identity] += 1
         scenario, spoken = label(word(row, "q_type")), turn.spoken(content)
         prompt = self._prompts.get(scenario or "")
         system = (Message("system", (Text(prompt.text),)),) if prompt.text else ()
@@ -94,7 +90,7 @@ class _Recording:
             "the time of the call": not (asked or answered),
         }
         exchange = rebuilt(
-            id=stable_id(identity, self._seen[identity]),
+            id=self._repeats.own_id(stable_id(NAME, asked, question, content)),
             format=NAME,
             settings=self._settings,
             started_us=asked or answered or self._file.modified_us,
@@ -110,5 +106,7 @@ class _Recording:
             prompt=prompt.use,
             lacks=(*[what for what, is_missing in missing.items() if is_missing], *_NEVER_KEPT),
         )
+        if system:
+            self._late_prompts.check(exchange)
         notes = (*cost_note("GhostPilot", reply.at("cost_usd").data), *([_GUESSED] if turn.is_guess else []))
         return replace(exchange, notes=(*exchange.notes, *notes))

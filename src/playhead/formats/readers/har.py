@@ -1,27 +1,23 @@
 """HTTP Archives, as browsers, proxies, Polly.js and Playhead itself write them."""
 
 import re
-from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, header
 from playhead.formats.captured import api_called, captured
 from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt
+from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers import own
 from playhead.formats.readers.reader import Context
 from playhead.formats.times import microseconds
-from playhead.formats.traffic import Traffic, header_values, status_code, text_bytes
+from playhead.formats.traffic import Traffic, from_base64, header_values, status_code, text_bytes
 from playhead.settings import Settings
 from playhead.wire.documents import Object, as_object, as_text, objects, parse
-
-if TYPE_CHECKING:
-    from playhead.formats.inputs import InputFile
 
 NAME = "har"
 OWN_FIELD = "_playhead"
@@ -36,18 +32,17 @@ def recognises(data: Any) -> bool:
     return isinstance(as_object(as_object(data).get("log")).get("entries"), list)
 
 
-def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
-    traffic = Traffic(file, context.settings)
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
+    traffic, export = Traffic(file, context.settings), own.Export(context.settings)
     for archive in entries:
         if not recognises(archive.data):
             yield Skipped(archive.file, archive.line, "it is not an HTTP Archive")
         creator = as_text(archive.at("log", "creator", "name").data).lower()
-        convert = partial(_exchange, traffic, context.settings, creator)
-        for is_own, run in groupby(archive.each("log", "entries"), lambda entry: bool(entry.at(OWN_FIELD).data)):
-            if is_own:
-                yield from own.read(map(_own_line, run), file, context)
+        for entry in archive.each("log", "entries"):
+            if entry.at(OWN_FIELD).data:
+                yield attempt(_own_line(entry), export.found)
             else:
-                yield from (attempt(entry, convert) for entry in run)
+                yield attempt(entry, partial(_exchange, traffic, context.settings, creator))
 
 
 def _own_line(entry: Entry) -> Entry:
@@ -73,11 +68,9 @@ def _exchange(traffic: Traffic, settings: Settings, creator: str, entry: Entry) 
     status = None if response.get("status") == -1 else status_code(response.get("status")) or None
     request_headers, response_headers = _headers(request), _headers(response)
     exchange = captured(
-        id="",
         format=NAME,
         url=url,
         settings=settings,
-        started_us=0,
         request=_body(as_object(request.get("postData")), request_headers, creator),
         request_headers=request_headers,
         status=status,
@@ -125,7 +118,7 @@ def _body(content: Object, headers: Headers, creator: str) -> bytes:
         raise Unreadable("the text of a body is not a string")
     try:
         if _is_base64(content):
-            return b"".join([b64decode("".join(chunk.split()), validate=True) for chunk in _chunks(text)])
+            return b"".join([from_base64(chunk, "a body") for chunk in _chunks(text)])
         if content.get("_isBinary") or (header(headers, "content-encoding") and _HEX_CHUNKS.fullmatch(text)):
             return b"".join(map(bytes.fromhex, _chunks(text)))
     except ValueError:

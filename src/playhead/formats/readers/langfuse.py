@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from playhead.formats.entries import Entry, Found, Skipped, Unreadable, skipped
+from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.spans.span import Span, decoded, first, word
 from playhead.formats.spans.traces import calls_among
 from playhead.formats.times import microseconds
 from playhead.wire.documents import Object, as_object, as_text, objects
 from playhead.wire.gemini import camel_fields
-
-if TYPE_CHECKING:
-    from playhead.formats.inputs import InputFile
 
 NAME = "langfuse"
 
@@ -35,7 +33,7 @@ def recognises(data: Any) -> bool:
     return any(_is_observation(value) or _is_trace(value) for value in values)
 
 
-def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
     pages = (chain.from_iterable(map(_spans, list(entry.each("data")) or [entry])) for entry in entries)
     return calls_among(pages, file.name, NAME, context.settings)
 

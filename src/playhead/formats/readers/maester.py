@@ -1,24 +1,21 @@
 """Maester's saved replies: replay records, the results of running one, and completions."""
 
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation, Message, Text
 from playhead.exchange import Labels, Origin, PromptUse
-from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt, stable_id
+from playhead.formats.entries import Entry, Found, Repeats, Skipped, Unreadable, attempt, stable_id
+from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.rebuild import rebuilt
 from playhead.formats.reported import cost_note, count, label, text
 from playhead.formats.times import microseconds
 from playhead.record import Score, Usage
 from playhead.wire.documents import as_name, as_object, clean, dump, objects
-
-if TYPE_CHECKING:
-    from playhead.formats.inputs import InputFile
 
 NAME = "maester"
 
@@ -27,7 +24,7 @@ def recognises(data: Any) -> bool:
     return any(_is_record(each) or _is_run(each) or _is_completion(each) for each in _inside(Entry(data, "", len)))
 
 
-def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
     calls = _Calls(file, context)
     completions = []
     for entry in (each for whole in entries for each in _inside(whole)):
@@ -73,9 +70,9 @@ def _is_completion(entry: Entry) -> bool:
 class _Calls:
     """`recorded` has the request ids of the file's full records."""
 
-    def __init__(self, file: "InputFile", context: Context) -> None:
+    def __init__(self, file: InputFile, context: Context) -> None:
         self._file, self._settings = file, context.settings
-        self._seen: Counter[str] = Counter()
+        self._repeats = Repeats()
         self.recorded: set[str] = set()
 
     def record(self, entry: Entry) -> Found:
@@ -99,9 +96,7 @@ class _Calls:
         found = self._call(entry, entry, entry, None, entry.at("model").data, entry.at("provider").data)
         if entry.at("request_id").data or entry.at("trace_id").data:
             return found
-        # With no id and no time, like replies are calls of their own.
-        self._seen[id := found.exchange.id] += 1
-        return found._replace(exchange=replace(found.exchange, id=stable_id(id, self._seen[id])))
+        return found._replace(exchange=replace(found.exchange, id=self._repeats.own_id(found.exchange.id)))
 
     def _call(self, entry: Entry, request: Entry, response: Entry, time: Any, model: Any, provider: Any) -> Found:
         if "content" not in as_object(response.data):

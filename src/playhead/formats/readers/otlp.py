@@ -3,17 +3,15 @@
 import re
 from base64 import b64decode
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from playhead.formats.entries import Entry, Found, Skipped, Unreadable, skipped
+from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.spans.span import Span, count, decoded, first
 from playhead.formats.spans.traces import Enclosing, calls_among
 from playhead.wire.documents import Object, as_object, as_text, objects
 from playhead.wire.gemini import camel_fields
-
-if TYPE_CHECKING:
-    from playhead.formats.inputs import InputFile
 
 NAME = "otlp"
 
@@ -32,7 +30,7 @@ def recognises(data: Any) -> bool:
 
 
 def read(
-    entries: Iterator[Entry], file: "InputFile", context: Context, enclosing: Enclosing | None = None
+    entries: Iterator[Entry], file: InputFile, context: Context, enclosing: Enclosing | None = None
 ) -> Iterator[Found | Skipped]:
     """`enclosing` carries what is known about nested spans from one batch to the next."""
     return calls_among(map(_spans, entries), file.name, NAME, context.settings, enclosing)

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from playhead.errors import StoreError
-from playhead.exchange import Exchange
 from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt
+from playhead.formats.inputs.files import InputFile
 from playhead.formats.lines import (
     SESSION_LINES,
     SESSION_README,
@@ -27,9 +27,6 @@ from playhead.ingest.folder import prepare
 from playhead.ingest.snapshots import Snapshots, id_of, snapshot_of
 from playhead.record import Cost, Evaluation
 from playhead.settings import Settings
-
-if TYPE_CHECKING:
-    from playhead.formats.inputs import InputFile
 
 NAME = "playhead"
 
@@ -49,26 +46,22 @@ def recognises(data: Any) -> bool:
     return isinstance(data, dict) and VERSION_KEY in data
 
 
-def is_companion(file: "InputFile") -> bool:
+def is_companion(file: InputFile) -> bool:
     """Whether a file is one of those that a session's zip holds for people."""
     with suppress(Unreadable):
         return bool(_COMPANION.search(file.name) and file.find(SESSION_LINES))
     return False
 
 
-def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
-    export = _Export(context.settings)
-    for entry in entries:
-        yield attempt(entry, export.found)
-        while export.faults:
-            yield Skipped(entry.file, entry.line, export.faults.pop(0))
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
+    export = Export(context.settings)
+    return (attempt(entry, export.found) for entry in entries)
 
 
-class _Export:
-    """One file. `faults` are those of a snapshot or a template, which do not cost the call."""
+class Export:
+    """The lines of one file. A fault in a snapshot or a template does not cost its call."""
 
     def __init__(self, settings: Settings) -> None:
-        self.faults: list[str] = []
         self._settings, self._templates = settings, Templates(settings)
         self._snapshots = Snapshots(settings.store_path)
         self._today = id_of(msgspec.json.encode(snapshot_of(settings)))
@@ -78,41 +71,35 @@ class _Export:
     def found(self, entry: Entry) -> Found:
         line, beside = _parsed(entry.data)
         exchange = vetted(restored(line.exchange))
-        if line.template:
-            try:
-                self._templates.offer(exchange, line.template.text, line.template.first_used)
-            except Unreadable as error:
-                self.faults.append(f"its prompt template was left out, since {error}")
+        faults = self._templates.offer(exchange, line.template.text, line.template.first_used) if line.template else ()
         self._templates.keep_for(exchange, beside.tags or ())
+        if id := exchange.snapshot:
+            faults += self._offer_snapshot(id, line.snapshot)
+            # To name a snapshot that the store lacks would make `verify` report it as lost.
+            if not self._is_here[id]:
+                notes = () if id == self._today else (_NO_SNAPSHOT,)
+                exchange = replace(exchange, snapshot=None, notes=exchange.notes + notes)
         scores = beside.evaluation.scores if beside.evaluation else None
-        exchange = self._with_snapshot(exchange, line.snapshot)
         # The bundled prices are in no snapshot, and change from one release to the next.
-        return Found(exchange, entry, beside.tags, scores, cost=beside.cost if exchange.snapshot else None)
+        return Found(exchange, entry, beside.tags, scores, beside.cost if exchange.snapshot else None, faults)
 
-    def _with_snapshot(self, exchange: Exchange, text: str | None) -> Exchange:
-        """The exchange names its snapshot only if the store has that, or `verify` would report it as lost."""
-        if (id := exchange.snapshot) is None:
-            return exchange
+    def _offer_snapshot(self, id: str, text: str | None) -> tuple[str, ...]:
+        """Gives the fault, once, of a text that cannot be kept."""
         if id not in self._is_here:
             self._is_here[id] = self._snapshots.file(id) is not None
-        if text is not None and not self._is_here[id] and id not in self._offered:
-            self._offered.add(id)
-            self._keep(id, text.encode(errors="replace"))
-        if self._is_here[id]:
-            return exchange
-        return replace(exchange, snapshot=None, notes=exchange.notes + (() if id == self._today else (_NO_SNAPSHOT,)))
-
-    def _keep(self, id: str, data: bytes) -> None:
+        if text is None or self._is_here[id] or id in self._offered:
+            return ()
+        self._offered.add(id)
         try:
-            check_snapshot(id, data)
+            check_snapshot(id, data := text.encode(errors="replace"))
             prepare(self._settings)
             self._snapshots.keep_imported(data)
         except Unreadable as error:
-            self.faults.append(f"its snapshot of prices and evaluators was left out, since {error}")
+            return (f"its snapshot of prices and evaluators was left out, since {error}",)
         except OSError as error:
             raise StoreError(f"Cannot write in {self._settings.store_path}: {error.strerror}.") from None
-        else:
-            self._is_here[id] = True
+        self._is_here[id] = True
+        return ()
 
 
 def _parsed(data: Any) -> tuple[Line, _Beside]:

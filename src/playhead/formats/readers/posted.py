@@ -1,30 +1,24 @@
 """Calls that a program reports itself: the body of `POST /api/records`, or a file of the same."""
 
-import base64
-import binascii
-from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from functools import partial
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from playhead.exchange import Headers
+from playhead.exchange import Exchange, Headers
 from playhead.formats.captured import captured
-from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt, stable_id
+from playhead.formats.entries import Entry, Found, Repeats, Skipped, Unreadable, attempt, stable_id
+from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.times import microseconds
-from playhead.gateway.keeping import CAPTURE_HEADER
-from playhead.ingest.capture import asked_by, tightest
-from playhead.record import Capture
+from playhead.formats.traffic import from_base64, header_values
 from playhead.settings import Settings
 from playhead.text import clipped
 from playhead.wire.credentials import without_keys
 from playhead.wire.documents import dump
-
-if TYPE_CHECKING:
-    from playhead.formats.inputs import InputFile
 
 NAME = "posted"
 
@@ -66,20 +60,9 @@ def recognises(data: Any) -> bool:
     return isinstance(data, dict) and "url" in data and ("request" in data or "request_base64" in data)
 
 
-def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
     """One item for each entry, in order."""
-    seen: Counter[str] = Counter()
-
-    def convert(entry: Entry) -> Found:
-        call = _checked(entry.data)
-        found = _found(call, entry, context.settings, file.modified_us)
-        if call.id not in (None, ""):
-            id = stable_id(NAME, call.id)
-        else:
-            seen[content := _content(call, found)] += 1
-            id = stable_id(NAME, content, seen[content])
-        return found._replace(exchange=replace(found.exchange, id=id))
-
+    convert = partial(_exchange, context.settings, file.modified_us, Repeats())
     return (attempt(entry, convert) for entry in entries)
 
 
@@ -94,7 +77,8 @@ def _checked(data: Any) -> PostedCall:
         raise Unreadable(f"it is not in the form of a posted call: {clipped(str(error), 200)}") from None
 
 
-def _found(call: PostedCall, entry: Entry, settings: Settings, now_us: int) -> Found:
+def _exchange(settings: Settings, now_us: int, repeats: Repeats, entry: Entry) -> Exchange:
+    call = _checked(entry.data)
     request = _body("request", call.request, call.request_base64)
     response = _body("response", call.response, call.response_base64)
     if not request:
@@ -108,11 +92,9 @@ def _found(call: PostedCall, entry: Entry, settings: Settings, now_us: int) -> F
     if call.status is None and response:
         lacks.append("the HTTP status")
     exchange = captured(
-        id="",
         format=NAME,
         url=call.url,
         settings=settings,
-        started_us=now_us if started_us is None else started_us,
         request=request,
         status=call.status or (200 if response else None),
         response=response,
@@ -122,19 +104,15 @@ def _found(call: PostedCall, entry: Entry, settings: Settings, now_us: int) -> F
         lacks=tuple(lacks),
         rebuilt=bool(parsed),
     )
-    capture: Capture = "everything"
-    for name, value in headers:
-        if name == CAPTURE_HEADER:
-            capture = tightest(capture, asked_by(value))
-    return Found(exchange, entry, capture=capture)
+    id = repeats.own_id(_content(exchange, started_us)) if call.id in (None, "") else stable_id(NAME, call.id)
+    return replace(exchange, id=id, started_us=now_us if started_us is None else started_us)
 
 
-def _content(call: PostedCall, found: Found) -> str:
+def _content(exchange: Exchange, started_us: int | None) -> str:
     """What tells a call with no id from others. It leaves out the time of arrival, which a second post changes."""
-    exchange = found.exchange
     return stable_id(
         *(exchange.base_url.rpartition("@")[2], without_keys((), exchange.path)[1], exchange.request),
-        *(exchange.status, exchange.response, microseconds(call.started_at), exchange.latency_us),
+        *(exchange.status, exchange.response, started_us, exchange.latency_us),
         msgspec.json.encode(exchange.labels),
     )
 
@@ -144,19 +122,12 @@ def _body(name: str, value: Any, encoded: str | None) -> bytes:
         return b"" if value is None else value.encode() if isinstance(value, str) else dump(value)
     if value is not None:
         raise Unreadable(f"it has both {name} and {name}_base64; give one")
-    try:
-        return base64.b64decode("".join(encoded.split()), validate=True)
-    except binascii.Error:
-        raise Unreadable(f"its {name}_base64 is not standard base64") from None
+    return from_base64(encoded, f"its {name}_base64")
 
 
 def _headers(given: _Headers) -> Headers:
     pairs = given.items() if isinstance(given, dict) else given or ()
-    return tuple(
-        (name.strip().lower(), str(each))
-        for name, value in pairs
-        for each in (value if isinstance(value, list) else [value])
-    )
+    return tuple([(name, text) for name, value in pairs for text in header_values(value)])
 
 
 def _label_headers(labels: PostedLabels) -> Headers:

@@ -2,20 +2,23 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from playhead.formats.entries import Entry, Found, Skipped
+from playhead.formats.inputs.files import InputFile
+from playhead.ingest.store import Store
 from playhead.settings import Settings
-
-if TYPE_CHECKING:
-    from playhead.formats.inputs import InputFile
 
 
 class Context(NamedTuple):
     """`prompts` is the folder that `--prompts` names."""
 
-    settings: Settings
+    store: Store
     prompts: Path | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return self.store.settings
 
 
 class Reader(Protocol):
@@ -26,5 +29,5 @@ class Reader(Protocol):
     def recognises(self, data: Any) -> bool:
         """Whether one of a file's first values is this format's. Never raises."""
 
-    def read(self, entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
+    def read(self, entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
         """The calls among all of the file's values: its one document, its lines, or the items of its one array."""

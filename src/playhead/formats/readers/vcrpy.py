@@ -1,22 +1,18 @@
 """vcrpy's cassettes, and those of its relatives: LangChain's tests, Betamax, Ruby's VCR and go-vcr."""
 
-import binascii
-from base64 import b64decode
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from playhead.exchange import Exchange, Headers
 from playhead.formats.captured import api_called, captured
 from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt
+from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.times import microseconds
-from playhead.formats.traffic import Traffic, header_values, status_code, text_bytes
+from playhead.formats.traffic import Traffic, from_base64, header_values, status_code, text_bytes
 from playhead.settings import Settings
 from playhead.wire.documents import Object, as_object, as_text, dump, objects
-
-if TYPE_CHECKING:
-    from playhead.formats.inputs import InputFile
 
 NAME = "vcrpy"
 
@@ -29,7 +25,7 @@ def recognises(data: Any) -> bool:
     return any(isinstance(cassette.get(name), list) for name in _LISTS) or _has_two_lists(cassette)
 
 
-def read(entries: Iterator[Entry], file: "InputFile", context: Context) -> Iterator[Found | Skipped]:
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
     convert = partial(_exchange, Traffic(file, context.settings), context.settings)
     for cassette in entries:
         if not recognises(cassette.data):
@@ -63,11 +59,9 @@ def _exchange(traffic: Traffic, settings: Settings, interaction: Entry) -> Excha
     (sent, sent_exact), (received, received_exact) = _body(request), _body(response)
     parsed = [side for side, exact in (("request", sent_exact), ("reply", received_exact)) if not exact]
     exchange = captured(
-        id="",
         format=NAME,
         url=url,
         settings=settings,
-        started_us=0,
         request=sent,
         request_headers=_headers(request),
         status=_status(response),
@@ -99,10 +93,7 @@ def _body(side: Object) -> tuple[bytes, bool]:
     if not (isinstance(body, dict) and body.keys() <= _WRAPPER_KEYS):
         return _content(body)
     if encoded := body.get("base64_string"):
-        try:
-            return b64decode("".join(encoded.split()), validate=True), True
-        except binascii.Error:
-            raise Unreadable("its base64_string is not base64") from None
+        return from_base64(encoded, "its base64_string"), True
     text = body.get("string")
     if isinstance(text, str) and as_text(body.get("encoding")).upper() == "ISO-8859-1":
         # Betamax reads a stream that names no charset as Latin-1.

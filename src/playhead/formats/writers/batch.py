@@ -12,6 +12,7 @@ from playhead.ingest.store import Store
 from playhead.record import Record
 from playhead.wire import APIS
 from playhead.wire.documents import Object, dump, parse_object
+from playhead.wire.provenance import PROMPT, REQUEST_BODY, lacks
 from playhead.wire.translate.requests import translate_request
 
 NAME = "batch"
@@ -72,6 +73,8 @@ def _request(record: Record, exchange: Exchange) -> tuple[str, Object]:
     """The endpoint and the body."""
     if record.capture != "everything":
         raise _Unfit("only its metadata was kept")
+    if lacks(exchange.source, PROMPT, REQUEST_BODY):
+        raise _Unfit("it was imported without its prompt")
     if (body := parse_object(exchange.request)) is None:
         raise _Unfit("its request is not a JSON object")
     # Azure and Gemini name the model in the path.

@@ -14,7 +14,7 @@ from playhead.formats.intake import Imported, Intake
 from playhead.gateway.codings import Undecodable, decoder
 from playhead.gateway.keeping import CAPTURE_HEADER
 from playhead.gateway.labels import labels_of
-from playhead.ingest.capture import asked_by, tightest
+from playhead.ingest.capture import asked_by
 from playhead.ingest.store import Store
 from playhead.wire.documents import MAX_DEPTH, too_deep
 
@@ -78,8 +78,8 @@ def take(store: Store, request: Request, items: Iterable[Found | Skipped]) -> tu
         own = found.exchange.labels
         tags = tuple(dict.fromkeys(own.tags + defaults.tags))
         labels = replace(defaults, **{name: value for name, value in asdict(own).items() if value} | {"tags": tags})
-        return found._replace(exchange=replace(found.exchange, labels=labels), capture=tightest(found.capture, capture))
+        return found._replace(exchange=replace(found.exchange, labels=labels))
 
-    intake = Intake(store, live=True)
+    intake = Intake(store, live=True, capture=capture)
     intake.take(labelled(item) if isinstance(item, Found) else item for item in items)
     return intake.result(), set(intake.ids)

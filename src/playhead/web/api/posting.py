@@ -5,7 +5,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from playhead.formats.entries import Entry, Found, Skipped
-from playhead.formats.inputs import InputFile
+from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers import Context, posted
 from playhead.ingest.store import Store
 from playhead.web.api.arrivals import body_of, host_of, json_of, take
@@ -49,7 +49,7 @@ def _record(store: Store, request: Request, body: bytes) -> Posted:
     if len(calls) > _MAX_CALLS:
         raise HTTPException(413, f"The list is longer than the limit of {_MAX_CALLS:,} calls. Post it in parts.")
     file = InputFile.of_bytes("the request", body)
-    items = list(posted.read((Entry(call, file.name, lambda _: 1) for call in calls), file, Context(store.settings)))
+    items = list(posted.read((Entry(call, file.name, lambda _: 1) for call in calls), file, Context(store)))
     rejected = [Rejection(index, item.reason) for index, item in enumerate(items) if isinstance(item, Skipped)]
     if rejected and len(rejected) == len(items):
         which = "the call" if len(items) == 1 else "any of the calls. As for the first"

@@ -9,7 +9,7 @@ from starlette.concurrency import run_in_threadpool
 
 from playhead.errors import StoreError
 from playhead.formats.entries import Entry, Skipped
-from playhead.formats.inputs import InputFile
+from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers import Context
 from playhead.formats.readers import otlp as reader
 from playhead.formats.spans.traces import Enclosing
@@ -63,7 +63,7 @@ def _record(store: Store, request: Request, body: bytes, media_type: str) -> tup
     with _one_at_a_time:
         state = request.app.state
         state.enclosing = getattr(state, "enclosing", None) or Enclosing()
-        items = list(reader.read(iter([document]), file, Context(store.settings), state.enclosing))
+        items = list(reader.read(iter([document]), file, Context(store), state.enclosing))
         result, _ = take(store, request, items)
     return result.imported, [item for item in items if isinstance(item, Skipped) and item.fault]
 

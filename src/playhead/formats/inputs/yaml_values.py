@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 
 from playhead.formats.entries import Entry, Skipped, Steps, Unreadable
-from playhead.formats.parsing_json import NOT_UTF8, stray_byte
-from playhead.formats.streams import MOST_GROWTH
+from playhead.formats.inputs.json_values import NOT_UTF8, stray_byte
+from playhead.formats.inputs.streams import MOST_GROWTH
 from playhead.wire.documents import MAX_DEPTH
 
 _PYTHON = "tag:yaml.org,2002:python/"

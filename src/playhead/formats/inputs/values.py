@@ -8,9 +8,10 @@ from functools import partial
 from itertools import chain, islice, pairwise
 
 from playhead.formats.entries import Entry, Skipped, Unreadable
-from playhead.formats.inputs import InputFile
-from playhead.formats.parsing_json import json_values
-from playhead.formats.streams import LARGEST_MB, TOO_LARGE, metered, whole
+from playhead.formats.inputs.files import InputFile
+from playhead.formats.inputs.har_values import har_heading, har_values
+from playhead.formats.inputs.json_values import json_values
+from playhead.formats.inputs.streams import LARGEST_MB, TOO_LARGE, metered, whole
 from playhead.wire.documents import parse
 
 _LINES_SAMPLED = 100
@@ -18,11 +19,14 @@ _CASSETTE_KEY = re.compile(r"""[-\s"']*+(\w*interactions|requests?)["']?\s*:""",
 
 
 def values_in(file: InputFile) -> Iterator[Entry | Skipped]:
-    """Nothing for a file that is none of the three. JSON Lines are read one at a time."""
+    """Nothing for a file that is none of the three. JSON Lines and the entries of a HAR are read one at a time."""
     with file.open() as raw:
         stream = metered(raw, lambda _: None)
         # A byte that is not UTF-8 is kept as a surrogate for now, so that it costs only its own entry.
         text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek()), "surrogateescape")
+        if har_heading(stream.peek().decode(text.encoding, "replace")):
+            yield from har_values(text, file.name)
+            return
         lines = _lines(text)
         head = list(_first(lines))
         filled = [line for line in head if not line.isspace()]
@@ -33,7 +37,7 @@ def values_in(file: InputFile) -> Iterator[Entry | Skipped]:
         elif opening in ("{", "[") or "{" in map(str.rstrip, filled):
             yield from json_values("".join(head) + whole(text), file.name)
         elif any(map(_CASSETTE_KEY.match, filled)):
-            from playhead.formats.parsing_yaml import yaml_values
+            from playhead.formats.inputs.yaml_values import yaml_values
 
             yield from yaml_values("".join(head) + whole(text), file.name)
 

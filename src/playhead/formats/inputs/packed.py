@@ -1,34 +1,25 @@
-"""The files behind a path: itself, or those in a folder or an archive. Nothing is ever unpacked to disk."""
+"""The files in an archive or a compressed file. Nothing is ever unpacked to disk."""
 
 import bz2
 import gzip
 import io
 import lzma
-import os
-import posixpath
-import sys
 import tarfile
-import time
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import IO, Any
 
 import zstandard
 
 from playhead.formats.entries import Skipped, Unreadable
-from playhead.formats.streams import Allowance, metered, whole
+from playhead.formats.inputs.files import FILE_FAULTS, InputFile, is_clutter, reason_for
+from playhead.formats.inputs.streams import Allowance, metered, whole
 
 MOST_WRAPPINGS = 4
-
-FILE_FAULTS = (
-    *(OSError, EOFError, UnicodeError, Unreadable, NotImplementedError),
-    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, zstandard.ZstdError),
-)
 
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -36,84 +27,6 @@ _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\xfd7zXZ": lzma.open,
     b"\x28\xb5\x2f\xfd": lambda stream: zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True),
 }
-_CLUTTER = ("__MACOSX", "__pycache__", "node_modules")
-
-
-@dataclass(frozen=True)
-class InputFile:
-    """`find` gives another file of its folder by a plain relative path, or None."""
-
-    name: str
-    open: Callable[[], Any]
-    size: int = 0
-    folder_name: str = ""
-    modified_us: int = 0
-    find: Callable[[str], "InputFile | None"] = lambda _: None
-
-    @classmethod
-    def of_bytes(cls, name: str, data: bytes) -> "InputFile":
-        return cls(name, partial(io.BytesIO, data), len(data), modified_us=time.time_ns() // 1000)
-
-    def read(self) -> bytes:
-        try:
-            with self.open() as stream:
-                return bytes(whole(stream))
-        except FILE_FAULTS as error:
-            raise Unreadable(reason_for(error)) from None
-
-    def beside(self, relative: str) -> "InputFile":
-        """A file in or below this one's folder."""
-        path = posixpath.normpath(relative.replace("\\", "/"))
-        if path.startswith("/") or ":" in path or path.partition("/")[0] == "..":
-            raise Unreadable("it names a file outside its folder")
-        if (found := self.find(path)) is None:
-            raise Unreadable("it names a file that is missing")
-        return found
-
-
-def reason_for(error: Exception) -> str:
-    if isinstance(error, Unreadable):
-        return str(error)
-    if isinstance(error, UnicodeError):
-        return "it is not UTF-8 text. Save it as UTF-8"
-    if isinstance(error, OSError) and error.strerror:
-        return f"it cannot be read: {error.strerror}"
-    return "it is damaged, cut short, or packed in a way that Playhead cannot undo. Unpack it, and import its files"
-
-
-def standard_input() -> InputFile:
-    return InputFile("standard input", lambda: nullcontext(sys.stdin.buffer), modified_us=time.time_ns() // 1000)
-
-
-def files_in(path: Path) -> Iterator[InputFile | Skipped]:
-    """The file itself, or the plain files in and below a folder, in order of name."""
-    if not path.is_dir():
-        yield _on_disk(path)
-        return
-    closed: list[OSError] = []
-    for folder, folders, names in os.walk(path, onerror=closed.append):
-        folders[:] = sorted(name for name in folders if not _is_clutter(name))
-        paths = [Path(folder, name) for name in sorted(names) if not _is_clutter(name)]
-        yield from map(_on_disk, filter(os.path.isfile, paths))
-    yield from [Skipped(error.filename, None, reason_for(error)) for error in closed]
-
-
-def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name in _CLUTTER
-
-
-def _on_disk(path: Path) -> InputFile:
-    folder, status = path.absolute().parent.resolve(), path.stat()
-
-    def find(relative: str) -> InputFile | None:
-        with suppress(OSError, ValueError, RuntimeError):
-            if not (found := (folder / relative).resolve()).is_relative_to(folder):
-                raise Unreadable("it names a link to a file outside its folder")
-            if found.is_file():
-                return _on_disk(found)
-        return None
-
-    return InputFile(str(path), partial(path.open, "rb"), status.st_size, folder.name, status.st_mtime_ns // 1000, find)
 
 
 def unwrapped(file: InputFile, on_read: Callable[[int], None]) -> Iterator[InputFile | Skipped]:
@@ -181,7 +94,7 @@ def _members(file: InputFile, listed: list[tuple[str, int, Any]], allowance: All
         path = PurePosixPath(name.replace("\\", "/"))
         find = partial(_in_folder, by_path, path.parent)
         by_path[path] = InputFile(f"{file.name}/{path}", open, size, path.parent.name or stem, file.modified_us, find)
-        if not any(_is_clutter(part) and part != ".." for part in path.parts):
+        if not any(is_clutter(part) and part != ".." for part in path.parts):
             members.append(by_path[path])
     return iter(members)
 

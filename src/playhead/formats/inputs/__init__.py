@@ -1,0 +1,1 @@
+"""From a path to the values in its files, whatever their format."""
