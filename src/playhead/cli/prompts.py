@@ -168,8 +168,9 @@ def _overview(registry: "Registry", name: str) -> dict[str, Any]:
     history = registry.history(name)
     blank = dict.fromkeys((*_FIELDS, "template_hash"))
     row = blank | {"name": name, "versions": len(history), "warnings": _warn(history), "error": None}
+    row["imported"] = registry.is_imported(name)
     try:
-        return row | _described(registry.get(name))
+        return row | _described(history[-1].template if row["imported"] else registry.get(name))
     except PromptError as error:
         tell(f"Warning: {error}")
         return row | {"error": str(error)}

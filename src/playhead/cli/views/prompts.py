@@ -21,7 +21,7 @@ def prompts_view(prompts: Sequence[dict[str, Any]]) -> Table:
             str(prompt["versions"]),
             prompt["model"],
             ", ".join(prompt["variables"] or ()),
-            "(no usable file)" if prompt["error"] else prompt["description"],
+            "(no usable file)" if prompt["error"] else "(imported)" if prompt["imported"] else prompt["description"],
         )
         for prompt in prompts
     ]
