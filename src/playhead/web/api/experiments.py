@@ -66,7 +66,7 @@ class ImpactRequest(_Terms):
     prompt_text: Text | None = None
     edits: list[tuple[Text, Text]] = Field([], max_length=100)
     params: dict[Name, Any] = Field({}, max_length=100)
-    sample: int = Field(SAMPLE, ge=1, le=NEWEST)
+    sample: int | None = Field(None, ge=1, le=NEWEST, description=f"By default {SAMPLE}, or a whole session.")
     max_calls: int = Field(MAX_CALLS, ge=2, le=1_000_000)
 
     def experiment(self) -> Callable[..., Finding]:
