@@ -16,6 +16,21 @@ Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Message, Receive, Send], Awaitable[None]]
 
 
+LINE = "playhead.line"
+
+
+class Line:
+    """A caller's connection, kept in the state of each of its requests, so that a hang-up needs no task to await it."""
+
+    is_dead = False
+    waiting: asyncio.Task[Any] | None = None
+
+    def hang_up(self) -> None:
+        self.is_dead = True
+        if self.waiting:
+            self.waiting.cancel()
+
+
 class HttpCaller(Caller):
     """A caller on a connection. A reply that was started but never ended makes the server cut that connection."""
 
@@ -48,20 +63,19 @@ class HttpCaller(Caller):
 
     async def while_present(self, work: Coroutine[Any, Any, object]) -> None:
         """Do `work`, and cancel it if the caller hangs up."""
-        task = asyncio.current_task()
+        line: Line = self._scope.get("state", {}).get(LINE) or Line()
+        task = line.waiting = asyncio.current_task()
         assert task is not None
-        watcher = asyncio.create_task(self._cancel_on_hang_up(task))
+        if line.is_dead:
+            task.cancel()
         try:
             await work
         except asyncio.CancelledError:
-            if not watcher.done() or task.uncancel():
+            if not line.is_dead or task.uncancel():
                 raise
         finally:
-            watcher.cancel()
-
-    async def _cancel_on_hang_up(self, task: asyncio.Task[Any]) -> None:
-        await self._receive()
-        task.cancel()
+            if line.waiting is task:
+                line.waiting = None
 
     async def answer(self, value: object, headers: Headers = ()) -> None:
         """Reply with JSON."""

@@ -15,6 +15,20 @@ def collect_garbage_rarely() -> None:
     gc.set_threshold(5_000)
 
 
+def reuse_memory() -> None:
+    """glibc gives back any free block over 128 kB, to fault it in again for the next call, until it frees a larger."""
+    bytes(2 << 20)
+
+
+def give_back_memory() -> None:
+    """glibc keeps what is freed anywhere below the top of its heap, until it is asked for it."""
+    if sys.platform == "linux":
+        import ctypes
+
+        with contextlib.suppress(AttributeError):  # musl has no such call, and no need of it.
+            ctypes.CDLL(None).malloc_trim(0)
+
+
 def allow_many_connections() -> None:
     """Each open stream takes two sockets, and many systems allow a process 256 or 1,024 by default."""
     if sys.platform != "win32":

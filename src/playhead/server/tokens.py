@@ -5,6 +5,7 @@ import hashlib
 import logging
 import re
 import secrets
+import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal
@@ -16,7 +17,7 @@ from playhead.errors import PlayheadError, StoreError, did_you_mean
 from playhead.files import write_whole
 from playhead.ingest.folder import prepare
 from playhead.settings import Settings
-from playhead.settings.watch import stamp_of
+from playhead.settings.watch import FRESH_S, stamp_of
 
 log = logging.getLogger("playhead")
 
@@ -51,9 +52,13 @@ class Tokens:
         self._stamp: object = None
         self._by_hash: dict[str, Token] = {}
         self._required = named is not None
+        self._fresh_until = 0.0
 
     def are_required(self) -> bool:
         """Takes up any change. Once the file has been there they are, even if it is emptied, damaged or removed."""
+        if (now := time.perf_counter()) < self._fresh_until:
+            return self._required
+        self._fresh_until = now + FRESH_S
         if (stamp := stamp_of(self._name)) != self._stamp:
             self._stamp, self._required, self._by_hash = stamp, True, {}
             try:

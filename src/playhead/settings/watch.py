@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -14,6 +15,9 @@ from playhead.settings.schema import Settings
 log = logging.getLogger("playhead")
 
 _Stamp = tuple[int, int, int] | None
+
+FRESH_S = 0.001
+"""How long one look at a file holds. Nobody can tell, and a busy gateway is spared most looks."""
 
 
 class Watcher:
@@ -34,10 +38,14 @@ class Watcher:
         self._settings, self._accept, self._also = settings, accept, also
         self._file = settings.file or settings.root / FILE_NAME
         self._stamps: list[_Stamp] = []
+        self._fresh_until = 0.0
         self._watch(settings)
 
     def current(self) -> Settings:
         """The same object until something changes. It costs a `stat` of each file."""
+        if (now := time.perf_counter()) < self._fresh_until:
+            return self._settings
+        self._fresh_until = now + FRESH_S
         stamps = [stamp_of(path) for path in self._paths]
         if stamps != self._stamps:
             self._stamps = stamps
