@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable
 
 from playhead.errors import PlayheadError
 from playhead.ingest.store import Store
@@ -16,7 +17,7 @@ _RETRY_S = 5.0
 _IDLE_POLLS = 4
 
 
-def follow(store: Store, stop: threading.Event) -> None:
+def follow(store: Store, stop: threading.Event, *, on_idle: Callable[[], None]) -> None:
     """Index until `stop` is set, and once more after that. Errors are logged; the calls wait in the spool."""
     database, indexer = store.database, store.indexer
     idle, busy, pause, stopping = _IDLE_POLLS, 0, _POLL_S, False
@@ -30,6 +31,7 @@ def follow(store: Store, stop: threading.Event) -> None:
                 indexer.sweep()
             if idle == _IDLE_POLLS:
                 database.trim_log()
+                on_idle()
             pause = _BUSY_POLL_S if busy > _BUSY_POLLS else _POLL_S
         except PlayheadError as error:
             log.error("Calls are not being indexed. %s", error)

@@ -32,14 +32,25 @@ def hosting(store: "Store", descriptor: int, password: str) -> Iterator[None]:
         config = server_config(_Host(store, password, closing))
         # Windows' usual loop would claim the socket for good, and a later indexer could not serve it.
         config.lifespan, config.loop = "off", "asyncio:SelectorEventLoop"
-        server = uvicorn.Server(config)
+        server = _QuietServer(config)
         serving = threading.Thread(target=server.run, args=([listener],))
         serving.start()
         try:
             yield
         finally:
-            server.should_exit = True
+            server.stop.set()
             serving.join()
+
+
+class _QuietServer(uvicorn.Server):
+    """uvicorn's own wakes ten times a second, to see whether it should stop."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stop = threading.Event()
+
+    async def main_loop(self) -> None:
+        await asyncio.to_thread(self.stop.wait)
 
 
 class _Host:

@@ -9,7 +9,7 @@ from playhead.ingest.follow import follow
 from playhead.ingest.store import Store
 from playhead.scoring.background import Adjust, keep_scoring
 from playhead.server.duties import Duty, start_duties
-from playhead.server.process import collect_garbage_rarely
+from playhead.server.process import collect_garbage_rarely, give_back_memory
 from playhead.settings import Settings
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -56,6 +56,6 @@ def work(
         thread.start()
     if duties:
         threads += start_duties(settings, stop)
-    follow(store, stop)
+    follow(store, stop, on_idle=give_back_memory)
     for thread in threads:
         thread.join()

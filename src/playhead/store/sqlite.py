@@ -75,6 +75,7 @@ class SQLite:
 
     def trim_log(self) -> bool:
         with self.engine().connect() as connection:
+            connection.exec_driver_sql("PRAGMA shrink_memory")
             connection.exec_driver_sql("PRAGMA busy_timeout = 0")
             try:
                 return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy
