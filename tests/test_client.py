@@ -292,6 +292,15 @@ def test_a_call_to_a_gateway_is_recorded_once(project, http):
     assert first.scenario == third.scenario == "greet"
 
 
+def test_a_gateway_that_is_not_yet_known_hears_the_wish_to_keep_less(project, http):
+    with project.gateway() as unannounced:
+        for keep in ("nothing", "metadata"):
+            sdk(unannounced.url, http, default_headers={"x-playhead-capture": keep}).chat.completions.create(
+                **question()
+            )
+    assert [(record.capture, exchange.request) for record, exchange in kept()] == [("metadata", b"")]
+
+
 def test_the_defaults_are_the_sdks_own(provider, chat, monkeypatch):
     with Provider() as proxy:
         monkeypatch.setenv("HTTP_PROXY", proxy.url)

@@ -54,7 +54,7 @@ class Desk:
     def found_gateway(self, origin: str) -> None:
         self._gateways |= {origin}
         log.warning(
-            "%s is a Playhead gateway, so recording is left to it. It did not get this call's x-playhead headers. "
+            "%s is a Playhead gateway, so recording is left to it. It did not get this call's labels or prompt. "
             "Set %s to its address, and it always will.",
             origin,
             GATEWAY_VARIABLE,

@@ -3,6 +3,7 @@
 import functools
 from types import ModuleType
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from playhead.client.desk import Desk
 from playhead.client.streams import AsyncTap, Tap
@@ -10,9 +11,12 @@ from playhead.client.take import Take, sparing_the_call
 from playhead.exchange import Headers
 from playhead.gateway.call import Call, CallRefused
 from playhead.gateway.headers import ID_HEADER
+from playhead.gateway.keeping import CAPTURE_HEADER
+from playhead.settings.providers import BUILT_IN
 from playhead.wire import WireApi, api_for
 
 _OWN_PREFIX = b"x-playhead-"
+_PROVIDERS_HOSTS = {urlsplit(each.base_url).hostname for each in BUILT_IN.values() if each.base_url}
 _ABOUT_THE_BODY = (b"content-length", b"content-encoding", b"content-md5", b"transfer-encoding")
 
 _api_for = functools.lru_cache(maxsize=256)(api_for)
@@ -40,7 +44,7 @@ class _Recording:
 
     def _for_provider(self, request: Any, call: Call | None = None) -> Any:
         """A copy wherever it differs, since the caller may send its own again."""
-        headers = [pair for pair in request.headers.raw if not pair[0].lower().startswith(_OWN_PREFIX)]
+        headers = [pair for pair in request.headers.raw if _is_sent_on(pair[0].lower(), request.url.host)]
         make = functools.partial(self._library.Request, request.method, extensions=request.extensions)
         if call and call.asked:
             target = request.url.raw_path.removesuffix(call.asked.path.encode()) + call.path.encode()
@@ -131,6 +135,11 @@ class AsyncTransport(_Recording):
 def _as_stream(tap: type, base: type) -> type:
     """Each library takes only streams of its own class."""
     return type(tap.__name__, (tap, base), {})
+
+
+def _is_sent_on(name: bytes, host: str) -> bool:
+    """Any host but a built-in provider's may be a gateway, which must hear of a wish to keep less."""
+    return not name.startswith(_OWN_PREFIX) or (name == CAPTURE_HEADER.encode() and host not in _PROVIDERS_HOSTS)
 
 
 def _destination(request: Any) -> tuple[str, WireApi | None]:
