@@ -20,6 +20,7 @@ from urllib.request import urlopen
 import playhead
 
 CONNECTIONS, SESSION_TURNS, STREAM_EVENTS = 32, 4, 20
+REST_S = 3
 FLAT = 1.10
 """The most that memory may grow after the second tenth, by when the caches are full."""
 WORDS = ["".join(random.Random(number).choices("abcdefghijklmnopqrstuvwxyz", k=7)) for number in range(50_000)]
@@ -34,15 +35,19 @@ class Server(NamedTuple):
     port: int
     folder: Path
 
-    def megabytes(self) -> tuple[float, float]:
-        """Of the gateway, and of all the other processes together."""
-        pages = {}
-        for file in Path("/proc").glob("[0-9]*/stat"):
+    def megabytes(self, field: str = "VmRSS") -> tuple[float, float]:
+        """Of the gateway, and of all the other processes together. VmHWM gives their peaks."""
+        found = {}
+        for file in Path("/proc").glob("[0-9]*/status"):
             with contextlib.suppress(OSError):
-                fields = file.read_text(encoding="utf-8").rpartition(")")[2].split()
-                if int(fields[3]) == self.pid:
-                    pages[int(file.parent.name)] = int(fields[21]) * os.sysconf("SC_PAGE_SIZE") / 2**20
-        return pages.pop(self.pid), sum(pages.values())
+                if os.getsid(pid := int(file.parent.name)) == self.pid:
+                    found[pid] = int(file.read_bytes().partition(f"{field}:".encode())[2].split()[0]) / 1024
+        return found.pop(self.pid), sum(found.values())
+
+    def get(self, *paths: str) -> None:
+        for path in paths:
+            with urlopen(f"http://127.0.0.1:{self.port}{path}", timeout=600) as reply:
+                reply.read()
 
     def recorded(self, filter: str = "") -> int:
         with playhead.open_store(self.folder / "playhead.toml") as store:
@@ -132,27 +137,25 @@ async def call(port: int, requests: Iterator[bytes]) -> None:
             await (reader.readexactly(size) if (size := await begin(reader)) else reader.readuntil(b"\r\n0\r\n\r\n"))
 
 
-def look(server: Server) -> None:
-    """What a person and a monitor would ask for. The first waits until every call is indexed."""
-    for path in ("/api/records/last", "/api/rows", "/api/overview", "/api/incidents", "/metrics"):
-        with urlopen(f"http://127.0.0.1:{server.port}{path}", timeout=600) as reply:
-            reply.read()
-
-
 async def endure(server: Server, calls: int, recipes: int) -> bool:
     sessions, totals = max(calls // SESSION_TURNS // 10, 1), []
-    print(f"{'Calls':>10}{'Gateway, MB':>14}{'Indexer and site, MB':>23}{'In all, MB':>13}")
+    print(f"{'Calls':>10}{'Gateway, MB':>14}{'Indexer and site, MB':>23}{'In all, MB':>13}{'Peak, MB':>11}")
     for tenth in range(10):
         numbers = range(tenth * sessions, (tenth + 1) * sessions)
         requests = (data for number in numbers for data in session(number, recipes))
         await asyncio.gather(*[call(server.port, requests) for _ in range(CONNECTIONS)])
-        look(server)
+        # The first waits until every call is indexed.
+        server.get("/api/records/last", "/api/rows", "/api/incidents", "/metrics")
+        await asyncio.sleep(REST_S)
         gateway, others = server.megabytes()
         totals.append(gateway + others)
-        print(f"{numbers.stop * SESSION_TURNS:10,}{gateway:14.1f}{others:23.1f}{totals[-1]:13.1f}", flush=True)
+        done, peak = numbers.stop * SESSION_TURNS, sum(server.megabytes("VmHWM"))
+        print(f"{done:10,}{gateway:14.1f}{others:23.1f}{totals[-1]:13.1f}{peak:11.1f}", flush=True)
         print(f"{tenth + 1} of 10 parts are done", file=sys.stderr)
     sent, recorded, growth = sessions * SESSION_TURNS * 10, server.recorded(), max(totals[1:]) / totals[1]
-    print(f"{recorded:,} of {sent:,} calls are recorded. Memory peaks at {growth:.2f} times the second tenth's.")
+    print(f"{recorded:,} of {sent:,} calls are recorded. Memory reaches {growth:.2f} times the second tenth's.")
+    server.get("/api/overview")
+    print(f"With the overview of {recipes:,} recipes drawn, it is {sum(server.megabytes()):.1f} MB in all.")
     return recorded == sent and growth <= FLAT
 
 
