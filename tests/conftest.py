@@ -32,7 +32,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: takes several seconds, so runs only in CI or with --slow")
+    config.addinivalue_line("markers", "slow: takes a second or more, so runs only in CI or with --slow")
+    config.addinivalue_line("markers", "slow_after_first: only the first of its cases runs without --slow")
     config.addinivalue_line("markers", "embedded: about the embedded store's files, so not run against a fleet")
     if sys.dont_write_bytecode and not hasattr(config, "workerinput"):
         # Or each process that a test starts would compile the source again.
@@ -50,8 +51,14 @@ def pytest_collection():
         gc.enable()
 
 
+def is_slow(item):
+    if item.get_closest_marker("slow_after_first"):
+        return any(item.callspec.indices.values())
+    return item.get_closest_marker("slow")
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not (os.environ.get("CI") or item.config.getoption("slow")):
+    if is_slow(item) and not (os.environ.get("CI") or item.config.getoption("slow")):
         pytest.skip("slow: run with --slow")
     if ON_FLEET and item.get_closest_marker("embedded"):
         pytest.skip("about the embedded store")

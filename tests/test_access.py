@@ -30,6 +30,7 @@ def roles_let_in(server, tokens, method, path):
     return let_in
 
 
+@pytest.mark.slow
 def test_every_route_is_open_to_its_roles_and_no_others(project, tokens):
     calling, reading = {"gateway", "admin"}, {"read", "admin"}
     expected = {
@@ -77,6 +78,7 @@ def test_a_token_never_goes_upstream_or_to_disk_and_is_revoked_at_once(project, 
     ]
 
 
+@pytest.mark.slow
 def test_beyond_loopback_any_name_leads_here_but_always_needs_a_token(project, tokens):
     with project.serve("--host", "0.0.0.0") as server:
         own = {"host": "llm.internal:8642", "x-playhead-token": tokens["admin"]}

@@ -66,11 +66,13 @@ def shifted(history, now):
     return [shift.measure for shift in detect(USUAL, Traffic(cells, now), USUAL.watch)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_week_of_steady_traffic_raises_no_alert(seed):
     assert [now for now in range(HOUR, 7 * DAY, 310 * MINUTE) if shifted(simulated(seed), now)] == []
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(("measure", "harm"), {"score": 0.45, "errors": 0.3, "latency": 3, "cost": 3}.items())
 def test_a_real_change_is_seen_in_its_own_measure_alone(measure, harm):
     assert shifted(simulated(0, days=2, **{measure: harm}), 2 * DAY) == [measure]
@@ -143,6 +145,7 @@ def test_a_prompt_regression_raises_one_alert_that_names_its_cause_and_then_its_
     assert shop.project.json("alerts", "ls")["state"] == "recovered"
 
 
+@pytest.mark.slow
 def test_slack_gets_escaped_text_and_an_unknown_price_leaves_the_cap_on_calls(shop, provider):
     shop.set_up('format = "slack"\ninclude_text = true\nmax_calls = 30', price="")
     shop.serve()
@@ -167,6 +170,7 @@ def test_a_restart_during_the_diagnosis_does_not_pay_again(shop, provider):
     assert 0 < fired["why"]["calls"] == paid == len(provider.requests)
 
 
+@pytest.mark.slow
 def test_a_failing_webhook_is_tried_again_with_the_same_id_and_no_redirect_is_followed(shop, provider, caplog):
     shop.serve()
     shop.fail()
@@ -185,6 +189,7 @@ def test_a_failing_webhook_is_tried_again_with_the_same_id_and_no_redirect_is_fo
     assert b"secret-path" not in stored + caplog.text.encode()
 
 
+@pytest.mark.slow
 def test_measures_that_move_together_are_one_incident(shop):
     shop.serve()
     shop.serve(model="big-2", latency_us=9000)
@@ -193,6 +198,7 @@ def test_measures_that_move_together_are_one_incident(shop):
     assert fired["why"]["summary"] == "Served model big-2 has 100% of the calls, up from 0%."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["", "user:marker-user"])
 def test_the_baseline_outlasts_pruning(shop, where):
     shop.set_up(f'where = "{where}"')
@@ -206,6 +212,7 @@ def test_the_baseline_outlasts_pruning(shop, where):
     assert "marker" not in json.dumps(fired).lower()
 
 
+@pytest.mark.slow
 def test_a_call_that_awaits_its_judge_is_not_yet_scored(shop):
     shop.serve()
     shop.set_up('[[evaluators]]\nname = "kind"\ntype = "judge"\nmodel = "openai/big"\nrubric = "Kind."')

@@ -164,12 +164,14 @@ def test_recorded_text_cannot_steer_the_terminal(project, provider, gateway, mon
     assert r"[bold]a[/bold] :smile: \x1b]0;title\x07" in shown
 
 
+@pytest.mark.slow
 def test_output_is_utf8_under_code_page_1252(project, provider, gateway):
     provider.says("α → é")
     gateway.call(question())
     assert "α → é" in project.spawn("show", "last", env={"PYTHONIOENCODING": "cp1252"}).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="Windows reports a closed pipe as an invalid argument")
 @pytest.mark.parametrize("form", [(), ("--json",)])
 def test_a_closed_pipe_is_quiet(project, gateway, form):
@@ -181,6 +183,7 @@ def test_a_closed_pipe_is_quiet(project, gateway, form):
     assert (done.returncode, done.stderr) == (141, "")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="needs SIGINT")
 def test_ctrl_c_exits_with_130_and_no_traceback(project, provider, gateway):
     gateway.call(question())
@@ -214,6 +217,7 @@ def test_init_never_overwrites(project):
     assert file.read_text(encoding="utf-8") == "# mine"
 
 
+@pytest.mark.slow
 def test_serve_says_where_it_listens(project):
     with subprocess.Popen([*PLAYHEAD, "serve", "--port", "0", "--json"], stdout=subprocess.PIPE) as server:
         try:
@@ -231,6 +235,7 @@ def test_run_exits_as_the_program_did_and_says_what_it_recorded(project):
     assert len(project.ls("session:nightly")) == 1
 
 
+@pytest.mark.slow
 def test_run_keeps_the_programs_output_and_options_apart_from_its_own(project):
     done = project.spawn("run", "--json", sys.executable, "-c", PROGRAM, "--session", "its-own")
     result = json.loads(done.stdout)

@@ -44,6 +44,7 @@ def test_the_demo_shows_its_commands_and_touches_nothing_of_the_users(project, p
     assert sorted(project.path.rglob("*")) == [settings, temporary]
 
 
+@pytest.mark.slow
 def test_a_port_in_use_is_refused_before_the_story(project):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         refused = project.spawn("demo", "--port", taken.getsockname()[1])

@@ -132,6 +132,7 @@ def test_a_diff_is_by_word_and_by_character_where_there_are_no_spaces(record, ol
     assert marked(playhead.diff(record(old), record(new)).answer) == expected
 
 
+@pytest.mark.slow
 @given(*[st.text("ab .\n五'", max_size=30) | st.text(max_size=30)] * 2)
 def test_a_word_diff_holds_both_texts_whole(old, new):
     spans = word_diff(old, new)

@@ -90,6 +90,7 @@ def test_kill_9_under_load_loses_no_answered_call_and_doubles_none(project):
     assert {outcomes.get(id) for id in ledger} == {"ok"}
 
 
+@pytest.mark.slow
 def test_sigterm_right_after_the_last_reply_loses_nothing(project):
     with project.serve() as client:
         ids = answered(client, 200)
@@ -162,6 +163,7 @@ def test_where_recording_is_required_calls_are_refused_until_the_store_can_be_wr
     assert listed(project) == ids
 
 
+@pytest.mark.slow
 def test_a_damaged_frame_is_reported_and_costs_no_other_record(project):
     store = project.path / ".playhead"
     project.ls()

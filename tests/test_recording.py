@@ -40,6 +40,7 @@ def test_run_records_a_program_and_exits_as_it_did(project, provider):
     assert first["session"] == second["session"] is not None
 
 
+@pytest.mark.slow
 def test_run_gives_advice_when_nothing_was_recorded(project):
     done = project.spawn("run", "--json", "--", sys.executable, "-c", "print('hi')")
     assert json.loads(done.stdout).items() >= {"exit_code": 0, "recorded": 0}.items()
@@ -50,6 +51,7 @@ def test_run_names_a_program_that_is_not_there(project):
     assert "'no-such-program'" in project.cli("run", "--", "no-such-program", expect=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
 def test_run_passes_a_signal_on(project):
     program = "import pathlib, time; pathlib.Path('started').touch(); time.sleep(60)"

@@ -69,6 +69,7 @@ def gemini(url, stream):
         return client.models.generate_content(model="m", contents="Hi")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 @pytest.mark.parametrize(
     ("ask", "reply", "events"),
@@ -198,6 +199,7 @@ def test_another_provider_gets_its_own_key_and_no_account_headers(project, gatew
     assert (found["same_provider"], found["path_changed"]) == (False, True)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("api", "called", "base", "expected"),
     [
@@ -223,6 +225,7 @@ def test_the_path_suits_the_new_provider(project, provider, other, api, called, 
     assert [request.path for request in other.requests] == [expected]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("args", "advice"),
     [
@@ -259,6 +262,7 @@ def test_a_body_that_is_not_json_is_replayed_but_not_changed(project, provider, 
     assert provider.requests[-1].body == b"not json"
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("status", "body", "path", "reason"),
     [
@@ -405,6 +409,7 @@ def test_replay_works_inside_an_event_loop_on_a_summary_and_reports_progress(gat
     assert reports[-1] == (3, 3)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("reply", "status", "degraded", "hint"),
     [

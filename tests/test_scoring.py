@@ -124,6 +124,7 @@ def test_the_daily_cap_holds_across_runs_and_can_be_lowered_for_a_backlog(projec
     assert all("max_calls_per_day" in reason for reason in unknown)
 
 
+@pytest.mark.slow
 def test_workers_side_by_side_share_the_work_and_the_cap(project, judge):
     project.configure(judging(judge, "max_calls_per_day = 20"))
     left_unscored(project, *[f"question {number}" for number in range(30)])
@@ -162,6 +163,7 @@ def test_a_silent_judge_is_given_up_at_its_timeout(project, judge):
     assert scores(project.json("show", id))["polite"] == (None, "The judge gave no answer in 0.2 seconds (timeout_s).")
 
 
+@pytest.mark.slow
 def test_a_killed_worker_leads_to_a_retry_and_one_score(project, judge):
     project.configure(judging(judge))
     release = held(judge)
@@ -248,6 +250,7 @@ def test_the_wait_for_scores_is_bounded(project, judge):
     assert scores(recording.records()[0].to_dict()) == {"polite": (0.75, "Mostly.")}
 
 
+@pytest.mark.slow
 def test_run_has_a_call_judged_by_its_own_model_at_the_programs_upstream(project, provider, judge):
     project.configure(judging(judge, model=""))
     program = (

@@ -55,6 +55,7 @@ PHRASES = [
 ]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(("text", "hit", "miss"), PHRASES, ids=range(len(PHRASES)))
 def test_a_phrase_is_found_in_any_script_however_it_is_typed(store, text, hit, miss):
     unescaped = json.dumps(question(text), ensure_ascii=False).encode()

@@ -215,6 +215,7 @@ def test_any_bytes_keep_their_size(body):
     assert masked.request_masked == (masked.request != body)
 
 
+@pytest.mark.slow
 def test_real_traffic_changes_only_in_its_credentials():
     credential = re.compile(rb'"headers":\{[^{}]*\}')
     for case in real_traffic():

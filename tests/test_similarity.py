@@ -96,6 +96,7 @@ def test_diff_never_downloads_the_local_model(gateway, monkeypatch, tmp_path):
     assert not (tmp_path / "cache").exists()
 
 
+@pytest.mark.slow
 def test_the_local_model_tells_a_paraphrase_from_another_subject(replayed, monkeypatch):
     needs(importlib.util.find_spec("fastembed"), "the embeddings extra")
     monkeypatch.delenv("PLAYHEAD_SIMILARITY")

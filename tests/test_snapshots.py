@@ -66,6 +66,7 @@ def test_the_same_settings_make_one_snapshot(project):
     assert json.loads(file.read_bytes())["format"] == 1
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("harm", ["removed", "cut", "edited"])
 def test_a_lost_snapshot_gives_null_and_a_note_until_it_is_restored(project, harm):
     id = call_under(project, recipe(1, "Hello"))
@@ -106,6 +107,7 @@ def test_added_scores_join_the_evaluation_and_outlast_a_reindex(project):
     assert (reading.conversation.messages[0].text, reading.answer.text) == ("Hi", "Hello")
 
 
+@pytest.mark.slow
 def test_reading_indexed_records_loads_no_price_table(project, gateway):
     gateway.call(question(model="gpt-4o-mini"))
     project.ls()

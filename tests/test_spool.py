@@ -230,6 +230,7 @@ def check_edit(bodies, edit):
                 assert damage.kept_at.read_bytes() == data[damage.offset : end]
 
 
+@pytest.mark.slow
 @given(bodies, st.data())
 def test_any_truncation_loses_only_the_frames_it_touches(bodies, data):
     check_edit(bodies, lambda size: (data.draw(st.integers(0, size)), size, b""))

@@ -118,6 +118,7 @@ requests = st.builds(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=40, suppress_health_check=list(HealthCheck))
 @given(request=requests | st.binary(), response=st.binary(), cut=st.integers(0, 200))
 def test_any_bytes_come_back_exactly(store, request, response, cut):
@@ -141,6 +142,7 @@ def test_odd_bodies_come_back_exactly_from_a_bounded_number_of_pieces(store, bod
     assert sql("SELECT count(*) FROM links")[0][0] <= 4096
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", [{}, {"temperature": float("nan"), "note": "\ud83d"}], ids=["strict", "lenient"])
 @pytest.mark.embedded
 def test_an_agents_turns_take_twenty_times_less_disk_than_was_sent(extra):

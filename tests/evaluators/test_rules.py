@@ -133,6 +133,7 @@ JSON = st.recursive(
 CHECKS = "non_empty not_refused contains:a regex:a max_length:3words json_schema tool_call no_repeated_tool_call no_pii"
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(text=st.text(st.characters()) | JSON.map(json.dumps), schema=JSON, arguments=JSON)
 def test_any_call_gets_a_score_or_a_reason(text, schema, arguments):

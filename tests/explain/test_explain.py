@@ -94,6 +94,7 @@ def test_the_report_leads_with_its_sentence_and_the_caps_are_stated(shop):
     assert "The cap is 40 calls." in done.stderr
 
 
+@pytest.mark.slow
 def test_a_route_is_found_from_either_end_and_against_a_chosen_record(shop):
     good = shop.serve()[-1]
     shop.set_up(REWORDED, target="small")
@@ -127,6 +128,7 @@ def test_a_parameter_that_the_provider_rejects_is_the_cause_of_the_error(shop, p
     assert kinds(shop.explain(shop.serve(1)[0])) == ["params"]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("kind", ["prompt", "tools"])
 def test_traffic_without_labels_is_explained_despite_its_dates_and_documents(shop, kind):
     def calls(rules, description):
@@ -141,6 +143,7 @@ def test_traffic_without_labels_is_explained_despite_its_dates_and_documents(sho
     assert found["causes"][0]["lines"] == ([f"+ {HARMFUL}"] if kind == "prompt" else [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("served", [None, "big-2"])
 def test_a_silent_model_update_is_found_from_either_end(shop, served):
     good = shop.serve()[-1]
@@ -206,6 +209,7 @@ def test_an_evaluator_without_effect_or_a_first_one_is_no_cause(shop, before, af
     assert shop.explain(good)["verdict"] == verdict
 
 
+@pytest.mark.slow
 def test_an_edit_to_an_evaluators_code_is_a_cause(shop):
     code = "def cites(record):\n    return {!r} in record.response.text\n"
     shop.project.write("checks.py", code.format("policy"))
@@ -224,6 +228,7 @@ def test_an_evaluator_for_one_model_scores_the_trials_of_another(shop):
     assert kinds(shop.explain(good)) == ["route"]
 
 
+@pytest.mark.slow
 def test_a_judges_calls_count_and_few_stored_answers_are_judged(shop, provider):
     def answer(request):
         if "response_format" not in request.json:
@@ -239,6 +244,7 @@ def test_a_judges_calls_count_and_few_stored_answers_are_judged(shop, provider):
     assert judged[False] < judged[True] <= judged[False] + 9
 
 
+@pytest.mark.slow
 def test_with_no_evaluator_the_answers_themselves_are_compared(shop):
     shop.set_up(settings="")
     good = shop.serve()[-1]

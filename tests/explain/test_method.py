@@ -72,6 +72,7 @@ def test_an_input_that_always_fails_is_told_from_bad_luck(rate, is_hard):
     assert (found.hard_input, found.drifted, found.settled) == (is_hard, False, True)
 
 
+@pytest.mark.slow
 def test_harmless_edits_are_rarely_blamed_at_a_middling_rate_with_no_siblings():
     runs = [search(seed, 2, lambda _: 0.6, stored=Tally())[0] for seed in range(20)]
     assert sum(bool(found.parts) and found.confidence >= LIKELY for found in runs) <= 1
@@ -126,6 +127,7 @@ def test_pairing_finds_a_shift_that_different_inputs_would_hide():
     assert p_value(stored, stored, paired=True) == 1
 
 
+@pytest.mark.slow
 def test_one_word_that_most_answers_lose_is_found_amid_varied_wording():
     def citing(share):
         return lambda random: chatter(random, "policy" if random.random() < share else "")

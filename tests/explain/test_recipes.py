@@ -213,6 +213,7 @@ INPUTS = {
 }
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("inputs", INPUTS.values(), ids=INPUTS)
 def test_input_is_never_an_edit_and_stays_in_every_mix(call, inputs):
     old = spooling.spool(*[call([*RULES, *inputs(n)], seed=n) for n in range(40)])
@@ -226,6 +227,7 @@ def test_input_is_never_an_edit_and_stays_in_every_mix(call, inputs):
         ]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("inputs", INPUTS.values(), ids=INPUTS)
 def test_one_call_after_an_edit_is_enough(call, inputs):
     spooling.spool(*[call([*RULES, *inputs(n)]) for n in range(40)])
@@ -250,6 +252,7 @@ def test_versions_that_ran_side_by_side_are_told_apart(call):
     assert (load(ids[40]).onward.parts, load(ids[41]).backward) == ((), None)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("api", CHAT_APIS)
 def test_a_new_scenario_is_followed_in_every_api_but_not_into_another_application(call, api):
     before, after = {"lookup": "Find an order", "refund": "Pay back"}, {"lookup": "Avoid this", "cancel": "Stop"}

@@ -84,6 +84,7 @@ def test_an_id_alone_names_the_case_and_a_check_that_misses_the_fault_is_pointed
     assert "already passes" in done.stderr
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", ["../out", "a/b", "a\\b", "NUL", "c:", "end.", "x" * 61])
 def test_a_name_that_is_unsafe_somewhere_is_refused(project, ids, name):
     assert "cannot name a folder" in project.cli("case", "open", name, ids[0], expect=2).stderr
@@ -107,6 +108,7 @@ def test_a_note_edited_by_hand_keeps_every_byte_but_playheads_fields(project, no
     assert note.read_bytes().startswith(edited % b"open" + b"\r\n## Reopened")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

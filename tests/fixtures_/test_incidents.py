@@ -93,6 +93,7 @@ def test_playback_calls_the_callers_own_tool_without_arguments(project):
     assert (call.function.name, call.function.arguments) == ("weather", "")
 
 
+@pytest.mark.slow
 def test_playback_answers_each_sdk_in_its_own_api_streamed_as_it_asks(project):
     for api, endpoint in ENDPOINTS.items():
         failure = {"status": 400, "error_code": "billing_error", "replay_class": "do_not_replay_account_state"}
@@ -115,6 +116,7 @@ def test_a_request_id_cannot_add_a_header(project):
     assert (reply.status, reply.headers["set-cookie"], reply.headers["x-request-id"]) == (500, None, None)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("api", CHAT_APIS)
 def test_replay_sends_a_request_that_is_shared_with_the_same_shape(project, provider, api):
     turns = [("system", "text", 90), ("user", "parts", 50), ("assistant", "parts", 30), ("tool", "text", 70)]

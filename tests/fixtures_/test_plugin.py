@@ -105,6 +105,15 @@ def saved():
     return {path.as_posix(): path.read_bytes() for path in Path("fixtures").rglob("*.json")}
 
 
+def test_a_marked_test_is_recorded_once_and_then_needs_no_provider(provider):
+    test = "@pytest.mark.playhead\ndef test_it():\n    assert Client().ask('Hi') == 'Hello'\n"
+    write(test_it=f"import pytest{CLIENT}\n{test}")
+    assert "Recorded 1 fixture" in run_pytest(upstream=provider.url, OPENAI_API_KEY="none")
+    assert "1 passed" in run_pytest(upstream=OFFLINE, CI="1")
+    assert len(provider.requests) == 1
+
+
+@pytest.mark.slow
 def test_an_agent_recorded_once_passes_with_the_provider_stopped_and_no_key():
     shutil.copytree(EXAMPLE, ".", dirs_exist_ok=True)
     shipped, script = saved(), runpy.run_path("scripted_provider.py")["reply_to"]

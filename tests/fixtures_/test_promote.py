@@ -119,6 +119,7 @@ def test_warnings_name_the_file_and_the_kind_but_not_the_value(project):
     assert "4111 " not in done.stderr
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("args", "message"),
     [

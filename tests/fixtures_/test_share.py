@@ -200,6 +200,7 @@ def test_an_sdks_retries_are_linked_and_the_next_identical_call_is_not(project, 
     assert before.request_bytes == len(provider.requests[0].body)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("first", "second", "later_s", "linked"),
     [
@@ -221,6 +222,7 @@ def test_a_try_is_linked_only_to_its_own_callers_marked_retry(first, second, lat
     assert [bool(each.retries) for each in shared(attempt(first, 0), attempt(second, later_s))] == [linked] * 2
 
 
+@pytest.mark.slow
 def test_all_real_traffic_shares_and_keeps_the_contract(project):
     cases = real_traffic()
     fixtures = shared(*[

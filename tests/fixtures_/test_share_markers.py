@@ -98,6 +98,7 @@ def marked_gateway(project, provider):
         yield gateway
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("api", APIS)
 def test_a_marker_in_any_string_of_a_call_is_never_shared(marked_gateway, provider, api):
     chance, (path, request, whole, chunks), ids = random.Random(api), APIS[api], []

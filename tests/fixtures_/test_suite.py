@@ -145,6 +145,7 @@ def test_an_outage_is_retried_and_is_neither_a_pass_nor_a_regression(project, pr
     assert outcome(project, expect=2)["verdict"] == "error"
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("cap", [("--max-calls", 2), ("--max-cost", "0.09")])
 def test_a_cap_that_is_reached_is_never_green(project, promoted, provider, cap):
     promoted(question(max_tokens=20))

@@ -50,6 +50,7 @@ def test_a_port_in_use_is_named(project, provider):
     assert "--port" in project.cli("serve", "--port", provider.server_port, expect=2).stderr
 
 
+@pytest.mark.slow
 def test_a_provider_that_points_back_is_noticed(project):
     port = free_port()
     project.write("playhead.toml", f'[providers.openai]\nbase_url = "http://localhost:{port}/v1"\n')

@@ -91,6 +91,7 @@ def test_the_seed_decides_the_sample(project, provider):
     assert len(provider.requests) == 6
 
 
+@pytest.mark.slow
 def test_scenarios_past_the_limit_are_said_to_be_left_out(project):
     for number in range(22):
         traffic(project, f"kind-{number}", 1)

@@ -4,6 +4,8 @@ import subprocess
 import threading
 from decimal import Decimal
 
+import pytest
+
 import playhead
 
 from support.project import PLAYHEAD, eventually
@@ -57,6 +59,7 @@ def test_a_capped_run_spreads_evenly_and_resumes_without_paying_twice(project, p
     assert len(provider.requests) == 48 + 30 + 30
 
 
+@pytest.mark.slow
 def test_a_killed_run_pays_again_only_for_the_calls_that_were_under_way(project, provider):
     traffic(project, "billing", 10)
     killed = threading.Event()
@@ -82,6 +85,7 @@ def test_stopping_gives_the_result_so_far(project):
     assert (result.calls, [each.status for each in updates]) == (0, ["running", "interrupted"])
 
 
+@pytest.mark.slow
 def test_a_rejected_key_ends_the_run_and_is_not_held_against_the_change(project, provider):
     project.configure(CITES)
     traffic(project, "billing", 20)

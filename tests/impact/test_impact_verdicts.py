@@ -88,6 +88,7 @@ def test_retries_hide_a_rate_limit_but_not_a_flaky_model(project, provider, stat
     assert (result["verdict"], result["calls"], result["scenarios"][0]["new_errors"]) == (verdict, 44, 0)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("answer", "reason"),
     [

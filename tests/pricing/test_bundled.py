@@ -33,6 +33,7 @@ def priced(case, **options):
     return reading, *price_call(BOOK, exchange, reading, **options)
 
 
+@pytest.mark.slow
 def test_real_traffic_costs_what_the_library_says():
     compared, differences = 0, []
     for case in real_traffic():

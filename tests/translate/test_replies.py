@@ -91,6 +91,7 @@ def test_real_replies_read_the_same_through_every_other_sdk(provider, callers):
     assert found == []
 
 
+@pytest.mark.slow
 def test_finish_reasons_are_in_the_callers_words(provider, callers):
     refusal = chat_reply(None)
     refusal["choices"][0]["message"]["refusal"] = "No"

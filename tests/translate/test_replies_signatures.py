@@ -62,6 +62,7 @@ def assert_returned(issuer, body):
         assert (turn["tool_calls"][0]["extra_content"], result["tool_call_id"]) == (GOOGLE, "call_0")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("issuer", CHAT_APIS)
 def test_a_signature_returns_to_its_issuer_alone_even_after_a_restart(project, provider, issuer):
     route_to_each_api(project)

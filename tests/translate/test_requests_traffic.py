@@ -82,6 +82,7 @@ def is_wrapped(sent, received):
         return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("source", "target"), list(permutations([*SDK_TYPES, "gemini"], 2)))
 def test_a_real_request_is_refused_for_a_reason_or_is_valid_and_means_the_same(source, target):
     cases, refusals = [case for case in traffic() if case["api"] == source], []

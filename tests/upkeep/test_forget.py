@@ -59,6 +59,7 @@ def test_the_text_leaves_every_file_and_reindex_does_not_bring_it_back(project):
         assert store.series().whole.total.calls == 3
 
 
+@pytest.mark.slow
 def test_a_busy_server_gives_up_its_open_segment_and_loses_no_other_call(project, provider):
     stop, answered = threading.Event(), []
     with project.serve() as server:
@@ -217,6 +218,7 @@ def test_words_of_a_collected_piece_never_lead_to_a_newer_one(project):
         assert (store.exchange(again), store.count("quokkafruit")) == (repeated, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.embedded
 def test_the_disk_comes_back_in_proportion(project):
     def size():

@@ -141,6 +141,7 @@ def stored_rate(found):
     return next(arm["rate"] for arm in found["arms"] if arm["stored"])
 
 
+@pytest.mark.slow
 def test_a_silent_model_update_is_still_found(project, provider, pruned_history):
     answers(provider, lambda body, n: BAD)
     found = project.json("explain", pruned_history[0])
@@ -148,6 +149,7 @@ def test_a_silent_model_update_is_still_found(project, provider, pruned_history)
     assert stored_rate(found) > 0.8
 
 
+@pytest.mark.slow
 def test_an_unchanged_world_is_still_noise_at_its_true_rate(project, provider, pruned_history):
     answers(provider, lambda body, n: GOOD if len(provider.requests) % 10 else BAD)
     found = project.json("explain", fixed_id(500))
@@ -155,6 +157,7 @@ def test_an_unchanged_world_is_still_noise_at_its_true_rate(project, provider, p
     assert stored_rate(found) > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("pruned_history")
 @pytest.mark.parametrize(("terms", "fewest", "most"), [([], 0, 5), (["score:<1"], 20, 20)])
 def test_impact_samples_failures_at_their_true_share_unless_asked_for_them(project, provider, terms, fewest, most):
@@ -165,6 +168,7 @@ def test_impact_samples_failures_at_their_true_share_unless_asked_for_them(proje
     assert fewest <= sum(n % 10 == 0 for n in orders) <= most
 
 
+@pytest.mark.slow
 def test_the_server_prunes_by_itself(project):
     project.configure('[server]\nprune_every = "200ms"\n[[retention]]\nafter = "7d"')
     young, _ = spool(aged(1), aged(8))

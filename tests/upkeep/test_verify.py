@@ -51,6 +51,7 @@ LINK = "(SELECT request_link FROM exchanges WHERE seq = 3)"
 COPY = "CREATE TEMP TABLE t AS SELECT * FROM {0} WHERE seq = 3; UPDATE t SET {1}; INSERT INTO {0} SELECT * FROM t"
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("script", "found"),
     [

@@ -90,6 +90,7 @@ def test_curl_puts_a_key_back_in_the_query(gateway, provider):
     assert provider.requests[-1].path == path + KEY
 
 
+@pytest.mark.slow
 def test_the_buttons_tag_promote_open_a_case_and_copy(gateway, project, page):
     page.goto(f"{gateway.url}/records/{gateway.call(question()).id}")
     buttons, box = page.get_by_role("group", name="Record actions"), page.get_by_role("dialog")
@@ -112,6 +113,7 @@ def test_the_buttons_tag_promote_open_a_case_and_copy(gateway, project, page):
         assert held in page.evaluate("navigator.clipboard.readText()")
 
 
+@pytest.mark.slow
 def test_the_reference_lists_every_route_and_tries_one(gateway, page):
     record_id = gateway.call(question()).id
     page.goto(f"{gateway.url}/reference#get_record")

@@ -124,6 +124,7 @@ def test_a_few_run_at_once_and_are_interrupted_when_the_gateway_stops(project, h
     assert [each.status for each in playhead.findings()] == ["interrupted"] * 3
 
 
+@pytest.mark.slow
 def test_impact_is_started_from_the_page_and_read_as_a_picture(project, gateway, page):
     traffic(project, "billing", 12)
     page.goto(f"{gateway.url}/experiments")

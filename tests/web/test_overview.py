@@ -53,6 +53,7 @@ def test_cost_is_added_exactly(project, provider):
     assert (total["cost_usd"], total["unpriced_calls"]) == ("0.00027", 1)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("by", ["scenario", "model", "version"])
 def test_each_group_has_a_filter_that_lists_exactly_its_calls(gateway, by):
     spool(*[call(n, f'say "{n % 8}"', f"m{n % 7}", served="m0" if n % 7 == 1 else None) for n in range(30)])

@@ -2,8 +2,6 @@
 
 import base64
 import json
-import os
-import random
 
 import pytest
 
@@ -37,6 +35,7 @@ def test_a_long_text_comes_in_stretches_that_join_into_the_whole(gateway):
     assert "".join(stretch["text"] for stretch in stretches) == text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [
@@ -89,6 +88,7 @@ def test_many_chunks_are_summed_into_a_few_slices(gateway, provider):
     assert (len(slices), sum(slices)) == (120, len(reply.body))
 
 
+@pytest.mark.slow
 def test_a_record_can_be_read_from_its_conversation_to_its_replays(project, provider, gateway, page):
     project.configure(ROUTE)
     answer = chat_reply("Refunds take five days.", model="big-2026", tools=[("lookup", {"order": LARGE_NUMBER})])
@@ -133,6 +133,7 @@ def test_a_record_can_be_read_from_its_conversation_to_its_replays(project, prov
     assert len(provider.requests) == calls
 
 
+@pytest.mark.slow
 def test_a_failure_says_what_to_do_next(provider, gateway, page):
     provider.replies({"error": {"code": "rate_limit_exceeded", "message": MARKUP}}, 429)
     page.goto(f"{gateway.url}/records/{gateway.call(question()).id}")
@@ -140,6 +141,7 @@ def test_a_failure_says_what_to_do_next(provider, gateway, page):
     assert [words for words in (MARKUP, "may retry after a pause", "Replay it sparingly") if words not in said] == []
 
 
+@pytest.mark.slow
 def test_a_record_of_metadata_says_so_and_offers_only_what_works(gateway, page):
     record = gateway.call(question(), headers={"x-playhead-capture": "metadata", "x-playhead-session": "s"}).id
     page.goto(f"{gateway.url}/sessions/s")
@@ -160,6 +162,7 @@ def test_a_damaged_image_is_named_and_a_huge_one_waits_to_be_asked_for(gateway, 
     assert page.locator(".message img").evaluate("image => image.decode().then(() => image.naturalWidth)") == 1
 
 
+@pytest.mark.slow
 def test_a_refusal_names_the_control_on_the_page_and_not_a_flag(provider, gateway, page):
     provider.replies({"error": {"code": "invalid_api_key", "message": "No."}}, 401)
     page.goto(f"{gateway.url}/records/{gateway.call(question()).id}/workbench")
@@ -190,9 +193,10 @@ SHOW_EACH = """async (ids) => {
 }"""
 
 
+@pytest.mark.slow
 def test_every_real_exchange_renders(provider, gateway, page):
     traffic, ids = real_traffic(), []
-    for real in traffic if os.environ.get("CI") else random.Random(6).sample(traffic, len(traffic) // 3):
+    for real in traffic:
         content_type = real["response_headers"].get("content-type", "")
         provider.replies(real["response_body"].encode(), real["status"], {"content-type": content_type})
         ids.append(gateway.call(real["request_body"].encode(), f"/p/openai{real['path']}").id)

@@ -70,6 +70,7 @@ def test_a_get_changes_nothing_and_carries_the_security_headers(api, gateway, pr
     assert effects(project, provider) == before
 
 
+@pytest.mark.slow
 def test_an_odd_parameter_is_never_a_server_error(api, gateway):
     failed = []
     for method, path, operation in routes(api):
@@ -83,6 +84,7 @@ def test_an_odd_parameter_is_never_a_server_error(api, gateway):
     assert failed == []
 
 
+@pytest.mark.slow
 def test_an_odd_body_is_never_a_server_error(api, gateway):
     failed = []
     for method, path, operation in routes(api, reading=False):

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -44,6 +45,7 @@ def test_each_turn_of_a_conversation(name, turns, indented):
         assert_read_as_if_afresh(APIS[name], fields, items, 2 if indented else None)
 
 
+@pytest.mark.slow
 def test_real_conversations_as_they_grow():
     for case in [case for case in real_traffic() if "multi-turn" in case["tags"]][::4]:
         api, fields = APIS[case["api"]], json.loads(case["request_body"])

@@ -3,6 +3,7 @@
 import json
 
 import msgspec
+import pytest
 
 from playhead.conversation import Other
 from playhead.exchange import Exchange
@@ -61,6 +62,7 @@ def test_every_real_request_has_a_model_and_no_part_that_is_unaccounted_for():
         assert all(tool.name for tool in conversation.tools), case["id"]
 
 
+@pytest.mark.slow
 def test_a_real_reply_cut_in_half_is_interrupted_and_keeps_the_start_of_its_text():
     for case in real_traffic():
         half = case["response_body"].encode()[: len(case["response_body"]) // 2]
@@ -71,6 +73,7 @@ def test_a_real_reply_cut_in_half_is_interrupted_and_keeps_the_start_of_its_text
         assert case["expect"]["text"].startswith(record.response.text), case["id"]
 
 
+@pytest.mark.slow
 def test_the_terminal_marker_is_found_only_once_a_real_stream_has_said_everything():
     streams = [case for case in real_traffic() if read(case).answer.streamed and "no-done" not in case["tags"]]
     assert len(streams) > 100
@@ -83,6 +86,7 @@ def test_the_terminal_marker_is_found_only_once_a_real_stream_has_said_everythin
             assert api.read_response(body[: found.start()], 200).text == read(case).answer.text, case["id"]
 
 
+@pytest.mark.slow
 def test_the_prompt_hash_of_a_real_request_does_not_depend_on_how_its_json_is_spelled():
     for case in real_traffic():
         respelled = json.dumps(json.loads(case["request_body"]), sort_keys=True, indent=1)
