@@ -1,14 +1,17 @@
 """TLS, connection reuse and proxies."""
 
+import http.client
 import select
 import socket
 import ssl
+import threading
+import time
 
 import pytest
 import trustme
 
 from support.provider import Provider, Request, free_port
-from support.replies import chat_stream, question
+from support.replies import chat_reply, chat_stream, question
 
 
 @pytest.fixture
@@ -102,3 +105,55 @@ def test_a_dead_proxy_is_named_without_its_password(project, monkeypatch):
         reply = gateway.call(question())
     assert (reply.status, reply.json["error"]["code"]) == (502, "proxy_error")
     assert b"secret" not in reply.body
+
+
+def test_interim_replies_are_passed_over(gateway, provider):
+    def answer(request):
+        request.start(103, {"link": "</a>"})
+        request.start(102, {})
+        request.reply(chat_reply("Hello"))
+
+    provider.answer = answer
+    assert [gateway.call(question()).json["choices"][0]["message"]["content"] for _ in range(2)] == ["Hello"] * 2
+
+
+def test_replies_with_no_body_leave_the_connection_usable(gateway, provider):
+    provider.answer = lambda request: request.start(
+        *((200, {"content-length": "5"}) if request.command == "HEAD" else (204, {}))
+    )
+    assert [gateway.request(method, "/v1/files/a").status for method in ("HEAD", "DELETE", "GET")] == [200, 204, 204]
+    assert len({seen.client_address for seen in provider.requests}) == 1
+
+
+def test_a_provider_may_answer_before_it_has_read_the_request(gateway, provider):
+    answered = threading.Event()
+
+    class Hasty(Request):
+        def do_POST(self):
+            self.reply({"error": {"message": "Too large"}}, 413)
+            answered.wait(30)
+            self.hang_up()
+
+    provider.RequestHandlerClass = Hasty
+    status = gateway.call(question("x" * (12 << 20))).status
+    provider.RequestHandlerClass = Request
+    assert (status, gateway.call(question()).status) == (413, 200)
+    answered.set()
+
+
+@pytest.mark.slow
+def test_the_timeout_counts_a_providers_silence_and_not_a_streams_length(project, provider):
+    project.configure(f'[providers.slow]\napi = "openai"\nbase_url = "{provider.url}/v1"\ntimeout_s = 1.5\n')
+
+    def events(pause):
+        for event in chat_stream(*"abcdefghij"):
+            yield event
+            time.sleep(pause)
+
+    with project.gateway() as gateway:
+        provider.streams(events(0.2))
+        assert gateway.record(gateway.call(question(stream=True), "/p/slow/chat/completions").id)["outcome"] == "ok"
+        provider.streams(events(10))
+        with pytest.raises(http.client.IncompleteRead):
+            gateway.call(question(stream=True), "/p/slow/chat/completions")
+        assert gateway.record()["error_code"] == "stream_timeout"

@@ -16,7 +16,7 @@ def collect_garbage_rarely() -> None:
 
 
 def reuse_memory() -> None:
-    """glibc gives back any free block over 128 kB, to fault it in again for the next call, until it frees a larger."""
+    """Free one large block, after which glibc keeps such blocks for the next call and need not fault them in again."""
     bytes(2 << 20)
 
 

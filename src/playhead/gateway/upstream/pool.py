@@ -1,7 +1,7 @@
 """Send requests over pooled connections.
 
 aiohttp connects, writes and parses. Its `ClientSession` is left out: the cookies, redirects and payloads that it adds
-are not wanted in a relay, and cost a quarter of a call's CPU. So `pyproject.toml` holds aiohttp to one minor version.
+are not wanted in a relay, and cost CPU on every call. So `pyproject.toml` holds aiohttp to one minor version.
 """
 
 import asyncio

@@ -58,7 +58,7 @@ class Reply:
             self._waiting_since = None
 
     def _check_silence(self) -> None:
-        """One timer for the whole reply. aiohttp's own is made anew for each chunk, at a tenth of a stream's CPU."""
+        """One timer for the whole reply. aiohttp's own is made anew for each chunk."""
         silence = 0 if self._waiting_since is None else time.monotonic() - self._waiting_since
         if silence >= self._timeout_s:
             self._body.set_exception(TimeoutError())

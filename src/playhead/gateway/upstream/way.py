@@ -15,7 +15,7 @@ CONNECT_TIMEOUT_S = 10
 
 
 class Way:
-    """All that the calls to one base URL share. Raises `ValueError` for a proxy's URL that cannot be read."""
+    """All that the calls to one base URL share."""
 
     def __init__(self, base_url: str, timeout_s: float) -> None:
         url, proxy = URL(base_url), _proxy_for(base_url)
@@ -24,7 +24,7 @@ class Way:
             "GET",
             url,
             skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
-            proxy=URL(proxy) if proxy else None,
+            proxy=proxy,
             ssl=_tls(os.environ.get("SSL_CERT_FILE")) if is_secure else True,
         )
         """Never sent. A connector takes its destination in this form, and puts a proxy's password in its headers."""
@@ -39,7 +39,7 @@ def _tls(trusted_file: str | None) -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-def _proxy_for(base_url: str) -> str | None:
+def _proxy_for(base_url: str) -> URL | None:
     """aiohttp's own reading of the variables costs a thread hop on every call, and sends .netrc passwords."""
     parts, proxies = urlsplit(base_url), urllib.request.getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("all")
@@ -49,4 +49,7 @@ def _proxy_for(base_url: str) -> str | None:
     if not proxy.startswith(("http://", "https://")):
         advice = f"Set {parts.scheme.upper()}_PROXY to an HTTP proxy, or add {parts.hostname} to NO_PROXY."
         raise UpstreamFailure("proxy_error", f"Playhead cannot use a {proxy.partition(':')[0]} proxy. {advice}")
-    return proxy
+    try:
+        return URL(proxy)
+    except ValueError:
+        raise aiohttp.InvalidURL("") from None
