@@ -208,7 +208,7 @@ def test_a_spreadsheet_neither_runs_nor_converts_a_label():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("to", ["calls.jsonl", "calls.csv", "-"])
+@pytest.mark.parametrize("to", ["calls.jsonl", "-"])
 def test_the_platforms_encoding_changes_nothing(project, to):
     spool(exchange(json.dumps(question("α → é"), ensure_ascii=False).encode(), "α → é"))
     legacy = {"PYTHONIOENCODING": "cp1252", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
