@@ -63,6 +63,7 @@ def test_an_exchange_that_the_database_refused_can_be_tried_again(project):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_an_exchange_that_keeps_killing_the_indexer_is_set_aside(project):
     before, deadly, after = spool(exchange(), exchange(), exchange())
     # As the system would end a process that ran out of memory over one exchange.

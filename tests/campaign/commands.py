@@ -15,16 +15,24 @@ NAMES = ("import", "tag", "prune", "ls")
 def keep_commanding(name, random, server, ledger, stop):
     for number, verb in enumerate(itertools.cycle(random.sample(NAMES, len(NAMES)))):
         if stop.wait(random.uniform(0, 0.5)):
-            return
-        if verb == "import":
-            call = call_of(f"{name}-{number}", CHAT, [("user", f"Imported {name}-{number}")], ["Yes"], stream=False)
-            (server.folder / "calls.har").write_text(_har(call), encoding="utf-8")
-            run(Command([verb, "calls.har"], call), server, ledger)
-        elif verb != "tag":
-            run(Command([verb]), server, ledger)
-        elif kept := [call for call in ledger.answered[-50:] if not call.disposable]:
-            call = random.choice(kept)
-            run(Command([verb, call.id, "golden"], call), server, ledger)
+            break
+        _command(verb, f"{name}-{number}", random, server, ledger)
+    # On a slow machine, a round can end before each has worked once.
+    for verb in NAMES:
+        if not ledger.met[verb]:
+            _command(verb, f"{name}-{verb}", random, server, ledger)
+
+
+def _command(verb, name, random, server, ledger):
+    if verb == "import":
+        call = call_of(name, CHAT, [("user", f"Imported {name}")], ["Yes"], stream=False)
+        (server.folder / "calls.har").write_text(_har(call), encoding="utf-8")
+        run(Command([verb, "calls.har"], call), server, ledger)
+    elif verb != "tag":
+        run(Command([verb]), server, ledger)
+    elif kept := [call for call in ledger.answered[-15:] if not call.disposable]:
+        call = random.choice(kept)
+        run(Command([verb, call.id, "golden"], call), server, ledger)
 
 
 def run(command, server, ledger):
@@ -33,7 +41,7 @@ def run(command, server, ledger):
     command.status, command.said = done.returncode, done.stderr + done.stdout
     command.end()
     ledger.commands.append(command)
-    ledger.met[command.args[0]] += 1
+    ledger.met[command.args[0]] += command.status == 0
     return command
 
 

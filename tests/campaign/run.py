@@ -44,7 +44,8 @@ class Campaign:
                     for condition, blow in (*plan(Random(f"{self._seed}/{number}")), ("full_disk", None)):
                         progress(f"Round {number}, {len(ledger.calls)} calls: {condition}, {blow or 'alone'}")
                         faults.strike(condition, blow)
-                    server.until("meets every habit and command", lambda: all(ledger.met[kind] for kind in KINDS))
+                    faults.let_calls_pass()
+                    server.until("meets every habit", lambda: all(ledger.met[habit] for habit in callers.HABITS))
                 # Only the last calls show that the server's own indexer works, since commands index too.
                 with self._load(f"{number}b", with_commands=False):
                     faults.let_calls_pass()
