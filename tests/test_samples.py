@@ -1,0 +1,143 @@
+"""What any release has stored still opens. scripts/format_sample.py writes the samples."""
+
+import contextlib
+import json
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+import playhead
+from playhead import record
+from playhead.experiments import findings
+from playhead.fixtures import document
+from playhead.fixtures.cases import note
+from playhead.fixtures.sharing import aliases, shared
+from playhead.formats import lines
+from playhead.ingest import snapshots
+from playhead.pricing import lists
+from playhead.server import tokens
+from playhead.spool import frames
+from playhead.store import schema
+
+from support.fleet import sql
+from support.project import Client
+from support.spooling import exchange, spool
+
+pytestmark = pytest.mark.embedded
+
+SAMPLES = sorted((Path(__file__).parent / "samples").iterdir())
+AGAIN = "See 'Changing a stored format' in CONTRIBUTING.md."
+
+
+@pytest.fixture(params=SAMPLES, ids=lambda folder: folder.name)
+def expected(request, project):
+    """The working folder becomes a copy of a sample. Gives what its release sent, received and reported."""
+    shutil.copytree(request.param, project.path, dirs_exist_ok=True)
+    return json.loads((project.path / "expected.json").read_bytes())
+
+
+def known_then(now, then):
+    """`now`, without the fields that have been added since."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {name: known_then(now[name], then[name]) for name in now if name in then}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(known_then, now, then))
+    return now
+
+
+def test_the_store_and_the_spool_give_back_their_bytes_fields_and_words(expected):
+    calls = expected["calls"]
+    with playhead.open_store() as store:
+        for call in calls.values():
+            assert store.request(call["id"]) == call["request"].encode()
+            assert store.response(call["id"]) == call["response"].encode()
+        for then in expected["records"]:
+            assert known_then(json.loads(json.dumps(store.get(then["id"]).to_dict())), then) == then
+        for filter, names in {
+            "parcel": ["second turn", "first turn"],
+            '"on its way" user:ann': ["first turn"],
+            "退款 tag:golden version:v1 score:1": ["prompted"],
+            "status:429": ["failed"],
+            '"nothing yet" api:anthropic-messages': ["spooled"],
+            "address": [],
+        }.items():
+            assert [each.id for each in store.find(filter)] == [calls[name]["id"] for name in names], filter
+        scores = store.get(calls["prompted"]["id"]).evaluation.scores
+        assert {score.name: score.passed for score in scores} == {"cites": True, "polite": True}
+        assert [each.capture for each in store.find("user:private")] == ["metadata"]
+        with pytest.raises(playhead.RecordNotFound):
+            store.get(expected["erased"])
+    verified = playhead.verify(against=expected["head"])
+    assert (verified.ok, verified.tombstones) == (True, {"forgotten": 1})
+
+
+def test_the_files_beside_the_store_open(expected, project):
+    (project.path / "prompts/support.md").unlink()
+    assert "Quote the policy." in project.cli("prompts", "show", "support", "v1").stdout
+    assert [type(each) for each in playhead.findings()] == [playhead.Impact, playhead.Explanation]
+    assert "busy" in project.cli("prices", "ls").stdout
+    assert project.json("tokens", "ls")["name"] == "reader"
+    assert project.json("case", "ls")["status"] == "open"
+    assert "model_1" in project.cli("share", "--aliases", expected["calls"]["failed"]["id"]).stdout
+    assert playhead.check_shared("shared.json") == []
+
+
+def test_a_fixture_plays_and_an_export_imports(expected, project):
+    call = expected["calls"]["prompted"]
+    ask = {"messages": [], "playhead": {"prompt": "support", "variables": {"question": "Un remboursement? 退款"}}}
+    with playhead.recording(playback="cases", environment=False) as playing:
+        assert Client(playing.url).call(ask).body == call["response"].encode()
+    project.configure()
+    assert playhead.import_records("export.jsonl").imported == 5
+    with playhead.open_store() as store:
+        assert store.request(call["id"]) == call["request"].encode()
+
+
+def tables():
+    return sql("SELECT t.name, c.name, c.type FROM sqlite_master t LEFT JOIN pragma_table_info(t.name) c ORDER BY 1, 2")
+
+
+def test_an_old_store_gets_the_tables_of_a_new_one(expected, project):
+    assert project.ls()
+    upgraded = tables()
+    project.configure()
+    spool(exchange())
+    assert project.ls()
+    assert upgraded == tables(), AGAIN
+
+
+def in_json(pattern, key):
+    return lambda sample: json.JSONDecoder().raw_decode(next(sample.glob(pattern)).read_text("utf-8"))[0][key]
+
+
+def revision(sample):
+    address = f"{(sample / 'store/index.sqlite').as_uri()}?immutable=1"
+    with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+        return database.execute("SELECT version_num FROM alembic_version").fetchone()[0]
+
+
+def case_version(sample):
+    return int(next(sample.glob("cases/*/README.md")).read_text("utf-8").split("playhead_case:")[1].split()[0])
+
+
+FORMATS = {
+    "store": (schema.REVISION, revision),
+    "spool": (frames.VERSION, lambda sample: next(sample.glob("store/spool/*.spool")).read_bytes()[len(frames.MAGIC)]),
+    "snapshot": (snapshots.FORMAT, in_json("store/snapshots/*.json", "format")),
+    "price list": (lists.FORMAT_VERSION, in_json("store/prices/*.json", "schema_version")),
+    "finding": (findings.SCHEMA_VERSION, in_json("store/findings/*.json", "schema_version")),
+    "tokens": (tokens.FORMAT, in_json("store/tokens.json", "format")),
+    "aliases": (aliases.SCHEMA_VERSION, in_json("store/aliases.json", "schema_version")),
+    "fixture": (document.FIXTURE_VERSION, in_json("cases/*/*.json", "fixture_version")),
+    "case": (note.FORMAT_VERSION, case_version),
+    "shared fixture": (shared.SHARE_VERSION, in_json("shared.json", "share_version")),
+    "export": (lines.VERSION, in_json("export.jsonl", "playhead_export")),
+    "record": (record.SCHEMA_VERSION, lambda sample: in_json("expected.json", "records")(sample)[0]["schema_version"]),
+}
+
+
+@pytest.mark.parametrize(("current", "version_in"), FORMATS.values(), ids=FORMATS)
+def test_the_current_version_of_each_format_has_a_sample(current, version_in):
+    assert current in map(version_in, SAMPLES), AGAIN
