@@ -1,0 +1,130 @@
+"""Time the reads of a small SQLite store and a large one, as commands, as pages and in process."""
+
+import argparse
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+from made_up import batches
+
+import playhead
+
+MOST = 2
+PAGE = 21
+MONTH_S = 29 * 86_400
+
+FILTERS = {
+    "common": """
+        model:gpt-4o, model:gpt-*, model:gpt-4.1-mini, provider:openai, scenario:support, prompt:billing, version:v1,
+        user:robot, session:s*, tag:live, outcome:ok, outcome:error, status:429, cost>0.0001, score>0.9, latency>500ms,
+        tokens>1k, since:7d, until:7d, not:model:gpt-4o, not:tag:live, not:xylophone, warehouse, policy,
+        "left our warehouse", is:replay, model:gpt-4o warehouse, tag:live latency>1s, warehouse until:20d""",
+    "rare": """
+        model:o3, model:*3, provider:backup, scenario:audit, prompt:audit, user:ada, session:s5, tag:golden,
+        status:503, source:vcrpy, cost>0.1, score<1, latency>60s, tokens>100k, not:provider:openai, not:model:gpt-*,
+        xylophone, xylo*, xylophone warehouse, model:o3 warehouse, user:ada model:gpt-*, tag:golden cost>0,
+        user:robot model:o3""",
+    "none": """
+        model:none, model:*none*, provider:none, scenario:none, prompt:none, user:none, session:none, tag:none,
+        outcome:cancelled, status:418, source:har, cost>100, score<0, latency>1h, until:2001-01-01, not:since:2001-01-01,
+        nowhere, scenario:support model:gpt-4o, warehouse nowhere""",
+}
+GROWING = """hurry, ware*, not:warehouse, not:cost>=0 outcome:ok, user:*da, scenario:billing cost<0.0002 outcome:ok"""
+"""Filters that no index bounds. They are timed too, and left out of the verdict."""
+
+COMMANDS = (("show",), ("ls", "model:o3"), ("ls", "warehouse"), ("ls", "xylophone"), ("ls", "provider:none"))
+PAGES = (
+    *("overview", "overview?range=24h", "overview?by=model&filter=scenario:support", "incidents", "rows"),
+    *("filter/values?field=model", "filter/values?field=tag", "records/last/view", "records/last/related"),
+)
+
+Read = tuple[str, Callable[[], object], bool]
+"""A name, what to time, and whether it is held to the limit."""
+
+
+def fill(config: Path, count: int) -> None:
+    if config.exists():
+        return
+    config.parent.mkdir(parents=True)
+    config.touch()
+    with playhead.open_store(config) as store:
+        for done, batch in enumerate(batches(store.settings, count, MONTH_S), 1):
+            store.indexer.store(batch)
+            if done % 50 == 0:
+                print(f"Stored {done * len(batch):,} of {count:,}", file=sys.stderr)
+
+
+def reads(config: Path, store: playhead.Store, url: str) -> Iterator[Read]:
+    def ls(filter: str) -> object:
+        return list(store.find(filter, limit=PAGE, summary=True)) or store.count(limit=5001)
+
+    def fetch(path: str) -> bytes:
+        with build_opener(ProxyHandler({})).open(f"{url}/api/{path}") as reply:
+            return reply.read()
+
+    run = partial(subprocess.run, cwd=config.parent, check=True, capture_output=True)
+    for words in COMMANDS:
+        yield f"playhead {' '.join(words)}", partial(run, [sys.executable, "-m", "playhead", *words]), True
+    for path in PAGES:
+        yield f"GET /api/{path}", partial(fetch, path), True
+    yield "show last", partial(store.reading, "last"), True
+    yield "show ID", partial(store.reading, next(store.find("session:s5")).id), True
+    for kind, filters in (FILTERS | {"unbounded": GROWING}).items():
+        for filter in map(str.strip, filters.split(",")):
+            if kind in FILTERS and bool(list(store.find(filter, limit=1))) == (kind == "none"):
+                sys.exit(f"The filter {filter} is listed as {kind}, which it is not.")
+            yield f"ls {filter} ({kind})", partial(ls, filter), kind in FILTERS
+    yield "stats session:s5", partial(store.stats, "session:s5"), True
+    yield "stats (unbounded)", store.stats, False
+    yield "GET /api/overview?filter=user:robot (unbounded)", partial(fetch, "overview?filter=user:robot"), False
+
+
+def milliseconds(jobs: list[Callable[[], object]]) -> list[float]:
+    """The least time of each, over up to nine turns or two seconds."""
+    turns, deadline = [], time.monotonic() + 2
+    while len(turns) < 9 and (len(turns) < 2 or time.monotonic() < deadline):
+        turns.append([])
+        for job in jobs:
+            start = time.perf_counter()
+            job()
+            turns[-1].append((time.perf_counter() - start) * 1000)
+    return [min(times) for times in zip(*turns, strict=True)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", nargs=2, type=int, default=[100_000, 1_000_000])
+    parser.add_argument("--keep", type=Path, help="Keep the stores in this folder, and use them again.")
+    arguments = parser.parse_args()
+    os.environ.pop("PLAYHEAD_CONFIG", None)
+    with contextlib.ExitStack() as opened:
+        folder = arguments.keep or Path(opened.enter_context(tempfile.TemporaryDirectory()))
+        configs = [folder.resolve() / str(count) / "playhead.toml" for count in arguments.sizes]
+        with ProcessPoolExecutor(2) as pool:
+            list(pool.map(fill, configs, arguments.sizes))
+        sides = []
+        for config in configs:
+            gateway = opened.enter_context(playhead.recording(config=config, environment=False))
+            sides.append(reads(config, opened.enter_context(playhead.open_store(config)), gateway.url))
+        print("| Read | {:,} records | {:,} records | Ratio |\n|---|---|---|---|".format(*arguments.sizes))
+        ratios = {}
+        for (name, on_small, is_held), (_, on_large, _) in zip(*sides, strict=True):
+            small, large = milliseconds([on_small, on_large])
+            print(f"| `{name}` | {small:.1f} ms | {large:.1f} ms | {large / small:.2f} |", flush=True)
+            if is_held:
+                ratios[name] = large / small
+    over = [name for name, ratio in ratios.items() if ratio > MOST]
+    print(f"\n{len(ratios) - len(over)} of {len(ratios)} reads take at most {MOST} times as long.")
+    sys.exit(f"Over: {'; '.join(over)}" if over else 0)
+
+
+if __name__ == "__main__":
+    main()
