@@ -19,6 +19,7 @@ from playhead.settings.schema import Settings, SettingsFile, StoreSettings, expa
 log = logging.getLogger("playhead")
 
 FILE_NAME = "playhead.toml"
+_LONGEST_FILE_NAME = 255
 
 
 def find_settings(config: str | os.PathLike[str] | None = None) -> Path | None:
@@ -59,6 +60,9 @@ def _build(table: dict[str, Any], root: Path, file: Path | None) -> Settings:
 
 def _check_entries(settings: Settings) -> None:
     check_queue(settings.store)
+    for table in ("store", "prompts", "fixtures"):
+        if any(len(os.fsencode(name)) > _LONGEST_FILE_NAME for name in Path(getattr(settings, table).path).parts):
+            raise SettingsError(f"{table}.path has a name of over {_LONGEST_FILE_NAME} bytes. Shorten it.")
     if not checked_duration(settings.server.prune_every, "server.prune_every"):
         raise SettingsError('server.prune_every must be longer than no time. Write a duration such as "1h".')
     settings.telemetry.check()
