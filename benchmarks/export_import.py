@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 POLICY = "You answer questions about orders. Quote the policy, which allows returns for thirty days. " * 10
+SLACK = 1.2
+"""How far a ratio may exceed its ideal."""
 JSON = (("content-type", "application/json"),)
 
 
@@ -70,10 +72,10 @@ def measure(folder: Path, *arguments: str) -> tuple[Measure, dict]:
     return Measure(time.perf_counter() - start, megabytes), json.loads(printed)
 
 
-def out_and_in(count: int) -> tuple[Measure, Measure, float]:
+def out_and_in(count: int, format: str) -> tuple[Measure, Measure, float]:
     """The export, the import, and the file's size in MB."""
     with tempfile.TemporaryDirectory() as scratch:
-        source, target, file = Path(scratch, "source"), Path(scratch, "target"), Path(scratch, "calls.jsonl")
+        source, target, file = Path(scratch, "source"), Path(scratch, "target"), Path(scratch, f"calls.{format}")
         for folder in (source, target):
             folder.mkdir()
             (folder / "playhead.toml").touch()
@@ -89,6 +91,7 @@ def out_and_in(count: int) -> tuple[Measure, Measure, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", nargs="*", type=int, default=[10_000, 100_000])
+    parser.add_argument("--format", choices=["jsonl", "har"], default="jsonl")
     parser.add_argument("--fill", type=int, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.fill:
@@ -100,10 +103,15 @@ def main() -> None:
     print("| Records | File | Export | Peak memory | Import | Peak memory |\n|---|---|---|---|---|---|")
     rows = []
     for count in arguments.sizes:
-        out, back, size = out_and_in(count)
+        print(f"Filling, exporting and importing {count:,} records", file=sys.stderr)
+        out, back, size = out_and_in(count, arguments.format)
         rows.append((count, size, *out, *back))
         print("| {:,} | {:.0f} MB | {:.1f} s | {:.0f} MB | {:.1f} s | {:.0f} MB |".format(*rows[-1]), flush=True)
-    print("|", " | ".join(f"{last / first:.1f}x" for first, last in zip(rows[0], rows[-1], strict=True)), "|")
+    ratios = [last / first for first, last in zip(rows[0], rows[-1], strict=True)]
+    print("|", " | ".join(f"{ratio:.1f}x" for ratio in ratios), "|")
+    records, _, out_time, out_memory, in_time, in_memory = ratios
+    is_linear, is_flat = max(out_time, in_time) <= records * SLACK, max(out_memory, in_memory) <= SLACK
+    print(f"\nTime is {'' if is_linear else 'NOT '}linear, and memory is {'' if is_flat else 'NOT '}flat.")
 
 
 if __name__ == "__main__":
