@@ -34,8 +34,8 @@ FILTERS = {
         user:robot model:o3""",
     "none": """
         model:none, model:*none*, provider:none, scenario:none, prompt:none, user:none, session:none, tag:none,
-        outcome:cancelled, status:418, source:har, cost>100, score<0, latency>1h, until:2001-01-01, not:since:2001-01-01,
-        nowhere, scenario:support model:gpt-4o, warehouse nowhere""",
+        outcome:cancelled, status:418, source:har, cost>100, score<0, latency>1h, until:2001-01-01,
+        not:since:2001-01-01, nowhere, scenario:support model:gpt-4o, warehouse nowhere""",
 }
 GROWING = """hurry, ware*, not:warehouse, not:cost>=0 outcome:ok, user:*da, scenario:billing cost<0.0002 outcome:ok"""
 """Filters that no index bounds. They are timed too, and left out of the verdict."""

@@ -25,8 +25,9 @@ def changes(cells: Cells) -> list[Change]:
     """Oldest first."""
     histories: dict[tuple[Aspect, str], dict[int, dict[str, Tally]]] = defaultdict(lambda: defaultdict(dict))
     for (start, recipe), tally in cells.items():
+        bare = Tally(tally.first_us, tally.last_us, tally.calls)  # Its latencies are slow to add, and not needed.
         for what, of, value in _aspects(recipe):
-            gather(histories[what, of][start], value, tally)
+            gather(histories[what, of][start], value, bare)
     return sorted(change for scope, periods in histories.items() for change in _changes_of(*scope, periods))
 
 
