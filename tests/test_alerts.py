@@ -157,6 +157,7 @@ def test_slack_gets_escaped_text_and_an_unknown_price_leaves_the_cap_on_calls(sh
     assert 0 < len(provider.requests) <= 30
 
 
+@pytest.mark.slow
 def test_a_restart_during_the_diagnosis_does_not_pay_again(shop, provider):
     shop.regress()
     stop, usual = threading.Event(), provider.answer

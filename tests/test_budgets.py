@@ -85,6 +85,7 @@ def test_a_stream_is_charged_before_it_ends(project, provider):
         assert [gateway.call(question(stream=True)).status for _ in range(2)] == [200, 402]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("label", ["user", "scenario", "session", "release", "tag"])
 def test_a_budget_counts_and_stops_only_what_it_matches(project, label):
     set_budgets(project, {"where": f"{label}:a", "limit_usd": 1})

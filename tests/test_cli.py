@@ -228,6 +228,7 @@ def test_serve_says_where_it_listens(project):
     assert said["store"] == str(project.path / ".playhead")
 
 
+@pytest.mark.slow
 def test_run_exits_as_the_program_did_and_says_what_it_recorded(project):
     done = project.cli("run", "--session", "nightly", "--", sys.executable, "-c", PROGRAM, expect=7)
     assert "recorded 1 call." in done.stderr and "relayed 1 request" in done.stderr
@@ -243,6 +244,7 @@ def test_run_keeps_the_programs_output_and_options_apart_from_its_own(project):
     assert "from the program --session its-own" in done.stderr
 
 
+@pytest.mark.slow
 def test_run_gives_advice_when_no_call_arrived(project):
     done = project.cli("run", "--", sys.executable, "-c", "pass")
     assert "recorded 0 calls" in done.stderr and "hard-coded base_url" in done.stderr

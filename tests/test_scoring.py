@@ -96,6 +96,7 @@ def test_score_has_nothing_to_do_in_an_empty_folder(project):
     assert project.cli("score").stdout == "No score is pending.\n"
 
 
+@pytest.mark.slow
 def test_only_sampled_calls_that_match_are_judged_and_never_a_replay(project, judge):
     project.configure(judging(judge, 'sample = 0.5\nwhere = "refund"'))
     left_unscored(project, *["refund"] * 40, *["other"] * 10)

@@ -61,6 +61,7 @@ def test_the_end_of_a_long_answer_counts(embedder, replayed):
     assert max(len(text) for call in embedder.requests for text in call.json["input"]) <= 500
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("body", "status", "reason"),
     [

@@ -50,6 +50,7 @@ def test_calls_indexed_long_after_keep_the_prices_and_evaluators_of_their_own_ti
     assert project.ls() == before
 
 
+@pytest.mark.slow
 def test_an_edit_under_a_running_gateway_leaves_the_backlog_as_it_was(project):
     project.configure(recipe(1, "Hello"))
     with project.gateway() as gateway:

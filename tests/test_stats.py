@@ -91,6 +91,7 @@ def test_score_is_the_mean_of_those_that_are_known(project):
     assert [(each["score"], each["scored_calls"]) for each in stats(project, "--by", "provider")] == [(0.25, 4)]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("field", ["scenario", "prompt", "version", "provider", "session", "user", "release"])
 def test_calls_group_by_any_label(project, field):
     labels = Labels(scenario="x", session="x", user="x", release="x")

@@ -126,6 +126,7 @@ def test_any_bytes_come_back_exactly(store, request, response, cut):
     assert [store.exchange(id) for id in spool(*sent)] == sent
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     "body",
     [

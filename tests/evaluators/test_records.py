@@ -17,6 +17,7 @@ def looked_up(arguments):
     return chat_reply(None, tools=[("lookup", arguments)])
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("reply", "failed"),
     [

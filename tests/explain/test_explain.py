@@ -201,6 +201,7 @@ def test_a_stricter_evaluator_does_not_hide_a_regression(shop):
     assert kinds(shop.explain(good)) == ["prompt", "evaluator"]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(("before", "after", "verdict"), [(POLICY, "section", "noise"), ("", "clause", "inconclusive")])
 def test_an_evaluator_without_effect_or_a_first_one_is_no_cause(shop, before, after, verdict):
     shop.set_up(settings=before)
@@ -303,6 +304,7 @@ def test_stop_gives_and_stores_the_finding_so_far(shop):
     assert playhead.finding(found.id) == found
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="a process cannot send itself Ctrl-C")
 def test_ctrl_c_prints_the_finding_so_far(shop, provider):
     good, turns = shop.serve()[-1], itertools.count()

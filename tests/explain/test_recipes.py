@@ -245,6 +245,7 @@ def test_an_edit_to_a_line_that_holds_a_value_keeps_the_subjects_value(call):
     ]
 
 
+@pytest.mark.slow
 def test_versions_that_ran_side_by_side_are_told_apart(call):
     versions = [RULES] * 30 + [HARMED, RULES] * 12
     ids = spooling.spool(*[call([*rules, document(n)]) for n, rules in enumerate(versions)])

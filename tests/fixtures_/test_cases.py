@@ -66,6 +66,7 @@ def test_a_case_with_nothing_that_defines_good_is_refused_until_it_has_a_check(p
     assert "expects   contains:policy" in project.cli("case", "show", "refund").stdout
 
 
+@pytest.mark.slow
 def test_a_filter_chooses_the_records_and_a_named_finding_is_quoted(project, provider, ids):
     provider.says(BAD)
     finding = project.json("explain", ids[0], *CHECK)["id"]
@@ -123,6 +124,7 @@ def test_a_mistake_in_the_front_matter_is_explained(project, note, old, new, mes
     assert message in project.cli("case", "show", "refund", expect=2).stderr
 
 
+@pytest.mark.slow
 def test_a_newcomer_reads_the_finding_and_replays_the_case_with_no_store(project, provider):
     line = "# Never cite <b>it</b> ```"
     traffic(project, "refund", 6, system="Be polite.")

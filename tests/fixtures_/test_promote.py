@@ -138,6 +138,7 @@ def test_wrong_use_is_explained_and_writes_nothing(project, args, message):
     assert not Path("tests").exists()
 
 
+@pytest.mark.slow
 def test_the_platforms_encoding_changes_nothing(project):
     spool(exchange(response="α → é"))
     legacy = {"PYTHONIOENCODING": "cp1252", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}

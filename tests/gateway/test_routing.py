@@ -150,6 +150,7 @@ def test_fastest_learns_which_is_quicker(route, gateway, provider):
     assert [went(gateway) for _ in range(4)] == [("openai", "probe"), ("backup", "probe"), *[("backup", "fastest")] * 2]
 
 
+@pytest.mark.slow
 def test_weighted_shares_the_calls(route, gateway):
     route('strategy = "weighted"\nweights = [1, 4, 0]', ["openai/big", "backup/small", "openai/never"])
     served = Counter(gateway.call(SMART).json["model"] for _ in range(300))

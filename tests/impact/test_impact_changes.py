@@ -79,6 +79,7 @@ def test_records_with_side_effects_are_counted_and_not_sent(project, provider):
     assert "side effects" in project.cli("impact", "scenario:agent", expect=2).stderr
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_sample(project, provider):
     traffic(project, "billing", 50)
 

@@ -38,6 +38,7 @@ def test_the_cap_on_cost_is_kept(project):
     assert 0 < result.cost_usd <= Decimal("0.005")
 
 
+@pytest.mark.slow
 def test_a_capped_run_spreads_evenly_and_resumes_without_paying_twice(project, provider):
     traffic(project, "billing", 6)
     traffic(project, "search", 6)

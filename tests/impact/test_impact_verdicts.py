@@ -53,6 +53,7 @@ def test_a_few_ties_are_inconclusive_which_fails_only_a_strict_run(project, prov
     project.cli(*SMALL, "--strict", expect=1)
 
 
+@pytest.mark.slow
 def test_noise_is_averaged_out_by_repeats(project, provider):
     traffic(project, "billing", 30)
     seen = Counter()
@@ -77,6 +78,7 @@ def test_errors_under_the_new_recipe_count_as_failures(project, provider):
     assert (billing["score_delta"]["mean"], billing["error_delta"]["mean"]) == (-0.5, 0.5)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(("status", "verdict"), [(429, "unchanged"), (503, "inconclusive")])
 def test_retries_hide_a_rate_limit_but_not_a_flaky_model(project, provider, status, verdict):
     traffic(project, "billing", 20)
@@ -142,6 +144,7 @@ def test_the_default_evaluators_alone_never_give_green(project):
     assert "--judge" in by_name(result)["billing"]["reason"]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("prefers_b", "mean"), [(lambda text: text.index(GOOD) > text.index(BAD), -1), (lambda text: True, 0)]
 )

@@ -246,6 +246,7 @@ def test_every_report_says_each_thing_once(read):
     assert text.count("--judge") == text.count(summary)
 
 
+@pytest.mark.slow_after_first
 def test_the_records_of_a_worse_scenario_come_before_chance_falls_in_others(read):
     worse = scenario(worst=(pair("First?"), pair("Second?")))
     text = read(impact(worse, scenario(name="faq", verdict="unchanged", worst=(pair("Chance?"),))))

@@ -97,6 +97,7 @@ def test_hour_long_cache_writes_and_searches_have_their_own_rates(recorded):
     assert recorded(price(cache_write=3, cache_write_1h=5, web_search=10), reply, MESSAGES)["cost"]["usd"] == "0.031"
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("settings", "reply", "usd"),
     [

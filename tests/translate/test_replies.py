@@ -129,6 +129,7 @@ def test_an_error_has_a_status_that_the_callers_sdk_treats_alike(provider, calle
             assert "Said so" in message
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("body", [b"<html>Sign in</html>", b"", b'{"choices": [{"mess', replies.chat_stream("Hel")[0]])
 def test_a_reply_that_is_unreadable_or_cut_short_is_a_bad_gateway(provider, callers, body):
     provider.replies(body)
@@ -147,6 +148,7 @@ def test_calls_without_ids_get_ones_that_differ_within_a_turn_and_between_turns(
     assert len({*ids("One"), *ids("Two")}) == 4
 
 
+@pytest.mark.slow
 def test_arguments_that_are_not_json_reach_every_caller(provider, gateway, callers):
     reply = chat_reply(None, tools=[("look", {})])
     reply["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"] = '{"city": "Os'

@@ -41,6 +41,7 @@ def ask_gemini(url):
         return client.models.generate_content(model="x", contents="Hi", config=config).text
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("target", REPLIES)
 def test_the_target_receives_every_system_prompt_in_order_and_a_temperature_of_zero(project, provider, target):
     route_to(project, target)
@@ -98,6 +99,7 @@ def test_the_output_limit_has_the_name_that_the_target_obeys(project, provider, 
     assert {key: value for key, value in provider.requests[-1].json.items() if key.startswith("max_")} == {name: 50}
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("target", "field", "more", "dropped"),
     [

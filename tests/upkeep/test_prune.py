@@ -82,6 +82,7 @@ def test_a_session_across_the_age_waits_for_its_end_but_not_for_ever(project):
     assert remaining(project) == set(kept)
 
 
+@pytest.mark.slow
 def test_rules_see_replays_too(project):
     project.configure(f'{ALL_NOW}where = "is:replay"')
     [call] = spool(aged(1))

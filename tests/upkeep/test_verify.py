@@ -140,6 +140,7 @@ def test_what_is_not_a_head_is_refused(project):
     assert "verify --head" in project.cli("verify", "8:abc", expect=2).stderr
 
 
+@pytest.mark.slow
 def test_records_may_come_and_go_during_the_walk(project):
     spool(*(exchange(f"Q{n}", labels=Labels(user=f"u{n % 2}")) for n in range(250)))
 
