@@ -178,6 +178,7 @@ def test_failures_of_the_connection_are_raised_as_ever_and_recorded(provider, ht
     assert "secret-word" not in repr(found)
 
 
+@pytest.mark.slow
 def test_a_stream_that_is_closed_or_dropped_early_is_kept_as_far_as_it_was_read(provider, http):
     provider.streams(chat_stream("Hel", "lo"))
     create = sdk(provider.url, http).chat.completions.create
@@ -215,6 +216,7 @@ def test_a_stream_left_open_at_its_terminal_event_is_recorded_as_complete(provid
     assert (record.outcome, exchange.ending, len(kept())) == ("ok", "complete", 1)
 
 
+@pytest.mark.slow
 def test_a_cancelled_task_is_recorded_and_the_client_outlives_its_event_loop(provider, chat):
     http = playhead.async_http_client()
     assert [asyncio.run(http.post(chat, json=question())).status_code for _ in range(2)] == [200, 200]
@@ -232,6 +234,7 @@ def test_a_cancelled_task_is_recorded_and_the_client_outlives_its_event_loop(pro
     assert [record.outcome for record, _ in kept()] == ["ok", "ok", "cancelled"]
 
 
+@pytest.mark.slow
 def test_threads_share_a_client(http, chat):
     with ThreadPoolExecutor(8) as threads:
         ids = list(threads.map(lambda n: http.post(chat, json=question(str(n))).headers["x-playhead-id"], range(24)))
@@ -282,6 +285,7 @@ def test_a_store_that_cannot_be_written_fails_no_call(project, chat, caplog):
     assert "NOT being recorded" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_call_to_a_gateway_is_recorded_once(project, http):
     with playhead.recording() as recording:
         sdk(recording.url, http, default_headers=LABELS).chat.completions.create(**question())
@@ -310,6 +314,7 @@ def test_the_defaults_are_the_sdks_own(provider, chat, monkeypatch):
     assert ([request.path for request in proxy.requests], provider.requests, len(kept())) == ([chat], [], 1)
 
 
+@pytest.mark.slow
 def test_a_client_or_transport_of_ones_own_keeps_its_settings(provider, chat):
     with Provider() as proxy, httpx2.Client(proxy=proxy.url, timeout=7, headers=LABELS) as own:
         assert playhead.http_client(playhead.http_client(own)) is own

@@ -90,6 +90,7 @@ def test_the_summary_says_what_was_left_out_and_why(project):
         (["--to", "-", "--json"], "both need standard output"),
     ],
 )
+@pytest.mark.slow
 def test_a_refused_export_says_why_and_changes_nothing(project, arguments, message):
     spool(exchange(b"not JSON"))
     old = project.write("old.csv", "mine")
@@ -159,6 +160,7 @@ def test_a_batch_of_many_models_loses_no_line():
     assert parts == [[f"m{n}"] * 2 for n in range(70)]
 
 
+@pytest.mark.slow
 def test_a_full_batch_goes_on_in_another_file():
     bodies = [{"model": "m", "input": ["a"] * count} for count in (49_999, 1, 1)]
     spool(*[exchange(body, embeddings_reply([1]), api="openai-embeddings", path="/embeddings") for body in bodies])

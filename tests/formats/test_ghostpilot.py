@@ -129,6 +129,7 @@ def test_only_images_inside_the_recording_are_read(project):
     assert all("the screenshot" in reading.record.source.lacks for reading in readings())
 
 
+@pytest.mark.slow
 def test_prompts_supplies_system_prompts_from_its_own_folder_only(project):
     project.write("private.md", "Private.")
     project.write("theirs/behavioral.md", "Answer as {{ STAR.\nUser:\nHi")

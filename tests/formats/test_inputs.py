@@ -178,6 +178,7 @@ def test_a_recorded_callers_wish_to_keep_less_holds(take):
     assert (take(json.dumps(document)).withheld, answers()) == (1, ["Answer 2"])
 
 
+@pytest.mark.slow
 def test_a_forgotten_call_does_not_come_back(take):
     take(YAML)
     playhead.forget("user:user2")

@@ -86,6 +86,7 @@ def export(url, compression=Compression.NoCompression, headers=None):
     return f"{root.get_span_context().trace_id:032x}"
 
 
+@pytest.mark.slow
 def test_spans_from_the_sdk_become_records_of_the_recordings_session(project):
     with playhead.recording(environment=False) as recording:
         traces = [export(recording.url), export(recording.url, Compression.Gzip)]
@@ -131,6 +132,7 @@ def test_bad_requests_are_refused_in_their_own_encoding(project, monkeypatch):
 
 
 @pytest.mark.embedded
+@pytest.mark.slow
 def test_a_store_that_is_down_asks_for_a_retry(project):
     blocker = project.write(".playhead", "a file where the folder should be")
     with project.gateway() as gateway:
@@ -161,6 +163,7 @@ def test_a_span_does_not_bring_back_what_was_withheld(gateway, provider):
     assert [(it.capture, it.preview.question) for it in stored()] == [("metadata", "")] * 3
 
 
+@pytest.mark.slow
 def test_calls_that_only_look_alike_all_stay(gateway):
     start, end = timed_call(gateway)
     send(gateway, span(1, start, end, parent=9), span(2, start, end, parent=9))

@@ -85,6 +85,7 @@ def test_a_run_gives_the_original_and_a_replay_of_it(project):
     assert (replay.kind, replay.execution.provider, replay.response.text) == ("replay", "anthropic", "Three days.")
 
 
+@pytest.mark.slow
 def test_a_completion_lacks_its_prompt_and_yields_to_its_full_record(project, provider):
     assert load(project, completion("a"), completion("b"), record("a")).imported == 2
     found = {each["request_id"]: each for each in project.ls()}

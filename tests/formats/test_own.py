@@ -146,6 +146,7 @@ def test_any_line_brings_its_prices_and_prompt_unless_its_text_was_withheld(proj
     assert project.cli("verify", *there).exit_code == 0
 
 
+@pytest.mark.slow
 def test_a_large_snapshot_is_written_once_and_its_lack_is_noted(project, elsewhere):
     project.configure("".join(PRICE.replace('"m"', f'"m{number}"') for number in range(70)))
     first, second = spool(exchange(), exchange())
@@ -205,6 +206,7 @@ def test_a_bad_line_is_named_and_costs_no_other():
         (lambda line: sample(prompt=line["exchange"]["prompt"] | {"name": "../escape"}), "not a valid prompt"),
     ],
 )
+@pytest.mark.slow
 def test_an_edited_snapshot_or_template_is_left_out_of_its_call(edit, reason):
     result = imported([edit(sample())])
     assert (result.imported, result.faults) == (1, 1)

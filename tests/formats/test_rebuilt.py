@@ -195,6 +195,7 @@ def test_the_page_says_that_a_record_was_rebuilt(gateway, page):  # noqa: F811
     assert gateway.get("/api/records/last/curl").json["key_variable"] == "TEST_KEY"
 
 
+@pytest.mark.slow
 def test_a_fixture_keeps_its_source_through_another_import(project):
     exchange = call()
     (file,) = playhead.promote(keep(exchange)).files
@@ -233,6 +234,7 @@ def test_filters_find_records_by_their_source(project):
         ("gemini", {}, gemini_reply, "/v1beta/models/m:generateContent"),
     ],
 )
+@pytest.mark.slow
 def test_a_replay_goes_to_the_configured_provider_of_its_name(project, provider, name, params, reply, path):
     provider.replies(reply("Hello"))
     result = playhead.replay(keep(call(replace(ASKED, params=params), provider=name)))
@@ -260,6 +262,7 @@ def test_no_key_goes_to_an_address_or_a_path_that_a_file_names(project, provider
 @pytest.mark.parametrize(
     ("told", "name", "cause"), [(ASKED, None, "provider"), (replace(ASKED, model=None), "openai", "model")]
 )
+@pytest.mark.slow
 def test_a_replay_asks_for_what_the_record_does_not_say(project, provider, told, name, cause):
     id = keep(call(told, provider=name))
     with pytest.raises(playhead.PlayheadError, match=f"does not say which {cause}.*--model"):
@@ -268,6 +271,7 @@ def test_a_replay_asks_for_what_the_record_does_not_say(project, provider, told,
     assert [sent.json["model"] for sent in provider.requests] == ["other"]
 
 
+@pytest.mark.slow
 def test_a_budget_counts_calls_reported_live_and_no_import(project):
     project.configure(f'{PRICE}[[budgets]]\nlimit_usd = 1.5\nperiod = "day"\naction = "block"\n')
     assert project.json("show", keep(call()))["cost"]["usd"] == "2"
