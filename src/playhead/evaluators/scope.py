@@ -1,6 +1,7 @@
 """Which calls an evaluator scores."""
 
 import hashlib
+from collections.abc import Iterable
 from functools import lru_cache
 
 from playhead.evaluators.definition import Definition
@@ -13,14 +14,22 @@ _filter = lru_cache(maxsize=256)(parse_filter)
 
 def applies(definition: Definition, reading: Reading, *, sampled: bool = True) -> bool:
     """Whether the call is one to score. A failed call never is: an outage is not a bad answer."""
+    return bool(applying([definition], reading, sampled=sampled))
+
+
+def applying(definitions: Iterable[Definition], reading: Reading, *, sampled: bool = True) -> list[Definition]:
+    """Those for which the call is one to score."""
     record = reading.record
     if record.outcome != "ok" or record.kind == "internal" or record.api == "openai-embeddings":
-        return False
+        return []
     if not reading.answer.understood or lacks(record.source, ANSWER):
-        return False
-    if sampled and definition.sample < 1 and _draw(record.id) >= definition.sample:
-        return False
-    return not definition.where or _matches(definition.where, reading)
+        return []
+    return [
+        each
+        for each in definitions
+        if not (sampled and each.sample < 1 and _draw(record.id) >= each.sample)
+        and (not each.where or _matches(each.where, reading))
+    ]
 
 
 def _draw(record_id: str) -> float:

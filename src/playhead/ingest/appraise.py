@@ -1,11 +1,12 @@
 """Price and score a call as of its own time: by the snapshot that it names, never by today's settings."""
 
 import logging
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from playhead.evaluators import applies, evaluation_of, quick_score
+from playhead.evaluators import evaluation_of, quick_score
+from playhead.evaluators.scope import applying
 from playhead.evaluators.scores import unknown
 from playhead.exchange import Exchange
 from playhead.ingest.snapshots import Snapshots
@@ -16,7 +17,7 @@ from playhead.wire.reading import Reading
 log = logging.getLogger("playhead")
 
 
-class Appraisal(NamedTuple):
+class Appraisal(Struct, frozen=True):
     """`awaited` are those of the record's scores that are pending."""
 
     record: Record
@@ -51,9 +52,7 @@ def scored(exchange: Exchange, reading: Reading, snapshots: Snapshots, slow_scor
         return Appraisal(record)
     scores, awaited = [], []
     try:
-        for definition in snapshot.evaluators:
-            if not applies(definition, reading):
-                continue
+        for definition in applying(snapshot.evaluators, reading):
             if not definition.slow:
                 scores.append(quick_score(definition, reading))
             elif slow_scores and record.kind == "call":

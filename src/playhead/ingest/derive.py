@@ -4,8 +4,9 @@ import logging
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation
@@ -23,7 +24,7 @@ _LOT = 64
 _NONE: Mapping[str, None] = {}
 
 
-class Derived(NamedTuple):
+class Derived(Struct, frozen=True):
     """What the index keeps of an exchange."""
 
     row: tuple[Any, ...]
@@ -36,7 +37,7 @@ class Derived(NamedTuple):
 
     def with_given(self, tags: tuple[str, ...] | None, scores: tuple[Score, ...] | None) -> "Derived":
         later = [score for score in scores or () if score not in self.scores and score.reason != "pending"]
-        return self._replace(tags=self.tags if tags is None else tags, later=tuple(later))
+        return replace(self, tags=self.tags if tags is None else tags, later=tuple(later))
 
 
 def derive(
@@ -73,7 +74,7 @@ def derive(
 
 
 def _derived(exchange: Exchange, reading: Reading, appraisal: Appraisal) -> Derived:
-    record, awaited = appraisal
+    record, awaited = appraisal.record, appraisal.awaited
     row = row_of(record, exchange.origin.replay_key)
     return Derived(row, record.tags, reply_text(exchange, reading), awaited, record.evaluation.scores)
 

@@ -6,7 +6,6 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from hashlib import sha256
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
@@ -30,7 +29,7 @@ class Account(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     group: str | None = None
 
 
-class Purchase(NamedTuple):
+class Purchase(msgspec.Struct, frozen=True):
     """All that decides which price applies."""
 
     provider: str

@@ -3,6 +3,7 @@
 import time
 from datetime import datetime
 from decimal import Context, Decimal
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -17,6 +18,7 @@ from playhead.wire.reading import Reading
 
 # Wide enough that nothing is rounded, whatever the program has done to its own context.
 _EXACT = Context(prec=400)
+_decimal = lru_cache(maxsize=1024)(Decimal)
 
 
 def price_call(
@@ -62,15 +64,15 @@ def _was_served(reading: Reading) -> bool:
 
 
 def _amount(row: PriceRow, tokens: dict[str, int], uses: dict[str, int]) -> Decimal | None:
-    rates, millionths = row.rates, Decimal(0)
+    rates, millionths = row.rates, _decimal("0")
     for kind, count in tokens.items():
         if count:
             while kind not in rates:
                 if kind not in PART_OF:
                     return None
                 kind = PART_OF[kind]
-            millionths = _EXACT.fma(Decimal(rates[kind]), count, millionths)
+            millionths = _EXACT.fma(_decimal(rates[kind]), count, millionths)
     for kind, count in uses.items():
-        if kind in rates:
-            millionths = _EXACT.fma(Decimal(rates[kind]), count * 1000, millionths)
-    return Decimal(plain(_EXACT.multiply(millionths, Decimal(row.multiplier)).scaleb(-6, _EXACT)))
+        if count and kind in rates:
+            millionths = _EXACT.fma(_decimal(rates[kind]), count * 1000, millionths)
+    return Decimal(plain(_EXACT.multiply(millionths, _decimal(row.multiplier)).scaleb(-6, _EXACT)))

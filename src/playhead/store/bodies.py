@@ -7,6 +7,7 @@ from hashlib import sha256
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
+from msgspec import Struct
 from sqlalchemy import Connection, bindparam, func, select, union
 from sqlalchemy.sql.expression import CompoundSelect
 
@@ -65,7 +66,7 @@ class Places(NamedTuple):
     asked_sha256: bytes | None
 
 
-class _Remainder(NamedTuple):
+class _Remainder(Struct, frozen=True):
     """A request's longest prefix that is known to be stored, and the pieces after it, each with its hash."""
 
     link: int
@@ -135,15 +136,13 @@ class _Trie:
         self._last_link = highest(connection, links.c.id)
         self._piece_ids: dict[bytes, int] = look_up(connection, pieces.c.hash, pieces.c.id, hashes)
         self._link_ids: dict[tuple[int, int], int] = {}
-        self._new_pieces: list[tuple[int, bytes, bytes]] = []
+        self._new_pieces: list[tuple[int, bytes, bytes, str | None]] = []
         self._new_links: list[tuple[int, int, int]] = []
-        self._new_texts: list[tuple[int, str]] = []
 
     def piece(self, digest: bytes, data: bytes, text: str | None = None) -> int:
         if (piece := self._piece_ids.get(digest)) is None:
             piece = self._piece_ids[digest] = self._last_piece + len(self._new_pieces) + 1
-            self._new_pieces.append((piece, digest, compress(data)))
-            self._new_texts.append((piece, request_text(data) if text is None else text))
+            self._new_pieces.append((piece, digest, data, text))
         return piece
 
     def link(self, parent: int, piece: int) -> int:
@@ -157,9 +156,11 @@ class _Trie:
         return link
 
     def flush(self) -> None:
-        packs.add(self._connection, self._new_pieces)
+        new = self._new_pieces
+        packs.add(self._connection, [(piece, digest, compress(data)) for piece, digest, data, _ in new])
         insert_rows(self._connection, links, self._new_links)
-        words.add(self._connection, self._new_texts)
+        texts = [(piece, request_text(data) if text is None else text) for piece, _, data, text in new]
+        words.add(self._connection, texts)
 
 
 def read_request(connection: Connection, link: int) -> bytes:

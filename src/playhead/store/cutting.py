@@ -41,16 +41,13 @@ class Cut(NamedTuple):
 
 def cut(body: bytes, history_key: str, known: Sequence[int] = ()) -> Cut:
     """A body that is not a JSON object is one piece. `known` are the settled ends of a body that this one continues."""
-    opening = b'{"%b":[""' % history_key.encode()
-    rest, shift = (opening + body[known[-1] :], known[-1] - len(opening)) if known else (body, 0)
-    ends: list[int] = []
-    last_message = 0
-    with contextlib.suppress(ValueError, RecursionError):
-        try:
-            ends, last_message = _cut_request(rest, history_key)
-        except ValueError:
-            ends, last_message = _cut_request(_strict_twin(rest), history_key)
-    ends = [*known, *[end + shift for end in ends if not known or end > len(opening)]]
+    if known:
+        opening = b'{"%b":[""' % history_key.encode()
+        ends, last_message = _cut_leniently(opening + body[known[-1] :], history_key)
+        shift = known[-1] - len(opening)
+        ends = [*known, *[end + shift for end in ends if end > len(opening)]]
+    else:
+        (ends, last_message), shift = _cut_leniently(body, history_key), 0
     settled = bisect_right(ends, last_message + shift) if last_message else 0
     while len(ends) >= MAX_PIECES:
         ends, settled = ends[1::2], 0
@@ -63,6 +60,16 @@ def history_end(body: bytes, history_key: str) -> int:
         for history, start in _located(body, [_fields(body)[history_key]], 0):
             return start + len(history)
     return len(body)
+
+
+def _cut_leniently(body: bytes, history_key: str) -> tuple[list[int], int]:
+    try:
+        try:
+            return _cut_request(body, history_key)
+        except ValueError:
+            return _cut_request(_strict_twin(body), history_key)
+    except (ValueError, RecursionError):
+        return [], 0
 
 
 def _strict_twin(body: bytes) -> bytes:

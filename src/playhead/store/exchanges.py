@@ -46,12 +46,13 @@ def add(connection: Connection, writer: BodyWriter, batch: Sequence[tuple[Exchan
     first = max(last, highest(connection, exchanges.c.seq)) + 1
     numbers = range(first, first + len(batch))
     places = writer.write(connection, [bodies for _, bodies in batch])
+    plain = [_envelope(exchange) for exchange, _ in batch]
+    packed = list(map(compress, plain))
     rows = []
-    for seq, (exchange, _), place in zip(numbers, batch, places, strict=True):
-        envelope = _envelope(exchange)
+    for seq, (exchange, _), place, envelope, data in zip(numbers, batch, places, plain, packed, strict=True):
         digest = chain.digest(envelope, place.request_sha256, place.response_sha256, place.asked_sha256)
         value = chain.following(value, seq, exchange.id, digest)
-        rows.append((seq, exchange.id, *place, compress(envelope), value))
+        rows.append((seq, exchange.id, *place, data, value))
     insert_rows(connection, exchanges, rows)
     if rows:
         chain.move_head(connection, chain.Head(numbers[-1], value))

@@ -8,7 +8,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, Row, Select, bindparam, func, select, update
 
@@ -25,11 +25,8 @@ PLACE = (pieces.c.data, pieces.c.pack, pieces.c.start, pieces.c.size)
 _MOVE = update(pieces).where(pieces.c.id == bindparam("piece"))
 
 
-class _Place(NamedTuple):
-    data: bytes | None
-    pack: str | None = None
-    start: int | None = None
-    size: int | None = None
+_Place = tuple[bytes | None, str | None, int | None, int | None]
+"""The values of `PLACE`."""
 
 
 def add(connection: Connection, new: Sequence[tuple[int, bytes, bytes]]) -> None:
@@ -41,10 +38,10 @@ def add(connection: Connection, new: Sequence[tuple[int, bytes, bytes]]) -> None
 def _write(connection: Connection, parts: Sequence[bytes]) -> list[_Place]:
     """In a new pack if the store has object storage, or else each in its own row."""
     if not parts or not (objects := connection.info.get("objects")):
-        return [_Place(part) for part in parts]
+        return [(part, None, None, None) for part in parts]
     pack, sizes = f"{_folder(connection)}/{secrets.token_hex(12)}", [len(part) for part in parts]
     objects.put(pack, b"".join(parts))
-    return [_Place(None, pack, end - size, size) for end, size in zip(accumulate(sizes), sizes, strict=True)]
+    return [(None, pack, end - size, size) for end, size in zip(accumulate(sizes), sizes, strict=True)]
 
 
 def read(connection: Connection, query: Select[Any], values: dict[str, int] | None = None) -> dict[int, bytes]:
@@ -105,7 +102,8 @@ def _usage(database: "Database", objects: Objects, folder: str) -> Iterator[tupl
 def _move_out(connection: Connection, pack: str) -> None:
     if parts := read(connection, select(pieces.c.id, *PLACE).where(pieces.c.pack == pack).order_by(pieces.c.id)):
         places = zip(parts, _write(connection, list(parts.values())), strict=True)
-        connection.execute(_MOVE, [{"piece": piece, **place._asdict()} for piece, place in places])
+        names = ("piece", *[column.name for column in PLACE])
+        connection.execute(_MOVE, [dict(zip(names, (piece, *place), strict=True)) for piece, place in places])
 
 
 def _folder(connection: Connection) -> str:

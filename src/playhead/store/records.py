@@ -17,7 +17,7 @@ from playhead.exchange import EPOCH
 from playhead.record import Evaluation, Record
 from playhead.store import tags
 from playhead.store.schema import SHAPE_COLUMNS, records, tombstones
-from playhead.store.sql import groups, insert_rows, label, look_up
+from playhead.store.sql import groups, insert_rows, labels, look_up
 
 _MICROSECOND = timedelta(microseconds=1)
 _MAX_TOKENS = 2**53
@@ -40,28 +40,43 @@ def microseconds(moment: datetime) -> int:
 def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:
     """The values of the columns between `seq` and `shape`."""
     route, prompt, usage = record.execution, record.prompt, record.usage
-    summary = replace(
-        record,
-        response=None,
-        tags=(),
-        prompt=replace(prompt, variables=None),
-        timing=replace(record.timing, chunks=()),
-    )
-    models = [model and model.lower() for model in (route.requested_model, route.resolved_model, route.served_model)]
+    summary = replace(record, response=None, tags=())
+    if prompt.variables is not None or record.timing.chunks:
+        summary = replace(summary, prompt=replace(prompt, variables=None), timing=replace(record.timing, chunks=()))
     names = (
-        *(*models, route.provider, record.scenario, prompt.name, prompt.version, record.error_code),
-        *(record.session, record.trace_id, record.user, record.release, record.replay_of, replay_key),
+        route.requested_model and route.requested_model.lower(),
+        route.resolved_model and route.resolved_model.lower(),
+        route.served_model and route.served_model.lower(),
+        route.provider,
+        record.scenario,
+        prompt.name,
+        prompt.version,
+        record.error_code,
+        record.session,
+        record.trace_id,
+        record.user,
+        record.release,
+        record.replay_of,
+        replay_key,
         record.source.format if record.source else None,
     )
-    return (
-        *(microseconds(record.created_at), record.kind, record.api, record.outcome),
-        *(route.stream, record.masked, record.imported, record.rebuilt, record.status),
-        *(_tokens(usage.input_tokens), _tokens(usage.output_tokens), record.timing.latency_ms),
+    figures = (
+        microseconds(record.created_at),
+        record.kind,
+        record.api,
+        record.outcome,
+        route.stream,
+        record.masked,
+        record.imported,
+        record.rebuilt,
+        record.status,
+        _tokens(usage.input_tokens),
+        _tokens(usage.output_tokens),
+        record.timing.latency_ms,
         None if record.cost.usd is None else float(record.cost.usd),
         record.evaluation.reliability_score,
-        *[name and label(name) for name in names],
-        _encode(summary),
     )
+    return (*figures, *labels(names), _encode(summary))
 
 
 def _tokens(count: int | None) -> int | None:

@@ -53,6 +53,12 @@ def label(text: str) -> str:
     return text if len(text) <= _MAX_LABEL else text[:_MAX_LABEL] + sha256(text.encode()).hexdigest()
 
 
+def labels(texts: Sequence[str | None]) -> Sequence[str | None]:
+    """The `label` of each. One look at them all shows that none changes, as is usual."""
+    joined = "".join(filter(None, texts))
+    return texts if len(joined) <= _MAX_LABEL and joined.isprintable() else [text and label(text) for text in texts]
+
+
 def insert_rows(connection: Connection, table: TableClause, rows: Sequence[tuple[Any, ...]]) -> None:
     """Insert tuples in the table's order of columns. SQLAlchemy's own handling of each value would triple the cost."""
     if not rows:
@@ -93,7 +99,7 @@ def delete_rows(connection: Connection, key: Column[Any], keys: Iterable[Any]) -
     _for_keys(connection, "DELETE", key, keys)
 
 
-def _for_keys(connection: Connection, verb: str, key: Column[Any], keys: Iterable[Any]) -> list[CursorResult[Any]]:
+def _for_keys(connection: Connection, verb: str, key: Column[Any], keys: Iterable[Any]) -> list[CursorResult[Any, Any]]:
     """Written out, since SQLAlchemy takes longer to expand a list than the database does to look it up."""
     start = f'{verb} FROM {key.table.name} WHERE "{key.name}"'
     if connection.dialect.name != "sqlite":

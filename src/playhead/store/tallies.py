@@ -45,7 +45,10 @@ class Tally(msgspec.Struct, array_like=True):
         input_tokens: int | None,
         output_tokens: int | None,
     ) -> None:
-        self.first_us, self.last_us = min(self.first_us, created), max(self.last_us, created)
+        if created < self.first_us:
+            self.first_us = created
+        if created > self.last_us:
+            self.last_us = created
         self.calls += 1
         self.errors += outcome in ("error", "interrupted")
         self.input_tokens += input_tokens or 0

@@ -10,7 +10,10 @@ from playhead.wire.reading import Reading, read_exchange
 # The closing quote is optional, or an unclosed string would be scanned again from each quote that it holds.
 _STRING = r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"?'
 _STRINGS = re.compile(_STRING, re.DOTALL)
-_KEYS_AND_VALUES = re.compile(_STRING + r"(\s*+:\s*+(\d{3,}+)?)?", re.DOTALL)
+_AFTER_KEY = r"(\s*+:\s*+(\d{3,}+)?)?"
+_KEYS_AND_VALUES = re.compile(_STRING + _AFTER_KEY, re.DOTALL)
+_WITHOUT_INNER_QUOTES = re.compile(r'"([^"]*+)"?' + _AFTER_KEY)
+"""The same where no quote is escaped, and several times as quick."""
 _PROTOCOL_KEYS = frozenset(
     {"role", "type", "model", "id", "call_id", "tool_call_id", "tool_use_id", "media_type", "mime_type", "mimeType"}
     | {"signature", "thought_signature", "thoughtSignature", "encrypted_content"}
@@ -25,11 +28,12 @@ def request_text(piece: bytes) -> str:
     if '"' not in source:
         return source
     values, key = [], ""
-    for string, colon, number in _KEYS_AND_VALUES.findall(source):
+    pattern = _KEYS_AND_VALUES if '\\"' in source or source.endswith("\\") else _WITHOUT_INNER_QUOTES
+    for string, colon, number in pattern.findall(source):
         if colon:
             key = string
         if (value := number if colon else string) and key not in _PROTOCOL_KEYS:
-            values.append(_readable(_unescaped(value)))
+            values.append(_readable(_unescaped(value)) if "\\" in value else value)
     return "\n".join(values)
 
 

@@ -4,6 +4,7 @@ An agent sends its whole history on every turn, so reading each request afresh w
 """
 
 import collections
+import contextlib
 import hashlib
 from typing import NamedTuple
 
@@ -17,12 +18,14 @@ from playhead.wire.documents import Object, clean, parse_object
 _WORTH_REMEMBERING = range(16 << 10, 1 << 20)
 """Sizes of a body."""
 
+_NOTHING = Conversation()
+
 _fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
 _canonical = msgspec.json.Encoder(order="deterministic").encode_lines
 
 
-class Request(NamedTuple):
+class Request(msgspec.Struct, frozen=True):
     """A request as read. Every string in it can be encoded as UTF-8."""
 
     conversation: Conversation
@@ -67,7 +70,7 @@ def _continued(api: WireApi, path: str, body: bytes) -> Request | None:
         return clean(api.read_request(path, fields | {api.history_key: items}))
 
     *earlier, last = document[api.history_key]
-    frame, middle, end = read(document, []), read({}, earlier), read({}, [last])
+    frame, middle, end = read(document, []), read({}, earlier) if earlier else _NOTHING, read({}, [last])
     before = known.messages if known else ()
     if middle.tools or end.tools or _may_merge(before, middle.messages + end.messages):
         return None
@@ -82,6 +85,9 @@ def _continued(api: WireApi, path: str, body: bytes) -> Request | None:
     if earlier:
         # The last item is left out: the next turn often changes it, to move a cache marker.
         prefix = body[: places[1] + len(body) - len(rest)]
+        if known:  # One entry for each conversation keeps the memory small.
+            with contextlib.suppress(ValueError):
+                _recent.remove(known)
         _recent.appendleft(_History(api, prefix, places[0], frame.messages, history, digest.copy()))
     digest.update(_canonical(end.messages))
     return Request(msgspec.structs.replace(frame, messages=frame.messages + history + end.messages), _named(digest))

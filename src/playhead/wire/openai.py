@@ -44,7 +44,7 @@ class OpenAIApi(WireApi):
         return dump({"error": {"message": message, "type": kind, "param": None, "code": code}})
 
     def _tools(self, body: Object) -> Iterable[Tool]:
-        return [read_tool(tool) for tool in objects(body.get("tools")) + objects(body.get("functions"))]
+        return map(read_tool, objects(body.get("tools")) + objects(body.get("functions")))
 
 
 def read_tool(tool: Object) -> Tool:

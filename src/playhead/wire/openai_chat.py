@@ -38,7 +38,7 @@ class OpenAIChat(OpenAIApi):
         return map(_message, as_list(body.get("messages")))
 
     def _read_document(self, document: Object) -> Answer:
-        if not document.keys() & {"choices", "error", "usage"}:
+        if document.keys().isdisjoint(("choices", "error", "usage")):
             return NOT_UNDERSTOOD
         # A whole reply reads as a stream of one chunk.
         return self._read_events([document, DONE])
@@ -61,9 +61,11 @@ class OpenAIChat(OpenAIApi):
                 usage = usage or as_object(chunk["x_groq"]).get("usage")
             if "error" in chunk:
                 error = error or error_in(chunk)
-            for choice in as_list(chunk.get("choices")):
+            choices = chunk.get("choices")
+            for choice in choices if isinstance(choices, list) else (choices,):
                 if isinstance(choice, dict) and not choice.get("index"):
-                    message.add(as_object(choice.get("delta") or choice.get("message")))
+                    if isinstance(delta := choice.get("delta") or choice.get("message"), dict):
+                        message.add(delta)
                     finish_reason = choice.get("finish_reason") or finish_reason
                     if "error" in choice:
                         error = error or error_in(choice)
@@ -171,7 +173,7 @@ class _Assembly:
             parts.append(Refusal("".join(self.refusal)))
         if self.transcript:
             parts.append(Other("transcript", "".join(self.transcript)))
-        return (*parts, *self.others, *[call.part() for call in self.calls])
+        return (*parts, *self.others, *map(_Call.part, self.calls))
 
     def _add_parts(self, parts: tuple[Part, ...]) -> None:
         for part in parts:

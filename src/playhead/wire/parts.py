@@ -92,7 +92,7 @@ def stop_of(finish_reason: str | None, meanings: dict[str, Stop], parts: tuple[P
     if finish_reason is None:
         return None
     stop = meanings.get(finish_reason, "other")
-    return "tool_calls" if stop == "end" and any(isinstance(part, ToolCall) for part in parts) else stop
+    return "tool_calls" if stop == "end" and ToolCall in map(type, parts) else stop
 
 
 def total(*counts: int | None) -> int | None:

@@ -32,6 +32,7 @@ REPLY_BODY = "the reply's body"
 """Among a source's `lacks`, it says that an empty reply is the recorder's doing, and not the provider's."""
 
 _NO_ANSWER = Answer(understood=False)
+_NO_ERROR = ApiError()
 _PREVIEW_LENGTH = 100
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id")
 _UNREADABLE_REQUEST = (
@@ -75,25 +76,26 @@ def read_together(exchanges: Sequence[Exchange]) -> list[Reading]:
 def _reading(exchange: Exchange, request: Request, answer: Answer) -> Reading:
     if exchange.metadata:
         return Reading(Conversation(), _NO_ANSWER, exchange.metadata)
-    labels, status = exchange.labels, exchange.status
-    conversation, prompt_hash, understood = request
+    conversation, labels, status = request.conversation, exchange.labels, exchange.status
     response = Response() if lacks(exchange.source, ANSWER) and not answer.parts else answer.as_response()
     outcome = _outcome(exchange, conversation, answer)
     error = _error(exchange, answer, outcome)
     retry_class, replay_class = _classes(exchange, answer, outcome)
     timing = _timing(exchange)
+    last_try_ms = timing.latency_ms
+    if last_try_ms and exchange.failed_attempts:
+        last_try_ms = round(last_try_ms - sum([each.latency_ms or 0 for each in exchange.failed_attempts]), 3)
     attempt = Attempt(
         provider=exchange.provider,
         model=conversation.model,
         status=status,
         error_code=error.code,
-        latency_ms=timing.latency_ms
-        and round(timing.latency_ms - sum([each.latency_ms or 0 for each in exchange.failed_attempts]), 3),
+        latency_ms=last_try_ms,
     )
     notes = exchange.notes
     if _stream_was_translated(exchange):
         notes += (_READ_WHOLE,)
-    if not understood and not lacks(exchange.source, REQUEST_BODY):
+    if not request.understood and not lacks(exchange.source, REQUEST_BODY):
         notes += (_UNREADABLE_REQUEST,)
     if not answer.understood and (exchange.response or outcome == "ok") and not _reply_left_out(exchange):
         notes += (_UNREADABLE_REPLY,)
@@ -108,7 +110,7 @@ def _reading(exchange: Exchange, request: Request, answer: Answer) -> Reading:
         error_message=error.message,
         retry_class=retry_class,
         replay_class=replay_class,
-        prompt=_prompt(exchange, prompt_hash),
+        prompt=_prompt(exchange, request.hash),
         execution=_execution(exchange, conversation, answer, attempt),
         response=response,
         usage=answer.usage,
@@ -147,7 +149,9 @@ def _outcome(exchange: Exchange, conversation: Conversation, answer: Answer) -> 
 
 def _stream_was_translated(exchange: Exchange) -> bool:
     asked = exchange.asked
-    return bool(asked and asked.api != exchange.api and read_request(APIS[asked.api], asked.path, asked.body)[0].stream)
+    if asked is None or asked.api == exchange.api:
+        return False
+    return read_request(APIS[asked.api], asked.path, asked.body).conversation.stream
 
 
 def _reply_left_out(exchange: Exchange) -> bool:
@@ -156,8 +160,10 @@ def _reply_left_out(exchange: Exchange) -> bool:
 
 def _error(exchange: Exchange, answer: Answer, outcome: Outcome) -> ApiError:
     """What went wrong, in the provider's words where it gave any."""
-    code, message = exchange.failure if exchange.failure and outcome != "ok" else (None, None)
-    said = answer.error or ApiError()
+    if outcome == "ok":
+        return _NO_ERROR
+    code, message = exchange.failure or (None, None)
+    said = answer.error or _NO_ERROR
     return ApiError(code=said.code or code, message=said.message or message)
 
 
@@ -224,5 +230,7 @@ def _gist(response: Response, error: ApiError) -> str:
 
 
 def _one_line(text: str) -> str:
-    line = " ".join(text.lstrip()[: 2 * _PREVIEW_LENGTH].split())
+    line = text.lstrip()[: 2 * _PREVIEW_LENGTH].rstrip()
+    if "  " in line or not line.isprintable():
+        line = " ".join(line.split())
     return line if len(line) <= _PREVIEW_LENGTH else f"{line[: _PREVIEW_LENGTH - 1]}…"

@@ -108,10 +108,10 @@ def fingerprint(api: Api, conversation: Conversation) -> str:
     """A short name, safe in a filter, that is the same in every API: `answer-questions-about-3f9a1c`."""
     if api == "openai-embeddings":
         return "embeddings"
-    system = conversation.system
+    system, tools = conversation.system, conversation.tools
     if len(system) > 2 * _WINDOW:
         system = f"{system[:_WINDOW]}\n{system[-_WINDOW:]}"
-    return _name(system, tuple(sorted({tool.name for tool in conversation.tools})))
+    return _name(system, tuple(sorted({tool.name for tool in tools})) if tools else ())
 
 
 @lru_cache(maxsize=256)

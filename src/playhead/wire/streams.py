@@ -3,13 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from playhead.wire.documents import Object, decode_prefix, parse, too_deep
+import msgspec
+
+from playhead.wire.documents import MAX_DEPTH, Object, decode_prefix, parse, too_deep
 
 DONE: Object = {"type": "[DONE]"}
 """Stands for `data: [DONE]`, which is not JSON. Compare by identity."""
 
 _EVENT_STREAM = re.compile(r"(?:data|event|id|retry|error|):")
+_PLAIN_NAME = re.compile(r"event: (?!error)[\w.]+\n")
 _NEXT_ELEMENT = re.compile(r"[\s,]*")
+_decode_object = msgspec.json.Decoder(dict).decode
 
 
 def is_event_stream(text: str) -> bool:
@@ -22,7 +26,15 @@ def server_sent_events(text: str) -> Iterator[Object]:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     for block in text.split("\n\n"):
-        name, data = ("", block[6:]) if block.startswith("data: ") and "\n" not in block else _fields(block)
+        # Nearly every event is one line of data, perhaps after its name, and too short to be too deep.
+        head, _, data = block.partition("data: ")
+        if (not head or _PLAIN_NAME.fullmatch(head)) and len(data) <= 2 * MAX_DEPTH and "\n" not in data:
+            try:
+                yield _decode_object(data)
+                continue
+            except (ValueError, RecursionError):
+                pass
+        name, data = _fields(block)
         event = parse(data) if data else None
         if name == "error" and data and not (isinstance(event, dict) and event.get("error")):
             yield {"error": event or data}
