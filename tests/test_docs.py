@@ -29,10 +29,11 @@ def root():
 
 def parse(command, words, parent=None):
     """Have the real command read its arguments, and do nothing with them."""
-    if words and words[0] in getattr(command, "commands", ()):
-        return parse(command.commands[words[0]], words[1:], typer.Context(command, parent))
-    assert not hasattr(command, "commands") or not words or words[0].startswith("-"), f"no such command: {words[0]}"
-    if words and not {"--help", "--version"} & set(words):
+    if not words or {"--help", "--version"} & set(words):
+        return
+    if hasattr(command, "commands") and not words[0].startswith("-"):
+        parse(command.commands[words[0]], words[1:], typer.Context(command, parent))
+    else:
         given = command.make_context(command.name, list(words), parent).params
         parse_filter(list(given.get("terms") or ()))
         parse_filter(given.get("where") or "")
