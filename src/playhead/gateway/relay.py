@@ -29,44 +29,46 @@ class Relay:
 
     async def run(self, headers: Headers) -> None:
         reply, caller = self._reply, self._caller
-        data = plain = b""
         if reply.arrived:
             data = await reply.read()
-            plain = self._tape.add(data)
+            self._tape.add(data)
             if reply.finished:
                 self._record("complete", None)
                 await caller.start(reply.status, headers)
                 return await caller.end(data)
+            self._held.append(data)
         await caller.start(reply.status, headers)
         try:
-            await self._pass_on(data, plain)
+            await self._pass_on()
         except UpstreamFailure as failure:
             self._record("broken", failure)
             return await caller.send(self._release())
         self._record("complete", None)
         return await caller.end(self._release())
 
-    async def _pass_on(self, data: bytes, plain: bytes) -> None:
-        """Relay all but the last bytes, which stay held. `data` came with the headers, and decodes to `plain`."""
+    async def _pass_on(self) -> None:
+        """Relay all but the last bytes, which stay held."""
         reply, tape, send = self._reply, self._tape, self._caller.send
+        if self._held:
+            await send(self._release())
         while True:
-            if self._watch and (start := self._watch.find(plain)) is not None:
-                # A coded stream cannot be cut at an event, so all of this part waits.
-                start = start if plain is data else 0
-                self._held.append(data[start:])
-                await send(data[:start])
-                if await self._provider_ends():
-                    return None
-                if self._api.ends_at_terminal:
-                    self._record("complete", None)
-                    return await self._pass_on_unrecorded()
-                data = self._release()
-            if data:
-                await send(data)
             data = await reply.read()
             plain = tape.add(data)
             if reply.finished:
                 return self._held.append(data)
+            if not self._watch or (start := self._watch.find(plain)) is None:
+                await send(data)
+                continue
+            # A coded stream cannot be cut at an event, so all of this part waits.
+            start = start if plain is data else 0
+            self._held.append(data[start:])
+            await send(data[:start])
+            if await self._provider_ends():
+                return None
+            if self._api.ends_at_terminal:
+                self._record("complete", None)
+                return await self._pass_on_unrecorded()
+            await send(self._release())
 
     async def _provider_ends(self) -> bool:
         """Callers hang up at the terminal event, so it waits a moment for whatever the provider still sends."""
