@@ -57,7 +57,8 @@ def page(connection: Connection, filter: Filter, limit: int, before: Position | 
         if not (plan.others or plan.terms):
             return found + newest(connection, plan.walk, limit - len(found), before)
         for lead, unproved in _leads(connection, plan):
-            if (numbers := within(connection, steps, lead)) is not None:
+            # Sifting many more would cost more than this stretch of the walk, which may well fill the page.
+            if (numbers := within(connection, steps, lead)) is not None and len(numbers) <= 4 * stretch:
                 return (found + _sift(connection, unproved, numbers, before, steps))[:limit]
         walked = newest(connection, plan.walk, stretch, before)
         found += _sift(connection, plan, [position.seq for position in walked], before, steps)

@@ -123,7 +123,8 @@ class _HeldCursor(psycopg.ServerCursor[Any]):
     """Serves `yield_per`. Reads are outside any transaction, where only a held cursor may be."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options | {"withhold": True})
+        options["withhold"] = True
+        super().__init__(*args, **options)
 
 
 class _AdvisoryLock(threading.local):
