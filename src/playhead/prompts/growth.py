@@ -24,6 +24,7 @@ _ITEM = 32
 _PERCENT_FIELD = re.compile(r"%%|%(?:\([^()]*+\))?([-+ #\d.*]*+)")
 _BRACE_FIELD = re.compile(r"\{\{|\{[^{}:]*+([^{}]*+\{?)")
 _NUMBER = re.compile(r"\d{1,99}")
+_LAYOUT = re.compile(r"\D{0,6}(\d{1,99})\D{0,3}")
 
 
 class Meter:
@@ -115,14 +116,13 @@ def _translated(text: Any, table: Any, *_: Any) -> int:
 
 def _formatted(field: re.Pattern[str], text: Any, /, *args: Any, **kwargs: Any) -> int:
     layouts, values = field.findall(str(text)), list(_spread([*args, *kwargs.values()]))
-    numbers = " ".join(layouts)
-    if "*" in numbers or "{" in numbers:  # A width is among the values.
-        numbers += repr(
-            [value for value in values if isinstance(value, int) or (isinstance(value, str) and value.isdigit())]
-        )
-    widest = max(map(int, _NUMBER.findall(numbers)), default=0)
-    check_widths(widest)
-    return len(layouts) * max([widest, *map(_size, values)])
+    layout = " ".join(layouts)
+    widths = [int(number) for number in _NUMBER.findall(layout)]
+    check_widths(*widths)
+    if "*" in layout or "{" in layout:  # One of the values is a width.
+        widths += [abs(value) for value in values if isinstance(value, int)]
+        widths += [int(found[1]) for value in values if isinstance(value, str) and (found := _LAYOUT.fullmatch(value))]
+    return len(layouts) * max([0, *widths, *map(_size, values)])
 
 
 def _spread(args: Iterable[Any]) -> Iterable[Any]:
