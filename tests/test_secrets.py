@@ -195,6 +195,7 @@ def test_masking_breaks_neither_numbers_nor_escapes():
     assert json.loads(masked.response) == {"created": 1234567890, "text": "******** and \n***********"}
 
 
+@pytest.mark.slow
 @given(st.text('ab/+="\\é😀%&', max_size=12), st.text(max_size=20))
 def test_a_key_is_masked_in_every_spelling_and_json_stays_valid(middle, around):
     key = f"Zq81{middle}LmPw"
