@@ -68,7 +68,7 @@ COPY = "CREATE TEMP TABLE t AS SELECT * FROM {0} WHERE seq = 3; UPDATE t SET {1}
         ("DELETE FROM exchanges WHERE seq = 8; DELETE FROM records WHERE seq = 8", ("removed", 8, 8)),
         ("DELETE FROM records WHERE seq = 3", ("hidden", 3, 3)),
         ("UPDATE records SET status = 500 WHERE seq = 3", ("index", 3, 3)),
-        sqlite_only("UPDATE records SET summary = replace(summary, 'u3', 'u4') WHERE seq = 3", ("index", 3, 3)),
+        ("UPDATE records SET summary = (SELECT summary FROM records WHERE seq = 4) WHERE seq = 3", ("index", 3, 3)),
         sqlite_only("UPDATE records SET summary = x'ff' WHERE seq = 3", ("index", 3, 3)),
         (COPY.format("exchanges", "seq = 9, id = 'new'"), ("inserted", 9, 9)),
         (COPY.format("exchanges", "seq = 0, id = 'new'"), ("inserted", 0, 0)),
@@ -106,8 +106,8 @@ def test_an_edited_price_or_snapshot_is_found(project, gateway, provider):
     provider.says("Hello", model="gpt-4o")
     gateway.call(question(model="gpt-4o"))
     assert project.json("verify")["ok"]
-    tamper("""UPDATE records SET summary = replace(summary, '"usd":"0.', '"usd":"9.')""")
-    assert "cost.usd" in project.cli("verify", expect=1).stdout
+    tamper("UPDATE records SET usd = '9.5'")
+    assert "usd" in project.cli("verify", expect=1).stdout
     next(project.path.rglob("snapshots/*.json")).write_bytes(b"{}")
     assert faults(project) == [("snapshot", 1, 1)]
 

@@ -18,11 +18,11 @@ from playhead.record import Evaluation, Record
 from playhead.store import tags
 from playhead.store.schema import SHAPE_COLUMNS, records, tombstones
 from playhead.store.sql import groups, insert_rows, labels, look_up
+from playhead.store.summaries import pack, unpack
 
 _MICROSECOND = timedelta(microseconds=1)
 _MAX_TOKENS = 2**53
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Record).decode
 _shape_values = itemgetter(*[records.c.keys().index(name) - 1 for name in SHAPE_COLUMNS])
 
 
@@ -59,6 +59,7 @@ def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:
         record.replay_of,
         replay_key,
         record.source.format if record.source else None,
+        route.resolved_model or route.served_model,
     )
     figures = (
         microseconds(record.created_at),
@@ -75,8 +76,9 @@ def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:
         record.timing.latency_ms,
         None if record.cost.usd is None else float(record.cost.usd),
         record.evaluation.reliability_score,
+        None if record.cost.usd is None else str(record.cost.usd),
     )
-    return (*figures, *labels(names), _encode(summary))
+    return (*figures, *labels(names), pack(summary))
 
 
 def _tokens(count: int | None) -> int | None:
@@ -94,7 +96,7 @@ def _shape(values: tuple[Any, ...]) -> int:
 
 
 def set_evaluation(connection: Connection, seq: int, summary: Record, evaluation: Evaluation) -> None:
-    data = _encode(replace(summary, tags=(), evaluation=evaluation))
+    data = pack(replace(summary, tags=(), evaluation=evaluation))
     connection.execute(
         update(records).where(records.c.seq == seq).values(score=evaluation.reliability_score, summary=data)
     )
@@ -141,8 +143,6 @@ def summaries(connection: Connection, numbers: Sequence[int]) -> Iterator[tuple[
     found, tagged = look_up(connection, records.c.seq, records.c.summary, numbers), tags.of(connection, numbers)
     erased = look_up(connection, tombstones.c.seq, tombstones.c.id, set(numbers) - found.keys())
     for seq in (seq for seq in numbers if seq not in erased):
-        try:
-            record = _decode(found.get(seq, b""))
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            raise StoreError("The index of the store is damaged. Run `playhead reindex` to build it again.") from None
+        if (record := unpack(found.get(seq, b""), Record)) is None:
+            raise StoreError("The index of the store is damaged. Run `playhead reindex` to build it again.")
         yield seq, replace(record, tags=tuple(tagged[seq])) if seq in tagged else record

@@ -104,6 +104,7 @@ records = Table(
     Column("latency", Double),
     Column("cost", Double),
     Column("score", Double),
+    Column("usd", Text),
     Column("requested_model", _Text),
     Column("resolved_model", _Text),
     Column("served_model", _Text),
@@ -119,12 +120,16 @@ records = Table(
     Column("replay_of", _Text),
     Column("replay_key", _Text),
     Column("source", _Text),
+    Column("model", _Text),
     Column("summary", LargeBinary, nullable=False),
     Column("shape", BigInteger, nullable=False),
     Index("ix_records_created", "created"),
     Index("ix_records_scenario", "scenario", "created"),
 )
-"""What is derived from each exchange. `created` is in microseconds, and `summary` is the record as JSON."""
+"""What is derived from each exchange. `created` is in microseconds, and `summary` is the record itself.
+
+Filters compare `cost` and the models in lower case. Totals need `usd`, which is exact, and `model`, as it was spelled.
+"""
 
 SHAPE_COLUMNS = (
     *("kind", "api", "outcome", "status", "error", "stream", "masked", "imported", "rebuilt", "source"),

@@ -1,4 +1,4 @@
-"""Totals over records. Money is added as decimals, which the `cost` column does not hold."""
+"""Totals over records. Money is added as decimals."""
 
 import heapq
 from array import array
@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any
 
 import msgspec
-from sqlalchemy import JSON, ColumnElement, Connection, Text, cast, func, null, select
+from sqlalchemy import ColumnElement, Connection, func, null, select
 
 from playhead.errors import PlayheadError, did_you_mean
 from playhead.filters import Filter
@@ -51,26 +51,15 @@ class Stats(msgspec.Struct, frozen=True, kw_only=True):
     """Of every group, also those past the limit."""
 
 
-def _in_summary(path: str) -> ColumnElement[Any]:
-    # PostgreSQL refuses to read JSON that has a NUL anywhere.
-    document = cast(func.replace(func.convert_from(records.c.summary, "UTF8"), r"\u0000", r"\ufffd"), JSON)
-    return either(
-        sqlite=func.json_extract(cast(records.c.summary, Text), f"$.{path}"),
-        postgresql=func.json_extract_path_text(document, *path.split(".")).collate("C"),
-    )
-
-
 _columns = records.c
-_USD = _in_summary("cost.usd")
 _SECONDS = _columns.created // 1_000_000
 _KEYS: dict[str, ColumnElement[Any]] = {
-    # The columns hold models in lower case.
-    "model": func.coalesce(_in_summary("execution.resolved_model"), _in_summary("execution.served_model")),
     "day": either(
         sqlite=func.date(_SECONDS, "unixepoch"),
         postgresql=func.to_char(func.timezone("UTC", func.to_timestamp(_SECONDS)), "YYYY-MM-DD"),
     ),
-    **{name: _columns[name] for name in ("scenario", "prompt", "version", "provider", "session", "user", "release")},
+    **{name: _columns[name] for name in ("model", "scenario", "prompt", "version", "provider")},
+    **{name: _columns[name] for name in ("session", "user", "release")},
 }
 _add = Context(prec=MAX_PREC).add
 
@@ -78,7 +67,9 @@ _add = Context(prec=MAX_PREC).add
 def spending(connection: Connection, filter: Filter, per: str | None, before_us: int) -> dict[str | None, Decimal]:
     """What calls of every kind, pruned ones too, had cost by then, for each value of the field `per`."""
     ended = _columns.created + func.round(func.coalesce(_columns.latency, 0) * 1000)
-    query = select(_columns[per] if per else null(), _USD).where(matching(filter), _columns.cost > 0, ended < before_us)
+    query = select(_columns[per] if per else null(), _columns.usd).where(
+        matching(filter), _columns.cost > 0, ended < before_us
+    )
     totals: dict[str | None, Decimal] = defaultdict(Decimal)
     for pruned in spent.sums(connection):
         if pruned.cost.usd and filter.matches(pruned):
@@ -100,7 +91,7 @@ def figures(connection: Connection, condition: Condition, by: str) -> Iterable[S
     """A row for each record, with those of a group together."""
     key, failed = _KEYS[by].label("key"), _columns.outcome.in_(("error", "interrupted"))
     numbers = (_columns.input_tokens, _columns.output_tokens, _columns.latency, _columns.score)
-    query = select(key, failed, _USD, *numbers).where(condition).order_by(key.nulls_first())
+    query = select(key, failed, _columns.usd, *numbers).where(condition).order_by(key.nulls_first())
     return connection.execute(query.execution_options(yield_per=1000))
 
 

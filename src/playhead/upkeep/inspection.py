@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
 
-import msgspec
 from sqlalchemy import Connection, LargeBinary, Row, bindparam, cast, select
 
 from playhead.exchange import Exchange
@@ -15,6 +14,7 @@ from playhead.store.bodies import pieces_after, read_response
 from playhead.store.compression import decompress
 from playhead.store.objects import MissingObject
 from playhead.store.schema import links, records
+from playhead.store.summaries import unpack
 
 FaultKind = Literal["changed", "removed", "inserted", "hidden", "index", "snapshot", "rewritten"]
 Problem = tuple[FaultKind, str]
@@ -89,11 +89,7 @@ class Inspector:
 def _fields(row: tuple[Any, ...]) -> dict[str, Any]:
     """A row's columns and the fields of its summary, by dotted name."""
     fields = {f"column {name}": value for name, value in zip(_COLUMNS, row, strict=True) if name not in _MAY_CHANGE}
-    try:
-        summary = msgspec.json.decode(row[-1], type=dict[str, Any])
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return fields
-    for name, value in summary.items():
+    for name, value in (unpack(row[-1], dict[str, Any]) or {}).items():
         if name not in _MAY_CHANGE:
             fields |= (
                 {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
