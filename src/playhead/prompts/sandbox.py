@@ -29,7 +29,7 @@ def _joined(pieces: Iterable[Any], separator: Any = "") -> Any:
 
 class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"+", "*", "**", "%"})
-    concat = staticmethod(_joined)  # type: ignore[assignment]
+    concat = staticmethod(_joined)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # In data, `order.items` means the key, not the dict's method.
