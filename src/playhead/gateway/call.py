@@ -57,12 +57,16 @@ class Caller:
     async def end(self, data: bytes) -> None:
         """Take the last bytes of a reply. One that broke off is never ended."""
 
+    async def whole(self, status: int, headers: Headers, body: bytes) -> None:
+        """Take a reply that is all there."""
+        await self.start(status, headers)
+        await self.end(body)
+
     async def refuse(self, refusal: "CallRefused", api: WireApi, headers: Headers = ()) -> None:
         """Answer with an error of Playhead's own, in the shape that the caller's SDK reads."""
         body = api.error_body(refusal.status, refusal.code, str(refusal))
         own = (("content-type", "application/json"), ("content-length", str(len(body))))
-        await self.start(refusal.status, (*own, *refusal.headers, *headers))
-        await self.end(body)
+        await self.whole(refusal.status, (*own, *refusal.headers, *headers), body)
 
 
 NOBODY = Caller()

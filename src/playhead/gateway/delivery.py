@@ -169,8 +169,9 @@ class Delivery:
         self._record("complete", failure, own.dropped + unread_in(tape.body))
         body = b"".join(own.chunks)
         framing = (("content-type", own.content_type), ("content-length", str(len(body))))
-        await self._caller.start(own.status, framing + for_caller_of_another_api(reply.headers) + self._own_headers)
-        await self._caller.end(body)
+        await self._caller.whole(
+            own.status, framing + for_caller_of_another_api(reply.headers) + self._own_headers, body
+        )
 
     def _begin(self, leg: Leg) -> tuple[Headers, str]:
         """Start the record of a leg, and give its headers and path with the provider's key."""

@@ -34,8 +34,7 @@ class Relay:
             self._tape.add(data)
             if reply.finished:
                 self._record("complete", None)
-                await caller.start(reply.status, headers)
-                return await caller.end(data)
+                return await caller.whole(reply.status, headers, data)
             self._held.append(data)
         await caller.start(reply.status, headers)
         try:

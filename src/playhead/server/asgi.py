@@ -9,26 +9,12 @@ import msgspec
 from playhead.exchange import Headers, header
 from playhead.gateway import Caller
 from playhead.gateway.body import too_large
+from playhead.server.line import LINE, Line
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Message, Receive, Send], Awaitable[None]]
-
-
-LINE = "playhead.line"
-
-
-class Line:
-    """A caller's connection, kept in the state of each of its requests, so that a hang-up needs no task to await it."""
-
-    is_dead = False
-    waiting: asyncio.Task[Any] | None = None
-
-    def hang_up(self) -> None:
-        self.is_dead = True
-        if self.waiting:
-            self.waiting.cancel()
 
 
 class HttpCaller(Caller):
@@ -43,6 +29,7 @@ class HttpCaller(Caller):
         )
         self.started = False
         self._scope, self._receive, self._send = scope, receive, send
+        self._line: Line | None = scope["state"].get(LINE)
 
     async def hand_to(self, app: App) -> None:
         """Have another application answer."""
@@ -63,7 +50,9 @@ class HttpCaller(Caller):
 
     async def while_present(self, work: Coroutine[Any, Any, object]) -> None:
         """Do `work`, and cancel it if the caller hangs up."""
-        line: Line = self._scope.get("state", {}).get(LINE) or Line()
+        if (line := self._line) is None:
+            await work
+            return
         task = line.waiting = asyncio.current_task()
         assert task is not None
         if line.is_dead:
@@ -80,7 +69,14 @@ class HttpCaller(Caller):
     async def answer(self, value: object, headers: Headers = ()) -> None:
         """Reply with JSON."""
         body = msgspec.json.encode(value)
-        await self.start(200, (("content-type", "application/json"), ("content-length", str(len(body))), *headers))
+        await self.whole(
+            200, (("content-type", "application/json"), ("content-length", str(len(body))), *headers), body
+        )
+
+    async def whole(self, status: int, headers: Headers, body: bytes) -> None:
+        if self._line and self.method != "HEAD":
+            self._line.body_follows = True
+        await self.start(status, headers)
         await self.end(body)
 
     async def start(self, status: int, headers: Headers) -> None:

@@ -1,18 +1,16 @@
 """The listening socket and the HTTP server's settings, the same wherever the gateway runs."""
 
-import asyncio
 import logging
 import socket
 from collections.abc import Callable
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from playhead.errors import PlayheadError
-from playhead.server.asgi import LINE, App, Line
+from playhead.server.asgi import App
+from playhead.server.line import LineProtocol
 
 SHUTDOWN_GRACE_S = 10
-_MAX_HEAD_BYTES = 1 << 20
 
 # A broken stream and a refused upgrade are deliberate here, and have their own reports.
 _EXPECTED = ("ASGI callable returned without", "Unsupported upgrade request", "No supported WebSocket library")
@@ -34,27 +32,6 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-class _Connection(HttpToolsProtocol):
-    """uvicorn's own, which also tells the request in progress when its caller hangs up."""
-
-    _head_bytes = 0
-
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        # httptools keeps headers of any length. A request gets its cycle once they have ended.
-        self._head_bytes = 0 if self.cycle and self.cycle.scope is self.scope else self._head_bytes + len(data)
-        if self._head_bytes > _MAX_HEAD_BYTES:
-            self.send_400_response("The request's headers are larger than the limit of 1 MB. Send less in them.")
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self.app_state = self.app_state | {LINE: Line()}
-        super().connection_made(transport)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self.app_state[LINE].hang_up()
-
-
 def server_config(app: App | Callable[[], App], *, workers: int = 1) -> uvicorn.Config:
     """With several workers, `app` is a function that makes the application in each."""
     return uvicorn.Config(
@@ -62,7 +39,7 @@ def server_config(app: App | Callable[[], App], *, workers: int = 1) -> uvicorn.
         factory=workers > 1,
         workers=workers,
         interface="asgi3",
-        http=_Connection,
+        http=LineProtocol,
         lifespan="on",
         ws="none",
         log_config=None,

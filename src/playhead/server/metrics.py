@@ -19,8 +19,7 @@ async def answer_scrape(
 ) -> None:
     of_store = await _ask(site, scope) or exposition(store_health(settings, None))
     body = exposition(gateway_metrics(counts)) + of_store
-    await caller.start(200, (("content-type", CONTENT_TYPE), ("content-length", str(len(body)))))
-    await caller.end(body)
+    await caller.whole(200, (("content-type", CONTENT_TYPE), ("content-length", str(len(body)))), body)
 
 
 async def _ask(site: SiteApart | SiteInProcess, scope: Message) -> bytes | None:

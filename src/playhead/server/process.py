@@ -9,10 +9,10 @@ import threading
 from playhead.telemetry.logs import start_logging
 
 
-def collect_garbage_rarely() -> None:
+def collect_garbage_rarely(every: int = 5_000) -> None:
     """Calls make many objects and few cycles, so the default of a collection every 700 objects is mostly waste."""
     gc.freeze()
-    gc.set_threshold(5_000)
+    gc.set_threshold(every)
 
 
 def reuse_memory() -> None:

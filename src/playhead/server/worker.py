@@ -48,7 +48,7 @@ def work(
     also: Sequence[Duty] = (),
 ) -> None:
     """Index this machine's spool, which gets the judges' own calls too, and score, until `stop` is set."""
-    collect_garbage_rarely()
+    collect_garbage_rarely(every=100_000)  # More than a batch holds.
     settings = store.settings
     threads = [threading.Thread(target=keep_scoring, args=(settings, stop), kwargs={"adjust": adjust}, daemon=True)]
     threads += [threading.Thread(target=job, args=(settings, stop), daemon=True) for job in also]
