@@ -60,6 +60,9 @@ def page(connection: Connection, filter: Filter, limit: int, before: Position | 
             # Sifting many more would cost more than this stretch of the walk, which may well fill the page.
             if (numbers := within(connection, steps, lead)) is not None and len(numbers) <= 4 * stretch:
                 return (found + _sift(connection, unproved, numbers, before, steps))[:limit]
+        if stretch >= _LONGEST_STRETCH and all(term.field != "text" for term in plan.terms):
+            # No index helps, and SQLite ends the walk sooner alone.
+            return found + newest(connection, plan.walk & _passes(plan), limit - len(found), before)
         walked = newest(connection, plan.walk, stretch, before)
         found += _sift(connection, plan, [position.seq for position in walked], before, steps)
         if len(walked) < stretch:
@@ -107,16 +110,19 @@ def _sift(
     connection: Connection, plan: _Plan, numbers: Sequence[int], before: Position | None, steps: int
 ) -> list[Position]:
     """Those of the records that pass, newest first."""
-    tests = [_test(term) for term in plan.terms if term.field != "text"]
-    # `IS TRUE` keeps SQLite from turning to an index of its own choice.
-    passes = and_(plan.walk, *plan.others, *tests).is_(true())
-    left = newest(connection, records.c.seq.in_(each(numbers)) & passes, None)
+    left = newest(connection, records.c.seq.in_(each(numbers)) & _passes(plan), None)
     left = [position for position in left if before is None or position < before]
     for term in plan.terms:
         if term.field == "text":
             holders = phrases.holding(connection, str(term.value), [position.seq for position in left], steps)
             left = [position for position in left if (position.seq in holders) != term.negated]
     return left
+
+
+def _passes(plan: _Plan) -> Condition:
+    """All of a plan but its words. `IS TRUE` keeps SQLite from turning to an index of its own choice."""
+    tests = [_test(term) for term in plan.terms if term.field != "text"]
+    return and_(plan.walk, *plan.others, *tests).is_(true())
 
 
 def _test(term: Term) -> Condition:

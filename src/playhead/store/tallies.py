@@ -75,8 +75,12 @@ class Tally(msgspec.Struct, array_like=True):
         self.score += sign * other.score
         self.input_tokens += sign * other.input_tokens
         self.output_tokens += sign * other.output_tokens
+        bins = self.latencies
+        if not bins and sign == 1:
+            bins.update(other.latencies)
+            return
         for bin, calls in other.latencies.items():
-            self.latencies[bin] = self.latencies.get(bin, 0) + sign * calls
+            bins[bin] = bins.get(bin, 0) + sign * calls
 
     def totals(self, key: str | None = None) -> Totals:
         return Totals(
