@@ -70,8 +70,8 @@ def test_a_first_page_is_right_and_takes_no_more_steps_in_a_larger_store(benchma
 
 @pytest.mark.slow
 def test_a_page_that_no_index_serves_is_right_to_the_oldest_record(benchmark, tmp_path):
-    benchmark("scale").fill(tmp_path / "playhead.toml", 20_000)
-    with playhead.open_store(tmp_path / "playhead.toml") as store:
+    benchmark("scale").fill(config := tmp_path / "large" / "playhead.toml", 20_000)
+    with playhead.open_store(config) as store:
         for filter in ("not:latency<60s", "not:latency<60s outcome:ok not:tag:live", "not:latency<60s not:hurry"):
             expected = [record.id for record in store.oldest_first(filter)][::-1]
             assert len(expected) > 21
