@@ -75,7 +75,7 @@ def test_a_page_that_no_index_serves_is_right_to_the_oldest_record(benchmark, tm
         for filter in ("not:latency<60s", "not:latency<60s outcome:ok not:tag:live", "not:latency<60s not:hurry"):
             expected = [record.id for record in store.oldest_first(filter)][::-1]
             assert len(expected) > 21
-            assert [record.id for record in store.find(filter, summary=True)] == expected
+            assert [record.id for record in store.find(filter, limit=100, summary=True)] == expected
 
 
 @pytest.mark.parametrize(
