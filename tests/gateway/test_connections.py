@@ -1,6 +1,8 @@
 """TLS, connection reuse and proxies."""
 
+import contextlib
 import http.client
+import json
 import select
 import socket
 import ssl
@@ -123,6 +125,19 @@ def test_replies_with_no_body_leave_the_connection_usable(gateway, provider):
     )
     assert [gateway.request(method, "/v1/files/a").status for method in ("HEAD", "DELETE", "GET")] == [200, 204, 204]
     assert len({seen.client_address for seen in provider.requests}) == 1
+
+
+@pytest.mark.parametrize("status", [200, 204])
+def test_a_whole_reply_with_no_body_reaches_the_caller_and_leaves_its_connection_usable(gateway, provider, status):
+    provider.answer = lambda request: request.start(status, {"content-length": "0"})
+    call = ("POST", "/v1/chat/completions", json.dumps(question()))
+    with contextlib.closing(gateway.connect()) as connection:
+        seen = []
+        for request in (call, ("HEAD", "/healthz"), call, ("GET", "/healthz")):
+            connection.request(*request)
+            reply = connection.getresponse()
+            seen.append((reply.status, reply.read()[:1], reply.will_close))
+    assert seen == [(status, b"", False), (200, b"", False), (status, b"", False), (200, b"{", False)]
 
 
 def test_a_provider_may_answer_before_it_has_read_the_request(gateway, provider):

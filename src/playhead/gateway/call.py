@@ -62,11 +62,14 @@ class Caller:
         await self.start(status, headers)
         await self.end(body)
 
+    async def reply(self, status: int, content_type: str, body: bytes, headers: Headers = ()) -> None:
+        """Take a body that Playhead made."""
+        await self.whole(status, (("content-type", content_type), ("content-length", str(len(body))), *headers), body)
+
     async def refuse(self, refusal: "CallRefused", api: WireApi, headers: Headers = ()) -> None:
         """Answer with an error of Playhead's own, in the shape that the caller's SDK reads."""
         body = api.error_body(refusal.status, refusal.code, str(refusal))
-        own = (("content-type", "application/json"), ("content-length", str(len(body))))
-        await self.whole(refusal.status, (*own, *refusal.headers, *headers), body)
+        await self.reply(refusal.status, "application/json", body, refusal.headers + headers)
 
 
 NOBODY = Caller()

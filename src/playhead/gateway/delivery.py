@@ -167,11 +167,8 @@ class Delivery:
         own = translate_reply(answer, reply.status, leg.api, call.api, call.path, asked, created=created)
         failure = CallRefused(*own.failure) if own.failure and answer.error is None else None
         self._record("complete", failure, own.dropped + unread_in(tape.body))
-        body = b"".join(own.chunks)
-        framing = (("content-type", own.content_type), ("content-length", str(len(body))))
-        await self._caller.whole(
-            own.status, framing + for_caller_of_another_api(reply.headers) + self._own_headers, body
-        )
+        headers = for_caller_of_another_api(reply.headers) + self._own_headers
+        await self._caller.reply(own.status, own.content_type, b"".join(own.chunks), headers)
 
     def _begin(self, leg: Leg) -> tuple[Headers, str]:
         """Start the record of a leg, and give its headers and path with the provider's key."""

@@ -29,7 +29,7 @@ class HttpCaller(Caller):
         )
         self.started = False
         self._scope, self._receive, self._send = scope, receive, send
-        self._line: Line | None = scope["state"].get(LINE)
+        self._line: Line = scope["state"][LINE]
 
     async def hand_to(self, app: App) -> None:
         """Have another application answer."""
@@ -50,9 +50,7 @@ class HttpCaller(Caller):
 
     async def while_present(self, work: Coroutine[Any, Any, object]) -> None:
         """Do `work`, and cancel it if the caller hangs up."""
-        if (line := self._line) is None:
-            await work
-            return
+        line = self._line
         task = line.waiting = asyncio.current_task()
         assert task is not None
         if line.is_dead:
@@ -68,16 +66,11 @@ class HttpCaller(Caller):
 
     async def answer(self, value: object, headers: Headers = ()) -> None:
         """Reply with JSON."""
-        body = msgspec.json.encode(value)
-        await self.whole(
-            200, (("content-type", "application/json"), ("content-length", str(len(body))), *headers), body
-        )
+        await self.reply(200, "application/json", msgspec.json.encode(value), headers)
 
     async def whole(self, status: int, headers: Headers, body: bytes) -> None:
-        if self._line and self.method != "HEAD":
-            self._line.body_follows = True
-        await self.start(status, headers)
-        await self.end(body)
+        self._line.body_follows = self.method != "HEAD"
+        await super().whole(status, headers, body)
 
     async def start(self, status: int, headers: Headers) -> None:
         self.started = True

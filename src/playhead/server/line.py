@@ -13,7 +13,8 @@ _MAX_HEAD_BYTES = 1 << 20
 class Line:
     """Cancels the `waiting` task at a hang-up, which otherwise needs a second task to await it.
 
-    It stands in for uvicorn's transport, so that a reply that is whole can leave in one packet.
+    It stands in for uvicorn's transport, so that a reply that is whole can leave in one packet. It has only the
+    methods that uvicorn calls, so `pyproject.toml` holds uvicorn to one minor version.
     """
 
     def __init__(self, transport: asyncio.Transport) -> None:

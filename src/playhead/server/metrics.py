@@ -18,8 +18,7 @@ async def answer_scrape(
     caller: HttpCaller, scope: Message, site: SiteApart | SiteInProcess, counts: Counts, settings: Settings
 ) -> None:
     of_store = await _ask(site, scope) or exposition(store_health(settings, None))
-    body = exposition(gateway_metrics(counts)) + of_store
-    await caller.whole(200, (("content-type", CONTENT_TYPE), ("content-length", str(len(body)))), body)
+    await caller.reply(200, CONTENT_TYPE, exposition(gateway_metrics(counts)) + of_store)
 
 
 async def _ask(site: SiteApart | SiteInProcess, scope: Message) -> bytes | None:
