@@ -93,3 +93,23 @@ def test_a_rule_holds_through_a_translation_that_drops_the_user(project, gateway
 def test_a_rule_cannot_depend_on_the_answer(project):
     project.configure('[[capture]]\nwhere = "outcome:error"\nkeep = "nothing"\n')
     assert "before a call is made" in project.cli("ls", expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("where", "headers"),
+    [
+        ("user:José", {"x-playhead-user": "José".encode("latin-1")}),
+        ("user:José", {"x-playhead-user": "JOSE\u0301".encode()}),
+        ("user:eu-*", {"x-playhead-user": "EU-1"}),
+        ("user:*@eu.example", {"x-playhead-user": "a" * 900 + "@eu.example"}),
+        ("tag:health", {"x-playhead-tags": "Health"}),
+        ("tag:health", {"x-playhead-tags": ",".join([*map(str, range(200)), "health"])}),
+        ("not:user:vip", {"x-playhead-user": "VIP"}),
+    ],
+)
+def test_no_spelling_or_length_of_a_label_escapes_its_rule(project, caplog, where, headers):
+    project.configure(f'[[capture]]\nwhere = "{where}"\nkeep = "nothing"\n')
+    with project.gateway() as gateway:
+        assert gateway.call(question(MARKER), headers=headers).id is None
+    assert project.ls() == []
+    assert_nowhere(project, caplog)

@@ -5,6 +5,7 @@ This is the stored truth, in the spool and in the store. Fields may be added, wi
 
 import os
 from datetime import UTC, datetime
+from hashlib import sha256
 from typing import Literal
 
 import msgspec
@@ -23,8 +24,10 @@ Ending = Literal["complete", "broken", "abandoned", "unanswered", "refused"]
 """How the transport ended: normally, cut by the provider, left by the caller, with no reply at all, or with
 Playhead declining to send the request."""
 
-JUDGED, EMBEDDED = "judged:", "embedded:"
-"""With a record's id, the tag of one of Playhead's own calls that holds that record's text."""
+JUDGED = "judged:"
+"""With a record's id, the tag of a call that judged it."""
+_SOURCE_TAGS = (JUDGED, "embedded:")
+"""Calls that were stored without `Origin.sources` name their sources in these tags."""
 
 
 class Labels(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -45,6 +48,8 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     kind: Kind = "call"
     replay_of: str | None = None
     replay_key: str | None = None
+    sources: tuple[str, ...] = ()
+    """The ids of the other records whose text the request holds. Forgetting any of them erases this call too."""
 
 
 class Asked(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -115,6 +120,27 @@ class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 def new_id() -> str:
     """Random from the first character, so that a short prefix is unique."""
     return os.urandom(12).hex()
+
+
+def sources_of(exchange: Exchange) -> set[str]:
+    """A call's lineage: the ids of all the records that it was made from."""
+    origin = exchange.origin
+    tags = exchange.labels.tags if origin.kind != "call" else ()
+    tagged = [tag.partition(":")[2] for tag in tags if tag.startswith(_SOURCE_TAGS)]
+    return set(filter(None, (origin.replay_of, *origin.sources, *tagged)))
+
+
+def masked_label(label: str) -> str:
+    """Stands for a label that is also a credential, and keeps it apart from other such labels."""
+    return f"masked-{sha256(label.encode(errors='replace')).hexdigest()[:16]}"
+
+
+def header_text(value: bytes) -> str:
+    """A request header's value. Some clients write UTF-8, and others, such as `requests` and `fetch`, Latin-1."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.decode("latin-1")
 
 
 def header(headers: Headers, name: str) -> str | None:

@@ -175,7 +175,7 @@ def nesting_labels_and_headers(project):
         for more in (0, 1):
             labels = {"x-playhead-user": "u" * (256 + more), "x-playhead-tags": ",".join(map(str, range(64 + more)))}
             record = store.get(gateway.call(question(), headers=labels).id)
-            assert (len(record.user), len(record.tags)) == (256, 64)
+            assert (len(record.user), len(record.tags)) == (256 + more, 64 + more)
         for size, status in [(65_000, 200), (66_000, 502)]:
             provider.replies(chat_reply("Hello"), 200, {"x-long": "a" * size})
             assert gateway.call(question()).status == status

@@ -1,6 +1,7 @@
 """Transports that record what passes through another. They take the objects of httpx2 and of httpx alike."""
 
 import functools
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -8,7 +9,7 @@ from urllib.parse import urlsplit
 from playhead.client.desk import Desk
 from playhead.client.streams import AsyncTap, Tap
 from playhead.client.take import Take, sparing_the_call
-from playhead.exchange import Headers
+from playhead.exchange import Headers, header_text
 from playhead.gateway.call import Call, CallRefused
 from playhead.gateway.headers import ID_HEADER
 from playhead.gateway.keeping import CAPTURE_HEADER
@@ -32,7 +33,7 @@ class _Recording:
     def _begin(self, request: Any, url: str, api: WireApi) -> Take | CallRefused | None:
         with sparing_the_call():
             try:
-                return self._desk.begin(api, url, _plain(request.headers, "utf-8"), request.content)
+                return self._desk.begin(api, url, _plain(request.headers, header_text), request.content)
             except CallRefused as refusal:
                 return refusal
         return None
@@ -152,5 +153,5 @@ def _origin(request: Any) -> str:
     return f"{request.url.scheme}://{request.url.netloc.decode('ascii')}"
 
 
-def _plain(headers: Any, encoding: str = "latin-1") -> Headers:
-    return tuple([(name.decode("latin-1").lower(), value.decode(encoding, "replace")) for name, value in headers.raw])
+def _plain(headers: Any, text: Callable[[bytes], str] = lambda value: value.decode("latin-1")) -> Headers:
+    return tuple([(name.decode("latin-1").lower(), text(value)) for name, value in headers.raw])

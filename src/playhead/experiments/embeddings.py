@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from playhead.errors import PlayheadError, did_you_mean
-from playhead.exchange import EMBEDDED, JSON_HEADERS, Exchange, Labels, Origin
+from playhead.exchange import JSON_HEADERS, Exchange, Origin
 from playhead.experiments.allowance import Allowance
 from playhead.experiments.hints import failure
 from playhead.settings import Settings
@@ -71,8 +71,7 @@ def embed_remotely(
             path=path_at(providers[name], "openai-embeddings"),
             headers=JSON_HEADERS,
             body=dump({"model": model, "input": texts[start : start + _TEXTS_A_CALL]}),
-            labels=Labels(tags=tuple(EMBEDDED + id for id in about)),
-            origin=Origin(kind="internal"),
+            origin=Origin(kind="internal", sources=tuple(about)),
         )
         for start in range(0, len(texts), _TEXTS_A_CALL)
     ]

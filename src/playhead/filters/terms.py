@@ -1,17 +1,23 @@
 """A parsed filter, and what it means for one record."""
 
 import operator
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Iterable
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Literal
 
 import msgspec
 
+from playhead.exchange import masked_label
 from playhead.filters.folding import words_of
 from playhead.record import Record
 
 Op = Literal["=", "<", "<=", ">", ">="]
 Value = str | int | float | datetime
+
+LABELS = ("user", "session", "tag", "scenario", "release", "prompt", "version")
+"""The fields whose values people spell as they like."""
 
 
 class Term(msgspec.Struct, frozen=True):
@@ -23,6 +29,15 @@ class Term(msgspec.Struct, frozen=True):
     negated: bool = False
     below: Value | None = None
     """Makes a `>=` term the range `value <= x < below`, negated as a whole: `day:D`, `status:5xx`."""
+    caseless: bool = False
+    """Whether a label matches in any letter case and any Unicode normal form."""
+
+    def names_any(self, values: Iterable[str | None]) -> bool:
+        """Whether the term's value, negated or not, stands for any of these."""
+        if not self.caseless:
+            return any(value is not None and fits(str(self.value), value) for value in values)
+        patterns = spellings(str(self.value))
+        return any(value is not None and fits(pattern, caseless(value)) for value in values for pattern in patterns)
 
 
 class Filter(msgspec.Struct, frozen=True):
@@ -39,6 +54,10 @@ class Filter(msgspec.Struct, frozen=True):
         """Recordings from elsewhere are not this project's traffic, whatever dates they bear."""
         return Filter((*self.terms, Term("imported", "=", 1, negated=True)))
 
+    def caseless(self) -> "Filter":
+        """The filter as capture rules, retention and `forget` read it, which a label's spelling must not escape."""
+        return Filter(tuple(msgspec.structs.replace(term, caseless=term.field in LABELS) for term in self.terms))
+
     def matches(self, record: Record, text: str = "") -> bool:
         """Whether every term holds, for a record of any kind. Words and phrases are looked for in `text`."""
         # Folding the text costs more than all else, so it waits until the other terms hold.
@@ -47,6 +66,23 @@ class Filter(msgspec.Struct, frozen=True):
             return False
         spaced = _spaced(text) if phrases else ""
         return all(_has_phrase(spaced, str(term.value)) != term.negated for term in phrases)
+
+
+def caseless(label: str) -> str:
+    """The same for every letter case and Unicode normal form. Accents count."""
+    return label.lower() if label.isascii() else unicodedata.normalize("NFC", label.casefold())
+
+
+@lru_cache(maxsize=256)
+def spellings(label: str) -> frozenset[str]:
+    """The `caseless` form of each way in which a store may hold a label.
+
+    Release 0.1.0 cut a label at 256 characters, and lost the letters of a Latin-1 header that are not ASCII.
+    """
+    found = {label, label[:256], masked_label(label)}
+    if max(composed := unicodedata.normalize("NFC", label), default="") <= "\xff":
+        found.add(composed.encode("latin-1").decode(errors="replace"))
+    return frozenset(map(caseless, found))
 
 
 def fits(pattern: str, name: str) -> bool:
@@ -90,13 +126,12 @@ def _holds(term: Term, record: Record) -> bool:
         case "finding":
             return False  # Only the store knows which experiment made a record.
         case "tag":
-            return any(fits(term.value, tag) for tag in record.tags)
+            return term.names_any(record.tags)
         case "model":
             route = record.execution
             models = (route.requested_model, route.resolved_model, route.served_model)
             return any(model is not None and fits(term.value.lower(), model.lower()) for model in models)
-    name = _NAMES[term.field](record)
-    return name is not None and fits(term.value, name)
+    return term.names_any([_NAMES[term.field](record)])
 
 
 def _tokens(record: Record) -> int | None:

@@ -5,15 +5,14 @@ from typing import Any
 
 from playhead.encoding import plain
 from playhead.formats.entries import Entry, Unreadable
-from playhead.gateway.labels import MAX_LABEL_CHARS
 from playhead.wire.documents import as_count, as_text, clean
 
 _LEAST_USD, _MOST_USD = Decimal("1e-12"), 10**6
 
 
 def label(value: Any) -> str | None:
-    """A name, cut as a header's would be. A version or an id may have been written as a number."""
-    return clean(str(value) if type(value) in (int, float) else as_text(value)).strip()[:MAX_LABEL_CHARS] or None
+    """A name. A version or an id may have been written as a number."""
+    return clean(str(value) if type(value) in (int, float) else as_text(value)).strip() or None
 
 
 def text(entry: Entry, key: str) -> str:

@@ -4,21 +4,18 @@ import re
 
 from playhead.exchange import Headers, Labels
 
-MAX_LABEL_CHARS = 256
-MAX_TAGS = 64
-
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
 
 
 def labels_of(headers: Headers, session: str | None) -> Labels:
-    """A label that is too long is cut, and one that is malformed ignored: neither is worth a failed call."""
+    """Labels are kept whole, or a rule could miss its call. A malformed `traceparent` is not worth a failed call."""
     said: dict[str, str] = {}
     tags: list[str] = []
     for name, value in headers:
         if name == "x-playhead-tags":
-            tags += [tag.strip()[:MAX_LABEL_CHARS] for tag in value.split(",")]
+            tags += [tag.strip() for tag in value.split(",")]
         elif name.startswith("x-playhead-") or name == "traceparent":
-            said[name] = value.strip()[:MAX_LABEL_CHARS]
+            said[name] = value.strip()
     if not said and not tags:
         return Labels(session=session)
     trace = _TRACEPARENT.fullmatch(said.get("traceparent", "").lower())
@@ -27,7 +24,7 @@ def labels_of(headers: Headers, session: str | None) -> Labels:
         session=said.get("x-playhead-session") or session,
         user=said.get("x-playhead-user") or None,
         release=said.get("x-playhead-release") or None,
-        tags=tuple(dict.fromkeys(filter(None, tags)))[:MAX_TAGS],
+        tags=tuple(dict.fromkeys(filter(None, tags))),
         trace_id=trace[1] if trace else None,
         parent_span_id=trace[2] if trace else None,
     )

@@ -6,7 +6,7 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers
-from playhead.filters import parse_filter
+from playhead.filters import Filter, parse_filter
 from playhead.pricing import PriceBook, price_call
 from playhead.record import Capture, Preview, Record
 from playhead.settings import Settings
@@ -34,13 +34,18 @@ def asked_by(header: str | None) -> Capture:
 class CaptureRules:
     def __init__(self, settings: Settings) -> None:
         self._rules = [(parse_filter(rule.where), rule.keep) for rule in settings.capture]
+        self._caseless = [(filter.caseless(), keep) for filter, keep in self._rules]
 
     def __bool__(self) -> bool:
         return bool(self._rules)
 
     def level_of(self, record: Record) -> Capture:
-        """The record needs only its request."""
-        return next((keep for filter, keep in self._rules if filter.matches(record)), "everything")
+        """The record needs only its request. Another spelling of a label can only make less be kept."""
+        return tightest(_first_match(self._rules, record), _first_match(self._caseless, record))
+
+
+def _first_match(rules: list[tuple[Filter, Capture]], record: Record) -> Capture:
+    return next((keep for filter, keep in rules if filter.matches(record)), "everything")
 
 
 def metadata_only(exchange: Exchange, prices: PriceBook) -> Exchange:

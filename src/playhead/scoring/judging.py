@@ -27,7 +27,7 @@ def judge_call(name: str, model: str | None, body: Object, judged: Record, setti
         headers=JSON_HEADERS,
         body=dump(body | {"model": target.model}),
         labels=Labels(scenario=f"judge:{name}", tags=tags),
-        origin=Origin(kind="internal"),
+        origin=Origin(kind="internal", sources=tuple(tag.removeprefix(JUDGED) for tag in tags)),
         routable=True,
         target=None if route else target,
         route=route,

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from playhead.exchange import Headers, header
+from playhead.exchange import Headers, header, header_text
 from playhead.gateway import Caller
 from playhead.gateway.body import too_large
 from playhead.server.line import LINE, Line
@@ -25,7 +25,7 @@ class HttpCaller(Caller):
         query = scope["query_string"]
         self.target: str = (scope["raw_path"] + b"?" + query if query else scope["raw_path"]).decode("latin-1")
         self.headers: Headers = tuple(
-            [(name.decode("latin-1"), value.decode("utf-8", "replace")) for name, value in scope["headers"]]
+            [(name.decode("latin-1"), header_text(value)) for name, value in scope["headers"]]
         )
         self.started = False
         self._scope, self._receive, self._send = scope, receive, send

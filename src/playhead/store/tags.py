@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from playhead.errors import PlayheadError
 from playhead.store.schema import tags
-from playhead.store.sql import groups, storable
+from playhead.store.sql import groups, label
 
 MAX_LENGTH = 200
 _FORBIDDEN = re.compile("[,\0-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -26,14 +26,14 @@ def checked(name: str) -> str:
 
 def add(connection: Connection, pairs: Iterable[tuple[int, str]]) -> None:
     """Give records tags that they do not have yet."""
-    if distinct := dict.fromkeys((seq, storable(name)) for seq, name in pairs):
+    if distinct := dict.fromkeys((seq, label(name)) for seq, name in pairs):
         connection.execute(insert(tags), [{"seq": seq, "name": name} for seq, name in distinct])
 
 
 def change(connection: Connection, seq: int, added: Sequence[str], removed: Sequence[str]) -> None:
     present = set(of(connection, [seq]).get(seq, ()))
     add(connection, [(seq, name) for name in added if name not in present])
-    for group in groups([storable(name) for name in removed]):
+    for group in groups([label(name) for name in removed]):
         connection.execute(delete(tags).where(tags.c.seq == seq, tags.c.name.in_(group)))
 
 

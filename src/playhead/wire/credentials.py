@@ -26,6 +26,11 @@ _HARMLESS_HEADER = re.compile(
     r"rate-?limit|idempoten|^access-control-|^(?:www|proxy)-authenticate$|(?:cache|surrogate|partition|routing)-key"
     r"|-tokens(?:-|$)|token-(?:count|limit|usage)|-key-(?:spend|max-budget|[rt]pm|remaining)"
 )
+_IDENTITY_HEADER = re.compile(
+    r"[-_](?:e-?mail|user|(?:user)?name|(?:user-?|u)id|login|groups?|roles?|sub|subject|tenant|org|organization"
+    r"|method|type|provider|scopes?)$"
+)
+_SECRET_NAME = re.compile(r"key|token|jwt|secret|passw|passphrase|signature|credential|cookie|sess")
 _CREDENTIAL_PARAMETER = re.compile(
     r"key|token|sig|signature|secret|password|auth|authorization|jwt|x-amz-.*|x-goog-(?:signature|credential)"
     r"|.*api[-_]?key|(?:access|subscription)[-_]?key|(?:access|api|auth|id|refresh)[-_]?token|client[-_]?secret",
@@ -54,6 +59,12 @@ def is_placeholder(key: str) -> bool:
 def is_credential_header(name: str) -> bool:
     """Whether a header's name, in lower case, says that its value is a credential."""
     return bool(_CREDENTIAL_HEADER.search(name)) and not _HARMLESS_HEADER.search(name)
+
+
+@lru_cache(maxsize=1024)
+def is_identity_header(name: str) -> bool:
+    """Whether a credential header only says who signed in, as a proxy's `x-auth-request-email` does."""
+    return bool(_IDENTITY_HEADER.search(name)) and not _SECRET_NAME.search(name)
 
 
 def url_credentials(text: str) -> Iterator[tuple[str, int, int]]:

@@ -5,6 +5,7 @@ wherever else the exchange repeats them. Nothing is masked merely for looking li
 """
 
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -13,9 +14,9 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from playhead.exchange import Exchange, Headers, Labels
-from playhead.wire.body_secrets import Place, credential_places, url_places
-from playhead.wire.credentials import bare_key, is_credential_header, is_placeholder, without_keys
+from playhead.exchange import Exchange, Headers, Labels, masked_label
+from playhead.wire.body_secrets import Place, credential_places, string_fields, url_places
+from playhead.wire.credentials import bare_key, is_credential_header, is_identity_header, is_placeholder, without_keys
 from playhead.wire.echoes import body_echoes, echoes, split_echoes, to_bytes
 
 HEADER_MASK = "********"
@@ -24,13 +25,17 @@ _SHORTEST_SECRET = 8
 _SHORTEST_COOKIE = 16
 # Each value costs a pass over the bodies. Past this many in one body, the rest are masked only where they stand.
 _MOST_BODY_SECRETS = 256
+_COOKIE_HEADERS = ("cookie", "set-cookie")
+_SIGN_IN_COOKIE = re.compile(r"sess|sid\b|token|auth|jwt|key|secret", re.IGNORECASE)
+_EMAIL_ADDRESS = re.compile(r"[\w.+'-]++@[\w-]++(?:\.[\w-]++)++")
+_USER_FIELDS = ("user", "userid", "safetyidentifier")
 
 
 def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
     """The exchange without its own credentials or the `known` keys. Bodies keep their size, and JSON stays valid."""
     secrets = set(_known_secrets(known))
-    request_headers = _mask_headers(exchange.request_headers, secrets)
-    response_headers = _mask_headers(exchange.response_headers, secrets)
+    request_headers = _mask_headers(exchange.request_headers, exchange, secrets)
+    response_headers = _mask_headers(exchange.response_headers, exchange, secrets)
     texts = _texts(exchange, request_headers + response_headers)
     in_urls = list(url_places(texts))
     for start, end, secret in in_urls:
@@ -79,24 +84,50 @@ def _mask_callers_own(exchange: Exchange, secrets: set[str]) -> Exchange:
     )
 
 
-def _mask_headers(headers: Headers, secrets: set[str]) -> Headers:
+def _mask_headers(headers: Headers, exchange: Exchange, secrets: set[str]) -> Headers:
     """Masks the headers that are credentials by name, and adds their values to `secrets`."""
     masked = list(headers)
     for index, (name, value) in enumerate(headers):
         if is_credential_header(name) and (found := _header_secrets(name, value)) is not None:
             masked[index] = name, HEADER_MASK
-            secrets.update(found)
+            secrets.update(_secret_cookies(name, value, exchange) if name in _COOKIE_HEADERS else found)
     return tuple(masked)
 
 
 @lru_cache(maxsize=256)
 def _header_secrets(name: str, value: str) -> tuple[str, ...] | None:
     """What to look for elsewhere, or None if the header holds only a placeholder."""
-    if name not in ("cookie", "set-cookie"):
-        return None if is_placeholder(value) else _worth_hunting([bare_key(value)])
-    pairs = value.split(";") if name == "cookie" else [value.partition(";")[0]]
-    values = [pair.partition("=")[2].strip(' "') for pair in pairs]
-    return _worth_hunting([unquote(cookie) for cookie in values if len(cookie) >= _SHORTEST_COOKIE])
+    if name in _COOKIE_HEADERS:
+        return ()
+    return None if is_placeholder(value) else () if is_identity_header(name) else _worth_hunting([bare_key(value)])
+
+
+def _secret_cookies(name: str, value: str, exchange: Exchange) -> list[str]:
+    """The values of a header's cookies, other than those that only name the call's user or repeat its labels."""
+    labels = exchange.labels
+    others = (labels.session, labels.scenario, labels.release, *labels.tags)
+    return [
+        cookie
+        for key, cookie in _cookies(name, value)
+        if cookie not in (labels.user or "")
+        and (_SIGN_IN_COOKIE.search(key) or cookie not in others)
+        and not _is_user_in(exchange.request, to_bytes(cookie))
+    ]
+
+
+@lru_cache(maxsize=256)
+def _cookies(name: str, value: str) -> tuple[tuple[str, str], ...]:
+    """The name and value of each that could be a credential."""
+    pairs = [pair.partition("=") for pair in (value.split(";") if name == "cookie" else [value.partition(";")[0]])]
+    long = [(key, unquote(text)) for key, _, raw in pairs if len(text := raw.strip(' "')) >= _SHORTEST_COOKIE]
+    return tuple([pair for pair in long if _worth_hunting(pair[1:]) and not _EMAIL_ADDRESS.fullmatch(pair[1])])
+
+
+def _is_user_in(request: bytes, value: bytes) -> bool:
+    return value in request and any(
+        field.name in _USER_FIELDS and field.parent in ("", "metadata") and request[field.start : field.end] == value
+        for field in string_fields(request)
+    )
 
 
 @lru_cache(maxsize=16)
@@ -156,6 +187,8 @@ def _mask_texts(exchange: Exchange, secrets: set[str]) -> Exchange:
     def clean_labels(labels: Labels) -> Labels:
         named = {name: getattr(labels, name) for name in ("scenario", "session", "user", "release")}
         cleaned = {name: clean(value) for name, value in named.items() if value}
+        if labels.session and cleaned["session"] != labels.session:
+            cleaned["session"] = masked_label(labels.session)
         return replace(labels, tags=tuple(map(clean, labels.tags)), **cleaned)
 
     return replace(

@@ -12,7 +12,6 @@ from playhead.formats.spans.account import Account, merged
 from playhead.formats.spans.kinds import kind_of
 from playhead.formats.spans.messages import MISSING_MEDIA
 from playhead.formats.spans.span import Span, count, decoded, first, word
-from playhead.gateway.labels import MAX_LABEL_CHARS, MAX_TAGS
 from playhead.record import Usage
 from playhead.settings import Settings
 from playhead.wire import provenance
@@ -111,15 +110,15 @@ def _lacks(span: Span, account: Account) -> Iterable[str]:
 
 
 def _labels(span: Span, said: Object) -> Labels:
-    names = {label: name[:MAX_LABEL_CHARS] for label in LABELS if (name := word(said, label))}
-    tags = [str(tag)[:MAX_LABEL_CHARS] for tag in as_list(decoded(said.get("tags"))) if tag]
+    names = {label: name for label in LABELS if (name := word(said, label))}
+    tags = [str(tag) for tag in as_list(decoded(said.get("tags"))) if tag]
     trace_id = span.trace_id.replace("-", "")
     return Labels(
         scenario=names.get("scenario"),
         session=names.get("session"),
         user=names.get("user"),
         release=names.get("release"),
-        tags=tuple(dict.fromkeys(tags))[:MAX_TAGS],
+        tags=tuple(dict.fromkeys(tags)),
         # Langfuse takes any text as an id, but these go on into Playhead's own spans.
         trace_id=trace_id if re.fullmatch("[0-9a-f]{32}", trace_id) else None,
         parent_span_id=span.parent_id if re.fullmatch("[0-9a-f]{16}", span.parent_id or "") else None,
@@ -131,9 +130,7 @@ def _prompt(attributes: Object) -> PromptUse | None:
     if name is None:
         return None
     version = word(attributes, "gen_ai.prompt.version", "langfuse.observation.prompt.version") or ""
-    return PromptUse(
-        name=name[:MAX_LABEL_CHARS], version=version[:MAX_LABEL_CHARS], template_hash="", variables=b"null"
-    )
+    return PromptUse(name=name, version=version, template_hash="", variables=b"null")
 
 
 def _failure(span: Span) -> Account:

@@ -8,7 +8,7 @@ from fastapi import HTTPException, Request
 from msgspec.structs import asdict, replace
 from starlette.requests import ClientDisconnect
 
-from playhead.exchange import Headers, header
+from playhead.exchange import Headers, header, header_text
 from playhead.formats.entries import Found, Skipped
 from playhead.formats.intake import Imported, Intake
 from playhead.gateway.codings import Undecodable, decoder
@@ -68,7 +68,7 @@ def take(store: Store, request: Request, items: Iterable[Found | Skipped]) -> tu
     """Store calls, and give the ids of those kept. The request's own `x-playhead-*` headers apply to each."""
     # A `traceparent` here is about the post, and not about the calls in it.
     headers: Headers = tuple(
-        (name.decode("latin-1"), value.decode("utf-8", "replace"))
+        (name.decode("latin-1"), header_text(value))
         for name, value in request.headers.raw
         if name.startswith(b"x-playhead-")
     )

@@ -52,6 +52,7 @@ class Contrast:
         self.notes: tuple[str, ...] = ()
         self._store, self._force, self._own, self._theirs = store, force, history.own, theirs
         self._exchange = store.exchange(history.own.record.id)
+        self._sources = {theirs.record.id} - {history.own.record.id}
         self._wording = self._compare_wording()
         self._places = self._reachable_places()
         self._differences = [*self._edits(), *self._options(history), *self._route()]
@@ -72,7 +73,8 @@ class Contrast:
         exchange = self._exchange
         if in_body := [each for each in taken if each.part.kind != "route"]:
             exchange = replace(exchange, request=dump(self._body(in_body)))
-        return self._pinned(exchange, None if place == self._own.place else place)
+        call = self._pinned(exchange, None if place == self._own.place else place)
+        return replace(call, origin=replace(call.origin, sources=tuple(sorted(self._sources)))) if in_body else call
 
     def sibling_call(self, id: str) -> Call:
         """A sibling exactly as it was, to its own provider and model."""
@@ -128,6 +130,8 @@ class Contrast:
                 self.notes += (
                     f"The value of {', '.join(lent)} is borrowed from record {short_id(lender.id)}.",
                 ) * bool(lent)
+                if lent:
+                    self._sources.add(lender.id)
                 return lent
         return {}
 
