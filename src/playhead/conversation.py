@@ -150,6 +150,8 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     streamed: bool = False
     whole: bool = False
     """A stream has its terminal event or a finish reason; any other body is complete JSON."""
+    terminated: bool = False
+    """An event stream has the event that its API ends with, so it is whole whatever becomes of the connection."""
     understood: bool = True
     """False for a body that is not this API's at all."""
 

@@ -28,7 +28,6 @@ FRAMINGS = {
     "data on several lines": lambda body: body.replace(b', "', b',\ndata: "'),
     "BOM": lambda body: b"\xef\xbb\xbf" + body,
     "no last blank line": bytes.rstrip,
-    "torn last event": lambda body: body + b'data: {"cho',
 }
 FIELDS = (
     "type role content text parts index delta message choices candidates output input usage error id name model tools"
@@ -68,6 +67,12 @@ def spoiled(value):
 def test_framing_does_not_change_what_a_stream_says(api, framing):
     record = read(api, FRAMINGS[framing](b"".join(STREAMS[api]("a\u2028", "\x85한"))))
     assert (record.outcome, record.response.text, record.usage.output_tokens) == ("ok", "a\u2028\x85한", 10)
+
+
+@pytest.mark.parametrize("api", STREAMS)
+def test_a_torn_event_after_the_last_matters_only_to_gemini_whose_sdk_parses_it(api):
+    record = read(api, b"".join(STREAMS[api]("a")) + b'data: {"cho')
+    assert (record.outcome, record.response.text) == ("interrupted" if api == "gemini" else "ok", "a")
 
 
 @pytest.mark.parametrize("api", STREAMS)

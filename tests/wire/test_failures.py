@@ -15,6 +15,7 @@ ACCOUNT = ("do_not_retry", "do_not_replay_account_state")
 RATE = ("retry_with_backoff", "replay_with_small_fixture_and_backoff")
 TRANSIENT = ("retry_if_idempotent", "replay_if_idempotent")
 OTHER = ("do_not_retry", "inspect_before_replay")
+BROKE_OFF = ("retry_if_idempotent", "inspect_before_replay")
 HEL = chat_chunk({"content": "Hel"})
 PLAIN = json.dumps(chat_reply("Hello")).encode()
 
@@ -62,32 +63,35 @@ def test_a_proxys_error_page_becomes_the_message():
 
 
 @pytest.mark.parametrize(
-    ("api", "body", "code", "retry"),
+    ("api", "body", "code", "classes"),
     [
         (
             "anthropic-messages",
             anthropic_stream()[0] + typed_event({"type": "error", "error": {"type": "overloaded_error"}}),
             "overloaded_error",
-            "retry_if_idempotent",
+            TRANSIENT,
         ),
-        ("openai-chat", HEL + event({"error": {"code": 429}}), "429", "retry_with_backoff"),
-        ("openai-chat", HEL + b'error: {"code": 400, "type": "too_long"}\n\n', "too_long", "do_not_retry"),
-        ("openai-chat", b'{"error": {"code": 502}}', "502", "retry_if_idempotent"),
-        ("openai-responses", typed_event({"type": "error", "code": "slow_down"}), "slow_down", "retry_with_backoff"),
-        ("openai-responses", event({"type": "error", "code": "bad"}), "bad", "do_not_retry"),
+        ("openai-chat", HEL + event({"error": {"code": 429}}), "429", RATE),
+        ("openai-chat", HEL + b'error: {"code": 400, "type": "too_long"}\n\n', "too_long", OTHER),
+        ("openai-chat", b'{"error": {"code": 502}}', "502", TRANSIENT),
+        ("openai-responses", typed_event({"type": "error", "code": "slow_down"}), "slow_down", RATE),
+        ("openai-chat", HEL + event({"error": {"code": "insufficient_quota"}}), "insufficient_quota", ACCOUNT),
+        ("openai-chat", HEL + event({"error": {"code": "rate_limit_exceeded"}}), "rate_limit_exceeded", RATE),
+        ("openai-chat", HEL + event({"error": {"code": "invalid_api_key"}}), "invalid_api_key", KEY),
+        ("openai-responses", event({"type": "error", "code": "bad"}), "bad", OTHER),
         (
             "openai-responses",
             typed_event({"type": "response.failed", "response": {"error": {"code": "server_error"}}}),
             "server_error",
-            "retry_if_idempotent",
+            TRANSIENT,
         ),
-        ("gemini", event({}) + b'{\n "error": {"status": "UNAVAILABLE"}\n}\n', "UNAVAILABLE", "retry_if_idempotent"),
+        ("gemini", event({}) + b'{\n "error": {"status": "UNAVAILABLE"}\n}\n', "UNAVAILABLE", TRANSIENT),
     ],
 )
-def test_an_error_inside_a_200_is_an_error(api, body, code, retry):
+def test_an_error_inside_a_200_is_an_error(api, body, code, classes):
     record = read(200, body, api)
     assert (record.status, record.outcome, record.error_code) == (200, "error", code)
-    assert (record.retry_class, record.replay_class) == (retry, "inspect_before_replay")
+    assert (record.retry_class, record.replay_class) == classes
 
 
 @pytest.mark.parametrize(
@@ -100,7 +104,9 @@ def test_an_error_inside_a_200_is_an_error(api, body, code, retry):
         (200, b"", "broken", ("interrupted", "lost", "retry_if_idempotent", "inspect_before_replay")),
         (200, PLAIN[:-5], "broken", ("interrupted", "lost", "retry_if_idempotent", "inspect_before_replay")),
         (200, b"".join(chat_stream("a")), "abandoned", ("ok", None, None, None)),
-        (200, HEL + chat_chunk(finish="stop"), "broken", ("ok", None, None, None)),
+        (200, HEL + chat_chunk(finish="stop"), "broken", ("interrupted", "lost", *BROKE_OFF)),
+        (200, HEL + chat_chunk(finish="stop"), "abandoned", ("cancelled", "lost", *OTHER)),
+        (200, PLAIN, "broken", ("interrupted", "lost", *BROKE_OFF)),
         (503, b'{"err', "broken", ("error", "lost", *TRANSIENT)),
     ],
 )

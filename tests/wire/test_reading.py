@@ -174,4 +174,4 @@ def test_a_stream_that_ends_early_is_interrupted_and_its_counts_are_not_final(re
 
 def test_bodies_that_cannot_be_read_still_make_a_record_with_notes(record_of):
     record = record_of(b"<html>Welcome</html>", request=b"not json")
-    assert (record["outcome"], record["response"]["text"], len(record["notes"])) == ("ok", None, 2)
+    assert (record["outcome"], record["response"]["text"], len(record["notes"])) == ("error", None, 2)

@@ -10,7 +10,18 @@ from msgspec.structs import replace
 from playhead.conversation import Answer, Media, Message, Part, Reasoning, Text, Tool, ToolCall, ToolResult
 from playhead.record import Usage
 from playhead.wire.api import NOT_UNDERSTOOD, WireApi
-from playhead.wire.documents import Object, as_count, as_list, as_name, as_object, as_text, clean, dump, objects
+from playhead.wire.documents import (
+    Object,
+    as_count,
+    as_index,
+    as_list,
+    as_name,
+    as_object,
+    as_text,
+    clean,
+    dump,
+    objects,
+)
 from playhead.wire.failures import error_in
 from playhead.wire.parts import (
     MediaKind,
@@ -72,6 +83,9 @@ class AnthropicMessages(WireApi):
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
         return dump({"type": "error", "error": {"type": kind, "code": code, "message": message}})
 
+    def _must_be_json(self, name: str, data: str) -> bool:
+        return bool(data) and name not in ("", "ping")
+
     def _messages(self, body: Object) -> Iterator[Message]:
         for part in read_content(body.get("system"), _block):
             yield Message("system", (part,))
@@ -100,7 +114,7 @@ class AnthropicMessages(WireApi):
                 case "content_block_delta":
                     content.extend(event)
                 case "content_block_start":
-                    content.blocks[as_count(event.get("index"))] = as_object(event.get("content_block"))
+                    content.blocks[as_index(event.get("index"))] = as_object(event.get("content_block"))
                 case "message_start":
                     message |= as_object(event.get("message"))
                     usage |= as_object(message.get("usage"))
@@ -116,7 +130,7 @@ class AnthropicMessages(WireApi):
                     message["error"] = event["error"]
         whole = stopped or as_name(message.get("stop_reason")) is not None
         message |= {"content": content.assembled(), "usage": usage or None}
-        return replace(_answer(message, final=whole and counted), whole=whole)
+        return replace(_answer(message, final=whole and counted), whole=whole, terminated=stopped)
 
 
 class _Content:
@@ -129,7 +143,7 @@ class _Content:
     def extend(self, event: Object) -> None:
         delta = as_object(event.get("delta"))
         if field := _DELTAS.get(as_text(delta.get("type"))):
-            self.growth[as_count(event.get("index")), field].append(as_text(delta.get(field)))
+            self.growth[as_index(event.get("index")), field].append(as_text(delta.get(field)))
 
     def assembled(self) -> list[Object]:
         for (index, field), pieces in self.growth.items():

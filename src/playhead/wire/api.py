@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from playhead.conversation import Answer, ApiError, Conversation, Message, Tool
 from playhead.record import Api
 from playhead.wire.documents import Object, as_name, as_object, clean, is_cut_short, parse
-from playhead.wire.failures import read_error
+from playhead.wire.failures import UNFINISHED, error_of_finish, read_error
 from playhead.wire.hazards import Hazard, hazards_of
 from playhead.wire.params import common_name, with_value
 from playhead.wire.streams import array_elements, is_event_stream, server_sent_events
@@ -35,7 +35,10 @@ class WireApi(ABC):
     history_key: str
     """Where a request keeps its messages."""
     terminal: re.Pattern[bytes]
-    """Finds the marker of a stream's last event, or of an error, in raw bytes. A match is at most 64 bytes long."""
+    """Finds what may be a stream's last event, or an error, in raw bytes. A match is at most 64 bytes long.
+
+    A request's own metadata or schema can be echoed with the same marker, so only reading the stream settles it.
+    """
     ends_at_terminal = True
     """False if more may follow that event."""
     spellings: dict[str, tuple[str, ...]]
@@ -59,14 +62,24 @@ class WireApi(ABC):
         if status >= 300:
             return clean(Answer(error=_error_reply(text), whole=True))
         if is_event_stream(text):
-            answer = replace(self._read_events(server_sent_events(text)), streamed=True)
+            answer = replace(self._read_events(server_sent_events(text, self._must_be_json)), streamed=True)
         elif text.startswith("[") and self.family == "gemini":
             answer = replace(self._read_events(array_elements(text)), streamed=True)
         elif isinstance(document := parse(text), dict):
             answer = replace(self._read_document(document), whole=True)
         else:
             answer = Answer() if text.startswith("{") and is_cut_short(body) else NOT_UNDERSTOOD
+        if answer.stop == "other" and (reason := answer.finish_reason):
+            if reason.lower() in UNFINISHED:
+                answer = replace(answer, stop="length")
+            elif answer.error is None and (error := error_of_finish(reason)):
+                answer = replace(answer, error=error)
         return clean(answer)
+
+    def ended_well(self, stream: bytes) -> bool:
+        """Whether a stream has its terminal event and no error, so that its caller needs no more of it."""
+        answer = self.read_response(stream, 200)
+        return answer.terminated and answer.error is None
 
     def model_of(self, path: str, body: Object) -> str | None:
         """The model that a request asks for."""
@@ -108,6 +121,10 @@ class WireApi(ABC):
 
     @abstractmethod
     def _read_events(self, events: Iterable[Object]) -> Answer: ...
+
+    def _must_be_json(self, name: str, data: str) -> bool:
+        """Whether this API's SDK parses an event, and so raises if it is not JSON."""
+        return bool(data)
 
     def _params(self, body: Object) -> Object:
         return {name: value for name, value in body.items() if name not in _NOT_PARAMS and name != self.history_key}

@@ -114,6 +114,11 @@ def as_count(value: Any) -> int | None:
     return value if type(value) is int and 0 <= value < 2**53 else None
 
 
+def as_index(value: Any) -> int | None:
+    """A position in a list, which some hosts write as a string."""
+    return int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 10 else as_count(value)
+
+
 def _utf8(text: str) -> bytes:
     # Python's escape for a lone surrogate is also JSON's.
     return text.encode("utf-8", "backslashreplace")

@@ -5,7 +5,7 @@ from typing import Any
 
 from playhead.conversation import ApiError
 from playhead.record import ReplayClass, RetryClass
-from playhead.wire.documents import Object, as_count, as_name, as_object, dump
+from playhead.wire.documents import Object, as_count, as_index, as_name, as_object, dump
 
 _TRANSIENT_STATUSES = frozenset({408, 500, 502, 503, 504, 529})
 _BAD_KEY = re.compile(
@@ -19,7 +19,42 @@ _SPENT_QUOTA = re.compile(
     r'|insufficient (?:balance|credits)|credits are depleted|"quota_?id":"[^"]{0,200}perday'
 )
 _RATE_LIMITED = re.compile(r'rate_limit|slow_down|resource_exhausted|"code":"?429')
-_PROVIDER_FAULT = re.compile(r'overloaded|server_error|api_error|timeout|unavailable|"internal"|"code":"?5\d\d')
+_PROVIDER_FAULT = re.compile(
+    r'overloaded|server_error|api_error|timeout|unavailable|"internal"|internal_error|deadline_exceeded|unreadable_reply'
+    r'|"code":"?5\d\d'
+)
+_FAILED_FINISHES = {
+    **dict.fromkeys(("error", "network_error", "insufficient_system_resource", "abort"), 502),
+    "pup_limited_disabled": 403,
+    **dict.fromkeys(
+        (
+            *("schema_enforcement_failed", "malformed_function_call", "malformed_response", "malformed_tool_use"),
+            *("malformed_model_output", "unexpected_tool_call", "too_many_tool_calls", "missing_thought_signature"),
+            *("no_image", "image_other", "OTHER"),
+        ),
+        422,
+    ),
+}
+"""The finish reasons that say that the answer failed, each with the status that would have said the same.
+
+One table serves every API, since hosts and traces pass on each other's words. Only Gemini's `OTHER` is a failure:
+tracing libraries write `other` for any reason that they do not know.
+"""
+UNFINISHED = frozenset({"continuation", "server_timeout", "cancelled"})
+"""The finish reasons, in lower case, with which a provider stops in the middle of an answer of its own accord."""
+
+
+def error_of_finish(reason: str | None, message: str | None = None) -> ApiError | None:
+    """The error that a finish reason stands for, if it is a failure. `message` is the provider's own."""
+    if _status_of_finish(reason) is None:
+        return None
+    return ApiError(code=reason, message=message or f"The provider ended its answer with the finish reason {reason}.")
+
+
+def _status_of_finish(reason: str | None) -> int | None:
+    # Gemini's copy of the chat API writes "function_call_filter: MALFORMED_FUNCTION_CALL".
+    word = (reason or "").rpartition(" ")[2]
+    return _FAILED_FINISHES.get(word) or _FAILED_FINISHES.get(word.lower())
 
 
 def error_in(document: Object) -> ApiError | None:
@@ -41,7 +76,11 @@ def classify(status: int | None, error: ApiError | None) -> tuple[RetryClass, Re
     """What the application should do about a call that did not succeed, and what an engineer may do afterwards."""
     if status is None:
         return "retry_if_idempotent", "inspect_client_side_failure"
-    said = dump([error.code, error.message, error.value]).decode().lower() if error else ""
+    if status < 300:
+        if error is None:
+            return "retry_if_idempotent", "inspect_before_replay"
+        status = implied_status(error)
+    said = _words_of(error) if error else ""
     if status == 401 or (status in (400, 403) and _BAD_KEY.search(said)):
         return "do_not_retry", "do_not_replay_fix_key_source"
     if status == 402 or (status in (400, 403, 429) and _SPENT_QUOTA.search(said)):
@@ -50,11 +89,20 @@ def classify(status: int | None, error: ApiError | None) -> tuple[RetryClass, Re
         return "retry_with_backoff", "replay_with_small_fixture_and_backoff"
     if status in _TRANSIENT_STATUSES:
         return "retry_if_idempotent", "replay_if_idempotent"
-    return _retry_after_success_status(said) if status < 300 else "do_not_retry", "inspect_before_replay"
+    return "do_not_retry", "inspect_before_replay"
 
 
-def _retry_after_success_status(said: str) -> RetryClass:
-    """A reply that began well either broke off, saying nothing, or ended in an error that gives its own kind."""
-    if _RATE_LIMITED.search(said) and not _SPENT_QUOTA.search(said):
-        return "retry_with_backoff"
-    return "retry_if_idempotent" if not said or _PROVIDER_FAULT.search(said) else "do_not_retry"
+def implied_status(error: ApiError) -> int:
+    """The status that an error would have had, if it had not come inside a reply that began well."""
+    number = as_index(as_object(error.value).get("code", error.code))
+    if number and 400 <= number < 600:
+        return number
+    if error.value is None and (status := _status_of_finish(error.code)):
+        return status
+    said = _words_of(error)
+    meanings = ((_BAD_KEY, 401), (_SPENT_QUOTA, 402), (_RATE_LIMITED, 429), (_PROVIDER_FAULT, 502))
+    return next((status for words, status in meanings if words.search(said)), 400)
+
+
+def _words_of(error: ApiError) -> str:
+    return dump([error.code, error.message, error.value]).decode().lower()

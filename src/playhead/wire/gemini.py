@@ -22,8 +22,8 @@ from playhead.conversation import (
 )
 from playhead.record import Usage
 from playhead.wire.api import NOT_UNDERSTOOD, WireApi
-from playhead.wire.documents import Object, as_count, as_list, as_name, as_object, as_text, dump, objects
-from playhead.wire.failures import error_in
+from playhead.wire.documents import Object, as_count, as_index, as_list, as_name, as_object, as_text, dump, objects
+from playhead.wire.failures import error_in, error_of_finish
 from playhead.wire.parts import (
     Stop,
     function_tool,
@@ -35,9 +35,13 @@ from playhead.wire.parts import (
     total,
     turn,
 )
+from playhead.wire.streams import TORN
 
 _MODEL = re.compile(r"/(models|tunedModels|endpoints)/([^/?]+)(?=(?::|%3[Aa])(?:streamG|g)enerateContent)")
-_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY", "MODEL_ARMOR")
+_FILTERS = (
+    *("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE", "ESCALATION", "MODEL_ARMOR"),
+    *("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION"),
+)
 _STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length", **dict.fromkeys(_FILTERS, "filtered")}
 _NUMBERED_FINISHES = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION", 5: "OTHER"}
 """Google's gRPC-style clients ask for enums as numbers. Past these, the two services number them differently."""
@@ -129,8 +133,10 @@ def _answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
     reply: Object = {}
     usage: Object = {}
     pieces: list[Part] = []
-    finish_reason = error = None
+    finish_reason = finish_message = error = None
+    is_torn = False
     for chunk in chunks:
+        is_torn = chunk is TORN
         reply |= chunk
         error = error or error_in(chunk)
         counts = as_object(chunk.get("usageMetadata"))
@@ -138,21 +144,28 @@ def _answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
             usage.clear()
         usage |= counts
         for candidate in objects(chunk.get("candidates")):
-            if not candidate.get("index"):
+            if not as_index(candidate.get("index")):
                 pieces += read_content(as_object(candidate.get("content")).get("parts"), _part)
                 finish_reason = _word(candidate.get("finishReason"), _NUMBERED_FINISHES) or finish_reason
+                finish_message = as_name(candidate.get("finishMessage")) or finish_message
                 break
     feedback = as_object(reply.get("promptFeedback"))
     if blocked := _word(feedback.get("blockReason"), {}):
         pieces.append(Refusal(as_name(feedback.get("blockReasonMessage")) or f"The prompt was blocked: {blocked}."))
     parts, finish_reason = tuple(_joined(pieces)), finish_reason or blocked
-    whole = complete or finish_reason is not None
+    whole = complete or (finish_reason is not None and not is_torn)
+    stop = "filtered" if blocked else stop_of(finish_reason, _STOPS, parts)
+    if finish_reason == "UNEXPECTED_TOOL_CALL" and ToolCall in map(type, parts):
+        # The call is whole, though its tool was not declared, and the SDK hands it to the application.
+        stop = "tool_calls"
+    elif stop == "other":
+        error = error or error_of_finish(finish_reason, finish_message)
     return Answer(
         id=as_name(reply.get("responseId")),
         model=as_name(reply.get("modelVersion")),
         parts=parts,
         finish_reason=finish_reason,
-        stop="filtered" if blocked else stop_of(finish_reason, _STOPS, parts),
+        stop=stop,
         usage=_usage(usage, final=whole),
         raw_usage=usage or None,
         service_tier=as_name(usage.get("serviceTier")),
@@ -163,7 +176,9 @@ def _answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
 
 def _word(value: Any, names: dict[int, str]) -> str | None:
     """An enum's value, which may come as a number."""
-    return names.get(number, str(number)) if (number := as_count(value)) else as_name(value)
+    if number := as_count(value):
+        return names.get(number, str(number))
+    return None if as_text(value).endswith("_UNSPECIFIED") else as_name(value)
 
 
 def _joined(pieces: list[Part]) -> Iterator[Part]:

@@ -27,7 +27,7 @@ class OpenAIApi(WireApi):
 
     family = "openai"
     # The look-behind follows the literal, so that the search can skip ahead to it.
-    terminal = re.compile(rb'data:(?<![^\r\n]data:) ?(?:\[DONE\]|\{ ?"error")')
+    terminal = re.compile(rb'data:(?<![^\r\n]data:) ?(?:\[DONE\]|\{ ?"error": ?[{"])')
 
     def model_of(self, path: str, body: Object) -> str | None:
         if model := super().model_of(path, body):
@@ -42,6 +42,9 @@ class OpenAIApi(WireApi):
     def error_body(self, status: int, code: str, message: str) -> bytes:
         kind = "server_error" if status >= 500 else "invalid_request_error"
         return dump({"error": {"message": message, "type": kind, "param": None, "code": code}})
+
+    def _must_be_json(self, name: str, data: str) -> bool:
+        return True
 
     def _tools(self, body: Object) -> Iterable[Tool]:
         return map(read_tool, objects(body.get("tools")) + objects(body.get("functions")))

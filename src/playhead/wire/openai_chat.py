@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
 from playhead.conversation import Answer, Media, Message, Other, Part, Reasoning, Refusal, Text, ToolCall, ToolResult
 from playhead.wire.api import NOT_UNDERSTOOD
-from playhead.wire.documents import Object, as_count, as_list, as_name, as_object, as_text, dump, objects
+from playhead.wire.documents import Object, as_index, as_list, as_name, as_object, as_text, dump, objects
 from playhead.wire.failures import error_in
 from playhead.wire.openai import OpenAIApi, read_part, read_usage
 from playhead.wire.parts import Stop, bare, read_arguments, read_content, role_of, stop_of
@@ -17,9 +19,11 @@ _STOPS: dict[str, Stop] = {
     "eos": "end",
     "length": "length",
     "model_length": "length",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
     "tool_calls": "tool_calls",
     "function_call": "tool_calls",
-    "content_filter": "filtered",
+    **dict.fromkeys(("content_filter", "sensitive", "safety", "recitation", "refusal"), "filtered"),
 }
 _INLINE_REASONING = re.compile(r"\s*<(think|thought)>")
 
@@ -38,10 +42,14 @@ class OpenAIChat(OpenAIApi):
         return map(_message, as_list(body.get("messages")))
 
     def _read_document(self, document: Object) -> Answer:
-        if document.keys().isdisjoint(("choices", "error", "usage")):
+        choices = objects(document.get("choices"))
+        if not (choices or document.get("error") or document.get("usage")):
             return NOT_UNDERSTOOD
-        # A whole reply reads as a stream of one chunk.
-        return self._read_events([document, DONE])
+        if not choices and not document.get("error"):
+            document = document | {"error": {"code": "empty_reply", "message": "The provider's reply has no choices."}}
+        # A whole reply reads as a stream of one chunk. Applications take the first choice, whatever its index.
+        first = [choice | {"index": 0, "delta": choice.get("message") or choice.get("delta")} for choice in choices[:1]]
+        return replace(self._read_events([document | {"choices": first}, DONE]), terminated=False)
 
     def _read_events(self, events: Iterable[Object]) -> Answer:
         message = _Assembly()
@@ -59,12 +67,16 @@ class OpenAIChat(OpenAIApi):
                 usage = chunk["usage"] or usage
             if "x_groq" in chunk:
                 usage = usage or as_object(chunk["x_groq"]).get("usage")
+            if done:  # SDKs read no further, but what is counted later is billed all the same.
+                continue
             if "error" in chunk:
                 error = error or error_in(chunk)
             choices = chunk.get("choices")
             for choice in choices if isinstance(choices, list) else (choices,):
-                if isinstance(choice, dict) and not choice.get("index"):
-                    if isinstance(delta := choice.get("delta") or choice.get("message"), dict):
+                if isinstance(choice, dict) and (choice.get("index") or "0") == "0":
+                    # Beside its deltas, Perplexity repeats the whole message so far.
+                    delta = choice.get("delta")
+                    if isinstance(delta := choice.get("message") if delta is None else delta, dict):
                         message.add(delta)
                     finish_reason = choice.get("finish_reason") or finish_reason
                     if "error" in choice:
@@ -83,6 +95,7 @@ class OpenAIChat(OpenAIApi):
             service_tier=as_name(tier),
             error=error,
             whole=whole,
+            terminated=done,
         )
 
 
@@ -203,7 +216,7 @@ class _Assembly:
             self.others.append(Media(kind="audio", data=data, file_id=None if data else held_as))
 
     def _add_call(self, fragment: Object, *, follows_another: bool) -> None:
-        index, call_id = as_count(fragment.get("index")), as_name(fragment.get("id"))
+        index, call_id = as_index(fragment.get("index")), as_name(fragment.get("id"))
         call = self.call_at.get(index)
         # Some hosts give every call the same index, or none: then a named fragment with a new id starts the next.
         is_named = as_object(fragment.get("function") or fragment.get("custom")).get("name")

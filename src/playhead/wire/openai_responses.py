@@ -10,12 +10,16 @@ from msgspec.structs import replace
 
 from playhead.conversation import Answer, Message, Other, Part, Reasoning, Role, Tool, ToolCall, ToolResult
 from playhead.wire.api import NOT_UNDERSTOOD
-from playhead.wire.documents import Object, as_count, as_list, as_name, as_object, as_text, objects
+from playhead.wire.documents import Object, as_index, as_list, as_name, as_object, as_text, objects
 from playhead.wire.failures import error_in, read_error
 from playhead.wire.openai import OpenAIApi, read_part, read_tool, read_usage
 from playhead.wire.parts import Stop, bare, read_arguments, read_content, role_of, stop_of
 
-_STOPS: dict[str, Stop] = {"completed": "end", "max_output_tokens": "length", "content_filter": "filtered"}
+_STOPS: dict[str, Stop] = {
+    "completed": "end",
+    "content_filter": "filtered",
+    **dict.fromkeys(("incomplete", "max_output_tokens"), "length"),
+}
 _LAST_EVENTS = frozenset({"response.completed", "response.incomplete", "response.failed", "response.done"})
 _BUILT_IN_CALLS = frozenset({"computer_call", "local_shell_call", "shell_call", "apply_patch_call"})
 """Tools that OpenAI defines and the caller runs."""
@@ -69,8 +73,8 @@ class OpenAIResponses(OpenAIApi):
                 output.extend(event, *_DELTAS[kind])
             elif kind in ("response.output_item.added", "response.output_item.done"):
                 output.put(event)
-            elif "response" in event:
-                response = as_object(event["response"])
+            elif isinstance(event.get("response"), dict):
+                response = event["response"]
                 whole = whole or kind in _LAST_EVENTS
             elif kind == "error" or event.get("error"):
                 error = error or error_in(event) or read_error(event)
@@ -78,7 +82,7 @@ class OpenAIResponses(OpenAIApi):
         if not (whole and response.get("output")):
             response = response | {"output": output.items()}
         answer = _answer(response if whole else response | {"status": None}, final=whole)
-        return replace(answer, error=error or answer.error, whole=whole)
+        return replace(answer, error=error or answer.error, whole=whole, terminated=whole)
 
 
 class _Output:
@@ -89,12 +93,12 @@ class _Output:
         self.growth: defaultdict[int | None, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
 
     def put(self, event: Object) -> None:
-        index = as_count(event.get("output_index"))
+        index = as_index(event.get("output_index"))
         self.by_index[index] = as_object(event.get("item"))
         self.growth.pop(index, None)
 
     def extend(self, event: Object, kind: str, field: str) -> None:
-        index = as_count(event.get("output_index"))
+        index = as_index(event.get("output_index"))
         if index not in self.by_index:
             self.by_index[index] = {"type": kind, "role": "assistant"}
         self.growth[index][field].append(as_text(event.get("delta")))
@@ -119,7 +123,7 @@ def _answer(response: Object, *, final: bool) -> Answer:
         model=as_name(response.get("model")),
         parts=parts,
         finish_reason=status,
-        stop=stop_of(cause or status, _STOPS, parts),
+        stop=stop_of(cause if cause in _STOPS else status, _STOPS, parts),
         usage=read_usage(as_object(usage), "input_tokens", "output_tokens", final=final),
         raw_usage=usage,
         service_tier=as_name(response.get("service_tier")),

@@ -22,8 +22,8 @@ from playhead.record import (
     Timing,
 )
 from playhead.wire import APIS
-from playhead.wire.documents import MAX_DEPTH, as_name, as_object, clean, parse_object
-from playhead.wire.failures import classify
+from playhead.wire.documents import MAX_DEPTH, as_name, as_object, clean, parse_object, too_deep
+from playhead.wire.failures import UNFINISHED, classify
 from playhead.wire.histories import Request, read_request
 from playhead.wire.provenance import ANSWER, REQUEST_BODY, lacks
 from playhead.wire.scenario import fingerprint
@@ -33,6 +33,9 @@ REPLY_BODY = "the reply's body"
 
 _NO_ANSWER = Answer(understood=False)
 _NO_ERROR = ApiError()
+_NOT_AN_ANSWER = ApiError(
+    code="unreadable_reply", message="The provider's reply has a good status, but holds no answer of this API's."
+)
 _PREVIEW_LENGTH = 100
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id")
 _UNREADABLE_REQUEST = (
@@ -135,8 +138,9 @@ def _reading(exchange: Exchange, request: Request, answer: Answer) -> Reading:
 def _outcome(exchange: Exchange, conversation: Conversation, answer: Answer) -> Outcome:
     if answer.error is not None:
         return "error"
-    if answer.understood and answer.whole:
-        return "ok"
+    # Short of a terminal event, a caller waits for the end of the reply, and fails with its connection.
+    if answer.understood and answer.whole and (answer.terminated or exchange.ending == "complete"):
+        return "interrupted" if _was_unfinished(answer) else "ok"
     if exchange.ending == "abandoned":
         return "cancelled"
     if exchange.status is None:
@@ -144,7 +148,13 @@ def _outcome(exchange: Exchange, conversation: Conversation, answer: Answer) -> 
     never_began = conversation.stream and not exchange.response and not _reply_left_out(exchange)
     if answer.understood or never_began or exchange.ending != "complete":
         return "interrupted"
-    return "error" if exchange.failure else "ok"
+    # A reply that was not kept, or is too deep for Playhead, may well have been an answer.
+    may_be_answer = _reply_left_out(exchange) or too_deep(exchange.response)
+    return "ok" if may_be_answer and not exchange.failure else "error"
+
+
+def _was_unfinished(answer: Answer) -> bool:
+    return answer.stop == "length" and (answer.finish_reason or "").lower() in UNFINISHED
 
 
 def _stream_was_translated(exchange: Exchange) -> bool:
@@ -164,6 +174,12 @@ def _error(exchange: Exchange, answer: Answer, outcome: Outcome) -> ApiError:
         return _NO_ERROR
     code, message = exchange.failure or (None, None)
     said = answer.error or _NO_ERROR
+    if answer.error is None and not exchange.failure:
+        if _was_unfinished(answer):
+            reason = answer.finish_reason
+            return ApiError(code=reason, message=f"The provider stopped before the end of its answer ({reason}).")
+        if outcome == "error" and exchange.status is not None:
+            return _NOT_AN_ANSWER
     return ApiError(code=said.code or code, message=said.message or message)
 
 

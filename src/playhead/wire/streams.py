@@ -1,7 +1,7 @@
-"""Streamed replies, cut into their JSON events. What is torn or is not JSON is passed over."""
+"""Streamed replies, cut into their JSON events."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -9,6 +9,11 @@ from playhead.wire.documents import MAX_DEPTH, Object, decode_prefix, parse, too
 
 DONE: Object = {"type": "[DONE]"}
 """Stands for `data: [DONE]`, which is not JSON. Compare by identity."""
+TORN: Object = {}
+"""Stands for a last event that was cut short. Compare by identity."""
+_UNREADABLE: Object = {
+    "error": {"code": "unreadable_reply", "message": "An event in the provider's stream is not valid JSON."}
+}
 
 _EVENT_STREAM = re.compile(r"(?:data|event|id|retry|error|):")
 _PLAIN_NAME = re.compile(r"event: (?!error)[\w.]+\n")
@@ -21,11 +26,15 @@ def is_event_stream(text: str) -> bool:
     return _EVENT_STREAM.match(text) is not None
 
 
-def server_sent_events(text: str) -> Iterator[Object]:
-    """The data of each event. However an error is framed, it comes as an object with the key `error`."""
+def server_sent_events(text: str, must_be_json: Callable[[str, str], bool] | None = None) -> Iterator[Object]:
+    """The data of each event. However an error is framed, it comes as an object with the key `error`.
+
+    An event that is not JSON is passed over, unless `must_be_json` holds for its name and data. Then it is an error.
+    """
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-    for block in text.split("\n\n"):
+    blocks = text.split("\n\n")
+    for block in blocks:
         # Nearly every event is one line of data, perhaps after its name, and too short to be too deep.
         head, _, data = block.partition("data: ")
         if (not head or _PLAIN_NAME.fullmatch(head)) and len(data) <= 2 * MAX_DEPTH and "\n" not in data:
@@ -34,14 +43,20 @@ def server_sent_events(text: str) -> Iterator[Object]:
                 continue
             except (ValueError, RecursionError):
                 pass
-        name, data = _fields(block)
-        event = parse(data) if data else None
+        name, data = _fields(block.lstrip("\n"))
+        event = parse(data, TORN) if data else TORN
         if name == "error" and data and not (isinstance(event, dict) and event.get("error")):
             yield {"error": event or data}
-        elif isinstance(event, dict):
-            yield event
-        elif data.strip() == "[DONE]":
+        elif event is not TORN:
+            if isinstance(event, dict):
+                yield event
+        elif data.lstrip().startswith("[DONE]"):
             yield DONE
+        elif (name or data) and not too_deep(data.encode()):
+            if block is blocks[-1]:
+                yield TORN
+            elif must_be_json and must_be_json(name, data):
+                yield _UNREADABLE
 
 
 def array_elements(text: str) -> Iterator[Object]:

@@ -7,6 +7,7 @@ from playhead.formats.rebuilding.request import chat_message
 from playhead.record import Api, Usage
 from playhead.wire import APIS
 from playhead.wire.documents import Object, dump, parse_object
+from playhead.wire.failures import UNFINISHED, error_of_finish
 from playhead.wire.parts import Stop, total
 from playhead.wire.translate.replies import translate_reply
 from playhead.wire.translate.requests.request import given
@@ -79,6 +80,9 @@ def _translated(api: Api, answer: Answer) -> Object | None:
 
 def _holds(api: Api, reply: Object, answer: Answer) -> bool:
     read = APIS[api].read_response(dump(reply), 200)
+    reason = answer.finish_reason or ""
+    if (error_of_finish(reason) or reason.lower() in UNFINISHED) and read.finish_reason != reason:
+        return False
     said, meant = (replace(each.as_response(), finish_reason=None, text=each.text) for each in (read, answer))
     return said == meant and _counts(read.usage) == _counts(answer.usage)
 

@@ -4,12 +4,10 @@ from typing import NamedTuple
 
 from playhead.conversation import Answer, ApiError
 from playhead.wire.api import WireApi
-from playhead.wire.documents import as_count, as_object
-from playhead.wire.failures import classify
+from playhead.wire.failures import classify, implied_status
 
 _BAD_GATEWAY = 502
 _OVERLOADED = 529
-_STATUS_OF_CLASS = {"retry_with_backoff": 429, "retry_if_idempotent": _BAD_GATEWAY, "do_not_retry": 400}
 
 
 class Failure(NamedTuple):
@@ -34,7 +32,7 @@ def error_of(answer: Answer, status: int, target: WireApi) -> Failure | None:
 def _stated(error: ApiError, status: int, target: WireApi) -> Failure:
     message = error.message or f"The provider failed with status {status}, and gave no reason."
     if status < 300:
-        status = _implied_status(error, status)
+        status = implied_status(error)
     match classify(status, error)[1]:
         case "do_not_replay_fix_key_source":  # Gemini says this with a 400.
             return Failure(401, "invalid_api_key", message)
@@ -45,9 +43,3 @@ def _stated(error: ApiError, status: int, target: WireApi) -> Failure:
     elif status == _OVERLOADED and target.family == "gemini":  # Its SDK retries only the standard statuses.
         status = 503
     return Failure(status, error.code or "provider_error", message)
-
-
-def _implied_status(error: ApiError, status: int) -> int:
-    """The status for an error that came inside a reply that began well."""
-    number = as_count(as_object(error.value).get("code"))
-    return number if number and 400 <= number < 600 else _STATUS_OF_CLASS[classify(status, error)[0]]
