@@ -18,7 +18,7 @@ from sqlalchemy import (
     true,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -207,6 +207,20 @@ judge_calls = Table(
     Column("calls", BigInteger, nullable=False),
 )
 """How many calls each judge has made on each day, in UTC."""
+
+spending = Table(
+    "spending",
+    metadata,
+    Column("account", _Text, primary_key=True),
+    Column("ledger", _Text, primary_key=True),
+    Column("holder", _Text, primary_key=True),
+    Column("charges", BigInteger, nullable=False),
+    Column("recorded", Text, nullable=False),
+    Column("estimated", Text, nullable=False),
+    Column("updated", Double, nullable=False),
+    Index("ix_spending_account_updated", "account", "updated"),
+)
+"""The totals of each machine's budget ledgers after so many `charges`. `holder` is a hash, never a name."""
 
 offsets = Table(
     "offsets",
