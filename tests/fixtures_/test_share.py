@@ -101,7 +101,6 @@ def test_a_rate_limit_is_shared_whole(project, provider):
             "model": "gpt-4o-mini",
             "provider": None,
             "rates": {"input": "0.15"},
-            "multiplier": "1",
             "account_group": "group_1",
             "service_tier": None,
             "above_tokens": None,
@@ -154,8 +153,24 @@ def test_a_source_is_kept_only_if_it_is_a_plain_public_link(project):
     project.configure("".join(f'[[prices]]\nmodel = "{link}"\ninput = 1\nsource = "{link}"\n' for link in links))
     with project.gateway() as gateway:
         fixtures = [playhead.share(gateway.call(question(model=link)).id) for link in links]
-    assert [(each.price_row.source, each.sources) for each in fixtures[:-1]] == [(None, ())] * len(private)
+    assert [(each.price_row, each.sources) for each in fixtures[:-1]] == [(None, ())] * len(private)
     assert fixtures[-1].sources == ("https://example.com/p",)
+
+
+def test_negotiated_rates_and_the_multiplier_are_never_shared(project, provider):
+    provider.answer = lambda request: request.reply(chat_reply("Hi", model=request.json["model"]))
+    project.configure('[[prices]]\nmodel = "gpt-4o"\ninput = 1.7319\noutput = 6.4217\nchecked = 2026-09-10\n')
+    settings = (project.path / "playhead.toml").read_text()
+    project.write("playhead.toml", settings.replace("api_key_env", "price_multiplier = 0.6173\napi_key_env", 1))
+    with project.gateway() as gateway:
+        ids = [gateway.call(question(model=model)).id for model in ("gpt-4o", "gpt-4o-mini")]
+    negotiated, bundled = [project.cli("share", id).stdout for id in ids]
+
+    assert not [word for word in ("1.7319", "6.4217", "0.6173", "multiplier") if word in negotiated + bundled]
+    assert json.loads(negotiated)["price_row"] is None
+    assert json.loads(negotiated)["pricing_checked_date"] == "2026-09-10"
+    assert json.loads(negotiated)["pricing_snapshot_id"] == project.json("show", ids[0])["cost"]["pricing_snapshot_id"]
+    assert json.loads(bundled)["price_row"]["rates"]["input"] == "0.15"
 
 
 def test_what_a_reply_says_is_kept_only_if_well_formed():

@@ -65,7 +65,7 @@ model = "gpt-4o-MARKER"
 provider = "MARKER"
 account_group = "MARKER"
 service_tier = "MARKER"
-source = "https://example.com/?MARKER"
+source = "https://example.com/prices#MARKER"
 input = 1
 """.replace("MARKER", MARKER)
 
