@@ -258,3 +258,16 @@ def test_real_cassettes_come_in_whole_and_priced(project):
             assert record.cost.usd > 0
         else:
             assert record.error_message
+
+
+@pytest.mark.parametrize("start", ["<HOST>", "<HOST>/v1", "https://<HOST>:<PORT>/v1", "%3CHOST%3E", "{{ host }}"])
+def test_a_url_may_begin_with_a_placeholder(project, start):
+    assert bring(project, interaction(uri=f"{start}/chat/completions")).imported == 1
+    ((record, exchange),) = kept()
+    assert (record.execution.provider, exchange.path, exchange.request) == ("host", "/chat/completions", ASKED)
+    assert record.source.lacks == ("the provider's address",)
+
+
+def test_a_time_may_be_a_spreadsheets_serial_number(project):
+    bring(project, interaction() | {"recorded_at": 46261.5})
+    assert kept()[0][0].created_at == datetime(2026, 8, 27, 12, tzinfo=UTC)

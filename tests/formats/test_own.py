@@ -174,6 +174,13 @@ def test_an_export_of_format_1_opens(project):
     assert [score["name"] for score in record["evaluation"]["scores"]] == ["cites"]
 
 
+def test_whole_numbers_may_have_become_floats(project, elsewhere):
+    other = elsewhere()
+    imported([sample()], other)
+    assert imported([json.loads(json.dumps(sample()), parse_int=float)]).imported == 1
+    assert project.json("show") == project.json("show", "--config", "elsewhere/playhead.toml")
+
+
 def test_a_bad_line_is_named_and_costs_no_other():
     metadata = sample()["record"]
     bad = {

@@ -27,6 +27,8 @@ def listed(project, *arguments):
         "MODEL;INPUT;CACHE_READ;OUTPUT;VALID FROM\nbig;1,914;0,0637362;5,742;27.08.2026\n",
         "model\tinput/1K\tcache hit/1K\toutput/1K\tdate\nbig\t0.001914\t0.0000637362\t0.005742\t8/27/2026\n",
         "name,model,batch in,input,cached,output,date\nBig One,big,1,1.914,0.0637362,5.742,2026-08-27T00:00+08:00",
+        HEADER + "big,,$0.001914 / 1K tokens,$0.0000000637362 per token,5.742/MTok,46261\nauto,,-1,,-1,\n",
+        "model;input;cached;output;date\rbig;1,914;0,0637362;5,742;46261,75\r",
         json.dumps([ROW]),
         json.dumps({"data": {"currency": "USD", "models": [ROW]}}),
         '{"effective": "2026-08-27", "prices": {"big": {"input_cost_per_token": 1.914e-6,'
@@ -43,6 +45,9 @@ def test_lists_read_alike_however_they_are_spelled(project, text):
     [
         (LIST + "small,,1,,2,01/02/2026\n", "line 3, effective date: '01/02/2026' could be read as more than one"),
         (LIST + 'small,,"1,234",,2,\n', "line 3, input: '1,234' could mean 1.234 or 1234"),
+        ("model;input;output\nbig;1.200;0,5\n", "line 2, input: '1.200' could mean 1.200 or 1200"),
+        (LIST + "small,,-2,,2,\n", "'-2' is not a price"),
+        ("model,input (руб),output\nbig,1,2\n", "may name another currency"),
         (LIST + "small,,€1,,2,\n", "line 3, input: '€1' is not in US dollars"),
         (LIST + "small,,,,2,\n", "'small' has no input price"),
         (LIST + "small,,1,5,,2,2026-08-27\n", "line 3 has 7 values for 6 columns"),
@@ -121,3 +126,41 @@ def test_settings_win_over_lists_and_lists_over_the_bundled_table(project):
     assert "$7 per million tokens" in project.cli("prices", "show", "gpt-4o-mini").stdout
     assert {row["origin"] for row in listed(project, "gpt-4o-m*")} == {"settings", "imported", "bundled"}
     assert len(project.cli("prices", "ls").stdout.splitlines()) == 3
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("name", ["modèle", "café-größe", "a\N{EN DASH}b"])
+def test_a_list_reads_alike_in_each_encoding_that_excel_saves(project, encoding, name):
+    file = project.path / "list.csv"
+    file.write_bytes(f"model;input;output\r\n{name};0,5;1.200,75\r\n".encode(encoding))
+    project.cli("prices", "import", file)
+    assert [(row["model"], row["rates"]) for row in listed(project)] == [(name, {"input": "0.5", "output": "1200.75"})]
+    file.write_bytes(f"model;input (€);output\r\n{name};1;2\r\n".encode(encoding))
+    assert "other than US dollars" in project.cli("prices", "import", file, expect=2).stderr
+
+
+def test_an_amount_is_never_taken_for_a_unit(project):
+    load(project, HEADER + 'big,,1.000,1000,"1,000.00",\n')
+    assert listed(project)[0]["rates"] == {"input": "1", "cache_read": "1000", "output": "1000"}
+
+
+@pytest.mark.parametrize(
+    ("column", "first", "second"),
+    [
+        ("checked", "", ""),
+        ("checked", "2026-08-01", "2026-09-01"),
+        ("effective", "2026-08-01", "2026-08-01"),
+        ("effective", "", "2026-09-01"),
+    ],
+)
+def test_the_list_that_was_imported_last_is_in_force(project, column, first, second):
+    added = []
+    for rate, day in [("1", first), ("2", second), ("1", first), ("1", first), ("2", second)]:
+        added.append(json.loads(load(project, f"model,input,{column}\nbig,{rate},{day}\n", "--json").stdout)["added"])
+        assert project.json("prices", "show", "big")["rates"]["input"] == rate
+    assert added == [1, 1, 1, 0, 1]
+
+
+def test_an_import_says_when_a_later_date_keeps_another_price_in_force(project):
+    load(project, HEADER + "big,Maker,3,,6,2026-09-01\n")
+    assert "stays in force, for: big" in load(project, LIST).stderr

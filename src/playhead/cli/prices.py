@@ -113,12 +113,14 @@ def import_(
     mirror.refresh(settings, at_once=True)
     if as_json:
         prices = [price.to_dict() for price in done.prices]
-        write_json({"added": done.added, "prices": prices, "skipped": done.skipped, "ignored": done.ignored})
+        unused = {"skipped": done.skipped, "ignored": done.ignored, "outdated": done.outdated}
+        write_json({"added": done.added, "prices": prices} | unused)
         return
     print(price_table(done.prices))
     tell(f"Imported {counted(done.added, 'new price')}, of {len(done.prices):,} in the list.")
     _tell_of("Rows with no model's price were skipped", done.skipped)
     _tell_of("These columns were not used", done.ignored)
+    _tell_of("Another list has a later effective date, and so stays in force, for", done.outdated)
     if provider is None and any(price.provider is None for price in done.prices):
         tell("A price with no provider holds at every provider. To import a list for one, add --provider NAME.")
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from playhead.exchange import EPOCH
 from playhead.formats.entries import Unreadable
+from playhead.settings.spellings import serial_time
 
 _NUMBER = re.compile(r"\d{9,}(\.\d*)?")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ] ?(\d\d?)(?=:))?")
@@ -22,7 +23,10 @@ _ADVICE = "write it like 2026-03-14T09:30:00Z"
 
 
 def microseconds(value: Any) -> int | None:
-    """Since 1970, from ISO 8601, an HTTP date or Unix seconds; None if there is no value. No zone means UTC."""
+    """Since 1970, from ISO 8601, an HTTP date, Unix seconds or a spreadsheet's serial number.
+
+    None if there is no value. No zone means UTC.
+    """
     if isinstance(value, str):
         value = value.strip().upper()
     if value is None or value == "":
@@ -37,6 +41,7 @@ def microseconds(value: Any) -> int | None:
 
 
 def _count(value: Any) -> int:
+    value = serial_time(value) or value
     if type(value) in (int, float) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
         return round(float(value) * 10**6)
     moment = _moment(value.isoformat() if isinstance(value, date) else str(value))

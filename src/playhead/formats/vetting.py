@@ -24,9 +24,12 @@ _MISSING = re.compile(r"Object missing required field `(\w+)`")
 
 
 def converted(data: Any, kind: type[_T], within: str = "") -> _T:
-    """A parsed value as a struct. A fault names its key, and not its value."""
+    """A parsed value as a struct. A fault names its key, and not its value.
+
+    Tools such as pandas write whole numbers as `1.0`, and those count as whole.
+    """
     try:
-        return msgspec.convert(data, kind)
+        return msgspec.convert(data, kind, strict=False)
     except msgspec.ValidationError as error:
         place, missing = _PLACE.search(str(error)), _MISSING.match(str(error))
         key = ".".join(filter(None, [within, place and place[1], missing and missing[1]]))

@@ -143,9 +143,7 @@ def _fits(price: Price, actual: tuple[str | None, ...], day: date) -> bool:
 
 def _rank(price: Price) -> tuple[object, ...]:
     narrowed = [bool(each) for each in _narrowing(price)]
-    # A newer list must win even if it gives its rows no date of their own.
-    since = price.effective or (price.checked if price.origin == "imported" else None)
-    return sum(narrowed), narrowed, since or ""
+    return sum(narrowed), narrowed, price.ranking_day
 
 
 def _price_of(entry: PriceSettings) -> Price:

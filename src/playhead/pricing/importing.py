@@ -1,7 +1,9 @@
 """Import a gateway's published price list: all of it, or nothing."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection
+from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -12,7 +14,7 @@ from msgspec.structs import replace
 from playhead.encoding import plain
 from playhead.errors import PlayheadError, did_you_mean
 from playhead.pricing.headings import RATES, Per, field_of, unit_in
-from playhead.pricing.lists import add_list
+from playhead.pricing.lists import add_list, outdated
 from playhead.pricing.price import Price, model_key
 from playhead.pricing.tables import Row, Table, read_table
 from playhead.settings import Settings
@@ -21,6 +23,7 @@ from playhead.settings.spellings import (
     AmbiguousDate,
     DateOrder,
     has_decimal_comma,
+    is_minus_one,
     parse_amount,
     parse_day,
 )
@@ -28,6 +31,7 @@ from playhead.wire.documents import clean
 
 _BLANKS = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "n/a", "na", "#n/a", "none", "null")
 _EXPONENTS: dict[Per, int] = {"1m": 0, "1k": 3, "token": 6}
+_FOREIGN_LETTER = re.compile(r"[^\W\d\x00-\x7f]")
 _LEAST_LIKELY_RATE = Decimal("0.001")
 
 
@@ -40,6 +44,8 @@ class Imported(msgspec.Struct, frozen=True, kw_only=True):
     """The places of rows that hold no model's price."""
     ignored: tuple[str, ...]
     """The headings that were not understood."""
+    outdated: tuple[str, ...]
+    """The models for which another list has a later effective date, and so stays in force."""
 
 
 class _Cell(NamedTuple):
@@ -79,8 +85,10 @@ def import_list(
     except PlayheadError as error:
         raise PlayheadError(f"Nothing was imported from {file}: {error}") from None
     prices = clean(_placed(prices, provider, settings.providers))
+    today = datetime.now(UTC).date().isoformat()
     return Imported(
-        added=add_list(settings, prices),
+        added=add_list(settings, prices, today),
+        outdated=outdated(settings, prices, today),
         prices=tuple(prices),
         skipped=tuple([place for place, fields in rows if not _is_priced(fields)]),
         ignored=clean(tuple({name: None for row in table.rows for name in row.cells if name and not field_of(name)})),
@@ -93,7 +101,10 @@ def _fields(row: Row) -> _Fields:
     for (field, _), heading in sorted(known):
         if row.cells[heading].lower() not in _BLANKS:
             fields.setdefault(field, _Cell(row.place, heading, row.cells[heading]))
-    return fields
+    # With no price for its input or its output, a model has none at all.
+    varying = {name for name in RATES if name in fields and is_minus_one(fields[name].text)}
+    unknown = RATES if varying & {"input", "output"} else varying
+    return {name: cell for name, cell in fields.items() if name not in unknown}
 
 
 def _is_priced(fields: _Fields) -> bool:
@@ -108,6 +119,8 @@ def _prices(rows: list[_Fields], table: Table, order: DateOrder | None, per: Per
     if foreign := next(filter(OTHER_CURRENCY.search, [table.titles, *sorted(headings)]), None):
         raise PlayheadError(f"{foreign[:100]!r} names a currency other than US dollars. Convert the prices first.")
     amounts = [cell for fields in rows for name, cell in fields.items() if name in RATES]
+    if strange := next(filter(_FOREIGN_LETTER.search, [cell.heading for cell in amounts]), None):
+        raise PlayheadError(f"{strange[:100]!r} may name another currency or unit. Write the heading in English.")
     decimal_comma = any(has_decimal_comma(cell.text) for cell in amounts)
     # One heading often gives the unit for all of them.
     units = {unit for cell in amounts if (unit := unit_in(cell.heading))}
@@ -152,12 +165,11 @@ def _rates(fields: _Fields, per: Per | None, decimal_comma: bool) -> dict[str, s
     rates = {}
     for name in RATES:
         if cell := fields.get(name):
+            tokens = unit_in(cell.heading) or (unit_in(unit.text) if unit else per) or "1m"
             try:
-                amount = parse_amount(cell.text, decimal_comma=decimal_comma)
+                rates[name] = plain(parse_amount(cell.text, decimal_comma=decimal_comma, exponent=_EXPONENTS[tokens]))
             except ValueError as error:
                 raise cell.fault(error) from None
-            tokens = unit_in(cell.text) or unit_in(cell.heading) or (unit_in(unit.text) if unit else per)
-            rates[name] = plain(amount.scaleb(_EXPONENTS[tokens or "1m"]))
     return rates
 
 

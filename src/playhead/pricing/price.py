@@ -34,10 +34,18 @@ class Price(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     origin: PriceOrigin
     source: str | None = None
     version: str | None = None
+    replaces_until: str | None = None
+    """For an imported row with no `effective`: the latest date of the rows that were in force at its import."""
+
+    @property
+    def ranking_day(self) -> str:
+        """Of the rows that fit a call equally well, the one with the latest day wins."""
+        return self.effective or self.replaces_until or (self.checked if self.origin == "imported" else None) or ""
 
     def to_dict(self) -> dict[str, Any]:
         """As plain JSON values, with null for what is unknown."""
         fields: dict[str, Any] = msgspec.to_builtins(msgspec.structs.asdict(self))
+        del fields["replaces_until"]
         return fields
 
 

@@ -9,11 +9,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from charset_normalizer import from_bytes
+
 from playhead.errors import PlayheadError
 from playhead.pricing.headings import field_of
 
 MAX_MEGABYTES = 20
 _MAX_TITLE_ROWS = 50
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+"""Those in which Excel saves text. Nearly any bytes can be read as the last, so the first that fits is taken."""
 _ROW_KEYS = ("models", "prices", "pricing", "data", "rows", "items")
 _NO_TABLE = "no prices were found. A list needs the columns or keys model and input, and may have output and more."
 
@@ -38,12 +42,13 @@ def read_table(file: Path) -> Table:
     try:
         if file.stat().st_size > MAX_MEGABYTES * 1_000_000:
             raise PlayheadError(f"it is over {MAX_MEGABYTES} MB. Split it, or keep only the models that you use.")
-        text = file.read_text(encoding="utf-8-sig")
+        readings = from_bytes(file.read_bytes(), cp_isolation=_ENCODINGS, threshold=1)
+        if not readings:
+            raise PlayheadError("it is not text. Save it as CSV or JSON.")
+        text = str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)))
         return _from_json(text) if text.lstrip().startswith(("{", "[")) else _from_csv(text)
     except OSError as error:
         raise PlayheadError(f"{error.strerror}. Give the path of a JSON or CSV file.") from None
-    except UnicodeDecodeError:
-        raise PlayheadError("it is not UTF-8 text. Save it as CSV or JSON, in UTF-8.") from None
     except (json.JSONDecodeError, RecursionError) as error:
         raise PlayheadError(f"it is not valid JSON: {error}. Mend that and try again.") from None
     except csv.Error as error:
@@ -96,7 +101,7 @@ def _from_csv(text: str) -> Table:
 
 
 def _lines(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     for cells in reader:
         if any(cells := [cell.strip() for cell in cells]):
             yield reader.line_num, cells

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Literal
 
@@ -12,14 +12,25 @@ from playhead.filters.times import CLOCK, parse_period
 DateOrder = Literal["dmy", "mdy"]
 
 _LONGEST = 60
-_DOLLARS = re.compile(r"us\$|usd|\$|(?:/|per)(?:1?m(?:illion|tok)?)(?:tokens)?$")
+_DOLLARS = re.compile(r"us\$|usd|\$")
+_UNIT = re.compile(
+    r"(?:/|per)(?:(?P<million>1?m(?:illion)?|1[,.]?000[,.]?000)|(?P<thousand>1?k|1?thousand|1[,.]?000)|1?(?=tok))"
+    r"(?:input|output)?(?:tok(?:ens?)?)?$"
+)
 OTHER_CURRENCY = re.compile(
     r"[€£¥￥₹₩₽元円]|(?<![a-z])(?:eur|euros?|gbp|cny|rmb|yuan|jpy|inr|krw|rub|cad|aud|chf|brl|hkd|sgd|cents)(?![a-z])",
     re.IGNORECASE,
 )
 _NUMBER = re.compile(r"\+?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d\d?)?")
 _EITHER_COMMA = re.compile(r"[1-9]\d{0,2},\d{3}")
+_EITHER_POINT = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+\.\d+")
+_GROUPED_BY_POINTS = re.compile(r"[1-9]\d{0,2}(?:\.\d{3})+,\d+")
+_MINUS_ONE = re.compile(r"[-\N{MINUS SIGN}]1(?:[.,]0+)?")
+_SERIAL = re.compile(r"\d{5}(?:[.,]\d+)?")
+_SERIAL_DAYS = range(36_526, 73_051)
+"""The years 2000 to 2099."""
+_SERIAL_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
 _YEAR_LAST = re.compile(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)")
 _CLOCK_AT_END = re.compile(f"[ t]{CLOCK}$")
 
@@ -30,28 +41,52 @@ class AmbiguousDate(ValueError):
 
 def has_decimal_comma(text: str) -> bool:
     """Whether an amount has a comma that cannot be a mark of thousands."""
-    digits = _digits(text)
-    return digits.count(",") == 1 and "." not in digits and not _EITHER_COMMA.fullmatch(digits)
+    digits, _ = _split_amount(text)
+    if "." in digits:
+        return bool(_GROUPED_BY_POINTS.fullmatch(digits))
+    return digits.count(",") == 1 and not _EITHER_COMMA.fullmatch(digits)
 
 
-def parse_amount(value: object, *, decimal_comma: bool = False) -> Decimal:
-    """US dollars. A float counts as its shortest spelling, which is the one that was typed."""
+def is_minus_one(text: str) -> bool:
+    """Lists such as OpenRouter's give -1 for a price that varies."""
+    return bool(_MINUS_ONE.fullmatch(_split_amount(text)[0]))
+
+
+def parse_amount(value: object, *, decimal_comma: bool = False, exponent: int = 0) -> Decimal:
+    """US dollars. A float counts as its shortest spelling, which is the one that was typed.
+
+    An amount that names its unit, as `$0.5 / 1K tokens` does, is given for a million tokens. Any other is multiplied
+    by ten to the `exponent`.
+    """
     text = str(value)[: _LONGEST + 1]
     if OTHER_CURRENCY.search(text):
         raise ValueError("is not in US dollars. Convert it first")
-    digits = _digits(text)
+    digits, own_exponent = _split_amount(text)
     if _GROUPED.fullmatch(digits):
         digits = digits.replace(",", "")
-    elif _EITHER_COMMA.fullmatch(digits) and not decimal_comma:
-        raise ValueError(f"could mean {digits.replace(',', '.')} or {digits.replace(',', '')}. Write the one you mean")
+    elif _GROUPED_BY_POINTS.fullmatch(digits):
+        digits = digits.replace(".", "")
+    elif (_EITHER_POINT if decimal_comma else _EITHER_COMMA).fullmatch(digits):
+        whole, rest = digits[:-4], digits[-3:]
+        raise ValueError(f"could mean {whole}.{rest} or {whole}{rest}. Write {whole}.{rest}0 or {whole}{rest}")
     digits = "0" if digits == "free" else digits.replace(",", ".")
     if len(text) > _LONGEST or not _NUMBER.fullmatch(digits):
         raise ValueError("is not a price. Write US dollars as a number of 0 or more, such as 1.25")
-    return Decimal(digits)
+    return Decimal(digits).scaleb(exponent if own_exponent is None else own_exponent)
+
+
+def serial_time(value: object) -> datetime | None:
+    """The time that a spreadsheet's serial number stands for, such as 46261.5 for noon on 2026-08-27."""
+    text = str(value).strip()
+    if not _SERIAL.fullmatch(text) or int(text[:5]) not in _SERIAL_DAYS:
+        return None
+    return _SERIAL_ZERO + timedelta(milliseconds=round(float(text.replace(",", ".")) * 86_400_000))
 
 
 def parse_day(value: object, *, order: DateOrder | None = None) -> date:
     """The day as it is written: a time of day after it is left out."""
+    if moment := serial_time(value):
+        return moment.date()
     words = _CLOCK_AT_END.sub("", " ".join(str(value)[:_LONGEST].lower().split()))
     if numbers := _YEAR_LAST.fullmatch(words):
         first, second, year = numbers.groups()
@@ -69,5 +104,9 @@ def parse_day(value: object, *, order: DateOrder | None = None) -> date:
     raise ValueError("is not a date. Write it as year-month-day, such as 2026-08-27")
 
 
-def _digits(text: str) -> str:
-    return _DOLLARS.sub("", "".join(unicodedata.normalize("NFKC", text).lower().split()))
+def _split_amount(text: str) -> tuple[str, int | None]:
+    """The number and, if a unit follows it, the power of ten that makes it the price of a million tokens."""
+    bare = _DOLLARS.sub("", "".join(unicodedata.normalize("NFKC", text).lower().split()))
+    if unit := _UNIT.search(bare):
+        return bare[: unit.start()], 0 if unit["million"] else 3 if unit["thousand"] else 6
+    return bare, None

@@ -105,7 +105,7 @@ class Export:
 def _parsed(data: Any) -> tuple[Line, _Beside]:
     if not recognises(data):
         raise Unreadable(f"it has no `{VERSION_KEY}`, so it is not a line of an export")
-    if type(version := data[VERSION_KEY]) is int and version > VERSION:
+    if type(version := data[VERSION_KEY]) in (int, float) and version > VERSION:
         raise Unreadable("it was exported by a newer release. Upgrade Playhead to import it")
     beside = converted(data.get("record") or {}, _Beside, "record")
     if beside.evaluation and not all(0 <= (each.score or 0) <= 1 for each in beside.evaluation.scores):

@@ -1,5 +1,6 @@
 """vcrpy's cassettes, and those of its relatives: LangChain's tests, Betamax, Ruby's VCR and go-vcr."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -18,6 +19,10 @@ NAME = "vcrpy"
 
 _LISTS = ("interactions", "http_interactions")
 _WRAPPER_KEYS = {"string", "base64_string", "encoding"}
+_PLACEHOLDER = re.compile(
+    r"\s*(?:https?://)?(?:<|%3C|\{\{?|\$\{?|\[(?=[A-Z_]+\])|__)\s*([A-Z][\w -]{0,60})[^/?]*", re.IGNORECASE
+)
+"""What a recorder's filter leaves in place of a secret address, such as `<HOST>`."""
 
 
 def recognises(data: Any) -> bool:
@@ -53,11 +58,19 @@ def _exchange(traffic: Traffic, settings: Settings, interaction: Entry) -> Excha
     method, url = as_text(request.get("method")), as_text(request.get("uri") or request.get("url"))
     if not (method and url):
         raise Unreadable("it has no request with a method and a uri")
+    lacks = []
+    if placeholder := _PLACEHOLDER.match(url):
+        # No host is ever found under .invalid, so the record cannot lead a replay anywhere.
+        host = "-".join(re.findall("[a-z0-9]+", placeholder[1].lower()))
+        url = f"https://{host}.invalid{url[placeholder.end() :]}"
+        lacks.append("the provider's address")
     api_called(method, url)
     if not response:
         raise Unreadable("it has no response")
     (sent, sent_exact), (received, received_exact) = _body(request), _body(response)
     parsed = [side for side, exact in (("request", sent_exact), ("reply", received_exact)) if not exact]
+    if parsed:
+        lacks.append(f"the exact bytes of the {' and the '.join(parsed)}")
     exchange = captured(
         format=NAME,
         url=url,
@@ -68,7 +81,7 @@ def _exchange(traffic: Traffic, settings: Settings, interaction: Entry) -> Excha
         response=received,
         response_headers=_headers(response),
         rebuilt=bool(parsed),
-        lacks=(f"the exact bytes of the {' and the '.join(parsed)}",) if parsed else (),
+        lacks=tuple(lacks),
     )
     return traffic.placed(exchange, microseconds(interaction.at("recorded_at").data))
 
