@@ -1,19 +1,93 @@
-"""Writing a file whole or not at all."""
+"""Writing a file whole or not at all, so that not even a killed process leaves part of it behind."""
 
+import contextlib
 import os
+import shutil
 import tempfile
+import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
+
+_STAGED = ".playhead-{}.draft"
+_ABANDONED_AFTER_S = 600
+
+
+class PendingFile:
+    """A file that has no name until it is published, so the system frees it however the process ends.
+
+    A `private` one is for its owner alone, and is flushed to disk. The methods raise OSError.
+    """
+
+    def __init__(self, path: Path, *, private: bool = True) -> None:
+        self._path = Path(os.path.realpath(path)) if path.is_symlink() else path
+        self._private, self._mode = private, 0o600 if private else 0o666
+        self.file = self._open_unnamed()
+
+    def publish(self) -> None:
+        """Put the file in place, in one step, over any that is there."""
+        staged = self._path.with_name(_STAGED.format(os.urandom(8).hex()))
+        try:
+            self._flush(self.file)
+            try:
+                # Naming a descriptor makes Python call linkat, which alone follows the link in /proc.
+                os.link(f"/proc/self/fd/{self.file.fileno()}", staged, src_dir_fd=self.file.fileno())
+            except (OSError, NotImplementedError):
+                self._copy_to(staged)
+            staged.replace(self._path)
+        except BaseException:
+            staged.unlink(missing_ok=True)
+            raise
+
+    def close(self) -> None:
+        self.file.close()
+
+    def _open_unnamed(self) -> BinaryIO:
+        # Only Linux can give such a file a name later, and not on every file system.
+        if unnamed := getattr(os, "O_TMPFILE", 0):
+            with contextlib.suppress(OSError):
+                return os.fdopen(os.open(self._path.parent, unnamed | os.O_RDWR, self._mode), "r+b")
+        return tempfile.TemporaryFile(dir=self._path.parent)
+
+    def _copy_to(self, staged: Path) -> None:
+        staged.touch(mode=self._mode, exist_ok=False)
+        self.file.seek(0)
+        with staged.open("wb") as copy:
+            shutil.copyfileobj(self.file, copy)
+            self._flush(copy)
+
+    def _flush(self, file: BinaryIO) -> None:
+        file.flush()
+        # A file in the user's repository can be made again, and there may be thousands.
+        if self._private:
+            os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def writing_whole(path: Path, *, private: bool = True) -> Iterator[BinaryIO]:
+    """A file that takes its place when the block ends without an error. A pipe or a device is written directly."""
+    if is_stream(path):
+        with path.open("wb") as stream:
+            yield stream
+        return
+    with contextlib.closing(PendingFile(path, private=private)) as pending:
+        yield pending.file
+        pending.publish()
 
 
 def write_whole(path: Path, data: bytes, *, private: bool = True) -> None:
     """Nobody sees half of it. A `private` file is for its owner alone, and is flushed to disk. Raises OSError."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-        draft = Path(scratch, "draft")
-        draft.touch(mode=0o600 if private else 0o666)
-        with draft.open("wb") as file:
-            file.write(data)
-            # A file in the user's repository can be made again, and there may be thousands.
-            if private:
-                file.flush()
-                os.fsync(file.fileno())
-        draft.replace(path)
+    with writing_whole(path, private=private) as file:
+        file.write(data)
+
+
+def is_stream(path: Path) -> bool:
+    return path.exists() and not (path.is_file() or path.is_dir())
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Remove what a process left there if it was killed in the moment of publishing a file."""
+    for staged in folder.glob(_STAGED.format("[0-9a-f]" * 16)):
+        with contextlib.suppress(OSError):
+            if staged.stat().st_mtime < time.time() - _ABANDONED_AFTER_S:
+                staged.unlink()

@@ -4,6 +4,8 @@ import os
 import random
 import sqlite3
 import stat
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -28,7 +30,7 @@ def lines(name="calls.batch.jsonl"):
 
 
 def files():
-    return sorted(path.name for path in Path().iterdir() if "playhead" not in path.name)
+    return sorted(path.name for path in Path().iterdir() if path.name not in (".playhead", "playhead.toml"))
 
 
 def anthropic(**more):
@@ -70,10 +72,18 @@ def test_the_summary_says_what_was_left_out_and_why(project):
         "records": 1,
         "files": ["calls.batch.jsonl"],
         "left_out": left_out,
+        "hidden": 1,
+        "removed": [],
     }
     assert f"such as {odd[:8]}: its request is not a JSON object" in done.stderr
     assert "Left out 1 record of replays" in done.stderr
-    assert project.json("export", "id:*", "--to", "calls.csv")["records"] == 3
+
+
+@pytest.mark.parametrize("to", ["all.jsonl", "all.har", "all.csv"])
+def test_an_export_with_no_filter_holds_records_of_every_kind(to):
+    spool(exchange(), exchange(origin=Origin(kind="replay")))
+    whole, filtered = playhead.export(to=to), playhead.export("model:m", to=to)
+    assert [(each.records, each.hidden) for each in (whole, filtered)] == [(2, 0), (1, 1)]
 
 
 @pytest.mark.parametrize(
@@ -107,6 +117,68 @@ def test_an_interrupted_export_leaves_the_old_file(project):
     with pytest.raises(KeyboardInterrupt):
         playhead.export(to=old, progress=interrupt)
     assert (files(), old.read_text()) == (["old.csv"], "mine")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("to", ["calls.jsonl", "calls.batch.jsonl"])
+def test_a_killed_export_leaves_nothing_behind(project, to):
+    spool(*[exchange(question(model=f"m{n % 2}")) for n in range(1500)])
+    old = project.write(to, "mine")
+    die = "lambda done, total: done == total and os._exit(9)"
+    program = f"import os, playhead; playhead.export(to={to!r}, progress={die})"
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 9
+    assert (files(), old.read_text()) == ([to], "mine")
+
+
+def test_a_file_is_whole_and_private_where_the_system_cannot_name_it_afterwards(monkeypatch):
+    monkeypatch.setattr(os, "O_TMPFILE", 0, raising=False)
+    spool(exchange(), exchange())
+    playhead.export(to="calls.csv")
+    assert (files(), len(rows())) == (["calls.csv"], 2)
+    assert os.name != "posix" or stat.S_IMODE(Path("calls.csv").stat().st_mode) == 0o600
+
+
+def test_a_batch_removes_the_parts_of_an_earlier_one_and_no_other_file(project):
+    spool(*[exchange(question(model=model)) for model in "abc"])
+    playhead.export(to="c.batch.jsonl")
+    mine = project.write("c.batch-4.jsonl", '{"custom_id":"mine"}\n')
+    assert playhead.export("model:a", to="c.batch.jsonl").removed == ("c.batch-2.jsonl", "c.batch-3.jsonl")
+    assert files() == ["c.batch-4.jsonl", "c.batch.jsonl"]
+    mine = mine.rename("c.batch-2.jsonl")
+    assert "not a part of an earlier one" in project.cli("export", "--to", "c.batch.jsonl", expect=2).stderr
+    assert (files(), mine.read_text()) == (["c.batch-2.jsonl", "c.batch.jsonl"], '{"custom_id":"mine"}\n')
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize(
+    ("more", "masked"),
+    [
+        ({"conversation": "conv_1"}, False),
+        ({"tools": [{"type": "mcp", "server_label": "shop", "server_url": "http://127.0.0.1:9"}]}, False),
+        ({"tools": [{"type": "code_interpreter", "container": {"type": "auto"}}]}, False),
+        ({}, True),
+    ],
+)
+def test_a_batch_leaves_out_what_a_replay_refuses(project, provider, more, masked):
+    place = {"api": "openai-responses", "path": "/responses", "base_url": f"{provider.url}/v1"}
+    asked, said = {"model": "m", "input": "Hi"}, responses_reply("Hello")
+    safe, unsafe = spool(exchange(asked, said, **place), exchange(asked | more, said, request_masked=masked, **place))
+    assert "--force" in project.cli("replay", unsafe, expect=2).stderr
+    assert [each.example for each in playhead.export(to="calls.batch.jsonl").left_out] == [unsafe]
+    assert [line["custom_id"] for line in lines()] == [safe]
+
+
+def test_neither_a_replay_nor_a_batch_bills_the_end_customer(project, provider, gateway):
+    billing = {"billing_policy": {"type": "billing_policy", "bill_to": "user_profile"}, "fallback_credit_token": "t"}
+    headers = {"anthropic-version": "2023-06-01", "anthropic-user-profile-id": "uprof_1", "anthropic-workspace-id": "w"}
+    gateway.call(question(max_tokens=9) | billing, "/v1/messages", headers)
+    project.cli("replay", "last", "--force")
+    live, replayed = provider.requests
+    assert (live.json, live.headers["anthropic-user-profile-id"]) == (question(max_tokens=9) | billing, "uprof_1")
+    assert replayed.json == question(max_tokens=9)
+    assert [name for name in headers if name not in replayed.headers] == ["anthropic-user-profile-id"]
+    playhead.export(to="calls.batch.jsonl")
+    assert [line["body"] for line in lines()] == [question(max_completion_tokens=9)]
 
 
 @posix_only

@@ -25,9 +25,8 @@ def export(
     """Write records to a file, oldest first.
 
     Use .jsonl for everything that was kept, .zip for one session, .har for HTTP tools, .batch.jsonl for OpenAI's Batch
-    API and .csv for a spreadsheet. Replays are left out unless the filter asks for them, as in `ls`.
+    API and .csv for a spreadsheet. With no filter it writes every record. A filter leaves out replays, as in `ls`.
     """
-    from playhead.filters import parse_filter
     from playhead.formats import exporting
     from playhead.formats.writers.writer import DAMAGED
     from playhead.server.process import collect_garbage_rarely
@@ -39,7 +38,6 @@ def export(
     collect_garbage_rarely()
     with current_store(config) as store, progress("Exporting") as report:
         done = exporting.export(terms or (), to=to, format=format, store=store, progress=report)
-        hidden = 0 if parse_filter(terms or ()).includes_hidden else store.count([*(terms or ()), "not:is:call"])
     if as_json:
         write_json(done)
     elif to == "-":
@@ -48,8 +46,10 @@ def export(
         print(safe(f"Exported {counted(done.records, 'record')} to {', '.join(done.files)}."))
     for each in done.left_out:
         tell(f"Left out {counted(each.records, 'record')}, such as {short_id(each.example)}: {each.reason}.")
-    if hidden:
-        tell(f"Left out {counted(hidden, 'record')} of replays and Playhead's own calls. Add 'id:*' to include them.")
+    if done.hidden:
+        tell(f"Left out {counted(done.hidden, 'record')} of replays and Playhead's own calls. Add 'id:*' for those.")
+    if done.removed:
+        tell(f"Removed what was left of the earlier export: {', '.join(done.removed)}.")
     if any(each.reason == DAMAGED for each in done.left_out):
         tell("Run `playhead verify` to list the damaged records.")
         raise typer.Exit(CHECK_FAILED)

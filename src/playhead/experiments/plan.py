@@ -1,5 +1,7 @@
 """Turn a record and some changes into the call to send, or refuse. Nothing here reaches a provider."""
 
+from msgspec.structs import replace
+
 from playhead.errors import ReplayRefused
 from playhead.exchange import Exchange, Headers, Labels, Origin
 from playhead.experiments.changes import Changes
@@ -13,6 +15,7 @@ from playhead.text import short_id
 from playhead.wire import APIS, Hazard
 from playhead.wire.credentials import without_keys
 from playhead.wire.documents import dump, parse_object
+from playhead.wire.hazards import CUSTOMER_HEADERS, without_customer_billing
 from playhead.wire.masking import HEADER_MASK
 from playhead.wire.provenance import MODEL, OUTPUT_LIMIT, PROMPT, lacks
 from playhead.wire.translate.requests.anthropic import DEFAULT_MAX_TOKENS
@@ -39,7 +42,10 @@ def plan_replay(
     key: str | None = None,
     force: bool = False,
 ) -> Call:
-    """The call that sends a record's request again. With no changes, its body is the recorded bytes."""
+    """The call that sends a record's request again. With no changes, its body is the recorded bytes.
+
+    Only what would bill a customer for it is always left out.
+    """
     if exchange.metadata:
         raise ReplayRefused(
             f"Only the metadata of {short_id(record.id)} was kept, so it cannot be sent again. Choose another."
@@ -50,7 +56,7 @@ def plan_replay(
         raise ReplayRefused(
             "A capture rule now excludes this call, and a replay would be recorded. Add --force to allow it."
         )
-    request = rewritten(exchange, changes, settings)
+    request = rewritten(_at_own_cost(exchange), changes, settings)
     choice = changes.model or request.model
     if choice and not changes.model and choice not in settings.routes and "/" in choice:
         # As in a live call, a slash in a prompt file's model is part of the model's name.
@@ -79,6 +85,12 @@ def plan_replay(
         prompt=request.prompt,
         key_header=exchange.key_header,
     )
+
+
+def _at_own_cost(exchange: Exchange) -> Exchange:
+    body = parse_object(exchange.request) or {}
+    kept = without_customer_billing(body)
+    return exchange if len(kept) == len(body) else replace(exchange, request=dump(kept))
 
 
 def _is_own_request(exchange: Exchange, settings: Settings) -> bool:
@@ -116,5 +128,7 @@ def _refuse_if_unsafe(record: Record, exchange: Exchange, body: bytes) -> None:
 
 def _repeatable(headers: Headers) -> Headers:
     return tuple(
-        (name, value) for name, value in headers if HEADER_MASK not in value and not name.endswith(_ONE_TIME_HEADERS)
+        (name, value)
+        for name, value in headers
+        if HEADER_MASK not in value and not name.endswith(_ONE_TIME_HEADERS + CUSTOMER_HEADERS)
     )

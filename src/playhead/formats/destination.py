@@ -1,67 +1,84 @@
-"""The files that an export writes. They are drafts until all is written, and then take their places."""
+"""The files that an export writes. None has a name until all is written."""
 
 import os
+import re
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
 from playhead.errors import PlayheadError
+from playhead.files import PendingFile, is_stream, remove_abandoned, writing_whole
 
 
 class Stream:
     """Standard output, a pipe or a device, which takes the bytes as they come."""
 
     def __init__(self, name: str, file: BinaryIO) -> None:
-        self._name, self._file = name, file
+        self._name, self.file = name, file
 
-    def open(self, part: str = "") -> BinaryIO:
-        if part:
-            raise PlayheadError("These records need several files. Give a file's name with --to, or narrow the filter.")
-        return self._file
+    def add_to_part(self, number: int, data: bytes) -> None:
+        raise PlayheadError("These records need several files. Give a file's name with --to, or narrow the filter.")
+
+    def remove_old_parts(self, is_part: Callable[[Path], bool]) -> tuple[str, ...]:
+        return ()
 
     def finish(self) -> tuple[str, ...]:
-        self._file.flush()
+        self.file.flush()
         return (self._name,)
 
 
 class Drafts:
-    """Files in a scratch folder beside their place, so that moving them is one step."""
+    """The file that was named, and the numbered parts that go beside it."""
 
-    def __init__(self, path: Path, scratch: Path) -> None:
-        self._path, self._scratch = path, scratch
-        self._files: dict[str, BinaryIO] = {}
+    def __init__(self, path: Path, cleanup: ExitStack) -> None:
+        self._path, self._cleanup = path, cleanup
+        self._first = cleanup.enter_context(closing(PendingFile(path)))
+        self.file = self._first.file
+        self._extents: dict[int, array[int]] = defaultdict(lambda: array("q"))
+        """For each later part, the start and the size of each of its pieces in `_rest`."""
 
-    def open(self, part: str = "") -> BinaryIO:
-        if part not in self._files or self._files[part].closed:
-            self._draft(part).touch(mode=0o600)
-            # Not append mode, since a zip goes back to write each member's header.
-            self._files[part] = self._draft(part).open("r+b")
-            self._files[part].seek(0, os.SEEK_END)
-        return self._files[part]
+    @cached_property
+    def _rest(self) -> BinaryIO:
+        """One file holds all the later parts, since there may be more of them than a process can keep open."""
+        return self._cleanup.enter_context(tempfile.TemporaryFile(dir=self._path.parent))
+
+    def add_to_part(self, number: int, data: bytes) -> None:
+        self._extents[number].extend((self._rest.tell(), len(data)))
+        self._rest.write(data)
+
+    def remove_old_parts(self, is_part: Callable[[Path], bool]) -> tuple[str, ...]:
+        """Remove an earlier export's parts that this one does not replace. A file that fails `is_part` is kept."""
+        needed = set(map(self._place, self._extents))
+        if taken := sorted(place for place in needed if os.path.lexists(place) and not is_part(place)):
+            raise PlayheadError(
+                f"This export needs the name {taken[0]}, and that is not a part of an earlier one."
+                " Move it, or give another name with --to."
+            )
+        numbered = re.compile(rf"{re.escape(self._path.stem)}-([2-9]|[1-9][0-9]+){re.escape(self._path.suffix)}")
+        others = [file for file in self._path.parent.iterdir() if numbered.fullmatch(file.name) and file not in needed]
+        stale = sorted(filter(is_part, others))
+        for file in stale:
+            file.unlink()
+        return tuple(map(str, stale))
 
     def finish(self) -> tuple[str, ...]:
-        places = {part: self._place(part) for part in self._files}
-        for part, place in places.items():
-            _check_not_folder(str(place))
-            with self.open(part) as file:
-                file.flush()
-                os.fsync(file.fileno())
-        for part, place in places.items():
-            self._draft(part).replace(place)
-        return tuple(map(str, places.values()))
+        for number, extents in self._extents.items():
+            with writing_whole(self._place(number)) as part:
+                for start, size in zip(extents[::2], extents[1::2], strict=True):
+                    self._rest.seek(start)
+                    part.write(self._rest.read(size))
+        self._first.publish()
+        remove_abandoned(self._path.parent)
+        return str(self._path), *[str(self._place(number)) for number in self._extents]
 
-    def close(self) -> None:
-        for file in self._files.values():
-            file.close()
-
-    def _draft(self, part: str) -> Path:
-        return self._scratch / f"draft{part}"
-
-    def _place(self, part: str) -> Path:
-        return self._path.with_stem(f"{self._path.stem}-{part}") if part else self._path
+    def _place(self, number: int) -> Path:
+        return self._path.with_stem(f"{self._path.stem}-{number}")
 
 
 @contextmanager
@@ -69,20 +86,17 @@ def destination(to: str) -> Iterator[Stream | Drafts]:
     """The place that `to` names, where `-` is standard output. A file is untouched unless `finish` is called."""
     path = Path(to)
     try:
-        _check_not_folder(to)
         if to == "-":
             sys.stdout.flush()
             yield Stream(to, sys.stdout.buffer)
-        elif path.exists() and not path.is_file():
+        elif to.endswith(("/", os.sep)) or path.is_dir():
+            raise PlayheadError(f"{to or '.'} is a folder. Name a file, such as {Path(to, 'calls.jsonl')}.")
+        elif is_stream(path):
             with path.open("wb") as file:
                 yield Stream(to, file)
         else:
-            path = Path(os.path.realpath(path)) if path.is_symlink() else path
-            with (
-                tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as scratch,
-                closing(Drafts(path, Path(scratch))) as drafts,
-            ):
-                yield drafts
+            with ExitStack() as cleanup:
+                yield Drafts(path, cleanup)
     except BrokenPipeError:
         raise
     except (FileNotFoundError, NotADirectoryError):
@@ -92,8 +106,3 @@ def destination(to: str) -> Iterator[Stream | Drafts]:
             f"Cannot write {to}: {error.strerror or error}."
             " Check its permissions and the disk's free space, or give another place with --to."
         ) from None
-
-
-def _check_not_folder(name: str) -> None:
-    if name != "-" and (name.endswith(("/", os.sep)) or Path(name).is_dir()):
-        raise PlayheadError(f"{name or '.'} is a folder. Name a file, such as {Path(name, 'calls.jsonl')}.")

@@ -9,9 +9,9 @@ from typing import BinaryIO
 import msgspec
 
 from playhead.errors import PlayheadError
-from playhead.filters import Filter
+from playhead.filters import Filter, parse_filter
 from playhead.formats.destination import Drafts, Stream, destination
-from playhead.formats.writers import writer_for, writer_named
+from playhead.formats.writers import batch, session, writer_for, writer_named
 from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
 from playhead.record import Record
@@ -33,6 +33,10 @@ class Exported(msgspec.Struct, frozen=True, kw_only=True):
     records: int
     files: tuple[str, ...]
     left_out: tuple[LeftOut, ...] = ()
+    hidden: int = 0
+    """The replays and Playhead's own calls that match the filter, but that it did not ask for."""
+    removed: tuple[str, ...] = ()
+    """The parts of an earlier batch export to the same name, for which this one had no use."""
 
 
 def export(
@@ -47,12 +51,16 @@ def export(
 
     `format` is jsonl, zip, har, batch or csv; by default, what the file's suffix says. `progress` gets the records
     done and in all. A file that is there already is replaced only once the export has succeeded.
+    With no filter, records of every kind are written, except to a batch or a session's zip.
     """
     name = os.fspath(to)
     with store_or_default(store) as opened, destination(name) as place:
         _check_outside_store(name, opened)
         writer = writer_named(format or "jsonl") if format or name == "-" else writer_for(Path(name).name)
-        records = opened.oldest_first(filter, progress=progress)
+        chosen = parse_filter(filter)
+        if not chosen.terms and writer.NAME not in (batch.NAME, session.NAME):
+            chosen = parse_filter("id:*")
+        records = opened.oldest_first(chosen, progress=progress)
         if (first := next(records, None)) is None:
             raise PlayheadError(_why_none(opened))
         output = _Tally(place)
@@ -62,7 +70,12 @@ def export(
         if not written:
             reasons = "; ".join(f"{counted(each.records, 'record')} because {each.reason}" for each in left_out)
             raise PlayheadError(f"Nothing was exported. Left out: {reasons}. Try another filter, or --format jsonl.")
-        return Exported(format=writer.NAME, records=written, files=place.finish(), left_out=left_out)
+        hidden = 0 if chosen.includes_hidden else opened.count(Filter(chosen.terms + parse_filter("not:is:call").terms))
+        removed = place.remove_old_parts(batch.is_part) if writer.NAME == batch.NAME else ()
+        files = place.finish()
+        return Exported(
+            format=writer.NAME, records=written, files=files, left_out=left_out, hidden=hidden, removed=removed
+        )
 
 
 class _Tally:
@@ -73,8 +86,11 @@ class _Tally:
         self.taken = 0
         self.left_out: dict[str, LeftOut] = {}
 
-    def open(self, part: str = "") -> BinaryIO:
-        return self._place.open(part)
+    def open(self) -> BinaryIO:
+        return self._place.file
+
+    def add_to_part(self, number: int, data: bytes) -> None:
+        self._place.add_to_part(number, data)
 
     def leave_out(self, record: Record, reason: str) -> None:
         self.left_out.setdefault(reason, LeftOut(reason=reason, records=0, example=record.id)).records += 1

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from playhead.conversation import Conversation, Media, Other, Part, Tool, ToolResult
-from playhead.wire.documents import as_name, as_object
+from playhead.wire.documents import Object, as_name, as_object
 
 
 class Hazard(NamedTuple):
@@ -22,7 +22,7 @@ _STORED = Hazard(False, "The request refers to state that the provider holds for
 _FILE = Hazard(False, "The request refers to an uploaded file or a signed URL, which may have expired.")
 
 _BY_PARAM = {
-    "conversation": Hazard(True, "A replay would be added to the real conversation, whose history has moved on."),
+    "conversation": Hazard(True, "The call would be added to the real conversation, whose history has moved on."),
     "background": Hazard(False, "The request runs in the background, so the reply holds no answer yet."),
     "mcp_servers": _MCP,
     "web_search_options": _SEARCH,
@@ -40,6 +40,15 @@ _BY_TOOL = (
 )
 _BY_PART = {"item_reference": _STORED, "container_upload": _FILE}
 _SIGNED_URL = re.compile(r"[?&](?:sig|signature|token|x-amz-signature|x-goog-signature)=", re.IGNORECASE)
+
+CUSTOMER_HEADERS = ("anthropic-user-profile-id",)
+"""Those that put a call down to one of the user's customers. A request that is sent again is the user's own."""
+_CUSTOMER_BILLING = ("billing_policy", "fallback_credit_token")
+
+
+def without_customer_billing(body: Object) -> Object:
+    """The request without what would bill a customer for it, or spend the credit that the customer's call earned."""
+    return {name: value for name, value in body.items() if name not in _CUSTOMER_BILLING}
 
 
 def hazards_of(conversation: Conversation) -> list[Hazard]:

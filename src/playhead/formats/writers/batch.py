@@ -1,9 +1,11 @@
 """The requests as input for OpenAI's Batch API, which takes one endpoint and one model in a file."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, count
-from typing import BinaryIO
+from functools import partial
+from itertools import count
+from pathlib import Path
 
 from playhead.errors import Untranslatable
 from playhead.exchange import Exchange
@@ -12,6 +14,7 @@ from playhead.ingest.store import Store
 from playhead.record import Record
 from playhead.wire import APIS
 from playhead.wire.documents import Object, dump, parse_object
+from playhead.wire.hazards import without_customer_billing
 from playhead.wire.provenance import PROMPT, REQUEST_BODY, lacks
 from playhead.wire.translate.requests import translate_request
 
@@ -21,14 +24,14 @@ SUFFIX = ".batch.jsonl"
 MAX_REQUESTS = 50_000
 """Each input of an embeddings request counts as one."""
 MAX_BYTES = 200_000_000
-_MAX_OPEN = 64
 
 _ENDPOINTS = {
     "openai-chat": "/v1/chat/completions",
     "openai-responses": "/v1/responses",
     "openai-embeddings": "/v1/embeddings",
 }
-_LIVE_ONLY = ("stream", "stream_options", "background")
+_LIVE_ONLY = ("stream", "stream_options", "background", "background_options")
+_LINE_START = re.compile(rb'\{"custom_id":"[0-9a-f]{24}","method":"POST","url":"/v1/[a-z/]+","body":\{')
 
 
 class _Unfit(Exception):
@@ -37,15 +40,14 @@ class _Unfit(Exception):
 
 @dataclass
 class _Part:
-    name: str
+    number: int
     requests: int = 0
     size: int = 0
 
 
 def write(records: Iterator[Record], store: Store, output: Output) -> None:
-    names = chain([""], map(str, count(2)))
+    numbers = count(1)
     parts: dict[tuple[str, str], _Part] = {}
-    files: dict[str, BinaryIO] = {}
     for record, exchange in with_exchanges(records, store, output):
         try:
             url, body = _request(record, exchange)
@@ -59,14 +61,21 @@ def write(records: Iterator[Record], store: Store, output: Output) -> None:
             continue
         part = parts.get((url, body["model"]))
         if part is None or part.requests + requests > MAX_REQUESTS or part.size + len(line) > MAX_BYTES:
-            part = parts[url, body["model"]] = _Part(next(names))
+            part = parts[url, body["model"]] = _Part(next(numbers))
         part.requests += requests
         part.size += len(line)
-        if part.name not in files:
-            if len(files) == _MAX_OPEN:
-                files.popitem()[1].close()
-            files[part.name] = output.open(part.name)
-        files[part.name].write(line)
+        if part.number == 1:
+            output.open().write(line)
+        else:
+            output.add_to_part(part.number, line)
+
+
+def is_part(path: Path) -> bool:
+    """Whether every line of a file is one that `write` makes."""
+    if path.is_symlink() or not path.is_file() or not path.stat().st_size:
+        return False
+    with path.open("rb") as file:
+        return all(map(_LINE_START.match, iter(partial(file.readline, MAX_BYTES), b"")))
 
 
 def _request(record: Record, exchange: Exchange) -> tuple[str, Object]:
@@ -77,6 +86,11 @@ def _request(record: Record, exchange: Exchange) -> tuple[str, Object]:
         raise _Unfit("it was imported without its prompt")
     if (body := parse_object(exchange.request)) is None:
         raise _Unfit("its request is not a JSON object")
+    if effects := [hazard.reason for hazard in APIS[exchange.api].hazards(body) if hazard.side_effect]:
+        raise _Unfit(f"sending it again would have side effects. {' '.join(effects).rstrip('.')}")
+    if exchange.request_masked:
+        raise _Unfit("a credential in its request was masked, so it cannot be sent as it was")
+    body = without_customer_billing(body)
     # Azure and Gemini name the model in the path.
     if (model := APIS[exchange.api].model_of(exchange.path, body) or record.execution.resolved_model) is None:
         raise _Unfit("its request names no model")

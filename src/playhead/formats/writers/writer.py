@@ -17,11 +17,11 @@ DAMAGED = "its stored bytes are damaged"
 class Output(Protocol):
     """Where an export goes. Nothing is in place until all of it is written."""
 
-    def open(self, part: str = "") -> BinaryIO:
-        """The file that was named or, for a `part` such as "2", another beside it. It is closed afterwards.
+    def open(self) -> BinaryIO:
+        """The file that was named. It is closed afterwards."""
 
-        A part that was closed can be opened again, to write more.
-        """
+    def add_to_part(self, number: int, data: bytes) -> None:
+        """Append to a further file beside it. Those are numbered from 2."""
 
     def leave_out(self, record: Record, reason: str) -> None:
         """Count a record that this format cannot hold. The reason reads like "only its metadata was kept"."""
