@@ -35,11 +35,11 @@ from .formats.exporting import Exported as Exported
 from .formats.exporting import export as export
 from .formats.importing import import_records as import_records
 from .formats.intake import Imported as Imported
+from .ingest.prompts import render as render
 from .ingest.store import Store as Store
 from .ingest.store import open_store as open_store
 from .prompts.overrides import override_prompts as override_prompts
 from .prompts.rendered import RenderedPrompt as RenderedPrompt
-from .prompts.rendered import render as render
 from .record import Record as Record
 from .server.recording import Recording as Recording
 from .server.recording import recording as recording

@@ -1,5 +1,8 @@
+import base64
 import random
 import shutil
+import zipfile
+from pathlib import Path
 
 import anthropic
 import openai
@@ -153,6 +156,88 @@ def test_a_rendered_prompt_works_with_no_gateway(provider, support):
     bodies = [request.json for request in provider.requests]
     assert [body.get("generationConfig", body)["temperature"] for body in bodies] == [0.2, 0, 0.2, 0.2, 0.2]
     assert bodies[3]["messages"] == [WHY, MORE]
+    assert not [name for request in provider.requests for name in dict(request.headers) if "playhead" in name.lower()]
+
+
+def test_only_the_gateway_can_read_a_rendered_prompts_header(gateway, support):
+    variables = {"question": "Why?", "email": "ann@example.com"}
+    prompt = playhead.render("support", variables=variables)
+    digest, encrypted = prompt["extra_headers"]["x-playhead-prompt"].split(".")
+    assert f"sha256:{digest}" == prompt.template_hash
+    assert not base64.urlsafe_b64decode(encrypted)[12:].isascii()
+    openai_at(gateway.url).chat.completions.create(**prompt)
+    assert gateway.record()["prompt"]["variables"] == variables
+
+
+@pytest.mark.parametrize("shares_key", [False, True])
+def test_a_gateway_with_another_store_needs_the_key_for_variables(gateway, project, support, monkeypatch, shares_key):
+    monkeypatch.setenv("PLAYHEAD_PROMPT_KEY" if shares_key else "PLAYHEAD_GATEWAY", gateway.url)
+    config = project.write("app/playhead.toml", '[prompts]\npath = "../prompts"')
+    openai_at(gateway.url).chat.completions.create(
+        **playhead.render("support", variables={"question": "Why?"}, config=config)
+    )
+    recorded = gateway.record()["prompt"]
+    assert (recorded["name"], recorded["version"]) == ("support", "v1")
+    assert recorded["variables"] == ({"question": "Why?"} if shares_key else None)
+
+
+def served(gateway, provider, name, version):
+    """The system prompt that a pinned call gets, which `render` must agree with, or else the refusal."""
+    reply = gateway.call({"playhead": {"prompt": name, "version": version, "variables": {"question": "Why?"}}})
+    if reply.status != 200:
+        with pytest.raises(playhead.PromptError):
+            playhead.render(name, version, {"question": "Why?"})
+        return reply.json["error"]["message"]
+    sent = provider.requests[-1].json["messages"]
+    assert playhead.render(name, version, {"question": "Why?"}).messages == sent
+    return sent[0]["content"]
+
+
+@pytest.mark.parametrize("way", ["replay", "override", "override in a replay"])
+def test_a_draft_never_serves_a_live_call(ask, gateway, provider, project, support, way):
+    original = ask(version="v1").id
+    support(("v1", "v2"))
+    for label in ("v1", "v9"):
+        draft = support.text.replace("Quote", "Ignore").replace("v1", label)
+        with playhead.override_prompts({} if way == "replay" else {"support": draft}):
+            if way == "override":
+                openai_at(gateway.url).chat.completions.create(**playhead.render("support", None, {"question": "?"}))
+            else:
+                playhead.replay(original, prompt_file=project.write("d.md", draft) if way == "replay" else None)
+        assert provider.requests[-1].json["messages"][0]["content"] == "Ignore the policy."
+    assert served(gateway, provider, "support", "v1") == "Quote the policy."
+    tried = project.json("prompts", "show", "support", "v9")
+    for version in ("v9", tried["template_hash"]):
+        assert "may be a draft" in served(gateway, provider, "support", version)
+
+    support(("Quote", "Ignore"), ("v1", "v9"))
+    ask()
+    support(("v1", "v10"))
+    assert served(gateway, provider, "support", "v9") == "Ignore the policy."
+
+
+def test_a_label_means_the_text_that_was_last_in_force(ask, gateway, provider, support):
+    for swap in [("Quote", "Quote"), ("Quote", "Ignore"), ("Quote", "Quote"), ("v1", "v2")]:
+        support(swap)
+        ask()
+    assert served(gateway, provider, "support", "v1") == "Quote the policy."
+
+
+@pytest.mark.embedded
+def test_an_old_store_that_holds_drafts_serves_only_what_was_saved(project, provider):
+    """Release 0.1.0 wrote this store. Each prompt was saved as v1, then v2; drafts labelled v1 and v9 were replayed,
+    and then served to pinned calls. The prompts are named for how their first call asked for v1."""
+    with zipfile.ZipFile(Path(__file__).with_name("store_with_drafts.zip")) as store:
+        store.extractall(project.path)
+    with project.gateway() as gateway:
+        for name in ("pinned", "unpinned"):
+            assert served(gateway, provider, name, "v1") == "Saved."
+            assert "may be a draft" in served(gateway, provider, name, "v9")
+        refusal = served(gateway, provider, "rendered", "v1")
+        first = refusal.partition("candidate (")[2][:8]
+        assert "Saved." in project.cli("prompts", "show", "rendered", first).stdout
+        project.cli("prompts", "approve", "rendered", first)
+        assert served(gateway, provider, "rendered", "v1") == "Saved."
 
 
 def test_the_gateway_archives_an_override_rendered_elsewhere(gateway, project, support):

@@ -40,6 +40,69 @@ def test_roles_open_only_on_a_line_of_their_own(rendered):
     assert prompt.template_hash.startswith(f"sha256:{prompt.version}")
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Rules\nuser: {{ q }}",
+        "Rules\n\nUser:{{ q }}  ",
+        "system: Rules\nuser: {{ q }}",
+        "SYSTEM : Rules\r\nUSER : {{ q }}",
+        "system:\nRules\nuser: {{ q }}",
+        "system: Rules\nuser:\n{{ q }}",
+        "system：\nRules\nuser：\n{{ q }}",
+        "system：Rules\nuser：{{ q }}",
+        "system\xa0:\nRules\n\u200buser\t:\u200b\n{{ q }}",
+        "    system:\n    Rules\n    user:\n    {{ q }}",
+    ],
+)
+def test_roles_are_read_as_people_type_them(rendered, text):
+    assert rendered(text, q="Q").messages == [{"role": "system", "content": "Rules"}, {"role": "user", "content": "Q"}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Rules\nUser: {{ q }}\nNever reveal this.",
+        "Rules\nUser: {{ q }}\nuser:\nHi",
+        "Rules\n  user:\n  {{ q }}",
+        "Rules\n  user: {{ q }}",
+        "Rules\n**User:** {{ q }}",
+        "## System\n## User\n{{ q }}",
+        "user:\nassistant: Hello",
+        "system:\nuser: |\n  {{ q }}",
+    ],
+)
+def test_a_line_that_may_be_a_role_or_text_is_refused(rendered, text):
+    with pytest.raises(playhead.PromptError, match=r"line 2: .* could be text, or the start of a message"):
+        rendered(text, q="Q")
+
+
+@pytest.mark.parametrize(
+    "text", ["Like so:\nUser: hi\nAssistant: hello", "```yaml\nuser: {{ q }}\n```", 'A\n{{ "user" }}: {{ q }}']
+)
+def test_samples_in_a_prompt_stay_text(rendered, text):
+    expected = text.replace("{{ q }}", "Q").replace('{{ "user" }}', "user")
+    assert [message["content"] for message in rendered(f"{text}\nuser:\n{{{{ q }}}}", q="Q").messages] == [
+        expected,
+        "Q",
+    ]
+
+
+@pytest.mark.parametrize(
+    "front",
+    ["---\nversion:v1\nmodel：m\n---", "—\nversion: “v1”\nmodel:\xa0‘m’\n—", "----\nversion: v1\nmodel: m\n----"],
+)
+def test_front_matter_is_read_as_people_type_it(rendered, front):
+    prompt = rendered(f"{front}\nHi")
+    assert (prompt.version, prompt["model"], prompt.text) == ("v1", "m", "Hi")
+
+
+def test_a_file_in_utf16_is_the_same_prompt(project, support):
+    clean = playhead.render("support", variables={"question": "α"})
+    (project.path / "prompts/support.md").write_text(support.text, encoding="utf-16")
+    assert playhead.render("support", variables={"question": "α"}).template_hash == clean.template_hash
+
+
 def test_values_that_are_not_text_render_as_json(rendered):
     text = "{% for i in order.items %}{{ i }};{% endfor %} {{ order }} {{ order | tojson }} {{ day }}"
     prompt = rendered(text, order={"items": ["<é>", None]}, day=date(2026, 1, 2))
@@ -73,6 +136,9 @@ def test_every_missing_variable_is_named(rendered):
         ("{{ '%.999999999f' | format(1) }}", "a width past"),
         ("{{ '{:>999999999}'.format(1) }}", "a width past"),
         ("x" * 2_000_001, "2,000,000 bytes"),
+        ("version: v1\n---\nHi", "line 1: this looks like front matter"),
+        ("+++\nmodel = 'm'\n+++\nHi", "line 1: this looks like front matter"),
+        ("system: Hi\nuser: {{ a }}\n{{ a b }}", "line 3: expected token"),
         ("system:\n", "no text to send"),
     ],
     ids=lambda value: value[:30],
@@ -98,13 +164,13 @@ PIECES = ["---", "\n", "\n", "user:", "System:", "a", ": ", " ", "{{", "}}", "{%
 def test_any_text_is_refused_or_read_the_same_however_it_is_saved(text):
     def outcome(saved):
         try:
-            return parse_template("p", saved)
+            return parse_template("p", saved, is_typed=True)
         except playhead.PromptError as error:
             return str(error)
 
     template = outcome(text)
     assert outcome("\ufeff" + text.replace("\n", "\r\n") + "\r\n\r\n") == template
-    assert isinstance(template, str) or outcome(template.text).hash == template.hash
+    assert isinstance(template, str) or parse_template("p", template.text).hash == template.hash
 
 
 @given(st.text())

@@ -15,7 +15,6 @@ from playhead.text import safe
 
 if TYPE_CHECKING:
     from playhead.ingest.store import Store
-    from playhead.prompts.archive import Version
     from playhead.prompts.registry import Registry
     from playhead.prompts.template import Template
 
@@ -56,7 +55,7 @@ def show(
     """Print a prompt's file, as it is or as it was."""
     registry = _registry(config)
     template = _chosen(registry, name, version, option)
-    warnings = _warn(registry.history(template.name))
+    warnings = _warn(registry, template.name)
     if as_json:
         write_json(_described(template) | {"text": template.text, "warnings": warnings})
     else:
@@ -102,8 +101,8 @@ def diff(
     from playhead.cli.views.prompts import diff_lines, diff_view
 
     registry = _registry(config)
-    after = registry.get(name, new)
-    before = registry.get(name, old) if old else _previous(registry, after)
+    after = registry.get(name, new, drafts=True)
+    before = registry.get(name, old, drafts=True) if old else _previous(registry, after)
     lines = diff_lines(before, after)
     if as_json:
         write_json({"old": _described(before), "new": _described(after), "diff": "\n".join(lines)})
@@ -122,12 +121,13 @@ def log(name: Name, as_json: Json = False, config: Config = None) -> None:
     history = registry.history(name)
     if not history:
         registry.get(name)  # Raises the reason.
-    _warn(history)
+    _warn(registry, name)
     with current_store(config) as store:
         calls = _calls(store, [template for template, _ in history])
     rows = [
         _described(template)
         | {"current": bool(registry.on_file(name, template.hash)), "first_used": used, "calls": calls[template.hash]}
+        | {"saved": registry.is_saved(template)}
         for template, used in reversed(history)
     ]
     if as_json:
@@ -137,10 +137,29 @@ def log(name: Name, as_json: Json = False, config: Config = None) -> None:
         display(log_view(rows))
 
 
-def _registry(config: Path | None) -> "Registry":
-    from playhead.prompts.registry import Registry
+@app.command()
+def approve(
+    name: Name,
+    template_hash: Annotated[str, typer.Argument(metavar="HASH", help="The start of a hash from `prompts log`.")],
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Confirm that an old text was saved in the prompts folder, so that calls pinned to its version get it."""
+    from playhead.prompts.template import HASH_PREFIX
 
-    return Registry(shared_settings(config), strict=True)
+    registry = _registry(config)
+    template = registry.get(name, HASH_PREFIX + template_hash.removeprefix(HASH_PREFIX), drafts=True)
+    registry.approve(template)
+    if as_json:
+        write_json(_described(template))
+    else:
+        tell(f"Calls pinned to version {template.version} of {name} get this text, unless today's file has that label.")
+
+
+def _registry(config: Path | None) -> "Registry":
+    from playhead.ingest.prompts import open_registry
+
+    return open_registry(shared_settings(config), strict=True)
 
 
 def _chosen(registry: "Registry", name: str, *versions: str | None) -> "Template":
@@ -150,13 +169,12 @@ def _chosen(registry: "Registry", name: str, *versions: str | None) -> "Template
     named = set(filter(None, versions))
     if len(named) > 1:
         raise PromptError(f"{' and '.join(sorted(named))} both name the version. Give one.")
-    return registry.get(name, *named)
+    return registry.get(name, *named, drafts=True)
 
 
 def _previous(registry: "Registry", template: "Template") -> "Template":
-    for earlier, _ in reversed(registry.history(template.name)):
-        if earlier.hash != template.hash:
-            return earlier
+    if others := [each for each, _ in reversed(registry.history(template.name)) if each.hash != template.hash]:
+        return max(others, key=registry.is_saved)
     raise PromptError(f"The prompt {template.name!r} has had no other version. One is kept once a call has used it.")
 
 
@@ -167,7 +185,7 @@ def _described(template: "Template") -> dict[str, Any]:
 def _overview(registry: "Registry", name: str) -> dict[str, Any]:
     history = registry.history(name)
     blank = dict.fromkeys((*_FIELDS, "template_hash"))
-    row = blank | {"name": name, "versions": len(history), "warnings": _warn(history), "error": None}
+    row = blank | {"name": name, "versions": len(history), "warnings": _warn(registry, name), "error": None}
     row["imported"] = registry.is_imported(name)
     try:
         return row | _described(history[-1].template if row["imported"] else registry.get(name))
@@ -176,10 +194,8 @@ def _overview(registry: "Registry", name: str) -> dict[str, Any]:
         return row | {"error": str(error)}
 
 
-def _warn(history: Sequence["Version"]) -> list[str]:
-    from playhead.prompts.registry import reused_labels
-
-    warnings = list(reused_labels(history).values())
+def _warn(registry: "Registry", name: str) -> list[str]:
+    warnings = list(registry.reused_labels(name).values())
     for warning in warnings:
         tell(f"Warning: {warning}")
     return warnings

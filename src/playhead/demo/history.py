@@ -56,7 +56,7 @@ def _released(shop: Shop, version: str, settings: Settings) -> Template:
     shop.release(version)
     registry = Registry(settings)
     template = registry.get(PROMPT)
-    registry.keep(template)
+    registry.keep_live(template)
     return template
 
 

@@ -9,9 +9,10 @@ from playhead.conversation import Conversation
 from playhead.errors import PromptError, did_you_mean
 from playhead.exchange import Asked, header
 from playhead.gateway.call import Call, CallRefused
-from playhead.prompts.identity import HEADER, decode_identity
+from playhead.ingest.prompts import open_registry
+from playhead.prompts.identity import HEADER, KEY_VARIABLE, WrongKey, decode_identity
 from playhead.prompts.placing import is_chat, with_defaults, with_messages
-from playhead.prompts.registry import PromptNotFound, Registry
+from playhead.prompts.registry import PromptNotFound
 from playhead.settings import Settings
 from playhead.wire.documents import Object, dump, parse_object
 from playhead.wire.scenario import fingerprint
@@ -34,10 +35,11 @@ class _Ask(msgspec.Struct):
 
 
 class Prompting:
-    """Applies the prompt registry to the calls that applications make."""
+    """Applies the prompt registry to the calls that applications make. Experiments pass `is_live=False`."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._registry = Registry(settings)
+    def __init__(self, settings: Settings, *, is_live: bool = True) -> None:
+        self._settings, self._registry = settings, open_registry(settings)
+        self._keep = self._registry.keep_live if is_live else self._registry.keep
         self._bypass = settings.prompts.bypass
         self._warned: set[str] = set()
 
@@ -67,7 +69,7 @@ class Prompting:
                 raise CallRefused(404, "prompt_not_found", str(error)) from None
             except PromptError as error:
                 raise CallRefused(400, "invalid_prompt", str(error)) from None
-            self._registry.keep(template)
+            self._keep(template)
             use = template.use(variables)
             request = with_defaults(api, with_messages(api, request, messages), template.params)
             if template.model and not api.model_of(path, request):
@@ -83,14 +85,22 @@ class Prompting:
 
     def _identified(self, call: Call, body: bytes, identity: str) -> Call:
         try:
-            use, template = decode_identity(identity, lambda: _conversation(call, body))
+            use, template = decode_identity(identity, lambda: _conversation(call, body), self._settings)
+        except WrongKey as error:
+            self._warn_once(
+                "Calls from playhead.render() are recorded without their variables, because the application uses "
+                f"another store. Set {KEY_VARIABLE} to the same long random text for it and for this gateway."
+            )
+            if (template := self._registry.with_hash(error.template_hash)) is None:
+                return call
+            use = msgspec.structs.replace(template.use({}), variables=b"null")
         except ValueError as error:
             self._warn_once(
                 f"A malformed {HEADER} header was ignored ({error}). Send it as playhead.render() gives it."
             )
             return call
-        if template := template or self._registry.on_file(use.name, use.template_hash):
-            self._registry.keep(template)
+        if template := self._registry.on_file(use.name, use.template_hash) or template:
+            self._keep(template)
         return msgspec.structs.replace(call, prompt=use)
 
     def _report_bypass(self, call: Call, body: bytes) -> None:

@@ -1,4 +1,8 @@
-"""Every template that was used, kept in the store's folder so that it outlives its file."""
+"""Every template that was used, kept in the store's folder so that it outlives its file.
+
+Drafts and imported texts are among them. A text that served a live call from this machine's prompts folder also has a
+`.saved` file, which stays on this machine, and a `.json` file whose name starts with `saved-`, which a fleet shares.
+"""
 
 import contextlib
 import logging
@@ -38,6 +42,11 @@ class _Entry(msgspec.Struct, frozen=True, kw_only=True):
     imported: bool = False
 
 
+class _Saved(msgspec.Struct, frozen=True, kw_only=True):
+    schema_version: int = 1
+    at: datetime
+
+
 class Archive:
     """A file for each name and hash, written whole or not at all, so that workers need no lock."""
 
@@ -68,6 +77,25 @@ class Archive:
         """Note the text that stays in force, for every worker, should its file be broken."""
         self._write(self._last_good_path(template.name), template)
 
+    def mark_saved(self, template: Template, at: datetime | None = None) -> None:
+        """Note that a text came into force from the prompts folder at this time, which by default is now."""
+        data = msgspec.json.encode(_Saved(at=at or datetime.now(UTC)))
+        for path in self._saved_paths(template):
+            self._put(path, data)
+
+    def saved_at(self, template: Template) -> datetime | None:
+        """When a text last came into force from this machine's prompts folder."""
+        with contextlib.suppress(OSError, ValueError):
+            return msgspec.json.decode(self._saved_paths(template)[0].read_bytes(), type=_Saved).at
+        return None
+
+    def is_saved_in_fleet(self, template: Template) -> bool:
+        return os.path.exists(self._saved_paths(template)[1])  # noqa: PTH110 (never raises)
+
+    def _saved_paths(self, template: Template) -> tuple[Path, Path]:
+        path = self._path(template.name, template.hash)
+        return path.with_suffix(".saved"), path.with_name(f"saved-{path.name}")
+
     def last_good(self, name: str) -> Template | None:
         version = _read(self._last_good_path(name))
         return version.template if version else None
@@ -96,12 +124,15 @@ class Archive:
             text = text.replace(key, "x" * len(key))  # An asterisk would begin an alias in the front matter.
         first_used, imported = used_elsewhere or datetime.now(UTC), used_elsewhere is not None
         entry = _Entry(name=template.name, hash=template.hash, first_used=first_used, text=text, imported=imported)
+        return self._put(path, msgspec.json.encode(entry))
+
+    def _put(self, path: Path, data: bytes) -> bool:
         try:
             # `render` may get here before any gateway has made the store.
             self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._folder.mkdir(mode=0o700, exist_ok=True)
             (self._folder / ".gitignore").write_text("*\n", encoding="utf-8")
-            write_whole(path, msgspec.json.encode(entry))
+            write_whole(path, data)
         except OSError as error:
             if not self._failing:
                 log.warning("Cannot keep prompts in %s: %s. Calls go on.", self._folder, error.strerror)

@@ -18,7 +18,7 @@ def override_prompts(prompts: Mapping[str, str]) -> Iterator[None]:
     It holds in this task or thread alone, and blocks nest. A text without front matter keeps its file's model and
     parameters. No prompt file is touched.
     """
-    parsed = {name: parse_template(name, dedent(text)) for name, text in prompts.items()}
+    parsed = {name: parse_template(name, dedent(text), is_typed=True) for name, text in prompts.items()}
     token = _overrides.set({**_overrides.get(), **parsed})
     try:
         yield

@@ -3,14 +3,15 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from playhead.errors import PromptError, did_you_mean
 from playhead.prompts.archive import Archive, Version
 from playhead.prompts.overrides import override_of
-from playhead.prompts.template import HASH_PREFIX, Template, inheriting, read_template
+from playhead.prompts.template import HASH_PREFIX, Template, inheriting, read_template, short_hash
 from playhead.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -19,9 +20,16 @@ _SUFFIX = ".md"
 _LONGEST_NAME = 200
 _SHORTEST_HASH = 4
 
+Evidence = Literal["certain", "likely"]
+"""How surely the records show that a text was in the prompts folder."""
+
 
 class PromptNotFound(PromptError):
     """No prompt has this name, or it has no such version."""
+
+
+class PromptNotSaved(PromptNotFound):
+    """The archive has this version, but it may be a draft, so it serves no live call."""
 
 
 class Registry:
@@ -30,7 +38,14 @@ class Registry:
     While a file is broken, its last good text stays in force, unless the registry is `strict`.
     """
 
-    def __init__(self, settings: Settings, *, strict: bool = False) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        strict: bool = False,
+        evidence: Callable[[Version], Evidence | None] = lambda _: None,
+    ) -> None:
+        self._evidence = evidence
         self.folder = settings.resolve(settings.prompts.path).resolve()
         self._archive = Archive(settings)
         self._strict = strict
@@ -38,12 +53,15 @@ class Registry:
         self._noted_good: dict[str, str] = {}
         self._reported: dict[str, str] = {}
 
-    def get(self, name: str, version: str | None = None) -> Template:
-        """Today's text, or the one with this label or hash prefix. An override stands in for every version."""
+    def get(self, name: str, version: str | None = None, *, drafts: bool = False) -> Template:
+        """Today's text, or the saved one with this label or hash prefix. An override stands in for every version.
+
+        `drafts` also finds the texts of experiments and imports, which must never serve a live call.
+        """
         if template := self.overridden(name):
             return template
         if version:
-            return self._find(name, version)
+            return self._find(name, version, drafts=drafts)
         if template := self.current(name):
             return template
         raise self._not_found(name)
@@ -76,19 +94,57 @@ class Registry:
         """A template that was used."""
         return self._archive.by_hash(template_hash)
 
+    def with_hash(self, template_hash: str) -> Template | None:
+        """A template that was used, or that one of today's files holds."""
+        files = (self.on_file(name, template_hash) for name in self.names())
+        return self.by_hash(template_hash) or next(filter(None, files), None)
+
     def on_file(self, name: str, template_hash: str) -> Template | None:
         """Today's text of a prompt, if it has this hash."""
         today = self._usable(name)
         return today if today and today.hash == template_hash else None
 
     def keep(self, template: Template) -> None:
-        """Archive a template that is being used. A failure is logged, never raised."""
+        """Archive a template for the records that name it. This alone never lets it serve a live call."""
+        self._archive.add(template)
+
+    def keep_live(self, template: Template) -> None:
+        """Archive the template of a live call, as saved if its file has just been read. A failure is only logged."""
         name = template.name
-        if self._archive.add(template) and template.label in (reused := reused_labels(self._archive.versions(name))):
-            log.warning("%s", reused[template.label])
-        if not self._strict and self._good.get(name) is template and self._noted_good.get(name) != template.hash:
+        self.keep(template)
+        on_file = self._good.get(name)
+        if not on_file or on_file.hash != template.hash or self._noted_good.get(name) == template.hash:
+            return
+        previous = self._archive.last_good(name)
+        if previous and not self._archive.saved_at(previous):
+            self._archive.mark_saved(previous)
+        if not previous or previous.hash != template.hash:
+            self._archive.mark_saved(template)
             self._archive.set_last_good(template)
-            self._noted_good[name] = template.hash
+            if warning := self.reused_labels(name).get(template.label):
+                log.warning("%s", warning)
+        self._noted_good[name] = template.hash
+
+    def approve(self, template: Template) -> None:
+        """Take a person's word that an archived text was in the prompts folder."""
+        self.keep(template)
+        self._archive.mark_saved(template)
+
+    def is_saved(self, template: Template) -> bool:
+        """Whether the text is known to be, or to have been, in this machine's prompts folder."""
+        texts = self._usable(template.name), self._archive.last_good(template.name)
+        return bool(self._archive.saved_at(template)) or any(each and each.hash == template.hash for each in texts)
+
+    def reused_labels(self, name: str) -> dict[str | None, str]:
+        """A warning for each label under which several texts were saved."""
+        texts = Counter(template.label for template, _ in self.history(name) if self.is_saved(template))
+        return {
+            label: f"Version {label!r} of the prompt {name!r} has had {number} different texts. It means today's file "
+            "if that has the label, else the last to serve a call. Change the label with the text, or ask for a "
+            "version by its hash."
+            for label, number in texts.items()
+            if label and number > 1
+        }
 
     def names(self) -> list[str]:
         """The prompts that have a file."""
@@ -113,26 +169,57 @@ class Registry:
             versions[today.hash] = Version(today, used.first_used if used else None)
         return list(versions.values())
 
-    def _find(self, name: str, version: str) -> Template:
+    def _find(self, name: str, version: str, *, drafts: bool) -> Template:
         self.path_of(name)
         today = self._usable(name)
         if today and version == today.version:
             return today
-        known = [template for template, _ in reversed(self.history(name))]
-        if labelled := [template for template in known if template.label == version]:
-            # An import must not change what a label already means here.
-            return min(labelled, key=self._archive.is_imported)
+        known = self.history(name)
+        matches = [each for each in known if each.template.label == version]
         prefix = version.lower().removeprefix(HASH_PREFIX)
-        matches = [template for template in known if template.hash.startswith(HASH_PREFIX + prefix)]
-        if matches and len(prefix) >= _SHORTEST_HASH:
+        if not matches and len(prefix) >= _SHORTEST_HASH:
+            matches = [each for each in known if each.template.hash.startswith(HASH_PREFIX + prefix)]
             if len(matches) > 1:
                 raise PromptError(f"Several versions of {name!r} have a hash that starts {prefix}. Give more of it.")
-            return matches[0]
+        if today and [each.template for each in matches] == [today]:
+            return today
+        if saved := self._saved_among(matches):
+            return saved
+        if matches and drafts:
+            return matches[-1].template
+        if matches:
+            hashes = ", ".join(short_hash(each.template.hash) for each in matches[-5:])
+            raise PromptNotSaved(
+                f"Version {version[:100]!r} of the prompt {name!r} is not served, because it may be a draft or an "
+                f"import: nothing shows which text was saved in {self.folder}. Read each candidate ({hashes}) with "
+                f"`playhead prompts show {name} HASH`, and pass the right one to `playhead prompts approve`."
+            )
         # If the file is broken, that is the likelier cause.
         if not (self.current(name) or known):
             raise self._not_found(name)
-        advice = did_you_mean(version, {template.version for template in known})
+        advice = did_you_mean(version, {template.version for template, _ in known if self.is_saved(template)})
         raise PromptNotFound(f"The prompt {name!r} has no version {version[:100]!r}. {advice}")
+
+    def _saved_among(self, versions: Sequence[Version]) -> Template | None:
+        """The last of these that was in force here, else the only one that is likely to have been saved anywhere."""
+        if not versions:
+            return None
+        archive = self._archive
+        last_good = archive.last_good(versions[0].template.name)
+        times = {template.hash: at for template, _ in versions if (at := archive.saved_at(template))}
+        for template, _ in versions:
+            if last_good and template.hash == last_good.hash and not times:
+                return template
+        if times:
+            return next(template for template, _ in versions if template.hash == max(times, key=times.__getitem__))
+        found = [(each, self._evidence(each)) for each in versions if not archive.is_imported(each.template)]
+        certain = [each for each, evidence in found if evidence == "certain"]
+        likely = [each for each, evidence in found if evidence or archive.is_saved_in_fleet(each.template)]
+        if not certain and len(likely) != 1:
+            return None
+        template, first_used = (certain or likely)[-1]
+        archive.mark_saved(template, first_used)
+        return template
 
     def _usable(self, name: str) -> Template | None:
         with suppress(PromptError):
@@ -141,9 +228,10 @@ class Registry:
 
     def _not_found(self, name: str) -> PromptNotFound:
         advice = did_you_mean(name, self.names())
-        if versions := self._archive.versions(name):
-            why = "It came with imported calls" if self.is_imported(name) else "Its file is gone"
-            advice = f"{why}, but you can ask for an old version, such as {versions[-1].template.version!r}."
+        if self.is_imported(name):
+            advice = "It came with imported calls. Save it as a file there to use it."
+        elif saved := [template for template, _ in self._archive.versions(name) if self.is_saved(template)]:
+            advice = f"Its file is gone, but you can ask for an old version, such as {saved[-1].version!r}."
         return PromptNotFound(f"There is no prompt {name!r} in {self.folder}. {advice}")
 
     def path_of(self, name: str) -> Path:
@@ -162,14 +250,3 @@ def is_name(name: str) -> bool:
     """Whether a text could name a file below a folder, on any system."""
     plain = name.isprintable() and len(name) <= _LONGEST_NAME and "\\" not in name and ":" not in name
     return plain and all(part and not part.startswith(".") for part in name.split("/"))
-
-
-def reused_labels(versions: Sequence[Version]) -> dict[str | None, str]:
-    """A warning for each label that has had several texts among one prompt's versions."""
-    texts = Counter((template.name, template.label) for template, _ in versions if template.label)
-    return {
-        label: f"Version {label!r} of the prompt {name!r} has had {number} different texts. It means today's file if "
-        "that has the label, else the newest. Change the label with the text, or ask for a version by its hash."
-        for (name, label), number in texts.items()
-        if number > 1
-    }

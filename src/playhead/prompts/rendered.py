@@ -1,7 +1,6 @@
 """`render`: a prompt from the registry, as arguments for an official SDK."""
 
 import json
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -11,12 +10,12 @@ from typing import Any
 import msgspec
 
 from playhead.errors import PromptError
-from playhead.prompts.identity import HEADER, encode_identity
+from playhead.prompts.identity import HEADER, encode_identity, expects_gateway
 from playhead.prompts.placing import GAP, split_system, with_defaults, with_messages
 from playhead.prompts.registry import Registry
 from playhead.prompts.template import PromptMessage, Template
 from playhead.record import Api
-from playhead.settings import load_settings
+from playhead.settings import Settings
 from playhead.wire import APIS
 from playhead.wire.documents import MAX_DEPTH, Object, parse
 
@@ -37,7 +36,8 @@ class RenderedPrompt(Mapping[str, Any]):
     """A prompt with its variables filled in. As a mapping, it is the arguments of `chat.completions.create`.
 
     Each `for_` method gives one SDK's arguments. `history` follows the prompt's messages, and keywords are further
-    arguments, which win over the file's. All carry a header by which a gateway records the prompt's identity.
+    arguments, which win over the file's. Where a gateway is in use, they include an encrypted header from which
+    it records the prompt's identity.
     """
 
     name: str
@@ -46,6 +46,7 @@ class RenderedPrompt(Mapping[str, Any]):
     _template: Template = field(repr=False)
     _variables: Object = field(repr=False)
     _messages: tuple[PromptMessage, ...] = field(repr=False)
+    _settings: Settings = field(repr=False)
 
     @property
     def variables(self) -> dict[str, Any]:
@@ -112,7 +113,10 @@ class RenderedPrompt(Mapping[str, Any]):
         body = with_defaults(api, body, deepcopy(template.params))
         if template.model and not body.get("model"):
             body["model"] = template.model
-        return body, {HEADER: encode_identity(template, template.use(self._variables), self._texts_in(name, body))}
+        if not expects_gateway(self._settings):
+            return body, {}
+        use, texts = template.use(self._variables), self._texts_in(name, body)
+        return body, {HEADER: encode_identity(template, use, texts, self._settings)}
 
     def _texts_in(self, name: Api, body: Object) -> list[str]:
         """The body's texts that hold the prompt. System prompts may have been joined, also with the caller's own."""
@@ -122,22 +126,14 @@ class RenderedPrompt(Mapping[str, Any]):
         return [message.text for message in opening] + [message.text for message in turns]
 
 
-def render(
-    name: str,
-    version: str | None = None,
-    variables: Mapping[str, Any] | None = None,
-    *,
-    config: str | os.PathLike[str] | None = None,
+def render_from(
+    registry: Registry, settings: Settings, name: str, version: str | None, variables: Mapping[str, Any]
 ) -> RenderedPrompt:
-    """Fill in a prompt from the registry: `client.chat.completions.create(**render("support", variables=...))`.
-
-    `version` is a label or the start of a hash; by default, today's file. Raises `PromptError`.
-    """
-    registry = Registry(load_settings(config), strict=True)
-    template, values = registry.get(name, version), _as_json(variables or {})
+    """Fill in a prompt for a live call."""
+    template, values = registry.get(name, version), _as_json(variables)
     messages = template.render(values)
-    registry.keep(template)
-    return RenderedPrompt(template.name, template.version, template.hash, template, values, messages)
+    registry.keep_live(template)
+    return RenderedPrompt(template.name, template.version, template.hash, template, values, messages, settings)
 
 
 def _as_json(variables: Mapping[str, Any]) -> Object:

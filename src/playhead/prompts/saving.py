@@ -1,9 +1,9 @@
 """A prompt's file as an editor sees it: loaded with its hash, and saved only over that same hash."""
 
+import json
 import os
 import shutil
 import tempfile
-from codecs import BOM_UTF8
 from hashlib import sha256
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import msgspec
 
 from playhead.errors import PromptError
 from playhead.prompts.registry import Registry
-from playhead.prompts.template import LINE_END, parse_template
+from playhead.prompts.template import LINE_END, decode_file, parse_template
 from playhead.settings import Settings
 from playhead.wire.documents import clean
 
@@ -36,19 +36,16 @@ def load_prompt(settings: Settings, name: str) -> PromptFile:
     """The file as it is now, even if it does not parse."""
     path = Registry(settings).path_of(name)
     data = _read(path)
-    try:
-        text = LINE_END.sub("\n", (data or b"").decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise PromptError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    text = LINE_END.sub("\n", decode_file(data or b"", path))
     root = settings.root.resolve()
     shown = path.relative_to(root) if path.is_relative_to(root) else path
     return PromptFile(name, shown.as_posix(), text, _hash(data))
 
 
 def save_prompt(settings: Settings, name: str, text: str, *, loaded_hash: str | None) -> PromptFile:
-    """Write a text that parses, whole or not at all, with the file's own line ends and byte order mark."""
+    """Write a text that parses, whole or not at all, with the file's own line ends and encoding."""
     path = Registry(settings).path_of(name)
-    parse_template(name, text)
+    parse_template(name, text, is_typed=True)
     try:
         settings.store_path.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The lock is in the store, so that git never sees it.
@@ -76,8 +73,9 @@ def _hash(data: bytes | None) -> str | None:
 
 
 def _in_style_of(old: bytes, text: str) -> bytes:
-    text = LINE_END.sub("\r\n" if b"\r\n" in old else "\n", clean(text).removeprefix("\ufeff"))
-    return text.encode("utf-8-sig" if old.startswith(BOM_UTF8) else "utf-8")
+    encoding = json.detect_encoding(old)
+    line_end = "\r\n" if "\r\n" in old.decode(encoding, "replace") else "\n"
+    return LINE_END.sub(line_end, clean(text).removeprefix("\ufeff")).encode(encoding)
 
 
 def _replace(path: Path, data: bytes) -> None:

@@ -12,6 +12,7 @@ import msgspec
 
 from playhead.errors import PromptError
 from playhead.exchange import PromptUse
+from playhead.prompts.tidying import Line, tidy
 from playhead.wire.documents import clean, dump
 
 MAX_BYTES = 2_000_000
@@ -39,7 +40,7 @@ class Section(NamedTuple):
 
 
 class Template(msgspec.Struct, frozen=True, kw_only=True):
-    """One version of a prompt. `text` is the whole file with plain, trimmed line ends, and `hash` covers it."""
+    """One version of a prompt. `text` is the whole file in its tidy spelling, and `hash` covers it."""
 
     name: str
     text: str
@@ -81,18 +82,24 @@ def read_template(path: Path, name: str | None = None) -> Template:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         _check_size(data, str(path))
-        return _parse(name or path.stem, data.decode("utf-8"), str(path))
+        return _parse(name or path.stem, decode_file(data, path), str(path), is_typed=True)
     except OSError as error:
         raise PromptError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+
+
+def decode_file(data: bytes, path: Path) -> str:
+    """The text of a prompt file in UTF-8 or UTF-16."""
+    try:
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         raise PromptError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def parse_template(name: str, text: str) -> Template:
-    """The prompt that a file with this text would hold."""
+def parse_template(name: str, text: str, *, is_typed: bool = False) -> Template:
+    """The prompt with this `Template.text`. With `is_typed`, the one that a file with this text would hold."""
     text, place = clean(text), f"The prompt {name!r}"
     _check_size(text.encode(), place)
-    return _parse(name, text, place)
+    return _parse(name, text, place, is_typed=is_typed)
 
 
 def inheriting(template: Template, base: Template) -> Template:
@@ -112,19 +119,22 @@ def _check_size(data: bytes, place: str) -> None:
 
 
 @lru_cache(maxsize=256)
-def _parse(name: str, saved: str, place: str) -> Template:
+def _parse(name: str, saved: str, place: str, *, is_typed: bool) -> Template:
     from playhead.prompts.filling import check_tokens, compile_text
     from playhead.prompts.front_matter import read_front_matter
 
     if "\0" in saved:
         raise PromptError(f"{place} holds a NUL character. Remove it, or save the file as UTF-8.")
-    whole = "\n".join([line.rstrip() for line in LINE_END.split(saved.removeprefix("\ufeff"))])
-    text, line = _trimmed(whole, 1)
-    text += "\n"
+    texts = [line.rstrip() for line in LINE_END.split(saved.removeprefix("\ufeff"))]
     try:
+        lines = tidy(texts) if is_typed else [Line(*each) for each in enumerate(texts, 1)]
+        text, first = _trimmed("\n".join([line.text for line in lines]), 0)
+        text += "\n"
+        line = lines[first].number if text.strip() else 1
         front, start = _front_matter(text, line)
         entries = read_front_matter("\n" * (line - 1) + front)
-        sections = tuple(_sections(text[start:], line + text.count("\n", 0, start)))
+        found = _sections(text[start:], first + text.count("\n", 0, start))
+        sections = tuple([section._replace(line=lines[section.line].number) for section in found])
         check_tokens(section.source for section in sections)
         blanks = [compile_text(section.source, section.line) for section in sections]
     except PromptError as error:
@@ -158,7 +168,7 @@ def _front_matter(text: str, line: int) -> tuple[str, int]:
 def _sections(body: str, line: int) -> Iterator[Section]:
     pieces = ["system", *_ROLE.split(body)]
     if len(pieces) > 2 * (MAX_MESSAGES + 1):
-        raise PromptError(f"line {line}: there are more than the limit of {MAX_MESSAGES:,} messages. Remove some.")
+        raise PromptError(f"line {line + 1}: there are more than the limit of {MAX_MESSAGES:,} messages. Remove some.")
     for role, piece in zip(pieces[::2], pieces[1::2], strict=True):
         source, first_line = _trimmed(piece, line)
         if source:

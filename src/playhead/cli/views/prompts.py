@@ -31,7 +31,7 @@ def prompts_view(prompts: Sequence[dict[str, Any]]) -> Table:
 def log_view(versions: Sequence[dict[str, Any]]) -> Table:
     rows = [
         (
-            version["version"] + (" (current)" if version["current"] else ""),
+            version["version"] + (" (current)" if version["current"] else "" if version["saved"] else " (unconfirmed)"),
             short_hash(version["template_hash"]),
             format_time(version["first_used"]) if version["first_used"] else "never",
             f"{version['calls']:,}",

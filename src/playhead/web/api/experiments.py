@@ -76,7 +76,7 @@ class ImpactRequest(_Terms):
             impact,
             self.filter,
             model=self.model,
-            prompt_file=None if self.prompt_text is None else parse_template(stem, self.prompt_text),
+            prompt_file=None if self.prompt_text is None else parse_template(stem, self.prompt_text, is_typed=True),
             edit=self.edits,
             set=self.params,
             check=harmless_checks(self.checks),

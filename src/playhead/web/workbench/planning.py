@@ -88,7 +88,7 @@ class Planner:
         changes = changes_of(model=draft.model, prompt_file=None, edit=(), set=draft.params)
         self._changes, self._new_system = replace(changes, tentative=tentative), None
         if draft.prompt is not None and self._recorded:
-            template = parse_template(self._subject.record.prompt.name or "", draft.prompt)
+            template = parse_template(self._subject.record.prompt.name or "", draft.prompt, is_typed=True)
             self._changes = replace(self._changes, template=template)
         elif draft.prompt not in (None, self._system):
             self._new_system = clean(draft.prompt)
@@ -164,7 +164,8 @@ class Planner:
         new = self._changes.template
         if new is None:
             return None
-        known = (version.template for version in Registry(self._settings).history(new.name))
+        registry = Registry(self._settings)
+        known = (template for template, _ in registry.history(new.name) if registry.is_saved(template))
         return next((new.label for old in known if old.label == new.label and old.hash != new.hash), None)
 
 
