@@ -44,7 +44,7 @@ def test_an_exchange_that_cannot_be_stored_is_set_aside_and_costs_no_other(proje
     assert list((FOLDER / "spool").iterdir()) == []
     [kept] = (FOLDER / "damaged").iterdir()
     assert b"marker-7731" in kept.read_bytes()
-    project.cli("verify")
+    assert project.json("verify", expect=1)["lost"] == [bad]
     project.cli("forget", "marker-7731", "--yes")
     assert not kept.exists()
 
@@ -60,6 +60,7 @@ def test_an_exchange_that_the_database_refused_can_be_tried_again(project):
     [kept] = (FOLDER / "damaged").iterdir()
     kept.rename(FOLDER / "spool" / kept.name)
     assert stored() == sorted(ids + refused)
+    project.cli("verify")
 
 
 @pytest.mark.slow

@@ -1,8 +1,10 @@
 """Recorded text and figures, as people read them."""
 
 import re
+import unicodedata
 from datetime import datetime
 from decimal import Decimal
+from typing import Literal
 
 UNKNOWN = "-"
 
@@ -10,6 +12,19 @@ UNKNOWN = "-"
 _CONTROLS = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
 )
+# Combining marks are not word characters, apart from the two half-width Japanese ones.
+_MANY_MARKS = re.compile(r"((?:[^\w\x00-\u02ff]|[\uff9e\uff9f]){64})")
+
+
+def normalize(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:
+    """`unicodedata.normalize` in linear time.
+
+    That takes quadratic time to sort a run of combining marks, so a very long run is done in parts.
+    """
+    if text.isascii():
+        return text
+    parts = _MANY_MARKS.split(text) if len(text) > 64 else [text]
+    return "".join([unicodedata.normalize(form, "".join(parts[at : at + 2])) for at in range(0, len(parts), 2)])
 
 
 def safe(text: str) -> str:

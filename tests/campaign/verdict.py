@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections import Counter, defaultdict
 
 import playhead
@@ -26,6 +27,10 @@ class Verdict:
     def __init__(self, server, ledger):
         self.fates, self.problems = Counter(), []
         self._ledger = ledger
+        # Each call that a wound destroyed must have its excuse below. The chain must hold once that loss is accepted.
+        with playhead.open_store(server.settings) as store:
+            store.catch_up()
+            shutil.rmtree(store.settings.store_path / "lost", ignore_errors=True)
         verified = commands.run(Command(["verify"]), server, ledger)
         ledger.commands.remove(verified)
         self._expect(verified.status == 0, f"verify failed: {verified.said}")

@@ -35,6 +35,9 @@ class Commands(TyperGroup):
         except PlayheadError as error:
             tell(f"Error: {error}")
             raise typer.Exit(REFUSED) from None
+        except MemoryError:
+            tell("Error: There is not enough memory. Allow more: a call takes several times its own size to read.")
+            raise typer.Exit(REFUSED) from None
         except BrokenPipeError:
             # Python flushes standard output once more as it exits, and would complain then.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,5 +1,6 @@
 """`playhead verify`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,6 +15,8 @@ from playhead.text import counted, one_line
 if TYPE_CHECKING:
     from playhead.upkeep.verify import Verification
 
+_MOST_IDS = 10
+
 
 def verify(
     value: Annotated[str | None, typer.Argument(metavar="[HEAD]", help="The same as --against.")] = None,
@@ -24,7 +27,9 @@ def verify(
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    """Check that no record was changed, removed or inserted. Exits with 1 if one was."""
+    """Check that no record was changed, removed, inserted or lost. Exits with 1 if one was."""
+    from playhead.ingest.folder import spool_folder
+    from playhead.spool.manifests import lost_folder
     from playhead.upkeep.verify import current_head
     from playhead.upkeep.verify import verify as run_verify
 
@@ -44,19 +49,23 @@ def verify(
     if as_json:
         write_json(result)
     else:
-        _present(result)
+        _present(result, lost_folder(spool_folder(store.settings)))
     if not result.ok:
         raise typer.Exit(CHECK_FAILED)
 
 
-def _present(result: "Verification") -> None:
+def _present(result: "Verification", lost_notes: Path) -> None:
     checked = counted(result.records, "record")
     if result.tombstones:
         reasons = ", ".join(f"{count:,} {one_line(reason)}" for reason, count in result.tombstones.items())
         checked += f" and {counted(sum(result.tombstones.values()), 'tombstone')} ({reasons})"
     for fault in result.faults:
         print(one_line(str(fault)))
-    if result.ok:
+    if lost := result.lost:
+        ids = ", ".join(map(one_line, lost[:_MOST_IDS])) + (", and more that --json lists" if lost[_MOST_IDS:] else "")
+        print(f"Lost: {counted(len(lost), 'call')} went into the spool and never reached the store ({ids}).")
+        print(f"The log said why. To accept the loss, delete {lost_notes}.")
+    if not result.faults:
         print(f"Verified {checked}. The chain is intact{', and holds the head given' if result.against else ''}.")
         print(f"Head: {result.head}")
     else:

@@ -1,10 +1,9 @@
 """Rules about an answer's text."""
 
-import unicodedata
-
 from playhead.conversation import Reasoning, Text, ToolCall
 from playhead.evaluators.definition import Definition
 from playhead.evaluators.scores import Finding
+from playhead.text import normalize
 from playhead.wire.documents import dump
 from playhead.wire.reading import Reading
 
@@ -65,4 +64,4 @@ def no_pii(definition: Definition, reading: Reading) -> Finding:
 
 
 def _comparable(text: str, definition: Definition) -> str:
-    return unicodedata.normalize("NFC", text if definition.case_sensitive else text.casefold())
+    return normalize("NFC", text if definition.case_sensitive else text.casefold())

@@ -6,6 +6,9 @@ In the result, words are parted by any ASCII character that is not a letter or a
 import re
 import string
 import unicodedata
+from itertools import pairwise
+
+from playhead.text import normalize
 
 MAX_WORD = 128
 
@@ -13,6 +16,9 @@ _ENCODED = string.ascii_letters + string.digits + "+/=_-"
 _ENCODED_RUN = re.compile(f"(?<![{_ENCODED}])[{_ENCODED}]{{{MAX_WORD + 1},}}+")
 _ENCODED_MASK = bytes(chr(code) in _ENCODED for code in range(256))
 _TOO_LONG = b"\1" * (MAX_WORD + 1)
+
+_BLOCK = 1 << 20
+_SEPARATOR = re.compile(r"[ \n.,]")
 
 _WORD = re.compile(r"[0-9A-Za-z\x80-\U0010ffff]+")
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
@@ -54,6 +60,11 @@ _SPELLINGS = _Spellings(
 
 def fold(text: str) -> str:
     """The text without case, accents, width, punctuation or long encoded data."""
+    if len(text) > _BLOCK and (blocks := _blocks(text))[1:]:
+        # Most blocks need no change, and then a large text is not copied.
+        if all(fold(text[block]) == text[block] for block in blocks):
+            return text
+        return "".join([fold(text[block]) for block in blocks])
     # The mask finds that there is no long run far sooner than the pattern can.
     if _TOO_LONG in text.encode("ascii", "replace").translate(_ENCODED_MASK):
         text = _ENCODED_RUN.sub(" ", text)
@@ -65,7 +76,15 @@ def words_of(text: str) -> list[str]:
     return _WORD.findall(fold(text).lower())
 
 
+def _blocks(text: str) -> list[slice]:
+    """Parts of about `_BLOCK` characters that fold the same apart as together."""
+    starts = [0]
+    while found := _SEPARATOR.search(text, starts[-1] + _BLOCK):
+        starts.append(found.start())
+    return [slice(*pair) for pair in pairwise([*starts, len(text)])]
+
+
 def _fold_run(run: re.Match[str]) -> str:
     # The trade mark sign would become two more letters of the name before it.
-    decomposed = unicodedata.normalize("NFKD", run[0].replace("™", " ")).casefold()
-    return unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", decomposed)).translate(_SPELLINGS)
+    decomposed = normalize("NFKD", run[0].replace("™", " ")).casefold()
+    return normalize("NFC", _OPTIONAL_MARKS.sub("", decomposed)).translate(_SPELLINGS)

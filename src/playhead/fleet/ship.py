@@ -11,9 +11,10 @@ from playhead.fleet.broker import ANNOUNCED, Broker
 from playhead.fleet.outages import keep_trying
 from playhead.ingest.batches import Batches
 from playhead.ingest.folder import spool_folder
+from playhead.ingest.health import note_progress
 from playhead.ingest.indexer import read_batch
 from playhead.settings import Settings
-from playhead.spool import Segment, segments
+from playhead.spool import Segment, deleted_segments, manifests, segments
 
 log = logging.getLogger("playhead")
 
@@ -40,15 +41,15 @@ class _Shipper:
         self._receipts_checked = time.monotonic()
 
     def ship_all(self) -> None:
-        found = segments(self._spool)
+        found = [*segments(self._spool), *deleted_segments(self._spool)]
         self._shipped = {segment.name: self._shipped.get(segment.name, 0) for segment in found}
         for segment in found:
             while self._ship_batch(segment):
                 pass
             # Measured again, since a segment may have grown just before it was sealed.
-            with contextlib.suppress(FileNotFoundError):
-                if segment.is_sealed() and self._shipped[segment.name] >= segment.path.stat().st_size:
-                    segment.remove()
+            if segment.is_sealed() and (shipped := self._shipped[segment.name]) >= _size_now(segment):
+                manifests.report_missing(segment.path, manifests.ids_between(segment.path, shipped))
+                segment.remove()
         if time.monotonic() > self._receipts_checked + _CHECK_RECEIPTS_S:
             self._batches.check_receipts()
             self._receipts_checked = time.monotonic()
@@ -63,5 +64,13 @@ class _Shipper:
             self._broker.connect()
             self._batches.upload(name, exchanges)
             self._broker.publish(ANNOUNCED, announcement(name))
+            note_progress(self._spool)
         self._shipped[segment.name] = end
         return end > start
+
+
+def _size_now(segment: Segment) -> int:
+    try:
+        return segment.path.stat().st_size
+    except FileNotFoundError:
+        return 0

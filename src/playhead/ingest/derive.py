@@ -48,7 +48,7 @@ def derive(
     pinned: Mapping[str, Cost | None] = _NONE,
     before: Mapping[str, Record | None] = _NONE,
 ) -> list[Derived]:
-    """Never raises: the bytes are worth keeping even when reading them meets a bug.
+    """Raises only for lack of memory: the bytes are worth keeping even when reading them meets a bug.
 
     `pinned` has the price rows to keep, by id. `before` has the records as they were, for a reindex.
     """
@@ -63,6 +63,8 @@ def derive(
             pairs = list(zip(lot, readings, strict=True))
             appraisals = [scored(each, reading, snapshots, slow_scores) for each, reading in pairs]
             return list(map(_derived, lot, readings, appraisals))
+        except MemoryError:
+            raise  # It says nothing about the call, which another attempt may read.
         except Exception as error:
             if len(lot) > 1:
                 return [derived for each in lot for derived in together([each])]
@@ -83,6 +85,8 @@ def completed(summary: Record, exchange: Exchange) -> Reading:
     """A stored record, with what its summary lacks read again. Only the conversation needs `exchange`'s request."""
     try:
         reading = read_exchange(exchange)
+    except MemoryError:
+        raise
     except Exception:
         return Reading(Conversation(), Answer(understood=False), summary)  # Its note says why.
     read = reading.record

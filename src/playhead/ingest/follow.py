@@ -28,7 +28,6 @@ def follow(store: Store, stop: threading.Event, *, on_idle: Callable[[], None]) 
                 idle, busy = 0, busy + 1
             else:
                 idle, busy = idle + 1, 0
-                indexer.sweep()
             if idle == _IDLE_POLLS:
                 database.trim_log()
                 on_idle()

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,12 +14,13 @@ from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.ingest import mirror
 from playhead.ingest.derive import derive
-from playhead.ingest.isolation import Rehearsed, Unstorable, commit_isolating
+from playhead.ingest.health import note_progress
+from playhead.ingest.isolation import Commit, Rehearsed, Unstorable, commit_isolating
 from playhead.ingest.snapshots import Snapshots
 from playhead.progress import Progress
 from playhead.record import Cost, Score
-from playhead.spool import Damage, Segment, segments, set_aside
-from playhead.store import exchanges, offsets, records, rollups, scores, tags
+from playhead.spool import Damage, Segment, deleted_segments, manifests, segments, set_aside
+from playhead.store import clock, exchanges, offsets, records, rollups, scores, tags
 from playhead.store.backend import PATIENCE_S
 from playhead.store.bodies import Bodies, BodyWriter
 from playhead.store.database import Database
@@ -30,6 +31,8 @@ log = logging.getLogger("playhead")
 
 BATCH_COUNT = 1000
 BATCH_BYTES = 8 * 1024 * 1024
+_RESTORE_PATIENCE_S = 2
+_UPKEEP_EVERY_S = 60
 
 
 class Beside(NamedTuple):
@@ -45,13 +48,18 @@ class Indexer:
 
     def __init__(self, database: Database, spool: Path) -> None:
         self._database, self._spool = database, spool
-        self._lock = folder_lock(database.settings.store_path, "index")
+        self._upkeep_due = 0.0
         self._bodies = BodyWriter()
         self._snapshots = Snapshots(database.settings.store_path)
+
+    @property
+    def _lock(self) -> filelock.FileLock:
+        return folder_lock(self._database.indexing_folder(), "index")
 
     def drain(self, progress: Progress | None = None) -> bool:
         """Return once all that is in the spool now is in the store, and say whether any of it was not."""
         with self._database.explaining():
+            self._await_restoring()
             behind = self._behind(segments(self._spool))
             total, left, deadline = _bytes_in(behind), None, 0.0
             while behind:
@@ -68,44 +76,78 @@ class Indexer:
                     if self._store_batch(oldest := next(iter(behind))):
                         del behind[oldest]
                 behind = self._behind(list(behind))
-        if total:
-            self.sweep()
-            if progress:
-                progress(total, total)
+        self.sweep()
+        if total and progress:
+            progress(total, total)
         return total > 0
 
     def store(
         self, batch: Sequence[Exchange], *, beside: Mapping[str, Beside] | None = None, slow_scores: bool = True
     ) -> set[str]:
         """Index exchanges that did not come from this spool, and give the ids of those that the store has never had."""
+        self._database.require_writable()
         with self._database.explaining():
             try:
                 with self._lock.acquire(timeout=PATIENCE_S):
                     commit = partial(self._commit, beside=beside, slow_scores=slow_scores)
-                    return commit_isolating(batch, self._spool.parent, commit)
+                    return self._commit_isolating(batch, commit)
             except filelock.Timeout:
                 raise StoreError(
                     f"Another indexer has been stuck for {PATIENCE_S} seconds. Resume or end it."
                 ) from None
 
     def sweep(self) -> None:
-        """Remove the segments that are sealed and wholly stored, unless someone else is indexing."""
+        """Remove the segments that are sealed and wholly stored, unless someone else is indexing.
+
+        The calls that a deleted or shortened one took with it are reported.
+        """
         with self._database.explaining():
-            if not (sealed := {segment.name for segment in segments(self._spool) if segment.is_sealed()}):
+            sealed = {segment.name for segment in self._segments_and_deleted() if segment.is_sealed()}
+            if not sealed or self._database.is_read_only:
                 return
             with contextlib.suppress(filelock.Timeout), self._lock.acquire(blocking=False):
                 stored = self._offsets()
                 # Listed again, since a segment may have grown just before it was sealed.
-                for segment in segments(self._spool):
-                    if segment.name in sealed and stored.get(segment.name, 0) >= segment.size:
-                        if stored.get(segment.name, 0) > segment.size:
+                for segment in self._segments_and_deleted():
+                    if segment.name in sealed and (reached := stored.get(segment.name, 0)) >= segment.size:
+                        if reached > segment.size > 0:
                             _report_cut(segment)
+                        unread = manifests.ids_between(segment.path, reached)
+                        manifests.report_missing(segment.path, self._not_stored(unread))
                         segment.remove()
+                for file, ids in manifests.lost_calls(self._spool).items():
+                    if ids and not self._not_stored(ids):  # They were tried again, or imported.
+                        file.unlink(missing_ok=True)
                 # In a shared database, the other offsets are those of other machines.
                 ours = stored.keys() if self._database.is_embedded else stored.keys() & sealed
                 if stale := ours - {segment.name for segment in segments(self._spool)}:
                     with self._database.writing() as connection:
                         offsets.remove(connection, stale)
+
+    def lost(self) -> list[str]:
+        """The ids of the calls that were written to this spool, and never reached the store."""
+        with self._database.explaining():
+            ids: set[str] = set()
+            if self._database.is_read_only:  # Nothing can be noted there, and no manifest is removed.
+                sealed = [segment for segment in self._segments_and_deleted() if segment.is_sealed()]
+                ids.update(id for segment in sealed for id in manifests.ids_between(segment.path, 0))
+            self.drain()
+            return self._not_stored(ids.union(*manifests.lost_calls(self._spool).values()))
+
+    def _not_stored(self, ids: Collection[str]) -> list[str]:
+        if not ids or not self._database.exists():
+            return sorted(ids)
+        with self._database.reading() as connection:
+            return sorted(set(ids) - exchanges.stored_ids(connection, ids))
+
+    def _segments_and_deleted(self) -> list[Segment]:
+        return [*segments(self._spool), *deleted_segments(self._spool)]
+
+    def _await_restoring(self) -> None:
+        """Give a writer the moment that it needs to put back a segment that was deleted under it."""
+        deadline = time.monotonic() + _RESTORE_PATIENCE_S
+        while time.monotonic() < deadline and not all(each.is_sealed() for each in deleted_segments(self._spool)):
+            time.sleep(0.02)
 
     def _offsets(self) -> dict[str, int]:
         if not self._database.exists():
@@ -126,12 +168,28 @@ class Indexer:
         if end > start:
             reached = (segment.name, end)
             try:
-                commit_isolating(batch, self._spool.parent, self._commit, partial(self._commit, reached=reached))
+                self._commit_isolating(batch, self._commit, partial(self._commit, reached=reached))
             except Unstorable as error:
-                kept = set_aside(self._spool, error.exchanges)
-                log.error("%s To try them again, move the .spool files in %s to %s.", error, kept, self._spool)
+                if self._database.is_read_only:
+                    log.error("%s", error)
+                else:
+                    kept = set_aside(self._spool, error.exchanges)
+                    log.error("%s To try them again, move the .spool files in %s to %s.", error, kept, self._spool)
+                    manifests.note_lost(segment.path, [each.id for each in error.exchanges])
                 self._commit([], reached)
+            note_progress(self._spool)
         return end == start
+
+    def _commit_isolating(self, batch: Sequence[Exchange], commit: Commit, finish: Commit | None = None) -> set[str]:
+        folder, evaluators = self._database.indexing_folder(), self._database.settings.evaluators or ()
+        extra_s = sum(each.timeout_s or 1 for each in evaluators)
+        new = commit_isolating(batch, folder, commit, finish, extra_s=extra_s)
+        if time.monotonic() >= self._upkeep_due:
+            # Pruning needs both to be there already: an earlier reading of the clock, and room on a full disk.
+            clock.trusted_time(folder)
+            self._database.keep_reserve()
+            self._upkeep_due = time.monotonic() + _UPKEEP_EVERY_S
+        return new
 
     def _commit(
         self,
@@ -161,7 +219,7 @@ class Indexer:
             by_id[exchange.id] = made.with_given(given.tags, given.scores) if given else made
         cut = [(exchange, Bodies(exchange, by_id[exchange.id].answer_text)) for exchange in new]
         try:
-            with self._database.writing() as connection:
+            with self._database.writing(even_to_copy=True) as connection:
                 # Another machine may have stored some of them meanwhile.
                 stored = exchanges.stored_ids(connection, by_id)
                 cut = [(exchange, bodies) for exchange, bodies in cut if exchange.id not in stored]
@@ -190,6 +248,7 @@ def read_batch(segment: Segment, start: int) -> tuple[list[Exchange], int]:
     for count, (item, end) in enumerate(segment.read(start, segment.size), 1):
         if isinstance(item, Damage):
             _report(item)
+            manifests.note_lost(segment.path, manifests.ids_between(segment.path, item.offset, end))
         else:
             batch.append(item)
         if count >= BATCH_COUNT or end - start >= BATCH_BYTES:
@@ -202,10 +261,7 @@ def _bytes_in(behind: dict[Segment, int]) -> int:
 
 
 def _report_cut(segment: Segment) -> None:
-    log.warning(
-        "The spool file %s was cut to %d bytes after more had been indexed. Any later calls in it are lost.",
-        *(segment.name, segment.size),
-    )
+    log.warning("The spool file %s was cut to %d bytes after more had been indexed.", segment.name, segment.size)
 
 
 def _report(damage: Damage) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from playhead.ingest.folder import prepare
 from playhead.ingest.follow import follow
+from playhead.ingest.isolation import end_process_when_hung
 from playhead.ingest.store import Store
 from playhead.scoring.background import Adjust, keep_scoring
 from playhead.server.duties import Duty, start_duties
@@ -49,6 +50,7 @@ def work(
 ) -> None:
     """Index this machine's spool, which gets the judges' own calls too, and score, until `stop` is set."""
     collect_garbage_rarely(every=100_000)  # More than a batch holds.
+    end_process_when_hung()
     settings = store.settings
     threads = [threading.Thread(target=keep_scoring, args=(settings, stop), kwargs={"adjust": adjust}, daemon=True)]
     threads += [threading.Thread(target=job, args=(settings, stop), daemon=True) for job in also]

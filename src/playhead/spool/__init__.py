@@ -1,6 +1,6 @@
 """The spool: append-only files that hold each exchange from the moment of its reply until the store has it."""
 
-from playhead.spool.reader import Damage, Segment, damaged_copies, segments, set_aside
+from playhead.spool.reader import Damage, Segment, damaged_copies, deleted_segments, segments, set_aside
 from playhead.spool.writer import SpoolWriter
 
-__all__ = ["Damage", "Segment", "SpoolWriter", "damaged_copies", "segments", "set_aside"]
+__all__ = ["Damage", "Segment", "SpoolWriter", "damaged_copies", "deleted_segments", "segments", "set_aside"]

@@ -11,6 +11,7 @@ import msgspec
 
 from playhead.exchange import Exchange
 from playhead.spool import frames
+from playhead.spool.manifests import listed_segments, manifest_of
 from playhead.spool.writer import SpoolWriter
 
 _BLOCK = 1 << 16
@@ -37,15 +38,16 @@ class Segment(msgspec.Struct, frozen=True):
     def name(self) -> str:
         return self.path.name
 
+    @property
+    def started(self) -> float:
+        """When its writer made it, in seconds since the epoch. Zero for a file that someone has renamed."""
+        nanoseconds = self.name.partition("-")[0]
+        return int(nanoseconds) / 1e9 if nanoseconds.isdecimal() else 0
+
     def is_sealed(self) -> bool:
         """Whether its writer has finished or died. A sealed segment never changes again."""
-        try:
-            with frames.lock_of(self.path).open("r+b") as lock:
-                return filelock.lock_descriptor(lock.fileno(), blocking=False)
-        except FileNotFoundError:
-            return True
-        except PermissionError:  # Windows, while the writer is deleting the lock.
-            return False
+        # The manifest's lock still holds if the spool's folder has been emptied.
+        return _is_unlocked(frames.lock_of(self.path)) and _is_unlocked(manifest_of(self.path))
 
     def ask_to_seal(self) -> None:
         """Have its writer seal it within a second, however busy it is."""
@@ -57,6 +59,7 @@ class Segment(msgspec.Struct, frozen=True):
     def remove(self) -> None:
         """Delete a sealed segment. On Windows one that another reader has open stays, to be removed later."""
         with contextlib.suppress(PermissionError):
+            manifest_of(self.path).unlink(missing_ok=True)
             frames.lock_of(self.path).unlink(missing_ok=True)
             self.path.unlink(missing_ok=True)
 
@@ -111,6 +114,11 @@ def segments(folder: Path) -> list[Segment]:
     return found
 
 
+def deleted_segments(folder: Path) -> list[Segment]:
+    """The segments that someone other than Playhead has deleted."""
+    return [Segment(path, 0) for path in listed_segments(folder) if not path.exists() and manifest_of(path).exists()]
+
+
 def damaged_copies(folder: Path) -> list[Path]:
     """The bytes that readers of a spool folder have set aside."""
     return [path for path in folder.with_name(_DAMAGED).glob("*") if path.suffix in (".bin", frames.SUFFIX)]
@@ -118,10 +126,21 @@ def damaged_copies(folder: Path) -> list[Path]:
 
 def set_aside(folder: Path, exchanges: Iterable[Exchange]) -> Path:
     """Keep exchanges of a spool folder in a segment that can be moved back, and give the folder that it is in."""
-    with contextlib.closing(SpoolWriter(kept := folder.with_name(_DAMAGED))) as writer:
+    with contextlib.closing(SpoolWriter(kept := folder.with_name(_DAMAGED), manifests=False)) as writer:
         for exchange in exchanges:
             writer.append(exchange)
     return kept
+
+
+def _is_unlocked(path: Path) -> bool:
+    try:
+        # NFS locks only a file that is open for writing, which one in a read-only store cannot be.
+        with path.open("r+b" if os.access(path, os.W_OK) else "rb") as lock:
+            return filelock.lock_descriptor(lock.fileno(), blocking=False)
+    except FileNotFoundError:
+        return True
+    except PermissionError:  # Windows, while the writer is deleting the lock.
+        return False
 
 
 def _next_header(file: BinaryIO, start: int, size: int, seed: int) -> int:

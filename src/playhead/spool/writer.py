@@ -1,17 +1,20 @@
-"""Appending to the spool. The caller's path does one write; all waiting for the disk happens on another thread."""
+"""Appending to the spool. The caller's path only writes; all waiting for the disk happens on another thread."""
 
 import contextlib
 import logging
 import os
+import shutil
 import sys
 import threading
 import time
 from pathlib import Path
+from typing import BinaryIO
 
 import filelock
 
 from playhead.exchange import Exchange
 from playhead.spool import frames
+from playhead.spool.manifests import manifest_of
 
 SEGMENT_BYTES = 16 << 20
 IDLE_S = 2.0
@@ -24,8 +27,8 @@ log = logging.getLogger(__name__)
 class SpoolWriter:
     """Appends to segments of its own, which it makes when needed and seals when large, idle or asked. Thread-safe."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, *, manifests: bool = True) -> None:
+        self._folder, self._manifests = folder, manifests
         self._changed = threading.Condition()
         self._current: _OpenSegment | None = None
         self._retired: list[_OpenSegment] = []
@@ -38,11 +41,11 @@ class SpoolWriter:
             if self._current and not self._current.has_room():
                 self._retire()
             if self._current is None:
-                self._current = _OpenSegment(self._folder)
+                self._current = _OpenSegment(self._folder, with_manifest=self._manifests)
             if self._syncer is None:
                 self._syncer = threading.Thread(target=self._keep_synced, name="playhead-spool", daemon=True)
                 self._syncer.start()
-            self._current.write(frame)
+            self._current.write(frame, exchange.id)
 
     def close(self) -> None:
         """Put everything on the disk and seal it."""
@@ -76,9 +79,9 @@ class SpoolWriter:
 
 
 class _OpenSegment:
-    """A segment and the lock that tells readers it may still grow."""
+    """A segment, its manifest, and the locks that tell readers it may still grow."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, with_manifest: bool) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._path = folder / f"{time.time_ns():020}-{os.urandom(6).hex()}{frames.SUFFIX}"
         self._seed = frames.seed_of(self._path)
@@ -88,21 +91,24 @@ class _OpenSegment:
         self._lock = filelock.FileLock(frames.lock_of(self._path), mode=0o600, thread_local=False, blocking=False)
         try:
             self._lock.acquire()
-            self._file = open(self._path, "xb", buffering=0, opener=frames.private)  # noqa: SIM115
+            self._file = open(self._path, "x+b", buffering=0, opener=frames.private)  # noqa: SIM115
         except OSError:
             self._unlock()
             raise
+        self._manifest = _open_manifest(self._path) if with_manifest else None
 
     def has_room(self) -> bool:
-        """False also once the file has been deleted, since what is written to it then is lost."""
-        return self._size < SEGMENT_BYTES and not self._spoiled and os.fstat(self._file.fileno()).st_nlink > 0
+        """False also once the file has been deleted or cut short, since readers would miss what is written to it."""
+        status = os.fstat(self._file.fileno())
+        return self._size < SEGMENT_BYTES and not self._spoiled and status.st_nlink > 0 and status.st_size == self._size
 
     def is_due(self) -> bool:
-        """Whether it is idle, or someone has asked for it to be sealed."""
+        """Whether it is idle or deleted, or someone has asked for it to be sealed."""
         # Unlike `Path.exists`, this never raises, which would end the thread that syncs.
-        return time.monotonic() - self._written_at > IDLE_S or os.path.lexists(frames.seal_request_of(self._path))
+        is_asked, is_deleted = os.path.lexists(frames.seal_request_of(self._path)), not os.path.lexists(self._path)
+        return time.monotonic() - self._written_at > IDLE_S or is_asked or is_deleted
 
-    def write(self, frame: bytearray) -> None:
+    def write(self, frame: bytearray, id: str) -> None:
         frames.stamp(frame, self._seed)
         written = 0
         try:
@@ -116,6 +122,9 @@ class _OpenSegment:
             raise
         self._size += written
         self._written_at = time.monotonic()
+        if self._manifest:
+            with contextlib.suppress(OSError):  # The call itself is kept.
+                self._manifest.write(f"{id} {self._size}\n".encode())
 
     def sync(self) -> None:
         before, self._synced = self._synced, self._size
@@ -130,14 +139,52 @@ class _OpenSegment:
 
     def seal(self) -> None:
         self.sync()
-        with contextlib.suppress(OSError):  # It repeats what `sync` has reported.
-            self._file.close()
+        if self._size and not os.path.lexists(self._path):
+            self._restore()
+        for file in filter(None, (self._file, self._manifest)):
+            with contextlib.suppress(OSError):  # It repeats what `sync` has reported.
+                file.close()
         self._unlock()
+
+    def _restore(self) -> None:
+        """Write a deleted segment again from its open file, under the same name, to which its frames are tied."""
+        if not os.path.lexists(manifest_of(self._path)):
+            # Whoever deletes a whole store does not want its records back.
+            log.warning("The store at %s was deleted while in use, with its calls.", self._path.parent.parent)
+            return
+        draft = self._path.with_suffix(".restoring")
+        try:
+            self._path.parent.mkdir(mode=0o700, exist_ok=True)
+            self._file.seek(0)
+            with open(draft, "wb", opener=frames.private) as copy:
+                shutil.copyfileobj(self._file, copy)
+                copy.flush()
+                os.fsync(copy.fileno())
+            draft.replace(self._path)
+            sync_folder(self._path.parent)
+        except OSError as error:
+            log.error("The spool file %s was deleted while in use, and cannot be restored: %s", self._path, error)
+            with contextlib.suppress(OSError):
+                draft.unlink()
+        else:
+            log.warning("The spool file %s was deleted while in use, and has been restored.", self._path)
 
     def _unlock(self) -> None:
         with contextlib.suppress(OSError):
             self._lock.release()
             frames.lock_of(self._path).unlink()
+
+
+def _open_manifest(segment: Path) -> BinaryIO | None:
+    """A new, locked manifest. None if it cannot be made, which is no reason to lose the calls themselves."""
+    path = manifest_of(segment)
+    with contextlib.suppress(OSError), contextlib.ExitStack() as unless_locked:
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        file = unless_locked.enter_context(open(path, "xb", buffering=0, opener=frames.private))
+        filelock.lock_descriptor(file.fileno())
+        unless_locked.pop_all()
+        return file
+    return None
 
 
 def sync_folder(folder: Path) -> None:

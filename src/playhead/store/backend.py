@@ -14,6 +14,10 @@ PATIENCE_S = 120
 """How long to wait for another process that is writing."""
 
 
+class DiskFull(StoreError):
+    """The embedded database could not be written, probably for lack of space."""
+
+
 class Lock(Protocol):
     """Held by one thread at a time, and freed when its process dies."""
 
@@ -46,6 +50,11 @@ class Backend(Protocol):
 
     def trim_log(self) -> bool: ...
 
+    def keep_reserve(self) -> None:
+        """Set some disk aside while it is running low, since deleting rows takes space too."""
+
+    def use_reserve(self) -> None: ...
+
     def close(self) -> None: ...
 
 
@@ -59,13 +68,18 @@ def create_tables(connection: Connection) -> None:
     connection.execute(text("INSERT INTO alembic_version VALUES (:revision)"), {"revision": REVISION})
 
 
-def bring_up_to_date(backend: Backend, engine: Engine, place: object) -> None:
-    """Apply the migrations that the store at `place` lacks."""
+def is_up_to_date(engine: Engine, place: object) -> bool:
+    """Whether the store at `place` has every migration. One from a newer release is refused."""
     with engine.connect() as connection:
-        found = connection.scalar(text("SELECT version_num FROM alembic_version")) or ""
+        found: str = connection.scalar(text("SELECT version_num FROM alembic_version")) or ""
     if found > REVISION:
         raise StoreError(f"A newer Playhead wrote the store at {place}. Upgrade Playhead to use it.")
-    if found < REVISION:
+    return found == REVISION
+
+
+def bring_up_to_date(backend: Backend, engine: Engine, place: object) -> None:
+    """Apply the migrations that the store at `place` lacks."""
+    if not is_up_to_date(engine, place):
         from playhead.store.migrations import upgrade
 
         with backend.transaction(engine) as connection:

@@ -2,15 +2,16 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from playhead.errors import StoreError
 from playhead.settings import Settings
-from playhead.store.backend import Backend, Lock
+from playhead.store.backend import Backend, DiskFull, Lock
 from playhead.store.objects import Objects
-from playhead.store.sqlite import SQLite
+from playhead.store.sqlite import ReadOnlySQLite, SQLite, is_read_only
 
 
 class Database:
@@ -22,6 +23,24 @@ class Database:
         self._backend = _backend(settings)
         self._objects = Objects(settings.store.blobs) if settings.store.blobs else None
 
+    @property
+    def is_read_only(self) -> bool:
+        """Whether the embedded store's files cannot be written. A server takes up one that becomes writable."""
+        if isinstance(self._backend, ReadOnlySQLite) and not is_read_only(self.settings.store_path):
+            self._backend = _backend(self.settings)
+        return isinstance(self._backend, ReadOnlySQLite)
+
+    def require_writable(self) -> None:
+        if self.is_read_only:
+            raise StoreError(
+                f"The store at {self.settings.store_path} is read-only. To change it, make it writable or use a copy."
+            )
+
+    def indexing_folder(self) -> Path:
+        """The folder for an indexer's own files. That of a read-only store holds a temporary copy of its database."""
+        backend = self._backend
+        return backend.use_copy() if isinstance(backend, ReadOnlySQLite) else self.settings.store_path
+
     def exists(self) -> bool:
         """False while an embedded store has no file, which a mere read should not make."""
         with self.explaining():
@@ -29,6 +48,7 @@ class Database:
 
     def lock(self, purpose: str) -> Lock:
         """A lock among all the threads, processes and machines that use this store."""
+        self.require_writable()
         return self._backend.lock(purpose)
 
     @contextlib.contextmanager
@@ -38,8 +58,13 @@ class Database:
             yield connection
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """One transaction, with no other writer, that is durable once the block ends."""
+    def writing(self, *, even_to_copy: bool = False) -> Iterator[Connection]:
+        """One transaction, with no other writer, that is durable once the block ends.
+
+        With `even_to_copy`, a read-only store takes it in the copy that `indexing_folder` made.
+        """
+        if not even_to_copy:
+            self.require_writable()
         with self.explaining(), self._backend.transaction(self._backend.engine()) as connection:
             connection.info["objects"] = self._objects
             yield connection
@@ -72,13 +97,24 @@ class Database:
         with self.explaining():
             return self._backend.trim_log()
 
+    def keep_reserve(self) -> None:
+        """Set some disk aside while it is running low, since deleting rows takes space too."""
+        self._backend.keep_reserve()
+
+    def make_room(self) -> None:
+        """On a full disk, free the reserve and the write-ahead log."""
+        with self.explaining():
+            self._backend.use_reserve()
+        with contextlib.suppress(DiskFull):
+            self.trim_log()
+
     def close(self) -> None:
         self._backend.close()
 
 
 def _backend(settings: Settings) -> Backend:
     if settings.store.database is None:
-        return SQLite(settings.store_path)
+        return (ReadOnlySQLite if is_read_only(settings.store_path) else SQLite)(settings.store_path)
     from playhead.store.postgres import Postgres
 
     return Postgres(settings.store.database)

@@ -1,16 +1,21 @@
 """Removing records, and then whatever only they needed. Each step is one short transaction beside the indexer's."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
 from sqlalchemy import Column, Connection, delete, exists, func, select, update
 
 from playhead.progress import Progress
-from playhead.store import chain, debris, packs
+from playhead.store import chain, debris, packs, words
+from playhead.store.backend import DiskFull
 from playhead.store.database import Database
 from playhead.store.rewording import rebuild_words
 from playhead.store.schema import exchanges, links, pieces, records, scores, state, tags
 from playhead.store.sql import groups, highest
+
+_T = TypeVar("_T")
 
 _READER_PATIENCE_S = 10
 _WINDOW = 20_000
@@ -27,6 +32,19 @@ def erase(connection: Connection, seqs: Sequence[int], reason: chain.Reason) -> 
             connection.execute(delete(table).where(table.c.seq.in_(group)))
 
 
+def with_room(database: Database, step: Callable[[int], _T], size: int = 1) -> _T:
+    """Take a step over `size` rows or, on a full disk, over as few as there is room for."""
+    is_last_try = False
+    while True:
+        try:
+            return step(size)
+        except DiskFull:
+            if is_last_try:
+                raise
+            database.make_room()
+            is_last_try, size = size == 1, max(1, size // 4)
+
+
 def collect(database: Database, *, scrub: bool = False, progress: Progress | None = None) -> None:
     """Free the links, pieces and words that no record needs, and give the disk back.
 
@@ -34,22 +52,37 @@ def collect(database: Database, *, scrub: bool = False, progress: Progress | Non
     """
     with database.explaining(), database.lock("reindex"):
         for key, free in ((links.c.id, _free_links), (pieces.c.id, _free_pieces)):
-            for first, last in _windows(database, key):
-                with database.writing() as connection:
-                    free(connection, first, last)
+            with database.reading() as connection:
+                last = highest(connection, key)
+            # The highest ids first, so that a link's children are settled before it is.
+            while last:
+                last = with_room(database, partial(_free_window, database, key, free, last), _WINDOW)
         packs.release(database, rewrite=scrub)
         with database.reading() as connection:
             left, last_piece = debris.read(connection), highest(connection, pieces.c.id)
             kept = connection.execute(select(func.count()).select_from(pieces)).scalar_one()
         if scrub or left.pieces > kept * _TOLERATED_WASTE:
-            for piece in rebuild_words(database, last_piece):
-                if progress:
-                    progress(min(piece, last_piece), last_piece)
-            database.compact()
-            left.pieces = 0
-        with database.writing() as connection:
-            debris.write(connection, left)
+            try:
+                _write_anew(database, last_piece, progress)
+            except DiskFull:
+                if scrub:
+                    raise
+                # The freed pages are given back all the same, and a later run does the rest.
+                database.make_room()
+                with database.writing() as connection:
+                    connection.exec_driver_sql(f"DROP TABLE IF EXISTS {words.DRAFT}")
+            else:
+                left.pieces = 0
+                with database.writing() as connection:
+                    debris.write(connection, left)
     database.shrink()
+
+
+def _write_anew(database: Database, last_piece: int, progress: Progress | None) -> None:
+    for piece in rebuild_words(database, last_piece):
+        if progress:
+            progress(min(piece, last_piece), last_piece)
+    database.compact()
 
 
 def empty_log(database: Database) -> bool:
@@ -62,15 +95,14 @@ def empty_log(database: Database) -> bool:
     return True
 
 
-def _windows(database: Database, key: Column[int]) -> Iterator[tuple[int, int]]:
-    """Ranges that cover the ids in use, the highest first, so that a link's children are settled before it is."""
-    with database.reading() as connection:
-        last = highest(connection, key)
-    while last:
-        first = last - _WINDOW + 1
-        yield first, last
-        with database.reading() as connection:
-            last = connection.scalar(select(func.max(key)).where(key < first)) or 0
+def _free_window(
+    database: Database, key: Column[int], free: Callable[[Connection, int, int], None], last: int, size: int
+) -> int:
+    """Free what can be freed of `size` ids up to `last`, and give the highest id in use below them."""
+    first = last - size + 1
+    with database.writing() as connection:
+        free(connection, first, last)
+        return connection.scalar(select(func.max(key)).where(key < first)) or 0
 
 
 def _free_links(connection: Connection, first: int, last: int) -> None:

@@ -101,6 +101,12 @@ class Postgres:
         """The server sees to its own log."""
         return True
 
+    def keep_reserve(self) -> None:
+        """The server's disk is not ours to manage."""
+
+    def use_reserve(self) -> None:
+        """There is none."""
+
     def close(self) -> None:
         self._engine.dispose()
 

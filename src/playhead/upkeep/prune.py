@@ -1,21 +1,26 @@
 """Remove the records that the retention rules no longer keep."""
 
+import logging
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 from sqlalchemy import Connection, func, select
 
 from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
-from playhead.store import notes, spent, thinning
+from playhead.store import clock, notes, spent, thinning
+from playhead.store.backend import DiskFull
 from playhead.store.database import Database
-from playhead.store.erasure import collect, erase
+from playhead.store.erasure import collect, erase, with_room
 from playhead.store.schema import records
 from playhead.store.sql import highest
 from playhead.upkeep.retention import Policy, Verdict
+
+log = logging.getLogger("playhead")
 
 _BATCH = 900
 """How many records one transaction may remove. Indexing gets its turn between two."""
@@ -62,18 +67,25 @@ def prune(
     stop = stop or threading.Event()
     matched, removed = Counter[int | None](), Counter[int | None]()
     with store_or_default(store) as opened:
-        opened.catch_up()
         database, rules = opened.database, opened.settings.retention
+        if not dry_run:
+            database.require_writable()
+        try:
+            opened.catch_up()
+        except DiskFull:  # The calls in the spool wait for the room that this makes.
+            database.make_room()
+        with_room(database, lambda _: _open(database))
         before = _size(database)
         if rules and database.exists():
-            now = datetime.now(UTC)
+            now = _trusted_now(database)
             for verdicts in _sweep(database, Policy(rules, now), now, dry_run=dry_run, progress=progress):
                 matched.update(each.rule for each in verdicts)
                 removed.update(each.rule for each in verdicts if each.goes)
                 if stop.is_set():
                     break
             if not (dry_run or stop.is_set()):
-                _tidy(database, now, progress)
+                with_room(database, lambda _: _tidy(database, now, progress))
+                database.keep_reserve()
         elif database.exists():
             with database.reading() as connection:
                 matched[None] = connection.execute(select(func.count()).select_from(records)).scalar_one()
@@ -99,19 +111,42 @@ def prune(
     )
 
 
+def _open(database: Database) -> None:
+    """Even opening SQLite takes some room, for the index of its write-ahead log."""
+    if database.exists():
+        with database.reading():
+            pass
+
+
+def _trusted_now(database: Database) -> datetime:
+    seconds, is_ahead = clock.trusted_time(database.settings.store_path)
+    now = datetime.fromtimestamp(seconds, UTC)
+    if is_ahead:
+        log.warning(
+            "The clock has jumped ahead, or the machine was off, so records are pruned as of %s."
+            " If the clock is right, pruning goes by it in %d minutes.",
+            *(f"{now:%Y-%m-%d %H:%M} UTC", clock.TRUSTED_AFTER_S // 60),
+        )
+    return now
+
+
 def _sweep(
     database: Database, policy: Policy, now: datetime, *, dry_run: bool, progress: Progress | None
 ) -> Iterator[list[Verdict]]:
-    with database.reading() as connection:
-        done, last = 0, highest(connection, records.c.seq)
-    while done < last:
+    def step(after: int, count: int) -> list[Verdict]:
         with database.reading() as connection:
-            verdicts = policy.verdicts(connection, done, _BATCH)
+            verdicts = policy.verdicts(connection, after, count)
         if not dry_run and any(each.goes for each in verdicts):
             with database.writing() as connection:
                 # Asked again, since a record may just have been tagged to be kept.
-                verdicts = policy.verdicts(connection, done, _BATCH)
+                verdicts = policy.verdicts(connection, after, count)
                 _remove(connection, [each for each in verdicts if each.goes], policy, now)
+        return verdicts
+
+    with database.reading() as connection:
+        done, last = 0, highest(connection, records.c.seq)
+    while done < last:
+        verdicts = with_room(database, partial(step, done), _BATCH)
         done = verdicts[-1].seq if verdicts else last
         if progress:
             progress(min(done, last), last)

@@ -41,15 +41,18 @@ def _take_turn(settings: Settings, stop: threading.Event) -> None:
     """Prune, unless another machine is doing so or has done so within the interval."""
     from playhead.ingest.store import Store
     from playhead.store import notes
+    from playhead.store.backend import DiskFull
     from playhead.upkeep.prune import prune
 
     with Store(settings) as store, contextlib.suppress(Timeout):
-        store.catch_up()
         database, began = store.database, time.time()
+        with contextlib.suppress(DiskFull):
+            store.catch_up()
         if not database.exists():
             return
         with database.lock("prune").acquire(blocking=False):
-            with database.reading() as connection:
+            last = 0.0
+            with contextlib.suppress(DiskFull), database.reading() as connection:
                 last = float(notes.get(connection, _NOTE) or 0)
             if 0 <= began - last < _interval_s(settings):
                 return

@@ -50,6 +50,8 @@ class Verification(msgspec.Struct, frozen=True, kw_only=True):
     """How many records were erased, by reason."""
     faults: tuple[Fault, ...]
     more_faults: int
+    lost: tuple[str, ...] = ()
+    """The ids of calls that were written to this machine's spool, and never reached the store."""
 
 
 def verify(*, against: str | None = None, store: Store | None = None, progress: Progress | None = None) -> Verification:
@@ -59,20 +61,21 @@ def verify(*, against: str | None = None, store: Store | None = None, progress: 
     """
     kept = None if against is None else Head.parse(against)
     with store_or_default(store) as opened:
-        head = current_head(opened)
+        lost, head = opened.indexer.lost(), current_head(opened)
         walk = _Walk(opened, _EMPTY, kept)
         if opened.database.exists():
             walk.up_to(head.seq, progress)
             walk.check_ends(head)
         walk.check_kept(head)
     return Verification(
-        ok=not walk.faults,
+        ok=not walk.faults and not lost,
         head=str(head),
         against=kept and str(kept),
         records=walk.records,
         tombstones=dict(walk.erased),
         faults=tuple(walk.faults),
         more_faults=walk.more_faults,
+        lost=tuple(lost),
     )
 
 

@@ -12,13 +12,13 @@ The `x-playhead-scenario` header settles any such case.
 
 import hashlib
 import re
-import unicodedata
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import lru_cache
 
 from playhead.conversation import Conversation
 from playhead.record import Api
+from playhead.text import normalize
 
 _WINDOW = 6000
 """How many characters are read at each end of a prompt."""
@@ -123,7 +123,7 @@ def _name(system: str, tools: tuple[str, ...]) -> str:
 
 
 def _slug(text: str) -> str:
-    letters = unicodedata.normalize("NFKD", text.lower()).encode("ascii", "ignore").decode()
+    letters = normalize("NFKD", text.lower()).encode("ascii", "ignore").decode()
     return "-".join([word[:16] for word in _WORD.findall(letters)[:_NAME_WORDS]])
 
 

@@ -1,0 +1,50 @@
+"""The time, for work that deletes by age and so must not trust a clock that has only just jumped ahead.
+
+The store's folder keeps the last trusted reading of the clock, beside that of the monotonic clock, which never jumps.
+"""
+
+import contextlib
+import time
+from pathlib import Path
+
+import msgspec
+
+from playhead.files import write_whole
+
+TRUSTED_AFTER_S = 600
+"""How long a clock must stay ahead. Time that a machine spent asleep or switched off looks like a jump too."""
+_TOLERATED_S = 3600
+_FILE = "clock.json"
+
+
+class _Reading(msgspec.Struct, frozen=True):
+    wall: float
+    monotonic: float
+
+    def expected_at(self, later: "_Reading") -> float:
+        """The earliest that it can be at a later reading. The monotonic clock starts again with its machine."""
+        return self.wall + max(0, later.monotonic - self.monotonic)
+
+
+class _Readings(msgspec.Struct, frozen=True):
+    trusted: _Reading
+    ahead: _Reading | None = None
+    """The first reading since the clock jumped."""
+
+
+def trusted_time(folder: Path) -> tuple[float, bool]:
+    """Seconds since the epoch, and whether the system's clock is far ahead of that."""
+    now, before = _Reading(time.time(), time.monotonic()), None
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        before = msgspec.json.decode((folder / _FILE).read_bytes(), type=_Readings)
+    trusted, ahead = (before.trusted, before.ahead) if before else (now, None)
+    if ahead and now.wall < ahead.wall:
+        ahead = None
+    if ahead and now.wall >= ahead.wall + TRUSTED_AFTER_S:
+        trusted, ahead = ahead, None
+    expected = trusted.expected_at(now)
+    is_ahead = now.wall > expected + _TOLERATED_S
+    with contextlib.suppress(OSError):  # The disk may be full.
+        readings = _Readings(trusted, ahead or now) if is_ahead else _Readings(now)
+        write_whole(folder / _FILE, msgspec.json.encode(readings))
+    return expected if is_ahead else now.wall, is_ahead
