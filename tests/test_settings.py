@@ -1,5 +1,7 @@
 import pytest
 
+import playhead
+
 from support.replies import question
 
 
@@ -51,8 +53,28 @@ def test_a_file_saved_on_windows_reads_the_same(project):
 
 
 def test_a_file_in_another_encoding_is_refused_with_the_remedy(project):
-    (project.path / "playhead.toml").write_bytes(store_in("records").encode("utf-16"))
+    (project.path / "playhead.toml").write_bytes(store_in("größe").encode("cp1252"))
     assert "Save it as UTF-8" in project.cli("ls", expect=2).stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ('\xa0\xa0path\xa0=\xa0"a\xa0b"\xa0# it’s “here”', "a\xa0b"),
+        ("path = “größe”", "größe"),
+        ("path = ‘größe’", "größe"),
+        ("path = '“a”'", "“a”"),
+    ],
+)
+def test_pasted_spaces_and_quotes_are_read_and_those_in_a_value_stay(project, line, name, encoding):
+    (project.path / "playhead.toml").write_text(f"[store]\n{line}\n", encoding=encoding)
+    assert playhead.open_store().settings.store_path == project.path / name
+
+
+def test_a_file_that_notepad_named_is_not_passed_over(project):
+    (project.path / "playhead.toml").rename("playhead.toml.txt")
+    assert "Rename it to playhead.toml" in project.cli("ls", expect=2).stderr
 
 
 LOCAL = '[providers.local]\napi = "openai"\nbase_url = "http://127.0.0.1:8080/v1"\n'
@@ -74,6 +96,11 @@ LOCAL = '[providers.local]\napi = "openai"\nbase_url = "http://127.0.0.1:8080/v1
         (LOCAL.replace("http://", ""), "providers.local.base_url must be a whole URL"),
         (LOCAL.replace("local", '"a b"'), "'a b' cannot be part of a URL"),
         ("[store\n", "is not valid TOML"),
+        ('[store]\npath = "a”\n', "typographic quote ”"),
+        ("[server]\nprune_every = 1h\n", "with text and durations in quotes"),
+        ('[store]\npath = "C:\\Users"\n', "in single quotes"),
+        ('[store]\npath = "D:\\temp"\n', "store.path holds the control character"),
+        ('[[evaluators]]\ntype = "regex"\npattern = "\\bsorry\\b"\n', "evaluators[0].pattern holds the control"),
     ],
 )
 def test_a_fault_names_the_file_the_key_and_the_remedy(project, settings, expected):

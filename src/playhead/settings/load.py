@@ -1,7 +1,9 @@
 """Find and read the settings file."""
 
+import json
 import logging
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,17 @@ log = logging.getLogger("playhead")
 
 FILE_NAME = "playhead.toml"
 _LONGEST_FILE_NAME = 255
+_PASTED = re.compile(
+    r"""
+    \#.*+ | \"{3}(?:\\[\s\S]|[^\\])*?\"{3,5} | '{3}[\s\S]*?'{3,5} | "(?:\\.|[^"\\\n])*+" | '[^'\n]*+'
+    | [“”„](?P<double>[^“”"\\\n]*+)[“”"] | ‘(?P<single>[^‘’"\\\n]*+)’
+    | (?P<space>[^\S\t\r\n ]|[\u200b\u2060\ufeff])
+    """,
+    re.VERBOSE,
+)
+"""Comments and strings, which stay as they are, then the quotes and spaces that come with text from a web page."""
+_BACKSLASHES = "In double quotes a backslash starts an escape, so put a path or a pattern in single quotes."
+_PATH_KEYS = ("path", "tokens_file", "function", "schema")
 
 
 def find_settings(config: str | os.PathLike[str] | None = None) -> Path | None:
@@ -34,18 +47,69 @@ def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
     """The settings in force. With no file, the defaults apply, around the nearest store that exists."""
     file = find_settings(config)
     if file is None:
+        if (misnamed := Path.cwd() / f"{FILE_NAME}.txt").exists():
+            raise SettingsError(f"{misnamed} is not read, because its name ends in .txt. Rename it to {FILE_NAME}.")
         store = _nearest(StoreSettings().path)
         return _build({}, store.parent if store else Path.cwd(), None)
     try:
-        return _build(tomllib.loads(file.read_text(encoding="utf-8-sig")), file.parent, file)
+        return _build(_read_table(file.read_bytes()), file.parent, file)
     except OSError as error:
         raise SettingsError(f"Cannot read {file}: {error.strerror}. `playhead init` writes a settings file.") from None
     except UnicodeDecodeError:
         raise SettingsError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SettingsError(f"{file} is not valid TOML: {error}. Mend that and try again.") from None
+    except (_NotToml, RecursionError) as error:
+        raise SettingsError(f"{file} is not valid TOML: {error}") from None
     except SettingsError as error:
         raise SettingsError(f"{file}: {error}") from None
+
+
+class _NotToml(Exception):
+    """The parser's complaint, with advice."""
+
+
+def _read_table(data: bytes) -> dict[str, Any]:
+    text = _PASTED.sub(_as_toml, data.decode(json.detect_encoding(data)))
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        raise _NotToml(f"{error}. {_advice(line)}") from None
+    _check_escapes(table, "")
+    return table
+
+
+def _as_toml(found: re.Match[str]) -> str:
+    if found.lastgroup is None:
+        return found[0]
+    return " " if found.lastgroup == "space" else f'"{found[found.lastgroup]}"'
+
+
+def _advice(line: str) -> str:
+    """The line itself is not quoted, since it may hold a password."""
+    if quote := re.search("[“”„‘’«»]", line):
+        return f"That line has the typographic quote {quote[0]}. Use straight quotes."
+    if line.lstrip().startswith("```"):
+        return "Remove the ``` lines around the settings."
+    if "\\" in line:
+        return _BACKSLASHES
+    if re.match(r"\s*[\w.-]+\s*(?::|=\s*(?:[^\s\"'\[{]|$))", line):
+        return 'Write key = "text", key = 1.5 or key = true, with text and durations in quotes.'
+    return "Mend that and try again."
+
+
+def _check_escapes(value: Any, where: str) -> None:
+    """Refuse the control characters that TOML makes of a Windows path, or of a pattern's word boundary."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            _check_escapes(item, f"{where}.{key}".removeprefix("."))
+    elif isinstance(value, list):
+        for number, item in enumerate(value):
+            _check_escapes(item, f"{where}[{number}]")
+    elif isinstance(value, str):
+        is_path = where.rpartition(".")[2] in _PATH_KEYS and not value.lstrip().startswith("{")
+        if control := re.search("[\b\f\t\r\n]" if is_path else "[\b\f]", value):
+            raise SettingsError(f"{where} holds the control character {json.dumps(control[0])}. {_BACKSLASHES}")
 
 
 def _build(table: dict[str, Any], root: Path, file: Path | None) -> Settings:
