@@ -58,6 +58,27 @@ tombstones = Table(
 )
 """The places in the hash chain of exchanges that were erased, with no content. `erased` is in microseconds."""
 
+remains = Table(
+    "remains",
+    metadata,
+    Column("id", _Text, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+    Column("summary", LargeBinary),
+)
+"""What lets `forget` find a pruned record, and what was made from it. See `store.remains`."""
+
+_SUMMARISED = remains.c.summary.is_not(None)
+Index("ix_remains_summarised", remains.c.id, sqlite_where=_SUMMARISED, postgresql_where=_SUMMARISED)
+
+withheld = Table(
+    "withheld",
+    metadata,
+    Column("id", _Text, primary_key=True),
+    Column("started", BigInteger, nullable=False, index=True),
+    Column("traits", LargeBinary, nullable=False),
+)
+"""How to recognise a span about a call whose text must stay out. `started` is in microseconds."""
+
 pieces = Table(
     "pieces",
     metadata,
