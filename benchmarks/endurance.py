@@ -15,7 +15,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import playhead
 
@@ -45,8 +45,9 @@ class Server(NamedTuple):
         return found.pop(self.pid), sum(found.values())
 
     def get(self, *paths: str) -> None:
+        headers = {"x-playhead-token": (self.folder / ".playhead" / "owner-token").read_text(encoding="utf-8").strip()}
         for path in paths:
-            with urlopen(f"http://127.0.0.1:{self.port}{path}", timeout=600) as reply:
+            with urlopen(Request(f"http://127.0.0.1:{self.port}{path}", headers=headers), timeout=600) as reply:
                 reply.read()
 
     def recorded(self, filter: str = "") -> int:

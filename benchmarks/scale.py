@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 from made_up import batches
 
@@ -62,12 +62,13 @@ def fill(config: Path, count: int) -> None:
                 print(f"Stored {done * len(batch):,} of {count:,}", file=sys.stderr)
 
 
-def reads(config: Path, store: playhead.Store, url: str) -> Iterator[Read]:
+def reads(config: Path, store: playhead.Store, gateway: playhead.Recording) -> Iterator[Read]:
     def ls(filter: str) -> object:
         return list(store.find(filter, limit=PAGE, summary=True)) or store.count(limit=5001)
 
     def fetch(path: str) -> bytes:
-        with build_opener(ProxyHandler({})).open(f"{url}/api/{path}") as reply:
+        request = Request(f"{gateway.url}/api/{path}", headers={"x-playhead-token": gateway.token})
+        with build_opener(ProxyHandler({})).open(request) as reply:
             return reply.read()
 
     run = partial(subprocess.run, cwd=config.parent, check=True, capture_output=True)
@@ -113,7 +114,7 @@ def main() -> None:
         sides = []
         for config in configs:
             gateway = opened.enter_context(playhead.recording(config=config, environment=False))
-            sides.append(reads(config, opened.enter_context(playhead.open_store(config)), gateway.url))
+            sides.append(reads(config, opened.enter_context(playhead.open_store(config)), gateway))
         print("| Read | {:,} records | {:,} records | Ratio |\n|---|---|---|---|".format(*arguments.sizes))
         ratios = {}
         for (name, on_small, is_held), (_, on_large, _) in zip(*sides, strict=True):

@@ -19,8 +19,11 @@ def served_demo() -> Iterator[str]:
     command = [sys.executable, "-m", "playhead", "demo", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, encoding="utf-8") as demo:
         try:
-            addresses = (found[0] for line in demo.stderr or () if (found := re.search(r"http://\S+", line)))
-            yield next(addresses, None) or sys.exit("The demo ended before it served. Run `playhead demo` to see why.")
+            for line in demo.stderr or ():
+                if found := re.search(r"(http://\S+) .*? in (.+owner-token)", line):
+                    yield f"{found[1]}&token={Path(found[2]).read_text(encoding='utf-8').strip()}"
+                    return
+            sys.exit("The demo ended before it served. Run `playhead demo` to see why.")
         finally:
             demo.terminate()
 

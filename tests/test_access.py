@@ -1,13 +1,18 @@
 """Tokens and roles."""
 
 import json
+import os
 import re
+import stat
+import subprocess
+import sys
 
 import openai
 import pytest
 
 from support.browser import browser, page  # noqa: F401
-from support.project import CHAT, KEY, Client
+from support.project import CHAT, KEY, PLAYHEAD, Client, eventually, kill_all
+from support.provider import Provider
 from support.replies import question
 
 ROLES = ("gateway", "read", "admin")
@@ -24,7 +29,7 @@ def roles_let_in(server, tokens, method, path):
     let_in = set()
     for role in EVERYONE:
         headers = {"content-type": "application/json"} | ({"x-playhead-token": tokens[role]} if role else {})
-        status = server.request(method, path, None if method == "GET" else b"[", headers).status
+        status = Client(server.url).request(method, path, None if method == "GET" else b"[", headers).status
         assert status != (401 if role else 403)
         let_in |= set() if status in (401, 403) else {role}
     return let_in
@@ -52,7 +57,7 @@ def test_every_route_is_open_to_its_roles_and_no_others(project, tokens):
         assert len(expected) > 30
         assert {route: roles_let_in(server, tokens, *route) for route in expected} == expected
         for path in ("/static/../api/records", "/records/../api/records", "/static/%2e%2e/api/records"):
-            assert b"next" not in server.get(path).body
+            assert b"next" not in Client(server.url).get(path).body
         assert server.get("/healthz").json == {"status": "ok"}
 
 
@@ -93,14 +98,108 @@ def test_beyond_loopback_any_name_leads_here_but_always_needs_a_token(project, t
 def test_the_pages_have_a_sign_in(project, tokens, page):  # noqa: F811
     with project.serve() as server:
         server.call(question("Where is order 41?"), headers={"x-playhead-token": tokens["gateway"]})
-        page.goto(f"{server.url}/records")
+        page.visit(f"{server.url}/records")
         page.get_by_label("Token").fill(tokens["gateway"])
         page.keyboard.press("Enter")
         page.get_by_text("may only call the gateway").wait_for()
-        assert "403" in page.errors.pop()
         page.get_by_label("Token").fill(tokens["read"])
         page.keyboard.press("Enter")
         page.get_by_text("Where is order 41?").wait_for()
-        assert page.evaluate("document.cookie") == ""
         page.get_by_role("button", name="Sign out").click()
         page.get_by_label("Token").wait_for()
+
+
+def assert_only_the_owner_reads(url, token):
+    anyone, owner = Client(url), Client(url, token=token)
+    id = anyone.call(question("Where is order 41?")).id
+    for path in (
+        "/api/records",
+        f"/api/records/{id}",
+        f"/api/records/{id}/request",
+        "/%61pi/records",
+        "/x/../api/records",
+    ):
+        assert anyone.get(path).status == 401
+        assert anyone.get(path, {"x-playhead-token": "playhead_" + "0" * 40}).status == 401
+        assert anyone.get(path, {"cookie": f"playhead_token={token}"}).status == 401
+    assert anyone.call({}, f"/api/records/{id}/replay").status == 401
+    assert anyone.call({}, "/api/prompts/save").status == 401
+    assert b"order 41" in owner.get(f"/api/records/{id}/request").body
+    assert anyone.get(f"/api/records/{id}", {"authorization": f"Bearer {token}"}).status == 200
+
+
+def test_reading_needs_the_owners_token_while_calls_and_metrics_need_none(project, gateway):
+    file = project.path / ".playhead/owner-token"
+    assert_only_the_owner_reads(gateway.url, file.read_text().strip())
+    assert sys.platform == "win32" or stat.S_IMODE(file.stat().st_mode) == 0o600
+    anyone = Client(gateway.url)
+    assert [anyone.get("/metrics").status, anyone.call([], "/api/records").status] == [200, 200]
+    assert anyone.call(question(), "/chat/completions").status == 404
+    file.unlink()
+    assert gateway.get("/api/records").status == 401
+
+
+def test_a_programs_gateway_takes_its_calls_once_tokens_exist_and_shows_it_nothing(project, tokens):
+    with project.gateway() as gateway:
+        assert_only_the_owner_reads(gateway.url, tokens["read"])
+        assert Client(gateway.url).get("/metrics").status == 401
+
+
+@pytest.mark.slow
+def test_several_workers_share_an_owners_token_that_lasts_and_stays_out_of_the_log(project):
+    with project.serve("--workers", 2) as server:
+        for _ in range(3):
+            assert_only_the_owner_reads(server.url, server.token)
+        proxied = {"host": "llm.example", "x-forwarded-for": "192.0.2.1"}
+        project.configure('[server]\nallowed_hosts = ["llm.example"]\n')
+        eventually(lambda: server.call(question(), headers=proxied).status == 401)
+    with project.gateway() as gateway:
+        assert gateway.token == server.token
+    assert server.token not in project.log
+    assert "owner-token" in project.log
+
+
+def test_a_store_that_cannot_be_written_still_needs_a_token(project):
+    project.write("taken", "")
+    project.configure('[store]\npath = "taken"\n')
+    with project.gateway() as gateway:
+        assert Client(gateway.url).get("/api/records").status == 401
+        assert gateway.get("/api/session").json["role"] == "admin"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="Needs a pseudo-terminal")
+def test_the_printed_link_signs_in_and_another_port_gets_nothing(project, page):  # noqa: F811
+    ours, theirs = os.openpty()
+    with (
+        subprocess.Popen([*PLAYHEAD, "serve", "--port", "0"], stderr=theirs, start_new_session=True) as process,
+        os.fdopen(ours) as terminal,
+        Provider() as other,
+    ):
+        os.close(theirs)
+        try:
+            link = next(found for line in terminal if (found := re.search(r"(http://\S+)/\?token=\S+", line)))
+            id = Client(link[1]).call(question("Where is order 41?")).id
+            page.visit(link[0])
+            page.get_by_role("button", name="Sign out").wait_for()
+            assert page.url == f"{link[1]}/"
+
+            other.answer = lambda request: request.reply(b"{}")
+            page.visit(other.url)
+            assert page.evaluate("localStorage.length") == 0
+            assert [seen for seen in other.requests if "playhead_" in str(seen.headers)] == []
+            assert page.context.cookies() == []
+
+            # Neither another Playhead nor a stale link signs this one out.
+            project.configure('[store]\npath = "second"\n')
+            with project.gateway() as second:
+                page.goto(f"{second.url}/reference")
+                page.get_by_role("button", name="Sign out").wait_for()
+                page.visit(f"{link[1]}/records/{id}?token={second.token}")
+            page.get_by_text("Where is order 41?").first.wait_for()
+            page.get_by_role("link", name="API").click()
+            with page.expect_download() as download:
+                page.get_by_role("link", name="openapi.json").click()
+            assert "paths" in json.loads(download.value.path().read_bytes())
+        finally:
+            kill_all(process)

@@ -2,9 +2,11 @@
 
 import contextlib
 import shutil
+from urllib.parse import urlsplit
 
 import pytest
 
+from support.project import OWNER_TOKENS
 from support.shared import needs
 
 
@@ -21,15 +23,25 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """`page.errors` holds what the console has reported. A test that expects an error takes it out."""
+    """`page.errors` holds what the console has reported. A test that expects an error takes it out.
+
+    `page.goto` signs in as the owner of a project's gateway, as the printed link does. `page.visit` does not.
+    """
     permissions = ["clipboard-read", "clipboard-write"]
     with contextlib.closing(
         browser.new_context(viewport={"width": 1280, "height": 800}, permissions=permissions)
     ) as tab:
         page = tab.new_page()
-        page.errors = []
+        page.errors, page.visit = [], page.goto
+        page.goto = lambda url, **options: page.visit(_with_token(url), **options)
         page.set_default_timeout(30_000)
         page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
         page.on("pageerror", lambda error: page.errors.append(str(error)))
         yield page
-        assert page.errors == []
+        assert page.errors == [], page.errors
+
+
+def _with_token(url):
+    parts = urlsplit(url)
+    token = OWNER_TOKENS.get(f"{parts.scheme}://{parts.netloc}")
+    return parts._replace(query=f"{parts.query}&token={token}".lstrip("&")).geturl() if token else url

@@ -18,6 +18,8 @@ from support.provider import free_port
 PLAYHEAD = [sys.executable, "-m", "playhead"]
 CHAT = "/v1/chat/completions"
 KEY = "key-from-settings-51c7"
+OWNER_TOKENS = {}
+"""The owner's token of each gateway that a project has started, by its URL."""
 
 
 @dataclass
@@ -36,15 +38,17 @@ class Reply:
 
 
 class Client:
-    """Plain HTTP to a gateway."""
+    """Plain HTTP to a gateway. It sends `token`, the owner's, to the JSON API unless a request has its own."""
 
-    def __init__(self, url, process=None):
-        self.url, self.process = url, process
+    def __init__(self, url, process=None, token=None):
+        self.url, self.process, self.token = url, process, token
 
     def connect(self):
         return http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=30)
 
     def request(self, method, path, body=None, headers=None):
+        if self.token and path.startswith("/api/"):
+            headers = {"x-playhead-token": self.token} | (headers or {})
         with contextlib.closing(self.connect()) as connection:
             connection.request(method, path, body, headers or {})
             reply = connection.getresponse()
@@ -116,7 +120,8 @@ class Project:
         import playhead
 
         with playhead.recording(environment=False) as recording:
-            yield Client(recording.url)
+            OWNER_TOKENS[recording.url] = recording.token
+            yield Client(recording.url, token=recording.token)
 
     @contextlib.contextmanager
     def serve(self, *args, port=None):
@@ -129,12 +134,20 @@ class Project:
         try:
             eventually(lambda: process.poll() is not None or _answers(client), timeout=60)
             assert process.poll() is None, self.log
+            client.token = OWNER_TOKENS[client.url] = self.owner_token
             yield client
         finally:
             process.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(20)
             kill_all(process)
+
+    @property
+    def owner_token(self):
+        from playhead.settings import load_settings
+
+        file = load_settings().store_path / "owner-token"
+        return file.read_text(encoding="utf-8").strip() if file.is_file() else None
 
     @property
     def log(self):

@@ -73,7 +73,9 @@ def test_a_reply_streams_through_the_gateway_as_the_site_makes_it(project, provi
 
         provider.streams(held_back())
         path = "/api/records/last/workbench/replay"
-        connection.request("POST", path, b'{"max_calls": 1}', {"content-type": "application/json"})
+        connection.request(
+            "POST", path, b'{"max_calls": 1}', {"content-type": "application/json", "x-playhead-token": server.token}
+        )
         reply = connection.getresponse()
         assert any(b"Early" in line for line in reply)
         seen.set()

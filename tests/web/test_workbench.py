@@ -104,7 +104,12 @@ def test_words_arrive_early_and_leaving_ends_the_call(gateway, provider, project
 
     provider.answer = stall
     with contextlib.closing(gateway.connect()) as connection:
-        connection.request("POST", f"{path}/replay", '{"max_calls": 1}', {"content-type": "application/json"})
+        connection.request(
+            "POST",
+            f"{path}/replay",
+            '{"max_calls": 1}',
+            {"content-type": "application/json", "x-playhead-token": gateway.token},
+        )
         with connection.getresponse() as reply:
             assert next(event for event in map(json.loads, reply) if event["type"] == "words")["text"][:5] == "Early"
     assert left.wait(8)

@@ -12,7 +12,7 @@ from typer.core import TyperGroup
 
 from playhead.cli.options import Config, Json
 from playhead.cli.output import display, tell, write_json
-from playhead.cli.serve import USUAL_PORT
+from playhead.cli.serve import USUAL_PORT, invitation
 from playhead.errors import PlayheadError
 
 if TYPE_CHECKING:
@@ -62,11 +62,11 @@ def _usable_port(asked: int | None) -> int:
 
 
 def _serve(shop: "Shop", port: int) -> None:
-    from playhead.demo.story import invitation
-    from playhead.server.serve import serve
+    from playhead.demo.story import FIRST_PAGE, things_to_try
+    from playhead.server.serve import Listening, serve
 
-    def invite(url: str, *_: object) -> None:
-        for line in invitation(shop, url):
+    def invite(server: Listening) -> None:
+        for line in things_to_try(shop, invitation(server, FIRST_PAGE)):
             tell(line)
 
     shop.provider.paced = True

@@ -12,8 +12,7 @@ from playhead.cli.playback import IgnoreFields, IgnorePatterns, PlayFrom, Timing
 from playhead.text import counted
 
 if TYPE_CHECKING:
-    from playhead.fixtures.playback import Deck
-    from playhead.settings import Settings
+    from playhead.server.serve import Listening
 
 USUAL_PORT = 8642
 
@@ -48,14 +47,28 @@ def serve(
         server.serve(config, host=host, port=port, workers=workers, playback=playback, on_listening=on_listening)
 
 
-def _write_address(url: str, settings: "Settings", deck: "Deck | None") -> None:
-    write_json({"url": url, "store": None if deck else str(settings.store_path)})
+def _write_address(server: "Listening") -> None:
+    write_json({"url": server.url, "store": None if server.deck else str(server.settings.store_path)})
     sys.stdout.flush()
 
 
-def _welcome(url: str, settings: "Settings", deck: "Deck | None") -> None:
+def invitation(server: "Listening", page: str = "/") -> str:
+    """A page's address. On a terminal it signs a browser in; anywhere else it could end up in a log, so it does not."""
+    # A browser cannot open the address that stands for every interface.
+    link = server.url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:") + page
+    if server.owner is None:
+        return link
+    if sys.stderr.isatty():
+        return f"{link}{'&' if '?' in page else '?'}token={server.owner.ensure()}"
+    if server.owner.is_saved:
+        return f"{link} (sign in with the token in {server.owner.path})"
+    return f"{link} ({server.owner.path} cannot be written, so start Playhead in a terminal for a link that signs in)"
+
+
+def _welcome(server: "Listening") -> None:
     from playhead.settings.providers import BUILT_IN
 
+    url, settings, deck, _ = server
     own = [name for name in settings.providers if name not in BUILT_IN or not BUILT_IN[name].base_url]
     base_urls = {"OpenAI": f"{url}/v1", "Anthropic, Gemini": url} | {name: f"{url}/p/{name}" for name in own}
     width = max(map(len, base_urls))
@@ -63,7 +76,7 @@ def _welcome(url: str, settings: "Settings", deck: "Deck | None") -> None:
     hint = "Nothing is sent to a provider or recorded." if deck else "`playhead ls` lists the calls."
     announce(
         f"Playhead is listening on {url}, and {doing}",
-        f"Its pages are at {url}/",
+        f"Its pages are at {invitation(server)}",
         "Give your SDK its base URL:",
         *(f"  {name:{width}}  {base_url}" for name, base_url in base_urls.items()),
         f"{hint} Ctrl-C stops the gateway.",

@@ -31,7 +31,7 @@ def create(
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    """Make a token and print it, once. From the first one on, `playhead serve` requires them."""
+    """Make a token and print it, once. From the first one on, model calls to `playhead serve` need a token too."""
     secret = _tokens(config).create(name, role.value)
     if as_json:
         write_json({"name": name, "role": role.value, "token": secret})
@@ -50,7 +50,7 @@ def ls(as_json: Json = False, config: Config = None) -> None:
         else:
             print(f"{token.role:8} {format_time(token.created_at):13} {one_line(token.name)}")
     if not tokens and not as_json:
-        tell("There are no tokens. Make one with `playhead tokens create NAME --role admin`.")
+        tell("There are no tokens but the owner's. Make one with `playhead tokens create NAME --role admin`.")
 
 
 @app.command()

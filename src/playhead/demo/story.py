@@ -7,6 +7,8 @@ from playhead.demo.history import DAYS, HOURS_SINCE_EDIT, write_history
 from playhead.demo.shop import HARMFUL_LINE, PROMPT, Shop
 from playhead.ingest.store import open_store
 
+FIRST_PAGE = "/?by=scenario&range=all"
+
 _PRODUCT = "desk"
 _COMPLAINT = f"session:chat-{_PRODUCT}"
 
@@ -52,10 +54,10 @@ def story(shop: Shop) -> Iterator[Step]:
     yield Step("Now record a program of your own, with no change to its code:\n\n  playhead run -- python app.py")
 
 
-def invitation(shop: Shop, url: str) -> list[str]:
+def things_to_try(shop: Shop, link: str) -> list[str]:
     """What to try in the pages, once they are served."""
     return [
-        f"Or first see this story, with its simulated traffic, in your browser: {url}/?by=scenario&range=all",
+        f"Or first see this story, with its simulated traffic, in your browser: {link}",
         f"  1. The score fell {HOURS_SINCE_EDIT} hours ago. Click a low point, and open a call about a refund.",
         f'  2. In the workbench, delete "{HARMFUL_LINE}", replay, and compare.',
         f"  3. Save. That writes {shop.prompt_file}",

@@ -1,19 +1,37 @@
-"""Who may make which request, and signing in to the pages."""
+"""Who may make which request."""
 
-from playhead.exchange import header
+from typing import Literal, NamedTuple
+from urllib.parse import unquote
+
+from playhead.exchange import Headers, header
 from playhead.gateway import CallRefused
 from playhead.server.asgi import HttpCaller
+from playhead.server.guard import split_authority
 from playhead.server.paths import brings_calls, leads_to_provider
-from playhead.server.tokens import PREFIX, TOKEN, Role, Token, Tokens
+from playhead.server.tokens import PREFIX, TOKEN, OwnerToken, Role, Tokens
 from playhead.settings import Settings
+from playhead.settings.hosts import is_loopback
 
 SESSION_PATH = "/api/session"
 
-_COOKIE = "playhead_token"
-_COOKIE_LIFE_S = 30 * 86_400
-_SIGN_IN_BYTES = 1 << 20
-_NO_TOKEN = "This Playhead needs a token, in the x-playhead-token header. `playhead tokens create` makes one."
+Audience = Literal["program", "machine", "network"]
+"""Whom a gateway serves: the one program that it was started for, anything on loopback, or other machines too."""
+
+_PAGE_FOLDERS = ("", "static", "records", "sessions", "traces", "experiments", "reference")
+_REDIRECTS = ("/api", "/api/docs", "/docs")
+_PROXY_HEADERS = frozenset({"forwarded", "x-forwarded-for", "x-real-ip"})
+_NO_TOKEN = (
+    "This needs a token, in the x-playhead-token header. The owner's is in the file owner-token in the store's "
+    "folder, and `playhead tokens create` makes others."
+)
 _BAD_TOKEN = "Playhead does not know this token, or it was revoked. Ask for a new one."
+
+
+class Holder(NamedTuple):
+    """Whose token a request carries."""
+
+    name: str
+    role: Role
 
 
 def role_for(method: str, target: str) -> Role | None:
@@ -30,57 +48,62 @@ def role_for(method: str, target: str) -> Role | None:
 
 def _is_page(path: str) -> bool:
     """What is not plainly a page needs a token, so that no other spelling of a path gets past."""
-    folder = path[1:].partition("/")[0]
-    return (
-        folder in ("", "static", "records", "sessions", "traces", "experiments", "reference") and "//" not in path[:2]
-    )
+    return path in _REDIRECTS or (path[1:].partition("/")[0] in _PAGE_FOLDERS and "//" not in path[:2])
 
 
 class Access:
-    """With `always`, tokens are required even while there are none."""
+    """Reading records, experiments and changes always need a token.
 
-    def __init__(self, settings: Settings, *, always: bool) -> None:
-        self._tokens, self.always = Tokens(settings), always
+    Calls and `/metrics` need one beyond loopback, and once tokens have been made. The exception is the calls of a
+    gateway's own program, which is not changed and so has no token to send.
+    """
 
-    def admit(self, caller: HttpCaller, secret: str | None) -> bool:
-        """Raises CallRefused unless the request may go on. False if it goes on only because it needs no role."""
-        if not self._tokens.are_required() and not self.always:
-            return True
-        token = self._tokens.find(secret) if secret else None
-        if (needed := role_for(caller.method, caller.target)) is None:
-            return token is not None
-        if token is None:
+    def __init__(self, settings: Settings, audience: Audience, owner: OwnerToken | None = None) -> None:
+        self.audience = audience
+        self._tokens, self._owner = Tokens(settings), owner or OwnerToken(settings)
+
+    def admit(self, caller: HttpCaller, secret: str | None) -> None:
+        """Raises CallRefused unless the request may go on."""
+        needed = role_for(caller.method, caller.target)
+        if needed is None or (needed == "gateway" and self.audience == "program"):
+            return
+        is_open, path = self._is_open(caller), caller.target.partition("?")[0]
+        # Whatever shows or changes records is under /api. Elsewhere are /metrics, and advice for a wrong base URL.
+        if is_open and (needed == "gateway" or "api" not in unquote(path).split("/")):
+            return
+        if (holder := self._holder(secret)) is None:
             raise CallRefused(401, "invalid_playhead_token", _BAD_TOKEN if secret else _NO_TOKEN)
-        if token.role not in (needed, "admin"):
-            message = f"The token {token.name!r} has the role {token.role}, and this needs {needed}. Use another token."
-            raise CallRefused(403, "playhead_role_too_low", message)
-        return True
+        if holder.role not in (needed, "admin"):
+            said = f"The token {holder.name!r} has the role {holder.role}, and this needs {needed}. Use another token."
+            raise CallRefused(403, "playhead_role_too_low", said)
+
+    def may_see_health(self, caller: HttpCaller, secret: str | None) -> bool:
+        """Whether `/healthz` may give more than its status."""
+        return self._is_open(caller) or self._holder(secret) is not None
 
     async def session(self, caller: HttpCaller, secret: str | None) -> None:
-        """GET says who is signed in, POST `{"token": ...}` signs in, and DELETE signs out."""
-        cookie = None
-        if caller.method == "POST":
-            secret = await self._signing_in(caller)
-            cookie = f"{secret}; Max-Age={_COOKIE_LIFE_S}"
-        elif caller.method == "DELETE":
-            secret, cookie = None, "; Max-Age=0"
-        token: Token | None = self._tokens.find(secret) if secret else None
-        secure = "; Secure" if (header(caller.headers, "origin") or "").startswith("https:") else ""
-        set_cookie = ("set-cookie", f"{_COOKIE}={cookie}; Path=/; HttpOnly; SameSite=Strict{secure}")
-        required = self._tokens.are_required() or self.always
-        said = {"required": required, "name": token and token.name, "role": token and token.role}
-        await caller.answer(said, (("cache-control", "no-store"), *([set_cookie] if cookie else [])))
+        """Say whose token this is. It sets no cookie, which a browser would send to every port of the host."""
+        name, role = self._holder(secret) or (None, None)
+        await caller.answer({"required": True, "name": name, "role": role}, (("cache-control", "no-store"),))
 
-    async def _signing_in(self, caller: HttpCaller) -> str:
-        found = TOKEN.search((await caller.read_body(_SIGN_IN_BYTES) or b"").decode("latin-1"))
-        token = self._tokens.find(found[0]) if found else None
-        if found is None or token is None:
-            raise CallRefused(401, "invalid_playhead_token", _BAD_TOKEN)
-        if token.role == "gateway":
-            raise CallRefused(
-                403, "playhead_role_too_low", "This token may only call the gateway. Use one that may read."
-            )
-        return found[0]
+    def _is_open(self, caller: HttpCaller) -> bool:
+        if self.audience == "network" or self._tokens.are_required():
+            return False
+        return not _came_through_proxy(caller.headers)
+
+    def _holder(self, secret: str | None) -> Holder | None:
+        if secret is None:
+            return None
+        if self._tokens.are_required() and (token := self._tokens.find(secret)):
+            return Holder(token.name, token.role)
+        return Holder("owner", "admin") if self._owner.matches(secret) else None
+
+
+def _came_through_proxy(headers: Headers) -> bool:
+    """A reverse proxy connects from loopback, but its callers are elsewhere."""
+    if _PROXY_HEADERS.isdisjoint(dict(headers)):
+        return False
+    return not is_loopback(split_authority(header(headers, "host") or "localhost")[0])
 
 
 def take_token(caller: HttpCaller) -> str | None:
@@ -95,14 +118,11 @@ def take_token(caller: HttpCaller) -> str | None:
     for name, value in caller.headers:
         if (token := TOKEN.search(value)) is None:
             kept.append((name, value))
-        elif name != "cookie":
+        elif name not in ("cookie", "referer"):
             found.insert(0 if name == "x-playhead-token" else len(found), token[0])
-        else:
-            if others := ";".join([pair for pair in value.split(";") if not TOKEN.search(pair)]).strip():
-                kept.append((name, others))
-            # A browser sends its cookie unasked, so that opens the pages only.
-            if not leads_to_provider(caller.target):
-                found.append(token[0])
+        # A browser sends those two unasked, so a token in them does not count.
+        elif others := ";".join([pair for pair in value.split(";") if not TOKEN.search(pair)]).strip():
+            kept.append((name, others))
     path, _, query = caller.target.partition("?")
     if token := TOKEN.search(query):
         found.append(token[0])

@@ -58,7 +58,7 @@ class Application:
         self.counts = gateway.recorder.counts if gateway else counts or Counts()
         self._settings, self._session, self._adjust = settings, session, adjust
         self._via = via or new_via()
-        self._access = access
+        self._access = access or Access(settings, "program")
         self._site = site or SiteInProcess(settings, adjust, session, self.counts)
         self._gateway = gateway or (None if deck else self._new_gateway())
         self._entered: contextlib.AsyncExitStack | None = None
@@ -79,16 +79,22 @@ class Application:
         settings = self._gateway.refresh() if self._gateway else self._settings
         spends, token, access = leads_to_provider(caller.target), take_token(caller), self._access
         # Beyond loopback every request needs a token, which no page elsewhere has, so any name may lead here.
-        hosts = settings.server.allowed_hosts or (None if access and access.always else ())
+        hosts = settings.server.allowed_hosts or (None if access.audience == "network" else ())
+        has_nothing_to_guard = deck is not None and deck.offline and access.audience != "network"
         try:
             check_request(caller.headers, allowed_hosts=hosts, via=self._via, spends=spends)
-            known = access is None or access.admit(caller, token)
+            if not has_nothing_to_guard:
+                access.admit(caller, token)
             if spends:
                 return await self._forward(caller, deck, token)
             if scope["path"] == "/healthz":
-                return await self._health(caller, in_detail=known)
+                return await self._health(
+                    caller, in_detail=has_nothing_to_guard or access.may_see_health(caller, token)
+                )
             if scope["path"] == SESSION_PATH:
-                return await (access.session(caller, token) if access else caller.answer({"required": False}))
+                return await (
+                    caller.answer({"required": False}) if has_nothing_to_guard else access.session(caller, token)
+                )
             if deck and deck.offline:
                 raise CallRefused(404, "playback_only", _NO_RECORDS)
             if (caller.method, scope["path"]) == ("GET", "/metrics"):

@@ -14,13 +14,13 @@ def check_request(headers: Headers, *, allowed_hosts: tuple[str, ...] | None, vi
     With None for `allowed_hosts`, any Host will do.
     """
     fields = dict(headers)
-    host = _authority(fields.get("host", "localhost"))
+    host = split_authority(fields.get("host", "localhost"))
     allowed_hosts = (fields.get("host", ""),) if allowed_hosts is None else allowed_hosts
     if not _is_ours(host[0], allowed_hosts):
         message = "Playhead does not answer to this Host. Use 127.0.0.1, or add the name to server.allowed_hosts."
         raise CallRefused(403, "foreign_host", message)
     if (origin := fields.get("origin")) is not None:
-        name, port = _authority(origin.partition("://")[2])
+        name, port = split_authority(origin.partition("://")[2])
         # Another port of the same host is another site. A reverse proxy's port is in neither header, or in both.
         foreign = not _is_ours(name, allowed_hosts) or ((is_loopback(name) or name == host[0]) and port != host[1])
     else:
@@ -51,7 +51,8 @@ def _check_upgrade(protocol: str, *, has_body: bool) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def _authority(text: str) -> tuple[str, int | None]:
+def split_authority(text: str) -> tuple[str, int | None]:
+    """The host and port of `host:port`. The host is empty if the text is not one."""
     try:
         parts = urlsplit(f"//{text}")
         return ("" if "@" in text else parts.hostname or ""), parts.port
@@ -61,4 +62,4 @@ def _authority(text: str) -> tuple[str, int | None]:
 
 @functools.lru_cache(maxsize=256)
 def _is_ours(name: str, allowed_hosts: tuple[str, ...]) -> bool:
-    return is_loopback(name) or (bool(name) and any(name == _authority(host)[0] for host in allowed_hosts))
+    return is_loopback(name) or (bool(name) and any(name == split_authority(host)[0] for host in allowed_hosts))

@@ -13,8 +13,10 @@ from playhead.errors import PlayheadError
 from playhead.evaluators import definitions_of
 from playhead.progress import Progress
 from playhead.record import Record
+from playhead.server.access import Access
 from playhead.server.app import Application
 from playhead.server.threaded import serving
+from playhead.server.tokens import OwnerToken
 from playhead.settings import Settings, load_settings
 from playhead.settings.environment import pointed_at, stand_ins, variables_set, with_upstreams_from_environment
 
@@ -30,10 +32,17 @@ class Recording:
     """A running gateway. Its counts and records stay readable after it has stopped."""
 
     def __init__(
-        self, application: Application, url: str, session: str, adjust: Callable[[Settings], Settings] | None
+        self,
+        application: Application,
+        url: str,
+        session: str,
+        adjust: Callable[[Settings], Settings] | None,
+        token: str | None,
     ) -> None:
         self.url = url
         """The gateway's address. OpenAI's SDK takes this with `/v1`; Anthropic's and Gemini's take it as it is."""
+        self.token = token
+        """The owner's token, which the pages and the JSON API need. None under playback, which has no records."""
         self.session = session
         """The session of every call that names none itself."""
         self._deck = application.deck
@@ -152,6 +161,9 @@ def running_gateway(
     settings: Settings, session: str | None, adjust: Callable[[Settings], Settings] | None, deck: "Deck | None" = None
 ) -> Iterator[Recording]:
     session = session or f"run-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    application = Application(settings, session=session, adjust=adjust, deck=deck)
+    owner = OwnerToken(settings)
+    token = None if deck and deck.offline else owner.ensure()
+    access = Access(settings, "program", owner)
+    application = Application(settings, session=session, adjust=adjust, deck=deck, access=access)
     with serving(application) as url:
-        yield Recording(application, url, session, adjust)
+        yield Recording(application, url, session, adjust, token)

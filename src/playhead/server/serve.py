@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
@@ -18,14 +18,14 @@ import uvicorn
 
 from playhead.errors import PlayheadError
 from playhead.gateway.counts import Counts
-from playhead.server.access import Access
+from playhead.server.access import Access, Audience
 from playhead.server.app import Application, new_via
 from playhead.server.indexing import SiteAddress, background_indexer, site_address
 from playhead.server.listen import listen, server_config, url_of
 from playhead.server.process import allow_many_connections, collect_garbage_rarely, reuse_memory
 from playhead.server.site import SiteApart
 from playhead.server.supervisor import Supervisor
-from playhead.server.tokens import Tokens
+from playhead.server.tokens import OwnerToken, Tokens
 from playhead.settings import Settings, load_settings
 from playhead.settings.environment import variables_set
 from playhead.settings.hosts import is_loopback
@@ -38,8 +38,16 @@ if TYPE_CHECKING:
 log = logging.getLogger("playhead")
 
 _VIA_VARIABLE = "PLAYHEAD_VIA"
-_EXPOSED_VARIABLE = "PLAYHEAD_WORKER_EXPOSED"
 _PLAYBACK_VARIABLE = "PLAYHEAD_WORKER_PLAYBACK"
+
+
+class Listening(NamedTuple):
+    """A server that has started. With a `deck` it has no records to show, and so no owner."""
+
+    url: str
+    settings: Settings
+    deck: "Deck | None"
+    owner: OwnerToken | None
 
 
 def serve(
@@ -49,7 +57,7 @@ def serve(
     port: int = 8642,
     workers: int = 1,
     playback: "Playback | None" = None,
-    on_listening: Callable[[str, Settings, "Deck | None"], None],
+    on_listening: Callable[[Listening], None],
 ) -> None:
     """Serve until interrupted. Calls in progress then get a few seconds to end, and all are recorded."""
     settings = load_settings(config)
@@ -65,6 +73,8 @@ def serve(
             f"{host} is beyond loopback, where anyone could read your records and spend your keys, so Playhead needs "
             "tokens there. Make one with `playhead tokens create NAME --role admin`."
         )
+    audience: Audience = "network" if exposed else "machine"
+    owner = None if deck else OwnerToken(settings)
     allow_many_connections()
     collect_garbage_rarely()
     reuse_memory()
@@ -74,22 +84,24 @@ def serve(
         site_address() as site,
         contextlib.nullcontext() if deck else background_indexer(settings, site=site),
     ):
-        if deck is None:
+        if owner:
+            owner.ensure()
             _warn_of_loops(settings, listener.getsockname()[1])
-        on_listening(url_of(listener), settings, deck)
+        on_listening(Listening(url_of(listener), settings, deck, owner))
         if workers == 1:
             # uvicorn raises the signal again once it has stopped, which by default would skip the clean-up here.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            application = _application(settings, deck, new_via(), Counts(), site, exposed=exposed)
+            application = _application(settings, deck, new_via(), Counts(), site, Access(settings, audience, owner))
             uvicorn.Server(server_config(application)).run([listener])
         else:
             os.environ[_VIA_VARIABLE] = new_via()
-            os.environ[_EXPOSED_VARIABLE] = "1" if exposed else ""
             os.environ[_PLAYBACK_VARIABLE] = msgspec.json.encode(playback).decode() if playback else ""
-            Supervisor(partial(worker, Counts.shared(), site), settings, workers, listener).run()
+            Supervisor(partial(worker, Counts.shared(), site, audience, owner), settings, workers, listener).run()
 
 
-def worker(counts: Counts, site: SiteAddress, settings: Settings) -> Application:
+def worker(
+    counts: Counts, site: SiteAddress, audience: Audience, owner: OwnerToken | None, settings: Settings
+) -> Application:
     """The application of one worker among several."""
     start_logging()
     collect_garbage_rarely()
@@ -100,16 +112,15 @@ def worker(counts: Counts, site: SiteAddress, settings: Settings) -> Application
         from playhead.fixtures.playback import Playback
 
         deck = msgspec.json.decode(playback, type=Playback).deck(settings)
-    exposed = bool(os.environ[_EXPOSED_VARIABLE])
-    application = _application(settings, deck, os.environ[_VIA_VARIABLE], counts, site, exposed=exposed)
+    access = Access(settings, audience, owner)
+    application = _application(settings, deck, os.environ[_VIA_VARIABLE], counts, site, access)
     application.reread_settings()
     return application
 
 
 def _application(
-    settings: Settings, deck: "Deck | None", via: str, counts: Counts, site: SiteAddress, *, exposed: bool
+    settings: Settings, deck: "Deck | None", via: str, counts: Counts, site: SiteAddress, access: Access
 ) -> Application:
-    access = Access(settings, always=exposed) if exposed or deck is None else None
     return Application(settings, via=via, deck=deck, site=SiteApart(settings, site), access=access, counts=counts)
 
 

@@ -1,7 +1,8 @@
-"""Access tokens. Only their hashes are kept, in one file that a running server follows."""
+"""Access tokens: the owner's in a private file, and the hashes of the others in another. A server follows both."""
 
 import contextlib
 import hashlib
+import hmac
 import logging
 import re
 import secrets
@@ -87,7 +88,7 @@ class Tokens:
         """Gives the token itself, which is kept nowhere."""
         if not re.fullmatch(r"[\w.@-]{1,64}", name):
             raise PlayheadError("A token's name has up to 64 letters, digits, '.', '@', '-' and '_'. Choose another.")
-        secret = PREFIX + secrets.token_hex(20)
+        secret = _new_secret()
         with self._changing() as tokens:
             if name in tokens:
                 raise PlayheadError(f"A token is named {name!r} already. Revoke it first, or choose another name.")
@@ -110,6 +111,52 @@ class Tokens:
                 write_whole(self.path, msgspec.json.format(msgspec.json.encode(_File(FORMAT, [*tokens.values()]))))
         except OSError as error:
             raise StoreError(f"Cannot write {self.path}: {error.strerror}. Check its folder's permissions.") from None
+
+
+class OwnerToken:
+    """The token of whoever can read the store's folder. It may do everything."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.path = settings.store_path / "owner-token"
+        self._unsaved: str | None = None
+
+    def ensure(self) -> str:
+        """Give the token, and make it if there is none. Where it cannot be saved, it lasts as long as this object."""
+        if secret := self._unsaved or self._read():
+            return secret
+        secret = _new_secret()
+        try:
+            prepare(self._settings)
+            # Gateways that start together on a new store must agree on one token.
+            with filelock.FileLock(self.path.with_suffix(".lock"), mode=0o600):
+                if saved := self._read():
+                    return saved
+                if self.path.exists():
+                    log.warning("%s holds no token that Playhead made, so it gets a new one.", self.path)
+                write_whole(self.path, f"{secret}\n".encode())
+        except (OSError, StoreError):
+            self._unsaved = secret
+        return secret
+
+    @property
+    def is_saved(self) -> bool:
+        return self._unsaved is None
+
+    def matches(self, secret: str) -> bool:
+        """The file is read each time, so removing it ends the token at once."""
+        return hmac.compare_digest(secret, self._unsaved or self._read() or "")
+
+    def _read(self) -> str | None:
+        try:
+            found = TOKEN.search(self.path.read_text(encoding="utf-8", errors="replace"))
+        except OSError:
+            return None
+        return found[0] if found else None
+
+
+def _new_secret() -> str:
+    return PREFIX + secrets.token_hex(20)
 
 
 def _hash(secret: str) -> str:

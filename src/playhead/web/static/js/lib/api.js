@@ -2,6 +2,32 @@
 
 import { forPage } from "./wording.js";
 
+// Storage belongs to one origin, port included. A cookie would go to every server on this host.
+const TOKEN_KEY = "playhead-token";
+
+export function keepToken(token) {
+  if (token) localStorage.setItem(TOKEN_KEY, token);
+  else localStorage.removeItem(TOKEN_KEY);
+}
+
+/** `fetch`, with the token that this browser signed in with. */
+export function request(path, options = {}) {
+  const token = localStorage.getItem(TOKEN_KEY);
+  return fetch(path, { ...options, headers: { ...(token && { "x-playhead-token": token }), ...options.headers } });
+}
+
+/** Who holds a token: `{required, name, role}`. With none given, it is the one that this browser signed in with. */
+export async function holderOf(token) {
+  return (await send("/api/session", { headers: token ? { "x-playhead-token": token } : {} })).json();
+}
+
+/** A reply as a file. Links and images cannot carry the token, so their bytes are fetched. */
+export async function getFile(path) {
+  const reply = await send(path, {});
+  const name = reply.headers.get("content-disposition")?.match(/filename="?([^";]+)/)?.[1];
+  return { name: name ?? path.split("/").pop(), blob: await reply.blob() };
+}
+
 export class ApiError extends Error {
   constructor(status, message) {
     super(forPage(message));
@@ -19,13 +45,13 @@ export async function get(path, query, signal) {
   return parse(await (await send(url(path, query), { signal })).text());
 }
 
-export async function post(path, body = {}, signal, method = "POST") {
-  return parse(await (await send(path, writing(method, body, signal))).text());
+export async function post(path, body = {}, signal) {
+  return parse(await (await send(path, writing(body, signal))).text());
 }
 
 /** Each object of a reply in JSON Lines, as it arrives. */
 export async function* stream(path, body, signal) {
-  const reply = await send(path, writing("POST", body, signal));
+  const reply = await send(path, writing(body, signal));
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (let part; !(part = await reader.read()).done; ) {
@@ -42,12 +68,12 @@ export function parse(text) {
   return JSON.parse(text, (_, value, context) => (isRounded(value, context?.source) ? JSON.rawJSON(context.source) : value));
 }
 
-function writing(method, body, signal) {
-  return { method, signal, body: JSON.stringify(body), headers: { "content-type": "application/json" } };
+function writing(body, signal) {
+  return { method: "POST", signal, body: JSON.stringify(body), headers: { "content-type": "application/json" } };
 }
 
 async function send(path, options) {
-  const reply = await fetch(path, options).catch((error) => {
+  const reply = await request(path, options).catch((error) => {
     throw options.signal?.aborted ? error : new ApiError(0, "Playhead is not answering. Is `playhead serve` running?");
   });
   if (reply.ok) return reply;

@@ -1,6 +1,6 @@
 // Messages, as the API's views give them. What a view leaves out is fetched when it is asked for.
 
-import { get } from "./api.js";
+import { get, getFile } from "./api.js";
 import { h } from "./dom.js";
 import { counted, size } from "./format.js";
 import { badge, button } from "./ui.js";
@@ -72,6 +72,14 @@ function toolHeading(verb, { name, call_id, is_error }) {
   return h("div", { class: "row tool-heading" }, h("span", { class: "muted" }, verb), name && h("b", { class: "mono" }, name), is_error && badge("error", "bad"), id);
 }
 
+function imageView(path, alt) {
+  const place = h("span");
+  // A data URL needs no clean-up, and can still be opened or saved once it is drawn.
+  const reader = Object.assign(new FileReader(), { onload: () => place.replaceWith(h("img", { src: reader.result, alt })) });
+  getFile(path).then(({ blob }) => reader.readAsDataURL(blob), (error) => (place.textContent = error.message));
+  return place;
+}
+
 function mediaView({ kind, name, media, content }) {
   const about = [name, media.media_type, media.href && size(media.size)].filter(Boolean).join(" · ");
   // A recorded URL is only ever followed by a click: loading it would tell its host who is reading.
@@ -85,7 +93,7 @@ function mediaView({ kind, name, media, content }) {
     media.href && h("a", { href: media.href, download: true }, "Download"),
     isLink && h("a", { href: content.text, rel: "noreferrer", target: "_blank" }, "Open at its host"),
   );
-  const image = () => h("img", { src: media.href, alt: name ?? "An image from this message", loading: "lazy" });
+  const image = () => imageView(media.href, name ?? "An image from this message");
   const picture = media.drawable && (media.size > LARGE_IMAGE ? fold("Show the image", image) : image());
   return h("figure", caption, content.text && excerptView(content, { code: true }), picture);
 }

@@ -1,6 +1,6 @@
 // One route: what it takes and gives, as a curl command, and for a GET a form to try it.
 
-import { url } from "../../lib/api.js";
+import { request, url } from "../../lib/api.js";
 import { fill, h } from "../../lib/dom.js";
 import { badge, button, copy, field, folded, notice } from "../../lib/ui.js";
 import { fieldView, objectsIn, prose } from "./schema.js";
@@ -45,7 +45,7 @@ function example({ method, path, parameters = [] }, required = []) {
   function showCommand() {
     const body = JSON.stringify(Object.fromEntries(required.map((name) => [name, "..."])));
     const writing = method === "GET" ? "" : ` -X ${method} -H 'content-type: application/json' -d ${quoted(body)}`;
-    fill(command, `curl ${quoted(location.origin + target())}${writing}`);
+    fill(command, `curl ${quoted(location.origin + target())} -H "x-playhead-token: $(cat .playhead/owner-token)"${writing}`);
   }
 
   async function onsubmit(event) {
@@ -60,7 +60,7 @@ function example({ method, path, parameters = [] }, required = []) {
 }
 
 async function tried(target) {
-  const reply = await fetch(target);
+  const reply = await request(target);
   const text = await reply.text();
   const shown = reply.headers.get("content-type") === "application/json" ? JSON.stringify(JSON.parse(text), null, 2) : text;
   return [h("div", badge(reply.status, reply.ok ? "good" : "bad")), folded(shown, { code: true })];
