@@ -75,7 +75,7 @@ def test_a_pending_score_is_given_once_and_joins_the_record(project, judge):
     project.configure(judging(judge) + '[[evaluators]]\ntype = "non_empty"\n' + prices)
     (id,) = left_unscored(project, "Where is my order?")
     waiting = project.json("show", id)
-    assert (scores(waiting)["polite"], waiting["evaluation"]["reliability_score"]) == ((None, "pending"), 1)
+    assert (scores(waiting)["polite"], waiting["evaluation"]["reliability_score"]) == ((None, "pending"), None)
 
     done = project.cli("score")
     assert "1 score to come from polite, which makes at most 1,000 calls a day" in done.stderr
@@ -199,6 +199,17 @@ def test_text_is_not_sent_where_its_judge_no_longer_is(project, provider, judge)
     assert project.json("score") == {"done": 2, "pending": 0, "judge_calls": 0}
     assert [scores(each)["polite"][0] for each in project.ls()] == [None, None]
     assert provider.requests == judge.requests == []
+
+
+def test_an_evaluator_that_always_raises_leaves_the_score_unknown(project):
+    project.write("checks.py", "def good(record):\n    return 1 / 0\n")
+    project.configure(python("good") + '[[evaluators]]\ntype = "non_empty"\n')
+    left_unscored(project, "one", "two")
+    project.cli("score")
+    assert [each["evaluation"]["reliability_score"] for each in project.ls()] == [None, None]
+    assert project.ls("score>0.5") == project.ls("score<0.5") == []
+    with playhead.open_store() as store:
+        assert (store.stats().total.score, store.stats().total.scored_calls) == (None, 0)
 
 
 def test_an_evaluator_that_crashes_is_not_counted_as_zero(project):

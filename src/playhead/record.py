@@ -136,7 +136,7 @@ class Score(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
-    """The scores of a call, and the mean of those that are known."""
+    """The scores of a call, and their mean, which is unknown while any of them is."""
 
     reliability_score: float | None = None
     scores: tuple[Score, ...] = ()

@@ -88,7 +88,7 @@ def test_tool_calls_are_checked_by_name_arguments_and_offered_schema(define, eva
         'name = "forbidden", type = "tool_call", tool = "lookup", negate = true',
         'name = "other", type = "tool_call", tool = "refund"',
         'name = "valid", type = "tool_call"',
-        'type = "max_length", max_chars = 1, max_tokens = 1',
+        'type = "max_length", max_chars = 17, max_tokens = 10',
     )
     always = {"forbidden": "Calls lookup.", "other": "Calls lookup, not refund."}
     assert failures(evaluate(looked_up({"id": 7, "more": 1}), question(tools=LOOKUP))) == always
@@ -131,10 +131,10 @@ def test_json_is_held_to_its_own_schema_else_the_requests(define, evaluate, proj
     }
 
 
-def test_a_slow_evaluator_is_unknown_and_left_out_of_the_mean(define, evaluate):
+def test_a_slow_evaluator_is_unknown_and_so_is_the_mean(define, evaluate):
     define('type = "regex", pattern = "^(a|aa)+$", timeout_s = 0.01', 'type = "non_empty"')
     evaluation = evaluate("a" * 200 + "!")
-    assert evaluation["reliability_score"] == 1
+    assert evaluation["reliability_score"] is None
     assert [(score["score"], score["reason"]) for score in evaluation["scores"]] == [
         (None, "Timed out after 0.01 s."),
         (1, None),

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from playhead.evaluators.definition import Definition
+from playhead.evaluators.text import read_answer_text
 from playhead.filters import parse_filter
+from playhead.wire.documents import unescape_json
 from playhead.wire.provenance import ANSWER, lacks
 from playhead.wire.reading import Reading
 
@@ -40,5 +42,6 @@ def _draw(record_id: str) -> float:
 def _matches(where: str, reading: Reading) -> bool:
     wanted, text = _filter(where), ""
     if any(term.field == "text" for term in wanted.terms):
-        text = "\n".join([*(message.text for message in reading.conversation.messages), reading.answer.text])
+        asked = [unescape_json(message.text) for message in reading.conversation.messages]
+        text = "\n".join([*asked, read_answer_text(reading.answer)])
     return wanted.matches(reading.record, text)

@@ -19,16 +19,23 @@ def graded(definition: Definition, value: float, reason: str | None) -> Score:
     return Score(name=definition.name, version=definition.version, score=score, passed=passed, reason=_brief(reason))
 
 
+def is_passing(definition: Definition, score: float) -> bool:
+    """Whether a score that `graded` gave is a pass."""
+    value = round(1 - score, 6) if definition.negate else score
+    return (value >= definition.threshold) != definition.negate
+
+
 def unknown(definition: Definition, reason: str) -> Score:
     """The score of an evaluator that could not tell."""
     return Score(name=definition.name, version=definition.version, reason=_brief(reason))
 
 
 def evaluation_of(scores: Iterable[Score]) -> Evaluation:
-    """The scores with the mean of those that are known."""
+    """The scores with their mean, which is unknown while any of them is."""
     scores = tuple(scores)
     known = [each.score for each in scores if each.score is not None]
-    return Evaluation(reliability_score=sum(known) / len(known) if known else None, scores=scores)
+    is_complete = known and len(known) == len(scores)
+    return Evaluation(reliability_score=sum(known) / len(known) if is_complete else None, scores=scores)
 
 
 def _brief(reason: str | None) -> str | None:

@@ -11,6 +11,7 @@ from playhead.evaluators.definition import Definition
 from playhead.evaluators.scores import Finding
 from playhead.evaluators.values import identity, includes
 from playhead.wire.documents import as_object, dump
+from playhead.wire.provenance import uses_stored_history
 from playhead.wire.reading import Reading
 
 _SCHEMA_PLACES = (
@@ -61,6 +62,8 @@ def no_repeated_tool_call(definition: Definition, reading: Reading) -> Finding:
         for call in calls:
             if (times := counts[call.name, identity(call.arguments)]) > definition.max_repeats + 1:
                 return False, f"Calls {call.name} with the same arguments {times} times since the user last spoke."
+        if uses_stored_history(reading.conversation) and not reading.conversation.last_question:
+            return None, "The earlier calls of this turn are kept by the provider, and are not in the request."
     return True, "No tool call is repeated."
 
 

@@ -1,10 +1,10 @@
 """Rules about an answer's text."""
 
-from playhead.conversation import Reasoning, Text, ToolCall
+from playhead.conversation import Answer, Reasoning, Refusal, Text, ToolCall
 from playhead.evaluators.definition import Definition
 from playhead.evaluators.scores import Finding
 from playhead.text import normalize
-from playhead.wire.documents import dump
+from playhead.wire.documents import dump, unescape_json
 from playhead.wire.reading import Reading
 
 
@@ -22,7 +22,7 @@ def not_truncated(definition: Definition, reading: Reading) -> Finding:
 
 
 def contains(definition: Definition, reading: Reading) -> Finding:
-    text = _comparable(reading.answer.text, definition)
+    text = _comparable(read_answer_text(reading.answer), definition)
     found = [term for term in definition.terms if _comparable(term, definition) in text]
     missing = [term for term in definition.terms if term not in found]
     # A negated list is a list of banned terms, where one is enough to fail.
@@ -34,13 +34,13 @@ def contains(definition: Definition, reading: Reading) -> Finding:
 def matches(definition: Definition, reading: Reading) -> Finding:
     import regex
 
-    if found := regex.search(definition.pattern, reading.answer.text, timeout=definition.timeout_s):
+    if found := regex.search(definition.pattern, read_answer_text(reading.answer), timeout=definition.timeout_s):
         return True, f"Matches {definition.pattern} at character {found.start():,}."
     return False, f"Does not match {definition.pattern}"
 
 
 def max_length(definition: Definition, reading: Reading) -> Finding:
-    text, usage = reading.answer.text, reading.record.usage
+    text, usage = read_answer_text(reading.answer), reading.record.usage
     if (most := definition.max_chars) is not None and len(text) > most:
         return False, f"Has {len(text):,} characters, and the limit is {most:,}."
     if (most := definition.max_words) is not None and len(text.split(maxsplit=most)) > most:
@@ -56,11 +56,23 @@ def max_length(definition: Definition, reading: Reading) -> Finding:
 def no_pii(definition: Definition, reading: Reading) -> Finding:
     from playhead.evaluators.pii import find_pii
 
-    answer = reading.answer
-    arguments = [dump(part.arguments).decode() for part in answer.parts if isinstance(part, ToolCall)]
-    if kinds := find_pii("\n".join([answer.text, *arguments]), definition.kinds, timeout_s=definition.timeout_s):
+    texts = [unescape_json(reading.answer.text), *_read_arguments(reading.answer)]
+    if kinds := find_pii("\n".join(texts), definition.kinds, timeout_s=definition.timeout_s):
         return False, f"Holds personal data: {', '.join(kinds)}."
     return True, "No personal data was found."
+
+
+def read_answer_text(answer: Answer) -> str:
+    """What a check of the text reads. Where there is none, that is the refusal or the tools' arguments."""
+    if (text := answer.text).strip():
+        return unescape_json(text)
+    refusals = [part.text for part in answer.parts if isinstance(part, Refusal)]
+    return "\n".join([*refusals, *_read_arguments(answer)]) or text
+
+
+def _read_arguments(answer: Answer) -> list[str]:
+    values = [part.arguments for part in answer.parts if isinstance(part, ToolCall)]
+    return [unescape_json(value if isinstance(value, str) else dump(value).decode()) for value in values]
 
 
 def _comparable(text: str, definition: Definition) -> str:

@@ -7,7 +7,7 @@ from typing import Self
 
 from playhead.errors import PlayheadError
 from playhead.evaluators import Definition, applies, evaluation_of, quick_score
-from playhead.evaluators.judge import judge_request, judge_score
+from playhead.evaluators.judge import find_obstacle, judge_request, judge_score
 from playhead.evaluators.python import PythonRunner
 from playhead.evaluators.scores import unknown
 from playhead.exchange import Exchange, header
@@ -83,6 +83,8 @@ class Scorer:
         return await asyncio.wrap_future(thread.submit(runner.score, definition, reading))
 
     async def _judged(self, definition: Definition, reading: Reading) -> Score:
+        if obstacle := find_obstacle(definition, reading):
+            return unknown(definition, obstacle)
         model, body = judge_request(definition, reading)
         pauses = iter(_BACK_OFF_S)
         async with self._turns.setdefault(definition.name, asyncio.Semaphore(PARALLEL_CALLS)):

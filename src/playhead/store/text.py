@@ -5,13 +5,11 @@ import re
 
 from playhead.conversation import Answer, Reasoning, Refusal, ToolCall
 from playhead.exchange import Exchange
+from playhead.wire.documents import STRING, unescape_json, unescape_string
 from playhead.wire.reading import Reading, read_exchange
 
-# The closing quote is optional, or an unclosed string would be scanned again from each quote that it holds.
-_STRING = r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"?'
-_STRINGS = re.compile(_STRING, re.DOTALL)
 _AFTER_KEY = r"(\s*+:\s*+(\d{3,}+)?)?"
-_KEYS_AND_VALUES = re.compile(_STRING + _AFTER_KEY, re.DOTALL)
+_KEYS_AND_VALUES = re.compile(STRING + _AFTER_KEY, re.DOTALL)
 _WITHOUT_INNER_QUOTES = re.compile(r'"([^"]*+)"?' + _AFTER_KEY)
 """The same where no quote is escaped, and several times as quick."""
 _PROTOCOL_KEYS = frozenset(
@@ -19,7 +17,6 @@ _PROTOCOL_KEYS = frozenset(
     | {"signature", "thought_signature", "thoughtSignature", "encrypted_content"}
     | {"max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "budget_tokens", "seed"}
 )
-_decode = json.JSONDecoder(strict=False).decode
 
 
 def request_text(piece: bytes) -> str:
@@ -33,7 +30,7 @@ def request_text(piece: bytes) -> str:
         if colon:
             key = string
         if (value := number if colon else string) and key not in _PROTOCOL_KEYS:
-            values.append(_readable(_unescaped(value)) if "\\" in value else value)
+            values.append(unescape_json(unescape_string(value)) if "\\" in value else value)
     return "\n".join(values)
 
 
@@ -61,18 +58,4 @@ def answer_text(answer: Answer) -> str:
             texts += part.name, json.dumps([part.arguments], ensure_ascii=False)
     if answer.error and answer.error.message:
         texts.append(answer.error.message)
-    return "\n".join(map(_readable, texts))
-
-
-def _readable(value: str) -> str:
-    """Undo the escapes of a text that is itself JSON, as tools' arguments and results are."""
-    if value.startswith(("{", "[")) and "\\" in value:
-        return _STRINGS.sub(lambda string: f" {_unescaped(string[1])} ", value)
-    return value
-
-
-def _unescaped(string: str) -> str:
-    try:
-        return str(_decode(f'"{string}"')) if "\\" in string else string
-    except ValueError:
-        return string
+    return "\n".join(map(unescape_json, texts))

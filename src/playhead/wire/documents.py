@@ -1,6 +1,7 @@
 """JSON as it occurs in real traffic: whatever Python's own parser accepts, to a bounded depth."""
 
 import json
+import re
 from itertools import accumulate
 from typing import Any, TypeVar, cast
 
@@ -15,6 +16,18 @@ decode_prefix = json.JSONDecoder().raw_decode
 """The value that starts at a position, and where it ends."""
 _decode_strict = msgspec.json.Decoder().decode
 """Three times as quick, and agrees on all that it accepts. It refuses NaN and lone surrogates."""
+
+# The closing quote is optional, or an unclosed string would be scanned again from each quote that it holds.
+STRING = r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"?'
+_STRINGS = re.compile(STRING, re.DOTALL)
+_JSON_START = r'(?:\[\s*+)*+(?:\{\s*+"|(?<=[\[\s])["\d])'
+_JSON_STRETCH = re.compile(
+    rf'\A\s*+(?=[\[{{]){_JSON_START}.*|\A\s*+"(?:[^"\\]|\\.)*+"\s*+\Z'
+    rf"|^```(?i:json)?[ \t\r]*+\n[ \t]*+(?=[\[{{])(?:(?!\n```).)*+",
+    re.DOTALL | re.MULTILINE,
+)
+_MOST_NESTED_TEXTS = 3
+_decode_lenient = json.JSONDecoder(strict=False).decode
 
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
@@ -49,6 +62,29 @@ def parse_object(body: bytes) -> Object | None:
 def dump(value: Any) -> bytes:
     """Compact JSON that parses back to the same value."""
     return _utf8(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+
+
+def unescape_json(text: str, *, depth: int = _MOST_NESTED_TEXTS) -> str:
+    """A text with the escapes undone in the JSON that it is, or that it holds in a code fence. The rest is unchanged.
+
+    The JSON may be cut short, and its strings may be JSON themselves.
+    """
+    if "\\" not in text or not depth:
+        return text
+
+    def unescape(string: re.Match[str]) -> str:
+        inner = unescape_json(unescape_string(string[1]), depth=depth - 1)
+        return f'"{inner}{string[0][len(string[1]) + 1 :]}'
+
+    return _JSON_STRETCH.sub(lambda stretch: _STRINGS.sub(unescape, stretch[0]), text)
+
+
+def unescape_string(string: str) -> str:
+    """The value of what stands between a JSON string's quotes, or the same text if it has a bad escape."""
+    try:
+        return clean(str(_decode_lenient(f'"{string}"'))) if "\\" in string else string
+    except ValueError:
+        return string
 
 
 def too_deep(body: bytes) -> bool:

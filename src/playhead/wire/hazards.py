@@ -61,6 +61,11 @@ def hazards_of(conversation: Conversation) -> list[Hazard]:
     return list(dict.fromkeys(found))
 
 
+def searches_live_data(conversation: Conversation) -> bool:
+    """Whether the provider may search or fetch for the model, which then reads what the request does not hold."""
+    return _SEARCH in hazards_of(conversation)
+
+
 def _in_tool(tool: Tool) -> list[Hazard]:
     if not isinstance(tool.native, dict):
         return []

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from playhead.conversation import Conversation, Other
 from playhead.record import Source
 
 UNKNOWN_PROVIDER = "unknown"
@@ -18,6 +19,16 @@ OUTPUT_LIMIT = "the limit on output tokens"
 COUNTS = "the provider's token counts"
 STATUS = "the reply's status"
 CHUNKS = "the stream's chunks"
+
+_STORED_HISTORY = ("previous_response_id", "conversation", "prompt", "thread", "cachedContent")
+
+
+def uses_stored_history(conversation: Conversation) -> bool:
+    """Whether the model also read messages that the provider keeps, and that the request only names."""
+    parts = (part for message in conversation.messages for part in message.parts)
+    return any(map(conversation.params.get, _STORED_HISTORY)) or any(
+        isinstance(part, Other) and part.kind == "item_reference" for part in parts
+    )
 
 
 def lacks(source: Source | None, *any_of: str) -> bool:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from playhead.conversation import Text
 from playhead.evaluators import Definition, parse_check
 from playhead.evaluators.definition import define, short_hash
-from playhead.evaluators.judge import shortened, written
+from playhead.evaluators.judge import written
 from playhead.exchange import JUDGED
 from playhead.settings import Settings
 from playhead.settings.evaluators import EvaluatorSettings
@@ -19,8 +19,6 @@ _RUBRIC = """\
 The answer to grade holds two candidates, A and B. Compare them by this standard: {standard}
 The rubric is that B is better than A. Score 1 if B is clearly better, 0 if A is clearly better, and 0.5 if they are \
 about as good. Neither their order nor their length counts."""
-_LONGEST_CANDIDATE = 3800
-"""Two fit whole in what a judge is shown of one answer."""
 
 
 def pairwise_judge(standard: str, model: str | None, settings: Settings) -> Definition:
@@ -33,7 +31,7 @@ def pairwise_judge(standard: str, model: str | None, settings: Settings) -> Defi
 
 def both_orders(old: Reading, new: Reading) -> list[Reading]:
     """The old call with both answers in place of its own: the new one as B, then as A. Empty if they are the same."""
-    before, after = (shortened(written(each.answer.parts), _LONGEST_CANDIDATE) for each in (old, new))
+    before, after = (written(each.answer.parts) for each in (old, new))
     if before == after:
         return []
     mark = short_hash((before + after).encode())
