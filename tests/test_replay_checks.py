@@ -1,13 +1,14 @@
 """Scores, checks and caps of a replay."""
 
 import itertools
+import json
 from decimal import Decimal
 
 import pytest
 
 import playhead
 
-from support.replies import chat_reply, question
+from support.replies import chat_reply, embeddings_reply, question, responses_reply
 
 # An answer of ten tokens costs a cent.
 PRICE = '[[prices]]\nmodel = "m"\ninput = 0\noutput = 1000\n'
@@ -59,6 +60,71 @@ def test_a_check_stands_in_for_the_evaluators_and_sets_the_exit_status(project, 
 
     provider.replies({"error": {"message": "Down"}}, 503)
     project.cli("replay", "last", "--check", "not:contains:sorry", expect=1)
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize(
+    "reply",
+    [
+        chat_reply(None, tools=[("final_result", {"answer": "Grüße!\nYou have 90 days."})]),
+        chat_reply("\n", tools=[("final_result", {"answer": json.dumps({"text": "Grüße!\nYou have 90 days."})})]),
+        chat_reply(" " + json.dumps({"answer": "Grüße!\nYou have 90 days."})),
+        chat_reply(json.dumps("Grüße!\nYou have 90 days.")),
+        chat_reply("Here:\n```json\n" + json.dumps(["Grüße!\nYou have 90 days."]) + "\n```"),
+        chat_reply(json.dumps({"answer": "Grüße!\nYou have 90 days. And"})[:-3]),
+    ],
+)
+def test_checks_and_search_read_tool_arguments_and_unescaped_json(project, provider, reply):
+    provider.replies(reply)
+    original = record(project)
+    checks = ["contains:Grüße", r"regex:\bYou have", "not:contains:90 days", "max_length:10"]
+    [replay] = playhead.replay(check=checks).replays
+    assert [score.passed for score in replay.scores] == [True, True, False, False]
+    assert [each["id"] for each in project.ls('"Grüße you have"')] == [original]
+
+
+def test_backslashes_in_prose_stay_as_they_are(project, provider):
+    provider.says(r'[Docs](x) say to open "C:\new\table".')
+    record(project)
+    project.cli("replay", "last", "--check", r"contains:C:\new\table")
+
+
+def test_a_check_that_gives_no_score_has_not_passed(project, provider, gateway):
+    gateway.call(question())
+    assert "no score" in project.cli("replay", "last", "--check", "judge:is polite", expect=2).stdout
+    provider.replies(embeddings_reply([1.0]))
+    gateway.call({"model": "m", "input": "Hi"}, "/v1/embeddings")
+    assert project.json("replay", "last", "--check", "contains:x", expect=2)["replays"][0]["passed"] is None
+
+
+def test_a_judge_reads_the_whole_context(project, provider):
+    record(project, system=f"{'Filler. ' * 2500}Returns take 90 days.{' Filler.' * 2500}")
+    provider.answer = lambda request: request.reply(
+        chat_reply(f'{{"score": {int(b"Returns take 90 days." in request.body)}}}')
+    )
+    assert playhead.replay(check="judge:groundedness").replays[0].passed
+
+
+IMAGE = [{"role": "user", "content": [{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]}]
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize(
+    "unseen",
+    [
+        {"previous_response_id": "resp_0"},
+        {"conversation": "conv_1"},
+        {"input": [{"type": "item_reference", "id": "msg_0"}]},
+        {"input": IMAGE},
+        {"tools": [{"type": "file_search"}]},
+        {"instructions": "Filler. " * 30_000},
+    ],
+)
+def test_a_judge_that_cannot_see_what_the_model_saw_is_not_asked(provider, gateway, unseen):
+    provider.replies(responses_reply("You have 90 days."))
+    gateway.call({"model": "m", "input": "And returns?"} | unseen, "/v1/responses")
+    result = playhead.replay(check="judge:groundedness", force=True)
+    assert (result.replays[0].passed, result.replays[0].scores[0].score, result.summary.calls) == (None, None, 1)
 
 
 def test_until_fail_states_its_cap_and_sends_nothing_after_the_failure(project, provider):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.scenarios import CITES, by_name, traffic
+from support.scenarios import CITES, GOOD, by_name, traffic
 
 
 def sent(provider):
@@ -20,6 +20,7 @@ def prompts(project, provider):
                 asked = {"prompt": name, "variables": {"question": f"{n}?"}}
                 gateway.call({"model": "smart", "messages": [], "playhead": asked})
     provider.requests.clear()
+    provider.says(GOOD)
 
 
 def test_with_nothing_changed_it_is_an_a_a_run(project, provider, prompts):

@@ -15,7 +15,8 @@ PRICES = "".join(f'[[prices]]\nmodel = "{m}"\ninput = {p}\noutput = {p}\n' for m
 SMALL = ("impact", "--model", "small")
 
 
-def test_the_estimate_comes_first_and_each_report_is_written(project):
+def test_the_estimate_comes_first_and_each_report_is_written(project, provider):
+    provider.says(GOOD)
     project.configure(CITES + PRICES)
     traffic(project, "billing", 4)
 

@@ -53,6 +53,25 @@ def test_a_few_ties_are_inconclusive_which_fails_only_a_strict_run(project, prov
     project.cli(*SMALL, "--strict", expect=1)
 
 
+@pytest.mark.parametrize(("records", "verdict"), [(4, "worse"), (1, "inconclusive")])
+def test_a_small_scenario_that_loses_every_pass_fails_the_run(project, provider, records, verdict):
+    traffic(project, "billing", records)
+    traffic(project, "search", 2)
+    answers(provider, lambda body, n: BAD if body["model"] == "small" and "billing" in str(body) else GOOD)
+
+    assert by_name(project.json(*SMALL, expect=1))["billing"]["verdict"] == verdict
+
+
+def test_a_run_that_saw_only_failures_or_no_scores_fails(project, provider):
+    traffic(project, "billing", 2)
+    provider.says(BAD)
+    project.cli(*SMALL, expect=1)
+
+    provider.says("Hello")
+    [billing] = project.json(*SMALL, "--check", "non_empty", "--check", "judge:is polite", expect=1)["scenarios"]
+    assert (billing["verdict"], billing["score_delta"]["new"]) == ("inconclusive", None)
+
+
 @pytest.mark.slow
 def test_noise_is_averaged_out_by_repeats(project, provider):
     traffic(project, "billing", 30)
@@ -96,7 +115,6 @@ def test_retries_hide_a_rate_limit_but_not_a_flaky_model(project, provider, stat
     [
         (lambda body, n: 400 if n < 5 else GOOD, "5 of 30 records were not replayed"),
         (lambda body, n: 404 if body["model"] == "big" else GOOD, "old recipe now fails"),
-        (lambda body, n: {"what": "else"} if n < 5 else GOOD, "no score in 5 of 30"),
         (
             lambda body, n: 400 if body["model"] == "small" and n < 6 else BAD if body["model"] == "big" else GOOD,
             "fail",
@@ -111,6 +129,16 @@ def test_what_went_unmeasured_or_failed_forbids_green(project, provider, answer,
 
     assert billing["verdict"] == "inconclusive"
     assert reason in billing["reason"]
+
+
+@pytest.mark.slow
+def test_pairs_with_no_score_forbid_green(project, provider):
+    traffic(project, "billing", 30)
+    answers(provider, lambda body, n: chat_reply(None, tools=[("lookup", {})]) if n < 5 else "{}")
+
+    [billing] = project.json(*SMALL, "--check", "json_schema")["scenarios"]
+
+    assert (billing["verdict"], billing["unscored"], billing["score_delta"]["records"]) == ("inconclusive", 5, 25)
 
 
 def test_choosing_other_tools_forbids_green(project, provider):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from playhead.cli.estimates import announce_replays
-from playhead.cli.group import CHECK_FAILED
+from playhead.cli.group import CHECK_FAILED, REFUSED
 from playhead.cli.options import (
     Assignments,
     Checks,
@@ -22,6 +22,7 @@ from playhead.cli.options import (
 from playhead.cli.output import display, progress, tell, write_json
 from playhead.cli.store import current_store
 from playhead.errors import PlayheadError
+from playhead.text import counted
 
 
 def replay(
@@ -94,6 +95,9 @@ def replay(
             display(*replay_view(result, store))
     if (checks or until_fail) and result.summary.failed:
         raise typer.Exit(CHECK_FAILED)
+    if (checks or until_fail) and (unscored := result.summary.replays - result.summary.passed):
+        tell(f"{counted(unscored, 'replay')} got no score, so the check has not passed. The hints say why.")
+        raise typer.Exit(REFUSED)
 
 
 def _names_a_file(argument: str) -> bool:

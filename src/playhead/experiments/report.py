@@ -43,6 +43,9 @@ def replay_result(
         comparison = measure(rescored, sample, similarity=receipt.similarity[record.id])
         comparison = replace(comparison, hints=(*comparison.hints, *cautions))
         passed = verdict(record, record.evaluation) if record.id in receipt.evaluations else None
+        if passed and checked and not record.evaluation.scores:
+            passed = None
+            comparison = replace(comparison, hints=(*comparison.hints, "No check applies to this answer."))
         replays.append(Replay(record.id, comparison, record.evaluation.scores, passed))
 
     comparisons = [replay.comparison for replay in replays]

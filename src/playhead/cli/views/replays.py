@@ -70,6 +70,7 @@ def _replay_headline(result: ReplayResult, *, has_answer: bool) -> str:
         summary.distinct_answers > 1 and f"{summary.distinct_answers:,} distinct answers",
         summary.errors and f"{summary.errors:,} failed",
         summary.failed > summary.errors and f"{summary.passed:,} passed",
+        (unscored := summary.replays - summary.passed - summary.failed) and f"{unscored:,} with no score",
         summary.degraded and f"{summary.degraded:,} degraded",
         summary.mean_similarity is not None and f"mean similarity {summary.mean_similarity:.2f}",
         summary.cost_usd is not None and format_money(summary.cost_usd),
@@ -113,6 +114,8 @@ def _result(record: Record, replay: Replay) -> Text:
         return Text("degraded", "red")
     if replay.passed is False:
         return Text("low score", "red")
+    if replay.passed is None:
+        return Text("no score", "yellow")
     if comparison.content_exact_match is None:
         return Text("ok", "green")
     return Text("same", "green") if comparison.same_answer else Text("differs", "yellow")

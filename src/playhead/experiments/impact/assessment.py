@@ -74,6 +74,8 @@ class Assessment:
             pairs=len(pairs),
             not_replayed=dict(group.refused + Counter(lost)),
             unscored=sum(pair.unscored for pair in pairs),
+            new_passes=sum(pair.new_passed for pair in pairs),
+            lost_every_pass=self._find_total_loss() is not None,
             old_errors=sum(bool(pair.old.error) for pair in pairs),
             new_errors=sum(bool(pair.new.error) for pair in pairs),
             same_tool=tools.new,
@@ -83,16 +85,24 @@ class Assessment:
         )
 
     def _verdict(self) -> tuple[Verdict, str]:
-        if not self._scores:
-            return "inconclusive", "No pair could be scored." if self._pairs else "No record could be replayed."
+        if not self._pairs:
+            return "inconclusive", "No record could be replayed."
         # In the mean of several evaluators, one's fall would be watered down.
         measures = {"The score": self._scores} | {f"The score by {name}": v for name, v in self._by_evaluator.items()}
-        intervals = {name: share_interval(_deltas(values), self._confidence) for name, values in measures.items()}
+        intervals = {
+            name: share_interval(_deltas(values), self._confidence) for name, values in measures.items() if values
+        }
         for name, interval in intervals.items():
             if verdict_of(interval, self._margin) == "worse":
                 errors = sum(bool(pair.new.error) for pair in self._pairs)
                 failed = f", and {errors} of {len(self._pairs)} calls now end in an error" if errors else ""
                 return "worse", f"{name} fell by {-interval.mean:.2f}{failed}."
+        if lost := self._find_total_loss():
+            passed, reason = lost
+            # Were the recipes alike, each of those passes would be as likely to fall on the new side.
+            return "worse" if 0.5**passed < 1 - self._confidence else "inconclusive", reason
+        if not self._scores:
+            return "inconclusive", "No pair could be scored."
         if doubt := next(self._doubts(), None):
             return "inconclusive", doubt
         for name, interval in intervals.items():
@@ -107,6 +117,19 @@ class Assessment:
         if verdict_of(overall, self._margin) == "better":
             return "better", f"The score rose by {overall.mean:.2f}."
         return "unchanged", f"The score moved by no more than {self._margin:g}."
+
+    def _find_total_loss(self) -> tuple[int, str] | None:
+        """Where the new recipe never meets a test that the old one does: the old one's passes, and a sentence."""
+        tests = {
+            f"passed {name}": [pair.passes[name] for pair in self._pairs if name in pair.passes]
+            for name in self._by_evaluator
+        } | {"gave an answer": [(not pair.old.error, not pair.new.error) for pair in self._pairs]}
+        losses = [
+            (passed, f"The new recipe never {test}, and the old one did in {passed} of {len(results)} calls.")
+            for test, results in tests.items()
+            if not any(new for _, new in results) and (passed := sum(old for old, _ in results))
+        ]
+        return max(losses, key=lambda loss: loss[0], default=None)
 
     def _doubts(self) -> Iterator[str]:
         """What forbids `better` and `unchanged`, whatever the score."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from playhead.evaluators import Definition, applies
+from playhead.evaluators.scores import is_passing
 from playhead.experiments.allowance import Spend
 from playhead.experiments.backoff import Outage, Patience, is_locked_out, is_outage, is_rate_limit
 from playhead.experiments.impact import pairwise
@@ -53,14 +54,22 @@ class Replayed(NamedTuple):
     unscored: bool
     measured: bool
     """Whether an evaluator of quality applied."""
+    passes: dict[str, tuple[bool, bool]]
+    """Whether the old and the new answer passed, for each evaluator in `scores`."""
+
+    @property
+    def new_passed(self) -> bool:
+        return not (self.new.error or self.unscored) and all(new for _, new in self.passes.values())
 
     @property
     def score(self) -> tuple[float, float] | None:
-        """The old and the new mean. With no evaluator at all, an answer scores 1."""
+        """The old and the new mean, unless an evaluator gave no score. With no evaluator, an answer scores 1."""
+        if self.unscored:
+            return None
         if self.scores:
             olds, news = zip(*self.scores.values(), strict=True)
             return fmean(olds), fmean(news)
-        return None if self.unscored else (float(not self.old.error), float(not self.new.error))
+        return float(not self.old.error), float(not self.new.error)
 
 
 class Replayer:
@@ -116,7 +125,12 @@ class Replayer:
             scores[self._judge.name] = await self._compared(self._judge, old, new)
         known = {name: both for name, both in scores.items() if both}
         measured = bool(self._judge) or any(each.measures_quality for each in definitions)
-        return Replayed(subject.reading.record, old_side, new_side, known, len(known) < len(scores), measured)
+        passes = {
+            each.name: (is_passing(each, both[0]), is_passing(each, both[1]))
+            for each in filter(None, [*definitions, self._judge])
+            if (both := known.get(each.name))
+        }
+        return Replayed(subject.reading.record, old_side, new_side, known, len(known) < len(scores), measured, passes)
 
     def _calls(self, subject: Subject, repeat: int) -> list[Call]:
         """Each key covers what is sent and where, so a replay under files that have changed since is not reused."""

@@ -64,6 +64,10 @@ class ScenarioImpact(msgspec.Struct, frozen=True, kw_only=True):
     """How many sampled records have no pair, for each cause."""
     unscored: int = 0
     """Pairs in which an evaluator gave no score."""
+    new_passes: int | None = None
+    """Pairs in which the new answer passed every evaluator."""
+    lost_every_pass: bool = False
+    """Whether the new recipe always failed an evaluator that the old one passed at least once."""
     old_errors: int = 0
     new_errors: int = 0
     same_tool: float | None = None
@@ -113,7 +117,7 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
     """The level of each interval, after the correction for the number of scenarios."""
     strict: bool
     passed: bool
-    """False if any scenario is worse, or with `strict` inconclusive."""
+    """False if any scenario is worse or lost every pass, or with `strict` is inconclusive, or if no answer passed."""
     unaffected: tuple[str, ...] = ()
     """Scenarios that the change does not concern. They were not replayed."""
     notes: tuple[str, ...] = ()

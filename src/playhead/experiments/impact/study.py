@@ -19,7 +19,7 @@ from playhead.experiments.impact.results import Impact, ImpactEstimate
 from playhead.experiments.impact.rounds import Rounds
 from playhead.experiments.impact.sampling import draw
 from playhead.experiments.impact.statistics import LOOKS, confidence_for
-from playhead.experiments.impact.summary import conclusion, ranked, sampling_notes
+from playhead.experiments.impact.summary import conclusion, explain_failure, ranked, sampling_notes
 from playhead.experiments.lab import Lab
 from playhead.experiments.receipt import digest
 from playhead.experiments.results import Status
@@ -182,6 +182,8 @@ class Study:
         question, plan = self._question, self._plan
         scenarios = ranked([assessment.result() for assessment in self._rounds.assessments().values()])
         verdict, summary = conclusion(scenarios, plan.draw.left_out)
+        failure = explain_failure(scenarios)
+        needs_saying = failure and verdict != "worse" and status != "running"
         return Impact(
             id=plan.id,
             created_at=plan.created_at,
@@ -195,9 +197,9 @@ class Study:
             margin=question.margin,
             confidence=round(self._confidence, 6),
             strict=question.strict,
-            passed=verdict != "worse" and not (question.strict and verdict == "inconclusive"),
+            passed=not failure and verdict != "worse" and not (question.strict and verdict == "inconclusive"),
             unaffected=tuple(group.stratum.name for group in self._recipes.groups if not group.sampled),
-            notes=tuple(self._notes()),
+            notes=(*self._notes(), *([failure] if failure and needs_saying else [])),
             calls=self._allowance.spent.calls,
             cost_usd=self._allowance.spent.usd,
             max_calls=self._allowance.max_calls,

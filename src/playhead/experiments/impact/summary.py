@@ -29,6 +29,15 @@ def conclusion(scenarios: Sequence[ScenarioImpact], left_out: int) -> tuple[Verd
     return first.verdict, f"{subject}: {first.reason[0].lower()}{first.reason[1:]}"
 
 
+def explain_failure(scenarios: Sequence[ScenarioImpact]) -> str | None:
+    """Why the run fails whatever its verdict, if it does."""
+    if lost := [each for each in scenarios if each.lost_every_pass]:
+        return f'The run fails, because every new answer in "{lost[0].name}" fails where an old one passed.'
+    if not any(each.new_passes for each in scenarios):
+        return "The run fails, because no answer under the new recipe is known to pass."
+    return None
+
+
 def sampling_notes(draw: Draw, recipes: Recipes) -> Iterator[str]:
     if recipes.is_same:
         yield (
