@@ -158,7 +158,7 @@ def test_a_masked_credential_matches_any_and_a_miss_never_shows_it(gateway, play
     assert "longer-secret" not in caplog.text
 
 
-def test_a_changed_prompt_file_misses_and_an_absent_one_does_not(project, gateway, playing):
+def test_a_prompt_file_that_was_changed_or_renamed_misses(project, gateway, playing):
     file = project.write("prompts/support.md", "Quote the {{ what }}.")
     body = question(playhead={"prompt": "support", "variables": {"what": "policy"}})
     gateway.call(body)
@@ -167,8 +167,37 @@ def test_a_changed_prompt_file_misses_and_an_absent_one_does_not(project, gatewa
         assert said(player.call(body)) == "Hello"
         project.write("prompts/support.md", "Hide the {{ what }}.")
         assert "  - Quote the policy.\n  + Hide the policy." in complaint(player.call(body))
-        file.unlink()
-        assert said(player.call(body)) == "Hello"
+        file.rename(file.with_name("helpdesk.md"))
+        assert "no prompt 'support'" in complaint(player.call(body))
+        assert gateway.call(body).status == 404
+
+
+def test_outside_its_project_a_fixture_needs_no_prompt_file(project, gateway, tmp_path_factory, monkeypatch):
+    project.write("prompts/support.md", "Quote the policy.")
+    gateway.call(body := question(playhead={"prompt": "support"}))
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    project.cli("promote", "last", "--to", elsewhere)
+    monkeypatch.chdir(elsewhere)
+    with playhead.recording(playback=elsewhere, environment=False) as running:
+        assert said(Client(running.url).call(body)) == "Hello"
+
+
+@pytest.mark.parametrize("patterns", [["date", "datetime"], ["datetime", "date"], ["time", r"\d+", "datetime"]])
+def test_the_order_of_patterns_does_not_matter(project, gateway, playing, patterns):
+    gateway.call(question("It is 2026-11-02T09:30:00Z now."))
+    project.configure(f"[fixtures]\nignore_patterns = {json.dumps(patterns)}")
+    with playing() as player:
+        assert said(player.call(question("It is 2027-01-05T18:45:10Z now."))) == "Hello"
+        assert player.call(question("It was 2027-01-05T18:45:10Z now.")).status == 404
+
+
+def test_a_miss_that_the_program_swallows_still_fails(project, gateway):
+    gateway.call(question("On 2027-01-01", user="bob"))
+    project.cli("promote", "last", "--to", "fixtures")
+    run = ["run", "--playback", "fixtures", "--", sys.executable, "-c"]
+    project.cli(*run, PROGRAM.replace("sys.exit(7)", "pass"), expect=1)
+    project.cli(*run, "pass", expect=1)
+    project.cli(*run, PROGRAM.replace(', "Bye"', ","))
 
 
 @contextlib.contextmanager

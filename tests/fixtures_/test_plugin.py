@@ -205,6 +205,13 @@ def test_mistyped():
     assert saved() == first
 
 
+@pytest.mark.slow
+def test_a_miss_that_is_swallowed_at_import_time_fails_the_run():
+    swallows = "with contextlib.suppress(OSError):\n    Client().ask('Hi')\n"
+    write(test_it=f"import contextlib, pytest{CLIENT}\n{swallows}@pytest.mark.playhead\ndef test_it():\n    pass\n")
+    assert "outside any test" in run_pytest(upstream=OFFLINE, CI="1", expect=1)
+
+
 def test_a_suite_without_the_mark_is_left_alone():
     write(
         test_plain="""

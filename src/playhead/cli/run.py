@@ -40,7 +40,8 @@ def run(
 
     The SDKs' base-URL variables point at a gateway for as long as the program runs, and values that were already set
     become the upstreams. Exits as the program did. With --json, the program's output goes to standard error.
-    With --playback, calls are answered from fixtures, with no key and no network.
+    With --playback, calls are answered from fixtures, with no key and no network. A miss, or a run that plays
+    nothing, exits with 1 even if the program succeeds.
     """
     from playhead.server.run import run_program
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from playhead.settings import Settings
 
 if TYPE_CHECKING:
-    from playhead.fixtures.playback import Deck
+    from playhead.fixtures.playback import Deck, Miss
 
 # For a call that a test began and did not wait for.
 _PATIENCE_S = 10
@@ -21,6 +21,8 @@ class Port:
     def __init__(self, settings: Settings, *, offline: bool) -> None:
         self.settings, self.offline = settings, offline
         self.deck: Deck | None = None
+        self.stray_misses: list[Miss] = []
+        """Of calls that belonged to no test, until a test reports them."""
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"

@@ -22,6 +22,11 @@ from playhead.text import safe
 if TYPE_CHECKING:
     from playhead.pytest_plugin.take import Outcome, Take
 
+_STRAY_MISS = (
+    "A model call was made outside any test, such as at import time, and playback refused it. "
+    "Move it into a marked test, or a pytest fixture that one uses."
+)
+
 
 class Suite:
     """The SDKs point at the gateway until the tests are collected, and after that only where a marked test needs it."""
@@ -106,6 +111,9 @@ class Suite:
             self._port.wait_until_idle()
         if misses := [miss for take in self._played for miss in take.new_misses()]:
             _fail(report, "\n\n".join(dict.fromkeys(misses)))
+        if self._test and report.when == "call" and self._port.stray_misses:
+            self._port.stray_misses.clear()
+            _fail(report, _STRAY_MISS)
         self._reports.append(report)
         if report.when == "teardown":
             self._finish(item, report)

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from playhead.fixtures.playback import Deck
+from playhead.fixtures.playback import Deck, Miss
 from playhead.server.app import Application, new_via
 from playhead.server.asgi import Message, Receive, Send
 from playhead.settings import Settings
@@ -25,6 +25,7 @@ class Controls(Protocol):
     deck: Deck | None
     offline: bool
     idle: Event
+    stray_misses: list[Miss]
 
 
 class Switchboard:
@@ -39,7 +40,10 @@ class Switchboard:
         if scope["type"] == "lifespan":
             return await self._live(receive, send)
         controls = self._controls
-        deck = controls.deck or (Deck(advice=_NO_TEST) if controls.offline else None)
+        deck = controls.deck
+        if deck is None and controls.offline:
+            deck = Deck(advice=_NO_TEST)
+            deck.library.misses = controls.stray_misses
         key = (deck is None, *upstream_variables().items())
         if key not in self._applications:
             self._applications[key] = self._new_application(deck)

@@ -27,6 +27,7 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     """How a program ended, and what became of its requests."""
 
     exit_code: int
+    """The program's, or 1 where it succeeded under playback although a request missed or none was played."""
     session: str
     recorded: int
     relayed: int
@@ -75,6 +76,8 @@ def run_program(
                 code = child.wait()
         # While the indexer lasts, so that the judges' calls that it has under way are not paid for twice.
         pending_scores = settle_scores(running, progress)
+    if deck and code == 0 and (running.misses or not running.played):
+        code = 1
     return RunResult(
         exit_code=128 - code if code < 0 else code,
         session=running.session,
