@@ -66,6 +66,15 @@ def test_a_case_with_nothing_that_defines_good_is_refused_until_it_has_a_check(p
     assert "expects   contains:policy" in project.cli("case", "show", "refund").stdout
 
 
+def test_a_case_is_never_shown_fixed_by_checks_that_cannot_see_the_fault(project, provider, ids):
+    provider.says(BAD)
+    project.cli("case", "open", "refund", ids[0])
+    project.cli("case", "verify", "refund", expect=1)
+    project.cli("case", "open", "refund", "--check", "contains:yes")
+    assert "pass its checks already" in project.cli("case", "close", "refund", expect=2).stderr
+    assert status(project) == "open"
+
+
 @pytest.mark.slow
 def test_a_filter_chooses_the_records_and_a_named_finding_is_quoted(project, provider, ids):
     provider.says(BAD)

@@ -1,5 +1,7 @@
 import itertools
 import json
+import os
+import subprocess
 from collections import Counter
 from xml.etree import ElementTree
 
@@ -9,9 +11,9 @@ import pytest
 import playhead
 from playhead.fixtures.suite.rule import decide
 
-from support.project import KEY
+from support.project import KEY, PLAYHEAD
 from support.provider import Provider
-from support.replies import chat_reply, chat_stream, question
+from support.replies import chat_reply, chat_stream, embeddings_reply, question, responses_reply
 
 GOOD, BAD = "By our policy, yes.", "Yes."
 PROMPT = "---\nmodel: {model}\ntemperature: {heat}\n---\nsystem:\n{system}\n\nuser:\n{{{{ topic }}}}\n"
@@ -136,6 +138,32 @@ def test_configured_evaluators_judge_a_fixture_without_checks(project, promoted)
     assert [each.verdict for each in playhead.run_suite(["lenient", "demanding"]).fixtures] == ["passed", "regressed"]
 
 
+def test_with_no_check_only_the_recorded_answer_passes(project, promoted, provider):
+    promoted(check=None)
+    assert outcome(project)["verdict"] == "passed"
+    provider.says("Bananas.")
+    fixture = outcome(project, expect=2)
+    assert (fixture["verdict"], fixture["passed"]) == ("error", 0)
+    in_turn(provider, "Bananas.", GOOD, GOOD, GOOD)
+    assert outcome(project)["verdict"] == "flaky"
+
+
+def test_a_check_that_never_applies_is_no_pass(project, promoted):
+    project.configure('[[evaluators]]\nname = "cites"\ntype = "contains"\nterms = ["x"]\nwhere = "model:other"\n')
+    promoted(check="cites")
+    assert outcome(project, expect=2)["verdict"] == "error"
+
+
+def test_fixtures_that_a_cap_cuts_short_fail_the_run_and_its_report(project, promoted, provider):
+    for text in ("good", "a", "b", "c"):
+        promoted(question(text))
+    provider.answer = lambda request: request.reply(chat_reply(GOOD if b"good" in request.body else BAD))
+    result = project.json("test", "suite", "--max-calls", 16, "--junit", "junit.xml", expect=1)
+    assert [each["fails_run"] for each in result["fixtures"] if not each["passed"]] == [True] * 3
+    report = ElementTree.parse("junit.xml").getroot()
+    assert (report.get("failures"), report.get("skipped")) == ("3", "0")
+
+
 def test_an_outage_is_retried_and_is_neither_a_pass_nor_a_regression(project, promoted, provider):
     promoted()
     in_turn(provider, 503, GOOD, GOOD, GOOD)
@@ -250,6 +278,72 @@ def test_via_passes_variables_by_name_and_notes_that_no_model_was_called(project
     result = playhead.run_suite("suite", via="shop:renamed")
     assert result.ok
     assert "called no model" in result.notes[0]
+
+
+AGENT = """
+from pathlib import Path
+
+def answer(question):
+    with Path("asked.txt").open("a") as file:
+        print(question, file=file)
+    return "By our policy, it is refunded."
+"""
+ASKED = "Please refund order 41."
+
+
+def promote_agent_run(project, provider, gateway, *, stored):
+    """A lookup by embedding, a call of a tool, the sub-agent that the tool runs, and the final answer."""
+    provider.replies(embeddings_reply([1.0]))
+    gateway.call({"model": "m", "input": "refund rules"}, "/v1/embeddings")
+    asks = chat_reply(None, tools=[("issue_refund", {"order": 41})])
+    call = {"type": "function_call", "call_id": "call_0", "name": "issue_refund", "arguments": "{}"}
+    first = question(ASKED, system="You run the shop.")
+    provider.replies(responses_reply("") | {"output": [call]} if stored else asks)
+    gateway.call({"model": "m", "input": ASKED}, "/v1/responses") if stored else gateway.call(first)
+    provider.says("Approved.")
+    gateway.call(question("Audit this payment.", system="You audit payments."))
+    if stored:
+        provider.replies(responses_reply(GOOD))
+        result = {"type": "function_call_output", "call_id": "call_0", "output": "Done"}
+        gateway.call({"model": "m", "previous_response_id": "resp_1", "input": [result]}, "/v1/responses")
+    else:
+        provider.says(GOOD)
+        result = {"role": "tool", "tool_call_id": "call_0", "content": "Done"}
+        gateway.call(first | {"messages": [*first["messages"], asks["choices"][0]["message"], result]})
+    gateway.call(question(f"Give this chat a title: {ASKED}", system="You write titles."))
+    project.cli("promote", "--where", "since:1h", "--to", "suite", "--check", "contains:policy")
+    project.write("agent.py", AGENT)
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize("stored", [False, True])
+def test_via_gives_an_agent_only_the_users_questions_and_says_what_may_run(project, provider, gateway, stored):
+    gateway.call(question("Where is my parcel?", system="You track parcels."))
+    promote_agent_run(project, provider, gateway, stored=stored)
+
+    done = project.cli("test", "suite", "--via", "agent:answer", "--json")
+
+    assert Counter((project.path / "asked.txt").read_text().splitlines()) == {ASKED: 3, "Where is my parcel?": 3}
+    assert Counter(each["verdict"] for each in json.loads(done.stdout)["fixtures"]) == {"passed": 2, "skipped": 4}
+    assert "about 6 times and at most 50. The recorded runs called issue_refund." in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("reply", "runs"), [(b"n\n", False), (b"y\n", True)])
+def test_via_asks_first_at_a_terminal(project, provider, gateway, reply, runs):
+    pty = pytest.importorskip("pty")
+    promote_agent_run(project, provider, gateway, stored=False)
+    keyboard, terminal = pty.openpty()
+    try:
+        os.write(keyboard, reply)
+        command = [*PLAYHEAD, "test", "suite", "--via", "agent:answer"]
+        done = subprocess.run(
+            command, stdin=terminal, stderr=terminal, stdout=subprocess.PIPE, timeout=120, check=False
+        )
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+    assert (done.returncode == 0, (project.path / "asked.txt").exists()) == (runs, runs)
 
 
 def test_the_gateway_holds_an_application_to_the_cap(project, promoted, provider):

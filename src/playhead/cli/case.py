@@ -1,12 +1,13 @@
 """`playhead case`."""
 
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from playhead.cli.estimates import announce_suite
+from playhead.cli.estimates import Yes, announce_suite
 from playhead.cli.group import CHECK_FAILED
 from playhead.cli.options import Checks, Config, Json, MaxCost, ViaFunction
 from playhead.cli.output import display, display_unwrapped, prints_aside, progress, tell, write_json
@@ -109,6 +110,7 @@ def verify_or_close(
     context: typer.Context,
     name: Name,
     via: ViaFunction = None,
+    yes: Yes = False,
     max_cost: MaxCost = None,
     force: Force = False,
     as_json: Json = False,
@@ -126,7 +128,7 @@ def verify_or_close(
             via=via_of(via),
             max_cost=max_cost,
             force=force,
-            announce=announce_suite,
+            announce=partial(announce_suite, yes=yes),
             progress=report,
         )
     if as_json:

@@ -1,12 +1,13 @@
 """`playhead test`."""
 
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from playhead.cli.estimates import announce_suite
+from playhead.cli.estimates import Yes, announce_suite
 from playhead.cli.group import CHECK_FAILED, REFUSED
 from playhead.cli.options import Config, Json, MaxCost, ViaFunction
 from playhead.cli.output import display_unwrapped, prints_aside, progress, write_json
@@ -34,10 +35,11 @@ def test(
     ] = None,
     junit: Annotated[Path | None, typer.Option(metavar="F", help="Write JUnit XML to this file.")] = None,
     via: ViaFunction = None,
+    yes: Yes = False,
     max_cost: MaxCost = None,
     max_calls: MaxCalls = None,
     threshold: Threshold = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on a flaky or inconclusive fixture too.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on a flaky fixture too.")] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Test fixtures with side effects, a masked request or a recorded failure.")
     ] = False,
@@ -64,7 +66,7 @@ def test(
                 strict=strict,
                 force=force,
                 store=store,
-                announce=announce_suite,
+                announce=partial(announce_suite, yes=yes),
                 progress=report,
             )
     except PlayheadError as error:
@@ -78,9 +80,7 @@ def test(
 
         display_unwrapped(suite_view(result))
     if not result.ok:
-        raise typer.Exit(
-            CHECK_FAILED if any(f.fails_run and f.verdict != "error" for f in result.fixtures) else REFUSED
-        )
+        raise typer.Exit(CHECK_FAILED if any(each.saw_failure for each in result.fixtures) else REFUSED)
 
 
 def _write(file: Path | None, report: bytes) -> None:

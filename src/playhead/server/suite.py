@@ -32,7 +32,7 @@ def run_suite(
 
     `via`, as `module:function`, takes each recorded input in place of the provider. `max_cost` is in US dollars, and
     `max_calls` is by default 25 for each fixture. `threshold` is the pass rate to hold, in place of a fixture's own or
-    0.7. `strict` fails the run for a flaky or inconclusive fixture too. `force` tests those that would be skipped for
+    0.7. `strict` fails the run for a flaky fixture too. `force` tests those that would be skipped for
     side effects, a masked request or a recorded failure. `announce` gets an estimate before the first call, and
     `progress` is told how many fixtures are done, and how many there are.
     """

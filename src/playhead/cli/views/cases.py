@@ -64,6 +64,8 @@ def verification_view(result: "Verification") -> Iterator[RenderableType]:
     for fixture in suite.fixtures:
         unmet = fixture.path in result.unmet
         mark = ("not met  ", "red") if unmet else ("met      ", "green")
+        if fixture.is_step and not unmet:
+            mark = ("skipped  ", "dim")
         yield Text.assemble(mark, f"{one_line(Path(fixture.path).name)}: {tally(fixture)}")
         if unmet and fixture.reason:
             yield Item(Text(one_line(fixture.reason)), " " * len(mark[0]))
