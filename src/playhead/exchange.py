@@ -71,6 +71,30 @@ class PromptUse(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A JSON object, or null where they are not known."""
 
 
+class Traits(msgspec.Struct, frozen=True, array_like=True):
+    """What tells a call from others of its time, without its text or labels. Bytes are digests, or empty if unknown."""
+
+    id: str
+    start: int
+    end: int
+    under: str | None = None
+    """The id that a record of its parent span would have."""
+    trace: bytes = b""
+    response_ids: frozenset[bytes] = frozenset()
+    issuers: frozenset[bytes] = frozenset()
+    user: bytes = b""
+    question: bytes = b""
+    answer: bytes = b""
+    """With `question`, of how the text begins."""
+    whole: bytes = b""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    embeds: bool = False
+    is_span: bool = False
+    has_record: bool = False
+    """Whether the call's metadata is kept."""
+
+
 class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One request to a provider and its reply. Bodies have no content coding, and credentials are masked."""
 
@@ -115,11 +139,22 @@ class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Stands in for the bodies, where a capture rule withheld them."""
     notes: tuple[str, ...] = ()
     source: Source | None = None
+    withheld: Traits | None = None
+    """Makes this no call, but only the traits of one whose text was kept out. It never becomes a record."""
 
 
 def new_id() -> str:
     """Random from the first character, so that a short prefix is unique."""
     return os.urandom(12).hex()
+
+
+def stable_id(*identity: str | bytes | int | float | None) -> str:
+    """The same id for the same call, whatever its file is named, so that importing twice adds nothing."""
+    digest = sha256()
+    for part in identity:
+        data = part if isinstance(part, bytes) else str(part).encode("utf-8", "surrogatepass")
+        digest.update(b"%d:%b" % (len(data), data))
+    return digest.hexdigest()[:24]
 
 
 def sources_of(exchange: Exchange) -> set[str]:

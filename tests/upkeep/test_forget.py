@@ -8,13 +8,14 @@ import pytest
 from zstandard import ZstdDecompressor
 
 import playhead
-from playhead.exchange import Asked, Labels, Origin
+from playhead.exchange import Asked, Labels, Origin, PromptUse
+from playhead.spool import set_aside
 from playhead.store import erasure
 from playhead.store.objects import Objects
 
 from support.fleet import fresh_store, sql
 from support.project import Project, eventually
-from support.replies import chat_reply, embeddings_reply, question
+from support.replies import chat_reply, chat_stream, embeddings_reply, question
 from support.spooling import exchange, spool
 
 MARKER = "marker-7731 quokkafruit"
@@ -88,7 +89,7 @@ def test_neighbours_that_share_pieces_stay_exact_and_later_turns_are_counted(pro
     routed = exchange("other", asked=Asked(api="openai-chat", path="/chat/completions", body=second.request))
     spool(first, second, third, routed)
 
-    assert playhead.forget(f"id:{second.id} marker-7731", dry_run=True).still_sharing == 1
+    assert playhead.forget(f"id:{second.id} marker-7731", dry_run=True).still_sharing == 2
     assert "also in 1 record" in project.cli("forget", f"id:{second.id}").stdout
 
     with playhead.open_store() as store:
@@ -233,3 +234,175 @@ def test_the_disk_comes_back_in_proportion(project):
     assert playhead.forget("user:ada").records == 180
 
     assert size() < before * 0.2
+
+
+PRUNE_CALLS = '[[retention]]\nwhere = "{}"\nafter = "0s"\n'
+KEY = "sk-proj-" + "".join(random.Random(7).choices("abcdefghXYZQW0123456789_-", k=156))
+
+
+def everything(project):
+    return {record["id"] for kind in ("call", "replay", "internal") for record in project.ls(f"is:{kind}")}
+
+
+@pytest.mark.parametrize("filter", ["user:ADA@example.com", "user:ada@*", "tag:hers model:m", "user:ada@* quokkafruit"])
+def test_a_judge_of_a_replay_goes_though_the_call_and_the_replay_were_pruned(project, provider, filter):
+    provider.answer = lambda request: request.reply(chat_reply(json.dumps({"score": 1})))
+    with project.gateway() as gateway:
+        hers = gateway.call(question(MARKER), headers={"x-playhead-user": "ada@example.com", "x-playhead-tags": "hers"})
+        his = gateway.call(question("his"), headers={"x-playhead-user": "bo"})
+    for call in (hers, his):
+        playhead.replay(call.id, key="once", check="judge:It is polite.")
+    project.configure(PRUNE_CALLS.format("not:is:internal"))
+    playhead.prune()
+    judges, about_her = everything(project), {each["id"] for each in project.ls("is:internal", "quokkafruit")}
+    assert about_her < judges
+
+    result = playhead.forget(filter)
+
+    assert (result.related, everything(project)) == (len(about_her), judges - about_her)
+    assert result.related > 0
+    assert not any("0.1.0" in note for note in result.notes)
+    project.cli("verify")
+    if not project.store:
+        assert holders(project) == []
+
+
+def test_a_pruned_call_keeps_no_name_and_is_still_forgotten_by_it(project):
+    old = {"started_us": 10**15}
+    hers, his = spool(*(exchange(labels=Labels(user=user), **old) for user in ("Quokkafruit", "bo")))
+    project.configure(PRUNE_CALLS.format(""))
+    playhead.prune()
+    assert holders(project) == []
+
+    assert "1 pruned record" in project.cli("forget", "user:quokkafruit").stdout
+
+    assert "(forgotten)" in project.cli("show", hers, expect=2).stderr
+    assert "(pruned)" in project.cli("show", his, expect=2).stderr
+    project.cli("verify")
+
+
+def test_lineage_that_an_older_release_wrote_still_leads_to_its_calls(project):
+    internal = Origin(kind="internal")
+    hers, unknown = spool(exchange(MARKER, labels=Labels(user="ada")), exchange())
+    spool(
+        exchange(MARKER, origin=Origin(kind="replay", replay_of=hers), labels=Labels(user="ada")),
+        *(exchange(MARKER, origin=internal, labels=Labels(tags=(tag + hers,))) for tag in ("judged:", "embedded:")),
+    )
+    [orphan] = spool(exchange(origin=internal, labels=Labels(tags=(f"judged:{unknown}",))))
+    with playhead.open_store() as store:
+        store.catch_up()
+        with store.database.writing() as connection:
+            erasure.erase(connection, [1, 2], "pruned")
+
+    result = playhead.forget("user:ada")
+
+    assert (everything(project), result.pruned) == ({orphan}, 1)
+    assert any("holds 1 call made from" in note for note in result.notes)
+    assert playhead.forget(f"id:{unknown}").related == 1
+
+
+@pytest.mark.parametrize("max_calls", [20, 0])
+def test_trials_and_findings_that_borrowed_a_line_go_with_its_lender(project, provider, max_calls):
+    provider.answer = lambda request: request.reply(chat_reply("bad" if MARKER in str(request.json) else "good"))
+    with project.gateway() as gateway:
+        his = gateway.call(question(system="You sell hats.\nBe brief."), headers={"x-playhead-user": "bo"}).id
+        system = f"You sell hats.\nBe brief.\nThe customer is {MARKER}."
+        hers = gateway.call(question(system=system), headers={"x-playhead-user": "ada"}).id
+    playhead.explain(his, against=hers, check="contains:good", max_calls=max_calls)
+    assert bool(project.ls("user:bo", "is:replay", "quokkafruit")) == bool(max_calls)
+
+    result = playhead.forget("user:ada")
+
+    assert (project.ls("is:replay", "quokkafruit"), result.findings, holders(project)) == ([], 1, [])
+    assert his in everything(project)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        ("x-auth-request-email", "{}"),
+        ("cf-access-authenticated-user-email", "{}"),
+        ("cookie", "session=0123456789abcdef0123; uid={}"),
+    ],
+)
+@pytest.mark.parametrize("user", ["ada.lovelace@example.com", "user-7f3a9c21d4e8b605"])
+def test_a_header_that_names_the_user_does_not_make_the_name_a_secret(project, gateway, header, user):
+    sent = question(f"I am {user}.")
+    id = gateway.call(sent, headers={"x-playhead-user": user, header[0]: header[1].format(user)}).id
+    with playhead.open_store() as store:
+        assert (store.get(id).user, store.get(id).masked) == (user, False)
+        assert json.loads(store.exchange(id).request) == sent
+    playhead.replay(id)
+    result = playhead.forget(f"user:{user}")
+    assert (result.records, everything(project)) == (2, set())
+
+
+def test_sessions_that_are_named_by_their_cookies_stay_apart_and_secret(project, gateway):
+    for token in ("0123456789quokkafruit", "0123456789abcdefghijk"):
+        gateway.call(question(), headers={"x-playhead-session": token, "cookie": f"sessionid={token}"})
+    assert (len({each["session"] for each in project.ls()}), holders(project)) == (2, [])
+    assert playhead.forget("session:0123456789quokkafruit").records == 1
+
+
+def test_a_name_is_forgotten_in_any_case_form_encoding_and_length(project, gateway):
+    for user in ("José".encode("latin-1"), "JOSE\u0301".encode(), "Jose", "u" * 900 + "@eu"):
+        gateway.call(question(), headers={"x-playhead-user": user})
+    gateway.call(question(), headers={"x-playhead-tags": ",".join([*map(str, range(70)), "t" * 3000 + "Health"])})
+    spool(exchange(labels=Labels(user="Jos\ufffd")))
+    assert [playhead.forget(each).records for each in ("user:josé", "user:*@EU", "tag:*health")] == [3, 1, 1]
+    assert [each["user"] for each in project.ls()] == ["Jose"]
+
+
+@pytest.mark.parametrize("words", [KEY, KEY[:20], KEY[:12] + "*", KEY[40:70], f'"is {KEY}"'])
+def test_a_long_key_is_found_whole_or_in_part(project, words):
+    text = f"My key\nis {KEY} now."
+    stream = b"".join(chat_stream(*[text[at : at + 7] for at in range(0, len(text), 7)]))
+    spool(exchange(text), exchange("Say it", text), exchange(question("Again", stream=True), stream))
+    [other] = spool(exchange(f"My key is sk-proj-{KEY[::-1]}"))
+    assert (project.json("forget", words)["records"], everything(project)) == (3, {other})
+
+
+def test_words_are_found_outside_the_bodies_but_not_in_what_every_call_has(project):
+    usual = (("user-agent", "OpenAI/Python 2.1"),)
+    variables = json.dumps({"id": f"a\n{MARKER}"}).encode()
+    asked = Asked(api="openai-chat", path="/chat/completions", body=json.dumps(question(MARKER)).encode())
+    choices = {"choices": [{"message": {"content": "first"}}, {"index": 1, "message": {"content": MARKER}}]}
+    spool(
+        exchange(prompt=PromptUse(name="p", version="1", template_hash="", variables=variables)),
+        exchange(request_headers=(("x-customer", MARKER),)),
+        exchange(labels=Labels(user="quokkafruit@example.com")),
+        exchange(path="/chat/completions?note=quokkafruit"),
+        exchange(asked=asked),
+        exchange(response=choices),
+    )
+    [other] = spool(exchange("quokkafruits", request_headers=usual))
+    assert [playhead.forget(word, dry_run=True).records for word in ("python", "assistant", "stop")] == [0, 0, 0]
+    assert (playhead.forget("quokkafruit").records, everything(project)) == (6, {other})
+
+
+@pytest.mark.parametrize("filter", ["user:ada", "quokkafruit"])
+def test_a_draft_goes_with_the_only_replays_that_used_it(project, gateway, filter):
+    project.write("prompts/support.md", "---\nversion: v1\n---\nYou sell hats.")
+    draft = project.write("draft.md", f"---\nversion: v2\n---\nYou sell hats to {MARKER}.")
+    asked = question() | {"playhead": {"prompt": "support"}}
+    id = gateway.call(asked, headers={"x-playhead-user": "ada"}).id
+    project.cli("replay", id, "--prompt-file", draft)
+
+    playhead.forget(filter)
+
+    assert holders(project) == []
+    assert holders(project, "You sell hats")
+
+
+def test_a_call_that_was_set_aside_goes_and_its_neighbour_stays(project):
+    spool(exchange())
+    folder = project.path / ".playhead"
+    his = exchange("metadata about canada", labels=Labels(user="bo"))
+    set_aside(folder / "spool", [exchange(question(MARKER, user="Ada")), his])
+
+    playhead.forget("user:ada")
+
+    assert holders(project) == []
+    [file] = folder.glob("damaged/*.spool")
+    file.rename(folder / "spool" / file.name)
+    assert his.id in everything(project)

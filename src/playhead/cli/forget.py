@@ -31,7 +31,7 @@ def forget(
     with current_store(config) as store:
         if not (dry_run or yes) and sys.stdin.isatty() and sys.stderr.isatty():
             planned = forget(terms or (), dry_run=True, store=store)
-            if planned.records or planned.related or planned.findings:
+            if planned.records or planned.related or planned.pruned or planned.findings:
                 typer.confirm(f"Erase {_amounts(planned)}? This cannot be undone.", abort=True, err=True)
         with progress("Scrubbing") as report:
             result = forget(terms or (), dry_run=dry_run, store=store, progress=report)
@@ -42,12 +42,12 @@ def forget(
         if result.still_sharing:
             print(f"The text is also in {counted(result.still_sharing, 'record')} that the filter does not match.")
         print(*result.notes, sep="\n")
-    if not result.records:
+    if not (result.records or result.pruned):
         tell("No record matches. To name one record, write id:ID.")
     if result.unfinished:
         raise StoreError(" ".join(result.unfinished))
 
 
 def _amounts(result: "Forgotten") -> str:
-    others = [(result.related, "related call"), (result.findings, "finding")]
+    others = [(result.pruned, "pruned record"), (result.related, "related call"), (result.findings, "finding")]
     return ", ".join([counted(result.records, "record"), *[counted(*each) for each in others if each[0]]])

@@ -67,8 +67,17 @@ def fold(text: str) -> str:
         return "".join([fold(text[block]) for block in blocks])
     # The mask finds that there is no long run far sooner than the pattern can.
     if _TOO_LONG in text.encode("ascii", "replace").translate(_ENCODED_MASK):
-        text = _ENCODED_RUN.sub(" ", text)
+        text = without_long_runs(text)
     return text if text.isascii() else _NOT_ASCII.sub(_fold_run, text)
+
+
+def long_runs(text: str) -> list[str]:
+    """The keys and other encoded data that `fold` leaves out."""
+    return _ENCODED_RUN.findall(text)
+
+
+def without_long_runs(text: str) -> str:
+    return _ENCODED_RUN.sub(" ", text)
 
 
 def words_of(text: str) -> list[str]:

@@ -10,7 +10,7 @@ import msgspec
 
 from playhead.errors import FilterError, did_you_mean
 from playhead.filters.fields import FIELDS, read_term
-from playhead.filters.folding import MAX_WORD, words_of
+from playhead.filters.folding import MAX_WORD, long_runs, words_of
 from playhead.filters.terms import Filter, Op, Term
 from playhead.filters.times import CLOCK
 
@@ -39,8 +39,13 @@ class _Token(NamedTuple):
     value: str
 
 
-def parse_filter(source: str | Sequence[str] | Filter, *, now: datetime | None = None) -> Filter:
-    """Read a filter from one string, or from the words of a command line. Ages such as `2h` count back from `now`."""
+def parse_filter(
+    source: str | Sequence[str] | Filter, *, now: datetime | None = None, long_words: bool = False
+) -> Filter:
+    """Read a filter from one string, or from the words of a command line. Ages such as `2h` count back from `now`.
+
+    `long_words` allows words that the search index leaves out, for a caller that does not rely on it.
+    """
     if isinstance(source, Filter):
         return source
     whole = source if isinstance(source, str) else " ".join(source)
@@ -53,7 +58,7 @@ def parse_filter(source: str | Sequence[str] | Filter, *, now: datetime | None =
     tokens = list(islice(found, MAX_TERMS + 1))
     if len(tokens) > MAX_TERMS:
         raise FilterError(f"A filter may have {MAX_TERMS} terms. Use fewer, or put a long phrase in quotes.")
-    return Filter(_without_punctuation([_term(token, now) for token in _join_clocks(tokens)]))
+    return Filter(_without_punctuation([_term(token, now) for token in _join_clocks(tokens)], long_words))
 
 
 def _split(source: str) -> Iterator[_Token]:
@@ -141,10 +146,12 @@ def _term(token: _Token, now: datetime) -> Term:
     return msgspec.structs.replace(term, negated=token.negated)
 
 
-def _without_punctuation(terms: list[Term]) -> tuple[Term, ...]:
+def _without_punctuation(terms: list[Term], long_words: bool) -> tuple[Term, ...]:
     """A dash among pasted words is passed over. With no word beside it, that would leave a search for anything."""
     texts = [term for term in terms if term.field == "text"]
     wordless = [term for term in texts if not words_of(str(term.value))]
+    if long_words:
+        wordless = [term for term in wordless if term.negated or not long_runs(str(term.value))]
     for term in wordless:
         if term.negated or len(wordless) == len(texts) or len(str(term.value)) > MAX_WORD:
             raise FilterError(

@@ -2,7 +2,7 @@
 
 import operator
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, Literal
@@ -106,6 +106,15 @@ def _asks_for_hidden(term: Term) -> bool:
     return term.field in ("id", "replay_of", "finding") and not term.negated
 
 
+def has_phrase(text: str, phrase: str) -> bool:
+    return _has_phrase(_spaced(text), phrase)
+
+
+def names_in(record: Record, field: str) -> Sequence[str | None]:
+    """A record's values for a field that holds names."""
+    return record.tags if field == "tag" else [_NAMES[field](record)]
+
+
 def _spaced(text: str) -> str:
     return f" {' '.join(words_of(text))} "
 
@@ -125,13 +134,11 @@ def _holds(term: Term, record: Record) -> bool:
             return fits(term.value + "*", record.id)
         case "finding":
             return False  # Only the store knows which experiment made a record.
-        case "tag":
-            return term.names_any(record.tags)
         case "model":
             route = record.execution
             models = (route.requested_model, route.resolved_model, route.served_model)
             return any(model is not None and fits(term.value.lower(), model.lower()) for model in models)
-    return term.names_any([_NAMES[term.field](record)])
+    return term.names_any(names_in(record, term.field))
 
 
 def _tokens(record: Record) -> int | None:

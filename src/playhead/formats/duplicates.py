@@ -11,16 +11,15 @@ from sqlalchemy import Connection, bindparam, select
 from playhead.conversation import Answer
 from playhead.errors import RecordNotFound
 from playhead.exchange import Exchange
-from playhead.formats.likeness import Likeness, Telling, is_span, likeness
+from playhead.formats.likeness import Likeness, Telling, likeness
 from playhead.ingest.store import Store
+from playhead.ingest.withheld import SKEW_US, is_span, stretches
 from playhead.record import Record
 from playhead.store import exchanges, records, schema
 from playhead.store.sql import highest
 from playhead.wire import APIS
 from playhead.wire.reading import read_exchange
 
-_SKEW_US = 10_000_000
-"""How far the application's clock may be from the gateway's."""
 _NEIGHBOURS = 16
 """How many records on each side of a span's start are compared with it, of each kind that may match."""
 
@@ -94,14 +93,8 @@ def _pairs(connection: Connection, spans: list[Telling], last_seq: int) -> Itera
 
 def _rows(connection: Connection, spans: list[Telling], last_seq: int, trace: Hashable = None) -> Iterator[_Row]:
     """The calls that began during the spans or near them, with one query for each stretch of time."""
-    stretches: list[list[int]] = []
-    for start, end in sorted((span.start - _SKEW_US, span.end + _SKEW_US) for span in spans):
-        if stretches and start <= stretches[-1][1]:
-            stretches[-1][1] = max(stretches[-1][1], end)
-        else:
-            stretches.append([start, end])
     query = _IN_TRACE if trace else _BEFORE_THIS_IMPORT
-    for start, end in stretches:
+    for start, end in stretches((span.start, span.end) for span in spans):
         values = {"start": start, "end": end, "last": last_seq, "trace": trace}
         yield from map(_Row._make, connection.execute(query, values).all())
 
@@ -109,7 +102,7 @@ def _rows(connection: Connection, spans: list[Telling], last_seq: int, trace: Ha
 def _around(rows: Sequence[_Row], span: Telling) -> Sequence[_Row]:
     middle = bisect_left(rows, span.start, key=lambda row: row.created)
     near = rows[max(0, middle - _NEIGHBOURS) : middle + _NEIGHBOURS]
-    return [row for row in near if span.start - _SKEW_US <= row.created <= span.end + _SKEW_US]
+    return [row for row in near if span.start - SKEW_US <= row.created <= span.end + SKEW_US]
 
 
 def _matched(pairs: Iterable[tuple[Telling, Telling]]) -> dict[str, str]:

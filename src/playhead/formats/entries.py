@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from hashlib import sha256
 from typing import Any, NamedTuple
 
 import msgspec
 
 from playhead.errors import PlayheadError
-from playhead.exchange import Exchange
+from playhead.exchange import Exchange, stable_id
 from playhead.record import Cost, Score
 
 Steps = tuple[str | int, ...]
@@ -89,15 +88,6 @@ def attempt(entry: Entry, convert: Callable[[Entry], Exchange | Found]) -> Found
     except _ODD_FIELD as error:
         return Skipped(entry.file, entry.line, f"a field has a form that Playhead cannot read ({type(error).__name__})")
     return made if isinstance(made, Found) else Found(made, entry)
-
-
-def stable_id(*identity: str | bytes | int | float | None) -> str:
-    """The same id for the same call, whatever its file is named, so that importing twice adds nothing."""
-    digest = sha256()
-    for part in identity:
-        data = part if isinstance(part, bytes) else str(part).encode("utf-8", "surrogatepass")
-        digest.update(b"%d:%b" % (len(data), data))
-    return digest.hexdigest()[:24]
 
 
 class Repeats:

@@ -1,17 +1,14 @@
 """Whether a span and a record tell of one call."""
 
-import re
 from collections.abc import Callable
 from enum import IntEnum
 from functools import cached_property
 
 from playhead.conversation import Answer
-from playhead.exchange import Exchange
-from playhead.formats.entries import stable_id
+from playhead.exchange import Exchange, stable_id
+from playhead.ingest.withheld import ISSUER, is_span
 from playhead.record import Record
 
-_FROM_SPANS = ("otlp", "langfuse")
-_ISSUER = re.compile(r"([A-Za-z]+[-_])?")
 _ROUNDING_US = 2_000
 _CLOSE_US = 250_000
 
@@ -21,10 +18,6 @@ class Likeness(IntEnum):
     ALIKE = 1
     """They overlap and agree, as a second call just like the first could."""
     PROVEN = 2
-
-
-def is_span(exchange: Exchange) -> bool:
-    return exchange.source is not None and exchange.source.format in _FROM_SPANS
 
 
 class Telling:
@@ -86,8 +79,7 @@ def likeness(span: Telling, other: Telling) -> Likeness:
 
 
 def _ids_differ(one: str | None, other: str | None) -> bool:
-    """A framework may put an id of its own, which begins another way, in place of the provider's."""
-    return bool(one and other) and _ISSUER.findall(one or "")[0] == _ISSUER.findall(other or "")[0]
+    return bool(one and other) and ISSUER.findall(one or "")[0] == ISSUER.findall(other or "")[0]
 
 
 def _texts_differ(span: Telling, other: Telling) -> bool:

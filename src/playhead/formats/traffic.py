@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from playhead.exchange import Exchange, header
+from playhead.exchange import Exchange, header, stable_id
 from playhead.formats.captured import NOT_A_CALL
-from playhead.formats.entries import NoCall, Repeats, Unreadable, stable_id
+from playhead.formats.entries import NoCall, Repeats, Unreadable
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.times import microseconds
 from playhead.formats.vetting import ID

@@ -12,7 +12,7 @@ import filelock
 
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
-from playhead.ingest import mirror
+from playhead.ingest import mirror, withheld
 from playhead.ingest.derive import derive
 from playhead.ingest.health import note_progress
 from playhead.ingest.isolation import Commit, Rehearsed, Unstorable, commit_isolating
@@ -138,7 +138,7 @@ class Indexer:
         if not ids or not self._database.exists():
             return sorted(ids)
         with self._database.reading() as connection:
-            return sorted(set(ids) - exchanges.stored_ids(connection, ids))
+            return sorted(set(ids) - exchanges.stored_ids(connection, ids) - withheld.known_ids(connection, ids))
 
     def _segments_and_deleted(self) -> list[Segment]:
         return [*segments(self._spool), *deleted_segments(self._spool)]
@@ -203,7 +203,8 @@ class Indexer:
         """`reached` is the segment that they came from, and the offset that follows them."""
         batch: dict[str, Exchange] = {}
         for exchange in found:
-            batch.setdefault(exchange.id, exchange)
+            if not exchange.withheld:
+                batch.setdefault(exchange.id, exchange)
         stored: set[str] = set()
         if not reached:  # What follows an offset is nearly always new, and is checked below in any case.
             with self._database.reading() as connection:
@@ -232,6 +233,7 @@ class Indexer:
                 for seq, each in numbered.items():
                     if each.later:
                         scores.put(connection, seq, each.later)
+                withheld.remember(connection, [each.withheld for each in found if each.withheld])
                 if reached:
                     offsets.write(connection, *reached)
                 if rehearsal:

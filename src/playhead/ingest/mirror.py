@@ -114,7 +114,9 @@ class _Mirror:
             for name in names_in(self._folder) | {key.removesuffix(_REMOVED) for key in listed}:
                 # Another process may remove the file at any moment.
                 with contextlib.suppress(FileNotFoundError, MissingObject):
-                    if name + _REMOVED in listed:
+                    # A draft that was forgotten may since have been saved as a prompt.
+                    saved = name.replace("/", "/saved-")
+                    if name + _REMOVED in listed and saved not in listed and not (self._folder / saved).exists():
                         self._drop(name, listed.get(name))
                     else:
                         self._reconcile(name, listed.get(name))

@@ -108,6 +108,15 @@ class Archive:
         """Those of one prompt or of all, oldest first."""
         return self._matching("*.json" if name is None else f"{_key(name)}-*.json")
 
+    def drafts(self) -> list[tuple[Template, Path]]:
+        """The texts that are not marked as having been in a prompts folder, each with its file."""
+        return [
+            (template, self._path(template.name, template.hash))
+            for template, _ in self.versions()
+            if not (self.saved_at(template) or self.is_saved_in_fleet(template))
+            and not ((in_force := self.last_good(template.name)) and in_force.hash == template.hash)
+        ]
+
     def _matching(self, pattern: str) -> list[Version]:
         versions = filter(None, map(_read, self._folder.glob(pattern)))
         return sorted(versions, key=lambda version: (version.first_used, version.template.hash))

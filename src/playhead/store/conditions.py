@@ -1,18 +1,21 @@
 """A filter as SQL. `Filter.matches` says what each term means."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Select, and_, or_, select, true
+from sqlalchemy import Column, ColumnElement, Connection, Select, and_, or_, select, true
 
 from playhead.filters import Filter, Term
 from playhead.filters.fields import FLAGS
+from playhead.filters.terms import names_in
 from playhead.store.bodies import exchanges_holding
-from playhead.store.records import microseconds
+from playhead.store.exchanges import envelopes
+from playhead.store.records import microseconds, summaries
 from playhead.store.schema import FAILED, HIDDEN, NUMBERS, exchanges, records, tags
-from playhead.store.sql import label, starts_with, storable
+from playhead.store.sql import label, look_up, starts_with, storable
+from playhead.store.tags import of as tags_of
 
 Condition = ColumnElement[bool]
 
@@ -40,6 +43,35 @@ def kinds_listed(filter: Filter) -> Condition:
 def matching(filter: Filter) -> Condition:
     """Holds for the records of every kind that match."""
     return and_(true(), *[_fails(term) if term.negated else _holds(term) for term in filter.terms])
+
+
+class Caseless:
+    """A filter whose labels match in any letter case. The databases fold only ASCII, so those terms are tried here.
+
+    A record matches if `condition` holds and it is among those that `narrow` gives.
+    """
+
+    def __init__(self, filter: Filter) -> None:
+        terms = filter.caseless().terms
+        self._labels = [term for term in terms if term.caseless]
+        self.condition = matching(Filter(tuple(term for term in terms if not term.caseless)))
+
+    def narrow(self, connection: Connection, seqs: Sequence[int]) -> Sequence[int]:
+        for term in self._labels:
+            if term.field == "tag":
+                names = tags_of(connection, seqs)
+            else:
+                names = {
+                    seq: [name] for seq, name in look_up(connection, _columns.seq, _columns[term.field], seqs).items()
+                }
+            # The index holds only the start of a very long label, which the summary and the envelope hold whole.
+            if long := [seq for seq, held in names.items() if any(name and label(name) != name for name in held)]:
+                for seq, record in summaries(connection, long):
+                    names[seq] = [*names[seq], *filter(None, names_in(record, term.field))]
+                for seq, exchange in envelopes(connection, long if term.field == "tag" else []).items():
+                    names[seq] += [tag for tag in exchange.labels.tags if label(tag) in names[seq]]
+            seqs = [seq for seq in seqs if term.names_any(names.get(seq, ())) != term.negated]
+        return seqs
 
 
 def owners(term: Term) -> Select[int]:

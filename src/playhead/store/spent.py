@@ -23,7 +23,7 @@ def keep(connection: Connection, seqs: Sequence[int], now: datetime) -> None:
     sums: dict[bytes, Decimal] = defaultdict(Decimal)
     for _, record in records.summaries(connection, seqs):
         if record.cost.usd and not record.imported and record.created_at.date() >= first_day:
-            sums[msgspec.json.encode(_labels_of(record))] += record.cost.usd
+            sums[msgspec.json.encode(labels_of(record))] += record.cost.usd
     if sums:
         kept = [replace(msgspec.json.decode(key, type=Record), cost=Cost(usd=usd)) for key, usd in sums.items()]
         _write(connection, f"{_month_of(now)}{seqs[0]}", kept)
@@ -66,7 +66,7 @@ def _month_of(now: datetime) -> str:
     return f"{_PREFIX}{now:%Y-%m}:"
 
 
-def _labels_of(record: Record) -> Record:
+def labels_of(record: Record) -> Record:
     route = record.execution
     return Record(
         id="",

@@ -58,8 +58,8 @@ def has_hindsight(terms: Sequence[Term]) -> bool:
 
 
 def _at_risk(thinning: Thinning, until_us: int) -> Callable[[Record], bool]:
-    scope = Filter(tuple(term for term in parse_filter(thinning.where).terms if not _spares_some(term)))
-    shelters = [each for each in map(parse_filter, thinning.earlier) if not has_hindsight(each.terms)]
+    scope = Filter(tuple(term for term in parse_filter(thinning.where).caseless().terms if not _spares_some(term)))
+    shelters = [each.caseless() for each in map(parse_filter, thinning.earlier) if not has_hindsight(each.terms)]
     return lambda record: (
         microseconds(record.created_at) <= until_us
         and lot(record.session, record.id) >= thinning.sample

@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 
 import msgspec
+from sqlalchemy import update
 
 from playhead.alerts.forgetting import forget_in_alerts
 from playhead.errors import FilterError
 from playhead.filters import Filter, parse_filter
 from playhead.fleet.consume import drain_batches
-from playhead.ingest import mirror
+from playhead.ingest import mirror, withheld
 from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
-from playhead.store import erasure, rollups, spent
+from playhead.store import erasure, remains, rollups, spent
 from playhead.store.database import Database
+from playhead.store.schema import tombstones
 from playhead.store.sql import groups
 from playhead.telemetry.labels import forget_scenarios
 from playhead.text import counted
@@ -24,6 +26,10 @@ _BEYOND_IN_A_FLEET = (
     "PostgreSQL's write-ahead log, replicas and backups keep the old rows until they expire,"
     " and so does a bucket that keeps versions. Run this on each gateway's machine too, for its own files."
 )
+_UNTRACEABLE = (
+    "The store holds {} made from records that Playhead 0.1.0 pruned, and no filter can tell whose those were."
+    " To erase all such calls, forget `not:is:call until:DAY` with the day of the upgrade."
+)
 _STAND_IN = "(forgotten)"
 
 
@@ -34,7 +40,9 @@ class Forgotten(msgspec.Struct, frozen=True, kw_only=True):
     records: int = 0
     """Those that match the filter."""
     related: int = 0
-    """Their other replays and trials, and the calls that judged or embedded any of them."""
+    """The other calls that hold their text: replays, trials, and the calls that judged or embedded any of them."""
+    pruned: int = 0
+    """Records that were pruned already, and can never be imported again."""
     findings: int = 0
     still_sharing: int = 0
     """Records that stay, though they hold the filter's words or repeat the messages of an erased call."""
@@ -55,36 +63,53 @@ def forget(
 
     The store is scrubbed even if nothing matches, so running it again finishes a run that was cut short.
     """
-    if not (parsed := parse_filter(filter)).terms:
+    if not (parsed := parse_filter(filter, long_words=True)).terms:
         raise FilterError("Say what to forget, such as `user:ada` or `id:3f2a91c0`. An empty filter would erase all.")
     with store_or_default(store) as opened, opened.database.explaining():
         return _forget(opened, parsed, dry_run, progress)
 
 
-def _forget(store: Store, filter: Filter, dry_run: bool, progress: Progress | None) -> Forgotten:
+def finish_forgetting(store: Store) -> None:
+    """Scrub the store, if the indexer has erased spans about calls that were to be kept out of it."""
+    if store.database.exists():
+        with store.database.explaining():
+            with store.database.reading() as connection:
+                is_owed = withheld.scrub_owed(connection)
+            if is_owed:
+                _forget(store, None, False, None)
+
+
+def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progress | None) -> Forgotten:
     database = store.database
     store.catch_up()
     unfinished = [f"The batch {name} cannot be read. Delete it from the bucket." for name in drain_batches(store)]
     if not database.exists():
         return Forgotten(dry_run=dry_run)
     mirror.pull(store.settings)
-    with database.reading() as connection:
-        reach = Reach(connection, filter)
-        names, marks, sharing = reach.names(), reach.marks(), reach.sharing()
-    traces = Traces(store.settings, filter, reach.targets.values())
     notes = [_BEYOND] if database.is_embedded else [_BEYOND, _BEYOND_IN_A_FLEET]
-    if not dry_run:
+    with database.reading() as connection:
+        owed = withheld.scrub_owed(connection)
+        reach = Reach(connection, filter)
+        traces = Traces(store.settings, filter, reach)
+        names, marks, sharing = reach.names(), reach.marks(), reach.sharing()
+        if untraceable := reach.untraceable():
+            notes.append(_UNTRACEABLE.format(counted(untraceable, "call")))
         # The files go before the records that lead to them, so that a second run finds whatever the first one left.
-        unfinished += traces.remove(names)
-        if kept := traces.remove_damaged(names):
+        if not dry_run and (kept := traces.remove_damaged(names | marks)):
             notes.append(f"No filter can be applied to the {counted(len(kept), 'file')} left in {kept[0].parent}.")
-        _unname(database, filter, names, marks)
-        _erase(database, list(reach.targets))
+    if not dry_run:
+        unfinished += traces.remove(names)
+        _unname(database, reach, names, marks)
+        _erase(database, reach)
         unfinished += _scrub(store, progress)
+        if owed and not unfinished:
+            with database.writing() as connection:
+                withheld.note_scrubbed(connection, owed)
     return Forgotten(
         dry_run=dry_run,
         records=reach.matched,
         related=len(reach.targets) - reach.matched,
+        pruned=len(reach.pruned()),
         findings=len(traces.findings),
         still_sharing=sharing,
         unfinished=tuple(unfinished),
@@ -92,20 +117,27 @@ def _forget(store: Store, filter: Filter, dry_run: bool, progress: Progress | No
     )
 
 
-def _unname(database: Database, filter: Filter, names: set[str], marks: set[str]) -> None:
+def _unname(database: Database, reach: Reach, names: set[str], marks: set[str]) -> None:
     """Totals outlive their records, and keep their labels."""
     with database.writing() as connection:
         rollups.rename(connection, names, _STAND_IN)
         spent.blank(connection, names, marks)
         forget_scenarios(connection, names)
-    words = {str(term.value) for term in filter.terms if term.field == "text" and not term.negated}
-    forget_in_alerts(database, names, names | marks | words, _STAND_IN)
+    forget_in_alerts(database, names, names | marks | {phrase.value for phrase in reach.phrases}, _STAND_IN)
 
 
-def _erase(database: Database, seqs: Sequence[int]) -> None:
-    for group in groups(seqs):
+def _erase(database: Database, reach: Reach) -> None:
+    """The tombstones of pruned records change first, so that a run that is cut short leaves a way to the rest."""
+    for ids in groups([*[each.id for each in reach.pruned()], *[each.id for each in reach.targets.values()]]):
         with database.writing() as connection:
-            erasure.erase(connection, group, "forgotten")
+            connection.execute(update(tombstones).where(tombstones.c.id.in_(ids)).values(reason="forgotten"))
+    for seqs in groups(list(reach.targets)):
+        with database.writing() as connection:
+            withheld.remember_stored(connection, seqs)
+            erasure.erase(connection, seqs, "forgotten")
+    for ids in groups(list(reach.ids)):
+        with database.writing() as connection:
+            remains.remove(connection, ids)
 
 
 def _scrub(store: Store, progress: Progress | None) -> Iterator[str]:

@@ -30,7 +30,7 @@ from playhead.store.objects import ObjectsUnavailable
 from playhead.store.sql import highest, insert_rows
 from playhead.store.text import searchable_answer
 
-_TOTALS = (schema.rollups, schema.judge_calls, schema.notes, schema.offsets)
+_TOTALS = (schema.rollups, schema.judge_calls, schema.notes, schema.offsets, schema.remains, schema.withheld)
 """The tables whose rows belong to no one exchange."""
 
 
@@ -85,7 +85,7 @@ def move(target: Store, folder: Path | None = None, *, progress: Progress | None
                     progress(done, total)
             for batch in _spooled(source):
                 with target.database.reading() as connection:
-                    ids = {exchange.id for exchange in batch}
+                    ids = {exchange.id for exchange in batch if not exchange.withheld}
                     mover.moved.records += len(ids - exchanges.stored_ids(connection, ids))
                 target.indexer.store(batch)
     finally:

@@ -5,20 +5,23 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 
 import msgspec
 from sqlalchemy import Connection, func, select
 
+from playhead.experiments.findings import Findings
 from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
-from playhead.store import clock, notes, spent, thinning
+from playhead.store import clock, notes, remains, spent, thinning
 from playhead.store.backend import DiskFull
 from playhead.store.database import Database
 from playhead.store.erasure import collect, erase, with_room
 from playhead.store.schema import records
 from playhead.store.sql import highest
+from playhead.upkeep.forget import finish_forgetting
 from playhead.upkeep.retention import Policy, Verdict
+from playhead.upkeep.traces import ids_in
 
 log = logging.getLogger("playhead")
 
@@ -89,6 +92,8 @@ def prune(
         elif database.exists():
             with database.reading() as connection:
                 matched[None] = connection.execute(select(func.count()).select_from(records)).scalar_one()
+        if not (dry_run or stop.is_set()):
+            finish_forgetting(opened)
         after = None if dry_run else _size(database)
     return Pruning(
         dry_run=dry_run,
@@ -133,14 +138,20 @@ def _trusted_now(database: Database) -> datetime:
 def _sweep(
     database: Database, policy: Policy, now: datetime, *, dry_run: bool, progress: Progress | None
 ) -> Iterator[list[Verdict]]:
+    @cache
+    def quoted() -> set[str]:
+        with database.reading() as connection:
+            return _quoted(connection, database)
+
     def step(after: int, count: int) -> list[Verdict]:
         with database.reading() as connection:
             verdicts = policy.verdicts(connection, after, count)
         if not dry_run and any(each.goes for each in verdicts):
+            held = quoted()
             with database.writing() as connection:
                 # Asked again, since a record may just have been tagged to be kept.
                 verdicts = policy.verdicts(connection, after, count)
-                _remove(connection, [each for each in verdicts if each.goes], policy, now)
+                _remove(connection, [each for each in verdicts if each.goes], policy, now, held)
         return verdicts
 
     with database.reading() as connection:
@@ -153,14 +164,21 @@ def _sweep(
         yield verdicts
 
 
-def _remove(connection: Connection, doomed: Sequence[Verdict], policy: Policy, now: datetime) -> None:
+def _remove(connection: Connection, doomed: Sequence[Verdict], policy: Policy, now: datetime, quoted: set[str]) -> None:
     seqs = [each.seq for each in doomed]
     spent.keep(connection, seqs, now)
+    remains.keep(connection, seqs, quoted)
     for at, rule in enumerate(policy.thinnings):
         if times := [each.created for each in doomed if each.rule == at and each.is_call]:
             thinning.remember(connection, rule, max(times))
     erase(connection, seqs, "pruned")
     notes.put(connection, _UNCOLLECTED, b"true")
+
+
+def _quoted(connection: Connection, database: Database) -> set[str]:
+    """The ids of the records whose text is also in another record, or in a finding."""
+    in_findings = {path.stem: ids_in(path) for path in Findings(database.settings).files()}
+    return remains.quoted(connection, remains.lineage(connection) | in_findings)
 
 
 def _tidy(database: Database, now: datetime, progress: Progress | None) -> None:
@@ -169,6 +187,8 @@ def _tidy(database: Database, now: datetime, progress: Progress | None) -> None:
         spent.expire(connection, now)
         is_owed = notes.get(connection, _UNCOLLECTED) == b"true"
     if is_owed:
+        with database.writing() as connection:
+            remains.drop_summaries(connection, _quoted(connection, database))
         collect(database, progress=progress)
         with database.writing() as connection:
             notes.put(connection, _UNCOLLECTED, b"false")

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, case, exists, false, or_, select
+from sqlalchemy import ColumnElement, Connection, exists, false, or_, select
 
 from playhead.filters import parse_duration, parse_filter
 from playhead.settings.retention import RetentionSettings
-from playhead.store.conditions import matching
+from playhead.store.conditions import Caseless
 from playhead.store.records import microseconds
 from playhead.store.schema import PENDING, exchanges, records, scores
 from playhead.store.thinning import Thinning, lot
@@ -36,16 +36,25 @@ class Policy:
             Thinning(rule.where, tuple(each.where for each in rules[:at]), rule.sample or 0)
             for at, rule in enumerate(rules)
         ]
-        first = case(*[(matching(parse_filter(rule.where)), at) for at, rule in enumerate(rules)])
+        self._filters = [Caseless(parse_filter(rule.where)) for rule in rules]
+        may_match = [each.condition.label(None) for each in self._filters]
         is_due = [_is_due(rule, microseconds(now)) for rule in rules]
-        columns = (records.c.seq, records.c.created, records.c.kind, records.c.session, exchanges.c.id, first, *is_due)
-        self._query = select(*columns).join_from(records, exchanges, records.c.seq == exchanges.c.seq)
+        columns = (records.c.seq, records.c.created, records.c.kind, records.c.session, exchanges.c.id)
+        self._query = select(*columns, *may_match, *is_due).join_from(
+            records, exchanges, records.c.seq == exchanges.c.seq
+        )
 
     def verdicts(self, connection: Connection, after: int, limit: int) -> list[Verdict]:
         """For the records that come next after the sequence number `after`."""
         query = self._query.where(records.c.seq > after).order_by(records.c.seq).limit(limit)
+        rows, count = connection.execute(query).all(), len(self._filters)
+        first: dict[int, int] = {}
+        for at, filter in enumerate(self._filters):
+            undecided = [row.seq for row in rows if row[at - 2 * count] and row.seq not in first]
+            first |= dict.fromkeys(filter.narrow(connection, undecided), at)
         found = []
-        for seq, created, kind, session, id, rule, *is_due in connection.execute(query):
+        for seq, created, kind, session, id, *flags in rows:
+            rule, is_due = first.get(seq), flags[count:]
             goes = rule is not None and bool(is_due[rule]) and lot(session, id) >= self.thinnings[rule].sample
             found.append(Verdict(seq, created, kind == "call", rule, goes))
         return found

@@ -25,8 +25,7 @@ def prune_on_schedule(settings: Settings, stop: threading.Event) -> None:
     while not stop.wait(min(longest_wait, _interval_s(settings))):
         settings, longest_wait = watcher.current(), _LOOK_EVERY_S
         try:
-            if settings.retention:
-                _take_turn(settings, stop)
+            _take_turn(settings, stop)
         except PlayheadError as error:
             log.error("Pruning failed, and will be tried again: %s", error)
         except Exception:
@@ -40,9 +39,9 @@ def _interval_s(settings: Settings) -> float:
 def _take_turn(settings: Settings, stop: threading.Event) -> None:
     """Prune, unless another machine is doing so or has done so within the interval."""
     from playhead.ingest.store import Store
+    from playhead.ingest.withheld import scrub_owed
     from playhead.store import notes
     from playhead.store.backend import DiskFull
-    from playhead.upkeep.prune import prune
 
     with Store(settings) as store, contextlib.suppress(Timeout):
         database, began = store.database, time.time()
@@ -54,8 +53,12 @@ def _take_turn(settings: Settings, stop: threading.Event) -> None:
             last = 0.0
             with contextlib.suppress(DiskFull), database.reading() as connection:
                 last = float(notes.get(connection, _NOTE) or 0)
+                if not (settings.retention or scrub_owed(connection)):
+                    return
             if 0 <= began - last < _interval_s(settings):
                 return
+            from playhead.upkeep.prune import prune
+
             if removed := prune(store=store, stop=stop).removed:
                 log.info("Pruned %s.", counted(removed, "record"))
             if not stop.is_set():

@@ -1,42 +1,74 @@
 """What records leave in the store's folder, outside the database."""
 
+import contextlib
 import re
 import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+import msgspec
+from msgspec.structs import replace
+
+from playhead.exchange import Exchange, sources_of
 from playhead.experiments.findings import Findings
 from playhead.experiments.impact.journal import journals
 from playhead.experiments.receipt import ReceiptFile
 from playhead.filters import Filter
 from playhead.filters.folding import words_of
+from playhead.filters.terms import caseless
 from playhead.gateway.budgets.ledger import blank_holders
+from playhead.ingest import mirror
 from playhead.ingest.folder import spool_folder
 from playhead.ingest.store import Store
+from playhead.prompts.archive import Archive
 from playhead.settings import Settings
-from playhead.spool import damaged_copies, segments
+from playhead.spool import Damage, damaged_copies, segments, set_aside
 from playhead.store.text import request_text
 from playhead.text import counted, short_id
-from playhead.upkeep.reach import Target
+from playhead.upkeep.phrases import text_of
+from playhead.upkeep.reach import Reach
+from playhead.wire.body_secrets import users_in
+from playhead.wire.reading import read_exchange
 
 _SEAL_PATIENCE_S = 15
 _POLL_S = 0.05
-_TOKEN = re.compile(r"[\w-]+")
+_ID = re.compile(r"(?<![\w-])[0-9a-f]{24}(?![\w-])")
+_SHORT_ID = re.compile(r"\b[0-9a-f]{8}\b")
+
+
+class _Comparison(msgspec.Struct):
+    """Where an explanation names, by their short ids, the records that it took text from."""
+
+    compared_with: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+class _Finding(msgspec.Struct):
+    kind: str
+    result: _Comparison
 
 
 class Traces:
-    """The files that tell of some records, or that hold all the words of a filter that has nothing but words."""
+    """The files that tell of the records in reach, or that hold all the words of a filter that has nothing but words.
 
-    def __init__(self, settings: Settings, filter: Filter, targets: Collection[Target]) -> None:
-        self._settings, self._targets = settings, targets
-        is_words = all(term.field == "text" and not term.negated for term in filter.terms)
-        self._phrases = [" ".join(words_of(str(term.value))) for term in filter.terms] if is_words else []
-        self._ids = {target.id for target in targets}
-        # A trial's key names its finding, which may not list every trial.
-        keys = (target.replay_key.split(":") for target in targets if target.replay_key)
-        self._ids.update(key[1] for key in keys if key[0] in ("explain", "impact") and key[1:])
+    A finding can show that more records are in reach, and these are added to it.
+    """
+
+    def __init__(self, settings: Settings, filter: Filter | None, reach: Reach) -> None:
+        self._settings, self._filter, self._reach = settings, filter, reach
+        self._phrases = reach.phrases if filter and len(reach.phrases) == len(filter.terms) else []
         self._findings = Findings(settings)
-        self.findings = [path for path in self._findings.files() if self._tells(path)]
+        short_ids = set(map(short_id, reach.ids))
+        borrowers = [path for path in self._findings.files() if not short_ids.isdisjoint(_lenders(path))]
+        for path in borrowers:
+            reach.add_trials(path.stem)
+        self._replay_keys = reach.replay_keys()
+        # A trial's key names its finding, which may not list every trial.
+        keys = (key.partition(":") for _, key in self._replay_keys)
+        self._ids = reach.ids | {id for kind, _, id in keys if kind in ("explain", "impact") and id}
+        self.findings = [path for path in self._findings.files() if path in borrowers or self._tells(path)]
+        self._journals = [path for path in journals(settings.store_path) if self._tells(path)]
+        self._drafts = self._unneeded_drafts()
 
     def remove(self, names: Collection[str]) -> Iterator[str]:
         """Delete them, and take `names` out of the budgets' ledgers. Gives a warning for each that has to stay."""
@@ -44,32 +76,88 @@ class Traces:
             if not self._findings.remove(path.stem):
                 name = short_id(path.stem)
                 yield f"The finding {name} is running, and was asked to stop. Once it has, delete {path}."
-        for path in filter(self._tells, journals(self._settings.store_path)):
+        for path in self._journals:
             path.unlink(missing_ok=True)
-        for record_id, key in {(target.replay_of, target.replay_key) for target in self._targets}:
-            if record_id and key:
-                ReceiptFile(self._settings, record_id, key).remove()
+        for record_id, key in self._replay_keys:
+            ReceiptFile(self._settings, record_id, key).remove()
+        for path in self._drafts:
+            mirror.remove(self._settings, path.relative_to(self._settings.store_path))
         blank_holders(self._settings.store_path / "budgets", names)
 
     def remove_damaged(self, names: Collection[str]) -> list[Path]:
-        """Delete the damaged parts of the spool in which an id, a name or the words appear, and give the others."""
+        """Erase the calls that were set aside and match, and the damaged bytes that may be of one that matches.
+
+        Gives the files of damaged bytes that stay.
+        """
+        spool = spool_folder(self._settings)
+        aside = [each for folder in {path.parent for path in damaged_copies(spool)} for each in segments(folder)]
+        for segment in aside:
+            calls = [item for item, _ in segment.read(0, segment.size) if not isinstance(item, Damage)]
+            if len(others := [call for call in calls if not self._matches(call)]) < len(calls):
+                if others:
+                    set_aside(spool, others)
+                segment.remove()
+        # No field can be told from the next, so a match may begin or end inside a word.
+        stems = [caseless(max(name.split("*"), key=len)) for name in (*self._ids, *names)]
         kept = []
-        for path in damaged_copies(spool_folder(self._settings)):
-            # No field can be told from the next, so a match may begin or end inside a word.
+        for path in [path for path in damaged_copies(spool) if path.suffix == ".bin"]:
             text = path.read_bytes().decode(errors="replace")
-            if any(each in text for each in (*self._ids, *names)) or self._has_phrases(_spaced(text), edge=""):
+            folded, spaced = caseless(text), " ".join(words_of(text))
+            has_phrases = [
+                each.is_in(text) or (each.is_indexed and " ".join(each.words) in spaced) for each in self._phrases
+            ]
+            if any(stem and stem in folded for stem in stems) or (has_phrases and all(has_phrases)):
                 path.unlink(missing_ok=True)
             else:
                 kept.append(path)
         return kept
 
-    def _tells(self, path: Path) -> bool:
-        data = path.read_bytes()
-        has_id = not self._ids.isdisjoint(_TOKEN.findall(data.decode(errors="replace")))
-        return has_id or self._has_phrases(_spaced(request_text(data)), edge=" ")
+    def _matches(self, call: Exchange) -> bool:
+        """The request is not parsed, since that may be what stopped the indexer."""
+        sources = {call.id, *sources_of(call)}
+        if not self._ids.isdisjoint(sources) or self._reach.forgotten(sources):
+            return True
+        if self._filter is None:
+            return False
+        record = read_exchange(replace(call, request=b"", response=b"", asked=None)).record
+        record = replace(record, user=record.user or next(users_in(call.request), None))
+        rest = Filter(tuple(term for term in self._filter.terms if term.field != "text" or term.negated))
+        text = text_of(call) if any(term.field == "text" for term in self._filter.terms) else ""
+        return rest.caseless().matches(record, text) and all(phrase.is_in(text) for phrase in self._reach.phrases)
 
-    def _has_phrases(self, text: str, edge: str) -> bool:
-        return bool(self._phrases) and all(f"{edge}{phrase}{edge}" in text for phrase in self._phrases)
+    def _unneeded_drafts(self) -> list[Path]:
+        """The archived texts that were never in the prompts folder, and that only erased records need."""
+        used = self._reach.templates()
+        drafts = [
+            (template.hash, path)
+            for template, path in (Archive(self._settings).drafts() if used or self._phrases else ())
+            if template.hash in used or self._has_phrases(template.text)
+        ]
+        needed = self._reach.needed({hash for hash, _ in drafts})
+        return [path for hash, path in drafts if hash not in needed]
+
+    def _tells(self, path: Path) -> bool:
+        ids = ids_in(path)
+        if not self._ids.isdisjoint(ids) or self._reach.forgotten(ids):
+            return True
+        return bool(self._phrases) and self._has_phrases(request_text(path.read_bytes()))
+
+    def _has_phrases(self, text: str) -> bool:
+        return bool(self._phrases) and all(phrase.is_in(text) for phrase in self._phrases)
+
+
+def ids_in(path: Path) -> set[str]:
+    """The records and findings that a finding or a journal names."""
+    with contextlib.suppress(FileNotFoundError):
+        return set(_ID.findall(path.read_text(encoding="utf-8", errors="replace")))
+    return set()
+
+
+def _lenders(path: Path) -> list[str]:
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        if (finding := msgspec.json.decode(path.read_bytes(), type=_Finding)).kind == "explain":
+            return _SHORT_ID.findall(" ".join([finding.result.compared_with or "", *finding.result.notes]))
+    return []
 
 
 def empty_spool(store: Store) -> Iterator[str]:
@@ -90,7 +178,3 @@ def empty_spool(store: Store) -> Iterator[str]:
             f"A gateway is holding {counted(len(left), 'file')} in {folder}, where the text may remain."
             " Resume or restart it, and run this again."
         )
-
-
-def _spaced(text: str) -> str:
-    return f" {' '.join(words_of(text))} "

@@ -3,8 +3,10 @@
 Bodies are scanned, not parsed: that gives byte offsets, and works on streams and on JSON that is cut short.
 """
 
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from playhead.wire.credentials import is_credential_header, is_placeholder, url_credentials
@@ -49,6 +51,14 @@ class Place(NamedTuple):
     start: int
     end: int
     secret: bool = True
+
+
+def users_in(request: bytes) -> Iterator[str]:
+    """The end users that a request's body names, found without parsing it."""
+    for field in string_fields(request):
+        if field.name in ("user", "userid", "safetyidentifier") and field.parent in ("", "metadata"):
+            with suppress(ValueError):
+                yield json.loads(b'"%b"' % request[field.start : field.end])
 
 
 def string_fields(body: bytes) -> Iterator[Field]:

@@ -6,10 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from playhead.exchange import stable_id
 from playhead.fixtures.document import VERSION_KEY, from_text
 from playhead.fixtures.fixture import Fixture
 from playhead.fixtures.sharing.shared import is_shared
-from playhead.formats.entries import Entry, Found, NoCall, Skipped, Unreadable, attempt, stable_id
+from playhead.formats.entries import Entry, Found, NoCall, Skipped, Unreadable, attempt
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.templates import Templates

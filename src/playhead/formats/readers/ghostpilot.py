@@ -8,8 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation, Media, Message, Text
-from playhead.exchange import Exchange, Labels
-from playhead.formats.entries import Entry, Found, Repeats, Skipped, Unreadable, attempt, stable_id
+from playhead.exchange import Exchange, Labels, stable_id
+from playhead.formats.entries import Entry, Found, Repeats, Skipped, Unreadable, attempt
 from playhead.formats.ghostpilot.late_prompts import LatePrompts
 from playhead.formats.ghostpilot.prompts import SystemPrompts
 from playhead.formats.ghostpilot.screenshots import image

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation, Message, Text
-from playhead.exchange import Labels, Origin, PromptUse
-from playhead.formats.entries import Entry, Found, Repeats, Skipped, Unreadable, attempt, stable_id
+from playhead.exchange import Labels, Origin, PromptUse, stable_id
+from playhead.formats.entries import Entry, Found, Repeats, Skipped, Unreadable, attempt
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.rebuild import rebuilt

@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from playhead.exchange import Exchange, Headers
+from playhead.exchange import Exchange, Headers, stable_id
 from playhead.formats.captured import captured
-from playhead.formats.entries import Entry, Found, Repeats, Skipped, Unreadable, attempt, stable_id
+from playhead.formats.entries import Entry, Found, Repeats, Skipped, Unreadable, attempt
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.times import microseconds

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 
 from playhead.conversation import Answer, ApiError, Conversation, Message, Other, Part, ToolCall
-from playhead.exchange import Exchange, Labels, PromptUse
-from playhead.formats.entries import Unreadable, stable_id
+from playhead.exchange import Exchange, Labels, PromptUse, stable_id
+from playhead.formats.entries import Unreadable
 from playhead.formats.rebuild import rebuilt
 from playhead.formats.spans import events, frameworks, genai, openinference
 from playhead.formats.spans.account import Account, merged

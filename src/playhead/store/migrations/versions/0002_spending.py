@@ -10,6 +10,20 @@ TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def upgrade() -> None:
+    summarised = sa.text("summary IS NOT NULL")
+    op.create_table(
+        "remains",
+        sa.Column("id", TEXT, primary_key=True),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+        sa.Column("summary", sa.LargeBinary),
+        sa.Index("ix_remains_summarised", "id", sqlite_where=summarised, postgresql_where=summarised),
+    )
+    op.create_table(
+        "withheld",
+        sa.Column("id", TEXT, primary_key=True),
+        sa.Column("started", sa.BigInteger, nullable=False, index=True),
+        sa.Column("traits", sa.LargeBinary, nullable=False),
+    )
     op.create_table(
         "spending",
         sa.Column("account", TEXT, primary_key=True),

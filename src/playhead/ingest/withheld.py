@@ -1,0 +1,203 @@
+"""Keep a tracer's span from bringing in the text of a call that was withheld or forgotten.
+
+Such a call leaves its `Traits`. A span that arrives later is compared with them, and one that came first is erased.
+"""
+
+import re
+import secrets
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import blake2b
+from operator import attrgetter
+
+import msgspec
+from sqlalchemy import Connection, delete, func, select
+
+from playhead.exchange import Exchange, Traits, stable_id
+from playhead.record import Record
+from playhead.store import erasure, exchanges, notes, schema
+from playhead.store.schema import withheld
+from playhead.store.sql import groups, insert_rows, look_up
+from playhead.store.summaries import unpack
+from playhead.wire.reading import read_exchange
+
+SPAN_FORMATS = ("otlp", "langfuse")
+SKEW_US = 10_000_000
+"""How far the application's clock may be from the gateway's."""
+ISSUER = re.compile(r"([A-Za-z]+[-_])?")
+"""How a response's id begins. A framework may put an id of its own, which begins another way, in its place."""
+
+_LONGEST_LEAD_US = 120_000_000
+"""How long before a call its span may begin, as one does that covers an SDK's retries."""
+_OPENING = 24
+"""How many characters of a text are compared, since a tracer may cut it short."""
+_OWED = "unscrubbed"
+_decode = msgspec.msgpack.Decoder(Traits).decode
+
+
+def is_span(exchange: Exchange) -> bool:
+    return exchange.source is not None and exchange.source.format in SPAN_FORMATS
+
+
+def stand_in(exchange: Exchange, *, has_record: bool) -> Exchange:
+    """What takes a withheld call's traits to the store. `has_record` says that its metadata is kept."""
+    _, answer, record = read_exchange(exchange)
+    traits = _traits(exchange, record, answer.id, has_record=has_record)
+    return Exchange(id=exchange.id, started_us=0, api=exchange.api, provider="", base_url="", path="", withheld=traits)
+
+
+def remember(connection: Connection, calls: Sequence[Traits]) -> None:
+    """Keep the traits of withheld calls, and erase the spans about them that are in the store already."""
+    if not (new := _insert(connection, calls)):
+        return
+    known, columns = _Known(new), schema.records.c
+    ends = columns.created + func.coalesce(columns.latency, 0) * 1000
+    for start, end in stretches((call.start, call.end) for call in new):
+        began = columns.created.between(start - _LONGEST_LEAD_US, end)
+        near = select(columns.seq).where(began, ends >= start, columns.source.in_(SPAN_FORMATS))
+        if twins := [seq for seq, span in _stored(connection, connection.scalars(near).all()) if known.has(span)]:
+            erasure.erase(connection, twins, "forgotten")
+            notes.put(connection, _OWED, secrets.token_hex(8).encode())
+
+
+def remember_stored(connection: Connection, seqs: Sequence[int]) -> None:
+    """Keep the traits of calls that the caller is about to forget."""
+    _insert(connection, [traits for _, traits in _stored(connection, seqs)])
+
+
+def about_withheld_calls(connection: Connection, batch: Iterable[Exchange]) -> set[str]:
+    """The ids of the spans in a batch that must stay out."""
+    spans = {each.id: each for each in batch if is_span(each)}
+    periods = [(each.started_us - SKEW_US, each.started_us + (each.latency_us or 0)) for each in spans.values()]
+    near = (
+        select(withheld.c.traits).where(withheld.c.started.between(start, end)) for start, end in stretches(periods)
+    )
+    if not (calls := [_decode(data) for query in near for data in connection.scalars(query)]):
+        return set()
+    known = _Known(calls)
+    return {id for id, each in spans.items() if known.has(_traits(each, read_exchange(each).record))}
+
+
+def known_ids(connection: Connection, ids: Iterable[str]) -> set[str]:
+    """Those whose traits are stored."""
+    return set(look_up(connection, withheld.c.id, withheld.c.started, ids))
+
+
+def scrub_owed(connection: Connection) -> bytes | None:
+    """A token, if spans were erased and their text is still in the store's pieces."""
+    return notes.get(connection, _OWED)
+
+
+def note_scrubbed(connection: Connection, token: bytes) -> None:
+    """The debt stays if more spans were erased since `scrub_owed` gave the token."""
+    connection.execute(delete(schema.notes).where(schema.notes.c.name == _OWED, schema.notes.c.data == token))
+
+
+class _Known:
+    """Withheld calls, arranged so that a span is compared with only a few of them."""
+
+    def __init__(self, calls: Iterable[Traits]) -> None:
+        self._calls = sorted(calls, key=attrgetter("start"))
+        self._longest = max(call.end - call.start for call in self._calls)
+        self._by_link: dict[object, list[Traits]] = defaultdict(list)
+        for call in self._calls:
+            for link in filter(None, (call.id, call.under, call.trace, *call.response_ids)):
+                self._by_link[link].append(call)
+
+    def has(self, span: Traits) -> bool:
+        first = bisect_left(self._calls, span.start - self._longest, key=attrgetter("start"))
+        during = self._calls[first : bisect_right(self._calls, span.end, key=attrgetter("start"))]
+        links = (span.id, span.under, span.trace, *span.response_ids)
+        linked = (call for link in links for call in self._by_link.get(link, ()))
+        return any(_tells_of(span, call) for calls in (during, linked) for call in calls)
+
+
+def _tells_of(span: Traits, call: Traits) -> bool:
+    def differ(name: str) -> bool:
+        ours, theirs = getattr(span, name), getattr(call, name)
+        return bool(ours and theirs and ours != theirs)
+
+    def agree(name: str) -> bool:
+        return bool(getattr(span, name)) and not differ(name) and bool(getattr(call, name))
+
+    # A span that a rule kept out may come in once the rule is lifted.
+    if span.id == call.id or span.embeds != call.embeds or (call.has_record and not span.whole):
+        return False
+    if call.under == span.id or span.under == call.id:
+        return True
+    overlaps = span.start <= call.end and call.start <= span.end
+    is_near = span.start - SKEW_US <= call.end and call.start <= span.end + SKEW_US
+    if not is_near or (call.is_span and (not overlaps or differ("trace") or span.under == call.under)):
+        return False
+    if not span.response_ids.isdisjoint(call.response_ids):
+        # Some local servers repeat their ids.
+        return not differ("answer") and (not differ("question") or (overlaps and not differ("user")))
+    if not span.issuers.isdisjoint(call.issuers) or any(map(differ, ("trace", "user", "answer"))):
+        return False
+    if agree("whole"):
+        return overlaps or agree("trace")
+    if differ("question"):
+        return overlaps and agree("answer") and agree("output_tokens") and agree("input_tokens")
+    is_alike = agree("question") or agree("answer") or (agree("input_tokens") and agree("output_tokens"))
+    return overlaps and is_alike and not differ("output_tokens")
+
+
+def _traits(exchange: Exchange, record: Record, response_id: str | None = None, *, has_record: bool = False) -> Traits:
+    labels, usage = exchange.labels, record.usage
+    question, answer = ("".join(text.split()).rstrip("….") for text in (record.preview.question, record.preview.answer))
+    ids = set(filter(None, (response_id, record.request_id)))
+    # A call that was reported with no duration may have been reported some time after it.
+    slack = SKEW_US if exchange.latency_us is None and not is_span(exchange) else 0
+    return Traits(
+        id=exchange.id,
+        start=exchange.started_us - slack,
+        end=exchange.started_us + (exchange.latency_us or slack),
+        under=labels.parent_span_id and stable_id("span", labels.trace_id, labels.parent_span_id),
+        trace=_digest(labels.trace_id, 8),
+        response_ids=frozenset(_digest(id, 8) for id in ids),
+        issuers=frozenset(_digest(f"{ISSUER.findall(id)[0]}:", 2) for id in ids),
+        user=_digest(record.user, 1),
+        question=_digest(question[:_OPENING], 2),
+        answer=_digest(answer[:_OPENING], 2),
+        whole=_digest(question + answer, 2),
+        input_tokens=None if usage.estimated else usage.input_tokens and min(abs(usage.input_tokens), 2**53),
+        output_tokens=None if usage.estimated else usage.output_tokens and min(abs(usage.output_tokens), 2**53),
+        embeds=exchange.api == "openai-embeddings",
+        is_span=is_span(exchange),
+        has_record=has_record,
+    )
+
+
+def _digest(text: str | None, size: int) -> bytes:
+    """Those of a name or a text are short, so that they tell calls of one moment apart but cannot identify it."""
+    return blake2b(text.encode(errors="replace"), digest_size=size).digest() if text else b""
+
+
+def _stored(connection: Connection, seqs: Sequence[int]) -> Iterator[tuple[int, Traits]]:
+    """The traits of the applications' calls among these records, leaving out any that are damaged."""
+    for group in groups(seqs):
+        envelopes = exchanges.envelopes(connection, group)
+        for seq, data in look_up(connection, schema.records.c.seq, schema.records.c.summary, envelopes).items():
+            if (record := unpack(data, Record)) and record.kind == "call":
+                yield seq, _traits(envelopes[seq], record)
+
+
+def _insert(connection: Connection, calls: Sequence[Traits]) -> list[Traits]:
+    """Gives those that are new."""
+    by_id = {call.id: call for call in calls}
+    known = known_ids(connection, by_id)
+    new = [call for id, call in by_id.items() if id not in known]
+    insert_rows(connection, withheld, [(call.id, call.start, msgspec.msgpack.encode(call)) for call in new])
+    return new
+
+
+def stretches(periods: Iterable[tuple[int, int]]) -> list[list[int]]:
+    """The stretches of time in which these periods lie, by any machine's clock."""
+    merged: list[list[int]] = []
+    for start, end in sorted((start - SKEW_US, end + SKEW_US) for start, end in periods):
+        if merged and start <= merged[-1][1]:
+            merged[-1][1] = max(merged[-1][1], end)
+        else:
+            merged.append([start, end])
+    return merged
