@@ -7,6 +7,9 @@ from decimal import Decimal
 
 import openai
 import pytest
+from typer.testing import CliRunner
+
+from playhead.cli import app
 
 from support.appraised import spool
 from support.replies import chat_reply, chat_stream, question
@@ -176,12 +179,81 @@ def test_replays_spend_too(project, provider):
     assert spent(project) == [2]
 
 
-def test_a_call_with_no_price_counts_nothing_and_is_reported_once(project, caplog):
-    set_budgets(project, {"limit_usd": 0.01})
+def test_a_call_with_no_price_counts_at_the_highest_known_price_and_is_reported_once(project, caplog):
+    set_budgets(project, {"limit_usd": 1.5})
     with project.gateway() as gateway:
-        assert statuses(gateway, 3, "unheard-of") == [200] * 3
+        assert statuses(gateway, 3, "unheard-of") == [200, 200, 402]
 
-    assert caplog.text.count("cannot count calls to 'openai/unheard-of'") == 1
+    assert caplog.text.count("'openai/unheard-of' has no price") == 1
+    [standing] = standings(project)
+    assert standing["estimated_usd"] == standing["spent_usd"]
+
+
+def test_a_budget_on_a_dated_name_stops_calls_to_its_alias(project, provider):
+    provider.replies(chat_reply("Hello", model="m-2026-08-06"))
+    set_budgets(project, {"where": "model:m-2026-08-06", "limit_usd": 1})
+    with project.gateway() as gateway:
+        assert statuses(gateway, 2) == [200, 402]
+
+
+PAID = ["/v1/images/generations", "/v1/completions", "/v1/responses/compact", "/v1beta/interactions", "/v1/batches"]
+PAID += ["/v1/audio/speech", "/v1/messages/batches", "/v1beta/models/m:embedContent", "/v1/threads/runs", "/v1/new"]
+FREE = ["/v1/messages/count_tokens", "/v1/responses/input_tokens", "/v1beta/models/m:countTokens", "/v1/files"]
+FREE += ["/v1/responses/resp_1/cancel", "/v1/moderations"]
+
+
+def test_a_spent_budget_stops_every_relayed_path_that_may_cost_money(project, provider):
+    provider.replies({})
+    set_budgets(project, {"limit_usd": 0})
+    key = {"authorization": "Bearer none"}
+    with project.gateway() as gateway:
+        assert {gateway.call({"model": "m"}, path, key).status for path in PAID} == {402}
+        assert provider.requests == []
+        assert {gateway.call({"model": "m"}, path, key).status for path in FREE} == {200}
+        assert gateway.get("/v1/models", key).status == 200
+
+
+def test_relayed_calls_count_by_their_usage_or_else_at_a_flat_rate(project, provider):
+    set_budgets(project, {"where": "model:m", "per": "user", "limit_usd": 1.5})
+    with project.gateway() as gateway, openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="none") as client:
+        provider.replies({"usage": {"prompt_tokens": 3, "completion_tokens": 10}})
+        for _ in range(2):
+            gateway.call({"model": "m", "prompt": "Hi", "user": "ann"}, "/v1/completions")
+        provider.replies({"data": []})
+        client.images.generate(model="m", prompt="A cat", n=2, user="bob")
+        with pytest.raises(openai.APIStatusError, match="402"):
+            client.images.edit(model="m", prompt="A cat", image=b"png", user="ann")
+        client.images.edit(model="small", prompt="A cat", image=b"png", user="ann")
+
+    assert spent(project) == [2, Decimal("0.5")]
+
+
+def test_a_background_call_counts_at_its_limit_until_its_result_is_fetched(project, provider):
+    set_budgets(project, {"limit_usd": 5})
+    asked = {"model": "m", "input": "Hi", "background": True, "max_output_tokens": 60}
+    queued = {"id": "resp_1", "object": "response", "model": "m", "status": "queued", "output": [], "usage": None}
+    with project.gateway() as gateway, openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="none") as client:
+        provider.replies(queued)
+        assert [gateway.call(asked, "/v1/responses").status for _ in range(2)] == [200, 402]
+        client.responses.retrieve("resp_1")
+        assert spent(project) == [6]
+        provider.replies(queued | {"status": "completed", "usage": {"input_tokens": 3, "output_tokens": 10}})
+        for _ in range(2):
+            client.responses.retrieve("resp_1")
+
+    assert spent(project) == [1]
+
+
+def test_judges_and_experiments_stop_at_a_spent_budget(project, provider):
+    set_budgets(project, {"where": "model:small", "limit_usd": 0})
+    judge = '[[evaluators]]\nname = "kind"\ntype = "judge"\nmodel = "openai/small"\nrubric = "Is it kind?"\n'
+    project.write("playhead.toml", (project.path / "playhead.toml").read_text() + judge)
+    with project.gateway() as gateway:
+        statuses(gateway, 1)
+    CliRunner().invoke(app, ["score", "last"])
+    assert "Budget" in CliRunner().invoke(app, ["replay", "last", "--model", "openai/small"]).output
+
+    assert [request.json["model"] for request in provider.requests] == ["m"]
 
 
 @pytest.mark.parametrize("broken", [".playhead", ".playhead/budgets", ".playhead/index.sqlite"])

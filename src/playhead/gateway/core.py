@@ -6,10 +6,12 @@ from typing import Self
 
 from playhead.exchange import Exchange, Headers
 from playhead.gateway.body import plain_body
+from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, decide
 from playhead.gateway.call import NOBODY, Call, Caller
 from playhead.gateway.counts import Counts
 from playhead.gateway.delivery import Delivery
 from playhead.gateway.headers import for_caller, for_provider, with_key
+from playhead.gateway.labels import labels_of
 from playhead.gateway.legs import Request
 from playhead.gateway.policy import Policy, files_behind
 from playhead.gateway.recorder import Recorder
@@ -48,6 +50,7 @@ class Gateway:
         await asyncio.sleep(0)
         await self.upstream.close()
         self.recorder.close()
+        self._policy.budgets.flush()
 
     @property
     def settings(self) -> Settings:
@@ -71,22 +74,47 @@ class Gateway:
         return await Delivery(self, policy, request, caller).run()
 
     async def pass_through(
-        self, method: str, name: str, path: str, headers: Headers, body: bytes, caller: Caller
+        self,
+        method: str,
+        name: str,
+        path: str,
+        headers: Headers,
+        body: bytes,
+        caller: Caller,
+        session: str | None = None,
     ) -> None:
-        """Relay a request to one of a provider's other endpoints. It is counted, but leaves no record."""
-        provider = self._policy.provider(name)
+        """Relay a request to one of a provider's other endpoints. It keeps to budgets, but leaves no record."""
+        policy, meter, admission = self._policy, None, Admission()
+        provider = policy.provider(name)
+        request = RelayedRequest(method, name, provider.base_url, path, body)
+        if policy.budgets and (request.may_cost or request.job):
+            if request.may_cost:
+                admission = await decide(policy.budgets.for_relayed(request, labels_of(headers, session)))
+            meter = RelayMeter(policy.budgets, admission, request, policy.settings.server.max_body_bytes)
         self.recorder.count_relayed(method, name, path)
         headers, path, _ = with_key(for_provider(headers), path, provider)
-        reply = await self.upstream.open(method, provider, path, headers, body)
+        reply = None
         try:
-            await caller.start(reply.status, for_caller(reply.headers))
+            reply = await self.upstream.open(method, provider, path, headers, body)
+            if meter:
+                meter.tape.start(reply.status, reply.headers)
+            await caller.start(reply.status, for_caller(reply.headers) + admission.headers)
             while not reply.finished:
-                await caller.send(await reply.read())
+                data = await reply.read()
+                if meter:
+                    meter.add(data, last=reply.finished)
+                await caller.send(data)
             await caller.end(b"")
-        except UpstreamFailure:
-            return
+        except UpstreamFailure as failure:
+            if meter:
+                meter.fail(failure.code)
+            if reply is None:
+                raise
         finally:
-            reply.close()
+            if meter:
+                meter.finish()
+            if reply:
+                reply.close()
 
     def _accept(self, settings: Settings) -> Settings:
         self._policy = Policy(self._adjust(settings) if self._adjust else settings)

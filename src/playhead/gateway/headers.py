@@ -7,6 +7,8 @@ from playhead.settings import ProviderSettings
 from playhead.wire.credentials import KEY_HEADERS, caller_key, is_placeholder, without_keys
 
 ID_HEADER = "x-playhead-id"
+GATEWAY_HEADER = "x-playhead-gateway"
+"""In the answer to /healthz, by which a client tells a gateway from a provider."""
 
 _HOP_BY_HOP = frozenset({
     "connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection",

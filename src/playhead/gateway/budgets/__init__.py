@@ -1,6 +1,16 @@
 """Limits on spending, which every process that uses a store keeps together. See docs/budgets.md."""
 
-from playhead.gateway.budgets.admission import Admission, Budgets
+from playhead.gateway.budgets.admission import Admission, Budgets, RelayMeter, decide, decide_blocking, refusal_by
+from playhead.gateway.budgets.costs import RelayedRequest
 from playhead.gateway.budgets.standing import Standing
 
-__all__ = ["Admission", "Budgets", "Standing"]
+__all__ = [
+    "Admission",
+    "Budgets",
+    "RelayMeter",
+    "RelayedRequest",
+    "Standing",
+    "decide",
+    "decide_blocking",
+    "refusal_by",
+]

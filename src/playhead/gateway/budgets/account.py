@@ -1,30 +1,34 @@
 """What the calls that match one filter have cost in one period."""
 
-import asyncio
 import logging
+import secrets
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from decimal import Decimal
 from hashlib import sha256
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
 
 from playhead.errors import PlayheadError
 from playhead.filters import Filter, Term
-from playhead.gateway.budgets.ledger import Charge, Ledger, remove_old_ledgers
+from playhead.gateway.budgets.ledger import Charge, Ledger, Total, oldest_kept, remove_old_ledgers
 from playhead.gateway.budgets.periods import Period
 from playhead.record import Record
 from playhead.settings import Settings
 
+if TYPE_CHECKING:
+    from playhead.gateway.budgets.fleet import FleetTotals, Updates
+
 log = logging.getLogger("playhead")
 
 _PATIENCE_S = 5
+_RETRY_S = 5
+_CALLS_NEAR_LIMIT = 20
 _NOTHING = Decimal(0)
-
-Totals = dict[str | None, Decimal]
 
 
 class Scope(NamedTuple):
@@ -40,68 +44,146 @@ class Scope(NamedTuple):
 
 
 class Account:
-    """Calls that end after it is made are counted from the ledger.
+    """Counts from the ledgers of this machine and the rest of its fleet. Thread-safe.
 
-    For earlier ones, the ledger lacks those made while there was no such budget, and the store lacks those that were
-    deleted or could not be recorded. So the larger of the two totals stands, and no call is counted twice.
+    The ledgers lack calls made while there was no such budget, and the store lacks those that were deleted or could not
+    be recorded. So for the time before the account was made, the larger of the two stands, and no call counts twice.
     """
 
-    def __init__(self, settings: Settings, scope: Scope, period: Period) -> None:
+    def __init__(self, settings: Settings, scope: Scope, period: Period, limits: Collection[Decimal]) -> None:
         self.period = period
-        self._settings = settings
-        self._scope = scope
+        self._settings, self._scope, self._limits = settings, scope, limits
         name = sha256(msgspec.json.encode(scope)).hexdigest()[:16]
         self._ledger = Ledger(settings.store_path / "budgets", name, period)
         self._made_us = time.time_ns() // 1000
-        self._stored: Totals = {}
-        self._earlier: Totals = defaultdict(Decimal)
-        self._later: Totals = defaultdict(Decimal)
-        self._unwritten: Totals = defaultdict(Decimal)
-        self._opening: asyncio.Task[None] | None = None
+        self._lock = threading.RLock()
+        self._in_ledger: dict[str | None, Total] = defaultdict(Total)
+        self._unwritten: dict[str | None, Total] = defaultdict(Total)
+        self._recorded_earlier: dict[str | None, Decimal] = defaultdict(Decimal)
+        self._stored: dict[str | None, Decimal] = {}
+        self._jobs: dict[str, Charge] = {}
+        self._dearest = _NOTHING
+        self._opened = threading.Event()
+        self._wait_until: float | None = None
+        self._retry_at: float | None = None
         self._faults: set[str] = set()
+        self._unwritten_id = secrets.token_hex(8)
+        self._changed: set[str | None] = set()
+        self._fleet_earlier: dict[str, dict[str, Total]] = {}
+        self._fleet: FleetTotals | None = None
+        if settings.store.database:
+            from playhead.gateway.budgets import fleet
 
-    async def refresh(self) -> None:
-        """Learn of new charges. The first time, that means all of the period so far, which is read off the loop."""
-        self._opening = self._opening or asyncio.create_task(self._open())
-        await asyncio.shield(self._opening)
+            oldest = oldest_kept(period.start)
+            self._fleet = fleet.FleetTotals(settings, self._ledger.path.stem, oldest, self._take_updates)
+
+    def refresh(self, holder: str | None, *, wait: bool) -> bool:
+        """Learn of new charges. False if that takes a wait which is not allowed.
+
+        The first calls wait for the store's total. In a fleet, those near a limit wait for the other machines' too.
+        """
+        if (patience := self._open()) > 0 and not self._opened.is_set():
+            if not wait:
+                return False
+            # A slow or locked store holds up no call for long: its total counts from when it arrives.
+            self._opened.wait(patience)
         self._read_ledger()
+        if fleet := self._fleet:
+            fleet.keep_current()
+            if not fleet.is_failing and (fleet.is_stale or self._is_near_limit(holder)):
+                if not wait:
+                    return False
+                fleet.catch_up()
+        return True
+
+    def total(self, holder: str | None) -> Total:
+        with self._lock:
+            total = self._in_ledger.get(holder, Total()) + self._unwritten.get(holder, Total())
+            earlier = self._recorded_earlier.get(holder, _NOTHING)
+            if self._fleet:
+                own = self._ledger.id, self._unwritten_id
+                total += self._fleet.total_of(holder, own)
+                earlier += self._fleet.total_of(holder, own, self._fleet_earlier).recorded
+            return total + Total(recorded=max(self._stored.get(holder, _NOTHING) - earlier, _NOTHING))
 
     def spent(self, holder: str | None) -> Decimal:
-        stored, earlier, later, unwritten = [totals.get(holder, _NOTHING) for totals in self._totals]
-        return max(stored, earlier) + later + unwritten
+        total = self.total(holder)
+        return total.recorded + total.estimated
 
     @property
     def holders(self) -> set[str | None]:
-        return set().union(*self._totals)
+        return {*self._stored, *self._in_ledger, *self._unwritten}
 
     def add(self, charge: Charge) -> None:
+        urgent = self._fleet is not None and (not self._opened.is_set() or self._is_near_limit(charge.holder, charge))
         try:
             self._ledger.append(charge)
         except OSError as error:
-            self._unwritten[charge.holder] += charge.usd
+            with self._lock:
+                self._count(charge, self._unwritten)
             self._report("share what this process spends", error)
+        if self._fleet:
+            self._fleet.keep_current(at_once=urgent)
+
+    def settle(self, job: str, usd: Decimal) -> None:
+        """Put a background call's cost in place of its estimate, if this machine counted one."""
+        self._read_ledger()
+        if (charge := self._jobs.get(job)) and charge.estimated != (rest := max(usd - charge.usd, _NOTHING)):
+            self.add(Charge(charge.ended_us, _NOTHING, charge.holder, rest, job))
 
     def load(self) -> None:
         """Read all that is known, however long that takes."""
         self._read_ledger()
         self._read_store()
+        self._opened.set()
 
-    @property
-    def _totals(self) -> tuple[Totals, ...]:
-        return self._stored, self._earlier, self._later, self._unwritten
+    def flush(self) -> None:
+        """Give the fleet this machine's last charges, if it can be reached."""
+        if self._fleet:
+            self._fleet.catch_up()
+            self._fleet.rest()
 
-    async def _open(self) -> None:
-        with self._surviving("remove old ledgers"):
-            remove_old_ledgers(self._ledger.path.parent, self.period.start)
-        await asyncio.to_thread(self._read_ledger)
-        # A slow or locked store holds up no call for long: its total counts from when it arrives.
-        counting = asyncio.get_running_loop().run_in_executor(None, self._read_store)
-        await asyncio.wait([counting], timeout=_PATIENCE_S)
+    def _is_near_limit(self, holder: str | None, charge: Charge | None = None) -> bool:
+        spent = self.spent(holder)
+        margin = _CALLS_NEAR_LIMIT * max(self._dearest, charge.usd + charge.estimated if charge else _NOTHING)
+        return any(0 < limit - spent <= max(margin, limit / 10) for limit in self._limits)
+
+    def _open(self) -> float:
+        """Have the period so far read in the background, again if that failed. Gives how long calls may wait for it."""
+        now = time.monotonic()
+        if self._wait_until is None or (self._retry_at and now > self._retry_at):
+            with self._lock:
+                if self._wait_until is None or self._retry_at:
+                    self._wait_until, self._retry_at = self._wait_until or now + _PATIENCE_S, None
+                    with self._surviving("remove old ledgers"):
+                        remove_old_ledgers(self._ledger.path.parent, self.period.start)
+                    threading.Thread(target=self.load, name="playhead-budgets", daemon=True).start()
+        return self._wait_until - now
 
     def _read_ledger(self) -> None:
-        with self._surviving("read what other processes spend"):
+        with self._lock, self._surviving("read what other processes spend"):
             for charge in self._ledger.news():
-                (self._earlier if charge.ended_us < self._made_us else self._later)[charge.holder] += charge.usd
+                self._count(charge, self._in_ledger)
+                if charge.ended_us < self._made_us:
+                    self._recorded_earlier[charge.holder] += charge.usd
+
+    def _count(self, charge: Charge, totals: dict[str | None, Total]) -> None:
+        estimated = charge.estimated
+        if charge.job:
+            # A result is written with the time of its call, and may be written by several processes.
+            earlier, self._jobs[charge.job] = self._jobs.get(charge.job), charge
+            if earlier and earlier.ended_us == charge.ended_us:
+                estimated -= earlier.estimated
+        totals[charge.holder] += Total(1, charge.usd, estimated)
+        self._dearest = max(self._dearest, charge.usd + charge.estimated)
+        self._changed.add(charge.holder)
+
+    def _take_updates(self) -> "Updates":
+        with self._lock:
+            self._read_ledger()
+            changed, self._changed = self._changed, set()
+            sources = (self._ledger.id or "", self._in_ledger), (self._unwritten_id, self._unwritten)
+            return {(id, holder): totals[holder] for id, totals in sources for holder in changed if holder in totals}
 
     def _read_store(self) -> None:
         # Imported here, so that a gateway without budgets never loads the database.
@@ -110,12 +192,21 @@ class Account:
         from playhead.store.statistics import spending
 
         during = Filter((*self._scope.filter.terms, Term("time", ">=", self.period.start, below=self.period.end)))
+        retry_at: float | None = time.monotonic() + _RETRY_S
         with self._surviving("count the calls in the store"), Store(self._settings) as store:
-            store.catch_up()
+            with self._surviving("count the calls in the spool"):
+                store.catch_up()
             with closing(Database(self._settings)) as database:
                 if database.exists():
                     with database.reading() as connection:
-                        self._stored = spending(connection, during.without_imports(), self._scope.per, self._made_us)
+                        stored = spending(connection, during.without_imports(), self._scope.per, self._made_us)
+                    if self._fleet is None or self._fleet.catch_up(_PATIENCE_S):
+                        retry_at = None
+                    with self._lock:
+                        self._stored, self._fleet_earlier = stored, self._fleet.copy() if self._fleet else {}
+                else:
+                    retry_at = None
+        self._retry_at = retry_at
 
     @contextmanager
     def _surviving(self, task: str) -> Iterator[None]:

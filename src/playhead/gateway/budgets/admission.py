@@ -1,26 +1,42 @@
 """Let a call through, divert it or stop it; and count what it cost."""
 
+import asyncio
 import logging
+import os
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
 
 from playhead import pricing
 from playhead.conversation import Conversation
-from playhead.exchange import Exchange
-from playhead.filters import parse_filter
+from playhead.exchange import Exchange, Labels
+from playhead.filters import Filter, parse_filter
+from playhead.gateway.budgets import costs
 from playhead.gateway.budgets.account import Account, Scope
-from playhead.gateway.budgets.forecast import forecasts, routed
+from playhead.gateway.budgets.costs import Amount, RelayedRequest
+from playhead.gateway.budgets.forecast import forecast_relayed, forecasts, routed
 from playhead.gateway.budgets.ledger import Charge
 from playhead.gateway.budgets.periods import period_at
 from playhead.gateway.budgets.standing import Standing, standing_of
 from playhead.gateway.call import Call, CallRefused
+from playhead.gateway.tape import Tape
 from playhead.prompts.placing import is_chat
 from playhead.record import Record
 from playhead.settings import Settings
 from playhead.wire.reading import read_exchange
 
 log = logging.getLogger("playhead")
+
+WARNING_HEADER = "x-playhead-warning"
+_MOST_MODELS = 1000
+
+# Each request that reports calls has budgets of its own, and should not open a connection to the fleet for them.
+_reporting_accounts: WeakValueDictionary[object, Account] = WeakValueDictionary()
 
 
 class Admission(NamedTuple):
@@ -30,72 +46,107 @@ class Admission(NamedTuple):
     warnings: tuple[str, ...] = ()
     scopes: frozenset[Scope] = frozenset()
     """Those that pay wherever the call goes, even if translation makes its record read otherwise."""
+    forecast: Record | None = None
+
+    @property
+    def headers(self) -> tuple[tuple[str, str], ...]:
+        return tuple([(WARNING_HEADER, ascii(warning)[1:-1]) for warning in self.warnings])
+
+
+Decision = Callable[[bool], Admission | None]
+"""Decides on one call, or raises CallRefused. Unless it is told that it may wait, it gives None in place of waiting."""
+
+
+async def decide(decision: Decision) -> Admission:
+    """Any waiting is done off the event loop."""
+    return decision(False) or await asyncio.to_thread(decide_blocking, decision)
+
+
+def decide_blocking(decision: Decision) -> Admission:
+    admission = decision(True)
+    assert admission is not None
+    return admission
+
+
+def refusal_by(reason: object) -> CallRefused:
+    message = f"{reason} Playhead did not send this call. Wait, or raise limit_usd in playhead.toml."
+    return CallRefused(402, "budget_exceeded", message)
 
 
 class Budgets:
-    """The budgets of one set of settings. Belongs to one event loop. A fault of the store fails no call."""
+    """The budgets of one set of settings. Safe across threads and `fork`. A fault of the store fails no call."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._budgets = [(each, Scope(parse_filter(each.where), each.period, each.per)) for each in settings.budgets]
         self._scopes = {scope for _, scope in self._budgets}
-        self._prices = pricing.book_of(settings) if self._budgets else None
-        self._accounts: dict[Scope, Account] = {}
+        self._prices = pricing.book_of(settings) if self._budgets else pricing.PriceBook()
+        self._accounts: dict[tuple[int, Scope], Account] = {}
+        self._served_as: dict[tuple[str | None, str | None], str] = {}
         self._logged: set[object] = set()
 
     def __bool__(self) -> bool:
         return bool(self._budgets)
 
     async def admit(self, call: Call, conversation: Conversation) -> Admission:
-        """Raises CallRefused if a spent budget blocks the call at any place that it may go to."""
-        routes = self._settings.routes
-        possible = forecasts(call, conversation, routes)
-        spent = await self._spent(possible)
+        return await decide(self.for_call(call, conversation))
+
+    def for_call(self, call: Call, conversation: Conversation) -> Decision:
+        """A call is refused if a spent budget blocks it at any place that it may go to."""
         # Another model's vectors cannot be compared with those that the application already holds.
-        diverting = next((standing for standing in spent if standing.to), None) if is_chat(call.api) else None
-        if diverting and diverting.to:
-            possible = routed(possible[0], routes[diverting.to])
-            spent = [diverting, *[standing for standing in await self._spent(possible) if not standing.to]]
-        if blocking := next((standing for standing in spent if standing.action == "block"), None):
-            message = f"{blocking} Playhead did not send this call. Wait, or raise limit_usd in playhead.toml."
-            raise CallRefused(402, "budget_exceeded", message)
-        return Admission(
-            downgrade=diverting.to if diverting else None,
-            warnings=tuple([str(standing) for standing in spent]),
-            scopes=frozenset(scope for scope in self._scopes if all(map(scope.filter.matches, possible))),
-        )
+        return partial(self._admit, forecasts(call, conversation, self._settings.routes), is_chat(call.api), False)
+
+    def for_relayed(self, request: RelayedRequest, labels: Labels) -> Decision:
+        """A job that does not name its model, such as a batch in a file, may use any."""
+        record = forecast_relayed(request, labels)
+        return partial(self._admit, [record], False, request.starts_job and not record.execution.resolved_model)
 
     def charge(self, admission: Admission, exchange: Exchange) -> None:
         """Count a finished call, so that the next one, in any process, is judged with it."""
-        if self._prices is None or exchange.status is None:
-            return
+        record = admission.forecast
         try:
             reading = read_exchange(exchange)
+            record = reading.record
+            if (served := record.execution.served_model) and len(self._served_as) < _MOST_MODELS:
+                self._served_as[record.execution.provider, record.execution.resolved_model] = served
+            if not admission.scopes and not any(scope.filter.matches(record) for scope in self._scopes):
+                return
+            amount = costs.cost_of_exchange(self._prices, exchange, reading)
         except Exception as error:  # A bug in reading must cost neither the reply nor its record.
-            log.warning("Budgets cannot count call %s: it could not be read (%s).", exchange.id, type(error).__name__)
-            return
-        record = reading.record
-        scopes = [scope for scope in self._scopes if scope in admission.scopes or scope.filter.matches(record)]
-        if not scopes:
-            return
-        _, cost = pricing.price_call(self._prices, exchange, reading)
-        if cost.usd:
-            ended_us = exchange.started_us + (exchange.latency_us or 0)
-            for scope in scopes:
-                self._account(scope, record.created_at).add(Charge(ended_us, cost.usd, scope.holder(record)))
-        elif cost.usd is None and record.outcome == "ok":
-            model = f"{exchange.provider}/{record.execution.resolved_model}"[:200]
-            self._log_once(model, f"Budgets cannot count calls to {model!r}: it has no price. Add it under [[prices]].")
+            log.warning(
+                "Budgets count an estimate for call %s: it is unreadable (%s).", exchange.id, type(error).__name__
+            )
+            amount = costs.cost_of_unreadable()
+        if record:
+            self._add(admission, record, amount, exchange.started_us + (exchange.latency_us or 0))
+
+    def charge_relayed(self, admission: Admission, request: RelayedRequest, status: int | None, reply: bytes) -> None:
+        """Count a call that leaves no record or, given a background call's result, correct its estimate."""
+        if admission.forecast:
+            amount = costs.cost_of_relayed(self._prices, request, status, reply)
+            self._add(admission, admission.forecast, amount, time.time_ns() // 1000)
+        elif (job := request.job) and (result := costs.cost_of_result(self._prices, request, reply)):
+            for scope in self._scopes:
+                self._account(scope, datetime.now(UTC)).settle(job, result.estimated)
 
     def charge_reported(self, record: Record) -> None:
         """Count a call that was made elsewhere and has just been stored.
 
         It is charged as of now, since an account that is open has read the store already.
         """
+        amount = costs.cost_of_record(self._prices, record)
         for scope in self._scopes:
-            if record.cost.usd and scope.filter.matches(record):
-                charge = Charge(time.time_ns() // 1000, record.cost.usd, scope.holder(record))
-                self._account(scope, record.created_at).add(charge)
+            if (amount.recorded or amount.estimated) and scope.filter.matches(record):
+                account = self._account(scope, record.created_at)
+                place = self._settings.store_path, self._settings.store.database, scope, account.period
+                charge = Charge(time.time_ns() // 1000, amount.recorded, scope.holder(record), amount.estimated)
+                _reporting_accounts.setdefault(place, account).add(charge)
+
+    def flush(self) -> None:
+        """Before the process ends, give the rest of a fleet its last charges."""
+        for (pid, _), account in list(self._accounts.items()):
+            if pid == os.getpid():
+                account.flush()
 
     def standings(self) -> list[Standing]:
         """Every allowance that is in use, or one for a budget that has none yet. This reads the store, and blocks."""
@@ -109,30 +160,102 @@ class Budgets:
             for holder in sorted(account.holders or {None}, key=account.spent, reverse=True)
         ]
 
-    async def _spent(self, possible: list[Record]) -> list[Standing]:
-        """The allowances that match any of these records and are used up."""
+    def _admit(self, possible: list[Record], can_divert: bool, any_model: bool, wait: bool) -> Admission | None:
+        if (spent := self._spent(possible, any_model, wait)) is None:
+            return None
+        diverting = next((standing for standing in spent if standing.to), None) if can_divert else None
+        if diverting and diverting.to:
+            possible = routed(possible[0], self._settings.routes[diverting.to])
+            if (spent := self._spent(possible, any_model, wait)) is None:
+                return None
+            spent = [diverting, *[standing for standing in spent if not standing.to]]
+        if blocking := next((standing for standing in spent if standing.action == "block"), None):
+            raise refusal_by(blocking)
+        paying = [scope for scope in self._scopes if all(map(_filter_of(scope, any_model).matches, possible))]
+        return Admission(
+            downgrade=diverting.to if diverting else None,
+            warnings=tuple([str(standing) for standing in spent]),
+            scopes=frozenset(paying),
+            forecast=possible[0],
+        )
+
+    def _spent(self, possible: list[Record], any_model: bool, wait: bool) -> list[Standing] | None:
+        """The allowances that match any of these records and are used up, or None if knowing that takes a wait."""
         record, found = possible[0], []
+        possible = [*possible, *filter(None, map(self._as_last_served, possible))]
         for budget, scope in self._budgets:
-            if not any(map(scope.filter.matches, possible)):
+            if not any(map(_filter_of(scope, any_model).matches, possible)):
                 continue
             account, holder = self._account(scope, record.created_at), scope.holder(record)
-            await account.refresh()
+            if not account.refresh(holder, wait=wait):
+                return None
             if account.spent(holder) >= budget.limit:
                 found.append(standing := standing_of(budget, account, holder))
                 self._log_once((budget, account.period, holder), f"{standing} It is now {standing.state}.")
         return found
 
+    def _as_last_served(self, record: Record) -> Record | None:
+        """A budget may name a model by the dated name that only replies reveal."""
+        route = record.execution
+        served = self._served_as.get((route.provider, route.resolved_model), route.resolved_model)
+        return (
+            None if served == route.resolved_model else replace(record, execution=replace(route, served_model=served))
+        )
+
+    def _add(self, admission: Admission, record: Record, amount: Amount, ended_us: int) -> None:
+        scopes = [scope for scope in self._scopes if scope in admission.scopes or scope.filter.matches(record)]
+        for scope in scopes if amount.recorded or amount.estimated else ():
+            charge = Charge(ended_us, amount.recorded, scope.holder(record), amount.estimated, amount.job)
+            self._account(scope, record.created_at).add(charge)
+        if scopes and amount.unpriced:
+            model = f"{record.execution.provider}/{record.execution.resolved_model}"[:200]
+            advice = "Add it under [[prices]], with rates of 0 if it is free."
+            self._log_once(model, f"{model!r} has no price, so budgets count a high estimate for it. {advice}")
+
     def _account(self, scope: Scope, moment: datetime) -> Account:
-        latest = self._accounts.get(scope)
+        # A forked child has its parent's accounts, but not their threads.
+        key = os.getpid(), scope
+        latest = self._accounts.get(key)
         if latest and latest.period.start <= moment < latest.period.end:
             return latest
-        account = Account(self._settings, scope, period_at(moment, scope.period))
+        limits = [budget.limit for budget, own in self._budgets if own == scope]
+        account = Account(self._settings, scope, period_at(moment, scope.period), limits)
+        if latest is None:
+            return self._accounts.setdefault(key, account)
         # A call that began before midnight is charged to a period that is over.
-        if latest is None or moment >= latest.period.end:
-            self._accounts[scope] = account
+        if moment >= latest.period.end:
+            self._accounts[key] = account
         return account
 
     def _log_once(self, subject: object, message: str) -> None:
         if subject not in self._logged:
             self._logged.add(subject)
             log.warning("%s", message)
+
+
+class RelayMeter:
+    """Watches the reply to a request that leaves no record, and charges for it once."""
+
+    def __init__(self, budgets: Budgets, admission: Admission, request: RelayedRequest, limit: int) -> None:
+        self.tape = Tape(limit)
+        self._charge: Callable[..., None] | None = partial(budgets.charge_relayed, admission, request)
+
+    def add(self, data: bytes, *, last: bool = False) -> None:
+        """Callers hang up at a stream's last event, so the charge is made before they get that."""
+        if self.tape.add(data).rstrip().endswith(b"data: [DONE]") or last:
+            self.finish()
+
+    def finish(self) -> None:
+        charge, self._charge = self._charge, None
+        if charge:
+            charge(self.tape.status, self.tape.body)
+
+    def fail(self, code: str) -> None:
+        """Only a provider that was still working on the call may charge for it."""
+        if self.tape.status is None and code != "upstream_timeout":
+            self._charge = None
+        self.finish()
+
+
+def _filter_of(scope: Scope, any_model: bool) -> Filter:
+    return Filter(tuple([term for term in scope.filter.terms if term.field != "model"])) if any_model else scope.filter

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from typing import cast
 
 from msgspec.structs import replace
 
 from playhead.conversation import Conversation
+from playhead.exchange import Labels
+from playhead.gateway.budgets.costs import RelayedRequest
 from playhead.gateway.call import Call
-from playhead.record import Execution, Prompt, Record
+from playhead.record import Api, Execution, Prompt, Record
 from playhead.settings.routes import RouteSettings
 from playhead.wire.scenario import fingerprint
 
@@ -38,6 +41,27 @@ def forecasts(call: Call, conversation: Conversation, routes: Mapping[str, Route
     if route := routes.get(call.route or (call.routable and model) or ""):
         found += routed(record, route)
     return found or [record]
+
+
+def forecast_relayed(request: RelayedRequest, labels: Labels) -> Record:
+    """The same for a request that leaves no record, so that a budget's filter can be tried on it."""
+    model = request.model
+    return Record(
+        id="",
+        created_at=datetime.now(UTC),
+        api="openai-responses" if "/responses/" in request.endpoint else cast(Api, "other"),
+        kind="call",
+        outcome="ok",
+        prompt=Prompt(hash=""),
+        execution=Execution(
+            requested_model=model, resolved_model=model, provider=request.provider, stream=request.is_stream
+        ),
+        session=labels.session,
+        user=labels.user or request.user,
+        release=labels.release,
+        scenario=labels.scenario,
+        tags=labels.tags,
+    )
 
 
 def routed(record: Record, route: RouteSettings) -> list[Record]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -13,14 +14,32 @@ from filelock import FileLock
 from playhead.gateway.budgets.periods import Period
 
 _KEPT_AFTER_ITS_PERIOD = timedelta(days=1)
+_HOLDER = re.compile(rb'[^,]*,[^,]*,("(?:[^"\\]|\\.)*+")')
 
 
 class Charge(msgspec.Struct, frozen=True, array_like=True):
-    """The cost of one call. `holder` is whose allowance it comes from, in a budget that has several."""
+    """The cost of one call: `usd` is in its record, and `estimated` in none.
+
+    `holder` is whose allowance it comes from, in a budget that has several. `job` names a background call, whose
+    estimate a later charge replaces.
+    """
 
     ended_us: int
     usd: Decimal
     holder: str | None
+    estimated: Decimal = Decimal(0)
+    job: str = ""
+
+
+class Total(msgspec.Struct, frozen=True, order=True):
+    """The sum of so many charges."""
+
+    charges: int = 0
+    recorded: Decimal = Decimal(0)
+    estimated: Decimal = Decimal(0)
+
+    def __add__(self, other: "Total") -> "Total":
+        return Total(self.charges + other.charges, self.recorded + other.recorded, self.estimated + other.estimated)
 
 
 _decode = msgspec.json.Decoder(Charge).decode
@@ -31,6 +50,8 @@ class Ledger:
 
     def __init__(self, folder: Path, name: str, period: Period) -> None:
         self.path = folder / f"{period.end:%Y-%m-%d}-{name}.ledger"
+        self.id: str | None = None
+        """What tells it from other machines' ledgers: the microsecond of its first charge, once that has been read."""
         self._offset = 0
 
     def append(self, charge: Charge) -> None:
@@ -60,7 +81,9 @@ class Ledger:
                 self._offset += len(line)
                 if line != b"\n":
                     with contextlib.suppress(ValueError):
-                        yield _decode(line)
+                        charge = _decode(line)
+                        self.id = self.id or str(charge.ended_us)
+                        yield charge
 
     def _write(self, line: bytes) -> None:
         # Appending is atomic everywhere but on Windows.
@@ -69,8 +92,13 @@ class Ledger:
             file.write(line)
 
 
+def oldest_kept(now: datetime) -> str:
+    """A ledger whose name sorts before this is no longer needed."""
+    return f"{now - _KEPT_AFTER_ITS_PERIOD:%Y-%m-%d}"
+
+
 def remove_old_ledgers(folder: Path, now: datetime) -> None:
-    oldest = f"{now - _KEPT_AFTER_ITS_PERIOD:%Y-%m-%d}"
+    oldest = oldest_kept(now)
     for path in folder.glob("*.ledger"):
         if path.name < oldest:
             path.unlink(missing_ok=True)
@@ -79,12 +107,12 @@ def remove_old_ledgers(folder: Path, now: datetime) -> None:
 
 def blank_holders(folder: Path, holders: Collection[str]) -> None:
     """Write over these names and keep their charges. No byte moves, since gateways go on reading and appending."""
-    endings = {msgspec.json.encode(holder) + b"]\n" for holder in holders}
+    names = {msgspec.json.encode(holder) for holder in holders}
     for path in folder.glob("*.ledger"):
         with path.open("rb") as lines, path.open("r+b") as file:
-            end = 0
+            start = 0
             for line in lines:
-                end += len(line)
-                if (ending := line.split(b",", 2)[-1]) in endings:
-                    file.seek(end - len(ending))
-                    file.write(b'""'.ljust(len(ending) - 2))
+                if (found := _HOLDER.match(line)) and found[1] in names:
+                    file.seek(start + found.start(1))
+                    file.write(b'""'.ljust(len(found[1])))
+                start += len(line)

@@ -25,6 +25,8 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     action: str
     to: str | None
     spent_usd: Decimal
+    estimated_usd: Decimal
+    """The part of `spent_usd` that is for calls whose cost no record holds."""
     limit_usd: Decimal
     state: State
     resets_at: datetime
@@ -33,14 +35,19 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
         whose = ""
         if self.per:
             whose = f" for {self.per} {self.holder[:100]!r}" if self.holder else f" for calls with no {self.per}"
+        estimate = ""
+        if self.estimated_usd:
+            estimate = f" Of that, ${self.estimated_usd.normalize():f} is estimated, for calls with no recorded cost."
         return (
             f"Budget {self.name!r}{whose} has spent ${self.spent_usd.normalize():f} of its"
             f" ${self.limit_usd.normalize():f} a {self.period}, and resets at {self.resets_at:%Y-%m-%d %H:%M} UTC."
+            f"{estimate}"
         )
 
 
 def standing_of(budget: BudgetSettings, account: Account, holder: str | None) -> Standing:
-    spent = account.spent(holder)
+    total = account.total(holder)
+    spent = total.recorded + total.estimated
     return Standing(
         name=budget.title,
         where=budget.where,
@@ -50,6 +57,7 @@ def standing_of(budget: BudgetSettings, account: Account, holder: str | None) ->
         action=budget.action,
         to=budget.to,
         spent_usd=spent,
+        estimated_usd=total.estimated,
         limit_usd=budget.limit,
         state="ok" if spent < budget.limit else _WHEN_SPENT[budget.action],
         resets_at=account.period.end,
