@@ -206,6 +206,11 @@ def test_an_aliased_model_needs_the_readers_own_map_or_a_choice(project, provide
         ({"message_count": 99_000_000}, [], "at most 20,000"),
         ({"tool_count": 99_000_000}, [], "at most 2,000"),
         ({"requested_output_limit": 9_000_000}, [], "Allow that with --max-cost"),
+        (
+            {"message_shapes": [{"role": "user", "content_kind": "text", "content_chars": 900_000}]},
+            ["--model", "openai/unpriced"],
+            "or use --force",
+        ),
         ({}, ["--max-cost", "0"], "The cap on cost is $0"),
         ({}, ["-n", "0"], "Choose a number from 1"),
         ({}, ["--set", "temperature=0"], "give only -n"),
