@@ -9,7 +9,7 @@ from playhead.fixtures.files import fixture_files, read_fixture
 from playhead.fixtures.fixture import Expect
 from playhead.wire.reading import read_exchange
 
-from support.project import KEY
+from support.project import KEY, Client
 from support.provider import free_port
 from support.replies import anthropic_stream, chat_stream, question
 from support.shared import real_traffic
@@ -145,3 +145,72 @@ def test_the_platforms_encoding_changes_nothing(project):
     done = project.spawn("promote", "last", "--to", "out", env=legacy)
     assert done.returncode == 0, done.stderr
     assert "α → é" in Path(done.stdout.strip()).read_text(encoding="utf-8")
+
+
+PASTED = "sk-proj-" + "a1B2c3D4" * 12
+PRIVATE_KEY = "-----BEGIN PRIVATE KEY-----\n{0}\n{0}x\nAbCdEf12==\n-----END PRIVATE KEY-----".format("MIIEv/+Q" * 8)
+
+
+def played(folder, *requests):
+    with playhead.recording(playback=folder, environment=False) as recording:
+        return [Client(recording.url).call(request).status for request in requests]
+
+
+@pytest.mark.parametrize(
+    ("secret", "part"),
+    [(PASTED, "a1B2"), (PRIVATE_KEY, "MIIEv"), ("postgres://app:hunter2hunter@db/x", "hunter2")],
+    ids=["key", "private key", "password"],
+)
+def test_a_pasted_secret_is_masked_and_the_fixture_still_plays_and_tests(project, provider, gateway, secret, part):
+    provider.streams(chat_stream("Revoke ", *[secret[at : at + 7] for at in range(0, len(secret), 7)]))
+    asked = question(f"Why does\n{secret} fail?", stream=True)
+    gateway.call(asked)
+    file = promoted(project, "--check", "contains:Revoke")
+
+    assert part not in file.read_text(encoding="utf-8")
+    assert played(file.parent, asked, question(f"Why does\n{secret} work?", stream=True)) == [200, 404]
+    project.cli("test", file.parent)
+    assert part not in provider.requests[-1].body.decode()
+
+
+def test_a_secret_that_only_the_answer_holds_is_masked(project, provider, gateway):
+    provider.streams(chat_stream("Use ", PASTED[:9], PASTED[9:30], PASTED[30:]))
+    gateway.call(question(stream=True))
+    assert "a1B2" not in promoted(project).read_text(encoding="utf-8")
+
+
+def test_base64_that_happens_to_look_like_a_key_is_left_whole(project, gateway):
+    data = "Q" * 80 + "-" + PASTED
+    gateway.call(question(data))
+    assert data in promoted(project).read_text(encoding="utf-8")
+
+
+def test_the_session_and_what_no_prompt_prints_are_left_out(project, gateway):
+    text = "Help {{ who.name }}.{% for d in docs[:1] %} {{ d.text }}{% endfor %}{% if note | default('') %}!{% endif %}"
+    project.write("prompts/help.md", text)
+    docs = [{"text": "Policy", "owner": "owner-7"}, {"text": "unread-7"}]
+    variables = {"who": {"name": "Ann", "email": "ann-7"}, "docs": docs, "plan": "plan-7", "note": ""}
+
+    def asking(**changes):
+        return question(playhead={"prompt": "help", "variables": variables | changes})
+
+    gateway.call(asking(), headers={"x-playhead-session": "session-7"})
+    file = promoted(project, "--check", "not:contains:sorry")
+
+    written = file.read_text(encoding="utf-8")
+    assert [word for word in ("ann", "owner", "unread", "plan", "session") if f"{word}-7" in written] == []
+    same, others = [asking(), asking(plan="other")], [asking(who={"name": "Bob"}), asking(note="now printed")]
+    assert played(file.parent, *same, *others) == [200, 200, 404, 404]
+    project.cli("test", file.parent)
+
+
+def test_a_variable_that_a_faulty_edit_dropped_is_kept_for_the_fix(project, provider, gateway):
+    good = "Answer from {{ policy }}."
+    for text in (good, "Answer."):
+        project.write("prompts/help.md", text)
+        gateway.call(question(playhead={"prompt": "help", "variables": {"policy": "thirty days"}}))
+    file = promoted(project, "--check", "not:contains:sorry")
+    project.write("prompts/help.md", good)
+
+    project.cli("test", file.parent)
+    assert "thirty days" in provider.requests[-1].body.decode()

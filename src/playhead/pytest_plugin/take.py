@@ -7,9 +7,9 @@ from playhead.errors import FixtureError
 from playhead.exchange import Exchange
 from playhead.fixtures.files import fixture_files, write_fixture
 from playhead.fixtures.fixture import Expect
-from playhead.fixtures.making import fixture_of
 from playhead.fixtures.playback import Deck, Library, Rules
 from playhead.fixtures.promote import warnings_of
+from playhead.fixtures.redaction import redacted_fixture
 from playhead.prompts.registry import Registry
 from playhead.pytest_plugin.marks import Options
 from playhead.pytest_plugin.summary import Notes
@@ -73,8 +73,7 @@ class Take:
         in_order = enumerate(sorted(self._live, key=lambda exchange: exchange.started_us), last + 1)
         new = {self._folder / f"{number:03}.json": exchange for number, exchange in in_order}
         for path, exchange in new.items():
-            template = self._prompts.by_hash(exchange.prompt.template_hash) if exchange.prompt else None
-            fixture = fixture_of(exchange, template=template.text if template else None)
+            fixture = redacted_fixture(exchange, self._prompts)
             write_fixture(fixture, path)
             notes.recorded[str(path)] = [
                 *warnings_of(fixture, read_exchange(exchange).record, Expect(), self._settings)
