@@ -406,3 +406,17 @@ def test_a_call_that_was_set_aside_goes_and_its_neighbour_stays(project):
     [file] = folder.glob("damaged/*.spool")
     file.rename(folder / "spool" / file.name)
     assert his.id in everything(project)
+
+
+def test_a_call_that_was_under_way_is_erased_when_it_arrives(project):
+    [secret] = spool(exchange(MARKER))
+    replay = exchange(MARKER, origin=Origin(kind="replay", replay_of=secret))
+    judge = exchange(MARKER, origin=Origin(kind="internal", sources=(replay.id,)))
+    playhead.forget(f"id:{secret}")
+
+    spool(replay, judge)
+
+    assert everything(project) == set()
+    playhead.prune()
+    assert holders(project) == []
+    project.cli("verify")

@@ -225,7 +225,8 @@ class Indexer:
                 stored = exchanges.stored_ids(connection, by_id)
                 cut = [(exchange, bodies) for exchange, bodies in cut if exchange.id not in stored]
                 derived = [by_id[exchange.id] for exchange, _ in cut]
-                numbered = dict(zip(exchanges.add(connection, self._bodies, cut), derived, strict=True))
+                numbers = exchanges.add(connection, self._bodies, cut)
+                numbered = dict(zip(numbers, derived, strict=True))
                 records.add(connection, {seq: each.row for seq, each in numbered.items()})
                 rollups.add(connection, (each.row for each in derived))
                 tags.add(connection, [(seq, tag) for seq, each in numbered.items() for tag in each.tags])
@@ -233,6 +234,9 @@ class Indexer:
                 for seq, each in numbered.items():
                     if each.later:
                         scores.put(connection, seq, each.later)
+                late = withheld.erase_late_calls(
+                    connection, {seq: each for seq, (each, _) in zip(numbers, cut, strict=True)}
+                )
                 withheld.remember(connection, [each.withheld for each in found if each.withheld])
                 if reached:
                     offsets.write(connection, *reached)
@@ -241,7 +245,7 @@ class Indexer:
         except BaseException:
             self._bodies.forget()
             raise
-        return {exchange.id for exchange, _ in cut}
+        return {exchange.id for exchange, _ in cut} - late
 
 
 def read_batch(segment: Segment, start: int) -> tuple[list[Exchange], int]:

@@ -1,4 +1,4 @@
-"""Keep a tracer's span from bringing in the text of a call that was withheld or forgotten.
+"""Keep a tracer's span, or a late replay, from bringing in the text of a call that was withheld or forgotten.
 
 Such a call leaves its `Traits`. A span that arrives later is compared with them, and one that came first is erased.
 """
@@ -7,14 +7,14 @@ import re
 import secrets
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 from operator import attrgetter
 
 import msgspec
 from sqlalchemy import Connection, delete, func, select
 
-from playhead.exchange import Exchange, Traits, stable_id
+from playhead.exchange import Exchange, Traits, sources_of, stable_id
 from playhead.record import Record
 from playhead.store import erasure, exchanges, notes, schema
 from playhead.store.schema import withheld
@@ -30,6 +30,8 @@ ISSUER = re.compile(r"([A-Za-z]+[-_])?")
 
 _LONGEST_LEAD_US = 120_000_000
 """How long before a call its span may begin, as one does that covers an SDK's retries."""
+_STILL_UNDER_WAY_US = 600_000_000
+"""A call that begins later than this after its source was forgotten comes from a copy, such as a fixture."""
 _OPENING = 24
 """How many characters of a text are compared, since a tracer may cut it short."""
 _OWED = "unscrubbed"
@@ -57,8 +59,29 @@ def remember(connection: Connection, calls: Sequence[Traits]) -> None:
         began = columns.created.between(start - _LONGEST_LEAD_US, end)
         near = select(columns.seq).where(began, ends >= start, columns.source.in_(SPAN_FORMATS))
         if twins := [seq for seq, span in _stored(connection, connection.scalars(near).all()) if known.has(span)]:
-            erasure.erase(connection, twins, "forgotten")
-            notes.put(connection, _OWED, secrets.token_hex(8).encode())
+            _erase(connection, twins)
+
+
+def erase_late_calls(connection: Connection, added: Mapping[int, Exchange]) -> set[str]:
+    """Erase the new calls that were under way when one of their sources was forgotten, and give their ids."""
+    made = {seq: sources for seq, each in added.items() if each.origin.kind != "call" and (sources := sources_of(each))}
+    columns, erased, late = schema.tombstones.c, dict[str, int](), []
+    for ids in groups(list(set[str]().union(*made.values()))):
+        query = select(columns.id, columns.erased).where(columns.id.in_(ids), columns.reason == "forgotten")
+        erased.update(connection.execute(query).all())
+    for seq, sources in made.items():
+        call = added[seq]
+        if any(call.started_us <= erased[id] + _STILL_UNDER_WAY_US for id in sources if id in erased):
+            erased[call.id] = call.started_us
+            late.append(seq)
+    if late:
+        _erase(connection, late)
+    return {added[seq].id for seq in late}
+
+
+def _erase(connection: Connection, seqs: Sequence[int]) -> None:
+    erasure.erase(connection, seqs, "forgotten")
+    notes.put(connection, _OWED, secrets.token_hex(8).encode())
 
 
 def remember_stored(connection: Connection, seqs: Sequence[int]) -> None:
@@ -85,12 +108,12 @@ def known_ids(connection: Connection, ids: Iterable[str]) -> set[str]:
 
 
 def scrub_owed(connection: Connection) -> bytes | None:
-    """A token, if spans were erased and their text is still in the store's pieces."""
+    """A token, if the indexer erased records and their text is still in the store's pieces."""
     return notes.get(connection, _OWED)
 
 
 def note_scrubbed(connection: Connection, token: bytes) -> None:
-    """The debt stays if more spans were erased since `scrub_owed` gave the token."""
+    """The debt stays if more records were erased since `scrub_owed` gave the token."""
     connection.execute(delete(schema.notes).where(schema.notes.c.name == _OWED, schema.notes.c.data == token))
 
 
