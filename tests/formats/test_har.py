@@ -5,8 +5,10 @@ from datetime import UTC, datetime
 
 import brotli
 import pytest
+from msgspec.structs import replace
 
 import playhead
+from playhead.record import Source
 
 from support.replies import chat_reply, chat_stream, question
 
@@ -189,7 +191,7 @@ def test_an_export_adds_nothing_to_its_own_store_and_is_whole_in_another(project
 
     assert (again.imported, again.already_there) == (0, 2)
     assert playhead.import_records(exported).imported == 2
-    assert kept() == before
+    assert kept() == [tuple(replace(each, source=Source(format="playhead")) for each in pair) for pair in before]
 
 
 @pytest.mark.slow

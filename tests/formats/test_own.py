@@ -8,6 +8,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
 import playhead
 from playhead.exchange import Asked, Exchange, Labels, Origin, PromptUse
@@ -22,6 +23,7 @@ from support.spooling import exchange
 SAMPLE = Path(__file__).parent / "data" / "export_1.jsonl"
 SCHEMA = json.loads((ROOT / "docs" / "export.schema.json").read_text(encoding="utf-8"))
 PRICE = '[[prices]]\nmodel = "m"\ninput = 3\noutput = 7\n'
+BUDGET = '[[budgets]]\nlimit_usd = 1\nperiod = "month"\n'
 CITES = '[[evaluators]]\nname = "cites"\ntype = "contains"\nterms = ["policy"]\n'
 TEMPLATE = "---\nversion: v1\nmodel: m\n---\nsystem:\nQuote the policy.\nuser:\n{{ question }}\n"
 ASK = {"playhead": {"prompt": "support", "variables": {"question": "Why?"}}}
@@ -61,8 +63,11 @@ def imported(lines, store=None):
 def assert_same(ids, other):
     with playhead.open_store() as store:
         for id in ids:
-            assert other.exchange(id) == store.exchange(id)
-            assert other.get(id) == store.get(id)
+            kept, record = store.exchange(id), store.get(id)
+            mark = kept.source or Source(format="playhead")
+            metadata = kept.metadata and replace(kept.metadata, source=mark)
+            assert other.exchange(id) == replace(kept, source=mark, metadata=metadata)
+            assert other.get(id) == replace(record, source=mark)
 
 
 def sample(**changes):
@@ -118,9 +123,8 @@ def test_every_field_comes_back_and_fits_the_schema(project, elsewhere):
     with playhead.open_store() as store:
         store.tag(plain.id, add="new", remove="old")
         store.add_scores(plain.id, [Score(name="judge", version="1", score=0.25, passed=False, reason="Curt.")])
-    playhead.export("is:replay", to="replays.jsonl")
-    other, lines = elsewhere(), lines_of("replays.jsonl") + exported()[-2:]
-    assert playhead.import_records("replays.jsonl", "out.jsonl", store=other).imported == len(lines) == 3
+    other, lines = elsewhere(), exported()
+    assert playhead.import_records("out.jsonl", store=other).imported == len(lines) == 3
     assert_same(ids, other)
     assert other.get(plain.id).cost.usd == Decimal("0.00013")
     assert lines[1]["record"] == project.json("show", plain.id)
@@ -160,6 +164,16 @@ def test_a_large_snapshot_is_written_once_and_its_lack_is_noted(project, elsewhe
 def test_a_call_keeps_its_price_row_that_this_release_does_not_have(project):
     imported([with_snapshot(sample(), '"model":"m"', '"model":"another"')])
     assert project.json("show")["cost"] == sample()["record"]["cost"]
+
+
+def test_a_teammates_calls_are_marked_and_spend_no_budget(project, elsewhere):
+    project.configure(PRICE)
+    spool(exchange(), exchange(source=Source(format="posted", live=True)))
+    other, there = elsewhere(BUDGET), ("--config", "elsewhere/playhead.toml")
+    imported(exported(), other)
+    assert [each["source"]["format"] for each in project.ls("is:imported", *there)] == ["posted", "playhead"]
+    assert project.ls("not:is:imported", *there) == []
+    assert Decimal(json.loads(project.cli("budgets", "--json", *there).stdout)["spent_usd"]) == 0
 
 
 def test_the_published_schema_is_in_step():
@@ -313,5 +327,9 @@ def test_all_real_traffic_goes_out_and_comes_back_the_same(project, provider, ga
     for line in lines[::10]:
         validator.validate(line)
     playhead.export(to="again.jsonl", store=other)
-    assert Path("again.jsonl").read_bytes() == Path("out.jsonl").read_bytes()
+    with playhead.open_store(project.write("third/playhead.toml", "")) as third:
+        playhead.import_records("again.jsonl", store=third)
+        assert_same(ids, third)
+        playhead.export(to="third.jsonl", store=third)
+    assert Path("third.jsonl").read_bytes() == Path("again.jsonl").read_bytes()
     assert playhead.export(to="all.zip").records == len(ids)

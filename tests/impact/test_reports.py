@@ -233,6 +233,11 @@ def test_the_command_writes_all_three_reports(project, provider):
     assert "<ins>nine</ins>" in markdown
     assert "<ins>nine</ins>" in html
     assert "<title>Rules</title>" in Page(html).text
+    project.cli("impact", "user:nobody", "--model", "nine", *files, expect=2)
+    assert [name for name in files[1::2] if (project.path / name).exists()] == []
+    mine = project.write("impact.md", "My notes")
+    project.cli("impact", "user:nobody", "--model", "nine", *files, expect=2)
+    assert mine.read_text() == "My notes"
 
 
 def test_every_report_says_each_thing_once(read):

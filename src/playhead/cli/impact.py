@@ -1,6 +1,7 @@
 """`playhead impact`."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,11 +28,13 @@ from playhead.cli.options import (
 from playhead.cli.output import display, progress, tell, write_json
 from playhead.cli.store import current_store
 from playhead.errors import PlayheadError
+from playhead.files import write_whole
 
 if TYPE_CHECKING:
     from playhead.experiments.impact.results import Impact
     from playhead.ingest.store import Store
 
+_REPORT_MARK = re.compile(rb"<title>Playhead impact: \w+</title>|\n<sub>Playhead: [^\n]*</sub>\s*\Z")
 _STANDARD_OUTPUT = "-"
 _BARE_VALUES = {"--judge": "", "--markdown": _STANDARD_OUTPUT}
 
@@ -151,17 +154,19 @@ def present(result: "Impact", store: "Store", *, markdown: str | None, html: Pat
 
 
 def _require_writable(path: Path) -> None:
-    """Found out before the calls are paid for."""
+    """Found out before the calls are paid for. An earlier report goes, so that it never stands for a failed run."""
     is_new = not os.path.lexists(path)
     with _writing(path):
         path.open("ab").close()
         if is_new:
             path.unlink()
+        elif path.is_file() and _REPORT_MARK.search(path.read_bytes()):
+            path.resolve().unlink()
 
 
 def _write(path: Path, text: str) -> None:
     with _writing(path):
-        path.write_text(text, encoding="utf-8")
+        write_whole(path, text.encode(), private=False)
     tell(f"Wrote {path}.")
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from playhead.cli.group import REFUSED
+from playhead.cli.group import CHECK_FAILED, REFUSED
 from playhead.cli.options import Config, Json
 from playhead.cli.output import progress, tell, write_json
 from playhead.cli.store import current_store
@@ -36,7 +36,7 @@ def import_(
     """Bring in recordings from Playhead or another tool.
 
     It reads Playhead's exports and fixtures, vcrpy cassettes, HAR, OTLP JSON, Langfuse traces, GhostPilot recordings
-    and Maester records, and knows each by its content. Importing twice adds nothing.
+    and Maester records, and knows each by its content. Importing twice adds nothing. Pruned records come back.
     """
     from playhead.formats.importing import UNKNOWN_FORMAT, import_records
     from playhead.server.process import collect_garbage_rarely
@@ -50,7 +50,15 @@ def import_(
         print(_summary(result))
     for line in _skips(result):
         tell(line)
-    if not (result.imported or result.already_there or result.withheld):
+    if result.restored:
+        tell("If a [[retention]] rule still matches the restored calls, the next prune removes them again.")
+    if result.not_restored:
+        tell(
+            f"Error: {counted(result.not_restored, 'pruned call')} could not be restored, because the copy is not what"
+            " this store held. Import an unedited export, under capture rules that keep as much as they did then."
+        )
+        raise typer.Exit(CHECK_FAILED)
+    if not (result.imported or result.already_there or result.restored or result.forgotten or result.withheld):
         is_unknown = all(skip.reason == UNKNOWN_FORMAT or not skip.fault for skip in result.skips)
         tell(
             f"Error: no model call was found. {_FORMATS if is_unknown else 'Mend what is named above, and try again.'}"
@@ -63,8 +71,12 @@ def _summary(result: "Imported") -> str:
     lines = [f"Imported {counted(result.imported, 'call')}" + (f" ({formats})." if formats else ".")]
     if result.rebuilt:
         lines.append(f"Rebuilt, not captured: {result.rebuilt:,}. `playhead show` lists what each lacks.")
+    if result.restored:
+        lines.append(f"Restored after pruning: {result.restored:,}.")
+    if result.forgotten:
+        lines.append(f"Forgotten, so they cannot come back: {result.forgotten:,}.")
     if result.already_there:
-        lines.append(f"Already in the store, or erased from it: {result.already_there:,}.")
+        lines.append(f"Already in the store: {result.already_there:,}.")
     if result.withheld:
         lines.append(f"Kept out by a capture rule: {result.withheld:,}.")
     if result.skipped:

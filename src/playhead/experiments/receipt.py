@@ -12,6 +12,7 @@ import msgspec
 
 from playhead.errors import StoreError
 from playhead.experiments.allowance import Spend
+from playhead.files import write_whole
 from playhead.record import Evaluation
 from playhead.settings import Settings
 
@@ -69,7 +70,7 @@ class ReceiptFile:
 
     def write(self, receipt: Receipt) -> None:
         with _reporting(self._path):
-            self._path.write_bytes(msgspec.json.encode(receipt))
+            write_whole(self._path, msgspec.json.encode(receipt))
 
 
 @contextlib.contextmanager

@@ -1,8 +1,8 @@
 """The way into the store for every call that did not come through the gateway or the client."""
 
 from collections import Counter
-from collections.abc import Iterable
-from functools import reduce
+from collections.abc import Iterable, Iterator
+from functools import cached_property, reduce
 
 import msgspec
 from msgspec.structs import replace
@@ -11,11 +11,13 @@ from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.formats.duplicates import Duplicates
 from playhead.formats.entries import Found, Skipped, Unreadable, skipped
+from playhead.formats.readers.own import unmarked
 from playhead.gateway.budgets import Budgets
 from playhead.gateway.keeping import CAPTURE_HEADER
 from playhead.ingest.capture import CaptureRules, asked_by, metadata_only, tightest
 from playhead.ingest.folder import prepare
 from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Beside
+from playhead.ingest.restoring import Fate, restore
 from playhead.ingest.snapshots import Snapshots, snapshot_of
 from playhead.ingest.store import Store
 from playhead.record import Capture
@@ -38,7 +40,12 @@ class Imported(msgspec.Struct, frozen=True, kw_only=True):
     formats: dict[str, int]
     """The imported, by format."""
     already_there: int
-    """In the store already, or once erased from it."""
+    restored: int
+    """Pruned from this store, and back in it."""
+    forgotten: int
+    """Erased by `forget`, or made from a call that was. They cannot come back."""
+    not_restored: int
+    """Pruned from this store, and still missing: the copy is not what the store held."""
     withheld: int
     """Kept out by a capture rule."""
     skipped: int
@@ -98,6 +105,9 @@ class Intake:
             rebuilt=counts["rebuilt"],
             formats=dict(self._formats.most_common()),
             already_there=counts["already_there"],
+            restored=counts["restored"],
+            forgotten=counts["forgotten"],
+            not_restored=counts["changed"],
             withheld=counts["withheld"],
             skipped=counts["skipped"],
             faults=counts["faults"],
@@ -154,6 +164,17 @@ class Intake:
                 raise StoreError(f"Cannot write to {settings.store_path}: {error.strerror}. Free some space.") from None
         return self._snapshot_id
 
+    def _originals(self, exchange: Exchange) -> Iterator[Exchange]:
+        """The forms in which this store may have held a call."""
+        yield from (unmarked(exchange), exchange)
+        # A file that names no snapshot got the one that was in force when it was first imported.
+        if exchange.snapshot == self._snapshot_id:
+            yield from (replace(exchange, snapshot=id) for id in self._earlier_snapshots)
+
+    @cached_property
+    def _earlier_snapshots(self) -> list[str]:
+        return Snapshots(self._store.settings.store_path).own_ids()
+
     def _flush(self) -> None:
         batch, self._batch, self._size = self._batch, [], 0
         if not batch:
@@ -165,11 +186,15 @@ class Intake:
         exchanges = [exchange for exchange, _ in batch if exchange.id not in twins]
         self._counts["already_there"] += len(batch) - len(exchanges)
         new = self._store.indexer.store(exchanges, beside=beside, slow_scores=self._live)
+        fates: dict[str, Fate] = {}
+        # An application that sends a call again does not mean to undo its pruning.
+        if not self._live and (known := [exchange for exchange in exchanges if exchange.id not in new]):
+            fates = restore(self._store.database, known, beside, self._originals)
         for exchange in exchanges:
             if self._live:
                 self.ids.append(exchange.id)
             if exchange.id not in new:
-                self._counts["already_there"] += 1
+                self._counts[fates.pop(exchange.id, "already_there")] += 1
                 continue
             new.remove(exchange.id)
             if self._budgets:

@@ -67,6 +67,10 @@ class Snapshots:
         """The bytes that the id is the hash of."""
         return self._read(id) or self._read(id, _IMPORTED)
 
+    def own_ids(self) -> list[str]:
+        """Those of the snapshots that were made from this store's settings."""
+        return [file.stem for file in self._folder.glob("*.json") if _ID.fullmatch(file.stem)]
+
     def may_run(self, id: str, definition: Definition, settings: Settings) -> bool:
         """An import must not run code or spend money: its functions and judges run only if the settings name them."""
         return not definition.slow or self._read(id) is not None or definition in definitions_of(settings)

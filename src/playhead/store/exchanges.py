@@ -1,7 +1,7 @@
 """Exchanges: stored once, and given back byte for byte."""
 
 import contextlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from typing import Any
@@ -17,7 +17,7 @@ from playhead.store import chain
 from playhead.store.bodies import Bodies, BodyWriter, read_request, read_response
 from playhead.store.compression import compress, decompress
 from playhead.store.schema import exchanges, pieces, tombstones
-from playhead.store.sql import highest, insert_rows, look_up, starts_with, storable
+from playhead.store.sql import delete_rows, highest, insert_rows, look_up, starts_with, storable
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Exchange).decode
@@ -35,7 +35,7 @@ class Erased(RecordNotFound):
 
 
 def stored_ids(connection: Connection, ids: Collection[str]) -> set[str]:
-    """Those that are stored or once were, so that an erased exchange never comes back."""
+    """Those that are stored or once were, so that an erased exchange is never indexed as a new one."""
     return {id for table in (exchanges, tombstones) for id in look_up(connection, table.c.id, table.c.seq, ids)}
 
 
@@ -57,6 +57,36 @@ def add(connection: Connection, writer: BodyWriter, batch: Sequence[tuple[Exchan
     if rows:
         chain.move_head(connection, chain.Head(numbers[-1], value))
     return numbers
+
+
+def with_digest(forms: Iterable[Exchange], digest: bytes) -> Exchange | None:
+    """The first of several forms of one exchange that has this digest. They must all have the same bodies."""
+    hashes = None
+    for form in forms:
+        hashes = hashes or (
+            sha256(form.request).digest(),
+            sha256(form.response).digest(),
+            sha256(form.asked.body).digest() if form.asked else None,
+        )
+        if chain.digest(_envelope(form), *hashes) == digest:
+            return form
+    return None
+
+
+def put_back(
+    connection: Connection,
+    writer: BodyWriter,
+    batch: Sequence[tuple[Exchange, Bodies]],
+    erased: Mapping[str, Row[Any]],
+) -> None:
+    """Store exchanges in place of their tombstones, which `erased` has by id. They must have the same digests."""
+    places = writer.write(connection, [bodies for _, bodies in batch])
+    rows = [
+        (erased[exchange.id].seq, exchange.id, *place, compress(_envelope(exchange)), erased[exchange.id].chain)
+        for (exchange, _), place in zip(batch, places, strict=True)
+    ]
+    insert_rows(connection, exchanges, rows)
+    delete_rows(connection, tombstones.c.seq, [row[0] for row in rows])
 
 
 def _envelope(exchange: Exchange) -> bytes:

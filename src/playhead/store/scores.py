@@ -1,6 +1,6 @@
 """Scores that come after a record is indexed. They sit beside it, and are merged into its summary."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -41,6 +41,14 @@ def put(connection: Connection, seq: int, given: Iterable[Score]) -> None:
             connection.execute(insert(scores), row)
     with rollups.following(connection, [seq]):
         merge(connection, [seq])
+
+
+def put_back(connection: Connection, later: Mapping[int, Iterable[Score]]) -> None:
+    """Give restored records their scores, which the rollups count already."""
+    for seq, given in later.items():
+        by_name = {score.name: score for score in given}
+        connection.execute(insert(scores), [_row(seq, score, pending=False) for score in by_name.values()])
+    merge(connection, list(later))
 
 
 def merge(connection: Connection, numbers: Sequence[int]) -> None:

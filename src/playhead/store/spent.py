@@ -1,5 +1,6 @@
 """What this month's pruned records cost, for budgets: a sum for each day and each set of labels a budget can name."""
 
+import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime, time
@@ -19,14 +20,23 @@ _name = schema.notes.c.name
 
 def keep(connection: Connection, seqs: Sequence[int], now: datetime) -> None:
     """Sum the costs of records that the caller is about to erase, in the same transaction."""
+    _add(connection, seqs, now, 1)
+
+
+def take_back(connection: Connection, seqs: Sequence[int], now: datetime) -> None:
+    """Cancel the sums of pruned records that the caller has just restored, since they count again themselves."""
+    _add(connection, seqs, now, -1)
+
+
+def _add(connection: Connection, seqs: Sequence[int], now: datetime, sign: int) -> None:
     first_day = now.date().replace(day=1)
     sums: dict[bytes, Decimal] = defaultdict(Decimal)
     for _, record in records.summaries(connection, seqs):
         if record.cost.usd and not record.imported and record.created_at.date() >= first_day:
-            sums[msgspec.json.encode(labels_of(record))] += record.cost.usd
+            sums[msgspec.json.encode(labels_of(record))] += sign * record.cost.usd
     if sums:
         kept = [replace(msgspec.json.decode(key, type=Record), cost=Cost(usd=usd)) for key, usd in sums.items()]
-        _write(connection, f"{_month_of(now)}{seqs[0]}", kept)
+        _write(connection, f"{_month_of(now)}{secrets.token_hex(8)}", kept)
 
 
 def expire(connection: Connection, now: datetime) -> None:

@@ -42,6 +42,11 @@ def remember(connection: Connection, thinning: Thinning, until_us: int) -> None:
     notes.put(connection, _NOTE, msgspec.json.encode(list(reach.items())))
 
 
+def reset(connection: Connection) -> None:
+    """For when every pruned record is back."""
+    notes.put(connection, _NOTE, b"[]")
+
+
 def has_thinned(database: Database) -> bool:
     return bool(_reach_in(database))
 

@@ -9,7 +9,7 @@ from playhead.alerts.forgetting import forget_in_alerts
 from playhead.errors import FilterError
 from playhead.filters import Filter, parse_filter
 from playhead.fleet.consume import drain_batches
-from playhead.ingest import mirror, withheld
+from playhead.ingest import forgotten, mirror, withheld
 from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
 from playhead.store import erasure, remains, rollups, spent
@@ -99,6 +99,9 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
             notes.append(f"No filter can be applied to the {counted(len(kept), 'file')} left in {kept[0].parent}.")
     if not dry_run:
         unfinished += traces.remove(names)
+        if filter:
+            with database.writing() as connection:
+                forgotten.remember(connection, filter)
         _unname(database, reach, names, marks)
         _erase(database, reach)
         unfinished += _scrub(store, progress)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Column, Connection, func, select
 
 from playhead.filters import Filter
+from playhead.ingest.phrases import Phrase, holding_all
 from playhead.record import Record
 from playhead.store import remains, spent
 from playhead.store.conditions import Caseless
@@ -16,7 +17,6 @@ from playhead.store.remains import Pruned, Remains
 from playhead.store.repeats import repeating
 from playhead.store.schema import HIDDEN, exchanges, records, tags, tombstones
 from playhead.store.sql import groups
-from playhead.upkeep.phrases import Phrase, holding_all
 
 _NAMES = ("scenario", "user", "session")
 _MARKS = ("release", "tag")

@@ -19,13 +19,13 @@ from playhead.filters.terms import caseless
 from playhead.gateway.budgets.ledger import blank_holders
 from playhead.ingest import mirror
 from playhead.ingest.folder import spool_folder
+from playhead.ingest.phrases import text_of
 from playhead.ingest.store import Store
 from playhead.prompts.archive import Archive
 from playhead.settings import Settings
 from playhead.spool import Damage, damaged_copies, segments, set_aside
 from playhead.store.text import request_text
 from playhead.text import counted, short_id
-from playhead.upkeep.phrases import text_of
 from playhead.upkeep.reach import Reach
 from playhead.wire.body_secrets import users_in
 from playhead.wire.reading import read_exchange

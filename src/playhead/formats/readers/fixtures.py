@@ -12,6 +12,7 @@ from playhead.fixtures.fixture import Fixture
 from playhead.fixtures.sharing.shared import is_shared
 from playhead.formats.entries import Entry, Found, NoCall, Skipped, Unreadable, attempt
 from playhead.formats.inputs.files import InputFile
+from playhead.formats.readers import own
 from playhead.formats.readers.reader import Context
 from playhead.formats.templates import Templates
 from playhead.formats.vetting import ID, vetted
@@ -35,7 +36,8 @@ def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterato
 
 def _found(templates: Templates, entry: Entry) -> Found:
     fixture = _fixture(entry.data)
-    exchange = replace(fixture.exchange(), source=fixture.source or _SOURCE)
+    is_captured = fixture.source is None or fixture.source.format == own.NAME
+    exchange = replace(fixture.exchange(), source=_SOURCE if is_captured else fixture.source)
     if not ID.fullmatch(exchange.id):  # It was written by hand.
         id = stable_id(NAME, exchange.id, exchange.started_us, exchange.request, exchange.response)
         exchange = replace(exchange, id=id)

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from playhead.errors import StoreError
+from playhead.exchange import Exchange
 from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.lines import (
@@ -25,7 +26,7 @@ from playhead.formats.templates import Templates
 from playhead.formats.vetting import check_cost, check_snapshot, converted, vetted
 from playhead.ingest.folder import prepare
 from playhead.ingest.snapshots import Snapshots, id_of, snapshot_of
-from playhead.record import Cost, Evaluation
+from playhead.record import Cost, Evaluation, Source
 from playhead.settings import Settings
 
 NAME = "playhead"
@@ -70,7 +71,7 @@ class Export:
 
     def found(self, entry: Entry) -> Found:
         line, beside = _parsed(entry.data)
-        exchange = vetted(restored(line.exchange))
+        exchange = _marked(vetted(restored(line.exchange)))
         faults = self._templates.offer(exchange, line.template.text, line.template.first_used) if line.template else ()
         self._templates.keep_for(exchange, beside.tags or ())
         if id := exchange.snapshot:
@@ -100,6 +101,21 @@ class Export:
             raise StoreError(f"Cannot write in {self._settings.store_path}: {error.strerror}.") from None
         self._is_here[id] = True
         return ()
+
+
+def _marked(exchange: Exchange) -> Exchange:
+    """The call as an imported one. One that was imported before is unchanged."""
+    return _with_source(exchange, replace(exchange.source, live=False) if exchange.source else Source(format=NAME))
+
+
+def unmarked(exchange: Exchange) -> Exchange:
+    """An imported call as the store that first recorded it held it."""
+    source = exchange.source
+    return _with_source(exchange, replace(source, live=True) if source and source.format != NAME else None)
+
+
+def _with_source(exchange: Exchange, source: Source | None) -> Exchange:
+    return replace(exchange, source=source, metadata=exchange.metadata and replace(exchange.metadata, source=source))
 
 
 def _parsed(data: Any) -> tuple[Line, _Beside]:
