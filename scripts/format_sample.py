@@ -1,4 +1,7 @@
-"""Writes tests/samples/VERSION: a small project in this release's stored formats, which every later one must open."""
+"""Writes tests/samples/VERSION: a small project in this release's stored formats, which every later one must open.
+
+Beside it goes VERSION-fleet: a batch that waits in a bucket for a worker, and the message that announces it.
+"""
 
 import argparse
 import contextlib
@@ -8,14 +11,21 @@ import shutil
 import sqlite3
 import sys
 import tempfile
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import playhead
+from playhead.fleet.announcements import announcement
+from playhead.ingest.batches import Batches
+from playhead.ingest.indexer import read_batch
+from playhead.settings import load_settings
+from playhead.spool import segments
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
+from support.fleet import bucket_in  # noqa: E402
 from support.project import KEY, Client, Project  # noqa: E402
 from support.provider import Provider  # noqa: E402
 from support.replies import anthropic_stream, chat_reply, chat_stream, question  # noqa: E402
@@ -75,17 +85,17 @@ def answer(request):
         request.reply(chat_reply("See the policy."))
 
 
+def note_call(calls, provider, gateway, name, body, **more):
+    before = len(provider.requests)
+    reply = gateway.call(body, **more)
+    calls[name] = {"id": reply.id, "request": provider.requests[before].body.decode(), "response": reply.body.decode()}
+    return reply.id
+
+
 def fill(project, provider):
     """Use the project as a user would, and give what its callers and its provider saw."""
     calls = {}
-
-    def call(gateway, name, body, **more):
-        before = len(provider.requests)
-        reply = gateway.call(body, **more)
-        calls[name] = {"id": reply.id, "request": provider.requests[before].body.decode()}
-        calls[name]["response"] = reply.body.decode()
-        return reply.id
-
+    call = partial(note_call, calls, provider)
     project.configure(SETTINGS)
     project.write("prompts/support.md", PROMPT)
     project.write("list.csv", "model,input,output\nbusy,1,2\n")
@@ -121,11 +131,46 @@ def fill(project, provider):
     return {"calls": calls, "records": records, "erased": erased, "head": head}
 
 
+def fill_bucket(project, provider):
+    """Upload a gateway's calls as its shipper does, and give what was seen and what a worker makes of them."""
+    calls = {}
+    call = partial(note_call, calls, provider)
+    project.configure(SETTINGS)
+    project.write("prompts/support.md", PROMPT)
+    with playhead.recording(environment=False) as recording:
+        gateway = Client(recording.url)
+        call(gateway, "streamed", question("Where is my parcel?", stream=True), headers={"x-playhead-user": "ann"})
+        call(gateway, "failed", question(model="busy"))
+        call(gateway, "prompted", ASK)
+        call(gateway, "anthropic", question("Any news?", stream=True), path="/v1/messages")
+        shutil.copytree("store", "shipping")
+    # Without the judge's score, which the recording has added by now and a worker adds only after indexing.
+    shutil.rmtree("store")
+    shutil.copytree("shipping", "store")
+    with playhead.open_store() as store:
+        records = [store.get(each["id"]).to_dict() for each in calls.values()]
+
+    project.configure('[store]\npath = "shipping"\nblobs = "s3://records"\n')
+    [segment] = segments(Path("shipping/spool"))
+    exchanges, end = read_batch(segment, 0)
+    name = f"{segment.path.stem}-{0:010}-{end:010}"
+    with bucket_in(project.path / "bucket") as variables:
+        os.environ.update(variables)
+        Batches(load_settings()).upload(name, exchanges)
+    Path("announcement.json").write_bytes(announcement(name))
+    for folder in ("store", "shipping", "prompts"):
+        shutil.rmtree(folder)
+    Path("playhead.toml").unlink()
+    return {"calls": calls, "records": records}
+
+
 def tidy(folder):
     """Leave only what is stored, in as few bytes as it takes."""
-    with contextlib.closing(sqlite3.connect(folder / "store/index.sqlite")) as database:
-        database.execute("VACUUM")
-    for pattern in ("**/*.lock", "**/.gitignore", "list.csv"):
+    for index in folder.glob("store/index.sqlite"):
+        with contextlib.closing(sqlite3.connect(index)) as database:
+            database.execute("VACUUM")
+    # The last three describe this machine's clock and disk.
+    for pattern in ("**/*.lock", "**/.gitignore", "list.csv", "store/clock.json", "store/heartbeat", "store/reserve"):
         for file in folder.glob(pattern):
             file.unlink()
     for file in folder.rglob("*"):
@@ -141,6 +186,11 @@ def main():
         sys.exit(f"{sample} exists. Raise the version in pyproject.toml or, if it is not released, add --replace.")
     os.environ.pop("PLAYHEAD_CONFIG", None)
     os.environ.update(TEST_KEY=KEY, no_proxy="*")
+    write(sample, fill)
+    write(sample.with_name(f"{sample.name}-fleet"), fill_bucket)
+
+
+def write(sample, fill):
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch), Provider() as provider:
         provider.answer = answer
         project = Project(Path.cwd(), provider.url)

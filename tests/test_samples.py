@@ -6,7 +6,9 @@ import shutil
 import sqlite3
 from pathlib import Path
 
+import msgspec
 import pytest
+import zstandard
 
 import playhead
 from playhead import record
@@ -14,20 +16,22 @@ from playhead.experiments import findings
 from playhead.fixtures import document
 from playhead.fixtures.cases import note
 from playhead.fixtures.sharing import aliases, shared
+from playhead.fleet.announcements import batch_named
 from playhead.formats import lines
-from playhead.ingest import snapshots
+from playhead.ingest import batches, snapshots
 from playhead.pricing import lists
 from playhead.server import tokens
 from playhead.spool import frames
 from playhead.store import schema
 
-from support.fleet import sql
+from support.fleet import bucket_in, sql
 from support.project import Client
 from support.spooling import exchange, spool
 
 pytestmark = pytest.mark.embedded
 
-SAMPLES = sorted((Path(__file__).parent / "samples").iterdir())
+FLEET_SAMPLES = sorted((Path(__file__).parent / "samples").glob("*-fleet"))
+SAMPLES = sorted(set((Path(__file__).parent / "samples").iterdir()) - set(FLEET_SAMPLES))
 AGAIN = "See 'Changing a stored format' in CONTRIBUTING.md."
 
 
@@ -93,6 +97,37 @@ def test_a_fixture_plays_and_an_export_imports(expected, project):
     assert playhead.import_records("export.jsonl").imported == 5
     with playhead.open_store() as store:
         assert store.request(call["id"]) == call["request"].encode()
+
+
+@pytest.mark.parametrize("sample", FLEET_SAMPLES, ids=lambda folder: folder.name)
+def test_a_worker_indexes_a_waiting_batch_whole(sample, project, monkeypatch):
+    expected = json.loads((sample / "expected.json").read_bytes())
+    bucket = shutil.copytree(sample / "bucket", project.path / "bucket")
+    # The worker's own settings have no prices, prompts or evaluators: all of those come from the bucket.
+    project.configure('[store]\nblobs = "s3://records"\n')
+    with bucket_in(bucket) as variables:
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        with playhead.open_store() as store:
+            name = batch_named((sample / "announcement.json").read_bytes())
+            batches.Batches(store.settings).index(name, store.indexer)
+            assert store.count() == len(expected["calls"]) == 4
+            for call in expected["calls"].values():
+                assert store.request(call["id"]) == call["request"].encode()
+                assert store.response(call["id"]) == call["response"].encode()
+            for then in expected["records"]:
+                # The mean is unknown while a judge has yet to score the call. Each score itself is compared.
+                del then["evaluation"]["reliability_score"]
+                assert known_then(json.loads(json.dumps(store.get(then["id"]).to_dict())), then) == then
+            assert [each.id for each in store.find("退款 version:v1")] == [expected["calls"]["prompted"]["id"]]
+        assert playhead.verify().ok
+    assert list((bucket / "batches").iterdir()) == []
+
+
+def test_the_current_format_of_a_batch_has_a_sample():
+    files = [file for sample in FLEET_SAMPLES for file in sample.glob("bucket/batches/*")]
+    formats = [msgspec.msgpack.decode(zstandard.decompress(file.read_bytes()))["format"] for file in files]
+    assert batches.FORMAT in formats, AGAIN
 
 
 def tables():

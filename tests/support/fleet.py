@@ -1,12 +1,14 @@
-"""A store in real PostgreSQL and S3, with a schema and a prefix of its own."""
+"""A store in real PostgreSQL and S3, with a schema and a prefix of its own; and a folder that stands in for S3."""
 
 import contextlib
 import os
 import sqlite3
 import uuid
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from playhead.settings import load_settings
 
+from support.provider import Provider
 from support.shared import needs
 
 ON_FLEET = os.environ.get("PLAYHEAD_TEST_STORE") == "fleet"
@@ -40,6 +42,48 @@ def fresh_store(monkeypatch):
     """The settings of [store]."""
     with fresh_database() as database:
         yield {"database": database, "blobs": fresh_blobs(monkeypatch)}
+
+
+@contextlib.contextmanager
+def bucket_in(folder):
+    """Serve a folder as the bucket `s3://records`, with as much of S3 as batches need. Gives the variables for it."""
+
+    def listing(prefix):
+        sizes = {
+            file.relative_to(folder).as_posix(): file.stat().st_size for file in folder.rglob("*") if file.is_file()
+        }
+        entry = "<Contents><Key>{}</Key><Size>{}</Size><LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
+        entries = [entry.format(key, size) for key, size in sorted(sizes.items()) if key.startswith(prefix)]
+        return f"<ListBucketResult>{''.join(entries)}</ListBucketResult>".encode()
+
+    def answer(request):
+        url = urlsplit(request.path)
+        file, query = folder / unquote(url.path).removeprefix("/records").lstrip("/"), parse_qs(url.query)
+        if "list-type" in query:
+            request.reply(listing(query.get("prefix", [""])[0]))
+        elif request.command == "POST":
+            key = request.body.decode().partition("<Key>")[2].partition("</Key>")[0]
+            (folder / key).unlink(missing_ok=True)
+            request.reply(f"<DeleteResult><Deleted><Key>{key}</Key></Deleted></DeleteResult>".encode())
+        elif request.command == "PUT":
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(request.body)
+            request.reply(b"", headers={"etag": '"0"'})
+        elif not file.is_file():
+            request.reply(b"<Error><Code>NoSuchKey</Code></Error>", 404)
+        elif request.command == "DELETE":
+            file.unlink()
+            request.reply(b"")
+        else:
+            data, headers = file.read_bytes(), {"etag": '"0"', "last-modified": "Thu, 01 Jan 2026 00:00:00 GMT"}
+            if wanted := request.headers["range"]:
+                first, last = map(int, wanted.removeprefix("bytes=").split("-"))
+                headers["content-range"], data = f"bytes {first}-{last}/{len(data)}", data[first : last + 1]
+            request.reply(data, 206 if wanted else 200, headers)
+
+    with Provider() as server:
+        server.answer = answer
+        yield S3_ACCESS | {"AWS_ENDPOINT_URL": server.url}
 
 
 def sql(*statements):

@@ -65,6 +65,32 @@ def test_without_rules_nothing_is_removed_and_it_says_so(project):
     assert remaining(project) == set(ids)
 
 
+def test_a_record_waits_until_an_alert_that_reads_records_has_counted_it(project):
+    alerts = '[[alerts]]\nname = "all"\n[[alerts]]\nname = "beta"\nwhere = "release:beta"\n'
+    project.configure(ALL_NOW + alerts)
+    watched, *_ = spool(aged(0.05, release="beta"), aged(0.2, release="beta"), aged(0.05, release="old"), aged(0.05))
+    project.cli("prune")
+    assert remaining(project) == {watched}
+
+
+def set_clock(monkeypatch, seconds_ahead, real=time.time):
+    monkeypatch.setattr(time, "time", lambda: real() + seconds_ahead)
+
+
+def test_a_clock_that_jumps_ahead_is_believed_only_once_it_has_stayed_there(project, monkeypatch):
+    project.configure('[[retention]]\nafter = "30d"\n')
+    _, young = spool(aged(40), aged(1))
+    assert len(remaining(project)) == 2
+    year = 365 * 86_400
+    for ahead in (year, year + 15, 0, year + 3600):
+        set_clock(monkeypatch, ahead)
+        project.cli("prune")
+        assert remaining(project) == {young}
+    set_clock(monkeypatch, year + 3600 + 601)
+    project.cli("prune")
+    assert remaining(project) == set()
+
+
 def test_a_session_is_kept_or_removed_whole(project):
     project.configure(f"{ALL_NOW}sample = 0.3")
     spool(*[aged(1, session=f"s{number % 40}") for number in range(120)])

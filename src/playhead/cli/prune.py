@@ -6,7 +6,6 @@ import typer
 
 from playhead.cli.options import Config, Json
 from playhead.cli.output import display, progress, tell, write_json
-from playhead.cli.store import current_store
 from playhead.text import counted, format_size
 
 if TYPE_CHECKING:
@@ -20,9 +19,11 @@ def prune(dry_run: DryRun = False, as_json: Json = False, config: Config = None)
 
     The first [[retention]] rule that matches a record decides. A record that none matches is kept.
     """
+    from playhead.ingest.store import open_store
     from playhead.upkeep import prune as pruning
 
-    with current_store(config) as store, progress("Pruning") as report:
+    # Pruning indexes the new calls itself, and goes on without them if the disk is full.
+    with open_store(config) as store, progress("Pruning") as report:
         done = pruning.prune(dry_run=dry_run, store=store, progress=report)
     if as_json:
         write_json(done)

@@ -3,12 +3,33 @@
 import contextlib
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-from playhead.spool import segments
+from playhead.spool import deleted_segments, segments
+from playhead.spool.manifests import lost_calls
 
 STALLED_AFTER_S = 10
 
 _HEARTBEAT = "heartbeat"
+
+
+class Indexing(NamedTuple):
+    error: str | None
+    """Why calls are not reaching the store, if they are not."""
+    lost: int
+
+
+def check_indexing(spool: Path, *, has_indexer: bool) -> Indexing:
+    """Without an indexer beside the gateway, calls wait for the next read, and that is no stall."""
+    try:
+        lost, error = sum(map(len, lost_calls(spool).values())), None
+        if has_indexer and (seconds := _stalled_for(spool)):
+            error = f"Calls have waited in the spool for {seconds} seconds, and none was indexed. See the server's log."
+        elif any(segment.is_sealed() for segment in deleted_segments(spool)):
+            error = "A spool file was deleted. Run `playhead verify` to see whether calls were lost."
+    except OSError:  # The recorder reports a folder that cannot be used.
+        return Indexing(None, 0)
+    return Indexing(error, lost)
 
 
 def note_progress(spool: Path) -> None:
@@ -17,16 +38,12 @@ def note_progress(spool: Path) -> None:
         spool.with_name(_HEARTBEAT).touch(mode=0o600)
 
 
-def stalled_for(spool: Path) -> int | None:
+def _stalled_for(spool: Path) -> int | None:
     """The seconds for which calls have waited with none being indexed or uploaded, if that is too long.
 
     An idle segment is soon sealed and then removed, so one that lasts either keeps getting calls or is not being read.
     """
-    try:
-        waiting = [segment.started for segment in segments(spool) if segment.size]
-    except OSError:  # The recorder reports a spool that cannot be used.
-        return None
-    since = min(waiting, default=time.time())
+    since = min((segment.started for segment in segments(spool) if segment.size), default=time.time())
     with contextlib.suppress(OSError):
         since = max(since, spool.with_name(_HEARTBEAT).stat().st_mtime)
     return int(seconds) if (seconds := time.time() - since) > STALLED_AFTER_S else None

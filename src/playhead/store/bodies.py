@@ -71,7 +71,7 @@ class _Remainder(Struct, frozen=True):
 
     link: int
     known: int
-    pieces: list[tuple[bytes, bytes]]
+    pieces: list[tuple[bytes, memoryview]]
 
 
 class BodyWriter:
@@ -112,8 +112,9 @@ class BodyWriter:
                 link, known = self._prefixes[prefix], count
                 break
         start, rest = request.ends[known - 1] if known else 0, []
+        whole = memoryview(request.data)
         for end in request.ends[known:]:
-            data, start = request.data[start:end], end
+            data, start = whole[start:end], end
             rest.append((sha256(data).digest()[:_HASH_BYTES], data))
         return _Remainder(link, known, rest)
 
@@ -136,10 +137,10 @@ class _Trie:
         self._last_link = highest(connection, links.c.id)
         self._piece_ids: dict[bytes, int] = look_up(connection, pieces.c.hash, pieces.c.id, hashes)
         self._link_ids: dict[tuple[int, int], int] = {}
-        self._new_pieces: list[tuple[int, bytes, bytes, str | None]] = []
+        self._new_pieces: list[tuple[int, bytes, bytes | memoryview, str | None]] = []
         self._new_links: list[tuple[int, int, int]] = []
 
-    def piece(self, digest: bytes, data: bytes, text: str | None = None) -> int:
+    def piece(self, digest: bytes, data: bytes | memoryview, text: str | None = None) -> int:
         if (piece := self._piece_ids.get(digest)) is None:
             piece = self._piece_ids[digest] = self._last_piece + len(self._new_pieces) + 1
             self._new_pieces.append((piece, digest, data, text))

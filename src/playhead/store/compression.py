@@ -14,7 +14,7 @@ class _Contexts(threading.local):
 _contexts = _Contexts()
 
 
-def compress(data: bytes) -> bytes:
+def compress(data: bytes | memoryview) -> bytes:
     return _contexts.compressor.compress(data)
 
 

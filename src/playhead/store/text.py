@@ -1,7 +1,10 @@
 """What there is to search for in a piece of a request, and in an answer."""
 
+import contextlib
 import json
 import re
+
+import msgspec
 
 from playhead.conversation import Answer, Reasoning, Refusal, ToolCall
 from playhead.exchange import Exchange
@@ -17,11 +20,17 @@ _PROTOCOL_KEYS = frozenset(
     | {"signature", "thought_signature", "thoughtSignature", "encrypted_content"}
     | {"max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "budget_tokens", "seed"}
 )
+_LARGE_PIECE = 1 << 16
+_decode_string = msgspec.json.Decoder(str).decode
 
 
-def request_text(piece: bytes) -> str:
+def request_text(piece: bytes | memoryview) -> str:
     """The strings and the longer numbers in a stretch of JSON, without keys or the protocol's own words."""
-    source = piece.decode(errors="replace")
+    if len(piece) > _LARGE_PIECE:
+        # A large piece is nearly always one string, and decoding that directly makes fewer copies of it.
+        with contextlib.suppress(ValueError):
+            return unescape_json(_decode_string(piece))
+    source = str(piece, errors="replace")
     if '"' not in source:
         return source
     values, key = [], ""
@@ -38,6 +47,8 @@ def searchable_answer(exchange: Exchange) -> str:
     """The `reply_text` of an exchange that has yet to be read. `exchange` needs no request."""
     try:
         return reply_text(exchange, read_exchange(exchange))
+    except MemoryError:
+        raise
     except Exception:
         return ""
 

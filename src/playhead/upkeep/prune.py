@@ -81,7 +81,8 @@ def prune(
         before = _size(database)
         if rules and database.exists():
             now = _trusted_now(database)
-            for verdicts in _sweep(database, Policy(rules, now), now, dry_run=dry_run, progress=progress):
+            policy = Policy(rules, now, opened.settings.alerts)
+            for verdicts in _sweep(database, policy, now, dry_run=dry_run, progress=progress):
                 matched.update(each.rule for each in verdicts)
                 removed.update(each.rule for each in verdicts if each.goes)
                 if stop.is_set():

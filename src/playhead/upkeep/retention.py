@@ -7,14 +7,18 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, exists, false, or_, select
 
 from playhead.filters import parse_duration, parse_filter
+from playhead.settings.alerts import AlertSettings
 from playhead.settings.retention import RetentionSettings
-from playhead.store.conditions import Caseless
+from playhead.store import rollups
+from playhead.store.conditions import Caseless, listed
 from playhead.store.records import microseconds
 from playhead.store.schema import PENDING, exchanges, records, scores
 from playhead.store.thinning import Thinning, lot
 
 _MICROSECOND = timedelta(microseconds=1)
 _LONGEST_WAIT_US = timedelta(days=1) // _MICROSECOND
+_ALERT_WAIT_US = timedelta(hours=3) // _MICROSECOND
+"""An alert counts the records of the last two hours themselves, and only then keeps their totals."""
 _LONGEST_AGE = timedelta(days=100_000)
 
 
@@ -31,14 +35,15 @@ class Verdict(NamedTuple):
 class Policy:
     """The rules, at one moment."""
 
-    def __init__(self, rules: Sequence[RetentionSettings], now: datetime) -> None:
+    def __init__(self, rules: Sequence[RetentionSettings], now: datetime, alerts: Sequence[AlertSettings]) -> None:
         self.thinnings = [
             Thinning(rule.where, tuple(each.where for each in rules[:at]), rule.sample or 0)
             for at, rule in enumerate(rules)
         ]
         self._filters = [Caseless(parse_filter(rule.where)) for rule in rules]
         may_match = [each.condition.label(None) for each in self._filters]
-        is_due = [_is_due(rule, microseconds(now)) for rule in rules]
+        is_counted = _awaits_alert(alerts, microseconds(now)).is_not(True)
+        is_due = [(_is_due(rule, microseconds(now)) & is_counted).label(None) for rule in rules]
         columns = (records.c.seq, records.c.created, records.c.kind, records.c.session, exchanges.c.id)
         self._query = select(*columns, *may_match, *is_due).join_from(
             records, exchanges, records.c.seq == exchanges.c.seq
@@ -62,7 +67,7 @@ class Policy:
 
 def _is_due(rule: RetentionSettings, now_us: int) -> ColumnElement[bool]:
     if rule.after is None:
-        return false().label(None)
+        return false()
     age_us = min(parse_duration(rule.after), _LONGEST_AGE) // _MICROSECOND
     cutoff, created, later = now_us - age_us, records.c.created, records.alias()
     goes_on = exists().where(later.c.session == records.c.session, later.c.created > cutoff)
@@ -72,4 +77,11 @@ def _is_due(rule: RetentionSettings, now_us: int) -> ColumnElement[bool]:
         (created <= cutoff)
         & or_(created <= cutoff - min(age_us, _LONGEST_WAIT_US), ~goes_on)
         & or_(created <= now_us - _LONGEST_WAIT_US, ~awaits_score)
-    ).label(None)
+    )
+
+
+def _awaits_alert(alerts: Sequence[AlertSettings], now_us: int) -> ColumnElement[bool]:
+    """Pruning keeps some kinds of call and not others, which an alert would take for a change in the traffic."""
+    filters = [parse_filter(alert.where).without_imports() for alert in alerts]
+    watched = [listed(each) for each in filters if not rollups.can_answer(each)]
+    return (records.c.created > now_us - _ALERT_WAIT_US) & or_(false(), *watched)

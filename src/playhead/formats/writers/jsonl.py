@@ -25,7 +25,7 @@ SUFFIX = ".jsonl"
 _LARGEST_REPEATED = 4096
 """A snapshot or template up to this size is on every line that names it, so that lines can be picked with jq."""
 
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder().encode_lines
 
 
 def write(records: Iterator[Record], store: Store, output: Output) -> None:
@@ -58,7 +58,7 @@ class Lines:
             snapshot=snapshot,
             template=template,
         )
-        return _encode(line) + b"\n"
+        return _encode([line])
 
     def _note(self, key: object, text: str) -> None:
         if len(text) > _LARGEST_REPEATED:
