@@ -5,8 +5,11 @@ import json
 from decimal import Decimal
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import playhead
+from playhead.wire.documents import unescape_json
 
 from support.replies import chat_reply, embeddings_reply, question, responses_reply
 
@@ -83,8 +86,13 @@ def test_checks_and_search_read_tool_arguments_and_unescaped_json(project, provi
     assert [each["id"] for each in project.ls('"Grüße you have"')] == [original]
 
 
+@given(st.text().filter(lambda text: "\\" not in text), st.booleans())
+def test_any_string_of_a_json_answer_is_read_as_its_value(text, in_list):
+    assert text in unescape_json(json.dumps([1, text] if in_list else {"answer": text}))
+
+
 def test_backslashes_in_prose_stay_as_they_are(project, provider):
-    provider.says(r'[Docs](x) say to open "C:\new\table".')
+    provider.says(r'[1] The docs say to open "C:\new\table".')
     record(project)
     project.cli("replay", "last", "--check", r"contains:C:\new\table")
 

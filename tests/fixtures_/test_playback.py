@@ -26,7 +26,7 @@ def playing(project, provider, gateway):
     def play():
         project.cli("promote", "--where", "since:1h", "--to", "fixtures")
         before = len(provider.requests)
-        with playhead.recording(playback="fixtures", environment=False) as running:
+        with playhead.recording(playback="fixtures", environment=False, allow_misses=True) as running:
             client = Client(running.url)
             client.running = running
             yield client
@@ -198,6 +198,11 @@ def test_a_miss_that_the_program_swallows_still_fails(project, gateway):
     project.cli(*run, PROGRAM.replace("sys.exit(7)", "pass"), expect=1)
     project.cli(*run, "pass", expect=1)
     project.cli(*run, PROGRAM.replace(', "Bye"', ","))
+    with (
+        pytest.raises(playhead.FixtureError, match="No fixture matches"),
+        playhead.recording(playback="fixtures", environment=False) as running,
+    ):
+        Client(running.url).call(question("Bye"))
 
 
 @contextlib.contextmanager

@@ -246,7 +246,7 @@ def imported_sizes(project):
 def ignored_patterns(project):
     project.configure("[fixtures]\nignore_patterns = ['(a|aa)+$']")
     playhead.promote(spool(exchange("aaaaa!")), "short")
-    with playhead.recording(playback="short", environment=False) as deck:
+    with playhead.recording(playback="short", environment=False, allow_misses=True) as deck:
         assert Client(deck.url).call(question("aaaaa!")).status == 200
         assert b"pattern" in Client(deck.url).call(question("a" * 200 + "!")).body
 

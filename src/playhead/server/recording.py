@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from playhead.errors import PlayheadError
+from playhead.errors import FixtureError, PlayheadError
 from playhead.evaluators import definitions_of
 from playhead.progress import Progress
 from playhead.record import Record
@@ -19,6 +19,7 @@ from playhead.server.threaded import serving
 from playhead.server.tokens import OwnerToken
 from playhead.settings import Settings, load_settings
 from playhead.settings.environment import pointed_at, stand_ins, variables_set, with_upstreams_from_environment
+from playhead.text import counted
 
 if TYPE_CHECKING:
     from playhead.fixtures.playback import Deck
@@ -132,6 +133,7 @@ def recording(
     session: str | None = None,
     environment: bool = True,
     playback: str | os.PathLike[str] | None = None,
+    allow_misses: bool = False,
 ) -> Iterator[Recording]:
     """Run a gateway on a free port, and record every call made through it.
 
@@ -140,6 +142,7 @@ def recording(
     block waits up to a minute for any judges and Python evaluators.
 
     With `playback`, a folder of fixtures or one file, calls are answered from there, and none is sent or recorded.
+    If a request had no fixture, the block raises `FixtureError` at its end, unless `allow_misses`.
     """
     settings, adjust = load_settings(config), with_upstreams_from_environment if environment else None
     deck = None
@@ -152,6 +155,11 @@ def recording(
         variables_set(running.environment if environment else {}),
     ):
         yield running
+    if running.misses and not allow_misses:
+        raise FixtureError(
+            f"Playback had no fixture for {counted(len(running.misses), 'request')}. "
+            f"Record the call and promote it, or pass allow_misses=True.\n{running.misses[0]}"
+        )
     if pending := settle_scores(running):
         log.warning("Scores still pending: %d. `playhead score` finishes them.", pending)
 

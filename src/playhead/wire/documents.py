@@ -20,7 +20,7 @@ _decode_strict = msgspec.json.Decoder().decode
 # The closing quote is optional, or an unclosed string would be scanned again from each quote that it holds.
 STRING = r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"?'
 _STRINGS = re.compile(STRING, re.DOTALL)
-_JSON_START = r'(?:\[\s*+)*+(?:\{\s*+"|(?<=[\[\s])["\d])'
+_JSON_START = r'(?:\[\s*+)*+(?:\{\s*+)?(?:"|(?:-?\d[\d.]*+|true|false|null|\}|\])\s*+,)'
 _JSON_STRETCH = re.compile(
     rf'\A\s*+(?=[\[{{]){_JSON_START}.*|\A\s*+"(?:[^"\\]|\\.)*+"\s*+\Z'
     rf"|^```(?i:json)?[ \t\r]*+\n[ \t]*+(?=[\[{{])(?:(?!\n```).)*+",
