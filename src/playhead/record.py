@@ -45,6 +45,7 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True):
     status: int | None = None
     error_code: str | None = None
     latency_ms: float | None = None
+    error_message: str | None = None
 
 
 class Execution(msgspec.Struct, frozen=True, kw_only=True):

@@ -5,14 +5,18 @@ import http.client
 import json
 import queue
 import threading
+import time
 import zlib
 
 import brotli
+import openai
 import pytest
 import zstandard
 
+import playhead
+
 from support import replies
-from support.project import CHAT, KEY, eventually
+from support.project import CHAT, KEY, eventually, kill_all
 from support.provider import free_port
 from support.replies import DONE, chat_chunk, chat_reply, chat_stream, question
 
@@ -190,6 +194,7 @@ def test_a_reply_shorter_than_its_length_is_interrupted(gateway, provider):
     assert only_record(gateway)["outcome"] == "interrupted"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "events"),
     [
@@ -210,6 +215,76 @@ def test_a_call_is_on_record_by_its_terminal_event_though_the_provider_lingers(g
     reply.close()
     connection.close()
     assert only_record(gateway)["response"]["text"] == "Hello"
+
+
+LATE_USAGE = replies.event({"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 2}})
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize("caller", ["reads on", "hangs up", "in process"])
+def test_bytes_long_after_the_terminal_event_are_kept_and_hold_nobody_up(project, gateway, provider, caller):
+    has_terminal, events = threading.Event(), [chat_chunk({"content": "Hello"}, "stop"), DONE]
+
+    def chunks():
+        yield from events
+        assert has_terminal.wait(20)
+        time.sleep(0.6)
+        yield LATE_USAGE
+
+    provider.streams(chunks())
+    if caller == "in process":
+        with playhead.http_client() as client, client.stream("POST", provider.url + CHAT, content=STREAM) as reply:
+            for data in reply.iter_raw():
+                if data.endswith(DONE):
+                    has_terminal.set()
+    elif caller == "hangs up":
+        with openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="none") as client:
+            assert len(list(client.chat.completions.create(**question(stream=True)))) == 1
+        has_terminal.set()
+    else:
+        _, reply = open_stream(gateway)
+        read_until(reply, DONE)
+        has_terminal.set()
+        assert reply.read() == LATE_USAGE
+    record = gateway.record()
+    assert gateway.get("/api/records/last/response").body == b"".join(events) + LATE_USAGE
+    assert (record["outcome"], record["usage"]["input_tokens"], record["notes"]) == ("ok", 7, [])
+    assert (len(project.ls()), list(project.path.glob(".playhead/drafts/*"))) == (1, [])
+
+
+@pytest.mark.slow
+def test_a_gateway_killed_while_the_provider_lingers_has_lost_nothing_that_its_caller_had(project, provider):
+    def answer(request):
+        request.stream(chat_stream("Hello"), end=False)
+        request.caller_left()
+
+    provider.answer = answer
+    with project.serve() as gateway:
+        _, reply = open_stream(gateway)
+        read_until(reply, DONE)
+        kill_all(gateway.process)
+    record = project.json("show", reply.headers["x-playhead-id"])
+    assert (record["outcome"], record["response"]["text"], len(record["notes"])) == ("ok", "Hello", 1)
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize("in_process", [False, True])
+def test_a_marker_echoed_from_the_request_does_not_end_the_stream(gateway, provider, in_process):
+    created, *rest = replies.responses_stream("Hel", "lo")
+
+    def chunks():
+        yield created.replace(b'"usage"', b'"metadata": {"type": "error", "a": {"type": "response.done"}}, "usage"')
+        time.sleep(0.7)
+        yield from rest
+
+    provider.streams(chunks())
+    if in_process:
+        with playhead.http_client() as client:
+            client.post(f"{provider.url}/v1/responses", content=STREAM)
+    else:
+        gateway.call(STREAM, "/v1/responses")
+    record = gateway.record()
+    assert (record["outcome"], record["response"]["text"], record["notes"]) == ("ok", "Hello", [])
 
 
 def test_an_answer_that_quotes_the_terminal_event_is_not_cut_there(gateway, provider):

@@ -86,12 +86,30 @@ def test_a_503_fails_over_and_no_key_crosses(route, gateway, provider, backup):
         lambda request: request.hang_up(),
         lambda request: request.stream([], end=False),
         lambda request: request.stream([event(OVERLOADED)]),
+        lambda request: request.stream([event({"error": {"code": "insufficient_quota"}})]),
+        lambda request: request.stream([chat_chunk(finish="error")]),
+        lambda request: request.reply(b"<html>Sign in</html>", 200, {"content-type": "text/html"}),
+        lambda request: request.reply({"code": 500, "msg": "No such path"}),
     ],
 )
 def test_any_failure_before_output_fails_over(route, gateway, provider, backup, fail):
     provider.answer = fail
     backup.streams(chat_stream("Hello"))
     assert gateway.call(SMART | {"stream": True}).body == b"".join(chat_stream("Hello"))
+
+
+def test_a_failover_keeps_the_failed_targets_message_without_its_key(route, project, gateway, provider):
+    provider.replies({"error": {"message": f"The key {KEY} has expired."}}, 401)
+    record = gateway.record(gateway.call(SMART).id)
+    said = f"The key {'*' * len(KEY)} has expired."
+    assert [each["error_message"] for each in record["execution"]["attempts"]] == [said, None]
+    assert "has expired." in project.cli("show", "last").stdout
+
+
+def test_a_call_kept_as_metadata_keeps_no_failed_targets_message(route, gateway, provider):
+    provider.replies({"error": {"message": "Cannot answer: Hi"}}, 503)
+    record = gateway.record(gateway.call(SMART, headers={"x-playhead-capture": "metadata"}).id)
+    assert [each["error_message"] for each in record["execution"]["attempts"]] == [None, None]
 
 
 def test_a_bad_request_is_the_callers_to_mend(route, gateway, provider, backup):

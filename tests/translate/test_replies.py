@@ -136,6 +136,37 @@ def test_a_reply_that_is_unreadable_or_cut_short_is_a_bad_gateway(provider, call
     assert {status for _, status, _ in errors_of_others(callers, CHAT)} == {502}
 
 
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize(
+    ("source", "body", "wanted"),
+    [
+        (CHAT, chat_reply("Hel", finish="error"), 502),
+        (ANTHROPIC, anthropic_reply("Hel", stop="schema_enforcement_failed"), 422),
+        (GEMINI, gemini_reply("Hel", finish="MALFORMED_FUNCTION_CALL"), 422),
+    ],
+)
+def test_an_answer_that_its_provider_calls_failed_is_an_error(provider, callers, source, body, wanted):
+    provider.replies(body)
+    assert {status for _, status, _ in errors_of_others(callers, source)} == {wanted}
+
+
+@pytest.mark.parametrize(
+    ("source", "body"),
+    [
+        (GEMINI, gemini_reply("Hel", finish="CONTINUATION")),
+        (ANTHROPIC, anthropic_reply("Hel", stop="server_timeout")),
+        (
+            RESPONSES,
+            replies.responses_reply("Hel", status="incomplete") | {"incomplete_details": {"reason": "steered"}},
+        ),
+    ],
+)
+def test_an_unfinished_answer_reaches_the_caller_as_cut_short(provider, gateway, source, body):
+    provider.replies(body)
+    [choice] = gateway.call(question(model=source)).json["choices"]
+    assert (choice["message"]["content"], choice["finish_reason"]) == ("Hel", "length")
+
+
 def test_calls_without_ids_get_ones_that_differ_within_a_turn_and_between_turns(provider, gateway):
     parts = [{"functionCall": {"name": "look", "args": {}}}] * 2
     provider.replies({"candidates": [{"content": {"parts": parts}, "finishReason": "STOP"}]})

@@ -172,6 +172,52 @@ def test_a_stream_that_ends_early_is_interrupted_and_its_counts_are_not_final(re
     assert tokens in (None, record["usage"]["input_tokens"])
 
 
+@pytest.mark.parametrize(
+    ("path", "reason", "outcome"),
+    [
+        (CHAT, "error", "error"),
+        (CHAT, "insufficient_system_resource", "error"),
+        (CHAT, "function_call_filter: MALFORMED_FUNCTION_CALL", "error"),
+        (CHAT, "a_hosts_own_word", "ok"),
+        (MESSAGES, "schema_enforcement_failed", "error"),
+        (MESSAGES, "server_timeout", "interrupted"),
+        (MESSAGES, "pause_turn", "ok"),
+        (RESPONSES, "cancelled", "interrupted"),
+        (GEMINI, "CONTINUATION", "interrupted"),
+        *[(GEMINI, reason, "error") for reason in ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "OTHER")],
+        (GEMINI, "LANGUAGE", "ok"),
+    ],
+)
+def test_a_finish_reason_that_reports_a_failure_is_not_a_good_answer(record_of, path, reason, outcome):
+    reply = {
+        CHAT: chat_reply("Hel", finish=reason),
+        MESSAGES: anthropic_reply("Hel", stop=reason),
+        RESPONSES: responses_reply("Hel", status=reason),
+        GEMINI: gemini_reply("Hel", finish=reason),
+    }[path]
+    record = record_of(reply, path)
+    assert (record["outcome"], record["error_code"]) == (outcome, None if outcome == "ok" else reason)
+    assert (record["response"]["text"], record["response"]["finish_reason"]) == ("Hel", reason)
+    assert counts(record) == {"input": 20, "output": 10}
+
+
+@pytest.mark.parametrize("more", [{"delta": {"role": "assistant", "content": ""}}, {"index": "0"}, {"index": 1}])
+def test_a_whole_replys_first_choice_is_read_however_a_host_writes_it(record_of, more):
+    reply = chat_reply("Hello")
+    reply["choices"][0] |= more
+    assert record_of(reply)["response"]["text"] == "Hello"
+
+
+def test_a_message_beside_a_streams_deltas_is_not_read_twice(record_of):
+    def chunk(delta, so_far, finish=None):
+        return event(
+            {"choices": [{"index": "0", "delta": delta, "message": {"content": so_far}, "finish_reason": finish}]}
+        )
+
+    stream = [chunk({"content": "Hel"}, "Hel"), chunk({"content": "lo"}, "Hello"), chunk({}, "Hello", "stop")]
+    assert record_of(stream)["response"]["text"] == "Hello"
+
+
 def test_bodies_that_cannot_be_read_still_make_a_record_with_notes(record_of):
     record = record_of(b"<html>Welcome</html>", request=b"not json")
     assert (record["outcome"], record["response"]["text"], len(record["notes"])) == ("error", None, 2)

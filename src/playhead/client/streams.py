@@ -21,9 +21,9 @@ class Tap(_Tap):
                 self._take.add(data)
                 yield data
         except BaseException as error:
-            self._take.failed(error)
-            raise
-        self._take.end("complete")
+            if not self._take.survives(error):
+                raise
+        self._take.finished()
 
     def close(self) -> None:
         self._take.left()
@@ -38,11 +38,12 @@ class AsyncTap(_Tap):
                 self._take.add(data)
                 yield data
         except BaseException as error:
-            self._take.failed(error)
+            is_whole = self._take.survives(error)
             if hasattr(parts, "aclose"):
                 await parts.aclose()
-            raise
-        self._take.end("complete")
+            if not is_whole:
+                raise
+        self._take.finished()
 
     async def aclose(self) -> None:
         self._take.left()

@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from playhead.client.failures import failure_of
 from playhead.exchange import Ending, Exchange, Headers, header, new_id
@@ -17,6 +17,7 @@ from playhead.gateway.recorder import Recorder
 from playhead.gateway.tape import Tape
 from playhead.gateway.terminal import HOLD_S, TerminalWatch
 from playhead.ingest.capture import asked_by, tightest
+from playhead.spool.drafts import DRAFT_S
 from playhead.wire.credentials import caller_key
 from playhead.wire.masking import mask
 from playhead.wire.reading import read_exchange
@@ -63,7 +64,7 @@ class Take:
         self._tape = Tape(policy.settings.server.max_body_bytes, time.perf_counter_ns())
         self._watch: TerminalWatch | None = None
         self._timer: threading.Timer | None = None
-        self._whole = False
+        self._saw_marker = False
         self._lock, self._pid = threading.RLock(), os.getpid()
         unfinished.add(self)
 
@@ -83,9 +84,10 @@ class Take:
                 return
             plain = self._tape.add(data)
             if self._watch and self._watch.find(plain) is not None:
-                self._watch, self._whole = None, True
+                self._saw_marker = True
                 if self.call.api.ends_at_terminal:
-                    self._end_soon()
+                    # More may follow the terminal event, but the caller may also neither read on nor close the stream.
+                    self._after(HOLD_S, self._draft)
 
     def arrived_whole(self, status: int, headers: Headers, plain: bytes) -> None:
         """Take a reply that a transport has already read and decoded."""
@@ -101,9 +103,32 @@ class Take:
         failure = failure_of(error, self._exchange.base_url, answered=answered)
         return self.end("broken" if answered else "unanswered", failure)
 
+    def survives(self, error: BaseException) -> bool:
+        """Take what reading the reply raised. True if it came after the terminal event, and so is no failure."""
+        with self._lock:
+            is_whole = isinstance(error, Exception) and self.call.api.ended_well(self._tape.body)
+            if is_whole:
+                self._tape.note_lost_end()
+                self.end("complete")
+        if not is_whole:
+            self.failed(error)
+        return is_whole
+
     def left(self) -> None:
         """The caller reads no more, as SDKs do at a stream's terminal event."""
-        self.end("complete" if self._whole else "abandoned")
+        if self not in unfinished:
+            return
+        api, is_over = self.call.api, False
+        if self._saw_marker:
+            answer = api.read_response(self._tape.body, 200)
+            # In an API without a terminal event, a finish reason is the last that a caller waits for.
+            is_over = answer.error is not None or (answer.terminated if api.ends_at_terminal else answer.whole)
+        self.end("complete" if is_over else "abandoned")
+
+    def finished(self) -> None:
+        """The provider has ended its reply."""
+        self._tape.is_open = False
+        self.end("complete")
 
     def end(self, ending: Ending, failure: CallRefused | None = None) -> None:
         # A forked child inherits its parent's calls, and perhaps a lock that no thread of its own will release.
@@ -114,8 +139,7 @@ class Take:
                 return
             self.drop()
             with sparing_the_call():
-                exchange = mask(self._tape.completing(self._exchange, ending, failure, ()), self._policy.keys)
-                keep(exchange, self._capture, self._policy, self._recorder)
+                self._keep(ending, failure)
 
     def drop(self) -> None:
         """Write no record after this."""
@@ -124,11 +148,27 @@ class Take:
             self._timer.cancel()
             self._timer = None
 
-    def _end_soon(self) -> None:
-        """More bytes may follow the terminal event, but the caller may also neither read on nor close the stream."""
-        self._timer = timer = threading.Timer(HOLD_S, self.left)
+    def _keep(self, ending: Ending, failure: CallRefused | None, *, draft: bool = False) -> bool:
+        exchange = mask(self._tape.completing(self._exchange, ending, failure, ()), self._policy.keys)
+        return keep(exchange, self._capture, self._policy, self._recorder, draft=draft)
+
+    def _draft(self) -> None:
+        """Put the record on disk as it stands, and keep whatever else the caller reads for a while."""
+        with self._lock, sparing_the_call():
+            if self in unfinished and self._watch and self._watch.confirms(self._tape.body):
+                self._watch = None
+                self._tape.note_open_end()
+                self._after(DRAFT_S if self._keep("complete", None, draft=True) else 0, self._stop_waiting)
+
+    def _stop_waiting(self) -> None:
+        self.end("complete")
+
+    def _after(self, seconds: float, action: Callable[[], None]) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = timer = threading.Timer(seconds, action)
         timer.daemon = True
         try:
             timer.start()
         except RuntimeError:  # There are no threads to be had, or Python is shutting down.
-            self.left()
+            action()

@@ -15,6 +15,7 @@ from playhead.ingest.health import note_progress
 from playhead.ingest.indexer import read_batch
 from playhead.settings import Settings
 from playhead.spool import Segment, deleted_segments, manifests, segments
+from playhead.spool.drafts import settle_drafts
 
 log = logging.getLogger("playhead")
 

@@ -118,10 +118,11 @@ class Delivery:
             if translated and self._caller is not NOBODY:
                 await self._translate(leg, reply)
             else:
-                relay = Relay(leg.api, reply, self._tape, self._caller, self._record)
-                await relay.run(for_caller(reply.headers) + self._own_headers)
+                relay = Relay(leg.api, reply, self._tape, self._caller, self._record, self._draft)
+                await relay.run(for_caller(reply.headers) + self._own_headers, self._call.headers)
         except UpstreamFailure as failure:
-            if self._route and not reply and (following := self._instead_of(leg, Fault(None, failure.code), began)):
+            fault = Fault(None, failure.code, str(failure))
+            if self._route and not reply and (following := self._instead_of(leg, fault, began)):
                 return following
             self._record("broken" if reply else "unanswered", failure)
             await self._caller.refuse(failure, self._call.api, self._own_headers)
@@ -150,6 +151,7 @@ class Delivery:
             model=target.model or self._request.model,
             status=fault.status,
             error_code=fault.code,
+            error_message=fault.message,
             latency_ms=round(seconds * 1000, 3),
         )
         self._attempts += (attempt,)
@@ -222,15 +224,24 @@ class Delivery:
         if not self._kept and self._policy.settings.server.require_recording:
             raise self._gateway.recorder.refusal()
 
-    def _keep(self, ending: Ending, failure: CallRefused | None = None, dropped: tuple[str, ...] = ()) -> None:
-        """Mask, charge and spool the exchange, the first time only."""
-        if self._kept is not None:
-            return
+    def _draft(self) -> None:
+        """Put the record on disk as it stands. If a draft cannot be written, this is the final record."""
+        self._tape.note_open_end()
+        if not keep(self._masked("complete"), self._capture, self._policy, self._gateway.recorder, draft=True):
+            self._record("complete", None)
+
+    def _masked(self, ending: Ending, failure: CallRefused | None = None, dropped: tuple[str, ...] = ()) -> Exchange:
         keys = self._policy.keys + self._call.secrets
         if self._route:
             # The request that is kept may be one for a target that never had the caller's key.
             keys += keys_in(self._call.headers, self._call.path)
-        self._exchange = mask(self._tape.completing(self._exchange, ending, failure, dropped), keys)
+        return mask(self._tape.completing(self._exchange, ending, failure, dropped), keys)
+
+    def _keep(self, ending: Ending, failure: CallRefused | None = None, dropped: tuple[str, ...] = ()) -> None:
+        """Mask, charge and spool the exchange, the first time only."""
+        if self._kept is not None:
+            return
+        self._exchange = self._masked(ending, failure, dropped)
         if self._admission:
             self._policy.budgets.charge(self._admission, self._exchange)
         self._kept = keep(self._exchange, self._capture, self._policy, self._gateway.recorder)

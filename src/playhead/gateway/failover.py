@@ -2,15 +2,18 @@
 
 import asyncio
 import contextlib
+import re
 from typing import NamedTuple
 
 from playhead.gateway.tape import Tape
 from playhead.gateway.upstream import Reply, UpstreamFailure
 from playhead.wire import WireApi
-from playhead.wire.failures import classify
+from playhead.wire.failures import NOT_AN_ANSWER, classify, implied_status
 
 _ERROR_BYTES = 1 << 16
 _ERROR_PATIENCE_S = 2
+_START_OF_ANSWER = re.compile(rb'\s*(?:data:|event:|[\[{].*?"(?:choices|content|output|data|candidates)")', re.DOTALL)
+_LONGEST_FIELD_NAME = len("event:")
 NEVER_BEGUN = frozenset({"connect_timeout", "connection_failed", "invalid_header", "proxy_error", "tls_error"})
 """The failures that leave no doubt that the provider never saw the request."""
 
@@ -20,6 +23,7 @@ class Fault(NamedTuple):
 
     status: int | None
     code: str | None
+    message: str | None
 
     @property
     def may_have_acted(self) -> bool:
@@ -29,7 +33,7 @@ class Fault(NamedTuple):
 
 async def fault_in(reply: Reply, api: WireApi, size: int) -> Fault | None:
     """Look at the first `size` bytes of a good reply, or at the start of an error."""
-    status, data = reply.status, b""
+    status, data, is_read_whole = reply.status, b"", size > 1
     try:
         if status < 300:
             data = await reply.peek(size)
@@ -38,15 +42,24 @@ async def fault_in(reply: Reply, api: WireApi, size: int) -> Fault | None:
                 async with asyncio.timeout(_ERROR_PATIENCE_S):
                     data = await reply.peek(_ERROR_BYTES)
     except UpstreamFailure as failure:
-        return Fault(status, failure.code)
+        return Fault(status, failure.code, str(failure))
     tape = Tape(_ERROR_BYTES)
     tape.start(status, reply.headers)
     plain = tape.add(data)
-    if status < 300 and b"error" not in plain:
-        return None if data else Fault(status, "empty_reply")
+    if status < 300:
+        if not data:
+            return Fault(status, "empty_reply", "The provider's reply was empty.")
+        # Nearly every reply is an answer, which need not be read here.
+        if b"error" not in plain and _START_OF_ANSWER.match(plain) and not is_read_whole:
+            return None
     answer = api.read_response(plain, status)
-    if answer.error is None:
-        return None
-    retry_class, replay_class = classify(status, answer.error)
+    error = answer.error
+    if not answer.understood and (reply.arrived or len(plain.strip()) > _LONGEST_FIELD_NAME):
+        error = NOT_AN_ANSWER
+    if error is None:
+        is_cut_short = is_read_whole and not answer.whole and len(plain) < _ERROR_BYTES and reply.arrived
+        return Fault(status, "incomplete_reply", "The provider's reply broke off.") if is_cut_short else None
+    meant = implied_status(error) if status < 300 else status
+    retry_class, replay_class = classify(meant, error)
     is_the_targets = retry_class != "do_not_retry" or replay_class.startswith("do_not_replay")
-    return Fault(status, answer.error.code) if is_the_targets or status in (403, 404) or status >= 500 else None
+    return Fault(status, error.code, error.message) if is_the_targets or meant in (403, 404) or meant >= 500 else None

@@ -9,9 +9,11 @@ from playhead.record import Capture
 CAPTURE_HEADER = "x-playhead-capture"
 
 
-def keep(masked: Exchange, capture: Capture, policy: Policy, recorder: Recorder) -> bool:
-    """False only if something should have been written and could not be."""
+def keep(masked: Exchange, capture: Capture, policy: Policy, recorder: Recorder, *, draft: bool = False) -> bool:
+    """False only if something should have been written and could not be. A `draft` must be kept again later."""
     if capture == "nothing":
-        recorder.counts.add("excluded")
+        if not draft:
+            recorder.counts.add("excluded")
         return True
-    return recorder.keep(metadata_only(masked, policy.snapshot.prices) if capture == "metadata" else masked)
+    write = recorder.keep_draft if draft else recorder.keep
+    return write(metadata_only(masked, policy.snapshot.prices) if capture == "metadata" else masked)

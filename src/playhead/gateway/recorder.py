@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
@@ -14,6 +15,7 @@ from playhead.gateway.counts import Counts
 from playhead.ingest.folder import prepare
 from playhead.settings import Settings
 from playhead.spool import SpoolWriter
+from playhead.spool.drafts import write_draft
 
 log = logging.getLogger("playhead")
 
@@ -33,10 +35,12 @@ class Recorder:
         """Told of each exchange, even a cancelled or refused call's, and even if it cannot be written."""
         self._settings = settings
         self._writer: SpoolWriter | None = None
+        self._drafts: dict[str, Path] = {}
         self._probe()
 
     def keep(self, exchange: Exchange) -> bool:
         """Write an exchange, and say whether that worked."""
+        draft = self._drafts.pop(exchange.id, None)
         try:
             self._open().append(exchange)
         except (OSError, StoreError) as error:
@@ -45,13 +49,27 @@ class Recorder:
             _log_call(exchange, recorded=False)
             return False
         finally:
-            for listener in self.listeners:
+            for listener in () if draft else self.listeners:
                 listener(exchange)
+        if draft:
+            with contextlib.suppress(OSError):
+                draft.unlink()
         _log_call(exchange, recorded=True)
         self.counts.add("recorded")
         self.counts.failing = False
         if self.fault:
             self._recovered()
+        return True
+
+    def keep_draft(self, exchange: Exchange) -> bool:
+        """Write an exchange whose reply may still grow, until `keep` replaces it, and say whether that worked."""
+        try:
+            self._drafts[exchange.id] = write_draft(prepare(self._settings), exchange)
+        except (OSError, StoreError):
+            return False
+        # The caller is about to have its answer, so those who follow its calls cannot wait for the final record.
+        for listener in self.listeners:
+            listener(exchange)
         return True
 
     def require_working(self) -> None:

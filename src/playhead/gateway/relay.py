@@ -2,51 +2,60 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Callable
 
 from playhead.exchange import Ending, Headers, header
-from playhead.gateway.call import Caller
+from playhead.gateway.call import NOBODY, Caller
 from playhead.gateway.tape import Tape
 from playhead.gateway.terminal import HOLD_S, TerminalWatch
 from playhead.gateway.upstream import Reply, UpstreamFailure
+from playhead.spool.drafts import DRAFT_S
 from playhead.wire import WireApi
-
-log = logging.getLogger("playhead")
 
 Record = Callable[[Ending, UpstreamFailure | None], None]
 """Writes the record. Only the first call counts."""
 
+_HOLD_WITHOUT_TERMINAL_S = 0.5
+"""How long a finish reason waits, in an API whose streams are whole only once the provider ends them."""
+_LONGEST_SILENCE_S = 30.0
+
 
 class Relay:
-    """One reply on its way from a provider to a caller."""
+    """One reply on its way from a provider to a caller. `draft` writes the record as it stands, until `record`."""
 
-    def __init__(self, api: WireApi, reply: Reply, tape: Tape, caller: Caller, record: Record) -> None:
-        self._api, self._reply, self._tape, self._caller, self._record = api, reply, tape, caller, record
+    def __init__(
+        self, api: WireApi, reply: Reply, tape: Tape, caller: Caller, record: Record, draft: Callable[[], None]
+    ) -> None:
+        self._api, self._reply, self._tape, self._caller = api, reply, tape, caller
+        self._record, self._draft = record, draft
         is_json = "json" in (header(reply.headers, "content-type") or "")
         self._watch = None if is_json else TerminalWatch(api)
         self._held: list[bytes] = []
+        self._silence_s: float | None = None
 
-    async def run(self, headers: Headers) -> None:
-        reply, caller = self._reply, self._caller
+    async def run(self, headers: Headers, request_headers: Headers) -> None:
+        reply = self._reply
         if reply.arrived:
             data = await reply.read()
             self._tape.add(data)
             if reply.finished:
                 self._record("complete", None)
-                return await caller.whole(reply.status, headers, data)
+                return await self._caller.whole(reply.status, headers, data)
             self._held.append(data)
-        await caller.start(reply.status, headers)
+        await self._caller.start(reply.status, headers)
         try:
-            await self._pass_on()
+            if await self._pass_on():
+                await self._pass_on_after_terminal(request_headers)
         except UpstreamFailure as failure:
-            self._record("broken", failure)
-            return await caller.send(self._release())
+            if not self._needs_no_more():
+                self._record("broken", failure)
+                return await self._caller.send(self._release())
+            self._tape.note_lost_end()
         self._record("complete", None)
-        return await caller.end(self._release())
+        return await self._caller.end(self._release())
 
-    async def _pass_on(self) -> None:
-        """Relay all but the last bytes, which stay held."""
+    async def _pass_on(self) -> bool:
+        """Relay all but the last bytes, which stay held. True if the reply is still open after its terminal event."""
         reply, tape, send = self._reply, self._tape, self._caller.send
         if self._held:
             await send(self._release())
@@ -54,7 +63,8 @@ class Relay:
             data = await reply.read()
             plain = tape.add(data)
             if reply.finished:
-                return self._held.append(data)
+                self._held.append(data)
+                return False
             if not self._watch or (start := self._watch.find(plain)) is None:
                 await send(data)
                 continue
@@ -63,31 +73,77 @@ class Relay:
             self._held.append(data[start:])
             await send(data[:start])
             if await self._provider_ends():
-                return None
-            if self._api.ends_at_terminal:
-                self._record("complete", None)
-                return await self._pass_on_unrecorded()
+                return False
+            if self._watch.confirms(tape.body):
+                return True
             await send(self._release())
 
     async def _provider_ends(self) -> bool:
-        """Callers hang up at the terminal event, so it waits a moment for whatever the provider still sends."""
+        """Callers hang up at the terminal event, so it waits a moment for the end that nearly always follows."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(HOLD_S):
+            async with asyncio.timeout(HOLD_S if self._api.ends_at_terminal else _HOLD_WITHOUT_TERMINAL_S):
                 while not self._reply.finished:
                     self._held.append(data := await self._reply.read())
                     self._tape.add(data)
         return self._reply.finished
 
-    async def _pass_on_unrecorded(self) -> None:
-        await self._caller.send(self._release())
-        late = 0
-        while not self._reply.finished:
-            data = await self._reply.read()
-            late += len(data.strip())
-            await self._caller.send(data)
-        if late:
-            log.warning("%d bytes came long after a stream's terminal event: relayed, but not in its record.", late)
+    async def _pass_on_after_terminal(self, request_headers: Headers) -> None:
+        """Give the caller the terminal event, and keep what follows it for a while, even if the caller hangs up."""
+        self._draft()
+        if self._needs_no_more():
+            self._silence_s = _silence_allowed(request_headers)
+        deadline = asyncio.get_running_loop().time() + DRAFT_S
+        try:
+            await self._caller.send(self._release())
+            fell_silent = await self._keep_until(deadline)
+        except asyncio.CancelledError:
+            if self._caller is not NOBODY:
+                self._caller, self._silence_s = NOBODY, None
+                with contextlib.suppress(UpstreamFailure):
+                    await self._keep_until(deadline)
+                self._record("complete", None)
+            raise
+        self._record("complete", None)
+        while not (fell_silent or self._reply.finished or self._caller is NOBODY):
+            await self._caller.send(self._release())
+            fell_silent = await self._read_on() is None
+
+    async def _keep_until(self, deadline: float) -> bool:
+        """Relay and keep what comes until then. True if the provider fell silent first."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                while not self._reply.finished:
+                    await self._caller.send(self._release())
+                    if (data := await self._read_on()) is None:
+                        return True
+                    self._tape.add(data)
+                self._tape.is_open = False
+        return False
+
+    async def _read_on(self) -> bytes | None:
+        """Hold the next bytes, and give them. None if the provider stays silent for too long."""
+        try:
+            async with asyncio.timeout(self._silence_s):
+                self._held.append(data := await self._reply.read())
+        except TimeoutError:
+            return None
+        return data
+
+    def _needs_no_more(self) -> bool:
+        """Whether the caller's reply can end well here, whatever becomes of the provider's connection."""
+        reply = self._reply
+        is_open_ended = reply.status < 300 and header(reply.headers, "content-length") is None
+        return is_open_ended and self._api.ended_well(self._tape.body)
 
     def _release(self) -> bytes:
         held, self._held = self._held, []
         return b"".join(held)
+
+
+def _silence_allowed(request_headers: Headers) -> float:
+    """Some SDKs read on after the terminal event. The reply must end before their timeout fails a whole answer."""
+    try:
+        timeout_s = float(header(request_headers, "x-stainless-read-timeout") or "inf")
+    except ValueError:
+        return _LONGEST_SILENCE_S
+    return min(_LONGEST_SILENCE_S, timeout_s / 2)

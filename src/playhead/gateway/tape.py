@@ -8,6 +8,12 @@ from playhead.exchange import Ending, Exchange, Headers, header
 from playhead.gateway.call import CallRefused
 from playhead.gateway.codings import Decode, Undecodable, decoder
 
+_STILL_OPEN = (
+    "The provider kept its reply open after the terminal event. Whatever it sent after this record was written is not"
+    " in it."
+)
+_LOST_END = "The provider's connection failed after the terminal event, so the caller got the answer and no error."
+
 
 class Tape:
     """Holds the body without its content coding, up to a limit, with the time at which each part came."""
@@ -17,7 +23,9 @@ class Tape:
         self.status: int | None = None
         self.headers: Headers = ()
         self.notes: tuple[str, ...] = ()
-        self._began = began_ns
+        self.is_open = False
+        """Whether the provider is keeping its reply open after the terminal event."""
+        self._began, self._outlasted_answer = began_ns, False
         self._parts: list[bytes] = []
         self._coded_parts: list[bytes] = []
         self._times: list[int] = []
@@ -54,10 +62,20 @@ class Tape:
         self._times.append(self.elapsed_us)
         return data
 
+    def note_open_end(self) -> None:
+        """The answer is over, and its reply is not."""
+        self.is_open = self._outlasted_answer = True
+
+    def note_lost_end(self) -> None:
+        """The answer is whole, and its connection has failed."""
+        self.is_open, self._outlasted_answer = False, True
+        self.notes += (_LOST_END,)
+
     def completing(
         self, request: Exchange, ending: Ending, failure: CallRefused | None, dropped: tuple[str, ...]
     ) -> Exchange:
         """An exchange that so far has only its request, with this reply."""
+        chunks = self.chunks
         return replace(
             request,
             status=self.status,
@@ -65,10 +83,10 @@ class Tape:
             response=self.body,
             ending=ending,
             failure=(failure.code, str(failure)) if failure else None,
-            latency_us=self.elapsed_us,
-            chunks=self.chunks,
+            latency_us=chunks[-1][0] if self._outlasted_answer and chunks else self.elapsed_us,
+            chunks=chunks,
             dropped=request.dropped + dropped,
-            notes=request.notes + self.notes,
+            notes=request.notes + self.notes + ((_STILL_OPEN,) if self.is_open else ()),
         )
 
     def _decoded(self, decode: Decode, data: bytes) -> bytes:

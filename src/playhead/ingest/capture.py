@@ -54,7 +54,9 @@ def metadata_only(exchange: Exchange, prices: PriceBook) -> Exchange:
     usage, cost = price_call(prices, exchange, reading)
     record, path = reading.record, exchange.path.partition("?")[0]
     is_named = exchange.labels.scenario or exchange.prompt
-    attempts = tuple([replace(each, error_code=_code(each.error_code)) for each in record.execution.attempts])
+    attempts = tuple(
+        [replace(each, error_code=_code(each.error_code), error_message=None) for each in record.execution.attempts]
+    )
     kept = replace(
         record,
         capture="metadata",

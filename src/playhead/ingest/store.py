@@ -18,6 +18,7 @@ from playhead.ingest.reindex import reindex
 from playhead.progress import Progress
 from playhead.record import Record, Score
 from playhead.settings import Settings, load_settings
+from playhead.spool.drafts import settle_drafts
 from playhead.store import exchanges, paging, records, scores, tags
 from playhead.store.conditions import listed, replays_of
 from playhead.store.database import Database
@@ -64,6 +65,7 @@ class Store:
 
     def catch_up(self, *, progress: Progress | None = None) -> None:
         """Index the calls waiting in the spool, as every read does. `progress` gets the bytes done and in all."""
+        settle_drafts(spool_folder(self.settings))
         self.indexer.drain(progress)
         if self.settings.store.queue:
             from playhead.ingest.batches import Batches

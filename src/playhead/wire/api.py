@@ -14,7 +14,7 @@ from playhead.wire.documents import Object, as_name, as_object, clean, is_cut_sh
 from playhead.wire.failures import UNFINISHED, error_of_finish, read_error
 from playhead.wire.hazards import Hazard, hazards_of
 from playhead.wire.params import common_name, with_value
-from playhead.wire.streams import array_elements, is_event_stream, server_sent_events
+from playhead.wire.streams import array_elements, ended_events, is_event_stream, server_sent_events
 
 NOT_UNDERSTOOD = Answer(understood=False, whole=True)
 
@@ -63,6 +63,8 @@ class WireApi(ABC):
             return clean(Answer(error=_error_reply(text), whole=True))
         if is_event_stream(text):
             answer = replace(self._read_events(server_sent_events(text, self._must_be_json)), streamed=True)
+            if answer.terminated and len(ended := ended_events(text)) < len(text):
+                answer = replace(answer, terminated=self._read_events(server_sent_events(ended)).terminated)
         elif text.startswith("[") and self.family == "gemini":
             answer = replace(self._read_events(array_elements(text)), streamed=True)
         elif isinstance(document := parse(text), dict):

@@ -42,6 +42,9 @@ tracing libraries write `other` for any reason that they do not know.
 """
 UNFINISHED = frozenset({"continuation", "server_timeout", "cancelled"})
 """The finish reasons, in lower case, with which a provider stops in the middle of an answer of its own accord."""
+NOT_AN_ANSWER = ApiError(
+    code="unreadable_reply", message="The provider's reply has a good status, but holds no answer of this API's."
+)
 
 
 def error_of_finish(reason: str | None, message: str | None = None) -> ApiError | None:

@@ -15,6 +15,7 @@ from urllib.parse import unquote
 from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, Labels, masked_label
+from playhead.record import Attempt
 from playhead.wire.body_secrets import Place, credential_places, string_fields, url_places
 from playhead.wire.credentials import bare_key, is_credential_header, is_identity_header, is_placeholder, without_keys
 from playhead.wire.echoes import body_echoes, echoes, split_echoes, to_bytes
@@ -172,7 +173,7 @@ def _texts(exchange: Exchange, headers: Headers) -> str:
     parts = [value for _, value in headers]
     parts += (exchange.base_url, exchange.path, *exchange.notes, *(exchange.failure or ()), *labels.tags)
     parts += filter(None, (labels.scenario, labels.session, labels.user, labels.release))
-    parts += [attempt.error_code for attempt in exchange.failed_attempts if attempt.error_code]
+    parts += [text for each in exchange.failed_attempts for text in (each.error_code, each.error_message) if text]
     return "\n".join(parts)
 
 
@@ -183,6 +184,10 @@ def _mask_texts(exchange: Exchange, secrets: set[str]) -> Exchange:
         data = to_bytes(text)
         places = [*url_places(data.decode("latin-1")), *echoes(data, secrets)]
         return _blank(data, places).decode("utf-8", "replace") if places else text
+
+    def clean_attempt(attempt: Attempt) -> Attempt:
+        code, message = attempt.error_code, attempt.error_message
+        return replace(attempt, error_code=code and clean(code), error_message=message and clean(message))
 
     def clean_labels(labels: Labels) -> Labels:
         named = {name: getattr(labels, name) for name in ("scenario", "session", "user", "release")}
@@ -198,9 +203,7 @@ def _mask_texts(exchange: Exchange, secrets: set[str]) -> Exchange:
         request_headers=tuple([(name, clean(value)) for name, value in exchange.request_headers]),
         response_headers=tuple([(name, clean(value)) for name, value in exchange.response_headers]),
         failure=exchange.failure and (exchange.failure[0], clean(exchange.failure[1])),
-        failed_attempts=tuple(
-            [replace(each, error_code=each.error_code and clean(each.error_code)) for each in exchange.failed_attempts]
-        ),
+        failed_attempts=tuple(map(clean_attempt, exchange.failed_attempts)),
         labels=clean_labels(exchange.labels),
         notes=tuple(map(clean, exchange.notes)),
     )

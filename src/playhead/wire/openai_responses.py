@@ -14,6 +14,7 @@ from playhead.wire.documents import Object, as_index, as_list, as_name, as_objec
 from playhead.wire.failures import error_in, read_error
 from playhead.wire.openai import OpenAIApi, read_part, read_tool, read_usage
 from playhead.wire.parts import Stop, bare, read_arguments, read_content, role_of, stop_of
+from playhead.wire.streams import DONE
 
 _STOPS: dict[str, Stop] = {
     "completed": "end",
@@ -68,6 +69,8 @@ class OpenAIResponses(OpenAIApi):
         response: Object = {}
         output, error, whole = _Output(), None, False
         for event in events:
+            if event is DONE:  # Some hosts end as chat does, and the SDK reads no further.
+                break
             kind = as_text(event.get("type"))
             if kind in _DELTAS:
                 output.extend(event, *_DELTAS[kind])

@@ -23,7 +23,7 @@ from playhead.record import (
 )
 from playhead.wire import APIS
 from playhead.wire.documents import MAX_DEPTH, as_name, as_object, clean, parse_object, too_deep
-from playhead.wire.failures import UNFINISHED, classify
+from playhead.wire.failures import NOT_AN_ANSWER, UNFINISHED, classify
 from playhead.wire.histories import Request, read_request
 from playhead.wire.provenance import ANSWER, REQUEST_BODY, lacks
 from playhead.wire.scenario import fingerprint
@@ -33,9 +33,6 @@ REPLY_BODY = "the reply's body"
 
 _NO_ANSWER = Answer(understood=False)
 _NO_ERROR = ApiError()
-_NOT_AN_ANSWER = ApiError(
-    code="unreadable_reply", message="The provider's reply has a good status, but holds no answer of this API's."
-)
 _PREVIEW_LENGTH = 100
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id")
 _UNREADABLE_REQUEST = (
@@ -93,6 +90,7 @@ def _reading(exchange: Exchange, request: Request, answer: Answer) -> Reading:
         model=conversation.model,
         status=status,
         error_code=error.code,
+        error_message=error.message,
         latency_ms=last_try_ms,
     )
     notes = exchange.notes
@@ -179,7 +177,7 @@ def _error(exchange: Exchange, answer: Answer, outcome: Outcome) -> ApiError:
             reason = answer.finish_reason
             return ApiError(code=reason, message=f"The provider stopped before the end of its answer ({reason}).")
         if outcome == "error" and exchange.status is not None:
-            return _NOT_AN_ANSWER
+            return NOT_AN_ANSWER
     return ApiError(code=said.code or code, message=said.message or message)
 
 

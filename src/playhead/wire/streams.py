@@ -17,6 +17,7 @@ _UNREADABLE: Object = {
 
 _EVENT_STREAM = re.compile(r"(?:data|event|id|retry|error|):")
 _PLAIN_NAME = re.compile(r"event: (?!error)[\w.]+\n")
+_BLANK_LINES = ("\n\n", "\r\r", "\n\r", "\n\r\n")
 _NEXT_ELEMENT = re.compile(r"[\s,]*")
 _decode_object = msgspec.json.Decoder(dict).decode
 
@@ -24,6 +25,13 @@ _decode_object = msgspec.json.Decoder(dict).decode
 def is_event_stream(text: str) -> bool:
     """Whether text begins as server-sent events do."""
     return _EVENT_STREAM.match(text) is not None
+
+
+def ended_events(text: str) -> str:
+    """A stream without a last event whose blank line has not come. An SDK never sees such an event."""
+    if text.endswith(_BLANK_LINES):
+        return text
+    return text[: max(0, *[text.rfind(blank) for blank in _BLANK_LINES])]
 
 
 def server_sent_events(text: str, must_be_json: Callable[[str, str], bool] | None = None) -> Iterator[Object]:

@@ -7,7 +7,7 @@ from playhead.cli.views.conversation import as_json_text
 from playhead.conversation import Tool
 from playhead.prompts.template import short_hash
 from playhead.record import Attempt, Cost, Evaluation, Execution, PriceOrigin, Prompt, Record, Score, Timing, Usage
-from playhead.text import format_duration, format_money, short_id
+from playhead.text import format_duration, format_money, one_line, short_id
 
 _ORIGINS: dict[PriceOrigin, str] = {
     "settings": "your settings",
@@ -76,7 +76,8 @@ def _route(execution: Execution) -> str:
 def _attempt(attempt: Attempt) -> str:
     target = joined(attempt.provider, attempt.model, by="/")
     result = joined(str(attempt.status or "no reply"), attempt.error_code, by=" ")
-    return f"{target}: {result} in {format_duration(attempt.latency_ms)}"
+    said = attempt.error_message and one_line(attempt.error_message)
+    return joined(f"{target}: {result} in {format_duration(attempt.latency_ms)}", said, by=": ")
 
 
 def _timing(timing: Timing, *, streamed: bool) -> str | None:

@@ -74,9 +74,9 @@ function recipe({ record: { prompt, execution, api }, values, finish_reason }) {
   ];
 }
 
-function attemptView({ provider, model, status, error_code, latency_ms }) {
+function attemptView({ provider, model, status, error_code, error_message, latency_ms }) {
   const result = h("span", { class: error_code || !status || status >= 300 ? "failing" : "muted" }, joined(" ", status ?? "no reply", error_code));
-  return [joined("/", provider, model), " ", result, h("span", { class: "muted unbroken" }, ` in ${duration(latency_ms)}`)];
+  return [joined("/", provider, model), " ", result, h("span", { class: "muted unbroken" }, ` in ${duration(latency_ms)}`), error_message && h("span", { class: "muted" }, `: ${error_message}`)];
 }
 
 function usage(tokens) {
