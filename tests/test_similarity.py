@@ -66,7 +66,7 @@ def test_the_end_of_a_long_answer_counts(embedder, replayed):
     ("body", "status", "reason"),
     [
         ({"error": {"code": "overloaded"}}, 503, "failed (503 overloaded)"),
-        (b"<html>", 200, "gave no vectors"),
+        (b"<html>", 200, "unreadable_reply"),
         (embeddings_reply([1, 0]), 200, "for each text"),
         (embeddings_reply([1, 0], [1]), 200, "same size"),
     ],

@@ -42,6 +42,7 @@ class _Shipper:
         self._receipts_checked = time.monotonic()
 
     def ship_all(self) -> None:
+        settle_drafts(self._spool, wait=False)
         found = [*segments(self._spool), *deleted_segments(self._spool)]
         self._shipped = {segment.name: self._shipped.get(segment.name, 0) for segment in found}
         for segment in found:
