@@ -1,6 +1,8 @@
 import json
+import zipfile
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -150,3 +152,30 @@ def test_an_empty_store_says_so(project):
 
 def test_an_unknown_field_is_refused_with_the_nearest(project):
     assert "Did you mean 'scenario'?" in project.cli("stats", "--by", "scenarios", expect=2).stderr
+
+
+def test_totals_say_when_they_hold_estimates(project):
+    uncounted = {key: value for key, value in chat_reply("Hello").items() if key != "usage"}
+    exact = exchange(question(model="small"), labels=Labels(user="exact"))
+    spool(exact, exchange(question(model="small"), uncounted, labels=Labels(user="guessed")))
+    spool(exchange(question(model="small"), {"error": {"message": "No"}}, status=400, labels=Labels(user="failed")))
+    with playhead.open_store() as store:
+        groups = store.stats(by="user").groups
+        assert {group.key: group.estimated_calls for group in groups} == {"exact": 0, "guessed": 1, "failed": 0}
+        for filter in ("", "user:guessed"):
+            assert store.series(filter).whole.total.estimated_calls == 1
+    lines = project.cli("stats", "--by", "user").stdout.splitlines()[1:]
+    assert {line.split()[0]: line.count("~") for line in lines} == {"exact": 0, "guessed": 2, "failed": 0, "Total": 2}
+
+
+@pytest.mark.embedded
+def test_estimates_are_counted_in_a_store_of_the_first_release(project):
+    """Of that store's calls, those to the prompt `uncounted` got replies with no token counts."""
+    with zipfile.ZipFile(Path(__file__).with_name("prompts") / "store_with_drafts.zip") as old:
+        old.extractall(project.path)
+    with playhead.open_store() as store:
+        groups = store.stats(by="prompt").groups
+        assert {group.key: group.estimated_calls for group in groups if group.estimated_calls} == {"uncounted": 2}
+        assert store.series(during="all").whole.total.estimated_calls == 2
+        store.reindex()
+        assert store.series(during="all").whole.total.estimated_calls == 2

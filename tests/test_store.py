@@ -285,7 +285,9 @@ def test_the_migrations_make_the_schema_that_a_new_store_has():
         with playhead.open_store() as store:
             assert store.count("hello") == 1
         objects = sql("SELECT name, sql FROM sqlite_schema WHERE name NOT LIKE '%alembic%' ORDER BY name")
-        return objects, sql("SELECT * FROM alembic_version")
+        # A column that a migration adds comes last, and no query depends on their order.
+        parts = {name: sorted(map(str.strip, text.split(","))) for name, text in objects if name == "records"}
+        return dict(objects) | parts, sql("SELECT * FROM alembic_version")
 
     declared = schema()
     DATABASE.unlink()

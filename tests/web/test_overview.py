@@ -9,6 +9,7 @@ import playhead
 from playhead.exchange import Labels, Origin
 from playhead.record import Score
 
+from support import appraised
 from support.fleet import sql
 from support.replies import chat_reply, question
 from support.spooling import exchange, spool
@@ -153,3 +154,19 @@ def test_an_empty_page_becomes_charts_whose_points_lead_to_their_records(project
     page.wait_for_url("**since=*")
     since, until = (datetime.fromisoformat(parse_qs(urlsplit(page.url).query)[end][0]) for end in ("since", "until"))
     assert timedelta(minutes=25) < until - since < timedelta(minutes=45)
+
+
+@pytest.mark.slow
+def test_the_pages_mark_estimated_figures(project, page):
+    project.configure(PRICES)
+    uncounted = {key: value for key, value in chat_reply("Hello").items() if key != "usage"}
+    (id,) = appraised.spool(
+        exchange(question(model="m"), uncounted, started_us=START * 10**6, labels=Labels(session="s"))
+    )
+    with project.gateway() as gateway:
+        for path in ("/", "/records", f"/records/{id}", "/sessions/s"):
+            page.goto(gateway.url + path)
+            page.get_by_text("~$").first.wait_for()
+        page.goto(gateway.url)
+        page.get_by_text("1 call estimated").wait_for()
+        page.goto("about:blank")

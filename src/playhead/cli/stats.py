@@ -49,5 +49,7 @@ def stats(
     display(stats_table(found))
     if unpriced := found.total.unpriced_calls:
         tell(f"The cost leaves out {counted(unpriced, 'call')} with no known price.")
+    if estimated := found.total.estimated_calls:
+        tell(f"~ marks estimates: the provider gave no final token counts for {counted(estimated, 'call')}.")
     if hidden := found.group_count - len(found.groups):
         tell(f"The total includes {counted(hidden, 'more group')}. Raise --limit to see them.")

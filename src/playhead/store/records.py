@@ -70,6 +70,7 @@ def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:
         record.masked,
         record.imported,
         record.rebuilt,
+        is_estimated(record),
         record.status,
         _tokens(usage.input_tokens),
         _tokens(usage.output_tokens),
@@ -79,6 +80,11 @@ def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:
         None if record.cost.usd is None else str(record.cost.usd),
     )
     return (*figures, *labels(names), pack(summary))
+
+
+def is_estimated(record: Record) -> bool:
+    """Whether a call makes totals inexact. An error with no tokens used none."""
+    return record.usage.estimated and (record.usage.input_tokens is not None or record.outcome != "error")
 
 
 def _tokens(count: int | None) -> int | None:

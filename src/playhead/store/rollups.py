@@ -44,7 +44,7 @@ class Recipe(NamedTuple):
 Cells = dict[tuple[int, Recipe], Tally]
 """By the start of the period, in seconds."""
 
-_MEASURES = ("created", "outcome", "cost", "score", "latency", "input_tokens", "output_tokens")
+_MEASURES = ("created", "outcome", "cost", "score", "latency", "input_tokens", "output_tokens", "estimated")
 _CALL = [records.c[name] for name in (*Recipe._fields, *_MEASURES)]
 _AFTER_SEQ = records.c.keys()[1:]
 _call_of = itemgetter(*[_AFTER_SEQ.index(column.name) for column in _CALL])

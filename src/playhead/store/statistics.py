@@ -31,6 +31,8 @@ class Totals(msgspec.Struct, frozen=True, kw_only=True):
     error_rate: float | None
     cost_usd: Decimal | None
     unpriced_calls: int
+    estimated_calls: int
+    """Calls for which the provider gave no final token counts. With any, the tokens and the cost are estimates."""
     input_tokens: int | None
     output_tokens: int | None
     latency_p50_ms: float | None
@@ -91,7 +93,7 @@ def figures(connection: Connection, condition: Condition, by: str) -> Iterable[S
     """A row for each record, with those of a group together."""
     key, failed = _KEYS[by].label("key"), _columns.outcome.in_(("error", "interrupted"))
     numbers = (_columns.input_tokens, _columns.output_tokens, _columns.latency, _columns.score)
-    query = select(key, failed, _columns.usd, *numbers).where(condition).order_by(key.nulls_first())
+    query = select(key, failed, _columns.estimated, _columns.usd, *numbers).where(condition).order_by(key.nulls_first())
     return connection.execute(query.execution_options(yield_per=1000))
 
 
@@ -117,7 +119,7 @@ def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None) -> Stat
 
 class _Tally:
     def __init__(self) -> None:
-        self.calls = self.errors = self.priced = self.scored = 0
+        self.calls = self.errors = self.priced = self.scored = self.estimated = 0
         self.cost = Decimal(0)
         self.score = 0.0
         self.input_tokens: int | None = None
@@ -125,9 +127,10 @@ class _Tally:
         self.latencies = array("d")
 
     def count(self, rows: Iterable[Sequence[Any]]) -> None:
-        for _, failed, usd, input_tokens, output_tokens, latency, score in rows:
+        for _, failed, estimated, usd, input_tokens, output_tokens, latency, score in rows:
             self.calls += 1
             self.errors += failed
+            self.estimated += estimated
             self._add_tokens(input_tokens, output_tokens)
             if usd is not None:
                 self.priced += 1
@@ -141,6 +144,7 @@ class _Tally:
     def absorb(self, other: "_Tally") -> None:
         self.calls += other.calls
         self.errors += other.errors
+        self.estimated += other.estimated
         self._add_tokens(other.input_tokens, other.output_tokens)
         self.priced += other.priced
         self.cost = _add(self.cost, other.cost)
@@ -157,6 +161,7 @@ class _Tally:
             error_rate=self.errors / self.calls if self.calls else None,
             cost_usd=self.cost if self.priced else None,
             unpriced_calls=self.calls - self.priced,
+            estimated_calls=self.estimated,
             input_tokens=self.input_tokens,
             output_tokens=self.output_tokens,
             latency_p50_ms=_percentile(latencies, 50),

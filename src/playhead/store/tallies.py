@@ -34,6 +34,7 @@ class Tally(msgspec.Struct, array_like=True):
     output_tokens: int = 0
     latencies: dict[int, int] = {}
     """How many calls fell in each bin of a logarithmic scale."""
+    estimated: int = 0
 
     def count(
         self,
@@ -44,12 +45,14 @@ class Tally(msgspec.Struct, array_like=True):
         latency: float | None,
         input_tokens: int | None,
         output_tokens: int | None,
+        estimated: bool,
     ) -> None:
         if created < self.first_us:
             self.first_us = created
         if created > self.last_us:
             self.last_us = created
         self.calls += 1
+        self.estimated += estimated
         self.errors += outcome in ("error", "interrupted")
         self.input_tokens += input_tokens or 0
         self.output_tokens += output_tokens or 0
@@ -68,6 +71,7 @@ class Tally(msgspec.Struct, array_like=True):
         """Add the other's calls, or with a `sign` of -1 take them away."""
         self.first_us, self.last_us = min(self.first_us, other.first_us), max(self.last_us, other.last_us)
         self.calls += sign * other.calls
+        self.estimated += sign * other.estimated
         self.errors += sign * other.errors
         self.priced += sign * other.priced
         self.cost = _exact.fma(sign, other.cost, self.cost)
@@ -90,6 +94,7 @@ class Tally(msgspec.Struct, array_like=True):
             error_rate=self.errors / self.calls if self.calls else None,
             cost_usd=Decimal(plain(self.cost)) if self.priced else None,
             unpriced_calls=self.calls - self.priced,
+            estimated_calls=self.estimated,
             input_tokens=self.input_tokens or None,
             output_tokens=self.output_tokens or None,
             latency_p50_ms=self._percentile(50),

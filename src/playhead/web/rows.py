@@ -6,6 +6,7 @@ from decimal import Decimal
 import msgspec
 
 from playhead.record import Kind, Outcome, Record
+from playhead.store.records import is_estimated
 from playhead.text import clipped
 
 _LONGEST = 200
@@ -29,6 +30,8 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     error: str
     latency_ms: float | None
     cost_usd: Decimal | None
+    estimated: bool
+    """Whether the cost rests on estimated token counts."""
     score: float | None
     tags: list[str]
     session: str | None
@@ -50,6 +53,7 @@ def row_of(record: Record) -> Row:
         error=clipped(record.error_message or record.error_code or "", _LONGEST),
         latency_ms=record.timing.latency_ms,
         cost_usd=record.cost.usd,
+        estimated=is_estimated(record),
         score=record.evaluation.reliability_score,
         tags=[clipped(tag, _LONGEST) for tag in record.tags[:_MAX_TAGS]],
         session=record.session,

@@ -15,21 +15,22 @@ def stats_table(stats: Stats) -> Figures:
 
 def _figures(totals: Totals) -> list[str]:
     partly_priced = totals.cost_usd is not None and totals.unpriced_calls
+    about = "~" if totals.estimated_calls else ""
     return [
         f"{totals.calls:,}",
         f"{totals.errors:,}",
-        f"{'≥' if partly_priced else ''}{format_money(totals.cost_usd)}",
-        _tokens(totals),
+        f"{'≥' if partly_priced else ''}{about if totals.cost_usd else ''}{format_money(totals.cost_usd)}",
+        _tokens(totals, about),
         *map(format_duration, (totals.latency_p50_ms, totals.latency_p95_ms, totals.latency_p99_ms)),
         UNKNOWN if totals.score is None else f"{totals.score:.2f}",
     ]
 
 
-def _tokens(totals: Totals) -> str:
+def _tokens(totals: Totals, about: str) -> str:
     if totals.input_tokens is None and totals.output_tokens is None:
         return UNKNOWN
     count = (totals.input_tokens or 0) + (totals.output_tokens or 0)
     for unit, size in (("B", 10**9), ("M", 10**6), ("k", 10**3)):
         if count >= size:
-            return f"{count / size:.1f}{unit}"
-    return str(count)
+            return f"{about}{count / size:.1f}{unit}"
+    return f"{about}{count}"

@@ -1,7 +1,13 @@
 """What each machine of a fleet has spent."""
 
+from collections import Counter
+from hashlib import blake2b
+
+import msgspec
 import sqlalchemy as sa
 from alembic import op
+
+from playhead.store.summaries import unpack
 
 revision = "0002"
 down_revision = "0001"
@@ -10,6 +16,7 @@ TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def upgrade() -> None:
+    _mark_estimated_calls()
     summarised = sa.text("summary IS NOT NULL")
     op.create_table(
         "remains",
@@ -35,3 +42,39 @@ def upgrade() -> None:
         sa.Column("updated", sa.Double, nullable=False),
         sa.Index("ix_spending_account_updated", "account", "updated"),
     )
+
+
+class _Usage(msgspec.Struct):
+    input_tokens: int | None = None
+    estimated: bool = True
+
+
+class _Summary(msgspec.Struct):
+    outcome: str
+    usage: _Usage
+
+
+def _mark_estimated_calls() -> None:
+    """Add `records.estimated`, and count those calls in a twelfth field of each rollup's tally."""
+    op.add_column("records", sa.Column("estimated", sa.Boolean, nullable=False, server_default=sa.false()))
+    names = ("scenario", "prompt", "version", "provider", "requested_model", "resolved_model", "served_model")
+    recipe = [*map(sa.column, names), sa.column("imported", sa.Boolean)]
+    head = [sa.column("seq"), sa.column("created"), sa.column("kind"), sa.column("summary", sa.LargeBinary)]
+    records = sa.table("records", *head, *recipe, sa.column("estimated", sa.Boolean))
+    rollups = sa.table("rollups", sa.column("id", sa.LargeBinary), sa.column("tally", sa.LargeBinary))
+    connection, counts, after = op.get_bind(), Counter[bytes](), -1
+    page = sa.select(*head, *recipe).order_by(records.c.seq).limit(5000)
+    while rows := connection.execute(page.where(records.c.seq > after)).all():
+        after, marked = rows[-1].seq, []
+        for seq, created, kind, data, *values in rows:
+            found = unpack(data, _Summary)
+            if found and found.usage.estimated and (found.usage.input_tokens is not None or found.outcome != "error"):
+                marked.append(seq)
+                for width in (60, 900, 3600, 86_400, 60 * 365 * 86_400) if kind == "call" else ():
+                    key = (width, created // (width * 1_000_000) * width, *values)
+                    counts[blake2b(msgspec.json.encode(key), digest_size=16).digest()] += 1
+        connection.execute(sa.update(records).where(records.c.seq.in_(marked)).values(estimated=True))
+    for id, calls in counts.items():
+        if tally := connection.scalar(sa.select(rollups.c.tally).where(rollups.c.id == id)):
+            counted = msgspec.json.encode([*msgspec.json.decode(tally)[:11], calls])
+            connection.execute(sa.update(rollups).where(rollups.c.id == id).values(tally=counted))

@@ -16,6 +16,13 @@ export const money = known((usd) => {
   return `${Number(usd) < 0 ? "−" : ""}$${amount.toLocaleString("en-US", digits).replace(/\.\d$/, "$&0")}`;
 });
 
+/** A figure with ~ before it, if it is known and rests on estimated token counts. */
+export const about = (text, isEstimated) => (isEstimated && text !== UNKNOWN ? `~${text}` : text);
+
+/** The cost of some calls. ≥ says that it leaves out calls with no known price. */
+export const totalCost = ({ cost_usd, unpriced_calls, estimated_calls }) =>
+  (cost_usd !== null && unpriced_calls > 0 ? "≥" : "") + about(money(cost_usd), estimated_calls);
+
 export const duration = known((ms) => {
   if (Math.abs(ms) < 999.5) return `${Math.round(ms)} ms`;
   return Math.abs(ms) < 120_000 ? `${(ms / 1000).toFixed(1)} s` : `${Math.round(ms / 60_000)} min`;

@@ -2,7 +2,7 @@
 
 import { get, url } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { count, counted, duration, money, score, term } from "../lib/format.js";
+import { about, count, counted, duration, money, score, term } from "../lib/format.js";
 import { shortcut } from "../lib/keys.js";
 import { remember, setTitle } from "../lib/router.js";
 import { button, moment, notice, panel } from "../lib/ui.js";
@@ -92,8 +92,8 @@ function totalsView({ totals, started_at, duration_ms }) {
     ["Took", duration(duration_ms)],
     ["Turns", count(totals.calls)],
     ["Errors", h("span", { class: totals.errors > 0 && "at-fault" }, count(totals.errors))],
-    ["Tokens in / out", `${count(totals.input_tokens)} / ${count(totals.output_tokens)}`],
-    ["Cost", [money(totals.cost_usd), unpriced]],
+    ["Tokens in / out", [totals.input_tokens, totals.output_tokens].map((tokens) => about(count(tokens), totals.estimated_calls)).join(" / ")],
+    ["Cost", [about(money(totals.cost_usd), totals.estimated_calls), unpriced]],
     ["Mean score", score(totals.score)],
   ];
   return h("dl", { class: "timeline-totals" }, figures.map(([label, value]) => h("div", h("dt", label), h("dd", {}, value))));

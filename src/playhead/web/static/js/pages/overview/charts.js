@@ -29,7 +29,7 @@ function chart(metric, view, cover, zoom) {
     "div",
     { class: "chart-heading" },
     h("h2", metric.title),
-    h("strong", metric.format(value)),
+    h("strong", metric.describe?.(total) ?? metric.format(value)),
     h("span", { class: "muted clip" }, metric.aside(total) || ""),
   );
   const content = value === null ? h("p", { class: "chart-missing muted" }, metric.missing) : plot(metric, view, cover, zoom);
@@ -80,7 +80,7 @@ function reading(metric, view, traces, { period, trace: chosen }) {
       { class: `chart-reading ${trace === chosen ? "" : "muted"}` },
       swatch(trace),
       h("span", { class: "grow clip" }, trace.label),
-      h("span", { class: "number" }, metric.format(trace.values[period])),
+      h("span", { class: "number" }, metric.describe?.(trace.points[period]) ?? metric.format(trace.values[period])),
     );
   const marks = view.marks.filter((mark) => Math.floor(view.periodOf(mark.at)) === period);
   const { calls, errors } = chosen.points[period];

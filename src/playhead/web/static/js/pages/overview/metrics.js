@@ -1,6 +1,6 @@
 // What each chart shows. `behind(point)` narrows a period's calls to those that account for its value.
 
-import { count, counted, duration, money, percent, score } from "../../lib/format.js";
+import { about, count, counted, duration, money, percent, score, totalCost } from "../../lib/format.js";
 
 export const FAILED = "not:outcome:ok not:outcome:cancelled";
 
@@ -11,7 +11,7 @@ export const METRICS = [
     value: (point) => point.calls,
     format: count,
     least: 2,
-    aside: (total) => total.input_tokens && `${count(total.input_tokens + total.output_tokens)} tokens`,
+    aside: (total) => total.input_tokens && `${about(count(total.input_tokens + total.output_tokens), total.estimated_calls)} tokens`,
   },
   {
     title: "Score",
@@ -46,8 +46,12 @@ export const METRICS = [
     bars: true,
     value: (point) => point.cost_usd && Number(point.cost_usd),
     format: money,
+    describe: totalCost,
     least: 1e-6,
-    aside: (total) => total.unpriced_calls > 0 && `${counted(total.unpriced_calls, "call")} unpriced`,
+    aside: (total) =>
+      [[total.unpriced_calls, "unpriced"], [total.estimated_calls, "estimated"]]
+        .flatMap(([calls, what]) => (calls > 0 ? `${counted(calls, "call")} ${what}` : []))
+        .join(", "),
     behind: (point) => point.unpriced_calls > 0 && "cost>=0",
     missing: "No call here has a price. Add your models' prices to playhead.toml.",
   },

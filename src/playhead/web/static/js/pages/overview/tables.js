@@ -1,7 +1,7 @@
 // What stands around the charts: the legend, the groups and the changes of recipe.
 
 import { h } from "../../lib/dom.js";
-import { count, duration, money, percent, score } from "../../lib/format.js";
+import { about, count, duration, percent, score, totalCost } from "../../lib/format.js";
 import { withQuery } from "../../lib/router.js";
 import { moment, panel, recordLink, table } from "../../lib/ui.js";
 import { FAILED } from "./metrics.js";
@@ -24,16 +24,17 @@ export function groupsPanel(view) {
   const name = (group) =>
     h("a", { class: "group-name", href: href(group) }, view.isSplit && swatch(group), h("span", { class: "clip" }, group.label));
   const errors = (group) => h("a", { class: "group-errors", href: group.total.errors > 0 && href(group, FAILED) }, percent(group.total.error_rate));
-  const figure = (title, format, field, more = "") => ({ title, class: `number ${more}`, cell: (group) => format(group.total[field]) });
+  const figure = (title, format, field) => ({ title, class: "number", cell: (group) => format(group.total[field]) });
+  const tokens = (title, field) => ({ title, class: "number wide-only", cell: ({ total }) => about(count(total[field]), total.estimated_calls) });
   const columns = [
     { title: SPLITS[view.by], cell: name },
     figure("Calls", count, "calls"),
     { title: "Errors", class: "number", cell: errors },
     figure("p50", duration, "latency_p50_ms"),
     figure("p95", duration, "latency_p95_ms"),
-    figure("Tokens in", count, "input_tokens", "wide-only"),
-    figure("Tokens out", count, "output_tokens", "wide-only"),
-    figure("Cost", money, "cost_usd"),
+    tokens("Tokens in", "input_tokens"),
+    tokens("Tokens out", "output_tokens"),
+    { title: "Cost", class: "number", cell: (group) => totalCost(group.total) },
     figure("Score", score, "score"),
   ];
   return panel(null, table(columns, view.groups, href), { flush: true });

@@ -1,7 +1,7 @@
 // The top of a record's page: what it is, what can be done with it, and what went wrong.
 
 import { h } from "../../lib/dom.js";
-import { duration, money, score, shortId } from "../../lib/format.js";
+import { about, duration, money, score, shortId } from "../../lib/format.js";
 import { shortcut } from "../../lib/keys.js";
 import { startExplain } from "../../lib/launch.js";
 import { recordActions } from "../../lib/record-actions.js";
@@ -35,13 +35,13 @@ function experiments(record, signal) {
   return [replay, explain];
 }
 
-function figures({ created_at, execution, timing, cost, evaluation }) {
+function figures({ created_at, execution, timing, usage, cost, evaluation }) {
   const failing = evaluation.scores.some(({ passed }) => passed === false);
   const pairs = [
     ["Time", moment(created_at)],
     ["Model", execution.served_model ?? execution.resolved_model ?? execution.provider],
     ["Latency", duration(timing.latency_ms)],
-    ["Cost", money(cost.usd)],
+    ["Cost", about(money(cost.usd), usage.estimated && usage.input_tokens !== null)],
     ["Score", h("span", { class: failing && "failing" }, score(evaluation.reliability_score))],
   ];
   return h("dl", { class: "record-figures" }, pairs.map(([name, value]) => h("div", h("dt", name), h("dd", { class: "clip" }, value))));

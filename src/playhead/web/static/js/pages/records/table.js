@@ -1,7 +1,7 @@
 // The table of records, which can be redrawn under the reader.
 
 import { fill, h } from "../../lib/dom.js";
-import { UNKNOWN, duration, money, score } from "../../lib/format.js";
+import { about, UNKNOWN, duration, money, score } from "../../lib/format.js";
 import { shortcut } from "../../lib/keys.js";
 import { badge, moment, outcome, table, tableRow } from "../../lib/ui.js";
 
@@ -20,7 +20,7 @@ const COLUMNS = [
   { title: "Question", cell: (row) => text(row.question) },
   { title: "Answer", class: "wide-only", cell: (row) => (row.error ? text(row.error, "at-fault") : text(row.answer, "muted")) },
   { title: "Latency", class: "number", cell: (row) => duration(row.latency_ms) },
-  { title: "Cost", class: "number cost-cell wide-only", cell: (row) => money(row.cost_usd) },
+  { title: "Cost", class: "number cost-cell wide-only", cell: (row) => about(money(row.cost_usd), row.estimated) },
   { title: "Score", class: "number score-cell", cell: (row) => h("span", { class: (row.score ?? 1) < LOW_SCORE && "at-fault" }, score(row.score)) },
   { title: "Session", class: "extra-cell", cell: sessionLink },
   { title: "Tags", class: "extra-cell tags-cell", cell: marks },

@@ -2,7 +2,7 @@
 
 import { conversationView } from "../../lib/conversation.js";
 import { h } from "../../lib/dom.js";
-import { counted, duration, money, score, shortId } from "../../lib/format.js";
+import { about, counted, duration, money, score, shortId } from "../../lib/format.js";
 import { badge, moment, outcome } from "../../lib/ui.js";
 
 const ROUNDING_MS = 2;
@@ -21,7 +21,7 @@ export function turnView(turn, number) {
     h("div", { class: "row end muted" },
       row.score !== null && h("span", `score ${score(row.score)}`),
       h("span", { title: "Latency" }, duration(row.latency_ms)),
-      row.cost_usd !== null && h("span", { title: "Cost" }, money(row.cost_usd)),
+      row.cost_usd !== null && h("span", { title: "Cost" }, about(money(row.cost_usd), row.estimated)),
       h("a", { class: "mono record-link", href: `/records/${row.id}`, title: "Open the record" }, shortId(row.id))));
   const said = remarks(turn, number);
   const messages = [...turn.messages, turn.answer].filter(Boolean);
