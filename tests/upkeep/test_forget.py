@@ -130,15 +130,18 @@ def test_a_name_leaves_the_budgets_ledger_and_the_sums_stay(project, provider):
         '[[budgets]]\nper = "user"\nlimit_usd = 5\nperiod = "month"\n'
     )
     with project.gateway() as gateway:
-        for user in ("quokkafruit", "ada"):
-            gateway.call(question(), headers={"x-playhead-user": user})
+        for user, capture in (("Quokkafruit", "nothing"), ("ada", "everything")):
+            gateway.call(question(), headers={"x-playhead-user": user, "x-playhead-capture": capture})
     [ledger] = project.path.glob(".playhead/budgets/*.ledger")
     before = [json.loads(line) for line in ledger.read_bytes().splitlines() if line]
 
     project.cli("forget", "user:quokkafruit")
 
     assert holders(project) == []
-    assert [json.loads(line) for line in ledger.read_bytes().splitlines() if line] == [[*before[0][:2], ""], before[1]]
+    assert [json.loads(line) for line in ledger.read_bytes().splitlines() if line] == [
+        [*before[0][:2], "", *before[0][3:]],
+        before[1],
+    ]
 
 
 def test_damaged_bytes_go_if_they_hold_the_words_and_are_named_if_not(project):

@@ -219,3 +219,13 @@ def test_the_server_prunes_by_itself(project):
 def test_a_rule_that_makes_no_sense_is_refused(project, settings, advice):
     project.configure(settings)
     assert advice in project.cli("prune", expect=2).stderr
+
+
+def test_a_rule_takes_a_label_in_any_letter_case(project):
+    project.configure(
+        '[[retention]]\nwhere = "tag:golden"\nkeep = "forever"\n[[retention]]\nwhere = "user:é-*"\nafter = "0s"\n'
+    )
+    labels = [Labels(user="é-1", tags=("Golden",)), Labels(user="e-2"), Labels(), Labels(user="E\u0301-3")]
+    ids = spool(*(exchange(labels=each) for each in labels))
+    playhead.prune()
+    assert {record["id"] for record in project.ls()} == set(ids[:3])

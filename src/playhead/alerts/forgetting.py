@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from playhead.alerts.incidents import changing
 from playhead.alerts.totals import changing_kept
 from playhead.filters import parse_filter
+from playhead.filters.terms import caseless
 from playhead.store.database import Database
 from playhead.store.rollups import Cells
 from playhead.store.tallies import gather
@@ -15,8 +16,10 @@ from playhead.store.tallies import gather
 def forget_in_alerts(database: Database, scenarios: Collection[str], values: Collection[str], stand_in: str) -> None:
     """`stand_in` takes the place of these scenarios, and of any filter that names one of `values`."""
 
+    gone = set(map(caseless, values))
+
     def blanked(filter: str) -> str:
-        return stand_in if any(term.value in values for term in parse_filter(filter).terms) else filter
+        return stand_in if any(caseless(str(term.value)) in gone for term in parse_filter(filter).terms) else filter
 
     with changing(database) as incidents:
         for incident in incidents:

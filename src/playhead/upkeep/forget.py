@@ -9,6 +9,7 @@ from playhead.alerts.forgetting import forget_in_alerts
 from playhead.errors import FilterError
 from playhead.filters import Filter, parse_filter
 from playhead.fleet.consume import drain_batches
+from playhead.gateway.budgets.ledger import holders_in
 from playhead.ingest import forgotten, mirror, withheld
 from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
@@ -70,7 +71,7 @@ def forget(
 
 
 def finish_forgetting(store: Store) -> None:
-    """Scrub the store, if the indexer has erased spans about calls that were to be kept out of it."""
+    """Scrub the store, if the indexer has erased records whose text was to be kept out of it."""
     if store.database.exists():
         with store.database.explaining():
             with store.database.reading() as connection:
@@ -91,7 +92,11 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
         owed = withheld.scrub_owed(connection)
         reach = Reach(connection, filter)
         traces = Traces(store.settings, filter, reach)
-        names, marks, sharing = reach.names(), reach.marks(), reach.sharing()
+        names, marks, sharing = (
+            reach.names(holders_in(store.settings.store_path / "budgets")),
+            reach.marks(),
+            reach.sharing(),
+        )
         if untraceable := reach.untraceable():
             notes.append(_UNTRACEABLE.format(counted(untraceable, "call")))
         # The files go before the records that lead to them, so that a second run finds whatever the first one left.

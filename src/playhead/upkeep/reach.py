@@ -113,11 +113,13 @@ class Reach:
         ]
         return {(each.replay_of, each.replay_key) for each in replays if each.replay_of and each.replay_key}
 
-    def names(self) -> set[str]:
-        """The scenarios, users and sessions that no record will carry afterwards."""
+    def names(self, holders: Iterable[str]) -> set[str]:
+        """The scenarios, users and sessions that no record will carry afterwards. `holders` are those of the budgets."""
+        asked = [term for term in self._filter.caseless().terms if term.field in _NAMES and not term.negated]
+        held = [name for name in holders if any(term.names_any([name]) for term in asked)]
         erased = [getattr(target, field) for target in self.targets.values() for field in _NAMES]
         pruned = [name for each in self._pruned_sums() for name in (each.user, each.session)]
-        return self._last_of(erased, [*pruned, *self._asked(_NAMES)], [records.c[field] for field in _NAMES])
+        return self._last_of(erased, [*pruned, *held, *self._asked(_NAMES)], [records.c[field] for field in _NAMES])
 
     def marks(self) -> set[str]:
         """The same for releases and tags."""

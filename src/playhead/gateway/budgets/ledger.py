@@ -105,6 +105,19 @@ def remove_old_ledgers(folder: Path, now: datetime) -> None:
             path.with_suffix(".lock").unlink(missing_ok=True)
 
 
+def holders_in(folder: Path) -> set[str]:
+    """The names in the ledgers, which include those of calls that left no record."""
+    written: set[bytes] = set()
+    for path in folder.glob("*.ledger"):
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as lines:
+            written.update(found[1] for line in lines if (found := _HOLDER.match(line)))
+    names = set()
+    for name in written:
+        with contextlib.suppress(ValueError):
+            names.add(msgspec.json.decode(name, type=str))
+    return names
+
+
 def blank_holders(folder: Path, holders: Collection[str]) -> None:
     """Write over these names and keep their charges. No byte moves, since gateways go on reading and appending."""
     names = {msgspec.json.encode(holder) for holder in holders}
