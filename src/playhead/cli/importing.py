@@ -40,10 +40,12 @@ def import_(
     """
     from playhead.formats.importing import UNKNOWN_FORMAT, import_records
     from playhead.server.process import collect_garbage_rarely
+    from playhead.upkeep.forget import finish_forgetting
 
     collect_garbage_rarely()
     with current_store(config) as store, progress("Importing") as report:
         result = import_records(*paths, prompts=prompts, store=store, progress=report)
+        finish_forgetting(store)
     if as_json:
         write_json(result)
     else:

@@ -4,6 +4,7 @@ from playhead.exchange import Exchange
 from playhead.gateway.policy import Policy
 from playhead.gateway.recorder import Recorder
 from playhead.ingest.capture import metadata_only
+from playhead.ingest.withheld import stand_in
 from playhead.record import Capture
 
 CAPTURE_HEADER = "x-playhead-capture"
@@ -11,6 +12,8 @@ CAPTURE_HEADER = "x-playhead-capture"
 
 def keep(masked: Exchange, capture: Capture, policy: Policy, recorder: Recorder, *, draft: bool = False) -> bool:
     """False only if something should have been written and could not be. A `draft` must be kept again later."""
+    if capture != "everything" and masked.origin.kind == "call":
+        recorder.keep_stand_in(stand_in(masked, has_record=capture == "metadata"))
     if capture == "nothing":
         if not draft:
             recorder.counts.add("excluded")

@@ -72,6 +72,13 @@ class Recorder:
             listener(exchange)
         return True
 
+    def keep_stand_in(self, stand_in: Exchange) -> None:
+        """Write the traits of a withheld call, which count as no record."""
+        try:
+            self._open().append(stand_in)
+        except (OSError, StoreError) as error:
+            self._failed(error)
+
     def require_working(self) -> None:
         """Refuse a call, before it costs anything, if the spool still cannot be written."""
         if self.fault:

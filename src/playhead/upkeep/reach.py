@@ -114,7 +114,7 @@ class Reach:
         return {(each.replay_of, each.replay_key) for each in replays if each.replay_of and each.replay_key}
 
     def names(self, holders: Iterable[str]) -> set[str]:
-        """The scenarios, users and sessions that no record will carry afterwards. `holders` are those of the budgets."""
+        """The scenarios, users and sessions that no record will carry afterwards. `holders` are the budgets'."""
         asked = [term for term in self._filter.caseless().terms if term.field in _NAMES and not term.negated]
         held = [name for name in holders if any(term.names_any([name]) for term in asked)]
         erased = [getattr(target, field) for target in self.targets.values() for field in _NAMES]

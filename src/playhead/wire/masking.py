@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, Labels, masked_label
 from playhead.record import Attempt
-from playhead.wire.body_secrets import Place, credential_places, string_fields, url_places
+from playhead.wire.body_secrets import Place, credential_places, url_places, users_in
 from playhead.wire.credentials import bare_key, is_credential_header, is_identity_header, is_placeholder, without_keys
 from playhead.wire.echoes import body_echoes, echoes, split_echoes, to_bytes
 
@@ -29,7 +29,6 @@ _MOST_BODY_SECRETS = 256
 _COOKIE_HEADERS = ("cookie", "set-cookie")
 _SIGN_IN_COOKIE = re.compile(r"sess|sid\b|token|auth|jwt|key|secret", re.IGNORECASE)
 _EMAIL_ADDRESS = re.compile(r"[\w.+'-]++@[\w-]++(?:\.[\w-]++)++")
-_USER_FIELDS = ("user", "userid", "safetyidentifier")
 
 
 def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
@@ -112,7 +111,7 @@ def _secret_cookies(name: str, value: str, exchange: Exchange) -> list[str]:
         for key, cookie in _cookies(name, value)
         if cookie not in (labels.user or "")
         and (_SIGN_IN_COOKIE.search(key) or cookie not in others)
-        and not _is_user_in(exchange.request, to_bytes(cookie))
+        and not (to_bytes(cookie) in exchange.request and cookie in users_in(exchange.request))
     ]
 
 
@@ -122,13 +121,6 @@ def _cookies(name: str, value: str) -> tuple[tuple[str, str], ...]:
     pairs = [pair.partition("=") for pair in (value.split(";") if name == "cookie" else [value.partition(";")[0]])]
     long = [(key, unquote(text)) for key, _, raw in pairs if len(text := raw.strip(' "')) >= _SHORTEST_COOKIE]
     return tuple([pair for pair in long if _worth_hunting(pair[1:]) and not _EMAIL_ADDRESS.fullmatch(pair[1])])
-
-
-def _is_user_in(request: bytes, value: bytes) -> bool:
-    return value in request and any(
-        field.name in _USER_FIELDS and field.parent in ("", "metadata") and request[field.start : field.end] == value
-        for field in string_fields(request)
-    )
 
 
 @lru_cache(maxsize=16)
