@@ -46,6 +46,7 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True):
     error_code: str | None = None
     latency_ms: float | None = None
     error_message: str | None = None
+    """Why a target was passed over. The last attempt's message is the record's own."""
 
 
 class Execution(msgspec.Struct, frozen=True, kw_only=True):

@@ -15,6 +15,7 @@ from playhead.store.compression import decompress
 from playhead.store.objects import MissingObject
 from playhead.store.schema import links, records
 from playhead.store.summaries import unpack
+from playhead.wire.documents import as_list, as_object
 
 FaultKind = Literal["changed", "removed", "inserted", "hidden", "index", "snapshot", "rewritten"]
 Problem = tuple[FaultKind, str]
@@ -94,4 +95,9 @@ def _fields(row: tuple[Any, ...]) -> dict[str, Any]:
             fields |= (
                 {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
             )
+    # A field that was added after a row was written is absent from it, which is the same as null.
+    fields["execution.attempts"] = [
+        {key: item for key, item in as_object(attempt).items() if item is not None}
+        for attempt in as_list(fields.get("execution.attempts"))
+    ]
     return fields

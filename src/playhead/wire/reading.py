@@ -90,7 +90,6 @@ def _reading(exchange: Exchange, request: Request, answer: Answer) -> Reading:
         model=conversation.model,
         status=status,
         error_code=error.code,
-        error_message=error.message,
         latency_ms=last_try_ms,
     )
     notes = exchange.notes
