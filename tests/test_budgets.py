@@ -1,3 +1,4 @@
+import asyncio
 import json
 import threading
 import time
@@ -9,6 +10,7 @@ import openai
 import pytest
 from typer.testing import CliRunner
 
+import playhead
 from playhead.cli import app
 
 from support.appraised import spool
@@ -242,6 +244,34 @@ def test_a_background_call_counts_at_its_limit_until_its_result_is_fetched(proje
             client.responses.retrieve("resp_1")
 
     assert spent(project) == [1]
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_the_client_in_process_shares_the_budget(project, provider, awaited):
+    set_budgets(project, {"limit_usd": 2.2})
+    http = playhead.async_http_client() if awaited else playhead.http_client()
+
+    def post(path):
+        sent = http.post(f"{provider.url}/v1{path}", json=question(model="m"))
+        return (asyncio.run(sent) if awaited else sent).status_code
+
+    with project.gateway() as gateway:
+        assert statuses(gateway, 1) == [200]
+        assert [post(path) for path in ("/chat/completions", "/completions") * 2] == [200, 200, 402, 402]
+        assert statuses(gateway, 1) == [402]
+
+    assert (len(provider.requests), spent(project)) == (3, [3])
+    assert len(project.ls("error:budget_exceeded")) == 2
+
+
+def test_the_client_in_process_downgrades_within_its_provider_or_else_refuses(project, provider):
+    for to, expected in [("cheap", 200), ("elsewhere", 402)]:
+        budget = f'[[budgets]]\nlimit_usd = 0\nperiod = "day"\naction = "downgrade"\nto = "{to}"\n'
+        project.configure(f'{SETTINGS}[routes.elsewhere]\ntargets = ["anthropic/small"]\n{budget}')
+        with playhead.http_client() as http:
+            assert http.post(f"{provider.url}/v1/chat/completions", json=question(model="m")).status_code == expected
+
+    assert [request.json["model"] for request in provider.requests] == ["small"]
 
 
 def test_judges_and_experiments_stop_at_a_spent_budget(project, provider):

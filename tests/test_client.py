@@ -305,6 +305,35 @@ def test_a_gateway_that_is_not_yet_known_hears_the_wish_to_keep_less(project, ht
     assert [(record.capture, exchange.request) for record, exchange in kept()] == [("metadata", b"")]
 
 
+def test_a_gateway_named_by_a_base_url_variable_hears_the_wish_to_keep_nothing(project, monkeypatch):
+    config = project.write("app/playhead.toml", "")
+    with project.gateway() as gateway:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{gateway.url}/v1")
+        with playhead.http_client(config=config) as http:
+            reply = http.post(
+                f"{gateway.url}/v1/chat/completions", json=question(), headers={"x-playhead-capture": "nothing"}
+            )
+    assert (reply.status_code, kept()) == (200, [])
+
+
+def test_no_header_or_field_of_playheads_reaches_any_provider(project, provider, http):
+    project.configure("[server]\nmax_body_mb = 1\n")
+    project.write("prompts/greet.md", "Greet {{ name }}.")
+    headers = LABELS | {"X-Playhead-Capture": "metadata", "x-playhead-user": "ann"}
+    field = {"playhead": {"prompt": "greet", "variables": {"name": "Ann", "email": "unprinted"}}}
+    with Provider() as unknown:
+        for host in (provider, unknown):
+            for path in ("/v1/chat/completions", "/v1/messages/count_tokens", "/v1/images/generations"):
+                http.post(host.url + path, json=question(**field), headers=headers)
+            http.post(f"{host.url}/v1/chat/completions", json=question("x" * 2**20, **field), headers=headers)
+            http.get(f"{host.url}/v1/models", headers=headers)
+
+    assert (len(provider.requests), unknown.requests[0].path, len(unknown.requests)) == (5, "/healthz", 6)
+    for request in provider.requests + unknown.requests:
+        assert "playhead" not in f"{request.headers}{request.body}".lower()
+    assert [b"Greet Ann." in request.body for request in provider.requests] == [True, True, False, True, False]
+
+
 def test_the_defaults_are_the_sdks_own(provider, chat, monkeypatch):
     with Provider() as proxy:
         monkeypatch.setenv("HTTP_PROXY", proxy.url)

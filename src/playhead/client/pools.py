@@ -19,7 +19,7 @@ class Pools:
         return self._pool(None)._transport_for_url(request.url).handle_request(request)
 
     async def handle_async_request(self, request: Any) -> Any:
-        return await self._pool(_running_loop())._transport_for_url(request.url).handle_async_request(request)
+        return await self._pool(running_loop())._transport_for_url(request.url).handle_async_request(request)
 
     def close(self) -> None:
         if pool := self._pools.pop((os.getpid(), None), None):
@@ -28,7 +28,7 @@ class Pools:
     async def aclose(self) -> None:
         """Another loop's connections cannot be closed from this one, and end when they are collected."""
         pools, self._pools = self._pools, {}
-        if pool := pools.get((os.getpid(), _running_loop())):
+        if pool := pools.get((os.getpid(), running_loop())):
             await pool.aclose()
 
     def __enter__(self) -> Self:
@@ -57,7 +57,7 @@ class Pools:
         return self._pools.setdefault(owner, pool)
 
 
-def _running_loop() -> asyncio.AbstractEventLoop | None:
+def running_loop() -> asyncio.AbstractEventLoop | None:
     try:
         return asyncio.get_running_loop()
     except RuntimeError:  # Trio has none.

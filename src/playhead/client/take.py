@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 from playhead.client.failures import failure_of
 from playhead.exchange import Ending, Exchange, Headers, header, new_id
+from playhead.gateway.budgets import Admission
 from playhead.gateway.call import Call, CallRefused
 from playhead.gateway.headers import for_provider
 from playhead.gateway.keeping import CAPTURE_HEADER, keep
@@ -40,9 +41,12 @@ def sparing_the_call() -> Iterator[None]:
 class Take:
     """Is told how the reply goes, and writes the record at the first word of its end. Any thread may end it."""
 
-    def __init__(self, call: Call, plain: bytes, base_url: str, policy: Policy, recorder: Recorder) -> None:
+    def __init__(
+        self, call: Call, plain: bytes, base_url: str, policy: Policy, recorder: Recorder, admission: Admission
+    ) -> None:
         """`plain` is the call's body without its content coding."""
         self.call, self._policy, self._recorder = call, policy, recorder
+        self._admission = admission
         self._exchange = Exchange(
             id=new_id(),
             started_us=time.time_ns() // 1000,
@@ -54,6 +58,9 @@ class Take:
             request=plain,
             key_header=caller_key(call.headers, call.path),
             labels=call.labels,
+            requested_model=call.requested_model,
+            routing_reason="budget_downgrade" if admission.downgrade else "direct",
+            notes=admission.warnings,
             asked=call.asked,
             prompt=call.prompt,
             snapshot=policy.snapshot_id(),
@@ -150,6 +157,8 @@ class Take:
 
     def _keep(self, ending: Ending, failure: CallRefused | None, *, draft: bool = False) -> bool:
         exchange = mask(self._tape.completing(self._exchange, ending, failure, ()), self._policy.keys)
+        if self._admission.forecast and not draft:
+            self._policy.budgets.charge(self._admission, exchange)
         return keep(exchange, self._capture, self._policy, self._recorder, draft=draft)
 
     def _draft(self) -> None:

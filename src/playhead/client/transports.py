@@ -1,23 +1,26 @@
 """Transports that record what passes through another. They take the objects of httpx2 and of httpx alike."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from types import ModuleType
 from typing import Any, Self
-from urllib.parse import urlsplit
 
-from playhead.client.desk import Desk
+from playhead.client.desk import Desk, Outgoing, has_playhead_field
+from playhead.client.failures import failure_of
+from playhead.client.pools import running_loop
 from playhead.client.streams import AsyncTap, Tap
 from playhead.client.take import Take, sparing_the_call
 from playhead.exchange import Headers, header_text
-from playhead.gateway.call import Call, CallRefused
-from playhead.gateway.headers import ID_HEADER
+from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, decide, decide_blocking
+from playhead.gateway.call import CallRefused
+from playhead.gateway.endpoints import USUAL_API
+from playhead.gateway.headers import GATEWAY_HEADER, ID_HEADER
 from playhead.gateway.keeping import CAPTURE_HEADER
-from playhead.settings.providers import BUILT_IN
 from playhead.wire import WireApi, api_for
 
 _OWN_PREFIX = b"x-playhead-"
-_PROVIDERS_HOSTS = {urlsplit(each.base_url).hostname for each in BUILT_IN.values() if each.base_url}
+_FAMILY_HEADERS = {"anthropic-version": "anthropic", "x-goog-api-client": "gemini"}
 _ABOUT_THE_BODY = (b"content-length", b"content-encoding", b"content-md5", b"transfer-encoding")
 
 _api_for = functools.lru_cache(maxsize=256)(api_for)
@@ -30,32 +33,78 @@ class _Recording:
         self.inner: Any = inner.inner if isinstance(inner, _Recording) else inner
         self._library, self._desk = library, desk
 
-    def _begin(self, request: Any, url: str, api: WireApi) -> Take | CallRefused | None:
+    def _question_for(self, request: Any, url: str) -> Any:
+        """A request that asks an unknown host whether it is a gateway, which must hear of a wish to keep less."""
+        asks_for_less = CAPTURE_HEADER in request.headers
+        # A gateway's capture rules go by the labels, which it would otherwise not get.
+        if not (asks_for_less or self._desk.settings.capture) or not self._desk.may_be_gateway(_origin(request), url):
+            return None
+        if not any(name.lower().startswith(_OWN_PREFIX) for name, _ in request.headers.raw):
+            return None
+        return self._library.Request("GET", f"{_origin(request)}/healthz", extensions=request.extensions)
+
+    def _needs_body(self, request: Any, api: WireApi | None) -> bool:
+        """Any other is left to stream."""
+        if (
+            api
+            or "json" in request.headers.get("content-type", "")
+            or isinstance(request.stream, self._library.ByteStream)
+        ):
+            return True
+        relayed = RelayedRequest(request.method, "", "", request.url.path)
+        return relayed.may_cost and bool(self._desk.current_policy().budgets)
+
+    def _prepare(self, request: Any, url: str, api: WireApi | None, body: bytes) -> Outgoing | None:
+        """None if Playhead has failed, and the request can go as it is."""
+        refusal = None
         with sparing_the_call():
             try:
-                return self._desk.begin(api, url, _plain(request.headers, header_text), request.content)
-            except CallRefused as refusal:
-                return refusal
+                return self._desk.prepare(api, request.method, url, _plain(request.headers, header_text), body)
+            except CallRefused as error:
+                refusal = error
+        if refusal or has_playhead_field(body):
+            raise refusal or CallRefused(500, "invalid_prompt", "Playhead could not render this prompt. See its log.")
         return None
 
-    def _refusal(self, refusal: CallRefused, api: WireApi) -> Any:
-        body = api.error_body(refusal.status, refusal.code, str(refusal))
+    def _begin(self, outgoing: Outgoing | None, admission: Admission) -> Take | RelayMeter | None:
+        if outgoing is None:
+            return None
+        outgoing.follow(admission)
+        with sparing_the_call():
+            return outgoing.begin(admission)
+        return None
+
+    def _refusal(self, refusal: CallRefused, request: Any, api: WireApi | None, outgoing: Outgoing | None) -> Any:
+        if outgoing:
+            with sparing_the_call():
+                outgoing.record_refusal(refusal)
+        family = next((family for name, family in _FAMILY_HEADERS.items() if name in request.headers), "openai")
+        body = (api or USUAL_API[family]).error_body(refusal.status, refusal.code, str(refusal))
         headers = (("content-type", "application/json"), *refusal.headers)
         return self._library.Response(refusal.status, headers=headers, content=body)
 
-    def _for_provider(self, request: Any, call: Call | None = None) -> Any:
+    def _for_provider(self, request: Any, outgoing: Outgoing | None, body: bytes) -> Any:
         """A copy wherever it differs, since the caller may send its own again."""
-        headers = [pair for pair in request.headers.raw if _is_sent_on(pair[0].lower(), request.url.host)]
+        headers = [pair for pair in request.headers.raw if not pair[0].lower().startswith(_OWN_PREFIX)]
         make = functools.partial(self._library.Request, request.method, extensions=request.extensions)
-        if call and call.asked:
-            target = request.url.raw_path.removesuffix(call.asked.path.encode()) + call.path.encode()
+        if outgoing and (sent := outgoing.call or outgoing.relayed).body is not body:
+            target = request.url.raw_path.removesuffix(outgoing.asked_path.encode()) + sent.path.encode()
             headers = [pair for pair in headers if pair[0].lower() not in _ABOUT_THE_BODY]
-            return make(request.url.copy_with(raw_path=target), headers=headers, content=call.body)
+            return make(request.url.copy_with(raw_path=target), headers=headers, content=sent.body)
         if len(headers) == len(request.headers.raw):
             return request
         return make(request.url, headers=headers, stream=request.stream)
 
-    def _tapped(self, request: Any, response: Any, take: Take, tap: type) -> Any:
+    def _tapped(self, request: Any, response: Any, take: Take | RelayMeter | None, tap: type, base: type) -> Any:
+        if isinstance(take, RelayMeter):
+            take.tape.start(response.status_code, () if response.is_closed else _plain(response.headers))
+            if response.is_closed:
+                take.add(response.content, last=True)
+            else:
+                response.stream = _as_stream(_MeteredStream, base)(response.stream, take)
+            return response
+        if take is None:
+            return response
         if ID_HEADER in response.headers:
             take.drop()
             self._desk.found_gateway(_origin(request))
@@ -64,31 +113,58 @@ class _Recording:
             take.arrived_whole(response.status_code, _plain(response.headers), response.content)
         else:
             take.start(response.status_code, _plain(response.headers))
-            response.stream = tap(response.stream, take)
+            response.stream = _as_stream(tap, base)(response.stream, take)
         if take.id:
             response.headers[ID_HEADER] = take.id
         return response
 
 
+class _MeteredStream:
+    """A reply's body, of either kind, passed on unchanged and shown to a meter on its way."""
+
+    def __init__(self, stream: Any, meter: RelayMeter) -> None:
+        self._stream, self._meter = stream, meter
+
+    def __iter__(self) -> Iterator[bytes]:
+        for data in self._stream:
+            self._meter.add(data)
+            yield data
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for data in self._stream:
+            self._meter.add(data)
+            yield data
+
+    def close(self) -> None:
+        self._meter.finish()
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        self._meter.finish()
+        await self._stream.aclose()
+
+
 class Transport(_Recording):
     def handle_request(self, request: Any) -> Any:
         url, api = _destination(request)
+        if question := self._question_for(request, url):
+            answer = self.inner.handle_request(question)
+            answer.close()
+            self._desk.note_host(_origin(request), is_gateway=GATEWAY_HEADER in answer.headers)
         if self._desk.is_gateway(url):
             return self.inner.handle_request(request)
-        if api is None:
-            return self.inner.handle_request(self._for_provider(request))
-        request.read()
-        take = self._begin(request, url, api)
-        if take is None:
-            return self.inner.handle_request(self._for_provider(request))
-        if isinstance(take, CallRefused):
-            return self._refusal(take, api)
+        body, outgoing, admission = request.read() if self._needs_body(request, api) else b"", None, Admission()
         try:
-            response = self.inner.handle_request(self._for_provider(request, take.call))
-        except BaseException as error:
-            take.failed(error)
-            raise
-        return self._tapped(request, response, take, _as_stream(Tap, self._library.SyncByteStream))
+            outgoing = self._prepare(request, url, api, body)
+            if outgoing and outgoing.decision:
+                admission = decide_blocking(outgoing.decision)
+            take = self._begin(outgoing, admission)
+        except CallRefused as refusal:
+            return self._refusal(refusal, request, api, outgoing)
+        with _reporting_failure(take):
+            response = self.inner.handle_request(self._for_provider(request, outgoing, body))
+        response.headers.update(admission.headers)
+        return self._tapped(request, response, take, Tap, self._library.SyncByteStream)
 
     def close(self) -> None:
         self.inner.close()
@@ -104,22 +180,24 @@ class Transport(_Recording):
 class AsyncTransport(_Recording):
     async def handle_async_request(self, request: Any) -> Any:
         url, api = _destination(request)
+        if question := self._question_for(request, url):
+            answer = await self.inner.handle_async_request(question)
+            await answer.aclose()
+            self._desk.note_host(_origin(request), is_gateway=GATEWAY_HEADER in answer.headers)
         if self._desk.is_gateway(url):
             return await self.inner.handle_async_request(request)
-        if api is None:
-            return await self.inner.handle_async_request(self._for_provider(request))
-        await request.aread()
-        take = self._begin(request, url, api)
-        if take is None:
-            return await self.inner.handle_async_request(self._for_provider(request))
-        if isinstance(take, CallRefused):
-            return self._refusal(take, api)
+        body, outgoing, admission = await request.aread() if self._needs_body(request, api) else b"", None, Admission()
         try:
-            response = await self.inner.handle_async_request(self._for_provider(request, take.call))
-        except BaseException as error:
-            take.failed(error)
-            raise
-        return self._tapped(request, response, take, _as_stream(AsyncTap, self._library.AsyncByteStream))
+            outgoing = self._prepare(request, url, api, body)
+            if outgoing and outgoing.decision:
+                admission = await decide(outgoing.decision) if running_loop() else decide_blocking(outgoing.decision)
+            take = self._begin(outgoing, admission)
+        except CallRefused as refusal:
+            return self._refusal(refusal, request, api, outgoing)
+        with _reporting_failure(take):
+            response = await self.inner.handle_async_request(self._for_provider(request, outgoing, body))
+        response.headers.update(admission.headers)
+        return self._tapped(request, response, take, AsyncTap, self._library.AsyncByteStream)
 
     async def aclose(self) -> None:
         await self.inner.aclose()
@@ -138,9 +216,18 @@ def _as_stream(tap: type, base: type) -> type:
     return type(tap.__name__, (tap, base), {})
 
 
-def _is_sent_on(name: bytes, host: str) -> bool:
-    """Any host but a built-in provider's may be a gateway, which must hear of a wish to keep less."""
-    return not name.startswith(_OWN_PREFIX) or (name == CAPTURE_HEADER.encode() and host not in _PROVIDERS_HOSTS)
+@contextlib.contextmanager
+def _reporting_failure(take: Take | RelayMeter | None) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if isinstance(take, Take):
+            take.failed(error)
+        elif take and isinstance(error, Exception):
+            take.fail(failure_of(error, "", answered=False).code)
+        elif take:
+            take.finish()
+        raise
 
 
 def _destination(request: Any) -> tuple[str, WireApi | None]:

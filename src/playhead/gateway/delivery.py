@@ -27,8 +27,6 @@ from playhead.wire.reading import read_exchange
 if TYPE_CHECKING:
     from playhead.gateway.core import Gateway
 
-WARNING_HEADER = "x-playhead-warning"
-
 
 class Delivery:
     """Holds the bodies, so nothing that it keeps may refer back to it: a cycle would keep them past the call."""
@@ -79,7 +77,7 @@ class Delivery:
         """The route to use instead, if a budget names one."""
         self._admission = admission = await self._policy.budgets.admit(self._call, self._request.conversation)
         self._notes += admission.warnings
-        self._own_headers += tuple([(WARNING_HEADER, ascii(warning)[1:-1]) for warning in admission.warnings])
+        self._own_headers += admission.headers
         return admission.downgrade
 
     def _queue_route(self, name: str, reason: str | None) -> None:

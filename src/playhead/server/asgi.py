@@ -9,6 +9,7 @@ import msgspec
 from playhead.exchange import Headers, header, header_text
 from playhead.gateway import Caller
 from playhead.gateway.body import too_large
+from playhead.gateway.headers import GATEWAY_HEADER
 from playhead.server.line import LINE, Line
 
 Message = MutableMapping[str, Any]
@@ -65,8 +66,8 @@ class HttpCaller(Caller):
                 line.waiting = None
 
     async def answer(self, value: object, headers: Headers = ()) -> None:
-        """Reply with JSON."""
-        await self.reply(200, "application/json", msgspec.json.encode(value), headers)
+        """Reply with JSON, as the gateway itself."""
+        await self.reply(200, "application/json", msgspec.json.encode(value), (*headers, (GATEWAY_HEADER, "1")))
 
     async def whole(self, status: int, headers: Headers, body: bytes) -> None:
         self._line.body_follows = self.method != "HEAD"
