@@ -28,6 +28,7 @@ log = logging.getLogger("playhead")
 _PATIENCE_S = 5
 _RETRY_S = 5
 _CALLS_NEAR_LIMIT = 20
+_SECONDS_NEAR_LIMIT = 3
 _NOTHING = Decimal(0)
 
 
@@ -63,6 +64,7 @@ class Account:
         self._stored: dict[str | None, Decimal] = {}
         self._jobs: dict[str, Charge] = {}
         self._dearest = _NOTHING
+        self._rates: dict[str | None, tuple[float, Decimal, Decimal]] = {}
         self._opened = threading.Event()
         self._wait_until: float | None = None
         self._retry_at: float | None = None
@@ -146,7 +148,15 @@ class Account:
     def _is_near_limit(self, holder: str | None, charge: Charge | None = None) -> bool:
         spent = self.spent(holder)
         margin = _CALLS_NEAR_LIMIT * max(self._dearest, charge.usd + charge.estimated if charge else _NOTHING)
+        margin = max(margin, _SECONDS_NEAR_LIMIT * self._spent_per_second(holder, spent))
         return any(0 < limit - spent <= max(margin, limit / 10) for limit in self._limits)
+
+    def _spent_per_second(self, holder: str | None, spent: Decimal) -> Decimal:
+        now = time.monotonic()
+        since, then, rate = self._rates.setdefault(holder, (now, spent, _NOTHING))
+        if now >= since + 1:
+            since, then, rate = self._rates[holder] = now, spent, (spent - then) / Decimal(now - since)
+        return max(rate, spent - then)
 
     def _open(self) -> float:
         """Have the period so far read in the background, again if that failed. Gives how long calls may wait for it."""

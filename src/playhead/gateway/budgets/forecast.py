@@ -59,7 +59,7 @@ def forecast_relayed(request: RelayedRequest, labels: Labels) -> Record:
         session=labels.session,
         user=labels.user or request.user,
         release=labels.release,
-        scenario=labels.scenario,
+        scenario=labels.scenario or "",
         tags=labels.tags,
     )
 
