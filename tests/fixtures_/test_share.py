@@ -171,6 +171,10 @@ def test_negotiated_rates_and_the_multiplier_are_never_shared(project, provider)
     assert json.loads(negotiated)["pricing_checked_date"] == "2026-09-10"
     assert json.loads(negotiated)["pricing_snapshot_id"] == project.json("show", ids[0])["cost"]["pricing_snapshot_id"]
     assert json.loads(bundled)["price_row"]["rates"]["input"] == "0.15"
+    project.write("playhead.toml", settings)
+    with project.gateway() as gateway:
+        at_list_price = playhead.share(gateway.call(question(model="gpt-4o-mini")).id)
+    assert at_list_price.pricing_snapshot_id == json.loads(bundled)["pricing_snapshot_id"]
 
 
 def test_what_a_reply_says_is_kept_only_if_well_formed():

@@ -50,8 +50,9 @@ class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def id(self) -> str:
-        """The same for the same prices."""
-        return sha256(msgspec.json.encode(self, order="deterministic")).hexdigest()[:16]
+        """The same for the same prices. It is shared with strangers, who could find a multiplier in it by trial."""
+        listed = replace(self, accounts={name: replace(each, multiplier="1") for name, each in self.accounts.items()})
+        return sha256(msgspec.json.encode(listed, order="deterministic")).hexdigest()[:16]
 
     def account(self, provider: str) -> Account:
         return self.accounts.get(provider) or Account()
