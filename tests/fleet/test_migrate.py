@@ -91,7 +91,8 @@ def test_records_join_a_target_that_has_its_own(source, go_to_target):
     assert (moved["records"], moved["same_chain"]) == (6, False)
     after = target.ls()
     assert ([record["id"] for record in after[:2]], after[2:]) == ([own, unread], before)
-    assert target.json("verify")["records"] == 7
+    verified = target.json("verify")
+    assert (verified["records"], verified["tombstones"]) == (7, {"pruned": 1, "forgotten": 1})
 
 
 def test_an_empty_database_points_to_the_embedded_store_beside_it(source, fleet):

@@ -151,6 +151,7 @@ class _Mover:
                         )
                     else:
                         rollups.add(new, derived)
+                        _append_tombstones(old, new, first, last)
                     mark.reached = last
                     notes.put(new, self._note, msgspec.json.encode(mark))
             self.moved.records += len(batch)
@@ -194,6 +195,19 @@ def _reserve(old: Connection, new: Connection) -> int:
             insert_rows(new, table, [*map(tuple, rows)])
     chain.move_head(new, head := chain.head(old))
     return head.seq
+
+
+def _append_tombstones(old: Connection, new: Connection, first: int, last: int) -> None:
+    """So that a forgotten record cannot come back to the target, and `forget` still finds what a pruned one left."""
+    erased = _between(old, schema.tombstones, first, last)
+    known, head = exchanges.stored_ids(new, [row.id for row in erased]), chain.head(new)
+    for row in erased:
+        if row.id not in known:
+            head = chain.Head(head.seq + 1, chain.following(head.value, head.seq + 1, row.id, row.digest))
+            new.execute(insert(schema.tombstones).values(row._asdict() | {"seq": head.seq, "chain": head.value}))
+            for remains in old.execute(select(schema.remains).where(schema.remains.c.id == row.id)):
+                new.execute(insert(schema.remains).values(remains._asdict()))
+    chain.move_head(new, head)
 
 
 def _copy_derived(
