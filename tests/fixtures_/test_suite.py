@@ -280,6 +280,15 @@ def test_via_passes_variables_by_name_and_notes_that_no_model_was_called(project
     assert "called no model" in result.notes[0]
 
 
+def test_via_never_gives_the_question_in_place_of_a_variable_that_was_left_out(project, promoted):
+    project.write("prompts/help.md", "---\nmodel: m\n---\nuser:\nAbout {{ topic }}\n")
+    promoted({"playhead": {"prompt": "help", "variables": {"topic": "Refunds", "plan": "gold"}}})
+    project.write("plans.py", "def answer(topic, plan):\n    return 'By our policy.'\n")
+    result = playhead.run_suite("suite", via="plans:answer")
+    assert not result.ok
+    assert "needs 'plan'" in result.fixtures[0].reason
+
+
 AGENT = """
 from pathlib import Path
 
