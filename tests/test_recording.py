@@ -7,12 +7,13 @@ import signal
 import subprocess
 import sys
 
+import anthropic
 import openai
 import pytest
 
 import playhead
 
-from support.project import PLAYHEAD, eventually
+from support.project import PLAYHEAD, Client, eventually
 from support.provider import Provider
 from support.replies import question
 
@@ -82,6 +83,92 @@ def test_inside_a_recording_the_upstream_is_still_the_real_one(provider, monkeyp
         result = playhead.replay(inner.records()[0])
     assert result.replays[0].comparison.content_exact_match
     assert (outer.recorded, inner.recorded, len(provider.requests)) == (0, 1, 2)
+
+
+def keys_seen(host):
+    return [seen.headers["authorization"] for seen in host.requests]
+
+
+def test_a_login_token_reaches_its_own_provider_or_none(project):
+    with Provider() as theirs, Provider() as other:
+        project.write(
+            "playhead.toml",
+            f'providers.anthropic.base_url = "{theirs.url}"\nproviders.openai.base_url = "{other.url}/v1"\n',
+        )
+        login, beta = {"refresh_token": "secret"}, {"anthropic-beta": "oauth-2025-04-20"}
+        with playhead.recording() as recording:
+            gateway, named = Client(recording.url), os.environ["ANTHROPIC_BASE_URL"].removeprefix(recording.url)
+            gateway.call(login, f"{named}/v1/oauth/token")
+            gateway.call(login, "/v1/oauth/token", beta)
+            doubtful = [
+                gateway.call(login, "/v1/oauth/token"),
+                gateway.call(login, "/v1/files", beta | {"openai-beta": "1"}),
+                gateway.get("/v1/models", {"x-api-key": "secret"}),
+            ]
+    assert [reply.status for reply in doubtful] == [400] * 3
+    assert ([seen.path for seen in theirs.requests], other.requests) == (["/v1/oauth/token"] * 2, [])
+
+
+def test_routes_apply_inside_a_recording(project, provider):
+    project.configure('[routes.smart]\ntargets = ["openai/big"]\n')
+    with playhead.recording() as recording:
+        openai.OpenAI(api_key="caller-key").chat.completions.create(**question() | {"model": "smart"})
+    assert [(seen.path, seen.json["model"]) for seen in provider.requests] == [("/v1/chat/completions", "big")]
+    assert recording.records()[0].execution.resolved_model == "big"
+
+
+def test_openai_api_base_leads_only_the_clients_that_read_it(project, provider, monkeypatch):
+    with Provider() as other:
+        monkeypatch.setenv("OPENAI_API_BASE", f"{other.url}/v1")
+        with playhead.recording() as recording:
+            sdk = openai.OpenAI(api_key="sdk-key")
+            sdk.chat.completions.create(**question())
+            framework = openai.OpenAI(api_key="framework-key", base_url=os.environ["OPENAI_API_BASE"])
+            framework.chat.completions.create(**question())
+            with pytest.raises(openai.BadRequestError, match="OPENAI_BASE_URL"):
+                sdk.chat.completions.with_raw_response.create(**question())
+        assert (keys_seen(provider), keys_seen(other)) == (["Bearer sdk-key"], ["Bearer framework-key"])
+        playhead.replay(recording.records()[1])
+        assert len(other.requests) == 2
+
+
+def test_with_no_base_url_in_the_settings_the_sdk_does_not_follow_openai_api_base(project, provider, monkeypatch):
+    with Provider() as other:
+        monkeypatch.setenv("OPENAI_API_BASE", f"{other.url}/v1")
+        (project.path / "playhead.toml").unlink()
+        with playhead.open_store() as store:
+            assert store.settings.providers["openai-default"].base_url == "https://api.openai.com/v1"
+        project.write("playhead.toml", f'providers.openai-default = {{api = "openai", base_url = "{provider.url}/v1"}}')
+        with playhead.recording():
+            openai.OpenAI(api_key="sdk-key").chat.completions.create(**question())
+    assert (keys_seen(provider), keys_seen(other)) == (["Bearer sdk-key"], [])
+
+
+def test_an_anthropic_profile_keeps_its_own_address(project, provider, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(project.path / "anthropic"))
+    with Provider() as usual, Provider() as staging:
+        for name, host in [("default", usual), ("staging", staging)]:
+            config = {"base_url": host.url, "authentication": {"type": "user_oauth"}}
+            project.write(f"anthropic/configs/{name}.json", json.dumps(config))
+            saved = {"type": "oauth_token", "access_token": f"{name}-token"}
+            project.write(f"anthropic/credentials/{name}.json", json.dumps(saved)).chmod(0o600)
+        with playhead.recording() as recording:
+            for arguments in ({}, {"profile": "staging"}, {"api_key": "plain-key"}):
+                anthropic.Anthropic(**arguments).messages.create(**question(), max_tokens=9)
+    seen = [keys_seen(host) for host in (usual, staging, provider)]
+    assert (seen, recording.recorded) == ([["Bearer default-token"], ["Bearer staging-token"], ["Bearer plain-key"]], 3)
+
+
+def test_a_key_for_the_address_in_dotenv_goes_to_no_other(project, provider, monkeypatch):
+    with Provider() as other:
+        project.write(".env", f'# Local\nexport OPENAI_BASE_URL="{other.url}/v1"\n')
+        with playhead.recording(), pytest.raises(openai.BadRequestError, match="OPENAI_BASE_URL"):
+            openai.OpenAI(api_key="other-key").chat.completions.create(**question())
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{other.url}/v1")
+        with playhead.recording():
+            openai.OpenAI(api_key="other-key").chat.completions.create(**question())
+            assert "OPENAI_API_BASE" not in os.environ
+    assert (keys_seen(provider), keys_seen(other)) == ([], ["Bearer other-key"])
 
 
 def test_importing_playhead_loads_nothing_heavy():

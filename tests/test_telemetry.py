@@ -121,6 +121,22 @@ def test_each_call_becomes_one_child_span_despite_a_failing_collector(project, m
     assert project.log.count("Info: A call ended.") == 2
 
 
+@pytest.mark.slow
+def test_the_applications_collector_gets_no_spans_and_its_key_goes_to_no_other(project, monkeypatch):
+    with Provider() as theirs, Provider() as ours:
+        ours.answer = lambda request: request.reply(b"")
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", theirs.url)
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "authorization=their-key")
+        monkeypatch.setenv("OUR_HEADERS", "authorization=our-key")
+        asked = f'[telemetry]\notlp_endpoint = "{ours.url}"\n'
+        for settings in ("", asked, asked + 'otlp_headers_env = "OUR_HEADERS"\n'):
+            project.configure(settings)
+            with project.serve() as server:
+                server.record(server.call(QUESTION).id)
+    assert theirs.requests == []
+    assert [request.headers["authorization"] for request in ours.requests] == [None, "our-key"]
+
+
 def test_an_endpoint_that_is_no_http_address_is_refused(project):
     project.configure('[telemetry]\notlp_endpoint = "localhost:4317"\n')
     assert "telemetry.otlp_endpoint" in project.cli("ls", expect=2).stderr

@@ -13,11 +13,11 @@ from playhead.experiments.findings import Findings
 from playhead.fixtures.sharing.share import share
 from playhead.ingest.store import Store
 from playhead.settings.alerts import AlertSettings
+from playhead.telemetry import pages_url
 from playhead.text import clipped
 
 SCHEMA_VERSION = 1
 
-_USUAL_URL = "http://127.0.0.1:8642"
 _LONGEST_QUOTE = 2000
 _ENDINGS = {
     "recovered": "It is over: the traffic is like its baseline again.",
@@ -28,7 +28,7 @@ Message = dict[str, Any]
 
 
 def message_of(store: Store, alert: AlertSettings, incident: Incident, event: Event) -> Message:
-    why, base = incident.why, (store.settings.server.public_url or _USUAL_URL).rstrip("/")
+    why, base = incident.why, pages_url(store.settings.server.public_url)
     examples = why.records if why else ()
     links = {
         "finding": incident.finding and f"{base}/experiments/{incident.finding}",

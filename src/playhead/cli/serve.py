@@ -54,8 +54,9 @@ def _write_address(server: "Listening") -> None:
 
 def invitation(server: "Listening", page: str = "/") -> str:
     """A page's address. On a terminal it signs a browser in; anywhere else it could end up in a log, so it does not."""
-    # A browser cannot open the address that stands for every interface.
-    link = server.url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:") + page
+    from playhead.settings.hosts import browsable
+
+    link = browsable(server.url) + page
     if server.owner is None:
         return link
     if sys.stderr.isatty():

@@ -9,7 +9,7 @@ from playhead.exchange import Exchange
 from playhead.gateway import Target
 from playhead.settings import ProviderSettings, Settings
 from playhead.settings.hosts import is_loopback
-from playhead.settings.providers import BUILT_IN
+from playhead.settings.providers import BUILT_IN, OPENAI_API_BASE
 from playhead.wire import APIS, api_for
 from playhead.wire.provenance import UNKNOWN_PROVIDER
 
@@ -116,7 +116,8 @@ def missing_key(name: str, provider: ProviderSettings, *, used_key: bool = False
         return None
     variable = provider.api_key_env
     # A model on this machine is mostly given a made-up key, only because the SDK insists on one.
-    is_default = variable is None or (name in BUILT_IN and variable in BUILT_IN[name].key_variables)
+    built_in = BUILT_IN.get("openai" if name == OPENAI_API_BASE else name)
+    is_default = variable is None or (built_in and variable in built_in.key_variables)
     host = urlsplit(provider.base_url).hostname or ""
     if is_default and (is_loopback(host) or host in ("0.0.0.0", "::")):
         return None

@@ -109,7 +109,8 @@ class Application:
             return None
 
     async def _forward(self, caller: HttpCaller, deck: "Deck | None", token: str | None) -> None:
-        provider, path, api = destination(caller.method, caller.target, caller.headers)
+        offline = deck is not None and deck.offline
+        provider, path, api = destination(caller.method, caller.target, caller.headers, self.settings, offline=offline)
         body = await caller.read_body(self.settings.server.max_body_bytes)
         if body is None:
             return

@@ -1,16 +1,41 @@
-"""Point the SDKs' base-URL variables at a gateway, with the values that they had as its upstreams."""
+"""Point the SDKs' base-URL variables at a gateway, with the places where they led as its upstreams."""
 
 import contextlib
+import functools
 import os
+import re
+import sys
 from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
+from playhead.errors import SettingsError
 from playhead.settings.check import convert
-from playhead.settings.providers import BUILT_IN, GATEWAY_VARIABLE, SAVED_PREFIX, checked_provider, upstream_of
-from playhead.settings.schema import ProviderSettings, Settings
+from playhead.settings.providers import (
+    BUILT_IN,
+    GATEWAY_VARIABLE,
+    OPENAI_API_BASE,
+    OPENAI_DEFAULT,
+    SAVED_PREFIX,
+    checked_provider,
+    is_same_url,
+    upstream_of,
+)
+from playhead.settings.schema import ProviderSettings, Settings, expanded
+from playhead.settings.watch import stamp_of
 
-_GATEWAY_PATHS = {"openai": "/v1", "anthropic": "", "gemini": "", "azure": "/p/azure"}
+# Each path names its provider, so that no request's destination has to be guessed.
+_GATEWAY_PATHS = {
+    "OPENAI_BASE_URL": "/to/openai/v1",
+    "OPENAI_API_BASE": f"/to/{OPENAI_API_BASE}/v1",
+    "ANTHROPIC_BASE_URL": "/to/anthropic",
+    "GOOGLE_GEMINI_BASE_URL": "/to/gemini",
+    "GEMINI_API_BASE": "/to/gemini/v1beta",
+    "AZURE_OPENAI_ENDPOINT": "/p/azure",
+}
+_DOTENV_URL = re.compile(r"""^[ \t]*(?:export[ \t]+)?(\w+_BASE(?:_URL)?)[ \t]*=[ \t]*["']?([^\s"'#]+)""", re.MULTILINE)
 
 
 def upstream_variables() -> dict[str, str]:
@@ -21,15 +46,15 @@ def upstream_variables() -> dict[str, str]:
 
 def pointed_at(gateway_url: str) -> dict[str, str]:
     """The variables that send the SDKs' calls to a gateway, past any proxy."""
-    variables = {GATEWAY_VARIABLE: gateway_url}
-    for provider, built_in in BUILT_IN.items():
-        if built_in.base_url or built_in.url_from_environment():
-            for name in built_in.url_variables:
-                variables[name] = gateway_url + _GATEWAY_PATHS[provider]
-                variables[SAVED_PREFIX + name] = upstream_of(name) or ""
-    # LiteLLM's own name. One that is set may lead elsewhere than the provider `gemini`, so it stays.
-    if not upstream_of("GEMINI_API_BASE"):
-        variables["GEMINI_API_BASE"] = f"{gateway_url}/v1beta"
+    names = ["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"]
+    # A client that reads only a second name does not follow the first, so it must not be led to that address.
+    if upstream_of("OPENAI_API_BASE") or not upstream_of("OPENAI_BASE_URL"):
+        names.append("OPENAI_API_BASE")
+    if not (upstream_of("GEMINI_API_BASE") or upstream_of("GOOGLE_GEMINI_BASE_URL")):
+        names.append("GEMINI_API_BASE")
+    if upstream_of("AZURE_OPENAI_ENDPOINT"):
+        names.append("AZURE_OPENAI_ENDPOINT")
+    variables = {GATEWAY_VARIABLE: gateway_url} | _pointing(names, gateway_url)
     if any(name.lower() in ("http_proxy", "all_proxy") for name in os.environ):
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1"]))
@@ -38,22 +63,115 @@ def pointed_at(gateway_url: str) -> dict[str, str]:
 
 
 def stand_ins(url: str) -> dict[str, str]:
-    """For playback, the variables that an SDK will not start without: Azure's address, and any key that is not set."""
+    """For playback, which sends nothing on: every base-URL variable, and any key that an SDK will not start without."""
     keyless = [each.key_variables for each in BUILT_IN.values() if not any(map(os.environ.get, each.key_variables))]
-    return {"AZURE_OPENAI_ENDPOINT": f"{url}/p/azure"} | {names[0]: "playhead" for names in keyless}
+    return _pointing(list(_GATEWAY_PATHS), url) | {names[0]: "playhead" for names in keyless}
+
+
+def _pointing(names: list[str], gateway_url: str) -> dict[str, str]:
+    saved = {SAVED_PREFIX + name: upstream_of(name) or "" for name in names}
+    return saved | {name: gateway_url + _GATEWAY_PATHS[name] for name in names}
 
 
 def with_upstreams_from_environment(settings: Settings) -> Settings:
-    """A program goes on calling what its variables named, even where the settings file names another address.
+    """A program goes on calling what its variables and profiles named, even where the settings name another address.
 
     The key in the file belongs to the file's address, so it stays behind.
     """
     providers = dict(settings.providers)
+
+    def put(name: str, table: dict[str, object]) -> None:
+        providers[name] = checked_provider(name, convert(table, ProviderSettings))
+
     for name, built_in in BUILT_IN.items():
-        url = built_in.url_from_environment()
-        if url and (name not in providers or url.rstrip("/") != providers[name].base_url):
-            providers[name] = checked_provider(name, convert(built_in.as_table(url), ProviderSettings))
+        url = upstream_of(built_in.url_variables[0])
+        if url and not (name in providers and is_same_url(url, providers[name].base_url)):
+            put(name, built_in.as_table(url))
+    if (url := upstream_of("OPENAI_API_BASE")) and not provider_at(url, providers):
+        put(OPENAI_API_BASE, BUILT_IN["openai"].as_table(url))
+    for profile in anthropic_profiles():
+        if profile.base_url and not provider_at(profile.base_url, providers):
+            # A profile that the program does not use must not stop it. A call on a bad one is refused.
+            with contextlib.suppress(SettingsError):
+                put(f"anthropic-profile-{profile.name}", {"api": "anthropic", "base_url": profile.base_url})
     return msgspec.structs.replace(settings, providers=providers)
+
+
+def provider_at(url: str, providers: dict[str, ProviderSettings]) -> str | None:
+    """The name of a provider with this base URL, a built-in one if there is one."""
+    names = [name for name, provider in providers.items() if is_same_url(url, provider.base_url)]
+    return min(names, key=lambda name: name not in BUILT_IN, default=None)
+
+
+def openai_sdk_provider(providers: dict[str, ProviderSettings]) -> str:
+    """The provider that OpenAI's own SDK would call."""
+    return OPENAI_DEFAULT if OPENAI_DEFAULT in providers and not upstream_of("OPENAI_BASE_URL") else "openai"
+
+
+def hidden_url(variable: str) -> str | None:
+    """The address that `.env` gives a variable that was not set. A program that loads it would have gone there."""
+    if upstream_of(variable):
+        return None
+    path = os.path.abspath(".env")  # noqa: PTH100
+    return _dotenv_urls(path, stamp_of(path)).get(variable)
+
+
+@functools.lru_cache(maxsize=4)
+def _dotenv_urls(path: str, stamp: object) -> dict[str, str]:
+    # It may be a virtual environment's folder, or a pipe from a secrets manager that is the program's to read.
+    return dict(_DOTENV_URL.findall(_text_of(Path(path)))) if Path(path).is_file() else {}
+
+
+class AnthropicProfile(NamedTuple):
+    """A sign-in that Anthropic's SDKs keep on disk. `is_active` if a client with no arguments would use it."""
+
+    name: str
+    base_url: str | None
+    is_active: bool
+    is_federated: bool
+    credentials: Path
+
+    def holds(self, token: str) -> bool:
+        return f'"{token}"' in _text_of(self.credentials)
+
+
+class _Authentication(msgspec.Struct):
+    type: str | None = None
+    credentials_path: str | None = None
+
+
+class _ProfileFile(msgspec.Struct):
+    authentication: _Authentication
+    base_url: str | None = None
+
+
+def anthropic_profiles() -> list[AnthropicProfile]:
+    """The profiles on this machine. There are none to consider once ANTHROPIC_BASE_URL is set, which wins over them."""
+    if upstream_of("ANTHROPIC_BASE_URL"):
+        return []
+    usual = Path(os.environ.get("APPDATA", ""), "Anthropic") if sys.platform == "win32" else "~/.config/anthropic"
+    folder = expanded(os.environ.get("ANTHROPIC_CONFIG_DIR") or usual)
+    active = os.environ.get("ANTHROPIC_PROFILE")
+    if not (active or os.environ.get("ANTHROPIC_FEDERATION_RULE_ID")):
+        active = _text_of(folder / "active_config").strip() or "default"
+    profiles = []
+    with contextlib.suppress(OSError):
+        for path in sorted(folder.glob("configs/*.json")):
+            with contextlib.suppress(msgspec.DecodeError):
+                file = msgspec.json.decode(_text_of(path), type=_ProfileFile)
+                credentials = expanded(file.authentication.credentials_path or folder / "credentials" / path.name)
+                is_federated = file.authentication.type == "oidc_federation"
+                profiles.append(
+                    AnthropicProfile(path.stem, file.base_url, path.stem == active, is_federated, credentials)
+                )
+    return profiles
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        return ""
 
 
 @contextlib.contextmanager

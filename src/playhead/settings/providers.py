@@ -13,6 +13,13 @@ from playhead.settings.schema import ProviderSettings
 GATEWAY_VARIABLE = "PLAYHEAD_GATEWAY"
 SAVED_PREFIX = "PLAYHEAD_UPSTREAM_"
 
+# LangChain, LlamaIndex and LiteLLM read OPENAI_API_BASE, and OpenAI's SDK does not. Where that parts them, the provider
+# `openai` has one of the two addresses, and one of these has the other.
+OPENAI_API_BASE = "openai-api-base"
+OPENAI_DEFAULT = "openai-default"
+
+_OPENAI_URL = "https://api.openai.com/v1"
+
 
 class BuiltIn(NamedTuple):
     """A provider and the variables that its SDKs read, most preferred first."""
@@ -42,9 +49,7 @@ def upstream_of(variable: str) -> str | None:
 
 
 BUILT_IN = {
-    "openai": BuiltIn(
-        "openai", "https://api.openai.com/v1", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY",)
-    ),
+    "openai": BuiltIn("openai", _OPENAI_URL, ("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY",)),
     "anthropic": BuiltIn(
         "anthropic", "https://api.anthropic.com", ("ANTHROPIC_BASE_URL",), ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
     ),
@@ -67,7 +72,17 @@ def with_built_ins(providers: dict[str, Any]) -> dict[str, Any]:
         url = built_in.url_from_environment() or built_in.base_url
         if url and isinstance(own, dict):
             merged[name] = built_in.as_table(url) | own
+    openai, own = BUILT_IN["openai"], providers.get("openai", {})
+    if (api_base := upstream_of("OPENAI_API_BASE")) and isinstance(own, dict):
+        if not is_same_url(api_base, str(merged["openai"]["base_url"])):
+            merged.setdefault(OPENAI_API_BASE, openai.as_table(api_base))
+        elif not ("base_url" in own or upstream_of("OPENAI_BASE_URL") or is_same_url(api_base, _OPENAI_URL)):
+            merged.setdefault(OPENAI_DEFAULT, openai.as_table(_OPENAI_URL))
     return merged
+
+
+def is_same_url(one: str, other: str) -> bool:
+    return one.strip().rstrip("/") == other.strip().rstrip("/")
 
 
 def checked_provider(name: str, provider: ProviderSettings) -> ProviderSettings:
@@ -85,6 +100,7 @@ def checked_provider(name: str, provider: ProviderSettings) -> ProviderSettings:
     url = provider.base_url.strip().rstrip("/")
     if fault := _url_fault(url):
         variable = f" (or {BUILT_IN[name].url_variables[0]})" if name in BUILT_IN else ""
+        variable = " (or OPENAI_API_BASE)" if name == OPENAI_API_BASE else variable
         raise SettingsError(f"providers.{name}.base_url{variable} {fault}.")
     return msgspec.structs.replace(provider, base_url=url)
 

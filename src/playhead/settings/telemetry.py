@@ -13,6 +13,8 @@ class TelemetrySettings(Section, frozen=True, kw_only=True):
     """Nothing is sent anywhere unless an endpoint is named."""
 
     otlp_endpoint: str | None = None
+    otlp_headers_env: str | None = None
+    """The variable that holds the collector's headers, as `name=value` pairs between commas."""
     log_format: LogFormat = "plain"
     log_level: LogLevel = "warning"
 

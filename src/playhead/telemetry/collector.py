@@ -1,6 +1,7 @@
 """An OTLP/HTTP collector: where it is, and sending to it."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
@@ -31,14 +32,32 @@ class Collector:
 
 
 def collector_of(settings: Settings) -> Collector | None:
-    """The one that the settings name, else the one that OpenTelemetry's variables do."""
-    url = _with_path(settings.telemetry.otlp_endpoint or "") or _variable("EXPORTER_OTLP_TRACES_ENDPOINT")
-    if not (url := url or _with_path(_variable("EXPORTER_OTLP_ENDPOINT"))):
+    """The one that the settings name. OpenTelemetry's variables are often the application's, so they name none."""
+    telemetry = settings.telemetry
+    if not (url := _with_path(telemetry.otlp_endpoint or "")) or _variable("SDK_DISABLED").lower() == "true":
         return None
-    resource = {"service.name": "playhead"} | _pairs("RESOURCE_ATTRIBUTES")
+    resource = {"service.name": "playhead"} | _pairs(_variable("RESOURCE_ATTRIBUTES"))
     if service := _variable("SERVICE_NAME"):
         resource["service.name"] = service
-    return Collector(url, _pairs("EXPORTER_OTLP_TRACES_HEADERS") or _pairs("EXPORTER_OTLP_HEADERS"), resource)
+    own = telemetry.otlp_headers_env
+    return Collector(url, _pairs(os.environ.get(own, "") if own else _shared_headers(url)), resource)
+
+
+def _shared_headers(url: str) -> str:
+    """OpenTelemetry's headers hold the key to its own endpoint, so they go nowhere else."""
+    general, traces = _variable("EXPORTER_OTLP_ENDPOINT"), _variable("EXPORTER_OTLP_TRACES_ENDPOINT")
+    others = [_variable(f"EXPORTER_OTLP_{signal}_ENDPOINT") for signal in ("METRICS", "LOGS")]
+
+    def is_for_us(*endpoints: str) -> bool:
+        return all(_origin(endpoint) == _origin(url) for endpoint in endpoints if endpoint)
+
+    if is_for_us(traces or general) and (headers := _variable("EXPORTER_OTLP_TRACES_HEADERS")):
+        return headers
+    return _variable("EXPORTER_OTLP_HEADERS") if is_for_us(*([general] if general else [traces, *others])) else ""
+
+
+def _origin(url: str) -> list[str]:
+    return re.split(r"[/?#]", url.lower())[:3]
 
 
 def _with_path(endpoint: str) -> str:
@@ -50,6 +69,6 @@ def _variable(name: str) -> str:
     return os.environ.get(f"OTEL_{name}", "").strip()
 
 
-def _pairs(name: str) -> dict[str, str]:
-    pairs = (pair.partition("=") for pair in _variable(name).split(","))
+def _pairs(text: str) -> dict[str, str]:
+    pairs = (pair.partition("=") for pair in text.split(","))
     return {key.strip(): unquote(value.strip()) for key, _, value in pairs if key.strip()}

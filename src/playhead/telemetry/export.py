@@ -18,7 +18,7 @@ from playhead.record import Record
 from playhead.settings import Settings
 from playhead.settings.watch import Watcher
 from playhead.store import chain, exchanges, notes, records, schema
-from playhead.telemetry import STARTED_VARIABLE, URL_VARIABLE
+from playhead.telemetry import STARTED_VARIABLE, pages_url
 from playhead.telemetry.collector import Collector, collector_of
 
 log = logging.getLogger("playhead")
@@ -90,7 +90,7 @@ def _save(store: Store, cursor: _Cursor) -> _Cursor:
 def _send_batch(store: Store, collector: Collector, cursor: _Cursor) -> _Cursor:
     from playhead.telemetry.spans import encoded, span_of
 
-    site_url = (store.settings.server.public_url or os.environ.get(URL_VARIABLE, "http://127.0.0.1:8642")).rstrip("/")
+    site_url = pages_url(store.settings.server.public_url)
     rows = schema.records.c
     query = select(rows.seq, rows.kind, rows.created).where(rows.seq > cursor.seq).order_by(rows.seq).limit(_BATCH)
     with store.database.reading() as connection:
