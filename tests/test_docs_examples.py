@@ -112,7 +112,8 @@ def shop():
 def record_calls(project):
     body = playhead.render("support", variables={"question": "Can I have a refund?"}).for_chat()
     headers = body.pop("extra_headers") | {"x-playhead-session": "checkout-41", "x-playhead-tags": "golden"}
-    spool(*(exchange(body, ANSWER, id=id.ljust(24, "0"), base_url=f"{project.upstream}/v1") for id in IDS))
+    said = dict.fromkeys(IDS, ANSWER) | {"7c1e": "No."}  # A case is opened on a bad answer.
+    spool(*(exchange(body, said[id], id=id.ljust(24, "0"), base_url=f"{project.upstream}/v1") for id in IDS))
     with project.gateway() as gateway:
         project.cli("promote", gateway.call(body).id)
         assert gateway.call(body, headers=headers).status == 200
