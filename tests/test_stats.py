@@ -1,4 +1,5 @@
 import json
+import sys
 import zipfile
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -179,3 +180,40 @@ def test_estimates_are_counted_in_a_store_of_the_first_release(project):
         assert store.series(during="all").whole.total.estimated_calls == 2
         store.reindex()
         assert store.series(during="all").whole.total.estimated_calls == 2
+
+
+def at(text):
+    return exchange(started_us=int(datetime.fromisoformat(text).timestamp()) * 10**6)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="TZ sets the zone only on POSIX")
+def test_commands_read_and_total_days_in_the_zone_that_they_show(project):
+    early, late = spool(at("2026-11-01T16:00Z"), at("2026-11-02T16:00Z"))
+
+    def in_tokyo(field, *command):
+        done = project.spawn(*command, "--json", env={"TZ": "JST-9"})
+        return [json.loads(line)[field] for line in done.stdout.splitlines()]
+
+    assert in_tokyo("id", "ls", "day:2026-11-02") == [early]
+    assert in_tokyo("id", "ls", "until:2026-11-02T01:01") == [early]
+    assert in_tokyo("id", "ls", "day:2026-11-02", "zone:UTC") == [late]
+    assert in_tokyo("id", "ls", "since:2026-11-01", "16:30", "UTC") == [late]
+    assert in_tokyo("day", "stats", "--by", "day") == ["2026-11-03", "2026-11-02"]
+
+
+def test_a_day_on_which_clocks_change_is_whole():
+    spool(*map(at, ["2026-11-01T03:59Z", "2026-11-01T04:00Z", "2026-11-02T04:59Z", "2026-11-02T05:00Z"]))
+    with playhead.open_store() as store:
+        assert store.count("day:2026-11-01 zone:America/New_York") == 2
+        assert store.count("day:2026-11-01 zone:-04:00") == 1
+        assert [group.calls for group in store.stats("zone:America/New_York", by="day").groups] == [1, 2, 1]
+        with pytest.raises(playhead.PlayheadError, match="not a time zone"):
+            store.count("zone:Tokio")
+
+
+def test_a_call_dated_in_the_future_is_not_the_last(project):
+    (future,) = spool(at("2099-01-01T00:00Z"))
+    assert project.json("show", "last")["id"] == future
+    (real,) = spool(at("2026-01-01T00:00Z"))
+    assert project.json("show", "last")["id"] == real

@@ -1,5 +1,6 @@
 """The list of records, the filter's suggestions, and timelines."""
 
+import contextlib
 import time
 from urllib.parse import urlencode
 
@@ -8,6 +9,7 @@ from playwright.sync_api import expect
 
 from playhead.exchange import Labels
 
+from support.project import OWNER_TOKENS
 from support.replies import chat_reply, question
 from support.spooling import exchange, spool
 
@@ -154,3 +156,22 @@ def test_records_are_filtered_followed_and_read_as_a_timeline_from_the_keyboard(
     page.wait_for_url("**?turn=101")
     page.reload()
     expect(page.get_by_text("question 100", exact=True)).to_be_in_viewport()
+
+
+@pytest.mark.slow
+def test_a_day_is_the_browsers_and_its_url_finds_the_same_calls_elsewhere(gateway, browser):
+    midnight = 1_793_577_600  # 2026-11-02 in UTC.
+    spool(
+        *[
+            exchange(text, started_us=(midnight + hour * 3600) * 10**6)
+            for text, hour in [("Early", -8), ("Tomorrow", 16)]
+        ]
+    )
+    url = f"{gateway.url}/records?filter=day:2026-11-02"
+    for zone in ("Asia/Tokyo", "America/New_York"):
+        with contextlib.closing(browser.new_context(timezone_id=zone)) as tab:
+            page = tab.new_page()
+            page.goto(f"{url}&token={OWNER_TOKENS[gateway.url]}")
+            expect(page.get_by_role("row", name="Early")).to_be_visible(timeout=30_000)
+            expect(page.get_by_role("row", name="Tomorrow")).to_have_count(0)
+            url = page.url

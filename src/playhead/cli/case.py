@@ -9,7 +9,7 @@ import typer
 
 from playhead.cli.estimates import Yes, announce_suite
 from playhead.cli.group import CHECK_FAILED
-from playhead.cli.options import Checks, Config, Json, MaxCost, ViaFunction
+from playhead.cli.options import Checks, Config, Json, MaxCost, ViaFunction, where_in_local_zone
 from playhead.cli.output import display, display_unwrapped, prints_aside, progress, tell, write_json
 from playhead.cli.store import current_store
 from playhead.text import counted
@@ -27,7 +27,9 @@ def open_(
         list[str] | None,
         typer.Argument(metavar="[NAME] ID...", help="The case's name, which is derived if left out, and its records."),
     ] = None,
-    where: Annotated[str | None, typer.Option(metavar="FILTER", help="Take the records that match.")] = None,
+    where: Annotated[
+        str | None, typer.Option(metavar="FILTER", callback=where_in_local_zone, help="Take the records that match.")
+    ] = None,
     check: Checks = None,
     min_score: Annotated[float | None, typer.Option(metavar="SCORE", help="The lowest score that passes.")] = None,
     threshold: Annotated[

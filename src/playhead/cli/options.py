@@ -1,5 +1,6 @@
 """The arguments and options that commands share. Every command ends with `as_json: Json, config: Config`."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from playhead.errors import PlayheadError
+from playhead.errors import FilterError, PlayheadError
 
 
 def _or_the_one_before_the_command(context: typer.Context, config: Path | None) -> Path | None:
@@ -28,10 +29,33 @@ Config = Annotated[
 
 RecordId = Annotated[str, typer.Argument(metavar="ID", help="An id, a unique prefix of one, or `last`.")]
 
+
+def in_local_zone(terms: list[str] | None) -> list[str] | None:
+    """Commands show local times, so they read local times. The zone is added only where it changes the meaning."""
+    if not terms:
+        return terms
+    from datetime import UTC, datetime
+
+    from playhead.filters import parse_filter
+
+    local, now = [*terms, "zone:local"], datetime.now(UTC)
+    with contextlib.suppress(FilterError):  # It names its own zone, or the command will report its fault.
+        before, after = (parse_filter(each, now=now, long_words=True).terms for each in (terms, local))
+        if before != after:
+            return local
+    return terms
+
+
+def where_in_local_zone(where: str | None) -> str | None:
+    """`in_local_zone`, for an option that holds a whole filter."""
+    return where and " ".join(in_local_zone([where]) or ())
+
+
 FilterTerms = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="FILTER",
+        callback=in_local_zone,
         help="Terms that must all hold, such as `model:gpt-5* outcome:error since:2h refund`.",
     ),
 ]

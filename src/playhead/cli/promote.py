@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from playhead.cli.options import Checks, Config, Json
+from playhead.cli.options import Checks, Config, Json, where_in_local_zone
 from playhead.cli.output import progress, tell, write_json
 from playhead.cli.store import current_store
 from playhead.text import counted, safe
@@ -13,7 +13,10 @@ from playhead.text import counted, safe
 
 def promote(
     ids: Annotated[list[str] | None, typer.Argument(metavar="ID", help="Ids, unique prefixes, or `last`.")] = None,
-    where: Annotated[str | None, typer.Option(metavar="FILTER", help="The records that match a filter.")] = None,
+    where: Annotated[
+        str | None,
+        typer.Option(metavar="FILTER", callback=where_in_local_zone, help="The records that match a filter."),
+    ] = None,
     session: Annotated[str | None, typer.Option(metavar="S", help="The calls of a session.")] = None,
     to: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The folder. By default the `path` under [fixtures].")

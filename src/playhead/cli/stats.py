@@ -15,7 +15,7 @@ _ROWS = 30
 By = Annotated[
     str,
     typer.Option(
-        "--by", metavar="FIELD", help="model, scenario, prompt, version, provider, session, user, release or day (UTC)."
+        "--by", metavar="FIELD", help="model, scenario, prompt, version, provider, session, user, release or day."
     ),
 ]
 Limit = Annotated[
@@ -31,10 +31,13 @@ def stats(
 
     The costliest group comes first, or the newest day. Replays are left out unless the filter has `is:replay`.
     """
+    from playhead.filters import Filter, parse_filter
     from playhead.store.thinning import has_thinned
 
+    chosen = parse_filter(terms or ())
+    chosen = Filter(chosen.terms, chosen.zone or "local")
     with current_store(config) as store:
-        found = store.stats(terms or (), by=by, limit=limit if as_json else limit or _ROWS)
+        found = store.stats(chosen, by=by, limit=limit if as_json else limit or _ROWS)
         if has_thinned(store.database):
             tell("Some calls have been pruned. These totals cover only what remains; the overview counts them all.")
         if as_json:

@@ -1,12 +1,12 @@
 """The fields that a filter may name, and how the value of each is read."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Literal, NamedTuple, get_args
 
 from playhead.errors import FilterError, did_you_mean
 from playhead.filters.terms import Op, Term, fits
-from playhead.filters.times import DAY, parse_duration, parse_period
+from playhead.filters.times import parse_duration, parse_period
 from playhead.record import Api, Kind, Outcome
 
 
@@ -46,14 +46,15 @@ FIELDS = {
     "tokens": Field("number", "Input and output tokens together, such as 1500 or 10k"),
     "since": Field("time", "From this time or the start of this day"),
     "until": Field("time", "Before this time or the end of this day"),
-    "day": Field("time", "During this day, in UTC"),
+    "day": Field("time", "During this day"),
+    "zone": Field("name", "The time zone of this filter's days and times, such as Asia/Tokyo"),
 }
 
 _NUMBER = re.compile(r"(\d{1,15}(?:\.\d*)?|\.\d+|[1-9]\d{0,2}(?:,\d{3}){1,4})(e-\d\d?)?")
 _THOUSANDS = {"k": 1000, "m": 1_000_000}
 
 
-def read_term(name: str, op: Op, value: str, now: datetime) -> Term:
+def read_term(name: str, op: Op, value: str, now: datetime, zone: tzinfo | None = UTC) -> Term:
     """The term that a field of `FIELDS` and its value stand for."""
     if not value:
         raise FilterError(f"{name}: needs a value, with no space after the colon.")
@@ -62,7 +63,7 @@ def read_term(name: str, op: Op, value: str, now: datetime) -> Term:
         return _number_term(name, op, value.lower())
     if op != "=":
         raise FilterError(f"{name} cannot be compared with {op}. Write {name}:{value}.")
-    return _time_term(name, value, now) if holds == "time" else _name_term(name, value)
+    return _time_term(name, value, now, zone) if holds == "time" else _name_term(name, value)
 
 
 def _name_term(name: str, value: str) -> Term:
@@ -78,13 +79,13 @@ def _name_term(name: str, value: str) -> Term:
     return Term(name, "=", value + "*" if name in ("replay_of", "finding") else value)
 
 
-def _time_term(name: str, value: str, now: datetime) -> Term:
-    start, end = parse_period(value, now)
+def _time_term(name: str, value: str, now: datetime, zone: tzinfo | None) -> Term:
+    start, end = parse_period(value, now, zone)
     if name == "since":
         return Term("time", ">=", start)
     if name == "until":
         return Term("time", "<", end)
-    if end - start != DAY:
+    if start == end:
         raise FilterError(f"day: takes a date, and {value!r} is a moment. Use since: and until: for those.")
     return Term("time", ">=", start, below=end)
 

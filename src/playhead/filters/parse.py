@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from itertools import islice
 from typing import NamedTuple, cast
 
@@ -12,7 +12,7 @@ from playhead.errors import FilterError, did_you_mean
 from playhead.filters.fields import FIELDS, read_term
 from playhead.filters.folding import MAX_WORD, long_runs, words_of
 from playhead.filters.terms import Filter, Op, Term
-from playhead.filters.times import CLOCK
+from playhead.filters.times import CLOCK, parse_zone
 
 MAX_LENGTH = 10_000
 MAX_TERMS = 100
@@ -58,7 +58,17 @@ def parse_filter(
     tokens = list(islice(found, MAX_TERMS + 1))
     if len(tokens) > MAX_TERMS:
         raise FilterError(f"A filter may have {MAX_TERMS} terms. Use fewer, or put a long phrase in quotes.")
-    return Filter(_without_punctuation([_term(token, now) for token in _join_clocks(tokens)], long_words))
+    named = _named_zone(tokens)
+    zone = UTC if named is None else parse_zone(named)
+    terms = [_term(token, now, zone) for token in _join_clocks(tokens) if token.name != "zone"]
+    return Filter(_without_punctuation(terms, long_words), named)
+
+
+def _named_zone(tokens: list[_Token]) -> str | None:
+    zones = {token for token in tokens if token.name == "zone"}
+    if len(zones) > 1 or any(token.negated or token.op != ":" for token in zones):
+        raise FilterError("A filter has one time zone. Write it once, as in zone:Asia/Tokyo.")
+    return zones.pop().value if zones else None
 
 
 def _split(source: str) -> Iterator[_Token]:
@@ -128,10 +138,12 @@ def _join_clocks(tokens: list[_Token]) -> Iterator[_Token]:
         dated = token.name in ("since", "until") and _DAY_ALONE.fullmatch(token.value)
         if dated and tokens and tokens[0].name is None and not tokens[0].negated and _CLOCK.fullmatch(tokens[0].value):
             token = token._replace(value=f"{token.value} {tokens.pop(0).value}")
+            if tokens and tokens[0] in (_Token(False, None, "", name) for name in ("UTC", "utc", "GMT", "gmt")):
+                token = token._replace(value=f"{token.value} {tokens.pop(0).value}")
         yield token
 
 
-def _term(token: _Token, now: datetime) -> Term:
+def _term(token: _Token, now: datetime, zone: tzinfo | None = UTC) -> Term:
     if token.name is None:
         if not token.value.strip():
             raise FilterError("The filter has an empty term. Put a word inside the quotes, or right after not:.")
@@ -139,7 +151,7 @@ def _term(token: _Token, now: datetime) -> Term:
     try:
         if token.name not in FIELDS:
             raise FilterError(f"There is no field {token.name!r}. {did_you_mean(token.name, FIELDS)}")
-        term = read_term(token.name, cast(Op, token.op.lstrip(":") or "="), token.value, now)
+        term = read_term(token.name, cast(Op, token.op.lstrip(":") or "="), token.value, now, zone)
     except FilterError as error:
         text = f'"{token.name}{token.op}{token.value[:60]}"'
         raise FilterError(f"{error} To search for it as text, write {text} (in a shell, '{text}').") from None

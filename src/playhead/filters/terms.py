@@ -44,6 +44,8 @@ class Filter(msgspec.Struct, frozen=True):
     """Terms, all of which must hold."""
 
     terms: tuple[Term, ...] = ()
+    zone: str | None = None
+    """The time zone that it named, which totals by day follow too."""
 
     @property
     def includes_hidden(self) -> bool:

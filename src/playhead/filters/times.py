@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 
 from playhead.errors import FilterError
 
@@ -31,18 +31,35 @@ def parse_duration(text: str) -> timedelta:
     return duration
 
 
-def parse_period(text: str, now: datetime) -> tuple[datetime, datetime]:
-    """The start and end of the day that `text` names, or twice the same moment. With no offset, it is in UTC."""
+def parse_zone(name: str) -> tzinfo | None:
+    """A time zone such as `Asia/Tokyo`, `UTC` or `+09:00`. For `local` it is None, as `astimezone` takes it."""
+    import zoneinfo
+
+    words = name.lower()
+    if words in ("local", "utc", "gmt", "z"):
+        return None if words == "local" else UTC
+    with contextlib.suppress(ValueError, OSError, zoneinfo.ZoneInfoNotFoundError):
+        if offset := re.fullmatch(r"(?:utc|gmt)?([+-])(\d\d?)(?::?([0-5]\d))?", words):
+            return timezone(int(offset[1] + "1") * timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0)))
+        return zoneinfo.ZoneInfo(name)
+    raise FilterError(f"{name[:60]!r} is not a time zone. Write one such as Asia/Tokyo, +09:00, UTC or local.")
+
+
+def parse_period(text: str, now: datetime, zone: tzinfo | None = UTC) -> tuple[datetime, datetime]:
+    """The start and end of the day that `text` names, or twice the same moment. With no offset, it is in `zone`."""
     words = _tidy(text)
     try:
         if (ago := _duration(words.removesuffix(" ago"))) is not None:
             return now - ago, now - ago
         if clock := _ENDS_IN_CLOCK.search(words):
-            moment = datetime.combine(_date(words[: clock.start()], now), _time(clock)).astimezone(UTC)
+            time_of_day = _time(clock, zone)
+            day = _date(words[: clock.start()], now.astimezone(time_of_day.tzinfo))
+            moment = datetime.combine(day, time_of_day).astimezone(UTC)
             return moment, moment
-        start = datetime.combine(_date(words, now), time(tzinfo=UTC))
-        return start, start + DAY
-    except (ValueError, OverflowError):
+        start = datetime.combine(_date(words, now.astimezone(zone)), time(tzinfo=zone))
+        # The day is added before the conversion, since it is not 24 hours long where clocks change.
+        return start.astimezone(UTC), (start + DAY).astimezone(UTC)
+    except (ValueError, OverflowError, OSError):
         raise FilterError(
             f"{text!r} is not a time. Write an age (30m, 2h, 7d), today, yesterday, a date (2026-11-02) "
             "or a date and time (2026-11-02T14:10+01:00), in quotes if it has spaces."
@@ -60,12 +77,13 @@ def _duration(words: str) -> timedelta | None:
     return None
 
 
-def _time(clock: re.Match[str]) -> time:
+def _time(clock: re.Match[str], zone: tzinfo | None) -> time:
     hour, rest, half, offset = clock.groups()
     if half and not 1 <= int(hour) <= 12:
         raise ValueError(hour)
     hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
-    return time.fromisoformat(f"{hours:02}{rest}{offset or 'Z'}")
+    found = time.fromisoformat(f"{hours:02}{rest}{offset or 'Z'}")
+    return found if offset or clock[0].endswith(("z", "utc", "gmt")) else found.replace(tzinfo=zone)
 
 
 def _date(words: str, now: datetime) -> date:

@@ -7,6 +7,8 @@ from datetime import datetime
 from itertools import chain
 from typing import Self
 
+import msgspec
+
 from playhead.errors import PlayheadError, RecordNotFound
 from playhead.exchange import Exchange
 from playhead.filters import Filter, parse_filter
@@ -22,10 +24,12 @@ from playhead.spool.drafts import settle_drafts
 from playhead.store import exchanges, paging, records, scores, tags
 from playhead.store.conditions import listed, replays_of
 from playhead.store.database import Database
+from playhead.store.rollups import can_answer
 from playhead.store.series import Range, Series, Split, series
 from playhead.store.sql import groups
 from playhead.store.statistics import Stats, figures, grouping, summarise
 from playhead.store.suggestions import recent_values
+from playhead.store.thinning import has_thinned
 from playhead.wire.reading import Reading
 
 _FIRST_PAGE = 500
@@ -133,11 +137,12 @@ class Store:
         """
         if limit is not None and limit < 1:
             raise PlayheadError(f"The limit cannot be {limit}. Give 1 or more.")
-        condition, by = listed(parse_filter(filter)), grouping(by)
+        parsed = parse_filter(filter)
+        condition, by = listed(parsed), grouping(by)
         if not self._has_records():
             return summarise((), by, limit)
         with self.database.reading() as connection:
-            return summarise(figures(connection, condition, by), by, limit)
+            return summarise(figures(connection, condition, by), by, limit, parsed.zone)
 
     def recent_values(self, field: str) -> list[str]:
         """The values that a filter's field, such as `model` or `tag`, has in recent calls, the latest first."""
@@ -161,7 +166,8 @@ class Store:
         if not self._has_records():
             return series(None, parsed, by, during)
         with self.database.reading() as connection:
-            return series(connection, parsed, by, during)
+            found = series(connection, parsed, by, during)
+        return msgspec.structs.replace(found, lacks_pruned=not can_answer(parsed) and has_thinned(self.database))
 
     def exchange(self, id: str) -> Exchange:
         """All that was kept of a call: its headers, bodies and times."""
@@ -221,7 +227,7 @@ class Store:
             with self.database.reading() as connection:
                 if prefix != "last":
                     return exchanges.identify(connection, prefix)
-                for position in records.newest(connection, listed(Filter()), 1):
+                for position in records.latest(connection, listed(Filter())):
                     return position.seq, records.summary(connection, position.seq).id
         raise RecordNotFound(
             f"There is no record {id[:60]!r}: no call has been recorded in {self.settings.store_path} yet."

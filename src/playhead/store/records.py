@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from hashlib import blake2b
 from operator import itemgetter
@@ -21,6 +21,7 @@ from playhead.store.sql import groups, insert_rows, labels, look_up
 from playhead.store.summaries import pack, unpack
 
 _MICROSECOND = timedelta(microseconds=1)
+_CLOCK_SKEW = timedelta(seconds=5)
 _MAX_TOKENS = 2**53
 _encode = msgspec.json.Encoder().encode
 _shape_values = itemgetter(*[records.c.keys().index(name) - 1 for name in SHAPE_COLUMNS])
@@ -126,6 +127,12 @@ def newest(
         query = query.where(tuple_(records.c.created, records.c.seq) < before)
     query = query.order_by(records.c.created.desc(), records.c.seq.desc()).limit(limit)
     return [Position(*row) for row in connection.execute(query).all()]
+
+
+def latest(connection: Connection, condition: ColumnElement[bool]) -> list[Position]:
+    """The newest record, if there is one. Any that a wrong clock dated in the future is the last resort."""
+    horizon = microseconds(datetime.now(UTC) + _CLOCK_SKEW)
+    return newest(connection, condition, 1, Position(horizon, 0)) or newest(connection, condition, 1)
 
 
 def oldest(connection: Connection, condition: ColumnElement[bool]) -> Sequence[int]:

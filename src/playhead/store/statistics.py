@@ -4,7 +4,9 @@ import heapq
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, timedelta
 from decimal import MAX_PREC, Context, Decimal
+from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -13,11 +15,12 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, func, null, select
 
 from playhead.errors import PlayheadError, did_you_mean
+from playhead.exchange import EPOCH
 from playhead.filters import Filter
+from playhead.filters.times import parse_zone
 from playhead.store import spent
 from playhead.store.conditions import Condition, matching
 from playhead.store.schema import records
-from playhead.store.sql import either
 
 
 class Totals(msgspec.Struct, frozen=True, kw_only=True):
@@ -54,12 +57,8 @@ class Stats(msgspec.Struct, frozen=True, kw_only=True):
 
 
 _columns = records.c
-_SECONDS = _columns.created // 1_000_000
 _KEYS: dict[str, ColumnElement[Any]] = {
-    "day": either(
-        sqlite=func.date(_SECONDS, "unixepoch"),
-        postgresql=func.to_char(func.timezone("UTC", func.to_timestamp(_SECONDS)), "YYYY-MM-DD"),
-    ),
+    "day": _columns.created // 60_000_000,  # The minute, since SQLite knows no time zones.
     **{name: _columns[name] for name in ("model", "scenario", "prompt", "version", "provider")},
     **{name: _columns[name] for name in ("session", "user", "release")},
 }
@@ -97,13 +96,17 @@ def figures(connection: Connection, condition: Condition, by: str) -> Iterable[S
     return connection.execute(query.execution_options(yield_per=1000))
 
 
-def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None) -> Stats:
+def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None, zone: str | None = None) -> Stats:
     """Total the rows of `figures`. Groups past the limit are dropped on the way, so there may be any number."""
-    whole, group_count = _Tally(), 0
+    whole, group_count, tzinfo = _Tally(), 0, parse_zone(zone) if zone else UTC
+
+    @lru_cache(maxsize=1)
+    def day_of(minute: int) -> str:
+        return (EPOCH + timedelta(minutes=minute)).astimezone(tzinfo).date().isoformat()
 
     def groups() -> Iterator[Totals]:
         nonlocal group_count
-        for key, group in groupby(rows, itemgetter(0)):
+        for key, group in groupby(rows, (lambda row: day_of(row[0])) if by == "day" else itemgetter(0)):
             tally = _Tally()
             tally.count(group)
             whole.absorb(tally)

@@ -62,6 +62,8 @@ class Series(msgspec.Struct, frozen=True, kw_only=True):
     lines: list[Line]
     """The busiest groups, then all the others as one."""
     marks: list[Mark]
+    lacks_pruned: bool = False
+    """Whether the filter had to read the records, of which retention has removed some."""
 
 
 def series(

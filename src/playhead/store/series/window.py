@@ -32,6 +32,8 @@ def window(during: Range | tuple[datetime, datetime] | None, traffic: tuple[int,
             raise PlayheadError("The range ends before it starts. Give a `since` that is earlier than `until`.")
         return _aligned(None, since, until)
     now, (first, last) = time.time(), traffic
+    if first <= now:
+        last = min(last, math.ceil(now))  # A call dated in the future would squeeze the others into one period.
     chosen: Range = during or ("30d" if first < now - _LENGTHS["30d"] < last else "all")
     if chosen == "all":
         return _aligned(chosen, min(first, last - HOUR), last)

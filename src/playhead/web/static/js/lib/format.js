@@ -45,5 +45,13 @@ export const time = known((moment) => {
   return date.toLocaleString("en-US", { year, month: "short", day: "numeric", ...clock });
 });
 
+/** The filter with this browser's time zone, if it has a day or a time that needs one and names none. */
+export function withZone(filter) {
+  const times = [...filter.matchAll(/(?:^|[\s:])(?:since|until|day)[:=](\S+)/gi)].map(([, value]) => value);
+  const needsZone = (value) => !/^([\d.]+(ms|[smhdw]))+$|:\d\d(\.\d+)?(z|[+-][\d:]+)$/i.test(value);
+  if (/(^|\s)zone:/i.test(filter) || !times.some(needsZone)) return filter;
+  return `${filter.trim()} zone:${Intl.DateTimeFormat().resolvedOptions().timeZone}`;
+}
+
 /** A term of the filter language that matches exactly this value. */
 export const term = (field, value) => `${field}:${/^[\w./@:+-]+$/.test(value) ? value : `"${value.replaceAll('"', '""')}"`}`;

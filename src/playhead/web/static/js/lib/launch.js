@@ -2,7 +2,7 @@
 
 import { post } from "./api.js";
 import { fill, h } from "./dom.js";
-import { counted, money } from "./format.js";
+import { counted, money, withZone } from "./format.js";
 import { navigate } from "./router.js";
 import { dialog, field, notice } from "./ui.js";
 
@@ -18,7 +18,7 @@ export function startExplain(recordId) {
 /** With no change given, the new recipe is today's prompt files and routes. */
 export function startImpact({ filter = "", promptText, promptName, edits, model, params }) {
   const change = { prompt_text: promptText, prompt_name: promptName, edits, params };
-  const request = (values) => ({ ...change, ...terms(values), filter: values.filter, model: values.model || null, sample: values.sample ? Number(values.sample) : null });
+  const request = (values) => ({ ...change, ...terms(values), filter: withZone(values.filter), model: values.model || null, sample: values.sample ? Number(values.sample) : null });
   const estimate = h("div", { class: "launch-estimate", role: "status" });
   const content = [
     h("p", { class: "muted" }, "Replays real traffic under its own recipe and the new one, and compares them by scenario."),

@@ -2,6 +2,7 @@
 
 import { url } from "./api.js";
 import { fill } from "./dom.js";
+import { withZone } from "./format.js";
 import { empty } from "./ui.js";
 
 const main = document.getElementById("page");
@@ -64,6 +65,9 @@ async function render(signal) {
   if (!load) return empty("There is no such page", "Choose one above.");
   const params = location.pathname.match(pattern).slice(1).map(decodeURIComponent);
   const query = Object.fromEntries(new URLSearchParams(location.search));
+  // With its zone in it, the URL finds the same calls for a colleague elsewhere.
+  const filter = query.filter && withZone(query.filter);
+  if (filter !== query.filter) remember({ filter: (query.filter = filter) });
   return (await load()).default({ params, query, signal });
 }
 

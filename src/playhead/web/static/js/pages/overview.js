@@ -37,10 +37,11 @@ export default async function overview({ query, signal }) {
     if (!shown?.recorded || shown.range !== series.range) {
       fill(ranges, choices("Time range", RANGES, series.range, (value) => change({ range: value, since: "", until: "" })));
     }
-    if (!series.whole.total.calls) return fill(body, empty("No calls here", "Choose a longer range, or a looser filter."));
+    const pruned = series.lacks_pruned && notice("Some calls have been pruned. With this filter, the figures cover only those that remain.", "warn");
+    if (!series.whole.total.calls) return fill(body, pruned, empty("No calls here", "Choose a longer range, or a looser filter."));
     const view = viewOf(series, query);
     const zoom = (from, to) => change({ range: "", since: from, until: to });
-    fill(body, legend(view), charts(view, zoom), groupsPanel(view), changesPanel(view));
+    fill(body, pruned, legend(view), charts(view, zoom), groupsPanel(view), changesPanel(view));
   }
 
   async function refresh() {

@@ -62,7 +62,7 @@ function quickFilter(filter, label, term) {
 function nothingFound(filter, before) {
   if (before) return empty("There are no older records");
   if (filter) {
-    const hint = "Words match whole, unless they end in *. Times are in UTC. Replays are listed only with is:replay.";
+    const hint = "Words match whole, unless they end in *. Replays are listed only with is:replay.";
     return empty("No record matches this filter", h("p", hint), h("a", { href: "/records" }, "Clear the filter"));
   }
   return empty("No calls yet",
