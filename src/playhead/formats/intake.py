@@ -142,7 +142,9 @@ class Intake:
     def _checked(self, exchange: Exchange) -> Exchange:
         """One value that the store could not take, or give back, would otherwise cost a whole batch."""
         try:
-            exchange = _decode(_encode(clean(exchange)))
+            # Without the bodies, which are plain bytes and may be too large to copy.
+            checked = _decode(_encode(clean(replace(exchange, request=b"", response=b""))))
+            exchange = replace(checked, request=exchange.request, response=exchange.response)
         except (msgspec.MsgspecError, OverflowError, TypeError, RecursionError):
             raise Unreadable("a field has a type or a size that a record cannot hold") from None
         server = self._store.settings.server

@@ -1,5 +1,6 @@
 """JSON as it occurs in real traffic: whatever Python's own parser accepts, to a bounded depth."""
 
+import contextlib
 import json
 import re
 from itertools import accumulate
@@ -29,6 +30,9 @@ _JSON_STRETCH = re.compile(
 _MOST_NESTED_TEXTS = 3
 _decode_lenient = json.JSONDecoder(strict=False).decode
 
+_BLOCK = 1 << 20
+"""A larger body is gone over in parts of this size, so that it is not copied whole."""
+_NOT_BACKSLASH = re.compile(rb"[^\\]")
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STEP = {ord("["): 1, ord("]"): -1}
@@ -52,6 +56,10 @@ def parse(text: str, default: Any = None) -> Any:
 
 def parse_object(body: bytes) -> Object | None:
     """A body's JSON object, or None if it holds anything else."""
+    if len(body) > _BLOCK and body.startswith(b"{") and not too_deep(body):
+        # Straight from the bytes, since a large body as text would be several more copies of it.
+        with contextlib.suppress(ValueError, RecursionError):
+            return as_object(_decode_strict(body))
     try:
         value = parse(body.decode(json.detect_encoding(body), "surrogatepass"))
     except UnicodeDecodeError:
@@ -90,7 +98,9 @@ def unescape_string(string: str) -> str:
 def too_deep(body: bytes) -> bool:
     """Whether arrays and objects nest more than `MAX_DEPTH` levels."""
     # Removing a byte is several times quicker than counting it.
-    if len(body) - len(body.replace(b"{", b"", MAX_DEPTH + 1).replace(b"[", b"", MAX_DEPTH + 1)) <= MAX_DEPTH:
+    head = body[:_BLOCK]
+    opening = len(head) - len(head.replace(b"{", b"", MAX_DEPTH + 1).replace(b"[", b"", MAX_DEPTH + 1))
+    if opening <= MAX_DEPTH and len(body) <= _BLOCK:
         return False
     brackets, depth, size = _brackets(body), 0, MAX_DEPTH // 2
     for start in range(0, len(brackets), size):
@@ -162,9 +172,13 @@ def _utf8(text: str) -> bytes:
 
 def _brackets(body: bytes) -> bytes:
     """The brackets outside strings, all made square."""
-    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = unescaped.translate(_SQUARE, _NOT_STRUCTURE).replace(b'""', b"")
-    return b"".join(marks.split(b'"')[::2])
+    marks, start = [], 0
+    while start < len(body):
+        # A block never ends in the middle of an escape.
+        end = found.end() if (found := _NOT_BACKSLASH.search(body, start + _BLOCK)) else len(body)
+        unescaped, start = body[start:end].replace(b"\\\\", b"").replace(b'\\"', b""), end
+        marks.append(unescaped.translate(_SQUARE, _NOT_STRUCTURE).replace(b'""', b""))
+    return b"".join(b"".join(marks).split(b'"')[::2])
 
 
 def _repaired(value: Any) -> Any:

@@ -72,6 +72,7 @@ class Export:
     def found(self, entry: Entry) -> Found:
         line, beside = _parsed(entry.data)
         exchange = _marked(vetted(restored(line.exchange)))
+        entry.data["exchange"].clear()  # The entry outlives this, and its text of the bodies may be large.
         faults = self._templates.offer(exchange, line.template.text, line.template.first_used) if line.template else ()
         self._templates.keep_for(exchange, beside.tags or ())
         if id := exchange.snapshot:
