@@ -16,7 +16,8 @@ _ABANDONED_AFTER_S = 600
 class PendingFile:
     """A file that has no name until it is published, so the system frees it however the process ends.
 
-    A `private` one is for its owner alone, and is flushed to disk. The methods raise OSError.
+    A `private` one is for its owner alone, and is flushed to disk. Any other keeps the mode of the file that it
+    replaces. The methods raise OSError.
     """
 
     def __init__(self, path: Path, *, private: bool = True) -> None:
@@ -26,7 +27,7 @@ class PendingFile:
 
     def publish(self) -> None:
         """Put the file in place, in one step, over any that is there."""
-        staged = self._path.with_name(_STAGED.format(os.urandom(8).hex()))
+        staged = self._path.parent / _STAGED.format(os.urandom(8).hex())
         try:
             self._flush(self.file)
             try:
@@ -34,6 +35,8 @@ class PendingFile:
                 os.link(f"/proc/self/fd/{self.file.fileno()}", staged, src_dir_fd=self.file.fileno())
             except (OSError, NotImplementedError):
                 self._copy_to(staged)
+            if not self._private and self._path.is_file():
+                shutil.copymode(self._path, staged)
             staged.replace(self._path)
         except BaseException:
             staged.unlink(missing_ok=True)

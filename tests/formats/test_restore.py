@@ -1,6 +1,7 @@
 """Importing a backup into the store that pruned its records."""
 
 import json
+import shutil
 import time
 from pathlib import Path
 
@@ -13,9 +14,11 @@ from playhead.store import rollups
 
 from support.appraised import spool
 from support.replies import chat_reply, question
+from support.shared import ROOT
 from support.spooling import exchange
 
 KEEP = '[[prices]]\nmodel = "m"\ninput = 3\noutput = 7\n[[budgets]]\nlimit_usd = 1\nperiod = "month"\n'
+SAMPLES = sorted(file.parent for file in (ROOT / "tests" / "samples").glob("*/export.jsonl"))
 TOKEN = "Zq7x" * 41
 PRUNE = '[[retention]]\nafter = "0s"\n'
 
@@ -111,3 +114,16 @@ def test_another_tools_file_comes_back_though_the_prices_have_changed(project):
     records = project.ls("is:imported")
     prune(project)
     assert (project.json("import", "tape.json")["restored"], project.ls("is:imported")) == (1, records)
+
+
+@pytest.mark.slow
+@pytest.mark.embedded
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
+def test_what_each_release_stored_comes_back(project, sample):
+    shutil.copytree(sample, project.path, dirs_exist_ok=True)
+    settings = Path("playhead.toml").read_text(encoding="utf-8")
+    records, verified = playhead.export(to="backup.jsonl").records, project.json("verify")
+    project.write("playhead.toml", settings.replace("[[retention]]", PRUNE + "[[retention]]", 1))
+    assert project.json("prune")["removed"] == records
+    assert project.json("import", "export.jsonl", "backup.jsonl")["restored"] == records
+    assert project.json("verify") == verified

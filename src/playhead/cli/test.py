@@ -13,6 +13,7 @@ from playhead.cli.options import Config, Json, MaxCost, ViaFunction
 from playhead.cli.output import display_unwrapped, prints_aside, progress, write_json
 from playhead.cli.store import current_store
 from playhead.errors import PlayheadError
+from playhead.files import write_whole
 
 MaxCalls = Annotated[
     int | None,
@@ -88,6 +89,6 @@ def _write(file: Path | None, report: bytes) -> None:
         return
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(report)
+        write_whole(file, report, private=False)
     except OSError as error:
         raise PlayheadError(f"Cannot write {file}: {error.strerror}. Give --junit another file.") from None

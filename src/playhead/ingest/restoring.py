@@ -49,10 +49,13 @@ def restore(
             if fates.get(copy.id) == "changed"
             and (original := exchanges.with_digest(originals(copy), erased[copy.id].digest))
         }
-        return fates | (_put_back(database, list(matched.values()), beside) if matched else {})
+        return fates | (_put_back(database, matched, beside) if matched else {})
 
 
-def _put_back(database: Database, batch: list[Exchange], beside: Mapping[str, Beside]) -> dict[str, Fate]:
+def _put_back(
+    database: Database, matched: Mapping[str, exchanges.Original], beside: Mapping[str, Beside]
+) -> dict[str, Fate]:
+    batch = [each.exchange for each in matched.values()]
     snapshots, pinned = Snapshots(database.settings.store_path), {id: given.cost for id, given in beside.items()}
     derived = {
         exchange.id: made.with_given(beside[exchange.id].tags, beside[exchange.id].scores)
@@ -64,7 +67,7 @@ def _put_back(database: Database, batch: list[Exchange], beside: Mapping[str, Be
         erased = _tombstones(connection, [id for each in batch for id in (each.id, *sources_of(each))])
         forgotten = _mark_forgotten(connection, batch, derived, erased)
         cut = [(exchange, bodies) for exchange, bodies in cut if exchange.id in erased and exchange.id not in forgotten]
-        exchanges.put_back(connection, BodyWriter(), cut, erased)
+        exchanges.put_back(connection, BodyWriter(), [(matched[each.id], bodies) for each, bodies in cut], erased)
         numbered = {erased[exchange.id].seq: derived[exchange.id] for exchange, _ in cut}
         records.add(connection, {seq: each.row for seq, each in numbered.items()})
         tags.add(connection, [(seq, tag) for seq, each in numbered.items() for tag in each.tags])

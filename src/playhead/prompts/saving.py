@@ -2,8 +2,6 @@
 
 import json
 import os
-import shutil
-import tempfile
 from hashlib import sha256
 from pathlib import Path
 
@@ -11,6 +9,7 @@ import filelock
 import msgspec
 
 from playhead.errors import PromptError
+from playhead.files import write_whole
 from playhead.prompts.registry import Registry
 from playhead.prompts.template import LINE_END, decode_file, parse_template
 from playhead.settings import Settings
@@ -80,12 +79,7 @@ def _in_style_of(old: bytes, text: str) -> bytes:
 
 def _replace(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-        draft = Path(scratch, "draft")
-        draft.write_bytes(data)
-        if path.exists():
-            # Renaming over a file would not respect its being read-only.
-            if not os.access(path, os.W_OK):
-                raise PermissionError("it is read-only")
-            shutil.copymode(path, draft)
-        draft.replace(path)
+    # Renaming over a file would not respect its being read-only.
+    if path.exists() and not os.access(path, os.W_OK):
+        raise PermissionError("it is read-only")
+    write_whole(path, data, private=False)

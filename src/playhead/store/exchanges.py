@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, Row, bindparam, select
 from zstandard import ZstdError
 
@@ -32,6 +32,13 @@ class Erased(RecordNotFound):
     """Only a tombstone is left of the record."""
 
     seq: int
+
+
+class Original(NamedTuple):
+    """An exchange as the store once held it, with the very bytes of its envelope."""
+
+    exchange: Exchange
+    envelope: bytes
 
 
 def stored_ids(connection: Connection, ids: Collection[str]) -> set[str]:
@@ -59,7 +66,7 @@ def add(connection: Connection, writer: BodyWriter, batch: Sequence[tuple[Exchan
     return numbers
 
 
-def with_digest(forms: Iterable[Exchange], digest: bytes) -> Exchange | None:
+def with_digest(forms: Iterable[Exchange], digest: bytes) -> Original | None:
     """The first of several forms of one exchange that has this digest. They must all have the same bodies."""
     hashes = None
     for form in forms:
@@ -68,22 +75,33 @@ def with_digest(forms: Iterable[Exchange], digest: bytes) -> Exchange | None:
             sha256(form.response).digest(),
             sha256(form.asked.body).digest() if form.asked else None,
         )
-        if chain.digest(_envelope(form), *hashes) == digest:
-            return form
+        for envelope in {_envelope(form), _first_release_envelope(form)}:
+            if chain.digest(envelope, *hashes) == digest:
+                return Original(form, envelope)
     return None
+
+
+def _first_release_envelope(exchange: Exchange) -> bytes:
+    """As release 0.1.0 wrote it: an attempt had no `error_message`, and the digest covers even an empty field."""
+    envelope, metadata = _envelope(exchange), exchange.metadata
+    for attempt in (*exchange.failed_attempts, *(metadata.execution.attempts if metadata else ())):
+        fields = asdict(attempt)
+        if fields.pop("error_message") is None:
+            envelope = envelope.replace(_encode(attempt), _encode(fields))
+    return envelope
 
 
 def put_back(
     connection: Connection,
     writer: BodyWriter,
-    batch: Sequence[tuple[Exchange, Bodies]],
+    batch: Sequence[tuple[Original, Bodies]],
     erased: Mapping[str, Row[Any]],
 ) -> None:
     """Store exchanges in place of their tombstones, which `erased` has by id. They must have the same digests."""
     places = writer.write(connection, [bodies for _, bodies in batch])
     rows = [
-        (erased[exchange.id].seq, exchange.id, *place, compress(_envelope(exchange)), erased[exchange.id].chain)
-        for (exchange, _), place in zip(batch, places, strict=True)
+        (erased[exchange.id].seq, exchange.id, *place, compress(envelope), erased[exchange.id].chain)
+        for ((exchange, envelope), _), place in zip(batch, places, strict=True)
     ]
     insert_rows(connection, exchanges, rows)
     delete_rows(connection, tombstones.c.seq, [row[0] for row in rows])
