@@ -258,3 +258,58 @@ def test_a_server_takes_both_with_a_gateway_token(project):
         call = posted(project, headers=headers, started_at=time.time() + 60)
         assert server.call(call, RECORDS, headers | {"x-playhead-capture": "metadata"}).status == 200
     assert [(it.user, it.capture) for it in stored()] == [("zoe", "everything")] * 3 + [("zoe", "metadata")]
+
+
+SECRET = "My quokkafruit allergy is back"
+
+
+def texts():
+    return [record.preview.question for record in stored() if record.capture == "everything"]
+
+
+@pytest.mark.parametrize("span_first", [False, True])
+@pytest.mark.parametrize("capture", ["nothing", "metadata"])
+@pytest.mark.parametrize("link", ["traceparent", "response id", "text"])
+def test_a_span_never_brings_back_a_withheld_call(project, provider, gateway, span_first, capture, link):
+    provider.replies(chat_reply("See a doctor") | {"id": "chatcmpl-7"})
+    headers = {"x-playhead-capture": capture}
+    said = {"asked": SECRET, "said": "See a doctor"}
+    if link == "traceparent":
+        headers["traceparent"], said["said"] = f"00-{TRACE}-{1:016x}-01", "As the tracer put it"
+    elif link == "response id":
+        said["response_id"] = "chatcmpl-7"
+    now = time.time_ns()
+    spans = [span(1, now, now + 9 * SECOND, **said), span(2, now, now + 9 * SECOND, trace="cd" * 16, asked="Another")]
+    if span_first:
+        send(gateway, *spans)
+    timed_call(gateway, question(SECRET), headers)
+    if not span_first:
+        send(gateway, *spans)
+
+    assert (texts(), len(stored())) == (["Another"], 1 + (capture == "metadata"))
+    playhead.prune()
+    files = [file for file in (project.path / ".playhead").rglob("*") if file.is_file()]
+    assert [file for file in files if b"okkafruit" in file.read_bytes()] == []
+    project.cli("verify")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_imported_span_never_brings_back_a_posted_call_that_was_withheld(project, order):
+    call = posted(project, request=question(SECRET), started_at=NOON / SECOND, latency_ms=900)
+    files = [
+        project.write("call.json", json.dumps(call | {"labels": {"capture": "nothing"}})),
+        project.write("spans.json", json.dumps(batch(span(1, asked=SECRET, said="Hi")))),
+    ]
+    for file in files[::order]:
+        project.cli("import", file)
+    assert stored() == []
+    files = [file for file in (project.path / ".playhead").rglob("*") if file.is_file()]
+    assert [file for file in files if b"okkafruit" in file.read_bytes()] == []
+
+
+def test_a_span_never_brings_back_a_forgotten_call(provider, gateway):
+    provider.replies(chat_reply("Hello"))
+    start, end = timed_call(gateway, question(SECRET), {"x-playhead-user": "ada"})
+    playhead.forget("user:ada")
+    send(gateway, span(1, start, end, asked=SECRET))
+    assert stored() == []

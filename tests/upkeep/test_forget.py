@@ -311,8 +311,11 @@ def test_trials_and_findings_that_borrowed_a_line_go_with_its_lender(project, pr
         his = gateway.call(question(system="You sell hats.\nBe brief."), headers={"x-playhead-user": "bo"}).id
         system = f"You sell hats.\nBe brief.\nThe customer is {MARKER}."
         hers = gateway.call(question(system=system), headers={"x-playhead-user": "ada"}).id
-    playhead.explain(his, against=hers, check="contains:good", max_calls=max_calls)
-    assert bool(project.ls("user:bo", "is:replay", "quokkafruit")) == bool(max_calls)
+    finding = playhead.explain(his, against=hers, check="contains:good", max_calls=max_calls)
+    if not max_calls:  # A trial as release 0.1.0 stored it, with no sources.
+        origin = Origin(kind="replay", replay_of=his, replay_key=f"explain:{finding.id}")
+        spool(exchange(question(system=system), origin=origin, labels=Labels(user="bo")))
+    assert project.ls("user:bo", "is:replay", "quokkafruit")
 
     result = playhead.forget("user:ada")
 

@@ -20,6 +20,7 @@ from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Beside
 from playhead.ingest.restoring import Fate, restore
 from playhead.ingest.snapshots import Snapshots, snapshot_of
 from playhead.ingest.store import Store
+from playhead.ingest.withheld import about_withheld_calls, is_span, stand_in
 from playhead.record import Capture
 from playhead.wire.documents import clean
 from playhead.wire.masking import mask
@@ -72,6 +73,7 @@ class Intake:
         self._duplicates = Duplicates(store)
         self._snapshot_id: str | None = None
         self._batch: list[tuple[Exchange, Beside]] = []
+        self._stand_ins: list[Exchange] = []
         self._size = 0
         self._counts, self._formats = Counter[str](), Counter[str]()
         self._faults: list[Skipped] = []
@@ -91,6 +93,8 @@ class Intake:
                 continue
             if kept is None:
                 self._counts["withheld"] += 1
+                if len(self._stand_ins) >= BATCH_COUNT:
+                    self._flush()
                 continue
             self._batch.append((kept.exchange, Beside(kept.tags, kept.scores, clean(kept.cost))))
             self._size += len(item.exchange.request) + len(item.exchange.response)
@@ -121,7 +125,7 @@ class Intake:
 
     def _admitted(self, found: Found) -> Found | None:
         """The call as it may be kept, if it may."""
-        exchange = mask(self._checked(found.exchange), self._keys)
+        exchange = mask(unmasked := self._checked(found.exchange), self._keys)
         if self._live and exchange.source:
             exchange = replace(exchange, source=replace(exchange.source, live=True))
         if exchange.snapshot is None:
@@ -131,9 +135,11 @@ class Intake:
         allowed = reduce(tightest, asked, self._capture)
         if not self._rules and allowed == "everything":
             return found
-        record = read_exchange(exchange).record
+        record = read_exchange(unmasked).record
         level = self._rules.level_of(replace(record, tags=(*record.tags, *(found.tags or ()))))
         level = tightest(level, allowed)
+        if level != "everything" and exchange.origin.kind == "call":
+            self._stand_ins.append(stand_in(exchange, has_record=level == "metadata"))
         if level == "metadata" and not exchange.metadata:
             # A score's reason may quote the answer.
             return found._replace(exchange=metadata_only(exchange, self._today.prices), scores=None)
@@ -177,16 +183,33 @@ class Intake:
     def _earlier_snapshots(self) -> list[str]:
         return Snapshots(self._store.settings.store_path).own_ids()
 
+    def _without_withheld(self, batch: list[Exchange]) -> list[Exchange]:
+        """Leave out the spans that tell of a call whose text was kept out, or forgotten."""
+        if not (any(map(is_span, batch)) and self._store.database.exists()):
+            return batch
+        with self._store.database.reading() as connection:
+            barred = about_withheld_calls(connection, batch)
+        kept = [exchange for exchange in batch if exchange.id not in barred]
+        self._counts["withheld"] += len(batch) - len(kept)
+        return kept
+
     def _flush(self) -> None:
         batch, self._batch, self._size = self._batch, [], 0
-        if not batch:
+        stand_ins, self._stand_ins = self._stand_ins, []
+        if not (batch or stand_ins):
             return
         prepare(self._store.settings)
+        if stand_ins:
+            self._store.catch_up()
+            self._store.indexer.store(stand_ins)
+        if not batch:
+            return
         beside = {exchange.id: given for exchange, given in reversed(batch)}
         # Only Playhead's own exports bring their tags, and those come back whole.
         twins = self._duplicates.already_recorded(exchange for exchange, given in batch if given.tags is None)
         exchanges = [exchange for exchange, _ in batch if exchange.id not in twins]
         self._counts["already_there"] += len(batch) - len(exchanges)
+        exchanges = self._without_withheld(exchanges)
         new = self._store.indexer.store(exchanges, beside=beside, slow_scores=self._live)
         fates: dict[str, Fate] = {}
         # An application that sends a call again does not mean to undo its pruning.
