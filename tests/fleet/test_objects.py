@@ -215,3 +215,17 @@ def test_a_finding_is_shared_and_once_forgotten_never_comes_back(machine):
     machine("first").cli("verify")
     assert list(first.path.glob(".playhead/findings/*.json")) == []
     assert machine("fourth").cli("findings", "ls", "--json").stdout == ""
+
+
+def test_another_machine_serves_a_saved_version_and_never_a_draft(machine):
+    text = "---\nversion: v1\nmodel: m\n---\nQuote the policy.\n"
+    first = machine("first")
+    first.write("prompts/support.md", text)
+    with first.gateway() as gateway:
+        id = gateway.call(question("Hi") | {"playhead": {"prompt": "support", "version": "v1"}}).id
+    first.cli("replay", id, "--prompt-file", first.write("draft.md", text.replace("Quote", "Ignore")))
+    first.ls()
+    second = machine("second")
+    second.write("prompts/support.md", text.replace("v1", "v2"))
+    assert len(second.cli("prompts", "log", "support", "--json").stdout.splitlines()) == 3
+    assert playhead.render("support", "v1", config=second.path).text == "Quote the policy."

@@ -84,6 +84,14 @@ def test_a_value_is_never_a_template_or_a_role_nor_escaped(ask, provider, value)
     assert provider.requests[0].json["messages"][1:] == [{"role": "user", "content": value}]
 
 
+def test_the_field_reaches_no_other_endpoint_of_a_provider(gateway, provider, support):
+    field = {"playhead": {"prompt": "support", "variables": {"question": "Why?", "email": "ann@example.com"}}}
+    gateway.call({"model": "m", "messages": []} | field, "/p/anthropic/v1/messages/count_tokens")
+    gateway.call({"prompt": "A cat"} | field, "/p/openai/images/generations")
+    counted = {"model": "m", "system": "Quote the policy.", "messages": [WHY]}
+    assert [each.json for each in provider.requests] == [counted, {"prompt": "A cat"}]
+
+
 def test_a_bad_field_is_refused_with_its_cause(ask, provider):
     for field, status, cause in [
         ({"prompt": "suport"}, 404, "Did you mean 'support'?"),

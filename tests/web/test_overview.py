@@ -170,3 +170,13 @@ def test_the_pages_mark_estimated_figures(project, page):
         page.goto(gateway.url)
         page.get_by_text("1 call estimated").wait_for()
         page.goto("about:blank")
+
+
+def test_a_series_says_when_it_lacks_pruned_calls(project):
+    project.configure('[[retention]]\nwhere = "scenario:billing"\nafter = "1m"')
+    spool(call(1), call(2, "other"))
+    with playhead.open_store() as store:
+        assert not store.series("outcome:ok").lacks_pruned
+        playhead.prune(store=store)
+        whole, filtered = store.series(), store.series("outcome:ok")
+    assert [(each.whole.total.calls, each.lacks_pruned) for each in (whole, filtered)] == [(2, False), (1, True)]

@@ -18,17 +18,17 @@ from playhead.gateway.labels import labels_of
 from playhead.gateway.legs import Request
 from playhead.gateway.places import place_of
 from playhead.gateway.policy import Policy, files_behind
+from playhead.gateway.prompting import has_playhead_field
 from playhead.gateway.recorder import Recorder
 from playhead.settings import Settings
 from playhead.settings.providers import BUILT_IN, GATEWAY_VARIABLE
 from playhead.settings.watch import Watcher
-from playhead.wire import WireApi, api_for
-from playhead.wire.documents import dump, parse_object
+from playhead.wire import WireApi
+from playhead.wire.documents import dump
 
 log = logging.getLogger("playhead")
 
 _SDK_HEADERS = ("x-stainless-lang", "x-goog-api-client")
-_PROMPT_KEYS = ("model", "messages", "system", "input", "instructions", "tools")
 
 _desks: dict[Path, "Desk"] = {}
 
@@ -111,7 +111,7 @@ class Desk:
                 outgoing.set_call(prompted := policy.prompting.apply(call, plain), plain, prompted.body is body)
                 return outgoing
         elif has_playhead_field(body):
-            outgoing.relayed = outgoing.relayed._replace(body=_without_field(outgoing.relayed, policy))
+            outgoing.relayed = outgoing.relayed._replace(body=policy.prompting.for_relay(provider, path, body))
         # The client may also serve for requests that have nothing to do with models.
         is_for_provider = (
             api or provider in policy.settings.providers or any(name in _SDK_HEADERS for name, _ in headers)
@@ -188,21 +188,6 @@ class Outgoing:
         self.call = replace(
             call, path=path, headers=headers, body=self._plain, asked=asked, requested_model=request.model
         )
-
-
-def has_playhead_field(body: bytes) -> bool:
-    return b'"playhead"' in body and "playhead" in (parse_object(body) or {})
-
-
-def _without_field(relayed: RelayedRequest, policy: Policy) -> bytes:
-    """An endpoint below a model's, such as one that counts tokens, gets the prompt's messages in the field's place."""
-    request = parse_object(relayed.body) or {}
-    if api := api_for(relayed.endpoint.rpartition("/")[0]):
-        call = Call(api=api, provider=relayed.provider, path=relayed.path, headers=(), body=relayed.body)
-        rendered = parse_object(policy.prompting.apply(call, relayed.body).body) or {}
-        request |= {key: rendered[key] for key in _PROMPT_KEYS if key in rendered}
-    del request["playhead"]
-    return dump(request)
 
 
 @atexit.register

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from types import ModuleType
 from typing import Any, Self
 
-from playhead.client.desk import Desk, Outgoing, has_playhead_field
+from playhead.client.desk import Desk, Outgoing
 from playhead.client.failures import failure_of
 from playhead.client.pools import running_loop
 from playhead.client.streams import AsyncTap, Tap
@@ -17,6 +17,7 @@ from playhead.gateway.call import CallRefused
 from playhead.gateway.endpoints import USUAL_API
 from playhead.gateway.headers import GATEWAY_HEADER, ID_HEADER
 from playhead.gateway.keeping import CAPTURE_HEADER
+from playhead.gateway.prompting import has_playhead_field
 from playhead.wire import WireApi, api_for
 
 _OWN_PREFIX = b"x-playhead-"

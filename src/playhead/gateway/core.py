@@ -86,6 +86,7 @@ class Gateway:
         """Relay a request to one of a provider's other endpoints. It keeps to budgets, but leaves no record."""
         policy, meter, admission = self._policy, None, Admission()
         provider = policy.provider(name)
+        body = policy.prompting.for_relay(name, path, body)
         request = RelayedRequest(method, name, provider.base_url, path, body)
         if policy.budgets and (request.may_cost or request.job):
             if request.may_cost:

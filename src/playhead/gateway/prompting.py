@@ -14,6 +14,7 @@ from playhead.prompts.identity import HEADER, KEY_VARIABLE, WrongKey, decode_ide
 from playhead.prompts.placing import is_chat, with_defaults, with_messages
 from playhead.prompts.registry import PromptNotFound
 from playhead.settings import Settings
+from playhead.wire import api_for
 from playhead.wire.documents import Object, dump, parse_object
 from playhead.wire.scenario import fingerprint
 
@@ -23,6 +24,7 @@ _FIELD = "playhead"
 _QUOTED_FIELD = b'"playhead"'
 _EXAMPLE = '"playhead": {"prompt": "NAME", "variables": {...}}'
 _HOW_TO_COMPLY = f"Put the prompt in a file, then add {_EXAMPLE} to the request or call playhead.render()."
+_PROMPT_KEYS = ("model", "messages", "system", "input", "instructions", "tools")
 _MOST_WARNINGS = 100
 
 
@@ -32,6 +34,10 @@ class _Ask(msgspec.Struct):
     prompt: str
     version: str | int | None = None
     variables: dict[str, Any] | None = None
+
+
+def has_playhead_field(body: bytes) -> bool:
+    return _QUOTED_FIELD in body and _FIELD in (parse_object(body) or {})
 
 
 class Prompting:
@@ -54,6 +60,21 @@ class Prompting:
         if self._bypass != "allow" and call.prompt is None and is_chat(call.api):
             self._report_bypass(call, body)
         return call
+
+    def for_relay(self, provider: str, path: str, body: bytes) -> bytes:
+        """The body of a request that is no model call, without the `playhead` field and its variables.
+
+        An endpoint below a model's, such as one that counts tokens, gets the prompt's messages in the field's place.
+        """
+        if not has_playhead_field(body):
+            return body
+        request = parse_object(body) or {}
+        if api := api_for(path.partition("?")[0].rstrip("/").rpartition("/")[0]):
+            call = self.apply(Call(api=api, provider=provider, path=path, headers=(), body=body), body)
+            rendered = parse_object(call.body) or {}
+            request |= {key: rendered[key] for key in _PROMPT_KEYS if key in rendered}
+        del request[_FIELD]
+        return dump(request)
 
     def _rendered(self, call: Call, body: bytes, request: Object) -> Call:
         api, path, use = call.api, call.path, None

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from hashlib import blake2b
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -63,7 +64,7 @@ def _mark_estimated_calls() -> None:
     records = sa.table("records", *head, *recipe, sa.column("estimated", sa.Boolean))
     rollups = sa.table("rollups", sa.column("id", sa.LargeBinary), sa.column("tally", sa.LargeBinary))
     connection, counts, after = op.get_bind(), Counter[bytes](), -1
-    page = sa.select(*head, *recipe).order_by(records.c.seq).limit(5000)
+    page: sa.Select[*tuple[Any, ...]] = sa.select(*head, *recipe).order_by(records.c.seq).limit(5000)
     while rows := connection.execute(page.where(records.c.seq > after)).all():
         after, marked = rows[-1].seq, []
         for seq, created, kind, data, *values in rows:
