@@ -169,6 +169,7 @@ def tidy(folder):
     for index in folder.glob("store/index.sqlite"):
         with contextlib.closing(sqlite3.connect(index)) as database:
             database.execute("VACUUM")
+    Path("store/owner-token").unlink(missing_ok=True)
     # The last three describe this machine's clock and disk.
     for pattern in ("**/*.lock", "**/.gitignore", "list.csv", "store/clock.json", "store/heartbeat", "store/reserve"):
         for file in folder.glob(pattern):

@@ -159,6 +159,13 @@ def test_several_workers_share_an_owners_token_that_lasts_and_stays_out_of_the_l
     assert "owner-token" in project.log
 
 
+@pytest.mark.slow
+def test_a_program_under_run_cannot_read_earlier_records(project, gateway):
+    gateway.call(question())
+    program = "import os, urllib.request as web; web.urlopen(os.environ['PLAYHEAD_GATEWAY'] + '/api/records/last')"
+    assert "HTTP Error 401" in project.spawn("run", "--", sys.executable, "-c", program).stderr
+
+
 def test_a_store_that_cannot_be_written_still_needs_a_token(project):
     project.write("taken", "")
     project.configure('[store]\npath = "taken"\n')

@@ -114,6 +114,25 @@ def test_a_marked_test_is_recorded_once_and_then_needs_no_provider(provider):
 
 
 @pytest.mark.slow
+def test_a_marked_tests_client_keeps_its_own_address_and_can_read_no_records(project, provider):
+    test = """
+@pytest.mark.playhead
+def test_it():
+    assert Client().ask("Hi") == "Hello"
+    with pytest.raises(OSError, match="401"):
+        urllib.request.urlopen(os.environ["PLAYHEAD_GATEWAY"] + "/api/records")
+"""
+    write(test_it=f"import pytest{CLIENT}\n{test}")
+    with Provider() as other:
+        variables = {"OPENAI_BASE_URL": "", "OPENAI_API_BASE": f"{other.url}/v1", "OPENAI_API_KEY": "none"}
+        assert "Recorded 1 fixture" in run_pytest(upstream="", **variables)
+        # This leaves a live call's address in doubt, but the fixture answers.
+        project.write(".env", f"OPENAI_BASE_URL={other.url}/v1")
+        assert "1 passed" in run_pytest(upstream="", **variables)
+    assert (len(provider.requests), other.requests) == (1, [])
+
+
+@pytest.mark.slow
 def test_an_agent_recorded_once_passes_with_the_provider_stopped_and_no_key():
     shutil.copytree(EXAMPLE, ".", dirs_exist_ok=True)
     shipped, script = saved(), runpy.run_path("scripted_provider.py")["reply_to"]

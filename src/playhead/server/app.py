@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from playhead.exchange import Exchange
 from playhead.gateway import Call, CallRefused, Gateway
 from playhead.gateway.counts import Counts
@@ -14,7 +16,7 @@ from playhead.gateway.labels import labels_of
 from playhead.server.access import SESSION_PATH, Access, take_token
 from playhead.server.asgi import HttpCaller, Message, Receive, Send
 from playhead.server.guard import check_request
-from playhead.server.paths import destination, error_shape, leads_to_provider
+from playhead.server.paths import Destination, destination, error_shape, leads_to_provider
 from playhead.server.site import SiteApart, SiteInProcess
 from playhead.settings import Settings
 
@@ -109,14 +111,15 @@ class Application:
             return None
 
     async def _forward(self, caller: HttpCaller, deck: "Deck | None", token: str | None) -> None:
-        offline = deck is not None and deck.offline
-        provider, path, api = destination(caller.method, caller.target, caller.headers, self.settings, offline=offline)
+        # A fixture answers whatever the provider, so that is settled only for a request that goes live.
+        provider, path, api = self._destination(caller, offline=deck is not None)
         body = await caller.read_body(self.settings.server.max_body_bytes)
         if body is None:
             return
         if api is None or self._relay_only:
             if deck:
                 deck.check_relay(caller.method, path)
+                provider = self._destination(caller).provider
             gateway = await self._open_gateway()
             await caller.while_present(
                 gateway.pass_through(caller.method, provider, path, caller.headers, body, caller)
@@ -136,10 +139,15 @@ class Application:
         await caller.while_present(self._answer(call, caller, deck))
 
     async def _answer(self, call: Call, caller: HttpCaller, deck: "Deck | None") -> None:
-        if deck and await deck.answer(call, caller, self.settings):
-            return
+        if deck:
+            if await deck.answer(call, caller, self.settings):
+                return
+            call = replace(call, provider=self._destination(caller).provider)
         _serving_deck.set(deck)
         await (await self._open_gateway()).send(call, caller)
+
+    def _destination(self, caller: HttpCaller, *, offline: bool = False) -> Destination:
+        return destination(caller.method, caller.target, caller.headers, self.settings, offline=offline)
 
     def _new_gateway(self) -> Gateway:
         gateway = Gateway(self._settings, via=self._via, adjust=self._adjust, counts=self.counts)

@@ -75,15 +75,15 @@ def destination(method: str, target: str, headers: Headers, settings: Settings, 
         lacks_version = name == "anthropic" and rest.startswith("/messages") and not upstream_of("ANTHROPIC_BASE_URL")
         return Destination(provider, f"/v1{rest}" if lacks_version else rest, api)
     family = None if path.startswith("/to/") else api.family if api else _family_of(target, headers)
-    if family is None:
+    if family is None and not offline:
         raise _in_doubt("Name the provider in the base URL: /p/openai, /p/anthropic, /p/gemini or /p/NAME.")
-    if family != "openai":
+    if family and family != "openai":
         return Destination(family, target, api)
     if not path.startswith("/v1/"):
         # Gemini serves OpenAI's API too, under its own versions.
         return Destination("gemini", target, api)
     # OpenAI's base URL holds the version; the others' do not.
-    return Destination(family, target.removeprefix("/v1"), api)
+    return Destination("openai", target.removeprefix("/v1"), api)
 
 
 def error_shape(target: str, headers: Headers, settings: Settings) -> WireApi:
