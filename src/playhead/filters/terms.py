@@ -1,7 +1,6 @@
 """A parsed filter, and what it means for one record."""
 
 import operator
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -12,6 +11,7 @@ import msgspec
 from playhead.exchange import masked_label
 from playhead.filters.folding import words_of
 from playhead.record import Record
+from playhead.text import normalize
 
 Op = Literal["=", "<", "<=", ">", ">="]
 Value = str | int | float | datetime
@@ -72,7 +72,7 @@ class Filter(msgspec.Struct, frozen=True):
 
 def caseless(label: str) -> str:
     """The same for every letter case and Unicode normal form. Accents count."""
-    return label.lower() if label.isascii() else unicodedata.normalize("NFC", label.casefold())
+    return label.lower() if label.isascii() else normalize("NFC", label.casefold())
 
 
 @lru_cache(maxsize=256)
@@ -82,7 +82,7 @@ def spellings(label: str) -> frozenset[str]:
     Release 0.1.0 cut a label at 256 characters, and lost the letters of a Latin-1 header that are not ASCII.
     """
     found = {label, label[:256], masked_label(label)}
-    if max(composed := unicodedata.normalize("NFC", label), default="") <= "\xff":
+    if max(composed := normalize("NFC", label), default="") <= "\xff":
         found.add(composed.encode("latin-1").decode(errors="replace"))
     return frozenset(map(caseless, found))
 

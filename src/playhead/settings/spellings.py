@@ -1,13 +1,13 @@
 """Amounts of money and dates, as people type them in settings and price lists. A bad one raises ValueError."""
 
 import re
-import unicodedata
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Literal
 
 from playhead.errors import FilterError
 from playhead.filters.times import CLOCK, parse_period
+from playhead.text import normalize
 
 DateOrder = Literal["dmy", "mdy"]
 
@@ -106,7 +106,7 @@ def parse_day(value: object, *, order: DateOrder | None = None) -> date:
 
 def _split_amount(text: str) -> tuple[str, int | None]:
     """The number and, if a unit follows it, the power of ten that makes it the price of a million tokens."""
-    bare = _DOLLARS.sub("", "".join(unicodedata.normalize("NFKC", text).lower().split()))
+    bare = _DOLLARS.sub("", "".join(normalize("NFKC", text).lower().split()))
     if unit := _UNIT.search(bare):
         return bare[: unit.start()], 0 if unit["million"] else 3 if unit["thousand"] else 6
     return bare, None
