@@ -13,6 +13,7 @@ import playhead
 
 from support.fleet import fresh_store
 from support.project import Client, Project, eventually
+from support.provider import free_port
 from support.replies import question
 
 pytestmark = pytest.mark.slow
@@ -92,6 +93,18 @@ def test_two_gateways_overshoot_by_at_most_a_call_each(fleet, provider):
 
     assert 15 <= statuses.count(200) == len(provider.requests) <= 17
     assert eventually(lambda: spent(project) == Decimal("0.1") * len(provider.requests))
+
+
+def test_gateways_with_a_queue_share_a_budget_before_any_call_is_indexed(tmp_path, provider, monkeypatch):
+    with contextlib.ExitStack() as stack:
+        store = stack.enter_context(fresh_store(monkeypatch)) | {"queue": f"amqp://127.0.0.1:{free_port()}/"}
+        projects = [Project(tmp_path / name, provider.url, store) for name in "ab"]
+        for project in projects:
+            project.configure(SETTINGS.format(1.5))
+        gateways = [stack.enter_context(project.serve()) for project in projects]
+        statuses = [call(gateway) for _ in range(15) for gateway in gateways]
+
+    assert 15 <= statuses.count(200) <= 17
 
 
 def test_a_users_allowance_is_shared_under_load(fleet, provider):
