@@ -152,7 +152,7 @@ PRIVATE_KEY = "-----BEGIN PRIVATE KEY-----\n{0}\n{0}x\nAbCdEf12==\n-----END PRIV
 
 
 def played(folder, *requests):
-    with playhead.recording(playback=folder, environment=False) as recording:
+    with playhead.recording(playback=folder, environment=False, allow_misses=True) as recording:
         return [Client(recording.url).call(request).status for request in requests]
 
 
@@ -161,7 +161,9 @@ def played(folder, *requests):
     [(PASTED, "a1B2"), (PRIVATE_KEY, "MIIEv"), ("postgres://app:hunter2hunter@db/x", "hunter2")],
     ids=["key", "private key", "password"],
 )
-def test_a_pasted_secret_is_masked_and_the_fixture_still_plays_and_tests(project, provider, gateway, secret, part):
+def test_a_pasted_secret_is_masked_and_the_fixture_still_plays_and_tests(
+    project, provider, gateway, caplog, secret, part
+):
     provider.streams(chat_stream("Revoke ", *[secret[at : at + 7] for at in range(0, len(secret), 7)]))
     asked = question(f"Why does\n{secret} fail?", stream=True)
     gateway.call(asked)
@@ -169,6 +171,7 @@ def test_a_pasted_secret_is_masked_and_the_fixture_still_plays_and_tests(project
 
     assert part not in file.read_text(encoding="utf-8")
     assert played(file.parent, asked, question(f"Why does\n{secret} work?", stream=True)) == [200, 404]
+    assert "work?" in caplog.text and part not in caplog.text
     project.cli("test", file.parent)
     assert part not in provider.requests[-1].body.decode()
 
