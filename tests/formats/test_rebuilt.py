@@ -71,6 +71,16 @@ def words(text):
     return " ".join(text.split())
 
 
+@pytest.mark.parametrize("provider_name", ["openai", "anthropic", "gemini"])
+@pytest.mark.parametrize(
+    ("reason", "outcome"),
+    [("error", "error"), ("malformed_function_call", "error"), ("CONTINUATION", "interrupted"), ("other", "ok")],
+)
+def test_a_finish_reason_that_reports_a_failure_survives_rebuilding(project, provider_name, reason, outcome):
+    record = read_exchange(call(answer=replace(ANSWERED, finish_reason=reason), provider=provider_name)).record
+    assert (record.outcome, record.response.text, record.response.finish_reason) == (outcome, "Hello", reason)
+
+
 @pytest.mark.parametrize(
     ("place", "provider_name", "api"),
     [

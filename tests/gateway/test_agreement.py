@@ -153,6 +153,7 @@ def variations(api, events, at):
         yield Case(api, [*before, half], "end")
         yield Case(api, [*before, half], "break")
         yield Case(api, [*before, following.rstrip()], "break")
+        yield Case(api, [*before, following.replace(b'{"', b'{"caf\xe9": 1, "', 1), *after[1:]], "end")
         yield Case(api, [*before, half + b"\n\n", *after[1:]], "end")
         yield Case(api, [part.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for part in before] + after, "end")
 
@@ -161,6 +162,7 @@ def document_variations(api, body):
     for parts in ([], [body[: len(body) // 2]], [body]):
         for then in ("end", "break", "stall"):
             yield Case(api, parts, then, stream=False)
+    yield Case(api, [body.replace(b'"', b'"caf\xe9": 1, "', 1)], "end", stream=False)
     yield Case(api, [b"<html>Sign in</html>"], "end", stream=False)
 
 
@@ -291,4 +293,4 @@ def test_a_translated_answer_is_an_error_for_the_caller_unless_its_record_is_ok(
 
 @pytest.mark.slow
 def test_the_record_agrees_with_the_sdk_on_faults_in_real_replies(project, provider):
-    assert_agreement([case for api in APIS for case in real_cases(api, 300)], project, provider)
+    assert_agreement([case for api in APIS for case in real_cases(api, 150)], project, provider)

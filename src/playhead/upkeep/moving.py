@@ -23,6 +23,7 @@ from playhead.progress import Progress
 from playhead.settings import Settings
 from playhead.settings.schema import StoreSettings
 from playhead.spool import segments
+from playhead.spool.drafts import settle_drafts
 from playhead.store import chain, exchanges, notes, offsets, records, rollups, schema
 from playhead.store.bodies import Bodies, BodyWriter
 from playhead.store.database import Database
@@ -113,6 +114,7 @@ def _copy_files(folder: Path, target: Settings) -> None:
 
 def _spooled(source: Database) -> Iterator[Sequence[Exchange]]:
     """The calls that the source has not indexed yet."""
+    settle_drafts(spool_folder(source.settings))
     with source.reading() as connection:
         stored = offsets.read(connection)
     for segment in segments(spool_folder(source.settings)):

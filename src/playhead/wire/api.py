@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, getincrementaldecoder
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -23,6 +23,7 @@ _NOT_PARAMS = frozenset(
     | {"user", "safety_identifier", "metadata"}
 )
 _ERROR_EXCERPT = 500
+_MISENCODED = ApiError(code="unreadable_reply", message="The provider's reply is not valid UTF-8.")
 
 
 class WireApi(ABC):
@@ -71,6 +72,10 @@ class WireApi(ABC):
             answer = replace(self._read_document(document), whole=True)
         else:
             answer = Answer() if text.startswith("{") and is_cut_short(body) else NOT_UNDERSTOOD
+        # Gemini's SDK replaces what it cannot decode, and the others raise.
+        is_suspect = answer.whole and answer.understood and self.family != "gemini" and "\ufffd" in text
+        if is_suspect and answer.error is None and _is_misencoded(body):
+            answer = replace(answer, error=_MISENCODED)
         if answer.stop == "other" and (reason := answer.finish_reason):
             if reason.lower() in UNFINISHED:
                 answer = replace(answer, stop="length")
@@ -137,6 +142,15 @@ class WireApi(ABC):
     def _place_of(self, body: Object, name: str) -> list[str]:
         """The keys that lead to a parameter."""
         return name.split(".")
+
+
+def _is_misencoded(body: bytes) -> bool:
+    """Whether an SDK would raise on decoding it. A last character may merely have been cut short."""
+    try:
+        getincrementaldecoder("utf-8")("surrogatepass").decode(body)
+    except UnicodeDecodeError:
+        return True
+    return False
 
 
 def _error_reply(text: str) -> ApiError:
