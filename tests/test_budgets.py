@@ -14,6 +14,7 @@ import playhead
 from playhead.cli import app
 
 from support.appraised import spool
+from support.project import Client
 from support.replies import chat_reply, chat_stream, question
 from support.spooling import exchange
 
@@ -228,6 +229,12 @@ def test_relayed_calls_count_by_their_usage_or_else_at_a_flat_rate(project, prov
         client.images.edit(model="small", prompt="A cat", image=b"png", user="ann")
 
     assert spent(project) == [2, Decimal("0.5")]
+
+
+def test_a_relayed_call_belongs_to_the_session_of_its_run(project):
+    set_budgets(project, {"where": "session:nightly", "limit_usd": 0})
+    with playhead.recording(session="nightly", environment=False) as recording:
+        assert Client(recording.url).call({"model": "m"}, "/v1/images/generations").status == 402
 
 
 def test_a_background_call_counts_at_its_limit_until_its_result_is_fetched(project, provider):

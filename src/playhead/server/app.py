@@ -122,7 +122,7 @@ class Application:
                 provider = self._destination(caller).provider
             gateway = await self._open_gateway()
             await caller.while_present(
-                gateway.pass_through(caller.method, provider, path, caller.headers, body, caller)
+                gateway.pass_through(caller.method, provider, path, caller.headers, body, caller, self._session)
             )
             return
         labels = labels_of(caller.headers, self._session)
