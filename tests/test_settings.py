@@ -63,7 +63,7 @@ def test_a_file_in_another_encoding_is_refused_with_the_remedy(project):
     [
         ('\xa0\xa0path\xa0=\xa0"a\xa0b"\xa0# it’s “here”', "a\xa0b"),
         ("path = “größe”", "größe"),
-        ("path = ‘größe’", "größe"),
+        ("# An old line end\rpath = ‘größe’", "größe"),
         ("path = '“a”'", "“a”"),
     ],
 )

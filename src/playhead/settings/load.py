@@ -1,5 +1,6 @@
 """Find and read the settings file."""
 
+import io
 import json
 import logging
 import os
@@ -68,7 +69,7 @@ class _NotToml(Exception):
 
 
 def _read_table(data: bytes) -> dict[str, Any]:
-    text = _PASTED.sub(_as_toml, data.decode(json.detect_encoding(data)))
+    text = _PASTED.sub(_as_toml, io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read())
     try:
         table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
