@@ -200,7 +200,13 @@ def test_a_budget_on_a_dated_name_stops_calls_to_its_alias(project, provider):
 
 
 PAID = ["/v1/images/generations", "/v1/completions", "/v1/responses/compact", "/v1beta/interactions", "/v1/batches"]
-PAID += ["/v1/audio/speech", "/v1/messages/batches", "/v1beta/models/m:embedContent", "/v1/threads/runs", "/v1/new"]
+PAID += [
+    "/v1/audio/speech",
+    "/v1/messages/batches",
+    "/v1beta/models/m:embedContent",
+    "/v1/threads/runs",
+    "/p/openai/new",
+]
 FREE = ["/v1/messages/count_tokens", "/v1/responses/input_tokens", "/v1beta/models/m:countTokens", "/v1/files"]
 FREE += ["/v1/responses/resp_1/cancel", "/v1/moderations"]
 
