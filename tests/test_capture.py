@@ -1,5 +1,8 @@
 """Capture rules: excluded content reaches no disk, log or judge."""
 
+import contextlib
+import json
+
 import pytest
 
 import playhead
@@ -113,3 +116,18 @@ def test_no_spelling_or_length_of_a_label_escapes_its_rule(project, caplog, wher
         assert gateway.call(question(MARKER), headers=headers).id is None
     assert project.ls() == []
     assert_nowhere(project, caplog)
+
+
+def test_the_strictest_of_several_capture_headers_holds(project, gateway):
+    body = json.dumps(question(MARKER)).encode()
+    with contextlib.closing(gateway.connect()) as connection:
+        connection.putrequest("POST", "/v1/chat/completions")
+        for name, value in [
+            ("x-playhead-capture", "all"),
+            ("x-playhead-capture", "nothing"),
+            ("content-length", len(body)),
+        ]:
+            connection.putheader(name, value)
+        connection.endheaders(body)
+        assert connection.getresponse().status == 200
+    assert project.ls() == []

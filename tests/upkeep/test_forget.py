@@ -229,7 +229,7 @@ def test_the_disk_comes_back_in_proportion(project):
         return sum(path.stat().st_size for path in project.path.glob(".playhead/index.sqlite*"))
 
     noise = random.Random(1).randbytes
-    texts = [" ".join(noise(4).hex() for _ in range(600)) for _ in range(200)]
+    texts = [" ".join(noise(4).hex() for _ in range(1200)) for _ in range(200)]
     spool(*(exchange(text, labels=Labels(user="ada" if at % 10 else "bo")) for at, text in enumerate(texts)))
     assert len(project.ls()) == 200
     before = size()
@@ -426,3 +426,12 @@ def test_a_call_that_was_under_way_is_erased_when_it_arrives(project):
     playhead.prune()
     assert holders(project) == []
     project.cli("verify")
+
+
+@pytest.mark.embedded
+def test_an_index_that_was_left_behind_by_a_migration_is_an_error(project, monkeypatch):
+    spool(exchange(MARKER))
+    assert len(project.ls()) == 1
+    with fresh_store(monkeypatch) as settings:
+        Project(project.path, project.upstream, settings).cli("migrate")
+        assert "index.sqlite" in project.cli("forget", "marker-7731", expect=2).stderr

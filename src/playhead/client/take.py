@@ -12,7 +12,7 @@ from playhead.exchange import Ending, Exchange, Headers, header, new_id
 from playhead.gateway.budgets import Admission
 from playhead.gateway.call import Call, CallRefused
 from playhead.gateway.headers import for_provider
-from playhead.gateway.keeping import CAPTURE_HEADER, keep
+from playhead.gateway.keeping import keep
 from playhead.gateway.policy import Policy
 from playhead.gateway.recorder import Recorder
 from playhead.gateway.tape import Tape
@@ -65,7 +65,7 @@ class Take:
             prompt=call.prompt,
             snapshot=policy.snapshot_id(),
         )
-        self._capture = asked_by(header(call.headers, CAPTURE_HEADER))
+        self._capture = asked_by(call.headers)
         if policy.capture:
             self._capture = tightest(self._capture, policy.capture.level_of(read_exchange(self._exchange).record))
         self._tape = Tape(policy.settings.server.max_body_bytes, time.perf_counter_ns())

@@ -16,8 +16,8 @@ from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, deci
 from playhead.gateway.call import CallRefused
 from playhead.gateway.endpoints import USUAL_API
 from playhead.gateway.headers import GATEWAY_HEADER, ID_HEADER
-from playhead.gateway.keeping import CAPTURE_HEADER
 from playhead.gateway.prompting import has_playhead_field
+from playhead.ingest.capture import CAPTURE_HEADER
 from playhead.wire import WireApi, api_for
 
 _OWN_PREFIX = b"x-playhead-"

@@ -4,9 +4,9 @@ from playhead.exchange import Exchange, Headers, header
 from playhead.formats.entries import NoCall, Unreadable
 from playhead.gateway.codings import Undecodable, decoder
 from playhead.gateway.headers import for_provider
-from playhead.gateway.keeping import CAPTURE_HEADER
 from playhead.gateway.labels import labels_of
 from playhead.gateway.places import place_of
+from playhead.ingest.capture import CAPTURE_HEADER
 from playhead.record import Source
 from playhead.settings import Settings
 from playhead.wire import WireApi, api_for

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cached_property, reduce
+from functools import cached_property
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +13,6 @@ from playhead.formats.duplicates import Duplicates
 from playhead.formats.entries import Found, Skipped, Unreadable, skipped
 from playhead.formats.readers.own import unmarked
 from playhead.gateway.budgets import Budgets
-from playhead.gateway.keeping import CAPTURE_HEADER
 from playhead.ingest.capture import CaptureRules, asked_by, metadata_only, tightest
 from playhead.ingest.folder import prepare
 from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Beside
@@ -131,8 +130,7 @@ class Intake:
         if exchange.snapshot is None:
             exchange = replace(exchange, snapshot=self._snapshot())
         found = found._replace(exchange=exchange, tags=clean(found.tags), scores=clean(found.scores))
-        asked = [asked_by(value) for name, value in exchange.request_headers if name == CAPTURE_HEADER]
-        allowed = reduce(tightest, asked, self._capture)
+        allowed = tightest(asked_by(exchange.request_headers), self._capture)
         if not self._rules and allowed == "everything":
             return found
         record = read_exchange(unmasked).record

@@ -12,7 +12,7 @@ from playhead.gateway.budgets import Admission
 from playhead.gateway.call import NOBODY, Caller, CallRefused, Target
 from playhead.gateway.failover import Fault, fault_in
 from playhead.gateway.headers import ID_HEADER, for_caller, for_caller_of_another_api, with_key
-from playhead.gateway.keeping import CAPTURE_HEADER, keep
+from playhead.gateway.keeping import keep
 from playhead.gateway.legs import Leg, Request
 from playhead.gateway.policy import Policy
 from playhead.gateway.relay import Relay
@@ -43,7 +43,7 @@ class Delivery:
         self._notes: tuple[str, ...] = ()
         self._admission: Admission | None = None
         self._kept: bool | None = None
-        self._capture = asked_by(header(call.headers, CAPTURE_HEADER))
+        self._capture = asked_by(call.headers)
 
     async def run(self) -> Exchange:
         try:

@@ -7,8 +7,6 @@ from playhead.ingest.capture import metadata_only
 from playhead.ingest.withheld import stand_in
 from playhead.record import Capture
 
-CAPTURE_HEADER = "x-playhead-capture"
-
 
 def keep(masked: Exchange, capture: Capture, policy: Policy, recorder: Recorder, *, draft: bool = False) -> bool:
     """False only if something should have been written and could not be. A `draft` must be kept again later."""

@@ -12,6 +12,8 @@ from playhead.record import Capture, Preview, Record
 from playhead.settings import Settings
 from playhead.wire.reading import read_exchange
 
+CAPTURE_HEADER = "x-playhead-capture"
+
 _LEVELS: tuple[Capture, ...] = get_args(Capture)
 _CALLERS_WORDS: dict[str, Capture] = {
     **dict.fromkeys(("everything", "all", "full"), "everything"),
@@ -26,9 +28,13 @@ def tightest(first: Capture, second: Capture) -> Capture:
     return max(first, second, key=_LEVELS.index)
 
 
-def asked_by(header: str | None) -> Capture:
-    """What a caller's header allows. A word that is not understood was surely meant to keep something out."""
-    return _CALLERS_WORDS.get(header.strip().lower(), "nothing") if header else "everything"
+def asked_by(headers: Headers) -> Capture:
+    """The least that a caller's headers allow. A word that is not understood was surely meant to keep something out."""
+    level: Capture = "everything"
+    for name, value in headers:
+        if name == CAPTURE_HEADER and value:
+            level = tightest(level, _CALLERS_WORDS.get(value.strip().lower(), "nothing"))
+    return level
 
 
 class CaptureRules:

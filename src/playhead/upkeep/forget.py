@@ -19,6 +19,7 @@ from playhead.store.schema import tombstones
 from playhead.store.sql import groups
 from playhead.telemetry.labels import forget_scenarios
 from playhead.text import counted
+from playhead.upkeep.moving import has_embedded_records
 from playhead.upkeep.reach import Reach
 from playhead.upkeep.traces import Traces, empty_spool
 
@@ -110,6 +111,11 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
         _unname(database, reach, names, marks)
         _erase(database, reach)
         unfinished += _scrub(store, progress)
+        if filter and not database.is_embedded and has_embedded_records(store.settings):
+            unfinished.append(
+                f"The embedded index in {store.settings.store_path} is not in use, and still holds its records."
+                " Once `playhead migrate` has copied them, delete its index.sqlite files and run this again."
+            )
         if owed and not unfinished:
             with database.writing() as connection:
                 withheld.note_scrubbed(connection, owed)

@@ -8,11 +8,10 @@ from fastapi import HTTPException, Request
 from msgspec.structs import asdict, replace
 from starlette.requests import ClientDisconnect
 
-from playhead.exchange import Headers, header, header_text
+from playhead.exchange import Headers, header_text
 from playhead.formats.entries import Found, Skipped
 from playhead.formats.intake import Imported, Intake
 from playhead.gateway.codings import Undecodable, decoder
-from playhead.gateway.keeping import CAPTURE_HEADER
 from playhead.gateway.labels import labels_of
 from playhead.ingest.capture import asked_by
 from playhead.ingest.store import Store
@@ -72,7 +71,7 @@ def take(store: Store, request: Request, items: Iterable[Found | Skipped]) -> tu
         for name, value in request.headers.raw
         if name.startswith(b"x-playhead-")
     )
-    defaults, capture = labels_of(headers, host_of(request).session), asked_by(header(headers, CAPTURE_HEADER))
+    defaults, capture = labels_of(headers, host_of(request).session), asked_by(headers)
 
     def labelled(found: Found) -> Found:
         own = found.exchange.labels
