@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -10,6 +11,7 @@ import sys
 import threading
 from pathlib import Path
 
+import filelock
 import pytest
 
 import playhead
@@ -82,6 +84,122 @@ playhead.open_store().catch_up()
     assert deaths == 6
     assert stored() == sorted([before, after])
     assert deadly.encode() in next((FOLDER / "damaged").iterdir()).read_bytes()
+
+
+HANG = """
+import itertools, sys, playhead, sqlalchemy
+@sqlalchemy.event.listens_for(sqlalchemy.Engine, "before_cursor_execute")
+def hang(connection, cursor, statement, values, *_):
+    while statement.startswith("INSERT") and sys.argv[1] in repr(values):
+        {}
+from playhead.cli import app
+app(sys.argv[2:])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+@pytest.mark.skipif(os.name == "nt", reason="needs a timer of processor time")
+def test_an_exchange_that_hangs_the_indexer_is_set_aside_and_reported(project):
+    before, hanging, after = spool(exchange(), exchange(), exchange())
+    command = [sys.executable, "-c", HANG.format("sum(range(1000))"), hanging, "ls", "--json"]
+    done = subprocess.run(command, check=True, capture_output=True, text=True)
+    assert [json.loads(line)["id"] for line in done.stdout.splitlines()] == [after, before]
+    assert hanging in done.stderr
+    assert project.json("verify", expect=1)["lost"] == [hanging]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+@pytest.mark.skipif(os.name == "nt", reason="needs a timer of processor time")
+def test_a_hang_that_cannot_be_interrupted_ends_a_worker_and_then_is_set_aside(project):
+    before, hanging, after = spool(exchange(), exchange(), exchange())
+    command = [sys.executable, "-c", HANG.format("sum(itertools.repeat(0))"), hanging, "worker"]
+    # Once over the batch, and once over the call alone.
+    assert [subprocess.run(command, check=False).returncode for _ in range(2)] == [-signal.SIGPROF] * 2
+    assert stored() == sorted([before, after])
+    assert project.json("verify", expect=1)["lost"] == [hanging]
+
+
+@pytest.mark.slow
+def test_the_health_check_reports_a_stalled_indexer_until_it_goes_on(project):
+    with project.serve() as client:
+        with filelock.FileLock(FOLDER / "index.lock"):
+            assert client.get("/healthz").json["status"] == "ok"
+            client.call(question())
+            eventually(lambda: client.get("/healthz").json["status"] == "degraded", timeout=60)
+            assert client.get("/healthz").json["indexing_error"]
+        eventually(lambda: client.get("/healthz").json["status"] == "ok", timeout=60)
+
+
+@pytest.mark.parametrize(
+    "marks", ["\u0323\u0301", "\u0f71\u0f72\u0f73", "\u0301\uff9e"], ids=["accents", "tibetan", "kana"]
+)
+@pytest.mark.slow_after_first
+def test_a_long_run_of_combining_marks_is_indexed_scored_and_found(project, provider, marks):
+    # Sorting this run in one piece takes minutes, after which the call would be set aside.
+    text = f"a{marks * 150_000} Café"
+    project.configure('[[evaluators]]\nname = "cafe"\ntype = "contains"\nterms = ["cafe\\u0301"]\n')
+    provider.says(text)
+    with project.gateway() as client:
+        messages = [{"role": "system", "content": f"You are {text}"}, {"role": "user", "content": text}]
+        reply = client.call({"model": "m", "messages": messages, "tools": [{"function": {"name": text}}]})
+    assert [each["id"] for each in project.ls("cafe", "score:1")] == [reply.id]
+
+
+DESTROY = {
+    "file": lambda segment: segment.unlink(),
+    "folder": lambda segment: shutil.rmtree(segment.parent),
+    "contents": lambda segment: os.truncate(segment, 0),
+}
+
+
+@pytest.mark.parametrize("destroy", DESTROY.values(), ids=DESTROY)
+def test_calls_destroyed_in_the_spool_are_named_until_the_loss_is_accepted(project, gateway, caplog, destroy):
+    kept = spool(exchange())
+    assert stored() == kept
+    lost = spool(exchange(), exchange())
+    [segment] = (FOLDER / "spool").glob("*.spool")
+    destroy(segment)
+    verified = project.json("verify", expect=1)
+    assert (verified["lost"], verified["records"], verified["faults"]) == (sorted(lost), 1, [])
+    assert segment.name in caplog.text
+    assert lost[0] in project.cli("verify", expect=1).stdout
+    health = gateway.get("/healthz").json
+    assert (health["status"], health["lost"]) == ("degraded", 2)
+    shutil.rmtree(FOLDER / "lost")
+    project.cli("verify")
+    assert gateway.get("/healthz").json["status"] == "ok"
+
+
+def test_a_spool_file_cut_exactly_between_two_calls_loses_only_the_later_one(project):
+    (FOLDER / "spool").mkdir(parents=True)
+    with contextlib.closing(SpoolWriter(FOLDER / "spool")) as writer:
+        writer.append(first := exchange())
+        [segment] = (FOLDER / "spool").glob("*.spool")
+        size = segment.stat().st_size
+        writer.append(second := exchange())
+        os.truncate(segment, size)
+        writer.append(third := exchange())
+    assert (stored(), playhead.verify().lost) == (sorted([first.id, third.id]), (second.id,))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="an open file cannot be deleted")
+@pytest.mark.parametrize("destroy", ["file", "folder"])
+def test_a_running_gateway_restores_a_spool_file_that_was_deleted(project, gateway, destroy):
+    ids = [gateway.call(question()).id for _ in range(3)]
+    DESTROY[destroy](next((FOLDER / "spool").glob("*.spool")))
+    ids.append(gateway.call(question()).id)
+    assert stored() == sorted(ids)
+    project.cli("verify")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="an open file cannot be deleted")
+def test_the_calls_of_a_deleted_store_do_not_come_back(project):
+    with project.gateway() as client:
+        client.call(question())
+        shutil.rmtree(FOLDER)
+    assert stored() == []
 
 
 def test_a_batch_with_an_exchange_that_cannot_be_stored_is_kept_as_a_dead_letter(project, monkeypatch):

@@ -13,6 +13,8 @@ from playhead.exchange import Exchange
 from playhead.gateway import Call, CallRefused, Gateway
 from playhead.gateway.counts import Counts
 from playhead.gateway.labels import labels_of
+from playhead.ingest.folder import spool_folder
+from playhead.ingest.health import check_indexing
 from playhead.server.access import SESSION_PATH, Access, take_token
 from playhead.server.asgi import HttpCaller, Message, Receive, Send
 from playhead.server.guard import check_request
@@ -164,10 +166,14 @@ class Application:
 
     async def _health(self, caller: HttpCaller, *, in_detail: bool) -> None:
         recorder, failing = self._gateway.recorder if self._gateway else None, self.counts.failing
-        status = {"status": "degraded" if failing else "ok"}
+        has_indexer = isinstance(self._site, SiteApart) and self.deck is None
+        indexing = check_indexing(spool_folder(self.settings), has_indexer=has_indexer)
+        status = {"status": "degraded" if failing or indexing.error or indexing.lost else "ok"}
         details = {
             "recording": recorder is not None and not failing,
             "error": (recorder.fault or "Another worker cannot write.") if recorder and failing else None,
+            "indexing_error": indexing.error,
+            "lost": indexing.lost,
             "settings_error": self._gateway.watcher.fault if self._gateway else None,
             "worker": os.getpid(),
             **self.counts.totals(),
