@@ -119,7 +119,8 @@ class Traces:
             return True
         if self._filter is None:
             return False
-        record = read_exchange(replace(call, request=b"", response=b"", asked=None)).record
+        started_us = min(max(call.started_us, 0), time.time_ns() // 1000)  # So may a time that no date can hold.
+        record = read_exchange(replace(call, started_us=started_us, request=b"", response=b"", asked=None)).record
         record = replace(record, user=record.user or next(users_in(call.request), None))
         rest = Filter(tuple(term for term in self._filter.terms if term.field != "text" or term.negated))
         text = text_of(call) if any(term.field == "text" for term in self._filter.terms) else ""
