@@ -125,6 +125,15 @@ def test_the_daily_cap_holds_across_runs_and_can_be_lowered_for_a_backlog(projec
     assert all("max_calls_per_day" in reason for reason in unknown)
 
 
+def test_a_removed_judge_is_sent_none_of_its_backlog(project, judge):
+    project.configure(judging(judge))
+    (id,) = left_unscored(project, "Hi")
+    project.configure(judging(judge).replace("polite", "kind"))
+    assert project.json("score") == {"done": 1, "pending": 0, "judge_calls": 0}
+    score, reason = scores(project.json("show", id))["polite"]
+    assert (score, "removed" in reason, judge.requests) == (None, True, [])
+
+
 @pytest.mark.slow
 def test_workers_side_by_side_share_the_work_and_the_cap(project, judge):
     project.configure(judging(judge, "max_calls_per_day = 20"))

@@ -165,6 +165,15 @@ def sources_of(exchange: Exchange) -> set[str]:
     return set(filter(None, (origin.replay_of, *origin.sources, *tagged)))
 
 
+FURTHER_PROVIDERS = {"openai-api-base": "openai", "openai-default": "openai", "anthropic-profile-": "anthropic"}
+"""How the names begin that Playhead gives to a built-in provider's further addresses, and whose they are."""
+
+
+def provider_names(provider: str) -> tuple[str, ...]:
+    """The names by which filters and prices mean a provider: its own, then any built-in one that it stands for."""
+    return provider, *(built_in for start, built_in in FURTHER_PROVIDERS.items() if provider.startswith(start))
+
+
 def masked_label(label: str) -> str:
     """Stands for a label that is also a credential, and keeps it apart from other such labels."""
     return f"masked-{sha256(label.encode(errors='replace')).hexdigest()[:16]}"

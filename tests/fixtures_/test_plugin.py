@@ -133,6 +133,17 @@ def test_it():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("first", ["pass", "monkeypatch.chdir(tmp_path)", "monkeypatch.chdir('sub')"])
+def test_filling_sends_no_key_past_the_address_in_dotenv(project, provider, first):
+    test = f"@pytest.mark.playhead\ndef test_it(monkeypatch, tmp_path):\n    {first}\n    Client().ask('Hi')\n"
+    write(test_it=f"import pytest{CLIENT}\n{test}")
+    project.write("sub/empty", "")
+    project.write(".env", f"OPENAI_BASE_URL={OFFLINE}/v1")
+    output = run_pytest(upstream="", expect=1, OPENAI_BASE_URL="", OPENAI_API_KEY="for-the-other-host")
+    assert ("400" in output, provider.requests) == (True, [])
+
+
+@pytest.mark.slow
 def test_an_agent_recorded_once_passes_with_the_provider_stopped_and_no_key():
     shutil.copytree(EXAMPLE, ".", dirs_exist_ok=True)
     shipped, script = saved(), runpy.run_path("scripted_provider.py")["reply_to"]

@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from playhead.encoding import plain
+from playhead.exchange import provider_names
 from playhead.pricing.bundled import bundled_price, table_version
 from playhead.pricing.lists import imported_prices
 from playhead.pricing.price import Price, Tier, model_key, undated
@@ -63,8 +64,9 @@ class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         models = [model_key(model) for model in purchase.models if model]
         if own := self._own_price(purchase, models, at.date()):
             return own
+        provider = provider_names(purchase.provider)[-1]
         for model in models:
-            if price := bundled_price(purchase.provider, purchase.base_url, model, at, purchase.service_tier):
+            if price := bundled_price(provider, purchase.base_url, model, at, purchase.service_tier):
                 return price
         return None
 
@@ -114,10 +116,12 @@ class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return dict(found)
 
     def _own_price(self, purchase: Purchase, models: list[str], day: date) -> Price | None:
-        actual = (purchase.provider, self.account(purchase.provider).group, purchase.service_tier)
+        group = self.account(purchase.provider).group
+        actuals = [(name, group, purchase.service_tier) for name in provider_names(purchase.provider)]
         for origin in ("settings", "imported"):
             for model in (*models, *map(undated, models)):
-                if fitting := [each for each in self._by_model.get((origin, model), ()) if _fits(each, actual, day)]:
+                listed = self._by_model.get((origin, model), ())
+                if fitting := [each for actual in actuals for each in listed if _fits(each, actual, day)]:
                     return max(fitting, key=_rank)
         return None
 

@@ -75,7 +75,9 @@ class Worker:
 
     def _keep_to_cap(self, definition: Definition) -> None:
         # Today's cap wins, so that lowering it stops the spending on a backlog too.
-        cap = daily_caps(self._gateway.settings).get(definition.name, definition.max_calls_per_day)
+        cap = daily_caps(self._gateway.settings).get(definition.name)
+        if cap is None:
+            raise PlayheadError("The judge was removed from the settings before it scored this call.")
         if not self._queue.count_judge_call(definition.name, cap):
             raise PlayheadError(f"The judge had made its {cap} calls of the day (max_calls_per_day).")
 

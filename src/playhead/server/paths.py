@@ -119,7 +119,7 @@ def _intended_provider(name: str, headers: Headers, settings: Settings) -> str:
     providers = settings.providers
     if name == "openai":
         provider = openai_sdk_provider(providers)
-        _check_not_litellm(headers, providers[provider].base_url)
+        _check_not_litellm(headers, providers[provider].base_url, settings)
     elif name == OPENAI_API_BASE:
         url = upstream_of("OPENAI_API_BASE")
         provider = (provider_at(url, providers) or name) if url else openai_sdk_provider(providers)
@@ -130,7 +130,7 @@ def _intended_provider(name: str, headers: Headers, settings: Settings) -> str:
     else:
         provider = name
     for variable in _URL_VARIABLES[name]:
-        url = hidden_url(variable)
+        url = hidden_url(variable, settings.root)
         if url and not is_same_url(url.removesuffix("/v1beta"), providers[provider].base_url):
             raise _in_doubt(
                 f"The file .env sets {variable}, which the program cannot load while that points at Playhead. "
@@ -139,12 +139,12 @@ def _intended_provider(name: str, headers: Headers, settings: Settings) -> str:
     return provider
 
 
-def _check_not_litellm(headers: Headers, sdk_url: str) -> None:
+def _check_not_litellm(headers: Headers, sdk_url: str, settings: Settings) -> None:
     """LiteLLM falls back on OPENAI_API_BASE, and calls through OpenAI's SDK, always for a raw response."""
     agent = header(headers, "user-agent") or ""
     may_be_litellm = header(headers, "x-stainless-raw-response") == "true" or agent.startswith("litellm")
     if may_be_litellm and not upstream_of("OPENAI_BASE_URL"):
-        url = upstream_of("OPENAI_API_BASE") or hidden_url("OPENAI_API_BASE")
+        url = upstream_of("OPENAI_API_BASE") or hidden_url("OPENAI_API_BASE", settings.root)
         if url and not is_same_url(url, sdk_url):
             raise _in_doubt(
                 "OPENAI_API_BASE is set, which LiteLLM follows and OpenAI's SDK does not, and this could be either. "

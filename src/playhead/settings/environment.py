@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from playhead.errors import SettingsError
+from playhead.exchange import provider_names
 from playhead.settings.check import convert
 from playhead.settings.providers import (
     BUILT_IN,
@@ -100,7 +101,7 @@ def with_upstreams_from_environment(settings: Settings) -> Settings:
 def provider_at(url: str, providers: dict[str, ProviderSettings]) -> str | None:
     """The name of a provider with this base URL, a built-in one if there is one."""
     names = [name for name, provider in providers.items() if is_same_url(url, provider.base_url)]
-    return min(names, key=lambda name: name not in BUILT_IN, default=None)
+    return min(names, key=lambda name: (name not in BUILT_IN, provider_names(name)[-1] not in BUILT_IN), default=None)
 
 
 def openai_sdk_provider(providers: dict[str, ProviderSettings]) -> str:
@@ -108,18 +109,24 @@ def openai_sdk_provider(providers: dict[str, ProviderSettings]) -> str:
     return OPENAI_DEFAULT if OPENAI_DEFAULT in providers and not upstream_of("OPENAI_BASE_URL") else "openai"
 
 
-def hidden_url(variable: str) -> str | None:
-    """The address that `.env` gives a variable that was not set. A program that loads it would have gone there."""
+def hidden_url(variable: str, root: Path) -> str | None:
+    """The address that `.env` gives a variable that was not set. A program that loads it would have gone there.
+
+    Loaders take the nearest file at or above a folder. The program may have left the project's `root` since then.
+    """
     if upstream_of(variable):
         return None
-    path = os.path.abspath(".env")  # noqa: PTH100
-    return _dotenv_urls(path, stamp_of(path)).get(variable)
+    for start in dict.fromkeys([Path.cwd(), root]):
+        # It may be a virtual environment's folder, or a pipe from a secrets manager that is the program's to read.
+        nearest = next(filter(os.path.isfile, (f"{folder}/.env" for folder in (start, *start.parents))), None)
+        if nearest and (url := _dotenv_urls(nearest, stamp_of(nearest)).get(variable)):
+            return url
+    return None
 
 
 @functools.lru_cache(maxsize=4)
 def _dotenv_urls(path: str, stamp: object) -> dict[str, str]:
-    # It may be a virtual environment's folder, or a pipe from a secrets manager that is the program's to read.
-    return dict(_DOTENV_URL.findall(_text_of(Path(path)))) if Path(path).is_file() else {}
+    return dict(_DOTENV_URL.findall(_text_of(Path(path))))
 
 
 class AnthropicProfile(NamedTuple):
