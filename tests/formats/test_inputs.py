@@ -190,10 +190,10 @@ def test_the_command_sums_up_a_folder(project):
     project.write("in/deep/calls.jsonl", "\n".join([*LINES, "{oops"]))
     project.write("in/notes\x1b[31m.txt", "Hello")
     project.write("in/.git/calls.yaml", "interactions: [")
-    done = project.cli("import", "in")
+    done = project.cli("import", "in", expect=1)
     assert "Imported 3 calls" in done.stdout and "Skipped: 2, of which 1 could not be read" in done.stdout
     assert "calls.jsonl:4: it is not valid JSON" in done.stderr and "\x1b" not in done.stderr
-    assert project.json("import", "in")["already_there"] == 3
+    assert project.json("import", "in", expect=1)["already_there"] == 3
 
 
 def test_only_data_files_in_a_folder_can_be_broken(project):

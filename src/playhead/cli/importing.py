@@ -66,6 +66,9 @@ def import_(
             f"Error: no model call was found. {_FORMATS if is_unknown else 'Mend what is named above, and try again.'}"
         )
         raise typer.Exit(REFUSED)
+    if result.faults:
+        tell("Error: some entries could not be read. Mend them and import again; the rest will not be added twice.")
+        raise typer.Exit(CHECK_FAILED)
 
 
 def _summary(result: "Imported") -> str:
