@@ -97,6 +97,12 @@ def test_hour_long_cache_writes_and_searches_have_their_own_rates(recorded):
     assert recorded(price(cache_write=3, cache_write_1h=5, web_search=10), reply, MESSAGES)["cost"]["usd"] == "0.031"
 
 
+@pytest.mark.parametrize(("rate", "usd"), [({}, None), ({"web_search": 0}, "0.002")])
+def test_searches_with_no_rate_leave_the_cost_unknown(recorded, rate, usd):
+    reply = anthropic(input_tokens=1000, output_tokens=0, server_tool_use={"web_search_requests": 2})
+    assert recorded(price(**rate), reply, MESSAGES)["cost"]["usd"] == usd
+
+
 @pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("settings", "reply", "usd"),

@@ -75,4 +75,6 @@ def _amount(row: PriceRow, tokens: dict[str, int], uses: dict[str, int]) -> Deci
     for kind, count in uses.items():
         if count and kind in rates:
             millionths = _EXACT.fma(_decimal(rates[kind]), count * 1000, millionths)
+        elif count and kind != "request":  # Few models have a fee for each request, but no hosted search is free.
+            return None
     return Decimal(plain(_EXACT.multiply(millionths, _decimal(row.multiplier)).scaleb(-6, _EXACT)))

@@ -25,6 +25,8 @@ class RateSettings(Section, frozen=True, kw_only=True):
     output_image: Any = None
     web_search: Any = None
     """Per thousand searches."""
+    file_search: Any = None
+    """Per thousand searches."""
 
     @property
     def rates(self) -> dict[str, str]:
