@@ -35,6 +35,18 @@ def playing(project, provider, gateway):
     return play
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_fixture_whose_whole_numbers_became_floats_still_plays(project, provider, gateway, stream):
+    provider.streams(chat_stream("Hello")) if stream else provider.says("Hello")
+    asked = question("Hi") | {"max_tokens": 100, "stream": stream}
+    project.cli("promote", gateway.call(asked).id, "--to", "fixtures")
+    [file] = Path("fixtures").glob("*.json")
+    file.write_text(json.dumps(json.loads(file.read_bytes(), parse_int=float)), encoding="utf-8")
+    with playhead.recording(playback="fixtures", environment=False) as running:
+        played = Client(running.url).call(asked)
+    assert (played.status, b"Hello" in played.body) == (200, True)
+
+
 def said(reply):
     return reply.json["choices"][0]["message"]["content"]
 
