@@ -26,11 +26,11 @@ def status(project):
     return project.json("case", "show", "refund")["status"]
 
 
-def test_a_case_closes_once_it_is_fixed_and_is_guarded_from_then_on(project, provider, note):
+def test_a_case_closes_once_it_is_fixed_and_is_guarded_from_then_on(project, provider, ids, note):
     provider.says(BAD)
     before = note.read_bytes()
     assert "stays open" in project.cli("case", "close", "refund", expect=1).stdout
-    project.cli("test", "cases")
+    assert "No fixture passed" in project.cli("test", "cases", expect=1).stdout
 
     provider.says(GOOD)
     assert project.json("case", "verify", "refund")["ok"]
@@ -42,7 +42,8 @@ def test_a_case_closes_once_it_is_fixed_and_is_guarded_from_then_on(project, pro
     provider.says(BAD)
     project.cli("test", "cases", expect=1)
     project.cli("case", "reopen", "refund")
-    project.cli("test", "cases")
+    project.cli("promote", ids[1], "--to", "fixtures", "--check", "not:contains:zebra")
+    project.cli("test", "fixtures", "cases")
 
 
 def test_a_fix_that_works_half_the_time_does_not_close_it_even_after_a_lucky_start(project, provider, note):

@@ -143,7 +143,7 @@ def verify_or_close(
 
 @app.command()
 def reopen(name: Name, story: Story = "", as_json: Json = False, config: Config = None) -> None:
-    """Open a closed case again. Its failures then no longer fail `playhead test`."""
+    """Open a closed case again. Its failures then fail `playhead test` only if no fixture passes."""
     from playhead.fixtures.cases.opening import reopen_case
     from playhead.settings import load_settings
 
