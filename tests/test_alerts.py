@@ -52,6 +52,7 @@ def simulated(seed, *, days=7, per_minute=2.0, score=0.0, errors=0.0, latency=1,
                 size * 300 * dice.paretovariate(1.5) * (1 + 0.25 * daylight) * latency**is_harmed,
                 10,
                 10,
+                False,
             )
         for (_, recipe), tally in minutes.get(start, {}).items():
             gather(hours, (start - start % HOUR, recipe), tally)
@@ -219,6 +220,20 @@ def test_a_call_that_awaits_its_judge_is_not_yet_scored(shop):
     shop.set_up('[[evaluators]]\nname = "kind"\ntype = "judge"\nmodel = "openai/big"\nrubric = "Kind."')
     shop.serve(response=BAD)
     assert shop.tick() == []
+
+
+def test_a_broken_evaluator_hides_no_failure_from_filters_or_alerts(shop):
+    shop.project.write("broken.py", "def score(*args, **more):\n    raise ValueError\n")
+    shop.set_up('[[evaluators]]\nname = "broken"\ntype = "python"\nfunction = "broken:score"')
+    shop.regress()
+    shop.project.cli("score")
+    found = shop.project.ls("score<0.5")
+    assert [each["evaluation"]["reliability_score"] for each in found] == [None] * 40
+    assert shop.project.ls("score>=0") == []
+    assert len(shop.project.ls("not:score<=1")) == 40
+    [fired] = shop.tick()
+    assert fired["what"].startswith("The score fell from 1.00 to 0.00, over 40 calls")
+    assert fired["why"]["summary"].startswith("The cause is line 3 of the system prompt")
 
 
 def test_a_monitor_can_ask_for_a_diagnosis(shop, provider):

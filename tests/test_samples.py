@@ -77,6 +77,17 @@ def test_the_store_and_the_spool_give_back_their_bytes_fields_and_words(expected
     assert (verified.ok, verified.tombstones) == (True, {"forgotten": 1})
 
 
+def test_records_that_an_earlier_release_read_differently_are_read_again_unasked(project):
+    shutil.copytree(SAMPLES[0], project.path, dirs_exist_ok=True)
+    index = project.path / "store/index.sqlite"
+    with contextlib.closing(sqlite3.connect(index)) as database, database:
+        database.execute("UPDATE records SET outcome = 'ok' WHERE status = 429")
+        database.execute("INSERT INTO words (words) VALUES ('delete-all')")
+    assert project.json("verify")["ok"]
+    assert [each["status"] for each in project.ls("outcome:error")] == [429]
+    assert len(project.ls("parcel")) == 2
+
+
 def test_the_files_beside_the_store_open(expected, project):
     (project.path / "prompts/support.md").unlink()
     assert "Quote the policy." in project.cli("prompts", "show", "support", "v1").stdout

@@ -143,6 +143,14 @@ class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
     reliability_score: float | None = None
     scores: tuple[Score, ...] = ()
 
+    @property
+    def known_score(self) -> float | None:
+        """The mean of the scores that are known. It can show that an answer is bad, but never that it is good."""
+        if self.reliability_score is not None:
+            return self.reliability_score
+        known = [each.score for each in self.scores if each.score is not None]
+        return sum(known) / len(known) if known else None
+
 
 class Chunk(msgspec.Struct, frozen=True):
     """A part of the reply as it arrived: when, from the start of the call, and how many bytes."""

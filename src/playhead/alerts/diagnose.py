@@ -84,7 +84,7 @@ def _caveats(incident: Incident, finding: Explanation, *, is_priced: bool) -> It
 
 
 def _is_bad_answer(record: Record) -> bool:
-    score = record.evaluation.reliability_score
+    score = record.evaluation.known_score
     return record.outcome == "ok" and record.capture == "everything" and score is not None and score < 1
 
 
@@ -112,10 +112,10 @@ def _relevant(store: Store, incident: Incident) -> Sequence[Record]:
     if measure == "cost":
         return sorted(found, key=lambda record: -(record.cost.usd or 0))
     # Not the very worst first, which may be a request that always failed: the latest are likelier to show the change.
-    scores = [score for record in found if (score := record.evaluation.reliability_score) is not None]
+    scores = [score for record in found if (score := record.evaluation.known_score) is not None]
     mean = sum(scores) / max(len(scores), 1)
     return sorted(
-        found, key=lambda record: not (_is_bad_answer(record) and (record.evaluation.reliability_score or 0) <= mean)
+        found, key=lambda record: not (_is_bad_answer(record) and (record.evaluation.known_score or 0) <= mean)
     )
 
 

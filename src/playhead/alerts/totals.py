@@ -13,7 +13,7 @@ from playhead.store import notes, rollups
 from playhead.store.conditions import listed
 from playhead.store.database import Database
 from playhead.store.rollups import HOUR, MINUTE, SECOND_US, Cells, Recipe
-from playhead.store.schema import PENDING, records, scores
+from playhead.store.schema import PARTLY_SCORED, PENDING, records, scores
 from playhead.store.tallies import Tally
 
 _NOTE = "alert totals: "
@@ -60,16 +60,18 @@ def changing_kept(database: Database) -> Iterator[Iterable[Kept]]:
 
 
 def _read(connection: Connection, filter: Filter, since: int, until: int, step: int) -> Cells:
-    """A call that awaits a judge counts as unscored: the mean of its other scores is not comparable."""
+    """A call that awaits a judge counts as unscored, since the mean of its other scores is not comparable.
+
+    One to which an evaluator gave no score counts by its other scores, or a broken evaluator would silence the alert.
+    """
     cells = rollups.read(connection, filter, since, until, step)
-    partly_scored = select(records.c.created, records.c.score, *[records.c[name] for name in Recipe._fields]).where(
-        records.c.seq.in_(select(scores.c.seq).where(PENDING)),
-        # As a sum, so that the search starts from the few pending scores and not from the index of times.
-        (records.c.created + 0).between(since * SECOND_US, until * SECOND_US - 1),
-        records.c.score.is_not(None),
+    partly_scored = select(*[records.c[name] for name in ("created", "partial_score", *Recipe._fields)]).where(
+        PARTLY_SCORED,
+        records.c.created.between(since * SECOND_US, until * SECOND_US - 1),
+        records.c.seq.not_in(select(scores.c.seq).where(PENDING)),
         listed(filter),
     )
     for created, score, *recipe in connection.execute(partly_scored):
         if tally := cells.get((created // SECOND_US // step * step, Recipe(*recipe))):
-            tally.discount_score(score)
+            tally.add_score(score)
     return cells

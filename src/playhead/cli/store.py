@@ -21,7 +21,7 @@ def current_store(config: Path | None) -> Iterator["Store"]:
     from playhead.ingest.store import open_store
 
     with open_store(config) as store:
-        with progress("Indexing new calls") as report:
+        with progress("Indexing calls") as report:
             store.catch_up(progress=report)
         yield store
 

@@ -130,6 +130,10 @@ def _has_phrase(spaced: str, phrase: str) -> bool:
 def _holds(term: Term, record: Record) -> bool:
     if not isinstance(term.value, str):
         found = _QUANTITIES[term.field](record)
+        if term.field == "score" and found is None and term.op in ("<", "<="):
+            # An unknown score must not hide a known failure beside it.
+            known = record.evaluation.known_score
+            found = known if known is not None and known < 1 else None
         return found is not None and _OPS[term.op](found, term.value) and (term.below is None or found < term.below)
     match term.field:
         case "id":

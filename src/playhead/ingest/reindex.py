@@ -13,28 +13,51 @@ from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT
 from playhead.ingest.snapshots import Snapshots
 from playhead.progress import Progress
 from playhead.record import Record
-from playhead.store import exchanges, records, rollups, scores
+from playhead.store import exchanges, notes, records, rollups, scores
 from playhead.store.database import Database
 from playhead.store.objects import ObjectsUnavailable
 from playhead.store.rewording import rebuild_words
 
 log = logging.getLogger("playhead")
 
+_OUTDATED = "outdated records"
+"""The note that a migration sets to true if its release derives records differently from the one before."""
+
 
 def reindex(database: Database, progress: Progress | None) -> int:
     """Gives the number of records rebuilt. Each exchange and each piece is one step of `progress`."""
     with database.explaining(), database.lock("reindex"):
-        with database.reading() as connection:
-            last_seq, last_piece = exchanges.extent(connection)
-        mirror.pull(database.settings)
-        total, rebuilt = last_seq + last_piece, 0
-        for seq, count in _rebuild_records(database, last_seq):
-            rebuilt += count
-            if progress:
-                progress(seq, total)
-        for piece in rebuild_words(database, last_piece):
-            if progress:
-                progress(last_seq + min(piece, last_piece), total)
+        return _rebuild(database, progress)
+
+
+def reindex_if_outdated(database: Database, progress: Progress | None) -> None:
+    """Reindex a store whose records an earlier release derived. One that is cut short starts again the next time."""
+    if _is_outdated(database):
+        with database.explaining(), database.or_its_copy() as writable, writable.lock("reindex"):
+            if _is_outdated(writable):  # Another process may have done it meanwhile.
+                _rebuild(writable, progress)
+
+
+def _is_outdated(database: Database) -> bool:
+    with database.reading() as connection:
+        return notes.get(connection, _OUTDATED) == b"true"
+
+
+def _rebuild(database: Database, progress: Progress | None) -> int:
+    with database.reading() as connection:
+        last_seq, last_piece = exchanges.extent(connection)
+    mirror.pull(database.settings)
+    total, rebuilt = last_seq + last_piece, 0
+    for seq, count in _rebuild_records(database, last_seq):
+        rebuilt += count
+        if progress:
+            progress(seq, total)
+    for piece in rebuild_words(database, last_piece):
+        if progress:
+            progress(last_seq + min(piece, last_piece), total)
+    if _is_outdated(database):
+        with database.writing() as connection:
+            notes.put(connection, _OUTDATED, b"false")
     database.shrink()
     return rebuilt
 

@@ -16,7 +16,7 @@ from playhead.ingest import mirror
 from playhead.ingest.derive import completed
 from playhead.ingest.folder import spool_folder
 from playhead.ingest.indexer import Indexer
-from playhead.ingest.reindex import reindex
+from playhead.ingest.reindex import reindex, reindex_if_outdated
 from playhead.progress import Progress
 from playhead.record import Record, Score
 from playhead.settings import Settings, load_settings
@@ -56,6 +56,7 @@ class Store:
         self.settings = settings
         self.database = Database(settings)
         self.indexer = Indexer(self.database, spool_folder(settings))
+        self._is_current = False
 
     def __enter__(self) -> Self:
         return self
@@ -68,7 +69,17 @@ class Store:
         self.database.close()
 
     def catch_up(self, *, progress: Progress | None = None) -> None:
-        """Index the calls waiting in the spool, as every read does. `progress` gets the bytes done and in all."""
+        """Index the calls waiting in the spool, as every read does. After an upgrade, also reindex the store once.
+
+        `progress` gets the work done and in all.
+        """
+        self.index_waiting(progress=progress)
+        if not self._is_current and self.database.exists():
+            reindex_if_outdated(self.database, progress)
+            self._is_current = True
+
+    def index_waiting(self, *, progress: Progress | None = None) -> None:
+        """Only index the calls waiting in the spool, for a caller that cannot wait for a reindex."""
         settle_drafts(spool_folder(self.settings))
         self.indexer.drain(progress)
         if self.settings.store.queue:

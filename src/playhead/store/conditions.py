@@ -118,6 +118,9 @@ def _compares(term: Term) -> Condition:
     condition = _OPS[term.op](column, value)
     if below is not None:
         condition &= column < below
+    if term.field == "score":
+        is_whole = _columns.score.is_not(None)
+        condition &= is_whole | (_columns.partial_score < 1) if term.op in ("<", "<=") else is_whole
     if term.field == "status" and term.op in ("=", ">", ">=") and isinstance(value, int | float) and value >= 400:
         condition &= FAILED  # True of every such status, and lets the index of failures serve.
     return condition

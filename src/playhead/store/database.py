@@ -41,6 +41,16 @@ class Database:
         backend = self._backend
         return backend.use_copy() if isinstance(backend, ReadOnlySQLite) else self.settings.store_path
 
+    @contextlib.contextmanager
+    def or_its_copy(self) -> Iterator["Database"]:
+        """This database, or for a read-only one the temporary copy that it is read from, which can be written."""
+        if not self.is_read_only:
+            yield self
+            return
+        with contextlib.closing(Database(self.settings)) as copy:
+            copy._backend = SQLite(self.indexing_folder())
+            yield copy
+
     def exists(self) -> bool:
         """False while an embedded store has no file, which a mere read should not make."""
         with self.explaining():

@@ -78,6 +78,7 @@ def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:
         record.timing.latency_ms,
         None if record.cost.usd is None else float(record.cost.usd),
         record.evaluation.reliability_score,
+        _partial_score(record.evaluation),
         None if record.cost.usd is None else str(record.cost.usd),
     )
     return (*figures, *labels(names), pack(summary))
@@ -86,6 +87,10 @@ def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:
 def is_estimated(record: Record) -> bool:
     """Whether a call makes totals inexact. An error with no tokens used none."""
     return record.usage.estimated and (record.usage.input_tokens is not None or record.outcome != "error")
+
+
+def _partial_score(evaluation: Evaluation) -> float | None:
+    return evaluation.known_score if evaluation.reliability_score is None else None
 
 
 def _tokens(count: int | None) -> int | None:
@@ -104,9 +109,8 @@ def _shape(values: tuple[Any, ...]) -> int:
 
 def set_evaluation(connection: Connection, seq: int, summary: Record, evaluation: Evaluation) -> None:
     data = pack(replace(summary, tags=(), evaluation=evaluation))
-    connection.execute(
-        update(records).where(records.c.seq == seq).values(score=evaluation.reliability_score, summary=data)
-    )
+    values = {"score": evaluation.reliability_score, "partial_score": _partial_score(evaluation), "summary": data}
+    connection.execute(update(records).where(records.c.seq == seq).values(values))
 
 
 def remove(connection: Connection, numbers: Sequence[int]) -> None:

@@ -127,6 +127,7 @@ records = Table(
     Column("latency", Double),
     Column("cost", Double),
     Column("score", Double),
+    Column("partial_score", Double),
     Column("usd", Text),
     Column("requested_model", _Text),
     Column("resolved_model", _Text),
@@ -152,6 +153,7 @@ records = Table(
 """What is derived from each exchange. `created` is in microseconds, and `summary` is the record itself.
 
 Filters compare `cost` and the models in lower case. Totals need `usd`, which is exact, and `model`, as it was spelled.
+Where `score` is unknown because some evaluator gave none, `partial_score` is the mean of the other scores.
 """
 
 SHAPE_COLUMNS = (
@@ -169,13 +171,16 @@ Index("ix_records_hidden", records.c.created, sqlite_where=HIDDEN, postgresql_wh
 for _name in ("prompt", "error", "session", "trace", "user", "release", "replay_of"):
     _known = records.c[_name].is_not(None)
     Index(f"ix_records_{_name}", records.c[_name], records.c.created, sqlite_where=_known, postgresql_where=_known)
+PARTLY_SCORED = records.c.partial_score.is_not(None)
+Index("ix_records_partly_scored", records.c.created, sqlite_where=PARTLY_SCORED, postgresql_where=PARTLY_SCORED)
 
 BLOCK_BITS = 13
 BLOCK = records.c.seq.op(">>")(literal_column(str(BLOCK_BITS)))
 """Numbers are indexed within blocks of records, so a batch writes to a few pages and not all over each index."""
 _IN, _OUT = records.c.input_tokens, records.c.output_tokens
-NUMBERS = {name: records.c[name] for name in ("cost", "score", "latency")} | {
-    "tokens": func.coalesce(_IN + _OUT, _IN, _OUT)
+NUMBERS = {name: records.c[name] for name in ("cost", "latency")} | {
+    "score": func.coalesce(records.c.score, records.c.partial_score),
+    "tokens": func.coalesce(_IN + _OUT, _IN, _OUT),
 }
 
 # Only `store.paging` reads these, and only in SQLite.

@@ -104,10 +104,10 @@ class Tally(msgspec.Struct, array_like=True):
             scored_calls=self.scored,
         )
 
-    def discount_score(self, score: float) -> None:
-        """Have a call that was counted with this score be unscored."""
-        self.scored -= 1
-        self.score -= round(score * _SCORE_UNITS)
+    def add_score(self, score: float) -> None:
+        """Give a score to a call that was counted as unscored."""
+        self.scored += 1
+        self.score += round(score * _SCORE_UNITS)
 
     def bin_at(self, percent: int) -> int | None:
         """The bin of `latencies` that holds this percentile."""

@@ -22,7 +22,7 @@ Problem = tuple[FaultKind, str]
 
 _CACHE_BYTES = 64 << 20
 _BYTES_PER_LINK = 200
-_MAY_CHANGE = frozenset({"score", "summary", "evaluation", "notes"})
+_MAY_CHANGE = frozenset({"score", "partial_score", "summary", "evaluation", "notes"})
 _REINDEX = "Run `playhead reindex`."
 
 _LINK = select(links.c.parent, links.c.piece).where(links.c.id == bindparam("link"))

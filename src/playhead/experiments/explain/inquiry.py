@@ -64,6 +64,8 @@ class Inquiry:
         if (regrading := notebook.regrading) and regrading.matters and regrading.yardstick != yardstick:
             # Under the new evaluators, a regression at the same time could be hidden among their failures.
             yardstick, vintage = regrading.yardstick, ", as it was before the change"
+        if not checks:
+            yardstick = yardstick.without_unknown(self._subject.record.evaluation.scores)
         if checks or yardstick.measures_quality:
             self._yardstick = yardstick
         elif lacks(self._subject.record.source, ANSWER):

@@ -1,12 +1,13 @@
 """What an answer must do to pass."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from playhead.conversation import Answer
 from playhead.evaluators import Definition, applies, definitions_of, quick_score
+from playhead.record import Score
 from playhead.settings import Settings
 from playhead.wire.reading import Reading
 
@@ -32,6 +33,16 @@ class Yardstick(NamedTuple):
     def for_trials(self) -> tuple[Definition, ...]:
         """Without `where`, which a trial might not match just because it goes to another model."""
         return tuple(replace(definition, where="") for definition in self.definitions)
+
+    def without_unknown(self, scores: Sequence[Score]) -> "Yardstick":
+        """Where a record fails one evaluator, the others that could not score it are left out.
+
+        They are not what went wrong, and while they give no score no trial could pass.
+        """
+        unknown = {each.name for each in scores if each.passed is None and each.reason != "pending"}
+        rest = Yardstick(tuple(each for each in self.definitions if each.name not in unknown))
+        failed = {each.name for each in scores if each.passed is False}
+        return rest if any(each.name in failed for each in rest.definitions) else self
 
 
 def yardstick_of(definitions: Iterable[Definition], subject: Reading) -> Yardstick:

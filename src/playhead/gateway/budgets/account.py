@@ -205,7 +205,7 @@ class Account:
         retry_at: float | None = time.monotonic() + _RETRY_S
         with self._surviving("count the calls in the store"), Store(self._settings) as store:
             with self._surviving("count the calls in the spool"):
-                store.catch_up()
+                store.index_waiting()
             with closing(Database(self._settings)) as database:
                 if database.exists():
                     with database.reading() as connection:

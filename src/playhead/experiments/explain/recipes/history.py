@@ -162,7 +162,7 @@ def _was_diverted(group: Sequence[Recipe]) -> bool:
 def _scored_better(group: Sequence[Recipe], than: Sequence[Recipe]) -> bool:
     """By two standard errors at their widest."""
     high, low = (
-        [score for recipe in side if (score := recipe.record.evaluation.reliability_score) is not None]
+        [score for recipe in side if (score := recipe.record.evaluation.known_score) is not None]
         for side in (group, than)
     )
     return bool(high and low) and fmean(high) - fmean(low) > math.sqrt(1 / len(high) + 1 / len(low))

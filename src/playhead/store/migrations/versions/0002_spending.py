@@ -1,4 +1,4 @@
-"""What each machine of a fleet has spent."""
+"""A fleet's spending, what is left of pruned and withheld calls, and marks for estimates and partial scores."""
 
 from collections import Counter
 from hashlib import blake2b
@@ -18,6 +18,11 @@ TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 def upgrade() -> None:
     _mark_estimated_calls()
+    _add_partial_scores()
+    # This release reads some replies differently. `ingest.reindex` sees the note, and derives the records again.
+    notes = sa.table("notes", sa.column("name"), sa.column("data", sa.LargeBinary))
+    if op.get_bind().scalar(sa.text("SELECT seq FROM exchanges LIMIT 1")) is not None:
+        op.execute(notes.insert().values(name="outdated records", data=b"true"))
     summarised = sa.text("summary IS NOT NULL")
     op.create_table(
         "remains",
@@ -43,6 +48,15 @@ def upgrade() -> None:
         sa.Column("updated", sa.Double, nullable=False),
         sa.Index("ix_spending_account_updated", "account", "updated"),
     )
+
+
+def _add_partial_scores() -> None:
+    op.add_column("records", sa.Column("partial_score", sa.Double))
+    known = sa.text("partial_score IS NOT NULL")
+    op.create_index("ix_records_partly_scored", "records", ["created"], sqlite_where=known, postgresql_where=known)
+    if op.get_bind().dialect.name == "sqlite":
+        op.drop_index("ix_records_score", "records")
+        op.execute("CREATE INDEX ix_records_score ON records (seq >> 13, coalesce(score, partial_score))")
 
 
 class _Usage(msgspec.Struct):
