@@ -145,6 +145,8 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     usage: Usage = Usage()
     raw_usage: Any = None
     """The provider's own usage object, merged over a stream."""
+    billed_searches: int = 0
+    """The web searches that are charged for, where neither the usage nor the parts count them."""
     service_tier: str | None = None
     error: ApiError | None = None
     streamed: bool = False

@@ -39,7 +39,9 @@ def test_real_traffic_costs_what_the_library_says():
     for case in real_traffic():
         (_, answer, _), usage, cost = priced(case)
         row, raw = cost.price_row, answer.raw_usage
-        # The library's own readers miss the tokens of compaction, and the searches of the Responses API.
+        # The library's own readers miss the tokens of compaction, and the searches of Responses and Gemini.
+        if answer.billed_searches:
+            continue
         if row is None or usage.estimated or raw.get("iterations") or "_search_call" in case["response_body"]:
             continue
         flavor = {"openai-chat": "chat", "openai-responses": "responses", "openai-embeddings": "embeddings"}

@@ -97,6 +97,13 @@ def test_hour_long_cache_writes_and_searches_have_their_own_rates(recorded):
     assert recorded(price(cache_write=3, cache_write_1h=5, web_search=10), reply, MESSAGES)["cost"]["usd"] == "0.031"
 
 
+@pytest.mark.parametrize(("model", "usd"), [("gemini-2.5-flash", "0.01"), ("gemini-3-flash", "0.02")])
+def test_search_grounding_is_charged_by_the_call_or_by_the_query(recorded, model, usd):
+    reply = gemini(model, promptTokenCount=0)
+    reply["candidates"][0]["groundingMetadata"] = {"webSearchQueries": ["rain", "", "snow", "rain"]}
+    assert recorded(price(model, web_search=10), reply, GEMINI)["cost"]["usd"] == usd
+
+
 @pytest.mark.parametrize(("rate", "usd"), [({}, None), ({"web_search": 0}, "0.002")])
 def test_searches_with_no_rate_leave_the_cost_unknown(recorded, rate, usd):
     reply = anthropic(input_tokens=1000, output_tokens=0, server_tool_use={"web_search_requests": 2})

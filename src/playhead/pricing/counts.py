@@ -52,7 +52,8 @@ def tokens_by_kind(usage: Usage, answer: Answer) -> dict[str, int]:
 def uses_by_kind(answer: Answer) -> dict[str, int]:
     """What is charged by the thousand: the request itself, and the searches of hosted tools."""
     tools = as_object(as_object(answer.raw_usage).get("server_tool_use"))
-    uses = {"request": 1, "web_search": as_count(tools.get("web_search_requests")) or 0, "file_search": 0}
+    searches = as_count(tools.get("web_search_requests")) or answer.billed_searches
+    uses = {"request": 1, "web_search": searches, "file_search": 0}
     for part in answer.parts:
         if isinstance(part, Other) and part.kind in ("web_search_call", "file_search_call"):
             # Opening a page, or finding text in it, is free.

@@ -134,6 +134,7 @@ def _answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
     usage: Object = {}
     pieces: list[Part] = []
     finish_reason = finish_message = error = None
+    queries: set[str] = set()
     is_torn = False
     for chunk in chunks:
         is_torn = chunk is TORN
@@ -148,6 +149,9 @@ def _answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
                 pieces += read_content(as_object(candidate.get("content")).get("parts"), _part)
                 finish_reason = _word(candidate.get("finishReason"), _NUMBERED_FINISHES) or finish_reason
                 finish_message = as_name(candidate.get("finishMessage")) or finish_message
+                queries.update(
+                    map(as_text, as_list(as_object(candidate.get("groundingMetadata")).get("webSearchQueries")))
+                )
                 break
     feedback = as_object(reply.get("promptFeedback"))
     if blocked := _word(feedback.get("blockReason"), {}):
@@ -168,10 +172,17 @@ def _answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
         stop=stop,
         usage=_usage(usage, final=whole),
         raw_usage=usage or None,
+        billed_searches=_billed_searches(queries, as_text(reply.get("modelVersion"))),
         service_tier=as_name(usage.get("serviceTier")),
         error=error,
         whole=whole,
     )
+
+
+def _billed_searches(queries: set[str], model: str) -> int:
+    """Models before Gemini 3 charge once for a grounded prompt. Later ones charge for each different query."""
+    count = len(queries - {""})
+    return min(count, 1) if "gemini-1." in model or "gemini-2." in model else count
 
 
 def _word(value: Any, names: dict[int, str]) -> str | None:
