@@ -132,6 +132,25 @@ def test_openai_api_base_leads_only_the_clients_that_read_it(project, provider, 
         assert len(other.requests) == 2
 
 
+def test_rules_budgets_and_prices_for_openai_cover_the_address_in_openai_api_base(project, monkeypatch):
+    project.configure(
+        '[[capture]]\nwhere = "provider:openai"\nkeep = "metadata"\n'
+        '[[budgets]]\nwhere = "provider:openai"\nlimit_usd = 1\nperiod = "day"\n'
+        '[[prices]]\nprovider = "openai"\nmodel = "big"\ninput = 1e6\noutput = 1e6\n'
+    )
+    with Provider() as other:
+        monkeypatch.setenv("OPENAI_API_BASE", f"{other.url}/v1")
+        statuses = []
+        for _ in range(2):
+            with playhead.recording() as recording:
+                path = os.environ["OPENAI_API_BASE"].removeprefix(recording.url) + "/chat/completions"
+                statuses.append(Client(recording.url).call(question("zebra", model="big"), path).status)
+    (record,) = project.ls("provider:openai", "outcome:ok")
+    assert (statuses, record["execution"]["provider"]) == ([200, 402], "openai-api-base")
+    assert float(record["cost"]["usd"]) > 1
+    assert project.ls("zebra") == project.ls("not:provider:openai") == []
+
+
 def test_with_no_base_url_in_the_settings_the_sdk_does_not_follow_openai_api_base(project, provider, monkeypatch):
     with Provider() as other:
         monkeypatch.setenv("OPENAI_API_BASE", f"{other.url}/v1")

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from playhead.exchange import masked_label
+from playhead.exchange import masked_label, provider_names
 from playhead.filters.folding import words_of
 from playhead.record import Record
 from playhead.text import normalize
@@ -114,6 +114,8 @@ def has_phrase(text: str, phrase: str) -> bool:
 
 def names_in(record: Record, field: str) -> Sequence[str | None]:
     """A record's values for a field that holds names."""
+    if field == "provider":
+        return provider_names(provider) if (provider := record.execution.provider) else []
     return record.tags if field == "tag" else [_NAMES[field](record)]
 
 
@@ -160,7 +162,6 @@ _OPS: dict[Op, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,
 }
 _NAMES: dict[str, Callable[[Record], str | None]] = {
-    "provider": lambda record: record.execution.provider,
     "api": lambda record: record.api,
     "prompt": lambda record: record.prompt.name,
     "version": lambda record: record.prompt.version,

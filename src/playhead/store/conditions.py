@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, Select, and_, or_, select, true
 
+from playhead.exchange import FURTHER_PROVIDERS
 from playhead.filters import Filter, Term
 from playhead.filters.fields import FLAGS
 from playhead.filters.terms import names_in
@@ -103,6 +104,9 @@ def _holds(term: Term) -> Condition:
             return HIDDEN & or_(*[_fits(_columns.replay_key, f"{kind}:{value}") for kind in ("explain", "impact")])
         case "model":
             return or_(*[_fits(column, value.lower()) for column in _MODELS])
+        case "provider":
+            further = [f"{start}*" for start, built_in in FURTHER_PROVIDERS.items() if term.names_any([built_in])]
+            return or_(*[_fits(_columns.provider, each) for each in (value, *further)])
         case "outcome" if value != "ok":
             return FAILED & (_columns.outcome == value)
         case "kind" if value != "call":
