@@ -146,6 +146,14 @@ def test_a_prompt_regression_raises_one_alert_that_names_its_cause_and_then_its_
     assert shop.project.json("alerts", "ls")["state"] == "recovered"
 
 
+def test_an_imported_export_opens_no_alert(shop, provider):
+    shop.regress()
+    shop.project.cli("export", "--to", "theirs.jsonl")
+    shop.set_up('[store]\npath = "mine"')
+    shop.project.cli("import", "theirs.jsonl")
+    assert (len(shop.project.ls("is:imported")), shop.tick(), provider.requests) == (80, [], [])
+
+
 @pytest.mark.slow
 def test_slack_gets_escaped_text_and_an_unknown_price_leaves_the_cap_on_calls(shop, provider):
     shop.set_up('format = "slack"\ninclude_text = true\nmax_calls = 30', price="")

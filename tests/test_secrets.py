@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import playhead
-from playhead.exchange import Exchange, Labels
+from playhead.exchange import Exchange, Labels, masked_label
 from playhead.wire.credentials import caller_key, is_placeholder, without_keys
 from playhead.wire.masking import mask
 
@@ -94,7 +94,7 @@ def test_failures_notes_labels_and_other_headers_do_not_repeat_a_key():
     )
     assert SECRET not in repr(masked)
     assert (masked.base_url, masked.path) == ("https://*******@host.example/v1", f"/m?key={STARS}&alt=sse")
-    assert masked.labels == Labels(user=STARS, session="kept", tags=(STARS,))
+    assert masked.labels == Labels(user=masked_label(SECRET), session="kept", tags=(masked_label(SECRET),))
 
 
 def test_an_error_that_repeats_the_providers_own_key_is_masked(project, gateway, provider):
@@ -177,6 +177,28 @@ def test_short_and_ordinary_values_are_masked_only_where_they_stand():
     assert masked["input"] == text
     assert masked["tools"][0]["headers"] == {name: "*" * len(value) for name, value in headers.items()}
     assert masked["tools"][0]["server_url"] == "https://a.example/?X-Amz-Date=" + "*" * 16
+
+
+@pytest.mark.parametrize(("header", "field"), [("user", "user"), ("tags", "tag"), ("release", "release")])
+def test_a_label_that_is_a_key_can_be_forgotten_alone(project, header, field):
+    with project.gateway() as gateway:
+        for key in (SECRET, SECRET[::-1]):
+            gateway.call(question(), headers={"authorization": f"Bearer {key}", f"x-playhead-{header}": key})
+    assert project.json("forget", f"{field}:{SECRET}", "--yes")["records"] == len(project.ls()) == 1
+
+
+@pytest.mark.parametrize("path", [CHAT, "/v1/completions"])
+@pytest.mark.parametrize(("label", "body"), [({"x-playhead-user": SECRET}, {}), ({}, {"user": SECRET})])
+def test_a_user_who_is_named_by_a_key_keeps_to_a_budget(project, caplog, path, label, body):
+    project.configure(
+        '[[prices]]\nmodel = "big"\ninput = 1e6\noutput = 1e6\n'
+        '[[budgets]]\nwhere = "user:*"\nper = "user"\nlimit_usd = 1\nperiod = "day"\n'
+    )
+    headers = {"authorization": f"Bearer {SECRET}"} | label
+    with project.gateway() as gateway:
+        replies = [gateway.call(question(model="big") | body, path, headers) for _ in range(2)]
+    assert [reply.status for reply in replies] == [200, 402]
+    assert SECRET not in caplog.text + project.cli("budgets", "--json").stdout
 
 
 def test_a_url_is_masked_however_the_encoder_escaped_it():

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from support.replies import chat_reply
+from support.replies import chat_reply, question
 from support.scenarios import BAD, GOOD, answers, traffic
 
 CHECK = ("--check", "contains:policy")
@@ -44,6 +44,15 @@ def test_a_case_closes_once_it_is_fixed_and_is_guarded_from_then_on(project, pro
     project.cli("case", "reopen", "refund")
     project.cli("promote", ids[1], "--to", "fixtures", "--check", "not:contains:zebra")
     project.cli("test", "fixtures", "cases")
+
+
+def test_a_case_holds_no_pasted_secret_and_no_label(project):
+    secret = "sk-proj-" + "Ab3dE6gH9jK2mN5p" * 3
+    with project.gateway() as gateway:
+        reply = gateway.call(question(f"Is {secret} good?"), headers={"x-playhead-session": "zebra"})
+    project.cli("case", "open", "key", reply.id, *CHECK)
+    saved = "".join(path.read_text("utf-8") for path in (project.path / "cases").rglob("*.*"))
+    assert [text in saved for text in ("good?", "Ab3dE6", "zebra")] == [True, False, False]
 
 
 def test_a_fix_that_works_half_the_time_does_not_close_it_even_after_a_lucky_start(project, provider, note):

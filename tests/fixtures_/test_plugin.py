@@ -144,6 +144,17 @@ def test_filling_sends_no_key_past_the_address_in_dotenv(project, provider, firs
 
 
 @pytest.mark.slow
+def test_a_pasted_secret_is_masked_in_a_tests_fixture_and_still_matches(provider):
+    secret = "sk-proj-" + "Ab3dE6gH9jK2mN5p" * 3
+    write(
+        test_it=f"import pytest{CLIENT}\n@pytest.mark.playhead\ndef test_it():\n    Client().ask('Is {secret} good?')\n"
+    )
+    assert "Recorded 1 fixture" in run_pytest(upstream=provider.url, OPENAI_API_KEY="none")
+    assert [b"Ab3dE6" in data for data in saved().values()] == [False]
+    assert "1 passed" in run_pytest(upstream=OFFLINE, CI="1")
+
+
+@pytest.mark.slow
 def test_an_agent_recorded_once_passes_with_the_provider_stopped_and_no_key():
     shutil.copytree(EXAMPLE, ".", dirs_exist_ok=True)
     shipped, script = saved(), runpy.run_path("scripted_provider.py")["reply_to"]

@@ -117,7 +117,7 @@ class Desk:
             api or provider in policy.settings.providers or any(name in _SDK_HEADERS for name, _ in headers)
         )
         if policy.budgets and is_for_provider:
-            outgoing.set_metered(labels)
+            outgoing.set_metered(labels, headers)
         return outgoing
 
     def close(self) -> None:
@@ -152,9 +152,9 @@ class Outgoing:
         if self._policy.budgets:
             self.decision = self._policy.budgets.for_call(call, Request(call, self._plain).conversation)
 
-    def set_metered(self, labels: Labels) -> None:
+    def set_metered(self, labels: Labels, headers: Headers) -> None:
         if self.relayed.may_cost:
-            self.decision = self._policy.budgets.for_relayed(self.relayed, labels)
+            self.decision = self._policy.budgets.for_relayed(self.relayed, labels, headers)
         self._metered = bool(self.decision or self.relayed.job)
 
     def follow(self, admission: Admission) -> None:

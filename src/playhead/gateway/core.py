@@ -90,7 +90,7 @@ class Gateway:
         request = RelayedRequest(method, name, provider.base_url, path, body)
         if policy.budgets and (request.may_cost or request.job):
             if request.may_cost:
-                admission = await decide(policy.budgets.for_relayed(request, labels_of(headers, session)))
+                admission = await decide(policy.budgets.for_relayed(request, labels_of(headers, session), headers))
             meter = RelayMeter(policy.budgets, admission, request, policy.settings.server.max_body_bytes)
         self.recorder.count_relayed(method, name, path)
         headers, path, _ = with_key(for_provider(headers), path, provider)

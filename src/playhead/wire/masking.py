@@ -68,6 +68,12 @@ def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
     return _mask_texts(masked, secrets) if in_urls or echoes(to_bytes(texts), secrets) else masked
 
 
+def mask_labels(labels: Labels, headers: Headers, known: tuple[str, ...] = ()) -> Labels:
+    """The labels as the record of a request with these headers will have them."""
+    bare = Exchange(id="", started_us=0, api="openai-chat", provider="", base_url="", path="")
+    return mask(replace(bare, labels=labels, request_headers=headers), known).labels
+
+
 def _mask_callers_own(exchange: Exchange, secrets: set[str]) -> Exchange:
     """Masks the request as the caller sent it, and a prompt's variables, and adds what they hold to `secrets`."""
 
@@ -181,12 +187,13 @@ def _mask_texts(exchange: Exchange, secrets: set[str]) -> Exchange:
         code, message = attempt.error_code, attempt.error_message
         return replace(attempt, error_code=code and clean(code), error_message=message and clean(message))
 
+    def clean_label(label: str) -> str:
+        return label if clean(label) == label else masked_label(label)
+
     def clean_labels(labels: Labels) -> Labels:
         named = {name: getattr(labels, name) for name in ("scenario", "session", "user", "release")}
-        cleaned = {name: clean(value) for name, value in named.items() if value}
-        if labels.session and cleaned["session"] != labels.session:
-            cleaned["session"] = masked_label(labels.session)
-        return replace(labels, tags=tuple(map(clean, labels.tags)), **cleaned)
+        cleaned = {name: clean_label(value) for name, value in named.items() if value}
+        return replace(labels, tags=tuple(map(clean_label, labels.tags)), **cleaned)
 
     return replace(
         exchange,

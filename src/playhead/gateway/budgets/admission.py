@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from playhead import pricing
 from playhead.conversation import Conversation
-from playhead.exchange import Exchange, Labels
+from playhead.exchange import Exchange, Headers, Labels
 from playhead.filters import Filter, parse_filter
 from playhead.gateway.budgets import costs
 from playhead.gateway.budgets.account import Account, Scope
@@ -28,6 +28,7 @@ from playhead.gateway.tape import Tape
 from playhead.prompts.placing import is_chat
 from playhead.record import Record
 from playhead.settings import Settings
+from playhead.wire.masking import mask_labels
 from playhead.wire.reading import read_exchange
 
 log = logging.getLogger("playhead")
@@ -81,6 +82,7 @@ class Budgets:
         self._budgets = [(each, Scope(parse_filter(each.where), each.period, each.per)) for each in settings.budgets]
         self._scopes = {scope for _, scope in self._budgets}
         self._prices = pricing.book_of(settings) if self._budgets else pricing.PriceBook()
+        self._keys = tuple([key for provider in settings.providers.values() if (key := provider.key)])
         self._accounts: dict[tuple[int, Scope], Account] = {}
         self._served_as: dict[tuple[str | None, str | None], str] = {}
         self._logged: set[object] = set()
@@ -93,12 +95,14 @@ class Budgets:
 
     def for_call(self, call: Call, conversation: Conversation) -> Decision:
         """A call is refused if a spent budget blocks it at any place that it may go to."""
+        labels = self._as_recorded(call.labels, conversation.user, call.headers, call.secrets)
+        possible = forecasts(call, labels, conversation, self._settings.routes)
         # Another model's vectors cannot be compared with those that the application already holds.
-        return partial(self._admit, forecasts(call, conversation, self._settings.routes), is_chat(call.api), False)
+        return partial(self._admit, possible, is_chat(call.api), False)
 
-    def for_relayed(self, request: RelayedRequest, labels: Labels) -> Decision:
+    def for_relayed(self, request: RelayedRequest, labels: Labels, headers: Headers) -> Decision:
         """A job that does not name its model, such as a batch in a file, may use any."""
-        record = forecast_relayed(request, labels)
+        record = forecast_relayed(request, self._as_recorded(labels, request.user, headers))
         return partial(self._admit, [record], False, request.starts_job and not record.execution.resolved_model)
 
     def charge(self, admission: Admission, exchange: Exchange) -> None:
@@ -159,6 +163,14 @@ class Budgets:
             for account in [self._account(scope, now)]
             for holder in sorted(account.holders or {None}, key=account.spent, reverse=True)
         ]
+
+    def _as_recorded(self, labels: Labels, user: str | None, headers: Headers, secrets: tuple[str, ...] = ()) -> Labels:
+        """A label that is a credential is stored masked, and its spending is counted under that name.
+
+        `user` is the one that the body names, where masking keeps the length.
+        """
+        masked = mask_labels(replace(labels, user=labels.user or user), headers, self._keys + secrets)
+        return replace(masked, user="*" * len(user)) if user and not labels.user and masked.user != user else masked
 
     def _admit(self, possible: list[Record], can_divert: bool, any_model: bool, wait: bool) -> Admission | None:
         if (spent := self._spent(possible, any_model, wait)) is None:

@@ -15,9 +15,11 @@ from playhead.settings.routes import RouteSettings
 from playhead.wire.scenario import fingerprint
 
 
-def forecasts(call: Call, conversation: Conversation, routes: Mapping[str, RouteSettings]) -> list[Record]:
+def forecasts(
+    call: Call, labels: Labels, conversation: Conversation, routes: Mapping[str, RouteSettings]
+) -> list[Record]:
     """A record for each place that may answer the call."""
-    labels, use, model = call.labels, call.prompt, conversation.model
+    use, model = call.prompt, conversation.model
     record = Record(
         id="",
         created_at=datetime.now(UTC),
@@ -32,7 +34,7 @@ def forecasts(call: Call, conversation: Conversation, routes: Mapping[str, Route
             stream=conversation.stream,
         ),
         session=labels.session,
-        user=labels.user or conversation.user,
+        user=labels.user,
         release=labels.release,
         scenario=labels.scenario or (use.name if use else fingerprint(call.api.name, conversation)),
         tags=labels.tags,
@@ -57,7 +59,7 @@ def forecast_relayed(request: RelayedRequest, labels: Labels) -> Record:
             requested_model=model, resolved_model=model, provider=request.provider, stream=request.is_stream
         ),
         session=labels.session,
-        user=labels.user or request.user,
+        user=labels.user,
         release=labels.release,
         scenario=labels.scenario or "",
         tags=labels.tags,
