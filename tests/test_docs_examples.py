@@ -120,7 +120,7 @@ def record_calls(project):
     for name in ("incident.json", "tests/incidents/one.json"):
         project.write(name, project.cli("share", "last").stdout)
     (project.path / "tests/cassettes").mkdir()
-    for name in ("tests/cassettes/one.jsonl", "capture.har", "traces.zip"):
+    for name in ("tests/cassettes/one.jsonl", "backup.jsonl", "capture.har", "traces.zip"):
         project.cli("export", "session:checkout-41", "--to", name)
     playhead.impact("session:checkout-41", model="local/small")
 
@@ -133,6 +133,7 @@ def url(shop, tmp_path, monkeypatch):
     for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"):
         monkeypatch.setenv(name, "none")
     with playhead.recording() as recording:
+        monkeypatch.setenv("TOKEN", recording.token)
         yield recording.url
 
 

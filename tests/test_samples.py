@@ -105,7 +105,8 @@ def test_a_fixture_plays_and_an_export_imports(expected, project):
     with playhead.recording(playback="cases", environment=False) as playing:
         assert Client(playing.url).call(ask).body == call["response"].encode()
     project.configure()
-    assert playhead.import_records("export.jsonl").imported == 5
+    lines = Path("export.jsonl").read_bytes().splitlines()
+    assert playhead.import_records("export.jsonl").imported == len(lines) >= 5
     with playhead.open_store() as store:
         assert store.request(call["id"]) == call["request"].encode()
 

@@ -40,7 +40,12 @@ class Faults:
             if blow:
                 getattr(self, blow)()
                 self.let_calls_pass()
-        self._server.until("records again", lambda: self._server.health().get("status") == "ok")
+        self._server.until("records again", self._is_recording)
+
+    def _is_recording(self):
+        """The status stays `degraded` after a loss, which the verdict accounts for."""
+        health = self._server.health()
+        return health.get("recording") and not health["indexing_error"]
 
     def let_calls_pass(self):
         """Counted in calls, so that a slow machine meets as much as a quick one."""
@@ -56,7 +61,7 @@ class Faults:
             # The indexer frees space as it works.
             time.sleep(0.2)
             self._disk.fill(self._server, 0)
-            return self._server.health().get("status") == "degraded"
+            return self._server.health().get("recording") is False
 
         self._server.until("says that it cannot record", noticed)
         yield

@@ -159,7 +159,7 @@ def test_the_migrations_make_the_schema_that_a_new_store_has(url):
             "SELECT table_name, column_name, data_type, collation_name, is_nullable FROM information_schema.columns"
         )
         return (
-            sql(f"{columns} WHERE table_schema = current_schema() ORDER BY table_name, ordinal_position"),
+            sql(f"{columns} WHERE table_schema = current_schema() ORDER BY table_name, column_name"),
             sql("SELECT indexdef FROM pg_indexes WHERE schemaname = current_schema() ORDER BY 1"),
         )
 

@@ -13,7 +13,8 @@ from playhead.errors import RecordNotFound
 from playhead.exchange import Exchange
 from playhead.formats.likeness import Likeness, Telling, likeness
 from playhead.ingest.store import Store
-from playhead.ingest.withheld import SKEW_US, is_span, stretches
+from playhead.ingest.traits import SKEW_US, is_span
+from playhead.ingest.withheld import stretches
 from playhead.record import Record
 from playhead.store import exchanges, records, schema
 from playhead.store.sql import highest

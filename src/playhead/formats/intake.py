@@ -19,7 +19,8 @@ from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Beside
 from playhead.ingest.restoring import Fate, restore
 from playhead.ingest.snapshots import Snapshots, snapshot_of
 from playhead.ingest.store import Store
-from playhead.ingest.withheld import about_withheld_calls, is_span, stand_in
+from playhead.ingest.traits import is_span, stand_in
+from playhead.ingest.withheld import about_withheld_calls
 from playhead.record import Capture
 from playhead.wire.documents import clean
 from playhead.wire.masking import mask

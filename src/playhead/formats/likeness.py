@@ -6,7 +6,7 @@ from functools import cached_property
 
 from playhead.conversation import Answer
 from playhead.exchange import Exchange, stable_id
-from playhead.ingest.withheld import ISSUER, is_span
+from playhead.ingest.traits import ISSUER, is_span
 from playhead.record import Record
 
 _ROUNDING_US = 2_000

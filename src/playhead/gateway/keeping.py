@@ -4,7 +4,7 @@ from playhead.exchange import Exchange
 from playhead.gateway.policy import Policy
 from playhead.gateway.recorder import Recorder
 from playhead.ingest.capture import metadata_only
-from playhead.ingest.withheld import stand_in
+from playhead.ingest.traits import stand_in
 from playhead.record import Capture
 
 

@@ -3,18 +3,17 @@
 Such a call leaves its `Traits`. A span that arrives later is compared with them, and one that came first is erased.
 """
 
-import re
 import secrets
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from hashlib import blake2b
 from operator import attrgetter
 
 import msgspec
 from sqlalchemy import Connection, delete, func, select
 
-from playhead.exchange import Exchange, Traits, sources_of, stable_id
+from playhead.exchange import Exchange, Traits, sources_of
+from playhead.ingest.traits import SKEW_US, SPAN_FORMATS, is_span, read_traits
 from playhead.record import Record
 from playhead.store import erasure, exchanges, notes, schema
 from playhead.store.schema import withheld
@@ -22,31 +21,12 @@ from playhead.store.sql import groups, insert_rows, look_up
 from playhead.store.summaries import unpack
 from playhead.wire.reading import read_exchange
 
-SPAN_FORMATS = ("otlp", "langfuse")
-SKEW_US = 10_000_000
-"""How far the application's clock may be from the gateway's."""
-ISSUER = re.compile(r"([A-Za-z]+[-_])?")
-"""How a response's id begins. A framework may put an id of its own, which begins another way, in its place."""
-
 _LONGEST_LEAD_US = 120_000_000
 """How long before a call its span may begin, as one does that covers an SDK's retries."""
 _STILL_UNDER_WAY_US = 600_000_000
 """A call that begins later than this after its source was forgotten comes from a copy, such as a fixture."""
-_OPENING = 24
-"""How many characters of a text are compared, since a tracer may cut it short."""
 _OWED = "unscrubbed"
 _decode = msgspec.msgpack.Decoder(Traits).decode
-
-
-def is_span(exchange: Exchange) -> bool:
-    return exchange.source is not None and exchange.source.format in SPAN_FORMATS
-
-
-def stand_in(exchange: Exchange, *, has_record: bool) -> Exchange:
-    """What takes a withheld call's traits to the store. `has_record` says that its metadata is kept."""
-    _, answer, record = read_exchange(exchange)
-    traits = _traits(exchange, record, answer.id, has_record=has_record)
-    return Exchange(id=exchange.id, started_us=0, api=exchange.api, provider="", base_url="", path="", withheld=traits)
 
 
 def remember(connection: Connection, calls: Sequence[Traits]) -> None:
@@ -99,7 +79,7 @@ def about_withheld_calls(connection: Connection, batch: Iterable[Exchange]) -> s
     if not (calls := [_decode(data) for query in near for data in connection.scalars(query)]):
         return set()
     known = _Known(calls)
-    return {id for id, each in spans.items() if known.has(_traits(each, read_exchange(each).record))}
+    return {id for id, each in spans.items() if known.has(read_traits(each, read_exchange(each).record))}
 
 
 def known_ids(connection: Connection, ids: Iterable[str]) -> set[str]:
@@ -166,44 +146,13 @@ def _tells_of(span: Traits, call: Traits) -> bool:
     return overlaps and is_alike and not differ("output_tokens")
 
 
-def _traits(exchange: Exchange, record: Record, response_id: str | None = None, *, has_record: bool = False) -> Traits:
-    labels, usage = exchange.labels, record.usage
-    question, answer = ("".join(text.split()).rstrip("….") for text in (record.preview.question, record.preview.answer))
-    ids = set(filter(None, (response_id, record.request_id)))
-    # A call that was reported with no duration may have been reported some time after it.
-    slack = SKEW_US if exchange.latency_us is None and not is_span(exchange) else 0
-    return Traits(
-        id=exchange.id,
-        start=exchange.started_us - slack,
-        end=exchange.started_us + (exchange.latency_us or slack),
-        under=labels.parent_span_id and stable_id("span", labels.trace_id, labels.parent_span_id),
-        trace=_digest(labels.trace_id, 8),
-        response_ids=frozenset(_digest(id, 8) for id in ids),
-        issuers=frozenset(_digest(f"{ISSUER.findall(id)[0]}:", 2) for id in ids),
-        user=_digest(record.user, 1),
-        question=_digest(question[:_OPENING], 2),
-        answer=_digest(answer[:_OPENING], 2),
-        whole=_digest(question + answer, 2),
-        input_tokens=None if usage.estimated else usage.input_tokens and min(abs(usage.input_tokens), 2**53),
-        output_tokens=None if usage.estimated else usage.output_tokens and min(abs(usage.output_tokens), 2**53),
-        embeds=exchange.api == "openai-embeddings",
-        is_span=is_span(exchange),
-        has_record=has_record,
-    )
-
-
-def _digest(text: str | None, size: int) -> bytes:
-    """Those of a name or a text are short, so that they tell calls of one moment apart but cannot identify it."""
-    return blake2b(text.encode(errors="replace"), digest_size=size).digest() if text else b""
-
-
 def _stored(connection: Connection, seqs: Sequence[int]) -> Iterator[tuple[int, Traits]]:
     """The traits of the applications' calls among these records, leaving out any that are damaged."""
     for group in groups(seqs):
         envelopes = exchanges.envelopes(connection, group)
         for seq, data in look_up(connection, schema.records.c.seq, schema.records.c.summary, envelopes).items():
             if (record := unpack(data, Record)) and record.kind == "call":
-                yield seq, _traits(envelopes[seq], record)
+                yield seq, read_traits(envelopes[seq], record)
 
 
 def _insert(connection: Connection, calls: Sequence[Traits]) -> list[Traits]:
