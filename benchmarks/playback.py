@@ -17,7 +17,7 @@ from vcr.request import Request as VcrRequest
 
 import playhead
 from playhead.fixtures.files import write_fixture
-from playhead.fixtures.fixture import Fixture, Reply, Request
+from playhead.fixtures.fixture import Fixture, FixtureReply, FixtureRequest
 
 POLICY = "You answer questions about orders. Quote the policy, which allows returns for thirty days. " * 10
 NOWHERE = "http://127.0.0.1:9/v1"
@@ -39,8 +39,10 @@ def answer(number: int) -> bytes:
 def write_fixtures(folder: Path, count: int) -> None:
     for number in range(count):
         body = json.dumps(question(number)).encode()
-        request = Request(api="openai-chat", provider="openai", path="/chat/completions", body=body)
-        reply = Reply(status=200, headers=(("content-type", "application/json"),), chunks=((0.0, answer(number)),))
+        request = FixtureRequest(api="openai-chat", provider="openai", path="/chat/completions", body=body)
+        reply = FixtureReply(
+            status=200, headers=(("content-type", "application/json"),), chunks=((0.0, answer(number)),)
+        )
         fixture = Fixture(id=f"{number:024x}", recorded_at=datetime.now(UTC), request=request, reply=reply)
         write_fixture(fixture, folder / f"{number}.json")
 

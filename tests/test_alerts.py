@@ -9,14 +9,14 @@ import time
 import pytest
 
 import playhead
-from playhead.alerts.detect import Traffic, detect, minutes_from
+from playhead.alerts.detect import TrafficTotals, detect, minutes_from
 from playhead.alerts.responding import respond
 from playhead.alerts.watching import check
 from playhead.exchange import Labels
 from playhead.settings.alerts import AlertSettings
 from playhead.store.erasure import erase
-from playhead.store.rollups import Recipe
-from playhead.store.tallies import Tally, gather
+from playhead.store.rollups import RollupKey
+from playhead.store.tallies import RollupTotals, gather
 
 from support.appraised import spool
 from support.project import eventually
@@ -43,8 +43,8 @@ def simulated(seed, *, days=7, per_minute=2.0, score=0.0, errors=0.0, latency=1,
         for _ in range(int(per_minute * (1 + 0.8 * daylight) + dice.random())):
             is_hard = dice.random() < 0.5 - 0.45 * daylight
             size = 6 if is_hard else 1
-            recipe = Recipe("hard" if is_hard else "easy", None, None, "openai", "big", "big", "big")
-            minutes.setdefault(start, {}).setdefault((start, recipe), Tally(0, 0)).count(
+            recipe = RollupKey("hard" if is_hard else "easy", None, None, "openai", "big", "big", "big")
+            minutes.setdefault(start, {}).setdefault((start, recipe), RollupTotals(0, 0)).count(
                 0,
                 "error" if dice.random() < 0.02 + errors * is_harmed else "ok",
                 round(size * dice.lognormvariate(-7, 0.8) * cost**is_harmed, 6),
@@ -64,7 +64,7 @@ def shifted(history, now):
     cells = {key: tally for key, tally in hours.items() if key[0] < edge}
     for start in range(edge, now, MINUTE):
         cells |= minutes.get(start, {})
-    return [shift.measure for shift in detect(USUAL, Traffic(cells, now), USUAL.watch)]
+    return [shift.measure for shift in detect(USUAL, TrafficTotals(cells, now), USUAL.watch)]
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from decimal import Decimal
 import pytest
 
 import playhead
-from playhead.exchange import Asked
+from playhead.exchange import CallerRequest
 from playhead.record import Score
 
 from support.replies import question
@@ -122,7 +122,8 @@ def test_reading_indexed_records_loads_no_price_table(project, gateway):
 def routed(messages, **more):
     asked = json.dumps({"model": "smart", "messages": messages, **more}).encode()
     return exchange(
-        {"model": "big", "messages": messages}, asked=Asked(api="openai-chat", path="/chat/completions", body=asked)
+        {"model": "big", "messages": messages},
+        asked=CallerRequest(api="openai-chat", path="/chat/completions", body=asked),
     )
 
 

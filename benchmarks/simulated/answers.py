@@ -3,7 +3,7 @@
 from random import Random
 
 from playhead.conversation import Answer, Text
-from playhead.experiments.explain.answers import Sequential
+from playhead.experiments.explain.answers import SequentialTest
 from simulated.explain import WORDS
 from simulated.traffic import Outcome
 
@@ -17,7 +17,7 @@ def compare(changed_share: float, growth: float, random: Random) -> Outcome:
         words[random.randrange(len(words))] = "14" if random.random() < share else "30"
         return Answer(parts=(Text(text=" ".join(words)),))
 
-    test, old, new, decision = Sequential(), list[Answer](), list[Answer](), None
+    test, old, new, decision = SequentialTest(), list[Answer](), list[Answer](), None
     while size := test.next_size():
         old += [answer(0, 1) for _ in range(size - len(old))]
         new += [answer(changed_share, growth) for _ in range(size - len(new))]

@@ -52,7 +52,7 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The ids of the other records whose text the request holds. Forgetting any of them erases this call too."""
 
 
-class Asked(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class CallerRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The caller's own request, where the gateway sent the provider another."""
 
     api: Api
@@ -129,7 +129,7 @@ class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     failed_attempts: tuple[Attempt, ...] = ()
     """The tries before this one."""
     route: str | None = None
-    asked: Asked | None = None
+    asked: CallerRequest | None = None
     dropped: tuple[str, ...] = ()
     """What could not be carried over between the caller's API and the provider's."""
     prompt: PromptUse | None = None

@@ -4,13 +4,13 @@ from statistics import median
 import pytest
 
 from playhead.conversation import Answer, Text, ToolCall
-from playhead.experiments.explain.answers import Likeness, Sequential, p_value
-from playhead.experiments.explain.posterior import Evidence, Posterior, Tally
+from playhead.experiments.explain.answers import AnswerClassifier, SequentialTest, p_value
+from playhead.experiments.explain.posterior import Evidence, PassCount, Posterior
 from playhead.experiments.explain.search import LIKELY, SIBLING, Search
 
 WORDS = ["order", "parcel", "refund", "today", "shortly", "account", "please", "team", "check", "status"]
 CHINESE = "订单包裹退款今天很快账户请团队检查状态"
-HEALTHY = Tally(54, 6)
+HEALTHY = PassCount(54, 6)
 
 
 def search(seed, parts, rate_of, *, stored=HEALTHY, sibling_rate=0.9):
@@ -37,7 +37,7 @@ def chatter(random, *extra, count=20, words=WORDS, gap=" "):
 
 
 def compare(random, draw_old, draw_new):
-    test, old, new = Sequential(), [], []
+    test, old, new = SequentialTest(), [], []
     while size := test.next_size():
         old += [draw_old(random) for _ in range(size - len(old))]
         new += [draw_new(random) for _ in range(size - len(new))]
@@ -74,7 +74,7 @@ def test_an_input_that_always_fails_is_told_from_bad_luck(rate, is_hard):
 
 @pytest.mark.slow
 def test_harmless_edits_are_rarely_blamed_at_a_middling_rate_with_no_siblings():
-    runs = [search(seed, 2, lambda _: 0.6, stored=Tally())[0] for seed in range(20)]
+    runs = [search(seed, 2, lambda _: 0.6, stored=PassCount())[0] for seed in range(20)]
     assert sum(bool(found.parts) and found.confidence >= LIKELY for found in runs) <= 1
 
 
@@ -107,7 +107,7 @@ def test_answers_from_one_source_rarely_differ():
 def test_a_difference_is_found_described_and_recognised_in_fresh_answers(draw_old, draw_new, words):
     random = Random(1)
     decision, old, new = compare(random, draw_old, draw_new)
-    likeness = Likeness(old, new)
+    likeness = AnswerClassifier(old, new)
     assert decision == "differ"
     assert words in likeness.difference
     assert sum(likeness.is_like_old(draw_old(random)) - likeness.is_like_old(draw_new(random)) for _ in range(20)) >= 16

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 import playhead
-from playhead.exchange import Asked, Exchange, Labels, Origin, PromptUse
+from playhead.exchange import CallerRequest, Exchange, Labels, Origin, PromptUse
 from playhead.formats.lines import schema
 from playhead.record import Attempt, Score, Source
 
@@ -112,7 +112,7 @@ def test_every_field_comes_back_and_fits_the_schema(project, elsewhere):
         routing_reason="failover",
         failed_attempts=(Attempt(provider="q", status=500, latency_ms=0.1),),
         route="smart",
-        asked=Asked(api="openai-chat", path="/chat/completions", body=b"\xfe"),
+        asked=CallerRequest(api="openai-chat", path="/chat/completions", body=b"\xfe"),
         dropped=("seed",),
         prompt=PromptUse(name="gone", version="1", template_hash="sha256:" + "0" * 64, variables=b'{"a": 1.10}'),
         notes=("A note.",),

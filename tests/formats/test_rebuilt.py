@@ -23,8 +23,8 @@ from playhead.conversation import (
     ToolResult,
 )
 from playhead.exchange import new_id
-from playhead.formats.entries import Entry, Found
-from playhead.formats.intake import Intake
+from playhead.formats.entries import Entry, FoundCall
+from playhead.formats.intake import Importer
 from playhead.formats.rebuild import rebuilt
 from playhead.record import Usage
 from playhead.settings import load_settings
@@ -61,8 +61,8 @@ def call(conversation=ASKED, answer=ANSWERED, **more):
 
 def keep(*exchanges, live=False):
     with playhead.open_store() as store:
-        intake = Intake(store, live=live)
-        intake.take([Found(exchange, Entry(None, "spans", lambda _: 1)) for exchange in exchanges])
+        intake = Importer(store, live=live)
+        intake.take([FoundCall(exchange, Entry(None, "spans", lambda _: 1)) for exchange in exchanges])
         assert intake.result().imported == len(exchanges)
     return exchanges[0].id
 

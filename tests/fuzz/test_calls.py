@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import asdict, replace
 
 import playhead
-from playhead.exchange import Asked, Labels, Origin, PromptUse
+from playhead.exchange import CallerRequest, Labels, Origin, PromptUse
 from playhead.spool import frames
 from playhead.store.cutting import cut, history_end
 from playhead.wire import APIS
@@ -66,7 +66,7 @@ def test_masking_removes_a_key_and_keeps_the_size_and_syntax_of_a_body(fuzz):
 
 
 def test_a_frame_with_a_good_checksum_and_any_payload_is_read_or_called_damaged(fuzz):
-    asked, prompt = Asked(api="gemini", path="/"), PromptUse(name="p", version="1", template_hash="")
+    asked, prompt = CallerRequest(api="gemini", path="/"), PromptUse(name="p", version="1", template_hash="")
     whole = exchange(labels=Labels(tags=("a",)), origin=Origin(kind="replay"), asked=asked, prompt=prompt)
     whole = replace(whole, id="a" * 24, started_us=1, chunks=((1, 2),))
     whole = replace(whole, metadata=read_exchange(whole).record)
@@ -77,7 +77,7 @@ def test_a_frame_with_a_good_checksum_and_any_payload_is_read_or_called_damaged(
         if rng.random() < 0.5:
             with contextlib.suppress(OverflowError, UnicodeEncodeError):
                 payload = msgspec.msgpack.encode(mutated(rng, fields))
-        found = frames.decode(frames.Header(frames.MAGIC, 1, 1, len(payload), zlib.crc32(payload)), payload)
+        found = frames.decode(frames.FrameHeader(frames.MAGIC, 1, 1, len(payload), zlib.crc32(payload)), payload)
         assert found is None or type(found) is type(whole)
 
     fuzz(case, quick=100)

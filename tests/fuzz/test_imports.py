@@ -18,7 +18,7 @@ import playhead
 from playhead.exchange import Labels, PromptUse
 from playhead.fixtures.files import load, write_fixture
 from playhead.fixtures.fixture import Fixture
-from playhead.formats.entries import Found
+from playhead.formats.entries import FoundCall
 from playhead.formats.importing import read_file
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers import Context
@@ -63,8 +63,8 @@ def test_any_entry_is_read_or_skipped_with_a_reason(fuzz, project):
         write, samples = rng.choice(list(recordings.FORMATS.values()))
         entries = [entry(rng, rng.choice(samples)), mutated(rng, entry(rng, rng.choice(samples)))]
         found = list(read_file(InputFile.of_bytes("llm.jsonl", write(entries).encode()), context))
-        assert any(isinstance(each, Found) for each in found)
-        assert all(isinstance(each, Found) or each.reason for each in found)
+        assert any(isinstance(each, FoundCall) for each in found)
+        assert all(isinstance(each, FoundCall) or each.reason for each in found)
 
     fuzz(case, quick=40)
 

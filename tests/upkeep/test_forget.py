@@ -8,7 +8,7 @@ import pytest
 from zstandard import ZstdDecompressor
 
 import playhead
-from playhead.exchange import Asked, Labels, Origin, PromptUse
+from playhead.exchange import CallerRequest, Labels, Origin, PromptUse
 from playhead.spool import set_aside
 from playhead.store import erasure
 from playhead.store.objects import Objects
@@ -42,7 +42,7 @@ def turns(*texts):
 
 @pytest.mark.embedded
 def test_the_text_leaves_every_file_and_reindex_does_not_bring_it_back(project):
-    asked = Asked(api="openai-chat", path="/chat/completions", body=json.dumps(question(f"{MARKER}!")).encode())
+    asked = CallerRequest(api="openai-chat", path="/chat/completions", body=json.dumps(question(f"{MARKER}!")).encode())
     secret = exchange(question(MARKER, system=f"You are {MARKER}."), MARKER, asked=asked, labels=Labels(tags=(MARKER,)))
     spool(exchange("before"), secret, exchange("after"))
     assert len(project.ls()) == 3
@@ -86,7 +86,7 @@ def test_a_busy_server_gives_up_its_open_segment_and_loses_no_other_call(project
 def test_neighbours_that_share_pieces_stay_exact_and_later_turns_are_counted(project):
     first, second = exchange(turns("hello")), exchange(turns("hello", "hi", MARKER))
     third = exchange(turns("hello", "hi", MARKER, "noted", "bye"))
-    routed = exchange("other", asked=Asked(api="openai-chat", path="/chat/completions", body=second.request))
+    routed = exchange("other", asked=CallerRequest(api="openai-chat", path="/chat/completions", body=second.request))
     spool(first, second, third, routed)
 
     assert playhead.forget(f"id:{second.id} marker-7731", dry_run=True).still_sharing == 2
@@ -371,7 +371,7 @@ def test_a_long_key_is_found_whole_or_in_part(project, words):
 def test_words_are_found_outside_the_bodies_but_not_in_what_every_call_has(project):
     usual = (("user-agent", "OpenAI/Python 2.1"),)
     variables = json.dumps({"id": f"a\n{MARKER}"}).encode()
-    asked = Asked(api="openai-chat", path="/chat/completions", body=json.dumps(question(MARKER)).encode())
+    asked = CallerRequest(api="openai-chat", path="/chat/completions", body=json.dumps(question(MARKER)).encode())
     choices = {"choices": [{"message": {"content": "first"}}, {"index": 1, "message": {"content": MARKER}}]}
     spool(
         exchange(prompt=PromptUse(name="p", version="1", template_hash="", variables=variables)),

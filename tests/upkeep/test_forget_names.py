@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import select
 
 import playhead
-from playhead.alerts.detect import Shift
+from playhead.alerts.detect import Regression
 from playhead.alerts.incidents import changing, incidents
 from playhead.alerts.totals import traffic_of
 from playhead.alerts.watching import request
@@ -58,7 +58,9 @@ def test_alerts_and_metrics_lose_the_name(project, gateway):
 
         request(store, AlertSettings(name="asked", where=f"user:{NAME}"), later, is_configured=False)
         with changing(store.database) as [incident]:
-            incident.shifts = [Shift(measure="score", figure="", before=1, after=0, calls=1, since=0, scenario=NAME)]
+            incident.shifts = [
+                Regression(measure="score", figure="", before=1, after=0, calls=1, since=0, scenario=NAME)
+            ]
         traffic = traffic_of(store.database, tagged, later + 86_400, keep=True)
         labels_for(store.database, [recipe for _, recipe in traffic.cells])
         assert len(noted()) == 3

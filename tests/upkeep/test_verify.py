@@ -1,7 +1,7 @@
 import pytest
 
 import playhead
-from playhead.exchange import Asked, Labels
+from playhead.exchange import CallerRequest, Labels
 from playhead.store.compression import compress
 
 from support.fleet import sql
@@ -32,7 +32,7 @@ def test_an_untouched_store_verifies(project, gateway, provider):
     provider.says("Hello")
     gateway.call(question())
     gateway.call(question(), headers={"x-playhead-capture": "metadata"})
-    spool(exchange(b"\xff", b"", status=None), exchange(asked=Asked(api="gemini", path="/x", body=b"{}")))
+    spool(exchange(b"\xff", b"", status=None), exchange(asked=CallerRequest(api="gemini", path="/x", body=b"{}")))
     result = playhead.verify()
     assert (result.ok, result.records, result.faults) == (True, 4, ())
     assert "Verified 4 records" in project.cli("verify").stdout

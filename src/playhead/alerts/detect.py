@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from playhead.alerts.measures import GAUGES, Calls, Gauge, Pair, evidence, pooled
+from playhead.alerts.measures import GAUGES, MeasureReader, Pair, ScenarioCalls, evidence, pooled
 from playhead.settings.alerts import AlertSettings, Measure
 from playhead.store.rollups import DAY, HOUR, MINUTE, Cells
-from playhead.store.tallies import Tally
+from playhead.store.tallies import RollupTotals
 
 _CONVINCING = 18
 """Chance gives this much evidence less than once in 60 million looks."""
@@ -18,10 +18,10 @@ _PLENTY = 20
 """A window with this many times `min_calls` need not be widened."""
 _LEAST_CHANGE = {"low": 2, "normal": 1, "high": 0.5}
 
-Scenarios = dict[str, Calls]
+Scenarios = dict[str, ScenarioCalls]
 
 
-class Shift(msgspec.Struct, frozen=True, kw_only=True):
+class Regression(msgspec.Struct, frozen=True, kw_only=True):
     """A change for the worse, in the `calls` from `since`: those of one scenario, or of all."""
 
     measure: Measure
@@ -33,7 +33,7 @@ class Shift(msgspec.Struct, frozen=True, kw_only=True):
     scenario: str | None = None
 
 
-class Traffic(NamedTuple):
+class TrafficTotals(NamedTuple):
     """Totals up to `now`: by the minute for the last hour or two, and by the hour before that."""
 
     cells: Cells
@@ -48,16 +48,16 @@ class Traffic(NamedTuple):
     def period_at(self, moment: int) -> int:
         return moment - moment % (HOUR if moment < minutes_from(self.now) else MINUTE)
 
-    def without(self, since: int, until: int) -> "Traffic":
+    def without(self, since: int, until: int) -> "TrafficTotals":
         gap = range(self.period_at(since), until)
-        return Traffic({key: tally for key, tally in self.cells.items() if key[0] not in gap}, self.now)
+        return TrafficTotals({key: tally for key, tally in self.cells.items() if key[0] not in gap}, self.now)
 
 
 def minutes_from(now: int) -> int:
     return now - now % HOUR - HOUR
 
 
-def window_starts(alert: AlertSettings, traffic: Traffic) -> Iterator[int]:
+def window_starts(alert: AlertSettings, traffic: TrafficTotals) -> Iterator[int]:
     """The configured window, then ever wider ones, up to the baseline's length."""
     width = alert.window_s
     while width <= max(alert.baseline_s, alert.window_s):
@@ -65,9 +65,9 @@ def window_starts(alert: AlertSettings, traffic: Traffic) -> Iterator[int]:
         width *= _WIDENING
 
 
-def detect(alert: AlertSettings, traffic: Traffic, measures: Collection[Measure]) -> list[Shift]:
+def detect(alert: AlertSettings, traffic: TrafficTotals, measures: Collection[Measure]) -> list[Regression]:
     """At most one shift for each measure, from the narrowest window that shows it."""
-    found: dict[Measure, Shift] = {}
+    found: dict[Measure, Regression] = {}
     gauges = {figure: gauge for figure, gauge in GAUGES.items() if gauge.measure in measures}
     for number, start in enumerate(window_starts(alert, traffic)):
         recent, earlier = traffic.since(start), traffic.between(start - alert.baseline_s, start)
@@ -79,7 +79,7 @@ def detect(alert: AlertSettings, traffic: Traffic, measures: Collection[Measure]
             pairs = _pairs(gauge, baseline, window)
             if gauge.measure not in found and (worst := _worst(alert, gauge, pairs, _pairs(gauge, same_hours, window))):
                 scenario, (before, after) = worst
-                found[gauge.measure] = Shift(
+                found[gauge.measure] = Regression(
                     measure=gauge.measure,
                     figure=figure,
                     before=before.value,
@@ -95,7 +95,7 @@ def detect(alert: AlertSettings, traffic: Traffic, measures: Collection[Measure]
     return list(found.values())
 
 
-def has_recovered(alert: AlertSettings, traffic: Traffic, shift: Shift, opened: int) -> bool:
+def has_recovered(alert: AlertSettings, traffic: TrafficTotals, shift: Regression, opened: int) -> bool:
     """Whether as many calls as showed the shift, all made since, are like the baseline from before it."""
     baseline = _by_scenario(traffic.between(shift.since - alert.baseline_s, shift.since))
     for start in window_starts(alert, traffic):
@@ -113,10 +113,10 @@ def has_recovered(alert: AlertSettings, traffic: Traffic, shift: Shift, opened: 
 
 
 def _by_scenario(cells: Cells) -> Scenarios:
-    periods = defaultdict[str, list[Tally]](list)
+    periods = defaultdict[str, list[RollupTotals]](list)
     for (_, recipe), tally in cells.items():
         periods[recipe.scenario].append(tally)
-    return {scenario: Calls(each) for scenario, each in periods.items()}
+    return {scenario: ScenarioCalls(each) for scenario, each in periods.items()}
 
 
 def _at_these_hours(earlier: Cells, start: int, now: int) -> Cells:
@@ -125,10 +125,12 @@ def _at_these_hours(earlier: Cells, start: int, now: int) -> Cells:
     return {key: tally for key, tally in earlier.items() if key[0] < first and (key[0] - first) % DAY <= length}
 
 
-def _pairs(gauge: Gauge, baseline: Scenarios, window: Scenarios) -> dict[str | None, Pair]:
+def _pairs(gauge: MeasureReader, baseline: Scenarios, window: Scenarios) -> dict[str | None, Pair]:
     """For all scenarios together, under None, and then for each."""
     # A new scenario has no usual score, latency or cost, but it should fail no more often than the others.
-    others = Calls([each.tally for each in baseline.values()]) if baseline and gauge.measure == "errors" else None
+    others = (
+        ScenarioCalls([each.tally for each in baseline.values()]) if baseline and gauge.measure == "errors" else None
+    )
     pairs: dict[str | None, Pair] = {
         scenario: pair
         for scenario, calls in window.items()
@@ -138,7 +140,7 @@ def _pairs(gauge: Gauge, baseline: Scenarios, window: Scenarios) -> dict[str | N
 
 
 def _worst(
-    alert: AlertSettings, gauge: Gauge, pairs: dict[str | None, Pair], daily: dict[str | None, Pair]
+    alert: AlertSettings, gauge: MeasureReader, pairs: dict[str | None, Pair], daily: dict[str | None, Pair]
 ) -> tuple[str | None, Pair] | None:
     def is_enough(pair: Pair) -> bool:
         return min(side.calls for side in pair) >= alert.min_calls
@@ -161,11 +163,13 @@ def _served(cells: Cells, scenarios: Collection[str] | None = None) -> Counter[s
     return served
 
 
-def _new_model(alert: AlertSettings, earlier: Cells, recent: Cells, start: int) -> Shift | None:
+def _new_model(alert: AlertSettings, earlier: Cells, recent: Cells, start: int) -> Regression | None:
     shared = {recipe.scenario for _, recipe in earlier} & {recipe.scenario for _, recipe in recent}
     usual, known = _served(earlier, shared), _served(earlier)
     for model, calls in _served(recent, shared).most_common():
         if model not in known and usual.total() >= alert.min_calls:
             before = usual.most_common(1)[0][0]
-            return Shift(measure="model", figure="served model", before=before, after=model, calls=calls, since=start)
+            return Regression(
+                measure="model", figure="served model", before=before, after=model, calls=calls, since=start
+            )
     return None

@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 from sqlalchemy import Connection
 
-from playhead.alerts.detect import Shift
+from playhead.alerts.detect import Regression
 from playhead.store import notes
 from playhead.store.database import Database
 
@@ -49,7 +49,7 @@ class Incident(msgspec.Struct, kw_only=True):
     opened_at: datetime
     closed_at: datetime | None = None
     what: str
-    shifts: list[Shift]
+    shifts: list[Regression]
     differences: tuple[str, ...]
     """Between the window and the baseline."""
     since: int

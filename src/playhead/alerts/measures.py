@@ -9,17 +9,17 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from playhead.settings.alerts import Measure
-from playhead.store.tallies import Tally
+from playhead.store.tallies import RollupTotals
 
 _LEAST_DISPERSION = 0.5
 
 
-class Calls:
+class ScenarioCalls:
     """One scenario's calls, period by period."""
 
-    def __init__(self, periods: Sequence[Tally]) -> None:
+    def __init__(self, periods: Sequence[RollupTotals]) -> None:
         self.periods = periods
-        self.tally = Tally(0, 0)
+        self.tally = RollupTotals(0, 0)
         for period in periods:
             self.tally.absorb(period)
         self.totals = self.tally.totals()
@@ -31,7 +31,7 @@ class Calls:
         return sorted(costs, key=lambda each: each[0] / each[1])
 
 
-class Side(NamedTuple):
+class Measurement(NamedTuple):
     """A measure in the baseline or in the window. `share` grows as things get worse, and rests on `trials`."""
 
     value: float
@@ -40,14 +40,14 @@ class Side(NamedTuple):
     calls: int
 
 
-Pair = tuple[Side, Side]
+Pair = tuple[Measurement, Measurement]
 
 
-class Gauge(NamedTuple):
+class MeasureReader(NamedTuple):
     """One way to read a measure. `least` is the smallest change that matters."""
 
     measure: Measure
-    read: Callable[[Calls, Calls], Pair | None]
+    read: Callable[[ScenarioCalls, ScenarioCalls], Pair | None]
     least: float
     is_relative: bool = False
 
@@ -64,9 +64,9 @@ def pooled(pairs: Sequence[Pair]) -> Pair:
     calls = sum(after.calls for _, after in pairs)
     weights = [after.calls / calls for _, after in pairs]
 
-    def mean(sides: Sequence[Side]) -> Side:
+    def mean(sides: Sequence[Measurement]) -> Measurement:
         weighted = list(zip(weights, sides, strict=True))
-        return Side(
+        return Measurement(
             value=sum(weight * side.value for weight, side in weighted),
             share=sum(weight * side.share for weight, side in weighted),
             trials=1 / sum(weight**2 / side.trials for weight, side in weighted),
@@ -90,37 +90,37 @@ def _divergence(share: float, expected: float) -> float:
     return sum(seen * math.log(seen / due) for seen, due in outcomes if seen > 0 and due > 0)
 
 
-def _score(before: Calls, after: Calls) -> Pair | None:
+def _score(before: ScenarioCalls, after: ScenarioCalls) -> Pair | None:
     sides = [
-        Side(totals.score, 1 - totals.score, totals.scored_calls, totals.scored_calls)
+        Measurement(totals.score, 1 - totals.score, totals.scored_calls, totals.scored_calls)
         for totals in (before.totals, after.totals)
         if totals.score is not None
     ]
     return (sides[0], sides[1]) if sides[1:] else None
 
 
-def _errors(before: Calls, after: Calls) -> Pair:
-    def side(tally: Tally) -> Side:
+def _errors(before: ScenarioCalls, after: ScenarioCalls) -> Pair:
+    def side(tally: RollupTotals) -> Measurement:
         rate = tally.errors / tally.calls
-        return Side(rate, rate, tally.calls, tally.calls)
+        return Measurement(rate, rate, tally.calls, tally.calls)
 
     return side(before.tally), side(after.tally)
 
 
-def _latency(percent: int, before: Calls, after: Calls) -> Pair | None:
+def _latency(percent: int, before: ScenarioCalls, after: ScenarioCalls) -> Pair | None:
     """The share of calls that are slower than the baseline's percentile."""
     if (mark := before.tally.bin_at(percent)) is None or not after.tally.latencies:
         return None
 
-    def side(calls: Calls) -> Side:
+    def side(calls: ScenarioCalls) -> Measurement:
         bins = calls.tally.latencies
         timed, slower = sum(bins.values()), sum(count for bin, count in bins.items() if bin > mark)
-        return Side(getattr(calls.totals, f"latency_p{percent}_ms"), slower / timed, timed, timed)
+        return Measurement(getattr(calls.totals, f"latency_p{percent}_ms"), slower / timed, timed, timed)
 
     return side(before), side(after)
 
 
-def _cost(before: Calls, after: Calls) -> Pair | None:
+def _cost(before: ScenarioCalls, after: ScenarioCalls) -> Pair | None:
     """A call's mean cost as a share of the two means' sum, leaving out the window's dearest period."""
     if not (before.tally.cost > 0 and after.costs):
         return None
@@ -131,15 +131,15 @@ def _cost(before: Calls, after: Calls) -> Pair | None:
     # Near a half, this share has a sixteenth of the cost's relative variance, where a trial has a quarter.
     worth = 4 / max(spread, _LEAST_DISPERSION)
     return (
-        Side(usual, 0.5, worth * before.tally.priced, before.tally.priced),
-        Side(mean, mean / (mean + usual), worth * priced, priced),
+        Measurement(usual, 0.5, worth * before.tally.priced, before.tally.priced),
+        Measurement(mean, mean / (mean + usual), worth * priced, priced),
     )
 
 
 GAUGES = {
-    "score": Gauge("score", _score, 0.1),
-    "error rate": Gauge("errors", _errors, 0.05),
-    "median latency": Gauge("latency", partial(_latency, 50), 0.5, is_relative=True),
-    "p95 latency": Gauge("latency", partial(_latency, 95), 1.0, is_relative=True),
-    "cost per call": Gauge("cost", _cost, 0.5, is_relative=True),
+    "score": MeasureReader("score", _score, 0.1),
+    "error rate": MeasureReader("errors", _errors, 0.05),
+    "median latency": MeasureReader("latency", partial(_latency, 50), 0.5, is_relative=True),
+    "p95 latency": MeasureReader("latency", partial(_latency, 95), 1.0, is_relative=True),
+    "cost per call": MeasureReader("cost", _cost, 0.5, is_relative=True),
 }

@@ -6,28 +6,28 @@ from collections.abc import Iterable, Iterator
 import msgspec
 from sqlalchemy import Connection, select
 
-from playhead.alerts.detect import Traffic, minutes_from
+from playhead.alerts.detect import TrafficTotals, minutes_from
 from playhead.filters import Filter, parse_filter
 from playhead.settings.alerts import AlertSettings
 from playhead.store import notes, rollups
 from playhead.store.conditions import listed
 from playhead.store.database import Database
-from playhead.store.rollups import HOUR, MINUTE, SECOND_US, Cells, Recipe
+from playhead.store.rollups import HOUR, MINUTE, SECOND_US, Cells, RollupKey
 from playhead.store.schema import PARTLY_SCORED, PENDING, records, scores
-from playhead.store.tallies import Tally
+from playhead.store.tallies import RollupTotals
 
 _NOTE = "alert totals: "
 
 
-class Kept(msgspec.Struct):
+class SavedTotals(msgspec.Struct):
     """The hours before `until`, as they were when they ended."""
 
     where: str
     until: int = 0
-    cells: list[tuple[tuple[int, Recipe], Tally]] = []
+    cells: list[tuple[tuple[int, RollupKey], RollupTotals]] = []
 
 
-def traffic_of(database: Database, alert: AlertSettings, now: int, *, keep: bool) -> Traffic:
+def traffic_of(database: Database, alert: AlertSettings, now: int, *, keep: bool) -> TrafficTotals:
     """With `keep`, the hours of a filter that rollups cannot answer are remembered, and read only once."""
     filter, edge = parse_filter(alert.where).without_imports(), minutes_from(now)
     # The widest window, and the baseline before it.
@@ -35,25 +35,25 @@ def traffic_of(database: Database, alert: AlertSettings, now: int, *, keep: bool
     with database.reading() as connection:
         minutes = _read(connection, filter, edge, now + 1, MINUTE)
         if rollups.can_answer(filter) or not keep:
-            return Traffic(_read(connection, filter, since, edge, HOUR) | minutes, now)
+            return TrafficTotals(_read(connection, filter, since, edge, HOUR) | minutes, now)
         name = _NOTE + alert.name
-        kept = msgspec.json.decode(data, type=Kept) if (data := notes.get(connection, name)) else None
+        kept = msgspec.json.decode(data, type=SavedTotals) if (data := notes.get(connection, name)) else None
         if kept is None or kept.where != alert.where:
-            kept = Kept(alert.where)
+            kept = SavedTotals(alert.where)
         hours = {key: tally for key, tally in kept.cells if since <= key[0] < edge}
         hours |= _read(connection, filter, max(since, kept.until), edge, HOUR)
     if kept.until != edge:
         with database.writing() as connection:
-            notes.put(connection, name, msgspec.json.encode(Kept(alert.where, edge, list(hours.items()))))
-    return Traffic(hours | minutes, now)
+            notes.put(connection, name, msgspec.json.encode(SavedTotals(alert.where, edge, list(hours.items()))))
+    return TrafficTotals(hours | minutes, now)
 
 
 @contextlib.contextmanager
-def changing_kept(database: Database) -> Iterator[Iterable[Kept]]:
+def changing_kept(database: Database) -> Iterator[Iterable[SavedTotals]]:
     """What every alert remembers, to be changed in place, with no other writer."""
     with database.writing() as connection:
         noted = notes.starting_with(connection, _NOTE)
-        found = {name: msgspec.json.decode(data, type=Kept) for name, data in noted.items()}
+        found = {name: msgspec.json.decode(data, type=SavedTotals) for name, data in noted.items()}
         yield found.values()
         for name, kept in found.items():
             notes.put(connection, name, msgspec.json.encode(kept))
@@ -65,13 +65,13 @@ def _read(connection: Connection, filter: Filter, since: int, until: int, step: 
     One to which an evaluator gave no score counts by its other scores, or a broken evaluator would silence the alert.
     """
     cells = rollups.read(connection, filter, since, until, step)
-    partly_scored = select(*[records.c[name] for name in ("created", "partial_score", *Recipe._fields)]).where(
+    partly_scored = select(*[records.c[name] for name in ("created", "partial_score", *RollupKey._fields)]).where(
         PARTLY_SCORED,
         records.c.created.between(since * SECOND_US, until * SECOND_US - 1),
         records.c.seq.not_in(select(scores.c.seq).where(PENDING)),
         listed(filter),
     )
     for created, score, *recipe in connection.execute(partly_scored):
-        if tally := cells.get((created // SECOND_US // step * step, Recipe(*recipe))):
+        if tally := cells.get((created // SECOND_US // step * step, RollupKey(*recipe))):
             tally.add_score(score)
     return cells

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from playhead.alerts.detect import Shift, Traffic, detect, has_recovered, window_starts
+from playhead.alerts.detect import Regression, TrafficTotals, detect, has_recovered, window_starts
 from playhead.alerts.incidents import Event, Incident, Notice, changing, incidents, moment
 from playhead.alerts.totals import traffic_of
 from playhead.alerts.wording import differences, what_happened
@@ -106,12 +106,12 @@ def _is_only_model(incident: Incident) -> bool:
     return all(shift.measure == "model" for shift in incident.shifts)
 
 
-def _counts(shift: Shift, incident: Incident) -> bool:
+def _counts(shift: Regression, incident: Incident) -> bool:
     """A new model may stay once the harm that came with it is mended."""
     return shift.measure != "model" or _is_only_model(incident)
 
 
-def _incident(alert: AlertSettings, traffic: Traffic, shifts: list[Shift], event: Event) -> Incident:
+def _incident(alert: AlertSettings, traffic: TrafficTotals, shifts: list[Regression], event: Event) -> Incident:
     starts = list(window_starts(alert, traffic))
     since = min((shift.since for shift in shifts), default=next(filter(traffic.since, starts), starts[0]))
     return Incident(
@@ -131,7 +131,7 @@ def _incident(alert: AlertSettings, traffic: Traffic, shifts: list[Shift], event
     )
 
 
-def _join(alert: AlertSettings, incident: Incident, shifts: list[Shift], now: int) -> None:
+def _join(alert: AlertSettings, incident: Incident, shifts: list[Regression], now: int) -> None:
     """Only a fall in score is worth a second message, since only then is there an experiment to run."""
     incident.shifts += shifts
     incident.what, incident.seen_until = what_happened(incident.shifts), now

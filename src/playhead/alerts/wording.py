@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 
-from playhead.alerts.detect import Shift
+from playhead.alerts.detect import Regression
 from playhead.experiments.explain.results import Cause, Explanation
-from playhead.store.rollups import Cells, Recipe
+from playhead.store.rollups import Cells, RollupKey
 from playhead.text import clipped, counted, format_duration, format_money
 
 _LONGEST_NAME = 80
@@ -18,7 +18,7 @@ _FORMATS: dict[str, Callable[[float], str]] = {
     "latency": format_duration,
     "cost": lambda usd: format_money(Decimal(usd)),
 }
-_ASPECTS: dict[str, Callable[[Recipe], str | None]] = {
+_ASPECTS: dict[str, Callable[[RollupKey], str | None]] = {
     "Prompt": lambda recipe: recipe.prompt and f"{recipe.prompt} version {recipe.version}",
     "Provider": lambda recipe: recipe.provider,
     "Model": lambda recipe: recipe.model,
@@ -31,7 +31,7 @@ _VERDICTS = {
 }
 
 
-def what_happened(shifts: Sequence[Shift]) -> str:
+def what_happened(shifts: Sequence[Regression]) -> str:
     return " ".join(map(_sentence, shifts)) or "No measure is clearly worse than its baseline."
 
 
@@ -70,7 +70,7 @@ def _cause(cause: Cause) -> str:
     return "a change to a tool" if cause.kind == "tools" else "a change to the evaluators"
 
 
-def _sentence(shift: Shift) -> str:
+def _sentence(shift: Regression) -> str:
     before, after = (
         _shown(value) if isinstance(value, str) else _FORMATS[shift.measure](value)
         for value in (shift.before, shift.after)
@@ -84,7 +84,7 @@ def _shown(name: str) -> str:
     return clipped(name, _LONGEST_NAME)
 
 
-def _calls_by(cells: Cells, name_of: Callable[[Recipe], str | None]) -> Counter[str | None]:
+def _calls_by(cells: Cells, name_of: Callable[[RollupKey], str | None]) -> Counter[str | None]:
     calls = Counter[str | None]()
     for (_, recipe), tally in cells.items():
         calls[name_of(recipe)] += tally.calls

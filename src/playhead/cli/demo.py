@@ -17,7 +17,7 @@ from playhead.errors import PlayheadError
 
 if TYPE_CHECKING:
     from playhead.demo.shop import Shop
-    from playhead.demo.story import Step
+    from playhead.demo.story import DemoStep
 
 
 def demo(
@@ -74,7 +74,7 @@ def _serve(shop: "Shop", port: int) -> None:
         serve(shop.config, port=port, on_listening=invite)
 
 
-def _display_step(context: typer.Context, step: "Step", scratch: Path) -> None:
+def _display_step(context: typer.Context, step: "DemoStep", scratch: Path) -> None:
     from playhead.cli.views.conversation import Indented
 
     display(Indented(step.says, "bold", depth=0), "")
@@ -84,7 +84,7 @@ def _display_step(context: typer.Context, step: "Step", scratch: Path) -> None:
         display("")
 
 
-def _write_step(context: typer.Context, step: "Step", scratch: Path) -> None:
+def _write_step(context: typer.Context, step: "DemoStep", scratch: Path) -> None:
     written = io.BytesIO()
     with io.TextIOWrapper(written, encoding="utf-8") as stdout:
         if step.command:
@@ -94,7 +94,7 @@ def _write_step(context: typer.Context, step: "Step", scratch: Path) -> None:
     write_json({"says": step.says, "command": _as_typed(step) if step.command else None, "output": output})
 
 
-def _as_typed(step: "Step") -> str:
+def _as_typed(step: "DemoStep") -> str:
     return shlex.join(["playhead", *step.command])
 
 

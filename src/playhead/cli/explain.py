@@ -27,10 +27,10 @@ def explain(
     config: Config = None,
 ) -> None:
     """Find by experiment why an answer went bad: a prompt line, a parameter, the model, or chance."""
-    from playhead.experiments.allowance import Allowance
+    from playhead.experiments.allowance import SpendLimit
     from playhead.experiments.explain.run import explain as run_explain
 
-    dollars = Allowance(max_cost=max_cost).max_cost
+    dollars = SpendLimit(max_cost=max_cost).max_cost
     with current_store(config) as store:
         subject = store.get(record_id)
         tell(the_cap(max_calls, dollars))

@@ -7,7 +7,7 @@ import typer
 from playhead.errors import PlayheadError
 
 if TYPE_CHECKING:
-    from playhead.fixtures.playback import Playback
+    from playhead.fixtures.playback import PlaybackOptions
 
 PlayFrom = Annotated[
     str | None,
@@ -32,12 +32,12 @@ Timing = Annotated[bool, typer.Option("--timing", help="Play each reply as slowl
 
 def playback_of(
     path: str | None, fields: list[str] | None, patterns: list[str] | None, *, timing: bool
-) -> "Playback | None":
+) -> "PlaybackOptions | None":
     """What the options ask to play, if anything."""
     if path is None and not (fields or patterns or timing):
         return None
     if not path:
         raise PlayheadError("There is nothing to play back. Name a folder of fixtures, as in --playback tests/fixtures")
-    from playhead.fixtures.playback import Playback
+    from playhead.fixtures.playback import PlaybackOptions
 
-    return Playback(path, tuple(fields or ()), tuple(patterns or ()), timing)
+    return PlaybackOptions(path, tuple(fields or ()), tuple(patterns or ()), timing)

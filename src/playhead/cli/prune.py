@@ -34,9 +34,9 @@ def prune(dry_run: DryRun = False, as_json: Json = False, config: Config = None)
 
 
 def _report(done: "Pruning") -> None:
-    from playhead.cli.views.figures import Figures
+    from playhead.cli.views.figures import FigureTable
 
-    table = Figures(["RULE", "MATCHED", "TO REMOVE" if done.dry_run else "REMOVED", "KEPT"])
+    table = FigureTable(["RULE", "MATCHED", "TO REMOVE" if done.dry_run else "REMOVED", "KEPT"])
     for rule in done.rules:
         table.add([_title(rule), f"{rule.matched:,}", f"{rule.removed:,}", f"{rule.kept:,}"])
     if done.unmatched:

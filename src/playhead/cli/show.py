@@ -35,13 +35,13 @@ def show(
             write_json(store.get(record_id).to_dict())
         else:
             from playhead.cli.views.conversation import conversation_view
-            from playhead.cli.views.record import Header, ending_view
+            from playhead.cli.views.record import RecordHeader, ending_view
             from playhead.wire.reading import read_exchange
 
             record = store.get(record_id)
             reading = read_exchange(store.exchange(record.id))
             display(
-                Header(record, reading.conversation.tools, full=full),
+                RecordHeader(record, reading.conversation.tools, full=full),
                 *conversation_view(reading.conversation, reading.answer, full=full),
                 *ending_view(record),
             )

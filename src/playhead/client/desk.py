@@ -8,16 +8,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from playhead.client.take import Take, unfinished
-from playhead.exchange import Asked, Headers, Labels
+from playhead.client.take import PendingCall, unfinished
+from playhead.exchange import CallerRequest, Headers, Labels
 from playhead.gateway.body import plain_body, too_large
 from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, refusal_by
 from playhead.gateway.budgets.admission import Decision
 from playhead.gateway.call import Call, CallRefused
 from playhead.gateway.labels import labels_of
-from playhead.gateway.legs import Request
+from playhead.gateway.legs import LazyRequest
 from playhead.gateway.places import place_of
-from playhead.gateway.policy import Policy, files_behind
+from playhead.gateway.policy import GatewayConfig, files_behind
 from playhead.gateway.prompting import has_playhead_field
 from playhead.gateway.recorder import Recorder
 from playhead.settings import Settings
@@ -30,22 +30,22 @@ log = logging.getLogger("playhead")
 
 _SDK_HEADERS = ("x-stainless-lang", "x-goog-api-client")
 
-_desks: dict[Path, "Desk"] = {}
+_desks: dict[Path, "ClientRecorder"] = {}
 
 
-def desk_for(settings: Settings) -> "Desk":
+def desk_for(settings: Settings) -> "ClientRecorder":
     """Some applications make a client for each request, and should not get a spool file for each."""
     desk = _desks.get(place := settings.file or settings.root)
     if desk is None or desk.settings != settings:
-        desk = _desks[place] = Desk(settings)
+        desk = _desks[place] = ClientRecorder(settings)
     return desk
 
 
-class Desk:
+class ClientRecorder:
     """Safe across threads, event loops and `fork`."""
 
     def __init__(self, settings: Settings) -> None:
-        self._policy = Policy(settings)
+        self._policy = GatewayConfig(settings)
         self._watcher = Watcher(settings, accept=self._accept, also=files_behind)
         self._gateways: frozenset[str] = frozenset()
         self._asked: frozenset[str] = frozenset()
@@ -85,7 +85,7 @@ class Desk:
             GATEWAY_VARIABLE,
         )
 
-    def current_policy(self) -> Policy:
+    def current_policy(self) -> GatewayConfig:
         with self._own()[0]:
             self._watcher.current()
             return self._policy
@@ -132,14 +132,14 @@ class Desk:
         )
 
     def _accept(self, settings: Settings) -> Settings:
-        self._policy = Policy(settings)
+        self._policy = GatewayConfig(settings)
         return settings
 
 
 class Outgoing:
     """A request that is ready to send, once its `decision` by the budgets is made, if it has one."""
 
-    def __init__(self, policy: Policy, recorder: Recorder, relayed: RelayedRequest) -> None:
+    def __init__(self, policy: GatewayConfig, recorder: Recorder, relayed: RelayedRequest) -> None:
         self.relayed, self.asked_path = relayed, relayed.path
         self.call: Call | None = None
         """None for a request that leaves no record."""
@@ -150,7 +150,7 @@ class Outgoing:
     def set_call(self, call: Call, plain: bytes, unchanged: bool) -> None:
         self.call, self._plain = call, plain if unchanged else call.body
         if self._policy.budgets:
-            self.decision = self._policy.budgets.for_call(call, Request(call, self._plain).conversation)
+            self.decision = self._policy.budgets.for_call(call, LazyRequest(call, self._plain).conversation)
 
     def set_metered(self, labels: Labels, headers: Headers) -> None:
         if self.relayed.may_cost:
@@ -162,17 +162,17 @@ class Outgoing:
         if self.call and admission.downgrade:
             self._downgrade(self.call, admission.downgrade, admission.warnings[0])
 
-    def begin(self, admission: Admission) -> Take | RelayMeter | None:
+    def begin(self, admission: Admission) -> PendingCall | RelayMeter | None:
         """What is to be told of the reply."""
         policy = self._policy
         if self.call is None:
             limit = policy.settings.server.max_body_bytes
             return RelayMeter(policy.budgets, admission, self.relayed, limit) if self._metered else None
-        return Take(self.call, self._plain, self.relayed.base_url, policy, self._recorder, admission)
+        return PendingCall(self.call, self._plain, self.relayed.base_url, policy, self._recorder, admission)
 
     def record_refusal(self, refusal: CallRefused) -> None:
         if self.call:
-            take = Take(self.call, self._plain, self.relayed.base_url, self._policy, self._recorder, Admission())
+            take = PendingCall(self.call, self._plain, self.relayed.base_url, self._policy, self._recorder, Admission())
             take.end("refused", refusal)
 
     def _downgrade(self, call: Call, route: str, reason: str) -> None:
@@ -180,9 +180,9 @@ class Outgoing:
         places = self._policy.settings.routes[route].places
         if (model := next((model for provider, model in places if provider == call.provider), None)) is None:
             raise refusal_by(f"{reason} The route {route!r} has no target at {call.provider!r} to use instead.")
-        request = Request(call, self._plain)
+        request = LazyRequest(call, self._plain)
         path, document = call.api.with_model(call.path, request.document or {}, model)
-        asked = call.asked or Asked(api=call.api.name, path=call.path, body=self._plain)
+        asked = call.asked or CallerRequest(api=call.api.name, path=call.path, body=self._plain)
         headers = tuple([pair for pair in call.headers if pair[0] != "content-encoding"])
         self._plain = dump(document)
         self.call = replace(

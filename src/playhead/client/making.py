@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from playhead.client.desk import desk_for
-from playhead.client.pools import Pools
+from playhead.client.pools import ConnectionPools
 from playhead.client.transports import AsyncTransport, Transport
 from playhead.errors import PlayheadError
 from playhead.settings import load_settings
@@ -66,7 +66,7 @@ def _new_client(kind: _Kind, options: dict[str, Any]) -> Any:
     make = functools.partial(_maker(kind, options.get("transport")), **options)
     client = make()
     if not options.get("transport") and not options.get("mounts"):
-        client._transport, client._mounts = Pools(copy.copy(client), make), {}
+        client._transport, client._mounts = ConnectionPools(copy.copy(client), make), {}
     return client
 
 

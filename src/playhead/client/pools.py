@@ -8,7 +8,7 @@ from typing import Any, Self
 _Owner = tuple[int, asyncio.AbstractEventLoop | None]
 
 
-class Pools:
+class ConnectionPools:
     """Each pool is a plain client, which knows the proxy for a URL. `first` serves whoever calls first."""
 
     def __init__(self, first: Any, make: Callable[[], Any]) -> None:

@@ -3,18 +3,18 @@
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from playhead.client.take import Take
+from playhead.client.take import PendingCall
 
 
-class _Tap:
-    def __init__(self, stream: Any, take: Take) -> None:
+class _RecordedStreamBase:
+    def __init__(self, stream: Any, take: PendingCall) -> None:
         self._stream, self._take = stream, take
 
     def __del__(self) -> None:
         self._take.left()
 
 
-class Tap(_Tap):
+class RecordedStream(_RecordedStreamBase):
     def __iter__(self) -> Iterator[bytes]:
         try:
             for data in self._stream:
@@ -30,7 +30,7 @@ class Tap(_Tap):
         self._stream.close()
 
 
-class AsyncTap(_Tap):
+class AsyncRecordedStream(_RecordedStreamBase):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         parts = aiter(self._stream)
         try:

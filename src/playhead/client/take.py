@@ -13,10 +13,10 @@ from playhead.gateway.budgets import Admission
 from playhead.gateway.call import Call, CallRefused
 from playhead.gateway.headers import for_provider
 from playhead.gateway.keeping import keep
-from playhead.gateway.policy import Policy
+from playhead.gateway.policy import GatewayConfig
 from playhead.gateway.recorder import Recorder
-from playhead.gateway.tape import Tape
-from playhead.gateway.terminal import HOLD_S, TerminalWatch
+from playhead.gateway.tape import ResponseBuffer
+from playhead.gateway.terminal import HOLD_S, TerminalDetector
 from playhead.ingest.capture import asked_by, tightest
 from playhead.spool.drafts import DRAFT_S
 from playhead.wire.credentials import caller_key
@@ -25,7 +25,7 @@ from playhead.wire.reading import read_exchange
 
 log = logging.getLogger("playhead")
 
-unfinished: set["Take"] = set()
+unfinished: set["PendingCall"] = set()
 """The calls of this process that are still to be recorded."""
 
 
@@ -38,11 +38,11 @@ def sparing_the_call() -> Iterator[None]:
         log.error("A call was NOT recorded: Playhead failed with %s.", type(error).__name__)
 
 
-class Take:
+class PendingCall:
     """Is told how the reply goes, and writes the record at the first word of its end. Any thread may end it."""
 
     def __init__(
-        self, call: Call, plain: bytes, base_url: str, policy: Policy, recorder: Recorder, admission: Admission
+        self, call: Call, plain: bytes, base_url: str, policy: GatewayConfig, recorder: Recorder, admission: Admission
     ) -> None:
         """`plain` is the call's body without its content coding."""
         self.call, self._policy, self._recorder = call, policy, recorder
@@ -68,8 +68,8 @@ class Take:
         self._capture = asked_by(call.headers)
         if policy.capture:
             self._capture = tightest(self._capture, policy.capture.level_of(read_exchange(self._exchange).record))
-        self._tape = Tape(policy.settings.server.max_body_bytes, time.perf_counter_ns())
-        self._watch: TerminalWatch | None = None
+        self._tape = ResponseBuffer(policy.settings.server.max_body_bytes, time.perf_counter_ns())
+        self._watch: TerminalDetector | None = None
         self._timer: threading.Timer | None = None
         self._saw_marker = False
         self._lock, self._pid = threading.RLock(), os.getpid()
@@ -82,7 +82,7 @@ class Take:
     def start(self, status: int, headers: Headers) -> None:
         self._tape.start(status, headers)
         if "json" not in (header(headers, "content-type") or ""):
-            self._watch = TerminalWatch(self.call.api)
+            self._watch = TerminalDetector(self.call.api)
 
     def add(self, data: bytes) -> None:
         """Take the next bytes as they came over the wire."""

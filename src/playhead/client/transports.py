@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from types import ModuleType
 from typing import Any, Self
 
-from playhead.client.desk import Desk, Outgoing
+from playhead.client.desk import ClientRecorder, Outgoing
 from playhead.client.failures import failure_of
 from playhead.client.pools import running_loop
-from playhead.client.streams import AsyncTap, Tap
-from playhead.client.take import Take, sparing_the_call
+from playhead.client.streams import AsyncRecordedStream, RecordedStream
+from playhead.client.take import PendingCall, sparing_the_call
 from playhead.exchange import Headers, header_text
 from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, decide, decide_blocking
 from playhead.gateway.call import CallRefused
@@ -27,11 +27,11 @@ _ABOUT_THE_BODY = (b"content-length", b"content-encoding", b"content-md5", b"tra
 _api_for = functools.lru_cache(maxsize=256)(api_for)
 
 
-class _Recording:
+class _TransportBase:
     """All that needs no waiting, and so is the same for both kinds of transport."""
 
-    def __init__(self, inner: Any, library: ModuleType, desk: Desk) -> None:
-        self.inner: Any = inner.inner if isinstance(inner, _Recording) else inner
+    def __init__(self, inner: Any, library: ModuleType, desk: ClientRecorder) -> None:
+        self.inner: Any = inner.inner if isinstance(inner, _TransportBase) else inner
         self._library, self._desk = library, desk
 
     def _question_for(self, request: Any, url: str) -> Any:
@@ -67,7 +67,7 @@ class _Recording:
             raise refusal or CallRefused(500, "invalid_prompt", "Playhead could not render this prompt. See its log.")
         return None
 
-    def _begin(self, outgoing: Outgoing | None, admission: Admission) -> Take | RelayMeter | None:
+    def _begin(self, outgoing: Outgoing | None, admission: Admission) -> PendingCall | RelayMeter | None:
         if outgoing is None:
             return None
         outgoing.follow(admission)
@@ -96,7 +96,7 @@ class _Recording:
             return request
         return make(request.url, headers=headers, stream=request.stream)
 
-    def _tapped(self, request: Any, response: Any, take: Take | RelayMeter | None, tap: type, base: type) -> Any:
+    def _tapped(self, request: Any, response: Any, take: PendingCall | RelayMeter | None, tap: type, base: type) -> Any:
         if isinstance(take, RelayMeter):
             take.tape.start(response.status_code, () if response.is_closed else _plain(response.headers))
             if response.is_closed:
@@ -145,7 +145,7 @@ class _MeteredStream:
         await self._stream.aclose()
 
 
-class Transport(_Recording):
+class Transport(_TransportBase):
     def handle_request(self, request: Any) -> Any:
         url, api = _destination(request)
         if question := self._question_for(request, url):
@@ -165,7 +165,7 @@ class Transport(_Recording):
         with _reporting_failure(take):
             response = self.inner.handle_request(self._for_provider(request, outgoing, body))
         response.headers.update(admission.headers)
-        return self._tapped(request, response, take, Tap, self._library.SyncByteStream)
+        return self._tapped(request, response, take, RecordedStream, self._library.SyncByteStream)
 
     def close(self) -> None:
         self.inner.close()
@@ -178,7 +178,7 @@ class Transport(_Recording):
         self.inner.__exit__(*raised)
 
 
-class AsyncTransport(_Recording):
+class AsyncTransport(_TransportBase):
     async def handle_async_request(self, request: Any) -> Any:
         url, api = _destination(request)
         if question := self._question_for(request, url):
@@ -198,7 +198,7 @@ class AsyncTransport(_Recording):
         with _reporting_failure(take):
             response = await self.inner.handle_async_request(self._for_provider(request, outgoing, body))
         response.headers.update(admission.headers)
-        return self._tapped(request, response, take, AsyncTap, self._library.AsyncByteStream)
+        return self._tapped(request, response, take, AsyncRecordedStream, self._library.AsyncByteStream)
 
     async def aclose(self) -> None:
         await self.inner.aclose()
@@ -218,11 +218,11 @@ def _as_stream(tap: type, base: type) -> type:
 
 
 @contextlib.contextmanager
-def _reporting_failure(take: Take | RelayMeter | None) -> Iterator[None]:
+def _reporting_failure(take: PendingCall | RelayMeter | None) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if isinstance(take, Take):
+        if isinstance(take, PendingCall):
             take.failed(error)
         elif take and isinstance(error, Exception):
             take.fail(failure_of(error, "", answered=False).code)

@@ -10,7 +10,7 @@ from itertools import accumulate
 from msgspec.structs import replace
 
 from playhead.demo import customers
-from playhead.demo.models import LARGE, PATH, SMALL, Part, complete
+from playhead.demo.models import LARGE, PATH, SMALL, ReplyChunk, complete
 from playhead.demo.shop import PROMPT, PROVIDER, ROUTE, STANDBY, SYSTEM_PROMPTS, Shop
 from playhead.exchange import JSON_HEADERS, Exchange, Labels
 from playhead.ingest.folder import prepare
@@ -116,7 +116,7 @@ class _Past:
             status = self._chance.choice(list(_OUTAGE_FAULTS))
             code, message = _OUTAGE_FAULTS[status]
             error = dump({"error": {"message": message, "type": code, "code": code}})
-            exchange = self._exchange(body, labels, status, "application/json", [Part(wait_s + 0.1, error)])
+            exchange = self._exchange(body, labels, status, "application/json", [ReplyChunk(wait_s + 0.1, error)])
         return replace(exchange, provider=STANDBY, routing_reason="failover", failed_attempts=(attempt,))
 
     def _order_enquiry(self, labels: Labels) -> Iterator[Exchange]:
@@ -135,10 +135,12 @@ class _Past:
 
     def _answered(self, body: Object, labels: Labels, after_s: float = 0) -> tuple[Exchange, Object]:
         message, content_type, (first, *rest) = complete(body, self._chance)
-        parts = [Part(after_s + first.wait_s, first.data), *rest]
+        parts = [ReplyChunk(after_s + first.wait_s, first.data), *rest]
         return self._exchange(body, labels, 200, content_type, parts), message
 
-    def _exchange(self, body: Object, labels: Labels, status: int, content_type: str, parts: list[Part]) -> Exchange:
+    def _exchange(
+        self, body: Object, labels: Labels, status: int, content_type: str, parts: list[ReplyChunk]
+    ) -> Exchange:
         """A call that starts now. The clock moves on to its end."""
         started_s, times_s = self._now - self._ago, list(accumulate(part.wait_s for part in parts))
         self._ago -= times_s[-1]

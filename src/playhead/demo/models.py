@@ -16,7 +16,7 @@ PATH = "/chat/completions"
 _BYTES_PER_TOKEN = 4
 
 
-class Part(NamedTuple):
+class ReplyChunk(NamedTuple):
     """Bytes of a reply, and the seconds since the part before."""
 
     wait_s: float
@@ -26,7 +26,7 @@ class Part(NamedTuple):
 class Completion(NamedTuple):
     message: Object
     content_type: str
-    parts: list[Part]
+    parts: list[ReplyChunk]
 
 
 def complete(body: Object, chance: random.Random) -> Completion:
@@ -47,10 +47,10 @@ def complete(body: Object, chance: random.Random) -> Completion:
 
     if not request.stream:
         whole = document("chat.completion", {"message": message} | finish, usage=usage)
-        return Completion(message, "application/json", [Part(sum(waits), whole)])
+        return Completion(message, "application/json", [ReplyChunk(sum(waits), whole)])
     events = [_event(document("chat.completion.chunk", {"delta": delta})) for delta in deltas]
     events.append(_event(document("chat.completion.chunk", {"delta": {}} | finish, usage=usage)) + _event(b"[DONE]"))
-    return Completion(message, "text/event-stream", list(map(Part, waits, events)))
+    return Completion(message, "text/event-stream", list(map(ReplyChunk, waits, events)))
 
 
 def _deltas(message: Object) -> Iterator[Object]:

@@ -13,28 +13,30 @@ _PRODUCT = "desk"
 _COMPLAINT = f"session:chat-{_PRODUCT}"
 
 
-class Step(NamedTuple):
+class DemoStep(NamedTuple):
     """Something to say, and the arguments of the `playhead` command that shows it."""
 
     says: str
     command: tuple[str, ...] = ()
 
 
-def story(shop: Shop) -> Iterator[Step]:
+def story(shop: Shop) -> Iterator[DemoStep]:
     """The steps in order. Each one's command must have run before the next is asked for."""
-    yield Step(
+    yield DemoStep(
         "The provider in this demo is simulated: no model, no key, no network, and made-up prices. The gateway, the "
         "store and the commands are the real ones, in a scratch folder."
     )
     calls = write_history(shop)
-    yield Step(
+    yield DemoStep(
         f"A shop's support bot has made {calls:,} simulated calls in {DAYS} days. An evaluator checks that each answer "
         "gives a figure, and under the newest prompt the score has fallen.",
         ("stats", f"prompt:{PROMPT}", "--by", "version"),
     )
-    yield Step(f"Someone improved the prompt {HOURS_SINCE_EDIT} hours ago.", ("prompts", "diff", PROMPT, "v1", "v2"))
+    yield DemoStep(
+        f"Someone improved the prompt {HOURS_SINCE_EDIT} hours ago.", ("prompts", "diff", PROMPT, "v1", "v2")
+    )
     shop.serve_customer(_PRODUCT)
-    yield Step(
+    yield DemoStep(
         f"Now a customer who bought a {_PRODUCT} asks four questions through the gateway, and complains. Two of the "
         "answers did fail.",
         ("ls", _COMPLAINT),
@@ -42,16 +44,16 @@ def story(shop: Shop) -> Iterator[Step]:
 
     with open_store(shop.config) as store:
         bad = next(store.find([_COMPLAINT, "score<1"], summary=True)).id[:8]
-    yield Step("Each record holds the whole call.", ("show", bad))
-    yield Step(
+    yield DemoStep("Each record holds the whole call.", ("show", bad))
+    yield DemoStep(
         "Was it chance, the model, or one of the edits? Playhead replays the question under mixes of the old and the "
         "new prompt until it knows.",
         ("explain", bad),
     )
-    yield Step(
+    yield DemoStep(
         "Before the fix ships, try it on recorded traffic.", ("impact", "version:v2", "--edit", HARMFUL_LINE, "")
     )
-    yield Step("Now record a program of your own, with no change to its code:\n\n  playhead run -- python app.py")
+    yield DemoStep("Now record a program of your own, with no change to its code:\n\n  playhead run -- python app.py")
 
 
 def things_to_try(shop: Shop, link: str) -> list[str]:

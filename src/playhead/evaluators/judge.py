@@ -12,7 +12,7 @@ from playhead.record import Score
 from playhead.wire.documents import as_name, as_object, dump, parse
 from playhead.wire.hazards import searches_live_data
 from playhead.wire.provenance import PROMPT, REQUEST_BODY, SYSTEM_PROMPT, lacks, uses_stored_history
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 _MOST_CHARACTERS = 200_000
 """Of the conversation and the answer together. A judge reads both whole, or gives no score."""
@@ -48,7 +48,7 @@ _LABELLED = re.compile(rf"""\b(?:score|verdict|pass|passed)["'*\s]*+(?:[:=]|is\b
 _LEADING = re.compile(rf"^\W*?{_VALUE}(?:\W*+$|(?(word)[*\s]*?[\n.,:;!—–-]|\*{{0,2}}\n))", re.IGNORECASE)
 
 
-def find_obstacle(definition: Definition, reading: Reading) -> str | None:
+def find_obstacle(definition: Definition, reading: ParsedCall) -> str | None:
     """Why the judge's score would not count: it cannot be shown what the model saw."""
     if uses_stored_history(reading.conversation):
         return "Not judged: the provider keeps part of this conversation, and the request does not hold it."
@@ -61,7 +61,7 @@ def find_obstacle(definition: Definition, reading: Reading) -> str | None:
     return None
 
 
-def judge_request(definition: Definition, reading: Reading) -> tuple[str | None, dict[str, Any]]:
+def judge_request(definition: Definition, reading: ParsedCall) -> tuple[str | None, dict[str, Any]]:
     """The route or `provider/model` to ask (None for the record's own), and a body for OpenAI's chat API."""
     conversation, answer = _transcribe(reading)
     instructions, hidden = _INSTRUCTIONS, _list_hidden(reading)
@@ -113,13 +113,13 @@ def _number(found: re.Match[str]) -> float:
     return float(found["number"].replace(",", ".")) / (100 if found["percent"] else float(found["scale"] or 1))
 
 
-def _transcribe(reading: Reading) -> tuple[str, str]:
+def _transcribe(reading: ParsedCall) -> tuple[str, str]:
     """The conversation and the answer, as a judge reads them."""
     turns = [f"{message.role}: {written(message.parts)}" for message in reading.conversation.messages]
     return "\n\n".join(turns), written(reading.answer.parts)
 
 
-def _list_hidden(reading: Reading) -> str:
+def _list_hidden(reading: ParsedCall) -> str:
     """What the model saw or made that text cannot show, in words. Empty if there is nothing."""
     conversation = reading.conversation
     parts = (*[part for message in conversation.messages for part in message.parts], *reading.answer.parts)

@@ -16,7 +16,7 @@ from playhead.evaluators.functions import source_file
 from playhead.evaluators.scores import graded, unknown
 from playhead.evaluators.timeouts import Timeouts
 from playhead.record import Score
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 # Starting Python and importing a large library are not the function's own time.
 _IMPORT_TIMEOUT_S = 60.0
@@ -32,7 +32,7 @@ class PythonRunner:
         self._timeouts = Timeouts()
         self._lock = threading.Lock()
 
-    def score(self, definition: Definition, reading: Reading) -> Score:
+    def score(self, definition: Definition, reading: ParsedCall) -> Score:
         """Blocks until the function returns or times out. The score's version covers its module. Never raises."""
         with self._lock:
             try:
@@ -61,7 +61,7 @@ class PythonRunner:
         self._sources[file] = source
         return msgspec.structs.replace(definition, version=short_hash((definition.version + source).encode()))
 
-    def _run(self, definition: Definition, reading: Reading) -> Score:
+    def _run(self, definition: Definition, reading: ParsedCall) -> Score:
         child = self._child = self._child or _Child(self._root)
         value, reason = child.call(definition, reading)
         return (
@@ -79,7 +79,7 @@ class _Child:
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         threading.Thread(target=self._listen, name="playhead-python", daemon=True).start()
 
-    def call(self, definition: Definition, reading: Reading) -> tuple[float | None, str | None]:
+    def call(self, definition: Definition, reading: ParsedCall) -> tuple[float | None, str | None]:
         pickle.dump((definition.function, reading.record, reading.conversation), self._input)
         self._input.flush()
         self._next_line(_IMPORT_TIMEOUT_S)

@@ -8,9 +8,9 @@ from playhead.evaluators.refusals import not_refused
 from playhead.evaluators.scores import Finding, graded, unknown
 from playhead.evaluators.timeouts import Timeouts
 from playhead.record import Score
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
-_RULES: dict[str, Callable[[Definition, Reading], Finding]] = {
+_RULES: dict[str, Callable[[Definition, ParsedCall], Finding]] = {
     "non_empty": text.non_empty,
     "not_truncated": text.not_truncated,
     "not_refused": not_refused,
@@ -25,7 +25,7 @@ _RULES: dict[str, Callable[[Definition, Reading], Finding]] = {
 _timeouts = Timeouts()
 
 
-def quick_score(definition: Definition, reading: Reading) -> Score:
+def quick_score(definition: Definition, reading: ParsedCall) -> Score:
     """The score of an evaluator that is not `slow`. Only a failure or an unknown has a reason. Never raises."""
     if resting := _timeouts.resting(definition):
         return resting

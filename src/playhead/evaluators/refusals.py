@@ -6,7 +6,7 @@ from functools import cache
 from playhead.conversation import Refusal
 from playhead.evaluators.definition import Definition
 from playhead.evaluators.scores import Finding
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 _OPENING = 160
 _LONGEST_PLAIN_REFUSAL = 500
@@ -38,7 +38,7 @@ _WITHHOLDS = (
 )
 
 
-def not_refused(definition: Definition, reading: Reading) -> Finding:
+def not_refused(definition: Definition, reading: ParsedCall) -> Finding:
     answer = reading.answer
     if answer.stop == "filtered" or Refusal in map(type, answer.parts):
         return False, "The provider marked the answer as refused or filtered."

@@ -9,17 +9,17 @@ from playhead.evaluators.text import read_answer_text
 from playhead.filters import parse_filter
 from playhead.wire.documents import unescape_json
 from playhead.wire.provenance import ANSWER, lacks
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 _filter = lru_cache(maxsize=256)(parse_filter)
 
 
-def applies(definition: Definition, reading: Reading, *, sampled: bool = True) -> bool:
+def applies(definition: Definition, reading: ParsedCall, *, sampled: bool = True) -> bool:
     """Whether the call is one to score. A failed call never is: an outage is not a bad answer."""
     return bool(applying([definition], reading, sampled=sampled))
 
 
-def applying(definitions: Iterable[Definition], reading: Reading, *, sampled: bool = True) -> list[Definition]:
+def applying(definitions: Iterable[Definition], reading: ParsedCall, *, sampled: bool = True) -> list[Definition]:
     """Those for which the call is one to score."""
     record = reading.record
     if record.outcome != "ok" or record.kind == "internal" or record.api == "openai-embeddings":
@@ -39,7 +39,7 @@ def _draw(record_id: str) -> float:
     return int.from_bytes(hashlib.sha256(record_id.encode()).digest()[:6]) / 2**48
 
 
-def _matches(where: str, reading: Reading) -> bool:
+def _matches(where: str, reading: ParsedCall) -> bool:
     wanted, text = _filter(where), ""
     if any(term.field == "text" for term in wanted.terms):
         asked = [unescape_json(message.text) for message in reading.conversation.messages]

@@ -12,7 +12,7 @@ from playhead.evaluators.scores import Finding
 from playhead.evaluators.values import identity, includes
 from playhead.wire.documents import as_object, dump
 from playhead.wire.provenance import uses_stored_history
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 _SCHEMA_PLACES = (
     ("response_format", "json_schema", "schema"),
@@ -24,7 +24,7 @@ _SCHEMA_PLACES = (
 )
 
 
-def json_schema(definition: Definition, reading: Reading) -> Finding:
+def json_schema(definition: Definition, reading: ParsedCall) -> Finding:
     text = reading.answer.text.strip()
     if not text and _calls(reading.answer.parts):
         return None, "The answer only calls tools."
@@ -40,7 +40,7 @@ def json_schema(definition: Definition, reading: Reading) -> Finding:
     return True, "The answer is valid JSON."
 
 
-def tool_call(definition: Definition, reading: Reading) -> Finding:
+def tool_call(definition: Definition, reading: ParsedCall) -> Finding:
     made = _calls(reading.answer.parts)
     calls = [call for call in made if definition.tool in (None, call.name)]
     if not calls:
@@ -55,7 +55,7 @@ def tool_call(definition: Definition, reading: Reading) -> Finding:
     return True, f"Calls {fitting[0].name}."
 
 
-def no_repeated_tool_call(definition: Definition, reading: Reading) -> Finding:
+def no_repeated_tool_call(definition: Definition, reading: ParsedCall) -> Finding:
     if calls := _calls(reading.answer.parts):
         earlier = _calls(_parts_of_this_turn(reading.conversation))
         counts = Counter((call.name, identity(call.arguments)) for call in earlier + calls)

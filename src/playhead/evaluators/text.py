@@ -5,23 +5,23 @@ from playhead.evaluators.definition import Definition
 from playhead.evaluators.scores import Finding
 from playhead.text import normalize
 from playhead.wire.documents import dump, unescape_json
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 
-def non_empty(definition: Definition, reading: Reading) -> Finding:
+def non_empty(definition: Definition, reading: ParsedCall) -> Finding:
     for part in reading.answer.parts:
         if (part.text and not part.text.isspace()) if isinstance(part, Text) else not isinstance(part, Reasoning):
             return True, "The answer is not empty."
     return False, "The answer has no text and no tool call."
 
 
-def not_truncated(definition: Definition, reading: Reading) -> Finding:
+def not_truncated(definition: Definition, reading: ParsedCall) -> Finding:
     if reading.answer.stop == "length":
         return False, "The answer was cut off at the token limit."
     return True, "The answer was not cut off."
 
 
-def contains(definition: Definition, reading: Reading) -> Finding:
+def contains(definition: Definition, reading: ParsedCall) -> Finding:
     text = _comparable(read_answer_text(reading.answer), definition)
     found = [term for term in definition.terms if _comparable(term, definition) in text]
     missing = [term for term in definition.terms if term not in found]
@@ -31,7 +31,7 @@ def contains(definition: Definition, reading: Reading) -> Finding:
     return False, f"Does not contain {', '.join(map(repr, missing))}."
 
 
-def matches(definition: Definition, reading: Reading) -> Finding:
+def matches(definition: Definition, reading: ParsedCall) -> Finding:
     import regex
 
     if found := regex.search(definition.pattern, read_answer_text(reading.answer), timeout=definition.timeout_s):
@@ -39,7 +39,7 @@ def matches(definition: Definition, reading: Reading) -> Finding:
     return False, f"Does not match {definition.pattern}"
 
 
-def max_length(definition: Definition, reading: Reading) -> Finding:
+def max_length(definition: Definition, reading: ParsedCall) -> Finding:
     text, usage = read_answer_text(reading.answer), reading.record.usage
     if (most := definition.max_chars) is not None and len(text) > most:
         return False, f"Has {len(text):,} characters, and the limit is {most:,}."
@@ -53,7 +53,7 @@ def max_length(definition: Definition, reading: Reading) -> Finding:
     return True, "The answer is within the limit."
 
 
-def no_pii(definition: Definition, reading: Reading) -> Finding:
+def no_pii(definition: Definition, reading: ParsedCall) -> Finding:
     from playhead.evaluators.pii import find_pii
 
     texts = [unescape_json(reading.answer.text), *_read_arguments(reading.answer)]

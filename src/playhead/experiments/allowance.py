@@ -31,7 +31,7 @@ class Spend(msgspec.Struct, frozen=True, kw_only=True):
         return Spend(calls=self.calls * times, known_usd=self.known_usd * times, unpriced=self.unpriced)
 
 
-class Allowance:
+class SpendLimit:
     """Caps on calls and on US dollars, and what has been spent against them. None is no cap."""
 
     def __init__(self, *, max_calls: int | None = None, max_cost: Decimal | float | str | None = None) -> None:

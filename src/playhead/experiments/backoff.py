@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 
 from playhead.errors import PlayheadError
 from playhead.evaluators import Definition
-from playhead.experiments.lab import PARALLEL_CALLS, Lab, Trial
+from playhead.experiments.lab import PARALLEL_CALLS, Trial, TrialRunner
 from playhead.gateway import Call
 from playhead.record import Record
 from playhead.scoring.scorer import retry_after_s
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 RETRIES = 5
 _FIRST_PAUSE_S = 0.25
@@ -52,10 +52,10 @@ def is_locked_out(record: Record) -> bool:
     return record.replay_class in _ADVICE
 
 
-class Patience:
+class RetryPolicy:
     """Makes a lab's trials, and tries again after an outage: `retries` times, or five after a rate limit."""
 
-    def __init__(self, lab: Lab, *, retries: int = RETRIES) -> None:
+    def __init__(self, lab: TrialRunner, *, retries: int = RETRIES) -> None:
         self._lab, self._retries = lab, retries
         # The lab's own queue lies past the pause, so trials must wait here.
         self._slots = asyncio.Semaphore(PARALLEL_CALLS)
@@ -66,10 +66,10 @@ class Patience:
         call: Call,
         definitions: Sequence[Definition] = (),
         *,
-        like: Reading | None = None,
+        like: ParsedCall | None = None,
         on_retry: Callable[[Record], None] = lambda failed: None,
     ) -> Trial:
-        """As `Lab.trial`, but never gives an outage: it raises `Outage` once the retries are spent."""
+        """As `TrialRunner.trial`, but never gives an outage: it raises `Outage` once the retries are spent."""
         failures = 0
         async with self._slots:
             while True:

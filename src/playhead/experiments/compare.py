@@ -12,8 +12,8 @@ from playhead.conversation import Conversation, Media, Other, Part, Reasoning, R
 from playhead.errors import PlayheadError
 from playhead.exchange import Exchange
 from playhead.experiments.measure import measure
-from playhead.experiments.results import Change, Difference, MessageChange, Span
-from playhead.experiments.sample import Sample
+from playhead.experiments.results import Change, Difference, DiffSpan, MessageChange
+from playhead.experiments.sample import ComparedRecord
 from playhead.experiments.similarity import similarities
 from playhead.experiments.values import json_changes
 from playhead.experiments.words import align, word_diff
@@ -31,7 +31,7 @@ def diff(a: Record | str, b: Record | str, *, store: Store | None = None) -> Dif
     It makes no model call and downloads nothing.
     """
     with store_or_default(store) as opened:
-        old, new = Sample.load(opened, a), Sample.load(opened, b)
+        old, new = ComparedRecord.load(opened, a), ComparedRecord.load(opened, b)
         exchanges = [opened.exchange(side.record.id) for side in (old, new)]
         settings = opened.settings
     for exchange in exchanges:
@@ -86,7 +86,7 @@ def _evaluator_changes(exchanges: list[Exchange], settings: Settings) -> tuple[C
     return json_changes(*versions) if len(versions) == len(exchanges) else ()
 
 
-def _template_changes(old: Record, new: Record, settings: Settings) -> tuple[Span, ...]:
+def _template_changes(old: Record, new: Record, settings: Settings) -> tuple[DiffSpan, ...]:
     old_hash, new_hash = old.prompt.template_hash, new.prompt.template_hash
     if not (old_hash and new_hash) or old_hash == new_hash:
         return ()

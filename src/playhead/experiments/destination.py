@@ -16,34 +16,34 @@ from playhead.wire.provenance import UNKNOWN_PROVIDER
 _NEVER_SENT = "This call never reached a provider. To choose one, add --model PROVIDER/MODEL."
 
 
-class Destination(NamedTuple):
+class ReplayTarget(NamedTuple):
     """The target to try first, and the route to try after it. There is one at least."""
 
     target: Target | None = None
     route: str | None = None
 
 
-def original_destination(exchange: Exchange, settings: Settings) -> Destination:
+def original_destination(exchange: Exchange, settings: Settings) -> ReplayTarget:
     """The record's own provider and model, then its route as that is today."""
     route = exchange.route if exchange.route in settings.routes else None
     # A routed call that Playhead refused is filed under its path's provider, for which it was never meant.
     obstacle = _NEVER_SENT if exchange.route and exchange.ending == "refused" else _obstacle(exchange, settings)
     if obstacle is None:
-        return Destination(Target(exchange.provider, reason="original"), route)
+        return ReplayTarget(Target(exchange.provider, reason="original"), route)
     if route and _route_obstacle(route, settings) is None:
-        return Destination(route=route)
+        return ReplayTarget(route=route)
     if exchange.route:
         fault = "has no other target with a key" if route else "is gone from the settings"
         obstacle = f"This replay has nowhere to go: its route {exchange.route!r} {fault}. {obstacle}"
     raise ReplayRefused(obstacle)
 
 
-def chosen_destination(choice: str, exchange: Exchange, settings: Settings) -> Destination:
+def chosen_destination(choice: str, exchange: Exchange, settings: Settings) -> ReplayTarget:
     """`choice` is a route, `provider/model`, or a model at the record's provider."""
     if choice in settings.routes:
-        destination, obstacle = Destination(route=choice), _route_obstacle(choice, settings)
+        destination, obstacle = ReplayTarget(route=choice), _route_obstacle(choice, settings)
     elif "/" not in choice:
-        destination, obstacle = Destination(Target(exchange.provider, choice)), _obstacle(exchange, settings)
+        destination, obstacle = ReplayTarget(Target(exchange.provider, choice)), _obstacle(exchange, settings)
     else:
         name, _, model = choice.partition("/")
         if not (name and model):
@@ -54,7 +54,7 @@ def chosen_destination(choice: str, exchange: Exchange, settings: Settings) -> D
                 f"If the slash is part of the model's name, write --model {exchange.provider}/{choice}."
             )
         at_home = name == exchange.provider and is_in_place(exchange, settings)
-        destination = Destination(Target(name, model))
+        destination = ReplayTarget(Target(name, model))
         obstacle = _obstacle(exchange, settings) if at_home else missing_key(name, settings.providers[name])
     if obstacle:
         raise ReplayRefused(obstacle)

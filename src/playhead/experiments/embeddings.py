@@ -13,7 +13,7 @@ import msgspec
 
 from playhead.errors import PlayheadError, did_you_mean
 from playhead.exchange import JSON_HEADERS, Exchange, Origin
-from playhead.experiments.allowance import Allowance
+from playhead.experiments.allowance import SpendLimit
 from playhead.experiments.hints import failure
 from playhead.settings import Settings
 from playhead.wire import APIS
@@ -38,12 +38,12 @@ class _Embedding(msgspec.Struct):
     index: int = 0
 
 
-class _Reply(msgspec.Struct):
+class _EmbeddingsReply(msgspec.Struct):
     data: list[_Embedding]
 
 
 def embed_remotely(
-    texts: list[str], choice: str, settings: Settings, allowance: Allowance, about: Sequence[str]
+    texts: list[str], choice: str, settings: Settings, allowance: SpendLimit, about: Sequence[str]
 ) -> list[Vector]:
     """Ask the OpenAI-style embeddings API of `provider/model`. The calls are recorded, as internal ones.
 
@@ -51,7 +51,7 @@ def embed_remotely(
     """
     # The gateway is slow to import, and `diff` never needs it.
     from playhead.experiments.destination import missing_key
-    from playhead.experiments.lab import Lab
+    from playhead.experiments.lab import TrialRunner
     from playhead.experiments.running import run
     from playhead.gateway import Call
     from playhead.gateway.endpoints import path_at
@@ -75,7 +75,7 @@ def embed_remotely(
         )
         for start in range(0, len(texts), _TEXTS_A_CALL)
     ]
-    lab = Lab(settings, allowance)
+    lab = TrialRunner(settings, allowance)
     trials = run(lab, lambda: lab.together(map(lab.trial, calls)))
     vectors = [vector for trial in trials for vector in _vectors(trial.exchange, choice)]
     if len(vectors) != len(texts) or len({len(vector) for vector in vectors}) > 1:
@@ -85,7 +85,7 @@ def embed_remotely(
 
 def _vectors(exchange: Exchange, model: str) -> list[Vector]:
     try:
-        reply = msgspec.json.decode(exchange.response, type=_Reply)
+        reply = msgspec.json.decode(exchange.response, type=_EmbeddingsReply)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         record = read_exchange(exchange).record
         fault = "gave no vectors" if record.outcome == "ok" else f"failed ({failure(record)})"

@@ -28,11 +28,11 @@ Kind = Literal["explain", "impact"]
 _TYPES: dict[Kind, type[Finding]] = {"explain": Explanation, "impact": Impact}
 
 
-class _Version(msgspec.Struct, frozen=True):
+class _FindingVersion(msgspec.Struct, frozen=True):
     schema_version: int
 
 
-class _Entry(_Version, frozen=True):
+class _FindingFile(_FindingVersion, frozen=True):
     kind: Kind
     result: msgspec.Raw
 
@@ -79,7 +79,7 @@ class Findings:
                 self._running[id].acquire(timeout=5)
                 # A run that is resumed keeps its id, and must not heed what stopped it before.
                 self._stop_marker(id).unlink(missing_ok=True)
-            write_whole(path, msgspec.json.encode(_Entry(SCHEMA_VERSION, kind, msgspec.Raw(to_json(result)))))
+            write_whole(path, msgspec.json.encode(_FindingFile(SCHEMA_VERSION, kind, msgspec.Raw(to_json(result)))))
         except filelock.Timeout:
             del self._running[id]
             raise PlayheadError(f"The finding {id[:8]} is running already. Wait for it to end, or stop it.") from None
@@ -149,9 +149,9 @@ def _read(path: Path) -> Finding:
         # Asked before the file is read, or a run that ended in between would seem to have died.
         is_running = _is_locked(_lock_of(path))
         data = path.read_bytes()
-        if msgspec.json.decode(data, type=_Version).schema_version > SCHEMA_VERSION:
+        if msgspec.json.decode(data, type=_FindingVersion).schema_version > SCHEMA_VERSION:
             raise StoreError(f"A newer Playhead wrote {path}. Upgrade to read it.")
-        entry = msgspec.json.decode(data, type=_Entry)
+        entry = msgspec.json.decode(data, type=_FindingFile)
         result: Finding = msgspec.json.decode(entry.result, type=_TYPES[entry.kind])
     except OSError as error:
         raise StoreError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None

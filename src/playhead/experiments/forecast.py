@@ -15,7 +15,7 @@ from playhead.settings import Settings
 from playhead.wire import APIS
 from playhead.wire.documents import parse_object
 from playhead.wire.params import common_name
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 _INPUT_MARGIN = 1.25
 """Another model's tokenizer may count more."""
@@ -25,7 +25,7 @@ _SHORTEST_ANSWER = 100
 """In tokens. It stands for an answer whose length nothing tells."""
 
 
-class _Request(NamedTuple):
+class _RequestSize(NamedTuple):
     """The providers and models that a request may go to, in order, and its size in tokens."""
 
     places: Sequence[tuple[str, str]]
@@ -34,23 +34,23 @@ class _Request(NamedTuple):
     most_output: int
 
 
-class Forecaster:
+class CostEstimator:
     """Sizes a call and its judges by `like`, a record of much the same request. With no call, its judges alone."""
 
     def __init__(self, settings: Settings, book: PriceBook) -> None:
         self._settings, self._book = settings, book
         self._longest_answer = _SHORTEST_ANSWER
 
-    def learn(self, reading: Reading) -> None:
+    def learn(self, reading: ParsedCall) -> None:
         """Take note of how long answers can be."""
         self._longest_answer = max(self._longest_answer, reading.record.usage.output_tokens or 0)
 
-    def likely(self, call: Call | None, definitions: Sequence[Definition], like: Reading | None) -> Spend:
+    def likely(self, call: Call | None, definitions: Sequence[Definition], like: ParsedCall | None) -> Spend:
         """If the first target of each request answers, at the length of `like`."""
         requests = self._requests(call, definitions, like)
         return sum((self._spend(each.places[:1], each.input_tokens, each.likely_output) for each in requests), Spend())
 
-    def worst(self, call: Call | None, definitions: Sequence[Definition], like: Reading | None) -> Spend:
+    def worst(self, call: Call | None, definitions: Sequence[Definition], like: ParsedCall | None) -> Spend:
         """If every target of each request is tried, and the dearest answers at the greatest length."""
         total, answer_tokens = Spend(), 0
         for request in self._requests(call, definitions, like):
@@ -60,7 +60,9 @@ class Forecaster:
             answer_tokens = answer_tokens or (request.most_output if call else 0)
         return total
 
-    def _requests(self, call: Call | None, definitions: Sequence[Definition], like: Reading | None) -> list[_Request]:
+    def _requests(
+        self, call: Call | None, definitions: Sequence[Definition], like: ParsedCall | None
+    ) -> list[_RequestSize]:
         requests, places = [], []
         if like:
             self.learn(like)
@@ -87,7 +89,9 @@ class Forecaster:
         provider, _, model = choice.partition("/")
         return [(provider, model)]
 
-    def _sized(self, places: Sequence[tuple[str, str]], conversation: Conversation, like: Reading | None) -> _Request:
+    def _sized(
+        self, places: Sequence[tuple[str, str]], conversation: Conversation, like: ParsedCall | None
+    ) -> _RequestSize:
         input_tokens, output_tokens = estimate_input(conversation), _SHORTEST_ANSWER
         if like:
             # The provider's own count covers what an estimate cannot see, such as a stored conversation.
@@ -96,7 +100,7 @@ class Forecaster:
             output_tokens = usage.output_tokens or output_tokens
         most = _param(conversation, "max_tokens") or _ANSWER_MARGIN * self._longest_answer
         choices = _param(conversation, "n") or 1
-        return _Request(places, input_tokens, min(output_tokens, most * choices), most * choices)
+        return _RequestSize(places, input_tokens, min(output_tokens, most * choices), most * choices)
 
     def _spend(self, places: Sequence[tuple[str, str]], input_tokens: int, output_tokens: int) -> Spend:
         costs = {place: quote(self._book, *place, input_tokens, output_tokens) for place in places}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from playhead.experiments.results import Comparison
-from playhead.experiments.sample import Sample
+from playhead.experiments.sample import ComparedRecord
 from playhead.record import Record
 from playhead.text import short_id
 from playhead.wire.params import common_name
@@ -26,12 +26,12 @@ _NEXT_STEP = {
 }
 
 
-def hints(old: Sample, new: Sample, comparison: Comparison) -> tuple[str, ...]:
+def hints(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> tuple[str, ...]:
     """What stands out in the second call, the most pressing first."""
     found = [
         *_sources(old.record, new.record),
         *_outcome(old, new),
-        *_scores(new.record, comparison),
+        *_score_hints(new.record, comparison),
         *_route(old.record, new.record, comparison),
     ]
     found += _translation(old.record, new.record)
@@ -57,7 +57,7 @@ def _sources(old: Record, new: Record) -> Iterator[str]:
         yield f"The replay was sent with max_tokens {limit}, which is not a recorded value."
 
 
-def _outcome(old: Sample, new: Sample) -> Iterator[str]:
+def _outcome(old: ComparedRecord, new: ComparedRecord) -> Iterator[str]:
     if not new.ok:
         again = " too" if not old.ok else ""
         next_step = _NEXT_STEP.get(new.record.replay_class or "", "")
@@ -71,7 +71,7 @@ def _outcome(old: Sample, new: Sample) -> Iterator[str]:
         yield f"The original answer {old.defect}, unlike the new one."
 
 
-def _scores(new: Record, comparison: Comparison) -> Iterator[str]:
+def _score_hints(new: Record, comparison: Comparison) -> Iterator[str]:
     if fallen := [name for name, delta in comparison.score_deltas.items() if delta and delta < 0]:
         yield f"The score fell on {', '.join(fallen)}."
     for score in new.evaluation.scores:
@@ -105,7 +105,7 @@ def _translation(old: Record, new: Record) -> Iterator[str]:
             yield f"Translating the {which} to {record.api} dropped: {', '.join(dropped)}."
 
 
-def _tools(old: Sample, new: Sample, comparison: Comparison) -> Iterator[str]:
+def _tools(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[str]:
     if comparison.same_tool_calls is not False:
         return
     before, after = ([call["name"] for call in sample.tool_calls] for sample in (old, new))
@@ -122,7 +122,7 @@ def _listed(tools: list[str]) -> str:
     return ", ".join(names) or "no tool"
 
 
-def _meaning(old: Sample, new: Sample, comparison: Comparison) -> Iterator[str]:
+def _meaning(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[str]:
     """Embeddings score "eligible" and "not eligible" as near twins, so a high score must not reassure."""
     if not (old.text and new.text and _looks_alike(comparison, max(len(old.text), len(new.text)))):
         return
@@ -138,7 +138,7 @@ def _looks_alike(comparison: Comparison, length: int) -> bool:
     return max(in_spelling, comparison.semantic_similarity_score or 0) >= _LOOKS_ALIKE
 
 
-def _chance(old: Sample, new: Sample, comparison: Comparison) -> Iterator[str]:
+def _chance(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[str]:
     if old.text == new.text and comparison.same_tool_calls is not False:
         return
     temperatures = [_temperature(sample.record.execution.params) for sample in (new, old)]

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from playhead.errors import PlayheadError, ReplayRefused, StoreError
 from playhead.evaluators import Definition
 from playhead.exchange import Exchange
-from playhead.experiments.allowance import Allowance, Spend
-from playhead.experiments.forecast import Forecaster
+from playhead.experiments.allowance import Spend, SpendLimit
+from playhead.experiments.forecast import CostEstimator
 from playhead.gateway import Call, CallRefused, Gateway
 from playhead.gateway.call import NOBODY, Caller
 from playhead.gateway.failover import NEVER_BEGUN
@@ -23,7 +23,7 @@ from playhead.pricing import PriceBook, book_of, price_call
 from playhead.record import Evaluation
 from playhead.scoring.scorer import Scorer
 from playhead.settings import Settings
-from playhead.wire.reading import Reading, read_exchange
+from playhead.wire.reading import ParsedCall, read_exchange
 
 PARALLEL_CALLS = 4
 
@@ -38,38 +38,38 @@ class Trial(NamedTuple):
     """One recorded call, read and priced, and its scores."""
 
     exchange: Exchange
-    reading: Reading
+    reading: ParsedCall
     evaluation: Evaluation
 
 
 @dataclass(eq=False)
-class _Turn:
+class _Reservation:
     """Work under way: what is held back for it, and the judges that it has asked."""
 
     call: Call | None
-    like: Reading | None
+    like: ParsedCall | None
     held: Spend
     asked: set[str] = field(default_factory=set)
 
 
-_current_turn: ContextVar[_Turn] = ContextVar("turn")
+_current_turn: ContextVar[_Reservation] = ContextVar("turn")
 
 
-class Lab:
+class TrialRunner:
     """Belongs to the event loop in which it is entered. Any thread may set `stopping`, after which nothing starts."""
 
-    def __init__(self, settings: Settings, allowance: Allowance | None = None) -> None:
-        self.allowance = allowance or Allowance()
+    def __init__(self, settings: Settings, allowance: SpendLimit | None = None) -> None:
+        self.allowance = allowance or SpendLimit()
         self.finished_trials = 0
         self.stopping = False
         self._book = book_of(settings)
-        self.forecaster = Forecaster(settings, self._book)
+        self.forecaster = CostEstimator(settings, self._book)
         self._gateway = Gateway(settings)
         self._gateway.recorder.listeners.append(partial(charge, self._book, self.allowance))
         self._scorer = Scorer(settings, self._gateway, permit=self._permit_judge)
         self._slots = asyncio.Semaphore(PARALLEL_CALLS)
         self._released = asyncio.Event()
-        self._turns: set[_Turn] = set()
+        self._turns: set[_Reservation] = set()
 
     async def __aenter__(self) -> Self:
         await self._gateway.__aenter__()
@@ -85,7 +85,7 @@ class Lab:
         call: Call,
         definitions: Sequence[Definition] = (),
         *,
-        like: Reading | None = None,
+        like: ParsedCall | None = None,
         caller: Caller = NOBODY,
     ) -> Trial:
         """Send a call once and score its answer. `like`, the record that it repeats, sizes it and its judges.
@@ -103,7 +103,7 @@ class Lab:
         self.finished_trials += 1
         return Trial(exchange, reading, evaluation)
 
-    async def score(self, reading: Reading, definitions: Sequence[Definition]) -> Evaluation:
+    async def score(self, reading: ParsedCall, definitions: Sequence[Definition]) -> Evaluation:
         """Score an answer that exists already. Raises Stopped where the caps leave no room for its judges."""
         async with self._turn(None, definitions, reading):
             return await self._scorer.score(reading, definitions)
@@ -125,11 +125,11 @@ class Lab:
 
     @contextlib.asynccontextmanager
     async def _turn(
-        self, call: Call | None, definitions: Sequence[Definition], like: Reading | None
+        self, call: Call | None, definitions: Sequence[Definition], like: ParsedCall | None
     ) -> AsyncIterator[None]:
         """Wait for a free slot, and hold back from the allowance the most that the work could take."""
         async with self._slots:
-            turn = _Turn(call, like, self.forecaster.worst(call, definitions, like))
+            turn = _Reservation(call, like, self.forecaster.worst(call, definitions, like))
             while objection := self._objection(turn.held):
                 if not self._turns:
                     raise Stopped(objection)
@@ -165,7 +165,7 @@ class Lab:
             raise StoreError(f"Stopped, because calls cannot be recorded: {fault}. Free space or mend the store.")
 
 
-def charge(book: PriceBook, allowance: Allowance, exchange: Exchange) -> None:
+def charge(book: PriceBook, allowance: SpendLimit, exchange: Exchange) -> None:
     """For a recorder to call, so that a judge's call and an abandoned one count too."""
     record = _priced(book, exchange).record
     execution, usd = record.execution, record.cost.usd
@@ -177,7 +177,7 @@ def charge(book: PriceBook, allowance: Allowance, exchange: Exchange) -> None:
     )
 
 
-def _priced(book: PriceBook, exchange: Exchange) -> Reading:
+def _priced(book: PriceBook, exchange: Exchange) -> ParsedCall:
     reading = read_exchange(exchange)
     usage, cost = price_call(book, exchange, reading)
     return reading._replace(record=replace(reading.record, usage=usage, cost=cost))

@@ -7,7 +7,7 @@ from rapidfuzz.distance import Levenshtein, Postfix, Prefix
 
 from playhead.experiments.hints import hints
 from playhead.experiments.results import Comparison
-from playhead.experiments.sample import Sample
+from playhead.experiments.sample import ComparedRecord
 from playhead.experiments.values import json_changes
 from playhead.record import Execution, Record, Score
 
@@ -18,7 +18,7 @@ DEGRADING_DROP = 0.1
 """A mean fall of more than this in the scores that compare is a degradation."""
 
 
-def measure(old: Sample, new: Sample, *, similarity: float | None = None) -> Comparison:
+def measure(old: ComparedRecord, new: ComparedRecord, *, similarity: float | None = None) -> Comparison:
     """How the second answer differs from the first."""
     before, after = old.record, new.record
     both_answered = old.text is not None and new.text is not None
@@ -68,7 +68,7 @@ def _score_deltas(old: Record, new: Record) -> dict[str, float | None]:
     return deltas | {key[0]: _delta(before[key].score, after[key].score) for key in before.keys() & after.keys()}
 
 
-def _is_degraded(old: Sample, new: Sample) -> bool:
+def _is_degraded(old: ComparedRecord, new: ComparedRecord) -> bool:
     if old.ok and (not new.ok or (new.defect and old.has_answer and not old.defect)):
         return True
     before, after = _scores(old.record), _scores(new.record)

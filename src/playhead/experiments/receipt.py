@@ -19,7 +19,7 @@ from playhead.settings import Settings
 _log = logging.getLogger(__name__)
 
 
-class Receipt(msgspec.Struct):
+class ReplayKeyState(msgspec.Struct):
     """What may have cost a call: each record's scores and similarity. With digests of what they depend on."""
 
     options: str | None = None
@@ -35,7 +35,7 @@ def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
 
 
-class ReceiptFile:
+class ReplayKeyFile:
     """The receipt of one key on one record."""
 
     def __init__(self, settings: Settings, record_id: str, key: str) -> None:
@@ -57,18 +57,18 @@ class ReceiptFile:
         finally:
             lock.release()
 
-    def read(self) -> Receipt:
+    def read(self) -> ReplayKeyState:
         """A missing or damaged receipt is a blank one: the replays themselves are in the store."""
         try:
-            return msgspec.json.decode(self._path.read_bytes(), type=Receipt)
+            return msgspec.json.decode(self._path.read_bytes(), type=ReplayKeyState)
         except (OSError, msgspec.DecodeError):
-            return Receipt()
+            return ReplayKeyState()
 
     def remove(self) -> None:
         with _reporting(self._path):
             self._path.unlink(missing_ok=True)
 
-    def write(self, receipt: Receipt) -> None:
+    def write(self, receipt: ReplayKeyState) -> None:
         with _reporting(self._path):
             write_whole(self._path, msgspec.json.encode(receipt))
 

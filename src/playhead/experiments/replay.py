@@ -8,15 +8,15 @@ from typing import Any
 
 from playhead.errors import PlayheadError, ReplayRefused
 from playhead.evaluators import definitions_of, parse_check
-from playhead.experiments.allowance import Allowance
+from playhead.experiments.allowance import SpendLimit
 from playhead.experiments.changes import Changes, changes_of
-from playhead.experiments.lab import Lab, Stopped
+from playhead.experiments.lab import Stopped, TrialRunner
 from playhead.experiments.plan import plan_replay
-from playhead.experiments.receipt import Receipt, ReceiptFile, digest
+from playhead.experiments.receipt import ReplayKeyFile, ReplayKeyState, digest
 from playhead.experiments.report import replay_result
 from playhead.experiments.results import Estimate, ReplayResult
 from playhead.experiments.running import run
-from playhead.experiments.sample import Sample, verdict
+from playhead.experiments.sample import ComparedRecord, verdict
 from playhead.experiments.similarity import similarities
 from playhead.gateway import Call
 from playhead.ingest.store import Store, store_or_default
@@ -63,9 +63,9 @@ def replay(
     if key is not None and not (key.strip() and key.isprintable()):
         raise PlayheadError("A key must be a line of text, such as ticket-4711. Give one, or leave it out.")
     changes = changes_of(model=model, prompt_file=prompt_file, edit=edit, set=set)
-    allowance = Allowance(max_calls=n if until_fail else None, max_cost=max_cost)
+    allowance = SpendLimit(max_calls=n if until_fail else None, max_cost=max_cost)
     with store_or_default(store) as opened:
-        return _Run(
+        return _ReplayRun(
             opened,
             id_of(record),
             changes,
@@ -79,7 +79,7 @@ def replay(
         ).result(key)
 
 
-class _Run:
+class _ReplayRun:
     """One record, replayed with one set of changes. The receipt gathers what is learned on the way."""
 
     def __init__(
@@ -87,7 +87,7 @@ class _Run:
         store: Store,
         record_id: str,
         changes: Changes,
-        allowance: Allowance,
+        allowance: SpendLimit,
         *,
         n: int,
         checks: Sequence[str],
@@ -104,14 +104,14 @@ class _Run:
         self._changes = changes.overriding(self._original.record, store.settings)
         self._checks = tuple([parse_check(text, store.settings) for text in checks])
         self._definitions = self._checks or definitions_of(store.settings)
-        self._receipt = Receipt()
+        self._receipt = ReplayKeyState()
         self._replays: dict[str, Record] = {}
         self._stopped: str | None = None
 
     def result(self, key: str | None) -> ReplayResult:
         if key is None:
             return self._complete(None)
-        file = ReceiptFile(self._store.settings, self._id, key)
+        file = ReplayKeyFile(self._store.settings, self._id, key)
         with file.locked():
             self._resume(file, key)
             file.write(self._receipt)
@@ -121,7 +121,7 @@ class _Run:
                 self._receipt.spent = self._allowance.spent
                 file.write(self._receipt)
 
-    def _resume(self, file: ReceiptFile, key: str) -> None:
+    def _resume(self, file: ReplayKeyFile, key: str) -> None:
         for record in self._store.replays(self._id, key=key):
             if record.outcome != "cancelled":
                 self._replays[record.id] = record
@@ -142,7 +142,7 @@ class _Run:
             self._experiment(key)
         if not self._replays:
             raise ReplayRefused(f"Nothing was replayed. {self._stopped}")
-        original, *samples = (Sample.load(self._store, id) for id in (self._id, *self._replays))
+        original, *samples = (ComparedRecord.load(self._store, id) for id in (self._id, *self._replays))
         self._add_similarity(original, [each for each in samples if each.record.id not in self._receipt.similarity])
         return replay_result(
             self._store,
@@ -168,7 +168,7 @@ class _Run:
 
     def _experiment(self, key: str | None) -> None:
         settings, call = self._store.settings, None
-        lab = Lab(settings, self._allowance)
+        lab = TrialRunner(settings, self._allowance)
         if self._missing:
             exchange = self._store.exchange(self._id)
             call = plan_replay(
@@ -182,7 +182,7 @@ class _Run:
         if call or self._replays:
             run(lab, lambda: self._work(lab, call), trials=self._missing, progress=self._progress)
 
-    def _admit(self, lab: Lab, call: Call) -> bool:
+    def _admit(self, lab: TrialRunner, call: Call) -> bool:
         """Whether the caps leave room for one replay at least. If so, say what is about to be spent."""
         forecaster, sizes, allowance = lab.forecaster, (self._definitions, self._original), self._allowance
         judging = forecaster.worst(None, *sizes) * (self._id in self._unscored)
@@ -196,7 +196,7 @@ class _Run:
             self._announce(Estimate(replays, total.calls, total.usd, allowance.max_calls, allowance.max_cost))
         return not self._stopped
 
-    async def _work(self, lab: Lab, call: Call | None) -> None:
+    async def _work(self, lab: TrialRunner, call: Call | None) -> None:
         try:
             await lab.together(self._score(lab, id) for id in self._unscored)
             while call and self._missing:
@@ -204,10 +204,10 @@ class _Run:
         except Stopped as stop:
             self._stopped = str(stop)
 
-    async def _score(self, lab: Lab, record_id: str) -> None:
+    async def _score(self, lab: TrialRunner, record_id: str) -> None:
         self._receipt.evaluations[record_id] = await lab.score(self._store.reading(record_id), self._definitions)
 
-    async def _send(self, lab: Lab, call: Call) -> None:
+    async def _send(self, lab: TrialRunner, call: Call) -> None:
         trial = await lab.trial(call, self._definitions, like=self._original)
         record = trial.reading.record
         self._replays[record.id], self._receipt.evaluations[record.id] = record, trial.evaluation
@@ -215,7 +215,7 @@ class _Run:
         if scores := [score for score in trial.evaluation.scores if score.name in slow]:
             await asyncio.to_thread(self._store.add_scores, record.id, scores)
 
-    def _add_similarity(self, original: Sample, samples: list[Sample]) -> None:
+    def _add_similarity(self, original: ComparedRecord, samples: list[ComparedRecord]) -> None:
         if samples:
             texts = [sample.text for sample in samples]
             ids = [sample.record.id for sample in samples]

@@ -9,18 +9,18 @@ from msgspec.structs import replace
 from playhead.experiments.allowance import Spend
 from playhead.experiments.measure import measure
 from playhead.experiments.plan import hazards_of
-from playhead.experiments.receipt import Receipt
-from playhead.experiments.results import Replay, ReplayResult, Summary
-from playhead.experiments.sample import Sample, verdict
+from playhead.experiments.receipt import ReplayKeyState
+from playhead.experiments.results import Replay, ReplayResult, ReplaySummary
+from playhead.experiments.sample import ComparedRecord, verdict
 from playhead.ingest.store import Store
 from playhead.record import Evaluation
 
 
 def replay_result(
     store: Store,
-    original: Sample,
-    samples: list[Sample],
-    receipt: Receipt,
+    original: ComparedRecord,
+    samples: list[ComparedRecord],
+    receipt: ReplayKeyState,
     *,
     checked: bool,
     sent: int,
@@ -51,7 +51,7 @@ def replay_result(
     comparisons = [replay.comparison for replay in replays]
     answered = [sample for sample in samples if sample.ok]
     costs = [sample.record.cost.usd for sample in samples if sample.ok or sample.record.cost.usd is not None]
-    summary = Summary(
+    summary = ReplaySummary(
         replays=len(samples),
         sent=sent,
         calls=calls,

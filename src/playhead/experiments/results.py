@@ -58,7 +58,7 @@ class Estimate(msgspec.Struct, frozen=True):
     max_cost_usd: Decimal | None
 
 
-class Summary(msgspec.Struct, frozen=True, kw_only=True):
+class ReplaySummary(msgspec.Struct, frozen=True, kw_only=True):
     """All the replays together. A mean covers the values that are known."""
 
     replays: int
@@ -90,12 +90,12 @@ class ReplayResult(msgspec.Struct, frozen=True):
 
     original: str
     replays: tuple[Replay, ...]
-    summary: Summary
+    summary: ReplaySummary
     original_scores: tuple[Score, ...]
     """By the evaluators that scored the replays."""
 
 
-class Span(msgspec.Struct, frozen=True):
+class DiffSpan(msgspec.Struct, frozen=True):
     """A stretch of a word-level diff. Without the added ones, spans join into the first text."""
 
     kind: Literal["same", "removed", "added"]
@@ -116,7 +116,7 @@ class MessageChange(msgspec.Struct, frozen=True):
     role: Role
     old_index: int | None
     new_index: int | None
-    words: tuple[Span, ...]
+    words: tuple[DiffSpan, ...]
 
 
 class Difference(msgspec.Struct, frozen=True, kw_only=True):
@@ -126,10 +126,10 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
     b: str
     comparison: Comparison
     recipe: tuple[Change, ...]
-    template: tuple[Span, ...]
+    template: tuple[DiffSpan, ...]
     """The prompt files' text, where the records have different ones."""
     messages: tuple[MessageChange, ...]
-    answer: tuple[Span, ...]
+    answer: tuple[DiffSpan, ...]
     tool_calls: tuple[Change, ...]
     costs_usd: tuple[Decimal | None, Decimal | None]
     no_similarity_reason: str | None

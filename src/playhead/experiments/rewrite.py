@@ -19,7 +19,7 @@ from playhead.wire.documents import Object, clean, dump, parse_object
 _QUOTED_CHARACTERS = 200
 
 
-class Rewritten(NamedTuple):
+class EditedRequest(NamedTuple):
     """A request. `model` is the one that a new template asks for, where the old one did not."""
 
     body: bytes
@@ -27,10 +27,10 @@ class Rewritten(NamedTuple):
     model: str | None = None
 
 
-def rewritten(exchange: Exchange, changes: Changes, settings: Settings) -> Rewritten:
+def rewritten(exchange: Exchange, changes: Changes, settings: Settings) -> EditedRequest:
     """Applies all the changes but the model. Where they change nothing, the body is the recorded bytes."""
     if not (changes.template or changes.edits or changes.params):
-        return Rewritten(exchange.request, exchange.prompt)
+        return EditedRequest(exchange.request, exchange.prompt)
     body = parse_object(exchange.request)
     if body is None:
         raise ReplayRefused("This request is not a JSON object, so it cannot be changed. Replay it as it is.")
@@ -62,7 +62,7 @@ def rewritten(exchange: Exchange, changes: Changes, settings: Settings) -> Rewri
     for name, value in changes.params.items():
         body = api.with_param(body, name, value)
     changed = dump(body)
-    return Rewritten(exchange.request if changed == unchanged else changed, prompt, model)
+    return EditedRequest(exchange.request if changed == unchanged else changed, prompt, model)
 
 
 def _without_old_template(api: WireApi, body: Object, use: PromptUse, new: Template) -> tuple[Object, PromptUse]:

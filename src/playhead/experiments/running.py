@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
-from playhead.experiments.lab import Lab
+from playhead.experiments.lab import TrialRunner
 from playhead.progress import Progress
 
 T = TypeVar("T")
@@ -15,7 +15,7 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 
-def run(lab: Lab, work: Callable[[], Awaitable[T]], *, trials: int = 0, progress: Progress | None = None) -> T:
+def run(lab: TrialRunner, work: Callable[[], Awaitable[T]], *, trials: int = 0, progress: Progress | None = None) -> T:
     """Await `work()` inside the lab. `progress` is told how many of the expected `trials` are done.
 
     Ctrl-C stops the lab, and is raised once `work` has ended. A second one cancels it, abandoning its calls.

@@ -15,7 +15,7 @@ from playhead.wire.provenance import ANSWER, VECTORS, lacks
 from playhead.wire.reading import REPLY_BODY
 
 
-class Sample(NamedTuple):
+class ComparedRecord(NamedTuple):
     """A full record, and what its finish reason means."""
 
     record: Record

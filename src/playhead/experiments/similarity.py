@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from playhead.errors import PlayheadError
-from playhead.experiments.allowance import Allowance
+from playhead.experiments.allowance import SpendLimit
 from playhead.experiments.embeddings import Vector, embed_locally, embed_remotely
 from playhead.settings import Settings
 
@@ -29,7 +29,7 @@ def similarities(
     others: Sequence[str | None],
     settings: Settings,
     *,
-    allowance: Allowance | None,
+    allowance: SpendLimit | None,
     about: Sequence[str] = (),
 ) -> Similarities:
     """How near each of `others` is to `original`. Without an `allowance`, nothing is called or downloaded.
@@ -54,7 +54,7 @@ def similarities(
     return Similarities(scores, None if all(text in means for text in texts) else too_long)
 
 
-def _embed(texts: list[str], settings: Settings, allowance: Allowance | None, about: Sequence[str]) -> list[Vector]:
+def _embed(texts: list[str], settings: Settings, allowance: SpendLimit | None, about: Sequence[str]) -> list[Vector]:
     model = (settings.similarity.model or os.environ.get("PLAYHEAD_SIMILARITY", "")).strip() or "local"
     if model.lower() == "none":
         raise PlayheadError('It is turned off: the similarity model is "none".')

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Indel, Postfix, Prefix
 
-from playhead.experiments.results import Span
+from playhead.experiments.results import DiffSpan
 
 # Alignment takes a bit of memory for each pair of items, so this is 50 MB, and a tenth of a second.
 _MAX_PAIRS = 20_000**2
@@ -43,7 +43,7 @@ def align(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Block]:
     return [block for block in blocks if block.old or block.new]
 
 
-def word_diff(old: str, new: str) -> tuple[Span, ...]:
+def word_diff(old: str, new: str) -> tuple[DiffSpan, ...]:
     """How to get from one text to another. Chinese and Japanese are compared by character."""
     old_words, new_words = _WORD.findall(old), _WORD.findall(new)
     if _can_align(len(old_words), len(new_words)):
@@ -52,10 +52,10 @@ def word_diff(old: str, new: str) -> tuple[Span, ...]:
         lines = _stretches(old.splitlines(keepends=True), new.splitlines(keepends=True))
         spans = (span for before, after in lines for span in _spans(_WORD.findall(before), _WORD.findall(after)))
     runs = itertools.groupby((span for span in spans if span.text), key=lambda span: span.kind)
-    return tuple(Span(kind, "".join(span.text for span in run)) for kind, run in runs)
+    return tuple(DiffSpan(kind, "".join(span.text for span in run)) for kind, run in runs)
 
 
-def shares_little(spans: Sequence[Span]) -> bool:
+def shares_little(spans: Sequence[DiffSpan]) -> bool:
     """Whether the two texts have so few words in common that those are there by chance."""
     shared, removed, added = (
         sum(len(span.text) for span in spans if span.kind == kind) for kind in ("same", "removed", "added")
@@ -72,11 +72,11 @@ def _stretches(old: list[str], new: list[str]) -> Iterator[tuple[str, str]]:
         yield "".join(old[block.old.start : block.old.stop]), "".join(new[block.new.start : block.new.stop])
 
 
-def _spans(old: list[str], new: list[str]) -> Iterator[Span]:
+def _spans(old: list[str], new: list[str]) -> Iterator[DiffSpan]:
     for before, after in _stretches(old, new):
         # A word carries the space before it, which is no part of the change where both sides have it.
         space = before[: len(before) - len(before.lstrip())]
         shared = before if before == after else space[: Prefix.similarity(space, after)]
-        yield Span("same", shared)
-        yield Span("removed", before.removeprefix(shared))
-        yield Span("added", after.removeprefix(shared))
+        yield DiffSpan("same", shared)
+        yield DiffSpan("removed", before.removeprefix(shared))
+        yield DiffSpan("added", after.removeprefix(shared))

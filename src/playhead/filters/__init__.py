@@ -1,8 +1,8 @@
 """The filter language, which commands, settings, the API and the pages share. See docs/filters.md."""
 
-from playhead.filters.fields import FIELDS, Field
+from playhead.filters.fields import FIELDS, FilterField
 from playhead.filters.parse import MAX_LENGTH, MAX_TERMS, parse_filter
 from playhead.filters.terms import Filter, Term
 from playhead.filters.times import parse_duration
 
-__all__ = ["FIELDS", "MAX_LENGTH", "MAX_TERMS", "Field", "Filter", "Term", "parse_duration", "parse_filter"]
+__all__ = ["FIELDS", "MAX_LENGTH", "MAX_TERMS", "Filter", "FilterField", "Term", "parse_duration", "parse_filter"]

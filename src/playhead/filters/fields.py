@@ -10,7 +10,7 @@ from playhead.filters.times import parse_duration, parse_period
 from playhead.record import Api, Kind, Outcome
 
 
-class Field(NamedTuple):
+class FilterField(NamedTuple):
     """What may stand before a colon. A `label` is chosen by people and may hold spaces; a `name` never does."""
 
     holds: Literal["name", "label", "number", "time"]
@@ -21,33 +21,33 @@ class Field(NamedTuple):
 FLAGS = ("stream", "masked", "imported", "rebuilt")
 
 FIELDS = {
-    "model": Field("name", "The model requested, resolved or served, in any letter case"),
-    "provider": Field("name", "The provider that was called"),
-    "api": Field("name", "The wire API", get_args(Api)),
-    "outcome": Field("name", "How the call ended", get_args(Outcome)),
-    "error": Field("name", "The error code"),
-    "is": Field("name", "The kind of record, or a mark on it", (*get_args(Kind), *FLAGS)),
-    "source": Field("name", "The format that the record came from, such as vcrpy or otlp"),
-    "id": Field("name", "The start of the record's id"),
-    "replay_of": Field("name", "The start of the id of the record that was replayed"),
-    "finding": Field("name", "The start of the id of the explain or impact run that made the replay"),
-    "trace": Field("name", "The trace id"),
-    "prompt": Field("label", "The name of the registry prompt"),
-    "version": Field("label", "The version of the registry prompt"),
-    "scenario": Field("label", "The kind of traffic"),
-    "tag": Field("label", "One of the record's tags"),
-    "session": Field("label", "The conversation or run"),
-    "user": Field("label", "The end user"),
-    "release": Field("label", "The application's release"),
-    "status": Field("number", "The provider's HTTP status, such as 429 or 5xx"),
-    "score": Field("number", "The reliability score, such as 0.5"),
-    "cost": Field("number", "The cost in US dollars, such as $0.01"),
-    "latency": Field("number", "The time taken, such as 2s or 800ms"),
-    "tokens": Field("number", "Input and output tokens together, such as 1500 or 10k"),
-    "since": Field("time", "From this time or the start of this day"),
-    "until": Field("time", "Before this time or the end of this day"),
-    "day": Field("time", "During this day"),
-    "zone": Field("name", "The time zone of this filter's days and times, such as Asia/Tokyo"),
+    "model": FilterField("name", "The model requested, resolved or served, in any letter case"),
+    "provider": FilterField("name", "The provider that was called"),
+    "api": FilterField("name", "The wire API", get_args(Api)),
+    "outcome": FilterField("name", "How the call ended", get_args(Outcome)),
+    "error": FilterField("name", "The error code"),
+    "is": FilterField("name", "The kind of record, or a mark on it", (*get_args(Kind), *FLAGS)),
+    "source": FilterField("name", "The format that the record came from, such as vcrpy or otlp"),
+    "id": FilterField("name", "The start of the record's id"),
+    "replay_of": FilterField("name", "The start of the id of the record that was replayed"),
+    "finding": FilterField("name", "The start of the id of the explain or impact run that made the replay"),
+    "trace": FilterField("name", "The trace id"),
+    "prompt": FilterField("label", "The name of the registry prompt"),
+    "version": FilterField("label", "The version of the registry prompt"),
+    "scenario": FilterField("label", "The kind of traffic"),
+    "tag": FilterField("label", "One of the record's tags"),
+    "session": FilterField("label", "The conversation or run"),
+    "user": FilterField("label", "The end user"),
+    "release": FilterField("label", "The application's release"),
+    "status": FilterField("number", "The provider's HTTP status, such as 429 or 5xx"),
+    "score": FilterField("number", "The reliability score, such as 0.5"),
+    "cost": FilterField("number", "The cost in US dollars, such as $0.01"),
+    "latency": FilterField("number", "The time taken, such as 2s or 800ms"),
+    "tokens": FilterField("number", "Input and output tokens together, such as 1500 or 10k"),
+    "since": FilterField("time", "From this time or the start of this day"),
+    "until": FilterField("time", "Before this time or the end of this day"),
+    "day": FilterField("time", "During this day"),
+    "zone": FilterField("name", "The time zone of this filter's days and times, such as Asia/Tokyo"),
 }
 
 _NUMBER = re.compile(r"(\d{1,15}(?:\.\d*)?|\.\d+|[1-9]\d{0,2}(?:,\d{3}){1,4})(e-\d\d?)?")

@@ -26,7 +26,7 @@ _CHECK_RECEIPTS_S = 60
 def ship(settings: Settings, stop: threading.Event) -> None:
     """Ship until `stop` is set, and once more after that. While a service is down, the calls wait in the spool."""
     with contextlib.closing(Broker(settings)) as broker:
-        shipper = _Shipper(settings, broker)
+        shipper = _Publisher(settings, broker)
         keep_trying(shipper.ship_all, stop, every_s=_POLL_S, doing="Uploading")
         try:
             shipper.ship_all()
@@ -34,7 +34,7 @@ def ship(settings: Settings, stop: threading.Event) -> None:
             log.warning("Calls wait in the spool until the next start. %s", error)
 
 
-class _Shipper:
+class _Publisher:
     def __init__(self, settings: Settings, broker: Broker) -> None:
         self._spool, self._batches, self._broker = spool_folder(settings), Batches(settings), broker
         # Only in memory: after a restart, part of a segment goes twice and is stored once.

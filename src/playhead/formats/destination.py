@@ -16,7 +16,7 @@ from playhead.errors import PlayheadError
 from playhead.files import PendingFile, is_stream, remove_abandoned, writing_whole
 
 
-class Stream:
+class StreamOutput:
     """Standard output, a pipe or a device, which takes the bytes as they come."""
 
     def __init__(self, name: str, file: BinaryIO) -> None:
@@ -33,7 +33,7 @@ class Stream:
         return (self._name,)
 
 
-class Drafts:
+class FileOutput:
     """The file that was named, and the numbered parts that go beside it."""
 
     def __init__(self, path: Path, cleanup: ExitStack) -> None:
@@ -82,21 +82,21 @@ class Drafts:
 
 
 @contextmanager
-def destination(to: str) -> Iterator[Stream | Drafts]:
+def destination(to: str) -> Iterator[StreamOutput | FileOutput]:
     """The place that `to` names, where `-` is standard output. A file is untouched unless `finish` is called."""
     path = Path(to)
     try:
         if to == "-":
             sys.stdout.flush()
-            yield Stream(to, sys.stdout.buffer)
+            yield StreamOutput(to, sys.stdout.buffer)
         elif to.endswith(("/", os.sep)) or path.is_dir():
             raise PlayheadError(f"{to or '.'} is a folder. Name a file, such as {Path(to, 'calls.jsonl')}.")
         elif is_stream(path):
             with path.open("wb") as file:
-                yield Stream(to, file)
+                yield StreamOutput(to, file)
         else:
             with ExitStack() as cleanup:
-                yield Drafts(path, cleanup)
+                yield FileOutput(path, cleanup)
     except BrokenPipeError:
         raise
     except (FileNotFoundError, NotADirectoryError):

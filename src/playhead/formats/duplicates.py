@@ -11,7 +11,7 @@ from sqlalchemy import Connection, bindparam, select
 from playhead.conversation import Answer
 from playhead.errors import RecordNotFound
 from playhead.exchange import Exchange
-from playhead.formats.likeness import Likeness, Telling, likeness
+from playhead.formats.likeness import CallTraits, CallVersion, likeness
 from playhead.ingest.store import Store
 from playhead.ingest.traits import SKEW_US, is_span
 from playhead.ingest.withheld import stretches
@@ -33,7 +33,7 @@ _BEFORE_THIS_IMPORT = _BETWEEN.where((_column.seq <= bindparam("last")) | _colum
 _IN_TRACE = _BETWEEN.where(_column.trace == bindparam("trace"), _column.seq > bindparam("last"))
 
 
-class _Row(NamedTuple):
+class _CandidateRow(NamedTuple):
     created: int
     seq: int
     trace: str | None
@@ -55,17 +55,19 @@ class Duplicates:
         self._store.catch_up()
         if not self._store.database.exists():
             self._last_seq = 0
-            return _among_themselves([Telling(span, partial(_read, span)) for span in spans.values()])
+            return _among_themselves([CallVersion(span, partial(_read, span)) for span in spans.values()])
         with self._store.database.reading() as connection:
             if self._last_seq is None:
                 self._last_seq = highest(connection, _column.seq)
             stored = exchanges.stored_ids(connection, spans)
-            new = [Telling(span, partial(_read, span)) for span in spans.values() if span.id not in stored]
+            new = [CallVersion(span, partial(_read, span)) for span in spans.values() if span.id not in stored]
             found = _matched(_pairs(connection, new, self._last_seq))
         return found | _among_themselves([span for span in new if span.id not in found])
 
 
-def _pairs(connection: Connection, spans: list[Telling], last_seq: int) -> Iterator[tuple[Telling, Telling]]:
+def _pairs(
+    connection: Connection, spans: list[CallVersion], last_seq: int
+) -> Iterator[tuple[CallVersion, CallVersion]]:
     """Each span with the few stored calls that may be its own."""
     earlier = sorted(_rows(connection, spans, last_seq))
     by_trace = _grouped((span.trace, span) for span in spans if span.trace)
@@ -84,7 +86,7 @@ def _pairs(connection: Connection, spans: list[Telling], last_seq: int) -> Itera
     # Among many calls at once the nearest may be the wrong ones, so these are also looked up by their ids.
     likely = {row.seq for row in earlier if row.output_tokens in counts}
     loaded = exchanges.envelopes(connection, list(likely.union(*near.values())))
-    known = {seq: Telling(each, partial(_read_stored, connection, seq, each)) for seq, each in loaded.items()}
+    known = {seq: CallVersion(each, partial(_read_stored, connection, seq, each)) for seq, each in loaded.items()}
     seen = [known[seq] for seq in likely & known.keys() if not known[seq].is_span]
     by_id = _grouped((key, call) for call in seen for key in (call.under, call.response_id) if key)
     for span in spans:
@@ -92,21 +94,23 @@ def _pairs(connection: Connection, spans: list[Telling], last_seq: int) -> Itera
         yield from ((span, other) for other in {*named, *[known[seq] for seq in near[span.id] & known.keys()]})
 
 
-def _rows(connection: Connection, spans: list[Telling], last_seq: int, trace: Hashable = None) -> Iterator[_Row]:
+def _rows(
+    connection: Connection, spans: list[CallVersion], last_seq: int, trace: Hashable = None
+) -> Iterator[_CandidateRow]:
     """The calls that began during the spans or near them, with one query for each stretch of time."""
     query = _IN_TRACE if trace else _BEFORE_THIS_IMPORT
     for start, end in stretches((span.start, span.end) for span in spans):
         values = {"start": start, "end": end, "last": last_seq, "trace": trace}
-        yield from map(_Row._make, connection.execute(query, values).all())
+        yield from map(_CandidateRow._make, connection.execute(query, values).all())
 
 
-def _around(rows: Sequence[_Row], span: Telling) -> Sequence[_Row]:
+def _around(rows: Sequence[_CandidateRow], span: CallVersion) -> Sequence[_CandidateRow]:
     middle = bisect_left(rows, span.start, key=lambda row: row.created)
     near = rows[max(0, middle - _NEIGHBOURS) : middle + _NEIGHBOURS]
     return [row for row in near if span.start - SKEW_US <= row.created <= span.end + SKEW_US]
 
 
-def _matched(pairs: Iterable[tuple[Telling, Telling]]) -> dict[str, str]:
+def _matched(pairs: Iterable[tuple[CallVersion, CallVersion]]) -> dict[str, str]:
     """The best matches first. A record that is only alike answers for one span, and for those nested with that."""
     ranked = [
         (-degree, abs(span.start - other.start) + abs(span.end - other.end), span, other)
@@ -114,16 +118,16 @@ def _matched(pairs: Iterable[tuple[Telling, Telling]]) -> dict[str, str]:
         if (degree := likeness(span, other))
     ]
     found: dict[str, str] = {}
-    taken: dict[str, Telling] = {}
+    taken: dict[str, CallVersion] = {}
     for rank, _, span, other in sorted(ranked, key=lambda match: match[:2]):
         if span.id not in found:
             first = taken.setdefault(other.id, span)
-            if first is span or -rank == Likeness.PROVEN or span.nests_with(first):
+            if first is span or -rank == CallTraits.PROVEN or span.nests_with(first):
                 found[span.id] = other.id
     return found
 
 
-def _among_themselves(spans: list[Telling]) -> dict[str, str]:
+def _among_themselves(spans: list[CallVersion]) -> dict[str, str]:
     """An outer span may come from another file than its inner one, and is the one to go."""
     pairs = []
     for trace in _grouped((span.trace, span) for span in spans if span.trace).values():

@@ -45,7 +45,7 @@ class Entry(NamedTuple):
             yield from map(array.at, range(len(array.data)))
 
 
-class Found(NamedTuple):
+class FoundCall(NamedTuple):
     """A call, not yet masked. With `tags` or `scores`, those stand in place of the ones it would be given."""
 
     exchange: Exchange
@@ -79,7 +79,7 @@ def skipped(entry: Entry, error: Unreadable) -> Skipped:
     return Skipped(entry.file, entry.line, str(error), fault=not isinstance(error, NoCall))
 
 
-def attempt(entry: Entry, convert: Callable[[Entry], Exchange | Found]) -> Found | Skipped:
+def attempt(entry: Entry, convert: Callable[[Entry], Exchange | FoundCall]) -> FoundCall | Skipped:
     """Convert one entry, so that whatever is wrong with it costs no other."""
     try:
         made = convert(entry)
@@ -87,10 +87,10 @@ def attempt(entry: Entry, convert: Callable[[Entry], Exchange | Found]) -> Found
         return skipped(entry, error)
     except _ODD_FIELD as error:
         return Skipped(entry.file, entry.line, f"a field has a form that Playhead cannot read ({type(error).__name__})")
-    return made if isinstance(made, Found) else Found(made, entry)
+    return made if isinstance(made, FoundCall) else FoundCall(made, entry)
 
 
-class Repeats:
+class RepeatCounter:
     """Calls in one file that nothing tells apart, such as retries, are still calls of their own."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ import msgspec
 
 from playhead.errors import PlayheadError
 from playhead.filters import Filter, parse_filter
-from playhead.formats.destination import Drafts, Stream, destination
+from playhead.formats.destination import FileOutput, StreamOutput, destination
 from playhead.formats.writers import batch, session, writer_for, writer_named
 from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
@@ -63,7 +63,7 @@ def export(
         records = opened.oldest_first(chosen, progress=progress)
         if (first := next(records, None)) is None:
             raise PlayheadError(_why_none(opened))
-        output = _Tally(place)
+        output = _CountingOutput(place)
         writer.write(output.counting(chain([first], records)), opened, output)
         left_out = tuple(output.left_out.values())
         written = output.taken - sum(each.records for each in left_out)
@@ -78,10 +78,10 @@ def export(
         )
 
 
-class _Tally:
+class _CountingOutput:
     """The `Output` that a writer gets."""
 
-    def __init__(self, place: Stream | Drafts) -> None:
+    def __init__(self, place: StreamOutput | FileOutput) -> None:
         self._place = place
         self.taken = 0
         self.left_out: dict[str, LeftOut] = {}

@@ -7,11 +7,11 @@ from itertools import chain
 from pathlib import Path
 
 from playhead.errors import PlayheadError
-from playhead.formats.entries import Entry, Found, Skipped
+from playhead.formats.entries import Entry, FoundCall, Skipped
 from playhead.formats.inputs.files import FILE_FAULTS, InputFile, files_in, reason_for, standard_input
 from playhead.formats.inputs.packed import unwrapped
 from playhead.formats.inputs.values import values_in
-from playhead.formats.intake import Imported, Intake
+from playhead.formats.intake import Imported, Importer
 from playhead.formats.readers import READERS, Context, Reader, is_companion
 from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
@@ -43,7 +43,7 @@ def import_records(
 
     with store_or_default(store) as opened:
         opened.catch_up()
-        intake, context = Intake(opened), Context(opened, None if prompts is None else Path(prompts))
+        intake, context = Importer(opened), Context(opened, None if prompts is None else Path(prompts))
         for file in files:
             intake.take([file] if isinstance(file, Skipped) else _read_packed(file, context, on_read))
             done += 0 if isinstance(file, Skipped) else file.size
@@ -59,12 +59,12 @@ def _files(path: str | os.PathLike[str]) -> list[InputFile | Skipped]:
         raise PlayheadError(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from None
 
 
-def _read_packed(file: InputFile, context: Context, on_read: Callable[[int], None]) -> Iterator[Found | Skipped]:
+def _read_packed(file: InputFile, context: Context, on_read: Callable[[int], None]) -> Iterator[FoundCall | Skipped]:
     for inner in unwrapped(file, on_read):
         yield from [inner] if isinstance(inner, Skipped) else read_file(inner, context)
 
 
-def read_file(file: InputFile, context: Context) -> Iterator[Found | Skipped]:
+def read_file(file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
     """The calls in one file that is not packed, and a reason for each entry that gave none."""
     if is_companion(file):
         return

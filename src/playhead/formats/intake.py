@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.formats.duplicates import Duplicates
-from playhead.formats.entries import Found, Skipped, Unreadable, skipped
+from playhead.formats.entries import FoundCall, Skipped, Unreadable, skipped
 from playhead.formats.readers.own import unmarked
 from playhead.gateway.budgets import Budgets
 from playhead.ingest.capture import CaptureRules, asked_by, metadata_only, tightest
 from playhead.ingest.folder import prepare
-from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, Beside
+from playhead.ingest.indexer import BATCH_BYTES, BATCH_COUNT, ImportedExtras
 from playhead.ingest.restoring import Fate, restore
 from playhead.ingest.snapshots import Snapshots, snapshot_of
 from playhead.ingest.store import Store
@@ -56,7 +56,7 @@ class Imported(msgspec.Struct, frozen=True, kw_only=True):
     """The first thousand faults, then the first thousand others."""
 
 
-class Intake:
+class Importer:
     """Masks, applies the capture rules, and stores in batches. Only `live` calls are queued for slow evaluators.
 
     `capture` is the most that the sender allows to be kept of any call.
@@ -72,14 +72,14 @@ class Intake:
         self._budgets = Budgets(settings) if live else None
         self._duplicates = Duplicates(store)
         self._snapshot_id: str | None = None
-        self._batch: list[tuple[Exchange, Beside]] = []
+        self._batch: list[tuple[Exchange, ImportedExtras]] = []
         self._stand_ins: list[Exchange] = []
         self._size = 0
         self._counts, self._formats = Counter[str](), Counter[str]()
         self._faults: list[Skipped] = []
         self._others: list[Skipped] = []
 
-    def take(self, items: Iterable[Found | Skipped]) -> None:
+    def take(self, items: Iterable[FoundCall | Skipped]) -> None:
         for item in items:
             if isinstance(item, Skipped):
                 self._skip(item)
@@ -96,7 +96,7 @@ class Intake:
                 if len(self._stand_ins) >= BATCH_COUNT:
                     self._flush()
                 continue
-            self._batch.append((kept.exchange, Beside(kept.tags, kept.scores, clean(kept.cost))))
+            self._batch.append((kept.exchange, ImportedExtras(kept.tags, kept.scores, clean(kept.cost))))
             self._size += len(item.exchange.request) + len(item.exchange.response)
             if len(self._batch) >= BATCH_COUNT or self._size >= BATCH_BYTES:
                 self._flush()
@@ -123,7 +123,7 @@ class Intake:
         if len(listed := self._faults if skip.fault else self._others) < MOST_SKIPS_LISTED:
             listed.append(clean(skip))
 
-    def _admitted(self, found: Found) -> Found | None:
+    def _admitted(self, found: FoundCall) -> FoundCall | None:
         """The call as it may be kept, if it may."""
         exchange = mask(unmasked := self._checked(found.exchange), self._keys)
         if self._live and exchange.source:

@@ -13,14 +13,14 @@ _ROUNDING_US = 2_000
 _CLOSE_US = 250_000
 
 
-class Likeness(IntEnum):
+class CallTraits(IntEnum):
     NONE = 0
     ALIKE = 1
     """They overlap and agree, as a second call just like the first could."""
     PROVEN = 2
 
 
-class Telling:
+class CallVersion:
     """One account of a call. `exchange` needs no bodies, and `read` is called only if times and ids do not decide."""
 
     def __init__(self, exchange: Exchange, read: Callable[[], tuple[Record, Answer]]) -> None:
@@ -48,10 +48,10 @@ class Telling:
         answer = self._reading[1]
         return "".join(answer.text.split()) or " ".join([call.name for call in answer.as_response().tool_calls])
 
-    def overlaps(self, other: "Telling") -> bool:
+    def overlaps(self, other: "CallVersion") -> bool:
         return self.start <= other.end and other.start <= self.end
 
-    def nests_with(self, other: "Telling") -> bool:
+    def nests_with(self, other: "CallVersion") -> bool:
         """Whether one of two spans may be inside the other. Two with one parent are side by side."""
         if self.trace != other.trace or self.parent == other.parent:
             return False
@@ -59,41 +59,41 @@ class Telling:
         return outer.start - _ROUNDING_US <= inner.start and inner.end <= outer.end + _ROUNDING_US
 
 
-def likeness(span: Telling, other: Telling) -> Likeness:
+def likeness(span: CallVersion, other: CallVersion) -> CallTraits:
     if span.embeds != other.embeds:
-        return Likeness.NONE
+        return CallTraits.NONE
     if other.under == span.id or span.under == other.id:
-        return Likeness.PROVEN
+        return CallTraits.PROVEN
     if other.is_span and (not span.overlaps(other) or (span.parent and span.parent == other.parent)):
-        return Likeness.NONE
+        return CallTraits.NONE
     if span.response_id and span.response_id in (other.response_id, other.record.request_id):
         # Some local servers repeat their ids.
         if not _texts_differ(span, other) or (span.overlaps(other) and not _answers_differ(span, other)):
-            return Likeness.PROVEN
-        return Likeness.NONE
+            return CallTraits.PROVEN
+        return CallTraits.NONE
     if not (span.nests_with(other) if other.is_span else span.overlaps(other) and other.trace in (None, span.trace)):
-        return Likeness.NONE
+        return CallTraits.NONE
     if _ids_differ(span.response_id, other.response_id) or _texts_differ(span, other):
-        return Likeness.NONE
-    return Likeness.ALIKE if _agree(span, other) else Likeness.NONE
+        return CallTraits.NONE
+    return CallTraits.ALIKE if _agree(span, other) else CallTraits.NONE
 
 
 def _ids_differ(one: str | None, other: str | None) -> bool:
     return bool(one and other) and ISSUER.findall(one or "")[0] == ISSUER.findall(other or "")[0]
 
 
-def _texts_differ(span: Telling, other: Telling) -> bool:
+def _texts_differ(span: CallVersion, other: CallVersion) -> bool:
     """A tracer may have cut either text short, or kept none."""
     one, another = (it.record.preview.question.rstrip("….") for it in (span, other))
     return not (one.startswith(another) or another.startswith(one)) or _answers_differ(span, other)
 
 
-def _answers_differ(span: Telling, other: Telling) -> bool:
+def _answers_differ(span: CallVersion, other: CallVersion) -> bool:
     one, another = span.said.rstrip("…."), other.said.rstrip("….")
     return not (one.startswith(another) or another.startswith(one))
 
 
-def _agree(span: Telling, other: Telling) -> bool:
+def _agree(span: CallVersion, other: CallVersion) -> bool:
     ours, theirs = span.record, other.record
     if {ours.outcome, theirs.outcome} == {"ok", "error"}:
         return False

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import asdict
 
-from playhead.exchange import Asked, Exchange, PromptUse
+from playhead.exchange import CallerRequest, Exchange, PromptUse
 from playhead.record import Record
 
 VERSION = 1
@@ -28,7 +28,7 @@ class Binary(msgspec.Struct, frozen=True):
     base64: bytes
 
 
-class ExportedAsked(Asked, frozen=True, kw_only=True):
+class ExportedCallerRequest(CallerRequest, frozen=True, kw_only=True):
     """The caller's own request, where the gateway sent the provider another."""
 
     body: str | Binary  # type: ignore[assignment]
@@ -50,7 +50,7 @@ class ExportedExchange(Exchange, frozen=True, kw_only=True):
     chunks: tuple[tuple[Count, Count], ...] = ()
     request: str | Binary  # type: ignore[assignment]
     response: str | Binary  # type: ignore[assignment]
-    asked: ExportedAsked | None = None
+    asked: ExportedCallerRequest | None = None
     prompt: ExportedPrompt | None = None
     snapshot: Id | None = None
 
@@ -62,7 +62,7 @@ class ExportedTemplate(msgspec.Struct, frozen=True, kw_only=True):
     text: str
 
 
-class Line(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class ExportLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One call. `exchange` is what was kept. `record` is derived from it, and adds its tags, scores and price.
 
     `snapshot` is the JSON text of the routes, prices and evaluators whose SHA-256 begins with `exchange.snapshot`.
@@ -80,7 +80,7 @@ def exported(exchange: Exchange) -> ExportedExchange:
     fields = asdict(exchange)
     fields["request"], fields["response"] = _written(exchange.request), _written(exchange.response)
     if asked := exchange.asked:
-        fields["asked"] = ExportedAsked(**asdict(asked) | {"body": _written(asked.body)})
+        fields["asked"] = ExportedCallerRequest(**asdict(asked) | {"body": _written(asked.body)})
     if prompt := exchange.prompt:
         fields["prompt"] = ExportedPrompt(**asdict(prompt) | {"variables": _written(prompt.variables)})
     return ExportedExchange(**fields)
@@ -90,7 +90,7 @@ def restored(exchange: ExportedExchange) -> Exchange:
     fields = asdict(exchange)
     fields["request"], fields["response"] = _read(exchange.request), _read(exchange.response)
     if asked := exchange.asked:
-        fields["asked"] = Asked(**asdict(asked) | {"body": _read(asked.body)})
+        fields["asked"] = CallerRequest(**asdict(asked) | {"body": _read(asked.body)})
     if prompt := exchange.prompt:
         fields["prompt"] = PromptUse(**asdict(prompt) | {"variables": _read(prompt.variables)})
     return Exchange(**fields)
@@ -99,7 +99,7 @@ def restored(exchange: ExportedExchange) -> Exchange:
 def schema() -> dict[str, Any]:
     """The JSON Schema of a line."""
     heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A line of a Playhead export"}
-    return heading | msgspec.json.schema(Line)
+    return heading | msgspec.json.schema(ExportLine)
 
 
 def _written(body: bytes) -> Any:

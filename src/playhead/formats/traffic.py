@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from playhead.exchange import Exchange, header, stable_id
 from playhead.formats.captured import NOT_A_CALL
-from playhead.formats.entries import NoCall, Repeats, Unreadable
+from playhead.formats.entries import NoCall, RepeatCounter, Unreadable
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.times import microseconds
 from playhead.formats.vetting import ID
@@ -25,12 +25,12 @@ from playhead.wire.reading import REPLY_BODY
 _CREATED = re.compile(rb'"created(?:_at)?": ?(1\d{9})\b')
 
 
-class Traffic:
+class HttpTraffic:
     """The calls of one file, in the file's order."""
 
     def __init__(self, file: InputFile, settings: Settings) -> None:
         self._file, self._settings = file, settings
-        self._repeats = Repeats()
+        self._repeats = RepeatCounter()
         self._position = 0
 
     def placed(self, exchange: Exchange, started_us: int | None) -> Exchange:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from playhead.errors import PlayheadError
-from playhead.exchange import Asked, Headers, Labels, Origin, PromptUse
+from playhead.exchange import CallerRequest, Headers, Labels, Origin, PromptUse
 from playhead.wire import WireApi
 
 
@@ -39,7 +39,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     target: Target | None = None
     route: str | None = None
     prompt: PromptUse | None = None
-    asked: Asked | None = None
+    asked: CallerRequest | None = None
     """The caller's own request, where this is no longer it."""
     key_header: str | None = None
     """Where the provider's own key goes when `headers` hold none."""

@@ -9,14 +9,14 @@ from playhead.gateway.body import plain_body
 from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, decide
 from playhead.gateway.call import NOBODY, Call, Caller
 from playhead.gateway.counts import Counts
-from playhead.gateway.delivery import Delivery
+from playhead.gateway.delivery import CallHandler
 from playhead.gateway.headers import for_caller, for_provider, with_key
 from playhead.gateway.labels import labels_of
-from playhead.gateway.legs import Request
-from playhead.gateway.policy import Policy, files_behind
+from playhead.gateway.legs import LazyRequest
+from playhead.gateway.policy import GatewayConfig, files_behind
 from playhead.gateway.recorder import Recorder
 from playhead.gateway.routing import Router
-from playhead.gateway.upstream import Upstream, UpstreamFailure
+from playhead.gateway.upstream import UpstreamClient, UpstreamFailure
 from playhead.settings import Settings
 from playhead.settings.watch import Watcher
 
@@ -38,11 +38,11 @@ class Gateway:
         self.recorder = Recorder(settings, counts)
         self.router = Router()
         self.watcher = Watcher(settings, accept=self._accept, also=files_behind)
-        self._policy = Policy(settings)
+        self._policy = GatewayConfig(settings)
         self._via, self._adjust = via, adjust
 
     async def __aenter__(self) -> Self:
-        self.upstream = Upstream(self._via)
+        self.upstream = UpstreamClient(self._via)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -70,8 +70,8 @@ class Gateway:
         if policy.settings.server.require_recording:
             self.recorder.require_working()
         prompted = policy.prompting.apply(call, plain)
-        request = Request(prompted, plain if prompted.body is call.body else prompted.body)
-        return await Delivery(self, policy, request, caller).run()
+        request = LazyRequest(prompted, plain if prompted.body is call.body else prompted.body)
+        return await CallHandler(self, policy, request, caller).run()
 
     async def pass_through(
         self,
@@ -118,5 +118,5 @@ class Gateway:
                 reply.close()
 
     def _accept(self, settings: Settings) -> Settings:
-        self._policy = Policy(self._adjust(settings) if self._adjust else settings)
+        self._policy = GatewayConfig(self._adjust(settings) if self._adjust else settings)
         return self.settings

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from playhead.errors import Untranslatable
-from playhead.exchange import Asked, Ending, Exchange, Headers, header, new_id
+from playhead.exchange import CallerRequest, Ending, Exchange, Headers, header, new_id
 from playhead.gateway.budgets import Admission
 from playhead.gateway.call import NOBODY, Caller, CallRefused, Target
-from playhead.gateway.failover import Fault, fault_in
+from playhead.gateway.failover import TargetFailure, fault_in
 from playhead.gateway.headers import ID_HEADER, for_caller, for_caller_of_another_api, with_key
 from playhead.gateway.keeping import keep
-from playhead.gateway.legs import Leg, Request
-from playhead.gateway.policy import Policy
+from playhead.gateway.legs import LazyRequest, UpstreamRequest
+from playhead.gateway.policy import GatewayConfig
 from playhead.gateway.relay import Relay
-from playhead.gateway.tape import Tape
-from playhead.gateway.upstream import Reply, UpstreamFailure
+from playhead.gateway.tape import ResponseBuffer
+from playhead.gateway.upstream import UpstreamFailure, UpstreamResponse
 from playhead.ingest.capture import asked_by, tightest
 from playhead.record import Attempt
 from playhead.wire.credentials import keys_in
@@ -28,10 +28,10 @@ if TYPE_CHECKING:
     from playhead.gateway.core import Gateway
 
 
-class Delivery:
+class CallHandler:
     """Holds the bodies, so nothing that it keeps may refer back to it: a cycle would keep them past the call."""
 
-    def __init__(self, gateway: "Gateway", policy: Policy, request: Request, caller: Caller) -> None:
+    def __init__(self, gateway: "Gateway", policy: GatewayConfig, request: LazyRequest, caller: Caller) -> None:
         self._gateway, self._policy, self._request, self._caller = gateway, policy, request, caller
         self._call = call = request.call
         self._id, self._started_us, self._began = new_id(), time.time_ns() // 1000, time.perf_counter_ns()
@@ -47,7 +47,7 @@ class Delivery:
 
     async def run(self) -> Exchange:
         try:
-            leg: Leg | None = await self._first_leg()
+            leg: UpstreamRequest | None = await self._first_leg()
         except CallRefused as refusal:
             if self._call.origin.kind == "call" and self._call.provider in self._policy.settings.providers:
                 self._begin(self._request.as_it_is())
@@ -58,7 +58,7 @@ class Delivery:
             leg = await self._try(leg)
         return self._exchange
 
-    async def _first_leg(self) -> Leg:
+    async def _first_leg(self) -> UpstreamRequest:
         policy, request, routes = self._policy, self._request, self._policy.settings.routes
         if self._call.routable and routes and request.model in routes:
             self._route = request.model
@@ -92,7 +92,7 @@ class Delivery:
             elif (target.provider, target.model) != (first[0].provider, first[0].model or self._request.model):
                 self._waiting.append(target._replace(reason="failover"))
 
-    def _next_leg(self) -> Leg | None:
+    def _next_leg(self) -> UpstreamRequest | None:
         while self._waiting:
             target = self._waiting.pop(0)
             try:
@@ -101,7 +101,7 @@ class Delivery:
                 self._notes += (f"{target.provider}/{target.model} was passed over: {error}",)
         return None
 
-    async def _try(self, leg: Leg) -> Leg | None:
+    async def _try(self, leg: UpstreamRequest) -> UpstreamRequest | None:
         """Give the caller this target's reply, or else give the next leg."""
         headers, path = self._begin(leg)
         provider, began, reply = self._policy.provider(leg.target.provider), time.perf_counter(), None
@@ -119,7 +119,7 @@ class Delivery:
                 relay = Relay(leg.api, reply, self._tape, self._caller, self._record, self._draft)
                 await relay.run(for_caller(reply.headers) + self._own_headers, self._call.headers)
         except UpstreamFailure as failure:
-            fault = Fault(None, failure.code, str(failure))
+            fault = TargetFailure(None, failure.code, str(failure))
             if self._route and not reply and (following := self._instead_of(leg, fault, began)):
                 return following
             self._record("broken" if reply else "unanswered", failure)
@@ -132,7 +132,9 @@ class Delivery:
                 reply.close()
         return None
 
-    def _instead_of(self, leg: Leg, fault: Fault | None, began: float, reply: Reply | None = None) -> Leg | None:
+    def _instead_of(
+        self, leg: UpstreamRequest, fault: TargetFailure | None, began: float, reply: UpstreamResponse | None = None
+    ) -> UpstreamRequest | None:
         """Note how a target did and, if it failed, find another."""
         router, route, target = self._gateway.router, self._policy.settings.routes[self._route or ""], leg.target
         seconds = time.perf_counter() - began
@@ -155,7 +157,7 @@ class Delivery:
         self._attempts += (attempt,)
         return following
 
-    async def _translate(self, leg: Leg, reply: Reply) -> None:
+    async def _translate(self, leg: UpstreamRequest, reply: UpstreamResponse) -> None:
         from playhead.wire.translate.replies import translate_reply
         from playhead.wire.translate.replies.unread import unread_in
 
@@ -170,7 +172,7 @@ class Delivery:
         headers = for_caller_of_another_api(reply.headers) + self._own_headers
         await self._caller.reply(own.status, own.content_type, b"".join(own.chunks), headers)
 
-    def _begin(self, leg: Leg) -> tuple[Headers, str]:
+    def _begin(self, leg: UpstreamRequest) -> tuple[Headers, str]:
         """Start the record of a leg, and give its headers and path with the provider's key."""
         call, request, target = self._call, self._request, leg.target
         provider = self._policy.provider(target.provider)
@@ -178,7 +180,7 @@ class Delivery:
         headers, path, key_header = with_key(leg.headers, leg.path, provider, key_header)
         asked = call.asked
         if asked is None and call.origin.kind == "call" and (leg.plain is not request.plain or leg.path != call.path):
-            asked = Asked(api=call.api.name, path=call.path, body=request.plain)
+            asked = CallerRequest(api=call.api.name, path=call.path, body=request.plain)
         self._exchange = Exchange(
             id=self._id,
             started_us=self._started_us,
@@ -201,7 +203,7 @@ class Delivery:
             snapshot=self._policy.snapshot_id(),
             notes=self._notes,
         )
-        self._tape = Tape(self._limit, self._began)
+        self._tape = ResponseBuffer(self._limit, self._began)
         self._decide_capture()
         return headers, path
 

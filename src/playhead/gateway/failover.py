@@ -5,8 +5,8 @@ import contextlib
 import re
 from typing import NamedTuple
 
-from playhead.gateway.tape import Tape
-from playhead.gateway.upstream import Reply, UpstreamFailure
+from playhead.gateway.tape import ResponseBuffer
+from playhead.gateway.upstream import UpstreamFailure, UpstreamResponse
 from playhead.wire import WireApi
 from playhead.wire.failures import NOT_AN_ANSWER, classify, implied_status
 
@@ -18,7 +18,7 @@ NEVER_BEGUN = frozenset({"connect_timeout", "connection_failed", "invalid_header
 """The failures that leave no doubt that the provider never saw the request."""
 
 
-class Fault(NamedTuple):
+class TargetFailure(NamedTuple):
     """A target's own failure, as against a request that no target would take."""
 
     status: int | None
@@ -31,7 +31,7 @@ class Fault(NamedTuple):
         return self.code not in NEVER_BEGUN and self.status not in range(400, 500)
 
 
-async def fault_in(reply: Reply, api: WireApi, size: int) -> Fault | None:
+async def fault_in(reply: UpstreamResponse, api: WireApi, size: int) -> TargetFailure | None:
     """Look at the first `size` bytes of a good reply, or at the start of an error."""
     status, data, is_read_whole = reply.status, b"", size > 1
     try:
@@ -42,13 +42,13 @@ async def fault_in(reply: Reply, api: WireApi, size: int) -> Fault | None:
                 async with asyncio.timeout(_ERROR_PATIENCE_S):
                     data = await reply.peek(_ERROR_BYTES)
     except UpstreamFailure as failure:
-        return Fault(status, failure.code, str(failure))
-    tape = Tape(_ERROR_BYTES)
+        return TargetFailure(status, failure.code, str(failure))
+    tape = ResponseBuffer(_ERROR_BYTES)
     tape.start(status, reply.headers)
     plain = tape.add(data)
     if status < 300:
         if not data:
-            return Fault(status, "empty_reply", "The provider's reply was empty.")
+            return TargetFailure(status, "empty_reply", "The provider's reply was empty.")
         # Nearly every reply is an answer, which need not be read here.
         if b"error" not in plain and _START_OF_ANSWER.match(plain) and not is_read_whole:
             return None
@@ -58,8 +58,12 @@ async def fault_in(reply: Reply, api: WireApi, size: int) -> Fault | None:
         error = NOT_AN_ANSWER
     if error is None:
         is_cut_short = is_read_whole and not answer.whole and len(plain) < _ERROR_BYTES and reply.arrived
-        return Fault(status, "incomplete_reply", "The provider's reply broke off.") if is_cut_short else None
+        return TargetFailure(status, "incomplete_reply", "The provider's reply broke off.") if is_cut_short else None
     meant = implied_status(error) if status < 300 else status
     retry_class, replay_class = classify(meant, error)
     is_the_targets = retry_class != "do_not_retry" or replay_class.startswith("do_not_replay")
-    return Fault(status, error.code, error.message) if is_the_targets or meant in (403, 404) or meant >= 500 else None
+    return (
+        TargetFailure(status, error.code, error.message)
+        if is_the_targets or meant in (403, 404) or meant >= 500
+        else None
+    )

@@ -1,14 +1,14 @@
 """Spool as much of an exchange as its caller and the capture rules allow."""
 
 from playhead.exchange import Exchange
-from playhead.gateway.policy import Policy
+from playhead.gateway.policy import GatewayConfig
 from playhead.gateway.recorder import Recorder
 from playhead.ingest.capture import metadata_only
 from playhead.ingest.traits import stand_in
 from playhead.record import Capture
 
 
-def keep(masked: Exchange, capture: Capture, policy: Policy, recorder: Recorder, *, draft: bool = False) -> bool:
+def keep(masked: Exchange, capture: Capture, policy: GatewayConfig, recorder: Recorder, *, draft: bool = False) -> bool:
     """False only if something should have been written and could not be. A `draft` must be kept again later."""
     if capture != "everything" and masked.origin.kind == "call":
         recorder.keep_stand_in(stand_in(masked, has_record=capture == "metadata"))

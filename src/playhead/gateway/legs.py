@@ -19,7 +19,7 @@ _OPENAI_API = {"chat": APIS["openai-chat"], "responses": APIS["openai-responses"
 _NEVER_TRANSLATED = "openai-embeddings"
 
 
-class Leg(NamedTuple):
+class UpstreamRequest(NamedTuple):
     """A request ready for one provider. `body` is what is sent, and `plain` the same without content coding."""
 
     target: Target
@@ -31,7 +31,7 @@ class Leg(NamedTuple):
     dropped: tuple[str, ...] = ()
 
 
-class Request:
+class LazyRequest:
     """A call, with its body parsed only if something needs it."""
 
     def __init__(self, call: Call, plain: bytes) -> None:
@@ -49,11 +49,13 @@ class Request:
     def conversation(self) -> Conversation:
         return clean(self.call.api.read_request(self.call.path, self.document or {}))
 
-    def as_it_is(self) -> Leg:
+    def as_it_is(self) -> UpstreamRequest:
         call = self.call
-        return Leg(Target(call.provider), call.api, call.path, for_provider(call.headers), call.body, self.plain)
+        return UpstreamRequest(
+            Target(call.provider), call.api, call.path, for_provider(call.headers), call.body, self.plain
+        )
 
-    def to(self, target: Target, provider: ProviderSettings) -> Leg:
+    def to(self, target: Target, provider: ProviderSettings) -> UpstreamRequest:
         """Raises `Untranslatable` if this provider cannot be asked the same thing."""
         leg, own = self.as_it_is()._replace(target=target), target.provider == self.call.provider
         api = self._api_of(provider, own=own)
@@ -83,7 +85,9 @@ class Request:
             return api
         return USUAL_API[provider.api]
 
-    def _translated(self, leg: Leg, api: WireApi, provider: ProviderSettings, *, own: bool) -> Leg:
+    def _translated(
+        self, leg: UpstreamRequest, api: WireApi, provider: ProviderSettings, *, own: bool
+    ) -> UpstreamRequest:
         from playhead.wire.translate.requests import translate_request
 
         model = leg.target.model or self.model or ""
@@ -92,7 +96,7 @@ class Request:
         keys = [pair for pair in leg.headers if own and is_credential_header(pair[0])]
         headers = tuple((dict(keys) | {"content-type": "application/json"} | dict(translated.headers)).items())
         body = dump(with_limit_for(provider, model, translated.body))
-        return Leg(leg.target, api, path, headers, body, body, translated.dropped)
+        return UpstreamRequest(leg.target, api, path, headers, body, body, translated.dropped)
 
     def _readable(self) -> Object:
         if self.document is None:

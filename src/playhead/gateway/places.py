@@ -18,7 +18,7 @@ _SDK_PATH = re.compile(
 _OWNER = re.compile(r"(?:^|\.)([a-z0-9-]{1,63})(?:\.com?)?\.[a-z]+$")
 
 
-class Place(NamedTuple):
+class ProviderPath(NamedTuple):
     """`path` is what follows the base URL, with its query."""
 
     provider: str
@@ -26,7 +26,7 @@ class Place(NamedTuple):
     path: str
 
 
-def place_of(url: str, settings: Settings) -> Place:
+def place_of(url: str, settings: Settings) -> ProviderPath:
     """Raises `ValueError` unless the URL is a whole HTTP one. Its user name, password and fragment are dropped.
 
     Any other host gets a name that no provider has, so that no provider's key is ever sent there.
@@ -40,12 +40,12 @@ def place_of(url: str, settings: Settings) -> Place:
         base = "".join(_split(base_url))
         if f"{origin}{path}/".startswith(f"{base}/") and not _DOT_SEGMENT.search(path):
             rank = api is not None and api.family == family, len(base)
-            fitting.append((rank, Place(name, base_url, (origin + path)[len(base) :] + query)))
+            fitting.append((rank, ProviderPath(name, base_url, (origin + path)[len(base) :] + query)))
     if fitting:
         return max(fitting, key=lambda fit: fit[0])[1]
     added = _SDK_PATH.search(path)
     cut = added.start() if added else 0
-    return Place(_unused_name(origin, settings), origin + path[:cut], path[cut:] + query)
+    return ProviderPath(_unused_name(origin, settings), origin + path[:cut], path[cut:] + query)
 
 
 def _split(url: str) -> tuple[str, str, str]:

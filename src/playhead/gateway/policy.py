@@ -9,7 +9,7 @@ from playhead.errors import StoreError, did_you_mean
 from playhead.evaluators import watched_files
 from playhead.gateway.budgets import Budgets
 from playhead.gateway.call import CallRefused
-from playhead.gateway.prompting import Prompting
+from playhead.gateway.prompting import PromptApplier
 from playhead.ingest.capture import CaptureRules
 from playhead.ingest.folder import prepare
 from playhead.ingest.snapshots import Snapshots, snapshot_of
@@ -22,13 +22,13 @@ def files_behind(settings: Settings) -> Iterable[Path]:
     return lists_folder(settings), *watched_files(settings)
 
 
-class Policy:
+class GatewayConfig:
     """A call keeps the one that it began under, whatever is edited meanwhile. Raises `SettingsError`."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.snapshot = snapshot_of(settings)
-        self.prompting = Prompting(settings)
+        self.prompting = PromptApplier(settings)
         self.budgets = Budgets(settings)
         self.capture = CaptureRules(settings)
         self.keys = tuple([key for provider in settings.providers.values() if (key := provider.key)])

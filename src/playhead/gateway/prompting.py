@@ -7,7 +7,7 @@ import msgspec
 
 from playhead.conversation import Conversation
 from playhead.errors import PromptError, did_you_mean
-from playhead.exchange import Asked, header
+from playhead.exchange import CallerRequest, header
 from playhead.gateway.call import Call, CallRefused
 from playhead.ingest.prompts import open_registry
 from playhead.prompts.identity import HEADER, KEY_VARIABLE, WrongKey, decode_identity
@@ -28,7 +28,7 @@ _PROMPT_KEYS = ("model", "messages", "system", "input", "instructions", "tools")
 _MOST_WARNINGS = 100
 
 
-class _Ask(msgspec.Struct):
+class _PromptField(msgspec.Struct):
     """The `playhead` field."""
 
     prompt: str
@@ -40,7 +40,7 @@ def has_playhead_field(body: bytes) -> bool:
     return _QUOTED_FIELD in body and _FIELD in (parse_object(body) or {})
 
 
-class Prompting:
+class PromptApplier:
     """Applies the prompt registry to the calls that applications make. Experiments pass `is_live=False`."""
 
     def __init__(self, settings: Settings, *, is_live: bool = True) -> None:
@@ -101,7 +101,7 @@ class Prompting:
             headers=tuple([pair for pair in call.headers if pair[0] != "content-encoding"]),
             body=dump(request),
             prompt=use,
-            asked=Asked(api=api.name, path=call.path, body=body),
+            asked=CallerRequest(api=api.name, path=call.path, body=body),
         )
 
     def _identified(self, call: Call, body: bytes, identity: str) -> Call:
@@ -141,12 +141,12 @@ def _conversation(call: Call, body: bytes) -> Conversation:
     return call.api.read_request(call.path, parse_object(body) or {})
 
 
-def _read_field(field: Any) -> _Ask:
+def _read_field(field: Any) -> _PromptField:
     for key in field if isinstance(field, dict) else ():
-        if key not in _Ask.__struct_fields__:
-            raise _bad_field(f"it has the unknown key {key[:100]!r}", did_you_mean(key, _Ask.__struct_fields__))
+        if key not in _PromptField.__struct_fields__:
+            raise _bad_field(f"it has the unknown key {key[:100]!r}", did_you_mean(key, _PromptField.__struct_fields__))
     try:
-        return msgspec.convert(field, _Ask)
+        return msgspec.convert(field, _PromptField)
     except msgspec.ValidationError as error:
         raise _bad_field(str(error), f"Write {_EXAMPLE}.") from None
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from playhead.exchange import Ending, Headers, header
 from playhead.gateway.call import NOBODY, Caller
-from playhead.gateway.tape import Tape
-from playhead.gateway.terminal import HOLD_S, TerminalWatch
-from playhead.gateway.upstream import Reply, UpstreamFailure
+from playhead.gateway.tape import ResponseBuffer
+from playhead.gateway.terminal import HOLD_S, TerminalDetector
+from playhead.gateway.upstream import UpstreamFailure, UpstreamResponse
 from playhead.spool.drafts import DRAFT_S
 from playhead.wire import WireApi
 
@@ -24,12 +24,18 @@ class Relay:
     """One reply on its way from a provider to a caller. `draft` writes the record as it stands, until `record`."""
 
     def __init__(
-        self, api: WireApi, reply: Reply, tape: Tape, caller: Caller, record: Record, draft: Callable[[], None]
+        self,
+        api: WireApi,
+        reply: UpstreamResponse,
+        tape: ResponseBuffer,
+        caller: Caller,
+        record: Record,
+        draft: Callable[[], None],
     ) -> None:
         self._api, self._reply, self._tape, self._caller = api, reply, tape, caller
         self._record, self._draft = record, draft
         is_json = "json" in (header(reply.headers, "content-type") or "")
-        self._watch = None if is_json else TerminalWatch(api)
+        self._watch = None if is_json else TerminalDetector(api)
         self._held: list[bytes] = []
         self._silence_s: float | None = None
 

@@ -7,7 +7,7 @@ from collections import Counter
 from decimal import Decimal
 
 from playhead.gateway.call import Target
-from playhead.gateway.legs import Request
+from playhead.gateway.legs import LazyRequest
 from playhead.pricing import PriceBook, quote
 from playhead.pricing.estimate import estimate_input
 from playhead.settings.routes import RouteSettings
@@ -28,7 +28,7 @@ class Router:
         self._delays: dict[tuple[_Place, bool], float] = {}
         self._calls: Counter[str] = Counter()
 
-    def targets(self, name: str, route: RouteSettings, request: Request, prices: PriceBook) -> list[Target]:
+    def targets(self, name: str, route: RouteSettings, request: LazyRequest, prices: PriceBook) -> list[Target]:
         """Every target, best first. Those that are cooling down come last: a doubtful try beats none."""
         places, reason = self._by_strategy(name, route, request, prices)
         now = time.monotonic()
@@ -36,7 +36,7 @@ class Router:
         first = Target(*ordered[0], reason if ordered[0] == places[0] else "cooldown")
         return [first, *[Target(*place, "failover") for place in ordered[1:]]]
 
-    def answered(self, target: Target, route: RouteSettings, request: Request, delay_s: float) -> None:
+    def answered(self, target: Target, route: RouteSettings, request: LazyRequest, delay_s: float) -> None:
         place = target.provider, target.model
         self._cooling_until.pop(place, None)
         if route.strategy == "fastest":
@@ -51,7 +51,7 @@ class Router:
         self._cooling_until[target.provider, target.model] = time.monotonic() + rest_s
 
     def _by_strategy(
-        self, name: str, route: RouteSettings, request: Request, prices: PriceBook
+        self, name: str, route: RouteSettings, request: LazyRequest, prices: PriceBook
     ) -> tuple[list[tuple[str, str]], str]:
         places = route.places
         match route.strategy:

@@ -15,7 +15,7 @@ _STILL_OPEN = (
 _LOST_END = "The provider's connection failed after the terminal event, so the caller got the answer and no error."
 
 
-class Tape:
+class ResponseBuffer:
     """Holds the body without its content coding, up to a limit, with the time at which each part came."""
 
     def __init__(self, limit: int, began_ns: int = 0) -> None:

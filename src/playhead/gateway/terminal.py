@@ -11,7 +11,7 @@ _BLANK_LINE = re.compile(rb"\n[\n\r]|\r\r")
 _LONGEST_MARKER = 64
 
 
-class TerminalWatch:
+class TerminalDetector:
     """Reads one stream, without its content coding, a part at a time."""
 
     def __init__(self, api: WireApi) -> None:

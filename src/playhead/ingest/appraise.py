@@ -12,12 +12,12 @@ from playhead.exchange import Exchange
 from playhead.ingest.snapshots import Snapshots
 from playhead.pricing import price_call
 from playhead.record import Cost, Record, Score
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 log = logging.getLogger("playhead")
 
 
-class Appraisal(Struct, frozen=True):
+class PricedAndScored(Struct, frozen=True):
     """`awaited` are those of the record's scores that are pending."""
 
     record: Record
@@ -25,8 +25,8 @@ class Appraisal(Struct, frozen=True):
 
 
 def priced(
-    exchange: Exchange, reading: Reading, snapshots: Snapshots, before: Record | None, pinned: Cost | None
-) -> Reading:
+    exchange: Exchange, reading: ParsedCall, snapshots: Snapshots, before: Record | None, pinned: Cost | None
+) -> ParsedCall:
     """The reading with its cost. Given the record as it was `before`, it keeps that price row."""
     conversation, answer, record = reading
     if exchange.snapshot is None or exchange.metadata:
@@ -36,20 +36,20 @@ def priced(
             record = replace(record, usage=before.usage, cost=before.cost, evaluation=before.evaluation)
         advice = "Restore the store's snapshots folder, or upgrade Playhead, and run `playhead reindex`."
         note = f"The snapshot of this call's prices and evaluators cannot be read. {advice}"
-        return Reading(conversation, answer, _noted(record, note))
+        return ParsedCall(conversation, answer, _noted(record, note))
     pinned = before.cost if before else pinned
     try:
         usage, cost = price_call(snapshot.prices, exchange, reading, pinned=pinned)
     except Exception as error:
-        return Reading(conversation, answer, _failed(replace(record, cost=pinned or Cost()), "price", error))
-    return Reading(conversation, answer, replace(record, usage=usage, cost=cost))
+        return ParsedCall(conversation, answer, _failed(replace(record, cost=pinned or Cost()), "price", error))
+    return ParsedCall(conversation, answer, replace(record, usage=usage, cost=cost))
 
 
-def scored(exchange: Exchange, reading: Reading, snapshots: Snapshots, slow_scores: bool) -> Appraisal:
+def scored(exchange: Exchange, reading: ParsedCall, snapshots: Snapshots, slow_scores: bool) -> PricedAndScored:
     """The record with its quick scores, and with `slow_scores` those that it awaits."""
     record = reading.record
     if exchange.snapshot is None or exchange.metadata or (snapshot := snapshots.get(exchange.snapshot)) is None:
-        return Appraisal(record)
+        return PricedAndScored(record)
     scores, awaited = [], []
     try:
         for definition in applying(snapshot.evaluators, reading):
@@ -57,9 +57,9 @@ def scored(exchange: Exchange, reading: Reading, snapshots: Snapshots, slow_scor
                 scores.append(quick_score(definition, reading))
             elif slow_scores and record.kind == "call":
                 awaited.append(unknown(definition, "pending"))
-        return Appraisal(replace(record, evaluation=evaluation_of(scores + awaited)), tuple(awaited))
+        return PricedAndScored(replace(record, evaluation=evaluation_of(scores + awaited)), tuple(awaited))
     except Exception as error:
-        return Appraisal(_failed(record, "score", error))
+        return PricedAndScored(_failed(record, "score", error))
 
 
 def _failed(record: Record, verb: str, error: Exception) -> Record:

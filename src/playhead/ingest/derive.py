@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation
 from playhead.exchange import EPOCH, Exchange
-from playhead.ingest.appraise import Appraisal, priced, scored
+from playhead.ingest.appraise import PricedAndScored, priced, scored
 from playhead.ingest.snapshots import Snapshots
 from playhead.record import Cost, Execution, Prompt, Record, Score
 from playhead.store.records import row_of
 from playhead.store.text import reply_text
-from playhead.wire.reading import Reading, read_exchange, read_together
+from playhead.wire.reading import ParsedCall, read_exchange, read_together
 
 log = logging.getLogger("playhead")
 
@@ -75,20 +75,20 @@ def derive(
     return [derived for at in range(0, len(exchanges), _LOT) for derived in together(exchanges[at : at + _LOT])]
 
 
-def _derived(exchange: Exchange, reading: Reading, appraisal: Appraisal) -> Derived:
+def _derived(exchange: Exchange, reading: ParsedCall, appraisal: PricedAndScored) -> Derived:
     record, awaited = appraisal.record, appraisal.awaited
     row = row_of(record, exchange.origin.replay_key)
     return Derived(row, record.tags, reply_text(exchange, reading), awaited, record.evaluation.scores)
 
 
-def completed(summary: Record, exchange: Exchange) -> Reading:
+def completed(summary: Record, exchange: Exchange) -> ParsedCall:
     """A stored record, with what its summary lacks read again. Only the conversation needs `exchange`'s request."""
     try:
         reading = read_exchange(exchange)
     except MemoryError:
         raise
     except Exception:
-        return Reading(Conversation(), Answer(understood=False), summary)  # Its note says why.
+        return ParsedCall(Conversation(), Answer(understood=False), summary)  # Its note says why.
     read = reading.record
     record = replace(
         summary,

@@ -15,7 +15,7 @@ from playhead.exchange import Exchange
 from playhead.ingest import mirror, withheld
 from playhead.ingest.derive import derive
 from playhead.ingest.health import note_progress
-from playhead.ingest.isolation import Commit, Rehearsed, Unstorable, commit_isolating
+from playhead.ingest.isolation import Commit, TestRollback, Unstorable, commit_isolating
 from playhead.ingest.snapshots import Snapshots
 from playhead.progress import Progress
 from playhead.record import Cost, Score
@@ -35,7 +35,7 @@ _RESTORE_PATIENCE_S = 2
 _UPKEEP_EVERY_S = 60
 
 
-class Beside(NamedTuple):
+class ImportedExtras(NamedTuple):
     """The tags, scores and price row that a record had in another store. None leaves it those of its exchange."""
 
     tags: tuple[str, ...] | None = None
@@ -82,7 +82,7 @@ class Indexer:
         return total > 0
 
     def store(
-        self, batch: Sequence[Exchange], *, beside: Mapping[str, Beside] | None = None, slow_scores: bool = True
+        self, batch: Sequence[Exchange], *, beside: Mapping[str, ImportedExtras] | None = None, slow_scores: bool = True
     ) -> set[str]:
         """Index exchanges that did not come from this spool, and give the ids of those that the store has never had."""
         self._database.require_writable()
@@ -153,7 +153,7 @@ class Indexer:
         if not self._database.exists():
             return {}
         with self._database.reading() as connection:
-            return offsets.read(connection)
+            return offsets.read_offsets(connection)
 
     def _behind(self, goal: list[Segment]) -> dict[Segment, int]:
         """The bytes still to be stored of each segment that has any. A removed segment has none."""
@@ -196,7 +196,7 @@ class Indexer:
         found: Sequence[Exchange],
         reached: tuple[str, int] | None = None,
         *,
-        beside: Mapping[str, Beside] | None = None,
+        beside: Mapping[str, ImportedExtras] | None = None,
         slow_scores: bool = True,
         rehearsal: bool = False,
     ) -> set[str]:
@@ -239,9 +239,9 @@ class Indexer:
                 )
                 withheld.remember(connection, [each.withheld for each in found if each.withheld])
                 if reached:
-                    offsets.write(connection, *reached)
+                    offsets.write_offset(connection, *reached)
                 if rehearsal:
-                    raise Rehearsed
+                    raise TestRollback
         except BaseException:
             self._bodies.forget()
             raise

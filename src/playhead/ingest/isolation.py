@@ -27,7 +27,7 @@ _PAST_A_LIMIT = "54"
 _PLAIN = Exchange(id="rehearsal", started_us=0, api="openai-chat", provider="", base_url="", path="")
 
 Commit = Callable[..., set[str]]
-"""Stores a batch, and gives the new ids. With `rehearsal`, it ends by raising `Rehearsed`."""
+"""Stores a batch, and gives the new ids. With `rehearsal`, it ends by raising `TestRollback`."""
 
 
 _ends_when_hung = False
@@ -37,12 +37,12 @@ class _Hung(BaseException):
     """No `except Exception` on the way may take this for a fault in reading one call."""
 
 
-class _Attempt(NamedTuple):
+class _StoreAttempt(NamedTuple):
     tally: BinaryIO | None
     is_deadly: bool
 
 
-class Rehearsed(Exception):
+class TestRollback(Exception):
     """Undoes a transaction that has shown that the store works."""
 
 
@@ -90,13 +90,13 @@ def commit_isolating(
                 reasons.append(result)
     if refused:
         # A store that refuses everything is itself at fault, and the exchanges wait until it is mended.
-        with contextlib.suppress(Rehearsed):
+        with contextlib.suppress(TestRollback):
             commit([_PLAIN], rehearsal=True)
         raise Unstorable(refused, reasons)
     return stored | finish([])
 
 
-def _tried(commit: Commit, batch: Sequence[Exchange], attempt: _Attempt, extra_s: float) -> set[str] | str:
+def _tried(commit: Commit, batch: Sequence[Exchange], attempt: _StoreAttempt, extra_s: float) -> set[str] | str:
     """The new ids, or the kind of error that the batch caused. The error's own words could quote a request."""
     if attempt.is_deadly:
         return "it kept killing or hanging the indexer"
@@ -166,7 +166,7 @@ def _ending_after(cpu_s: float, tally: BinaryIO | None) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _attempt(folder: Path, name: str) -> Iterator[_Attempt]:
+def _attempt(folder: Path, name: str) -> Iterator[_StoreAttempt]:
     """Whether too many attempts of this name never ended. Each adds a byte to a file that only a death leaves."""
     path, tally, deaths = folder / f"attempt-{zlib.crc32(name.encode()):08x}", None, 0
     with contextlib.ExitStack() as stack:
@@ -175,4 +175,4 @@ def _attempt(folder: Path, name: str) -> Iterator[_Attempt]:
             tally = stack.enter_context(path.open("ab", buffering=0))
             deaths = tally.tell()
             tally.write(b".")
-        yield _Attempt(tally, deaths >= _MOST_DEATHS)
+        yield _StoreAttempt(tally, deaths >= _MOST_DEATHS)

@@ -89,7 +89,7 @@ def names_in(store_path: Path, folders: Iterable[str] = FOLDERS) -> set[str]:
     return set(filter(_NAME.fullmatch, found))
 
 
-class _Mirror:
+class _FileSync:
     """One folder and its copy, with what this process remembers of them."""
 
     def __init__(self, folder: Path, url: str) -> None:
@@ -158,10 +158,10 @@ class _Mirror:
         os.utime(path, (copy.modified.timestamp(),) * 2)
 
 
-_remembered = lru_cache(_Mirror)
+_remembered = lru_cache(_FileSync)
 
 
-def _of(settings: Settings) -> _Mirror | None:
+def _of(settings: Settings) -> _FileSync | None:
     return _remembered(settings.store_path, settings.store.blobs) if settings.store.blobs else None
 
 

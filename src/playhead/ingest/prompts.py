@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from playhead.errors import StoreError
 from playhead.filters import Filter, Term
-from playhead.prompts.archive import Version
+from playhead.prompts.archive import PromptVersion
 from playhead.prompts.registry import Evidence, Registry
 from playhead.prompts.rendered import RenderedPrompt, render_from
 from playhead.settings import Settings, load_settings
@@ -47,7 +47,7 @@ def open_registry(settings: Settings, *, strict: bool = False) -> Registry:
     return Registry(settings, strict=strict, evidence=partial(_find_evidence, settings))
 
 
-def _find_evidence(settings: Settings, version: Version) -> Evidence | None:
+def _find_evidence(settings: Settings, version: PromptVersion) -> Evidence | None:
     """The answer is kept for a minute, so that a run of refused calls reads the store once."""
     from playhead.ingest.store import Store
 
@@ -62,7 +62,7 @@ def _find_evidence(settings: Settings, version: Version) -> Evidence | None:
     return _found[key][1]
 
 
-def _read_evidence(store: "Store", version: Version) -> Evidence | None:
+def _read_evidence(store: "Store", version: PromptVersion) -> Evidence | None:
     """Only calls that a gateway rendered count, since `render` may have been under `override_prompts`."""
     template, first_used = version
     if first_used is None:

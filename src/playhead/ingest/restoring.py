@@ -14,7 +14,7 @@ from sqlalchemy import Connection, Row, select, update
 from playhead.exchange import Exchange, sources_of
 from playhead.ingest.derive import Derived, derive
 from playhead.ingest.forgotten import forgettings
-from playhead.ingest.indexer import Beside
+from playhead.ingest.indexer import ImportedExtras
 from playhead.ingest.snapshots import Snapshots
 from playhead.record import Record
 from playhead.store import exchanges, records, remains, scores, spent, tags, thinning
@@ -31,7 +31,7 @@ Fate = Literal["restored", "forgotten", "changed"]
 def restore(
     database: Database,
     copies: Sequence[Exchange],
-    beside: Mapping[str, Beside],
+    beside: Mapping[str, ImportedExtras],
     originals: Callable[[Exchange], Iterable[Exchange]],
 ) -> dict[str, Fate]:
     """Says what became of each copy of an erased record. `originals` gives the forms that it may have been kept in."""
@@ -53,7 +53,7 @@ def restore(
 
 
 def _put_back(
-    database: Database, matched: Mapping[str, exchanges.Original], beside: Mapping[str, Beside]
+    database: Database, matched: Mapping[str, exchanges.Original], beside: Mapping[str, ImportedExtras]
 ) -> dict[str, Fate]:
     batch = [each.exchange for each in matched.values()]
     snapshots, pinned = Snapshots(database.settings.store_path), {id: given.cost for id, given in beside.items()}

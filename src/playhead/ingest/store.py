@@ -30,7 +30,7 @@ from playhead.store.sql import groups
 from playhead.store.statistics import Stats, figures, grouping, summarise
 from playhead.store.suggestions import recent_values
 from playhead.store.thinning import has_thinned
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 _FIRST_PAGE = 500
 _LARGEST_PAGE = 100_000
@@ -184,7 +184,7 @@ class Store:
         """All that was kept of a call: its headers, bodies and times."""
         return self._load(self._identify(id)[0], with_request=True)
 
-    def reading(self, id: str) -> Reading:
+    def reading(self, id: str) -> ParsedCall:
         """The full record, with its request and reply in the form that every API shares."""
         seq, _ = self._identify(id)
         with self.database.reading() as connection:

@@ -22,7 +22,7 @@ from playhead.settings.prices import PriceSettings
 from playhead.settings.spellings import parse_day
 
 
-class Account(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class AccountTerms(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a provider's settings say about its prices."""
 
     address: str = ""
@@ -30,7 +30,7 @@ class Account(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     group: str | None = None
 
 
-class Purchase(msgspec.Struct, frozen=True):
+class PriceQuery(msgspec.Struct, frozen=True):
     """All that decides which price applies."""
 
     provider: str
@@ -46,7 +46,7 @@ class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     """Everything but the bundled table itself that prices depend on. It holds no secret."""
 
     prices: tuple[Price, ...] = ()
-    accounts: dict[str, Account] = {}
+    accounts: dict[str, AccountTerms] = {}
     bundled_version: str = ""
 
     @cached_property
@@ -55,10 +55,10 @@ class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         listed = replace(self, accounts={name: replace(each, multiplier="1") for name, each in self.accounts.items()})
         return sha256(msgspec.json.encode(listed, order="deterministic")).hexdigest()[:16]
 
-    def account(self, provider: str) -> Account:
-        return self.accounts.get(provider) or Account()
+    def account(self, provider: str) -> AccountTerms:
+        return self.accounts.get(provider) or AccountTerms()
 
-    def price_for(self, purchase: Purchase) -> Price | None:
+    def price_for(self, purchase: PriceQuery) -> Price | None:
         """The settings' own price, else an imported one, else the bundled one."""
         at = datetime.fromtimestamp(purchase.minute * 60, UTC)
         models = [model_key(model) for model in purchase.models if model]
@@ -70,7 +70,7 @@ class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
                 return price
         return None
 
-    def terms_for(self, purchase: Purchase, input_tokens: int) -> Cost:
+    def terms_for(self, purchase: PriceQuery, input_tokens: int) -> Cost:
         """A cost with everything but its amount."""
         for above_tokens, terms in self._terms_by_length(purchase):
             if input_tokens > above_tokens:
@@ -78,10 +78,10 @@ class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return Cost(pricing_snapshot_id=self.id)
 
     @cached_property
-    def _terms_by_length(self) -> Callable[[Purchase], list[tuple[int, Cost]]]:
+    def _terms_by_length(self) -> Callable[[PriceQuery], list[tuple[int, Cost]]]:
         return lru_cache(maxsize=1024)(lambda purchase: list(self._terms(purchase))[::-1])
 
-    def _terms(self, purchase: Purchase) -> Iterator[tuple[int, Cost]]:
+    def _terms(self, purchase: PriceQuery) -> Iterator[tuple[int, Cost]]:
         if (price := self.price_for(purchase)) is None:
             return
         account = self.account(purchase.provider)
@@ -115,7 +115,7 @@ class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             found[price.origin, model_key(price.model)].append(price)
         return dict(found)
 
-    def _own_price(self, purchase: Purchase, models: list[str], day: date) -> Price | None:
+    def _own_price(self, purchase: PriceQuery, models: list[str], day: date) -> Price | None:
         group = self.account(purchase.provider).group
         actuals = [(name, group, purchase.service_tier) for name in provider_names(purchase.provider)]
         for origin in ("settings", "imported"):
@@ -167,9 +167,9 @@ def _price_of(entry: PriceSettings) -> Price:
     )
 
 
-def _account_of(provider: ProviderSettings) -> Account:
+def _account_of(provider: ProviderSettings) -> AccountTerms:
     url, multiplier = urlsplit(provider.base_url), provider.price_multiplier
-    return Account(
+    return AccountTerms(
         address=f"{url.scheme}://{url.hostname}",
         multiplier="1" if multiplier is None else plain(Decimal(repr(multiplier))),
         group=provider.account_group,

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from playhead.encoding import plain
 from playhead.exchange import Exchange
-from playhead.pricing.book import PriceBook, Purchase
+from playhead.pricing.book import PriceBook, PriceQuery
 from playhead.pricing.counts import PART_OF, service_tier, tokens_by_kind, uses_by_kind
 from playhead.pricing.estimate import completed_usage
 from playhead.record import Cost, PriceRow, Usage
 from playhead.wire.provenance import ANSWER, PROMPT, REQUEST_BODY, lacks
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 # Wide enough that nothing is rounded, whatever the program has done to its own context.
 _EXACT = Context(prec=400)
@@ -22,7 +22,7 @@ _decimal = lru_cache(maxsize=1024)(Decimal)
 
 
 def price_call(
-    book: PriceBook, exchange: Exchange, reading: Reading, *, pinned: Cost | None = None
+    book: PriceBook, exchange: Exchange, reading: ParsedCall, *, pinned: Cost | None = None
 ) -> tuple[Usage, Cost]:
     """A call's usage, completed by estimates, and its cost. An earlier cost, `pinned`, keeps its row and dates."""
     conversation, answer, record = reading
@@ -37,7 +37,7 @@ def price_call(
         usage = replace(usage, output_tokens=None)
     if terms is None:
         models, minute = (answer.model, conversation.model), exchange.started_us // 60_000_000
-        purchase = Purchase(exchange.provider, exchange.base_url, models, minute, service_tier(answer))
+        purchase = PriceQuery(exchange.provider, exchange.base_url, models, minute, service_tier(answer))
         terms = book.terms_for(purchase, usage.input_tokens or 0)
     if terms.price_row is None or (usage.estimated and None in (usage.input_tokens, usage.output_tokens)):
         return usage, terms
@@ -49,11 +49,11 @@ def quote(
 ) -> Decimal | None:
     """What a call of this size would cost with nothing cached, or None if its price is unknown."""
     minute = int(at.timestamp() if at else time.time()) // 60
-    row = book.terms_for(Purchase(provider, book.account(provider).address, (model,), minute), input_tokens).price_row
+    row = book.terms_for(PriceQuery(provider, book.account(provider).address, (model,), minute), input_tokens).price_row
     return _amount(row, {"input": input_tokens, "output": output_tokens}, {"request": 1}) if row else None
 
 
-def _was_served(reading: Reading) -> bool:
+def _was_served(reading: ParsedCall) -> bool:
     """Whether a model is known to have worked on the call."""
     _, answer, record = reading
     if record.status is None or not 200 <= record.status < 300:

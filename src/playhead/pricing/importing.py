@@ -16,7 +16,7 @@ from playhead.errors import PlayheadError, did_you_mean
 from playhead.pricing.headings import RATES, Per, field_of, unit_in
 from playhead.pricing.lists import add_list, outdated
 from playhead.pricing.price import Price, model_key
-from playhead.pricing.tables import Row, Table, read_table
+from playhead.pricing.tables import PriceTable, TableRow, read_table
 from playhead.settings import Settings
 from playhead.settings.spellings import (
     OTHER_CURRENCY,
@@ -35,7 +35,7 @@ _FOREIGN_LETTER = re.compile(r"[^\W\d\x00-\x7f]")
 _LEAST_LIKELY_RATE = Decimal("0.001")
 
 
-class Imported(msgspec.Struct, frozen=True, kw_only=True):
+class ImportedPrices(msgspec.Struct, frozen=True, kw_only=True):
     """A list as it was read, and how many of its rows were new."""
 
     added: int
@@ -70,7 +70,7 @@ def import_list(
     version: str | None = None,
     date_order: DateOrder | None = None,
     per: Per | None = None,
-) -> Imported:
+) -> ImportedPrices:
     """Keep the list's rows in the store folder. `source`, `checked` and `version` replace what the list says."""
     if provider is not None and provider not in settings.providers:
         raise PlayheadError(f"No provider is named {provider!r}. {did_you_mean(provider, settings.providers)}")
@@ -86,7 +86,7 @@ def import_list(
         raise PlayheadError(f"Nothing was imported from {file}: {error}") from None
     prices = clean(_placed(prices, provider, settings.providers))
     today = datetime.now(UTC).date().isoformat()
-    return Imported(
+    return ImportedPrices(
         added=add_list(settings, prices, today),
         outdated=outdated(settings, prices, today),
         prices=tuple(prices),
@@ -95,7 +95,7 @@ def import_list(
     )
 
 
-def _fields(row: Row) -> _Fields:
+def _fields(row: TableRow) -> _Fields:
     known = [(found, heading) for heading in row.cells if (found := field_of(heading))]
     fields: _Fields = {}
     for (field, _), heading in sorted(known):
@@ -112,7 +112,7 @@ def _is_priced(fields: _Fields) -> bool:
     return bool(fields.keys() & RATES) and not is_sum
 
 
-def _prices(rows: list[_Fields], table: Table, order: DateOrder | None, per: Per | None) -> list[Price]:
+def _prices(rows: list[_Fields], table: PriceTable, order: DateOrder | None, per: Per | None) -> list[Price]:
     if not rows:
         raise PlayheadError("it has no row with a price. Check that it is the whole list.")
     headings = {heading for row in table.rows for heading in row.cells if field_of(heading)}

@@ -17,11 +17,11 @@ from playhead.settings import Settings
 FORMAT_VERSION = 1
 
 
-class _Versioned(msgspec.Struct):
+class _ListVersion(msgspec.Struct):
     schema_version: int
 
 
-class _StoredList(_Versioned):
+class _StoredList(_ListVersion):
     prices: tuple[Price, ...]
 
 
@@ -100,7 +100,7 @@ def _by_subject(prices: Iterable[Price]) -> dict[tuple[str, ...], list[Price]]:
 def _read(file: Path) -> tuple[Price, ...]:
     try:
         content = file.read_bytes()
-        if (found := msgspec.json.decode(content, type=_Versioned).schema_version) != FORMAT_VERSION:
+        if (found := msgspec.json.decode(content, type=_ListVersion).schema_version) != FORMAT_VERSION:
             raise StoreError(f"The price list {file} has format {found}. Upgrade Playhead to read it.")
         return msgspec.json.decode(content, type=_StoredList).prices
     except (OSError, msgspec.DecodeError) as error:

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from playhead.errors import PlayheadError
-from playhead.pricing.book import Account, PriceBook, Purchase
+from playhead.pricing.book import AccountTerms, PriceBook, PriceQuery
 from playhead.pricing.bundled import bundled_prices
 from playhead.pricing.price import Price, model_key
 
@@ -13,7 +13,7 @@ class Offer(NamedTuple):
     """A price, and the providers in the settings that get it with the same account terms."""
 
     price: Price
-    account: Account
+    account: AccountTerms
     providers: list[str]
 
     def to_dict(self) -> dict[str, Any]:
@@ -29,14 +29,14 @@ def offers_of(book: PriceBook, model: str, provider: str | None, at: datetime) -
     offers: list[Offer] = []
     for name in [provider] if provider else book.accounts:
         account = book.account(name)
-        if price := book.price_for(Purchase(name, account.address, (model,), int(at.timestamp()) // 60)):
+        if price := book.price_for(PriceQuery(name, account.address, (model,), int(at.timestamp()) // 60)):
             alike = (each for each in offers if each.price == price and each.account.multiplier == account.multiplier)
             if offer := next(alike, None):
                 offer.providers.append(name)
             else:
                 offers.append(Offer(price, account, [name]))
     if not offers and provider is None:
-        offers = [Offer(price, Account(), []) for price in bundled_prices(at, model_key(model))]
+        offers = [Offer(price, AccountTerms(), []) for price in bundled_prices(at, model_key(model))]
     if not offers:
         raise PlayheadError(
             f"No price is known for {model!r}{f' at {provider}' if provider else ''} on {at:%Y-%m-%d}."

@@ -22,22 +22,22 @@ _ROW_KEYS = ("models", "prices", "pricing", "data", "rows", "items")
 _NO_TABLE = "no prices were found. A list needs the columns or keys model and input, and may have output and more."
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     """`place` is where a person would look for it, such as `line 3`."""
 
     place: str
     cells: dict[str, str]
 
 
-class Table(NamedTuple):
+class PriceTable(NamedTuple):
     """`about` is what the list says of itself, and `titles` its free text above the rows."""
 
-    rows: list[Row]
-    about: Row
+    rows: list[TableRow]
+    about: TableRow
     titles: str = ""
 
 
-def read_table(file: Path) -> Table:
+def read_table(file: Path) -> PriceTable:
     """The format is told from the content. An error's message follows the file's name."""
     try:
         if file.stat().st_size > MAX_MEGABYTES * 1_000_000:
@@ -55,7 +55,7 @@ def read_table(file: Path) -> Table:
         raise PlayheadError(f"it is not valid CSV: {error}. Look for a quote that is never closed.") from None
 
 
-def _from_json(text: str) -> Table:
+def _from_json(text: str) -> PriceTable:
     # Numbers stay as they were written, which a float would not keep.
     document = json.loads(text, parse_float=str, parse_int=str, parse_constant=str)
     about: dict[str, str] = {}
@@ -64,15 +64,15 @@ def _from_json(text: str) -> Table:
         document = document[key]
     if isinstance(document, dict):
         rows = [
-            Row(f"entry {name[:60]!r}", {"model": name} | _flat(entry))
+            TableRow(f"entry {name[:60]!r}", {"model": name} | _flat(entry))
             for name, entry in document.items()
             if isinstance(entry, dict)
         ]
     else:
-        rows = [Row(f"entry {number}", _flat(entry)) for number, entry in enumerate(document, 1)]
+        rows = [TableRow(f"entry {number}", _flat(entry)) for number, entry in enumerate(document, 1)]
     if not any(_is_header(list(row.cells)) for row in rows):
         raise PlayheadError(_NO_TABLE)
-    return Table(rows, Row("at the top", about))
+    return PriceTable(rows, TableRow("at the top", about))
 
 
 def _key_of_rows(document: dict[str, Any]) -> str | None:
@@ -88,14 +88,14 @@ def _flat(value: Any, heading: str = "") -> dict[str, str]:
     }
 
 
-def _from_csv(text: str) -> Table:
+def _from_csv(text: str) -> PriceTable:
     for delimiter in ",;\t|":
         lines = _lines(text, delimiter)
         above: list[str] = []
         for _, cells in islice(lines, _MAX_TITLE_ROWS):
             if _is_header(cells):
                 rows = [_row(number, cells, values) for number, values in lines if values != cells]
-                return Table(rows, Row("above the header", _labelled(above)), " ".join(above))
+                return PriceTable(rows, TableRow("above the header", _labelled(above)), " ".join(above))
             above.append(": ".join(filter(None, cells)))
     raise PlayheadError(_NO_TABLE)
 
@@ -111,7 +111,7 @@ def _is_header(cells: list[str]) -> bool:
     return {"model", "input"} <= {found[0] for found in map(field_of, cells) if found}
 
 
-def _row(line: int, header: list[str], values: list[str]) -> Row:
+def _row(line: int, header: list[str], values: list[str]) -> TableRow:
     if any(values[len(header) :]):
         raise PlayheadError(
             f"line {line} has {len(values)} values for {len(header)} columns. Put a value with a comma in quotes."
@@ -122,7 +122,7 @@ def _row(line: int, header: list[str], values: list[str]) -> Row:
     for heading, value in zip(header, values, strict=False):
         if cells.setdefault(heading, value) != value and field_of(heading):
             raise PlayheadError(f"two columns are headed {heading!r}. Remove or rename one.")
-    return Row(f"line {line}", cells)
+    return TableRow(f"line {line}", cells)
 
 
 def _labelled(titles: list[str]) -> dict[str, str]:

@@ -26,14 +26,14 @@ log = logging.getLogger(__name__)
 _HASH = re.compile(HASH_PREFIX + "([0-9a-f]{64})")
 
 
-class Version(NamedTuple):
+class PromptVersion(NamedTuple):
     """A template, and when it was first used, if ever."""
 
     template: Template
     first_used: datetime | None
 
 
-class _Entry(msgspec.Struct, frozen=True, kw_only=True):
+class _ArchiveFile(msgspec.Struct, frozen=True, kw_only=True):
     schema_version: int = 1
     name: str
     hash: str
@@ -67,10 +67,12 @@ class Archive:
 
     def is_imported(self, template: Template) -> bool:
         with contextlib.suppress(OSError, ValueError):
-            return msgspec.json.decode(self._path(template.name, template.hash).read_bytes(), type=_Entry).imported
+            return msgspec.json.decode(
+                self._path(template.name, template.hash).read_bytes(), type=_ArchiveFile
+            ).imported
         return False
 
-    def version(self, name: str, template_hash: str) -> Version | None:
+    def version(self, name: str, template_hash: str) -> PromptVersion | None:
         return _read(self._path(name, template_hash)) if _HASH.fullmatch(template_hash) else None
 
     def set_last_good(self, template: Template) -> None:
@@ -104,7 +106,7 @@ class Archive:
         found = _HASH.fullmatch(template_hash)
         return next((version.template for version in self._matching(f"*-{found[1]}.json")), None) if found else None
 
-    def versions(self, name: str | None = None) -> list[Version]:
+    def versions(self, name: str | None = None) -> list[PromptVersion]:
         """Those of one prompt or of all, oldest first."""
         return self._matching("*.json" if name is None else f"{_key(name)}-*.json")
 
@@ -117,7 +119,7 @@ class Archive:
             and not ((in_force := self.last_good(template.name)) and in_force.hash == template.hash)
         ]
 
-    def _matching(self, pattern: str) -> list[Version]:
+    def _matching(self, pattern: str) -> list[PromptVersion]:
         versions = filter(None, map(_read, self._folder.glob(pattern)))
         return sorted(versions, key=lambda version: (version.first_used, version.template.hash))
 
@@ -132,7 +134,9 @@ class Archive:
         for key in self._keys:
             text = text.replace(key, "x" * len(key))  # An asterisk would begin an alias in the front matter.
         first_used, imported = used_elsewhere or datetime.now(UTC), used_elsewhere is not None
-        entry = _Entry(name=template.name, hash=template.hash, first_used=first_used, text=text, imported=imported)
+        entry = _ArchiveFile(
+            name=template.name, hash=template.hash, first_used=first_used, text=text, imported=imported
+        )
         return self._put(path, msgspec.json.encode(entry))
 
     def _put(self, path: Path, data: bytes) -> bool:
@@ -161,11 +165,11 @@ def _key(name: str) -> str:
     return sha256(name.encode()).hexdigest()[:16]
 
 
-def _read(path: Path) -> Version | None:
+def _read(path: Path) -> PromptVersion | None:
     try:
-        entry = msgspec.json.decode(path.read_bytes(), type=_Entry)
+        entry = msgspec.json.decode(path.read_bytes(), type=_ArchiveFile)
         template = parse_template(entry.name, entry.text)
     except (OSError, ValueError, PromptError):
         return None
     # A text in which a key was masked still answers to its original hash.
-    return Version(msgspec.structs.replace(template, hash=entry.hash), entry.first_used)
+    return PromptVersion(msgspec.structs.replace(template, hash=entry.hash), entry.first_used)

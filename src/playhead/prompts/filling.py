@@ -11,14 +11,14 @@ import jinja2
 from jinja2 import meta, nodes
 
 from playhead.errors import PromptError
-from playhead.prompts.growth import METER, Meter, check_length
+from playhead.prompts.growth import METER, RenderLimits, check_length
 from playhead.prompts.sandbox import SANDBOX, Metering
 
 MAX_TOKENS = 50_000
 """Of Jinja's syntax, in one file. Compiling takes far more time and memory than reading text does."""
 
 
-class Blank:
+class CompiledMessage:
     """One message's compiled text. `needed` leaves out the variables that it gives a default or tests for."""
 
     def __init__(self, source: str) -> None:
@@ -48,10 +48,10 @@ def check_tokens(sources: Iterable[str]) -> None:
 
 
 @lru_cache(maxsize=1024)
-def compile_text(source: str, first_line: int) -> Blank:
+def compile_text(source: str, first_line: int) -> CompiledMessage:
     """A message's text, ready to fill. An error begins with its line in the file."""
     try:
-        return Blank(source)
+        return CompiledMessage(source)
     except jinja2.TemplateSyntaxError as error:
         advice = "A block must end before the next role line, and literal braces go inside {% raw %}...{% endraw %}."
         line = first_line + error.lineno - 1
@@ -60,9 +60,9 @@ def compile_text(source: str, first_line: int) -> Blank:
         raise PromptError(f"line {first_line}: this message is too intricate to compile. Simplify it.") from None
 
 
-def fill(name: str, blanks: Sequence[Blank], variables: Mapping[str, Any]) -> list[str]:
+def fill(name: str, blanks: Sequence[CompiledMessage], variables: Mapping[str, Any]) -> list[str]:
     """The text of each message."""
-    started = METER.set(Meter())
+    started = METER.set(RenderLimits())
     texts, length = [], 0
     try:
         for blank in blanks:
@@ -78,7 +78,7 @@ def fill(name: str, blanks: Sequence[Blank], variables: Mapping[str, Any]) -> li
     return texts
 
 
-def _problem(error: Exception, blanks: Sequence[Blank], variables: Mapping[str, Any]) -> str:
+def _problem(error: Exception, blanks: Sequence[CompiledMessage], variables: Mapping[str, Any]) -> str:
     used = {name for blank in blanks for name in blank.variables}
     missing = {name for name in used - variables.keys() if str(error) == f"{name!r} is undefined"}
     if not missing:

@@ -17,12 +17,14 @@ _NUMERIC = frozenset({"temperature", "top_p", "top_k", "max_tokens", "seed", "fr
 _RESERVED = frozenset({"messages", "input", "contents", "system", "instructions", "playhead"})
 
 
-class _Loader(yaml.SafeLoader):
+class _FrontMatterLoader(yaml.SafeLoader):
     """Reads what JSON can hold: a date stays text, and 1e-3 is a number."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?\d++(?:\.\d*+)?[eE][-+]?\d++$"), "-0123456789")
+_FrontMatterLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+_FrontMatterLoader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"-?\d++(?:\.\d*+)?[eE][-+]?\d++$"), "-0123456789"
+)
 
 
 def read_front_matter(text: str) -> dict[str, Any]:
@@ -31,7 +33,7 @@ def read_front_matter(text: str) -> dict[str, Any]:
         raise PromptError(f"line 1: the front matter is longer than the limit of {MAX_CHARS:,} characters. Shorten it.")
     try:
         _check_size(text)
-        return _entries(_Loader(text))
+        return _entries(_FrontMatterLoader(text))
     except yaml.MarkedYAMLError as error:
         # An unclosed quote or bracket is noticed only at the end, so the place where it opened says more.
         problem = " ".join(filter(None, (error.context, error.problem)))
@@ -43,7 +45,7 @@ def read_front_matter(text: str) -> dict[str, Any]:
 
 def _check_size(text: str) -> None:
     depth = 0
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, _FrontMatterLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if isinstance(event, yaml.AliasEvent):
             raise _at(event.start_mark, "YAML aliases are not read. Write the value out, or put it in quotes.")
@@ -51,7 +53,7 @@ def _check_size(text: str) -> None:
             raise _at(event.start_mark, f"this nests deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
 
 
-def _entries(loader: _Loader) -> dict[str, Any]:
+def _entries(loader: _FrontMatterLoader) -> dict[str, Any]:
     root = loader.get_single_node()
     if root is None:
         return {}
@@ -76,7 +78,7 @@ def _text(name: str, node: yaml.Node) -> str | None:
     return None if node.tag.endswith(":null") else node.value.strip() or None
 
 
-def _parameter(name: str, node: yaml.Node, loader: _Loader) -> Any:
+def _parameter(name: str, node: yaml.Node, loader: _FrontMatterLoader) -> Any:
     try:
         value = json.loads(json.dumps(loader.construct_object(node, deep=True), allow_nan=False))
     except (TypeError, ValueError, LookupError):

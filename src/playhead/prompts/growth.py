@@ -27,7 +27,7 @@ _NUMBER = re.compile(r"\d{1,99}")
 _LAYOUT = re.compile(r"\D{0,6}(\d{1,99})\D{0,3}")
 
 
-class Meter:
+class RenderLimits:
     """One rendering's steps and values. Each method raises OverflowError past a limit."""
 
     def __init__(self) -> None:
@@ -68,7 +68,7 @@ class Meter:
             raise OverflowError(f"its expressions make more than the limit of {MAX_MADE:,} characters")
 
 
-METER: ContextVar[Meter] = ContextVar("meter")
+METER: ContextVar[RenderLimits] = ContextVar("meter")
 
 
 def check_length(length: int) -> None:

@@ -46,7 +46,7 @@ _MOST_VARIABLE_BYTES = 64_000_000
 _WINDOW_LOG = 27
 
 
-class _Head(msgspec.Struct, array_like=True):
+class _HeaderFields(msgspec.Struct, array_like=True):
     name: str
     version: Annotated[str, msgspec.Meta(min_length=1)]
     template_hash: Annotated[str, msgspec.Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
@@ -54,7 +54,7 @@ class _Head(msgspec.Struct, array_like=True):
     """The checksums of the request's texts that the other parts refer to."""
 
 
-class Identity(NamedTuple):
+class PromptIdentity(NamedTuple):
     """What a header said. `template` is None, and the variables are null, where it could not carry them."""
 
     use: PromptUse
@@ -103,7 +103,7 @@ def encode_identity(template: Template, use: PromptUse, texts: Sequence[str], se
 
 def _plain_identity(template: Template, use: PromptUse, texts: Sequence[str]) -> str:
     for shared in ([], sorted(texts, key=len)[-_MOST_TEXTS:]):
-        head = _Head(use.name, use.version, use.template_hash, list(map(_checksum, shared)))
+        head = _HeaderFields(use.name, use.version, use.template_hash, list(map(_checksum, shared)))
         variables, source = (_pack(data, shared) for data in (use.variables, template.text.encode()))
         parts = [_to_text(msgspec.json.encode(head)), variables, source]
         if len(whole := ".".join(parts)) <= _MOST_PLAIN_CHARS:
@@ -112,7 +112,7 @@ def _plain_identity(template: Template, use: PromptUse, texts: Sequence[str]) ->
     return next((header for header in shorter if len(header) <= _MOST_PLAIN_CHARS), "")
 
 
-def decode_identity(header: str, conversation: Callable[[], Conversation], settings: Settings) -> Identity:
+def decode_identity(header: str, conversation: Callable[[], Conversation], settings: Settings) -> PromptIdentity:
     """Raises ValueError for a malformed header. The request is read only if the header refers to it."""
     from cryptography.exceptions import InvalidTag
 
@@ -127,7 +127,7 @@ def decode_identity(header: str, conversation: Callable[[], Conversation], setti
     except InvalidTag:
         raise WrongKey(HASH_PREFIX + digest) from None
     first, variables, source = map(base64.urlsafe_b64decode, plain.split(b"."))
-    head = msgspec.json.decode(first, type=_Head)
+    head = msgspec.json.decode(first, type=_HeaderFields)
     if not is_name(head.name):
         raise ValueError("it names no prompt")
     shared = _texts_of(conversation(), head.texts) if head.texts else []
@@ -141,8 +141,8 @@ def decode_identity(header: str, conversation: Callable[[], Conversation], setti
     try:
         template = parse_template(head.name, _unpack(source, shared, MAX_BYTES).decode())
     except PromptError:
-        return Identity(use, None)
-    return Identity(use, template if template.hash == head.template_hash else None)
+        return PromptIdentity(use, None)
+    return PromptIdentity(use, template if template.hash == head.template_hash else None)
 
 
 def _texts_of(conversation: Conversation, checksums: list[int]) -> list[str]:

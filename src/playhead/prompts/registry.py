@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from playhead.errors import PromptError, did_you_mean
-from playhead.prompts.archive import Archive, Version
+from playhead.prompts.archive import Archive, PromptVersion
 from playhead.prompts.overrides import override_of
 from playhead.prompts.template import HASH_PREFIX, Template, inheriting, read_template, short_hash
 from playhead.settings import Settings
@@ -43,7 +43,7 @@ class Registry:
         settings: Settings,
         *,
         strict: bool = False,
-        evidence: Callable[[Version], Evidence | None] = lambda _: None,
+        evidence: Callable[[PromptVersion], Evidence | None] = lambda _: None,
     ) -> None:
         self._evidence = evidence
         self.folder = settings.resolve(settings.prompts.path).resolve()
@@ -160,13 +160,13 @@ class Registry:
         imported = [self._archive.is_imported(version.template) for version in self._archive.versions(name)]
         return bool(imported) and all(imported) and name not in self.names()
 
-    def history(self, name: str) -> list[Version]:
+    def history(self, name: str) -> list[PromptVersion]:
         """A prompt's versions by first use, ending with today's file."""
         today = self._usable(name)
         versions = {version.template.hash: version for version in self._archive.versions(name)}
         if today:
             used = versions.pop(today.hash, None)
-            versions[today.hash] = Version(today, used.first_used if used else None)
+            versions[today.hash] = PromptVersion(today, used.first_used if used else None)
         return list(versions.values())
 
     def _find(self, name: str, version: str, *, drafts: bool) -> Template:
@@ -200,7 +200,7 @@ class Registry:
         advice = did_you_mean(version, {template.version for template, _ in known if self.is_saved(template)})
         raise PromptNotFound(f"The prompt {name!r} has no version {version[:100]!r}. {advice}")
 
-    def _saved_among(self, versions: Sequence[Version]) -> Template | None:
+    def _saved_among(self, versions: Sequence[PromptVersion]) -> Template | None:
         """The last of these that was in force here, else the only one that is likely to have been saved anywhere."""
         if not versions:
             return None

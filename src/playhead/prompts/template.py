@@ -31,7 +31,7 @@ class PromptMessage(NamedTuple):
     text: str
 
 
-class Section(NamedTuple):
+class TemplateSection(NamedTuple):
     """A message before its variables are filled in, and the line of the file on which its text begins."""
 
     role: str
@@ -49,7 +49,7 @@ class Template(msgspec.Struct, frozen=True, kw_only=True):
     model: str | None
     description: str | None
     params: Mapping[str, Any]
-    sections: tuple[Section, ...]
+    sections: tuple[TemplateSection, ...]
     variables: tuple[str, ...]
 
     @property
@@ -165,14 +165,14 @@ def _front_matter(text: str, line: int) -> tuple[str, int]:
     return text[opening.end() + 1 : closing.start()], closing.end()
 
 
-def _sections(body: str, line: int) -> Iterator[Section]:
+def _sections(body: str, line: int) -> Iterator[TemplateSection]:
     pieces = ["system", *_ROLE.split(body)]
     if len(pieces) > 2 * (MAX_MESSAGES + 1):
         raise PromptError(f"line {line + 1}: there are more than the limit of {MAX_MESSAGES:,} messages. Remove some.")
     for role, piece in zip(pieces[::2], pieces[1::2], strict=True):
         source, first_line = _trimmed(piece, line)
         if source:
-            yield Section(role.lower(), source, first_line)
+            yield TemplateSection(role.lower(), source, first_line)
         line += piece.count("\n")
 
 

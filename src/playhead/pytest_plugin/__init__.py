@@ -44,8 +44,8 @@ def pytest_runtestloop(session: pytest.Session) -> None:
 
 def _activate(config: pytest.Config) -> None:
     from playhead.errors import PlayheadError
-    from playhead.pytest_plugin.suite import Suite
-    from playhead.pytest_plugin.summary import Summary
+    from playhead.pytest_plugin.suite import SessionHooks
+    from playhead.pytest_plugin.summary import TerminalSummary
     from playhead.settings import load_settings
 
     mode = _mode(config)
@@ -53,8 +53,8 @@ def _activate(config: pytest.Config) -> None:
         settings = load_settings()
     except PlayheadError as error:
         raise pytest.UsageError(str(error)) from None
-    config.pluginmanager.register(Suite(config, mode, settings), _PLUGIN)
-    config.pluginmanager.register(Summary(mode, config.invocation_params.dir))
+    config.pluginmanager.register(SessionHooks(config, mode, settings), _PLUGIN)
+    config.pluginmanager.register(TerminalSummary(mode, config.invocation_params.dir))
 
 
 def _mode(config: pytest.Config) -> str:

@@ -8,7 +8,7 @@ import pytest
 from playhead.errors import PlayheadError, did_you_mean
 
 
-class Options(msgspec.Struct, frozen=True, kw_only=True):
+class MarkOptions(msgspec.Struct, frozen=True, kw_only=True):
     path: str | None = None
     ignore_fields: tuple[str, ...] = ()
     ignore_patterns: tuple[str, ...] = ()
@@ -20,7 +20,7 @@ def is_marked(test: pytest.Item) -> bool:
     return test.get_closest_marker("playhead") is not None
 
 
-def options_of(test: pytest.Item) -> Options:
+def options_of(test: pytest.Item) -> MarkOptions:
     """The nearest mark that gives an argument decides it."""
     given: dict[str, object] = {}
     for mark in test.iter_markers("playhead"):
@@ -28,15 +28,15 @@ def options_of(test: pytest.Item) -> Options:
             raise PlayheadError("The playhead mark takes one path. Give its other arguments by name.")
         given = dict(zip(["path"], mark.args, strict=False)) | dict(mark.kwargs) | given
     for name, value in given.items():
-        if name not in Options.__struct_fields__:
-            advice = did_you_mean(name, Options.__struct_fields__)
+        if name not in MarkOptions.__struct_fields__:
+            advice = did_you_mean(name, MarkOptions.__struct_fields__)
             raise PlayheadError(f"The playhead mark has no argument {name!r}. {advice}")
         if name.startswith("ignore_") and isinstance(value, str):
             given[name] = [value]
     if path := given.get("path"):
         given["path"] = _located(str(path), test)
     try:
-        return msgspec.convert(given, Options)
+        return msgspec.convert(given, MarkOptions)
     except msgspec.ValidationError as error:
         raise PlayheadError(f"The playhead mark has a wrong argument: {error}.") from None
 

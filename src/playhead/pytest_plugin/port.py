@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 from playhead.settings import Settings
 
 if TYPE_CHECKING:
-    from playhead.fixtures.playback import Deck, Miss
+    from playhead.fixtures.playback import Miss, Player
 
 # For a call that a test began and did not wait for.
 _PATIENCE_S = 10
 
 
-class Port:
+class GatewayPort:
     """Calls are answered from `deck`. With none they are passed on, or refused while the port is `offline`."""
 
     def __init__(self, settings: Settings, *, offline: bool) -> None:
         self.settings, self.offline = settings, offline
-        self.deck: Deck | None = None
+        self.deck: Player | None = None
         self.stray_misses: list[Miss] = []
         """Of calls that belonged to no test, until a test reports them."""
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -37,10 +37,10 @@ class Port:
     def start(self) -> None:
         with self._starting:
             if not self._started:
-                from playhead.pytest_plugin.switchboard import Switchboard
+                from playhead.pytest_plugin.switchboard import Dispatcher
                 from playhead.server.threaded import serving
 
-                self._server.enter_context(serving(Switchboard(self), self._listener))
+                self._server.enter_context(serving(Dispatcher(self), self._listener))
                 self._started = True
 
     def wait_until_idle(self) -> None:

@@ -13,14 +13,14 @@ import pytest
 from playhead.errors import PlayheadError
 from playhead.pytest_plugin.environment import redirected, reset_strays
 from playhead.pytest_plugin.folders import folder_of, folder_of_setup, orphans
-from playhead.pytest_plugin.marks import Options, is_marked, options_of
-from playhead.pytest_plugin.port import Port
-from playhead.pytest_plugin.summary import Notes
+from playhead.pytest_plugin.marks import MarkOptions, is_marked, options_of
+from playhead.pytest_plugin.port import GatewayPort
+from playhead.pytest_plugin.summary import FixtureUsage
 from playhead.settings import Settings
 from playhead.text import safe
 
 if TYPE_CHECKING:
-    from playhead.pytest_plugin.take import Outcome, Take
+    from playhead.pytest_plugin.take import Outcome, PlaybackPerTest
 
 _STRAY_MISS = (
     "A model call was made outside any test, such as at import time, and playback refused it. "
@@ -28,20 +28,20 @@ _STRAY_MISS = (
 )
 
 
-class Suite:
+class SessionHooks:
     """The SDKs point at the gateway until the tests are collected, and after that only where a marked test needs it."""
 
     def __init__(self, config: pytest.Config, mode: str, settings: Settings) -> None:
         self._mode, self._settings = mode, settings
-        self._port = Port(settings, offline=mode == "playback")
+        self._port = GatewayPort(settings, offline=mode == "playback")
         self._environment = dict(os.environ)
         self._redirections = contextlib.ExitStack()
         self._collected: defaultdict[Path, list[pytest.Item]] = defaultdict(list)
-        self._test: Take | None = None
-        self._setups: dict[pytest.FixtureDef[object], Take] = {}
-        self._playing: list[Take] = []
+        self._test: PlaybackPerTest | None = None
+        self._setups: dict[pytest.FixtureDef[object], PlaybackPerTest] = {}
+        self._playing: list[PlaybackPerTest] = []
         """The innermost is the one that answers."""
-        self._played: list[Take] = []
+        self._played: list[PlaybackPerTest] = []
         """Those that had a part in the test under way."""
         self._reports: list[pytest.TestReport] = []
         config.add_cleanup(self._port.close)
@@ -120,7 +120,7 @@ class Suite:
         return report
 
     def _finish(self, test: pytest.Item, report: pytest.TestReport) -> None:
-        notes = Notes(orphans=self._orphans_beside(test))
+        notes = FixtureUsage(orphans=self._orphans_beside(test))
         if self._test:
             self._pause()
             self._test.ended, self._test = True, None
@@ -150,12 +150,12 @@ class Suite:
         # The last finalizer to be added is the first to run.
         request.addfinalizer(lambda: self._play(take))
 
-    def _take(self, folder: Path, options: Options) -> "Take":
-        from playhead.pytest_plugin.take import Take
+    def _take(self, folder: Path, options: MarkOptions) -> "PlaybackPerTest":
+        from playhead.pytest_plugin.take import PlaybackPerTest
 
-        return Take(folder, options, self._mode, self._settings)
+        return PlaybackPerTest(folder, options, self._mode, self._settings)
 
-    def _play(self, take: "Take") -> None:
+    def _play(self, take: "PlaybackPerTest") -> None:
         self._playing.append(take)
         if take not in self._played:
             self._played.append(take)

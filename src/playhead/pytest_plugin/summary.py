@@ -13,7 +13,7 @@ _MOST_LISTED = 20
 
 
 @dataclasses.dataclass
-class Notes:
+class FixtureUsage:
     """What became of the fixtures of one test."""
 
     recorded: dict[str, list[str]] = dataclasses.field(default_factory=dict)
@@ -24,20 +24,20 @@ class Notes:
     orphans: list[str] = dataclasses.field(default_factory=list)
 
     def attach_to(self, report: pytest.TestReport) -> None:
-        if self != Notes():
+        if self != FixtureUsage():
             vars(report)["playhead"] = dataclasses.asdict(self)
 
 
-class Summary:
+class TerminalSummary:
     def __init__(self, mode: str, root: Path) -> None:
         self._mode, self._root = mode, root
-        self._all = Notes()
+        self._all = FixtureUsage()
 
     def pytest_report_header(self) -> str:
         return f"playhead: {self._mode}"
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        notes, total = Notes(**getattr(report, "playhead", {})), self._all
+        notes, total = FixtureUsage(**getattr(report, "playhead", {})), self._all
         total.recorded |= notes.recorded
         total.discarded += notes.discarded
         total.orphans += notes.orphans

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from playhead.fixtures.playback import Deck, Miss
+from playhead.fixtures.playback import Miss, Player
 from playhead.server.app import Application, new_via
 from playhead.server.asgi import Message, Receive, Send
 from playhead.settings import Settings
@@ -18,18 +18,18 @@ from playhead.settings.schema import StoreSettings
 _NO_TEST = "This call was made outside any test. Move it into a marked test, or a pytest fixture that one uses."
 
 
-class Controls(Protocol):
+class DispatchState(Protocol):
     """What the suite's thread sets, and the event by which it knows that no call is under way."""
 
     settings: Settings
-    deck: Deck | None
+    deck: Player | None
     offline: bool
     idle: Event
     stray_misses: list[Miss]
 
 
-class Switchboard:
-    def __init__(self, controls: Controls) -> None:
+class Dispatcher:
+    def __init__(self, controls: DispatchState) -> None:
         self._controls = controls
         self._via, self._session = new_via(), f"pytest-{secrets.token_hex(4)}"
         self._applications: dict[tuple[object, ...], Application] = {}
@@ -42,7 +42,7 @@ class Switchboard:
         controls = self._controls
         deck = controls.deck
         if deck is None and controls.offline:
-            deck = Deck(advice=_NO_TEST)
+            deck = Player(advice=_NO_TEST)
             deck.library.misses = controls.stray_misses
         key = (deck is None, *upstream_variables().items())
         if key not in self._applications:
@@ -58,7 +58,7 @@ class Switchboard:
             if not self._under_way:
                 controls.idle.set()
 
-    def _new_application(self, deck: Deck | None) -> Application:
+    def _new_application(self, deck: Player | None) -> Application:
         adjust = with_upstreams_from_environment
         settings = adjust(self._controls.settings)
         if deck is None:

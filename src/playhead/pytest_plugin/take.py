@@ -7,12 +7,12 @@ from playhead.errors import FixtureError
 from playhead.exchange import Exchange
 from playhead.fixtures.files import fixture_files, write_fixture
 from playhead.fixtures.fixture import Expect
-from playhead.fixtures.playback import Deck, Library, Rules
+from playhead.fixtures.playback import FixtureIndex, MatchRules, Player
 from playhead.fixtures.promote import warnings_of
 from playhead.fixtures.redaction import redacted_fixture
 from playhead.prompts.registry import Registry
-from playhead.pytest_plugin.marks import Options
-from playhead.pytest_plugin.summary import Notes
+from playhead.pytest_plugin.marks import MarkOptions
+from playhead.pytest_plugin.summary import FixtureUsage
 from playhead.settings import Settings
 from playhead.wire.reading import read_exchange
 
@@ -24,8 +24,8 @@ _WAYS_FORWARD = (
 Outcome = Literal["passed", "failed", "skipped"]
 
 
-class Take:
-    def __init__(self, folder: Path, options: Options, mode: str, settings: Settings) -> None:
+class PlaybackPerTest:
+    def __init__(self, folder: Path, options: MarkOptions, mode: str, settings: Settings) -> None:
         self.options = options
         self.ended = False
         self.outcome: Outcome | None = None
@@ -40,9 +40,9 @@ class Take:
         if options.path:
             self._offered[options.path] = fixture_files(options.path)
         usual = settings.fixtures
-        library = Library(
+        library = FixtureIndex(
             sorted({path for paths in self._offered.values() for path in paths}.difference(self._replaced)),
-            Rules(
+            MatchRules(
                 fields=usual.ignore_fields + options.ignore_fields,
                 patterns=usual.ignore_patterns + options.ignore_patterns,
             ),
@@ -51,14 +51,14 @@ class Take:
         )
         timing = usual.timing if options.timing is None else options.timing
         on_miss: Literal["refuse", "live"] = "refuse" if mode == "playback" else "live"
-        self.deck = Deck(library, on_miss, self._live.append, timing=timing, advice=_WAYS_FORWARD)
+        self.deck = Player(library, on_miss, self._live.append, timing=timing, advice=_WAYS_FORWARD)
 
     def new_misses(self) -> list[str]:
         misses = self.deck.library.misses[self._misses_told :]
         self._misses_told += len(misses)
         return [f"{miss}\n{_WAYS_FORWARD}" for miss in misses]
 
-    def settle(self, notes: Notes) -> None:
+    def settle(self, notes: FixtureUsage) -> None:
         if self.outcome != "skipped":
             unused = set(self.deck.library.unused)
             notes.unused |= {root: [*map(str, unused.intersection(paths))] for root, paths in self._offered.items()}
@@ -67,7 +67,7 @@ class Take:
         else:
             notes.discarded += len(self._live)
 
-    def _save(self, notes: Notes) -> None:
+    def _save(self, notes: FixtureUsage) -> None:
         """Files are numbered, so that recording again shows in a pull request as edits to the same ones."""
         last = max((int(path.stem) for path in self._kept if path.stem.isdecimal()), default=0)
         in_order = enumerate(sorted(self._live, key=lambda exchange: exchange.started_us), last + 1)

@@ -82,6 +82,6 @@ def finish_scores(
 
 def _work(queue: ScoreQueue, settings: Settings, stop: threading.Event, adjust: Adjust | None) -> None:
     from playhead.gateway import Gateway
-    from playhead.scoring.worker import Worker
+    from playhead.scoring.worker import ScoreWorker
 
-    asyncio.run(Worker(queue, Gateway(settings, adjust=adjust), stop).run())
+    asyncio.run(ScoreWorker(queue, Gateway(settings, adjust=adjust), stop).run())

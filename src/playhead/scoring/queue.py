@@ -17,8 +17,8 @@ from playhead.settings import Settings
 from playhead.store import exchanges, records, scores
 from playhead.store.conditions import listed
 from playhead.store.database import Database
-from playhead.store.scores import Job
-from playhead.wire.reading import Reading
+from playhead.store.scores import ScoreJob
+from playhead.wire.reading import ParsedCall
 
 _LOCKS = 61
 """Jobs share this many lock files. A prime, so that the jobs of one evaluator among several use them all."""
@@ -48,7 +48,7 @@ class ScoreQueue:
             return scores.pending_by_name(connection, self._condition)
 
     @contextlib.contextmanager
-    def claim(self, name: str) -> Iterator[Job | None]:
+    def claim(self, name: str) -> Iterator[ScoreJob | None]:
         """An evaluator's oldest job that nobody is on. The claim is a file lock, so it ends with a crashed process."""
         with self._database.reading() as connection:
             jobs = scores.oldest_pending(connection, name, self._condition, _LOCKS)
@@ -59,7 +59,7 @@ class ScoreQueue:
                     return
         yield None
 
-    def read(self, job: Job) -> tuple[Definition, Reading]:
+    def read(self, job: ScoreJob) -> tuple[Definition, ParsedCall]:
         """The evaluator as it was at the time of the call, and the call."""
         with self._database.reading() as connection:
             summary, exchange = records.summary(connection, job.seq), exchanges.load(connection, job.seq)
@@ -71,7 +71,7 @@ class ScoreQueue:
             raise StoreError("This evaluator came in an import, and the settings do not name it.")
         return definition, completed(summary, exchange)
 
-    def finish(self, job: Job, score: Score) -> None:
+    def finish(self, job: ScoreJob, score: Score) -> None:
         with self._database.writing() as connection:
             scores.put(connection, job.seq, [score])
 
@@ -82,7 +82,7 @@ class ScoreQueue:
         self.judge_calls += counted
         return counted
 
-    def _lock(self, job: Job, held: contextlib.ExitStack) -> bool:
+    def _lock(self, job: ScoreJob, held: contextlib.ExitStack) -> bool:
         lock = self._database.lock(f"claims/{job.id % _LOCKS}")
         with self._database.reading() as connection:
             try:

@@ -15,7 +15,7 @@ from playhead.gateway import Gateway
 from playhead.record import Evaluation, Record, Score
 from playhead.scoring.judging import judge_call
 from playhead.settings import Settings
-from playhead.wire.reading import Reading, read_exchange
+from playhead.wire.reading import ParsedCall, read_exchange
 
 PARALLEL_CALLS = 4
 """For each judge."""
@@ -58,12 +58,12 @@ class Scorer:
             thread.shutdown(wait=False, cancel_futures=True)
             runner.close()
 
-    async def score(self, reading: Reading, definitions: Iterable[Definition]) -> Evaluation:
+    async def score(self, reading: ParsedCall, definitions: Iterable[Definition]) -> Evaluation:
         """The scores of the evaluators that apply, whatever their `sample`."""
         chosen = [each for each in definitions if applies(each, reading, sampled=False)]
         return evaluation_of(await asyncio.gather(*[self.score_by(each, reading) for each in chosen]))
 
-    async def score_by(self, definition: Definition, reading: Reading) -> Score:
+    async def score_by(self, definition: Definition, reading: ParsedCall) -> Score:
         """One evaluator's score. A failure gives null, with the reason."""
         try:
             if not definition.slow:
@@ -76,13 +76,13 @@ class Scorer:
         except Exception as error:
             return unknown(definition, f"The evaluator failed ({type(error).__name__}).")
 
-    async def _computed(self, definition: Definition, reading: Reading) -> Score:
+    async def _computed(self, definition: Definition, reading: ParsedCall) -> Score:
         if definition.name not in self._runners:
             self._runners[definition.name] = PythonRunner(self._root), ThreadPoolExecutor(1)
         runner, thread = self._runners[definition.name]
         return await asyncio.wrap_future(thread.submit(runner.score, definition, reading))
 
-    async def _judged(self, definition: Definition, reading: Reading) -> Score:
+    async def _judged(self, definition: Definition, reading: ParsedCall) -> Score:
         if obstacle := find_obstacle(definition, reading):
             return unknown(definition, obstacle)
         model, body = judge_request(definition, reading)

@@ -14,7 +14,7 @@ from playhead.scoring.queue import ScoreQueue
 from playhead.scoring.scorer import PARALLEL_CALLS, Scorer
 from playhead.settings import Settings
 from playhead.store.objects import ObjectsUnavailable
-from playhead.store.scores import Job
+from playhead.store.scores import ScoreJob
 
 _POLL_S = 0.25
 _GRACE_S = 2.0
@@ -25,7 +25,7 @@ def daily_caps(settings: Settings) -> dict[str, int]:
     return {each.name: each.max_calls_per_day for each in definitions_of(settings) if each.type == "judge"}
 
 
-class Worker:
+class ScoreWorker:
     """Each evaluator has a few tasks of its own, so that a slow one holds up no other."""
 
     def __init__(self, queue: ScoreQueue, gateway: Gateway, stop: threading.Event) -> None:
@@ -63,7 +63,7 @@ class Worker:
             self._scorer.judge_exchanges.clear()
             await asyncio.sleep(0)
 
-    async def _score(self, job: Job) -> Score:
+    async def _score(self, job: ScoreJob) -> Score:
         try:
             definition, reading = self._queue.read(job)
         except ObjectsUnavailable:

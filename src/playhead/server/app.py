@@ -18,12 +18,12 @@ from playhead.ingest.health import check_indexing
 from playhead.server.access import SESSION_PATH, Access, take_token
 from playhead.server.asgi import HttpCaller, Message, Receive, Send
 from playhead.server.guard import check_request
-from playhead.server.paths import Destination, destination, error_shape, leads_to_provider
-from playhead.server.site import SiteApart, SiteInProcess
+from playhead.server.paths import RequestRoute, destination, error_shape, leads_to_provider
+from playhead.server.site import InProcessSite, ProxiedSite
 from playhead.settings import Settings
 
 if TYPE_CHECKING:
-    from playhead.fixtures.playback import Deck
+    from playhead.fixtures.playback import Player
 
 _NO_RECORDS = "Playhead is playing back fixtures, so it has no records to show. Start it without --playback for those."
 
@@ -33,7 +33,7 @@ def new_via() -> str:
     return f"1.1 {secrets.token_hex(6)}"
 
 
-_serving_deck: "ContextVar[Deck | None]" = ContextVar("deck", default=None)
+_serving_deck: "ContextVar[Player | None]" = ContextVar("deck", default=None)
 """The deck that had no fixture for the call that this task serves."""
 
 
@@ -51,10 +51,10 @@ class Application:
         via: str | None = None,
         session: str | None = None,
         adjust: Callable[[Settings], Settings] | None = None,
-        deck: "Deck | None" = None,
+        deck: "Player | None" = None,
         relay_only: bool = False,
         gateway: Gateway | None = None,
-        site: SiteApart | None = None,
+        site: ProxiedSite | None = None,
         access: Access | None = None,
         counts: Counts | None = None,
     ) -> None:
@@ -63,7 +63,7 @@ class Application:
         self._settings, self._session, self._adjust = settings, session, adjust
         self._via = via or new_via()
         self._access = access or Access(settings, "program")
-        self._site = site or SiteInProcess(settings, adjust, session, self.counts)
+        self._site = site or InProcessSite(settings, adjust, session, self.counts)
         self._gateway = gateway or (None if deck else self._new_gateway())
         self._entered: contextlib.AsyncExitStack | None = None
 
@@ -112,7 +112,7 @@ class Application:
                 await caller.refuse(refusal, error_shape(caller.target, caller.headers, settings))
             return None
 
-    async def _forward(self, caller: HttpCaller, deck: "Deck | None", token: str | None) -> None:
+    async def _forward(self, caller: HttpCaller, deck: "Player | None", token: str | None) -> None:
         # A fixture answers whatever the provider, so that is settled only for a request that goes live.
         provider, path, api = self._destination(caller, offline=deck is not None)
         body = await caller.read_body(self.settings.server.max_body_bytes)
@@ -140,7 +140,7 @@ class Application:
         )
         await caller.while_present(self._answer(call, caller, deck))
 
-    async def _answer(self, call: Call, caller: HttpCaller, deck: "Deck | None") -> None:
+    async def _answer(self, call: Call, caller: HttpCaller, deck: "Player | None") -> None:
         if deck:
             if await deck.answer(call, caller, self.settings):
                 return
@@ -148,7 +148,7 @@ class Application:
         _serving_deck.set(deck)
         await (await self._open_gateway()).send(call, caller)
 
-    def _destination(self, caller: HttpCaller, *, offline: bool = False) -> Destination:
+    def _destination(self, caller: HttpCaller, *, offline: bool = False) -> RequestRoute:
         return destination(caller.method, caller.target, caller.headers, self.settings, offline=offline)
 
     def _new_gateway(self) -> Gateway:
@@ -166,7 +166,7 @@ class Application:
 
     async def _health(self, caller: HttpCaller, *, in_detail: bool) -> None:
         recorder, failing = self._gateway.recorder if self._gateway else None, self.counts.failing
-        has_indexer = isinstance(self._site, SiteApart) and self.deck is None
+        has_indexer = isinstance(self._site, ProxiedSite) and self.deck is None
         indexing = check_indexing(spool_folder(self.settings), has_indexer=has_indexer)
         status = {"status": "degraded" if failing or indexing.error or indexing.lost else "ok"}
         details = {

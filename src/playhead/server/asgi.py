@@ -10,7 +10,7 @@ from playhead.exchange import Headers, header, header_text
 from playhead.gateway import Caller
 from playhead.gateway.body import too_large
 from playhead.gateway.headers import GATEWAY_HEADER
-from playhead.server.line import LINE, Line
+from playhead.server.line import LINE, ClientConnection
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -30,7 +30,7 @@ class HttpCaller(Caller):
         )
         self.started = False
         self._scope, self._receive, self._send = scope, receive, send
-        self._line: Line = scope["state"][LINE]
+        self._line: ClientConnection = scope["state"][LINE]
 
     async def hand_to(self, app: App) -> None:
         """Have another application answer."""

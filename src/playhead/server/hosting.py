@@ -29,7 +29,7 @@ def hosting(store: "Store", descriptor: int, password: str) -> Iterator[None]:
     sys.setswitchinterval(_TURN_S)
     with socket.socket(fileno=descriptor) as listener, contextlib.ExitStack() as closing:
         listener.set_inheritable(False)
-        config = server_config(_Host(store, password, closing))
+        config = server_config(_GatewayLink(store, password, closing))
         # Windows' usual loop would claim the socket for good, and a later indexer could not serve it.
         config.lifespan, config.loop = "off", "asyncio:SelectorEventLoop"
         server = _QuietServer(config)
@@ -53,7 +53,7 @@ class _QuietServer(uvicorn.Server):
         await asyncio.to_thread(self.stop.wait)
 
 
-class _Host:
+class _GatewayLink:
     def __init__(self, store: "Store", password: str, closing: contextlib.ExitStack) -> None:
         self._store, self._password, self._closing = store, password.encode(), closing
         self._watcher = Watcher(store.settings)

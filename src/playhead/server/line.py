@@ -10,7 +10,7 @@ LINE = "playhead.line"
 _MAX_HEAD_BYTES = 1 << 20
 
 
-class Line:
+class ClientConnection:
     """Cancels the `waiting` task at a hang-up, which otherwise needs a second task to await it.
 
     It stands in for uvicorn's transport, so that a reply that is whole can leave in one packet. It has only the
@@ -40,14 +40,14 @@ class Line:
             self.waiting.cancel()
 
 
-class LineProtocol(HttpToolsProtocol):
-    """uvicorn's own, with a `Line` and a limit on headers."""
+class ClientProtocol(HttpToolsProtocol):
+    """uvicorn's own, with a `ClientConnection` and a limit on headers."""
 
     _head_bytes = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._line = Line(transport)
+        self._line = ClientConnection(transport)
         self.transport, self.app_state = cast(asyncio.Transport, self._line), self.app_state | {LINE: self._line}
 
     def data_received(self, data: bytes) -> None:

@@ -8,7 +8,7 @@ import uvicorn
 
 from playhead.errors import PlayheadError
 from playhead.server.asgi import App
-from playhead.server.line import LineProtocol
+from playhead.server.line import ClientProtocol
 
 SHUTDOWN_GRACE_S = 10
 
@@ -39,7 +39,7 @@ def server_config(app: App | Callable[[], App], *, workers: int = 1) -> uvicorn.
         factory=workers > 1,
         workers=workers,
         interface="asgi3",
-        http=LineProtocol,
+        http=ClientProtocol,
         lifespan="on",
         ws="none",
         log_config=None,

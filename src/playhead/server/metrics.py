@@ -6,7 +6,7 @@ import contextlib
 from playhead.gateway import CallRefused
 from playhead.gateway.counts import Counts
 from playhead.server.asgi import HttpCaller, Message
-from playhead.server.site import SiteApart, SiteInProcess
+from playhead.server.site import InProcessSite, ProxiedSite
 from playhead.settings import Settings
 from playhead.telemetry.gateway_metrics import CONTENT_TYPE, exposition, gateway_metrics, store_health
 
@@ -15,13 +15,13 @@ _PATIENCE_S = 8
 
 
 async def answer_scrape(
-    caller: HttpCaller, scope: Message, site: SiteApart | SiteInProcess, counts: Counts, settings: Settings
+    caller: HttpCaller, scope: Message, site: ProxiedSite | InProcessSite, counts: Counts, settings: Settings
 ) -> None:
     of_store = await _ask(site, scope) or exposition(store_health(settings, None))
     await caller.reply(200, CONTENT_TYPE, exposition(gateway_metrics(counts)) + of_store)
 
 
-async def _ask(site: SiteApart | SiteInProcess, scope: Message) -> bytes | None:
+async def _ask(site: ProxiedSite | InProcessSite, scope: Message) -> bytes | None:
     """The site's whole reply, unless it fails. The site reads the store so that no call waits while it does."""
     request: asyncio.Queue[Message] = asyncio.Queue()
     request.put_nowait({"type": "http.request", "body": b"", "more_body": False})

@@ -37,7 +37,7 @@ _DOT_SEGMENT = re.compile(r"[/\\](\.|%2e){1,2}([/\\;]|%2f|%5c|$)", re.IGNORECASE
 _api_for = functools.lru_cache(maxsize=256)(api_for)
 
 
-class Destination(NamedTuple):
+class RequestRoute(NamedTuple):
     """Where a request goes. `api` is None for an endpoint that is relayed without a record."""
 
     provider: str
@@ -54,7 +54,7 @@ def brings_calls(method: str, target: str) -> bool:
     return method == "POST" and target.partition("?")[0] in (TRACES_PATH, "/api/records")
 
 
-def destination(method: str, target: str, headers: Headers, settings: Settings, *, offline: bool) -> Destination:
+def destination(method: str, target: str, headers: Headers, settings: Settings, *, offline: bool) -> RequestRoute:
     """Raises CallRefused where the provider is in doubt, unless the request is `offline` and will go to none."""
     path = target.partition("?")[0]
     if ("." in path or "%" in path) and _DOT_SEGMENT.search(path):
@@ -65,25 +65,25 @@ def destination(method: str, target: str, headers: Headers, settings: Settings, 
     api = _api_for(path) if method == "POST" else None
     if path.startswith("/p/"):
         name = path[3:].partition("/")[0]
-        return Destination(name, target[3 + len(name) :], api)
+        return RequestRoute(name, target[3 + len(name) :], api)
     if path.startswith("/to/") and (name := path[4:].partition("/")[0]) in _URL_VARIABLES:
         rest = target[4 + len(name) :]
         provider = name if offline else _intended_provider(name, headers, settings)
         if name.startswith("openai"):
-            return Destination("openai" if offline else provider, rest.removeprefix("/v1"), api)
+            return RequestRoute("openai" if offline else provider, rest.removeprefix("/v1"), api)
         # The Vercel AI SDK takes the variable to end with the version, as its own default address does.
         lacks_version = name == "anthropic" and rest.startswith("/messages") and not upstream_of("ANTHROPIC_BASE_URL")
-        return Destination(provider, f"/v1{rest}" if lacks_version else rest, api)
+        return RequestRoute(provider, f"/v1{rest}" if lacks_version else rest, api)
     family = None if path.startswith("/to/") else api.family if api else _family_of(target, headers)
     if family is None and not offline:
         raise _in_doubt("Name the provider in the base URL: /p/openai, /p/anthropic, /p/gemini or /p/NAME.")
     if family and family != "openai":
-        return Destination(family, target, api)
+        return RequestRoute(family, target, api)
     if not path.startswith("/v1/"):
         # Gemini serves OpenAI's API too, under its own versions.
-        return Destination("gemini", target, api)
+        return RequestRoute("gemini", target, api)
     # OpenAI's base URL holds the version; the others' do not.
-    return Destination("openai", target.removeprefix("/v1"), api)
+    return RequestRoute("openai", target.removeprefix("/v1"), api)
 
 
 def error_shape(target: str, headers: Headers, settings: Settings) -> WireApi:

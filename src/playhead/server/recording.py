@@ -22,7 +22,7 @@ from playhead.settings.environment import pointed_at, stand_ins, variables_set, 
 from playhead.text import counted
 
 if TYPE_CHECKING:
-    from playhead.fixtures.playback import Deck
+    from playhead.fixtures.playback import Player
 
 log = logging.getLogger("playhead")
 
@@ -147,9 +147,9 @@ def recording(
     settings, adjust = load_settings(config), with_upstreams_from_environment if environment else None
     deck = None
     if playback is not None:
-        from playhead.fixtures.playback import Playback
+        from playhead.fixtures.playback import PlaybackOptions
 
-        deck = Playback(os.fspath(playback)).deck(settings)
+        deck = PlaybackOptions(os.fspath(playback)).deck(settings)
     with (
         running_gateway(adjust(settings) if adjust else settings, session, adjust, deck) as running,
         variables_set(running.environment if environment else {}),
@@ -166,7 +166,7 @@ def recording(
 
 @contextlib.contextmanager
 def running_gateway(
-    settings: Settings, session: str | None, adjust: Callable[[Settings], Settings] | None, deck: "Deck | None" = None
+    settings: Settings, session: str | None, adjust: Callable[[Settings], Settings] | None, deck: "Player | None" = None
 ) -> Iterator[Recording]:
     session = session or f"run-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     owner = OwnerToken(settings)

@@ -20,7 +20,7 @@ from playhead.settings import load_settings
 from playhead.settings.environment import upstream_variables, with_upstreams_from_environment
 
 if TYPE_CHECKING:
-    from playhead.fixtures.playback import Playback
+    from playhead.fixtures.playback import PlaybackOptions
 
 
 class RunResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -48,7 +48,7 @@ def run_program(
     *,
     config: str | os.PathLike[str] | None = None,
     session: str | None = None,
-    playback: "Playback | None" = None,
+    playback: "PlaybackOptions | None" = None,
     stdout_to_stderr: bool = False,
     progress: Progress | None = None,
 ) -> RunResult:

@@ -23,7 +23,7 @@ from playhead.server.app import Application, new_via
 from playhead.server.indexing import SiteAddress, background_indexer, site_address
 from playhead.server.listen import listen, server_config, url_of
 from playhead.server.process import allow_many_connections, collect_garbage_rarely, reuse_memory
-from playhead.server.site import SiteApart
+from playhead.server.site import ProxiedSite
 from playhead.server.supervisor import Supervisor
 from playhead.server.tokens import OwnerToken, Tokens
 from playhead.settings import Settings, load_settings
@@ -33,7 +33,7 @@ from playhead.telemetry import STARTED_VARIABLE, URL_VARIABLE
 from playhead.telemetry.logs import start_logging
 
 if TYPE_CHECKING:
-    from playhead.fixtures.playback import Deck, Playback
+    from playhead.fixtures.playback import PlaybackOptions, Player
 
 log = logging.getLogger("playhead")
 
@@ -46,7 +46,7 @@ class Listening(NamedTuple):
 
     url: str
     settings: Settings
-    deck: "Deck | None"
+    deck: "Player | None"
     owner: OwnerToken | None
 
 
@@ -56,7 +56,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8642,
     workers: int = 1,
-    playback: "Playback | None" = None,
+    playback: "PlaybackOptions | None" = None,
     on_listening: Callable[[Listening], None],
 ) -> None:
     """Serve until interrupted. Calls in progress then get a few seconds to end, and all are recorded."""
@@ -109,9 +109,9 @@ def worker(
     threading.Thread(target=_end_with_parent, daemon=True).start()
     deck = None
     if playback := os.environ.get(_PLAYBACK_VARIABLE):
-        from playhead.fixtures.playback import Playback
+        from playhead.fixtures.playback import PlaybackOptions
 
-        deck = msgspec.json.decode(playback, type=Playback).deck(settings)
+        deck = msgspec.json.decode(playback, type=PlaybackOptions).deck(settings)
     access = Access(settings, audience, owner)
     application = _application(settings, deck, os.environ[_VIA_VARIABLE], counts, site, access)
     application.reread_settings()
@@ -119,9 +119,9 @@ def worker(
 
 
 def _application(
-    settings: Settings, deck: "Deck | None", via: str, counts: Counts, site: SiteAddress, access: Access
+    settings: Settings, deck: "Player | None", via: str, counts: Counts, site: SiteAddress, access: Access
 ) -> Application:
-    return Application(settings, via=via, deck=deck, site=SiteApart(settings, site), access=access, counts=counts)
+    return Application(settings, via=via, deck=deck, site=ProxiedSite(settings, site), access=access, counts=counts)
 
 
 def _end_with_parent() -> None:

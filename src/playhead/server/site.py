@@ -30,7 +30,7 @@ _PASSED_ON = (
 )
 
 
-class SiteInProcess:
+class InProcessSite:
     """For a gateway that lives in someone's program."""
 
     def __init__(
@@ -53,16 +53,16 @@ class SiteInProcess:
         await asyncio.to_thread(self._closing.close)
 
     def _load(self) -> App:
-        from playhead.web.api.arrivals import Host
+        from playhead.web.api.arrivals import GatewayHost
         from playhead.web.app import create_app
 
         app = create_app(self._watcher.current(), self._adjust)
-        app.state.host = Host(self._session, lambda: self._counts.add("recorded"))
+        app.state.host = GatewayHost(self._session, lambda: self._counts.add("recorded"))
         self._closing.callback(app.state.site.close)
         return app
 
 
-class SiteApart:
+class ProxiedSite:
     """In the indexer's process, so that a slow page or an experiment never holds up a call."""
 
     def __init__(self, settings: Settings, address: SiteAddress) -> None:

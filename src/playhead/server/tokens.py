@@ -37,7 +37,7 @@ class Token(msgspec.Struct, frozen=True, kw_only=True):
     """A token is 160 random bits, so a quick hash is enough."""
 
 
-class _File(msgspec.Struct, frozen=True):
+class _TokenFile(msgspec.Struct, frozen=True):
     format: int
     tokens: list[Token]
 
@@ -73,7 +73,7 @@ class Tokens:
 
     def list(self) -> list[Token]:
         try:
-            file = msgspec.json.decode(self.path.read_text(encoding="utf-8-sig"), type=_File)
+            file = msgspec.json.decode(self.path.read_text(encoding="utf-8-sig"), type=_TokenFile)
         except (FileNotFoundError, NotADirectoryError):
             return []
         except (OSError, ValueError) as error:
@@ -108,7 +108,7 @@ class Tokens:
             with filelock.FileLock(self.path.with_suffix(".lock"), mode=0o600):
                 tokens = {token.name: token for token in self.list()}
                 yield tokens
-                write_whole(self.path, msgspec.json.format(msgspec.json.encode(_File(FORMAT, [*tokens.values()]))))
+                write_whole(self.path, msgspec.json.format(msgspec.json.encode(_TokenFile(FORMAT, [*tokens.values()]))))
         except OSError as error:
             raise StoreError(f"Cannot write {self.path}: {error.strerror}. Check its folder's permissions.") from None
 

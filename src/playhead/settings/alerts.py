@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from playhead.errors import FilterError, SettingsError
 from playhead.filters import parse_duration, parse_filter
-from playhead.settings.section import Section
+from playhead.settings.section import SettingsTable
 
 Measure = Literal["score", "errors", "latency", "cost", "model"]
 
@@ -17,7 +17,7 @@ WEB_SCHEMES = ("http://", "https://")
 _LIMITS = {"window": ("1m", "1d"), "baseline": ("1h", "90d"), "every": ("1s", "1d")}
 
 
-class AlertSettings(Section, frozen=True, kw_only=True):
+class AlertSettings(SettingsTable, frozen=True, kw_only=True):
     """Compares the last `window` of the calls that `where` matches with the `baseline` before it."""
 
     name: Annotated[str, Meta(min_length=1, max_length=100)]

@@ -8,10 +8,10 @@ from msgspec import Meta
 
 from playhead.errors import SettingsError, did_you_mean
 from playhead.settings.beforehand import check_known_before
-from playhead.settings.section import Section
+from playhead.settings.section import SettingsTable
 
 
-class BudgetSettings(Section, frozen=True, kw_only=True):
+class BudgetSettings(SettingsTable, frozen=True, kw_only=True):
     """Once the calls that `where` matches have cost `limit_usd` in a period, `action` applies to the next ones."""
 
     name: str | None = None

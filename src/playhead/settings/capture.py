@@ -2,10 +2,10 @@
 
 from playhead.record import Capture
 from playhead.settings.beforehand import check_known_before
-from playhead.settings.section import Section
+from playhead.settings.section import SettingsTable
 
 
-class CaptureSettings(Section, frozen=True, kw_only=True):
+class CaptureSettings(SettingsTable, frozen=True, kw_only=True):
     """The first rule that matches a call decides. With none, everything is kept."""
 
     where: str = ""

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from playhead.errors import FilterError, SettingsError
 from playhead.filters import parse_filter
-from playhead.settings.section import Section
+from playhead.settings.section import SettingsTable
 
 EvaluatorType = Literal[
     "non_empty",
@@ -51,7 +51,7 @@ _ONE_NEEDED: dict[EvaluatorType, tuple[str, ...]] = {
 _FUNCTION = re.compile(r"(?:.+\.py|\w+(?:\.\w+)*):\w+")
 
 
-class EvaluatorSettings(Section, frozen=True, kw_only=True, omit_defaults=True):
+class EvaluatorSettings(SettingsTable, frozen=True, kw_only=True, omit_defaults=True):
     """One evaluator. Most keys belong to one type: see docs/evaluators.md."""
 
     type: EvaluatorType

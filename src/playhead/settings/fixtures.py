@@ -1,9 +1,9 @@
 """`[fixtures]`: where fixtures and cases are kept, and how they are played back."""
 
-from playhead.settings.section import Section
+from playhead.settings.section import SettingsTable
 
 
-class FixtureSettings(Section, frozen=True, kw_only=True):
+class FixtureSettings(SettingsTable, frozen=True, kw_only=True):
     """`[fixtures]`."""
 
     path: str = "tests/fixtures"

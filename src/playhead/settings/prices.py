@@ -7,11 +7,11 @@ from msgspec import Meta
 
 from playhead.encoding import plain
 from playhead.errors import SettingsError
-from playhead.settings.section import Section
+from playhead.settings.section import SettingsTable
 from playhead.settings.spellings import parse_amount, parse_day
 
 
-class RateSettings(Section, frozen=True, kw_only=True):
+class RateSettings(SettingsTable, frozen=True, kw_only=True):
     """Each is a number, or text such as "$1.50"."""
 
     input: Any = None

@@ -7,10 +7,10 @@ from msgspec import Meta
 
 from playhead.errors import FilterError, SettingsError
 from playhead.filters import FIELDS, parse_duration, parse_filter
-from playhead.settings.section import Section
+from playhead.settings.section import SettingsTable
 
 
-class RetentionSettings(Section, frozen=True, kw_only=True):
+class RetentionSettings(SettingsTable, frozen=True, kw_only=True):
     """The first rule that matches a record decides. With none, the record is kept."""
 
     where: str = ""

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from playhead.errors import SettingsError, did_you_mean
-from playhead.settings.section import Section
+from playhead.settings.section import SettingsTable
 
 
-class RouteSettings(Section, frozen=True, kw_only=True):
+class RouteSettings(SettingsTable, frozen=True, kw_only=True):
     """Each target is `provider/model`, where the model may hold slashes."""
 
     targets: tuple[str, ...]

@@ -15,7 +15,7 @@ from playhead.settings.fixtures import FixtureSettings
 from playhead.settings.prices import PriceSettings
 from playhead.settings.retention import RetentionSettings
 from playhead.settings.routes import RouteSettings
-from playhead.settings.section import Section
+from playhead.settings.section import SettingsTable
 from playhead.settings.share import ShareSettings
 from playhead.settings.telemetry import TelemetrySettings
 
@@ -25,7 +25,7 @@ Family = Literal["openai", "anthropic", "gemini"]
 MEGABYTE = 1024 * 1024
 
 
-class StoreSettings(Section, frozen=True, kw_only=True):
+class StoreSettings(SettingsTable, frozen=True, kw_only=True):
     """`[store]`: where records are kept."""
 
     path: str = ".playhead"
@@ -37,7 +37,7 @@ class StoreSettings(Section, frozen=True, kw_only=True):
     """An AMQP URL. Gateways then only upload and announce their calls, and workers index them."""
 
 
-class ProviderSettings(Section, frozen=True, kw_only=True):
+class ProviderSettings(SettingsTable, frozen=True, kw_only=True):
     """`[providers.NAME]`: one host that serves models."""
 
     api: Family
@@ -56,7 +56,7 @@ class ProviderSettings(Section, frozen=True, kw_only=True):
         return (self.api_key_env and os.environ.get(self.api_key_env, "").strip()) or None
 
 
-class ServerSettings(Section, frozen=True, kw_only=True):
+class ServerSettings(SettingsTable, frozen=True, kw_only=True):
     """`[server]`: what the gateway accepts."""
 
     allowed_hosts: tuple[str, ...] = ()
@@ -73,21 +73,21 @@ class ServerSettings(Section, frozen=True, kw_only=True):
         return self.max_body_mb * MEGABYTE
 
 
-class SimilaritySettings(Section, frozen=True, kw_only=True):
+class SimilaritySettings(SettingsTable, frozen=True, kw_only=True):
     """`[similarity]`: what measures how alike two answers are in meaning."""
 
     model: str | None = None
     """`provider/model` of an embeddings API; `local`; or `none`. By default, the local model if it is installed."""
 
 
-class PromptSettings(Section, frozen=True, kw_only=True):
+class PromptSettings(SettingsTable, frozen=True, kw_only=True):
     """`[prompts]`: where prompt files are, and what becomes of a call that uses none."""
 
     path: str = "prompts"
     bypass: Literal["allow", "warn", "refuse"] = "allow"
 
 
-class SettingsFile(Section, frozen=True, kw_only=True):
+class SettingsFile(SettingsTable, frozen=True, kw_only=True):
     """The whole file."""
 
     store: StoreSettings = StoreSettings()

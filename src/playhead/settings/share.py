@@ -1,9 +1,9 @@
 """`[share]`: the names that a shared fixture may show, besides the public ones."""
 
-from playhead.settings.section import Section
+from playhead.settings.section import SettingsTable
 
 
-class ShareSettings(Section, frozen=True, kw_only=True):
+class ShareSettings(SettingsTable, frozen=True, kw_only=True):
     """Each lists whole names. Those of models and hosts match in any letter case."""
 
     models: tuple[str, ...] = ()

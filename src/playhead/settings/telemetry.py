@@ -3,13 +3,13 @@
 from typing import Literal
 
 from playhead.errors import SettingsError
-from playhead.settings.section import Section
+from playhead.settings.section import SettingsTable
 
 LogFormat = Literal["plain", "json"]
 LogLevel = Literal["info", "warning", "error"]
 
 
-class TelemetrySettings(Section, frozen=True, kw_only=True):
+class TelemetrySettings(SettingsTable, frozen=True, kw_only=True):
     """Nothing is sent anywhere unless an endpoint is named."""
 
     otlp_endpoint: str | None = None

@@ -32,7 +32,7 @@ _DECODERS = {kind: msgspec.msgpack.Decoder(type_) for kind, type_ in _TYPES.item
 _ENCODER = msgspec.msgpack.Encoder()
 
 
-class Header(NamedTuple):
+class FrameHeader(NamedTuple):
     magic: bytes
     version: int
     kind: int
@@ -76,14 +76,14 @@ def stamp(frame: bytearray, seed: int) -> None:
     frame[_FIELDS.size : HEADER_SIZE] = _check(frame, seed)
 
 
-def read_header(data: bytes, seed: int) -> Header | None:
+def read_header(data: bytes, seed: int) -> FrameHeader | None:
     """None unless `data` is a whole, undamaged header of this segment."""
     if data.startswith(MAGIC) and data[_FIELDS.size :] == _check(data, seed):
-        return Header(*_FIELDS.unpack_from(data))
+        return FrameHeader(*_FIELDS.unpack_from(data))
     return None
 
 
-def decode(header: Header, payload: bytes) -> Exchange | None:
+def decode(header: FrameHeader, payload: bytes) -> Exchange | None:
     """None if the payload is damaged."""
     if header.version > VERSION or header.kind not in _DECODERS:
         raise StoreError(

@@ -36,7 +36,7 @@ _ancestors = _ancestors.union_all(select(links).where(links.c.id == _ancestors.c
 _PATH = select(_ancestors.c.id, *packs.PLACE).join(pieces, pieces.c.id == _ancestors.c.piece)
 
 
-class _Request:
+class _SplitRequest:
     """A request, cut and hashed."""
 
     def __init__(self, data: bytes, api: Api) -> None:
@@ -49,13 +49,13 @@ class Bodies:
     """An exchange's bodies, cut and hashed: the work that needs no database."""
 
     def __init__(self, exchange: Exchange, response_text: str) -> None:
-        self.request = _Request(exchange.request, exchange.api)
-        self.asked = _Request(exchange.asked.body, exchange.asked.api) if exchange.asked else None
+        self.request = _SplitRequest(exchange.request, exchange.api)
+        self.asked = _SplitRequest(exchange.asked.body, exchange.asked.api) if exchange.asked else None
         self.response, self.response_text = exchange.response, response_text
         self.response_sha256 = sha256(exchange.response).digest()
 
 
-class Places(NamedTuple):
+class BodyLocations(NamedTuple):
     """Where an exchange's bodies are stored, and their hashes, in the order of the table's columns."""
 
     request_link: int
@@ -85,7 +85,7 @@ class BodyWriter:
         """To be called when a transaction fails, since the links that it made are gone."""
         self._prefixes.clear()
 
-    def write(self, connection: Connection, batch: Sequence[Bodies]) -> list[Places]:
+    def write(self, connection: Connection, batch: Sequence[Bodies]) -> list[BodyLocations]:
         generation = connection.scalar(_GENERATION)
         if generation != self._generation or len(self._prefixes) > _MAX_REMEMBERED:
             self._generation = generation
@@ -101,11 +101,11 @@ class BodyWriter:
             link = self._extend(trie, request, remainders[request])
             response = trie.piece(bodies.response_sha256[:_HASH_BYTES], bodies.response, bodies.response_text)
             original = (self._extend(trie, asked, remainders[asked]), asked.sha256) if asked else (None, None)
-            places.append(Places(link, response, request.sha256, bodies.response_sha256, *original))
+            places.append(BodyLocations(link, response, request.sha256, bodies.response_sha256, *original))
         trie.flush()
         return places
 
-    def _remainder(self, request: _Request) -> _Remainder:
+    def _remainder(self, request: _SplitRequest) -> _Remainder:
         link, known = ROOT, 0
         for count, prefix in reversed(request.prefixes.items()):
             if prefix in self._prefixes:
@@ -118,7 +118,7 @@ class BodyWriter:
             rest.append((sha256(data).digest()[:_HASH_BYTES], data))
         return _Remainder(link, known, rest)
 
-    def _extend(self, trie: "_Trie", request: _Request, remainder: _Remainder) -> int:
+    def _extend(self, trie: "_Trie", request: _SplitRequest, remainder: _Remainder) -> int:
         """Add what is new in a request, and give its last link."""
         link = remainder.link
         for count, (digest, data) in enumerate(remainder.pieces, remainder.known + 1):
@@ -133,7 +133,7 @@ class _Trie:
 
     def __init__(self, connection: Connection, hashes: set[bytes]) -> None:
         self._connection = connection
-        self._last_piece = max(highest(connection, pieces.c.id), debris.read(connection).last_piece)
+        self._last_piece = max(highest(connection, pieces.c.id), debris.read_cleanup(connection).last_piece)
         self._last_link = highest(connection, links.c.id)
         self._piece_ids: dict[bytes, int] = look_up(connection, pieces.c.hash, pieces.c.id, hashes)
         self._link_ids: dict[tuple[int, int], int] = {}

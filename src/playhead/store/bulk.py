@@ -23,7 +23,7 @@ _above = select(links).where(links.c.id.in_(_KEYS)).cte(recursive=True)
 _PATHS = select(_above.union(select(links).where(links.c.id == _above.c.parent)))
 
 
-class Lot(NamedTuple):
+class ExchangeBatch(NamedTuple):
     """Some exchanges, by id, with their bodies still compressed and shared."""
 
     rows: dict[str, Row[Any]]
@@ -49,7 +49,7 @@ class Lot(NamedTuple):
         return b"".join(reversed(path))
 
 
-def load(connection: Connection, ids: Sequence[str]) -> Lot | None:
+def load(connection: Connection, ids: Sequence[str]) -> ExchangeBatch | None:
     """Those of the exchanges that are still stored. None if they are several, and too large to hold at once."""
     rows = {row.id: row for row in connection.execute(_ROWS, {"keys": ids}).all()}
     ends = list({link for row in rows.values() for link in (row.request_link, row.asked_link) if link})
@@ -65,7 +65,7 @@ def load(connection: Connection, ids: Sequence[str]) -> Lot | None:
         # A lost pack is damage to its own exchanges only.
         if len(ids) > 1:
             return None
-    return Lot(rows, paths, found)
+    return ExchangeBatch(rows, paths, found)
 
 
 def _size(connection: Connection, needed: Sequence[int]) -> int:

@@ -27,7 +27,7 @@ _HEAD = select(state.c.last_seq, cast(state.c.head, state.c.head.type))
 _MOVE = update(state).values(last_seq=bindparam("seq"), head=bindparam("value"))
 
 
-class Head(NamedTuple):
+class ChainHead(NamedTuple):
     """The chain's value after the exchange numbered `seq`."""
 
     seq: int
@@ -46,12 +46,12 @@ class Head(NamedTuple):
         return cls(int(found[1]), bytes.fromhex(found[2]))
 
 
-def head(connection: Connection) -> Head:
+def head(connection: Connection) -> ChainHead:
     seq, value = connection.execute(_HEAD).one()
-    return Head(seq, value or START)
+    return ChainHead(seq, value or START)
 
 
-def move_head(connection: Connection, to: Head) -> None:
+def move_head(connection: Connection, to: ChainHead) -> None:
     connection.execute(_MOVE, to._asdict())
 
 

@@ -5,13 +5,13 @@ import threading
 from zstandard import ZstdCompressor, ZstdDecompressor
 
 
-class _Contexts(threading.local):
+class _BodyCodecs(threading.local):
     def __init__(self) -> None:
         self.compressor = ZstdCompressor(level=1, write_checksum=True)
         self.decompressor = ZstdDecompressor()
 
 
-_contexts = _Contexts()
+_contexts = _BodyCodecs()
 
 
 def compress(data: bytes | memoryview) -> bytes:

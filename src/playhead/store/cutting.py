@@ -31,7 +31,7 @@ _LIST_OF_PARTS = re.compile(rb'\[\s*+["{]')
 _SURROGATE = re.compile(rb"\\u[dD]")
 
 
-class Cut(NamedTuple):
+class RequestSplit(NamedTuple):
     """`ends` holds the offset at which each piece ends."""
 
     ends: list[int]
@@ -39,7 +39,7 @@ class Cut(NamedTuple):
     """How many pieces come before the last message, or the last few, and so are likely to begin the next turn too."""
 
 
-def cut(body: bytes, history_key: str, known: Sequence[int] = ()) -> Cut:
+def cut(body: bytes, history_key: str, known: Sequence[int] = ()) -> RequestSplit:
     """A body that is not a JSON object is one piece. `known` are the settled ends of a body that this one continues."""
     if known:
         opening = b'{"%b":[""' % history_key.encode()
@@ -51,7 +51,7 @@ def cut(body: bytes, history_key: str, known: Sequence[int] = ()) -> Cut:
     settled = bisect_right(ends, last_message + shift) if last_message else 0
     while len(ends) >= MAX_PIECES:
         ends, settled = ends[1::2], 0
-    return Cut([*ends, len(body)], settled)
+    return RequestSplit([*ends, len(body)], settled)
 
 
 def history_end(body: bytes, history_key: str) -> int:

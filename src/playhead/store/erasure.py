@@ -59,7 +59,7 @@ def collect(database: Database, *, scrub: bool = False, progress: Progress | Non
                 last = with_room(database, partial(_free_window, database, key, free, last), _WINDOW)
         packs.release(database, rewrite=scrub)
         with database.reading() as connection:
-            left, last_piece = debris.read(connection), highest(connection, pieces.c.id)
+            left, last_piece = debris.read_cleanup(connection), highest(connection, pieces.c.id)
             kept = connection.execute(select(func.count()).select_from(pieces)).scalar_one()
         if scrub or left.pieces > kept * _TOLERATED_WASTE:
             try:
@@ -74,7 +74,7 @@ def collect(database: Database, *, scrub: bool = False, progress: Progress | Non
             else:
                 left.pieces = 0
                 with database.writing() as connection:
-                    debris.write(connection, left)
+                    debris.write_cleanup(connection, left)
     database.shrink()
 
 
@@ -129,10 +129,10 @@ def _free_pieces(connection: Connection, first: int, last: int) -> None:
         ~exists().where(exchanges.c.response_piece == pieces.c.id),
     )
     if dead := connection.scalars(unneeded).all():
-        left = debris.read(connection)
+        left = debris.read_cleanup(connection)
         left.last_piece = max(left.last_piece, *dead)
         left.pieces += len(dead)
-        debris.write(connection, left)
+        debris.write_cleanup(connection, left)
         _delete(connection, pieces.c.id, dead)
 
 

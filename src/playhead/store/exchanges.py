@@ -62,7 +62,7 @@ def add(connection: Connection, writer: BodyWriter, batch: Sequence[tuple[Exchan
         rows.append((seq, exchange.id, *place, data, value))
     insert_rows(connection, exchanges, rows)
     if rows:
-        chain.move_head(connection, chain.Head(numbers[-1], value))
+        chain.move_head(connection, chain.ChainHead(numbers[-1], value))
     return numbers
 
 

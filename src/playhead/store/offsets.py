@@ -10,11 +10,11 @@ from playhead.store.sql import delete_rows, insert_rows
 _ALL = select(offsets)
 
 
-def read(connection: Connection) -> dict[str, int]:
+def read_offsets(connection: Connection) -> dict[str, int]:
     return dict(connection.execute(_ALL).all())
 
 
-def write(connection: Connection, segment: str, position: int) -> None:
+def write_offset(connection: Connection, segment: str, position: int) -> None:
     remove(connection, [segment])
     insert_rows(connection, offsets, [(segment, position)])
 

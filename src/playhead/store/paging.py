@@ -36,7 +36,7 @@ _sample = select(_other.c.seq).where(_other.c.shape == _shapes.c.shape).limit(1)
 _SAMPLES = select(_sample).select_from(_shapes)
 
 
-class _Plan(NamedTuple):
+class _QueryPlan(NamedTuple):
     walk: Condition
     """An index gives its records in order of time."""
     others: list[Condition]
@@ -71,7 +71,7 @@ def page(connection: Connection, filter: Filter, limit: int, before: Position | 
     return found[:limit]
 
 
-def _plan(connection: Connection, filter: Filter, steps: int) -> _Plan:
+def _plan(connection: Connection, filter: Filter, steps: int) -> _QueryPlan:
     times = [term for term in filter.terms if term.field == "time"]
     labels = [term for term in filter.terms if term.field in _LABELS and not (term.negated or "*" in str(term.value))]
     shaped = [term for term in filter.terms if term.field in _SHAPED]
@@ -83,10 +83,10 @@ def _plan(connection: Connection, filter: Filter, steps: int) -> _Plan:
             ordered.append(records.c.shape.in_(each(shapes)))
             served += shaped
     walk = and_(kinds_listed(filter), _all(*times), *ordered[:1])
-    return _Plan(walk, ordered[1:], [term for term in filter.terms if term not in served])
+    return _QueryPlan(walk, ordered[1:], [term for term in filter.terms if term not in served])
 
 
-def _leads(connection: Connection, plan: _Plan) -> Iterator[tuple[Numbers, _Plan]]:
+def _leads(connection: Connection, plan: _QueryPlan) -> Iterator[tuple[Numbers, _QueryPlan]]:
     """Each query that gives all the wanted records among others, with what is then left to test."""
     for condition in plan.others:
         yield select(records.c.seq).where(condition), plan
@@ -107,7 +107,7 @@ def _lead(connection: Connection, term: Term) -> Numbers:
 
 
 def _sift(
-    connection: Connection, plan: _Plan, numbers: Sequence[int], before: Position | None, steps: int
+    connection: Connection, plan: _QueryPlan, numbers: Sequence[int], before: Position | None, steps: int
 ) -> list[Position]:
     """Those of the records that pass, newest first."""
     left = newest(connection, records.c.seq.in_(each(numbers)) & _passes(plan), None)
@@ -119,7 +119,7 @@ def _sift(
     return left
 
 
-def _passes(plan: _Plan) -> Condition:
+def _passes(plan: _QueryPlan) -> Condition:
     """All of a plan but its words. `IS TRUE` keeps SQLite from turning to an index of its own choice."""
     tests = [_test(term) for term in plan.terms if term.field != "text"]
     return and_(plan.walk, *plan.others, *tests).is_(true())

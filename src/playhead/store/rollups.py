@@ -14,7 +14,7 @@ from playhead.filters import Filter
 from playhead.store.conditions import listed, matching
 from playhead.store.schema import records, rollups
 from playhead.store.sql import delete_rows, groups, insert_rows, look_up
-from playhead.store.tallies import Tally, gather
+from playhead.store.tallies import RollupTotals, gather
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 SECOND_US = 1_000_000
@@ -24,7 +24,7 @@ _WIDTHS = (MINUTE, 15 * MINUTE, HOUR, DAY, _ERA)
 _FILTER_FIELDS = {"scenario", "prompt", "version", "provider", "model", "imported"}
 
 
-class Recipe(NamedTuple):
+class RollupKey(NamedTuple):
     """What the calls of one rollup share."""
 
     scenario: str
@@ -41,16 +41,16 @@ class Recipe(NamedTuple):
         return self.resolved_model or self.served_model or self.requested_model
 
 
-Cells = dict[tuple[int, Recipe], Tally]
+Cells = dict[tuple[int, RollupKey], RollupTotals]
 """By the start of the period, in seconds."""
 
 _MEASURES = ("created", "outcome", "cost", "score", "latency", "input_tokens", "output_tokens", "estimated")
-_CALL = [records.c[name] for name in (*Recipe._fields, *_MEASURES)]
+_CALL = [records.c[name] for name in (*RollupKey._fields, *_MEASURES)]
 _AFTER_SEQ = records.c.keys()[1:]
 _call_of = itemgetter(*[_AFTER_SEQ.index(column.name) for column in _CALL])
 _kind_of = itemgetter(_AFTER_SEQ.index("kind"))
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Tally).decode
+_decode = msgspec.json.Decoder(RollupTotals).decode
 
 
 def add(connection: Connection, rows: Iterable[tuple[Any, ...]]) -> None:
@@ -77,9 +77,9 @@ def rename(connection: Connection, scenarios: Iterable[str], name: str) -> None:
     minutes: Cells = {}
     for group in groups(list(scenarios)):
         chosen = rollups.c.scenario.in_(group)
-        query = select(rollups.c.start, rollups.c.tally, *[rollups.c[field] for field in Recipe._fields[1:]])
+        query = select(rollups.c.start, rollups.c.tally, *[rollups.c[field] for field in RollupKey._fields[1:]])
         for start, data, *rest in connection.execute(query.where(chosen, rollups.c.width == MINUTE)):
-            gather(minutes, (start, Recipe(name, *rest)), _decode(data))
+            gather(minutes, (start, RollupKey(name, *rest)), _decode(data))
         connection.execute(delete(rollups).where(chosen))
     _apply(connection, minutes)
 
@@ -102,22 +102,22 @@ def read(connection: Connection, filter: Filter, since: int, until: int, step: i
         during = records.c.created.between(since * SECOND_US, until * SECOND_US - 1)
         calls = select(*_CALL).where(during, listed(filter)).execution_options(yield_per=1000)
         return _tallied(connection.execute(calls), step)
-    query = select(rollups.c.start, rollups.c.tally, *[rollups.c[name] for name in Recipe._fields]).where(
+    query = select(rollups.c.start, rollups.c.tally, *[rollups.c[name] for name in RollupKey._fields]).where(
         rollups.c.width == max(width for width in _WIDTHS if step % width == 0),
         rollups.c.start.between(since, until - 1),
         replacement_traverse(matching(filter), {}, _in_rollups),
     )
     cells: Cells = {}
     for start, data, *recipe in connection.execute(query):
-        gather(cells, (start - start % step, Recipe(*recipe)), _decode(data))
+        gather(cells, (start - start % step, RollupKey(*recipe)), _decode(data))
     return cells
 
 
-def all_time(connection: Connection) -> dict[Recipe, Tally]:
-    query = select(rollups.c.tally, *[rollups.c[name] for name in Recipe._fields]).where(rollups.c.width == _ERA)
-    totals: dict[Recipe, Tally] = {}
+def all_time(connection: Connection) -> dict[RollupKey, RollupTotals]:
+    query = select(rollups.c.tally, *[rollups.c[name] for name in RollupKey._fields]).where(rollups.c.width == _ERA)
+    totals: dict[RollupKey, RollupTotals] = {}
     for data, *recipe in connection.execute(query):
-        gather(totals, Recipe(*recipe), _decode(data))
+        gather(totals, RollupKey(*recipe), _decode(data))
     return totals
 
 
@@ -132,19 +132,19 @@ def _calls(connection: Connection, numbers: Sequence[int]) -> dict[int, Sequence
 
 
 def _tallied(calls: Iterable[Sequence[Any]], step: int) -> Cells:
-    tallies: dict[tuple[int, Sequence[Any]], Tally] = {}
-    split = len(Recipe._fields)
+    tallies: dict[tuple[int, Sequence[Any]], RollupTotals] = {}
+    split = len(RollupKey._fields)
     for call in calls:
         created = call[split]
         key = (created // (step * SECOND_US) * step, call[:split])
         if (tally := tallies.get(key)) is None:
-            tally = tallies[key] = Tally(created, created)
+            tally = tallies[key] = RollupTotals(created, created)
         tally.count(*call[split:])
-    return {(start, Recipe(*recipe)): tally for (start, recipe), tally in tallies.items()}
+    return {(start, RollupKey(*recipe)): tally for (start, recipe), tally in tallies.items()}
 
 
 def _apply(connection: Connection, minutes: Cells) -> None:
-    tallies: dict[tuple[Any, ...], Tally] = {}
+    tallies: dict[tuple[Any, ...], RollupTotals] = {}
     for (start, recipe), tally in minutes.items():
         for width in _WIDTHS:
             gather(tallies, (width, start - start % width, *recipe), tally)

@@ -16,7 +16,7 @@ from playhead.store.sql import groups, highest
 _decode = msgspec.json.Decoder(Score).decode
 
 
-class Job(NamedTuple):
+class ScoreJob(NamedTuple):
     """A score that is awaited."""
 
     id: int
@@ -78,13 +78,13 @@ def pending_by_name(connection: Connection, condition: ColumnElement[bool]) -> d
     return dict(connection.execute(query).all())
 
 
-def oldest_pending(connection: Connection, name: str, condition: ColumnElement[bool], limit: int) -> list[Job]:
+def oldest_pending(connection: Connection, name: str, condition: ColumnElement[bool], limit: int) -> list[ScoreJob]:
     query = select(scores.c.id, scores.c.seq, scores.c.score).where(PENDING, scores.c.name == name)
     query = query.where(_of_records(condition)).order_by(scores.c.id).limit(limit)
-    return [Job(id, seq, _decode(data)) for id, seq, data in connection.execute(query)]
+    return [ScoreJob(id, seq, _decode(data)) for id, seq, data in connection.execute(query)]
 
 
-def is_pending(connection: Connection, job: Job) -> bool:
+def is_pending(connection: Connection, job: ScoreJob) -> bool:
     return connection.scalar(select(scores.c.id).where(scores.c.id == job.id, PENDING)) is not None
 
 

@@ -98,7 +98,7 @@ def figures(connection: Connection, condition: Condition, by: str) -> Iterable[S
 
 def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None, zone: str | None = None) -> Stats:
     """Total the rows of `figures`. Groups past the limit are dropped on the way, so there may be any number."""
-    whole, group_count, tzinfo = _Tally(), 0, parse_zone(zone) if zone else UTC
+    whole, group_count, tzinfo = _ExactTotals(), 0, parse_zone(zone) if zone else UTC
 
     @lru_cache(maxsize=1)
     def day_of(minute: int) -> str:
@@ -107,7 +107,7 @@ def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None, zone: s
     def groups() -> Iterator[Totals]:
         nonlocal group_count
         for key, group in groupby(rows, (lambda row: day_of(row[0])) if by == "day" else itemgetter(0)):
-            tally = _Tally()
+            tally = _ExactTotals()
             tally.count(group)
             whole.absorb(tally)
             group_count += 1
@@ -120,7 +120,7 @@ def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None, zone: s
     return Stats(by=by, groups=tuple(kept), group_count=group_count, total=whole.totals(None))
 
 
-class _Tally:
+class _ExactTotals:
     def __init__(self) -> None:
         self.calls = self.errors = self.priced = self.scored = self.estimated = 0
         self.cost = Decimal(0)
@@ -144,7 +144,7 @@ class _Tally:
             if latency is not None:
                 self.latencies.append(latency)
 
-    def absorb(self, other: "_Tally") -> None:
+    def absorb(self, other: "_ExactTotals") -> None:
         self.calls += other.calls
         self.errors += other.errors
         self.estimated += other.estimated

@@ -37,7 +37,7 @@ _WORDS = (
 _encode = msgspec.json.Encoder().encode
 
 
-class _Contexts(threading.local):
+class _SummaryCodecs(threading.local):
     def __init__(self) -> None:
         words = ZstdCompressionDict(_WORDS, dict_type=DICT_TYPE_RAWCONTENT)
         # A negative level leaves out entropy coding, which takes half as long again and saves little.
@@ -45,7 +45,7 @@ class _Contexts(threading.local):
         self.decompressor = ZstdDecompressor(dict_data=words)
 
 
-_contexts = _Contexts()
+_contexts = _SummaryCodecs()
 
 
 def pack(summary: Record) -> bytes:

@@ -19,7 +19,7 @@ _exact = Context(prec=MAX_PREC)
 Key = TypeVar("Key")
 
 
-class Tally(msgspec.Struct, array_like=True):
+class RollupTotals(msgspec.Struct, array_like=True):
     """Stored as it stands, so fields may only be added at the end."""
 
     first_us: int
@@ -67,7 +67,7 @@ class Tally(msgspec.Struct, array_like=True):
             bin = round(math.log(max(latency, _SHORTEST_MS)) * _BINS_PER_E)
             self.latencies[bin] = self.latencies.get(bin, 0) + 1
 
-    def absorb(self, other: "Tally", sign: int = 1) -> None:
+    def absorb(self, other: "RollupTotals", sign: int = 1) -> None:
         """Add the other's calls, or with a `sign` of -1 take them away."""
         self.first_us, self.last_us = min(self.first_us, other.first_us), max(self.last_us, other.last_us)
         self.calls += sign * other.calls
@@ -125,8 +125,8 @@ class Tally(msgspec.Struct, array_like=True):
         return None if (bin := self.bin_at(percent)) is None else round(math.exp(bin / _BINS_PER_E), 2)
 
 
-def gather(tallies: dict[Key, Tally], key: Key, tally: Tally, sign: int = 1) -> None:
+def gather(tallies: dict[Key, RollupTotals], key: Key, tally: RollupTotals, sign: int = 1) -> None:
     """Add `tally` to the one kept under `key`."""
     if key not in tallies:
-        tallies[key] = Tally(tally.first_us, tally.last_us)
+        tallies[key] = RollupTotals(tally.first_us, tally.last_us)
     tallies[key].absorb(tally, sign)

@@ -9,7 +9,7 @@ import msgspec
 from playhead.conversation import Answer, Reasoning, Refusal, ToolCall
 from playhead.exchange import Exchange
 from playhead.wire.documents import STRING, unescape_json, unescape_string
-from playhead.wire.reading import Reading, read_exchange
+from playhead.wire.reading import ParsedCall, read_exchange
 
 _AFTER_KEY = r"(\s*+:\s*+(\d{3,}+)?)?"
 _KEYS_AND_VALUES = re.compile(STRING + _AFTER_KEY, re.DOTALL)
@@ -53,7 +53,7 @@ def searchable_answer(exchange: Exchange) -> str:
         return ""
 
 
-def reply_text(exchange: Exchange, reading: Reading) -> str:
+def reply_text(exchange: Exchange, reading: ParsedCall) -> str:
     """What the word index holds for an exchange's response."""
     # All the calls with no reply share one empty piece, which must not take on the error of any.
     return answer_text(reading.answer) if exchange.response else ""

@@ -22,7 +22,7 @@ _MEASURES = ("score", "cost", "latency", "tokens")
 _HINDSIGHT = (*_MEASURES, "outcome", "error", "status", "tag", "text", "id")
 
 
-class Thinning(msgspec.Struct, frozen=True):
+class PruningRule(msgspec.Struct, frozen=True):
     """A rule that has removed calls. `earlier` are the filters of the rules before it."""
 
     where: str
@@ -35,7 +35,7 @@ def lot(session: str | None, id: str) -> float:
     return int.from_bytes(sha256(storable(session or id).encode()).digest()[:6]) / 2**48
 
 
-def remember(connection: Connection, thinning: Thinning, until_us: int) -> None:
+def remember(connection: Connection, thinning: PruningRule, until_us: int) -> None:
     """`until_us` is the time of the newest call removed."""
     reach = _reach(connection)
     reach[thinning] = max(until_us, reach.get(thinning, until_us))
@@ -62,7 +62,7 @@ def has_hindsight(terms: Sequence[Term]) -> bool:
     return any(term.field in _HINDSIGHT for term in terms)
 
 
-def _at_risk(thinning: Thinning, until_us: int) -> Callable[[Record], bool]:
+def _at_risk(thinning: PruningRule, until_us: int) -> Callable[[Record], bool]:
     scope = Filter(tuple(term for term in parse_filter(thinning.where).caseless().terms if not _spares_some(term)))
     shelters = [each.caseless() for each in map(parse_filter, thinning.earlier) if not has_hindsight(each.terms)]
     return lambda record: (
@@ -82,12 +82,12 @@ def _spares_some(term: Term) -> bool:
     return term.field in _HINDSIGHT and ((term.field, term.value) == ("outcome", "ok")) != term.negated
 
 
-def _reach_in(database: Database) -> dict[Thinning, int]:
+def _reach_in(database: Database) -> dict[PruningRule, int]:
     if not database.exists():
         return {}
     with database.reading() as connection:
         return _reach(connection)
 
 
-def _reach(connection: Connection) -> dict[Thinning, int]:
-    return dict(msgspec.json.decode(notes.get(connection, _NOTE) or b"[]", type=list[tuple[Thinning, int]]))
+def _reach(connection: Connection) -> dict[PruningRule, int]:
+    return dict(msgspec.json.decode(notes.get(connection, _NOTE) or b"[]", type=list[tuple[PruningRule, int]]))

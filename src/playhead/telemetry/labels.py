@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from playhead.store import notes
 from playhead.store.database import Database
-from playhead.store.rollups import Recipe
+from playhead.store.rollups import RollupKey
 from playhead.text import clipped
 
 NAMES = ("provider", "model", "scenario")
@@ -21,7 +21,7 @@ _LONGEST = 100
 _NOTE = "metric-labels"
 
 
-def labels_for(database: Database, recipes: Sequence[Recipe]) -> list[Labels]:
+def labels_for(database: Database, recipes: Sequence[RollupKey]) -> list[Labels]:
     """Names are given out first come, first served, and noted for good, so no call ever moves between series."""
     wanted = [
         tuple(clipped(name or "unknown", _LONGEST) for name in (recipe.provider, recipe.model, recipe.scenario))

@@ -6,7 +6,7 @@ from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, M
 
 from playhead.ingest.store import Store
 from playhead.store import offsets, rollups
-from playhead.store.tallies import Tally, gather
+from playhead.store.tallies import RollupTotals, gather
 from playhead.telemetry.gateway_metrics import store_health
 from playhead.telemetry.labels import NAMES, Labels, labels_for
 
@@ -24,16 +24,16 @@ def store_metrics(store: Store) -> list[Metric]:
     if not store.database.exists():
         return [*_families({}), *store_health(store.settings, {})]
     with store.database.reading() as connection:
-        totals, stored = rollups.all_time(connection), offsets.read(connection)
+        totals, stored = rollups.all_time(connection), offsets.read_offsets(connection)
     # A counter that leapt at an import would fire a monitor's alerts.
     recipes = sorted([each for each in totals if not each.imported], key=lambda recipe: totals[recipe].first_us)
-    series: dict[Labels, Tally] = {}
+    series: dict[Labels, RollupTotals] = {}
     for recipe, labels in zip(recipes, labels_for(store.database, recipes), strict=True):
         gather(series, labels, totals[recipe])
     return [*_families(series), *store_health(store.settings, stored)]
 
 
-def _families(series: dict[Labels, Tally]) -> Iterator[Metric]:
+def _families(series: dict[Labels, RollupTotals]) -> Iterator[Metric]:
     for field, (name, meaning) in _COUNTERS.items():
         counter = CounterMetricFamily(name, meaning, labels=NAMES)
         for labels, tally in series.items():
@@ -48,9 +48,9 @@ def _families(series: dict[Labels, Tally]) -> Iterator[Metric]:
     yield from (tokens, scores, _latency(series))
 
 
-def _latency(series: dict[Labels, Tally]) -> Metric:
+def _latency(series: dict[Labels, RollupTotals]) -> Metric:
     """Not by scenario, since each bucket is a series."""
-    by_model: dict[Labels, Tally] = {}
+    by_model: dict[Labels, RollupTotals] = {}
     for labels, tally in series.items():
         gather(by_model, labels[:-1], tally)
     histogram = HistogramMetricFamily("playhead_latency_seconds", "Time to the end of the reply.", labels=NAMES[:-1])

@@ -19,14 +19,14 @@ from playhead.progress import Progress
 from playhead.prompts.registry import Registry
 from playhead.record import Record, id_of
 from playhead.store import chain, exchanges
-from playhead.store.chain import START, Head
-from playhead.upkeep.verify import Fault, faults_after
+from playhead.store.chain import START, ChainHead
+from playhead.upkeep.verify import ChainFault, faults_after
 from playhead.wire.provenance import caveat
 
 SHOWN_BYTES = 1_000_000
 
 
-class Body(msgspec.Struct, frozen=True, kw_only=True):
+class AuditBody(msgspec.Struct, frozen=True, kw_only=True):
     """`sha256` and `size` are of all the bytes. `text` is their first megabyte, with what is not UTF-8 escaped."""
 
     sha256: str
@@ -35,7 +35,7 @@ class Body(msgspec.Struct, frozen=True, kw_only=True):
     truncated: bool
 
 
-class Place(msgspec.Struct, frozen=True, kw_only=True):
+class ChainLink(msgspec.Struct, frozen=True, kw_only=True):
     """A record's link in the hash chain. `previous`, `own` and `head` are values that `verify` can check against."""
 
     seq: int
@@ -43,7 +43,7 @@ class Place(msgspec.Struct, frozen=True, kw_only=True):
     own: str
     head: str
     verified: bool
-    faults: tuple[Fault, ...]
+    faults: tuple[ChainFault, ...]
 
 
 class Erasure(msgspec.Struct, frozen=True):
@@ -56,7 +56,7 @@ class Audit(msgspec.Struct, frozen=True, kw_only=True):
 
     id: str
     audited_at: datetime
-    chain: Place
+    chain: ChainLink
     erased: Erasure | None = None
     record: Record | None = None
     caveat: str | None = None
@@ -64,10 +64,10 @@ class Audit(msgspec.Struct, frozen=True, kw_only=True):
     template: str | None = None
     conversation: Conversation | None = None
     """The request as messages, unless it is truncated."""
-    asked: Body | None = None
+    asked: AuditBody | None = None
     """The caller's own request, where the gateway sent the provider another."""
-    request: Body | None = None
-    response: Body | None = None
+    request: AuditBody | None = None
+    response: AuditBody | None = None
     snapshot: str | None = None
     evaluators: tuple[Definition, ...] = ()
     """Those in force at the time of the call."""
@@ -116,12 +116,12 @@ def _evidence(store: Store, prefix: str) -> Audit:
     with store.database.reading() as connection:
         *before, row = chain.places(connection, seq - 1, seq, 2)
         head = chain.head(connection)
-    previous = Head(seq - 1, before[0].chain if before else START)
+    previous = ChainHead(seq - 1, before[0].chain if before else START)
     faults = faults_after(store, previous)
-    place = Place(
+    place = ChainLink(
         seq=seq,
         previous=str(previous) if before or seq == 1 else None,
-        own=str(Head(seq, row.chain)),
+        own=str(ChainHead(seq, row.chain)),
         head=str(head),
         verified=not faults and seq <= head.seq,
         faults=faults,
@@ -170,6 +170,6 @@ def _with_content(store: Store, found: Audit) -> Audit:
     )
 
 
-def _body(data: bytes) -> Body:
+def _body(data: bytes) -> AuditBody:
     text = data[:SHOWN_BYTES].decode("utf-8", "backslashreplace")
-    return Body(sha256=sha256(data).hexdigest(), size=len(data), text=text, truncated=len(data) > SHOWN_BYTES)
+    return AuditBody(sha256=sha256(data).hexdigest(), size=len(data), text=text, truncated=len(data) > SHOWN_BYTES)

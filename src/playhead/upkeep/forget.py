@@ -20,8 +20,8 @@ from playhead.store.sql import groups
 from playhead.telemetry.labels import forget_scenarios
 from playhead.text import counted
 from playhead.upkeep.moving import has_embedded_records
-from playhead.upkeep.reach import Reach
-from playhead.upkeep.traces import Traces, empty_spool
+from playhead.upkeep.reach import ErasureScope
+from playhead.upkeep.traces import DerivedFiles, empty_spool
 
 _BEYOND = "Copies that were promoted, exported, shared or backed up are beyond this command: delete them yourself."
 _BEYOND_IN_A_FLEET = (
@@ -91,8 +91,8 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
     notes = [_BEYOND] if database.is_embedded else [_BEYOND, _BEYOND_IN_A_FLEET]
     with database.reading() as connection:
         owed = withheld.scrub_owed(connection)
-        reach = Reach(connection, filter)
-        traces = Traces(store.settings, filter, reach)
+        reach = ErasureScope(connection, filter)
+        traces = DerivedFiles(store.settings, filter, reach)
         names, marks, sharing = (
             reach.names(holders_in(store.settings.store_path / "budgets")),
             reach.marks(),
@@ -131,7 +131,7 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
     )
 
 
-def _unname(database: Database, reach: Reach, names: set[str], marks: set[str]) -> None:
+def _unname(database: Database, reach: ErasureScope, names: set[str], marks: set[str]) -> None:
     """Totals outlive their records, and keep their labels."""
     with database.writing() as connection:
         rollups.rename(connection, names, _STAND_IN)
@@ -140,7 +140,7 @@ def _unname(database: Database, reach: Reach, names: set[str], marks: set[str]) 
     forget_in_alerts(database, names, names | marks | {phrase.value for phrase in reach.phrases}, _STAND_IN)
 
 
-def _erase(database: Database, reach: Reach) -> None:
+def _erase(database: Database, reach: ErasureScope) -> None:
     """The tombstones of pruned records change first, so that a run that is cut short leaves a way to the rest."""
     for ids in groups([*[each.id for each in reach.pruned()], *[each.id for each in reach.targets.values()]]):
         with database.writing() as connection:

@@ -35,7 +35,7 @@ _TOTALS = (schema.rollups, schema.judge_calls, schema.notes, schema.offsets, sch
 """The tables whose rows belong to no one exchange."""
 
 
-class Moved(msgspec.Struct, kw_only=True):
+class Migrated(msgspec.Struct, kw_only=True):
     """What one run did. `same_chain` says that the source's head, tombstones and totals hold in the target."""
 
     records: int = 0
@@ -44,14 +44,14 @@ class Moved(msgspec.Struct, kw_only=True):
     """Why each record that stayed behind could not be read."""
 
 
-class _Bookmark(msgspec.Struct):
+class _MigrationCursor(msgspec.Struct):
     """Kept in the target with each batch. Both are the source's sequence numbers."""
 
     reserved: int
     reached: int = 0
 
 
-class _Loaded(NamedTuple):
+class _LoadedExchange(NamedTuple):
     row: Row[Any]
     exchange: Exchange
     bodies: Bodies
@@ -72,7 +72,7 @@ def _embedded_in(folder: Path, settings: Settings) -> Database:
     return Database(msgspec.structs.replace(settings, store=store))
 
 
-def move(target: Store, folder: Path | None = None, *, progress: Progress | None = None) -> Moved:
+def move(target: Store, folder: Path | None = None, *, progress: Progress | None = None) -> Migrated:
     """Copy the embedded store in `folder`, by default the target's own. It carries on from where it last stopped."""
     source = _embedded_in(folder or target.settings.store_path, target.settings)
     _check(source, target.database)
@@ -80,7 +80,7 @@ def move(target: Store, folder: Path | None = None, *, progress: Progress | None
     try:
         with target.database.explaining(), target.database.lock("migrate"):
             _copy_files(source.settings.store_path, target.settings)
-            mover = _Mover(source, target.database)
+            mover = _Migrator(source, target.database)
             for done, total in mover.batches():
                 if progress:
                     progress(done, total)
@@ -116,7 +116,7 @@ def _spooled(source: Database) -> Iterator[Sequence[Exchange]]:
     """The calls that the source has not indexed yet."""
     settle_drafts(spool_folder(source.settings))
     with source.reading() as connection:
-        stored = offsets.read(connection)
+        stored = offsets.read_offsets(connection)
     for segment in segments(spool_folder(source.settings)):
         start = stored.get(segment.name, 0)
         while (read := read_batch(segment, start))[1] > start:
@@ -124,16 +124,18 @@ def _spooled(source: Database) -> Iterator[Sequence[Exchange]]:
             yield batch
 
 
-class _Mover:
+class _Migrator:
     def __init__(self, source: Database, target: Database) -> None:
         self._source, self._target, self._writer = source, target, BodyWriter()
         with source.reading() as old, target.writing() as new:
             self._note = f"moved:{old.scalar(select(schema.state.c.identity))}"
             self._last = max(chain.head(old).seq, highest(old, schema.exchanges.c.seq))
             noted = notes.get(new, self._note)
-            self._mark = msgspec.json.decode(noted, type=_Bookmark) if noted else _Bookmark(_reserve(old, new))
+            self._mark = (
+                msgspec.json.decode(noted, type=_MigrationCursor) if noted else _MigrationCursor(_reserve(old, new))
+            )
             notes.put(new, self._note, msgspec.json.encode(self._mark))
-        self.moved = Moved(same_chain=self._mark.reserved == self._last)
+        self.moved = Migrated(same_chain=self._mark.reserved == self._last)
 
     def batches(self) -> Iterator[tuple[int, int]]:
         """After each: the sequence number that it reached, and the last."""
@@ -159,7 +161,7 @@ class _Mover:
             self.moved.records += len(batch)
             yield last, self._last
 
-    def _load(self, old: Connection, first: int, limit: int) -> tuple[list[_Loaded], int]:
+    def _load(self, old: Connection, first: int, limit: int) -> tuple[list[_LoadedExchange], int]:
         """One batch, and the sequence number that it reached."""
         batch, size, last = [], 0, min(first + BATCH_COUNT - 1, limit)
         for row in _between(old, schema.exchanges, first, last):
@@ -170,19 +172,19 @@ class _Mover:
             except StoreError as error:
                 self.moved.damaged.append(str(error))
                 continue
-            batch.append(_Loaded(row, exchange, Bodies(exchange, searchable_answer(exchange))))
+            batch.append(_LoadedExchange(row, exchange, Bodies(exchange, searchable_answer(exchange))))
             if (size := size + len(exchange.request) + len(exchange.response)) >= BATCH_BYTES:
                 return batch, row.seq
         return batch, last
 
-    def _place(self, new: Connection, batch: Sequence[_Loaded]) -> dict[int, int]:
+    def _place(self, new: Connection, batch: Sequence[_LoadedExchange]) -> dict[int, int]:
         """Nothing that the chain covers is worked out again, so `verify` finds here whatever it found there."""
         places = self._writer.write(new, [each.bodies for each in batch])
         rows = (each.row._asdict() | place._asdict() for each, place in zip(batch, places, strict=True))
         insert_rows(new, schema.exchanges, [tuple(row.values()) for row in rows])
         return {each.row.seq: each.row.seq for each in batch}
 
-    def _append(self, new: Connection, batch: Sequence[_Loaded]) -> dict[int, int]:
+    def _append(self, new: Connection, batch: Sequence[_LoadedExchange]) -> dict[int, int]:
         numbers = exchanges.add(new, self._writer, [(each.exchange, each.bodies) for each in batch])
         return {each.row.seq: seq for each, seq in zip(batch, numbers, strict=True)}
 
@@ -205,7 +207,7 @@ def _append_tombstones(old: Connection, new: Connection, first: int, last: int) 
     known, head = exchanges.stored_ids(new, [row.id for row in erased]), chain.head(new)
     for row in erased:
         if row.id not in known:
-            head = chain.Head(head.seq + 1, chain.following(head.value, head.seq + 1, row.id, row.digest))
+            head = chain.ChainHead(head.seq + 1, chain.following(head.value, head.seq + 1, row.id, row.digest))
             new.execute(insert(schema.tombstones).values(row._asdict() | {"seq": head.seq, "chain": head.value}))
             for remains in old.execute(select(schema.remains).where(schema.remains.c.id == row.id)):
                 new.execute(insert(schema.remains).values(remains._asdict()))

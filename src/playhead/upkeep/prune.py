@@ -20,7 +20,7 @@ from playhead.store.erasure import collect, erase, with_room
 from playhead.store.schema import records
 from playhead.store.sql import highest
 from playhead.upkeep.forget import finish_forgetting
-from playhead.upkeep.retention import Policy, Verdict
+from playhead.upkeep.retention import RetentionDecision, RetentionPolicy
 from playhead.upkeep.traces import ids_in
 
 log = logging.getLogger("playhead")
@@ -81,7 +81,7 @@ def prune(
         before = _size(database)
         if rules and database.exists():
             now = _trusted_now(database)
-            policy = Policy(rules, now, opened.settings.alerts)
+            policy = RetentionPolicy(rules, now, opened.settings.alerts)
             for verdicts in _sweep(database, policy, now, dry_run=dry_run, progress=progress):
                 matched.update(each.rule for each in verdicts)
                 removed.update(each.rule for each in verdicts if each.goes)
@@ -137,14 +137,14 @@ def _trusted_now(database: Database) -> datetime:
 
 
 def _sweep(
-    database: Database, policy: Policy, now: datetime, *, dry_run: bool, progress: Progress | None
-) -> Iterator[list[Verdict]]:
+    database: Database, policy: RetentionPolicy, now: datetime, *, dry_run: bool, progress: Progress | None
+) -> Iterator[list[RetentionDecision]]:
     @cache
     def quoted() -> set[str]:
         with database.reading() as connection:
             return _quoted(connection, database)
 
-    def step(after: int, count: int) -> list[Verdict]:
+    def step(after: int, count: int) -> list[RetentionDecision]:
         with database.reading() as connection:
             verdicts = policy.verdicts(connection, after, count)
         if not dry_run and any(each.goes for each in verdicts):
@@ -165,7 +165,13 @@ def _sweep(
         yield verdicts
 
 
-def _remove(connection: Connection, doomed: Sequence[Verdict], policy: Policy, now: datetime, quoted: set[str]) -> None:
+def _remove(
+    connection: Connection,
+    doomed: Sequence[RetentionDecision],
+    policy: RetentionPolicy,
+    now: datetime,
+    quoted: set[str],
+) -> None:
     seqs = [each.seq for each in doomed]
     spent.keep(connection, seqs, now)
     remains.keep(connection, seqs, quoted)

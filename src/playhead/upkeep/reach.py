@@ -22,7 +22,7 @@ _NAMES = ("scenario", "user", "session")
 _MARKS = ("release", "tag")
 
 
-class Target(NamedTuple):
+class ErasureTarget(NamedTuple):
     """A record to be erased."""
 
     seq: int
@@ -36,12 +36,12 @@ class Target(NamedTuple):
     release: str | None
 
 
-_TARGETS = select(records.c.seq, exchanges.c.id, *[records.c[name] for name in Target._fields[2:]]).join(
+_TARGETS = select(records.c.seq, exchanges.c.id, *[records.c[name] for name in ErasureTarget._fields[2:]]).join(
     exchanges, exchanges.c.seq == records.c.seq
 )
 
 
-class Reach:
+class ErasureScope:
     """What would be erased. `matched` counts the `targets` that the filter itself names.
 
     `ids` has theirs, and those of the pruned and forgotten records that lead to them. With no `filter`, it reaches only
@@ -50,7 +50,7 @@ class Reach:
 
     def __init__(self, connection: Connection, filter: Filter | None) -> None:
         self._connection, self._filter = connection, filter or Filter()
-        self.targets: dict[int, Target] = {}
+        self.targets: dict[int, ErasureTarget] = {}
         self.ids: set[str] = set()
         self.phrases = [
             Phrase(str(term.value)) for term in self._filter.terms if term.field == "text" and not term.negated
@@ -107,7 +107,7 @@ class Reach:
 
     def replay_keys(self) -> set[tuple[str, str]]:
         """Of each replay that goes and has a key: what it was a replay of, and that key."""
-        replays: list[Target | Remains] = [
+        replays: list[ErasureTarget | Remains] = [
             *self.targets.values(),
             *[each.remains for each in self.pruned() if each.remains],
         ]
@@ -182,7 +182,7 @@ class Reach:
             carried.update(dict(self._connection.execute(counts).all()))
         return {value for value in values if carried[value] == going[value]}
 
-    def _matching(self) -> list[Target]:
+    def _matching(self) -> list[ErasureTarget]:
         rest = Caseless(self._rest)
         seqs = self._connection.scalars(select(records.c.seq).where(rest.condition)).all()
         if self._holders is not None:
@@ -210,6 +210,6 @@ class Reach:
             found |= new
         return found
 
-    def _load(self, key: Column[Any], values: Iterable[Any]) -> list[Target]:
+    def _load(self, key: Column[Any], values: Iterable[Any]) -> list[ErasureTarget]:
         lots = (self._connection.execute(_TARGETS.where(key.in_(group))) for group in groups(list(values)))
-        return [Target._make(row) for rows in lots for row in rows]
+        return [ErasureTarget._make(row) for rows in lots for row in rows]

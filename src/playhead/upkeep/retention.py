@@ -13,7 +13,7 @@ from playhead.store import rollups
 from playhead.store.conditions import Caseless, listed
 from playhead.store.records import microseconds
 from playhead.store.schema import PENDING, exchanges, records, scores
-from playhead.store.thinning import Thinning, lot
+from playhead.store.thinning import PruningRule, lot
 
 _MICROSECOND = timedelta(microseconds=1)
 _LONGEST_WAIT_US = timedelta(days=1) // _MICROSECOND
@@ -22,7 +22,7 @@ _ALERT_WAIT_US = timedelta(hours=3) // _MICROSECOND
 _LONGEST_AGE = timedelta(days=100_000)
 
 
-class Verdict(NamedTuple):
+class RetentionDecision(NamedTuple):
     """`rule` is the index of the first rule that matches."""
 
     seq: int
@@ -32,12 +32,12 @@ class Verdict(NamedTuple):
     goes: bool
 
 
-class Policy:
+class RetentionPolicy:
     """The rules, at one moment."""
 
     def __init__(self, rules: Sequence[RetentionSettings], now: datetime, alerts: Sequence[AlertSettings]) -> None:
         self.thinnings = [
-            Thinning(rule.where, tuple(each.where for each in rules[:at]), rule.sample or 0)
+            PruningRule(rule.where, tuple(each.where for each in rules[:at]), rule.sample or 0)
             for at, rule in enumerate(rules)
         ]
         self._filters = [Caseless(parse_filter(rule.where)) for rule in rules]
@@ -49,7 +49,7 @@ class Policy:
             records, exchanges, records.c.seq == exchanges.c.seq
         )
 
-    def verdicts(self, connection: Connection, after: int, limit: int) -> list[Verdict]:
+    def verdicts(self, connection: Connection, after: int, limit: int) -> list[RetentionDecision]:
         """For the records that come next after the sequence number `after`."""
         query = self._query.where(records.c.seq > after).order_by(records.c.seq).limit(limit)
         rows, count = connection.execute(query).all(), len(self._filters)
@@ -61,7 +61,7 @@ class Policy:
         for seq, created, kind, session, id, *flags in rows:
             rule, is_due = first.get(seq), flags[count:]
             goes = rule is not None and bool(is_due[rule]) and lot(session, id) >= self.thinnings[rule].sample
-            found.append(Verdict(seq, created, kind == "call", rule, goes))
+            found.append(RetentionDecision(seq, created, kind == "call", rule, goes))
         return found
 
 

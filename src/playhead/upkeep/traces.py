@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from playhead.exchange import Exchange, sources_of
 from playhead.experiments.findings import Findings
 from playhead.experiments.impact.journal import journals
-from playhead.experiments.receipt import ReceiptFile
+from playhead.experiments.receipt import ReplayKeyFile
 from playhead.filters import Filter
 from playhead.filters.folding import words_of
 from playhead.filters.terms import caseless
@@ -26,7 +26,7 @@ from playhead.settings import Settings
 from playhead.spool import Damage, damaged_copies, segments, set_aside
 from playhead.store.text import request_text
 from playhead.text import counted, short_id
-from playhead.upkeep.reach import Reach
+from playhead.upkeep.reach import ErasureScope
 from playhead.wire.body_secrets import users_in
 from playhead.wire.reading import read_exchange
 
@@ -36,7 +36,7 @@ _ID = re.compile(r"(?<![\w-])[0-9a-f]{24}(?![\w-])")
 _SHORT_ID = re.compile(r"\b[0-9a-f]{8}\b")
 
 
-class _Comparison(msgspec.Struct):
+class _BorrowedText(msgspec.Struct):
     """Where an explanation names, by their short ids, the records that it took text from."""
 
     compared_with: str | None = None
@@ -45,16 +45,16 @@ class _Comparison(msgspec.Struct):
 
 class _Finding(msgspec.Struct):
     kind: str
-    result: _Comparison
+    result: _BorrowedText
 
 
-class Traces:
+class DerivedFiles:
     """The files that tell of the records in reach, or that hold all the words of a filter that has nothing but words.
 
     A finding can show that more records are in reach, and these are added to it.
     """
 
-    def __init__(self, settings: Settings, filter: Filter | None, reach: Reach) -> None:
+    def __init__(self, settings: Settings, filter: Filter | None, reach: ErasureScope) -> None:
         self._settings, self._filter, self._reach = settings, filter, reach
         self._phrases = reach.phrases if filter and len(reach.phrases) == len(filter.terms) else []
         self._findings = Findings(settings)
@@ -79,7 +79,7 @@ class Traces:
         for path in self._journals:
             path.unlink(missing_ok=True)
         for record_id, key in self._replay_keys:
-            ReceiptFile(self._settings, record_id, key).remove()
+            ReplayKeyFile(self._settings, record_id, key).remove()
         for path in self._drafts:
             mirror.remove(self._settings, path.relative_to(self._settings.store_path))
         blank_holders(self._settings.store_path / "budgets", names)

@@ -13,18 +13,18 @@ from playhead.ingest.snapshots import Snapshots
 from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
 from playhead.store import chain
-from playhead.store.chain import START, Head
+from playhead.store.chain import START, ChainHead
 from playhead.store.schema import exchanges, records, state, tombstones
 from playhead.upkeep.inspection import FaultKind, Inspector, Problem
 
 MAX_FAULTS = 100
 _MAX_IDS = 10
 _BATCH = 200
-_EMPTY = Head(0, START)
+_EMPTY = ChainHead(0, START)
 _BROKEN: Problem = "changed", "It does not match the chain: it was changed, or put here later."
 
 
-class Fault(msgspec.Struct, frozen=True, kw_only=True):
+class ChainFault(msgspec.Struct, frozen=True, kw_only=True):
     """The same thing wrong at each place from `seq` to `last_seq`. `ids` are the first ten records there."""
 
     kind: FaultKind
@@ -48,7 +48,7 @@ class Verification(msgspec.Struct, frozen=True, kw_only=True):
     records: int
     tombstones: dict[str, int]
     """How many records were erased, by reason."""
-    faults: tuple[Fault, ...]
+    faults: tuple[ChainFault, ...]
     more_faults: int
     lost: tuple[str, ...] = ()
     """The ids of calls that were written to this machine's spool, and never reached the store."""
@@ -59,7 +59,7 @@ def verify(*, against: str | None = None, store: Store | None = None, progress: 
 
     Calls may be recorded and erased meanwhile. `progress` is told how many places are checked, and how many there are.
     """
-    kept = None if against is None else Head.parse(against)
+    kept = None if against is None else ChainHead.parse(against)
     with store_or_default(store) as opened:
         lost, head = opened.indexer.lost(), current_head(opened)
         walk = _Walk(opened, _EMPTY, kept)
@@ -79,7 +79,7 @@ def verify(*, against: str | None = None, store: Store | None = None, progress: 
     )
 
 
-def current_head(store: Store) -> Head:
+def current_head(store: Store) -> ChainHead:
     """The end of the chain, with every call whose reply has ended."""
     store.catch_up()
     if not store.database.exists():
@@ -88,7 +88,7 @@ def current_head(store: Store) -> Head:
         return chain.head(connection)
 
 
-def faults_after(store: Store, previous: Head) -> tuple[Fault, ...]:
+def faults_after(store: Store, previous: ChainHead) -> tuple[ChainFault, ...]:
     """What is wrong at the one place that follows `previous`."""
     walk = _Walk(store, previous, None)
     walk.up_to(previous.seq + 1, None)
@@ -98,7 +98,7 @@ def faults_after(store: Store, previous: Head) -> tuple[Fault, ...]:
 class _Walk:
     """Each place is checked against the one before it, so a fault does not spread to the rest."""
 
-    def __init__(self, store: Store, start: Head, kept: Head | None) -> None:
+    def __init__(self, store: Store, start: ChainHead, kept: ChainHead | None) -> None:
         mirror.pull(store.settings)
         self._database = store.database
         self._inspector = Inspector(Snapshots(store.settings.store_path))
@@ -108,7 +108,7 @@ class _Walk:
         self._values = {start.value}
         self.records = self.more_faults = 0
         self.erased: Counter[str] = Counter()
-        self.faults: list[Fault] = []
+        self.faults: list[ChainFault] = []
 
     def up_to(self, last: int, progress: Progress | None) -> None:
         while self._seq < last:
@@ -121,7 +121,7 @@ class _Walk:
             if progress:
                 progress(self._seq, last)
 
-    def check_ends(self, head: Head) -> None:
+    def check_ends(self, head: ChainHead) -> None:
         """The head itself, and rows that are in no place of the chain."""
         if self._values and head.value not in self._values:
             self._add(("changed", "The store's head is not the end of its chain."), head.seq)
@@ -129,7 +129,7 @@ class _Walk:
             for seq, id in _strays(connection):
                 self._add(("inserted", "It is outside the chain."), seq, id)
 
-    def check_kept(self, head: Head) -> None:
+    def check_kept(self, head: ChainHead) -> None:
         if (kept := self._kept) and kept.seq > head.seq:
             message = "The head given is past the end of the chain: the store was cut short, or is another one."
             self._add(("removed", message), head.seq + 1, last=kept.seq)
@@ -167,7 +167,7 @@ class _Walk:
         if before and (before.message, before.last_seq) == (message, seq - 1):
             self.faults[-1] = replace(before, last_seq=last or seq, ids=(before.ids + ids)[:_MAX_IDS])
         elif len(self.faults) < MAX_FAULTS:
-            self.faults.append(Fault(kind=kind, seq=seq, last_seq=last or seq, ids=ids, message=message))
+            self.faults.append(ChainFault(kind=kind, seq=seq, last_seq=last or seq, ids=ids, message=message))
         else:
             self.more_faults += 1
 

@@ -14,9 +14,9 @@ from playhead.experiments.hints import failure
 from playhead.experiments.impact.results import Impact
 from playhead.experiments.reports.cases import worst_cases
 from playhead.experiments.reports.plots import Axis
-from playhead.experiments.reports.wording import Figure, Row, report_of, sentence
-from playhead.experiments.results import Span, Status
-from playhead.experiments.sample import Sample
+from playhead.experiments.reports.wording import Figure, ReportRow, report_of, sentence
+from playhead.experiments.results import DiffSpan, Status
+from playhead.experiments.sample import ComparedRecord
 from playhead.ingest.store import Store
 from playhead.web.views import MessageView, message_view
 
@@ -73,12 +73,12 @@ class ScenarioView(msgspec.Struct):
     measures: dict[str, Measure]
 
 
-class Side(msgspec.Struct):
+class AnswerView(msgspec.Struct):
     """An answer, with the words that the other lacks marked."""
 
     title: str
     caption: str
-    spans: tuple[Span, ...]
+    spans: tuple[DiffSpan, ...]
 
 
 class WorstRecord(msgspec.Struct):
@@ -88,7 +88,7 @@ class WorstRecord(msgspec.Struct):
     record: str
     reason: str
     question: str
-    answers: list[Side]
+    answers: list[AnswerView]
 
 
 class ImpactView(msgspec.Struct, kw_only=True):
@@ -140,7 +140,7 @@ def _example(store: Store, id: str | None, *, passed: bool) -> Example | None:
         reading = store.reading(id)
     except RecordNotFound:
         return None
-    error = None if Sample(reading.record).ok else sentence(failure(reading.record))
+    error = None if ComparedRecord(reading.record).ok else sentence(failure(reading.record))
     return Example(id, passed, message_view(Message(role="assistant", parts=reading.answer.parts), id, "answer"), error)
 
 
@@ -163,13 +163,15 @@ def _impact_view(result: Impact, store: Store) -> ImpactView:
         },
         scenarios=scenarios,
         worst=[
-            WorstRecord(case.scenario, case.record, case.reason, case.question, [Side(*each) for each in case.answers])
+            WorstRecord(
+                case.scenario, case.record, case.reason, case.question, [AnswerView(*each) for each in case.answers]
+            )
             for case in cases
         ],
     )
 
 
-def _scenario(row: Row, *, has_tools: bool, remarks: str) -> ScenarioView:
+def _scenario(row: ReportRow, *, has_tools: bool, remarks: str) -> ScenarioView:
     figures: dict[str, Figure] = {_SCORE: row.score, **row.measures}
     measures = {title: Measure(*figure) for title, figure in figures.items()}
     return ScenarioView(row.name, row.verdict, row.records, row.same_tool if has_tools else None, remarks, measures)

@@ -13,7 +13,7 @@ from playhead.record import Record, Timing
 from playhead.web.views import Excerpt, MessageView, Place, excerpt, json_text, message_view
 from playhead.wire.advice import advice_for, cause_of
 from playhead.wire.provenance import caveat
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 BodyName = Literal["request", "response", "asked"]
 ValueName = Literal["params", "variables", "tools"]
@@ -24,7 +24,7 @@ _TIME_SLICES = 120
 _LONGEST_FACT = 2000
 _MOST_FACTS = 100
 
-_VALUES: dict[ValueName, Callable[[Reading], Any]] = {
+_VALUES: dict[ValueName, Callable[[ParsedCall], Any]] = {
     "params": lambda reading: reading.record.execution.params,
     "variables": lambda reading: reading.record.prompt.variables,
     "tools": lambda reading: [
@@ -73,7 +73,7 @@ class BodyView(msgspec.Struct):
     headers: Headers
 
 
-def record_view(reading: Reading, replays: int) -> RecordView:
+def record_view(reading: ParsedCall, replays: int) -> RecordView:
     record, count = reading.record, len(reading.conversation.messages)
     values = {name: value for name, read in _VALUES.items() if (value := read(reading))}
     return RecordView(
@@ -99,12 +99,12 @@ def brief(record: Record) -> dict[str, Any]:
     return {name: _cut_short(value) for name, value in summary.items()}
 
 
-def message_views(reading: Reading, start: int, end: int) -> list[MessageView]:
+def message_views(reading: ParsedCall, start: int, end: int) -> list[MessageView]:
     messages = reading.conversation.messages[start:end]
     return [message_view(message, reading.record.id, place) for place, message in enumerate(messages, start)]
 
 
-def message_at(reading: Reading, place: Place) -> Message:
+def message_at(reading: ParsedCall, place: Place) -> Message:
     if place == "answer":
         return Message("assistant", reading.answer.parts)
     messages = reading.conversation.messages
@@ -113,7 +113,7 @@ def message_at(reading: Reading, place: Place) -> Message:
     return messages[place]
 
 
-def value_excerpt(reading: Reading, name: ValueName, start: int = 0) -> Excerpt:
+def value_excerpt(reading: ParsedCall, name: ValueName, start: int = 0) -> Excerpt:
     return excerpt(json_text(_VALUES[name](reading)), f"/api/records/{reading.record.id}/values/{name}", start)
 
 

@@ -10,7 +10,7 @@ import msgspec
 from playhead.experiments.compare import diff
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Finding, Kind, findings, kind_of
-from playhead.experiments.results import Change, Comparison, Span
+from playhead.experiments.results import Change, Comparison, DiffSpan
 from playhead.ingest.store import Store
 from playhead.record import Record
 from playhead.text import clipped
@@ -52,8 +52,8 @@ class DifferenceView(msgspec.Struct):
 
     comparison: Comparison
     changes: list[ChangeView]
-    template: list[Span]
-    answer: list[Span]
+    template: list[DiffSpan]
+    answer: list[DiffSpan]
     whole: bool
 
 
@@ -95,9 +95,9 @@ def _change_view(change: Change) -> ChangeView:
     return ChangeView(clipped(change.path, _LONGEST_VALUE), old, new)
 
 
-def _start_of(spans: tuple[Span, ...]) -> Iterator[Span]:
+def _start_of(spans: tuple[DiffSpan, ...]) -> Iterator[DiffSpan]:
     room = _LONGEST_DIFF
     for span in spans:
-        yield Span(span.kind, span.text[:room])
+        yield DiffSpan(span.kind, span.text[:room])
         if (room := room - len(span.text)) <= 0:
             return

@@ -11,14 +11,14 @@ _REFERENCE = "#/components/schemas/{name}"
 _described: list[Any] = []
 
 
-class Fault(msgspec.Struct):
+class ErrorDetail(msgspec.Struct):
     """The cause, and the next step."""
 
     message: str
 
 
-class Failure(msgspec.Struct):
-    error: Fault
+class ErrorReply(msgspec.Struct):
+    error: ErrorDetail
 
 
 def json_reply(value: object, status: int = 200) -> Response:
@@ -26,7 +26,7 @@ def json_reply(value: object, status: int = 200) -> Response:
 
 
 def error_reply(status: int, message: str) -> Response:
-    return json_reply(Failure(Fault(message)), status)
+    return json_reply(ErrorReply(ErrorDetail(message)), status)
 
 
 def gives(kind: Any, media_type: str = "application/json") -> dict[int | str, dict[str, Any]]:
@@ -48,7 +48,7 @@ def with_schemas(app: FastAPI) -> FastAPI:
         if app.openapi_schema is None:
             document = describe()
             # All at once, so that two types of one name are told apart.
-            schemas, components = msgspec.json.schema_components([*_described, Failure], ref_template=_REFERENCE)
+            schemas, components = msgspec.json.schema_components([*_described, ErrorReply], ref_template=_REFERENCE)
             named = document["components"]["schemas"]
             del named["HTTPValidationError"], named["ValidationError"]
             named.update(components)

@@ -13,7 +13,7 @@ _LONGEST = 200
 _MAX_TAGS = 10
 
 
-class Row(msgspec.Struct, frozen=True, kw_only=True):
+class RecordRow(msgspec.Struct, frozen=True, kw_only=True):
     """What a list shows of a record. Long text is cut short."""
 
     id: str
@@ -37,9 +37,9 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     session: str | None
 
 
-def row_of(record: Record) -> Row:
+def row_of(record: Record) -> RecordRow:
     route, prompt = record.execution, record.prompt
-    return Row(
+    return RecordRow(
         id=record.id,
         created_at=record.created_at,
         kind=record.kind,

@@ -15,7 +15,7 @@ from playhead.ingest.store import Store
 from playhead.record import Capture, Record
 from playhead.store.statistics import Totals
 from playhead.web.additions import Outline, Relation, addition
-from playhead.web.rows import Row, row_of
+from playhead.web.rows import RecordRow, row_of
 from playhead.web.views import MessageView, message_view
 
 PAGE_TURNS = 20
@@ -26,7 +26,7 @@ _MAX_MESSAGES = 20
 Grouping = Literal["session", "trace"]
 
 
-class Page(msgspec.Struct):
+class TimelinePage(msgspec.Struct):
     """`count` turns, from number `first` to the record `through`."""
 
     first: int
@@ -42,13 +42,13 @@ class Timeline(msgspec.Struct):
     duration_ms: float
     replay_from: str | None
     """The first call of which more than the metadata was kept."""
-    pages: list[Page]
+    pages: list[TimelinePage]
 
 
-class Turn(msgspec.Struct, kw_only=True):
+class TimelineTurn(msgspec.Struct, kw_only=True):
     """One call, with the messages that it added to the call made `back` turns before."""
 
-    row: Row
+    row: RecordRow
     gap_ms: float | None
     """Since the previous call ended; negative where they overlap."""
     relation: Relation
@@ -69,14 +69,14 @@ def timeline(store: Store, by: Grouping, name: str) -> Timeline:
         raise RecordNotFound(f"No call has the {by} {name[:60]!r}. Type {by}: in the records' filter to see some.")
     ids, starts, ends, captures = zip(*reversed(calls), strict=True)
     lots = [(at + 1, ids[at : at + PAGE_TURNS]) for at in range(0, len(ids), PAGE_TURNS)]
-    pages = [Page(first, len(lot), lot[-1]) for first, lot in lots]
+    pages = [TimelinePage(first, len(lot), lot[-1]) for first, lot in lots]
     stats = store.stats(_filter(by, name), by="session")
     totals = stats.total if by == "trace" else next(group for group in stats.groups if group.key == name)
     replay_from = ids[captures.index("everything")] if "everything" in captures else None
     return Timeline(totals, starts[0], _milliseconds(max(ends) - starts[0]), replay_from, pages)
 
 
-def turns(store: Store, by: Grouping, name: str, through: str, count: int) -> list[Turn]:
+def turns(store: Store, by: Grouping, name: str, through: str, count: int) -> list[TimelineTurn]:
     """The `count` turns that end with the record `through`. The work does not depend on how many came before."""
     earlier = islice(_calls(store, by, name, before=through), count - 1 + _LOOK_BACK)
     ids = [through, *(record.id for record in earlier)]
@@ -88,7 +88,7 @@ def turns(store: Store, by: Grouping, name: str, through: str, count: int) -> li
         outline = Outline.of(messages, reply)
         if record_id in ids[:count]:
             added = addition(outline, outlines, messages)
-            turn = Turn(
+            turn = TimelineTurn(
                 row=row_of(record),
                 gap_ms=None if ended is None else _milliseconds(record.created_at - ended),
                 relation=added.relation,

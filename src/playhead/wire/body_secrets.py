@@ -35,7 +35,7 @@ _TOKEN = re.compile(rb'"([^"\\]*+(?:\\.[^"\\]*+)*+)"?(\s*+:)?|[\[\]{}]', re.DOTA
 _ORDINARY_HEADER = re.compile(r"accept|content-|user-agent|origin|referer|host|.*version$")
 
 
-class Field(NamedTuple):
+class StringField(NamedTuple):
     """Where a string's content lies in a body, under which name, and the name of the value that holds it."""
 
     start: int
@@ -45,7 +45,7 @@ class Field(NamedTuple):
     zone: _Zone
 
 
-class Place(NamedTuple):
+class SecretLocation(NamedTuple):
     """Where a credential lies. It is not `secret` if it is likely to be an ordinary value kept beside credentials."""
 
     start: int
@@ -61,7 +61,7 @@ def users_in(request: bytes) -> Iterator[str]:
                 yield json.loads(b'"%b"' % request[field.start : field.end])
 
 
-def string_fields(body: bytes) -> Iterator[Field]:
+def string_fields(body: bytes) -> Iterator[StringField]:
     """Every string value in a body of JSON or of events. A list's items have the list's name."""
     outer: list[tuple[str, str, _Zone]] = []
     name = parent = ""
@@ -70,7 +70,7 @@ def string_fields(body: bytes) -> Iterator[Field]:
         if token.lastindex == 2:
             name = token[1].decode("latin-1").lower().replace("_", "")
         elif token.lastindex == 1:
-            yield Field(*token.span(1), name, parent, zone)
+            yield StringField(*token.span(1), name, parent, zone)
         elif token[0] == b"{":
             outer.append((name, parent, zone))
             name, parent, zone = "", name, _zone_within(name, parent, zone)
@@ -78,7 +78,7 @@ def string_fields(body: bytes) -> Iterator[Field]:
             name, parent, zone = outer.pop()
 
 
-def credential_places(body: bytes, *, media: bool) -> list[Place]:
+def credential_places(body: bytes, *, media: bool) -> list[SecretLocation]:
     """The credentials in a body's hosted tools and, with `media`, in the URLs of its images and files."""
     # One pass in C spares nearly every body the walk over its fields.
     for hint in _HINT.finditer(body):
@@ -87,26 +87,26 @@ def credential_places(body: bytes, *, media: bool) -> list[Place]:
     return []
 
 
-def _walk(body: bytes, media: bool) -> Iterator[Place]:
+def _walk(body: bytes, media: bool) -> Iterator[SecretLocation]:
     for field in string_fields(body):
         start, end, name, parent, zone = field
         if zone == "tools" and parent == "headers":
             value = body[start:end].decode("latin-1")
             if not is_placeholder(value):
-                yield Place(start, end, _is_secret_header(name, value))
+                yield SecretLocation(start, end, _is_secret_header(name, value))
         elif _is_credential(field):
             if not is_placeholder(body[start:end].decode("latin-1")):
-                yield Place(start, end)
+                yield SecretLocation(start, end)
         elif (_is_tool_url(field) or (media and _is_media_url(field))) and body.startswith(b"http", start):
             yield from url_places(body[start:end].decode("latin-1"), start)
 
 
-def url_places(text: str, offset: int = 0) -> Iterator[Place]:
+def url_places(text: str, offset: int = 0) -> Iterator[SecretLocation]:
     """The credentials in the URLs of a text that begins at `offset`."""
     for name, start, end in url_credentials(text):
         # A signed URL's date and algorithm are masked with its signature, but may well appear elsewhere.
         secret = not name.startswith("x-amz-") or is_credential_header(name)
-        yield Place(offset + start, offset + end, secret)
+        yield SecretLocation(offset + start, offset + end, secret)
 
 
 def _zone_within(name: str, parent: str, zone: _Zone) -> _Zone:
@@ -115,18 +115,18 @@ def _zone_within(name: str, parent: str, zone: _Zone) -> _Zone:
     return "tools" if name in _TOOL_LISTS else zone
 
 
-def _is_credential(field: Field) -> bool:
+def _is_credential(field: StringField) -> bool:
     if field.zone == "tools":
         return field.name in _TOOL_SECRETS or (field.parent, field.name) in _NESTED_TOOL_SECRETS
     # Proxies such as LiteLLM take the provider's key at the top of the body.
     return field.name == "apikey" and not field.parent
 
 
-def _is_tool_url(field: Field) -> bool:
+def _is_tool_url(field: StringField) -> bool:
     return field.zone == "tools" and field.name.endswith(("url", "uri", "endpoint"))
 
 
-def _is_media_url(field: Field) -> bool:
+def _is_media_url(field: StringField) -> bool:
     nested = field.name == "url" and (field.parent == "source" or field.parent in _MEDIA_URLS)
     return field.zone == "request" and (nested or field.name in _MEDIA_URLS)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import accumulate
 
-from playhead.wire.body_secrets import Place, string_fields
+from playhead.wire.body_secrets import SecretLocation, string_fields
 
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.-]+")
 _NUMBER = re.compile(rb"[\d.eE+-]+")
@@ -30,17 +30,17 @@ def to_bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
-def echoes(data: bytes, secrets: Iterable[str]) -> list[Place]:
+def echoes(data: bytes, secrets: Iterable[str]) -> list[SecretLocation]:
     """Each place where one of the secrets stands whole."""
     return [
-        Place(_after_escape(data, found.start()), found.end())
+        SecretLocation(_after_escape(data, found.start()), found.end())
         for secret in secrets
         if _anchor(secret) in data
         for found in _pattern(secret).finditer(data)
     ]
 
 
-def body_echoes(body: bytes, secrets: Iterable[str]) -> list[Place]:
+def body_echoes(body: bytes, secrets: Iterable[str]) -> list[SecretLocation]:
     """As `echoes`, but a key that is all digits is not mistaken for a JSON number, which asterisks would break."""
     places = echoes(body, secrets)
     if not any(_NUMBER.fullmatch(body, start, end) for start, end, _ in places):
@@ -53,7 +53,7 @@ def body_echoes(body: bytes, secrets: Iterable[str]) -> list[Place]:
     ]
 
 
-def split_echoes(stream: bytes, secrets: Iterable[str]) -> Iterator[Place]:
+def split_echoes(stream: bytes, secrets: Iterable[str]) -> Iterator[SecretLocation]:
     """The pieces of each secret that appears once a stream's deltas are joined."""
     channels = defaultdict(list)
     for field in string_fields(stream):
@@ -65,7 +65,7 @@ def split_echoes(stream: bytes, secrets: Iterable[str]) -> Iterator[Place]:
         for start, end, _ in echoes(b"".join(deltas), secrets):
             for index in range(bisect_right(edges, start) - 1, bisect_right(edges, end - 1)):
                 shift = fields[index].start - edges[index]
-                yield Place(max(start, edges[index]) + shift, min(end, edges[index + 1]) + shift)
+                yield SecretLocation(max(start, edges[index]) + shift, min(end, edges[index + 1]) + shift)
 
 
 @lru_cache(maxsize=256)

@@ -25,7 +25,7 @@ _items = msgspec.json.Decoder(list[Raw]).decode
 _canonical = msgspec.json.Encoder(order="deterministic").encode_lines
 
 
-class Request(msgspec.Struct, frozen=True):
+class ParsedRequest(msgspec.Struct, frozen=True):
     """A request as read. Every string in it can be encoded as UTF-8."""
 
     conversation: Conversation
@@ -34,7 +34,7 @@ class Request(msgspec.Struct, frozen=True):
     understood: bool = True
 
 
-class _History(NamedTuple):
+class _CachedPrefix(NamedTuple):
     """The start of a body, up to the first byte of one item of its history, and what was read from it."""
 
     api: WireApi
@@ -46,19 +46,19 @@ class _History(NamedTuple):
     digest: "hashlib._Hash"
 
 
-_recent: collections.deque[_History] = collections.deque(maxlen=32)
+_recent: collections.deque[_CachedPrefix] = collections.deque(maxlen=32)
 
 
-def read_request(api: WireApi, path: str, body: bytes) -> Request:
+def read_request(api: WireApi, path: str, body: bytes) -> ParsedRequest:
     if len(body) in _WORTH_REMEMBERING and api.name != "openai-embeddings" and (read := _continued(api, path, body)):
         return read
     document = parse_object(body)
     conversation = clean(api.read_request(path, document or {}))
     content = body if document is None else _canonical(conversation.messages)
-    return Request(conversation, _named(hashlib.sha256(content)), document is not None)
+    return ParsedRequest(conversation, _named(hashlib.sha256(content)), document is not None)
 
 
-def _continued(api: WireApi, path: str, body: bytes) -> Request | None:
+def _continued(api: WireApi, path: str, body: bytes) -> ParsedRequest | None:
     """None unless reading the history in parts surely gives what reading it whole would."""
     known = next((each for each in tuple(_recent) if each.api is api and body.startswith(each.prefix)), None)
     rest = body[: known.first_item] + body[len(known.prefix) :] if known else body
@@ -88,9 +88,11 @@ def _continued(api: WireApi, path: str, body: bytes) -> Request | None:
         if known:  # One entry for each conversation keeps the memory small.
             with contextlib.suppress(ValueError):
                 _recent.remove(known)
-        _recent.appendleft(_History(api, prefix, places[0], frame.messages, history, digest.copy()))
+        _recent.appendleft(_CachedPrefix(api, prefix, places[0], frame.messages, history, digest.copy()))
     digest.update(_canonical(end.messages))
-    return Request(msgspec.structs.replace(frame, messages=frame.messages + history + end.messages), _named(digest))
+    return ParsedRequest(
+        msgspec.structs.replace(frame, messages=frame.messages + history + end.messages), _named(digest)
+    )
 
 
 def _places(body: bytes, history_key: str) -> tuple[int, int] | None:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, Labels, masked_label
 from playhead.record import Attempt
-from playhead.wire.body_secrets import Place, credential_places, url_places, users_in
+from playhead.wire.body_secrets import SecretLocation, credential_places, url_places, users_in
 from playhead.wire.credentials import bare_key, is_credential_header, is_identity_header, is_placeholder, without_keys
 from playhead.wire.echoes import body_echoes, echoes, split_echoes, to_bytes
 
@@ -139,7 +139,7 @@ def _url_secrets(value: str) -> tuple[str, ...]:
     return _worth_hunting([value, unquote(value), unquote(value.partition(":")[2])])
 
 
-def _body_secrets(body: bytes, places: list[Place]) -> list[str]:
+def _body_secrets(body: bytes, places: list[SecretLocation]) -> list[str]:
     secrets: list[str] = []
     # Whole fields come before parts of URLs, of which there may be thousands.
     ordered = sorted(places, key=lambda place: not body.endswith(b'"', 0, place.start))
@@ -156,7 +156,7 @@ def _worth_hunting(values: Iterable[str]) -> tuple[str, ...]:
     return tuple([value for value in values if len(value) >= _SHORTEST_SECRET and not is_placeholder(value)])
 
 
-def _blank(data: bytes, places: list[Place]) -> bytes:
+def _blank(data: bytes, places: list[SecretLocation]) -> bytes:
     if not places:
         return data
     blanked = bytearray(data)

@@ -52,7 +52,7 @@ class OpenAIChat(OpenAIApi):
         return replace(self._read_events([document | {"choices": first}, DONE]), terminated=False)
 
     def _read_events(self, events: Iterable[Object]) -> Answer:
-        message = _Assembly()
+        message = _PartialAnswer()
         reply_id = model = tier = usage = finish_reason = error = None
         done = False
         for chunk in events:
@@ -104,7 +104,7 @@ def _message(message: Any) -> Message:
         return Message("user", (bare(message),))
     role, content = role_of(message), message.get("content")
     if role == "assistant" and message.keys() - {"role", "content"}:
-        assembly = _Assembly()
+        assembly = _PartialAnswer()
         assembly.add(message)
         return Message(role, assembly.parts())
     parts = read_content(content, read_part)
@@ -114,7 +114,7 @@ def _message(message: Any) -> Message:
     return Message(role, parts)
 
 
-class _Call:
+class _PartialToolCall:
     """A tool call, put together from its fragments."""
 
     def __init__(self) -> None:
@@ -143,7 +143,7 @@ class _Call:
         return ToolCall(name="".join(self.name), arguments=arguments, id=self.id, signature=self.signature)
 
 
-class _Assembly:
+class _PartialAnswer:
     """An assistant's message, put together from its deltas."""
 
     def __init__(self) -> None:
@@ -153,8 +153,8 @@ class _Assembly:
         self.transcript: list[str] = []
         self.signature: str | None = None
         self.others: list[Part] = []
-        self.calls: list[_Call] = []
-        self.call_at: dict[int | None, _Call] = {}
+        self.calls: list[_PartialToolCall] = []
+        self.call_at: dict[int | None, _PartialToolCall] = {}
 
     def add(self, delta: Object) -> None:
         content = delta.get("content")
@@ -186,7 +186,7 @@ class _Assembly:
             parts.append(Refusal("".join(self.refusal)))
         if self.transcript:
             parts.append(Other("transcript", "".join(self.transcript)))
-        return (*parts, *self.others, *map(_Call.part, self.calls))
+        return (*parts, *self.others, *map(_PartialToolCall.part, self.calls))
 
     def _add_parts(self, parts: tuple[Part, ...]) -> None:
         for part in parts:
@@ -221,7 +221,7 @@ class _Assembly:
         # Some hosts give every call the same index, or none: then a named fragment with a new id starts the next.
         is_named = as_object(fragment.get("function") or fragment.get("custom")).get("name")
         if call is None or (is_named and (follows_another or (call_id and call.id and call_id != call.id))):
-            call = self.call_at[index] = _Call()
+            call = self.call_at[index] = _PartialToolCall()
             self.calls.append(call)
         call.add(fragment)
 

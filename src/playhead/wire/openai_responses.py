@@ -67,7 +67,7 @@ class OpenAIResponses(OpenAIApi):
 
     def _read_events(self, events: Iterable[Object]) -> Answer:
         response: Object = {}
-        output, error, whole = _Output(), None, False
+        output, error, whole = _PartialOutput(), None, False
         for event in events:
             if event is DONE:  # Some hosts end as chat does, and the SDK reads no further.
                 break
@@ -88,7 +88,7 @@ class OpenAIResponses(OpenAIApi):
         return replace(answer, error=error or answer.error, whole=whole, terminated=whole)
 
 
-class _Output:
+class _PartialOutput:
     """A stream's output items so far."""
 
     def __init__(self) -> None:

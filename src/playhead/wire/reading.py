@@ -24,7 +24,7 @@ from playhead.record import (
 from playhead.wire import APIS
 from playhead.wire.documents import MAX_DEPTH, as_name, as_object, clean, parse_object, too_deep
 from playhead.wire.failures import NOT_AN_ANSWER, UNFINISHED, classify
-from playhead.wire.histories import Request, read_request
+from playhead.wire.histories import ParsedRequest, read_request
 from playhead.wire.provenance import ANSWER, REQUEST_BODY, lacks
 from playhead.wire.scenario import fingerprint
 
@@ -45,7 +45,7 @@ _READ_WHOLE = (
 )
 
 
-class Reading(NamedTuple):
+class ParsedCall(NamedTuple):
     """All that is read from one exchange. Every string in it can be encoded as UTF-8."""
 
     conversation: Conversation
@@ -53,16 +53,16 @@ class Reading(NamedTuple):
     record: Record
 
 
-def read_exchange(exchange: Exchange) -> Reading:
+def read_exchange(exchange: Exchange) -> ParsedCall:
     """The full record of an exchange, without prices or scores. A body that cannot be read gives a note."""
     [(conversation, answer, record)] = read_together([exchange])
     if exchange.chunks and not exchange.metadata:
         chunks = tuple([Chunk(at_us / 1000, size) for at_us, size in exchange.chunks])
         record = replace(record, timing=replace(record.timing, chunks=chunks))
-    return Reading(conversation, answer, record)
+    return ParsedCall(conversation, answer, record)
 
 
-def read_together(exchanges: Sequence[Exchange]) -> list[Reading]:
+def read_together(exchanges: Sequence[Exchange]) -> list[ParsedCall]:
     """As `read_exchange`, without `timing.chunks`. Each step is taken for all before the next, which is quicker."""
     # An Azure deployment may be named in the base URL.
     requests = [read_request(APIS[each.api], each.base_url + each.path, each.request) for each in exchanges]
@@ -73,9 +73,9 @@ def read_together(exchanges: Sequence[Exchange]) -> list[Reading]:
     return list(map(_reading, exchanges, requests, answers))
 
 
-def _reading(exchange: Exchange, request: Request, answer: Answer) -> Reading:
+def _reading(exchange: Exchange, request: ParsedRequest, answer: Answer) -> ParsedCall:
     if exchange.metadata:
-        return Reading(Conversation(), _NO_ANSWER, exchange.metadata)
+        return ParsedCall(Conversation(), _NO_ANSWER, exchange.metadata)
     conversation, labels, status = request.conversation, exchange.labels, exchange.status
     response = Response() if lacks(exchange.source, ANSWER) and not answer.parts else answer.as_response()
     outcome = _outcome(exchange, conversation, answer)
@@ -129,7 +129,7 @@ def _reading(exchange: Exchange, request: Request, answer: Answer) -> Reading:
         preview=Preview(_one_line(conversation.last_question), _one_line(_gist(response, error))),
         notes=notes,
     )
-    return Reading(conversation, answer, record)
+    return ParsedCall(conversation, answer, record)
 
 
 def _outcome(exchange: Exchange, conversation: Conversation, answer: Answer) -> Outcome:

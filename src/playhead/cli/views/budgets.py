@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from playhead.cli.views.figures import Figures
-from playhead.gateway.budgets import Standing
+from playhead.cli.views.figures import FigureTable
+from playhead.gateway.budgets import BudgetStatus
 from playhead.text import format_money
 
 
-def budgets_table(standings: Iterable[Standing]) -> Figures:
-    table = Figures(["BUDGET", "SPENT", "LIMIT", "PERIOD", "RESETS (UTC)", "STATE"])
+def budgets_table(standings: Iterable[BudgetStatus]) -> FigureTable:
+    table = FigureTable(["BUDGET", "SPENT", "LIMIT", "PERIOD", "RESETS (UTC)", "STATE"])
     for each in standings:
         name = f"{each.name}: {each.holder or f'(no {each.per})'}" if each.per else each.name
         money = map(format_money, (each.spent_usd, each.limit_usd))

@@ -17,7 +17,7 @@ from playhead.text import UNKNOWN, clipped, counted, format_money, one_line, saf
 from playhead.wire.reading import read_exchange
 
 if TYPE_CHECKING:
-    from playhead.fixtures.cases.closing import Verification
+    from playhead.fixtures.cases.closing import CaseVerification
 
 _LONGEST_TEXT = 300
 
@@ -58,7 +58,7 @@ def _facts(fixture: Fixture) -> dict[str, str]:
     }
 
 
-def verification_view(result: "Verification") -> Iterator[RenderableType]:
+def verification_view(result: "CaseVerification") -> Iterator[RenderableType]:
     """Each fixture's replays, and what they mean for the case."""
     suite = result.suite
     for fixture in suite.fixtures:
@@ -75,7 +75,7 @@ def verification_view(result: "Verification") -> Iterator[RenderableType]:
     yield Text(f"{joined(counted(suite.calls, 'call'), cost)}.", "dim")
 
 
-def _conclusion(result: "Verification") -> str:
+def _conclusion(result: "CaseVerification") -> str:
     case = result.case
     if not result.ok:
         bar = f"Every fixture must be shown to pass {case.threshold:.0%} of its replays."

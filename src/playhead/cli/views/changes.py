@@ -8,7 +8,7 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
 from playhead.cli.views.conversation import as_json_text
-from playhead.experiments.results import Change, Span
+from playhead.experiments.results import Change, DiffSpan
 from playhead.experiments.words import shares_little, word_diff
 from playhead.text import counted, one_line, safe
 
@@ -40,11 +40,11 @@ def left_out(count: int, noun: str) -> Iterator[RenderableType]:
         yield Item(Text(f"… {counted(count, f'more {noun}')} (--json has all)", "dim"))
 
 
-def words_view(spans: Sequence[Span]) -> Text:
+def words_view(spans: Sequence[DiffSpan]) -> Text:
     """A word diff as `[-old-]{+new+}`, with long unchanged stretches folded."""
     old, new = ("".join(span.text for span in spans if span.kind != absent) for absent in ("added", "removed"))
     if min(len(old), len(new)) > _CONTEXT and shares_little(spans):
-        spans = [Span("removed", old), Span("same", "\n"), Span("added", new)]
+        spans = [DiffSpan("removed", old), DiffSpan("same", "\n"), DiffSpan("added", new)]
     drawn = Text()
     for place, span in enumerate(spans):
         if len(drawn) > _LONGEST_DIFF:
@@ -66,11 +66,11 @@ def changes_view(changes: Sequence[Change]) -> Iterator[RenderableType]:
     yield from left_out(len(changes) - _MOST_CHANGES, "change")
 
 
-def _value_spans(change: Change) -> Sequence[Span]:
+def _value_spans(change: Change) -> Sequence[DiffSpan]:
     old, new = _as_text(change.old), _as_text(change.new)
     if isinstance(change.old, str) and isinstance(change.new, str) and len(old) > _CONTEXT:
         return word_diff(old, new)
-    return [span for span in (Span("removed", old), Span("added", new)) if span.text]
+    return [span for span in (DiffSpan("removed", old), DiffSpan("added", new)) if span.text]
 
 
 def _as_text(value: Any) -> str:

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from playhead.cli.views.changes import Item, changes_view, left_out, words_view
-from playhead.experiments.results import Change, Comparison, Span
+from playhead.experiments.results import Change, Comparison, DiffSpan
 from playhead.text import UNKNOWN, one_line
 
 _MOST_HINTS = 10
@@ -17,7 +17,7 @@ def fraction(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:.2f}"
 
 
-def answer_view(which: str, words: Sequence[Span], tool_calls: Sequence[Change]) -> Iterator[RenderableType]:
+def answer_view(which: str, words: Sequence[DiffSpan], tool_calls: Sequence[Change]) -> Iterator[RenderableType]:
     if any(span.kind != "same" for span in words):
         yield heading(f"Answer {which}")
         yield Item(words_view(words))

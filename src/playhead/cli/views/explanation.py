@@ -11,7 +11,7 @@ from playhead.errors import RecordNotFound
 from playhead.experiments.explain.results import Arm, Cause, Explanation, Rate
 from playhead.experiments.hints import failure
 from playhead.experiments.results import Status
-from playhead.experiments.sample import Sample
+from playhead.experiments.sample import ComparedRecord
 from playhead.ingest.store import Store
 from playhead.text import counted, format_money, one_line, safe, short_id
 
@@ -112,7 +112,7 @@ def _answer_view(title: str, id: str | None, store: Store) -> Iterator[Renderabl
         return
     yield Text.assemble("\n", (title, "bold"), "  ", (short_id(id), "cyan"))
     try:
-        sample = Sample(store.get(id))
+        sample = ComparedRecord(store.get(id))
     except RecordNotFound:
         yield Item(Text("(The record is no longer in the store.)", "dim"))
         return

@@ -12,7 +12,7 @@ _GAP = "  "
 _LEAST_NAME = 8
 
 
-class Figures:
+class FigureTable:
     """A Rich view with a line for each row. Where room is short the name is cut, never a figure."""
 
     def __init__(self, titles: Sequence[str]) -> None:

@@ -8,11 +8,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from playhead.cli.views.changes import Item, words_view
-from playhead.cli.views.figures import Figures
+from playhead.cli.views.figures import FigureTable
 from playhead.experiments.impact.results import Impact
-from playhead.experiments.reports.cases import Case, worst_cases
+from playhead.experiments.reports.cases import WorstCase, worst_cases
 from playhead.experiments.reports.wording import Report, report_of
-from playhead.experiments.results import Span
+from playhead.experiments.results import DiffSpan
 from playhead.ingest.store import Store
 
 _VERDICT_STYLES = {"worse": "red", "better": "green", "inconclusive": "yellow", "unchanged": ""}
@@ -40,16 +40,16 @@ def impact_view(result: Impact, store: Store) -> Iterator[RenderableType]:
     yield Text(f"\n{report.spent}", "dim")
 
 
-def _scores(report: Report) -> Figures:
-    table = Figures(["SCENARIO", "VERDICT", "RECORDS", "SCORE", "INTERVAL", *["SAME TOOL"] * report.has_tools])
+def _scores(report: Report) -> FigureTable:
+    table = FigureTable(["SCENARIO", "VERDICT", "RECORDS", "SCORE", "INTERVAL", *["SAME TOOL"] * report.has_tools])
     for row in report.rows:
         cells = [row.name, row.verdict, row.records, row.score.change, row.score.interval]
         table.add([*cells, *[row.same_tool] * report.has_tools], style=_VERDICT_STYLES[row.verdict])
     return table
 
 
-def _measures(report: Report) -> Figures:
-    table = Figures(["SCENARIO", *map(str.upper, report.rows[0].measures)])
+def _measures(report: Report) -> FigureTable:
+    table = FigureTable(["SCENARIO", *map(str.upper, report.rows[0].measures)])
     for row in report.rows:
         table.add([row.name, *(figure.change for figure in row.measures.values())])
         if any(intervals := [figure.interval for figure in row.measures.values()]):
@@ -57,7 +57,7 @@ def _measures(report: Report) -> Figures:
     return table
 
 
-def _case_view(case: Case) -> Iterator[RenderableType]:
+def _case_view(case: WorstCase) -> Iterator[RenderableType]:
     yield Text.assemble("\n", (case.record, "cyan"), "  ", (case.scenario, "bold"), "  ", (case.reason, "dim"))
     yield Item(Text(case.question), "> ")
     titles = [Text.assemble((answer.title, "bold"), " ", (answer.caption, "dim")) for answer in case.answers]
@@ -67,6 +67,6 @@ def _case_view(case: Case) -> Iterator[RenderableType]:
     yield table
 
 
-def _words(spans: Sequence[Span]) -> Text:
+def _words(spans: Sequence[DiffSpan]) -> Text:
     """In full: `words_view` would fold what both answers share."""
     return Text.assemble(*(span.text if span.kind == "same" else words_view([span]) for span in spans))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from playhead.cli.views.figures import Figures
+from playhead.cli.views.figures import FigureTable
 from playhead.fixtures.synthetic.replay import SharedReplayResult
 from playhead.text import UNKNOWN, clipped, counted, format_duration, safe, short_id
 
@@ -12,7 +12,7 @@ _LONGEST_CODE = 32
 
 
 def incident_view(result: SharedReplayResult) -> Iterator[RenderableType]:
-    table = Figures(["REPLAY", "OUTCOME", "STATUS", "ERROR", "LATENCY"])
+    table = FigureTable(["REPLAY", "OUTCOME", "STATUS", "ERROR", "LATENCY"])
     for each in result.replays:
         code = clipped(each.error_code or UNKNOWN, _LONGEST_CODE)
         cells = [short_id(each.id), each.outcome, str(each.status or UNKNOWN), code, format_duration(each.latency_ms)]

@@ -17,7 +17,7 @@ _LABEL_WIDTH = 12
 _LONGEST_FACT = 240
 
 
-class Header:
+class RecordHeader:
     """A record's id and time, then a line for each fact that is known. Without `full`, a long fact is cut short."""
 
     def __init__(self, record: Record, tools: Sequence[Tool], *, full: bool) -> None:

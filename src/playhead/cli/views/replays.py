@@ -9,7 +9,7 @@ from playhead.cli.views.changes import left_out
 from playhead.cli.views.comparison import answer_view, fraction, hints_view, no_similarity_view
 from playhead.experiments.hints import failure
 from playhead.experiments.results import Replay, ReplayResult
-from playhead.experiments.sample import Sample
+from playhead.experiments.sample import ComparedRecord
 from playhead.experiments.values import json_changes
 from playhead.experiments.words import word_diff
 from playhead.ingest.store import Store
@@ -21,7 +21,7 @@ _MOST_ROWS = 20
 
 def replay_view(result: ReplayResult, store: Store) -> Iterator[RenderableType]:
     """A headline, a row for each replay, how the one that strays furthest differs, and the hints."""
-    summary, original = result.summary, Sample.load(store, result.original)
+    summary, original = result.summary, ComparedRecord.load(store, result.original)
     yield Text(_replay_headline(result, has_answer=original.has_answer), "bold")
     if stored := summary.replays - summary.sent:
         yield Text(f"{counted(stored, 'replay')} stored under this key, and {summary.sent} sent now.", "dim")
@@ -39,10 +39,10 @@ def replay_view(result: ReplayResult, store: Store) -> Iterator[RenderableType]:
         if replay.id in shown
     ]
     yield Text()
-    yield _Table([_row(original.record, None, by_interest[0].comparison.original_reliability_score), *rows])
+    yield _ReplayTable([_row(original.record, None, by_interest[0].comparison.original_reliability_score), *rows])
     yield from left_out(summary.replays - len(rows), "replay")
 
-    furthest = Sample.load(store, by_interest[0].id)
+    furthest = ComparedRecord.load(store, by_interest[0].id)
     if furthest.text is not None:
         yield from answer_view(
             f"{short_id(result.original)} → {short_id(furthest.record.id)}",
@@ -121,7 +121,7 @@ def _result(record: Record, replay: Replay) -> Text:
     return Text("same", "green") if comparison.same_answer else Text("differs", "yellow")
 
 
-class _Table:
+class _ReplayTable:
     """Rows of one line each, without the columns in which nothing is known. The last column takes what is left."""
 
     def __init__(self, rows: Sequence[dict[str, Text]]) -> None:

@@ -1,12 +1,12 @@
 """Totals as a table."""
 
-from playhead.cli.views.figures import Figures
+from playhead.cli.views.figures import FigureTable
 from playhead.store.statistics import Stats, Totals
 from playhead.text import UNKNOWN, format_duration, format_money
 
 
-def stats_table(stats: Stats) -> Figures:
-    table = Figures([stats.by.upper(), "CALLS", "ERRORS", "COST", "TOKENS", "P50", "P95", "P99", "SCORE"])
+def stats_table(stats: Stats) -> FigureTable:
+    table = FigureTable([stats.by.upper(), "CALLS", "ERRORS", "COST", "TOKENS", "P50", "P95", "P99", "SCORE"])
     for group in stats.groups:
         table.add([group.key or f"(no {stats.by})", *_figures(group)])
     table.add(["Total", *_figures(stats.total)], style="bold")

@@ -74,7 +74,7 @@ def p_value(old: Sequence[Answer], new: Sequence[Answer], *, paired: bool = Fals
     return float((best <= best[0]).mean())
 
 
-class Sequential:
+class SequentialTest:
     """Looks at growing samples, and shares `FALSE_ALARMS` between the looks."""
 
     def __init__(self) -> None:
@@ -97,7 +97,7 @@ class Sequential:
         return None if self._sizes else "same"
 
 
-class Likeness:
+class AnswerClassifier:
     """A yardstick learnt from two samples that differ: a vote among the traits that best tell them apart."""
 
     def __init__(self, old: Sequence[Answer], new: Sequence[Answer]) -> None:

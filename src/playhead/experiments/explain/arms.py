@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 
-from playhead.experiments.explain.notebook import Notebook
-from playhead.experiments.explain.rates import Mark, arm_of
-from playhead.experiments.explain.recipes.parts import Part, lines_named
+from playhead.experiments.explain.notebook import ExplainState
+from playhead.experiments.explain.rates import GradedAnswer, arm_of
+from playhead.experiments.explain.recipes.parts import RecipeChange, lines_named
 from playhead.experiments.explain.results import Arm
 from playhead.experiments.explain.verdict import Judgement
 
 _FEWEST_WORTH_A_ROW = 4
 _EDITS = {None: "", "removed": "the removal of ", "moved": "the move of "}
 
-_Group = tuple[str, Sequence[Mark]]
+_Group = tuple[str, Sequence[GradedAnswer]]
 
 
-def arms_of(notebook: Notebook, judgement: Judgement) -> tuple[Arm, ...]:
+def arms_of(notebook: ExplainState, judgement: Judgement) -> tuple[Arm, ...]:
     fresh = list(_own(notebook, judgement))
     if judgement.drifted or not notebook.own() or len(notebook.replayed) >= _FEWEST_WORTH_A_ROW:
         fresh.append(("similar calls, replayed", notebook.replayed))
@@ -22,12 +22,12 @@ def arms_of(notebook: Notebook, judgement: Judgement) -> tuple[Arm, ...]:
     return (*arms, *(arm_of(name, marks, stored=True) for name, marks in _stored(notebook) if marks))
 
 
-def sides(notebook: Notebook, judgement: Judgement) -> tuple[list[Mark], list[Mark]]:
+def sides(notebook: ExplainState, judgement: Judgement) -> tuple[list[GradedAnswer], list[GradedAnswer]]:
     """The trials without the parts at fault, and those with them."""
     return notebook.own(lambda arm: not judgement.present_in(arm)), notebook.own(judgement.present_in)
 
 
-def _own(notebook: Notebook, judgement: Judgement) -> Iterator[_Group]:
+def _own(notebook: ExplainState, judgement: Judgement) -> Iterator[_Group]:
     parts, guilty, everything = notebook.contrast.parts, judgement.guilty, notebook.everything
     if not parts:
         yield "this request, replayed", notebook.own()
@@ -46,12 +46,12 @@ def _own(notebook: Notebook, judgement: Judgement) -> Iterator[_Group]:
             yield f"with {_label(parts[part])}", notebook.own(frozenset([part]).issubset)
 
 
-def _label(part: Part) -> str:
+def _label(part: RecipeChange) -> str:
     """Without the prompt's name, which the summary has."""
     return _EDITS[part.site.how] + lines_named(part.site.numbers) if part.site else part.detail
 
 
-def _stored(notebook: Notebook) -> Iterator[_Group]:
+def _stored(notebook: ExplainState) -> Iterator[_Group]:
     baseline, since = notebook.history
     yield f"similar calls, as recorded{' before they got worse' if since else ''}", baseline
     yield "similar calls, as recorded since", since

@@ -7,16 +7,16 @@ from msgspec.structs import replace
 
 from playhead.errors import PlayheadError
 from playhead.evaluators import Definition, applies, evaluation_of, quick_score
-from playhead.experiments.backoff import Patience
-from playhead.experiments.explain.rates import Mark
-from playhead.experiments.explain.yardstick import Yardstick
-from playhead.experiments.lab import Lab, Trial
+from playhead.experiments.backoff import RetryPolicy
+from playhead.experiments.explain.rates import GradedAnswer
+from playhead.experiments.explain.yardstick import PassCriteria
+from playhead.experiments.lab import Trial, TrialRunner
 from playhead.experiments.sample import verdict
 from playhead.gateway import Call
 from playhead.ingest.store import Store
 from playhead.record import Score
 from playhead.text import short_id
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 _MOST_JUDGED = 8
 """How many stored answers of one group are judged anew. Each takes calls that a trial could have had."""
@@ -27,11 +27,11 @@ class Unscorable(PlayheadError):
     """An evaluator keeps giving no score, so more trials would tell nothing."""
 
 
-class Bench:
-    def __init__(self, store: Store, lab: Lab, finding_id: str, max_calls: int) -> None:
+class Grader:
+    def __init__(self, store: Store, lab: TrialRunner, finding_id: str, max_calls: int) -> None:
         self.store, self.lab = store, lab
         self.reading = functools.cache(store.reading)
-        self._patience = Patience(lab)
+        self._patience = RetryPolicy(lab)
         self._key = f"explain:{finding_id}"
         self._max_calls = max_calls
         self._scores: dict[tuple[str, str], Score] = {}
@@ -41,12 +41,12 @@ class Bench:
     def calls_left(self) -> int:
         return self._max_calls - self.lab.allowance.spent.calls
 
-    async def trial(self, call: Call, yardstick: Yardstick, like: Reading) -> Trial:
+    async def trial(self, call: Call, yardstick: PassCriteria, like: ParsedCall) -> Trial:
         """A fresh answer. Outages are waited out, so any error in it is the request's own."""
         call = replace(call, origin=replace(call.origin, replay_key=self._key))
         return await self._patience.trial(call, yardstick.for_trials, like=like)
 
-    def mark_of(self, trial: Trial) -> Mark | None:
+    def mark_of(self, trial: Trial) -> GradedAnswer | None:
         """None where an evaluator could not tell. Raises Unscorable if that goes on."""
         record = trial.reading.record
         passed = verdict(record, trial.evaluation) if record.outcome != "ok" or trial.evaluation.scores else None
@@ -57,23 +57,23 @@ class Bench:
                 f"{_MOST_UNSCORED} answers in a row got no score from {names}. "
                 f"`playhead replay {short_id(record.id)}`, with the same checks, shows why."
             )
-        return None if passed is None else Mark(record.id, passed)
+        return None if passed is None else GradedAnswer(record.id, passed)
 
-    async def passes(self, id: str, yardstick: Yardstick) -> bool | None:
+    async def passes(self, id: str, yardstick: PassCriteria) -> bool | None:
         """Whether a stored answer passes. None where no evaluator applies to it, or one could not tell."""
         reading = self.reading(id)
         scores = [await self.score(reading, definition) for definition in _applying(yardstick, reading)]
         return verdict(reading.record, evaluation_of(scores)) if scores or reading.record.outcome != "ok" else None
 
-    async def marks(self, ids: Sequence[str], yardstick: Yardstick, *, free: bool = False) -> list[Mark]:
+    async def marks(self, ids: Sequence[str], yardstick: PassCriteria, *, free: bool = False) -> list[GradedAnswer]:
         """How stored answers fare, in order. Of those a judge has yet to see, it takes a few; if `free`, none."""
         unjudged = [id for id in ids if self._needs_judge(id, yardstick)]
         left_out = set(unjudged) - set(spread(unjudged, 0 if free else min(_MOST_JUDGED, self._max_calls // 10)))
         chosen = [id for id in ids if id not in left_out]
         results = await self.lab.together(self.passes(id, yardstick) for id in chosen)
-        return [Mark(id, passed) for id, passed in zip(chosen, results, strict=True) if passed is not None]
+        return [GradedAnswer(id, passed) for id, passed in zip(chosen, results, strict=True) if passed is not None]
 
-    async def score(self, reading: Reading, definition: Definition) -> Score:
+    async def score(self, reading: ParsedCall, definition: Definition) -> Score:
         """One evaluator's score of a stored answer to which it applies."""
         if known := self._known(reading, definition):
             return known
@@ -83,12 +83,12 @@ class Bench:
         self._scores[reading.record.id, definition.version] = score
         return score
 
-    def _known(self, reading: Reading, definition: Definition) -> Score | None:
+    def _known(self, reading: ParsedCall, definition: Definition) -> Score | None:
         scores = (score for score in reading.record.evaluation.scores if score.passed is not None)
         stored = next((score for score in scores if score.version == definition.version), None)
         return stored or self._scores.get((reading.record.id, definition.version))
 
-    def _needs_judge(self, id: str, yardstick: Yardstick) -> bool:
+    def _needs_judge(self, id: str, yardstick: PassCriteria) -> bool:
         reading = self.reading(id)
         return any(each.type == "judge" and not self._known(reading, each) for each in _applying(yardstick, reading))
 
@@ -98,5 +98,5 @@ def spread(ids: Sequence[str], most: int) -> Sequence[str]:
     return ids if len(ids) <= most else [ids[place * len(ids) // most] for place in range(most)]
 
 
-def _applying(yardstick: Yardstick, reading: Reading) -> list[Definition]:
+def _applying(yardstick: PassCriteria, reading: ParsedCall) -> list[Definition]:
     return [definition for definition in yardstick.definitions if applies(definition, reading, sampled=False)]

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from playhead.experiments.explain.rates import SIGNIFICANT, Mark, chance_of_fall
+from playhead.experiments.explain.rates import SIGNIFICANT, GradedAnswer, chance_of_fall
 from playhead.record import Record
 
 
-class History(NamedTuple):
+class PassHistory(NamedTuple):
     """Stored answers, oldest first. `since` is empty unless their pass rate clearly fell at some point."""
 
-    baseline: Sequence[Mark] = ()
-    since: Sequence[Mark] = ()
+    baseline: Sequence[GradedAnswer] = ()
+    since: Sequence[GradedAnswer] = ()
 
 
-def history_of(marks: Sequence[Mark], record_of: Callable[[str], Record]) -> History:
+def history_of(marks: Sequence[GradedAnswer], record_of: Callable[[str], Record]) -> PassHistory:
     """Cut where the served model's name changed, or else where the fall is steepest."""
     served = [record_of(mark.id).execution.served_model for mark in marks]
     renamings = sorted({served.index(name) for name in served} - {0})
@@ -22,5 +22,5 @@ def history_of(marks: Sequence[Mark], record_of: Callable[[str], Record]) -> His
         chance, cut = min(((chance_of_fall(marks[:cut], marks[cut:]), cut) for cut in cuts), default=(1.0, 0))
         # The best of many cuts looks like a fall by luck, so it must be as many times less likely.
         if cut and chance * len(cuts) < SIGNIFICANT:
-            return History(marks[:cut], marks[cut:])
-    return History(marks)
+            return PassHistory(marks[:cut], marks[cut:])
+    return PassHistory(marks)

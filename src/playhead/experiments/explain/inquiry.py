@@ -9,13 +9,13 @@ from typing import Literal
 from playhead.conversation import Answer
 from playhead.errors import ReplayRefused
 from playhead.evaluators import Definition, definitions_of
-from playhead.experiments.explain.answers import Likeness, Sequential, p_value
-from playhead.experiments.explain.bench import Bench
-from playhead.experiments.explain.history import History, history_of
-from playhead.experiments.explain.notebook import Notebook, Shift
+from playhead.experiments.explain.answers import AnswerClassifier, SequentialTest, p_value
+from playhead.experiments.explain.bench import Grader
+from playhead.experiments.explain.history import PassHistory, history_of
+from playhead.experiments.explain.notebook import AnswerShift, ExplainState
 from playhead.experiments.explain.posterior import Arm
-from playhead.experiments.explain.rates import Mark, fell, tally
-from playhead.experiments.explain.recipes import Contrast, Contrasts
+from playhead.experiments.explain.rates import GradedAnswer, fell, tally
+from playhead.experiments.explain.recipes import RecipeDiff, RecipeDiffs
 from playhead.experiments.explain.regrading import regrade
 from playhead.experiments.explain.search import SIBLING, Choice, Search
 from playhead.experiments.explain.verdict import keeps_failing
@@ -23,7 +23,7 @@ from playhead.experiments.explain.yardstick import default_yardstick, is_defecti
 from playhead.experiments.lab import PARALLEL_CALLS, Stopped, Trial
 from playhead.gateway import Call
 from playhead.wire.provenance import ANSWER, lacks
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 _FEWEST_FOR_A_SEARCH = 32
 _PAIRS = (12, 24)
@@ -33,10 +33,10 @@ _DIFFERENT, _ALIKE = 0.005, 0.3
 """The p-values that end those looks."""
 
 
-class Inquiry:
+class Investigation:
     """Fills a notebook, and calls `publish` whenever it holds more."""
 
-    def __init__(self, bench: Bench, notebook: Notebook, ends: Contrasts, publish: Callable[[], None]) -> None:
+    def __init__(self, bench: Grader, notebook: ExplainState, ends: RecipeDiffs, publish: Callable[[], None]) -> None:
         self._bench, self._notebook, self._ends, self._publish = bench, notebook, ends, publish
         self._subject = bench.reading(notebook.subject.id)
         self._yardstick = default_yardstick(bench.store.settings)
@@ -74,7 +74,7 @@ class Inquiry:
             notebook.by_likeness = not is_defective(self._subject, settings)
         notebook.good_means = f"satisfy {self._yardstick.names}{vintage}"
 
-    async def _likeliest_first(self, against: str | None) -> list[Contrast]:
+    async def _likeliest_first(self, against: str | None) -> list[RecipeDiff]:
         """The ends from which the cause may be seen."""
         onward, backward, subject = self._ends.onward, self._ends.backward, self._subject.record.id
         if not (backward and backward.parts):
@@ -87,21 +87,21 @@ class Inquiry:
         if own.since:
             return [onward, backward]
         before = await self._bench.marks(backward.siblings, self._yardstick)
-        broke_there = not onward.parts or fell(before, [*own.baseline, Mark(subject, False)])
+        broke_there = not onward.parts or fell(before, [*own.baseline, GradedAnswer(subject, False)])
         return [backward, onward] if broke_there else [onward, backward]
 
-    def _is_worth_trying(self, other: Contrast) -> bool:
+    def _is_worth_trying(self, other: RecipeDiff) -> bool:
         """A request that fails whatever was tried may have been broken, or mended, at the other end."""
         found = self._notebook.conclusion
         has_more_to_tell = bool(other.parts) or not (found and found.hard_input)
         return keeps_failing(self._notebook) and has_more_to_tell and self._bench.calls_left >= _FEWEST_FOR_A_SEARCH
 
-    def _turn_to(self, contrast: Contrast) -> None:
+    def _turn_to(self, contrast: RecipeDiff) -> None:
         notebook = self._notebook
         notebook.contrast, notebook.trials, notebook.conclusion = contrast, [], None
         self._call_of = functools.cache(contrast.call)
 
-    async def _history(self, contrast: Contrast) -> History:
+    async def _history(self, contrast: RecipeDiff) -> PassHistory:
         marks = await self._bench.marks(contrast.siblings, self._yardstick)
         return history_of(marks, lambda id: self._bench.reading(id).record)
 
@@ -111,7 +111,7 @@ class Inquiry:
         notebook.later = await self._bench.marks(notebook.contrast.later, self._yardstick, free=True)
         await self._search(notebook.history.baseline, self._bench.mark_of)
 
-    async def _search(self, baseline: Sequence[Mark], mark_of: Callable[[Trial], Mark | None]) -> None:
+    async def _search(self, baseline: Sequence[GradedAnswer], mark_of: Callable[[Trial], GradedAnswer | None]) -> None:
         notebook = self._notebook
         search = Search([part.weight for part in notebook.contrast.parts], tally(baseline))
         passing = [mark.id for mark in baseline if mark.passed]
@@ -140,8 +140,8 @@ class Inquiry:
             notebook.trials = []
             await self._search((), lambda trial: _marked(trial.reading, likeness))
 
-    async def _compare_recipes(self) -> Likeness | None:
-        notebook, test, old, new = self._notebook, Sequential(), list[Reading](), list[Reading]()
+    async def _compare_recipes(self) -> AnswerClassifier | None:
+        notebook, test, old, new = self._notebook, SequentialTest(), list[ParsedCall](), list[ParsedCall]()
         sides = {frozenset[int](): old, notebook.everything: new}
 
         async def draw(arm: Arm) -> None:
@@ -154,17 +154,17 @@ class Inquiry:
                 notebook.trials = [(arm, _marked(each, likeness)) for arm in sides for each in sides[arm]]
                 return likeness
             self._publish()
-        notebook.shift = Shift(None)
+        notebook.shift = AnswerShift(None)
         return None
 
     async def _compare_with_stored(self) -> None:
         """Replay the oldest siblings, which are the likeliest to be from before an update."""
-        notebook, fresh = self._notebook, list[Reading]()
+        notebook, fresh = self._notebook, list[ParsedCall]()
         siblings = list(itertools.islice(self._replayable(notebook.contrast.siblings), _PAIRS[-1]))
         if len(siblings) < _FEWEST_PAIRS:
             return
 
-        async def draw(call: Call, sibling: Reading) -> Reading:
+        async def draw(call: Call, sibling: ParsedCall) -> ParsedCall:
             return self._noted(SIBLING, await self._replay(call, sibling))
 
         for size in _PAIRS:
@@ -173,21 +173,23 @@ class Inquiry:
             chance = p_value(_answers(stored), _answers(fresh), paired=True)
             if chance <= _DIFFERENT:
                 likeness = self._learn("model", stored, fresh)
-                notebook.history = History([_marked(each, likeness) for each in stored])
+                notebook.history = PassHistory([_marked(each, likeness) for each in stored])
                 notebook.trials = [(SIBLING, _marked(each, likeness)) for each in fresh]
                 return
             if chance >= _ALIKE:
                 break
             self._publish()
-        notebook.shift = Shift(None)
+        notebook.shift = AnswerShift(None)
 
-    def _learn(self, source: Literal["recipe", "model"], old: list[Reading], new: list[Reading]) -> Likeness:
-        likeness = Likeness(_answers(old), _answers(new))
-        self._notebook.shift = Shift(source, likeness.difference)
+    def _learn(
+        self, source: Literal["recipe", "model"], old: list[ParsedCall], new: list[ParsedCall]
+    ) -> AnswerClassifier:
+        likeness = AnswerClassifier(_answers(old), _answers(new))
+        self._notebook.shift = AnswerShift(source, likeness.difference)
         self._notebook.good_means = "be like the earlier answers in wording, length and tool calls"
         return likeness
 
-    def _noted(self, choice: Choice, trial: Trial) -> Reading:
+    def _noted(self, choice: Choice, trial: Trial) -> ParsedCall:
         if mark := self._bench.mark_of(trial):
             self._notebook.trials.append((choice, mark))
         return trial.reading
@@ -195,18 +197,18 @@ class Inquiry:
     async def _send(self, arm: Arm) -> Trial:
         return await self._bench.trial(self._call_of(arm), self._yardstick, self._subject)
 
-    async def _replay_next(self, siblings: Iterator[tuple[Call, Reading]]) -> Trial:
+    async def _replay_next(self, siblings: Iterator[tuple[Call, ParsedCall]]) -> Trial:
         if sibling := next(siblings, None):
             return await self._replay(*sibling)
         raise Stopped("None of the similar calls can be replayed safely. Add --force to send them anyway.")
 
-    async def _replay(self, call: Call, sibling: Reading) -> Trial:
+    async def _replay(self, call: Call, sibling: ParsedCall) -> Trial:
         trial = await self._bench.trial(call, self._yardstick, sibling)
         for names, reading in ((self._notebook.served_then, sibling), (self._notebook.served_now, trial.reading)):
             names.update(filter(None, [reading.record.execution.served_model]))
         return trial
 
-    def _replayable(self, ids: Sequence[str]) -> Iterator[tuple[Call, Reading]]:
+    def _replayable(self, ids: Sequence[str]) -> Iterator[tuple[Call, ParsedCall]]:
         for id in ids:
             try:
                 yield self._notebook.contrast.sibling_call(id), self._bench.reading(id)
@@ -214,9 +216,9 @@ class Inquiry:
                 continue
 
 
-def _answers(readings: Sequence[Reading]) -> list[Answer]:
+def _answers(readings: Sequence[ParsedCall]) -> list[Answer]:
     return [reading.answer for reading in readings]
 
 
-def _marked(reading: Reading, likeness: Likeness) -> Mark:
-    return Mark(reading.record.id, likeness.is_like_old(reading.answer))
+def _marked(reading: ParsedCall, likeness: AnswerClassifier) -> GradedAnswer:
+    return GradedAnswer(reading.record.id, likeness.is_like_old(reading.answer))

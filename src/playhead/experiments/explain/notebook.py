@@ -4,16 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from playhead.experiments.explain.history import History
+from playhead.experiments.explain.history import PassHistory
 from playhead.experiments.explain.posterior import Arm
-from playhead.experiments.explain.rates import Mark
-from playhead.experiments.explain.recipes import Contrast
+from playhead.experiments.explain.rates import GradedAnswer
+from playhead.experiments.explain.recipes import RecipeDiff
 from playhead.experiments.explain.regrading import Regrading
 from playhead.experiments.explain.search import SIBLING, Choice, Conclusion
 from playhead.record import Record
 
 
-class Shift(NamedTuple):
+class AnswerShift(NamedTuple):
     """What comparing the answers themselves showed, and the difference in words."""
 
     source: Literal["recipe", "model"] | None
@@ -21,31 +21,31 @@ class Shift(NamedTuple):
 
 
 @dataclass
-class Notebook:
+class ExplainState:
     subject: Record
-    contrast: Contrast
+    contrast: RecipeDiff
     good_means: str = ""
     regrading: Regrading | None = None
-    history: History = field(default_factory=History)
-    later: list[Mark] = field(default_factory=list)
+    history: PassHistory = field(default_factory=PassHistory)
+    later: list[GradedAnswer] = field(default_factory=list)
     """The stored answers under the new recipe."""
-    trials: list[tuple[Choice, Mark]] = field(default_factory=list)
+    trials: list[tuple[Choice, GradedAnswer]] = field(default_factory=list)
     conclusion: Conclusion | None = None
     by_likeness: bool = False
     """Whether nothing defines "good", so that the answers themselves are compared."""
-    shift: Shift | None = None
+    shift: AnswerShift | None = None
     served_then: set[str] = field(default_factory=set)
     served_now: set[str] = field(default_factory=set)
     """The names of the models that answered under the old recipe: in the records, and in their replays."""
     obstacle: str | None = None
     """Why the inquiry ended before it was sure."""
 
-    def own(self, wanted: Callable[[Arm], bool] = lambda arm: True) -> list[Mark]:
+    def own(self, wanted: Callable[[Arm], bool] = lambda arm: True) -> list[GradedAnswer]:
         """The trials of the request under study."""
         return [mark for choice, mark in self.trials if choice != SIBLING and wanted(choice)]
 
     @property
-    def replayed(self) -> list[Mark]:
+    def replayed(self) -> list[GradedAnswer]:
         """The trials of its siblings."""
         return [mark for choice, mark in self.trials if choice == SIBLING]
 

@@ -64,7 +64,7 @@ _INPUT = _TYPICAL_INPUT_PRIOR * _TYPICAL_INPUT + (1 - _TYPICAL_INPUT_PRIOR) * _O
 """From the siblings' rate to that of one input. Most inputs are like their siblings; some always fail."""
 
 
-class Tally(NamedTuple):
+class PassCount(NamedTuple):
     passed: int = 0
     failed: int = 0
 
@@ -72,17 +72,17 @@ class Tally(NamedTuple):
     def total(self) -> int:
         return self.passed + self.failed
 
-    def plus(self, passed: bool) -> "Tally":
-        return Tally(self.passed + passed, self.failed + (not passed))
+    def plus(self, passed: bool) -> "PassCount":
+        return PassCount(self.passed + passed, self.failed + (not passed))
 
 
 class Evidence(NamedTuple):
     """All that is known. `weights` has an entry for each part: how much it is suspected before any trial."""
 
     weights: Sequence[float]
-    stored: Tally
+    stored: PassCount
     """How the siblings' stored answers fare."""
-    replayed: Tally = Tally()
+    replayed: PassCount = PassCount()
     """How siblings fare now, under their own recipe."""
     arms: tuple[tuple[Arm, bool], ...] = ()
     """Each trial of the request under study, and whether it passed."""
@@ -204,7 +204,7 @@ class Posterior:
         return suspects.at(np.argsort(-mass, kind="stable")[:_LEADERS])
 
 
-def _sibling_levels(stored: Tally, replayed: Tally) -> Floats:
+def _sibling_levels(stored: PassCount, replayed: PassCount) -> Floats:
     """The weight of each rate that the siblings may have now: if the model is as it was, and if it has got worse."""
     before = _likelihood(*stored)
     drift = _DRIFT_PRIOR if stored.passed else 0.0

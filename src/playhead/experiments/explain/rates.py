@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import comb, sqrt
 from typing import NamedTuple
 
-from playhead.experiments.explain.posterior import Tally
+from playhead.experiments.explain.posterior import PassCount
 from playhead.experiments.explain.results import Arm, Rate
 
 SIGNIFICANT = 0.05
@@ -12,16 +12,16 @@ SIGNIFICANT = 0.05
 _Z = 1.96
 
 
-class Mark(NamedTuple):
+class GradedAnswer(NamedTuple):
     """A record's id, and whether its answer passed."""
 
     id: str
     passed: bool
 
 
-def tally(marks: Sequence[Mark]) -> Tally:
+def tally(marks: Sequence[GradedAnswer]) -> PassCount:
     passed = sum(mark.passed for mark in marks)
-    return Tally(passed, len(marks) - passed)
+    return PassCount(passed, len(marks) - passed)
 
 
 def rate_of(count: int, total: int) -> Rate:
@@ -31,7 +31,7 @@ def rate_of(count: int, total: int) -> Rate:
     return Rate(rate=round(count / total, 4), low=round(abs(middle - reach), 4), high=round(middle + reach, 4))
 
 
-def arm_of(name: str, marks: Sequence[Mark], *, stored: bool = False) -> Arm:
+def arm_of(name: str, marks: Sequence[GradedAnswer], *, stored: bool = False) -> Arm:
     passed = tally(marks).passed
     share = rate_of(passed, len(marks))
     return Arm(
@@ -46,12 +46,12 @@ def arm_of(name: str, marks: Sequence[Mark], *, stored: bool = False) -> Arm:
     )
 
 
-def chance_of_fall(before: Sequence[Mark], after: Sequence[Mark]) -> float:
+def chance_of_fall(before: Sequence[GradedAnswer], after: Sequence[GradedAnswer]) -> float:
     """How often chance alone would put so few of the passes after: Fisher's exact test, one-sided."""
     passed, failed = tally([*before, *after])
     ways = sum(comb(passed, few) * comb(failed, len(after) - few) for few in range(tally(after).passed + 1))
     return ways / comb(passed + failed, len(after))
 
 
-def fell(before: Sequence[Mark], after: Sequence[Mark]) -> bool:
+def fell(before: Sequence[GradedAnswer], after: Sequence[GradedAnswer]) -> bool:
     return chance_of_fall(before, after) < SIGNIFICANT

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from playhead.experiments.explain.bench import Bench
-from playhead.experiments.explain.rates import Mark
+from playhead.experiments.explain.bench import Grader
+from playhead.experiments.explain.rates import GradedAnswer
 from playhead.experiments.explain.results import Cause
-from playhead.experiments.explain.yardstick import Yardstick, yardstick_of
+from playhead.experiments.explain.yardstick import PassCriteria, yardstick_of
 from playhead.ingest.snapshots import Snapshots
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 _REAL_SHARE = 0.2
 _FEWEST_FLIPS = 3
@@ -18,24 +18,24 @@ class Regrading(NamedTuple):
     """A change of evaluators, and the same answers as they fare `before` and `after` it."""
 
     cause: Cause
-    yardstick: Yardstick
+    yardstick: PassCriteria
     """The old evaluators, as far as they can still be run."""
-    before: list[Mark]
-    after: list[Mark]
+    before: list[GradedAnswer]
+    after: list[GradedAnswer]
     matters: bool
 
 
 async def regrade(
-    bench: Bench, subject: Reading, today: Yardstick, siblings: Sequence[str], against: str | None
+    bench: Grader, subject: ParsedCall, today: PassCriteria, siblings: Sequence[str], against: str | None
 ) -> Regrading | None:
     """None where the evaluators are as they were. `siblings` are oldest first."""
     snapshots = Snapshots(bench.store.settings.store_path)
 
-    def in_force(id: str) -> Yardstick:
+    def in_force(id: str) -> PassCriteria:
         snapshot = snapshots.get(name := bench.store.exchange(id).snapshot or "")
         yardstick = yardstick_of(snapshot.evaluators if snapshot else (), subject)
         allowed = all(snapshots.may_run(name, each, bench.store.settings) for each in yardstick.definitions)
-        return yardstick if allowed else Yardstick(())
+        return yardstick if allowed else PassCriteria(())
 
     record = subject.record
     old, new = in_force(record.id), today
@@ -54,29 +54,31 @@ async def regrade(
     return _compared(_difference(old, new), old, before, after, record.id)
 
 
-async def _marks(bench: Bench, subject: str, siblings: Sequence[str], yardstick: Yardstick) -> list[Mark]:
+async def _marks(bench: Grader, subject: str, siblings: Sequence[str], yardstick: PassCriteria) -> list[GradedAnswer]:
     passed = await bench.passes(subject, yardstick)
-    return [*await bench.marks(siblings, yardstick), *([] if passed is None else [Mark(subject, passed)])]
+    return [*await bench.marks(siblings, yardstick), *([] if passed is None else [GradedAnswer(subject, passed)])]
 
 
 async def _rewritten_function(
-    bench: Bench, subject: str, today: Yardstick, siblings: Sequence[str]
+    bench: Grader, subject: str, today: PassCriteria, siblings: Sequence[str]
 ) -> Regrading | None:
     """No snapshot holds a Python evaluator's code, so only the scores that it gave show that it was another."""
     for definition in (each for each in today.definitions if each.type == "python"):
-        after, before = await _marks(bench, subject, siblings, Yardstick((definition,))), []
+        after, before = await _marks(bench, subject, siblings, PassCriteria((definition,))), []
         for reading in (bench.reading(mark.id) for mark in after):
             for score in reading.record.evaluation.scores:
                 if score.name != definition.name or score.passed is None:
                     continue
                 if score.version != (await bench.score(reading, definition)).version:
-                    before.append(Mark(reading.record.id, score.passed))
+                    before.append(GradedAnswer(reading.record.id, score.passed))
         if before:
             return _compared(f'the code of the evaluator "{definition.name}" changed', today, before, after, subject)
     return None
 
 
-def _compared(detail: str, old: Yardstick, before: list[Mark], after: list[Mark], subject: str) -> Regrading:
+def _compared(
+    detail: str, old: PassCriteria, before: list[GradedAnswer], after: list[GradedAnswer], subject: str
+) -> Regrading:
     both = {mark.id for mark in before} & {mark.id for mark in after}
     before, after = ([mark for mark in marks if mark.id in both] for marks in (before, after))
     flipped = {mark.id for mark in set(before) - set(after)}
@@ -84,7 +86,7 @@ def _compared(detail: str, old: Yardstick, before: list[Mark], after: list[Mark]
     return Regrading(Cause(kind="evaluator", detail=detail), old, before, after, matters)
 
 
-def _difference(old: Yardstick, new: Yardstick) -> str:
+def _difference(old: PassCriteria, new: PassCriteria) -> str:
     gone = [each.name for each in old.definitions if each.version not in new.versions]
     come = [each.name for each in new.definitions if each.version not in old.versions]
     fates = dict.fromkeys(gone, "was removed") | {name: "changed" if name in gone else "was added" for name in come}

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from playhead.experiments.allowance import Spend
 from playhead.experiments.explain.arms import arms_of, sides
-from playhead.experiments.explain.notebook import Notebook
-from playhead.experiments.explain.rates import Mark, rate_of, tally
-from playhead.experiments.explain.recipes import Part
+from playhead.experiments.explain.notebook import ExplainState
+from playhead.experiments.explain.rates import GradedAnswer, rate_of, tally
+from playhead.experiments.explain.recipes import RecipeChange
 from playhead.experiments.explain.results import Cause, Explanation, Suspect
 from playhead.experiments.explain.verdict import Judgement, judge
 from playhead.experiments.explain.wording import is_improvement, model_detail, named, notes_of, summary_of
@@ -23,7 +23,7 @@ USUAL_CALLS = 100
 MOST_CALLS = 1000
 
 
-class Commission(NamedTuple):
+class ExplainOptions(NamedTuple):
     """Which explanation this is, and how it was asked for."""
 
     id: str
@@ -33,7 +33,7 @@ class Commission(NamedTuple):
     max_calls: int
 
 
-def explanation_of(commission: Commission, notebook: Notebook, status: Status, spent: Spend) -> Explanation:
+def explanation_of(commission: ExplainOptions, notebook: ExplainState, status: Status, spent: Spend) -> Explanation:
     judgement, parts = judge(notebook, outage=status == "failed"), notebook.contrast.parts
     causes = _causes(parts, judgement.guilty, "or" if judgement.suspects else "and")
     harmless = _causes(parts, judgement.cleared, "and")
@@ -74,7 +74,7 @@ def explanation_of(commission: Commission, notebook: Notebook, status: Status, s
     )
 
 
-def unanswered(commission: Commission, subject: Record) -> Explanation:
+def unanswered(commission: ExplainOptions, subject: Record) -> Explanation:
     """For a call that an outage or its caller cut short, which says nothing about its recipe."""
     fault = " ".join(str(each) for each in (subject.status, subject.error_code) if each) or subject.outcome
     what = "its caller left" if subject.outcome == "cancelled" else f"the provider did not serve it ({fault})"
@@ -90,7 +90,7 @@ def unanswered(commission: Commission, subject: Record) -> Explanation:
     )
 
 
-def _causes(parts: Sequence[Part], numbers: Iterable[int], joiner: str) -> list[Cause]:
+def _causes(parts: Sequence[RecipeChange], numbers: Iterable[int], joiner: str) -> list[Cause]:
     """The prompt's edits as one, and each other part by itself."""
     chosen = [parts[number] for number in numbers]
     causes = [Cause(kind=part.kind, detail=part.detail) for part in chosen if part.kind != "prompt"]
@@ -100,10 +100,10 @@ def _causes(parts: Sequence[Part], numbers: Iterable[int], joiner: str) -> list[
     return causes
 
 
-def _examples(notebook: Notebook, judgement: Judgement) -> tuple[str | None, str | None]:
+def _examples(notebook: ExplainState, judgement: Judgement) -> tuple[str | None, str | None]:
     """A good and a bad answer, from either side of the cause where there is one."""
-    good: Sequence[Mark] = [*notebook.own(), *notebook.history.baseline]
-    bad: Sequence[Mark] = notebook.own()
+    good: Sequence[GradedAnswer] = [*notebook.own(), *notebook.history.baseline]
+    bad: Sequence[GradedAnswer] = notebook.own()
     if judgement.guilty:
         without, with_ = sides(notebook, judgement)
         good, bad = (with_, without) if is_improvement(notebook, judgement) else (without, with_)
@@ -117,7 +117,7 @@ def _examples(notebook: Notebook, judgement: Judgement) -> tuple[str | None, str
 
 
 def _next_commands(
-    commission: Commission, notebook: Notebook, judgement: Judgement, spent: Spend
+    commission: ExplainOptions, notebook: ExplainState, judgement: Judgement, spent: Spend
 ) -> Iterator[list[str]]:
     good, bad = _examples(notebook, judgement)
     checks = [word for check in commission.checks for word in ("--check", check)]
@@ -139,7 +139,7 @@ def _next_commands(
         yield ["ls", f"finding:{short_id(commission.id)}"]
 
 
-def _undoing(notebook: Notebook, judgement: Judgement) -> list[str]:
+def _undoing(notebook: ExplainState, judgement: Judgement) -> list[str]:
     """The option of `replay` that takes back the one harmful line, where that is the whole cause."""
     if len(judgement.guilty) != 1 or is_improvement(notebook, judgement):
         return []

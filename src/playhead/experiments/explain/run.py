@@ -9,16 +9,16 @@ from msgspec.structs import replace
 
 from playhead.errors import PlayheadError
 from playhead.evaluators import parse_check
-from playhead.experiments.allowance import Allowance
+from playhead.experiments.allowance import SpendLimit
 from playhead.experiments.backoff import Outage, is_locked_out, is_outage
-from playhead.experiments.explain.bench import Bench, Unscorable
-from playhead.experiments.explain.inquiry import Inquiry
-from playhead.experiments.explain.notebook import Notebook
+from playhead.experiments.explain.bench import Grader, Unscorable
+from playhead.experiments.explain.inquiry import Investigation
+from playhead.experiments.explain.notebook import ExplainState
 from playhead.experiments.explain.recipes import contrasts
-from playhead.experiments.explain.report import MOST_CALLS, USUAL_CALLS, Commission, explanation_of, unanswered
+from playhead.experiments.explain.report import MOST_CALLS, USUAL_CALLS, ExplainOptions, explanation_of, unanswered
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Findings
-from playhead.experiments.lab import Lab, Stopped
+from playhead.experiments.lab import Stopped, TrialRunner
 from playhead.experiments.results import Status
 from playhead.experiments.running import run
 from playhead.ingest.store import Store, store_or_default
@@ -53,13 +53,13 @@ def explain(
     """
     if not 0 <= max_calls <= MOST_CALLS:
         raise PlayheadError(f"The cap on calls cannot be {max_calls}. Choose a number from 0 to {MOST_CALLS}.")
-    allowance = Allowance(max_calls=max_calls, max_cost=max_cost)
+    allowance = SpendLimit(max_calls=max_calls, max_cost=max_cost)
     with store_or_default(store) as opened:
         subject = opened.get(id_of(record))
         other = None if against is None else opened.get(id_of(against)).id
         findings = Findings(opened.settings)
         checks = [check] if isinstance(check, str) else check
-        commission = Commission(findings.new_id(), datetime.now(UTC), other, checks, max_calls)
+        commission = ExplainOptions(findings.new_id(), datetime.now(UTC), other, checks, max_calls)
 
         compared = [subject, opened.get(other)] if other else [subject]
         caveats = [said for each in compared if (said := caveat(each.source, one=f"Record {short_id(each.id)}"))]
@@ -78,18 +78,18 @@ def explain(
             return publish(unanswered(commission, subject))
         if subject.api == "openai-embeddings":
             raise PlayheadError("An embedding has no answer to pass or fail. Compare two with `playhead replay`.")
-        return _Run(opened, subject, commission, allowance, publish, force=force).result(progress, must_stop)
+        return _ExplainRun(opened, subject, commission, allowance, publish, force=force).result(progress, must_stop)
 
 
-class _Run:
+class _ExplainRun:
     """One inquiry, and every way in which it can end."""
 
     def __init__(
         self,
         store: Store,
         subject: Record,
-        commission: Commission,
-        allowance: Allowance,
+        commission: ExplainOptions,
+        allowance: SpendLimit,
         publish: Callable[[Explanation], Explanation],
         *,
         force: bool,
@@ -97,12 +97,12 @@ class _Run:
         self._store, self._commission, self._publish = store, commission, publish
         self._checks = [parse_check(text, store.settings) for text in commission.checks]
         self._ends = contrasts(store, subject.id, against=commission.against, force=force)
-        self._notebook = Notebook(subject, self._ends.onward)
-        self._lab = Lab(store.settings, allowance)
+        self._notebook = ExplainState(subject, self._ends.onward)
+        self._lab = TrialRunner(store.settings, allowance)
 
     def result(self, progress: Progress | None, must_stop: Callable[[], bool]) -> Explanation:
         lab, notebook, commission = self._lab, self._notebook, self._commission
-        bench = Bench(self._store, lab, commission.id, commission.max_calls)
+        bench = Grader(self._store, lab, commission.id, commission.max_calls)
 
         def heed_stop() -> None:
             if must_stop():
@@ -120,7 +120,7 @@ class _Run:
         status: Status = "failed"
         try:
             update()
-            inquiry = Inquiry(bench, notebook, self._ends, update)
+            inquiry = Investigation(bench, notebook, self._ends, update)
             run(lab, lambda: inquiry.pursue(self._checks, commission.against), progress=watch)
             status = "done"
         except KeyboardInterrupt:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from playhead.experiments.explain.posterior import RATES, Arm, Evidence, Floats, Posterior, Tally
+from playhead.experiments.explain.posterior import RATES, Arm, Evidence, Floats, PassCount, Posterior
 
 SIBLING: Literal["sibling"] = "sibling"
 """The trial that replays one of the siblings under its own recipe."""
@@ -53,7 +53,7 @@ class Conclusion(NamedTuple):
 class Search:
     """Ask it for trials, tell it their results, and read its conclusion. It makes no call itself."""
 
-    def __init__(self, weights: Sequence[float], stored: Tally, *, seed: int | None = None) -> None:
+    def __init__(self, weights: Sequence[float], stored: PassCount, *, seed: int | None = None) -> None:
         self.evidence = Evidence(tuple(weights), stored)
         self._random = random.Random(seed)
         self._everything = frozenset(range(len(weights)))
@@ -155,7 +155,7 @@ def _with(evidence: Evidence, choice: Choice, passed: bool) -> Evidence:
     return evidence._replace(arms=(*evidence.arms, (choice, passed)))
 
 
-def _hardness(posterior: Posterior, stored: Tally) -> tuple[bool, bool]:
+def _hardness(posterior: Posterior, stored: PassCount) -> tuple[bool, bool]:
     """Whether the request fails far more often than its siblings, and whether that is beyond doubt."""
     if not stored.total:
         return False, True

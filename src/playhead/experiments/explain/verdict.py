@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from playhead.experiments.explain.notebook import Notebook
+from playhead.experiments.explain.notebook import ExplainState
 from playhead.experiments.explain.posterior import Arm
 from playhead.experiments.explain.rates import tally
 from playhead.experiments.explain.results import Verdict
@@ -31,7 +31,7 @@ class Judgement(NamedTuple):
         return arm.issuperset(self.guilty) if self.together else not arm.isdisjoint(self.guilty)
 
 
-def judge(notebook: Notebook, *, outage: bool = False) -> Judgement:
+def judge(notebook: ExplainState, *, outage: bool = False) -> Judgement:
     found, shift, parts = notebook.conclusion, notebook.shift, tuple(sorted(notebook.everything))
     if outage:
         return Judgement("inconclusive")
@@ -50,7 +50,7 @@ def judge(notebook: Notebook, *, outage: bool = False) -> Judgement:
     return Judgement("inconclusive")
 
 
-def keeps_failing(notebook: Notebook) -> bool:
+def keeps_failing(notebook: ExplainState) -> bool:
     """Whether no change is at fault, and yet the request mostly fails."""
     found, own = notebook.conclusion, tally(notebook.own())
     if not found or found.parts or found.drifted or notebook.by_likeness or own.total < _FEWEST_FOR_A_RATE:
@@ -58,7 +58,7 @@ def keeps_failing(notebook: Notebook) -> bool:
     return found.hard_input or own.failed >= _MOSTLY * own.total
 
 
-def _unchanged(notebook: Notebook, found: Conclusion) -> Judgement:
+def _unchanged(notebook: ExplainState, found: Conclusion) -> Judgement:
     cleared = tuple(sorted(notebook.everything))
     if found.hard_input:
         return Judgement("input", cleared=cleared, confidence=found.confidence)
@@ -67,7 +67,7 @@ def _unchanged(notebook: Notebook, found: Conclusion) -> Judgement:
     return Judgement("noise", cleared=cleared, confidence=found.confidence)
 
 
-def _given_a_change(notebook: Notebook) -> tuple[float, ...]:
+def _given_a_change(notebook: ExplainState) -> tuple[float, ...]:
     """Each part's chance, where the two whole recipes are known to differ."""
     if found := notebook.conclusion:
         return tuple(min(chance / found.change_chance, 1.0) for chance in found.part_chances)
@@ -75,7 +75,7 @@ def _given_a_change(notebook: Notebook) -> tuple[float, ...]:
     return tuple(weight / sum(weights) for weight in weights)
 
 
-def _among_suspects(notebook: Notebook, chances: tuple[float, ...], change_chance: float) -> Judgement:
+def _among_suspects(notebook: ExplainState, chances: tuple[float, ...], change_chance: float) -> Judgement:
     """No set of parts is likely enough, but all the likely ones may be of one kind."""
     least = _WORTH_NAMING * max(chances, default=0)
     suspects = tuple(sorted((each for each in enumerate(chances) if each[1] >= least), key=lambda each: -each[1]))

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from playhead.experiments.explain.arms import sides
-from playhead.experiments.explain.notebook import Notebook
-from playhead.experiments.explain.rates import Mark, fell, rate_of, tally
-from playhead.experiments.explain.recipes import Part
+from playhead.experiments.explain.notebook import ExplainState
+from playhead.experiments.explain.rates import GradedAnswer, fell, rate_of, tally
+from playhead.experiments.explain.recipes import RecipeChange
 from playhead.experiments.explain.recipes.parts import lines_named
 from playhead.experiments.explain.verdict import Judgement, keeps_failing
 from playhead.text import short_id
@@ -16,7 +16,7 @@ _NOUNS = {"prompt": "prompt edit", "tools": "tool change", "params": "parameter 
 _LEADS = {"params": "the setting ", "route": "the route "}
 
 
-def summary_of(notebook: Notebook, judgement: Judgement) -> str:
+def summary_of(notebook: ExplainState, judgement: Judgement) -> str:
     clauses = []
     if (regrading := notebook.regrading) and regrading.matters:
         before, after = _count(regrading.before), _count(regrading.after)
@@ -37,7 +37,7 @@ def summary_of(notebook: Notebook, judgement: Judgement) -> str:
     return f"{sentence[0].upper()}{sentence[1:].removesuffix('.')}."
 
 
-def notes_of(notebook: Notebook, judgement: Judgement) -> Iterator[str]:
+def notes_of(notebook: ExplainState, judgement: Judgement) -> Iterator[str]:
     yield from notebook.contrast.notes
     baseline, since = notebook.history
     if notebook.obstacle:
@@ -58,14 +58,14 @@ def notes_of(notebook: Notebook, judgement: Judgement) -> Iterator[str]:
         )
 
 
-def model_detail(notebook: Notebook) -> str:
+def model_detail(notebook: ExplainState) -> str:
     then, now = (", ".join(sorted(names)) for names in (notebook.served_then, notebook.served_now))
     if then and now and then != now:
         return f"the served model changed from {then} to {now}"
     return f"the model{f' {now}' if now else ''} behaves differently under the same name"
 
 
-def named(parts: Sequence[Part], joiner: str = "and") -> str:
+def named(parts: Sequence[RecipeChange], joiner: str = "and") -> str:
     """Their details, or past a few, their number."""
     sites = [part.site for part in parts if part.site]
     numbers = dict.fromkeys(f"{number}{site.remark}" for site in sites for number in site.numbers)
@@ -76,12 +76,12 @@ def named(parts: Sequence[Part], joiner: str = "and") -> str:
     return f" {joiner} ".join(_LEADS.get(part.kind, "") + part.detail for part in parts)
 
 
-def is_improvement(notebook: Notebook, judgement: Judgement) -> bool:
+def is_improvement(notebook: ExplainState, judgement: Judgement) -> bool:
     without, with_ = map(tally, sides(notebook, judgement))
     return not notebook.by_likeness and with_.passed * without.total > without.passed * with_.total
 
 
-def _blame(notebook: Notebook, judgement: Judgement) -> str:
+def _blame(notebook: ExplainState, judgement: Judgement) -> str:
     parts = [notebook.contrast.parts[part] for part in judgement.guilty]
     who, them = named(parts, "or" if judgement.suspects else "and"), "it" if len(parts) == 1 else "them"
     deed = "made it better" if is_improvement(notebook, judgement) else "did it"
@@ -98,13 +98,13 @@ def _blame(notebook: Notebook, judgement: Judgement) -> str:
     return f"{who} {deed}: {_count(without)} pass without {what}, {_count(with_)} with {them}"
 
 
-def _drift(notebook: Notebook) -> str:
+def _drift(notebook: ExplainState) -> str:
     before, now = _count(notebook.history.baseline), _count(notebook.replayed)
     seen = notebook.shift.difference if notebook.shift else f"{before} similar calls passed when recorded, {now} do now"
     return f"{model_detail(notebook)}: {seen}"
 
 
-def _calm(notebook: Notebook, judgement: Judgement) -> str:
+def _calm(notebook: ExplainState, judgement: Judgement) -> str:
     if notebook.by_likeness:
         return f"no change shows: {len(notebook.trials)} replays differ from the earlier answers only as by chance"
     own, baseline = tally(notebook.own()), notebook.history.baseline
@@ -115,7 +115,7 @@ def _calm(notebook: Notebook, judgement: Judgement) -> str:
     return f"{lead}: this request fails {own.failed} of {own.total} times (likely {often.low:.0%} to {often.high:.0%})"
 
 
-def _doubt(notebook: Notebook, judgement: Judgement) -> str:
+def _doubt(notebook: ExplainState, judgement: Judgement) -> str:
     baseline = notebook.history.baseline
     if keeps_failing(notebook) and not notebook.obstacle:
         lead = f"this request keeps failing ({_count(notebook.own())} pass)"
@@ -134,7 +134,7 @@ def _doubt(notebook: Notebook, judgement: Judgement) -> str:
     return "no cause is certain yet"
 
 
-def _harmless(notebook: Notebook, judgement: Judgement) -> str:
+def _harmless(notebook: ExplainState, judgement: Judgement) -> str:
     parts = notebook.contrast.parts
     kinds, blamed = [parts[part].kind for part in judgement.cleared], {parts[part].kind for part in judgement.guilty}
     groups = []
@@ -145,5 +145,5 @@ def _harmless(notebook: Notebook, judgement: Judgement) -> str:
     return f"{' and '.join(groups)} {'is' if len(kinds) == 1 else 'are'} harmless{scope}"
 
 
-def _count(marks: Sequence[Mark]) -> str:
+def _count(marks: Sequence[GradedAnswer]) -> str:
     return f"{tally(marks).passed} of {len(marks)}"

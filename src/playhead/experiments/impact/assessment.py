@@ -7,8 +7,8 @@ from statistics import fmean
 
 import msgspec
 
-from playhead.experiments.impact.pairs import Replayed, Side
-from playhead.experiments.impact.recipes import Group
+from playhead.experiments.impact.pairs import ReplayedPair, ReplayOutcome
+from playhead.experiments.impact.recipes import ScenarioSample
 from playhead.experiments.impact.results import Delta, Pair, ScenarioImpact, Verdict, shortfall
 from playhead.experiments.impact.statistics import (
     FALSE_ALARMS,
@@ -31,7 +31,9 @@ _Values = list[tuple[float, float]]
 class Assessment:
     """The pairs so far of one scenario."""
 
-    def __init__(self, group: Group, pairs: Sequence[Replayed], *, confidence: float, margin: float) -> None:
+    def __init__(
+        self, group: ScenarioSample, pairs: Sequence[ReplayedPair], *, confidence: float, margin: float
+    ) -> None:
         self._group, self._confidence, self._margin = group, confidence, margin
         # An error on both sides says nothing about the change.
         self._pairs = [pair for pair in pairs if not (pair.old.error and pair.new.error)]
@@ -166,7 +168,7 @@ class Assessment:
         return _delta(values, amount_interval(_deltas(values), self._confidence) if len(values) > 1 else None)
 
 
-def _by_record(pairs: Sequence[Replayed], measure: Callable[[Replayed], tuple[float, float] | None]) -> _Values:
+def _by_record(pairs: Sequence[ReplayedPair], measure: Callable[[ReplayedPair], tuple[float, float] | None]) -> _Values:
     repeats = defaultdict(list)
     for pair in pairs:
         if both := measure(pair):
@@ -174,8 +176,8 @@ def _by_record(pairs: Sequence[Replayed], measure: Callable[[Replayed], tuple[fl
     return [_means(each) for each in repeats.values()]
 
 
-def _of_sides(pairs: Sequence[Replayed], measure: Callable[[Side], float | Decimal | None]) -> _Values:
-    def both(pair: Replayed) -> tuple[float, float] | None:
+def _of_sides(pairs: Sequence[ReplayedPair], measure: Callable[[ReplayOutcome], float | Decimal | None]) -> _Values:
+    def both(pair: ReplayedPair) -> tuple[float, float] | None:
         old, new = measure(pair.old), measure(pair.new)
         return None if old is None or new is None else (float(old), float(new))
 
@@ -202,7 +204,7 @@ def _in_dollars(delta: Delta[float]) -> Delta[Decimal]:
     return msgspec.convert(msgspec.to_builtins(delta), Delta[Decimal])
 
 
-def _worst(pairs: Sequence[Replayed]) -> tuple[Pair, ...]:
+def _worst(pairs: Sequence[ReplayedPair]) -> tuple[Pair, ...]:
     """One pair of each record whose score fell, ranked by the fall over all its repeats."""
     falls: dict[str, list[float]] = defaultdict(list)
     shown: dict[str, Pair] = {}

@@ -7,31 +7,31 @@ from pathlib import Path
 import msgspec
 
 from playhead.errors import StoreError
-from playhead.experiments.impact.sampling import Draw
+from playhead.experiments.impact.sampling import StratifiedSample
 
 _FOLDER = "unfinished"
 
 
-class Plan(msgspec.Struct, frozen=True):
+class SamplePlan(msgspec.Struct, frozen=True):
     """The finding that a run makes, and the records that it drew."""
 
     id: str
     created_at: datetime
-    draw: Draw
+    draw: StratifiedSample
 
 
-class Journal:
+class Checkpoint:
     """A line for the plan, then one for each score that took a judge or a function. `command` is a digest."""
 
     def __init__(self, store_path: Path, command: str) -> None:
         self._path = store_path / _FOLDER / f"{command}.jsonl"
         self.scores: dict[str, float] = {}
 
-    def resume(self) -> Plan | None:
+    def resume(self) -> SamplePlan | None:
         """The plan of the same command, if it never finished."""
         try:
             first, *rest = self._path.read_bytes().split(b"\n")
-            plan = msgspec.json.decode(first, type=Plan)
+            plan = msgspec.json.decode(first, type=SamplePlan)
         except (OSError, msgspec.DecodeError):
             return None
         for line in rest:
@@ -40,7 +40,7 @@ class Journal:
                 self.scores |= msgspec.json.decode(line, type=dict[str, float])
         return plan
 
-    def begin(self, plan: Plan) -> None:
+    def begin(self, plan: SamplePlan) -> None:
         self._write("wb", msgspec.json.encode(plan))
 
     def note(self, key: str, score: float) -> None:

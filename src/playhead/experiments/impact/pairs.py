@@ -11,16 +11,16 @@ from msgspec.structs import replace
 from playhead.evaluators import Definition, applies
 from playhead.evaluators.scores import is_passing
 from playhead.experiments.allowance import Spend
-from playhead.experiments.backoff import Outage, Patience, is_locked_out, is_outage, is_rate_limit
+from playhead.experiments.backoff import Outage, RetryPolicy, is_locked_out, is_outage, is_rate_limit
 from playhead.experiments.impact import pairwise
-from playhead.experiments.impact.journal import Journal
-from playhead.experiments.impact.recipes import Subject
-from playhead.experiments.lab import Lab
+from playhead.experiments.impact.journal import Checkpoint
+from playhead.experiments.impact.recipes import SampledRecord
+from playhead.experiments.lab import TrialRunner
 from playhead.experiments.receipt import digest
 from playhead.gateway import Call
 from playhead.ingest.store import Store
 from playhead.record import Record
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 _RETRIES = 2
 """Few, because here an error that stays is a finding."""
@@ -28,7 +28,7 @@ _OUTAGES_IN_A_ROW = 20
 """After this many calls, with no answer between them, the provider is taken to be down."""
 
 
-class Side(NamedTuple):
+class ReplayOutcome(NamedTuple):
     """What one replay gave."""
 
     id: str
@@ -43,12 +43,12 @@ class Side(NamedTuple):
     calls_tools: bool
 
 
-class Replayed(NamedTuple):
+class ReplayedPair(NamedTuple):
     """One record, replayed once under each recipe."""
 
     record: Record
-    old: Side
-    new: Side
+    old: ReplayOutcome
+    new: ReplayOutcome
     scores: dict[str, tuple[float, float]]
     """Each evaluator's old and new score, where both are known. An error scores 0."""
     unscored: bool
@@ -72,25 +72,25 @@ class Replayed(NamedTuple):
         return float(not self.old.error), float(not self.new.error)
 
 
-class Replayer:
+class PairReplayer:
     """Makes the pairs of one finding."""
 
     def __init__(
         self,
-        lab: Lab,
+        lab: TrialRunner,
         store: Store,
-        journal: Journal,
+        journal: Checkpoint,
         finding_id: str,
         definitions: Sequence[Definition],
         judge: Definition | None,
     ) -> None:
         self._lab, self._store, self._journal, self._finding_id = lab, store, journal, finding_id
         self._definitions, self._judge = definitions, judge
-        self._patience = Patience(lab, retries=_RETRIES)
+        self._patience = RetryPolicy(lab, retries=_RETRIES)
         self._outages = 0
         self._earlier: dict[tuple[str, str], list[Record]] = {}
 
-    def recover(self, subject: Subject, repeats: int) -> None:
+    def recover(self, subject: SampledRecord, repeats: int) -> None:
         """Look in the store for the replays that an earlier run made of this record."""
         id = subject.reading.record.id
         for repeat in range(repeats):
@@ -103,14 +103,14 @@ class Replayer:
     def recovered(self) -> int:
         return sum(any(map(_stands, tries)) for tries in self._earlier.values())
 
-    def likely_spend(self, subject: Subject, repeat: int) -> Spend:
+    def likely_spend(self, subject: SampledRecord, repeat: int) -> Spend:
         """What is left to pay for one pair."""
         likely, like = self._lab.forecaster.likely, subject.reading
         calls = [call for call in self._calls(subject, repeat) if not any(map(_stands, self._tries(subject, call)))]
         judging = likely(None, [self._judge], like) * 2 if self._judge and calls else Spend()
         return sum((likely(call, self._definitions, like) for call in calls), judging)
 
-    async def pair(self, subject: Subject, repeat: int, *, new_first: bool) -> Replayed:
+    async def pair(self, subject: SampledRecord, repeat: int, *, new_first: bool) -> ReplayedPair:
         order = -1 if new_first else 1
         sent = await self._lab.together(self._replay(subject, call) for call in self._calls(subject, repeat)[::order])
         (old, old_side), (new, new_side) = sent[::order]
@@ -130,9 +130,11 @@ class Replayer:
             for each in filter(None, [*definitions, self._judge])
             if (both := known.get(each.name))
         }
-        return Replayed(subject.reading.record, old_side, new_side, known, len(known) < len(scores), measured, passes)
+        return ReplayedPair(
+            subject.reading.record, old_side, new_side, known, len(known) < len(scores), measured, passes
+        )
 
-    def _calls(self, subject: Subject, repeat: int) -> list[Call]:
+    def _calls(self, subject: SampledRecord, repeat: int) -> list[Call]:
         """Each key covers what is sent and where, so a replay under files that have changed since is not reused."""
         calls = []
         for arm, call in (("old", subject.old), ("new", subject.new)):
@@ -142,10 +144,10 @@ class Replayer:
             calls.append(replace(call, origin=replace(call.origin, replay_key=key)))
         return calls
 
-    def _tries(self, subject: Subject, call: Call) -> list[Record]:
+    def _tries(self, subject: SampledRecord, call: Call) -> list[Record]:
         return self._earlier.get((subject.reading.record.id, call.origin.replay_key or ""), [])
 
-    async def _replay(self, subject: Subject, call: Call) -> tuple[Reading, Side]:
+    async def _replay(self, subject: SampledRecord, call: Call) -> tuple[ParsedCall, ReplayOutcome]:
         tries = list(self._tries(subject, call))
         if made := next(filter(_stands, tries), None):
             reading = await asyncio.to_thread(self._store.reading, made.id)
@@ -160,11 +162,11 @@ class Replayer:
             reading = trial.reading
         return reading, _side(reading, tries, subject.reading.record)
 
-    async def _scores(self, definition: Definition, old: Reading, new: Reading) -> tuple[float, float] | None:
+    async def _scores(self, definition: Definition, old: ParsedCall, new: ParsedCall) -> tuple[float, float] | None:
         before, after = await self._lab.together(self._score(definition, each, each.record.id) for each in (old, new))
         return None if before is None or after is None else (before, after)
 
-    async def _compared(self, judge: Definition, old: Reading, new: Reading) -> tuple[float, float] | None:
+    async def _compared(self, judge: Definition, old: ParsedCall, new: ParsedCall) -> tuple[float, float] | None:
         old_ok, new_ok = (each.record.outcome == "ok" for each in (old, new))
         if not (old_ok and new_ok):
             return float(old_ok), float(new_ok)
@@ -177,7 +179,7 @@ class Replayer:
         won = pairwise.preference(*known) if known else pairwise.TIE
         return 1 - won, won
 
-    async def _score(self, definition: Definition, reading: Reading, name: str) -> float | None:
+    async def _score(self, definition: Definition, reading: ParsedCall, name: str) -> float | None:
         if reading.record.outcome != "ok":
             return 0.0
         key = f"{name}:{definition.version}"
@@ -194,11 +196,11 @@ def _stands(record: Record) -> bool:
     return not (record.outcome == "cancelled" or is_outage(record) or is_locked_out(record))
 
 
-def _side(reading: Reading, tries: Sequence[Record], stored: Record) -> Side:
+def _side(reading: ParsedCall, tries: Sequence[Record], stored: Record) -> ReplayOutcome:
     record = reading.record
     error = None if record.outcome == "ok" else " ".join(filter(None, [record.outcome, str(record.status or "")]))
     faults = [each for each in tries if each.outcome != "cancelled" and is_outage(each) and not is_rate_limit(each)]
-    return Side(
+    return ReplayOutcome(
         id=record.id,
         error=error,
         stumbled=bool(error or faults),

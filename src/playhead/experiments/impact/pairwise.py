@@ -9,7 +9,7 @@ from playhead.evaluators.judge import written
 from playhead.exchange import JUDGED
 from playhead.settings import Settings
 from playhead.settings.evaluators import EvaluatorSettings
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 NAME = "pairwise judge"
 TIE = 0.5
@@ -29,7 +29,7 @@ def pairwise_judge(standard: str, model: str | None, settings: Settings) -> Defi
     return define(entry, settings, "--judge")
 
 
-def both_orders(old: Reading, new: Reading) -> list[Reading]:
+def both_orders(old: ParsedCall, new: ParsedCall) -> list[ParsedCall]:
     """The old call with both answers in place of its own: the new one as B, then as A. Empty if they are the same."""
     before, after = (written(each.answer.parts) for each in (old, new))
     if before == after:

@@ -9,12 +9,12 @@ from playhead.prompts.template import Template
 from playhead.record import Record
 from playhead.wire.documents import dump
 from playhead.wire.provenance import SYSTEM_PROMPT, lacks
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 _USE_EDIT = "To change only some words, use --edit OLD NEW."
 
 
-def replaced_prompts(template: Template, readings: Sequence[Reading], registry: Registry) -> set[str | None]:
+def replaced_prompts(template: Template, readings: Sequence[ParsedCall], registry: Registry) -> set[str | None]:
     """The names of the prompts that the file replaces. None stands for the system prompt of records that name none.
 
     Refuses where that cannot be told, or where the file would wipe out text that differs by record.
@@ -51,13 +51,13 @@ def _is_one_recording(records: Sequence[Record]) -> bool:
     return is_plain and len({record.session for record in records}) == 1
 
 
-def _lacks_template(reading: Reading) -> bool:
+def _lacks_template(reading: ParsedCall) -> bool:
     """Then the file takes the place of the whole system prompt, if the record has kept one."""
     record = reading.record
     return not (record.prompt.template_hash or lacks(record.source, SYSTEM_PROMPT))
 
 
-def _require_one_system_prompt(readings: Sequence[Reading]) -> None:
+def _require_one_system_prompt(readings: Sequence[ParsedCall]) -> None:
     if example := varies_by_record([reading.conversation.system for reading in readings]):
         several = len({reading.record.scenario for reading in readings}) > 1
         raise ReplayRefused(

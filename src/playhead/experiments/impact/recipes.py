@@ -15,32 +15,32 @@ from playhead.experiments.changes import Changes, Edit
 from playhead.experiments.impact.prompt_file import replaced_prompts
 from playhead.experiments.impact.sampling import Stratum
 from playhead.experiments.plan import plan_replay
-from playhead.experiments.rewrite import Rewritten, rewritten
+from playhead.experiments.rewrite import EditedRequest, rewritten
 from playhead.gateway import Call
 from playhead.ingest.snapshots import Snapshots
 from playhead.ingest.store import Store
 from playhead.prompts.registry import Registry
 from playhead.record import Record
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 _NOTHING = Changes()
 _LONGEST_CAUSE = 300
 
 
-class Subject(NamedTuple):
+class SampledRecord(NamedTuple):
     """A sampled record, and the call that each recipe makes of it."""
 
-    reading: Reading
+    reading: ParsedCall
     old: Call
     new: Call
 
 
 @dataclass(eq=False)
-class Group:
+class ScenarioSample:
     """A scenario's sample: the records that can be replayed, and how many cannot, for each cause."""
 
     stratum: Stratum
-    subjects: list[Subject] = field(default_factory=list)
+    subjects: list[SampledRecord] = field(default_factory=list)
     refused: Counter[str] = field(default_factory=Counter)
     unconcerned: int = 0
 
@@ -49,7 +49,7 @@ class Group:
         return len(self.subjects) + self.refused.total()
 
 
-class Recipes:
+class RequestPlanner:
     """With no `changes`, the new recipe is today's prompt files and routes; if those differ for none, the old one."""
 
     def __init__(self, store: Store, changes: Changes, strata: Sequence[Stratum], *, sample: int, force: bool) -> None:
@@ -96,17 +96,17 @@ class Recipes:
         for exchange, changes in self._uses.values():
             rewritten(exchange, changes, self._store.settings)
 
-    def _tried(self, exchange: Exchange, changes: Changes) -> Rewritten:
+    def _tried(self, exchange: Exchange, changes: Changes) -> EditedRequest:
         return rewritten(exchange, replace(changes, tentative=True), self._store.settings)
 
-    def _readings(self, stratum: Stratum) -> Iterator[Reading]:
+    def _readings(self, stratum: Stratum) -> Iterator[ParsedCall]:
         for id in stratum.candidates:
             # A record may be erased between a run and its resumption.
             with contextlib.suppress(RecordNotFound):
                 yield self._store.reading(id)
 
-    def _group(self, stratum: Stratum) -> Group:
-        group = Group(stratum)
+    def _group(self, stratum: Stratum) -> ScenarioSample:
+        group = ScenarioSample(stratum)
         for reading in self._readings(stratum):
             try:
                 if subject := self._subject(reading):
@@ -119,7 +119,7 @@ class Recipes:
                 break
         return group
 
-    def _subject(self, reading: Reading) -> Subject | None:
+    def _subject(self, reading: ParsedCall) -> SampledRecord | None:
         record, exchange = reading.record, self._store.exchange(reading.record.id)
         changes = self._todays(exchange) if self._changes == _NOTHING else self._asked(record, exchange)
         if changes == _NOTHING and not self.is_same:
@@ -132,9 +132,9 @@ class Recipes:
             return self._on_one_model(reading, exchange, changes)
         if old.target is None:
             raise ReplayRefused(f"The old recipe's provider, {exchange.provider!r}, has lost its settings or its key.")
-        return Subject(reading, old, self._call(record, exchange, changes))
+        return SampledRecord(reading, old, self._call(record, exchange, changes))
 
-    def _on_one_model(self, reading: Reading, exchange: Exchange, changes: Changes) -> Subject:
+    def _on_one_model(self, reading: ParsedCall, exchange: Exchange, changes: Changes) -> SampledRecord:
         """Another tool's model may be unnamed or out of reach, and the other changes can still be measured."""
         new, stand_in = self._call(reading.record, exchange, changes), Changes(model=changes.model)
         if not (changes.template or changes.edits or changes.params):
@@ -143,7 +143,7 @@ class Recipes:
                 "Set up its provider, or add a change such as --prompt-file."
             )
         self.stood_in.add(exchange.id)
-        return Subject(reading, self._call(reading.record, exchange, stand_in), new)
+        return SampledRecord(reading, self._call(reading.record, exchange, stand_in), new)
 
     def _call(self, record: Record, exchange: Exchange, changes: Changes) -> Call:
         tentative = replace(changes, tentative=True)

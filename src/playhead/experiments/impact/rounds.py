@@ -5,12 +5,12 @@ from itertools import zip_longest
 
 from playhead.experiments.allowance import Spend
 from playhead.experiments.impact.assessment import Assessment
-from playhead.experiments.impact.pairs import Replayed, Replayer
-from playhead.experiments.impact.recipes import Group, Subject
+from playhead.experiments.impact.pairs import PairReplayer, ReplayedPair
+from playhead.experiments.impact.recipes import SampledRecord, ScenarioSample
 from playhead.experiments.impact.statistics import LOOKS
-from playhead.experiments.lab import PARALLEL_CALLS, Lab, Stopped
+from playhead.experiments.lab import PARALLEL_CALLS, Stopped, TrialRunner
 
-_Turn = tuple[Group, Subject, int, bool]
+_Turn = tuple[ScenarioSample, SampledRecord, int, bool]
 """A record, which of its repeats this is, and whether the new recipe goes first."""
 
 
@@ -18,10 +18,16 @@ class Rounds:
     """Scenarios take turns, so a run that is cut short has spread evenly. `stopped` then says why it was."""
 
     def __init__(
-        self, lab: Lab, replayer: Replayer, groups: Sequence[Group], *, confidence: float, margin: float
+        self,
+        lab: TrialRunner,
+        replayer: PairReplayer,
+        groups: Sequence[ScenarioSample],
+        *,
+        confidence: float,
+        margin: float,
     ) -> None:
         self._lab, self._replayer, self._confidence, self._margin = lab, replayer, confidence, margin
-        self._pairs: dict[Group, list[Replayed]] = {group: [] for group in groups}
+        self._pairs: dict[ScenarioSample, list[ReplayedPair]] = {group: [] for group in groups}
         self.planned = sum(len(group.subjects) for group in groups)
         self.stopped: str | None = None
 
@@ -34,7 +40,7 @@ class Rounds:
         turns = _turns(list(self._pairs), range(repeats))
         return sum((self._replayer.likely_spend(subject, repeat) for _, subject, repeat, _ in turns), Spend())
 
-    def assessments(self) -> dict[Group, Assessment]:
+    def assessments(self) -> dict[ScenarioSample, Assessment]:
         return {
             group: Assessment(group, list(pairs), confidence=self._confidence, margin=self._margin)
             for group, pairs in self._pairs.items()
@@ -65,7 +71,7 @@ class Rounds:
                 return
 
 
-def _turns(groups: Sequence[Group], repeats: range) -> Iterator[_Turn]:
+def _turns(groups: Sequence[ScenarioSample], repeats: range) -> Iterator[_Turn]:
     for repeat in repeats:
         for number, row in enumerate(zip_longest(*(group.subjects for group in groups))):
             for group, subject in zip(groups, row, strict=True):

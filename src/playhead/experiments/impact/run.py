@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from playhead.errors import PlayheadError
 from playhead.evaluators import definitions_of, parse_check
-from playhead.experiments.allowance import Allowance
+from playhead.experiments.allowance import SpendLimit
 from playhead.experiments.changes import changes_of
 from playhead.experiments.impact.pairwise import pairwise_judge
 from playhead.experiments.impact.results import Impact, ImpactEstimate
 from playhead.experiments.impact.sampling import NEWEST, default_sample
 from playhead.experiments.impact.statistics import MARGIN
-from playhead.experiments.impact.study import Question, Study
+from playhead.experiments.impact.study import ImpactOptions, ImpactRun
 from playhead.filters import parse_filter
 from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
@@ -73,7 +73,7 @@ def impact(
         changes = replace(changes, template=prompt_file, inherits=True)
     else:
         changes = changes_of(model=model, prompt_file=prompt_file, edit=edit, set=set)
-    allowance = Allowance(max_calls=max_calls, max_cost=max_cost)
+    allowance = SpendLimit(max_calls=max_calls, max_cost=max_cost)
     with store_or_default(store) as opened:
         settings, pairwise = opened.settings, None
         if judge or judge_model:
@@ -82,5 +82,5 @@ def impact(
         # The default evaluators would only water down the judge's verdict.
         if not definitions and not (pairwise and settings.evaluators is None):
             definitions = definitions_of(settings)
-        question = Question(filter, changes, definitions, pairwise, sample, seed, margin, strict, force)
-        return Study(opened, question, allowance, fresh=fresh, on_update=on_update).result(announce, progress, stop)
+        question = ImpactOptions(filter, changes, definitions, pairwise, sample, seed, margin, strict, force)
+        return ImpactRun(opened, question, allowance, fresh=fresh, on_update=on_update).result(announce, progress, stop)

@@ -26,7 +26,7 @@ class Stratum(msgspec.Struct, frozen=True):
     """Whether pruning has left only records that its rules singled out."""
 
 
-class Draw(msgspec.Struct, frozen=True):
+class StratifiedSample(msgspec.Struct, frozen=True):
     """The busiest scenarios, and how many others there are."""
 
     strata: tuple[Stratum, ...]
@@ -42,7 +42,7 @@ def default_sample(filter: Filter) -> int:
     return NEWEST if is_session else SAMPLE
 
 
-def draw(store: Store, filter: Filter, *, sample: int, seed: int) -> Draw:
+def draw(store: Store, filter: Filter, *, sample: int, seed: int) -> StratifiedSample:
     """The same records and seed give the same draw. Embeddings, which have no answer to judge, are passed over."""
     terms = (*filter.terms, Term("api", "=", "openai-embeddings", negated=True))
     groups = sorted(store.stats(Filter(terms), by="scenario").groups, key=lambda group: (-group.calls, group.key))
@@ -58,4 +58,4 @@ def draw(store: Store, filter: Filter, *, sample: int, seed: int) -> Draw:
         ids = fair or [record.id for record in records]
         random.Random(f"{seed}:{name}").shuffle(ids)
         strata.append(Stratum(name, group.calls, tuple(ids[: sample * _SPARE]), is_skewed=bool(records) and not fair))
-    return Draw(tuple(strata), len(groups) - len(strata))
+    return StratifiedSample(tuple(strata), len(groups) - len(strata))

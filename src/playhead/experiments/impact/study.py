@@ -9,18 +9,18 @@ from datetime import UTC, datetime
 
 from playhead.errors import PlayheadError, ReplayRefused
 from playhead.evaluators import Definition
-from playhead.experiments.allowance import Allowance
+from playhead.experiments.allowance import SpendLimit
 from playhead.experiments.changes import Changes
 from playhead.experiments.findings import Findings
-from playhead.experiments.impact.journal import Journal, Plan
-from playhead.experiments.impact.pairs import Replayer
-from playhead.experiments.impact.recipes import Recipes
+from playhead.experiments.impact.journal import Checkpoint, SamplePlan
+from playhead.experiments.impact.pairs import PairReplayer
+from playhead.experiments.impact.recipes import RequestPlanner
 from playhead.experiments.impact.results import Impact, ImpactEstimate
 from playhead.experiments.impact.rounds import Rounds
 from playhead.experiments.impact.sampling import draw
 from playhead.experiments.impact.statistics import LOOKS, confidence_for
 from playhead.experiments.impact.summary import conclusion, explain_failure, ranked, sampling_notes
-from playhead.experiments.lab import Lab
+from playhead.experiments.lab import TrialRunner
 from playhead.experiments.receipt import digest
 from playhead.experiments.results import Status
 from playhead.experiments.running import run
@@ -35,7 +35,7 @@ _UPDATE_EVERY_S = 1.0
 
 
 @dataclass(frozen=True)
-class Question:
+class ImpactOptions:
     """What was asked, once the arguments have been checked."""
 
     filter: str | Sequence[str]
@@ -63,24 +63,24 @@ class Question:
         return digest(self.filter_text, self.changes.identity, versions, self.sample, self.seed)
 
 
-class Study:
+class ImpactRun:
     """One finding, from its plan to its result."""
 
     def __init__(
         self,
         store: Store,
-        question: Question,
-        allowance: Allowance,
+        question: ImpactOptions,
+        allowance: SpendLimit,
         *,
         fresh: bool,
         on_update: Callable[[Impact], None] | None,
     ) -> None:
         self._store, self._question, self._allowance, self._on_update = store, question, allowance, on_update
         self._findings = Findings(store.settings)
-        self._journal = Journal(store.settings.store_path, question.identity)
+        self._journal = Checkpoint(store.settings.store_path, question.identity)
         unfinished = None if fresh else self._journal.resume()
         self._plan, self._is_new = unfinished or self._new_plan(), not unfinished
-        self._recipes = Recipes(
+        self._recipes = RequestPlanner(
             store, question.changes, self._plan.draw.strata, sample=question.sample, force=question.force
         )
         self._groups = [group for group in self._recipes.groups if group.sampled]
@@ -88,8 +88,10 @@ class Study:
             causes = (cause for group in self._groups for cause in group.refused)
             raise ReplayRefused(f"No record can be replayed. {next(causes, 'They were erased; add --fresh.')}")
         self._confidence = confidence_for(len(self._groups) * max(len(question.evaluators), 1))
-        self._lab = Lab(store.settings, allowance)
-        self._replayer = Replayer(self._lab, store, self._journal, self._plan.id, question.definitions, question.judge)
+        self._lab = TrialRunner(store.settings, allowance)
+        self._replayer = PairReplayer(
+            self._lab, store, self._journal, self._plan.id, question.definitions, question.judge
+        )
         self._rounds = Rounds(
             self._lab, self._replayer, self._groups, confidence=self._confidence, margin=question.margin
         )
@@ -141,14 +143,14 @@ class Study:
         cause = stopped or f"Every call failed. See them with `playhead ls finding:{short_id(self._plan.id)}`."
         raise ReplayRefused(f"Nothing was replayed. {cause}")
 
-    def _new_plan(self) -> Plan:
+    def _new_plan(self) -> SamplePlan:
         question = self._question
         drawn = draw(self._store, parse_filter(question.filter), sample=question.sample, seed=question.seed)
         if not drawn.strata:
             raise PlayheadError(
                 "No record matches, so there is nothing to replay. See what there is with `playhead ls`."
             )
-        return Plan(self._findings.new_id(), datetime.now(UTC), drawn)
+        return SamplePlan(self._findings.new_id(), datetime.now(UTC), drawn)
 
     def _estimate(self) -> ImpactEstimate:
         """It settles the cap on calls too, where none was given."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from playhead.experiments.impact.recipes import Recipes
+from playhead.experiments.impact.recipes import RequestPlanner
 from playhead.experiments.impact.results import ScenarioImpact, Verdict
-from playhead.experiments.impact.sampling import MAX_SCENARIOS, NEWEST, Draw
+from playhead.experiments.impact.sampling import MAX_SCENARIOS, NEWEST, StratifiedSample
 from playhead.text import counted
 
 _WORST_FIRST: tuple[Verdict, ...] = ("worse", "inconclusive", "better", "unchanged")
@@ -38,7 +38,7 @@ def explain_failure(scenarios: Sequence[ScenarioImpact]) -> str | None:
     return None
 
 
-def sampling_notes(draw: Draw, recipes: Recipes) -> Iterator[str]:
+def sampling_notes(draw: StratifiedSample, recipes: RequestPlanner) -> Iterator[str]:
     if recipes.is_same:
         yield (
             "Today's prompt files and routes are those of these records, so this is an A/A run: it shows how much "

@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 from playhead.experiments.impact.results import Impact
-from playhead.experiments.reports.cases import Case, worst_cases
+from playhead.experiments.reports.cases import WorstCase, worst_cases
 from playhead.experiments.reports.wording import Figure, Report, report_of
-from playhead.experiments.results import Span
+from playhead.experiments.results import DiffSpan
 from playhead.ingest.store import Store
 
 # A comment may have 65,536 characters. Three lists, the table and the cases share them.
@@ -61,7 +61,7 @@ def _figure(figure: Figure) -> str:
     return f"{figure.change}<br><sub>{figure.interval}</sub>" if figure.interval else figure.change
 
 
-def _case(case: Case) -> str:
+def _case(case: WorstCase) -> str:
     """HTML on one line, in which no Markdown is read."""
     about = " ".join(_literal(text) for text in (case.scenario, case.record, case.reason) if text)
     titles = "".join(f"<td><b>{answer.title}</b> {_literal(answer.caption)}</td>" for answer in case.answers)
@@ -75,13 +75,13 @@ def _case(case: Case) -> str:
     return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
 
 
-def _diff(spans: Sequence[Span]) -> str:
+def _diff(spans: Sequence[DiffSpan]) -> str:
     words = "".join(_TAGS[span.kind].format(html.escape(span.text)) for span in spans)
     return words and f"<code>{words}</code>".replace("\n", "<br>")
 
 
 def _literal(text: str) -> str:
-    return _diff([Span("same", text)])
+    return _diff([DiffSpan("same", text)])
 
 
 def _prose(line: str) -> str:

@@ -33,7 +33,7 @@ class Figure(NamedTuple):
     bounds: tuple[float, float, float] | None = None
 
 
-class Row(NamedTuple):
+class ReportRow(NamedTuple):
     name: str
     verdict: str
     records: str
@@ -49,12 +49,12 @@ class Report(NamedTuple):
     headline: str
     facts: dict[str, str]
     warnings: list[str]
-    rows: list[Row]
+    rows: list[ReportRow]
     key: list[str]
     spent: str
 
     @property
-    def remarked(self) -> list[Row]:
+    def remarked(self) -> list[ReportRow]:
         return [row for row in self.rows if row.remarks]
 
     @property
@@ -109,9 +109,9 @@ def _key(result: Impact) -> Iterator[str]:
         yield "Same tool is how often the old recipe, then the new, chose the tools of the recorded answer."
 
 
-def _row(scenario: ScenarioImpact, headline: str) -> Row:
+def _row(scenario: ScenarioImpact, headline: str) -> ReportRow:
     old_tool, new_tool = scenario.same_tool_old, scenario.same_tool
-    return Row(
+    return ReportRow(
         name=name_of(scenario),
         verdict=scenario.verdict,
         records=f"{scenario.records:,}",

@@ -17,7 +17,7 @@ _LONGEST_CALL_S = 120
 
 
 @dataclass
-class Turn:
+class GhostPilotTurn:
     """`is_guess` says that another question was open, and that the answer does not show which it belongs to."""
 
     kind: Kind
@@ -38,9 +38,9 @@ def word(row: Entry, key: str) -> str:
     return as_text(row.at(key).data).strip().lower()
 
 
-def turns(rows: Iterator[Entry], models: Models) -> Iterator[Turn | Skipped]:
+def turns(rows: Iterator[Entry], models: Models) -> Iterator[GhostPilotTurn | Skipped]:
     """The app runs one call of each kind at a time, so a question ends the wait of the last one of its kind."""
-    waiting: dict[Kind, Turn] = {}
+    waiting: dict[Kind, GhostPilotTurn] = {}
     # A screenshot goes to the next vision question, unless a waiting one has none of its own and is answered first.
     spare: Entry | None = None
     borrowed = False
@@ -50,7 +50,7 @@ def turns(rows: Iterator[Entry], models: Models) -> Iterator[Turn | Skipped]:
             kind: Kind = "vision" if word(row, "kind") == "vision" else "text"
             if dropped := waiting.pop(kind, None):
                 yield dropped
-            waiting[kind] = Turn(kind, row, follows_failure=dropped is not None)
+            waiting[kind] = GhostPilotTurn(kind, row, follows_failure=dropped is not None)
             if kind == "vision":
                 waiting[kind].screenshot, spare = spare, None
                 borrowed = dropped is not None and dropped.screenshot is None
@@ -71,7 +71,7 @@ def turns(rows: Iterator[Entry], models: Models) -> Iterator[Turn | Skipped]:
     yield from waiting.values()
 
 
-def _answered(answer: Entry, waiting: dict[Kind, Turn], models: Models) -> Turn | None:
+def _answered(answer: Entry, waiting: dict[Kind, GhostPilotTurn], models: Models) -> GhostPilotTurn | None:
     if _STATUS_LINE.match(as_text(answer.at("content").data)):
         return waiting.get("vision")
     if len(waiting) < 2:

@@ -11,7 +11,7 @@ from playhead.formats.inputs.json_values import (
     CUT_SHORT,
     NOT_UTF8,
     TOO_DEEP,
-    Places,
+    LineFinder,
     is_cut_short,
     json_values,
     past_gap,
@@ -57,12 +57,12 @@ def har_values(stream: IO[str], file: str) -> Iterator[Entry | Skipped]:
         if (stray := stray_byte(text, at, end)) is not None:
             yield Skipped(file, line + text.count("\n", at, stray), NOT_UTF8)
         else:
-            yield Entry({"log": log | {"entries": [data]}}, file, partial(_line_of, Places(text[at:end], 0, line)))
+            yield Entry({"log": log | {"entries": [data]}}, file, partial(_line_of, LineFinder(text[at:end], 0, line)))
         at = end
     # What is left is this archive without its entries, and any others that were joined to it.
     first_line = line + text.count("\n", counted, at) - heading.count("\n")
     yield from json_values(heading + text[at:] + whole(stream), file, first_line)
 
 
-def _line_of(entry: Places, steps: Steps) -> int:
+def _line_of(entry: LineFinder, steps: Steps) -> int:
     return entry.line_of(steps[len(("log", "entries", 0)) :])

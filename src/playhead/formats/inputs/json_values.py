@@ -42,7 +42,7 @@ def json_values(text: str, file: str, first_line: int = 1) -> Iterator[Entry | S
         if (stray := stray_byte(text, at, end)) is not None:
             yield Skipped(file, line + text.count("\n", at, stray), NOT_UTF8)
         else:
-            yield Entry(data, file, Places(text, at, line).line_of)
+            yield Entry(data, file, LineFinder(text, at, line).line_of)
         at = end
     if in_array:
         yield Skipped(file, first_line + text.rstrip().count("\n"), "its JSON is cut short: an array is never closed")
@@ -63,7 +63,7 @@ def _fault(error: json.JSONDecodeError) -> str:
     return f"it is not valid JSON at column {error.colno} ({error.msg.removesuffix(' at').lower()})"
 
 
-class Places:
+class LineFinder:
     """Finds the line of any part of one valid value, reading each array or object at most once."""
 
     def __init__(self, text: str, start: int, line: int) -> None:

@@ -17,7 +17,7 @@ import zstandard
 
 from playhead.formats.entries import Skipped, Unreadable
 from playhead.formats.inputs.files import FILE_FAULTS, InputFile, is_clutter, reason_for
-from playhead.formats.inputs.streams import Allowance, metered, whole
+from playhead.formats.inputs.streams import ExpansionLimit, metered, whole
 
 MOST_WRAPPINGS = 4
 
@@ -34,7 +34,7 @@ def unwrapped(file: InputFile, on_read: Callable[[int], None]) -> Iterator[Input
 
     `on_read` gets the position in the outermost file.
     """
-    allowance = Allowance(file.size)
+    allowance = ExpansionLimit(file.size)
 
     def note(position: int) -> None:
         allowance.packed = max(allowance.packed, position)
@@ -44,7 +44,7 @@ def unwrapped(file: InputFile, on_read: Callable[[int], None]) -> Iterator[Input
 
 
 def _unwrapped(
-    file: InputFile, allowance: Allowance, on_read: Callable[[int], None], depth: int
+    file: InputFile, allowance: ExpansionLimit, on_read: Callable[[int], None], depth: int
 ) -> Iterator[InputFile | Skipped]:
     try:
         if depth > MOST_WRAPPINGS:
@@ -67,7 +67,7 @@ def _unwrapped(
         yield Skipped(file.name, None, reason_for(error))
 
 
-def _in_zip(file: InputFile, stream: IO[bytes], allowance: Allowance) -> Iterator[InputFile]:
+def _in_zip(file: InputFile, stream: IO[bytes], allowance: ExpansionLimit) -> Iterator[InputFile]:
     with zipfile.ZipFile(stream) as archive:
         members = [each for each in archive.infolist() if not each.filename.endswith(("/", "\\"))]
         if any(each.flag_bits & 1 for each in members):
@@ -79,13 +79,13 @@ def _in_zip(file: InputFile, stream: IO[bytes], allowance: Allowance) -> Iterato
         yield from _members(file, listed, allowance)
 
 
-def _in_tar(file: InputFile, stream: IO[bytes], allowance: Allowance) -> Iterator[InputFile]:
+def _in_tar(file: InputFile, stream: IO[bytes], allowance: ExpansionLimit) -> Iterator[InputFile]:
     with tarfile.open(fileobj=stream, mode="r:") as archive:
         listed = [(each.name, each.size, partial(archive.extractfile, each)) for each in archive if each.isreg()]
         yield from _members(file, listed, allowance)
 
 
-def _members(file: InputFile, listed: list[tuple[str, int, Any]], allowance: Allowance) -> Iterator[InputFile]:
+def _members(file: InputFile, listed: list[tuple[str, int, Any]], allowance: ExpansionLimit) -> Iterator[InputFile]:
     allowance.spend(sum(size for _, size, _ in listed))
     by_path: dict[PurePosixPath, InputFile] = {}
     members = []

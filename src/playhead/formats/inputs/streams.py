@@ -13,7 +13,7 @@ FREE_GROWTH_MB = 128
 TOO_LARGE = f"it is larger than {LARGEST_MB:,} MB. Split it, or save it as JSON Lines, which may be of any size"
 
 
-class Allowance:
+class ExpansionLimit:
     """How far one packed file may expand, with all that is packed inside it."""
 
     def __init__(self, packed: int) -> None:

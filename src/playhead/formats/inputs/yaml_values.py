@@ -18,22 +18,22 @@ _MOST_ALIASED_VALUES = 100_000
 _ITEM = re.compile(r"^ *- ", re.MULTILINE)
 
 
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+class _CassetteLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     """Reads the few Python tags that vcrpy writes as the data that they hold."""
 
 
-def _held(key: str, loader: _Loader, node: yaml.Node) -> Any:
+def _held(key: str, loader: _CassetteLoader, node: yaml.Node) -> Any:
     if isinstance(node, yaml.MappingNode):
         return loader.construct_mapping(node, deep=True)[key][0]
     return loader.construct_sequence(node, deep=True)[0]
 
 
 for _tag in (_PYTHON + "str", _PYTHON + "unicode", "tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value"):
-    _Loader.add_constructor(_tag, _Loader.construct_yaml_str)
-_Loader.add_constructor("!binary", _Loader.construct_yaml_binary)  # Ruby's spelling.
-_Loader.add_constructor(_PYTHON + "tuple", _Loader.construct_yaml_seq)
-_Loader.add_constructor(_PYTHON + "object/new:_io.BytesIO", partial(_held, "state"))
-_Loader.add_constructor(_PYTHON + "object/apply:builtins.iter", partial(_held, "args"))
+    _CassetteLoader.add_constructor(_tag, _CassetteLoader.construct_yaml_str)
+_CassetteLoader.add_constructor("!binary", _CassetteLoader.construct_yaml_binary)  # Ruby's spelling.
+_CassetteLoader.add_constructor(_PYTHON + "tuple", _CassetteLoader.construct_yaml_seq)
+_CassetteLoader.add_constructor(_PYTHON + "object/new:_io.BytesIO", partial(_held, "state"))
+_CassetteLoader.add_constructor(_PYTHON + "object/apply:builtins.iter", partial(_held, "args"))
 
 
 def yaml_values(text: str, file: str) -> Iterator[Entry | Skipped]:
@@ -55,14 +55,14 @@ def _documents(text: str, file: str, first_line: int) -> list[Entry] | list[Skip
         return [Skipped(file, first_line + text.count("\n", 0, stray), NOT_UTF8)]
     try:
         _check_size(text)
-        documents = list(yaml.load_all(text, _Loader)) or [None]
+        documents = list(yaml.load_all(text, _CassetteLoader)) or [None]
     except yaml.MarkedYAMLError as error:
         is_tag = "constructor for the tag" in (error.problem or "")
         reason = "it has a YAML tag that could run code" if is_tag else f"it is not valid YAML ({error.problem})"
         return [Skipped(file, first_line + (error.problem_mark.line if error.problem_mark else 0), reason)]
     except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return [Skipped(file, first_line + 1, "it is not valid YAML")]
-    nodes = cache(lambda: list(yaml.compose_all(text, _Loader)))
+    nodes = cache(lambda: list(yaml.compose_all(text, _CassetteLoader)))
 
     def locate(index: int, steps: Steps) -> int:
         return first_line + _line_in(nodes()[index], steps) if nodes() else first_line
@@ -85,7 +85,7 @@ def _check_size(text: str) -> None:
     values = characters = 0
     opened: list[tuple[str | None, int, int]] = []
     anchored: dict[str | None, tuple[int, int]] = {}
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, _CassetteLoader):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values, characters))
             values += 1

@@ -10,7 +10,7 @@ from playhead.exchange import stable_id
 from playhead.fixtures.document import VERSION_KEY, from_text
 from playhead.fixtures.fixture import Fixture
 from playhead.fixtures.sharing.shared import is_shared
-from playhead.formats.entries import Entry, Found, NoCall, Skipped, Unreadable, attempt
+from playhead.formats.entries import Entry, FoundCall, NoCall, Skipped, Unreadable, attempt
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers import own
 from playhead.formats.readers.reader import Context
@@ -29,12 +29,12 @@ def recognises(data: Any) -> bool:
     return isinstance(data, dict) and (VERSION_KEY in data or is_shared(data))
 
 
-def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
     convert = partial(_found, Templates(context.settings))
     return (attempt(entry, convert) for entry in entries)
 
 
-def _found(templates: Templates, entry: Entry) -> Found:
+def _found(templates: Templates, entry: Entry) -> FoundCall:
     fixture = _fixture(entry.data)
     is_captured = fixture.source is None or fixture.source.format == own.NAME
     exchange = replace(fixture.exchange(), source=_SOURCE if is_captured else fixture.source)
@@ -44,7 +44,7 @@ def _found(templates: Templates, entry: Entry) -> Found:
     exchange = vetted(exchange)
     faults = templates.offer(exchange, fixture.template, fixture.recorded_at) if fixture.template else ()
     templates.keep_for(exchange)
-    return Found(exchange, entry, faults=faults)
+    return FoundCall(exchange, entry, faults=faults)
 
 
 def _fixture(data: Any) -> Fixture:

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation, Media, Message, Text
 from playhead.exchange import Exchange, Labels, stable_id
-from playhead.formats.entries import Entry, Found, Repeats, Skipped, Unreadable, attempt
+from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, attempt
 from playhead.formats.ghostpilot.late_prompts import LatePrompts
 from playhead.formats.ghostpilot.prompts import SystemPrompts
 from playhead.formats.ghostpilot.screenshots import image
-from playhead.formats.ghostpilot.turns import Models, Turn, turns, word
+from playhead.formats.ghostpilot.turns import GhostPilotTurn, Models, turns, word
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.rebuild import rebuilt
@@ -34,8 +34,8 @@ def recognises(data: Any) -> bool:
     return _holds_no_call(row) or ("t" in row and "role" in row and ("content" in row or "path" in row))
 
 
-def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
-    recording = _Recording(file, context)
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
+    recording = _GhostPilotRecording(file, context)
     for turn in turns(filterfalse(lambda entry: _holds_no_call(as_object(entry.data)), entries), recording.models):
         if isinstance(turn, Skipped):
             yield turn
@@ -66,16 +66,16 @@ def _models(file: InputFile) -> Models:
     return {"text": label(config.get("TEXT_MODEL")), "vision": label(config.get("VISION_MODEL"))}
 
 
-class _Recording:
+class _GhostPilotRecording:
     """What the turns of one llm.jsonl share."""
 
     def __init__(self, file: InputFile, context: Context) -> None:
         self._file, self._settings = file, context.settings
         self._prompts = SystemPrompts(context.prompts, context.settings)
-        self._repeats, self._late_prompts = Repeats(), LatePrompts(context.store)
+        self._repeats, self._late_prompts = RepeatCounter(), LatePrompts(context.store)
         self.models = _models(file)
 
-    def exchange(self, turn: Turn, reply: Entry, images: tuple[Media, ...], row: Entry) -> Exchange:
+    def exchange(self, turn: GhostPilotTurn, reply: Entry, images: tuple[Media, ...], row: Entry) -> Exchange:
         question, content = text(row, "content"), text(reply, "content")
         asked, answered = microseconds(row.at("t").data), microseconds(reply.at("t").data)
         scenario, spoken = label(word(row, "q_type")), turn.spoken(content)

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, header
 from playhead.formats.captured import api_called, captured
-from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt
+from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, attempt
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers import own
 from playhead.formats.readers.reader import Context
 from playhead.formats.times import microseconds
-from playhead.formats.traffic import Traffic, from_base64, header_values, status_code, text_bytes
+from playhead.formats.traffic import HttpTraffic, from_base64, header_values, status_code, text_bytes
 from playhead.settings import Settings
 from playhead.wire.documents import Object, as_object, as_text, objects, parse
 
@@ -32,8 +32,8 @@ def recognises(data: Any) -> bool:
     return isinstance(as_object(as_object(data).get("log")).get("entries"), list)
 
 
-def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
-    traffic, export = Traffic(file, context.settings), own.Export(context.settings)
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
+    traffic, export = HttpTraffic(file, context.settings), own.ExportReader(context.settings)
     for archive in entries:
         if not recognises(archive.data):
             yield Skipped(archive.file, archive.line, "it is not an HTTP Archive")
@@ -56,7 +56,7 @@ def _own_line(entry: Entry) -> Entry:
     return entry._replace(data=line | {"exchange": exchange})
 
 
-def _exchange(traffic: Traffic, settings: Settings, creator: str, entry: Entry) -> Exchange:
+def _exchange(traffic: HttpTraffic, settings: Settings, creator: str, entry: Entry) -> Exchange:
     request, response = as_object(entry.at("request").data), as_object(entry.at("response").data)
     method, url = as_text(request.get("method")), as_text(request.get("url"))
     if not (method and url):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from playhead.formats.entries import Entry, Found, Skipped, Unreadable, skipped
+from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, skipped
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.spans.span import Span, decoded, first, word
@@ -33,7 +33,7 @@ def recognises(data: Any) -> bool:
     return any(_is_observation(value) or _is_trace(value) for value in values)
 
 
-def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
     pages = (chain.from_iterable(map(_spans, list(entry.each("data")) or [entry])) for entry in entries)
     return calls_among(pages, file.name, NAME, context.settings)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation, Message, Text
 from playhead.exchange import Labels, Origin, PromptUse, stable_id
-from playhead.formats.entries import Entry, Found, Repeats, Skipped, Unreadable, attempt
+from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, attempt
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.rebuild import rebuilt
@@ -24,15 +24,15 @@ def recognises(data: Any) -> bool:
     return any(_is_record(each) or _is_run(each) or _is_completion(each) for each in _inside(Entry(data, "", len)))
 
 
-def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
-    calls = _Calls(file, context)
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
+    calls = _MaesterCalls(file, context)
     completions = []
     for entry in (each for whole in entries for each in _inside(whole)):
         if _is_record(entry):
             yield attempt(entry, calls.record)
         elif _is_run(entry):
             yield (original := attempt(entry.at("original"), calls.record))
-            if isinstance(original, Found):
+            if isinstance(original, FoundCall):
                 yield attempt(entry, partial(calls.replay, original.exchange.id))
         elif _is_completion(entry):
             completions.append(entry)
@@ -67,15 +67,15 @@ def _is_completion(entry: Entry) -> bool:
     return as_object(entry.data).keys() >= {"provider", "model", "content", "cost", "evaluation"}
 
 
-class _Calls:
+class _MaesterCalls:
     """`recorded` has the request ids of the file's full records."""
 
     def __init__(self, file: InputFile, context: Context) -> None:
         self._file, self._settings = file, context.settings
-        self._repeats = Repeats()
+        self._repeats = RepeatCounter()
         self.recorded: set[str] = set()
 
-    def record(self, entry: Entry) -> Found:
+    def record(self, entry: Entry) -> FoundCall:
         request = entry.at("request")
         model, provider = request.at("resolved_model").data, request.at("provider").data
         found = self._call(entry, request, entry.at("response"), entry.at("created_at").data, model, provider)
@@ -83,7 +83,7 @@ class _Calls:
             self.recorded.add(request_id)
         return found
 
-    def replay(self, original: str, entry: Entry) -> Found:
+    def replay(self, original: str, entry: Entry) -> FoundCall:
         request, comparison = entry.at("original", "request"), as_object(entry.at("comparison").data)
         model, provider = comparison.get("replayed_model"), comparison.get("replayed_provider")
         found = self._call(entry, request, entry.at("replayed_response"), entry.at("replayed_at").data, model, provider)
@@ -92,13 +92,13 @@ class _Calls:
             exchange=replace(found.exchange, id=stable_id(original, found.exchange.id), origin=origin)
         )
 
-    def completion(self, entry: Entry) -> Found:
+    def completion(self, entry: Entry) -> FoundCall:
         found = self._call(entry, entry, entry, None, entry.at("model").data, entry.at("provider").data)
         if entry.at("request_id").data or entry.at("trace_id").data:
             return found
         return found._replace(exchange=replace(found.exchange, id=self._repeats.own_id(found.exchange.id)))
 
-    def _call(self, entry: Entry, request: Entry, response: Entry, time: Any, model: Any, provider: Any) -> Found:
+    def _call(self, entry: Entry, request: Entry, response: Entry, time: Any, model: Any, provider: Any) -> FoundCall:
         if "content" not in as_object(response.data):
             raise Unreadable("it has no response")
         question, content, cost = text(request, "rendered_prompt"), text(response, "content"), response.at("cost")
@@ -131,7 +131,9 @@ class _Calls:
         notes = (*exchange.notes, *cost_note("Maester", cost.at("total_cost_usd").data))
         if (overall := _fraction(response.at("evaluation", "reliability_score").data)) is not None:
             notes += (f"Maester's reliability score was {overall:g}.",)
-        return Found(replace(exchange, notes=notes), entry, scores=_scores(as_object(response.at("evaluation").data)))
+        return FoundCall(
+            replace(exchange, notes=notes), entry, scores=_scores(as_object(response.at("evaluation").data))
+        )
 
 
 def _prompt(request: Entry) -> PromptUse | None:

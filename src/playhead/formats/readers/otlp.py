@@ -5,7 +5,7 @@ from base64 import b64decode
 from collections.abc import Iterator
 from typing import Any
 
-from playhead.formats.entries import Entry, Found, Skipped, Unreadable, skipped
+from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, skipped
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.spans.span import Span, count, decoded, first
@@ -31,7 +31,7 @@ def recognises(data: Any) -> bool:
 
 def read(
     entries: Iterator[Entry], file: InputFile, context: Context, enclosing: Enclosing | None = None
-) -> Iterator[Found | Skipped]:
+) -> Iterator[FoundCall | Skipped]:
     """`enclosing` carries what is known about nested spans from one batch to the next."""
     return calls_among(map(_spans, entries), file.name, NAME, context.settings, enclosing)
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
-from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt
+from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, attempt
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.lines import (
     SESSION_LINES,
@@ -18,7 +18,7 @@ from playhead.formats.lines import (
     SESSION_TRANSCRIPT,
     VERSION,
     VERSION_KEY,
-    Line,
+    ExportLine,
     restored,
 )
 from playhead.formats.readers.reader import Context
@@ -35,7 +35,7 @@ _NO_SNAPSHOT = "Its export lacked the prices and evaluators of its own time, so 
 _COMPANION = re.compile(rf"(?:^|[/\\])(?:{SESSION_README}|{SESSION_TRANSCRIPT}|image-\d+\.\w+)$")
 
 
-class _Beside(msgspec.Struct, frozen=True):
+class _RecordExtras(msgspec.Struct, frozen=True):
     """The parts of a line's record that cannot always be derived again."""
 
     tags: tuple[str, ...] | None = None
@@ -54,12 +54,12 @@ def is_companion(file: InputFile) -> bool:
     return False
 
 
-def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
-    export = Export(context.settings)
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
+    export = ExportReader(context.settings)
     return (attempt(entry, export.found) for entry in entries)
 
 
-class Export:
+class ExportReader:
     """The lines of one file. A fault in a snapshot or a template does not cost its call."""
 
     def __init__(self, settings: Settings) -> None:
@@ -69,7 +69,7 @@ class Export:
         self._is_here: dict[str, bool] = {}
         self._offered: set[str] = set()
 
-    def found(self, entry: Entry) -> Found:
+    def found(self, entry: Entry) -> FoundCall:
         line, beside = _parsed(entry.data)
         exchange = _marked(vetted(restored(line.exchange)))
         entry.data["exchange"].clear()  # The entry outlives this, and its text of the bodies may be large.
@@ -83,7 +83,7 @@ class Export:
                 exchange = replace(exchange, snapshot=None, notes=exchange.notes + notes)
         scores = beside.evaluation.scores if beside.evaluation else None
         # The bundled prices are in no snapshot, and change from one release to the next.
-        return Found(exchange, entry, beside.tags, scores, beside.cost if exchange.snapshot else None, faults)
+        return FoundCall(exchange, entry, beside.tags, scores, beside.cost if exchange.snapshot else None, faults)
 
     def _offer_snapshot(self, id: str, text: str | None) -> tuple[str, ...]:
         """Gives the fault, once, of a text that cannot be kept."""
@@ -119,14 +119,14 @@ def _with_source(exchange: Exchange, source: Source | None) -> Exchange:
     return replace(exchange, source=source, metadata=exchange.metadata and replace(exchange.metadata, source=source))
 
 
-def _parsed(data: Any) -> tuple[Line, _Beside]:
+def _parsed(data: Any) -> tuple[ExportLine, _RecordExtras]:
     if not recognises(data):
         raise Unreadable(f"it has no `{VERSION_KEY}`, so it is not a line of an export")
     if type(version := data[VERSION_KEY]) in (int, float) and version > VERSION:
         raise Unreadable("it was exported by a newer release. Upgrade Playhead to import it")
-    beside = converted(data.get("record") or {}, _Beside, "record")
+    beside = converted(data.get("record") or {}, _RecordExtras, "record")
     if beside.evaluation and not all(0 <= (each.score or 0) <= 1 for each in beside.evaluation.scores):
         raise Unreadable("a score is not between 0 and 1")
     if beside.cost:
         check_cost(beside.cost)
-    return converted(data | {"record": None}, Line), beside
+    return converted(data | {"record": None}, ExportLine), beside

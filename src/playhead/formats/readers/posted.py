@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, stable_id
 from playhead.formats.captured import captured
-from playhead.formats.entries import Entry, Found, Repeats, Skipped, Unreadable, attempt
+from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, attempt
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.times import microseconds
@@ -60,9 +60,9 @@ def recognises(data: Any) -> bool:
     return isinstance(data, dict) and "url" in data and ("request" in data or "request_base64" in data)
 
 
-def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
     """One item for each entry, in order."""
-    convert = partial(_exchange, context.settings, file.modified_us, Repeats())
+    convert = partial(_exchange, context.settings, file.modified_us, RepeatCounter())
     return (attempt(entry, convert) for entry in entries)
 
 
@@ -77,7 +77,7 @@ def _checked(data: Any) -> PostedCall:
         raise Unreadable(f"it is not in the form of a posted call: {clipped(str(error), 200)}") from None
 
 
-def _exchange(settings: Settings, now_us: int, repeats: Repeats, entry: Entry) -> Exchange:
+def _exchange(settings: Settings, now_us: int, repeats: RepeatCounter, entry: Entry) -> Exchange:
     call = _checked(entry.data)
     request = _body("request", call.request, call.request_base64)
     response = _body("response", call.response, call.response_base64)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from playhead.formats.entries import Entry, Found, Skipped
+from playhead.formats.entries import Entry, FoundCall, Skipped
 from playhead.formats.inputs.files import InputFile
 from playhead.ingest.store import Store
 from playhead.settings import Settings
@@ -29,5 +29,5 @@ class Reader(Protocol):
     def recognises(self, data: Any) -> bool:
         """Whether one of a file's first values is this format's. Never raises."""
 
-    def read(self, entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
+    def read(self, entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
         """The calls among all of the file's values: its one document, its lines, or the items of its one array."""

@@ -7,11 +7,11 @@ from typing import Any
 
 from playhead.exchange import Exchange, Headers
 from playhead.formats.captured import api_called, captured
-from playhead.formats.entries import Entry, Found, Skipped, Unreadable, attempt
+from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, attempt
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.times import microseconds
-from playhead.formats.traffic import Traffic, from_base64, header_values, status_code, text_bytes
+from playhead.formats.traffic import HttpTraffic, from_base64, header_values, status_code, text_bytes
 from playhead.settings import Settings
 from playhead.wire.documents import Object, as_object, as_text, dump, objects
 
@@ -30,8 +30,8 @@ def recognises(data: Any) -> bool:
     return any(isinstance(cassette.get(name), list) for name in _LISTS) or _has_two_lists(cassette)
 
 
-def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[Found | Skipped]:
-    convert = partial(_exchange, Traffic(file, context.settings), context.settings)
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
+    convert = partial(_exchange, HttpTraffic(file, context.settings), context.settings)
     for cassette in entries:
         if not recognises(cassette.data):
             yield Skipped(cassette.file, cassette.line, "it is not a cassette")
@@ -53,7 +53,7 @@ def _interactions(cassette: Entry) -> Iterator[Entry]:
         yield request._replace(data={"request": request.data, "response": cassette.at("responses", index).data})
 
 
-def _exchange(traffic: Traffic, settings: Settings, interaction: Entry) -> Exchange:
+def _exchange(traffic: HttpTraffic, settings: Settings, interaction: Entry) -> Exchange:
     request, response = as_object(interaction.at("request").data), as_object(interaction.at("response").data)
     method, url = as_text(request.get("method")), as_text(request.get("uri") or request.get("url"))
     if not (method and url):

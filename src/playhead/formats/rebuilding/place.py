@@ -29,7 +29,7 @@ _MAKERS = {
 _FAMILIES = {"anthropic": "anthropic", "gemini": "gemini", "google": "gemini"}
 
 
-class Place(NamedTuple):
+class CallAddress(NamedTuple):
     """`base_url` is empty where the address is not known, and `path` where the endpoint is not."""
 
     provider: str
@@ -44,29 +44,31 @@ class Place(NamedTuple):
         return APIS[api].with_model(path, {}, model)[0] if model else path
 
 
-def place(settings: Settings, word: str | None, url: str | None, model: str | None, api: Api | None) -> Place:
+def place(settings: Settings, word: str | None, url: str | None, model: str | None, api: Api | None) -> CallAddress:
     """An address counts for more than a name, since any host that copies OpenAI's API gets called "openai"."""
     name = _named(word, settings) if word else _maker_of(model or "")
     api = api or _usual_api(name, model or "", settings)
     try:
         return _at(url or "", name, api, model, settings)
     except ValueError:  # No address, or not a whole one.
-        return Place(name, api)
+        return CallAddress(name, api)
 
 
-def _at(url: str, name: str, api: Api, model: str | None, settings: Settings) -> Place:
+def _at(url: str, name: str, api: Api, model: str | None, settings: Settings) -> CallAddress:
     address = urlsplit(url)
     if endpoint := api_for(address.path):
         provider, base_url, path = place_of(url, settings)
-        return Place(provider, endpoint.name, base_url, path.replace(":streamGenerate", ":generate").partition("?")[0])
+        return CallAddress(
+            provider, endpoint.name, base_url, path.replace(":streamGenerate", ":generate").partition("?")[0]
+        )
     base = f"{address.scheme}://{address.netloc}{address.path}".rstrip("/")
     if not address.path.strip("/"):  # Spans often give only the host.
         known = (each.base_url for each in settings.providers.values() if each.base_url.startswith(f"{base}/"))
         base = next(known, base)
-    provider, base_url, _ = place_of(base + Place(name, api, base).path_for(api, model), settings)
+    provider, base_url, _ = place_of(base + CallAddress(name, api, base).path_for(api, model), settings)
     if provider in settings.providers and settings.providers[provider].api != APIS[api].family:
         api = _usual_api(provider, model or "", settings)
-    return Place(provider, api, base_url)
+    return CallAddress(provider, api, base_url)
 
 
 def _named(word: str, settings: Settings) -> str:

@@ -34,7 +34,7 @@ def reply_in(api: Api, answer: Answer) -> Object | None:
         return {"object": "list", "data": []} | given(id=answer.id, model=answer.model, usage=usage) | failure
     if api == "openai-chat":
         return _chat(answer) | failure
-    reply = _translated(api, answer)
+    reply = _translate_reply(api, answer)
     return reply | failure if reply and _holds(api, reply, answer) else None
 
 
@@ -56,7 +56,7 @@ def _chat(answer: Answer) -> Object:
     )
 
 
-def _translated(api: Api, answer: Answer) -> Object | None:
+def _translate_reply(api: Api, answer: Answer) -> Object | None:
     # Signatures would be packed into the ids of tool calls.
     parts = tuple([Reasoning(part.text) if isinstance(part, Reasoning) else part for part in answer.parts])
     whole = replace(answer, parts=parts, error=None, whole=True, understood=True)

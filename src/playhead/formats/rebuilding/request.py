@@ -23,7 +23,7 @@ def request_in(api: Api, conversation: Conversation) -> Object | None:
         return body | {"input": [message.text for message in conversation.messages]}
     body["messages"] = [written for message in conversation.messages for written in _messages(message)]
     body |= given(tools=list(map(_tool, conversation.tools)))
-    return body if api == "openai-chat" else _translated(body, api, conversation)
+    return body if api == "openai-chat" else _translate_request(body, api, conversation)
 
 
 def chat_message(role: str, parts: tuple[Part, ...]) -> Object:
@@ -35,7 +35,7 @@ def chat_message(role: str, parts: tuple[Part, ...]) -> Object:
     return message | given(tool_calls=calls, reasoning_content=reasoning or None)
 
 
-def _translated(chat: Object, api: Api, conversation: Conversation) -> Object | None:
+def _translate_request(chat: Object, api: Api, conversation: Conversation) -> Object | None:
     # Other APIs would get a thinking budget that nobody asked for.
     if not conversation.model or ("reasoning_effort" in chat and APIS[api].family != "openai"):
         return None

@@ -7,7 +7,7 @@ from playhead.record import Api, Usage
 from playhead.wire.documents import Object
 
 
-class Account(NamedTuple):
+class SpanFields(NamedTuple):
     """None stands for what was not said."""
 
     provider: str | None = None
@@ -31,17 +31,17 @@ class Account(NamedTuple):
     prompt_cut: bool | None = None
     answer_cut: bool | None = None
 
-    def of_request(self) -> "Account":
+    def of_request(self) -> "SpanFields":
         return self._replace(parts=None, served_model=None, response_id=None, finish_reason=None, usage=None)
 
 
-def merged(*accounts: Account) -> Account:
+def merged(*accounts: SpanFields) -> SpanFields:
     """Each fact from the first account that has it."""
     facts: list[Any] = [next((it for it in said if it is not None), None) for said in zip(*accounts, strict=True)]
     params = {name: value for account in reversed(accounts) for name, value in (account.params or {}).items()}
     if "max_completion_tokens" in params:
         params.pop("max_tokens", None)
-    return Account(*facts)._replace(
+    return SpanFields(*facts)._replace(
         params=params,
         prompt_cut=next((account.prompt_cut for account in accounts if account.messages), None),
         answer_cut=next((account.answer_cut for account in accounts if account.parts is not None), None),

@@ -8,7 +8,7 @@ from playhead.exchange import Exchange, Labels, PromptUse, stable_id
 from playhead.formats.entries import Unreadable
 from playhead.formats.rebuild import rebuilt
 from playhead.formats.spans import events, frameworks, genai, openinference
-from playhead.formats.spans.account import Account, merged
+from playhead.formats.spans.account import SpanFields, merged
 from playhead.formats.spans.kinds import kind_of
 from playhead.formats.spans.messages import MISSING_MEDIA
 from playhead.formats.spans.span import Span, count, decoded, first, word
@@ -29,17 +29,17 @@ LABELS = {
 _STATUS = re.compile(r"(?:Error code|status_code): ([45]\d\d)\b")
 
 
-def account_of(span: Span) -> Account:
+def account_of(span: Span) -> SpanFields:
     attributes = span.attributes
     return merged(
-        genai.read(attributes),
-        events.read(span),
-        openinference.read(attributes),
+        genai.read_genai(attributes),
+        events.read_events(span),
+        openinference.read_openinference(attributes),
         frameworks.ai_sdk(attributes),
         frameworks.agent_kit(attributes),
         frameworks.langfuse(attributes),
         _failure(span),
-        Account(url=_url(attributes)),
+        SpanFields(url=_url(attributes)),
     )
 
 
@@ -47,7 +47,7 @@ def labels_in(attributes: Object) -> Object:
     return {label: value for label, names in LABELS.items() if (value := first(attributes, *names)) is not None}
 
 
-def exchange_of(span: Span, account: Account, labels: Object, format: str, settings: Settings) -> Exchange:
+def exchange_of(span: Span, account: SpanFields, labels: Object, format: str, settings: Settings) -> Exchange:
     if span.started_us is None:
         raise Unreadable("it has no start time")
     embeds = kind_of(span.attributes) == "embedding"
@@ -92,7 +92,7 @@ def _kept(parts: tuple[Part, ...]) -> tuple[Part, ...]:
     return tuple([part for part in parts if not (isinstance(part, Other) and part.kind == MISSING_MEDIA)])
 
 
-def _lacks(span: Span, account: Account) -> Iterable[str]:
+def _lacks(span: Span, account: SpanFields) -> Iterable[str]:
     if account.system and not account.messages:
         yield provenance.PROMPT
     if account.prompt_cut:
@@ -133,20 +133,20 @@ def _prompt(attributes: Object) -> PromptUse | None:
     return PromptUse(name=name, version=version, template_hash="", variables=b"null")
 
 
-def _failure(span: Span) -> Account:
+def _failure(span: Span) -> SpanFields:
     attributes = span.attributes
     if (
         span.error is None
         and not attributes.get("error.type")
         and attributes.get("langfuse.observation.level") != "ERROR"
     ):
-        return Account()
+        return SpanFields()
     said = attributes | next((fields for name, fields in reversed(span.events) if name == "exception"), {})
     code = word(said, "error.type", "exception.type")
     message = word(said, "exception.message", "langfuse.observation.status_message") or span.error or code
     stated = _STATUS.search(message or "")
     status = count(said, "http.response.status_code", "http.status_code", "error.type") or (stated and int(stated[1]))
-    return Account(
+    return SpanFields(
         error=ApiError(code=code, message=message or "The call failed."),
         status=status if status and 400 <= status < 600 else None,
     )

@@ -1,7 +1,7 @@
 """Content that GenAI instrumentations put in a span's events."""
 
 from playhead.formats.spans import genai
-from playhead.formats.spans.account import Account, merged
+from playhead.formats.spans.account import SpanFields, merged
 from playhead.formats.spans.messages import read_messages
 from playhead.formats.spans.payloads import read_choices
 from playhead.formats.spans.span import Span, decoded, first, under
@@ -10,7 +10,7 @@ from playhead.wire.documents import Object, as_object, as_text, objects
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
 
-def read(span: Span) -> Account:
+def read_events(span: Span) -> SpanFields:
     # Older releases of pydantic-ai keep the events in an attribute.
     listed = [(as_text(event.get("event.name")), event) for event in objects(decoded(span.attributes.get("events")))]
     messages: list[Object] = []
@@ -27,7 +27,9 @@ def read(span: Span) -> Account:
         elif name.startswith("gen_ai."):
             details |= attributes
     choices = [choice for choice in choices if first(choice, "content", "tool_calls") is not None]
-    return merged(Account(messages=read_messages(messages) or None), read_choices(choices), genai.read(details))
+    return merged(
+        SpanFields(messages=read_messages(messages) or None), read_choices(choices), genai.read_genai(details)
+    )
 
 
 def _with_parts(message: Object) -> Object:

@@ -1,6 +1,6 @@
 """OpenTelemetry's GenAI attributes, with content as JSON or in the older flat form."""
 
-from playhead.formats.spans.account import Account, merged
+from playhead.formats.spans.account import SpanFields, merged
 from playhead.formats.spans.messages import read_messages, read_parts
 from playhead.formats.spans.params import read_params, read_tools
 from playhead.formats.spans.payloads import read_choices, read_input, read_output
@@ -9,12 +9,12 @@ from playhead.formats.spans.usage import read_usage
 from playhead.wire.documents import Object, as_list, as_name, as_object, objects
 
 
-def read(attributes: Object) -> Account:
+def read_genai(attributes: Object) -> SpanFields:
     said = under(attributes, "gen_ai")
     finish_reasons = as_list(decoded(first(said, "response.finish_reasons", "response.finish_reason")))
     instructions = decoded(said.get("system_instructions"))
     pydantic = as_object(decoded(attributes.get("model_request_parameters")))
-    facts = Account(
+    facts = SpanFields(
         provider=word(said, "provider.name", "system"),
         model=word(said, "request.model"),
         system=read_parts(instructions if isinstance(instructions, list) else said.get("system_instructions")) or None,
@@ -31,7 +31,7 @@ def read(attributes: Object) -> Account:
         facts,
         read_input(first(said, "input.messages", "prompt")),
         read_output(first(said, "output.messages", "completion")),
-        Account(messages=read_messages(_flat(said, "prompt")) or None),
+        SpanFields(messages=read_messages(_flat(said, "prompt")) or None),
         read_choices(_flat(said, "completion")),
     )
 

@@ -1,6 +1,6 @@
 """OpenInference's attributes, which Arize Phoenix's instrumentations write."""
 
-from playhead.formats.spans.account import Account, merged
+from playhead.formats.spans.account import SpanFields, merged
 from playhead.formats.spans.messages import read_messages
 from playhead.formats.spans.params import read_params, read_tools
 from playhead.formats.spans.payloads import HIDDEN, read_choices, read_input, read_output
@@ -9,11 +9,11 @@ from playhead.formats.spans.usage import read_usage
 from playhead.wire.documents import Object, as_list, as_object
 
 
-def read(attributes: Object) -> Account:
+def read_openinference(attributes: Object) -> SpanFields:
     said = under(attributes, "embedding") | under(attributes, "llm")
     invocation = as_object(decoded(said.get("invocation_parameters")))
     texts = [item.get("embedding.text") for item in numbered(said, "embeddings")] or as_list(said.get("prompts"))
-    listed = Account(
+    listed = SpanFields(
         provider=word(said, "provider", "system"),
         # Some instrumentations note the reply's fields as the invocation's.
         model=word(invocation, "model", "model_name"),
@@ -28,8 +28,8 @@ def read(attributes: Object) -> Account:
     asked, answered = read_input(attributes.get("input.value")), read_output(attributes.get("output.value"))
     # A provider's whole body is exact, where the listed messages may be past the limit on a span's attributes.
     return merged(
-        asked if asked.model else Account(),
-        answered if answered.response_id else Account(),
+        asked if asked.model else SpanFields(),
+        answered if answered.response_id else SpanFields(),
         listed,
         choices,
         asked,

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from playhead.conversation import Message
-from playhead.formats.spans.account import Account
+from playhead.formats.spans.account import SpanFields
 from playhead.formats.spans.messages import is_message, read_messages, read_parts, text_part
 from playhead.formats.spans.params import read_params, read_tools
 from playhead.formats.spans.span import decoded, first, word
@@ -20,23 +20,23 @@ _MESSAGE_KEY = re.compile(r'"(role|parts|messages|choices|candidates)"\s*:')
 _BLOCKS = ("text", "tool_use", "thinking")
 
 
-def read_input(written: Any) -> Account:
+def read_input(written: Any) -> SpanFields:
     value = decoded(written)
     if value in HIDDEN or value in ("", [], {}):
-        return Account()
+        return SpanFields()
     if start := _before_the_cut(value):
         return read_input(start)._replace(prompt_cut=True)
     body = as_object(value)
     history = first(body, "messages", "contents", "input", "prompt") if body and not is_message(body) else value
     if not isinstance(value, dict | list) or history is None:
-        return Account(messages=(Message("user", (text_part(_as_written(written, value)),)),))
+        return SpanFields(messages=(Message("user", (text_part(_as_written(written, value)),)),))
     items = as_list(history)
     # LangChain gives a batch of one conversation.
     if len(items) == 1 and isinstance(items[0], list):
         items = items[0]
     settings = body | as_object(first(body, "config", "generationConfig", "generation_config"))
     system = first(settings, "system", "instructions", "system_instruction", "systemInstruction")
-    return Account(
+    return SpanFields(
         model=word(body, "model"),
         system=read_parts(as_object(system).get("parts", system)) or None,
         messages=read_messages([item for item in items if not _is_tool(item)]) or None,
@@ -45,12 +45,12 @@ def read_input(written: Any) -> Account:
     )
 
 
-def read_output(written: Any) -> Account:
+def read_output(written: Any) -> SpanFields:
     value = decoded(written)
     if value in HIDDEN or value == []:
-        return Account()
+        return SpanFields()
     if start := _before_the_cut(value):
-        return Account(parts=read_output(start).parts, answer_cut=True)
+        return SpanFields(parts=read_output(start).parts, answer_cut=True)
     body = as_object(value)
     if api := _api_of(body):
         return _reply(api, body)
@@ -61,17 +61,17 @@ def read_output(written: Any) -> Account:
     if all(map(is_message, items)):
         return read_choices(items)
     if isinstance(value, list) and all(as_object(item).get("type") in _BLOCKS for item in value):
-        return Account(parts=read_parts(value))
-    return Account(parts=read_parts([_as_written(written, value)]))
+        return SpanFields(parts=read_parts(value))
+    return SpanFields(parts=read_parts([_as_written(written, value)]))
 
 
-def read_choices(items: list[Any]) -> Account:
+def read_choices(items: list[Any]) -> SpanFields:
     """The first choice. The Responses API gives its one answer as several items."""
     if not items:
-        return Account()
+        return SpanFields()
     is_one_answer = any(as_object(item).get("type") not in (None, "ai") for item in items)
     messages = read_messages(items if is_one_answer else items[:1], "assistant")
-    return Account(
+    return SpanFields(
         parts=tuple([part for message in messages for part in message.parts]),
         finish_reason=word(as_object(items[0]), "finish_reason"),
     )
@@ -114,10 +114,10 @@ def _api_of(body: Object) -> Api | None:
     return "anthropic-messages" if "stop_reason" in body and "content" in body else None
 
 
-def _reply(api: Api, body: Object) -> Account:
+def _reply(api: Api, body: Object) -> SpanFields:
     answer = APIS[api].read_response(dump(body), 200)
     # A reply of the Responses API repeats the request's instructions and tools.
-    return Account(
+    return SpanFields(
         api=api if api == "openai-responses" else None,
         system=read_parts(body.get("instructions")) or None,
         tools=read_tools(body.get("tools")),

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 from playhead.exchange import Exchange
-from playhead.formats.entries import Entry, Found, Skipped, attempt
+from playhead.formats.entries import Entry, FoundCall, Skipped, attempt
 from playhead.formats.spans.account import merged
 from playhead.formats.spans.calls import account_of, exchange_of, labels_in
 from playhead.formats.spans.kinds import Kind, kind_of
@@ -58,7 +58,7 @@ def calls_among(
     format: str,
     settings: Settings,
     enclosing: Enclosing | None = None,
-) -> Iterator[Found | Skipped]:
+) -> Iterator[FoundCall | Skipped]:
     """Spans about anything else are passed over, and mentioned only if there is nothing but them."""
     enclosing = enclosing or Enclosing()
     nothing = True
@@ -98,7 +98,7 @@ class _Trace:
         self.answers: defaultdict[str, int] = defaultdict(int)
         """How many answered calls each span is around."""
 
-    def calls(self, format: str, settings: Settings) -> Iterator[Found | Skipped]:
+    def calls(self, format: str, settings: Settings) -> Iterator[FoundCall | Skipped]:
         for span in self.spans.values():
             self._mark_around(span)
         innermost = [

@@ -34,12 +34,12 @@ _LIVE_ONLY = ("stream", "stream_options", "background", "background_options")
 _LINE_START = re.compile(rb'\{"custom_id":"[0-9a-f]{24}","method":"POST","url":"/v1/[a-z/]+","body":\{')
 
 
-class _Unfit(Exception):
+class _NotBatchable(Exception):
     """Why a record cannot be a line of a batch."""
 
 
 @dataclass
-class _Part:
+class _BatchFile:
     number: int
     requests: int = 0
     size: int = 0
@@ -47,11 +47,11 @@ class _Part:
 
 def write(records: Iterator[Record], store: Store, output: Output) -> None:
     numbers = count(1)
-    parts: dict[tuple[str, str], _Part] = {}
+    parts: dict[tuple[str, str], _BatchFile] = {}
     for record, exchange in with_exchanges(records, store, output):
         try:
             url, body = _request(record, exchange)
-        except _Unfit as unfit:
+        except _NotBatchable as unfit:
             output.leave_out(record, str(unfit))
             continue
         line = dump({"custom_id": record.id, "method": "POST", "url": url, "body": body}) + b"\n"
@@ -61,7 +61,7 @@ def write(records: Iterator[Record], store: Store, output: Output) -> None:
             continue
         part = parts.get((url, body["model"]))
         if part is None or part.requests + requests > MAX_REQUESTS or part.size + len(line) > MAX_BYTES:
-            part = parts[url, body["model"]] = _Part(next(numbers))
+            part = parts[url, body["model"]] = _BatchFile(next(numbers))
         part.requests += requests
         part.size += len(line)
         if part.number == 1:
@@ -81,19 +81,19 @@ def is_part(path: Path) -> bool:
 def _request(record: Record, exchange: Exchange) -> tuple[str, Object]:
     """The endpoint and the body."""
     if record.capture != "everything":
-        raise _Unfit("only its metadata was kept")
+        raise _NotBatchable("only its metadata was kept")
     if lacks(exchange.source, PROMPT, REQUEST_BODY):
-        raise _Unfit("it was imported without its prompt")
+        raise _NotBatchable("it was imported without its prompt")
     if (body := parse_object(exchange.request)) is None:
-        raise _Unfit("its request is not a JSON object")
+        raise _NotBatchable("its request is not a JSON object")
     if effects := [hazard.reason for hazard in APIS[exchange.api].hazards(body) if hazard.side_effect]:
-        raise _Unfit(f"sending it again would have side effects. {' '.join(effects).rstrip('.')}")
+        raise _NotBatchable(f"sending it again would have side effects. {' '.join(effects).rstrip('.')}")
     if exchange.request_masked:
-        raise _Unfit("a credential in its request was masked, so it cannot be sent as it was")
+        raise _NotBatchable("a credential in its request was masked, so it cannot be sent as it was")
     body = without_customer_billing(body)
     # Azure and Gemini name the model in the path.
     if (model := APIS[exchange.api].model_of(exchange.path, body) or record.execution.resolved_model) is None:
-        raise _Unfit("its request names no model")
+        raise _NotBatchable("its request names no model")
     if exchange.api not in _ENDPOINTS:
         return _ENDPOINTS["openai-chat"], _as_chat(exchange, body, model)
     kept = {key: value for key, value in body.items() if key not in _LIVE_ONLY}
@@ -104,9 +104,9 @@ def _as_chat(exchange: Exchange, body: Object, model: str) -> Object:
     try:
         translated = translate_request(APIS[exchange.api], exchange.path, body, APIS["openai-chat"], model)
     except Untranslatable:
-        raise _Unfit(f"its {exchange.api} request has no equivalent in OpenAI's chat API") from None
+        raise _NotBatchable(f"its {exchange.api} request has no equivalent in OpenAI's chat API") from None
     if translated.dropped:
-        raise _Unfit(f"OpenAI's chat API has no place for part of its {exchange.api} request")
+        raise _NotBatchable(f"OpenAI's chat API has no place for part of its {exchange.api} request")
     return translated.body
 
 

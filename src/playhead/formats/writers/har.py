@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, header
 from playhead.formats.readers.har import OWN_FIELD
-from playhead.formats.writers.jsonl import Lines
+from playhead.formats.writers.jsonl import LineWriter
 from playhead.formats.writers.writer import Output, with_exchanges
 from playhead.ingest.store import Store
 from playhead.record import Record
@@ -24,7 +24,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def write(records: Iterator[Record], store: Store, output: Output) -> None:
-    file, lines, separator = output.open(), Lines(store.settings), b"\n"
+    file, lines, separator = output.open(), LineWriter(store.settings), b"\n"
     creator = _encode({"name": "Playhead", "version": version("playhead")})
     file.write(b'{"log":{"version":"1.2","creator":%b,"entries":[' % creator)
     for record, exchange in with_exchanges(records, store, output):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from playhead.encoding import to_json
 from playhead.exchange import Exchange
-from playhead.formats.lines import VERSION, ExportedTemplate, Line, exported
+from playhead.formats.lines import VERSION, ExportedTemplate, ExportLine, exported
 from playhead.formats.writers.writer import Output, with_exchanges
 from playhead.ingest.derive import completed
 from playhead.ingest.snapshots import Snapshots
@@ -29,12 +29,12 @@ _encode = msgspec.json.Encoder().encode_lines
 
 
 def write(records: Iterator[Record], store: Store, output: Output) -> None:
-    file, lines = output.open(), Lines(store.settings)
+    file, lines = output.open(), LineWriter(store.settings)
     for summary, exchange in with_exchanges(records, store, output):
         file.write(lines.line(completed(summary, replace(exchange, request=b"")).record, exchange))
 
 
-class Lines:
+class LineWriter:
     """Makes the lines of one file."""
 
     def __init__(self, settings: Settings) -> None:
@@ -51,7 +51,7 @@ class Lines:
         key = exchange.prompt and (exchange.prompt.name, exchange.prompt.template_hash)
         if key and key not in self._written and (template := self._template(*key)):
             self._note(key, template.text)
-        line = Line(
+        line = ExportLine(
             playhead_export=VERSION,
             record=_shown(record),  # type: ignore[arg-type]
             exchange=exported(exchange),

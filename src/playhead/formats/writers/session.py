@@ -9,7 +9,7 @@ from typing import IO
 
 from playhead.errors import PlayheadError
 from playhead.formats.lines import SESSION_LINES, SESSION_README, SESSION_TRANSCRIPT
-from playhead.formats.writers.jsonl import Lines
+from playhead.formats.writers.jsonl import LineWriter
 from playhead.formats.writers.transcript import Transcript
 from playhead.formats.writers.writer import Output, with_exchanges
 from playhead.ingest.derive import completed
@@ -36,7 +36,7 @@ Credentials are masked. Everything else that was said is here, so share it with 
 def write(records: Iterator[Record], store: Store, output: Output) -> None:
     if (first := next(records, None)) is None:
         return
-    lines = Lines(store.settings)
+    lines = LineWriter(store.settings)
     # A zip takes one member at a time, and three grow together.
     with zipfile.ZipFile(output.open(), "w") as archive, TemporaryFile() as data, TemporaryFile() as text:
 

@@ -8,7 +8,7 @@ from hashlib import sha256
 
 from playhead.conversation import Media, Message, Other, Part, Reasoning, Refusal, Text, ToolCall, ToolResult
 from playhead.text import counted, format_duration, format_money, one_line, safe
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 _SUFFIXES = {"image/png": "png", "image/jpeg": "jpg", "image/jpg": "jpg", "image/gif": "gif", "image/webp": "webp"}
 """Not SVG, which can hold a script."""
@@ -26,11 +26,11 @@ class Transcript:
     def heading(self, session: str | None) -> bytes:
         return f"# {f'Session {_code(session)}' if session else 'Calls without a session'}\n".encode()
 
-    def call(self, reading: Reading) -> bytes:
+    def call(self, reading: ParsedCall) -> bytes:
         self._calls += 1
         return "".join([f"\n{block}\n" for block in self._blocks(reading)]).encode()
 
-    def _blocks(self, reading: Reading) -> Iterator[str]:
+    def _blocks(self, reading: ParsedCall) -> Iterator[str]:
         conversation, answer, record = reading
         yield f"## Call {self._calls}, {record.created_at:%Y-%m-%d %H:%M:%S} UTC"
         facts = [_code(record.id), _code(record.execution.resolved_model or record.execution.provider), record.outcome]

@@ -2,14 +2,14 @@
 
 from playhead.gateway.budgets.admission import Admission, Budgets, RelayMeter, decide, decide_blocking, refusal_by
 from playhead.gateway.budgets.costs import RelayedRequest
-from playhead.gateway.budgets.standing import Standing
+from playhead.gateway.budgets.standing import BudgetStatus
 
 __all__ = [
     "Admission",
+    "BudgetStatus",
     "Budgets",
     "RelayMeter",
     "RelayedRequest",
-    "Standing",
     "decide",
     "decide_blocking",
     "refusal_by",

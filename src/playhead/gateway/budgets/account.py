@@ -44,7 +44,7 @@ class Scope(NamedTuple):
         return getattr(record, self.per) if self.per else None
 
 
-class Account:
+class PeriodSpend:
     """Counts from the ledgers of this machine and the rest of its fleet. Thread-safe.
 
     The ledgers lack calls made while there was no such budget, and the store lacks those that were deleted or could not

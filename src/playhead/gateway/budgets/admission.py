@@ -17,14 +17,14 @@ from playhead.conversation import Conversation
 from playhead.exchange import Exchange, Headers, Labels
 from playhead.filters import Filter, parse_filter
 from playhead.gateway.budgets import costs
-from playhead.gateway.budgets.account import Account, Scope
+from playhead.gateway.budgets.account import PeriodSpend, Scope
 from playhead.gateway.budgets.costs import Amount, RelayedRequest
 from playhead.gateway.budgets.forecast import forecast_relayed, forecasts, routed
 from playhead.gateway.budgets.ledger import Charge
 from playhead.gateway.budgets.periods import period_at
-from playhead.gateway.budgets.standing import Standing, standing_of
+from playhead.gateway.budgets.standing import BudgetStatus, standing_of
 from playhead.gateway.call import Call, CallRefused
-from playhead.gateway.tape import Tape
+from playhead.gateway.tape import ResponseBuffer
 from playhead.prompts.placing import is_chat
 from playhead.record import Record
 from playhead.settings import Settings
@@ -37,7 +37,7 @@ WARNING_HEADER = "x-playhead-warning"
 _MOST_MODELS = 1000
 
 # Each request that reports calls has budgets of its own, and should not open a connection to the fleet for them.
-_reporting_accounts: WeakValueDictionary[object, Account] = WeakValueDictionary()
+_reporting_accounts: WeakValueDictionary[object, PeriodSpend] = WeakValueDictionary()
 
 
 class Admission(NamedTuple):
@@ -83,7 +83,7 @@ class Budgets:
         self._scopes = {scope for _, scope in self._budgets}
         self._prices = pricing.book_of(settings) if self._budgets else pricing.PriceBook()
         self._keys = tuple([key for provider in settings.providers.values() if (key := provider.key)])
-        self._accounts: dict[tuple[int, Scope], Account] = {}
+        self._accounts: dict[tuple[int, Scope], PeriodSpend] = {}
         self._served_as: dict[tuple[str | None, str | None], str] = {}
         self._logged: set[object] = set()
 
@@ -152,7 +152,7 @@ class Budgets:
             if pid == os.getpid():
                 account.flush()
 
-    def standings(self) -> list[Standing]:
+    def standings(self) -> list[BudgetStatus]:
         """Every allowance that is in use, or one for a budget that has none yet. This reads the store, and blocks."""
         now = datetime.now(UTC)
         for scope in self._scopes:
@@ -191,7 +191,7 @@ class Budgets:
             forecast=possible[0],
         )
 
-    def _spent(self, possible: list[Record], any_model: bool, wait: bool) -> list[Standing] | None:
+    def _spent(self, possible: list[Record], any_model: bool, wait: bool) -> list[BudgetStatus] | None:
         """The allowances that match any of these records and are used up, or None if knowing that takes a wait."""
         record, found = possible[0], []
         possible = [*possible, *filter(None, map(self._as_last_served, possible))]
@@ -224,14 +224,14 @@ class Budgets:
             advice = "Add it under [[prices]], with rates of 0 if it is free."
             self._log_once(model, f"{model!r} has no price, so budgets count a high estimate for it. {advice}")
 
-    def _account(self, scope: Scope, moment: datetime) -> Account:
+    def _account(self, scope: Scope, moment: datetime) -> PeriodSpend:
         # A forked child has its parent's accounts, but not their threads.
         key = os.getpid(), scope
         latest = self._accounts.get(key)
         if latest and latest.period.start <= moment < latest.period.end:
             return latest
         limits = [budget.limit for budget, own in self._budgets if own == scope]
-        account = Account(self._settings, scope, period_at(moment, scope.period), limits)
+        account = PeriodSpend(self._settings, scope, period_at(moment, scope.period), limits)
         if latest is None:
             return self._accounts.setdefault(key, account)
         # A call that began before midnight is charged to a period that is over.
@@ -249,7 +249,7 @@ class RelayMeter:
     """Watches the reply to a request that leaves no record, and charges for it once."""
 
     def __init__(self, budgets: Budgets, admission: Admission, request: RelayedRequest, limit: int) -> None:
-        self.tape = Tape(limit)
+        self.tape = ResponseBuffer(limit)
         self._charge: Callable[..., None] | None = partial(budgets.charge_relayed, admission, request)
 
     def add(self, data: bytes, *, last: bool = False) -> None:

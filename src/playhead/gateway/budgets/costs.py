@@ -8,10 +8,10 @@ from urllib.parse import unquote
 
 from playhead.exchange import Exchange
 from playhead.pricing import PriceBook, price_call
-from playhead.pricing.book import Purchase
+from playhead.pricing.book import PriceQuery
 from playhead.pricing.estimate import estimate_input
 from playhead.record import Record
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 _NOTHING = Decimal(0)
 _UNKNOWN_RATES = {"input": Decimal(25), "output": Decimal(200)}
@@ -104,7 +104,7 @@ class RelayedRequest(NamedTuple):
         return _first(_USER, self.body)
 
 
-def cost_of_exchange(book: PriceBook, exchange: Exchange, reading: Reading) -> Amount:
+def cost_of_exchange(book: PriceBook, exchange: Exchange, reading: ParsedCall) -> Amount:
     record = reading.record
     usage, cost = price_call(book, exchange, reading)
     succeeded = 200 <= (exchange.status or 0) < 300
@@ -196,7 +196,7 @@ def _at_price(
 def _rates(
     book: PriceBook, provider: str, base_url: str, models: tuple[str | None, ...], sent: int
 ) -> dict[str, Decimal]:
-    row = book.terms_for(Purchase(provider, base_url, models, int(time.time()) // 60), sent).price_row
+    row = book.terms_for(PriceQuery(provider, base_url, models, int(time.time()) // 60), sent).price_row
     return {kind: Decimal(rate) * Decimal(row.multiplier) for kind, rate in row.rates.items()} if row else {}
 
 

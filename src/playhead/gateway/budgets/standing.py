@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from playhead.gateway.budgets.account import Account
+from playhead.gateway.budgets.account import PeriodSpend
 from playhead.settings.budgets import BudgetSettings
 
 State = Literal["ok", "warning", "downgrading", "blocking"]
@@ -14,7 +14,7 @@ State = Literal["ok", "warning", "downgrading", "blocking"]
 _WHEN_SPENT: dict[str, State] = {"warn": "warning", "downgrade": "downgrading", "block": "blocking"}
 
 
-class Standing(msgspec.Struct, frozen=True, kw_only=True):
+class BudgetStatus(msgspec.Struct, frozen=True, kw_only=True):
     """One allowance in the present period. `holder` is its user, session or scenario, as `per` says."""
 
     name: str
@@ -45,10 +45,10 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-def standing_of(budget: BudgetSettings, account: Account, holder: str | None) -> Standing:
+def standing_of(budget: BudgetSettings, account: PeriodSpend, holder: str | None) -> BudgetStatus:
     total = account.total(holder)
     spent = total.recorded + total.estimated
-    return Standing(
+    return BudgetStatus(
         name=budget.title,
         where=budget.where,
         period=budget.period,

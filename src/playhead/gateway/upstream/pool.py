@@ -13,14 +13,14 @@ from aiohttp.http import StreamWriter
 
 from playhead.exchange import Headers
 from playhead.gateway.upstream.failures import FAULTS, failure_of
-from playhead.gateway.upstream.reply import Reply, hang_up
-from playhead.gateway.upstream.way import Way
+from playhead.gateway.upstream.reply import UpstreamResponse, hang_up
+from playhead.gateway.upstream.way import ConnectionConfig
 from playhead.settings import ProviderSettings
 
 _MAX_HEADER_BYTES = 65_536
 
 
-class Upstream:
+class UpstreamClient:
     """Belongs to one event loop."""
 
     def __init__(self, via: str | None) -> None:
@@ -28,9 +28,11 @@ class Upstream:
         self._loop = asyncio.get_running_loop()
         self._pooled = aiohttp.TCPConnector(limit=0, keepalive_timeout=30)
         self._unpooled = aiohttp.TCPConnector(limit=0, force_close=True)
-        self._way_to = functools.cache(Way)
+        self._way_to = functools.cache(ConnectionConfig)
 
-    async def open(self, method: str, provider: ProviderSettings, path: str, headers: Headers, body: bytes) -> Reply:
+    async def open(
+        self, method: str, provider: ProviderSettings, path: str, headers: Headers, body: bytes
+    ) -> UpstreamResponse:
         """Send a request, and wait for the head of its reply. A redirect is a reply like any other."""
         try:
             way = self._way_to(provider.base_url, provider.timeout_s)
@@ -69,9 +71,9 @@ class Upstream:
         # Sending that call again is no cure: nothing tells whether a provider had begun on it, and billed it.
         if head.headers.get("server") == "llama.cpp":
             way.reuses_connections = False
-        return Reply(head, content, connection, provider.timeout_s)
+        return UpstreamResponse(head, content, connection, provider.timeout_s)
 
-    async def _connect(self, way: Way) -> Connection:
+    async def _connect(self, way: ConnectionConfig) -> Connection:
         try:
             return await (self._pooled if way.reuses_connections else self._unpooled).connect(
                 way.address, [], way.timeouts

@@ -11,7 +11,7 @@ from playhead.exchange import Headers
 from playhead.gateway.upstream.failures import FAULTS, UpstreamFailure
 
 
-class Reply:
+class UpstreamResponse:
     """Its body is still to be read. Content coding is left as it is."""
 
     def __init__(self, head: RawResponseMessage, body: StreamReader, connection: Connection, timeout_s: float) -> None:

@@ -14,7 +14,7 @@ from playhead.gateway.upstream.failures import UpstreamFailure
 CONNECT_TIMEOUT_S = 10
 
 
-class Way:
+class ConnectionConfig:
     """All that the calls to one base URL share."""
 
     def __init__(self, base_url: str, timeout_s: float) -> None:

@@ -11,12 +11,12 @@ from sqlalchemy import Connection
 from playhead.filters import Filter
 from playhead.store import records, rollups, schema
 from playhead.store.conditions import listed
-from playhead.store.rollups import SECOND_US, Cells, Recipe
-from playhead.store.series.changes import Aspect, Change, changes
+from playhead.store.rollups import SECOND_US, Cells, RollupKey
+from playhead.store.series.changes import Aspect, SeriesChange, changes
 from playhead.store.series.splits import Split, filter_for, name_of
 from playhead.store.series.window import Range, window
 from playhead.store.statistics import Totals
-from playhead.store.tallies import Tally, gather
+from playhead.store.tallies import RollupTotals, gather
 
 _NAMED_GROUPS = 5
 _MAX_MARKS = 50
@@ -24,7 +24,7 @@ _PERIODS_BEFORE = 12
 """Read too, to know what a change near the start is a change from."""
 
 
-class Line(msgspec.Struct, frozen=True, kw_only=True):
+class SeriesPoint(msgspec.Struct, frozen=True, kw_only=True):
     """The figures of some calls. Latency percentiles are within about 2%."""
 
     name: str | None = None
@@ -37,7 +37,7 @@ class Line(msgspec.Struct, frozen=True, kw_only=True):
     """One for each period; None where it had no call."""
 
 
-class Mark(msgspec.Struct, frozen=True, kw_only=True):
+class SeriesMark(msgspec.Struct, frozen=True, kw_only=True):
     """A change of recipe. `of` is the prompt, the scenario or the model that it happened to."""
 
     at: datetime
@@ -58,10 +58,10 @@ class Series(msgspec.Struct, frozen=True, kw_only=True):
     since: datetime
     until: datetime
     step_s: int
-    whole: Line
-    lines: list[Line]
+    whole: SeriesPoint
+    lines: list[SeriesPoint]
     """The busiest groups, then all the others as one."""
-    marks: list[Mark]
+    marks: list[SeriesMark]
     lacks_pruned: bool = False
     """Whether the filter had to read the records, of which retention has removed some."""
 
@@ -88,8 +88,8 @@ def series(
     )
 
 
-def _split(cells: Cells, by: Split) -> list[set[Recipe]]:
-    calls, members = Counter[str | None](), dict[str | None, set[Recipe]]()
+def _split(cells: Cells, by: Split) -> list[set[RollupKey]]:
+    calls, members = Counter[str | None](), dict[str | None, set[RollupKey]]()
     for (_, recipe), tally in cells.items():
         calls[name := name_of(recipe, by)] += tally.calls
         members.setdefault(name, set()).add(recipe)
@@ -98,15 +98,15 @@ def _split(cells: Cells, by: Split) -> list[set[Recipe]]:
     return ranked[:_NAMED_GROUPS] + ([rest] if rest else [])
 
 
-def _line(cells: Cells, periods: range, members: set[Recipe], by: Split, filter: str | None) -> Line:
-    total, tallies = Tally(0, 0), dict[int, Tally]()
+def _line(cells: Cells, periods: range, members: set[RollupKey], by: Split, filter: str | None) -> SeriesPoint:
+    total, tallies = RollupTotals(0, 0), dict[int, RollupTotals]()
     for (start, recipe), tally in cells.items():
         if recipe in members:
             gather(tallies, start, tally)
     for tally in tallies.values():
         total.absorb(tally)
     names = {name_of(recipe, by) for recipe in members}
-    return Line(
+    return SeriesPoint(
         groups=len(names),
         name=names.pop() if len(names) == 1 else None,
         filter=filter,
@@ -115,9 +115,9 @@ def _line(cells: Cells, periods: range, members: set[Recipe], by: Split, filter:
     )
 
 
-def _mark(connection: Connection, filter: Filter, change: Change) -> Mark:
+def _mark(connection: Connection, filter: Filter, change: SeriesChange) -> SeriesMark:
     first = records.newest(connection, listed(filter) & (schema.records.c.created == change.at_us), 1)
-    return Mark(
+    return SeriesMark(
         at=datetime.fromtimestamp(change.at_us / SECOND_US, UTC),
         what=change.what,
         of=change.of,

@@ -4,18 +4,18 @@ import re
 from collections.abc import Collection
 from typing import Literal
 
-from playhead.store.rollups import Recipe
+from playhead.store.rollups import RollupKey
 
 Split = Literal["scenario", "model", "version"]
 
 
-def name_of(recipe: Recipe, by: Split) -> str | None:
+def name_of(recipe: RollupKey, by: Split) -> str | None:
     if by == "version":
         return " ".join(filter(None, (recipe.prompt, recipe.version))) or None
     return recipe.model if by == "model" else recipe.scenario
 
 
-def filter_for(members: Collection[Recipe], others: Collection[Recipe], by: Split) -> str | None:
+def filter_for(members: Collection[RollupKey], others: Collection[RollupKey], by: Split) -> str | None:
     """Selects the members and none of the others, if any filter can. A call may answer to several models' names."""
     held = [set(_terms(recipe, by)) for recipe in members]
     shared, used = set.intersection(*held), set.union(*held)
@@ -29,12 +29,12 @@ def filter_for(members: Collection[Recipe], others: Collection[Recipe], by: Spli
     return " ".join([*naming, *[f"not:{each}" for each in excluded]])
 
 
-def _naming(recipe: Recipe, by: Split) -> list[str]:
+def _naming(recipe: RollupKey, by: Split) -> list[str]:
     names = {"prompt": recipe.prompt, "version": recipe.version} if by == "version" else {by: name_of(recipe, by)}
     return [_term(field, name) for field, name in names.items() if name]
 
 
-def _terms(recipe: Recipe, by: Split) -> list[str]:
+def _terms(recipe: RollupKey, by: Split) -> list[str]:
     """Those that the recipe's calls match, the broadest first."""
     naming = _naming(recipe, by)
     aliases = (recipe.requested_model, recipe.served_model) if by == "model" else ()

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, JsonValue
 from playhead.experiments.replay import MAX_REPLAYS, replay
 from playhead.experiments.results import ReplayResult
 from playhead.fixtures.cases.book import new_folder
-from playhead.fixtures.cases.opening import Opening, open_case
+from playhead.fixtures.cases.opening import OpenedCase, open_case
 from playhead.fixtures.promote import promote
 from playhead.fixtures.sharing.share import share
 from playhead.fixtures.sharing.shared import SharedFixture
@@ -33,18 +33,18 @@ class TagChange(BaseModel, extra="forbid"):
     remove: Lines = []
 
 
-class PromoteOrder(BaseModel, extra="forbid"):
+class PromoteRequest(BaseModel, extra="forbid"):
     folder: str = Field("", max_length=200, pattern=r"^[\w ./-]*$", description="Inside the fixtures folder.")
     checks: Lines = []
 
 
-class CaseOrder(BaseModel, extra="forbid"):
+class CaseRequest(BaseModel, extra="forbid"):
     name: Line = Field(description="A new case, or an open one to add the record to.")
     story: Text = ""
     checks: Lines = []
 
 
-class ReplayOrder(BaseModel, extra="forbid"):
+class ReplayRequest(BaseModel, extra="forbid"):
     n: int = Field(1, ge=1, le=MAX_REPLAYS)
     model: Line | None = Field(None, description="A route or provider/model.")
     edits: list[tuple[Text, Text]] = Field([], max_length=50, description="Old and new text of the system prompt.")
@@ -70,7 +70,7 @@ def tag_record(store: CurrentStore, record_id: str, change: TagChange) -> Respon
 
 
 @router.post("/records/{record_id}/promote", responses=gives(Promoted))
-def promote_record(store: CurrentStore, record_id: str, order: PromoteOrder) -> Response:
+def promote_record(store: CurrentStore, record_id: str, order: PromoteRequest) -> Response:
     """Write the record as a fixture, in the `[fixtures]` path."""
     fixtures = store.settings.resolve(store.settings.fixtures.path)
     folder = inside(fixtures, fixtures / order.folder.strip())
@@ -78,8 +78,8 @@ def promote_record(store: CurrentStore, record_id: str, order: PromoteOrder) -> 
     return json_reply(Promoted(list(map(str, done.files)), done.written, done.warnings))
 
 
-@router.post("/records/{record_id}/case", responses=gives(Opening))
-def open_a_case(store: CurrentStore, record_id: str, order: CaseOrder) -> Response:
+@router.post("/records/{record_id}/case", responses=gives(OpenedCase))
+def open_a_case(store: CurrentStore, record_id: str, order: CaseRequest) -> Response:
     """Keep a bad answer in the casebook until it is fixed."""
     settings = store.settings
     name = inside(settings.resolve(settings.fixtures.cases), new_folder(order.name, settings)).name
@@ -99,7 +99,7 @@ def copy_as_curl(store: CurrentStore, record_id: str) -> Response:
 
 
 @router.post("/records/{record_id}/replay", responses=gives(ReplayResult))
-def replay_record(store: CurrentStore, record_id: str, order: ReplayOrder) -> Response:
+def replay_record(store: CurrentStore, record_id: str, order: ReplayRequest) -> Response:
     """Send the request again, live, and compare, as `playhead replay --json` does. This spends money."""
     result = replay(
         record_id,

@@ -19,7 +19,7 @@ from playhead.web.site import CurrentSite, CurrentStore
 router = APIRouter(tags=["Alerts"])
 
 
-class DiagnoseOrder(BaseModel, extra="forbid"):
+class DiagnoseRequest(BaseModel, extra="forbid"):
     filter: str | None = Field(None, max_length=MAX_LENGTH, description="By default the alert's, or all calls.")
     alert: str | None = Field(None, description="The configured alert whose webhook, baseline and caps to use.")
     window: str | None = Field(None, max_length=50, description="How far back the trouble goes, such as 30m.")
@@ -41,7 +41,7 @@ def list_incidents(store: CurrentStore) -> Response:
 
 
 @router.post("/diagnose", responses=gives(Incident))
-def diagnose(site: CurrentSite, order: DiagnoseOrder) -> Response:
+def diagnose(site: CurrentSite, order: DiagnoseRequest) -> Response:
     """Diagnose a filter's recent calls as an alert would. Without `wait`, the status is 202. This spends money."""
     from playhead.alerts.responding import respond
 
@@ -56,7 +56,7 @@ def diagnose(site: CurrentSite, order: DiagnoseOrder) -> Response:
     return json_reply(incident, 202)
 
 
-def _alert_for(order: DiagnoseOrder, settings: Settings) -> AlertSettings:
+def _alert_for(order: DiagnoseRequest, settings: Settings) -> AlertSettings:
     usual = AlertSettings(name="diagnose") if order.alert is None else alert_named(settings, order.alert)
     alert = msgspec.structs.replace(
         usual,

@@ -9,8 +9,8 @@ from msgspec.structs import asdict, replace
 from starlette.requests import ClientDisconnect
 
 from playhead.exchange import Headers, header_text
-from playhead.formats.entries import Found, Skipped
-from playhead.formats.intake import Imported, Intake
+from playhead.formats.entries import FoundCall, Skipped
+from playhead.formats.intake import Imported, Importer
 from playhead.gateway.codings import Undecodable, decoder
 from playhead.gateway.labels import labels_of
 from playhead.ingest.capture import asked_by
@@ -18,7 +18,7 @@ from playhead.ingest.store import Store
 from playhead.wire.documents import MAX_DEPTH, too_deep
 
 
-class Host(NamedTuple):
+class GatewayHost(NamedTuple):
     """The gateway that the site shares a process with: the session of its calls, and how it counts new ones."""
 
     session: str | None = None
@@ -29,8 +29,8 @@ class Host(NamedTuple):
             self.count_one()
 
 
-def host_of(request: Request) -> Host:
-    return getattr(request.app.state, "host", Host())
+def host_of(request: Request) -> GatewayHost:
+    return getattr(request.app.state, "host", GatewayHost())
 
 
 async def body_of(request: Request, limit: int, advice: str) -> bytes:
@@ -63,7 +63,7 @@ def json_of(body: bytes) -> Any:
         raise HTTPException(400, f"The request's body cannot be read: {error}. Send plain JSON in UTF-8.") from None
 
 
-def take(store: Store, request: Request, items: Iterable[Found | Skipped]) -> tuple[Imported, set[str]]:
+def take(store: Store, request: Request, items: Iterable[FoundCall | Skipped]) -> tuple[Imported, set[str]]:
     """Store calls, and give the ids of those kept. The request's own `x-playhead-*` headers apply to each."""
     # A `traceparent` here is about the post, and not about the calls in it.
     headers: Headers = tuple(
@@ -73,12 +73,12 @@ def take(store: Store, request: Request, items: Iterable[Found | Skipped]) -> tu
     )
     defaults, capture = labels_of(headers, host_of(request).session), asked_by(headers)
 
-    def labelled(found: Found) -> Found:
+    def labelled(found: FoundCall) -> FoundCall:
         own = found.exchange.labels
         tags = tuple(dict.fromkeys(own.tags + defaults.tags))
         labels = replace(defaults, **{name: value for name, value in asdict(own).items() if value} | {"tags": tags})
         return found._replace(exchange=replace(found.exchange, labels=labels))
 
-    intake = Intake(store, live=True, capture=capture)
-    intake.take(labelled(item) if isinstance(item, Found) else item for item in items)
+    intake = Importer(store, live=True, capture=capture)
+    intake.take(labelled(item) if isinstance(item, FoundCall) else item for item in items)
     return intake.result(), set(intake.ids)

@@ -34,12 +34,12 @@ Name = Annotated[str, Field(max_length=1000)]
 Text = Annotated[str, Field(max_length=1_000_000)]
 
 
-class _Terms(BaseModel, extra="forbid"):
+class _ExperimentRequest(BaseModel, extra="forbid"):
     checks: list[Text] = Field([], max_length=20)
     max_cost: Decimal | None = Field(None, ge=0, le=1_000_000)
 
 
-class ExplainRequest(_Terms):
+class ExplainRequest(_ExperimentRequest):
     """`checks` stand in for the configured evaluators, and `max_cost` is in US dollars."""
 
     record: Name
@@ -57,7 +57,7 @@ class ExplainRequest(_Terms):
         )
 
 
-class ImpactRequest(_Terms):
+class ImpactRequest(_ExperimentRequest):
     """`prompt_text` replaces the prompt `prompt_name`, in memory. With no change, the new recipe is today's."""
 
     filter: str = Field("", max_length=10_000)

@@ -4,7 +4,7 @@ import msgspec
 from fastapi import APIRouter, HTTPException, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from playhead.formats.entries import Entry, Found, Skipped
+from playhead.formats.entries import Entry, FoundCall, Skipped
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers import Context, posted
 from playhead.ingest.store import Store
@@ -38,12 +38,12 @@ class Posted(msgspec.Struct):
 async def post_records(store: CurrentStore, request: Request) -> Response:
     """Record one call, or a list, that went straight to a provider. Posting a call twice adds nothing."""
     body = await body_of(request, store.settings.server.max_body_bytes, "Send less, or raise server.max_body_mb.")
-    done = await run_in_threadpool(_record, store, request, body)
+    done = await run_in_threadpool(_record_posted, store, request, body)
     host_of(request).count_new(done.imported)
     return json_reply(done)
 
 
-def _record(store: Store, request: Request, body: bytes) -> Posted:
+def _record_posted(store: Store, request: Request, body: bytes) -> Posted:
     data = json_of(body)
     calls = data if isinstance(data, list) else [data]
     if len(calls) > _MAX_CALLS:
@@ -55,5 +55,5 @@ def _record(store: Store, request: Request, body: bytes) -> Posted:
         which = "the call" if len(items) == 1 else "any of the calls. As for the first"
         raise HTTPException(400, f"Playhead cannot record {which}: {rejected[0].reason}. /reference has the form.")
     result, kept = take(store, request, items)
-    ids = [item.exchange.id if isinstance(item, Found) and item.exchange.id in kept else None for item in items]
+    ids = [item.exchange.id if isinstance(item, FoundCall) and item.exchange.id in kept else None for item in items]
     return Posted(ids, result.imported, result.already_there, result.withheld, rejected)

@@ -36,7 +36,7 @@ from playhead.web.views import (
     message_view,
     part_text,
 )
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 router = APIRouter(prefix="/records/{record_id}", tags=["Reading"])
 
@@ -125,7 +125,7 @@ def get_difference(store: CurrentStore, record_id: str, other_id: str) -> Respon
     return json_reply(difference_view(store, record_id, other_id))
 
 
-def _part_at(reading: Reading, place: Place, number: int) -> tuple[Part, bool]:
+def _part_at(reading: ParsedCall, place: Place, number: int) -> tuple[Part, bool]:
     for found in islice(flattened(message_at(reading, place).parts), number, None):
         return found
     raise RecordNotFound(f"This message has no part {number}. Parts are numbered from 0.")

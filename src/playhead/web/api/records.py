@@ -9,7 +9,7 @@ from playhead.filters import FIELDS
 from playhead.ingest.store import Store
 from playhead.record import Record
 from playhead.web.replies import gives, json_reply
-from playhead.web.rows import Row, row_of
+from playhead.web.rows import RecordRow, row_of
 from playhead.web.site import CurrentStore
 
 router = APIRouter(tags=["Records"])
@@ -30,11 +30,11 @@ class RecordPage(msgspec.Struct):
 class RowPage(msgspec.Struct):
     """Rows, newest first. For the next page, pass `next` as `before`."""
 
-    rows: list[Row]
+    rows: list[RecordRow]
     next: str | None
 
 
-class FilterField(msgspec.Struct):
+class FilterFieldView(msgspec.Struct):
     """What may stand before a colon in a filter."""
 
     name: str
@@ -60,10 +60,10 @@ def list_rows(store: CurrentStore, filter: str = "", limit: Limit = 50, before: 
     return json_reply(RowPage([row_of(record) for record in records], following))
 
 
-@router.get("/filter/fields", responses=gives(list[FilterField]))
+@router.get("/filter/fields", responses=gives(list[FilterFieldView]))
 def list_fields() -> Response:
     """The fields of the filter language."""
-    return json_reply([FilterField(name, field.holds, field.description) for name, field in FIELDS.items()])
+    return json_reply([FilterFieldView(name, field.holds, field.description) for name, field in FIELDS.items()])
 
 
 @router.get("/filter/values", responses=gives(list[str]))

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 
 from playhead.web.replies import gives, json_reply
 from playhead.web.site import CurrentStore
-from playhead.web.timeline import PAGE_TURNS, Grouping, Timeline, Turn, timeline, turns
+from playhead.web.timeline import PAGE_TURNS, Grouping, Timeline, TimelineTurn, timeline, turns
 
 router = APIRouter(tags=["Timelines"])
 
@@ -17,7 +17,7 @@ def get_timeline(store: CurrentStore, by: Grouping, name: str) -> Response:
     return json_reply(timeline(store, by, name))
 
 
-@router.get("/timelines/{by}/turns", responses=gives(list[Turn]))
+@router.get("/timelines/{by}/turns", responses=gives(list[TimelineTurn]))
 def list_turns(
     store: CurrentStore,
     by: Grouping,

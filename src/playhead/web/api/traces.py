@@ -44,7 +44,7 @@ async def post_traces(store: CurrentStore, request: Request) -> Response:
         return _refused(415, _NO_EXTRA, otlp.JSON)
     try:
         body = await body_of(request, min(_MAX_BYTES, store.settings.server.max_body_bytes), otlp.SMALLER_BATCHES)
-        imported, faults = await run_in_threadpool(_record, store, request, body, media_type)
+        imported, faults = await run_in_threadpool(_record_spans, store, request, body, media_type)
     except HTTPException as error:
         return _refused(error.status_code, error.detail, media_type)
     except StoreError as error:
@@ -54,7 +54,7 @@ async def post_traces(store: CurrentStore, request: Request) -> Response:
     return otlp.accepted(len(faults), f"Playhead could not record a span: {'; '.join(reasons)}.", media_type)
 
 
-def _record(store: Store, request: Request, body: bytes, media_type: str) -> tuple[int, list[Skipped]]:
+def _record_spans(store: Store, request: Request, body: bytes, media_type: str) -> tuple[int, list[Skipped]]:
     file = InputFile.of_bytes("the request", body)
     document = Entry(otlp.document_of(body, media_type), file.name, lambda _: 1)
     if not document.at("resourceSpans").data and not reader.recognises(document.data):

@@ -9,15 +9,15 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from playhead.encoding import to_json
 from playhead.errors import ReplayRefused
-from playhead.experiments.allowance import Allowance
-from playhead.experiments.results import Span
+from playhead.experiments.allowance import SpendLimit
+from playhead.experiments.results import DiffSpan
 from playhead.experiments.words import word_diff
 from playhead.prompts.saving import PromptChanged, PromptFile, load_prompt, save_prompt
 from playhead.prompts.template import MAX_BYTES
 from playhead.web.replies import error_reply, gives, json_reply
 from playhead.web.site import CurrentSite, CurrentStore
-from playhead.web.workbench.planning import Draft, Plan, Planner, plan_of
-from playhead.web.workbench.recipe import Recipe, recipe_of
+from playhead.web.workbench.planning import Draft, DraftPlan, Planner, plan_of
+from playhead.web.workbench.recipe import EditableRecipe, recipe_of
 from playhead.web.workbench.running import Event, replayed
 from playhead.wire.documents import clean
 
@@ -50,20 +50,20 @@ class PromptDifference(msgspec.Struct):
     """A prompt's file as it is now, and the way from its text to another."""
 
     file: PromptFile
-    words: tuple[Span, ...]
+    words: tuple[DiffSpan, ...]
 
 
 class JsonLines(StreamingResponse):
     media_type = "application/jsonl"
 
 
-@router.get("/records/{record_id}/workbench", responses=gives(Recipe))
+@router.get("/records/{record_id}/workbench", responses=gives(EditableRecipe))
 def get_recipe(store: CurrentStore, record_id: str) -> Response:
     """A record's prompt, with today's file, and its parameters and answer."""
     return json_reply(recipe_of(store, record_id))
 
 
-@router.post("/records/{record_id}/workbench/plan", responses=gives(Plan))
+@router.post("/records/{record_id}/workbench/plan", responses=gives(DraftPlan))
 def plan_draft(store: CurrentStore, record_id: str, draft: Draft) -> Response:
     """What replaying a draft would take, and which records would be refused. Nothing is sent or written."""
     return json_reply(plan_of(store, record_id, draft))
@@ -74,7 +74,7 @@ def plan_draft(store: CurrentStore, record_id: str, draft: Draft) -> Response:
 )
 def replay_draft(site: CurrentSite, record_id: str, draft: CappedDraft) -> Response:
     """Replay a draft live, within its caps, giving one event a line. Closing the connection ends the calls."""
-    store, allowance = site.store, Allowance(max_calls=draft.max_calls, max_cost=draft.max_cost_usd)
+    store, allowance = site.store, SpendLimit(max_calls=draft.max_calls, max_cost=draft.max_cost_usd)
     planner = Planner(store, record_id, draft, tentative=False)
     if not planner.jobs:
         raise ReplayRefused(" ".join(["Nothing was replayed.", *(refusal.reason for refusal in planner.refusals)]))

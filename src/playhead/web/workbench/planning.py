@@ -13,7 +13,7 @@ from playhead.evaluators import definitions_of
 from playhead.exchange import Exchange
 from playhead.experiments.allowance import Spend
 from playhead.experiments.changes import Edit, changes_of
-from playhead.experiments.forecast import Forecaster
+from playhead.experiments.forecast import CostEstimator
 from playhead.experiments.plan import plan_replay
 from playhead.filters import Filter, Term
 from playhead.gateway import Call
@@ -26,7 +26,7 @@ from playhead.web.workbench.lines import as_edits, carried
 from playhead.web.workbench.recipe import system_of, template_of
 from playhead.wire import APIS
 from playhead.wire.documents import clean, dump, parse_object
-from playhead.wire.reading import Reading
+from playhead.wire.reading import ParsedCall
 
 MAX_REPLAYS = 100
 _SAMPLED_FROM = 500
@@ -46,7 +46,7 @@ class Draft(BaseModel):
     force: bool = False
 
 
-class Refusal(msgspec.Struct, frozen=True):
+class DraftRefusal(msgspec.Struct, frozen=True):
     """Why some records would not be replayed, and whether `force` would have them sent."""
 
     reason: str
@@ -54,7 +54,7 @@ class Refusal(msgspec.Struct, frozen=True):
     forcible: bool = False
 
 
-class Plan(msgspec.Struct, frozen=True, kw_only=True):
+class DraftPlan(msgspec.Struct, frozen=True, kw_only=True):
     """The likely calls, judges' included, and their cost; and caps that leave room for the worst case."""
 
     replays: int = 0
@@ -62,17 +62,17 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     cost_usd: Decimal | None = None
     max_calls: int = 0
     max_cost_usd: Decimal | None = None
-    refusals: tuple[Refusal, ...] = ()
+    refusals: tuple[DraftRefusal, ...] = ()
     edits: tuple[Edit, ...] = ()
     """The change to a system prompt, as `impact` takes it."""
     reused_label: str | None = None
     """The text's version label, where another text has it too."""
 
 
-class Job(NamedTuple):
+class DraftJob(NamedTuple):
     """A record, the call to make of it, and how many times."""
 
-    original: Reading
+    original: ParsedCall
     call: Call
     times: int
 
@@ -92,17 +92,17 @@ class Planner:
             self._changes = replace(self._changes, template=template)
         elif draft.prompt not in (None, self._system):
             self._new_system = clean(draft.prompt)
-        self.jobs: list[Job] = []
+        self.jobs: list[DraftJob] = []
         self._refused: Counter[tuple[str, bool]] = Counter()
         for id in self._chosen():
             self._add(store.reading(id))
 
     @property
-    def refusals(self) -> tuple[Refusal, ...]:
-        return tuple(Refusal(reason, count, forcible) for (reason, forcible), count in self._refused.most_common())
+    def refusals(self) -> tuple[DraftRefusal, ...]:
+        return tuple(DraftRefusal(reason, count, forcible) for (reason, forcible), count in self._refused.most_common())
 
-    def plan(self) -> Plan:
-        forecaster, definitions = Forecaster(self._settings, book_of(self._settings)), definitions_of(self._settings)
+    def plan(self) -> DraftPlan:
+        forecaster, definitions = CostEstimator(self._settings, book_of(self._settings)), definitions_of(self._settings)
         likely, worst = (
             sum(
                 (size(None, definitions, like) + size(call, definitions, like) * n for like, call, n in self.jobs),
@@ -110,7 +110,7 @@ class Planner:
             )
             for size in (forecaster.likely, forecaster.worst)
         )
-        return Plan(
+        return DraftPlan(
             replays=sum(job.times for job in self.jobs),
             calls=likely.calls,
             cost_usd=likely.usd,
@@ -136,7 +136,7 @@ class Planner:
         # Ids are random, so the lowest are a fair sample, and the same one from edit to edit.
         return [record.id, *sorted(set(ids) - {record.id})][: draft.n]
 
-    def _add(self, original: Reading) -> None:
+    def _add(self, original: ParsedCall) -> None:
         forcible = False
         try:
             call = self._call(original, force=True)
@@ -146,9 +146,9 @@ class Planner:
         except ReplayRefused as refusal:
             self._refused[str(refusal), forcible] += 1
         else:
-            self.jobs.append(Job(original, call, self._draft.n if self._draft.scope == "record" else 1))
+            self.jobs.append(DraftJob(original, call, self._draft.n if self._draft.scope == "record" else 1))
 
-    def _call(self, original: Reading, *, force: bool) -> Call:
+    def _call(self, original: ParsedCall, *, force: bool) -> Call:
         record, changes, exchange = original.record, self._changes, self._store.exchange(original.record.id)
         if template := changes.template:
             if record.prompt.name != template.name and template.hash != self._subject.record.prompt.template_hash:
@@ -169,12 +169,12 @@ class Planner:
         return next((new.label for old in known if old.label == new.label and old.hash != new.hash), None)
 
 
-def plan_of(store: Store, record_id: str, draft: Draft) -> Plan:
+def plan_of(store: Store, record_id: str, draft: Draft) -> DraftPlan:
     """A draft that cannot be tried, as most are while they are typed, gives a plan with no replays."""
     try:
         return Planner(store, record_id, draft, tentative=True).plan()
     except (PromptError, ReplayRefused) as error:
-        return Plan(refusals=(Refusal(str(error), 1),))
+        return DraftPlan(refusals=(DraftRefusal(str(error), 1),))
 
 
 def _with_system(exchange: Exchange, text: str) -> Exchange:

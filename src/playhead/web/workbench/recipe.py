@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from playhead.conversation import Conversation
-from playhead.experiments.sample import Sample, verdict
+from playhead.experiments.sample import ComparedRecord, verdict
 from playhead.ingest.store import Store
 from playhead.prompts.placing import GAP
 from playhead.prompts.registry import Registry
@@ -21,7 +21,7 @@ _RECENT_RECORDS = 200
 """The models of these are offered."""
 
 
-class Side(msgspec.Struct, frozen=True, kw_only=True):
+class ComparedAnswer(msgspec.Struct, frozen=True, kw_only=True):
     """One of two answers that are compared. `tool_calls` is JSON text, or empty."""
 
     id: str
@@ -36,10 +36,10 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
     latency_ms: float | None
 
 
-class Recipe(msgspec.Struct, frozen=True, kw_only=True):
+class EditableRecipe(msgspec.Struct, frozen=True, kw_only=True):
     """`prompt` is the recorded template where there is a `file`, else the system prompt; None for embeddings."""
 
-    answer: Side
+    answer: ComparedAnswer
     question: str
     scenario: str
     session: str | None
@@ -49,15 +49,15 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     models: list[str]
 
 
-def recipe_of(store: Store, record_id: str) -> Recipe:
+def recipe_of(store: Store, record_id: str) -> EditableRecipe:
     conversation, _, record = store.reading(record_id)
     template = template_of(record, store.settings)
     prompt = template.text if template else system_of(conversation)
     recent = (each.execution for each in store.find(limit=_RECENT_RECORDS, summary=True))
     models = {f"{each.provider}/{each.resolved_model}" for each in recent if each.resolved_model}
     models.update(target for route in store.settings.routes.values() for target in route.targets)
-    return Recipe(
-        answer=side_of(Sample(record)),
+    return EditableRecipe(
+        answer=side_of(ComparedRecord(record)),
         question=record.preview.question,
         scenario=record.scenario,
         session=record.session,
@@ -79,9 +79,9 @@ def system_of(conversation: Conversation) -> str:
     return LINE_END.sub("\n", GAP.join(message.text for message in opening))
 
 
-def side_of(sample: Sample) -> Side:
+def side_of(sample: ComparedRecord) -> ComparedAnswer:
     record = sample.record
-    return Side(
+    return ComparedAnswer(
         id=record.id,
         model=record.execution.resolved_model,
         version=record.prompt.version,

@@ -9,18 +9,18 @@ import msgspec
 
 from playhead.errors import PlayheadError
 from playhead.evaluators import definitions_of
-from playhead.experiments.allowance import Allowance
-from playhead.experiments.lab import Lab, Trial
+from playhead.experiments.allowance import SpendLimit
+from playhead.experiments.lab import Trial, TrialRunner
 from playhead.experiments.measure import measure
-from playhead.experiments.results import Comparison, Span
-from playhead.experiments.sample import Sample
+from playhead.experiments.results import Comparison, DiffSpan
+from playhead.experiments.sample import ComparedRecord
 from playhead.experiments.similarity import similarities
 from playhead.experiments.words import word_diff
 from playhead.gateway.call import Caller
 from playhead.ingest.store import Store
 from playhead.record import Evaluation
-from playhead.web.workbench.planning import Job
-from playhead.web.workbench.recipe import Side, side_of
+from playhead.web.workbench.planning import DraftJob
+from playhead.web.workbench.recipe import ComparedAnswer, side_of
 from playhead.wire import WireApi
 
 _POLL_S = 0.05
@@ -33,10 +33,10 @@ class Queued(msgspec.Struct, tag="queued"):
 
     number: int
     question: str
-    old: Side
+    old: ComparedAnswer
 
 
-class Words(msgspec.Struct, tag="words"):
+class TextDelta(msgspec.Struct, tag="words"):
     """More of an answer's text."""
 
     number: int
@@ -47,10 +47,10 @@ class Compared(msgspec.Struct, tag="compared", kw_only=True):
     """A replay has been recorded. Today's evaluators scored both sides."""
 
     number: int
-    old: Side
-    new: Side
-    text: tuple[Span, ...]
-    tool_calls: tuple[Span, ...]
+    old: ComparedAnswer
+    new: ComparedAnswer
+    text: tuple[DiffSpan, ...]
+    tool_calls: tuple[DiffSpan, ...]
     comparison: Comparison
 
 
@@ -62,19 +62,19 @@ class Ended(msgspec.Struct, tag="ended"):
     stopped: str | None
 
 
-Event = Queued | Words | Compared | Ended
+Event = Queued | TextDelta | Compared | Ended
 _Tell = Callable[[Event], object]
 
 
 async def replayed(
-    store: Store, jobs: Sequence[Job], allowance: Allowance, closing: threading.Event
+    store: Store, jobs: Sequence[DraftJob], allowance: SpendLimit, closing: threading.Event
 ) -> AsyncIterator[Event]:
     """The calls end once the events are no longer read, or `closing` is set."""
     loop, unread = asyncio.get_running_loop(), threading.Event()
     events: asyncio.Queue[Event | None] = asyncio.Queue()
 
     def work() -> None:
-        run = _Run(store, allowance, lambda event: loop.call_soon_threadsafe(events.put_nowait, event))
+        run = _WorkbenchRun(store, allowance, lambda event: loop.call_soon_threadsafe(events.put_nowait, event))
         asyncio.run(run.until(jobs, lambda: unread.is_set() or closing.is_set()))
 
     # A thread of its own, so that scoring and comparing never hold up the server's loop.
@@ -88,13 +88,13 @@ async def replayed(
         unread.set()
 
 
-class _Run:
-    def __init__(self, store: Store, allowance: Allowance, tell: _Tell) -> None:
+class _WorkbenchRun:
+    def __init__(self, store: Store, allowance: SpendLimit, tell: _Tell) -> None:
         self._store, self._tell = store, tell
-        self._lab = Lab(store.settings, allowance)
+        self._lab = TrialRunner(store.settings, allowance)
         self._definitions = definitions_of(store.settings)
 
-    async def until(self, jobs: Sequence[Job], is_unwanted: Callable[[], bool]) -> None:
+    async def until(self, jobs: Sequence[DraftJob], is_unwanted: Callable[[], bool]) -> None:
         stopped = None
         try:
             async with self._lab:
@@ -110,23 +110,23 @@ class _Run:
         spent = self._lab.allowance.spent
         self._tell(Ended(spent.calls, spent.usd, stopped))
 
-    async def _replay_all(self, jobs: Sequence[Job]) -> None:
+    async def _replay_all(self, jobs: Sequence[DraftJob]) -> None:
         turns = list(enumerate(job for job in jobs for _ in range(job.times)))
         for number, job in turns:
             record = job.original.record
-            self._tell(Queued(number, record.preview.question, side_of(Sample(record))))
+            self._tell(Queued(number, record.preview.question, side_of(ComparedRecord(record))))
         evaluations = await self._lab.together(self._lab.score(job.original, self._definitions) for job in jobs)
         rescored = {job.original.record.id: each for job, each in zip(jobs, evaluations, strict=True)}
         await self._lab.together(self._replay(number, job, rescored[job.original.record.id]) for number, job in turns)
 
-    async def _replay(self, number: int, job: Job, rescored: Evaluation) -> None:
-        listener = _Listener(job.call.api, lambda text: self._tell(Words(number, text)))
+    async def _replay(self, number: int, job: DraftJob, rescored: Evaluation) -> None:
+        listener = _Listener(job.call.api, lambda text: self._tell(TextDelta(number, text)))
         trial = await self._lab.trial(job.call, self._definitions, like=job.original, caller=listener)
         self._tell(await asyncio.to_thread(self._compared, number, job, rescored, trial))
 
-    def _compared(self, number: int, job: Job, rescored: Evaluation, trial: Trial) -> Compared:
-        before = Sample.load(self._store, job.original.record).scored(rescored)
-        after = Sample.load(self._store, trial.reading.record).scored(trial.evaluation)
+    def _compared(self, number: int, job: DraftJob, rescored: Evaluation, trial: Trial) -> Compared:
+        before = ComparedRecord.load(self._store, job.original.record).scored(rescored)
+        after = ComparedRecord.load(self._store, trial.reading.record).scored(trial.evaluation)
         slow = {definition.name for definition in self._definitions if definition.slow}
         if scores := [score for score in trial.evaluation.scores if score.name in slow]:
             self._store.add_scores(after.record.id, scores)

@@ -34,7 +34,7 @@ _LABEL_KEYS = {"thinking": "signature", "reasoning": "id"}
 """Where each kind of reasoning block bears the mark."""
 
 
-class State(msgspec.Struct, frozen=True, array_like=True):
+class ToolCallState(msgspec.Struct, frozen=True, array_like=True):
     """What the API named `issuer` wants back with one tool call."""
 
     issuer: str
@@ -42,12 +42,12 @@ class State(msgspec.Struct, frozen=True, array_like=True):
     thoughts: tuple[Reasoning, ...]
 
 
-def packed_id(call_id: str, state: State) -> str:
+def packed_id(call_id: str, state: ToolCallState) -> str:
     """A call's id with its state after it, in characters that every API allows in an id."""
     return f"{call_id}_{MARK}{urlsafe_b64encode(_deflated(state)).decode().rstrip('=')}"
 
 
-def packed_signature(state: State) -> str:
+def packed_signature(state: ToolCallState) -> str:
     """A call's state as a Gemini `thoughtSignature`."""
     return MARK + b64encode(_deflated(state)).decode()
 
@@ -95,22 +95,22 @@ def _unpacked_parts(parts: tuple[Part, ...], target: str) -> tuple[Part, ...]:
     return (*opening, *rest)
 
 
-def _deflated(state: State) -> bytes:
+def _deflated(state: ToolCallState) -> bytes:
     encoded = msgspec.json.encode(state)
     deflated = zlib.compress(encoded)
     # Thinking that goes round in circles would compress past what unpacking accepts.
     return deflated if len(encoded) <= _MAX_EXPANSION * len(deflated) else zlib.compress(encoded, level=0)
 
 
-def _state_of(call: ToolCall, issuer: str) -> State:
-    absent = State(issuer, None, ())
+def _state_of(call: ToolCall, issuer: str) -> ToolCallState:
+    absent = ToolCallState(issuer, None, ())
     packed = (call.id or "").partition(MARK)[2] or (call.signature or "").partition(MARK)[2]
     if not packed:
         return absent
     limit = min(_MAX_STATE_BYTES, _MAX_EXPANSION * len(packed))
     try:
         state = msgspec.json.decode(
-            zlib.decompressobj().decompress(urlsafe_b64decode(packed + "=="), limit), type=State
+            zlib.decompressobj().decompress(urlsafe_b64decode(packed + "=="), limit), type=ToolCallState
         )
     except (ValueError, RecursionError, zlib.error, msgspec.DecodeError):
         return absent

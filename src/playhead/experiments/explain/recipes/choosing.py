@@ -6,9 +6,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from playhead.errors import PlayheadError, PromptError
-from playhead.experiments.explain.recipes.contrast import Contrast
-from playhead.experiments.explain.recipes.history import DIVERTED, History
-from playhead.experiments.explain.recipes.recipe import Place, Recipe
+from playhead.experiments.explain.recipes.contrast import RecipeDiff
+from playhead.experiments.explain.recipes.history import DIVERTED, RecipeHistory
+from playhead.experiments.explain.recipes.recipe import Recipe, RecipeRoute
 from playhead.experiments.explain.recipes.today import as_of_today, route_then
 from playhead.experiments.explain.recipes.traffic import moment
 from playhead.ingest.store import Store
@@ -16,39 +16,39 @@ from playhead.prompts.registry import Registry
 from playhead.text import short_id
 
 
-class Contrasts(NamedTuple):
+class RecipeDiffs(NamedTuple):
     """The subject's recipe as the old one, against a later; and as the new one, against an earlier that differs."""
 
-    onward: Contrast
-    backward: Contrast | None
+    onward: RecipeDiff
+    backward: RecipeDiff | None
 
 
-def contrasts(store: Store, subject_id: str, *, against: str | None = None, force: bool = False) -> Contrasts:
+def contrasts(store: Store, subject_id: str, *, against: str | None = None, force: bool = False) -> RecipeDiffs:
     """Makes no call. Raises ReplayRefused if the subject cannot be sent again."""
     subject, named = store.get(subject_id), store.get(against) if against else None
     if named and named.id == subject.id:
         raise PlayheadError("A record cannot be compared with itself. Give --against another, or leave it out.")
-    history = History(store, subject, named)
-    contrast = partial(Contrast, store, history, force=force)
+    history = RecipeHistory(store, subject, named)
+    contrast = partial(RecipeDiff, store, history, force=force)
     if theirs := history.against:
         other = f"record {short_id(theirs.record.id)}"
         if moment(theirs.record) > moment(subject):
-            return Contrasts(contrast(theirs, subject_is="old", other=other), None)
+            return RecipeDiffs(contrast(theirs, subject_is="old", other=other), None)
         unchanged = contrast(history.own, subject_is="old", other=other)
-        return Contrasts(unchanged, contrast(theirs, subject_is="new", other=other))
+        return RecipeDiffs(unchanged, contrast(theirs, subject_is="new", other=other))
     today, other, notes = _onward(store, history)
     onward = contrast(today, subject_is="old", other=other)
     onward.notes += notes
     if (earlier := _backward(store, history)) is None:
-        return Contrasts(onward, None)
+        return RecipeDiffs(onward, None)
     backward = contrast(earlier[0], subject_is="new", other=earlier[1])
     if backward.parts:
-        return Contrasts(onward, backward)
+        return RecipeDiffs(onward, backward)
     onward.notes += tuple(note for note in backward.notes if note not in onward.notes)
-    return Contrasts(onward, None)
+    return RecipeDiffs(onward, None)
 
 
-def _onward(store: Store, history: History) -> tuple[Recipe, str, tuple[str, ...]]:
+def _onward(store: Store, history: RecipeHistory) -> tuple[Recipe, str, tuple[str, ...]]:
     """The later recipe, its name for people, and notes. Only later calls show what an application itself changed."""
     later, name = history.after(), history.own.record.prompt.name
     base, template, notes = later or history.own, None, list[str]()
@@ -71,11 +71,11 @@ def _onward(store: Store, history: History) -> tuple[Recipe, str, tuple[str, ...
     )
 
 
-def _backward(store: Store, history: History) -> tuple[Recipe, str] | None:
+def _backward(store: Store, history: RecipeHistory) -> tuple[Recipe, str] | None:
     own = history.own
     if earlier := history.before():
         return earlier, f"the earlier traffic, such as {short_id(earlier.record.id)}"
     route = route_then(store.exchange(own.record.id), store.settings)
     if route and own.record.execution.routing_reason in DIVERTED:
-        return replace(own, place=Place(*route.places[0])), "its route's usual target"
+        return replace(own, place=RecipeRoute(*route.places[0])), "its route's usual target"
     return None

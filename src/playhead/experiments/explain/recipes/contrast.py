@@ -11,11 +11,11 @@ from playhead.exchange import Exchange
 from playhead.experiments.changes import Changes
 from playhead.experiments.destination import chosen_destination, original_destination
 from playhead.experiments.explain.recipes.edits import Edit
-from playhead.experiments.explain.recipes.history import History
+from playhead.experiments.explain.recipes.history import RecipeHistory
 from playhead.experiments.explain.recipes.inputs import FEW_CALLS
-from playhead.experiments.explain.recipes.parts import Part, Site, lines_named
-from playhead.experiments.explain.recipes.prompt import SystemWording, TemplateWording, Wording
-from playhead.experiments.explain.recipes.recipe import Place, Recipe
+from playhead.experiments.explain.recipes.parts import EditLocation, RecipeChange, lines_named
+from playhead.experiments.explain.recipes.prompt import PromptDiff, SystemPromptDiff, TemplateDiff
+from playhead.experiments.explain.recipes.recipe import Recipe, RecipeRoute
 from playhead.experiments.explain.recipes.tools import with_tools, with_valid_choice
 from playhead.experiments.plan import plan_replay
 from playhead.filters import Filter, Term
@@ -31,22 +31,22 @@ _LAYOUT_SUSPICION = 0.2
 _LONGEST_VALUE = 60
 
 
-class _Difference(NamedTuple):
+class _CoveredChange(NamedTuple):
     """A part, and what it covers: rows of the prompt, or the name of a tool or parameter."""
 
-    part: Part
+    part: RecipeChange
     rows: Edit = ()
     name: str = ""
 
 
-class Contrast:
+class RecipeDiff:
     """The subject's recipe beside another. Raises ReplayRefused if the subject cannot be sent again.
 
     `siblings` are the ids of good calls under the old recipe, and `later` of those under the new, oldest first.
     """
 
     def __init__(
-        self, store: Store, history: History, theirs: Recipe, *, subject_is: Side, other: str, force: bool
+        self, store: Store, history: RecipeHistory, theirs: Recipe, *, subject_is: Side, other: str, force: bool
     ) -> None:
         self.subject_is, self.other = subject_is, other
         self.notes: tuple[str, ...] = ()
@@ -80,7 +80,7 @@ class Contrast:
         """A sibling exactly as it was, to its own provider and model."""
         return self._pinned(self._store.exchange(id), None)
 
-    def _pinned(self, exchange: Exchange, place: Place | None) -> Call:
+    def _pinned(self, exchange: Exchange, place: RecipeRoute | None) -> Call:
         """With no route, there is no failover to confound a trial."""
         record = self._own.record if exchange.id == self._exchange.id else self._store.get(exchange.id)
         changes = Changes(model=str(place) if place else None)
@@ -88,7 +88,7 @@ class Contrast:
             record, replace(exchange, route=None), self._store.settings, changes=changes, force=self._force
         )
 
-    def _body(self, taken: list[_Difference]) -> Object:
+    def _body(self, taken: list[_CoveredChange]) -> Object:
         own, theirs, body = self._own, self._theirs, parse_object(self._exchange.request) or {}
         if self._wording and (rows := {row for each in taken for row in each.rows}):
             try:
@@ -107,13 +107,13 @@ class Contrast:
     def _old_first(self, own: Any, theirs: Any) -> tuple[Any, Any]:
         return (own, theirs) if self.subject_is == "old" else (theirs, own)
 
-    def _compare_wording(self) -> Wording | None:
+    def _compare_wording(self) -> PromptDiff | None:
         own, theirs, use = self._own, self._theirs, self._exchange.prompt
         if not (own.template and theirs.template and use):
-            return SystemWording(own.system, own.pieces, theirs.pieces)
+            return SystemPromptDiff(own.system, own.pieces, theirs.pieces)
         variables = own.record.prompt.variables or {}
         try:
-            return TemplateWording(own.template, theirs.template, use, variables | self._borrowed(theirs.template))
+            return TemplateDiff(own.template, theirs.template, use, variables | self._borrowed(theirs.template))
         except PromptError as error:
             self.notes += (f"The prompt's edits were not tried, as this record's variables do not fit them. {error}",)
             return None
@@ -135,7 +135,7 @@ class Contrast:
                 return lent
         return {}
 
-    def _reachable_places(self) -> list[Place]:
+    def _reachable_places(self) -> list[RecipeRoute]:
         """The subject's and the other's. If neither can be reached, the subject's, for the replay to say why."""
         settings, obstacles = self._store.settings, {}
         places = list(dict.fromkeys([self._own.place, self._theirs.place]))
@@ -152,7 +152,7 @@ class Contrast:
             self.notes += (f"{place} cannot be tried, so the change of route is not ruled out. {obstacle}",)
         return [place for place in places if place not in obstacles] or places[:1]
 
-    def _edits(self) -> Iterator[_Difference]:
+    def _edits(self) -> Iterator[_CoveredChange]:
         if (wording := self._wording) is None:
             return
         for edit in wording.edits:
@@ -162,14 +162,14 @@ class Contrast:
             lines = (*[f"- {piece.text}" for piece in old], *[f"+ {piece.text}" for piece in new])
             is_move = len(rows) == 2 and len(old) == len(new) == 1
             numbers = tuple(piece.line for piece in new or old)
-            site = Site(wording.name, numbers, "removed" if not new else "moved" if is_move else None)
+            site = EditLocation(wording.name, numbers, "removed" if not new else "moved" if is_move else None)
             detail = f"{lines_named(numbers)} of {wording.name}{site.remark}"
-            yield _Difference(Part("prompt", detail, lines, site=site), edit)
+            yield _CoveredChange(RecipeChange("prompt", detail, lines, site=site), edit)
         if wording.layout:
-            part = Part("prompt", f"the spacing or numbering of {wording.name}", weight=_LAYOUT_SUSPICION)
-            yield _Difference(part, wording.layout)
+            part = RecipeChange("prompt", f"the spacing or numbering of {wording.name}", weight=_LAYOUT_SUSPICION)
+            yield _CoveredChange(part, wording.layout)
 
-    def _options(self, history: History) -> Iterator[_Difference]:
+    def _options(self, history: RecipeHistory) -> Iterator[_CoveredChange]:
         old, new = self._old_first(self._own, self._theirs)
         if self._theirs.options is None:
             self.notes += ("The two requests are in different APIs, so their tools and parameters were not compared.",)
@@ -177,16 +177,16 @@ class Contrast:
         for name in old.tools | new.tools:
             if old.tools.get(name) != new.tools.get(name) and name not in history.varying_tools:
                 how = "added" if name not in old.tools else "changed" if name in new.tools else "removed"
-                yield _Difference(Part("tools", f'the tool "{name}" ({how})'), name=name)
+                yield _CoveredChange(RecipeChange("tools", f'the tool "{name}" ({how})'), name=name)
         for name in old.params | new.params:
             before, after = old.params.get(name), new.params.get(name)
             if before != after and name not in history.varying_params:
-                yield _Difference(Part("params", f"{name} {_shown(before)} → {_shown(after)}"), name=name)
+                yield _CoveredChange(RecipeChange("params", f"{name} {_shown(before)} → {_shown(after)}"), name=name)
 
-    def _route(self) -> Iterator[_Difference]:
+    def _route(self) -> Iterator[_CoveredChange]:
         if len(self._places) > 1:
             old, new = self._old_first(*self._places)
-            yield _Difference(Part("route", f"{old} → {new}"))
+            yield _CoveredChange(RecipeChange("route", f"{old} → {new}"))
 
 
 def _shown(value: Any) -> str:

@@ -8,17 +8,17 @@ from typing import NamedTuple
 from rapidfuzz import fuzz, process
 from rapidfuzz.distance import Indel
 
-from playhead.experiments.explain.recipes.pieces import HOLE, Piece
+from playhead.experiments.explain.recipes.pieces import HOLE, Sentence
 
 _ALIKE = 55
 _SHORT_LINE = 100
 
 
-class Row(NamedTuple):
+class AlignedRow(NamedTuple):
     """A place in the prompt, and what each side has there."""
 
-    own: Piece | None
-    other: Piece | None
+    own: Sentence | None
+    other: Sentence | None
 
     @property
     def is_input(self) -> bool:
@@ -36,7 +36,7 @@ Edit = tuple[int, ...]
 class Alignment:
     """Two prompts side by side."""
 
-    def __init__(self, own: Sequence[Piece], other: Sequence[Piece]) -> None:
+    def __init__(self, own: Sequence[Sentence], other: Sequence[Sentence]) -> None:
         self.rows = list(_rows(_input_joined(own), _input_joined(other)))
 
     def edits(self) -> list[Edit]:
@@ -89,9 +89,9 @@ class Alignment:
             yield block
 
 
-def _input_joined(pieces: Sequence[Piece]) -> list[Piece]:
+def _input_joined(pieces: Sequence[Sentence]) -> list[Sentence]:
     """One piece for each stretch of input, so that its length plays no part in the alignment."""
-    runs: list[list[Piece]] = []
+    runs: list[list[Sentence]] = []
     for piece in pieces:
         if runs and piece.key == runs[-1][0].key == HOLE and piece.block == runs[-1][0].block:
             runs[-1].append(piece)
@@ -100,23 +100,23 @@ def _input_joined(pieces: Sequence[Piece]) -> list[Piece]:
     return [_joined(run).as_input() if len(run) > 1 else run[0] for run in runs]
 
 
-def _joined(run: Sequence[Piece]) -> Piece:
+def _joined(run: Sequence[Sentence]) -> Sentence:
     return run[0]._replace(text=run[0].text + "".join([piece.lead + piece.text for piece in run[1:]]))
 
 
-def _rows(own: Sequence[Piece], other: Sequence[Piece]) -> Iterator[Row]:
+def _rows(own: Sequence[Sentence], other: Sequence[Sentence]) -> Iterator[AlignedRow]:
     keys = [piece.key for piece in own], [piece.key for piece in other]
     both = set(keys[0]) & set(keys[1]) | {HOLE}
     own_done = other_done = 0
     for same in Indel.editops(*keys).as_matching_blocks():
         yield from _hunk(_by_line(own[own_done : same.a], both), _by_line(other[other_done : same.b], both), both)
         own_done, other_done = same.a + same.size, same.b + same.size
-        yield from map(Row, own[same.a : own_done], other[same.b : other_done])
+        yield from map(AlignedRow, own[same.a : own_done], other[same.b : other_done])
 
 
-def _by_line(changed: Sequence[Piece], both: set[str]) -> list[Piece]:
+def _by_line(changed: Sequence[Sentence], both: set[str]) -> list[Sentence]:
     """Two sentences that changed together on a short line are one edit."""
-    pieces: list[Piece] = []
+    pieces: list[Sentence] = []
     for _, on_line in groupby(changed, key=lambda piece: piece.line):
         run = list(on_line)
         is_plain = not any(piece.holes or piece.key in both for piece in run)
@@ -124,22 +124,22 @@ def _by_line(changed: Sequence[Piece], both: set[str]) -> list[Piece]:
     return pieces
 
 
-def _hunk(own: Sequence[Piece], other: Sequence[Piece], both: set[str]) -> Iterator[Row]:
+def _hunk(own: Sequence[Sentence], other: Sequence[Sentence], both: set[str]) -> Iterator[AlignedRow]:
     """Pair each piece with its rewording. What is on both sides has only moved, or is input, and replaces nothing."""
     own_done = other_done = 0
     for own_at, other_at in [*_rewordings(own, other, both), (len(own), len(other))]:
         removed, added = own[own_done:own_at], other[other_done:other_at]
         if len(removed) == len(added) and both.isdisjoint(piece.key for piece in (*removed, *added)):
-            yield from map(Row, removed, added)
+            yield from map(AlignedRow, removed, added)
         else:
-            yield from (Row(piece, None) for piece in removed)
-            yield from (Row(None, piece) for piece in added)
+            yield from (AlignedRow(piece, None) for piece in removed)
+            yield from (AlignedRow(None, piece) for piece in added)
         if own_at < len(own):
-            yield Row(own[own_at], other[other_at])
+            yield AlignedRow(own[own_at], other[other_at])
         own_done, other_done = own_at + 1, other_at + 1
 
 
-def _rewordings(own: Sequence[Piece], other: Sequence[Piece], both: set[str]) -> list[tuple[int, int]]:
+def _rewordings(own: Sequence[Sentence], other: Sequence[Sentence], both: set[str]) -> list[tuple[int, int]]:
     """The likest pairs that keep both orders."""
     choices = {at: piece.key for at, piece in enumerate(other) if piece.key not in both}
     scored = [

@@ -28,7 +28,7 @@ _SHARED_OUT = ("weighted", "fastest", "probe")
 _MOST_SIBLINGS = 200
 
 
-class History:
+class RecipeHistory:
     """`own` is the subject's recipe, and `against` that of the record to compare it with."""
 
     def __init__(self, store: Store, subject: Record, against: Record | None) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
-from playhead.experiments.explain.recipes.pieces import HOLE, Piece, Span, pieces_of
+from playhead.experiments.explain.recipes.pieces import HOLE, Sentence, Span, pieces_of
 from playhead.experiments.explain.recipes.steady import steady
 
 FEW_CALLS = 5
@@ -38,7 +38,7 @@ _KNOWN_VOCABULARY = 15
 """How many calls show which words an application's input is made of."""
 
 
-def with_inputs_marked(systems: Sequence[Sequence[str]], *, two_recipes: bool) -> list[list[Piece]]:
+def with_inputs_marked(systems: Sequence[Sequence[str]], *, two_recipes: bool) -> list[list[Sentence]]:
     """The pieces of each call's system texts, oldest call first. Those that are all input have the key `HOLE`."""
     prompts = [_pieces(texts) for texts in systems]
     if len(prompts) < FEW_CALLS:
@@ -65,7 +65,7 @@ def wording(texts: Sequence[str]) -> list[str]:
     return [piece.key for piece in _pieces(texts)]
 
 
-def _pieces(texts: Sequence[str]) -> list[Piece]:
+def _pieces(texts: Sequence[str]) -> list[Sentence]:
     pieces, line = [], 1
     for block, text in enumerate(texts):
         pieces += [piece._replace(holes=_values(piece.text)) for piece in pieces_of(text, line=line, block=block)]
@@ -79,20 +79,20 @@ def _values(text: str) -> tuple[Span, ...]:
     return tuple(found.span() for found in _VALUE.finditer(text))
 
 
-def _fixed(prompts: Sequence[Sequence[Piece]], *, two_recipes: bool) -> set[str]:
+def _fixed(prompts: Sequence[Sequence[Sentence]], *, two_recipes: bool) -> set[str]:
     keys = [[piece.key for piece in each] for each in prompts]
     rows_of_data = {key for each in keys for key, count in Counter(each).items() if count > 1 and HOLE in key}
     return steady(keys, two_recipes=two_recipes) - rows_of_data - {HOLE}
 
 
-def _words(piece: Piece) -> list[re.Match[str]]:
+def _words(piece: Sentence) -> list[re.Match[str]]:
     """The words outside its holes, if it is short enough to be a sentence with values in it."""
     text = piece.filled([" " * len(value) for value in piece.values])
     words = list(_WORD.finditer(text))
     return words if len(words) <= _MOST_WORDS else []
 
 
-def _with_holes(piece: Piece, words: Sequence[re.Match[str]], fixed_words: set[str]) -> Piece:
+def _with_holes(piece: Sentence, words: Sequence[re.Match[str]], fixed_words: set[str]) -> Sentence:
     varying = [word.span() for word in words if word[0] not in fixed_words]
     if 2 * len(varying) > len(words):
         return piece
@@ -103,7 +103,7 @@ def _with_holes(piece: Piece, words: Sequence[re.Match[str]], fixed_words: set[s
     return piece._replace(holes=tuple(holes))
 
 
-def _unlike_any_input(inputs: Sequence[Sequence[Piece]]) -> set[str]:
+def _unlike_any_input(inputs: Sequence[Sequence[Sentence]]) -> set[str]:
     """An edit beside the documents, which only the newest call has yet, shows by words that no document uses."""
     if len(inputs) < _KNOWN_VOCABULARY:
         return set()
@@ -119,7 +119,7 @@ def _unlike_any_input(inputs: Sequence[Sequence[Piece]]) -> set[str]:
     return {key for key, novelty in newest.items() if novelty > max(0.5, 2 * usual)}
 
 
-def _by_markup(pieces: Sequence[Piece]) -> list[Piece]:
+def _by_markup(pieces: Sequence[Sentence]) -> list[Sentence]:
     """Data runs to its closing tag or, under a heading, to a blank line."""
     marked, opener = [], ""
     for piece in pieces:

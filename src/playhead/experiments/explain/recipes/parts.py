@@ -8,7 +8,7 @@ import msgspec
 Kind = Literal["prompt", "tools", "params", "route"]
 
 
-class Site(NamedTuple):
+class EditLocation(NamedTuple):
     """Where a prompt was edited. Removed lines have their numbers in the old prompt."""
 
     prompt: str
@@ -20,14 +20,14 @@ class Site(NamedTuple):
         return f" ({self.how})" if self.how else ""
 
 
-class Part(msgspec.Struct, frozen=True):
+class RecipeChange(msgspec.Struct, frozen=True):
     """One difference. `lines` are a prompt's, after "- " or "+ ". Each kind's weights add up to about 1."""
 
     kind: Kind
     detail: str
     lines: tuple[str, ...] = ()
     weight: float = 1.0
-    site: Site | None = None
+    site: EditLocation | None = None
 
 
 def lines_named(numbers: Iterable[object], joiner: str = "and") -> str:

@@ -14,7 +14,7 @@ _LIST_NUMBER = re.compile(r"^\d{1,3}[.)]\s+")
 Span = tuple[int, int]
 
 
-class Piece(NamedTuple):
+class Sentence(NamedTuple):
     """A sentence, or a line that has none, and the white space before it."""
 
     lead: str
@@ -42,17 +42,17 @@ class Piece(NamedTuple):
                 text = text[:start] + value + text[end:]
         return text
 
-    def as_input(self) -> "Piece":
+    def as_input(self) -> "Sentence":
         return self._replace(holes=((0, len(self.text)),))
 
 
-def pieces_of(text: str, *, line: int = 1, block: int = 0) -> Iterator[Piece]:
+def pieces_of(text: str, *, line: int = 1, block: int = 0) -> Iterator[Sentence]:
     """The pieces of a text that begins on `line`."""
     done = 0
     for found in _LINE.finditer(text):
         lead, start, done = text[done : found.start()], 0, found.end()
         line += lead.count("\n")
         for gap in _SENTENCE_END.finditer(found[0]):
-            yield Piece(lead, found[0][start : gap.start()], line, block)
+            yield Sentence(lead, found[0][start : gap.start()], line, block)
             lead, start = gap[0], gap.end()
-        yield Piece(lead, found[0][start:], line, block)
+        yield Sentence(lead, found[0][start:], line, block)

@@ -8,17 +8,17 @@ from msgspec.structs import replace
 from playhead.errors import PromptError
 from playhead.exchange import PromptUse
 from playhead.experiments.explain.recipes.edits import Alignment, Edit
-from playhead.experiments.explain.recipes.pieces import Piece, pieces_of
+from playhead.experiments.explain.recipes.pieces import Sentence, pieces_of
 from playhead.prompts.editing import rerender, with_edit, with_system
 from playhead.prompts.template import PromptMessage, Template, parse_template
 from playhead.wire import WireApi
 from playhead.wire.documents import Object, dump
 
 
-class Wording(ABC):
+class PromptDiff(ABC):
     """How two prompts differ. `name` is the prompt's, for people."""
 
-    def __init__(self, name: str, own: Sequence[Piece], other: Sequence[Piece]) -> None:
+    def __init__(self, name: str, own: Sequence[Sentence], other: Sequence[Sentence]) -> None:
         self.name = name
         self.alignment = Alignment(own, other)
         self.edits, self.layout = self.alignment.edits(), self.alignment.layout()
@@ -28,10 +28,10 @@ class Wording(ABC):
         """The body with these rows taken from the other prompt."""
 
 
-class SystemWording(Wording):
+class SystemPromptDiff(PromptDiff):
     """An application's own system prompt, in which the subject's input stays where it is."""
 
-    def __init__(self, texts: Sequence[str], own: Sequence[Piece], other: Sequence[Piece]) -> None:
+    def __init__(self, texts: Sequence[str], own: Sequence[Sentence], other: Sequence[Sentence]) -> None:
         super().__init__("the system prompt", own, other)
         self._texts = texts
 
@@ -45,7 +45,7 @@ class SystemWording(Wording):
         return body
 
 
-class TemplateWording(Wording):
+class TemplateDiff(PromptDiff):
     """Two versions of a registry prompt. Raises PromptError if the variables do not fill them both."""
 
     def __init__(self, own: Template, other: Template, use: PromptUse, variables: Object) -> None:
@@ -81,9 +81,9 @@ class TemplateWording(Wording):
         return [] if ends[0] == ends[1] else sorted([*edits, tuple(bound)] if bound else edits)
 
 
-def _pieces(template: Template) -> list[Piece]:
+def _pieces(template: Template) -> list[Sentence]:
     pieces = []
     for role, source, line in template.sections:
         first, *rest = pieces_of(source, line=line)
-        pieces += [Piece("\n", f"{role}:", max(line - 1, 1)), first._replace(lead="\n" + first.lead), *rest]
+        pieces += [Sentence("\n", f"{role}:", max(line - 1, 1)), first._replace(lead="\n" + first.lead), *rest]
     return pieces

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from playhead.conversation import Text
 from playhead.errors import Untranslatable
 from playhead.exchange import Exchange
-from playhead.experiments.explain.recipes.pieces import Piece
-from playhead.experiments.explain.recipes.tools import Definition, tools_of
+from playhead.experiments.explain.recipes.pieces import Sentence
+from playhead.experiments.explain.recipes.tools import ToolDefinition, tools_of
 from playhead.prompts.placing import with_defaults
 from playhead.prompts.template import Template
 from playhead.record import Record
@@ -24,7 +24,7 @@ _OF_ONE_CALL = frozenset(
 )
 
 
-class Place(NamedTuple):
+class RecipeRoute(NamedTuple):
     """Where a call goes."""
 
     provider: str
@@ -42,9 +42,9 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     options: Object | None
     """The request without its messages. None if it cannot be put into this API."""
     system: tuple[str, ...]
-    place: Place
+    place: RecipeRoute
     template: Template | None
-    pieces: tuple[Piece, ...] = ()
+    pieces: tuple[Sentence, ...] = ()
     """The system prompt with its input marked, where there is no template to go by."""
 
     @cached_property
@@ -53,7 +53,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return {name: value for name, value in params.items() if name not in _OF_ONE_CALL and value is not None}
 
     @cached_property
-    def tools(self) -> dict[str, Definition]:
+    def tools(self) -> dict[str, ToolDefinition]:
         return tools_of(self.api, self.options or {})
 
     def with_params(self, params: Object) -> "Recipe":
@@ -73,7 +73,7 @@ def recipe_of(record: Record, exchange: Exchange, api: WireApi, template: Templa
         api=api,
         options=options and {name: value for name, value in options.items() if name != api.history_key},
         system=tuple(part.text for part in parts if isinstance(part, Text) and part.text.strip()),
-        place=Place(exchange.provider, record.execution.resolved_model),
+        place=RecipeRoute(exchange.provider, record.execution.resolved_model),
         template=template,
     )
 

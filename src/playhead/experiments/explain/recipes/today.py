@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from playhead.exchange import Asked, Exchange
-from playhead.experiments.explain.recipes.recipe import Place, Recipe
+from playhead.exchange import CallerRequest, Exchange
+from playhead.experiments.explain.recipes.recipe import Recipe, RecipeRoute
 from playhead.ingest.snapshots import Snapshots
 from playhead.prompts.template import Template
 from playhead.settings import Settings
@@ -23,7 +23,9 @@ def as_of_today(recipe: Recipe, exchange: Exchange, template: Template | None, s
         recipe = replace(recipe.with_params(params), template=template)
         if template.model and template.model != then.model and not _is_callers_model(then, model, exchange):
             model = template.model
-            recipe = recipe if model in settings.routes else replace(recipe, place=Place(exchange.provider, model))
+            recipe = (
+                recipe if model in settings.routes else replace(recipe, place=RecipeRoute(exchange.provider, model))
+            )
     if route := settings.routes.get(model or ""):
         before = route_then(exchange, settings) if model == exchange.route else None
         return replace(recipe, place=_place_now(route, before, recipe.place))
@@ -36,7 +38,7 @@ def route_then(exchange: Exchange, settings: Settings) -> RouteSettings | None:
     return snapshot.routes.get(exchange.route or "") if snapshot else None
 
 
-def _place_now(route: RouteSettings, before: RouteSettings | None, used: Place) -> Place:
+def _place_now(route: RouteSettings, before: RouteSettings | None, used: RecipeRoute) -> RecipeRoute:
     """Where the route's calls go that did not before. If there is no such place, where the call went."""
     now, then = _shares(route), _shares(before) if before else {used: 1.0}
     gains = {place: share - then.get(place, 0) for place, share in now.items()}
@@ -46,10 +48,10 @@ def _place_now(route: RouteSettings, before: RouteSettings | None, used: Place) 
     return used if is_unchanged and is_still_a_target else gainer
 
 
-def _shares(route: RouteSettings) -> dict[Place, float]:
+def _shares(route: RouteSettings) -> dict[RecipeRoute, float]:
     places = route.places[:1] if route.strategy == "failover" else route.places
     weights = route.weights or [1] * len(places)
-    return {Place(*place): weight / sum(weights) for place, weight in zip(places, weights, strict=True) if weight}
+    return {RecipeRoute(*place): weight / sum(weights) for place, weight in zip(places, weights, strict=True) if weight}
 
 
 def _is_callers(name: str, then: Template, recipe: Recipe, exchange: Exchange) -> bool:
@@ -64,7 +66,7 @@ def _is_callers_model(then: Template, model: str | None, exchange: Exchange) -> 
     return model != then.model
 
 
-def _unfilled(asked: Asked) -> Object:
+def _unfilled(asked: CallerRequest) -> Object:
     """The caller's request, if the gateway filled in the file's values. `render` does so before the request is made."""
     body = parse_object(asked.body) or {}
     return {name: value for name, value in body.items() if value is not None} if "playhead" in body else {}

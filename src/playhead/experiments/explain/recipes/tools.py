@@ -11,16 +11,16 @@ _DECLARATIONS = ("functionDeclarations", "function_declarations")
 _CHOICES = ("tool_choice", "function_call", "toolConfig", "tool_config")
 
 
-class Definition(NamedTuple):
+class ToolDefinition(NamedTuple):
     """An element of one of a request's lists of tools."""
 
     list_name: str
     entry: Object
 
 
-def tools_of(api: WireApi, body: Object) -> dict[str, Definition]:
+def tools_of(api: WireApi, body: Object) -> dict[str, ToolDefinition]:
     return {
-        tool.name: Definition(name, entry)
+        tool.name: ToolDefinition(name, entry)
         for name in _LISTS
         for listed in objects(body.get(name))
         for entry in (_apart(listed) if api.name == "gemini" else [listed])
@@ -28,7 +28,7 @@ def tools_of(api: WireApi, body: Object) -> dict[str, Definition]:
     }
 
 
-def with_tools(body: Object, tools: Collection[Definition]) -> Object:
+def with_tools(body: Object, tools: Collection[ToolDefinition]) -> Object:
     """The body with these tools in place of its own."""
     body = {name: value for name, value in body.items() if name not in _LISTS}
     declared = [function for _, entry in tools for function in entry.get(_DECLARATIONS[0], ())]

@@ -7,14 +7,14 @@ from playhead.conversation import Answer
 from playhead.wire.api import WireApi
 from playhead.wire.documents import Object
 from playhead.wire.translate.replies import anthropic, gemini, openai_chat, openai_responses
-from playhead.wire.translate.replies.draft import JSON, Draft, Written, draft_of
-from playhead.wire.translate.replies.errors import Failure, error_of
+from playhead.wire.translate.replies.draft import JSON, NeutralReply, Written, draft_of
+from playhead.wire.translate.replies.errors import NeutralError, error_of
 
 __all__ = ["TranslatedReply", "translate_reply"]
 
-_WRITERS: dict[str, Callable[[Draft], Written]] = {
-    "openai-chat": openai_chat.write,
-    "openai-responses": openai_responses.write,
+_WRITERS: dict[str, Callable[[NeutralReply], Written]] = {
+    "openai-chat": openai_chat.write_chat,
+    "openai-responses": openai_responses.write_responses,
     "anthropic-messages": anthropic.write,
     "gemini": gemini.write,
 }
@@ -27,7 +27,7 @@ class TranslatedReply(NamedTuple):
     content_type: str
     chunks: tuple[bytes, ...]
     dropped: tuple[str, ...]
-    failure: Failure | None = None
+    failure: NeutralError | None = None
 
 
 def translate_reply(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from playhead.conversation import Reasoning
 from playhead.record import Usage
 from playhead.wire.documents import Object, as_object, dump
-from playhead.wire.translate.replies.draft import EVENT_STREAM, JSON, Call, Draft, Piece, Written, event
+from playhead.wire.translate.replies.draft import EVENT_STREAM, JSON, NeutralReply, Piece, ReplyToolCall, Written, event
 from playhead.wire.translate.signatures import MARK
 
 _STOP_REASONS = {"end": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "filtered": "refusal"}
@@ -13,7 +13,7 @@ _DELTAS = {"text": "text_delta", "thinking": "thinking_delta", "signature": "sig
 """The kind of delta that carries each field of a block."""
 
 
-def write(draft: Draft) -> Written:
+def write(draft: NeutralReply) -> Written:
     """A message, or the events of one."""
     thinks = as_object(draft.body.get("thinking")).get("type") not in (None, "disabled")
     message = {
@@ -31,10 +31,10 @@ def write(draft: Draft) -> Written:
     return EVENT_STREAM, map(event, _events(message))
 
 
-def _block(draft: Draft, piece: Piece) -> Object:
+def _block(draft: NeutralReply, piece: Piece) -> Object:
     if isinstance(piece, Reasoning):
         return {"type": "thinking", "thinking": piece.text, "signature": MARK}
-    if isinstance(piece, Call):
+    if isinstance(piece, ReplyToolCall):
         arguments = draft.arguments_object(piece)
         return {"type": "tool_use", "id": piece.id_with_state, "name": piece.name, "input": arguments}
     return {"type": "text", "text": piece.text}

@@ -12,7 +12,7 @@ from playhead.record import Usage
 from playhead.wire.api import WireApi
 from playhead.wire.documents import Object, dump
 from playhead.wire.translate.calls import PORTABLE_ID
-from playhead.wire.translate.signatures import State, packed_id
+from playhead.wire.translate.signatures import ToolCallState, packed_id
 
 JSON = "application/json"
 EVENT_STREAM = "text/event-stream; charset=utf-8"
@@ -22,23 +22,23 @@ Written = tuple[str, Iterable[bytes]]
 Stop = Literal["end", "length", "tool_calls", "filtered"]
 
 
-class Call(msgspec.Struct, frozen=True, kw_only=True):
+class ReplyToolCall(msgspec.Struct, frozen=True, kw_only=True):
     """A tool call, with the state that its provider will want back."""
 
     id: str
     name: str
     arguments: Any
-    state: State | None
+    state: ToolCallState | None
 
     @property
     def id_with_state(self) -> str:
         return packed_id(self.id, self.state) if self.state else self.id
 
 
-Piece = Text | Reasoning | Refusal | Call
+Piece = Text | Reasoning | Refusal | ReplyToolCall
 
 
-class Draft(msgspec.Struct, frozen=True, kw_only=True):
+class NeutralReply(msgspec.Struct, frozen=True, kw_only=True):
     """What a writer needs. `path` and `body` are the caller's request. A writer adds to `dropped`."""
 
     path: str
@@ -68,7 +68,7 @@ class Draft(msgspec.Struct, frozen=True, kw_only=True):
             self.dropped.append("reply: reasoning, which the caller did not ask for")
         return pieces
 
-    def arguments_object(self, call: Call) -> Object:
+    def arguments_object(self, call: ReplyToolCall) -> Object:
         """A call's arguments for an API that allows only an object."""
         if isinstance(call.arguments, dict):
             return call.arguments
@@ -76,7 +76,7 @@ class Draft(msgspec.Struct, frozen=True, kw_only=True):
         return {"arguments": call.arguments}
 
 
-def draft_of(answer: Answer, source: WireApi, target: WireApi, path: str, body: Object, created: int) -> Draft:
+def draft_of(answer: Answer, source: WireApi, target: WireApi, path: str, body: Object, created: int) -> NeutralReply:
     """A successful answer, as a draft of the reply to this request."""
     # The request tells apart the turns of a provider that gives no ids.
     key = sha256(answer.id.encode() if answer.id else dump(body)).hexdigest()[:24]
@@ -84,7 +84,7 @@ def draft_of(answer: Answer, source: WireApi, target: WireApi, path: str, body: 
     dropped = [f"reply: {part.kind}" for part in answer.parts if isinstance(part, Media | Other)]
     if answer.stop == "other":
         dropped.append(f"reply: finish reason {answer.finish_reason}")
-    return Draft(
+    return NeutralReply(
         path=path,
         body=body,
         key=key,
@@ -115,8 +115,8 @@ def _pieces(parts: tuple[Part, ...], issuer: str, key: str) -> Iterator[Piece]:
         elif isinstance(part, ToolCall):
             is_usable = part.id not in ids and PORTABLE_ID.fullmatch(part.id or "")
             call_id = part.id if part.id and is_usable else f"call_{key}_{len(ids)}"
-            state = State(issuer, part.signature, tuple(thoughts)) if part.signature or thoughts else None
-            yield Call(id=call_id, name=part.name, arguments=part.arguments, state=state)
+            state = ToolCallState(issuer, part.signature, tuple(thoughts)) if part.signature or thoughts else None
+            yield ReplyToolCall(id=call_id, name=part.name, arguments=part.arguments, state=state)
             ids.add(call_id)
             thoughts.clear()
 
@@ -133,4 +133,4 @@ def _joined(pieces: Iterable[Piece]) -> Iterator[Piece]:
 def _stop(answer: Answer, pieces: tuple[Piece, ...]) -> Stop:
     if answer.stop == "length" or answer.stop == "filtered":
         return answer.stop
-    return "tool_calls" if any(isinstance(piece, Call) for piece in pieces) else "end"
+    return "tool_calls" if any(isinstance(piece, ReplyToolCall) for piece in pieces) else "end"

@@ -6,13 +6,13 @@ from playhead.conversation import Reasoning
 from playhead.record import Usage
 from playhead.wire import APIS
 from playhead.wire.documents import Object, as_object, dump
-from playhead.wire.translate.replies.draft import EVENT_STREAM, JSON, Call, Draft, Piece, Written, event
+from playhead.wire.translate.replies.draft import EVENT_STREAM, JSON, NeutralReply, Piece, ReplyToolCall, Written, event
 from playhead.wire.translate.signatures import packed_signature
 
 _FINISHES = {"end": "STOP", "length": "MAX_TOKENS", "tool_calls": "STOP", "filtered": "SAFETY"}
 
 
-def write(draft: Draft) -> Written:
+def write(draft: NeutralReply) -> Written:
     """A response. Gemini's streams are sequences of responses, so a stream is a sequence of one."""
     asked = APIS["gemini"].read_request(draft.path, draft.body | {"contents": []})
     thinking = as_object(asked.params.get("thinkingConfig"))
@@ -32,10 +32,10 @@ def write(draft: Draft) -> Written:
     return JSON, [dump([response])]
 
 
-def _part(draft: Draft, piece: Piece) -> Object:
+def _part(draft: NeutralReply, piece: Piece) -> Object:
     if isinstance(piece, Reasoning):
         return {"text": piece.text, "thought": True}
-    if not isinstance(piece, Call):
+    if not isinstance(piece, ReplyToolCall):
         return {"text": piece.text}
     part: Object = {"functionCall": {"id": piece.id, "name": piece.name, "args": draft.arguments_object(piece)}}
     return part | {"thoughtSignature": packed_signature(piece.state)} if piece.state else part

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from playhead.conversation import Reasoning, Refusal, Text
 from playhead.wire.documents import Object, as_object, dump
 from playhead.wire.translate.calls import arguments_text
-from playhead.wire.translate.replies.draft import EVENT_STREAM, JSON, Call, Draft, Written, event
+from playhead.wire.translate.replies.draft import EVENT_STREAM, JSON, NeutralReply, ReplyToolCall, Written, event
 from playhead.wire.translate.replies.openai_usage import write_usage
 
 _FINISHES = {"end": "stop", "length": "length", "tool_calls": "tool_calls", "filtered": "content_filter"}
 
 
-def write(draft: Draft) -> Written:
+def write_chat(draft: NeutralReply) -> Written:
     """A completion, or the chunks of one."""
     message = _message(draft)
     is_legacy_call = draft.stop == "tool_calls" and "function_call" in message
@@ -32,9 +32,9 @@ def _choices(key: str, message: Object, finish: str | None) -> list[Object]:
     return [{"index": 0, key: message, "logprobs": None, "finish_reason": finish}]
 
 
-def _message(draft: Draft) -> Object:
+def _message(draft: NeutralReply) -> Object:
     pieces = draft.pieces
-    calls = [piece for piece in pieces if isinstance(piece, Call)]
+    calls = [piece for piece in pieces if isinstance(piece, ReplyToolCall)]
     text = "".join([piece.text for piece in pieces if isinstance(piece, Text)])
     refusal = "".join([piece.text for piece in pieces if isinstance(piece, Refusal)])
     message: Object = {"role": "assistant", "content": text or (None if calls or refusal else "")}
@@ -50,7 +50,7 @@ def _message(draft: Draft) -> Object:
     return message
 
 
-def _legacy_call(draft: Draft, calls: list[Call]) -> Object:
+def _legacy_call(draft: NeutralReply, calls: list[ReplyToolCall]) -> Object:
     """A caller that offers `functions` takes one call, with no id."""
     if len(calls) > 1:
         draft.dropped.append("reply: tool calls after the first")
@@ -59,7 +59,7 @@ def _legacy_call(draft: Draft, calls: list[Call]) -> Object:
     return _function(calls[0])
 
 
-def _function(call: Call) -> Object:
+def _function(call: ReplyToolCall) -> Object:
     return {"name": call.name, "arguments": arguments_text(call.arguments)}
 
 

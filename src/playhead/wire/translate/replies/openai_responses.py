@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from playhead.conversation import Reasoning, Refusal
 from playhead.wire.documents import Object, dump
 from playhead.wire.translate.calls import arguments_text
-from playhead.wire.translate.replies.draft import EVENT_STREAM, JSON, Call, Draft, Piece, Written, event
+from playhead.wire.translate.replies.draft import EVENT_STREAM, JSON, NeutralReply, Piece, ReplyToolCall, Written, event
 from playhead.wire.translate.replies.openai_usage import write_usage
 from playhead.wire.translate.signatures import MARK
 
@@ -30,7 +30,7 @@ _PART_EVENTS = {
 """For each type of part: the name of its own events, the name of its text's events, and the field with that text."""
 
 
-def write(draft: Draft) -> Written:
+def write_responses(draft: NeutralReply) -> Written:
     """A response, or the events of one."""
     cause = _CAUSES.get(draft.stop)
     pieces = draft.shown(with_reasoning=bool(draft.body.get("reasoning")))
@@ -58,7 +58,7 @@ def write(draft: Draft) -> Written:
 def _item(piece: Piece, key: str) -> Object:
     if isinstance(piece, Reasoning):
         return {"id": f"rs_{MARK}{key}", "type": "reasoning", "summary": [{"type": "summary_text", "text": piece.text}]}
-    if isinstance(piece, Call):
+    if isinstance(piece, ReplyToolCall):
         call = {"call_id": piece.id_with_state, "name": piece.name, "arguments": arguments_text(piece.arguments)}
         return {"id": f"fc_{key}", "type": "function_call", "status": "completed"} | call
     part: Object = {"type": "output_text", "text": piece.text, "annotations": [], "logprobs": []}

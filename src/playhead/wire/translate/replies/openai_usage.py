@@ -1,10 +1,10 @@
 """Token counts as OpenAI gives them: cached tokens within the input, and reasoning within the output."""
 
 from playhead.wire.documents import Object
-from playhead.wire.translate.replies.draft import Draft
+from playhead.wire.translate.replies.draft import NeutralReply
 
 
-def write_usage(draft: Draft, input_key: str, output_key: str) -> Object | None:
+def write_usage(draft: NeutralReply, input_key: str, output_key: str) -> Object | None:
     """The counts, which chat and Responses give alike under different names. None if the provider gave none."""
     if not draft.is_counted:
         return None

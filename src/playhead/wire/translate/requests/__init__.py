@@ -12,8 +12,8 @@ from playhead.wire.translate.requests.request import read
 __all__ = ["Translated", "translate_request"]
 
 _WRITERS = {
-    "openai-chat": openai_chat.write,
-    "openai-responses": openai_responses.write,
+    "openai-chat": openai_chat.write_chat,
+    "openai-responses": openai_responses.write_responses,
     "anthropic-messages": anthropic.write,
     "gemini": gemini.write,
 }

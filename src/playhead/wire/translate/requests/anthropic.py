@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from playhead.conversation import Media, Reasoning, Text, Tool
 from playhead.wire.documents import Object
-from playhead.wire.translate.requests.history import Call, Piece, Turn, alternating, split_system
+from playhead.wire.translate.requests.history import HistoryToolCall, HistoryTurn, Piece, alternating, split_system
 from playhead.wire.translate.requests.losses import Losses
 from playhead.wire.translate.requests.media import PDF, is_common_image, unsupported
-from playhead.wire.translate.requests.options import Options
-from playhead.wire.translate.requests.request import Request, ask_for_json, given
+from playhead.wire.translate.requests.options import NeutralParams
+from playhead.wire.translate.requests.request import NeutralRequest, ask_for_json, given
 from playhead.wire.translate.requests.schemas import fitted_to_anthropic, strict_at_anthropic
 
 HEADERS = (("anthropic-version", "2023-06-01"),)
@@ -18,7 +18,7 @@ DEFAULT_MAX_TOKENS = 4096
 _MIN_BUDGET = 1024
 
 
-def write(request: Request, losses: Losses) -> Object:
+def write(request: NeutralRequest, losses: Losses) -> Object:
     options = request.options
     schema = options.schema and fitted_to_anthropic(options.schema, losses)
     if options.wants_json and not schema:
@@ -50,7 +50,7 @@ def write(request: Request, losses: Losses) -> Object:
     )
 
 
-def _top_p(options: Options, losses: Losses) -> float | None:
+def _top_p(options: NeutralParams, losses: Losses) -> float | None:
     # Current models refuse a request with both. A top_p of 1 does nothing, so that one can go.
     if options.top_p == 1 and options.temperature is not None:
         losses.drop("top_p 1, beside a temperature")
@@ -58,13 +58,13 @@ def _top_p(options: Options, losses: Losses) -> float | None:
     return losses.clamp("top_p", options.top_p, 0, 1)
 
 
-def _stops(options: Options, losses: Losses) -> list[str]:
+def _stops(options: NeutralParams, losses: Losses) -> list[str]:
     if any(stop.isspace() for stop in options.stop):
         losses.drop("stop sequences that are only white space")
     return [stop for stop in options.stop if not stop.isspace()]
 
 
-def _budget(request: Request, losses: Losses) -> int | None:
+def _budget(request: NeutralRequest, losses: Losses) -> int | None:
     """Tokens to think with, unless Anthropic would refuse thinking beside something else in the request."""
     options = request.options
     if not options.budget:
@@ -85,7 +85,7 @@ def _budget(request: Request, losses: Losses) -> int | None:
     return budget
 
 
-def _continues_unsigned(turns: list[Turn]) -> bool:
+def _continues_unsigned(turns: list[HistoryTurn]) -> bool:
     """Whether the model's turn under way began without the signed thinking that Anthropic wants back."""
     opening = None
     for turn in reversed(turns):
@@ -102,7 +102,7 @@ def _tool(tool: Tool, losses: Losses) -> Object:
     return given(name=tool.name, description=tool.description, input_schema=tool.parameters, strict=strict)
 
 
-def _tool_choice(options: Options) -> Object:
+def _tool_choice(options: NeutralParams) -> Object:
     mode = "tool" if options.forced_tool else "any" if options.tool_mode == "required" else options.tool_mode
     choice = given(type=mode, name=options.forced_tool)
     if options.parallel_tool_calls is False and mode != "none":
@@ -110,12 +110,12 @@ def _tool_choice(options: Options) -> Object:
     return choice
 
 
-def _messages(turn: Turn, losses: Losses) -> Iterator[tuple[str, list[Object]]]:
+def _messages(turn: HistoryTurn, losses: Losses) -> Iterator[tuple[str, list[Object]]]:
     yield turn.role, _blocks(turn.parts, losses)
     yield "user", [_result(call, losses) for call in turn.answered]
 
 
-def _result(call: Call, losses: Losses) -> Object:
+def _result(call: HistoryToolCall, losses: Losses) -> Object:
     content = _blocks(call.result or [], losses) if call.result_media else call.result_text
     return given(type="tool_result", tool_use_id=call.id, content=content, is_error=call.is_error or None)
 
@@ -133,7 +133,7 @@ def _block(part: Piece, losses: Losses) -> Object:
             return {"type": "redacted_thinking", "data": signature}
         case Reasoning(text, signature):
             return {"type": "thinking", "thinking": text, "signature": signature}
-        case Call():
+        case HistoryToolCall():
             return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments_object(losses)}
         case _:
             return _media(part, losses)

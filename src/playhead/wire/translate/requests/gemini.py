@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from playhead.conversation import Media, Reasoning, Text, Tool
 from playhead.wire.documents import Object, parse
-from playhead.wire.translate.requests.history import Call, Piece, Turn, alternating, split_system
+from playhead.wire.translate.requests.history import HistoryToolCall, HistoryTurn, Piece, alternating, split_system
 from playhead.wire.translate.requests.losses import Losses
-from playhead.wire.translate.requests.options import Options
-from playhead.wire.translate.requests.request import Request, given
+from playhead.wire.translate.requests.options import NeutralParams
+from playhead.wire.translate.requests.request import NeutralRequest, given
 from playhead.wire.translate.signatures import STAND_IN
 
 _MAX_STOPS = 5
@@ -15,11 +15,11 @@ _MAX_BUDGET = 24576
 _MODES = {None: None, "auto": "AUTO", "none": "NONE", "required": "ANY"}
 
 
-def write(request: Request, losses: Losses) -> Object:
+def write(request: NeutralRequest, losses: Losses) -> Object:
     options = request.options
     system, turns = split_system(request.turns, losses)
     if turns[0].calls:  # Gemini refuses a call that follows nothing.
-        turns.insert(0, Turn("user", [Text("Begin.")]))
+        turns.insert(0, HistoryTurn("user", [Text("Begin.")]))
     losses.drop_given(user=request.user, parallel_tool_calls=False if options.parallel_tool_calls is False else None)
     declarations = [_declaration(tool, losses) for tool in request.tools]
     calling = given(mode=_MODES[options.tool_mode], allowedFunctionNames=options.forced_tool and [options.forced_tool])
@@ -32,7 +32,7 @@ def write(request: Request, losses: Losses) -> Object:
     )
 
 
-def _generation(options: Options, losses: Losses) -> Object:
+def _generation(options: NeutralParams, losses: Losses) -> Object:
     if len(options.stop) > _MAX_STOPS:
         losses.drop(f"stop sequences after the first {_MAX_STOPS}")
     return given(
@@ -56,7 +56,7 @@ def _declaration(tool: Tool, losses: Losses) -> Object:
     return given(name=tool.name, description=tool.description, parametersJsonSchema=tool.parameters)
 
 
-def _contents(turn: Turn, losses: Losses) -> Iterator[tuple[str, list[Object]]]:
+def _contents(turn: HistoryTurn, losses: Losses) -> Iterator[tuple[str, list[Object]]]:
     parts = [_part(part, losses) for part in turn.parts]
     # Gemini signs the first call of each step, and refuses a step with no signature.
     if first_call := next((part for part in parts if "functionCall" in part), None):
@@ -74,14 +74,14 @@ def _part(part: Piece, losses: Losses) -> Object:
             return {"text": text}
         case Reasoning(text, signature):
             return {"text": text, "thought": True, "thoughtSignature": signature}
-        case Call():
+        case HistoryToolCall():
             call = {"id": part.id, "name": part.name, "args": part.arguments_object(losses)}
             return given(functionCall=call, thoughtSignature=part.signature)
         case _:
             return _media(part)
 
 
-def _response(call: Call) -> Object:
+def _response(call: HistoryToolCall) -> Object:
     text = call.result_text
     # Python writes and reads these two words as numbers, which no provider does.
     response = None if "NaN" in text or "Infinity" in text else parse(text)

@@ -17,7 +17,7 @@ from playhead.wire.translate.signatures import MARK, unpacked
 Content = Text | Media
 
 
-class Call(msgspec.Struct):
+class HistoryToolCall(msgspec.Struct):
     """A tool call with an id that is unique and valid everywhere. `result` is None until it is answered."""
 
     id: str
@@ -42,21 +42,21 @@ class Call(msgspec.Struct):
         return [part for part in self.result or () if isinstance(part, Media)]
 
 
-Piece = Content | Reasoning | Call
+Piece = Content | Reasoning | HistoryToolCall
 
 
-class Turn(msgspec.Struct):
+class HistoryTurn(msgspec.Struct):
     """Never empty. Only the assistant's holds calls and reasoning, and only the user's holds media."""
 
     role: Literal["system", "user", "assistant"]
     parts: list[Piece]
 
     @property
-    def calls(self) -> list[Call]:
-        return [part for part in self.parts if isinstance(part, Call)]
+    def calls(self) -> list[HistoryToolCall]:
+        return [part for part in self.parts if isinstance(part, HistoryToolCall)]
 
     @property
-    def answered(self) -> list[Call]:
+    def answered(self) -> list[HistoryToolCall]:
         return [call for call in self.calls if call.result is not None]
 
     @property
@@ -64,9 +64,9 @@ class Turn(msgspec.Struct):
         return [part for part in self.parts if isinstance(part, Content)]
 
 
-def read_turns(messages: tuple[Message, ...], losses: Losses) -> list[Turn]:
+def read_turns(messages: tuple[Message, ...], losses: Losses) -> list[HistoryTurn]:
     """The turns, in order. Results are not turns: a writer puts them straight after their calls."""
-    history = _History(losses)
+    history = _HistoryBuilder(losses)
     for sent, message in zip(messages, unpacked(messages, losses.target.name), strict=True):
         if _is_signed(sent) and not _is_signed(message):
             losses.drop("reasoning from another provider")
@@ -74,13 +74,13 @@ def read_turns(messages: tuple[Message, ...], losses: Losses) -> list[Turn]:
     return history.turns
 
 
-def split_system(turns: list[Turn], losses: Losses) -> tuple[list[str], list[Turn]]:
+def split_system(turns: list[HistoryTurn], losses: Losses) -> tuple[list[str], list[HistoryTurn]]:
     """The system prompts and the rest, for an API that keeps them apart and needs at least one turn."""
     system = [part.text for turn in turns if turn.role == "system" for part in turn.parts if isinstance(part, Text)]
     rest = [turn for turn in turns if turn.role != "system"]
     if not rest:
         losses.drop("the system role (its text is the only message, so it is sent as the user's)")
-        return [], [Turn("user", [Text(text) for text in system])]
+        return [], [HistoryTurn("user", [Text(text) for text in system])]
     if any(turn.role != "system" for turn in turns[: len(turns) - len(rest)]):
         losses.drop("the place of a later system message (sent with the system prompt)")
     return system, rest
@@ -105,12 +105,12 @@ def _is_signed(message: Message) -> bool:
     )
 
 
-class _History:
+class _HistoryBuilder:
     def __init__(self, losses: Losses) -> None:
         self.losses = losses
-        self.turns: list[Turn] = []
+        self.turns: list[HistoryTurn] = []
         self.ids: set[str] = set()
-        self.waiting: defaultdict[tuple[str, str | None], deque[Call]] = defaultdict(deque)
+        self.waiting: defaultdict[tuple[str, str | None], deque[HistoryToolCall]] = defaultdict(deque)
         """Calls by the caller's id, and by name."""
         self.is_answered = False
         """Whether a result has ended the last turn."""
@@ -134,7 +134,7 @@ class _History:
         if role == "assistant" and self.turns and self.turns[-1].role == role and not self.is_answered:
             self.turns[-1].parts += pieces
         else:
-            self.turns.append(Turn(role, pieces))
+            self.turns.append(HistoryTurn(role, pieces))
             self.is_answered = False
 
     def _content(self, part: Part) -> Iterator[Content]:
@@ -155,13 +155,13 @@ class _History:
             case _:
                 raise self.losses.refusal("it holds a tool call or result in a place where none can be")
 
-    def _call(self, part: ToolCall) -> Call:
+    def _call(self, part: ToolCall) -> HistoryToolCall:
         call_id = part.id or ""
         while call_id in self.ids or not PORTABLE_ID.fullmatch(call_id):
             # From the call's place, so that each turn of a conversation repeats the ids and provider caches still hit.
             call_id = "call_" + sha256(dump([len(self.ids), call_id])).hexdigest()[:24]
         self.ids.add(call_id)
-        call = Call(call_id, part.name, part.arguments, part.signature)
+        call = HistoryToolCall(call_id, part.name, part.arguments, part.signature)
         self.waiting["id", part.id].append(call)
         self.waiting["name", part.name].append(call)
         return call

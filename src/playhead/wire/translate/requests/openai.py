@@ -7,13 +7,13 @@ from playhead.conversation import Text, Tool
 from playhead.wire.documents import Object, dump
 from playhead.wire.translate.requests.history import Content
 from playhead.wire.translate.requests.losses import Losses
-from playhead.wire.translate.requests.request import Request, ask_for_json, given, mention_json
+from playhead.wire.translate.requests.request import NeutralRequest, ask_for_json, given, mention_json
 from playhead.wire.translate.requests.schemas import strict_at_openai
 
 _MAX_USER_LENGTH = 64
 
 
-def shared_fields(request: Request, losses: Losses) -> Object:
+def shared_fields(request: NeutralRequest, losses: Losses) -> Object:
     """The fields that both APIs spell alike."""
     options, user = request.options, request.user
     losses.drop_given(top_k=options.top_k)
@@ -42,7 +42,7 @@ def content(parts: list[Content], write: Callable[[Content, Losses], Object], lo
     return [write(part, losses) for part in parts]
 
 
-def effort(request: Request, losses: Losses) -> str | None:
+def effort(request: NeutralRequest, losses: Losses) -> str | None:
     """The reasoning effort to send."""
     if request.options.effort == "none" and losses.source.family != "openai":
         # Models that do not reason refuse the parameter, even as "none".
@@ -59,7 +59,7 @@ def function(tool: Tool, losses: Losses) -> Object:
     return given(name=tool.name, description=tool.description, parameters=tool.parameters, strict=strict)
 
 
-def answer_format(request: Request, losses: Losses) -> Object | None:
+def answer_format(request: NeutralRequest, losses: Losses) -> Object | None:
     """The answer's format, flat as Responses has it. It may add a system prompt, so it comes before the messages."""
     options = request.options
     if not options.wants_json:

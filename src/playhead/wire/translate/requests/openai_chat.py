@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from playhead.conversation import Reasoning, Text
 from playhead.wire.documents import Object
 from playhead.wire.translate.calls import arguments_text
-from playhead.wire.translate.requests.history import Call, Content, Turn
+from playhead.wire.translate.requests.history import Content, HistoryToolCall, HistoryTurn
 from playhead.wire.translate.requests.losses import Losses
 from playhead.wire.translate.requests.media import PDF, file_name, is_common_image, unsupported, url_of
 from playhead.wire.translate.requests.openai import answer_format, content, effort, function, shared_fields
-from playhead.wire.translate.requests.request import Request, given
+from playhead.wire.translate.requests.request import NeutralRequest, given
 
 _MAX_STOPS = 4
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3"}
 
 
-def write(request: Request, losses: Losses) -> Object:
+def write_chat(request: NeutralRequest, losses: Losses) -> Object:
     options = request.options
     form = answer_format(request, losses)
     if form and "schema" in form:
@@ -38,9 +38,9 @@ def write(request: Request, losses: Losses) -> Object:
     )
 
 
-def _messages(turn: Turn, losses: Losses) -> Iterator[Object]:
+def _messages(turn: HistoryTurn, losses: Losses) -> Iterator[Object]:
     if turn.role != "assistant":
-        yield {"role": turn.role, "content": content(turn.content, _part, losses)}
+        yield {"role": turn.role, "content": content(turn.content, _chat_part, losses)}
         return
     text = "".join([part.text for part in turn.parts if isinstance(part, Text)])
     yield {"role": "assistant", "content": text or None} | given(
@@ -53,10 +53,10 @@ def _messages(turn: Turn, losses: Losses) -> Iterator[Object]:
         if media := call.result_media:
             attached += [Text(f"Attached to the result of {call.name} ({call.id}):"), *media]
     if attached:  # A tool's message holds only text.
-        yield {"role": "user", "content": content(attached, _part, losses)}
+        yield {"role": "user", "content": content(attached, _chat_part, losses)}
 
 
-def _call(call: Call) -> Object:
+def _call(call: HistoryToolCall) -> Object:
     return given(
         id=call.id,
         type="function",
@@ -71,7 +71,7 @@ def _reasoning(thought: Reasoning) -> Object:
     return {"type": "reasoning.encrypted", "data": thought.signature}
 
 
-def _part(part: Content, losses: Losses) -> Object:
+def _chat_part(part: Content, losses: Losses) -> Object:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     if is_common_image(part):

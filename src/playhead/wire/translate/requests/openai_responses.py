@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from playhead.conversation import Reasoning, Text
 from playhead.wire.documents import Object
 from playhead.wire.translate.calls import arguments_text
-from playhead.wire.translate.requests.history import Call, Content, Turn
+from playhead.wire.translate.requests.history import Content, HistoryToolCall, HistoryTurn
 from playhead.wire.translate.requests.losses import Losses
 from playhead.wire.translate.requests.media import file_name, is_common_image, unsupported, url_of
 from playhead.wire.translate.requests.openai import answer_format, content, effort, function, shared_fields
-from playhead.wire.translate.requests.request import Request, given
+from playhead.wire.translate.requests.request import NeutralRequest, given
 
 _MIN_OUTPUT_TOKENS = 16
 
 
-def write(request: Request, losses: Losses) -> Object:
+def write_responses(request: NeutralRequest, losses: Losses) -> Object:
     options = request.options
     form, level, forced = answer_format(request, losses), effort(request, losses), options.forced_tool
     losses.drop_given(
@@ -36,12 +36,12 @@ def write(request: Request, losses: Losses) -> Object:
     return {"store": False} | shared_fields(request, losses) | own
 
 
-def _items(turn: Turn, losses: Losses) -> Iterator[Object]:
+def _items(turn: HistoryTurn, losses: Losses) -> Iterator[Object]:
     if turn.role != "assistant":
-        yield {"role": turn.role, "content": content(turn.content, _part, losses)}
+        yield {"role": turn.role, "content": content(turn.content, _responses_part, losses)}
         return
     for part in turn.parts:
-        if isinstance(part, Call):
+        if isinstance(part, HistoryToolCall):
             yield {
                 "type": "function_call",
                 "call_id": part.id,
@@ -52,13 +52,13 @@ def _items(turn: Turn, losses: Losses) -> Iterator[Object]:
             summary = [{"type": "summary_text", "text": part.text}] if part.text else []
             yield {"type": "reasoning", "summary": summary, "encrypted_content": part.signature}
         else:
-            yield {"role": "assistant", "content": content([part], _part, losses)}
+            yield {"role": "assistant", "content": content([part], _responses_part, losses)}
     for call in turn.answered:
-        output = content(call.result or [], _part, losses) if call.result_media else call.result_text
+        output = content(call.result or [], _responses_part, losses) if call.result_media else call.result_text
         yield {"type": "function_call_output", "call_id": call.id, "output": output}
 
 
-def _part(part: Content, losses: Losses) -> Object:
+def _responses_part(part: Content, losses: Losses) -> Object:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
     if is_common_image(part):

@@ -24,7 +24,7 @@ _MODES = {"auto": "auto", "validated": "auto", "none": "none", "any": "required"
 _NUMBERED_MODES = {1: "auto", 2: "any", 3: "none", 4: "validated"}
 
 
-class Options(msgspec.Struct, kw_only=True):
+class NeutralParams(msgspec.Struct, kw_only=True):
     """None is a parameter that the request did not set."""
 
     max_tokens: int | None = None
@@ -92,12 +92,12 @@ def _is(value: Any, kind: Any) -> bool:
     return isinstance(value, kind)
 
 
-def read_options(conversation: Conversation, losses: Losses) -> Options:
+def read_options(conversation: Conversation, losses: Losses) -> NeutralParams:
     """The parameters that have a neutral form. The others are listed, or refused."""
     params = _Unread(conversation.params, losses)
     _refuse_what_cannot_go(params)
     stops = as_list(params.take(str | list, "stop", "stop_sequences", "stopSequences"))
-    options = Options(
+    options = NeutralParams(
         max_tokens=params.take(int, "max_completion_tokens", "max_tokens", "max_output_tokens", "maxOutputTokens"),
         temperature=params.take(float, "temperature"),
         top_p=params.take(float, "top_p", "topP"),
@@ -137,7 +137,7 @@ def _refuse_what_cannot_go(params: _Unread) -> None:
             )
 
 
-def _read_openai(params: _Unread, options: Options) -> None:
+def _read_openai(params: _Unread, options: NeutralParams) -> None:
     params.take(dict, "stream_options")  # The reply's translation honours these.
     text, reasoning = params.group("text"), params.group("reasoning")
     options.effort = params.take(str, "reasoning_effort") or reasoning.take(str, "effort")
@@ -157,7 +157,7 @@ def _read_openai(params: _Unread, options: Options) -> None:
         _choose(choice, [], options, params.losses)
 
 
-def _read_anthropic(params: _Unread, options: Options) -> None:
+def _read_anthropic(params: _Unread, options: NeutralParams) -> None:
     output, thinking, choice = params.group("output_config"), params.group("thinking"), params.group("tool_choice")
     _read_format(output.take(dict, "format") or params.take(dict, "output_format"), options, params.losses)
     options.strict = True
@@ -170,7 +170,7 @@ def _read_anthropic(params: _Unread, options: Options) -> None:
         options.parallel_tool_calls = False
 
 
-def _read_gemini(params: _Unread, options: Options) -> None:
+def _read_gemini(params: _Unread, options: NeutralParams) -> None:
     media_type = params.take(str, "responseMimeType")
     if media_type not in (None, "text/plain", "application/json"):
         raise params.losses.refusal(f"it asks for an answer of type {media_type}")
@@ -187,7 +187,7 @@ def _read_gemini(params: _Unread, options: Options) -> None:
     _choose(_NUMBERED_MODES.get(mode, mode), list(map(as_text, names)), options, params.losses)
 
 
-def _read_format(form: Object | None, options: Options, losses: Losses) -> None:
+def _read_format(form: Object | None, options: NeutralParams, losses: Losses) -> None:
     if not form or form.get("type") == "text":
         return
     if form.get("type") not in ("json_object", "json_schema"):
@@ -206,7 +206,7 @@ def _function_name(choice: Object) -> str:
     return as_text((as_object(choice.get("function")) or choice).get("name") or choice.get("type"))
 
 
-def _choose(mode: Any, names: list[str], options: Options, losses: Losses) -> None:
+def _choose(mode: Any, names: list[str], options: NeutralParams, losses: Losses) -> None:
     options.tool_mode, options.allowed_tools = _MODES.get(as_text(mode).lower()), names
     if mode and not options.tool_mode:
         losses.drop(f"tool choice {mode}")

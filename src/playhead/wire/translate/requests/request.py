@@ -7,9 +7,9 @@ import msgspec
 from playhead.conversation import Text, Tool
 from playhead.wire.documents import Object, as_object, dump
 from playhead.wire.translate.requests.extras import list_extras
-from playhead.wire.translate.requests.history import Turn, read_turns
+from playhead.wire.translate.requests.history import HistoryTurn, read_turns
 from playhead.wire.translate.requests.losses import Losses
-from playhead.wire.translate.requests.options import Options, read_options
+from playhead.wire.translate.requests.options import NeutralParams, read_options
 from playhead.wire.translate.requests.schemas import from_gemini
 
 _TOOL_NAMES = {
@@ -22,13 +22,13 @@ _TOOL_NAMES = {
 }
 
 
-class Request(msgspec.Struct, frozen=True, kw_only=True):
+class NeutralRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Its tools are plain functions, each with a JSON Schema for an object."""
 
     model: str
-    turns: list[Turn]
+    turns: list[HistoryTurn]
     tools: list[Tool]
-    options: Options
+    options: NeutralParams
     user: str | None
     metadata: Object
 
@@ -39,7 +39,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         return last is not None and last.role == "assistant" and not last.calls
 
 
-def read(path: str, body: Object, model: str, losses: Losses) -> Request:
+def read(path: str, body: Object, model: str, losses: Losses) -> NeutralRequest:
     """All of a request that can be carried. The rest is listed, or refused."""
     conversation = losses.source.read_request(path, body)
     options = read_options(conversation, losses)
@@ -49,21 +49,23 @@ def read(path: str, body: Object, model: str, losses: Losses) -> Request:
         raise losses.refusal("it has no message with anything in it")
     list_extras(body, losses)
     metadata = as_object(body.get("metadata")) if losses.source.family == "openai" else {}
-    return Request(model=model, turns=turns, tools=tools, options=options, user=conversation.user, metadata=metadata)
+    return NeutralRequest(
+        model=model, turns=turns, tools=tools, options=options, user=conversation.user, metadata=metadata
+    )
 
 
-def ask_for_json(request: Request, losses: Losses) -> None:
+def ask_for_json(request: NeutralRequest, losses: Losses) -> None:
     """Ask in words, after the system prompts, for JSON that the target cannot be made to give."""
     schema = request.options.schema
     losses.drop(f"enforcement of {'the JSON schema' if schema else 'JSON mode'} (asked for in the system prompt)")
     mention_json(request, f"The JSON must match this schema: {dump(schema).decode()}" if schema else "")
 
 
-def mention_json(request: Request, detail: str = "") -> None:
+def mention_json(request: NeutralRequest, detail: str = "") -> None:
     """Add a system prompt, after those that open the conversation, that asks for JSON."""
     turns = request.turns
     place = next((index for index, turn in enumerate(turns) if turn.role != "system"), len(turns))
-    turns.insert(place, Turn("system", [Text(f"Answer with JSON only, and no code fence. {detail}".strip())]))
+    turns.insert(place, HistoryTurn("system", [Text(f"Answer with JSON only, and no code fence. {detail}".strip())]))
 
 
 def given(**fields: object) -> Object:
@@ -82,7 +84,7 @@ def _function(tool: Tool, losses: Losses) -> Tool:
     return msgspec.structs.replace(tool, parameters={"type": "object", "properties": {}} | schema)
 
 
-def _offered(tools: list[Tool], options: Options, losses: Losses) -> list[Tool]:
+def _offered(tools: list[Tool], options: NeutralParams, losses: Losses) -> list[Tool]:
     """The tools that the model may call. Not every API can offer a tool and forbid it."""
     allowed = set(options.allowed_tools)
     if missing := allowed - {tool.name for tool in tools}:
