@@ -25,8 +25,8 @@ def fill(count: int) -> None:
     """Store calls of about 2 kB in the working folder."""
     import playhead
     from playhead.exchange import Exchange, Labels, new_id
-    from playhead.ingest.folder import prepare
-    from playhead.ingest.snapshots import Snapshots, snapshot_of
+    from playhead.store.folder import prepare
+    from playhead.store.snapshots import Snapshots, snapshot_of
 
     def call(number: int) -> Exchange:
         messages = [{"role": "system", "content": POLICY}, {"role": "user", "content": f"Where is order {number}?"}]

@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 
 from playhead.exchange import Exchange, Labels, Origin, PromptUse, new_id
-from playhead.ingest.folder import prepare
-from playhead.ingest.snapshots import Snapshots, snapshot_of
 from playhead.record import Source
 from playhead.settings import Settings
+from playhead.store.folder import prepare
+from playhead.store.snapshots import Snapshots, snapshot_of
 
 RARE = 30
 SCENARIOS = ("support", "billing", "triage", "summary")

@@ -20,7 +20,7 @@ from made_up import batches
 import playhead
 from playhead.fleet.announcements import announcement
 from playhead.fleet.broker import ANNOUNCED, Broker
-from playhead.ingest.batches import Batches
+from playhead.store.batches import Batches
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from playhead.formats.lines import schema
+from playhead.formats.jsonl_schema import schema
 
 if __name__ == "__main__":
     file = Path(__file__).parents[1] / "docs" / "export.schema.json"

@@ -17,10 +17,10 @@ from pathlib import Path
 
 import playhead
 from playhead.fleet.announcements import announcement
-from playhead.ingest.batches import Batches
-from playhead.ingest.indexer import read_batch
 from playhead.settings import load_settings
 from playhead.spool import segments
+from playhead.store.batches import Batches
+from playhead.store.indexer import read_batch
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))

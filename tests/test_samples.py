@@ -12,17 +12,17 @@ import zstandard
 
 import playhead
 from playhead import record
+from playhead.db import schema
 from playhead.experiments import findings
-from playhead.fixtures import document
-from playhead.fixtures.cases import note
-from playhead.fixtures.sharing import aliases, shared
+from playhead.fixtures import file_format
+from playhead.fixtures.cases import case
+from playhead.fixtures.sharing import anonymize, format
 from playhead.fleet.announcements import batch_named
-from playhead.formats import lines
-from playhead.ingest import batches, snapshots
-from playhead.pricing import lists
+from playhead.formats import jsonl_schema
+from playhead.pricing import book
 from playhead.server import tokens
 from playhead.spool import frames
-from playhead.store import schema
+from playhead.store import batches, snapshots
 
 from support.fleet import bucket_in, sql
 from support.project import Client
@@ -173,14 +173,14 @@ FORMATS = {
     "store": (schema.REVISION, revision),
     "spool": (frames.VERSION, lambda sample: next(sample.glob("store/spool/*.spool")).read_bytes()[len(frames.MAGIC)]),
     "snapshot": (snapshots.FORMAT, in_json("store/snapshots/*.json", "format")),
-    "price list": (lists.FORMAT_VERSION, in_json("store/prices/*.json", "schema_version")),
+    "price list": (book.FORMAT_VERSION, in_json("store/prices/*.json", "schema_version")),
     "finding": (findings.SCHEMA_VERSION, in_json("store/findings/*.json", "schema_version")),
     "tokens": (tokens.FORMAT, in_json("store/tokens.json", "format")),
-    "aliases": (aliases.SCHEMA_VERSION, in_json("store/aliases.json", "schema_version")),
-    "fixture": (document.FIXTURE_VERSION, in_json("cases/*/*.json", "fixture_version")),
-    "case": (note.FORMAT_VERSION, case_version),
-    "shared fixture": (shared.SHARE_VERSION, in_json("shared.json", "share_version")),
-    "export": (lines.VERSION, in_json("export.jsonl", "playhead_export")),
+    "aliases": (anonymize.SCHEMA_VERSION, in_json("store/aliases.json", "schema_version")),
+    "fixture": (file_format.FIXTURE_VERSION, in_json("cases/*/*.json", "fixture_version")),
+    "case": (case.FORMAT_VERSION, case_version),
+    "shared fixture": (format.SHARE_VERSION, in_json("shared.json", "share_version")),
+    "export": (jsonl_schema.VERSION, in_json("export.jsonl", "playhead_export")),
     "record": (record.SCHEMA_VERSION, lambda sample: in_json("expected.json", "records")(sample)[0]["schema_version"]),
 }
 

@@ -3,7 +3,7 @@
 from random import Random
 
 from playhead.conversation import Answer, Text
-from playhead.experiments.explain.answers import SequentialTest
+from playhead.experiments.explain.answer_test import SequentialTest
 from simulated.explain import WORDS
 from simulated.traffic import Outcome
 

@@ -4,10 +4,9 @@ from random import Random
 from typing import NamedTuple
 
 from playhead.experiments.explain.posterior import Arm, PassCount
-from playhead.experiments.explain.recipes.edits import Alignment
-from playhead.experiments.explain.recipes.pieces import pieces_of
+from playhead.experiments.explain.recipes.prompt_diff import Alignment, pieces_of
 from playhead.experiments.explain.search import LIKELY, SIBLING, Search
-from playhead.experiments.lab import PARALLEL_CALLS
+from playhead.experiments.runner import PARALLEL_CALLS
 from simulated.traffic import Outcome, Traffic
 
 MAX_CALLS = 100

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from playhead.encoding import plain
+from playhead.json_output import plain
 
 SCHEMA_VERSION = 1
 

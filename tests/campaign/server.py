@@ -11,7 +11,7 @@ from pathlib import Path
 from support.project import KEY, PLAYHEAD, Client, eventually
 
 PATIENCE_S = 120
-INDEXER, WORKER = "playhead.server.indexing", "spawn_main"
+INDEXER, WORKER = "playhead.server.indexer_process", "spawn_main"
 
 _ADDRESS = re.compile(r"listening on (http://127\.0\.0\.1:\d+)")
 _SETTINGS = """

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from playhead.conversation import Answer, Text
 from playhead.evaluators import Definition
 from playhead.evaluators.judge import judge_request, judge_score
-from playhead.wire.reading import read_exchange
+from playhead.wire.parse import read_exchange
 
 from support.shared import needs
 from support.spooling import exchange

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from playhead.evaluators.python import PythonRunner
-from playhead.wire.reading import read_exchange
+from playhead.wire.parse import read_exchange
 
 from support.spooling import exchange
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from playhead.evaluators import applies, parse_check, quick_score
 from playhead.evaluators.pii import find_pii
 from playhead.settings import load_settings
-from playhead.wire.reading import read_exchange
+from playhead.wire.parse import read_exchange
 
 from support.replies import chat_reply, question
 from support.spooling import exchange

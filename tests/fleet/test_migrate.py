@@ -3,8 +3,8 @@ from msgspec.structs import replace
 
 import playhead
 from playhead.exchange import Labels
+from playhead.maintenance.migrate import move
 from playhead.record import Score
-from playhead.upkeep.moving import move
 
 from support.appraised import spool
 from support.fleet import fresh_store, sql

@@ -7,11 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 import playhead
+from playhead.db.blobs import Objects
 from playhead.exchange import Labels
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Findings
 from playhead.settings import load_settings
-from playhead.store.objects import Objects
 
 from support.fleet import S3_ACCESS, fresh_blobs, fresh_store, sql
 from support.project import Project

@@ -14,10 +14,10 @@ import zstandard
 
 import playhead
 from playhead import fleet
+from playhead.db.blobs import Objects
 from playhead.fleet.broker import ANNOUNCED, DEAD, Broker
-from playhead.ingest.batches import Batches
 from playhead.settings import load_settings
-from playhead.store.objects import Objects
+from playhead.store.batches import Batches
 
 from support.project import PLAYHEAD, Project, eventually
 from support.provider import free_port

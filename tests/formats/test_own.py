@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 import playhead
 from playhead.exchange import CallerRequest, Exchange, Labels, Origin, PromptUse
-from playhead.formats.lines import schema
+from playhead.formats.jsonl_schema import schema
 from playhead.record import Attempt, Score, Source
 
 from support.appraised import spool

@@ -24,11 +24,11 @@ from playhead.conversation import (
 )
 from playhead.exchange import new_id
 from playhead.formats.entries import Entry, FoundCall
-from playhead.formats.intake import Importer
+from playhead.formats.importer import Importer
 from playhead.formats.rebuild import rebuilt
 from playhead.record import Usage
 from playhead.settings import load_settings
-from playhead.wire.reading import read_exchange
+from playhead.wire.parse import read_exchange
 
 from support.browser import browser, page  # noqa: F401
 from support.project import KEY

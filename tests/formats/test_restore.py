@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import playhead
+from playhead.db import rollups
 from playhead.exchange import Labels, Origin
 from playhead.record import Score, Source
-from playhead.store import rollups
 
 from support.appraised import spool
 from support.replies import chat_reply, question

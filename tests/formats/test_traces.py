@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import playhead
 from playhead.conversation import Media, Text, ToolCall, ToolResult
 from playhead.formats.entries import Unreadable
-from playhead.formats.times import microseconds
+from playhead.formats.fields import microseconds
 
 from support.shared import SHARED, needs
 

@@ -8,13 +8,13 @@ import pytest
 from msgspec.structs import asdict, replace
 
 import playhead
+from playhead.db.request_split import cut, history_end
 from playhead.exchange import CallerRequest, Labels, Origin, PromptUse
 from playhead.spool import frames
-from playhead.store.cutting import cut, history_end
 from playhead.wire import APIS
-from playhead.wire.documents import parse_object
-from playhead.wire.masking import mask
-from playhead.wire.reading import read_exchange
+from playhead.wire.json_values import parse_object
+from playhead.wire.masking.mask import mask
+from playhead.wire.parse import read_exchange
 
 from fuzz.mutation import body, damaged, mutated, odd
 from fuzz.traffic import CALLS, odd_exchange

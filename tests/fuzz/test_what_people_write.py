@@ -14,9 +14,9 @@ import playhead
 from playhead.cli import app
 from playhead.exchange import Labels
 from playhead.filters import FIELDS, parse_filter
-from playhead.ingest.snapshots import Snapshots, snapshot_of
 from playhead.prompts.template import parse_template, read_template
 from playhead.settings import load_settings
+from playhead.store.snapshots import Snapshots, snapshot_of
 
 from fuzz.mutation import MARKS, body, damaged, mutated, odd
 from support.replies import question

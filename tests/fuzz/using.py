@@ -7,8 +7,7 @@ import tempfile
 from pathlib import Path
 
 import playhead
-from playhead.cli.ls import ls
-from playhead.cli.show import show
+from playhead.cli.records import ls, show
 from playhead.fixtures.files import read_fixture
 
 

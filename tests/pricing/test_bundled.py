@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from playhead.exchange import Exchange
 from playhead.pricing import PriceBook, price_call, quote
-from playhead.wire.reading import read_exchange
+from playhead.wire.parse import read_exchange
 
 from support.shared import real_traffic
 

@@ -1,7 +1,6 @@
 import pytest
 
-from playhead.prompts.editing import rerender, with_edit, with_system
-from playhead.prompts.placing import with_defaults, with_messages
+from playhead.prompts.request_edits import rerender, with_defaults, with_edit, with_messages, with_system
 from playhead.prompts.template import parse_template
 from playhead.wire import APIS
 

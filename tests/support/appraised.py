@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from playhead.ingest.folder import prepare
-from playhead.ingest.snapshots import Snapshots, snapshot_of
 from playhead.settings import load_settings
+from playhead.store.folder import prepare
+from playhead.store.snapshots import Snapshots, snapshot_of
 
 from support import spooling
 

@@ -5,9 +5,9 @@ import json
 import time
 
 from playhead.exchange import Exchange, new_id
-from playhead.ingest.folder import prepare
 from playhead.settings import load_settings
 from playhead.spool import SpoolWriter
+from playhead.store.folder import prepare
 
 from support.replies import chat_reply, question
 

@@ -25,7 +25,7 @@ def sites_of(server):
     pid = server.process.pid
     tasks = [task.name for task in Path(f"/proc/{pid}/task").iterdir()]
     children = [int(child) for task in tasks for child in read_process(pid, f"task/{task}/children").split()]
-    return [child for child in children if "playhead.server.indexing" in read_process(child, "cmdline")]
+    return [child for child in children if "playhead.server.indexer_process" in read_process(child, "cmdline")]
 
 
 def port_of(pid):

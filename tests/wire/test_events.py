@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from playhead.exchange import Exchange
 from playhead.wire import APIS
-from playhead.wire.documents import MAX_DEPTH, dump, parse_object, too_deep
-from playhead.wire.reading import read_exchange
+from playhead.wire.json_values import MAX_DEPTH, dump, parse_object, too_deep
+from playhead.wire.parse import read_exchange
 
 from support import replies
 

@@ -6,7 +6,7 @@ import pytest
 
 from playhead.exchange import Exchange
 from playhead.wire import APIS
-from playhead.wire.reading import read_exchange
+from playhead.wire.parse import read_exchange
 
 from support.replies import anthropic_stream, chat_chunk, chat_reply, chat_stream, event, typed_event
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playhead.wire import APIS
-from playhead.wire.documents import clean
-from playhead.wire.histories import read_request
+from playhead.wire.json_values import clean
+from playhead.wire.request_cache import read_request
 
 from support.shared import real_traffic
 

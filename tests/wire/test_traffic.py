@@ -8,7 +8,7 @@ import pytest
 from playhead.conversation import Other
 from playhead.exchange import Exchange
 from playhead.wire import APIS, api_for
-from playhead.wire.reading import read_exchange
+from playhead.wire.parse import read_exchange
 
 from support.shared import real_traffic
 

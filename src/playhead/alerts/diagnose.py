@@ -10,18 +10,18 @@ from sqlalchemy import ColumnElement, func, select
 
 from playhead.alerts.incidents import Diagnosis, Incident, changing_one
 from playhead.alerts.wording import verdict
+from playhead.db.filter_sql import listed
+from playhead.db.records import summaries
+from playhead.db.rollups import SECOND_US
+from playhead.db.schema import FAILED, records
 from playhead.errors import PlayheadError, StoreError
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.explain.run import explain
 from playhead.experiments.findings import Findings
 from playhead.filters import parse_filter
-from playhead.fixtures.sharing.vocabulary import ERROR_CODES
-from playhead.ingest.store import Store
+from playhead.fixtures.sharing.public_names import ERROR_CODES
 from playhead.record import Record
-from playhead.store.conditions import listed
-from playhead.store.records import summaries
-from playhead.store.rollups import SECOND_US
-from playhead.store.schema import FAILED, records
+from playhead.store.store import Store
 from playhead.text import counted, short_id
 
 _CANDIDATES = 200

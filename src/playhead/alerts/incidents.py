@@ -10,8 +10,8 @@ import msgspec
 from sqlalchemy import Connection
 
 from playhead.alerts.detect import Regression
-from playhead.store import notes
-from playhead.store.database import Database
+from playhead.db import state as notes
+from playhead.db.database import Database
 
 Event = Literal["firing", "updated", "resolved", "diagnosed", "test"]
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 
 from playhead.alerts.detect import Regression
+from playhead.db.rollups import Cells, RollupKey
 from playhead.experiments.explain.results import Cause, Explanation
-from playhead.store.rollups import Cells, RollupKey
 from playhead.text import clipped, counted, format_duration, format_money
 
 _LONGEST_NAME = 80

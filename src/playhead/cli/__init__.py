@@ -6,40 +6,22 @@ import typer
 
 from playhead.cli import (
     alerts,
-    audit,
-    budgets,
     case,
     demo,
-    diff,
-    explain,
-    export,
-    findings,
-    forget,
-    impact,
-    importing,
+    experiments,
+    fixtures,
     init,
-    ls,
-    migrate,
+    maintenance,
     prices,
-    promote,
     prompts,
-    prune,
-    reindex,
-    replay,
-    run,
-    score,
+    records,
     serve,
-    share,
-    show,
-    stats,
-    tag,
-    test,
     tokens,
-    verify,
-    worker,
+    transfer,
 )
-from playhead.cli.group import Commands
-from playhead.cli.options import Config, EditingCommand
+from playhead.cli import serve as run
+from playhead.cli import serve as worker
+from playhead.cli.common import Commands, Config, EditingCommand
 
 __all__ = ["app", "main"]
 
@@ -58,34 +40,34 @@ app.command()(demo.demo)
 # Whatever follows the program's name is the program's own, with or without `--`.
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(serve.serve)
-app.command()(ls.ls)
-app.command()(show.show)
-app.command()(stats.stats)
-app.command()(budgets.budgets)
-app.command(cls=EditingCommand)(replay.replay)
-app.command()(explain.explain)
-app.command(cls=impact.ImpactCommand)(impact.impact)
-app.command()(share.share)
-app.command()(diff.diff)
-app.command()(promote.promote)
-app.command()(test.test)
-app.command()(export.export)
-app.command("import")(importing.import_)
-app.command()(tag.tag)
-app.command()(score.score)
+app.command()(records.ls)
+app.command()(records.show)
+app.command()(records.stats)
+app.command()(records.budgets)
+app.command(cls=EditingCommand)(experiments.replay)
+app.command()(experiments.explain)
+app.command(cls=experiments.ImpactCommand)(experiments.impact)
+app.command()(fixtures.share)
+app.command()(records.diff)
+app.command()(fixtures.promote)
+app.command()(fixtures.test)
+app.command()(transfer.export)
+app.command("import")(transfer.import_)
+app.command()(records.tag)
+app.command()(records.score)
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(case.app, name="case")
-app.add_typer(findings.app, name="findings")
+app.add_typer(experiments.app, name="findings")
 app.add_typer(prices.app, name="prices")
 app.add_typer(prompts.app, name="prompts")
 app.add_typer(tokens.app, name="tokens")
-app.command()(verify.verify)
-app.command()(audit.audit)
+app.command()(maintenance.verify)
+app.command()(maintenance.audit)
 app.command()(init.init)
-app.command()(prune.prune)
-app.command()(forget.forget)
-app.command()(reindex.reindex)
-app.command()(migrate.migrate)
+app.command()(maintenance.prune)
+app.command()(maintenance.forget)
+app.command()(maintenance.reindex)
+app.command()(maintenance.migrate)
 app.command()(worker.worker)
 
 

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from playhead.cli.options import Config, Json
+from playhead.cli.common import Config, Json, current_store
 from playhead.cli.output import tell, write_json
-from playhead.cli.store import current_store
 from playhead.errors import PlayheadError
 from playhead.text import counted, format_time, one_line, short_id
 
@@ -34,9 +33,9 @@ def ls(as_json: Json = False, config: Config = None) -> None:
 @app.command()
 def check(as_json: Json = False, config: Config = None) -> None:
     """Evaluate every alert once, now: diagnose and send what fires, then list the open incidents."""
-    from playhead.alerts import watching
+    from playhead.alerts import check as watching
     from playhead.alerts.incidents import incidents
-    from playhead.alerts.responding import respond
+    from playhead.alerts.notify import respond
 
     with current_store(config) as store:
         if not store.settings.alerts:
@@ -62,9 +61,8 @@ def test(
     config: Config = None,
 ) -> None:
     """Send a test message to an alert's webhook."""
-    from playhead.alerts.messages import heading
-    from playhead.alerts.watching import alert_named
-    from playhead.alerts.webhook import post
+    from playhead.alerts.check import alert_named
+    from playhead.alerts.notify import heading, post
     from playhead.exchange import new_id
     from playhead.settings import load_settings
 

@@ -7,11 +7,19 @@ from typing import Annotated
 
 import typer
 
-from playhead.cli.estimates import Yes, announce_suite
-from playhead.cli.group import CHECK_FAILED
-from playhead.cli.options import Checks, Config, Json, MaxCost, ViaFunction, where_in_local_zone
+from playhead.cli.common import (
+    CHECK_FAILED,
+    Checks,
+    Config,
+    Json,
+    MaxCost,
+    ViaFunction,
+    Yes,
+    announce_suite,
+    current_store,
+    where_in_local_zone,
+)
 from playhead.cli.output import display, display_unwrapped, prints_aside, progress, tell, write_json
-from playhead.cli.store import current_store
 from playhead.text import counted
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep a bad answer as a case until it is fixed.")
@@ -46,8 +54,8 @@ def open_(
     config: Config = None,
 ) -> None:
     """Open a case from records, or add records or checks to an open one."""
-    from playhead.fixtures.cases.note import FILE_NAME
-    from playhead.fixtures.cases.opening import name_and_ids, open_case
+    from playhead.fixtures.cases.case import FILE_NAME
+    from playhead.fixtures.cases.open import name_and_ids, open_case
 
     with current_store(config) as store:
         opening = open_case(
@@ -76,8 +84,8 @@ def open_(
 @app.command()
 def ls(as_json: Json = False, config: Config = None) -> None:
     """List the cases, open ones first."""
-    from playhead.cli.views.cases import cases_view
-    from playhead.fixtures.cases.book import list_cases
+    from playhead.cli.views.suite import cases_view
+    from playhead.fixtures.cases.case import list_cases
     from playhead.settings import load_settings
 
     cases = list_cases(load_settings(config))
@@ -93,8 +101,8 @@ def ls(as_json: Json = False, config: Config = None) -> None:
 @app.command()
 def show(name: Name, as_json: Json = False, config: Config = None) -> None:
     """Show a case's note and its recorded calls. This needs no store and no key."""
-    from playhead.cli.views.cases import case_view
-    from playhead.fixtures.cases.book import read_case
+    from playhead.cli.views.suite import case_view
+    from playhead.fixtures.cases.case import read_case
     from playhead.settings import load_settings
 
     case = read_case(name, load_settings(config))
@@ -118,8 +126,8 @@ def verify_or_close(
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    from playhead.cli.views.cases import verification_view
-    from playhead.fixtures.cases.closing import verify_case
+    from playhead.cli.views.suite import verification_view
+    from playhead.fixtures.cases.verify import verify_case
     from playhead.server.suite import via_of
 
     with current_store(config) as store, progress("Replaying") as report, prints_aside() if via else nullcontext():
@@ -144,7 +152,7 @@ def verify_or_close(
 @app.command()
 def reopen(name: Name, story: Story = "", as_json: Json = False, config: Config = None) -> None:
     """Open a closed case again. Its failures then fail `playhead test` only if no fixture passes."""
-    from playhead.fixtures.cases.opening import reopen_case
+    from playhead.fixtures.cases.open import reopen_case
     from playhead.settings import load_settings
 
     case = reopen_case(name, load_settings(config), story=story)

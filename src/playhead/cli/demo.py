@@ -10,7 +10,7 @@ import msgspec
 import typer
 from typer.core import TyperGroup
 
-from playhead.cli.options import Config, Json
+from playhead.cli.common import Config, Json
 from playhead.cli.output import display, tell, write_json
 from playhead.cli.serve import USUAL_PORT, invitation
 from playhead.errors import PlayheadError

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from playhead.cli.options import Config, Json
+from playhead.cli.common import Config, Json
 from playhead.cli.output import write_json
 from playhead.errors import PlayheadError
 from playhead.text import safe

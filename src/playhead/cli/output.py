@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
-from playhead.encoding import to_json
+from playhead.json_output import to_json
 from playhead.progress import Progress
 from playhead.text import safe
 

@@ -8,9 +8,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from playhead.cli.options import Config, Json
+from playhead.cli.common import Config, Json, shared_settings
 from playhead.cli.output import tell, write_json
-from playhead.cli.store import shared_settings
 from playhead.text import counted, one_line
 
 app = typer.Typer(help="See what models cost, and import a gateway's price list.", no_args_is_help=True)
@@ -94,9 +93,9 @@ def import_(
     Calls from now on are priced with it. Earlier records keep their cost.
     """
     from playhead.cli.views.prices import price_table
-    from playhead.ingest import mirror
-    from playhead.ingest.folder import prepare
-    from playhead.pricing.importing import import_list
+    from playhead.pricing.list_import import import_list
+    from playhead.store import file_sync
+    from playhead.store.folder import prepare
 
     settings = shared_settings(config)
     prepare(settings)
@@ -110,7 +109,7 @@ def import_(
         date_order=date_order,
         per=per,
     )
-    mirror.refresh(settings, at_once=True)
+    file_sync.refresh(settings, at_once=True)
     if as_json:
         prices = [price.to_dict() for price in done.prices]
         unused = {"skipped": done.skipped, "ignored": done.ignored, "outdated": done.outdated}

@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from playhead.cli.options import Config, Json
+from playhead.cli.common import Config, Json, current_store, shared_settings
 from playhead.cli.output import display, tell, write_json
-from playhead.cli.store import current_store, shared_settings
 from playhead.errors import PromptError
 from playhead.text import safe
 
 if TYPE_CHECKING:
-    from playhead.ingest.store import Store
     from playhead.prompts.registry import Registry
     from playhead.prompts.template import Template
+    from playhead.store.store import Store
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look at prompt files and their old versions.")
 
@@ -77,7 +76,7 @@ def render(
     config: Config = None,
 ) -> None:
     """Print the messages that a prompt makes of some variables. No model is called."""
-    from playhead.wire.documents import clean
+    from playhead.wire.json_values import clean
 
     template = _chosen(_registry(config), name, version, option)
     variables = clean((_read_variables(file) if file else {}) | dict(map(_pair, pairs or ())))
@@ -157,7 +156,7 @@ def approve(
 
 
 def _registry(config: Path | None) -> "Registry":
-    from playhead.ingest.prompts import open_registry
+    from playhead.store.prompts import open_registry
 
     return open_registry(shared_settings(config), strict=True)
 
@@ -223,7 +222,7 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def _read_variables(file: Path) -> dict[str, Any]:
-    from playhead.wire.documents import parse_object
+    from playhead.wire.json_values import parse_object
 
     try:
         variables = parse_object(file.read_bytes())

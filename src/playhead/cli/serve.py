@@ -1,18 +1,106 @@
-"""`playhead serve`."""
+"""Commands that run a gateway or a worker: serve, run and worker."""
 
+import contextlib
+import logging
+import shlex
 import sys
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from playhead.cli.logs import LogFormat, LogLevel, announce, server_log
-from playhead.cli.options import Config, Json
-from playhead.cli.output import write_json
-from playhead.cli.playback import IgnoreFields, IgnorePatterns, PlayFrom, Timing, playback_of
+from playhead.cli.common import REFUSED, Config, Json
+from playhead.cli.output import progress, tell, write_json
+from playhead.errors import PlayheadError
+from playhead.telemetry.logs import FORMAT_VARIABLE, LEVEL_VARIABLE, logs_json, start_logging
 from playhead.text import counted
 
 if TYPE_CHECKING:
+    from playhead.fixtures.playback import PlaybackOptions
+    from playhead.server.run import RunResult
     from playhead.server.serve import Listening
+
+log = logging.getLogger("playhead")
+
+LogFormat = Annotated[
+    Literal["plain", "json"] | None,
+    typer.Option(envvar=FORMAT_VARIABLE, case_sensitive=False, help="How to write the log, on standard error."),
+]
+LogLevel = Annotated[
+    Literal["info", "warning", "error"] | None,
+    typer.Option(envvar=LEVEL_VARIABLE, case_sensitive=False, help="The least to log; info adds a line a call."),
+]
+
+
+@contextlib.contextmanager
+def server_log(config: Path | None, format: str | None, level: str | None) -> Iterator[None]:
+    """Log as a server does, in this process and those it starts. The options come before the settings."""
+    from playhead.settings import load_settings
+    from playhead.settings.environment import variables_set
+
+    usual, usual_level = log.handlers, log.level
+    # The command reads the settings again, and their warnings are logged then, in the right format.
+    log.handlers = [logging.NullHandler()]
+    try:
+        chosen = load_settings(config).telemetry
+        with variables_set({FORMAT_VARIABLE: format or chosen.log_format, LEVEL_VARIABLE: level or chosen.log_level}):
+            handler = start_logging()
+            try:
+                yield
+            except PlayheadError as error:
+                if not logs_json():
+                    raise
+                log.error("%s", error)
+                raise typer.Exit(REFUSED) from None
+            finally:
+                logging.getLogger().removeHandler(handler)
+    finally:
+        log.handlers = usual
+        log.setLevel(usual_level)
+
+
+def announce(headline: str, *advice: str) -> None:
+    """Say that a server has started, whatever the level. A JSON log leaves out the advice, which is for people."""
+    if logs_json():
+        log.handle(log.makeRecord(log.name, logging.INFO, __file__, 0, headline, (), None))
+    else:
+        tell("\n".join((headline, *advice)))
+
+
+PlayFrom = Annotated[
+    str | None,
+    typer.Option("--playback", metavar="DIR", help="Answer from the fixtures in this folder or file, offline."),
+]
+IgnoreFields = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--ignore-field", metavar="FIELD", help="A name, or a path such as messages.*.id, that a match ignores."
+    ),
+]
+IgnorePatterns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--ignore-pattern",
+        metavar="PATTERN",
+        help="Text that a match ignores: date, time, datetime, uuid or a regular expression.",
+    ),
+]
+Timing = Annotated[bool, typer.Option("--timing", help="Play each reply as slowly as it was recorded.")]
+
+
+def playback_of(
+    path: str | None, fields: list[str] | None, patterns: list[str] | None, *, timing: bool
+) -> "PlaybackOptions | None":
+    """What the options ask to play, if anything."""
+    if path is None and not (fields or patterns or timing):
+        return None
+    if not path:
+        raise PlayheadError("There is nothing to play back. Name a folder of fixtures, as in --playback tests/fixtures")
+    from playhead.fixtures.playback import PlaybackOptions
+
+    return PlaybackOptions(path, tuple(fields or ()), tuple(patterns or ()), timing)
+
 
 USUAL_PORT = 8642
 
@@ -54,7 +142,7 @@ def _write_address(server: "Listening") -> None:
 
 def invitation(server: "Listening", page: str = "/") -> str:
     """A page's address. On a terminal it signs a browser in; anywhere else it could end up in a log, so it does not."""
-    from playhead.settings.hosts import browsable
+    from playhead.settings.validation import browsable
 
     link = browsable(server.url) + page
     if server.owner is None:
@@ -82,3 +170,115 @@ def _welcome(server: "Listening") -> None:
         *(f"  {name:{width}}  {base_url}" for name, base_url in base_urls.items()),
         f"{hint} Ctrl-C stops the gateway.",
     )
+
+
+_MOST_UNUSED = 10
+_NOTHING_ARRIVED = """\
+Playhead sets OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL.
+If the program did call a model, it chose its own address: look for a
+hard-coded base_url, or a .env file that overrides those variables. Remove
+that, and set the variable to the same address before `playhead run`."""
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments.")],
+    session: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The session of the calls. By default, a new one.")
+    ] = None,
+    play_from: PlayFrom = None,
+    ignore_fields: IgnoreFields = None,
+    ignore_patterns: IgnorePatterns = None,
+    timing: Timing = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Run a program and record its model calls.
+
+    For example: playhead run -- python app.py
+
+    The SDKs' base-URL variables point at a gateway for as long as the program runs, and values that were already set
+    become the upstreams. Exits as the program did. With --json, the program's output goes to standard error.
+    With --playback, calls are answered from fixtures, with no key and no network. A miss, or a run that plays
+    nothing, exits with 1 even if the program succeeds.
+    """
+    from playhead.server.run import run_program
+
+    playback = playback_of(play_from, ignore_fields, ignore_patterns, timing=timing)
+    with progress("Scoring") as report:
+        result = run_program(
+            command, config=config, session=session, playback=playback, stdout_to_stderr=as_json, progress=report
+        )
+    tell("\n".join(_what_was_played(result) if playback else [*_what_happened(result), *_what_next(result, config)]))
+    if as_json:
+        write_json(result)
+    raise typer.Exit(result.exit_code)
+
+
+def _what_happened(result: "RunResult") -> list[str]:
+    lines = [f"Playhead recorded {counted(result.recorded, 'call')}."]
+    if result.relayed:
+        lines.append(f"It relayed {counted(result.relayed, 'request')} to other endpoints, which it does not record.")
+    if result.unrecorded:
+        lines.append(f"It could not record {counted(result.unrecorded, 'call')}. The messages above say why.")
+    if result.excluded:
+        lines.append(f"It kept nothing of {counted(result.excluded, 'call')}, as a capture rule or the caller asked.")
+    if result.refused:
+        lines.append(f"It refused {counted(result.refused, 'request')}. Each reply to the program said why.")
+    if result.pending_scores:
+        lines.append(f"It left {counted(result.pending_scores, 'score')} pending.")
+    return lines
+
+
+def _what_was_played(result: "RunResult") -> list[str]:
+    from playhead.fixtures.playback.index import shown
+
+    lines = [f"Playhead played back {counted(result.played, 'call')}."]
+    if result.misses:
+        lines.append(f"It had no fixture for {counted(len(result.misses), 'request')}. The messages above say why.")
+    if result.unused:
+        lines.append(f"It left {counted(len(result.unused), 'fixture')} unused:")
+        lines += [f"  {shown(Path(path))}" for path in result.unused[:_MOST_UNUSED]]
+    if len(result.unused) > _MOST_UNUSED:
+        lines.append("  and more, which --json lists.")
+    return lines if result.played or result.refused else [*lines, _NOTHING_ARRIVED]
+
+
+def _what_next(result: "RunResult", config: Path | None) -> list[str]:
+    if not result.recorded:
+        return [] if result.unrecorded or result.excluded or result.refused else [_NOTHING_ARRIVED]
+    playhead = shlex.join(["playhead", "--config", str(config)]) if config else "playhead"
+    variables = "".join(f"{name}={shlex.quote(url)} " for name, url in result.base_urls.items())
+    session = f'session:"{result.session}"' if " " in result.session else f"session:{result.session}"
+    lines = [f"  List:    {playhead} ls {shlex.quote(session)}", f"  Replay:  {variables}{playhead} replay last"]
+    return [*lines, f"  Score:   {variables}{playhead} score"] if result.pending_scores else lines
+
+
+def worker(
+    retry_dead: Annotated[
+        bool, typer.Option("--retry-dead", help="Put the dead letters back on the queue, and exit.")
+    ] = False,
+    log_format: LogFormat = None,
+    log_level: LogLevel = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Index, judge, prune and watch for alerts until stopped.
+
+    With [store] queue, it indexes the calls that gateways announce, and any number of workers share the work.
+    Without one, it indexes this machine's spool.
+    """
+    from playhead import fleet
+    from playhead.server.worker import run_worker
+    from playhead.settings import load_settings
+
+    settings = load_settings(config)
+    if not retry_dead:
+        source = "the queue" if settings.store.queue else f"the spool in {settings.store_path}"
+        with server_log(config, log_format, log_level):
+            run_worker(
+                settings, on_start=lambda: announce(f"Playhead is indexing calls from {source}.", "Ctrl-C stops it.")
+            )
+    elif as_json:
+        write_json({"retried": fleet.retry_dead(settings)})
+    else:
+        print(f"Put {counted(fleet.retry_dead(settings), 'dead letter')} back on the queue.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from playhead.cli.options import Config, Json
+from playhead.cli.common import Config, Json
 from playhead.cli.output import tell, write_json
 from playhead.text import format_time, one_line
 

@@ -1,24 +1,126 @@
 """Transports that record what passes through another. They take the objects of httpx2 and of httpx alike."""
 
+import asyncio
 import contextlib
 import functools
+import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from types import ModuleType
 from typing import Any, Self
 
-from playhead.client.desk import ClientRecorder, Outgoing
-from playhead.client.failures import failure_of
-from playhead.client.pools import running_loop
-from playhead.client.streams import AsyncRecordedStream, RecordedStream
-from playhead.client.take import PendingCall, sparing_the_call
+from playhead.client.recorder import ClientRecorder, Outgoing, PendingCall, failure_of, sparing_the_call
 from playhead.exchange import Headers, header_text
 from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, decide, decide_blocking
 from playhead.gateway.call import CallRefused
-from playhead.gateway.endpoints import USUAL_API
 from playhead.gateway.headers import GATEWAY_HEADER, ID_HEADER
-from playhead.gateway.prompting import has_playhead_field
-from playhead.ingest.capture import CAPTURE_HEADER
+from playhead.gateway.prompts import has_playhead_field
+from playhead.gateway.urls import USUAL_API
+from playhead.store.capture_rules import CAPTURE_HEADER
 from playhead.wire import WireApi, api_for
+
+
+class _RecordedStreamBase:
+    def __init__(self, stream: Any, take: PendingCall) -> None:
+        self._stream, self._take = stream, take
+
+    def __del__(self) -> None:
+        self._take.left()
+
+
+class RecordedStream(_RecordedStreamBase):
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            for data in self._stream:
+                self._take.add(data)
+                yield data
+        except BaseException as error:
+            if not self._take.survives(error):
+                raise
+        self._take.finished()
+
+    def close(self) -> None:
+        self._take.left()
+        self._stream.close()
+
+
+class AsyncRecordedStream(_RecordedStreamBase):
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        parts = aiter(self._stream)
+        try:
+            async for data in parts:
+                self._take.add(data)
+                yield data
+        except BaseException as error:
+            is_whole = self._take.survives(error)
+            if hasattr(parts, "aclose"):
+                await parts.aclose()
+            if not is_whole:
+                raise
+        self._take.finished()
+
+    async def aclose(self) -> None:
+        self._take.left()
+        await self._stream.aclose()
+
+
+_Owner = tuple[int, asyncio.AbstractEventLoop | None]
+
+
+class ConnectionPools:
+    """Each pool is a plain client, which knows the proxy for a URL. `first` serves whoever calls first."""
+
+    def __init__(self, first: Any, make: Callable[[], Any]) -> None:
+        self._unused, self._make = [first], make
+        self._pools: dict[_Owner, Any] = {}
+
+    def handle_request(self, request: Any) -> Any:
+        return self._pool(None)._transport_for_url(request.url).handle_request(request)
+
+    async def handle_async_request(self, request: Any) -> Any:
+        return await self._pool(running_loop())._transport_for_url(request.url).handle_async_request(request)
+
+    def close(self) -> None:
+        if pool := self._pools.pop((os.getpid(), None), None):
+            pool.close()
+
+    async def aclose(self) -> None:
+        """Another loop's connections cannot be closed from this one, and end when they are collected."""
+        pools, self._pools = self._pools, {}
+        if pool := pools.get((os.getpid(), running_loop())):
+            await pool.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _pool(self, loop: asyncio.AbstractEventLoop | None) -> Any:
+        owner = os.getpid(), loop
+        if pool := self._pools.get(owner):
+            return pool
+        for pid, other in list(self._pools):
+            if other and other.is_closed():
+                self._pools.pop((pid, other), None)
+        try:
+            pool = self._unused.pop()
+        except IndexError:
+            pool = self._make()
+        return self._pools.setdefault(owner, pool)
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:  # Trio has none.
+        return None
+
 
 _OWN_PREFIX = b"x-playhead-"
 _FAMILY_HEADERS = {"anthropic-version": "anthropic", "x-goog-api-client": "gemini"}

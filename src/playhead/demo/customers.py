@@ -6,7 +6,7 @@ import random
 import struct
 import zlib
 
-from playhead.wire.documents import Object
+from playhead.wire.json_values import Object
 
 NAMES = ("ann", "bo", "chidi", "dara", "emre", "farah", "gus", "hana", "ines", "jon", "kavya", "luis", "mei", "noor")
 QUESTIONS = {

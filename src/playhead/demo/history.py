@@ -13,14 +13,14 @@ from playhead.demo import customers
 from playhead.demo.models import LARGE, PATH, SMALL, ReplyChunk, complete
 from playhead.demo.shop import PROMPT, PROVIDER, ROUTE, STANDBY, SYSTEM_PROMPTS, Shop
 from playhead.exchange import JSON_HEADERS, Exchange, Labels
-from playhead.ingest.folder import prepare
-from playhead.ingest.snapshots import Snapshots, snapshot_of
 from playhead.prompts.registry import Registry
 from playhead.prompts.template import Template
 from playhead.record import Attempt
 from playhead.settings import Settings, load_settings
 from playhead.spool import SpoolWriter
-from playhead.wire.documents import Object, dump
+from playhead.store.folder import prepare
+from playhead.store.snapshots import Snapshots, snapshot_of
+from playhead.wire.json_values import Object, dump
 
 DAYS = 3
 HOURS_SINCE_EDIT = 6

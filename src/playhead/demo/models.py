@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from playhead.demo import assistant
 from playhead.wire import APIS
-from playhead.wire.documents import Object, dump
+from playhead.wire.json_values import Object, dump
 
 LARGE = "simulated-large"
 SMALL = "simulated-small"

@@ -12,7 +12,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 
 from playhead.demo.models import Completion, complete
-from playhead.wire.documents import Object
+from playhead.wire.json_values import Object
 
 
 class Provider(ThreadingTCPServer):

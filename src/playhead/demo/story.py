@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from playhead.demo.history import DAYS, HOURS_SINCE_EDIT, write_history
 from playhead.demo.shop import HARMFUL_LINE, PROMPT, Shop
-from playhead.ingest.store import open_store
+from playhead.store.store import open_store
 
 FIRST_PAGE = "/?by=scenario&range=all"
 

@@ -1,9 +1,7 @@
 """Evaluators: from one call that has been read to its scores. See docs/evaluators.md."""
 
+from playhead.evaluators.builtin import quick_score
 from playhead.evaluators.checks import parse_check
-from playhead.evaluators.definition import Definition, definitions_of, watched_files
-from playhead.evaluators.quick import quick_score
-from playhead.evaluators.scope import applies
-from playhead.evaluators.scores import evaluation_of
+from playhead.evaluators.definition import Definition, applies, definitions_of, evaluation_of, watched_files
 
 __all__ = ["Definition", "applies", "definitions_of", "evaluation_of", "parse_check", "quick_score", "watched_files"]

@@ -10,9 +10,9 @@ from playhead.errors import PlayheadError, did_you_mean
 from playhead.evaluators.definition import Definition, define, definitions_of
 from playhead.evaluators.functions import source_file
 from playhead.settings import Settings
-from playhead.settings.check import convert
 from playhead.settings.evaluators import EvaluatorSettings, EvaluatorType
-from playhead.wire.documents import clean
+from playhead.settings.validation import convert
+from playhead.wire.json_values import clean
 
 _TYPES = get_args(EvaluatorType)
 _NEGATIONS = re.compile(r"(?:\s*not:)*\s*", re.IGNORECASE)

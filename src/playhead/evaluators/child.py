@@ -20,7 +20,7 @@ import msgspec
 
 from playhead.conversation import Conversation
 from playhead.record import Record
-from playhead.wire.documents import clean
+from playhead.wire.json_values import clean
 
 _ROOT = Path.cwd()
 

@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from playhead.conversation import Answer, Media, Other, Part, Refusal, Text, ToolCall, ToolResult
-from playhead.evaluators.definition import Definition, short_hash
-from playhead.evaluators.rubrics import READY_RUBRICS
-from playhead.evaluators.scores import graded, unknown
+from playhead.evaluators.definition import READY_RUBRICS, Definition, graded, short_hash, unknown
 from playhead.record import Score
-from playhead.wire.documents import as_name, as_object, dump, parse
-from playhead.wire.hazards import searches_live_data
+from playhead.wire.json_values import as_name, as_object, dump, parse
+from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import PROMPT, REQUEST_BODY, SYSTEM_PROMPT, lacks, uses_stored_history
-from playhead.wire.reading import ParsedCall
+from playhead.wire.side_effects import searches_live_data
 
 _MOST_CHARACTERS = 200_000
 """Of the conversation and the answer together. A judge reads both whole, or gives no score."""

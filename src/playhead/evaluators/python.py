@@ -11,12 +11,11 @@ from typing import IO, cast
 
 import msgspec
 
-from playhead.evaluators.definition import Definition, short_hash
+from playhead.evaluators.builtin import Timeouts
+from playhead.evaluators.definition import Definition, graded, short_hash, unknown
 from playhead.evaluators.functions import source_file
-from playhead.evaluators.scores import graded, unknown
-from playhead.evaluators.timeouts import Timeouts
 from playhead.record import Score
-from playhead.wire.reading import ParsedCall
+from playhead.wire.parse import ParsedCall
 
 # Starting Python and importing a large library are not the function's own time.
 _IMPORT_TIMEOUT_S = 60.0

@@ -13,12 +13,12 @@ import msgspec
 
 from playhead.errors import PlayheadError, did_you_mean
 from playhead.exchange import JSON_HEADERS, Exchange, Origin
-from playhead.experiments.allowance import SpendLimit
-from playhead.experiments.hints import failure
+from playhead.experiments.comparison import failure
+from playhead.experiments.cost import SpendLimit
 from playhead.settings import Settings
 from playhead.wire import APIS
-from playhead.wire.documents import dump
-from playhead.wire.reading import read_exchange
+from playhead.wire.json_values import dump
+from playhead.wire.parse import read_exchange
 
 if TYPE_CHECKING:
     from fastembed import TextEmbedding
@@ -50,11 +50,10 @@ def embed_remotely(
     `about` holds the ids of the records that the texts come from, so that forgetting one erases these calls too.
     """
     # The gateway is slow to import, and `diff` never needs it.
-    from playhead.experiments.destination import missing_key
-    from playhead.experiments.lab import TrialRunner
-    from playhead.experiments.running import run
+    from playhead.experiments.runner import TrialRunner, run
+    from playhead.experiments.target import missing_key
     from playhead.gateway import Call
-    from playhead.gateway.endpoints import path_at
+    from playhead.gateway.urls import path_at
 
     name, _, model = choice.partition("/")
     if not model:

@@ -8,15 +8,15 @@ from typing import Literal
 import filelock
 import msgspec
 
-from playhead.encoding import to_json
 from playhead.errors import PlayheadError, StoreError
 from playhead.exchange import new_id
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.impact.results import Impact
 from playhead.files import write_whole
-from playhead.ingest import mirror
-from playhead.ingest.store import Store
+from playhead.json_output import to_json
 from playhead.settings import Settings, load_settings
+from playhead.store import file_sync
+from playhead.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ class Findings:
             with contextlib.suppress(OSError):
                 self._stop_marker(id).unlink(missing_ok=True)
                 _lock_of(path).unlink()
-            mirror.refresh(self._settings, at_once=True)
+            file_sync.refresh(self._settings, at_once=True)
 
     def files(self) -> list[Path]:
         """The file of each result, readable or not. Its stem is the result's id."""
@@ -102,7 +102,7 @@ class Findings:
         if _is_locked(_lock_of(path)):
             self.ask_to_stop(id)
             return False
-        mirror.remove(self._settings, path.relative_to(self._settings.store_path))
+        file_sync.remove(self._settings, path.relative_to(self._settings.store_path))
         return True
 
     def ask_to_stop(self, id: str) -> None:
@@ -120,7 +120,7 @@ class Findings:
 
     def load(self, id: str) -> Finding:
         """The result with this id or unique prefix; or, for `last`, the newest."""
-        mirror.refresh(self._settings)
+        file_sync.refresh(self._settings)
         prefix = id.strip().lower()
         if prefix == "last":
             if found := self.list():
@@ -134,7 +134,7 @@ class Findings:
 
     def list(self) -> list[Finding]:
         """Every result that can be read, newest first."""
-        mirror.refresh(self._settings)
+        file_sync.refresh(self._settings)
         found = []
         for path in self.files():
             try:

@@ -2,26 +2,94 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping, Sequence
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+from msgspec.structs import replace
+
 from playhead.errors import PlayheadError, ReplayRefused
 from playhead.evaluators import definitions_of, parse_check
-from playhead.experiments.allowance import SpendLimit
-from playhead.experiments.changes import Changes, changes_of
-from playhead.experiments.lab import Stopped, TrialRunner
-from playhead.experiments.plan import plan_replay
-from playhead.experiments.receipt import ReplayKeyFile, ReplayKeyState, digest
-from playhead.experiments.report import replay_result
-from playhead.experiments.results import Estimate, ReplayResult
-from playhead.experiments.running import run
-from playhead.experiments.sample import ComparedRecord, verdict
+from playhead.experiments.comparison import ComparedRecord, measure, verdict
+from playhead.experiments.cost import Spend, SpendLimit
+from playhead.experiments.replay_keys import ReplayKeyFile, ReplayKeyState, digest
+from playhead.experiments.request import Changes, changes_of, hazards_of, plan_replay
+from playhead.experiments.results import Estimate, Replay, ReplayResult, ReplaySummary
+from playhead.experiments.runner import Stopped, TrialRunner, run
 from playhead.experiments.similarity import similarities
 from playhead.gateway import Call
-from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
-from playhead.record import Record, id_of
+from playhead.record import Evaluation, Record, id_of
+from playhead.store.store import Store, store_or_default
+
+
+def replay_result(
+    store: Store,
+    original: ComparedRecord,
+    samples: list[ComparedRecord],
+    receipt: ReplayKeyState,
+    *,
+    checked: bool,
+    sent: int,
+    calls: int,
+    spent: Spend,
+    stopped: str | None,
+) -> ReplayResult:
+    """Compare each sample with the original, by the receipt's scores. `checked` if those come from `--check`."""
+    rescored, *samples = (
+        sample.scored(receipt.evaluations.get(sample.record.id, Evaluation()))
+        for sample in (original, *sorted(samples, key=lambda sample: (sample.record.created_at, sample.record.id)))
+    )
+    first = samples[0].record
+    cautions = [hazard.reason for hazard in hazards_of(first.api, store.request(first.id))]
+    if not checked:
+        cautions += _changed_evaluators(original.record.evaluation, rescored.record.evaluation)
+    replays = []
+    for sample in samples:
+        record = sample.record
+        comparison = measure(rescored, sample, similarity=receipt.similarity[record.id])
+        comparison = replace(comparison, hints=(*comparison.hints, *cautions))
+        passed = verdict(record, record.evaluation) if record.id in receipt.evaluations else None
+        if passed and checked and not record.evaluation.scores:
+            passed = None
+            comparison = replace(comparison, hints=(*comparison.hints, "No check applies to this answer."))
+        replays.append(Replay(record.id, comparison, record.evaluation.scores, passed))
+
+    comparisons = [replay.comparison for replay in replays]
+    answered = [sample for sample in samples if sample.ok]
+    costs = [sample.record.cost.usd for sample in samples if sample.ok or sample.record.cost.usd is not None]
+    summary = ReplaySummary(
+        replays=len(samples),
+        sent=sent,
+        calls=calls,
+        passed=sum(replay.passed is True for replay in replays),
+        failed=sum(replay.passed is False for replay in replays),
+        exact_matches=sum(comparison.same_answer for comparison in comparisons),
+        distinct_answers=len({sample.answer_key for sample in answered}),
+        errors=len(samples) - len(answered),
+        degraded=sum(comparison.flagged_as_degraded for comparison in comparisons),
+        mean_similarity=_mean(comparison.semantic_similarity_score for comparison in comparisons),
+        no_similarity_reason=receipt.no_similarity_reason,
+        mean_latency_ms=_mean(sample.record.timing.latency_ms for sample in answered),
+        cost_usd=sum(filter(None, costs), Decimal(0)) if costs and None not in costs else None,
+        total_cost_usd=spent.usd,
+        stopped=stopped,
+    )
+    return ReplayResult(original.record.id, tuple(replays), summary, rescored.record.evaluation.scores)
+
+
+def _changed_evaluators(stored: Evaluation, today: Evaluation) -> Iterator[str]:
+    versions = {score.name: score.version for score in stored.scores}
+    for score in today.scores:
+        if versions.get(score.name, score.version) != score.version:
+            yield f"The evaluator {score.name} changed since the original was recorded. Today's scored both answers."
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return round(statistics.fmean(known), 4) if known else None
+
 
 MAX_REPLAYS = 1000
 CALLS_UNTIL_FAIL = 20

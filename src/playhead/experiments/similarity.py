@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from playhead.errors import PlayheadError
-from playhead.experiments.allowance import SpendLimit
+from playhead.experiments.cost import SpendLimit
 from playhead.experiments.embeddings import Vector, embed_locally, embed_remotely
 from playhead.settings import Settings
 

@@ -1,7 +1,6 @@
 """The filter language, which commands, settings, the API and the pages share. See docs/filters.md."""
 
-from playhead.filters.fields import FIELDS, FilterField
-from playhead.filters.parse import MAX_LENGTH, MAX_TERMS, parse_filter
+from playhead.filters.parse import FIELDS, MAX_LENGTH, MAX_TERMS, FilterField, parse_filter
 from playhead.filters.terms import Filter, Term
 from playhead.filters.times import parse_duration
 

@@ -2,6 +2,6 @@
 
 from playhead.fleet.broker import queue_url
 from playhead.fleet.consume import consume, drain_batches, retry_dead, sweep_batches
-from playhead.fleet.ship import ship
+from playhead.fleet.publisher import ship
 
 __all__ = ["consume", "drain_batches", "queue_url", "retry_dead", "ship", "sweep_batches"]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import msgspec
 
-from playhead.ingest.batches import UnreadableBatch
+from playhead.store.batches import UnreadableBatch
 
 
 class _Announcement(msgspec.Struct):

@@ -5,13 +5,13 @@ import logging
 import threading
 import time
 
+from playhead.db import state
 from playhead.fleet.announcements import batch_named
 from playhead.fleet.broker import ANNOUNCED, DEAD, Broker
-from playhead.fleet.outages import keep_trying
-from playhead.ingest.batches import Batches, UnreadableBatch
-from playhead.ingest.store import Store
+from playhead.fleet.retry import keep_trying
 from playhead.settings import Settings
-from playhead.store import offsets
+from playhead.store.batches import Batches, UnreadableBatch
+from playhead.store.store import Store
 
 log = logging.getLogger("playhead")
 
@@ -56,7 +56,7 @@ def sweep_batches(settings: Settings, stop: threading.Event, *, every_s: float =
             seen = waiting
             # A read leaves an offset for a segment that its gateway then ships. Dropping one costs only a rereading.
             with store.database.writing() as connection:
-                offsets.remove_older(connection, time.time_ns() - _DAY_NS)
+                state.remove_older(connection, time.time_ns() - _DAY_NS)
 
         keep_trying(sweep, stop, every_s=every_s, doing="Sweeping up unannounced batches")
 

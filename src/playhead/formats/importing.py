@@ -8,13 +8,13 @@ from pathlib import Path
 
 from playhead.errors import PlayheadError
 from playhead.formats.entries import Entry, FoundCall, Skipped
+from playhead.formats.importer import Imported, Importer
+from playhead.formats.inputs.archives import unwrapped
+from playhead.formats.inputs.detect import values_in
 from playhead.formats.inputs.files import FILE_FAULTS, InputFile, files_in, reason_for, standard_input
-from playhead.formats.inputs.packed import unwrapped
-from playhead.formats.inputs.values import values_in
-from playhead.formats.intake import Imported, Importer
 from playhead.formats.readers import READERS, Context, Reader, is_companion
-from playhead.ingest.store import Store, store_or_default
 from playhead.progress import Progress
+from playhead.store.store import Store, store_or_default
 
 UNKNOWN_FORMAT = "it is in no format that Playhead imports"
 

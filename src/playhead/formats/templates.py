@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from playhead.errors import PromptError
 from playhead.exchange import Exchange
-from playhead.ingest.capture import CaptureRules
-from playhead.ingest.folder import prepare
 from playhead.prompts.archive import Archive
 from playhead.prompts.registry import is_name
 from playhead.prompts.template import Template, parse_template
 from playhead.settings import Settings
-from playhead.wire.reading import read_exchange
+from playhead.store.capture_rules import CaptureRules
+from playhead.store.folder import prepare
+from playhead.wire.parse import read_exchange
 
 
 class Templates:

@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from playhead.exchange import Ending, Headers, header
 from playhead.gateway.call import NOBODY, Caller
-from playhead.gateway.tape import ResponseBuffer
-from playhead.gateway.terminal import HOLD_S, TerminalDetector
+from playhead.gateway.response_buffer import HOLD_S, ResponseBuffer, TerminalDetector
 from playhead.gateway.upstream import UpstreamFailure, UpstreamResponse
 from playhead.spool.drafts import DRAFT_S
 from playhead.wire import WireApi

@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from playhead.encoding import plain
+from playhead.json_output import plain
 from playhead.pricing.price import Price, Tier, undated
 
 if TYPE_CHECKING:

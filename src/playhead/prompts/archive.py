@@ -19,7 +19,7 @@ from playhead.errors import PromptError
 from playhead.files import write_whole
 from playhead.prompts.template import HASH_PREFIX, Template, parse_template
 from playhead.settings import Settings
-from playhead.wire.credentials import is_placeholder
+from playhead.wire.masking.credentials import is_placeholder
 
 log = logging.getLogger(__name__)
 

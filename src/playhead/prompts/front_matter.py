@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from playhead.errors import PromptError
-from playhead.wire.params import common_name
+from playhead.wire.apis.base import common_name
 
 TEXT_KEYS = ("version", "model", "description")
 MAX_CHARS = 100_000

@@ -3,16 +3,41 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
+from textwrap import dedent
+from types import MappingProxyType
 from typing import Literal
 
 from playhead.errors import PromptError, did_you_mean
 from playhead.prompts.archive import Archive, PromptVersion
-from playhead.prompts.overrides import override_of
-from playhead.prompts.template import HASH_PREFIX, Template, inheriting, read_template, short_hash
+from playhead.prompts.template import HASH_PREFIX, Template, inheriting, parse_template, read_template, short_hash
 from playhead.settings import Settings
+
+_overrides: ContextVar[Mapping[str, Template]] = ContextVar("overrides", default=MappingProxyType({}))
+
+
+@contextmanager
+def override_prompts(prompts: Mapping[str, str]) -> Iterator[None]:
+    """Use these texts in place of the prompts that they name, in `render` and in replays, until the block ends.
+
+    It holds in this task or thread alone, and blocks nest. A text without front matter keeps its file's model and
+    parameters. No prompt file is touched.
+    """
+    parsed = {name: parse_template(name, dedent(text), is_typed=True) for name, text in prompts.items()}
+    token = _overrides.set({**_overrides.get(), **parsed})
+    try:
+        yield
+    finally:
+        _overrides.reset(token)
+
+
+def override_of(name: str) -> Template | None:
+    """The text that stands in for a prompt here and now."""
+    return _overrides.get().get(name)
+
 
 log = logging.getLogger(__name__)
 

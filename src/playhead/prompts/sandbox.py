@@ -1,20 +1,172 @@
 """Jinja for prompts: sandboxed, strict, with nothing escaped, and with every value that it makes measured."""
 
+import contextlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import wraps
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from difflib import get_close_matches
+from functools import lru_cache, partial, wraps
+from itertools import chain, islice
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import jinja2
-from jinja2 import nodes
+from jinja2 import Undefined, meta, nodes
 from jinja2.filters import make_attrgetter
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from playhead.prompts.growth import MAX_BITS, METER, check_ahead, check_length
+from playhead.errors import PromptError
+
+MAX_CHARS = 32_000_000
+"""Of the messages together, and of any one value on the way."""
+MAX_MADE = 500_000_000
+"""The characters of all those values."""
+MAX_STEPS = 500_000
+"""Turns of loops, and calls."""
+MAX_WIDTH = 9_999
+MAX_BITS = 4096
+
+_T = TypeVar("_T")
+_ITEM = 32
+"""What a place in a list costs, in characters."""
+_PERCENT_FIELD = re.compile(r"%%|%(?:\([^()]*+\))?([-+ #\d.*]*+)")
+_BRACE_FIELD = re.compile(r"\{\{|\{[^{}:]*+([^{}]*+\{?)")
+_NUMBER = re.compile(r"\d{1,99}")
+_LAYOUT = re.compile(r"\D{0,6}(\d{1,99})\D{0,3}")
+
+
+class RenderLimits:
+    """One rendering's steps and values. Each method raises OverflowError past a limit."""
+
+    def __init__(self) -> None:
+        self._steps = self._made = 0
+        # A template cannot change a list, and one that is kept here keeps its id.
+        self._sizes: dict[int, tuple[object, int]] = {}
+
+    def step(self) -> None:
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise OverflowError(f"its loops take more than the limit of {MAX_STEPS:,} steps")
+
+    def size(self, value: Any) -> int:
+        """About the length of a value as text. A list that holds one text twice is twice as long."""
+        if isinstance(value, str | bytes):
+            return len(value)
+        if isinstance(value, int):
+            return value.bit_length() // 3
+        if not isinstance(value, Collection) or isinstance(value, range | Undefined):
+            return 1
+        if id(value) not in self._sizes:
+            self._spend(_ITEM * len(value))
+            items = chain(value, value.values()) if isinstance(value, Mapping) else value
+            self._sizes[id(value)] = value, 2 * len(value) + sum(map(self.size, items))
+        return self._sizes[id(value)][1]
+
+    def made(self, value: _T) -> _T:
+        """Count a value that the template has made."""
+        if isinstance(value, int) and value.bit_length() > MAX_BITS:
+            raise OverflowError("a number is too large")
+        check_length(self.size(value))
+        self._spend(len(value) if isinstance(value, str | bytes) else _ITEM)
+        return value
+
+    def _spend(self, characters: int) -> None:
+        self._made += characters
+        if self._made > MAX_MADE:
+            raise OverflowError(f"its expressions make more than the limit of {MAX_MADE:,} characters")
+
+
+METER: ContextVar[RenderLimits] = ContextVar("meter")
+
+
+def check_length(length: int) -> None:
+    if length > MAX_CHARS:
+        raise OverflowError(f"it grows past the limit of {MAX_CHARS:,} characters")
+
+
+def check_widths(*arguments: Any) -> None:
+    if any(isinstance(argument, int) and abs(argument) > MAX_WIDTH for argument in arguments):
+        raise OverflowError(f"it asks for a width past the limit of {MAX_WIDTH:,}")
+
+
+def check_ahead(name: str, *args: Any, **kwargs: Any) -> None:
+    """Refuse a filter or method whose result could be too large to make and measure afterwards."""
+    if name in _PADDING:
+        check_widths(*args[1:], *kwargs.values())
+    if name in _LENGTHS:
+        check_length(_LENGTHS[name](*args, **kwargs))
+
+
+def _size(value: Any) -> int:
+    return METER.get().size(value)
+
+
+def _replaced(text: Any, old: Any, new: Any, count: int | None = None) -> int:
+    if not isinstance(text, bytes):
+        text, old, new = str(text), str(old), str(new)
+    times = text.count(old) if count is None or count < 0 else min(count, text.count(old))
+    return len(text) + times * (len(new) - len(old))
+
+
+def _indented(text: Any, width: int | str = 4, *_: Any, **__: Any) -> int:
+    return len(str(text).splitlines()) * (width if isinstance(width, int) else len(width))
+
+
+def _wrapped(
+    text: Any, width: int = 79, break_long_words: Any = True, wrapstring: Any = None, *_: Any, **__: Any
+) -> int:
+    return (len(text.splitlines()) + 2 * len(text) // max(width, 1)) * len(wrapstring or "")
+
+
+def _translated(text: Any, table: Any, *_: Any) -> int:
+    return len(text) * max(map(_size, table.values() if isinstance(table, dict) else table or ()), default=1)
+
+
+def _formatted(field: re.Pattern[str], text: Any, /, *args: Any, **kwargs: Any) -> int:
+    layouts, values = field.findall(str(text)), list(_spread([*args, *kwargs.values()]))
+    layout = " ".join(layouts)
+    widths = [int(number) for number in _NUMBER.findall(layout)]
+    check_widths(*widths)
+    if "*" in layout or "{" in layout:  # One of the values is a width.
+        widths += [abs(value) for value in values if isinstance(value, int)]
+        widths += [int(found[1]) for value in values if isinstance(value, str) and (found := _LAYOUT.fullmatch(value))]
+    return len(layouts) * max([0, *widths, *map(_size, values)])
+
+
+def _spread(args: Iterable[Any]) -> Iterable[Any]:
+    """The values that a format can reach: its arguments, and the items of those."""
+    for value in args:
+        yield value
+        yield from value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+
+
+_PADDING = {
+    "center",
+    "ljust",
+    "rjust",
+    "zfill",
+    "expandtabs",
+    "to_bytes",
+    "indent",
+    "tojson",
+    "batch",
+    "slice",
+    "round",
+}
+_LENGTHS: dict[str, Callable[..., int]] = {
+    "replace": _replaced,
+    "indent": _indented,
+    "wordwrap": _wrapped,
+    "format": partial(_formatted, _PERCENT_FIELD),
+    "format_map": partial(_formatted, _BRACE_FIELD),
+    "expandtabs": lambda text, tabsize=8: text.count("\t" if isinstance(text, str) else b"\t") * tabsize,
+    "translate": _translated,
+}
+
 
 _JINJAS_OWN = ("_loop_vars", "_block_vars")
 
@@ -128,3 +280,81 @@ SANDBOX.globals["namespace"] = _Namespace
 SANDBOX.filters["tojson"] = _as_json
 SANDBOX.filters = {name: _metered(name, filter) for name, filter in SANDBOX.filters.items()}
 SANDBOX.filters |= {"join": _join, "counted": _counted, "made": _made}
+
+
+MAX_TOKENS = 50_000
+"""Of Jinja's syntax, in one file. Compiling takes far more time and memory than reading text does."""
+
+
+class CompiledMessage:
+    """One message's compiled text. `needed` leaves out the variables that it gives a default or tests for."""
+
+    def __init__(self, source: str) -> None:
+        tree = SANDBOX.parse(source)
+        for other in tree.find_all((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)):
+            raise jinja2.TemplateSyntaxError("a prompt cannot read another file", other.lineno)
+        self.variables = frozenset(meta.find_undeclared_variables(tree))
+        self.needed = self.variables - set(_optional_names(tree))
+        self.compiled = SANDBOX.from_string(Metering().visit(tree))
+
+
+def _optional_names(tree: nodes.Template) -> Iterator[str]:
+    for guard in tree.find_all((nodes.Filter, nodes.Test)):
+        match guard:
+            case nodes.Filter(name="default" | "d", node=nodes.Name(name=name)):
+                yield name
+            case nodes.Test(name="defined" | "undefined", node=nodes.Name(name=name)):
+                yield name
+
+
+def check_tokens(sources: Iterable[str]) -> None:
+    """Refuse messages that have too much syntax to compile. A fault in it is left for `compile_text` to report."""
+    tokens = (kind for source in sources for _, kind, _ in SANDBOX.lex(source) if kind not in ("data", "whitespace"))
+    with contextlib.suppress(jinja2.TemplateSyntaxError):
+        if next(islice(tokens, MAX_TOKENS, None), None):
+            raise PromptError(f"line 1: its tags hold more than the limit of {MAX_TOKENS:,} tokens. Use a loop.")
+
+
+@lru_cache(maxsize=1024)
+def compile_text(source: str, first_line: int) -> CompiledMessage:
+    """A message's text, ready to fill. An error begins with its line in the file."""
+    try:
+        return CompiledMessage(source)
+    except jinja2.TemplateSyntaxError as error:
+        advice = "A block must end before the next role line, and literal braces go inside {% raw %}...{% endraw %}."
+        line = first_line + error.lineno - 1
+        raise PromptError(f"line {line}: {str(error.message).rstrip('.')}. {advice}") from None
+    except (RecursionError, SyntaxError, ValueError):
+        raise PromptError(f"line {first_line}: this message is too intricate to compile. Simplify it.") from None
+
+
+def fill(name: str, blanks: Sequence[CompiledMessage], variables: Mapping[str, Any]) -> list[str]:
+    """The text of each message."""
+    started = METER.set(RenderLimits())
+    texts, length = [], 0
+    try:
+        for blank in blanks:
+            pieces = []
+            for piece in blank.compiled.generate(variables):
+                check_length(length := length + len(piece))
+                pieces.append(piece)
+            texts.append("".join(pieces))
+    except Exception as error:  # An expression can raise whatever Python can.
+        raise PromptError(f"The prompt {name!r} {_problem(error, blanks, variables)}") from None
+    finally:
+        METER.reset(started)
+    return texts
+
+
+def _problem(error: Exception, blanks: Sequence[CompiledMessage], variables: Mapping[str, Any]) -> str:
+    used = {name for blank in blanks for name in blank.variables}
+    missing = {name for name in used - variables.keys() if str(error) == f"{name!r} is undefined"}
+    if not missing:
+        return f"cannot be rendered: {error!s:.300}. Check the template against the values given."
+    missing |= {name for blank in blanks for name in blank.needed} - variables.keys()
+    spare = {name.lower(): name for name in variables.keys() - used if len(name) < 100}
+    named = [
+        f"{name!r}" + "".join(f" (you gave {spare[near]!r})" for near in get_close_matches(name.lower(), spare, n=1))
+        for name in sorted(missing)
+    ]
+    return f"has no value for {', '.join(named)}. Add {'it' if len(named) == 1 else 'them'} to the variables."

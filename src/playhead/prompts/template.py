@@ -12,8 +12,8 @@ import msgspec
 
 from playhead.errors import PromptError
 from playhead.exchange import PromptUse
-from playhead.prompts.tidying import Line, tidy
-from playhead.wire.documents import clean, dump
+from playhead.prompts.normalize import Line, tidy
+from playhead.wire.json_values import clean, dump
 
 MAX_BYTES = 2_000_000
 MAX_MESSAGES = 1000
@@ -58,7 +58,7 @@ class Template(msgspec.Struct, frozen=True, kw_only=True):
 
     def render(self, variables: Mapping[str, Any]) -> tuple[PromptMessage, ...]:
         """The messages, without those that a condition or a comment leaves empty."""
-        from playhead.prompts.filling import compile_text, fill
+        from playhead.prompts.sandbox import compile_text, fill
 
         texts = fill(self.name, [compile_text(section.source, section.line) for section in self.sections], variables)
         return tuple(
@@ -120,8 +120,8 @@ def _check_size(data: bytes, place: str) -> None:
 
 @lru_cache(maxsize=256)
 def _parse(name: str, saved: str, place: str, *, is_typed: bool) -> Template:
-    from playhead.prompts.filling import check_tokens, compile_text
     from playhead.prompts.front_matter import read_front_matter
+    from playhead.prompts.sandbox import check_tokens, compile_text
 
     if "\0" in saved:
         raise PromptError(f"{place} holds a NUL character. Remove it, or save the file as UTF-8.")

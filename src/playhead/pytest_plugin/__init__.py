@@ -44,7 +44,7 @@ def pytest_runtestloop(session: pytest.Session) -> None:
 
 def _activate(config: pytest.Config) -> None:
     from playhead.errors import PlayheadError
-    from playhead.pytest_plugin.suite import SessionHooks
+    from playhead.pytest_plugin.hooks import SessionHooks
     from playhead.pytest_plugin.summary import TerminalSummary
     from playhead.settings import load_settings
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from playhead.pytest_plugin.environment import has_key
+from playhead.pytest_plugin.gateway import has_key
 from playhead.text import counted, safe
 
 _MOST_LISTED = 20

@@ -6,19 +6,19 @@ from datetime import UTC, datetime
 
 import filelock
 
+from playhead.db import exchanges, records, scores
+from playhead.db.database import Database
+from playhead.db.filter_sql import listed
+from playhead.db.scores import ScoreJob
 from playhead.errors import StoreError
 from playhead.evaluators import Definition
 from playhead.filters import Filter
-from playhead.ingest import mirror
-from playhead.ingest.derive import completed
-from playhead.ingest.snapshots import Snapshots
 from playhead.record import Score
 from playhead.settings import Settings
-from playhead.store import exchanges, records, scores
-from playhead.store.conditions import listed
-from playhead.store.database import Database
-from playhead.store.scores import ScoreJob
-from playhead.wire.reading import ParsedCall
+from playhead.store import file_sync
+from playhead.store.derive import completed
+from playhead.store.snapshots import Snapshots
+from playhead.wire.parse import ParsedCall
 
 _LOCKS = 61
 """Jobs share this many lock files. A prime, so that the jobs of one evaluator among several use them all."""
@@ -63,7 +63,7 @@ class ScoreQueue:
         """The evaluator as it was at the time of the call, and the call."""
         with self._database.reading() as connection:
             summary, exchange = records.summary(connection, job.seq), exchanges.load(connection, job.seq)
-        mirror.pull_for(self._database.settings, [exchange])
+        file_sync.pull_for(self._database.settings, [exchange])
         if (snapshot := self._snapshots.get(exchange.snapshot or "")) is None:
             raise StoreError("The snapshot of this call's evaluators cannot be read.")
         definition = next(each for each in snapshot.evaluators if each.name == job.score.name)

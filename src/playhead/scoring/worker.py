@@ -1,4 +1,4 @@
-"""Work off pending scores, in a thread and event loop that nothing else uses."""
+"""Work off pending scores in the background, sharing the queue with other workers."""
 
 import asyncio
 import threading
@@ -6,6 +6,8 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from playhead.db.blobs import ObjectsUnavailable
+from playhead.db.scores import ScoreJob
 from playhead.errors import PlayheadError, RecordNotFound, StoreError
 from playhead.evaluators import Definition, definitions_of
 from playhead.gateway import Gateway
@@ -13,8 +15,6 @@ from playhead.record import Score
 from playhead.scoring.queue import ScoreQueue
 from playhead.scoring.scorer import PARALLEL_CALLS, Scorer
 from playhead.settings import Settings
-from playhead.store.objects import ObjectsUnavailable
-from playhead.store.scores import ScoreJob
 
 _POLL_S = 0.25
 _GRACE_S = 2.0

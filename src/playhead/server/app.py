@@ -11,16 +11,15 @@ from msgspec.structs import replace
 
 from playhead.exchange import Exchange
 from playhead.gateway import Call, CallRefused, Gateway
-from playhead.gateway.counts import Counts
-from playhead.gateway.labels import labels_of
-from playhead.ingest.folder import spool_folder
-from playhead.ingest.health import check_indexing
-from playhead.server.access import SESSION_PATH, Access, take_token
+from playhead.gateway.headers import labels_of
+from playhead.gateway.recorder import Counts
 from playhead.server.asgi import HttpCaller, Message, Receive, Send
-from playhead.server.guard import check_request
-from playhead.server.paths import RequestRoute, destination, error_shape, leads_to_provider
-from playhead.server.site import InProcessSite, ProxiedSite
+from playhead.server.auth import SESSION_PATH, Access, take_token
+from playhead.server.routing import RequestRoute, check_request, destination, error_shape, leads_to_provider
+from playhead.server.web_proxy import InProcessSite, ProxiedSite
 from playhead.settings import Settings
+from playhead.store.folder import spool_folder
+from playhead.store.health import check_indexing
 
 if TYPE_CHECKING:
     from playhead.fixtures.playback import Player

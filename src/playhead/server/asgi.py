@@ -8,9 +8,9 @@ import msgspec
 
 from playhead.exchange import Headers, header, header_text
 from playhead.gateway import Caller
-from playhead.gateway.body import too_large
 from playhead.gateway.headers import GATEWAY_HEADER
-from playhead.server.line import LINE, ClientConnection
+from playhead.gateway.request_body import too_large
+from playhead.server.connection import LINE, ClientConnection
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]

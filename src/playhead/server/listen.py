@@ -8,7 +8,7 @@ import uvicorn
 
 from playhead.errors import PlayheadError
 from playhead.server.asgi import App
-from playhead.server.line import ClientProtocol
+from playhead.server.connection import ClientProtocol
 
 SHUTDOWN_GRACE_S = 10
 

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 
 from playhead.gateway import CallRefused
-from playhead.gateway.counts import Counts
+from playhead.gateway.recorder import Counts
 from playhead.server.asgi import HttpCaller, Message
-from playhead.server.site import InProcessSite, ProxiedSite
+from playhead.server.web_proxy import InProcessSite, ProxiedSite
 from playhead.settings import Settings
 from playhead.telemetry.gateway_metrics import CONTENT_TYPE, exposition, gateway_metrics, store_health
 

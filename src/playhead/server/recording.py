@@ -13,8 +13,8 @@ from playhead.errors import FixtureError, PlayheadError
 from playhead.evaluators import definitions_of
 from playhead.progress import Progress
 from playhead.record import Record
-from playhead.server.access import Access
 from playhead.server.app import Application
+from playhead.server.auth import Access
 from playhead.server.threaded import serving
 from playhead.server.tokens import OwnerToken
 from playhead.settings import Settings, load_settings
@@ -96,7 +96,7 @@ class Recording:
         if self._deck and not self.recorded:
             return []
         from playhead.filters import Filter, Term
-        from playhead.ingest.store import Store
+        from playhead.store.store import Store
 
         with Store(self._application.settings) as store:
             return list(store.find(Filter((Term("session", "=", self.session),))))[::-1]
@@ -107,8 +107,8 @@ class Recording:
         if not self.recorded or not any(each.slow for each in definitions_of(settings)):
             return 0
         from playhead.filters import Filter, Term
-        from playhead.ingest.store import Store
         from playhead.scoring.background import finish_scores
+        from playhead.store.store import Store
 
         with Store(settings) as store:
             store.catch_up()

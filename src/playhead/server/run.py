@@ -13,7 +13,7 @@ import msgspec
 
 from playhead.errors import PlayheadError
 from playhead.progress import Progress
-from playhead.server.indexing import background_indexer
+from playhead.server.indexer_process import background_indexer
 from playhead.server.process import allow_many_connections
 from playhead.server.recording import running_gateway, settle_scores
 from playhead.settings import load_settings

@@ -5,6 +5,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import socket
 import sys
 import threading
 import time
@@ -15,25 +16,46 @@ from urllib.parse import urlsplit
 
 import msgspec
 import uvicorn
+from uvicorn.supervisors import Multiprocess
 
 from playhead.errors import PlayheadError
-from playhead.gateway.counts import Counts
-from playhead.server.access import Access, Audience
+from playhead.gateway.recorder import Counts
 from playhead.server.app import Application, new_via
-from playhead.server.indexing import SiteAddress, background_indexer, site_address
+from playhead.server.asgi import App
+from playhead.server.auth import Access, Audience
+from playhead.server.indexer_process import SiteAddress, background_indexer, site_address
 from playhead.server.listen import listen, server_config, url_of
 from playhead.server.process import allow_many_connections, collect_garbage_rarely, reuse_memory
-from playhead.server.site import ProxiedSite
-from playhead.server.supervisor import Supervisor
 from playhead.server.tokens import OwnerToken, Tokens
+from playhead.server.web_proxy import ProxiedSite
 from playhead.settings import Settings, load_settings
 from playhead.settings.environment import variables_set
-from playhead.settings.hosts import is_loopback
+from playhead.settings.validation import is_loopback
+from playhead.settings.watch import Watcher
 from playhead.telemetry import STARTED_VARIABLE, URL_VARIABLE
 from playhead.telemetry.logs import start_logging
 
 if TYPE_CHECKING:
     from playhead.fixtures.playback import PlaybackOptions, Player
+
+_HUNG_S = 60
+"""uvicorn's own 5 seconds would have a busy machine's workers killed as they start, or in the middle of calls."""
+
+
+class Supervisor(Multiprocess):
+    """Hands each worker the last good settings, since the file may be broken just when one has to be replaced."""
+
+    def __init__(
+        self, worker: Callable[[Settings], App], settings: Settings, workers: int, listener: socket.socket
+    ) -> None:
+        super().__init__(server_config(partial(worker, settings), workers=workers), sockets=[listener])
+        self.config.timeout_worker_healthcheck = _HUNG_S
+        self._worker, self._watcher = worker, Watcher(settings)
+
+    def keep_subprocess_alive(self) -> None:
+        self.config.app = partial(self._worker, self._watcher.current())
+        super().keep_subprocess_alive()
+
 
 log = logging.getLogger("playhead")
 

@@ -8,11 +8,11 @@ from playhead.fixtures.suite import run
 from playhead.fixtures.suite.results import SuiteEstimate, SuiteResult
 from playhead.fixtures.suite.via import Via
 from playhead.gateway import Gateway
-from playhead.ingest.store import Store
 from playhead.progress import Progress
 from playhead.server.app import Application
 from playhead.server.threaded import serving
 from playhead.settings.environment import pointed_at, variables_set
+from playhead.store.store import Store
 
 
 def run_suite(

@@ -16,9 +16,9 @@ import msgspec
 
 from playhead.errors import PlayheadError, StoreError, did_you_mean
 from playhead.files import write_whole
-from playhead.ingest.folder import prepare
 from playhead.settings import Settings
 from playhead.settings.watch import FRESH_S, stamp_of
+from playhead.store.folder import prepare
 
 log = logging.getLogger("playhead")
 

@@ -4,14 +4,30 @@ import signal
 import threading
 from collections.abc import Callable, Sequence
 
-from playhead.ingest.folder import prepare
-from playhead.ingest.follow import follow
-from playhead.ingest.isolation import end_process_when_hung
-from playhead.ingest.store import Store
+from playhead.alerts.loop import watch_alerts
+from playhead.maintenance.schedule import prune_on_schedule
 from playhead.scoring.background import Adjust, keep_scoring
-from playhead.server.duties import Duty, start_duties
 from playhead.server.process import collect_garbage_rarely, give_back_memory
 from playhead.settings import Settings
+from playhead.store.background import follow
+from playhead.store.file_sync import keep_in_step
+from playhead.store.folder import prepare
+from playhead.store.indexer import end_process_when_hung
+from playhead.store.store import Store
+from playhead.telemetry.export import export_spans
+
+Duty = Callable[[Settings, threading.Event], None]
+"""Works until the event is set. It reports its own faults, and carries on."""
+
+DUTIES: list[Duty] = [watch_alerts, keep_in_step, prune_on_schedule, export_spans]
+
+
+def start_duties(settings: Settings, stop: threading.Event) -> list[threading.Thread]:
+    threads = [threading.Thread(target=duty, args=(settings, stop), name=duty.__name__, daemon=True) for duty in DUTIES]
+    for thread in threads:
+        thread.start()
+    return threads
+
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

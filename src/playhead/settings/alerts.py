@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from playhead.errors import FilterError, SettingsError
 from playhead.filters import parse_duration, parse_filter
-from playhead.settings.section import SettingsTable
+from playhead.settings.validation import SettingsTable
 
 Measure = Literal["score", "errors", "latency", "cost", "model"]
 

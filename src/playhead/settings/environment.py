@@ -13,7 +13,6 @@ import msgspec
 
 from playhead.errors import SettingsError
 from playhead.exchange import provider_names
-from playhead.settings.check import convert
 from playhead.settings.providers import (
     BUILT_IN,
     GATEWAY_VARIABLE,
@@ -25,6 +24,7 @@ from playhead.settings.providers import (
     upstream_of,
 )
 from playhead.settings.schema import ProviderSettings, Settings, expanded
+from playhead.settings.validation import convert
 from playhead.settings.watch import stamp_of
 
 # Each path names its provider, so that no request's destination has to be guessed.

@@ -13,11 +13,9 @@ import msgspec
 
 from playhead.errors import SettingsError, did_you_mean
 from playhead.settings.alerts import check_alerts
-from playhead.settings.check import convert
 from playhead.settings.providers import checked_provider, with_built_ins
-from playhead.settings.queue import check_queue
-from playhead.settings.retention import checked_duration
-from playhead.settings.schema import Settings, SettingsFile, StoreSettings, expanded
+from playhead.settings.schema import Settings, SettingsFile, StoreSettings, check_queue, checked_duration, expanded
+from playhead.settings.validation import convert
 
 log = logging.getLogger("playhead")
 

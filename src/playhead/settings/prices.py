@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from playhead.encoding import plain
 from playhead.errors import SettingsError
-from playhead.settings.section import SettingsTable
-from playhead.settings.spellings import parse_amount, parse_day
+from playhead.json_output import plain
+from playhead.settings.amounts import parse_amount, parse_day
+from playhead.settings.validation import SettingsTable
 
 
 class RateSettings(SettingsTable, frozen=True, kw_only=True):

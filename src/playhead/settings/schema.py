@@ -1,23 +1,184 @@
 """Every setting, with its type and default."""
 
+import contextlib
 import os
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from msgspec import Meta
 
-from playhead.errors import SettingsError
+from playhead.errors import FilterError, SettingsError, did_you_mean
+from playhead.filters import FIELDS, parse_duration, parse_filter
+from playhead.record import Capture
 from playhead.settings.alerts import AlertSettings
-from playhead.settings.budgets import BudgetSettings
-from playhead.settings.capture import CaptureSettings
 from playhead.settings.evaluators import EvaluatorSettings
-from playhead.settings.fixtures import FixtureSettings
 from playhead.settings.prices import PriceSettings
-from playhead.settings.retention import RetentionSettings
-from playhead.settings.routes import RouteSettings
-from playhead.settings.section import SettingsTable
-from playhead.settings.share import ShareSettings
-from playhead.settings.telemetry import TelemetrySettings
+from playhead.settings.validation import SettingsTable, check_known_before
+
+
+class CaptureSettings(SettingsTable, frozen=True, kw_only=True):
+    """The first rule that matches a call decides. With none, everything is kept."""
+
+    where: str = ""
+    keep: Capture
+
+    def check(self, where: str) -> None:
+        check_known_before(self.where, f"{where}.where", "A capture rule")
+
+
+class FixtureSettings(SettingsTable, frozen=True, kw_only=True):
+    """`[fixtures]`."""
+
+    path: str = "tests/fixtures"
+    cases: str = "cases"
+    ignore_fields: tuple[str, ...] = ()
+    """Dotted paths, in which `*` is any key or index, or bare names that count at any depth."""
+    ignore_patterns: tuple[str, ...] = ()
+    """Regular expressions, or ready names such as `date` and `uuid`."""
+    timing: bool = False
+    """Whether a reply takes as long as it did."""
+
+
+class ShareSettings(SettingsTable, frozen=True, kw_only=True):
+    """Each lists whole names. Those of models and hosts match in any letter case."""
+
+    models: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    providers: tuple[str, ...] = ()
+    account_groups: tuple[str, ...] = ()
+    error_codes: tuple[str, ...] = ()
+
+
+LogFormat = Literal["plain", "json"]
+LogLevel = Literal["info", "warning", "error"]
+
+
+class TelemetrySettings(SettingsTable, frozen=True, kw_only=True):
+    """Nothing is sent anywhere unless an endpoint is named."""
+
+    otlp_endpoint: str | None = None
+    otlp_headers_env: str | None = None
+    """The variable that holds the collector's headers, as `name=value` pairs between commas."""
+    log_format: LogFormat = "plain"
+    log_level: LogLevel = "warning"
+
+    def check(self) -> None:
+        """Raise SettingsError for what types alone cannot rule out."""
+        if self.otlp_endpoint and not self.otlp_endpoint.lower().startswith(("http://", "https://")):
+            raise SettingsError('telemetry.otlp_endpoint is not an HTTP address. Write it as "http://localhost:4318".')
+
+
+class RetentionSettings(SettingsTable, frozen=True, kw_only=True):
+    """The first rule that matches a record decides. With none, the record is kept."""
+
+    where: str = ""
+    after: str | None = None
+    sample: Annotated[float, Meta(ge=0, le=1)] | None = None
+    """The share kept past that age."""
+    keep: Literal["forever"] | None = None
+
+    def check(self, where: str) -> None:
+        """Raise SettingsError for what types alone cannot rule out. `where` is this entry's place in the file."""
+        _check_filter(self.where, f"{where}.where")
+        if self.keep:
+            if self.after is not None or self.sample is not None:
+                raise SettingsError(f'{where} has keep = "forever", so `after` and `sample` cannot apply. Choose one.')
+        elif self.after is None:
+            raise SettingsError(f'{where} does not say how long to keep. Add after = "7d", or keep = "forever".')
+        else:
+            checked_duration(self.after, f"{where}.after")
+
+
+def checked_duration(text: str, where: str) -> timedelta:
+    try:
+        return parse_duration(text)
+    except FilterError as error:
+        raise SettingsError(f"{where}: {error}") from None
+
+
+def _check_filter(filter: str, where: str) -> None:
+    now = datetime.now(UTC)
+    try:
+        parsed, tomorrow = parse_filter(filter, now=now), parse_filter(filter, now=now + timedelta(days=1))
+    except FilterError as error:
+        raise SettingsError(f"{where}: {error}") from None
+    for text in (str(term.value) for term in parsed.terms if term.field == "text"):
+        # As a search it would match nothing, and the next rule would remove what this one was meant to keep.
+        if text.startswith(("-", "!")) and text[1:].partition(":")[0].lower() in FIELDS:
+            raise SettingsError(f"{where} would search for the text {text!r}. To negate it, write not:{text[1:]}.")
+    if parsed != tomorrow:
+        raise SettingsError(
+            f"{where} holds a time that moves, so a record would pass from one rule to another."
+            ' Give the age as after = "7d", or write a date such as 2026-11-02.'
+        )
+
+
+class BudgetSettings(SettingsTable, frozen=True, kw_only=True):
+    """Once the calls that `where` matches have cost `limit_usd` in a period, `action` applies to the next ones."""
+
+    name: str | None = None
+    where: str = ""
+    limit_usd: Annotated[float, Meta(ge=0, le=1e12)]
+    period: Literal["day", "month"]
+    per: Literal["user", "session", "scenario"] | None = None
+    """Gives each value of this field the whole limit."""
+    action: Literal["warn", "downgrade", "block"] = "block"
+    to: str | None = None
+
+    @property
+    def title(self) -> str:
+        return self.name or self.where.strip() or "all calls"
+
+    @property
+    def limit(self) -> Decimal:
+        return Decimal(str(self.limit_usd))
+
+    def check(self, where: str, routes: Collection[str]) -> None:
+        """Raise SettingsError for what types alone cannot rule out. `where` is this entry's place in the file."""
+        check_known_before(self.where, f"{where}.where", "A budget")
+        if self.action != "downgrade":
+            if self.to is not None:
+                raise SettingsError(f'{where} has `to`, which only action = "downgrade" uses. Set that too.')
+        elif self.to is None:
+            raise SettingsError(f'{where} has nowhere to downgrade to. Name a route, as in to = "cheap".')
+        elif self.to not in routes:
+            advice = f"{did_you_mean(self.to, routes)} A route is defined under [routes.NAME]."
+            raise SettingsError(f"{where}.to: no route is named {self.to!r}. {advice}")
+
+
+class RouteSettings(SettingsTable, frozen=True, kw_only=True):
+    """Each target is `provider/model`, where the model may hold slashes."""
+
+    targets: tuple[str, ...]
+    strategy: Literal["failover", "cheapest", "fastest", "weighted"] = "failover"
+    weights: tuple[Annotated[float, Meta(ge=0, le=1e9)], ...] = ()
+    cooldown_s: Annotated[float, Meta(ge=0, le=86_400)] = 30.0
+
+    @property
+    def places(self) -> list[tuple[str, str]]:
+        """Each target's provider and model."""
+        return [
+            (provider.strip(), model.strip()) for provider, _, model in (each.partition("/") for each in self.targets)
+        ]
+
+    def check(self, name: str, providers: Collection[str]) -> None:
+        if not self.targets:
+            raise SettingsError(f'routes.{name}.targets is empty. List at least one, such as "openai/gpt-5-mini".')
+        for target, (provider, model) in zip(self.targets, self.places, strict=True):
+            if not model:
+                raise SettingsError(f"routes.{name}.targets: {target!r} names no model. Write provider/model.")
+            if provider not in providers:
+                advice = did_you_mean(provider, providers)
+                raise SettingsError(f"routes.{name}.targets: no provider is named {provider!r}. {advice}")
+        if self.weights and self.strategy != "weighted":
+            raise SettingsError(f'routes.{name} has weights, which only strategy = "weighted" uses. Set that too.')
+        if self.weights and (len(self.weights) != len(self.targets) or not any(self.weights)):
+            raise SettingsError(f"routes.{name}.weights needs a number for each target, and one of them above 0.")
+
 
 Family = Literal["openai", "anthropic", "gemini"]
 """Whose conventions a provider follows."""
@@ -128,3 +289,25 @@ class Settings(SettingsFile, frozen=True, kw_only=True):
 def expanded(path: str | os.PathLike[str]) -> Path:
     """As a shell reads it: `~name` stays as it is if there is no such user, where pathlib would raise."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def check_queue(store: StoreSettings) -> None:
+    """No message quotes the URL, which may hold a password."""
+    if store.queue is None:
+        return
+    if not _is_amqp(store.queue):
+        raise SettingsError(
+            'store.queue is not an AMQP URL. Write "amqp://USER:PASSWORD@HOST:PORT/VHOST", or amqps:// for TLS,'
+            " with any / ? # or @ in the password percent-encoded."
+        )
+    if not (store.database and store.blobs):
+        raise SettingsError(
+            "store.queue needs store.database and store.blobs, which all machines share. Set both, or remove it."
+        )
+
+
+def _is_amqp(url: str) -> bool:
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        return parts.scheme in ("amqp", "amqps") and bool(parts.hostname) and parts.port != 0 and "@" not in parts.path
+    return False

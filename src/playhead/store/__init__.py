@@ -1,1 +1,1 @@
-"""The index and the bodies, in a database."""
+"""The store as the rest of Playhead uses it: `Store` for reading, and the indexer that fills it from the spool."""

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from playhead.gateway.counts import Counts, Fate
-from playhead.ingest.folder import spool_folder
+from playhead.gateway.recorder import Counts, Fate
 from playhead.settings import Settings
 from playhead.spool import segments
+from playhead.store.folder import spool_folder
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -7,8 +7,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
+from playhead.db.records import microseconds
 from playhead.record import Record
-from playhead.store.records import microseconds
 from playhead.text import clipped
 
 _OPERATIONS = {"gemini": "generate_content", "openai-embeddings": "embeddings"}

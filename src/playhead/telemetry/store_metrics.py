@@ -1,14 +1,69 @@
 """The metrics of recorded calls. They come from the rollups, so they outlast restarts and pruning."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 
+import msgspec
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric, SummaryMetricFamily
+from sqlalchemy import Connection
 
-from playhead.ingest.store import Store
-from playhead.store import offsets, rollups
-from playhead.store.tallies import RollupTotals, gather
+from playhead.db import rollups, state
+from playhead.db.database import Database
+from playhead.db.rollups import RollupKey
+from playhead.db.stats import RollupTotals, gather
+from playhead.store.store import Store
 from playhead.telemetry.gateway_metrics import store_health
-from playhead.telemetry.labels import NAMES, Labels, labels_for
+from playhead.text import clipped
+
+NAMES = ("provider", "model", "scenario")
+
+Labels = tuple[str, ...]
+
+_MOST = (20, 40, 100)
+"""How many providers, pairs of provider and model, and triples with a scenario get their own names."""
+_LONGEST = 100
+_NOTE = "metric-labels"
+
+
+def labels_for(database: Database, recipes: Sequence[RollupKey]) -> list[Labels]:
+    """Names are given out first come, first served, and noted for good, so no call ever moves between series."""
+    wanted = [
+        tuple(clipped(name or "unknown", _LONGEST) for name in (recipe.provider, recipe.model, recipe.scenario))
+        for recipe in recipes
+    ]
+    with database.reading() as connection:
+        named = _noted(connection)
+    if _admitting(named, wanted) != named:
+        with database.writing() as connection:
+            named = _admitting(_noted(connection), wanted)
+            state.put(connection, _NOTE, msgspec.json.encode(named))
+    return [
+        tuple(name if labels[:depth] in named else "other" for depth, name in enumerate(labels, 1)) for labels in wanted
+    ]
+
+
+def forget_scenarios(connection: Connection, scenarios: Collection[str]) -> None:
+    """Give up the series of these scenarios."""
+    gone = {(clipped(name, _LONGEST),) for name in scenarios}
+    kept = [labels for labels in _noted(connection) if labels[NAMES.index("scenario") :] not in gone]
+    state.put(connection, _NOTE, msgspec.json.encode(kept))
+
+
+def _noted(connection: Connection) -> set[Labels]:
+    return msgspec.json.decode(state.get(connection, _NOTE) or b"[]", type=set[Labels])
+
+
+def _admitting(named: set[Labels], wanted: list[Labels]) -> set[Labels]:
+    named, taken = set(named), Counter(map(len, named))
+    for labels in wanted:
+        for depth, most in enumerate(_MOST, 1):
+            if labels[:depth] not in named:
+                if taken[depth] >= most:
+                    break
+                named.add(labels[:depth])
+                taken[depth] += 1
+    return named
+
 
 _BUCKETS_S = ("0.05", "0.1", "0.25", "0.5", "1.0", "2.5", "5.0", "10.0", "20.0", "40.0", "80.0", "160.0", "+Inf")
 _COUNTERS = {
@@ -24,7 +79,7 @@ def store_metrics(store: Store) -> list[Metric]:
     if not store.database.exists():
         return [*_families({}), *store_health(store.settings, {})]
     with store.database.reading() as connection:
-        totals, stored = rollups.all_time(connection), offsets.read_offsets(connection)
+        totals, stored = rollups.all_time(connection), state.read_offsets(connection)
     # A counter that leapt at an import would fire a monitor's alerts.
     recipes = sorted([each for each in totals if not each.imported], key=lambda recipe: totals[recipe].first_us)
     series: dict[Labels, RollupTotals] = {}

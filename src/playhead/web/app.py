@@ -13,12 +13,12 @@ from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from playhead.errors import PlayheadError, RecordNotFound, StoreError
-from playhead.ingest.store import Store
 from playhead.settings import Settings
+from playhead.store.store import Store
 from playhead.web import metrics, pages
-from playhead.web.api import alerts, overview, reading, records, timelines
-from playhead.web.replies import error_reply, with_schemas
-from playhead.web.site import Site
+from playhead.web.api import alerts, overview, record_views, records, timelines
+from playhead.web.responses import error_reply, with_schemas
+from playhead.web.state import Site
 
 _DATA_PATHS = ("/api/", "/v1/")
 _PAGE_POLICY = (
@@ -49,7 +49,7 @@ def create_app(
         redoc_url=None,
     )
     app.state.site = Site(settings, adjust, store)
-    for module in (overview, records, reading, timelines, alerts):
+    for module in (overview, records, record_views, timelines, alerts):
         _include_under_api(app, module.router)
     app.include_router(metrics.router)
     pages.add_to(app)
@@ -87,9 +87,9 @@ class _LateRoutes:
 
 
 def _late_routers() -> tuple[list[APIRouter], list[APIRouter]]:
-    from playhead.web.api import actions, experiments, posting, traces, workbench
+    from playhead.web.api import actions, experiments, ingest, workbench
 
-    return [actions.router, workbench.router, experiments.router], [posting.router, traces.router]
+    return [actions.router, workbench.router, experiments.router], [ingest.router]
 
 
 def _may_need_more(scope: Scope) -> bool:

@@ -5,7 +5,7 @@ import threading
 from fastapi import APIRouter, Response
 
 from playhead.errors import StoreError
-from playhead.web.site import CurrentStore
+from playhead.web.state import CurrentStore
 
 router = APIRouter(include_in_schema=False)
 

@@ -3,13 +3,13 @@
 from urllib.parse import unquote
 
 from playhead.record import Api
-from playhead.wire.anthropic import AnthropicMessages
-from playhead.wire.api import WireApi
-from playhead.wire.gemini import Gemini
-from playhead.wire.hazards import Hazard
-from playhead.wire.openai_chat import OpenAIChat
-from playhead.wire.openai_embeddings import OpenAIEmbeddings
-from playhead.wire.openai_responses import OpenAIResponses
+from playhead.wire.apis.anthropic import AnthropicMessages
+from playhead.wire.apis.base import WireApi
+from playhead.wire.apis.gemini import Gemini
+from playhead.wire.apis.openai_chat import OpenAIChat
+from playhead.wire.apis.openai_embeddings import OpenAIEmbeddings
+from playhead.wire.apis.openai_responses import OpenAIResponses
+from playhead.wire.side_effects import Hazard
 
 __all__ = ["APIS", "Hazard", "WireApi", "api_for"]
 

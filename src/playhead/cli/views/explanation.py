@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
-from playhead.cli.views.changes import Item, left_out
 from playhead.cli.views.conversation import as_json_text
+from playhead.cli.views.diff import Item, left_out
 from playhead.errors import RecordNotFound
+from playhead.experiments.comparison import ComparedRecord, failure
 from playhead.experiments.explain.results import Arm, Cause, Explanation, Rate
-from playhead.experiments.hints import failure
 from playhead.experiments.results import Status
-from playhead.experiments.sample import ComparedRecord
-from playhead.ingest.store import Store
+from playhead.store.store import Store
 from playhead.text import counted, format_money, one_line, safe, short_id
 
 _UNFINISHED: dict[Status, str] = {

@@ -7,13 +7,12 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from playhead.cli.views.changes import Item, words_view
-from playhead.cli.views.figures import FigureTable
+from playhead.cli.views.diff import Item, words_view
+from playhead.cli.views.tables import FigureTable
+from playhead.experiments.impact.report import Report, WorstCase, report_of, worst_cases
 from playhead.experiments.impact.results import Impact
-from playhead.experiments.reports.cases import WorstCase, worst_cases
-from playhead.experiments.reports.wording import Report, report_of
 from playhead.experiments.results import DiffSpan
-from playhead.ingest.store import Store
+from playhead.store.store import Store
 
 _VERDICT_STYLES = {"worse": "red", "better": "green", "inconclusive": "yellow", "unchanged": ""}
 

@@ -1,17 +1,160 @@
 """What a record says beside its conversation: the recipe above it, and how the call ended below."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
-from playhead.cli.views.conversation import Indented
-from playhead.cli.views.facts import facts_of, joined
+from playhead.cli.views.conversation import Indented, as_json_text
 from playhead.conversation import Tool
-from playhead.record import Record
-from playhead.text import one_line
-from playhead.wire.advice import advice_for, cause_of
+from playhead.prompts.template import short_hash
+from playhead.record import Attempt, Cost, Evaluation, Execution, PriceOrigin, Prompt, Record, Score, Timing, Usage
+from playhead.text import format_duration, format_money, one_line, short_id
+from playhead.wire.failures import advice_for, cause_of
 from playhead.wire.provenance import caveat
+
+_ORIGINS: dict[PriceOrigin, str] = {
+    "settings": "your settings",
+    "imported": "an imported list",
+    "bundled": "the bundled table",
+}
+_PRICED_BY_THE_THOUSAND = frozenset({"web_search", "file_search", "request"})
+
+
+def facts_of(record: Record, tools: Sequence[Tool]) -> dict[str, Sequence[str | None]]:
+    """The facts under each label. Each begins a line, and one that is not known is empty."""
+    execution, variables = record.execution, record.prompt.variables or {}
+    return {
+        "replay of": [record.replay_of and short_id(record.replay_of)],
+        "source": [record.source.format if record.source else None],
+        "prompt": [_prompt(record.prompt)],
+        "variables": [f"{name}={as_json_text(value)}" for name, value in variables.items()],
+        "model": [_model(execution)],
+        "provider": [joined(joined(execution.provider, execution.base_url, by=" at "), record.api)],
+        "route": [_route(execution)],
+        "attempts": [*map(_attempt, execution.attempts)] if len(execution.attempts) > 1 else [],
+        "translated": [execution.translated_from and f"from {execution.translated_from} to {record.api}"],
+        "dropped": [joined(*execution.dropped, by="; ")],
+        "params": [joined(*(f"{name}={as_json_text(value)}" for name, value in execution.params.items()))],
+        "tools": [joined(*(tool.name for tool in tools))],
+        "took": [_timing(record.timing, streamed=execution.stream)],
+        "tokens": [_usage(record.usage)],
+        "finish": [record.response.finish_reason if record.response else None],
+        "cost": [_cost(record)],
+        "price": [*_price(record.cost)],
+        "scores": [*_scores(record.evaluation)],
+        "scenario": [None if record.scenario == record.prompt.name else record.scenario],
+        "session": [record.session],
+        "user": [record.user],
+        "release": [record.release],
+        "trace": [record.trace_id],
+        "request id": [record.request_id],
+        "tags": [joined(*record.tags)],
+    }
+
+
+def joined(*pieces: str | None, by: str = ", ") -> str:
+    """The pieces that are known, as one text."""
+    return by.join(filter(None, pieces))
+
+
+def _prompt(prompt: Prompt) -> str:
+    template = prompt.template_hash and f"template {short_hash(prompt.template_hash)}"
+    return joined(joined(prompt.name, prompt.version, by="@"), template)
+
+
+def _model(execution: Execution) -> str:
+    model, asked, served = execution.resolved_model, execution.requested_model, execution.served_model
+    return joined(
+        model,
+        f"asked for as {asked}" if asked not in (None, model) else None,
+        f"served as {served}" if served not in (None, model) else None,
+    )
+
+
+def _route(execution: Execution) -> str:
+    reason = execution.routing_reason
+    return joined(execution.route, None if reason == "direct" else reason, by=": ")
+
+
+def _attempt(attempt: Attempt) -> str:
+    target = joined(attempt.provider, attempt.model, by="/")
+    result = joined(str(attempt.status or "no reply"), attempt.error_code, by=" ")
+    said = attempt.error_message and one_line(attempt.error_message)
+    return joined(f"{target}: {result} in {format_duration(attempt.latency_ms)}", said, by=": ")
+
+
+def _timing(timing: Timing, *, streamed: bool) -> str | None:
+    if timing.latency_ms is None:
+        return None
+    took = format_duration(timing.latency_ms)
+    if streamed and timing.first_chunk_ms is not None:
+        return f"{took}, streamed from {format_duration(timing.first_chunk_ms)}"
+    return took
+
+
+def _usage(usage: Usage) -> str | None:
+    def side(total: int | None, name: str, shares: dict[str, int | None]) -> str | None:
+        within = joined(*(f"{count:,} {share}" for share, count in shares.items() if count))
+        return None if total is None else joined(f"{total:,} {name}", within and f"({within})", by=" ")
+
+    counts = joined(
+        side(usage.input_tokens, "in", {"from cache": usage.cache_read_tokens, "to cache": usage.cache_write_tokens}),
+        side(usage.output_tokens, "out", {"reasoning": usage.reasoning_tokens}),
+    )
+    return f"{counts}, estimated" if counts and usage.estimated else counts
+
+
+def _cost(record: Record) -> str | None:
+    cost = record.cost
+    if cost.usd is not None:
+        return joined(format_money(cost.usd), "estimated" if cost.usd and record.usage.estimated else None)
+    lacks_price = record.outcome == "ok" and cost.price_row is None
+    return "unknown, as this model had no price (see `playhead prices`)" if lacks_price else None
+
+
+def _price(cost: Cost) -> Iterator[str]:
+    if (row := cost.price_row) is None:
+        return
+    rates = [
+        f"${rate} {name.replace('_', ' ')}{' per thousand' if name in _PRICED_BY_THE_THOUSAND else ''}"
+        for name, rate in row.rates.items()
+    ]
+    yield f"per million tokens: {joined(*rates)}"
+    yield joined(
+        None if Decimal(row.multiplier) == 1 else f"times {row.multiplier}",
+        row.account_group and f"account group {row.account_group}",
+        row.service_tier and f"{row.service_tier} tier",
+        f"above {row.above_tokens:,} tokens" if row.above_tokens else None,
+    )
+    publisher = joined(row.source, row.version, by=" ")
+    origin = joined(_ORIGINS[row.origin], publisher and f"({publisher})", by=" ")
+    yield f"{joined(row.provider, row.model, by='/')} in {origin}"
+    yield joined(
+        cost.model_price_effective_date and f"effective {cost.model_price_effective_date}",
+        cost.pricing_checked_date and f"checked {cost.pricing_checked_date}",
+        cost.pricing_snapshot_id and f"snapshot {cost.pricing_snapshot_id}",
+    )
+
+
+def _scores(evaluation: Evaluation) -> Iterator[str]:
+    """The mean, then a line for each score that has something to say, then the plain passes together."""
+    if evaluation.reliability_score is not None and len(evaluation.scores) > 1:
+        yield f"{evaluation.reliability_score:.2f} on average"
+    passes = [score for score in evaluation.scores if score.score == 1 and not score.reason]
+    for score in evaluation.scores:
+        if score not in passes:
+            value = "no score" if score.score is None else f"{score.score:.2f}"
+            summary = joined(value, _evaluator(score), "failed" if score.passed is False else None, by=" ")
+            yield joined(summary, score.reason, by=": ")
+    if passes:
+        yield f"1.00 {joined(*map(_evaluator, passes))}"
+
+
+def _evaluator(score: Score) -> str:
+    return f"{score.name}@{short_hash(score.version)}"
+
 
 _LABEL_WIDTH = 12
 _LONGEST_FACT = 240

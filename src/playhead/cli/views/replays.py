@@ -5,16 +5,15 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
-from playhead.cli.views.changes import left_out
-from playhead.cli.views.comparison import answer_view, fraction, hints_view, no_similarity_view
-from playhead.experiments.hints import failure
+from playhead.cli.views.diff import answer_view, fraction, hints_view, left_out, no_similarity_view
+from playhead.cli.views.tables import FigureTable
+from playhead.experiments.comparison import ComparedRecord, failure
 from playhead.experiments.results import Replay, ReplayResult
-from playhead.experiments.sample import ComparedRecord
-from playhead.experiments.values import json_changes
-from playhead.experiments.words import word_diff
-from playhead.ingest.store import Store
+from playhead.experiments.text_diff import json_changes, word_diff
+from playhead.fixtures.sharing.replay import SharedReplayResult
 from playhead.record import Record
-from playhead.text import UNKNOWN, counted, format_duration, format_money, one_line, short_id
+from playhead.store.store import Store
+from playhead.text import UNKNOWN, clipped, counted, format_duration, format_money, one_line, safe, short_id
 
 _MOST_ROWS = 20
 
@@ -138,3 +137,30 @@ class _ReplayTable:
             line.rstrip()
             line.truncate(options.max_width, overflow="ellipsis")
             yield line
+
+
+_LONGEST_CODE = 32
+
+
+def incident_view(result: SharedReplayResult) -> Iterator[RenderableType]:
+    table = FigureTable(["REPLAY", "OUTCOME", "STATUS", "ERROR", "LATENCY"])
+    for each in result.replays:
+        code = clipped(each.error_code or UNKNOWN, _LONGEST_CODE)
+        cells = [short_id(each.id), each.outcome, str(each.status or UNKNOWN), code, format_duration(each.latency_ms)]
+        table.add(cells, style="red" if each.reproduced else "")
+    yield table
+    yield ""
+    yield _verdict(result)
+    if result.small:
+        yield "As this fixture is a rate limit, the request was a small one."
+    if result.stopped:
+        yield f"Stopped early. {safe(result.stopped)}"
+
+
+def _verdict(result: SharedReplayResult) -> str:
+    tries = counted(len(result.replays), "replay")
+    if result.reproduced is None:
+        return "This fixture shows no failure to reproduce."
+    if result.reproduced:
+        return f"The failure reproduced in {sum(each.reproduced for each in result.replays)} of {tries}."
+    return f"The failure did not reproduce in {tries}. `playhead run --playback` reproduces it offline."

@@ -1,12 +1,25 @@
-"""A run of the live suite."""
+"""Runs of the live suite, and cases, as people read them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from rich.console import RenderableType
+from rich.table import Table
 from rich.text import Text
 
+from playhead.cli.views.diff import Item
+from playhead.cli.views.record import joined
+from playhead.fixtures.cases.case import Case, fixtures_in
+from playhead.fixtures.cases.markdown import demands, tally
+from playhead.fixtures.fixture import Fixture
 from playhead.fixtures.suite.results import FixtureResult, SuiteResult
-from playhead.text import counted, for_money, one_line, short_id
+from playhead.text import UNKNOWN, clipped, counted, for_money, format_money, one_line, safe, short_id
+from playhead.wire.parse import read_exchange
+
+if TYPE_CHECKING:
+    from playhead.fixtures.cases.verify import CaseVerification
 
 _STYLES = {"passed": "green", "regressed": "red", "error": "red", "skipped": "dim"}
 _WIDTH = len("inconclusive")
@@ -45,3 +58,69 @@ def _lines(fixture: FixtureResult, usual_threshold: float) -> Iterator[Text]:
 
 def _percent(rate: float) -> str:
     return f"{rate * 100:g}%"
+
+
+_LONGEST_TEXT = 300
+
+
+def cases_view(cases: Sequence[Case]) -> Table:
+    """A line for each case."""
+    table = Table("NAME", "STATUS", "FIXTURES", "OPENED", "CLOSED", box=None, pad_edge=False)
+    table.columns[0].overflow = "fold"
+    for case in cases:
+        cells = case.name, case.status, str(len(case.fixtures)), case.opened or UNKNOWN, case.closed or UNKNOWN
+        table.add_row(*map(one_line, cells))
+    return table
+
+
+def case_view(case: Case) -> Iterator[RenderableType]:
+    """The note as it was written, then each call as it was recorded."""
+    dates = joined(case.opened and f"opened {case.opened}", case.closed and f"closed {case.closed}")
+    facts = joined(f"threshold {case.threshold:.0%}", dates)
+    yield Text.assemble((f"{one_line(case.name)} is {case.status}", "bold"), f" ({one_line(facts)})\n")
+    for line in safe(case.note).split("\n"):
+        yield Text(line, "bold" if line.startswith("#") else "")
+    for path, fixture in fixtures_in(Path(case.path)).items():
+        yield Text(f"\n{one_line(path.name)}", "cyan")
+        for label, text in _facts(fixture).items():
+            yield Item(Text(one_line(clipped(text, _LONGEST_TEXT)) or UNKNOWN), f"  {label:<10}")
+
+
+def _facts(fixture: Fixture) -> dict[str, str]:
+    conversation, answer, record = read_exchange(fixture.exchange())
+    questions = [message.text for message in conversation.messages if message.role == "user"]
+    calls = [f"→ {call.name}" for call in record.response.tool_calls] if record.response else []
+    failure = None if record.outcome == "ok" else f"({joined(record.outcome, record.error_code)})"
+    return {
+        "recipe": joined(record.execution.resolved_model, joined(record.prompt.name, record.prompt.version, by="@")),
+        "asked": questions[-1] if questions else "",
+        "answered": joined(failure, answer.text, *calls, by=" "),
+        "expects": joined(*demands(fixture.expect)),
+    }
+
+
+def verification_view(result: "CaseVerification") -> Iterator[RenderableType]:
+    """Each fixture's replays, and what they mean for the case."""
+    suite = result.suite
+    for fixture in suite.fixtures:
+        unmet = fixture.path in result.unmet
+        mark = ("not met  ", "red") if unmet else ("met      ", "green")
+        if fixture.is_step and not unmet:
+            mark = ("skipped  ", "dim")
+        yield Text.assemble(mark, f"{one_line(Path(fixture.path).name)}: {tally(fixture)}")
+        if unmet and fixture.reason:
+            yield Item(Text(one_line(fixture.reason)), " " * len(mark[0]))
+    yield Text(f"\n{one_line(_conclusion(result))}", "bold")
+    yield from (Text(one_line(note)) for note in suite.notes)
+    cost = None if suite.cost_usd is None else format_money(suite.cost_usd)
+    yield Text(f"{joined(counted(suite.calls, 'call'), cost)}.", "dim")
+
+
+def _conclusion(result: "CaseVerification") -> str:
+    case = result.case
+    if not result.ok:
+        bar = f"Every fixture must be shown to pass {case.threshold:.0%} of its replays."
+        return f"{case.name} stays open. {bar}" if case.status == "open" else f"{case.name} no longer holds. {bar}"
+    if case.status == "open":
+        return f"{case.name} meets its checks. Run `playhead case close {case.name}`."
+    return f"{case.name} meets its checks and is closed. `playhead test` on its folder guards it."

@@ -9,21 +9,19 @@ from msgspec.structs import replace
 
 from playhead.errors import PlayheadError
 from playhead.evaluators import parse_check
-from playhead.experiments.allowance import SpendLimit
-from playhead.experiments.backoff import Outage, is_locked_out, is_outage
-from playhead.experiments.explain.bench import Grader, Unscorable
-from playhead.experiments.explain.inquiry import Investigation
-from playhead.experiments.explain.notebook import ExplainState
+from playhead.experiments.cost import SpendLimit
+from playhead.experiments.explain.grading import Grader, Unscorable
+from playhead.experiments.explain.investigation import Investigation
 from playhead.experiments.explain.recipes import contrasts
 from playhead.experiments.explain.report import MOST_CALLS, USUAL_CALLS, ExplainOptions, explanation_of, unanswered
 from playhead.experiments.explain.results import Explanation
+from playhead.experiments.explain.state import ExplainState
 from playhead.experiments.findings import Findings
-from playhead.experiments.lab import Stopped, TrialRunner
 from playhead.experiments.results import Status
-from playhead.experiments.running import run
-from playhead.ingest.store import Store, store_or_default
+from playhead.experiments.runner import Outage, Stopped, TrialRunner, is_locked_out, is_outage, run
 from playhead.progress import Progress
 from playhead.record import Record, id_of
+from playhead.store.store import Store, store_or_default
 from playhead.text import short_id
 from playhead.wire.provenance import caveat
 

@@ -8,19 +8,60 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from playhead.evaluators import Definition, applies
-from playhead.evaluators.scores import is_passing
-from playhead.experiments.allowance import Spend
-from playhead.experiments.backoff import Outage, RetryPolicy, is_locked_out, is_outage, is_rate_limit
-from playhead.experiments.impact import pairwise
-from playhead.experiments.impact.journal import Checkpoint
-from playhead.experiments.impact.recipes import SampledRecord
-from playhead.experiments.lab import TrialRunner
-from playhead.experiments.receipt import digest
+from playhead.conversation import Text
+from playhead.evaluators import Definition, applies, parse_check
+from playhead.evaluators.definition import define, is_passing, short_hash
+from playhead.evaluators.judge import written
+from playhead.exchange import JUDGED
+from playhead.experiments.cost import Spend
+from playhead.experiments.impact.checkpoint import Checkpoint
+from playhead.experiments.impact.requests import SampledRecord
+from playhead.experiments.replay_keys import digest
+from playhead.experiments.runner import Outage, RetryPolicy, TrialRunner, is_locked_out, is_outage, is_rate_limit
 from playhead.gateway import Call
-from playhead.ingest.store import Store
 from playhead.record import Record
-from playhead.wire.reading import ParsedCall
+from playhead.settings import Settings
+from playhead.settings.evaluators import EvaluatorSettings
+from playhead.store.store import Store
+from playhead.wire.parse import ParsedCall
+
+NAME = "pairwise judge"
+TIE = 0.5
+
+_STANDARD = "The answer is correct, helpful and complete, and does what the conversation asks."
+_RUBRIC = """\
+The answer to grade holds two candidates, A and B. Compare them by this standard: {standard}
+The rubric is that B is better than A. Score 1 if B is clearly better, 0 if A is clearly better, and 0.5 if they are \
+about as good. Neither their order nor their length counts."""
+
+
+def pairwise_judge(standard: str, model: str | None, settings: Settings) -> Definition:
+    """With no `model`, the first configured judge's, or else the one that gave the old answer."""
+    plain = parse_check(f"judge:{standard.strip() or _STANDARD}", settings)
+    rubric = _RUBRIC.format(standard=plain.rubric)
+    entry = EvaluatorSettings(type="judge", name=NAME, rubric=rubric, model=model or plain.model)
+    return define(entry, settings, "--judge")
+
+
+def both_orders(old: ParsedCall, new: ParsedCall) -> list[ParsedCall]:
+    """The old call with both answers in place of its own: the new one as B, then as A. Empty if they are the same."""
+    before, after = (written(each.answer.parts) for each in (old, new))
+    if before == after:
+        return []
+    mark = short_hash((before + after).encode())
+    texts = (
+        f"<A-{mark}>\n{a}\n</A-{mark}>\n\n<B-{mark}>\n{b}\n</B-{mark}>" for a, b in [(before, after), (after, before)]
+    )
+    record = replace(old.record, tags=(*old.record.tags, JUDGED + new.record.id))
+    return [old._replace(answer=replace(old.answer, parts=(Text(text),)), record=record) for text in texts]
+
+
+def preference(new_second: float, old_second: float) -> float:
+    """1 if the new answer won in both orders, 0 if the old one did, and otherwise a tie."""
+    if new_second > TIE > old_second:
+        return 1.0
+    return 0.0 if new_second < TIE < old_second else TIE
+
 
 _RETRIES = 2
 """Few, because here an error that stays is a finding."""
@@ -170,13 +211,13 @@ class PairReplayer:
         old_ok, new_ok = (each.record.outcome == "ok" for each in (old, new))
         if not (old_ok and new_ok):
             return float(old_ok), float(new_ok)
-        orders = enumerate(pairwise.both_orders(old, new))
+        orders = enumerate(both_orders(old, new))
         names = f"{old.record.id}:{new.record.id}"
         verdicts = await self._lab.together(self._score(judge, both, f"{names}:{order}") for order, both in orders)
         known = [verdict for verdict in verdicts if verdict is not None]
         if len(known) < len(verdicts):
             return None
-        won = pairwise.preference(*known) if known else pairwise.TIE
+        won = preference(*known) if known else TIE
         return 1 - won, won
 
     async def _score(self, definition: Definition, reading: ParsedCall, name: str) -> float | None:

@@ -4,10 +4,10 @@ import random
 
 import msgspec
 
-from playhead.experiments.impact.statistics import SAMPLE
+from playhead.db.pruned import fairness, has_hindsight
+from playhead.experiments.intervals import SAMPLE
 from playhead.filters import Filter, Term
-from playhead.ingest.store import Store
-from playhead.store.thinning import fairness, has_hindsight
+from playhead.store.store import Store
 
 MAX_SCENARIOS = 20
 NEWEST = 5000

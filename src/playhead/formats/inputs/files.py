@@ -19,7 +19,7 @@ from typing import Any
 import zstandard
 
 from playhead.formats.entries import Skipped, Unreadable
-from playhead.formats.inputs.streams import whole
+from playhead.formats.inputs.limits import whole
 
 FILE_FAULTS = (
     *(OSError, EOFError, UnicodeError, Unreadable, NotImplementedError),

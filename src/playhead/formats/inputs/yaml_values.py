@@ -10,8 +10,8 @@ import yaml
 
 from playhead.formats.entries import Entry, Skipped, Steps, Unreadable
 from playhead.formats.inputs.json_values import NOT_UTF8, stray_byte
-from playhead.formats.inputs.streams import MOST_GROWTH
-from playhead.wire.documents import MAX_DEPTH
+from playhead.formats.inputs.limits import MOST_GROWTH
+from playhead.wire.json_values import MAX_DEPTH
 
 _PYTHON = "tag:yaml.org,2002:python/"
 _MOST_ALIASED_VALUES = 100_000

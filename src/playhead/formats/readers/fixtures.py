@@ -7,18 +7,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from playhead.exchange import stable_id
-from playhead.fixtures.document import VERSION_KEY, from_text
+from playhead.fixtures.file_format import VERSION_KEY, from_text
 from playhead.fixtures.fixture import Fixture
-from playhead.fixtures.sharing.shared import is_shared
+from playhead.fixtures.sharing.format import is_shared
 from playhead.formats.entries import Entry, FoundCall, NoCall, Skipped, Unreadable, attempt
 from playhead.formats.inputs.files import InputFile
-from playhead.formats.readers import own
+from playhead.formats.readers import jsonl
 from playhead.formats.readers.reader import Context
 from playhead.formats.templates import Templates
-from playhead.formats.vetting import ID, vetted
+from playhead.formats.validation import ID, vetted
 from playhead.record import Source
 from playhead.text import clipped
-from playhead.wire.documents import dump
+from playhead.wire.json_values import dump
 
 NAME = "fixture"
 
@@ -36,7 +36,7 @@ def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterato
 
 def _found(templates: Templates, entry: Entry) -> FoundCall:
     fixture = _fixture(entry.data)
-    is_captured = fixture.source is None or fixture.source.format == own.NAME
+    is_captured = fixture.source is None or fixture.source.format == jsonl.NAME
     exchange = replace(fixture.exchange(), source=_SOURCE if is_captured else fixture.source)
     if not ID.fullmatch(exchange.id):  # It was written by hand.
         id = stable_id(NAME, exchange.id, exchange.started_us, exchange.request, exchange.response)

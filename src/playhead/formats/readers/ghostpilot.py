@@ -1,27 +1,224 @@
 """GhostPilot's recordings. The calls are in llm.jsonl; meta.json and the screenshots lie beside it."""
 
+import base64
+import logging
+import os
+import re
+import shlex
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from itertools import filterfalse
-from typing import Any
+from pathlib import Path, PureWindowsPath
+from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation, Media, Message, Text
-from playhead.exchange import Exchange, Labels, stable_id
+from playhead.errors import PlayheadError, PromptError, RecordNotFound
+from playhead.exchange import Exchange, Labels, PromptUse, stable_id
 from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, attempt
-from playhead.formats.ghostpilot.late_prompts import LatePrompts
-from playhead.formats.ghostpilot.prompts import SystemPrompts
-from playhead.formats.ghostpilot.screenshots import image
-from playhead.formats.ghostpilot.turns import GhostPilotTurn, Models, turns, word
+from playhead.formats.fields import cost_note, count, label, microseconds, text
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.rebuild import rebuilt
-from playhead.formats.reported import cost_note, count, label, text
-from playhead.formats.times import microseconds
+from playhead.prompts.archive import Archive
+from playhead.prompts.registry import is_name
+from playhead.prompts.request_edits import GAP, SYSTEM_ROLES
+from playhead.prompts.template import parse_template
 from playhead.record import Usage
+from playhead.settings import Settings
+from playhead.store.store import Store
 from playhead.wire import provenance
-from playhead.wire.documents import as_object, parse_object
+from playhead.wire.json_values import as_object, as_text, parse_object
+from playhead.wire.provenance import SYSTEM_PROMPT, lacks
+
+log = logging.getLogger(__name__)
+
+
+class LatePrompts:
+    """For one recording, of which it warns once."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._told = False
+
+    def check(self, again: Exchange) -> None:
+        if self._told:
+            return
+        try:
+            kept = self._store.exchange(again.id)
+        except RecordNotFound:
+            return
+        if kept.prompt != again.prompt or lacks(kept.source, SYSTEM_PROMPT):
+            self._told = True
+            log.warning(
+                "%s was imported before without these prompts, and records never change. To replay it with one, run "
+                "`playhead impact %s --prompt-file FILE`. To have them in the records, import it in a new project.",
+                kept.labels.session,
+                shlex.quote(f"session:{kept.labels.session}"),
+            )
+
+
+class SystemPrompt(NamedTuple):
+    """What is known of a turn's prompt: nothing, its name, or its text too."""
+
+    use: PromptUse | None = None
+    text: str | None = None
+
+
+class SystemPrompts:
+    """Reads each file once. A name comes from the recording, so it is only ever compared with the folder's own."""
+
+    def __init__(self, folder: Path | None, settings: Settings) -> None:
+        self._folder, self._settings = folder, settings
+        self._files = {path.name.lower(): path for path in sorted(folder.iterdir())} if folder else {}
+        self._known: dict[str, SystemPrompt] = {}
+
+    def get(self, name: str) -> SystemPrompt:
+        if name not in self._known:
+            self._known[name] = self._load(name) if is_name(name) else SystemPrompt()
+        return self._known[name]
+
+    def _load(self, name: str) -> SystemPrompt:
+        named, text = PromptUse(name=name, version="", template_hash=""), self._text(name)
+        if not text:
+            if self._folder:
+                log.warning("%s has no text in %s.md, so those turns lack their system prompt.", self._folder, name)
+            return SystemPrompt(named)
+        with suppress(PromptError):
+            template = parse_template(name, text)
+            if all(section.role in SYSTEM_ROLES for section in template.sections):
+                rendered = GAP.join(message.text for message in template.render({}))
+                Archive(self._settings).add_imported(template, datetime.now(UTC))
+                return SystemPrompt(template.use({}), rendered)
+        # To the app, braces and lines such as "User:" are plain text.
+        return SystemPrompt(named, text)
+
+    def _text(self, name: str) -> str:
+        path = self._files.get(f"{name.lower()}.md")
+        if path is None or not os.path.isfile(path):  # noqa: PTH113 (never raises)
+            return ""
+        try:
+            return path.read_text(encoding="utf-8-sig").strip()
+        except OSError as error:
+            raise PlayheadError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+        except UnicodeDecodeError:
+            raise PlayheadError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+_TYPES = {".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".png": "image/png", ".webp": "image/webp"}
+_PNG = b"\x89PNG"
+
+
+def is_companion(file: InputFile) -> bool:
+    """Whether a file is a screenshot or an empty transcript: parts of a recording that no content gives away."""
+    path = PureWindowsPath(file.name)
+    if path.name.endswith("transcript.jsonl"):
+        return file.size == 0
+    return path.parent.name.endswith("screenshots") and path.stem.isdecimal() and path.suffix.lower() in _TYPES
+
+
+def image(row: Entry, file: InputFile) -> Media:
+    """Only an image inside the recording is read: the files beside it hold keys and speech."""
+    # This flavour takes either slash, and knows drives.
+    path = PureWindowsPath(as_text(row.at("path").data).strip())
+    if path.anchor or ".." in path.parts:
+        raise Unreadable("its path leaves the recording")
+    if (media_type := _TYPES.get(path.suffix.lower())) is None:
+        raise Unreadable("its path names no image")
+    data = file.beside(path.as_posix()).read()
+    if not data:
+        raise Unreadable("its file is empty")
+    # The app names every screenshot .jpg, whatever it holds.
+    media_type = "image/png" if data.startswith(_PNG) else media_type
+    return Media(kind="image", media_type=media_type, data=base64.b64encode(data).decode())
+
+
+Kind = Literal["text", "vision"]
+Models = dict[Kind, str | None]
+
+_STATUS_LINE = re.compile(r"\A\s*📸\ufe0f? ?识图中[….]*\s*")
+_FAILURE_MARK = re.compile(r"\n\[(?:⏹ stopped|⚠\ufe0f? (?:[^\[\]]|\[[^\[\]]*\])*+)\]")
+_LONGEST_CALL_S = 120
+
+
+@dataclass
+class GhostPilotTurn:
+    """`is_guess` says that another question was open, and that the answer does not show which it belongs to."""
+
+    kind: Kind
+    question: Entry
+    screenshot: Entry | None = None
+    answer: Entry | None = None
+    is_guess: bool = False
+    follows_failure: bool = False
+
+    def spoken(self, content: str) -> str:
+        """The model's words. The app logs its window, with its status line and what a failed call left there."""
+        if self.kind == "vision":
+            return _STATUS_LINE.sub("", content)
+        return _FAILURE_MARK.split(content)[-1] if self.follows_failure else content
+
+
+def word(row: Entry, key: str) -> str:
+    return as_text(row.at(key).data).strip().lower()
+
+
+def turns(rows: Iterator[Entry], models: Models) -> Iterator[GhostPilotTurn | Skipped]:
+    """The app runs one call of each kind at a time, so a question ends the wait of the last one of its kind."""
+    waiting: dict[Kind, GhostPilotTurn] = {}
+    # A screenshot goes to the next vision question, unless a waiting one has none of its own and is answered first.
+    spare: Entry | None = None
+    borrowed = False
+    for row in rows:
+        role = word(row, "role")
+        if role == "user":
+            kind: Kind = "vision" if word(row, "kind") == "vision" else "text"
+            if dropped := waiting.pop(kind, None):
+                yield dropped
+            waiting[kind] = GhostPilotTurn(kind, row, follows_failure=dropped is not None)
+            if kind == "vision":
+                waiting[kind].screenshot, spare = spare, None
+                borrowed = dropped is not None and dropped.screenshot is None
+        elif role == "screenshot":
+            if borrowed and "vision" in waiting:
+                waiting["vision"].screenshot = None
+            spare = row
+        elif role == "assistant" and (turn := _answered(row, waiting, models)):
+            del waiting[turn.kind]
+            turn.answer = row
+            if turn.kind == "vision" and turn.screenshot is None:
+                turn.screenshot, spare = spare, None
+            yield turn
+        elif role == "assistant":
+            yield Skipped(row.file, row.line, "this answer has no question")
+        else:
+            yield Skipped(row.file, row.line, "its role is not user, screenshot or assistant")
+    yield from waiting.values()
+
+
+def _answered(answer: Entry, waiting: dict[Kind, GhostPilotTurn], models: Models) -> GhostPilotTurn | None:
+    if _STATUS_LINE.match(as_text(answer.at("content").data)):
+        return waiting.get("vision")
+    if len(waiting) < 2:
+        return next(iter(waiting.values()), None)
+    model = answer.at("model").data
+    if not (model or answer.at("tokens_in").data) or models["text"] != model == models["vision"]:
+        return waiting["vision"]
+    # Some versions answer screenshots with the text model too.
+    is_stale = _seconds(waiting["vision"].question) - _seconds(waiting["text"].question) > _LONGEST_CALL_S
+    turn = waiting["vision" if is_stale else "text"]
+    turn.is_guess = True
+    return turn
+
+
+def _seconds(row: Entry) -> float:
+    time = row.at("t").data
+    return time if isinstance(time, int | float) else 0
+
 
 NAME = "ghostpilot"
 

@@ -9,15 +9,22 @@ from typing import Any
 from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, header
-from playhead.formats.captured import api_called, captured
 from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, attempt
+from playhead.formats.fields import microseconds
+from playhead.formats.http_traffic import (
+    HttpTraffic,
+    api_called,
+    captured,
+    from_base64,
+    header_values,
+    status_code,
+    text_bytes,
+)
 from playhead.formats.inputs.files import InputFile
-from playhead.formats.readers import own
+from playhead.formats.readers import jsonl
 from playhead.formats.readers.reader import Context
-from playhead.formats.times import microseconds
-from playhead.formats.traffic import HttpTraffic, from_base64, header_values, status_code, text_bytes
 from playhead.settings import Settings
-from playhead.wire.documents import Object, as_object, as_text, objects, parse
+from playhead.wire.json_values import Object, as_object, as_text, objects, parse
 
 NAME = "har"
 OWN_FIELD = "_playhead"
@@ -33,7 +40,7 @@ def recognises(data: Any) -> bool:
 
 
 def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
-    traffic, export = HttpTraffic(file, context.settings), own.ExportReader(context.settings)
+    traffic, export = HttpTraffic(file, context.settings), jsonl.ExportReader(context.settings)
     for archive in entries:
         if not recognises(archive.data):
             yield Skipped(archive.file, archive.line, "it is not an HTTP Archive")

@@ -5,13 +5,13 @@ from itertools import chain
 from typing import Any
 
 from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, skipped
+from playhead.formats.fields import microseconds
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.spans.span import Span, decoded, first, word
 from playhead.formats.spans.traces import calls_among
-from playhead.formats.times import microseconds
-from playhead.wire.documents import Object, as_object, as_text, objects
-from playhead.wire.gemini import camel_fields
+from playhead.wire.apis.gemini import camel_fields
+from playhead.wire.json_values import Object, as_object, as_text, objects
 
 NAME = "langfuse"
 

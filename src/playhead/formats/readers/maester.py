@@ -9,13 +9,12 @@ from msgspec.structs import replace
 from playhead.conversation import Answer, Conversation, Message, Text
 from playhead.exchange import Labels, Origin, PromptUse, stable_id
 from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, attempt
+from playhead.formats.fields import cost_note, count, label, microseconds, text
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.rebuild import rebuilt
-from playhead.formats.reported import cost_note, count, label, text
-from playhead.formats.times import microseconds
 from playhead.record import Score, Usage
-from playhead.wire.documents import as_name, as_object, clean, dump, objects
+from playhead.wire.json_values import as_name, as_object, clean, dump, objects
 
 NAME = "maester"
 

@@ -9,16 +9,15 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, stable_id
-from playhead.formats.captured import captured
 from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, attempt
+from playhead.formats.fields import microseconds
+from playhead.formats.http_traffic import captured, from_base64, header_values
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
-from playhead.formats.times import microseconds
-from playhead.formats.traffic import from_base64, header_values
 from playhead.settings import Settings
 from playhead.text import clipped
-from playhead.wire.credentials import without_keys
-from playhead.wire.documents import dump
+from playhead.wire.json_values import dump
+from playhead.wire.masking.credentials import without_keys
 
 NAME = "posted"
 

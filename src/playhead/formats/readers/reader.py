@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 from playhead.formats.entries import Entry, FoundCall, Skipped
 from playhead.formats.inputs.files import InputFile
-from playhead.ingest.store import Store
 from playhead.settings import Settings
+from playhead.store.store import Store
 
 
 class Context(NamedTuple):

@@ -6,14 +6,21 @@ from functools import partial
 from typing import Any
 
 from playhead.exchange import Exchange, Headers
-from playhead.formats.captured import api_called, captured
 from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, attempt
+from playhead.formats.fields import microseconds
+from playhead.formats.http_traffic import (
+    HttpTraffic,
+    api_called,
+    captured,
+    from_base64,
+    header_values,
+    status_code,
+    text_bytes,
+)
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
-from playhead.formats.times import microseconds
-from playhead.formats.traffic import HttpTraffic, from_base64, header_values, status_code, text_bytes
 from playhead.settings import Settings
-from playhead.wire.documents import Object, as_object, as_text, dump, objects
+from playhead.wire.json_values import Object, as_object, as_text, dump, objects
 
 NAME = "vcrpy"
 

@@ -7,15 +7,13 @@ from playhead.conversation import Answer, ApiError, Conversation, Message, Other
 from playhead.exchange import Exchange, Labels, PromptUse, stable_id
 from playhead.formats.entries import Unreadable
 from playhead.formats.rebuild import rebuilt
-from playhead.formats.spans import events, frameworks, genai, openinference
-from playhead.formats.spans.account import SpanFields, merged
-from playhead.formats.spans.kinds import kind_of
+from playhead.formats.spans import conventions
 from playhead.formats.spans.messages import MISSING_MEDIA
-from playhead.formats.spans.span import Span, count, decoded, first, word
+from playhead.formats.spans.span import Span, SpanFields, count, decoded, first, kind_of, merged, word
 from playhead.record import Usage
 from playhead.settings import Settings
 from playhead.wire import provenance
-from playhead.wire.documents import Object, as_list, clean
+from playhead.wire.json_values import Object, as_list, clean
 
 LABELS = {
     "scenario": ("playhead.scenario",),
@@ -32,12 +30,12 @@ _STATUS = re.compile(r"(?:Error code|status_code): ([45]\d\d)\b")
 def account_of(span: Span) -> SpanFields:
     attributes = span.attributes
     return merged(
-        genai.read_genai(attributes),
-        events.read_events(span),
-        openinference.read_openinference(attributes),
-        frameworks.ai_sdk(attributes),
-        frameworks.agent_kit(attributes),
-        frameworks.langfuse(attributes),
+        conventions.read_genai(attributes),
+        conventions.read_events(span),
+        conventions.read_openinference(attributes),
+        conventions.ai_sdk(attributes),
+        conventions.agent_kit(attributes),
+        conventions.langfuse(attributes),
         _failure(span),
         SpanFields(url=_url(attributes)),
     )

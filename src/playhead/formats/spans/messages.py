@@ -8,9 +8,9 @@ from playhead.conversation import Media, Message, Other, Part, Reasoning, Text, 
 from playhead.formats.spans.span import decoded, first, word
 from playhead.record import Api
 from playhead.wire import APIS
-from playhead.wire.documents import Object, as_list, as_name, as_object, as_text, dump, objects
-from playhead.wire.openai import read_part
-from playhead.wire.parts import media_at, media_kind, read_arguments, role_of, turn
+from playhead.wire.apis.base import media_at, media_kind, read_arguments, role_of, turn
+from playhead.wire.apis.openai_common import read_part
+from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, dump, objects
 
 MISSING_MEDIA = "missing_media"
 """The kind of part that stands for an image or a file that the trace did not keep."""

@@ -1,16 +1,84 @@
-"""A span's input and output: a provider's whole body, some messages, or plain text."""
+"""Read a span's input, output, parameters and token counts."""
 
 import re
+from math import isfinite
 from typing import Any
 
-from playhead.conversation import Message
-from playhead.formats.spans.account import SpanFields
+from playhead.conversation import Message, Tool
 from playhead.formats.spans.messages import is_message, read_messages, read_parts, text_part
-from playhead.formats.spans.params import read_params, read_tools
-from playhead.formats.spans.span import decoded, first, word
-from playhead.record import Api
+from playhead.formats.spans.span import SpanFields, count, decoded, first, word
+from playhead.record import Api, Usage
 from playhead.wire import APIS
-from playhead.wire.documents import Object, as_list, as_object, dump, is_cut_short, objects, parse
+from playhead.wire.apis.base import common_name, function_tool
+from playhead.wire.apis.gemini import camel_fields
+from playhead.wire.apis.openai_common import read_tool
+from playhead.wire.json_values import Object, as_list, as_name, as_object, dump, is_cut_short, objects, parse
+
+_SPELLINGS = {
+    "choice.count": "n",
+    "maxTokens": "max_tokens",
+    "frequencyPenalty": "frequency_penalty",
+    "presencePenalty": "presence_penalty",
+    "max_completion_tokens": "max_completion_tokens",
+}
+_WHOLE = ("max_tokens", "max_completion_tokens", "top_k", "seed", "n", "dimensions")
+_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("temperature", "top_p", "frequency_penalty", "presence_penalty", *_WHOLE), (int, float)),
+    "parallel_tool_calls": (bool,),
+    "reasoning_effort": (str,),
+    "tool_choice": (str, dict),
+    "response_format": (dict,),
+    "logit_bias": (dict,),
+}
+_SCHEMAS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
+
+
+def read_params(noted: Any) -> Object:
+    """Under the names of OpenAI's chat. Tracers write values as text, and mix in fields that no request takes."""
+    fields = as_object(decoded(noted))
+    params: Object = {}
+    for spelling, written in fields.items():
+        name = _SPELLINGS.get(spelling) or common_name(spelling)
+        if name == "stop" and written:
+            stops = decoded(written)
+            params[name] = stops if isinstance(stops, list) else written
+        elif name in _TYPES and type(value := decoded(written)) in _TYPES[name] and _is_finite(value):
+            params[name] = int(value) if name in _WHOLE else value
+    if effort := as_name(as_object(decoded(fields.get("reasoning"))).get("effort")):
+        params["reasoning_effort"] = effort
+    form = as_object(as_object(decoded(fields.get("text"))).get("format"))
+    if form.get("type") == "json_schema":
+        schema = {name: value for name, value in form.items() if name != "type"}
+        params["response_format"] = {"type": "json_schema", "json_schema": schema}
+    elif form.get("type") == "json_object":
+        params["response_format"] = form
+    if isinstance(choice := params.get("tool_choice"), dict):
+        params["tool_choice"] = _tool_choice(choice)
+    return params
+
+
+def read_tools(definitions: Any) -> tuple[Tool, ...] | None:
+    tools: list[Tool] = []
+    for tool in objects([decoded(item) for item in as_list(decoded(definitions))]):
+        if "functionDeclarations" in camel_fields(tool):
+            tools += APIS["gemini"].read_request("", {"tools": [tool]}).tools
+        elif tool.get("type", "function") == "function" or "input_schema" in tool:
+            function = as_object(tool.get("function")) or tool
+            tools.append(function_tool(function, decoded(first(function, *_SCHEMAS))))
+        else:
+            tools.append(read_tool(tool))
+    return tuple([tool for tool in tools if tool.name]) or None
+
+
+def _tool_choice(choice: Object) -> Any:
+    if name := choice.get("name"):
+        return {"type": "function", "function": {"name": name}}
+    return {"any": "required", "auto": "auto", "none": "none"}.get(str(choice.get("type")), choice)
+
+
+def _is_finite(value: Any) -> bool:
+    return not isinstance(value, float) or isfinite(value)
+
 
 HIDDEN = (None, "__REDACTED__", "<truncated due to size exceeding limit>")
 """What stands in place of content that a tracer left out."""
@@ -128,4 +196,70 @@ def _reply(api: Api, body: Object) -> SpanFields:
         service_tier=answer.service_tier,
         usage=None if answer.usage.input_tokens is None else answer.usage,
         error=answer.error,
+    )
+
+
+_INPUT = ("input_tokens", "prompt_tokens", "prompt", "input", "promptTokens", "inputTokens", "tokens")
+_OUTPUT = ("output_tokens", "completion_tokens", "completion", "output", "completionTokens", "outputTokens")
+_TOTAL = ("total", "total_tokens", "totalTokens")
+_CACHE_READ = (
+    "cache_read.input_tokens",
+    "cache_read_input_tokens",
+    "cache_read_tokens",
+    "input_tokens.cached",
+    "details.cache_read_tokens",
+    "details.cache_read_input_tokens",
+    "details.cached_content_tokens",
+    "prompt_details.cache_read",
+    "prompt_tokens_details.cached_tokens",
+    "input_tokens_details.cached_tokens",
+    "input_cached_tokens",
+    "input_cache_read",
+    "cachedInputTokens",
+)
+_CACHE_WRITE = (
+    "cache_creation.input_tokens",
+    "cache_write.input_tokens",
+    "cache_creation_input_tokens",
+    "details.cache_write_tokens",
+    "details.cache_creation_input_tokens",
+    "prompt_details.cache_write",
+    "input_cache_creation",
+)
+_REASONING = (
+    "reasoning.output_tokens",
+    "reasoning_tokens",
+    "details.reasoning_tokens",
+    "details.thoughts_tokens",
+    "completion_details.reasoning",
+    "completion_tokens_details.reasoning_tokens",
+    "output_tokens_details.reasoning_tokens",
+    "output_reasoning_tokens",
+    "output_reasoning",
+    "reasoningTokens",
+)
+
+
+def read_usage(counts: Object, *, apart: bool = False) -> Usage | None:
+    """With `apart`, input and output leave out cached and reasoning tokens, unless the total shows otherwise."""
+    sent, written, total = count(counts, *_INPUT), count(counts, *_OUTPUT), count(counts, *_TOTAL)
+    if not sent and not written:
+        return None
+    read, kept, thought = count(counts, *_CACHE_READ), count(counts, *_CACHE_WRITE), count(counts, *_REASONING)
+    cached, reasoned = (read or 0) + (kept or 0), thought or 0
+    left_out = cached + reasoned if apart else 0
+    if total:
+        left_out = total - (sent or 0) - (written or 0)
+    if sent is not None and (cached > sent or left_out in (cached, cached + reasoned)):
+        sent += cached
+        left_out -= cached
+    if written is not None and (reasoned > written or left_out == reasoned):
+        written += reasoned
+    return Usage(
+        input_tokens=sent,
+        output_tokens=written,
+        cache_read_tokens=read,
+        cache_write_tokens=kept,
+        reasoning_tokens=thought,
+        estimated=False,
     )

@@ -1,9 +1,11 @@
 """A span, whichever tool exported it, and ways to read its attributes."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from playhead.conversation import ApiError, Message, Part, Tool
 from playhead.formats.entries import Entry
-from playhead.wire.documents import MAX_DEPTH, Object, as_count, as_name, as_object, parse
+from playhead.record import Api, Usage
+from playhead.wire.json_values import MAX_DEPTH, Object, as_count, as_name, as_object, parse
 
 _ENCODINGS = 3
 
@@ -74,3 +76,74 @@ def flattened(value: Any, prefix: str = "", depth: int = 0) -> Object:
         else:
             fields[f"{prefix}{name}"] = field
     return fields
+
+
+Kind = Literal["generation", "embedding", "step", "other"]
+"""A step is an agent's or a tool's work: the calls inside it are not the call around it."""
+
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("llm", "generation", "chat", "completion", "text_completion", "generate_content"), "generation"),
+    **dict.fromkeys(("dogenerate", "dostream"), "generation"),
+    **dict.fromkeys(("embedding", "embeddings", "doembed"), "embedding"),
+    **dict.fromkeys(("tool", "execute_tool", "toolcall", "agent", "invoke_agent", "create_agent"), "step"),
+    **dict.fromkeys(("chain", "workflow", "invoke_workflow", "task", "retriever", "retrieval", "rerank"), "other"),
+    **dict.fromkeys(("reranker", "guardrail", "evaluator", "prompt"), "other"),
+}
+_NAMING = (
+    "openinference.span.kind",
+    "gen_ai.operation.name",
+    "llm.request.type",
+    "ai.operationId",
+    "langfuse.observation.type",
+    "traceloop.span.kind",
+)
+
+
+def kind_of(attributes: Object) -> Kind:
+    if "playhead.record.id" in attributes:
+        return "other"
+    for name in _NAMING:
+        if kind := _KINDS.get((word(attributes, name) or "").rpartition(".")[2].lower()):
+            return kind
+    return "generation" if first(attributes, "gen_ai.request.model", "gen_ai.response.model") else "other"
+
+
+class SpanFields(NamedTuple):
+    """None stands for what was not said."""
+
+    provider: str | None = None
+    url: str | None = None
+    api: Api | None = None
+    model: str | None = None
+    system: tuple[Part, ...] | None = None
+    """Instructions that were kept apart from the messages."""
+    messages: tuple[Message, ...] | None = None
+    tools: tuple[Tool, ...] | None = None
+    params: Object | None = None
+    parts: tuple[Part, ...] | None = None
+    """The answer."""
+    served_model: str | None = None
+    response_id: str | None = None
+    finish_reason: str | None = None
+    service_tier: str | None = None
+    usage: Usage | None = None
+    error: ApiError | None = None
+    status: int | None = None
+    prompt_cut: bool | None = None
+    answer_cut: bool | None = None
+
+    def of_request(self) -> "SpanFields":
+        return self._replace(parts=None, served_model=None, response_id=None, finish_reason=None, usage=None)
+
+
+def merged(*accounts: SpanFields) -> SpanFields:
+    """Each fact from the first account that has it."""
+    facts: list[Any] = [next((it for it in said if it is not None), None) for said in zip(*accounts, strict=True)]
+    params = {name: value for account in reversed(accounts) for name, value in (account.params or {}).items()}
+    if "max_completion_tokens" in params:
+        params.pop("max_tokens", None)
+    return SpanFields(*facts)._replace(
+        params=params,
+        prompt_cut=next((account.prompt_cut for account in accounts if account.messages), None),
+        answer_cut=next((account.answer_cut for account in accounts if account.parts is not None), None),
+    )

@@ -7,12 +7,10 @@ from itertools import islice
 
 from playhead.exchange import Exchange
 from playhead.formats.entries import Entry, FoundCall, Skipped, attempt
-from playhead.formats.spans.account import merged
 from playhead.formats.spans.calls import account_of, exchange_of, labels_in
-from playhead.formats.spans.kinds import Kind, kind_of
-from playhead.formats.spans.span import Span, count, word
+from playhead.formats.spans.span import Kind, Span, count, kind_of, merged, word
 from playhead.settings import Settings
-from playhead.wire.documents import Object
+from playhead.wire.json_values import Object
 
 _HELD = 5_000
 """How many spans may wait for the rest of their trace."""

@@ -7,7 +7,7 @@ from playhead.errors import PlayheadError, did_you_mean
 from playhead.formats.writers.writer import Writer
 
 # `batch` comes before `jsonl`, whose suffix is the end of its own.
-_MODULES = {"batch": "batch", "csv": "table", "jsonl": "jsonl", "zip": "session", "har": "har"}
+_MODULES = {"batch": "batch", "csv": "csv", "jsonl": "jsonl", "zip": "session_zip", "har": "har"}
 
 
 def writer_named(name: str) -> Writer:

@@ -10,12 +10,12 @@ from pathlib import Path
 from playhead.errors import Untranslatable
 from playhead.exchange import Exchange
 from playhead.formats.writers.writer import Output, with_exchanges
-from playhead.ingest.store import Store
 from playhead.record import Record
+from playhead.store.store import Store
 from playhead.wire import APIS
-from playhead.wire.documents import Object, dump, parse_object
-from playhead.wire.hazards import without_customer_billing
+from playhead.wire.json_values import Object, dump, parse_object
 from playhead.wire.provenance import PROMPT, REQUEST_BODY, lacks
+from playhead.wire.side_effects import without_customer_billing
 from playhead.wire.translate.requests import translate_request
 
 NAME = "batch"

@@ -13,9 +13,9 @@ from playhead.exchange import Exchange, Headers, header
 from playhead.formats.readers.har import OWN_FIELD
 from playhead.formats.writers.jsonl import LineWriter
 from playhead.formats.writers.writer import Output, with_exchanges
-from playhead.ingest.store import Store
 from playhead.record import Record
-from playhead.wire.documents import Object
+from playhead.store.store import Store
+from playhead.wire.json_values import Object
 
 NAME = "har"
 SUFFIX = ".har"

@@ -6,18 +6,18 @@ from functools import lru_cache
 import msgspec
 from msgspec.structs import replace
 
-from playhead.encoding import to_json
 from playhead.exchange import Exchange
-from playhead.formats.lines import VERSION, ExportedTemplate, ExportLine, exported
+from playhead.formats.jsonl_schema import VERSION, ExportedTemplate, ExportLine, exported
 from playhead.formats.writers.writer import Output, with_exchanges
-from playhead.ingest.derive import completed
-from playhead.ingest.snapshots import Snapshots
-from playhead.ingest.store import Store
+from playhead.json_output import to_json
 from playhead.prompts.archive import Archive
 from playhead.prompts.template import parse_template
 from playhead.record import Record
 from playhead.settings import Settings
-from playhead.wire.documents import too_deep
+from playhead.store.derive import completed
+from playhead.store.snapshots import Snapshots
+from playhead.store.store import Store
+from playhead.wire.json_values import too_deep
 
 NAME = "jsonl"
 SUFFIX = ".jsonl"

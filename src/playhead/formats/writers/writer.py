@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import BinaryIO, Protocol
 
+from playhead.db import bulk
+from playhead.db.exchanges import Damaged
 from playhead.exchange import Exchange
-from playhead.ingest import mirror
-from playhead.ingest.store import Store
 from playhead.record import Record
-from playhead.store import bulk
-from playhead.store.exchanges import Damaged
+from playhead.store import file_sync
+from playhead.store.store import Store
 
 DAMAGED = "its stored bytes are damaged"
 
@@ -59,5 +59,5 @@ def _loaded(records: list[Record], store: Store, output: Output) -> Iterator[tup
         except Damaged:
             output.leave_out(record, DAMAGED)
         else:
-            mirror.pull_for(store.settings, [exchange])
+            file_sync.pull_for(store.settings, [exchange])
             yield record, exchange

@@ -1,8 +1,15 @@
 """Limits on spending, which every process that uses a store keeps together. See docs/budgets.md."""
 
-from playhead.gateway.budgets.admission import Admission, Budgets, RelayMeter, decide, decide_blocking, refusal_by
 from playhead.gateway.budgets.costs import RelayedRequest
-from playhead.gateway.budgets.standing import BudgetStatus
+from playhead.gateway.budgets.limits import (
+    Admission,
+    Budgets,
+    BudgetStatus,
+    RelayMeter,
+    decide,
+    decide_blocking,
+    refusal_by,
+)
 
 __all__ = [
     "Admission",

@@ -9,9 +9,9 @@ from urllib.parse import unquote
 from playhead.exchange import Exchange
 from playhead.pricing import PriceBook, price_call
 from playhead.pricing.book import PriceQuery
-from playhead.pricing.estimate import estimate_input
+from playhead.pricing.cost import estimate_input
 from playhead.record import Record
-from playhead.wire.reading import ParsedCall
+from playhead.wire.parse import ParsedCall
 
 _NOTHING = Decimal(0)
 _UNKNOWN_RATES = {"input": Decimal(25), "output": Decimal(200)}

@@ -12,11 +12,11 @@ from hashlib import sha256
 from sqlalchemy import Connection, Double, cast, delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 
+from playhead.db.database import Database
+from playhead.db.schema import spending
 from playhead.errors import PlayheadError
-from playhead.gateway.budgets.ledger import Total
+from playhead.gateway.budgets.spend import Total
 from playhead.settings import Settings
-from playhead.store.database import Database
-from playhead.store.schema import spending
 
 log = logging.getLogger("playhead")
 

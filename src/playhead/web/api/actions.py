@@ -7,19 +7,18 @@ import msgspec
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field, JsonValue
 
+from playhead.db.stats import Stats
 from playhead.experiments.replay import MAX_REPLAYS, replay
 from playhead.experiments.results import ReplayResult
-from playhead.fixtures.cases.book import new_folder
-from playhead.fixtures.cases.opening import OpenedCase, open_case
+from playhead.fixtures.cases.case import new_folder
+from playhead.fixtures.cases.open import OpenedCase, open_case
 from playhead.fixtures.promote import promote
+from playhead.fixtures.sharing.format import SharedFixture
 from playhead.fixtures.sharing.share import share
-from playhead.fixtures.sharing.shared import SharedFixture
 from playhead.record import Record
-from playhead.store.statistics import Stats
-from playhead.web.confine import harmless_checks, inside
-from playhead.web.curl import Curl, curl_of
-from playhead.web.replies import gives, json_reply
-from playhead.web.site import CurrentStore
+from playhead.web.responses import gives, harmless_checks, inside, json_reply
+from playhead.web.state import CurrentStore
+from playhead.web.views.record import Curl, curl_of
 
 router = APIRouter(tags=["Actions"])
 

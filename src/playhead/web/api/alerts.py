@@ -7,14 +7,14 @@ import msgspec
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
+from playhead.alerts.check import alert_named, request
 from playhead.alerts.incidents import Incident, incidents
-from playhead.alerts.watching import alert_named, request
 from playhead.filters import MAX_LENGTH
-from playhead.ingest.store import Store
 from playhead.settings import Settings
 from playhead.settings.alerts import AlertSettings
-from playhead.web.replies import gives, json_reply
-from playhead.web.site import CurrentSite, CurrentStore
+from playhead.store.store import Store
+from playhead.web.responses import gives, json_reply
+from playhead.web.state import CurrentSite, CurrentStore
 
 router = APIRouter(tags=["Alerts"])
 
@@ -43,7 +43,7 @@ def list_incidents(store: CurrentStore) -> Response:
 @router.post("/diagnose", responses=gives(Incident))
 def diagnose(site: CurrentSite, order: DiagnoseRequest) -> Response:
     """Diagnose a filter's recent calls as an alert would. Without `wait`, the status is 202. This spends money."""
-    from playhead.alerts.responding import respond
+    from playhead.alerts.notify import respond
 
     store, now = site.store, int(time.time())
     incident, is_new = request(store, _alert_for(order, store.settings), now, is_configured=order.alert is not None)
@@ -70,7 +70,7 @@ def _alert_for(order: DiagnoseRequest, settings: Settings) -> AlertSettings:
 
 
 def _respond(settings: Settings, now: int, stop: threading.Event) -> None:
-    from playhead.alerts.responding import respond
+    from playhead.alerts.notify import respond
 
     with Store(settings) as store:
         respond(store, now, stop)

@@ -13,19 +13,18 @@ from playhead.errors import PlayheadError, StoreError
 from playhead.experiments.explain.report import MOST_CALLS, USUAL_CALLS
 from playhead.experiments.explain.run import explain
 from playhead.experiments.findings import Finding, Findings
+from playhead.experiments.impact.report_html import impact_html
+from playhead.experiments.impact.report_markdown import impact_markdown
 from playhead.experiments.impact.results import Impact, ImpactEstimate
-from playhead.experiments.impact.run import impact
+from playhead.experiments.impact.run import MAX_CALLS, impact
 from playhead.experiments.impact.sampling import NEWEST
-from playhead.experiments.impact.statistics import SAMPLE
-from playhead.experiments.impact.study import MAX_CALLS
-from playhead.experiments.reports import impact_html, impact_markdown
-from playhead.ingest.store import Store
+from playhead.experiments.intervals import SAMPLE
 from playhead.prompts.template import parse_template
+from playhead.store.store import Store
 from playhead.text import short_id
-from playhead.web.confine import harmless_checks
-from playhead.web.finding_views import FindingSummary, FindingView, finding_view, summary_of
-from playhead.web.replies import gives, json_reply
-from playhead.web.site import CurrentSite, CurrentStore, Site
+from playhead.web.responses import gives, harmless_checks, json_reply
+from playhead.web.state import CurrentSite, CurrentStore, Site
+from playhead.web.views.findings import FindingSummary, FindingView, finding_view, summary_of
 
 _REPORTS = {"html": impact_html, "md": impact_markdown}
 router = APIRouter(tags=["Experiments"])

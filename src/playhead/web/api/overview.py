@@ -6,10 +6,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from pydantic import AwareDatetime
 
+from playhead.db.series import Range, Series, Split
 from playhead.errors import PlayheadError
-from playhead.store.series import Range, Series, Split
-from playhead.web.replies import gives, json_reply
-from playhead.web.site import CurrentStore
+from playhead.web.responses import gives, json_reply
+from playhead.web.state import CurrentStore
 
 router = APIRouter(tags=["Overview"])
 

@@ -6,11 +6,11 @@ import msgspec
 from fastapi import APIRouter, Query, Response
 
 from playhead.filters import FIELDS
-from playhead.ingest.store import Store
 from playhead.record import Record
-from playhead.web.replies import gives, json_reply
-from playhead.web.rows import RecordRow, row_of
-from playhead.web.site import CurrentStore
+from playhead.store.store import Store
+from playhead.web.responses import gives, json_reply
+from playhead.web.state import CurrentStore
+from playhead.web.views.messages import RecordRow, row_of
 
 router = APIRouter(tags=["Records"])
 

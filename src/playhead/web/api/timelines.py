@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from playhead.web.replies import gives, json_reply
-from playhead.web.site import CurrentStore
-from playhead.web.timeline import PAGE_TURNS, Grouping, Timeline, TimelineTurn, timeline, turns
+from playhead.web.responses import gives, json_reply
+from playhead.web.state import CurrentStore
+from playhead.web.views.timeline import PAGE_TURNS, Grouping, Timeline, TimelineTurn, timeline, turns
 
 router = APIRouter(tags=["Timelines"])
 

@@ -7,19 +7,26 @@ from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
-from playhead.encoding import to_json
 from playhead.errors import ReplayRefused
-from playhead.experiments.allowance import SpendLimit
+from playhead.experiments.cost import SpendLimit
 from playhead.experiments.results import DiffSpan
-from playhead.experiments.words import word_diff
-from playhead.prompts.saving import PromptChanged, PromptFile, load_prompt, save_prompt
+from playhead.experiments.text_diff import word_diff
+from playhead.experiments.workbench import (
+    Draft,
+    DraftPlan,
+    EditableRecipe,
+    Event,
+    Planner,
+    plan_of,
+    recipe_of,
+    replayed,
+)
+from playhead.json_output import to_json
+from playhead.prompts.files import PromptChanged, PromptFile, load_prompt, save_prompt
 from playhead.prompts.template import MAX_BYTES
-from playhead.web.replies import error_reply, gives, json_reply
-from playhead.web.site import CurrentSite, CurrentStore
-from playhead.web.workbench.planning import Draft, DraftPlan, Planner, plan_of
-from playhead.web.workbench.recipe import EditableRecipe, recipe_of
-from playhead.web.workbench.running import Event, replayed
-from playhead.wire.documents import clean
+from playhead.web.responses import error_reply, gives, json_reply
+from playhead.web.state import CurrentSite, CurrentStore
+from playhead.wire.json_values import clean
 
 router = APIRouter(tags=["Workbench"])
 

@@ -2,7 +2,7 @@
 
 import re
 
-from playhead.wire.documents import dump
+from playhead.wire.json_values import dump
 
 PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 """Anthropic limits an id's characters, and OpenAI its length."""

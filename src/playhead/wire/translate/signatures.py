@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from playhead.conversation import Message, Part, Reasoning, ToolCall, ToolResult
-from playhead.wire.documents import as_object, as_text, dump, parse_object
+from playhead.wire.json_values import as_object, as_text, dump, parse_object
 
 MARK = "cGxheWhlYWQx"
 """Begins whatever is packed. It is whole base64, so it survives an SDK that decodes a signature and encodes it again.

@@ -1,7 +1,7 @@
 """Find the recipe to compare a record's with, list what differs, and build its request under any mix of the two."""
 
-from playhead.experiments.explain.recipes.choosing import RecipeDiffs, contrasts
-from playhead.experiments.explain.recipes.contrast import RecipeDiff
-from playhead.experiments.explain.recipes.parts import RecipeChange
+from playhead.experiments.explain.recipes.mix import RecipeDiff
+from playhead.experiments.explain.recipes.prompt_diff import RecipeChange
+from playhead.experiments.explain.recipes.select import RecipeDiffs, contrasts
 
 __all__ = ["RecipeChange", "RecipeDiff", "RecipeDiffs", "contrasts"]

@@ -1,5 +1,6 @@
 """All that shapes an answer besides the input: the prompt, the tools, the parameters and the model."""
 
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,14 +10,66 @@ from msgspec.structs import replace
 from playhead.conversation import Text
 from playhead.errors import Untranslatable
 from playhead.exchange import Exchange
-from playhead.experiments.explain.recipes.pieces import Sentence
-from playhead.experiments.explain.recipes.tools import ToolDefinition, tools_of
-from playhead.prompts.placing import with_defaults
+from playhead.experiments.explain.recipes.prompt_diff import Sentence
+from playhead.prompts.request_edits import with_defaults
 from playhead.prompts.template import Template
 from playhead.record import Record
 from playhead.wire import APIS, WireApi
-from playhead.wire.documents import Object, parse_object
+from playhead.wire.json_values import Object, dump, objects, parse_object
 from playhead.wire.translate.requests import translate_request
+
+_LISTS = ("tools", "functions")
+_DECLARATIONS = ("functionDeclarations", "function_declarations")
+_CHOICES = ("tool_choice", "function_call", "toolConfig", "tool_config")
+
+
+class ToolDefinition(NamedTuple):
+    """An element of one of a request's lists of tools."""
+
+    list_name: str
+    entry: Object
+
+
+def tools_of(api: WireApi, body: Object) -> dict[str, ToolDefinition]:
+    return {
+        tool.name: ToolDefinition(name, entry)
+        for name in _LISTS
+        for listed in objects(body.get(name))
+        for entry in (_apart(listed) if api.name == "gemini" else [listed])
+        for tool in api.read_request("", {name: [entry]}).tools
+    }
+
+
+def with_tools(body: Object, tools: Collection[ToolDefinition]) -> Object:
+    """The body with these tools in place of its own."""
+    body = {name: value for name, value in body.items() if name not in _LISTS}
+    declared = [function for _, entry in tools for function in entry.get(_DECLARATIONS[0], ())]
+    if declared:
+        body["tools"] = [{_DECLARATIONS[0]: declared}]
+    for name, entry in tools:
+        if _DECLARATIONS[0] not in entry:
+            body.setdefault(name, []).append(entry)
+    return body
+
+
+def with_valid_choice(body: Object, missing: Collection[str]) -> Object:
+    """Without what a provider would refuse: the choice of a missing tool, or any choice among none."""
+    if not any(body.get(name) for name in _LISTS):
+        return {name: value for name, value in body.items() if name not in (*_CHOICES, "parallel_tool_calls")}
+    return {
+        name: value
+        for name, value in body.items()
+        if name not in _CHOICES or not any(dump(tool) in dump(value) for tool in missing)
+    }
+
+
+def _apart(listed: Object) -> Iterator[Object]:
+    for kind, value in listed.items():
+        if kind in _DECLARATIONS:
+            yield from ({_DECLARATIONS[0]: [function]} for function in objects(value))
+        else:
+            yield {kind: value}
+
 
 _OF_ONE_CALL = frozenset(
     {"stream_options", "store", "prompt_cache_key", "previous_response_id", "conversation", "container"}

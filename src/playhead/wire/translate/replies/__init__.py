@@ -4,17 +4,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from playhead.conversation import Answer
-from playhead.wire.api import WireApi
-from playhead.wire.documents import Object
-from playhead.wire.translate.replies import anthropic, gemini, openai_chat, openai_responses
-from playhead.wire.translate.replies.draft import JSON, NeutralReply, Written, draft_of
-from playhead.wire.translate.replies.errors import NeutralError, error_of
+from playhead.wire.apis.base import WireApi
+from playhead.wire.json_values import Object
+from playhead.wire.translate.replies import anthropic, gemini, openai
+from playhead.wire.translate.replies.neutral import JSON, NeutralError, NeutralReply, Written, draft_of, error_of
 
 __all__ = ["TranslatedReply", "translate_reply"]
 
 _WRITERS: dict[str, Callable[[NeutralReply], Written]] = {
-    "openai-chat": openai_chat.write_chat,
-    "openai-responses": openai_responses.write_responses,
+    "openai-chat": openai.write_chat,
+    "openai-responses": openai.write_responses,
     "anthropic-messages": anthropic.write,
     "gemini": gemini.write,
 }

@@ -4,8 +4,16 @@ from collections.abc import Iterator
 
 from playhead.conversation import Reasoning
 from playhead.record import Usage
-from playhead.wire.documents import Object, as_object, dump
-from playhead.wire.translate.replies.draft import EVENT_STREAM, JSON, NeutralReply, Piece, ReplyToolCall, Written, event
+from playhead.wire.json_values import Object, as_object, dump
+from playhead.wire.translate.replies.neutral import (
+    EVENT_STREAM,
+    JSON,
+    NeutralReply,
+    Piece,
+    ReplyToolCall,
+    Written,
+    event,
+)
 from playhead.wire.translate.signatures import MARK
 
 _STOP_REASONS = {"end": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "filtered": "refusal"}

@@ -5,8 +5,16 @@ from urllib.parse import parse_qsl
 from playhead.conversation import Reasoning
 from playhead.record import Usage
 from playhead.wire import APIS
-from playhead.wire.documents import Object, as_object, dump
-from playhead.wire.translate.replies.draft import EVENT_STREAM, JSON, NeutralReply, Piece, ReplyToolCall, Written, event
+from playhead.wire.json_values import Object, as_object, dump
+from playhead.wire.translate.replies.neutral import (
+    EVENT_STREAM,
+    JSON,
+    NeutralReply,
+    Piece,
+    ReplyToolCall,
+    Written,
+    event,
+)
 from playhead.wire.translate.signatures import packed_signature
 
 _FINISHES = {"end": "STOP", "length": "MAX_TOKENS", "tool_calls": "STOP", "filtered": "SAFETY"}

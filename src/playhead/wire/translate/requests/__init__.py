@@ -3,17 +3,17 @@
 from typing import NamedTuple
 
 from playhead.exchange import Headers
-from playhead.wire.api import WireApi
-from playhead.wire.documents import Object
-from playhead.wire.translate.requests import anthropic, gemini, openai_chat, openai_responses
+from playhead.wire.apis.base import WireApi
+from playhead.wire.json_values import Object
+from playhead.wire.translate.requests import anthropic, gemini, openai
 from playhead.wire.translate.requests.losses import Losses
-from playhead.wire.translate.requests.request import read
+from playhead.wire.translate.requests.neutral import read
 
 __all__ = ["Translated", "translate_request"]
 
 _WRITERS = {
-    "openai-chat": openai_chat.write_chat,
-    "openai-responses": openai_responses.write_responses,
+    "openai-chat": openai.write_chat,
+    "openai-responses": openai.write_responses,
     "anthropic-messages": anthropic.write,
     "gemini": gemini.write,
 }

@@ -3,12 +3,20 @@
 from collections.abc import Iterator, Sequence
 
 from playhead.conversation import Media, Reasoning, Text, Tool
-from playhead.wire.documents import Object
-from playhead.wire.translate.requests.history import HistoryToolCall, HistoryTurn, Piece, alternating, split_system
+from playhead.wire.json_values import Object
 from playhead.wire.translate.requests.losses import Losses
 from playhead.wire.translate.requests.media import PDF, is_common_image, unsupported
+from playhead.wire.translate.requests.neutral import (
+    HistoryToolCall,
+    HistoryTurn,
+    NeutralRequest,
+    Piece,
+    alternating,
+    ask_for_json,
+    given,
+    split_system,
+)
 from playhead.wire.translate.requests.options import NeutralParams
-from playhead.wire.translate.requests.request import NeutralRequest, ask_for_json, given
 from playhead.wire.translate.requests.schemas import fitted_to_anthropic, strict_at_anthropic
 
 HEADERS = (("anthropic-version", "2023-06-01"),)

@@ -3,11 +3,18 @@
 from collections.abc import Iterator
 
 from playhead.conversation import Media, Reasoning, Text, Tool
-from playhead.wire.documents import Object, parse
-from playhead.wire.translate.requests.history import HistoryToolCall, HistoryTurn, Piece, alternating, split_system
+from playhead.wire.json_values import Object, parse
 from playhead.wire.translate.requests.losses import Losses
+from playhead.wire.translate.requests.neutral import (
+    HistoryToolCall,
+    HistoryTurn,
+    NeutralRequest,
+    Piece,
+    alternating,
+    given,
+    split_system,
+)
 from playhead.wire.translate.requests.options import NeutralParams
-from playhead.wire.translate.requests.request import NeutralRequest, given
 from playhead.wire.translate.signatures import STAND_IN
 
 _MAX_STOPS = 5

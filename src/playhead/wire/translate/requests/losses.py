@@ -1,8 +1,8 @@
 """What a translation leaves behind, and what it will not."""
 
 from playhead.errors import Untranslatable
-from playhead.wire.api import WireApi
-from playhead.wire.documents import clean
+from playhead.wire.apis.base import WireApi
+from playhead.wire.json_values import clean
 
 _MAX_LISTED = 100
 _MAX_LENGTH = 160

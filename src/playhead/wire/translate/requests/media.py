@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from playhead.conversation import Media, Text
 from playhead.errors import Untranslatable
-from playhead.wire.parts import media_kind
+from playhead.wire.apis.base import media_kind
 from playhead.wire.translate.requests.losses import Losses
 
 PDF = "application/pdf"

@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 
 from playhead.conversation import Conversation
-from playhead.wire.documents import Object, as_count, as_list, as_name, as_object, as_text, objects
-from playhead.wire.gemini import camel_fields
+from playhead.wire.apis.gemini import camel_fields
+from playhead.wire.json_values import Object, as_count, as_list, as_name, as_object, as_text, objects
 from playhead.wire.translate.requests.losses import Losses
 from playhead.wire.translate.requests.schemas import from_gemini
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from playhead.wire.documents import Object, as_count, as_list, as_object, as_text, objects, parse
-from playhead.wire.gemini import camel_fields
+from playhead.wire.apis.gemini import camel_fields
+from playhead.wire.json_values import Object, as_count, as_list, as_object, as_text, objects, parse
 from playhead.wire.translate.requests.losses import Losses
 
 _BY_NAME = frozenset({"properties", "patternProperties", "$defs", "definitions"})

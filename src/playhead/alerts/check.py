@@ -1,0 +1,214 @@
+"""Open and close incidents."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection, select
+
+from playhead.alerts.detect import Regression, TrafficTotals, detect, has_recovered, minutes_from, window_starts
+from playhead.alerts.incidents import Event, Incident, Notice, changing, incidents, moment
+from playhead.alerts.wording import differences, what_happened
+from playhead.db import rollups, state
+from playhead.db.database import Database
+from playhead.db.filter_sql import listed
+from playhead.db.rollups import DAY, HOUR, MINUTE, SECOND_US, Cells, RollupKey
+from playhead.db.schema import PARTLY_SCORED, PENDING, records, scores
+from playhead.db.stats import RollupTotals
+from playhead.errors import PlayheadError, did_you_mean
+from playhead.exchange import new_id
+from playhead.filters import Filter, parse_filter
+from playhead.settings import Settings
+from playhead.settings.alerts import AlertSettings
+from playhead.store.store import Store
+
+_NOTE = "alert totals: "
+
+
+class SavedTotals(msgspec.Struct):
+    """The hours before `until`, as they were when they ended."""
+
+    where: str
+    until: int = 0
+    cells: list[tuple[tuple[int, RollupKey], RollupTotals]] = []
+
+
+def traffic_of(database: Database, alert: AlertSettings, now: int, *, keep: bool) -> TrafficTotals:
+    """With `keep`, the hours of a filter that rollups cannot answer are remembered, and read only once."""
+    filter, edge = parse_filter(alert.where).without_imports(), minutes_from(now)
+    # The widest window, and the baseline before it.
+    since = (now - 2 * max(alert.baseline_s, alert.window_s)) // HOUR * HOUR
+    with database.reading() as connection:
+        minutes = _read(connection, filter, edge, now + 1, MINUTE)
+        if rollups.can_answer(filter) or not keep:
+            return TrafficTotals(_read(connection, filter, since, edge, HOUR) | minutes, now)
+        name = _NOTE + alert.name
+        kept = msgspec.json.decode(data, type=SavedTotals) if (data := state.get(connection, name)) else None
+        if kept is None or kept.where != alert.where:
+            kept = SavedTotals(alert.where)
+        hours = {key: tally for key, tally in kept.cells if since <= key[0] < edge}
+        hours |= _read(connection, filter, max(since, kept.until), edge, HOUR)
+    if kept.until != edge:
+        with database.writing() as connection:
+            state.put(connection, name, msgspec.json.encode(SavedTotals(alert.where, edge, list(hours.items()))))
+    return TrafficTotals(hours | minutes, now)
+
+
+@contextlib.contextmanager
+def changing_kept(database: Database) -> Iterator[Iterable[SavedTotals]]:
+    """What every alert remembers, to be changed in place, with no other writer."""
+    with database.writing() as connection:
+        noted = state.starting_with(connection, _NOTE)
+        found = {name: msgspec.json.decode(data, type=SavedTotals) for name, data in noted.items()}
+        yield found.values()
+        for name, kept in found.items():
+            state.put(connection, name, msgspec.json.encode(kept))
+
+
+def _read(connection: Connection, filter: Filter, since: int, until: int, step: int) -> Cells:
+    """A call that awaits a judge counts as unscored, since the mean of its other scores is not comparable.
+
+    One to which an evaluator gave no score counts by its other scores, or a broken evaluator would silence the alert.
+    """
+    cells = rollups.read(connection, filter, since, until, step)
+    partly_scored = select(*[records.c[name] for name in ("created", "partial_score", *RollupKey._fields)]).where(
+        PARTLY_SCORED,
+        records.c.created.between(since * SECOND_US, until * SECOND_US - 1),
+        records.c.seq.not_in(select(scores.c.seq).where(PENDING)),
+        listed(filter),
+    )
+    for created, score, *recipe in connection.execute(partly_scored):
+        if tally := cells.get((created // SECOND_US // step * step, RollupKey(*recipe))):
+            tally.add_score(score)
+    return cells
+
+
+_TOGETHER_S = HOUR
+"""A measure that moves this soon after an incident opened is part of it."""
+_REQUESTS_AN_HOUR = 10
+
+
+def alert_named(settings: Settings, name: str) -> AlertSettings:
+    alerts = {alert.name: alert for alert in settings.alerts}
+    if name not in alerts:
+        raise PlayheadError(f"No alert is named {name[:100]!r}. {did_you_mean(name, alerts)}")
+    return alerts[name]
+
+
+def check(store: Store, alerts: Sequence[AlertSettings], now: int) -> None:
+    """Evaluate these alerts once. It makes no call: `respond` does the rest."""
+    store.catch_up()
+    if not store.database.exists():
+        return
+    with store.database.lock("alerts"):
+        _drop_unwatched(store, now)
+        for alert in alerts:
+            _evaluate(store, alert, now)
+
+
+def request(store: Store, alert: AlertSettings, now: int, *, is_configured: bool) -> tuple[Incident, bool]:
+    """Ask for a diagnosis of the alert's filter. Also gives whether it is new, and not one that is under way."""
+    store.catch_up()
+    if not store.database.exists():
+        raise PlayheadError("There is nothing to diagnose: no call has been recorded yet.")
+    traffic = traffic_of(store.database, alert, now, keep=False)
+    incident = _incident(alert, traffic, detect(alert, traffic, alert.watch), "diagnosed")
+    incident = replace(incident, state="requested", alert=alert.name if is_configured else None)
+    with changing(store.database) as found:
+        requested = [each for each in found if each.state == "requested"]
+        for each in requested:
+            if (each.filter, each.alert, each.why) == (incident.filter, incident.alert, None):
+                return each, False
+        if sum(each.opened > now - HOUR for each in requested) >= _REQUESTS_AN_HOUR:
+            raise PlayheadError(f"{_REQUESTS_AN_HOUR} diagnoses were asked for in the last hour. Try again later.")
+        found.insert(0, incident)
+    return incident, True
+
+
+def _drop_unwatched(store: Store, now: int) -> None:
+    watched = {(alert.name, alert.where) for alert in store.settings.alerts}
+
+    def is_orphan(incident: Incident) -> bool:
+        return incident.state == "open" and (incident.alert, incident.filter) not in watched
+
+    if any(map(is_orphan, incidents(store.database))):
+        with changing(store.database) as found:
+            for incident in filter(is_orphan, found):
+                incident.state, incident.closed_at = "dropped", moment(now)
+
+
+def _evaluate(store: Store, alert: AlertSettings, now: int) -> None:
+    own = [each for each in incidents(store.database) if (each.alert, each.filter) == (alert.name, alert.where)]
+    traffic = traffic_of(store.database, alert, now, keep=True)
+    for past in own:
+        # Left in, an incident would fire again in a wide window, and then lower the baseline.
+        if past.state == "recovered" and past.closed_at and not _is_only_model(past):
+            traffic = traffic.without(past.since, int(past.closed_at.timestamp()))
+    ongoing = {each.id: each for each in own if each.state == "open"}
+    firing = {shift.measure for each in ongoing.values() for shift in each.shifts}
+    shifts = detect(alert, traffic, set(alert.watch) - firing)
+    recovered = {
+        id
+        for id, each in ongoing.items()
+        if all(has_recovered(alert, traffic, shift, each.opened) for shift in each.shifts if _counts(shift, each))
+    }
+    lasting = {
+        id for id, each in ongoing.items() if now - each.opened >= (DAY if _is_only_model(each) else alert.baseline_s)
+    }
+    if not (shifts or recovered or lasting):
+        return
+    with changing(store.database) as found:
+        for incident in (each for each in found if each.id in ongoing):
+            if shifts and now - incident.opened <= _TOGETHER_S:
+                _join(alert, incident, shifts, now)
+                shifts = []
+            elif incident.id in recovered | lasting:
+                incident.state = "recovered" if incident.id in recovered else "accepted"
+                incident.closed_at = moment(now)
+                incident.notices += _notices(alert, "resolved")
+        if shifts:
+            found.insert(0, _incident(alert, traffic, shifts, "firing"))
+
+
+def _is_only_model(incident: Incident) -> bool:
+    return all(shift.measure == "model" for shift in incident.shifts)
+
+
+def _counts(shift: Regression, incident: Incident) -> bool:
+    """A new model may stay once the harm that came with it is mended."""
+    return shift.measure != "model" or _is_only_model(incident)
+
+
+def _incident(alert: AlertSettings, traffic: TrafficTotals, shifts: list[Regression], event: Event) -> Incident:
+    starts = list(window_starts(alert, traffic))
+    since = min((shift.since for shift in shifts), default=next(filter(traffic.since, starts), starts[0]))
+    return Incident(
+        id=new_id(),
+        alert=alert.name,
+        filter=alert.where,
+        state="open",
+        opened_at=moment(traffic.now),
+        what=what_happened(shifts),
+        shifts=shifts,
+        differences=tuple(differences(traffic.between(since - alert.baseline_s, since), traffic.since(since))),
+        since=since,
+        seen_until=traffic.now,
+        max_calls=alert.max_calls,
+        max_cost=alert.max_cost,
+        notices=_notices(alert, event),
+    )
+
+
+def _join(alert: AlertSettings, incident: Incident, shifts: list[Regression], now: int) -> None:
+    """Only a fall in score is worth a second message, since only then is there an experiment to run."""
+    incident.shifts += shifts
+    incident.what, incident.seen_until = what_happened(incident.shifts), now
+    if any(shift.measure == "score" for shift in shifts):
+        incident.why = None
+        if not incident.waiting:
+            incident.notices += _notices(alert, "updated")
+
+
+def _notices(alert: AlertSettings, event: Event) -> list[Notice]:
+    return [Notice(event=event)] if alert.has_webhook else []

@@ -1,0 +1,397 @@
+"""Commands that run and list experiments: replay, explain, impact and findings."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from playhead.cli.common import (
+    CHECK_FAILED,
+    INTERRUPTED,
+    REFUSED,
+    Assignments,
+    Checks,
+    Config,
+    EditingCommand,
+    Edits,
+    FilterTerms,
+    Json,
+    MaxCost,
+    Model,
+    PromptFile,
+    RecordId,
+    announce_impact,
+    announce_replays,
+    current_store,
+    parameters,
+    the_cap,
+)
+from playhead.cli.output import display, progress, tell, write_json
+from playhead.errors import PlayheadError
+from playhead.files import write_whole
+from playhead.text import counted
+
+if TYPE_CHECKING:
+    from playhead.experiments.impact.results import Impact
+    from playhead.store.store import Store
+
+
+def replay(
+    record_id: Annotated[
+        str, typer.Argument(metavar="ID", help="An id, a unique prefix of one, `last`, or a shared fixture's file.")
+    ] = "last",
+    n: Annotated[
+        int | None,
+        typer.Option("-n", metavar="N", help="How many times to send it: once by default, at most 1000."),
+    ] = None,
+    model: Model = None,
+    prompt_file: PromptFile = None,
+    edits: Edits = None,
+    assignments: Assignments = None,
+    checks: Checks = None,
+    until_fail: Annotated[
+        bool,
+        typer.Option("--until-fail", help="Stop at the first answer that fails. -n caps all calls, at 20 by default."),
+    ] = False,
+    max_cost: MaxCost = None,
+    key: Annotated[
+        str | None, typer.Option(metavar="K", help="Pay once: the same key on the same record gives the stored result.")
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Send it despite side effects, a masked request or a do_not_replay class.")
+    ] = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Send a record's request again, live, and compare the answers; or filler of a shared fixture's shape."""
+    if _names_a_file(record_id):
+        if prompt_file or edits or assignments or checks or until_fail or key is not None:
+            raise PlayheadError(
+                "A shared fixture has no prompt or answer to change or check. "
+                "With a file, give only -n, --model, --max-cost and --force."
+            )
+        _replay_file(Path(record_id), config, n=n, model=model, max_cost=max_cost, force=force, as_json=as_json)
+        return
+    params = parameters(assignments)
+    from playhead.experiments.replay import replay as run_replay
+
+    with current_store(config) as store:
+        original = store.get(record_id)
+        try:
+            with progress("Replaying") as report:
+                result = run_replay(
+                    original,
+                    n=n,
+                    model=model,
+                    prompt_file=prompt_file,
+                    edit=edits or (),
+                    set=params,
+                    check=checks or (),
+                    until_fail=until_fail,
+                    max_cost=max_cost,
+                    key=key,
+                    force=force,
+                    store=store,
+                    announce=announce_replays,
+                    progress=report,
+                )
+        except KeyboardInterrupt:
+            tell(f"Stopped. `playhead ls replay_of:{original.id}` lists the replays that were made.")
+            raise
+        if as_json:
+            write_json(result)
+        else:
+            from playhead.cli.views.replays import replay_view
+
+            display(*replay_view(result, store))
+    if (checks or until_fail) and result.summary.failed:
+        raise typer.Exit(CHECK_FAILED)
+    if (checks or until_fail) and (unscored := result.summary.replays - result.summary.passed):
+        tell(f"{counted(unscored, 'replay')} got no score, so the check has not passed. The hints say why.")
+        raise typer.Exit(REFUSED)
+
+
+def _names_a_file(argument: str) -> bool:
+    # Path.is_file raises for a name that is too long.
+    return argument.lower().endswith(".json") or (argument != "last" and os.path.isfile(argument))  # noqa: PTH113
+
+
+def _replay_file(
+    path: Path,
+    config: Path | None,
+    *,
+    n: int | None,
+    model: str | None,
+    max_cost: str | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    from playhead.fixtures.files import load
+    from playhead.fixtures.fixture import Fixture
+    from playhead.fixtures.sharing.format import read_shared
+    from playhead.fixtures.sharing.replay import replay_shared
+    from playhead.settings.load import load_settings
+
+    if isinstance(load(path), Fixture):
+        raise PlayheadError(f"{path} is a promoted fixture. Send it live, and check it, with `playhead test {path}`.")
+    shared, settings = read_shared(path), load_settings(config)
+    result = replay_shared(shared, settings, n=n, model=model, max_cost=max_cost, force=force, tell=tell)
+    if as_json:
+        write_json(result)
+    else:
+        from playhead.cli.views.replays import incident_view
+
+        display(*incident_view(result))
+
+
+def explain(
+    record_id: RecordId = "last",
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="A record with the other recipe. By default today's, else the nearest."),
+    ] = None,
+    checks: Checks = None,
+    max_calls: Annotated[
+        int, typer.Option(metavar="N", help="The most calls to make, with judges and retries: at most 1000.")
+    ] = 100,
+    max_cost: MaxCost = None,
+    force: Annotated[bool, typer.Option("--force", help="Replay despite side effects or a masked request.")] = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Find by experiment why an answer went bad: a prompt line, a parameter, the model, or chance."""
+    from playhead.experiments.cost import SpendLimit
+    from playhead.experiments.explain.run import explain as run_explain
+
+    dollars = SpendLimit(max_cost=max_cost).max_cost
+    with current_store(config) as store:
+        subject = store.get(record_id)
+        tell(the_cap(max_calls, dollars))
+        with progress("Experimenting") as report:
+            result = run_explain(
+                subject,
+                against=against,
+                check=checks or (),
+                max_calls=max_calls,
+                max_cost=dollars,
+                force=force,
+                store=store,
+                progress=report,
+            )
+        if as_json:
+            write_json(result)
+        else:
+            from playhead.cli.views.explanation import explanation_view
+
+            display(*explanation_view(result, store))
+    if result.status == "interrupted":
+        raise typer.Exit(INTERRUPTED)
+
+
+_REPORT_MARK = re.compile(rb"<title>Playhead impact: \w+</title>|\n<sub>Playhead: [^\n]*</sub>\s*\Z")
+_STANDARD_OUTPUT = "-"
+_BARE_VALUES = {"--judge": "", "--markdown": _STANDARD_OUTPUT}
+
+
+class ImpactCommand(EditingCommand):
+    """Lets `--judge` and `--markdown` stand with no value, which Typer has no annotation for."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        filled = []
+        for word, following in zip(args, [*args[1:], "--"], strict=False):
+            is_bare = word in _BARE_VALUES and following.startswith("--")
+            filled.append(f"{word}={_BARE_VALUES[word]}" if is_bare else word)
+        return super().parse_args(ctx, filled)
+
+
+def impact(
+    terms: FilterTerms = None,
+    model: Model = None,
+    prompt_file: PromptFile = None,
+    edits: Edits = None,
+    assignments: Assignments = None,
+    checks: Checks = None,
+    judge: Annotated[
+        str | None, typer.Option(metavar="[RUBRIC]", help="Have a model compare each two answers, in both orders.")
+    ] = None,
+    judge_model: Annotated[
+        str | None,
+        typer.Option(metavar="M", help="A route or PROVIDER/MODEL. By default a configured judge's, else the old one."),
+    ] = None,
+    sample: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="How many records of each scenario. By default 40, or a whole session."),
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Another number draws another sample.")] = 0,
+    margin: Annotated[
+        float, typer.Option(metavar="SCORE", help="The largest change in score that counts as unchanged.")
+    ] = 0.15,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 for an inconclusive scenario too.")] = False,
+    max_calls: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The most calls. By default 2,000, or twice what the first round takes."),
+    ] = None,
+    max_cost: MaxCost = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start over, and do not resume an interrupted run.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replay despite side effects, a masked request or a do_not_replay class.")
+    ] = False,
+    markdown: Annotated[
+        str | None,
+        typer.Option(metavar="[FILE]", help="Write Markdown for a pull request, by default in the table's place."),
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write one self-contained page, with plots.")
+    ] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Replay real traffic under the old and a new recipe, and say what the change would do to each scenario."""
+    params = parameters(assignments)
+    if as_json and markdown == _STANDARD_OUTPUT:
+        raise PlayheadError("--json and --markdown cannot share standard output. Give --markdown a file.")
+    for path in (html, None if markdown in (None, _STANDARD_OUTPUT) else markdown):
+        if path is not None:
+            _require_writable(Path(path))
+    from playhead.experiments.impact.run import impact as run_impact
+
+    latest: dict[str, Impact] = {}
+    with current_store(config) as store:
+        try:
+            with progress("Replaying") as report:
+                result = run_impact(
+                    terms or (),
+                    model=model,
+                    prompt_file=prompt_file,
+                    edit=edits or (),
+                    set=params,
+                    check=checks or (),
+                    judge=judge or judge is not None,
+                    judge_model=judge_model,
+                    sample=sample,
+                    seed=seed,
+                    margin=margin,
+                    strict=strict,
+                    max_calls=max_calls,
+                    max_cost=max_cost,
+                    fresh=fresh,
+                    force=force,
+                    store=store,
+                    announce=announce_impact,
+                    progress=report,
+                    on_update=lambda so_far: latest.update({so_far.status: so_far}),
+                )
+        except KeyboardInterrupt:
+            if "interrupted" in latest:
+                present(latest["interrupted"], store, markdown=markdown, html=html, as_json=as_json)
+            tell("Stopped. The same command goes on from here, without paying twice.")
+            raise
+        present(result, store, markdown=markdown, html=html, as_json=as_json)
+    if not result.passed:
+        raise typer.Exit(CHECK_FAILED)
+
+
+def present(result: "Impact", store: "Store", *, markdown: str | None, html: Path | None, as_json: bool) -> None:
+    from playhead.cli.views.impact import impact_view
+    from playhead.experiments.impact.report_html import impact_html
+    from playhead.experiments.impact.report_markdown import impact_markdown
+
+    if as_json:
+        write_json(result)
+    elif markdown == _STANDARD_OUTPUT:
+        sys.stdout.write(impact_markdown(result, store))
+    else:
+        display(*impact_view(result, store))
+    if markdown not in (None, _STANDARD_OUTPUT):
+        _write(Path(markdown), impact_markdown(result, store))
+    if html:
+        _write(html, impact_html(result, store))
+
+
+def _require_writable(path: Path) -> None:
+    """Found out before the calls are paid for. An earlier report goes, so that it never stands for a failed run."""
+    is_new = not os.path.lexists(path)
+    with _writing(path):
+        path.open("ab").close()
+        if is_new:
+            path.unlink()
+        elif path.is_file() and _REPORT_MARK.search(path.read_bytes()):
+            path.resolve().unlink()
+
+
+def _write(path: Path, text: str) -> None:
+    with _writing(path):
+        write_whole(path, text.encode(), private=False)
+    tell(f"Wrote {path}.")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PlayheadError(f"Cannot write {path}: {error.strerror}. Name a file that you can write.") from None
+
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Open stored results of explain and impact.")
+
+_LISTED = ("id", "created_at", "status", "verdict", "summary", "calls", "cost_usd")
+
+
+@app.command()
+def ls(
+    limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", min=1, help="How many to list at most.")] = 20,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """List findings, newest first."""
+    from playhead.cli.views.tables import findings_view
+    from playhead.experiments.findings import Findings, kind_of
+    from playhead.settings import load_settings
+
+    results = Findings(load_settings(config)).list()
+    if as_json:
+        for result in results[:limit]:
+            write_json({"kind": kind_of(result)} | {name: getattr(result, name) for name in _LISTED})
+    elif results:
+        display(findings_view(results[:limit]))
+        if len(results) > limit:
+            tell("There are more. Raise --limit.")
+    else:
+        tell("There are no findings yet. Make one with `playhead explain` or `playhead impact`.")
+
+
+@app.command(cls=ImpactCommand)
+def show(
+    finding_id: Annotated[
+        str, typer.Argument(metavar="ID", help="A finding's id, a unique prefix, or `last`.")
+    ] = "last",
+    markdown: Annotated[
+        str | None, typer.Option(metavar="[FILE]", help="For impact: write Markdown, by default in the table's place.")
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For impact: write one self-contained page.")
+    ] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Show a finding as its command did, with no model call."""
+    from playhead.cli.views.explanation import explanation_view
+    from playhead.experiments.findings import finding
+    from playhead.experiments.impact.results import Impact
+
+    with current_store(config) as store:
+        result = finding(finding_id, store=store)
+        if isinstance(result, Impact):
+            present(result, store, markdown=markdown, html=html, as_json=as_json)
+        elif html or markdown:
+            raise PlayheadError("--html and --markdown are for findings of impact, and this one is of explain.")
+        elif as_json:
+            write_json(result)
+        else:
+            display(*explanation_view(result, store))

@@ -1,0 +1,220 @@
+"""Commands that read and label records: ls, show, stats, diff, tag, score and budgets."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import msgspec
+import typer
+
+from playhead.cli.common import Config, FilterTerms, Json, RecordId, current_store, why_empty
+from playhead.cli.output import display, progress, tell, write_json
+from playhead.errors import PlayheadError
+from playhead.text import counted, one_line, short_id
+
+if TYPE_CHECKING:
+    from playhead.settings import Settings
+    from playhead.store.store import Store
+
+
+def ls(
+    terms: FilterTerms = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", min=1, help="How many to list at most.")] = 20,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """List records, newest first.
+
+    A bare word or a quoted phrase searches the text, and `not:` before a term negates it. Replays are left out unless
+    the filter has `is:replay`. Times are local.
+    """
+    with current_store(config) as store:
+        if as_json:
+            for record in store.find(terms or (), limit=limit, summary=True):
+                write_json(record.to_dict(summary=True))
+            return
+        from playhead.cli.views.listing import Listing
+
+        records = list(store.find(terms or (), limit=limit + 1, summary=True))
+        if not records:
+            tell(why_empty(store, filtered=bool(terms)))
+            return
+        display(Listing(records[:limit]))
+        if len(records) > limit:
+            tell("There are more. Raise --limit, or narrow the filter.")
+
+
+def show(
+    record_id: RecordId = "last",
+    raw: Annotated[
+        Literal["request", "response"] | None,
+        typer.Option(case_sensitive=False, help="Write the exact bytes of one body, and nothing else."),
+    ] = None,
+    full: Annotated[bool, typer.Option("--full", help="Fold no long part and no long history.")] = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Show one record as a conversation."""
+    if raw and as_json:
+        raise PlayheadError("--raw writes exact bytes, which need not be JSON. Leave out --raw or --json.")
+    with current_store(config) as store:
+        if raw:
+            _write_body(store, record_id, raw)
+        elif as_json:
+            write_json(store.get(record_id).to_dict())
+        else:
+            from playhead.cli.views.conversation import conversation_view
+            from playhead.cli.views.record import RecordHeader, ending_view
+            from playhead.wire.parse import read_exchange
+
+            record = store.get(record_id)
+            reading = read_exchange(store.exchange(record.id))
+            display(
+                RecordHeader(record, reading.conversation.tools, full=full),
+                *conversation_view(reading.conversation, reading.answer, full=full),
+                *ending_view(record),
+            )
+
+
+def _write_body(store: "Store", record_id: str, which: Literal["request", "response"]) -> None:
+    from playhead.wire.provenance import caveat
+
+    record = store.get(record_id)
+    name = short_id(record.id)
+    if record.capture != "everything":
+        raise PlayheadError(f"Only the metadata of {name} was kept, so it has no {which}. Leave out --raw to see that.")
+    body = store.request(record.id) if which == "request" else store.response(record.id)
+    sys.stdout.buffer.write(body)
+    if not body:
+        tell(f"The {which} of {name} has no bytes. `playhead show {name}` says how the call ended.")
+    if record.rebuilt:
+        tell(caveat(record.source) or "")
+
+
+_ROWS = 30
+
+By = Annotated[
+    str,
+    typer.Option(
+        "--by", metavar="FIELD", help="model, scenario, prompt, version, provider, session, user, release or day."
+    ),
+]
+Limit = Annotated[
+    int | None,
+    typer.Option("--limit", "-n", metavar="N", min=1, help=f"How many groups at most: {_ROWS}, or all with --json."),
+]
+
+
+def stats(
+    terms: FilterTerms = None, by: By = "model", limit: Limit = None, as_json: Json = False, config: Config = None
+) -> None:
+    """Total the calls, errors, cost, latency and score of each group of records.
+
+    The costliest group comes first, or the newest day. Replays are left out unless the filter has `is:replay`.
+    """
+    from playhead.db.pruned import has_thinned
+    from playhead.filters import Filter, parse_filter
+
+    chosen = parse_filter(terms or ())
+    chosen = Filter(chosen.terms, chosen.zone or "local")
+    with current_store(config) as store:
+        found = store.stats(chosen, by=by, limit=limit if as_json else limit or _ROWS)
+        if has_thinned(store.database):
+            tell("Some calls have been pruned. These totals cover only what remains; the overview counts them all.")
+        if as_json:
+            for group in found.groups:
+                write_json({found.by: group.key, **msgspec.structs.asdict(group)})
+            return
+        if not found.groups:
+            tell(why_empty(store, filtered=bool(terms)))
+            return
+    from playhead.cli.views.tables import stats_table
+
+    display(stats_table(found))
+    if unpriced := found.total.unpriced_calls:
+        tell(f"The cost leaves out {counted(unpriced, 'call')} with no known price.")
+    if estimated := found.total.estimated_calls:
+        tell(f"~ marks estimates: the provider gave no final token counts for {counted(estimated, 'call')}.")
+    if hidden := found.group_count - len(found.groups):
+        tell(f"The total includes {counted(hidden, 'more group')}. Raise --limit to see them.")
+
+
+def tag(
+    record_id: RecordId,
+    tags: Annotated[list[str], typer.Argument(metavar="TAG", help="The tags to add, or to remove.")],
+    remove: Annotated[bool, typer.Option("--remove", help="Take these tags off instead.")] = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Add tags to a record, or remove them.
+
+    Find tagged records with `playhead ls tag:NAME`.
+    """
+    with current_store(config) as store:
+        record = store.tag(record_id, remove=tags) if remove else store.tag(record_id, add=tags)
+    if as_json:
+        write_json(record.to_dict(summary=True))
+    elif record.tags:
+        print(f"{short_id(record.id)} is tagged {one_line(', '.join(record.tags))}")
+    else:
+        print(f"{short_id(record.id)} has no tags")
+
+
+def diff(first: RecordId, second: RecordId, as_json: Json = False, config: Config = None) -> None:
+    """Show what differs between two records: the recipe, the messages and the answer. No model is called."""
+    from playhead.experiments.diff import diff as find_difference
+
+    with current_store(config) as store:
+        difference = find_difference(first, second, store=store)
+    if as_json:
+        write_json(difference)
+    else:
+        from playhead.cli.views.diff import difference_view
+
+        display(*difference_view(difference))
+
+
+def score(terms: FilterTerms = None, as_json: Json = False, config: Config = None) -> None:
+    """Give records the scores that they await from judges and Python evaluators.
+
+    `playhead serve` does this as calls arrive. Each judge keeps to its max_calls_per_day, and scores that are cut short
+    stay pending.
+    """
+    from playhead.filters import parse_filter
+    from playhead.scoring.background import finish_scores
+
+    chosen = parse_filter(terms or ())
+    with current_store(config) as store, progress("Scoring") as report:
+        settings = store.settings
+        result = finish_scores(settings, chosen, on_start=lambda pending: _announce(pending, settings), progress=report)
+    if as_json:
+        write_json(result)
+    elif result.done:
+        print(f"Finished {counted(result.done, 'score')}, with {counted(result.judge_calls, 'judge call')}.")
+    else:
+        print("No score is pending.")
+
+
+def _announce(pending: dict[str, int], settings: "Settings") -> None:
+    from playhead.scoring.worker import daily_caps
+
+    caps = daily_caps(settings)
+    for name, count in pending.items():
+        cap = f", which makes at most {counted(caps[name], 'call')} a day" if name in caps else ""
+        tell(f"{counted(count, 'score')} to come from {name}{cap}.")
+
+
+def budgets(as_json: Json = False, config: Config = None) -> None:
+    """List each budget with what it has spent in its present day or month."""
+    from playhead.gateway.budgets import Budgets
+
+    with current_store(config) as store:
+        standings = Budgets(store.settings).standings()
+    if as_json:
+        for standing in standings:
+            write_json(standing)
+    elif standings:
+        from playhead.cli.views.tables import budgets_table
+
+        display(budgets_table(standings))
+    else:
+        tell('There are no budgets. Add one to playhead.toml:\n\n[[budgets]]\nlimit_usd = 100\nperiod = "month"')

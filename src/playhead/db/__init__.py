@@ -1,0 +1,1 @@
+"""The database behind the store: its schema, and all of the SQL."""

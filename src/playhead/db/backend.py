@@ -1,0 +1,86 @@
+"""What differs from one kind of database to another, and the schema work that they share."""
+
+import secrets
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from sqlalchemy import Connection, Engine, insert, text
+
+from playhead.db import search
+from playhead.db.schema import REVISION, metadata, state
+from playhead.errors import StoreError
+
+PATIENCE_S = 120
+"""How long to wait for another process that is writing."""
+
+
+class DiskFull(StoreError):
+    """The embedded database could not be written, probably for lack of space."""
+
+
+class Lock(Protocol):
+    """Held by one thread at a time, and freed when its process dies."""
+
+    def acquire(self, timeout: float | None = None, *, blocking: bool = True) -> AbstractContextManager[Any]:
+        """Take the lock, or raise `filelock.Timeout`. Leaving the result's block releases it."""
+
+    def release(self) -> None: ...
+
+    def __enter__(self) -> object: ...
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> None: ...
+
+
+class Backend(Protocol):
+    def exists(self) -> bool: ...
+
+    def engine(self) -> Engine:
+        """Connections to a database whose schema is current. Outside `transaction`, each statement stands alone."""
+
+    def transaction(self, engine: Engine) -> AbstractContextManager[Connection]: ...
+
+    def lock(self, purpose: str) -> Lock: ...
+
+    def explain(self, error: BaseException | None) -> StoreError:
+        """A fault of the driver, with a next step."""
+
+    def shrink(self) -> None: ...
+
+    def compact(self) -> None: ...
+
+    def trim_log(self) -> bool: ...
+
+    def keep_reserve(self) -> None:
+        """Set some disk aside while it is running low, since deleting rows takes space too."""
+
+    def use_reserve(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def create_tables(connection: Connection) -> None:
+    """What the migrations would make, without the time that loading Alembic takes."""
+    metadata.create_all(connection, checkfirst=False)
+    search.create(connection)
+    # A random start tells this store from another that once had its place.
+    connection.execute(insert(state).values(generation=secrets.randbits(48)))
+    connection.execute(text("CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"))
+    connection.execute(text("INSERT INTO alembic_version VALUES (:revision)"), {"revision": REVISION})
+
+
+def is_up_to_date(engine: Engine, place: object) -> bool:
+    """Whether the store at `place` has every migration. One from a newer release is refused."""
+    with engine.connect() as connection:
+        found: str = connection.scalar(text("SELECT version_num FROM alembic_version")) or ""
+    if found > REVISION:
+        raise StoreError(f"A newer Playhead wrote the store at {place}. Upgrade Playhead to use it.")
+    return found == REVISION
+
+
+def bring_up_to_date(backend: Backend, engine: Engine, place: object) -> None:
+    """Apply the migrations that the store at `place` lacks."""
+    if not is_up_to_date(engine, place):
+        from playhead.db.migrations import upgrade
+
+        with backend.transaction(engine) as connection:
+            upgrade(connection)

@@ -1,0 +1,199 @@
+"""Bodies as shared pieces. A request is a path in a trie, so an agent's turn adds only what is new in it."""
+
+import contextlib
+from bisect import bisect
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from itertools import accumulate, groupby
+from typing import NamedTuple
+
+from msgspec import Struct
+from sqlalchemy import Connection, bindparam, func, select, union
+from sqlalchemy.sql.expression import CompoundSelect
+
+from playhead.db import blobs, search
+from playhead.db import state as debris
+from playhead.db.blobs import MissingObject
+from playhead.db.compression import compress, decompress
+from playhead.db.request_split import cut_and_hash
+from playhead.db.schema import ROOT, exchanges, links, pieces, state
+from playhead.db.search import request_text
+from playhead.db.sql import highest, insert_rows, look_up
+from playhead.exchange import Exchange
+from playhead.record import Api
+from playhead.wire import APIS
+
+_HASH_BYTES = 16
+_MAX_REMEMBERED = 20_000
+_LOT_COUNT = 1000
+_LOT_BYTES = 2 << 20
+
+_GENERATION = select(state.c.generation)
+_CHILD = select(links.c.id).where(links.c.parent == bindparam("parent"), links.c.piece == bindparam("piece"))
+_PIECES = select(pieces.c.id, *blobs.PLACE).where(pieces.c.id.between(bindparam("first"), bindparam("last")))
+_ancestors = select(links).where(links.c.id == bindparam("link")).cte(recursive=True)
+# A parent's id is lower than its child's; requiring that ends the walk in a damaged store too.
+_ancestors = _ancestors.union_all(select(links).where(links.c.id == _ancestors.c.parent, links.c.id < _ancestors.c.id))
+_PATH = select(_ancestors.c.id, *blobs.PLACE).join(pieces, pieces.c.id == _ancestors.c.piece)
+
+
+class _SplitRequest:
+    """A request, cut and hashed."""
+
+    def __init__(self, data: bytes, api: Api) -> None:
+        self.data = data
+        self.ends, self.prefixes = cut_and_hash(data, APIS[api].history_key)
+        self.sha256 = self.prefixes[len(self.ends)]
+
+
+class Bodies:
+    """An exchange's bodies, cut and hashed: the work that needs no database."""
+
+    def __init__(self, exchange: Exchange, response_text: str) -> None:
+        self.request = _SplitRequest(exchange.request, exchange.api)
+        self.asked = _SplitRequest(exchange.asked.body, exchange.asked.api) if exchange.asked else None
+        self.response, self.response_text = exchange.response, response_text
+        self.response_sha256 = sha256(exchange.response).digest()
+
+
+class BodyLocations(NamedTuple):
+    """Where an exchange's bodies are stored, and their hashes, in the order of the table's columns."""
+
+    request_link: int
+    response_piece: int
+    request_sha256: bytes
+    response_sha256: bytes
+    asked_link: int | None
+    asked_sha256: bytes | None
+
+
+class _Remainder(Struct, frozen=True):
+    """A request's longest prefix that is known to be stored, and the pieces after it, each with its hash."""
+
+    link: int
+    known: int
+    pieces: list[tuple[bytes, memoryview]]
+
+
+class BodyWriter:
+    """Stores bodies, and remembers the links of recent prefixes from one transaction to the next."""
+
+    def __init__(self) -> None:
+        self._prefixes: dict[bytes, int] = {}
+        self._generation: int | None = None
+
+    def forget(self) -> None:
+        """To be called when a transaction fails, since the links that it made are gone."""
+        self._prefixes.clear()
+
+    def write(self, connection: Connection, batch: Sequence[Bodies]) -> list[BodyLocations]:
+        generation = connection.scalar(_GENERATION)
+        if generation != self._generation or len(self._prefixes) > _MAX_REMEMBERED:
+            self._generation = generation
+            self.forget()
+        remainders = {
+            each: self._remainder(each) for bodies in batch for each in (bodies.request, bodies.asked) if each
+        }
+        hashes = {digest for remainder in remainders.values() for digest, _ in remainder.pieces}
+        trie = _Trie(connection, hashes | {bodies.response_sha256[:_HASH_BYTES] for bodies in batch})
+        places = []
+        for bodies in batch:
+            request, asked = bodies.request, bodies.asked
+            link = self._extend(trie, request, remainders[request])
+            response = trie.piece(bodies.response_sha256[:_HASH_BYTES], bodies.response, bodies.response_text)
+            original = (self._extend(trie, asked, remainders[asked]), asked.sha256) if asked else (None, None)
+            places.append(BodyLocations(link, response, request.sha256, bodies.response_sha256, *original))
+        trie.flush()
+        return places
+
+    def _remainder(self, request: _SplitRequest) -> _Remainder:
+        link, known = ROOT, 0
+        for count, prefix in reversed(request.prefixes.items()):
+            if prefix in self._prefixes:
+                link, known = self._prefixes[prefix], count
+                break
+        start, rest = request.ends[known - 1] if known else 0, []
+        whole = memoryview(request.data)
+        for end in request.ends[known:]:
+            data, start = whole[start:end], end
+            rest.append((sha256(data).digest()[:_HASH_BYTES], data))
+        return _Remainder(link, known, rest)
+
+    def _extend(self, trie: "_Trie", request: _SplitRequest, remainder: _Remainder) -> int:
+        """Add what is new in a request, and give its last link."""
+        link = remainder.link
+        for count, (digest, data) in enumerate(remainder.pieces, remainder.known + 1):
+            link = trie.link(link, trie.piece(digest, data))
+            if prefix := request.prefixes.get(count):
+                self._prefixes[prefix] = link
+        return link
+
+
+class _Trie:
+    """The stored pieces and links, together with those that one transaction is about to add."""
+
+    def __init__(self, connection: Connection, hashes: set[bytes]) -> None:
+        self._connection = connection
+        self._last_piece = max(highest(connection, pieces.c.id), debris.read_cleanup(connection).last_piece)
+        self._last_link = highest(connection, links.c.id)
+        self._piece_ids: dict[bytes, int] = look_up(connection, pieces.c.hash, pieces.c.id, hashes)
+        self._link_ids: dict[tuple[int, int], int] = {}
+        self._new_pieces: list[tuple[int, bytes, bytes | memoryview, str | None]] = []
+        self._new_links: list[tuple[int, int, int]] = []
+
+    def piece(self, digest: bytes, data: bytes | memoryview, text: str | None = None) -> int:
+        if (piece := self._piece_ids.get(digest)) is None:
+            piece = self._piece_ids[digest] = self._last_piece + len(self._new_pieces) + 1
+            self._new_pieces.append((piece, digest, data, text))
+        return piece
+
+    def link(self, parent: int, piece: int) -> int:
+        link = self._link_ids.get((parent, piece))
+        if link is None and parent <= self._last_link and piece <= self._last_piece:
+            link = self._connection.scalar(_CHILD, {"parent": parent, "piece": piece})
+        if link is None:
+            link = self._last_link + len(self._new_links) + 1
+            self._new_links.append((link, parent, piece))
+        self._link_ids[parent, piece] = link
+        return link
+
+    def flush(self) -> None:
+        new = self._new_pieces
+        blobs.add(self._connection, [(piece, digest, compress(data)) for piece, digest, data, _ in new])
+        insert_rows(self._connection, links, self._new_links)
+        texts = [(piece, request_text(data) if text is None else text) for piece, _, data, text in new]
+        search.add(self._connection, texts)
+
+
+def read_request(connection: Connection, link: int) -> bytes:
+    return b"".join([decompress(data) for _, data in sorted(blobs.read(connection, _PATH, {"link": link}).items())])
+
+
+def read_response(connection: Connection, piece: int) -> bytes:
+    return decompress(blobs.read(connection, _PIECES, {"first": piece, "last": piece}).get(piece, b""))
+
+
+def pieces_after(connection: Connection, piece: int) -> Iterator[tuple[int, bytes, int | None]]:
+    """The next lot of pieces, still compressed, each with an exchange whose response it is, if it is one."""
+    owner = select(exchanges.c.seq).where(exchanges.c.response_piece == pieces.c.id).limit(1).scalar_subquery()
+    size = func.coalesce(pieces.c.size, func.length(pieces.c.data), 0)
+    later = select(pieces.c.id, pieces.c.pack, owner.label("owner"), size.label("size")).where(pieces.c.id > piece)
+    rows = connection.execute(later.order_by(pieces.c.id).limit(_LOT_COUNT)).all()
+    fitting = bisect(list(accumulate(row.size for row in rows)), _LOT_BYTES) + 1
+    for _, together in groupby(rows[:fitting], lambda row: row.pack):
+        run, found = list(together), {}
+        # A lost pack is damage to its own pieces only.
+        with contextlib.suppress(MissingObject):
+            found = blobs.read(connection, _PIECES, {"first": run[0].id, "last": run[-1].id})
+        yield from ((row.id, found.get(row.id, b""), row.owner) for row in run)
+
+
+def exchanges_holding(phrase: str) -> CompoundSelect[int]:
+    """The exchanges with the phrase in a piece of the request that was sent, or in their answer."""
+    hits = search.pieces_holding(phrase)
+    below = select(links.c.id).where(links.c.piece.in_(hits)).cte(recursive=True)
+    below = below.union(select(links.c.id).where(links.c.parent == below.c.id))
+    return union(
+        select(exchanges.c.seq).where(exchanges.c.request_link.in_(select(below.c.id))),
+        select(exchanges.c.seq).where(exchanges.c.response_piece.in_(hits)),
+    )

@@ -1,0 +1,73 @@
+"""Many exchanges in a few statements. One at a time, the statements cost far more than the bytes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import BindParameter, Connection, Row, bindparam, func, select
+
+from playhead.db import blobs
+from playhead.db.blobs import MissingObject
+from playhead.db.compression import decompress
+from playhead.db.exchanges import restore
+from playhead.db.schema import exchanges, links, pieces
+from playhead.db.sql import groups
+from playhead.exchange import Exchange
+
+LOT_COUNT = 400
+"""Each exchange has up to two requests, and all their links must fit one statement."""
+_LOT_BYTES = 8 << 20
+
+_KEYS: BindParameter[Any] = bindparam("keys", expanding=True)
+_ROWS = select(exchanges).where(exchanges.c.id.in_(_KEYS))
+_above = select(links).where(links.c.id.in_(_KEYS)).cte(recursive=True)
+_PATHS = select(_above.union(select(links).where(links.c.id == _above.c.parent)))
+
+
+class ExchangeBatch(NamedTuple):
+    """Some exchanges, by id, with their bodies still compressed and shared."""
+
+    rows: dict[str, Row[Any]]
+    links: dict[int, tuple[int, int]]
+    pieces: dict[int, bytes]
+
+    def exchange(self, id: str) -> Exchange:
+        """Raises `Damaged`."""
+        return restore(self.rows[id], self._piece, self._request)
+
+    def _piece(self, piece: int) -> bytes:
+        return decompress(self.pieces.get(piece, b""))
+
+    def _request(self, link: int) -> bytes:
+        path = []
+        while link in self.links:
+            parent, piece = self.links[link]
+            path.append(self._piece(piece))
+            # A parent's id is lower than its child's; requiring that ends the walk in a damaged store too.
+            if parent >= link:
+                break
+            link = parent
+        return b"".join(reversed(path))
+
+
+def load(connection: Connection, ids: Sequence[str]) -> ExchangeBatch | None:
+    """Those of the exchanges that are still stored. None if they are several, and too large to hold at once."""
+    rows = {row.id: row for row in connection.execute(_ROWS, {"keys": ids}).all()}
+    ends = list({link for row in rows.values() for link in (row.request_link, row.asked_link) if link})
+    paths = {link: (parent, piece) for link, parent, piece in connection.execute(_PATHS, {"keys": ends}).all()}
+    needed = sorted({piece for _, piece in paths.values()} | {row.response_piece for row in rows.values()})
+    if len(ids) > 1 and _size(connection, needed) > _LOT_BYTES:
+        return None
+    found: dict[int, bytes] = {}
+    try:
+        for group in groups(needed):
+            found |= blobs.read(connection, select(pieces.c.id, *blobs.PLACE).where(pieces.c.id.in_(group)))
+    except MissingObject:
+        # A lost pack is damage to its own exchanges only.
+        if len(ids) > 1:
+            return None
+    return ExchangeBatch(rows, paths, found)
+
+
+def _size(connection: Connection, needed: Sequence[int]) -> int:
+    total = select(func.sum(func.coalesce(pieces.c.size, func.length(pieces.c.data))))
+    return sum(connection.scalar(total.where(pieces.c.id.in_(group))) or 0 for group in groups(needed))

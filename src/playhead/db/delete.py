@@ -1,0 +1,174 @@
+"""Removing records, and then whatever only they needed. Each step is one short transaction beside the indexer's."""
+
+import contextlib
+import time
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from sqlalchemy import Column, Connection, delete, exists, func, select, update
+
+from playhead.db import blobs, chain, search
+from playhead.db import state as debris
+from playhead.db.backend import DiskFull
+from playhead.db.database import Database
+from playhead.db.exchanges import load
+from playhead.db.request_split import cut, history_end
+from playhead.db.schema import exchanges, links, pieces, records, scores, state, tags
+from playhead.db.search_rebuild import rebuild_words
+from playhead.db.sql import groups, highest
+from playhead.errors import StoreError
+from playhead.progress import Progress
+from playhead.wire import APIS
+
+_T = TypeVar("_T")
+
+_READER_PATIENCE_S = 10
+_WINDOW = 20_000
+"""How many ids one transaction goes over."""
+_TOLERATED_WASTE = 0.2
+"""Deleted pieces for each one kept. Compacting reads the whole store, so it waits until it gains this much."""
+
+
+def erase(connection: Connection, seqs: Sequence[int], reason: chain.Reason) -> None:
+    """Leave only tombstones of these exchanges. Rollups still count them, and their bodies stay until `collect`."""
+    for group in groups(seqs):
+        chain.entomb(connection, group, reason)
+        for table in (tags, scores, records, exchanges):
+            connection.execute(delete(table).where(table.c.seq.in_(group)))
+
+
+def with_room(database: Database, step: Callable[[int], _T], size: int = 1) -> _T:
+    """Take a step over `size` rows or, on a full disk, over as few as there is room for."""
+    is_last_try = False
+    while True:
+        try:
+            return step(size)
+        except DiskFull:
+            if is_last_try:
+                raise
+            database.make_room()
+            is_last_try, size = size == 1, max(1, size // 4)
+
+
+def collect(database: Database, *, scrub: bool = False, progress: Progress | None = None) -> None:
+    """Free the links, pieces and words that no record needs, and give the disk back.
+
+    With `scrub`, the word index, the packs and the tables are written anew however little that frees.
+    """
+    with database.explaining(), database.lock("reindex"):
+        for key, free in ((links.c.id, _free_links), (pieces.c.id, _free_pieces)):
+            with database.reading() as connection:
+                last = highest(connection, key)
+            # The highest ids first, so that a link's children are settled before it is.
+            while last:
+                last = with_room(database, partial(_free_window, database, key, free, last), _WINDOW)
+        blobs.release(database, rewrite=scrub)
+        with database.reading() as connection:
+            left, last_piece = debris.read_cleanup(connection), highest(connection, pieces.c.id)
+            kept = connection.execute(select(func.count()).select_from(pieces)).scalar_one()
+        if scrub or left.pieces > kept * _TOLERATED_WASTE:
+            try:
+                _write_anew(database, last_piece, progress)
+            except DiskFull:
+                if scrub:
+                    raise
+                # The freed pages are given back all the same, and a later run does the rest.
+                database.make_room()
+                with database.writing() as connection:
+                    connection.exec_driver_sql(f"DROP TABLE IF EXISTS {search.DRAFT}")
+            else:
+                left.pieces = 0
+                with database.writing() as connection:
+                    debris.write_cleanup(connection, left)
+    database.shrink()
+
+
+def _write_anew(database: Database, last_piece: int, progress: Progress | None) -> None:
+    for piece in rebuild_words(database, last_piece):
+        if progress:
+            progress(min(piece, last_piece), last_piece)
+    database.compact()
+
+
+def empty_log(database: Database) -> bool:
+    """Move SQLite's write-ahead log into the database, over the old pages. False if a reader holds on to them."""
+    deadline = time.monotonic() + _READER_PATIENCE_S
+    while not database.trim_log():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
+
+
+def _free_window(
+    database: Database, key: Column[int], free: Callable[[Connection, int, int], None], last: int, size: int
+) -> int:
+    """Free what can be freed of `size` ids up to `last`, and give the highest id in use below them."""
+    first = last - size + 1
+    with database.writing() as connection:
+        free(connection, first, last)
+        return connection.scalar(select(func.max(key)).where(key < first)) or 0
+
+
+def _free_links(connection: Connection, first: int, last: int) -> None:
+    child = links.alias()
+    needed = (
+        exists().where(exchanges.c.request_link == links.c.id)
+        | exists().where(exchanges.c.asked_link == links.c.id)
+        | exists().where(child.c.parent == links.c.id, child.c.id > last)
+    )
+    window = select(links.c.id, links.c.parent, needed).where(links.c.id.between(first, last))
+    parents, dead = set(), []
+    for link, parent, is_needed in connection.execute(window.order_by(links.c.id.desc())).all():
+        if is_needed or link in parents:
+            parents.add(parent)
+        else:
+            dead.append(link)
+    _delete(connection, links.c.id, dead)
+
+
+def _free_pieces(connection: Connection, first: int, last: int) -> None:
+    unneeded = select(pieces.c.id).where(
+        pieces.c.id.between(first, last),
+        ~exists().where(links.c.piece == pieces.c.id),
+        ~exists().where(exchanges.c.response_piece == pieces.c.id),
+    )
+    if dead := connection.scalars(unneeded).all():
+        left = debris.read_cleanup(connection)
+        left.last_piece = max(left.last_piece, *dead)
+        left.pieces += len(dead)
+        debris.write_cleanup(connection, left)
+        _delete(connection, pieces.c.id, dead)
+
+
+def _delete(connection: Connection, key: Column[int], ids: Sequence[int]) -> None:
+    for group in groups(ids):
+        connection.execute(delete(key.table).where(key.in_(group)))
+    if ids:
+        connection.execute(update(state).values(generation=state.c.generation + 1))
+
+
+def repeating(connection: Connection, seqs: Iterable[int]) -> set[int]:
+    """The exchanges whose request begins with all the messages of one of these, which includes themselves."""
+    starts: set[int] = set()
+    for seq in seqs:
+        with contextlib.suppress(StoreError):  # A damaged record can still be erased.
+            starts.add(_last_message_link(connection, seq))
+    found: set[int] = set()
+    for group in groups(list(starts)):
+        below = select(links.c.id).where(links.c.id.in_(group)).cte(recursive=True)
+        below = below.union(select(links.c.id).where(links.c.parent == below.c.id))
+        found.update(connection.scalars(select(exchanges.c.seq).where(exchanges.c.request_link.in_(select(below)))))
+    return found
+
+
+def _last_message_link(connection: Connection, seq: int) -> int:
+    exchange = load(connection, seq)
+    key = APIS[exchange.api].history_key
+    ends = cut(exchange.request, key).ends
+    link: int = connection.execute(select(exchanges.c.request_link).where(exchanges.c.seq == seq)).scalar_one()
+    for _ in ends[bisect_right(ends, history_end(exchange.request, key)) or len(ends) :]:
+        link = connection.execute(select(links.c.parent).where(links.c.id == link)).scalar_one()
+    return link

@@ -1,0 +1,194 @@
+"""Exchanges: stored once, and given back byte for byte."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import asdict, replace
+from sqlalchemy import Connection, Row, bindparam, select
+from zstandard import ZstdError
+
+from playhead.db import chain
+from playhead.db.bodies import Bodies, BodyWriter, read_request, read_response
+from playhead.db.compression import compress, decompress
+from playhead.db.schema import exchanges, pieces, tombstones
+from playhead.db.sql import delete_rows, highest, insert_rows, look_up, starts_with, storable
+from playhead.errors import RecordNotFound, StoreError
+from playhead.exchange import Exchange
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Exchange).decode
+_ONE = select(exchanges).where(exchanges.c.seq == bindparam("seq"))
+
+
+class Damaged(StoreError):
+    """An exchange's bytes are not the ones that were stored."""
+
+
+class Erased(RecordNotFound):
+    """Only a tombstone is left of the record."""
+
+    seq: int
+
+
+class Original(NamedTuple):
+    """An exchange as the store once held it, with the very bytes of its envelope."""
+
+    exchange: Exchange
+    envelope: bytes
+
+
+def stored_ids(connection: Connection, ids: Collection[str]) -> set[str]:
+    """Those that are stored or once were, so that an erased exchange is never indexed as a new one."""
+    return {id for table in (exchanges, tombstones) for id in look_up(connection, table.c.id, table.c.seq, ids)}
+
+
+def add(connection: Connection, writer: BodyWriter, batch: Sequence[tuple[Exchange, Bodies]]) -> range:
+    """Store new exchanges at the end of the chain, and give their sequence numbers, which are never used again."""
+    last, value = chain.head(connection)
+    # A row that someone put beyond the head is for `verify` to report. It must not stop the recording.
+    first = max(last, highest(connection, exchanges.c.seq)) + 1
+    numbers = range(first, first + len(batch))
+    places = writer.write(connection, [bodies for _, bodies in batch])
+    plain = [_envelope(exchange) for exchange, _ in batch]
+    packed = list(map(compress, plain))
+    rows = []
+    for seq, (exchange, _), place, envelope, data in zip(numbers, batch, places, plain, packed, strict=True):
+        digest = chain.digest(envelope, place.request_sha256, place.response_sha256, place.asked_sha256)
+        value = chain.following(value, seq, exchange.id, digest)
+        rows.append((seq, exchange.id, *place, data, value))
+    insert_rows(connection, exchanges, rows)
+    if rows:
+        chain.move_head(connection, chain.ChainHead(numbers[-1], value))
+    return numbers
+
+
+def with_digest(forms: Iterable[Exchange], digest: bytes) -> Original | None:
+    """The first of several forms of one exchange that has this digest. They must all have the same bodies."""
+    hashes = None
+    for form in forms:
+        hashes = hashes or (
+            sha256(form.request).digest(),
+            sha256(form.response).digest(),
+            sha256(form.asked.body).digest() if form.asked else None,
+        )
+        for envelope in {_envelope(form), _first_release_envelope(form)}:
+            if chain.digest(envelope, *hashes) == digest:
+                return Original(form, envelope)
+    return None
+
+
+def _first_release_envelope(exchange: Exchange) -> bytes:
+    """As release 0.1.0 wrote it: an attempt had no `error_message`, and the digest covers even an empty field."""
+    envelope, metadata = _envelope(exchange), exchange.metadata
+    for attempt in (*exchange.failed_attempts, *(metadata.execution.attempts if metadata else ())):
+        fields = asdict(attempt)
+        if fields.pop("error_message") is None:
+            envelope = envelope.replace(_encode(attempt), _encode(fields))
+    return envelope
+
+
+def put_back(
+    connection: Connection,
+    writer: BodyWriter,
+    batch: Sequence[tuple[Original, Bodies]],
+    erased: Mapping[str, Row[Any]],
+) -> None:
+    """Store exchanges in place of their tombstones, which `erased` has by id. They must have the same digests."""
+    places = writer.write(connection, [bodies for _, bodies in batch])
+    rows = [
+        (erased[exchange.id].seq, exchange.id, *place, compress(envelope), erased[exchange.id].chain)
+        for ((exchange, envelope), _), place in zip(batch, places, strict=True)
+    ]
+    insert_rows(connection, exchanges, rows)
+    delete_rows(connection, tombstones.c.seq, [row[0] for row in rows])
+
+
+def _envelope(exchange: Exchange) -> bytes:
+    asked = replace(exchange.asked, body=b"") if exchange.asked else None
+    return _encode(replace(exchange, request=b"", response=b"", asked=asked))
+
+
+def envelopes(connection: Connection, numbers: Sequence[int]) -> dict[int, Exchange]:
+    """The exchanges without their bodies, leaving out any that are erased or damaged."""
+    found = {}
+    for seq, envelope in look_up(connection, exchanges.c.seq, exchanges.c.envelope, numbers).items():
+        with contextlib.suppress(ZstdError, msgspec.DecodeError):
+            found[seq] = _decode(decompress(envelope))
+    return found
+
+
+def load(connection: Connection, seq: int, *, with_request: bool = True) -> Exchange:
+    """An exchange whose bodies are known to be the ones that were stored."""
+    if (row := connection.execute(_ONE, {"seq": seq}).one_or_none()) is None:
+        raise RecordNotFound("The record was erased or removed. Run `playhead verify` if nothing was pruned just now.")
+    request_at = partial(read_request, connection) if with_request else None
+    return restore(row, partial(read_response, connection), request_at)
+
+
+def restore(row: Row[Any], piece_at: Callable[[int], bytes], request_at: Callable[[int], bytes] | None) -> Exchange:
+    """The exchange in a row. Its bodies come from `piece_at` and, unless that is None, from `request_at` a link."""
+
+    def checked(body: bytes, digest: bytes) -> bytes:
+        if sha256(body).digest() != digest:
+            raise _damaged(row)
+        return body
+
+    try:
+        envelope = _decode(decompress(row.envelope))
+        response = checked(piece_at(row.response_piece), row.response_sha256)
+        request = checked(request_at(row.request_link), row.request_sha256) if request_at else b""
+        if (asked := envelope.asked) and request_at:
+            asked = replace(asked, body=checked(request_at(row.asked_link), row.asked_sha256))
+    except (ZstdError, msgspec.DecodeError, TypeError, UnicodeDecodeError):
+        raise _damaged(row) from None
+    return replace(envelope, request=request, response=response, asked=asked)
+
+
+def with_response(connection: Connection, seq: int, response: bytes) -> Exchange:
+    """An exchange without its request, for a caller that has read its response already. Nothing is checked."""
+    envelope = connection.scalar(select(exchanges.c.envelope).where(exchanges.c.seq == seq))
+    return replace(_decode(decompress(envelope or b"")), response=response)
+
+
+def _damaged(row: Row[Any]) -> Damaged:
+    return Damaged(
+        f"Record {row.id} is damaged: its bytes are not the ones that were stored. Restore the store from a backup."
+    )
+
+
+def extent(connection: Connection) -> tuple[int, int]:
+    """The last exchange's sequence number, and the last piece's id."""
+    return highest(connection, exchanges.c.seq), highest(connection, pieces.c.id)
+
+
+def numbers_between(connection: Connection, first: int, last: int) -> Sequence[int]:
+    query = select(exchanges.c.seq).where(exchanges.c.seq.between(first, last)).order_by(exchanges.c.seq)
+    return connection.scalars(query).all()
+
+
+def identify(connection: Connection, prefix: str) -> tuple[int, str]:
+    """The sequence number and id of the one exchange whose id starts so."""
+    query = select(exchanges.c.seq, exchanges.c.id).where(starts_with(exchanges.c.id, storable(prefix)))
+    found = connection.execute(query.order_by(exchanges.c.id).limit(2)).all() if prefix else []
+    if not found:
+        _check_not_erased(connection, prefix)
+        raise RecordNotFound(f"No record id starts with {prefix[:60]!r}. Run `playhead ls` to see recent ones.")
+    if len(found) > 1 and found[0].id != prefix:
+        raise RecordNotFound(
+            f"Several record ids start with {prefix!r}, such as {found[0].id} and {found[1].id}. Give more of the id."
+        )
+    return found[0].seq, found[0].id
+
+
+def _check_not_erased(connection: Connection, prefix: str) -> None:
+    query = select(tombstones).where(starts_with(tombstones.c.id, storable(prefix))).limit(2)
+    found = connection.execute(query).all() if prefix else []
+    if len(found) == 1:
+        row = found[0]
+        error = Erased(f"Record {row.id} was erased ({row.reason}). `playhead audit {row.id}` shows when.")
+        error.seq = row.seq
+        raise error

@@ -1,0 +1,164 @@
+"""A filter as SQL. `Filter.matches` says what each term means."""
+
+import operator
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Column, ColumnElement, Connection, Select, and_, or_, select, true
+
+from playhead.db.bodies import exchanges_holding
+from playhead.db.exchanges import envelopes
+from playhead.db.records import microseconds, summaries
+from playhead.db.schema import FAILED, HIDDEN, NUMBERS, exchanges, records, tags
+from playhead.db.sql import label, look_up, starts_with, storable
+from playhead.db.tags import of as tags_of
+from playhead.exchange import FURTHER_PROVIDERS
+from playhead.filters import Filter, Term
+from playhead.filters.parse import FLAGS
+from playhead.filters.terms import names_in
+
+Condition = ColumnElement[bool]
+
+_columns = records.c
+_MODELS = (_columns.requested_model, _columns.resolved_model, _columns.served_model)
+_COMPUTED: dict[str, ColumnElement[Any]] = {"time": _columns.created, **NUMBERS}
+_OPS: dict[str, Callable[[Any, Any], Condition]] = {
+    "=": operator.eq,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+def listed(filter: Filter) -> Condition:
+    """Holds for the records that a list with this filter shows."""
+    return and_(kinds_listed(filter), matching(filter))
+
+
+def kinds_listed(filter: Filter) -> Condition:
+    return true() if filter.includes_hidden else ~HIDDEN
+
+
+def matching(filter: Filter) -> Condition:
+    """Holds for the records of every kind that match."""
+    return and_(true(), *[_fails(term) if term.negated else _holds(term) for term in filter.terms])
+
+
+class Caseless:
+    """A filter whose labels match in any letter case. The databases fold only ASCII, so those terms are tried here.
+
+    A record matches if `condition` holds and it is among those that `narrow` gives.
+    """
+
+    def __init__(self, filter: Filter) -> None:
+        terms = filter.caseless().terms
+        self._labels = [term for term in terms if term.caseless]
+        self.condition = matching(Filter(tuple(term for term in terms if not term.caseless)))
+
+    def narrow(self, connection: Connection, seqs: Sequence[int]) -> Sequence[int]:
+        for term in self._labels:
+            if term.field == "tag":
+                names = tags_of(connection, seqs)
+            else:
+                names = {
+                    seq: [name] for seq, name in look_up(connection, _columns.seq, _columns[term.field], seqs).items()
+                }
+            # The index holds only the start of a very long label, which the summary and the envelope hold whole.
+            if long := [seq for seq, held in names.items() if any(name and label(name) != name for name in held)]:
+                for seq, record in summaries(connection, long):
+                    names[seq] = [*names[seq], *filter(None, names_in(record, term.field))]
+                for seq, exchange in envelopes(connection, long if term.field == "tag" else []).items():
+                    names[seq] += [tag for tag in exchange.labels.tags if label(tag) in names[seq]]
+            seqs = [seq for seq in seqs if term.names_any(names.get(seq, ())) != term.negated]
+        return seqs
+
+
+def owners(term: Term) -> Select[int]:
+    """The sequence numbers of the records with a term's `id` or `tag`."""
+    if term.field == "id":
+        return select(exchanges.c.seq).where(_fits(exchanges.c.id, f"{term.value}*"))
+    return select(tags.c.seq).where(_fits(tags.c.name, str(term.value)))
+
+
+def replays_of(id: str, key: str | None) -> Condition:
+    keyed = true() if key is None else _columns.replay_key == label(key)
+    return and_(_columns.replay_of == id, _columns.kind == "replay", keyed)
+
+
+def _fails(term: Term) -> Condition:
+    # NOT lets an index serve, but would leave out the records where the value is unknown. A time never is.
+    return ~_holds(term) if term.field == "time" else _holds(term).is_not(true())
+
+
+def _holds(term: Term) -> Condition:
+    if not isinstance(value := term.value, str):
+        return _compares(term)
+    match term.field:
+        case "text":
+            return _columns.seq.in_(exchanges_holding(value))
+        case "id" | "tag":
+            return _columns.seq.in_(owners(term))
+        case "finding":
+            return HIDDEN & or_(*[_fits(_columns.replay_key, f"{kind}:{value}") for kind in ("explain", "impact")])
+        case "model":
+            return or_(*[_fits(column, value.lower()) for column in _MODELS])
+        case "provider":
+            further = [f"{start}*" for start, built_in in FURTHER_PROVIDERS.items() if term.names_any([built_in])]
+            return or_(*[_fits(_columns.provider, each) for each in (value, *further)])
+        case "outcome" if value != "ok":
+            return FAILED & (_columns.outcome == value)
+        case "kind" if value != "call":
+            return HIDDEN & (_columns.kind == value)
+    return _fits(_columns[term.field], value)
+
+
+def _compares(term: Term) -> Condition:
+    if term.field in FLAGS:
+        return _columns[term.field] == true()
+    column = _COMPUTED[term.field] if term.field in _COMPUTED else _columns[term.field]
+    value, below = (microseconds(end) if isinstance(end, datetime) else end for end in (term.value, term.below))
+    condition = _OPS[term.op](column, value)
+    if below is not None:
+        condition &= column < below
+    if term.field == "score":
+        is_whole = _columns.score.is_not(None)
+        condition &= is_whole | (_columns.partial_score < 1) if term.op in ("<", "<=") else is_whole
+    if term.field == "status" and term.op in ("=", ">", ">=") and isinstance(value, int | float) and value >= 400:
+        condition &= FAILED  # True of every such status, and lets the index of failures serve.
+    return condition
+
+
+def _fits(column: Column[str], pattern: str) -> Condition:
+    pattern = storable(pattern)
+    start, star, rest = pattern.partition("*")
+    if not star:
+        return column == label(pattern)
+    if not rest:
+        return starts_with(column, start)
+    escaped = pattern.replace("/", "//").replace("%", "/%").replace("_", "/_")
+    return column.like(escaped.replace("*", "%"), escape="/")
+
+
+_RECENT_ROWS = 5000
+"""Only so many rows are read, whatever the size of the store."""
+
+_COLUMNS = {
+    "model": (records.c.served_model, records.c.resolved_model, records.c.requested_model),
+    **{
+        name: (records.c[name],)
+        for name in ("provider", "error", "trace", "prompt", "version", "scenario", "session", "user", "release")
+    },
+}
+
+
+def recent_values(connection: Connection, field: str) -> list[str]:
+    """Each value once, the latest first. A field such as `cost` has none."""
+    if field == "tag":
+        query = select(tags.c.name).order_by(tags.c.id.desc())
+    elif field in _COLUMNS:
+        query = select(*_COLUMNS[field]).where(~HIDDEN).order_by(records.c.created.desc())
+    else:
+        return []
+    return list(dict.fromkeys(value for row in connection.execute(query.limit(_RECENT_ROWS)) for value in row if value))

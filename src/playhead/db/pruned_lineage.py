@@ -1,0 +1,156 @@
+"""What a pruned record leaves beside its tombstone, so that `forget` still finds it and all that was made from it.
+
+Its labels stay only as digests, which answer an exact name and nothing else. While another record or a finding holds
+its text, its summary stays too, without any text, so that every filter but a search can be tried on it.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from hashlib import sha256
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection, select, update
+
+from playhead.db import exchanges, records, schema
+from playhead.db import pruned as spent
+from playhead.db.records import pack, unpack
+from playhead.db.schema import HIDDEN, remains, tombstones
+from playhead.db.sql import delete_rows, groups, insert_rows, look_up
+from playhead.exchange import EPOCH, sources_of
+from playhead.filters import Filter, Term
+from playhead.filters.terms import LABELS, caseless, names_in, spellings
+from playhead.record import Cost, Evaluation, Execution, Prompt, Record, Timing
+
+Lineage = dict[str, set[str]]
+"""For the id of each record that was made from others, their ids."""
+
+_DIGESTED = (*LABELS, "trace")
+_LOT = 5000
+_BLANK = Record(
+    id="",
+    created_at=EPOCH,
+    api="openai-chat",
+    outcome="ok",
+    prompt=Prompt(hash=""),
+    execution=Execution(provider=""),
+    scenario="",
+)
+
+
+class Remains(msgspec.Struct, frozen=True, array_like=True):
+    """A stored format: fields may be added at the end, with defaults."""
+
+    created: int
+    digests: frozenset[bytes]
+    sources: frozenset[str]
+    replay_of: str | None
+    replay_key: str | None
+    template_hash: str | None
+    """That of a replay's template, which may be a draft."""
+
+
+class Pruned(NamedTuple):
+    """A pruned record. One that release 0.1.0 pruned has no `remains`."""
+
+    id: str
+    remains: Remains | None
+    summary: Record | None
+
+    def matches(self, filter: Filter) -> bool:
+        """Whether every term is known to hold."""
+        return all(map(self._holds, filter.terms))
+
+    def _holds(self, term: Term) -> bool:
+        if term.field in ("text", "finding"):
+            return False
+        if self.summary:
+            return Filter((term,)).matches(self.summary)
+        if self.remains and term.field in _DIGESTED and "*" not in (name := str(term.value)):
+            digests = (_digest(self.id, term.field, spelling) for spelling in spellings(name))
+            return self.remains.digests.isdisjoint(digests) == term.negated
+        if term.field == "id" or (self.remains and term.field == "time"):
+            created = EPOCH + timedelta(microseconds=self.remains.created if self.remains else 0)
+            return Filter((term,)).matches(replace(_BLANK, id=self.id, created_at=created))
+        return False
+
+
+_decode = msgspec.msgpack.Decoder(Remains).decode
+
+
+def keep(connection: Connection, seqs: Sequence[int], quoted: Collection[str]) -> None:
+    """For records that the caller is about to prune. `quoted` has the ids of those whose text is held elsewhere."""
+    envelopes, rows = exchanges.envelopes(connection, seqs), []
+    for seq, record in records.summaries(connection, seqs):
+        names = ((field, name) for field in _DIGESTED for name in names_in(record, field) if name)
+        exchange = envelopes.get(seq)
+        left = Remains(
+            created=records.microseconds(record.created_at),
+            digests=frozenset(_digest(record.id, field, caseless(name)) for field, name in names),
+            sources=frozenset(sources_of(exchange) if exchange else filter(None, [record.replay_of])),
+            replay_of=record.replay_of,
+            replay_key=exchange.origin.replay_key if exchange else None,
+            template_hash=exchange.prompt.template_hash if exchange and exchange.prompt and record.replay_of else None,
+        )
+        rows.append((record.id, msgspec.msgpack.encode(left), pack(_textless(record)) if record.id in quoted else None))
+    remove(connection, [row[0] for row in rows])
+    insert_rows(connection, remains, rows)
+
+
+def drop_summaries(connection: Connection, quoted: Collection[str]) -> None:
+    """Those of the records whose text is not held anywhere any more."""
+    summarised = connection.scalars(select(remains.c.id).where(remains.c.summary.is_not(None)))
+    for ids in groups([id for id in summarised if id not in quoted]):
+        connection.execute(update(remains).where(remains.c.id.in_(ids)).values(summary=None))
+
+
+def remove(connection: Connection, ids: Iterable[str]) -> None:
+    delete_rows(connection, remains.c.id, ids)
+
+
+def pruned(connection: Connection) -> Iterator[Pruned]:
+    """Every pruned record."""
+    query = select(tombstones.c.id, remains.c.data, remains.c.summary).where(tombstones.c.reason == "pruned")
+    rows = connection.execute(
+        query.outerjoin(remains, remains.c.id == tombstones.c.id).execution_options(yield_per=_LOT)
+    )
+    for id, data, summary in rows:
+        yield Pruned(id, _decode(data) if data else None, unpack(summary, Record) if summary else None)
+
+
+def lineage(connection: Connection) -> Lineage:
+    """That of the records in the store. An exchange's own is in its envelope, where nothing can change it."""
+    columns, found = schema.records.c, Lineage()
+    query = select(columns.seq, schema.exchanges.c.id, columns.replay_of).where(HIDDEN | columns.replay_of.is_not(None))
+    for rows in groups(connection.execute(query.join(schema.exchanges, schema.exchanges.c.seq == columns.seq)).all()):
+        envelopes = exchanges.envelopes(connection, [row.seq for row in rows])
+        for seq, id, replay_of in rows:
+            found[id] = sources_of(envelopes[seq]) if seq in envelopes else set(filter(None, [replay_of]))
+    return found
+
+
+def quoted(connection: Connection, stored: Lineage) -> set[str]:
+    """The ids of the records whose text those of `stored` hold, however many pruned ones lie between them."""
+    found = new = set[str]().union(*stored.values())
+    while new:
+        left: Mapping[str, bytes] = look_up(connection, remains.c.id, remains.c.data, new)
+        new = {source for data in left.values() for source in _decode(data).sources} - found
+        found |= new
+    return found
+
+
+def _digest(id: str, field: str, name: str) -> bytes:
+    """The id is in it, so that two records cannot be seen to share a name."""
+    return sha256(f"{id}:{field}:{name}".encode(errors="replace")).digest()[:8]
+
+
+def _textless(record: Record) -> Record:
+    same = ("id", "created_at", "outcome", "status", "error_code", "trace_id", "replay_of", "masked", "usage")
+    return replace(
+        spent.labels_of(record),
+        cost=Cost(usd=record.cost.usd),
+        timing=Timing(latency_ms=record.timing.latency_ms),
+        evaluation=Evaluation(reliability_score=record.evaluation.reliability_score),
+        **{name: getattr(record, name) for name in same},
+    )

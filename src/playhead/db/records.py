@@ -1,0 +1,218 @@
+"""The rows derived from exchanges, which lists and filters read."""
+
+import threading
+from array import array
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from hashlib import blake2b
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Connection, delete, func, select, tuple_, update
+from zstandard import DICT_TYPE_RAWCONTENT, ZstdCompressionDict, ZstdCompressor, ZstdDecompressor, ZstdError
+
+from playhead.db import tags
+from playhead.db.schema import SHAPE_COLUMNS, records, tombstones
+from playhead.db.sql import groups, insert_rows, labels, look_up
+from playhead.errors import RecordNotFound, StoreError
+from playhead.exchange import EPOCH
+from playhead.record import Evaluation, Record
+
+_T = TypeVar("_T")
+
+# Part of the stored format: no stored summary can be read without these very bytes, so they never change.
+_WORDS = (
+    b'"api":"anthropic-messages","provider":"anthropic","base_url":"https://api.anthropic.com","path":"/v1/messages"},'
+    b'"params":{"max_tokens":1024,"temperature":0.'
+    b'{"schema_version":1,"id":"","created_at":"2026-01-01T00:00:00.000000Z","api":"openai-chat","kind":"call",'
+    b'"outcome":"ok","status":200,"error_code":null,"error_message":null,"retry_class":null,"replay_class":null,'
+    b'"prompt":{"name":null,"version":null,"hash":"sha256:","template_hash":null,"variables":null},'
+    b'"execution":{"requested_model":"gpt-","resolved_model":"gpt-","served_model":"gpt-","provider":"openai",'
+    b'"routing_reason":"direct","stream":false,"params":{},"attempts":[{"provider":"openai","model":"gpt-",'
+    b'"status":200,"error_code":null,"latency_ms":0}],"route":null,"translated_from":null,"dropped":[],'
+    b'"base_url":"https://api.openai.com/v1","path":"/chat/completions"},"response":null,'
+    b'"usage":{"input_tokens":0,"output_tokens":0,"cache_read_tokens":null,"cache_write_tokens":null,'
+    b'"reasoning_tokens":null,"estimated":false},"cost":{"usd":"0.000","pricing_snapshot_id":"",'
+    b'"pricing_checked_date":"2026-","model_price_effective_date":null,"price_row":{"model":"gpt-",'
+    b'"provider":"openai","rates":{"input":"0.","cache_read":"0.","output":"0.","web_search":"10",'
+    b'"file_search":"2.5"},"multiplier":"1","account_group":null,"service_tier":null,"above_tokens":null,'
+    b'"origin":"bundled","source":"https://developers.openai.com/api/docs/pricing","version":"genai-prices 0."}},'
+    b'"evaluation":{"reliability_score":1.0,"scores":[{"name":"non_empty","version":"","score":1.0,"passed":true,'
+    b'"reason":null},{"name":"not_truncated","version":"","score":1.0,"passed":true,"reason":null},'
+    b'{"name":"not_refused","version":"","score":1.0,"passed":true,"reason":null}]},'
+    b'"timing":{"latency_ms":0,"first_chunk_ms":0,"chunks":[]},"request_id":"chatcmpl-","trace_id":null,'
+    b'"session":null,"user":null,"release":null,"scenario":"","tags":[],"replay_of":null,"masked":false,'
+    b'"capture":"everything","source":null,"preview":{"question":"","answer":""},"notes":[]}'
+)
+_encode = msgspec.json.Encoder().encode
+
+
+class _SummaryCodecs(threading.local):
+    def __init__(self) -> None:
+        words = ZstdCompressionDict(_WORDS, dict_type=DICT_TYPE_RAWCONTENT)
+        # A negative level leaves out entropy coding, which takes half as long again and saves little.
+        self.compressor = ZstdCompressor(level=-1, dict_data=words)
+        self.decompressor = ZstdDecompressor(dict_data=words)
+
+
+_contexts = _SummaryCodecs()
+
+
+def pack(summary: Record) -> bytes:
+    return _contexts.compressor.compress(_encode(summary))
+
+
+def unpack(data: bytes, kind: type[_T]) -> _T | None:
+    """None if it is damaged."""
+    try:
+        return msgspec.json.decode(_contexts.decompressor.decompressobj().decompress(data), type=kind)
+    except (ZstdError, TypeError, ValueError):
+        return None
+
+
+_MICROSECOND = timedelta(microseconds=1)
+_CLOCK_SKEW = timedelta(seconds=5)
+_MAX_TOKENS = 2**53
+
+_shape_values = itemgetter(*[records.c.keys().index(name) - 1 for name in SHAPE_COLUMNS])
+
+
+class Position(NamedTuple):
+    """A record's place in lists. `seq` orders those that share a time."""
+
+    created: int
+    seq: int
+
+
+def microseconds(moment: datetime) -> int:
+    return (moment - EPOCH) // _MICROSECOND
+
+
+def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:
+    """The values of the columns between `seq` and `shape`."""
+    route, prompt, usage = record.execution, record.prompt, record.usage
+    summary = replace(record, response=None, tags=())
+    if prompt.variables is not None or record.timing.chunks:
+        summary = replace(summary, prompt=replace(prompt, variables=None), timing=replace(record.timing, chunks=()))
+    names = (
+        route.requested_model and route.requested_model.lower(),
+        route.resolved_model and route.resolved_model.lower(),
+        route.served_model and route.served_model.lower(),
+        route.provider,
+        record.scenario,
+        prompt.name,
+        prompt.version,
+        record.error_code,
+        record.session,
+        record.trace_id,
+        record.user,
+        record.release,
+        record.replay_of,
+        replay_key,
+        record.source.format if record.source else None,
+        route.resolved_model or route.served_model,
+    )
+    figures = (
+        microseconds(record.created_at),
+        record.kind,
+        record.api,
+        record.outcome,
+        route.stream,
+        record.masked,
+        record.imported,
+        record.rebuilt,
+        is_estimated(record),
+        record.status,
+        _tokens(usage.input_tokens),
+        _tokens(usage.output_tokens),
+        record.timing.latency_ms,
+        None if record.cost.usd is None else float(record.cost.usd),
+        record.evaluation.reliability_score,
+        _partial_score(record.evaluation),
+        None if record.cost.usd is None else str(record.cost.usd),
+    )
+    return (*figures, *labels(names), pack(summary))
+
+
+def is_estimated(record: Record) -> bool:
+    """Whether a call makes totals inexact. An error with no tokens used none."""
+    return record.usage.estimated and (record.usage.input_tokens is not None or record.outcome != "error")
+
+
+def _partial_score(evaluation: Evaluation) -> float | None:
+    return evaluation.known_score if evaluation.reliability_score is None else None
+
+
+def _tokens(count: int | None) -> int | None:
+    """A provider can claim a number that no column holds."""
+    return count if count is not None and abs(count) < _MAX_TOKENS else None
+
+
+def add(connection: Connection, rows: dict[int, tuple[Any, ...]]) -> None:
+    insert_rows(connection, records, [(seq, *row, _shape(_shape_values(row))) for seq, row in rows.items()])
+
+
+@lru_cache(maxsize=1024)
+def _shape(values: tuple[Any, ...]) -> int:
+    return int.from_bytes(blake2b(_encode(values), digest_size=8).digest(), signed=True)
+
+
+def set_evaluation(connection: Connection, seq: int, summary: Record, evaluation: Evaluation) -> None:
+    data = pack(replace(summary, tags=(), evaluation=evaluation))
+    values = {"score": evaluation.reliability_score, "partial_score": _partial_score(evaluation), "summary": data}
+    connection.execute(update(records).where(records.c.seq == seq).values(values))
+
+
+def remove(connection: Connection, numbers: Sequence[int]) -> None:
+    for group in groups(numbers):
+        connection.execute(delete(records).where(records.c.seq.in_(group)))
+
+
+def count(connection: Connection, condition: ColumnElement[bool], limit: int | None = None) -> int:
+    counted = select(records.c.seq).where(condition).limit(limit).subquery()
+    return connection.execute(select(func.count()).select_from(counted)).scalar_one()
+
+
+def newest(
+    connection: Connection, condition: ColumnElement[bool], limit: int | None, before: Position | None = None
+) -> list[Position]:
+    query = select(records.c.created, records.c.seq).where(condition)
+    if before:
+        query = query.where(tuple_(records.c.created, records.c.seq) < before)
+    query = query.order_by(records.c.created.desc(), records.c.seq.desc()).limit(limit)
+    return [Position(*row) for row in connection.execute(query).all()]
+
+
+def latest(connection: Connection, condition: ColumnElement[bool]) -> list[Position]:
+    """The newest record, if there is one. Any that a wrong clock dated in the future is the last resort."""
+    horizon = microseconds(datetime.now(UTC) + _CLOCK_SKEW)
+    return newest(connection, condition, 1, Position(horizon, 0)) or newest(connection, condition, 1)
+
+
+def oldest(connection: Connection, condition: ColumnElement[bool]) -> Sequence[int]:
+    """The sequence numbers, oldest first, as of one moment. They take eight bytes each."""
+    query = select(records.c.seq).where(condition).order_by(records.c.created, records.c.seq)
+    return array("q", connection.scalars(query.execution_options(yield_per=5000)))
+
+
+def position_of(connection: Connection, seq: int) -> Position:
+    return newest(connection, records.c.seq == seq, 1)[0]
+
+
+def summary(connection: Connection, seq: int) -> Record:
+    for _, record in summaries(connection, [seq]):
+        return record
+    raise RecordNotFound("The record has just been pruned or forgotten. Run `playhead ls` to see the others.")
+
+
+def summaries(connection: Connection, numbers: Sequence[int]) -> Iterator[tuple[int, Record]]:
+    """The summary records, with their tags, in the order asked for. Those erased meanwhile are left out."""
+    found, tagged = look_up(connection, records.c.seq, records.c.summary, numbers), tags.of(connection, numbers)
+    erased = look_up(connection, tombstones.c.seq, tombstones.c.id, set(numbers) - found.keys())
+    for seq in (seq for seq in numbers if seq not in erased):
+        if (record := unpack(found.get(seq, b""), Record)) is None:
+            raise StoreError("The index of the store is damaged. Run `playhead reindex` to build it again.")
+        yield seq, replace(record, tags=tuple(tagged[seq])) if seq in tagged else record

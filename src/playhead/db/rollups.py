@@ -1,0 +1,157 @@
+"""Running totals of plain calls, by period and recipe. They change by differences, so they outlast the records."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import blake2b
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import msgspec
+from sqlalchemy import Column, Connection, delete, func, select
+from sqlalchemy.sql.visitors import replacement_traverse
+
+from playhead.db.filter_sql import listed, matching
+from playhead.db.schema import records, rollups
+from playhead.db.sql import delete_rows, groups, insert_rows, look_up
+from playhead.db.stats import RollupTotals, gather
+from playhead.filters import Filter
+
+MINUTE, HOUR, DAY = 60, 3600, 86_400
+SECOND_US = 1_000_000
+_ERA = 60 * 365 * DAY
+"""So wide that the totals of all time take a row or two for each recipe."""
+_WIDTHS = (MINUTE, 15 * MINUTE, HOUR, DAY, _ERA)
+_FILTER_FIELDS = {"scenario", "prompt", "version", "provider", "model", "imported"}
+
+
+class RollupKey(NamedTuple):
+    """What the calls of one rollup share."""
+
+    scenario: str
+    prompt: str | None
+    version: str | None
+    provider: str
+    requested_model: str | None
+    resolved_model: str | None
+    served_model: str | None
+    imported: bool = False
+
+    @property
+    def model(self) -> str | None:
+        return self.resolved_model or self.served_model or self.requested_model
+
+
+Cells = dict[tuple[int, RollupKey], RollupTotals]
+"""By the start of the period, in seconds."""
+
+_MEASURES = ("created", "outcome", "cost", "score", "latency", "input_tokens", "output_tokens", "estimated")
+_CALL = [records.c[name] for name in (*RollupKey._fields, *_MEASURES)]
+_AFTER_SEQ = records.c.keys()[1:]
+_call_of = itemgetter(*[_AFTER_SEQ.index(column.name) for column in _CALL])
+_kind_of = itemgetter(_AFTER_SEQ.index("kind"))
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(RollupTotals).decode
+
+
+def add(connection: Connection, rows: Iterable[tuple[Any, ...]]) -> None:
+    """Count new records, given as `records.row_of` makes them."""
+    _apply(connection, _tallied((_call_of(row) for row in rows if _kind_of(row) == "call"), MINUTE))
+
+
+@contextlib.contextmanager
+def following(connection: Connection, numbers: Sequence[int]) -> Iterator[None]:
+    """Carry over whatever the block changes in these records."""
+    before = _calls(connection, numbers)
+    yield
+    # A row that was missing is being mended, and was counted when it first came.
+    after = _calls(connection, list(before))
+    changed = [seq for seq in after if after[seq] != before[seq]]
+    change = _tallied((after[seq] for seq in changed), MINUTE)
+    for key, tally in _tallied((before[seq] for seq in changed), MINUTE).items():
+        gather(change, key, tally, -1)
+    _apply(connection, change)
+
+
+def rename(connection: Connection, scenarios: Iterable[str], name: str) -> None:
+    """Count the calls of these scenarios under another name."""
+    minutes: Cells = {}
+    for group in groups(list(scenarios)):
+        chosen = rollups.c.scenario.in_(group)
+        query = select(rollups.c.start, rollups.c.tally, *[rollups.c[field] for field in RollupKey._fields[1:]])
+        for start, data, *rest in connection.execute(query.where(chosen, rollups.c.width == MINUTE)):
+            gather(minutes, (start, RollupKey(name, *rest)), _decode(data))
+        connection.execute(delete(rollups).where(chosen))
+    _apply(connection, minutes)
+
+
+def extent(connection: Connection) -> tuple[int, int] | None:
+    """The start of the first minute with a call, and the end of the last."""
+    first, last = (
+        connection.scalar(select(end(rollups.c.start)).where(rollups.c.width == MINUTE)) for end in (func.min, func.max)
+    )
+    return None if first is None or last is None else (first, last + MINUTE)
+
+
+def can_answer(filter: Filter) -> bool:
+    return all(term.field in _FILTER_FIELDS for term in filter.terms)
+
+
+def read(connection: Connection, filter: Filter, since: int, until: int, step: int) -> Cells:
+    """The matching calls, for each `step`. A filter on what rollups do not hold has to read the records."""
+    if not can_answer(filter):
+        during = records.c.created.between(since * SECOND_US, until * SECOND_US - 1)
+        calls = select(*_CALL).where(during, listed(filter)).execution_options(yield_per=1000)
+        return _tallied(connection.execute(calls), step)
+    query = select(rollups.c.start, rollups.c.tally, *[rollups.c[name] for name in RollupKey._fields]).where(
+        rollups.c.width == max(width for width in _WIDTHS if step % width == 0),
+        rollups.c.start.between(since, until - 1),
+        replacement_traverse(matching(filter), {}, _in_rollups),
+    )
+    cells: Cells = {}
+    for start, data, *recipe in connection.execute(query):
+        gather(cells, (start - start % step, RollupKey(*recipe)), _decode(data))
+    return cells
+
+
+def all_time(connection: Connection) -> dict[RollupKey, RollupTotals]:
+    query = select(rollups.c.tally, *[rollups.c[name] for name in RollupKey._fields]).where(rollups.c.width == _ERA)
+    totals: dict[RollupKey, RollupTotals] = {}
+    for data, *recipe in connection.execute(query):
+        gather(totals, RollupKey(*recipe), _decode(data))
+    return totals
+
+
+def _in_rollups(element: Any, **_: Any) -> Any:
+    return rollups.c[element.name] if isinstance(element, Column) else None
+
+
+def _calls(connection: Connection, numbers: Sequence[int]) -> dict[int, Sequence[Any]]:
+    query = select(records.c.seq, *_CALL).where(records.c.kind == "call")
+    found = (row for group in groups(numbers) for row in connection.execute(query.where(records.c.seq.in_(group))))
+    return {row[0]: row[1:] for row in found}
+
+
+def _tallied(calls: Iterable[Sequence[Any]], step: int) -> Cells:
+    tallies: dict[tuple[int, Sequence[Any]], RollupTotals] = {}
+    split = len(RollupKey._fields)
+    for call in calls:
+        created = call[split]
+        key = (created // (step * SECOND_US) * step, call[:split])
+        if (tally := tallies.get(key)) is None:
+            tally = tallies[key] = RollupTotals(created, created)
+        tally.count(*call[split:])
+    return {(start, RollupKey(*recipe)): tally for (start, recipe), tally in tallies.items()}
+
+
+def _apply(connection: Connection, minutes: Cells) -> None:
+    tallies: dict[tuple[Any, ...], RollupTotals] = {}
+    for (start, recipe), tally in minutes.items():
+        for width in _WIDTHS:
+            gather(tallies, (width, start - start % width, *recipe), tally)
+    keys = {blake2b(_encode(key), digest_size=16).digest(): key for key in tallies}
+    stored = look_up(connection, rollups.c.id, rollups.c.tally, keys)
+    for id, data in stored.items():
+        tallies[keys[id]].absorb(_decode(data))
+    delete_rows(connection, rollups.c.id, stored)
+    rows = [(id, *key, _encode(tallies[key])) for id, key in keys.items() if tallies[key].calls > 0]
+    insert_rows(connection, rollups, rows)

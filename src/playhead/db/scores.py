@@ -1,0 +1,104 @@
+"""Scores that come after a record is indexed. They sit beside it, and are merged into its summary."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+
+from playhead.db import records, rollups
+from playhead.db.schema import PENDING, judge_calls, scores
+from playhead.db.schema import records as record_rows
+from playhead.db.sql import groups, highest
+from playhead.evaluators import evaluation_of
+from playhead.record import Score
+
+_decode = msgspec.json.Decoder(Score).decode
+
+
+class ScoreJob(NamedTuple):
+    """A score that is awaited."""
+
+    id: int
+    seq: int
+    score: Score
+
+
+def queue(connection: Connection, awaited: Iterable[tuple[int, Score]]) -> None:
+    """Note the scores that new records await. Their summaries already show them."""
+    if rows := [_row(seq, score, pending=True) for seq, score in awaited]:
+        connection.execute(insert(scores), rows)
+
+
+def put(connection: Connection, seq: int, given: Iterable[Score]) -> None:
+    """Give a record scores, each in place of any of the same name. One that was erased meanwhile gets none."""
+    if not records.count(connection, record_rows.c.seq == seq):
+        return
+    for score in given:
+        row = _row(seq, score, pending=False)
+        same = update(scores).where(scores.c.seq == seq, scores.c.name == score.name)
+        if not connection.execute(same.values(row)).rowcount:
+            connection.execute(insert(scores), row)
+    with rollups.following(connection, [seq]):
+        merge(connection, [seq])
+
+
+def put_back(connection: Connection, later: Mapping[int, Iterable[Score]]) -> None:
+    """Give restored records their scores, which the rollups count already."""
+    for seq, given in later.items():
+        by_name = {score.name: score for score in given}
+        connection.execute(insert(scores), [_row(seq, score, pending=False) for score in by_name.values()])
+    merge(connection, list(later))
+
+
+def merge(connection: Connection, numbers: Sequence[int]) -> None:
+    """Bring the evaluations of these records up to date with their later scores."""
+    later: dict[int, list[Score]] = {}
+    for group in groups(numbers):
+        query = select(scores.c.seq, scores.c.score).where(scores.c.seq.in_(group)).order_by(scores.c.id)
+        for seq, data in connection.execute(query):
+            later.setdefault(seq, []).append(_decode(data))
+    for seq, record in records.summaries(connection, list(later)):
+        by_name = {score.name: score for score in (*record.evaluation.scores, *later[seq])}
+        records.set_evaluation(connection, seq, record, evaluation_of(by_name.values()))
+
+
+def _row(seq: int, score: Score, *, pending: bool) -> dict[str, object]:
+    return {"seq": seq, "name": score.name, "pending": pending, "score": msgspec.json.encode(score)}
+
+
+def so_far(connection: Connection) -> ColumnElement[bool]:
+    """Holds for the scores that have been queued by now."""
+    return scores.c.id <= highest(connection, scores.c.id)
+
+
+def pending_by_name(connection: Connection, condition: ColumnElement[bool]) -> dict[str, int]:
+    """How many scores of each evaluator are awaited by the records that meet the condition."""
+    query = select(scores.c.name, func.count()).where(PENDING, _of_records(condition)).group_by(scores.c.name)
+    return dict(connection.execute(query).all())
+
+
+def oldest_pending(connection: Connection, name: str, condition: ColumnElement[bool], limit: int) -> list[ScoreJob]:
+    query = select(scores.c.id, scores.c.seq, scores.c.score).where(PENDING, scores.c.name == name)
+    query = query.where(_of_records(condition)).order_by(scores.c.id).limit(limit)
+    return [ScoreJob(id, seq, _decode(data)) for id, seq, data in connection.execute(query)]
+
+
+def is_pending(connection: Connection, job: ScoreJob) -> bool:
+    return connection.scalar(select(scores.c.id).where(scores.c.id == job.id, PENDING)) is not None
+
+
+def _of_records(condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    # Not a join, which could be planned to start from the records, though few of them await a score.
+    return select(record_rows.c.seq).where(record_rows.c.seq == scores.c.seq, condition).exists()
+
+
+def count_judge_call(connection: Connection, name: str, day: str, cap: int) -> bool:
+    """Count one more call of a judge on a day, unless it has had `cap` of them."""
+    its_day = (judge_calls.c.name == name) & (judge_calls.c.day == day)
+    calls = connection.scalar(select(judge_calls.c.calls).where(its_day)) or 0
+    if calls >= cap:
+        return False
+    connection.execute(delete(judge_calls).where(its_day))
+    connection.execute(insert(judge_calls), {"name": name, "day": day, "calls": calls + 1})
+    return True

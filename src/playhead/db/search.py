@@ -1,0 +1,198 @@
+"""Full-text search: the words of requests and answers, their index, and phrase queries.
+
+SQLite's FTS5 keeps no copy of the text. PostgreSQL's positions stop at 16,383, and at 256 for one word, so there the
+index only finds the rows that have all the words, and the phrase is then looked for in a folded copy of the text.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import msgspec
+from sqlalchemy import Connection, Select, Text, cast, column, func, literal_column, select, table
+from sqlalchemy.types import UserDefinedType
+
+from playhead.conversation import Answer, Reasoning, Refusal, ToolCall
+from playhead.db.schema import exchanges, links
+from playhead.db.sql import each, either, insert_rows, within
+from playhead.errors import FilterError
+from playhead.exchange import Exchange
+from playhead.filters.folding import MAX_WORD, fold, words_of
+from playhead.filters.parse import MAX_LENGTH
+from playhead.wire.json_values import STRING, unescape_json, unescape_string
+from playhead.wire.parse import ParsedCall, read_exchange
+
+LIVE = "words"
+DRAFT = "draft_words"
+"""An index being built again. Searches use the live one until this is whole."""
+
+_TABLES = {name: table(name, column("rowid"), column("text", Text)) for name in (LIVE, DRAFT)}
+_live = _TABLES[LIVE]
+
+# PostgreSQL refuses a word of 2 kB, and a row with 1 MB of words. Rows overlap by more than the longest search.
+_WORD_LENGTH = 500
+_ROW_LENGTH = 150_000
+_OVERLAP = 3 * MAX_LENGTH
+_ROW_WORDS = "array_to_tsvector(string_to_array(btrim(text), ' '))"
+
+
+class _Query(UserDefinedType[str]):
+    """Named here, since loading SQLAlchemy's PostgreSQL types would slow every command."""
+
+    cache_ok = True
+
+    def get_col_spec(self, **_: object) -> str:
+        return "tsquery"
+
+
+def create(connection: Connection, index: str = LIVE) -> None:
+    """Make an empty index, in place of any of that name."""
+    connection.exec_driver_sql(f"DROP TABLE IF EXISTS {index}")
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql(
+            f"CREATE VIRTUAL TABLE {index} USING fts5(text, content='', columnsize=0, tokenize='ascii')"
+        )
+    else:
+        connection.exec_driver_sql(f"CREATE TABLE {index} (rowid BIGINT NOT NULL, text TEXT NOT NULL)")
+        connection.exec_driver_sql(f"CREATE INDEX ON {index} USING gin ({_ROW_WORDS})")
+
+
+def add(connection: Connection, texts: Iterable[tuple[int, str]], index: str = LIVE) -> None:
+    """Index the text of each piece. FTS5 is quick only if the ids ascend."""
+    if connection.dialect.name == "sqlite":
+        rows = [(piece, fold(text)) for piece, text in texts if text]
+    else:
+        rows = [(piece, window) for piece, text in texts if text for window in _windows(text)]
+    insert_rows(connection, _TABLES[index], rows)
+
+
+def publish_draft(connection: Connection) -> None:
+    connection.exec_driver_sql(f"DROP TABLE IF EXISTS {LIVE}")
+    connection.exec_driver_sql(f"ALTER TABLE {DRAFT} RENAME TO {LIVE}")
+
+
+def pieces_holding(phrase: str) -> Select[int]:
+    """The pieces with these words in this order. A final `*` stands for the rest of the last word."""
+    if not (words := words_of(phrase)):
+        raise FilterError(
+            f"There is nothing to search for in {phrase[:60]!r}. Give a word, a number or an emoji:"
+            f" punctuation, and words of more than {MAX_WORD} characters, are not indexed."
+        )
+    is_prefix = phrase.endswith("*")
+    in_fts5 = _live.c.text.op("MATCH")('"' + " ".join(words) + ('" *' if is_prefix else '"'))
+    words = _shortened(words)
+    query = " & ".join(f"'{word}'" for word in words) + (":*" if is_prefix else "")
+    has_words = literal_column(_ROW_WORDS).bool_op("@@")(cast(query, _Query()))
+    has_phrase = func.strpos(_live.c.text, " " + " ".join(words) + ("" if is_prefix else " ")) > 0
+    return select(_live.c.rowid).where(either(sqlite=in_fts5, postgresql=has_words & has_phrase))
+
+
+def _windows(text: str) -> Iterator[str]:
+    """The words, each between two spaces. One that is cut at the edge of a window lacks a space, so is not found."""
+    line = f" {' '.join(_shortened(words_of(text)))} "
+    for start in range(0, len(line), _ROW_LENGTH):
+        yield line[start : start + _ROW_LENGTH + _OVERLAP]
+
+
+def _shortened(words: list[str]) -> list[str]:
+    return [word[:_WORD_LENGTH] for word in words]
+
+
+_GAP = 256
+"""Reading past the hits among so many pieces costs about as much as another query."""
+
+
+def holding(connection: Connection, phrase: str, numbers: Collection[int], steps: int) -> set[int]:
+    """Those of the exchanges that have the phrase. `steps` may be spent on learning that it is in few pieces."""
+    places = select(exchanges.c.seq, exchanges.c.request_link, exchanges.c.response_piece)
+    rows = connection.execute(places.where(exchanges.c.seq.in_(each(numbers)))).all()
+    above = select(links).where(links.c.id.in_(each({link for _, link, _ in rows}))).cte(recursive=True)
+    above = above.union(select(links).where(links.c.id == above.c.parent))
+    paths = connection.execute(select(above).order_by(above.c.id)).all()
+    hits = _hits(connection, phrase, sorted({piece for *_, piece in (*rows, *paths)}), steps)
+    reached: set[int] = set()
+    for link, parent, piece in paths:
+        if piece in hits or parent in reached:
+            reached.add(link)
+    return {seq for seq, link, piece in rows if link in reached or piece in hits}
+
+
+def _hits(connection: Connection, phrase: str, pieces: Sequence[int], steps: int) -> set[int]:
+    query = pieces_holding(phrase)
+    if (few := within(connection, steps, query)) is not None:
+        return set(few)
+    piece = query.selected_columns[0]
+    if phrase.endswith("*"):
+        # FTS5 gathers all of a prefix's hits for each query. The sum keeps it from making one for each piece.
+        return set(connection.scalars(query.where((piece + 0).in_(each(pieces)))))
+    return {hit for run in _runs(pieces) for hit in connection.scalars(query.where(piece.between(*run))).all()}
+
+
+def _runs(pieces: Sequence[int]) -> Iterator[tuple[int, int]]:
+    first = 0
+    for following, piece in enumerate(pieces, 1):
+        if following == len(pieces) or pieces[following] - piece > _GAP:
+            yield pieces[first], piece
+            first = following
+
+
+_AFTER_KEY = r"(\s*+:\s*+(\d{3,}+)?)?"
+_KEYS_AND_VALUES = re.compile(STRING + _AFTER_KEY, re.DOTALL)
+_WITHOUT_INNER_QUOTES = re.compile(r'"([^"]*+)"?' + _AFTER_KEY)
+"""The same where no quote is escaped, and several times as quick."""
+_PROTOCOL_KEYS = frozenset(
+    {"role", "type", "model", "id", "call_id", "tool_call_id", "tool_use_id", "media_type", "mime_type", "mimeType"}
+    | {"signature", "thought_signature", "thoughtSignature", "encrypted_content"}
+    | {"max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "budget_tokens", "seed"}
+)
+_LARGE_PIECE = 1 << 16
+_decode_string = msgspec.json.Decoder(str).decode
+
+
+def request_text(piece: bytes | memoryview) -> str:
+    """The strings and the longer numbers in a stretch of JSON, without keys or the protocol's own words."""
+    if len(piece) > _LARGE_PIECE:
+        # A large piece is nearly always one string, and decoding that directly makes fewer copies of it.
+        with contextlib.suppress(ValueError):
+            return unescape_json(_decode_string(piece))
+    source = str(piece, errors="replace")
+    if '"' not in source:
+        return source
+    values, key = [], ""
+    pattern = _KEYS_AND_VALUES if '\\"' in source or source.endswith("\\") else _WITHOUT_INNER_QUOTES
+    for string, colon, number in pattern.findall(source):
+        if colon:
+            key = string
+        if (value := number if colon else string) and key not in _PROTOCOL_KEYS:
+            values.append(unescape_json(unescape_string(value)) if "\\" in value else value)
+    return "\n".join(values)
+
+
+def searchable_answer(exchange: Exchange) -> str:
+    """The `reply_text` of an exchange that has yet to be read. `exchange` needs no request."""
+    try:
+        return reply_text(exchange, read_exchange(exchange))
+    except MemoryError:
+        raise
+    except Exception:
+        return ""
+
+
+def reply_text(exchange: Exchange, reading: ParsedCall) -> str:
+    """What the word index holds for an exchange's response."""
+    # All the calls with no reply share one empty piece, which must not take on the error of any.
+    return answer_text(reading.answer) if exchange.response else ""
+
+
+def answer_text(answer: Answer) -> str:
+    """The text, reasoning, refusal, tool calls and error of an answer."""
+    texts = [answer.text]
+    for part in answer.parts:
+        if isinstance(part, Reasoning | Refusal):
+            texts.append(part.text)
+        elif isinstance(part, ToolCall):
+            texts += part.name, json.dumps([part.arguments], ensure_ascii=False)
+    if answer.error and answer.error.message:
+        texts.append(answer.error.message)
+    return "\n".join(map(unescape_json, texts))

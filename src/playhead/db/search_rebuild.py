@@ -1,0 +1,54 @@
+"""Building the word index again from the stored pieces, while searches go on using the old one."""
+
+import contextlib
+from collections.abc import Iterator
+
+import msgspec
+from sqlalchemy import Connection, update
+from zstandard import ZstdError
+
+from playhead.db import exchanges, search
+from playhead.db.bodies import pieces_after
+from playhead.db.compression import decompress
+from playhead.db.database import Database
+from playhead.db.schema import state
+from playhead.db.search import request_text, searchable_answer
+
+_BATCH_COUNT = 1000
+_BATCH_BYTES = 8 << 20
+
+
+def rebuild_words(database: Database, last: int) -> Iterator[int]:
+    """After each batch: its last piece. The caller holds the lock named `reindex`."""
+    with database.writing() as connection:
+        search.create(connection, search.DRAFT)
+    piece = 0
+    while piece < last:
+        with database.reading() as connection:
+            texts = _texts_after(connection, piece)
+        with database.writing() as connection:
+            search.add(connection, texts, search.DRAFT)
+        yield (piece := texts[-1][0] if texts else last)
+    with database.writing() as connection:
+        # Pieces that were stored meanwhile are only in the live index.
+        while texts := _texts_after(connection, piece):
+            search.add(connection, texts, search.DRAFT)
+            piece = texts[-1][0]
+        search.publish_draft(connection)
+        connection.execute(update(state).values(generation=state.c.generation + 1))
+
+
+def _texts_after(connection: Connection, after: int) -> list[tuple[int, str]]:
+    texts, size = [], 0
+    for piece, data, answered in pieces_after(connection, after):
+        text = ""
+        # Damage is for `reindex` and `verify` to report.
+        with contextlib.suppress(msgspec.DecodeError, ZstdError):
+            if answered is None:
+                text = request_text(decompress(data))
+            else:
+                text = searchable_answer(exchanges.with_response(connection, answered, decompress(data)))
+        texts.append((piece, text))
+        if len(texts) >= _BATCH_COUNT or (size := size + len(text)) >= _BATCH_BYTES:
+            break
+    return texts

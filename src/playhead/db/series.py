@@ -1,0 +1,291 @@
+"""Figures over time, read from the rollups."""
+
+import math
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from datetime import UTC, datetime
+from itertools import chain
+from typing import Literal, NamedTuple
+
+import msgspec
+from sqlalchemy import Connection
+
+from playhead.db import records, rollups, schema
+from playhead.db.filter_sql import listed
+from playhead.db.rollups import DAY, HOUR, MINUTE, SECOND_US, Cells, RollupKey
+from playhead.db.stats import RollupTotals, Totals, gather
+from playhead.errors import PlayheadError
+from playhead.filters import Filter
+
+Aspect = Literal["prompt version", "model", "served model"]
+
+_FORGOTTEN_AFTER = 30
+"""After this many calls without it, a value that takes over again is a change, as when a prompt is rolled back."""
+
+
+class SeriesChange(NamedTuple):
+    at_us: int
+    what: Aspect
+    of: str
+    before: str
+    after: str
+
+
+def changes(cells: Cells) -> list[SeriesChange]:
+    """Oldest first."""
+    histories: dict[tuple[Aspect, str], dict[int, dict[str, RollupTotals]]] = defaultdict(lambda: defaultdict(dict))
+    for (start, recipe), tally in cells.items():
+        bare = RollupTotals(
+            tally.first_us, tally.last_us, tally.calls
+        )  # Its latencies are slow to add, and not needed.
+        for what, of, value in _aspects(recipe):
+            gather(histories[what, of][start], value, bare)
+    return sorted(change for scope, periods in histories.items() for change in _changes_of(*scope, periods))
+
+
+def _aspects(recipe: RollupKey) -> Iterator[tuple[Aspect, str, str]]:
+    if recipe.prompt and recipe.version:
+        yield "prompt version", recipe.prompt, recipe.version
+    if recipe.model:
+        model = f"{recipe.provider}/{recipe.model}"
+        yield "model", recipe.scenario, model
+        if recipe.served_model:
+            yield "served model", model, recipe.served_model
+
+
+def _changes_of(what: Aspect, of: str, periods: dict[int, dict[str, RollupTotals]]) -> Iterator[SeriesChange]:
+    calls, seen_at = 0, dict[str, int]()
+    usual: tuple[str, RollupTotals] | None = None
+    ended_us: dict[str, int] = {}
+    latest: SeriesChange | None = None
+    ordered = [values for _, values in sorted(periods.items())]
+    for place, values in enumerate(ordered, 1):
+        for value, tally in sorted(values.items(), key=lambda item: item[1].first_us):
+            if usual and value != usual[0]:
+                follows = usual[1].last_us < tally.first_us and usual[0] in values
+                leads = tally.calls == max(each.calls for each in values.values())
+                if value in seen_at:
+                    is_change = (follows or leads) and calls - seen_at[value] >= _FORGOTTEN_AFTER
+                else:
+                    # Values that run side by side from the start are a mixture.
+                    is_change = follows or bool(seen_at)
+                if is_change:
+                    latest = SeriesChange(tally.first_us, what, of, usual[0], value)
+                    yield latest
+            if not usual or value == usual[0] or usual[1].last_us < tally.first_us:
+                usual = value, tally
+        calls += sum(tally.calls for tally in values.values())
+        seen_at.update(dict.fromkeys(values, calls))
+        ended_us.update({value: tally.last_us for value, tally in values.items()})
+        # A marked change is marked again where it is undone, however soon, as after a failover.
+        if (
+            latest
+            and (back := values.get(latest.before))
+            and back.first_us > ended_us[latest.after]
+            and _stays_away(latest.after, ordered[place : place + _FORGOTTEN_AFTER], back.calls)
+        ):
+            yield SeriesChange(back.first_us, what, of, latest.after, latest.before)
+            latest = None
+
+
+def _stays_away(value: str, later: Iterable[dict[str, RollupTotals]], calls: int) -> bool:
+    """Whether a value that has been absent for `calls` is forgotten before it comes again."""
+    for values in later:
+        if calls >= _FORGOTTEN_AFTER or value in values:
+            break
+        calls += sum(tally.calls for tally in values.values())
+    return calls >= _FORGOTTEN_AFTER
+
+
+Split = Literal["scenario", "model", "version"]
+
+
+def name_of(recipe: RollupKey, by: Split) -> str | None:
+    if by == "version":
+        return " ".join(filter(None, (recipe.prompt, recipe.version))) or None
+    return recipe.model if by == "model" else recipe.scenario
+
+
+def filter_for(members: Collection[RollupKey], others: Collection[RollupKey], by: Split) -> str | None:
+    """Selects the members and none of the others, if any filter can. A call may answer to several models' names."""
+    held = [set(_terms(recipe, by)) for recipe in members]
+    shared, used = set.intersection(*held), set.union(*held)
+    naming = [each for each in _naming(next(iter(members)), by) if each in shared]
+    excluded: list[str] = []
+    for terms in sorted({tuple(_terms(recipe, by)) for recipe in others}):
+        if set(naming) <= set(terms) and not set(excluded) & set(terms):
+            if not (telling := [each for each in terms if each not in used]):
+                return None
+            excluded.append(telling[0])
+    return " ".join([*naming, *[f"not:{each}" for each in excluded]])
+
+
+def _naming(recipe: RollupKey, by: Split) -> list[str]:
+    names = {"prompt": recipe.prompt, "version": recipe.version} if by == "version" else {by: name_of(recipe, by)}
+    return [_term(field, name) for field, name in names.items() if name]
+
+
+def _terms(recipe: RollupKey, by: Split) -> list[str]:
+    """Those that the recipe's calls match, the broadest first."""
+    naming = _naming(recipe, by)
+    aliases = (recipe.requested_model, recipe.served_model) if by == "model" else ()
+    anything = [f"{each.partition(':')[0]}:*" for each in naming]
+    return [*anything, *naming, *[_term(by, name) for name in aliases if name]]
+
+
+def _term(field: str, value: str) -> str:
+    quoted = value.replace('"', '""')
+    return f"{field}:{value}" if re.fullmatch(r"[\w./@:+-]+", value) else f'{field}:"{quoted}"'
+
+
+Range = Literal["1h", "24h", "7d", "30d", "all"]
+
+_LENGTHS: dict[Range, int] = {"1h": HOUR, "24h": DAY, "7d": 7 * DAY, "30d": 30 * DAY}
+_STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR)
+_MAX_PERIODS = 120
+
+
+class Window(NamedTuple):
+    """In seconds. Both ends are multiples of `step`. `range` is None where the ends were given."""
+
+    range: Range | None
+    since: int
+    until: int
+    step: int
+
+
+def window(during: Range | tuple[datetime, datetime] | None, traffic: tuple[int, int]) -> Window:
+    """By default all the `traffic`, or 30 days of it if it is older than that and still goes on."""
+    if isinstance(during, tuple):
+        since, until = (moment.timestamp() for moment in during)
+        if since >= until:
+            raise PlayheadError("The range ends before it starts. Give a `since` that is earlier than `until`.")
+        return _aligned(None, since, until)
+    now, (first, last) = time.time(), traffic
+    if first <= now:
+        last = min(last, math.ceil(now))  # A call dated in the future would squeeze the others into one period.
+    chosen: Range = during or ("30d" if first < now - _LENGTHS["30d"] < last else "all")
+    if chosen == "all":
+        return _aligned(chosen, min(first, last - HOUR), last)
+    return _aligned(chosen, now - _LENGTHS[chosen], now)
+
+
+def _aligned(range: Range | None, since: float, until: float) -> Window:
+    # A step of slack, so that a range which was widened to whole periods keeps its step.
+    least = (until - since) / (_MAX_PERIODS + 1)
+    step = next((step for step in _STEPS if step >= least), math.ceil(least / DAY) * DAY)
+    return Window(range, math.floor(since / step) * step, math.ceil(until / step) * step, step)
+
+
+_NAMED_GROUPS = 5
+_MAX_MARKS = 50
+_PERIODS_BEFORE = 12
+"""Read too, to know what a change near the start is a change from."""
+
+
+class SeriesPoint(msgspec.Struct, frozen=True, kw_only=True):
+    """The figures of some calls. Latency percentiles are within about 2%."""
+
+    name: str | None = None
+    """None for calls that have no such value, and for a line of several groups."""
+    groups: int
+    filter: str | None
+    """Added to the series' own filter, it selects these calls. None if no filter tells them from the rest."""
+    total: Totals
+    points: list[Totals | None]
+    """One for each period; None where it had no call."""
+
+
+class SeriesMark(msgspec.Struct, frozen=True, kw_only=True):
+    """A change of recipe. `of` is the prompt, the scenario or the model that it happened to."""
+
+    at: datetime
+    what: Aspect
+    of: str
+    before: str
+    after: str
+    record: str | None
+    """The first record after it, unless that has been removed."""
+
+
+class Series(msgspec.Struct, frozen=True, kw_only=True):
+    """Figures for each period of `step_s` seconds from `since`."""
+
+    recorded: bool
+    """Whether the store has had any call at all."""
+    range: Range | None
+    since: datetime
+    until: datetime
+    step_s: int
+    whole: SeriesPoint
+    lines: list[SeriesPoint]
+    """The busiest groups, then all the others as one."""
+    marks: list[SeriesMark]
+    lacks_pruned: bool = False
+    """Whether the filter had to read the records, of which retention has removed some."""
+
+
+def series(
+    connection: Connection | None, filter: Filter, by: Split, during: Range | tuple[datetime, datetime] | None
+) -> Series:
+    """With no connection, that of an empty store."""
+    traffic, now = rollups.extent(connection) if connection else None, int(time.time())
+    chosen, since, until, step = window(during, traffic or (now, now))
+    earlier = rollups.read(connection, filter, since - _PERIODS_BEFORE * step, until, step) if connection else {}
+    cells = {key: tally for key, tally in earlier.items() if key[0] >= since}
+    found = [change for change in changes(earlier) if change.at_us >= since * SECOND_US][-_MAX_MARKS:]
+    periods, split, recipes = range(since, until, step), _split(cells, by), {recipe for _, recipe in cells}
+    return Series(
+        recorded=traffic is not None,
+        range=chosen,
+        since=datetime.fromtimestamp(since, UTC),
+        until=datetime.fromtimestamp(until, UTC),
+        step_s=step,
+        whole=_line(cells, periods, recipes, by, ""),
+        lines=[_line(cells, periods, members, by, filter_for(members, recipes - members, by)) for members in split],
+        marks=[_mark(connection, filter, change) for change in found if connection],
+    )
+
+
+def _split(cells: Cells, by: Split) -> list[set[RollupKey]]:
+    calls, members = Counter[str | None](), dict[str | None, set[RollupKey]]()
+    for (_, recipe), tally in cells.items():
+        calls[name := name_of(recipe, by)] += tally.calls
+        members.setdefault(name, set()).add(recipe)
+    ranked = [members[name] for name in sorted(calls, key=lambda name: (-calls[name], name or ""))]
+    rest = set(chain.from_iterable(ranked[_NAMED_GROUPS:]))
+    return ranked[:_NAMED_GROUPS] + ([rest] if rest else [])
+
+
+def _line(cells: Cells, periods: range, members: set[RollupKey], by: Split, filter: str | None) -> SeriesPoint:
+    total, tallies = RollupTotals(0, 0), dict[int, RollupTotals]()
+    for (start, recipe), tally in cells.items():
+        if recipe in members:
+            gather(tallies, start, tally)
+    for tally in tallies.values():
+        total.absorb(tally)
+    names = {name_of(recipe, by) for recipe in members}
+    return SeriesPoint(
+        groups=len(names),
+        name=names.pop() if len(names) == 1 else None,
+        filter=filter,
+        total=total.totals(),
+        points=[tallies[start].totals() if start in tallies else None for start in periods],
+    )
+
+
+def _mark(connection: Connection, filter: Filter, change: SeriesChange) -> SeriesMark:
+    first = records.newest(connection, listed(filter) & (schema.records.c.created == change.at_us), 1)
+    return SeriesMark(
+        at=datetime.fromtimestamp(change.at_us / SECOND_US, UTC),
+        what=change.what,
+        of=change.of,
+        before=change.before,
+        after=change.after,
+        record=records.summary(connection, first[0].seq).id if first else None,
+    )
+
+
+__all__ = ["Range", "Series", "Split", "series"]

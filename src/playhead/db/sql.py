@@ -1,0 +1,159 @@
+"""Small helpers for statements that several tables need."""
+
+import re
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import lru_cache
+from hashlib import sha256
+from itertools import chain, repeat
+from typing import Any
+
+import msgspec
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    CursorResult,
+    Dialect,
+    FunctionElement,
+    Select,
+    TableClause,
+    column,
+    func,
+    insert,
+    select,
+)
+from sqlalchemy.exc import DBAPIError, OperationalError
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.expression import CompoundSelect
+
+_MAX_PARAMETERS = 900
+_MAX_LABEL = 600
+"""Characters, of up to four bytes. An entry in a PostgreSQL index holds about 2,700 bytes."""
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class _Either(FunctionElement[Any]):
+    inherit_cache = True
+
+
+@compiles(_Either)
+def _compile_either(element: _Either, compiler: SQLCompiler, **options: Any) -> str:
+    sqlite, postgresql = element.clauses
+    return f"({compiler.process(sqlite if compiler.dialect.name == 'sqlite' else postgresql, **options)})"
+
+
+def either(*, sqlite: ColumnElement[Any], postgresql: ColumnElement[Any]) -> ColumnElement[Any]:
+    """An expression that each database spells in its own way."""
+    return _Either(sqlite, postgresql)
+
+
+def storable(text: str) -> str:
+    """The text without what databases refuse or stop reading at: NUL, and halves of surrogate pairs."""
+    return text if text.isprintable() else _UNSTORABLE.sub("\ufffd", text)
+
+
+def label(text: str) -> str:
+    """The text as an indexed column holds it. A very long one ends in its hash, so that it stays distinct."""
+    text = storable(text)
+    return text if len(text) <= _MAX_LABEL else text[:_MAX_LABEL] + sha256(text.encode()).hexdigest()
+
+
+def labels(texts: Sequence[str | None]) -> Sequence[str | None]:
+    """The `label` of each. One look at them all shows that none changes, as is usual."""
+    joined = "".join(filter(None, texts))
+    return texts if len(joined) <= _MAX_LABEL and joined.isprintable() else [text and label(text) for text in texts]
+
+
+def insert_rows(connection: Connection, table: TableClause, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Insert tuples in the table's order of columns. SQLAlchemy's own handling of each value would triple the cost."""
+    if not rows:
+        return
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql(_insertion(table, connection.dialect), rows)
+    else:
+        _copy(connection, table, rows)
+
+
+def _copy(connection: Connection, table: TableClause, rows: Sequence[tuple[Any, ...]]) -> None:
+    from psycopg import Error
+
+    names = ", ".join(f'"{column.name}"' for column in table.c)
+    statement = f"COPY {table.name} ({names}) FROM STDIN"
+    try:
+        with closing(connection.connection.cursor()) as cursor, cursor.copy(statement) as copy:
+            for row in rows:
+                copy.write_row(row)
+    except Error as error:
+        raise DBAPIError.instance(statement, None, error, Error) from None
+
+
+@lru_cache(maxsize=64)
+def _insertion(table: TableClause, dialect: Dialect) -> str:
+    return str(insert(table).compile(dialect=dialect))
+
+
+def look_up(connection: Connection, key: Column[Any], value: Column[Any], keys: Iterable[Any]) -> dict[Any, Any]:
+    """The value for each of `keys` that has a row."""
+    found: dict[Any, Any] = {}
+    for result in _for_keys(connection, f'SELECT "{key.name}", "{value.name}"', key, keys):
+        found.update(result.all())
+    return found
+
+
+def delete_rows(connection: Connection, key: Column[Any], keys: Iterable[Any]) -> None:
+    _for_keys(connection, "DELETE", key, keys)
+
+
+def _for_keys(connection: Connection, verb: str, key: Column[Any], keys: Iterable[Any]) -> list[CursorResult[Any, Any]]:
+    """Written out, since SQLAlchemy takes longer to expand a list than the database does to look it up."""
+    start = f'{verb} FROM {key.table.name} WHERE "{key.name}"'
+    if connection.dialect.name != "sqlite":
+        return [connection.exec_driver_sql(f"{start} = ANY(%s)", (list(group),)) for group in groups(list(keys))]
+    return [
+        connection.exec_driver_sql(f"{start} IN ({','.join('?' * len(group))})", tuple(group))
+        for group in groups(list(keys))
+    ]
+
+
+def groups(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """The values, in lots that fit one statement."""
+    for start in range(0, len(values), _MAX_PARAMETERS):
+        yield values[start : start + _MAX_PARAMETERS]
+
+
+def highest(connection: Connection, key: Column[int]) -> int:
+    return connection.exec_driver_sql(f'SELECT max("{key.name}") FROM {key.table.name}').scalar() or 0
+
+
+def starts_with(column: Column[str], prefix: str) -> ColumnElement[bool]:
+    """A range, which an index can serve."""
+    return (column >= prefix) & (column <= prefix + "\U0010ffff")
+
+
+Numbers = Select[int] | CompoundSelect[int]
+
+_STEPS_PER_CHECK = 1000
+
+
+def within(connection: Connection, steps: int, query: Numbers) -> Sequence[int] | None:
+    """What the query gives, or None if that takes SQLite's virtual machine more than `steps`."""
+    driver = connection.connection
+    # No Python code, in which the driver would swallow a Ctrl-C.
+    is_spent = chain(repeat(False, steps // _STEPS_PER_CHECK), repeat(True)).__next__
+    driver.set_progress_handler(is_spent, _STEPS_PER_CHECK)
+    try:
+        return connection.scalars(query).all()
+    except OperationalError as error:
+        if getattr(error.orig, "sqlite_errorcode", None) != sqlite3.SQLITE_INTERRUPT:
+            raise
+        return None
+    finally:
+        driver.set_progress_handler(None, 0)
+
+
+def each(numbers: Iterable[int]) -> Select[int]:
+    """Any amount of numbers, as one parameter."""
+    return select(column("value")).select_from(func.json_each(msgspec.json.encode(list(numbers)).decode()))

@@ -1,0 +1,62 @@
+"""Small values that every process of a store shares, such as spool offsets and pending cleanup."""
+
+from collections.abc import Collection
+
+import msgspec
+from sqlalchemy import Connection, delete, insert, select
+
+from playhead.db.schema import notes, offsets
+from playhead.db.sql import delete_rows, insert_rows, look_up
+
+
+def get(connection: Connection, name: str) -> bytes | None:
+    data: bytes | None = look_up(connection, notes.c.name, notes.c.data, [name]).get(name)
+    return data
+
+
+def starting_with(connection: Connection, prefix: str) -> dict[str, bytes]:
+    return dict(connection.execute(select(notes.c.name, notes.c.data).where(notes.c.name.startswith(prefix))).all())
+
+
+def put(connection: Connection, name: str, data: bytes) -> None:
+    connection.execute(delete(notes).where(notes.c.name == name))
+    connection.execute(insert(notes).values(name=name, data=data))
+
+
+_ALL = select(offsets)
+
+
+def read_offsets(connection: Connection) -> dict[str, int]:
+    return dict(connection.execute(_ALL).all())
+
+
+def write_offset(connection: Connection, segment: str, position: int) -> None:
+    remove(connection, [segment])
+    insert_rows(connection, offsets, [(segment, position)])
+
+
+def remove(connection: Connection, segments: Collection[str]) -> None:
+    delete_rows(connection, offsets.c.segment, segments)
+
+
+def remove_older(connection: Connection, time_ns: int) -> None:
+    """Of the segments begun before a moment, which is how their names start."""
+    connection.execute(delete(offsets).where(offsets.c.segment < f"{time_ns:020}"))
+
+
+_NOTE = "debris"
+
+
+class PendingCleanup(msgspec.Struct):
+    last_piece: int = 0
+    """The highest id of a deleted piece. Its words may still be indexed, so no new piece may have it."""
+    pieces: int = 0
+    """How many were deleted since the store was last compacted."""
+
+
+def read_cleanup(connection: Connection) -> PendingCleanup:
+    return msgspec.json.decode(get(connection, _NOTE) or b"{}", type=PendingCleanup)
+
+
+def write_cleanup(connection: Connection, debris: PendingCleanup) -> None:
+    put(connection, _NOTE, msgspec.json.encode(debris))

@@ -1,0 +1,311 @@
+"""Totals over records, exact or in the additive form that rollups store. Money is added as decimals."""
+
+import heapq
+import math
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, timedelta
+from decimal import MAX_PREC, Context, Decimal
+from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, TypeVar
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, func, null, select
+
+from playhead.db import pruned as spent
+from playhead.db.filter_sql import Condition, matching
+from playhead.db.schema import records
+from playhead.errors import PlayheadError, did_you_mean
+from playhead.exchange import EPOCH
+from playhead.filters import Filter
+from playhead.filters.times import parse_zone
+from playhead.json_output import plain
+
+
+class Totals(msgspec.Struct, frozen=True, kw_only=True):
+    """The figures of some calls. Each covers the calls for which it is known, and is None if there are none."""
+
+    key: str | None = None
+    """The value that the calls share; None where they have none."""
+    calls: int
+    errors: int
+    """Calls that failed or broke off. One that its caller cancelled is no error."""
+    error_rate: float | None
+    cost_usd: Decimal | None
+    unpriced_calls: int
+    estimated_calls: int
+    """Calls for which the provider gave no final token counts. With any, the tokens and the cost are estimates."""
+    input_tokens: int | None
+    output_tokens: int | None
+    latency_p50_ms: float | None
+    latency_p95_ms: float | None
+    latency_p99_ms: float | None
+    score: float | None
+    """The mean reliability score."""
+    scored_calls: int
+
+
+class Stats(msgspec.Struct, frozen=True, kw_only=True):
+    """Totals for each value of the field `by`: the costliest first, or for `day` the newest."""
+
+    by: str
+    groups: tuple[Totals, ...]
+    group_count: int
+    total: Totals
+    """Of every group, also those past the limit."""
+
+
+_columns = records.c
+_KEYS: dict[str, ColumnElement[Any]] = {
+    "day": _columns.created // 60_000_000,  # The minute, since SQLite knows no time zones.
+    **{name: _columns[name] for name in ("model", "scenario", "prompt", "version", "provider")},
+    **{name: _columns[name] for name in ("session", "user", "release")},
+}
+_add = Context(prec=MAX_PREC).add
+
+
+def spending(connection: Connection, filter: Filter, per: str | None, before_us: int) -> dict[str | None, Decimal]:
+    """What calls of every kind, pruned ones too, had cost by then, for each value of the field `per`."""
+    ended = _columns.created + func.round(func.coalesce(_columns.latency, 0) * 1000)
+    query = select(_columns[per] if per else null(), _columns.usd).where(
+        matching(filter), _columns.cost > 0, ended < before_us
+    )
+    totals: dict[str | None, Decimal] = defaultdict(Decimal)
+    for pruned in spent.sums(connection):
+        if pruned.cost.usd and filter.matches(pruned):
+            holder = getattr(pruned, per) if per else None
+            totals[holder] = _add(totals[holder], pruned.cost.usd)
+    for holder, usd in connection.execute(query):
+        totals[holder] = _add(totals[holder], Decimal(usd))
+    return totals
+
+
+def grouping(by: str) -> str:
+    """The field that `by` names."""
+    if (field := by.strip().lower()) not in _KEYS:
+        raise PlayheadError(f"Calls cannot be grouped by {by[:60]!r}. {did_you_mean(field, _KEYS)}")
+    return field
+
+
+def figures(connection: Connection, condition: Condition, by: str) -> Iterable[Sequence[Any]]:
+    """A row for each record, with those of a group together."""
+    key, failed = _KEYS[by].label("key"), _columns.outcome.in_(("error", "interrupted"))
+    numbers = (_columns.input_tokens, _columns.output_tokens, _columns.latency, _columns.score)
+    query = select(key, failed, _columns.estimated, _columns.usd, *numbers).where(condition).order_by(key.nulls_first())
+    return connection.execute(query.execution_options(yield_per=1000))
+
+
+def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None, zone: str | None = None) -> Stats:
+    """Total the rows of `figures`. Groups past the limit are dropped on the way, so there may be any number."""
+    whole, group_count, tzinfo = _ExactTotals(), 0, parse_zone(zone) if zone else UTC
+
+    @lru_cache(maxsize=1)
+    def day_of(minute: int) -> str:
+        return (EPOCH + timedelta(minutes=minute)).astimezone(tzinfo).date().isoformat()
+
+    def groups() -> Iterator[Totals]:
+        nonlocal group_count
+        for key, group in groupby(rows, (lambda row: day_of(row[0])) if by == "day" else itemgetter(0)):
+            tally = _ExactTotals()
+            tally.count(group)
+            whole.absorb(tally)
+            group_count += 1
+            yield tally.totals(key)
+
+    def rank(totals: Totals) -> tuple[Any, ...]:
+        return (totals.key,) if by == "day" else (totals.cost_usd or 0, totals.calls)
+
+    kept = heapq.nlargest(limit, groups(), rank) if limit else sorted(groups(), key=rank, reverse=True)
+    return Stats(by=by, groups=tuple(kept), group_count=group_count, total=whole.totals(None))
+
+
+class _ExactTotals:
+    def __init__(self) -> None:
+        self.calls = self.errors = self.priced = self.scored = self.estimated = 0
+        self.cost = Decimal(0)
+        self.score = 0.0
+        self.input_tokens: int | None = None
+        self.output_tokens: int | None = None
+        self.latencies = array("d")
+
+    def count(self, rows: Iterable[Sequence[Any]]) -> None:
+        for _, failed, estimated, usd, input_tokens, output_tokens, latency, score in rows:
+            self.calls += 1
+            self.errors += failed
+            self.estimated += estimated
+            self._add_tokens(input_tokens, output_tokens)
+            if usd is not None:
+                self.priced += 1
+                self.cost = _add(self.cost, Decimal(usd))
+            if score is not None:
+                self.scored += 1
+                self.score += score
+            if latency is not None:
+                self.latencies.append(latency)
+
+    def absorb(self, other: "_ExactTotals") -> None:
+        self.calls += other.calls
+        self.errors += other.errors
+        self.estimated += other.estimated
+        self._add_tokens(other.input_tokens, other.output_tokens)
+        self.priced += other.priced
+        self.cost = _add(self.cost, other.cost)
+        self.scored += other.scored
+        self.score += other.score
+        self.latencies += other.latencies
+
+    def totals(self, key: str | None) -> Totals:
+        latencies = sorted(self.latencies)
+        return Totals(
+            key=key,
+            calls=self.calls,
+            errors=self.errors,
+            error_rate=self.errors / self.calls if self.calls else None,
+            cost_usd=self.cost if self.priced else None,
+            unpriced_calls=self.calls - self.priced,
+            estimated_calls=self.estimated,
+            input_tokens=self.input_tokens,
+            output_tokens=self.output_tokens,
+            latency_p50_ms=_percentile(latencies, 50),
+            latency_p95_ms=_percentile(latencies, 95),
+            latency_p99_ms=_percentile(latencies, 99),
+            score=round(self.score / self.scored, 9) if self.scored else None,
+            scored_calls=self.scored,
+        )
+
+    def _add_tokens(self, input_tokens: int | None, output_tokens: int | None) -> None:
+        if input_tokens is not None:
+            self.input_tokens = (self.input_tokens or 0) + input_tokens
+        if output_tokens is not None:
+            self.output_tokens = (self.output_tokens or 0) + output_tokens
+
+
+def _percentile(ordered: Sequence[float], percent: int) -> float | None:
+    """By nearest rank: the least value that this share of the values does not exceed."""
+    return ordered[(len(ordered) * percent - 1) // 100] if ordered else None
+
+
+_BINS_PER_E = 24
+"""Puts a percentile within about 2% of its true value."""
+_SHORTEST_MS = 0.01
+_SCORE_UNITS = 10**9
+"""Whole numbers, so that taking a score away leaves nothing behind."""
+_exact = Context(prec=MAX_PREC)
+
+Key = TypeVar("Key")
+
+
+class RollupTotals(msgspec.Struct, array_like=True):
+    """Stored as it stands, so fields may only be added at the end."""
+
+    first_us: int
+    last_us: int
+    calls: int = 0
+    errors: int = 0
+    priced: int = 0
+    cost: Decimal = Decimal(0)
+    scored: int = 0
+    score: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    latencies: dict[int, int] = {}
+    """How many calls fell in each bin of a logarithmic scale."""
+    estimated: int = 0
+
+    def count(
+        self,
+        created: int,
+        outcome: str,
+        cost: float | None,
+        score: float | None,
+        latency: float | None,
+        input_tokens: int | None,
+        output_tokens: int | None,
+        estimated: bool,
+    ) -> None:
+        if created < self.first_us:
+            self.first_us = created
+        if created > self.last_us:
+            self.last_us = created
+        self.calls += 1
+        self.estimated += estimated
+        self.errors += outcome in ("error", "interrupted")
+        self.input_tokens += input_tokens or 0
+        self.output_tokens += output_tokens or 0
+        if cost is not None:
+            self.priced += 1
+            # The shortest spelling of the float is the decimal that it was made from, up to 15 digits.
+            self.cost = _exact.add(self.cost, Decimal(repr(cost)))
+        if score is not None:
+            self.scored += 1
+            self.score += round(score * _SCORE_UNITS)
+        if latency is not None:
+            bin = round(math.log(max(latency, _SHORTEST_MS)) * _BINS_PER_E)
+            self.latencies[bin] = self.latencies.get(bin, 0) + 1
+
+    def absorb(self, other: "RollupTotals", sign: int = 1) -> None:
+        """Add the other's calls, or with a `sign` of -1 take them away."""
+        self.first_us, self.last_us = min(self.first_us, other.first_us), max(self.last_us, other.last_us)
+        self.calls += sign * other.calls
+        self.estimated += sign * other.estimated
+        self.errors += sign * other.errors
+        self.priced += sign * other.priced
+        self.cost = _exact.fma(sign, other.cost, self.cost)
+        self.scored += sign * other.scored
+        self.score += sign * other.score
+        self.input_tokens += sign * other.input_tokens
+        self.output_tokens += sign * other.output_tokens
+        bins = self.latencies
+        if not bins and sign == 1:
+            bins.update(other.latencies)
+            return
+        for bin, calls in other.latencies.items():
+            bins[bin] = bins.get(bin, 0) + sign * calls
+
+    def totals(self, key: str | None = None) -> Totals:
+        return Totals(
+            key=key,
+            calls=self.calls,
+            errors=self.errors,
+            error_rate=self.errors / self.calls if self.calls else None,
+            cost_usd=Decimal(plain(self.cost)) if self.priced else None,
+            unpriced_calls=self.calls - self.priced,
+            estimated_calls=self.estimated,
+            input_tokens=self.input_tokens or None,
+            output_tokens=self.output_tokens or None,
+            latency_p50_ms=self._percentile(50),
+            latency_p95_ms=self._percentile(95),
+            latency_p99_ms=self._percentile(99),
+            score=self.score / self.scored / _SCORE_UNITS if self.scored else None,
+            scored_calls=self.scored,
+        )
+
+    def add_score(self, score: float) -> None:
+        """Give a score to a call that was counted as unscored."""
+        self.scored += 1
+        self.score += round(score * _SCORE_UNITS)
+
+    def bin_at(self, percent: int) -> int | None:
+        """The bin of `latencies` that holds this percentile."""
+        left = sum(self.latencies.values()) * percent / 100
+        for bin, calls in sorted(self.latencies.items()):
+            if calls and (left := left - calls) <= 0:
+                return bin
+        return None
+
+    def latency_bins(self) -> list[tuple[float, int]]:
+        """The middle of each bin in milliseconds, and its calls, from the quickest."""
+        return [(math.exp(bin / _BINS_PER_E), calls) for bin, calls in sorted(self.latencies.items())]
+
+    def _percentile(self, percent: int) -> float | None:
+        return None if (bin := self.bin_at(percent)) is None else round(math.exp(bin / _BINS_PER_E), 2)
+
+
+def gather(tallies: dict[Key, RollupTotals], key: Key, tally: RollupTotals, sign: int = 1) -> None:
+    """Add `tally` to the one kept under `key`."""
+    if key not in tallies:
+        tallies[key] = RollupTotals(tally.first_us, tally.last_us)
+    tallies[key].absorb(tally, sign)

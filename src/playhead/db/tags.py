@@ -1,0 +1,47 @@
+"""Tags, which sit beside a record and may change."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import Connection, delete, insert, select
+
+from playhead.db.schema import tags
+from playhead.db.sql import groups, label
+from playhead.errors import PlayheadError
+
+MAX_LENGTH = 200
+_FORBIDDEN = re.compile("[,\0-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def checked(name: str) -> str:
+    """A tag that a user typed, without the spaces around it."""
+    name = name.strip()
+    if not name or len(name) > MAX_LENGTH or _FORBIDDEN.search(name):
+        raise PlayheadError(
+            f"{name[:60]!r} cannot be a tag. Give each tag by itself,"
+            f" with 1 to {MAX_LENGTH} characters and no commas or control characters."
+        )
+    return name
+
+
+def add(connection: Connection, pairs: Iterable[tuple[int, str]]) -> None:
+    """Give records tags that they do not have yet."""
+    if distinct := dict.fromkeys((seq, label(name)) for seq, name in pairs):
+        connection.execute(insert(tags), [{"seq": seq, "name": name} for seq, name in distinct])
+
+
+def change(connection: Connection, seq: int, added: Sequence[str], removed: Sequence[str]) -> None:
+    present = set(of(connection, [seq]).get(seq, ()))
+    add(connection, [(seq, name) for name in added if name not in present])
+    for group in groups([label(name) for name in removed]):
+        connection.execute(delete(tags).where(tags.c.seq == seq, tags.c.name.in_(group)))
+
+
+def of(connection: Connection, numbers: Sequence[int]) -> dict[int, list[str]]:
+    """The tags of those records that have any."""
+    found: dict[int, list[str]] = {}
+    for group in groups(numbers):
+        query = select(tags.c.seq, tags.c.name).where(tags.c.seq.in_(group)).order_by(tags.c.id)
+        for seq, name in connection.execute(query):
+            found.setdefault(seq, []).append(name)
+    return found

@@ -1,0 +1,276 @@
+"""Two recipes, the parts in which they differ, and the subject's request under any mix of them."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from playhead.errors import PromptError, ReplayRefused
+from playhead.exchange import Exchange, PromptUse
+from playhead.experiments.explain.recipes.history import RecipeHistory
+from playhead.experiments.explain.recipes.prompt_diff import (
+    Alignment,
+    Edit,
+    EditLocation,
+    RecipeChange,
+    Sentence,
+    lines_named,
+    pieces_of,
+)
+from playhead.experiments.explain.recipes.recipe import Recipe, RecipeRoute, with_tools, with_valid_choice
+from playhead.experiments.explain.recipes.variable_text import FEW_CALLS
+from playhead.experiments.request import Changes, plan_replay
+from playhead.experiments.target import chosen_destination, original_destination
+from playhead.filters import Filter, Term
+from playhead.gateway import Call
+from playhead.prompts.request_edits import rerender, with_edit, with_system
+from playhead.prompts.template import PromptMessage, Template, parse_template
+from playhead.store.store import Store
+from playhead.text import short_id
+from playhead.wire import WireApi
+from playhead.wire.json_values import Object, dump, parse_object
+
+
+class PromptDiff(ABC):
+    """How two prompts differ. `name` is the prompt's, for people."""
+
+    def __init__(self, name: str, own: Sequence[Sentence], other: Sequence[Sentence]) -> None:
+        self.name = name
+        self.alignment = Alignment(own, other)
+        self.edits, self.layout = self.alignment.edits(), self.alignment.layout()
+
+    @abstractmethod
+    def applied(self, api: WireApi, body: Object, rows: Collection[int]) -> Object:
+        """The body with these rows taken from the other prompt."""
+
+
+class SystemPromptDiff(PromptDiff):
+    """An application's own system prompt, in which the subject's input stays where it is."""
+
+    def __init__(self, texts: Sequence[str], own: Sequence[Sentence], other: Sequence[Sentence]) -> None:
+        super().__init__("the system prompt", own, other)
+        self._texts = texts
+
+    def applied(self, api: WireApi, body: Object, rows: Collection[int]) -> Object:
+        before, after = self.alignment.texts(()), self.alignment.texts(rows)
+        if not self._texts:
+            return with_system(api, body, after[0])
+        for block, text in after.items():
+            if text != before[block]:
+                body = with_edit(api, body, self._texts[block].strip(), text) or body
+        return body
+
+
+class TemplateDiff(PromptDiff):
+    """Two versions of a registry prompt. Raises PromptError if the variables do not fill them both."""
+
+    def __init__(self, own: Template, other: Template, use: PromptUse, variables: Object) -> None:
+        super().__init__(f'the prompt "{use.name}"', _pieces(own), _pieces(other))
+        self._own, self._variables = replace(own, params={}), variables
+        self._use = replace(use, variables=dump(variables))
+        other.render(variables)
+        self.edits = self._independent()
+
+    def applied(self, api: WireApi, body: Object, rows: Collection[int]) -> Object:
+        return rerender(api, "", body, self._use, self._own, self._mixed(rows))[1]
+
+    def _mixed(self, rows: Collection[int]) -> Template:
+        return parse_template(self._own.name, self.alignment.texts(rows)[0])
+
+    def _rendered(self, rows: Iterable[int]) -> tuple[PromptMessage, ...] | None:
+        try:
+            return self._mixed(set(rows)).render(self._variables)
+        except PromptError:
+            return None
+
+    def _independent(self) -> list[Edit]:
+        """Edits that cannot be made alone, such as the ends of a block, become one. Those with no effect here go."""
+        every = {row for edit in self.edits for row in edit}
+        ends = self._rendered(()), self._rendered(every)
+        edits, bound = list[Edit](), list[int]()
+        for edit in self.edits:
+            outcomes = self._rendered(edit), self._rendered(every - set(edit))
+            if None in outcomes:
+                bound += edit
+            elif outcomes != ends:
+                edits.append(edit)
+        return [] if ends[0] == ends[1] else sorted([*edits, tuple(bound)] if bound else edits)
+
+
+def _pieces(template: Template) -> list[Sentence]:
+    pieces = []
+    for role, source, line in template.sections:
+        first, *rest = pieces_of(source, line=line)
+        pieces += [Sentence("\n", f"{role}:", max(line - 1, 1)), first._replace(lead="\n" + first.lead), *rest]
+    return pieces
+
+
+Side = Literal["old", "new"]
+
+_LAYOUT_SUSPICION = 0.2
+_LONGEST_VALUE = 60
+
+
+class _CoveredChange(NamedTuple):
+    """A part, and what it covers: rows of the prompt, or the name of a tool or parameter."""
+
+    part: RecipeChange
+    rows: Edit = ()
+    name: str = ""
+
+
+class RecipeDiff:
+    """The subject's recipe beside another. Raises ReplayRefused if the subject cannot be sent again.
+
+    `siblings` are the ids of good calls under the old recipe, and `later` of those under the new, oldest first.
+    """
+
+    def __init__(
+        self, store: Store, history: RecipeHistory, theirs: Recipe, *, subject_is: Side, other: str, force: bool
+    ) -> None:
+        self.subject_is, self.other = subject_is, other
+        self.notes: tuple[str, ...] = ()
+        self._store, self._force, self._own, self._theirs = store, force, history.own, theirs
+        self._exchange = store.exchange(history.own.record.id)
+        self._sources = {theirs.record.id} - {history.own.record.id}
+        self._wording = self._compare_wording()
+        self._places = self._reachable_places()
+        self._differences = [*self._edits(), *self._options(history), *self._route()]
+        kinds = Counter(part.kind for part, _, _ in self._differences)
+        self.parts = tuple(replace(part, weight=part.weight / kinds[part.kind]) for part, _, _ in self._differences)
+        old, new = self._old_first(history.own, theirs)
+        self.siblings = history.ids_under(old) if old.place in self._places else ()
+        self.later = history.ids_under(new) if self.parts else ()
+        if "prompt" in kinds and not history.by_template and history.size < FEW_CALLS:
+            self.notes += (f"With only {history.size} such calls, text that is really input may be taken for an edit.",)
+        self.call(frozenset())
+        self.call(frozenset(range(len(self.parts))))
+
+    def call(self, new: frozenset[int]) -> Call:
+        """The subject's input under a recipe in which these parts are new and the rest are old."""
+        taken = [each for at, each in enumerate(self._differences) if (at in new) == (self.subject_is == "old")]
+        place = self._places[-1 if any(each.part.kind == "route" for each in taken) else 0]
+        exchange = self._exchange
+        if in_body := [each for each in taken if each.part.kind != "route"]:
+            exchange = replace(exchange, request=dump(self._body(in_body)))
+        call = self._pinned(exchange, None if place == self._own.place else place)
+        return replace(call, origin=replace(call.origin, sources=tuple(sorted(self._sources)))) if in_body else call
+
+    def sibling_call(self, id: str) -> Call:
+        """A sibling exactly as it was, to its own provider and model."""
+        return self._pinned(self._store.exchange(id), None)
+
+    def _pinned(self, exchange: Exchange, place: RecipeRoute | None) -> Call:
+        """With no route, there is no failover to confound a trial."""
+        record = self._own.record if exchange.id == self._exchange.id else self._store.get(exchange.id)
+        changes = Changes(model=str(place) if place else None)
+        return plan_replay(
+            record, replace(exchange, route=None), self._store.settings, changes=changes, force=self._force
+        )
+
+    def _body(self, taken: list[_CoveredChange]) -> Object:
+        own, theirs, body = self._own, self._theirs, parse_object(self._exchange.request) or {}
+        if self._wording and (rows := {row for each in taken for row in each.rows}):
+            try:
+                body = self._wording.applied(own.api, body, rows)
+            except PromptError as error:
+                raise ReplayRefused(str(error)) from None
+        for name in [each.name for each in taken if each.part.kind == "params"]:
+            body = own.api.with_param(body, name, theirs.params.get(name))
+        names = {each.name for each in taken if each.part.kind == "tools"}
+        every = own.tools | theirs.tools
+        tools = {name: tool for name in every if (tool := (theirs if name in names else own).tools.get(name))}
+        if names:
+            body = with_tools(body, tools.values())
+        return with_valid_choice(body, every.keys() - tools.keys()) if every else body
+
+    def _old_first(self, own: Any, theirs: Any) -> tuple[Any, Any]:
+        return (own, theirs) if self.subject_is == "old" else (theirs, own)
+
+    def _compare_wording(self) -> PromptDiff | None:
+        own, theirs, use = self._own, self._theirs, self._exchange.prompt
+        if not (own.template and theirs.template and use):
+            return SystemPromptDiff(own.system, own.pieces, theirs.pieces)
+        variables = own.record.prompt.variables or {}
+        try:
+            return TemplateDiff(own.template, theirs.template, use, variables | self._borrowed(theirs.template))
+        except PromptError as error:
+            self.notes += (f"The prompt's edits were not tried, as this record's variables do not fit them. {error}",)
+            return None
+
+    def _borrowed(self, template: Template) -> Object:
+        """The variables that the other version needs and the subject lacks, from a call that had them."""
+        own = self._own.record.prompt.variables or {}
+        try:
+            template.render(own)
+        except PromptError:
+            version = Filter((Term("prompt", "=", template.name), Term("version", "=", template.version)))
+            for lender in self._store.find(version, limit=1):
+                lent = {name: value for name, value in (lender.prompt.variables or {}).items() if name not in own}
+                self.notes += (
+                    f"The value of {', '.join(lent)} is borrowed from record {short_id(lender.id)}.",
+                ) * bool(lent)
+                if lent:
+                    self._sources.add(lender.id)
+                return lent
+        return {}
+
+    def _reachable_places(self) -> list[RecipeRoute]:
+        """The subject's and the other's. If neither can be reached, the subject's, for the replay to say why."""
+        settings, obstacles = self._store.settings, {}
+        places = list(dict.fromkeys([self._own.place, self._theirs.place]))
+        for place, recipe in zip(places, (self._own, self._theirs), strict=False):
+            exchange = replace(self._store.exchange(recipe.record.id), route=None)
+            try:
+                if place == (exchange.provider, recipe.record.execution.resolved_model):
+                    original_destination(exchange, settings)
+                else:
+                    chosen_destination(str(place), exchange, settings)
+            except ReplayRefused as refusal:
+                obstacles[place] = refusal
+        for place, obstacle in obstacles.items():
+            self.notes += (f"{place} cannot be tried, so the change of route is not ruled out. {obstacle}",)
+        return [place for place in places if place not in obstacles] or places[:1]
+
+    def _edits(self) -> Iterator[_CoveredChange]:
+        if (wording := self._wording) is None:
+            return
+        for edit in wording.edits:
+            rows = [wording.alignment.rows[number] for number in edit]
+            filled = [other._replace(text=other.filled(own.values if own else ())) for own, other in rows if other]
+            old, new = self._old_first([own for own, _ in rows if own], filled)
+            lines = (*[f"- {piece.text}" for piece in old], *[f"+ {piece.text}" for piece in new])
+            is_move = len(rows) == 2 and len(old) == len(new) == 1
+            numbers = tuple(piece.line for piece in new or old)
+            site = EditLocation(wording.name, numbers, "removed" if not new else "moved" if is_move else None)
+            detail = f"{lines_named(numbers)} of {wording.name}{site.remark}"
+            yield _CoveredChange(RecipeChange("prompt", detail, lines, site=site), edit)
+        if wording.layout:
+            part = RecipeChange("prompt", f"the spacing or numbering of {wording.name}", weight=_LAYOUT_SUSPICION)
+            yield _CoveredChange(part, wording.layout)
+
+    def _options(self, history: RecipeHistory) -> Iterator[_CoveredChange]:
+        old, new = self._old_first(self._own, self._theirs)
+        if self._theirs.options is None:
+            self.notes += ("The two requests are in different APIs, so their tools and parameters were not compared.",)
+            return
+        for name in old.tools | new.tools:
+            if old.tools.get(name) != new.tools.get(name) and name not in history.varying_tools:
+                how = "added" if name not in old.tools else "changed" if name in new.tools else "removed"
+                yield _CoveredChange(RecipeChange("tools", f'the tool "{name}" ({how})'), name=name)
+        for name in old.params | new.params:
+            before, after = old.params.get(name), new.params.get(name)
+            if before != after and name not in history.varying_params:
+                yield _CoveredChange(RecipeChange("params", f"{name} {_shown(before)} → {_shown(after)}"), name=name)
+
+    def _route(self) -> Iterator[_CoveredChange]:
+        if len(self._places) > 1:
+            old, new = self._old_first(*self._places)
+            yield _CoveredChange(RecipeChange("route", f"{old} → {new}"))
+
+
+def _shown(value: Any) -> str:
+    text = "unset" if value is None else dump(value).decode()
+    return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"

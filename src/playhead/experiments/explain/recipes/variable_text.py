@@ -1,0 +1,225 @@
+"""Tell what belongs to a recipe from what belongs to a call, by how each comes and goes over time.
+
+A recipe changes seldom, and in steps. What is found between two lasting items is a slot. All that a quiet slot holds
+is recipe. In a busy one, only what outlasts its neighbours, or begins or ends in a clear step, is recipe.
+"""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+from playhead.experiments.explain.recipes.prompt_diff import HOLE, Sentence, Span, pieces_of
+
+_CLEAR_STEP = 11.0
+"""A log likelihood ratio that hardly any of a few hundred randomly drawn documents reaches."""
+_LIKELY_STEP = 6.0
+_FEWEST_CHANGES = 4
+_BUSY_SHARE = 0.05
+_SHORTEST_LIFE = 5
+
+_Slot = list[tuple[str, ...]]
+
+
+def steady(calls: Sequence[Sequence[str]], *, two_recipes: bool = False) -> set[str]:
+    """The items that are recipe, given each call's items, oldest call first.
+
+    With `two_recipes`, a slot that only ever holds one of two things is recipe, however they alternate.
+    """
+    total = len(calls)
+    seen: dict[str, list[int]] = defaultdict(list)
+    for index, items in enumerate(calls):
+        for item in set(items):
+            seen[item].append(index)
+    found = {item for item, at in seen.items() if 2 * len(at) > total and _is_unbroken(at)}
+    for slot in _slots(calls, found):
+        held, is_either_or = set[str]().union(*slot), len(set(slot)) <= 2
+        if not _is_busy(slot) or (two_recipes and is_either_or):
+            found |= held
+        else:
+            found |= _lasting({item: seen[item] for item in held}, total, _LIKELY_STEP if is_either_or else _CLEAR_STEP)
+    return found
+
+
+def _slots(calls: Sequence[Sequence[str]], anchors: set[str]) -> list[_Slot]:
+    """What follows each anchor, in each call that has it."""
+    slots: dict[str | None, _Slot] = defaultdict(list)
+    for items in calls:
+        held: dict[str | None, list[str]] = {None: []}
+        current = held[None]
+        for item in items:
+            if item in anchors:
+                current = held.setdefault(item, [])
+            else:
+                current.append(item)
+        for anchor, following in held.items():
+            slots[anchor].append(tuple(following))
+    return list(slots.values())
+
+
+def _is_busy(slot: _Slot) -> bool:
+    changes = sum(before != after for before, after in pairwise(slot))
+    return changes >= max(2, min(len(slot) / 2, max(_FEWEST_CHANGES, _BUSY_SHARE * len(slot))))
+
+
+def _lasting(seen: dict[str, list[int]], total: int, step: float) -> set[str]:
+    """The recipe's items in a busy slot. One conversation may keep its documents for several calls."""
+    stays = sorted(len(at) for at in seen.values() if _is_unbroken(at) and at[0] > 0 and at[-1] < total - 1)
+    usual_stay = stays[(len(stays) - 1) * 9 // 10] if stays else 0
+
+    def lasts(at: list[int]) -> bool:
+        if len(at) < 2 * usual_stay:
+            return False
+        if _is_unbroken(at):
+            return at[0] == 0 or at[-1] == total - 1 or len(at) >= _SHORTEST_LIFE
+        return _step(at, total) >= step
+
+    return {item for item, at in seen.items() if lasts(at)}
+
+
+def _is_unbroken(at: list[int]) -> bool:
+    return at[-1] - at[0] + 1 == len(at)
+
+
+def _step(at: list[int], total: int) -> float:
+    """The evidence that an item was always there, or never, for a stretch: before a rollout, say, or after one."""
+    present = set(at)
+    edges = [0, *[index for index in range(1, total) if (index in present) != (index - 1 in present)], total]
+    best = -math.inf
+    for start, end in pairwise(edges):
+        # A stretch in the middle could have been anywhere, so it is less of a surprise.
+        doubt = math.log(total) if start > 0 and end < total else 0
+        best = max(best, _fit(len(at) - (end - start) * (start in present), total - (end - start)) - doubt)
+    return best - _fit(len(at), total)
+
+
+def _fit(hits: int, total: int) -> float:
+    return sum(count * math.log(count / total) for count in (hits, total - hits) if count)
+
+
+FEW_CALLS = 5
+"""With fewer calls than this, how text comes and goes says little, so its markup is believed."""
+
+_MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
+    r"|(?:nov|dec)(?:ember)?)\b\.?"
+)
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_MOMENT = (
+    r"(?:\d{4}[-/.年]\d\d?[-/.月]\d\d?日?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    r"|\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m\b|z|[+-]\d\d:?\d\d)?"
+    rf"|{_DAY}\.? (?:of )?{_MONTH}(?:,? \d{{4}})?|{_MONTH} (?:\d{{4}}|{_DAY}(?:,? \d{{4}})?))"
+)
+_WEEKDAY = r"(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b"
+_VALUE = re.compile(
+    rf"(?<![a-z\d])(?:(?:{_WEEKDAY},? )?{_MOMENT}(?:(?:t|,? | at ){_MOMENT})?(?:,? \(?{_WEEKDAY}\)?)?"
+    rf"|(?:(?<=today is )|(?<=it is )|(?<=day: ))(?:{_WEEKDAY}|day \d+)"
+    r"|(?=[a-f-]{0,20}\d)[\da-f][\da-f-]{11,63}\b)",
+    re.IGNORECASE,
+)
+_DATA = r"(?:retrieved[ _-])?(?:context|doc(?:ument)?s?|sources?|passages?|(?:search[ _-])?results?|memory)"
+_OPENS_DATA = re.compile(rf"<{_DATA}[ >]|#* ?{_DATA}(?::|$)", re.IGNORECASE)
+_CLOSES_DATA = re.compile(rf"</{_DATA}>", re.IGNORECASE)
+_PERSON = re.compile(r"\b(?:(?i:user|customer|name):|(?:talking|speaking) (?:to|with)) ([A-Z]\w*(?: [A-Z]\w*)*)")
+_WORD = re.compile(r"\w+(?:[-'@.]\w+)*")
+_MOST_WORDS = 40
+_KNOWN_VOCABULARY = 15
+"""How many calls show which words an application's input is made of."""
+
+
+def with_inputs_marked(systems: Sequence[Sequence[str]], *, two_recipes: bool) -> list[list[Sentence]]:
+    """The pieces of each call's system texts, oldest call first. Those that are all input have the key `HOLE`."""
+    prompts = [_pieces(texts) for texts in systems]
+    if len(prompts) < FEW_CALLS:
+        prompts = list(map(_by_markup, prompts))
+    fixed = _fixed(prompts, two_recipes=two_recipes)
+    loose = [
+        {piece: words for piece in each if piece.key not in fixed and (words := _words(piece))} for each in prompts
+    ]
+    fixed_words = steady([[word[0] for words in each.values() for word in words] for each in loose])
+    shaped = [
+        [_with_holes(piece, words[piece], fixed_words) if piece in words else piece for piece in each]
+        for each, words in zip(prompts, loose, strict=True)
+    ]
+    # What one call alone has is input, unless it may be an edit that was only just made.
+    newest = {piece.key for piece in shaped[-1] if not piece.holes}
+    calls_with = Counter(key for each in shaped for key in {piece.key for piece in each})
+    fixed |= {key for key in _fixed(shaped, two_recipes=False) if calls_with[key] > 1 or key in newest}
+    fixed |= _unlike_any_input([[piece for piece in each if piece.key not in fixed] for each in shaped])
+    return [[piece if piece.key in fixed else piece.as_input() for piece in each] for each in shaped]
+
+
+def wording(texts: Sequence[str]) -> list[str]:
+    """The keys of one call's pieces."""
+    return [piece.key for piece in _pieces(texts)]
+
+
+def _pieces(texts: Sequence[str]) -> list[Sentence]:
+    pieces, line = [], 1
+    for block, text in enumerate(texts):
+        pieces += [piece._replace(holes=_values(piece.text)) for piece in pieces_of(text, line=line, block=block)]
+        line += text.count("\n") + 1
+    return pieces
+
+
+@lru_cache(maxsize=4096)
+def _values(text: str) -> tuple[Span, ...]:
+    """A date changes in steps just as an edit does, so only its form gives it away."""
+    return tuple(found.span() for found in _VALUE.finditer(text))
+
+
+def _fixed(prompts: Sequence[Sequence[Sentence]], *, two_recipes: bool) -> set[str]:
+    keys = [[piece.key for piece in each] for each in prompts]
+    rows_of_data = {key for each in keys for key, count in Counter(each).items() if count > 1 and HOLE in key}
+    return steady(keys, two_recipes=two_recipes) - rows_of_data - {HOLE}
+
+
+def _words(piece: Sentence) -> list[re.Match[str]]:
+    """The words outside its holes, if it is short enough to be a sentence with values in it."""
+    text = piece.filled([" " * len(value) for value in piece.values])
+    words = list(_WORD.finditer(text))
+    return words if len(words) <= _MOST_WORDS else []
+
+
+def _with_holes(piece: Sentence, words: Sequence[re.Match[str]], fixed_words: set[str]) -> Sentence:
+    varying = [word.span() for word in words if word[0] not in fixed_words]
+    if 2 * len(varying) > len(words):
+        return piece
+    holes: list[Span] = []
+    for start, end in sorted([*varying, *piece.holes]):
+        joins = holes and not piece.text[holes[-1][1] : start].strip()
+        holes.append((holes.pop()[0] if joins else start, end))
+    return piece._replace(holes=tuple(holes))
+
+
+def _unlike_any_input(inputs: Sequence[Sequence[Sentence]]) -> set[str]:
+    """An edit beside the documents, which only the newest call has yet, shows by words that no document uses."""
+    if len(inputs) < _KNOWN_VOCABULARY:
+        return set()
+    words = [
+        {piece.key: set(filter(str.isalpha, _WORD.findall(piece.key.lower()))) for piece in each} for each in inputs
+    ]
+    calls_with = Counter(word for each in words for word in set[str]().union(*each.values()))
+    *earlier, newest = [
+        {key: sum(calls_with[word] == 1 for word in used) / len(used) for key, used in each.items() if len(used) > 1}
+        for each in words
+    ]
+    usual = max((novelty for each in earlier for novelty in each.values()), default=1)
+    return {key for key, novelty in newest.items() if novelty > max(0.5, 2 * usual)}
+
+
+def _by_markup(pieces: Sequence[Sentence]) -> list[Sentence]:
+    """Data runs to its closing tag or, under a heading, to a blank line."""
+    marked, opener = [], ""
+    for piece in pieces:
+        if not opener.startswith("<") and piece.lead.count("\n") > 1:
+            opener = ""
+        if not opener and _OPENS_DATA.match(piece.text):
+            opener = piece.text
+        names = tuple(found.span(1) for found in _PERSON.finditer(piece.text))
+        marked.append(piece.as_input() if opener else piece._replace(holes=piece.holes or names))
+        if _CLOSES_DATA.search(piece.text):
+            opener = ""
+    return marked

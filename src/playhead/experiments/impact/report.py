@@ -1,0 +1,251 @@
+"""What every report of an impact says. The terminal, Markdown and HTML only lay it out."""
+
+import json
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from rapidfuzz.distance import Prefix
+
+from playhead.errors import RecordNotFound
+from playhead.experiments.comparison import ComparedRecord, failure
+from playhead.experiments.impact.results import Delta, Impact, Pair, ScenarioImpact, shortfall
+from playhead.experiments.results import DiffSpan
+from playhead.experiments.text_diff import shares_little, word_diff
+from playhead.store.store import Store
+from playhead.text import (
+    UNKNOWN,
+    clipped,
+    counted,
+    format_duration,
+    format_money,
+    one_line,
+    short_id,
+)
+
+_LONGEST_NAME = 80
+_LONGEST_SENTENCE = 1000
+_UNFINISHED = {
+    "running": "This run is still going, so these figures will change.",
+    "interrupted": "These figures are partial: the run was cut short, and can be resumed.",
+    "failed": "These figures are partial: the run failed before its end.",
+}
+
+
+class Figure(NamedTuple):
+    """One measure's change. `bounds` is the low end, the mean and the high end, in the unit that `change` has."""
+
+    change: str = UNKNOWN
+    interval: str = ""
+    means: str = ""
+    bounds: tuple[float, float, float] | None = None
+
+
+class ReportRow(NamedTuple):
+    name: str
+    verdict: str
+    records: str
+    same_tool: str
+    score: Figure
+    measures: dict[str, Figure]
+    remarks: str
+
+
+class Report(NamedTuple):
+    """Each text is one line that cannot steer a terminal, though it may hold recorded words."""
+
+    headline: str
+    facts: dict[str, str]
+    warnings: list[str]
+    rows: list[ReportRow]
+    key: list[str]
+    spent: str
+
+    @property
+    def remarked(self) -> list[ReportRow]:
+        return [row for row in self.rows if row.remarks]
+
+    @property
+    def has_tools(self) -> bool:
+        return any(row.same_tool != UNKNOWN for row in self.rows)
+
+
+def report_of(result: Impact) -> Report:
+    facts = {
+        "Change": result.change,
+        "Records": result.filter,
+        "Scored by": ", ".join(result.measured_by),
+        "Unaffected": ", ".join(result.unaffected),
+    }
+    cost = "at an unknown cost" if result.cost_usd is None else f"for {format_money(result.cost_usd)}"
+    return Report(
+        headline=sentence(result.summary),
+        facts={label: sentence(text) for label, text in facts.items() if text},
+        warnings=[sentence(warning) for warning in _warnings(result)],
+        rows=[_row(scenario, result.summary) for scenario in result.scenarios],
+        key=list(_key(result)),
+        spent=f"{counted(result.calls, 'call')}, {cost}. Finding {short_id(result.id)}.",
+    )
+
+
+def sentence(text: str) -> str:
+    return one_line(clipped(text, _LONGEST_SENTENCE))
+
+
+def name_of(scenario: ScenarioImpact) -> str:
+    return one_line(clipped(scenario.name, _LONGEST_NAME))
+
+
+def _warnings(result: Impact) -> Iterator[str]:
+    if result.status in _UNFINISHED and not any("cut short" in note for note in result.notes):
+        yield _UNFINISHED[result.status]
+    if not result.measured_by and not any("--judge" in scenario.reason for scenario in result.scenarios):
+        yield (
+            "No evaluator measured quality, so a wrong answer can pass. "
+            "Add --check, or --judge to have a model compare the answers."
+        )
+    yield from result.notes
+
+
+def _key(result: Impact) -> Iterator[str]:
+    yield (
+        f"Each change is new less old, for one call, with its {result.confidence * 100:.4g}% interval. "
+        "Errors are a share of all calls; cost, latency and length are relative to the old mean. "
+        f"Unchanged means that the score's interval is within the margin of ±{result.margin:g}."
+    )
+    if any(scenario.same_tool is not None for scenario in result.scenarios):
+        yield "Same tool is how often the old recipe, then the new, chose the tools of the recorded answer."
+
+
+def _row(scenario: ScenarioImpact, headline: str) -> ReportRow:
+    old_tool, new_tool = scenario.same_tool_old, scenario.same_tool
+    return ReportRow(
+        name=name_of(scenario),
+        verdict=scenario.verdict,
+        records=f"{scenario.records:,}",
+        same_tool=" → ".join(f"{share:.0%}" for share in (old_tool, new_tool) if share is not None) or UNKNOWN,
+        score=_figure(scenario.score_delta, "{:.2f}".format),
+        measures={
+            "Errors": _figure(scenario.error_delta, "{:.0%}".format),
+            "Cost": _figure(scenario.cost_delta_usd, lambda usd: format_money(Decimal(usd)), relative=True),
+            "Latency": _figure(scenario.latency_delta_ms, format_duration, relative=True),
+            "Length": _figure(scenario.length_delta, "{:,.0f} chars".format, relative=True),
+        },
+        remarks=sentence(" ".join(_remarks(scenario, headline))),
+    )
+
+
+def _remarks(scenario: ScenarioImpact, headline: str) -> Iterator[str]:
+    """What the headline, the tables and their key leave unsaid."""
+    missed = shortfall(sum(scenario.not_replayed.values()), scenario.sampled)
+    is_said = headline.endswith(scenario.reason[1:]) or scenario.reason.startswith(missed)
+    if scenario.verdict != "unchanged" and not is_said:
+        yield scenario.reason
+    if scenario.old_errors or scenario.new_errors:
+        yield f"Failed calls: {scenario.old_errors:,} old and {scenario.new_errors:,} new, of {scenario.pairs:,} each."
+    if scenario.unscored:
+        yield f"{counted(scenario.unscored, 'pair')} of answers got no score."
+    if scenario.not_replayed:
+        causes = "; ".join(f"{cause.rstrip('.')} ({count:,})" for cause, count in scenario.not_replayed.items())
+        yield f"{missed}: {causes}."
+
+
+def _figure(delta: Delta[Any], spell: Callable[[float], str], *, relative: bool = False) -> Figure:
+    """A `relative` change is a share of the old mean, so that scenarios of any size can be compared."""
+    if delta.mean is None:
+        return Figure()
+    means = "" if delta.old is None or delta.new is None else f"{spell(delta.old)} → {spell(delta.new)}"
+    unit = 1.0
+    if relative and delta.old:
+        unit, spell = float(delta.old), "{:.0%}".format
+    mean = float(delta.mean) / unit
+    if delta.low is None or delta.high is None:
+        return Figure(_signed(mean, spell), means=means)
+    low, high = float(delta.low) / unit, float(delta.high) / unit
+    bounds = None if relative and not delta.old else (low, mean, high)
+    return Figure(_signed(mean, spell), f"{_signed(low, spell)} to {_signed(high, spell)}", means, bounds)
+
+
+def _signed(value: float, spell: Callable[[float], str]) -> str:
+    size = spell(abs(value))
+    return size if size == spell(0) else f"{'-' if value < 0 else '+'}{size}"
+
+
+class ReportAnswer(NamedTuple):
+    """`caption` has the record's id, its score, and what is plainly wrong with it."""
+
+    title: str
+    caption: str
+    spans: tuple[DiffSpan, ...]
+
+
+class WorstCase(NamedTuple):
+    scenario: str
+    record: str
+    reason: str
+    system: str
+    question: str
+    answers: tuple[ReportAnswer, ReportAnswer]
+
+
+def worst_cases(result: Impact, store: Store, *, most: int, longest: int) -> list[WorstCase]:
+    """The scenarios take turns, but those that are worse go first. Texts have at most `longest` characters."""
+    ranked = [(rank, scenario, pair) for scenario in result.scenarios for rank, pair in enumerate(scenario.worst)]
+    ranked.sort(key=lambda entry: (entry[1].verdict != "worse", entry[0]))
+    return [_case(store, name_of(scenario), pair, longest) for _, scenario, pair in ranked[:most]]
+
+
+def _case(store: Store, scenario: str, pair: Pair, longest: int) -> WorstCase:
+    system, question = _asked(store, pair.record)
+    (old, old_remark), (new, new_remark) = _answered(store, pair.old), _answered(store, pair.new)
+    old_spans, new_spans = _marked(old, new, longest)
+    return WorstCase(
+        scenario=scenario,
+        record=short_id(pair.record),
+        reason=sentence(pair.reason or ""),
+        system=clipped(system, longest),
+        question=clipped(question, longest),
+        answers=(
+            ReportAnswer("Old", _caption(pair.old, pair.old_score, old_remark), old_spans),
+            ReportAnswer("New", _caption(pair.new, pair.new_score, new_remark), new_spans),
+        ),
+    )
+
+
+def _caption(id: str, score: float, remark: str | None) -> str:
+    return " · ".join(filter(None, [short_id(id), f"score {score:.2f}", remark and sentence(remark)]))
+
+
+def _marked(old: str, new: str, longest: int) -> tuple[tuple[DiffSpan, ...], tuple[DiffSpan, ...]]:
+    """Each with the words that the other lacks marked. Long ones are shown from near their first difference."""
+    if old != new and max(len(old), len(new)) > longest:
+        skipped = Prefix.similarity(old, new) - longest // 4
+        if skipped > 0:
+            old, new = f"…{old[skipped:]}", f"…{new[skipped:]}"
+    old, new = clipped(old, longest), clipped(new, longest)
+    spans = word_diff(old, new)
+    if shares_little(spans):
+        return (DiffSpan("same", old),), (DiffSpan("same", new),)
+    return (
+        tuple(span for span in spans if span.kind != "added"),
+        tuple(span for span in spans if span.kind != "removed"),
+    )
+
+
+def _asked(store: Store, id: str) -> tuple[str, str]:
+    try:
+        conversation = store.reading(id).conversation
+    except RecordNotFound:
+        return "", "(This record is no longer in the store.)"
+    return conversation.system, conversation.last_question or "(The request has no question in words.)"
+
+
+def _answered(store: Store, id: str) -> tuple[str, str | None]:
+    try:
+        sample = ComparedRecord.load(store, id)
+    except RecordNotFound:
+        return "", "no longer in the store"
+    if not sample.ok:
+        return sample.text or sample.record.error_message or "", f"failed: {failure(sample.record)}"
+    calls = [json.dumps(call, ensure_ascii=False) for call in sample.tool_calls]
+    return "\n".join(filter(None, [sample.text, *calls])), sample.defect and f"it {sample.defect}"

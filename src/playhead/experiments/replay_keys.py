@@ -1,0 +1,81 @@
+"""What makes a replay with a key happen once: a lock, and a note of what the records themselves do not hold."""
+
+import contextlib
+import hashlib
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from playhead.errors import StoreError
+from playhead.experiments.cost import Spend
+from playhead.files import write_whole
+from playhead.record import Evaluation
+from playhead.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+
+class ReplayKeyState(msgspec.Struct):
+    """What may have cost a call: each record's scores and similarity. With digests of what they depend on."""
+
+    options: str | None = None
+    evaluators: str | None = None
+    spent: Spend = Spend()
+    evaluations: dict[str, Evaluation] = {}
+    similarity: dict[str, float | None] = {}
+    no_similarity_reason: str | None = None
+
+
+def digest(*values: object) -> str:
+    """A hash that ignores the order of keys. Only that is kept, since a parameter may hold a credential."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+
+
+class ReplayKeyFile:
+    """The receipt of one key on one record."""
+
+    def __init__(self, settings: Settings, record_id: str, key: str) -> None:
+        self._path = settings.store_path / "replay-keys" / f"{digest(record_id, key)}.json"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Wait for any other thread or process that is using the key."""
+        lock = filelock.FileLock(self._path.with_suffix(".lock"))
+        with _reporting(self._path):
+            self._path.parent.mkdir(exist_ok=True)
+            try:
+                lock.acquire(blocking=False)
+            except filelock.Timeout:
+                _log.warning("Waiting for another replay that has the same key.")
+                lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read(self) -> ReplayKeyState:
+        """A missing or damaged receipt is a blank one: the replays themselves are in the store."""
+        try:
+            return msgspec.json.decode(self._path.read_bytes(), type=ReplayKeyState)
+        except (OSError, msgspec.DecodeError):
+            return ReplayKeyState()
+
+    def remove(self) -> None:
+        with _reporting(self._path):
+            self._path.unlink(missing_ok=True)
+
+    def write(self, receipt: ReplayKeyState) -> None:
+        with _reporting(self._path):
+            write_whole(self._path, msgspec.json.encode(receipt))
+
+
+@contextlib.contextmanager
+def _reporting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(f"Cannot write to {path.parent}: {error.strerror}. Check its space and rights.") from None

@@ -1,0 +1,315 @@
+"""Turn a record and the changes asked for into the call to send. Nothing here reaches a provider."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+from rapidfuzz import fuzz, process
+
+from playhead.errors import PlayheadError, PromptError, ReplayRefused
+from playhead.exchange import Exchange, Headers, Labels, Origin, PromptUse
+from playhead.experiments.target import chosen_destination, is_in_place, original_destination
+from playhead.gateway import Call
+from playhead.prompts.registry import Registry
+from playhead.prompts.request_edits import (
+    GAP,
+    SYSTEM_ROLES,
+    rerender,
+    with_defaults,
+    with_edit,
+    with_messages,
+    with_system,
+)
+from playhead.prompts.template import Template, inheriting, read_template
+from playhead.record import Api, Record
+from playhead.settings import Settings
+from playhead.store.capture_rules import CaptureRules
+from playhead.text import short_id
+from playhead.wire import APIS, Hazard, WireApi
+from playhead.wire.json_values import Object, clean, dump, parse_object
+from playhead.wire.masking.credentials import without_keys
+from playhead.wire.masking.mask import HEADER_MASK
+from playhead.wire.provenance import MODEL, OUTPUT_LIMIT, PROMPT, lacks
+from playhead.wire.side_effects import CUSTOMER_HEADERS, without_customer_billing
+from playhead.wire.translate.requests.anthropic import DEFAULT_MAX_TOKENS
+
+Edit = tuple[str, str]
+
+
+class Changes(msgspec.Struct, frozen=True, kw_only=True):
+    """The template is applied first, then the edits in order, then the parameters, where None removes one."""
+
+    model: str | None = None
+    """A route, `provider/model`, or a model alone."""
+    template: Template | None = None
+    inherits: bool = False
+    """Whether a template with no front matter keeps the model and parameters of the one that it replaces."""
+    tentative: bool = False
+    """Whether the call is only being sized, so that the template is not archived as a version that was used."""
+    edits: tuple[Edit, ...] = ()
+    params: Mapping[str, Any] = {}
+
+    @property
+    def identity(self) -> object:
+        """JSON that is equal for equal changes."""
+        return self.model, self.template and self.template.hash, self.edits, self.params
+
+    def overriding(self, record: Record, settings: Settings) -> "Changes":
+        """With the text that `override_prompts` gives this record's prompt, unless there is a template already."""
+        if self.template or not record.prompt.name:
+            return self
+        return msgspec.structs.replace(self, template=Registry(settings).overridden(record.prompt.name))
+
+
+def changes_of(
+    *,
+    model: str | None,
+    prompt_file: str | os.PathLike[str] | None,
+    edit: Sequence[Edit] | Edit,
+    set: Mapping[str, Any] | None,
+) -> Changes:
+    """A caller's arguments, checked."""
+    if model is not None and not (model.strip() and model.strip().isprintable()):
+        raise PlayheadError(f"{model!r} names no model. Write a route, PROVIDER/MODEL, or MODEL for the same provider.")
+    for name, value in (set or {}).items():
+        if not all(name.split(".")):
+            raise PlayheadError(f"{name!r} names no parameter. Write a name such as seed or reasoning.effort.")
+        try:
+            json.dumps(value, allow_nan=False, sort_keys=True)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise PlayheadError(f"The value of {name!r} cannot be sent as JSON ({error}). Give another.") from None
+    return Changes(
+        model=model and model.strip(),
+        template=None if prompt_file is None else read_template(Path(prompt_file)),
+        inherits=prompt_file is not None,
+        edits=tuple(map(_checked, [edit] if edit and isinstance(edit[0], str) else edit)),
+        params=dict(set or {}),
+    )
+
+
+def _checked(edit: object) -> Edit:
+    match edit:
+        case [str(old), str(new)] if old:
+            return old, new
+    raise PlayheadError("An edit is two texts, OLD and NEW, and OLD cannot be empty. Give the words to replace.")
+
+
+_QUOTED_CHARACTERS = 200
+
+
+class EditedRequest(NamedTuple):
+    """A request. `model` is the one that a new template asks for, where the old one did not."""
+
+    body: bytes
+    prompt: PromptUse | None
+    model: str | None = None
+
+
+def rewritten(exchange: Exchange, changes: Changes, settings: Settings) -> EditedRequest:
+    """Applies all the changes but the model. Where they change nothing, the body is the recorded bytes."""
+    if not (changes.template or changes.edits or changes.params):
+        return EditedRequest(exchange.request, exchange.prompt)
+    body = parse_object(exchange.request)
+    if body is None:
+        raise ReplayRefused("This request is not a JSON object, so it cannot be changed. Replay it as it is.")
+    if exchange.api == "openai-embeddings" and (changes.template or changes.edits):
+        raise ReplayRefused("A request for embeddings has no prompt. Leave out --prompt-file and --edit.")
+    api, unchanged, prompt, model = APIS[exchange.api], dump(body), exchange.prompt, None
+    if new := changes.template:
+        old_model = exchange.requested_model or api.model_of(exchange.path, body)
+        if prompt and not prompt.template_hash:
+            body, prompt = _without_old_template(api, body, prompt, new)
+            if not changes.tentative:
+                Registry(settings).keep(replace(new, name=prompt.name))
+        elif prompt:
+            registry = Registry(settings)
+            old = registry.by_hash(prompt.template_hash)
+            new = inheriting(new, old) if old and changes.inherits else new
+            try:
+                _, body, prompt = rerender(api, exchange.path, body, prompt, old, new)
+            except PromptError as error:
+                raise ReplayRefused(str(error)) from None
+            if not changes.tentative:
+                registry.keep(replace(new, name=prompt.name))
+            old_model = old.model if old else None
+        else:
+            body = _with_system_file(api, body, new)
+        model = None if new.model == old_model else new.model
+    for edit in changes.edits:
+        body = _edited(api, body, edit)
+    for name, value in changes.params.items():
+        body = api.with_param(body, name, value)
+    changed = dump(body)
+    return EditedRequest(exchange.request if changed == unchanged else changed, prompt, model)
+
+
+def _without_old_template(api: WireApi, body: Object, use: PromptUse, new: Template) -> tuple[Object, PromptUse]:
+    """For a prompt that another tool only named. With variables it made the whole request, else the system prompt."""
+    if not (variables := parse_object(use.variables)):
+        return _with_system_file(api, body, new), replace(new.use({}), name=use.name)
+    if not new.variables:
+        return _with_system_file(api, body, new), use
+    try:
+        messages = new.render(variables)
+    except PromptError as error:
+        raise ReplayRefused(str(error)) from None
+    if len(messages) == 1:
+        messages = (messages[0]._replace(role="user"),)
+    body = with_defaults(api, with_messages(api, body | {api.history_key: []}, messages), dict(new.params))
+    return body, replace(new.use(variables), name=use.name)
+
+
+def _with_system_file(api: WireApi, body: Object, template: Template) -> Object:
+    outside = "This record was not made from a registry prompt, so the file can only be its system prompt"
+    if others := [section.role for section in template.sections if section.role not in SYSTEM_ROLES]:
+        raise ReplayRefused(f"{outside}. Remove the file's {others[0]}: section.")
+    try:
+        messages = template.render({})
+    except PromptError as error:
+        raise ReplayRefused(f"{outside}, with no variables. Write the values out, or use --edit. {error}") from None
+    body = with_system(api, body, GAP.join(message.text for message in messages))
+    for name, value in template.params.items():
+        body = api.with_param(body, name, value)
+    return body
+
+
+def _edited(api: WireApi, body: Object, edit: Edit) -> Object:
+    old, new = clean(edit)
+    if (edited := with_edit(api, body, old, new)) is not None:
+        return edited
+    lines = [line for line in api.read_request("", body).system.splitlines() if line.strip()]
+    if not lines:
+        raise ReplayRefused("This request has no system prompt to edit. Give it one with --prompt-file.")
+    sought = old[:_QUOTED_CHARACTERS]
+    nearest = process.extractOne(sought, lines, scorer=fuzz.WRatio, processor=str.casefold)[0]
+    start = max(fuzz.partial_ratio_alignment(sought, nearest).dest_start - _QUOTED_CHARACTERS // 2, 0)  # type: ignore[union-attr]
+    raise ReplayRefused(
+        f"The system prompt does not hold {sought!r}. Copy OLD exactly, with its case and spaces. "
+        f"The nearest line is:\n  {nearest[start : start + 2 * _QUOTED_CHARACTERS]}"
+    )
+
+
+_ONE_TIME_HEADERS = (
+    *("content-encoding", "content-md5", "content-digest"),
+    *("idempotency-key", "request-id", "retry-count", "correlation-id"),
+    *("traceparent", "tracestate", "baggage", "trace-id", "traceid", "spanid", "sentry-trace", "b3"),
+)
+"""How the names end of those that describe one attempt. A provider may answer a repeated one from memory."""
+
+_DO_NOT_REPLAY = {
+    "do_not_replay_fix_key_source": "The provider rejected this call's key, and would again. Mend the key",
+    "do_not_replay_account_state": "This call failed on the account's quota or billing. Settle that",
+}
+
+
+def plan_replay(
+    record: Record,
+    exchange: Exchange,
+    settings: Settings,
+    *,
+    changes: Changes,
+    key: str | None = None,
+    force: bool = False,
+) -> Call:
+    """The call that sends a record's request again. With no changes, its body is the recorded bytes.
+
+    Only what would bill a customer for it is always left out.
+    """
+    if exchange.metadata:
+        raise ReplayRefused(
+            f"Only the metadata of {short_id(record.id)} was kept, so it cannot be sent again. Choose another."
+        )
+    if lacks(exchange.source, PROMPT) or (exchange.source and not exchange.request):
+        raise ReplayRefused("This record lacks the prompt, so there is nothing to send. Record with content turned on.")
+    if not force and CaptureRules(settings).level_of(record) != "everything":
+        raise ReplayRefused(
+            "A capture rule now excludes this call, and a replay would be recorded. Add --force to allow it."
+        )
+    request = rewritten(_at_own_cost(exchange), changes, settings)
+    choice = changes.model or request.model
+    if choice and not changes.model and choice not in settings.routes and "/" in choice:
+        # As in a live call, a slash in a prompt file's model is part of the model's name.
+        choice = f"{exchange.provider}/{choice}"
+    if not choice and lacks(exchange.source, MODEL) and "model" not in changes.params:
+        raise ReplayRefused("This record does not say which model was called. Add --model PROVIDER/MODEL.")
+    target, route = (
+        chosen_destination(choice, exchange, settings) if choice else original_destination(exchange, settings)
+    )
+    if not force:
+        _refuse_if_unsafe(record, exchange, request.body)
+    headers, path = without_keys(exchange.request_headers, exchange.path)
+    is_own = _is_own_request(exchange, settings)
+    return Call(
+        api=APIS[exchange.api],
+        # The gateway keeps the path and all the headers only for the provider that is named here.
+        provider=exchange.provider if is_own else "",
+        path=path,
+        headers=_repeatable(headers),
+        body=_with_required_limit(exchange, request.body),
+        labels=Labels(scenario=record.scenario, session=record.session, user=record.user, release=record.release),
+        origin=Origin(kind="replay", replay_of=record.id, replay_key=key),
+        requested_model=None if choice else exchange.requested_model,
+        target=target,
+        route=route,
+        prompt=request.prompt,
+        key_header=exchange.key_header,
+    )
+
+
+def _at_own_cost(exchange: Exchange) -> Exchange:
+    body = parse_object(exchange.request) or {}
+    kept = without_customer_billing(body)
+    return exchange if len(kept) == len(body) else replace(exchange, request=dump(kept))
+
+
+def _is_own_request(exchange: Exchange, settings: Settings) -> bool:
+    """Whether the provider may be sent the record's own path and headers."""
+    if not is_in_place(exchange, settings):
+        return False
+    # A rebuilt one may have been written in OpenAI's shape for a provider that never spoke that.
+    is_rebuilt = exchange.source and exchange.source.rebuilt
+    return not is_rebuilt or settings.providers[exchange.provider].api == APIS[exchange.api].family
+
+
+def _with_required_limit(exchange: Exchange, body: bytes) -> bytes:
+    """Anthropic takes no request without one."""
+    if not lacks(exchange.source, OUTPUT_LIMIT) or "max_tokens" in (document := parse_object(body) or {}):
+        return body
+    return dump(document | {"max_tokens": DEFAULT_MAX_TOKENS})
+
+
+def hazards_of(api: Api, body: bytes) -> list[Hazard]:
+    """What in a request has side effects, or depends on state that may have moved on."""
+    return APIS[api].hazards(parse_object(body) or {})
+
+
+def _refuse_if_unsafe(record: Record, exchange: Exchange, body: bytes) -> None:
+    if advice := _DO_NOT_REPLAY.get(record.replay_class or ""):
+        raise ReplayRefused(f"{advice}, then add --force. The record's replay class is {record.replay_class}.")
+    if effects := [hazard.reason for hazard in hazards_of(exchange.api, body) if hazard.side_effect]:
+        raise ReplayRefused(f"A replay would have side effects. {' '.join(effects)} Add --force to send it anyway.")
+    if exchange.request_masked:
+        raise ReplayRefused(
+            "A credential in this request was masked when it was recorded, so the request cannot be sent as it was. "
+            "Add --force to send it with the mask in the credential's place."
+        )
+
+
+def _repeatable(headers: Headers) -> Headers:
+    return tuple(
+        (name, value)
+        for name, value in headers
+        if HEADER_MASK not in value and not name.endswith(_ONE_TIME_HEADERS + CUSTOMER_HEADERS)
+    )
+
+
+def varies_by_record(systems: Sequence[str]) -> str | None:
+    """A line that only some of these system prompts have, the rarest there is. None if they all say the same."""
+    counts = Counter(line for system in systems for line in dict.fromkeys(map(str.strip, system.splitlines())) if line)
+    rarest = min(counts, key=counts.__getitem__, default=None)
+    return rarest if rarest and counts[rarest] < len(systems) else None

@@ -1,0 +1,144 @@
+"""Where a replay goes, and the key that it needs there."""
+
+import shlex
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from playhead.errors import PlayheadError, ReplayRefused, did_you_mean
+from playhead.exchange import Exchange
+from playhead.gateway import Target
+from playhead.settings import ProviderSettings, Settings
+from playhead.settings.providers import BUILT_IN, OPENAI_API_BASE
+from playhead.settings.validation import is_loopback
+from playhead.wire import APIS, api_for
+from playhead.wire.provenance import UNKNOWN_PROVIDER
+
+_NEVER_SENT = "This call never reached a provider. To choose one, add --model PROVIDER/MODEL."
+
+
+class ReplayTarget(NamedTuple):
+    """The target to try first, and the route to try after it. There is one at least."""
+
+    target: Target | None = None
+    route: str | None = None
+
+
+def original_destination(exchange: Exchange, settings: Settings) -> ReplayTarget:
+    """The record's own provider and model, then its route as that is today."""
+    route = exchange.route if exchange.route in settings.routes else None
+    # A routed call that Playhead refused is filed under its path's provider, for which it was never meant.
+    obstacle = _NEVER_SENT if exchange.route and exchange.ending == "refused" else _obstacle(exchange, settings)
+    if obstacle is None:
+        return ReplayTarget(Target(exchange.provider, reason="original"), route)
+    if route and _route_obstacle(route, settings) is None:
+        return ReplayTarget(route=route)
+    if exchange.route:
+        fault = "has no other target with a key" if route else "is gone from the settings"
+        obstacle = f"This replay has nowhere to go: its route {exchange.route!r} {fault}. {obstacle}"
+    raise ReplayRefused(obstacle)
+
+
+def chosen_destination(choice: str, exchange: Exchange, settings: Settings) -> ReplayTarget:
+    """`choice` is a route, `provider/model`, or a model at the record's provider."""
+    if choice in settings.routes:
+        destination, obstacle = ReplayTarget(route=choice), _route_obstacle(choice, settings)
+    elif "/" not in choice:
+        destination, obstacle = ReplayTarget(Target(exchange.provider, choice)), _obstacle(exchange, settings)
+    else:
+        name, _, model = choice.partition("/")
+        if not (name and model):
+            raise PlayheadError(f"{choice!r} names no model. Write PROVIDER/MODEL, or MODEL for the same provider.")
+        if name not in settings.providers:
+            raise ReplayRefused(
+                f"No provider is named {name!r}. {did_you_mean(name, settings.providers)} "
+                f"If the slash is part of the model's name, write --model {exchange.provider}/{choice}."
+            )
+        at_home = name == exchange.provider and is_in_place(exchange, settings)
+        destination = ReplayTarget(Target(name, model))
+        obstacle = _obstacle(exchange, settings) if at_home else missing_key(name, settings.providers[name])
+    if obstacle:
+        raise ReplayRefused(obstacle)
+    return destination
+
+
+def is_in_place(exchange: Exchange, settings: Settings) -> bool:
+    """Whether the record's provider still has its name and its base URL, and the path stays below that."""
+    provider = settings.providers.get(exchange.provider)
+    return provider is not None and provider.base_url == exchange.base_url and _is_endpoint(exchange)
+
+
+def _is_endpoint(exchange: Exchange) -> bool:
+    """A path that came in a file could lead a key to another host, or to an endpoint that does more than answer."""
+    path = exchange.path
+    steps = unquote(path.partition("?")[0]).replace("\\", "/").split("/")
+    is_below_base = not steps[0] and path[:1] in "/?" and ".." not in steps and "#" not in path
+    return is_below_base and api_for(exchange.base_url + path) is APIS[exchange.api]
+
+
+def _obstacle(exchange: Exchange, settings: Settings) -> str | None:
+    """Why the record's provider cannot be tried. Raises where its name now stands for another place."""
+    name = exchange.provider
+    provider = settings.providers.get(name)
+    if exchange.source:
+        # A file chooses a provider by name only: its address and its key come from the settings.
+        return missing_key(name, provider) if provider else _not_configured(exchange)
+    if provider and provider.base_url == exchange.base_url:
+        return missing_key(name, provider, used_key=True) if exchange.key_header else None
+    now = f"{name!r} now points at {provider.base_url}" if provider else f"no provider is named {name!r} now"
+    advice = (
+        f"This call went to {exchange.base_url}, but {now}. To replay it there, {_how_to_point(exchange, provider)}. "
+        "To send it somewhere else, add --model PROVIDER/MODEL."
+    )
+    if provider:
+        raise ReplayRefused(advice)
+    return advice
+
+
+def _not_configured(exchange: Exchange) -> str:
+    name, choose = exchange.provider, "--model PROVIDER/MODEL"
+    if name == UNKNOWN_PROVIDER and not exchange.base_url:
+        return f"This record does not say which provider was called. To choose one, add {choose}."
+    where = f" at {exchange.base_url}" if exchange.base_url else ""
+    return (
+        f"This record is of a call to {name!r}{where}, and no provider has that name. "
+        f"Add [providers.{name}] to playhead.toml, or choose another with {choose}."
+    )
+
+
+def _route_obstacle(route: str, settings: Settings) -> str | None:
+    obstacles = [missing_key(name, settings.providers[name]) for name, _ in settings.routes[route].places]
+    return obstacles[0] if all(obstacles) else None
+
+
+def missing_key(name: str, provider: ProviderSettings, *, used_key: bool = False) -> str | None:
+    """What to do about a key that the provider wants and lacks. None if the call is worth trying."""
+    if provider.key:
+        return None
+    variable = provider.api_key_env
+    # A model on this machine is mostly given a made-up key, only because the SDK insists on one.
+    built_in = BUILT_IN.get("openai" if name == OPENAI_API_BASE else name)
+    is_default = variable is None or (built_in and variable in built_in.key_variables)
+    host = urlsplit(provider.base_url).hostname or ""
+    if is_default and (is_loopback(host) or host in ("0.0.0.0", "::")):
+        return None
+    if variable:
+        return f"The provider {name!r} needs a key, and {variable} is not set. Set it and try again."
+    if used_key:
+        return (
+            f"This call carried a key, and keys are never recorded. Put it in an environment variable, "
+            f"and name that in api_key_env under [providers.{name}] in playhead.toml."
+        )
+    return None
+
+
+def _how_to_point(exchange: Exchange, provider: ProviderSettings | None) -> str:
+    built_in = BUILT_IN.get(exchange.provider)
+    if built_in and (provider is None or provider.base_url == _url_without_settings(exchange.provider)):
+        return f"set {built_in.url_variables[0]}={shlex.quote(exchange.base_url)}"
+    api = "" if provider else f'api = "{APIS[exchange.api].family}" and '
+    return f'set {api}base_url = "{exchange.base_url}" under [providers.{exchange.provider}] in playhead.toml'
+
+
+def _url_without_settings(name: str) -> str:
+    built_in = BUILT_IN[name]
+    return (built_in.url_from_environment() or built_in.base_url or "").rstrip("/")

@@ -1,0 +1,458 @@
+"""Replay records with edits that exist only in memory."""
+
+import asyncio
+import json
+import threading
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from decimal import ROUND_UP, Decimal
+from itertools import takewhile
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+from pydantic import BaseModel, ConfigDict, Field
+
+from playhead.conversation import Conversation
+from playhead.errors import PlayheadError, PromptError, ReplayRefused
+from playhead.evaluators import definitions_of
+from playhead.exchange import Exchange
+from playhead.experiments.comparison import ComparedRecord, measure, verdict
+from playhead.experiments.cost import CostEstimator, Spend, SpendLimit
+from playhead.experiments.request import Edit, changes_of, plan_replay
+from playhead.experiments.results import Comparison, DiffSpan
+from playhead.experiments.runner import Trial, TrialRunner
+from playhead.experiments.similarity import similarities
+from playhead.experiments.text_diff import align, word_diff
+from playhead.filters import Filter, Term
+from playhead.gateway import Call
+from playhead.gateway.call import Caller
+from playhead.pricing import book_of
+from playhead.prompts.files import PromptFile, load_prompt
+from playhead.prompts.registry import Registry
+from playhead.prompts.request_edits import GAP, with_system
+from playhead.prompts.template import LINE_END, MAX_BYTES, Template, parse_template
+from playhead.record import Evaluation, Record, Score
+from playhead.settings import Settings
+from playhead.store.store import Store
+from playhead.wire import APIS, WireApi
+from playhead.wire.json_values import clean, dump, parse_object
+from playhead.wire.parse import ParsedCall
+
+
+def carried(base: str, edited: str, other: str) -> str:
+    """`other`, with the changes to whole lines that made `edited` of `base`."""
+    old, new, theirs = (text.split("\n") for text in (base, edited, other))
+    places = {-1: -1, len(old): len(theirs)}
+    for block in align(old, theirs):
+        if block.same:
+            places.update(zip(block.old, block.new, strict=True))
+    removed: set[int] = set()
+    added: dict[int, list[str]] = {}
+    for block in align(old, new):
+        if block.same:
+            continue
+        start = block.old.start
+        if not places.keys() >= set(block.old) or not places.keys() & {start - 1, start}:
+            raise ReplayRefused("The system prompt lacks the lines that were edited. Edit lines that the calls share.")
+        removed.update(places[line] for line in block.old)
+        at = places[start] if block.old or start - 1 not in places else places[start - 1] + 1
+        added.setdefault(at, []).extend(new[line] for line in block.new)
+    lines = []
+    for at in range(len(theirs) + 1):
+        lines += added.get(at, []) + ([] if at in removed else theirs[at : at + 1])
+    return "\n".join(lines)
+
+
+def as_edits(base: str, edited: str) -> Iterator[Edit]:
+    """The same changes as replacements. One that replaces no words takes in the nearest line that has some."""
+    old, new = base.split("\n"), edited.split("\n")
+    blocks = align(old, new)
+    for number, block in enumerate(blocks):
+        if block.same:
+            continue
+        before, after = old[block.old.start : block.old.stop], new[block.new.start : block.new.stop]
+        if not "".join(before).strip():
+            if number and (above := _up_to_words([old[line] for line in reversed(blocks[number - 1].old)])):
+                before, after = above[::-1] + before, above[::-1] + after
+            elif below := _up_to_words(old[block.old.stop :]):
+                before, after = before + below, after + below
+            else:
+                continue
+        yield "\n".join(before), "\n".join(after)
+
+
+def _up_to_words(lines: list[str]) -> list[str]:
+    return next((lines[: number + 1] for number, line in enumerate(lines) if line.strip()), [])
+
+
+_RECENT_RECORDS = 200
+"""The models of these are offered."""
+
+
+class ComparedAnswer(msgspec.Struct, frozen=True, kw_only=True):
+    """One of two answers that are compared. `tool_calls` is JSON text, or empty."""
+
+    id: str
+    model: str | None
+    version: str | None
+    text: str
+    tool_calls: str
+    error: str | None
+    passed: bool | None
+    scores: tuple[Score, ...]
+    cost_usd: Decimal | None
+    latency_ms: float | None
+
+
+class EditableRecipe(msgspec.Struct, frozen=True, kw_only=True):
+    """`prompt` is the recorded template where there is a `file`, else the system prompt; None for embeddings."""
+
+    answer: ComparedAnswer
+    question: str
+    scenario: str
+    session: str | None
+    prompt: str | None
+    file: PromptFile | None
+    params: dict[str, Any]
+    models: list[str]
+
+
+def recipe_of(store: Store, record_id: str) -> EditableRecipe:
+    conversation, _, record = store.reading(record_id)
+    template = template_of(record, store.settings)
+    prompt = template.text if template else system_of(conversation)
+    recent = (each.execution for each in store.find(limit=_RECENT_RECORDS, summary=True))
+    models = {f"{each.provider}/{each.resolved_model}" for each in recent if each.resolved_model}
+    models.update(target for route in store.settings.routes.values() for target in route.targets)
+    return EditableRecipe(
+        answer=side_of(ComparedRecord(record)),
+        question=record.preview.question,
+        scenario=record.scenario,
+        session=record.session,
+        prompt=None if record.api == "openai-embeddings" else prompt,
+        file=load_prompt(store.settings, record.prompt.name or "") if template else None,
+        params=record.execution.params,
+        models=[*store.settings.routes, *sorted(models)],
+    )
+
+
+def template_of(record: Record, settings: Settings) -> Template | None:
+    """The template that a record was made from, if the store has it."""
+    return Registry(settings).by_hash(record.prompt.template_hash or "") if record.prompt.name else None
+
+
+def system_of(conversation: Conversation) -> str:
+    """The system messages that open a conversation, with line ends as a browser's editor gives them."""
+    opening = takewhile(lambda message: message.role == "system", conversation.messages)
+    return LINE_END.sub("\n", GAP.join(message.text for message in opening))
+
+
+def side_of(sample: ComparedRecord) -> ComparedAnswer:
+    record = sample.record
+    return ComparedAnswer(
+        id=record.id,
+        model=record.execution.resolved_model,
+        version=record.prompt.version,
+        text=sample.text or "",
+        tool_calls=json.dumps(sample.tool_calls, indent=2, ensure_ascii=False) if sample.tool_calls else "",
+        error=None if sample.ok else record.error_message or record.outcome,
+        passed=verdict(record, record.evaluation),
+        scores=record.evaluation.scores,
+        cost_usd=record.cost.usd,
+        latency_ms=record.timing.latency_ms,
+    )
+
+
+MAX_REPLAYS = 100
+_SAMPLED_FROM = 500
+_CENT = Decimal("0.01")
+
+
+class Draft(BaseModel):
+    """What to send differently, and for which records. What is left out stays as recorded."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    prompt: str | None = Field(None, max_length=MAX_BYTES, description="The template, or else the system prompt.")
+    model: str | None = Field(None, max_length=300)
+    params: dict[str, Any] = Field({}, max_length=100, description="A dotted name nests, and null removes.")
+    scope: Literal["record", "session", "sample"] = "record"
+    n: int = Field(1, ge=1, le=MAX_REPLAYS, description="Replays of a record, or the most records to replay.")
+    force: bool = False
+
+
+class DraftRefusal(msgspec.Struct, frozen=True):
+    """Why some records would not be replayed, and whether `force` would have them sent."""
+
+    reason: str
+    records: int
+    forcible: bool = False
+
+
+class DraftPlan(msgspec.Struct, frozen=True, kw_only=True):
+    """The likely calls, judges' included, and their cost; and caps that leave room for the worst case."""
+
+    replays: int = 0
+    calls: int = 0
+    cost_usd: Decimal | None = None
+    max_calls: int = 0
+    max_cost_usd: Decimal | None = None
+    refusals: tuple[DraftRefusal, ...] = ()
+    edits: tuple[Edit, ...] = ()
+    """The change to a system prompt, as `impact` takes it."""
+    reused_label: str | None = None
+    """The text's version label, where another text has it too."""
+
+
+class DraftJob(NamedTuple):
+    """A record, the call to make of it, and how many times."""
+
+    original: ParsedCall
+    call: Call
+    times: int
+
+
+class Planner:
+    """Sorts a draft's records into jobs and refusals. A `tentative` one leaves no trace in the store."""
+
+    def __init__(self, store: Store, record_id: str, draft: Draft, *, tentative: bool) -> None:
+        self._store, self._settings, self._draft = store, store.settings, draft
+        self._subject = store.reading(record_id)
+        self._recorded = template_of(self._subject.record, self._settings)
+        self._system = system_of(self._subject.conversation)
+        changes = changes_of(model=draft.model, prompt_file=None, edit=(), set=draft.params)
+        self._changes, self._new_system = replace(changes, tentative=tentative), None
+        if draft.prompt is not None and self._recorded:
+            template = parse_template(self._subject.record.prompt.name or "", draft.prompt, is_typed=True)
+            self._changes = replace(self._changes, template=template)
+        elif draft.prompt not in (None, self._system):
+            self._new_system = clean(draft.prompt)
+        self.jobs: list[DraftJob] = []
+        self._refused: Counter[tuple[str, bool]] = Counter()
+        for id in self._chosen():
+            self._add(store.reading(id))
+
+    @property
+    def refusals(self) -> tuple[DraftRefusal, ...]:
+        return tuple(DraftRefusal(reason, count, forcible) for (reason, forcible), count in self._refused.most_common())
+
+    def plan(self) -> DraftPlan:
+        forecaster, definitions = CostEstimator(self._settings, book_of(self._settings)), definitions_of(self._settings)
+        likely, worst = (
+            sum(
+                (size(None, definitions, like) + size(call, definitions, like) * n for like, call, n in self.jobs),
+                Spend(),
+            )
+            for size in (forecaster.likely, forecaster.worst)
+        )
+        return DraftPlan(
+            replays=sum(job.times for job in self.jobs),
+            calls=likely.calls,
+            cost_usd=likely.usd,
+            max_calls=worst.calls,
+            max_cost_usd=None if worst.usd is None else worst.usd.quantize(_CENT, ROUND_UP),
+            refusals=self.refusals,
+            edits=() if self._new_system is None else tuple(as_edits(self._system, self._new_system)),
+            reused_label=self._reused_label(),
+        )
+
+    def _chosen(self) -> list[str]:
+        record, draft = self._subject.record, self._draft
+        if draft.scope == "record":
+            return [record.id]
+        field, value = ("session", record.session) if draft.scope == "session" else ("scenario", record.scenario)
+        if value is None:
+            raise ReplayRefused("This call is in no session. Replay the record, or a sample of its scenario.")
+        found = self._store.find(Filter((Term(field, "=", value),)), limit=_SAMPLED_FROM, summary=True)
+        # A filter takes a star in the name for a wildcard.
+        ids = [each.id for each in found if getattr(each, field) == value]
+        if draft.scope == "session":
+            return ids[::-1][: draft.n]
+        # Ids are random, so the lowest are a fair sample, and the same one from edit to edit.
+        return [record.id, *sorted(set(ids) - {record.id})][: draft.n]
+
+    def _add(self, original: ParsedCall) -> None:
+        forcible = False
+        try:
+            call = self._call(original, force=True)
+            if not self._draft.force:
+                forcible = True
+                self._call(original, force=False)
+        except ReplayRefused as refusal:
+            self._refused[str(refusal), forcible] += 1
+        else:
+            self.jobs.append(DraftJob(original, call, self._draft.n if self._draft.scope == "record" else 1))
+
+    def _call(self, original: ParsedCall, *, force: bool) -> Call:
+        record, changes, exchange = original.record, self._changes, self._store.exchange(original.record.id)
+        if template := changes.template:
+            if record.prompt.name != template.name and template.hash != self._subject.record.prompt.template_hash:
+                raise ReplayRefused(f"The call was not made from the prompt {template.name!r}.")
+            if record.prompt.name != template.name or record.prompt.template_hash == template.hash:
+                changes = replace(changes, template=None)
+        if self._new_system is not None:
+            text = carried(self._system, self._new_system, system_of(original.conversation))
+            exchange = _with_system(exchange, text)
+        return plan_replay(record, exchange, self._settings, changes=changes, force=force)
+
+    def _reused_label(self) -> str | None:
+        new = self._changes.template
+        if new is None:
+            return None
+        registry = Registry(self._settings)
+        known = (template for template, _ in registry.history(new.name) if registry.is_saved(template))
+        return next((new.label for old in known if old.label == new.label and old.hash != new.hash), None)
+
+
+def plan_of(store: Store, record_id: str, draft: Draft) -> DraftPlan:
+    """A draft that cannot be tried, as most are while they are typed, gives a plan with no replays."""
+    try:
+        return Planner(store, record_id, draft, tentative=True).plan()
+    except (PromptError, ReplayRefused) as error:
+        return DraftPlan(refusals=(DraftRefusal(str(error), 1),))
+
+
+def _with_system(exchange: Exchange, text: str) -> Exchange:
+    body = parse_object(exchange.request)
+    if body is None or exchange.api == "openai-embeddings":
+        raise ReplayRefused("The request has no place for a system prompt. Replay it as it is.")
+    return replace(exchange, request=dump(with_system(APIS[exchange.api], body, text)))
+
+
+_POLL_S = 0.05
+_GROWTH = 1.03
+"""A reply is read again once it has grown by this factor, so that all the readings together stay linear."""
+
+
+class Queued(msgspec.Struct, tag="queued"):
+    """A replay that is to be made, and the recorded answer. Later events name it by `number`."""
+
+    number: int
+    question: str
+    old: ComparedAnswer
+
+
+class TextDelta(msgspec.Struct, tag="words"):
+    """More of an answer's text."""
+
+    number: int
+    text: str
+
+
+class Compared(msgspec.Struct, tag="compared", kw_only=True):
+    """A replay has been recorded. Today's evaluators scored both sides."""
+
+    number: int
+    old: ComparedAnswer
+    new: ComparedAnswer
+    text: tuple[DiffSpan, ...]
+    tool_calls: tuple[DiffSpan, ...]
+    comparison: Comparison
+
+
+class Ended(msgspec.Struct, tag="ended"):
+    """What was spent, and why the run ended early, if it did."""
+
+    calls: int
+    cost_usd: Decimal | None
+    stopped: str | None
+
+
+Event = Queued | TextDelta | Compared | Ended
+_Tell = Callable[[Event], object]
+
+
+async def replayed(
+    store: Store, jobs: Sequence[DraftJob], allowance: SpendLimit, closing: threading.Event
+) -> AsyncIterator[Event]:
+    """The calls end once the events are no longer read, or `closing` is set."""
+    loop, unread = asyncio.get_running_loop(), threading.Event()
+    events: asyncio.Queue[Event | None] = asyncio.Queue()
+
+    def work() -> None:
+        run = _WorkbenchRun(store, allowance, lambda event: loop.call_soon_threadsafe(events.put_nowait, event))
+        asyncio.run(run.until(jobs, lambda: unread.is_set() or closing.is_set()))
+
+    # A thread of its own, so that scoring and comparing never hold up the server's loop.
+    working = loop.run_in_executor(None, work)
+    working.add_done_callback(lambda _: events.put_nowait(None))
+    try:
+        while event := await events.get():
+            yield event
+        await working
+    finally:
+        unread.set()
+
+
+class _WorkbenchRun:
+    def __init__(self, store: Store, allowance: SpendLimit, tell: _Tell) -> None:
+        self._store, self._tell = store, tell
+        self._lab = TrialRunner(store.settings, allowance)
+        self._definitions = definitions_of(store.settings)
+
+    async def until(self, jobs: Sequence[DraftJob], is_unwanted: Callable[[], bool]) -> None:
+        stopped = None
+        try:
+            async with self._lab:
+                task = asyncio.ensure_future(self._replay_all(jobs))
+                while not (task.done() or is_unwanted()):
+                    await asyncio.wait([task], timeout=_POLL_S)
+                task.cancel()
+                await task
+        except PlayheadError as error:
+            stopped = str(error)
+        except asyncio.CancelledError:
+            stopped = "The run was stopped."
+        spent = self._lab.allowance.spent
+        self._tell(Ended(spent.calls, spent.usd, stopped))
+
+    async def _replay_all(self, jobs: Sequence[DraftJob]) -> None:
+        turns = list(enumerate(job for job in jobs for _ in range(job.times)))
+        for number, job in turns:
+            record = job.original.record
+            self._tell(Queued(number, record.preview.question, side_of(ComparedRecord(record))))
+        evaluations = await self._lab.together(self._lab.score(job.original, self._definitions) for job in jobs)
+        rescored = {job.original.record.id: each for job, each in zip(jobs, evaluations, strict=True)}
+        await self._lab.together(self._replay(number, job, rescored[job.original.record.id]) for number, job in turns)
+
+    async def _replay(self, number: int, job: DraftJob, rescored: Evaluation) -> None:
+        listener = _Listener(job.call.api, lambda text: self._tell(TextDelta(number, text)))
+        trial = await self._lab.trial(job.call, self._definitions, like=job.original, caller=listener)
+        self._tell(await asyncio.to_thread(self._compared, number, job, rescored, trial))
+
+    def _compared(self, number: int, job: DraftJob, rescored: Evaluation, trial: Trial) -> Compared:
+        before = ComparedRecord.load(self._store, job.original.record).scored(rescored)
+        after = ComparedRecord.load(self._store, trial.reading.record).scored(trial.evaluation)
+        slow = {definition.name for definition in self._definitions if definition.slow}
+        if scores := [score for score in trial.evaluation.scores if score.name in slow]:
+            self._store.add_scores(after.record.id, scores)
+        [similarity] = similarities(before.text, [after.text], self._store.settings, allowance=None).scores
+        old, new = side_of(before), side_of(after)
+        return Compared(
+            number=number,
+            old=old,
+            new=new,
+            text=word_diff(old.text, new.text),
+            tool_calls=word_diff(old.tool_calls, new.tool_calls),
+            comparison=measure(before, after, similarity=similarity),
+        )
+
+
+class _Listener(Caller):
+    """Passes on the words that a streamed reply has gained."""
+
+    def __init__(self, api: WireApi, tell: Callable[[str], object]) -> None:
+        self._api, self._tell = api, tell
+        self._body = bytearray()
+        self._bytes_read = self._characters_told = 0
+
+    async def send(self, data: bytes) -> None:
+        self._body += data
+        if len(self._body) < self._bytes_read * _GROWTH:
+            return
+        self._bytes_read = len(self._body)
+        text = self._api.read_response(bytes(self._body), 200).as_response().text or ""
+        if words := text[self._characters_told :]:
+            self._characters_told = len(text)
+            self._tell(words)

@@ -1,0 +1,78 @@
+"""A gateway's part: upload the spool in batches, and announce each one."""
+
+import contextlib
+import logging
+import threading
+import time
+
+from playhead.errors import PlayheadError
+from playhead.fleet.announcements import announcement
+from playhead.fleet.broker import ANNOUNCED, Broker
+from playhead.fleet.retry import keep_trying
+from playhead.settings import Settings
+from playhead.spool import Segment, deleted_segments, manifests, segments
+from playhead.spool.drafts import settle_drafts
+from playhead.store.batches import Batches
+from playhead.store.folder import spool_folder
+from playhead.store.health import note_progress
+from playhead.store.indexer import read_batch
+
+log = logging.getLogger("playhead")
+
+_POLL_S = 0.5
+_CHECK_RECEIPTS_S = 60
+
+
+def ship(settings: Settings, stop: threading.Event) -> None:
+    """Ship until `stop` is set, and once more after that. While a service is down, the calls wait in the spool."""
+    with contextlib.closing(Broker(settings)) as broker:
+        shipper = _Publisher(settings, broker)
+        keep_trying(shipper.ship_all, stop, every_s=_POLL_S, doing="Uploading")
+        try:
+            shipper.ship_all()
+        except (PlayheadError, OSError) as error:
+            log.warning("Calls wait in the spool until the next start. %s", error)
+
+
+class _Publisher:
+    def __init__(self, settings: Settings, broker: Broker) -> None:
+        self._spool, self._batches, self._broker = spool_folder(settings), Batches(settings), broker
+        # Only in memory: after a restart, part of a segment goes twice and is stored once.
+        self._shipped: dict[str, int] = {}
+        self._receipts_checked = time.monotonic()
+
+    def ship_all(self) -> None:
+        settle_drafts(self._spool, wait=False)
+        found = [*segments(self._spool), *deleted_segments(self._spool)]
+        self._shipped = {segment.name: self._shipped.get(segment.name, 0) for segment in found}
+        for segment in found:
+            while self._ship_batch(segment):
+                pass
+            # Measured again, since a segment may have grown just before it was sealed.
+            if segment.is_sealed() and (shipped := self._shipped[segment.name]) >= _size_now(segment):
+                manifests.report_missing(segment.path, manifests.ids_between(segment.path, shipped))
+                segment.remove()
+        if time.monotonic() > self._receipts_checked + _CHECK_RECEIPTS_S:
+            self._batches.check_receipts()
+            self._receipts_checked = time.monotonic()
+
+    def _ship_batch(self, segment: Segment) -> bool:
+        """Ship a segment's next frames, and say whether there were any."""
+        start = self._shipped[segment.name]
+        exchanges, end = read_batch(segment, start)
+        if exchanges:
+            name = f"{segment.path.stem}-{start:010}-{end:010}"
+            # First, or each attempt while the broker is down would leave another batch in the object store.
+            self._broker.connect()
+            self._batches.upload(name, exchanges)
+            self._broker.publish(ANNOUNCED, announcement(name))
+            note_progress(self._spool)
+        self._shipped[segment.name] = end
+        return end > start
+
+
+def _size_now(segment: Segment) -> int:
+    try:
+        return segment.path.stat().st_size
+    except FileNotFoundError:
+        return 0

@@ -1,0 +1,266 @@
+"""Find the spans that tell of a call which has a record already."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from enum import IntEnum
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar
+
+from sqlalchemy import Connection, bindparam, select
+
+from playhead.conversation import Answer
+from playhead.db import exchanges, records, schema
+from playhead.db.sql import highest
+from playhead.errors import RecordNotFound
+from playhead.exchange import Exchange, stable_id
+from playhead.record import Record
+from playhead.store.store import Store
+from playhead.store.traits import ISSUER, SKEW_US, is_span
+from playhead.store.withheld import stretches
+from playhead.wire import APIS
+from playhead.wire.parse import read_exchange
+
+_ROUNDING_US = 2_000
+_CLOSE_US = 250_000
+
+
+class CallTraits(IntEnum):
+    NONE = 0
+    ALIKE = 1
+    """They overlap and agree, as a second call just like the first could."""
+    PROVEN = 2
+
+
+class CallVersion:
+    """One account of a call. `exchange` needs no bodies, and `read` is called only if times and ids do not decide."""
+
+    def __init__(self, exchange: Exchange, read: Callable[[], tuple[Record, Answer]]) -> None:
+        self.id, self.is_span, self._read = exchange.id, is_span(exchange), read
+        self.start, self.end = exchange.started_us, exchange.started_us + (exchange.latency_us or 0)
+        self.trace, self.parent = exchange.labels.trace_id, exchange.labels.parent_span_id
+        self.embeds = exchange.api == "openai-embeddings"
+        self.under = self.parent and stable_id("span", self.trace, self.parent)
+        """The id that a record of its parent span would have."""
+
+    @cached_property
+    def _reading(self) -> tuple[Record, Answer]:
+        return self._read()
+
+    @property
+    def record(self) -> Record:
+        return self._reading[0]
+
+    @property
+    def response_id(self) -> str | None:
+        return self.record.request_id if self.record.capture == "metadata" and self.is_span else self._reading[1].id
+
+    @cached_property
+    def said(self) -> str:
+        answer = self._reading[1]
+        return "".join(answer.text.split()) or " ".join([call.name for call in answer.as_response().tool_calls])
+
+    def overlaps(self, other: "CallVersion") -> bool:
+        return self.start <= other.end and other.start <= self.end
+
+    def nests_with(self, other: "CallVersion") -> bool:
+        """Whether one of two spans may be inside the other. Two with one parent are side by side."""
+        if self.trace != other.trace or self.parent == other.parent:
+            return False
+        inner, outer = sorted((self, other), key=lambda it: it.end - it.start)
+        return outer.start - _ROUNDING_US <= inner.start and inner.end <= outer.end + _ROUNDING_US
+
+
+def likeness(span: CallVersion, other: CallVersion) -> CallTraits:
+    if span.embeds != other.embeds:
+        return CallTraits.NONE
+    if other.under == span.id or span.under == other.id:
+        return CallTraits.PROVEN
+    if other.is_span and (not span.overlaps(other) or (span.parent and span.parent == other.parent)):
+        return CallTraits.NONE
+    if span.response_id and span.response_id in (other.response_id, other.record.request_id):
+        # Some local servers repeat their ids.
+        if not _texts_differ(span, other) or (span.overlaps(other) and not _answers_differ(span, other)):
+            return CallTraits.PROVEN
+        return CallTraits.NONE
+    if not (span.nests_with(other) if other.is_span else span.overlaps(other) and other.trace in (None, span.trace)):
+        return CallTraits.NONE
+    if _ids_differ(span.response_id, other.response_id) or _texts_differ(span, other):
+        return CallTraits.NONE
+    return CallTraits.ALIKE if _agree(span, other) else CallTraits.NONE
+
+
+def _ids_differ(one: str | None, other: str | None) -> bool:
+    return bool(one and other) and ISSUER.findall(one or "")[0] == ISSUER.findall(other or "")[0]
+
+
+def _texts_differ(span: CallVersion, other: CallVersion) -> bool:
+    """A tracer may have cut either text short, or kept none."""
+    one, another = (it.record.preview.question.rstrip("….") for it in (span, other))
+    return not (one.startswith(another) or another.startswith(one)) or _answers_differ(span, other)
+
+
+def _answers_differ(span: CallVersion, other: CallVersion) -> bool:
+    one, another = span.said.rstrip("…."), other.said.rstrip("….")
+    return not (one.startswith(another) or another.startswith(one))
+
+
+def _agree(span: CallVersion, other: CallVersion) -> bool:
+    ours, theirs = span.record, other.record
+    if {ours.outcome, theirs.outcome} == {"ok", "error"}:
+        return False
+    if span.said and span.said == other.said and ours.prompt.hash == theirs.prompt.hash:
+        return True
+    counted, usage = ours.usage, theirs.usage
+    if not counted.estimated and not usage.estimated:
+        # Some tracers leave cached tokens out of the input.
+        uncached = (usage.input_tokens or 0) - (usage.cache_read_tokens or 0) - (usage.cache_write_tokens or 0)
+        return counted.input_tokens in (usage.input_tokens, uncached) and counted.output_tokens == usage.output_tokens
+    if (span.said and span.said == other.said) or ours.prompt.hash == theirs.prompt.hash:
+        return True
+    # As for a failure, or a stream with no usage of which one side kept no text.
+    execution = theirs.execution
+    same_model = ours.execution.requested_model in (execution.requested_model, execution.resolved_model)
+    return same_model and abs(span.end - other.end) < _CLOSE_US
+
+
+_NEIGHBOURS = 16
+"""How many records on each side of a span's start are compared with it, of each kind that may match."""
+
+_T = TypeVar("_T")
+_column = schema.records.c
+_BETWEEN = select(_column.created, _column.seq, _column.trace, _column.output_tokens).where(
+    _column.created.between(bindparam("start"), bindparam("end")), _column.kind == "call"
+)
+_BEFORE_THIS_IMPORT = _BETWEEN.where((_column.seq <= bindparam("last")) | _column.trace.is_(None))
+_IN_TRACE = _BETWEEN.where(_column.trace == bindparam("trace"), _column.seq > bindparam("last"))
+
+
+class _CandidateRow(NamedTuple):
+    created: int
+    seq: int
+    trace: str | None
+    output_tokens: int | None
+
+
+class Duplicates:
+    """For one import. It compares the spans that it has added only within their traces, which keeps it linear."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._last_seq: int | None = None
+
+    def already_recorded(self, batch: Iterable[Exchange]) -> dict[str, str]:
+        """For the id of each span that must make no record, the id of the record that its call has."""
+        spans = {exchange.id: exchange for exchange in batch if is_span(exchange)}
+        if not spans:
+            return {}
+        self._store.catch_up()
+        if not self._store.database.exists():
+            self._last_seq = 0
+            return _among_themselves([CallVersion(span, partial(_read, span)) for span in spans.values()])
+        with self._store.database.reading() as connection:
+            if self._last_seq is None:
+                self._last_seq = highest(connection, _column.seq)
+            stored = exchanges.stored_ids(connection, spans)
+            new = [CallVersion(span, partial(_read, span)) for span in spans.values() if span.id not in stored]
+            found = _matched(_pairs(connection, new, self._last_seq))
+        return found | _among_themselves([span for span in new if span.id not in found])
+
+
+def _pairs(
+    connection: Connection, spans: list[CallVersion], last_seq: int
+) -> Iterator[tuple[CallVersion, CallVersion]]:
+    """Each span with the few stored calls that may be its own."""
+    earlier = sorted(_rows(connection, spans, last_seq))
+    by_trace = _grouped((span.trace, span) for span in spans if span.trace)
+    added = sorted(row for trace, own in by_trace.items() for row in _rows(connection, own, last_seq, trace))
+    if not earlier and not added:
+        return
+    lists = _grouped((key, row) for row in earlier for key in ("all", ("tokens", row.output_tokens)))
+    lists |= _grouped((("trace", row.trace), row) for row in sorted(earlier + added) if row.trace)
+    near: dict[str, set[int]] = {}
+    counts = set()
+    for span in spans:
+        count = span.record.usage.output_tokens if earlier else None
+        counts.add(count)
+        keys = ("all", ("tokens", count), ("trace", span.trace))
+        near[span.id] = {row.seq for key in keys for row in _around(lists.get(key, []), span)}
+    # Among many calls at once the nearest may be the wrong ones, so these are also looked up by their ids.
+    likely = {row.seq for row in earlier if row.output_tokens in counts}
+    loaded = exchanges.envelopes(connection, list(likely.union(*near.values())))
+    known = {seq: CallVersion(each, partial(_read_stored, connection, seq, each)) for seq, each in loaded.items()}
+    seen = [known[seq] for seq in likely & known.keys() if not known[seq].is_span]
+    by_id = _grouped((key, call) for call in seen for key in (call.under, call.response_id) if key)
+    for span in spans:
+        named = by_id.get(span.id, [])[:1] + by_id.get(span.response_id if by_id else None, [])[:_NEIGHBOURS]
+        yield from ((span, other) for other in {*named, *[known[seq] for seq in near[span.id] & known.keys()]})
+
+
+def _rows(
+    connection: Connection, spans: list[CallVersion], last_seq: int, trace: Hashable = None
+) -> Iterator[_CandidateRow]:
+    """The calls that began during the spans or near them, with one query for each stretch of time."""
+    query = _IN_TRACE if trace else _BEFORE_THIS_IMPORT
+    for start, end in stretches((span.start, span.end) for span in spans):
+        values = {"start": start, "end": end, "last": last_seq, "trace": trace}
+        yield from map(_CandidateRow._make, connection.execute(query, values).all())
+
+
+def _around(rows: Sequence[_CandidateRow], span: CallVersion) -> Sequence[_CandidateRow]:
+    middle = bisect_left(rows, span.start, key=lambda row: row.created)
+    near = rows[max(0, middle - _NEIGHBOURS) : middle + _NEIGHBOURS]
+    return [row for row in near if span.start - SKEW_US <= row.created <= span.end + SKEW_US]
+
+
+def _matched(pairs: Iterable[tuple[CallVersion, CallVersion]]) -> dict[str, str]:
+    """The best matches first. A record that is only alike answers for one span, and for those nested with that."""
+    ranked = [
+        (-degree, abs(span.start - other.start) + abs(span.end - other.end), span, other)
+        for span, other in pairs
+        if (degree := likeness(span, other))
+    ]
+    found: dict[str, str] = {}
+    taken: dict[str, CallVersion] = {}
+    for rank, _, span, other in sorted(ranked, key=lambda match: match[:2]):
+        if span.id not in found:
+            first = taken.setdefault(other.id, span)
+            if first is span or -rank == CallTraits.PROVEN or span.nests_with(first):
+                found[span.id] = other.id
+    return found
+
+
+def _among_themselves(spans: list[CallVersion]) -> dict[str, str]:
+    """An outer span may come from another file than its inner one, and is the one to go."""
+    pairs = []
+    for trace in _grouped((span.trace, span) for span in spans if span.trace).values():
+        trace.sort(key=lambda span: (span.start, -span.end))
+        for place, outer in enumerate(trace, 1):
+            pairs += [(outer, inner) for inner in trace[place : place + _NEIGHBOURS] if outer.nests_with(inner)]
+    return _matched(pairs)
+
+
+def _grouped(pairs: Iterable[tuple[Hashable, _T]]) -> dict[Hashable, list[_T]]:
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups
+
+
+def _read(exchange: Exchange) -> tuple[Record, Answer]:
+    _, answer, record = read_exchange(exchange)
+    return record, answer
+
+
+def _read_stored(connection: Connection, seq: int, envelope: Exchange) -> tuple[Record, Answer]:
+    """Without the request, which may be long. The summary says enough about it."""
+    try:
+        record, response = (
+            records.summary(connection, seq),
+            exchanges.load(connection, seq, with_request=False).response,
+        )
+    except (RecordNotFound, exchanges.Damaged):
+        return _read(envelope)
+    if envelope.status is None or not response:
+        return record, Answer(understood=False)
+    return record, APIS[envelope.api].read_response(response, envelope.status)

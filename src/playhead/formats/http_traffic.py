@@ -1,0 +1,220 @@
+"""Make exchanges from HTTP traffic that another tool recorded."""
+
+import json
+import re
+from base64 import b64decode
+from typing import Any
+
+from msgspec.structs import replace
+
+from playhead.exchange import Exchange, Headers, header, stable_id
+from playhead.formats.entries import NoCall, RepeatCounter, Unreadable
+from playhead.formats.fields import microseconds
+from playhead.formats.inputs.files import InputFile
+from playhead.formats.validation import ID
+from playhead.gateway.content_encoding import Undecodable, decoder
+from playhead.gateway.headers import ID_HEADER, for_provider, labels_of
+from playhead.gateway.urls import place_of
+from playhead.record import Source
+from playhead.settings import Settings
+from playhead.store.capture_rules import CAPTURE_HEADER
+from playhead.wire import WireApi, api_for
+from playhead.wire.json_values import clean, parse_object
+from playhead.wire.masking.credentials import caller_key, without_keys
+from playhead.wire.masking.mask import mask
+from playhead.wire.parse import REPLY_BODY
+from playhead.wire.provenance import REQUEST_BODY
+
+NOT_A_CALL = "it is not a call to a model API that Playhead reads"
+
+_MAGIC = {b"\x1f\x8b": "gzip", b"\x78\x9c": "deflate", b"\x28\xb5": "zstd"}
+_STARTS = (b"{", b"[", b"data:", b"event:")
+
+
+def captured(
+    *,
+    format: str,
+    url: str,
+    settings: Settings,
+    request: bytes,
+    status: int | None,
+    response: bytes,
+    request_headers: Headers = (),
+    response_headers: Headers = (),
+    latency_us: int | None = None,
+    lacks: tuple[str, ...] = (),
+    rebuilt: bool = False,
+) -> Exchange:
+    """The call, still without its id and time. Raises `NoCall` for other traffic. `status` is None if no reply came."""
+    api = api_called("POST", url)
+    try:
+        provider, base_url, path = place_of(clean(url), settings)
+    except ValueError:
+        raise Unreadable("its URL is not a whole one, such as https://host/v1/messages") from None
+    if status is not None and not 100 <= status <= 999:
+        raise Unreadable("its status is not an HTTP status")
+    request_headers, response_headers = _tidy(request_headers), _tidy(response_headers)
+    return Exchange(
+        id="",
+        started_us=0,
+        api=api.name,
+        provider=provider,
+        base_url=base_url,
+        path=path,
+        request_headers=(
+            *for_provider(request_headers),
+            *[pair for pair in request_headers if pair[0] == CAPTURE_HEADER],
+        ),
+        request=_plain(request, request_headers, settings),
+        status=status,
+        response_headers=response_headers,
+        response=_plain(response, response_headers, settings),
+        ending="unanswered" if status is None else "complete",
+        latency_us=latency_us,
+        key_header=caller_key(request_headers, path),
+        labels=labels_of(request_headers, None),
+        source=Source(format=format, rebuilt=rebuilt, lacks=lacks),
+    )
+
+
+def api_called(method: str, url: str) -> WireApi:
+    """Raises `NoCall` unless the request is a model call."""
+    api, method = api_for(url.strip().partition("#")[0]), method.strip().upper()
+    if api and not (method.isascii() and method.isalpha()):
+        raise Unreadable("its method is not one of HTTP's, such as POST")
+    if api is None or method != "POST":
+        raise NoCall(NOT_A_CALL)
+    return api
+
+
+def _plain(body: bytes, headers: Headers, settings: Settings) -> bytes:
+    """The body without its content coding; as it is, if that cannot be removed.
+
+    Recorders leave a stale Content-Encoding, or filter out a true one, so the bytes come before the header.
+    """
+    limit = settings.server.max_body_bytes
+    coding = _MAGIC.get(body[:2]) or header(headers, "content-encoding")
+    # Brotli alone has no mark, so it is believed only if it gives what an API would send.
+    decode = decoder(coding or "br")
+    if decode is None or _is_text(body):
+        return body
+    try:
+        decoded = decode(body, limit)
+    except Undecodable:
+        return body
+    if len(decoded) > limit:
+        raise Unreadable(f"decompressed, a body is larger than {limit >> 20} MB; raise server.max_body_mb to take it")
+    return decoded if decoded and (coding or decoded.lstrip().startswith(_STARTS)) else body
+
+
+def _is_text(body: bytes) -> bool:
+    try:
+        body.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _tidy(headers: Headers) -> Headers:
+    """Without HTTP/2's pseudo-headers, and with the names in lower case."""
+    return clean(tuple([(name.strip().lower(), value) for name, value in headers if not name.startswith(":")]))
+
+
+_CREATED = re.compile(rb'"created(?:_at)?": ?(1\d{9})\b')
+
+
+class HttpTraffic:
+    """The calls of one file, in the file's order."""
+
+    def __init__(self, file: InputFile, settings: Settings) -> None:
+        self._file, self._settings = file, settings
+        self._repeats = RepeatCounter()
+        self._position = 0
+
+    def placed(self, exchange: Exchange, started_us: int | None) -> Exchange:
+        """What `captured` gave, with its id, its time and all that it lacks."""
+        if not self._is_for_a_model(exchange):
+            raise NoCall(NOT_A_CALL)
+        if not exchange.request and not exchange.response:
+            raise Unreadable("it has neither the request's body nor the reply's; record it again with content")
+        lacks = []
+        if not exchange.request:
+            lacks.append(REQUEST_BODY)
+        if not exchange.response and exchange.status is not None and exchange.ending == "complete":
+            lacks.append(REPLY_BODY)
+        said_us = _date_header(exchange) if started_us is None else started_us
+        at_us = said_us
+        if at_us is None:
+            created = _CREATED.search(exchange.response)
+            at_us = int(created[1]) * 10**6 if created else self._file.modified_us
+            lacks.append(f"the time of the call (it is dated by its {'reply' if created else 'file'})")
+        if said_us is None or said_us % 10**6 == 0:
+            # Calls that share a second keep their order.
+            at_us += self._position
+        self._position += 1
+        source = exchange.source or Source(format="")
+        source = replace(source, lacks=(*source.lacks, *lacks))
+        return replace(exchange, id=self._id(exchange, said_us), started_us=at_us, source=source)
+
+    def _is_for_a_model(self, exchange: Exchange) -> bool:
+        """Many sites have a /messages or a /responses of their own."""
+        return (
+            exchange.api in ("openai-chat", "gemini")
+            or exchange.provider in self._settings.providers
+            or "/deployments/" in exchange.path
+            or b'"model"' in (exchange.request or exchange.response)
+        )
+
+    def _id(self, exchange: Exchange, said_us: int | None) -> str:
+        safe = mask(exchange)
+        url = safe.base_url + without_keys((), safe.path)[1]
+        bodies = [safe.request, safe.response]
+        if exchange.source and exchange.source.rebuilt:
+            bodies = list(map(_in_key_order, bodies))
+        # A call that crossed a gateway may be in the store already.
+        given = header(safe.response_headers, ID_HEADER) or ""
+        return self._repeats.own_id(given if ID.fullmatch(given) else stable_id(url, *bodies, said_us))
+
+
+def text_bytes(text: str) -> bytes:
+    """Python's escape for a lone surrogate is also JSON's."""
+    return text.encode("utf-8", "backslashreplace")
+
+
+def from_base64(text: str, what: str) -> bytes:
+    """`what` names the field. Line breaks are allowed."""
+    try:
+        return b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        raise Unreadable(f"{what} is not standard base64") from None
+
+
+def header_values(value: Any) -> list[str]:
+    """One value or several. YAML reads some as numbers or bytes."""
+    if isinstance(value, list):
+        return [text for each in value for text in header_values(each)]
+    if isinstance(value, bytes):
+        return [value.decode("utf-8", "replace")]
+    return [] if value is None else [str(value).lower() if isinstance(value, bool) else str(value)]
+
+
+def status_code(value: Any) -> int:
+    """From 200, "200" or "200 OK"."""
+    found = re.match(r"\s*(\d{1,3})\b", str(value))
+    if found is None:
+        raise Unreadable("its response has no status")
+    return int(found[1])
+
+
+def _in_key_order(body: bytes) -> bytes:
+    """Saving a file again may reorder the keys of a body that it holds parsed."""
+    value = parse_object(body)
+    return body if value is None else json.dumps(value, sort_keys=True).encode()
+
+
+def _date_header(exchange: Exchange) -> int | None:
+    try:
+        return microseconds(header(exchange.response_headers, "date"))
+    except Unreadable:
+        # Recorders are often told to overwrite it.
+        return None

@@ -1,0 +1,227 @@
+"""The way into the store for every call that did not come through the gateway or the client."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import msgspec
+from msgspec.structs import replace
+
+from playhead.errors import StoreError
+from playhead.exchange import Exchange
+from playhead.formats.dedupe import Duplicates
+from playhead.formats.entries import FoundCall, Skipped, Unreadable, skipped
+from playhead.formats.readers.jsonl import unmarked
+from playhead.gateway.budgets import Budgets
+from playhead.record import Capture
+from playhead.store.capture_rules import CaptureRules, asked_by, metadata_only, tightest
+from playhead.store.folder import prepare
+from playhead.store.indexer import BATCH_BYTES, BATCH_COUNT, ImportedExtras
+from playhead.store.restoring import Fate, restore
+from playhead.store.snapshots import Snapshots, snapshot_of
+from playhead.store.store import Store
+from playhead.store.traits import is_span, stand_in
+from playhead.store.withheld import about_withheld_calls
+from playhead.wire.json_values import clean
+from playhead.wire.masking.mask import mask
+from playhead.wire.parse import read_exchange
+
+MOST_SKIPS_LISTED = 1000
+
+_YEAR_9000_US = 221_845_392_000_000_000
+_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Exchange).decode
+
+
+class Imported(msgspec.Struct, frozen=True, kw_only=True):
+    """What an import did."""
+
+    imported: int
+    rebuilt: int
+    """Those of the imported whose exact bytes were not to be had."""
+    formats: dict[str, int]
+    """The imported, by format."""
+    already_there: int
+    restored: int
+    """Pruned from this store, and back in it."""
+    forgotten: int
+    """Erased by `forget`, or made from a call that was. They cannot come back."""
+    not_restored: int
+    """Pruned from this store, and still missing: the copy is not what the store held."""
+    withheld: int
+    """Kept out by a capture rule."""
+    skipped: int
+    faults: int
+    """Those of the skipped that could not be read. The rest held no model call."""
+    skips: tuple[Skipped, ...]
+    """The first thousand faults, then the first thousand others."""
+
+
+class Importer:
+    """Masks, applies the capture rules, and stores in batches. Only `live` calls are queued for slow evaluators.
+
+    `capture` is the most that the sender allows to be kept of any call.
+    """
+
+    def __init__(self, store: Store, *, live: bool = False, capture: Capture = "everything") -> None:
+        self.ids: list[str] = []
+        """With `live`, the calls that are now in the store."""
+        self._store, self._live, self._capture = store, live, capture
+        settings = store.settings
+        self._rules, self._today = CaptureRules(settings), snapshot_of(settings)
+        self._keys = tuple([key for provider in settings.providers.values() if (key := provider.key)])
+        self._budgets = Budgets(settings) if live else None
+        self._duplicates = Duplicates(store)
+        self._snapshot_id: str | None = None
+        self._batch: list[tuple[Exchange, ImportedExtras]] = []
+        self._stand_ins: list[Exchange] = []
+        self._size = 0
+        self._counts, self._formats = Counter[str](), Counter[str]()
+        self._faults: list[Skipped] = []
+        self._others: list[Skipped] = []
+
+    def take(self, items: Iterable[FoundCall | Skipped]) -> None:
+        for item in items:
+            if isinstance(item, Skipped):
+                self._skip(item)
+                continue
+            for fault in item.faults:
+                self._skip(Skipped(item.entry.file, item.entry.line, fault))
+            try:
+                kept = self._admitted(item)
+            except Unreadable as error:
+                self._skip(skipped(item.entry, error))
+                continue
+            if kept is None:
+                self._counts["withheld"] += 1
+                if len(self._stand_ins) >= BATCH_COUNT:
+                    self._flush()
+                continue
+            self._batch.append((kept.exchange, ImportedExtras(kept.tags, kept.scores, clean(kept.cost))))
+            self._size += len(item.exchange.request) + len(item.exchange.response)
+            if len(self._batch) >= BATCH_COUNT or self._size >= BATCH_BYTES:
+                self._flush()
+
+    def result(self) -> Imported:
+        self._flush()
+        counts = self._counts
+        return Imported(
+            imported=self._formats.total(),
+            rebuilt=counts["rebuilt"],
+            formats=dict(self._formats.most_common()),
+            already_there=counts["already_there"],
+            restored=counts["restored"],
+            forgotten=counts["forgotten"],
+            not_restored=counts["changed"],
+            withheld=counts["withheld"],
+            skipped=counts["skipped"],
+            faults=counts["faults"],
+            skips=(*self._faults, *self._others),
+        )
+
+    def _skip(self, skip: Skipped) -> None:
+        self._counts.update(skipped=1, faults=int(skip.fault))
+        if len(listed := self._faults if skip.fault else self._others) < MOST_SKIPS_LISTED:
+            listed.append(clean(skip))
+
+    def _admitted(self, found: FoundCall) -> FoundCall | None:
+        """The call as it may be kept, if it may."""
+        exchange = mask(unmasked := self._checked(found.exchange), self._keys)
+        if self._live and exchange.source:
+            exchange = replace(exchange, source=replace(exchange.source, live=True))
+        if exchange.snapshot is None:
+            exchange = replace(exchange, snapshot=self._snapshot())
+        found = found._replace(exchange=exchange, tags=clean(found.tags), scores=clean(found.scores))
+        allowed = tightest(asked_by(exchange.request_headers), self._capture)
+        if not self._rules and allowed == "everything":
+            return found
+        record = read_exchange(unmasked).record
+        level = self._rules.level_of(replace(record, tags=(*record.tags, *(found.tags or ()))))
+        level = tightest(level, allowed)
+        if level != "everything" and exchange.origin.kind == "call":
+            self._stand_ins.append(stand_in(exchange, has_record=level == "metadata"))
+        if level == "metadata" and not exchange.metadata:
+            # A score's reason may quote the answer.
+            return found._replace(exchange=metadata_only(exchange, self._today.prices), scores=None)
+        return None if level == "nothing" else found
+
+    def _checked(self, exchange: Exchange) -> Exchange:
+        """One value that the store could not take, or give back, would otherwise cost a whole batch."""
+        try:
+            # Without the bodies, which are plain bytes and may be too large to copy.
+            checked = _decode(_encode(clean(replace(exchange, request=b"", response=b""))))
+            exchange = replace(checked, request=exchange.request, response=exchange.response)
+        except (msgspec.MsgspecError, OverflowError, TypeError, RecursionError):
+            raise Unreadable("a field has a type or a size that a record cannot hold") from None
+        server = self._store.settings.server
+        if max(len(exchange.request), len(exchange.response)) > server.max_body_bytes:
+            raise Unreadable(f"a body is larger than {server.max_body_mb} MB. Raise max_body_mb under [server]")
+        if not 0 <= exchange.started_us < _YEAR_9000_US:
+            raise Unreadable("its time is before 1970 or thousands of years from now")
+        if not 100 <= (200 if exchange.status is None else exchange.status) <= 999:
+            raise Unreadable("its status is not one of HTTP's")
+        return exchange
+
+    def _snapshot(self) -> str:
+        if self._snapshot_id is None:
+            settings = self._store.settings
+            prepare(settings)
+            try:
+                self._snapshot_id = Snapshots(settings.store_path).keep(self._today)
+            except OSError as error:
+                raise StoreError(f"Cannot write to {settings.store_path}: {error.strerror}. Free some space.") from None
+        return self._snapshot_id
+
+    def _originals(self, exchange: Exchange) -> Iterator[Exchange]:
+        """The forms in which this store may have held a call."""
+        yield from (unmarked(exchange), exchange)
+        # A file that names no snapshot got the one that was in force when it was first imported.
+        if exchange.snapshot == self._snapshot_id:
+            yield from (replace(exchange, snapshot=id) for id in self._earlier_snapshots)
+
+    @cached_property
+    def _earlier_snapshots(self) -> list[str]:
+        return Snapshots(self._store.settings.store_path).own_ids()
+
+    def _without_withheld(self, batch: list[Exchange]) -> list[Exchange]:
+        """Leave out the spans that tell of a call whose text was kept out, or forgotten."""
+        if not (any(map(is_span, batch)) and self._store.database.exists()):
+            return batch
+        with self._store.database.reading() as connection:
+            barred = about_withheld_calls(connection, batch)
+        kept = [exchange for exchange in batch if exchange.id not in barred]
+        self._counts["withheld"] += len(batch) - len(kept)
+        return kept
+
+    def _flush(self) -> None:
+        batch, self._batch, self._size = self._batch, [], 0
+        stand_ins, self._stand_ins = self._stand_ins, []
+        if not (batch or stand_ins):
+            return
+        prepare(self._store.settings)
+        if stand_ins:
+            self._store.catch_up()
+            self._store.indexer.store(stand_ins)
+        if not batch:
+            return
+        beside = {exchange.id: given for exchange, given in reversed(batch)}
+        # Only Playhead's own exports bring their tags, and those come back whole.
+        twins = self._duplicates.already_recorded(exchange for exchange, given in batch if given.tags is None)
+        exchanges = [exchange for exchange, _ in batch if exchange.id not in twins]
+        self._counts["already_there"] += len(batch) - len(exchanges)
+        exchanges = self._without_withheld(exchanges)
+        new = self._store.indexer.store(exchanges, beside=beside, slow_scores=self._live)
+        fates: dict[str, Fate] = {}
+        # An application that sends a call again does not mean to undo its pruning.
+        if not self._live and (known := [exchange for exchange in exchanges if exchange.id not in new]):
+            fates = restore(self._store.database, known, beside, self._originals)
+        for exchange in exchanges:
+            if self._live:
+                self.ids.append(exchange.id)
+            if exchange.id not in new:
+                self._counts[fates.pop(exchange.id, "already_there")] += 1
+                continue
+            new.remove(exchange.id)
+            if self._budgets:
+                self._budgets.charge_reported(self._store.get(exchange.id))
+            self._formats[exchange.source.format if exchange.source else "playhead"] += 1
+            self._counts["rebuilt"] += bool(exchange.source and exchange.source.rebuilt)

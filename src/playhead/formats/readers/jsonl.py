@@ -1,0 +1,132 @@
+"""Playhead's own exports."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from playhead.errors import StoreError
+from playhead.exchange import Exchange
+from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, attempt
+from playhead.formats.inputs.files import InputFile
+from playhead.formats.jsonl_schema import (
+    SESSION_LINES,
+    SESSION_README,
+    SESSION_TRANSCRIPT,
+    VERSION,
+    VERSION_KEY,
+    ExportLine,
+    restored,
+)
+from playhead.formats.readers.reader import Context
+from playhead.formats.templates import Templates
+from playhead.formats.validation import check_cost, check_snapshot, converted, vetted
+from playhead.record import Cost, Evaluation, Source
+from playhead.settings import Settings
+from playhead.store.folder import prepare
+from playhead.store.snapshots import Snapshots, id_of, snapshot_of
+
+NAME = "playhead"
+
+_NO_SNAPSHOT = "Its export lacked the prices and evaluators of its own time, so it has those in force at its import."
+_COMPANION = re.compile(rf"(?:^|[/\\])(?:{SESSION_README}|{SESSION_TRANSCRIPT}|image-\d+\.\w+)$")
+
+
+class _RecordExtras(msgspec.Struct, frozen=True):
+    """The parts of a line's record that cannot always be derived again."""
+
+    tags: tuple[str, ...] | None = None
+    evaluation: Evaluation | None = None
+    cost: Cost | None = None
+
+
+def recognises(data: Any) -> bool:
+    return isinstance(data, dict) and VERSION_KEY in data
+
+
+def is_companion(file: InputFile) -> bool:
+    """Whether a file is one of those that a session's zip holds for people."""
+    with suppress(Unreadable):
+        return bool(_COMPANION.search(file.name) and file.find(SESSION_LINES))
+    return False
+
+
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
+    export = ExportReader(context.settings)
+    return (attempt(entry, export.found) for entry in entries)
+
+
+class ExportReader:
+    """The lines of one file. A fault in a snapshot or a template does not cost its call."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._templates = settings, Templates(settings)
+        self._snapshots = Snapshots(settings.store_path)
+        self._today = id_of(msgspec.json.encode(snapshot_of(settings)))
+        self._is_here: dict[str, bool] = {}
+        self._offered: set[str] = set()
+
+    def found(self, entry: Entry) -> FoundCall:
+        line, beside = _parsed(entry.data)
+        exchange = _marked(vetted(restored(line.exchange)))
+        entry.data["exchange"].clear()  # The entry outlives this, and its text of the bodies may be large.
+        faults = self._templates.offer(exchange, line.template.text, line.template.first_used) if line.template else ()
+        self._templates.keep_for(exchange, beside.tags or ())
+        if id := exchange.snapshot:
+            faults += self._offer_snapshot(id, line.snapshot)
+            # To name a snapshot that the store lacks would make `verify` report it as lost.
+            if not self._is_here[id]:
+                notes = () if id == self._today else (_NO_SNAPSHOT,)
+                exchange = replace(exchange, snapshot=None, notes=exchange.notes + notes)
+        scores = beside.evaluation.scores if beside.evaluation else None
+        # The bundled prices are in no snapshot, and change from one release to the next.
+        return FoundCall(exchange, entry, beside.tags, scores, beside.cost if exchange.snapshot else None, faults)
+
+    def _offer_snapshot(self, id: str, text: str | None) -> tuple[str, ...]:
+        """Gives the fault, once, of a text that cannot be kept."""
+        if id not in self._is_here:
+            self._is_here[id] = self._snapshots.file(id) is not None
+        if text is None or self._is_here[id] or id in self._offered:
+            return ()
+        self._offered.add(id)
+        try:
+            check_snapshot(id, data := text.encode(errors="replace"))
+            prepare(self._settings)
+            self._snapshots.keep_imported(data)
+        except Unreadable as error:
+            return (f"its snapshot of prices and evaluators was left out, since {error}",)
+        except OSError as error:
+            raise StoreError(f"Cannot write in {self._settings.store_path}: {error.strerror}.") from None
+        self._is_here[id] = True
+        return ()
+
+
+def _marked(exchange: Exchange) -> Exchange:
+    """The call as an imported one. One that was imported before is unchanged."""
+    return _with_source(exchange, replace(exchange.source, live=False) if exchange.source else Source(format=NAME))
+
+
+def unmarked(exchange: Exchange) -> Exchange:
+    """An imported call as the store that first recorded it held it."""
+    source = exchange.source
+    return _with_source(exchange, replace(source, live=True) if source and source.format != NAME else None)
+
+
+def _with_source(exchange: Exchange, source: Source | None) -> Exchange:
+    return replace(exchange, source=source, metadata=exchange.metadata and replace(exchange.metadata, source=source))
+
+
+def _parsed(data: Any) -> tuple[ExportLine, _RecordExtras]:
+    if not recognises(data):
+        raise Unreadable(f"it has no `{VERSION_KEY}`, so it is not a line of an export")
+    if type(version := data[VERSION_KEY]) in (int, float) and version > VERSION:
+        raise Unreadable("it was exported by a newer release. Upgrade Playhead to import it")
+    beside = converted(data.get("record") or {}, _RecordExtras, "record")
+    if beside.evaluation and not all(0 <= (each.score or 0) <= 1 for each in beside.evaluation.scores):
+        raise Unreadable("a score is not between 0 and 1")
+    if beside.cost:
+        check_cost(beside.cost)
+    return converted(data | {"record": None}, ExportLine), beside

@@ -1,1 +1,0 @@
-"""The parts of `rebuild`: where a call went, its request and its reply."""

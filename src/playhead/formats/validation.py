@@ -1,0 +1,109 @@
+"""Playhead's own files may have been edited by anyone. These checks admit only what a store could have held."""
+
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from playhead.exchange import EPOCH, Exchange, Headers
+from playhead.formats.entries import Unreadable
+from playhead.record import Cost, Preview, Record
+from playhead.store.snapshots import FORMAT, Snapshot, id_of
+
+ID = re.compile("[0-9a-f]{24}")
+
+_T = TypeVar("_T")
+_LONGEST_QUICK_TIMEOUT_S = 30
+_FURTHEST_DIGIT = 100
+_PLACE = re.compile(r" - at `\$\.([\w.\[\]]{1,100})`$")
+_MISSING = re.compile(r"Object missing required field `(\w+)`")
+
+
+def converted(data: Any, kind: type[_T], within: str = "") -> _T:
+    """A parsed value as a struct. A fault names its key, and not its value.
+
+    Tools such as pandas write whole numbers as `1.0`, and those count as whole.
+    """
+    try:
+        return msgspec.convert(data, kind, strict=False)
+    except msgspec.ValidationError as error:
+        place, missing = _PLACE.search(str(error)), _MISSING.match(str(error))
+        key = ".".join(filter(None, [within, place and place[1], missing and missing[1]]))
+        fault = f"it has no `{key}`" if missing else f"its `{key}` is not as Playhead writes it"
+        raise Unreadable(fault if key else "it is not a JSON object") from None
+
+
+def vetted(exchange: Exchange) -> Exchange:
+    """Raises `Unreadable` for an exchange that is unsafe to keep or to replay."""
+    # A replay puts the path after the provider's address, which anything else would make another address.
+    if any(part.path[:1] not in ("/", "?", "") for part in (exchange, exchange.asked) if part):
+        raise Unreadable("its path does not begin with a slash")
+    if (original := exchange.origin.replay_of) is not None and not ID.fullmatch(original):
+        raise Unreadable("what it is a replay of is not a record id")
+    return replace(
+        exchange,
+        request_headers=_in_lower_case(exchange.request_headers),
+        response_headers=_in_lower_case(exchange.response_headers),
+        metadata=exchange.metadata and _metadata(exchange, exchange.metadata),
+    )
+
+
+def check_cost(cost: Cost) -> None:
+    row = cost.price_row
+    _check_amounts([cost.usd or 0, *((row.multiplier, *row.rates.values()) if row else ())])
+
+
+def check_snapshot(id: str, data: bytes) -> None:
+    """Raises `Unreadable` unless these are the bytes of that snapshot, and it is safe to price and score by."""
+    if id_of(data) != id:
+        raise Unreadable("it does not match its id")
+    try:
+        snapshot = msgspec.json.decode(data, type=Snapshot)
+    except (msgspec.DecodeError, RecursionError):
+        snapshot = None
+    if snapshot is None or snapshot.format != FORMAT:
+        raise Unreadable("this release cannot read it")
+    book = snapshot.prices
+    _check_amounts(rate for price in book.prices for rate in price.rates.values())
+    _check_amounts(rate for price in book.prices for tier in price.tiers for rate in tier.rates.values())
+    _check_amounts(account.multiplier for account in book.accounts.values())
+    if not all(each.slow or 0 < each.timeout_s <= _LONGEST_QUICK_TIMEOUT_S for each in snapshot.evaluators):
+        raise Unreadable(f"it lets an evaluator take over {_LONGEST_QUICK_TIMEOUT_S} seconds for each call")
+
+
+def _check_amounts(amounts: Iterable[str | Decimal | int]) -> None:
+    """Money is shown without an exponent, so 1e999999999 would fill the memory."""
+    try:
+        numbers = list(map(Decimal, amounts))
+        sound = all(each.is_finite() and each >= 0 and abs(each.adjusted()) <= _FURTHEST_DIGIT for each in numbers)
+    except ArithmeticError:
+        sound = False
+    if not sound:
+        raise Unreadable("a price in it is not an amount of money")
+
+
+def _in_lower_case(headers: Headers) -> Headers:
+    """Credentials are found by these names."""
+    return tuple([(name.lower(), value) for name, value in headers])
+
+
+def _metadata(exchange: Exchange, record: Record) -> Record:
+    """Capture rules take a record of metadata for one without text, so it must be that."""
+    if record.id != exchange.id:
+        raise Unreadable("its metadata is that of another record")
+    if exchange.request or exchange.response or exchange.asked or exchange.prompt:
+        raise Unreadable("it has a body, though only its metadata was kept")
+    check_cost(record.cost)
+    return replace(
+        record,
+        created_at=EPOCH + timedelta(microseconds=exchange.started_us),
+        capture="metadata",
+        response=None,
+        preview=Preview(),
+        error_message=None,
+        prompt=replace(record.prompt, variables=None),
+    )

@@ -1,0 +1,196 @@
+"""One session as a zip: its JSON Lines, and a transcript with images for whoever has no Playhead."""
+
+import base64
+import json
+import re
+import shutil
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from hashlib import sha256
+from itertools import chain
+from tempfile import TemporaryFile
+from typing import IO
+
+from playhead.conversation import Media, Message, Other, Part, Reasoning, Refusal, Text, ToolCall, ToolResult
+from playhead.errors import PlayheadError
+from playhead.formats.jsonl_schema import SESSION_LINES, SESSION_README, SESSION_TRANSCRIPT
+from playhead.formats.writers.jsonl import LineWriter
+from playhead.formats.writers.writer import Output, with_exchanges
+from playhead.record import Record
+from playhead.store.derive import completed
+from playhead.store.store import Store
+from playhead.text import clipped, counted, format_duration, format_money, one_line, safe
+from playhead.wire.parse import ParsedCall
+
+_SUFFIXES = {"image/png": "png", "image/jpeg": "jpg", "image/jpg": "jpg", "image/gif": "gif", "image/webp": "webp"}
+"""Not SVG, which can hold a script."""
+
+
+class Transcript:
+    """Each call shows only what is new in it, since agents send their whole history every time."""
+
+    def __init__(self, save_image: Callable[[str, bytes], None]) -> None:
+        self._save_image = save_image
+        self._images: dict[bytes, str] = {}
+        self._shown: set[bytes] = set()
+        self._calls = 0
+
+    def heading(self, session: str | None) -> bytes:
+        return f"# {f'Session {_code(session)}' if session else 'Calls without a session'}\n".encode()
+
+    def call(self, reading: ParsedCall) -> bytes:
+        self._calls += 1
+        return "".join([f"\n{block}\n" for block in self._blocks(reading)]).encode()
+
+    def _blocks(self, reading: ParsedCall) -> Iterator[str]:
+        conversation, answer, record = reading
+        yield f"## Call {self._calls}, {record.created_at:%Y-%m-%d %H:%M:%S} UTC"
+        facts = [_code(record.id), _code(record.execution.resolved_model or record.execution.provider), record.outcome]
+        if record.timing.latency_ms is not None:
+            facts.append(format_duration(record.timing.latency_ms))
+        if record.cost.usd is not None:
+            facts.append(format_money(record.cost.usd))
+        if record.replay_of:
+            facts.append(f"a replay of {_code(record.replay_of)}")
+        yield ", ".join(facts)
+        if record.capture != "everything":
+            yield "Only this call's metadata was kept."
+            return
+        if (source := record.source) and source.rebuilt:
+            lacks = f" It lacks {_code(', '.join(source.lacks))}." if source.lacks else ""
+            yield f"This call was rebuilt from {_code(source.format)}.{lacks}"
+        reply = Message("assistant", answer.parts)
+        *marks, last = _marks([*conversation.messages, reply])
+        # The last message is shown even in a retry, to say what was answered.
+        repeated = sum(mark in self._shown for mark in marks[:-1])
+        self._shown.update(marks, [last])
+        if repeated:
+            yield f"After {counted(repeated, 'message')} shown above:"
+        for message in conversation.messages[repeated:]:
+            yield f"### {message.role.capitalize()}"
+            yield from self._parts(message.parts)
+        if answer.parts:
+            yield "### Answer"
+            yield from self._parts(answer.parts)
+        if error := ": ".join(filter(None, [record.error_code, record.error_message])):
+            yield from ("### Error", _fenced(error))
+
+    def _parts(self, parts: Iterable[Part]) -> Iterator[str]:
+        for part in parts:
+            match part:
+                case Text(text) if text:
+                    yield _fenced(text)
+                case Reasoning(text) | Refusal(text) if text:
+                    yield from (f"{type(part).__name__}:", _fenced(text))
+                case ToolCall(name=name, arguments=arguments):
+                    yield from (f"Calls {_code(name)}:", _fenced(json.dumps(arguments, ensure_ascii=False)))
+                case ToolResult(name=name, is_error=is_error):
+                    yield f"{'Error' if is_error else 'Result'} of {_code(name) if name else 'a tool'}:"
+                    yield from self._parts(part.parts)
+                case Media():
+                    yield self._media(part)
+                case Other(kind):
+                    yield f"Not shown: {_code(kind)}."
+
+    def _media(self, media: Media) -> str:
+        suffix = _SUFFIXES.get((media.media_type or "").lower())
+        if not (suffix and (image := _decoded(media.data or ""))):
+            where = media.name or media.url or media.file_id or media.media_type
+            return f"Not shown: {media.kind}{f' {_code(where[:200])}' if where else ''}."
+        if (digest := sha256(image).digest()) not in self._images:
+            self._images[digest] = f"image-{len(self._images) + 1:04}.{suffix}"
+            self._save_image(self._images[digest], image)
+        return f"![An image]({self._images[digest]})"
+
+
+def _marks(messages: Iterable[Message]) -> Iterator[bytes]:
+    """A hash of the history up to each message. An answer comes back with other ids and without its reasoning."""
+    history = sha256()
+    for message in messages:
+        calls = [(part.name, part.arguments) for part in message.parts if isinstance(part, ToolCall)]
+        history.update(ascii((message.text, calls) if message.role == "assistant" else message).encode())
+        yield history.digest()
+
+
+def _decoded(data: str) -> bytes:
+    try:
+        return base64.urlsafe_b64decode(data + "==")
+    except ValueError:
+        return b""
+
+
+def _fenced(text: str) -> str:
+    fence = _backticks(text, 3)
+    return f"{fence}text\n{safe(text).rstrip()}\n{fence}"
+
+
+def _code(text: str) -> str:
+    fence, pad = _backticks(text, 1), " " * ("`" in text or not text.strip())
+    return f"{fence}{pad}{one_line(text)}{pad}{fence}"
+
+
+def _backticks(text: str, fewest: int) -> str:
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+NAME = "zip"
+SUFFIX = ".zip"
+
+_README = f"""\
+This is one session of calls to language models, recorded by Playhead.
+
+{SESSION_TRANSCRIPT}   The conversation, to read in any editor or Markdown viewer.
+image-*         The images in it, if there are any.
+{SESSION_LINES}   Every call, a line each, with the exact bytes that were sent and received.
+
+To search, replay or explain these calls, run: playhead import THIS.zip
+
+Credentials are masked. Everything else that was said is here, so share it with care.
+"""
+
+
+def write(records: Iterator[Record], store: Store, output: Output) -> None:
+    if (first := next(records, None)) is None:
+        return
+    lines = LineWriter(store.settings)
+    # A zip takes one member at a time, and three grow together.
+    with zipfile.ZipFile(output.open(), "w") as archive, TemporaryFile() as data, TemporaryFile() as text:
+
+        def member(name: str) -> zipfile.ZipInfo:
+            info = zipfile.ZipInfo(name, _time_of(first))
+            info.compress_type, info.external_attr = zipfile.ZIP_DEFLATED, 0o100644 << 16
+            return info
+
+        archive.writestr(member(SESSION_README), _README)
+        transcript = Transcript(lambda name, image: archive.writestr(member(name), image))
+        text.write(transcript.heading(first.session))
+        for summary, exchange in with_exchanges(_of_session(first, records), store, output):
+            reading = completed(summary, exchange)
+            data.write(lines.line(reading.record, exchange))
+            text.write(transcript.call(reading))
+        _copy(text, archive, member(SESSION_TRANSCRIPT))
+        _copy(data, archive, member(SESSION_LINES))
+
+
+def _of_session(first: Record, others: Iterator[Record]) -> Iterator[Record]:
+    for record in chain([first], others):
+        if record.session != first.session:
+            names = [repr(clipped(name, 60)) if name else "none" for name in (first.session, record.session)]
+            raise PlayheadError(
+                f"A zip holds one session, but these calls are of several, such as {names[0]} and {names[1]}."
+                " Add session:NAME to the filter (`playhead stats --by session` lists them), or export to .jsonl."
+            )
+        yield record
+
+
+def _time_of(record: Record) -> tuple[int, int, int, int, int, int]:
+    at = record.created_at
+    return min(max(at.year, 1980), 2107), at.month, at.day, at.hour, at.minute, at.second
+
+
+def _copy(file: IO[bytes], archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
+    # With the size known, only a member that needs it gets the 64-bit form, which older tools cannot open.
+    member.file_size = file.tell()
+    file.seek(0)
+    with archive.open(member, "w") as target:
+        shutil.copyfileobj(file, target)

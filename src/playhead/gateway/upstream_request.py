@@ -1,0 +1,104 @@
+"""Shape a call for one target: its model, path, headers and, if the provider speaks another, its API."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from playhead.conversation import Conversation
+from playhead.errors import Untranslatable
+from playhead.exchange import Headers
+from playhead.gateway.call import Call, Target
+from playhead.gateway.headers import for_another_provider, for_provider
+from playhead.gateway.urls import USUAL_API, path_at, with_limit_for
+from playhead.settings import ProviderSettings
+from playhead.wire import APIS, WireApi
+from playhead.wire.json_values import Object, clean, dump, parse_object
+from playhead.wire.masking.credentials import is_credential_header
+from playhead.wire.translate.signatures import has_packed, without_packed
+
+_OPENAI_API = {"chat": APIS["openai-chat"], "responses": APIS["openai-responses"]}
+_NEVER_TRANSLATED = "openai-embeddings"
+
+
+class UpstreamRequest(NamedTuple):
+    """A request ready for one provider. `body` is what is sent, and `plain` the same without content coding."""
+
+    target: Target
+    api: WireApi
+    path: str
+    headers: Headers
+    body: bytes
+    plain: bytes
+    dropped: tuple[str, ...] = ()
+
+
+class LazyRequest:
+    """A call, with its body parsed only if something needs it."""
+
+    def __init__(self, call: Call, plain: bytes) -> None:
+        self.call, self.plain = call, plain
+
+    @cached_property
+    def document(self) -> Object | None:
+        return parse_object(self.plain)
+
+    @cached_property
+    def model(self) -> str | None:
+        return clean(self.call.api.model_of(self.call.path, self.document or {}))
+
+    @cached_property
+    def conversation(self) -> Conversation:
+        return clean(self.call.api.read_request(self.call.path, self.document or {}))
+
+    def as_it_is(self) -> UpstreamRequest:
+        call = self.call
+        return UpstreamRequest(
+            Target(call.provider), call.api, call.path, for_provider(call.headers), call.body, self.plain
+        )
+
+    def to(self, target: Target, provider: ProviderSettings) -> UpstreamRequest:
+        """Raises `Untranslatable` if this provider cannot be asked the same thing."""
+        leg, own = self.as_it_is()._replace(target=target), target.provider == self.call.provider
+        api = self._api_of(provider, own=own)
+        if api is not leg.api:
+            return self._translated(leg, api, provider, own=own)
+        if not own:
+            leg = leg._replace(path=path_at(provider, api.name, leg.path), headers=for_another_provider(leg.headers))
+        plain = self.plain
+        if target.model and target.model != self.model:
+            path, document = api.with_model(leg.path, self._readable(), target.model)
+            leg, plain = leg._replace(path=path), plain if document == self.document else dump(document)
+        if self.call.origin.kind == "internal":
+            plain = dump(with_limit_for(provider, target.model or "", parse_object(plain) or {}))
+        if has_packed(plain):
+            plain = without_packed(plain)
+        if plain is self.plain:
+            return leg
+        headers = tuple([pair for pair in leg.headers if pair[0] not in ("content-encoding", "content-md5")])
+        return leg._replace(headers=headers, body=plain, plain=plain)
+
+    def _api_of(self, provider: ProviderSettings, *, own: bool) -> WireApi:
+        api = self.call.api
+        if provider.openai_api and provider.api == "openai" and api.name != _NEVER_TRANSLATED:
+            return _OPENAI_API[provider.openai_api]
+        # A path under /p/NAME may speak any API that this provider's host serves.
+        if provider.api == api.family or (own and not self.call.routable):
+            return api
+        return USUAL_API[provider.api]
+
+    def _translated(
+        self, leg: UpstreamRequest, api: WireApi, provider: ProviderSettings, *, own: bool
+    ) -> UpstreamRequest:
+        from playhead.wire.translate.requests import translate_request
+
+        model = leg.target.model or self.model or ""
+        translated = translate_request(leg.api, leg.path, self._readable(), api, model)
+        path, _ = api.with_model(path_at(provider, api.name), {}, model)
+        keys = [pair for pair in leg.headers if own and is_credential_header(pair[0])]
+        headers = tuple((dict(keys) | {"content-type": "application/json"} | dict(translated.headers)).items())
+        body = dump(with_limit_for(provider, model, translated.body))
+        return UpstreamRequest(leg.target, api, path, headers, body, body, translated.dropped)
+
+    def _readable(self) -> Object:
+        if self.document is None:
+            raise Untranslatable("The request is not a JSON object, so it cannot be changed for another model.")
+        return self.document

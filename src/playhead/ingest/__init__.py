@@ -1,1 +1,0 @@
-"""From the spool to the store, and the store as the rest of Playhead reads it."""

@@ -1,0 +1,181 @@
+"""What records leave in the store's folder, outside the database."""
+
+import contextlib
+import re
+import time
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from playhead.db.search import request_text
+from playhead.exchange import Exchange, sources_of
+from playhead.experiments.findings import Findings
+from playhead.experiments.impact.checkpoint import journals
+from playhead.experiments.replay_keys import ReplayKeyFile
+from playhead.filters import Filter
+from playhead.filters.folding import words_of
+from playhead.filters.terms import caseless
+from playhead.gateway.budgets.spend import blank_holders
+from playhead.maintenance.erasure_scope import ErasureScope
+from playhead.prompts.archive import Archive
+from playhead.settings import Settings
+from playhead.spool import Damage, damaged_copies, segments, set_aside
+from playhead.store import file_sync
+from playhead.store.folder import spool_folder
+from playhead.store.phrase_scan import text_of
+from playhead.store.store import Store
+from playhead.text import counted, short_id
+from playhead.wire.masking.credentials import users_in
+from playhead.wire.parse import read_exchange
+
+_SEAL_PATIENCE_S = 15
+_POLL_S = 0.05
+_ID = re.compile(r"(?<![\w-])[0-9a-f]{24}(?![\w-])")
+_SHORT_ID = re.compile(r"\b[0-9a-f]{8}\b")
+
+
+class _BorrowedText(msgspec.Struct):
+    """Where an explanation names, by their short ids, the records that it took text from."""
+
+    compared_with: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+class _Finding(msgspec.Struct):
+    kind: str
+    result: _BorrowedText
+
+
+class DerivedFiles:
+    """The files that tell of the records in reach, or that hold all the words of a filter that has nothing but words.
+
+    A finding can show that more records are in reach, and these are added to it.
+    """
+
+    def __init__(self, settings: Settings, filter: Filter | None, reach: ErasureScope) -> None:
+        self._settings, self._filter, self._reach = settings, filter, reach
+        self._phrases = reach.phrases if filter and len(reach.phrases) == len(filter.terms) else []
+        self._findings = Findings(settings)
+        short_ids = set(map(short_id, reach.ids))
+        borrowers = [path for path in self._findings.files() if not short_ids.isdisjoint(_lenders(path))]
+        for path in borrowers:
+            reach.add_trials(path.stem)
+        self._replay_keys = reach.replay_keys()
+        # A trial's key names its finding, which may not list every trial.
+        keys = (key.partition(":") for _, key in self._replay_keys)
+        self._ids = reach.ids | {id for kind, _, id in keys if kind in ("explain", "impact") and id}
+        self.findings = [path for path in self._findings.files() if path in borrowers or self._tells(path)]
+        self._journals = [path for path in journals(settings.store_path) if self._tells(path)]
+        self._drafts = self._unneeded_drafts()
+
+    def remove(self, names: Collection[str]) -> Iterator[str]:
+        """Delete them, and take `names` out of the budgets' ledgers. Gives a warning for each that has to stay."""
+        for path in self.findings:
+            if not self._findings.remove(path.stem):
+                name = short_id(path.stem)
+                yield f"The finding {name} is running, and was asked to stop. Once it has, delete {path}."
+        for path in self._journals:
+            path.unlink(missing_ok=True)
+        for record_id, key in self._replay_keys:
+            ReplayKeyFile(self._settings, record_id, key).remove()
+        for path in self._drafts:
+            file_sync.remove(self._settings, path.relative_to(self._settings.store_path))
+        blank_holders(self._settings.store_path / "budgets", names)
+
+    def remove_damaged(self, names: Collection[str]) -> list[Path]:
+        """Erase the calls that were set aside and match, and the damaged bytes that may be of one that matches.
+
+        Gives the files of damaged bytes that stay.
+        """
+        spool = spool_folder(self._settings)
+        aside = [each for folder in {path.parent for path in damaged_copies(spool)} for each in segments(folder)]
+        for segment in aside:
+            calls = [item for item, _ in segment.read(0, segment.size) if not isinstance(item, Damage)]
+            if len(others := [call for call in calls if not self._matches(call)]) < len(calls):
+                if others:
+                    set_aside(spool, others)
+                segment.remove()
+        # No field can be told from the next, so a match may begin or end inside a word.
+        stems = [caseless(max(name.split("*"), key=len)) for name in (*self._ids, *names)]
+        kept = []
+        for path in [path for path in damaged_copies(spool) if path.suffix == ".bin"]:
+            text = path.read_bytes().decode(errors="replace")
+            folded, spaced = caseless(text), " ".join(words_of(text))
+            has_phrases = [
+                each.is_in(text) or (each.is_indexed and " ".join(each.words) in spaced) for each in self._phrases
+            ]
+            if any(stem and stem in folded for stem in stems) or (has_phrases and all(has_phrases)):
+                path.unlink(missing_ok=True)
+            else:
+                kept.append(path)
+        return kept
+
+    def _matches(self, call: Exchange) -> bool:
+        """The request is not parsed, since that may be what stopped the indexer."""
+        sources = {call.id, *sources_of(call)}
+        if not self._ids.isdisjoint(sources) or self._reach.forgotten(sources):
+            return True
+        if self._filter is None:
+            return False
+        started_us = min(max(call.started_us, 0), time.time_ns() // 1000)  # So may a time that no date can hold.
+        record = read_exchange(replace(call, started_us=started_us, request=b"", response=b"", asked=None)).record
+        record = replace(record, user=record.user or next(users_in(call.request), None))
+        rest = Filter(tuple(term for term in self._filter.terms if term.field != "text" or term.negated))
+        text = text_of(call) if any(term.field == "text" for term in self._filter.terms) else ""
+        return rest.caseless().matches(record, text) and all(phrase.is_in(text) for phrase in self._reach.phrases)
+
+    def _unneeded_drafts(self) -> list[Path]:
+        """The archived texts that were never in the prompts folder, and that only erased records need."""
+        used = self._reach.templates()
+        drafts = [
+            (template.hash, path)
+            for template, path in (Archive(self._settings).drafts() if used or self._phrases else ())
+            if template.hash in used or self._has_phrases(template.text)
+        ]
+        needed = self._reach.needed({hash for hash, _ in drafts})
+        return [path for hash, path in drafts if hash not in needed]
+
+    def _tells(self, path: Path) -> bool:
+        ids = ids_in(path)
+        if not self._ids.isdisjoint(ids) or self._reach.forgotten(ids):
+            return True
+        return bool(self._phrases) and self._has_phrases(request_text(path.read_bytes()))
+
+    def _has_phrases(self, text: str) -> bool:
+        return bool(self._phrases) and all(phrase.is_in(text) for phrase in self._phrases)
+
+
+def ids_in(path: Path) -> set[str]:
+    """The records and findings that a finding or a journal names."""
+    with contextlib.suppress(FileNotFoundError):
+        return set(_ID.findall(path.read_text(encoding="utf-8", errors="replace")))
+    return set()
+
+
+def _lenders(path: Path) -> list[str]:
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        if (finding := msgspec.json.decode(path.read_bytes(), type=_Finding)).kind == "explain":
+            return _SHORT_ID.findall(" ".join([finding.result.compared_with or "", *finding.result.notes]))
+    return []
+
+
+def empty_spool(store: Store) -> Iterator[str]:
+    """Have every segment that exists now sealed, stored and deleted. Gives a warning if one outlasts the wait."""
+    folder = spool_folder(store.settings)
+    asked = segments(folder)
+    deadline = time.monotonic() + _SEAL_PATIENCE_S
+    for segment in asked:
+        segment.ask_to_seal()
+    while (left := [segment for segment in asked if segment.path.exists()]) and time.monotonic() < deadline:
+        store.catch_up()
+        store.indexer.sweep()
+        time.sleep(_POLL_S)
+    for segment in asked:
+        segment.stop_asking()
+    if left:
+        yield (
+            f"A gateway is holding {counted(len(left), 'file')} in {folder}, where the text may remain."
+            " Resume or restart it, and run this again."
+        )

@@ -1,0 +1,216 @@
+"""How far a filter reaches when it is forgotten: the records that match, and those that were made from them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from itertools import product
+from typing import Any, NamedTuple
+
+from sqlalchemy import Column, Connection, func, select
+
+from playhead.db import pruned as spent
+from playhead.db import pruned_lineage
+from playhead.db.delete import repeating
+from playhead.db.exchanges import envelopes
+from playhead.db.filter_sql import Caseless
+from playhead.db.pruned_lineage import Pruned, Remains
+from playhead.db.schema import HIDDEN, exchanges, records, tags, tombstones
+from playhead.db.sql import groups
+from playhead.filters import Filter
+from playhead.record import Record
+from playhead.store.phrase_scan import Phrase, holding_all
+
+_NAMES = ("scenario", "user", "session")
+_MARKS = ("release", "tag")
+
+
+class ErasureTarget(NamedTuple):
+    """A record to be erased."""
+
+    seq: int
+    id: str
+    kind: str
+    replay_of: str | None
+    replay_key: str | None
+    scenario: str | None
+    user: str | None
+    session: str | None
+    release: str | None
+
+
+_TARGETS = select(records.c.seq, exchanges.c.id, *[records.c[name] for name in ErasureTarget._fields[2:]]).join(
+    exchanges, exchanges.c.seq == records.c.seq
+)
+
+
+class ErasureScope:
+    """What would be erased. `matched` counts the `targets` that the filter itself names.
+
+    `ids` has theirs, and those of the pruned and forgotten records that lead to them. With no `filter`, it reaches only
+    what was made from records that are forgotten already.
+    """
+
+    def __init__(self, connection: Connection, filter: Filter | None) -> None:
+        self._connection, self._filter = connection, filter or Filter()
+        self.targets: dict[int, ErasureTarget] = {}
+        self.ids: set[str] = set()
+        self.phrases = [
+            Phrase(str(term.value)) for term in self._filter.terms if term.field == "text" and not term.negated
+        ]
+        self._holders = holding_all(connection, self.phrases) if self.phrases else None
+        self._made_from: dict[str, list[str]] = defaultdict(list)
+        self._pruned: dict[str, Pruned] = {}
+        self._unknown: set[str] = set()
+        self._rest = Filter(tuple(term for term in self._filter.terms if term.field != "text" or term.negated))
+        lineage = pruned_lineage.lineage(connection)
+        gone = self._read_pruned(lineage)
+        for id, sources in lineage.items():
+            for source in sources:
+                self._made_from[source].append(id)
+        matched = self._matching() if filter else []
+        self.matched = len(matched)
+        self.add(each.id for each in matched)
+        if self._holders is None:
+            self.add(gone)
+        else:
+            # A pruned call's words are gone with it, but what was made from it may show that it had them.
+            made = self._load(exchanges.c.id, self._descendants(gone))
+            self.add(each.id for each in made if each.seq in self._holders)
+        if all(term.field in ("user", "session") and not term.negated for term in self._filter.terms):
+            self.add(self._unknown.intersection(each.replay_of for each in matched))  # A replay has its call's labels.
+        # Such a call was under way when its source was forgotten, or the work was cut short.
+        self.add(self.forgotten(self._made_from))
+
+    def add(self, ids: Iterable[str]) -> None:
+        """Take in these records, and all that was made from them."""
+        new = self._descendants(set(ids) - self.ids) - self.ids
+        self.ids |= new
+        self.targets |= {each.seq: each for each in self._load(exchanges.c.id, new)}
+
+    def add_trials(self, finding_id: str) -> None:
+        """Take in the trials of an explanation, if they were stored without their sources."""
+        query = _TARGETS.where(HIDDEN, records.c.replay_key == f"explain:{finding_id}")
+        trials = self._connection.execute(query).all()
+        if not any(each.origin.sources for each in envelopes(self._connection, [row.seq for row in trials]).values()):
+            self.add(row.id for row in trials)
+
+    def forgotten(self, ids: Iterable[str]) -> set[str]:
+        """Those that an earlier run erased."""
+        query = select(tombstones.c.id).where(tombstones.c.reason == "forgotten")
+        return {
+            id
+            for group in groups(list(ids))
+            for id in self._connection.scalars(query.where(tombstones.c.id.in_(group)))
+        }
+
+    def pruned(self) -> list[Pruned]:
+        """The pruned records that become forgotten ones."""
+        return [each for id, each in self._pruned.items() if id in self.ids]
+
+    def replay_keys(self) -> set[tuple[str, str]]:
+        """Of each replay that goes and has a key: what it was a replay of, and that key."""
+        replays: list[ErasureTarget | Remains] = [
+            *self.targets.values(),
+            *[each.remains for each in self.pruned() if each.remains],
+        ]
+        return {(each.replay_of, each.replay_key) for each in replays if each.replay_of and each.replay_key}
+
+    def names(self, holders: Iterable[str]) -> set[str]:
+        """The scenarios, users and sessions that no record will carry afterwards. `holders` are the budgets'."""
+        asked = [term for term in self._filter.caseless().terms if term.field in _NAMES and not term.negated]
+        held = [name for name in holders if any(term.names_any([name]) for term in asked)]
+        erased = [getattr(target, field) for target in self.targets.values() for field in _NAMES]
+        pruned = [name for each in self._pruned_sums() for name in (each.user, each.session)]
+        return self._last_of(erased, [*pruned, *held, *self._asked(_NAMES)], [records.c[field] for field in _NAMES])
+
+    def marks(self) -> set[str]:
+        """The same for releases and tags."""
+        erased = [target.release for target in self.targets.values()]
+        for seqs in groups(list(self.targets)):
+            erased += self._connection.scalars(select(tags.c.name).where(tags.c.seq.in_(seqs)))
+        pruned = [mark for each in self._pruned_sums() for mark in (each.release, *each.tags)]
+        return self._last_of(erased, [*pruned, *self._asked(_MARKS)], [records.c.release, tags.c.name])
+
+    def sharing(self) -> int:
+        """How many records that stay hold the filter's words or, if it has none, repeat an erased call's messages."""
+        holders = self._holders
+        if holders is None:
+            holders = repeating(self._connection, [seq for seq, each in self.targets.items() if each.kind == "call"])
+        return len(holders - self.targets.keys())
+
+    def untraceable(self) -> int:
+        """How many calls that stay were made from records that release 0.1.0 pruned, and left no labels."""
+        made = {
+            id
+            for source, ids in self._made_from.items()
+            if source in self._unknown and source not in self.ids
+            for id in ids
+        }
+        return len(made - self.ids - self._pruned.keys())
+
+    def templates(self) -> set[str]:
+        """The hashes of the templates that the erased replays and imported calls were rendered from."""
+        stored = (each for seqs in groups(list(self.targets)) for each in envelopes(self._connection, seqs).values())
+        used = {
+            each.prompt.template_hash for each in stored if each.prompt and (each.origin.kind != "call" or each.source)
+        }
+        return used.union(filter(None, (each.remains.template_hash for each in self.pruned() if each.remains)))
+
+    def needed(self, templates: Collection[str]) -> set[str]:
+        """Those of the templates that a record which stays was rendered from, or that served a live call."""
+        named = select(records.c.seq).where(records.c.prompt.is_not(None))
+        return {
+            each.prompt.template_hash
+            for seqs in groups(self._connection.scalars(named).all() if templates else [])
+            for seq, each in envelopes(self._connection, seqs).items()
+            if each.prompt and (seq not in self.targets or (each.origin.kind == "call" and not each.source))
+        }.intersection(templates)
+
+    def _asked(self, fields: Collection[str]) -> list[str]:
+        return [str(term.value) for term in self._filter.terms if term.field in fields and not term.negated]
+
+    def _pruned_sums(self) -> Iterable[Record]:
+        """The sums that pruned records left for budgets, where the filter asks only for what a sum keeps."""
+        if any(term.field not in _NAMES + _MARKS for term in self._filter.terms):
+            return ()
+        return filter(self._filter.caseless().matches, spent.sums(self._connection))
+
+    def _last_of(self, erased: list[str | None], others: list[str | None], columns: list[Column[str]]) -> set[str]:
+        """Those of the values that these columns hold no more often than they are being erased."""
+        going, carried = Counter(erased), Counter[str]()
+        values = {value for value in erased + others if value}
+        for column, group in product(columns, groups(list(values))):
+            counts = select(column, func.count()).where(column.in_(group)).group_by(column)
+            carried.update(dict(self._connection.execute(counts).all()))
+        return {value for value in values if carried[value] == going[value]}
+
+    def _matching(self) -> list[ErasureTarget]:
+        rest = Caseless(self._rest)
+        seqs = self._connection.scalars(select(records.c.seq).where(rest.condition)).all()
+        if self._holders is not None:
+            seqs = [seq for seq in seqs if seq in self._holders]
+        return self._load(records.c.seq, [seq for lot in groups(seqs) for seq in rest.narrow(self._connection, lot)])
+
+    def _read_pruned(self, lineage: pruned_lineage.Lineage) -> set[str]:
+        """Add the pruned records to `lineage`, and give those that match all of the filter but its words."""
+        filter, quoted, matched = self._rest.caseless(), pruned_lineage.quoted(self._connection, lineage), set()
+        for each in pruned_lineage.pruned(self._connection):
+            if filter.terms and each.matches(filter):
+                matched.add(each.id)
+            if each.remains and each.remains.sources:
+                lineage[each.id] = set(each.remains.sources)
+            if each.id in matched or each.id in lineage or each.id in quoted:
+                self._pruned[each.id] = each
+                if each.remains is None:
+                    self._unknown.add(each.id)
+        return matched
+
+    def _descendants(self, ids: set[str]) -> set[str]:
+        """With the records themselves."""
+        found, new = set(ids), ids
+        while new := {made for id in new for made in self._made_from.get(id, ())} - found:
+            found |= new
+        return found
+
+    def _load(self, key: Column[Any], values: Iterable[Any]) -> list[ErasureTarget]:
+        lots = (self._connection.execute(_TARGETS.where(key.in_(group))) for group in groups(list(values)))
+        return [ErasureTarget._make(row) for rows in lots for row in rows]

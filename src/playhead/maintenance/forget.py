@@ -1,0 +1,167 @@
+"""Erasing records for good, from every place in the store that holds their text."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from sqlalchemy import update
+
+from playhead.alerts.forget import forget_in_alerts
+from playhead.db import delete, pruned_lineage, rollups
+from playhead.db import pruned as spent
+from playhead.db.database import Database
+from playhead.db.schema import tombstones
+from playhead.db.sql import groups
+from playhead.errors import FilterError
+from playhead.filters import Filter, parse_filter
+from playhead.fleet.consume import drain_batches
+from playhead.gateway.budgets.spend import holders_in
+from playhead.maintenance.derived_files import DerivedFiles, empty_spool
+from playhead.maintenance.erasure_scope import ErasureScope
+from playhead.maintenance.migrate import has_embedded_records
+from playhead.progress import Progress
+from playhead.store import file_sync, forget_filters, withheld
+from playhead.store.store import Store, store_or_default
+from playhead.telemetry.store_metrics import forget_scenarios
+from playhead.text import counted
+
+_BEYOND = "Copies that were promoted, exported, shared or backed up are beyond this command: delete them yourself."
+_BEYOND_IN_A_FLEET = (
+    "PostgreSQL's write-ahead log, replicas and backups keep the old rows until they expire,"
+    " and so does a bucket that keeps versions. Run this on each gateway's machine too, for its own files."
+)
+_UNTRACEABLE = (
+    "The store holds {} made from records that Playhead 0.1.0 pruned, and no filter can tell whose those were."
+    " To erase all such calls, forget `not:is:call until:DAY` with the day of the upgrade."
+)
+_STAND_IN = "(forgotten)"
+
+
+class Forgotten(msgspec.Struct, frozen=True, kw_only=True):
+    """What `forget` erased or, in a dry run, would erase."""
+
+    dry_run: bool
+    records: int = 0
+    """Those that match the filter."""
+    related: int = 0
+    """The other calls that hold their text: replays, trials, and the calls that judged or embedded any of them."""
+    pruned: int = 0
+    """Records that were pruned already, and can never be imported again."""
+    findings: int = 0
+    still_sharing: int = 0
+    """Records that stay, though they hold the filter's words or repeat the messages of an erased call."""
+    unfinished: tuple[str, ...] = ()
+    """What could not be scrubbed yet, and what to do about it."""
+    notes: tuple[str, ...] = (_BEYOND,)
+    """Where copies may remain."""
+
+
+def forget(
+    filter: str | Sequence[str] | Filter,
+    *,
+    dry_run: bool = False,
+    store: Store | None = None,
+    progress: Progress | None = None,
+) -> Forgotten:
+    """Erase the matching records of every kind, and all that was made from them. This cannot be undone.
+
+    The store is scrubbed even if nothing matches, so running it again finishes a run that was cut short.
+    """
+    if not (parsed := parse_filter(filter, long_words=True)).terms:
+        raise FilterError("Say what to forget, such as `user:ada` or `id:3f2a91c0`. An empty filter would erase all.")
+    with store_or_default(store) as opened, opened.database.explaining():
+        return _forget(opened, parsed, dry_run, progress)
+
+
+def finish_forgetting(store: Store) -> None:
+    """Scrub the store, if the indexer has erased records whose text was to be kept out of it."""
+    if store.database.exists():
+        with store.database.explaining():
+            with store.database.reading() as connection:
+                is_owed = withheld.scrub_owed(connection)
+            if is_owed:
+                _forget(store, None, False, None)
+
+
+def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progress | None) -> Forgotten:
+    database = store.database
+    store.catch_up()
+    unfinished = [f"The batch {name} cannot be read. Delete it from the bucket." for name in drain_batches(store)]
+    if not database.exists():
+        return Forgotten(dry_run=dry_run)
+    file_sync.pull(store.settings)
+    notes = [_BEYOND] if database.is_embedded else [_BEYOND, _BEYOND_IN_A_FLEET]
+    with database.reading() as connection:
+        owed = withheld.scrub_owed(connection)
+        reach = ErasureScope(connection, filter)
+        traces = DerivedFiles(store.settings, filter, reach)
+        names, marks, sharing = (
+            reach.names(holders_in(store.settings.store_path / "budgets")),
+            reach.marks(),
+            reach.sharing(),
+        )
+        if untraceable := reach.untraceable():
+            notes.append(_UNTRACEABLE.format(counted(untraceable, "call")))
+        # The files go before the records that lead to them, so that a second run finds whatever the first one left.
+        if not dry_run and (kept := traces.remove_damaged(names | marks)):
+            notes.append(f"No filter can be applied to the {counted(len(kept), 'file')} left in {kept[0].parent}.")
+    if not dry_run:
+        unfinished += traces.remove(names)
+        if filter:
+            with database.writing() as connection:
+                forget_filters.remember(connection, filter)
+        _unname(database, reach, names, marks)
+        _erase(database, reach)
+        unfinished += _scrub(store, progress)
+        if filter and not database.is_embedded and has_embedded_records(store.settings):
+            unfinished.append(
+                f"The embedded index in {store.settings.store_path} is not in use, and still holds its records."
+                " Once `playhead migrate` has copied them, delete its index.sqlite files and run this again."
+            )
+        if owed and not unfinished:
+            with database.writing() as connection:
+                withheld.note_scrubbed(connection, owed)
+    return Forgotten(
+        dry_run=dry_run,
+        records=reach.matched,
+        related=len(reach.targets) - reach.matched,
+        pruned=len(reach.pruned()),
+        findings=len(traces.findings),
+        still_sharing=sharing,
+        unfinished=tuple(unfinished),
+        notes=tuple(notes),
+    )
+
+
+def _unname(database: Database, reach: ErasureScope, names: set[str], marks: set[str]) -> None:
+    """Totals outlive their records, and keep their labels."""
+    with database.writing() as connection:
+        rollups.rename(connection, names, _STAND_IN)
+        spent.blank(connection, names, marks)
+        forget_scenarios(connection, names)
+    forget_in_alerts(database, names, names | marks | {phrase.value for phrase in reach.phrases}, _STAND_IN)
+
+
+def _erase(database: Database, reach: ErasureScope) -> None:
+    """The tombstones of pruned records change first, so that a run that is cut short leaves a way to the rest."""
+    for ids in groups([*[each.id for each in reach.pruned()], *[each.id for each in reach.targets.values()]]):
+        with database.writing() as connection:
+            connection.execute(update(tombstones).where(tombstones.c.id.in_(ids)).values(reason="forgotten"))
+    for seqs in groups(list(reach.targets)):
+        with database.writing() as connection:
+            withheld.remember_stored(connection, seqs)
+            delete.erase(connection, seqs, "forgotten")
+    for ids in groups(list(reach.ids)):
+        with database.writing() as connection:
+            pruned_lineage.remove(connection, ids)
+
+
+def _scrub(store: Store, progress: Progress | None) -> Iterator[str]:
+    """Gives a warning for each place where erased text may remain."""
+    yield from empty_spool(store)
+    drain_batches(store)  # A gateway may have uploaded what was in its spool meanwhile.
+    delete.collect(store.database, scrub=True, progress=progress)
+    if not delete.empty_log(store.database):
+        yield (
+            f"Another program is reading the store at {store.settings.store_path}, so the text may remain in its"
+            " database and write-ahead log. Close that program, and run this again."
+        )

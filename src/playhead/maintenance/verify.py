@@ -1,0 +1,189 @@
+"""Walk the hash chain, and say where the store is not as it was written."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection, Row, select
+
+from playhead.db import chain
+from playhead.db.chain import START, ChainHead
+from playhead.db.schema import exchanges, records, state, tombstones
+from playhead.maintenance.inspection import FaultKind, Inspector, Problem
+from playhead.progress import Progress
+from playhead.store import file_sync
+from playhead.store.snapshots import Snapshots
+from playhead.store.store import Store, store_or_default
+
+MAX_FAULTS = 100
+_MAX_IDS = 10
+_BATCH = 200
+_EMPTY = ChainHead(0, START)
+_BROKEN: Problem = "changed", "It does not match the chain: it was changed, or put here later."
+
+
+class ChainFault(msgspec.Struct, frozen=True, kw_only=True):
+    """The same thing wrong at each place from `seq` to `last_seq`. `ids` are the first ten records there."""
+
+    kind: FaultKind
+    seq: int
+    last_seq: int
+    ids: tuple[str, ...]
+    message: str
+
+    def __str__(self) -> str:
+        where = f"number {self.seq}" if self.seq == self.last_seq else f"numbers {self.seq} to {self.last_seq}"
+        which = f" ({', '.join(self.ids)})" if self.ids else ""
+        return f"{self.kind.capitalize()}: {where}{which}. {self.message}"
+
+
+class Verification(msgspec.Struct, frozen=True, kw_only=True):
+    """What a walk of the chain found. `faults` holds the first hundred, and `more_faults` counts the rest."""
+
+    ok: bool
+    head: str
+    against: str | None
+    records: int
+    tombstones: dict[str, int]
+    """How many records were erased, by reason."""
+    faults: tuple[ChainFault, ...]
+    more_faults: int
+    lost: tuple[str, ...] = ()
+    """The ids of calls that were written to this machine's spool, and never reached the store."""
+
+
+def verify(*, against: str | None = None, store: Store | None = None, progress: Progress | None = None) -> Verification:
+    """Check every record against the hash chain, and the chain `against` an earlier result's `head`, if given.
+
+    Calls may be recorded and erased meanwhile. `progress` is told how many places are checked, and how many there are.
+    """
+    kept = None if against is None else ChainHead.parse(against)
+    with store_or_default(store) as opened:
+        lost, head = opened.indexer.lost(), current_head(opened)
+        walk = _Walk(opened, _EMPTY, kept)
+        if opened.database.exists():
+            walk.up_to(head.seq, progress)
+            walk.check_ends(head)
+        walk.check_kept(head)
+    return Verification(
+        ok=not walk.faults and not lost,
+        head=str(head),
+        against=kept and str(kept),
+        records=walk.records,
+        tombstones=dict(walk.erased),
+        faults=tuple(walk.faults),
+        more_faults=walk.more_faults,
+        lost=tuple(lost),
+    )
+
+
+def current_head(store: Store) -> ChainHead:
+    """The end of the chain, with every call whose reply has ended."""
+    store.catch_up()
+    if not store.database.exists():
+        return _EMPTY
+    with store.database.reading() as connection:
+        return chain.head(connection)
+
+
+def faults_after(store: Store, previous: ChainHead) -> tuple[ChainFault, ...]:
+    """What is wrong at the one place that follows `previous`."""
+    walk = _Walk(store, previous, None)
+    walk.up_to(previous.seq + 1, None)
+    return tuple(walk.faults)
+
+
+class _Walk:
+    """Each place is checked against the one before it, so a fault does not spread to the rest."""
+
+    def __init__(self, store: Store, start: ChainHead, kept: ChainHead | None) -> None:
+        file_sync.pull(store.settings)
+        self._database = store.database
+        self._inspector = Inspector(Snapshots(store.settings.store_path))
+        self._kept, self._kept_found = kept, kept == _EMPTY
+        self._seq, self._id = start.seq, ""
+        # After a fault, there is no telling whether the stored value or the computed one is the true one.
+        self._values = {start.value}
+        self.records = self.more_faults = 0
+        self.erased: Counter[str] = Counter()
+        self.faults: list[ChainFault] = []
+
+    def up_to(self, last: int, progress: Progress | None) -> None:
+        while self._seq < last:
+            with self._database.reading() as connection:
+                places = chain.places(connection, self._seq + 1, last, _BATCH)
+                for place in places:
+                    self._visit(connection, place)
+            if not places:
+                self._skip_to(last)
+            if progress:
+                progress(self._seq, last)
+
+    def check_ends(self, head: ChainHead) -> None:
+        """The head itself, and rows that are in no place of the chain."""
+        if self._values and head.value not in self._values:
+            self._add(("changed", "The store's head is not the end of its chain."), head.seq)
+        with self._database.reading() as connection:
+            for seq, id in _strays(connection):
+                self._add(("inserted", "It is outside the chain."), seq, id)
+
+    def check_kept(self, head: ChainHead) -> None:
+        if (kept := self._kept) and kept.seq > head.seq:
+            message = "The head given is past the end of the chain: the store was cut short, or is another one."
+            self._add(("removed", message), head.seq + 1, last=kept.seq)
+        elif kept and not self._kept_found:
+            message = "The head given is not in the chain: it was rewritten up to here, or this is another store."
+            self._add(("rewritten", message), kept.seq)
+
+    def _visit(self, connection: Connection, place: Row[Any]) -> None:
+        self._skip_to(place.seq - 1)
+        computed = {chain.value_after(value, place) for value in self._values}
+        is_linked = not computed or place.chain in computed
+        self._seq, self._id = place.seq, place.id
+        self._values = {place.chain} if is_linked else {place.chain, min(computed)}
+        self._kept_found |= self._kept == (place.seq, place.chain)
+        if not is_linked:
+            self._add(_BROKEN, place.seq, place.id)
+        if place.reason:
+            self.erased[place.reason] += 1
+            return
+        self.records += 1
+        problems = list(self._inspector.problems(connection, place)) if is_linked else []
+        if problems and not _was_erased(connection, place.seq):
+            for problem in problems:
+                self._add(problem, place.seq, place.id)
+
+    def _skip_to(self, seq: int) -> None:
+        if seq > self._seq:
+            after = f" It came after {self._id}." if self._id else ""
+            self._add(("removed", f"There is neither a record nor a tombstone.{after}"), self._seq + 1, last=seq)
+            self._seq, self._values = seq, set()
+
+    def _add(self, problem: Problem, seq: int, id: str | None = None, *, last: int | None = None) -> None:
+        ids, (kind, message) = (id,) if id else (), problem
+        before = self.faults[-1] if self.faults else None
+        if before and (before.message, before.last_seq) == (message, seq - 1):
+            self.faults[-1] = replace(before, last_seq=last or seq, ids=(before.ids + ids)[:_MAX_IDS])
+        elif len(self.faults) < MAX_FAULTS:
+            self.faults.append(ChainFault(kind=kind, seq=seq, last_seq=last or seq, ids=ids, message=message))
+        else:
+            self.more_faults += 1
+
+
+def _was_erased(connection: Connection, seq: int) -> bool:
+    """Whether an exchange has gone since the walk read it."""
+    return connection.scalar(select(exchanges.c.seq).where(exchanges.c.seq == seq)) is None
+
+
+def _strays(connection: Connection) -> Iterator[tuple[int, str | None]]:
+    last = select(state.c.last_seq).scalar_subquery()
+    for table in (exchanges, tombstones):
+        outside = (table.c.seq < 1) | (table.c.seq > last)
+        yield from connection.execute(select(table.c.seq, table.c.id).where(outside).order_by(table.c.seq))
+    # A row left by a removed exchange is in a gap, which has been reported.
+    lone = ~select(exchanges.c.seq).where(exchanges.c.seq == records.c.seq).exists()
+    elsewhere = ~records.c.seq.between(1, last) | records.c.seq.in_(select(tombstones.c.seq))
+    for seq in connection.scalars(select(records.c.seq).where(lone, elsewhere).order_by(records.c.seq)):
+        yield seq, None

@@ -1,0 +1,85 @@
+"""A prompt's file as an editor sees it: loaded with its hash, and saved only over that same hash."""
+
+import json
+import os
+from hashlib import sha256
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from playhead.errors import PromptError
+from playhead.files import write_whole
+from playhead.prompts.registry import Registry
+from playhead.prompts.template import LINE_END, decode_file, parse_template
+from playhead.settings import Settings
+from playhead.wire.json_values import clean
+
+_LOCK_PATIENCE_S = 10
+
+
+class PromptChanged(PromptError):
+    """The file is no longer the one that was loaded."""
+
+
+class PromptFile(msgspec.Struct, frozen=True):
+    """`text` has plain line ends. `hash` covers the file's bytes, and is None where there is no file."""
+
+    name: str
+    path: str
+    text: str
+    hash: str | None
+
+
+def load_prompt(settings: Settings, name: str) -> PromptFile:
+    """The file as it is now, even if it does not parse."""
+    path = Registry(settings).path_of(name)
+    data = _read(path)
+    text = LINE_END.sub("\n", decode_file(data or b"", path))
+    root = settings.root.resolve()
+    shown = path.relative_to(root) if path.is_relative_to(root) else path
+    return PromptFile(name, shown.as_posix(), text, _hash(data))
+
+
+def save_prompt(settings: Settings, name: str, text: str, *, loaded_hash: str | None) -> PromptFile:
+    """Write a text that parses, whole or not at all, with the file's own line ends and encoding."""
+    path = Registry(settings).path_of(name)
+    parse_template(name, text, is_typed=True)
+    try:
+        settings.store_path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The lock is in the store, so that git never sees it.
+        with filelock.FileLock(settings.store_path / "saving.lock", timeout=_LOCK_PATIENCE_S, mode=0o600):
+            old = _read(path)
+            if _hash(old) != loaded_hash:
+                raise PromptChanged(f"{path} has changed since it was loaded, so nothing was saved. Load it again.")
+            _replace(path, _in_style_of(old or b"", text))
+            return load_prompt(settings, name)
+    except OSError as error:
+        raise PromptError(f"Cannot write {path}: {error.strerror or error}. Check its permissions.") from None
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise PromptError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+
+
+def _hash(data: bytes | None) -> str | None:
+    return None if data is None else sha256(data).hexdigest()
+
+
+def _in_style_of(old: bytes, text: str) -> bytes:
+    encoding = json.detect_encoding(old)
+    line_end = "\r\n" if "\r\n" in old.decode(encoding, "replace") else "\n"
+    return LINE_END.sub(line_end, clean(text).removeprefix("\ufeff")).encode(encoding)
+
+
+def _replace(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Renaming over a file would not respect its being read-only.
+    if path.exists() and not os.access(path, os.W_OK):
+        raise PermissionError("it is read-only")
+    write_whole(path, data, private=False)

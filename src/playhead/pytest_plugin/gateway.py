@@ -1,0 +1,97 @@
+"""The gateway that tests call: its port, its server, and the variables that point SDKs at it."""
+
+import contextlib
+import os
+import selectors
+import socket
+import threading
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from playhead.settings import Settings
+from playhead.settings.environment import pointed_at, stand_ins
+from playhead.settings.providers import BUILT_IN
+
+if TYPE_CHECKING:
+    from playhead.fixtures.playback import Miss, Player
+
+# For a call that a test began and did not wait for.
+_PATIENCE_S = 10
+
+
+class GatewayPort:
+    """Calls are answered from `deck`. With none they are passed on, or refused while the port is `offline`."""
+
+    def __init__(self, settings: Settings, *, offline: bool) -> None:
+        self.settings, self.offline = settings, offline
+        self.deck: Player | None = None
+        self.stray_misses: list[Miss] = []
+        """Of calls that belonged to no test, until a test reports them."""
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.idle = threading.Event()
+        self.idle.set()
+        self._starting, self._started = threading.Lock(), False
+        self._server = contextlib.ExitStack()
+        self._alarm, self._bell = socket.socketpair()
+        self._watcher = threading.Thread(target=self._start_for_first_caller, name="playhead-port", daemon=True)
+        self._watcher.start()
+
+    def start(self) -> None:
+        with self._starting:
+            if not self._started:
+                from playhead.pytest_plugin.dispatch import Dispatcher
+                from playhead.server.threaded import serving
+
+                self._server.enter_context(serving(Dispatcher(self), self._listener))
+                self._started = True
+
+    def wait_until_idle(self) -> None:
+        self.idle.wait(_PATIENCE_S)
+
+    def close(self) -> None:
+        with self._listener, self._alarm, self._bell, self._server:
+            self._bell.send(b"!")
+            self._watcher.join()
+
+    def _start_for_first_caller(self) -> None:
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._listener, selectors.EVENT_READ)
+            selector.register(self._alarm, selectors.EVENT_READ)
+            ready = [key.fileobj for key, _ in selector.select()]
+        if self._alarm not in ready:
+            self.start()
+
+
+def has_key() -> bool:
+    return any(os.environ.get(name) for provider in BUILT_IN.values() for name in provider.key_variables)
+
+
+@contextlib.contextmanager
+def redirected(url: str, *, placeholders: bool) -> Iterator[None]:
+    """Point the SDKs at `url`. A variable that the suite changes meanwhile keeps the suite's value afterwards."""
+    values = pointed_at(url) | (stand_ins(url) if placeholders else {})
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if os.environ.get(name) == values[name]:
+                _put(name, value)
+
+
+def reset_strays(url: str, original: Mapping[str, str]) -> None:
+    """A pytest fixture that restores what it found may put `url` back after the redirection has ended."""
+    for provider in BUILT_IN.values():
+        for name in provider.url_variables:
+            if f"{os.environ.get(name)}/".startswith(f"{url}/"):
+                _put(name, original.get(name))
+
+
+def _put(name: str, value: str | None) -> None:
+    if value is None:
+        del os.environ[name]
+    else:
+        os.environ[name] = value

@@ -1,0 +1,193 @@
+"""The hooks that follow a suite that uses the mark."""
+
+import contextlib
+import inspect
+import os
+from collections import defaultdict
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from playhead.errors import PlayheadError
+from playhead.pytest_plugin.gateway import GatewayPort, redirected, reset_strays
+from playhead.pytest_plugin.per_test import MarkOptions, folder_of, folder_of_setup, is_marked, options_of, orphans
+from playhead.pytest_plugin.summary import FixtureUsage
+from playhead.settings import Settings
+from playhead.text import safe
+
+if TYPE_CHECKING:
+    from playhead.pytest_plugin.per_test import Outcome, PlaybackPerTest
+
+_STRAY_MISS = (
+    "A model call was made outside any test, such as at import time, and playback refused it. "
+    "Move it into a marked test, or a pytest fixture that one uses."
+)
+
+
+class SessionHooks:
+    """The SDKs point at the gateway until the tests are collected, and after that only where a marked test needs it."""
+
+    def __init__(self, config: pytest.Config, mode: str, settings: Settings) -> None:
+        self._mode, self._settings = mode, settings
+        self._port = GatewayPort(settings, offline=mode == "playback")
+        self._environment = dict(os.environ)
+        self._redirections = contextlib.ExitStack()
+        self._collected: defaultdict[Path, list[pytest.Item]] = defaultdict(list)
+        self._test: PlaybackPerTest | None = None
+        self._setups: dict[pytest.FixtureDef[object], PlaybackPerTest] = {}
+        self._playing: list[PlaybackPerTest] = []
+        """The innermost is the one that answers."""
+        self._played: list[PlaybackPerTest] = []
+        """Those that had a part in the test under way."""
+        self._reports: list[pytest.TestReport] = []
+        config.add_cleanup(self._port.close)
+        config.add_cleanup(self._redirections.close)
+        self._redirect()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_setupnodes(self) -> None:
+        """Workers inherit the variables, and have gateways of their own."""
+        self._redirections.close()
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        """What was imported before may have set a base URL."""
+        if isinstance(collector, pytest.Module):
+            self._redirections.close()
+            self._redirect()
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._collected[item.path].append(item)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
+        self._redirections.close()
+        reset_strays(self._port.url, self._environment)
+        with self._redirections:
+            return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self._port.offline = self._mode == "playback" and is_marked(item)
+        if not is_marked(item):
+            return
+        try:
+            self._test = self._take(folder_of(item), options_of(item))
+        except PlayheadError as error:
+            raise pytest.fail.Exception(safe(str(error)), pytrace=False) from None
+        self._port.start()
+        self._play(self._test)
+        self._redirect()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[object], request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
+        if fixturedef.scope == "function":
+            value = yield
+        else:
+            # Even for an unmarked test, since a marked one may be the next to use the client that this makes.
+            with self._redirected(), self._own_take(fixturedef, request):
+                value = yield
+        if self._test:
+            # The fixture may have set or removed a base URL, and will expect to find its own value when it ends.
+            again = self._redirections.enter_context(contextlib.ExitStack())
+            again.enter_context(self._redirected())
+            request.addfinalizer(again.close)
+        return value
+
+    def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[object]) -> None:
+        if (take := self._setups.pop(fixturedef, None)) in self._playing:
+            self._pause()
+            take.ended = True
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if self._played and report.when == "teardown":
+            self._port.wait_until_idle()
+        if misses := [miss for take in self._played for miss in take.new_misses()]:
+            _fail(report, "\n\n".join(dict.fromkeys(misses)))
+        if self._test and report.when == "call" and self._port.stray_misses:
+            self._port.stray_misses.clear()
+            _fail(report, _STRAY_MISS)
+        self._reports.append(report)
+        if report.when == "teardown":
+            self._finish(item, report)
+        return report
+
+    def _finish(self, test: pytest.Item, report: pytest.TestReport) -> None:
+        notes = FixtureUsage(orphans=self._orphans_beside(test))
+        if self._test:
+            self._pause()
+            self._test.ended, self._test = True, None
+        played, outcome = self._played, _outcome(self._reports)
+        self._played, self._reports = [], []
+        try:
+            for take in played:
+                take.outcome = take.outcome or outcome
+                if take.ended:
+                    take.settle(notes)
+        except PlayheadError as error:
+            _fail(report, str(error))
+        notes.attach_to(report)
+
+    @contextlib.contextmanager
+    def _own_take(self, fixturedef: pytest.FixtureDef[object], request: pytest.FixtureRequest) -> Generator[None]:
+        if self._test is None:
+            yield
+            return
+        folder = folder_of_setup(request, Path(inspect.getfile(inspect.unwrap(fixturedef.func))))
+        take = self._setups[fixturedef] = self._take(folder, self._test.options)
+        self._play(take)
+        try:
+            yield
+        finally:
+            self._pause()
+        # The last finalizer to be added is the first to run.
+        request.addfinalizer(lambda: self._play(take))
+
+    def _take(self, folder: Path, options: MarkOptions) -> "PlaybackPerTest":
+        from playhead.pytest_plugin.per_test import PlaybackPerTest
+
+        return PlaybackPerTest(folder, options, self._mode, self._settings)
+
+    def _play(self, take: "PlaybackPerTest") -> None:
+        self._playing.append(take)
+        if take not in self._played:
+            self._played.append(take)
+        self._port.deck = take.deck
+
+    def _pause(self) -> None:
+        self._playing.pop()
+        self._port.deck = self._playing[-1].deck if self._playing else None
+
+    def _orphans_beside(self, test: pytest.Item) -> list[str]:
+        config = test.config
+        tests = self._collected.pop(test.path, None)
+        if tests is None or config.getoption("lf", False) or any("::" in argument for argument in config.args):
+            return []
+        return [str(folder) for folder in orphans(test.path, filter(is_marked, tests))]
+
+    def _redirect(self) -> None:
+        self._redirections.enter_context(self._redirected())
+
+    def _redirected(self) -> contextlib.AbstractContextManager[None]:
+        return redirected(self._port.url, placeholders=self._mode == "playback")
+
+
+def _outcome(reports: list[pytest.TestReport]) -> "Outcome":
+    """A test that fails as `xfail` expects has done all that it should."""
+    if any(report.failed for report in reports):
+        return "failed"
+    calls = [report for report in reports if report.when == "call"]
+    return "passed" if calls and (calls[-1].passed or hasattr(calls[-1], "wasxfail")) else "skipped"
+
+
+def _fail(report: pytest.TestReport, reason: str) -> None:
+    if report.failed:
+        report.sections.append(("playhead", safe(reason)))
+    else:
+        report.outcome, report.longrepr = "failed", safe(reason)
+        vars(report).pop("wasxfail", None)

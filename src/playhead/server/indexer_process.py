@@ -1,0 +1,120 @@
+"""The process beside a gateway. It indexes and serves the site, so calls share no interpreter lock with either."""
+
+import contextlib
+import logging
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from playhead.server.process import become_child
+from playhead.settings import Settings
+from playhead.settings.environment import with_upstreams_from_environment
+from playhead.settings.watch import Watcher
+
+log = logging.getLogger("playhead")
+
+PASS_HEADER = "x-playhead-site"
+
+_RESTART_DELAY_S = 2
+_LAST_WORK_S = 10
+# Ctrl-C reaches the child too, which must outlast the gateway's last calls.
+_PROGRAM = f"import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); from {__name__} import main; main()"
+# Otherwise glibc keeps a heap for each thread, as large as the largest batch or page that the thread ever made.
+_ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
+
+
+class SiteAddress(NamedTuple):
+    """Where the site listens, and what it asks for in `PASS_HEADER`, since it checks no tokens of its own."""
+
+    url: str
+    password: str
+    descriptor: int
+
+
+@contextlib.contextmanager
+def site_address() -> Iterator[SiteAddress]:
+    """A socket that outlives each indexer, so requests wait in its queue while one starts."""
+    with socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        listener.set_inheritable(True)
+        yield SiteAddress(f"http://127.0.0.1:{listener.getsockname()[1]}", os.urandom(16).hex(), listener.fileno())
+
+
+@contextlib.contextmanager
+def background_indexer(
+    settings: Settings, *, site: SiteAddress | None = None, upstreams_from_environment: bool = False
+) -> Iterator[None]:
+    """Keep an indexer and a scorer running. What they have not reached at the end waits in the store's folder."""
+    if settings.store.queue:
+        from playhead.fleet import queue_url
+
+        # Here, since the other process would only fail and start again.
+        queue_url(settings)
+    stop = threading.Event()
+    watcher = Watcher(settings, accept=_adjustment(upstreams_from_environment))
+    keeper = threading.Thread(target=_keep_running, args=(watcher, site, upstreams_from_environment, stop), daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        keeper.join()
+
+
+def _keep_running(
+    watcher: Watcher, site: SiteAddress | None, upstreams_from_environment: bool, stop: threading.Event
+) -> None:
+    while True:
+        # The child cannot rely on the file: it may be broken by now, or name another store.
+        settings = watcher.current()
+        command = [sys.executable, "-P", "-c", _PROGRAM, str(settings.file or "")]
+        with subprocess.Popen(
+            command, bufsize=0, stdin=subprocess.PIPE, cwd=settings.root, env=_ONE_HEAP | os.environ, close_fds=not site
+        ) as child:
+            assert child.stdin
+            with contextlib.suppress(OSError):  # It has ended already.
+                pickle.dump((settings, site, upstreams_from_environment), child.stdin)
+            while child.poll() is None and not stop.wait(0.5):
+                watcher.current()  # Or a good edit would be missed, if a broken one followed it.
+            try:
+                child.communicate(timeout=_LAST_WORK_S)
+            except subprocess.TimeoutExpired:
+                child.kill()
+        if stop.wait(_RESTART_DELAY_S):
+            return
+        log.warning("The indexer ended with status %s, and starts again. No call is lost.", child.returncode)
+
+
+def main() -> None:
+    """Index and score until standard input closes. With a queue, leave both to the workers."""
+    from playhead.server.worker import work
+    from playhead.store.store import Store
+
+    settings, site, upstreams_from_environment = pickle.load(sys.stdin.buffer)
+    stop, adjust = become_child(), _adjustment(upstreams_from_environment)
+    with Store(Watcher(settings, accept=adjust).reread()) as store, contextlib.ExitStack() as serving:
+        if site:
+            from playhead.server.web_host import hosting
+
+            # The gateway's output is for programs to read, and a user's evaluator may print.
+            os.dup2(2, 1)
+            serving.enter_context(hosting(store, site.descriptor, site.password))
+        if settings.store.queue:
+            from playhead.fleet import ship
+            from playhead.store.file_sync import keep_in_step
+
+            # The one duty that stays here: a gateway prices calls by the lists that other machines import.
+            threading.Thread(target=keep_in_step, args=(store.settings, stop), daemon=True).start()
+            ship(store.settings, stop)
+        else:
+            # The gateway of one program is gone too soon to prune or to watch.
+            work(store, stop, adjust=adjust, duties=not upstreams_from_environment)
+
+
+def _adjustment(upstreams_from_environment: bool) -> Callable[[Settings], Settings]:
+    return with_upstreams_from_environment if upstreams_from_environment else lambda settings: settings

@@ -1,0 +1,75 @@
+"""The site's end of its private socket, in the indexer's process. It loads at its first request."""
+
+import asyncio
+import contextlib
+import hmac
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import uvicorn
+
+from playhead.server.indexer_process import PASS_HEADER
+from playhead.server.listen import server_config
+from playhead.settings.watch import Watcher
+
+if TYPE_CHECKING:
+    from playhead.server.asgi import App, Message, Receive, Send
+    from playhead.store.store import Store
+
+_TURN_S = 0.0005
+
+
+@contextlib.contextmanager
+def hosting(store: "Store", descriptor: int, password: str) -> Iterator[None]:
+    """Serve the pages and the JSON API, to those who give the password, on a thread of their own."""
+    # SQLite lets go of the interpreter lock at each row, and would wait 5 ms for it beside any busy thread.
+    sys.setswitchinterval(_TURN_S)
+    with socket.socket(fileno=descriptor) as listener, contextlib.ExitStack() as closing:
+        listener.set_inheritable(False)
+        config = server_config(_GatewayLink(store, password, closing))
+        # Windows' usual loop would claim the socket for good, and a later indexer could not serve it.
+        config.lifespan, config.loop = "off", "asyncio:SelectorEventLoop"
+        server = _QuietServer(config)
+        serving = threading.Thread(target=server.run, args=([listener],))
+        serving.start()
+        try:
+            yield
+        finally:
+            server.stop.set()
+            serving.join()
+
+
+class _QuietServer(uvicorn.Server):
+    """uvicorn's own wakes ten times a second, to see whether it should stop."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stop = threading.Event()
+
+    async def main_loop(self) -> None:
+        await asyncio.to_thread(self.stop.wait)
+
+
+class _GatewayLink:
+    def __init__(self, store: "Store", password: str, closing: contextlib.ExitStack) -> None:
+        self._store, self._password, self._closing = store, password.encode(), closing
+        self._watcher = Watcher(store.settings)
+        self._loading: asyncio.Future[App] | None = None
+
+    async def __call__(self, scope: "Message", receive: "Receive", send: "Send") -> None:
+        if not hmac.compare_digest(dict(scope["headers"]).get(PASS_HEADER.encode(), b""), self._password):
+            await send({"type": "http.response.start", "status": 403})
+            return await send({"type": "http.response.body"})
+        self._loading = self._loading or asyncio.ensure_future(asyncio.to_thread(self._load))
+        app = await asyncio.shield(self._loading)
+        return await app(scope, receive, send)
+
+    def _load(self) -> "App":
+        from playhead.web.app import create_app
+
+        app = create_app(self._watcher.current(), store=self._store)
+        self._closing.callback(app.state.site.close)
+        return app

@@ -1,0 +1,113 @@
+"""The pages and the JSON API, behind the gateway. They load at their first request, which most gateways never get."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+import aiohttp
+from yarl import URL
+
+from playhead.exchange import header
+from playhead.gateway import CallRefused
+from playhead.gateway.headers import for_caller
+from playhead.gateway.recorder import Counts
+from playhead.server.asgi import App, HttpCaller, Message
+from playhead.server.indexer_process import PASS_HEADER, SiteAddress
+from playhead.server.routing import brings_calls
+from playhead.settings import Settings
+from playhead.settings.watch import Watcher
+
+_PASSED_ON = (
+    "host",
+    "content-type",
+    "content-encoding",
+    "accept",
+    "if-none-match",
+    "range",
+    "sec-fetch-site",
+    "sec-fetch-dest",
+    *[f"x-playhead-{name}" for name in ("capture", "scenario", "session", "user", "release", "tags")],
+)
+
+
+class InProcessSite:
+    """For a gateway that lives in someone's program."""
+
+    def __init__(
+        self, settings: Settings, adjust: Callable[[Settings], Settings] | None, session: str | None, counts: Counts
+    ) -> None:
+        self._session, self._counts = session, counts
+        self._watcher, self._adjust = Watcher(settings, accept=adjust or (lambda settings: settings)), adjust
+        self._closing = contextlib.ExitStack()
+        self._loading: asyncio.Future[App] | None = None
+
+    async def serve(self, caller: HttpCaller) -> None:
+        self._loading = self._loading or asyncio.ensure_future(asyncio.to_thread(self._load))
+        if self._loading.done() or not brings_calls(caller.method, caller.target):
+            await caller.hand_to(await asyncio.shield(self._loading))
+        # An exporter may give up while the site loads, and what is unread by then is lost.
+        elif (body := await caller.read_body(self._watcher.current().server.max_body_bytes)) is not None:
+            await caller.hand_to(_with_body(await asyncio.shield(self._loading), body))
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._closing.close)
+
+    def _load(self) -> App:
+        from playhead.web.api.ingest import GatewayHost
+        from playhead.web.app import create_app
+
+        app = create_app(self._watcher.current(), self._adjust)
+        app.state.host = GatewayHost(self._session, lambda: self._counts.add("recorded"))
+        self._closing.callback(app.state.site.close)
+        return app
+
+
+class ProxiedSite:
+    """In the indexer's process, so that a slow page or an experiment never holds up a call."""
+
+    def __init__(self, settings: Settings, address: SiteAddress) -> None:
+        self._settings, self._address = settings, address
+        self._session: aiohttp.ClientSession | None = None
+
+    async def serve(self, caller: HttpCaller) -> None:
+        # Anything else, put after the site's address, would change its port or its host.
+        if not caller.target.startswith("/"):
+            raise CallRefused(400, "invalid_path", "Playhead serves only paths that start with a slash.")
+        body = await caller.read_body(self._settings.server.max_body_bytes)
+        if body is not None:
+            relay = self._relay(caller, body)
+            # Calls are worth keeping even if their sender has stopped waiting.
+            await (relay if brings_calls(caller.method, caller.target) else caller.while_present(relay))
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def _relay(self, caller: HttpCaller, body: bytes) -> None:
+        self._session = self._session or aiohttp.ClientSession(
+            timeout=aiohttp.ClientTimeout(), connector=aiohttp.TCPConnector(limit=0), skip_auto_headers=["content-type"]
+        )
+        headers = {name: value for name in _PASSED_ON if (value := header(caller.headers, name))}
+        try:
+            url = URL(self._address.url + caller.target, encoded=True)
+            async with self._session.request(
+                caller.method,
+                url,
+                headers=headers | {PASS_HEADER: self._address.password},
+                data=body or None,
+                allow_redirects=False,
+            ) as reply:
+                await caller.start(reply.status, for_caller(tuple((k.lower(), v) for k, v in reply.headers.items())))
+                async for data in reply.content.iter_any():
+                    await caller.send(data)
+        except (aiohttp.ClientError, OSError):
+            message = "The process that serves Playhead's pages has stopped; the log says why. Try again."
+            raise CallRefused(503, "site_unavailable", message, retry=True) from None
+        await caller.end(b"")
+
+
+def _with_body(app: App, body: bytes) -> App:
+    async def receive() -> Message:
+        return {"type": "http.request", "body": body, "more_body": False}
+
+    return lambda scope, _, send: app(scope, receive, send)

@@ -1,0 +1,112 @@
+"""Capture rules: what of a call may reach the spool."""
+
+import re
+from typing import Any, get_args
+
+from msgspec.structs import replace
+
+from playhead.exchange import Exchange, Headers
+from playhead.filters import Filter, parse_filter
+from playhead.pricing import PriceBook, price_call
+from playhead.record import Capture, Preview, Record
+from playhead.settings import Settings
+from playhead.wire.parse import read_exchange
+
+CAPTURE_HEADER = "x-playhead-capture"
+
+_LEVELS: tuple[Capture, ...] = get_args(Capture)
+_CALLERS_WORDS: dict[str, Capture] = {
+    **dict.fromkeys(("everything", "all", "full"), "everything"),
+    **dict.fromkeys(("metadata", "metadata-only", "metadata_only"), "metadata"),
+}
+_HEADERS_KEPT = frozenset({"content-type", "user-agent", "retry-after", "retry-after-ms", "x-stainless-retry-count"})
+_CODE = re.compile(r"[A-Za-z_.]{1,60}|\d{3}")
+_NOTE = "Only this call's metadata was kept, as a capture rule or its caller asked."
+
+
+def tightest(first: Capture, second: Capture) -> Capture:
+    return max(first, second, key=_LEVELS.index)
+
+
+def asked_by(headers: Headers) -> Capture:
+    """The least that a caller's headers allow. A word that is not understood was surely meant to keep something out."""
+    level: Capture = "everything"
+    for name, value in headers:
+        if name == CAPTURE_HEADER and value:
+            level = tightest(level, _CALLERS_WORDS.get(value.strip().lower(), "nothing"))
+    return level
+
+
+class CaptureRules:
+    def __init__(self, settings: Settings) -> None:
+        self._rules = [(parse_filter(rule.where), rule.keep) for rule in settings.capture]
+        self._caseless = [(filter.caseless(), keep) for filter, keep in self._rules]
+
+    def __bool__(self) -> bool:
+        return bool(self._rules)
+
+    def level_of(self, record: Record) -> Capture:
+        """The record needs only its request. Another spelling of a label can only make less be kept."""
+        return tightest(_first_match(self._rules, record), _first_match(self._caseless, record))
+
+
+def _first_match(rules: list[tuple[Filter, Capture]], record: Record) -> Capture:
+    return next((keep for filter, keep in rules if filter.matches(record)), "everything")
+
+
+def metadata_only(exchange: Exchange, prices: PriceBook) -> Exchange:
+    """The exchange without any text of the request or the reply. It is priced now, since that needs the reply."""
+    reading = read_exchange(exchange)
+    usage, cost = price_call(prices, exchange, reading)
+    record, path = reading.record, exchange.path.partition("?")[0]
+    is_named = exchange.labels.scenario or exchange.prompt
+    attempts = tuple(
+        [replace(each, error_code=_code(each.error_code), error_message=None) for each in record.execution.attempts]
+    )
+    kept = replace(
+        record,
+        capture="metadata",
+        usage=usage,
+        cost=cost,
+        response=None,
+        preview=Preview(),
+        error_code=_code(record.error_code),
+        error_message=None,
+        notes=(_NOTE,),
+        # A fingerprint begins with words of the system prompt.
+        scenario=record.scenario if is_named else f"withheld-{record.scenario.rpartition('-')[2]}",
+        prompt=replace(record.prompt, variables=None),
+        execution=replace(
+            record.execution, params=_numbers(record.execution.params), attempts=attempts, dropped=(), path=path
+        ),
+    )
+    return Exchange(
+        id=exchange.id,
+        started_us=exchange.started_us,
+        api=exchange.api,
+        provider=exchange.provider,
+        base_url=exchange.base_url,
+        path=path,
+        request_headers=_harmless(exchange.request_headers),
+        status=exchange.status,
+        response_headers=_harmless(exchange.response_headers),
+        ending=exchange.ending,
+        latency_us=exchange.latency_us,
+        labels=exchange.labels,
+        origin=exchange.origin,
+        snapshot=exchange.snapshot,
+        metadata=kept,
+        source=exchange.source,
+    )
+
+
+def _code(code: str | None) -> str | None:
+    return code if code is None or _CODE.fullmatch(code) else "other"
+
+
+def _numbers(params: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in params.items() if isinstance(value, int | float) and _CODE.fullmatch(name)}
+
+
+def _harmless(headers: Headers) -> Headers:
+    return tuple([pair for pair in headers if pair[0] in _HEADERS_KEPT])

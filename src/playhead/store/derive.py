@@ -1,0 +1,184 @@
+"""Everything that is worked out from an exchange. Indexing, reindexing and reading all come through here."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from hashlib import sha256
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from playhead.conversation import Answer, Conversation
+from playhead.db.records import row_of
+from playhead.db.search import reply_text
+from playhead.evaluators import evaluation_of, quick_score
+from playhead.evaluators.definition import applying, unknown
+from playhead.exchange import EPOCH, Exchange
+from playhead.pricing import price_call
+from playhead.record import Cost, Execution, Prompt, Record, Score
+from playhead.store.snapshots import Snapshots
+from playhead.wire.parse import ParsedCall, read_exchange, read_together
+
+log = logging.getLogger("playhead")
+
+
+class PricedAndScored(Struct, frozen=True):
+    """`awaited` are those of the record's scores that are pending."""
+
+    record: Record
+    awaited: tuple[Score, ...] = ()
+
+
+def priced(
+    exchange: Exchange, reading: ParsedCall, snapshots: Snapshots, before: Record | None, pinned: Cost | None
+) -> ParsedCall:
+    """The reading with its cost. Given the record as it was `before`, it keeps that price row."""
+    conversation, answer, record = reading
+    if exchange.snapshot is None or exchange.metadata:
+        return reading
+    if (snapshot := snapshots.get(exchange.snapshot)) is None:
+        if before:
+            record = replace(record, usage=before.usage, cost=before.cost, evaluation=before.evaluation)
+        advice = "Restore the store's snapshots folder, or upgrade Playhead, and run `playhead reindex`."
+        note = f"The snapshot of this call's prices and evaluators cannot be read. {advice}"
+        return ParsedCall(conversation, answer, _noted(record, note))
+    pinned = before.cost if before else pinned
+    try:
+        usage, cost = price_call(snapshot.prices, exchange, reading, pinned=pinned)
+    except Exception as error:
+        return ParsedCall(conversation, answer, _failed(replace(record, cost=pinned or Cost()), "price", error))
+    return ParsedCall(conversation, answer, replace(record, usage=usage, cost=cost))
+
+
+def scored(exchange: Exchange, reading: ParsedCall, snapshots: Snapshots, slow_scores: bool) -> PricedAndScored:
+    """The record with its quick scores, and with `slow_scores` those that it awaits."""
+    record = reading.record
+    if exchange.snapshot is None or exchange.metadata or (snapshot := snapshots.get(exchange.snapshot)) is None:
+        return PricedAndScored(record)
+    scores, awaited = [], []
+    try:
+        for definition in applying(snapshot.evaluators, reading):
+            if not definition.slow:
+                scores.append(quick_score(definition, reading))
+            elif slow_scores and record.kind == "call":
+                awaited.append(unknown(definition, "pending"))
+        return PricedAndScored(replace(record, evaluation=evaluation_of(scores + awaited)), tuple(awaited))
+    except Exception as error:
+        return PricedAndScored(_failed(record, "score", error))
+
+
+def _failed(record: Record, verb: str, error: Exception) -> Record:
+    log.warning("Playhead could not %s record %s (%s).", verb, record.id, type(error).__name__)
+    advice = "Run `playhead reindex` after an upgrade."
+    return _noted(record, f"Playhead could not {verb} this call ({type(error).__name__}). {advice}")
+
+
+def _noted(record: Record, note: str) -> Record:
+    return replace(record, notes=(*record.notes, note))
+
+
+_LOT = 64
+_NONE: Mapping[str, None] = {}
+
+
+class Derived(Struct, frozen=True):
+    """What the index keeps of an exchange."""
+
+    row: tuple[Any, ...]
+    tags: tuple[str, ...]
+    answer_text: str = ""
+    awaited: tuple[Score, ...] = ()
+    scores: tuple[Score, ...] = ()
+    later: tuple[Score, ...] = ()
+    """Scores to keep beside the record."""
+
+    def with_given(self, tags: tuple[str, ...] | None, scores: tuple[Score, ...] | None) -> "Derived":
+        later = [score for score in scores or () if score not in self.scores and score.reason != "pending"]
+        return replace(self, tags=self.tags if tags is None else tags, later=tuple(later))
+
+
+def derive(
+    exchanges: Sequence[Exchange],
+    snapshots: Snapshots,
+    *,
+    slow_scores: bool = True,
+    pinned: Mapping[str, Cost | None] = _NONE,
+    before: Mapping[str, Record | None] = _NONE,
+) -> list[Derived]:
+    """Raises only for lack of memory: the bytes are worth keeping even when reading them meets a bug.
+
+    `pinned` has the price rows to keep, by id. `before` has the records as they were, for a reindex.
+    """
+
+    def together(lot: Sequence[Exchange]) -> list[Derived]:
+        # One step at a time for the whole lot, so that its code stays in the processor's caches. It saves a third.
+        try:
+            readings = [
+                priced(each, reading, snapshots, before.get(each.id), pinned.get(each.id))
+                for each, reading in zip(lot, read_together(lot), strict=True)
+            ]
+            pairs = list(zip(lot, readings, strict=True))
+            appraisals = [scored(each, reading, snapshots, slow_scores) for each, reading in pairs]
+            return list(map(_derived, lot, readings, appraisals))
+        except MemoryError:
+            raise  # It says nothing about the call, which another attempt may read.
+        except Exception as error:
+            if len(lot) > 1:
+                return [derived for each in lot for derived in together([each])]
+            log.warning("Record %s is kept, but could not be read (%s).", lot[0].id, type(error).__name__)
+            record = _unread(lot[0], error)
+            return [Derived(row_of(record, lot[0].origin.replay_key), record.tags)]
+
+    return [derived for at in range(0, len(exchanges), _LOT) for derived in together(exchanges[at : at + _LOT])]
+
+
+def _derived(exchange: Exchange, reading: ParsedCall, appraisal: PricedAndScored) -> Derived:
+    record, awaited = appraisal.record, appraisal.awaited
+    row = row_of(record, exchange.origin.replay_key)
+    return Derived(row, record.tags, reply_text(exchange, reading), awaited, record.evaluation.scores)
+
+
+def completed(summary: Record, exchange: Exchange) -> ParsedCall:
+    """A stored record, with what its summary lacks read again. Only the conversation needs `exchange`'s request."""
+    try:
+        reading = read_exchange(exchange)
+    except MemoryError:
+        raise
+    except Exception:
+        return ParsedCall(Conversation(), Answer(understood=False), summary)  # Its note says why.
+    read = reading.record
+    record = replace(
+        summary,
+        response=read.response,
+        prompt=replace(summary.prompt, variables=read.prompt.variables),
+        timing=replace(summary.timing, chunks=read.timing.chunks),
+    )
+    return reading._replace(record=record)
+
+
+def _unread(exchange: Exchange, error: Exception) -> Record:
+    labels, succeeded = exchange.labels, exchange.ending == "complete" and exchange.status in range(200, 300)
+    return Record(
+        id=exchange.id,
+        created_at=EPOCH + timedelta(microseconds=exchange.started_us),
+        api=exchange.api,
+        kind=exchange.origin.kind,
+        outcome="ok" if succeeded else "error",
+        status=exchange.status,
+        prompt=Prompt(hash=f"sha256:{sha256(exchange.request).hexdigest()}"),
+        execution=Execution(provider=exchange.provider, base_url=exchange.base_url, path=exchange.path),
+        trace_id=labels.trace_id,
+        session=labels.session,
+        user=labels.user,
+        release=labels.release,
+        scenario=labels.scenario or "unread",
+        tags=labels.tags,
+        replay_of=exchange.origin.replay_of,
+        masked=exchange.request_masked or exchange.response_masked,
+        source=exchange.source,
+        notes=(
+            f"Playhead could not read this call ({type(error).__name__}). Its bytes are kept:"
+            " see them with `playhead show --raw`, and run `playhead reindex` after an upgrade.",
+        ),
+    )

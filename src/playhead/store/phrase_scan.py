@@ -1,0 +1,153 @@
+"""Finding the words to be forgotten. It looks further than the search index, and reads the store to do so."""
+
+import contextlib
+import json
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+import msgspec
+from sqlalchemy import Connection, select
+from zstandard import ZstdError
+
+from playhead.db import exchanges, schema, search
+from playhead.db.bodies import pieces_after
+from playhead.db.compression import decompress
+from playhead.db.search import request_text, searchable_answer
+from playhead.db.sql import groups
+from playhead.exchange import Exchange
+from playhead.filters.folding import long_runs, without_long_runs, words_of
+from playhead.filters.terms import has_phrase
+from playhead.wire.masking.credentials import string_fields
+
+_PART_OF_A_KEY = re.compile(r"[\w+/=.:-]{8,}", re.ASCII)
+_RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d).{16,}")
+_IDENTIFIER = re.compile(r"(?=.*[A-Za-z])(?=.*[\d@])\S{8,}")
+_STREAM = re.compile(rb"\s*(?:data:|event:|:|\[)")
+_SAID_BY_THE_CLIENT = (
+    *("accept", "content-", "user-agent", "x-stainless-", "x-goog-api-client", "sec-", "via", "cache-control"),
+    *("anthropic-version", "anthropic-beta", "openai-beta", "traceparent", "x-forwarded-proto", "x-forwarded-port"),
+)
+"""How the names begin of the headers that every call has. A word such as "python" must not erase them all."""
+_TEXT_IN_A_REPLY = frozenset(
+    {"content", "text", "refusal", "reasoning", "reasoningcontent", "thinking", "arguments", "transcript", "message"}
+    | {"url", "uri", "title", "query", "queries", "citedtext", "snippet", "code", "output", "instructions", "stdout"}
+)
+
+
+class Phrase:
+    """A search term. It also matches, letter for letter, in keys and other words that are too long for the index."""
+
+    def __init__(self, value: str) -> None:
+        self.value, self.words = value, words_of(value)
+        bare = value.rstrip("*.…")
+        self._keys = long_runs(bare)
+        self._part = bare if not self._keys and _PART_OF_A_KEY.fullmatch(bare) else None
+        self.is_indexed = not self._keys
+        self.may_be_in_a_key = bool(self._keys or self._part)
+        self._anchor = max(re.findall(rb"[0-9a-z]+", value.lower().encode()), key=len, default=b"")
+
+    def may_be_in(self, lowered: bytes) -> bool:
+        """A quick look at JSON in lower case."""
+        return self._anchor in lowered or not self.value.isascii()
+
+    def is_in(self, text: str) -> bool:
+        if self._keys:
+            return all(key in text for key in self._keys) and (not self.words or has_phrase(text, self.value))
+        return self._is_in_a_key(text) or has_phrase(text, self.value)
+
+    def _is_in_a_key(self, text: str) -> bool:
+        if not self._part or self._part not in text:
+            return False
+        # An ordinary word must begin a part of a long one, or "information" would be found in "misinformation".
+        starts = re.compile(f"(?<![0-9A-Za-z]){re.escape(self._part)}").findall
+        return bool(_RANDOM.match(self._part)) or len(starts(text)) > len(starts(without_long_runs(text)))
+
+
+def holding_all(connection: Connection, phrases: Sequence[Phrase]) -> set[int]:
+    """The exchanges that hold every phrase: in a body, the caller's own request, variables, headers or labels."""
+    pieces, found = _pieces_holding(connection, phrases), defaultdict[Phrase, set[int]](set)
+    for seqs in groups(connection.scalars(select(schema.exchanges.c.seq)).all()):
+        for seq, envelope in exchanges.envelopes(connection, seqs).items():
+            text, replied = _outside_the_bodies(envelope), "\n".join(value for _, value in envelope.response_headers)
+            lowered = text.lower().encode(errors="replace")
+            for phrase in phrases:
+                # A reply's headers are the provider's, and are full of common words and round numbers.
+                if ((phrase.may_be_in(lowered) or not text.isascii()) and phrase.is_in(text)) or (
+                    phrase.value in replied and _IDENTIFIER.match(phrase.value)
+                ):
+                    found[phrase].add(seq)
+    return set.intersection(*[found[phrase] | _made_of(connection, pieces[phrase]) for phrase in phrases])
+
+
+def text_of(exchange: Exchange) -> str:
+    """All that is searched in an exchange that is not in the store."""
+    bodies = (exchange.request, exchange.response, exchange.asked.body if exchange.asked else b"")
+    return "\n".join([_outside_the_bodies(exchange), searchable_answer(exchange), *map(request_text, bodies)])
+
+
+def _pieces_holding(connection: Connection, phrases: Sequence[Phrase]) -> dict[Phrase, set[int]]:
+    found = {
+        phrase: set(connection.scalars(search.pieces_holding(phrase.value))) if phrase.is_indexed else set[int]()
+        for phrase in phrases
+    }
+    last = 0
+    while lot := list(pieces_after(connection, last)):
+        last = lot[-1][0]
+        for piece, data, answered in lot:
+            open_ = [each for each in phrases if piece not in found[each] and (answered or each.may_be_in_a_key)]
+            # Damage is for `verify` to report.
+            with contextlib.suppress(ZstdError, msgspec.DecodeError):
+                for phrase in _held_in(connection, decompress(data), answered, open_) if open_ else ():
+                    found[phrase].add(piece)
+    return found
+
+
+def _held_in(connection: Connection, body: bytes, answered: int | None, phrases: list[Phrase]) -> list[Phrase]:
+    """`answered` is an exchange whose response the piece is, if it is one."""
+    if answered and _STREAM.match(body):
+        # A key comes in many events, and the part of a word in one of them is no word.
+        phrases = [phrase for phrase in phrases if phrase.may_be_in_a_key]
+        text = searchable_answer(exchanges.with_response(connection, answered, body)) if phrases else ""
+        return [phrase for phrase in phrases if phrase.is_in(text)]
+    lowered = body.lower()
+    if not (phrases := [phrase for phrase in phrases if phrase.may_be_in(lowered)]):
+        return []
+    text = "\n".join(_strings(body, _TEXT_IN_A_REPLY)) if answered else request_text(body)
+    if answered:
+        text += f"\n{searchable_answer(exchanges.with_response(connection, answered, body))}"
+    return [phrase for phrase in phrases if phrase.is_in(text)]
+
+
+def _made_of(connection: Connection, pieces: Collection[int]) -> set[int]:
+    links, columns, found = schema.links.c, schema.exchanges.c, set[int]()
+    for group in groups(sorted(pieces)):
+        below = select(links.id).where(links.piece.in_(group)).cte(recursive=True)
+        reached = select(below.union(select(links.id).where(links.parent == below.c.id)))
+        for holds in (
+            columns.request_link.in_(reached),
+            columns.asked_link.in_(reached),
+            columns.response_piece.in_(group),
+        ):
+            found.update(connection.scalars(select(columns.seq).where(holds)))
+    return found
+
+
+def _outside_the_bodies(exchange: Exchange) -> str:
+    texts = [value for name, value in exchange.request_headers if not name.startswith(_SAID_BY_THE_CLIENT)]
+    texts += [pair.partition("=")[2] for pair in exchange.path.partition("?")[2].split("&")]
+    if exchange.prompt:
+        texts += request_text(exchange.prompt.variables), *_strings(exchange.prompt.variables)
+    if exchange.origin.kind != "internal":
+        labels = exchange.labels
+        texts += filter(None, (labels.user, labels.session, labels.scenario, labels.release, *labels.tags))
+    if exchange.metadata and exchange.metadata.user:
+        texts.append(exchange.metadata.user)
+    return "\n".join(texts)
+
+
+def _strings(body: bytes, names: Collection[str] | None = None) -> Iterator[str]:
+    for field in string_fields(body):
+        if names is None or field.name in names or field.parent == "metadata":
+            with contextlib.suppress(ValueError):
+                yield json.loads(b'"%b"' % body[field.start : field.end], strict=False)

@@ -1,0 +1,85 @@
+"""The prompt registry as live calls use it, with the records as evidence of which old versions were saved."""
+
+import os
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+from functools import partial
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
+
+from playhead.errors import StoreError
+from playhead.filters import Filter, Term
+from playhead.prompts.archive import PromptVersion
+from playhead.prompts.registry import Evidence, Registry
+from playhead.prompts.render import RenderedPrompt, render_from
+from playhead.settings import Settings, load_settings
+from playhead.wire.json_values import as_object, parse_object
+
+if TYPE_CHECKING:
+    from playhead.store.store import Store
+
+_MOST_RECORDS = 100
+_SAME_CALL = timedelta(seconds=5)
+_RECHECK_S = 60
+
+_found: dict[tuple[object, ...], tuple[float, Evidence | None]] = {}
+
+
+def render(
+    name: str,
+    version: str | None = None,
+    variables: Mapping[str, Any] | None = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+) -> RenderedPrompt:
+    """Fill in a prompt from the registry: `client.chat.completions.create(**render("support", variables=...))`.
+
+    `version` is a label or the start of a hash of a text that was saved; by default, today's file. Raises
+    `PromptError`.
+    """
+    settings = load_settings(config)
+    return render_from(open_registry(settings, strict=True), settings, name, version, variables or {})
+
+
+def open_registry(settings: Settings, *, strict: bool = False) -> Registry:
+    """A registry that asks the records about a version of which the archive does not say whether it was saved."""
+    return Registry(settings, strict=strict, evidence=partial(_find_evidence, settings))
+
+
+def _find_evidence(settings: Settings, version: PromptVersion) -> Evidence | None:
+    """The answer is kept for a minute, so that a run of refused calls reads the store once."""
+    from playhead.store.store import Store
+
+    key = settings.store_path, version.template.name, version.template.hash
+    if key not in _found or _found[key][0] < time.monotonic():
+        try:
+            with Store(settings) as store:
+                evidence = _read_evidence(store, version)
+        except StoreError:
+            evidence = None
+        _found[key] = time.monotonic() + _RECHECK_S, evidence
+    return _found[key][1]
+
+
+def _read_evidence(store: "Store", version: PromptVersion) -> Evidence | None:
+    """Only calls that a gateway rendered count, since `render` may have been under `override_prompts`."""
+    template, first_used = version
+    if first_used is None:
+        return None
+    named = Term("prompt", "=", template.name), Term("version", "=", template.version)
+    calls = Filter((*named, Term("time", ">=", first_used - _SAME_CALL))).without_imports()
+    earliest = islice(store.oldest_first(calls), _MOST_RECORDS)
+    evidence: Evidence | None = None
+    for record in chain(earliest, store.find(calls, limit=_MOST_RECORDS, summary=True)):
+        asked = store.exchange(record.id).asked if record.prompt.template_hash == template.hash else None
+        field = as_object((parse_object(asked.body) or {}).get("playhead")) if asked else {}
+        if field and not field.get("version"):
+            # In a fleet, the call may have been made from another machine's folder.
+            return "likely" if store.settings.store.blobs else "certain"
+        if field and not evidence and record.created_at - first_used < _SAME_CALL:
+            # A pinned call that was the first to use a text can only have read it from the file.
+            before = Filter((*named, Term("kind", "=", "call", negated=True), Term("time", "<=", record.created_at)))
+            if all(other.prompt.template_hash != template.hash for other in store.find(before, summary=True)):
+                evidence = "likely"
+    return evidence

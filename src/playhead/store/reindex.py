@@ -1,0 +1,109 @@
+"""Derive the records and the word index again. The store stays whole and usable, even if this is cut short."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import Connection
+
+from playhead.db import exchanges, records, rollups, scores, state
+from playhead.db.blobs import ObjectsUnavailable
+from playhead.db.database import Database
+from playhead.db.search_rebuild import rebuild_words
+from playhead.errors import RecordNotFound, StoreError
+from playhead.progress import Progress
+from playhead.record import Record
+from playhead.store import file_sync
+from playhead.store.derive import derive
+from playhead.store.indexer import BATCH_BYTES, BATCH_COUNT
+from playhead.store.snapshots import Snapshots
+
+log = logging.getLogger("playhead")
+
+_OUTDATED = "outdated records"
+"""The note that a migration sets to true if its release derives records differently from the one before."""
+
+
+def reindex(database: Database, progress: Progress | None) -> int:
+    """Gives the number of records rebuilt. Each exchange and each piece is one step of `progress`."""
+    with database.explaining(), database.lock("reindex"):
+        return _rebuild(database, progress)
+
+
+def reindex_if_outdated(database: Database, progress: Progress | None) -> None:
+    """Reindex a store whose records an earlier release derived. One that is cut short starts again the next time."""
+    if _is_outdated(database):
+        with database.explaining(), database.or_its_copy() as writable, writable.lock("reindex"):
+            if _is_outdated(writable):  # Another process may have done it meanwhile.
+                _rebuild(writable, progress)
+
+
+def _is_outdated(database: Database) -> bool:
+    with database.reading() as connection:
+        return state.get(connection, _OUTDATED) == b"true"
+
+
+def _rebuild(database: Database, progress: Progress | None) -> int:
+    with database.reading() as connection:
+        last_seq, last_piece = exchanges.extent(connection)
+    file_sync.pull(database.settings)
+    total, rebuilt = last_seq + last_piece, 0
+    for seq, count in _rebuild_records(database, last_seq):
+        rebuilt += count
+        if progress:
+            progress(seq, total)
+    for piece in rebuild_words(database, last_piece):
+        if progress:
+            progress(last_seq + min(piece, last_piece), total)
+    if _is_outdated(database):
+        with database.writing() as connection:
+            state.put(connection, _OUTDATED, b"false")
+    database.shrink()
+    return rebuilt
+
+
+def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]:
+    """After each batch: its last sequence number, and how many records it had."""
+    seq, snapshots = 0, Snapshots(database.settings.store_path)
+    while seq < last:
+        with database.reading() as connection:
+            first = seq + 1
+            rows, seq = _rows_between(connection, snapshots, seq, min(seq + BATCH_COUNT, last))
+        with database.writing() as connection, rollups.following(connection, list(rows)):
+            # One that was erased meanwhile must not come back.
+            rows = {kept: rows[kept] for kept in exchanges.numbers_between(connection, first, seq) if kept in rows}
+            records.remove(connection, list(rows))
+            records.add(connection, rows)
+            scores.merge(connection, list(rows))
+        yield seq, len(rows)
+
+
+def _rows_between(
+    connection: Connection, snapshots: Snapshots, after: int, last: int
+) -> tuple[dict[int, tuple[Any, ...]], int]:
+    """The rows of one batch, and the sequence number that it reached."""
+    rows, size = {}, 0
+    for seq in exchanges.numbers_between(connection, after + 1, last):
+        try:
+            exchange = exchanges.load(connection, seq)
+        except ObjectsUnavailable:
+            raise
+        except RecordNotFound:  # It was erased since it was listed.
+            continue
+        except StoreError as error:
+            log.warning("%s", error)
+            continue
+        before = _before(connection, seq)
+        # Slow scores are queued once, when a call is first indexed.
+        rows[seq] = derive([exchange], snapshots, slow_scores=before is None, before={exchange.id: before})[0].row
+        if (size := size + len(exchange.request) + len(exchange.response)) >= BATCH_BYTES:
+            return rows, seq
+    return rows, last
+
+
+def _before(connection: Connection, seq: int) -> Record | None:
+    """The record as it is indexed now, unless that is the damage to be mended."""
+    try:
+        return records.summary(connection, seq)
+    except (StoreError, RecordNotFound):
+        return None

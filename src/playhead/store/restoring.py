@@ -1,0 +1,105 @@
+"""Putting pruned records back from a copy, each in the place that its tombstone keeps in the chain.
+
+A copy is accepted only if it has the tombstone's digest, so the chain stays as it was. Rollups never stopped
+counting these records, and are left alone.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from msgspec.structs import replace
+from sqlalchemy import Connection, Row, select, update
+
+from playhead.db import exchanges, pruned_lineage, records, scores, tags
+from playhead.db import pruned as spent
+from playhead.db import pruned as thinning
+from playhead.db.bodies import Bodies, BodyWriter
+from playhead.db.database import Database
+from playhead.db.records import unpack
+from playhead.db.schema import tombstones
+from playhead.db.sql import groups
+from playhead.exchange import Exchange, sources_of
+from playhead.record import Record
+from playhead.store.derive import Derived, derive
+from playhead.store.forget_filters import forgettings
+from playhead.store.indexer import ImportedExtras
+from playhead.store.snapshots import Snapshots
+
+Fate = Literal["restored", "forgotten", "changed"]
+"""`changed` is for a pruned record whose copy is not what the store held."""
+
+
+def restore(
+    database: Database,
+    copies: Sequence[Exchange],
+    beside: Mapping[str, ImportedExtras],
+    originals: Callable[[Exchange], Iterable[Exchange]],
+) -> dict[str, Fate]:
+    """Says what became of each copy of an erased record. `originals` gives the forms that it may have been kept in."""
+    if not database.exists():
+        return {}
+    with database.explaining():
+        with database.reading() as connection:
+            erased = _tombstones(connection, [copy.id for copy in copies])
+        fates: dict[str, Fate] = {
+            id: "changed" if row.reason == "pruned" else "forgotten" for id, row in erased.items()
+        }
+        matched = {
+            copy.id: original
+            for copy in copies
+            if fates.get(copy.id) == "changed"
+            and (original := exchanges.with_digest(originals(copy), erased[copy.id].digest))
+        }
+        return fates | (_put_back(database, matched, beside) if matched else {})
+
+
+def _put_back(
+    database: Database, matched: Mapping[str, exchanges.Original], beside: Mapping[str, ImportedExtras]
+) -> dict[str, Fate]:
+    batch = [each.exchange for each in matched.values()]
+    snapshots, pinned = Snapshots(database.settings.store_path), {id: given.cost for id, given in beside.items()}
+    derived = {
+        exchange.id: made.with_given(beside[exchange.id].tags, beside[exchange.id].scores)
+        for exchange, made in zip(batch, derive(batch, snapshots, slow_scores=False, pinned=pinned), strict=True)
+    }
+    cut = [(exchange, Bodies(exchange, derived[exchange.id].answer_text)) for exchange in batch]
+    with database.writing() as connection:
+        # Read again, since another process may have restored or forgotten some of them meanwhile.
+        erased = _tombstones(connection, [id for each in batch for id in (each.id, *sources_of(each))])
+        forgotten = _mark_forgotten(connection, batch, derived, erased)
+        cut = [(exchange, bodies) for exchange, bodies in cut if exchange.id in erased and exchange.id not in forgotten]
+        exchanges.put_back(connection, BodyWriter(), [(matched[each.id], bodies) for each, bodies in cut], erased)
+        numbered = {erased[exchange.id].seq: derived[exchange.id] for exchange, _ in cut}
+        records.add(connection, {seq: each.row for seq, each in numbered.items()})
+        tags.add(connection, [(seq, tag) for seq, each in numbered.items() for tag in each.tags])
+        scores.put_back(connection, {seq: each.later for seq, each in numbered.items() if each.later})
+        spent.take_back(connection, list(numbered), datetime.now(UTC))
+        pruned_lineage.remove(connection, [exchange.id for exchange, _ in cut])
+        if not connection.scalar(select(select(tombstones.c.seq).exists())):
+            thinning.reset(connection)
+    return {each.id: "forgotten" if each.id in forgotten else "restored" for each in batch}
+
+
+def _mark_forgotten(
+    connection: Connection, batch: list[Exchange], derived: Mapping[str, Derived], erased: Mapping[str, Row[Any]]
+) -> set[str]:
+    """Find those that were forgotten after they were pruned, or made from such a record, and give their ids."""
+    known = {id for id, row in erased.items() if row.reason != "pruned"}
+    found, runs = set(known), forgettings(connection)
+    pruned = sorted((each for each in batch if each.id in erased), key=lambda each: erased[each.id].seq)
+    for exchange in pruned:
+        made, seq = derived[exchange.id], erased[exchange.id].seq
+        record = unpack(made.row[-1], Record) if runs else None
+        is_covered = record and any(run.covers(seq, replace(record, tags=made.tags), exchange) for run in runs)
+        if is_covered or sources_of(exchange) & found:
+            found.add(exchange.id)
+    for ids in groups(list(found - known)):
+        connection.execute(update(tombstones).where(tombstones.c.id.in_(ids)).values(reason="forgotten"))
+        pruned_lineage.remove(connection, ids)
+    return found
+
+
+def _tombstones(connection: Connection, ids: Sequence[str]) -> dict[str, Row[Any]]:
+    queries = (select(tombstones).where(tombstones.c.id.in_(group)) for group in groups(ids))
+    return {row.id: row for query in queries for row in connection.execute(query)}

@@ -1,0 +1,1 @@
+"""Calls that continue one another: what each step adds to the one before."""

@@ -1,0 +1,98 @@
+"""What the routes share: the store, and the experiments that run in the background."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from playhead.errors import PlayheadError
+from playhead.experiments.findings import Finding
+from playhead.settings import Settings
+from playhead.settings.watch import Watcher
+from playhead.store.store import Store
+
+log = logging.getLogger(__name__)
+
+MOST_AT_ONCE = 3
+_LAST_CALLS_S = 5
+
+
+class Jobs:
+    """Thread-safe."""
+
+    def __init__(self) -> None:
+        self._threads: list[threading.Thread] = []
+        self._lock = threading.Lock()
+
+    def start(self, experiment: Callable[..., Finding], settings: Settings, stop: threading.Event) -> Finding:
+        """Run `explain` or `impact` in the background. Gives the finding once it is stored, or raises its refusal."""
+        begun: Future[Finding] = Future()
+
+        def on_update(finding: Finding) -> None:
+            if not begun.done():
+                begun.set_result(finding)
+
+        def work() -> None:
+            try:
+                with contextlib.closing(Store(settings)) as store:
+                    experiment(store=store, on_update=on_update, stop=stop)
+            except Exception as error:
+                if begun.done():
+                    log.warning("An experiment failed. %s", error, exc_info=not isinstance(error, PlayheadError))
+                else:
+                    begun.set_exception(error)
+
+        with self._lock:
+            self._threads = [thread for thread in self._threads if thread.is_alive()]
+            if len(self._threads) >= MOST_AT_ONCE:
+                raise PlayheadError(f"{MOST_AT_ONCE} experiments are running. Wait for one to end, or cancel it.")
+            self._threads.append(threading.Thread(target=work, name="playhead-experiment"))
+            self._threads[-1].start()
+        return begun.result()
+
+    def wait(self) -> None:
+        """Give stopped experiments a moment to record the calls under way."""
+        deadline = time.monotonic() + _LAST_CALLS_S
+        for thread in self._threads:
+            thread.join(deadline - time.monotonic())
+
+
+class Site:
+    """Thread-safe."""
+
+    def __init__(self, settings: Settings, adjust: Callable[[Settings], Settings] | None, store: Store | None) -> None:
+        self.closing = threading.Event()
+        """Set as the server stops, for work that outlasts its request."""
+        self.jobs = Jobs()
+        self._watcher = Watcher(settings, accept=adjust or (lambda settings: settings))
+        self._store = store or Store(settings)
+        self._lock = threading.Lock()
+
+    @property
+    def store(self) -> Store:
+        with self._lock:
+            self._store.settings = self._watcher.current()
+        return self._store
+
+    def close(self) -> None:
+        self.closing.set()
+        self.jobs.wait()
+        self._store.close()
+
+
+def _site(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+def _store(request: Request) -> Store:
+    return _site(request).store
+
+
+CurrentSite = Annotated[Site, Depends(_site)]
+CurrentStore = Annotated[Store, Depends(_store)]

@@ -1,0 +1,1 @@
+"""Records, lists and findings in the form that the pages show."""

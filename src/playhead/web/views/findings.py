@@ -1,0 +1,179 @@
+"""Findings as pages show them, in the words of the other reports."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from decimal import Decimal
+
+import msgspec
+
+from playhead.conversation import Message
+from playhead.errors import RecordNotFound
+from playhead.experiments.comparison import ComparedRecord, failure
+from playhead.experiments.explain.results import Explanation
+from playhead.experiments.findings import Finding, Kind, kind_of
+from playhead.experiments.impact.report import Figure, ReportRow, report_of, sentence, worst_cases
+from playhead.experiments.impact.report_html import Axis
+from playhead.experiments.impact.results import Impact
+from playhead.experiments.results import DiffSpan, Status
+from playhead.store.store import Store
+from playhead.web.views.messages import MessageView, message_view
+
+_SCORE = "Score"
+
+
+class FindingSummary(msgspec.Struct):
+    """How far an experiment has come, and what it has found."""
+
+    id: str
+    kind: Kind
+    created_at: datetime
+    status: Status
+    verdict: str
+    summary: str
+    calls: int
+    max_calls: int | None
+    cost_usd: Decimal | None
+
+
+class Example(msgspec.Struct):
+    """An answer that passed, or one that did not. `error` says how its call failed."""
+
+    record: str
+    passed: bool
+    message: MessageView
+    error: str | None
+
+
+class ExplanationView(msgspec.Struct):
+    """A result of `explain`, with those of its two answers that the store still has."""
+
+    result: Explanation
+    examples: list[Example]
+
+
+class Measure(msgspec.Struct):
+    """One measure's change. `bounds` holds the interval's low end, the mean and its high end."""
+
+    change: str
+    interval: str
+    means: str
+    bounds: tuple[float, float, float] | None
+
+
+class ScenarioView(msgspec.Struct):
+    """What the change does to one scenario, by the title of each measure."""
+
+    name: str
+    verdict: str
+    records: str
+    same_tool: str | None
+    remarks: str
+    measures: dict[str, Measure]
+
+
+class AnswerView(msgspec.Struct):
+    """An answer, with the words that the other lacks marked."""
+
+    title: str
+    caption: str
+    spans: tuple[DiffSpan, ...]
+
+
+class WorstRecord(msgspec.Struct):
+    """A record whose score fell, and its answers under the old and the new recipe."""
+
+    scenario: str
+    record: str
+    reason: str
+    question: str
+    answers: list[AnswerView]
+
+
+class ImpactView(msgspec.Struct, kw_only=True):
+    """A result of `impact`. `reach` is how far each measure's axis goes on either side of zero."""
+
+    facts: dict[str, str]
+    warnings: list[str]
+    key: list[str]
+    margin: float
+    reach: dict[str, float]
+    scenarios: list[ScenarioView]
+    worst: list[WorstRecord]
+
+
+class FindingView(msgspec.Struct, omit_defaults=True):
+    """A finding, with the part that its kind names. `stopping` holds from a cancellation until it takes effect."""
+
+    finding: FindingSummary
+    stopping: bool
+    explain: ExplanationView | None = None
+    impact: ImpactView | None = None
+
+
+def summary_of(result: Finding) -> FindingSummary:
+    return FindingSummary(
+        id=result.id,
+        kind=kind_of(result),
+        created_at=result.created_at,
+        status=result.status,
+        verdict=result.verdict,
+        summary=sentence(result.summary),
+        calls=result.calls,
+        max_calls=result.max_calls,
+        cost_usd=result.cost_usd,
+    )
+
+
+def finding_view(result: Finding, store: Store, *, stopping: bool) -> FindingView:
+    if isinstance(result, Impact):
+        return FindingView(summary_of(result), stopping, impact=_impact_view(result, store))
+    examples = [_example(store, result.good_answer, passed=True), _example(store, result.bad_answer, passed=False)]
+    return FindingView(summary_of(result), stopping, explain=ExplanationView(result, list(filter(None, examples))))
+
+
+def _example(store: Store, id: str | None, *, passed: bool) -> Example | None:
+    if id is None:
+        return None
+    try:
+        reading = store.reading(id)
+    except RecordNotFound:
+        return None
+    error = None if ComparedRecord(reading.record).ok else sentence(failure(reading.record))
+    return Example(id, passed, message_view(Message(role="assistant", parts=reading.answer.parts), id, "answer"), error)
+
+
+def _impact_view(result: Impact, store: Store) -> ImpactView:
+    report = report_of(result)
+    running = result.status == "running"
+    # While it runs, the remarks would count records that wait their turn as left out, and the worst would change.
+    scenarios = [
+        _scenario(row, has_tools=report.has_tools, remarks="" if running else row.remarks) for row in report.rows
+    ]
+    cases = worst_cases(result, store, most=0 if running else 10, longest=4000)
+    return ImpactView(
+        facts=report.facts,
+        warnings=report.warnings,
+        key=report.key,
+        margin=result.margin,
+        reach={
+            title: _reach((each.measures[title] for each in scenarios), 2 * result.margin if title == _SCORE else 0.1)
+            for title in (scenarios[0].measures if scenarios else ())
+        },
+        scenarios=scenarios,
+        worst=[
+            WorstRecord(
+                case.scenario, case.record, case.reason, case.question, [AnswerView(*each) for each in case.answers]
+            )
+            for case in cases
+        ],
+    )
+
+
+def _scenario(row: ReportRow, *, has_tools: bool, remarks: str) -> ScenarioView:
+    figures: dict[str, Figure] = {_SCORE: row.score, **row.measures}
+    measures = {title: Measure(*figure) for title, figure in figures.items()}
+    return ScenarioView(row.name, row.verdict, row.records, row.same_tool if has_tools else None, remarks, measures)
+
+
+def _reach(measures: Iterable[Measure], least: float) -> float:
+    return Axis.covering([least, *(bound for measure in measures for bound in measure.bounds or ())]).reach

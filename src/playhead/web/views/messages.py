@@ -1,0 +1,216 @@
+"""Messages and list rows as the pages show them, with bounded text."""
+
+import json
+from base64 import urlsafe_b64decode
+from collections.abc import Iterator
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Literal, assert_never
+
+import msgspec
+
+from playhead.conversation import Media, Message, Other, Part, Reasoning, Refusal, Role, Text, ToolCall, ToolResult
+from playhead.db.records import is_estimated
+from playhead.record import Kind, Outcome, Record
+from playhead.text import clipped
+
+Place = int | Literal["answer"]
+"""A message's number in its request, from 0, or the reply."""
+
+RASTER_TYPES = frozenset({"image/png", "image/jpeg", "image/jpg", "image/gif", "image/webp", "image/avif"})
+"""The media that a page may draw. An SVG can hold a script, so it is only ever a download."""
+
+_FIRST_CHARACTERS = 4000
+_LATER_CHARACTERS = 100_000
+_PARTS_AT_ONCE = 25
+_LONGEST_NAME = 200
+
+
+class Excerpt(msgspec.Struct, omit_defaults=True):
+    """A stretch of a text. `next` is the address of the following one, while `left` characters remain."""
+
+    text: str
+    left: int = 0
+    next: str | None = None
+
+
+class MediaView(msgspec.Struct, omit_defaults=True):
+    """`href` is where Playhead serves media that was sent inline, in `size` bytes, unless its base64 is `damaged`."""
+
+    media_type: str | None = None
+    href: str | None = None
+    size: int | None = None
+    drawable: bool = False
+    damaged: bool = False
+
+
+class PartView(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The `content` of media is its recorded URL or file id. A tool's result is followed by its parts, `in_result`."""
+
+    kind: Literal[
+        "text", "reasoning", "refusal", "tool_call", "tool_result", "other", "image", "audio", "video", "document"
+    ]
+    content: Excerpt
+    name: str | None = None
+    call_id: str | None = None
+    is_error: bool = False
+    in_result: bool = False
+    media: MediaView | None = None
+
+
+class MessageView(msgspec.Struct, omit_defaults=True):
+    """One message. `next` is the address of its further parts, where it has many."""
+
+    role: Role
+    place: Place
+    parts: list[PartView]
+    next: str | None = None
+
+
+def message_view(message: Message, record_id: str, place: Place, start: int = 0) -> MessageView:
+    """The message at a place in a record, from its part number `start`."""
+    address, end = f"/api/records/{record_id}/messages/{place}", start + _PARTS_AT_ONCE
+    parts = list(flattened(message.parts))
+    views = [
+        _part_view(part, f"{address}/parts/{number}", in_result=in_result)
+        for number, (part, in_result) in enumerate(parts[start:end], start)
+    ]
+    return MessageView(message.role, place, views, f"{address}?start={end}" if end < len(parts) else None)
+
+
+def excerpt(text: str, address: str, start: int = 0) -> Excerpt:
+    """A short stretch from the beginning of the text that `address` serves, or a long one from further on."""
+    end = start + (_LATER_CHARACTERS if start else _FIRST_CHARACTERS)
+    left = max(len(text) - end, 0)
+    return Excerpt(text[start:end], left, f"{address}?start={end}" if left else None)
+
+
+def flattened(parts: tuple[Part, ...], *, in_result: bool = False) -> Iterator[tuple[Part, bool]]:
+    """Parts in the order in which they are numbered, each with whether a tool's result holds it."""
+    for part in parts:
+        yield part, in_result
+        if isinstance(part, ToolResult):
+            yield from flattened(part.parts, in_result=True)
+
+
+def part_text(part: Part, *, in_result: bool) -> str:
+    """All that a part shows as text."""
+    match part:
+        case Text(text):
+            return _laid_out(text) if in_result else text
+        case Reasoning(text) | Refusal(text):
+            return text
+        case ToolCall(arguments=value) | Other(value=value):
+            return value if isinstance(value, str) else json_text(value)
+        case Media():
+            return part.url or part.file_id or ""
+        case ToolResult():
+            return ""
+        case _:
+            assert_never(part)
+
+
+def media_bytes(encoded: str) -> bytes | None:
+    """None where it is not base64."""
+    try:
+        # This takes both alphabets, and Google's SDK leaves out the padding.
+        return urlsafe_b64decode(encoded + "==")
+    except ValueError:
+        return None
+
+
+def json_text(value: Any) -> str:
+    """Written out here, since a browser would round a large integer."""
+    return _laid_out(json.dumps(value, ensure_ascii=False))
+
+
+def _laid_out(text: str) -> str:
+    """JSON with indents and its values spelled as they were; any other text as it is."""
+    try:
+        return msgspec.json.format(text)
+    except (msgspec.DecodeError, RecursionError):
+        return text
+
+
+def _part_view(part: Part, address: str, *, in_result: bool) -> PartView:
+    content = excerpt(part_text(part, in_result=in_result), address)
+    view = PartView(kind="text", content=content, in_result=in_result)
+    match part:
+        case Reasoning():
+            view.kind = "reasoning"
+        case Refusal():
+            view.kind = "refusal"
+        case ToolCall():
+            view.kind, view.name, view.call_id = "tool_call", _short(part.name), _short(part.id)
+        case ToolResult():
+            view.kind, view.name, view.call_id = "tool_result", _short(part.name), _short(part.call_id)
+            view.is_error = part.is_error
+        case Other():
+            view.kind, view.name = "other", _short(part.kind)
+        case Media():
+            view.kind, view.name, view.media = part.kind, _short(part.name), _media_view(part, f"{address}/media")
+    return view
+
+
+def _media_view(media: Media, address: str) -> MediaView:
+    media_type = _short(media.media_type)
+    if not media.data:
+        return MediaView(media_type)
+    if (data := media_bytes(media.data)) is None:
+        return MediaView(media_type, damaged=True)
+    return MediaView(media_type, address, len(data), (media_type or "").lower() in RASTER_TYPES)
+
+
+def _short(name: str | None) -> str | None:
+    return name and name[:_LONGEST_NAME]
+
+
+_LONGEST = 200
+_MAX_TAGS = 10
+
+
+class RecordRow(msgspec.Struct, frozen=True, kw_only=True):
+    """What a list shows of a record. Long text is cut short."""
+
+    id: str
+    created_at: datetime
+    kind: Kind
+    outcome: Outcome
+    status: int | None
+    model: str
+    scenario: str
+    prompt: str | None
+    """A registry prompt, as `name@version`."""
+    question: str
+    answer: str
+    error: str
+    latency_ms: float | None
+    cost_usd: Decimal | None
+    estimated: bool
+    """Whether the cost rests on estimated token counts."""
+    score: float | None
+    tags: list[str]
+    session: str | None
+
+
+def row_of(record: Record) -> RecordRow:
+    route, prompt = record.execution, record.prompt
+    return RecordRow(
+        id=record.id,
+        created_at=record.created_at,
+        kind=record.kind,
+        outcome=record.outcome,
+        status=record.status,
+        model=clipped(route.resolved_model or route.served_model or route.requested_model or "", _LONGEST),
+        scenario=clipped(record.scenario, _LONGEST),
+        prompt=prompt.name and "@".join(filter(None, (prompt.name, prompt.version))),
+        question=record.preview.question,
+        answer=record.preview.answer,
+        error=clipped(record.error_message or record.error_code or "", _LONGEST),
+        latency_ms=record.timing.latency_ms,
+        cost_usd=record.cost.usd,
+        estimated=is_estimated(record),
+        score=record.evaluation.reliability_score,
+        tags=[clipped(tag, _LONGEST) for tag in record.tags[:_MAX_TAGS]],
+        session=record.session,
+    )

@@ -1,0 +1,123 @@
+"""The calls of a session or a trace, oldest first, a page at a time."""
+
+from collections import deque
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import islice
+from typing import Literal
+
+import msgspec
+
+from playhead.conversation import Message
+from playhead.db.stats import Totals
+from playhead.errors import RecordNotFound
+from playhead.filters import Filter, Term
+from playhead.record import Capture, Record
+from playhead.store.store import Store
+from playhead.threads.steps import Outline, Relation, addition
+from playhead.web.views.messages import MessageView, RecordRow, message_view, row_of
+
+PAGE_TURNS = 20
+_LOOK_BACK = 12
+"""How many calls before a turn are searched for the one that it continues."""
+_MAX_MESSAGES = 20
+
+Grouping = Literal["session", "trace"]
+
+
+class TimelinePage(msgspec.Struct):
+    """`count` turns, from number `first` to the record `through`."""
+
+    first: int
+    count: int
+    through: str
+
+
+class Timeline(msgspec.Struct):
+    """The totals of a session or a trace, and the pages of its turns."""
+
+    totals: Totals
+    started_at: datetime
+    duration_ms: float
+    replay_from: str | None
+    """The first call of which more than the metadata was kept."""
+    pages: list[TimelinePage]
+
+
+class TimelineTurn(msgspec.Struct, kw_only=True):
+    """One call, with the messages that it added to the call made `back` turns before."""
+
+    row: RecordRow
+    gap_ms: float | None
+    """Since the previous call ended; negative where they overlap."""
+    relation: Relation
+    back: int | None
+    system_changed: bool
+    dropped: int
+    messages: list[MessageView]
+    left_out: int
+    """New messages that are too many to show."""
+    answer: MessageView | None
+    capture: Capture
+
+
+def timeline(store: Store, by: Grouping, name: str) -> Timeline:
+    """Reads no bodies."""
+    calls = [(record.id, record.created_at, _end(record), record.capture) for record in _calls(store, by, name)]
+    if not calls:
+        raise RecordNotFound(f"No call has the {by} {name[:60]!r}. Type {by}: in the records' filter to see some.")
+    ids, starts, ends, captures = zip(*reversed(calls), strict=True)
+    lots = [(at + 1, ids[at : at + PAGE_TURNS]) for at in range(0, len(ids), PAGE_TURNS)]
+    pages = [TimelinePage(first, len(lot), lot[-1]) for first, lot in lots]
+    stats = store.stats(_filter(by, name), by="session")
+    totals = stats.total if by == "trace" else next(group for group in stats.groups if group.key == name)
+    replay_from = ids[captures.index("everything")] if "everything" in captures else None
+    return Timeline(totals, starts[0], _milliseconds(max(ends) - starts[0]), replay_from, pages)
+
+
+def turns(store: Store, by: Grouping, name: str, through: str, count: int) -> list[TimelineTurn]:
+    """The `count` turns that end with the record `through`. The work does not depend on how many came before."""
+    earlier = islice(_calls(store, by, name, before=through), count - 1 + _LOOK_BACK)
+    ids = [through, *(record.id for record in earlier)]
+    outlines: deque[Outline] = deque(maxlen=_LOOK_BACK)
+    found, ended = [], None
+    for record_id in reversed(ids):
+        conversation, answer, record = store.reading(record_id)
+        messages, reply = conversation.messages, Message("assistant", answer.parts)
+        outline = Outline.of(messages, reply)
+        if record_id in ids[:count]:
+            added = addition(outline, outlines, messages)
+            turn = TimelineTurn(
+                row=row_of(record),
+                gap_ms=None if ended is None else _milliseconds(record.created_at - ended),
+                relation=added.relation,
+                back=added.back,
+                system_changed=added.system_changed,
+                dropped=added.dropped,
+                messages=[message_view(messages[place], record.id, place) for place in added.places[-_MAX_MESSAGES:]],
+                left_out=len(added.places[:-_MAX_MESSAGES]),
+                answer=message_view(reply, record.id, "answer") if reply.parts else None,
+                capture=record.capture,
+            )
+            found.append(turn)
+        outlines.append(outline)
+        ended = _end(record)
+    return found
+
+
+def _filter(by: Grouping, name: str) -> Filter:
+    return Filter((Term(by, "=", name.lower() if by == "trace" else name),))
+
+
+def _calls(store: Store, by: Grouping, name: str, before: str | None = None) -> Iterator[Record]:
+    """Newest first. A filter takes a `*` in a session's name for a pattern, which other sessions may fit."""
+    found = store.find(_filter(by, name), summary=True, before=before)
+    return (record for record in found if by == "trace" or record.session == name)
+
+
+def _end(record: Record) -> datetime:
+    return record.created_at + timedelta(milliseconds=record.timing.latency_ms or 0)
+
+
+def _milliseconds(span: timedelta) -> float:
+    return span / timedelta(milliseconds=1)

@@ -1,1 +1,0 @@
-"""Replay records with edits that exist only in memory."""

@@ -1,0 +1,1 @@
+"""One module for each API that Playhead reads and edits."""

@@ -1,0 +1,304 @@
+"""What every wire API offers, and the part of it that they all do alike."""
+
+import re
+from abc import ABC, abstractmethod
+from codecs import BOM_UTF8, getincrementaldecoder
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from playhead.conversation import (
+    Answer,
+    ApiError,
+    Conversation,
+    Media,
+    Message,
+    Other,
+    Part,
+    Role,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
+from playhead.record import Api
+from playhead.wire.failures import UNFINISHED, error_of_finish, read_error
+from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, clean, is_cut_short, parse
+from playhead.wire.side_effects import Hazard, hazards_of
+from playhead.wire.sse import array_elements, ended_events, is_event_stream, server_sent_events
+
+_COMMON_NAMES = {
+    "max_completion_tokens": "max_tokens",
+    "max_output_tokens": "max_tokens",
+    "maxOutputTokens": "max_tokens",
+    "stop_sequences": "stop",
+    "stopSequences": "stop",
+    "topP": "top_p",
+    "topK": "top_k",
+    "candidateCount": "n",
+}
+
+
+def common_name(name: str) -> str:
+    """The one name for a parameter that the APIs name differently."""
+    return _COMMON_NAMES.get(name, name)
+
+
+def with_value(holder: Any, keys: list[str], value: Any) -> Any:
+    """A copy with the value at `keys` set, or removed by None. A number picks an element of a list."""
+    if not keys:
+        return value
+    key, rest = keys[0], keys[1:]
+    removing = value is None and not rest
+    if isinstance(holder, list) and key.isdecimal() and (index := int(key)) < len(holder):
+        element = [] if removing else [with_value(holder[index], rest, value)]
+        return [*holder[:index], *element, *holder[index + 1 :]]
+    fields = as_object(holder)
+    if value is None and key not in fields:
+        return holder
+    if removing:
+        return {name: kept for name, kept in fields.items() if name != key}
+    return fields | {key: with_value(fields.get(key), rest, value)}
+
+
+NOT_UNDERSTOOD = Answer(understood=False, whole=True)
+
+_NOT_PARAMS = frozenset(
+    {"model", "stream", "tools", "functions", "system", "instructions", "prediction"}
+    | {"user", "safety_identifier", "metadata"}
+)
+_ERROR_EXCERPT = 500
+_MISENCODED = ApiError(code="unreadable_reply", message="The provider's reply is not valid UTF-8.")
+
+
+class WireApi(ABC):
+    """One API's requests and replies. Nothing here does I/O, changes its arguments, or raises on a bad body."""
+
+    name: Api
+    family: Literal["openai", "anthropic", "gemini"]
+    endpoint: re.Pattern[str]
+    """Finds the end of this API's paths."""
+    history_key: str
+    """Where a request keeps its messages."""
+    terminal: re.Pattern[bytes]
+    """Finds what may be a stream's last event, or an error, in raw bytes. A match is at most 64 bytes long.
+
+    A request's own metadata or schema can be echoed with the same marker, so only reading the stream settles it.
+    """
+    ends_at_terminal = True
+    """False if more may follow that event."""
+    spellings: dict[str, tuple[str, ...]]
+    """This API's names for the parameters that others name differently, the usual one first."""
+
+    def read_request(self, path: str, body: Object) -> Conversation:
+        """A request in the neutral form."""
+        user = body.get("user") or body.get("safety_identifier") or as_object(body.get("metadata")).get("user_id")
+        return Conversation(
+            model=self.model_of(path, body),
+            messages=tuple(self._messages(body)),
+            tools=tuple(self._tools(body)),
+            params=self._params(body),
+            stream=self._asks_for_stream(path, body),
+            user=str(user) if type(user) is int else as_name(user),
+        )
+
+    def read_response(self, body: bytes, status: int) -> Answer:
+        """A reply in the neutral form, as far as it goes. The bytes tell whether it is a stream."""
+        text = body.removeprefix(BOM_UTF8).decode(errors="replace").lstrip()
+        if status >= 300:
+            return clean(Answer(error=_error_reply(text), whole=True))
+        if is_event_stream(text):
+            answer = replace(self._read_events(server_sent_events(text, self._must_be_json)), streamed=True)
+            if answer.terminated and len(ended := ended_events(text)) < len(text):
+                answer = replace(answer, terminated=self._read_events(server_sent_events(ended)).terminated)
+        elif text.startswith("[") and self.family == "gemini":
+            answer = replace(self._read_events(array_elements(text)), streamed=True)
+        elif isinstance(document := parse(text), dict):
+            answer = replace(self._read_document(document), whole=True)
+        else:
+            answer = Answer() if text.startswith("{") and is_cut_short(body) else NOT_UNDERSTOOD
+        # Gemini's SDK replaces what it cannot decode, and the others raise.
+        is_suspect = answer.whole and answer.understood and self.family != "gemini" and "\ufffd" in text
+        if is_suspect and answer.error is None and _is_misencoded(body):
+            answer = replace(answer, error=_MISENCODED)
+        if answer.stop == "other" and (reason := answer.finish_reason):
+            if reason.lower() in UNFINISHED:
+                answer = replace(answer, stop="length")
+            elif answer.error is None and (error := error_of_finish(reason)):
+                answer = replace(answer, error=error)
+        return clean(answer)
+
+    def ended_well(self, stream: bytes) -> bool:
+        """Whether a stream has its terminal event and no error, so that its caller needs no more of it."""
+        answer = self.read_response(stream, 200)
+        return answer.terminated and answer.error is None
+
+    def model_of(self, path: str, body: Object) -> str | None:
+        """The model that a request asks for."""
+        return as_name(body.get("model"))
+
+    def with_model(self, path: str, body: Object, model: str) -> tuple[str, Object]:
+        """The path and body of the same request to another model."""
+        return path, body | {"model": model}
+
+    def with_param(self, body: Object, name: str, value: Any) -> Object:
+        """The body with one parameter set, or removed by None.
+
+        Dotted names nest. Another API's name for a parameter is understood, and the body's own spelling is kept.
+        """
+        spellings = self.spellings.get(common_name(name), (name,))
+        used = (spelling for spelling in (name, *spellings) if spelling in body and spelling in spellings)
+        name = next(used, name if name in spellings else spellings[0])
+        if name in ("stop_sequences", "stopSequences") and isinstance(value, str):
+            value = [value]
+        changed: Object = with_value(body, self._place_of(body, name), value)
+        return changed
+
+    def hazards(self, body: Object) -> list[Hazard]:
+        """What makes this request unsafe to send again, or unlike the first time."""
+        return hazards_of(self.read_request("", body))
+
+    @abstractmethod
+    def error_body(self, status: int, code: str, message: str) -> bytes:
+        """One of Playhead's own errors, in this API's shape."""
+
+    @abstractmethod
+    def _messages(self, body: Object) -> Iterable[Message]: ...
+
+    @abstractmethod
+    def _tools(self, body: Object) -> Iterable[Tool]: ...
+
+    @abstractmethod
+    def _read_document(self, document: Object) -> Answer: ...
+
+    @abstractmethod
+    def _read_events(self, events: Iterable[Object]) -> Answer: ...
+
+    def _must_be_json(self, name: str, data: str) -> bool:
+        """Whether this API's SDK parses an event, and so raises if it is not JSON."""
+        return bool(data)
+
+    def _params(self, body: Object) -> Object:
+        return {name: value for name, value in body.items() if name not in _NOT_PARAMS and name != self.history_key}
+
+    def _asks_for_stream(self, path: str, body: Object) -> bool:
+        return body.get("stream") is True
+
+    def _place_of(self, body: Object, name: str) -> list[str]:
+        """The keys that lead to a parameter."""
+        return name.split(".")
+
+
+def _is_misencoded(body: bytes) -> bool:
+    """Whether an SDK would raise on decoding it. A last character may merely have been cut short."""
+    try:
+        getincrementaldecoder("utf-8")("surrogatepass").decode(body)
+    except UnicodeDecodeError:
+        return True
+    return False
+
+
+def _error_reply(text: str) -> ApiError:
+    """The error in a reply with an error status, which a proxy on the way may have written in any form."""
+    if is_event_stream(text):
+        document = next(server_sent_events(text), None)
+    else:
+        document = next(array_elements(text), None) if text.startswith("[") else parse(text)
+    error = read_error(as_object(document).get("error") or document)
+    return error if error.message else replace(error, message=text[:_ERROR_EXCERPT].strip() or None)
+
+
+MediaKind = Literal["image", "audio", "video", "document"]
+Stop = Literal["end", "length", "tool_calls", "filtered", "other"]
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "assistant": "assistant",
+    "model": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+_MEDIA_KINDS: dict[str, MediaKind] = {"image": "image", "audio": "audio", "video": "video"}
+
+
+def role_of(message: Object) -> Role:
+    """A message's role. One that is missing or unknown is the user's."""
+    return _ROLES.get(as_text(message.get("role")), "user")
+
+
+def turn(role: Role, parts: tuple[Part, ...]) -> Message:
+    """A message, which is the tool's if it holds only results, as some APIs send those in the user's name."""
+    only_results = parts and isinstance(parts[0], ToolResult) and all(isinstance(part, ToolResult) for part in parts)
+    return Message("tool" if only_results else role, parts)
+
+
+def read_content(content: Any, read_part: Callable[[Object], Part]) -> tuple[Part, ...]:
+    """Content that is a string, or a list of an API's parts."""
+    if isinstance(content, str):
+        return (Text(content),) if content else ()
+    return tuple([read_part(item) if isinstance(item, dict) else bare(item) for item in as_list(content)])
+
+
+def bare(value: Any) -> Part:
+    """A value that stands where a part should."""
+    return Text(value) if isinstance(value, str) else other(value)
+
+
+def other(value: Any) -> Other:
+    """A part with no neutral form."""
+    return Other(as_name(as_object(value).get("type")) or "unknown", value)
+
+
+def media_kind(media_type: str | None) -> MediaKind:
+    """The kind of thing that a media type names."""
+    return _MEDIA_KINDS.get((media_type or "").partition("/")[0].lower(), "document")
+
+
+def media_at(kind: MediaKind, url: str | None, *, file_id: str | None = None, name: str | None = None) -> Media:
+    """Media given by a URL, which may hold the data itself."""
+    if url and url.startswith("data:"):
+        head, _, data = url.partition(",")
+        if head.endswith(";base64"):
+            return Media(kind=kind, media_type=head[5:].partition(";")[0] or None, data=data, name=name)
+    return Media(kind=kind, url=url, file_id=file_id, name=name)
+
+
+def read_arguments(value: Any) -> Any:
+    """A tool call's arguments: parsed if they are JSON text, and an empty object if there are none."""
+    if isinstance(value, str):
+        return parse(value, default=value) if value.strip() else {}
+    return {} if value is None else value
+
+
+def function_tool(definition: Object, parameters: Any) -> Tool:
+    """A plain function on offer."""
+    strict = definition.get("strict")
+    return Tool(
+        name=as_text(definition.get("name")),
+        description=as_name(definition.get("description")),
+        parameters=parameters,
+        strict=strict if isinstance(strict, bool) else None,
+    )
+
+
+def native_tool(definition: Object) -> Tool:
+    """A tool of a type that only its own API knows."""
+    kind = as_text(definition.get("type"))
+    name = as_name(definition.get("name")) or as_name(as_object(definition.get(kind)).get("name"))
+    return Tool(name=name or kind, description=as_name(definition.get("description")), native=definition)
+
+
+def stop_of(finish_reason: str | None, meanings: dict[str, Stop], parts: tuple[Part, ...]) -> Stop | None:
+    """What a finish reason means. Some APIs end a turn that calls tools with their usual word."""
+    if finish_reason is None:
+        return None
+    stop = meanings.get(finish_reason, "other")
+    return "tool_calls" if stop == "end" and ToolCall in map(type, parts) else stop
+
+
+def total(*counts: int | None) -> int | None:
+    """The sum of the counts that are known, if any is."""
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None

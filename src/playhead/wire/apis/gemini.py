@@ -1,0 +1,274 @@
+"""Google's generateContent, on the Gemini API and on Vertex AI. Both take every field in snake_case as well."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any
+from urllib.parse import quote, unquote
+
+from playhead.conversation import (
+    Answer,
+    Media,
+    Message,
+    Other,
+    Part,
+    Reasoning,
+    Refusal,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+    text_of,
+)
+from playhead.record import Usage
+from playhead.wire.apis.base import (
+    NOT_UNDERSTOOD,
+    Stop,
+    WireApi,
+    function_tool,
+    media_kind,
+    read_arguments,
+    read_content,
+    role_of,
+    stop_of,
+    total,
+    turn,
+)
+from playhead.wire.failures import error_in, error_of_finish
+from playhead.wire.json_values import Object, as_count, as_index, as_list, as_name, as_object, as_text, dump, objects
+from playhead.wire.sse import TORN
+
+_MODEL = re.compile(r"/(models|tunedModels|endpoints)/([^/?]+)(?=(?::|%3[Aa])(?:streamG|g)enerateContent)")
+_FILTERS = (
+    *("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE", "ESCALATION", "MODEL_ARMOR"),
+    *("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION"),
+)
+_STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length", **dict.fromkeys(_FILTERS, "filtered")}
+_NUMBERED_FINISHES = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION", 5: "OTHER"}
+"""Google's gRPC-style clients ask for enums as numbers. Past these, the two services number them differently."""
+_STATUS_WORDS = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    504: "DEADLINE_EXCEEDED",
+}
+_NOT_PARAMS = frozenset({"model", "contents", "systemInstruction", "tools", "labels", "generationConfig"})
+_TOP_LEVEL = _NOT_PARAMS | {"toolConfig", "safetySettings", "cachedContent", "serviceTier", "store"}
+_FILE_API = "https://generativelanguage.googleapis.com/"
+
+
+class Gemini(WireApi):
+    name = "gemini"
+    family = "gemini"
+    endpoint = re.compile(r":(?:streamG|g)enerateContent$")
+    history_key = "contents"
+    terminal = re.compile(rb'"(?:finishReason|blockReason)": ?["\d]|data:(?<![^\r\n]data:) ?\{ ?"error"')
+    ends_at_terminal = False
+    spellings = {
+        "max_tokens": ("maxOutputTokens",),
+        "stop": ("stopSequences",),
+        "n": ("candidateCount",),
+    }
+
+    def model_of(self, path: str, body: Object) -> str | None:
+        found = _MODEL.search(path)
+        return (unquote(found[2]) if found else as_text(body.get("model"))).removeprefix("models/") or None
+
+    def with_model(self, path: str, body: Object, model: str) -> tuple[str, Object]:
+        model = model.removeprefix("models/")
+        path = _MODEL.sub(f"/models/{quote(model, safe='@')}", path, count=1)
+        return path, body | {"model": f"models/{model}"} if "model" in body else body
+
+    def error_body(self, status: int, code: str, message: str) -> bytes:
+        word = _STATUS_WORDS.get(status, "UNAVAILABLE" if status >= 500 else "INVALID_ARGUMENT")
+        detail = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": code, "domain": "playhead"}
+        return dump({"error": {"code": status, "message": message, "status": word, "details": [detail]}})
+
+    def _messages(self, body: Object) -> Iterator[Message]:
+        for part in _content(camel_fields(body).get("systemInstruction")).parts:
+            yield Message("system", (part,))
+        yield from map(_content, as_list(body.get("contents")))
+
+    def _tools(self, body: Object) -> Iterator[Tool]:
+        for tool in objects(body.get("tools")):
+            for kind, definition in camel_fields(tool).items():
+                if kind == "functionDeclarations":
+                    for function in map(camel_fields, objects(definition)):
+                        yield function_tool(function, function.get("parametersJsonSchema", function.get("parameters")))
+                elif definition is not None:
+                    yield Tool(name=kind, native={kind: definition})
+
+    def _params(self, body: Object) -> Object:
+        fields = camel_fields(body)
+        settings = {name: value for name, value in fields.items() if name not in _NOT_PARAMS}
+        return camel_fields(fields.get("generationConfig")) | settings
+
+    def _asks_for_stream(self, path: str, body: Object) -> bool:
+        return "streamGenerateContent" in path
+
+    def _place_of(self, body: Object, name: str) -> list[str]:
+        keys = name.split(".")
+        if _camel(keys[0]) not in _TOP_LEVEL | camel_fields(body).keys():
+            keys.insert(0, "generationConfig")
+        place: list[str] = []
+        holder = body
+        for depth, key in enumerate(keys):
+            # Deeper keys may be the caller's own, such as a schema's properties, so those are added as typed.
+            new = _camel(key) if depth == 0 or (depth == 1 and place[0] != "labels") else key
+            place.append(next((known for known in holder if _camel(known) == _camel(key)), new))
+            holder = as_object(holder.get(place[-1]))
+        return place
+
+    def _read_document(self, document: Object) -> Answer:
+        if not camel_fields(document).keys() & {"candidates", "promptFeedback", "usageMetadata", "error"}:
+            return NOT_UNDERSTOOD
+        return _answer([document], complete=True)
+
+    def _read_events(self, events: Iterable[Object]) -> Answer:
+        return _answer(events, complete=False)
+
+
+def _answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
+    reply: Object = {}
+    usage: Object = {}
+    pieces: list[Part] = []
+    finish_reason = finish_message = error = None
+    queries: set[str] = set()
+    is_torn = False
+    for chunk in chunks:
+        is_torn = chunk is TORN
+        reply |= chunk
+        error = error or error_in(chunk)
+        counts = as_object(chunk.get("usageMetadata"))
+        if "promptTokenCount" in counts:  # Running totals, restated whole.
+            usage.clear()
+        usage |= counts
+        for candidate in objects(chunk.get("candidates")):
+            if not as_index(candidate.get("index")):
+                pieces += read_content(as_object(candidate.get("content")).get("parts"), _part)
+                finish_reason = _word(candidate.get("finishReason"), _NUMBERED_FINISHES) or finish_reason
+                finish_message = as_name(candidate.get("finishMessage")) or finish_message
+                queries.update(
+                    map(as_text, as_list(as_object(candidate.get("groundingMetadata")).get("webSearchQueries")))
+                )
+                break
+    feedback = as_object(reply.get("promptFeedback"))
+    if blocked := _word(feedback.get("blockReason"), {}):
+        pieces.append(Refusal(as_name(feedback.get("blockReasonMessage")) or f"The prompt was blocked: {blocked}."))
+    parts, finish_reason = tuple(_joined(pieces)), finish_reason or blocked
+    whole = complete or (finish_reason is not None and not is_torn)
+    stop = "filtered" if blocked else stop_of(finish_reason, _STOPS, parts)
+    if finish_reason == "UNEXPECTED_TOOL_CALL" and ToolCall in map(type, parts):
+        # The call is whole, though its tool was not declared, and the SDK hands it to the application.
+        stop = "tool_calls"
+    elif stop == "other":
+        error = error or error_of_finish(finish_reason, finish_message)
+    return Answer(
+        id=as_name(reply.get("responseId")),
+        model=as_name(reply.get("modelVersion")),
+        parts=parts,
+        finish_reason=finish_reason,
+        stop=stop,
+        usage=_usage(usage, final=whole),
+        raw_usage=usage or None,
+        billed_searches=_billed_searches(queries, as_text(reply.get("modelVersion"))),
+        service_tier=as_name(usage.get("serviceTier")),
+        error=error,
+        whole=whole,
+    )
+
+
+def _billed_searches(queries: set[str], model: str) -> int:
+    """Models before Gemini 3 charge once for a grounded prompt. Later ones charge for each different query."""
+    count = len(queries - {""})
+    return min(count, 1) if "gemini-1." in model or "gemini-2." in model else count
+
+
+def _word(value: Any, names: dict[int, str]) -> str | None:
+    """An enum's value, which may come as a number."""
+    if number := as_count(value):
+        return names.get(number, str(number))
+    return None if as_text(value).endswith("_UNSPECIFIED") else as_name(value)
+
+
+def _joined(pieces: list[Part]) -> Iterator[Part]:
+    """A stream's parts, with each run of text or of thought made one."""
+    for kind, run in groupby(pieces, key=type):
+        if kind is Text:
+            yield Text(text_of(tuple(run)))
+        elif kind is Reasoning:
+            thoughts = [piece for piece in run if isinstance(piece, Reasoning)]
+            signature = next((thought.signature for thought in thoughts if thought.signature), None)
+            yield Reasoning("".join([thought.text for thought in thoughts]), signature)
+        else:
+            yield from run
+
+
+def _usage(usage: Object, *, final: bool) -> Usage:
+    sent = total(as_count(usage.get("promptTokenCount")), as_count(usage.get("toolUsePromptTokenCount")))
+    thoughts = as_count(usage.get("thoughtsTokenCount"))
+    written = total(as_count(usage.get("candidatesTokenCount")), thoughts)
+    final = final and sent is not None
+    return Usage(
+        input_tokens=sent,
+        # Gemini leaves out a count that is zero.
+        output_tokens=0 if written is None and final else written,
+        cache_read_tokens=as_count(usage.get("cachedContentTokenCount")),
+        reasoning_tokens=thoughts,
+        estimated=not final,
+    )
+
+
+def _content(content: Any) -> Message:
+    if isinstance(content, dict) and content.keys() & {"parts", "role"}:
+        return turn(role_of(content), read_content(content.get("parts"), _part))
+    return Message("user", read_content(content, _part))
+
+
+def _part(raw: Object) -> Part:
+    if len(raw) == 1 and isinstance(text := raw.get("text"), str):
+        return Text(text)
+    part = camel_fields(raw)
+    signature = as_name(part.get("thoughtSignature"))
+    if name := as_name((call := as_object(part.get("functionCall"))).get("name")):
+        arguments = read_arguments(call.get("args"))
+        return ToolCall(name=name, arguments=arguments, id=as_name(call.get("id")), signature=signature)
+    if result := as_object(part.get("functionResponse")):
+        response = result.get("response")
+        return ToolResult(
+            parts=(Text(dump(response).decode()), *read_content(result.get("parts"), _part)),
+            call_id=as_name(result.get("id")),
+            name=as_name(result.get("name")),
+            is_error=as_object(response).keys() == {"error"},
+        )
+    if media := camel_fields(part.get("inlineData") or part.get("fileData")):
+        return _media(media)
+    if isinstance(text := part.get("text"), str):
+        return Reasoning(text, signature) if part.get("thought") else Text(text)
+    kind = next((key for key in part if key not in ("thought", "thoughtSignature")), None)
+    return Other(kind, raw) if kind else Reasoning("", signature)
+
+
+def _media(media: Object) -> Media:
+    media_type, uri = as_name(media.get("mimeType")), as_name(media.get("fileUri"))
+    is_held = uri is not None and uri.startswith((_FILE_API, "gs://", "files/"))
+    return Media(
+        kind=media_kind(media_type),
+        media_type=media_type,
+        data=as_name(media.get("data")),
+        url=None if is_held else uri,
+        file_id=uri if is_held else None,
+        name=as_name(media.get("displayName")),
+    )
+
+
+def camel_fields(value: Any) -> Object:
+    """An object's fields, under their camelCase names."""
+    return {_camel(name) if "_" in name else name: field for name, field in as_object(value).items()}
+
+
+def _camel(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join([word.capitalize() for word in rest])

@@ -1,0 +1,40 @@
+"""OpenAI's embeddings. Each input is a user's message, and the answer has no text."""
+
+import re
+from collections.abc import Iterable
+
+from playhead.conversation import Answer, Message, Other
+from playhead.record import Usage
+from playhead.wire.apis.base import NOT_UNDERSTOOD, bare
+from playhead.wire.apis.openai_common import OpenAIApi
+from playhead.wire.failures import error_in
+from playhead.wire.json_values import Object, as_count, as_list, as_name, as_object
+
+
+class OpenAIEmbeddings(OpenAIApi):
+    name = "openai-embeddings"
+    endpoint = re.compile(r"/embeddings$")
+    history_key = "input"
+    spellings = {}
+
+    def _messages(self, body: Object) -> Iterable[Message]:
+        inputs = as_list(body.get("input"))
+        if inputs and isinstance(inputs[0], int):  # One input, given as tokens.
+            inputs = [inputs]
+        return [Message("user", (Other("tokens", each) if isinstance(each, list) else bare(each),)) for each in inputs]
+
+    def _read_document(self, document: Object) -> Answer:
+        if not document.keys() & {"data", "error"}:
+            return NOT_UNDERSTOOD
+        usage = as_object(document.get("usage"))
+        tokens = as_count(usage.get("prompt_tokens", usage.get("total_tokens")))
+        return Answer(
+            id=as_name(document.get("id")),
+            model=as_name(document.get("model")),
+            usage=Usage(input_tokens=tokens, estimated=tokens is None),
+            raw_usage=document.get("usage"),
+            error=error_in(document),
+        )
+
+    def _read_events(self, events: Iterable[Object]) -> Answer:
+        return NOT_UNDERSTOOD
