@@ -1,13 +1,13 @@
 """False alarms, power and calls of `explain` and `impact` on simulated traffic, as Markdown tables. Seeded."""
 
 import argparse
+import math
 import sys
 from collections.abc import Callable
 from functools import partial
 from random import Random
 from statistics import fmean, median
 
-from scipy.stats import binomtest
 from simulated.answers import compare
 from simulated.explain import Case, explain
 from simulated.impact import impact
@@ -41,9 +41,20 @@ IMPACT: Cases = {f"Drop {drop}": (partial(impact, drop), 300) for drop in (0.05,
 
 
 def false_alarms(outcomes: list[Outcome]) -> dict[str, str]:
-    alarms = binomtest(sum(outcome.alarm for outcome in outcomes), len(outcomes))
-    low, high = alarms.proportion_ci()
-    return {"False alarms (95% interval)": f"{alarms.statistic:.1%} ({low:.1%} to {high:.1%})"}
+    alarms, runs = sum(outcome.alarm for outcome in outcomes), len(outcomes)
+    low, high = 1 - upper_bound(runs - alarms, runs), upper_bound(alarms, runs)
+    return {"False alarms (95% interval)": f"{alarms / runs:.1%} ({low:.1%} to {high:.1%})"}
+
+
+def upper_bound(hits: int, runs: int) -> float:
+    """The upper end of the Clopper-Pearson interval: the rate at which so few hits are seen one time in forty."""
+    ways = [math.log(math.comb(runs, count)) for count in range(hits + 1)]
+    low, high = 0.0, 1.0
+    for _ in range(30):
+        rate = (low + high) / 2
+        chance = sum(math.exp(way + n * math.log(rate) + (runs - n) * math.log1p(-rate)) for n, way in enumerate(ways))
+        low, high = (rate, high) if chance > 0.025 else (low, rate)
+    return high
 
 
 def power(outcomes: list[Outcome]) -> dict[str, str]:

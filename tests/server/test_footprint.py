@@ -17,7 +17,7 @@ import atexit, pathlib, sys
 role = "gateway" if "serve" in sys.orig_argv else "indexer"
 atexit.register(lambda: pathlib.Path(role + ".modules").write_text(" ".join(sys.modules)))
 """
-FOR_EXPERIMENTS = {"numpy", "scipy", "jinja2", "jsonschema", "yaml", "rich", "playhead.formats"}
+FOR_EXPERIMENTS = {"numpy", "jinja2", "jsonschema", "yaml", "rich", "playhead.formats"}
 
 
 @pytest.mark.embedded

@@ -3,6 +3,7 @@
 Each difference is one record's mean over its repeats: repeats of a request are not independent evidence about others.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from statistics import fmean, stdev
@@ -67,7 +68,24 @@ def _unseen_share(count: int) -> float:
     return 1 - math.pow(FALSE_ALARMS, 1 / count)
 
 
+@functools.lru_cache(maxsize=1024)
 def _quantile(confidence: float, degrees: int) -> float:
-    from scipy.special import stdtrit
+    """Find by bisection the t for which this share of Student's distribution lies between -t and t."""
+    low, high = 0.0, math.pi / 2
+    for _ in range(52):
+        angle = (low + high) / 2
+        low, high = (angle, high) if _central_share(angle, degrees) < confidence else (low, angle)
+    return math.sqrt(degrees) * math.tan(high)
 
-    return float(stdtrit(degrees, (1 + confidence) / 2))
+
+def _central_share(angle: float, degrees: int) -> float:
+    """The share of Student's distribution within sqrt(degrees) * tan(angle) of zero, by its exact finite series.
+
+    See Abramowitz and Stegun, Handbook of Mathematical Functions, 26.7.3 and 26.7.4.
+    """
+    odd, cosine = degrees % 2, math.cos(angle)
+    total, term = 0.0, math.sin(angle) * cosine**odd
+    for step in range(odd + 1, degrees, 2):
+        total += term
+        term *= cosine * cosine * step / (step + 1)
+    return (angle + total) * 2 / math.pi if odd else total
