@@ -1,43 +1,120 @@
-"""Everything that Playhead raises on purpose. A message names the cause and the next step."""
+"""Errors and notes. Each has a code, for programs, and a message that names the cause and the next step, for people.
+
+A message names an option through `option`, so that it is written once and is right in every interface.
+"""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+OptionStyle = Callable[[str, str | bool | None], str]
+"""How an interface writes an option, given its name in Python and perhaps a value."""
+
+
+def python_style(name: str, value: str | bool | None) -> str:
+    return f"`{name}`" if value is None else f"{name}={value!r}"
+
+
+_process_style: OptionStyle = python_style
+_context_style: ContextVar[OptionStyle | None] = ContextVar("option_style", default=None)
+
+
+def option(name: str, value: str | bool | None = None) -> str:
+    """Writes an option as the caller would give it. Call it when the message is made, never at import.
+
+    `option("force", True)` is `force=True` in Python, a flag at the terminal, a field in the JSON API and a control
+    on a page.
+    """
+    return (_context_style.get() or _process_style)(name, value)
+
+
+@contextmanager
+def process_option_style(style: OptionStyle) -> Iterator[None]:
+    """Writes options in `style` in every thread, for an interface that owns the process."""
+    global _process_style
+    before, _process_style = _process_style, style
+    try:
+        yield
+    finally:
+        _process_style = before
+
+
+@contextmanager
+def option_style(style: OptionStyle) -> Iterator[None]:
+    """Writes options in `style` for one request. A thread that works for it must run in a copy of its context."""
+    token = _context_style.set(style)
+    try:
+        yield
+    finally:
+        _context_style.reset(token)
+
+
+class Note(NamedTuple):
+    """A remark on a result. Results hold the texts as `notes`, and the codes in the same order as `note_codes`."""
+
+    code: str
+    text: str
 
 
 class PlayheadError(Exception):
-    """Anything that Playhead raises on purpose."""
+    """Anything that Playhead raises on purpose. `code` is its class's, unless a more exact one is given."""
+
+    code = "refused"
+
+    def __init__(self, *args: object, code: str | None = None) -> None:
+        super().__init__(*args)
+        if code:
+            self.code = code
 
 
 class SettingsError(PlayheadError):
     """The settings file cannot be used as it is."""
 
+    code = "invalid_settings"
+
 
 class FilterError(PlayheadError):
     """A filter cannot be understood."""
+
+    code = "invalid_filter"
 
 
 class PromptError(PlayheadError):
     """A prompt cannot be found, read or rendered."""
 
+    code = "prompt_error"
+
 
 class RecordNotFound(PlayheadError):
     """An id names no record, or a prefix names several."""
+
+    code = "record_not_found"
 
 
 class StoreError(PlayheadError):
     """The store cannot be opened, read or written."""
 
+    code = "store_error"
+
 
 class FixtureError(PlayheadError):
     """A fixture cannot be found, read or written."""
+
+    code = "fixture_error"
 
 
 class ReplayRefused(PlayheadError):
     """A record was not sent again, because that would be unsafe or could not work."""
 
+    code = "replay_refused"
+
 
 class Untranslatable(PlayheadError):
     """A request cannot be put into another API without changing its meaning."""
+
+    code = "untranslatable"
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

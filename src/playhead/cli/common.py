@@ -16,7 +16,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from playhead.cli.output import progress, tell
-from playhead.errors import FilterError, PlayheadError
+from playhead.errors import FilterError, PlayheadError, process_option_style
 from playhead.text import counted, for_money, format_money, one_line
 
 if TYPE_CHECKING:
@@ -248,6 +248,15 @@ INTERRUPTED = 130
 PIPE_CLOSED = 141
 """What a shell reports for a program that SIGPIPE ended."""
 
+_FLAGS = {"checks": "--check", "edits": "--edit", "params": "--set", "n": "-n"}
+"""The options whose flag is not their name in Python."""
+
+
+def flag_style(name: str, value: str | bool | None) -> str:
+    """Writes an option as it is typed in a command."""
+    flag = _FLAGS.get(name) or f"--{name.replace('_', '-')}"
+    return f"{flag} {value}" if isinstance(value, str) else flag
+
 
 class Commands(TyperGroup):
     """Runs one command. Typer itself turns Ctrl-C into exit status 130."""
@@ -259,7 +268,8 @@ class Commands(TyperGroup):
         log, handler = logging.getLogger("playhead"), _LogToStandardError(logging.WARNING)
         log.addHandler(handler)
         try:
-            super().invoke(ctx)
+            with process_option_style(flag_style):
+                super().invoke(ctx)
             sys.stdout.flush()
         except PlayheadError as error:
             tell(f"Error: {error}")
