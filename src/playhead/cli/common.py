@@ -248,13 +248,10 @@ INTERRUPTED = 130
 PIPE_CLOSED = 141
 """What a shell reports for a program that SIGPIPE ended."""
 
-_FLAGS = {"checks": "--check", "edits": "--edit", "params": "--set", "n": "-n"}
-"""The options whose flag is not their name in Python."""
-
 
 def flag_style(name: str, value: str | bool | None) -> str:
     """Writes an option as it is typed in a command."""
-    flag = _FLAGS.get(name) or f"--{name.replace('_', '-')}"
+    flag = f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}"
     return f"{flag} {value}" if isinstance(value, str) else flag
 
 
