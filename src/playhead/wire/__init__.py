@@ -1,8 +1,9 @@
-"""The wire APIs: bytes in, values out, no I/O."""
+"""The wire APIs: bytes in, values out, no I/O. Other packages ask a `WireApi`, and never which one they have."""
 
 from urllib.parse import unquote
 
 from playhead.record import Api
+from playhead.settings import Family, ProviderSettings
 from playhead.wire.apis.anthropic import AnthropicMessages
 from playhead.wire.apis.base import WireApi
 from playhead.wire.apis.gemini import Gemini
@@ -11,14 +12,41 @@ from playhead.wire.apis.openai_embeddings import OpenAIEmbeddings
 from playhead.wire.apis.openai_responses import OpenAIResponses
 from playhead.wire.side_effects import Hazard
 
-__all__ = ["APIS", "Hazard", "WireApi", "api_for"]
+__all__ = ["APIS", "DEFAULT_API", "EMBEDDING_API", "USUAL_API", "Hazard", "WireApi", "api_for", "choose_api"]
+
+DEFAULT_API = OpenAIChat()
+"""The API in which Playhead writes its own requests, and the one assumed where nothing tells. It holds any call."""
+EMBEDDING_API = OpenAIEmbeddings()
+"""The API in which Playhead asks for embeddings."""
 
 APIS: dict[Api, WireApi] = {
-    api.name: api for api in (OpenAIChat(), OpenAIResponses(), OpenAIEmbeddings(), AnthropicMessages(), Gemini())
+    api.name: api
+    for api in (
+        DEFAULT_API,
+        OpenAIResponses(),
+        EMBEDDING_API,
+        AnthropicMessages(),
+        Gemini(),
+    )
 }
+USUAL_API: dict[Family, WireApi] = {api.family: api for api in reversed(APIS.values())}
+"""The chat API that all providers of a family speak, which is the family's first in `APIS`."""
+
+_ONLY_API = {"chat": DEFAULT_API, "responses": APIS["openai-responses"]}
+"""What each value of a provider's `openai_api` setting stands for."""
 
 
 def api_for(path: str) -> WireApi | None:
     """The API that a path belongs to, by how it ends. None for a provider's other endpoints."""
     path = unquote(path.partition("?")[0]).rstrip("/")
     return next((api for api in APIS.values() if api.endpoint.search(path)), None)
+
+
+def choose_api(provider: ProviderSettings, asked: WireApi, *, serves_any: bool = False) -> WireApi:
+    """The API in which to send a provider a call that was made in `asked`. Another one means translating it.
+
+    `serves_any` says that the provider's host may also serve the APIs of other families.
+    """
+    if provider.openai_api and provider.api == "openai" and not asked.is_embedding:
+        return _ONLY_API[provider.openai_api]
+    return asked if serves_any or provider.api == asked.family else USUAL_API[provider.api]

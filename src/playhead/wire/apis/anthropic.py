@@ -15,6 +15,7 @@ from playhead.wire.apis.base import (
     Stop,
     WireApi,
     bare,
+    choose_version,
     function_tool,
     native_tool,
     other,
@@ -71,6 +72,16 @@ class AnthropicMessages(WireApi):
     family = "anthropic"
     # OpenAI keeps lists of messages under threads and stored completions.
     endpoint = re.compile(r"^(?!.*/(?:threads|completions)/[^/]+/messages$).*/messages$")
+    public_path = "/v1/messages"
+    sdk_path = r"/(?:v1/)?messages/?$"
+    key_header = "x-api-key"
+    header_prefix = "anthropic-"
+    sdk_header = "anthropic-version"
+    portable_headers = ("anthropic-beta", "anthropic-version")
+    # Later versions refuse `temperature`, `top_p` and `top_k`.
+    required_headers = (("anthropic-version", "2023-06-01"),)
+    request_id_header = "request-id"
+    default_output_limit = 4096
     history_key = "messages"
     terminal = re.compile(rb'"type": ?"(?:message_stop|error)"')
     spellings = {
@@ -79,6 +90,9 @@ class AnthropicMessages(WireApi):
         "top_p": ("top_p",),
         "top_k": ("top_k",),
     }
+
+    def path_at(self, base_url: str = "", like: str = "", key_header: str | None = None) -> str:
+        return f"{choose_version(base_url, like, '/v1')}/messages"
 
     def error_body(self, status: int, code: str, message: str) -> bytes:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from codecs import BOM_UTF8, getincrementaldecoder
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -22,7 +23,9 @@ from playhead.conversation import (
     ToolCall,
     ToolResult,
 )
+from playhead.exchange import Headers
 from playhead.record import Api
+from playhead.settings import Family, ProviderSettings
 from playhead.wire.failures import UNFINISHED, error_of_finish, read_error
 from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, clean, is_cut_short, parse
 from playhead.wire.side_effects import Hazard, hazards_of
@@ -69,6 +72,7 @@ _NOT_PARAMS = frozenset(
     | {"user", "safety_identifier", "metadata"}
 )
 _ERROR_EXCERPT = 500
+_VERSION = re.compile(r"/v\d\w*")
 _MISENCODED = ApiError(code="unreadable_reply", message="The provider's reply is not valid UTF-8.")
 
 
@@ -76,9 +80,42 @@ class WireApi(ABC):
     """One API's requests and replies. Nothing here does I/O, changes its arguments, or raises on a bad body."""
 
     name: Api
-    family: Literal["openai", "anthropic", "gemini"]
+    family: Family
+    """The value of a provider's `api` setting that says that it speaks this API."""
+    is_embedding = False
+    """True if the reply holds vectors, and no answer."""
+    operation = "chat"
+    """OpenTelemetry's name for a call."""
+
+    public_path: str
+    """The path at the maker's own host, with `{model}` where the model goes."""
+    sdk_path: str
+    """A pattern that finds where the part of a path that an SDK adds to its base URL begins."""
+    has_distinct_path = False
+    """True if only a model's host would have a path that `endpoint` matches."""
     endpoint: re.Pattern[str]
     """Finds the end of this API's paths."""
+    batch_path: str | None = None
+    """Its `url` in a file for OpenAI's Batch API, if that takes this API."""
+
+    key_header: str
+    """The request header that usually holds the key."""
+    header_prefix: str
+    """How the names of this family's own headers begin."""
+    sdk_header: str | None = None
+    """A header that its SDK sends with every request."""
+    portable_headers: tuple[str, ...] = ()
+    """Its own request headers that suit any provider, because they name no account."""
+    required_headers: Headers = ()
+    """What a request that Playhead writes must be sent with."""
+    request_id_header = "x-request-id"
+
+    default_output_limit: int | None = None
+    """The limit on output tokens that Playhead adds, for an API that refuses a request without one."""
+    has_text_arguments = False
+    """True if a tool call's arguments are JSON text, which can be missing or cut short."""
+    error_type_key = "type"
+    """The field of an error object that holds the provider's word for it."""
     history_key: str
     """Where a request keeps its messages."""
     terminal: re.Pattern[bytes]
@@ -142,6 +179,30 @@ class WireApi(ABC):
         """The path and body of the same request to another model."""
         return path, body | {"model": model}
 
+    def with_stream(self, path: str, body: Object) -> tuple[str, Object]:
+        """The path and body of the same request, asking for a stream that reports its usage."""
+        return path, body | {"stream": True}
+
+    def without_stream(self, path: str, body: Object) -> tuple[str, Object]:
+        """The path and body of the same request, asking for a whole reply."""
+        return path, {name: value for name, value in body.items() if name not in ("stream", "stream_options")}
+
+    @abstractmethod
+    def path_at(self, base_url: str = "", like: str = "", key_header: str | None = None) -> str:
+        """The path that follows a provider's base URL. Where it names a model, `with_model` must still fill that in.
+
+        `like` is the same call's path at another provider. Its version and verb carry over, but not its deployment
+        or query. `key_header` is the provider's `api_key_header`.
+        """
+
+    def fit_to_provider(self, body: Object, provider: ProviderSettings, model: str) -> Object:
+        """A body that Playhead wrote, spelled the way that this provider obeys."""
+        return body
+
+    def read_vectors(self, reply: bytes) -> list[Any]:
+        """The embeddings in a reply."""
+        return []
+
     def with_param(self, body: Object, name: str, value: Any) -> Object:
         """The body with one parameter set, or removed by None.
 
@@ -188,6 +249,14 @@ class WireApi(ABC):
     def _place_of(self, body: Object, name: str) -> list[str]:
         """The keys that lead to a parameter."""
         return name.split(".")
+
+
+def choose_version(base_url: str, like: str, usual: str) -> str:
+    """The version that a path begins with: none if the base URL has one, else that of the path `like`, or `usual`."""
+    if _VERSION.search(urlsplit(base_url).path):
+        return ""
+    found = _VERSION.search(urlsplit(like).path)
+    return found[0] if found else usual
 
 
 def _is_misencoded(body: bytes) -> bool:

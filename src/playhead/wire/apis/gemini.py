@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from playhead.conversation import (
     Answer,
@@ -25,6 +25,7 @@ from playhead.wire.apis.base import (
     NOT_UNDERSTOOD,
     Stop,
     WireApi,
+    choose_version,
     function_tool,
     media_kind,
     read_arguments,
@@ -63,6 +64,14 @@ class Gemini(WireApi):
     name = "gemini"
     family = "gemini"
     endpoint = re.compile(r":(?:streamG|g)enerateContent$")
+    operation = "generate_content"
+    public_path = "/v1beta/models/{model}:generateContent"
+    sdk_path = r"/v\d\w{0,8}/(?:models|tunedModels|projects|publishers)/"
+    has_distinct_path = True
+    key_header = "x-goog-api-key"
+    header_prefix = "x-goog-"
+    sdk_header = "x-goog-api-client"
+    error_type_key = "status"
     history_key = "contents"
     terminal = re.compile(rb'"(?:finishReason|blockReason)": ?["\d]|data:(?<![^\r\n]data:) ?\{ ?"error"')
     ends_at_terminal = False
@@ -80,6 +89,18 @@ class Gemini(WireApi):
         model = model.removeprefix("models/")
         path = _MODEL.sub(f"/models/{quote(model, safe='@')}", path, count=1)
         return path, body | {"model": f"models/{model}"} if "model" in body else body
+
+    def with_stream(self, path: str, body: Object) -> tuple[str, Object]:
+        return path.partition("?")[0].replace(":generate", ":streamGenerate") + "?alt=sse", body
+
+    def without_stream(self, path: str, body: Object) -> tuple[str, Object]:
+        return path.partition("?")[0].replace(":streamGenerate", ":generate"), body
+
+    def path_at(self, base_url: str = "", like: str = "", key_header: str | None = None) -> str:
+        old = urlsplit(like)
+        query = "?alt=sse" if "sse" in parse_qs(old.query).get("alt", ()) else ""
+        ending = old.path.rpartition("/")[2] or "-:generateContent"
+        return f"{choose_version(base_url, like, '/v1beta')}/models/{ending}{query}"
 
     def error_body(self, status: int, code: str, message: str) -> bytes:
         word = _STATUS_WORDS.get(status, "UNAVAILABLE" if status >= 500 else "INVALID_ARGUMENT")

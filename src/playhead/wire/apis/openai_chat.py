@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Media, Message, Other, Part, Reasoning, Refusal, Text, ToolCall, ToolResult
+from playhead.settings import ProviderSettings
 from playhead.wire.apis.base import NOT_UNDERSTOOD, Stop, bare, read_arguments, read_content, role_of, stop_of
-from playhead.wire.apis.openai_common import OpenAIApi, read_part, read_usage
+from playhead.wire.apis.openai_common import AZURE_KEY_HEADER, OpenAIApi, read_part, read_usage
 from playhead.wire.failures import error_in
 from playhead.wire.json_values import Object, as_index, as_list, as_name, as_object, as_text, dump, objects
 from playhead.wire.sse import DONE
@@ -24,18 +26,31 @@ _STOPS: dict[str, Stop] = {
     "function_call": "tool_calls",
     **dict.fromkeys(("content_filter", "sensitive", "safety", "recitation", "refusal"), "filtered"),
 }
+_OWN_HOSTS = (".openai.com", ".azure.com")
+_OWN_MODEL = re.compile(r"\b(gpt-|o)\d")
 _INLINE_REASONING = re.compile(r"\s*<(think|thought)>")
 
 
 class OpenAIChat(OpenAIApi):
     name = "openai-chat"
-    endpoint = re.compile(r"/chat/completions$")
+    public_path = "/v1/chat/completions"
+    has_distinct_path = True
     history_key = "messages"
     spellings = {
         "max_tokens": ("max_completion_tokens", "max_tokens"),
         "stop": ("stop",),
         "top_p": ("top_p",),
     }
+
+    def with_stream(self, path: str, body: Object) -> tuple[str, Object]:
+        return path, body | {"stream": True, "stream_options": {"include_usage": True}}
+
+    def fit_to_provider(self, body: Object, provider: ProviderSettings, model: str) -> Object:
+        # OpenAI's reasoning models refuse `max_tokens`, while many compatible hosts ignore `max_completion_tokens`.
+        is_own_host = (urlsplit(provider.base_url).hostname or "").endswith(_OWN_HOSTS)
+        if is_own_host or provider.api_key_header == AZURE_KEY_HEADER or _OWN_MODEL.search(model):
+            return body
+        return {"max_tokens" if name == "max_completion_tokens" else name: value for name, value in body.items()}
 
     def _messages(self, body: Object) -> Iterable[Message]:
         return map(_message, as_list(body.get("messages")))

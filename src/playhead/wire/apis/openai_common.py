@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from playhead.conversation import Media, Part, Reasoning, Refusal, Text, Tool, text_of
 from playhead.record import Usage
 from playhead.wire.apis.base import MediaKind, WireApi, function_tool, media_at, native_tool, other, read_content, total
 from playhead.wire.json_values import Object, as_count, as_name, as_object, as_text, dump, objects
+
+AZURE_KEY_HEADER = "api-key"
 
 _DEPLOYMENT = re.compile(r"(?<=/openai/deployments/)[^/?]+")
 _OTHER_CACHE_COUNTS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
@@ -25,8 +27,25 @@ class OpenAIApi(WireApi):
     """An API of OpenAI's, or of a host that copies it. Azure names the model in the path, as a deployment."""
 
     family = "openai"
+    key_header = "authorization"
+    header_prefix = "openai-"
+    portable_headers = ("openai-beta",)
+    has_text_arguments = True
     # The look-behind follows the literal, so that the search can skip ahead to it.
     terminal = re.compile(rb'data:(?<![^\r\n]data:) ?(?:\[DONE\]|\{ ?"error": ?[{"])')
+
+    def __init__(self) -> None:
+        self._ending = self.public_path.removeprefix("/v1")
+        self.endpoint = re.compile(f"{self._ending}$")
+        self.sdk_path = f"/openai/deployments/|{self._ending}/?$"
+        self.batch_path = self.public_path
+
+    def path_at(self, base_url: str = "", like: str = "", key_header: str | None = None) -> str:
+        if urlsplit(base_url).path:
+            return self._ending
+        if key_header == AZURE_KEY_HEADER:  # Azure's base URL, unlike the others, is the bare host.
+            return f"/openai{self.public_path}"
+        return self.public_path if like.startswith("/v1/") else self._ending
 
     def model_of(self, path: str, body: Object) -> str | None:
         if model := super().model_of(path, body):

@@ -1,21 +1,29 @@
 """OpenAI's embeddings. Each input is a user's message, and the answer has no text."""
 
-import re
 from collections.abc import Iterable
+from typing import Any
 
 from playhead.conversation import Answer, Message, Other
 from playhead.record import Usage
 from playhead.wire.apis.base import NOT_UNDERSTOOD, bare
 from playhead.wire.apis.openai_common import OpenAIApi
 from playhead.wire.failures import error_in
-from playhead.wire.json_values import Object, as_count, as_list, as_name, as_object
+from playhead.wire.json_values import Object, as_count, as_list, as_name, as_object, objects, parse_object
 
 
 class OpenAIEmbeddings(OpenAIApi):
     name = "openai-embeddings"
-    endpoint = re.compile(r"/embeddings$")
+    is_embedding = True
+    operation = "embeddings"
+    public_path = "/v1/embeddings"
     history_key = "input"
     spellings = {}
+
+    def with_stream(self, path: str, body: Object) -> tuple[str, Object]:
+        return path, body
+
+    def read_vectors(self, reply: bytes) -> list[Any]:
+        return [item.get("embedding") for item in objects((parse_object(reply) or {}).get("data"))]
 
     def _messages(self, body: Object) -> Iterable[Message]:
         inputs = as_list(body.get("input"))

@@ -37,7 +37,7 @@ _DELTAS = {
 
 class OpenAIResponses(OpenAIApi):
     name = "openai-responses"
-    endpoint = re.compile(r"/responses$")
+    public_path = "/v1/responses"
     history_key = "input"
     terminal = re.compile(rb'"type": ?"(?:response\.(?:completed|incomplete|failed|done)|error)"')
     spellings = {
