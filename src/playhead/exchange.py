@@ -4,6 +4,7 @@ This is the stored truth, in the spool and in the store. Fields may be added, wi
 """
 
 import os
+import re
 from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Literal
@@ -28,6 +29,7 @@ JUDGED = "judged:"
 """With a record's id, the tag of a call that judged it."""
 _SOURCE_TAGS = (JUDGED, "embedded:")
 """Calls that were stored without `Origin.sources` name their sources in these tags."""
+_DOT_SEGMENT = re.compile(r"([/\\]|%2f|%5c)(\.|%2e){1,2}([/\\;]|%2f|%5c|$)", re.IGNORECASE)
 
 
 class Labels(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -193,3 +195,13 @@ def header(headers: Headers, name: str) -> str | None:
         if key == name:
             return value
     return None
+
+
+def has_dot_segment(path: str) -> bool:
+    """Whether a path without a query holds a `.` or `..` segment, in any spelling that a server might resolve."""
+    return ("." in path or "%" in path) and _DOT_SEGMENT.search(path) is not None
+
+
+def stays_below_base(path: str) -> bool:
+    """Whether a base URL with this path and query after it still names the same host, and a place below the base."""
+    return path[:1] in "/?" and "#" not in path and not has_dot_segment(path.partition("?")[0])

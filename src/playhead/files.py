@@ -1,16 +1,58 @@
-"""Writing a file whole or not at all, so that not even a killed process leaves part of it behind."""
+"""Reading text files, writing a file whole or not at all, and saying why either failed."""
 
 import contextlib
+import errno
+import json
 import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
+
+from playhead.errors import PlayheadError
 
 _STAGED = ".playhead-{}.draft"
 _ABANDONED_AFTER_S = 600
+_ADVICE: dict[int | None, str] = {
+    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT], "Free some space."),
+    **dict.fromkeys([errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG], "Check the path."),
+}
+
+MakeError = Callable[[str], Exception]
+"""An exception class, or a function that makes an exception from its message."""
+
+
+@contextlib.contextmanager
+def report_os_errors(verb: Literal["read", "write"], path: object, error: MakeError = PlayheadError) -> Iterator[None]:
+    """Turn an OSError in the block into an `error` that names the file, the cause and the next step."""
+    try:
+        yield
+    except OSError as cause:
+        advice = _ADVICE.get(cause.errno, "Check its permissions, and those of its folder.")
+        raise error(f"Cannot {verb} {path}: {cause.strerror or cause}. {advice}") from None
+
+
+def read_text(path: Path, error: MakeError = PlayheadError) -> str:
+    """The text of a file in UTF-8 or UTF-16, with every line end as a line feed."""
+    with report_os_errors("read", path, error):
+        return decode_text(path.read_bytes(), path, error).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_text(data: bytes, path: Path, error: MakeError = PlayheadError) -> str:
+    """The text in the bytes of the file at `path`, without any byte order mark."""
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        raise error(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def save_file(path: Path, data: bytes, error: MakeError = PlayheadError, *, private: bool = True) -> None:
+    """Write a file whole or not at all, making its folder if need be."""
+    with report_os_errors("write", path, error):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, data, private=private)
 
 
 class PendingFile:

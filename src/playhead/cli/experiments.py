@@ -3,8 +3,6 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -33,7 +31,7 @@ from playhead.cli.common import (
 )
 from playhead.cli.output import display, progress, tell, write_json
 from playhead.errors import PlayheadError
-from playhead.files import write_whole
+from playhead.files import report_os_errors, write_whole
 from playhead.text import counted
 
 if TYPE_CHECKING:
@@ -316,7 +314,7 @@ def present(result: "Impact", store: "Store", *, markdown: str | None, html: Pat
 def _require_writable(path: Path) -> None:
     """Found out before the calls are paid for. An earlier report goes, so that it never stands for a failed run."""
     is_new = not os.path.lexists(path)
-    with _writing(path):
+    with report_os_errors("write", path):
         path.open("ab").close()
         if is_new:
             path.unlink()
@@ -325,17 +323,9 @@ def _require_writable(path: Path) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    with _writing(path):
+    with report_os_errors("write", path):
         write_whole(path, text.encode(), private=False)
     tell(f"Wrote {path}.")
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise PlayheadError(f"Cannot write {path}: {error.strerror}. Name a file that you can write.") from None
 
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Open stored results of explain and impact.")

@@ -23,7 +23,7 @@ from playhead.cli.common import (
 )
 from playhead.cli.output import display_unwrapped, prints_aside, progress, tell, write_json
 from playhead.errors import PlayheadError
-from playhead.files import write_whole
+from playhead.files import save_file
 from playhead.text import counted, one_line, safe
 
 
@@ -146,13 +146,8 @@ def test(
 
 
 def _write(file: Path | None, report: bytes) -> None:
-    if file is None:
-        return
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(file, report, private=False)
-    except OSError as error:
-        raise PlayheadError(f"Cannot write {file}: {error.strerror}. Give --junit another file.") from None
+    if file:
+        save_file(file, report, private=False)
 
 
 def share(

@@ -10,7 +10,7 @@ import typer
 from playhead.cli.common import CHECK_FAILED, Config, FilterTerms, Json, MaxCost, announce_replays, current_store
 from playhead.cli.output import display, progress, tell, write_json
 from playhead.errors import PlayheadError, StoreError
-from playhead.files import write_whole
+from playhead.files import save_file
 from playhead.text import counted, format_size, one_line
 
 if TYPE_CHECKING:
@@ -236,7 +236,9 @@ def audit(
     if to == _STANDARD_OUTPUT:
         sys.stdout.buffer.write(result.to_html().encode())
     elif to or not as_json:
-        _write(to or Path(f"audit-{quote(result.id, safe='')}.html"), result.to_html())
+        path = to or Path(f"audit-{quote(result.id, safe='')}.html")
+        save_file(path, result.to_html().encode())
+        tell(f"Wrote {path}.")
     if as_json:
         write_json(result)
     if result.caveat:
@@ -248,12 +250,3 @@ def audit(
     if not result.chain.verified:
         tell("The record does not verify. Run `playhead verify` to check the whole store.")
         raise typer.Exit(CHECK_FAILED)
-
-
-def _write(path: Path, page: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, page.encode())
-    except OSError as error:
-        raise PlayheadError(f"Cannot write {path}: {error.strerror}. Give --to another file.") from None
-    tell(f"Wrote {path}.")

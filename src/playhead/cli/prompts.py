@@ -10,6 +10,7 @@ import typer
 from playhead.cli.common import Config, Json, current_store, shared_settings
 from playhead.cli.output import display, tell, write_json
 from playhead.errors import PromptError
+from playhead.files import report_os_errors
 from playhead.text import safe
 
 if TYPE_CHECKING:
@@ -224,10 +225,8 @@ def _pair(text: str) -> tuple[str, str]:
 def _read_variables(file: Path) -> dict[str, Any]:
     from playhead.wire.json_values import parse_object
 
-    try:
+    with report_os_errors("read", file, PromptError):
         variables = parse_object(file.read_bytes())
-    except OSError as error:
-        raise PromptError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
     if variables is None:
         raise PromptError(f'{file} holds no JSON object. Write the variables like {{"question": "..."}}.')
     return variables

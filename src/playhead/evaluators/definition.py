@@ -9,11 +9,13 @@ from typing import Any
 
 import msgspec
 
-from playhead.errors import SettingsError, did_you_mean
+from playhead.errors import SettingsError
+from playhead.files import read_text
 from playhead.filters import parse_filter
 from playhead.record import Evaluation, Score
 from playhead.settings import Settings
 from playhead.settings.evaluators import EvaluatorSettings, EvaluatorType
+from playhead.settings.schema import parse_model
 from playhead.wire.json_values import clean, unescape_json
 from playhead.wire.parse import ParsedCall, read_answer_text
 from playhead.wire.provenance import ANSWER, lacks
@@ -111,21 +113,16 @@ def _schema(given: dict[str, Any] | str, settings: Settings, where: str) -> dict
 
 
 def _read_schema(file: Path, where: str) -> dict[str, Any]:
+    text = read_text(file, lambda why: SettingsError(f"{where}: {why}"))
     try:
-        return msgspec.json.decode(file.read_text(encoding="utf-8-sig"), type=dict[str, Any])
-    except OSError as error:
-        raise SettingsError(f"{where}: cannot read {file}: {error.strerror}. Check the path.") from None
+        return msgspec.json.decode(text, type=dict[str, Any])
     except (ValueError, RecursionError) as error:
-        raise SettingsError(f"{where}: {file} is not a JSON object in UTF-8: {error}. Mend the file.") from None
+        raise SettingsError(f"{where}: {file} is not a JSON object: {error}. Fix the file.") from None
 
 
 def _check_model(model: str, settings: Settings, where: str) -> None:
-    provider, _, name = model.partition("/")
-    if model in settings.routes or (name and provider in settings.providers):
-        return
-    if name:
-        raise SettingsError(f"{where}: no provider is named {provider!r}. {did_you_mean(provider, settings.providers)}")
-    raise SettingsError(f'{where}: {model!r} is not a route. Name one, or write provider/model, as "openai/{model}".')
+    if model not in settings.routes:
+        parse_model(model, settings.providers, lambda why: SettingsError(f"{where}: {why} A route's name also works."))
 
 
 _filter = lru_cache(maxsize=256)(parse_filter)

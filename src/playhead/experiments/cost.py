@@ -1,7 +1,8 @@
 """Estimate what trials will cost, and hold an experiment to its limits."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from typing import NamedTuple
 
 import msgspec
@@ -14,6 +15,7 @@ from playhead.gateway import Call
 from playhead.pricing import PriceBook, quote
 from playhead.pricing.cost import estimate_input
 from playhead.settings import Settings
+from playhead.settings.amounts import parse_dollars
 from playhead.text import format_money
 from playhead.wire import APIS
 from playhead.wire.apis.base import common_name
@@ -77,13 +79,10 @@ class SpendLimit:
 
 
 def _dollars(amount: Decimal | float | str) -> Decimal:
-    try:
-        dollars = Decimal(str(amount).strip().removeprefix("$"))
-    except InvalidOperation:
-        dollars = Decimal("NaN")
-    if not (dollars.is_finite() and 0 <= dollars <= 1_000_000):
-        raise PlayheadError(f"{amount!r} is no cap on cost. Give US dollars from 0 to a million, such as 0.50.")
-    return dollars
+    with contextlib.suppress(ValueError):
+        if (dollars := parse_dollars(amount)) <= 1_000_000:
+            return dollars
+    raise PlayheadError(f"{amount!r} is no cap on cost. Give US dollars from 0 to a million, such as 0.50 or 1000.")
 
 
 _INPUT_MARGIN = 1.25
@@ -144,19 +143,13 @@ class CostEstimator:
             if like and definition.type == "judge" and (call or applies(definition, like, sampled=False)):
                 choice, body = judge_request(definition, like)
                 question = APIS["openai-chat"].read_request("", body)
-                requests.append(self._sized(self._named(choice) if choice else places, question, None))
+                requests.append(self._sized(self._settings.targets_of(choice) if choice else places, question, None))
         return requests
 
     def _places(self, call: Call, model: str) -> list[tuple[str, str]]:
         first = [(call.target.provider, call.target.model or model)] if call.target else []
-        rest = self._named(call.route) if call.route else []
+        rest = self._settings.targets_of(call.route) if call.route else []
         return list(dict.fromkeys(first + rest)) or [(call.provider, model)]
-
-    def _named(self, choice: str) -> list[tuple[str, str]]:
-        if route := self._settings.routes.get(choice):
-            return route.places
-        provider, _, model = choice.partition("/")
-        return [(provider, model)]
 
     def _sized(
         self, places: Sequence[tuple[str, str]], conversation: Conversation, like: ParsedCall | None

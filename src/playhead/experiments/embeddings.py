@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from playhead.errors import PlayheadError, did_you_mean
+from playhead.errors import PlayheadError
 from playhead.exchange import JSON_HEADERS, Exchange, Origin
-from playhead.experiments.comparison import failure
 from playhead.experiments.cost import SpendLimit
 from playhead.settings import Settings
+from playhead.settings.schema import parse_model
 from playhead.wire import APIS
+from playhead.wire.failures import describe_failure
 from playhead.wire.json_values import dump
 from playhead.wire.parse import read_exchange
 
@@ -55,12 +56,9 @@ def embed_remotely(
     from playhead.gateway import Call
     from playhead.gateway.urls import path_at
 
-    name, _, model = choice.partition("/")
-    if not model:
-        raise PlayheadError(f'The similarity model is {choice!r}. Set it to "PROVIDER/MODEL", "local" or "none".')
     providers = {name: provider for name, provider in settings.providers.items() if provider.api == "openai"}
-    if name not in providers:
-        raise PlayheadError(f"No provider named {name!r} has OpenAI's embeddings API. {did_you_mean(name, providers)}")
+    hint = 'The similarity model is "local", "none" or one at a provider with OpenAI\'s embeddings API.'
+    name, model = parse_model(choice, providers, lambda why: PlayheadError(f"{hint} {why}"))
     if advice := missing_key(name, providers[name]):
         raise PlayheadError(advice)
     calls = [
@@ -87,7 +85,7 @@ def _vectors(exchange: Exchange, model: str) -> list[Vector]:
         reply = msgspec.json.decode(exchange.response, type=_EmbeddingsReply)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         record = read_exchange(exchange).record
-        fault = "gave no vectors" if record.outcome == "ok" else f"failed ({failure(record)})"
+        fault = "gave no vectors" if record.outcome == "ok" else f"failed ({describe_failure(record)})"
         raise PlayheadError(f"The call to {model} {fault}. See `playhead show {exchange.id}`.") from None
     return [item.embedding for item in sorted(reply.data, key=lambda item: item.index)]
 

@@ -12,7 +12,7 @@ from playhead.errors import PlayheadError, StoreError
 from playhead.exchange import new_id
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.impact.results import Impact
-from playhead.files import write_whole
+from playhead.files import report_os_errors, write_whole
 from playhead.json_output import to_json
 from playhead.settings import Settings, load_settings
 from playhead.store import file_sync
@@ -107,10 +107,8 @@ class Findings:
 
     def ask_to_stop(self, id: str) -> None:
         """Have a running experiment stop, whichever process runs it."""
-        try:
+        with report_os_errors("write", self._folder, StoreError):
             self._stop_marker(id).touch(mode=0o600)
-        except OSError as error:
-            raise StoreError(f"Cannot write in {self._folder}: {error.strerror}. Check its permissions.") from None
 
     def is_asked_to_stop(self, id: str) -> bool:
         return self._stop_marker(id).exists()

@@ -5,14 +5,13 @@ import hashlib
 import json
 import logging
 from collections.abc import Iterator
-from pathlib import Path
 
 import filelock
 import msgspec
 
 from playhead.errors import StoreError
 from playhead.experiments.cost import Spend
-from playhead.files import write_whole
+from playhead.files import report_os_errors, write_whole
 from playhead.record import Evaluation
 from playhead.settings import Settings
 
@@ -45,7 +44,7 @@ class ReplayKeyFile:
     def locked(self) -> Iterator[None]:
         """Wait for any other thread or process that is using the key."""
         lock = filelock.FileLock(self._path.with_suffix(".lock"))
-        with _reporting(self._path):
+        with report_os_errors("write", self._path.parent, StoreError):
             self._path.parent.mkdir(exist_ok=True)
             try:
                 lock.acquire(blocking=False)
@@ -65,17 +64,9 @@ class ReplayKeyFile:
             return ReplayKeyState()
 
     def remove(self) -> None:
-        with _reporting(self._path):
+        with report_os_errors("write", self._path.parent, StoreError):
             self._path.unlink(missing_ok=True)
 
     def write(self, receipt: ReplayKeyState) -> None:
-        with _reporting(self._path):
+        with report_os_errors("write", self._path.parent, StoreError):
             write_whole(self._path, msgspec.json.encode(receipt))
-
-
-@contextlib.contextmanager
-def _reporting(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StoreError(f"Cannot write to {path.parent}: {error.strerror}. Check its space and rights.") from None

@@ -31,6 +31,7 @@ from playhead.settings import Settings
 from playhead.store.capture_rules import CaptureRules
 from playhead.text import short_id
 from playhead.wire import APIS, Hazard, WireApi
+from playhead.wire.failures import REPLAY_ADVICE, forbids_replay
 from playhead.wire.json_values import Object, clean, dump, parse_object
 from playhead.wire.masking.credentials import without_keys
 from playhead.wire.masking.mask import HEADER_MASK
@@ -201,11 +202,6 @@ _ONE_TIME_HEADERS = (
 )
 """How the names end of those that describe one attempt. A provider may answer a repeated one from memory."""
 
-_DO_NOT_REPLAY = {
-    "do_not_replay_fix_key_source": "The provider rejected this call's key, and would again. Mend the key",
-    "do_not_replay_account_state": "This call failed on the account's quota or billing. Settle that",
-}
-
 
 def plan_replay(
     record: Record,
@@ -289,8 +285,9 @@ def hazards_of(api: Api, body: bytes) -> list[Hazard]:
 
 
 def _refuse_if_unsafe(record: Record, exchange: Exchange, body: bytes) -> None:
-    if advice := _DO_NOT_REPLAY.get(record.replay_class or ""):
-        raise ReplayRefused(f"{advice}, then add --force. The record's replay class is {record.replay_class}.")
+    if record.replay_class and forbids_replay(record.replay_class):
+        advice = REPLAY_ADVICE[record.replay_class]
+        raise ReplayRefused(f"{advice} Then add --force. The record's replay class is {record.replay_class}.")
     if effects := [hazard.reason for hazard in hazards_of(exchange.api, body) if hazard.side_effect]:
         raise ReplayRefused(f"A replay would have side effects. {' '.join(effects)} Add --force to send it anyway.")
     if exchange.request_masked:

@@ -28,6 +28,7 @@ from playhead.progress import Progress
 from playhead.record import Evaluation, Record
 from playhead.scoring.scorer import Scorer, retry_after_s
 from playhead.settings import Settings
+from playhead.wire.failures import REPLAY_ADVICE, describe_failure, forbids_replay
 from playhead.wire.parse import ParsedCall, read_exchange
 
 PARALLEL_CALLS = 4
@@ -193,21 +194,17 @@ _FIRST_PAUSE_S = 0.25
 _GLANCE_S = 0.05
 """How often a pause looks whether the lab is stopping."""
 
-_ADVICE = {
-    "do_not_replay_fix_key_source": "rejected the key. Mend it",
-    "do_not_replay_account_state": "refused over the account's quota or billing. Settle that",
-}
-
 
 class Outage(PlayheadError):
     """A provider stays down, or refuses the key or the account. `trial` is the last try."""
 
     def __init__(self, trial: Trial) -> None:
         record = trial.reading.record
-        cause = " ".join(str(part) for part in (record.status, record.error_code) if part) or record.outcome
-        advice = _ADVICE.get(record.replay_class or "", f"keeps failing ({cause}). Wait until it is back")
+        advice = "Wait until it is back, then run this again."
+        if record.replay_class and forbids_replay(record.replay_class):
+            advice = REPLAY_ADVICE[record.replay_class]
         super().__init__(
-            f"The provider {record.execution.provider!r} {advice}, then run this again. "
+            f"The provider {record.execution.provider!r} keeps failing ({describe_failure(record)}). {advice} "
             f"See its reply with `playhead show {record.id}`."
         )
         self.trial = trial
@@ -224,7 +221,7 @@ def is_rate_limit(record: Record) -> bool:
 
 def is_locked_out(record: Record) -> bool:
     """Whether the provider refused the key or the account, as it will for every call."""
-    return record.replay_class in _ADVICE
+    return forbids_replay(record.replay_class)
 
 
 class RetryPolicy:

@@ -2,13 +2,14 @@
 
 import shlex
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
-from playhead.errors import PlayheadError, ReplayRefused, did_you_mean
-from playhead.exchange import Exchange
+from playhead.errors import ReplayRefused
+from playhead.exchange import Exchange, stays_below_base
 from playhead.gateway import Target
 from playhead.settings import ProviderSettings, Settings
 from playhead.settings.providers import BUILT_IN, OPENAI_API_BASE
+from playhead.settings.schema import parse_model
 from playhead.settings.validation import is_loopback
 from playhead.wire import APIS, api_for
 from playhead.wire.provenance import UNKNOWN_PROVIDER
@@ -45,14 +46,8 @@ def chosen_destination(choice: str, exchange: Exchange, settings: Settings) -> R
     elif "/" not in choice:
         destination, obstacle = ReplayTarget(Target(exchange.provider, choice)), _obstacle(exchange, settings)
     else:
-        name, _, model = choice.partition("/")
-        if not (name and model):
-            raise PlayheadError(f"{choice!r} names no model. Write PROVIDER/MODEL, or MODEL for the same provider.")
-        if name not in settings.providers:
-            raise ReplayRefused(
-                f"No provider is named {name!r}. {did_you_mean(name, settings.providers)} "
-                f"If the slash is part of the model's name, write --model {exchange.provider}/{choice}."
-            )
+        advice = f"If the slash is part of the model's name, write --model {exchange.provider}/{choice}."
+        name, model = parse_model(choice, settings.providers, lambda why: ReplayRefused(f"{why} {advice}"))
         at_home = name == exchange.provider and is_in_place(exchange, settings)
         destination = ReplayTarget(Target(name, model))
         obstacle = _obstacle(exchange, settings) if at_home else missing_key(name, settings.providers[name])
@@ -69,10 +64,7 @@ def is_in_place(exchange: Exchange, settings: Settings) -> bool:
 
 def _is_endpoint(exchange: Exchange) -> bool:
     """A path that came in a file could lead a key to another host, or to an endpoint that does more than answer."""
-    path = exchange.path
-    steps = unquote(path.partition("?")[0]).replace("\\", "/").split("/")
-    is_below_base = not steps[0] and path[:1] in "/?" and ".." not in steps and "#" not in path
-    return is_below_base and api_for(exchange.base_url + path) is APIS[exchange.api]
+    return stays_below_base(exchange.path) and api_for(exchange.base_url + exchange.path) is APIS[exchange.api]
 
 
 def _obstacle(exchange: Exchange, settings: Settings) -> str | None:

@@ -8,6 +8,9 @@ from playhead.errors import FilterError
 
 DAY = timedelta(days=1)
 CLOCK = r"(\d{1,2})(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([ap]m)? ?(?:z|utc|gmt)?([+-]\d\d(?::?\d\d)?)?"
+ENDS_IN_CLOCK = re.compile(f"[ t]{CLOCK}$")
+YEAR_LAST = re.compile(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)")
+"""A date in numbers whose day and month could be either way round."""
 
 _SECONDS = {
     **dict.fromkeys(["ms"], 0.001),
@@ -19,8 +22,6 @@ _SECONDS = {
 }
 _AMOUNT = re.compile(r"(\d{1,9}+(?:\.\d++)?|\.\d++) ?([a-z]++) ?")
 _DURATION = re.compile(f"(?:{_AMOUNT.pattern})+")
-_ENDS_IN_CLOCK = re.compile(f"[ t]{CLOCK}$")
-_YEAR_LAST = re.compile(r"(\d\d?) (\d\d?) (\d{4})")
 _DATE_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d")
 
 
@@ -51,7 +52,7 @@ def parse_period(text: str, now: datetime, zone: tzinfo | None = UTC) -> tuple[d
     try:
         if (ago := _duration(words.removesuffix(" ago"))) is not None:
             return now - ago, now - ago
-        if clock := _ENDS_IN_CLOCK.search(words):
+        if clock := ENDS_IN_CLOCK.search(words):
             time_of_day = _time(clock, zone)
             day = _date(words[: clock.start()], now.astimezone(time_of_day.tzinfo))
             moment = datetime.combine(day, time_of_day).astimezone(UTC)
@@ -64,6 +65,18 @@ def parse_period(text: str, now: datetime, zone: tzinfo | None = UTC) -> tuple[d
             f"{text!r} is not a time. Write an age (30m, 2h, 7d), today, yesterday, a date (2026-11-02) "
             "or a date and time (2026-11-02T14:10+01:00), in quotes if it has spaces."
         ) from None
+
+
+def parse_moment(text: str) -> datetime:
+    """A date from a file, with or without a time of day, in UTC unless it says otherwise. Raises ValueError.
+
+    An age such as `2d`, or `today`, is refused, since it would name another time whenever it was read.
+    """
+    words = _tidy(text)
+    if _duration(words.removesuffix(" ago")) is None and not words.startswith(("today", "yesterday")):
+        with contextlib.suppress(FilterError):
+            return parse_period(words, datetime.now(UTC))[0]
+    raise ValueError(text)
 
 
 def _tidy(text: str) -> str:
@@ -90,7 +103,7 @@ def _date(words: str, now: datetime) -> date:
     if words in ("today", "yesterday"):
         return now.date() - DAY * (words == "yesterday")
     parts = " ".join(re.split(r"(?<=\d)(?:st|nd|rd|th)\b ?|[-/., ]+", words)).strip()
-    if numbers := _YEAR_LAST.fullmatch(parts):
+    if (numbers := YEAR_LAST.fullmatch(parts)) and len(numbers[3]) == 4:
         low, high, year = *sorted(map(int, numbers.group(1, 2))), int(numbers[3])
         if low != high <= 12:
             raise FilterError(

@@ -7,6 +7,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from playhead.exchange import EPOCH
+from playhead.filters.times import YEAR_LAST, parse_moment
 from playhead.formats.entries import Entry, Unreadable
 from playhead.json_output import plain
 from playhead.settings.amounts import serial_time
@@ -44,10 +45,6 @@ def cost_note(application: str, usd: Any) -> tuple[str, ...]:
 
 
 _NUMBER = re.compile(r"\d{9,}(\.\d*)?")
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ] ?(\d\d?)(?=:))?")
-_YEAR_LAST = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d\d")
-_UTC_BY_NAME = re.compile(r" ?(UTC|GMT)(?=[-+]\d)| ?(UTC|GMT|Z)$")
-_BEFORE_OFFSET = re.compile(r" (?=[-+]\d)")
 _HTTP_DATE = re.compile(
     r"([A-Z]+,? +)?(\d\d?[ -][A-Z]+[ -]\d+ [\d:]+( (GMT|UTC?|Z|[ECMP][SD]T|[-+]\d{4}))?|[A-Z]+ +\d\d? [\d:]+ \d{4})"
 )
@@ -83,11 +80,13 @@ def _count(value: Any) -> int:
 
 
 def _moment(text: str) -> datetime:
-    if _YEAR_LAST.match(text):
+    if YEAR_LAST.match(text):
         raise Unreadable(f"its time does not say which is the day and which the month: {_ADVICE}")
     if _HTTP_DATE.fullmatch(text):
         return parsedate_to_datetime(text)
-    if start := _YEAR_FIRST.match(text):
-        year, month, day, hour = start.groups()
-        text = f"{year}-{month:0>2}-{day:0>2}" + (f"T{hour:0>2}" if hour else "") + text[start.end() :]
-    return datetime.fromisoformat(_BEFORE_OFFSET.sub("", _UTC_BY_NAME.sub("", text)))
+    # Go writes the zone's name after the offset.
+    text = text.removesuffix("UTC").removesuffix("GMT").rstrip()
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        return parse_moment(text)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
+from playhead.files import report_os_errors
 from playhead.formats.dedupe import Duplicates
 from playhead.formats.entries import FoundCall, Skipped, Unreadable, skipped
 from playhead.formats.readers.jsonl import unmarked
@@ -68,7 +69,7 @@ class Importer:
         self._store, self._live, self._capture = store, live, capture
         settings = store.settings
         self._rules, self._today = CaptureRules(settings), snapshot_of(settings)
-        self._keys = tuple([key for provider in settings.providers.values() if (key := provider.key)])
+        self._keys = settings.provider_keys
         self._budgets = Budgets(settings) if live else None
         self._duplicates = Duplicates(store)
         self._snapshot_id: str | None = None
@@ -165,10 +166,8 @@ class Importer:
         if self._snapshot_id is None:
             settings = self._store.settings
             prepare(settings)
-            try:
+            with report_os_errors("write", settings.store_path, StoreError):
                 self._snapshot_id = Snapshots(settings.store_path).keep(self._today)
-            except OSError as error:
-                raise StoreError(f"Cannot write to {settings.store_path}: {error.strerror}. Free some space.") from None
         return self._snapshot_id
 
     def _originals(self, exchange: Exchange) -> Iterator[Exchange]:

@@ -31,7 +31,7 @@ class GatewayConfig:
         self.prompting = PromptApplier(settings)
         self.budgets = Budgets(settings)
         self.capture = CaptureRules(settings)
-        self.keys = tuple([key for provider in settings.providers.values() if (key := provider.key)])
+        self.keys = settings.provider_keys
         self._snapshot_id: str | None = None
         self._checked_at = 0.0
 

@@ -18,7 +18,7 @@ from playhead.pricing import PriceBook, quote
 from playhead.pricing.cost import estimate_input
 from playhead.settings.schema import RouteSettings
 from playhead.wire import WireApi
-from playhead.wire.failures import NOT_AN_ANSWER, classify, implied_status
+from playhead.wire.failures import NOT_AN_ANSWER, classify, forbids_replay, implied_status
 
 _Place = tuple[str, str | None]
 
@@ -147,7 +147,7 @@ async def fault_in(reply: UpstreamResponse, api: WireApi, size: int) -> TargetFa
         return TargetFailure(status, "incomplete_reply", "The provider's reply broke off.") if is_cut_short else None
     meant = implied_status(error) if status < 300 else status
     retry_class, replay_class = classify(meant, error)
-    is_the_targets = retry_class != "do_not_retry" or replay_class.startswith("do_not_replay")
+    is_the_targets = retry_class != "do_not_retry" or forbids_replay(replay_class)
     return (
         TargetFailure(status, error.code, error.message)
         if is_the_targets or meant in (403, 404) or meant >= 500

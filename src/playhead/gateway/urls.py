@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
+from playhead.exchange import has_dot_segment
 from playhead.record import Api
 from playhead.settings import ProviderSettings, Settings
 from playhead.settings.providers import BUILT_IN
@@ -11,7 +12,6 @@ from playhead.wire import APIS, api_for
 from playhead.wire.json_values import Object
 
 _USUAL_PORTS = {"http": 80, "https": 443}
-_DOT_SEGMENT = re.compile(r"[/\\](\.|%2e){1,2}([/\\;]|%2f|%5c|$)", re.IGNORECASE)
 # What an SDK adds to its base URL: Azure's, OpenAI's, Anthropic's, then Gemini's.
 _SDK_PATH = re.compile(
     r"/openai/deployments/|/(?:chat/completions|responses|embeddings|(?:v1/)?messages)/?$"
@@ -40,7 +40,7 @@ def place_of(url: str, settings: Settings) -> ProviderPath:
     fitting = []
     for name, family, base_url in known:
         base = "".join(_split(base_url))
-        if f"{origin}{path}/".startswith(f"{base}/") and not _DOT_SEGMENT.search(path):
+        if f"{origin}{path}/".startswith(f"{base}/") and not has_dot_segment(path):
             rank = api is not None and api.family == family, len(base)
             fitting.append((rank, ProviderPath(name, base_url, (origin + path)[len(base) :] + query)))
     if fitting:

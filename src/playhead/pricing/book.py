@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from playhead.errors import StoreError
 from playhead.exchange import provider_names
-from playhead.files import write_whole
+from playhead.files import save_file
 from playhead.json_output import plain
 from playhead.pricing.bundled import bundled_price, table_version
 from playhead.pricing.price import Price, Tier, model_key, undated
@@ -58,11 +58,7 @@ def add_list(settings: Settings, prices: list[Price], today: str) -> int:
     folder = lists_folder(settings)
     # The time puts lists in order, and the process keeps two imports at once apart.
     file = folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{os.getpid()}.json"
-    try:
-        folder.mkdir(exist_ok=True)
-        write_whole(file, content)
-    except OSError as error:
-        raise StoreError(f"Cannot write to {folder}: {error.strerror}. Mend that, and import again.") from None
+    save_file(file, content, StoreError)
     return len(new)
 
 

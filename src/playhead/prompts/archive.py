@@ -52,7 +52,7 @@ class Archive:
 
     def __init__(self, settings: Settings) -> None:
         self._folder = settings.store_path / "prompts"
-        self._keys = [key for provider in settings.providers.values() if (key := provider.key) and _is_secret(key)]
+        self._keys = [key for key in settings.provider_keys if _is_secret(key)]
         self._failing = False
 
     def add(self, template: Template) -> bool:

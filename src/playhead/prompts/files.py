@@ -9,9 +9,9 @@ import filelock
 import msgspec
 
 from playhead.errors import PromptError
-from playhead.files import write_whole
+from playhead.files import decode_text, report_os_errors, write_whole
 from playhead.prompts.registry import Registry
-from playhead.prompts.template import LINE_END, decode_file, parse_template
+from playhead.prompts.template import LINE_END, parse_template
 from playhead.settings import Settings
 from playhead.wire.json_values import clean
 
@@ -35,7 +35,7 @@ def load_prompt(settings: Settings, name: str) -> PromptFile:
     """The file as it is now, even if it does not parse."""
     path = Registry(settings).path_of(name)
     data = _read(path)
-    text = LINE_END.sub("\n", decode_file(data or b"", path))
+    text = LINE_END.sub("\n", decode_text(data or b"", path, PromptError))
     root = settings.root.resolve()
     shown = path.relative_to(root) if path.is_relative_to(root) else path
     return PromptFile(name, shown.as_posix(), text, _hash(data))
@@ -45,7 +45,7 @@ def save_prompt(settings: Settings, name: str, text: str, *, loaded_hash: str | 
     """Write a text that parses, whole or not at all, with the file's own line ends and encoding."""
     path = Registry(settings).path_of(name)
     parse_template(name, text, is_typed=True)
-    try:
+    with report_os_errors("write", path, PromptError):
         settings.store_path.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The lock is in the store, so that git never sees it.
         with filelock.FileLock(settings.store_path / "saving.lock", timeout=_LOCK_PATIENCE_S, mode=0o600):
@@ -54,8 +54,6 @@ def save_prompt(settings: Settings, name: str, text: str, *, loaded_hash: str | 
                 raise PromptChanged(f"{path} has changed since it was loaded, so nothing was saved. Load it again.")
             _replace(path, _in_style_of(old or b"", text))
             return load_prompt(settings, name)
-    except OSError as error:
-        raise PromptError(f"Cannot write {path}: {error.strerror or error}. Check its permissions.") from None
 
 
 def _read(path: Path) -> bytes | None:

@@ -12,6 +12,7 @@ import msgspec
 
 from playhead.errors import PromptError
 from playhead.exchange import PromptUse
+from playhead.files import decode_text, report_os_errors
 from playhead.prompts.normalize import Line, tidy
 from playhead.wire.json_values import clean, dump
 
@@ -78,21 +79,11 @@ def short_hash(template_hash: str) -> str:
 
 def read_template(path: Path, name: str | None = None) -> Template:
     """The prompt in a file, which by default gives it its name."""
-    try:
+    with report_os_errors("read", path, PromptError):
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         _check_size(data, str(path))
-        return _parse(name or path.stem, decode_file(data, path), str(path), is_typed=True)
-    except OSError as error:
-        raise PromptError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
-
-
-def decode_file(data: bytes, path: Path) -> str:
-    """The text of a prompt file in UTF-8 or UTF-16."""
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        raise PromptError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        return _parse(name or path.stem, decode_text(data, path, PromptError), str(path), is_typed=True)
 
 
 def parse_template(name: str, text: str, *, is_typed: bool = False) -> Template:

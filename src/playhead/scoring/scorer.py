@@ -14,7 +14,9 @@ from playhead.exchange import JSON_HEADERS, JUDGED, Exchange, Labels, Origin, he
 from playhead.gateway import Call, Gateway, Target
 from playhead.record import Evaluation, Record, Score
 from playhead.settings import Settings
+from playhead.settings.schema import parse_model
 from playhead.wire import APIS
+from playhead.wire.failures import describe_failure
 from playhead.wire.json_values import Object, dump
 from playhead.wire.parse import ParsedCall, read_exchange
 
@@ -26,10 +28,9 @@ def judge_call(name: str, model: str | None, body: Object, judged: Record, setti
     """
     tags = (JUDGED + judged.id, *[tag for tag in judged.tags if tag.startswith(JUDGED)])
     route = model if model in settings.routes else None
-    if route:
-        target = Target(*settings.routes[route].places[0])
-    else:
-        target = _named(model, settings) if model else _own(judged, settings)
+    if model and not route:
+        parse_model(model, settings.providers, lambda why: PlayheadError(f"The judge's model cannot be used. {why}"))
+    target = Target(*settings.targets_of(model)[0]) if model else _own(judged, settings)
     return Call(
         api=APIS["openai-chat"],
         provider=target.provider,
@@ -42,13 +43,6 @@ def judge_call(name: str, model: str | None, body: Object, judged: Record, setti
         target=None if route else target,
         route=route,
     )
-
-
-def _named(model: str, settings: Settings) -> Target:
-    provider, _, name = model.partition("/")
-    if not name or provider not in settings.providers:
-        raise PlayheadError(f"The judge's model {model!r} is no route or provider/model of today's settings.")
-    return Target(provider, name)
 
 
 def _own(judged: Record, settings: Settings) -> Target:
@@ -160,5 +154,4 @@ def retry_after_s(exchange: Exchange) -> int:
 
 
 def _why_failed(record: Record) -> str:
-    cause = " ".join(str(part) for part in (record.status, record.error_code) if part) or record.outcome
-    return f"The judge's call failed ({cause}). See it with `playhead show {record.id}`."
+    return f"The judge's call failed ({describe_failure(record)}). See it with `playhead show {record.id}`."

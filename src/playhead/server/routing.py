@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from playhead.exchange import Headers, header
+from playhead.exchange import Headers, has_dot_segment, header
 from playhead.gateway import CallRefused
 from playhead.gateway.urls import USUAL_API
 from playhead.settings import Family, Settings
@@ -34,7 +34,6 @@ _URL_VARIABLES = {
     "gemini": ("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE"),
 }
 """The names under /to, and the variables that point at each."""
-_DOT_SEGMENT = re.compile(r"[/\\](\.|%2e){1,2}([/\\;]|%2f|%5c|$)", re.IGNORECASE)
 
 _api_for = functools.lru_cache(maxsize=256)(api_for)
 
@@ -59,7 +58,7 @@ def brings_calls(method: str, target: str) -> bool:
 def destination(method: str, target: str, headers: Headers, settings: Settings, *, offline: bool) -> RequestRoute:
     """Raises CallRefused where the provider is in doubt, unless the request is `offline` and will go to none."""
     path = target.partition("?")[0]
-    if ("." in path or "%" in path) and _DOT_SEGMENT.search(path):
+    if has_dot_segment(path):
         raise CallRefused(400, "invalid_path", "A path may not hold '.' or '..' segments. Send the plain path.")
     if path in _OTLP_PATHS:
         message = f"Of OpenTelemetry's data, Playhead takes only spans, at exactly {TRACES_PATH}."

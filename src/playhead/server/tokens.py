@@ -15,7 +15,7 @@ import filelock
 import msgspec
 
 from playhead.errors import PlayheadError, StoreError, did_you_mean
-from playhead.files import write_whole
+from playhead.files import report_os_errors, write_whole
 from playhead.settings import Settings
 from playhead.settings.watch import FRESH_S, stamp_of
 from playhead.store.folder import prepare
@@ -104,13 +104,13 @@ class Tokens:
     def _changing(self) -> Iterator[dict[str, Token]]:
         if self._settings.server.tokens_file is None:
             prepare(self._settings)
-        try:
-            with filelock.FileLock(self.path.with_suffix(".lock"), mode=0o600):
-                tokens = {token.name: token for token in self.list()}
-                yield tokens
-                write_whole(self.path, msgspec.json.format(msgspec.json.encode(_TokenFile(FORMAT, [*tokens.values()]))))
-        except OSError as error:
-            raise StoreError(f"Cannot write {self.path}: {error.strerror}. Check its folder's permissions.") from None
+        with (
+            report_os_errors("write", self.path, StoreError),
+            filelock.FileLock(self.path.with_suffix(".lock"), mode=0o600),
+        ):
+            tokens = {token.name: token for token in self.list()}
+            yield tokens
+            write_whole(self.path, msgspec.json.format(msgspec.json.encode(_TokenFile(FORMAT, [*tokens.values()]))))
 
 
 class OwnerToken:

@@ -5,8 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Literal
 
-from playhead.errors import FilterError
-from playhead.filters.times import CLOCK, parse_period
+from playhead.filters.times import ENDS_IN_CLOCK, YEAR_LAST, parse_moment
 from playhead.text import normalize
 
 DateOrder = Literal["dmy", "mdy"]
@@ -31,8 +30,6 @@ _SERIAL = re.compile(r"\d{5}(?:[.,]\d+)?")
 _SERIAL_DAYS = range(36_526, 73_051)
 """The years 2000 to 2099."""
 _SERIAL_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
-_YEAR_LAST = re.compile(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)")
-_CLOCK_AT_END = re.compile(f"[ t]{CLOCK}$")
 
 
 class AmbiguousDate(ValueError):
@@ -75,6 +72,13 @@ def parse_amount(value: object, *, decimal_comma: bool = False, exponent: int = 
     return Decimal(digits).scaleb(exponent if own_exponent is None else own_exponent)
 
 
+def parse_dollars(value: object) -> Decimal:
+    """A sum of US dollars, written in any way that a price can be, but with no unit."""
+    if _split_amount(str(value)[:_LONGEST])[1] is not None:
+        raise ValueError("is a rate, not a sum")
+    return parse_amount(value)
+
+
 def serial_time(value: object) -> datetime | None:
     """The time that a spreadsheet's serial number stands for, such as 46261.5 for noon on 2026-08-27."""
     text = str(value).strip()
@@ -87,21 +91,18 @@ def parse_day(value: object, *, order: DateOrder | None = None) -> date:
     """The day as it is written: a time of day after it is left out."""
     if moment := serial_time(value):
         return moment.date()
-    words = _CLOCK_AT_END.sub("", " ".join(str(value)[:_LONGEST].lower().split()))
-    if numbers := _YEAR_LAST.fullmatch(words):
+    words = ENDS_IN_CLOCK.sub("", " ".join(str(value)[:_LONGEST].lower().split()))
+    if numbers := YEAR_LAST.fullmatch(words):
         first, second, year = numbers.groups()
         if order:
             day, month = (first, second) if order == "dmy" else (second, first)
             words = f"{year if len(year) == 4 else f'20{year}'}-{month}-{day}"
         elif len(year) == 2 or (int(first) != int(second) and max(int(first), int(second)) <= 12):
             raise AmbiguousDate("could be read as more than one date. Write it as year-month-day, such as 2026-08-27")
-    # An age such as `2d`, or `today`, would name another day each time it was read.
-    if re.search(r"\d{4}", words) and not words[-1].isalpha():
-        try:
-            return parse_period(words, datetime.now(UTC))[0].date()
-        except FilterError:
-            pass
-    raise ValueError("is not a date. Write it as year-month-day, such as 2026-08-27")
+    try:
+        return parse_moment(words).date()
+    except ValueError:
+        raise ValueError("is not a date. Write it as year-month-day, such as 2026-08-27") from None
 
 
 def _split_amount(text: str) -> tuple[str, int | None]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta
 
-from playhead.errors import FilterError, SettingsError, did_you_mean
+from playhead.errors import FilterError, PlayheadError, SettingsError, did_you_mean
 from playhead.filters import FIELDS, parse_duration, parse_filter
 from playhead.record import Capture
 from playhead.settings.alerts import AlertSettings
@@ -150,6 +150,23 @@ class BudgetSettings(SettingsTable, frozen=True, kw_only=True):
             raise SettingsError(f"{where}.to: no route is named {self.to!r}. {advice}")
 
 
+def parse_model(
+    choice: str, providers: Collection[str], error: Callable[[str], Exception] = PlayheadError
+) -> tuple[str, str]:
+    """Split `provider/model`, where the model may hold slashes. `error` makes the exception from its message."""
+    provider, model = _split_model(choice)
+    if not (provider and model):
+        raise error(f"{choice[:200]!r} names no model of a provider. Write provider/model, such as openai/gpt-5-mini.")
+    if provider not in providers:
+        raise error(f"No provider is named {provider[:100]!r}. {did_you_mean(provider, providers)}")
+    return provider, model
+
+
+def _split_model(choice: str) -> tuple[str, str]:
+    provider, _, model = choice.partition("/")
+    return provider.strip(), model.strip()
+
+
 class RouteSettings(SettingsTable, frozen=True, kw_only=True):
     """Each target is `provider/model`, where the model may hold slashes."""
 
@@ -161,19 +178,13 @@ class RouteSettings(SettingsTable, frozen=True, kw_only=True):
     @property
     def places(self) -> list[tuple[str, str]]:
         """Each target's provider and model."""
-        return [
-            (provider.strip(), model.strip()) for provider, _, model in (each.partition("/") for each in self.targets)
-        ]
+        return [_split_model(target) for target in self.targets]
 
     def check(self, name: str, providers: Collection[str]) -> None:
         if not self.targets:
             raise SettingsError(f'routes.{name}.targets is empty. List at least one, such as "openai/gpt-5-mini".')
-        for target, (provider, model) in zip(self.targets, self.places, strict=True):
-            if not model:
-                raise SettingsError(f"routes.{name}.targets: {target!r} names no model. Write provider/model.")
-            if provider not in providers:
-                advice = did_you_mean(provider, providers)
-                raise SettingsError(f"routes.{name}.targets: no provider is named {provider!r}. {advice}")
+        for target in self.targets:
+            parse_model(target, providers, lambda why: SettingsError(f"routes.{name}.targets: {why}"))
         if self.weights and self.strategy != "weighted":
             raise SettingsError(f'routes.{name} has weights, which only strategy = "weighted" uses. Set that too.')
         if self.weights and (len(self.weights) != len(self.targets) or not any(self.weights)):
@@ -279,6 +290,15 @@ class Settings(SettingsFile, frozen=True, kw_only=True):
     @property
     def store_path(self) -> Path:
         return self.resolve(self.store.path)
+
+    @property
+    def provider_keys(self) -> tuple[str, ...]:
+        """The providers' keys that are set. They are masked in everything that is kept."""
+        return tuple([key for provider in self.providers.values() if (key := provider.key)])
+
+    def targets_of(self, choice: str) -> list[tuple[str, str]]:
+        """The provider and model of each target of a route, or of one `provider/model`."""
+        return self.routes[choice].places if choice in self.routes else [_split_model(choice)]
 
     def resolve(self, path: str) -> Path:
         if "\0" in path:

@@ -121,14 +121,25 @@ _RETRY_ADVICE: dict[RetryClass, str] = {
     "retry_with_backoff": "The application may retry after a pause, and wait longer each time.",
     "retry_if_idempotent": "The application may retry, if making the call twice does no harm.",
 }
-_REPLAY_ADVICE: dict[ReplayClass, str] = {
-    "do_not_replay_fix_key_source": "Do not replay it until the key is mended.",
-    "do_not_replay_account_state": "Do not replay it until the account has credit or quota again.",
+REPLAY_ADVICE: dict[ReplayClass, str] = {
+    "do_not_replay_fix_key_source": "The provider rejected the key. Fix the key before a replay.",
+    "do_not_replay_account_state": "The account is out of quota or credit. Settle its billing before a replay.",
     "replay_with_small_fixture_and_backoff": "Replay it sparingly, after a pause: it met a rate limit.",
     "replay_if_idempotent": "You can replay it, if making the call twice does no harm.",
     "inspect_client_side_failure": "No reply came. Check the network, the address and the timeout before a replay.",
     "inspect_before_replay": "Look for the cause before a replay, which may well end the same way.",
 }
+
+
+def forbids_replay(replay_class: ReplayClass | None) -> bool:
+    """Whether the key or the account is at fault, so that another call would fail in the same way."""
+    return replay_class in ("do_not_replay_fix_key_source", "do_not_replay_account_state")
+
+
+def describe_failure(record: Record) -> str:
+    """How a failed call ended, such as `429 rate_limit_exceeded`. A good status is left out, as it explains nothing."""
+    status = str(record.status) if record.status and record.status >= 300 else None
+    return " ".join(filter(None, [status, record.error_code])) or record.outcome
 
 
 def cause_of(record: Record) -> str | None:
@@ -142,5 +153,5 @@ def advice_for(record: Record) -> dict[str, str]:
     if record.retry_class:
         advice[record.retry_class] = _RETRY_ADVICE[record.retry_class]
     if record.replay_class:
-        advice[record.replay_class] = _REPLAY_ADVICE[record.replay_class]
+        advice[record.replay_class] = REPLAY_ADVICE[record.replay_class]
     return advice

@@ -8,11 +8,12 @@ from rich.text import Text
 from playhead.cli.views.conversation import as_json_text
 from playhead.cli.views.diff import Item, left_out
 from playhead.errors import RecordNotFound
-from playhead.experiments.comparison import ComparedRecord, failure
+from playhead.experiments.comparison import ComparedRecord
 from playhead.experiments.explain.results import Arm, Cause, Explanation, Rate
 from playhead.experiments.results import Status
 from playhead.store.store import Store
 from playhead.text import counted, format_money, one_line, safe, short_id
+from playhead.wire.failures import describe_failure
 
 _UNFINISHED: dict[Status, str] = {
     "running": "It is still running. This is the finding so far.",
@@ -121,7 +122,7 @@ def _answer_view(title: str, id: str | None, store: Store) -> Iterator[Renderabl
         yield Item(_shortened(f"→ {call['name']}({as_json_text(call['arguments'])})", "yellow"))
     yield from left_out(len(sample.tool_calls) - _MOST_CHANGES, "tool call")
     if not sample.ok:
-        yield Item(_shortened(failure(sample.record), "red"))
+        yield Item(_shortened(describe_failure(sample.record), "red"))
     elif not text and not sample.tool_calls:
         yield Item(Text("(It has no text.)", "dim"))
 

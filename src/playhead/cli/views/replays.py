@@ -7,13 +7,14 @@ from rich.text import Text
 
 from playhead.cli.views.diff import answer_view, fraction, hints_view, left_out, no_similarity_view
 from playhead.cli.views.tables import FigureTable
-from playhead.experiments.comparison import ComparedRecord, failure
+from playhead.experiments.comparison import ComparedRecord
 from playhead.experiments.results import Replay, ReplayResult
 from playhead.experiments.text_diff import json_changes, word_diff
 from playhead.fixtures.sharing.replay import SharedReplayResult
 from playhead.record import Record
 from playhead.store.store import Store
 from playhead.text import UNKNOWN, clipped, counted, format_duration, format_money, one_line, safe, short_id
+from playhead.wire.failures import describe_failure
 
 _MOST_ROWS = 20
 
@@ -92,7 +93,7 @@ def _row(record: Record, replay: Replay | None, score: float | None) -> dict[str
     comparison = replay.comparison if replay else None
     similarity = comparison.semantic_similarity_score if comparison else None
     length = comparison.content_length_delta if comparison else None
-    answer = record.preview.answer if record.outcome == "ok" else failure(record)
+    answer = record.preview.answer if record.outcome == "ok" else describe_failure(record)
     return {
         "ID": Text(short_id(record.id), "cyan"),
         "RESULT": _result(record, replay) if replay else Text("original", "dim"),

@@ -15,6 +15,7 @@ from playhead.experiments.explain.state import ExplainState, Judgement, judge, k
 from playhead.experiments.results import Status
 from playhead.record import Record
 from playhead.text import short_id
+from playhead.wire.failures import describe_failure
 from playhead.wire.json_values import parse_object
 
 _FEWEST_WORTH_A_ROW = 4
@@ -266,7 +267,7 @@ def explanation_of(commission: ExplainOptions, notebook: ExplainState, status: S
 
 def unanswered(commission: ExplainOptions, subject: Record) -> Explanation:
     """For a call that an outage or its caller cut short, which says nothing about its recipe."""
-    fault = " ".join(str(each) for each in (subject.status, subject.error_code) if each) or subject.outcome
+    fault = describe_failure(subject)
     what = "its caller left" if subject.outcome == "cancelled" else f"the provider did not serve it ({fault})"
     return Explanation(
         id=commission.id,

@@ -8,6 +8,7 @@ import msgspec
 
 from playhead.errors import StoreError
 from playhead.experiments.impact.sampling import StratifiedSample
+from playhead.files import report_os_errors
 
 _FOLDER = "unfinished"
 
@@ -51,12 +52,10 @@ class Checkpoint:
         self._path.unlink(missing_ok=True)
 
     def _write(self, mode: str, data: bytes) -> None:
-        try:
+        with report_os_errors("write", self._path, StoreError):
             self._path.parent.mkdir(mode=0o700, exist_ok=True)
             with self._path.open(mode) as file:
                 file.write(data)
-        except OSError as error:
-            raise StoreError(f"Cannot write {self._path}: {error.strerror}. Check its space and rights.") from None
 
 
 def journals(store_path: Path) -> list[Path]:

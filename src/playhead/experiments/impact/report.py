@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from rapidfuzz.distance import Prefix
 
 from playhead.errors import RecordNotFound
-from playhead.experiments.comparison import ComparedRecord, failure
+from playhead.experiments.comparison import ComparedRecord
 from playhead.experiments.impact.results import Delta, Impact, Pair, ScenarioImpact, shortfall
 from playhead.experiments.results import DiffSpan
 from playhead.experiments.text_diff import shares_little, word_diff
@@ -22,6 +22,7 @@ from playhead.text import (
     one_line,
     short_id,
 )
+from playhead.wire.failures import describe_failure
 
 _LONGEST_NAME = 80
 _LONGEST_SENTENCE = 1000
@@ -246,6 +247,6 @@ def _answered(store: Store, id: str) -> tuple[str, str | None]:
     except RecordNotFound:
         return "", "no longer in the store"
     if not sample.ok:
-        return sample.text or sample.record.error_message or "", f"failed: {failure(sample.record)}"
+        return sample.text or sample.record.error_message or "", f"failed: {describe_failure(sample.record)}"
     calls = [json.dumps(call, ensure_ascii=False) for call in sample.tool_calls]
     return "\n".join(filter(None, [sample.text, *calls])), sample.defect and f"it {sample.defect}"

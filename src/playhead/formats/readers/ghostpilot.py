@@ -17,8 +17,9 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation, Media, Message, Text
-from playhead.errors import PlayheadError, PromptError, RecordNotFound
+from playhead.errors import PromptError, RecordNotFound
 from playhead.exchange import Exchange, Labels, PromptUse, stable_id
+from playhead.files import read_text
 from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, attempt
 from playhead.formats.fields import cost_note, count, label, microseconds, text
 from playhead.formats.inputs.files import InputFile
@@ -101,12 +102,7 @@ class SystemPrompts:
         path = self._files.get(f"{name.lower()}.md")
         if path is None or not os.path.isfile(path):  # noqa: PTH113 (never raises)
             return ""
-        try:
-            return path.read_text(encoding="utf-8-sig").strip()
-        except OSError as error:
-            raise PlayheadError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
-        except UnicodeDecodeError:
-            raise PlayheadError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        return read_text(path).strip()
 
 
 _TYPES = {".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".png": "image/png", ".webp": "image/webp"}

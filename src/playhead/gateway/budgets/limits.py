@@ -197,7 +197,7 @@ class Budgets:
         self._budgets = [(each, Scope(parse_filter(each.where), each.period, each.per)) for each in settings.budgets]
         self._scopes = {scope for _, scope in self._budgets}
         self._prices = pricing.book_of(settings) if self._budgets else pricing.PriceBook()
-        self._keys = tuple([key for provider in settings.providers.values() if (key := provider.key)])
+        self._keys = settings.provider_keys
         self._accounts: dict[tuple[int, Scope], PeriodSpend] = {}
         self._served_as: dict[tuple[str | None, str | None], str] = {}
         self._logged: set[object] = set()

@@ -8,7 +8,7 @@ import msgspec
 
 from playhead.conversation import Message
 from playhead.errors import RecordNotFound
-from playhead.experiments.comparison import ComparedRecord, failure
+from playhead.experiments.comparison import ComparedRecord
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Finding, Kind, kind_of
 from playhead.experiments.impact.report import Figure, ReportRow, report_of, sentence, worst_cases
@@ -17,6 +17,7 @@ from playhead.experiments.impact.results import Impact
 from playhead.experiments.results import DiffSpan, Status
 from playhead.store.store import Store
 from playhead.web.views.messages import MessageView, message_view
+from playhead.wire.failures import describe_failure
 
 _SCORE = "Score"
 
@@ -138,7 +139,7 @@ def _example(store: Store, id: str | None, *, passed: bool) -> Example | None:
         reading = store.reading(id)
     except RecordNotFound:
         return None
-    error = None if ComparedRecord(reading.record).ok else sentence(failure(reading.record))
+    error = None if ComparedRecord(reading.record).ok else sentence(describe_failure(reading.record))
     return Example(id, passed, message_view(Message(role="assistant", parts=reading.answer.parts), id, "answer"), error)
 
 
