@@ -17,6 +17,11 @@ def python_style(name: str, value: str | bool | None) -> str:
     return f"`{name}`" if value is None else f"{name}={value!r}"
 
 
+def flag_style(name: str, value: str | bool | None) -> str:
+    flag = f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}"
+    return f"{flag} {value}" if isinstance(value, str) else flag
+
+
 _process_style: OptionStyle = python_style
 _context_style: ContextVar[OptionStyle | None] = ContextVar("option_style", default=None)
 

@@ -60,8 +60,8 @@ def format_duration(ms: float | None) -> str:
     if ms < 999.5:
         return f"{ms:.0f}ms"
     if ms < 59_950:
-        return f"{ms / 1000:.1f}s"
-    minutes, seconds = divmod(round(ms / 1000), 60)
+        return f"{round(ms / 100) / 10}s"
+    minutes, seconds = divmod(int(ms / 1000 + 0.5), 60)
     return f"{minutes}m{seconds:02}s"
 
 

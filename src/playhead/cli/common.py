@@ -16,7 +16,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from playhead.cli.output import progress, tell
-from playhead.errors import FilterError, PlayheadError, process_option_style
+from playhead.errors import FilterError, PlayheadError, flag_style, process_option_style
 from playhead.text import counted, for_money, format_money, one_line
 
 if TYPE_CHECKING:
@@ -247,12 +247,6 @@ REFUSED = 2
 INTERRUPTED = 130
 PIPE_CLOSED = 141
 """What a shell reports for a program that SIGPIPE ended."""
-
-
-def flag_style(name: str, value: str | bool | None) -> str:
-    """Writes an option as it is typed in a command."""
-    flag = f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}"
-    return f"{flag} {value}" if isinstance(value, str) else flag
 
 
 class Commands(TyperGroup):

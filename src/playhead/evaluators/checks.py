@@ -1,4 +1,4 @@
-"""`--check`: an evaluator in a few words."""
+"""A check is an evaluator written in a few words, such as `not:contains:sorry`."""
 
 import re
 from pathlib import Path
@@ -15,6 +15,7 @@ from playhead.settings.validation import convert
 from playhead.wire.json_values import clean
 
 _TYPES = get_args(EvaluatorType)
+_READ_FILES = ("python", "json_schema")
 _NEGATIONS = re.compile(r"(?:\s*not:)*\s*", re.IGNORECASE)
 _LENGTH = re.compile(r"(\d[\d,_]{0,14})[ :]*(?:(char|word|token)(?:acter)?s?)?", re.IGNORECASE)
 _EXAMPLES = {
@@ -27,18 +28,27 @@ _EXAMPLES = {
 }
 
 
-def parse_check(text: str, settings: Settings) -> Definition:
-    """The evaluator that `[not:]TYPE[:VALUE]`, or the name of a configured one, stands for. It is named `text`."""
+def parse_check(text: str, settings: Settings, *, may_read_files: bool = True) -> Definition:
+    """The evaluator that `[not:]TYPE[:VALUE]`, or the name of a configured one, stands for. It is named `text`.
+
+    Without `may_read_files`, a check is refused if it would run code or read a file that the settings do not name.
+    """
     text = clean(text)
     rest = _NEGATIONS.sub("", text, count=1)
     negate = text.removesuffix(rest).count(":") % 2 == 1
     configured = {entry.name or entry.type: entry for entry in settings.evaluators or ()}
-    where = f"--check {text!r}"
+    where = f"The check {text!r}"
     if (entry := configured.get(rest.strip())) is None:
         kind, colon, value = rest.partition(":")
         kind = kind.strip().lower().replace("-", "_")
+        if colon and kind in _READ_FILES and not may_read_files:
+            raise PlayheadError(
+                f"A {kind} check reads a file, so it cannot be given here. "
+                "Add it under [[evaluators]] in playhead.toml and give its name, or use the command line.",
+                code="check_not_allowed",
+            )
         if kind not in _TYPES:
-            raise PlayheadError(f"{where}: there is no such check. {did_you_mean(kind, {*_TYPES, *configured})}")
+            raise PlayheadError(f"There is no such check as {text!r}. {did_you_mean(kind, {*_TYPES, *configured})}")
         keys = _keys(kind, value, settings, where) if value.strip() else _no_keys(kind, bool(colon), where)
         entry = convert({"type": kind, **keys}, EvaluatorSettings, where)
         entry.check(where)

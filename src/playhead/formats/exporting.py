@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from playhead.errors import PlayheadError
+from playhead.errors import PlayheadError, option
 from playhead.files import PendingFile, is_stream, remove_abandoned, writing_whole
 from playhead.filters import Filter, parse_filter
 from playhead.formats.writers import batch, session_zip, writer_for, writer_named
@@ -32,7 +32,9 @@ class StreamOutput:
         self._name, self.file = name, file
 
     def add_to_part(self, number: int, data: bytes) -> None:
-        raise PlayheadError("These records need several files. Give a file's name with --to, or narrow the filter.")
+        raise PlayheadError(
+            f"These records need several files. Give a file's name with {option('to')}, or narrow the filter."
+        )
 
     def remove_old_parts(self, is_part: Callable[[Path], bool]) -> tuple[str, ...]:
         return ()
@@ -67,7 +69,7 @@ class FileOutput:
         if taken := sorted(place for place in needed if os.path.lexists(place) and not is_part(place)):
             raise PlayheadError(
                 f"This export needs the name {taken[0]}, and that is not a part of an earlier one."
-                " Move it, or give another name with --to."
+                f" Move it, or give another name with {option('to')}."
             )
         numbered = re.compile(rf"{re.escape(self._path.stem)}-([2-9]|[1-9][0-9]+){re.escape(self._path.suffix)}")
         others = [file for file in self._path.parent.iterdir() if numbered.fullmatch(file.name) and file not in needed]
@@ -109,11 +111,13 @@ def destination(to: str) -> Iterator[StreamOutput | FileOutput]:
     except BrokenPipeError:
         raise
     except (FileNotFoundError, NotADirectoryError):
-        raise PlayheadError(f"There is no folder {path.parent}. Make it, or give another place with --to.") from None
+        raise PlayheadError(
+            f"There is no folder {path.parent}. Make it, or give another place with {option('to')}."
+        ) from None
     except OSError as error:
         raise PlayheadError(
             f"Cannot write {to}: {error.strerror or error}."
-            " Check its permissions and the disk's free space, or give another place with --to."
+            f" Check its permissions and the disk's free space, or give another place with {option('to')}."
         ) from None
 
 
@@ -168,7 +172,9 @@ def export(
         written = output.taken - sum(each.records for each in left_out)
         if not written:
             reasons = "; ".join(f"{counted(each.records, 'record')} because {each.reason}" for each in left_out)
-            raise PlayheadError(f"Nothing was exported. Left out: {reasons}. Try another filter, or --format jsonl.")
+            raise PlayheadError(
+                f"Nothing was exported. Left out: {reasons}. Try another filter, or {option('format', 'jsonl')}."
+            )
         hidden = 0 if chosen.includes_hidden else opened.count(Filter(chosen.terms + parse_filter("not:is:call").terms))
         removed = place.remove_old_parts(batch.is_part) if writer.NAME == batch.NAME else ()
         files = place.finish()
@@ -203,7 +209,7 @@ class _CountingOutput:
 def _check_outside_store(name: str, store: Store) -> None:
     folder = store.settings.store_path
     if Path(os.path.realpath(name)).is_relative_to(folder.resolve()) and Path(name).exists():
-        raise PlayheadError(f"{name} belongs to the store. Give a place outside {folder} with --to.")
+        raise PlayheadError(f"{name} belongs to the store. Give a place outside {folder} with {option('to')}.")
 
 
 def _why_none(store: Store) -> str:

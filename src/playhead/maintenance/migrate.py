@@ -18,7 +18,7 @@ from playhead.db.bodies import Bodies, BodyWriter
 from playhead.db.database import Database
 from playhead.db.search import searchable_answer
 from playhead.db.sql import highest, insert_rows
-from playhead.errors import StoreError
+from playhead.errors import StoreError, option
 from playhead.exchange import Exchange
 from playhead.files import write_whole
 from playhead.progress import Progress
@@ -100,7 +100,7 @@ def _check(source: Database, target: Database) -> None:
         raise StoreError(f"The settings still name the embedded store in {folder}. Set `database` in [store] first.")
     if not source.exists():
         raise StoreError(
-            f"There is no embedded index in {folder}. Give --from the folder that holds index.sqlite."
+            f"There is no embedded index in {folder}. Give {option('from')} the folder that holds index.sqlite."
             " If its calls were never read, run `playhead ls` on it first."
         )
 

@@ -17,7 +17,7 @@ import msgspec
 from charset_normalizer import from_bytes
 from msgspec.structs import replace
 
-from playhead.errors import PlayheadError, did_you_mean
+from playhead.errors import PlayheadError, did_you_mean, option
 from playhead.json_output import plain
 from playhead.pricing.book import add_list, outdated
 from playhead.pricing.price import Price, model_key
@@ -315,7 +315,9 @@ def _prices(rows: list[_Fields], table: PriceTable, order: DateOrder | None, per
             raise fields["model"].fault("has two prices for the same date. Remove one, or give each its own date")
     dearest = max(Decimal(rate) for price in prices.values() for rate in price.rates.values())
     if 0 < dearest < _LEAST_LIKELY_RATE and not (per or units or "unit" in rows[0]):
-        raise amounts[0].fault("is too little for a million tokens. Say what it is for, with --per token, 1k or 1m")
+        raise amounts[0].fault(
+            f"is too little for a million tokens. Say what it is for, with {option('per', 'token')}, 1k or 1m"
+        )
     return list(prices.values())
 
 
@@ -379,7 +381,7 @@ def _day(cell: _Cell | None, order: DateOrder | None) -> str | None:
     try:
         return parse_day(cell.text, order=order).isoformat()
     except AmbiguousDate as error:
-        raise cell.fault(f"{error}, or add --date-order dmy or --date-order mdy") from None
+        raise cell.fault(f"{error}, or add {option('date_order', 'dmy')} or {option('date_order', 'mdy')}") from None
     except ValueError as error:
         raise cell.fault(error) from None
 

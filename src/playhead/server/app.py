@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from playhead.errors import option
 from playhead.exchange import Exchange
 from playhead.gateway import Call, CallRefused, Gateway
 from playhead.gateway.headers import labels_of
@@ -23,8 +24,6 @@ from playhead.store.health import check_indexing
 
 if TYPE_CHECKING:
     from playhead.fixtures.playback import Player
-
-_NO_RECORDS = "Playhead is playing back fixtures, so it has no records to show. Start it without --playback for those."
 
 
 def new_via() -> str:
@@ -99,7 +98,12 @@ class Application:
                     caller.answer({"required": False}) if has_nothing_to_guard else access.session(caller, token)
                 )
             if deck and deck.offline:
-                raise CallRefused(404, "playback_only", _NO_RECORDS)
+                raise CallRefused(
+                    404,
+                    "playback_only",
+                    "Playhead is playing back fixtures, so it has no records to show. "
+                    f"Start it without {option('playback')} for those.",
+                )
             if (caller.method, scope["path"]) == ("GET", "/metrics"):
                 from playhead.server.metrics import answer_scrape
 

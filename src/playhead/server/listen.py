@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import uvicorn
 
-from playhead.errors import PlayheadError
+from playhead.errors import PlayheadError, option
 from playhead.server.asgi import App
 from playhead.server.connection import ClientProtocol
 
@@ -22,7 +22,9 @@ def listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         reason = str(getattr(error, "strerror", error)).partition(" (")[0]
-        raise PlayheadError(f"Cannot listen on {host}:{port}: {reason}. Choose another with --port.") from None
+        raise PlayheadError(
+            f"Cannot listen on {host}:{port}: {reason}. Choose another with {option('port')}."
+        ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 

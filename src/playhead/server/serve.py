@@ -18,7 +18,7 @@ import msgspec
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
-from playhead.errors import PlayheadError
+from playhead.errors import PlayheadError, option
 from playhead.gateway.recorder import Counts
 from playhead.server.app import Application, new_via
 from playhead.server.asgi import App
@@ -87,7 +87,7 @@ def serve(
     if deck and workers > 1 and (repeated := deck.library.repeated):
         raise PlayheadError(
             f"{repeated[0]} repeats the request of another fixture, and several workers cannot keep their replies in "
-            "order. Leave out --workers."
+            f"order. Leave out {option('workers')}."
         )
     exposed = not is_loopback(host)
     if exposed and not Tokens(settings).list():

@@ -18,6 +18,7 @@ from playhead.settings import Settings
 from playhead.settings.watch import Watcher
 
 _PASSED_ON = (
+    "x-playhead-client",
     "host",
     "content-type",
     "content-encoding",

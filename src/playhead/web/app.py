@@ -6,18 +6,19 @@ from importlib.metadata import version
 
 import msgspec
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.exceptions import HTTPException as RouteError
 from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from playhead.errors import PlayheadError, RecordNotFound, StoreError
+from playhead.errors import PlayheadError, RecordNotFound, StoreError, option_style
 from playhead.settings import Settings
 from playhead.store.store import Store
 from playhead.web import metrics, pages
 from playhead.web.api import alerts, overview, record_views, records, timelines
-from playhead.web.responses import error_reply, with_schemas
+from playhead.web.responses import api_style, error_reply, page_style, with_schemas
 from playhead.web.state import Site
 
 _DATA_PATHS = ("/api/", "/v1/")
@@ -31,7 +32,8 @@ _DATA_POLICY = "default-src 'none'; frame-ancestors 'none'; sandbox"
 _ABOUT = (
     "All that the pages do. A record's id may be a unique prefix, or `last`. Whatever changes something or spends "
     "money is a POST with `Content-Type: application/json`. Unknown is `null`, money is a decimal string, and times "
-    "are in UTC. A failure has a 4xx or 5xx status, and its `error.message` says what to do next."
+    "are in UTC. A failure has a 4xx or 5xx status, an `error.code` to test, and an `error.message` that "
+    "says what to do next."
 )
 
 
@@ -55,6 +57,7 @@ def create_app(
     pages.add_to(app)
     app.add_middleware(_LateRoutes)
     app.add_middleware(_Safeguards)
+    app.add_middleware(_OptionStyles)
     app.exception_handler(PlayheadError)(_refused)
     app.exception_handler(RequestValidationError)(_invalid)
     app.exception_handler(HTTPException)(_failed)
@@ -99,6 +102,18 @@ def _may_need_more(scope: Scope) -> bool:
     return scope["path"].startswith(_DATA_PATHS) and all(
         route.matches(scope)[0] is not Match.FULL for route in app.routes
     )
+
+
+class _OptionStyles:
+    """Has messages name a page's controls where a page asks, and the request's fields where a program does."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_page = (b"x-playhead-client", b"page") in scope.get("headers", ())
+        with option_style(page_style if is_page else api_style):
+            await self._app(scope, receive, send)
 
 
 class _Safeguards:
@@ -147,7 +162,7 @@ async def _require_strict_json(request: Request) -> None:
 
 def _refused(request: Request, error: PlayheadError) -> Response:
     status = 404 if isinstance(error, RecordNotFound) else 503 if isinstance(error, StoreError) else 400
-    return error_reply(status, str(error))
+    return error_reply(status, str(error), error.code)
 
 
 def _invalid(request: Request, error: RequestValidationError) -> Response:
@@ -156,7 +171,7 @@ def _invalid(request: Request, error: RequestValidationError) -> Response:
 
 
 def _failed(request: Request, error: HTTPException) -> Response:
-    if error.detail not in ("Not Found", "Method Not Allowed"):
+    if isinstance(error, RouteError):  # As opposed to the router's own, when no route fits.
         return error_reply(error.status_code, error.detail)
     root = str(request.base_url).rstrip("/")
     advice = (

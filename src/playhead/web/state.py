@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextvars import copy_context
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -51,7 +52,7 @@ class Jobs:
             self._threads = [thread for thread in self._threads if thread.is_alive()]
             if len(self._threads) >= MOST_AT_ONCE:
                 raise PlayheadError(f"{MOST_AT_ONCE} experiments are running. Wait for one to end, or cancel it.")
-            self._threads.append(threading.Thread(target=work, name="playhead-experiment"))
+            self._threads.append(threading.Thread(target=copy_context().run, args=(work,), name="playhead-experiment"))
             self._threads[-1].start()
         return begun.result()
 

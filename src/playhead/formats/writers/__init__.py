@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import cast
 
-from playhead.errors import PlayheadError, did_you_mean
+from playhead.errors import PlayheadError, did_you_mean, option
 from playhead.formats.writers.writer import Writer
 
 # `batch` comes before `jsonl`, whose suffix is the end of its own.
@@ -24,5 +24,5 @@ def writer_for(file_name: str) -> Writer:
             return writer
     suffixes = ", ".join(writer_named(name).SUFFIX for name in _MODULES)
     raise PlayheadError(
-        f"The name {file_name!r} does not tell the format. End it with one of {suffixes}, or give --format."
+        f"The name {file_name!r} does not tell the format. End it with one of {suffixes}, or give {option('format')}."
     )

@@ -73,7 +73,7 @@ def promote_record(store: CurrentStore, record_id: str, order: PromoteRequest) -
     """Write the record as a fixture, in the `[fixtures]` path."""
     fixtures = store.settings.resolve(store.settings.fixtures.path)
     folder = inside(fixtures, fixtures / order.folder.strip())
-    done = promote(record_id, folder, check=harmless_checks(order.checks), store=store)
+    done = promote(record_id, folder, check=harmless_checks(order.checks, store.settings), store=store)
     return json_reply(Promoted(list(map(str, done.files)), done.written, done.warnings))
 
 
@@ -82,7 +82,11 @@ def open_a_case(store: CurrentStore, record_id: str, order: CaseRequest) -> Resp
     """Keep a bad answer in the casebook until it is fixed."""
     settings = store.settings
     name = inside(settings.resolve(settings.fixtures.cases), new_folder(order.name, settings)).name
-    return json_reply(open_case(name, [record_id], store=store, check=harmless_checks(order.checks), story=order.story))
+    return json_reply(
+        open_case(
+            name, [record_id], store=store, check=harmless_checks(order.checks, store.settings), story=order.story
+        )
+    )
 
 
 @router.post("/records/{record_id}/share", responses=gives(SharedFixture))
@@ -106,7 +110,7 @@ def replay_record(store: CurrentStore, record_id: str, order: ReplayRequest) -> 
         model=order.model,
         edit=order.edits,
         set=order.params,
-        check=harmless_checks(order.checks),
+        check=harmless_checks(order.checks, store.settings),
         max_cost=order.max_cost,
         key=order.key,
         force=order.force,

@@ -20,6 +20,7 @@ from playhead.experiments.impact.run import MAX_CALLS, impact
 from playhead.experiments.impact.sampling import NEWEST
 from playhead.experiments.intervals import SAMPLE
 from playhead.prompts.template import parse_template
+from playhead.settings import Settings
 from playhead.store.store import Store
 from playhead.text import short_id
 from playhead.web.responses import gives, harmless_checks, json_reply
@@ -45,12 +46,12 @@ class ExplainRequest(_ExperimentRequest):
     against: Name | None = None
     max_calls: int = Field(USUAL_CALLS, ge=0, le=MOST_CALLS)
 
-    def experiment(self) -> Callable[..., Finding]:
+    def experiment(self, settings: Settings) -> Callable[..., Finding]:
         return partial(
             explain,
             self.record,
             against=self.against,
-            check=harmless_checks(self.checks),
+            check=harmless_checks(self.checks, settings),
             max_calls=self.max_calls,
             max_cost=self.max_cost,
         )
@@ -68,7 +69,7 @@ class ImpactRequest(_ExperimentRequest):
     sample: int | None = Field(None, ge=1, le=NEWEST, description=f"By default {SAMPLE}, or a whole session.")
     max_calls: int = Field(MAX_CALLS, ge=2, le=1_000_000)
 
-    def experiment(self) -> Callable[..., Finding]:
+    def experiment(self, settings: Settings) -> Callable[..., Finding]:
         # As a file would be: named for its prompt, without the folder.
         stem = (self.prompt_name or "draft").rpartition("/")[2]
         return partial(
@@ -78,7 +79,7 @@ class ImpactRequest(_ExperimentRequest):
             prompt_file=None if self.prompt_text is None else parse_template(stem, self.prompt_text, is_typed=True),
             edit=self.edits,
             set=self.params,
-            check=harmless_checks(self.checks),
+            check=harmless_checks(self.checks, settings),
             sample=self.sample,
             max_calls=self.max_calls,
             max_cost=self.max_cost,
@@ -99,13 +100,13 @@ class _Estimated(Exception):
 @router.post("/explain", responses=gives(FindingSummary))
 def start_explain(site: CurrentSite, request: ExplainRequest) -> Response:
     """Start finding out why a record's answer is what it is. It spends money up to its caps, in the background."""
-    return _started(site, request.experiment())
+    return _started(site, request.experiment(site.store.settings))
 
 
 @router.post("/impact", responses=gives(FindingSummary))
 def start_impact(site: CurrentSite, request: ImpactRequest) -> Response:
     """Start measuring a change on real traffic, or resume a run that was cut short. It spends up to its caps."""
-    return _started(site, request.experiment())
+    return _started(site, request.experiment(site.store.settings))
 
 
 @router.post("/impact/estimate", responses=gives(ImpactEstimate))
@@ -116,7 +117,7 @@ def estimate_impact(store: CurrentStore, request: ImpactRequest) -> Response:
         raise _Estimated(estimate)
 
     try:
-        request.experiment()(store=store, announce=announce)
+        request.experiment(store.settings)(store=store, announce=announce)
     except _Estimated as estimated:
         return json_reply(estimated.args[0])
     raise AssertionError("impact announces its estimate before it runs")

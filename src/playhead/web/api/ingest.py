@@ -26,7 +26,7 @@ from playhead.gateway.content_encoding import Undecodable, decoder
 from playhead.gateway.headers import labels_of
 from playhead.store.capture_rules import asked_by
 from playhead.store.store import Store
-from playhead.web.responses import gives, json_reply, takes
+from playhead.web.responses import ErrorDetail, code_for_status, gives, json_reply, takes
 from playhead.web.state import CurrentStore
 from playhead.wire.json_values import MAX_DEPTH, as_list, objects, too_deep
 
@@ -187,7 +187,8 @@ def refused(status: int, message: str, media_type: str) -> Response:
     """A `google.rpc.Status`. In JSON it also has the `error` of every other route."""
     code = _CODES.get(status, _INVALID_ARGUMENT)
     if media_type == JSON:
-        return json_reply({"code": code, "message": message, "error": {"message": message}}, status)
+        error = ErrorDetail(code_for_status(status), message)
+        return json_reply({"code": code, "message": message, "error": error}, status)
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
 
     # On the wire a Status is the same two fields, and its own class would need another package.

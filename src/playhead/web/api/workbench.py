@@ -101,4 +101,4 @@ def write_prompt(store: CurrentStore, prompt: PromptSave) -> Response:
     try:
         return json_reply(save_prompt(store.settings, prompt.name, prompt.text, loaded_hash=prompt.hash))
     except PromptChanged as error:
-        return error_reply(409, str(error))
+        return error_reply(409, str(error), "prompt_changed")

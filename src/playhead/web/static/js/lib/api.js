@@ -1,7 +1,5 @@
 // The JSON API. A failure is thrown as an ApiError that holds the server's own advice.
 
-import { forPage } from "./wording.js";
-
 // Storage belongs to one origin, port included. A cookie would go to every server on this host.
 const TOKEN_KEY = "playhead-token";
 
@@ -10,10 +8,11 @@ export function keepToken(token) {
   else localStorage.removeItem(TOKEN_KEY);
 }
 
-/** `fetch`, with the token that this browser signed in with. */
+/** `fetch`, with the token that this browser signed in with. The server then words its advice for a page. */
 export function request(path, options = {}) {
   const token = localStorage.getItem(TOKEN_KEY);
-  return fetch(path, { ...options, headers: { ...(token && { "x-playhead-token": token }), ...options.headers } });
+  const headers = { "x-playhead-client": "page", ...(token && { "x-playhead-token": token }), ...options.headers };
+  return fetch(path, { ...options, headers });
 }
 
 /** Who holds a token: `{required, name, role}`. With none given, it is the one that this browser signed in with. */
@@ -30,7 +29,7 @@ export async function getFile(path) {
 
 export class ApiError extends Error {
   constructor(status, message) {
-    super(forPage(message));
+    super(message);
     this.status = status;
   }
 }

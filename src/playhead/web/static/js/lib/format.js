@@ -10,10 +10,14 @@ export const score = known((value) => value.toFixed(2));
 export const percent = known((share) => `${(share * 100).toFixed(share > 0 && Math.abs(share) < 0.1 ? 1 : 0)}%`);
 export const shortId = (id) => id.slice(0, 8);
 
+// Money and durations are written as `playhead/text.py` writes them.
+const fixed = (number, places) =>
+  number.toLocaleString("en-US", { minimumFractionDigits: places, maximumFractionDigits: places, roundingMode: "halfEven" });
+
 export const money = known((usd) => {
   const amount = Math.abs(Number(usd));
-  const digits = amount && amount < 1 ? { maximumSignificantDigits: 3 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 };
-  return `${Number(usd) < 0 ? "−" : ""}$${amount.toLocaleString("en-US", digits).replace(/\.\d$/, "$&0")}`;
+  const exponent = Number(amount.toExponential().split("e")[1]);
+  return `${Number(usd) < 0 ? "−" : ""}$${fixed(amount, Math.min(Math.max(2, 2 - exponent), 100))}`;
 });
 
 /** A figure with ~ before it, if it is known and rests on estimated token counts. */
@@ -24,8 +28,11 @@ export const totalCost = ({ cost_usd, unpriced_calls, estimated_calls }) =>
   (cost_usd !== null && unpriced_calls > 0 ? "≥" : "") + about(money(cost_usd), estimated_calls);
 
 export const duration = known((ms) => {
-  if (Math.abs(ms) < 999.5) return `${Math.round(ms)} ms`;
-  return Math.abs(ms) < 120_000 ? `${(ms / 1000).toFixed(1)} s` : `${Math.round(ms / 60_000)} min`;
+  if (ms < 0) return `−${duration(-ms)}`;
+  if (ms < 999.5) return `${fixed(ms, 0)}ms`;
+  if (ms < 59_950) return `${fixed(ms / 1000, 1)}s`;
+  const seconds = Math.floor(ms / 1000 + 0.5);
+  return `${Math.floor(seconds / 60)}m${String(seconds % 60).padStart(2, "0")}s`;
 });
 
 export const size = known((bytes) => {

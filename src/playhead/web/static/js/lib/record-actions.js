@@ -65,7 +65,7 @@ function openCase(path, record) {
 function showFiles(title, { files, warnings }, command) {
   dialog(title, [
     h("pre", { class: "code" }, files.join("\n")),
-    warnings.map((warning) => notice(warning.replace(`${files[0]}: `, "Warning: "), "warn")),
+    warnings.map((warning) => notice(warning, "warn")),
     h("p", { class: "muted" }, "To check it live, run ", h("code", command), "."),
   ]);
 }

@@ -7,7 +7,6 @@ import { shortcut } from "../lib/keys.js";
 import { startImpact } from "../lib/launch.js";
 import { setTitle, withQuery } from "../lib/router.js";
 import { button, empty, moment, panel, table } from "../lib/ui.js";
-import { forPage } from "../lib/wording.js";
 import { redraw, status, watch } from "./finding/status.js";
 
 const address = (finding) => `/experiments/${finding.id}`;
@@ -16,7 +15,7 @@ const COLUMNS = [
   { title: "Started", class: "muted experiment-time", cell: (finding) => moment(finding.created_at) },
   { title: "Kind", cell: (finding) => finding.kind },
   { title: "Result", cell: status },
-  { title: "Finding", class: "experiment-sentence", cell: (finding) => h("a", { href: address(finding) }, finding.status === "running" ? "Under way…" : forPage(finding.summary)) },
+  { title: "Finding", class: "experiment-sentence", cell: (finding) => h("a", { href: address(finding) }, finding.status === "running" ? "Under way…" : finding.summary) },
   { title: "Calls", class: "number", cell: (finding) => count(finding.calls) },
   { title: "Cost", class: "number", cell: (finding) => money(finding.cost_usd) },
 ];

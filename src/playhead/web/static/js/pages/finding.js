@@ -5,7 +5,6 @@ import { fill, h } from "../lib/dom.js";
 import { count, counted, money, shortId } from "../lib/format.js";
 import { setTitle } from "../lib/router.js";
 import { button, moment } from "../lib/ui.js";
-import { forPage } from "../lib/wording.js";
 import { explanationActions, explanationView } from "./finding/explanation.js";
 import { impactActions, impactView } from "./finding/impact.js";
 import { redraw, status, watch } from "./finding/status.js";
@@ -35,7 +34,7 @@ function headerView(title, { finding, explain }) {
   const trail = h("span", h("a", { href: "/experiments" }, "Experiments"), ` / ${title}`);
   return [
     h("div", { class: "row finding-trail" }, trail, status(finding), moment(finding.created_at), spent, actions),
-    h("h1", running ? "Experimenting…" : forPage(finding.summary)),
+    h("h1", running ? "Experimenting…" : finding.summary),
   ];
 }
 

@@ -4,7 +4,6 @@ import { messageView } from "../../lib/conversation.js";
 import { h } from "../../lib/dom.js";
 import { count, percent } from "../../lib/format.js";
 import { badge, facts, notice, panel, recordLink, table } from "../../lib/ui.js";
-import { forPage } from "../../lib/wording.js";
 import { axis } from "./plot.js";
 
 const RATES = axis([0, 0.5, 1], percent);
@@ -63,5 +62,5 @@ function notesView(result) {
     ["Compared with", result.compared_with],
     ["Confidence", result.confidence !== null && percent(Math.min(result.confidence, 0.99))],
   ]);
-  return panel("Notes", [premises, result.notes.map((note) => h("p", { class: "prose" }, forPage(note)))]);
+  return panel("Notes", [premises, result.notes.map((note) => h("p", { class: "prose" }, note))]);
 }

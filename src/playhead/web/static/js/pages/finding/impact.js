@@ -3,7 +3,6 @@
 import { h } from "../../lib/dom.js";
 import { percent, score, signed } from "../../lib/format.js";
 import { facts, notice, panel, recordLink, table, wordDiff } from "../../lib/ui.js";
-import { forPage } from "../../lib/wording.js";
 import { axis } from "./plot.js";
 import { verdict } from "./status.js";
 
@@ -19,7 +18,7 @@ export function impactView(impact) {
   const others = Object.keys(impact.reach).filter((title) => title !== "Score" && isKnown(title));
   return [
     facts(Object.entries(impact.facts)),
-    ...impact.warnings.map((warning) => notice(forPage(warning), "warn")),
+    ...impact.warnings.map((warning) => notice(warning, "warn")),
     impact.scenarios.length > 0 && scoresView(impact),
     h("div", { class: "finding-pair" }, others.map((title) => measureView(title, impact))),
     impact.worst.length > 0 && h("h2", { class: "finding-heading" }, "The records that got worst"),
@@ -37,7 +36,7 @@ function scoresView({ scenarios, reach, margin, key }) {
   ];
   const remarks = scenarios.filter((scenario) => scenario.remarks).map((scenario) => [scenario.name, scenario.remarks]);
   const legend = h("p", { class: "muted" }, `${key.join(" ")} The shaded band is the margin.`);
-  const footer = h("div", { class: "stack finding-key" }, remarks.map(([name, text]) => h("p", h("b", name), ": ", forPage(text))), legend);
+  const footer = h("div", { class: "stack finding-key" }, remarks.map(([name, text]) => h("p", h("b", name), ": ", text)), legend);
   return panel("Score", [table(columns.filter(Boolean), scenarios), footer], { flush: true });
 }
 

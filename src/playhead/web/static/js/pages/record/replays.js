@@ -5,13 +5,12 @@ import { fill, h } from "../../lib/dom.js";
 import { count, duration, money, score, shortId, signed } from "../../lib/format.js";
 import { remember } from "../../lib/router.js";
 import { badge, button, empty, facts, moment, notice, outcome, panel, recordLink, table, wordDiff } from "../../lib/ui.js";
-import { forPage } from "../../lib/wording.js";
 
 const FINDING_COLUMNS = [
   { title: "Experiment", class: "unbroken", cell: ({ id, kind }) => h("a", { href: `/experiments/${id}` }, `${kind} ${shortId(id)}`) },
   { title: "Time", class: "unbroken", cell: (finding) => moment(finding.created_at) },
   { title: "Verdict", cell: (finding) => badge(finding.verdict) },
-  { title: "Summary", class: "prose", cell: (finding) => forPage(finding.summary) },
+  { title: "Summary", class: "prose", cell: (finding) => finding.summary },
 ];
 
 export async function replaysTab({ record, replays: total }, query, signal) {
@@ -72,7 +71,7 @@ function differenceView({ comparison, changes, template, answer, whole }) {
       ["Score", [scores, " ", comparison.flagged_as_degraded && badge("degraded", "bad")]],
       ["Latency", signed(comparison.latency_delta_ms, duration)],
       ["Cost", signed(comparison.cost_delta_usd, money)],
-      ["Hints", comparison.hints.length > 0 && comparison.hints.map((hint) => h("p", forPage(hint)))],
+      ["Hints", comparison.hints.length > 0 && comparison.hints.map((hint) => h("p", hint))],
     ]),
     !whole && h("p", { class: "muted" }, "This is the start of a long difference. ", h("code", "playhead diff"), " gives all of it."),
   ];

@@ -3,7 +3,6 @@
 import { h } from "../../lib/dom.js";
 import { duration, money, score, signed } from "../../lib/format.js";
 import { badge, panel, table } from "../../lib/ui.js";
-import { forPage } from "../../lib/wording.js";
 
 const COLUMNS = [
   { title: "Measure", cell: (row) => [row.name, row.reason ? h("div", { class: "muted prose" }, row.reason) : null] },
@@ -35,6 +34,6 @@ export function comparisonView({ old, new: fresh, comparison }) {
     comparison.content_exact_match && comparison.same_tool_calls && badge("same answer"),
     comparison.flagged_as_degraded && badge("degraded", "bad"),
   ];
-  const hints = comparison.hints.length > 0 && h("ul", { class: "workbench-hints" }, comparison.hints.map((hint) => h("li", forPage(hint))));
+  const hints = comparison.hints.length > 0 && h("ul", { class: "workbench-hints" }, comparison.hints.map((hint) => h("li", hint)));
   return panel("Comparison", [table(COLUMNS, rows), hints], { actions, flush: true });
 }

@@ -6,7 +6,6 @@ import { counted, money } from "../../lib/format.js";
 import { shortcut } from "../../lib/keys.js";
 import { remember } from "../../lib/router.js";
 import { choices, notice, panel } from "../../lib/ui.js";
-import { forPage } from "../../lib/wording.js";
 
 const PAUSE_MS = 250;
 const SCOPES = {
@@ -61,7 +60,7 @@ export function replayer({ recipe, query, draft, results, onPlan, signal }) {
     fill(estimate, next.replays ? sizes : "Nothing can be replayed.");
     cap.placeholder = next.max_cost_usd ?? "none";
     const about = ({ records }) => (scope === "record" ? "" : `${counted(records, "record")} left out. `);
-    const notices = next.refusals.map((refusal) => notice(about(refusal) + forPage(refusal.reason), "warn"));
+    const notices = next.refusals.map((refusal) => notice(about(refusal) + refusal.reason, "warn"));
     fill(refusals, notices).hidden = !notices.length;
     forcing.hidden = !force.checked && !next.refusals.some((refusal) => refusal.forcible);
     onPlan(next);

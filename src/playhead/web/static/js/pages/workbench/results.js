@@ -4,7 +4,6 @@ import { fill, h } from "../../lib/dom.js";
 import { counted, money } from "../../lib/format.js";
 import { shortcut } from "../../lib/keys.js";
 import { badge, notice } from "../../lib/ui.js";
-import { forPage } from "../../lib/wording.js";
 import { comparisonView } from "./comparison.js";
 import { splitView, verdict } from "./split.js";
 
@@ -50,7 +49,7 @@ export function resultsView(recipe, signal) {
     const passes = (side) => done.filter((replay) => replay[side].passed).length;
     const spent = calls ? ` · ${counted(calls, "call")}${cost === null ? "" : ` · ${money(cost)}`}` : "";
     const tally = done.length > 0 && h("p", `${passes("new")} of ${done.length} passed, against ${passes("old")} as recorded${spent}`);
-    fill(summary, stopped && notice(forPage(stopped), "warn"), tally).hidden = false;
+    fill(summary, stopped && notice(stopped, "warn"), tally).hidden = false;
   }
 
   function begin() {
