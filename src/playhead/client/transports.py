@@ -14,9 +14,8 @@ from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, deci
 from playhead.gateway.call import CallRefused
 from playhead.gateway.headers import GATEWAY_HEADER, ID_HEADER
 from playhead.gateway.prompts import has_playhead_field
-from playhead.gateway.urls import USUAL_API
 from playhead.store.capture_rules import CAPTURE_HEADER
-from playhead.wire import WireApi, api_for
+from playhead.wire import APIS, DEFAULT_API, WireApi, api_for
 
 
 class _RecordedStreamBase:
@@ -123,7 +122,6 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 
 
 _OWN_PREFIX = b"x-playhead-"
-_FAMILY_HEADERS = {"anthropic-version": "anthropic", "x-goog-api-client": "gemini"}
 _ABOUT_THE_BODY = (b"content-length", b"content-encoding", b"content-md5", b"transfer-encoding")
 
 _api_for = functools.lru_cache(maxsize=256)(api_for)
@@ -181,8 +179,8 @@ class _TransportBase:
         if outgoing:
             with sparing_the_call():
                 outgoing.record_refusal(refusal)
-        family = next((family for name, family in _FAMILY_HEADERS.items() if name in request.headers), "openai")
-        body = (api or USUAL_API[family]).error_body(refusal.status, refusal.code, str(refusal))
+        by_sdk = (each for each in APIS.values() if each.sdk_header and each.sdk_header in request.headers)
+        body = (api or next(by_sdk, DEFAULT_API)).error_body(refusal.status, refusal.code, str(refusal))
         headers = (("content-type", "application/json"), *refusal.headers)
         return self._library.Response(refusal.status, headers=headers, content=body)
 

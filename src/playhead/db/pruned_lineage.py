@@ -22,6 +22,7 @@ from playhead.exchange import EPOCH, sources_of
 from playhead.filters import Filter, Term
 from playhead.filters.terms import LABELS, caseless, names_in, spellings
 from playhead.record import Cost, Evaluation, Execution, Prompt, Record, Timing
+from playhead.wire import DEFAULT_API
 
 Lineage = dict[str, set[str]]
 """For the id of each record that was made from others, their ids."""
@@ -31,7 +32,7 @@ _LOT = 5000
 _BLANK = Record(
     id="",
     created_at=EPOCH,
-    api="openai-chat",
+    api=DEFAULT_API.name,
     outcome="ok",
     prompt=Prompt(hash=""),
     execution=Execution(provider=""),

@@ -20,6 +20,7 @@ from playhead.settings import Settings, load_settings
 from playhead.spool import SpoolWriter
 from playhead.store.folder import prepare
 from playhead.store.snapshots import Snapshots, snapshot_of
+from playhead.wire import DEFAULT_API
 from playhead.wire.json_values import Object, dump
 
 DAYS = 3
@@ -147,7 +148,7 @@ class _Past:
         return Exchange(
             id=self._chance.randbytes(12).hex(),
             started_us=round(started_s * 1e6),
-            api="openai-chat",
+            api=DEFAULT_API.name,
             provider=PROVIDER,
             base_url=self._base_url,
             path=PATH,

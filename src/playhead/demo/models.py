@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from playhead.demo import assistant
-from playhead.wire import APIS
+from playhead.wire import DEFAULT_API
 from playhead.wire.json_values import Object, dump
 
 LARGE = "simulated-large"
 SMALL = "simulated-small"
-PATH = "/chat/completions"
+PATH = DEFAULT_API.path_at()
 
 _BYTES_PER_TOKEN = 4
 
@@ -31,7 +31,7 @@ class Completion(NamedTuple):
 
 def complete(body: Object, chance: random.Random) -> Completion:
     """The reply to a request. Any model but the large one answers at the small one's pace."""
-    request = APIS["openai-chat"].read_request(PATH, body)
+    request = DEFAULT_API.read_request(PATH, body)
     message = assistant.reply(request, chance)
     deltas = list(_deltas(message))
     first_s, next_s = (0.55, 0.035) if request.model == LARGE else (0.28, 0.018)

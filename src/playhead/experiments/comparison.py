@@ -20,7 +20,7 @@ from playhead.store.store import Store
 from playhead.text import short_id
 from playhead.wire import APIS
 from playhead.wire.apis.base import common_name
-from playhead.wire.json_values import dump, objects, parse_object
+from playhead.wire.json_values import dump
 from playhead.wire.parse import REPLY_BODY
 from playhead.wire.provenance import ANSWER, VECTORS, caveat, lacks
 
@@ -41,7 +41,7 @@ class ComparedRecord(NamedTuple):
             return cls(full)
         body = store.response(full.id)
         answer = APIS[full.api].read_response(body, full.status)
-        wordless = _vectors(body) if full.api == "openai-embeddings" else _media(answer)
+        wordless = APIS[full.api].read_vectors(body) or _media(answer)
         return cls(full, answer.stop, hashlib.sha256(dump(wordless)).digest() if wordless else None)
 
     def scored(self, evaluation: Evaluation) -> Self:
@@ -93,10 +93,6 @@ def verdict(record: Record, evaluation: Evaluation) -> bool | None:
     if record.outcome != "ok" or False in passes:
         return False
     return None if None in passes else True
-
-
-def _vectors(body: bytes) -> list[Any]:
-    return [item.get("embedding") for item in objects((parse_object(body) or {}).get("data"))]
 
 
 def _media(answer: Answer) -> list[Any]:

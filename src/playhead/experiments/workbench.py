@@ -130,7 +130,7 @@ def recipe_of(store: Store, record_id: str) -> EditableRecipe:
         question=record.preview.question,
         scenario=record.scenario,
         session=record.session,
-        prompt=None if record.api == "openai-embeddings" else prompt,
+        prompt=None if APIS[record.api].is_embedding else prompt,
         file=load_prompt(store.settings, record.prompt.name or "") if template else None,
         params=record.execution.params,
         models=[*store.settings.routes, *sorted(models)],
@@ -315,7 +315,7 @@ def plan_of(store: Store, record_id: str, draft: Draft) -> DraftPlan:
 
 def _with_system(exchange: Exchange, text: str) -> Exchange:
     body = parse_object(exchange.request)
-    if body is None or exchange.api == "openai-embeddings":
+    if body is None or APIS[exchange.api].is_embedding:
         raise ReplayRefused("The request has no place for a system prompt. Replay it as it is.")
     return replace(exchange, request=dump(with_system(APIS[exchange.api], body, text)))
 

@@ -39,7 +39,7 @@ class CallVersion:
         self.id, self.is_span, self._read = exchange.id, is_span(exchange), read
         self.start, self.end = exchange.started_us, exchange.started_us + (exchange.latency_us or 0)
         self.trace, self.parent = exchange.labels.trace_id, exchange.labels.parent_span_id
-        self.embeds = exchange.api == "openai-embeddings"
+        self.embeds = APIS[exchange.api].is_embedding
         self.under = self.parent and stable_id("span", self.trace, self.parent)
         """The id that a record of its parent span would have."""
 

@@ -18,7 +18,7 @@ from playhead.gateway.urls import place_of
 from playhead.record import Source
 from playhead.settings import Settings
 from playhead.store.capture_rules import CAPTURE_HEADER
-from playhead.wire import WireApi, api_for
+from playhead.wire import APIS, WireApi, api_for
 from playhead.wire.json_values import clean, parse_object
 from playhead.wire.masking.credentials import caller_key, without_keys
 from playhead.wire.masking.mask import mask
@@ -159,7 +159,7 @@ class HttpTraffic:
     def _is_for_a_model(self, exchange: Exchange) -> bool:
         """Many sites have a /messages or a /responses of their own."""
         return (
-            exchange.api in ("openai-chat", "gemini")
+            APIS[exchange.api].has_distinct_path
             or exchange.provider in self._settings.providers
             or "/deployments/" in exchange.path
             or b'"model"' in (exchange.request or exchange.response)

@@ -23,10 +23,10 @@ from playhead.conversation import (
 )
 from playhead.errors import Untranslatable
 from playhead.exchange import Exchange, Labels, PromptUse
-from playhead.gateway.urls import USUAL_API, path_at, place_of
+from playhead.gateway.urls import place_of
 from playhead.record import Api, Source, Usage
-from playhead.settings import ProviderSettings, Settings
-from playhead.wire import APIS, api_for, provenance
+from playhead.settings import Settings
+from playhead.wire import APIS, USUAL_API, api_for, provenance
 from playhead.wire.apis.base import Stop, total
 from playhead.wire.failures import UNFINISHED, error_of_finish
 from playhead.wire.json_values import Object, dump, parse_object
@@ -65,7 +65,7 @@ class CallAddress(NamedTuple):
     def path_for(self, api: Api, model: str | None) -> str:
         if self.path and api == self.api:
             return self.path
-        path = path_at(ProviderSettings(api=APIS[api].family, base_url=self.base_url), api)
+        path = APIS[api].path_at(self.base_url)
         return APIS[api].with_model(path, {}, model)[0] if model else path
 
 

@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from playhead.exchange import Headers, Labels, header
 from playhead.settings import ProviderSettings
+from playhead.wire import APIS, USUAL_API
 from playhead.wire.masking.credentials import KEY_HEADERS, caller_key, is_placeholder, without_keys
 
 ID_HEADER = "x-playhead-id"
@@ -19,10 +20,9 @@ _NOT_UPSTREAM = _HOP_BY_HOP | {"host", "content-length", "expect"}
 _NOT_DOWNSTREAM = _HOP_BY_HOP | {ID_HEADER}
 _PORTABLE = frozenset({
     "accept", "accept-encoding", "content-encoding", "content-type", "user-agent", "traceparent", "tracestate", "via",
-    "anthropic-beta", "anthropic-version", "openai-beta", "x-stainless-retry-count",
+    "x-stainless-retry-count", *[name for api in APIS.values() for name in api.portable_headers],
 })  # fmt: skip
-_ABOUT_THE_CALL = ("retry-after", "retry-after-ms", "x-should-retry", "x-request-id", "request-id")
-USUAL_KEY_HEADER = {"openai": "authorization", "anthropic": "x-api-key", "gemini": "x-goog-api-key"}
+_ABOUT_THE_CALL = ("retry-after", "retry-after-ms", "x-should-retry", *{api.request_id_header for api in APIS.values()})
 
 
 def for_provider(headers: Headers) -> Headers:
@@ -59,7 +59,7 @@ def with_key(
     key = provider.key
     if key is None:
         return headers, path, None
-    place = (provider.api_key_header or key_header or USUAL_KEY_HEADER[provider.api]).lower()
+    place = (provider.api_key_header or key_header or USUAL_API[provider.api].key_header).lower()
     headers = tuple([pair for pair in headers if pair[0] not in KEY_HEADERS and pair[0] != place])
     _, path = without_keys((), path)
     if place == "key":

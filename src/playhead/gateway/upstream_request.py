@@ -8,15 +8,11 @@ from playhead.errors import Untranslatable
 from playhead.exchange import Headers
 from playhead.gateway.call import Call, Target
 from playhead.gateway.headers import for_another_provider, for_provider
-from playhead.gateway.urls import USUAL_API, path_at, with_limit_for
 from playhead.settings import ProviderSettings
-from playhead.wire import APIS, WireApi
+from playhead.wire import WireApi, choose_api
 from playhead.wire.json_values import Object, clean, dump, parse_object
 from playhead.wire.masking.credentials import is_credential_header
 from playhead.wire.translate.signatures import has_packed, without_packed
-
-_OPENAI_API = {"chat": APIS["openai-chat"], "responses": APIS["openai-responses"]}
-_NEVER_TRANSLATED = "openai-embeddings"
 
 
 class UpstreamRequest(NamedTuple):
@@ -58,32 +54,25 @@ class LazyRequest:
     def to(self, target: Target, provider: ProviderSettings) -> UpstreamRequest:
         """Raises `Untranslatable` if this provider cannot be asked the same thing."""
         leg, own = self.as_it_is()._replace(target=target), target.provider == self.call.provider
-        api = self._api_of(provider, own=own)
+        # A path under /p/NAME may speak any API that this provider's host serves.
+        api = choose_api(provider, leg.api, serves_any=own and not self.call.routable)
         if api is not leg.api:
             return self._translated(leg, api, provider, own=own)
         if not own:
-            leg = leg._replace(path=path_at(provider, api.name, leg.path), headers=for_another_provider(leg.headers))
+            path = api.path_at(provider.base_url, leg.path, provider.api_key_header)
+            leg = leg._replace(path=path, headers=for_another_provider(leg.headers))
         plain = self.plain
         if target.model and target.model != self.model:
             path, document = api.with_model(leg.path, self._readable(), target.model)
             leg, plain = leg._replace(path=path), plain if document == self.document else dump(document)
         if self.call.origin.kind == "internal":
-            plain = dump(with_limit_for(provider, target.model or "", parse_object(plain) or {}))
+            plain = dump(api.fit_to_provider(parse_object(plain) or {}, provider, target.model or ""))
         if has_packed(plain):
             plain = without_packed(plain)
         if plain is self.plain:
             return leg
         headers = tuple([pair for pair in leg.headers if pair[0] not in ("content-encoding", "content-md5")])
         return leg._replace(headers=headers, body=plain, plain=plain)
-
-    def _api_of(self, provider: ProviderSettings, *, own: bool) -> WireApi:
-        api = self.call.api
-        if provider.openai_api and provider.api == "openai" and api.name != _NEVER_TRANSLATED:
-            return _OPENAI_API[provider.openai_api]
-        # A path under /p/NAME may speak any API that this provider's host serves.
-        if provider.api == api.family or (own and not self.call.routable):
-            return api
-        return USUAL_API[provider.api]
 
     def _translated(
         self, leg: UpstreamRequest, api: WireApi, provider: ProviderSettings, *, own: bool
@@ -92,10 +81,10 @@ class LazyRequest:
 
         model = leg.target.model or self.model or ""
         translated = translate_request(leg.api, leg.path, self._readable(), api, model)
-        path, _ = api.with_model(path_at(provider, api.name), {}, model)
+        path, _ = api.with_model(api.path_at(provider.base_url, key_header=provider.api_key_header), {}, model)
         keys = [pair for pair in leg.headers if own and is_credential_header(pair[0])]
         headers = tuple((dict(keys) | {"content-type": "application/json"} | dict(translated.headers)).items())
-        body = dump(with_limit_for(provider, model, translated.body))
+        body = dump(api.fit_to_provider(translated.body, provider, model))
         return UpstreamRequest(leg.target, api, path, headers, body, body, translated.dropped)
 
     def _readable(self) -> Object:

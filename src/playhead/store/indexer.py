@@ -30,6 +30,7 @@ from playhead.store import file_sync, withheld
 from playhead.store.derive import derive
 from playhead.store.health import note_progress
 from playhead.store.snapshots import Snapshots
+from playhead.wire import DEFAULT_API
 
 _MOST_DEATHS = 3
 """A process may be killed for any reason, so it takes several deaths in one place to blame what it was storing."""
@@ -39,7 +40,7 @@ _CPU_S_PER_MB = 2
 _PAST_A_LIMIT = "54"
 """The class of PostgreSQL's errors for a value that is too large or too complex."""
 
-_PLAIN = Exchange(id="rehearsal", started_us=0, api="openai-chat", provider="", base_url="", path="")
+_PLAIN = Exchange(id="rehearsal", started_us=0, api=DEFAULT_API.name, provider="", base_url="", path="")
 
 Commit = Callable[..., set[str]]
 """Stores a batch, and gives the new ids. With `rehearsal`, it ends by raising `TestRollback`."""

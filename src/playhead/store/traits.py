@@ -5,6 +5,7 @@ from hashlib import blake2b
 
 from playhead.exchange import Exchange, Traits, stable_id
 from playhead.record import Record
+from playhead.wire import APIS
 from playhead.wire.parse import read_exchange
 
 SPAN_FORMATS = ("otlp", "langfuse")
@@ -50,7 +51,7 @@ def read_traits(
         whole=_digest(question + answer, 2),
         input_tokens=None if usage.estimated else usage.input_tokens and min(abs(usage.input_tokens), 2**53),
         output_tokens=None if usage.estimated else usage.output_tokens and min(abs(usage.output_tokens), 2**53),
-        embeds=exchange.api == "openai-embeddings",
+        embeds=APIS[exchange.api].is_embedding,
         is_span=is_span(exchange),
         has_record=has_record,
     )

@@ -10,8 +10,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from playhead.db.records import microseconds
 from playhead.record import Record
 from playhead.text import clipped
+from playhead.wire import APIS
 
-_OPERATIONS = {"gemini": "generate_content", "openai-embeddings": "embeddings"}
 _PROVIDERS = {"gemini": "gcp.gemini"}
 _PARAMETERS = ("temperature", "top_p", "max_tokens", "seed")
 _LONGEST = 512
@@ -31,7 +31,7 @@ def encoded(spans: Iterable[Span], resource: Mapping[str, str]) -> bytes:
 def span_of(record: Record, parent_span_id: str | None, site_url: str) -> Span:
     """Its ids follow from the record's, so a span that is sent twice is the same span."""
     digest = sha256(record.id.encode()).digest()
-    operation = _OPERATIONS.get(record.api, "chat")
+    operation = APIS[record.api].operation
     model = record.execution.resolved_model or record.execution.requested_model
     start = microseconds(record.created_at) * 1000
     end = start + round((record.timing.latency_ms or 0) * 1_000_000)

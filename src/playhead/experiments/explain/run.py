@@ -23,6 +23,7 @@ from playhead.progress import Progress
 from playhead.record import Record, id_of
 from playhead.store.store import Store, store_or_default
 from playhead.text import short_id
+from playhead.wire import APIS
 from playhead.wire.provenance import caveat
 
 
@@ -74,7 +75,7 @@ def explain(
 
         if is_outage(subject) or is_locked_out(subject) or subject.outcome == "cancelled":
             return publish(unanswered(commission, subject))
-        if subject.api == "openai-embeddings":
+        if APIS[subject.api].is_embedding:
             raise PlayheadError("An embedding has no answer to pass or fail. Compare two with `playhead replay`.")
         return _ExplainRun(opened, subject, commission, allowance, publish, force=force).result(progress, must_stop)
 

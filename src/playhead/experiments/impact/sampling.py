@@ -8,6 +8,7 @@ from playhead.db.pruned import fairness, has_hindsight
 from playhead.experiments.intervals import SAMPLE
 from playhead.filters import Filter, Term
 from playhead.store.store import Store
+from playhead.wire import APIS
 
 MAX_SCENARIOS = 20
 NEWEST = 5000
@@ -44,7 +45,7 @@ def default_sample(filter: Filter) -> int:
 
 def draw(store: Store, filter: Filter, *, sample: int, seed: int) -> StratifiedSample:
     """The same records and seed give the same draw. Embeddings, which have no answer to judge, are passed over."""
-    terms = (*filter.terms, Term("api", "=", "openai-embeddings", negated=True))
+    terms = (*filter.terms, *[Term("api", "=", api.name, negated=True) for api in APIS.values() if api.is_embedding])
     groups = sorted(store.stats(Filter(terms), by="scenario").groups, key=lambda group: (-group.calls, group.key))
     # A filter that asks for failures or for a tag wants the very records that retention singles out.
     is_fair = (lambda _: True) if has_hindsight(filter.terms) else fairness(store.database)

@@ -12,7 +12,7 @@ from playhead.formats.spans.messages import MISSING_MEDIA
 from playhead.formats.spans.span import Span, SpanFields, count, decoded, first, kind_of, merged, word
 from playhead.record import Usage
 from playhead.settings import Settings
-from playhead.wire import provenance
+from playhead.wire import EMBEDDING_API, provenance
 from playhead.wire.json_values import Object, as_list, clean
 
 LABELS = {
@@ -77,7 +77,7 @@ def exchange_of(span: Span, account: SpanFields, labels: Object, format: str, se
         answer=clean(answer),
         provider=account.provider,
         url=account.url,
-        api="openai-embeddings" if embeds else account.api,
+        api=EMBEDDING_API.name if embeds else account.api,
         latency_us=span.ended_us - span.started_us if span.ended_us and span.ended_us >= span.started_us else None,
         labels=clean(_labels(span, labels)),
         prompt=clean(_prompt(span.attributes)),

@@ -12,7 +12,7 @@ from playhead.exchange import Exchange
 from playhead.formats.writers.writer import Output, with_exchanges
 from playhead.record import Record
 from playhead.store.store import Store
-from playhead.wire import APIS
+from playhead.wire import APIS, DEFAULT_API, WireApi
 from playhead.wire.json_values import Object, dump, parse_object
 from playhead.wire.provenance import PROMPT, REQUEST_BODY, lacks
 from playhead.wire.side_effects import without_customer_billing
@@ -25,11 +25,6 @@ MAX_REQUESTS = 50_000
 """Each input of an embeddings request counts as one."""
 MAX_BYTES = 200_000_000
 
-_ENDPOINTS = {
-    "openai-chat": "/v1/chat/completions",
-    "openai-responses": "/v1/responses",
-    "openai-embeddings": "/v1/embeddings",
-}
 _LIVE_ONLY = ("stream", "stream_options", "background", "background_options")
 _LINE_START = re.compile(rb'\{"custom_id":"[0-9a-f]{24}","method":"POST","url":"/v1/[a-z/]+","body":\{')
 
@@ -55,7 +50,7 @@ def write(records: Iterator[Record], store: Store, output: Output) -> None:
             output.leave_out(record, str(unfit))
             continue
         line = dump({"custom_id": record.id, "method": "POST", "url": url, "body": body}) + b"\n"
-        requests = _inputs(body) if exchange.api == "openai-embeddings" else 1
+        requests = _count_requests(APIS[exchange.api], body)
         if requests > MAX_REQUESTS or len(line) > MAX_BYTES:
             output.leave_out(record, "its request is larger than a batch may be")
             continue
@@ -94,15 +89,15 @@ def _request(record: Record, exchange: Exchange) -> tuple[str, Object]:
     # Azure and Gemini name the model in the path.
     if (model := APIS[exchange.api].model_of(exchange.path, body) or record.execution.resolved_model) is None:
         raise _NotBatchable("its request names no model")
-    if exchange.api not in _ENDPOINTS:
-        return _ENDPOINTS["openai-chat"], _as_chat(exchange, body, model)
+    if (url := APIS[exchange.api].batch_path) is None:
+        return DEFAULT_API.public_path, _as_chat(exchange, body, model)
     kept = {key: value for key, value in body.items() if key not in _LIVE_ONLY}
-    return _ENDPOINTS[exchange.api], kept | {"model": model}
+    return url, kept | {"model": model}
 
 
 def _as_chat(exchange: Exchange, body: Object, model: str) -> Object:
     try:
-        translated = translate_request(APIS[exchange.api], exchange.path, body, APIS["openai-chat"], model)
+        translated = translate_request(APIS[exchange.api], exchange.path, body, DEFAULT_API, model)
     except Untranslatable:
         raise _NotBatchable(f"its {exchange.api} request has no equivalent in OpenAI's chat API") from None
     if translated.dropped:
@@ -110,7 +105,5 @@ def _as_chat(exchange: Exchange, body: Object, model: str) -> Object:
     return translated.body
 
 
-def _inputs(body: Object) -> int:
-    """A list of numbers is the tokens of one input."""
-    inputs = body.get("input")
-    return len(inputs) if isinstance(inputs, list) and inputs and not isinstance(inputs[0], int) else 1
+def _count_requests(api: WireApi, body: Object) -> int:
+    return max(1, len(api.read_request("", body).messages)) if api.is_embedding else 1

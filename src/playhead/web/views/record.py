@@ -20,7 +20,7 @@ from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Finding, Kind, findings, kind_of
 from playhead.experiments.results import Change, Comparison, DiffSpan
 from playhead.experiments.target import is_in_place
-from playhead.gateway.headers import USUAL_KEY_HEADER, for_provider
+from playhead.gateway.headers import for_provider
 from playhead.record import Record, Timing
 from playhead.settings import Settings
 from playhead.store.store import Store
@@ -316,7 +316,7 @@ def _completed(exchange: Exchange, settings: Settings) -> Exchange:
     return msgspec.structs.replace(
         exchange,
         base_url=exchange.base_url or (provider.base_url if provider else "BASE_URL"),
-        key_header=exchange.key_header or USUAL_KEY_HEADER[APIS[exchange.api].family],
+        key_header=exchange.key_header or APIS[exchange.api].key_header,
     )
 
 

@@ -61,8 +61,8 @@ def _around(store: Store, subject: Record, *terms: Term) -> list[Record]:
         found += (page := newest(_SUMMARIES, side))
         for distance in _PROBES if len(page) == _SUMMARIES else ():
             found += newest(_AT_A_PROBE, Term("time", "<", subject.created_at + direction * distance))
-    is_chat = subject.api != "openai-embeddings"
-    usable = [each for each in found if (each.api != "openai-embeddings") == is_chat and each.capture == "everything"]
+    embeds = APIS[subject.api].is_embedding
+    usable = [each for each in found if APIS[each.api].is_embedding == embeds and each.capture == "everything"]
     return sorted({each.id: each for each in [*usable, subject]}.values(), key=moment)
 
 
