@@ -11,7 +11,7 @@ import playhead
 from playhead.alerts.check import request, traffic_of
 from playhead.alerts.detect import Regression
 from playhead.alerts.incidents import changing, incidents
-from playhead.db import delete, pruned, schema
+from playhead.db import delete, schema, spending
 from playhead.settings.alerts import AlertSettings
 from playhead.telemetry.store_metrics import labels_for
 
@@ -34,13 +34,13 @@ def test_sums_for_budgets_lose_the_tags_and_releases_that_nobody_else_has(projec
     with playhead.open_store() as store:
         store.catch_up()
         with store.database.writing() as connection:
-            pruned.keep(connection, [1], datetime.now(UTC))
+            spending.count_pruned(connection, [1], datetime.now(UTC))
             delete.erase(connection, [1], "pruned")
 
         playhead.forget("user:ada", store=store)
 
         with store.database.reading() as connection:
-            [left] = pruned.sums(connection)
+            [left] = spending.read_pruned_sums(connection)
     assert (left.user, left.session, left.release, left.tags) == ("", "", None, ("batch",))
     assert left.cost.usd > 0
 

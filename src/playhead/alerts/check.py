@@ -5,20 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import Connection, select
 
 from playhead.alerts.detect import Regression, TrafficTotals, detect, has_recovered, minutes_from, window_starts
 from playhead.alerts.incidents import Event, Incident, Notice, changing, incidents, moment
 from playhead.alerts.wording import differences, what_happened
 from playhead.db import rollups, state
 from playhead.db.database import Database
-from playhead.db.filter_sql import listed
-from playhead.db.rollups import DAY, HOUR, MINUTE, SECOND_US, Cells, RollupKey
-from playhead.db.schema import PARTLY_SCORED, PENDING, records, scores
+from playhead.db.rollups import DAY, HOUR, MINUTE, RollupKey, read_with_partial_scores
 from playhead.db.stats import RollupTotals
 from playhead.errors import PlayheadError, did_you_mean
 from playhead.exchange import new_id
-from playhead.filters import Filter, parse_filter
+from playhead.filters import parse_filter
 from playhead.settings import Settings
 from playhead.settings.alerts import AlertSettings
 from playhead.store.store import Store
@@ -40,15 +37,15 @@ def traffic_of(database: Database, alert: AlertSettings, now: int, *, keep: bool
     # The widest window, and the baseline before it.
     since = (now - 2 * max(alert.baseline_s, alert.window_s)) // HOUR * HOUR
     with database.reading() as connection:
-        minutes = _read(connection, filter, edge, now + 1, MINUTE)
+        minutes = read_with_partial_scores(connection, filter, edge, now + 1, MINUTE)
         if rollups.can_answer(filter) or not keep:
-            return TrafficTotals(_read(connection, filter, since, edge, HOUR) | minutes, now)
+            return TrafficTotals(read_with_partial_scores(connection, filter, since, edge, HOUR) | minutes, now)
         name = _NOTE + alert.name
         kept = msgspec.json.decode(data, type=SavedTotals) if (data := state.get(connection, name)) else None
         if kept is None or kept.where != alert.where:
             kept = SavedTotals(alert.where)
         hours = {key: tally for key, tally in kept.cells if since <= key[0] < edge}
-        hours |= _read(connection, filter, max(since, kept.until), edge, HOUR)
+        hours |= read_with_partial_scores(connection, filter, max(since, kept.until), edge, HOUR)
     if kept.until != edge:
         with database.writing() as connection:
             state.put(connection, name, msgspec.json.encode(SavedTotals(alert.where, edge, list(hours.items()))))
@@ -64,24 +61,6 @@ def changing_kept(database: Database) -> Iterator[Iterable[SavedTotals]]:
         yield found.values()
         for name, kept in found.items():
             state.put(connection, name, msgspec.json.encode(kept))
-
-
-def _read(connection: Connection, filter: Filter, since: int, until: int, step: int) -> Cells:
-    """A call that awaits a judge counts as unscored, since the mean of its other scores is not comparable.
-
-    One to which an evaluator gave no score counts by its other scores, or a broken evaluator would silence the alert.
-    """
-    cells = rollups.read(connection, filter, since, until, step)
-    partly_scored = select(*[records.c[name] for name in ("created", "partial_score", *RollupKey._fields)]).where(
-        PARTLY_SCORED,
-        records.c.created.between(since * SECOND_US, until * SECOND_US - 1),
-        records.c.seq.not_in(select(scores.c.seq).where(PENDING)),
-        listed(filter),
-    )
-    for created, score, *recipe in connection.execute(partly_scored):
-        if tally := cells.get((created // SECOND_US // step * step, RollupKey(*recipe))):
-            tally.add_score(score)
-    return cells
 
 
 _TOGETHER_S = HOUR

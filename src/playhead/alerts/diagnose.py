@@ -6,14 +6,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import cast
 
-from sqlalchemy import ColumnElement, func, select
-
 from playhead.alerts.incidents import Diagnosis, Incident, changing_one
 from playhead.alerts.wording import verdict
-from playhead.db.filter_sql import listed
-from playhead.db.records import summaries
+from playhead.db import records
+from playhead.db.filter_sql import HAS_FAILED, Condition, created_between, has_values, listed
 from playhead.db.rollups import SECOND_US
-from playhead.db.schema import FAILED, records
 from playhead.errors import PlayheadError, StoreError
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.explain.run import explain
@@ -88,25 +85,25 @@ def _is_bad_answer(record: Record) -> bool:
     return record.outcome == "ok" and record.capture == "everything" and score is not None and score < 1
 
 
-def _in_window(incident: Incident) -> ColumnElement[bool]:
-    during = records.c.created.between(incident.since * SECOND_US, (incident.seen_until + 1) * SECOND_US)
+def _in_window(incident: Incident) -> Condition:
+    during = created_between(incident.since * SECOND_US, (incident.seen_until + 1) * SECOND_US)
     return during & listed(parse_filter(incident.filter, now=incident.opened_at).without_imports())
 
 
 def _relevant(store: Store, incident: Incident) -> Sequence[Record]:
     """Of the latest calls that the leading shift concerns, those that show it best."""
     shift = min(incident.shifts, key=lambda each: each.measure != "score", default=None)
-    query = select(records.c.seq).where(_in_window(incident))
+    wanted = _in_window(incident)
     if shift and shift.scenario:
-        query = query.where(records.c.scenario == shift.scenario)
+        wanted &= has_values(scenario=shift.scenario)
     measure = shift.measure if shift else "score"
     if measure == "errors":
-        query = query.where(FAILED)
+        wanted &= HAS_FAILED
     elif shift and measure == "model":
-        query = query.where(records.c.served_model == shift.after)
+        wanted &= has_values(served_model=str(shift.after))
     with store.database.reading() as connection:
-        latest = connection.scalars(query.order_by(records.c.created.desc()).limit(_CANDIDATES)).all()
-        found = [record for _, record in summaries(connection, latest)]
+        latest = [position.seq for position in records.newest(connection, wanted, _CANDIDATES)]
+        found = [record for _, record in records.summaries(connection, latest)]
     if measure == "latency":
         return sorted(found, key=lambda record: -(record.timing.latency_ms or 0))
     if measure == "cost":
@@ -121,11 +118,9 @@ def _relevant(store: Store, incident: Incident) -> Sequence[Record]:
 
 def _failures(store: Store, incident: Incident) -> list[str]:
     """The commonest failures. A code that is not a well-known one could be any text, and is left out."""
-    kind = (records.c.provider, records.c.status, records.c.error)
-    query = select(*kind, func.count()).where(_in_window(incident), FAILED, records.c.outcome != "cancelled")
     counts = Counter[str]()
     with store.database.reading() as connection:
-        for provider, status, code, calls in connection.execute(query.group_by(*kind)):
+        for provider, status, code, calls in records.count_failures(connection, _in_window(incident)):
             how = f"status {status}" if status else "no reply"
             counts[f"{provider} with {how}{f' ({code})' if code in ERROR_CODES else ''}"] += calls
     return [f"{counted(calls, 'call')} failed at {where}." for where, calls in counts.most_common(3)]

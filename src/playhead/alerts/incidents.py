@@ -7,11 +7,10 @@ from decimal import Decimal
 from typing import Literal
 
 import msgspec
-from sqlalchemy import Connection
 
 from playhead.alerts.detect import Regression
 from playhead.db import state as notes
-from playhead.db.database import Database
+from playhead.db.database import Connection, Database
 
 Event = Literal["firing", "updated", "resolved", "diagnosed", "test"]
 

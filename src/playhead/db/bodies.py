@@ -2,23 +2,23 @@
 
 import contextlib
 from bisect import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import Connection, bindparam, func, select, union
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select, union
 from sqlalchemy.sql.expression import CompoundSelect
 
-from playhead.db import blobs, search
+from playhead.db import packs, search
 from playhead.db import state as debris
 from playhead.db.blobs import MissingObject
 from playhead.db.compression import compress, decompress
 from playhead.db.request_split import cut_and_hash
 from playhead.db.schema import ROOT, exchanges, links, pieces, state
 from playhead.db.search import request_text
-from playhead.db.sql import highest, insert_rows, look_up
+from playhead.db.sql import groups, highest, insert_rows, look_up
 from playhead.exchange import Exchange
 from playhead.record import Api
 from playhead.wire import APIS
@@ -27,14 +27,17 @@ _HASH_BYTES = 16
 _MAX_REMEMBERED = 20_000
 _LOT_COUNT = 1000
 _LOT_BYTES = 2 << 20
+_CACHE_BYTES = 64 << 20
+_BYTES_PER_LINK = 200
 
 _GENERATION = select(state.c.generation)
 _CHILD = select(links.c.id).where(links.c.parent == bindparam("parent"), links.c.piece == bindparam("piece"))
-_PIECES = select(pieces.c.id, *blobs.PLACE).where(pieces.c.id.between(bindparam("first"), bindparam("last")))
+_LINK = select(links.c.parent, links.c.piece).where(links.c.id == bindparam("link"))
+_PIECES = select(pieces.c.id, *packs.PLACE).where(pieces.c.id.between(bindparam("first"), bindparam("last")))
 _ancestors = select(links).where(links.c.id == bindparam("link")).cte(recursive=True)
 # A parent's id is lower than its child's; requiring that ends the walk in a damaged store too.
 _ancestors = _ancestors.union_all(select(links).where(links.c.id == _ancestors.c.parent, links.c.id < _ancestors.c.id))
-_PATH = select(_ancestors.c.id, *blobs.PLACE).join(pieces, pieces.c.id == _ancestors.c.piece)
+_PATH = select(_ancestors.c.id, *packs.PLACE).join(pieces, pieces.c.id == _ancestors.c.piece)
 
 
 class _SplitRequest:
@@ -159,18 +162,18 @@ class _Trie:
 
     def flush(self) -> None:
         new = self._new_pieces
-        blobs.add(self._connection, [(piece, digest, compress(data)) for piece, digest, data, _ in new])
+        packs.add(self._connection, [(piece, digest, compress(data)) for piece, digest, data, _ in new])
         insert_rows(self._connection, links, self._new_links)
         texts = [(piece, request_text(data) if text is None else text) for piece, _, data, text in new]
         search.add(self._connection, texts)
 
 
 def read_request(connection: Connection, link: int) -> bytes:
-    return b"".join([decompress(data) for _, data in sorted(blobs.read(connection, _PATH, {"link": link}).items())])
+    return b"".join([decompress(data) for _, data in sorted(packs.read(connection, _PATH, {"link": link}).items())])
 
 
 def read_response(connection: Connection, piece: int) -> bytes:
-    return decompress(blobs.read(connection, _PIECES, {"first": piece, "last": piece}).get(piece, b""))
+    return decompress(packs.read(connection, _PIECES, {"first": piece, "last": piece}).get(piece, b""))
 
 
 def pieces_after(connection: Connection, piece: int) -> Iterator[tuple[int, bytes, int | None]]:
@@ -184,16 +187,63 @@ def pieces_after(connection: Connection, piece: int) -> Iterator[tuple[int, byte
         run, found = list(together), {}
         # A lost pack is damage to its own pieces only.
         with contextlib.suppress(MissingObject):
-            found = blobs.read(connection, _PIECES, {"first": run[0].id, "last": run[-1].id})
+            found = packs.read(connection, _PIECES, {"first": run[0].id, "last": run[-1].id})
         yield from ((row.id, found.get(row.id, b""), row.owner) for row in run)
 
 
 def exchanges_holding(phrase: str) -> CompoundSelect[int]:
     """The exchanges with the phrase in a piece of the request that was sent, or in their answer."""
     hits = search.pieces_holding(phrase)
-    below = select(links.c.id).where(links.c.piece.in_(hits)).cte(recursive=True)
-    below = below.union(select(links.c.id).where(links.c.parent == below.c.id))
     return union(
-        select(exchanges.c.seq).where(exchanges.c.request_link.in_(select(below.c.id))),
+        select(exchanges.c.seq).where(exchanges.c.request_link.in_(select_subtree(links.c.piece.in_(hits)))),
         select(exchanges.c.seq).where(exchanges.c.response_piece.in_(hits)),
     )
+
+
+def find_exchanges_using(connection: Connection, ids: Iterable[int]) -> set[int]:
+    """The exchanges that have one of these pieces in any of their bodies."""
+    columns, found = exchanges.c, set[int]()
+    for group in groups(sorted(ids)):
+        below = select_subtree(links.c.piece.in_(group))
+        for uses in (columns.request_link.in_(below), columns.asked_link.in_(below), columns.response_piece.in_(group)):
+            found.update(connection.scalars(select(columns.seq).where(uses)))
+    return found
+
+
+def select_subtree(condition: ColumnElement[bool]) -> Select[int]:
+    """The links that meet the condition, and all those below them."""
+    below = select(links.c.id).where(condition).cte(recursive=True)
+    return select(below.union(select(links.c.id).where(links.c.parent == below.c.id)).c.id)
+
+
+class CachingReader:
+    """Reads bodies in the order in which they were stored. Each turn of a long session loads only what it adds."""
+
+    def __init__(self) -> None:
+        self._links: dict[int, tuple[int, bytes]] = {}
+        self._size = 0
+        self._ahead: dict[int, bytes] = {}
+
+    def read_request(self, connection: Connection, link: int) -> bytes:
+        if self._size > _CACHE_BYTES:
+            self._links, self._size = {}, 0
+        parts = []
+        while known := self._links.get(link) or self._read_link(connection, link):
+            link, data = known
+            parts.append(data)
+        return b"".join(reversed(parts))
+
+    def _read_link(self, connection: Connection, link: int) -> tuple[int, bytes] | None:
+        """A link's parent and bytes. A parent's id is the lower; requiring that ends the walk in a damaged store."""
+        row = connection.execute(_LINK, {"link": link}).one_or_none() if link else None
+        if row is None or row.parent >= link:
+            return None
+        data = self.read_piece(connection, row.piece)
+        self._links[link], self._size = (row.parent, data), self._size + len(data) + _BYTES_PER_LINK
+        return row.parent, data
+
+    def read_piece(self, connection: Connection, piece: int) -> bytes:
+        # Pieces are numbered in the order of first use, so reading ahead saves object storage a request for each.
+        if piece > next(reversed(self._ahead), 0):
+            self._ahead = {id: data for id, data, _ in pieces_after(connection, piece - 1)}
+        return decompress(data) if (data := self._ahead.get(piece)) else read_response(connection, piece)

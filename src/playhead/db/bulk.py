@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BindParameter, Connection, Row, bindparam, func, select
 
-from playhead.db import blobs
+from playhead.db import packs
 from playhead.db.blobs import MissingObject
 from playhead.db.compression import decompress
 from playhead.db.exchanges import restore
@@ -60,7 +60,7 @@ def load(connection: Connection, ids: Sequence[str]) -> ExchangeBatch | None:
     found: dict[int, bytes] = {}
     try:
         for group in groups(needed):
-            found |= blobs.read(connection, select(pieces.c.id, *blobs.PLACE).where(pieces.c.id.in_(group)))
+            found |= packs.read(connection, select(pieces.c.id, *packs.PLACE).where(pieces.c.id.in_(group)))
     except MissingObject:
         # A lost pack is damage to its own exchanges only.
         if len(ids) > 1:

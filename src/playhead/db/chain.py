@@ -5,19 +5,21 @@ What is hashed here is a stored format. It is the same whichever database or bod
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from typing import Any, Literal, NamedTuple, Self
 
-from sqlalchemy import Connection, Row, Table, bindparam, cast, null, select, union_all, update
+from sqlalchemy import Connection, Row, Select, Table, bindparam, cast, null, select, union_all, update
 from zstandard import ZstdError
 
 from playhead.db.compression import decompress
-from playhead.db.schema import exchanges, state, tombstones
+from playhead.db.schema import exchanges, records, state, tombstones
 from playhead.db.sql import groups, insert_rows
 from playhead.errors import PlayheadError
 
 Reason = Literal["pruned", "forgotten"]
+ChainRow = Row[Any]
+"""A row of `exchanges` or of `tombstones`."""
 
 START = bytes(32)
 """The chain's value before the first exchange."""
@@ -60,7 +62,7 @@ def digest(envelope: bytes, request_sha256: bytes, response_sha256: bytes, asked
     return sha256(request_sha256 + response_sha256 + (asked_sha256 or START) + envelope).digest()
 
 
-def stored_digest(row: Row[Any]) -> bytes:
+def stored_digest(row: ChainRow) -> bytes:
     """The digest of a row of `exchanges`. That of an unreadable row is one that the chain will not accept."""
     try:
         return digest(decompress(row.envelope), row.request_sha256, row.response_sha256, row.asked_sha256)
@@ -73,7 +75,7 @@ def following(previous: bytes, seq: int, id: str, digest: bytes) -> bytes:
     return sha256(previous + digest + f"{seq}:{id}".encode()).digest()
 
 
-def places(connection: Connection, first: int, last: int, limit: int) -> Sequence[Row[Any]]:
+def places(connection: Connection, first: int, last: int, limit: int) -> Sequence[ChainRow]:
     """Exchanges and tombstones in order, each with the columns of both tables. Only a tombstone has a `reason`.
 
     It is one statement, so a record that is being erased is seen exactly once.
@@ -89,7 +91,7 @@ def places(connection: Connection, first: int, last: int, limit: int) -> Sequenc
     return connection.execute(union_all(part(exchanges), part(tombstones)).order_by("seq").limit(limit)).all()
 
 
-def value_after(previous: bytes, place: Row[Any]) -> bytes:
+def value_after(previous: bytes, place: ChainRow) -> bytes:
     """What the chain's value should be at one of `places`."""
     return following(previous, place.seq, place.id, place.digest if place.reason else stored_digest(place))
 
@@ -102,3 +104,36 @@ def entomb(connection: Connection, seqs: Sequence[int], reason: Reason) -> None:
         insert_rows(
             connection, tombstones, [(row.seq, row.id, stored_digest(row), row.chain, reason, now) for row in rows]
         )
+
+
+def find_tombstones(connection: Connection, ids: Iterable[str], reason: Reason | None = None) -> dict[str, ChainRow]:
+    """The tombstones of those of the records that were erased, by id."""
+    queries = (_select_tombstones(reason).where(tombstones.c.id.in_(group)) for group in groups(list(ids)))
+    return {row.id: row for query in queries for row in connection.execute(query)}
+
+
+def has_tombstones(connection: Connection, reason: Reason | None = None) -> bool:
+    return bool(connection.scalar(select(_select_tombstones(reason).exists())))
+
+
+def _select_tombstones(reason: Reason | None) -> Select[Any]:
+    return select(tombstones).where(tombstones.c.reason == reason) if reason else select(tombstones)
+
+
+def mark_forgotten(connection: Connection, ids: Iterable[str]) -> None:
+    """Turn the tombstones of pruned records into those of forgotten ones, which can never be restored."""
+    for group in groups(list(ids)):
+        connection.execute(update(tombstones).where(tombstones.c.id.in_(group)).values(reason="forgotten"))
+
+
+def find_strays(connection: Connection) -> Iterator[tuple[int, str | None]]:
+    """The number, and any id, of each row that has no place in the chain."""
+    last = select(state.c.last_seq).scalar_subquery()
+    for table in (exchanges, tombstones):
+        outside = (table.c.seq < 1) | (table.c.seq > last)
+        yield from connection.execute(select(table.c.seq, table.c.id).where(outside).order_by(table.c.seq))
+    # A row left by a removed exchange is in a gap, which has been reported.
+    lone = ~select(exchanges.c.seq).where(exchanges.c.seq == records.c.seq).exists()
+    elsewhere = ~records.c.seq.between(1, last) | records.c.seq.in_(select(tombstones.c.seq))
+    for seq in connection.scalars(select(records.c.seq).where(lone, elsewhere).order_by(records.c.seq)):
+        yield seq, None

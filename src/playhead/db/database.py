@@ -4,14 +4,17 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from sqlalchemy import Connection
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Connection as Connection  # Other packages only pass it to the functions of this one.
+from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
 from playhead.db.backend import Backend, DiskFull, Lock
 from playhead.db.blobs import Objects
 from playhead.db.sqlite import ReadOnlySQLite, SQLite, is_read_only
 from playhead.errors import StoreError
 from playhead.settings import Settings
+
+_PAST_A_LIMIT = "54"
+"""The class of PostgreSQL's errors for a value that is too large or too complex."""
 
 
 class Database:
@@ -120,6 +123,16 @@ class Database:
 
     def close(self) -> None:
         self._backend.close()
+
+
+def name_value_error(error: Exception) -> str | None:
+    """The driver's name for an error in which the database refused a statement's values. None for any other error."""
+    cause = error.__context__
+    if isinstance(cause, DBAPIError):
+        state = getattr(cause.orig, "sqlstate", None) or ""
+        if isinstance(cause, DataError | IntegrityError) or state.startswith(_PAST_A_LIMIT):
+            return type(cause.orig).__name__
+    return None
 
 
 def _backend(settings: Settings) -> Backend:

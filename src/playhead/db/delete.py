@@ -3,15 +3,18 @@
 import contextlib
 import time
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TypeVar
+from itertools import product
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from sqlalchemy import Column, Connection, delete, exists, func, select, update
 
-from playhead.db import blobs, chain, search
+from playhead.db import chain, packs, search
 from playhead.db import state as debris
 from playhead.db.backend import DiskFull
+from playhead.db.bodies import select_subtree
 from playhead.db.database import Database
 from playhead.db.exchanges import load
 from playhead.db.request_split import cut, history_end
@@ -29,6 +32,41 @@ _WINDOW = 20_000
 """How many ids one transaction goes over."""
 _TOLERATED_WASTE = 0.2
 """Deleted pieces for each one kept. Compacting reads the whole store, so it waits until it gains this much."""
+
+
+class ErasureTarget(NamedTuple):
+    """A record to be erased."""
+
+    seq: int
+    id: str
+    kind: str
+    replay_of: str | None
+    replay_key: str | None
+    scenario: str | None
+    user: str | None
+    session: str | None
+    release: str | None
+
+
+_TARGETS = select(records.c.seq, exchanges.c.id, *[records.c[name] for name in ErasureTarget._fields[2:]]).join(
+    exchanges, exchanges.c.seq == records.c.seq
+)
+
+
+def load_targets(connection: Connection, by: Literal["seq", "id"], keys: Iterable[Any]) -> list[ErasureTarget]:
+    """The records that have these sequence numbers or ids."""
+    queries = (_TARGETS.where(_TARGETS.selected_columns[by].in_(group)) for group in groups(list(keys)))
+    return [ErasureTarget._make(row) for query in queries for row in connection.execute(query)]
+
+
+def count_labels(connection: Connection, fields: Iterable[str], values: Iterable[str]) -> Counter[str]:
+    """How often each value is held in these fields of the records. `tag` counts as a field."""
+    found = Counter[str]()
+    for field, group in product(fields, groups(list(values))):
+        column = tags.c.name if field == "tag" else records.c[field]
+        counts = select(column, func.count()).where(column.in_(group)).group_by(column)
+        found.update(dict(connection.execute(counts).all()))
+    return found
 
 
 def erase(connection: Connection, seqs: Sequence[int], reason: chain.Reason) -> None:
@@ -64,7 +102,7 @@ def collect(database: Database, *, scrub: bool = False, progress: Progress | Non
             # The highest ids first, so that a link's children are settled before it is.
             while last:
                 last = with_room(database, partial(_free_window, database, key, free, last), _WINDOW)
-        blobs.release(database, rewrite=scrub)
+        packs.release(database, rewrite=scrub)
         with database.reading() as connection:
             left, last_piece = debris.read_cleanup(connection), highest(connection, pieces.c.id)
             kept = connection.execute(select(func.count()).select_from(pieces)).scalar_one()
@@ -158,9 +196,8 @@ def repeating(connection: Connection, seqs: Iterable[int]) -> set[int]:
             starts.add(_last_message_link(connection, seq))
     found: set[int] = set()
     for group in groups(list(starts)):
-        below = select(links.c.id).where(links.c.id.in_(group)).cte(recursive=True)
-        below = below.union(select(links.c.id).where(links.c.parent == below.c.id))
-        found.update(connection.scalars(select(exchanges.c.seq).where(exchanges.c.request_link.in_(select(below)))))
+        below = select_subtree(links.c.id.in_(group))
+        found.update(connection.scalars(select(exchanges.c.seq).where(exchanges.c.request_link.in_(below))))
     return found
 
 

@@ -12,12 +12,17 @@ from sqlalchemy import Connection, Row, bindparam, select
 from zstandard import ZstdError
 
 from playhead.db import chain
+from playhead.db.blobs import ObjectsUnavailable
 from playhead.db.bodies import Bodies, BodyWriter, read_request, read_response
 from playhead.db.compression import compress, decompress
 from playhead.db.schema import exchanges, pieces, tombstones
 from playhead.db.sql import delete_rows, highest, insert_rows, look_up, starts_with, storable
 from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import Exchange
+
+BATCH_COUNT = 1000
+BATCH_BYTES = 8 << 20
+"""With `BATCH_COUNT`, the size at which a batch of exchanges ends. Each batch is one transaction."""
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Exchange).decode
@@ -165,9 +170,30 @@ def extent(connection: Connection) -> tuple[int, int]:
     return highest(connection, exchanges.c.seq), highest(connection, pieces.c.id)
 
 
-def numbers_between(connection: Connection, first: int, last: int) -> Sequence[int]:
+def list_numbers(connection: Connection, first: int = -(2**63), last: int = 2**63 - 1) -> Sequence[int]:
+    """The sequence numbers in use, in order."""
     query = select(exchanges.c.seq).where(exchanges.c.seq.between(first, last)).order_by(exchanges.c.seq)
     return connection.scalars(query).all()
+
+
+def load_batch(
+    connection: Connection, first: int, last: int, on_damage: Callable[[str], object]
+) -> tuple[dict[int, Exchange], int]:
+    """One batch of exchanges from `first` on, by number, and the number that it reached, which is at most `last`."""
+    batch, size, last = {}, 0, min(first + BATCH_COUNT - 1, last)
+    for seq in list_numbers(connection, first, last):
+        try:
+            batch[seq] = exchange = load(connection, seq)
+        except ObjectsUnavailable:
+            raise
+        except RecordNotFound:  # It was erased since it was listed.
+            continue
+        except StoreError as error:
+            on_damage(str(error))
+            continue
+        if (size := size + len(exchange.request) + len(exchange.response)) >= BATCH_BYTES:
+            return batch, seq
+    return batch, last
 
 
 def identify(connection: Connection, prefix: str) -> tuple[int, str]:

@@ -20,6 +20,9 @@ from playhead.filters.terms import names_in
 
 Condition = ColumnElement[bool]
 
+HAS_FAILED = FAILED
+HAS_PROMPT = records.c.prompt.is_not(None)
+
 _columns = records.c
 _MODELS = (_columns.requested_model, _columns.resolved_model, _columns.served_model)
 _COMPUTED: dict[str, ColumnElement[Any]] = {"time": _columns.created, **NUMBERS}
@@ -85,6 +88,15 @@ def owners(term: Term) -> Select[int]:
 def replays_of(id: str, key: str | None) -> Condition:
     keyed = true() if key is None else _columns.replay_key == label(key)
     return and_(_columns.replay_of == id, _columns.kind == "replay", keyed)
+
+
+def created_between(first_us: int, last_us: int) -> Condition:
+    return _columns.created.between(first_us, last_us)
+
+
+def has_values(**values: str) -> Condition:
+    """Holds where each named column has exactly its value, in which `*` is no wildcard."""
+    return and_(true(), *[_columns[name] == value for name, value in values.items()])
 
 
 def _fails(term: Term) -> Condition:

@@ -1,31 +1,36 @@
-"""What pruned records contributed to pass rates and to budgets.
+"""Which records the retention rules remove, and how pass rates stay fair afterwards.
 
 Rules keep failures longer than successes. But every record draws a lot that says nothing of how it turned out, and
 those whose lot is below a rule's `sample` were kept whatever happened to them.
 """
 
-import secrets
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
-from datetime import UTC, datetime, time
-from decimal import Decimal
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
 from hashlib import sha256
+from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
-from sqlalchemy import Connection, delete
+from sqlalchemy import ColumnElement, Connection, exists, false, or_, select
 
-from playhead.db import records, schema, state
-from playhead.db.compression import compress, decompress
+from playhead.db import rollups, state
 from playhead.db.database import Database
+from playhead.db.filter_sql import Caseless, listed
 from playhead.db.records import microseconds
+from playhead.db.schema import PENDING, exchanges, records, scores
 from playhead.db.sql import storable
-from playhead.filters import Filter, Term, parse_filter
-from playhead.record import Cost, Execution, Prompt, Record
+from playhead.filters import Filter, Term, parse_duration, parse_filter
+from playhead.record import Record
+from playhead.settings.alerts import AlertSettings
+from playhead.settings.schema import RetentionSettings
 
 _NOTE = "thinned"
 _MEASURES = ("score", "cost", "latency", "tokens")
 _HINDSIGHT = (*_MEASURES, "outcome", "error", "status", "tag", "text", "id")
+_MICROSECOND = timedelta(microseconds=1)
+_LONGEST_WAIT_US = timedelta(days=1) // _MICROSECOND
+_ALERT_WAIT_US = timedelta(hours=3) // _MICROSECOND
+"""An alert counts the records of the last two hours themselves, and only then keeps their totals."""
+_LONGEST_AGE = timedelta(days=100_000)
 
 
 class PruningRule(msgspec.Struct, frozen=True):
@@ -34,6 +39,71 @@ class PruningRule(msgspec.Struct, frozen=True):
     where: str
     earlier: tuple[str, ...]
     sample: float
+
+
+class RetentionDecision(NamedTuple):
+    """`rule` is the index of the first rule that matches."""
+
+    seq: int
+    created: int
+    is_call: bool
+    rule: int | None
+    goes: bool
+
+
+class RetentionPolicy:
+    """The rules, at one moment."""
+
+    def __init__(self, rules: Sequence[RetentionSettings], now: datetime, alerts: Sequence[AlertSettings]) -> None:
+        self.thinnings = [
+            PruningRule(rule.where, tuple(each.where for each in rules[:at]), rule.sample or 0)
+            for at, rule in enumerate(rules)
+        ]
+        self._filters = [Caseless(parse_filter(rule.where)) for rule in rules]
+        may_match = [each.condition.label(None) for each in self._filters]
+        is_counted = _awaits_alert(alerts, microseconds(now)).is_not(True)
+        is_due = [(_is_due(rule, microseconds(now)) & is_counted).label(None) for rule in rules]
+        columns = (records.c.seq, records.c.created, records.c.kind, records.c.session, exchanges.c.id)
+        self._query = select(*columns, *may_match, *is_due).join_from(
+            records, exchanges, records.c.seq == exchanges.c.seq
+        )
+
+    def verdicts(self, connection: Connection, after: int, limit: int) -> list[RetentionDecision]:
+        """For the records that come next after the sequence number `after`."""
+        query = self._query.where(records.c.seq > after).order_by(records.c.seq).limit(limit)
+        rows, count = connection.execute(query).all(), len(self._filters)
+        first: dict[int, int] = {}
+        for at, filter in enumerate(self._filters):
+            undecided = [row.seq for row in rows if row[at - 2 * count] and row.seq not in first]
+            first |= dict.fromkeys(filter.narrow(connection, undecided), at)
+        found = []
+        for seq, created, kind, session, id, *flags in rows:
+            rule, is_due = first.get(seq), flags[count:]
+            goes = rule is not None and bool(is_due[rule]) and lot(session, id) >= self.thinnings[rule].sample
+            found.append(RetentionDecision(seq, created, kind == "call", rule, goes))
+        return found
+
+
+def _is_due(rule: RetentionSettings, now_us: int) -> ColumnElement[bool]:
+    if rule.after is None:
+        return false()
+    age_us = min(parse_duration(rule.after), _LONGEST_AGE) // _MICROSECOND
+    cutoff, created, later = now_us - age_us, records.c.created, records.alias()
+    goes_on = exists().where(later.c.session == records.c.session, later.c.created > cutoff)
+    awaits_score = exists().where(scores.c.seq == records.c.seq, PENDING)
+    # Both waits are limited, or a session that never ends would never be pruned.
+    return (
+        (created <= cutoff)
+        & or_(created <= cutoff - min(age_us, _LONGEST_WAIT_US), ~goes_on)
+        & or_(created <= now_us - _LONGEST_WAIT_US, ~awaits_score)
+    )
+
+
+def _awaits_alert(alerts: Sequence[AlertSettings], now_us: int) -> ColumnElement[bool]:
+    """Pruning keeps some kinds of call and not others, which an alert would take for a change in the traffic."""
+    filters = [parse_filter(alert.where).without_imports() for alert in alerts]
+    watched = [listed(each) for each in filters if not rollups.can_answer(each)]
+    return (records.c.created > now_us - _ALERT_WAIT_US) & or_(false(), *watched)
 
 
 def lot(session: str | None, id: str) -> float:
@@ -97,90 +167,3 @@ def _reach_in(database: Database) -> dict[PruningRule, int]:
 
 def _reach(connection: Connection) -> dict[PruningRule, int]:
     return dict(msgspec.json.decode(state.get(connection, _NOTE) or b"[]", type=list[tuple[PruningRule, int]]))
-
-
-_PREFIX = "spent:"
-_name = schema.notes.c.name
-
-
-def keep(connection: Connection, seqs: Sequence[int], now: datetime) -> None:
-    """Sum the costs of records that the caller is about to erase, in the same transaction."""
-    _add(connection, seqs, now, 1)
-
-
-def take_back(connection: Connection, seqs: Sequence[int], now: datetime) -> None:
-    """Cancel the sums of pruned records that the caller has just restored, since they count again themselves."""
-    _add(connection, seqs, now, -1)
-
-
-def _add(connection: Connection, seqs: Sequence[int], now: datetime, sign: int) -> None:
-    first_day = now.date().replace(day=1)
-    sums: dict[bytes, Decimal] = defaultdict(Decimal)
-    for _, record in records.summaries(connection, seqs):
-        if record.cost.usd and not record.imported and record.created_at.date() >= first_day:
-            sums[msgspec.json.encode(labels_of(record))] += sign * record.cost.usd
-    if sums:
-        kept = [replace(msgspec.json.decode(key, type=Record), cost=Cost(usd=usd)) for key, usd in sums.items()]
-        _write(connection, f"{_month_of(now)}{secrets.token_hex(8)}", kept)
-
-
-def expire(connection: Connection, now: datetime) -> None:
-    """No budget looks back further than the month."""
-    connection.execute(delete(schema.notes).where(_name.startswith(_PREFIX), ~_name.startswith(_month_of(now))))
-
-
-def blank(connection: Connection, names: Collection[str], marks: Collection[str]) -> None:
-    """Take these scenarios, users and sessions, and these releases and tags, out of the sums, whose amounts stay."""
-
-    def blanked(record: Record) -> Record:
-        fields = [field for field in ("scenario", "user", "session") if getattr(record, field) in names]
-        release = None if record.release in marks else record.release
-        tags = tuple(tag for tag in record.tags if tag not in marks)
-        return replace(record, release=release, tags=tags, **dict.fromkeys(fields, ""))
-
-    for name, kept in _read(connection):
-        _write(connection, name, [blanked(record) for record in kept])
-
-
-def sums(connection: Connection) -> Iterator[Record]:
-    """Each sum in the form of a record, so that a filter can be tried on it."""
-    for _, kept in _read(connection):
-        yield from kept
-
-
-def _read(connection: Connection) -> Iterator[tuple[str, list[Record]]]:
-    for name, data in state.starting_with(connection, _PREFIX).items():
-        yield name, msgspec.json.decode(decompress(data), type=list[Record])
-
-
-def _write(connection: Connection, name: str, kept: list[Record]) -> None:
-    state.put(connection, name, compress(msgspec.json.encode(kept)))
-
-
-def _month_of(now: datetime) -> str:
-    return f"{_PREFIX}{now:%Y-%m}:"
-
-
-def labels_of(record: Record) -> Record:
-    route = record.execution
-    return Record(
-        id="",
-        created_at=datetime.combine(record.created_at.date(), time(tzinfo=UTC)),
-        api=record.api,
-        kind=record.kind,
-        outcome="ok",
-        prompt=Prompt(name=record.prompt.name, version=record.prompt.version, hash=""),
-        execution=Execution(
-            requested_model=route.requested_model,
-            resolved_model=route.resolved_model,
-            served_model=route.served_model,
-            provider=route.provider,
-            stream=route.stream,
-        ),
-        session=record.session,
-        user=record.user,
-        release=record.release,
-        scenario=record.scenario,
-        tags=record.tags,
-        source=record.source,
-    )

@@ -13,8 +13,7 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection, select, update
 
-from playhead.db import exchanges, records, schema
-from playhead.db import pruned as spent
+from playhead.db import exchanges, records, schema, spending
 from playhead.db.records import pack, unpack
 from playhead.db.schema import HIDDEN, remains, tombstones
 from playhead.db.sql import delete_rows, groups, insert_rows, look_up
@@ -149,7 +148,7 @@ def _digest(id: str, field: str, name: str) -> bytes:
 def _textless(record: Record) -> Record:
     same = ("id", "created_at", "outcome", "status", "error_code", "trace_id", "replay_of", "masked", "usage")
     return replace(
-        spent.labels_of(record),
+        spending.keep_only_labels(record),
         cost=Cost(usd=record.cost.usd),
         timing=Timing(latency_ms=record.timing.latency_ms),
         evaluation=Evaluation(reliability_score=record.evaluation.reliability_score),

@@ -2,7 +2,7 @@
 
 import threading
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from hashlib import blake2b
@@ -11,12 +11,24 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, delete, func, select, tuple_, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    LargeBinary,
+    bindparam,
+    cast,
+    delete,
+    func,
+    select,
+    true,
+    tuple_,
+    update,
+)
 from zstandard import DICT_TYPE_RAWCONTENT, ZstdCompressionDict, ZstdCompressor, ZstdDecompressor, ZstdError
 
 from playhead.db import tags
-from playhead.db.schema import SHAPE_COLUMNS, records, tombstones
-from playhead.db.sql import groups, insert_rows, labels, look_up
+from playhead.db.schema import FAILED, SHAPE_COLUMNS, records, tombstones
+from playhead.db.sql import groups, highest, insert_rows, labels, look_up
 from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import EPOCH
 from playhead.record import Evaluation, Record
@@ -49,6 +61,23 @@ _WORDS = (
 )
 _encode = msgspec.json.Encoder().encode
 
+_MICROSECOND = timedelta(microseconds=1)
+_CLOCK_SKEW = timedelta(seconds=5)
+_MAX_TOKENS = 2**53
+
+_shape_values = itemgetter(*[records.c.keys().index(name) - 1 for name in SHAPE_COLUMNS])
+
+
+ROW_COLUMNS = records.c.keys()[1:-1]
+"""The names of the values in a row that `row_of` makes."""
+_ROW = select(*records.c[1:-2], cast(records.c.summary, LargeBinary)).where(records.c.seq == bindparam("seq"))
+
+_BETWEEN = select(records.c.created, records.c.seq, records.c.trace, records.c.output_tokens).where(
+    records.c.created.between(bindparam("start"), bindparam("end")), records.c.kind == "call"
+)
+_EARLIER = _BETWEEN.where((records.c.seq <= bindparam("last")) | records.c.trace.is_(None))
+_IN_TRACE = _BETWEEN.where(records.c.trace == bindparam("trace"), records.c.seq > bindparam("last"))
+
 
 class _SummaryCodecs(threading.local):
     def __init__(self) -> None:
@@ -73,18 +102,20 @@ def unpack(data: bytes, kind: type[_T]) -> _T | None:
         return None
 
 
-_MICROSECOND = timedelta(microseconds=1)
-_CLOCK_SKEW = timedelta(seconds=5)
-_MAX_TOKENS = 2**53
-
-_shape_values = itemgetter(*[records.c.keys().index(name) - 1 for name in SHAPE_COLUMNS])
-
-
 class Position(NamedTuple):
     """A record's place in lists. `seq` orders those that share a time."""
 
     created: int
     seq: int
+
+
+class CallRow(NamedTuple):
+    """What is needed of a call to pair it with a span."""
+
+    created: int
+    seq: int
+    trace: str | None
+    output_tokens: int | None
 
 
 def microseconds(moment: datetime) -> int:
@@ -171,8 +202,50 @@ def remove(connection: Connection, numbers: Sequence[int]) -> None:
         connection.execute(delete(records).where(records.c.seq.in_(group)))
 
 
-def count(connection: Connection, condition: ColumnElement[bool], limit: int | None = None) -> int:
-    counted = select(records.c.seq).where(condition).limit(limit).subquery()
+def read_row(connection: Connection, seq: int) -> tuple[Any, ...] | None:
+    """A stored row in the form that `row_of` gives."""
+    row = connection.execute(_ROW, {"seq": seq}).one_or_none()
+    return None if row is None else tuple(row)
+
+
+def last_number(connection: Connection) -> int:
+    return highest(connection, records.c.seq)
+
+
+def find_numbers(connection: Connection, condition: ColumnElement[bool]) -> Sequence[int]:
+    """The sequence numbers of the records that meet the condition, in no order."""
+    return connection.scalars(select(records.c.seq).where(condition)).all()
+
+
+def find_first_since(connection: Connection, since_us: int) -> int | None:
+    """The number of the first record to be stored of those that were made from this time on."""
+    first: int | None = connection.scalar(select(func.min(records.c.seq)).where(records.c.created >= since_us))
+    return first
+
+
+def list_after(connection: Connection, seq: int, limit: int) -> Sequence[tuple[int, str, int]]:
+    """The number, kind and time of the records that were stored next after this one."""
+    query = select(records.c.seq, records.c.kind, records.c.created).where(records.c.seq > seq)
+    return connection.execute(query.order_by(records.c.seq).limit(limit)).all()
+
+
+def find_calls_between(connection: Connection, start: int, end: int, last: int, trace: object) -> Iterator[CallRow]:
+    """The calls that began in this time: a trace's after the number `last`, or else those up to it or in no trace."""
+    values = {"start": start, "end": end, "last": last, "trace": trace}
+    return map(CallRow._make, connection.execute(_IN_TRACE if trace else _EARLIER, values).all())
+
+
+def count_failures(
+    connection: Connection, condition: ColumnElement[bool]
+) -> Sequence[tuple[str, int | None, str | None, int]]:
+    """How many calls failed with each provider, status and error code. A cancelled call did not fail."""
+    kind = (records.c.provider, records.c.status, records.c.error)
+    query = select(*kind, func.count()).where(condition, FAILED, records.c.outcome != "cancelled")
+    return connection.execute(query.group_by(*kind)).all()
+
+
+def count(connection: Connection, condition: ColumnElement[bool] | None = None, limit: int | None = None) -> int:
+    counted = select(records.c.seq).where(true() if condition is None else condition).limit(limit).subquery()
     return connection.execute(select(func.count()).select_from(counted)).scalar_one()
 
 
@@ -216,3 +289,10 @@ def summaries(connection: Connection, numbers: Sequence[int]) -> Iterator[tuple[
         if (record := unpack(found.get(seq, b""), Record)) is None:
             raise StoreError("The index of the store is damaged. Run `playhead reindex` to build it again.")
         yield seq, replace(record, tags=tuple(tagged[seq])) if seq in tagged else record
+
+
+def read_readable(connection: Connection, numbers: Iterable[int]) -> Iterator[tuple[int, Record]]:
+    """The summaries without their tags, leaving out any that are erased or damaged."""
+    for seq, data in look_up(connection, records.c.seq, records.c.summary, numbers).items():
+        if record := unpack(data, Record):
+            yield seq, record

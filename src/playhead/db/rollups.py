@@ -11,7 +11,7 @@ from sqlalchemy import Column, Connection, delete, func, select
 from sqlalchemy.sql.visitors import replacement_traverse
 
 from playhead.db.filter_sql import listed, matching
-from playhead.db.schema import records, rollups
+from playhead.db.schema import PARTLY_SCORED, PENDING, records, rollups, scores
 from playhead.db.sql import delete_rows, groups, insert_rows, look_up
 from playhead.db.stats import RollupTotals, gather
 from playhead.filters import Filter
@@ -110,6 +110,24 @@ def read(connection: Connection, filter: Filter, since: int, until: int, step: i
     cells: Cells = {}
     for start, data, *recipe in connection.execute(query):
         gather(cells, (start - start % step, RollupKey(*recipe)), _decode(data))
+    return cells
+
+
+def read_with_partial_scores(connection: Connection, filter: Filter, since: int, until: int, step: int) -> Cells:
+    """`read`, for alerts. A call that awaits a judge is unscored, since the mean of its other scores is not comparable.
+
+    One to which an evaluator gave no score counts by its other scores, or a broken evaluator would silence the alert.
+    """
+    cells = read(connection, filter, since, until, step)
+    partly_scored = select(*[records.c[name] for name in ("created", "partial_score", *RollupKey._fields)]).where(
+        PARTLY_SCORED,
+        records.c.created.between(since * SECOND_US, until * SECOND_US - 1),
+        records.c.seq.not_in(select(scores.c.seq).where(PENDING)),
+        listed(filter),
+    )
+    for created, score, *recipe in connection.execute(partly_scored):
+        if tally := cells.get((created // SECOND_US // step * step, RollupKey(*recipe))):
+            tally.add_score(score)
     return cells
 
 

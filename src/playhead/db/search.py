@@ -88,6 +88,10 @@ def pieces_holding(phrase: str) -> Select[int]:
     return select(_live.c.rowid).where(either(sqlite=in_fts5, postgresql=has_words & has_phrase))
 
 
+def find_pieces(connection: Connection, phrase: str) -> set[int]:
+    return set(connection.scalars(pieces_holding(phrase)))
+
+
 def _windows(text: str) -> Iterator[str]:
     """The words, each between two spaces. One that is cut at the edge of a window lacks a space, so is not found."""
     line = f" {' '.join(_shortened(words_of(text)))} "

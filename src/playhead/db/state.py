@@ -8,6 +8,8 @@ from sqlalchemy import Connection, delete, insert, select
 from playhead.db.schema import notes, offsets
 from playhead.db.sql import delete_rows, insert_rows, look_up
 
+_ALL = select(offsets)
+
 
 def get(connection: Connection, name: str) -> bytes | None:
     data: bytes | None = look_up(connection, notes.c.name, notes.c.data, [name]).get(name)
@@ -23,7 +25,8 @@ def put(connection: Connection, name: str, data: bytes) -> None:
     connection.execute(insert(notes).values(name=name, data=data))
 
 
-_ALL = select(offsets)
+def remove_if_unchanged(connection: Connection, name: str, data: bytes) -> None:
+    connection.execute(delete(notes).where(notes.c.name == name, notes.c.data == data))
 
 
 def read_offsets(connection: Connection) -> dict[str, int]:

@@ -1,9 +1,8 @@
-"""Totals over records, exact or in the additive form that rollups store. Money is added as decimals."""
+"""Totals over calls: the sums that rollups store, and the exact figures of `stats`. Money is added as decimals."""
 
 import heapq
 import math
 from array import array
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, timedelta
 from decimal import MAX_PREC, Context, Decimal
@@ -13,16 +12,30 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, func, null, select
+from sqlalchemy import ColumnElement, Connection, select
 
-from playhead.db import pruned as spent
-from playhead.db.filter_sql import Condition, matching
+from playhead.db.filter_sql import Condition
 from playhead.db.schema import records
 from playhead.errors import PlayheadError, did_you_mean
 from playhead.exchange import EPOCH
-from playhead.filters import Filter
 from playhead.filters.times import parse_zone
 from playhead.json_output import plain
+
+_BINS_PER_E = 24
+"""Puts a percentile within about 2% of its true value."""
+_SHORTEST_MS = 0.01
+_SCORE_UNITS = 10**9
+"""Whole numbers, so that taking a score away leaves nothing behind."""
+_exact = Context(prec=MAX_PREC)
+
+Key = TypeVar("Key")
+
+_columns = records.c
+_KEYS: dict[str, ColumnElement[Any]] = {
+    "day": _columns.created // 60_000_000,  # The minute, since SQLite knows no time zones.
+    **{name: _columns[name] for name in ("model", "scenario", "prompt", "version", "provider")},
+    **{name: _columns[name] for name in ("session", "user", "release")},
+}
 
 
 class Totals(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,148 +71,8 @@ class Stats(msgspec.Struct, frozen=True, kw_only=True):
     """Of every group, also those past the limit."""
 
 
-_columns = records.c
-_KEYS: dict[str, ColumnElement[Any]] = {
-    "day": _columns.created // 60_000_000,  # The minute, since SQLite knows no time zones.
-    **{name: _columns[name] for name in ("model", "scenario", "prompt", "version", "provider")},
-    **{name: _columns[name] for name in ("session", "user", "release")},
-}
-_add = Context(prec=MAX_PREC).add
-
-
-def spending(connection: Connection, filter: Filter, per: str | None, before_us: int) -> dict[str | None, Decimal]:
-    """What calls of every kind, pruned ones too, had cost by then, for each value of the field `per`."""
-    ended = _columns.created + func.round(func.coalesce(_columns.latency, 0) * 1000)
-    query = select(_columns[per] if per else null(), _columns.usd).where(
-        matching(filter), _columns.cost > 0, ended < before_us
-    )
-    totals: dict[str | None, Decimal] = defaultdict(Decimal)
-    for pruned in spent.sums(connection):
-        if pruned.cost.usd and filter.matches(pruned):
-            holder = getattr(pruned, per) if per else None
-            totals[holder] = _add(totals[holder], pruned.cost.usd)
-    for holder, usd in connection.execute(query):
-        totals[holder] = _add(totals[holder], Decimal(usd))
-    return totals
-
-
-def grouping(by: str) -> str:
-    """The field that `by` names."""
-    if (field := by.strip().lower()) not in _KEYS:
-        raise PlayheadError(f"Calls cannot be grouped by {by[:60]!r}. {did_you_mean(field, _KEYS)}")
-    return field
-
-
-def figures(connection: Connection, condition: Condition, by: str) -> Iterable[Sequence[Any]]:
-    """A row for each record, with those of a group together."""
-    key, failed = _KEYS[by].label("key"), _columns.outcome.in_(("error", "interrupted"))
-    numbers = (_columns.input_tokens, _columns.output_tokens, _columns.latency, _columns.score)
-    query = select(key, failed, _columns.estimated, _columns.usd, *numbers).where(condition).order_by(key.nulls_first())
-    return connection.execute(query.execution_options(yield_per=1000))
-
-
-def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None, zone: str | None = None) -> Stats:
-    """Total the rows of `figures`. Groups past the limit are dropped on the way, so there may be any number."""
-    whole, group_count, tzinfo = _ExactTotals(), 0, parse_zone(zone) if zone else UTC
-
-    @lru_cache(maxsize=1)
-    def day_of(minute: int) -> str:
-        return (EPOCH + timedelta(minutes=minute)).astimezone(tzinfo).date().isoformat()
-
-    def groups() -> Iterator[Totals]:
-        nonlocal group_count
-        for key, group in groupby(rows, (lambda row: day_of(row[0])) if by == "day" else itemgetter(0)):
-            tally = _ExactTotals()
-            tally.count(group)
-            whole.absorb(tally)
-            group_count += 1
-            yield tally.totals(key)
-
-    def rank(totals: Totals) -> tuple[Any, ...]:
-        return (totals.key,) if by == "day" else (totals.cost_usd or 0, totals.calls)
-
-    kept = heapq.nlargest(limit, groups(), rank) if limit else sorted(groups(), key=rank, reverse=True)
-    return Stats(by=by, groups=tuple(kept), group_count=group_count, total=whole.totals(None))
-
-
-class _ExactTotals:
-    def __init__(self) -> None:
-        self.calls = self.errors = self.priced = self.scored = self.estimated = 0
-        self.cost = Decimal(0)
-        self.score = 0.0
-        self.input_tokens: int | None = None
-        self.output_tokens: int | None = None
-        self.latencies = array("d")
-
-    def count(self, rows: Iterable[Sequence[Any]]) -> None:
-        for _, failed, estimated, usd, input_tokens, output_tokens, latency, score in rows:
-            self.calls += 1
-            self.errors += failed
-            self.estimated += estimated
-            self._add_tokens(input_tokens, output_tokens)
-            if usd is not None:
-                self.priced += 1
-                self.cost = _add(self.cost, Decimal(usd))
-            if score is not None:
-                self.scored += 1
-                self.score += score
-            if latency is not None:
-                self.latencies.append(latency)
-
-    def absorb(self, other: "_ExactTotals") -> None:
-        self.calls += other.calls
-        self.errors += other.errors
-        self.estimated += other.estimated
-        self._add_tokens(other.input_tokens, other.output_tokens)
-        self.priced += other.priced
-        self.cost = _add(self.cost, other.cost)
-        self.scored += other.scored
-        self.score += other.score
-        self.latencies += other.latencies
-
-    def totals(self, key: str | None) -> Totals:
-        latencies = sorted(self.latencies)
-        return Totals(
-            key=key,
-            calls=self.calls,
-            errors=self.errors,
-            error_rate=self.errors / self.calls if self.calls else None,
-            cost_usd=self.cost if self.priced else None,
-            unpriced_calls=self.calls - self.priced,
-            estimated_calls=self.estimated,
-            input_tokens=self.input_tokens,
-            output_tokens=self.output_tokens,
-            latency_p50_ms=_percentile(latencies, 50),
-            latency_p95_ms=_percentile(latencies, 95),
-            latency_p99_ms=_percentile(latencies, 99),
-            score=round(self.score / self.scored, 9) if self.scored else None,
-            scored_calls=self.scored,
-        )
-
-    def _add_tokens(self, input_tokens: int | None, output_tokens: int | None) -> None:
-        if input_tokens is not None:
-            self.input_tokens = (self.input_tokens or 0) + input_tokens
-        if output_tokens is not None:
-            self.output_tokens = (self.output_tokens or 0) + output_tokens
-
-
-def _percentile(ordered: Sequence[float], percent: int) -> float | None:
-    """By nearest rank: the least value that this share of the values does not exceed."""
-    return ordered[(len(ordered) * percent - 1) // 100] if ordered else None
-
-
-_BINS_PER_E = 24
-"""Puts a percentile within about 2% of its true value."""
-_SHORTEST_MS = 0.01
-_SCORE_UNITS = 10**9
-"""Whole numbers, so that taking a score away leaves nothing behind."""
-_exact = Context(prec=MAX_PREC)
-
-Key = TypeVar("Key")
-
-
 class RollupTotals(msgspec.Struct, array_like=True):
-    """Stored as it stands, so fields may only be added at the end."""
+    """Sums over some calls, to which other sums can be added. A stored format: fields may only be added at the end."""
 
     first_us: int
     last_us: int
@@ -219,7 +92,7 @@ class RollupTotals(msgspec.Struct, array_like=True):
         self,
         created: int,
         outcome: str,
-        cost: float | None,
+        cost: float | str | None,
         score: float | None,
         latency: float | None,
         input_tokens: int | None,
@@ -238,7 +111,7 @@ class RollupTotals(msgspec.Struct, array_like=True):
         if cost is not None:
             self.priced += 1
             # The shortest spelling of the float is the decimal that it was made from, up to 15 digits.
-            self.cost = _exact.add(self.cost, Decimal(repr(cost)))
+            self.cost = _exact.add(self.cost, Decimal(str(cost)))
         if score is not None:
             self.scored += 1
             self.score += round(score * _SCORE_UNITS)
@@ -279,7 +152,7 @@ class RollupTotals(msgspec.Struct, array_like=True):
             latency_p50_ms=self._percentile(50),
             latency_p95_ms=self._percentile(95),
             latency_p99_ms=self._percentile(99),
-            score=self.score / self.scored / _SCORE_UNITS if self.scored else None,
+            score=round(self.score / self.scored / _SCORE_UNITS, 9) if self.scored else None,
             scored_calls=self.scored,
         )
 
@@ -309,3 +182,77 @@ def gather(tallies: dict[Key, RollupTotals], key: Key, tally: RollupTotals, sign
     if key not in tallies:
         tallies[key] = RollupTotals(tally.first_us, tally.last_us)
     tallies[key].absorb(tally, sign)
+
+
+class _ExactTotals(RollupTotals):
+    """Totals that keep each latency, for exact percentiles, and that tell no tokens from an unknown number."""
+
+    each_latency: "array[float]" = msgspec.field(default_factory=lambda: array("d"))
+    has_input: bool = False
+    has_output: bool = False
+
+    def count_rows(self, rows: Iterable[Sequence[Any]]) -> None:
+        for _, outcome, estimated, usd, input_tokens, output_tokens, latency, score in rows:
+            self.count(0, outcome, usd, score, None, input_tokens, output_tokens, estimated)
+            self.has_input |= input_tokens is not None
+            self.has_output |= output_tokens is not None
+            if latency is not None:
+                self.each_latency.append(latency)
+
+    def absorb_exactly(self, other: "_ExactTotals") -> None:
+        self.absorb(other)
+        self.each_latency += other.each_latency
+        self.has_input |= other.has_input
+        self.has_output |= other.has_output
+
+    def totals(self, key: str | None = None) -> Totals:
+        self.each_latency = array("d", sorted(self.each_latency))
+        return msgspec.structs.replace(
+            super().totals(key),
+            input_tokens=self.input_tokens if self.has_input else None,
+            output_tokens=self.output_tokens if self.has_output else None,
+        )
+
+    def _percentile(self, percent: int) -> float | None:
+        """By nearest rank: the least value that this share of the values does not exceed."""
+        ordered = self.each_latency
+        return ordered[(len(ordered) * percent - 1) // 100] if ordered else None
+
+
+def grouping(by: str) -> str:
+    """The field that `by` names."""
+    if (field := by.strip().lower()) not in _KEYS:
+        raise PlayheadError(f"Calls cannot be grouped by {by[:60]!r}. {did_you_mean(field, _KEYS)}")
+    return field
+
+
+def figures(connection: Connection, condition: Condition, by: str) -> Iterable[Sequence[Any]]:
+    """A row for each record, with those of a group together."""
+    key = _KEYS[by].label("key")
+    numbers = (_columns.input_tokens, _columns.output_tokens, _columns.latency, _columns.score)
+    query = select(key, _columns.outcome, _columns.estimated, _columns.usd, *numbers).where(condition)
+    return connection.execute(query.order_by(key.nulls_first()).execution_options(yield_per=1000))
+
+
+def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None, zone: str | None = None) -> Stats:
+    """Total the rows of `figures`. Groups past the limit are dropped on the way, so there may be any number."""
+    whole, group_count, tzinfo = _ExactTotals(0, 0), 0, parse_zone(zone) if zone else UTC
+
+    @lru_cache(maxsize=1)
+    def day_of(minute: int) -> str:
+        return (EPOCH + timedelta(minutes=minute)).astimezone(tzinfo).date().isoformat()
+
+    def groups() -> Iterator[Totals]:
+        nonlocal group_count
+        for key, group in groupby(rows, (lambda row: day_of(row[0])) if by == "day" else itemgetter(0)):
+            tally = _ExactTotals(0, 0)
+            tally.count_rows(group)
+            whole.absorb_exactly(tally)
+            group_count += 1
+            yield tally.totals(key)
+
+    def rank(totals: Totals) -> tuple[Any, ...]:
+        return (totals.key,) if by == "day" else (totals.cost_usd or 0, totals.calls)
+
+    kept = heapq.nlargest(limit, groups(), rank) if limit else sorted(groups(), key=rank, reverse=True)
+    return Stats(by=by, groups=tuple(kept), group_count=group_count, total=whole.totals(None))

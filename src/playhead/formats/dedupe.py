@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
-
-from sqlalchemy import Connection, bindparam, select
+from typing import TypeVar
 
 from playhead.conversation import Answer
-from playhead.db import exchanges, records, schema
-from playhead.db.sql import highest
+from playhead.db import exchanges, records
+from playhead.db.database import Connection
+from playhead.db.records import CallRow
 from playhead.errors import RecordNotFound
 from playhead.exchange import Exchange, stable_id
 from playhead.record import Record
@@ -128,19 +127,6 @@ _NEIGHBOURS = 16
 """How many records on each side of a span's start are compared with it, of each kind that may match."""
 
 _T = TypeVar("_T")
-_column = schema.records.c
-_BETWEEN = select(_column.created, _column.seq, _column.trace, _column.output_tokens).where(
-    _column.created.between(bindparam("start"), bindparam("end")), _column.kind == "call"
-)
-_BEFORE_THIS_IMPORT = _BETWEEN.where((_column.seq <= bindparam("last")) | _column.trace.is_(None))
-_IN_TRACE = _BETWEEN.where(_column.trace == bindparam("trace"), _column.seq > bindparam("last"))
-
-
-class _CandidateRow(NamedTuple):
-    created: int
-    seq: int
-    trace: str | None
-    output_tokens: int | None
 
 
 class Duplicates:
@@ -161,7 +147,7 @@ class Duplicates:
             return _among_themselves([CallVersion(span, partial(_read, span)) for span in spans.values()])
         with self._store.database.reading() as connection:
             if self._last_seq is None:
-                self._last_seq = highest(connection, _column.seq)
+                self._last_seq = records.last_number(connection)
             stored = exchanges.stored_ids(connection, spans)
             new = [CallVersion(span, partial(_read, span)) for span in spans.values() if span.id not in stored]
             found = _matched(_pairs(connection, new, self._last_seq))
@@ -197,17 +183,13 @@ def _pairs(
         yield from ((span, other) for other in {*named, *[known[seq] for seq in near[span.id] & known.keys()]})
 
 
-def _rows(
-    connection: Connection, spans: list[CallVersion], last_seq: int, trace: Hashable = None
-) -> Iterator[_CandidateRow]:
+def _rows(connection: Connection, spans: list[CallVersion], last_seq: int, trace: Hashable = None) -> Iterator[CallRow]:
     """The calls that began during the spans or near them, with one query for each stretch of time."""
-    query = _IN_TRACE if trace else _BEFORE_THIS_IMPORT
     for start, end in stretches((span.start, span.end) for span in spans):
-        values = {"start": start, "end": end, "last": last_seq, "trace": trace}
-        yield from map(_CandidateRow._make, connection.execute(query, values).all())
+        yield from records.find_calls_between(connection, start, end, last_seq, trace)
 
 
-def _around(rows: Sequence[_CandidateRow], span: CallVersion) -> Sequence[_CandidateRow]:
+def _around(rows: Sequence[CallRow], span: CallVersion) -> Sequence[CallRow]:
     middle = bisect_left(rows, span.start, key=lambda row: row.created)
     near = rows[max(0, middle - _NEIGHBOURS) : middle + _NEIGHBOURS]
     return [row for row in near if span.start - SKEW_US <= row.created <= span.end + SKEW_US]

@@ -7,6 +7,7 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
+from playhead.db.exchanges import BATCH_BYTES, BATCH_COUNT
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.files import report_os_errors
@@ -17,7 +18,7 @@ from playhead.gateway.budgets import Budgets
 from playhead.record import Capture
 from playhead.store.capture_rules import CaptureRules, asked_by, metadata_only, tightest
 from playhead.store.folder import prepare
-from playhead.store.indexer import BATCH_BYTES, BATCH_COUNT, ImportedExtras
+from playhead.store.indexer import ImportedExtras
 from playhead.store.restoring import Fate, restore
 from playhead.store.snapshots import Snapshots, snapshot_of
 from playhead.store.store import Store

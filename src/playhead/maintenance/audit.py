@@ -4,23 +4,27 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal
 from hashlib import sha256
+from typing import Any
 
 import msgspec
+from markupsafe import Markup
 from msgspec.structs import replace
 
-from playhead.conversation import Conversation
+from playhead.conversation import Conversation, Text
 from playhead.db import chain, exchanges
 from playhead.db.chain import START, ChainHead
 from playhead.errors import ReplayRefused
 from playhead.evaluators import Definition
 from playhead.experiments.replay import replay as run_replay
 from playhead.experiments.results import Estimate, ReplayResult
+from playhead.json_output import plain, to_json
 from playhead.maintenance.verify import ChainFault, faults_after
 from playhead.progress import Progress
 from playhead.prompts.registry import Registry
 from playhead.record import Record, id_of
 from playhead.store.snapshots import Snapshots
 from playhead.store.store import Store, store_or_default
+from playhead.text import UNKNOWN, counted, format_duration, format_money, format_size, safe
 from playhead.wire.provenance import caveat
 
 SHOWN_BYTES = 1_000_000
@@ -77,9 +81,14 @@ class Audit(msgspec.Struct, frozen=True, kw_only=True):
 
     def to_html(self) -> str:
         """A page that needs no other file, no network and no script."""
-        from playhead.maintenance.audit_html import audit_html
+        from playhead.experiments.html import templates
 
-        return audit_html(self)
+        environment = templates("playhead.maintenance")
+        environment.finalize = _shown
+        environment.filters |= {"json": _json, "plain": plain, "counted": counted}
+        environment.filters |= {"duration": format_duration, "money": format_money, "size": format_size}
+        environment.tests["text"] = lambda part: isinstance(part, Text)
+        return environment.get_template("audit.html").render(audit=self, record=self.record)
 
 
 def audit(
@@ -173,3 +182,14 @@ def _with_content(store: Store, found: Audit) -> Audit:
 def _body(data: bytes) -> AuditBody:
     text = data[:SHOWN_BYTES].decode("utf-8", "backslashreplace")
     return AuditBody(sha256=sha256(data).hexdigest(), size=len(data), text=text, truncated=len(data) > SHOWN_BYTES)
+
+
+def _shown(value: Any) -> Any:
+    """Characters that are invisible, or that reorder text, are spelled out."""
+    if value is None:
+        return UNKNOWN
+    return safe(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.format(to_json(value), indent=0).decode()

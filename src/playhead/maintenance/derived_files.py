@@ -17,7 +17,7 @@ from playhead.experiments.replay_keys import ReplayKeyFile
 from playhead.filters import Filter
 from playhead.filters.folding import words_of
 from playhead.filters.terms import caseless
-from playhead.gateway.budgets.spend import blank_holders
+from playhead.gateway.budgets.ledger import blank_holders
 from playhead.maintenance.erasure_scope import ErasureScope
 from playhead.prompts.archive import Archive
 from playhead.settings import Settings

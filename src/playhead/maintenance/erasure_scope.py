@@ -2,44 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from itertools import product
-from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Connection, func, select
-
-from playhead.db import pruned as spent
-from playhead.db import pruned_lineage
-from playhead.db.delete import repeating
+from playhead.db import chain, pruned_lineage, records, spending, tags
+from playhead.db.database import Connection
+from playhead.db.delete import ErasureTarget, count_labels, load_targets, repeating
 from playhead.db.exchanges import envelopes
-from playhead.db.filter_sql import Caseless
+from playhead.db.filter_sql import HAS_PROMPT, Caseless, matching
 from playhead.db.pruned_lineage import Pruned, Remains
-from playhead.db.schema import HIDDEN, exchanges, records, tags, tombstones
 from playhead.db.sql import groups
-from playhead.filters import Filter
+from playhead.filters import Filter, Term
 from playhead.record import Record
 from playhead.store.phrase_scan import Phrase, holding_all
 
 _NAMES = ("scenario", "user", "session")
 _MARKS = ("release", "tag")
-
-
-class ErasureTarget(NamedTuple):
-    """A record to be erased."""
-
-    seq: int
-    id: str
-    kind: str
-    replay_of: str | None
-    replay_key: str | None
-    scenario: str | None
-    user: str | None
-    session: str | None
-    release: str | None
-
-
-_TARGETS = select(records.c.seq, exchanges.c.id, *[records.c[name] for name in ErasureTarget._fields[2:]]).join(
-    exchanges, exchanges.c.seq == records.c.seq
-)
 
 
 class ErasureScope:
@@ -73,7 +49,7 @@ class ErasureScope:
             self.add(gone)
         else:
             # A pruned call's words are gone with it, but what was made from it may show that it had them.
-            made = self._load(exchanges.c.id, self._descendants(gone))
+            made = load_targets(self._connection, "id", self._descendants(gone))
             self.add(each.id for each in made if each.seq in self._holders)
         if all(term.field in ("user", "session") and not term.negated for term in self._filter.terms):
             self.add(self._unknown.intersection(each.replay_of for each in matched))  # A replay has its call's labels.
@@ -84,23 +60,17 @@ class ErasureScope:
         """Take in these records, and all that was made from them."""
         new = self._descendants(set(ids) - self.ids) - self.ids
         self.ids |= new
-        self.targets |= {each.seq: each for each in self._load(exchanges.c.id, new)}
+        self.targets |= {each.seq: each for each in load_targets(self._connection, "id", new)}
 
     def add_trials(self, finding_id: str) -> None:
         """Take in the trials of an explanation, if they were stored without their sources."""
-        query = _TARGETS.where(HIDDEN, records.c.replay_key == f"explain:{finding_id}")
-        trials = self._connection.execute(query).all()
-        if not any(each.origin.sources for each in envelopes(self._connection, [row.seq for row in trials]).values()):
-            self.add(row.id for row in trials)
+        trials = records.find_numbers(self._connection, matching(Filter((Term("finding", "=", finding_id),))))
+        if not any(each.origin.sources for each in envelopes(self._connection, trials).values()):
+            self.add(each.id for each in load_targets(self._connection, "seq", trials))
 
     def forgotten(self, ids: Iterable[str]) -> set[str]:
         """Those that an earlier run erased."""
-        query = select(tombstones.c.id).where(tombstones.c.reason == "forgotten")
-        return {
-            id
-            for group in groups(list(ids))
-            for id in self._connection.scalars(query.where(tombstones.c.id.in_(group)))
-        }
+        return set(chain.find_tombstones(self._connection, ids, "forgotten"))
 
     def pruned(self) -> list[Pruned]:
         """The pruned records that become forgotten ones."""
@@ -120,15 +90,14 @@ class ErasureScope:
         held = [name for name in holders if any(term.names_any([name]) for term in asked)]
         erased = [getattr(target, field) for target in self.targets.values() for field in _NAMES]
         pruned = [name for each in self._pruned_sums() for name in (each.user, each.session)]
-        return self._last_of(erased, [*pruned, *held, *self._asked(_NAMES)], [records.c[field] for field in _NAMES])
+        return self._last_of(erased, [*pruned, *held, *self._asked(_NAMES)], _NAMES)
 
     def marks(self) -> set[str]:
         """The same for releases and tags."""
         erased = [target.release for target in self.targets.values()]
-        for seqs in groups(list(self.targets)):
-            erased += self._connection.scalars(select(tags.c.name).where(tags.c.seq.in_(seqs)))
+        erased += [tag for held in tags.of(self._connection, list(self.targets)).values() for tag in held]
         pruned = [mark for each in self._pruned_sums() for mark in (each.release, *each.tags)]
-        return self._last_of(erased, [*pruned, *self._asked(_MARKS)], [records.c.release, tags.c.name])
+        return self._last_of(erased, [*pruned, *self._asked(_MARKS)], _MARKS)
 
     def sharing(self) -> int:
         """How many records that stay hold the filter's words or, if it has none, repeat an erased call's messages."""
@@ -157,10 +126,9 @@ class ErasureScope:
 
     def needed(self, templates: Collection[str]) -> set[str]:
         """Those of the templates that a record which stays was rendered from, or that served a live call."""
-        named = select(records.c.seq).where(records.c.prompt.is_not(None))
         return {
             each.prompt.template_hash
-            for seqs in groups(self._connection.scalars(named).all() if templates else [])
+            for seqs in groups(records.find_numbers(self._connection, HAS_PROMPT) if templates else [])
             for seq, each in envelopes(self._connection, seqs).items()
             if each.prompt and (seq not in self.targets or (each.origin.kind == "call" and not each.source))
         }.intersection(templates)
@@ -172,23 +140,21 @@ class ErasureScope:
         """The sums that pruned records left for budgets, where the filter asks only for what a sum keeps."""
         if any(term.field not in _NAMES + _MARKS for term in self._filter.terms):
             return ()
-        return filter(self._filter.caseless().matches, spent.sums(self._connection))
+        return filter(self._filter.caseless().matches, spending.read_pruned_sums(self._connection))
 
-    def _last_of(self, erased: list[str | None], others: list[str | None], columns: list[Column[str]]) -> set[str]:
-        """Those of the values that these columns hold no more often than they are being erased."""
-        going, carried = Counter(erased), Counter[str]()
+    def _last_of(self, erased: list[str | None], others: list[str | None], fields: Iterable[str]) -> set[str]:
+        """Those of the values that these fields hold no more often than they are being erased."""
         values = {value for value in erased + others if value}
-        for column, group in product(columns, groups(list(values))):
-            counts = select(column, func.count()).where(column.in_(group)).group_by(column)
-            carried.update(dict(self._connection.execute(counts).all()))
+        going, carried = Counter(erased), count_labels(self._connection, fields, values)
         return {value for value in values if carried[value] == going[value]}
 
     def _matching(self) -> list[ErasureTarget]:
         rest = Caseless(self._rest)
-        seqs = self._connection.scalars(select(records.c.seq).where(rest.condition)).all()
+        seqs = records.find_numbers(self._connection, rest.condition)
         if self._holders is not None:
             seqs = [seq for seq in seqs if seq in self._holders]
-        return self._load(records.c.seq, [seq for lot in groups(seqs) for seq in rest.narrow(self._connection, lot)])
+        seqs = [seq for group in groups(seqs) for seq in rest.narrow(self._connection, group)]
+        return load_targets(self._connection, "seq", seqs)
 
     def _read_pruned(self, lineage: pruned_lineage.Lineage) -> set[str]:
         """Add the pruned records to `lineage`, and give those that match all of the filter but its words."""
@@ -210,7 +176,3 @@ class ErasureScope:
         while new := {made for id in new for made in self._made_from.get(id, ())} - found:
             found |= new
         return found
-
-    def _load(self, key: Column[Any], values: Iterable[Any]) -> list[ErasureTarget]:
-        lots = (self._connection.execute(_TARGETS.where(key.in_(group))) for group in groups(list(values)))
-        return [ErasureTarget._make(row) for rows in lots for row in rows]

@@ -3,18 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 import msgspec
-from sqlalchemy import update
 
 from playhead.alerts.forget import forget_in_alerts
-from playhead.db import delete, pruned_lineage, rollups
-from playhead.db import pruned as spent
+from playhead.db import chain, delete, pruned_lineage, rollups, spending
 from playhead.db.database import Database
-from playhead.db.schema import tombstones
 from playhead.db.sql import groups
 from playhead.errors import FilterError
 from playhead.filters import Filter, parse_filter
 from playhead.fleet.consume import drain_batches
-from playhead.gateway.budgets.spend import holders_in
+from playhead.gateway.budgets.ledger import holders_in
 from playhead.maintenance.derived_files import DerivedFiles, empty_spool
 from playhead.maintenance.erasure_scope import ErasureScope
 from playhead.maintenance.migrate import has_embedded_records
@@ -136,7 +133,7 @@ def _unname(database: Database, reach: ErasureScope, names: set[str], marks: set
     """Totals outlive their records, and keep their labels."""
     with database.writing() as connection:
         rollups.rename(connection, names, _STAND_IN)
-        spent.blank(connection, names, marks)
+        spending.blank_labels(connection, names, marks)
         forget_scenarios(connection, names)
     forget_in_alerts(database, names, names | marks | {phrase.value for phrase in reach.phrases}, _STAND_IN)
 
@@ -145,7 +142,7 @@ def _erase(database: Database, reach: ErasureScope) -> None:
     """The tombstones of pruned records change first, so that a run that is cut short leaves a way to the rest."""
     for ids in groups([*[each.id for each in reach.pruned()], *[each.id for each in reach.targets.values()]]):
         with database.writing() as connection:
-            connection.execute(update(tombstones).where(tombstones.c.id.in_(ids)).values(reason="forgotten"))
+            chain.mark_forgotten(connection, ids)
     for seqs in groups(list(reach.targets)):
         with database.writing() as connection:
             withheld.remember_stored(connection, seqs)

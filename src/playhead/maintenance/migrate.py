@@ -1,23 +1,14 @@
-"""Moving an embedded store into the one that the settings name. The source is only read.
-
-An empty target first takes the source's head, so each exchange keeps its place in the chain, and calls that are
-recorded meanwhile follow on. In any other target, the exchanges join the end of its own chain.
-"""
+"""Moving an embedded store into the one that the settings name. The source is only read."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, Row, Table, delete, insert, select
 
-from playhead.db import chain, exchanges, records, rollups, schema, state
-from playhead.db.blobs import ObjectsUnavailable
-from playhead.db.bodies import Bodies, BodyWriter
+from playhead.db import exchanges, state
+from playhead.db.copying import Copier, Migrated
 from playhead.db.database import Database
-from playhead.db.search import searchable_answer
-from playhead.db.sql import highest, insert_rows
 from playhead.errors import StoreError, option
 from playhead.exchange import Exchange
 from playhead.files import write_whole
@@ -28,33 +19,8 @@ from playhead.spool import segments
 from playhead.spool.drafts import settle_drafts
 from playhead.store import file_sync
 from playhead.store.folder import prepare, spool_folder
-from playhead.store.indexer import BATCH_BYTES, BATCH_COUNT, read_batch
+from playhead.store.indexer import read_batch
 from playhead.store.store import Store
-
-_TOTALS = (schema.rollups, schema.judge_calls, schema.notes, schema.offsets, schema.remains, schema.withheld)
-"""The tables whose rows belong to no one exchange."""
-
-
-class Migrated(msgspec.Struct, kw_only=True):
-    """What one run did. `same_chain` says that the source's head, tombstones and totals hold in the target."""
-
-    records: int = 0
-    same_chain: bool
-    damaged: list[str] = []
-    """Why each record that stayed behind could not be read."""
-
-
-class _MigrationCursor(msgspec.Struct):
-    """Kept in the target with each batch. Both are the source's sequence numbers."""
-
-    reserved: int
-    reached: int = 0
-
-
-class _LoadedExchange(NamedTuple):
-    row: Row[Any]
-    exchange: Exchange
-    bodies: Bodies
 
 
 def has_embedded_records(settings: Settings) -> bool:
@@ -63,7 +29,7 @@ def has_embedded_records(settings: Settings) -> bool:
         if not source.exists():
             return False
         with source.reading() as connection:
-            return highest(connection, schema.exchanges.c.seq) > 0
+            return exchanges.extent(connection)[0] > 0
 
 
 def _embedded_in(folder: Path, settings: Settings) -> Database:
@@ -80,18 +46,18 @@ def move(target: Store, folder: Path | None = None, *, progress: Progress | None
     try:
         with target.database.explaining(), target.database.lock("migrate"):
             _copy_files(source.settings.store_path, target.settings)
-            mover = _Migrator(source, target.database)
-            for done, total in mover.batches():
+            copier = Copier(source, target.database)
+            for done, total in copier.batches():
                 if progress:
                     progress(done, total)
             for batch in _spooled(source):
                 with target.database.reading() as connection:
                     ids = {exchange.id for exchange in batch if not exchange.withheld}
-                    mover.moved.records += len(ids - exchanges.stored_ids(connection, ids))
+                    copier.moved.records += len(ids - exchanges.stored_ids(connection, ids))
                 target.indexer.store(batch)
     finally:
         source.close()
-    return mover.moved
+    return copier.moved
 
 
 def _check(source: Database, target: Database) -> None:
@@ -122,115 +88,3 @@ def _spooled(source: Database) -> Iterator[Sequence[Exchange]]:
         while (read := read_batch(segment, start))[1] > start:
             batch, start = read
             yield batch
-
-
-class _Migrator:
-    def __init__(self, source: Database, target: Database) -> None:
-        self._source, self._target, self._writer = source, target, BodyWriter()
-        with source.reading() as old, target.writing() as new:
-            self._note = f"moved:{old.scalar(select(schema.state.c.identity))}"
-            self._last = max(chain.head(old).seq, highest(old, schema.exchanges.c.seq))
-            noted = state.get(new, self._note)
-            self._mark = (
-                msgspec.json.decode(noted, type=_MigrationCursor) if noted else _MigrationCursor(_reserve(old, new))
-            )
-            state.put(new, self._note, msgspec.json.encode(self._mark))
-        self.moved = Migrated(same_chain=self._mark.reserved == self._last)
-
-    def batches(self) -> Iterator[tuple[int, int]]:
-        """After each: the sequence number that it reached, and the last."""
-        mark = self._mark
-        while mark.reached < self._last:
-            first, in_place = mark.reached + 1, mark.reached < mark.reserved
-            with self._source.reading() as old:
-                batch, last = self._load(old, first, mark.reserved if in_place else self._last)
-                with self._target.writing() as new:
-                    stored = exchanges.stored_ids(new, [each.row.id for each in batch])
-                    batch = [each for each in batch if each.row.id not in stored]
-                    numbers = self._place(new, batch) if in_place else self._append(new, batch)
-                    derived = _copy_derived(old, new, first, last, numbers)
-                    if in_place:
-                        insert_rows(
-                            new, schema.tombstones, [*map(tuple, _between(old, schema.tombstones, first, last))]
-                        )
-                    else:
-                        rollups.add(new, derived)
-                        _append_tombstones(old, new, first, last)
-                    mark.reached = last
-                    state.put(new, self._note, msgspec.json.encode(mark))
-            self.moved.records += len(batch)
-            yield last, self._last
-
-    def _load(self, old: Connection, first: int, limit: int) -> tuple[list[_LoadedExchange], int]:
-        """One batch, and the sequence number that it reached."""
-        batch, size, last = [], 0, min(first + BATCH_COUNT - 1, limit)
-        for row in _between(old, schema.exchanges, first, last):
-            try:
-                exchange = exchanges.load(old, row.seq)
-            except ObjectsUnavailable:
-                raise
-            except StoreError as error:
-                self.moved.damaged.append(str(error))
-                continue
-            batch.append(_LoadedExchange(row, exchange, Bodies(exchange, searchable_answer(exchange))))
-            if (size := size + len(exchange.request) + len(exchange.response)) >= BATCH_BYTES:
-                return batch, row.seq
-        return batch, last
-
-    def _place(self, new: Connection, batch: Sequence[_LoadedExchange]) -> dict[int, int]:
-        """Nothing that the chain covers is worked out again, so `verify` finds here whatever it found there."""
-        places = self._writer.write(new, [each.bodies for each in batch])
-        rows = (each.row._asdict() | place._asdict() for each, place in zip(batch, places, strict=True))
-        insert_rows(new, schema.exchanges, [tuple(row.values()) for row in rows])
-        return {each.row.seq: each.row.seq for each in batch}
-
-    def _append(self, new: Connection, batch: Sequence[_LoadedExchange]) -> dict[int, int]:
-        numbers = exchanges.add(new, self._writer, [(each.exchange, each.bodies) for each in batch])
-        return {each.row.seq: seq for each, seq in zip(batch, numbers, strict=True)}
-
-
-def _reserve(old: Connection, new: Connection) -> int:
-    """Give an empty target the source's head and totals. Gives how many places in the chain are kept for it."""
-    if chain.head(new).seq:
-        return 0
-    for table in _TOTALS:
-        new.execute(delete(table))
-        for rows in old.execute(select(table)).partitions(BATCH_COUNT):
-            insert_rows(new, table, [*map(tuple, rows)])
-    chain.move_head(new, head := chain.head(old))
-    return head.seq
-
-
-def _append_tombstones(old: Connection, new: Connection, first: int, last: int) -> None:
-    """So that a forgotten record cannot come back to the target, and `forget` still finds what a pruned one left."""
-    erased = _between(old, schema.tombstones, first, last)
-    known, head = exchanges.stored_ids(new, [row.id for row in erased]), chain.head(new)
-    for row in erased:
-        if row.id not in known:
-            head = chain.ChainHead(head.seq + 1, chain.following(head.value, head.seq + 1, row.id, row.digest))
-            new.execute(insert(schema.tombstones).values(row._asdict() | {"seq": head.seq, "chain": head.value}))
-            for remains in old.execute(select(schema.remains).where(schema.remains.c.id == row.id)):
-                new.execute(insert(schema.remains).values(remains._asdict()))
-    chain.move_head(new, head)
-
-
-def _copy_derived(
-    old: Connection, new: Connection, first: int, last: int, numbers: dict[int, int]
-) -> list[tuple[Any, ...]]:
-    """Copy the records, tags and scores of exchanges to their new `numbers`, and give the records' rows."""
-    rows = {numbers[row.seq]: row[1:-1] for row in _between(old, schema.records, first, last) if row.seq in numbers}
-    records.add(new, rows)
-    for table in (schema.tags, schema.scores):
-        copies = [
-            {name: value for name, value in row._asdict().items() if name != "id"} | {"seq": numbers[row.seq]}
-            for row in _between(old, table, first, last)
-            if row.seq in numbers
-        ]
-        if copies:
-            new.execute(insert(table), copies)
-    return list(rows.values())
-
-
-def _between(connection: Connection, table: Table, first: int, last: int) -> Sequence[Row[Any]]:
-    query = select(table).where(table.c.seq.between(first, last))
-    return connection.execute(query.order_by(*table.primary_key)).all()

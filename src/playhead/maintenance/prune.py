@@ -4,102 +4,21 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import cache, partial
-from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, exists, false, func, or_, select
 
-from playhead.db import clock, pruned, pruned_lineage, rollups, state
+from playhead.db import clock, pruned, pruned_lineage, records, spending, state
 from playhead.db.backend import DiskFull
-from playhead.db.database import Database
+from playhead.db.database import Connection, Database
 from playhead.db.delete import collect, erase, with_room
-from playhead.db.filter_sql import Caseless, listed
-from playhead.db.pruned import PruningRule, lot
-from playhead.db.records import microseconds
-from playhead.db.schema import PENDING, exchanges, records, scores
-from playhead.db.sql import highest
+from playhead.db.pruned import RetentionDecision, RetentionPolicy
 from playhead.experiments.findings import Findings
-from playhead.filters import parse_duration, parse_filter
 from playhead.maintenance.derived_files import ids_in
 from playhead.maintenance.forget import finish_forgetting
 from playhead.progress import Progress
-from playhead.settings.alerts import AlertSettings
-from playhead.settings.schema import RetentionSettings
 from playhead.store.store import Store, store_or_default
-
-_MICROSECOND = timedelta(microseconds=1)
-_LONGEST_WAIT_US = timedelta(days=1) // _MICROSECOND
-_ALERT_WAIT_US = timedelta(hours=3) // _MICROSECOND
-"""An alert counts the records of the last two hours themselves, and only then keeps their totals."""
-_LONGEST_AGE = timedelta(days=100_000)
-
-
-class RetentionDecision(NamedTuple):
-    """`rule` is the index of the first rule that matches."""
-
-    seq: int
-    created: int
-    is_call: bool
-    rule: int | None
-    goes: bool
-
-
-class RetentionPolicy:
-    """The rules, at one moment."""
-
-    def __init__(self, rules: Sequence[RetentionSettings], now: datetime, alerts: Sequence[AlertSettings]) -> None:
-        self.thinnings = [
-            PruningRule(rule.where, tuple(each.where for each in rules[:at]), rule.sample or 0)
-            for at, rule in enumerate(rules)
-        ]
-        self._filters = [Caseless(parse_filter(rule.where)) for rule in rules]
-        may_match = [each.condition.label(None) for each in self._filters]
-        is_counted = _awaits_alert(alerts, microseconds(now)).is_not(True)
-        is_due = [(_is_due(rule, microseconds(now)) & is_counted).label(None) for rule in rules]
-        columns = (records.c.seq, records.c.created, records.c.kind, records.c.session, exchanges.c.id)
-        self._query = select(*columns, *may_match, *is_due).join_from(
-            records, exchanges, records.c.seq == exchanges.c.seq
-        )
-
-    def verdicts(self, connection: Connection, after: int, limit: int) -> list[RetentionDecision]:
-        """For the records that come next after the sequence number `after`."""
-        query = self._query.where(records.c.seq > after).order_by(records.c.seq).limit(limit)
-        rows, count = connection.execute(query).all(), len(self._filters)
-        first: dict[int, int] = {}
-        for at, filter in enumerate(self._filters):
-            undecided = [row.seq for row in rows if row[at - 2 * count] and row.seq not in first]
-            first |= dict.fromkeys(filter.narrow(connection, undecided), at)
-        found = []
-        for seq, created, kind, session, id, *flags in rows:
-            rule, is_due = first.get(seq), flags[count:]
-            goes = rule is not None and bool(is_due[rule]) and lot(session, id) >= self.thinnings[rule].sample
-            found.append(RetentionDecision(seq, created, kind == "call", rule, goes))
-        return found
-
-
-def _is_due(rule: RetentionSettings, now_us: int) -> ColumnElement[bool]:
-    if rule.after is None:
-        return false()
-    age_us = min(parse_duration(rule.after), _LONGEST_AGE) // _MICROSECOND
-    cutoff, created, later = now_us - age_us, records.c.created, records.alias()
-    goes_on = exists().where(later.c.session == records.c.session, later.c.created > cutoff)
-    awaits_score = exists().where(scores.c.seq == records.c.seq, PENDING)
-    # Both waits are limited, or a session that never ends would never be pruned.
-    return (
-        (created <= cutoff)
-        & or_(created <= cutoff - min(age_us, _LONGEST_WAIT_US), ~goes_on)
-        & or_(created <= now_us - _LONGEST_WAIT_US, ~awaits_score)
-    )
-
-
-def _awaits_alert(alerts: Sequence[AlertSettings], now_us: int) -> ColumnElement[bool]:
-    """Pruning keeps some kinds of call and not others, which an alert would take for a change in the traffic."""
-    filters = [parse_filter(alert.where).without_imports() for alert in alerts]
-    watched = [listed(each) for each in filters if not rollups.can_answer(each)]
-    return (records.c.created > now_us - _ALERT_WAIT_US) & or_(false(), *watched)
-
 
 log = logging.getLogger("playhead")
 
@@ -170,7 +89,7 @@ def prune(
                 database.keep_reserve()
         elif database.exists():
             with database.reading() as connection:
-                matched[None] = connection.execute(select(func.count()).select_from(records)).scalar_one()
+                matched[None] = records.count(connection)
         if not (dry_run or stop.is_set()):
             finish_forgetting(opened)
         after = None if dry_run else _size(database)
@@ -234,7 +153,7 @@ def _sweep(
         return verdicts
 
     with database.reading() as connection:
-        done, last = 0, highest(connection, records.c.seq)
+        done, last = 0, records.last_number(connection)
     while done < last:
         verdicts = with_room(database, partial(step, done), _BATCH)
         done = verdicts[-1].seq if verdicts else last
@@ -251,7 +170,7 @@ def _remove(
     quoted: set[str],
 ) -> None:
     seqs = [each.seq for each in doomed]
-    pruned.keep(connection, seqs, now)
+    spending.count_pruned(connection, seqs, now)
     pruned_lineage.keep(connection, seqs, quoted)
     for at, rule in enumerate(policy.thinnings):
         if times := [each.created for each in doomed if each.rule == at and each.is_call]:
@@ -269,7 +188,7 @@ def _quoted(connection: Connection, database: Database) -> set[str]:
 def _tidy(database: Database, now: datetime, progress: Progress | None) -> None:
     """Collecting reads the whole store, so it is done only when this run, or one cut short, has left work for it."""
     with database.writing() as connection:
-        pruned.expire(connection, now)
+        spending.expire(connection, now)
         is_owed = state.get(connection, _UNCOLLECTED) == b"true"
     if is_owed:
         with database.writing() as connection:

@@ -1,16 +1,13 @@
 """Walk the hash chain, and say where the store is not as it was written."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import Connection, Row, select
 
-from playhead.db import chain
+from playhead.db import chain, exchanges
 from playhead.db.chain import START, ChainHead
-from playhead.db.schema import exchanges, records, state, tombstones
+from playhead.db.database import Connection
 from playhead.maintenance.inspection import FaultKind, Inspector, Problem
 from playhead.progress import Progress
 from playhead.store import file_sync
@@ -126,7 +123,7 @@ class _Walk:
         if self._values and head.value not in self._values:
             self._add(("changed", "The store's head is not the end of its chain."), head.seq)
         with self._database.reading() as connection:
-            for seq, id in _strays(connection):
+            for seq, id in chain.find_strays(connection):
                 self._add(("inserted", "It is outside the chain."), seq, id)
 
     def check_kept(self, head: ChainHead) -> None:
@@ -137,7 +134,7 @@ class _Walk:
             message = "The head given is not in the chain: it was rewritten up to here, or this is another store."
             self._add(("rewritten", message), kept.seq)
 
-    def _visit(self, connection: Connection, place: Row[Any]) -> None:
+    def _visit(self, connection: Connection, place: chain.ChainRow) -> None:
         self._skip_to(place.seq - 1)
         computed = {chain.value_after(value, place) for value in self._values}
         is_linked = not computed or place.chain in computed
@@ -151,7 +148,8 @@ class _Walk:
             return
         self.records += 1
         problems = list(self._inspector.problems(connection, place)) if is_linked else []
-        if problems and not _was_erased(connection, place.seq):
+        # An exchange that was erased since the walk read it has lost its bodies, which is no fault.
+        if problems and exchanges.list_numbers(connection, place.seq, place.seq):
             for problem in problems:
                 self._add(problem, place.seq, place.id)
 
@@ -170,20 +168,3 @@ class _Walk:
             self.faults.append(ChainFault(kind=kind, seq=seq, last_seq=last or seq, ids=ids, message=message))
         else:
             self.more_faults += 1
-
-
-def _was_erased(connection: Connection, seq: int) -> bool:
-    """Whether an exchange has gone since the walk read it."""
-    return connection.scalar(select(exchanges.c.seq).where(exchanges.c.seq == seq)) is None
-
-
-def _strays(connection: Connection) -> Iterator[tuple[int, str | None]]:
-    last = select(state.c.last_seq).scalar_subquery()
-    for table in (exchanges, tombstones):
-        outside = (table.c.seq < 1) | (table.c.seq > last)
-        yield from connection.execute(select(table.c.seq, table.c.id).where(outside).order_by(table.c.seq))
-    # A row left by a removed exchange is in a gap, which has been reported.
-    lone = ~select(exchanges.c.seq).where(exchanges.c.seq == records.c.seq).exists()
-    elsewhere = ~records.c.seq.between(1, last) | records.c.seq.in_(select(tombstones.c.seq))
-    for seq in connection.scalars(select(records.c.seq).where(lone, elsewhere).order_by(records.c.seq)):
-        yield seq, None

@@ -12,6 +12,9 @@ from playhead.gateway.headers import GATEWAY_HEADER
 from playhead.gateway.request_body import too_large
 from playhead.server.connection import LINE, ClientConnection
 
+PASS_HEADER = "x-playhead-site"
+"""Carries the password that the gateway gives to the site in the indexer's process."""
+
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]

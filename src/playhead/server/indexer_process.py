@@ -18,8 +18,6 @@ from playhead.settings.watch import Watcher
 
 log = logging.getLogger("playhead")
 
-PASS_HEADER = "x-playhead-site"
-
 _RESTART_DELAY_S = 2
 _LAST_WORK_S = 10
 # Ctrl-C reaches the child too, which must outlast the gateway's last calls.

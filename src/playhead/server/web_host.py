@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import uvicorn
 
-from playhead.server.indexer_process import PASS_HEADER
+from playhead.server.asgi import PASS_HEADER
 from playhead.server.listen import server_config
 from playhead.settings.watch import Watcher
 

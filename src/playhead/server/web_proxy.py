@@ -11,8 +11,8 @@ from playhead.exchange import header
 from playhead.gateway import CallRefused
 from playhead.gateway.headers import for_caller
 from playhead.gateway.recorder import Counts
-from playhead.server.asgi import App, HttpCaller, Message
-from playhead.server.indexer_process import PASS_HEADER, SiteAddress
+from playhead.server.asgi import PASS_HEADER, App, HttpCaller, Message
+from playhead.server.indexer_process import SiteAddress
 from playhead.server.routing import brings_calls
 from playhead.settings import Settings
 from playhead.settings.watch import Watcher

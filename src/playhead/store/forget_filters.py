@@ -12,10 +12,9 @@ from typing import Any
 
 import msgspec
 from msgspec.structs import astuple
-from sqlalchemy import Connection, select
 
 from playhead.db import chain, state
-from playhead.db.schema import tombstones
+from playhead.db.database import Connection
 from playhead.exchange import Exchange
 from playhead.filters import Filter, Term
 from playhead.filters.folding import long_runs, words_of
@@ -72,9 +71,8 @@ class Forgetting(msgspec.Struct, frozen=True, array_like=True):
 
 def remember(connection: Connection, filter: Filter) -> None:
     """Nothing is kept unless the store has pruned records."""
-    is_pruned = select(tombstones.c.seq).where(tombstones.c.reason == "pruned").exists()
     # What an experiment made is found by its lineage.
-    if not connection.scalar(select(is_pruned)) or any(term.field == "finding" for term in filter.terms):
+    if not chain.has_tombstones(connection, "pruned") or any(term.field == "finding" for term in filter.terms):
         return
     salt = os.urandom(16)
     plain = [list(astuple(term)) for term in filter.terms if term.field not in _PRIVATE]

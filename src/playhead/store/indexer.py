@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import filelock
-from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
-from playhead.db import clock, exchanges, records, rollups, scores, state, tags
+from playhead.db import clock, exchanges, records, rollups, scores, state, tags, traits
 from playhead.db.backend import PATIENCE_S
 from playhead.db.bodies import Bodies, BodyWriter
-from playhead.db.database import Database
+from playhead.db.database import Database, name_value_error
+from playhead.db.exchanges import BATCH_BYTES, BATCH_COUNT
 from playhead.db.sqlite import folder_lock
 from playhead.errors import PlayheadError, StoreError
 from playhead.exchange import Exchange
@@ -37,8 +37,6 @@ _MOST_DEATHS = 3
 _CPU_S = 10
 _CPU_S_PER_MB = 2
 """A batch that takes more processor time than these allow has hung. Waiting for a lock or a service takes none."""
-_PAST_A_LIMIT = "54"
-"""The class of PostgreSQL's errors for a value that is too large or too complex."""
 
 _PLAIN = Exchange(id="rehearsal", started_us=0, api=DEFAULT_API.name, provider="", base_url="", path="")
 
@@ -128,17 +126,11 @@ def _tried(commit: Commit, batch: Sequence[Exchange], attempt: _StoreAttempt, ex
     except (OSError, ImportError):
         raise
     except PlayheadError as error:
-        cause = error.__context__
-        if not isinstance(cause, DBAPIError) or not _refuses_the_values(cause):
+        if (name := name_value_error(error)) is None:
             raise
-        return type(cause.orig).__name__
+        return name
     except Exception as error:
         return type(error).__name__
-
-
-def _refuses_the_values(error: DBAPIError) -> bool:
-    state = getattr(error.orig, "sqlstate", None) or ""
-    return isinstance(error, DataError | IntegrityError) or state.startswith(_PAST_A_LIMIT)
 
 
 @contextlib.contextmanager
@@ -197,8 +189,6 @@ def _attempt(folder: Path, name: str) -> Iterator[_StoreAttempt]:
 log = logging.getLogger("playhead")
 
 
-BATCH_COUNT = 1000
-BATCH_BYTES = 8 * 1024 * 1024
 _RESTORE_PATIENCE_S = 2
 _UPKEEP_EVERY_S = 60
 
@@ -306,7 +296,7 @@ class Indexer:
         if not ids or not self._database.exists():
             return sorted(ids)
         with self._database.reading() as connection:
-            return sorted(set(ids) - exchanges.stored_ids(connection, ids) - withheld.known_ids(connection, ids))
+            return sorted(set(ids) - exchanges.stored_ids(connection, ids) - traits.stored_ids(connection, ids))
 
     def _segments_and_deleted(self) -> list[Segment]:
         return [*segments(self._spool), *deleted_segments(self._spool)]

@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
-from sqlalchemy import Connection, select
 from zstandard import ZstdError
 
-from playhead.db import exchanges, schema, search
-from playhead.db.bodies import pieces_after
+from playhead.db import exchanges, search
+from playhead.db.bodies import find_exchanges_using, pieces_after
 from playhead.db.compression import decompress
+from playhead.db.database import Connection
 from playhead.db.search import request_text, searchable_answer
 from playhead.db.sql import groups
 from playhead.exchange import Exchange
@@ -67,7 +67,7 @@ class Phrase:
 def holding_all(connection: Connection, phrases: Sequence[Phrase]) -> set[int]:
     """The exchanges that hold every phrase: in a body, the caller's own request, variables, headers or labels."""
     pieces, found = _pieces_holding(connection, phrases), defaultdict[Phrase, set[int]](set)
-    for seqs in groups(connection.scalars(select(schema.exchanges.c.seq)).all()):
+    for seqs in groups(exchanges.list_numbers(connection)):
         for seq, envelope in exchanges.envelopes(connection, seqs).items():
             text, replied = _outside_the_bodies(envelope), "\n".join(value for _, value in envelope.response_headers)
             lowered = text.lower().encode(errors="replace")
@@ -77,7 +77,7 @@ def holding_all(connection: Connection, phrases: Sequence[Phrase]) -> set[int]:
                     phrase.value in replied and _IDENTIFIER.match(phrase.value)
                 ):
                     found[phrase].add(seq)
-    return set.intersection(*[found[phrase] | _made_of(connection, pieces[phrase]) for phrase in phrases])
+    return set.intersection(*[found[phrase] | find_exchanges_using(connection, pieces[phrase]) for phrase in phrases])
 
 
 def text_of(exchange: Exchange) -> str:
@@ -88,8 +88,7 @@ def text_of(exchange: Exchange) -> str:
 
 def _pieces_holding(connection: Connection, phrases: Sequence[Phrase]) -> dict[Phrase, set[int]]:
     found = {
-        phrase: set(connection.scalars(search.pieces_holding(phrase.value))) if phrase.is_indexed else set[int]()
-        for phrase in phrases
+        phrase: search.find_pieces(connection, phrase.value) if phrase.is_indexed else set[int]() for phrase in phrases
     }
     last = 0
     while lot := list(pieces_after(connection, last)):
@@ -117,20 +116,6 @@ def _held_in(connection: Connection, body: bytes, answered: int | None, phrases:
     if answered:
         text += f"\n{searchable_answer(exchanges.with_response(connection, answered, body))}"
     return [phrase for phrase in phrases if phrase.is_in(text)]
-
-
-def _made_of(connection: Connection, pieces: Collection[int]) -> set[int]:
-    links, columns, found = schema.links.c, schema.exchanges.c, set[int]()
-    for group in groups(sorted(pieces)):
-        below = select(links.id).where(links.piece.in_(group)).cte(recursive=True)
-        reached = select(below.union(select(links.id).where(links.parent == below.c.id)))
-        for holds in (
-            columns.request_link.in_(reached),
-            columns.asked_link.in_(reached),
-            columns.response_piece.in_(group),
-        ):
-            found.update(connection.scalars(select(columns.seq).where(holds)))
-    return found
 
 
 def _outside_the_bodies(exchange: Exchange) -> str:

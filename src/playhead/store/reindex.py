@@ -2,20 +2,15 @@
 
 import logging
 from collections.abc import Iterator
-from typing import Any
-
-from sqlalchemy import Connection
 
 from playhead.db import exchanges, records, rollups, scores, state
-from playhead.db.blobs import ObjectsUnavailable
-from playhead.db.database import Database
+from playhead.db.database import Connection, Database
 from playhead.db.search_rebuild import rebuild_words
 from playhead.errors import RecordNotFound, StoreError
 from playhead.progress import Progress
 from playhead.record import Record
 from playhead.store import file_sync
 from playhead.store.derive import derive
-from playhead.store.indexer import BATCH_BYTES, BATCH_COUNT
 from playhead.store.snapshots import Snapshots
 
 log = logging.getLogger("playhead")
@@ -67,38 +62,20 @@ def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]
     seq, snapshots = 0, Snapshots(database.settings.store_path)
     while seq < last:
         with database.reading() as connection:
-            first = seq + 1
-            rows, seq = _rows_between(connection, snapshots, seq, min(seq + BATCH_COUNT, last))
+            batch, seq = exchanges.load_batch(connection, first := seq + 1, last, log.warning)
+            before = {exchange.id: _before(connection, number) for number, exchange in batch.items()}
+        rows = {
+            # Slow scores are queued once, when a call is first indexed.
+            number: derive([exchange], snapshots, slow_scores=before[exchange.id] is None, before=before)[0].row
+            for number, exchange in batch.items()
+        }
         with database.writing() as connection, rollups.following(connection, list(rows)):
             # One that was erased meanwhile must not come back.
-            rows = {kept: rows[kept] for kept in exchanges.numbers_between(connection, first, seq) if kept in rows}
+            rows = {kept: rows[kept] for kept in exchanges.list_numbers(connection, first, seq) if kept in rows}
             records.remove(connection, list(rows))
             records.add(connection, rows)
             scores.merge(connection, list(rows))
         yield seq, len(rows)
-
-
-def _rows_between(
-    connection: Connection, snapshots: Snapshots, after: int, last: int
-) -> tuple[dict[int, tuple[Any, ...]], int]:
-    """The rows of one batch, and the sequence number that it reached."""
-    rows, size = {}, 0
-    for seq in exchanges.numbers_between(connection, after + 1, last):
-        try:
-            exchange = exchanges.load(connection, seq)
-        except ObjectsUnavailable:
-            raise
-        except RecordNotFound:  # It was erased since it was listed.
-            continue
-        except StoreError as error:
-            log.warning("%s", error)
-            continue
-        before = _before(connection, seq)
-        # Slow scores are queued once, when a call is first indexed.
-        rows[seq] = derive([exchange], snapshots, slow_scores=before is None, before={exchange.id: before})[0].row
-        if (size := size + len(exchange.request) + len(exchange.response)) >= BATCH_BYTES:
-            return rows, seq
-    return rows, last
 
 
 def _before(connection: Connection, seq: int) -> Record | None:

@@ -6,19 +6,14 @@ counting these records, and are left alone.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, Row, select, update
 
-from playhead.db import exchanges, pruned_lineage, records, scores, tags
-from playhead.db import pruned as spent
-from playhead.db import pruned as thinning
+from playhead.db import chain, exchanges, pruned, pruned_lineage, records, scores, spending, tags
 from playhead.db.bodies import Bodies, BodyWriter
-from playhead.db.database import Database
+from playhead.db.database import Connection, Database
 from playhead.db.records import unpack
-from playhead.db.schema import tombstones
-from playhead.db.sql import groups
 from playhead.exchange import Exchange, sources_of
 from playhead.record import Record
 from playhead.store.derive import Derived, derive
@@ -41,7 +36,7 @@ def restore(
         return {}
     with database.explaining():
         with database.reading() as connection:
-            erased = _tombstones(connection, [copy.id for copy in copies])
+            erased = chain.find_tombstones(connection, [copy.id for copy in copies])
         fates: dict[str, Fate] = {
             id: "changed" if row.reason == "pruned" else "forgotten" for id, row in erased.items()
         }
@@ -66,7 +61,7 @@ def _put_back(
     cut = [(exchange, Bodies(exchange, derived[exchange.id].answer_text)) for exchange in batch]
     with database.writing() as connection:
         # Read again, since another process may have restored or forgotten some of them meanwhile.
-        erased = _tombstones(connection, [id for each in batch for id in (each.id, *sources_of(each))])
+        erased = chain.find_tombstones(connection, [id for each in batch for id in (each.id, *sources_of(each))])
         forgotten = _mark_forgotten(connection, batch, derived, erased)
         cut = [(exchange, bodies) for exchange, bodies in cut if exchange.id in erased and exchange.id not in forgotten]
         exchanges.put_back(connection, BodyWriter(), [(matched[each.id], bodies) for each, bodies in cut], erased)
@@ -74,32 +69,25 @@ def _put_back(
         records.add(connection, {seq: each.row for seq, each in numbered.items()})
         tags.add(connection, [(seq, tag) for seq, each in numbered.items() for tag in each.tags])
         scores.put_back(connection, {seq: each.later for seq, each in numbered.items() if each.later})
-        spent.take_back(connection, list(numbered), datetime.now(UTC))
+        spending.count_pruned(connection, list(numbered), datetime.now(UTC), sign=-1)
         pruned_lineage.remove(connection, [exchange.id for exchange, _ in cut])
-        if not connection.scalar(select(select(tombstones.c.seq).exists())):
-            thinning.reset(connection)
+        if not chain.has_tombstones(connection):
+            pruned.reset(connection)
     return {each.id: "forgotten" if each.id in forgotten else "restored" for each in batch}
 
 
 def _mark_forgotten(
-    connection: Connection, batch: list[Exchange], derived: Mapping[str, Derived], erased: Mapping[str, Row[Any]]
+    connection: Connection, batch: list[Exchange], derived: Mapping[str, Derived], erased: Mapping[str, chain.ChainRow]
 ) -> set[str]:
     """Find those that were forgotten after they were pruned, or made from such a record, and give their ids."""
     known = {id for id, row in erased.items() if row.reason != "pruned"}
     found, runs = set(known), forgettings(connection)
-    pruned = sorted((each for each in batch if each.id in erased), key=lambda each: erased[each.id].seq)
-    for exchange in pruned:
+    for exchange in sorted((each for each in batch if each.id in erased), key=lambda each: erased[each.id].seq):
         made, seq = derived[exchange.id], erased[exchange.id].seq
         record = unpack(made.row[-1], Record) if runs else None
         is_covered = record and any(run.covers(seq, replace(record, tags=made.tags), exchange) for run in runs)
         if is_covered or sources_of(exchange) & found:
             found.add(exchange.id)
-    for ids in groups(list(found - known)):
-        connection.execute(update(tombstones).where(tombstones.c.id.in_(ids)).values(reason="forgotten"))
-        pruned_lineage.remove(connection, ids)
+    chain.mark_forgotten(connection, found - known)
+    pruned_lineage.remove(connection, found - known)
     return found
-
-
-def _tombstones(connection: Connection, ids: Sequence[str]) -> dict[str, Row[Any]]:
-    queries = (select(tombstones).where(tombstones.c.id.in_(group)) for group in groups(ids))
-    return {row.id: row for query in queries for row in connection.execute(query)}

@@ -9,16 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 
-import msgspec
-from sqlalchemy import Connection, delete, func, select
-
+from playhead.db import chain, exchanges, records, state, traits
 from playhead.db import delete as erasure
-from playhead.db import exchanges, schema, state
-from playhead.db.records import unpack
-from playhead.db.schema import withheld
-from playhead.db.sql import groups, insert_rows, look_up
+from playhead.db.database import Connection
+from playhead.db.sql import groups
 from playhead.exchange import Exchange, Traits, sources_of
-from playhead.record import Record
 from playhead.store.traits import SKEW_US, SPAN_FORMATS, is_span, read_traits
 from playhead.wire.parse import read_exchange
 
@@ -27,29 +22,24 @@ _LONGEST_LEAD_US = 120_000_000
 _STILL_UNDER_WAY_US = 600_000_000
 """A call that begins later than this after its source was forgotten comes from a copy, such as a fixture."""
 _OWED = "unscrubbed"
-_decode = msgspec.msgpack.Decoder(Traits).decode
 
 
 def remember(connection: Connection, calls: Sequence[Traits]) -> None:
     """Keep the traits of withheld calls, and erase the spans about them that are in the store already."""
-    if not (new := _insert(connection, calls)):
+    if not (new := traits.add(connection, calls)):
         return
-    known, columns = _Known(new), schema.records.c
-    ends = columns.created + func.coalesce(columns.latency, 0) * 1000
+    known = _Known(new)
     for start, end in stretches((call.start, call.end) for call in new):
-        began = columns.created.between(start - _LONGEST_LEAD_US, end)
-        near = select(columns.seq).where(began, ends >= start, columns.source.in_(SPAN_FORMATS))
-        if twins := [seq for seq, span in _stored(connection, connection.scalars(near).all()) if known.has(span)]:
+        near = traits.find_overlapping(connection, SPAN_FORMATS, start - _LONGEST_LEAD_US, start, end)
+        if twins := [seq for seq, span in _stored(connection, near) if known.has(span)]:
             _erase(connection, twins)
 
 
 def erase_late_calls(connection: Connection, added: Mapping[int, Exchange]) -> set[str]:
     """Erase the new calls that were under way when one of their sources was forgotten, and give their ids."""
     made = {seq: sources for seq, each in added.items() if each.origin.kind != "call" and (sources := sources_of(each))}
-    columns, erased, late = schema.tombstones.c, dict[str, int](), []
-    for ids in groups(list(set[str]().union(*made.values()))):
-        query = select(columns.id, columns.erased).where(columns.id.in_(ids), columns.reason == "forgotten")
-        erased.update(connection.execute(query).all())
+    forgotten = chain.find_tombstones(connection, set[str]().union(*made.values()), "forgotten")
+    erased, late = {id: row.erased for id, row in forgotten.items()}, []
     for seq, sources in made.items():
         call = added[seq]
         if any(call.started_us <= erased[id] + _STILL_UNDER_WAY_US for id in sources if id in erased):
@@ -67,25 +57,17 @@ def _erase(connection: Connection, seqs: Sequence[int]) -> None:
 
 def remember_stored(connection: Connection, seqs: Sequence[int]) -> None:
     """Keep the traits of calls that the caller is about to forget."""
-    _insert(connection, [traits for _, traits in _stored(connection, seqs)])
+    traits.add(connection, [call for _, call in _stored(connection, seqs)])
 
 
 def about_withheld_calls(connection: Connection, batch: Iterable[Exchange]) -> set[str]:
     """The ids of the spans in a batch that must stay out."""
     spans = {each.id: each for each in batch if is_span(each)}
     periods = [(each.started_us - SKEW_US, each.started_us + (each.latency_us or 0)) for each in spans.values()]
-    near = (
-        select(withheld.c.traits).where(withheld.c.started.between(start, end)) for start, end in stretches(periods)
-    )
-    if not (calls := [_decode(data) for query in near for data in connection.scalars(query)]):
+    if not (calls := [call for start, end in stretches(periods) for call in traits.read(connection, start, end)]):
         return set()
     known = _Known(calls)
     return {id for id, each in spans.items() if known.has(read_traits(each, read_exchange(each).record))}
-
-
-def known_ids(connection: Connection, ids: Iterable[str]) -> set[str]:
-    """Those whose traits are stored."""
-    return set(look_up(connection, withheld.c.id, withheld.c.started, ids))
 
 
 def scrub_owed(connection: Connection) -> bytes | None:
@@ -95,7 +77,7 @@ def scrub_owed(connection: Connection) -> bytes | None:
 
 def note_scrubbed(connection: Connection, token: bytes) -> None:
     """The debt stays if more records were erased since `scrub_owed` gave the token."""
-    connection.execute(delete(schema.notes).where(schema.notes.c.name == _OWED, schema.notes.c.data == token))
+    state.remove_if_unchanged(connection, _OWED, token)
 
 
 class _Known:
@@ -151,18 +133,9 @@ def _stored(connection: Connection, seqs: Sequence[int]) -> Iterator[tuple[int, 
     """The traits of the applications' calls among these records, leaving out any that are damaged."""
     for group in groups(seqs):
         envelopes = exchanges.envelopes(connection, group)
-        for seq, data in look_up(connection, schema.records.c.seq, schema.records.c.summary, envelopes).items():
-            if (record := unpack(data, Record)) and record.kind == "call":
+        for seq, record in records.read_readable(connection, envelopes):
+            if record.kind == "call":
                 yield seq, read_traits(envelopes[seq], record)
-
-
-def _insert(connection: Connection, calls: Sequence[Traits]) -> list[Traits]:
-    """Gives those that are new."""
-    by_id = {call.id: call for call in calls}
-    known = known_ids(connection, by_id)
-    new = [call for id, call in by_id.items() if id not in known]
-    insert_rows(connection, withheld, [(call.id, call.start, msgspec.msgpack.encode(call)) for call in new])
-    return new
 
 
 def stretches(periods: Iterable[tuple[int, int]]) -> list[list[int]]:

@@ -12,9 +12,9 @@ from urllib.parse import unquote
 
 import filelock
 import msgspec
-from sqlalchemy import Connection, func, select
 
-from playhead.db import chain, exchanges, records, schema, state
+from playhead.db import chain, exchanges, records, state
+from playhead.db.database import Connection
 from playhead.errors import PlayheadError
 from playhead.record import Record
 from playhead.settings import Settings
@@ -144,8 +144,7 @@ def _cursor(store: Store, since_us: int) -> _Cursor:
     with store.database.reading() as connection:
         if noted := state.get(connection, _NOTE):
             return msgspec.json.decode(noted, type=_Cursor)
-        last, rows = chain.head(connection).seq, schema.records.c
-        first = connection.scalar(select(func.min(rows.seq)).where(rows.created >= since_us))
+        last, first = chain.head(connection).seq, records.find_first_since(connection, since_us)
     return _save(store, _Cursor(last if first is None else first - 1, since_us))
 
 
@@ -159,11 +158,9 @@ def _send_batch(store: Store, collector: Collector, cursor: _Cursor) -> _Cursor:
     from playhead.telemetry.spans import encoded, span_of
 
     site_url = pages_url(store.settings.server.public_url)
-    rows = schema.records.c
-    query = select(rows.seq, rows.kind, rows.created).where(rows.seq > cursor.seq).order_by(rows.seq).limit(_BATCH)
     with store.database.reading() as connection:
-        batch = connection.execute(query).all()
-        calls = [row.seq for row in batch if row.kind == "call" and row.created >= cursor.since_us]
+        batch = records.list_after(connection, cursor.seq, _BATCH)
+        calls = [seq for seq, kind, created in batch if kind == "call" and created >= cursor.since_us]
         envelopes = exchanges.envelopes(connection, calls)
         spans = [
             span_of(_with_response(connection, seq, record), envelopes[seq].labels.parent_span_id, site_url)
@@ -171,7 +168,7 @@ def _send_batch(store: Store, collector: Collector, cursor: _Cursor) -> _Cursor:
         ]
     if spans and not collector.send(encoded(spans, collector.resource)):
         log.error("The collector refused %d spans as bad data, so they are skipped. Its log says why.", len(spans))
-    return _Cursor(batch[-1].seq, cursor.since_us) if batch else cursor
+    return _Cursor(batch[-1][0], cursor.since_us) if batch else cursor
 
 
 def _with_response(connection: Connection, seq: int, summary: Record) -> Record:

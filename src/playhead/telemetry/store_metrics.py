@@ -5,10 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric, SummaryMetricFamily
-from sqlalchemy import Connection
 
 from playhead.db import rollups, state
-from playhead.db.database import Database
+from playhead.db.database import Connection, Database
 from playhead.db.rollups import RollupKey
 from playhead.db.stats import RollupTotals, gather
 from playhead.store.store import Store

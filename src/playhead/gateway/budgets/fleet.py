@@ -9,13 +9,10 @@ from contextlib import closing
 from decimal import Decimal
 from hashlib import sha256
 
-from sqlalchemy import Connection, Double, cast, delete, func, select
-from sqlalchemy.dialects.postgresql import insert
-
-from playhead.db.database import Database
-from playhead.db.schema import spending
+from playhead.db import spending
+from playhead.db.database import Connection, Database
 from playhead.errors import PlayheadError
-from playhead.gateway.budgets.spend import Total
+from playhead.gateway.budgets.ledger import Total
 from playhead.settings import Settings
 
 log = logging.getLogger("playhead")
@@ -29,14 +26,6 @@ _OVERLAP_S = 5
 
 Updates = dict[tuple[str, str | None], Total]
 """Totals by the id of their ledger and by their holder."""
-
-_row = spending.c
-_insert = insert(spending).values(updated=cast(func.extract("epoch", func.clock_timestamp()), Double))
-_UPSERT = _insert.on_conflict_do_update(
-    index_elements=list(spending.primary_key),
-    set_={name: _insert.excluded[name] for name in ("charges", "recorded", "estimated", "updated")},
-    where=_insert.excluded.charges > _row.charges,
-)
 
 
 class FleetTotals:
@@ -128,20 +117,16 @@ class FleetTotals:
 
     def _exchange(self, connection: Connection) -> None:
         if self._exchanged_at == float("-inf"):
-            connection.execute(delete(spending).where(_row.account < self._oldest))
+            spending.remove_accounts_before(connection, self._oldest)
         self._unpublished |= self._take_updates()
         rows = [
-            {"account": self._account, "ledger": ledger, "holder": holder, "charges": total.charges}
-            | {"recorded": str(total.recorded), "estimated": str(total.estimated)}
-            # In one order everywhere, so that two processes cannot each wait for the other's row.
-            for ledger, holder, total in sorted((id, _hashed(who), sum) for (id, who), sum in self._unpublished.items())
+            (ledger, _hashed(holder), total.charges, total.recorded, total.estimated)
+            for (ledger, holder), total in self._unpublished.items()
         ]
-        if rows:
-            connection.execute(_UPSERT, rows)
-            self._unpublished = {}
-        recent = select(spending).where(_row.account == self._account, _row.updated > self._read_up_to - _OVERLAP_S)
+        spending.publish_ledger_totals(connection, self._account, rows)
+        self._unpublished = {}
         news: dict[str, dict[str, Total]] = defaultdict(dict)
-        for row in connection.execute(recent).all():
+        for row in spending.read_ledger_totals(connection, self._account, self._read_up_to - _OVERLAP_S):
             news[row.holder][row.ledger] = Total(row.charges, Decimal(row.recorded), Decimal(row.estimated))
             self._read_up_to = max(self._read_up_to, row.updated)
         with self._state:

@@ -20,7 +20,8 @@ from playhead.exchange import Exchange, Headers, Labels
 from playhead.filters import Filter, parse_filter
 from playhead.gateway.budgets import costs
 from playhead.gateway.budgets.costs import Amount, RelayedRequest
-from playhead.gateway.budgets.spend import Charge, PeriodSpend, Scope, period_at
+from playhead.gateway.budgets.ledger import Charge, period_at
+from playhead.gateway.budgets.spend import PeriodSpend, Scope
 from playhead.gateway.call import Call, CallRefused
 from playhead.gateway.response_buffer import ResponseBuffer
 from playhead.prompts.request_edits import is_chat

@@ -1,0 +1,141 @@
+"""Copying the tables of one database into another, batch by batch. The source is only read.
+
+An empty target first takes the source's head, so each exchange keeps its place in the chain, and calls that are
+recorded meanwhile follow on. In any other target, the exchanges join the end of its own chain.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Row, Table, delete, insert, select
+
+from playhead.db import chain, exchanges, records, rollups, schema, state
+from playhead.db.bodies import Bodies, BodyWriter
+from playhead.db.database import Database
+from playhead.db.exchanges import BATCH_COUNT
+from playhead.db.search import searchable_answer
+from playhead.db.sql import highest, insert_rows
+from playhead.exchange import Exchange
+
+_TOTALS = (schema.rollups, schema.judge_calls, schema.notes, schema.offsets, schema.remains, schema.withheld)
+"""The tables whose rows belong to no one exchange."""
+
+_Batch = dict[int, tuple[Exchange, Bodies]]
+"""By sequence number in the source."""
+
+
+class Migrated(msgspec.Struct, kw_only=True):
+    """What one run did. `same_chain` says that the source's head, tombstones and totals hold in the target."""
+
+    records: int = 0
+    same_chain: bool
+    damaged: list[str] = []
+    """Why each record that stayed behind could not be read."""
+
+
+class _MigrationCursor(msgspec.Struct):
+    """Kept in the target with each batch. Both are the source's sequence numbers."""
+
+    reserved: int
+    reached: int = 0
+
+
+class Copier:
+    """Copies a source into a target, and carries on from where the last copy of that source stopped."""
+
+    def __init__(self, source: Database, target: Database) -> None:
+        self._source, self._target, self._writer = source, target, BodyWriter()
+        with source.reading() as old, target.writing() as new:
+            self._note = f"moved:{old.scalar(select(schema.state.c.identity))}"
+            self._last = max(chain.head(old).seq, highest(old, schema.exchanges.c.seq))
+            noted = state.get(new, self._note)
+            self._mark = (
+                msgspec.json.decode(noted, type=_MigrationCursor) if noted else _MigrationCursor(_reserve(old, new))
+            )
+            state.put(new, self._note, msgspec.json.encode(self._mark))
+        self.moved = Migrated(same_chain=self._mark.reserved == self._last)
+
+    def batches(self) -> Iterator[tuple[int, int]]:
+        """After each: the sequence number that it reached, and the last."""
+        mark = self._mark
+        while mark.reached < self._last:
+            first, in_place = mark.reached + 1, mark.reached < mark.reserved
+            with self._source.reading() as old:
+                end = mark.reserved if in_place else self._last
+                loaded, last = exchanges.load_batch(old, first, end, self.moved.damaged.append)
+                batch = {seq: (each, Bodies(each, searchable_answer(each))) for seq, each in loaded.items()}
+                with self._target.writing() as new:
+                    stored = exchanges.stored_ids(new, [each.id for each in loaded.values()])
+                    batch = {seq: pair for seq, pair in batch.items() if loaded[seq].id not in stored}
+                    if in_place:
+                        numbers = self._place(new, batch, _between(old, schema.exchanges, first, last))
+                    else:
+                        numbers = dict(zip(batch, exchanges.add(new, self._writer, [*batch.values()]), strict=True))
+                    derived = _copy_derived(old, new, first, last, numbers)
+                    if in_place:
+                        insert_rows(
+                            new, schema.tombstones, [*map(tuple, _between(old, schema.tombstones, first, last))]
+                        )
+                    else:
+                        rollups.add(new, derived)
+                        _append_tombstones(old, new, first, last)
+                    mark.reached = last
+                    state.put(new, self._note, msgspec.json.encode(mark))
+            self.moved.records += len(batch)
+            yield last, self._last
+
+    def _place(self, new: Connection, batch: _Batch, rows: Sequence[Row[Any]]) -> dict[int, int]:
+        """Keep each exchange's number and all that the chain covers, so `verify` finds here whatever it found there."""
+        rows = [row for row in rows if row.seq in batch]
+        places = self._writer.write(new, [batch[row.seq][1] for row in rows])
+        copies = (row._asdict() | place._asdict() for row, place in zip(rows, places, strict=True))
+        insert_rows(new, schema.exchanges, [tuple(copy.values()) for copy in copies])
+        return {row.seq: row.seq for row in rows}
+
+
+def _reserve(old: Connection, new: Connection) -> int:
+    """Give an empty target the source's head and totals. Gives how many places in the chain are kept for it."""
+    if chain.head(new).seq:
+        return 0
+    for table in _TOTALS:
+        new.execute(delete(table))
+        for rows in old.execute(select(table)).partitions(BATCH_COUNT):
+            insert_rows(new, table, [*map(tuple, rows)])
+    chain.move_head(new, head := chain.head(old))
+    return head.seq
+
+
+def _append_tombstones(old: Connection, new: Connection, first: int, last: int) -> None:
+    """So that a forgotten record cannot come back to the target, and `forget` still finds what a pruned one left."""
+    erased = _between(old, schema.tombstones, first, last)
+    known, head = exchanges.stored_ids(new, [row.id for row in erased]), chain.head(new)
+    for row in erased:
+        if row.id not in known:
+            head = chain.ChainHead(head.seq + 1, chain.following(head.value, head.seq + 1, row.id, row.digest))
+            new.execute(insert(schema.tombstones).values(row._asdict() | {"seq": head.seq, "chain": head.value}))
+            for remains in old.execute(select(schema.remains).where(schema.remains.c.id == row.id)):
+                new.execute(insert(schema.remains).values(remains._asdict()))
+    chain.move_head(new, head)
+
+
+def _copy_derived(
+    old: Connection, new: Connection, first: int, last: int, numbers: dict[int, int]
+) -> list[tuple[Any, ...]]:
+    """Copy the records, tags and scores of exchanges to their new `numbers`, and give the records' rows."""
+    rows = {numbers[row.seq]: row[1:-1] for row in _between(old, schema.records, first, last) if row.seq in numbers}
+    records.add(new, rows)
+    for table in (schema.tags, schema.scores):
+        copies = [
+            {name: value for name, value in row._asdict().items() if name != "id"} | {"seq": numbers[row.seq]}
+            for row in _between(old, table, first, last)
+            if row.seq in numbers
+        ]
+        if copies:
+            new.execute(insert(table), copies)
+    return list(rows.values())
+
+
+def _between(connection: Connection, table: Table, first: int, last: int) -> Sequence[Row[Any]]:
+    query = select(table).where(table.c.seq.between(first, last))
+    return connection.execute(query.order_by(*table.primary_key)).all()

@@ -1,0 +1,116 @@
+"""Where the bytes of pieces lie: in their own rows or, if the store has object storage, in one pack for each batch.
+
+A pack is put while its transaction holds the right to write. So whoever gets that right next knows that a pack which
+no piece names is left from a failure, and will never be named.
+"""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+from sqlalchemy import Connection, Row, Select, bindparam, func, select, update
+
+from playhead.db.blobs import MissingObject, Objects, ObjectsUnavailable
+from playhead.db.database import Database
+from playhead.db.schema import pieces, state
+from playhead.db.sql import groups, insert_rows
+
+PLACE = (pieces.c.data, pieces.c.pack, pieces.c.start, pieces.c.size)
+"""The columns that say where a piece is."""
+
+_MOVE = update(pieces).where(pieces.c.id == bindparam("piece"))
+
+
+_Place = tuple[bytes | None, str | None, int | None, int | None]
+"""The values of `PLACE`."""
+
+
+def add(connection: Connection, new: Sequence[tuple[int, bytes, bytes]]) -> None:
+    """Store pieces, each given as its id, its hash and its compressed bytes."""
+    places = zip(new, _write(connection, [data for _, _, data in new]), strict=True)
+    insert_rows(connection, pieces, [(piece, digest, *place) for (piece, digest, _), place in places])
+
+
+def _write(connection: Connection, parts: Sequence[bytes]) -> list[_Place]:
+    """In a new pack if the store has object storage, or else each in its own row."""
+    if not parts or not (objects := connection.info.get("objects")):
+        return [(part, None, None, None) for part in parts]
+    pack, sizes = f"{_folder(connection)}/{secrets.token_hex(12)}", [len(part) for part in parts]
+    objects.put(pack, b"".join(parts))
+    return [(None, pack, end - size, size) for end, size in zip(accumulate(sizes), sizes, strict=True)]
+
+
+def read(connection: Connection, query: Select[Any], values: dict[str, int] | None = None) -> dict[int, bytes]:
+    """Compressed pieces by the `id` of their rows, for a query of that and `PLACE`."""
+    rows = connection.execute(query, values).all()
+    while True:
+        try:
+            return _fetch(connection, rows)
+        except MissingObject:
+            # Its pieces may have moved to another pack since they were looked up.
+            before, rows = rows, connection.execute(query, values).all()
+            if {row.pack for row in before} == {row.pack for row in rows}:
+                raise
+
+
+def _fetch(connection: Connection, rows: Sequence[Row[Any]]) -> dict[int, bytes]:
+    found, packed = {}, defaultdict(list)
+    for row in rows:
+        if row.pack is None:
+            found[row.id] = row.data or b""
+        else:
+            packed[row.pack].append(row)
+    for pack, inside in packed.items():
+        parts = _objects(connection).get_ranges(pack, [(row.start, row.size) for row in inside])
+        found.update(zip((row.id for row in inside), parts, strict=True))
+    return found
+
+
+def release(database: Database, *, rewrite: bool) -> None:
+    """Delete the packs that no piece needs, and copy what is needed out of those that are mostly dead.
+
+    With `rewrite`, no dead byte stays in any pack. It is safe beside indexers and readers, and to cut short.
+    """
+    with database.reading() as connection:
+        packed = select(pieces.c.id).where(pieces.c.pack.is_not(None)).limit(1)
+        if not database.settings.store.blobs and connection.scalar(packed) is None:
+            return
+        objects, folder = _objects(connection), _folder(connection)
+    for pack, size, needed in _usage(database, objects, folder):
+        if needed < (size if rewrite else size / 2):
+            if needed:
+                with database.writing() as connection:
+                    _move_out(connection, pack)
+            objects.delete(pack)
+
+
+def _usage(database: Database, objects: Objects, folder: str) -> Iterator[tuple[str, int, int]]:
+    """Each pack, its size, and how many of its bytes are needed."""
+    needed = select(pieces.c.pack, func.sum(pieces.c.size)).group_by(pieces.c.pack)
+    for page in objects.pages(folder):
+        for group in groups(page):
+            # As a writer, to wait for the transaction that may have just put one of them.
+            with database.writing() as connection:
+                sums = dict(connection.execute(needed.where(pieces.c.pack.in_([pack.key for pack in group]))).all())
+            yield from ((pack.key, pack.size, sums.get(pack.key, 0)) for pack in group)
+
+
+def _move_out(connection: Connection, pack: str) -> None:
+    if parts := read(connection, select(pieces.c.id, *PLACE).where(pieces.c.pack == pack).order_by(pieces.c.id)):
+        places = zip(parts, _write(connection, list(parts.values())), strict=True)
+        names = ("piece", *[column.name for column in PLACE])
+        connection.execute(_MOVE, [dict(zip(names, (piece, *place), strict=True)) for piece, place in places])
+
+
+def _folder(connection: Connection) -> str:
+    """One for each database, so that one given another's `blobs` by mistake cannot take its packs for leftovers."""
+    return f"packs/{connection.scalar(select(state.c.identity))}"
+
+
+def _objects(connection: Connection) -> Objects:
+    objects: Objects | None = connection.info.get("objects")
+    if objects is None:
+        raise ObjectsUnavailable("This store keeps bodies in object storage. Set `blobs` in [store] to where they are.")
+    return objects
