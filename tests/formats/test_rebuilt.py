@@ -259,7 +259,7 @@ def test_a_replay_goes_to_the_configured_provider_of_its_name(project, provider,
 def test_no_key_goes_to_an_address_or_a_path_that_a_file_names(project, provider):
     with Provider() as other:
         elsewhere = keep(call(url=f"{other.url}/v1/chat/completions"))
-        with pytest.raises(playhead.PlayheadError, match="--model PROVIDER/MODEL"):
+        with pytest.raises(playhead.PlayheadError, match="model='PROVIDER/MODEL'"):
             playhead.replay(elsewhere)
         playhead.replay(elsewhere, model="openai/m")
         playhead.replay(keep(replace(call(), base_url=other.url)))

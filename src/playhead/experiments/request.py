@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 from rapidfuzz import fuzz, process
 
-from playhead.errors import PlayheadError, PromptError, ReplayRefused
+from playhead.errors import PlayheadError, PromptError, ReplayRefused, option
 from playhead.exchange import Exchange, Headers, Labels, Origin, PromptUse
 from playhead.experiments.target import chosen_destination, is_in_place, original_destination
 from playhead.gateway import Call
@@ -119,7 +119,7 @@ def rewritten(exchange: Exchange, changes: Changes, settings: Settings) -> Edite
     if body is None:
         raise ReplayRefused("This request is not a JSON object, so it cannot be changed. Replay it as it is.")
     if exchange.api == "openai-embeddings" and (changes.template or changes.edits):
-        raise ReplayRefused("A request for embeddings has no prompt. Leave out --prompt-file and --edit.")
+        raise ReplayRefused("A request for embeddings has no prompt. Replay it with no new prompt and no edit.")
     api, unchanged, prompt, model = APIS[exchange.api], dump(body), exchange.prompt, None
     if new := changes.template:
         old_model = exchange.requested_model or api.model_of(exchange.path, body)
@@ -134,7 +134,8 @@ def rewritten(exchange: Exchange, changes: Changes, settings: Settings) -> Edite
             try:
                 _, body, prompt = rerender(api, exchange.path, body, prompt, old, new)
             except PromptError as error:
-                raise ReplayRefused(str(error)) from None
+                advice = f" Use {option('edit')}." if error.code == "not_renderable" else ""
+                raise ReplayRefused(f"{error}{advice}", code=error.code) from None
             if not changes.tentative:
                 registry.keep(replace(new, name=prompt.name))
             old_model = old.model if old else None
@@ -172,7 +173,9 @@ def _with_system_file(api: WireApi, body: Object, template: Template) -> Object:
     try:
         messages = template.render({})
     except PromptError as error:
-        raise ReplayRefused(f"{outside}, with no variables. Write the values out, or use --edit. {error}") from None
+        raise ReplayRefused(
+            f"{outside}, with no variables. Write the values out, or use {option('edit')}. {error}"
+        ) from None
     body = with_system(api, body, GAP.join(message.text for message in messages))
     for name, value in template.params.items():
         body = api.with_param(body, name, value)
@@ -185,7 +188,7 @@ def _edited(api: WireApi, body: Object, edit: Edit) -> Object:
         return edited
     lines = [line for line in api.read_request("", body).system.splitlines() if line.strip()]
     if not lines:
-        raise ReplayRefused("This request has no system prompt to edit. Give it one with --prompt-file.")
+        raise ReplayRefused(f"This request has no system prompt to edit. Start with {option('prompt_file')}.")
     sought = old[:_QUOTED_CHARACTERS]
     nearest = process.extractOne(sought, lines, scorer=fuzz.WRatio, processor=str.casefold)[0]
     start = max(fuzz.partial_ratio_alignment(sought, nearest).dest_start - _QUOTED_CHARACTERS // 2, 0)  # type: ignore[union-attr]
@@ -224,7 +227,8 @@ def plan_replay(
         raise ReplayRefused("This record lacks the prompt, so there is nothing to send. Record with content turned on.")
     if not force and CaptureRules(settings).level_of(record) != "everything":
         raise ReplayRefused(
-            "A capture rule now excludes this call, and a replay would be recorded. Add --force to allow it."
+            "A capture rule now excludes this call, and a replay would be recorded. "
+            f"Use {option('force', True)} to allow it."
         )
     request = rewritten(_at_own_cost(exchange), changes, settings)
     choice = changes.model or request.model
@@ -232,7 +236,9 @@ def plan_replay(
         # As in a live call, a slash in a prompt file's model is part of the model's name.
         choice = f"{exchange.provider}/{choice}"
     if not choice and lacks(exchange.source, MODEL) and "model" not in changes.params:
-        raise ReplayRefused("This record does not say which model was called. Add --model PROVIDER/MODEL.")
+        raise ReplayRefused(
+            f"This record does not say which model was called. Give {option('model', 'PROVIDER/MODEL')}."
+        )
     target, route = (
         chosen_destination(choice, exchange, settings) if choice else original_destination(exchange, settings)
     )
@@ -287,13 +293,17 @@ def hazards_of(api: Api, body: bytes) -> list[Hazard]:
 def _refuse_if_unsafe(record: Record, exchange: Exchange, body: bytes) -> None:
     if record.replay_class and forbids_replay(record.replay_class):
         advice = REPLAY_ADVICE[record.replay_class]
-        raise ReplayRefused(f"{advice} Then add --force. The record's replay class is {record.replay_class}.")
+        raise ReplayRefused(
+            f"{advice} Then use {option('force', True)}. The record's replay class is {record.replay_class}."
+        )
     if effects := [hazard.reason for hazard in hazards_of(exchange.api, body) if hazard.side_effect]:
-        raise ReplayRefused(f"A replay would have side effects. {' '.join(effects)} Add --force to send it anyway.")
+        raise ReplayRefused(
+            f"A replay would have side effects. {' '.join(effects)} Use {option('force', True)} to send it anyway."
+        )
     if exchange.request_masked:
         raise ReplayRefused(
             "A credential in this request was masked when it was recorded, so the request cannot be sent as it was. "
-            "Add --force to send it with the mask in the credential's place."
+            f"Use {option('force', True)} to send it with the mask in the credential's place."
         )
 
 

@@ -4,7 +4,7 @@ import shlex
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from playhead.errors import ReplayRefused
+from playhead.errors import ReplayRefused, option
 from playhead.exchange import Exchange, stays_below_base
 from playhead.gateway import Target
 from playhead.settings import ProviderSettings, Settings
@@ -13,8 +13,6 @@ from playhead.settings.schema import parse_model
 from playhead.settings.validation import is_loopback
 from playhead.wire import APIS, api_for
 from playhead.wire.provenance import UNKNOWN_PROVIDER
-
-_NEVER_SENT = "This call never reached a provider. To choose one, add --model PROVIDER/MODEL."
 
 
 class ReplayTarget(NamedTuple):
@@ -28,7 +26,11 @@ def original_destination(exchange: Exchange, settings: Settings) -> ReplayTarget
     """The record's own provider and model, then its route as that is today."""
     route = exchange.route if exchange.route in settings.routes else None
     # A routed call that Playhead refused is filed under its path's provider, for which it was never meant.
-    obstacle = _NEVER_SENT if exchange.route and exchange.ending == "refused" else _obstacle(exchange, settings)
+    obstacle = (
+        f"This call never reached a provider. To choose one, give {option('model', 'PROVIDER/MODEL')}."
+        if exchange.route and exchange.ending == "refused"
+        else _obstacle(exchange, settings)
+    )
     if obstacle is None:
         return ReplayTarget(Target(exchange.provider, reason="original"), route)
     if route and _route_obstacle(route, settings) is None:
@@ -46,7 +48,7 @@ def chosen_destination(choice: str, exchange: Exchange, settings: Settings) -> R
     elif "/" not in choice:
         destination, obstacle = ReplayTarget(Target(exchange.provider, choice)), _obstacle(exchange, settings)
     else:
-        advice = f"If the slash is part of the model's name, write --model {exchange.provider}/{choice}."
+        advice = f"If the slash is part of the model's name, give {option('model', exchange.provider + '/' + choice)}."
         name, model = parse_model(choice, settings.providers, lambda why: ReplayRefused(f"{why} {advice}"))
         at_home = name == exchange.provider and is_in_place(exchange, settings)
         destination = ReplayTarget(Target(name, model))
@@ -79,7 +81,7 @@ def _obstacle(exchange: Exchange, settings: Settings) -> str | None:
     now = f"{name!r} now points at {provider.base_url}" if provider else f"no provider is named {name!r} now"
     advice = (
         f"This call went to {exchange.base_url}, but {now}. To replay it there, {_how_to_point(exchange, provider)}. "
-        "To send it somewhere else, add --model PROVIDER/MODEL."
+        f"To send it somewhere else, give {option('model', 'PROVIDER/MODEL')}."
     )
     if provider:
         raise ReplayRefused(advice)
@@ -87,7 +89,7 @@ def _obstacle(exchange: Exchange, settings: Settings) -> str | None:
 
 
 def _not_configured(exchange: Exchange) -> str:
-    name, choose = exchange.provider, "--model PROVIDER/MODEL"
+    name, choose = exchange.provider, option("model", "PROVIDER/MODEL")
     if name == UNKNOWN_PROVIDER and not exchange.base_url:
         return f"This record does not say which provider was called. To choose one, add {choose}."
     where = f" at {exchange.base_url}" if exchange.base_url else ""

@@ -86,11 +86,14 @@ def rerender(
     """The request as `new` would have made it, with the same variables, model and messages of the caller's own."""
     variables = parse_object(use.variables)
     if variables is None:
-        raise PromptError(f"This record lacks the variables of {use.name!r}, so it cannot be rendered. Use --edit.")
+        raise PromptError(
+            f"This record lacks the variables of {use.name!r}, so it cannot be rendered.", code="not_renderable"
+        )
     if old is None:
         raise PromptError(
             f"Version {use.version} of {use.name!r} is not in this store, so its messages cannot be told from the "
-            "caller's own. Use --edit."
+            "caller's own.",
+            code="not_renderable",
         )
     body = _swapped(api, body, old.render(variables), new.render(variables))
     for name, value in old.params.items():
@@ -143,7 +146,9 @@ def _swapped(api: WireApi, body: Object, old: Sequence[PromptMessage], new: Sequ
 
     body = _rewritten(api, body, swap, lambda *_: bool(swaps))
     if swaps:
-        raise PromptError("This request does not hold its prompt's messages as they were rendered. Use --edit.")
+        raise PromptError(
+            "This request does not hold its prompt's messages as they were rendered.", code="not_renderable"
+        )
     return body if in_place else with_messages(api, body, new)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from playhead.errors import RecordNotFound, ReplayRefused
+from playhead.errors import RecordNotFound, ReplayRefused, option
 from playhead.exchange import Exchange
 from playhead.experiments.impact.sampling import Stratum
 from playhead.experiments.request import Changes, Edit, EditedRequest, plan_replay, rewritten, varies_by_record
@@ -22,8 +22,6 @@ from playhead.store.store import Store
 from playhead.wire.json_values import dump
 from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import SYSTEM_PROMPT, lacks
-
-_USE_EDIT = "To change only some words, use --edit OLD NEW."
 
 
 def replaced_prompts(template: Template, readings: Sequence[ParsedCall], registry: Registry) -> set[str | None]:
@@ -73,8 +71,9 @@ def _require_one_system_prompt(readings: Sequence[ParsedCall]) -> None:
     if example := varies_by_record([reading.conversation.system for reading in readings]):
         several = len({reading.record.scenario for reading in readings}) > 1
         raise ReplayRefused(
-            f"--prompt-file would replace the whole system prompt, and wipe out text that differs by record, such as "
-            f"{example[:200]!r}. {_USE_EDIT}{' Or narrow the filter with scenario:NAME.' if several else ''}"
+            "The new prompt would replace the whole system prompt, and wipe out text that differs by record, such as "
+            f"{example[:200]!r}. To change only some words, use {option('edit')}."
+            + (" Or narrow the filter with scenario:NAME." if several else "")
         )
 
 
@@ -84,8 +83,8 @@ def _require_variables(template: Template, records: Sequence[Record], registry: 
         given = [record.prompt.variables or {} for record in records]
         if len({dump(values[variable]) for values in given if variable in values}) > 1:
             raise ReplayRefused(
-                f"--prompt-file has no {{{{ {variable} }}}}, so it would wipe out text that differs by record. "
-                f"Put it back. {_USE_EDIT}"
+                f"The new prompt has no {{{{ {variable} }}}}, so it would wipe out text that differs by record. "
+                f"Put it back. To change only some words, use {option('edit')}."
             )
 
 
@@ -137,7 +136,7 @@ class RequestPlanner:
             self.is_same = True
             self.groups = list(map(self._group, strata))
         if refusal := next(filter(None, self._absent_edits.values()), None):
-            raise ReplayRefused(f"No sampled record has the text that --edit replaces. {refusal}")
+            raise ReplayRefused(f"No sampled record has the text that the edit replaces. {refusal}")
 
     @property
     def change(self) -> str:
@@ -205,8 +204,8 @@ class RequestPlanner:
         new, stand_in = self._call(reading.record, exchange, changes), Changes(model=changes.model)
         if not (changes.template or changes.edits or changes.params):
             raise ReplayRefused(
-                "The recorded model is unknown or cannot be reached, so there is nothing to compare --model with. "
-                "Set up its provider, or add a change such as --prompt-file."
+                "The recorded model is unknown or cannot be reached, so there is nothing to compare the new one with. "
+                f"Set up its provider, or add a change such as {option('prompt_file')}."
             )
         self.stood_in.add(exchange.id)
         return SampledRecord(reading, self._call(reading.record, exchange, stand_in), new)

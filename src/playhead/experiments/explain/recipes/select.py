@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from playhead.errors import PlayheadError, PromptError
+from playhead.errors import PlayheadError, PromptError, option
 from playhead.exchange import CallerRequest, Exchange
 from playhead.experiments.explain.recipes.history import DIVERTED, RecipeHistory, moment
 from playhead.experiments.explain.recipes.mix import RecipeDiff
@@ -92,7 +92,7 @@ def contrasts(store: Store, subject_id: str, *, against: str | None = None, forc
     """Makes no call. Raises ReplayRefused if the subject cannot be sent again."""
     subject, named = store.get(subject_id), store.get(against) if against else None
     if named and named.id == subject.id:
-        raise PlayheadError("A record cannot be compared with itself. Give --against another, or leave it out.")
+        raise PlayheadError(f"A record cannot be compared with itself. Change {option('against')}, or leave it out.")
     history = RecipeHistory(store, subject, named)
     contrast = partial(RecipeDiff, store, history, force=force)
     if theirs := history.against:
