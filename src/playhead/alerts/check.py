@@ -75,6 +75,28 @@ def alert_named(settings: Settings, name: str) -> AlertSettings:
     return alerts[name]
 
 
+def requested_alert(
+    settings: Settings,
+    name: str | None,
+    where: str | None,
+    window: str | None,
+    *,
+    max_calls: int | None,
+    max_cost: float | None,
+) -> AlertSettings:
+    """The configured alert `name`, or the defaults, with a request's changes. A request can only lower the caps."""
+    usual = AlertSettings(name="diagnose") if name is None else alert_named(settings, name)
+    alert = replace(
+        usual,
+        where=usual.where if where is None else where,
+        window=window or usual.window,
+        max_calls=usual.max_calls if max_calls is None else min(max_calls, usual.max_calls),
+        max_cost=usual.max_cost if max_cost is None else min(max_cost, usual.max_cost),
+    )
+    alert.check("request")
+    return alert
+
+
 def check(store: Store, alerts: Sequence[AlertSettings], now: int) -> None:
     """Evaluate these alerts once. It makes no call: `respond` does the rest."""
     store.catch_up()

@@ -4,6 +4,7 @@ import contextlib
 import html
 import logging
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import urlencode
 
@@ -14,6 +15,7 @@ from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Findings
 from playhead.fixtures.sharing.share import share
 from playhead.json_output import to_json
+from playhead.settings import Settings
 from playhead.settings.alerts import WEB_SCHEMES, AlertSettings
 from playhead.store.store import Store
 from playhead.telemetry import pages_url
@@ -112,6 +114,7 @@ def post(alert: AlertSettings, message: Message) -> str | None:
 
 
 log = logging.getLogger(__name__)
+_background = ThreadPoolExecutor(1, "playhead-diagnosis")
 
 _FIRST_PAUSE_S = 10
 _LONGEST_PAUSE_S = 3600
@@ -133,6 +136,25 @@ def respond(store: Store, now: int, stop: threading.Event) -> None:
                 if stored.shifts == incident.shifts:
                     stored.why = why
             log.warning("Alert %s: %s %s", incident.alert or "on request", incident.what, why.summary)
+
+
+def respond_now(store: Store, incident: Incident, now: int, stop: threading.Event) -> Incident:
+    """Do what is due, and give `incident` as it is afterwards."""
+    respond(store, now, stop)
+    return next(each for each in incidents(store.database) if each.id == incident.id)
+
+
+def respond_later(settings: Settings, now: int, stop: threading.Event) -> None:
+    """Do what is due in the background, including whatever a restart left undone."""
+
+    def work() -> None:
+        try:
+            with Store(settings) as store:
+                respond(store, now, stop)
+        except Exception as error:
+            log.error("An incident could not be diagnosed. %s", error, exc_info=not isinstance(error, PlayheadError))
+
+    _background.submit(work)
 
 
 def _due(store: Store, now: int) -> Incident | None:

@@ -1,7 +1,5 @@
 """`playhead prompts`."""
 
-from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,7 +14,6 @@ from playhead.text import safe
 if TYPE_CHECKING:
     from playhead.prompts.registry import Registry
     from playhead.prompts.template import Template
-    from playhead.store.store import Store
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look at prompt files and their old versions.")
 
@@ -54,7 +51,7 @@ def show(
 ) -> None:
     """Print a prompt's file, as it is or as it was."""
     registry = _registry(config)
-    template = _chosen(registry, name, version, option)
+    template = registry.resolve(name, version, option)
     warnings = _warn(registry, template.name)
     if as_json:
         write_json(_described(template) | {"text": template.text, "warnings": warnings})
@@ -79,7 +76,7 @@ def render(
     """Print the messages that a prompt makes of some variables. No model is called."""
     from playhead.wire.json_values import clean
 
-    template = _chosen(_registry(config), name, version, option)
+    template = _registry(config).resolve(name, version, option)
     variables = clean((_read_variables(file) if file else {}) | dict(map(_pair, pairs or ())))
     messages = template.render(variables)
     if as_json:
@@ -102,7 +99,7 @@ def diff(
 
     registry = _registry(config)
     after = registry.get(name, new, drafts=True)
-    before = registry.get(name, old, drafts=True) if old else _previous(registry, after)
+    before = registry.get(name, old, drafts=True) if old else registry.previous(after)
     lines = diff_lines(before, after)
     if as_json:
         write_json({"old": _described(before), "new": _described(after), "diff": "\n".join(lines)})
@@ -116,6 +113,7 @@ def diff(
 def log(name: Name, as_json: Json = False, config: Config = None) -> None:
     """List a prompt's versions, newest first, with when each was first used and by how many calls."""
     from playhead.cli.views.prompts import log_view
+    from playhead.store.prompts import count_calls
 
     registry = _registry(config)
     history = registry.history(name)
@@ -123,7 +121,7 @@ def log(name: Name, as_json: Json = False, config: Config = None) -> None:
         registry.get(name)  # Raises the reason.
     _warn(registry, name)
     with current_store(config) as store:
-        calls = _calls(store, [template for template, _ in history])
+        calls = count_calls(store, [template for template, _ in history])
     rows = [
         _described(template)
         | {"current": bool(registry.on_file(name, template.hash)), "first_used": used, "calls": calls[template.hash]}
@@ -162,22 +160,6 @@ def _registry(config: Path | None) -> "Registry":
     return open_registry(shared_settings(config), strict=True)
 
 
-def _chosen(registry: "Registry", name: str, *versions: str | None) -> "Template":
-    if "@" in name and name not in registry.names():
-        name, _, suffix = name.partition("@")
-        versions += (suffix,)
-    named = set(filter(None, versions))
-    if len(named) > 1:
-        raise PromptError(f"{' and '.join(sorted(named))} both name the version. Give one.")
-    return registry.get(name, *named, drafts=True)
-
-
-def _previous(registry: "Registry", template: "Template") -> "Template":
-    if others := [each for each, _ in reversed(registry.history(template.name)) if each.hash != template.hash]:
-        return max(others, key=registry.is_saved)
-    raise PromptError(f"The prompt {template.name!r} has had no other version. One is kept once a call has used it.")
-
-
 def _described(template: "Template") -> dict[str, Any]:
     return {field: getattr(template, field) for field in _FIELDS} | {"template_hash": template.hash}
 
@@ -199,20 +181,6 @@ def _warn(registry: "Registry", name: str) -> list[str]:
     for warning in warnings:
         tell(f"Warning: {warning}")
     return warnings
-
-
-def _calls(store: "Store", templates: Sequence["Template"]) -> Counter[str | None]:
-    """The calls made with each template, by its hash."""
-    calls: Counter[str | None] = Counter()
-    for version in {template.version for template in templates}:
-        first, *others = (template for template in templates if template.version == version)
-        terms = [f"prompt:{first.name}", f"version:{version}"]
-        # The index knows labels alone, so only a label with several texts needs its records read.
-        if others:
-            calls.update(record.prompt.template_hash for record in store.find(terms, summary=True))
-        else:
-            calls[first.hash] = store.count(terms)
-    return calls
 
 
 def _pair(text: str) -> tuple[str, str]:

@@ -91,6 +91,22 @@ class Registry:
             return template
         raise self._not_found(name)
 
+    def resolve(self, name: str, *versions: str | None) -> Template:
+        """The text, saved or not, that `NAME` or `NAME@VERSION` and any of `versions` name. They must agree."""
+        if "@" in name and name not in self.names():
+            name, _, suffix = name.partition("@")
+            versions += (suffix,)
+        named = set(filter(None, versions))
+        if len(named) > 1:
+            raise PromptError(f"{' and '.join(sorted(named))} both name the version. Give one.")
+        return self.get(name, *named, drafts=True)
+
+    def previous(self, template: Template) -> Template:
+        """The latest other version of a prompt, with saved ones before drafts."""
+        if others := [each for each, _ in reversed(self.history(template.name)) if each.hash != template.hash]:
+            return max(others, key=self.is_saved)
+        raise PromptError(f"The prompt {template.name!r} has had no other version. One is kept once a call uses it.")
+
     def overridden(self, name: str) -> Template | None:
         """What `override_prompts` has put in a prompt's place."""
         template = override_of(name)

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from itertools import chain, islice
@@ -13,6 +14,7 @@ from playhead.filters import Filter, Term
 from playhead.prompts.archive import PromptVersion
 from playhead.prompts.registry import Evidence, Registry
 from playhead.prompts.render import RenderedPrompt, render_from
+from playhead.prompts.template import Template
 from playhead.settings import Settings, load_settings
 from playhead.wire.json_values import as_object, parse_object
 
@@ -45,6 +47,20 @@ def render(
 def open_registry(settings: Settings, *, strict: bool = False) -> Registry:
     """A registry that asks the records about a version of which the archive does not say whether it was saved."""
     return Registry(settings, strict=strict, evidence=partial(_find_evidence, settings))
+
+
+def count_calls(store: "Store", templates: Sequence[Template]) -> Counter[str | None]:
+    """The calls made with each template, by its hash."""
+    calls: Counter[str | None] = Counter()
+    for version in {template.version for template in templates}:
+        first, *others = (template for template in templates if template.version == version)
+        terms = [f"prompt:{first.name}", f"version:{version}"]
+        # The index knows labels alone, so only a label with several texts needs its records read.
+        if others:
+            calls.update(record.prompt.template_hash for record in store.find(terms, summary=True))
+        else:
+            calls[first.hash] = store.count(terms)
+    return calls
 
 
 def _find_evidence(settings: Settings, version: PromptVersion) -> Evidence | None:

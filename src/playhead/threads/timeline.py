@@ -1,10 +1,10 @@
 """The calls of a session or a trace, oldest first, a page at a time."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -12,15 +12,13 @@ from playhead.conversation import Message
 from playhead.db.stats import Totals
 from playhead.errors import RecordNotFound
 from playhead.filters import Filter, Term
-from playhead.record import Capture, Record
+from playhead.record import Record
 from playhead.store.store import Store
-from playhead.threads.steps import Outline, Relation, addition
-from playhead.web.views.messages import MessageView, RecordRow, message_view, row_of
+from playhead.threads.steps import Addition, Outline, addition
 
 PAGE_TURNS = 20
 _LOOK_BACK = 12
 """How many calls before a turn are searched for the one that it continues."""
-_MAX_MESSAGES = 20
 
 Grouping = Literal["session", "trace"]
 
@@ -44,65 +42,46 @@ class Timeline(msgspec.Struct):
     pages: list[TimelinePage]
 
 
-class TimelineTurn(msgspec.Struct, kw_only=True):
-    """One call, with the messages that it added to the call made `back` turns before."""
+class ThreadTurn(NamedTuple):
+    """One call, and what it added to the calls before it."""
 
-    row: RecordRow
+    record: Record
+    messages: Sequence[Message]
+    answer: Message
+    added: Addition
     gap_ms: float | None
     """Since the previous call ended; negative where they overlap."""
-    relation: Relation
-    back: int | None
-    system_changed: bool
-    dropped: int
-    messages: list[MessageView]
-    left_out: int
-    """New messages that are too many to show."""
-    answer: MessageView | None
-    capture: Capture
 
 
-def timeline(store: Store, by: Grouping, name: str) -> Timeline:
-    """Reads no bodies."""
+def load_timeline(store: Store, by: Grouping, name: str) -> Timeline:
+    """The totals and the pages of a session or a trace. It reads no bodies."""
     calls = [(record.id, record.created_at, _end(record), record.capture) for record in _calls(store, by, name)]
     if not calls:
         raise RecordNotFound(f"No call has the {by} {name[:60]!r}. Type {by}: in the records' filter to see some.")
     ids, starts, ends, captures = zip(*reversed(calls), strict=True)
-    lots = [(at + 1, ids[at : at + PAGE_TURNS]) for at in range(0, len(ids), PAGE_TURNS)]
-    pages = [TimelinePage(first, len(lot), lot[-1]) for first, lot in lots]
+    batches = [(at + 1, ids[at : at + PAGE_TURNS]) for at in range(0, len(ids), PAGE_TURNS)]
+    pages = [TimelinePage(first, len(batch), batch[-1]) for first, batch in batches]
     stats = store.stats(_filter(by, name), by="session")
     totals = stats.total if by == "trace" else next(group for group in stats.groups if group.key == name)
     replay_from = ids[captures.index("everything")] if "everything" in captures else None
     return Timeline(totals, starts[0], _milliseconds(max(ends) - starts[0]), replay_from, pages)
 
 
-def turns(store: Store, by: Grouping, name: str, through: str, count: int) -> list[TimelineTurn]:
+def load_turns(store: Store, by: Grouping, name: str, through: str, count: int) -> Iterator[ThreadTurn]:
     """The `count` turns that end with the record `through`. The work does not depend on how many came before."""
     earlier = islice(_calls(store, by, name, before=through), count - 1 + _LOOK_BACK)
     ids = [through, *(record.id for record in earlier)]
     outlines: deque[Outline] = deque(maxlen=_LOOK_BACK)
-    found, ended = [], None
+    ended = None
     for record_id in reversed(ids):
         conversation, answer, record = store.reading(record_id)
         messages, reply = conversation.messages, Message("assistant", answer.parts)
         outline = Outline.of(messages, reply)
         if record_id in ids[:count]:
-            added = addition(outline, outlines, messages)
-            turn = TimelineTurn(
-                row=row_of(record),
-                gap_ms=None if ended is None else _milliseconds(record.created_at - ended),
-                relation=added.relation,
-                back=added.back,
-                system_changed=added.system_changed,
-                dropped=added.dropped,
-                messages=[message_view(messages[place], record.id, place) for place in added.places[-_MAX_MESSAGES:]],
-                left_out=len(added.places[:-_MAX_MESSAGES]),
-                answer=message_view(reply, record.id, "answer") if reply.parts else None,
-                capture=record.capture,
-            )
-            found.append(turn)
+            gap_ms = None if ended is None else _milliseconds(record.created_at - ended)
+            yield ThreadTurn(record, messages, reply, addition(outline, outlines, messages), gap_ms)
         outlines.append(outline)
         ended = _end(record)
-    return found
 
 
 def _filter(by: Grouping, name: str) -> Filter:
