@@ -86,6 +86,11 @@ class Message(_Hashed, frozen=True):
     parts: tuple[Part, ...]
 
     @property
+    def is_from_user(self) -> bool:
+        """Whether the user wrote it. Agents add notes to tool results, in a message that then has the user's role."""
+        return self.role == "user" and ToolResult not in map(type, self.parts)
+
+    @property
     def text(self) -> str:
         return text_of(self.parts)
 

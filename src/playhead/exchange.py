@@ -5,7 +5,7 @@ This is the stored truth, in the spool and in the store. Fields may be added, wi
 
 import os
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Literal
 
@@ -143,6 +143,10 @@ class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     source: Source | None = None
     withheld: Traits | None = None
     """Makes this no call, but only the traits of one whose text was kept out. It never becomes a record."""
+
+    @property
+    def started_at(self) -> datetime:
+        return EPOCH + timedelta(microseconds=self.started_us)
 
 
 def new_id() -> str:

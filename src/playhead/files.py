@@ -30,8 +30,13 @@ def report_os_errors(verb: Literal["read", "write"], path: object, error: MakeEr
     try:
         yield
     except OSError as cause:
-        advice = _ADVICE.get(cause.errno, "Check its permissions, and those of its folder.")
-        raise error(f"Cannot {verb} {path}: {cause.strerror or cause}. {advice}") from None
+        raise error(describe_os_error(verb, path, cause)) from None
+
+
+def describe_os_error(verb: Literal["read", "write"], path: object, cause: OSError) -> str:
+    """The message of `report_os_errors`, for a `try` that handles other errors too."""
+    advice = _ADVICE.get(cause.errno, "Check its permissions, and those of its folder.")
+    return f"Cannot {verb} {path}: {cause.strerror or cause}. {advice}"
 
 
 def read_text(path: Path, error: MakeError = PlayheadError) -> str:

@@ -21,7 +21,7 @@ from playhead.settings import load_settings
         ('type = "max_length"', "max_chars or max_words or max_tokens"),
         ('type = "json_schema", schema = { type = "objct" }', "not valid at $.type"),
         ('type = "json_schema", schema = { pattern = "(" }', "not a regular expression"),
-        ('type = "json_schema", schema = "gone.json"', "cannot read"),
+        ('type = "json_schema", schema = "gone.json"', "Cannot read"),
         ('type = "no_pii", kinds = ["emails"]', "Did you mean 'email'?"),
         ('type = "python", function = "checks.polite"', "module:function"),
         ('type = "judge", rubric = "safety", model = "opnai/m"', "Did you mean 'openai'?"),

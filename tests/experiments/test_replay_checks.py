@@ -179,7 +179,11 @@ def test_calls_in_parallel_keep_to_the_cap_on_cost(project, provider):
 
 @pytest.mark.parametrize(
     ("settings", "cap", "advice"),
-    [("", "1", "No price is known for openai/m"), (PRICE, "0.001", "Raise --max-cost"), ("", "nan", "no cap on cost")],
+    [
+        ("", "1", "No price is known for openai/m"),
+        (PRICE, "0.001", "Raise --max-cost"),
+        *[("", cap, "no cap on cost") for cap in ("nan", "-1", "1,000", "5 EUR", "0.5/1k")],
+    ],
 )
 def test_a_cap_on_cost_that_cannot_be_kept_sends_nothing(project, provider, settings, cap, advice):
     record(project, settings)
@@ -217,3 +221,9 @@ def test_diff_shows_both_costs(project, provider):
     second = record(project, PRICE)
     assert playhead.diff(first, second).costs_usd == (Decimal("0.01"), Decimal("0.03"))
     assert "cost $0.0100 → $0.0300" in project.cli("diff", first, second).stdout
+
+
+@pytest.mark.parametrize("cap", ["0,055", "USD 0.055", "$0.055", Decimal("0.055")])
+def test_a_cap_on_cost_is_written_like_a_price(project, provider, cap):
+    record(project, PRICE, max_tokens=10)
+    assert playhead.replay(n=20, max_cost=cap).summary.total_cost_usd == Decimal("0.05")

@@ -85,7 +85,9 @@ def test_a_base_url_without_its_version_gets_advice(gateway):
     assert f"{gateway.url}/v1" in reply.json["error"]["message"]
 
 
-@pytest.mark.parametrize("path", ["/p/openai/../admin", "/p/openai/%2e%2E/admin", "/v1/models/.."])
+@pytest.mark.parametrize(
+    "path", ["/p/openai/../admin", "/p/openai/%2e%2E/admin", "/v1/models/..", "/p/openai/a%2F..%2Fadmin"]
+)
 def test_a_path_cannot_leave_the_base_url(gateway, provider, path):
     assert (gateway.get(path).status, provider.requests) == (400, [])
 

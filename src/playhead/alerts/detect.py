@@ -3,7 +3,6 @@
 A share's variance is bounded, so neither noisy scores nor one very slow or costly call can pass for a change.
 """
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, partial
@@ -13,6 +12,7 @@ import msgspec
 
 from playhead.db.rollups import DAY, HOUR, MINUTE, Cells
 from playhead.db.stats import RollupTotals
+from playhead.experiments.intervals import divergence
 from playhead.settings.alerts import AlertSettings, Measure
 
 _LEAST_DISPERSION = 0.5
@@ -86,12 +86,7 @@ def evidence(pair: Pair) -> float:
     common = sum(side.share * side.trials for side in pair) / sum(side.trials for side in pair)
     if not before.share < common < after.share:
         return 0
-    return sum(side.trials * _divergence(side.share, common) for side in pair)
-
-
-def _divergence(share: float, expected: float) -> float:
-    outcomes = ((share, expected), (1 - share, 1 - expected))
-    return sum(seen * math.log(seen / due) for seen, due in outcomes if seen > 0 and due > 0)
+    return sum(side.trials * divergence(side.share, common) for side in pair)
 
 
 def _score(before: ScenarioCalls, after: ScenarioCalls) -> Pair | None:

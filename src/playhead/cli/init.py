@@ -5,6 +5,7 @@ from pathlib import Path
 from playhead.cli.common import Config, Json
 from playhead.cli.output import write_json
 from playhead.errors import PlayheadError
+from playhead.files import describe_os_error
 from playhead.text import safe
 
 _STARTER = """\
@@ -59,7 +60,7 @@ def init(as_json: Json = False, config: Config = None) -> None:
     except FileExistsError:
         raise PlayheadError(f"{file} exists already. Edit it, or move it away to start again.") from None
     except OSError as error:
-        raise PlayheadError(f"Cannot write {file}: {error.strerror}. Name another place with --config.") from None
+        raise PlayheadError(describe_os_error("write", file, error)) from None
     if as_json:
         write_json({"path": str(file)})
     else:

@@ -1,7 +1,6 @@
 """A filter as SQL. `Filter.matches` says what each term means."""
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -16,7 +15,7 @@ from playhead.db.tags import of as tags_of
 from playhead.exchange import FURTHER_PROVIDERS
 from playhead.filters import Filter, Term
 from playhead.filters.parse import FLAGS
-from playhead.filters.terms import names_in
+from playhead.filters.terms import OPERATORS, names_in
 
 Condition = ColumnElement[bool]
 
@@ -26,13 +25,6 @@ HAS_PROMPT = records.c.prompt.is_not(None)
 _columns = records.c
 _MODELS = (_columns.requested_model, _columns.resolved_model, _columns.served_model)
 _COMPUTED: dict[str, ColumnElement[Any]] = {"time": _columns.created, **NUMBERS}
-_OPS: dict[str, Callable[[Any, Any], Condition]] = {
-    "=": operator.eq,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
 
 
 def listed(filter: Filter) -> Condition:
@@ -131,7 +123,7 @@ def _compares(term: Term) -> Condition:
         return _columns[term.field] == true()
     column = _COMPUTED[term.field] if term.field in _COMPUTED else _columns[term.field]
     value, below = (microseconds(end) if isinstance(end, datetime) else end for end in (term.value, term.below))
-    condition = _OPS[term.op](column, value)
+    condition: Condition = OPERATORS[term.op](column, value)
     if below is not None:
         condition &= column < below
     if term.field == "score":

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from playhead.conversation import Conversation, Part, Reasoning, Refusal, Text, ToolCall, ToolResult
+from playhead.conversation import Conversation, Part, Reasoning, Refusal, Text, ToolCall
 from playhead.evaluators.definition import Definition, Finding, graded, unknown
 from playhead.evaluators.values import identity, includes
 from playhead.record import Score
@@ -136,8 +136,7 @@ def _calls(parts: Iterable[Part]) -> list[ToolCall]:
 
 def _parts_of_this_turn(conversation: Conversation) -> Iterator[Part]:
     for message in reversed(conversation.messages):
-        # Agents add notes to their tool results, in a message that then has the user's role.
-        if message.role == "user" and ToolResult not in map(type, message.parts):
+        if message.is_from_user:
             return
         yield from message.parts
 

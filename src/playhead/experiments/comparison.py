@@ -20,6 +20,7 @@ from playhead.store.store import Store
 from playhead.text import short_id
 from playhead.wire import APIS
 from playhead.wire.apis.base import common_name
+from playhead.wire.failures import REPLAY_ADVICE, describe_failure
 from playhead.wire.json_values import dump
 from playhead.wire.parse import REPLY_BODY
 from playhead.wire.provenance import ANSWER, VECTORS, caveat, lacks
@@ -105,13 +106,6 @@ _QUOTED_CHARACTERS = 200
 _NEGATION = re.compile(r"\b(?:no|not|never|cannot|none|nothing|neither|nor|without)\b|n['’]t\b", re.IGNORECASE)
 _NUMBER = re.compile(r"\d++(?:[.,]\d++)*+")
 
-_NEXT_STEP = {
-    "do_not_replay_fix_key_source": " Check the provider's key.",
-    "do_not_replay_account_state": " Check the account's quota and billing.",
-    "replay_with_small_fixture_and_backoff": " That is a rate limit: wait, then try again.",
-    "replay_if_idempotent": " That may pass: try again.",
-}
-
 
 def hints(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> tuple[str, ...]:
     """What stands out in the second call, the most pressing first."""
@@ -129,12 +123,6 @@ def hints(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> t
     return tuple(found)
 
 
-def failure(record: Record) -> str:
-    """How a call that did not succeed ended, in a few words."""
-    status = str(record.status) if record.status and record.status >= 300 else None
-    return " ".join(filter(None, [status, record.error_code])) or record.outcome
-
-
 def _sources(old: Record, new: Record) -> Iterator[str]:
     for record in (old, new):
         if said := caveat(record.source, one=f"Record {short_id(record.id)}"):
@@ -147,11 +135,12 @@ def _sources(old: Record, new: Record) -> Iterator[str]:
 def _outcome(old: ComparedRecord, new: ComparedRecord) -> Iterator[str]:
     if not new.ok:
         again = " too" if not old.ok else ""
-        next_step = _NEXT_STEP.get(new.record.replay_class or "", "")
-        yield f"The new call failed{again} ({failure(new.record)}){_quoted(new.record.error_message)}.{next_step}"
+        next_step = f" {REPLAY_ADVICE[new.record.replay_class]}" if new.record.replay_class else ""
+        cause = f"({describe_failure(new.record)}){_quoted(new.record.error_message)}"
+        yield f"The new call failed{again} {cause}.{next_step}"
         return
     if not old.ok:
-        yield f"The original failed ({failure(old.record)}), and the new call succeeded."
+        yield f"The original failed ({describe_failure(old.record)}), and the new call succeeded."
     if new.defect:
         yield f"The new answer {new.defect}{', like the original' if old.defect == new.defect else ''}."
     elif old.ok and old.defect:

@@ -12,9 +12,10 @@ from playhead.errors import PlayheadError, StoreError
 from playhead.exchange import new_id
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.impact.results import Impact
-from playhead.files import report_os_errors, write_whole
+from playhead.files import describe_os_error, report_os_errors, write_whole
 from playhead.json_output import to_json
 from playhead.settings import Settings, load_settings
+from playhead.spool.reader import is_locked
 from playhead.store import file_sync
 from playhead.store.store import Store
 
@@ -84,7 +85,7 @@ class Findings:
             del self._running[id]
             raise PlayheadError(f"The finding {id[:8]} is running already. Wait for it to end, or stop it.") from None
         except OSError as error:
-            raise StoreError(f"Cannot write {path}: {error.strerror}. Make room, or check its permissions.") from None
+            raise StoreError(describe_os_error("write", path, error)) from None
         if result.status != "running":
             self._running.pop(id).release()
             with contextlib.suppress(OSError):
@@ -99,7 +100,7 @@ class Findings:
     def remove(self, id: str) -> bool:
         """Delete a result from every machine. One that is running is only asked to stop, and gives False."""
         path = self._folder / f"{id}.json"
-        if _is_locked(_lock_of(path)):
+        if is_locked(_lock_of(path)):
             self.ask_to_stop(id)
             return False
         file_sync.remove(self._settings, path.relative_to(self._settings.store_path))
@@ -145,14 +146,14 @@ class Findings:
 def _read(path: Path) -> Finding:
     try:
         # Asked before the file is read, or a run that ended in between would seem to have died.
-        is_running = _is_locked(_lock_of(path))
+        is_running = is_locked(_lock_of(path))
         data = path.read_bytes()
         if msgspec.json.decode(data, type=_FindingVersion).schema_version > SCHEMA_VERSION:
             raise StoreError(f"A newer Playhead wrote {path}. Upgrade to read it.")
         entry = msgspec.json.decode(data, type=_FindingFile)
         result: Finding = msgspec.json.decode(entry.result, type=_TYPES[entry.kind])
     except OSError as error:
-        raise StoreError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+        raise StoreError(describe_os_error("read", path, error)) from None
     except (ValueError, RecursionError) as error:
         raise StoreError(f"{path} is damaged ({error}). Delete it, and run its experiment again.") from None
     if result.status == "running" and not is_running:
@@ -162,11 +163,3 @@ def _read(path: Path) -> Finding:
 
 def _lock_of(path: Path) -> Path:
     return path.with_suffix(".lock")
-
-
-def _is_locked(path: Path) -> bool:
-    try:
-        with path.open("r+b") as lock:
-            return not filelock.lock_descriptor(lock.fileno(), blocking=False)
-    except FileNotFoundError:
-        return False

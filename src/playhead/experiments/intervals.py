@@ -1,15 +1,16 @@
-"""Intervals and verdicts for paired differences, new less old.
+"""The statistics behind the verdicts of impact, explain, the suite and alerts.
 
-Each difference is one record's mean over its repeats: repeats of a request are not independent evidence about others.
+A paired difference is one record's mean over its repeats, new less old: repeats of a request are not independent
+evidence about other requests.
 """
 
 import functools
 import math
 from collections.abc import Sequence
 from statistics import fmean, stdev
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from playhead.experiments.impact.results import Verdict
+Verdict = Literal["better", "worse", "unchanged", "inconclusive"]
 
 FALSE_ALARMS = 0.05
 MARGIN = 0.15
@@ -19,12 +20,39 @@ LOOKS = (1, 3, 5)
 
 _INDEPENDENT_LOOKS = 2
 """The looks share most of their data, so together they raise false alarms no more than two would."""
+_Z = 1.96
+"""The normal quantile for a 95% interval."""
 
 
 class Interval(NamedTuple):
     mean: float
     low: float
     high: float
+
+
+def wilson_interval(count: int, total: int) -> Interval:
+    """A share with its 95% Wilson interval, to four decimals."""
+    middle = (count + _Z**2 / 2) / (total + _Z**2)
+    reach = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
+    return Interval(round(count / total, 4), round(abs(middle - reach), 4), round(middle + reach, 4))
+
+
+def binomial_cdf(passed: int, trials: int, rate: float) -> float:
+    """The chance of at most this many passes, if each trial passes at `rate`."""
+    return sum(math.comb(trials, few) * rate**few * (1 - rate) ** (trials - few) for few in range(passed + 1))
+
+
+def fisher_p_value(before: tuple[int, int], after: tuple[int, int]) -> float:
+    """The chance that so few of the passes come after: Fisher's exact test, one-sided. Each is (passed, failed)."""
+    passed, failed, drawn = before[0] + after[0], before[1] + after[1], sum(after)
+    ways = sum(math.comb(passed, few) * math.comb(failed, drawn - few) for few in range(after[0] + 1))
+    return ways / math.comb(passed + failed, drawn)
+
+
+def divergence(share: float, expected: float) -> float:
+    """The log likelihood ratio, for one trial, of a share against the expected one (Kullback and Leibler)."""
+    outcomes = ((share, expected), (1 - share, 1 - expected))
+    return sum(seen * math.log(seen / due) for seen, due in outcomes if seen > 0 and due > 0)
 
 
 def confidence_for(tests: int) -> float:

@@ -136,7 +136,9 @@ def _holds(term: Term, record: Record) -> bool:
             # An unknown score must not hide a known failure beside it.
             known = record.evaluation.known_score
             found = known if known is not None and known < 1 else None
-        return found is not None and _OPS[term.op](found, term.value) and (term.below is None or found < term.below)
+        return (
+            found is not None and OPERATORS[term.op](found, term.value) and (term.below is None or found < term.below)
+        )
     match term.field:
         case "id":
             return fits(term.value + "*", record.id)
@@ -154,7 +156,7 @@ def _tokens(record: Record) -> int | None:
     return sum(known) if known else None
 
 
-_OPS: dict[Op, Callable[[Any, Any], bool]] = {
+OPERATORS: dict[Op, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
     "<": operator.lt,
     "<=": operator.le,

@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from playhead.errors import PlayheadError
+from playhead.files import describe_os_error
 from playhead.formats.entries import Entry, FoundCall, Skipped
 from playhead.formats.importer import Imported, Importer
 from playhead.formats.inputs.archives import unwrapped
@@ -56,7 +57,7 @@ def _files(path: str | os.PathLike[str]) -> list[InputFile | Skipped]:
     try:
         return list(files_in(Path(path))) or [Skipped(str(path), None, "the folder holds no files", fault=False)]
     except OSError as error:
-        raise PlayheadError(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from None
+        raise PlayheadError(describe_os_error("read", error.filename, error)) from None
 
 
 def _read_packed(file: InputFile, context: Context, on_read: Callable[[int], None]) -> Iterator[FoundCall | Skipped]:

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from datetime import timedelta
 from decimal import Decimal
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from playhead.exchange import EPOCH, Exchange, Headers
+from playhead.exchange import Exchange, Headers
 from playhead.formats.entries import Unreadable
 from playhead.record import Cost, Preview, Record
 from playhead.store.snapshots import FORMAT, Snapshot, id_of
@@ -100,7 +99,7 @@ def _metadata(exchange: Exchange, record: Record) -> Record:
     check_cost(record.cost)
     return replace(
         record,
-        created_at=EPOCH + timedelta(microseconds=exchange.started_us),
+        created_at=exchange.started_at,
         capture="metadata",
         response=None,
         preview=Preview(),

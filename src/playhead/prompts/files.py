@@ -9,7 +9,7 @@ import filelock
 import msgspec
 
 from playhead.errors import PromptError
-from playhead.files import decode_text, report_os_errors, write_whole
+from playhead.files import decode_text, describe_os_error, report_os_errors, write_whole
 from playhead.prompts.registry import Registry
 from playhead.prompts.template import LINE_END, parse_template
 from playhead.settings import Settings
@@ -62,7 +62,7 @@ def _read(path: Path) -> bytes | None:
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise PromptError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+        raise PromptError(describe_os_error("read", path, error)) from None
 
 
 def _hash(data: bytes | None) -> str | None:

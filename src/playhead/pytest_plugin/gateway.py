@@ -5,11 +5,11 @@ import os
 import selectors
 import socket
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from playhead.settings import Settings
-from playhead.settings.environment import pointed_at, stand_ins
+from playhead.settings.environment import pointed_at, set_variable, stand_ins, variables_set
 from playhead.settings.providers import BUILT_IN
 
 if TYPE_CHECKING:
@@ -68,18 +68,10 @@ def has_key() -> bool:
     return any(os.environ.get(name) for provider in BUILT_IN.values() for name in provider.key_variables)
 
 
-@contextlib.contextmanager
-def redirected(url: str, *, placeholders: bool) -> Iterator[None]:
+def redirected(url: str, *, placeholders: bool) -> contextlib.AbstractContextManager[None]:
     """Point the SDKs at `url`. A variable that the suite changes meanwhile keeps the suite's value afterwards."""
     values = pointed_at(url) | (stand_ins(url) if placeholders else {})
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if os.environ.get(name) == values[name]:
-                _put(name, value)
+    return variables_set(values, keep_changes=True)
 
 
 def reset_strays(url: str, original: Mapping[str, str]) -> None:
@@ -87,11 +79,4 @@ def reset_strays(url: str, original: Mapping[str, str]) -> None:
     for provider in BUILT_IN.values():
         for name in provider.url_variables:
             if f"{os.environ.get(name)}/".startswith(f"{url}/"):
-                _put(name, original.get(name))
-
-
-def _put(name: str, value: str | None) -> None:
-    if value is None:
-        del os.environ[name]
-    else:
-        os.environ[name] = value
+                set_variable(name, original.get(name))

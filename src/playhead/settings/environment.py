@@ -182,15 +182,21 @@ def _text_of(path: Path) -> str:
 
 
 @contextlib.contextmanager
-def variables_set(values: dict[str, str]) -> Iterator[None]:
-    """Set environment variables until the block ends."""
+def variables_set(values: dict[str, str], *, keep_changes: bool = False) -> Iterator[None]:
+    """Set environment variables until the block ends. With `keep_changes`, one that the block changed stays so."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
         yield
     finally:
         for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+            if not keep_changes or os.environ.get(name) == values[name]:
+                set_variable(name, value)
+
+
+def set_variable(name: str, value: str | None) -> None:
+    """Set an environment variable, or remove it if `value` is None."""
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value

@@ -47,7 +47,7 @@ class Segment(msgspec.Struct, frozen=True):
     def is_sealed(self) -> bool:
         """Whether its writer has finished or died. A sealed segment never changes again."""
         # The manifest's lock still holds if the spool's folder has been emptied.
-        return _is_unlocked(frames.lock_of(self.path)) and _is_unlocked(manifest_of(self.path))
+        return not (is_locked(frames.lock_of(self.path)) or is_locked(manifest_of(self.path)))
 
     def ask_to_seal(self) -> None:
         """Have its writer seal it within a second, however busy it is."""
@@ -132,15 +132,16 @@ def set_aside(folder: Path, exchanges: Iterable[Exchange]) -> Path:
     return kept
 
 
-def _is_unlocked(path: Path) -> bool:
+def is_locked(path: Path) -> bool:
+    """Whether a living process holds this lock file."""
     try:
         # NFS locks only a file that is open for writing, which one in a read-only store cannot be.
         with path.open("r+b" if os.access(path, os.W_OK) else "rb") as lock:
-            return filelock.lock_descriptor(lock.fileno(), blocking=False)
+            return not filelock.lock_descriptor(lock.fileno(), blocking=False)
     except FileNotFoundError:
-        return True
-    except PermissionError:  # Windows, while the writer is deleting the lock.
         return False
+    except PermissionError:  # Windows, while the writer is deleting the lock.
+        return True
 
 
 def _next_header(file: BinaryIO, start: int, size: int, seed: int) -> int:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
 from hashlib import sha256
 from typing import Any
 
@@ -14,7 +13,7 @@ from playhead.db.records import row_of
 from playhead.db.search import reply_text
 from playhead.evaluators import evaluation_of, quick_score
 from playhead.evaluators.definition import applying, unknown
-from playhead.exchange import EPOCH, Exchange
+from playhead.exchange import Exchange
 from playhead.pricing import price_call
 from playhead.record import Cost, Execution, Prompt, Record, Score
 from playhead.store.snapshots import Snapshots
@@ -161,7 +160,7 @@ def _unread(exchange: Exchange, error: Exception) -> Record:
     labels, succeeded = exchange.labels, exchange.ending == "complete" and exchange.status in range(200, 300)
     return Record(
         id=exchange.id,
-        created_at=EPOCH + timedelta(microseconds=exchange.started_us),
+        created_at=exchange.started_at,
         api=exchange.api,
         kind=exchange.origin.kind,
         outcome="ok" if succeeded else "error",

@@ -1,13 +1,12 @@
 """From an exchange to its record."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, ApiError, Conversation, Refusal, ToolCall
-from playhead.exchange import EPOCH, Exchange
+from playhead.exchange import Exchange
 from playhead.record import (
     Attempt,
     Chunk,
@@ -101,7 +100,7 @@ def _reading(exchange: Exchange, request: ParsedRequest, answer: Answer) -> Pars
         notes += (_UNREADABLE_REPLY,)
     record = Record(
         id=exchange.id,
-        created_at=EPOCH + timedelta(microseconds=exchange.started_us),
+        created_at=exchange.started_at,
         api=exchange.api,
         kind=exchange.origin.kind,
         outcome=outcome,

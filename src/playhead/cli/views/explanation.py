@@ -6,7 +6,7 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
 from playhead.cli.views.conversation import as_json_text
-from playhead.cli.views.diff import Item, left_out
+from playhead.cli.views.diff import Item, heading, left_out
 from playhead.errors import RecordNotFound
 from playhead.experiments.comparison import ComparedRecord
 from playhead.experiments.explain.results import Arm, Cause, Explanation, Rate
@@ -39,11 +39,11 @@ def explanation_view(result: Explanation, store: Store) -> Iterator[RenderableTy
     yield from _answer_view("A good answer", result.good_answer, store)
     yield from _answer_view("A bad answer", result.bad_answer, store)
     if notes := [*_premises(result), *result.notes]:
-        yield _heading("Notes")
+        yield heading("Notes")
         yield from (Item(Text(one_line(note)), "- ") for note in notes)
     yield Text(f"\n{_receipt(result)}", "dim")
     if result.next_commands:
-        yield _heading("Next")
+        yield heading("Next")
         yield from map(_Command, result.next_commands)
 
 
@@ -85,16 +85,16 @@ def _bar(rate: Rate) -> Text:
 def _causes_view(result: Explanation) -> Iterator[RenderableType]:
     if result.causes:
         title = "What helped" if result.improved else "At fault"
-        yield _heading(f"{title}, only together" if result.together else title)
+        yield heading(f"{title}, only together" if result.together else title)
         for cause in result.causes:
             yield from _cause_view(cause)
     if result.suspects:
-        yield _heading("Still suspected")
+        yield heading("Still suspected")
         for suspect in result.suspects[:_MOST_CHANGES]:
             yield from _cause_view(suspect, f" ({suspect.chance:.0%} likely)")
         yield from left_out(len(result.suspects) - _MOST_CHANGES, "suspect")
     if result.harmless:
-        yield _heading("Changed, with no effect found")
+        yield heading("Changed, with no effect found")
         yield from (Item(Text(one_line(change.detail))) for change in result.harmless[:_MOST_CHANGES])
         yield from left_out(len(result.harmless) - _MOST_CHANGES, "change")
 
@@ -154,7 +154,3 @@ class _Command:
 
 def _shortened(text: str, style: str = "") -> Text:
     return Text(safe(text[:_LONGEST_TEXT]) + ("…" if len(text) > _LONGEST_TEXT else ""), style)
-
-
-def _heading(title: str) -> Text:
-    return Text(f"\n{title}", "bold")

@@ -1,16 +1,14 @@
 """Pass rates: their intervals, and whether one is really below another."""
 
 from collections.abc import Callable, Sequence
-from math import comb, sqrt
 from typing import NamedTuple
 
 from playhead.experiments.explain.posterior import PassCount
 from playhead.experiments.explain.results import Arm, Rate
+from playhead.experiments.intervals import fisher_p_value, wilson_interval
 from playhead.record import Record
 
 SIGNIFICANT = 0.05
-
-_Z = 1.96
 
 
 class GradedAnswer(NamedTuple):
@@ -27,9 +25,8 @@ def tally(marks: Sequence[GradedAnswer]) -> PassCount:
 
 def rate_of(count: int, total: int) -> Rate:
     """The share, with Wilson's interval."""
-    middle = (count + _Z**2 / 2) / (total + _Z**2)
-    reach = _Z * sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
-    return Rate(rate=round(count / total, 4), low=round(abs(middle - reach), 4), high=round(middle + reach, 4))
+    rate, low, high = wilson_interval(count, total)
+    return Rate(rate=rate, low=low, high=high)
 
 
 def arm_of(name: str, marks: Sequence[GradedAnswer], *, stored: bool = False) -> Arm:
@@ -47,15 +44,8 @@ def arm_of(name: str, marks: Sequence[GradedAnswer], *, stored: bool = False) ->
     )
 
 
-def chance_of_fall(before: Sequence[GradedAnswer], after: Sequence[GradedAnswer]) -> float:
-    """How often chance alone would put so few of the passes after: Fisher's exact test, one-sided."""
-    passed, failed = tally([*before, *after])
-    ways = sum(comb(passed, few) * comb(failed, len(after) - few) for few in range(tally(after).passed + 1))
-    return ways / comb(passed + failed, len(after))
-
-
 def fell(before: Sequence[GradedAnswer], after: Sequence[GradedAnswer]) -> bool:
-    return chance_of_fall(before, after) < SIGNIFICANT
+    return fisher_p_value(tally(before), tally(after)) < SIGNIFICANT
 
 
 class PassHistory(NamedTuple):
@@ -70,7 +60,9 @@ def history_of(marks: Sequence[GradedAnswer], record_of: Callable[[str], Record]
     served = [record_of(mark.id).execution.served_model for mark in marks]
     renamings = sorted({served.index(name) for name in served} - {0})
     for cuts in (renamings, range(1, len(marks))):
-        chance, cut = min(((chance_of_fall(marks[:cut], marks[cut:]), cut) for cut in cuts), default=(1.0, 0))
+        chance, cut = min(
+            ((fisher_p_value(tally(marks[:cut]), tally(marks[cut:])), cut) for cut in cuts), default=(1.0, 0)
+        )
         # The best of many cuts looks like a fall by luck, so it must be as many times less likely.
         if cut and chance * len(cuts) < SIGNIFICANT:
             return PassHistory(marks[:cut], marks[cut:])

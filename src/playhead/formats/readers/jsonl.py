@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
+from playhead.files import describe_os_error
 from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, attempt
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.jsonl_schema import (
@@ -99,7 +100,7 @@ class ExportReader:
         except Unreadable as error:
             return (f"its snapshot of prices and evaluators was left out, since {error}",)
         except OSError as error:
-            raise StoreError(f"Cannot write in {self._settings.store_path}: {error.strerror}.") from None
+            raise StoreError(describe_os_error("write", self._settings.store_path, error)) from None
         self._is_here[id] = True
         return ()
 
