@@ -37,7 +37,6 @@ from playhead.wire.masking.credentials import without_keys
 from playhead.wire.masking.mask import HEADER_MASK
 from playhead.wire.provenance import MODEL, OUTPUT_LIMIT, PROMPT, lacks
 from playhead.wire.side_effects import CUSTOMER_HEADERS, without_customer_billing
-from playhead.wire.translate.requests.anthropic import DEFAULT_MAX_TOKENS
 
 Edit = tuple[str, str]
 
@@ -118,7 +117,7 @@ def rewritten(exchange: Exchange, changes: Changes, settings: Settings) -> Edite
     body = parse_object(exchange.request)
     if body is None:
         raise ReplayRefused("This request is not a JSON object, so it cannot be changed. Replay it as it is.")
-    if exchange.api == "openai-embeddings" and (changes.template or changes.edits):
+    if APIS[exchange.api].is_embedding and (changes.template or changes.edits):
         raise ReplayRefused("A request for embeddings has no prompt. Replay it with no new prompt and no edit.")
     api, unchanged, prompt, model = APIS[exchange.api], dump(body), exchange.prompt, None
     if new := changes.template:
@@ -279,10 +278,11 @@ def _is_own_request(exchange: Exchange, settings: Settings) -> bool:
 
 
 def _with_required_limit(exchange: Exchange, body: bytes) -> bytes:
-    """Anthropic takes no request without one."""
+    """Some APIs take no request without one."""
+    api = APIS[exchange.api]
     if not lacks(exchange.source, OUTPUT_LIMIT) or "max_tokens" in (document := parse_object(body) or {}):
         return body
-    return dump(document | {"max_tokens": DEFAULT_MAX_TOKENS})
+    return dump(api.with_param(document, "max_tokens", api.default_output_limit))
 
 
 def hazards_of(api: Api, body: bytes) -> list[Hazard]:

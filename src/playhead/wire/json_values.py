@@ -165,6 +165,26 @@ def as_index(value: Any) -> int | None:
     return int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 10 else as_count(value)
 
 
+def given(**fields: object) -> Object:
+    """The fields that are set. Zero and false are set."""
+    return {name: value for name, value in fields.items() if value is not None and value not in ([], {})}
+
+
+def camel_fields(value: Any) -> Object:
+    """An object's fields, under their camelCase names."""
+    return {camel_case(name) if "_" in name else name: field for name, field in as_object(value).items()}
+
+
+def camel_case(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join([word.capitalize() for word in rest])
+
+
+def arguments_text(arguments: object) -> str:
+    """A tool call's arguments as JSON text. Those that were not JSON are the model's own text already."""
+    return arguments if isinstance(arguments, str) else dump(arguments).decode()
+
+
 def _utf8(text: str) -> bytes:
     # Python's escape for a lone surrogate is also JSON's.
     return text.encode("utf-8", "backslashreplace")

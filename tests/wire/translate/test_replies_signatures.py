@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playhead.conversation import Message, Reasoning, ToolCall
-from playhead.wire.translate.signatures import MARK, ToolCallState, packed_id, unpacked, without_packed
+from playhead.wire.translate.signatures import MARK, ToolCallState, pack_id, unpack_messages, without_packed
 
 from support.callers import ANTHROPIC, CHAT, CHAT_APIS, GEMINI, RESPONSES, applications, route_to_each_api
 from support.replies import anthropic_reply, chat_reply, responses_reply
@@ -93,14 +93,14 @@ def test_signed_thinking_without_text_returns_as_thinking(project, provider):
 
 
 def call_after_unpacking(call_id, target=GEMINI):
-    [message] = unpacked((Message("assistant", (ToolCall(name="look", arguments={}, id=call_id),)),), target)
+    [message] = unpack_messages((Message("assistant", (ToolCall(name="look", arguments={}, id=call_id),)),), target)
     return message.parts
 
 
 @given(st.text(), st.text(min_size=1), st.sampled_from([1, 5000]))
 def test_any_state_survives_in_an_id_that_every_api_allows(text, signature, repeats):
     thought = Reasoning(text * repeats, signature)
-    call_id = packed_id("call_1", ToolCallState(GEMINI, signature, (thought,)))
+    call_id = pack_id("call_1", ToolCallState(GEMINI, signature, (thought,)))
     assert re.fullmatch(r"[A-Za-z0-9_-]+", call_id)
     assert call_after_unpacking(call_id) == (
         thought,

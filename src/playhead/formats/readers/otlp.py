@@ -10,8 +10,7 @@ from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.spans.span import Span, count, decoded, first
 from playhead.formats.spans.traces import Enclosing, calls_among
-from playhead.wire.apis.gemini import camel_fields
-from playhead.wire.json_values import Object, as_object, as_text, objects
+from playhead.wire.json_values import Object, as_object, as_text, camel_fields, objects
 
 NAME = "otlp"
 

@@ -10,9 +10,18 @@ from playhead.formats.spans.span import SpanFields, count, decoded, first, word
 from playhead.record import Api, Usage
 from playhead.wire import APIS
 from playhead.wire.apis.base import common_name, function_tool
-from playhead.wire.apis.gemini import camel_fields
 from playhead.wire.apis.openai_common import read_tool
-from playhead.wire.json_values import Object, as_list, as_name, as_object, dump, is_cut_short, objects, parse
+from playhead.wire.json_values import (
+    Object,
+    as_list,
+    as_name,
+    as_object,
+    camel_fields,
+    dump,
+    is_cut_short,
+    objects,
+    parse,
+)
 
 _SPELLINGS = {
     "choice.count": "n",

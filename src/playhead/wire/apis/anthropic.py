@@ -3,7 +3,7 @@
 import re
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -37,8 +37,31 @@ from playhead.wire.json_values import (
     as_text,
     clean,
     dump,
+    given,
     objects,
 )
+from playhead.wire.translate.neutral import (
+    HistoryToolCall,
+    HistoryTurn,
+    NeutralReply,
+    NeutralRequest,
+    ReplyPiece,
+    ReplyToolCall,
+    RequestPiece,
+    Written,
+)
+from playhead.wire.translate.params import Losses, NeutralParams, UnreadParams, read_format, read_tool_choice
+from playhead.wire.translate.replies import EVENT_STREAM, JSON, write_event
+from playhead.wire.translate.requests import (
+    PDF,
+    ask_for_json,
+    is_common_image,
+    merge_by_role,
+    refuse_media,
+    split_system,
+)
+from playhead.wire.translate.schemas import fit_to_anthropic, is_strict_at_anthropic
+from playhead.wire.translate.signatures import MARK
 
 _STOPS: dict[str, Stop] = {
     "end_turn": "end",
@@ -66,6 +89,11 @@ _DELTAS = {
 }
 """The field that each kind of delta carries."""
 
+_MIN_BUDGET = 1024
+_STOP_REASONS = {"end": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "filtered": "refusal"}
+_DELTA_TYPES = {"text": "text_delta", "thinking": "thinking_delta", "signature": "signature_delta"}
+"""The kind of delta that carries each field of a block."""
+
 
 class AnthropicMessages(WireApi):
     name = "anthropic-messages"
@@ -81,7 +109,8 @@ class AnthropicMessages(WireApi):
     # Later versions refuse `temperature`, `top_p` and `top_k`.
     required_headers = (("anthropic-version", "2023-06-01"),)
     request_id_header = "request-id"
-    default_output_limit = 4096
+    default_output_limit: int = 4096
+    tool_names = (r"[A-Za-z0-9_-]{1,128}", "up to 128 letters, digits, _ and -")
     history_key = "messages"
     terminal = re.compile(rb'"type": ?"(?:message_stop|error)"')
     spellings = {
@@ -98,15 +127,78 @@ class AnthropicMessages(WireApi):
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
         return dump({"type": "error", "error": {"type": kind, "code": code, "message": message}})
 
+    def read_own_params(self, params: UnreadParams, options: NeutralParams) -> None:
+        output, thinking, choice = params.group("output_config"), params.group("thinking"), params.group("tool_choice")
+        read_format(output.take(dict, "format") or params.take(dict, "output_format"), options, params.losses)
+        options.strict = True
+        kind = thinking.take(str, "type")
+        options.budget = 0 if kind == "disabled" else thinking.take(int, "budget_tokens")
+        options.effort = output.take(str, "effort") or ("medium" if kind == "adaptive" else None)
+        mode = choice.take(str, "type")
+        read_tool_choice(
+            "required" if mode == "tool" else mode, as_list(choice.take(str, "name")), options, params.losses
+        )
+        if choice.take(bool, "disable_parallel_tool_use"):
+            options.parallel_tool_calls = False
+
+    def write_request(self, request: NeutralRequest, losses: Losses) -> Object:
+        options = request.options
+        schema = options.schema and fit_to_anthropic(options.schema, losses)
+        if options.wants_json and not schema:
+            ask_for_json(request, losses)
+        losses.drop_given(
+            seed=options.seed, frequency_penalty=options.frequency_penalty, presence_penalty=options.presence_penalty
+        )
+        system, turns = split_system(request.turns, losses)
+        messages = merge_by_role((message for turn in turns for message in _write_messages(turn, losses)), "content")
+        if not messages:
+            raise losses.refusal("its messages are all blank")
+        if request.is_prefilled and (last := messages[-1]["content"][-1])["type"] == "text":
+            last["text"] = last["text"].rstrip()  # Anthropic refuses a prefill that ends in white space.
+        budget = _choose_budget(request, losses)
+        default_limit = None if request.is_rebuilt else self.default_output_limit + (budget or 0)
+        return given(
+            model=request.model,
+            max_tokens=default_limit if options.max_tokens is None else options.max_tokens,
+            system=_write_blocks([Text(text) for text in system], losses),
+            messages=messages,
+            tools=[_write_tool(tool, losses) for tool in request.tools],
+            tool_choice=_write_tool_choice(options),
+            output_config={"format": {"type": "json_schema", "schema": schema}} if schema else None,
+            temperature=losses.clamp("temperature", options.temperature, 0, 1),
+            top_p=_write_top_p(options, losses),
+            top_k=options.top_k,
+            stop_sequences=_write_stops(options, losses),
+            thinking=budget and {"type": "enabled", "budget_tokens": budget},
+            metadata=given(user_id=request.user),
+        )
+
+    def write_reply(self, reply: NeutralReply) -> Written:
+        """A message, or the events of one."""
+        thinks = as_object(reply.body.get("thinking")).get("type") not in (None, "disabled")
+        message = {
+            "id": reply.id,
+            "type": "message",
+            "role": "assistant",
+            "model": reply.model,
+            "content": [_write_reply_block(reply, piece) for piece in reply.select_pieces(with_reasoning=thinks)],
+            "stop_reason": reply.spell_stop(_STOP_REASONS),
+            "stop_sequence": None,
+            "usage": _write_usage(reply),
+        }
+        if reply.body.get("stream") is not True:
+            return JSON, [dump(message)]
+        return EVENT_STREAM, map(write_event, _write_events(message))
+
     def _must_be_json(self, name: str, data: str) -> bool:
         return bool(data) and name not in ("", "ping")
 
     def _messages(self, body: Object) -> Iterator[Message]:
-        for part in read_content(body.get("system"), _block):
+        for part in read_content(body.get("system"), _read_block):
             yield Message("system", (part,))
         for message in as_list(body.get("messages")):
             if isinstance(message, dict):
-                yield turn(role_of(message), read_content(message.get("content"), _block))
+                yield turn(role_of(message), read_content(message.get("content"), _read_block))
             else:
                 yield Message("user", (bare(message),))
 
@@ -117,7 +209,7 @@ class AnthropicMessages(WireApi):
         ]
 
     def _read_document(self, document: Object) -> Answer:
-        return _answer(document, final=True) if document.keys() & {"content", "error"} else NOT_UNDERSTOOD
+        return _read_answer(document, final=True) if document.keys() & {"content", "error"} else NOT_UNDERSTOOD
 
     def _read_events(self, events: Iterable[Object]) -> Answer:
         message: Object = {}
@@ -145,7 +237,7 @@ class AnthropicMessages(WireApi):
                     message["error"] = event["error"]
         whole = stopped or as_name(message.get("stop_reason")) is not None
         message |= {"content": content.assembled(), "usage": usage or None}
-        return replace(_answer(message, final=whole and counted), whole=whole, terminated=stopped)
+        return replace(_read_answer(message, final=whole and counted), whole=whole, terminated=stopped)
 
 
 class _Content:
@@ -170,8 +262,8 @@ class _Content:
         return list(self.blocks.values())
 
 
-def _answer(message: Object, *, final: bool) -> Answer:
-    parts = read_content(message.get("content"), _block)
+def _read_answer(message: Object, *, final: bool) -> Answer:
+    parts = read_content(message.get("content"), _read_block)
     finish_reason, usage = as_name(message.get("stop_reason")), as_object(message.get("usage"))
     return Answer(
         id=as_name(message.get("id")),
@@ -179,14 +271,14 @@ def _answer(message: Object, *, final: bool) -> Answer:
         parts=parts,
         finish_reason=finish_reason,
         stop=stop_of(finish_reason, _STOPS, parts),
-        usage=_usage(usage, final=final),
+        usage=_read_usage(usage, final=final),
         raw_usage=message.get("usage"),
         service_tier=as_name(usage.get("service_tier")),
         error=error_in(message),
     )
 
 
-def _usage(usage: Object, *, final: bool) -> Usage:
+def _read_usage(usage: Object, *, final: bool) -> Usage:
     # Compaction is billed, but is left out of the totals.
     billed = [usage, *[step for step in objects(usage.get("iterations")) if step.get("type") == "compaction"]]
     fresh, cache_read, cache_write, written = [
@@ -204,7 +296,7 @@ def _usage(usage: Object, *, final: bool) -> Usage:
     )
 
 
-def _block(block: Object) -> Part:
+def _read_block(block: Object) -> Part:
     match block.get("type"):
         case "text":
             return Text(as_text(block.get("text")))
@@ -216,17 +308,17 @@ def _block(block: Object) -> Part:
             arguments = {} if block.get("input") is None else block["input"]
             return ToolCall(name=as_text(block.get("name")), arguments=arguments, id=as_name(block.get("id")))
         case "tool_result":
-            parts, call_id = read_content(block.get("content"), _block), as_name(block.get("tool_use_id"))
+            parts, call_id = read_content(block.get("content"), _read_block), as_name(block.get("tool_use_id"))
             return ToolResult(parts=parts, call_id=call_id, is_error=block.get("is_error") is True)
         case "image":
-            return _media("image", block)
+            return _read_media("image", block)
         case "document":
-            return _media("document", block)
+            return _read_media("document", block)
         case _:
             return other(block)
 
 
-def _media(kind: MediaKind, block: Object) -> Part:
+def _read_media(kind: MediaKind, block: Object) -> Part:
     source = as_object(block.get("source"))
     data = as_name(source.get("data"))
     if source.get("type") == "text" and data:
@@ -240,4 +332,152 @@ def _media(kind: MediaKind, block: Object) -> Part:
         url=as_name(source.get("url")),
         file_id=as_name(source.get("file_id")),
         name=as_name(block.get("title")),
+    )
+
+
+# Writing a request
+
+
+def _write_top_p(options: NeutralParams, losses: Losses) -> float | None:
+    # Current models refuse a request with both. A top_p of 1 does nothing, so that one can go.
+    if options.top_p == 1 and options.temperature is not None:
+        losses.drop("top_p 1, beside a temperature")
+        return None
+    return losses.clamp("top_p", options.top_p, 0, 1)
+
+
+def _write_stops(options: NeutralParams, losses: Losses) -> list[str]:
+    if any(stop.isspace() for stop in options.stop):
+        losses.drop("stop sequences that are only white space")
+    return [stop for stop in options.stop if not stop.isspace()]
+
+
+def _choose_budget(request: NeutralRequest, losses: Losses) -> int | None:
+    """Tokens to think with, unless Anthropic would refuse thinking beside something else in the request."""
+    options = request.options
+    if not options.budget:
+        return None
+    budget = max(options.budget, _MIN_BUDGET)
+    if options.max_tokens is not None and budget >= options.max_tokens:
+        budget = max(options.max_tokens // 2, _MIN_BUDGET)  # The limit covers the answer too.
+    conflicts = {
+        "so low an output limit": options.max_tokens is not None and budget >= options.max_tokens,
+        "sampling parameters": options.temperature not in (None, 1) or options.top_p not in (None, 1) or options.top_k,
+        "a required tool call": options.tool_mode == "required",
+        "assistant prefill": request.is_prefilled,
+        "tool calls that another provider began": _continues_unsigned(request.turns),
+    }
+    if conflict := next((what for what, found in conflicts.items() if found), None):
+        losses.drop(f"reasoning effort, which cannot go with {conflict}")
+        return None
+    return budget
+
+
+def _continues_unsigned(turns: list[HistoryTurn]) -> bool:
+    """Whether the model's turn under way began without the signed thinking that Anthropic wants back."""
+    opening = None
+    for each in reversed(turns):
+        if each.role == "user" or (each.role == "assistant" and not each.calls):
+            break
+        opening = each if each.calls else opening
+    return opening is not None and not isinstance(opening.parts[0], Reasoning)
+
+
+def _write_tool(tool: Tool, losses: Losses) -> Object:
+    strict = True if tool.strict and is_strict_at_anthropic(tool.parameters) else None
+    if tool.strict and not strict:
+        losses.drop(f"strict on the tool {tool.name}")
+    return given(name=tool.name, description=tool.description, input_schema=tool.parameters, strict=strict)
+
+
+def _write_tool_choice(options: NeutralParams) -> Object:
+    mode = "tool" if options.forced_tool else "any" if options.tool_mode == "required" else options.tool_mode
+    choice = given(type=mode, name=options.forced_tool)
+    if options.parallel_tool_calls is False and mode != "none":
+        return {"type": "auto"} | choice | {"disable_parallel_tool_use": True}
+    return choice
+
+
+def _write_messages(turn: HistoryTurn, losses: Losses) -> Iterator[tuple[str, list[Object]]]:
+    yield turn.role, _write_blocks(turn.parts, losses)
+    yield "user", [_write_result(call, losses) for call in turn.answered]
+
+
+def _write_result(call: HistoryToolCall, losses: Losses) -> Object:
+    content = _write_blocks(call.result or [], losses) if call.result_media else call.result_text
+    return given(type="tool_result", tool_use_id=call.id, content=content, is_error=call.is_error or None)
+
+
+def _write_blocks(parts: Sequence[RequestPiece], losses: Losses) -> list[Object]:
+    # Anthropic refuses a block of text that is blank.
+    return [_write_block(part, losses) for part in parts if not (isinstance(part, Text) and part.text.isspace())]
+
+
+def _write_block(part: RequestPiece, losses: Losses) -> Object:
+    match part:
+        case Text(text):
+            return {"type": "text", "text": text}
+        case Reasoning(_, signature, redacted=True):
+            return {"type": "redacted_thinking", "data": signature}
+        case Reasoning(text, signature):
+            return {"type": "thinking", "thinking": text, "signature": signature}
+        case HistoryToolCall():
+            return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments_object(losses)}
+        case _:
+            return _write_media(part, losses)
+
+
+def _write_media(media: Media, losses: Losses) -> Object:
+    inline = {"type": "base64", "media_type": media.media_type, "data": media.data}
+    source = inline if media.data else {"type": "url", "url": media.url}
+    if is_common_image(media):
+        return {"type": "image", "source": source}
+    if media.kind == "document" and media.media_type in (None, PDF):
+        return given(type="document", source=source, title=media.name)
+    raise refuse_media(media, losses)
+
+
+# Writing a reply
+
+
+def _write_reply_block(reply: NeutralReply, piece: ReplyPiece) -> Object:
+    if isinstance(piece, Reasoning):
+        return {"type": "thinking", "thinking": piece.text, "signature": MARK}
+    if isinstance(piece, ReplyToolCall):
+        arguments = reply.arguments_object(piece)
+        return {"type": "tool_use", "id": piece.id_with_state, "name": piece.name, "input": arguments}
+    return {"type": "text", "text": piece.text}
+
+
+def _write_events(message: Object) -> Iterator[Object]:
+    begun = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 0}}
+    yield {"type": "message_start", "message": message | begun}
+    for index, block in enumerate(message["content"]):
+        empty = {field: type(block[field])() for field in (*_DELTA_TYPES, "input") if field in block}
+        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+        for field in empty:
+            yield {"type": "content_block_delta", "index": index, "delta": _write_delta(block, field)}
+        yield {"type": "content_block_stop", "index": index}
+    ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+    yield {"type": "message_delta", "delta": ending, "usage": message["usage"]}
+    yield {"type": "message_stop"}
+
+
+def _write_delta(block: Object, field: str) -> Object:
+    if field == "input":
+        return {"type": "input_json_delta", "partial_json": dump(block[field]).decode()}
+    return {"type": _DELTA_TYPES[field], field: block[field]}
+
+
+def _write_usage(reply: NeutralReply) -> Object:
+    usage = reply.fill_usage("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+    cached = total(usage.cache_read_tokens, usage.cache_write_tokens) or 0
+    return given(
+        # Anthropic counts cached tokens apart from input.
+        input_tokens=usage.input_tokens and max(0, usage.input_tokens - cached),
+        cache_read_input_tokens=usage.cache_read_tokens,
+        cache_creation_input_tokens=usage.cache_write_tokens,
+        output_tokens=usage.output_tokens,
+        output_tokens_details=given(thinking_tokens=usage.reasoning_tokens),
+        service_tier=reply.service_tier,
     )

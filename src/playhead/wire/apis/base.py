@@ -30,6 +30,8 @@ from playhead.wire.failures import UNFINISHED, error_of_finish, read_error
 from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, clean, is_cut_short, parse
 from playhead.wire.side_effects import Hazard, hazards_of
 from playhead.wire.sse import array_elements, ended_events, is_event_stream, server_sent_events
+from playhead.wire.translate.neutral import NeutralReply, NeutralRequest, Written
+from playhead.wire.translate.params import Losses, NeutralParams, UnreadParams
 
 _COMMON_NAMES = {
     "max_completion_tokens": "max_tokens",
@@ -95,6 +97,8 @@ class WireApi(ABC):
     """True if only a model's host would have a path that `endpoint` matches."""
     endpoint: re.Pattern[str]
     """Finds the end of this API's paths."""
+    relayed_path: str | None = None
+    """A piece of the paths of its other endpoints, which a budget's `api:` filter covers too."""
     batch_path: str | None = None
     """Its `url` in a file for OpenAI's Batch API, if that takes this API."""
 
@@ -116,6 +120,10 @@ class WireApi(ABC):
     """True if a tool call's arguments are JSON text, which can be missing or cut short."""
     error_type_key = "type"
     """The field of an error object that holds the provider's word for it."""
+    tool_names: tuple[str, str]
+    """The pattern of a valid tool name, and the same in words."""
+    text_part_type = "text"
+    """The `type` of a text in a message whose content is a list."""
     history_key: str
     """Where a request keeps its messages."""
     terminal: re.Pattern[bytes]
@@ -219,6 +227,36 @@ class WireApi(ABC):
     def hazards(self, body: Object) -> list[Hazard]:
         """What makes this request unsafe to send again, or unlike the first time."""
         return hazards_of(self.read_request("", body))
+
+    def normalize_fields(self, holder: Object) -> Object:
+        """An object's fields under their usual names, for an API that accepts several spellings."""
+        return holder
+
+    def read_schema(self, schema: Any) -> Any:
+        """A schema in this API's dialect, as JSON Schema."""
+        return schema
+
+    @abstractmethod
+    def read_own_params(self, params: UnreadParams, options: NeutralParams) -> None:
+        """Move the parameters that only this API spells its way into `options`, to translate a request from it."""
+
+    def write_request(self, request: NeutralRequest, losses: Losses) -> Object:
+        """A request's body, listing in `losses` what it cannot hold. Every API but an embedding one has this."""
+        raise NotImplementedError
+
+    def write_reply(self, reply: NeutralReply) -> Written:
+        """A reply, streamed if its request asks for that. Every API but an embedding one has this."""
+        raise NotImplementedError
+
+    def write_vectors(self, answer: Answer, vectors: list[list[float]]) -> Object:
+        """A reply with these vectors and the answer's id, model and usage. Only an embedding API has this."""
+        raise NotImplementedError
+
+    def cut_stream(self, events: list[bytes]) -> list[bytes]:
+        """The events that `write_reply` gave, up to the first that tells how the answer ended."""
+        while self.read_response(b"".join(events), 200).whole:
+            events = events[:-1]
+        return events
 
     @abstractmethod
     def error_body(self, status: int, code: str, message: str) -> bytes:

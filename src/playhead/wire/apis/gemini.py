@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
-from urllib.parse import parse_qs, quote, unquote, urlsplit
+from urllib.parse import parse_qs, parse_qsl, quote, unquote, urlsplit
 
 from playhead.conversation import (
     Answer,
@@ -36,8 +36,38 @@ from playhead.wire.apis.base import (
     turn,
 )
 from playhead.wire.failures import error_in, error_of_finish
-from playhead.wire.json_values import Object, as_count, as_index, as_list, as_name, as_object, as_text, dump, objects
+from playhead.wire.json_values import (
+    Object,
+    as_count,
+    as_index,
+    as_list,
+    as_name,
+    as_object,
+    as_text,
+    camel_case,
+    camel_fields,
+    dump,
+    given,
+    objects,
+    parse,
+    parse_object,
+)
 from playhead.wire.sse import TORN
+from playhead.wire.translate.neutral import (
+    HistoryToolCall,
+    HistoryTurn,
+    NeutralReply,
+    NeutralRequest,
+    ReplyPiece,
+    ReplyToolCall,
+    RequestPiece,
+    Written,
+)
+from playhead.wire.translate.params import Losses, NeutralParams, UnreadParams, read_tool_choice
+from playhead.wire.translate.replies import EVENT_STREAM, JSON, write_event
+from playhead.wire.translate.requests import merge_by_role, split_system
+from playhead.wire.translate.schemas import read_gemini_schema
+from playhead.wire.translate.signatures import STAND_IN, pack_signature
 
 _MODEL = re.compile(r"/(models|tunedModels|endpoints)/([^/?]+)(?=(?::|%3[Aa])(?:streamG|g)enerateContent)")
 _FILTERS = (
@@ -59,6 +89,12 @@ _NOT_PARAMS = frozenset({"model", "contents", "systemInstruction", "tools", "lab
 _TOP_LEVEL = _NOT_PARAMS | {"toolConfig", "safetySettings", "cachedContent", "serviceTier", "store"}
 _FILE_API = "https://generativelanguage.googleapis.com/"
 
+_NUMBERED_MODES = {1: "auto", 2: "any", 3: "none", 4: "validated"}
+_MAX_STOPS = 5
+_MAX_BUDGET = 24576
+_MODES = {None: None, "auto": "AUTO", "none": "NONE", "required": "ANY"}
+_FINISHES = {"end": "STOP", "length": "MAX_TOKENS", "tool_calls": "STOP", "filtered": "SAFETY"}
+
 
 class Gemini(WireApi):
     name = "gemini"
@@ -72,6 +108,7 @@ class Gemini(WireApi):
     header_prefix = "x-goog-"
     sdk_header = "x-goog-api-client"
     error_type_key = "status"
+    tool_names = (r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}", "a letter or _, then up to 127 of those, digits and .:-")
     history_key = "contents"
     terminal = re.compile(rb'"(?:finishReason|blockReason)": ?["\d]|data:(?<![^\r\n]data:) ?\{ ?"error"')
     ends_at_terminal = False
@@ -107,10 +144,82 @@ class Gemini(WireApi):
         detail = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": code, "domain": "playhead"}
         return dump({"error": {"code": status, "message": message, "status": word, "details": [detail]}})
 
+    def normalize_fields(self, holder: Object) -> Object:
+        return camel_fields(holder)
+
+    def read_schema(self, schema: Any) -> Any:
+        return read_gemini_schema(schema)
+
+    def read_own_params(self, params: UnreadParams, options: NeutralParams) -> None:
+        media_type = params.take(str, "responseMimeType")
+        if media_type not in (None, "text/plain", "application/json"):
+            raise params.losses.refusal(f"it asks for an answer of type {media_type}")
+        options.schema = read_gemini_schema(params.take(dict, "responseJsonSchema", "responseSchema"))
+        options.wants_json = media_type == "application/json" or options.schema is not None
+        options.strict = True
+        thinking, calling = params.group("thinkingConfig"), params.group("toolConfig").group("functionCallingConfig")
+        options.effort = as_text(thinking.take(str, "thinkingLevel")).lower() or None
+        budget = thinking.take(int, "thinkingBudget")
+        options.budget = as_count(budget)
+        if budget == -1:  # The model decides.
+            options.effort = options.effort or "medium"
+        mode, names = calling.take(str | int, "mode"), calling.take(list, "allowedFunctionNames") or []
+        read_tool_choice(_NUMBERED_MODES.get(mode, mode), list(map(as_text, names)), options, params.losses)
+
+    def write_request(self, request: NeutralRequest, losses: Losses) -> Object:
+        options = request.options
+        system, turns = split_system(request.turns, losses)
+        if turns[0].calls:  # Gemini refuses a call that follows nothing.
+            turns.insert(0, HistoryTurn("user", [Text("Begin.")]))
+        losses.drop_given(
+            user=request.user, parallel_tool_calls=False if options.parallel_tool_calls is False else None
+        )
+        declarations = [_write_declaration(tool, losses) for tool in request.tools]
+        calling = given(
+            mode=_MODES[options.tool_mode], allowedFunctionNames=options.forced_tool and [options.forced_tool]
+        )
+        return given(
+            systemInstruction=given(parts=[{"text": text} for text in system]),
+            contents=merge_by_role((content for turn in turns for content in _write_contents(turn, losses)), "parts"),
+            tools=declarations and [{"functionDeclarations": declarations}],
+            toolConfig=given(functionCallingConfig=calling),
+            generationConfig=_write_generation(options, losses),
+        )
+
+    def write_reply(self, reply: NeutralReply) -> Written:
+        """A response. Gemini's streams are sequences of responses, so a stream is a sequence of one."""
+        asked = self.read_request(reply.path, reply.body | {"contents": []})
+        thinking = as_object(asked.params.get("thinkingConfig"))
+        pieces = reply.select_pieces(
+            with_reasoning=bool(thinking.get("includeThoughts") or thinking.get("include_thoughts"))
+        )
+        candidate = {
+            "content": {
+                "role": "model",
+                "parts": [_write_reply_part(reply, piece) for piece in pieces] or [{"text": ""}],
+            },
+            "finishReason": reply.spell_stop(_FINISHES),
+            "index": 0,
+        }
+        response: Object = {"candidates": [given(**candidate)], "modelVersion": reply.model, "responseId": reply.id}
+        if reply.is_counted or reply.rebuilt_from:
+            response["usageMetadata"] = _write_usage(reply.fill_usage("input_tokens", "output_tokens"))
+        if not asked.stream:
+            return JSON, [dump(response)]
+        if ("alt", "sse") in parse_qsl(reply.path.partition("?")[2]):
+            return EVENT_STREAM, [write_event(response)]
+        return JSON, [dump([response])]
+
+    def cut_stream(self, events: list[bytes]) -> list[bytes]:
+        # The one event holds both the answer and its ending.
+        response = parse_object(events[0].removeprefix(b"data:")) or {}
+        del response["candidates"][0]["finishReason"]
+        return [write_event(response)]
+
     def _messages(self, body: Object) -> Iterator[Message]:
-        for part in _content(camel_fields(body).get("systemInstruction")).parts:
+        for part in _read_content(camel_fields(body).get("systemInstruction")).parts:
             yield Message("system", (part,))
-        yield from map(_content, as_list(body.get("contents")))
+        yield from map(_read_content, as_list(body.get("contents")))
 
     def _tools(self, body: Object) -> Iterator[Tool]:
         for tool in objects(body.get("tools")):
@@ -131,27 +240,27 @@ class Gemini(WireApi):
 
     def _place_of(self, body: Object, name: str) -> list[str]:
         keys = name.split(".")
-        if _camel(keys[0]) not in _TOP_LEVEL | camel_fields(body).keys():
+        if camel_case(keys[0]) not in _TOP_LEVEL | camel_fields(body).keys():
             keys.insert(0, "generationConfig")
         place: list[str] = []
         holder = body
         for depth, key in enumerate(keys):
             # Deeper keys may be the caller's own, such as a schema's properties, so those are added as typed.
-            new = _camel(key) if depth == 0 or (depth == 1 and place[0] != "labels") else key
-            place.append(next((known for known in holder if _camel(known) == _camel(key)), new))
+            new = camel_case(key) if depth == 0 or (depth == 1 and place[0] != "labels") else key
+            place.append(next((known for known in holder if camel_case(known) == camel_case(key)), new))
             holder = as_object(holder.get(place[-1]))
         return place
 
     def _read_document(self, document: Object) -> Answer:
         if not camel_fields(document).keys() & {"candidates", "promptFeedback", "usageMetadata", "error"}:
             return NOT_UNDERSTOOD
-        return _answer([document], complete=True)
+        return _read_answer([document], complete=True)
 
     def _read_events(self, events: Iterable[Object]) -> Answer:
-        return _answer(events, complete=False)
+        return _read_answer(events, complete=False)
 
 
-def _answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
+def _read_answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
     reply: Object = {}
     usage: Object = {}
     pieces: list[Part] = []
@@ -168,17 +277,17 @@ def _answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
         usage |= counts
         for candidate in objects(chunk.get("candidates")):
             if not as_index(candidate.get("index")):
-                pieces += read_content(as_object(candidate.get("content")).get("parts"), _part)
-                finish_reason = _word(candidate.get("finishReason"), _NUMBERED_FINISHES) or finish_reason
+                pieces += read_content(as_object(candidate.get("content")).get("parts"), _read_part)
+                finish_reason = _read_word(candidate.get("finishReason"), _NUMBERED_FINISHES) or finish_reason
                 finish_message = as_name(candidate.get("finishMessage")) or finish_message
                 queries.update(
                     map(as_text, as_list(as_object(candidate.get("groundingMetadata")).get("webSearchQueries")))
                 )
                 break
     feedback = as_object(reply.get("promptFeedback"))
-    if blocked := _word(feedback.get("blockReason"), {}):
+    if blocked := _read_word(feedback.get("blockReason"), {}):
         pieces.append(Refusal(as_name(feedback.get("blockReasonMessage")) or f"The prompt was blocked: {blocked}."))
-    parts, finish_reason = tuple(_joined(pieces)), finish_reason or blocked
+    parts, finish_reason = tuple(_join_parts(pieces)), finish_reason or blocked
     whole = complete or (finish_reason is not None and not is_torn)
     stop = "filtered" if blocked else stop_of(finish_reason, _STOPS, parts)
     if finish_reason == "UNEXPECTED_TOOL_CALL" and ToolCall in map(type, parts):
@@ -192,29 +301,29 @@ def _answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
         parts=parts,
         finish_reason=finish_reason,
         stop=stop,
-        usage=_usage(usage, final=whole),
+        usage=_read_usage(usage, final=whole),
         raw_usage=usage or None,
-        billed_searches=_billed_searches(queries, as_text(reply.get("modelVersion"))),
+        billed_searches=_count_billed_searches(queries, as_text(reply.get("modelVersion"))),
         service_tier=as_name(usage.get("serviceTier")),
         error=error,
         whole=whole,
     )
 
 
-def _billed_searches(queries: set[str], model: str) -> int:
+def _count_billed_searches(queries: set[str], model: str) -> int:
     """Models before Gemini 3 charge once for a grounded prompt. Later ones charge for each different query."""
     count = len(queries - {""})
     return min(count, 1) if "gemini-1." in model or "gemini-2." in model else count
 
 
-def _word(value: Any, names: dict[int, str]) -> str | None:
+def _read_word(value: Any, names: dict[int, str]) -> str | None:
     """An enum's value, which may come as a number."""
     if number := as_count(value):
         return names.get(number, str(number))
     return None if as_text(value).endswith("_UNSPECIFIED") else as_name(value)
 
 
-def _joined(pieces: list[Part]) -> Iterator[Part]:
+def _join_parts(pieces: list[Part]) -> Iterator[Part]:
     """A stream's parts, with each run of text or of thought made one."""
     for kind, run in groupby(pieces, key=type):
         if kind is Text:
@@ -227,7 +336,7 @@ def _joined(pieces: list[Part]) -> Iterator[Part]:
             yield from run
 
 
-def _usage(usage: Object, *, final: bool) -> Usage:
+def _read_usage(usage: Object, *, final: bool) -> Usage:
     sent = total(as_count(usage.get("promptTokenCount")), as_count(usage.get("toolUsePromptTokenCount")))
     thoughts = as_count(usage.get("thoughtsTokenCount"))
     written = total(as_count(usage.get("candidatesTokenCount")), thoughts)
@@ -242,13 +351,13 @@ def _usage(usage: Object, *, final: bool) -> Usage:
     )
 
 
-def _content(content: Any) -> Message:
+def _read_content(content: Any) -> Message:
     if isinstance(content, dict) and content.keys() & {"parts", "role"}:
-        return turn(role_of(content), read_content(content.get("parts"), _part))
-    return Message("user", read_content(content, _part))
+        return turn(role_of(content), read_content(content.get("parts"), _read_part))
+    return Message("user", read_content(content, _read_part))
 
 
-def _part(raw: Object) -> Part:
+def _read_part(raw: Object) -> Part:
     if len(raw) == 1 and isinstance(text := raw.get("text"), str):
         return Text(text)
     part = camel_fields(raw)
@@ -259,20 +368,20 @@ def _part(raw: Object) -> Part:
     if result := as_object(part.get("functionResponse")):
         response = result.get("response")
         return ToolResult(
-            parts=(Text(dump(response).decode()), *read_content(result.get("parts"), _part)),
+            parts=(Text(dump(response).decode()), *read_content(result.get("parts"), _read_part)),
             call_id=as_name(result.get("id")),
             name=as_name(result.get("name")),
             is_error=as_object(response).keys() == {"error"},
         )
     if media := camel_fields(part.get("inlineData") or part.get("fileData")):
-        return _media(media)
+        return _read_media(media)
     if isinstance(text := part.get("text"), str):
         return Reasoning(text, signature) if part.get("thought") else Text(text)
     kind = next((key for key in part if key not in ("thought", "thoughtSignature")), None)
     return Other(kind, raw) if kind else Reasoning("", signature)
 
 
-def _media(media: Object) -> Media:
+def _read_media(media: Object) -> Media:
     media_type, uri = as_name(media.get("mimeType")), as_name(media.get("fileUri"))
     is_held = uri is not None and uri.startswith((_FILE_API, "gs://", "files/"))
     return Media(
@@ -285,11 +394,93 @@ def _media(media: Object) -> Media:
     )
 
 
-def camel_fields(value: Any) -> Object:
-    """An object's fields, under their camelCase names."""
-    return {_camel(name) if "_" in name else name: field for name, field in as_object(value).items()}
+# Writing a request
 
 
-def _camel(name: str) -> str:
-    first, *rest = name.split("_")
-    return first + "".join([word.capitalize() for word in rest])
+def _write_generation(options: NeutralParams, losses: Losses) -> Object:
+    if len(options.stop) > _MAX_STOPS:
+        losses.drop(f"stop sequences after the first {_MAX_STOPS}")
+    return given(
+        maxOutputTokens=options.max_tokens,
+        temperature=losses.clamp("temperature", options.temperature, 0, 2),
+        topP=losses.clamp("top_p", options.top_p, 0, 1),
+        topK=options.top_k,
+        seed=losses.clamp("seed", options.seed, -(2**31), 2**31 - 1),
+        frequencyPenalty=options.frequency_penalty,
+        presencePenalty=options.presence_penalty,
+        stopSequences=options.stop[:_MAX_STOPS],
+        responseMimeType="application/json" if options.wants_json else None,
+        responseJsonSchema=options.schema,
+        thinkingConfig=given(thinkingBudget=losses.clamp("the thinking budget", options.budget, 0, _MAX_BUDGET)),
+    )
+
+
+def _write_declaration(tool: Tool, losses: Losses) -> Object:
+    if tool.strict:
+        losses.drop("strict on tools")
+    return given(name=tool.name, description=tool.description, parametersJsonSchema=tool.parameters)
+
+
+def _write_contents(turn: HistoryTurn, losses: Losses) -> Iterator[tuple[str, list[Object]]]:
+    parts = [_write_part(part, losses) for part in turn.parts]
+    # Gemini signs the first call of each step, and refuses a step with no signature.
+    if first_call := next((part for part in parts if "functionCall" in part), None):
+        first_call.setdefault("thoughtSignature", STAND_IN)
+    yield "model" if turn.role == "assistant" else "user", parts
+    answered = turn.answered
+    # Only the newest models take media inside a response; all take it alongside.
+    attached = [_write_media(media) for call in answered for media in call.result_media]
+    yield "user", [*map(_write_response, answered), *attached]
+
+
+def _write_part(part: RequestPiece, losses: Losses) -> Object:
+    match part:
+        case Text(text):
+            return {"text": text}
+        case Reasoning(text, signature):
+            return {"text": text, "thought": True, "thoughtSignature": signature}
+        case HistoryToolCall():
+            call = {"id": part.id, "name": part.name, "args": part.arguments_object(losses)}
+            return given(functionCall=call, thoughtSignature=part.signature)
+        case _:
+            return _write_media(part)
+
+
+def _write_response(call: HistoryToolCall) -> Object:
+    text = call.result_text
+    # Python writes and reads these two words as numbers, which no provider does.
+    response = None if "NaN" in text or "Infinity" in text else parse(text)
+    if call.is_error or not isinstance(response, dict):
+        response = {"error" if call.is_error else "output": text}
+    return {"functionResponse": {"id": call.id, "name": call.name, "response": response}}
+
+
+def _write_media(media: Media) -> Object:
+    if media.data:
+        return {"inlineData": {"mimeType": media.media_type, "data": media.data}}
+    return {"fileData": given(mimeType=media.media_type, fileUri=media.url)}
+
+
+# Writing a reply
+
+
+def _write_reply_part(reply: NeutralReply, piece: ReplyPiece) -> Object:
+    if isinstance(piece, Reasoning):
+        return {"text": piece.text, "thought": True}
+    if not isinstance(piece, ReplyToolCall):
+        return {"text": piece.text}
+    part: Object = {"functionCall": {"id": piece.id, "name": piece.name, "args": reply.arguments_object(piece)}}
+    return part | {"thoughtSignature": pack_signature(piece.state)} if piece.state else part
+
+
+def _write_usage(usage: Usage) -> Object:
+    sent, written, thoughts = usage.input_tokens, usage.output_tokens, usage.reasoning_tokens
+    if thoughts and written is not None:  # Gemini counts thoughts apart from the answer.
+        thoughts = min(thoughts, written) or None
+    return given(
+        promptTokenCount=sent,
+        candidatesTokenCount=written and written - (thoughts or 0),
+        totalTokenCount=None if sent is None or written is None else sent + written,
+        cachedContentTokenCount=usage.cache_read_tokens,
+        thoughtsTokenCount=thoughts,
+    )

@@ -1,19 +1,64 @@
 """OpenAI's chat completions, and the many hosts that copy them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from playhead.conversation import Answer, Media, Message, Other, Part, Reasoning, Refusal, Text, ToolCall, ToolResult
+from playhead.conversation import (
+    Answer,
+    Media,
+    Message,
+    Other,
+    Part,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from playhead.settings import ProviderSettings
 from playhead.wire.apis.base import NOT_UNDERSTOOD, Stop, bare, read_arguments, read_content, role_of, stop_of
-from playhead.wire.apis.openai_common import AZURE_KEY_HEADER, OpenAIApi, read_part, read_usage
+from playhead.wire.apis.openai_common import (
+    AZURE_KEY_HEADER,
+    OpenAIApi,
+    choose_effort,
+    read_part,
+    read_usage,
+    write_answer_format,
+    write_content,
+    write_function,
+    write_shared_fields,
+)
 from playhead.wire.failures import error_in
-from playhead.wire.json_values import Object, as_index, as_list, as_name, as_object, as_text, dump, objects
+from playhead.wire.json_values import (
+    Object,
+    arguments_text,
+    as_index,
+    as_list,
+    as_name,
+    as_object,
+    as_text,
+    dump,
+    given,
+    objects,
+)
 from playhead.wire.sse import DONE
+from playhead.wire.translate.neutral import (
+    COUNTS,
+    Content,
+    HistoryToolCall,
+    HistoryTurn,
+    NeutralReply,
+    NeutralRequest,
+    ReplyToolCall,
+    Written,
+)
+from playhead.wire.translate.params import Losses
+from playhead.wire.translate.replies import EVENT_STREAM, JSON, write_event
+from playhead.wire.translate.requests import PDF, file_name, is_common_image, refuse_media, url_of
 
 _STOPS: dict[str, Stop] = {
     "stop": "end",
@@ -29,6 +74,10 @@ _STOPS: dict[str, Stop] = {
 _OWN_HOSTS = (".openai.com", ".azure.com")
 _OWN_MODEL = re.compile(r"\b(gpt-|o)\d")
 _INLINE_REASONING = re.compile(r"\s*<(think|thought)>")
+
+_MAX_STOPS = 4
+_AUDIO_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3"}
+FINISHES = {"end": "stop", "length": "length", "tool_calls": "tool_calls", "filtered": "content_filter"}
 
 
 class OpenAIChat(OpenAIApi):
@@ -52,8 +101,46 @@ class OpenAIChat(OpenAIApi):
             return body
         return {"max_tokens" if name == "max_completion_tokens" else name: value for name, value in body.items()}
 
+    def write_request(self, request: NeutralRequest, losses: Losses) -> Object:
+        options = request.options
+        form = write_answer_format(request, losses)
+        if form and "schema" in form:
+            form = {"type": form.pop("type"), "json_schema": form}
+        if len(options.stop) > _MAX_STOPS:
+            losses.drop(f"stop sequences after the first {_MAX_STOPS}")
+        forced = options.forced_tool
+        return write_shared_fields(request, losses) | given(
+            messages=[message for turn in request.turns for message in _write_messages(turn, losses)],
+            tools=[{"type": "function", "function": write_function(tool, losses)} for tool in request.tools],
+            tool_choice={"type": "function", "function": {"name": forced}} if forced else options.tool_mode,
+            response_format=form,
+            max_completion_tokens=options.max_tokens,
+            stop=options.stop[:_MAX_STOPS],
+            seed=options.seed,
+            frequency_penalty=options.frequency_penalty,
+            presence_penalty=options.presence_penalty,
+            reasoning_effort=choose_effort(request, losses),
+            verbosity=options.verbosity,
+        )
+
+    def write_reply(self, reply: NeutralReply) -> Written:
+        """A completion, or the chunks of one."""
+        message = _write_message(reply)
+        is_legacy_call = reply.stop == "tool_calls" and "function_call" in message
+        finish = "function_call" if is_legacy_call else FINISHES[reply.stop]
+        head = {"id": reply.id, "object": "chat.completion", "created": reply.created, "model": reply.model}
+        usage = self.write_usage(reply.fill_usage(*COUNTS)) if reply.is_counted else None
+        if reply.body.get("stream") is not True:
+            return JSON, [dump(head | {"choices": _write_choices("message", message, finish), "usage": usage})]
+        chunks: list[Object] = [{"choices": _write_choices("delta", delta, None)} for delta in _write_deltas(message)]
+        chunks.append({"choices": _write_choices("delta", {}, finish)})
+        if usage and as_object(reply.body.get("stream_options")).get("include_usage"):
+            chunks.append({"choices": [], "usage": usage})
+        head["object"] = "chat.completion.chunk"
+        return EVENT_STREAM, [*[write_event(head | chunk) for chunk in chunks], b"data: [DONE]\n\n"]
+
     def _messages(self, body: Object) -> Iterable[Message]:
-        return map(_message, as_list(body.get("messages")))
+        return map(_read_message, as_list(body.get("messages")))
 
     def _read_document(self, document: Object) -> Answer:
         choices = objects(document.get("choices"))
@@ -96,7 +183,7 @@ class OpenAIChat(OpenAIApi):
                     if "error" in choice:
                         error = error or error_in(choice)
                     break
-        parts, finish_reason = _without_inline_reasoning(message.parts()), as_name(finish_reason)
+        parts, finish_reason = _split_inline_reasoning(message.parts()), as_name(finish_reason)
         whole = done or finish_reason is not None
         return Answer(
             id=as_name(reply_id),
@@ -104,7 +191,7 @@ class OpenAIChat(OpenAIApi):
             parts=parts,
             finish_reason=finish_reason,
             stop=stop_of(finish_reason, _STOPS, parts),
-            usage=read_usage(as_object(usage), "prompt_tokens", "completion_tokens", final=whole),
+            usage=read_usage(as_object(usage), *self.usage_keys, final=whole),
             raw_usage=usage,
             service_tier=as_name(tier),
             error=error,
@@ -113,7 +200,7 @@ class OpenAIChat(OpenAIApi):
         )
 
 
-def _message(message: Any) -> Message:
+def _read_message(message: Any) -> Message:
     if not isinstance(message, dict):
         return Message("user", (bare(message),))
     role, content = role_of(message), message.get("content")
@@ -240,9 +327,104 @@ class _PartialAnswer:
         call.add(fragment)
 
 
-def _without_inline_reasoning(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+def _split_inline_reasoning(parts: tuple[Part, ...]) -> tuple[Part, ...]:
     """Open models, on hosts that do not part it from the answer, begin their text with their thinking in tags."""
     if not (parts and isinstance(first := parts[0], Text) and (opening := _INLINE_REASONING.match(first.text))):
         return parts
     thinking, _, text = first.text[opening.end() :].partition(f"</{opening[1]}>")
     return (Reasoning(thinking.strip()), Text(text.lstrip()), *parts[1:])
+
+
+# Writing a request
+
+
+def _write_messages(turn: HistoryTurn, losses: Losses) -> Iterator[Object]:
+    if turn.role != "assistant":
+        yield {"role": turn.role, "content": write_content(turn.content, _write_part, losses)}
+        return
+    text = "".join([part.text for part in turn.parts if isinstance(part, Text)])
+    yield {"role": "assistant", "content": text or None} | given(
+        tool_calls=list(map(_write_call, turn.calls)),
+        reasoning_details=[_write_reasoning(part) for part in turn.parts if isinstance(part, Reasoning)],
+    )
+    attached: list[Content] = []
+    for call in turn.answered:
+        yield {"role": "tool", "tool_call_id": call.id, "content": call.result_text}
+        if media := call.result_media:
+            attached += [Text(f"Attached to the result of {call.name} ({call.id}):"), *media]
+    if attached:  # A tool's message holds only text.
+        yield {"role": "user", "content": write_content(attached, _write_part, losses)}
+
+
+def _write_call(call: HistoryToolCall) -> Object:
+    return given(
+        id=call.id,
+        type="function",
+        function={"name": call.name, "arguments": arguments_text(call.arguments)},
+        extra_content=call.signature and {"google": {"thought_signature": call.signature}},
+    )
+
+
+def _write_reasoning(thought: Reasoning) -> Object:
+    if thought.text:
+        return {"type": "reasoning.text", "text": thought.text, "signature": thought.signature}
+    return {"type": "reasoning.encrypted", "data": thought.signature}
+
+
+def _write_part(part: Content, losses: Losses) -> Object:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    if is_common_image(part):
+        return {"type": "image_url", "image_url": {"url": url_of(part)}}
+    if part.data and part.media_type in _AUDIO_FORMATS:
+        return {"type": "input_audio", "input_audio": {"data": part.data, "format": _AUDIO_FORMATS[part.media_type]}}
+    if part.data and part.media_type == PDF:
+        return {"type": "file", "file": {"filename": file_name(part), "file_data": url_of(part)}}
+    raise refuse_media(part, losses)
+
+
+# Writing a reply
+
+
+def _write_choices(key: str, message: Object, finish: str | None) -> list[Object]:
+    return [{"index": 0, key: message, "logprobs": None, "finish_reason": finish}]
+
+
+def _write_message(reply: NeutralReply) -> Object:
+    pieces = reply.pieces
+    calls = [piece for piece in pieces if isinstance(piece, ReplyToolCall)]
+    text = "".join([piece.text for piece in pieces if isinstance(piece, Text)])
+    refusal = "".join([piece.text for piece in pieces if isinstance(piece, Refusal)])
+    message: Object = {"role": "assistant", "content": text or (None if calls or refusal else "")}
+    message["refusal"] = refusal or None
+    if reasoning := "\n".join([piece.text for piece in pieces if isinstance(piece, Reasoning)]):
+        message["reasoning_content"] = reasoning
+    if calls and reply.body.get("functions") and not reply.body.get("tools"):
+        message["function_call"] = _write_legacy_call(reply, calls)
+    elif calls:
+        message["tool_calls"] = [
+            {"id": call.id_with_state, "type": "function", "function": _write_called_function(call)} for call in calls
+        ]
+    return message
+
+
+def _write_legacy_call(reply: NeutralReply, calls: list[ReplyToolCall]) -> Object:
+    """A caller that offers `functions` takes one call, with no id."""
+    if len(calls) > 1:
+        reply.dropped.append("reply: tool calls after the first")
+    if calls[0].state:
+        reply.dropped.append("reply: the tool call's signature")
+    return _write_called_function(calls[0])
+
+
+def _write_called_function(call: ReplyToolCall) -> Object:
+    return {"name": call.name, "arguments": arguments_text(call.arguments)}
+
+
+def _write_deltas(message: Object) -> Iterator[Object]:
+    yield {"role": "assistant", "content": None if message["content"] is None else ""}
+    for field in ("reasoning_content", "content", "refusal", "function_call"):
+        if message.get(field):
+            yield {field: message[field]}
+    for index, call in enumerate(message.get("tool_calls", ())):
+        yield {"tool_calls": [{"index": index} | call]}

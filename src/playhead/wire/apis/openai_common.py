@@ -1,13 +1,27 @@
 """What OpenAI's three APIs share: models, errors, content parts, tools and usage."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from hashlib import sha256
 from urllib.parse import quote, unquote, urlsplit
 
 from playhead.conversation import Media, Part, Reasoning, Refusal, Text, Tool, text_of
 from playhead.record import Usage
 from playhead.wire.apis.base import MediaKind, WireApi, function_tool, media_at, native_tool, other, read_content, total
-from playhead.wire.json_values import Object, as_count, as_name, as_object, as_text, dump, objects
+from playhead.wire.json_values import (
+    Object,
+    as_count,
+    as_name,
+    as_object,
+    as_text,
+    dump,
+    given,
+    objects,
+)
+from playhead.wire.translate.neutral import Content, NeutralRequest
+from playhead.wire.translate.params import Losses, NeutralParams, UnreadParams, read_format, read_tool_choice
+from playhead.wire.translate.requests import ask_for_json, mention_json
+from playhead.wire.translate.schemas import is_strict_at_openai
 
 AZURE_KEY_HEADER = "api-key"
 
@@ -22,6 +36,9 @@ _LINKED_MEDIA: dict[str, tuple[MediaKind, str]] = {
     "document_url": ("document", "document_url"),
 }
 
+_MAX_USER_LENGTH = 64
+_OPENAI_ONLY = ("store", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options")
+
 
 class OpenAIApi(WireApi):
     """An API of OpenAI's, or of a host that copies it. Azure names the model in the path, as a deployment."""
@@ -31,6 +48,8 @@ class OpenAIApi(WireApi):
     header_prefix = "openai-"
     portable_headers = ("openai-beta",)
     has_text_arguments = True
+    tool_names = (r"[A-Za-z0-9_-]{1,64}", "up to 64 letters, digits, _ and -")
+    usage_keys = ("prompt_tokens", "completion_tokens")
     # The look-behind follows the literal, so that the search can skip ahead to it.
     terminal = re.compile(rb'data:(?<![^\r\n]data:) ?(?:\[DONE\]|\{ ?"error": ?[{"])')
 
@@ -60,6 +79,43 @@ class OpenAIApi(WireApi):
     def error_body(self, status: int, code: str, message: str) -> bytes:
         kind = "server_error" if status >= 500 else "invalid_request_error"
         return dump({"error": {"message": message, "type": kind, "param": None, "code": code}})
+
+    def read_own_params(self, params: UnreadParams, options: NeutralParams) -> None:
+        params.take(dict, "stream_options")  # The reply's translation honours these.
+        text, reasoning = params.group("text"), params.group("reasoning")
+        options.effort = params.take(str, "reasoning_effort") or reasoning.take(str, "effort")
+        options.budget = reasoning.take(int, "max_tokens")
+        options.parallel_tool_calls = params.take(bool, "parallel_tool_calls")
+        if params.losses.target.family == "openai":
+            options.verbosity = params.take(str, "verbosity") or text.take(str, "verbosity")
+            options.openai_only = {name: params.take(object, name) for name in _OPENAI_ONLY}
+        read_format(params.take(dict, "response_format") or text.take(dict, "format"), options, params.losses)
+        choice = params.take(str | dict, "tool_choice", "function_call")
+        if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+            allowed = as_object(choice.get("allowed_tools")) or choice
+            read_tool_choice(
+                allowed.get("mode"),
+                list(map(_read_function_name, objects(allowed.get("tools")))),
+                options,
+                params.losses,
+            )
+        elif isinstance(choice, dict):
+            read_tool_choice("required", [_read_function_name(choice)], options, params.losses)
+        else:
+            read_tool_choice(choice, [], options, params.losses)
+
+    def write_usage(self, usage: Usage) -> Object:
+        """The counts that are known."""
+        (input_key, output_key), sent, written = self.usage_keys, usage.input_tokens, usage.output_tokens
+        cache = given(cached_tokens=usage.cache_read_tokens, cache_write_tokens=usage.cache_write_tokens)
+        counts = {
+            input_key: sent,
+            output_key: written,
+            "total_tokens": None if sent is None or written is None else sent + written,
+            f"{input_key}_details": cache,
+            f"{output_key}_details": given(reasoning_tokens=usage.reasoning_tokens),
+        }
+        return given(**counts)
 
     def _must_be_json(self, name: str, data: str) -> bool:
         return True
@@ -92,7 +148,7 @@ def read_part(part: Object) -> Part:
             media_type = encoding and f"audio/{'mpeg' if encoding == 'mp3' else encoding}"
             return Media(kind="audio", media_type=media_type, data=as_name(audio.get("data")))
         case "file" | "input_file":
-            return _file(as_object(part.get("file")) or part)
+            return _read_file(as_object(part.get("file")) or part)
         case "refusal":
             return Refusal(as_text(part.get("refusal")))
         case "thinking":
@@ -127,8 +183,89 @@ def read_usage(usage: Object, input_key: str, output_key: str, *, final: bool) -
     )
 
 
-def _file(file: Object) -> Media:
+def _read_file(file: Object) -> Media:
     name, data = as_name(file.get("filename")), as_name(file.get("file_data"))
     if data and not data.startswith(("data:", "http://", "https://")):
         return Media(kind="document", data=data, name=name)
     return media_at("document", data or as_name(file.get("file_url")), file_id=as_name(file.get("file_id")), name=name)
+
+
+# Writing a request
+
+
+def write_shared_fields(request: NeutralRequest, losses: Losses) -> Object:
+    """The fields that both APIs spell alike."""
+    options, user = request.options, request.user
+    losses.drop_given(top_k=options.top_k)
+    if request.is_prefilled and losses.source.family != "openai":
+        losses.drop("assistant prefill (sent as a finished turn, which the model may not continue)")
+    if any(call.is_error for turn in request.turns for call in turn.calls):
+        losses.drop("the error flag of a tool result (its text is sent)")
+    if user and len(user) > _MAX_USER_LENGTH:
+        losses.drop("a long user id (sent as its hash)")
+        user = sha256(dump(user)).hexdigest()
+    return given(
+        model=request.model,
+        temperature=losses.clamp("temperature", options.temperature, 0, 2),
+        top_p=losses.clamp("top_p", options.top_p, 0, 1),
+        parallel_tool_calls=options.parallel_tool_calls,
+        user=user,
+        metadata=request.metadata,
+        **options.openai_only,
+    )
+
+
+def write_content(
+    parts: list[Content], write: Callable[[Content, Losses], Object], losses: Losses
+) -> str | list[Object]:
+    """A lone text as a bare string, and anything else as parts, each in the form that `write` gives it."""
+    if len(parts) == 1 and isinstance(parts[0], Text):
+        return parts[0].text
+    return [write(part, losses) for part in parts]
+
+
+def choose_effort(request: NeutralRequest, losses: Losses) -> str | None:
+    """The reasoning effort to send."""
+    if request.options.effort == "none" and losses.source.family != "openai":
+        # Models that do not reason refuse the parameter, even as "none".
+        losses.drop("thinking turned off")
+        return None
+    return request.options.effort
+
+
+def write_function(tool: Tool, losses: Losses) -> Object:
+    """A function's definition."""
+    strict = tool.strict and is_strict_at_openai(tool.parameters)
+    if tool.strict and not strict:
+        losses.drop(f"strict on the tool {tool.name}")
+    return given(name=tool.name, description=tool.description, parameters=tool.parameters, strict=strict)
+
+
+def write_answer_format(request: NeutralRequest, losses: Losses) -> Object | None:
+    """The answer's format, flat as Responses has it. It may add a system prompt, so it comes before the messages."""
+    options = request.options
+    if not options.wants_json:
+        return None
+    if options.schema is None:
+        # OpenAI refuses JSON mode unless a message has the word.
+        texts = (part.text for turn in request.turns for part in turn.parts if isinstance(part, Text))
+        if not any("json" in text.lower() for text in texts):
+            mention_json(request)
+        return {"type": "json_object"}
+    if options.schema.get("type", "object") != "object":
+        ask_for_json(request, losses)
+        return None
+    strict = options.strict and is_strict_at_openai(options.schema)
+    if options.strict and not strict:
+        losses.drop("strict enforcement of the JSON schema")
+    return given(
+        type="json_schema",
+        name=options.schema_name or "answer",
+        description=options.schema_description,
+        schema=options.schema,
+        strict=strict,
+    )
+
+
+def _read_function_name(choice: Object) -> str:
+    return as_text((as_object(choice.get("function")) or choice).get("name") or choice.get("type"))

@@ -8,7 +8,7 @@ from playhead.record import Usage
 from playhead.wire.apis.base import NOT_UNDERSTOOD, bare
 from playhead.wire.apis.openai_common import OpenAIApi
 from playhead.wire.failures import error_in
-from playhead.wire.json_values import Object, as_count, as_list, as_name, as_object, objects, parse_object
+from playhead.wire.json_values import Object, as_count, as_list, as_name, as_object, given, objects, parse_object
 
 
 class OpenAIEmbeddings(OpenAIApi):
@@ -24,6 +24,11 @@ class OpenAIEmbeddings(OpenAIApi):
 
     def read_vectors(self, reply: bytes) -> list[Any]:
         return [item.get("embedding") for item in objects((parse_object(reply) or {}).get("data"))]
+
+    def write_vectors(self, answer: Answer, vectors: list[list[float]]) -> Object:
+        data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(vectors)]
+        usage = given(prompt_tokens=answer.usage.input_tokens, total_tokens=answer.usage.input_tokens)
+        return {"object": "list", "data": data} | given(id=answer.id, model=answer.model, usage=usage)
 
     def _messages(self, body: Object) -> Iterable[Message]:
         inputs = as_list(body.get("input"))

@@ -8,12 +8,60 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from playhead.conversation import Answer, Message, Other, Part, Reasoning, Role, Tool, ToolCall, ToolResult
+from playhead.conversation import (
+    Answer,
+    Message,
+    Other,
+    Part,
+    Reasoning,
+    Refusal,
+    Role,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
 from playhead.wire.apis.base import NOT_UNDERSTOOD, Stop, bare, read_arguments, read_content, role_of, stop_of
-from playhead.wire.apis.openai_common import OpenAIApi, read_part, read_tool, read_usage
+from playhead.wire.apis.openai_common import (
+    OpenAIApi,
+    choose_effort,
+    read_part,
+    read_tool,
+    read_usage,
+    write_answer_format,
+    write_content,
+    write_function,
+    write_shared_fields,
+)
 from playhead.wire.failures import error_in, read_error
-from playhead.wire.json_values import Object, as_index, as_list, as_name, as_object, as_text, objects
+from playhead.wire.json_values import (
+    Object,
+    arguments_text,
+    as_index,
+    as_list,
+    as_name,
+    as_object,
+    as_text,
+    dump,
+    given,
+    objects,
+)
 from playhead.wire.sse import DONE
+from playhead.wire.translate.neutral import (
+    COUNTS,
+    Content,
+    HistoryToolCall,
+    HistoryTurn,
+    NeutralReply,
+    NeutralRequest,
+    ReplyPiece,
+    ReplyToolCall,
+    Written,
+)
+from playhead.wire.translate.params import Losses
+from playhead.wire.translate.replies import EVENT_STREAM, JSON, write_event
+from playhead.wire.translate.requests import file_name, is_common_image, refuse_media, url_of
+from playhead.wire.translate.signatures import MARK
 
 _STOPS: dict[str, Stop] = {
     "completed": "end",
@@ -34,10 +82,34 @@ _DELTAS = {
 }
 """For each kind of delta, the type of item and the field of it that grows."""
 
+_MIN_OUTPUT_TOKENS = 16
+_CAUSES = {"length": "max_output_tokens", "filtered": "content_filter"}
+_ECHOED: Object = {
+    "instructions": None,
+    "max_output_tokens": None,
+    "metadata": {},
+    "parallel_tool_calls": True,
+    "temperature": None,
+    "text": {"format": {"type": "text"}},
+    "tool_choice": "auto",
+    "tools": [],
+    "top_p": None,
+}
+"""The settings that a response repeats, with their defaults."""
+_PART_EVENTS = {
+    "output_text": ("content_part", "output_text", "text"),
+    "refusal": ("content_part", "refusal", "refusal"),
+    "summary_text": ("reasoning_summary_part", "reasoning_summary_text", "text"),
+}
+"""For each type of part: the name of its own events, the name of its text's events, and the field with that text."""
+
 
 class OpenAIResponses(OpenAIApi):
     name = "openai-responses"
     public_path = "/v1/responses"
+    relayed_path = "/responses/"
+    text_part_type = "input_text"
+    usage_keys = ("input_tokens", "output_tokens")
     history_key = "input"
     terminal = re.compile(rb'"type": ?"(?:response\.(?:completed|incomplete|failed|done)|error)"')
     spellings = {
@@ -46,10 +118,59 @@ class OpenAIResponses(OpenAIApi):
         "reasoning_effort": ("reasoning.effort",),
     }
 
+    def write_request(self, request: NeutralRequest, losses: Losses) -> Object:
+        options = request.options
+        form, level, forced = write_answer_format(request, losses), choose_effort(request, losses), options.forced_tool
+        losses.drop_given(
+            stop=options.stop or None,
+            seed=options.seed,
+            frequency_penalty=options.frequency_penalty,
+            presence_penalty=options.presence_penalty,
+        )
+        # Only this API stores a call, and makes tools strict, unless it is told not to.
+        off = None if request.is_rebuilt else False
+        own = given(
+            input=[item for turn in request.turns for item in _write_items(turn, losses)],
+            tools=[{"type": "function"} | given(strict=off) | write_function(tool, losses) for tool in request.tools],
+            tool_choice={"type": "function", "name": forced} if forced else options.tool_mode,
+            text=given(format=form, verbosity=options.verbosity),
+            max_output_tokens=losses.clamp("the output limit", options.max_tokens, _MIN_OUTPUT_TOKENS, float("inf")),
+            reasoning=given(effort=level),
+            include=["reasoning.encrypted_content"] if request.tools and level not in (None, "none") else None,
+        )
+        return given(store=off) | write_shared_fields(request, losses) | own
+
+    def write_reply(self, reply: NeutralReply) -> Written:
+        """A response, or the events of one."""
+        cause = _CAUSES.get(reply.stop)
+        pieces = reply.select_pieces(with_reasoning=bool(reply.body.get("reasoning")))
+        response = {
+            "id": reply.id,
+            "object": "response",
+            "created_at": reply.created,
+            "model": reply.model,
+            "status": "incomplete" if cause else "completed",
+            "error": None,
+            "incomplete_details": cause and {"reason": cause},
+            "output": [_write_item(piece, f"{reply.key}{index}") for index, piece in enumerate(pieces)],
+            "usage": self.write_usage(reply.fill_usage(*COUNTS)) if reply.is_counted or reply.rebuilt_from else None,
+            "store": False,
+            **given(service_tier=reply.service_tier),
+            **{
+                name: default if reply.body.get(name) is None else reply.body[name] for name, default in _ECHOED.items()
+            },
+        }
+        if reply.body.get("stream") is not True:
+            return JSON, [dump(response)]
+        return EVENT_STREAM, [
+            write_event({"type": f"response.{name}", "sequence_number": number} | fields)
+            for number, (name, fields) in enumerate(_write_events(response))
+        ]
+
     def _messages(self, body: Object) -> Iterator[Message]:
         if instructions := read_content(body.get("instructions"), read_part):
             yield Message("system", instructions)
-        for role, items in groupby(map(_item, as_list(body.get("input"))), key=lambda message: message.role):
+        for role, items in groupby(map(_read_item, as_list(body.get("input"))), key=lambda message: message.role):
             if role == "assistant":  # One turn of the model's is a run of items.
                 yield Message(role, tuple([part for item in items for part in item.parts]))
             else:
@@ -62,7 +183,7 @@ class OpenAIResponses(OpenAIApi):
     def _read_document(self, document: Object) -> Answer:
         if not (document.keys() & {"output", "error"} or document.get("object") == "response"):
             return NOT_UNDERSTOOD
-        return _answer(document, final=True)
+        return _read_answer(document, final=True)
 
     def _read_events(self, events: Iterable[Object]) -> Answer:
         response: Object = {}
@@ -83,7 +204,7 @@ class OpenAIResponses(OpenAIApi):
         # Some hosts leave the output out of the last event.
         if not (whole and response.get("output")):
             response = response | {"output": output.items()}
-        answer = _answer(response if whole else response | {"status": None}, final=whole)
+        answer = _read_answer(response if whole else response | {"status": None}, final=whole)
         return replace(answer, error=error or answer.error, whole=whole, terminated=whole)
 
 
@@ -115,8 +236,8 @@ class _PartialOutput:
         return fields
 
 
-def _answer(response: Object, *, final: bool) -> Answer:
-    parts = tuple([part for item in objects(response.get("output")) for part in _item(item).parts])
+def _read_answer(response: Object, *, final: bool) -> Answer:
+    parts = tuple([part for item in objects(response.get("output")) for part in _read_item(item).parts])
     status, usage = as_name(response.get("status")), response.get("usage")
     cause = as_name(as_object(response.get("incomplete_details")).get("reason"))
     error = error_in(response) or (read_error({"code": status}) if status == "failed" else None)
@@ -133,7 +254,7 @@ def _answer(response: Object, *, final: bool) -> Answer:
     )
 
 
-def _item(item: Any) -> Message:
+def _read_item(item: Any) -> Message:
     """An item of the input or the output."""
     if not isinstance(item, dict):
         return Message("user", (bare(item),))
@@ -144,10 +265,10 @@ def _item(item: Any) -> Message:
         parts = read_content(item.get("output"), read_part)
         return Message("tool", (ToolResult(parts=parts, call_id=as_name(item.get("call_id"))),))
     role: Role = role_of(item) if "role" in item or kind == "mcp_approval_response" else "assistant"
-    return Message(role, (_work(kind, item),))
+    return Message(role, (_read_work(kind, item),))
 
 
-def _work(kind: str, item: Object) -> Part:
+def _read_work(kind: str, item: Object) -> Part:
     """An item that is neither a message nor a tool's result."""
     call_id, name = as_name(item.get("call_id")), as_text(item.get("name"))
     if kind == "function_call":
@@ -162,3 +283,85 @@ def _work(kind: str, item: Object) -> Part:
         text = "\n\n".join([as_text(passage) or as_text(as_object(passage).get("text")) for passage in passages])
         return Reasoning(text, as_name(item.get("encrypted_content")))
     return Other(kind, item)
+
+
+# Writing a request
+
+
+def _write_items(turn: HistoryTurn, losses: Losses) -> Iterator[Object]:
+    if turn.role != "assistant":
+        yield {"role": turn.role, "content": write_content(turn.content, _write_part, losses)}
+        return
+    for part in turn.parts:
+        if isinstance(part, HistoryToolCall):
+            yield {
+                "type": "function_call",
+                "call_id": part.id,
+                "name": part.name,
+                "arguments": arguments_text(part.arguments),
+            }
+        elif isinstance(part, Reasoning):
+            summary = [{"type": "summary_text", "text": part.text}] if part.text else []
+            yield {"type": "reasoning", "summary": summary, "encrypted_content": part.signature}
+        else:
+            yield {"role": "assistant", "content": write_content([part], _write_part, losses)}
+    for call in turn.answered:
+        output = write_content(call.result or [], _write_part, losses) if call.result_media else call.result_text
+        yield {"type": "function_call_output", "call_id": call.id, "output": output}
+
+
+def _write_part(part: Content, losses: Losses) -> Object:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    if is_common_image(part):
+        return {"type": "input_image", "image_url": url_of(part), "detail": "auto"}
+    if part.kind != "document":
+        raise refuse_media(part, losses)
+    if part.url:
+        return {"type": "input_file", "file_url": part.url}
+    return {"type": "input_file", "filename": file_name(part), "file_data": url_of(part)}
+
+
+# Writing a reply
+
+
+def _write_item(piece: ReplyPiece, key: str) -> Object:
+    if isinstance(piece, Reasoning):
+        return {"id": f"rs_{MARK}{key}", "type": "reasoning", "summary": [{"type": "summary_text", "text": piece.text}]}
+    if isinstance(piece, ReplyToolCall):
+        call = {"call_id": piece.id_with_state, "name": piece.name, "arguments": arguments_text(piece.arguments)}
+        return {"id": f"fc_{key}", "type": "function_call", "status": "completed"} | call
+    part: Object = {"type": "output_text", "text": piece.text, "annotations": [], "logprobs": []}
+    if isinstance(piece, Refusal):
+        part = {"type": "refusal", "refusal": piece.text}
+    return {"id": f"msg_{key}", "type": "message", "status": "completed", "role": "assistant", "content": [part]}
+
+
+def _write_events(response: Object) -> Iterator[tuple[str, Object]]:
+    begun: Object = response | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+    yield "created", {"response": begun}
+    yield "in_progress", {"response": begun}
+    for index, item in enumerate(response["output"]):
+        place = {"output_index": index}
+        empty = {field: type(item[field])() for field in ("arguments", "content", "summary") if field in item}
+        yield "output_item.added", place | {"item": item | empty | {"status": "in_progress"}}
+        for name, fields in _write_item_events(item):
+            yield name, place | {"item_id": item["id"]} | fields
+        yield "output_item.done", place | {"item": item}
+    yield response["status"], {"response": response}
+
+
+def _write_item_events(item: Object) -> Iterator[tuple[str, Object]]:
+    if item["type"] == "function_call":
+        yield "function_call_arguments.delta", {"delta": item["arguments"]}
+        yield "function_call_arguments.done", {"name": item["name"], "arguments": item["arguments"]}
+        return
+    holder = "summary" if item["type"] == "reasoning" else "content"
+    [part] = item[holder]
+    part_event, text_event, field = _PART_EVENTS[part["type"]]
+    place: Object = {f"{holder}_index": 0}
+    logprobs: Object = {"logprobs": []} if "logprobs" in part else {}
+    yield f"{part_event}.added", place | {"part": part | {field: ""}}
+    yield f"{text_event}.delta", place | logprobs | {"delta": part[field]}
+    yield f"{text_event}.done", place | logprobs | {field: part[field]}
+    yield f"{part_event}.done", place | {"part": part}

@@ -3,10 +3,11 @@
 The state is a call's own signature, and the signed reasoning that led to it. Nothing is stored: it is packed into the
 call's id, or into a Gemini caller's `thoughtSignature`, because applications send those back unchanged.
 
-A reply is written with `packed_id` or `packed_signature`. A request that is translated goes through `unpacked` first,
-and one that is not goes through `without_packed`.
+A reply is written with `pack_id` or `pack_signature`. A request that is translated goes through `unpack_messages`
+first, and one that is not goes through `without_packed`.
 """
 
+import re
 import zlib
 from base64 import b64encode, urlsafe_b64decode, urlsafe_b64encode
 from typing import Any
@@ -24,6 +25,8 @@ Alone, it labels reasoning that Playhead wrote, which no provider would take bac
 """
 STAND_IN = "skip_thought_signature_validator"
 """What Gemini takes in place of the signature of a call that it did not make."""
+PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+"""Anthropic limits an id's characters, and OpenAI its length."""
 
 _MAX_STATE_BYTES = 4 * 2**20
 _MAX_EXPANSION = 20
@@ -42,24 +45,24 @@ class ToolCallState(msgspec.Struct, frozen=True, array_like=True):
     thoughts: tuple[Reasoning, ...]
 
 
-def packed_id(call_id: str, state: ToolCallState) -> str:
+def pack_id(call_id: str, state: ToolCallState) -> str:
     """A call's id with its state after it, in characters that every API allows in an id."""
-    return f"{call_id}_{MARK}{urlsafe_b64encode(_deflated(state)).decode().rstrip('=')}"
+    return f"{call_id}_{MARK}{urlsafe_b64encode(_deflate(state)).decode().rstrip('=')}"
 
 
-def packed_signature(state: ToolCallState) -> str:
+def pack_signature(state: ToolCallState) -> str:
     """A call's state as a Gemini `thoughtSignature`."""
-    return MARK + b64encode(_deflated(state)).decode()
+    return MARK + b64encode(_deflate(state)).decode()
 
 
-def unpacked(messages: tuple[Message, ...], target: str) -> tuple[Message, ...]:
+def unpack_messages(messages: tuple[Message, ...], target: str) -> tuple[Message, ...]:
     """A caller's messages, ready to be written for the API named `target`.
 
     Every id of a call or a result is plain again. Every signature that is left, on a `ToolCall` or on `Reasoning`, was
     issued by `target` and must be sent to it; all others are None. Signed reasoning is back where its issuer put it,
     in place of the caller's unsigned copy. State that is damaged or too large counts as absent.
     """
-    return tuple([Message(message.role, _unpacked_parts(message.parts, target)) for message in messages])
+    return tuple([Message(message.role, _unpack_parts(message.parts, target)) for message in messages])
 
 
 def has_packed(body: bytes) -> bool:
@@ -70,24 +73,24 @@ def has_packed(body: bytes) -> bool:
 def without_packed(body: bytes) -> bytes:
     """A request as a provider of the caller's own API accepts it: plain ids, and no other API's reasoning or state."""
     document = parse_object(body)
-    plain = _plain(document)
+    plain = _strip_state(document)
     return body if plain == document else dump(plain)
 
 
-def _unpacked_parts(parts: tuple[Part, ...], target: str) -> tuple[Part, ...]:
+def _unpack_parts(parts: tuple[Part, ...], target: str) -> tuple[Part, ...]:
     opening: tuple[Reasoning, ...] = ()
     rest: list[Part] = []
     has_called = False
     for part in parts:
         if isinstance(part, ToolCall):
-            state = _state_of(part, target)
+            state = _read_state(part, target)
             if has_called:
                 rest += state.thoughts
             else:
                 opening, has_called = state.thoughts, True
-            rest.append(replace(part, id=_plain_id(part.id), signature=state.signature))
+            rest.append(replace(part, id=_strip_id(part.id), signature=state.signature))
         elif isinstance(part, ToolResult):
-            rest.append(replace(part, call_id=_plain_id(part.call_id)))
+            rest.append(replace(part, call_id=_strip_id(part.call_id)))
         else:
             rest.append(Reasoning(part.text) if isinstance(part, Reasoning) else part)
     if opening:
@@ -95,14 +98,14 @@ def _unpacked_parts(parts: tuple[Part, ...], target: str) -> tuple[Part, ...]:
     return (*opening, *rest)
 
 
-def _deflated(state: ToolCallState) -> bytes:
+def _deflate(state: ToolCallState) -> bytes:
     encoded = msgspec.json.encode(state)
     deflated = zlib.compress(encoded)
     # Thinking that goes round in circles would compress past what unpacking accepts.
     return deflated if len(encoded) <= _MAX_EXPANSION * len(deflated) else zlib.compress(encoded, level=0)
 
 
-def _state_of(call: ToolCall, issuer: str) -> ToolCallState:
+def _read_state(call: ToolCall, issuer: str) -> ToolCallState:
     absent = ToolCallState(issuer, None, ())
     packed = (call.id or "").partition(MARK)[2] or (call.signature or "").partition(MARK)[2]
     if not packed:
@@ -117,17 +120,17 @@ def _state_of(call: ToolCall, issuer: str) -> ToolCallState:
     return state if state.issuer == issuer else absent
 
 
-def _plain_id(call_id: str | None) -> str | None:
+def _strip_id(call_id: str | None) -> str | None:
     return call_id and call_id.partition(f"_{MARK}")[0]
 
 
-def _plain(value: Any, key: str = "") -> Any:
+def _strip_state(value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
-        return dict(zip(value, map(_plain, value.values(), value), strict=True))
+        return dict(zip(value, map(_strip_state, value.values(), value), strict=True))
     if isinstance(value, list):
-        return [_plain(item) for item in value if not _is_our_reasoning(item)]
+        return [_strip_state(item) for item in value if not _is_our_reasoning(item)]
     if isinstance(value, str) and key in _ID_KEYS:
-        return _plain_id(value)
+        return _strip_id(value)
     return STAND_IN if key in _SIGNATURE_KEYS and as_text(value).startswith(MARK) else value
 
 

@@ -1,22 +1,31 @@
-"""A provider's answer, written as a reply of the API that the caller speaks."""
+"""Translate a reply or an error: read it into one neutral form, from which the caller's API writes its own."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from itertools import groupby
 from typing import NamedTuple
 
-from playhead.conversation import Answer
+from playhead.conversation import Answer, ApiError, Media, Other, Part, Reasoning, Refusal, Text, ToolCall, text_of
 from playhead.wire.apis.base import WireApi
-from playhead.wire.json_values import Object
-from playhead.wire.translate.replies import anthropic, gemini, openai
-from playhead.wire.translate.replies.neutral import JSON, NeutralError, NeutralReply, Written, draft_of, error_of
+from playhead.wire.failures import classify, implied_status
+from playhead.wire.json_values import Object, as_list, as_object, dump, parse_object
+from playhead.wire.translate.neutral import NeutralReply, ReplyPiece, ReplyToolCall, Stop
+from playhead.wire.translate.signatures import PORTABLE_ID, ToolCallState
 
-__all__ = ["TranslatedReply", "translate_reply"]
+JSON = "application/json"
+EVENT_STREAM = "text/event-stream; charset=utf-8"
+_BAD_GATEWAY = 502
+_OVERLOADED = 529
+_ANSWER_FIELDS = ("choices", "candidates", "output", "message", "content")
+_CITATION_FIELDS = ("citations", "annotations", "citationMetadata", "groundingMetadata")
 
-_WRITERS: dict[str, Callable[[NeutralReply], Written]] = {
-    "openai-chat": openai.write_chat,
-    "openai-responses": openai.write_responses,
-    "anthropic-messages": anthropic.write,
-    "gemini": gemini.write,
-}
+
+class NeutralError(NamedTuple):
+    """An error for the caller."""
+
+    status: int
+    code: str
+    message: str
 
 
 class TranslatedReply(NamedTuple):
@@ -36,8 +45,115 @@ def translate_reply(
 
     `created` is the Unix time that OpenAI's replies state.
     """
-    if error := error_of(answer, status, target):
+    if error := _find_error(answer, status, target):
         return TranslatedReply(error.status, JSON, (target.error_body(*error),), (), error)
-    draft = draft_of(answer, source, target, path, body, created)
-    content_type, chunks = _WRITERS[target.name](draft)
-    return TranslatedReply(200, content_type, tuple(chunks), tuple(dict.fromkeys(draft.dropped)))
+    reply = read_reply(answer, source, target, path, body, created)
+    content_type, chunks = target.write_reply(reply)
+    return TranslatedReply(200, content_type, tuple(chunks), tuple(dict.fromkeys(reply.dropped)))
+
+
+def read_reply(answer: Answer, source: WireApi, target: WireApi, path: str, body: Object, created: int) -> NeutralReply:
+    """A successful answer, as the reply to this request."""
+    # The request tells apart the turns of a provider that gives no ids.
+    key = sha256(answer.id.encode() if answer.id else dump(body)).hexdigest()[:24]
+    pieces = tuple(_join_texts(_read_pieces(answer.parts, source.name, key)))
+    dropped = [f"reply: {part.kind}" for part in answer.parts if isinstance(part, Media | Other)]
+    if answer.stop == "other":
+        dropped.append(f"reply: finish reason {answer.finish_reason}")
+    return NeutralReply(
+        path=path,
+        body=body,
+        key=key,
+        id=answer.id or key,
+        model=answer.model or target.model_of(path, body) or "",
+        created=created,
+        pieces=pieces,
+        stop=_read_stop(answer, pieces),
+        usage=answer.usage,
+        dropped=dropped,
+    )
+
+
+def write_event(data: Object) -> bytes:
+    """A server-sent event, named after its type if it has one."""
+    name = f"event: {data['type']}\n" if "type" in data else ""
+    return b"%bdata: %b\n\n" % (name.encode(), dump(data))
+
+
+def _read_pieces(parts: tuple[Part, ...], issuer: str, key: str) -> Iterator[ReplyPiece]:
+    thoughts: list[Reasoning] = []
+    ids: set[str] = set()
+    for part in parts:
+        if isinstance(part, Reasoning) and part.signature:
+            thoughts.append(part)
+        if isinstance(part, Text | Reasoning | Refusal) and part.text:
+            yield part
+        elif isinstance(part, ToolCall):
+            is_usable = part.id not in ids and PORTABLE_ID.fullmatch(part.id or "")
+            call_id = part.id if part.id and is_usable else f"call_{key}_{len(ids)}"
+            state = ToolCallState(issuer, part.signature, tuple(thoughts)) if part.signature or thoughts else None
+            yield ReplyToolCall(id=call_id, name=part.name, arguments=part.arguments, state=state)
+            ids.add(call_id)
+            thoughts.clear()
+
+
+def _join_texts(pieces: Iterable[ReplyPiece]) -> Iterator[ReplyPiece]:
+    """With each run of text made one, as citations and hosted tools cut an answer into many."""
+    for kind, run in groupby(pieces, key=type):
+        if kind is Text:
+            yield Text(text_of(tuple([piece for piece in run if isinstance(piece, Text)])))
+        else:
+            yield from run
+
+
+def _read_stop(answer: Answer, pieces: tuple[ReplyPiece, ...]) -> Stop:
+    if answer.stop == "length" or answer.stop == "filtered":
+        return answer.stop
+    return "tool_calls" if any(isinstance(piece, ReplyToolCall) for piece in pieces) else "end"
+
+
+def _find_error(answer: Answer, status: int, target: WireApi) -> NeutralError | None:
+    """What went wrong, if anything did. The caller has been sent nothing yet, so part of an answer is an error too."""
+    if answer.error is not None:
+        return _translate_error(answer.error, status, target)
+    if not answer.understood:
+        return NeutralError(
+            _BAD_GATEWAY, "unreadable_reply", "The provider's reply could not be read, so not translated."
+        )
+    if not answer.whole:
+        return NeutralError(_BAD_GATEWAY, "incomplete_reply", "The provider's reply broke off before its end.")
+    return None
+
+
+def _translate_error(error: ApiError, status: int, target: WireApi) -> NeutralError:
+    message = error.message or f"The provider failed with status {status}, and gave no reason."
+    if status < 300:
+        status = implied_status(error)
+    match classify(status, error)[1]:
+        case "do_not_replay_fix_key_source":  # Gemini says this with a 400.
+            return NeutralError(401, "invalid_api_key", message)
+        case "do_not_replay_account_state":  # OpenAI and Gemini say this with a 429, which SDKs retry.
+            return NeutralError(402, "insufficient_quota", message)
+    if status < 400:
+        status = _BAD_GATEWAY
+    elif status == _OVERLOADED and target.family == "gemini":  # Its SDK retries only the standard statuses.
+        status = 503
+    return NeutralError(status, error.code or "provider_error", message)
+
+
+def list_unread(body: bytes) -> tuple[str, ...]:
+    """What a reply holds that its `Answer` does not, and that a translation therefore loses."""
+    reply, unread = parse_object(body) or {}, []
+    if any(holder.get(field) for holder in _walk_holders(reply) for field in _CITATION_FIELDS):
+        unread.append("reply: citations")
+    if len(as_list(reply.get("choices") or reply.get("candidates"))) > 1:
+        unread.append("reply: choices after the first")
+    return tuple(unread)
+
+
+def _walk_holders(reply: Object) -> Iterator[Object]:
+    """The reply and each object on the way to its text. A tool's arguments are not among them."""
+    waiting = [reply]
+    while waiting:
+        yield (holder := waiting.pop())
+        waiting += [as_object(each) for field in _ANSWER_FIELDS for each in as_list(holder.get(field))]

@@ -1,22 +1,24 @@
-"""A request in the form that every writer starts from."""
+"""Translate a request: read it into one neutral form, from which the target API writes its own."""
 
+import mimetypes
 import re
+from base64 import b64decode
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from playhead.conversation import Media, Message, Other, Part, Reasoning, Refusal, Text, Tool, ToolCall, ToolResult
-from playhead.wire.apis.gemini import camel_fields
+from playhead.errors import Untranslatable
+from playhead.exchange import Headers
+from playhead.wire.apis.base import WireApi, media_kind
 from playhead.wire.json_values import Object, as_object, dump, objects
-from playhead.wire.translate.calls import PORTABLE_ID
-from playhead.wire.translate.requests.losses import Losses
-from playhead.wire.translate.requests.media import portable
-from playhead.wire.translate.requests.options import NeutralParams, read_options
-from playhead.wire.translate.requests.schemas import from_gemini
-from playhead.wire.translate.signatures import MARK, unpacked
+from playhead.wire.translate.neutral import Content, HistoryToolCall, HistoryTurn, NeutralRequest, RequestPiece
+from playhead.wire.translate.params import Losses, NeutralParams, read_params
+from playhead.wire.translate.signatures import MARK, PORTABLE_ID, unpack_messages
 
 _HOLDERS = frozenset(
     {"content", "parts", "output", "tool_calls", "function", "image_url", "file", "source"}
@@ -32,90 +34,63 @@ _READ = _HOLDERS | frozenset(
     | {"reasoning", "reasoning_content", "reasoning_details"}
 )
 
-
-def list_extras(body: Object, losses: Losses) -> None:
-    """List such fields as `cache_control` and `citations`, by name."""
-    fields = _fields(body, losses)
-    metadata = as_object(fields.get("metadata"))
-    if metadata.keys() - {"user_id"} and not losses.source.family == losses.target.family == "openai":
-        losses.drop("metadata")
-    losses.drop_given(prediction=fields.get("prediction"), labels=fields.get("labels"))
-    for key in ("system", "systemInstruction", "instructions", losses.source.history_key, "tools", "functions"):
-        _list_inside(fields.get(key), losses)
+PDF = "application/pdf"
+_COMMON_IMAGES = (None, "image/png", "image/jpeg", "image/gif", "image/webp")
+_ALIASES = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/x-wav": "audio/wav"}
+_STANDARD_ALPHABET = str.maketrans("-_", "+/", "\r\n =")
 
 
-def _list_inside(holders: Any, losses: Losses) -> None:
-    for holder in objects(holders):
-        fields = _fields(holder, losses)
-        for name, value in fields.items():
-            if name in _HOLDERS:
-                _list_inside(value, losses)
-            elif name == "thoughtSignature" and "functionCall" in fields:
-                continue
-            elif name not in _READ and value and value != "auto":
-                losses.drop(name)
-        if fields.get("name") and fields.get("role") in ("system", "developer", "user", "assistant"):
-            losses.drop("the names of speakers")
+class Translated(NamedTuple):
+    """A request for the target, the headers that it must go with, and what could not be carried."""
+
+    body: Object
+    headers: Headers
+    dropped: tuple[str, ...]
 
 
-def _fields(holder: Object, losses: Losses) -> Object:
-    return camel_fields(holder) if losses.source.family == "gemini" else holder
+def translate_request(
+    source: WireApi, path: str, body: Object, target: WireApi, model: str, *, is_rebuilt: bool = False
+) -> Translated:
+    """The same request for `model` in the target's API, never streamed. Use `with_model` for the path.
+
+    Raises `Untranslatable` where leaving something out would change the meaning.
+    """
+    losses = Losses(source, target)
+    if source.is_embedding or target.is_embedding:
+        raise losses.refusal("only chat requests are translated, and embeddings are not")
+    written = target.write_request(_read_request(source, path, body, target, model, losses, is_rebuilt), losses)
+    return Translated(written, target.required_headers, losses.dropped)
 
 
-Content = Text | Media
+def _read_request(
+    source: WireApi, path: str, body: Object, target: WireApi, model: str, losses: Losses, is_rebuilt: bool
+) -> NeutralRequest:
+    """All of a request that can be carried. The rest is listed, or refused."""
+    conversation = source.read_request(path, body)
+    options = read_params(conversation, source.read_own_params, losses)
+    tools = _select_tools(
+        [_read_function(tool, source, target, losses) for tool in conversation.tools], options, losses
+    )
+    turns = _read_turns(conversation.messages, losses)
+    if not turns:
+        raise losses.refusal("it has no message with anything in it")
+    _list_extras(body, source.history_key, losses)
+    metadata = as_object(body.get("metadata")) if losses.source.family == "openai" else {}
+    return NeutralRequest(
+        model=model,
+        turns=turns,
+        tools=tools,
+        options=options,
+        user=conversation.user,
+        metadata=metadata,
+        is_rebuilt=is_rebuilt,
+    )
 
 
-class HistoryToolCall(msgspec.Struct):
-    """A tool call with an id that is unique and valid everywhere. `result` is None until it is answered."""
-
-    id: str
-    name: str
-    arguments: object
-    signature: str | None
-    result: list[Content] | None = None
-    is_error: bool = False
-
-    def arguments_object(self, losses: Losses) -> Object:
-        if isinstance(self.arguments, dict):
-            return self.arguments
-        losses.drop(f'the form of arguments to {self.name} that are not a JSON object (sent under "input")')
-        return {"input": self.arguments}
-
-    @property
-    def result_text(self) -> str:
-        return "\n".join([part.text for part in self.result or () if isinstance(part, Text)])
-
-    @property
-    def result_media(self) -> list[Media]:
-        return [part for part in self.result or () if isinstance(part, Media)]
-
-
-Piece = Content | Reasoning | HistoryToolCall
-
-
-class HistoryTurn(msgspec.Struct):
-    """Never empty. Only the assistant's holds calls and reasoning, and only the user's holds media."""
-
-    role: Literal["system", "user", "assistant"]
-    parts: list[Piece]
-
-    @property
-    def calls(self) -> list[HistoryToolCall]:
-        return [part for part in self.parts if isinstance(part, HistoryToolCall)]
-
-    @property
-    def answered(self) -> list[HistoryToolCall]:
-        return [call for call in self.calls if call.result is not None]
-
-    @property
-    def content(self) -> list[Content]:
-        return [part for part in self.parts if isinstance(part, Content)]
-
-
-def read_turns(messages: tuple[Message, ...], losses: Losses) -> list[HistoryTurn]:
+def _read_turns(messages: tuple[Message, ...], losses: Losses) -> list[HistoryTurn]:
     """The turns, in order. Results are not turns: a writer puts them straight after their calls."""
     history = _HistoryBuilder(losses)
-    for sent, message in zip(messages, unpacked(messages, losses.target.name), strict=True):
+    for sent, message in zip(messages, unpack_messages(messages, losses.target.name), strict=True):
         if _is_signed(sent) and not _is_signed(message):
             losses.drop("reasoning from another provider")
         history.add(message)
@@ -134,7 +109,7 @@ def split_system(turns: list[HistoryTurn], losses: Losses) -> tuple[list[str], l
     return system, rest
 
 
-def alternating(messages: Iterable[tuple[str, list[Object]]], key: str) -> list[Object]:
+def merge_by_role(messages: Iterable[tuple[str, list[Object]]], key: str) -> list[Object]:
     """Messages with their blocks under `key`: none empty, and no two in a row with one role."""
     merged: list[Object] = []
     for role, blocks in messages:
@@ -165,7 +140,7 @@ class _HistoryBuilder:
 
     def add(self, message: Message) -> None:
         role = "user" if message.role == "tool" else message.role
-        pieces: list[Piece] = []
+        pieces: list[RequestPiece] = []
         for part in message.parts:
             if isinstance(part, ToolResult):
                 self._answer(part)
@@ -191,7 +166,7 @@ class _HistoryBuilder:
                 if text:
                     yield Text(text)
             case Media():
-                yield portable(part, self.losses)
+                yield _make_portable(part, self.losses)
             case Reasoning():
                 self.losses.drop("reasoning from another provider")
             case Other("additional_tools"):  # These are among the conversation's tools.
@@ -225,48 +200,6 @@ class _HistoryBuilder:
         raise self.losses.refusal(f"the tool result {result.call_id or result.name or 'without an id'} answers no call")
 
 
-_TOOL_NAMES = {
-    "openai": (re.compile(r"[A-Za-z0-9_-]{1,64}"), "up to 64 letters, digits, _ and -"),
-    "anthropic": (re.compile(r"[A-Za-z0-9_-]{1,128}"), "up to 128 letters, digits, _ and -"),
-    "gemini": (
-        re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}"),
-        "a letter or _, then up to 127 of those, digits and .:-",
-    ),
-}
-
-
-class NeutralRequest(msgspec.Struct, frozen=True, kw_only=True):
-    """Its tools are plain functions, each with a JSON Schema for an object."""
-
-    model: str
-    turns: list[HistoryTurn]
-    tools: list[Tool]
-    options: NeutralParams
-    user: str | None
-    metadata: Object
-
-    @property
-    def is_prefilled(self) -> bool:
-        """Whether it ends with the start of the model's answer."""
-        last = next((turn for turn in reversed(self.turns) if turn.role != "system"), None)
-        return last is not None and last.role == "assistant" and not last.calls
-
-
-def read(path: str, body: Object, model: str, losses: Losses) -> NeutralRequest:
-    """All of a request that can be carried. The rest is listed, or refused."""
-    conversation = losses.source.read_request(path, body)
-    options = read_options(conversation, losses)
-    tools = _offered([_function(tool, losses) for tool in conversation.tools], options, losses)
-    turns = read_turns(conversation.messages, losses)
-    if not turns:
-        raise losses.refusal("it has no message with anything in it")
-    list_extras(body, losses)
-    metadata = as_object(body.get("metadata")) if losses.source.family == "openai" else {}
-    return NeutralRequest(
-        model=model, turns=turns, tools=tools, options=options, user=conversation.user, metadata=metadata
-    )
-
-
 def ask_for_json(request: NeutralRequest, losses: Losses) -> None:
     """Ask in words, after the system prompts, for JSON that the target cannot be made to give."""
     schema = request.options.schema
@@ -281,23 +214,18 @@ def mention_json(request: NeutralRequest, detail: str = "") -> None:
     turns.insert(place, HistoryTurn("system", [Text(f"Answer with JSON only, and no code fence. {detail}".strip())]))
 
 
-def given(**fields: object) -> Object:
-    """The fields that are set. Zero and false are set."""
-    return {name: value for name, value in fields.items() if value is not None and value not in ([], {})}
-
-
-def _function(tool: Tool, losses: Losses) -> Tool:
+def _read_function(tool: Tool, source: WireApi, target: WireApi, losses: Losses) -> Tool:
     if tool.native is not None:
         raise losses.refusal(f"the tool {tool.name} is not a plain function, and only the original provider knows it")
-    pattern, rule = _TOOL_NAMES[losses.target.family]
-    if not pattern.fullmatch(tool.name):
+    pattern, rule = target.tool_names
+    if not re.fullmatch(pattern, tool.name):
         raise losses.refusal(f"the tool name {tool.name[:140]!r} is not allowed there (a name is {rule})")
-    schema = as_object(from_gemini(tool.parameters) if losses.source.family == "gemini" else tool.parameters)
+    schema = as_object(source.read_schema(tool.parameters))
     # OpenAI refuses an object with no `properties`, and Anthropic a schema with no `type`.
     return msgspec.structs.replace(tool, parameters={"type": "object", "properties": {}} | schema)
 
 
-def _offered(tools: list[Tool], options: NeutralParams, losses: Losses) -> list[Tool]:
+def _select_tools(tools: list[Tool], options: NeutralParams, losses: Losses) -> list[Tool]:
     """The tools that the model may call. Not every API can offer a tool and forbid it."""
     allowed = set(options.allowed_tools)
     if missing := allowed - {tool.name for tool in tools}:
@@ -312,3 +240,85 @@ def _offered(tools: list[Tool], options: NeutralParams, losses: Losses) -> list[
         if tool.name not in allowed:
             losses.drop(f"the tool {tool.name}, which the tool choice rules out")
     return [tool for tool in tools if tool.name in allowed]
+
+
+def _list_extras(body: Object, history_key: str, losses: Losses) -> None:
+    """List such fields as `cache_control` and `citations`, by name."""
+    fields = losses.source.normalize_fields(body)
+    metadata = as_object(fields.get("metadata"))
+    if metadata.keys() - {"user_id"} and not losses.source.family == losses.target.family == "openai":
+        losses.drop("metadata")
+    losses.drop_given(prediction=fields.get("prediction"), labels=fields.get("labels"))
+    for key in ("system", "systemInstruction", "instructions", history_key, "tools", "functions"):
+        _list_inside(fields.get(key), losses)
+
+
+def _list_inside(holders: Any, losses: Losses) -> None:
+    for holder in objects(holders):
+        fields = losses.source.normalize_fields(holder)
+        for name, value in fields.items():
+            if name in _HOLDERS:
+                _list_inside(value, losses)
+            elif name == "thoughtSignature" and "functionCall" in fields:
+                continue
+            elif name not in _READ and value and value != "auto":
+                losses.drop(name)
+        if fields.get("name") and fields.get("role") in ("system", "developer", "user", "assistant"):
+            losses.drop("the names of speakers")
+
+
+def _make_portable(media: Media, losses: Losses) -> Media | Text:
+    """Media with a known type and standard base64. A text file becomes its text, which every API takes."""
+    if media.file_id:
+        raise losses.refusal(f"the file {media.file_id} is held by the original provider")
+    if not (media.data or media.url):
+        raise losses.refusal(f"a part of type {media.kind} has neither data nor a URL")
+    media_type = media.media_type or _guess_type(media)
+    if media_type:
+        media_type = media_type.partition(";")[0].lower()
+        media = replace(media, kind=media_kind(media_type), media_type=_ALIASES.get(media_type, media_type))
+    if not media.data:
+        return media
+    if not media_type:
+        raise losses.refusal(f"an inline {media.kind} has no media type")
+    # Google's SDK writes the URL-safe alphabet, which the others refuse.
+    data = media.data.translate(_STANDARD_ALPHABET)
+    data += "=" * (-len(data) % 4)
+    if not (media_type.startswith("text/") or media_type == "application/json"):
+        return replace(media, data=data)
+    try:
+        text = b64decode(data).decode("utf-8-sig")
+    except ValueError:
+        raise losses.refusal(f"a {media_type} document is not UTF-8 text in base64") from None
+    return Text(f"{media.name}\n\n{text}" if media.name else text)
+
+
+def is_common_image(media: Media) -> bool:
+    """Whether it is an image of a type that both OpenAI and Anthropic read."""
+    return media.kind == "image" and media.media_type in _COMMON_IMAGES
+
+
+def url_of(media: Media) -> str:
+    """Its address, or a URL that holds the data."""
+    return media.url or f"data:{media.media_type};base64,{media.data}"
+
+
+def file_name(media: Media) -> str:
+    """OpenAI tells a file's type by its name."""
+    extension = mimetypes.guess_extension(media.media_type or "") or ""
+    name = media.name or "document"
+    return name if name.lower().endswith(extension) else name + extension
+
+
+def refuse_media(media: Media, losses: Losses) -> Untranslatable:
+    return losses.refusal(f"that API takes no {media.media_type or media.kind} {'inline' if media.data else 'by URL'}")
+
+
+def _guess_type(media: Media) -> str | None:
+    if media.data:
+        named = mimetypes.types_map.get(f".{(media.name or '').rpartition('.')[2].lower()}")
+        return named or (PDF if media.kind == "document" else None)
+    extension = (media.url or "").partition("?")[0].rpartition(".")[2].lower()
+    guess = mimetypes.types_map.get(f".{extension}")
+    # An address may end in anything, so it only counts where it agrees with the kind of part.
+    return guess if guess and media_kind(guess) == media.kind and (media.kind != "document" or guess == PDF) else None

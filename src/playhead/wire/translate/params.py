@@ -1,15 +1,18 @@
-"""A request's parameters in one neutral form, read from each API's own."""
+"""A request's parameters in one neutral form, and the list of what a translation loses."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import msgspec
 
 from playhead.conversation import Conversation
-from playhead.wire.apis.gemini import camel_fields
-from playhead.wire.json_values import Object, as_count, as_list, as_name, as_object, as_text, objects
-from playhead.wire.translate.requests.losses import Losses
-from playhead.wire.translate.requests.schemas import from_gemini
+from playhead.errors import Untranslatable
+from playhead.record import Api
+from playhead.settings import Family
+from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, clean
 
+_MAX_LISTED = 100
+_MAX_LENGTH = 160
 _BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 24576}
 _STATE = "refers to state that only the original provider holds"
 _HOSTED = "asks for tools that the original provider runs"
@@ -19,9 +22,54 @@ _REFUSED = {
     **dict.fromkeys(("mcp_servers", "web_search_options"), _HOSTED),
     "background": "asks for an answer that is fetched later from the original provider",
 }
-_OPENAI_ONLY = ("store", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options")
 _MODES = {"auto": "auto", "validated": "auto", "none": "none", "any": "required", "required": "required"}
-_NUMBERED_MODES = {1: "auto", 2: "any", 3: "none", 4: "validated"}
+
+
+class NamedApi(Protocol):
+    """The part of a `WireApi` that this module needs."""
+
+    name: Api
+    family: Family
+
+    def normalize_fields(self, holder: Object) -> Object: ...
+
+
+class Losses:
+    """Lists what one translation leaves out or changes."""
+
+    def __init__(self, source: NamedApi, target: NamedApi) -> None:
+        self.source = source
+        self.target = target
+        self._dropped: dict[str, None] = {}
+
+    @property
+    def dropped(self) -> tuple[str, ...]:
+        """Each loss, once, in the order found."""
+        listed, more = list(self._dropped)[:_MAX_LISTED], len(self._dropped) - _MAX_LISTED
+        return (*listed, f"and {more} more") if more > 0 else tuple(listed)
+
+    def drop(self, what: str) -> None:
+        self._dropped[clean(what[:_MAX_LENGTH])] = None
+
+    def drop_given(self, **values: object) -> None:
+        """List, by name, those of the values that the request set."""
+        for name, value in values.items():
+            if value is not None:
+                self.drop(name)
+
+    def clamp(self, name: str, value: float | None, low: float, high: float) -> float | None:
+        """The nearest value that the target takes."""
+        if value is None or low <= value <= high:
+            return value
+        nearest = low if value < low else high
+        self.drop(f"{name} {value} (sent as {nearest})")
+        return nearest
+
+    def refusal(self, why: str) -> Untranslatable:
+        return Untranslatable(
+            f"This request cannot be translated to {self.target.name}: {clean(why[: 2 * _MAX_LENGTH])}. "
+            f"Send it to a provider that speaks {self.source.name}, or change the request."
+        )
 
 
 class NeutralParams(msgspec.Struct, kw_only=True):
@@ -57,24 +105,26 @@ class NeutralParams(msgspec.Struct, kw_only=True):
         return self.allowed_tools[0] if self.tool_mode == "required" and len(self.allowed_tools) == 1 else None
 
 
-class _Unread:
+class UnreadParams:
     """Parameters, each taken once, so that those left over can be listed."""
 
     def __init__(self, values: Object, losses: Losses, prefix: str = "") -> None:
         self.values = {name: value for name, value in values.items() if value is not None}
         self.losses = losses
         self.prefix = prefix
-        self.groups: list[_Unread] = []
+        self.groups: list[UnreadParams] = []
 
     def take(self, kind: Any, *names: str) -> Any:
         """The first of the spellings that is there. A value of the wrong type stays, to be listed."""
-        found = [self.values.pop(name) for name in names if name in self.values and _is(self.values[name], kind)]
+        found = [
+            self.values.pop(name) for name in names if name in self.values and _is_of_type(self.values[name], kind)
+        ]
         return (int(found[0]) if kind is int else found[0]) if found else None
 
-    def group(self, name: str) -> "_Unread":
-        values = self.take(dict, name) or {}
-        values = camel_fields(values) if self.losses.source.family == "gemini" else values
-        self.groups.append(_Unread(values, self.losses, f"{self.prefix}{name}."))
+    def group(self, name: str) -> "UnreadParams":
+        """The parameters inside the object `name`."""
+        values = self.losses.source.normalize_fields(self.take(dict, name) or {})
+        self.groups.append(UnreadParams(values, self.losses, f"{self.prefix}{name}."))
         return self.groups[-1]
 
     def list_the_rest(self) -> None:
@@ -84,7 +134,7 @@ class _Unread:
             group.list_the_rest()
 
 
-def _is(value: Any, kind: Any) -> bool:
+def _is_of_type(value: Any, kind: Any) -> bool:
     if kind is int:
         return type(value) is int or (type(value) is float and value.is_integer())
     if kind is float:
@@ -92,9 +142,11 @@ def _is(value: Any, kind: Any) -> bool:
     return isinstance(value, kind)
 
 
-def read_options(conversation: Conversation, losses: Losses) -> NeutralParams:
+def read_params(
+    conversation: Conversation, read_own: Callable[[UnreadParams, NeutralParams], None], losses: Losses
+) -> NeutralParams:
     """The parameters that have a neutral form. The others are listed, or refused."""
-    params = _Unread(conversation.params, losses)
+    params = UnreadParams(conversation.params, losses)
     _refuse_what_cannot_go(params)
     stops = as_list(params.take(str | list, "stop", "stop_sequences", "stopSequences"))
     options = NeutralParams(
@@ -108,9 +160,7 @@ def read_options(conversation: Conversation, losses: Losses) -> NeutralParams:
         presence_penalty=params.take(float, "presence_penalty", "presencePenalty") or None,
         stop=[stop for stop in stops if as_name(stop)],
     )
-    {"openai": _read_openai, "anthropic": _read_anthropic, "gemini": _read_gemini}[losses.source.family](
-        params, options
-    )
+    read_own(params, options)
     if options.budget is not None:
         budget = options.budget
         levels = (level for level, most in (("none", 0), ("low", 4095), ("medium", 12287)) if budget <= most)
@@ -124,7 +174,7 @@ def read_options(conversation: Conversation, losses: Losses) -> NeutralParams:
     return options
 
 
-def _refuse_what_cannot_go(params: _Unread) -> None:
+def _refuse_what_cannot_go(params: UnreadParams) -> None:
     for name, why in _REFUSED.items():
         if params.take(object, name) not in (None, False, "", []):
             raise params.losses.refusal(f"`{name}` {why}")
@@ -137,57 +187,8 @@ def _refuse_what_cannot_go(params: _Unread) -> None:
             )
 
 
-def _read_openai(params: _Unread, options: NeutralParams) -> None:
-    params.take(dict, "stream_options")  # The reply's translation honours these.
-    text, reasoning = params.group("text"), params.group("reasoning")
-    options.effort = params.take(str, "reasoning_effort") or reasoning.take(str, "effort")
-    options.budget = reasoning.take(int, "max_tokens")
-    options.parallel_tool_calls = params.take(bool, "parallel_tool_calls")
-    if params.losses.target.family == "openai":
-        options.verbosity = params.take(str, "verbosity") or text.take(str, "verbosity")
-        options.openai_only = {name: params.take(object, name) for name in _OPENAI_ONLY}
-    _read_format(params.take(dict, "response_format") or text.take(dict, "format"), options, params.losses)
-    choice = params.take(str | dict, "tool_choice", "function_call")
-    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
-        allowed = as_object(choice.get("allowed_tools")) or choice
-        _choose(allowed.get("mode"), list(map(_function_name, objects(allowed.get("tools")))), options, params.losses)
-    elif isinstance(choice, dict):
-        _choose("required", [_function_name(choice)], options, params.losses)
-    else:
-        _choose(choice, [], options, params.losses)
-
-
-def _read_anthropic(params: _Unread, options: NeutralParams) -> None:
-    output, thinking, choice = params.group("output_config"), params.group("thinking"), params.group("tool_choice")
-    _read_format(output.take(dict, "format") or params.take(dict, "output_format"), options, params.losses)
-    options.strict = True
-    kind = thinking.take(str, "type")
-    options.budget = 0 if kind == "disabled" else thinking.take(int, "budget_tokens")
-    options.effort = output.take(str, "effort") or ("medium" if kind == "adaptive" else None)
-    mode = choice.take(str, "type")
-    _choose("required" if mode == "tool" else mode, as_list(choice.take(str, "name")), options, params.losses)
-    if choice.take(bool, "disable_parallel_tool_use"):
-        options.parallel_tool_calls = False
-
-
-def _read_gemini(params: _Unread, options: NeutralParams) -> None:
-    media_type = params.take(str, "responseMimeType")
-    if media_type not in (None, "text/plain", "application/json"):
-        raise params.losses.refusal(f"it asks for an answer of type {media_type}")
-    options.schema = from_gemini(params.take(dict, "responseJsonSchema", "responseSchema"))
-    options.wants_json = media_type == "application/json" or options.schema is not None
-    options.strict = True
-    thinking, calling = params.group("thinkingConfig"), params.group("toolConfig").group("functionCallingConfig")
-    options.effort = as_text(thinking.take(str, "thinkingLevel")).lower() or None
-    budget = thinking.take(int, "thinkingBudget")
-    options.budget = as_count(budget)
-    if budget == -1:  # The model decides.
-        options.effort = options.effort or "medium"
-    mode, names = calling.take(str | int, "mode"), calling.take(list, "allowedFunctionNames") or []
-    _choose(_NUMBERED_MODES.get(mode, mode), list(map(as_text, names)), options, params.losses)
-
-
-def _read_format(form: Object | None, options: NeutralParams, losses: Losses) -> None:
+def read_format(form: Object | None, options: NeutralParams, losses: Losses) -> None:
+    """Read the answer's format, which OpenAI and Anthropic spell alike."""
     if not form or form.get("type") == "text":
         return
     if form.get("type") not in ("json_object", "json_schema"):
@@ -202,11 +203,8 @@ def _read_format(form: Object | None, options: NeutralParams, losses: Losses) ->
     options.strict = fields.get("strict") is True
 
 
-def _function_name(choice: Object) -> str:
-    return as_text((as_object(choice.get("function")) or choice).get("name") or choice.get("type"))
-
-
-def _choose(mode: Any, names: list[str], options: NeutralParams, losses: Losses) -> None:
+def read_tool_choice(mode: Any, names: list[str], options: NeutralParams, losses: Losses) -> None:
+    """Read whether the model may call a tool, and which ones."""
     options.tool_mode, options.allowed_tools = _MODES.get(as_text(mode).lower()), names
     if mode and not options.tool_mode:
         losses.drop(f"tool choice {mode}")

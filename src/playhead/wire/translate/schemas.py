@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from playhead.wire.apis.gemini import camel_fields
-from playhead.wire.json_values import Object, as_count, as_list, as_object, as_text, objects, parse
-from playhead.wire.translate.requests.losses import Losses
+from playhead.wire.json_values import Object, as_count, as_list, as_object, as_text, camel_fields, objects, parse
+from playhead.wire.translate.params import Losses
 
 _BY_NAME = frozenset({"properties", "patternProperties", "$defs", "definitions"})
 _NESTED = frozenset({"items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not"})
@@ -17,37 +16,37 @@ _BOUNDS = _SIZES | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"
 """What Anthropic's constrained output refuses."""
 
 
-def from_gemini(schema: Any) -> Any:
+def read_gemini_schema(schema: Any) -> Any:
     """Gemini's subset of OpenAPI as JSON Schema. What is JSON Schema already stays as it is."""
-    return _rewritten(schema, _standard)
+    return _rewrite(schema, _standardize)
 
 
-def strict_at_openai(schema: Any) -> bool:
+def is_strict_at_openai(schema: Any) -> bool:
     """Whether OpenAI's strict mode takes the schema."""
     return as_object(schema).get("type") == "object" and all(
         _is_closed(node)
         and not node.keys() & _NOT_OPENAI
         and as_object(node.get("properties")).keys() <= set(map(as_text, as_list(node.get("required"))))
-        for node in _nodes(schema)
+        for node in _walk(schema)
     )
 
 
-def strict_at_anthropic(schema: Any) -> bool:
+def is_strict_at_anthropic(schema: Any) -> bool:
     """Whether Anthropic's constrained output takes the schema."""
-    return all(_is_closed(node) and not node.keys() & (_NOT_STRICT | _BOUNDS) for node in _nodes(schema))
+    return all(_is_closed(node) and not node.keys() & (_NOT_STRICT | _BOUNDS) for node in _walk(schema))
 
 
-def fitted_to_anthropic(schema: Object, losses: Losses) -> Object | None:
+def fit_to_anthropic(schema: Object, losses: Losses) -> Object | None:
     """The schema with its objects closed and its bounds left out, if Anthropic then takes it."""
 
     def fit(node: Object) -> Object:
         kept = {key: value for key, value in node.items() if key not in _BOUNDS}
         return {"additionalProperties": False} | kept if "properties" in node else kept
 
-    fitted: Object = _rewritten(schema, fit)
-    if not strict_at_anthropic(fitted):
+    fitted: Object = _rewrite(schema, fit)
+    if not is_strict_at_anthropic(fitted):
         return None
-    for bound in sorted({key for node in _nodes(schema) for key in node.keys() & _BOUNDS}):
+    for bound in sorted({key for node in _walk(schema) for key in node.keys() & _BOUNDS}):
         losses.drop(f"{bound} in the answer's schema")
     return fitted
 
@@ -57,7 +56,7 @@ def _is_closed(node: Object) -> bool:
     return not is_object or node.get("additionalProperties") is False
 
 
-def _nodes(schema: Any) -> Iterator[Object]:
+def _walk(schema: Any) -> Iterator[Object]:
     """A schema, and every schema inside it."""
     waiting = objects(schema)
     while waiting:
@@ -68,21 +67,21 @@ def _nodes(schema: Any) -> Iterator[Object]:
             waiting += objects(node[key])
 
 
-def _rewritten(schema: Any, rewrite: Callable[[Object], Object]) -> Any:
+def _rewrite(schema: Any, rewrite: Callable[[Object], Object]) -> Any:
     """A copy with every schema in it rewritten. Property names and example values are not schemas."""
     if isinstance(schema, list):
-        return [_rewritten(each, rewrite) for each in schema]
+        return [_rewrite(each, rewrite) for each in schema]
     if not isinstance(schema, dict):
         return schema
     node = rewrite(schema)
     for key in node.keys() & _BY_NAME:
-        node[key] = {name: _rewritten(each, rewrite) for name, each in as_object(node[key]).items()}
+        node[key] = {name: _rewrite(each, rewrite) for name, each in as_object(node[key]).items()}
     for key in node.keys() & _NESTED:
-        node[key] = _rewritten(node[key], rewrite)
+        node[key] = _rewrite(node[key], rewrite)
     return node
 
 
-def _standard(schema: Object) -> Object:
+def _standardize(schema: Object) -> Object:
     node = {
         key: value for key, value in camel_fields(schema).items() if value is not None or key in ("default", "const")
     }
