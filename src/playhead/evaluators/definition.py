@@ -16,6 +16,7 @@ from playhead.record import Evaluation, Score
 from playhead.settings import Settings
 from playhead.settings.evaluators import EvaluatorSettings, EvaluatorType
 from playhead.settings.schema import parse_model
+from playhead.wire import APIS
 from playhead.wire.json_values import clean, unescape_json
 from playhead.wire.parse import ParsedCall, read_answer_text
 from playhead.wire.provenance import ANSWER, lacks
@@ -136,7 +137,7 @@ def applies(definition: Definition, reading: ParsedCall, *, sampled: bool = True
 def applying(definitions: Iterable[Definition], reading: ParsedCall, *, sampled: bool = True) -> list[Definition]:
     """Those for which the call is one to score."""
     record = reading.record
-    if record.outcome != "ok" or record.kind == "internal" or record.api == "openai-embeddings":
+    if record.outcome != "ok" or record.kind == "internal" or APIS[record.api].is_embedding:
         return []
     if not reading.answer.understood or lacks(record.source, ANSWER):
         return []

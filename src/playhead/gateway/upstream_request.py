@@ -12,6 +12,7 @@ from playhead.settings import ProviderSettings
 from playhead.wire import WireApi, choose_api
 from playhead.wire.json_values import Object, clean, dump, parse_object
 from playhead.wire.masking.credentials import is_credential_header
+from playhead.wire.translate.requests import translate_request
 from playhead.wire.translate.signatures import has_packed, without_packed
 
 
@@ -77,8 +78,6 @@ class LazyRequest:
     def _translated(
         self, leg: UpstreamRequest, api: WireApi, provider: ProviderSettings, *, own: bool
     ) -> UpstreamRequest:
-        from playhead.wire.translate.requests import translate_request
-
         model = leg.target.model or self.model or ""
         translated = translate_request(leg.api, leg.path, self._readable(), api, model)
         path, _ = api.with_model(api.path_at(provider.base_url, key_header=provider.api_key_header), {}, model)

@@ -7,12 +7,11 @@ from urllib.parse import urlsplit
 
 from playhead.exchange import Headers, has_dot_segment, header
 from playhead.gateway import CallRefused
-from playhead.gateway.urls import USUAL_API
 from playhead.settings import Family, Settings
 from playhead.settings.environment import anthropic_profiles, hidden_url, openai_sdk_provider, provider_at
 from playhead.settings.providers import OPENAI_API_BASE, is_same_url, upstream_of
 from playhead.settings.validation import is_loopback
-from playhead.wire import WireApi, api_for
+from playhead.wire import USUAL_API, WireApi, api_for
 
 TRACES_PATH = "/v1/traces"
 
@@ -26,7 +25,6 @@ _OPENAI_PATH = re.compile(
     r"/v1/(assistants|audio|batches|chat|completions|containers|conversations|embeddings|evals|files|fine_tuning"
     r"|images|models|moderations|organization|realtime|responses|threads|uploads|vector_stores|videos)([/?]|$)"
 )
-_HEADER_PREFIXES: dict[Family, str] = {"openai": "openai-", "anthropic": "anthropic-", "gemini": "x-goog-"}
 _URL_VARIABLES = {
     "openai": ("OPENAI_BASE_URL",),
     OPENAI_API_BASE: ("OPENAI_API_BASE",),
@@ -104,8 +102,8 @@ def _family_of(target: str, headers: Headers) -> Family | None:
     agent = (header(headers, "user-agent") or "").lower()
     signs = {
         family
-        for family, prefix in _HEADER_PREFIXES.items()
-        if any(name.startswith(prefix) for name, _ in headers) or f"{family}/" in agent
+        for family, api in USUAL_API.items()
+        if any(name.startswith(api.header_prefix) for name, _ in headers) or f"{family}/" in agent
     }
     if _GEMINI_KEY.search(target):
         signs.add("gemini")

@@ -28,6 +28,7 @@ from playhead.prompts.request_edits import is_chat
 from playhead.record import Api, Execution, Prompt, Record
 from playhead.settings import Settings
 from playhead.settings.schema import BudgetSettings, RouteSettings
+from playhead.wire import APIS
 from playhead.wire.masking.mask import mask_labels
 from playhead.wire.parse import read_exchange
 from playhead.wire.scenario import fingerprint
@@ -66,10 +67,11 @@ def forecasts(
 def forecast_relayed(request: RelayedRequest, labels: Labels) -> Record:
     """The same for a request that leaves no record, so that a budget's filter can be tried on it."""
     model = request.model
+    owners = (api.name for api in APIS.values() if api.relayed_path and api.relayed_path in request.endpoint)
     return Record(
         id="",
         created_at=datetime.now(UTC),
-        api="openai-responses" if "/responses/" in request.endpoint else cast(Api, "other"),
+        api=next(owners, cast(Api, "other")),
         kind="call",
         outcome="ok",
         prompt=Prompt(hash=""),
