@@ -18,7 +18,7 @@ import psycopg
 from made_up import batches
 
 import playhead
-from playhead.fleet.announcements import announcement
+from playhead.fleet.announcements import encode_announcement
 from playhead.fleet.broker import ANNOUNCED, Broker
 from playhead.store.batches import Batches
 
@@ -92,7 +92,7 @@ def measure(settings: str, workers: int, count: int, batch_size: int) -> Run:
             start_worker(machine(folder / f"worker-{number}", settings), running)
         broker = running.enter_context(contextlib.closing(Broker(store.settings)))
         for name in names:
-            broker.publish(ANNOUNCED, announcement(name))
+            broker.publish(ANNOUNCED, encode_announcement(name))
         run = watch(database, count)
         if (stored := database.execute("SELECT count(*) FROM records").fetchone()[0]) != count:
             sys.exit(f"Of {count:,} calls, {stored:,} are in the store.")

@@ -16,7 +16,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import playhead
-from playhead.fleet.announcements import announcement
+from playhead.fleet.announcements import encode_announcement
 from playhead.settings import load_settings
 from playhead.spool import segments
 from playhead.store.batches import Batches
@@ -157,7 +157,7 @@ def fill_bucket(project, provider):
     with bucket_in(project.path / "bucket") as variables:
         os.environ.update(variables)
         Batches(load_settings()).upload(name, exchanges)
-    Path("announcement.json").write_bytes(announcement(name))
+    Path("announcement.json").write_bytes(encode_announcement(name))
     for folder in ("store", "shipping", "prompts"):
         shutil.rmtree(folder)
     Path("playhead.toml").unlink()

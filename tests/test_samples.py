@@ -17,7 +17,7 @@ from playhead.experiments import findings
 from playhead.fixtures import file_format
 from playhead.fixtures.cases import case
 from playhead.fixtures.sharing import anonymize, format
-from playhead.fleet.announcements import batch_named
+from playhead.fleet.announcements import decode_announcement
 from playhead.formats import jsonl_schema
 from playhead.pricing import book
 from playhead.server import tokens
@@ -121,7 +121,7 @@ def test_a_worker_indexes_a_waiting_batch_whole(sample, project, monkeypatch):
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
         with playhead.open_store() as store:
-            name = batch_named((sample / "announcement.json").read_bytes())
+            name = decode_announcement((sample / "announcement.json").read_bytes())
             batches.Batches(store.settings).index(name, store.indexer)
             assert store.count() == len(expected["calls"]) == 4
             for call in expected["calls"].values():

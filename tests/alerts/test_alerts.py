@@ -14,7 +14,7 @@ from playhead.alerts.detect import TrafficTotals, detect, minutes_from
 from playhead.alerts.notify import respond
 from playhead.db.delete import erase
 from playhead.db.rollups import RollupKey
-from playhead.db.stats import RollupTotals, gather
+from playhead.db.stats import RollupTotals, add_totals
 from playhead.exchange import Labels
 from playhead.settings.alerts import AlertSettings
 
@@ -55,7 +55,7 @@ def simulated(seed, *, days=7, per_minute=2.0, score=0.0, errors=0.0, latency=1,
                 False,
             )
         for (_, recipe), tally in minutes.get(start, {}).items():
-            gather(hours, (start - start % HOUR, recipe), tally)
+            add_totals(hours, (start - start % HOUR, recipe), tally)
     return minutes, hours
 
 

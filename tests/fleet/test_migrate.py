@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 import playhead
 from playhead.exchange import Labels
-from playhead.maintenance.migrate import move
+from playhead.maintenance.migrate import migrate
 from playhead.record import Score
 
 from support.appraised import spool
@@ -74,7 +74,7 @@ def test_a_move_that_was_cut_short_carries_on_beside_new_calls(source, go_to_tar
         raise KeyboardInterrupt
 
     with playhead.open_store() as store, pytest.raises(KeyboardInterrupt):
-        move(store, source.path / ".playhead", progress=interrupt)
+        migrate(store, source.path / ".playhead", progress=interrupt)
     spool(replace(large, id="new"))
     assert len(target.ls()) == 7
     assert target.json("migrate", "--from", source.path / ".playhead")["records"] == 1

@@ -33,7 +33,7 @@ def prune(project):
 def totals(project):
     """What a budget has spent, and the calls and their scores as the overview counts them."""
     with playhead.open_store() as store, store.database.reading() as connection:
-        counted = rollups.all_time(connection)
+        counted = rollups.read_all_time(connection)
     return json.loads(project.cli("budgets", "--json").stdout)["spent_usd"], counted
 
 

@@ -215,7 +215,7 @@ def test_words_of_a_collected_piece_never_lead_to_a_newer_one(project):
         store.catch_up()
         with store.database.writing() as connection:
             delete.erase(connection, [51], "pruned")
-        delete.collect(store.database)
+        delete.collect_garbage(store.database)
         spool(exchange("newer", "newest"))
         assert (store.count("quokkafruit"), store.count("newer")) == (0, 1)
         [again] = spool(repeated := exchange(MARKER, MARKER))

@@ -56,7 +56,7 @@ def traffic_of(database: Database, alert: AlertSettings, now: int, *, keep: bool
 def changing_kept(database: Database) -> Iterator[Iterable[SavedTotals]]:
     """What every alert remembers, to be changed in place, with no other writer."""
     with database.writing() as connection:
-        noted = state.starting_with(connection, _NOTE)
+        noted = state.get_by_prefix(connection, _NOTE)
         found = {name: msgspec.json.decode(data, type=SavedTotals) for name, data in noted.items()}
         yield found.values()
         for name, kept in found.items():

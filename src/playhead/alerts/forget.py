@@ -8,7 +8,7 @@ from playhead.alerts.check import changing_kept
 from playhead.alerts.incidents import changing
 from playhead.db.database import Database
 from playhead.db.rollups import Cells
-from playhead.db.stats import gather
+from playhead.db.stats import add_totals
 from playhead.filters import parse_filter
 from playhead.filters.terms import caseless
 
@@ -32,5 +32,5 @@ def forget_in_alerts(database: Database, scenarios: Collection[str], values: Col
             hours: Cells = {}
             for (hour, recipe), tally in kept.cells:
                 renamed = recipe._replace(scenario=stand_in) if recipe.scenario in scenarios else recipe
-                gather(hours, (hour, renamed), tally)
+                add_totals(hours, (hour, renamed), tally)
             kept.where, kept.cells = blanked(kept.where), list(hours.items())

@@ -125,11 +125,11 @@ def migrate(
 
     Stop what records into it first. It is left as it is, and a copy that was cut short carries on when run again.
     """
-    from playhead.maintenance.migrate import move
+    from playhead.maintenance.migrate import migrate
     from playhead.store.store import open_store
 
     with open_store(config) as store, progress("Copying") as report:
-        moved = move(store, folder, progress=report)
+        moved = migrate(store, folder, progress=report)
     if as_json:
         write_json({"records": moved.records, "same_chain": moved.same_chain, "damaged": moved.damaged})
     else:
@@ -160,7 +160,7 @@ def verify(
     config: Config = None,
 ) -> None:
     """Check that no record was changed, removed, inserted or lost. Exits with 1 if one was."""
-    from playhead.maintenance.verify import current_head
+    from playhead.maintenance.verify import read_current_head
     from playhead.maintenance.verify import verify as run_verify
     from playhead.spool.manifests import lost_folder
     from playhead.store.folder import spool_folder
@@ -170,7 +170,7 @@ def verify(
     kept = against if value is None else value
     with current_store(config) as store:
         if head and kept is None:
-            present = str(current_head(store))
+            present = str(read_current_head(store))
             if as_json:
                 write_json({"head": present})
             else:

@@ -111,14 +111,14 @@ def stats(
 
     The costliest group comes first, or the newest day. Replays are left out unless the filter has `is:replay`.
     """
-    from playhead.db.pruned import has_thinned
+    from playhead.db.pruned import has_pruned_calls
     from playhead.filters import Filter, parse_filter
 
     chosen = parse_filter(terms or ())
     chosen = Filter(chosen.terms, chosen.zone or "local")
     with current_store(config) as store:
         found = store.stats(chosen, by=by, limit=limit if as_json else limit or _ROWS)
-        if has_thinned(store.database):
+        if has_pruned_calls(store.database):
             tell("Some calls have been pruned. These totals cover only what remains; the overview counts them all.")
         if as_json:
             for group in found.groups:

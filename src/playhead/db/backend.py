@@ -10,7 +10,7 @@ from playhead.db import search
 from playhead.db.schema import REVISION, metadata, state
 from playhead.errors import StoreError
 
-PATIENCE_S = 120
+LOCK_TIMEOUT_S = 120
 """How long to wait for another process that is writing."""
 
 
@@ -77,7 +77,7 @@ def is_up_to_date(engine: Engine, place: object) -> bool:
     return found == REVISION
 
 
-def bring_up_to_date(backend: Backend, engine: Engine, place: object) -> None:
+def apply_migrations(backend: Backend, engine: Engine, place: object) -> None:
     """Apply the migrations that the store at `place` lacks."""
     if not is_up_to_date(engine, place):
         from playhead.db.migrations import upgrade

@@ -21,7 +21,7 @@ class ObjectsUnavailable(StoreError):
     """The service cannot be used just now, which says nothing about what it holds."""
 
 
-class Listed(NamedTuple):
+class ObjectInfo(NamedTuple):
     key: str
     size: int
     modified: datetime
@@ -57,11 +57,11 @@ class Objects:
         """The whole key of each object below a folder, at any depth."""
         return (found.key for page in self.pages(folder) for found in page)
 
-    def pages(self, folder: str) -> Iterator[Sequence[Listed]]:
+    def pages(self, folder: str) -> Iterator[Sequence[ObjectInfo]]:
         """What is known of those objects, some hundreds at a time."""
         with self._explaining(folder):
             for page in self._store.list(folder, chunk_size=500):
-                yield [Listed(found["path"], found["size"], found["last_modified"]) for found in page]
+                yield [ObjectInfo(found["path"], found["size"], found["last_modified"]) for found in page]
 
     @cached_property
     def _store(self) -> "S3Store":
@@ -84,7 +84,7 @@ class Objects:
         try:
             yield
         except (BaseError, OSError, ValueError) as error:
-            reason = _reason(str(error))
+            reason = _find_error_code(str(error))
             if isinstance(error, FileNotFoundError | NotFoundError) and reason != "NoSuchBucket":
                 raise MissingObject(f"{self.url}/{key} is missing. Check `blobs` in [store], or restore it.") from None
             raise ObjectsUnavailable(
@@ -93,7 +93,7 @@ class Objects:
             ) from None
 
 
-def _reason(message: str) -> str:
+def _find_error_code(message: str) -> str:
     """Only the code of a refusal, since the rest of it can quote the request's credentials."""
     code = re.search(r"<Code>(\w+)</Code>", message)
     return code[1] if code else message.partition("\n")[0]

@@ -17,27 +17,27 @@ from playhead.db.blobs import MissingObject
 from playhead.db.compression import compress, decompress
 from playhead.db.request_split import cut_and_hash
 from playhead.db.schema import ROOT, exchanges, links, pieces, state
-from playhead.db.search import request_text
-from playhead.db.sql import groups, highest, insert_rows, look_up
+from playhead.db.search import extract_request_text
+from playhead.db.sql import groups, insert_rows, look_up, read_max
 from playhead.exchange import Exchange
 from playhead.record import Api
 from playhead.wire import APIS
 
 _HASH_BYTES = 16
 _MAX_REMEMBERED = 20_000
-_LOT_COUNT = 1000
-_LOT_BYTES = 2 << 20
+_BATCH_COUNT = 1000
+_BATCH_BYTES = 2 << 20
 _CACHE_BYTES = 64 << 20
 _BYTES_PER_LINK = 200
 
 _GENERATION = select(state.c.generation)
 _CHILD = select(links.c.id).where(links.c.parent == bindparam("parent"), links.c.piece == bindparam("piece"))
 _LINK = select(links.c.parent, links.c.piece).where(links.c.id == bindparam("link"))
-_PIECES = select(pieces.c.id, *packs.PLACE).where(pieces.c.id.between(bindparam("first"), bindparam("last")))
+_PIECES = select(pieces.c.id, *packs.LOCATION).where(pieces.c.id.between(bindparam("first"), bindparam("last")))
 _ancestors = select(links).where(links.c.id == bindparam("link")).cte(recursive=True)
 # A parent's id is lower than its child's; requiring that ends the walk in a damaged store too.
 _ancestors = _ancestors.union_all(select(links).where(links.c.id == _ancestors.c.parent, links.c.id < _ancestors.c.id))
-_PATH = select(_ancestors.c.id, *packs.PLACE).join(pieces, pieces.c.id == _ancestors.c.piece)
+_PATH = select(_ancestors.c.id, *packs.LOCATION).join(pieces, pieces.c.id == _ancestors.c.piece)
 
 
 class _SplitRequest:
@@ -70,7 +70,7 @@ class BodyLocations(NamedTuple):
     asked_sha256: bytes | None
 
 
-class _Remainder(Struct, frozen=True):
+class _NewPieces(Struct, frozen=True):
     """A request's longest prefix that is known to be stored, and the pieces after it, each with its hash."""
 
     link: int
@@ -109,7 +109,7 @@ class BodyWriter:
         trie.flush()
         return places
 
-    def _remainder(self, request: _SplitRequest) -> _Remainder:
+    def _remainder(self, request: _SplitRequest) -> _NewPieces:
         link, known = ROOT, 0
         for count, prefix in reversed(request.prefixes.items()):
             if prefix in self._prefixes:
@@ -120,9 +120,9 @@ class BodyWriter:
         for end in request.ends[known:]:
             data, start = whole[start:end], end
             rest.append((sha256(data).digest()[:_HASH_BYTES], data))
-        return _Remainder(link, known, rest)
+        return _NewPieces(link, known, rest)
 
-    def _extend(self, trie: "_Trie", request: _SplitRequest, remainder: _Remainder) -> int:
+    def _extend(self, trie: "_Trie", request: _SplitRequest, remainder: _NewPieces) -> int:
         """Add what is new in a request, and give its last link."""
         link = remainder.link
         for count, (digest, data) in enumerate(remainder.pieces, remainder.known + 1):
@@ -137,8 +137,8 @@ class _Trie:
 
     def __init__(self, connection: Connection, hashes: set[bytes]) -> None:
         self._connection = connection
-        self._last_piece = max(highest(connection, pieces.c.id), debris.read_cleanup(connection).last_piece)
-        self._last_link = highest(connection, links.c.id)
+        self._last_piece = max(read_max(connection, pieces.c.id), debris.read_cleanup(connection).last_piece)
+        self._last_link = read_max(connection, links.c.id)
         self._piece_ids: dict[bytes, int] = look_up(connection, pieces.c.hash, pieces.c.id, hashes)
         self._link_ids: dict[tuple[int, int], int] = {}
         self._new_pieces: list[tuple[int, bytes, bytes | memoryview, str | None]] = []
@@ -164,7 +164,7 @@ class _Trie:
         new = self._new_pieces
         packs.add(self._connection, [(piece, digest, compress(data)) for piece, digest, data, _ in new])
         insert_rows(self._connection, links, self._new_links)
-        texts = [(piece, request_text(data) if text is None else text) for piece, _, data, text in new]
+        texts = [(piece, extract_request_text(data) if text is None else text) for piece, _, data, text in new]
         search.add(self._connection, texts)
 
 
@@ -176,13 +176,13 @@ def read_response(connection: Connection, piece: int) -> bytes:
     return decompress(packs.read(connection, _PIECES, {"first": piece, "last": piece}).get(piece, b""))
 
 
-def pieces_after(connection: Connection, piece: int) -> Iterator[tuple[int, bytes, int | None]]:
+def read_pieces_after(connection: Connection, piece: int) -> Iterator[tuple[int, bytes, int | None]]:
     """The next lot of pieces, still compressed, each with an exchange whose response it is, if it is one."""
     owner = select(exchanges.c.seq).where(exchanges.c.response_piece == pieces.c.id).limit(1).scalar_subquery()
     size = func.coalesce(pieces.c.size, func.length(pieces.c.data), 0)
     later = select(pieces.c.id, pieces.c.pack, owner.label("owner"), size.label("size")).where(pieces.c.id > piece)
-    rows = connection.execute(later.order_by(pieces.c.id).limit(_LOT_COUNT)).all()
-    fitting = bisect(list(accumulate(row.size for row in rows)), _LOT_BYTES) + 1
+    rows = connection.execute(later.order_by(pieces.c.id).limit(_BATCH_COUNT)).all()
+    fitting = bisect(list(accumulate(row.size for row in rows)), _BATCH_BYTES) + 1
     for _, together in groupby(rows[:fitting], lambda row: row.pack):
         run, found = list(together), {}
         # A lost pack is damage to its own pieces only.
@@ -193,7 +193,7 @@ def pieces_after(connection: Connection, piece: int) -> Iterator[tuple[int, byte
 
 def exchanges_holding(phrase: str) -> CompoundSelect[int]:
     """The exchanges with the phrase in a piece of the request that was sent, or in their answer."""
-    hits = search.pieces_holding(phrase)
+    hits = search.select_pieces_with(phrase)
     return union(
         select(exchanges.c.seq).where(exchanges.c.request_link.in_(select_subtree(links.c.piece.in_(hits)))),
         select(exchanges.c.seq).where(exchanges.c.response_piece.in_(hits)),
@@ -245,5 +245,5 @@ class CachingReader:
     def read_piece(self, connection: Connection, piece: int) -> bytes:
         # Pieces are numbered in the order of first use, so reading ahead saves object storage a request for each.
         if piece > next(reversed(self._ahead), 0):
-            self._ahead = {id: data for id, data, _ in pieces_after(connection, piece - 1)}
+            self._ahead = {id: data for id, data, _ in read_pieces_after(connection, piece - 1)}
         return decompress(data) if (data := self._ahead.get(piece)) else read_response(connection, piece)

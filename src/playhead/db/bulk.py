@@ -8,14 +8,14 @@ from sqlalchemy import BindParameter, Connection, Row, bindparam, func, select
 from playhead.db import packs
 from playhead.db.blobs import MissingObject
 from playhead.db.compression import decompress
-from playhead.db.exchanges import restore
+from playhead.db.exchanges import assemble
 from playhead.db.schema import exchanges, links, pieces
 from playhead.db.sql import groups
 from playhead.exchange import Exchange
 
-LOT_COUNT = 400
+MAX_COUNT = 400
 """Each exchange has up to two requests, and all their links must fit one statement."""
-_LOT_BYTES = 8 << 20
+_MAX_BYTES = 8 << 20
 
 _KEYS: BindParameter[Any] = bindparam("keys", expanding=True)
 _ROWS = select(exchanges).where(exchanges.c.id.in_(_KEYS))
@@ -32,7 +32,7 @@ class ExchangeBatch(NamedTuple):
 
     def exchange(self, id: str) -> Exchange:
         """Raises `Damaged`."""
-        return restore(self.rows[id], self._piece, self._request)
+        return assemble(self.rows[id], self._piece, self._request)
 
     def _piece(self, piece: int) -> bytes:
         return decompress(self.pieces.get(piece, b""))
@@ -55,12 +55,12 @@ def load(connection: Connection, ids: Sequence[str]) -> ExchangeBatch | None:
     ends = list({link for row in rows.values() for link in (row.request_link, row.asked_link) if link})
     paths = {link: (parent, piece) for link, parent, piece in connection.execute(_PATHS, {"keys": ends}).all()}
     needed = sorted({piece for _, piece in paths.values()} | {row.response_piece for row in rows.values()})
-    if len(ids) > 1 and _size(connection, needed) > _LOT_BYTES:
+    if len(ids) > 1 and _sum_sizes(connection, needed) > _MAX_BYTES:
         return None
     found: dict[int, bytes] = {}
     try:
         for group in groups(needed):
-            found |= packs.read(connection, select(pieces.c.id, *packs.PLACE).where(pieces.c.id.in_(group)))
+            found |= packs.read(connection, select(pieces.c.id, *packs.LOCATION).where(pieces.c.id.in_(group)))
     except MissingObject:
         # A lost pack is damage to its own exchanges only.
         if len(ids) > 1:
@@ -68,6 +68,6 @@ def load(connection: Connection, ids: Sequence[str]) -> ExchangeBatch | None:
     return ExchangeBatch(rows, paths, found)
 
 
-def _size(connection: Connection, needed: Sequence[int]) -> int:
+def _sum_sizes(connection: Connection, needed: Sequence[int]) -> int:
     total = select(func.sum(func.coalesce(pieces.c.size, func.length(pieces.c.data))))
     return sum(connection.scalar(total.where(pieces.c.id.in_(group))) or 0 for group in groups(needed))

@@ -17,26 +17,26 @@ _TOLERATED_S = 3600
 _FILE = "clock.json"
 
 
-class _Reading(msgspec.Struct, frozen=True):
+class _ClockSample(msgspec.Struct, frozen=True):
     wall: float
     monotonic: float
 
-    def expected_at(self, later: "_Reading") -> float:
+    def expected_at(self, later: "_ClockSample") -> float:
         """The earliest that it can be at a later reading. The monotonic clock starts again with its machine."""
         return self.wall + max(0, later.monotonic - self.monotonic)
 
 
-class _Readings(msgspec.Struct, frozen=True):
-    trusted: _Reading
-    ahead: _Reading | None = None
+class _ClockState(msgspec.Struct, frozen=True):
+    trusted: _ClockSample
+    ahead: _ClockSample | None = None
     """The first reading since the clock jumped."""
 
 
-def trusted_time(folder: Path) -> tuple[float, bool]:
+def read_trusted_time(folder: Path) -> tuple[float, bool]:
     """Seconds since the epoch, and whether the system's clock is far ahead of that."""
-    now, before = _Reading(time.time(), time.monotonic()), None
+    now, before = _ClockSample(time.time(), time.monotonic()), None
     with contextlib.suppress(OSError, msgspec.DecodeError):
-        before = msgspec.json.decode((folder / _FILE).read_bytes(), type=_Readings)
+        before = msgspec.json.decode((folder / _FILE).read_bytes(), type=_ClockState)
     trusted, ahead = (before.trusted, before.ahead) if before else (now, None)
     if ahead and now.wall < ahead.wall:
         ahead = None
@@ -45,6 +45,6 @@ def trusted_time(folder: Path) -> tuple[float, bool]:
     expected = trusted.expected_at(now)
     is_ahead = now.wall > expected + _TOLERATED_S
     with contextlib.suppress(OSError):  # The disk may be full.
-        readings = _Readings(trusted, ahead or now) if is_ahead else _Readings(now)
+        readings = _ClockState(trusted, ahead or now) if is_ahead else _ClockState(now)
         write_whole(folder / _FILE, msgspec.json.encode(readings))
     return expected if is_ahead else now.wall, is_ahead

@@ -14,8 +14,8 @@ from playhead.db import chain, exchanges, records, rollups, schema, state
 from playhead.db.bodies import Bodies, BodyWriter
 from playhead.db.database import Database
 from playhead.db.exchanges import BATCH_COUNT
-from playhead.db.search import searchable_answer
-from playhead.db.sql import highest, insert_rows
+from playhead.db.search import parse_reply_text
+from playhead.db.sql import insert_rows, read_max
 from playhead.exchange import Exchange
 
 _TOTALS = (schema.rollups, schema.judge_calls, schema.notes, schema.offsets, schema.remains, schema.withheld)
@@ -48,7 +48,7 @@ class Copier:
         self._source, self._target, self._writer = source, target, BodyWriter()
         with source.reading() as old, target.writing() as new:
             self._note = f"moved:{old.scalar(select(schema.state.c.identity))}"
-            self._last = max(chain.head(old).seq, highest(old, schema.exchanges.c.seq))
+            self._last = max(chain.read_head(old).seq, read_max(old, schema.exchanges.c.seq))
             noted = state.get(new, self._note)
             self._mark = (
                 msgspec.json.decode(noted, type=_MigrationCursor) if noted else _MigrationCursor(_reserve(old, new))
@@ -64,18 +64,18 @@ class Copier:
             with self._source.reading() as old:
                 end = mark.reserved if in_place else self._last
                 loaded, last = exchanges.load_batch(old, first, end, self.moved.damaged.append)
-                batch = {seq: (each, Bodies(each, searchable_answer(each))) for seq, each in loaded.items()}
+                batch = {seq: (each, Bodies(each, parse_reply_text(each))) for seq, each in loaded.items()}
                 with self._target.writing() as new:
-                    stored = exchanges.stored_ids(new, [each.id for each in loaded.values()])
+                    stored = exchanges.find_stored_ids(new, [each.id for each in loaded.values()])
                     batch = {seq: pair for seq, pair in batch.items() if loaded[seq].id not in stored}
                     if in_place:
-                        numbers = self._place(new, batch, _between(old, schema.exchanges, first, last))
+                        numbers = self._place(new, batch, _read_between(old, schema.exchanges, first, last))
                     else:
                         numbers = dict(zip(batch, exchanges.add(new, self._writer, [*batch.values()]), strict=True))
                     derived = _copy_derived(old, new, first, last, numbers)
                     if in_place:
                         insert_rows(
-                            new, schema.tombstones, [*map(tuple, _between(old, schema.tombstones, first, last))]
+                            new, schema.tombstones, [*map(tuple, _read_between(old, schema.tombstones, first, last))]
                         )
                     else:
                         rollups.add(new, derived)
@@ -96,23 +96,23 @@ class Copier:
 
 def _reserve(old: Connection, new: Connection) -> int:
     """Give an empty target the source's head and totals. Gives how many places in the chain are kept for it."""
-    if chain.head(new).seq:
+    if chain.read_head(new).seq:
         return 0
     for table in _TOTALS:
         new.execute(delete(table))
         for rows in old.execute(select(table)).partitions(BATCH_COUNT):
             insert_rows(new, table, [*map(tuple, rows)])
-    chain.move_head(new, head := chain.head(old))
+    chain.move_head(new, head := chain.read_head(old))
     return head.seq
 
 
 def _append_tombstones(old: Connection, new: Connection, first: int, last: int) -> None:
     """So that a forgotten record cannot come back to the target, and `forget` still finds what a pruned one left."""
-    erased = _between(old, schema.tombstones, first, last)
-    known, head = exchanges.stored_ids(new, [row.id for row in erased]), chain.head(new)
+    erased = _read_between(old, schema.tombstones, first, last)
+    known, head = exchanges.find_stored_ids(new, [row.id for row in erased]), chain.read_head(new)
     for row in erased:
         if row.id not in known:
-            head = chain.ChainHead(head.seq + 1, chain.following(head.value, head.seq + 1, row.id, row.digest))
+            head = chain.ChainHead(head.seq + 1, chain.extend(head.value, head.seq + 1, row.id, row.digest))
             new.execute(insert(schema.tombstones).values(row._asdict() | {"seq": head.seq, "chain": head.value}))
             for remains in old.execute(select(schema.remains).where(schema.remains.c.id == row.id)):
                 new.execute(insert(schema.remains).values(remains._asdict()))
@@ -123,12 +123,14 @@ def _copy_derived(
     old: Connection, new: Connection, first: int, last: int, numbers: dict[int, int]
 ) -> list[tuple[Any, ...]]:
     """Copy the records, tags and scores of exchanges to their new `numbers`, and give the records' rows."""
-    rows = {numbers[row.seq]: row[1:-1] for row in _between(old, schema.records, first, last) if row.seq in numbers}
+    rows = {
+        numbers[row.seq]: row[1:-1] for row in _read_between(old, schema.records, first, last) if row.seq in numbers
+    }
     records.add(new, rows)
     for table in (schema.tags, schema.scores):
         copies = [
             {name: value for name, value in row._asdict().items() if name != "id"} | {"seq": numbers[row.seq]}
-            for row in _between(old, table, first, last)
+            for row in _read_between(old, table, first, last)
             if row.seq in numbers
         ]
         if copies:
@@ -136,6 +138,6 @@ def _copy_derived(
     return list(rows.values())
 
 
-def _between(connection: Connection, table: Table, first: int, last: int) -> Sequence[Row[Any]]:
+def _read_between(connection: Connection, table: Table, first: int, last: int) -> Sequence[Row[Any]]:
     query = select(table).where(table.c.seq.between(first, last))
     return connection.execute(query.order_by(*table.primary_key)).all()

@@ -23,14 +23,14 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.is_embedded = settings.store.database is None
-        self._backend = _backend(settings)
+        self._backend = _make_backend(settings)
         self._objects = Objects(settings.store.blobs) if settings.store.blobs else None
 
     @property
     def is_read_only(self) -> bool:
         """Whether the embedded store's files cannot be written. A server takes up one that becomes writable."""
         if isinstance(self._backend, ReadOnlySQLite) and not is_read_only(self.settings.store_path):
-            self._backend = _backend(self.settings)
+            self._backend = _make_backend(self.settings)
         return isinstance(self._backend, ReadOnlySQLite)
 
     def require_writable(self) -> None:
@@ -135,7 +135,7 @@ def name_value_error(error: Exception) -> str | None:
     return None
 
 
-def _backend(settings: Settings) -> Backend:
+def _make_backend(settings: Settings) -> Backend:
     if settings.store.database is None:
         return (ReadOnlySQLite if is_read_only(settings.store_path) else SQLite)(settings.store_path)
     from playhead.db.postgres import Postgres

@@ -20,14 +20,14 @@ from playhead.db.exchanges import load
 from playhead.db.request_split import cut, history_end
 from playhead.db.schema import exchanges, links, pieces, records, scores, state, tags
 from playhead.db.search_rebuild import rebuild_words
-from playhead.db.sql import groups, highest
+from playhead.db.sql import groups, read_max
 from playhead.errors import StoreError
 from playhead.progress import Progress
 from playhead.wire import APIS
 
 _T = TypeVar("_T")
 
-_READER_PATIENCE_S = 10
+_READER_TIMEOUT_S = 10
 _WINDOW = 20_000
 """How many ids one transaction goes over."""
 _TOLERATED_WASTE = 0.2
@@ -70,14 +70,14 @@ def count_labels(connection: Connection, fields: Iterable[str], values: Iterable
 
 
 def erase(connection: Connection, seqs: Sequence[int], reason: chain.Reason) -> None:
-    """Leave only tombstones of these exchanges. Rollups still count them, and their bodies stay until `collect`."""
+    """Replace exchanges with tombstones. Rollups still count them, and their bodies stay until `collect_garbage`."""
     for group in groups(seqs):
-        chain.entomb(connection, group, reason)
+        chain.add_tombstones(connection, group, reason)
         for table in (tags, scores, records, exchanges):
             connection.execute(delete(table).where(table.c.seq.in_(group)))
 
 
-def with_room(database: Database, step: Callable[[int], _T], size: int = 1) -> _T:
+def retry_on_full_disk(database: Database, step: Callable[[int], _T], size: int = 1) -> _T:
     """Take a step over `size` rows or, on a full disk, over as few as there is room for."""
     is_last_try = False
     while True:
@@ -90,7 +90,7 @@ def with_room(database: Database, step: Callable[[int], _T], size: int = 1) -> _
             is_last_try, size = size == 1, max(1, size // 4)
 
 
-def collect(database: Database, *, scrub: bool = False, progress: Progress | None = None) -> None:
+def collect_garbage(database: Database, *, scrub: bool = False, progress: Progress | None = None) -> None:
     """Free the links, pieces and words that no record needs, and give the disk back.
 
     With `scrub`, the word index, the packs and the tables are written anew however little that frees.
@@ -98,17 +98,17 @@ def collect(database: Database, *, scrub: bool = False, progress: Progress | Non
     with database.explaining(), database.lock("reindex"):
         for key, free in ((links.c.id, _free_links), (pieces.c.id, _free_pieces)):
             with database.reading() as connection:
-                last = highest(connection, key)
+                last = read_max(connection, key)
             # The highest ids first, so that a link's children are settled before it is.
             while last:
-                last = with_room(database, partial(_free_window, database, key, free, last), _WINDOW)
-        packs.release(database, rewrite=scrub)
+                last = retry_on_full_disk(database, partial(_free_window, database, key, free, last), _WINDOW)
+        packs.free_unused(database, rewrite=scrub)
         with database.reading() as connection:
-            left, last_piece = debris.read_cleanup(connection), highest(connection, pieces.c.id)
+            left, last_piece = debris.read_cleanup(connection), read_max(connection, pieces.c.id)
             kept = connection.execute(select(func.count()).select_from(pieces)).scalar_one()
         if scrub or left.pieces > kept * _TOLERATED_WASTE:
             try:
-                _write_anew(database, last_piece, progress)
+                _rewrite_store(database, last_piece, progress)
             except DiskFull:
                 if scrub:
                     raise
@@ -123,7 +123,7 @@ def collect(database: Database, *, scrub: bool = False, progress: Progress | Non
     database.shrink()
 
 
-def _write_anew(database: Database, last_piece: int, progress: Progress | None) -> None:
+def _rewrite_store(database: Database, last_piece: int, progress: Progress | None) -> None:
     for piece in rebuild_words(database, last_piece):
         if progress:
             progress(min(piece, last_piece), last_piece)
@@ -132,7 +132,7 @@ def _write_anew(database: Database, last_piece: int, progress: Progress | None) 
 
 def empty_log(database: Database) -> bool:
     """Move SQLite's write-ahead log into the database, over the old pages. False if a reader holds on to them."""
-    deadline = time.monotonic() + _READER_PATIENCE_S
+    deadline = time.monotonic() + _READER_TIMEOUT_S
     while not database.trim_log():
         if time.monotonic() > deadline:
             return False
@@ -188,12 +188,12 @@ def _delete(connection: Connection, key: Column[int], ids: Sequence[int]) -> Non
         connection.execute(update(state).values(generation=state.c.generation + 1))
 
 
-def repeating(connection: Connection, seqs: Iterable[int]) -> set[int]:
+def find_continuations(connection: Connection, seqs: Iterable[int]) -> set[int]:
     """The exchanges whose request begins with all the messages of one of these, which includes themselves."""
     starts: set[int] = set()
     for seq in seqs:
         with contextlib.suppress(StoreError):  # A damaged record can still be erased.
-            starts.add(_last_message_link(connection, seq))
+            starts.add(_find_last_message_link(connection, seq))
     found: set[int] = set()
     for group in groups(list(starts)):
         below = select_subtree(links.c.id.in_(group))
@@ -201,7 +201,7 @@ def repeating(connection: Connection, seqs: Iterable[int]) -> set[int]:
     return found
 
 
-def _last_message_link(connection: Connection, seq: int) -> int:
+def _find_last_message_link(connection: Connection, seq: int) -> int:
     exchange = load(connection, seq)
     key = APIS[exchange.api].history_key
     ends = cut(exchange.request, key).ends

@@ -16,7 +16,7 @@ from playhead.db.blobs import ObjectsUnavailable
 from playhead.db.bodies import Bodies, BodyWriter, read_request, read_response
 from playhead.db.compression import compress, decompress
 from playhead.db.schema import exchanges, pieces, tombstones
-from playhead.db.sql import delete_rows, highest, insert_rows, look_up, starts_with, storable
+from playhead.db.sql import delete_rows, insert_rows, look_up, read_max, starts_with, storable
 from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import Exchange
 
@@ -46,24 +46,24 @@ class Original(NamedTuple):
     envelope: bytes
 
 
-def stored_ids(connection: Connection, ids: Collection[str]) -> set[str]:
+def find_stored_ids(connection: Connection, ids: Collection[str]) -> set[str]:
     """Those that are stored or once were, so that an erased exchange is never indexed as a new one."""
     return {id for table in (exchanges, tombstones) for id in look_up(connection, table.c.id, table.c.seq, ids)}
 
 
 def add(connection: Connection, writer: BodyWriter, batch: Sequence[tuple[Exchange, Bodies]]) -> range:
     """Store new exchanges at the end of the chain, and give their sequence numbers, which are never used again."""
-    last, value = chain.head(connection)
+    last, value = chain.read_head(connection)
     # A row that someone put beyond the head is for `verify` to report. It must not stop the recording.
-    first = max(last, highest(connection, exchanges.c.seq)) + 1
+    first = max(last, read_max(connection, exchanges.c.seq)) + 1
     numbers = range(first, first + len(batch))
     places = writer.write(connection, [bodies for _, bodies in batch])
-    plain = [_envelope(exchange) for exchange, _ in batch]
+    plain = [_encode_envelope(exchange) for exchange, _ in batch]
     packed = list(map(compress, plain))
     rows = []
     for seq, (exchange, _), place, envelope, data in zip(numbers, batch, places, plain, packed, strict=True):
-        digest = chain.digest(envelope, place.request_sha256, place.response_sha256, place.asked_sha256)
-        value = chain.following(value, seq, exchange.id, digest)
+        digest = chain.compute_digest(envelope, place.request_sha256, place.response_sha256, place.asked_sha256)
+        value = chain.extend(value, seq, exchange.id, digest)
         rows.append((seq, exchange.id, *place, data, value))
     insert_rows(connection, exchanges, rows)
     if rows:
@@ -71,7 +71,7 @@ def add(connection: Connection, writer: BodyWriter, batch: Sequence[tuple[Exchan
     return numbers
 
 
-def with_digest(forms: Iterable[Exchange], digest: bytes) -> Original | None:
+def find_original(forms: Iterable[Exchange], digest: bytes) -> Original | None:
     """The first of several forms of one exchange that has this digest. They must all have the same bodies."""
     hashes = None
     for form in forms:
@@ -80,15 +80,15 @@ def with_digest(forms: Iterable[Exchange], digest: bytes) -> Original | None:
             sha256(form.response).digest(),
             sha256(form.asked.body).digest() if form.asked else None,
         )
-        for envelope in {_envelope(form), _first_release_envelope(form)}:
-            if chain.digest(envelope, *hashes) == digest:
+        for envelope in {_encode_envelope(form), _encode_first_release_envelope(form)}:
+            if chain.compute_digest(envelope, *hashes) == digest:
                 return Original(form, envelope)
     return None
 
 
-def _first_release_envelope(exchange: Exchange) -> bytes:
+def _encode_first_release_envelope(exchange: Exchange) -> bytes:
     """As release 0.1.0 wrote it: an attempt had no `error_message`, and the digest covers even an empty field."""
-    envelope, metadata = _envelope(exchange), exchange.metadata
+    envelope, metadata = _encode_envelope(exchange), exchange.metadata
     for attempt in (*exchange.failed_attempts, *(metadata.execution.attempts if metadata else ())):
         fields = asdict(attempt)
         if fields.pop("error_message") is None:
@@ -96,7 +96,7 @@ def _first_release_envelope(exchange: Exchange) -> bytes:
     return envelope
 
 
-def put_back(
+def replace_tombstones(
     connection: Connection,
     writer: BodyWriter,
     batch: Sequence[tuple[Original, Bodies]],
@@ -112,7 +112,7 @@ def put_back(
     delete_rows(connection, tombstones.c.seq, [row[0] for row in rows])
 
 
-def _envelope(exchange: Exchange) -> bytes:
+def _encode_envelope(exchange: Exchange) -> bytes:
     asked = replace(exchange.asked, body=b"") if exchange.asked else None
     return _encode(replace(exchange, request=b"", response=b"", asked=asked))
 
@@ -131,15 +131,15 @@ def load(connection: Connection, seq: int, *, with_request: bool = True) -> Exch
     if (row := connection.execute(_ONE, {"seq": seq}).one_or_none()) is None:
         raise RecordNotFound("The record was erased or removed. Run `playhead verify` if nothing was pruned just now.")
     request_at = partial(read_request, connection) if with_request else None
-    return restore(row, partial(read_response, connection), request_at)
+    return assemble(row, partial(read_response, connection), request_at)
 
 
-def restore(row: Row[Any], piece_at: Callable[[int], bytes], request_at: Callable[[int], bytes] | None) -> Exchange:
+def assemble(row: Row[Any], piece_at: Callable[[int], bytes], request_at: Callable[[int], bytes] | None) -> Exchange:
     """The exchange in a row. Its bodies come from `piece_at` and, unless that is None, from `request_at` a link."""
 
     def checked(body: bytes, digest: bytes) -> bytes:
         if sha256(body).digest() != digest:
-            raise _damaged(row)
+            raise _make_damage_error(row)
         return body
 
     try:
@@ -149,25 +149,25 @@ def restore(row: Row[Any], piece_at: Callable[[int], bytes], request_at: Callabl
         if (asked := envelope.asked) and request_at:
             asked = replace(asked, body=checked(request_at(row.asked_link), row.asked_sha256))
     except (ZstdError, msgspec.DecodeError, TypeError, UnicodeDecodeError):
-        raise _damaged(row) from None
+        raise _make_damage_error(row) from None
     return replace(envelope, request=request, response=response, asked=asked)
 
 
-def with_response(connection: Connection, seq: int, response: bytes) -> Exchange:
+def load_with_response(connection: Connection, seq: int, response: bytes) -> Exchange:
     """An exchange without its request, for a caller that has read its response already. Nothing is checked."""
     envelope = connection.scalar(select(exchanges.c.envelope).where(exchanges.c.seq == seq))
     return replace(_decode(decompress(envelope or b"")), response=response)
 
 
-def _damaged(row: Row[Any]) -> Damaged:
+def _make_damage_error(row: Row[Any]) -> Damaged:
     return Damaged(
         f"Record {row.id} is damaged: its bytes are not the ones that were stored. Restore the store from a backup."
     )
 
 
-def extent(connection: Connection) -> tuple[int, int]:
+def read_last_numbers(connection: Connection) -> tuple[int, int]:
     """The last exchange's sequence number, and the last piece's id."""
-    return highest(connection, exchanges.c.seq), highest(connection, pieces.c.id)
+    return read_max(connection, exchanges.c.seq), read_max(connection, pieces.c.id)
 
 
 def list_numbers(connection: Connection, first: int = -(2**63), last: int = 2**63 - 1) -> Sequence[int]:

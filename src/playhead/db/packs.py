@@ -17,14 +17,14 @@ from playhead.db.database import Database
 from playhead.db.schema import pieces, state
 from playhead.db.sql import groups, insert_rows
 
-PLACE = (pieces.c.data, pieces.c.pack, pieces.c.start, pieces.c.size)
+LOCATION = (pieces.c.data, pieces.c.pack, pieces.c.start, pieces.c.size)
 """The columns that say where a piece is."""
 
 _MOVE = update(pieces).where(pieces.c.id == bindparam("piece"))
 
 
-_Place = tuple[bytes | None, str | None, int | None, int | None]
-"""The values of `PLACE`."""
+_Location = tuple[bytes | None, str | None, int | None, int | None]
+"""The values of `LOCATION`."""
 
 
 def add(connection: Connection, new: Sequence[tuple[int, bytes, bytes]]) -> None:
@@ -33,17 +33,17 @@ def add(connection: Connection, new: Sequence[tuple[int, bytes, bytes]]) -> None
     insert_rows(connection, pieces, [(piece, digest, *place) for (piece, digest, _), place in places])
 
 
-def _write(connection: Connection, parts: Sequence[bytes]) -> list[_Place]:
+def _write(connection: Connection, parts: Sequence[bytes]) -> list[_Location]:
     """In a new pack if the store has object storage, or else each in its own row."""
     if not parts or not (objects := connection.info.get("objects")):
         return [(part, None, None, None) for part in parts]
-    pack, sizes = f"{_folder(connection)}/{secrets.token_hex(12)}", [len(part) for part in parts]
+    pack, sizes = f"{_get_folder(connection)}/{secrets.token_hex(12)}", [len(part) for part in parts]
     objects.put(pack, b"".join(parts))
     return [(None, pack, end - size, size) for end, size in zip(accumulate(sizes), sizes, strict=True)]
 
 
 def read(connection: Connection, query: Select[Any], values: dict[str, int] | None = None) -> dict[int, bytes]:
-    """Compressed pieces by the `id` of their rows, for a query of that and `PLACE`."""
+    """Compressed pieces by the `id` of their rows, for a query of that and `LOCATION`."""
     rows = connection.execute(query, values).all()
     while True:
         try:
@@ -63,12 +63,12 @@ def _fetch(connection: Connection, rows: Sequence[Row[Any]]) -> dict[int, bytes]
         else:
             packed[row.pack].append(row)
     for pack, inside in packed.items():
-        parts = _objects(connection).get_ranges(pack, [(row.start, row.size) for row in inside])
+        parts = _get_objects(connection).get_ranges(pack, [(row.start, row.size) for row in inside])
         found.update(zip((row.id for row in inside), parts, strict=True))
     return found
 
 
-def release(database: Database, *, rewrite: bool) -> None:
+def free_unused(database: Database, *, rewrite: bool) -> None:
     """Delete the packs that no piece needs, and copy what is needed out of those that are mostly dead.
 
     With `rewrite`, no dead byte stays in any pack. It is safe beside indexers and readers, and to cut short.
@@ -77,8 +77,8 @@ def release(database: Database, *, rewrite: bool) -> None:
         packed = select(pieces.c.id).where(pieces.c.pack.is_not(None)).limit(1)
         if not database.settings.store.blobs and connection.scalar(packed) is None:
             return
-        objects, folder = _objects(connection), _folder(connection)
-    for pack, size, needed in _usage(database, objects, folder):
+        objects, folder = _get_objects(connection), _get_folder(connection)
+    for pack, size, needed in _measure_usage(database, objects, folder):
         if needed < (size if rewrite else size / 2):
             if needed:
                 with database.writing() as connection:
@@ -86,7 +86,7 @@ def release(database: Database, *, rewrite: bool) -> None:
             objects.delete(pack)
 
 
-def _usage(database: Database, objects: Objects, folder: str) -> Iterator[tuple[str, int, int]]:
+def _measure_usage(database: Database, objects: Objects, folder: str) -> Iterator[tuple[str, int, int]]:
     """Each pack, its size, and how many of its bytes are needed."""
     needed = select(pieces.c.pack, func.sum(pieces.c.size)).group_by(pieces.c.pack)
     for page in objects.pages(folder):
@@ -98,18 +98,18 @@ def _usage(database: Database, objects: Objects, folder: str) -> Iterator[tuple[
 
 
 def _move_out(connection: Connection, pack: str) -> None:
-    if parts := read(connection, select(pieces.c.id, *PLACE).where(pieces.c.pack == pack).order_by(pieces.c.id)):
+    if parts := read(connection, select(pieces.c.id, *LOCATION).where(pieces.c.pack == pack).order_by(pieces.c.id)):
         places = zip(parts, _write(connection, list(parts.values())), strict=True)
-        names = ("piece", *[column.name for column in PLACE])
+        names = ("piece", *[column.name for column in LOCATION])
         connection.execute(_MOVE, [dict(zip(names, (piece, *place), strict=True)) for piece, place in places])
 
 
-def _folder(connection: Connection) -> str:
+def _get_folder(connection: Connection) -> str:
     """One for each database, so that one given another's `blobs` by mistake cannot take its packs for leftovers."""
     return f"packs/{connection.scalar(select(state.c.identity))}"
 
 
-def _objects(connection: Connection) -> Objects:
+def _get_objects(connection: Connection) -> Objects:
     objects: Objects | None = connection.info.get("objects")
     if objects is None:
         raise ObjectsUnavailable("This store keeps bodies in object storage. Set `blobs` in [store] to where they are.")

@@ -14,11 +14,11 @@ from playhead.db.bodies import exchanges_holding
 from playhead.db.filter_sql import Condition, kinds_listed, listed, matching, owners
 from playhead.db.records import Position, newest
 from playhead.db.schema import BLOCK, BLOCK_BITS, NUMBERS, SHAPE_COLUMNS, records
-from playhead.db.sql import Numbers, each, highest, within
+from playhead.db.sql import Numbers, read_max, run_with_step_limit, select_numbers
 from playhead.filters import Filter, Term
 
-_FIRST_STRETCH = 200
-_LONGEST_STRETCH = 50_000
+_FIRST_SCAN = 200
+_LONGEST_SCAN = 50_000
 _STEPS_PER_RECORD = 100
 """About as costly as walking past one record."""
 
@@ -44,94 +44,97 @@ class _QueryPlan(NamedTuple):
     """All the rest."""
 
 
-def page(connection: Connection, filter: Filter, limit: int, before: Position | None) -> list[Position]:
+def find_page(connection: Connection, filter: Filter, limit: int, before: Position | None) -> list[Position]:
     """The newest records that a list with this filter shows."""
     if connection.dialect.name != "sqlite":
         return newest(connection, listed(filter), limit, before)
     found: list[Position] = []
-    stretch = max(limit, _FIRST_STRETCH)
+    stretch = max(limit, _FIRST_SCAN)
     while len(found) < limit:
         steps = stretch * _STEPS_PER_RECORD
-        plan = _plan(connection, filter, steps)
+        plan = _make_plan(connection, filter, steps)
         if not (plan.others or plan.terms):
             return found + newest(connection, plan.walk, limit - len(found), before)
-        for lead, unproved in _leads(connection, plan):
+        for lead, unproved in _list_index_queries(connection, plan):
             # Sifting many more would cost more than this stretch of the walk, which may well fill the page.
-            if (numbers := within(connection, steps, lead)) is not None and len(numbers) <= 4 * stretch:
-                return (found + _sift(connection, unproved, numbers, before, steps))[:limit]
-        if stretch >= _LONGEST_STRETCH and all(term.field != "text" for term in plan.terms):
+            if (numbers := run_with_step_limit(connection, steps, lead)) is not None and len(numbers) <= 4 * stretch:
+                return (found + _filter_candidates(connection, unproved, numbers, before, steps))[:limit]
+        if stretch >= _LONGEST_SCAN and all(term.field != "text" for term in plan.terms):
             # No index helps, and SQLite ends the walk sooner alone.
-            return found + newest(connection, plan.walk & _passes(plan), limit - len(found), before)
+            return found + newest(connection, plan.walk & _where_plan_holds(plan), limit - len(found), before)
         walked = newest(connection, plan.walk, stretch, before)
-        found += _sift(connection, plan, [position.seq for position in walked], before, steps)
+        found += _filter_candidates(connection, plan, [position.seq for position in walked], before, steps)
         if len(walked) < stretch:
             break
-        before, stretch = walked[-1], min(stretch * 4, _LONGEST_STRETCH)
+        before, stretch = walked[-1], min(stretch * 4, _LONGEST_SCAN)
     return found[:limit]
 
 
-def _plan(connection: Connection, filter: Filter, steps: int) -> _QueryPlan:
+def _make_plan(connection: Connection, filter: Filter, steps: int) -> _QueryPlan:
     times = [term for term in filter.terms if term.field == "time"]
     labels = [term for term in filter.terms if term.field in _LABELS and not (term.negated or "*" in str(term.value))]
     shaped = [term for term in filter.terms if term.field in _SHAPED]
-    ordered, served = [_all(term) for term in labels], [*times, *labels]
+    ordered, served = [_where_all(term) for term in labels], [*times, *labels]
     if shaped:
-        fitting = (kinds_listed(filter) & _all(*shaped)).is_(true())
+        fitting = (kinds_listed(filter) & _where_all(*shaped)).is_(true())
         query = select(records.c.shape).where(records.c.seq.in_(_SAMPLES), fitting)
-        if (shapes := within(connection, steps, query)) is not None:
-            ordered.append(records.c.shape.in_(each(shapes)))
+        if (shapes := run_with_step_limit(connection, steps, query)) is not None:
+            ordered.append(records.c.shape.in_(select_numbers(shapes)))
             served += shaped
-    walk = and_(kinds_listed(filter), _all(*times), *ordered[:1])
+    walk = and_(kinds_listed(filter), _where_all(*times), *ordered[:1])
     return _QueryPlan(walk, ordered[1:], [term for term in filter.terms if term not in served])
 
 
-def _leads(connection: Connection, plan: _QueryPlan) -> Iterator[tuple[Numbers, _QueryPlan]]:
+def _list_index_queries(connection: Connection, plan: _QueryPlan) -> Iterator[tuple[Numbers, _QueryPlan]]:
     """Each query that gives all the wanted records among others, with what is then left to test."""
     for condition in plan.others:
         yield select(records.c.seq).where(condition), plan
     for term in plan.terms:
         if not term.negated:
-            yield _lead(connection, term), plan._replace(terms=[other for other in plan.terms if other is not term])
+            yield (
+                _select_by_index(connection, term),
+                plan._replace(terms=[other for other in plan.terms if other is not term]),
+            )
 
 
-def _lead(connection: Connection, term: Term) -> Numbers:
+def _select_by_index(connection: Connection, term: Term) -> Numbers:
     if term.field == "text":
         return exchanges_holding(str(term.value))
     if term.field in ("id", "tag"):
         return owners(term)
-    query = select(records.c.seq).where(_all(term))
+    query = select(records.c.seq).where(_where_all(term))
     if term.field in NUMBERS:
-        return query.where(BLOCK.in_(each(range((highest(connection, records.c.seq) >> BLOCK_BITS) + 1))))
+        return query.where(BLOCK.in_(select_numbers(range((read_max(connection, records.c.seq) >> BLOCK_BITS) + 1))))
     return query
 
 
-def _sift(
+def _filter_candidates(
     connection: Connection, plan: _QueryPlan, numbers: Sequence[int], before: Position | None, steps: int
 ) -> list[Position]:
     """Those of the records that pass, newest first."""
-    left = newest(connection, records.c.seq.in_(each(numbers)) & _passes(plan), None)
+    left = newest(connection, records.c.seq.in_(select_numbers(numbers)) & _where_plan_holds(plan), None)
     left = [position for position in left if before is None or position < before]
     for term in plan.terms:
         if term.field == "text":
-            holders = search.holding(connection, str(term.value), [position.seq for position in left], steps)
+            holders = search.filter_by_phrase(connection, str(term.value), [position.seq for position in left], steps)
             left = [position for position in left if (position.seq in holders) != term.negated]
     return left
 
 
-def _passes(plan: _QueryPlan) -> Condition:
+def _where_plan_holds(plan: _QueryPlan) -> Condition:
     """All of a plan but its words. `IS TRUE` keeps SQLite from turning to an index of its own choice."""
-    tests = [_test(term) for term in plan.terms if term.field != "text"]
+    tests = [_where_term_holds(term) for term in plan.terms if term.field != "text"]
     return and_(plan.walk, *plan.others, *tests).is_(true())
 
 
-def _test(term: Term) -> Condition:
+def _where_term_holds(term: Term) -> Condition:
     """The term as a question about one record."""
     if term.field not in ("id", "tag"):
-        return _all(term)
+        return _where_all(term)
     query = owners(term)
     holds = query.where(query.selected_columns[0] == records.c.seq).exists()
     return ~holds if term.negated else holds
 
 
-def _all(*terms: Term) -> Condition:
+def _where_all(*terms: Term) -> Condition:
     return matching(Filter(terms))

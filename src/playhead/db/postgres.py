@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, create_engine, func, s
 from sqlalchemy.exc import DBAPIError
 
 from playhead.db import search
-from playhead.db.backend import PATIENCE_S, bring_up_to_date, create_tables
+from playhead.db.backend import LOCK_TIMEOUT_S, apply_migrations, create_tables
 from playhead.db.schema import metadata
 from playhead.errors import StoreError
 
@@ -33,7 +33,7 @@ _DEFAULTS = {
 }
 _SESSION = (
     "SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;"
-    f" SET lock_timeout = '{PATIENCE_S}s'; SET jit = off"
+    f" SET lock_timeout = '{LOCK_TIMEOUT_S}s'; SET jit = off"
 )
 _POLL_S = 0.05
 _TABLES = ", ".join([*metadata.tables, search.LIVE])
@@ -50,7 +50,7 @@ _UNREACHABLE = "Check that the server is running and that [store] database is ri
 
 class Postgres:
     def __init__(self, url: str) -> None:
-        self._options: dict[str, Any] = _DEFAULTS | _parsed(url) | {"client_encoding": "utf8"}
+        self._options: dict[str, Any] = _DEFAULTS | _parse_url(url) | {"client_encoding": "utf8"}
         address = ":".join(str(self._options[name]) for name in ("host", "port") if name in self._options)
         self._place = f"postgresql://{address}/{self._options.get('dbname', '')}"
         self._engine = create_engine(
@@ -70,7 +70,7 @@ class Postgres:
     def engine(self) -> Engine:
         if not self._is_current:
             self._create()
-            bring_up_to_date(self, self._engine, self._place)
+            apply_migrations(self, self._engine, self._place)
             self._is_current = True
         return self._engine
 
@@ -78,7 +78,7 @@ class Postgres:
     def transaction(self, engine: Engine) -> Iterator[Connection]:
         # At a stricter level, the transaction would not see what the writer that it waited for wrote.
         with engine.connect().execution_options(isolation_level="READ COMMITTED") as connection, connection.begin():
-            connection.execute(select(func.pg_advisory_xact_lock(_key("writer"))))
+            connection.execute(select(func.pg_advisory_xact_lock(_compute_lock_key("writer"))))
             yield connection
 
     def lock(self, purpose: str) -> "_AdvisoryLock":
@@ -151,7 +151,7 @@ class _AdvisoryLock(threading.local):
         try:
             with contextlib.ExitStack() as opened:
                 connection = opened.enter_context(self._database.engine().connect())
-                while not connection.scalar(select(func.pg_try_advisory_lock(_key(self._purpose)))):
+                while not connection.scalar(select(func.pg_try_advisory_lock(_compute_lock_key(self._purpose)))):
                     if not blocking or time.monotonic() >= deadline:
                         raise filelock.Timeout(self._purpose)
                     time.sleep(_POLL_S)
@@ -170,7 +170,7 @@ class _AdvisoryLock(threading.local):
                 connection.execute(select(func.pg_advisory_unlock_all()))
 
 
-def _parsed(url: str) -> dict[str, Any]:
+def _parse_url(url: str) -> dict[str, Any]:
     # The driver's own complaint would quote the password, and so would a host or name that took in part of it.
     with contextlib.suppress(psycopg.ProgrammingError):
         options = conninfo_to_dict(url)
@@ -182,7 +182,7 @@ def _parsed(url: str) -> dict[str, Any]:
     )
 
 
-def _key(purpose: str) -> ColumnElement[int]:
+def _compute_lock_key(purpose: str) -> ColumnElement[int]:
     """Advisory locks belong to a whole database, which may have a store in each of its schemas."""
     return func.hashtextextended(func.concat(func.current_schema(), f"/{purpose}"), 0)
 

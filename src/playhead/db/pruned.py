@@ -25,7 +25,7 @@ from playhead.settings.schema import RetentionSettings
 
 _NOTE = "thinned"
 _MEASURES = ("score", "cost", "latency", "tokens")
-_HINDSIGHT = (*_MEASURES, "outcome", "error", "status", "tag", "text", "id")
+_OUTCOME_FIELDS = (*_MEASURES, "outcome", "error", "status", "tag", "text", "id")
 _MICROSECOND = timedelta(microseconds=1)
 _LONGEST_WAIT_US = timedelta(days=1) // _MICROSECOND
 _ALERT_WAIT_US = timedelta(hours=3) // _MICROSECOND
@@ -61,8 +61,8 @@ class RetentionPolicy:
         ]
         self._filters = [Caseless(parse_filter(rule.where)) for rule in rules]
         may_match = [each.condition.label(None) for each in self._filters]
-        is_counted = _awaits_alert(alerts, microseconds(now)).is_not(True)
-        is_due = [(_is_due(rule, microseconds(now)) & is_counted).label(None) for rule in rules]
+        is_counted = _where_alert_needs(alerts, microseconds(now)).is_not(True)
+        is_due = [(_where_due(rule, microseconds(now)) & is_counted).label(None) for rule in rules]
         columns = (records.c.seq, records.c.created, records.c.kind, records.c.session, exchanges.c.id)
         self._query = select(*columns, *may_match, *is_due).join_from(
             records, exchanges, records.c.seq == exchanges.c.seq
@@ -79,12 +79,16 @@ class RetentionPolicy:
         found = []
         for seq, created, kind, session, id, *flags in rows:
             rule, is_due = first.get(seq), flags[count:]
-            goes = rule is not None and bool(is_due[rule]) and lot(session, id) >= self.thinnings[rule].sample
+            goes = (
+                rule is not None
+                and bool(is_due[rule])
+                and compute_sample_rank(session, id) >= self.thinnings[rule].sample
+            )
             found.append(RetentionDecision(seq, created, kind == "call", rule, goes))
         return found
 
 
-def _is_due(rule: RetentionSettings, now_us: int) -> ColumnElement[bool]:
+def _where_due(rule: RetentionSettings, now_us: int) -> ColumnElement[bool]:
     if rule.after is None:
         return false()
     age_us = min(parse_duration(rule.after), _LONGEST_AGE) // _MICROSECOND
@@ -99,21 +103,21 @@ def _is_due(rule: RetentionSettings, now_us: int) -> ColumnElement[bool]:
     )
 
 
-def _awaits_alert(alerts: Sequence[AlertSettings], now_us: int) -> ColumnElement[bool]:
+def _where_alert_needs(alerts: Sequence[AlertSettings], now_us: int) -> ColumnElement[bool]:
     """Pruning keeps some kinds of call and not others, which an alert would take for a change in the traffic."""
     filters = [parse_filter(alert.where).without_imports() for alert in alerts]
     watched = [listed(each) for each in filters if not rollups.can_answer(each)]
     return (records.c.created > now_us - _ALERT_WAIT_US) & or_(false(), *watched)
 
 
-def lot(session: str | None, id: str) -> float:
+def compute_sample_rank(session: str | None, id: str) -> float:
     """From 0 up to 1, and the same for a whole session. Past prunings rest on it, so it can never change."""
     return int.from_bytes(sha256(storable(session or id).encode()).digest()[:6]) / 2**48
 
 
-def remember(connection: Connection, thinning: PruningRule, until_us: int) -> None:
+def note_pruning(connection: Connection, thinning: PruningRule, until_us: int) -> None:
     """`until_us` is the time of the newest call removed."""
-    reach = _reach(connection)
+    reach = _read_prunings(connection)
     reach[thinning] = max(until_us, reach.get(thinning, until_us))
     state.put(connection, _NOTE, msgspec.json.encode(list(reach.items())))
 
@@ -123,27 +127,27 @@ def reset(connection: Connection) -> None:
     state.put(connection, _NOTE, b"[]")
 
 
-def has_thinned(database: Database) -> bool:
-    return bool(_reach_in(database))
+def has_pruned_calls(database: Database) -> bool:
+    return bool(_load_prunings(database))
 
 
-def fairness(database: Database) -> Callable[[Record], bool]:
+def load_unbiased_test(database: Database) -> Callable[[Record], bool]:
     """Tells whether a call would still be here had it turned out otherwise."""
-    tests = [_at_risk(thinning, until_us) for thinning, until_us in _reach_in(database).items()]
+    tests = [_make_risk_test(thinning, until_us) for thinning, until_us in _load_prunings(database).items()]
     return lambda record: not any(at_risk(record) for at_risk in tests)
 
 
-def has_hindsight(terms: Sequence[Term]) -> bool:
+def depends_on_outcome(terms: Sequence[Term]) -> bool:
     """Whether they may pick calls by how they turned out. Tags count, since people add them afterwards."""
-    return any(term.field in _HINDSIGHT for term in terms)
+    return any(term.field in _OUTCOME_FIELDS for term in terms)
 
 
-def _at_risk(thinning: PruningRule, until_us: int) -> Callable[[Record], bool]:
+def _make_risk_test(thinning: PruningRule, until_us: int) -> Callable[[Record], bool]:
     scope = Filter(tuple(term for term in parse_filter(thinning.where).caseless().terms if not _spares_some(term)))
-    shelters = [each.caseless() for each in map(parse_filter, thinning.earlier) if not has_hindsight(each.terms)]
+    shelters = [each.caseless() for each in map(parse_filter, thinning.earlier) if not depends_on_outcome(each.terms)]
     return lambda record: (
         microseconds(record.created_at) <= until_us
-        and lot(record.session, record.id) >= thinning.sample
+        and compute_sample_rank(record.session, record.id) >= thinning.sample
         and scope.matches(record)
         and not any(shelter.matches(record) for shelter in shelters)
     )
@@ -155,15 +159,15 @@ def _spares_some(term: Term) -> bool:
         return True
     if term.field == "status" and isinstance(term.value, int | float):
         return (term.op in ("<", "<=") or term.value < 400) != term.negated
-    return term.field in _HINDSIGHT and ((term.field, term.value) == ("outcome", "ok")) != term.negated
+    return term.field in _OUTCOME_FIELDS and ((term.field, term.value) == ("outcome", "ok")) != term.negated
 
 
-def _reach_in(database: Database) -> dict[PruningRule, int]:
+def _load_prunings(database: Database) -> dict[PruningRule, int]:
     if not database.exists():
         return {}
     with database.reading() as connection:
-        return _reach(connection)
+        return _read_prunings(connection)
 
 
-def _reach(connection: Connection) -> dict[PruningRule, int]:
+def _read_prunings(connection: Connection) -> dict[PruningRule, int]:
     return dict(msgspec.json.decode(state.get(connection, _NOTE) or b"[]", type=list[tuple[PruningRule, int]]))

@@ -27,7 +27,7 @@ Lineage = dict[str, set[str]]
 """For the id of each record that was made from others, their ids."""
 
 _DIGESTED = (*LABELS, "trace")
-_LOT = 5000
+_ROWS_PER_FETCH = 5000
 _BLANK = Record(
     id="",
     created_at=EPOCH,
@@ -39,7 +39,7 @@ _BLANK = Record(
 )
 
 
-class Remains(msgspec.Struct, frozen=True, array_like=True):
+class PrunedMetadata(msgspec.Struct, frozen=True, array_like=True):
     """A stored format: fields may be added at the end, with defaults."""
 
     created: int
@@ -51,11 +51,11 @@ class Remains(msgspec.Struct, frozen=True, array_like=True):
     """That of a replay's template, which may be a draft."""
 
 
-class Pruned(NamedTuple):
+class PrunedRecord(NamedTuple):
     """A pruned record. One that release 0.1.0 pruned has no `remains`."""
 
     id: str
-    remains: Remains | None
+    remains: PrunedMetadata | None
     summary: Record | None
 
     def matches(self, filter: Filter) -> bool:
@@ -68,7 +68,7 @@ class Pruned(NamedTuple):
         if self.summary:
             return Filter((term,)).matches(self.summary)
         if self.remains and term.field in _DIGESTED and "*" not in (name := str(term.value)):
-            digests = (_digest(self.id, term.field, spelling) for spelling in spellings(name))
+            digests = (_hash_label(self.id, term.field, spelling) for spelling in spellings(name))
             return self.remains.digests.isdisjoint(digests) == term.negated
         if term.field == "id" or (self.remains and term.field == "time"):
             created = EPOCH + timedelta(microseconds=self.remains.created if self.remains else 0)
@@ -76,24 +76,26 @@ class Pruned(NamedTuple):
         return False
 
 
-_decode = msgspec.msgpack.Decoder(Remains).decode
+_decode = msgspec.msgpack.Decoder(PrunedMetadata).decode
 
 
-def keep(connection: Connection, seqs: Sequence[int], quoted: Collection[str]) -> None:
+def add(connection: Connection, seqs: Sequence[int], quoted: Collection[str]) -> None:
     """For records that the caller is about to prune. `quoted` has the ids of those whose text is held elsewhere."""
     envelopes, rows = exchanges.envelopes(connection, seqs), []
     for seq, record in records.summaries(connection, seqs):
         names = ((field, name) for field in _DIGESTED for name in names_in(record, field) if name)
         exchange = envelopes.get(seq)
-        left = Remains(
+        left = PrunedMetadata(
             created=records.microseconds(record.created_at),
-            digests=frozenset(_digest(record.id, field, caseless(name)) for field, name in names),
+            digests=frozenset(_hash_label(record.id, field, caseless(name)) for field, name in names),
             sources=frozenset(sources_of(exchange) if exchange else filter(None, [record.replay_of])),
             replay_of=record.replay_of,
             replay_key=exchange.origin.replay_key if exchange else None,
             template_hash=exchange.prompt.template_hash if exchange and exchange.prompt and record.replay_of else None,
         )
-        rows.append((record.id, msgspec.msgpack.encode(left), pack(_textless(record)) if record.id in quoted else None))
+        rows.append(
+            (record.id, msgspec.msgpack.encode(left), pack(_strip_text(record)) if record.id in quoted else None)
+        )
     remove(connection, [row[0] for row in rows])
     insert_rows(connection, remains, rows)
 
@@ -109,17 +111,17 @@ def remove(connection: Connection, ids: Iterable[str]) -> None:
     delete_rows(connection, remains.c.id, ids)
 
 
-def pruned(connection: Connection) -> Iterator[Pruned]:
+def read_all(connection: Connection) -> Iterator[PrunedRecord]:
     """Every pruned record."""
     query = select(tombstones.c.id, remains.c.data, remains.c.summary).where(tombstones.c.reason == "pruned")
     rows = connection.execute(
-        query.outerjoin(remains, remains.c.id == tombstones.c.id).execution_options(yield_per=_LOT)
+        query.outerjoin(remains, remains.c.id == tombstones.c.id).execution_options(yield_per=_ROWS_PER_FETCH)
     )
     for id, data, summary in rows:
-        yield Pruned(id, _decode(data) if data else None, unpack(summary, Record) if summary else None)
+        yield PrunedRecord(id, _decode(data) if data else None, unpack(summary, Record) if summary else None)
 
 
-def lineage(connection: Connection) -> Lineage:
+def read_lineage(connection: Connection) -> Lineage:
     """That of the records in the store. An exchange's own is in its envelope, where nothing can change it."""
     columns, found = schema.records.c, Lineage()
     query = select(columns.seq, schema.exchanges.c.id, columns.replay_of).where(HIDDEN | columns.replay_of.is_not(None))
@@ -130,7 +132,7 @@ def lineage(connection: Connection) -> Lineage:
     return found
 
 
-def quoted(connection: Connection, stored: Lineage) -> set[str]:
+def find_quoted(connection: Connection, stored: Lineage) -> set[str]:
     """The ids of the records whose text those of `stored` hold, however many pruned ones lie between them."""
     found = new = set[str]().union(*stored.values())
     while new:
@@ -140,12 +142,12 @@ def quoted(connection: Connection, stored: Lineage) -> set[str]:
     return found
 
 
-def _digest(id: str, field: str, name: str) -> bytes:
+def _hash_label(id: str, field: str, name: str) -> bytes:
     """The id is in it, so that two records cannot be seen to share a name."""
     return sha256(f"{id}:{field}:{name}".encode(errors="replace")).digest()[:8]
 
 
-def _textless(record: Record) -> Record:
+def _strip_text(record: Record) -> Record:
     same = ("id", "created_at", "outcome", "status", "error_code", "trace_id", "replay_of", "masked", "usage")
     return replace(
         spending.keep_only_labels(record),

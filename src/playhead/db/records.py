@@ -28,7 +28,7 @@ from zstandard import DICT_TYPE_RAWCONTENT, ZstdCompressionDict, ZstdCompressor,
 
 from playhead.db import tags
 from playhead.db.schema import FAILED, SHAPE_COLUMNS, records, tombstones
-from playhead.db.sql import groups, highest, insert_rows, labels, look_up
+from playhead.db.sql import groups, insert_rows, look_up, read_max, to_labels
 from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import EPOCH
 from playhead.record import Evaluation, Record
@@ -36,7 +36,7 @@ from playhead.record import Evaluation, Record
 _T = TypeVar("_T")
 
 # Part of the stored format: no stored summary can be read without these very bytes, so they never change.
-_WORDS = (
+_DICTIONARY = (
     b'"api":"anthropic-messages","provider":"anthropic","base_url":"https://api.anthropic.com","path":"/v1/messages"},'
     b'"params":{"max_tokens":1024,"temperature":0.'
     b'{"schema_version":1,"id":"","created_at":"2026-01-01T00:00:00.000000Z","api":"openai-chat","kind":"call",'
@@ -81,7 +81,7 @@ _IN_TRACE = _BETWEEN.where(records.c.trace == bindparam("trace"), records.c.seq 
 
 class _SummaryCodecs(threading.local):
     def __init__(self) -> None:
-        words = ZstdCompressionDict(_WORDS, dict_type=DICT_TYPE_RAWCONTENT)
+        words = ZstdCompressionDict(_DICTIONARY, dict_type=DICT_TYPE_RAWCONTENT)
         # A negative level leaves out entropy coding, which takes half as long again and saves little.
         self.compressor = ZstdCompressor(level=-1, dict_data=words)
         self.decompressor = ZstdDecompressor(dict_data=words)
@@ -157,15 +157,15 @@ def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:
         record.rebuilt,
         is_estimated(record),
         record.status,
-        _tokens(usage.input_tokens),
-        _tokens(usage.output_tokens),
+        _limit_tokens(usage.input_tokens),
+        _limit_tokens(usage.output_tokens),
         record.timing.latency_ms,
         None if record.cost.usd is None else float(record.cost.usd),
         record.evaluation.reliability_score,
-        _partial_score(record.evaluation),
+        _get_partial_score(record.evaluation),
         None if record.cost.usd is None else str(record.cost.usd),
     )
-    return (*figures, *labels(names), pack(summary))
+    return (*figures, *to_labels(names), pack(summary))
 
 
 def is_estimated(record: Record) -> bool:
@@ -173,27 +173,27 @@ def is_estimated(record: Record) -> bool:
     return record.usage.estimated and (record.usage.input_tokens is not None or record.outcome != "error")
 
 
-def _partial_score(evaluation: Evaluation) -> float | None:
+def _get_partial_score(evaluation: Evaluation) -> float | None:
     return evaluation.known_score if evaluation.reliability_score is None else None
 
 
-def _tokens(count: int | None) -> int | None:
+def _limit_tokens(count: int | None) -> int | None:
     """A provider can claim a number that no column holds."""
     return count if count is not None and abs(count) < _MAX_TOKENS else None
 
 
 def add(connection: Connection, rows: dict[int, tuple[Any, ...]]) -> None:
-    insert_rows(connection, records, [(seq, *row, _shape(_shape_values(row))) for seq, row in rows.items()])
+    insert_rows(connection, records, [(seq, *row, _hash_shape(_shape_values(row))) for seq, row in rows.items()])
 
 
 @lru_cache(maxsize=1024)
-def _shape(values: tuple[Any, ...]) -> int:
+def _hash_shape(values: tuple[Any, ...]) -> int:
     return int.from_bytes(blake2b(_encode(values), digest_size=8).digest(), signed=True)
 
 
 def set_evaluation(connection: Connection, seq: int, summary: Record, evaluation: Evaluation) -> None:
     data = pack(replace(summary, tags=(), evaluation=evaluation))
-    values = {"score": evaluation.reliability_score, "partial_score": _partial_score(evaluation), "summary": data}
+    values = {"score": evaluation.reliability_score, "partial_score": _get_partial_score(evaluation), "summary": data}
     connection.execute(update(records).where(records.c.seq == seq).values(values))
 
 
@@ -208,8 +208,8 @@ def read_row(connection: Connection, seq: int) -> tuple[Any, ...] | None:
     return None if row is None else tuple(row)
 
 
-def last_number(connection: Connection) -> int:
-    return highest(connection, records.c.seq)
+def read_last_number(connection: Connection) -> int:
+    return read_max(connection, records.c.seq)
 
 
 def find_numbers(connection: Connection, condition: ColumnElement[bool]) -> Sequence[int]:
@@ -259,23 +259,23 @@ def newest(
     return [Position(*row) for row in connection.execute(query).all()]
 
 
-def latest(connection: Connection, condition: ColumnElement[bool]) -> list[Position]:
+def find_latest(connection: Connection, condition: ColumnElement[bool]) -> list[Position]:
     """The newest record, if there is one. Any that a wrong clock dated in the future is the last resort."""
     horizon = microseconds(datetime.now(UTC) + _CLOCK_SKEW)
     return newest(connection, condition, 1, Position(horizon, 0)) or newest(connection, condition, 1)
 
 
-def oldest(connection: Connection, condition: ColumnElement[bool]) -> Sequence[int]:
+def find_oldest(connection: Connection, condition: ColumnElement[bool]) -> Sequence[int]:
     """The sequence numbers, oldest first, as of one moment. They take eight bytes each."""
     query = select(records.c.seq).where(condition).order_by(records.c.created, records.c.seq)
     return array("q", connection.scalars(query.execution_options(yield_per=5000)))
 
 
-def position_of(connection: Connection, seq: int) -> Position:
+def find_position(connection: Connection, seq: int) -> Position:
     return newest(connection, records.c.seq == seq, 1)[0]
 
 
-def summary(connection: Connection, seq: int) -> Record:
+def read_summary(connection: Connection, seq: int) -> Record:
     for _, record in summaries(connection, [seq]):
         return record
     raise RecordNotFound("The record has just been pruned or forgotten. Run `playhead ls` to see the others.")
@@ -291,7 +291,7 @@ def summaries(connection: Connection, numbers: Sequence[int]) -> Iterator[tuple[
         yield seq, replace(record, tags=tuple(tagged[seq])) if seq in tagged else record
 
 
-def read_readable(connection: Connection, numbers: Iterable[int]) -> Iterator[tuple[int, Record]]:
+def read_undamaged(connection: Connection, numbers: Iterable[int]) -> Iterator[tuple[int, Record]]:
     """The summaries without their tags, leaving out any that are erased or damaged."""
     for seq, data in look_up(connection, records.c.seq, records.c.summary, numbers).items():
         if record := unpack(data, Record):

@@ -59,7 +59,7 @@ def cut(body: bytes, history_key: str, known: Sequence[int] = ()) -> RequestSpli
 def history_end(body: bytes, history_key: str) -> int:
     """The offset at which a request's messages end; that of the body, where they cannot be found."""
     with contextlib.suppress(ValueError, RecursionError, KeyError):
-        for history, start in _located(body, [_fields(body)[history_key]], 0):
+        for history, start in _locate(body, [_fields(body)[history_key]], 0):
             return start + len(history)
     return len(body)
 
@@ -69,12 +69,12 @@ def _cut_leniently(body: bytes, history_key: str) -> tuple[list[int], int]:
         try:
             return _cut_request(body, history_key)
         except ValueError:
-            return _cut_request(_strict_twin(body), history_key)
+            return _cut_request(_make_strict_json(body), history_key)
     except (ValueError, RecursionError):
         return [], 0
 
 
-def _strict_twin(body: bytes) -> bytes:
+def _make_strict_json(body: bytes) -> bytes:
     """A body of the same shape and length, without what Python's `json` accepts and msgspec does not."""
     twin = body.replace(codecs.BOM_UTF8, b"   ").replace(b"NaN", b"111").replace(b"Infinity", b"11111111")
     return _SURROGATE.sub(rb"\\u0", twin)
@@ -86,7 +86,7 @@ def _cut_request(body: bytes, history_key: str) -> tuple[list[int], int]:
     history = fields.get(history_key)
     chosen = [value for value in fields.values() if value is history or len(value) >= _LARGE_FIELD]
     ends: list[int] = []
-    for value, start in _located(body, chosen, 0):
+    for value, start in _locate(body, chosen, 0):
         if value is history and _LIST_OF_PARTS.match(body, start):
             found, last_message = _cut_history(body, value, start)
             ends += found
@@ -119,12 +119,12 @@ def _cut_around(body: bytes, value: Raw, start: int, large: int = _LARGE_PART, d
             children = _fields(value).values()
         elif _LIST_OF_PARTS.match(body, start):
             children = _elements(value)
-    parts = _located(body, [child for child in children if len(child) >= large], start)
+    parts = _locate(body, [child for child in children if len(child) >= large], start)
     ends = [end for child, at in parts for end in _cut_around(body, child, at, large, depth + 1)]
     return ends or [start, start + len(value)]
 
 
-def _located(body: bytes, values: list[Raw], position: int) -> Iterator[tuple[Raw, int]]:
+def _locate(body: bytes, values: list[Raw], position: int) -> Iterator[tuple[Raw, int]]:
     """Each of some successive values with its offset, which msgspec does not give."""
     for value in values:
         view = memoryview(value)
@@ -159,7 +159,7 @@ _recent: collections.deque[_Prefix] = collections.deque(maxlen=32)
 
 def cut_and_hash(body: bytes, history_key: str) -> tuple[list[int], dict[int, bytes]]:
     """Where each piece ends, and the hash of the first N pieces: for each N near the end, and some before that."""
-    known = _continued_by(body, history_key) if len(body) > _WORTH_REMEMBERING.start else _NOTHING
+    known = _find_known_prefix(body, history_key) if len(body) > _WORTH_REMEMBERING.start else _NOTHING
     ends, settled = cut(body, history_key, known.ends)
     if settled < len(known.ends):
         known = _NOTHING
@@ -176,7 +176,7 @@ def cut_and_hash(body: bytes, history_key: str) -> tuple[list[int], dict[int, by
     return ends, hashes
 
 
-def _continued_by(body: bytes, history_key: str) -> _Prefix:
+def _find_known_prefix(body: bytes, history_key: str) -> _Prefix:
     for prefix in tuple(_recent):
         if prefix.history_key == history_key and body.startswith(prefix.data):
             return prefix

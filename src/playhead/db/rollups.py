@@ -13,14 +13,14 @@ from sqlalchemy.sql.visitors import replacement_traverse
 from playhead.db.filter_sql import listed, matching
 from playhead.db.schema import PARTLY_SCORED, PENDING, records, rollups, scores
 from playhead.db.sql import delete_rows, groups, insert_rows, look_up
-from playhead.db.stats import RollupTotals, gather
+from playhead.db.stats import RollupTotals, add_totals
 from playhead.filters import Filter
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 SECOND_US = 1_000_000
-_ERA = 60 * 365 * DAY
+_ALL_TIME = 60 * 365 * DAY
 """So wide that the totals of all time take a row or two for each recipe."""
-_WIDTHS = (MINUTE, 15 * MINUTE, HOUR, DAY, _ERA)
+_WIDTHS = (MINUTE, 15 * MINUTE, HOUR, DAY, _ALL_TIME)
 _FILTER_FIELDS = {"scenario", "prompt", "version", "provider", "model", "imported"}
 
 
@@ -47,28 +47,28 @@ Cells = dict[tuple[int, RollupKey], RollupTotals]
 _MEASURES = ("created", "outcome", "cost", "score", "latency", "input_tokens", "output_tokens", "estimated")
 _CALL = [records.c[name] for name in (*RollupKey._fields, *_MEASURES)]
 _AFTER_SEQ = records.c.keys()[1:]
-_call_of = itemgetter(*[_AFTER_SEQ.index(column.name) for column in _CALL])
-_kind_of = itemgetter(_AFTER_SEQ.index("kind"))
+_pick_call = itemgetter(*[_AFTER_SEQ.index(column.name) for column in _CALL])
+_pick_kind = itemgetter(_AFTER_SEQ.index("kind"))
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(RollupTotals).decode
 
 
 def add(connection: Connection, rows: Iterable[tuple[Any, ...]]) -> None:
     """Count new records, given as `records.row_of` makes them."""
-    _apply(connection, _tallied((_call_of(row) for row in rows if _kind_of(row) == "call"), MINUTE))
+    _apply(connection, _total_calls((_pick_call(row) for row in rows if _pick_kind(row) == "call"), MINUTE))
 
 
 @contextlib.contextmanager
-def following(connection: Connection, numbers: Sequence[int]) -> Iterator[None]:
+def track_changes(connection: Connection, numbers: Sequence[int]) -> Iterator[None]:
     """Carry over whatever the block changes in these records."""
-    before = _calls(connection, numbers)
+    before = _read_calls(connection, numbers)
     yield
     # A row that was missing is being mended, and was counted when it first came.
-    after = _calls(connection, list(before))
+    after = _read_calls(connection, list(before))
     changed = [seq for seq in after if after[seq] != before[seq]]
-    change = _tallied((after[seq] for seq in changed), MINUTE)
-    for key, tally in _tallied((before[seq] for seq in changed), MINUTE).items():
-        gather(change, key, tally, -1)
+    change = _total_calls((after[seq] for seq in changed), MINUTE)
+    for key, tally in _total_calls((before[seq] for seq in changed), MINUTE).items():
+        add_totals(change, key, tally, -1)
     _apply(connection, change)
 
 
@@ -79,12 +79,12 @@ def rename(connection: Connection, scenarios: Iterable[str], name: str) -> None:
         chosen = rollups.c.scenario.in_(group)
         query = select(rollups.c.start, rollups.c.tally, *[rollups.c[field] for field in RollupKey._fields[1:]])
         for start, data, *rest in connection.execute(query.where(chosen, rollups.c.width == MINUTE)):
-            gather(minutes, (start, RollupKey(name, *rest)), _decode(data))
+            add_totals(minutes, (start, RollupKey(name, *rest)), _decode(data))
         connection.execute(delete(rollups).where(chosen))
     _apply(connection, minutes)
 
 
-def extent(connection: Connection) -> tuple[int, int] | None:
+def read_time_span(connection: Connection) -> tuple[int, int] | None:
     """The start of the first minute with a call, and the end of the last."""
     first, last = (
         connection.scalar(select(end(rollups.c.start)).where(rollups.c.width == MINUTE)) for end in (func.min, func.max)
@@ -101,15 +101,15 @@ def read(connection: Connection, filter: Filter, since: int, until: int, step: i
     if not can_answer(filter):
         during = records.c.created.between(since * SECOND_US, until * SECOND_US - 1)
         calls = select(*_CALL).where(during, listed(filter)).execution_options(yield_per=1000)
-        return _tallied(connection.execute(calls), step)
+        return _total_calls(connection.execute(calls), step)
     query = select(rollups.c.start, rollups.c.tally, *[rollups.c[name] for name in RollupKey._fields]).where(
         rollups.c.width == max(width for width in _WIDTHS if step % width == 0),
         rollups.c.start.between(since, until - 1),
-        replacement_traverse(matching(filter), {}, _in_rollups),
+        replacement_traverse(matching(filter), {}, _to_rollup_column),
     )
     cells: Cells = {}
     for start, data, *recipe in connection.execute(query):
-        gather(cells, (start - start % step, RollupKey(*recipe)), _decode(data))
+        add_totals(cells, (start - start % step, RollupKey(*recipe)), _decode(data))
     return cells
 
 
@@ -131,25 +131,27 @@ def read_with_partial_scores(connection: Connection, filter: Filter, since: int,
     return cells
 
 
-def all_time(connection: Connection) -> dict[RollupKey, RollupTotals]:
-    query = select(rollups.c.tally, *[rollups.c[name] for name in RollupKey._fields]).where(rollups.c.width == _ERA)
+def read_all_time(connection: Connection) -> dict[RollupKey, RollupTotals]:
+    query = select(rollups.c.tally, *[rollups.c[name] for name in RollupKey._fields]).where(
+        rollups.c.width == _ALL_TIME
+    )
     totals: dict[RollupKey, RollupTotals] = {}
     for data, *recipe in connection.execute(query):
-        gather(totals, RollupKey(*recipe), _decode(data))
+        add_totals(totals, RollupKey(*recipe), _decode(data))
     return totals
 
 
-def _in_rollups(element: Any, **_: Any) -> Any:
+def _to_rollup_column(element: Any, **_: Any) -> Any:
     return rollups.c[element.name] if isinstance(element, Column) else None
 
 
-def _calls(connection: Connection, numbers: Sequence[int]) -> dict[int, Sequence[Any]]:
+def _read_calls(connection: Connection, numbers: Sequence[int]) -> dict[int, Sequence[Any]]:
     query = select(records.c.seq, *_CALL).where(records.c.kind == "call")
     found = (row for group in groups(numbers) for row in connection.execute(query.where(records.c.seq.in_(group))))
     return {row[0]: row[1:] for row in found}
 
 
-def _tallied(calls: Iterable[Sequence[Any]], step: int) -> Cells:
+def _total_calls(calls: Iterable[Sequence[Any]], step: int) -> Cells:
     tallies: dict[tuple[int, Sequence[Any]], RollupTotals] = {}
     split = len(RollupKey._fields)
     for call in calls:
@@ -165,7 +167,7 @@ def _apply(connection: Connection, minutes: Cells) -> None:
     tallies: dict[tuple[Any, ...], RollupTotals] = {}
     for (start, recipe), tally in minutes.items():
         for width in _WIDTHS:
-            gather(tallies, (width, start - start % width, *recipe), tally)
+            add_totals(tallies, (width, start - start % width, *recipe), tally)
     keys = {blake2b(_encode(key), digest_size=16).digest(): key for key in tallies}
     stored = look_up(connection, rollups.c.id, rollups.c.tally, keys)
     for id, data in stored.items():

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, 
 from playhead.db import records, rollups
 from playhead.db.schema import PENDING, judge_calls, scores
 from playhead.db.schema import records as record_rows
-from playhead.db.sql import groups, highest
+from playhead.db.sql import groups, read_max
 from playhead.evaluators import evaluation_of
 from playhead.record import Score
 
@@ -26,7 +26,7 @@ class ScoreJob(NamedTuple):
 
 def queue(connection: Connection, awaited: Iterable[tuple[int, Score]]) -> None:
     """Note the scores that new records await. Their summaries already show them."""
-    if rows := [_row(seq, score, pending=True) for seq, score in awaited]:
+    if rows := [_make_row(seq, score, pending=True) for seq, score in awaited]:
         connection.execute(insert(scores), rows)
 
 
@@ -35,19 +35,19 @@ def put(connection: Connection, seq: int, given: Iterable[Score]) -> None:
     if not records.count(connection, record_rows.c.seq == seq):
         return
     for score in given:
-        row = _row(seq, score, pending=False)
+        row = _make_row(seq, score, pending=False)
         same = update(scores).where(scores.c.seq == seq, scores.c.name == score.name)
         if not connection.execute(same.values(row)).rowcount:
             connection.execute(insert(scores), row)
-    with rollups.following(connection, [seq]):
+    with rollups.track_changes(connection, [seq]):
         merge(connection, [seq])
 
 
-def put_back(connection: Connection, later: Mapping[int, Iterable[Score]]) -> None:
+def restore(connection: Connection, later: Mapping[int, Iterable[Score]]) -> None:
     """Give restored records their scores, which the rollups count already."""
     for seq, given in later.items():
         by_name = {score.name: score for score in given}
-        connection.execute(insert(scores), [_row(seq, score, pending=False) for score in by_name.values()])
+        connection.execute(insert(scores), [_make_row(seq, score, pending=False) for score in by_name.values()])
     merge(connection, list(later))
 
 
@@ -63,24 +63,26 @@ def merge(connection: Connection, numbers: Sequence[int]) -> None:
         records.set_evaluation(connection, seq, record, evaluation_of(by_name.values()))
 
 
-def _row(seq: int, score: Score, *, pending: bool) -> dict[str, object]:
+def _make_row(seq: int, score: Score, *, pending: bool) -> dict[str, object]:
     return {"seq": seq, "name": score.name, "pending": pending, "score": msgspec.json.encode(score)}
 
 
-def so_far(connection: Connection) -> ColumnElement[bool]:
+def where_queued_by_now(connection: Connection) -> ColumnElement[bool]:
     """Holds for the scores that have been queued by now."""
-    return scores.c.id <= highest(connection, scores.c.id)
+    return scores.c.id <= read_max(connection, scores.c.id)
 
 
-def pending_by_name(connection: Connection, condition: ColumnElement[bool]) -> dict[str, int]:
+def count_pending(connection: Connection, condition: ColumnElement[bool]) -> dict[str, int]:
     """How many scores of each evaluator are awaited by the records that meet the condition."""
-    query = select(scores.c.name, func.count()).where(PENDING, _of_records(condition)).group_by(scores.c.name)
+    query = select(scores.c.name, func.count()).where(PENDING, _where_record(condition)).group_by(scores.c.name)
     return dict(connection.execute(query).all())
 
 
-def oldest_pending(connection: Connection, name: str, condition: ColumnElement[bool], limit: int) -> list[ScoreJob]:
+def find_oldest_pending(
+    connection: Connection, name: str, condition: ColumnElement[bool], limit: int
+) -> list[ScoreJob]:
     query = select(scores.c.id, scores.c.seq, scores.c.score).where(PENDING, scores.c.name == name)
-    query = query.where(_of_records(condition)).order_by(scores.c.id).limit(limit)
+    query = query.where(_where_record(condition)).order_by(scores.c.id).limit(limit)
     return [ScoreJob(id, seq, _decode(data)) for id, seq, data in connection.execute(query)]
 
 
@@ -88,7 +90,7 @@ def is_pending(connection: Connection, job: ScoreJob) -> bool:
     return connection.scalar(select(scores.c.id).where(scores.c.id == job.id, PENDING)) is not None
 
 
-def _of_records(condition: ColumnElement[bool]) -> ColumnElement[bool]:
+def _where_record(condition: ColumnElement[bool]) -> ColumnElement[bool]:
     # Not a join, which could be planned to start from the records, though few of them await a score.
     return select(record_rows.c.seq).where(record_rows.c.seq == scores.c.seq, condition).exists()
 

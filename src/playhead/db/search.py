@@ -15,7 +15,7 @@ from sqlalchemy.types import UserDefinedType
 
 from playhead.conversation import Answer, Reasoning, Refusal, ToolCall
 from playhead.db.schema import exchanges, links
-from playhead.db.sql import each, either, insert_rows, within
+from playhead.db.sql import either, insert_rows, run_with_step_limit, select_numbers
 from playhead.errors import FilterError
 from playhead.exchange import Exchange
 from playhead.filters.folding import MAX_WORD, fold, words_of
@@ -63,7 +63,7 @@ def add(connection: Connection, texts: Iterable[tuple[int, str]], index: str = L
     if connection.dialect.name == "sqlite":
         rows = [(piece, fold(text)) for piece, text in texts if text]
     else:
-        rows = [(piece, window) for piece, text in texts if text for window in _windows(text)]
+        rows = [(piece, window) for piece, text in texts if text for window in _split_windows(text)]
     insert_rows(connection, _TABLES[index], rows)
 
 
@@ -72,7 +72,7 @@ def publish_draft(connection: Connection) -> None:
     connection.exec_driver_sql(f"ALTER TABLE {DRAFT} RENAME TO {LIVE}")
 
 
-def pieces_holding(phrase: str) -> Select[int]:
+def select_pieces_with(phrase: str) -> Select[int]:
     """The pieces with these words in this order. A final `*` stands for the rest of the last word."""
     if not (words := words_of(phrase)):
         raise FilterError(
@@ -81,7 +81,7 @@ def pieces_holding(phrase: str) -> Select[int]:
         )
     is_prefix = phrase.endswith("*")
     in_fts5 = _live.c.text.op("MATCH")('"' + " ".join(words) + ('" *' if is_prefix else '"'))
-    words = _shortened(words)
+    words = _shorten(words)
     query = " & ".join(f"'{word}'" for word in words) + (":*" if is_prefix else "")
     has_words = literal_column(_ROW_WORDS).bool_op("@@")(cast(query, _Query()))
     has_phrase = func.strpos(_live.c.text, " " + " ".join(words) + ("" if is_prefix else " ")) > 0
@@ -89,17 +89,17 @@ def pieces_holding(phrase: str) -> Select[int]:
 
 
 def find_pieces(connection: Connection, phrase: str) -> set[int]:
-    return set(connection.scalars(pieces_holding(phrase)))
+    return set(connection.scalars(select_pieces_with(phrase)))
 
 
-def _windows(text: str) -> Iterator[str]:
+def _split_windows(text: str) -> Iterator[str]:
     """The words, each between two spaces. One that is cut at the edge of a window lacks a space, so is not found."""
-    line = f" {' '.join(_shortened(words_of(text)))} "
+    line = f" {' '.join(_shorten(words_of(text)))} "
     for start in range(0, len(line), _ROW_LENGTH):
         yield line[start : start + _ROW_LENGTH + _OVERLAP]
 
 
-def _shortened(words: list[str]) -> list[str]:
+def _shorten(words: list[str]) -> list[str]:
     return [word[:_WORD_LENGTH] for word in words]
 
 
@@ -107,14 +107,14 @@ _GAP = 256
 """Reading past the hits among so many pieces costs about as much as another query."""
 
 
-def holding(connection: Connection, phrase: str, numbers: Collection[int], steps: int) -> set[int]:
+def filter_by_phrase(connection: Connection, phrase: str, numbers: Collection[int], steps: int) -> set[int]:
     """Those of the exchanges that have the phrase. `steps` may be spent on learning that it is in few pieces."""
     places = select(exchanges.c.seq, exchanges.c.request_link, exchanges.c.response_piece)
-    rows = connection.execute(places.where(exchanges.c.seq.in_(each(numbers)))).all()
-    above = select(links).where(links.c.id.in_(each({link for _, link, _ in rows}))).cte(recursive=True)
+    rows = connection.execute(places.where(exchanges.c.seq.in_(select_numbers(numbers)))).all()
+    above = select(links).where(links.c.id.in_(select_numbers({link for _, link, _ in rows}))).cte(recursive=True)
     above = above.union(select(links).where(links.c.id == above.c.parent))
     paths = connection.execute(select(above).order_by(above.c.id)).all()
-    hits = _hits(connection, phrase, sorted({piece for *_, piece in (*rows, *paths)}), steps)
+    hits = _find_hits(connection, phrase, sorted({piece for *_, piece in (*rows, *paths)}), steps)
     reached: set[int] = set()
     for link, parent, piece in paths:
         if piece in hits or parent in reached:
@@ -122,18 +122,18 @@ def holding(connection: Connection, phrase: str, numbers: Collection[int], steps
     return {seq for seq, link, piece in rows if link in reached or piece in hits}
 
 
-def _hits(connection: Connection, phrase: str, pieces: Sequence[int], steps: int) -> set[int]:
-    query = pieces_holding(phrase)
-    if (few := within(connection, steps, query)) is not None:
+def _find_hits(connection: Connection, phrase: str, pieces: Sequence[int], steps: int) -> set[int]:
+    query = select_pieces_with(phrase)
+    if (few := run_with_step_limit(connection, steps, query)) is not None:
         return set(few)
     piece = query.selected_columns[0]
     if phrase.endswith("*"):
         # FTS5 gathers all of a prefix's hits for each query. The sum keeps it from making one for each piece.
-        return set(connection.scalars(query.where((piece + 0).in_(each(pieces)))))
-    return {hit for run in _runs(pieces) for hit in connection.scalars(query.where(piece.between(*run))).all()}
+        return set(connection.scalars(query.where((piece + 0).in_(select_numbers(pieces)))))
+    return {hit for run in _split_runs(pieces) for hit in connection.scalars(query.where(piece.between(*run))).all()}
 
 
-def _runs(pieces: Sequence[int]) -> Iterator[tuple[int, int]]:
+def _split_runs(pieces: Sequence[int]) -> Iterator[tuple[int, int]]:
     first = 0
     for following, piece in enumerate(pieces, 1):
         if following == len(pieces) or pieces[following] - piece > _GAP:
@@ -154,7 +154,7 @@ _LARGE_PIECE = 1 << 16
 _decode_string = msgspec.json.Decoder(str).decode
 
 
-def request_text(piece: bytes | memoryview) -> str:
+def extract_request_text(piece: bytes | memoryview) -> str:
     """The strings and the longer numbers in a stretch of JSON, without keys or the protocol's own words."""
     if len(piece) > _LARGE_PIECE:
         # A large piece is nearly always one string, and decoding that directly makes fewer copies of it.
@@ -173,7 +173,7 @@ def request_text(piece: bytes | memoryview) -> str:
     return "\n".join(values)
 
 
-def searchable_answer(exchange: Exchange) -> str:
+def parse_reply_text(exchange: Exchange) -> str:
     """The `reply_text` of an exchange that has yet to be read. `exchange` needs no request."""
     try:
         return reply_text(exchange, read_exchange(exchange))
@@ -186,10 +186,10 @@ def searchable_answer(exchange: Exchange) -> str:
 def reply_text(exchange: Exchange, reading: ParsedCall) -> str:
     """What the word index holds for an exchange's response."""
     # All the calls with no reply share one empty piece, which must not take on the error of any.
-    return answer_text(reading.answer) if exchange.response else ""
+    return extract_answer_text(reading.answer) if exchange.response else ""
 
 
-def answer_text(answer: Answer) -> str:
+def extract_answer_text(answer: Answer) -> str:
     """The text, reasoning, refusal, tool calls and error of an answer."""
     texts = [answer.text]
     for part in answer.parts:

@@ -8,11 +8,11 @@ from sqlalchemy import Connection, update
 from zstandard import ZstdError
 
 from playhead.db import exchanges, search
-from playhead.db.bodies import pieces_after
+from playhead.db.bodies import read_pieces_after
 from playhead.db.compression import decompress
 from playhead.db.database import Database
 from playhead.db.schema import state
-from playhead.db.search import request_text, searchable_answer
+from playhead.db.search import extract_request_text, parse_reply_text
 
 _BATCH_COUNT = 1000
 _BATCH_BYTES = 8 << 20
@@ -25,29 +25,29 @@ def rebuild_words(database: Database, last: int) -> Iterator[int]:
     piece = 0
     while piece < last:
         with database.reading() as connection:
-            texts = _texts_after(connection, piece)
+            texts = _read_texts_after(connection, piece)
         with database.writing() as connection:
             search.add(connection, texts, search.DRAFT)
         yield (piece := texts[-1][0] if texts else last)
     with database.writing() as connection:
         # Pieces that were stored meanwhile are only in the live index.
-        while texts := _texts_after(connection, piece):
+        while texts := _read_texts_after(connection, piece):
             search.add(connection, texts, search.DRAFT)
             piece = texts[-1][0]
         search.publish_draft(connection)
         connection.execute(update(state).values(generation=state.c.generation + 1))
 
 
-def _texts_after(connection: Connection, after: int) -> list[tuple[int, str]]:
+def _read_texts_after(connection: Connection, after: int) -> list[tuple[int, str]]:
     texts, size = [], 0
-    for piece, data, answered in pieces_after(connection, after):
+    for piece, data, answered in read_pieces_after(connection, after):
         text = ""
         # Damage is for `reindex` and `verify` to report.
         with contextlib.suppress(msgspec.DecodeError, ZstdError):
             if answered is None:
-                text = request_text(decompress(data))
+                text = extract_request_text(decompress(data))
             else:
-                text = searchable_answer(exchanges.with_response(connection, answered, decompress(data)))
+                text = parse_reply_text(exchanges.load_with_response(connection, answered, decompress(data)))
         texts.append((piece, text))
         if len(texts) >= _BATCH_COUNT or (size := size + len(text)) >= _BATCH_BYTES:
             break

@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 from playhead.db import records, rollups, schema
 from playhead.db.filter_sql import listed
 from playhead.db.rollups import DAY, HOUR, MINUTE, SECOND_US, Cells, RollupKey
-from playhead.db.stats import RollupTotals, Totals, gather
+from playhead.db.stats import RollupTotals, Totals, add_totals
 from playhead.errors import PlayheadError
 from playhead.filters import Filter
 
@@ -33,19 +33,19 @@ class SeriesChange(NamedTuple):
     after: str
 
 
-def changes(cells: Cells) -> list[SeriesChange]:
+def find_changes(cells: Cells) -> list[SeriesChange]:
     """Oldest first."""
     histories: dict[tuple[Aspect, str], dict[int, dict[str, RollupTotals]]] = defaultdict(lambda: defaultdict(dict))
     for (start, recipe), tally in cells.items():
         bare = RollupTotals(
             tally.first_us, tally.last_us, tally.calls
         )  # Its latencies are slow to add, and not needed.
-        for what, of, value in _aspects(recipe):
-            gather(histories[what, of][start], value, bare)
-    return sorted(change for scope, periods in histories.items() for change in _changes_of(*scope, periods))
+        for what, of, value in _list_aspects(recipe):
+            add_totals(histories[what, of][start], value, bare)
+    return sorted(change for scope, periods in histories.items() for change in _find_changes_in(*scope, periods))
 
 
-def _aspects(recipe: RollupKey) -> Iterator[tuple[Aspect, str, str]]:
+def _list_aspects(recipe: RollupKey) -> Iterator[tuple[Aspect, str, str]]:
     if recipe.prompt and recipe.version:
         yield "prompt version", recipe.prompt, recipe.version
     if recipe.model:
@@ -55,7 +55,7 @@ def _aspects(recipe: RollupKey) -> Iterator[tuple[Aspect, str, str]]:
             yield "served model", model, recipe.served_model
 
 
-def _changes_of(what: Aspect, of: str, periods: dict[int, dict[str, RollupTotals]]) -> Iterator[SeriesChange]:
+def _find_changes_in(what: Aspect, of: str, periods: dict[int, dict[str, RollupTotals]]) -> Iterator[SeriesChange]:
     calls, seen_at = 0, dict[str, int]()
     usual: tuple[str, RollupTotals] | None = None
     ended_us: dict[str, int] = {}
@@ -102,13 +102,13 @@ def _stays_away(value: str, later: Iterable[dict[str, RollupTotals]], calls: int
 Split = Literal["scenario", "model", "version"]
 
 
-def name_of(recipe: RollupKey, by: Split) -> str | None:
+def name_group(recipe: RollupKey, by: Split) -> str | None:
     if by == "version":
         return " ".join(filter(None, (recipe.prompt, recipe.version))) or None
     return recipe.model if by == "model" else recipe.scenario
 
 
-def filter_for(members: Collection[RollupKey], others: Collection[RollupKey], by: Split) -> str | None:
+def build_filter(members: Collection[RollupKey], others: Collection[RollupKey], by: Split) -> str | None:
     """Selects the members and none of the others, if any filter can. A call may answer to several models' names."""
     held = [set(_terms(recipe, by)) for recipe in members]
     shared, used = set.intersection(*held), set.union(*held)
@@ -123,7 +123,7 @@ def filter_for(members: Collection[RollupKey], others: Collection[RollupKey], by
 
 
 def _naming(recipe: RollupKey, by: Split) -> list[str]:
-    names = {"prompt": recipe.prompt, "version": recipe.version} if by == "version" else {by: name_of(recipe, by)}
+    names = {"prompt": recipe.prompt, "version": recipe.version} if by == "version" else {by: name_group(recipe, by)}
     return [_term(field, name) for field, name in names.items() if name]
 
 
@@ -156,23 +156,23 @@ class Window(NamedTuple):
     step: int
 
 
-def window(during: Range | tuple[datetime, datetime] | None, traffic: tuple[int, int]) -> Window:
+def choose_window(during: Range | tuple[datetime, datetime] | None, traffic: tuple[int, int]) -> Window:
     """By default all the `traffic`, or 30 days of it if it is older than that and still goes on."""
     if isinstance(during, tuple):
         since, until = (moment.timestamp() for moment in during)
         if since >= until:
             raise PlayheadError("The range ends before it starts. Give a `since` that is earlier than `until`.")
-        return _aligned(None, since, until)
+        return _align(None, since, until)
     now, (first, last) = time.time(), traffic
     if first <= now:
         last = min(last, math.ceil(now))  # A call dated in the future would squeeze the others into one period.
     chosen: Range = during or ("30d" if first < now - _LENGTHS["30d"] < last else "all")
     if chosen == "all":
-        return _aligned(chosen, min(first, last - HOUR), last)
-    return _aligned(chosen, now - _LENGTHS[chosen], now)
+        return _align(chosen, min(first, last - HOUR), last)
+    return _align(chosen, now - _LENGTHS[chosen], now)
 
 
-def _aligned(range: Range | None, since: float, until: float) -> Window:
+def _align(range: Range | None, since: float, until: float) -> Window:
     # A step of slack, so that a range which was widened to whole periods keeps its step.
     least = (until - since) / (_MAX_PERIODS + 1)
     step = next((step for step in _STEPS if step >= least), math.ceil(least / DAY) * DAY)
@@ -227,15 +227,15 @@ class Series(msgspec.Struct, frozen=True, kw_only=True):
     """Whether the filter had to read the records, of which retention has removed some."""
 
 
-def series(
+def build_series(
     connection: Connection | None, filter: Filter, by: Split, during: Range | tuple[datetime, datetime] | None
 ) -> Series:
     """With no connection, that of an empty store."""
-    traffic, now = rollups.extent(connection) if connection else None, int(time.time())
-    chosen, since, until, step = window(during, traffic or (now, now))
+    traffic, now = rollups.read_time_span(connection) if connection else None, int(time.time())
+    chosen, since, until, step = choose_window(during, traffic or (now, now))
     earlier = rollups.read(connection, filter, since - _PERIODS_BEFORE * step, until, step) if connection else {}
     cells = {key: tally for key, tally in earlier.items() if key[0] >= since}
-    found = [change for change in changes(earlier) if change.at_us >= since * SECOND_US][-_MAX_MARKS:]
+    found = [change for change in find_changes(earlier) if change.at_us >= since * SECOND_US][-_MAX_MARKS:]
     periods, split, recipes = range(since, until, step), _split(cells, by), {recipe for _, recipe in cells}
     return Series(
         recorded=traffic is not None,
@@ -243,30 +243,32 @@ def series(
         since=datetime.fromtimestamp(since, UTC),
         until=datetime.fromtimestamp(until, UTC),
         step_s=step,
-        whole=_line(cells, periods, recipes, by, ""),
-        lines=[_line(cells, periods, members, by, filter_for(members, recipes - members, by)) for members in split],
-        marks=[_mark(connection, filter, change) for change in found if connection],
+        whole=_build_line(cells, periods, recipes, by, ""),
+        lines=[
+            _build_line(cells, periods, members, by, build_filter(members, recipes - members, by)) for members in split
+        ],
+        marks=[_build_mark(connection, filter, change) for change in found if connection],
     )
 
 
 def _split(cells: Cells, by: Split) -> list[set[RollupKey]]:
     calls, members = Counter[str | None](), dict[str | None, set[RollupKey]]()
     for (_, recipe), tally in cells.items():
-        calls[name := name_of(recipe, by)] += tally.calls
+        calls[name := name_group(recipe, by)] += tally.calls
         members.setdefault(name, set()).add(recipe)
     ranked = [members[name] for name in sorted(calls, key=lambda name: (-calls[name], name or ""))]
     rest = set(chain.from_iterable(ranked[_NAMED_GROUPS:]))
     return ranked[:_NAMED_GROUPS] + ([rest] if rest else [])
 
 
-def _line(cells: Cells, periods: range, members: set[RollupKey], by: Split, filter: str | None) -> SeriesPoint:
+def _build_line(cells: Cells, periods: range, members: set[RollupKey], by: Split, filter: str | None) -> SeriesPoint:
     total, tallies = RollupTotals(0, 0), dict[int, RollupTotals]()
     for (start, recipe), tally in cells.items():
         if recipe in members:
-            gather(tallies, start, tally)
+            add_totals(tallies, start, tally)
     for tally in tallies.values():
         total.absorb(tally)
-    names = {name_of(recipe, by) for recipe in members}
+    names = {name_group(recipe, by) for recipe in members}
     return SeriesPoint(
         groups=len(names),
         name=names.pop() if len(names) == 1 else None,
@@ -276,7 +278,7 @@ def _line(cells: Cells, periods: range, members: set[RollupKey], by: Split, filt
     )
 
 
-def _mark(connection: Connection, filter: Filter, change: SeriesChange) -> SeriesMark:
+def _build_mark(connection: Connection, filter: Filter, change: SeriesChange) -> SeriesMark:
     first = records.newest(connection, listed(filter) & (schema.records.c.created == change.at_us), 1)
     return SeriesMark(
         at=datetime.fromtimestamp(change.at_us / SECOND_US, UTC),
@@ -284,8 +286,8 @@ def _mark(connection: Connection, filter: Filter, change: SeriesChange) -> Serie
         of=change.of,
         before=change.before,
         after=change.after,
-        record=records.summary(connection, first[0].seq).id if first else None,
+        record=records.read_summary(connection, first[0].seq).id if first else None,
     )
 
 
-__all__ = ["Range", "Series", "Split", "series"]
+__all__ = ["Range", "Series", "Split", "build_series"]

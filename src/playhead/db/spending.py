@@ -49,13 +49,13 @@ def count_pruned(connection: Connection, seqs: Sequence[int], now: datetime, *, 
             sums[msgspec.json.encode(keep_only_labels(record))] += sign * record.cost.usd
     if sums:
         kept = [replace(msgspec.json.decode(key, type=Record), cost=Cost(usd=usd)) for key, usd in sums.items()]
-        _write(connection, f"{_month_of(now)}{secrets.token_hex(8)}", kept)
+        _write(connection, f"{_get_month_prefix(now)}{secrets.token_hex(8)}", kept)
 
 
 def expire(connection: Connection, now: datetime) -> None:
     """Delete the sums of earlier months, which no budget looks at."""
     name = schema.notes.c.name
-    connection.execute(delete(schema.notes).where(name.startswith(_PREFIX), ~name.startswith(_month_of(now))))
+    connection.execute(delete(schema.notes).where(name.startswith(_PREFIX), ~name.startswith(_get_month_prefix(now))))
 
 
 def blank_labels(connection: Connection, names: Collection[str], marks: Collection[str]) -> None:
@@ -78,7 +78,7 @@ def read_pruned_sums(connection: Connection) -> Iterator[Record]:
 
 
 def _read(connection: Connection) -> Iterator[tuple[str, list[Record]]]:
-    for name, data in state.starting_with(connection, _PREFIX).items():
+    for name, data in state.get_by_prefix(connection, _PREFIX).items():
         yield name, msgspec.json.decode(decompress(data), type=list[Record])
 
 
@@ -86,7 +86,7 @@ def _write(connection: Connection, name: str, kept: list[Record]) -> None:
     state.put(connection, name, compress(msgspec.json.encode(kept)))
 
 
-def _month_of(now: datetime) -> str:
+def _get_month_prefix(now: datetime) -> str:
     return f"{_PREFIX}{now:%Y-%m}:"
 
 

@@ -61,7 +61,7 @@ def label(text: str) -> str:
     return text if len(text) <= _MAX_LABEL else text[:_MAX_LABEL] + sha256(text.encode()).hexdigest()
 
 
-def labels(texts: Sequence[str | None]) -> Sequence[str | None]:
+def to_labels(texts: Sequence[str | None]) -> Sequence[str | None]:
     """The `label` of each. One look at them all shows that none changes, as is usual."""
     joined = "".join(filter(None, texts))
     return texts if len(joined) <= _MAX_LABEL and joined.isprintable() else [text and label(text) for text in texts]
@@ -72,7 +72,7 @@ def insert_rows(connection: Connection, table: TableClause, rows: Sequence[tuple
     if not rows:
         return
     if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql(_insertion(table, connection.dialect), rows)
+        connection.exec_driver_sql(_compile_insert(table, connection.dialect), rows)
     else:
         _copy(connection, table, rows)
 
@@ -91,7 +91,7 @@ def _copy(connection: Connection, table: TableClause, rows: Sequence[tuple[Any, 
 
 
 @lru_cache(maxsize=64)
-def _insertion(table: TableClause, dialect: Dialect) -> str:
+def _compile_insert(table: TableClause, dialect: Dialect) -> str:
     return str(insert(table).compile(dialect=dialect))
 
 
@@ -124,7 +124,7 @@ def groups(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
         yield values[start : start + _MAX_PARAMETERS]
 
 
-def highest(connection: Connection, key: Column[int]) -> int:
+def read_max(connection: Connection, key: Column[int]) -> int:
     return connection.exec_driver_sql(f'SELECT max("{key.name}") FROM {key.table.name}').scalar() or 0
 
 
@@ -138,7 +138,7 @@ Numbers = Select[int] | CompoundSelect[int]
 _STEPS_PER_CHECK = 1000
 
 
-def within(connection: Connection, steps: int, query: Numbers) -> Sequence[int] | None:
+def run_with_step_limit(connection: Connection, steps: int, query: Numbers) -> Sequence[int] | None:
     """What the query gives, or None if that takes SQLite's virtual machine more than `steps`."""
     driver = connection.connection
     # No Python code, in which the driver would swallow a Ctrl-C.
@@ -154,6 +154,6 @@ def within(connection: Connection, steps: int, query: Numbers) -> Sequence[int] 
         driver.set_progress_handler(None, 0)
 
 
-def each(numbers: Iterable[int]) -> Select[int]:
+def select_numbers(numbers: Iterable[int]) -> Select[int]:
     """Any amount of numbers, as one parameter."""
     return select(column("value")).select_from(func.json_each(msgspec.json.encode(list(numbers)).decode()))

@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 
-from playhead.db.backend import PATIENCE_S, DiskFull, bring_up_to_date, create_tables, is_up_to_date
+from playhead.db.backend import LOCK_TIMEOUT_S, DiskFull, apply_migrations, create_tables, is_up_to_date
 from playhead.errors import StoreError
 
 _ADVICE = {
@@ -58,8 +58,8 @@ class SQLite:
             if self._engine is None:
                 if not self.exists():
                     self._create()
-                self._inode, engine = self._path.stat().st_ino, _engine(self._path)
-                bring_up_to_date(self, engine, self._path.parent)
+                self._inode, engine = self._path.stat().st_ino, _make_engine(self._path)
+                apply_migrations(self, engine, self._path.parent)
                 self._engine = engine
             return self._engine
 
@@ -102,7 +102,7 @@ class SQLite:
             try:
                 return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy
             finally:
-                connection.exec_driver_sql(f"PRAGMA busy_timeout = {PATIENCE_S * 1000}")
+                connection.exec_driver_sql(f"PRAGMA busy_timeout = {LOCK_TIMEOUT_S * 1000}")
 
     def keep_reserve(self) -> None:
         with contextlib.suppress(OSError):
@@ -134,7 +134,7 @@ class SQLite:
             for stale in (draft, *self._path.parent.glob("index.*-*")):
                 stale.unlink(missing_ok=True)
             draft.touch(mode=0o600)
-            engine = _engine(draft)
+            engine = _make_engine(draft)
             with engine.connect() as connection:
                 connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
                 connection.exec_driver_sql("BEGIN")
@@ -190,7 +190,7 @@ class ReadOnlySQLite(SQLite):
         has_log, has_log_index = (Path(f"{self._original}-{end}").exists() for end in ("wal", "shm"))
         if not self._original.exists() or (has_log and not has_log_index):
             return None
-        return _engine(f"{self._original.absolute().as_uri()}?{'mode=ro' if has_log else 'immutable=1'}")
+        return _make_engine(f"{self._original.absolute().as_uri()}?{'mode=ro' if has_log else 'immutable=1'}")
 
     def _copy_to(self, copy: Path) -> None:
         try:
@@ -209,10 +209,10 @@ class ReadOnlySQLite(SQLite):
             ) from None
 
 
-def _engine(path: Path | str) -> Engine:
+def _make_engine(path: Path | str) -> Engine:
     """Connections to a file, or to a `file:` URI."""
     # Without `isolation_level`, the driver would begin transactions by itself, in a way that can fail when busy.
-    options = {"timeout": PATIENCE_S, "isolation_level": None}
+    options = {"timeout": LOCK_TIMEOUT_S, "isolation_level": None}
     # Each connection has a cache of its own, so few are kept, and the last used is lent first.
     pool = {"pool_size": 3, "max_overflow": -1, "pool_use_lifo": True}
     url = URL.create("sqlite", database=str(path), query={"uri": "true"} if isinstance(path, str) else {})

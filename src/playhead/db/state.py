@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, insert, select
 from playhead.db.schema import notes, offsets
 from playhead.db.sql import delete_rows, insert_rows, look_up
 
-_ALL = select(offsets)
+_OFFSETS = select(offsets)
 
 
 def get(connection: Connection, name: str) -> bytes | None:
@@ -16,7 +16,7 @@ def get(connection: Connection, name: str) -> bytes | None:
     return data
 
 
-def starting_with(connection: Connection, prefix: str) -> dict[str, bytes]:
+def get_by_prefix(connection: Connection, prefix: str) -> dict[str, bytes]:
     return dict(connection.execute(select(notes.c.name, notes.c.data).where(notes.c.name.startswith(prefix))).all())
 
 
@@ -30,24 +30,24 @@ def remove_if_unchanged(connection: Connection, name: str, data: bytes) -> None:
 
 
 def read_offsets(connection: Connection) -> dict[str, int]:
-    return dict(connection.execute(_ALL).all())
+    return dict(connection.execute(_OFFSETS).all())
 
 
 def write_offset(connection: Connection, segment: str, position: int) -> None:
-    remove(connection, [segment])
+    remove_offsets(connection, [segment])
     insert_rows(connection, offsets, [(segment, position)])
 
 
-def remove(connection: Connection, segments: Collection[str]) -> None:
+def remove_offsets(connection: Connection, segments: Collection[str]) -> None:
     delete_rows(connection, offsets.c.segment, segments)
 
 
-def remove_older(connection: Connection, time_ns: int) -> None:
+def remove_offsets_before(connection: Connection, time_ns: int) -> None:
     """Of the segments begun before a moment, which is how their names start."""
     connection.execute(delete(offsets).where(offsets.c.segment < f"{time_ns:020}"))
 
 
-_NOTE = "debris"
+_CLEANUP = "debris"
 
 
 class PendingCleanup(msgspec.Struct):
@@ -58,8 +58,8 @@ class PendingCleanup(msgspec.Struct):
 
 
 def read_cleanup(connection: Connection) -> PendingCleanup:
-    return msgspec.json.decode(get(connection, _NOTE) or b"{}", type=PendingCleanup)
+    return msgspec.json.decode(get(connection, _CLEANUP) or b"{}", type=PendingCleanup)
 
 
 def write_cleanup(connection: Connection, debris: PendingCleanup) -> None:
-    put(connection, _NOTE, msgspec.json.encode(debris))
+    put(connection, _CLEANUP, msgspec.json.encode(debris))

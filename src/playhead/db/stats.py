@@ -177,7 +177,7 @@ class RollupTotals(msgspec.Struct, array_like=True):
         return None if (bin := self.bin_at(percent)) is None else round(math.exp(bin / _BINS_PER_E), 2)
 
 
-def gather(tallies: dict[Key, RollupTotals], key: Key, tally: RollupTotals, sign: int = 1) -> None:
+def add_totals(tallies: dict[Key, RollupTotals], key: Key, tally: RollupTotals, sign: int = 1) -> None:
     """Add `tally` to the one kept under `key`."""
     if key not in tallies:
         tallies[key] = RollupTotals(tally.first_us, tally.last_us)
@@ -219,14 +219,14 @@ class _ExactTotals(RollupTotals):
         return ordered[(len(ordered) * percent - 1) // 100] if ordered else None
 
 
-def grouping(by: str) -> str:
+def parse_grouping(by: str) -> str:
     """The field that `by` names."""
     if (field := by.strip().lower()) not in _KEYS:
         raise PlayheadError(f"Calls cannot be grouped by {by[:60]!r}. {did_you_mean(field, _KEYS)}")
     return field
 
 
-def figures(connection: Connection, condition: Condition, by: str) -> Iterable[Sequence[Any]]:
+def read_figures(connection: Connection, condition: Condition, by: str) -> Iterable[Sequence[Any]]:
     """A row for each record, with those of a group together."""
     key = _KEYS[by].label("key")
     numbers = (_columns.input_tokens, _columns.output_tokens, _columns.latency, _columns.score)
@@ -235,7 +235,7 @@ def figures(connection: Connection, condition: Condition, by: str) -> Iterable[S
 
 
 def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None, zone: str | None = None) -> Stats:
-    """Total the rows of `figures`. Groups past the limit are dropped on the way, so there may be any number."""
+    """Total the rows of `read_figures`. Groups past the limit are dropped on the way, so there may be any number."""
     whole, group_count, tzinfo = _ExactTotals(0, 0), 0, parse_zone(zone) if zone else UTC
 
     @lru_cache(maxsize=1)

@@ -13,7 +13,7 @@ MAX_LENGTH = 200
 _FORBIDDEN = re.compile("[,\0-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def checked(name: str) -> str:
+def check_name(name: str) -> str:
     """A tag that a user typed, without the spaces around it."""
     name = name.strip()
     if not name or len(name) > MAX_LENGTH or _FORBIDDEN.search(name):

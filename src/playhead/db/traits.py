@@ -15,13 +15,13 @@ _decode = msgspec.msgpack.Decoder(Traits).decode
 def add(connection: Connection, calls: Iterable[Traits]) -> list[Traits]:
     """Store those that are new, and return them."""
     by_id = {call.id: call for call in calls}
-    known = stored_ids(connection, by_id)
+    known = find_stored_ids(connection, by_id)
     new = [call for id, call in by_id.items() if id not in known]
     insert_rows(connection, withheld, [(call.id, call.start, msgspec.msgpack.encode(call)) for call in new])
     return new
 
 
-def stored_ids(connection: Connection, ids: Iterable[str]) -> set[str]:
+def find_stored_ids(connection: Connection, ids: Iterable[str]) -> set[str]:
     return set(look_up(connection, withheld.c.id, withheld.c.started, ids))
 
 

@@ -2,6 +2,6 @@
 
 from playhead.fleet.broker import queue_url
 from playhead.fleet.consume import consume, drain_batches, retry_dead, sweep_batches
-from playhead.fleet.publisher import ship
+from playhead.fleet.publisher import publish_spool
 
-__all__ = ["consume", "drain_batches", "queue_url", "retry_dead", "ship", "sweep_batches"]
+__all__ = ["consume", "drain_batches", "publish_spool", "queue_url", "retry_dead", "sweep_batches"]

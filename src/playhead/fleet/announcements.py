@@ -11,11 +11,11 @@ class _Announcement(msgspec.Struct):
     batch: Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Za-z-]{1,200}\Z")]
 
 
-def announcement(batch: str) -> bytes:
+def encode_announcement(batch: str) -> bytes:
     return msgspec.json.encode(_Announcement(batch))
 
 
-def batch_named(message: bytes) -> str:
+def decode_announcement(message: bytes) -> str:
     try:
         return msgspec.json.decode(message, type=_Announcement).batch
     except (ValueError, RecursionError):

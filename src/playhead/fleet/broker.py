@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 ANNOUNCED = "playhead.batches"
 DEAD = "playhead.batches.dead"
 
-_PATIENCE_S = 20
+_TIMEOUT_S = 20
 
 T = TypeVar("T")
 
@@ -81,7 +81,7 @@ class Broker:
         from aio_pika.exceptions import CONNECTION_EXCEPTIONS
 
         try:
-            return asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, _PATIENCE_S), self._loop).result()
+            return asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, _TIMEOUT_S), self._loop).result()
         except (*CONNECTION_EXCEPTIONS, CancelledError) as error:
             self.disconnect()
             # The client's own words can quote the URL, so only the kind of fault is given.

@@ -6,7 +6,7 @@ import threading
 import time
 
 from playhead.db import state
-from playhead.fleet.announcements import batch_named
+from playhead.fleet.announcements import decode_announcement
 from playhead.fleet.broker import ANNOUNCED, DEAD, Broker
 from playhead.fleet.retry import keep_trying
 from playhead.settings import Settings
@@ -27,7 +27,7 @@ def consume(settings: Settings, stop: threading.Event) -> None:
         def empty_queue() -> None:
             while not stop.is_set() and (message := broker.take(ANNOUNCED)):
                 try:
-                    batches.index(batch_named(message.body), store.indexer)
+                    batches.index(decode_announcement(message.body), store.indexer)
                 except UnreadableBatch as error:
                     broker.publish(DEAD, message.body)
                     log.error("%s Its message is in %s, until `playhead worker --retry-dead`.", error, DEAD)
@@ -56,7 +56,7 @@ def sweep_batches(settings: Settings, stop: threading.Event, *, every_s: float =
             seen = waiting
             # A read leaves an offset for a segment that its gateway then ships. Dropping one costs only a rereading.
             with store.database.writing() as connection:
-                state.remove_older(connection, time.time_ns() - _DAY_NS)
+                state.remove_offsets_before(connection, time.time_ns() - _DAY_NS)
 
         keep_trying(sweep, stop, every_s=every_s, doing="Sweeping up unannounced batches")
 

@@ -6,7 +6,7 @@ import threading
 import time
 
 from playhead.errors import PlayheadError
-from playhead.fleet.announcements import announcement
+from playhead.fleet.announcements import encode_announcement
 from playhead.fleet.broker import ANNOUNCED, Broker
 from playhead.fleet.retry import keep_trying
 from playhead.settings import Settings
@@ -23,7 +23,7 @@ _POLL_S = 0.5
 _CHECK_RECEIPTS_S = 60
 
 
-def ship(settings: Settings, stop: threading.Event) -> None:
+def publish_spool(settings: Settings, stop: threading.Event) -> None:
     """Ship until `stop` is set, and once more after that. While a service is down, the calls wait in the spool."""
     with contextlib.closing(Broker(settings)) as broker:
         shipper = _Publisher(settings, broker)
@@ -49,8 +49,8 @@ class _Publisher:
             while self._ship_batch(segment):
                 pass
             # Measured again, since a segment may have grown just before it was sealed.
-            if segment.is_sealed() and (shipped := self._shipped[segment.name]) >= _size_now(segment):
-                manifests.report_missing(segment.path, manifests.ids_between(segment.path, shipped))
+            if segment.is_sealed() and (shipped := self._shipped[segment.name]) >= _measure_size(segment):
+                manifests.report_missing(segment.path, manifests.read_ids(segment.path, shipped))
                 segment.remove()
         if time.monotonic() > self._receipts_checked + _CHECK_RECEIPTS_S:
             self._batches.check_receipts()
@@ -65,13 +65,13 @@ class _Publisher:
             # First, or each attempt while the broker is down would leave another batch in the object store.
             self._broker.connect()
             self._batches.upload(name, exchanges)
-            self._broker.publish(ANNOUNCED, announcement(name))
+            self._broker.publish(ANNOUNCED, encode_announcement(name))
             note_progress(self._spool)
         self._shipped[segment.name] = end
         return end > start
 
 
-def _size_now(segment: Segment) -> int:
+def _measure_size(segment: Segment) -> int:
     try:
         return segment.path.stat().st_size
     except FileNotFoundError:

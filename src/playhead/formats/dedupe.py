@@ -16,7 +16,7 @@ from playhead.exchange import Exchange, stable_id
 from playhead.record import Record
 from playhead.store.store import Store
 from playhead.store.traits import ISSUER, SKEW_US, is_span
-from playhead.store.withheld import stretches
+from playhead.store.withheld import merge_periods
 from playhead.wire import APIS
 from playhead.wire.parse import read_exchange
 
@@ -147,8 +147,8 @@ class Duplicates:
             return _among_themselves([CallVersion(span, partial(_read, span)) for span in spans.values()])
         with self._store.database.reading() as connection:
             if self._last_seq is None:
-                self._last_seq = records.last_number(connection)
-            stored = exchanges.stored_ids(connection, spans)
+                self._last_seq = records.read_last_number(connection)
+            stored = exchanges.find_stored_ids(connection, spans)
             new = [CallVersion(span, partial(_read, span)) for span in spans.values() if span.id not in stored]
             found = _matched(_pairs(connection, new, self._last_seq))
         return found | _among_themselves([span for span in new if span.id not in found])
@@ -185,7 +185,7 @@ def _pairs(
 
 def _rows(connection: Connection, spans: list[CallVersion], last_seq: int, trace: Hashable = None) -> Iterator[CallRow]:
     """The calls that began during the spans or near them, with one query for each stretch of time."""
-    for start, end in stretches((span.start, span.end) for span in spans):
+    for start, end in merge_periods((span.start, span.end) for span in spans):
         yield from records.find_calls_between(connection, start, end, last_seq, trace)
 
 
@@ -238,7 +238,7 @@ def _read_stored(connection: Connection, seq: int, envelope: Exchange) -> tuple[
     """Without the request, which may be long. The summary says enough about it."""
     try:
         record, response = (
-            records.summary(connection, seq),
+            records.read_summary(connection, seq),
             exchanges.load(connection, seq, with_request=False).response,
         )
     except (RecordNotFound, exchanges.Damaged):

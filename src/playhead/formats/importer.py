@@ -16,14 +16,14 @@ from playhead.formats.entries import FoundCall, Skipped, Unreadable, skipped
 from playhead.formats.readers.jsonl import unmarked
 from playhead.gateway.budgets import Budgets
 from playhead.record import Capture
-from playhead.store.capture_rules import CaptureRules, asked_by, metadata_only, tightest
+from playhead.store.capture_rules import CaptureRules, asked_by, strip_to_metadata, tightest
 from playhead.store.folder import prepare
 from playhead.store.indexer import ImportedExtras
-from playhead.store.restoring import Fate, restore
+from playhead.store.restoring import RestoreOutcome, restore
 from playhead.store.snapshots import Snapshots, snapshot_of
 from playhead.store.store import Store
-from playhead.store.traits import is_span, stand_in
-from playhead.store.withheld import about_withheld_calls
+from playhead.store.traits import is_span, make_traits_exchange
+from playhead.store.withheld import find_withheld_spans
 from playhead.wire.json_values import clean
 from playhead.wire.masking.mask import mask
 from playhead.wire.parse import read_exchange
@@ -140,10 +140,10 @@ class Importer:
         level = self._rules.level_of(replace(record, tags=(*record.tags, *(found.tags or ()))))
         level = tightest(level, allowed)
         if level != "everything" and exchange.origin.kind == "call":
-            self._stand_ins.append(stand_in(exchange, has_record=level == "metadata"))
+            self._stand_ins.append(make_traits_exchange(exchange, has_record=level == "metadata"))
         if level == "metadata" and not exchange.metadata:
             # A score's reason may quote the answer.
-            return found._replace(exchange=metadata_only(exchange, self._today.prices), scores=None)
+            return found._replace(exchange=strip_to_metadata(exchange, self._today.prices), scores=None)
         return None if level == "nothing" else found
 
     def _checked(self, exchange: Exchange) -> Exchange:
@@ -187,7 +187,7 @@ class Importer:
         if not (any(map(is_span, batch)) and self._store.database.exists()):
             return batch
         with self._store.database.reading() as connection:
-            barred = about_withheld_calls(connection, batch)
+            barred = find_withheld_spans(connection, batch)
         kept = [exchange for exchange in batch if exchange.id not in barred]
         self._counts["withheld"] += len(batch) - len(kept)
         return kept
@@ -210,7 +210,7 @@ class Importer:
         self._counts["already_there"] += len(batch) - len(exchanges)
         exchanges = self._without_withheld(exchanges)
         new = self._store.indexer.store(exchanges, beside=beside, slow_scores=self._live)
-        fates: dict[str, Fate] = {}
+        fates: dict[str, RestoreOutcome] = {}
         # An application that sends a call again does not mean to undo its pruning.
         if not self._live and (known := [exchange for exchange in exchanges if exchange.id not in new]):
             fates = restore(self._store.database, known, beside, self._originals)

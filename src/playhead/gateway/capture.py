@@ -4,17 +4,17 @@ from playhead.exchange import Exchange
 from playhead.gateway.config import GatewayConfig
 from playhead.gateway.recorder import Recorder
 from playhead.record import Capture
-from playhead.store.capture_rules import metadata_only
-from playhead.store.traits import stand_in
+from playhead.store.capture_rules import strip_to_metadata
+from playhead.store.traits import make_traits_exchange
 
 
 def keep(masked: Exchange, capture: Capture, policy: GatewayConfig, recorder: Recorder, *, draft: bool = False) -> bool:
     """False only if something should have been written and could not be. A `draft` must be kept again later."""
     if capture != "everything" and masked.origin.kind == "call":
-        recorder.keep_stand_in(stand_in(masked, has_record=capture == "metadata"))
+        recorder.keep_stand_in(make_traits_exchange(masked, has_record=capture == "metadata"))
     if capture == "nothing":
         if not draft:
             recorder.counts.add("excluded")
         return True
     write = recorder.keep_draft if draft else recorder.keep
-    return write(metadata_only(masked, policy.snapshot.prices) if capture == "metadata" else masked)
+    return write(strip_to_metadata(masked, policy.snapshot.prices) if capture == "metadata" else masked)

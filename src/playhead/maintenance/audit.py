@@ -18,7 +18,7 @@ from playhead.evaluators import Definition
 from playhead.experiments.replay import replay as run_replay
 from playhead.experiments.results import Estimate, ReplayResult
 from playhead.json_output import plain, to_json
-from playhead.maintenance.verify import ChainFault, faults_after
+from playhead.maintenance.verify import ChainFault, find_faults_after
 from playhead.progress import Progress
 from playhead.prompts.registry import Registry
 from playhead.record import Record, id_of
@@ -84,8 +84,8 @@ class Audit(msgspec.Struct, frozen=True, kw_only=True):
         from playhead.experiments.html import templates
 
         environment = templates("playhead.maintenance")
-        environment.finalize = _shown
-        environment.filters |= {"json": _json, "plain": plain, "counted": counted}
+        environment.finalize = _escape_invisible
+        environment.filters |= {"json": _format_json, "plain": plain, "counted": counted}
         environment.filters |= {"duration": format_duration, "money": format_money, "size": format_size}
         environment.tests["text"] = lambda part: isinstance(part, Text)
         return environment.get_template("audit.html").render(audit=self, record=self.record)
@@ -106,7 +106,7 @@ def audit(
     those of `replay`.
     """
     with store_or_default(store) as opened:
-        found = _evidence(opened, id_of(record))
+        found = _collect_evidence(opened, id_of(record))
         if not replays:
             return found
         if found.request is None:
@@ -120,13 +120,13 @@ def audit(
         return replace(found, replay=result)
 
 
-def _evidence(store: Store, prefix: str) -> Audit:
-    seq = _number_of(store, prefix.strip().lower())
+def _collect_evidence(store: Store, prefix: str) -> Audit:
+    seq = _find_number(store, prefix.strip().lower())
     with store.database.reading() as connection:
-        *before, row = chain.places(connection, seq - 1, seq, 2)
-        head = chain.head(connection)
+        *before, row = chain.read_rows(connection, seq - 1, seq, 2)
+        head = chain.read_head(connection)
     previous = ChainHead(seq - 1, before[0].chain if before else START)
-    faults = faults_after(store, previous)
+    faults = find_faults_after(store, previous)
     place = ChainLink(
         seq=seq,
         previous=str(previous) if before or seq == 1 else None,
@@ -140,10 +140,10 @@ def _evidence(store: Store, prefix: str) -> Audit:
         return replace(found, erased=Erasure(row.reason, datetime.fromtimestamp(row.erased / 1e6, UTC)))
     if any(fault.kind in ("changed", "hidden") for fault in faults):
         return found
-    return _with_content(store, found)
+    return _add_content(store, found)
 
 
-def _number_of(store: Store, prefix: str) -> int:
+def _find_number(store: Store, prefix: str) -> int:
     """Found even where the record is erased or damaged."""
     store.catch_up()
     if prefix == "last" or not store.database.exists():
@@ -155,7 +155,7 @@ def _number_of(store: Store, prefix: str) -> int:
         return erased.seq
 
 
-def _with_content(store: Store, found: Audit) -> Audit:
+def _add_content(store: Store, found: Audit) -> Audit:
     (conversation, _, record), exchange = store.reading(found.id), store.exchange(found.id)
     snapshot = Snapshots(store.settings.store_path).get(exchange.snapshot or "")
     template = record.prompt.template_hash and Registry(store.settings).by_hash(record.prompt.template_hash)
@@ -169,27 +169,27 @@ def _with_content(store: Store, found: Audit) -> Audit:
     )
     if exchange.metadata:
         return found
-    request = _body(exchange.request)
+    request = _describe_body(exchange.request)
     return replace(
         found,
         conversation=None if request.truncated else conversation,
-        asked=_body(exchange.asked.body) if exchange.asked else None,
+        asked=_describe_body(exchange.asked.body) if exchange.asked else None,
         request=request,
-        response=_body(exchange.response),
+        response=_describe_body(exchange.response),
     )
 
 
-def _body(data: bytes) -> AuditBody:
+def _describe_body(data: bytes) -> AuditBody:
     text = data[:SHOWN_BYTES].decode("utf-8", "backslashreplace")
     return AuditBody(sha256=sha256(data).hexdigest(), size=len(data), text=text, truncated=len(data) > SHOWN_BYTES)
 
 
-def _shown(value: Any) -> Any:
+def _escape_invisible(value: Any) -> Any:
     """Characters that are invisible, or that reorder text, are spelled out."""
     if value is None:
         return UNKNOWN
     return safe(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _json(value: Any) -> str:
+def _format_json(value: Any) -> str:
     return msgspec.json.format(to_json(value), indent=0).decode()

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from playhead.db.search import request_text
+from playhead.db.search import extract_request_text
 from playhead.exchange import Exchange, sources_of
 from playhead.experiments.findings import Findings
 from playhead.experiments.impact.checkpoint import journals
@@ -24,19 +24,19 @@ from playhead.settings import Settings
 from playhead.spool import Damage, damaged_copies, segments, set_aside
 from playhead.store import file_sync
 from playhead.store.folder import spool_folder
-from playhead.store.phrase_scan import text_of
+from playhead.store.phrase_scan import extract_text
 from playhead.store.store import Store
 from playhead.text import counted, short_id
 from playhead.wire.masking.credentials import users_in
 from playhead.wire.parse import read_exchange
 
-_SEAL_PATIENCE_S = 15
+_SEAL_TIMEOUT_S = 15
 _POLL_S = 0.05
 _ID = re.compile(r"(?<![\w-])[0-9a-f]{24}(?![\w-])")
 _SHORT_ID = re.compile(r"\b[0-9a-f]{8}\b")
 
 
-class _BorrowedText(msgspec.Struct):
+class _ExplanationSources(msgspec.Struct):
     """Where an explanation names, by their short ids, the records that it took text from."""
 
     compared_with: str | None = None
@@ -45,7 +45,7 @@ class _BorrowedText(msgspec.Struct):
 
 class _Finding(msgspec.Struct):
     kind: str
-    result: _BorrowedText
+    result: _ExplanationSources
 
 
 class DerivedFiles:
@@ -59,7 +59,7 @@ class DerivedFiles:
         self._phrases = reach.phrases if filter and len(reach.phrases) == len(filter.terms) else []
         self._findings = Findings(settings)
         short_ids = set(map(short_id, reach.ids))
-        borrowers = [path for path in self._findings.files() if not short_ids.isdisjoint(_lenders(path))]
+        borrowers = [path for path in self._findings.files() if not short_ids.isdisjoint(_read_source_ids(path))]
         for path in borrowers:
             reach.add_trials(path.stem)
         self._replay_keys = reach.replay_keys()
@@ -123,7 +123,7 @@ class DerivedFiles:
         record = read_exchange(replace(call, started_us=started_us, request=b"", response=b"", asked=None)).record
         record = replace(record, user=record.user or next(users_in(call.request), None))
         rest = Filter(tuple(term for term in self._filter.terms if term.field != "text" or term.negated))
-        text = text_of(call) if any(term.field == "text" for term in self._filter.terms) else ""
+        text = extract_text(call) if any(term.field == "text" for term in self._filter.terms) else ""
         return rest.caseless().matches(record, text) and all(phrase.is_in(text) for phrase in self._reach.phrases)
 
     def _unneeded_drafts(self) -> list[Path]:
@@ -138,23 +138,23 @@ class DerivedFiles:
         return [path for hash, path in drafts if hash not in needed]
 
     def _tells(self, path: Path) -> bool:
-        ids = ids_in(path)
+        ids = read_ids(path)
         if not self._ids.isdisjoint(ids) or self._reach.forgotten(ids):
             return True
-        return bool(self._phrases) and self._has_phrases(request_text(path.read_bytes()))
+        return bool(self._phrases) and self._has_phrases(extract_request_text(path.read_bytes()))
 
     def _has_phrases(self, text: str) -> bool:
         return bool(self._phrases) and all(phrase.is_in(text) for phrase in self._phrases)
 
 
-def ids_in(path: Path) -> set[str]:
+def read_ids(path: Path) -> set[str]:
     """The records and findings that a finding or a journal names."""
     with contextlib.suppress(FileNotFoundError):
         return set(_ID.findall(path.read_text(encoding="utf-8", errors="replace")))
     return set()
 
 
-def _lenders(path: Path) -> list[str]:
+def _read_source_ids(path: Path) -> list[str]:
     with contextlib.suppress(FileNotFoundError, ValueError):
         if (finding := msgspec.json.decode(path.read_bytes(), type=_Finding)).kind == "explain":
             return _SHORT_ID.findall(" ".join([finding.result.compared_with or "", *finding.result.notes]))
@@ -165,7 +165,7 @@ def empty_spool(store: Store) -> Iterator[str]:
     """Have every segment that exists now sealed, stored and deleted. Gives a warning if one outlasts the wait."""
     folder = spool_folder(store.settings)
     asked = segments(folder)
-    deadline = time.monotonic() + _SEAL_PATIENCE_S
+    deadline = time.monotonic() + _SEAL_TIMEOUT_S
     for segment in asked:
         segment.ask_to_seal()
     while (left := [segment for segment in asked if segment.path.exists()]) and time.monotonic() < deadline:

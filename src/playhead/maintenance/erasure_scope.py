@@ -5,17 +5,17 @@ from collections.abc import Collection, Iterable
 
 from playhead.db import chain, pruned_lineage, records, spending, tags
 from playhead.db.database import Connection
-from playhead.db.delete import ErasureTarget, count_labels, load_targets, repeating
+from playhead.db.delete import ErasureTarget, count_labels, find_continuations, load_targets
 from playhead.db.exchanges import envelopes
 from playhead.db.filter_sql import HAS_PROMPT, Caseless, matching
-from playhead.db.pruned_lineage import Pruned, Remains
+from playhead.db.pruned_lineage import PrunedMetadata, PrunedRecord
 from playhead.db.sql import groups
 from playhead.filters import Filter, Term
 from playhead.record import Record
-from playhead.store.phrase_scan import Phrase, holding_all
+from playhead.store.phrase_scan import Phrase, find_exchanges_with
 
 _NAMES = ("scenario", "user", "session")
-_MARKS = ("release", "tag")
+_RELEASE_AND_TAG = ("release", "tag")
 
 
 class ErasureScope:
@@ -32,12 +32,12 @@ class ErasureScope:
         self.phrases = [
             Phrase(str(term.value)) for term in self._filter.terms if term.field == "text" and not term.negated
         ]
-        self._holders = holding_all(connection, self.phrases) if self.phrases else None
+        self._holders = find_exchanges_with(connection, self.phrases) if self.phrases else None
         self._made_from: dict[str, list[str]] = defaultdict(list)
-        self._pruned: dict[str, Pruned] = {}
+        self._pruned: dict[str, PrunedRecord] = {}
         self._unknown: set[str] = set()
         self._rest = Filter(tuple(term for term in self._filter.terms if term.field != "text" or term.negated))
-        lineage = pruned_lineage.lineage(connection)
+        lineage = pruned_lineage.read_lineage(connection)
         gone = self._read_pruned(lineage)
         for id, sources in lineage.items():
             for source in sources:
@@ -72,13 +72,13 @@ class ErasureScope:
         """Those that an earlier run erased."""
         return set(chain.find_tombstones(self._connection, ids, "forgotten"))
 
-    def pruned(self) -> list[Pruned]:
+    def pruned(self) -> list[PrunedRecord]:
         """The pruned records that become forgotten ones."""
         return [each for id, each in self._pruned.items() if id in self.ids]
 
     def replay_keys(self) -> set[tuple[str, str]]:
         """Of each replay that goes and has a key: what it was a replay of, and that key."""
-        replays: list[ErasureTarget | Remains] = [
+        replays: list[ErasureTarget | PrunedMetadata] = [
             *self.targets.values(),
             *[each.remains for each in self.pruned() if each.remains],
         ]
@@ -97,13 +97,15 @@ class ErasureScope:
         erased = [target.release for target in self.targets.values()]
         erased += [tag for held in tags.of(self._connection, list(self.targets)).values() for tag in held]
         pruned = [mark for each in self._pruned_sums() for mark in (each.release, *each.tags)]
-        return self._last_of(erased, [*pruned, *self._asked(_MARKS)], _MARKS)
+        return self._last_of(erased, [*pruned, *self._asked(_RELEASE_AND_TAG)], _RELEASE_AND_TAG)
 
     def sharing(self) -> int:
         """How many records that stay hold the filter's words or, if it has none, repeat an erased call's messages."""
         holders = self._holders
         if holders is None:
-            holders = repeating(self._connection, [seq for seq, each in self.targets.items() if each.kind == "call"])
+            holders = find_continuations(
+                self._connection, [seq for seq, each in self.targets.items() if each.kind == "call"]
+            )
         return len(holders - self.targets.keys())
 
     def untraceable(self) -> int:
@@ -138,7 +140,7 @@ class ErasureScope:
 
     def _pruned_sums(self) -> Iterable[Record]:
         """The sums that pruned records left for budgets, where the filter asks only for what a sum keeps."""
-        if any(term.field not in _NAMES + _MARKS for term in self._filter.terms):
+        if any(term.field not in _NAMES + _RELEASE_AND_TAG for term in self._filter.terms):
             return ()
         return filter(self._filter.caseless().matches, spending.read_pruned_sums(self._connection))
 
@@ -158,8 +160,8 @@ class ErasureScope:
 
     def _read_pruned(self, lineage: pruned_lineage.Lineage) -> set[str]:
         """Add the pruned records to `lineage`, and give those that match all of the filter but its words."""
-        filter, quoted, matched = self._rest.caseless(), pruned_lineage.quoted(self._connection, lineage), set()
-        for each in pruned_lineage.pruned(self._connection):
+        filter, quoted, matched = self._rest.caseless(), pruned_lineage.find_quoted(self._connection, lineage), set()
+        for each in pruned_lineage.read_all(self._connection):
             if filter.terms and each.matches(filter):
                 matched.add(each.id)
             if each.remains and each.remains.sources:

@@ -21,8 +21,10 @@ from playhead.store.store import Store, store_or_default
 from playhead.telemetry.store_metrics import forget_scenarios
 from playhead.text import counted
 
-_BEYOND = "Copies that were promoted, exported, shared or backed up are beyond this command: delete them yourself."
-_BEYOND_IN_A_FLEET = (
+_OTHER_COPIES = (
+    "Copies that were promoted, exported, shared or backed up are beyond this command: delete them yourself."
+)
+_OTHER_COPIES_IN_A_FLEET = (
     "PostgreSQL's write-ahead log, replicas and backups keep the old rows until they expire,"
     " and so does a bucket that keeps versions. Run this on each gateway's machine too, for its own files."
 )
@@ -30,7 +32,7 @@ _UNTRACEABLE = (
     "The store holds {} made from records that Playhead 0.1.0 pruned, and no filter can tell whose those were."
     " To erase all such calls, forget `not:is:call until:DAY` with the day of the upgrade."
 )
-_STAND_IN = "(forgotten)"
+_PLACEHOLDER = "(forgotten)"
 
 
 class Forgotten(msgspec.Struct, frozen=True, kw_only=True):
@@ -48,7 +50,7 @@ class Forgotten(msgspec.Struct, frozen=True, kw_only=True):
     """Records that stay, though they hold the filter's words or repeat the messages of an erased call."""
     unfinished: tuple[str, ...] = ()
     """What could not be scrubbed yet, and what to do about it."""
-    notes: tuple[str, ...] = (_BEYOND,)
+    notes: tuple[str, ...] = (_OTHER_COPIES,)
     """Where copies may remain."""
 
 
@@ -74,7 +76,7 @@ def finish_forgetting(store: Store) -> None:
     if store.database.exists():
         with store.database.explaining():
             with store.database.reading() as connection:
-                is_owed = withheld.scrub_owed(connection)
+                is_owed = withheld.read_pending_cleanup(connection)
             if is_owed:
                 _forget(store, None, False, None)
 
@@ -86,9 +88,9 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
     if not database.exists():
         return Forgotten(dry_run=dry_run)
     file_sync.pull(store.settings)
-    notes = [_BEYOND] if database.is_embedded else [_BEYOND, _BEYOND_IN_A_FLEET]
+    notes = [_OTHER_COPIES] if database.is_embedded else [_OTHER_COPIES, _OTHER_COPIES_IN_A_FLEET]
     with database.reading() as connection:
-        owed = withheld.scrub_owed(connection)
+        owed = withheld.read_pending_cleanup(connection)
         reach = ErasureScope(connection, filter)
         traces = DerivedFiles(store.settings, filter, reach)
         names, marks, sharing = (
@@ -105,10 +107,10 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
         unfinished += traces.remove(names)
         if filter:
             with database.writing() as connection:
-                forget_filters.remember(connection, filter)
-        _unname(database, reach, names, marks)
+                forget_filters.save(connection, filter)
+        _remove_labels(database, reach, names, marks)
         _erase(database, reach)
-        unfinished += _scrub(store, progress)
+        unfinished += _remove_leftover_text(store, progress)
         if filter and not database.is_embedded and has_embedded_records(store.settings):
             unfinished.append(
                 f"The embedded index in {store.settings.store_path} is not in use, and still holds its records."
@@ -116,7 +118,7 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
             )
         if owed and not unfinished:
             with database.writing() as connection:
-                withheld.note_scrubbed(connection, owed)
+                withheld.clear_pending_cleanup(connection, owed)
     return Forgotten(
         dry_run=dry_run,
         records=reach.matched,
@@ -129,13 +131,13 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
     )
 
 
-def _unname(database: Database, reach: ErasureScope, names: set[str], marks: set[str]) -> None:
+def _remove_labels(database: Database, reach: ErasureScope, names: set[str], marks: set[str]) -> None:
     """Totals outlive their records, and keep their labels."""
     with database.writing() as connection:
-        rollups.rename(connection, names, _STAND_IN)
+        rollups.rename(connection, names, _PLACEHOLDER)
         spending.blank_labels(connection, names, marks)
         forget_scenarios(connection, names)
-    forget_in_alerts(database, names, names | marks | {phrase.value for phrase in reach.phrases}, _STAND_IN)
+    forget_in_alerts(database, names, names | marks | {phrase.value for phrase in reach.phrases}, _PLACEHOLDER)
 
 
 def _erase(database: Database, reach: ErasureScope) -> None:
@@ -145,18 +147,18 @@ def _erase(database: Database, reach: ErasureScope) -> None:
             chain.mark_forgotten(connection, ids)
     for seqs in groups(list(reach.targets)):
         with database.writing() as connection:
-            withheld.remember_stored(connection, seqs)
+            withheld.add_stored_calls(connection, seqs)
             delete.erase(connection, seqs, "forgotten")
     for ids in groups(list(reach.ids)):
         with database.writing() as connection:
             pruned_lineage.remove(connection, ids)
 
 
-def _scrub(store: Store, progress: Progress | None) -> Iterator[str]:
+def _remove_leftover_text(store: Store, progress: Progress | None) -> Iterator[str]:
     """Gives a warning for each place where erased text may remain."""
     yield from empty_spool(store)
     drain_batches(store)  # A gateway may have uploaded what was in its spool meanwhile.
-    delete.collect(store.database, scrub=True, progress=progress)
+    delete.collect_garbage(store.database, scrub=True, progress=progress)
     if not delete.empty_log(store.database):
         yield (
             f"Another program is reading the store at {store.settings.store_path}, so the text may remain in its"

@@ -32,7 +32,7 @@ class Inspector:
     def problems(self, connection: Connection, row: ChainRow) -> Iterator[Problem]:
         try:
             piece_at = partial(self._reader.read_piece, connection)
-            exchange = exchanges.restore(row, piece_at, partial(self._reader.read_request, connection))
+            exchange = exchanges.assemble(row, piece_at, partial(self._reader.read_request, connection))
         except (exchanges.Damaged, MissingObject):
             yield "changed", "The request or the response is missing, or is not the one that was stored."
             return
@@ -46,7 +46,7 @@ class Inspector:
     def _disagreements(self, exchange: Exchange, indexed: tuple[Any, ...]) -> Iterator[Problem]:
         if (derived := derive([exchange], self._snapshots)[0].row) == indexed:
             return
-        due, found = _fields(derived), _fields(indexed)
+        due, found = _flatten_row(derived), _flatten_row(indexed)
         if names := [name for name in due if found.get(name) != due[name]]:
             # Reindexing keeps a record's price row, so it cannot mend one.
             is_repriced = "cost.usd" in found and "cost.price_row" in names
@@ -54,7 +54,7 @@ class Inspector:
             yield "index", f"The index disagrees with the stored call on {', '.join(names[:6])}. {advice}"
 
 
-def _fields(row: tuple[Any, ...]) -> dict[str, Any]:
+def _flatten_row(row: tuple[Any, ...]) -> dict[str, Any]:
     """A row's columns and the fields of its summary, by dotted name."""
     columns = zip(records.ROW_COLUMNS, row, strict=True)
     fields = {f"column {name}": value for name, value in columns if name not in _MAY_CHANGE}

@@ -25,22 +25,22 @@ from playhead.store.store import Store
 
 def has_embedded_records(settings: Settings) -> bool:
     """Whether the store's folder has an index with anything in it, whichever database the settings name."""
-    with contextlib.closing(_embedded_in(settings.store_path, settings)) as source:
+    with contextlib.closing(_open_embedded(settings.store_path, settings)) as source:
         if not source.exists():
             return False
         with source.reading() as connection:
-            return exchanges.extent(connection)[0] > 0
+            return exchanges.read_last_numbers(connection)[0] > 0
 
 
-def _embedded_in(folder: Path, settings: Settings) -> Database:
+def _open_embedded(folder: Path, settings: Settings) -> Database:
     """The embedded store in a folder, which may have some of its bodies in the same object storage."""
     store = StoreSettings(path=str(folder.resolve()), blobs=settings.store.blobs)
     return Database(msgspec.structs.replace(settings, store=store))
 
 
-def move(target: Store, folder: Path | None = None, *, progress: Progress | None = None) -> Migrated:
+def migrate(target: Store, folder: Path | None = None, *, progress: Progress | None = None) -> Migrated:
     """Copy the embedded store in `folder`, by default the target's own. It carries on from where it last stopped."""
-    source = _embedded_in(folder or target.settings.store_path, target.settings)
+    source = _open_embedded(folder or target.settings.store_path, target.settings)
     _check(source, target.database)
     prepare(target.settings)
     try:
@@ -50,10 +50,10 @@ def move(target: Store, folder: Path | None = None, *, progress: Progress | None
             for done, total in copier.batches():
                 if progress:
                     progress(done, total)
-            for batch in _spooled(source):
+            for batch in _read_spooled(source):
                 with target.database.reading() as connection:
                     ids = {exchange.id for exchange in batch if not exchange.withheld}
-                    copier.moved.records += len(ids - exchanges.stored_ids(connection, ids))
+                    copier.moved.records += len(ids - exchanges.find_stored_ids(connection, ids))
                 target.indexer.store(batch)
     finally:
         source.close()
@@ -72,13 +72,13 @@ def _check(source: Database, target: Database) -> None:
 
 
 def _copy_files(folder: Path, target: Settings) -> None:
-    for name in file_sync.names_in(folder) - file_sync.names_in(target.store_path):
+    for name in file_sync.list_shared_files(folder) - file_sync.list_shared_files(target.store_path):
         (copy := target.store_path / name).parent.mkdir(mode=0o700, exist_ok=True)
         write_whole(copy, (folder / name).read_bytes())
     file_sync.pull(target)
 
 
-def _spooled(source: Database) -> Iterator[Sequence[Exchange]]:
+def _read_spooled(source: Database) -> Iterator[Sequence[Exchange]]:
     """The calls that the source has not indexed yet."""
     settle_drafts(spool_folder(source.settings))
     with source.reading() as connection:

@@ -12,10 +12,10 @@ import msgspec
 from playhead.db import clock, pruned, pruned_lineage, records, spending, state
 from playhead.db.backend import DiskFull
 from playhead.db.database import Connection, Database
-from playhead.db.delete import collect, erase, with_room
+from playhead.db.delete import collect_garbage, erase, retry_on_full_disk
 from playhead.db.pruned import RetentionDecision, RetentionPolicy
 from playhead.experiments.findings import Findings
-from playhead.maintenance.derived_files import ids_in
+from playhead.maintenance.derived_files import read_ids
 from playhead.maintenance.forget import finish_forgetting
 from playhead.progress import Progress
 from playhead.store.store import Store, store_or_default
@@ -74,25 +74,25 @@ def prune(
             opened.catch_up()
         except DiskFull:  # The calls in the spool wait for the room that this makes.
             database.make_room()
-        with_room(database, lambda _: _open(database))
-        before = _size(database)
+        retry_on_full_disk(database, lambda _: _open(database))
+        before = _measure_size(database)
         if rules and database.exists():
-            now = _trusted_now(database)
+            now = _read_trusted_now(database)
             policy = RetentionPolicy(rules, now, opened.settings.alerts)
-            for verdicts in _sweep(database, policy, now, dry_run=dry_run, progress=progress):
+            for verdicts in _apply_policy(database, policy, now, dry_run=dry_run, progress=progress):
                 matched.update(each.rule for each in verdicts)
                 removed.update(each.rule for each in verdicts if each.goes)
                 if stop.is_set():
                     break
             if not (dry_run or stop.is_set()):
-                with_room(database, lambda _: _tidy(database, now, progress))
+                retry_on_full_disk(database, lambda _: _free_space(database, now, progress))
                 database.keep_reserve()
         elif database.exists():
             with database.reading() as connection:
                 matched[None] = records.count(connection)
         if not (dry_run or stop.is_set()):
             finish_forgetting(opened)
-        after = None if dry_run else _size(database)
+        after = None if dry_run else _measure_size(database)
     return Pruning(
         dry_run=dry_run,
         rules=tuple(
@@ -121,8 +121,8 @@ def _open(database: Database) -> None:
             pass
 
 
-def _trusted_now(database: Database) -> datetime:
-    seconds, is_ahead = clock.trusted_time(database.settings.store_path)
+def _read_trusted_now(database: Database) -> datetime:
+    seconds, is_ahead = clock.read_trusted_time(database.settings.store_path)
     now = datetime.fromtimestamp(seconds, UTC)
     if is_ahead:
         log.warning(
@@ -133,13 +133,13 @@ def _trusted_now(database: Database) -> datetime:
     return now
 
 
-def _sweep(
+def _apply_policy(
     database: Database, policy: RetentionPolicy, now: datetime, *, dry_run: bool, progress: Progress | None
 ) -> Iterator[list[RetentionDecision]]:
     @cache
     def quoted() -> set[str]:
         with database.reading() as connection:
-            return _quoted(connection, database)
+            return _find_quoted(connection, database)
 
     def step(after: int, count: int) -> list[RetentionDecision]:
         with database.reading() as connection:
@@ -153,9 +153,9 @@ def _sweep(
         return verdicts
 
     with database.reading() as connection:
-        done, last = 0, records.last_number(connection)
+        done, last = 0, records.read_last_number(connection)
     while done < last:
-        verdicts = with_room(database, partial(step, done), _BATCH)
+        verdicts = retry_on_full_disk(database, partial(step, done), _BATCH)
         done = verdicts[-1].seq if verdicts else last
         if progress:
             progress(min(done, last), last)
@@ -171,34 +171,34 @@ def _remove(
 ) -> None:
     seqs = [each.seq for each in doomed]
     spending.count_pruned(connection, seqs, now)
-    pruned_lineage.keep(connection, seqs, quoted)
+    pruned_lineage.add(connection, seqs, quoted)
     for at, rule in enumerate(policy.thinnings):
         if times := [each.created for each in doomed if each.rule == at and each.is_call]:
-            pruned.remember(connection, rule, max(times))
+            pruned.note_pruning(connection, rule, max(times))
     erase(connection, seqs, "pruned")
     state.put(connection, _UNCOLLECTED, b"true")
 
 
-def _quoted(connection: Connection, database: Database) -> set[str]:
+def _find_quoted(connection: Connection, database: Database) -> set[str]:
     """The ids of the records whose text is also in another record, or in a finding."""
-    in_findings = {path.stem: ids_in(path) for path in Findings(database.settings).files()}
-    return pruned_lineage.quoted(connection, pruned_lineage.lineage(connection) | in_findings)
+    in_findings = {path.stem: read_ids(path) for path in Findings(database.settings).files()}
+    return pruned_lineage.find_quoted(connection, pruned_lineage.read_lineage(connection) | in_findings)
 
 
-def _tidy(database: Database, now: datetime, progress: Progress | None) -> None:
+def _free_space(database: Database, now: datetime, progress: Progress | None) -> None:
     """Collecting reads the whole store, so it is done only when this run, or one cut short, has left work for it."""
     with database.writing() as connection:
         spending.expire(connection, now)
         is_owed = state.get(connection, _UNCOLLECTED) == b"true"
     if is_owed:
         with database.writing() as connection:
-            pruned_lineage.drop_summaries(connection, _quoted(connection, database))
-        collect(database, progress=progress)
+            pruned_lineage.drop_summaries(connection, _find_quoted(connection, database))
+        collect_garbage(database, progress=progress)
         with database.writing() as connection:
             state.put(connection, _UNCOLLECTED, b"false")
 
 
-def _size(database: Database) -> int | None:
+def _measure_size(database: Database) -> int | None:
     if not database.is_embedded:
         return None
     with database.explaining():

@@ -16,16 +16,16 @@ from playhead.text import counted
 log = logging.getLogger("playhead")
 
 _NOTE = "pruned_at"
-_FIRST_LOOK_S = 5.0
-_LOOK_EVERY_S = 60.0
+_FIRST_CHECK_S = 5.0
+_CHECK_EVERY_S = 60.0
 
 
 def prune_on_schedule(settings: Settings, stop: threading.Event) -> None:
-    watcher, longest_wait = Watcher(settings), _FIRST_LOOK_S
+    watcher, longest_wait = Watcher(settings), _FIRST_CHECK_S
     while not stop.wait(min(longest_wait, _interval_s(settings))):
-        settings, longest_wait = watcher.current(), _LOOK_EVERY_S
+        settings, longest_wait = watcher.current(), _CHECK_EVERY_S
         try:
-            _take_turn(settings, stop)
+            _prune_if_due(settings, stop)
         except PlayheadError as error:
             log.error("Pruning failed, and will be tried again: %s", error)
         except Exception:
@@ -36,12 +36,12 @@ def _interval_s(settings: Settings) -> float:
     return parse_duration(settings.server.prune_every).total_seconds()
 
 
-def _take_turn(settings: Settings, stop: threading.Event) -> None:
+def _prune_if_due(settings: Settings, stop: threading.Event) -> None:
     """Prune, unless another machine is doing so or has done so within the interval."""
     from playhead.db import state
     from playhead.db.backend import DiskFull
     from playhead.store.store import Store
-    from playhead.store.withheld import scrub_owed
+    from playhead.store.withheld import read_pending_cleanup
 
     with Store(settings) as store, contextlib.suppress(Timeout):
         database, began = store.database, time.time()
@@ -53,7 +53,7 @@ def _take_turn(settings: Settings, stop: threading.Event) -> None:
             last = 0.0
             with contextlib.suppress(DiskFull), database.reading() as connection:
                 last = float(state.get(connection, _NOTE) or 0)
-                if not (settings.retention or scrub_owed(connection)):
+                if not (settings.retention or read_pending_cleanup(connection)):
                     return
             if 0 <= began - last < _interval_s(settings):
                 return

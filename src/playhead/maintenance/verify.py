@@ -58,8 +58,8 @@ def verify(*, against: str | None = None, store: Store | None = None, progress: 
     """
     kept = None if against is None else ChainHead.parse(against)
     with store_or_default(store) as opened:
-        lost, head = opened.indexer.lost(), current_head(opened)
-        walk = _Walk(opened, _EMPTY, kept)
+        lost, head = opened.indexer.lost(), read_current_head(opened)
+        walk = _ChainChecker(opened, _EMPTY, kept)
         if opened.database.exists():
             walk.up_to(head.seq, progress)
             walk.check_ends(head)
@@ -76,23 +76,23 @@ def verify(*, against: str | None = None, store: Store | None = None, progress: 
     )
 
 
-def current_head(store: Store) -> ChainHead:
+def read_current_head(store: Store) -> ChainHead:
     """The end of the chain, with every call whose reply has ended."""
     store.catch_up()
     if not store.database.exists():
         return _EMPTY
     with store.database.reading() as connection:
-        return chain.head(connection)
+        return chain.read_head(connection)
 
 
-def faults_after(store: Store, previous: ChainHead) -> tuple[ChainFault, ...]:
+def find_faults_after(store: Store, previous: ChainHead) -> tuple[ChainFault, ...]:
     """What is wrong at the one place that follows `previous`."""
-    walk = _Walk(store, previous, None)
+    walk = _ChainChecker(store, previous, None)
     walk.up_to(previous.seq + 1, None)
     return tuple(walk.faults)
 
 
-class _Walk:
+class _ChainChecker:
     """Each place is checked against the one before it, so a fault does not spread to the rest."""
 
     def __init__(self, store: Store, start: ChainHead, kept: ChainHead | None) -> None:
@@ -110,7 +110,7 @@ class _Walk:
     def up_to(self, last: int, progress: Progress | None) -> None:
         while self._seq < last:
             with self._database.reading() as connection:
-                places = chain.places(connection, self._seq + 1, last, _BATCH)
+                places = chain.read_rows(connection, self._seq + 1, last, _BATCH)
                 for place in places:
                     self._visit(connection, place)
             if not places:
@@ -136,7 +136,7 @@ class _Walk:
 
     def _visit(self, connection: Connection, place: chain.ChainRow) -> None:
         self._skip_to(place.seq - 1)
-        computed = {chain.value_after(value, place) for value in self._values}
+        computed = {chain.extend_with_row(value, place) for value in self._values}
         is_linked = not computed or place.chain in computed
         self._seq, self._id = place.seq, place.id
         self._values = {place.chain} if is_linked else {place.chain, min(computed)}

@@ -35,7 +35,7 @@ class ScoreQueue:
         self._condition = listed(filter or Filter())
         if filter is not None and self._database.exists():
             with self._database.reading() as connection:
-                self._condition &= scores.so_far(connection)
+                self._condition &= scores.where_queued_by_now(connection)
 
     def close(self) -> None:
         self._database.close()
@@ -45,13 +45,13 @@ class ScoreQueue:
         if not self._database.exists():
             return {}
         with self._database.reading() as connection:
-            return scores.pending_by_name(connection, self._condition)
+            return scores.count_pending(connection, self._condition)
 
     @contextlib.contextmanager
     def claim(self, name: str) -> Iterator[ScoreJob | None]:
         """An evaluator's oldest job that nobody is on. The claim is a file lock, so it ends with a crashed process."""
         with self._database.reading() as connection:
-            jobs = scores.oldest_pending(connection, name, self._condition, _LOCKS)
+            jobs = scores.find_oldest_pending(connection, name, self._condition, _LOCKS)
         for job in jobs:
             with contextlib.ExitStack() as held:
                 if self._lock(job, held):
@@ -62,7 +62,7 @@ class ScoreQueue:
     def read(self, job: ScoreJob) -> tuple[Definition, ParsedCall]:
         """The evaluator as it was at the time of the call, and the call."""
         with self._database.reading() as connection:
-            summary, exchange = records.summary(connection, job.seq), exchanges.load(connection, job.seq)
+            summary, exchange = records.read_summary(connection, job.seq), exchanges.load(connection, job.seq)
         file_sync.pull_for(self._database.settings, [exchange])
         if (snapshot := self._snapshots.get(exchange.snapshot or "")) is None:
             raise StoreError("The snapshot of this call's evaluators cannot be read.")

@@ -103,12 +103,12 @@ def main() -> None:
             os.dup2(2, 1)
             serving.enter_context(hosting(store, site.descriptor, site.password))
         if settings.store.queue:
-            from playhead.fleet import ship
-            from playhead.store.file_sync import keep_in_step
+            from playhead.fleet import publish_spool
+            from playhead.store.file_sync import sync_continuously
 
             # The one duty that stays here: a gateway prices calls by the lists that other machines import.
-            threading.Thread(target=keep_in_step, args=(store.settings, stop), daemon=True).start()
-            ship(store.settings, stop)
+            threading.Thread(target=sync_continuously, args=(store.settings, stop), daemon=True).start()
+            publish_spool(store.settings, stop)
         else:
             # The gateway of one program is gone too soon to prune or to watch.
             work(store, stop, adjust=adjust, duties=not upstreams_from_environment)

@@ -9,8 +9,8 @@ from playhead.maintenance.schedule import prune_on_schedule
 from playhead.scoring.background import Adjust, keep_scoring
 from playhead.server.process import collect_garbage_rarely, give_back_memory
 from playhead.settings import Settings
-from playhead.store.background import follow
-from playhead.store.file_sync import keep_in_step
+from playhead.store.background import index_continuously
+from playhead.store.file_sync import sync_continuously
 from playhead.store.folder import prepare
 from playhead.store.indexer import end_process_when_hung
 from playhead.store.store import Store
@@ -19,7 +19,7 @@ from playhead.telemetry.export import export_spans
 Duty = Callable[[Settings, threading.Event], None]
 """Works until the event is set. It reports its own faults, and carries on."""
 
-DUTIES: list[Duty] = [watch_alerts, keep_in_step, prune_on_schedule, export_spans]
+DUTIES: list[Duty] = [watch_alerts, sync_continuously, prune_on_schedule, export_spans]
 
 
 def start_duties(settings: Settings, stop: threading.Event) -> list[threading.Thread]:
@@ -74,6 +74,6 @@ def work(
         thread.start()
     if duties:
         threads += start_duties(settings, stop)
-    follow(store, stop, on_idle=give_back_memory)
+    index_continuously(store, stop, on_idle=give_back_memory)
     for thread in threads:
         thread.join()

@@ -18,13 +18,13 @@ from playhead.spool.writer import sync_folder
 DRAFT_S = 3.0
 """How long a draft may wait for more of its reply."""
 
-_PATIENCE_S = DRAFT_S + 2
+_TIMEOUT_S = DRAFT_S + 2
 _POLL_S = 0.02
 
 
 def write_draft(spool: Path, exchange: Exchange) -> Path:
     """Once this returns, the exchange outlives the process. Raises `OSError` otherwise."""
-    path = _folder_of(spool) / f"{time.time_ns():020}-{os.urandom(6).hex()}{frames.SUFFIX}"
+    path = _get_folder(spool) / f"{time.time_ns():020}-{os.urandom(6).hex()}{frames.SUFFIX}"
     frame = frames.encode(exchange)
     frames.stamp(frame, frames.seed_of(path))
     path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -41,21 +41,21 @@ def settle_drafts(spool: Path, *, wait: bool = True) -> None:
     Without `wait`, only the drafts that have outlived their time are moved there.
     """
     try:
-        drafts = sorted(_folder_of(spool).iterdir())
+        drafts = sorted(_get_folder(spool).iterdir())
     except FileNotFoundError:
         return
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _TIMEOUT_S
     for draft in drafts:
         # Its writer or another reader may remove it at any moment, and a backup may be read-only.
         with contextlib.suppress(OSError):
-            while time.time() < draft.stat().st_mtime + _PATIENCE_S and time.monotonic() < deadline:
+            while time.time() < draft.stat().st_mtime + _TIMEOUT_S and time.monotonic() < deadline:
                 if not wait:
                     return
                 time.sleep(_POLL_S)
             draft.replace(spool / draft.name)
 
 
-def _folder_of(spool: Path) -> Path:
+def _get_folder(spool: Path) -> Path:
     return spool.with_name("drafts")
 
 

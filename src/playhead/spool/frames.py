@@ -73,12 +73,12 @@ def encode(item: Exchange) -> bytearray:
 
 def stamp(frame: bytearray, seed: int) -> None:
     """Finish the header, for the segment that has this seed."""
-    frame[_FIELDS.size : HEADER_SIZE] = _check(frame, seed)
+    frame[_FIELDS.size : HEADER_SIZE] = _compute_checksum(frame, seed)
 
 
 def read_header(data: bytes, seed: int) -> FrameHeader | None:
     """None unless `data` is a whole, undamaged header of this segment."""
-    if data.startswith(MAGIC) and data[_FIELDS.size :] == _check(data, seed):
+    if data.startswith(MAGIC) and data[_FIELDS.size :] == _compute_checksum(data, seed):
         return FrameHeader(*_FIELDS.unpack_from(data))
     return None
 
@@ -98,5 +98,5 @@ def decode(header: FrameHeader, payload: bytes) -> Exchange | None:
         return None
 
 
-def _check(header: bytes | bytearray, seed: int) -> bytes:
+def _compute_checksum(header: bytes | bytearray, seed: int) -> bytes:
     return zlib.crc32(header[: _FIELDS.size], seed).to_bytes(4, "little")

@@ -29,7 +29,7 @@ def listed_segments(spool: Path) -> list[Path]:
     return [spool / f"{path.stem}{frames.SUFFIX}" for path in spool.with_name(_FOLDER).glob(f"*{_SUFFIX}")]
 
 
-def ids_between(segment: Path, start: int, end: int | None = None) -> list[str]:
+def read_ids(segment: Path, start: int, end: int | None = None) -> list[str]:
     """The calls whose frames end after the offset `start`, and no later than `end`."""
     # On Windows, a manifest cannot be read while it is locked.
     try:
@@ -66,7 +66,7 @@ def report_missing(segment: Path, ids: Sequence[str]) -> None:
         note_lost(segment, ids)
 
 
-def lost_calls(spool: Path) -> dict[Path, set[str]]:
+def read_lost_calls(spool: Path) -> dict[Path, set[str]]:
     """The ids that were noted as lost, by the file that holds them."""
     found = {}
     for file in sorted(lost_folder(spool).glob(f"*{_SUFFIX}")):

@@ -17,7 +17,7 @@ _RETRY_S = 5.0
 _IDLE_POLLS = 4
 
 
-def follow(store: Store, stop: threading.Event, *, on_idle: Callable[[], None]) -> None:
+def index_continuously(store: Store, stop: threading.Event, *, on_idle: Callable[[], None]) -> None:
     """Index until `stop` is set, and once more after that. Errors are logged; the calls wait in the spool."""
     database, indexer = store.database, store.indexer
     idle, busy, pause, stopping = _IDLE_POLLS, 0, _POLL_S, False

@@ -15,7 +15,7 @@ from playhead.wire.parse import read_exchange
 CAPTURE_HEADER = "x-playhead-capture"
 
 _LEVELS: tuple[Capture, ...] = get_args(Capture)
-_CALLERS_WORDS: dict[str, Capture] = {
+_HEADER_VALUES: dict[str, Capture] = {
     **dict.fromkeys(("everything", "all", "full"), "everything"),
     **dict.fromkeys(("metadata", "metadata-only", "metadata_only"), "metadata"),
 }
@@ -33,7 +33,7 @@ def asked_by(headers: Headers) -> Capture:
     level: Capture = "everything"
     for name, value in headers:
         if name == CAPTURE_HEADER and value:
-            level = tightest(level, _CALLERS_WORDS.get(value.strip().lower(), "nothing"))
+            level = tightest(level, _HEADER_VALUES.get(value.strip().lower(), "nothing"))
     return level
 
 
@@ -54,14 +54,17 @@ def _first_match(rules: list[tuple[Filter, Capture]], record: Record) -> Capture
     return next((keep for filter, keep in rules if filter.matches(record)), "everything")
 
 
-def metadata_only(exchange: Exchange, prices: PriceBook) -> Exchange:
+def strip_to_metadata(exchange: Exchange, prices: PriceBook) -> Exchange:
     """The exchange without any text of the request or the reply. It is priced now, since that needs the reply."""
     reading = read_exchange(exchange)
     usage, cost = price_call(prices, exchange, reading)
     record, path = reading.record, exchange.path.partition("?")[0]
     is_named = exchange.labels.scenario or exchange.prompt
     attempts = tuple(
-        [replace(each, error_code=_code(each.error_code), error_message=None) for each in record.execution.attempts]
+        [
+            replace(each, error_code=_keep_safe_code(each.error_code), error_message=None)
+            for each in record.execution.attempts
+        ]
     )
     kept = replace(
         record,
@@ -70,14 +73,14 @@ def metadata_only(exchange: Exchange, prices: PriceBook) -> Exchange:
         cost=cost,
         response=None,
         preview=Preview(),
-        error_code=_code(record.error_code),
+        error_code=_keep_safe_code(record.error_code),
         error_message=None,
         notes=(_NOTE,),
         # A fingerprint begins with words of the system prompt.
         scenario=record.scenario if is_named else f"withheld-{record.scenario.rpartition('-')[2]}",
         prompt=replace(record.prompt, variables=None),
         execution=replace(
-            record.execution, params=_numbers(record.execution.params), attempts=attempts, dropped=(), path=path
+            record.execution, params=_keep_numbers(record.execution.params), attempts=attempts, dropped=(), path=path
         ),
     )
     return Exchange(
@@ -87,9 +90,9 @@ def metadata_only(exchange: Exchange, prices: PriceBook) -> Exchange:
         provider=exchange.provider,
         base_url=exchange.base_url,
         path=path,
-        request_headers=_harmless(exchange.request_headers),
+        request_headers=_keep_safe_headers(exchange.request_headers),
         status=exchange.status,
-        response_headers=_harmless(exchange.response_headers),
+        response_headers=_keep_safe_headers(exchange.response_headers),
         ending=exchange.ending,
         latency_us=exchange.latency_us,
         labels=exchange.labels,
@@ -100,13 +103,13 @@ def metadata_only(exchange: Exchange, prices: PriceBook) -> Exchange:
     )
 
 
-def _code(code: str | None) -> str | None:
+def _keep_safe_code(code: str | None) -> str | None:
     return code if code is None or _CODE.fullmatch(code) else "other"
 
 
-def _numbers(params: dict[str, Any]) -> dict[str, Any]:
+def _keep_numbers(params: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in params.items() if isinstance(value, int | float) and _CODE.fullmatch(name)}
 
 
-def _harmless(headers: Headers) -> Headers:
+def _keep_safe_headers(headers: Headers) -> Headers:
     return tuple([pair for pair in headers if pair[0] in _HEADERS_KEPT])

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from playhead.db.blobs import Listed, MissingObject, Objects
+from playhead.db.blobs import MissingObject, ObjectInfo, Objects
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.files import write_whole
@@ -30,25 +30,25 @@ _REMOVED = ".removed"
 """Ends the key of an empty object that stands for a removed file, which no machine may bring back."""
 _NAME = re.compile(rf"(?:{'|'.join(FOLDERS)})/[\w-]+\.json")
 _REFRESH_S = 2
-_DUTY_S = 10
+_SYNC_EVERY_S = 10
 
 
 def push(settings: Settings) -> None:
     """Upload what records may refer to. It comes before they are indexed or announced. Raises `StoreError`."""
-    if mirror := _of(settings):
+    if mirror := _get_sync(settings):
         mirror.push()
 
 
 def pull(settings: Settings) -> None:
     """Fetch what other machines have added, drop what they removed, and upload what they lack. Raises `StoreError`."""
-    if mirror := _of(settings):
+    if mirror := _get_sync(settings):
         prepare(settings)
         mirror.synchronise()
 
 
 def pull_for(settings: Settings, exchanges: Iterable[Exchange]) -> None:
     """See that the snapshots and templates that these name are here. Raises `StoreError`."""
-    if mirror := _of(settings):
+    if mirror := _get_sync(settings):
         named = {(exchange.snapshot, exchange.prompt and exchange.prompt.template_hash) for exchange in exchanges}
         if not named <= mirror.pulled_for:
             pull(settings)
@@ -57,7 +57,7 @@ def pull_for(settings: Settings, exchanges: Iterable[Exchange]) -> None:
 
 def refresh(settings: Settings, *, at_once: bool = False) -> None:
     """`pull`, for those who can do with what is here: at most every few seconds, and a fault is only a warning."""
-    if (mirror := _of(settings)) and (at_once or time.monotonic() >= mirror.next_refresh):
+    if (mirror := _get_sync(settings)) and (at_once or time.monotonic() >= mirror.next_refresh):
         try:
             pull(settings)
             mirror.is_failing = False
@@ -68,22 +68,22 @@ def refresh(settings: Settings, *, at_once: bool = False) -> None:
         mirror.next_refresh = time.monotonic() + _REFRESH_S
 
 
-def keep_in_step(settings: Settings, stop: threading.Event) -> None:
+def sync_continuously(settings: Settings, stop: threading.Event) -> None:
     """A server's duty, by which a price list imported on one machine comes into force on the others."""
     while settings.store.blobs and not stop.is_set():
         refresh(settings)
-        stop.wait(_DUTY_S)
+        stop.wait(_SYNC_EVERY_S)
 
 
 def remove(settings: Settings, name: str | Path) -> None:
     """Delete a file, such as `findings/ID.json`, here and from every machine. Raises `StoreError`."""
-    if mirror := _of(settings):
+    if mirror := _get_sync(settings):
         mirror.remove(Path(name).as_posix())
     with _explaining(settings.store_path):
         (settings.store_path / name).unlink(missing_ok=True)
 
 
-def names_in(store_path: Path, folders: Iterable[str] = FOLDERS) -> set[str]:
+def list_shared_files(store_path: Path, folders: Iterable[str] = FOLDERS) -> set[str]:
     """The files that are shared, each as `FOLDER/NAME`."""
     found = (f"{folder}/{path.name}" for folder in folders for path in (store_path / folder).glob("*.json"))
     return set(filter(_NAME.fullmatch, found))
@@ -104,14 +104,14 @@ class _FileSync:
         with self._lock, _explaining(self._folder):
             if self._uploaded is None:
                 self._uploaded = set(self._listed())
-            for name in names_in(self._folder, UNCHANGING) - self._uploaded:
+            for name in list_shared_files(self._folder, UNCHANGING) - self._uploaded:
                 self._upload(name)
                 self._uploaded.add(name)
 
     def synchronise(self) -> None:
         with self._lock, _explaining(self._folder):
             listed = self._listed()
-            for name in names_in(self._folder) | {key.removesuffix(_REMOVED) for key in listed}:
+            for name in list_shared_files(self._folder) | {key.removesuffix(_REMOVED) for key in listed}:
                 # Another process may remove the file at any moment.
                 with contextlib.suppress(FileNotFoundError, MissingObject):
                     # A draft that was forgotten may since have been saved as a prompt.
@@ -125,16 +125,16 @@ class _FileSync:
         self._objects.put(f"{_ROOT}/{name}{_REMOVED}", b"")
         self._objects.delete(f"{_ROOT}/{name}")
 
-    def _listed(self) -> dict[str, Listed]:
+    def _listed(self) -> dict[str, ObjectInfo]:
         found = {each.key.removeprefix(f"{_ROOT}/"): each for page in self._objects.pages(_ROOT) for each in page}
         return {name: each for name, each in found.items() if _NAME.fullmatch(name.removesuffix(_REMOVED))}
 
-    def _drop(self, name: str, copy: Listed | None) -> None:
+    def _drop(self, name: str, copy: ObjectInfo | None) -> None:
         (self._folder / name).unlink(missing_ok=True)
         if copy:
             self._objects.delete(copy.key)
 
-    def _reconcile(self, name: str, copy: Listed | None) -> None:
+    def _reconcile(self, name: str, copy: ObjectInfo | None) -> None:
         path = self._folder / name
         if path.with_suffix(".lock").exists():  # A finding that is unfinished here.
             return
@@ -152,17 +152,17 @@ class _FileSync:
     def _upload(self, name: str) -> None:
         self._objects.put(f"{_ROOT}/{name}", (self._folder / name).read_bytes())
 
-    def _download(self, path: Path, copy: Listed) -> None:
+    def _download(self, path: Path, copy: ObjectInfo) -> None:
         path.parent.mkdir(mode=0o700, exist_ok=True)
         write_whole(path, self._objects.get(copy.key))
         os.utime(path, (copy.modified.timestamp(),) * 2)
 
 
-_remembered = lru_cache(_FileSync)
+_open_sync = lru_cache(_FileSync)
 
 
-def _of(settings: Settings) -> _FileSync | None:
-    return _remembered(settings.store_path, settings.store.blobs) if settings.store.blobs else None
+def _get_sync(settings: Settings) -> _FileSync | None:
+    return _open_sync(settings.store_path, settings.store.blobs) if settings.store.blobs else None
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ from playhead.filters import Filter, Term
 from playhead.filters.folding import long_runs, words_of
 from playhead.filters.terms import LABELS, caseless, names_in, spellings
 from playhead.record import Record
-from playhead.store.phrase_scan import Phrase, text_of
+from playhead.store.phrase_scan import Phrase, extract_text
 
 _PREFIX = "forgotten:"
 _PRIVATE = (*LABELS, "trace", "text")
@@ -28,7 +28,7 @@ _WORD_START = re.compile(r"(?<![^ ])(?=[^ ])")
 _KEY_START = re.compile(r"(?<![0-9A-Za-z])(?=\S)")
 
 
-class _Needle(msgspec.Struct, frozen=True, array_like=True):
+class _HashedText(msgspec.Struct, frozen=True, array_like=True):
     """Some characters, known by their number and their digest. With `is_exact`, text is searched without folding."""
 
     size: int
@@ -40,11 +40,11 @@ class _PrivateTerm(msgspec.Struct, frozen=True, array_like=True):
     """It holds where any of its needles is found."""
 
     field: str
-    needles: list[_Needle]
+    needles: list[_HashedText]
     negated: bool
 
 
-class Forgetting(msgspec.Struct, frozen=True, array_like=True):
+class SavedFilter(msgspec.Struct, frozen=True, array_like=True):
     """One run of `forget`. A stored format: fields may be added at the end, with defaults."""
 
     last_seq: int
@@ -56,20 +56,20 @@ class Forgetting(msgspec.Struct, frozen=True, array_like=True):
         """Whether the run would have erased this record, had it not been pruned."""
         if seq > self.last_seq or not Filter(tuple(Term(*term) for term in self.plain)).matches(record):
             return False
-        text = cache(lambda: text_of(exchange))
+        text = cache(lambda: extract_text(exchange))
 
-        def is_found(field: str, needle: _Needle) -> bool:
+        def is_found(field: str, needle: _HashedText) -> bool:
             if field != "text":
-                parts = (_ended(caseless(name))[: needle.size] for name in names_in(record, field) if name)
-                return any(_needle(self.salt, part).digest == needle.digest for part in parts)
+                parts = (_terminate(caseless(name))[: needle.size] for name in names_in(record, field) if name)
+                return any(_hash_text(self.salt, part).digest == needle.digest for part in parts)
             whole = text() if needle.is_exact else f"{' '.join(words_of(text()))} "
             starts = (found.start() for found in (_KEY_START if needle.is_exact else _WORD_START).finditer(whole))
-            return any(_needle(self.salt, whole[at : at + needle.size]).digest == needle.digest for at in starts)
+            return any(_hash_text(self.salt, whole[at : at + needle.size]).digest == needle.digest for at in starts)
 
         return all(any(is_found(term.field, each) for each in term.needles) != term.negated for term in self.private)
 
 
-def remember(connection: Connection, filter: Filter) -> None:
+def save(connection: Connection, filter: Filter) -> None:
     """Nothing is kept unless the store has pruned records."""
     # What an experiment made is found by its lineage.
     if not chain.has_tombstones(connection, "pruned") or any(term.field == "finding" for term in filter.terms):
@@ -77,36 +77,38 @@ def remember(connection: Connection, filter: Filter) -> None:
     salt = os.urandom(16)
     plain = [list(astuple(term)) for term in filter.terms if term.field not in _PRIVATE]
     private = [
-        _PrivateTerm(term.field, list(_needles(salt, term)), term.negated)
+        _PrivateTerm(term.field, list(_hash_term(salt, term)), term.negated)
         for term in sorted(filter.terms, key=lambda term: term.field == "text")
         # Only what precedes a label's `*` is kept. That fits more labels, so it cannot be used to spare any.
         if term.field in _PRIVATE and not (term.negated and "*" in str(term.value)[:-1])
     ]
-    kept = Forgetting(chain.head(connection).seq, salt, plain, private)
+    kept = SavedFilter(chain.read_head(connection).seq, salt, plain, private)
     state.put(connection, _PREFIX + salt.hex(), msgspec.msgpack.encode(kept))
 
 
-def forgettings(connection: Connection) -> list[Forgetting]:
-    return [msgspec.msgpack.decode(data, type=Forgetting) for data in state.starting_with(connection, _PREFIX).values()]
+def read_saved(connection: Connection) -> list[SavedFilter]:
+    return [
+        msgspec.msgpack.decode(data, type=SavedFilter) for data in state.get_by_prefix(connection, _PREFIX).values()
+    ]
 
 
-def _needles(salt: bytes, term: Term) -> Iterator[_Needle]:
+def _hash_term(salt: bytes, term: Term) -> Iterator[_HashedText]:
     value = str(term.value)
     if term.field != "text":
         for spelling in spellings(value):
-            yield _needle(salt, _ended(spelling).partition("*")[0])
+            yield _hash_text(salt, _terminate(spelling).partition("*")[0])
         return
     phrase, bare = Phrase(value), value.rstrip("*.…")
     if phrase.is_indexed:
-        yield _needle(salt, " ".join(phrase.words) + ("" if value.endswith("*") else " "))
+        yield _hash_text(salt, " ".join(phrase.words) + ("" if value.endswith("*") else " "))
     if phrase.may_be_in_a_key:
-        yield _needle(salt, max(long_runs(bare), key=len, default=bare), is_exact=True)
+        yield _hash_text(salt, max(long_runs(bare), key=len, default=bare), is_exact=True)
 
 
-def _needle(salt: bytes, text: str, *, is_exact: bool = False) -> _Needle:
-    return _Needle(len(text), blake2b(text.encode(errors="replace"), digest_size=8, salt=salt).digest(), is_exact)
+def _hash_text(salt: bytes, text: str, *, is_exact: bool = False) -> _HashedText:
+    return _HashedText(len(text), blake2b(text.encode(errors="replace"), digest_size=8, salt=salt).digest(), is_exact)
 
 
-def _ended(label: str) -> str:
+def _terminate(label: str) -> str:
     """With a mark at its end, a whole label is never the start of another."""
     return label + "\0"

@@ -6,30 +6,30 @@ from pathlib import Path
 from typing import NamedTuple
 
 from playhead.spool import deleted_segments, segments
-from playhead.spool.manifests import lost_calls
+from playhead.spool.manifests import read_lost_calls
 
 STALLED_AFTER_S = 10
 
 _HEARTBEAT = "heartbeat"
 
 
-class Indexing(NamedTuple):
+class IndexingHealth(NamedTuple):
     error: str | None
     """Why calls are not reaching the store, if they are not."""
     lost: int
 
 
-def check_indexing(spool: Path, *, has_indexer: bool) -> Indexing:
+def check_indexing(spool: Path, *, has_indexer: bool) -> IndexingHealth:
     """Without an indexer beside the gateway, calls wait for the next read, and that is no stall."""
     try:
-        lost, error = sum(map(len, lost_calls(spool).values())), None
-        if has_indexer and (seconds := _stalled_for(spool)):
+        lost, error = sum(map(len, read_lost_calls(spool).values())), None
+        if has_indexer and (seconds := _measure_stall(spool)):
             error = f"Calls have waited in the spool for {seconds} seconds, and none was indexed. See the server's log."
         elif any(segment.is_sealed() for segment in deleted_segments(spool)):
             error = "A spool file was deleted. Run `playhead verify` to see whether calls were lost."
     except OSError:  # The recorder reports a folder that cannot be used.
-        return Indexing(None, 0)
-    return Indexing(error, lost)
+        return IndexingHealth(None, 0)
+    return IndexingHealth(error, lost)
 
 
 def note_progress(spool: Path) -> None:
@@ -38,7 +38,7 @@ def note_progress(spool: Path) -> None:
         spool.with_name(_HEARTBEAT).touch(mode=0o600)
 
 
-def _stalled_for(spool: Path) -> int | None:
+def _measure_stall(spool: Path) -> int | None:
     """The seconds for which calls have waited with none being indexed or uploaded, if that is too long.
 
     An idle segment is soon sealed and then removed, so one that lasts either keeps getting calls or is not being read.

@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 import filelock
 
 from playhead.db import clock, exchanges, records, rollups, scores, state, tags, traits
-from playhead.db.backend import PATIENCE_S
+from playhead.db.backend import LOCK_TIMEOUT_S
 from playhead.db.bodies import Bodies, BodyWriter
 from playhead.db.database import Database, name_value_error
 from playhead.db.exchanges import BATCH_BYTES, BATCH_COUNT
@@ -32,16 +32,16 @@ from playhead.store.health import note_progress
 from playhead.store.snapshots import Snapshots
 from playhead.wire import DEFAULT_API
 
-_MOST_DEATHS = 3
+_MAX_CRASHES = 3
 """A process may be killed for any reason, so it takes several deaths in one place to blame what it was storing."""
 _CPU_S = 10
 _CPU_S_PER_MB = 2
 """A batch that takes more processor time than these allow has hung. Waiting for a lock or a service takes none."""
 
-_PLAIN = Exchange(id="rehearsal", started_us=0, api=DEFAULT_API.name, provider="", base_url="", path="")
+_PROBE = Exchange(id="rehearsal", started_us=0, api=DEFAULT_API.name, provider="", base_url="", path="")
 
 Commit = Callable[..., set[str]]
-"""Stores a batch, and gives the new ids. With `rehearsal`, it ends by raising `TestRollback`."""
+"""Stores a batch, and gives the new ids. With `rehearsal`, it ends by raising `_ProbeRollback`."""
 
 
 _ends_when_hung = False
@@ -56,7 +56,7 @@ class _StoreAttempt(NamedTuple):
     is_deadly: bool
 
 
-class TestRollback(Exception):
+class _ProbeRollback(Exception):
     """Undoes a transaction that has shown that the store works."""
 
 
@@ -88,13 +88,13 @@ def commit_isolating(
         return finish(batch)
     stored: set[str] = set()
     refused, reasons = [], []
-    with _attempt(folder, f"batch {batch[0].id}") as whole, contextlib.ExitStack() as blamed:
-        if isinstance(result := _tried(finish, batch, whole, extra_s), set):
+    with _count_attempt(folder, f"batch {batch[0].id}") as whole, contextlib.ExitStack() as blamed:
+        if isinstance(result := _try_commit(finish, batch, whole, extra_s), set):
             return result
         for exchange in batch:
             with contextlib.ExitStack() as stack:
-                attempt = stack.enter_context(_attempt(folder, exchange.id))
-                result = _tried(commit, [exchange], attempt, extra_s)
+                attempt = stack.enter_context(_count_attempt(folder, exchange.id))
+                result = _try_commit(commit, [exchange], attempt, extra_s)
                 if attempt.is_deadly:  # Its tally must outlast a death over a later exchange.
                     blamed.push(stack.pop_all())
             if isinstance(result, set):
@@ -104,13 +104,13 @@ def commit_isolating(
                 reasons.append(result)
     if refused:
         # A store that refuses everything is itself at fault, and the exchanges wait until it is mended.
-        with contextlib.suppress(TestRollback):
-            commit([_PLAIN], rehearsal=True)
+        with contextlib.suppress(_ProbeRollback):
+            commit([_PROBE], rehearsal=True)
         raise Unstorable(refused, reasons)
     return stored | finish([])
 
 
-def _tried(commit: Commit, batch: Sequence[Exchange], attempt: _StoreAttempt, extra_s: float) -> set[str] | str:
+def _try_commit(commit: Commit, batch: Sequence[Exchange], attempt: _StoreAttempt, extra_s: float) -> set[str] | str:
     """The new ids, or the kind of error that the batch caused. The error's own words could quote a request."""
     if attempt.is_deadly:
         return "it kept killing or hanging the indexer"
@@ -174,7 +174,7 @@ def _ending_after(cpu_s: float, tally: BinaryIO | None) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _attempt(folder: Path, name: str) -> Iterator[_StoreAttempt]:
+def _count_attempt(folder: Path, name: str) -> Iterator[_StoreAttempt]:
     """Whether too many attempts of this name never ended. Each adds a byte to a file that only a death leaves."""
     path, tally, deaths = folder / f"attempt-{zlib.crc32(name.encode()):08x}", None, 0
     with contextlib.ExitStack() as stack:
@@ -183,14 +183,14 @@ def _attempt(folder: Path, name: str) -> Iterator[_StoreAttempt]:
             tally = stack.enter_context(path.open("ab", buffering=0))
             deaths = tally.tell()
             tally.write(b".")
-        yield _StoreAttempt(tally, deaths >= _MOST_DEATHS)
+        yield _StoreAttempt(tally, deaths >= _MAX_CRASHES)
 
 
 log = logging.getLogger("playhead")
 
 
-_RESTORE_PATIENCE_S = 2
-_UPKEEP_EVERY_S = 60
+_RESTORE_TIMEOUT_S = 2
+_CLOCK_AND_RESERVE_EVERY_S = 60
 
 
 class ImportedExtras(NamedTuple):
@@ -219,15 +219,15 @@ class Indexer:
         with self._database.explaining():
             self._await_restoring()
             behind = self._behind(segments(self._spool))
-            total, left, deadline = _bytes_in(behind), None, 0.0
+            total, left, deadline = _sum_bytes(behind), None, 0.0
             while behind:
-                if _bytes_in(behind) != left:
-                    left, deadline = _bytes_in(behind), time.monotonic() + PATIENCE_S
+                if _sum_bytes(behind) != left:
+                    left, deadline = _sum_bytes(behind), time.monotonic() + LOCK_TIMEOUT_S
                     if progress:
                         progress(total - left, total)
                 elif time.monotonic() > deadline:
                     raise StoreError(
-                        f"Another process holds {self._lock.lock_file} and has been stuck for {PATIENCE_S} seconds."
+                        f"Another process holds {self._lock.lock_file} and has been stuck for {LOCK_TIMEOUT_S} seconds."
                         " Resume or end it; calls wait in the spool meanwhile."
                     )
                 with contextlib.suppress(filelock.Timeout), self._lock.acquire(timeout=0.02):
@@ -246,12 +246,12 @@ class Indexer:
         self._database.require_writable()
         with self._database.explaining():
             try:
-                with self._lock.acquire(timeout=PATIENCE_S):
+                with self._lock.acquire(timeout=LOCK_TIMEOUT_S):
                     commit = partial(self._commit, beside=beside, slow_scores=slow_scores)
                     return self._commit_isolating(batch, commit)
             except filelock.Timeout:
                 raise StoreError(
-                    f"Another indexer has been stuck for {PATIENCE_S} seconds. Resume or end it."
+                    f"Another indexer has been stuck for {LOCK_TIMEOUT_S} seconds. Resume or end it."
                 ) from None
 
     def sweep(self) -> None:
@@ -270,17 +270,17 @@ class Indexer:
                     if segment.name in sealed and (reached := stored.get(segment.name, 0)) >= segment.size:
                         if reached > segment.size > 0:
                             _report_cut(segment)
-                        unread = manifests.ids_between(segment.path, reached)
+                        unread = manifests.read_ids(segment.path, reached)
                         manifests.report_missing(segment.path, self._not_stored(unread))
                         segment.remove()
-                for file, ids in manifests.lost_calls(self._spool).items():
+                for file, ids in manifests.read_lost_calls(self._spool).items():
                     if ids and not self._not_stored(ids):  # They were tried again, or imported.
                         file.unlink(missing_ok=True)
                 # In a shared database, the other offsets are those of other machines.
                 ours = stored.keys() if self._database.is_embedded else stored.keys() & sealed
                 if stale := ours - {segment.name for segment in segments(self._spool)}:
                     with self._database.writing() as connection:
-                        state.remove(connection, stale)
+                        state.remove_offsets(connection, stale)
 
     def lost(self) -> list[str]:
         """The ids of the calls that were written to this spool, and never reached the store."""
@@ -288,22 +288,24 @@ class Indexer:
             ids: set[str] = set()
             if self._database.is_read_only:  # Nothing can be noted there, and no manifest is removed.
                 sealed = [segment for segment in self._segments_and_deleted() if segment.is_sealed()]
-                ids.update(id for segment in sealed for id in manifests.ids_between(segment.path, 0))
+                ids.update(id for segment in sealed for id in manifests.read_ids(segment.path, 0))
             self.drain()
-            return self._not_stored(ids.union(*manifests.lost_calls(self._spool).values()))
+            return self._not_stored(ids.union(*manifests.read_lost_calls(self._spool).values()))
 
     def _not_stored(self, ids: Collection[str]) -> list[str]:
         if not ids or not self._database.exists():
             return sorted(ids)
         with self._database.reading() as connection:
-            return sorted(set(ids) - exchanges.stored_ids(connection, ids) - traits.stored_ids(connection, ids))
+            return sorted(
+                set(ids) - exchanges.find_stored_ids(connection, ids) - traits.find_stored_ids(connection, ids)
+            )
 
     def _segments_and_deleted(self) -> list[Segment]:
         return [*segments(self._spool), *deleted_segments(self._spool)]
 
     def _await_restoring(self) -> None:
         """Give a writer the moment that it needs to put back a segment that was deleted under it."""
-        deadline = time.monotonic() + _RESTORE_PATIENCE_S
+        deadline = time.monotonic() + _RESTORE_TIMEOUT_S
         while time.monotonic() < deadline and not all(each.is_sealed() for each in deleted_segments(self._spool)):
             time.sleep(0.02)
 
@@ -344,9 +346,9 @@ class Indexer:
         new = commit_isolating(batch, folder, commit, finish, extra_s=extra_s)
         if time.monotonic() >= self._upkeep_due:
             # Pruning needs both to be there already: an earlier reading of the clock, and room on a full disk.
-            clock.trusted_time(folder)
+            clock.read_trusted_time(folder)
             self._database.keep_reserve()
-            self._upkeep_due = time.monotonic() + _UPKEEP_EVERY_S
+            self._upkeep_due = time.monotonic() + _CLOCK_AND_RESERVE_EVERY_S
         return new
 
     def _commit(
@@ -366,7 +368,7 @@ class Indexer:
         stored: set[str] = set()
         if not reached:  # What follows an offset is nearly always new, and is checked below in any case.
             with self._database.reading() as connection:
-                stored = exchanges.stored_ids(connection, batch)
+                stored = exchanges.find_stored_ids(connection, batch)
         new = [exchange for exchange in batch.values() if exchange.id not in stored]
         file_sync.push(self._database.settings)
         pinned = {id: given.cost for id, given in (beside or {}).items()}
@@ -380,7 +382,7 @@ class Indexer:
         try:
             with self._database.writing(even_to_copy=True) as connection:
                 # Another machine may have stored some of them meanwhile.
-                stored = exchanges.stored_ids(connection, by_id)
+                stored = exchanges.find_stored_ids(connection, by_id)
                 cut = [(exchange, bodies) for exchange, bodies in cut if exchange.id not in stored]
                 derived = [by_id[exchange.id] for exchange, _ in cut]
                 numbers = exchanges.add(connection, self._bodies, cut)
@@ -395,11 +397,11 @@ class Indexer:
                 late = withheld.erase_late_calls(
                     connection, {seq: each for seq, (each, _) in zip(numbers, cut, strict=True)}
                 )
-                withheld.remember(connection, [each.withheld for each in found if each.withheld])
+                withheld.add_calls(connection, [each.withheld for each in found if each.withheld])
                 if reached:
                     state.write_offset(connection, *reached)
                 if rehearsal:
-                    raise TestRollback
+                    raise _ProbeRollback
         except BaseException:
             self._bodies.forget()
             raise
@@ -411,8 +413,8 @@ def read_batch(segment: Segment, start: int) -> tuple[list[Exchange], int]:
     batch, end = [], start
     for count, (item, end) in enumerate(segment.read(start, segment.size), 1):
         if isinstance(item, Damage):
-            _report(item)
-            manifests.note_lost(segment.path, manifests.ids_between(segment.path, item.offset, end))
+            _report_damage(item)
+            manifests.note_lost(segment.path, manifests.read_ids(segment.path, item.offset, end))
         else:
             batch.append(item)
         if count >= BATCH_COUNT or end - start >= BATCH_BYTES:
@@ -420,7 +422,7 @@ def read_batch(segment: Segment, start: int) -> tuple[list[Exchange], int]:
     return batch, end
 
 
-def _bytes_in(behind: dict[Segment, int]) -> int:
+def _sum_bytes(behind: dict[Segment, int]) -> int:
     return sum(behind.values())
 
 
@@ -428,7 +430,7 @@ def _report_cut(segment: Segment) -> None:
     log.warning("The spool file %s was cut to %d bytes after more had been indexed.", segment.name, segment.size)
 
 
-def _report(damage: Damage) -> None:
+def _report_damage(damage: Damage) -> None:
     fate = f"They are kept at {damage.kept_at}" if damage.kept_at else "No copy of them could be kept"
     log.warning(
         "Skipped %d bytes at offset %d of the spool file %s: %s. %s.",

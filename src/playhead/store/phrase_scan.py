@@ -10,10 +10,10 @@ import msgspec
 from zstandard import ZstdError
 
 from playhead.db import exchanges, search
-from playhead.db.bodies import find_exchanges_using, pieces_after
+from playhead.db.bodies import find_exchanges_using, read_pieces_after
 from playhead.db.compression import decompress
 from playhead.db.database import Connection
-from playhead.db.search import request_text, searchable_answer
+from playhead.db.search import extract_request_text, parse_reply_text
 from playhead.db.sql import groups
 from playhead.exchange import Exchange
 from playhead.filters.folding import long_runs, without_long_runs, words_of
@@ -24,7 +24,7 @@ _PART_OF_A_KEY = re.compile(r"[\w+/=.:-]{8,}", re.ASCII)
 _RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d).{16,}")
 _IDENTIFIER = re.compile(r"(?=.*[A-Za-z])(?=.*[\d@])\S{8,}")
 _STREAM = re.compile(rb"\s*(?:data:|event:|:|\[)")
-_SAID_BY_THE_CLIENT = (
+_STANDARD_HEADERS = (
     *("accept", "content-", "user-agent", "x-stainless-", "x-goog-api-client", "sec-", "via", "cache-control"),
     *("anthropic-version", "anthropic-beta", "openai-beta", "traceparent", "x-forwarded-proto", "x-forwarded-port"),
 )
@@ -64,12 +64,12 @@ class Phrase:
         return bool(_RANDOM.match(self._part)) or len(starts(text)) > len(starts(without_long_runs(text)))
 
 
-def holding_all(connection: Connection, phrases: Sequence[Phrase]) -> set[int]:
+def find_exchanges_with(connection: Connection, phrases: Sequence[Phrase]) -> set[int]:
     """The exchanges that hold every phrase: in a body, the caller's own request, variables, headers or labels."""
-    pieces, found = _pieces_holding(connection, phrases), defaultdict[Phrase, set[int]](set)
+    pieces, found = _find_pieces(connection, phrases), defaultdict[Phrase, set[int]](set)
     for seqs in groups(exchanges.list_numbers(connection)):
         for seq, envelope in exchanges.envelopes(connection, seqs).items():
-            text, replied = _outside_the_bodies(envelope), "\n".join(value for _, value in envelope.response_headers)
+            text, replied = _extract_envelope_text(envelope), "\n".join(value for _, value in envelope.response_headers)
             lowered = text.lower().encode(errors="replace")
             for phrase in phrases:
                 # A reply's headers are the provider's, and are full of common words and round numbers.
@@ -80,49 +80,49 @@ def holding_all(connection: Connection, phrases: Sequence[Phrase]) -> set[int]:
     return set.intersection(*[found[phrase] | find_exchanges_using(connection, pieces[phrase]) for phrase in phrases])
 
 
-def text_of(exchange: Exchange) -> str:
+def extract_text(exchange: Exchange) -> str:
     """All that is searched in an exchange that is not in the store."""
     bodies = (exchange.request, exchange.response, exchange.asked.body if exchange.asked else b"")
-    return "\n".join([_outside_the_bodies(exchange), searchable_answer(exchange), *map(request_text, bodies)])
+    return "\n".join([_extract_envelope_text(exchange), parse_reply_text(exchange), *map(extract_request_text, bodies)])
 
 
-def _pieces_holding(connection: Connection, phrases: Sequence[Phrase]) -> dict[Phrase, set[int]]:
+def _find_pieces(connection: Connection, phrases: Sequence[Phrase]) -> dict[Phrase, set[int]]:
     found = {
         phrase: search.find_pieces(connection, phrase.value) if phrase.is_indexed else set[int]() for phrase in phrases
     }
     last = 0
-    while lot := list(pieces_after(connection, last)):
+    while lot := list(read_pieces_after(connection, last)):
         last = lot[-1][0]
         for piece, data, answered in lot:
             open_ = [each for each in phrases if piece not in found[each] and (answered or each.may_be_in_a_key)]
             # Damage is for `verify` to report.
             with contextlib.suppress(ZstdError, msgspec.DecodeError):
-                for phrase in _held_in(connection, decompress(data), answered, open_) if open_ else ():
+                for phrase in _find_phrases_in(connection, decompress(data), answered, open_) if open_ else ():
                     found[phrase].add(piece)
     return found
 
 
-def _held_in(connection: Connection, body: bytes, answered: int | None, phrases: list[Phrase]) -> list[Phrase]:
+def _find_phrases_in(connection: Connection, body: bytes, answered: int | None, phrases: list[Phrase]) -> list[Phrase]:
     """`answered` is an exchange whose response the piece is, if it is one."""
     if answered and _STREAM.match(body):
         # A key comes in many events, and the part of a word in one of them is no word.
         phrases = [phrase for phrase in phrases if phrase.may_be_in_a_key]
-        text = searchable_answer(exchanges.with_response(connection, answered, body)) if phrases else ""
+        text = parse_reply_text(exchanges.load_with_response(connection, answered, body)) if phrases else ""
         return [phrase for phrase in phrases if phrase.is_in(text)]
     lowered = body.lower()
     if not (phrases := [phrase for phrase in phrases if phrase.may_be_in(lowered)]):
         return []
-    text = "\n".join(_strings(body, _TEXT_IN_A_REPLY)) if answered else request_text(body)
+    text = "\n".join(_read_strings(body, _TEXT_IN_A_REPLY)) if answered else extract_request_text(body)
     if answered:
-        text += f"\n{searchable_answer(exchanges.with_response(connection, answered, body))}"
+        text += f"\n{parse_reply_text(exchanges.load_with_response(connection, answered, body))}"
     return [phrase for phrase in phrases if phrase.is_in(text)]
 
 
-def _outside_the_bodies(exchange: Exchange) -> str:
-    texts = [value for name, value in exchange.request_headers if not name.startswith(_SAID_BY_THE_CLIENT)]
+def _extract_envelope_text(exchange: Exchange) -> str:
+    texts = [value for name, value in exchange.request_headers if not name.startswith(_STANDARD_HEADERS)]
     texts += [pair.partition("=")[2] for pair in exchange.path.partition("?")[2].split("&")]
     if exchange.prompt:
-        texts += request_text(exchange.prompt.variables), *_strings(exchange.prompt.variables)
+        texts += extract_request_text(exchange.prompt.variables), *_read_strings(exchange.prompt.variables)
     if exchange.origin.kind != "internal":
         labels = exchange.labels
         texts += filter(None, (labels.user, labels.session, labels.scenario, labels.release, *labels.tags))
@@ -131,7 +131,7 @@ def _outside_the_bodies(exchange: Exchange) -> str:
     return "\n".join(texts)
 
 
-def _strings(body: bytes, names: Collection[str] | None = None) -> Iterator[str]:
+def _read_strings(body: bytes, names: Collection[str] | None = None) -> Iterator[str]:
     for field in string_fields(body):
         if names is None or field.name in names or field.parent == "metadata":
             with contextlib.suppress(ValueError):

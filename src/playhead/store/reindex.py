@@ -40,7 +40,7 @@ def _is_outdated(database: Database) -> bool:
 
 def _rebuild(database: Database, progress: Progress | None) -> int:
     with database.reading() as connection:
-        last_seq, last_piece = exchanges.extent(connection)
+        last_seq, last_piece = exchanges.read_last_numbers(connection)
     file_sync.pull(database.settings)
     total, rebuilt = last_seq + last_piece, 0
     for seq, count in _rebuild_records(database, last_seq):
@@ -63,13 +63,13 @@ def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]
     while seq < last:
         with database.reading() as connection:
             batch, seq = exchanges.load_batch(connection, first := seq + 1, last, log.warning)
-            before = {exchange.id: _before(connection, number) for number, exchange in batch.items()}
+            before = {exchange.id: _read_old_record(connection, number) for number, exchange in batch.items()}
         rows = {
             # Slow scores are queued once, when a call is first indexed.
             number: derive([exchange], snapshots, slow_scores=before[exchange.id] is None, before=before)[0].row
             for number, exchange in batch.items()
         }
-        with database.writing() as connection, rollups.following(connection, list(rows)):
+        with database.writing() as connection, rollups.track_changes(connection, list(rows)):
             # One that was erased meanwhile must not come back.
             rows = {kept: rows[kept] for kept in exchanges.list_numbers(connection, first, seq) if kept in rows}
             records.remove(connection, list(rows))
@@ -78,9 +78,9 @@ def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]
         yield seq, len(rows)
 
 
-def _before(connection: Connection, seq: int) -> Record | None:
+def _read_old_record(connection: Connection, seq: int) -> Record | None:
     """The record as it is indexed now, unless that is the damage to be mended."""
     try:
-        return records.summary(connection, seq)
+        return records.read_summary(connection, seq)
     except (StoreError, RecordNotFound):
         return None

@@ -17,11 +17,11 @@ from playhead.db.records import unpack
 from playhead.exchange import Exchange, sources_of
 from playhead.record import Record
 from playhead.store.derive import Derived, derive
-from playhead.store.forget_filters import forgettings
+from playhead.store.forget_filters import read_saved
 from playhead.store.indexer import ImportedExtras
 from playhead.store.snapshots import Snapshots
 
-Fate = Literal["restored", "forgotten", "changed"]
+RestoreOutcome = Literal["restored", "forgotten", "changed"]
 """`changed` is for a pruned record whose copy is not what the store held."""
 
 
@@ -30,28 +30,28 @@ def restore(
     copies: Sequence[Exchange],
     beside: Mapping[str, ImportedExtras],
     originals: Callable[[Exchange], Iterable[Exchange]],
-) -> dict[str, Fate]:
+) -> dict[str, RestoreOutcome]:
     """Says what became of each copy of an erased record. `originals` gives the forms that it may have been kept in."""
     if not database.exists():
         return {}
     with database.explaining():
         with database.reading() as connection:
             erased = chain.find_tombstones(connection, [copy.id for copy in copies])
-        fates: dict[str, Fate] = {
+        fates: dict[str, RestoreOutcome] = {
             id: "changed" if row.reason == "pruned" else "forgotten" for id, row in erased.items()
         }
         matched = {
             copy.id: original
             for copy in copies
             if fates.get(copy.id) == "changed"
-            and (original := exchanges.with_digest(originals(copy), erased[copy.id].digest))
+            and (original := exchanges.find_original(originals(copy), erased[copy.id].digest))
         }
-        return fates | (_put_back(database, matched, beside) if matched else {})
+        return fates | (_store_originals(database, matched, beside) if matched else {})
 
 
-def _put_back(
+def _store_originals(
     database: Database, matched: Mapping[str, exchanges.Original], beside: Mapping[str, ImportedExtras]
-) -> dict[str, Fate]:
+) -> dict[str, RestoreOutcome]:
     batch = [each.exchange for each in matched.values()]
     snapshots, pinned = Snapshots(database.settings.store_path), {id: given.cost for id, given in beside.items()}
     derived = {
@@ -64,11 +64,13 @@ def _put_back(
         erased = chain.find_tombstones(connection, [id for each in batch for id in (each.id, *sources_of(each))])
         forgotten = _mark_forgotten(connection, batch, derived, erased)
         cut = [(exchange, bodies) for exchange, bodies in cut if exchange.id in erased and exchange.id not in forgotten]
-        exchanges.put_back(connection, BodyWriter(), [(matched[each.id], bodies) for each, bodies in cut], erased)
+        exchanges.replace_tombstones(
+            connection, BodyWriter(), [(matched[each.id], bodies) for each, bodies in cut], erased
+        )
         numbered = {erased[exchange.id].seq: derived[exchange.id] for exchange, _ in cut}
         records.add(connection, {seq: each.row for seq, each in numbered.items()})
         tags.add(connection, [(seq, tag) for seq, each in numbered.items() for tag in each.tags])
-        scores.put_back(connection, {seq: each.later for seq, each in numbered.items() if each.later})
+        scores.restore(connection, {seq: each.later for seq, each in numbered.items() if each.later})
         spending.count_pruned(connection, list(numbered), datetime.now(UTC), sign=-1)
         pruned_lineage.remove(connection, [exchange.id for exchange, _ in cut])
         if not chain.has_tombstones(connection):
@@ -81,7 +83,7 @@ def _mark_forgotten(
 ) -> set[str]:
     """Find those that were forgotten after they were pruned, or made from such a record, and give their ids."""
     known = {id for id, row in erased.items() if row.reason != "pruned"}
-    found, runs = set(known), forgettings(connection)
+    found, runs = set(known), read_saved(connection)
     for exchange in sorted((each for each in batch if each.id in erased), key=lambda each: erased[each.id].seq):
         made, seq = derived[exchange.id], erased[exchange.id].seq
         record = unpack(made.row[-1], Record) if runs else None

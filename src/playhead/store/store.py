@@ -12,11 +12,11 @@ import msgspec
 from playhead.db import exchanges, paging, records, scores, tags
 from playhead.db.database import Database
 from playhead.db.filter_sql import listed, recent_values, replays_of
-from playhead.db.pruned import has_thinned
+from playhead.db.pruned import has_pruned_calls
 from playhead.db.rollups import can_answer
-from playhead.db.series import Range, Series, Split, series
+from playhead.db.series import Range, Series, Split, build_series
 from playhead.db.sql import groups
-from playhead.db.stats import Stats, figures, grouping, summarise
+from playhead.db.stats import Stats, parse_grouping, read_figures, summarise
 from playhead.errors import PlayheadError, RecordNotFound
 from playhead.exchange import Exchange
 from playhead.filters import Filter, parse_filter
@@ -92,7 +92,7 @@ class Store:
         """One full record."""
         seq, _ = self._identify(id)
         with self.database.reading() as connection:
-            summary = records.summary(connection, seq)
+            summary = records.read_summary(connection, seq)
         return completed(summary, self._load(seq, with_request=False)).record
 
     def find(
@@ -114,7 +114,7 @@ class Store:
         if before is not None:
             seq, _ = self._identify(before)
             with self.database.reading() as connection:
-                start = records.position_of(connection, seq)
+                start = records.find_position(connection, seq)
         pages = self._pages(parsed, start, limit) if self._has_records() else ()
         return chain.from_iterable(self._records(page, summary=summary) for page in pages)
 
@@ -126,7 +126,7 @@ class Store:
         if not self._has_records():
             return
         with self.database.reading() as connection:
-            numbers = records.oldest(connection, condition)
+            numbers = records.find_oldest(connection, condition)
         for done, record in enumerate(self._records(numbers, summary=True), 1):
             yield record
             if progress:
@@ -148,11 +148,11 @@ class Store:
         if limit is not None and limit < 1:
             raise PlayheadError(f"The limit cannot be {limit}. Give 1 or more.")
         parsed = parse_filter(filter)
-        condition, by = listed(parsed), grouping(by)
+        condition, by = listed(parsed), parse_grouping(by)
         if not self._has_records():
             return summarise((), by, limit)
         with self.database.reading() as connection:
-            return summarise(figures(connection, condition, by), by, limit, parsed.zone)
+            return summarise(read_figures(connection, condition, by), by, limit, parsed.zone)
 
     def recent_values(self, field: str) -> list[str]:
         """The values that a filter's field, such as `model` or `tag`, has in recent calls, the latest first."""
@@ -174,10 +174,10 @@ class Store:
         """
         parsed = parse_filter(filter)
         if not self._has_records():
-            return series(None, parsed, by, during)
+            return build_series(None, parsed, by, during)
         with self.database.reading() as connection:
-            found = series(connection, parsed, by, during)
-        return msgspec.structs.replace(found, lacks_pruned=not can_answer(parsed) and has_thinned(self.database))
+            found = build_series(connection, parsed, by, during)
+        return msgspec.structs.replace(found, lacks_pruned=not can_answer(parsed) and has_pruned_calls(self.database))
 
     def exchange(self, id: str) -> Exchange:
         """All that was kept of a call: its headers, bodies and times."""
@@ -187,7 +187,7 @@ class Store:
         """The full record, with its request and reply in the form that every API shares."""
         seq, _ = self._identify(id)
         with self.database.reading() as connection:
-            summary = records.summary(connection, seq)
+            summary = records.read_summary(connection, seq)
         return completed(summary, self._load(seq, with_request=True))
 
     def request(self, id: str) -> bytes:
@@ -200,7 +200,10 @@ class Store:
 
     def tag(self, id: str, *, add: Iterable[str] = (), remove: Iterable[str] = ()) -> Record:
         """Add tags, then remove tags, and give the record as it now is."""
-        added, removed = [tags.checked(name) for name in _each(add)], [name.strip() for name in _each(remove)]
+        added, removed = (
+            [tags.check_name(name) for name in _as_names(add)],
+            [name.strip() for name in _as_names(remove)],
+        )
         seq, id = self._identify(id)
         with self.database.writing() as connection:
             tags.change(connection, seq, added, removed)
@@ -237,8 +240,8 @@ class Store:
             with self.database.reading() as connection:
                 if prefix != "last":
                     return exchanges.identify(connection, prefix)
-                for position in records.latest(connection, listed(Filter())):
-                    return position.seq, records.summary(connection, position.seq).id
+                for position in records.find_latest(connection, listed(Filter())):
+                    return position.seq, records.read_summary(connection, position.seq).id
         raise RecordNotFound(
             f"There is no record {id[:60]!r}: no call has been recorded in {self.settings.store_path} yet."
             " Record some with `playhead run -- COMMAND`."
@@ -250,7 +253,7 @@ class Store:
         while limit != 0:
             size = min(size, limit or size)
             with self.database.reading() as connection:
-                page = paging.page(connection, filter, size, start)
+                page = paging.find_page(connection, filter, size, start)
             yield [position.seq for position in page]
             if len(page) < size:
                 return
@@ -272,6 +275,6 @@ class Store:
         return exchange
 
 
-def _each(names: Iterable[str]) -> Iterable[str]:
+def _as_names(names: Iterable[str]) -> Iterable[str]:
     """One name by itself is not its letters."""
     return [names] if isinstance(names, str) else names

@@ -22,7 +22,7 @@ def is_span(exchange: Exchange) -> bool:
     return exchange.source is not None and exchange.source.format in SPAN_FORMATS
 
 
-def stand_in(exchange: Exchange, *, has_record: bool) -> Exchange:
+def make_traits_exchange(exchange: Exchange, *, has_record: bool) -> Exchange:
     """What takes a withheld call's traits to the store. `has_record` says that its metadata is kept."""
     _, answer, record = read_exchange(exchange)
     traits = read_traits(exchange, record, answer.id, has_record=has_record)

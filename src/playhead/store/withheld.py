@@ -21,17 +21,17 @@ _LONGEST_LEAD_US = 120_000_000
 """How long before a call its span may begin, as one does that covers an SDK's retries."""
 _STILL_UNDER_WAY_US = 600_000_000
 """A call that begins later than this after its source was forgotten comes from a copy, such as a fixture."""
-_OWED = "unscrubbed"
+_CLEANUP_PENDING = "unscrubbed"
 
 
-def remember(connection: Connection, calls: Sequence[Traits]) -> None:
+def add_calls(connection: Connection, calls: Sequence[Traits]) -> None:
     """Keep the traits of withheld calls, and erase the spans about them that are in the store already."""
     if not (new := traits.add(connection, calls)):
         return
-    known = _Known(new)
-    for start, end in stretches((call.start, call.end) for call in new):
+    known = _WithheldCalls(new)
+    for start, end in merge_periods((call.start, call.end) for call in new):
         near = traits.find_overlapping(connection, SPAN_FORMATS, start - _LONGEST_LEAD_US, start, end)
-        if twins := [seq for seq, span in _stored(connection, near) if known.has(span)]:
+        if twins := [seq for seq, span in _read_stored_traits(connection, near) if known.has(span)]:
             _erase(connection, twins)
 
 
@@ -52,35 +52,35 @@ def erase_late_calls(connection: Connection, added: Mapping[int, Exchange]) -> s
 
 def _erase(connection: Connection, seqs: Sequence[int]) -> None:
     erasure.erase(connection, seqs, "forgotten")
-    state.put(connection, _OWED, secrets.token_hex(8).encode())
+    state.put(connection, _CLEANUP_PENDING, secrets.token_hex(8).encode())
 
 
-def remember_stored(connection: Connection, seqs: Sequence[int]) -> None:
+def add_stored_calls(connection: Connection, seqs: Sequence[int]) -> None:
     """Keep the traits of calls that the caller is about to forget."""
-    traits.add(connection, [call for _, call in _stored(connection, seqs)])
+    traits.add(connection, [call for _, call in _read_stored_traits(connection, seqs)])
 
 
-def about_withheld_calls(connection: Connection, batch: Iterable[Exchange]) -> set[str]:
+def find_withheld_spans(connection: Connection, batch: Iterable[Exchange]) -> set[str]:
     """The ids of the spans in a batch that must stay out."""
     spans = {each.id: each for each in batch if is_span(each)}
     periods = [(each.started_us - SKEW_US, each.started_us + (each.latency_us or 0)) for each in spans.values()]
-    if not (calls := [call for start, end in stretches(periods) for call in traits.read(connection, start, end)]):
+    if not (calls := [call for start, end in merge_periods(periods) for call in traits.read(connection, start, end)]):
         return set()
-    known = _Known(calls)
+    known = _WithheldCalls(calls)
     return {id for id, each in spans.items() if known.has(read_traits(each, read_exchange(each).record))}
 
 
-def scrub_owed(connection: Connection) -> bytes | None:
+def read_pending_cleanup(connection: Connection) -> bytes | None:
     """A token, if the indexer erased records and their text is still in the store's pieces."""
-    return state.get(connection, _OWED)
+    return state.get(connection, _CLEANUP_PENDING)
 
 
-def note_scrubbed(connection: Connection, token: bytes) -> None:
-    """The debt stays if more records were erased since `scrub_owed` gave the token."""
-    state.remove_if_unchanged(connection, _OWED, token)
+def clear_pending_cleanup(connection: Connection, token: bytes) -> None:
+    """The debt stays if more records were erased since `read_pending_cleanup` gave the token."""
+    state.remove_if_unchanged(connection, _CLEANUP_PENDING, token)
 
 
-class _Known:
+class _WithheldCalls:
     """Withheld calls, arranged so that a span is compared with only a few of them."""
 
     def __init__(self, calls: Iterable[Traits]) -> None:
@@ -96,10 +96,10 @@ class _Known:
         during = self._calls[first : bisect_right(self._calls, span.end, key=attrgetter("start"))]
         links = (span.id, span.under, span.trace, *span.response_ids)
         linked = (call for link in links for call in self._by_link.get(link, ()))
-        return any(_tells_of(span, call) for calls in (during, linked) for call in calls)
+        return any(_is_same_call(span, call) for calls in (during, linked) for call in calls)
 
 
-def _tells_of(span: Traits, call: Traits) -> bool:
+def _is_same_call(span: Traits, call: Traits) -> bool:
     def differ(name: str) -> bool:
         ours, theirs = getattr(span, name), getattr(call, name)
         return bool(ours and theirs and ours != theirs)
@@ -129,16 +129,16 @@ def _tells_of(span: Traits, call: Traits) -> bool:
     return overlaps and is_alike and not differ("output_tokens")
 
 
-def _stored(connection: Connection, seqs: Sequence[int]) -> Iterator[tuple[int, Traits]]:
+def _read_stored_traits(connection: Connection, seqs: Sequence[int]) -> Iterator[tuple[int, Traits]]:
     """The traits of the applications' calls among these records, leaving out any that are damaged."""
     for group in groups(seqs):
         envelopes = exchanges.envelopes(connection, group)
-        for seq, record in records.read_readable(connection, envelopes):
+        for seq, record in records.read_undamaged(connection, envelopes):
             if record.kind == "call":
                 yield seq, read_traits(envelopes[seq], record)
 
 
-def stretches(periods: Iterable[tuple[int, int]]) -> list[list[int]]:
+def merge_periods(periods: Iterable[tuple[int, int]]) -> list[list[int]]:
     """The stretches of time in which these periods lie, by any machine's clock."""
     merged: list[list[int]] = []
     for start, end in sorted((start - SKEW_US, end + SKEW_US) for start, end in periods):

@@ -144,7 +144,7 @@ def _cursor(store: Store, since_us: int) -> _Cursor:
     with store.database.reading() as connection:
         if noted := state.get(connection, _NOTE):
             return msgspec.json.decode(noted, type=_Cursor)
-        last, first = chain.head(connection).seq, records.find_first_since(connection, since_us)
+        last, first = chain.read_head(connection).seq, records.find_first_since(connection, since_us)
     return _save(store, _Cursor(last if first is None else first - 1, since_us))
 
 

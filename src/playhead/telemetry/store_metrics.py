@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, M
 from playhead.db import rollups, state
 from playhead.db.database import Connection, Database
 from playhead.db.rollups import RollupKey
-from playhead.db.stats import RollupTotals, gather
+from playhead.db.stats import RollupTotals, add_totals
 from playhead.store.store import Store
 from playhead.telemetry.gateway_metrics import store_health
 from playhead.text import clipped
@@ -78,12 +78,12 @@ def store_metrics(store: Store) -> list[Metric]:
     if not store.database.exists():
         return [*_families({}), *store_health(store.settings, {})]
     with store.database.reading() as connection:
-        totals, stored = rollups.all_time(connection), state.read_offsets(connection)
+        totals, stored = rollups.read_all_time(connection), state.read_offsets(connection)
     # A counter that leapt at an import would fire a monitor's alerts.
     recipes = sorted([each for each in totals if not each.imported], key=lambda recipe: totals[recipe].first_us)
     series: dict[Labels, RollupTotals] = {}
     for recipe, labels in zip(recipes, labels_for(store.database, recipes), strict=True):
-        gather(series, labels, totals[recipe])
+        add_totals(series, labels, totals[recipe])
     return [*_families(series), *store_health(store.settings, stored)]
 
 
@@ -106,7 +106,7 @@ def _latency(series: dict[Labels, RollupTotals]) -> Metric:
     """Not by scenario, since each bucket is a series."""
     by_model: dict[Labels, RollupTotals] = {}
     for labels, tally in series.items():
-        gather(by_model, labels[:-1], tally)
+        add_totals(by_model, labels[:-1], tally)
     histogram = HistogramMetricFamily("playhead_latency_seconds", "Time to the end of the reply.", labels=NAMES[:-1])
     for labels, tally in by_model.items():
         bins = [(ms / 1000, calls) for ms, calls in tally.latency_bins()]

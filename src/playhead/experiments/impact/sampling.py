@@ -4,7 +4,7 @@ import random
 
 import msgspec
 
-from playhead.db.pruned import fairness, has_hindsight
+from playhead.db.pruned import depends_on_outcome, load_unbiased_test
 from playhead.experiments.intervals import SAMPLE
 from playhead.filters import Filter, Term
 from playhead.store.store import Store
@@ -48,7 +48,7 @@ def draw(store: Store, filter: Filter, *, sample: int, seed: int) -> StratifiedS
     terms = (*filter.terms, *[Term("api", "=", api.name, negated=True) for api in APIS.values() if api.is_embedding])
     groups = sorted(store.stats(Filter(terms), by="scenario").groups, key=lambda group: (-group.calls, group.key))
     # A filter that asks for failures or for a tag wants the very records that retention singles out.
-    is_fair = (lambda _: True) if has_hindsight(filter.terms) else fairness(store.database)
+    is_fair = (lambda _: True) if depends_on_outcome(filter.terms) else load_unbiased_test(store.database)
     strata = []
     for group in groups[:MAX_SCENARIOS]:
         name = group.key or ""

@@ -39,7 +39,7 @@ class Writer(Protocol):
 
 def with_exchanges(records: Iterator[Record], store: Store, output: Output) -> Iterator[tuple[Record, Exchange]]:
     """Each record with its exchange, far sooner than from `Store.exchange`. A damaged one costs no other."""
-    while lot := list(islice(records, bulk.LOT_COUNT)):
+    while lot := list(islice(records, bulk.MAX_COUNT)):
         yield from _loaded(lot, store, output)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 from rapidfuzz import fuzz
 
-from playhead.db.pruned import fairness
+from playhead.db.pruned import load_unbiased_test
 from playhead.experiments.explain.recipes.prompt_diff import HOLE
 from playhead.experiments.explain.recipes.recipe import Recipe, recipe_of
 from playhead.experiments.explain.recipes.variable_text import steady, with_inputs_marked, wording
@@ -40,7 +40,7 @@ def moment(record: Record) -> tuple[datetime, str]:
 
 def traffic(store: Store, subject: Record, read: Callable[[Record], Recipe]) -> list[Record]:
     """The calls of the subject's prompt or, outside the registry, of its scenario and any related to it."""
-    is_fair = fairness(store.database)
+    is_fair = load_unbiased_test(store.database)
     if subject.prompt.name:
         return _thinned(_around(store, subject, Term("prompt", "=", subject.prompt.name)), subject, is_fair)
     own = _around(store, subject, Term("scenario", "=", subject.scenario))
@@ -139,7 +139,7 @@ class RecipeHistory:
 
     def __init__(self, store: Store, subject: Record, against: Record | None) -> None:
         recipes = _read(store, subject, against)
-        self._is_fair = fairness(store.database)
+        self._is_fair = load_unbiased_test(store.database)
         own = next(recipe for recipe in recipes if recipe.record.id == subject.id)
         self.by_template = (
             own.template is not None
