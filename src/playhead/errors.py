@@ -4,6 +4,7 @@ A message names an option through `option`, so that it is written once and is ri
 """
 
 import difflib
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -120,6 +121,33 @@ class Untranslatable(PlayheadError):
     """A request cannot be put into another API without changing its meaning."""
 
     code = "untranslatable"
+
+
+class DecodeFault(NamedTuple):
+    """What msgspec found wrong."""
+
+    text: str
+    """The fault, without its place."""
+    path: str
+    """Such as `.reply.headers[0]`, or empty for the whole document."""
+    byte: int | None
+    missing_key: str | None
+    unknown_key: str | None
+
+
+def parse_decode_error(error: Exception) -> DecodeFault:
+    """msgspec gives the parts of an error only as text. This is the one place that reads it."""
+    found = re.fullmatch(
+        r"(?:JSON is malformed: )?"
+        r"(?P<text>Object missing required field `(?P<missing>\w+)`"
+        r"|Object contains unknown field `(?P<unknown>.*?)`|.*?)"
+        r"(?: - at `\$(?P<path>[^`]*)`| \(byte (?P<byte>\d+)\))?",
+        str(error),
+        re.DOTALL,
+    )
+    assert found
+    byte = int(found["byte"]) if found["byte"] else None
+    return DecodeFault(found["text"], found["path"] or "", byte, found["missing"], found["unknown"])
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -166,7 +166,7 @@ def test_a_damaged_image_is_named_and_a_huge_one_waits_to_be_asked_for(gateway, 
 def test_a_refusal_names_the_control_on_the_page_and_not_a_flag(provider, gateway, page):
     provider.replies({"error": {"code": "invalid_api_key", "message": "No."}}, 401)
     page.goto(f"{gateway.url}/records/{gateway.call(question()).id}/workbench")
-    assert "--" not in page.get_by_text("tick Force").inner_text()
+    assert "--" not in page.get_by_text("“Force” in the workbench").inner_text()
 
 
 def test_a_record_and_its_replays_name_the_experiment_that_they_were_part_of(project, gateway):

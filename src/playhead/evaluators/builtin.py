@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from playhead.conversation import Conversation, Part, Reasoning, Refusal, Text, ToolCall
+from playhead.errors import parse_decode_error
 from playhead.evaluators.definition import Definition, Finding, graded, unknown
 from playhead.evaluators.values import identity, includes
 from playhead.record import Score
@@ -96,7 +97,8 @@ def json_schema(definition: Definition, reading: ParsedCall) -> Finding:
     try:
         value = msgspec.json.decode(text)
     except msgspec.DecodeError as error:
-        return False, f"Not JSON: {str(error).removeprefix('JSON is malformed: ')}."
+        fault = parse_decode_error(error)
+        return False, f"Not JSON: {fault.text}{'' if fault.byte is None else f' (byte {fault.byte})'}."
     schema = _requested_schema(reading.conversation) if definition.schema is None else definition.schema
     if fault := _fault(value, schema, definition):
         return False, f"Does not fit the schema {fault}."

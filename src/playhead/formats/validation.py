@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from playhead.errors import parse_decode_error
 from playhead.exchange import Exchange, Headers
 from playhead.formats.entries import Unreadable
 from playhead.record import Cost, Preview, Record
@@ -18,8 +19,6 @@ ID = re.compile("[0-9a-f]{24}")
 _T = TypeVar("_T")
 _LONGEST_QUICK_TIMEOUT_S = 30
 _FURTHEST_DIGIT = 100
-_PLACE = re.compile(r" - at `\$\.([\w.\[\]]{1,100})`$")
-_MISSING = re.compile(r"Object missing required field `(\w+)`")
 
 
 def converted(data: Any, kind: type[_T], within: str = "") -> _T:
@@ -30,9 +29,9 @@ def converted(data: Any, kind: type[_T], within: str = "") -> _T:
     try:
         return msgspec.convert(data, kind, strict=False)
     except msgspec.ValidationError as error:
-        place, missing = _PLACE.search(str(error)), _MISSING.match(str(error))
-        key = ".".join(filter(None, [within, place and place[1], missing and missing[1]]))
-        fault = f"it has no `{key}`" if missing else f"its `{key}` is not as Playhead writes it"
+        found = parse_decode_error(error)
+        key = ".".join(filter(None, [within, found.path.lstrip(".")[:100], found.missing_key]))
+        fault = f"it has no `{key}`" if found.missing_key else f"its `{key}` is not as Playhead writes it"
         raise Unreadable(fault if key else "it is not a JSON object") from None
 
 

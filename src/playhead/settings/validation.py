@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
-from playhead.errors import FilterError, SettingsError, did_you_mean
+from playhead.errors import FilterError, SettingsError, did_you_mean, parse_decode_error
 from playhead.filters import parse_filter
 
 T = TypeVar("T")
@@ -22,8 +22,9 @@ def convert(value: Any, kind: type[T], where: str = "") -> T:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        fault, _, path = str(error).partition(" - at `$")
-        raise SettingsError(f"{(where + path.rstrip('`')).strip('.')}: {_in_toml_words(fault)}.") from None
+        fault = parse_decode_error(error)
+        problem = f"add the key {fault.missing_key}" if fault.missing_key else _in_toml_words(fault.text)
+        raise SettingsError(f"{(where + fault.path).strip('.')}: {problem}.") from None
 
 
 def _check(value: Any, kind: inspect.Type, where: str) -> Any:
@@ -56,8 +57,8 @@ def _join(where: str, key: str) -> str:
 
 
 def _in_toml_words(fault: str) -> str:
-    fault = fault.replace("Object missing required field", "add the key").replace(" | null", "")
-    fault = re.sub(r"`(\w+)`", lambda found: _TOML_WORDS.get(found[1], found[1]), fault)
+    """Puts TOML's names for types in place of Python's."""
+    fault = re.sub(r"`(\w+)`", lambda found: _TOML_WORDS.get(found[1], found[1]), fault.replace(" | null", ""))
     return fault[0].lower() + fault[1:]
 
 
