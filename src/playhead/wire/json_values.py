@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, TypeVar, cast
 
@@ -85,6 +86,12 @@ def unescape_json(text: str, *, depth: int = _MOST_NESTED_TEXTS) -> str:
         return f'"{inner}{string[0][len(string[1]) + 1 :]}'
 
     return _JSON_STRETCH.sub(lambda stretch: _STRINGS.sub(unescape, stretch[0]), text)
+
+
+def find_json_strings(text: str) -> Iterator[re.Match[str]]:
+    """The strings of the JSON that a text is, or holds in a code fence. Group 1 is what stands between the quotes."""
+    for stretch in _JSON_STRETCH.finditer(text):
+        yield from _STRINGS.finditer(text, *stretch.span())
 
 
 def unescape_string(string: str) -> str:

@@ -11,6 +11,7 @@ from playhead.conversation import Answer, Media, Message, Part, Reasoning, Text,
 from playhead.record import Usage
 from playhead.wire.apis.base import (
     NOT_UNDERSTOOD,
+    SYSTEM_ROLES,
     MediaKind,
     Stop,
     WireApi,
@@ -27,6 +28,7 @@ from playhead.wire.apis.base import (
     turn,
 )
 from playhead.wire.failures import error_in
+from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import (
     Object,
     as_count,
@@ -40,6 +42,7 @@ from playhead.wire.json_values import (
     given,
     objects,
 )
+from playhead.wire.request_parts import RequestPart, locate_block, locate_content, locate_message, locate_text
 from playhead.wire.translate.neutral import (
     HistoryToolCall,
     HistoryTurn,
@@ -112,6 +115,9 @@ class AnthropicMessages(WireApi):
     default_output_limit: int = 4096
     tool_names = (r"[A-Za-z0-9_-]{1,128}", "up to 128 letters, digits, _ and -")
     history_key = "messages"
+    system_keys = ("system",)
+    roles_kept_apart = SYSTEM_ROLES
+    blocks_key = "content"
     terminal = re.compile(rb'"type": ?"(?:message_stop|error)"')
     spellings = {
         "max_tokens": ("max_tokens",),
@@ -189,6 +195,13 @@ class AnthropicMessages(WireApi):
         if reply.body.get("stream") is not True:
             return JSON, [dump(message)]
         return EVENT_STREAM, map(write_event, _write_events(message))
+
+    def locate_messages(self, body: JsonNode) -> Iterator[RequestPart]:
+        if system := locate_content(body["system"], _locate_block):
+            yield locate_message(body["system"], "system", system)
+        for message in body["messages"].items:
+            parts = locate_content(message["content"] if isinstance(message.value, dict) else message, _locate_block)
+            yield locate_message(message, role_of(as_object(message.value)), parts)
 
     def _must_be_json(self, name: str, data: str) -> bool:
         return bool(data) and name not in ("", "ping")
@@ -336,6 +349,24 @@ def _read_media(kind: MediaKind, block: Object) -> Part:
 
 
 # Writing a request
+
+
+def _locate_block(block: JsonNode) -> RequestPart:
+    kind, content, source = as_text(block["type"].value), block["content"], block["source"]
+    if kind.endswith("tool_use"):  # The tools that Anthropic runs have calls and results too.
+        name, call_id = as_text(block["name"].value), as_name(block["id"].value)
+        return RequestPart("tool_call", block, content=block["input"], name=name, call_id=call_id)
+    if kind.endswith("tool_result"):
+        parts = locate_content(content, _locate_block) if kind in ("tool_result", "mcp_tool_result") else []
+        # A result that reports an error cannot be empty.
+        when_empty = {content: "Error"} if block["is_error"].value else {}
+        call_id = as_name(block["tool_use_id"].value)
+        return RequestPart("tool_result", block, parts, call_id=call_id, when_empty=when_empty)
+    if kind == "document" and source["type"].value == "text" and source["data"]:
+        return RequestPart("media", block, [locate_text(source["data"])], name=kind)
+    if kind == "search_result" or (kind == "document" and source["content"]):
+        return RequestPart("media", block, locate_content(content or source["content"], _locate_block), name="document")
+    return locate_block(block, _read_block)
 
 
 def _write_top_p(options: NeutralParams, losses: Losses) -> float | None:

@@ -3,7 +3,8 @@
 import re
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8, getincrementaldecoder
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -27,12 +28,20 @@ from playhead.exchange import Headers
 from playhead.record import Api
 from playhead.settings import Family, ProviderSettings
 from playhead.wire.failures import UNFINISHED, error_of_finish, read_error
-from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, clean, is_cut_short, parse
+from playhead.wire.json_source import JsonNode
+from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, clean, dump, is_cut_short, parse
+from playhead.wire.request_parts import RequestPart, locate_tool
 from playhead.wire.side_effects import Hazard, hazards_of
 from playhead.wire.sse import array_elements, ended_events, is_event_stream, server_sent_events
 from playhead.wire.translate.neutral import NeutralReply, NeutralRequest, Written
 from playhead.wire.translate.params import Losses, NeutralParams, UnreadParams
 
+SYSTEM_ROLES = ("system", "developer")
+GAP = "\n\n"
+"""Stands between system prompts where an API has one text for them all."""
+
+_TOOL_LISTS = ("tools", "functions")
+_TOOL_CHOICES = ("tool_choice", "function_call", "toolConfig", "tool_config")
 _COMMON_NAMES = {
     "max_completion_tokens": "max_tokens",
     "max_output_tokens": "max_tokens",
@@ -126,6 +135,12 @@ class WireApi(ABC):
     """The `type` of a text in a message whose content is a list."""
     history_key: str
     """Where a request keeps its messages."""
+    system_keys: tuple[str, ...] = ()
+    """Where it keeps its system prompt, if that is not among the messages. The usual spelling is first."""
+    roles_kept_apart: tuple[str, ...] = ()
+    """The roles whose messages go there."""
+    blocks_key: str | None = None
+    """For an API in which the user and the model must take turns, where a message keeps its blocks."""
     terminal: re.Pattern[bytes]
     """Finds what may be a stream's last event, or an error, in raw bytes. A match is at most 64 bytes long.
 
@@ -224,6 +239,65 @@ class WireApi(ABC):
         changed: Object = with_value(body, self._place_of(body, name), value)
         return changed
 
+    def with_messages(self, body: Object, messages: Sequence[tuple[str, str]]) -> Object:
+        """The body with these messages, each a role and a text, before its own."""
+        if system := [text for role, text in messages if role in self.roles_kept_apart]:
+            key = next((key for key in self.system_keys if key in body), self.system_keys[0])
+            body = body | {key: self._prepend_system(GAP.join(system), body.get(key))}
+        if turns := [self.text_message(role, text) for role, text in messages if role not in self.roles_kept_apart]:
+            own = as_list(body.get(self.history_key) or None)
+            turns += [self.text_message("user", item) if isinstance(item, str) else item for item in own]
+            body = body | {self.history_key: turns}
+        return body
+
+    def with_defaults(self, body: Object, params: Mapping[str, Any]) -> Object:
+        """The body with each of `params` that it gives no value under any name. Zero is a value, and null is not."""
+        given = {name: value for name, value in body.items() if value is not None}
+        for name, value in params.items():
+            if self.with_param(given, name, None) == given:
+                body = self.with_param(body, name, value)
+        return body
+
+    def with_tool(self, body: Object, tool: JsonNode) -> Object:
+        """The body with the node of a tool that was located in another request."""
+        key = str(tool.parent.key) if tool.parent and isinstance(tool.key, int) else "tools"
+        return body | {key: [*as_list(body.get(key)), tool]}
+
+    def without_tool_choice(self, body: Object, missing: Collection[str]) -> Object:
+        """The body without what a provider would refuse: the choice of a missing tool, or any choice among none."""
+        if not any(self._tools(body)):
+            return {name: value for name, value in body.items() if name not in (*_TOOL_CHOICES, "parallel_tool_calls")}
+        return {
+            name: value
+            for name, value in body.items()
+            if name not in _TOOL_CHOICES or not any(dump(tool) in dump(value) for tool in missing)
+        }
+
+    def text_message(self, role: str, text: str) -> Object:
+        """A message that holds one text."""
+        return {"role": role, "content": text}
+
+    def text_block(self, text: str) -> Object:
+        """A text as an element of a message's content."""
+        return {"type": "text", "text": text}
+
+    @abstractmethod
+    def locate_messages(self, body: JsonNode) -> Iterable[RequestPart]:
+        """Where each message stands, with its parts as children. `wire/editing.py` needs no more to edit them."""
+
+    def locate_tools(self, body: JsonNode) -> Iterator[RequestPart]:
+        """Where each tool's definition stands."""
+        for key in _TOOL_LISTS:
+            for node in body[key].items:
+                yield from (locate_tool(node, tool.name) for tool in self._tools({key: [node.value]}))
+
+    def locate_params(self, body: JsonNode) -> Iterator[RequestPart]:
+        """Where each parameter stands."""
+        for name in self._params(body.value):
+            if node := body[name] or reduce(JsonNode.__getitem__, self._place_of(body.value, name), body):
+                is_required = common_name(name) == "max_tokens" and self.default_output_limit is not None
+                yield RequestPart("parameter", node, name=name, where=f"the parameter {name}", is_required=is_required)
+
     def hazards(self, body: Object) -> list[Hazard]:
         """What makes this request unsafe to send again, or unlike the first time."""
         return hazards_of(self.read_request("", body))
@@ -273,6 +347,12 @@ class WireApi(ABC):
 
     @abstractmethod
     def _read_events(self, events: Iterable[Object]) -> Answer: ...
+
+    def _prepend_system(self, text: str, own: Any) -> Any:
+        """The value of the system prompt's key, with a text before what it holds."""
+        if not own:
+            return text
+        return text + GAP + own if isinstance(own, str) else [self.text_block(text), *as_list(own)]
 
     def _must_be_json(self, name: str, data: str) -> bool:
         """Whether this API's SDK parses an event, and so raises if it is not JSON."""

@@ -23,6 +23,7 @@ from playhead.conversation import (
 from playhead.record import Usage
 from playhead.wire.apis.base import (
     NOT_UNDERSTOOD,
+    SYSTEM_ROLES,
     Stop,
     WireApi,
     choose_version,
@@ -34,8 +35,10 @@ from playhead.wire.apis.base import (
     stop_of,
     total,
     turn,
+    with_value,
 )
 from playhead.wire.failures import error_in, error_of_finish
+from playhead.wire.json_source import ABSENT, JsonNode
 from playhead.wire.json_values import (
     Object,
     as_count,
@@ -52,6 +55,7 @@ from playhead.wire.json_values import (
     parse,
     parse_object,
 )
+from playhead.wire.request_parts import RequestPart, locate_block, locate_content, locate_message, locate_tool
 from playhead.wire.sse import TORN
 from playhead.wire.translate.neutral import (
     HistoryToolCall,
@@ -110,6 +114,9 @@ class Gemini(WireApi):
     error_type_key = "status"
     tool_names = (r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}", "a letter or _, then up to 127 of those, digits and .:-")
     history_key = "contents"
+    system_keys = ("systemInstruction", "system_instruction")
+    roles_kept_apart = SYSTEM_ROLES
+    blocks_key = "parts"
     terminal = re.compile(rb'"(?:finishReason|blockReason)": ?["\d]|data:(?<![^\r\n]data:) ?\{ ?"error"')
     ends_at_terminal = False
     spellings = {
@@ -215,6 +222,39 @@ class Gemini(WireApi):
         response = parse_object(events[0].removeprefix(b"data:")) or {}
         del response["candidates"][0]["finishReason"]
         return [write_event(response)]
+
+    def with_tool(self, body: Object, tool: JsonNode) -> Object:
+        tools = as_list(body.get("tools"))
+        if isinstance(tool.key, str) and camel_case(tool.key) != "functionDeclarations":
+            return body | {"tools": [*tools, {tool.key: tool}]}
+        for at, entry in enumerate(map(as_object, tools)):
+            if key := next((key for key in entry if camel_case(key) == "functionDeclarations"), None):
+                return body | {"tools": with_value(tools, [str(at), key], [*as_list(entry[key]), tool])}
+        return body | {"tools": [{"functionDeclarations": [tool]}, *tools]}
+
+    def text_message(self, role: str, text: str) -> Object:
+        return {"role": "model" if role == "assistant" else "user", "parts": [{"text": text}]}
+
+    def text_block(self, text: str) -> Object:
+        return {"text": text}
+
+    def locate_messages(self, body: JsonNode) -> Iterator[RequestPart]:
+        system = _member(body, "systemInstruction")
+        if parts := _locate_parts(system):
+            yield locate_message(system, "system", parts)
+        for content in body["contents"].items:
+            yield locate_message(content, role_of(as_object(content.value)), _locate_parts(content))
+
+    def locate_tools(self, body: JsonNode) -> Iterator[RequestPart]:
+        for member in (member for tool in body["tools"].items for member in tool.fields):
+            if (kind := camel_case(str(member.key))) == "functionDeclarations":
+                yield from (locate_tool(function, as_text(function["name"].value)) for function in member.items)
+            elif member.value is not None:
+                yield locate_tool(member, kind)
+
+    def _prepend_system(self, text: str, own: Any) -> Any:
+        parts = [{"text": own}] if own and isinstance(own, str) else as_list(as_object(own).get("parts"))
+        return as_object(own) | {"parts": [{"text": text}, *parts]}
 
     def _messages(self, body: Object) -> Iterator[Message]:
         for part in _read_content(camel_fields(body).get("systemInstruction")).parts:
@@ -395,6 +435,32 @@ def _read_media(media: Object) -> Media:
 
 
 # Writing a request
+
+
+def _locate_parts(content: JsonNode) -> list[RequestPart]:
+    return locate_content(content["parts"] if content["parts"] or content["role"] else content, _locate_part)
+
+
+def _locate_part(node: JsonNode) -> RequestPart:
+    if call := _member(node, "functionCall") or _member(node, "toolCall"):
+        name, call_id = as_text(call["name"].value), as_name(call["id"].value)
+        signature = _member(node, "thoughtSignature")
+        return RequestPart("tool_call", node, content=call["args"], name=name, call_id=call_id, signature=signature)
+    if result := _member(node, "functionResponse") or _member(node, "toolResponse"):
+        name, call_id, response = as_text(result["name"].value), as_name(result["id"].value), result["response"]
+        parts = [RequestPart("text", response, content=response)] if response else []
+        parts += locate_content(result["parts"], _locate_part)
+        return RequestPart("tool_result", node, parts, name=name, call_id=call_id, when_empty={response: {}})
+    if code := _member(node, "executableCode"):
+        return RequestPart("tool_call", node, content=code["code"], name="code execution")
+    if outcome := _member(node, "codeExecutionResult"):
+        return RequestPart("tool_result", node, content=outcome["output"], name="code execution")
+    return locate_block(node, _read_part)
+
+
+def _member(node: JsonNode, name: str) -> JsonNode:
+    """The member that has this camelCase name in either spelling, unless it is null."""
+    return next((each for each in node.fields if camel_case(str(each.key)) == name and each.value is not None), ABSENT)
 
 
 def _write_generation(options: NeutralParams, losses: Losses) -> Object:

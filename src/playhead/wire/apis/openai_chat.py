@@ -25,6 +25,7 @@ from playhead.wire.apis.openai_common import (
     AZURE_KEY_HEADER,
     OpenAIApi,
     choose_effort,
+    locate_parts,
     read_part,
     read_usage,
     write_answer_format,
@@ -33,6 +34,7 @@ from playhead.wire.apis.openai_common import (
     write_shared_fields,
 )
 from playhead.wire.failures import error_in
+from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import (
     Object,
     arguments_text,
@@ -45,6 +47,7 @@ from playhead.wire.json_values import (
     given,
     objects,
 )
+from playhead.wire.request_parts import RequestPart, locate_message, locate_text
 from playhead.wire.sse import DONE
 from playhead.wire.translate.neutral import (
     COUNTS,
@@ -139,6 +142,9 @@ class OpenAIChat(OpenAIApi):
         head["object"] = "chat.completion.chunk"
         return EVENT_STREAM, [*[write_event(head | chunk) for chunk in chunks], b"data: [DONE]\n\n"]
 
+    def locate_messages(self, body: JsonNode) -> Iterable[RequestPart]:
+        return map(_locate_message, body["messages"].items)
+
     def _messages(self, body: Object) -> Iterable[Message]:
         return map(_read_message, as_list(body.get("messages")))
 
@@ -213,6 +219,29 @@ def _read_message(message: Any) -> Message:
         call_id, name = as_name(message.get("tool_call_id")), as_name(message.get("name"))
         parts = (ToolResult(parts=parts, call_id=call_id, name=name),)
     return Message(role, parts)
+
+
+def _locate_message(message: JsonNode) -> RequestPart:
+    if not isinstance(message.value, dict):
+        return locate_message(message, "user", [locate_text(message)])
+    role, content = role_of(message.value), message["content"]
+    parts = locate_parts(content)
+    if role == "tool":
+        call_id, name = as_name(message["tool_call_id"].value), as_text(message["name"].value)
+        parts = [RequestPart("tool_result", children=parts, call_id=call_id, name=name, when_empty={content: ""})]
+    for call in (*message["tool_calls"].items, *message["function_call"].items):
+        function = call["function"] or call["custom"] or call
+        parts.append(
+            RequestPart(
+                "tool_call",
+                call,
+                content=function["arguments"] or function["input"],
+                name=as_text(function["name"].value),
+                call_id=as_name(call["id"].value),
+                signature=call["extra_content"],
+            )
+        )
+    return locate_message(message, role, parts)
 
 
 class _PartialToolCall:

@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote, urlsplit
 from playhead.conversation import Media, Part, Reasoning, Refusal, Text, Tool, text_of
 from playhead.record import Usage
 from playhead.wire.apis.base import MediaKind, WireApi, function_tool, media_at, native_tool, other, read_content, total
+from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import (
     Object,
     as_count,
@@ -18,6 +19,7 @@ from playhead.wire.json_values import (
     given,
     objects,
 )
+from playhead.wire.request_parts import RequestPart, locate_block, locate_content
 from playhead.wire.translate.neutral import Content, NeutralRequest
 from playhead.wire.translate.params import Losses, NeutralParams, UnreadParams, read_format, read_tool_choice
 from playhead.wire.translate.requests import ask_for_json, mention_json
@@ -155,6 +157,11 @@ def read_part(part: Object) -> Part:
             return Reasoning(text_of(read_content(part.get("thinking"), read_part)), as_name(part.get("signature")))
         case _:
             return other(part)
+
+
+def locate_parts(content: JsonNode) -> list[RequestPart]:
+    """Where the parts of a message's content, or of a tool's result, stand."""
+    return locate_content(content, lambda block: locate_block(block, read_part))
 
 
 def read_usage(usage: Object, input_key: str, output_key: str, *, final: bool) -> Usage:

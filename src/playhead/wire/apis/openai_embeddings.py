@@ -8,7 +8,9 @@ from playhead.record import Usage
 from playhead.wire.apis.base import NOT_UNDERSTOOD, bare
 from playhead.wire.apis.openai_common import OpenAIApi
 from playhead.wire.failures import error_in
+from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import Object, as_count, as_list, as_name, as_object, given, objects, parse_object
+from playhead.wire.request_parts import RequestPart, locate_message, locate_text
 
 
 class OpenAIEmbeddings(OpenAIApi):
@@ -29,6 +31,9 @@ class OpenAIEmbeddings(OpenAIApi):
         data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(vectors)]
         usage = given(prompt_tokens=answer.usage.input_tokens, total_tokens=answer.usage.input_tokens)
         return {"object": "list", "data": data} | given(id=answer.id, model=answer.model, usage=usage)
+
+    def locate_messages(self, body: JsonNode) -> Iterable[RequestPart]:
+        return [locate_message(node, "user", [locate_text(node)]) for node in body["input"].items]
 
     def _messages(self, body: Object) -> Iterable[Message]:
         inputs = as_list(body.get("input"))

@@ -25,6 +25,7 @@ from playhead.wire.apis.base import NOT_UNDERSTOOD, Stop, bare, read_arguments, 
 from playhead.wire.apis.openai_common import (
     OpenAIApi,
     choose_effort,
+    locate_parts,
     read_part,
     read_tool,
     read_usage,
@@ -34,6 +35,7 @@ from playhead.wire.apis.openai_common import (
     write_shared_fields,
 )
 from playhead.wire.failures import error_in, read_error
+from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import (
     Object,
     arguments_text,
@@ -46,6 +48,7 @@ from playhead.wire.json_values import (
     given,
     objects,
 )
+from playhead.wire.request_parts import RequestPart, locate_message, locate_text, locate_tool
 from playhead.wire.sse import DONE
 from playhead.wire.translate.neutral import (
     COUNTS,
@@ -111,6 +114,8 @@ class OpenAIResponses(OpenAIApi):
     text_part_type = "input_text"
     usage_keys = ("input_tokens", "output_tokens")
     history_key = "input"
+    system_keys = ("instructions",)
+    roles_kept_apart = ("system",)
     terminal = re.compile(rb'"type": ?"(?:response\.(?:completed|incomplete|failed|done)|error)"')
     spellings = {
         "max_tokens": ("max_output_tokens",),
@@ -166,6 +171,21 @@ class OpenAIResponses(OpenAIApi):
             write_event({"type": f"response.{name}", "sequence_number": number} | fields)
             for number, (name, fields) in enumerate(_write_events(response))
         ]
+
+    def locate_messages(self, body: JsonNode) -> Iterator[RequestPart]:
+        if instructions := locate_parts(body["instructions"]):
+            yield locate_message(body["instructions"], "system", instructions)
+        for role, items in groupby(map(_locate_item, body["input"].items), key=lambda message: message.role):
+            if role == "assistant":
+                yield RequestPart("message", children=[part for item in items for part in item.children], role=role)
+            else:
+                yield from items
+
+    def locate_tools(self, body: JsonNode) -> Iterator[RequestPart]:
+        yield from super().locate_tools(body)
+        for item in body["input"].items:
+            tools = item["tools"].items if item["type"].value == "additional_tools" else []
+            yield from (locate_tool(tool, read_tool(as_object(tool.value)).name, item) for tool in tools)
 
     def _messages(self, body: Object) -> Iterator[Message]:
         if instructions := read_content(body.get("instructions"), read_part):
@@ -286,6 +306,28 @@ def _read_work(kind: str, item: Object) -> Part:
 
 
 # Writing a request
+
+
+def _locate_item(item: JsonNode) -> RequestPart:
+    if not isinstance(item.value, dict):
+        return locate_message(item, "user", [locate_text(item)])
+    message, kind, output = _read_item(item.value), as_text(item["type"].value), item["output"]
+    call_id = as_name(item["call_id"].value or item["approval_request_id"].value)
+    if kind in ("", "message") and item["content"]:
+        parts = locate_parts(item["content"]) or [RequestPart("other", item)]
+        for part in parts:
+            part.wrapper = item
+    elif kind in ("function_call_output", "custom_tool_call_output"):
+        parts = [RequestPart("tool_result", item, locate_parts(output), call_id=call_id, when_empty={output: ""})]
+    elif kind.endswith("_output") or kind == "mcp_approval_response":
+        parts = [RequestPart("tool_result", item, content=output, call_id=call_id)]
+    elif item["call_id"] or kind == "mcp_approval_request":
+        name, content = as_name(item["name"].value) or kind.removesuffix("_call"), item["arguments"] or item["input"]
+        parts = [RequestPart("tool_call", item, content=content, name=name, call_id=call_id or item["id"].value)]
+    else:
+        content = output or item["results"]  # What a tool that OpenAI runs has found.
+        parts = [RequestPart("reasoning" if kind == "reasoning" else "other", item, content=content)]
+    return locate_message(item, message.role, parts)
 
 
 def _write_items(turn: HistoryTurn, losses: Losses) -> Iterator[Object]:
