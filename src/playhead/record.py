@@ -8,6 +8,7 @@ import msgspec
 
 from playhead.json_output import plain
 
+PENDING = "pending"
 SCHEMA_VERSION = 1
 
 Api = Literal["openai-chat", "openai-responses", "openai-embeddings", "anthropic-messages", "gemini"]
@@ -135,6 +136,11 @@ class Score(msgspec.Struct, frozen=True, kw_only=True):
     score: float | None = None
     passed: bool | None = None
     reason: str | None = None
+    """A sentence, or the code `pending` while a slow evaluator has yet to run."""
+
+    @property
+    def is_pending(self) -> bool:
+        return self.score is None and self.reason == PENDING
 
 
 class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
@@ -181,7 +187,7 @@ class Source(msgspec.Struct, frozen=True, kw_only=True):
     rebuilt: bool = False
     """Its bodies were written from another tool's account of the call, and are not the bytes that were sent."""
     lacks: tuple[str, ...] = ()
-    """What that tool did not keep, each as words that follow "It lacks", such as "the system prompt"."""
+    """What that tool did not keep, as codes such as "the system prompt". They are never reworded."""
     live: bool = False
     """It was reported as it happened, not read from a file, so budgets and alerts count it."""
 

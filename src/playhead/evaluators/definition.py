@@ -12,7 +12,7 @@ import msgspec
 from playhead.errors import SettingsError
 from playhead.files import read_text
 from playhead.filters import parse_filter
-from playhead.record import Evaluation, Score
+from playhead.record import PENDING, Evaluation, Score
 from playhead.settings import Settings
 from playhead.settings.evaluators import EvaluatorSettings, EvaluatorType
 from playhead.settings.schema import parse_model
@@ -182,8 +182,14 @@ def is_passing(definition: Definition, score: float) -> bool:
 
 
 def unknown(definition: Definition, reason: str) -> Score:
-    """The score of an evaluator that could not tell."""
-    return Score(name=definition.name, version=definition.version, reason=_brief(reason))
+    """The score of an evaluator that could not tell. Its own words are quoted if they would pass for the code."""
+    score = Score(name=definition.name, version=definition.version, reason=_brief(reason))
+    return msgspec.structs.replace(score, reason=f"It said {PENDING!r}.") if score.is_pending else score
+
+
+def pending_score(definition: Definition) -> Score:
+    """Stands for the score of a slow evaluator until it has run."""
+    return Score(name=definition.name, version=definition.version, reason=PENDING)
 
 
 def evaluation_of(scores: Iterable[Score]) -> Evaluation:

@@ -22,8 +22,7 @@ from playhead.wire import APIS
 from playhead.wire.apis.base import common_name
 from playhead.wire.failures import REPLAY_ADVICE, describe_failure
 from playhead.wire.json_values import dump
-from playhead.wire.parse import REPLY_BODY
-from playhead.wire.provenance import ANSWER, VECTORS, caveat, lacks
+from playhead.wire.provenance import ANSWER, REPLY_BODY, VECTORS, caveat, lacks
 
 
 class ComparedRecord(NamedTuple):

@@ -22,8 +22,7 @@ from playhead.wire import APIS, WireApi, api_for
 from playhead.wire.json_values import clean, parse_object
 from playhead.wire.masking.credentials import caller_key, without_keys
 from playhead.wire.masking.mask import mask
-from playhead.wire.parse import REPLY_BODY
-from playhead.wire.provenance import REQUEST_BODY
+from playhead.wire.provenance import REPLY_BODY, REQUEST_BODY
 
 NOT_A_CALL = "it is not a call to a model API that Playhead reads"
 

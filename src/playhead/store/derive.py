@@ -12,7 +12,7 @@ from playhead.conversation import Answer, Conversation
 from playhead.db.records import row_of
 from playhead.db.search import reply_text
 from playhead.evaluators import evaluation_of, quick_score
-from playhead.evaluators.definition import applying, unknown
+from playhead.evaluators.definition import applying, pending_score
 from playhead.exchange import Exchange
 from playhead.pricing import price_call
 from playhead.record import Cost, Execution, Prompt, Record, Score
@@ -61,7 +61,7 @@ def scored(exchange: Exchange, reading: ParsedCall, snapshots: Snapshots, slow_s
             if not definition.slow:
                 scores.append(quick_score(definition, reading))
             elif slow_scores and record.kind == "call":
-                awaited.append(unknown(definition, "pending"))
+                awaited.append(pending_score(definition))
         return PricedAndScored(replace(record, evaluation=evaluation_of(scores + awaited)), tuple(awaited))
     except Exception as error:
         return PricedAndScored(_failed(record, "score", error))
@@ -93,7 +93,7 @@ class Derived(Struct, frozen=True):
     """Scores to keep beside the record."""
 
     def with_given(self, tags: tuple[str, ...] | None, scores: tuple[Score, ...] | None) -> "Derived":
-        later = [score for score in scores or () if score not in self.scores and score.reason != "pending"]
+        later = [score for score in scores or () if score not in self.scores and not score.is_pending]
         return replace(self, tags=self.tags if tags is None else tags, later=tuple(later))
 
 

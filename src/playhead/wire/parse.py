@@ -23,12 +23,9 @@ from playhead.record import (
 from playhead.wire import APIS
 from playhead.wire.failures import NOT_AN_ANSWER, UNFINISHED, classify
 from playhead.wire.json_values import MAX_DEPTH, as_name, as_object, clean, dump, parse_object, too_deep, unescape_json
-from playhead.wire.provenance import ANSWER, REQUEST_BODY, lacks
+from playhead.wire.provenance import ANSWER, REPLY_BODY, REQUEST_BODY, lacks
 from playhead.wire.request_cache import ParsedRequest, read_request
 from playhead.wire.scenario import fingerprint
-
-REPLY_BODY = "the reply's body"
-"""Among a source's `lacks`, it says that an empty reply is the recorder's doing, and not the provider's."""
 
 _NO_ANSWER = Answer(understood=False)
 _NO_ERROR = ApiError()
@@ -161,7 +158,7 @@ def _stream_was_translated(exchange: Exchange) -> bool:
 
 
 def _reply_left_out(exchange: Exchange) -> bool:
-    return exchange.source is not None and REPLY_BODY in exchange.source.lacks
+    return lacks(exchange.source, REPLY_BODY)
 
 
 def _error(exchange: Exchange, answer: Answer, outcome: Outcome) -> ApiError:

@@ -7,11 +7,14 @@ from playhead.record import Source
 
 UNKNOWN_PROVIDER = "unknown"
 
+# Codes for `Source.lacks`. Records, fixtures and exports hold them, so they never change: reword them in `_WORDING`.
 BYTES = "the exact bytes and headers"
 PROMPT = "the prompt"
 SYSTEM_PROMPT = "the system prompt"
 ANSWER = "the answer"
 REQUEST_BODY = "the request's body"
+REPLY_BODY = "the reply's body"
+"""An empty reply is the recorder's doing, and not the provider's."""
 VECTORS = "the vectors"
 MODEL = "the model's name"
 PROVIDER = "the provider's name"
@@ -19,6 +22,9 @@ OUTPUT_LIMIT = "the limit on output tokens"
 COUNTS = "the provider's token counts"
 STATUS = "the reply's status"
 CHUNKS = "the stream's chunks"
+
+_WORDING = {VECTORS: "the embedding vectors", STATUS: "the reply's HTTP status"}
+"""How a code is shown, where that is not as it is stored."""
 
 _STORED_HISTORY = ("previous_response_id", "conversation", "prompt", "thread", "cachedContent")
 
@@ -33,6 +39,11 @@ def uses_stored_history(conversation: Conversation) -> bool:
 
 def lacks(source: Source | None, *any_of: str) -> bool:
     return source is not None and any(what in source.lacks for what in any_of)
+
+
+def describe_lacks(*sources: Source) -> str:
+    """What these sources lack, as words that follow "It lacks"."""
+    return _listed(_WORDING.get(code, code) for source in sources for code in source.lacks)
 
 
 def caveat(*sources: Source | None, one: str = "This record", noun: str = "record") -> str | None:
@@ -56,7 +67,7 @@ def caveat(*sources: Source | None, one: str = "This record", noun: str = "recor
         how = f"rebuilt from {formats} data, not captured"
     else:
         how = f"{'rebuilt or ' * any(source.rebuilt for source in partial)}imported from {formats} data"
-    missing = _listed(what for source in partial for what in source.lacks)
+    missing = describe_lacks(*partial)
     return f"{subject} {be} {how}." + (f" {lack} {missing}." if missing else "")
 
 

@@ -61,7 +61,7 @@ def _route(record: Record) -> str | None:
 def _score(record: Record) -> str:
     """The mean so far, which trails off while a score is pending."""
     mean = record.evaluation.reliability_score
-    is_pending = any(score.score is None and score.reason == "pending" for score in record.evaluation.scores)
+    is_pending = any(score.is_pending for score in record.evaluation.scores)
     return ("" if mean is None else f"{mean:.2f}") + ("…" if is_pending else "")
 
 

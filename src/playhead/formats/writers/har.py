@@ -16,6 +16,7 @@ from playhead.formats.writers.writer import Output, with_exchanges
 from playhead.record import Record
 from playhead.store.store import Store
 from playhead.wire.json_values import Object
+from playhead.wire.provenance import describe_lacks
 
 NAME = "har"
 SUFFIX = ".har"
@@ -89,7 +90,7 @@ def _caveats(exchange: Exchange) -> str:
     caveats = {
         "Only its metadata was kept.": exchange.metadata,
         "Its bodies were rebuilt, and are not the bytes that were sent.": source and source.rebuilt,
-        f"It lacks {', '.join(source.lacks) if source else ''}.": source and source.lacks,
+        f"It lacks {describe_lacks(source) if source else ''}.": source and source.lacks,
         "How long it took is unknown.": exchange.latency_us is None,
     }
     return " ".join([caveat for caveat, applies in caveats.items() if applies])

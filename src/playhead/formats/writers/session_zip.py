@@ -21,6 +21,7 @@ from playhead.store.derive import completed
 from playhead.store.store import Store
 from playhead.text import clipped, counted, format_duration, format_money, one_line, safe
 from playhead.wire.parse import ParsedCall
+from playhead.wire.provenance import describe_lacks
 
 _SUFFIXES = {"image/png": "png", "image/jpeg": "jpg", "image/jpg": "jpg", "image/gif": "gif", "image/webp": "webp"}
 """Not SVG, which can hold a script."""
@@ -57,7 +58,7 @@ class Transcript:
             yield "Only this call's metadata was kept."
             return
         if (source := record.source) and source.rebuilt:
-            lacks = f" It lacks {_code(', '.join(source.lacks))}." if source.lacks else ""
+            lacks = f" It lacks {_code(describe_lacks(source))}." if source.lacks else ""
             yield f"This call was rebuilt from {_code(source.format)}.{lacks}"
         reply = Message("assistant", answer.parts)
         *marks, last = _marks([*conversation.messages, reply])
