@@ -43,6 +43,17 @@ def clipped(text: str, longest: int) -> str:
     return shown if len(shown) <= longest else f"{shown[: longest - 1]}…"
 
 
+def backtick_fence(text: str, fewest: int = 1) -> str:
+    """A run of backticks that nothing in the text can close."""
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def code_span(text: str) -> str:
+    """Recorded text as Markdown's inline code, in which no link or markup works."""
+    fence, line = backtick_fence(text), one_line(text)
+    return f"{fence} {line} {fence}" if "`" in line else f"`{line or ' '}`"
+
+
 def short_id(record_id: str) -> str:
     """Enough of an id to name a record."""
     return record_id[:8]

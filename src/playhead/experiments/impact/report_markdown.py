@@ -12,6 +12,7 @@ from playhead.experiments.impact.report import Figure, Report, WorstCase, report
 from playhead.experiments.impact.results import Impact
 from playhead.experiments.results import DiffSpan
 from playhead.store.store import Store
+from playhead.text import code_span
 
 # A comment may have 65,536 characters. Three lists, the table and the cases share them.
 _LIST_ROOM = 6_000
@@ -29,13 +30,13 @@ def impact_markdown(result: Impact, store: Store) -> str:
     report = report_of(result)
     blocks = [
         f"### {_prose(report.headline)}",
-        _list(f"**{label}:** {_code(text)}" for label, text in report.facts.items()),
+        _list(f"**{label}:** {code_span(text)}" for label, text in report.facts.items()),
         _fitting((f"> **Warning:** {_prose(warning)}" for warning in report.warnings), "\n>\n"),
     ]
     if report.rows:
         blocks += [
             _table(report),
-            _list(f"{_code(row.name)}: {_prose(row.remarks)}" for row in report.remarked),
+            _list(f"{code_span(row.name)}: {_prose(row.remarks)}" for row in report.remarked),
             " ".join(report.key),
         ]
     if cases := worst_cases(result, store, most=10, longest=800):
@@ -49,7 +50,7 @@ def _table(report: Report) -> str:
     titles = ["Scenario", "Verdict", "Records", "Score", *report.rows[0].measures, *["Same tool"] * report.has_tools]
     lines = [titles, [":--", ":--", *["--:"] * (len(titles) - 2)]]
     for row in report.rows:
-        name = _code(row.name).replace("|", r"\|")
+        name = code_span(row.name).replace("|", r"\|")
         verdict = f"**{row.verdict}**" if row.verdict == "worse" else row.verdict
         figures = map(_figure, [row.score, *row.measures.values()])
         lines.append([name, verdict, row.records, *figures, *[row.same_tool] * report.has_tools])
@@ -85,14 +86,7 @@ def _literal(text: str) -> str:
 
 def _prose(line: str) -> str:
     """A sentence that may quote recorded text, with all but its plain words set as code."""
-    return " ".join(word if _PLAIN_WORD.fullmatch(word) else _code(word) for word in line.split())
-
-
-def _code(line: str) -> str:
-    if "`" not in line:
-        return f"`{line or ' '}`"
-    fence = "`" * (max(map(len, re.findall("`+", line))) + 1)
-    return f"{fence} {line} {fence}"
+    return " ".join(word if _PLAIN_WORD.fullmatch(word) else code_span(word) for word in line.split())
 
 
 def _list(items: Iterable[str]) -> str:
