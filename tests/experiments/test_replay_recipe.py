@@ -1,5 +1,7 @@
 """Replays under another route, API or prompt."""
 
+import json
+
 import pytest
 
 import playhead
@@ -187,12 +189,32 @@ def test_outside_the_registry_other_roles_and_variables_are_refused(project, tex
     assert advice in refusal(project, "--prompt-file", project.write("new.md", text))
 
 
-def test_edits_change_the_system_prompt_alone_and_a_miss_shows_the_nearest_line(project, provider):
+def test_edits_change_every_message_and_a_miss_shows_the_nearest_line(project, provider):
     record(project, question("Be kind.", system="Be kind.\n- Quote the policy.\nDocument 7"))
 
     project.json("replay", "last", "--edit", "kind", "brief", "--edit", "- Quote the policy.\n", "")
-    assert texts(provider.requests[-1]) == ["Be brief.\nDocument 7", "Be kind."]
+    assert texts(provider.requests[-1]) == ["Be brief.\nDocument 7", "Be brief."]
 
-    assert refusal(project, "--edit", "quote a policy", "x").endswith("The nearest line is:\n  - Quote the policy.\n")
+    assert refusal(project, "--edit", "quote a policy", "x").endswith(
+        "The nearest line is in the system prompt:\n  - Quote the policy.\n"
+    )
     assert "cannot be empty" in refusal(project, "--edit", "", "x")
     assert len(provider.requests) == 2
+
+
+def test_an_edit_reaches_tool_results_and_descriptions_and_leaves_every_other_byte(project, provider):
+    body = question("Can I return it?")
+    body["messages"] += [
+        {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "search", "arguments": "{}"}}]},
+        {"role": "tool", "tool_call_id": "a", "content": json.dumps({"text": 'The "café" gives 90 days.'})},
+    ]
+    body["tools"] = [{"type": "function", "function": {"name": "search", "description": "Finds old rules."}}]
+    record(project, body)
+
+    playhead.replay(edit=[('"café" gives 90', '"shop" gives 30'), ("old rules", "rules")])
+    first, edited = provider.requests
+    expected = first.body.replace(rb"caf\\u00e9", b"shop").replace(b"90 days", b"30 days")
+    assert edited.body == expected.replace(b"old rules", b"rules")
+
+    hint = refusal(project, "--edit", "cafe gives 90 days", "x")
+    assert hint.endswith('in the result of search, call 1:\n  {"text": "The "café" gives 90 days."}\n')

@@ -1,8 +1,11 @@
+import json
+
 import pytest
 
-from playhead.prompts.request_edits import rerender, with_defaults, with_edit, with_messages, with_system
+from playhead.prompts.request_edits import replace_system, rerender
 from playhead.prompts.template import parse_template
 from playhead.wire import APIS
+from playhead.wire.editing import locate_request
 
 OWN = {
     "openai-chat": {"messages": [{"role": "user", "content": "Why?"}]},
@@ -22,7 +25,11 @@ pytestmark = pytest.mark.parametrize("api", [APIS[name] for name in OWN], ids=OW
 def request(api, text):
     template = parse_template("p", text)
     own = api.with_param(OWN[api.name], "max_tokens", 99)
-    return with_defaults(api, with_messages(api, own, template.render(VARIABLES)), template.params)
+    return located(api, api.with_defaults(api.with_messages(own, template.render(VARIABLES)), template.params))
+
+
+def located(api, body):
+    return locate_request(api, json.dumps(body).encode())
 
 
 @pytest.mark.parametrize(
@@ -35,18 +42,19 @@ def request(api, text):
 )
 def test_rerendering_gives_the_request_that_the_new_file_would_have_made(api, text):
     old, new = parse_template("p", OLD), parse_template("p", text)
-    _, body, use = rerender(api, "", request(api, OLD), old.use(VARIABLES), old, new)
-    assert api.read_request("", body) == api.read_request("", request(api, text))
+    edited, use = rerender(request(api, OLD), old.use(VARIABLES), old, new)
+    assert api.read_request("", edited.value) == api.read_request("", request(api, text).value)
     assert use == new.use(VARIABLES)
 
 
-def test_an_edit_touches_only_the_system_prompt(api):
-    assert with_edit(api, request(api, OLD), "Old", "New") == request(api, OLD.replace("Old", "New"))
-    assert with_edit(api, request(api, OLD), "Why", "How") is None
+def test_an_edit_touches_only_the_text_that_it_names(api):
+    original = request(api, OLD)
+    assert original.apply(original.find_replacements("Old", "New")).body == request(api, OLD.replace("Old", "New")).body
+    assert not original.find_replacements("When", "How")
 
 
 def test_the_system_prompt_is_replaced_or_added(api):
-    for body in (request(api, OLD), {api.history_key: OWN[api.name][api.history_key]}):
-        before, after = (api.read_request("", each) for each in (body, with_system(api, body, "New.")))
+    for original in (request(api, OLD), located(api, {api.history_key: OWN[api.name][api.history_key]})):
+        before, after = (api.read_request("", each.value) for each in (original, replace_system(original, "New.")))
         assert after.system == "New."
         assert after.messages[1:] == tuple(message for message in before.messages if message.role != "system")

@@ -11,7 +11,8 @@ from playhead.conversation import Media, Reasoning, Text, ToolCall, ToolResult
 from playhead.wire import APIS
 from playhead.wire.editing import InsertMessage, InvalidEdit, Remove, ReplaceText, SetTool, SetValue, locate_request
 from playhead.wire.translate.requests import translate_request
-from tests.support.shared import real_traffic
+
+from support.shared import real_traffic
 
 MARK = 'Zé"\\\n😀Z'
 RESULT = '{\n  "price": 1.10,\n  "id": 123456789012345678901234567890,\n  "note": "caf\\u00e9 \\"90\\" days\\/x"\n}'
@@ -203,7 +204,9 @@ def test_random_edits_keep_a_request_valid_and_change_nothing_else(api):
 
 @pytest.mark.slow
 def test_random_edits_keep_real_requests_valid_and_change_nothing_else():
-    check_properties([located(each["api"], each["request"]) for each in real_traffic()], rounds=5)
+    check_properties(
+        [locate_request(APIS[each["api"]], each["request_body"].encode()) for each in real_traffic()], rounds=5
+    )
 
 
 @in_every_api

@@ -9,30 +9,24 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
-from rapidfuzz import fuzz, process
+from rapidfuzz import fuzz
 
 from playhead.errors import PlayheadError, PromptError, ReplayRefused, option
 from playhead.exchange import Exchange, Headers, Labels, Origin, PromptUse
 from playhead.experiments.target import chosen_destination, is_in_place, original_destination
 from playhead.gateway import Call
 from playhead.prompts.registry import Registry
-from playhead.prompts.request_edits import (
-    GAP,
-    SYSTEM_ROLES,
-    rerender,
-    with_defaults,
-    with_edit,
-    with_messages,
-    with_system,
-)
+from playhead.prompts.request_edits import replace_system, rerender
 from playhead.prompts.template import Template, inheriting, read_template
 from playhead.record import Api, Record
 from playhead.settings import Settings
 from playhead.store.capture_rules import CaptureRules
 from playhead.text import short_id
-from playhead.wire import APIS, Hazard, WireApi
+from playhead.wire import APIS, Hazard
+from playhead.wire.apis.base import GAP, SYSTEM_ROLES
+from playhead.wire.editing import LocatedRequest, locate_request
 from playhead.wire.failures import REPLAY_ADVICE, forbids_replay
-from playhead.wire.json_values import Object, clean, dump, parse_object
+from playhead.wire.json_values import clean, dump, parse_object, unescape_json
 from playhead.wire.masking.credentials import without_keys
 from playhead.wire.masking.mask import HEADER_MASK
 from playhead.wire.provenance import MODEL, OUTPUT_LIMIT, PROMPT, lacks
@@ -114,58 +108,57 @@ def rewritten(exchange: Exchange, changes: Changes, settings: Settings) -> Edite
     """Applies all the changes but the model. Where they change nothing, the body is the recorded bytes."""
     if not (changes.template or changes.edits or changes.params):
         return EditedRequest(exchange.request, exchange.prompt)
-    body = parse_object(exchange.request)
-    if body is None:
-        raise ReplayRefused("This request is not a JSON object, so it cannot be changed. Replay it as it is.")
-    if APIS[exchange.api].is_embedding and (changes.template or changes.edits):
-        raise ReplayRefused("A request for embeddings has no prompt. Replay it with no new prompt and no edit.")
-    api, unchanged, prompt, model = APIS[exchange.api], dump(body), exchange.prompt, None
-    if new := changes.template:
-        old_model = exchange.requested_model or api.model_of(exchange.path, body)
-        if prompt and not prompt.template_hash:
-            body, prompt = _without_old_template(api, body, prompt, new)
-            if not changes.tentative:
-                Registry(settings).keep(replace(new, name=prompt.name))
-        elif prompt:
-            registry = Registry(settings)
-            old = registry.by_hash(prompt.template_hash)
-            new = inheriting(new, old) if old and changes.inherits else new
-            try:
-                _, body, prompt = rerender(api, exchange.path, body, prompt, old, new)
-            except PromptError as error:
-                advice = f" Use {option('edit')}." if error.code == "not_renderable" else ""
-                raise ReplayRefused(f"{error}{advice}", code=error.code) from None
-            if not changes.tentative:
-                registry.keep(replace(new, name=prompt.name))
-            old_model = old.model if old else None
-        else:
-            body = _with_system_file(api, body, new)
-        model = None if new.model == old_model else new.model
+    request, prompt, model = locate_request(APIS[exchange.api], exchange.request), exchange.prompt, None
+    if changes.template:
+        request, prompt, model = _apply_template(request, exchange, changes.template, changes, settings)
     for edit in changes.edits:
-        body = _edited(api, body, edit)
-    for name, value in changes.params.items():
-        body = api.with_param(body, name, value)
-    changed = dump(body)
-    return EditedRequest(exchange.request if changed == unchanged else changed, prompt, model)
+        request = _replace_text(request, *clean(edit))
+    return EditedRequest(request.with_params(changes.params).body, prompt, model)
 
 
-def _without_old_template(api: WireApi, body: Object, use: PromptUse, new: Template) -> tuple[Object, PromptUse]:
+def _apply_template(
+    request: LocatedRequest, exchange: Exchange, new: Template, changes: Changes, settings: Settings
+) -> tuple[LocatedRequest, PromptUse | None, str | None]:
+    """Returns the request, its prompt, and the template's model if that is a change."""
+    if request.api.is_embedding:
+        raise ReplayRefused("A request for embeddings has no prompt. Replay it with no new prompt.")
+    prompt, old_model = exchange.prompt, exchange.requested_model or request.api.model_of(exchange.path, request.value)
+    if prompt is None:
+        request = _with_system_file(request, new)
+    elif not prompt.template_hash:
+        request, prompt = _without_old_template(request, prompt, new)
+    else:
+        old = Registry(settings).by_hash(prompt.template_hash)
+        new = inheriting(new, old) if old and changes.inherits else new
+        try:
+            request, prompt = rerender(request, prompt, old, new)
+        except PromptError as error:
+            advice = f" Use {option('edit')}." if error.code == "not_renderable" else ""
+            raise ReplayRefused(f"{error}{advice}", code=error.code) from None
+        old_model = old.model if old else None
+    if prompt and not changes.tentative:
+        Registry(settings).keep(replace(new, name=prompt.name))
+    return request, prompt, None if new.model == old_model else new.model
+
+
+def _without_old_template(request: LocatedRequest, use: PromptUse, new: Template) -> tuple[LocatedRequest, PromptUse]:
     """For a prompt that another tool only named. With variables it made the whole request, else the system prompt."""
     if not (variables := parse_object(use.variables)):
-        return _with_system_file(api, body, new), replace(new.use({}), name=use.name)
+        return _with_system_file(request, new), replace(new.use({}), name=use.name)
     if not new.variables:
-        return _with_system_file(api, body, new), use
+        return _with_system_file(request, new), use
     try:
         messages = new.render(variables)
     except PromptError as error:
         raise ReplayRefused(str(error)) from None
     if len(messages) == 1:
         messages = (messages[0]._replace(role="user"),)
-    body = with_defaults(api, with_messages(api, body | {api.history_key: []}, messages), dict(new.params))
-    return body, replace(new.use(variables), name=use.name)
+    api = request.api
+    body = api.with_defaults(api.with_messages(request.value | {api.history_key: []}, messages), new.params)
+    return request.with_value(body), replace(new.use(variables), name=use.name)
 
 
-def _with_system_file(api: WireApi, body: Object, template: Template) -> Object:
+def _with_system_file(request: LocatedRequest, template: Template) -> LocatedRequest:
     outside = "This record was not made from a registry prompt, so the file can only be its system prompt"
     if others := [section.role for section in template.sections if section.role not in SYSTEM_ROLES]:
         raise ReplayRefused(f"{outside}. Remove the file's {others[0]}: section.")
@@ -175,26 +168,27 @@ def _with_system_file(api: WireApi, body: Object, template: Template) -> Object:
         raise ReplayRefused(
             f"{outside}, with no variables. Write the values out, or use {option('edit')}. {error}"
         ) from None
-    body = with_system(api, body, GAP.join(message.text for message in messages))
-    for name, value in template.params.items():
-        body = api.with_param(body, name, value)
-    return body
+    return replace_system(request, GAP.join(message.text for message in messages)).with_params(template.params)
 
 
-def _edited(api: WireApi, body: Object, edit: Edit) -> Object:
-    old, new = clean(edit)
-    if (edited := with_edit(api, body, old, new)) is not None:
-        return edited
-    lines = [line for line in api.read_request("", body).system.splitlines() if line.strip()]
-    if not lines:
-        raise ReplayRefused(f"This request has no system prompt to edit. Start with {option('prompt_file')}.")
+def _replace_text(request: LocatedRequest, old: str, new: str) -> LocatedRequest:
+    """Replaces `old` wherever the request holds it. If it holds none, the refusal quotes the nearest line."""
+    if edits := request.find_replacements(old, new):
+        return request.apply(edits)
     sought = old[:_QUOTED_CHARACTERS]
-    nearest = process.extractOne(sought, lines, scorer=fuzz.WRatio, processor=str.casefold)[0]
-    start = max(fuzz.partial_ratio_alignment(sought, nearest).dest_start - _QUOTED_CHARACTERS // 2, 0)  # type: ignore[union-attr]
-    raise ReplayRefused(
-        f"The system prompt does not hold {sought!r}. Copy OLD exactly, with its case and spaces. "
-        f"The nearest line is:\n  {nearest[start : start + 2 * _QUOTED_CHARACTERS]}"
-    )
+    message = f"The request does not hold {sought!r}. Copy OLD exactly, with its case and spaces."
+    places = {line: part.where for part in reversed(request.texts) for line in unescape_json(part.text).splitlines()}
+    if lines := [line for line in reversed(places) if line.strip()]:
+        nearest = max(lines, key=lambda line: _measure_likeness(sought.casefold(), line.casefold()))
+        found = fuzz.partial_ratio_alignment(sought.casefold(), nearest.casefold())
+        start = max((found.dest_start if found else 0) - _QUOTED_CHARACTERS // 2, 0)
+        message += f" The nearest line is in {places[nearest]}:\n  {nearest[start : start + 2 * _QUOTED_CHARACTERS]}"
+    raise ReplayRefused(message, code="text_not_found")
+
+
+def _measure_likeness(sought: str, line: str) -> float:
+    """A long line is judged by its best stretch, and a short one cannot win by lying inside what is sought."""
+    return fuzz.partial_ratio(sought, line) if len(line) >= len(sought) else fuzz.ratio(sought, line)
 
 
 _ONE_TIME_HEADERS = (
@@ -264,8 +258,10 @@ def plan_replay(
 
 def _at_own_cost(exchange: Exchange) -> Exchange:
     body = parse_object(exchange.request) or {}
-    kept = without_customer_billing(body)
-    return exchange if len(kept) == len(body) else replace(exchange, request=dump(kept))
+    if len(without_customer_billing(body)) == len(body):
+        return exchange
+    request = locate_request(APIS[exchange.api], exchange.request)
+    return replace(exchange, request=request.with_value(without_customer_billing(request.value)).body)
 
 
 def _is_own_request(exchange: Exchange, settings: Settings) -> bool:

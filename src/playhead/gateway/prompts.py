@@ -11,7 +11,6 @@ from playhead.exchange import CallerRequest, header
 from playhead.gateway.call import Call, CallRefused
 from playhead.prompts.header import HEADER, KEY_VARIABLE, WrongKey, decode_identity
 from playhead.prompts.registry import PromptNotFound
-from playhead.prompts.request_edits import is_chat, with_defaults, with_messages
 from playhead.settings import Settings
 from playhead.store.prompts import open_registry
 from playhead.wire import api_for
@@ -57,7 +56,7 @@ class PromptApplier:
             call = self._rendered(call, body, request)
         if call.prompt is None and (identity := header(call.headers, HEADER)):
             call = self._identified(call, body, identity)
-        if self._bypass != "allow" and call.prompt is None and is_chat(call.api):
+        if self._bypass != "allow" and call.prompt is None and not call.api.is_embedding:
             self._report_bypass(call, body)
         return call
 
@@ -79,7 +78,7 @@ class PromptApplier:
     def _rendered(self, call: Call, body: bytes, request: Object) -> Call:
         api, path, use = call.api, call.path, None
         if (field := request.pop(_FIELD)) is not None:
-            if not is_chat(api):
+            if api.is_embedding:
                 raise _bad_field("embeddings take no prompt", "Remove it.")
             ask = _read_field(field)
             variables = ask.variables or {}
@@ -92,7 +91,7 @@ class PromptApplier:
                 raise CallRefused(400, "invalid_prompt", str(error)) from None
             self._keep(template)
             use = template.use(variables)
-            request = with_defaults(api, with_messages(api, request, messages), template.params)
+            request = api.with_defaults(api.with_messages(request, messages), template.params)
             if template.model and not api.model_of(path, request):
                 path, request = api.with_model(path, request, template.model)
         return msgspec.structs.replace(

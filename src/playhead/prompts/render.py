@@ -12,11 +12,11 @@ import msgspec
 from playhead.errors import PromptError
 from playhead.prompts.header import HEADER, encode_identity, expects_gateway
 from playhead.prompts.registry import Registry
-from playhead.prompts.request_edits import GAP, split_system, with_defaults, with_messages
 from playhead.prompts.template import PromptMessage, Template
 from playhead.record import Api
 from playhead.settings import Settings
 from playhead.wire import APIS
+from playhead.wire.apis.base import GAP
 from playhead.wire.json_values import MAX_DEPTH, Object, parse
 
 _EVERY_SDK = {"model", "tools", "tool_choice", "stream", "metadata", "service_tier"}
@@ -109,8 +109,8 @@ class RenderedPrompt(Mapping[str, Any]):
         """A request's body, and the header that goes with it."""
         api, template = APIS[name], self._template
         own = [history] if isinstance(history, str | dict) else list(history)
-        body = with_messages(api, {api.history_key: own} | given, self._messages)
-        body = with_defaults(api, body, deepcopy(template.params))
+        body = api.with_messages({api.history_key: own} | given, self._messages)
+        body = api.with_defaults(body, deepcopy(template.params))
         if template.model and not body.get("model"):
             body["model"] = template.model
         if not expects_gateway(self._settings):
@@ -121,7 +121,7 @@ class RenderedPrompt(Mapping[str, Any]):
     def _texts_in(self, name: Api, body: Object) -> list[str]:
         """The body's texts that hold the prompt. System prompts may have been joined, also with the caller's own."""
         api = APIS[name]
-        _, turns = split_system(api, self._messages)
+        turns = [message for message in self._messages if message.role not in api.roles_kept_apart]
         opening = api.read_request("", body | {api.history_key: []}).messages[:1]
         return [message.text for message in opening] + [message.text for message in turns]
 

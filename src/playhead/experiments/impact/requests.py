@@ -150,7 +150,7 @@ class RequestPlanner:
             name, *others = self._prompts
             words.append(f'a new text for the prompt "{name}"' if name and not others else "a new system prompt")
         if changes.edits:
-            words.append(f"{'an edit' if len(changes.edits) == 1 else 'edits'} to the system prompt")
+            words.append(f"{'an edit' if len(changes.edits) == 1 else 'edits'} to the request's text")
         for name, value in changes.params.items():
             is_number = isinstance(value, int | float)
             words.append(f"{name} = {value}" if is_number else f"{'no' if value is None else 'another'} {name}")
@@ -232,6 +232,9 @@ class RequestPlanner:
                 self._tried(exchange, edited)
                 changes, self._absent_edits[edit] = edited, None
             except ReplayRefused as refusal:
+                if refusal.code != "text_not_found":
+                    self._absent_edits[edit] = None
+                    raise
                 self._absent_edits.setdefault(edit, refusal)
         return changes
 

@@ -24,7 +24,6 @@ from playhead.gateway.budgets.ledger import Charge, period_at
 from playhead.gateway.budgets.spend import PeriodSpend, Scope
 from playhead.gateway.call import Call, CallRefused
 from playhead.gateway.response_buffer import ResponseBuffer
-from playhead.prompts.request_edits import is_chat
 from playhead.record import Api, Execution, Prompt, Record
 from playhead.settings import Settings
 from playhead.settings.schema import BudgetSettings, RouteSettings
@@ -216,7 +215,7 @@ class Budgets:
         labels = self._as_recorded(call.labels, conversation.user, call.headers, call.secrets)
         possible = forecasts(call, labels, conversation, self._settings.routes)
         # Another model's vectors cannot be compared with those that the application already holds.
-        return partial(self._admit, possible, is_chat(call.api), False)
+        return partial(self._admit, possible, not call.api.is_embedding, False)
 
     def for_relayed(self, request: RelayedRequest, labels: Labels, headers: Headers) -> Decision:
         """A job that does not name its model, such as a batch in a file, may use any."""

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -19,18 +20,18 @@ from playhead.experiments.explain.recipes.prompt_diff import (
     lines_named,
     pieces_of,
 )
-from playhead.experiments.explain.recipes.recipe import Recipe, RecipeRoute, with_tools, with_valid_choice
+from playhead.experiments.explain.recipes.recipe import Recipe, RecipeRoute
 from playhead.experiments.explain.recipes.variable_text import FEW_CALLS
 from playhead.experiments.request import Changes, plan_replay
 from playhead.experiments.target import chosen_destination, original_destination
 from playhead.filters import Filter, Term
 from playhead.gateway import Call
-from playhead.prompts.request_edits import rerender, with_edit, with_system
+from playhead.prompts.request_edits import replace_system, rerender
 from playhead.prompts.template import PromptMessage, Template, parse_template
 from playhead.store.store import Store
 from playhead.text import short_id
-from playhead.wire import WireApi
-from playhead.wire.json_values import Object, dump, parse_object
+from playhead.wire.editing import LocatedRequest, Remove, ReplaceText, SetTool, locate_request
+from playhead.wire.json_values import Object, dump
 
 
 class PromptDiff(ABC):
@@ -42,25 +43,28 @@ class PromptDiff(ABC):
         self.edits, self.layout = self.alignment.edits(), self.alignment.layout()
 
     @abstractmethod
-    def applied(self, api: WireApi, body: Object, rows: Collection[int]) -> Object:
-        """The body with these rows taken from the other prompt."""
+    def apply(self, request: LocatedRequest, rows: Collection[int]) -> LocatedRequest:
+        """The request with these rows taken from the other prompt."""
 
 
 class SystemPromptDiff(PromptDiff):
     """An application's own system prompt, in which the subject's input stays where it is."""
 
-    def __init__(self, texts: Sequence[str], own: Sequence[Sentence], other: Sequence[Sentence]) -> None:
+    def __init__(self, own: Sequence[Sentence], other: Sequence[Sentence]) -> None:
         super().__init__("the system prompt", own, other)
-        self._texts = texts
 
-    def applied(self, api: WireApi, body: Object, rows: Collection[int]) -> Object:
+    def apply(self, request: LocatedRequest, rows: Collection[int]) -> LocatedRequest:
         before, after = self.alignment.texts(()), self.alignment.texts(rows)
-        if not self._texts:
-            return with_system(api, body, after[0])
+        system = [part for message in request.messages if message.role == "system" for part in message.children]
+        parts = [part for part in system if part.kind == "text" and part.text.strip()]
+        if not parts:
+            return replace_system(request, after[0])
+        edits = []
         for block, text in after.items():
             if text != before[block]:
-                body = with_edit(api, body, self._texts[block].strip(), text) or body
-        return body
+                old = parts[block].text
+                edits.append(ReplaceText(parts[block], len(old) - len(old.lstrip()), len(old.rstrip()), text))
+        return request.apply(edits)
 
 
 class TemplateDiff(PromptDiff):
@@ -73,8 +77,8 @@ class TemplateDiff(PromptDiff):
         other.render(variables)
         self.edits = self._independent()
 
-    def applied(self, api: WireApi, body: Object, rows: Collection[int]) -> Object:
-        return rerender(api, "", body, self._use, self._own, self._mixed(rows))[1]
+    def apply(self, request: LocatedRequest, rows: Collection[int]) -> LocatedRequest:
+        return rerender(request, self._use, self._own, self._mixed(rows))[0]
 
     def _mixed(self, rows: Collection[int]) -> Template:
         return parse_template(self._own.name, self.alignment.texts(rows)[0])
@@ -154,7 +158,7 @@ class RecipeDiff:
         place = self._places[-1 if any(each.part.kind == "route" for each in taken) else 0]
         exchange = self._exchange
         if in_body := [each for each in taken if each.part.kind != "route"]:
-            exchange = replace(exchange, request=dump(self._body(in_body)))
+            exchange = replace(exchange, request=self._mix_request(in_body).body)
         call = self._pinned(exchange, None if place == self._own.place else place)
         return replace(call, origin=replace(call.origin, sources=tuple(sorted(self._sources)))) if in_body else call
 
@@ -170,21 +174,29 @@ class RecipeDiff:
             record, replace(exchange, route=None), self._store.settings, changes=changes, force=self._force
         )
 
-    def _body(self, taken: list[_CoveredChange]) -> Object:
-        own, theirs, body = self._own, self._theirs, parse_object(self._exchange.request) or {}
+    @cached_property
+    def _request(self) -> LocatedRequest:
+        return locate_request(self._own.api, self._exchange.request)
+
+    def _mix_request(self, taken: list[_CoveredChange]) -> LocatedRequest:
+        own, theirs, request = self._own, self._theirs, self._request
         if self._wording and (rows := {row for each in taken for row in each.rows}):
             try:
-                body = self._wording.applied(own.api, body, rows)
+                request = self._wording.apply(request, rows)
             except PromptError as error:
                 raise ReplayRefused(str(error)) from None
-        for name in [each.name for each in taken if each.part.kind == "params"]:
-            body = own.api.with_param(body, name, theirs.params.get(name))
         names = {each.name for each in taken if each.part.kind == "tools"}
-        every = own.tools | theirs.tools
-        tools = {name: tool for name in every if (tool := (theirs if name in names else own).tools.get(name))}
-        if names:
-            body = with_tools(body, tools.values())
-        return with_valid_choice(body, every.keys() - tools.keys()) if every else body
+        removed = [Remove(tool) for tool in request.tools if tool.name in names - theirs.tools.keys()]
+        request = request.apply(
+            [*removed, *(SetTool(tool) for name, tool in theirs.tool_parts.items() if name in names)]
+        )
+        params = {each.name: theirs.params.get(each.name) for each in taken if each.part.kind == "params"}
+        request = request.with_params(params)
+        if not (every := own.tools.keys() | theirs.tools.keys()):
+            return request
+        # A choice of tool that was taken from the other recipe may name a tool that was not.
+        missing = every - {tool.name for tool in request.tools}
+        return request.with_value(own.api.without_tool_choice(request.value, missing))
 
     def _old_first(self, own: Any, theirs: Any) -> tuple[Any, Any]:
         return (own, theirs) if self.subject_is == "old" else (theirs, own)
@@ -192,7 +204,7 @@ class RecipeDiff:
     def _compare_wording(self) -> PromptDiff | None:
         own, theirs, use = self._own, self._theirs, self._exchange.prompt
         if not (own.template and theirs.template and use):
-            return SystemPromptDiff(own.system, own.pieces, theirs.pieces)
+            return SystemPromptDiff(own.pieces, theirs.pieces)
         variables = own.record.prompt.variables or {}
         try:
             return TemplateDiff(own.template, theirs.template, use, variables | self._borrowed(theirs.template))
