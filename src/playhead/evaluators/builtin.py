@@ -97,8 +97,11 @@ def json_schema(definition: Definition, reading: ParsedCall) -> Finding:
     try:
         value = msgspec.json.decode(text)
     except msgspec.DecodeError as error:
-        fault = parse_decode_error(error)
-        return False, f"Not JSON: {fault.text}{'' if fault.byte is None else f' (byte {fault.byte})'}."
+        found = parse_decode_error(error)
+        return (
+            False,
+            f"Not JSON: {found.text}." if found.byte is None else f"Not JSON: {found.text} (byte {found.byte}).",
+        )
     schema = _requested_schema(reading.conversation) if definition.schema is None else definition.schema
     if fault := _fault(value, schema, definition):
         return False, f"Does not fit the schema {fault}."
