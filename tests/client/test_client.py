@@ -357,6 +357,23 @@ def test_a_client_or_transport_of_ones_own_keeps_its_settings(provider, chat):
     assert exchange.response == mocked.content
 
 
+def test_a_client_of_ones_own_runs_its_hooks_auth_and_log_once_and_keeps_its_cookies(provider, caplog):
+    seen = []
+    hooks = {"request": [lambda request: request.headers.update(LABELS)], "response": [seen.append]}
+    options = {"auth": ("ann", "secret"), "params": {"v": "1"}, "event_hooks": hooks, "default_encoding": "latin-1"}
+    provider.answer = lambda request: request.reply(b'"\xe9"', 200, {"set-cookie": "route=a; Path=/"})
+    with caplog.at_level("INFO", "httpx2"), httpx2.Client(base_url=provider.url, **options) as own:
+        del own.headers["accept"]
+        playhead.http_client(own)
+        texts = [own.post("/v1/chat/completions", json=question()).text for _ in range(2)]
+
+    last = provider.requests[1]
+    assert (texts, len(seen), caplog.text.count("HTTP Request"), own.is_closed) == (['"é"'] * 2, 2, 2, True)
+    assert (last.path, last.headers["cookie"], last.headers["accept"]) == ("/v1/chat/completions?v=1", "route=a", None)
+    assert last.headers["authorization"] == "Basic YW5uOnNlY3JldA=="
+    assert [record.scenario for record, _ in kept()] == ["greet"] * 2
+
+
 @pytest.mark.slow
 def test_tls_is_checked_as_the_options_say(project):
     authority, serving = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -390,7 +407,7 @@ for _ in range(20):
 if child:
     assert os.waitpid(child, 0)[1] == 0
     http.post(sys.argv[1], json=body)
-    print([name for name in ("aiohttp", "sqlalchemy", "uvicorn", "playhead.server") if name in sys.modules])
+    print([name for name in ("httptools", "sqlalchemy", "uvicorn", "playhead.server") if name in sys.modules])
 """
 
 

@@ -1,15 +1,16 @@
-"""`http_client` and `async_http_client`: a client of whichever HTTP library the SDKs use, made to record."""
+"""`http_client` and `async_http_client`, which make a client of httpx2 or httpx record its model calls."""
 
 import copy
 import functools
 import importlib
 import os
 import sys
+import weakref
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from playhead.client.recorder import desk_for
+from playhead.client.recorder import recorder_for
 from playhead.client.transports import AsyncTransport, ConnectionPools, Transport
 from playhead.errors import PlayheadError
 from playhead.settings import load_settings
@@ -17,16 +18,31 @@ from playhead.settings import load_settings
 _LIBRARIES = ("httpx2", "httpx")
 # Anthropic's comes first: it takes only its own library's client, and turns on TCP keep-alive for long calls.
 _SDKS = ("anthropic", "openai")
+_KEPT_OPTIONS = (
+    "auth",
+    "params",
+    "timeout",
+    "follow_redirects",
+    "max_redirects",
+    "event_hooks",
+    "base_url",
+    "trust_env",
+)
+
+_transports = weakref.WeakKeyDictionary[Any, Transport | AsyncTransport]()
+"""The transport of each client that records."""
 
 
-class _Kind(NamedTuple):
+class _ClientKind(NamedTuple):
+    """What differs between a synchronous client and an asynchronous one."""
+
     client: str
     sdk_client: str
     transport: type[Transport | AsyncTransport]
 
 
-_SYNC = _Kind("Client", "DefaultHttpxClient", Transport)
-_ASYNC = _Kind("AsyncClient", "DefaultAsyncHttpxClient", AsyncTransport)
+_SYNC = _ClientKind("Client", "DefaultHttpxClient", Transport)
+_ASYNC = _ClientKind("AsyncClient", "DefaultAsyncHttpxClient", AsyncTransport)
 
 
 def http_client(client: Any = None, *, config: str | os.PathLike[str] | None = None, **options: Any) -> Any:
@@ -35,17 +51,21 @@ def http_client(client: Any = None, *, config: str | os.PathLike[str] | None = N
     It has the SDKs' own defaults. `options` are those of `httpx2.Client`, such as `proxy`, `verify` and `transport`.
     Given a `client` of your own, of httpx2 or httpx, this makes that one record and gives it back.
     """
-    return _recording(_SYNC, client, config, options)
+    return _make_recording(_SYNC, client, config, options)
 
 
 def async_http_client(client: Any = None, *, config: str | os.PathLike[str] | None = None, **options: Any) -> Any:
     """`http_client`, for the SDKs' asynchronous clients. It gives, and takes, an `AsyncClient`."""
-    return _recording(_ASYNC, client, config, options)
+    return _make_recording(_ASYNC, client, config, options)
 
 
-def _recording(kind: _Kind, client: Any, config: str | os.PathLike[str] | None, options: dict[str, Any]) -> Any:
+def _make_recording(
+    kind: _ClientKind, client: Any, config: str | os.PathLike[str] | None, options: dict[str, Any]
+) -> Any:
+    make_another = None
     if client is None:
-        client = _new_client(kind, options)
+        make = functools.partial(_choose_client_class(kind, options.get("transport")), **options)
+        client, make_another = make(), None if options.get("transport") or options.get("mounts") else make
     elif options:
         raise PlayheadError(f"Give either a client or options. Set {', '.join(options)} on the client itself.")
     library = _library_of(type(client))
@@ -54,29 +74,32 @@ def _recording(kind: _Kind, client: Any, config: str | os.PathLike[str] | None, 
             f"Expected an httpx2.{kind.client} or httpx.{kind.client}, but got {type(client).__name__}. "
             "Give a Client to http_client(), an AsyncClient to async_http_client(), and a transport as transport=."
         )
-    wrap = functools.partial(kind.transport, library=library, desk=desk_for(load_settings(config)))
-    # Neither library has a public way to reach the transports that it made for a client's proxies and TLS.
-    client._transport = wrap(client._transport)
-    client._mounts = {pattern: transport and wrap(transport) for pattern, transport in client._mounts.items()}
+    recorder = recorder_for(load_settings(config))
+    if transport := _transports.get(client):
+        transport.recorder = recorder
+        return client
+    # A client's own connections, with their proxies and TLS, can be reached only by sending through it. So a copy
+    # keeps them, and the client itself is set up again with a transport that records and sends through the copy.
+    pools = ConnectionPools(getattr(library, kind.client), library, copy.copy(client), make_another)
+    transport = _transports[client] = kind.transport(pools, library, recorder)
+    headers, kept = client.headers, {name: getattr(client, name) for name in _KEPT_OPTIONS}
+    encoding = options.get("default_encoding", pools.find_encoding)
+    getattr(library, kind.client).__init__(
+        client, transport=transport, cookies=client.cookies.jar, default_encoding=encoding, **kept
+    )
+    client.headers.clear()
+    client.headers.update(headers)
     return client
 
 
-def _new_client(kind: _Kind, options: dict[str, Any]) -> Any:
-    make = functools.partial(_maker(kind, options.get("transport")), **options)
-    client = make()
-    if not options.get("transport") and not options.get("mounts"):
-        client._transport, client._mounts = ConnectionPools(copy.copy(client), make), {}
-    return client
-
-
-def _maker(kind: _Kind, transport: Any) -> Callable[..., Any]:
-    """The class of an SDK that is in use, which has that version's library and defaults, or else one like it."""
+def _choose_client_class(kind: _ClientKind, transport: Any) -> Callable[..., Any]:
+    """Return the client class of an SDK that is in use, which has that SDK's library and defaults, or one like it."""
     library = _library_of(type(transport))
     for sdk in _SDKS:
         own: type | None = getattr(sys.modules.get(sdk), kind.sdk_client, None)
         if own and library in (None, _library_of(own)):
             return own
-    library = library or _installed_library()
+    library = library or _import_library()
     return functools.partial(
         getattr(library, kind.client),
         timeout=library.Timeout(600, connect=5),
@@ -90,7 +113,7 @@ def _library_of(kind: type) -> ModuleType | None:
     return next((sys.modules[name] for name in packages if name in _LIBRARIES), None)
 
 
-def _installed_library() -> ModuleType:
+def _import_library() -> ModuleType:
     for name in _LIBRARIES:
         try:
             return importlib.import_module(name)

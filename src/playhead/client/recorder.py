@@ -49,9 +49,18 @@ _DURING_THE_REPLY = {"TimeoutException": ("stream_timeout", "sent nothing more w
 _BROKEN = "connection_lost", "lost its connection during its reply"
 _TLS = "tls_error", "failed the TLS handshake, or has a certificate that is not trusted"
 
+log = logging.getLogger("playhead")
 
-def failure_of(error: Exception, base_url: str, *, answered: bool) -> CallRefused:
-    """Classes are known by name, which httpx and httpx2 have in common."""
+unfinished: set["PendingCall"] = set()
+"""The calls of this process that are still to be recorded."""
+
+_SDK_HEADERS = ("x-stainless-lang", "x-goog-api-client")
+
+_recorders: dict[Path, "ClientRecorder"] = {}
+
+
+def describe_failure(error: Exception, base_url: str, *, answered: bool) -> CallRefused:
+    """Describe an HTTP error for the record. Errors are told apart by class name, which httpx and httpx2 share."""
     known, otherwise = (_DURING_THE_REPLY, _BROKEN) if answered else (_BEFORE_THE_REPLY, _LOST)
     code, fault = next((known[kind.__name__] for kind in type(error).__mro__ if kind.__name__ in known), otherwise)
     if code == "connection_failed" and _is_about_tls(error):
@@ -63,14 +72,8 @@ def _is_about_tls(error: BaseException | None) -> bool:
     return error is not None and (isinstance(error, ssl.SSLError) or _is_about_tls(error.__context__))
 
 
-log = logging.getLogger("playhead")
-
-unfinished: set["PendingCall"] = set()
-"""The calls of this process that are still to be recorded."""
-
-
 @contextlib.contextmanager
-def sparing_the_call() -> Iterator[None]:
+def log_errors() -> Iterator[None]:
     """Log a failure to record in place of raising it. Only its kind is named, since its words may quote a key."""
     try:
         yield
@@ -79,13 +82,13 @@ def sparing_the_call() -> Iterator[None]:
 
 
 class PendingCall:
-    """Is told how the reply goes, and writes the record at the first word of its end. Any thread may end it."""
+    """Buffers one response, and writes its record once, when the call ends or fails. Any thread may end it."""
 
     def __init__(
-        self, call: Call, plain: bytes, base_url: str, policy: GatewayConfig, recorder: Recorder, admission: Admission
+        self, call: Call, plain: bytes, base_url: str, config: GatewayConfig, recorder: Recorder, admission: Admission
     ) -> None:
         """`plain` is the call's body without its content coding."""
-        self.call, self._policy, self._recorder = call, policy, recorder
+        self.call, self._config, self._recorder = call, config, recorder
         self._admission = admission
         self._exchange = Exchange(
             id=new_id(),
@@ -103,13 +106,13 @@ class PendingCall:
             notes=admission.warnings,
             asked=call.asked,
             prompt=call.prompt,
-            snapshot=policy.snapshot_id(),
+            snapshot=config.snapshot_id(),
         )
         self._capture = asked_by(call.headers)
-        if policy.capture:
-            self._capture = tightest(self._capture, policy.capture.level_of(read_exchange(self._exchange).record))
-        self._tape = ResponseBuffer(policy.settings.server.max_body_bytes, time.perf_counter_ns())
-        self._watch: TerminalDetector | None = None
+        if config.capture:
+            self._capture = tightest(self._capture, config.capture.level_of(read_exchange(self._exchange).record))
+        self._buffer = ResponseBuffer(config.settings.server.max_body_bytes, time.perf_counter_ns())
+        self._detector: TerminalDetector | None = None
         self._timer: threading.Timer | None = None
         self._saw_marker = False
         self._lock, self._pid = threading.RLock(), os.getpid()
@@ -120,61 +123,61 @@ class PendingCall:
         return None if self._capture == "nothing" else self._exchange.id
 
     def start(self, status: int, headers: Headers) -> None:
-        self._tape.start(status, headers)
+        self._buffer.start(status, headers)
         if "json" not in (header(headers, "content-type") or ""):
-            self._watch = TerminalDetector(self.call.api)
+            self._detector = TerminalDetector(self.call.api)
 
     def add(self, data: bytes) -> None:
-        """Take the next bytes as they came over the wire."""
+        """Buffer the next bytes as they came over the wire."""
         with self._lock:
             if self not in unfinished:
                 return
-            plain = self._tape.add(data)
-            if self._watch and self._watch.find(plain) is not None:
+            plain = self._buffer.add(data)
+            if self._detector and self._detector.find(plain) is not None:
                 self._saw_marker = True
                 if self.call.api.ends_at_terminal:
                     # More may follow the terminal event, but the caller may also neither read on nor close the stream.
-                    self._after(HOLD_S, self._draft)
+                    self._schedule(HOLD_S, self._write_draft)
 
-    def arrived_whole(self, status: int, headers: Headers, plain: bytes) -> None:
-        """Take a reply that a transport has already read and decoded."""
-        self._tape.status, self._tape.headers = status, headers
-        self._tape.add(plain)
+    def add_whole(self, status: int, headers: Headers, plain: bytes) -> None:
+        """Record a response that a transport has already read and decoded."""
+        self._buffer.status, self._buffer.headers = status, headers
+        self._buffer.add(plain)
         self.end("complete")
 
-    def failed(self, error: BaseException) -> None:
-        """Take what the transport raised, which may be a cancellation."""
+    def fail(self, error: BaseException) -> None:
+        """Record what the transport raised, which may be a cancellation."""
         if not isinstance(error, Exception):
-            return self.left()
-        answered = self._tape.status is not None
-        failure = failure_of(error, self._exchange.base_url, answered=answered)
+            return self.abandon()
+        answered = self._buffer.status is not None
+        failure = describe_failure(error, self._exchange.base_url, answered=answered)
         return self.end("broken" if answered else "unanswered", failure)
 
-    def survives(self, error: BaseException) -> bool:
-        """Take what reading the reply raised. True if it came after the terminal event, and so is no failure."""
+    def absorb_error(self, error: BaseException) -> bool:
+        """Record an error in reading. Return True if it came after the terminal event, and so is no failure."""
         with self._lock:
-            is_whole = isinstance(error, Exception) and self.call.api.ended_well(self._tape.body)
+            is_whole = isinstance(error, Exception) and self.call.api.ended_well(self._buffer.body)
             if is_whole:
-                self._tape.note_lost_end()
+                self._buffer.note_lost_end()
                 self.end("complete")
         if not is_whole:
-            self.failed(error)
+            self.fail(error)
         return is_whole
 
-    def left(self) -> None:
-        """The caller reads no more, as SDKs do at a stream's terminal event."""
+    def abandon(self) -> None:
+        """Record that the caller reads no more. SDKs stop at a stream's terminal event, and that call is complete."""
         if self not in unfinished:
             return
         api, is_over = self.call.api, False
         if self._saw_marker:
-            answer = api.read_response(self._tape.body, 200)
+            answer = api.read_response(self._buffer.body, 200)
             # In an API without a terminal event, a finish reason is the last that a caller waits for.
             is_over = answer.error is not None or (answer.terminated if api.ends_at_terminal else answer.whole)
         self.end("complete" if is_over else "abandoned")
 
-    def finished(self) -> None:
-        """The provider has ended its reply."""
-        self._tape.is_open = False
+    def finish(self) -> None:
+        """Record that the provider has ended its response."""
+        self._buffer.is_open = False
         self.end("complete")
 
     def end(self, ending: Ending, failure: CallRefused | None = None) -> None:
@@ -185,8 +188,8 @@ class PendingCall:
             if self not in unfinished:
                 return
             self.drop()
-            with sparing_the_call():
-                self._keep(ending, failure)
+            with log_errors():
+                self._write(ending, failure)
 
     def drop(self) -> None:
         """Write no record after this."""
@@ -195,24 +198,24 @@ class PendingCall:
             self._timer.cancel()
             self._timer = None
 
-    def _keep(self, ending: Ending, failure: CallRefused | None, *, draft: bool = False) -> bool:
-        exchange = mask(self._tape.completing(self._exchange, ending, failure, ()), self._policy.keys)
+    def _write(self, ending: Ending, failure: CallRefused | None, *, draft: bool = False) -> bool:
+        exchange = mask(self._buffer.completing(self._exchange, ending, failure, ()), self._config.keys)
         if self._admission.forecast and not draft:
-            self._policy.budgets.charge(self._admission, exchange)
-        return keep(exchange, self._capture, self._policy, self._recorder, draft=draft)
+            self._config.budgets.charge(self._admission, exchange)
+        return keep(exchange, self._capture, self._config, self._recorder, draft=draft)
 
-    def _draft(self) -> None:
+    def _write_draft(self) -> None:
         """Put the record on disk as it stands, and keep whatever else the caller reads for a while."""
-        with self._lock, sparing_the_call():
-            if self in unfinished and self._watch and self._watch.confirms(self._tape.body):
-                self._watch = None
-                self._tape.note_open_end()
-                self._after(DRAFT_S if self._keep("complete", None, draft=True) else 0, self._stop_waiting)
+        with self._lock, log_errors():
+            if self in unfinished and self._detector and self._detector.confirms(self._buffer.body):
+                self._detector = None
+                self._buffer.note_open_end()
+                self._schedule(DRAFT_S if self._write("complete", None, draft=True) else 0, self._stop_waiting)
 
     def _stop_waiting(self) -> None:
         self.end("complete")
 
-    def _after(self, seconds: float, action: Callable[[], None]) -> None:
+    def _schedule(self, seconds: float, action: Callable[[], None]) -> None:
         if self._timer:
             self._timer.cancel()
         self._timer = timer = threading.Timer(seconds, action)
@@ -223,24 +226,19 @@ class PendingCall:
             action()
 
 
-_SDK_HEADERS = ("x-stainless-lang", "x-goog-api-client")
-
-_desks: dict[Path, "ClientRecorder"] = {}
-
-
-def desk_for(settings: Settings) -> "ClientRecorder":
-    """Some applications make a client for each request, and should not get a spool file for each."""
-    desk = _desks.get(place := settings.file or settings.root)
-    if desk is None or desk.settings != settings:
-        desk = _desks[place] = ClientRecorder(settings)
-    return desk
+def recorder_for(settings: Settings) -> "ClientRecorder":
+    """Return the one recorder for these settings, so that making a client per request makes no spool file for each."""
+    recorder = _recorders.get(where := settings.file or settings.root)
+    if recorder is None or recorder.settings != settings:
+        recorder = _recorders[where] = ClientRecorder(settings)
+    return recorder
 
 
 class ClientRecorder:
-    """Safe across threads, event loops and `fork`."""
+    """Records the calls of every `http_client()` in this process. It is safe across threads, event loops and forks."""
 
     def __init__(self, settings: Settings) -> None:
-        self._policy = GatewayConfig(settings)
+        self._config = GatewayConfig(settings)
         self._watcher = Watcher(settings, accept=self._accept, also=files_behind)
         self._gateways: frozenset[str] = frozenset()
         self._asked: frozenset[str] = frozenset()
@@ -249,7 +247,7 @@ class ClientRecorder:
 
     @property
     def settings(self) -> Settings:
-        return self._policy.settings
+        return self._config.settings
 
     def is_gateway(self, url: str) -> bool:
         """Whether a call to this URL will be recorded where it goes."""
@@ -260,18 +258,18 @@ class ClientRecorder:
         """Whether a URL's host is still to be asked, since no settings file calls it a provider."""
         if origin in self._asked or self.is_gateway(url):
             return False
-        place = place_of(url, self.settings)
+        where = place_of(url, self.settings)
         # An SDK's base-URL variable, which a built-in provider follows, is also how an application reaches a gateway.
-        variables = BUILT_IN[place.provider].url_variables if place.provider in BUILT_IN else ()
-        from_environment = any(os.environ.get(name, "").strip().rstrip("/") == place.base_url for name in variables)
-        return from_environment or place.provider not in self.settings.providers
+        variables = BUILT_IN[where.provider].url_variables if where.provider in BUILT_IN else ()
+        from_environment = any(os.environ.get(name, "").strip().rstrip("/") == where.base_url for name in variables)
+        return from_environment or where.provider not in self.settings.providers
 
     def note_host(self, origin: str, *, is_gateway: bool) -> None:
         self._asked |= {origin}
         if is_gateway:
             self._gateways |= {origin}
 
-    def found_gateway(self, origin: str) -> None:
+    def note_late_gateway(self, origin: str) -> None:
         self.note_host(origin, is_gateway=True)
         log.warning(
             "%s is a Playhead gateway, so recording is left to it. It did not get this call's labels or prompt. "
@@ -280,17 +278,19 @@ class ClientRecorder:
             GATEWAY_VARIABLE,
         )
 
-    def current_policy(self) -> GatewayConfig:
-        with self._own()[0]:
+    def current_config(self) -> GatewayConfig:
+        with self._for_this_process()[0]:
             self._watcher.current()
-            return self._policy
+            return self._config
 
-    def prepare(self, api: WireApi | None, method: str, url: str, headers: Headers, body: bytes) -> "Outgoing":
-        """Raises `CallRefused` if the request's prompt cannot be had."""
-        policy = self.current_policy()
-        provider, base_url, path = place_of(url, policy.settings)
-        labels, limit = labels_of(headers, None), policy.settings.server.max_body_bytes
-        outgoing = Outgoing(policy, self._own()[1], RelayedRequest(method, provider, base_url, path, body))
+    def prepare(self, api: WireApi | None, method: str, url: str, headers: Headers, body: bytes) -> "OutgoingRequest":
+        """Render a request's prompt and find its budgets. Raises `CallRefused` if the prompt cannot be rendered."""
+        config = self.current_config()
+        provider, base_url, path = place_of(url, config.settings)
+        labels, limit = labels_of(headers, None), config.settings.server.max_body_bytes
+        outgoing = OutgoingRequest(
+            config, self._for_this_process()[1], RelayedRequest(method, provider, base_url, path, body)
+        )
         if api:
             call = Call(api=api, provider=provider, path=path, headers=headers, body=body, labels=labels)
             try:
@@ -300,79 +300,83 @@ class ClientRecorder:
             except CallRefused as refusal:
                 log.error("A call is NOT recorded. %s", refusal)
                 if has_playhead_field(body):
-                    rendered = policy.prompting.apply(call, body)
+                    rendered = config.prompting.apply(call, body)
                     outgoing.relayed = outgoing.relayed._replace(path=rendered.path, body=rendered.body)
             else:
-                outgoing.set_call(prompted := policy.prompting.apply(call, plain), plain, prompted.body is body)
+                outgoing.set_call(prompted := config.prompting.apply(call, plain), plain, prompted.body is body)
                 return outgoing
         elif has_playhead_field(body):
-            outgoing.relayed = outgoing.relayed._replace(body=policy.prompting.for_relay(provider, path, body))
+            outgoing.relayed = outgoing.relayed._replace(body=config.prompting.for_relay(provider, path, body))
         # The client may also serve for requests that have nothing to do with models.
         is_for_provider = (
-            api or provider in policy.settings.providers or any(name in _SDK_HEADERS for name, _ in headers)
+            api or provider in config.settings.providers or any(name in _SDK_HEADERS for name, _ in headers)
         )
-        if policy.budgets and is_for_provider:
+        if config.budgets and is_for_provider:
             outgoing.set_metered(labels, headers)
         return outgoing
 
     def close(self) -> None:
         if own := self._by_process.get(os.getpid()):
             own[1].close()
-            self._policy.budgets.flush()
+            self._config.budgets.flush()
 
-    def _own(self) -> tuple["threading.RLock", Recorder]:
+    def _for_this_process(self) -> tuple["threading.RLock", Recorder]:
         pid = os.getpid()
         return self._by_process.get(pid) or self._by_process.setdefault(
             pid, (threading.RLock(), Recorder(self.settings))
         )
 
     def _accept(self, settings: Settings) -> Settings:
-        self._policy = GatewayConfig(settings)
+        self._config = GatewayConfig(settings)
         return settings
 
 
-class Outgoing:
-    """A request that is ready to send, once its `decision` by the budgets is made, if it has one."""
+class OutgoingRequest:
+    """A request that is ready to send once the budgets have made their `decision`, if it needs one."""
 
-    def __init__(self, policy: GatewayConfig, recorder: Recorder, relayed: RelayedRequest) -> None:
+    def __init__(self, config: GatewayConfig, recorder: Recorder, relayed: RelayedRequest) -> None:
         self.relayed, self.asked_path = relayed, relayed.path
         self.call: Call | None = None
         """None for a request that leaves no record."""
         self.decision: Decision | None = None
-        self._policy, self._recorder = policy, recorder
+        self._config, self._recorder = config, recorder
         self._plain, self._metered = b"", False
 
     def set_call(self, call: Call, plain: bytes, unchanged: bool) -> None:
         self.call, self._plain = call, plain if unchanged else call.body
-        if self._policy.budgets:
-            self.decision = self._policy.budgets.for_call(call, LazyRequest(call, self._plain).conversation)
+        if self._config.budgets:
+            self.decision = self._config.budgets.for_call(call, LazyRequest(call, self._plain).conversation)
 
     def set_metered(self, labels: Labels, headers: Headers) -> None:
         if self.relayed.may_cost:
-            self.decision = self._policy.budgets.for_relayed(self.relayed, labels, headers)
+            self.decision = self._config.budgets.for_relayed(self.relayed, labels, headers)
         self._metered = bool(self.decision or self.relayed.job)
 
-    def follow(self, admission: Admission) -> None:
-        """Raises `CallRefused` if a downgrade would need another provider."""
+    def apply_downgrade(self, admission: Admission) -> None:
+        """Change the model if a budget says so. Raises `CallRefused` if that would need another provider."""
         if self.call and admission.downgrade:
             self._downgrade(self.call, admission.downgrade, admission.warnings[0])
 
     def begin(self, admission: Admission) -> PendingCall | RelayMeter | None:
-        """What is to be told of the reply."""
-        policy = self._policy
+        """Return what will follow the response: a record in the making, a meter for budgets, or nothing."""
+        config = self._config
         if self.call is None:
-            limit = policy.settings.server.max_body_bytes
-            return RelayMeter(policy.budgets, admission, self.relayed, limit) if self._metered else None
-        return PendingCall(self.call, self._plain, self.relayed.base_url, policy, self._recorder, admission)
+            limit = config.settings.server.max_body_bytes
+            return RelayMeter(config.budgets, admission, self.relayed, limit) if self._metered else None
+        return PendingCall(self.call, self._plain, self.relayed.base_url, config, self._recorder, admission)
 
     def record_refusal(self, refusal: CallRefused) -> None:
         if self.call:
-            take = PendingCall(self.call, self._plain, self.relayed.base_url, self._policy, self._recorder, Admission())
-            take.end("refused", refusal)
+            pending = PendingCall(
+                self.call, self._plain, self.relayed.base_url, self._config, self._recorder, Admission()
+            )
+            pending.end("refused", refusal)
 
     def _downgrade(self, call: Call, route: str, reason: str) -> None:
-        """The client has only its SDK's address and key, so only the model can change."""
-        places = self._policy.settings.routes[route].places
+        """Use the route's model at this provider. The client has only its SDK's address and key, so nothing else can
+        change.
+        """
+        places = self._config.settings.routes[route].places
         if (model := next((model for provider, model in places if provider == call.provider), None)) is None:
             raise refusal_by(f"{reason} The route {route!r} has no target at {call.provider!r} to use instead.")
         request = LazyRequest(call, self._plain)
@@ -386,8 +390,8 @@ class Outgoing:
 
 
 @atexit.register
-def _finish() -> None:
-    for take in list(unfinished):
-        take.left()
-    for desk in list(_desks.values()):
-        desk.close()
+def _record_unfinished() -> None:
+    for pending in list(unfinished):
+        pending.abandon()
+    for recorder in list(_recorders.values()):
+        recorder.close()

@@ -1,14 +1,17 @@
-"""Transports that record what passes through another. They take the objects of httpx2 and of httpx alike."""
+"""HTTP transports that record the calls passing through them. They work with both httpx2 and httpx."""
 
 import asyncio
 import contextlib
 import functools
+import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextvars import ContextVar
+from http.cookiejar import CookieJar
 from types import ModuleType
 from typing import Any, Self
 
-from playhead.client.recorder import ClientRecorder, Outgoing, PendingCall, failure_of, sparing_the_call
+from playhead.client.recorder import ClientRecorder, OutgoingRequest, PendingCall, describe_failure, log_errors
 from playhead.exchange import Headers, header_text
 from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, decide, decide_blocking
 from playhead.gateway.call import CallRefused
@@ -17,28 +20,38 @@ from playhead.gateway.prompts import has_playhead_field
 from playhead.store.capture_rules import CAPTURE_HEADER
 from playhead.wire import APIS, DEFAULT_API, WireApi, api_for
 
+_OWN_PREFIX = b"x-playhead-"
+_ABOUT_THE_BODY = (b"content-length", b"content-encoding", b"content-md5", b"transfer-encoding")
+
+_PoolOwner = tuple[int, asyncio.AbstractEventLoop | None]
+
+_is_muted = ContextVar("is_muted", default=False)
+_api_for = functools.lru_cache(maxsize=256)(api_for)
+
 
 class _RecordedStreamBase:
-    def __init__(self, stream: Any, take: PendingCall) -> None:
-        self._stream, self._take = stream, take
+    """A response's body, passed on unchanged and shown to its `PendingCall` on the way."""
+
+    def __init__(self, stream: Any, pending: PendingCall) -> None:
+        self._stream, self._pending = stream, pending
 
     def __del__(self) -> None:
-        self._take.left()
+        self._pending.abandon()
 
 
 class RecordedStream(_RecordedStreamBase):
     def __iter__(self) -> Iterator[bytes]:
         try:
             for data in self._stream:
-                self._take.add(data)
+                self._pending.add(data)
                 yield data
         except BaseException as error:
-            if not self._take.survives(error):
+            if not self._pending.absorb_error(error):
                 raise
-        self._take.finished()
+        self._pending.finish()
 
     def close(self) -> None:
-        self._take.left()
+        self._pending.abandon()
         self._stream.close()
 
 
@@ -47,71 +60,120 @@ class AsyncRecordedStream(_RecordedStreamBase):
         parts = aiter(self._stream)
         try:
             async for data in parts:
-                self._take.add(data)
+                self._pending.add(data)
                 yield data
         except BaseException as error:
-            is_whole = self._take.survives(error)
+            is_whole = self._pending.absorb_error(error)
             if hasattr(parts, "aclose"):
                 await parts.aclose()
             if not is_whole:
                 raise
-        self._take.finished()
+        self._pending.finish()
 
     async def aclose(self) -> None:
-        self._take.left()
+        self._pending.abandon()
         await self._stream.aclose()
 
 
-_Owner = tuple[int, asyncio.AbstractEventLoop | None]
-
-
 class ConnectionPools:
-    """Each pool is a plain client, which knows the proxy for a URL. `first` serves whoever calls first."""
+    """A transport that sends each request through a plain client, which has the connections and knows the proxies.
 
-    def __init__(self, first: Any, make: Callable[[], Any]) -> None:
-        self._unused, self._make = [first], make
-        self._pools: dict[_Owner, Any] = {}
+    `first` serves whoever calls first. With `make`, each other process and event loop gets a client of its own.
+    """
+
+    def __init__(self, base: Any, library: ModuleType, first: Any, make: Callable[[], Any] | None) -> None:
+        # The library's own `send`, since a subclass's has already seen the request on the recording client.
+        self._send = functools.partial(base.send, stream=True, auth=library.Auth(), follow_redirects=False)
+        self._make, self._unused = make, [_strip_client(first)]
+        self._first: Any = None if make else first
+        self._clients: dict[_PoolOwner, Any] = {}
+        self._encoding: Any = "utf-8"
+        logging.getLogger(library.__name__).addFilter(_may_log)
 
     def handle_request(self, request: Any) -> Any:
-        return self._pool(None)._transport_for_url(request.url).handle_request(request)
+        with _mute_log():
+            response = self._send(self._client_for(None), request)
+        self._encoding = response.default_encoding
+        return response
 
     async def handle_async_request(self, request: Any) -> Any:
-        return await self._pool(running_loop())._transport_for_url(request.url).handle_async_request(request)
+        with _mute_log():
+            response = await self._send(self._client_for(running_loop()), request)
+        self._encoding = response.default_encoding
+        return response
+
+    def find_encoding(self, content: bytes) -> Any:
+        """Apply the plain client's `default_encoding`, which only its responses show."""
+        return self._encoding(content) if callable(self._encoding) else self._encoding
 
     def close(self) -> None:
-        if pool := self._pools.pop((os.getpid(), None), None):
-            pool.close()
+        if client := self._clients.pop((os.getpid(), None), None) if self._make else self._first:
+            client.close()
 
     async def aclose(self) -> None:
-        """Another loop's connections cannot be closed from this one, and end when they are collected."""
-        pools, self._pools = self._pools, {}
-        if pool := pools.get((os.getpid(), running_loop())):
-            await pool.aclose()
+        """Close this loop's connections. Another loop's cannot be closed from here, and end when they are collected."""
+        clients, self._clients = self._clients, {}
+        if client := clients.get((os.getpid(), running_loop())) if self._make else self._first:
+            await client.aclose()
 
     def __enter__(self) -> Self:
+        if not self._make:
+            self._first.__enter__()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, *raised: object) -> None:
+        if self._make:
+            self.close()
+        else:
+            self._first.__exit__(*raised)
 
     async def __aenter__(self) -> Self:
+        if not self._make:
+            await self._first.__aenter__()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
+    async def __aexit__(self, *raised: object) -> None:
+        await (self.aclose() if self._make else self._first.__aexit__(*raised))
 
-    def _pool(self, loop: asyncio.AbstractEventLoop | None) -> Any:
+    def _client_for(self, loop: asyncio.AbstractEventLoop | None) -> Any:
+        if not self._make:
+            return self._first
         owner = os.getpid(), loop
-        if pool := self._pools.get(owner):
-            return pool
-        for pid, other in list(self._pools):
+        if client := self._clients.get(owner):
+            return client
+        for pid, other in list(self._clients):
             if other and other.is_closed():
-                self._pools.pop((pid, other), None)
+                self._clients.pop((pid, other), None)
         try:
-            pool = self._unused.pop()
+            client = self._unused.pop()
         except IndexError:
-            pool = self._make()
-        return self._pools.setdefault(owner, pool)
+            client = _strip_client(self._make())
+        return self._clients.setdefault(owner, client)
+
+
+class _NoCookies(CookieJar):
+    def extract_cookies(self, response: Any, request: Any) -> None:
+        pass
+
+
+def _strip_client(client: Any) -> Any:
+    """Take away a client's hooks and cookies, which are the job of the recording client in front of it."""
+    client.event_hooks, client.cookies = {}, _NoCookies()
+    return client
+
+
+@contextlib.contextmanager
+def _mute_log() -> Iterator[None]:
+    """Keep the library from logging a request that the recording client is about to log too."""
+    token = _is_muted.set(True)
+    try:
+        yield
+    finally:
+        _is_muted.reset(token)
+
+
+def _may_log(_: logging.LogRecord) -> bool:
+    return not _is_muted.get()
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
@@ -121,31 +183,27 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return None
 
 
-_OWN_PREFIX = b"x-playhead-"
-_ABOUT_THE_BODY = (b"content-length", b"content-encoding", b"content-md5", b"transfer-encoding")
-
-_api_for = functools.lru_cache(maxsize=256)(api_for)
-
-
 class _TransportBase:
-    """All that needs no waiting, and so is the same for both kinds of transport."""
+    """The steps that never wait, which the synchronous and asynchronous transports share."""
 
-    def __init__(self, inner: Any, library: ModuleType, desk: ClientRecorder) -> None:
-        self.inner: Any = inner.inner if isinstance(inner, _TransportBase) else inner
-        self._library, self._desk = library, desk
+    def __init__(self, inner: ConnectionPools, library: ModuleType, recorder: ClientRecorder) -> None:
+        self.inner = inner
+        self._library, self.recorder = library, recorder
 
-    def _question_for(self, request: Any, url: str) -> Any:
-        """A request that asks an unknown host whether it is a gateway, which must hear of a wish to keep less."""
+    def _make_probe(self, request: Any, url: str) -> Any:
+        """Return a request that asks an unknown host whether it is a gateway, if what is kept depends on that."""
         asks_for_less = CAPTURE_HEADER in request.headers
         # A gateway's capture rules go by the labels, which it would otherwise not get.
-        if not (asks_for_less or self._desk.settings.capture) or not self._desk.may_be_gateway(_origin(request), url):
+        if not (asks_for_less or self.recorder.settings.capture) or not self.recorder.may_be_gateway(
+            _origin_of(request), url
+        ):
             return None
         if not any(name.lower().startswith(_OWN_PREFIX) for name, _ in request.headers.raw):
             return None
-        return self._library.Request("GET", f"{_origin(request)}/healthz", extensions=request.extensions)
+        return self._library.Request("GET", f"{_origin_of(request)}/healthz", extensions=request.extensions)
 
     def _needs_body(self, request: Any, api: WireApi | None) -> bool:
-        """Any other is left to stream."""
+        """Return whether the body must be read first. Any other body is left to stream."""
         if (
             api
             or "json" in request.headers.get("content-type", "")
@@ -153,39 +211,42 @@ class _TransportBase:
         ):
             return True
         relayed = RelayedRequest(request.method, "", "", request.url.path)
-        return relayed.may_cost and bool(self._desk.current_policy().budgets)
+        return relayed.may_cost and bool(self.recorder.current_config().budgets)
 
-    def _prepare(self, request: Any, url: str, api: WireApi | None, body: bytes) -> Outgoing | None:
-        """None if Playhead has failed, and the request can go as it is."""
+    def _prepare(self, request: Any, url: str, api: WireApi | None, body: bytes) -> OutgoingRequest | None:
+        """Prepare a request for sending. Return None if Playhead has failed, and the request can go as it is."""
         refusal = None
-        with sparing_the_call():
+        with log_errors():
             try:
-                return self._desk.prepare(api, request.method, url, _plain(request.headers, header_text), body)
+                return self.recorder.prepare(
+                    api, request.method, url, _decode_headers(request.headers, header_text), body
+                )
             except CallRefused as error:
                 refusal = error
         if refusal or has_playhead_field(body):
             raise refusal or CallRefused(500, "invalid_prompt", "Playhead could not render this prompt. See its log.")
         return None
 
-    def _begin(self, outgoing: Outgoing | None, admission: Admission) -> PendingCall | RelayMeter | None:
+    def _begin(self, outgoing: OutgoingRequest | None, admission: Admission) -> PendingCall | RelayMeter | None:
         if outgoing is None:
             return None
-        outgoing.follow(admission)
-        with sparing_the_call():
+        outgoing.apply_downgrade(admission)
+        with log_errors():
             return outgoing.begin(admission)
         return None
 
-    def _refusal(self, refusal: CallRefused, request: Any, api: WireApi | None, outgoing: Outgoing | None) -> Any:
+    def _refuse(self, refusal: CallRefused, request: Any, api: WireApi | None, outgoing: OutgoingRequest | None) -> Any:
+        """Record a refusal, and return it as a response that the caller's SDK can read."""
         if outgoing:
-            with sparing_the_call():
+            with log_errors():
                 outgoing.record_refusal(refusal)
         by_sdk = (each for each in APIS.values() if each.sdk_header and each.sdk_header in request.headers)
         body = (api or next(by_sdk, DEFAULT_API)).error_body(refusal.status, refusal.code, str(refusal))
         headers = (("content-type", "application/json"), *refusal.headers)
         return self._library.Response(refusal.status, headers=headers, content=body)
 
-    def _for_provider(self, request: Any, outgoing: Outgoing | None, body: bytes) -> Any:
-        """A copy wherever it differs, since the caller may send its own again."""
+    def _rewrite_for_provider(self, request: Any, outgoing: OutgoingRequest | None, body: bytes) -> Any:
+        """Return the request to send. It is a copy wherever it differs, since the caller may send its own again."""
         headers = [pair for pair in request.headers.raw if not pair[0].lower().startswith(_OWN_PREFIX)]
         make = functools.partial(self._library.Request, request.method, extensions=request.extensions)
         if outgoing and (sent := outgoing.call or outgoing.relayed).body is not body:
@@ -196,27 +257,30 @@ class _TransportBase:
             return request
         return make(request.url, headers=headers, stream=request.stream)
 
-    def _tapped(self, request: Any, response: Any, take: PendingCall | RelayMeter | None, tap: type, base: type) -> Any:
-        if isinstance(take, RelayMeter):
-            take.tape.start(response.status_code, () if response.is_closed else _plain(response.headers))
+    def _follow_response(
+        self, request: Any, response: Any, pending: PendingCall | RelayMeter | None, wrapper: type, base: type
+    ) -> Any:
+        """Arrange for `pending` to see the response as the caller reads it."""
+        if isinstance(pending, RelayMeter):
+            pending.tape.start(response.status_code, () if response.is_closed else _decode_headers(response.headers))
             if response.is_closed:
-                take.add(response.content, last=True)
+                pending.add(response.content, last=True)
             else:
-                response.stream = _as_stream(_MeteredStream, base)(response.stream, take)
+                response.stream = _make_stream_class(_MeteredStream, base)(response.stream, pending)
             return response
-        if take is None:
+        if pending is None:
             return response
         if ID_HEADER in response.headers:
-            take.drop()
-            self._desk.found_gateway(_origin(request))
+            pending.drop()
+            self.recorder.note_late_gateway(_origin_of(request))
             return response
         if response.is_closed:
-            take.arrived_whole(response.status_code, _plain(response.headers), response.content)
+            pending.add_whole(response.status_code, _decode_headers(response.headers), response.content)
         else:
-            take.start(response.status_code, _plain(response.headers))
-            response.stream = _as_stream(tap, base)(response.stream, take)
-        if take.id:
-            response.headers[ID_HEADER] = take.id
+            pending.start(response.status_code, _decode_headers(response.headers))
+            response.stream = _make_stream_class(wrapper, base)(response.stream, pending)
+        if pending.id:
+            response.headers[ID_HEADER] = pending.id
         return response
 
 
@@ -246,26 +310,28 @@ class _MeteredStream:
 
 
 class Transport(_TransportBase):
+    """The transport of a recording `Client`."""
+
     def handle_request(self, request: Any) -> Any:
-        url, api = _destination(request)
-        if question := self._question_for(request, url):
-            answer = self.inner.handle_request(question)
+        url, api = _find_destination(request)
+        if probe := self._make_probe(request, url):
+            answer = self.inner.handle_request(probe)
             answer.close()
-            self._desk.note_host(_origin(request), is_gateway=GATEWAY_HEADER in answer.headers)
-        if self._desk.is_gateway(url):
+            self.recorder.note_host(_origin_of(request), is_gateway=GATEWAY_HEADER in answer.headers)
+        if self.recorder.is_gateway(url):
             return self.inner.handle_request(request)
         body, outgoing, admission = request.read() if self._needs_body(request, api) else b"", None, Admission()
         try:
             outgoing = self._prepare(request, url, api, body)
             if outgoing and outgoing.decision:
                 admission = decide_blocking(outgoing.decision)
-            take = self._begin(outgoing, admission)
+            pending = self._begin(outgoing, admission)
         except CallRefused as refusal:
-            return self._refusal(refusal, request, api, outgoing)
-        with _reporting_failure(take):
-            response = self.inner.handle_request(self._for_provider(request, outgoing, body))
+            return self._refuse(refusal, request, api, outgoing)
+        with _report_failure(pending):
+            response = self.inner.handle_request(self._rewrite_for_provider(request, outgoing, body))
         response.headers.update(admission.headers)
-        return self._tapped(request, response, take, RecordedStream, self._library.SyncByteStream)
+        return self._follow_response(request, response, pending, RecordedStream, self._library.SyncByteStream)
 
     def close(self) -> None:
         self.inner.close()
@@ -279,26 +345,28 @@ class Transport(_TransportBase):
 
 
 class AsyncTransport(_TransportBase):
+    """The transport of a recording `AsyncClient`."""
+
     async def handle_async_request(self, request: Any) -> Any:
-        url, api = _destination(request)
-        if question := self._question_for(request, url):
-            answer = await self.inner.handle_async_request(question)
+        url, api = _find_destination(request)
+        if probe := self._make_probe(request, url):
+            answer = await self.inner.handle_async_request(probe)
             await answer.aclose()
-            self._desk.note_host(_origin(request), is_gateway=GATEWAY_HEADER in answer.headers)
-        if self._desk.is_gateway(url):
+            self.recorder.note_host(_origin_of(request), is_gateway=GATEWAY_HEADER in answer.headers)
+        if self.recorder.is_gateway(url):
             return await self.inner.handle_async_request(request)
         body, outgoing, admission = await request.aread() if self._needs_body(request, api) else b"", None, Admission()
         try:
             outgoing = self._prepare(request, url, api, body)
             if outgoing and outgoing.decision:
                 admission = await decide(outgoing.decision) if running_loop() else decide_blocking(outgoing.decision)
-            take = self._begin(outgoing, admission)
+            pending = self._begin(outgoing, admission)
         except CallRefused as refusal:
-            return self._refusal(refusal, request, api, outgoing)
-        with _reporting_failure(take):
-            response = await self.inner.handle_async_request(self._for_provider(request, outgoing, body))
+            return self._refuse(refusal, request, api, outgoing)
+        with _report_failure(pending):
+            response = await self.inner.handle_async_request(self._rewrite_for_provider(request, outgoing, body))
         response.headers.update(admission.headers)
-        return self._tapped(request, response, take, AsyncRecordedStream, self._library.AsyncByteStream)
+        return self._follow_response(request, response, pending, AsyncRecordedStream, self._library.AsyncByteStream)
 
     async def aclose(self) -> None:
         await self.inner.aclose()
@@ -312,34 +380,34 @@ class AsyncTransport(_TransportBase):
 
 
 @functools.cache
-def _as_stream(tap: type, base: type) -> type:
-    """Each library takes only streams of its own class."""
-    return type(tap.__name__, (tap, base), {})
+def _make_stream_class(wrapper: type, base: type) -> type:
+    """Combine a wrapper with a library's stream class, since each library takes only streams of its own."""
+    return type(wrapper.__name__, (wrapper, base), {})
 
 
 @contextlib.contextmanager
-def _reporting_failure(take: PendingCall | RelayMeter | None) -> Iterator[None]:
+def _report_failure(pending: PendingCall | RelayMeter | None) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if isinstance(take, PendingCall):
-            take.failed(error)
-        elif take and isinstance(error, Exception):
-            take.fail(failure_of(error, "", answered=False).code)
-        elif take:
-            take.finish()
+        if isinstance(pending, PendingCall):
+            pending.fail(error)
+        elif pending and isinstance(error, Exception):
+            pending.fail(describe_failure(error, "", answered=False).code)
+        elif pending:
+            pending.finish()
         raise
 
 
-def _destination(request: Any) -> tuple[str, WireApi | None]:
-    """The URL, without any password, and its API if the request is a model call."""
+def _find_destination(request: Any) -> tuple[str, WireApi | None]:
+    """Return the URL, without any password, and its API if the request is a model call."""
     target = request.url.raw_path.decode("ascii")
-    return _origin(request) + target, _api_for(target.partition("?")[0]) if request.method == "POST" else None
+    return _origin_of(request) + target, _api_for(target.partition("?")[0]) if request.method == "POST" else None
 
 
-def _origin(request: Any) -> str:
+def _origin_of(request: Any) -> str:
     return f"{request.url.scheme}://{request.url.netloc.decode('ascii')}"
 
 
-def _plain(headers: Any, text: Callable[[bytes], str] = lambda value: value.decode("latin-1")) -> Headers:
+def _decode_headers(headers: Any, text: Callable[[bytes], str] = lambda value: value.decode("latin-1")) -> Headers:
     return tuple([(name.decode("latin-1").lower(), text(value)) for name, value in headers.raw])
