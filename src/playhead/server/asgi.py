@@ -10,7 +10,7 @@ from playhead.exchange import Headers, header, header_text
 from playhead.gateway import Caller
 from playhead.gateway.headers import GATEWAY_HEADER
 from playhead.gateway.request_body import too_large
-from playhead.server.connection import LINE, ClientConnection
+from playhead.server.connection import STATE_KEY, ClientConnection
 
 PASS_HEADER = "x-playhead-site"
 """Carries the password that the gateway gives to the site in the indexer's process."""
@@ -33,7 +33,7 @@ class HttpCaller(Caller):
         )
         self.started = False
         self._scope, self._receive, self._send = scope, receive, send
-        self._line: ClientConnection = scope["state"][LINE]
+        self._connection: ClientConnection = scope["state"][STATE_KEY]
 
     async def hand_to(self, app: App) -> None:
         """Have another application answer."""
@@ -54,26 +54,26 @@ class HttpCaller(Caller):
 
     async def while_present(self, work: Coroutine[Any, Any, object]) -> None:
         """Do `work`, and cancel it if the caller hangs up."""
-        line = self._line
-        task = line.waiting = asyncio.current_task()
+        connection = self._connection
+        task = connection.task = asyncio.current_task()
         assert task is not None
-        if line.is_dead:
+        if connection.is_lost:
             task.cancel()
         try:
             await work
         except asyncio.CancelledError:
-            if not line.is_dead or task.uncancel():
+            if not connection.is_lost or task.uncancel():
                 raise
         finally:
-            if line.waiting is task:
-                line.waiting = None
+            if connection.task is task:
+                connection.task = None
 
     async def answer(self, value: object, headers: Headers = ()) -> None:
         """Reply with JSON, as the gateway itself."""
         await self.reply(200, "application/json", msgspec.json.encode(value), (*headers, (GATEWAY_HEADER, "1")))
 
     async def whole(self, status: int, headers: Headers, body: bytes) -> None:
-        self._line.body_follows = self.method != "HEAD"
+        self._connection.body_follows = self.method != "HEAD"
         await super().whole(status, headers, body)
 
     async def start(self, status: int, headers: Headers) -> None:

@@ -2,7 +2,6 @@
 
 import logging
 import socket
-from collections.abc import Callable
 
 import uvicorn
 
@@ -34,12 +33,9 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def server_config(app: App | Callable[[], App], *, workers: int = 1) -> uvicorn.Config:
-    """With several workers, `app` is a function that makes the application in each."""
+def server_config(app: App) -> uvicorn.Config:
     return uvicorn.Config(
         app,
-        factory=workers > 1,
-        workers=workers,
         interface="asgi3",
         http=ClientProtocol,
         lifespan="on",

@@ -11,12 +11,10 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
-import msgspec
 import uvicorn
-from uvicorn.supervisors import Multiprocess
 
 from playhead.errors import PlayheadError, option
 from playhead.gateway.recorder import Counts
@@ -36,31 +34,15 @@ from playhead.telemetry import STARTED_VARIABLE, URL_VARIABLE
 from playhead.telemetry.logs import start_logging
 
 if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
     from playhead.fixtures.playback import PlaybackOptions, Player
-
-_HUNG_S = 60
-"""uvicorn's own 5 seconds would have a busy machine's workers killed as they start, or in the middle of calls."""
-
-
-class Supervisor(Multiprocess):
-    """Hands each worker the last good settings, since the file may be broken just when one has to be replaced."""
-
-    def __init__(
-        self, worker: Callable[[Settings], App], settings: Settings, workers: int, listener: socket.socket
-    ) -> None:
-        super().__init__(server_config(partial(worker, settings), workers=workers), sockets=[listener])
-        self.config.timeout_worker_healthcheck = _HUNG_S
-        self._worker, self._watcher = worker, Watcher(settings)
-
-    def keep_subprocess_alive(self) -> None:
-        self.config.app = partial(self._worker, self._watcher.current())
-        super().keep_subprocess_alive()
-
 
 log = logging.getLogger("playhead")
 
-_VIA_VARIABLE = "PLAYHEAD_VIA"
-_PLAYBACK_VARIABLE = "PLAYHEAD_WORKER_PLAYBACK"
+_CHECK_S = 0.5
+_MOST_SILENT_CHECKS = 120
+"""A worker is taken to be hung after a minute. Much less would kill a busy machine's workers as they start."""
 
 
 class Listening(NamedTuple):
@@ -116,26 +98,88 @@ def serve(
             application = _application(settings, deck, new_via(), Counts(), site, Access(settings, audience, owner))
             uvicorn.Server(server_config(application)).run([listener])
         else:
-            os.environ[_VIA_VARIABLE] = new_via()
-            os.environ[_PLAYBACK_VARIABLE] = msgspec.json.encode(playback).decode() if playback else ""
-            Supervisor(partial(worker, Counts.shared(), site, audience, owner), settings, workers, listener).run()
+            make_application = partial(
+                _make_worker_application, playback, new_via(), Counts.shared(), site, audience, owner
+            )
+            _supervise(make_application, settings, workers, listener)
 
 
-def worker(
-    counts: Counts, site: SiteAddress, audience: Audience, owner: OwnerToken | None, settings: Settings
-) -> Application:
-    """The application of one worker among several."""
+def _supervise(
+    make_application: Callable[[Settings], App], settings: Settings, count: int, listener: socket.socket
+) -> None:
+    """Keep this many workers running until a signal comes, and then wait for them to finish their calls."""
+    stop_signals: list[int] = []
+    for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda number, _: stop_signals.append(number))
+    watcher, workers = Watcher(settings), list[_WorkerProcess]()
+    try:
+        while not stop_signals:
+            # A new worker gets the last good settings, since the file may be broken just when it starts.
+            make_current = partial(make_application, watcher.current())
+            workers = [worker for worker in workers if worker.check()]
+            while len(workers) < count:
+                workers.append(_WorkerProcess(make_current, listener))
+            time.sleep(_CHECK_S)
+    finally:
+        for worker in workers:
+            worker.pipe.close()
+        for worker in workers:
+            worker.process.join()
+
+
+class _WorkerProcess:
+    """One of several gateway processes. It stops when `pipe` closes, as it also does if its parent is killed."""
+
+    def __init__(self, make_application: Callable[[], App], listener: socket.socket) -> None:
+        context = multiprocessing.get_context("spawn")
+        workers_end, self.pipe = context.Pipe(duplex=False)
+        self._silent_checks = context.RawValue("i", 0)
+        self.process = context.Process(
+            target=_run_worker, args=(make_application, listener, workers_end, self._silent_checks)
+        )
+        with workers_end:
+            self.process.start()
+
+    def check(self) -> bool:
+        """Return whether the worker still runs. One that hangs is killed."""
+        self._silent_checks.value += 1
+        if self.process.is_alive() and self._silent_checks.value <= _MOST_SILENT_CHECKS:
+            return True
+        self.process.kill()
+        self.process.join()
+        self.pipe.close()
+        return False
+
+
+def _run_worker(
+    make_application: Callable[[], App], listener: socket.socket, pipe: "Connection", silent_checks: Any
+) -> None:
+    def follow_parent() -> None:
+        with contextlib.suppress(OSError):  # On Windows, a closed pipe raises.
+            while not pipe.poll(1):
+                silent_checks.value = 0
+        signal.raise_signal(signal.SIGTERM)
+
     start_logging()
     collect_garbage_rarely()
     reuse_memory()
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    deck = None
-    if playback := os.environ.get(_PLAYBACK_VARIABLE):
-        from playhead.fixtures.playback import PlaybackOptions
+    threading.Thread(target=follow_parent, daemon=True).start()
+    with contextlib.suppress(KeyboardInterrupt):
+        uvicorn.Server(server_config(make_application())).run([listener])
 
-        deck = msgspec.json.decode(playback, type=PlaybackOptions).deck(settings)
-    access = Access(settings, audience, owner)
-    application = _application(settings, deck, os.environ[_VIA_VARIABLE], counts, site, access)
+
+def _make_worker_application(
+    playback: "PlaybackOptions | None",
+    via: str,
+    counts: Counts,
+    site: SiteAddress,
+    audience: Audience,
+    owner: OwnerToken | None,
+    settings: Settings,
+) -> Application:
+    deck = playback.deck(settings) if playback else None
+    application = _application(settings, deck, via, counts, site, Access(settings, audience, owner))
     application.reread_settings()
     return application
 
@@ -144,13 +188,6 @@ def _application(
     settings: Settings, deck: "Player | None", via: str, counts: Counts, site: SiteAddress, access: Access
 ) -> Application:
     return Application(settings, via=via, deck=deck, site=ProxiedSite(settings, site), access=access, counts=counts)
-
-
-def _end_with_parent() -> None:
-    """A worker that outlived a killed parent would keep the port."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        signal.raise_signal(signal.SIGTERM)
 
 
 def _warn_of_loops(settings: Settings, port: int) -> None:

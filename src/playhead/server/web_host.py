@@ -30,10 +30,9 @@ def hosting(store: "Store", descriptor: int, password: str) -> Iterator[None]:
     with socket.socket(fileno=descriptor) as listener, contextlib.ExitStack() as closing:
         listener.set_inheritable(False)
         config = server_config(_GatewayLink(store, password, closing))
-        # Windows' usual loop would claim the socket for good, and a later indexer could not serve it.
-        config.lifespan, config.loop = "off", "asyncio:SelectorEventLoop"
+        config.lifespan = "off"
         server = _QuietServer(config)
-        serving = threading.Thread(target=server.run, args=([listener],))
+        serving = threading.Thread(target=server.run_on, args=(listener,))
         serving.start()
         try:
             yield
@@ -48,6 +47,11 @@ class _QuietServer(uvicorn.Server):
     def __init__(self, config: uvicorn.Config) -> None:
         super().__init__(config)
         self.stop = threading.Event()
+
+    def run_on(self, listener: socket.socket) -> None:
+        # Windows' usual loop would claim the socket for good, and a later indexer could not serve it.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(self.serve([listener]))
 
     async def main_loop(self) -> None:
         await asyncio.to_thread(self.stop.wait)
