@@ -140,6 +140,74 @@ def test_a_whole_reply_with_no_body_reaches_the_caller_and_leaves_its_connection
     assert seen == [(status, b"", False), (200, b"", False), (status, b"", False), (200, b"{", False)]
 
 
+OK = b"HTTP/1.1 200 OK\r\n"
+
+
+def sends(*parts, hang_up=False):
+    """An answer that is exactly these bytes, each part in a packet of its own."""
+
+    def answer(request):
+        for part in parts:
+            request.wfile.write(part)
+            time.sleep(0.001)
+        request.close_connection = hang_up
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("raw", "hang_up"),
+    [
+        (OK + b"x-a: \xe9 \r\nx-empty:\r\n\r\nhello", True),
+        (b"HTTP/1.0 200\nx-a: \xe9\ncontent-length: 5\n\nhello", True),
+        (
+            OK + b"x-a: \xe9\r\ntransfer-encoding: chunked\r\n\r\n2;x=y\r\nhe\r\n3 \r\nllo\r\n0\r\nx-a: late\r\n\r\n",
+            False,
+        ),
+    ],
+    ids=["until the connection closes", "bare line feeds", "chunks with a trailer"],
+)
+def test_a_reply_is_read_alike_however_it_is_framed_and_split(gateway, provider, raw, hang_up):
+    for parts in ([raw], [bytes([byte]) for byte in raw]):
+        provider.answer = sends(*parts, hang_up=hang_up)
+        reply = gateway.call(question())
+        assert (reply.status, reply.headers["x-a"], reply.body) == (200, "é", b"hello")
+
+
+@pytest.mark.parametrize("extra", [OK + b"content-length: 5\r\n\r\nstale", OK, b"junk"])
+def test_bytes_after_a_reply_never_answer_the_next_call(gateway, provider, extra):
+    provider.answer = sends(OK + b"content-length: 5\r\n\r\nhello" + extra)
+    assert [gateway.call(question()).body for _ in range(2)] == [b"hello"] * 2
+    assert len({seen.client_address for seen in provider.requests}) == 2
+
+
+@pytest.mark.parametrize("raw", [b"SSH-2.0-OpenSSH\r\n", OK + b"x-a: " + b"a" * 2**21], ids=["not HTTP", "endless"])
+def test_a_reply_with_no_valid_head_fails_the_call_at_once(gateway, provider, raw):
+    provider.answer = sends(raw)
+    reply = gateway.call(question())
+    assert (reply.status, reply.json["error"]["code"]) == (502, "invalid_reply")
+
+
+def test_a_large_reply_waits_for_a_slow_caller_and_leaves_its_connection_usable(gateway, provider):
+    body = bytes(range(256)) * 2**16
+    provider.answer = lambda request: request.reply(body)
+    with contextlib.closing(gateway.connect()) as connection:
+        for _ in range(2):
+            connection.request("GET", "/v1/files/a/content")
+            reply = connection.getresponse()
+            time.sleep(0.1)
+            is_exact = reply.read() == body
+            assert is_exact
+    assert len({seen.client_address for seen in provider.requests}) == 1
+
+
+def test_a_proxy_that_refuses_a_tunnel_is_named(project, secure, provider, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", provider.url)
+    with project.gateway() as gateway:
+        reply = gateway.call(question(), "/p/secure/chat/completions")
+    assert (reply.status, reply.json["error"]["code"], secure.requests) == (502, "proxy_error", [])
+
+
 def test_a_provider_may_answer_before_it_has_read_the_request(gateway, provider):
     answered = threading.Event()
 

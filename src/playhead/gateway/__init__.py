@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        # It loads aiohttp, which an application that only records its own calls should not pay for.
+        # It loads the HTTP client, which an application that only records its own calls should not pay for.
         if name == "Gateway":
             from playhead.gateway.core import Gateway
 

@@ -30,7 +30,7 @@ from playhead.settings.providers import GATEWAY_VARIABLE
 from playhead.wire.json_values import dump, parse_object
 
 if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+    from nacl.secret import Aead
 
 HEADER = "x-playhead-prompt"
 MAX_CHARS = 6000
@@ -38,7 +38,6 @@ KEY_VARIABLE = "PLAYHEAD_PROMPT_KEY"
 
 _KEY_FILE = "prompt-key"
 _KEY_BYTES = 32
-_NONCE_BYTES = 12
 _MOST_PLAIN_CHARS = 4400
 """Leaves room for the hash, the nonce, the tag and a second round of base64."""
 _MOST_TEXTS = 32
@@ -75,12 +74,12 @@ def expects_gateway(settings: Settings) -> bool:
     return bool(named) or os.path.isdir(settings.store_path / "spool")  # noqa: PTH112 (never raises)
 
 
-def _cipher(settings: Settings, *, create: bool) -> "ChaCha20Poly1305":
+def _cipher(settings: Settings, *, create: bool) -> "Aead":
     """The cipher for the header. If no key can be read, it has one that nobody else has."""
-    from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+    from nacl.secret import Aead
 
     if shared := os.environ.get(KEY_VARIABLE):
-        return ChaCha20Poly1305(sha256(os.fsencode(shared)).digest())
+        return Aead(sha256(os.fsencode(shared)).digest())
     path, key = settings.store_path / _KEY_FILE, b""
     with contextlib.suppress(OSError):
         if create and not path.exists():
@@ -90,15 +89,15 @@ def _cipher(settings: Settings, *, create: bool) -> "ChaCha20Poly1305":
                 if not path.exists():
                     write_whole(path, os.urandom(_KEY_BYTES))
         key = path.read_bytes()
-    return ChaCha20Poly1305(key if len(key) == _KEY_BYTES else os.urandom(_KEY_BYTES))
+    return Aead(key if len(key) == _KEY_BYTES else os.urandom(_KEY_BYTES))
 
 
 def encode_identity(template: Template, use: PromptUse, texts: Sequence[str], settings: Settings) -> str:
     """The header for a request that holds these texts."""
-    nonce, plain = os.urandom(_NONCE_BYTES), _plain_identity(template, use, texts).encode()
+    plain = _plain_identity(template, use, texts).encode()
     # Only a store that a gateway has prepared is sure to be ignored by git.
     cipher = _cipher(settings, create=os.path.exists(settings.store_path / ".gitignore"))  # noqa: PTH110
-    return f"{template.hash.removeprefix(HASH_PREFIX)}.{_to_text(nonce + cipher.encrypt(nonce, plain, None))}"
+    return f"{template.hash.removeprefix(HASH_PREFIX)}.{_to_text(cipher.encrypt(plain))}"
 
 
 def _plain_identity(template: Template, use: PromptUse, texts: Sequence[str]) -> str:
@@ -114,7 +113,7 @@ def _plain_identity(template: Template, use: PromptUse, texts: Sequence[str]) ->
 
 def decode_identity(header: str, conversation: Callable[[], Conversation], settings: Settings) -> PromptIdentity:
     """Raises ValueError for a malformed header. The request is read only if the header refers to it."""
-    from cryptography.exceptions import InvalidTag
+    from nacl.exceptions import CryptoError
 
     if len(header) > MAX_CHARS:
         raise ValueError(f"it is longer than {MAX_CHARS} characters")
@@ -123,8 +122,8 @@ def decode_identity(header: str, conversation: Callable[[], Conversation], setti
         raise ValueError("it does not start with a hash")
     data = base64.urlsafe_b64decode(encrypted)
     try:
-        plain = _cipher(settings, create=False).decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None)
-    except InvalidTag:
+        plain = _cipher(settings, create=False).decrypt(data)
+    except CryptoError:
         raise WrongKey(HASH_PREFIX + digest) from None
     first, variables, source = map(base64.urlsafe_b64decode, plain.split(b"."))
     head = msgspec.json.decode(first, type=_HeaderFields)

@@ -2,15 +2,14 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Callable
-
-import aiohttp
-from yarl import URL
 
 from playhead.exchange import header
 from playhead.gateway import CallRefused
 from playhead.gateway.headers import for_caller
 from playhead.gateway.recorder import Counts
+from playhead.gateway.upstream import HostPool, UpstreamFailure
 from playhead.server.asgi import PASS_HEADER, App, HttpCaller, Message
 from playhead.server.indexer_process import SiteAddress
 from playhead.server.routing import brings_calls
@@ -68,10 +67,9 @@ class ProxiedSite:
 
     def __init__(self, settings: Settings, address: SiteAddress) -> None:
         self._settings, self._address = settings, address
-        self._session: aiohttp.ClientSession | None = None
+        self._pool: HostPool | None = None
 
     async def serve(self, caller: HttpCaller) -> None:
-        # Anything else, put after the site's address, would change its port or its host.
         if not caller.target.startswith("/"):
             raise CallRefused(400, "invalid_path", "Playhead serves only paths that start with a slash.")
         body = await caller.read_body(self._settings.server.max_body_bytes)
@@ -81,27 +79,21 @@ class ProxiedSite:
             await (relay if brings_calls(caller.method, caller.target) else caller.while_present(relay))
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        if self._pool:
+            await self._pool.close()
 
     async def _relay(self, caller: HttpCaller, body: bytes) -> None:
-        self._session = self._session or aiohttp.ClientSession(
-            timeout=aiohttp.ClientTimeout(), connector=aiohttp.TCPConnector(limit=0), skip_auto_headers=["content-type"]
-        )
+        pool = self._pool = self._pool or HostPool(self._address.url, timeout_s=math.inf)
         headers = {name: value for name in _PASSED_ON if (value := header(caller.headers, name))}
+        headers = {"host": pool.headers[0][1], **headers, PASS_HEADER: self._address.password}
         try:
-            url = URL(self._address.url + caller.target, encoded=True)
-            async with self._session.request(
-                caller.method,
-                url,
-                headers=headers | {PASS_HEADER: self._address.password},
-                data=body or None,
-                allow_redirects=False,
+            with contextlib.closing(
+                await pool.open(caller.method, caller.target, tuple(headers.items()), body)
             ) as reply:
-                await caller.start(reply.status, for_caller(tuple((k.lower(), v) for k, v in reply.headers.items())))
-                async for data in reply.content.iter_any():
-                    await caller.send(data)
-        except (aiohttp.ClientError, OSError):
+                await caller.start(reply.status, for_caller(reply.headers))
+                while not reply.finished:
+                    await caller.send(await reply.read())
+        except UpstreamFailure:
             message = "The process that serves Playhead's pages has stopped; the log says why. Try again."
             raise CallRefused(503, "site_unavailable", message, retry=True) from None
         await caller.end(b"")
