@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import playhead
 from playhead.conversation import Media, Text, ToolCall, ToolResult
 from playhead.formats.entries import Unreadable
-from playhead.formats.fields import microseconds
+from playhead.formats.fields import read_microseconds
 
 from support.shared import SHARED, needs
 
@@ -296,10 +296,10 @@ def test_real_traces_give_their_text_tool_calls_and_usage():
     ["2026-03-14T09:30:00Z", "2026/3/14 9:30 utc", "2026-03-14 10:30:00 +0100", "Sat, 14 Mar 2026 09:30:00 GMT", START],
 )
 def test_times_are_read_in_their_usual_spellings(value):
-    assert microseconds(value) == START * 10**6
+    assert read_microseconds(value) == START * 10**6
 
 
 @pytest.mark.parametrize("value", ["03/04/2026", "soon", START * 1000, True])
 def test_a_doubtful_time_is_refused_with_advice(value):
     with pytest.raises(Unreadable, match="write it like"):
-        microseconds(value)
+        read_microseconds(value)

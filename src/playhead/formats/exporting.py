@@ -1,4 +1,4 @@
-"""Taking records out of the store."""
+"""Export records from the store to a file or a stream."""
 
 import os
 import re
@@ -18,7 +18,7 @@ import msgspec
 from playhead.errors import PlayheadError, option
 from playhead.files import PendingFile, is_stream, remove_abandoned, writing_whole
 from playhead.filters import Filter, parse_filter
-from playhead.formats.writers import batch, session_zip, writer_for, writer_named
+from playhead.formats.writers import batch, find_writer, get_writer, session_zip
 from playhead.progress import Progress
 from playhead.record import Record
 from playhead.store.store import Store, store_or_default
@@ -55,17 +55,17 @@ class FileOutput:
         """For each later part, the start and the size of each of its pieces in `_rest`."""
 
     @cached_property
-    def _rest(self) -> BinaryIO:
-        """One file holds all the later parts, since there may be more of them than a process can keep open."""
+    def _open_rest(self) -> BinaryIO:
+        """Open the one file that holds all later parts, since they may be more than a process can keep open."""
         return self._cleanup.enter_context(tempfile.TemporaryFile(dir=self._path.parent))
 
     def add_to_part(self, number: int, data: bytes) -> None:
-        self._extents[number].extend((self._rest.tell(), len(data)))
-        self._rest.write(data)
+        self._extents[number].extend((self._open_rest.tell(), len(data)))
+        self._open_rest.write(data)
 
     def remove_old_parts(self, is_part: Callable[[Path], bool]) -> tuple[str, ...]:
         """Remove an earlier export's parts that this one does not replace. A file that fails `is_part` is kept."""
-        needed = set(map(self._place, self._extents))
+        needed = set(map(self._locate_part, self._extents))
         if taken := sorted(place for place in needed if os.path.lexists(place) and not is_part(place)):
             raise PlayheadError(
                 f"This export needs the name {taken[0]}, and that is not a part of an earlier one."
@@ -80,20 +80,20 @@ class FileOutput:
 
     def finish(self) -> tuple[str, ...]:
         for number, extents in self._extents.items():
-            with writing_whole(self._place(number)) as part:
+            with writing_whole(self._locate_part(number)) as part:
                 for start, size in zip(extents[::2], extents[1::2], strict=True):
-                    self._rest.seek(start)
-                    part.write(self._rest.read(size))
+                    self._open_rest.seek(start)
+                    part.write(self._open_rest.read(size))
         self._first.publish()
         remove_abandoned(self._path.parent)
-        return str(self._path), *[str(self._place(number)) for number in self._extents]
+        return str(self._path), *[str(self._locate_part(number)) for number in self._extents]
 
-    def _place(self, number: int) -> Path:
+    def _locate_part(self, number: int) -> Path:
         return self._path.with_stem(f"{self._path.stem}-{number}")
 
 
 @contextmanager
-def destination(to: str) -> Iterator[StreamOutput | FileOutput]:
+def open_destination(to: str) -> Iterator[StreamOutput | FileOutput]:
     """The place that `to` names, where `-` is standard output. A file is untouched unless `finish` is called."""
     path = Path(to)
     try:
@@ -157,15 +157,15 @@ def export(
     With no filter, records of every kind are written, except to a batch or a session's zip.
     """
     name = os.fspath(to)
-    with store_or_default(store) as opened, destination(name) as place:
+    with store_or_default(store) as opened, open_destination(name) as place:
         _check_outside_store(name, opened)
-        writer = writer_named(format or "jsonl") if format or name == "-" else writer_for(Path(name).name)
+        writer = get_writer(format or "jsonl") if format or name == "-" else find_writer(Path(name).name)
         chosen = parse_filter(filter)
         if not chosen.terms and writer.NAME not in (batch.NAME, session_zip.NAME):
             chosen = parse_filter("id:*")
         records = opened.oldest_first(chosen, progress=progress)
         if (first := next(records, None)) is None:
-            raise PlayheadError(_why_none(opened))
+            raise PlayheadError(_explain_no_match(opened))
         output = _CountingOutput(place)
         writer.write(output.counting(chain([first], records)), opened, output)
         left_out = tuple(output.left_out.values())
@@ -187,15 +187,15 @@ class _CountingOutput:
     """The `Output` that a writer gets."""
 
     def __init__(self, place: StreamOutput | FileOutput) -> None:
-        self._place = place
+        self._locate_part = place
         self.taken = 0
         self.left_out: dict[str, LeftOut] = {}
 
     def open(self) -> BinaryIO:
-        return self._place.file
+        return self._locate_part.file
 
     def add_to_part(self, number: int, data: bytes) -> None:
-        self._place.add_to_part(number, data)
+        self._locate_part.add_to_part(number, data)
 
     def leave_out(self, record: Record, reason: str) -> None:
         self.left_out.setdefault(reason, LeftOut(reason=reason, records=0, example=record.id)).records += 1
@@ -212,7 +212,7 @@ def _check_outside_store(name: str, store: Store) -> None:
         raise PlayheadError(f"{name} belongs to the store. Give a place outside {folder} with {option('to')}.")
 
 
-def _why_none(store: Store) -> str:
+def _explain_no_match(store: Store) -> str:
     if calls := store.count():
         return f"No record matches, so nothing was exported. The store holds {counted(calls, 'call')}; try fewer terms."
     return (

@@ -16,27 +16,27 @@ from playhead.wire.json_values import as_count, as_text, clean
 _LEAST_USD, _MOST_USD = Decimal("1e-12"), 10**6
 
 
-def label(value: Any) -> str | None:
-    """A name. A version or an id may have been written as a number."""
+def read_label(value: Any) -> str | None:
+    """Read a name. A version or an id may have been written as a number."""
     return clean(str(value) if type(value) in (int, float) else as_text(value)).strip() or None
 
 
-def text(entry: Entry, key: str) -> str:
-    """Empty if it is absent."""
+def read_text_field(entry: Entry, key: str) -> str:
+    """Read a text field, which is empty if it is absent."""
     value = entry.at(key).data
     if not isinstance(value, str | None):
         raise Unreadable(f"its {key} is not text")
     return value or ""
 
 
-def count(entry: Entry, key: str) -> int | None:
-    """A whole number, which may be in quotes. Anything else is unknown."""
+def read_count(entry: Entry, key: str) -> int | None:
+    """Read a whole number, which may be in quotes. Anything else is unknown."""
     value = entry.at(key).data
     return as_count(float(value) if isinstance(value, str) and value.strip().isdecimal() else value)
 
 
-def cost_note(application: str, usd: Any) -> tuple[str, ...]:
-    """A record's cost names the prices behind it, so another tool's figure is kept as a note."""
+def note_cost(application: str, usd: Any) -> tuple[str, ...]:
+    """Keep another tool's cost as a note, because a record's own cost must name the prices behind it."""
     try:
         amount = Decimal(str(usd))
         return (f"{application} put the cost at ${plain(amount)}.",) if _LEAST_USD <= amount < _MOST_USD else ()
@@ -53,7 +53,7 @@ _LAST_SECOND = 10**10
 _ADVICE = "write it like 2026-03-14T09:30:00Z"
 
 
-def microseconds(value: Any) -> int | None:
+def read_microseconds(value: Any) -> int | None:
     """Since 1970, from ISO 8601, an HTTP date, Unix seconds or a spreadsheet's serial number.
 
     None if there is no value. No zone means UTC.
@@ -63,7 +63,7 @@ def microseconds(value: Any) -> int | None:
     if value is None or value == "":
         return None
     try:
-        count = _count(value)
+        count = _count_microseconds(value)
     except (ValueError, OverflowError):
         raise Unreadable(f"its time cannot be read: {_ADVICE}") from None
     if not 0 <= count < _LAST_SECOND * 10**6:
@@ -71,15 +71,15 @@ def microseconds(value: Any) -> int | None:
     return count
 
 
-def _count(value: Any) -> int:
+def _count_microseconds(value: Any) -> int:
     value = serial_time(value) or value
     if type(value) in (int, float) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
         return round(float(value) * 10**6)
-    moment = _moment(value.isoformat() if isinstance(value, date) else str(value))
+    moment = _parse_time(value.isoformat() if isinstance(value, date) else str(value))
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
 
 
-def _moment(text: str) -> datetime:
+def _parse_time(text: str) -> datetime:
     if YEAR_LAST.match(text):
         raise Unreadable(f"its time does not say which is the day and which the month: {_ADVICE}")
     if _HTTP_DATE.fullmatch(text):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, header, stable_id
 from playhead.formats.entries import NoCall, RepeatCounter, Unreadable
-from playhead.formats.fields import microseconds
+from playhead.formats.fields import read_microseconds
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.validation import ID
 from playhead.gateway.content_encoding import Undecodable, decoder
@@ -30,7 +30,7 @@ _MAGIC = {b"\x1f\x8b": "gzip", b"\x78\x9c": "deflate", b"\x28\xb5": "zstd"}
 _STARTS = (b"{", b"[", b"data:", b"event:")
 
 
-def captured(
+def build_exchange(
     *,
     format: str,
     url: str,
@@ -45,14 +45,14 @@ def captured(
     rebuilt: bool = False,
 ) -> Exchange:
     """The call, still without its id and time. Raises `NoCall` for other traffic. `status` is None if no reply came."""
-    api = api_called("POST", url)
+    api = find_api("POST", url)
     try:
         provider, base_url, path = place_of(clean(url), settings)
     except ValueError:
         raise Unreadable("its URL is not a whole one, such as https://host/v1/messages") from None
     if status is not None and not 100 <= status <= 999:
         raise Unreadable("its status is not an HTTP status")
-    request_headers, response_headers = _tidy(request_headers), _tidy(response_headers)
+    request_headers, response_headers = _normalize_headers(request_headers), _normalize_headers(response_headers)
     return Exchange(
         id="",
         started_us=0,
@@ -64,10 +64,10 @@ def captured(
             *for_provider(request_headers),
             *[pair for pair in request_headers if pair[0] == CAPTURE_HEADER],
         ),
-        request=_plain(request, request_headers, settings),
+        request=_decode_body(request, request_headers, settings),
         status=status,
         response_headers=response_headers,
-        response=_plain(response, response_headers, settings),
+        response=_decode_body(response, response_headers, settings),
         ending="unanswered" if status is None else "complete",
         latency_us=latency_us,
         key_header=caller_key(request_headers, path),
@@ -76,8 +76,8 @@ def captured(
     )
 
 
-def api_called(method: str, url: str) -> WireApi:
-    """Raises `NoCall` unless the request is a model call."""
+def find_api(method: str, url: str) -> WireApi:
+    """The API of a request. Raises `NoCall` unless it is a model call."""
     api, method = api_for(url.strip().partition("#")[0]), method.strip().upper()
     if api and not (method.isascii() and method.isalpha()):
         raise Unreadable("its method is not one of HTTP's, such as POST")
@@ -86,7 +86,7 @@ def api_called(method: str, url: str) -> WireApi:
     return api
 
 
-def _plain(body: bytes, headers: Headers, settings: Settings) -> bytes:
+def _decode_body(body: bytes, headers: Headers, settings: Settings) -> bytes:
     """The body without its content coding; as it is, if that cannot be removed.
 
     Recorders leave a stale Content-Encoding, or filter out a true one, so the bytes come before the header.
@@ -114,8 +114,8 @@ def _is_text(body: bytes) -> bool:
     return True
 
 
-def _tidy(headers: Headers) -> Headers:
-    """Without HTTP/2's pseudo-headers, and with the names in lower case."""
+def _normalize_headers(headers: Headers) -> Headers:
+    """Drop HTTP/2's pseudo-headers, and put the names in lower case."""
     return clean(tuple([(name.strip().lower(), value) for name, value in headers if not name.startswith(":")]))
 
 
@@ -131,7 +131,7 @@ class HttpTraffic:
         self._position = 0
 
     def placed(self, exchange: Exchange, started_us: int | None) -> Exchange:
-        """What `captured` gave, with its id, its time and all that it lacks."""
+        """Complete an exchange from `build_exchange` with its id, its time and all that it lacks."""
         if not self._is_for_a_model(exchange):
             raise NoCall(NOT_A_CALL)
         if not exchange.request and not exchange.response:
@@ -141,7 +141,7 @@ class HttpTraffic:
             lacks.append(REQUEST_BODY)
         if not exchange.response and exchange.status is not None and exchange.ending == "complete":
             lacks.append(REPLY_BODY)
-        said_us = _date_header(exchange) if started_us is None else started_us
+        said_us = _read_date_header(exchange) if started_us is None else started_us
         at_us = said_us
         if at_us is None:
             created = _CREATED.search(exchange.response)
@@ -153,10 +153,10 @@ class HttpTraffic:
         self._position += 1
         source = exchange.source or Source(format="")
         source = replace(source, lacks=(*source.lacks, *lacks))
-        return replace(exchange, id=self._id(exchange, said_us), started_us=at_us, source=source)
+        return replace(exchange, id=self._make_id(exchange, said_us), started_us=at_us, source=source)
 
     def _is_for_a_model(self, exchange: Exchange) -> bool:
-        """Many sites have a /messages or a /responses of their own."""
+        """Whether it went to a model. Many sites have a /messages or a /responses of their own."""
         return (
             APIS[exchange.api].has_distinct_path
             or exchange.provider in self._settings.providers
@@ -164,56 +164,56 @@ class HttpTraffic:
             or b'"model"' in (exchange.request or exchange.response)
         )
 
-    def _id(self, exchange: Exchange, said_us: int | None) -> str:
+    def _make_id(self, exchange: Exchange, said_us: int | None) -> str:
         safe = mask(exchange)
         url = safe.base_url + without_keys((), safe.path)[1]
         bodies = [safe.request, safe.response]
         if exchange.source and exchange.source.rebuilt:
-            bodies = list(map(_in_key_order, bodies))
+            bodies = list(map(_sort_keys, bodies))
         # A call that crossed a gateway may be in the store already.
         given = header(safe.response_headers, ID_HEADER) or ""
         return self._repeats.own_id(given if ID.fullmatch(given) else stable_id(url, *bodies, said_us))
 
 
-def text_bytes(text: str) -> bytes:
-    """Python's escape for a lone surrogate is also JSON's."""
+def encode_text(text: str) -> bytes:
+    """Encode as UTF-8, writing a lone surrogate as the escape that JSON has for it."""
     return text.encode("utf-8", "backslashreplace")
 
 
-def from_base64(text: str, what: str) -> bytes:
-    """`what` names the field. Line breaks are allowed."""
+def decode_base64(text: str, what: str) -> bytes:
+    """Decode base64, which may have line breaks. `what` names the field in an error."""
     try:
         return b64decode("".join(text.split()), validate=True)
     except ValueError:
         raise Unreadable(f"{what} is not standard base64") from None
 
 
-def header_values(value: Any) -> list[str]:
-    """One value or several. YAML reads some as numbers or bytes."""
+def read_header_values(value: Any) -> list[str]:
+    """Read one value or several. YAML gives some as numbers or bytes."""
     if isinstance(value, list):
-        return [text for each in value for text in header_values(each)]
+        return [text for each in value for text in read_header_values(each)]
     if isinstance(value, bytes):
         return [value.decode("utf-8", "replace")]
     return [] if value is None else [str(value).lower() if isinstance(value, bool) else str(value)]
 
 
-def status_code(value: Any) -> int:
-    """From 200, "200" or "200 OK"."""
+def read_status(value: Any) -> int:
+    """Read a status from 200, "200" or "200 OK"."""
     found = re.match(r"\s*(\d{1,3})\b", str(value))
     if found is None:
         raise Unreadable("its response has no status")
     return int(found[1])
 
 
-def _in_key_order(body: bytes) -> bytes:
-    """Saving a file again may reorder the keys of a body that it holds parsed."""
+def _sort_keys(body: bytes) -> bytes:
+    """Sort a body's keys, since saving a file again may reorder those of a body that it holds parsed."""
     value = parse_object(body)
     return body if value is None else json.dumps(value, sort_keys=True).encode()
 
 
-def _date_header(exchange: Exchange) -> int | None:
+def _read_date_header(exchange: Exchange) -> int | None:
     try:
-        return microseconds(header(exchange.response_headers, "date"))
+        return read_microseconds(header(exchange.response_headers, "date"))
     except Unreadable:
         # Recorders are often told to overwrite it.
         return None

@@ -10,9 +10,9 @@ from playhead.errors import PlayheadError
 from playhead.files import describe_os_error
 from playhead.formats.entries import Entry, FoundCall, Skipped
 from playhead.formats.importer import Imported, Importer
-from playhead.formats.inputs.archives import unwrapped
-from playhead.formats.inputs.detect import values_in
-from playhead.formats.inputs.files import FILE_FAULTS, InputFile, files_in, reason_for, standard_input
+from playhead.formats.inputs.archives import unpack
+from playhead.formats.inputs.detect import read_values
+from playhead.formats.inputs.files import FILE_FAULTS, InputFile, explain_error, list_files, open_standard_input
 from playhead.formats.readers import READERS, Context, Reader, is_companion
 from playhead.progress import Progress
 from playhead.store.store import Store, store_or_default
@@ -35,7 +35,7 @@ def import_records(
     """
     if prompts is not None and not Path(prompts).is_dir():
         raise PlayheadError(f"{prompts} is not a folder. Give the folder that holds the prompt files.")
-    files = [file for path in paths for file in _files(path)]
+    files = [file for path in paths for file in _list_files(path)]
     total, done = sum(file.size for file in files if isinstance(file, InputFile)), 0
 
     def on_read(position: int) -> None:
@@ -51,17 +51,17 @@ def import_records(
         return intake.result()
 
 
-def _files(path: str | os.PathLike[str]) -> list[InputFile | Skipped]:
+def _list_files(path: str | os.PathLike[str]) -> list[InputFile | Skipped]:
     if path == "-":
-        return [standard_input()]
+        return [open_standard_input()]
     try:
-        return list(files_in(Path(path))) or [Skipped(str(path), None, "the folder holds no files", fault=False)]
+        return list(list_files(Path(path))) or [Skipped(str(path), None, "the folder holds no files", fault=False)]
     except OSError as error:
         raise PlayheadError(describe_os_error("read", error.filename, error)) from None
 
 
 def _read_packed(file: InputFile, context: Context, on_read: Callable[[int], None]) -> Iterator[FoundCall | Skipped]:
-    for inner in unwrapped(file, on_read):
+    for inner in unpack(file, on_read):
         yield from [inner] if isinstance(inner, Skipped) else read_file(inner, context)
 
 
@@ -69,7 +69,7 @@ def read_file(file: InputFile, context: Context) -> Iterator[FoundCall | Skipped
     """The calls in one file that is not packed, and a reason for each entry that gave none."""
     if is_companion(file):
         return
-    values, broken = _values(file), list[Skipped]()
+    values, broken = _read_values(file), list[Skipped]()
     reader, head = _recognise(values)
     if reader is None:
         # A README or a program in a folder is not broken JSON.
@@ -92,12 +92,12 @@ def read_file(file: InputFile, context: Context) -> Iterator[FoundCall | Skipped
     yield from broken
 
 
-def _values(file: InputFile) -> Iterator[Entry | Skipped]:
-    """A file that breaks off keeps what came before."""
+def _read_values(file: InputFile) -> Iterator[Entry | Skipped]:
+    """Read a file's values. One that breaks off keeps what came before."""
     try:
-        yield from values_in(file)
+        yield from read_values(file)
     except FILE_FAULTS as error:
-        yield Skipped(file.name, None, reason_for(error))
+        yield Skipped(file.name, None, explain_error(error))
 
 
 def _recognise(values: Iterator[Entry | Skipped]) -> tuple[Reader | None, list[Entry | Skipped]]:

@@ -16,7 +16,7 @@ from playhead.wire.parse import read_exchange
 
 
 class Templates:
-    """A template is archived once a call that was made from it may be kept whole, since it holds that call's text."""
+    """Archives a template once a call made from it may be kept whole, since the template holds that call's text."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._archive, self._rules = settings, Archive(settings), CaptureRules(settings)

@@ -49,12 +49,12 @@ NOT_AN_ANSWER = ApiError(
 
 def error_of_finish(reason: str | None, message: str | None = None) -> ApiError | None:
     """The error that a finish reason stands for, if it is a failure. `message` is the provider's own."""
-    if _status_of_finish(reason) is None:
+    if _find_finish_status(reason) is None:
         return None
     return ApiError(code=reason, message=message or f"The provider ended its answer with the finish reason {reason}.")
 
 
-def _status_of_finish(reason: str | None) -> int | None:
+def _find_finish_status(reason: str | None) -> int | None:
     # Gemini's copy of the chat API writes "function_call_filter: MALFORMED_FUNCTION_CALL".
     word = (reason or "").rpartition(" ")[2]
     return _FAILED_FINISHES.get(word) or _FAILED_FINISHES.get(word.lower())
@@ -83,7 +83,7 @@ def classify(status: int | None, error: ApiError | None) -> tuple[RetryClass, Re
         if error is None:
             return "retry_if_idempotent", "inspect_before_replay"
         status = implied_status(error)
-    said = _words_of(error) if error else ""
+    said = _join_words(error) if error else ""
     if status == 401 or (status in (400, 403) and _BAD_KEY.search(said)):
         return "do_not_retry", "do_not_replay_fix_key_source"
     if status == 402 or (status in (400, 403, 429) and _SPENT_QUOTA.search(said)):
@@ -100,14 +100,14 @@ def implied_status(error: ApiError) -> int:
     number = as_index(as_object(error.value).get("code", error.code))
     if number and 400 <= number < 600:
         return number
-    if error.value is None and (status := _status_of_finish(error.code)):
+    if error.value is None and (status := _find_finish_status(error.code)):
         return status
-    said = _words_of(error)
+    said = _join_words(error)
     meanings = ((_BAD_KEY, 401), (_SPENT_QUOTA, 402), (_RATE_LIMITED, 429), (_PROVIDER_FAULT, 502))
     return next((status for words, status in meanings if words.search(said)), 400)
 
 
-def _words_of(error: ApiError) -> str:
+def _join_words(error: ApiError) -> str:
     return dump([error.code, error.message, error.value]).decode().lower()
 
 
@@ -143,7 +143,7 @@ def describe_failure(record: Record) -> str:
 
 
 def cause_of(record: Record) -> str | None:
-    """None for a success."""
+    """Why a call failed, or None for a success."""
     return None if record.outcome == "ok" else record.error_message or _ENDINGS[record.outcome]
 
 

@@ -42,7 +42,7 @@ _STEP = {ord("["): 1, ord("]"): -1}
 def parse(text: str, default: Any = None) -> Any:
     """The value of a JSON text, or `default` if it is not JSON or is nested too deeply."""
     # JSON that is too deep needs two brackets a level, which spares most stream events the check.
-    if len(text) > 2 * MAX_DEPTH and too_deep(_utf8(text)):
+    if len(text) > 2 * MAX_DEPTH and too_deep(_encode(text)):
         return default
     try:
         return _decode_strict(text)
@@ -70,7 +70,7 @@ def parse_object(body: bytes) -> Object | None:
 
 def dump(value: Any) -> bytes:
     """Compact JSON that parses back to the same value."""
-    return _utf8(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+    return _encode(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
 
 
 def unescape_json(text: str, *, depth: int = _MOST_NESTED_TEXTS) -> str:
@@ -109,7 +109,7 @@ def too_deep(body: bytes) -> bool:
     opening = len(head) - len(head.replace(b"{", b"", MAX_DEPTH + 1).replace(b"[", b"", MAX_DEPTH + 1))
     if opening <= MAX_DEPTH and len(body) <= _BLOCK:
         return False
-    brackets, depth, size = _brackets(body), 0, MAX_DEPTH // 2
+    brackets, depth, size = _list_brackets(body), 0, MAX_DEPTH // 2
     for start in range(0, len(brackets), size):
         block = brackets[start : start + size]
         opened = block.count(b"[")
@@ -121,7 +121,7 @@ def too_deep(body: bytes) -> bool:
 
 def is_cut_short(body: bytes) -> bool:
     """Whether JSON ends with an array or object still open."""
-    brackets = _brackets(body)
+    brackets = _list_brackets(body)
     return 2 * brackets.count(b"[") > len(brackets)
 
 
@@ -131,7 +131,7 @@ def clean(value: _T) -> _T:
         # Encoding finds the rare surrogate far more quickly than a walk does.
         msgspec.json.encode(value)
     except UnicodeEncodeError:
-        return cast(_T, _repaired(value))
+        return cast(_T, _repair(value))
     return value
 
 
@@ -192,12 +192,12 @@ def arguments_text(arguments: object) -> str:
     return arguments if isinstance(arguments, str) else dump(arguments).decode()
 
 
-def _utf8(text: str) -> bytes:
+def _encode(text: str) -> bytes:
     # Python's escape for a lone surrogate is also JSON's.
     return text.encode("utf-8", "backslashreplace")
 
 
-def _brackets(body: bytes) -> bytes:
+def _list_brackets(body: bytes) -> bytes:
     """The brackets outside strings, all made square."""
     marks, start = [], 0
     while start < len(body):
@@ -208,13 +208,13 @@ def _brackets(body: bytes) -> bytes:
     return b"".join(b"".join(marks).split(b'"')[::2])
 
 
-def _repaired(value: Any) -> Any:
+def _repair(value: Any) -> Any:
     if isinstance(value, str):
         return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, dict):
-        return dict(zip(map(_repaired, value), map(_repaired, value.values()), strict=True))
+        return dict(zip(map(_repair, value), map(_repair, value.values()), strict=True))
     if isinstance(value, list | tuple):
-        return type(value)(map(_repaired, value))
+        return type(value)(map(_repair, value))
     if isinstance(value, msgspec.Struct):
-        return type(value)(**_repaired(msgspec.structs.asdict(value)))
+        return type(value)(**_repair(msgspec.structs.asdict(value)))
     return value

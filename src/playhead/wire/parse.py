@@ -1,4 +1,4 @@
-"""From an exchange to its record."""
+"""Read an exchange, and derive its record."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -66,18 +66,18 @@ def read_together(exchanges: Sequence[Exchange]) -> list[ParsedCall]:
         _NO_ANSWER if each.status is None else APIS[each.api].read_response(each.response, each.status)
         for each in exchanges
     ]
-    return list(map(_reading, exchanges, requests, answers))
+    return list(map(_build_record, exchanges, requests, answers))
 
 
-def _reading(exchange: Exchange, request: ParsedRequest, answer: Answer) -> ParsedCall:
+def _build_record(exchange: Exchange, request: ParsedRequest, answer: Answer) -> ParsedCall:
     if exchange.metadata:
         return ParsedCall(Conversation(), _NO_ANSWER, exchange.metadata)
     conversation, labels, status = request.conversation, exchange.labels, exchange.status
     response = Response() if lacks(exchange.source, ANSWER) and not answer.parts else answer.as_response()
-    outcome = _outcome(exchange, conversation, answer)
-    error = _error(exchange, answer, outcome)
-    retry_class, replay_class = _classes(exchange, answer, outcome)
-    timing = _timing(exchange)
+    outcome = _decide_outcome(exchange, conversation, answer)
+    error = _find_error(exchange, answer, outcome)
+    retry_class, replay_class = _classify(exchange, answer, outcome)
+    timing = _build_timing(exchange)
     last_try_ms = timing.latency_ms
     if last_try_ms and exchange.failed_attempts:
         last_try_ms = round(last_try_ms - sum([each.latency_ms or 0 for each in exchange.failed_attempts]), 3)
@@ -93,7 +93,7 @@ def _reading(exchange: Exchange, request: ParsedRequest, answer: Answer) -> Pars
         notes += (_READ_WHOLE,)
     if not request.understood and not lacks(exchange.source, REQUEST_BODY):
         notes += (_UNREADABLE_REQUEST,)
-    if not answer.understood and (exchange.response or outcome == "ok") and not _reply_left_out(exchange):
+    if not answer.understood and (exchange.response or outcome == "ok") and not _was_reply_left_out(exchange):
         notes += (_UNREADABLE_REPLY,)
     record = Record(
         id=exchange.id,
@@ -106,12 +106,12 @@ def _reading(exchange: Exchange, request: ParsedRequest, answer: Answer) -> Pars
         error_message=error.message,
         retry_class=retry_class,
         replay_class=replay_class,
-        prompt=_prompt(exchange, request.hash),
-        execution=_execution(exchange, conversation, answer, attempt),
+        prompt=_build_prompt(exchange, request.hash),
+        execution=_build_execution(exchange, conversation, answer, attempt),
         response=response,
         usage=answer.usage,
         timing=timing,
-        request_id=_request_id(exchange, answer),
+        request_id=_find_request_id(exchange, answer),
         trace_id=labels.trace_id,
         session=labels.session,
         user=labels.user or conversation.user,
@@ -122,13 +122,13 @@ def _reading(exchange: Exchange, request: ParsedRequest, answer: Answer) -> Pars
         replay_of=exchange.origin.replay_of,
         masked=exchange.request_masked or exchange.response_masked,
         source=exchange.source,
-        preview=Preview(_one_line(conversation.last_question), _one_line(_gist(response, error))),
+        preview=Preview(_shorten(conversation.last_question), _shorten(_summarize(response, error))),
         notes=notes,
     )
     return ParsedCall(conversation, answer, record)
 
 
-def _outcome(exchange: Exchange, conversation: Conversation, answer: Answer) -> Outcome:
+def _decide_outcome(exchange: Exchange, conversation: Conversation, answer: Answer) -> Outcome:
     if answer.error is not None:
         return "error"
     # Short of a terminal event, a caller waits for the end of the reply, and fails with its connection.
@@ -138,11 +138,11 @@ def _outcome(exchange: Exchange, conversation: Conversation, answer: Answer) -> 
         return "cancelled"
     if exchange.status is None:
         return "error"
-    never_began = conversation.stream and not exchange.response and not _reply_left_out(exchange)
+    never_began = conversation.stream and not exchange.response and not _was_reply_left_out(exchange)
     if answer.understood or never_began or exchange.ending != "complete":
         return "interrupted"
     # A reply that was not kept, or is too deep for Playhead, may well have been an answer.
-    may_be_answer = _reply_left_out(exchange) or too_deep(exchange.response)
+    may_be_answer = _was_reply_left_out(exchange) or too_deep(exchange.response)
     return "ok" if may_be_answer and not exchange.failure else "error"
 
 
@@ -157,11 +157,11 @@ def _stream_was_translated(exchange: Exchange) -> bool:
     return read_request(APIS[asked.api], asked.path, asked.body).conversation.stream
 
 
-def _reply_left_out(exchange: Exchange) -> bool:
+def _was_reply_left_out(exchange: Exchange) -> bool:
     return lacks(exchange.source, REPLY_BODY)
 
 
-def _error(exchange: Exchange, answer: Answer, outcome: Outcome) -> ApiError:
+def _find_error(exchange: Exchange, answer: Answer, outcome: Outcome) -> ApiError:
     """What went wrong, in the provider's words where it gave any."""
     if outcome == "ok":
         return _NO_ERROR
@@ -176,14 +176,14 @@ def _error(exchange: Exchange, answer: Answer, outcome: Outcome) -> ApiError:
     return ApiError(code=said.code or code, message=said.message or message)
 
 
-def _classes(exchange: Exchange, answer: Answer, outcome: Outcome) -> tuple[RetryClass | None, ReplayClass | None]:
+def _classify(exchange: Exchange, answer: Answer, outcome: Outcome) -> tuple[RetryClass | None, ReplayClass | None]:
     if outcome == "ok":
         return None, None
     retry_class, replay_class = classify(exchange.status, answer.error)
     return "do_not_retry" if outcome == "cancelled" or exchange.ending == "refused" else retry_class, replay_class
 
 
-def _prompt(exchange: Exchange, rendered_hash: str) -> Prompt:
+def _build_prompt(exchange: Exchange, rendered_hash: str) -> Prompt:
     if (use := exchange.prompt) is None:
         return Prompt(hash=rendered_hash)
     variables = clean(parse_object(use.variables))
@@ -196,7 +196,7 @@ def _prompt(exchange: Exchange, rendered_hash: str) -> Prompt:
     )
 
 
-def _execution(exchange: Exchange, conversation: Conversation, answer: Answer, attempt: Attempt) -> Execution:
+def _build_execution(exchange: Exchange, conversation: Conversation, answer: Answer, attempt: Attempt) -> Execution:
     asked = exchange.asked
     return Execution(
         requested_model=exchange.requested_model or conversation.model,
@@ -215,14 +215,14 @@ def _execution(exchange: Exchange, conversation: Conversation, answer: Answer, a
     )
 
 
-def _timing(exchange: Exchange) -> Timing:
+def _build_timing(exchange: Exchange) -> Timing:
     return Timing(
         latency_ms=None if exchange.latency_us is None else exchange.latency_us / 1000,
         first_chunk_ms=exchange.chunks[0][0] / 1000 if exchange.chunks else None,
     )
 
 
-def _request_id(exchange: Exchange, answer: Answer) -> str | None:
+def _find_request_id(exchange: Exchange, answer: Answer) -> str | None:
     headers = dict(exchange.response_headers)
     for name in _REQUEST_ID_HEADERS:
         if value := headers.get(name):
@@ -232,13 +232,13 @@ def _request_id(exchange: Exchange, answer: Answer) -> str | None:
     return answer.id
 
 
-def _gist(response: Response, error: ApiError) -> str:
+def _summarize(response: Response, error: ApiError) -> str:
     if response.text and not response.text.isspace():
         return response.text
     return ", ".join([f"{call.name}()" for call in response.tool_calls]) or response.refusal or error.message or ""
 
 
-def _one_line(text: str) -> str:
+def _shorten(text: str) -> str:
     line = text.lstrip()[: 2 * _PREVIEW_LENGTH].rstrip()
     if "  " in line or not line.isprintable():
         line = " ".join(line.split())

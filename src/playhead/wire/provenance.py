@@ -43,7 +43,7 @@ def lacks(source: Source | None, *any_of: str) -> bool:
 
 def describe_lacks(*sources: Source) -> str:
     """What these sources lack, as words that follow "It lacks"."""
-    return _listed(_WORDING.get(code, code) for source in sources for code in source.lacks)
+    return _join_with_and(_WORDING.get(code, code) for source in sources for code in source.lacks)
 
 
 def caveat(*sources: Source | None, one: str = "This record", noun: str = "record") -> str | None:
@@ -62,7 +62,7 @@ def caveat(*sources: Source | None, one: str = "This record", noun: str = "recor
         count = "The" if len(partial) == len(sources) else f"{len(partial)} of the"
         subject, be = f"{count} {len(sources)} {noun}s", "were"
         lack = "They lack" if len({source.lacks for source in partial}) == 1 else "Between them they lack"
-    formats = _listed(source.format for source in partial)
+    formats = _join_with_and(source.format for source in partial)
     if all(source.rebuilt for source in partial):
         how = f"rebuilt from {formats} data, not captured"
     else:
@@ -71,7 +71,7 @@ def caveat(*sources: Source | None, one: str = "This record", noun: str = "recor
     return f"{subject} {be} {how}." + (f" {lack} {missing}." if missing else "")
 
 
-def _listed(items: Iterable[str]) -> str:
+def _join_with_and(items: Iterable[str]) -> str:
     *others, last = list(dict.fromkeys(items)) or [""]
     if not others:
         return last

@@ -50,19 +50,23 @@ _recent: collections.deque[_CachedPrefix] = collections.deque(maxlen=32)
 
 
 def read_request(api: WireApi, path: str, body: bytes) -> ParsedRequest:
-    if len(body) in _WORTH_REMEMBERING and api.name != "openai-embeddings" and (read := _continued(api, path, body)):
+    if (
+        len(body) in _WORTH_REMEMBERING
+        and api.name != "openai-embeddings"
+        and (read := _read_continuation(api, path, body))
+    ):
         return read
     document = parse_object(body)
     conversation = clean(api.read_request(path, document or {}))
     content = body if document is None else _canonical(conversation.messages)
-    return ParsedRequest(conversation, _named(hashlib.sha256(content)), document is not None)
+    return ParsedRequest(conversation, _format_hash(hashlib.sha256(content)), document is not None)
 
 
-def _continued(api: WireApi, path: str, body: bytes) -> ParsedRequest | None:
-    """None unless reading the history in parts surely gives what reading it whole would."""
+def _read_continuation(api: WireApi, path: str, body: bytes) -> ParsedRequest | None:
+    """Read only the new part of a history. None unless that surely gives what reading it whole would."""
     known = next((each for each in tuple(_recent) if each.api is api and body.startswith(each.prefix)), None)
     rest = body[: known.first_item] + body[len(known.prefix) :] if known else body
-    places, document = _places(rest, api.history_key), parse_object(rest)
+    places, document = _find_history(rest, api.history_key), parse_object(rest)
     if places is None or document is None or (known and places[0] != known.first_item):
         return None
 
@@ -91,11 +95,11 @@ def _continued(api: WireApi, path: str, body: bytes) -> ParsedRequest | None:
         _recent.appendleft(_CachedPrefix(api, prefix, places[0], frame.messages, history, digest.copy()))
     digest.update(_canonical(end.messages))
     return ParsedRequest(
-        msgspec.structs.replace(frame, messages=frame.messages + history + end.messages), _named(digest)
+        msgspec.structs.replace(frame, messages=frame.messages + history + end.messages), _format_hash(digest)
     )
 
 
-def _places(body: bytes, history_key: str) -> tuple[int, int] | None:
+def _find_history(body: bytes, history_key: str) -> tuple[int, int] | None:
     """Where the first and the last item of the history begin."""
     try:
         history = _fields(body)[history_key]
@@ -112,9 +116,9 @@ def _places(body: bytes, history_key: str) -> tuple[int, int] | None:
 
 
 def _may_merge(first: tuple[Message, ...], second: tuple[Message, ...]) -> bool:
-    """An API may make one message of a run of the model's items."""
+    """Whether the API might make one message of these two runs of the model's items."""
     return bool(first and second) and first[-1].role == second[0].role == "assistant"
 
 
-def _named(digest: "hashlib._Hash") -> str:
+def _format_hash(digest: "hashlib._Hash") -> str:
     return f"sha256:{digest.hexdigest()}"

@@ -111,27 +111,27 @@ def fingerprint(api: Api, conversation: Conversation) -> str:
     system, tools = conversation.system, conversation.tools
     if len(system) > 2 * _WINDOW:
         system = f"{system[:_WINDOW]}\n{system[-_WINDOW:]}"
-    return _name(system, tuple(sorted({tool.name for tool in tools})) if tools else ())
+    return _make_name(system, tuple(sorted({tool.name for tool in tools})) if tools else ())
 
 
 @lru_cache(maxsize=256)
-def _name(system: str, tools: tuple[str, ...]) -> str:
-    words = _fixed_words(system)
+def _make_name(system: str, tools: tuple[str, ...]) -> str:
+    words = _find_fixed_words(system)
     digest = hashlib.sha256(ascii((words, tools)).encode()).hexdigest()[:6]
     telling = " ".join([word for word in words if not _GENERIC.fullmatch(word)])
-    return f"{_slug(telling) or _slug(tools[0] if tools else '') or 'chat'}-{digest}"
+    return f"{_slugify(telling) or _slugify(tools[0] if tools else '') or 'chat'}-{digest}"
 
 
-def _slug(text: str) -> str:
+def _slugify(text: str) -> str:
     letters = normalize("NFKD", text.lower()).encode("ascii", "ignore").decode()
     return "-".join([word[:16] for word in _WORD.findall(letters)[:_NAME_WORDS]])
 
 
-def _fixed_words(system: str) -> list[str]:
+def _find_fixed_words(system: str) -> list[str]:
     """The words of the sentence most likely to be the application's own, the earliest among equals."""
     best: list[str] = []
     best_rank, generic_line, data_line = _Rank.NONE, None, None
-    for line, sentence, in_data in _sentences(system):
+    for line, sentence, in_data in _split_sentences(system):
         rank = _rank(sentence, in_data or line == data_line)
         if rank <= best_rank:
             continue
@@ -163,10 +163,10 @@ def _rank(sentence: str, in_data: bool) -> _Rank:
     return _Rank.NONE if in_data or _VALUE_LINE.match(sentence) else _Rank.STATEMENT
 
 
-def _sentences(system: str) -> Iterator[tuple[int, str, bool]]:
+def _split_sentences(system: str) -> Iterator[tuple[int, str, bool]]:
     """Each sentence outside tags and fences, with its line and whether it is under a heading such as `Context:`."""
     in_data = False
-    for number, line in enumerate(_without_tagged_data(_FENCED.sub("\n", system)).splitlines()):
+    for number, line in enumerate(_strip_tagged_data(_FENCED.sub("\n", system)).splitlines()):
         for sentence in _SENTENCE_END.split(line.strip()):
             text = _LEAD.sub("", sentence.strip())
             in_data = in_data and not _INSTRUCTION_HEADING.match(sentence)
@@ -176,8 +176,8 @@ def _sentences(system: str) -> Iterator[tuple[int, str, bool]]:
                 yield number, text, in_data
 
 
-def _without_tagged_data(system: str) -> str:
-    """A tag that never closes is only being mentioned, as in "Use the <context> below"."""
+def _strip_tagged_data(system: str) -> str:
+    """Remove what stands between tags. A tag that never closes is only mentioned, as in "Use the <context> below"."""
     kept: list[str] = []
     position, opened = 0, {}
     for tag in _DATA_TAG.finditer(system):

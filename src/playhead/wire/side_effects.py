@@ -55,9 +55,9 @@ def hazards_of(conversation: Conversation) -> list[Hazard]:
     """Each hazard of a request, once."""
     found = [hazard for name, hazard in _BY_PARAM.items() if conversation.params.get(name)]
     for tool in conversation.tools:
-        found += _in_tool(tool)
+        found += _find_in_tool(tool)
     for message in conversation.messages:
-        found += _in_parts(message.parts)
+        found += _find_in_parts(message.parts)
     return list(dict.fromkeys(found))
 
 
@@ -66,7 +66,7 @@ def searches_live_data(conversation: Conversation) -> bool:
     return _SEARCH in hazards_of(conversation)
 
 
-def _in_tool(tool: Tool) -> list[Hazard]:
+def _find_in_tool(tool: Tool) -> list[Hazard]:
     if not isinstance(tool.native, dict):
         return []
     kind = (as_name(tool.native.get("type")) or tool.name).lower()
@@ -76,10 +76,10 @@ def _in_tool(tool: Tool) -> list[Hazard]:
     return [hazard for pattern, hazard in _BY_TOOL if pattern.search(kind)]
 
 
-def _in_parts(parts: tuple[Part, ...]) -> Iterator[Hazard]:
+def _find_in_parts(parts: tuple[Part, ...]) -> Iterator[Hazard]:
     for part in parts:
         if isinstance(part, ToolResult):
-            yield from _in_parts(part.parts)
+            yield from _find_in_parts(part.parts)
         elif isinstance(part, Media) and (part.file_id or _SIGNED_URL.search(part.url or "")):
             yield _FILE
         elif isinstance(part, Other) and part.kind in _BY_PART:

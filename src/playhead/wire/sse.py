@@ -27,14 +27,14 @@ def is_event_stream(text: str) -> bool:
     return _EVENT_STREAM.match(text) is not None
 
 
-def ended_events(text: str) -> str:
+def drop_unended_event(text: str) -> str:
     """A stream without a last event whose blank line has not come. An SDK never sees such an event."""
     if text.endswith(_BLANK_LINES):
         return text
     return text[: max(0, *[text.rfind(blank) for blank in _BLANK_LINES])]
 
 
-def server_sent_events(text: str, must_be_json: Callable[[str, str], bool] | None = None) -> Iterator[Object]:
+def read_events(text: str, must_be_json: Callable[[str, str], bool] | None = None) -> Iterator[Object]:
     """The data of each event. However an error is framed, it comes as an object with the key `error`.
 
     An event that is not JSON is passed over, unless `must_be_json` holds for its name and data. Then it is an error.
@@ -51,7 +51,7 @@ def server_sent_events(text: str, must_be_json: Callable[[str, str], bool] | Non
                 continue
             except (ValueError, RecursionError):
                 pass
-        name, data = _fields(block.lstrip("\n"))
+        name, data = _read_fields(block.lstrip("\n"))
         event = parse(data, TORN) if data else TORN
         if name == "error" and data and not (isinstance(event, dict) and event.get("error")):
             yield {"error": event or data}
@@ -67,7 +67,7 @@ def server_sent_events(text: str, must_be_json: Callable[[str, str], bool] | Non
                 yield _UNREADABLE
 
 
-def array_elements(text: str) -> Iterator[Object]:
+def read_array_elements(text: str) -> Iterator[Object]:
     """The objects of a JSON array, as far as it goes."""
     if too_deep(text.encode()):
         return
@@ -81,7 +81,7 @@ def array_elements(text: str) -> Iterator[Object]:
             yield element
 
 
-def _fields(block: str) -> tuple[str, str]:
+def _read_fields(block: str) -> tuple[str, str]:
     """An event's name and data."""
     # Gemini breaks into a stream with a bare JSON error.
     if block.startswith("{"):

@@ -16,8 +16,8 @@ from typing import IO, Any
 import zstandard
 
 from playhead.formats.entries import Skipped, Unreadable
-from playhead.formats.inputs.files import FILE_FAULTS, InputFile, is_clutter, reason_for
-from playhead.formats.inputs.limits import ExpansionLimit, metered, whole
+from playhead.formats.inputs.files import FILE_FAULTS, InputFile, explain_error, is_clutter
+from playhead.formats.inputs.limits import ExpansionLimit, meter_stream, read_whole
 
 MOST_WRAPPINGS = 4
 
@@ -29,7 +29,7 @@ _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
 }
 
 
-def unwrapped(file: InputFile, on_read: Callable[[int], None]) -> Iterator[InputFile | Skipped]:
+def unpack(file: InputFile, on_read: Callable[[int], None]) -> Iterator[InputFile | Skipped]:
     """The file or, if it is packed, those inside it. Each can be opened once, and only until the next is asked for.
 
     `on_read` gets the position in the outermost file.
@@ -40,34 +40,32 @@ def unwrapped(file: InputFile, on_read: Callable[[int], None]) -> Iterator[Input
         allowance.packed = max(allowance.packed, position)
         on_read(position)
 
-    return _unwrapped(file, allowance, note, 0)
+    return _unpack(file, allowance, note, 0)
 
 
-def _unwrapped(
+def _unpack(
     file: InputFile, allowance: ExpansionLimit, on_read: Callable[[int], None], depth: int
 ) -> Iterator[InputFile | Skipped]:
     try:
         if depth > MOST_WRAPPINGS:
             raise Unreadable(f"it is packed more than {MOST_WRAPPINGS} times over. Unpack it first")
         with file.open() as raw:
-            stream = metered(raw, on_read)
+            stream = meter_stream(raw, on_read)
             head = stream.peek()
             if unpack := next((unpack for magic, unpack in _UNPACKERS.items() if head.startswith(magic)), None):
-                yield from _unwrapped(
-                    replace(file, open=partial(unpack, stream)), allowance, allowance.meter(), depth + 1
-                )
+                yield from _unpack(replace(file, open=partial(unpack, stream)), allowance, allowance.meter(), depth + 1)
             elif (is_zip := head.startswith((b"PK\3\4", b"PK\5\6"))) or head[257:262] == b"ustar":
                 # Archives are read out of order, which is quick only on a disk or in memory.
-                archive = stream if depth == 0 and stream.seekable() else io.BytesIO(whole(stream))
-                for member in (_in_zip if is_zip else _in_tar)(file, archive, allowance):
-                    yield from _unwrapped(member, allowance, lambda _: None, depth + 1)
+                archive = stream if depth == 0 and stream.seekable() else io.BytesIO(read_whole(stream))
+                for member in (_unpack_zip if is_zip else _unpack_tar)(file, archive, allowance):
+                    yield from _unpack(member, allowance, lambda _: None, depth + 1)
             else:
                 yield replace(file, open=lambda: nullcontext(stream))
     except FILE_FAULTS as error:
-        yield Skipped(file.name, None, reason_for(error))
+        yield Skipped(file.name, None, explain_error(error))
 
 
-def _in_zip(file: InputFile, stream: IO[bytes], allowance: ExpansionLimit) -> Iterator[InputFile]:
+def _unpack_zip(file: InputFile, stream: IO[bytes], allowance: ExpansionLimit) -> Iterator[InputFile]:
     with zipfile.ZipFile(stream) as archive:
         members = [each for each in archive.infolist() if not each.filename.endswith(("/", "\\"))]
         if any(each.flag_bits & 1 for each in members):
@@ -76,28 +74,30 @@ def _in_zip(file: InputFile, stream: IO[bytes], allowance: ExpansionLimit) -> It
         if any(each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for each in members):
             raise NotImplementedError
         listed = [(each.filename, each.file_size, partial(archive.open, each)) for each in members]
-        yield from _members(file, listed, allowance)
+        yield from _list_members(file, listed, allowance)
 
 
-def _in_tar(file: InputFile, stream: IO[bytes], allowance: ExpansionLimit) -> Iterator[InputFile]:
+def _unpack_tar(file: InputFile, stream: IO[bytes], allowance: ExpansionLimit) -> Iterator[InputFile]:
     with tarfile.open(fileobj=stream, mode="r:") as archive:
         listed = [(each.name, each.size, partial(archive.extractfile, each)) for each in archive if each.isreg()]
-        yield from _members(file, listed, allowance)
+        yield from _list_members(file, listed, allowance)
 
 
-def _members(file: InputFile, listed: list[tuple[str, int, Any]], allowance: ExpansionLimit) -> Iterator[InputFile]:
+def _list_members(
+    file: InputFile, listed: list[tuple[str, int, Any]], allowance: ExpansionLimit
+) -> Iterator[InputFile]:
     allowance.spend(sum(size for _, size, _ in listed))
     by_path: dict[PurePosixPath, InputFile] = {}
     members = []
     stem = PurePosixPath(file.name.replace("\\", "/")).name.partition(".")[0]
     for name, size, open in listed:
         path = PurePosixPath(name.replace("\\", "/"))
-        find = partial(_in_folder, by_path, path.parent)
+        find = partial(_find_in_folder, by_path, path.parent)
         by_path[path] = InputFile(f"{file.name}/{path}", open, size, path.parent.name or stem, file.modified_us, find)
         if not any(is_clutter(part) and part != ".." for part in path.parts):
             members.append(by_path[path])
     return iter(members)
 
 
-def _in_folder(files: dict[PurePosixPath, InputFile], folder: PurePosixPath, relative: str) -> InputFile | None:
+def _find_in_folder(files: dict[PurePosixPath, InputFile], folder: PurePosixPath, relative: str) -> InputFile | None:
     return files.get(folder / relative)

@@ -1,4 +1,4 @@
-"""The files behind a path: itself, or those in a folder."""
+"""List the files at a path: the file itself, or those in a folder."""
 
 import io
 import lzma
@@ -19,7 +19,7 @@ from typing import Any
 import zstandard
 
 from playhead.formats.entries import Skipped, Unreadable
-from playhead.formats.inputs.limits import whole
+from playhead.formats.inputs.limits import read_whole
 
 FILE_FAULTS = (
     *(OSError, EOFError, UnicodeError, Unreadable, NotImplementedError),
@@ -31,7 +31,7 @@ _CLUTTER = ("__MACOSX", "__pycache__", "node_modules")
 
 @dataclass(frozen=True)
 class InputFile:
-    """`find` gives another file of its folder by a plain relative path, or None.
+    """A file to import. `find` gives another file of its folder by a plain relative path, or None.
 
     `is_named` is false for a file that only lies in a folder or an archive that was named.
     """
@@ -51,9 +51,9 @@ class InputFile:
     def read(self) -> bytes:
         try:
             with self.open() as stream:
-                return bytes(whole(stream))
+                return bytes(read_whole(stream))
         except FILE_FAULTS as error:
-            raise Unreadable(reason_for(error)) from None
+            raise Unreadable(explain_error(error)) from None
 
     def beside(self, relative: str) -> "InputFile":
         """A file in or below this one's folder."""
@@ -65,7 +65,7 @@ class InputFile:
         return found
 
 
-def reason_for(error: Exception) -> str:
+def explain_error(error: Exception) -> str:
     if isinstance(error, Unreadable):
         return str(error)
     if isinstance(error, UnicodeError):
@@ -75,29 +75,29 @@ def reason_for(error: Exception) -> str:
     return "it is damaged, cut short, or packed in a way that Playhead cannot undo. Unpack it, and import its files"
 
 
-def standard_input() -> InputFile:
+def open_standard_input() -> InputFile:
     now_us = time.time_ns() // 1000
     return InputFile("standard input", lambda: nullcontext(sys.stdin.buffer), modified_us=now_us, is_named=True)
 
 
-def files_in(path: Path) -> Iterator[InputFile | Skipped]:
+def list_files(path: Path) -> Iterator[InputFile | Skipped]:
     """The file itself, or the plain files in and below a folder, in order of name."""
     if not path.is_dir():
-        yield replace(_on_disk(path), is_named=True)
+        yield replace(_describe_file(path), is_named=True)
         return
     closed: list[OSError] = []
     for folder, folders, names in os.walk(path, onerror=closed.append):
         folders[:] = sorted(name for name in folders if not is_clutter(name))
         paths = [Path(folder, name) for name in sorted(names) if not is_clutter(name)]
-        yield from map(_on_disk, filter(os.path.isfile, paths))
-    yield from [Skipped(error.filename, None, reason_for(error)) for error in closed]
+        yield from map(_describe_file, filter(os.path.isfile, paths))
+    yield from [Skipped(error.filename, None, explain_error(error)) for error in closed]
 
 
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name in _CLUTTER
 
 
-def _on_disk(path: Path) -> InputFile:
+def _describe_file(path: Path) -> InputFile:
     folder, status = path.absolute().parent.resolve(), path.stat()
 
     def find(relative: str) -> InputFile | None:
@@ -105,7 +105,7 @@ def _on_disk(path: Path) -> InputFile:
             if not (found := (folder / relative).resolve()).is_relative_to(folder):
                 raise Unreadable("it names a link to a file outside its folder")
             if found.is_file():
-                return _on_disk(found)
+                return _describe_file(found)
         return None
 
     return InputFile(str(path), partial(path.open, "rb"), status.st_size, folder.name, status.st_mtime_ns // 1000, find)

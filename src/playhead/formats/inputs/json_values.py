@@ -7,7 +7,7 @@ from functools import partial
 from typing import IO, Any
 
 from playhead.formats.entries import Entry, Skipped, Steps, Unreadable
-from playhead.formats.inputs.limits import LARGEST_MB, TOO_LARGE, whole
+from playhead.formats.inputs.limits import LARGEST_MB, TOO_LARGE, read_whole
 from playhead.wire.json_values import as_object, decode_prefix, parse
 
 NOT_UTF8 = "it is not UTF-8 text. Save the file as UTF-8"
@@ -19,16 +19,16 @@ _GAP = re.compile("[ \t\r\n,:\ufeff\x1e]*")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
-def stray_byte(text: str, start: int = 0, end: int | None = None) -> int | None:
+def find_stray_byte(text: str, start: int = 0, end: int | None = None) -> int | None:
     """Where the first byte stands that could not be decoded."""
     found = None if text.isascii() else _STRAY_BYTE.search(text, start, len(text) if end is None else end)
     return found.start() if found else None
 
 
-def json_values(text: str, file: str, first_line: int = 1) -> Iterator[Entry | Skipped]:
+def read_json_values(text: str, file: str, first_line: int = 1) -> Iterator[Entry | Skipped]:
     """The values of a text, one after another; of an outer array, its items. They end at the first that is broken."""
     at, line, counted, in_array = 0, first_line, 0, False
-    while (at := past_gap(text, at)) < len(text):
+    while (at := skip_gap(text, at)) < len(text):
         if text[at] == ("]" if in_array else "["):
             at, in_array = at + 1, not in_array
             continue
@@ -36,12 +36,14 @@ def json_values(text: str, file: str, first_line: int = 1) -> Iterator[Entry | S
         try:
             data, end = decode_prefix(text, at)
         except json.JSONDecodeError as error:
-            yield Skipped(file, first_line + text.count("\n", 0, min(error.pos, len(text.rstrip()))), _fault(error))
+            yield Skipped(
+                file, first_line + text.count("\n", 0, min(error.pos, len(text.rstrip()))), _describe_fault(error)
+            )
             return
         except (ValueError, RecursionError):
             yield Skipped(file, line, TOO_DEEP)
             return
-        if (stray := stray_byte(text, at, end)) is not None:
+        if (stray := find_stray_byte(text, at, end)) is not None:
             yield Skipped(file, line + text.count("\n", at, stray), NOT_UTF8)
         else:
             yield Entry(data, file, LineFinder(text, at, line).line_of)
@@ -50,7 +52,7 @@ def json_values(text: str, file: str, first_line: int = 1) -> Iterator[Entry | S
         yield Skipped(file, first_line + text.rstrip().count("\n"), "its JSON is cut short: an array is never closed")
 
 
-def past_gap(text: str, at: int) -> int:
+def skip_gap(text: str, at: int) -> int:
     gap = _GAP.match(text, at)
     return gap.end() if gap else at
 
@@ -59,7 +61,7 @@ def is_cut_short(error: json.JSONDecodeError) -> bool:
     return error.msg.startswith("Unterminated") or error.pos >= len(error.doc.rstrip())
 
 
-def _fault(error: json.JSONDecodeError) -> str:
+def _describe_fault(error: json.JSONDecodeError) -> str:
     if is_cut_short(error):
         return CUT_SHORT
     return f"it is not valid JSON at column {error.colno} ({error.msg.removesuffix(' at').lower()})"
@@ -84,11 +86,11 @@ class LineFinder:
 
     def _scan(self, start: int, line: int) -> Iterator[tuple[Any, tuple[int, int]]]:
         text, at, counted, index = self._text, start + 1, start, 0
-        while text[start] in "{[" and text[at := past_gap(text, at)] not in "]}":
+        while text[start] in "{[" and text[at := skip_gap(text, at)] not in "]}":
             key: Any = index
             if text[start] == "{":
                 key, at = decode_prefix(text, at)
-                at = past_gap(text, at)
+                at = skip_gap(text, at)
             line, counted, index = line + text.count("\n", counted, at), at, index + 1
             yield key, (at, line)
             at = decode_prefix(text, at)[1]
@@ -100,18 +102,18 @@ _LONGEST_TOKEN = 12
 """A block that ends within `false` or an escape gives an error up to this far before its end."""
 
 
-def har_heading(start: str) -> str:
+def read_har_heading(start: str) -> str:
     """An archive's text up to its first entry. Empty unless `start` holds all of that."""
     heading = start[: found.end()] if (found := _ENTRIES.search(start)) else ""
     return heading if as_object(as_object(parse(heading + "]}}")).get("log")).get("entries") == [] else ""
 
 
-def har_values(stream: IO[str], file: str) -> Iterator[Entry | Skipped]:
+def read_har_values(stream: IO[str], file: str) -> Iterator[Entry | Skipped]:
     """An archive for each entry of one whose heading is in the stream's first block. They end at broken JSON."""
     text = stream.read(_BLOCK)
-    heading = har_heading(text)
+    heading = read_har_heading(text)
     log, at, counted, line = parse(heading + "]}}")["log"], len(heading), 0, 1
-    while not text.startswith("]", at := past_gap(text, at)):
+    while not text.startswith("]", at := skip_gap(text, at)):
         line, counted = line + text.count("\n", counted, at), at
         try:
             data, end = decode_prefix(text, at)
@@ -128,15 +130,17 @@ def har_values(stream: IO[str], file: str) -> Iterator[Entry | Skipped]:
         except (ValueError, RecursionError):
             yield Skipped(file, line, TOO_DEEP)
             return
-        if (stray := stray_byte(text, at, end)) is not None:
+        if (stray := find_stray_byte(text, at, end)) is not None:
             yield Skipped(file, line + text.count("\n", at, stray), NOT_UTF8)
         else:
-            yield Entry({"log": log | {"entries": [data]}}, file, partial(_line_of, LineFinder(text[at:end], 0, line)))
+            yield Entry(
+                {"log": log | {"entries": [data]}}, file, partial(_find_line, LineFinder(text[at:end], 0, line))
+            )
         at = end
     # What is left is this archive without its entries, and any others that were joined to it.
     first_line = line + text.count("\n", counted, at) - heading.count("\n")
-    yield from json_values(heading + text[at:] + whole(stream), file, first_line)
+    yield from read_json_values(heading + text[at:] + read_whole(stream), file, first_line)
 
 
-def _line_of(entry: LineFinder, steps: Steps) -> int:
+def _find_line(entry: LineFinder, steps: Steps) -> int:
     return entry.line_of(steps[len(("log", "entries", 0)) :])

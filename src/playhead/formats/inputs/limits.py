@@ -62,12 +62,12 @@ class _Metered(io.RawIOBase):
         return len(data)
 
 
-def metered(stream: IO[bytes], on_read: Callable[[int], None]) -> io.BufferedReader:
+def meter_stream(stream: IO[bytes], on_read: Callable[[int], None]) -> io.BufferedReader:
     """A stream that can be peeked at, and that reports its position. Closing it leaves `stream` open."""
     return io.BufferedReader(_Metered(stream, on_read), 1 << 16)
 
 
-def whole(stream: IO[AnyStr]) -> AnyStr:
+def read_whole(stream: IO[AnyStr]) -> AnyStr:
     parts, size = [stream.read(0)], 0
     while part := stream.read(1 << 20):
         parts.append(part)

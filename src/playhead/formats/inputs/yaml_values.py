@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from playhead.formats.entries import Entry, Skipped, Steps, Unreadable
-from playhead.formats.inputs.json_values import NOT_UTF8, stray_byte
+from playhead.formats.inputs.json_values import NOT_UTF8, find_stray_byte
 from playhead.formats.inputs.limits import MOST_GROWTH
 from playhead.wire.json_values import MAX_DEPTH
 
@@ -22,7 +22,7 @@ class _CassetteLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: i
     """Reads the few Python tags that vcrpy writes as the data that they hold."""
 
 
-def _held(key: str, loader: _CassetteLoader, node: yaml.Node) -> Any:
+def _construct_field(key: str, loader: _CassetteLoader, node: yaml.Node) -> Any:
     if isinstance(node, yaml.MappingNode):
         return loader.construct_mapping(node, deep=True)[key][0]
     return loader.construct_sequence(node, deep=True)[0]
@@ -32,13 +32,13 @@ for _tag in (_PYTHON + "str", _PYTHON + "unicode", "tag:yaml.org,2002:timestamp"
     _CassetteLoader.add_constructor(_tag, _CassetteLoader.construct_yaml_str)
 _CassetteLoader.add_constructor("!binary", _CassetteLoader.construct_yaml_binary)  # Ruby's spelling.
 _CassetteLoader.add_constructor(_PYTHON + "tuple", _CassetteLoader.construct_yaml_seq)
-_CassetteLoader.add_constructor(_PYTHON + "object/new:_io.BytesIO", partial(_held, "state"))
-_CassetteLoader.add_constructor(_PYTHON + "object/apply:builtins.iter", partial(_held, "args"))
+_CassetteLoader.add_constructor(_PYTHON + "object/new:_io.BytesIO", partial(_construct_field, "state"))
+_CassetteLoader.add_constructor(_PYTHON + "object/apply:builtins.iter", partial(_construct_field, "args"))
 
 
-def yaml_values(text: str, file: str) -> Iterator[Entry | Skipped]:
+def read_yaml_values(text: str, file: str) -> Iterator[Entry | Skipped]:
     """A text's documents. If one is broken, each item of its first list is tried alone, so that it costs no other."""
-    found = _documents(text, file, 1)
+    found = _load_documents(text, file, 1)
     if isinstance(found[0], Entry) or not (first := _ITEM.search(text)):
         yield from found
         return
@@ -46,12 +46,12 @@ def yaml_values(text: str, file: str) -> Iterator[Entry | Skipped]:
     starts = [item.start() for item in re.finditer(f"^{first[0]}", text, re.MULTILINE)]
     line = text.count("\n", 0, starts[0])
     for start, end in pairwise([*starts, len(text)]):
-        yield from _documents(heading + text[start:end], file, line)
+        yield from _load_documents(heading + text[start:end], file, line)
         line += text.count("\n", start, end)
 
 
-def _documents(text: str, file: str, first_line: int) -> list[Entry] | list[Skipped]:
-    if (stray := stray_byte(text)) is not None:
+def _load_documents(text: str, file: str, first_line: int) -> list[Entry] | list[Skipped]:
+    if (stray := find_stray_byte(text)) is not None:
         return [Skipped(file, first_line + text.count("\n", 0, stray), NOT_UTF8)]
     try:
         _check_size(text)
@@ -65,13 +65,13 @@ def _documents(text: str, file: str, first_line: int) -> list[Entry] | list[Skip
     nodes = cache(lambda: list(yaml.compose_all(text, _CassetteLoader)))
 
     def locate(index: int, steps: Steps) -> int:
-        return first_line + _line_in(nodes()[index], steps) if nodes() else first_line
+        return first_line + _find_line(nodes()[index], steps) if nodes() else first_line
 
     entries = [Entry(data, file, partial(locate, index)) for index, data in enumerate(documents)]
     return [item for entry in entries for item in list(entry.each()) or [entry]]
 
 
-def _line_in(node: Any, steps: Steps) -> int:
+def _find_line(node: Any, steps: Steps) -> int:
     for step in steps:
         if isinstance(node, yaml.MappingNode):
             node = next((value for key, value in node.value if key.value == step), node)

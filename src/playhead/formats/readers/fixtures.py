@@ -30,12 +30,12 @@ def recognises(data: Any) -> bool:
 
 
 def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
-    convert = partial(_found, Templates(context.settings))
+    convert = partial(_read_call, Templates(context.settings))
     return (attempt(entry, convert) for entry in entries)
 
 
-def _found(templates: Templates, entry: Entry) -> FoundCall:
-    fixture = _fixture(entry.data)
+def _read_call(templates: Templates, entry: Entry) -> FoundCall:
+    fixture = _read_fixture(entry.data)
     is_captured = fixture.source is None or fixture.source.format == jsonl.NAME
     exchange = replace(fixture.exchange(), source=_SOURCE if is_captured else fixture.source)
     if not ID.fullmatch(exchange.id):  # It was written by hand.
@@ -47,7 +47,7 @@ def _found(templates: Templates, entry: Entry) -> FoundCall:
     return FoundCall(exchange, entry, faults=faults)
 
 
-def _fixture(data: Any) -> Fixture:
+def _read_fixture(data: Any) -> Fixture:
     if recognises(data) and VERSION_KEY not in data:
         raise NoCall("it is a shared fixture, which holds no request or reply")
     try:

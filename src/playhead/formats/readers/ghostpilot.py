@@ -21,7 +21,7 @@ from playhead.errors import PromptError, RecordNotFound
 from playhead.exchange import Exchange, Labels, PromptUse, stable_id
 from playhead.files import read_text
 from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, attempt
-from playhead.formats.fields import cost_note, count, label, microseconds, text
+from playhead.formats.fields import note_cost, read_count, read_label, read_microseconds, read_text_field
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.rebuild import rebuilt
@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 
 class LatePrompts:
-    """For one recording, of which it warns once."""
+    """Warns, once for a recording, if it was imported before without the prompts that are now given."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -117,8 +117,8 @@ def is_companion(file: InputFile) -> bool:
     return path.parent.name.endswith("screenshots") and path.stem.isdecimal() and path.suffix.lower() in _TYPES
 
 
-def image(row: Entry, file: InputFile) -> Media:
-    """Only an image inside the recording is read: the files beside it hold keys and speech."""
+def _read_image(row: Entry, file: InputFile) -> Media:
+    """Read a screenshot, but only from inside the recording: the files beside it hold keys and speech."""
     # This flavour takes either slash, and knows drives.
     path = PureWindowsPath(as_text(row.at("path").data).strip())
     if path.anchor or ".." in path.parts:
@@ -159,20 +159,20 @@ class GhostPilotTurn:
         return _FAILURE_MARK.split(content)[-1] if self.follows_failure else content
 
 
-def word(row: Entry, key: str) -> str:
+def _read_word(row: Entry, key: str) -> str:
     return as_text(row.at(key).data).strip().lower()
 
 
-def turns(rows: Iterator[Entry], models: Models) -> Iterator[GhostPilotTurn | Skipped]:
-    """The app runs one call of each kind at a time, so a question ends the wait of the last one of its kind."""
+def _pair_turns(rows: Iterator[Entry], models: Models) -> Iterator[GhostPilotTurn | Skipped]:
+    """Pair questions with answers. The app runs one call of each kind at a time, so a new question ends the last."""
     waiting: dict[Kind, GhostPilotTurn] = {}
     # A screenshot goes to the next vision question, unless a waiting one has none of its own and is answered first.
     spare: Entry | None = None
     borrowed = False
     for row in rows:
-        role = word(row, "role")
+        role = _read_word(row, "role")
         if role == "user":
-            kind: Kind = "vision" if word(row, "kind") == "vision" else "text"
+            kind: Kind = "vision" if _read_word(row, "kind") == "vision" else "text"
             if dropped := waiting.pop(kind, None):
                 yield dropped
             waiting[kind] = GhostPilotTurn(kind, row, follows_failure=dropped is not None)
@@ -183,7 +183,7 @@ def turns(rows: Iterator[Entry], models: Models) -> Iterator[GhostPilotTurn | Sk
             if borrowed and "vision" in waiting:
                 waiting["vision"].screenshot = None
             spare = row
-        elif role == "assistant" and (turn := _answered(row, waiting, models)):
+        elif role == "assistant" and (turn := _find_answered(row, waiting, models)):
             del waiting[turn.kind]
             turn.answer = row
             if turn.kind == "vision" and turn.screenshot is None:
@@ -196,7 +196,7 @@ def turns(rows: Iterator[Entry], models: Models) -> Iterator[GhostPilotTurn | Sk
     yield from waiting.values()
 
 
-def _answered(answer: Entry, waiting: dict[Kind, GhostPilotTurn], models: Models) -> GhostPilotTurn | None:
+def _find_answered(answer: Entry, waiting: dict[Kind, GhostPilotTurn], models: Models) -> GhostPilotTurn | None:
     if _STATUS_LINE.match(as_text(answer.at("content").data)):
         return waiting.get("vision")
     if len(waiting) < 2:
@@ -205,13 +205,13 @@ def _answered(answer: Entry, waiting: dict[Kind, GhostPilotTurn], models: Models
     if not (model or answer.at("tokens_in").data) or models["text"] != model == models["vision"]:
         return waiting["vision"]
     # Some versions answer screenshots with the text model too.
-    is_stale = _seconds(waiting["vision"].question) - _seconds(waiting["text"].question) > _LONGEST_CALL_S
+    is_stale = _read_seconds(waiting["vision"].question) - _read_seconds(waiting["text"].question) > _LONGEST_CALL_S
     turn = waiting["vision" if is_stale else "text"]
     turn.is_guess = True
     return turn
 
 
-def _seconds(row: Entry) -> float:
+def _read_seconds(row: Entry) -> float:
     time = row.at("t").data
     return time if isinstance(time, int | float) else 0
 
@@ -229,7 +229,9 @@ def recognises(data: Any) -> bool:
 
 def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
     recording = _GhostPilotRecording(file, context)
-    for turn in turns(filterfalse(lambda entry: _holds_no_call(as_object(entry.data)), entries), recording.models):
+    for turn in _pair_turns(
+        filterfalse(lambda entry: _holds_no_call(as_object(entry.data)), entries), recording.models
+    ):
         if isinstance(turn, Skipped):
             yield turn
         elif turn.answer is None:
@@ -238,7 +240,7 @@ def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterato
             images: tuple[Media, ...] = ()
             if row := turn.screenshot:
                 try:
-                    images = (image(row, file),)
+                    images = (_read_image(row, file),)
                 except Unreadable as error:
                     yield Skipped(row.file, row.line, f"the turn comes in without this screenshot: {error}")
             yield attempt(turn.question, partial(recording.exchange, turn, turn.answer, images))
@@ -250,13 +252,13 @@ def _holds_no_call(row: dict[str, Any]) -> bool:
     return is_meta or row.keys() >= {"started_at", "duration_sec", "config"} or row.keys() == {"t", "type", "text"}
 
 
-def _models(file: InputFile) -> Models:
-    """The rest of the settings may hold keys, and is never read. A crash leaves no meta.json."""
+def _read_models(file: InputFile) -> Models:
+    """Read the models from meta.json, if a crash has not lost it. Other settings may hold keys, and are never read."""
     try:
         config = as_object(as_object(parse_object(file.beside("meta.json").read())).get("config"))
     except Unreadable:
         config = {}
-    return {"text": label(config.get("TEXT_MODEL")), "vision": label(config.get("VISION_MODEL"))}
+    return {"text": read_label(config.get("TEXT_MODEL")), "vision": read_label(config.get("VISION_MODEL"))}
 
 
 class _GhostPilotRecording:
@@ -266,17 +268,17 @@ class _GhostPilotRecording:
         self._file, self._settings = file, context.settings
         self._prompts = SystemPrompts(context.prompts, context.settings)
         self._repeats, self._late_prompts = RepeatCounter(), LatePrompts(context.store)
-        self.models = _models(file)
+        self.models = _read_models(file)
 
     def exchange(self, turn: GhostPilotTurn, reply: Entry, images: tuple[Media, ...], row: Entry) -> Exchange:
-        question, content = text(row, "content"), text(reply, "content")
-        asked, answered = microseconds(row.at("t").data), microseconds(reply.at("t").data)
-        scenario, spoken = label(word(row, "q_type")), turn.spoken(content)
+        question, content = read_text_field(row, "content"), read_text_field(reply, "content")
+        asked, answered = read_microseconds(row.at("t").data), read_microseconds(reply.at("t").data)
+        scenario, spoken = read_label(_read_word(row, "q_type")), turn.spoken(content)
         prompt = self._prompts.get(scenario or "")
         system = (Message("system", (Text(prompt.text),)),) if prompt.text else ()
         words = (Text(question),) if question or not images else ()
         # The app writes 0 for a count that it was not told.
-        tokens_in, tokens_out = (count(reply, key) or None for key in ("tokens_in", "tokens_out"))
+        tokens_in, tokens_out = (read_count(reply, key) or None for key in ("tokens_in", "tokens_out"))
         missing = {
             provenance.SYSTEM_PROMPT: not system,
             "the screenshot": turn.kind == "vision" and not images,
@@ -289,17 +291,17 @@ class _GhostPilotRecording:
             started_us=asked or answered or self._file.modified_us,
             latency_us=answered - asked if asked and answered and answered >= asked else None,
             conversation=Conversation(
-                model=label(reply.at("model").data) or self.models[turn.kind],
+                model=read_label(reply.at("model").data) or self.models[turn.kind],
                 messages=(*system, Message("user", (*words, *images))),
             ),
             answer=Answer(
                 parts=(Text(spoken),) if spoken else (), usage=Usage(input_tokens=tokens_in, output_tokens=tokens_out)
             ),
-            labels=Labels(scenario=scenario, session=label(self._file.folder_name)),
+            labels=Labels(scenario=scenario, session=read_label(self._file.folder_name)),
             prompt=prompt.use,
             lacks=(*[what for what, is_missing in missing.items() if is_missing], *_NEVER_KEPT),
         )
         if system:
             self._late_prompts.check(exchange)
-        notes = (*cost_note("GhostPilot", reply.at("cost_usd").data), *([_GUESSED] if turn.is_guess else []))
+        notes = (*note_cost("GhostPilot", reply.at("cost_usd").data), *([_GUESSED] if turn.is_guess else []))
         return replace(exchange, notes=(*exchange.notes, *notes))

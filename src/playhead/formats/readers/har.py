@@ -10,15 +10,15 @@ from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, header
 from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, attempt
-from playhead.formats.fields import microseconds
+from playhead.formats.fields import read_microseconds
 from playhead.formats.http_traffic import (
     HttpTraffic,
-    api_called,
-    captured,
-    from_base64,
-    header_values,
-    status_code,
-    text_bytes,
+    build_exchange,
+    decode_base64,
+    encode_text,
+    find_api,
+    read_header_values,
+    read_status,
 )
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers import jsonl
@@ -47,52 +47,52 @@ def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterato
         creator = as_text(archive.at("log", "creator", "name").data).lower()
         for entry in archive.each("log", "entries"):
             if entry.at(OWN_FIELD).data:
-                yield attempt(_own_line(entry), export.found)
+                yield attempt(_read_own_line(entry), export.found)
             else:
-                yield attempt(entry, partial(_exchange, traffic, context.settings, creator))
+                yield attempt(entry, partial(_read_exchange, traffic, context.settings, creator))
 
 
-def _own_line(entry: Entry) -> Entry:
+def _read_own_line(entry: Entry) -> Entry:
     line = as_object(entry.at(OWN_FIELD).data)
     exchange = dict(as_object(line.get("exchange")))
     for side, holder in (("request", "postData"), ("response", "content")):
         content = as_object(entry.at(side, holder).data)
         text = content.get("text", "")
         exchange[side] = {"base64": text} if _is_base64(content) else text
-        exchange[f"{side}_headers"] = [list(pair) for pair in _headers(as_object(entry.at(side).data))]
+        exchange[f"{side}_headers"] = [list(pair) for pair in _read_headers(as_object(entry.at(side).data))]
     return entry._replace(data=line | {"exchange": exchange})
 
 
-def _exchange(traffic: HttpTraffic, settings: Settings, creator: str, entry: Entry) -> Exchange:
+def _read_exchange(traffic: HttpTraffic, settings: Settings, creator: str, entry: Entry) -> Exchange:
     request, response = as_object(entry.at("request").data), as_object(entry.at("response").data)
     method, url = as_text(request.get("method")), as_text(request.get("url"))
     if not (method and url):
         raise Unreadable("it has no request with a method and a url")
-    api_called(method, url)
+    find_api(method, url)
     if not response:
         raise Unreadable("it has no response")
     # A request that got no reply has the status 0, or -1 from Playwright.
-    status = None if response.get("status") == -1 else status_code(response.get("status")) or None
-    request_headers, response_headers = _headers(request), _headers(response)
-    exchange = captured(
+    status = None if response.get("status") == -1 else read_status(response.get("status")) or None
+    request_headers, response_headers = _read_headers(request), _read_headers(response)
+    exchange = build_exchange(
         format=NAME,
         url=url,
         settings=settings,
-        request=_body(as_object(request.get("postData")), request_headers, creator),
+        request=_read_body(as_object(request.get("postData")), request_headers, creator),
         request_headers=request_headers,
         status=status,
-        response=_body(as_object(response.get("content")), response_headers, creator),
+        response=_read_body(as_object(response.get("content")), response_headers, creator),
         response_headers=response_headers,
-        latency_us=_latency_us(entry.at("time").data),
+        latency_us=_read_latency_us(entry.at("time").data),
     )
     error = as_text(response.get("_error") or response.get("_failureText"))
     if error or status is None:
-        exchange = _failed(exchange, error)
-    return traffic.placed(exchange, microseconds(entry.at("startedDateTime").data))
+        exchange = _mark_failed(exchange, error)
+    return traffic.placed(exchange, read_microseconds(entry.at("startedDateTime").data))
 
 
-def _latency_us(time: Any) -> int | None:
-    """Tools write 0 or -1 where they do not know."""
+def _read_latency_us(time: Any) -> int | None:
+    """Read the latency, for which tools write 0 or -1 where they do not know it."""
     try:
         ms = float(time or 0)
     except ValueError:
@@ -100,7 +100,7 @@ def _latency_us(time: Any) -> int | None:
     return round(ms * 1000) if 0 < ms < _LONGEST_MS else None
 
 
-def _failed(exchange: Exchange, error: str) -> Exchange:
+def _mark_failed(exchange: Exchange, error: str) -> Exchange:
     if error == "net::ERR_ABORTED":
         # A page's SDK also hangs up like this once it has a stream's last event.
         return exchange if exchange.status and not exchange.response else replace(exchange, ending="abandoned")
@@ -110,34 +110,34 @@ def _failed(exchange: Exchange, error: str) -> Exchange:
     return replace(exchange, ending="broken", failure=("broken_reply", f"The reply broke off{said}."))
 
 
-def _headers(side: Object) -> Headers:
+def _read_headers(side: Object) -> Headers:
     named = [(as_text(each.get("name")).lower(), each.get("value")) for each in objects(side.get("headers"))]
-    return tuple([(name, text) for name, value in named if name for text in header_values(value)])
+    return tuple([(name, text) for name, value in named if name for text in read_header_values(value)])
 
 
 def _is_base64(content: Object) -> bool:
     return as_text(content.get("encoding") or content.get("_encoding")).lower() == "base64"
 
 
-def _body(content: Object, headers: Headers, creator: str) -> bytes:
+def _read_body(content: Object, headers: Headers, creator: str) -> bytes:
     text = content.get("text") or ""
     if not isinstance(text, str):
         raise Unreadable("the text of a body is not a string")
     try:
         if _is_base64(content):
-            return b"".join([from_base64(chunk, "a body") for chunk in _chunks(text)])
+            return b"".join([decode_base64(chunk, "a body") for chunk in _read_chunks(text)])
         if content.get("_isBinary") or (header(headers, "content-encoding") and _HEX_CHUNKS.fullmatch(text)):
-            return b"".join(map(bytes.fromhex, _chunks(text)))
+            return b"".join(map(bytes.fromhex, _read_chunks(text)))
     except ValueError:
         raise Unreadable("a body is not in the encoding that it names") from None
     if creator.startswith("mitmproxy") and content.get("mimeType") == "text/event-stream":
         # mitmproxy reads a stream that names no charset as Latin-1.
         with suppress(UnicodeError):
             text = text.encode("latin-1").decode()
-    return text_bytes(text)
+    return encode_text(text)
 
 
-def _chunks(text: str) -> list[str]:
-    """Polly.js keeps a compressed body as a JSON array of encoded chunks."""
+def _read_chunks(text: str) -> list[str]:
+    """Read the JSON array of encoded chunks in which Polly.js keeps a compressed body."""
     chunks: list[str] = parse(text, [text]) if text.startswith("[") else [text]
     return chunks

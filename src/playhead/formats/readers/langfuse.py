@@ -5,11 +5,11 @@ from itertools import chain
 from typing import Any
 
 from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, skipped
-from playhead.formats.fields import microseconds
+from playhead.formats.fields import read_microseconds
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
-from playhead.formats.spans.span import Span, decoded, first, word
-from playhead.formats.spans.traces import calls_among
+from playhead.formats.spans.span import Span, decode_json, get_first, get_word
+from playhead.formats.spans.traces import find_calls
 from playhead.wire.json_values import Object, as_object, as_text, camel_fields, objects
 
 NAME = "langfuse"
@@ -33,8 +33,8 @@ def recognises(data: Any) -> bool:
 
 
 def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
-    pages = (chain.from_iterable(map(_spans, list(entry.each("data")) or [entry])) for entry in entries)
-    return calls_among(pages, file.name, NAME, context.settings)
+    pages = (chain.from_iterable(map(_read_spans, list(entry.each("data")) or [entry])) for entry in entries)
+    return find_calls(pages, file.name, NAME, context.settings)
 
 
 def _is_observation(value: Object) -> bool:
@@ -50,7 +50,7 @@ def _is_trace(value: Object) -> bool:
     )
 
 
-def _spans(entry: Entry) -> Iterator[Span | Skipped]:
+def _read_spans(entry: Entry) -> Iterator[Span | Skipped]:
     value = as_object(entry.data)
     trace: Object = {}
     observations = [] if value.get("data") == [] else [entry]
@@ -63,39 +63,39 @@ def _spans(entry: Entry) -> Iterator[Span | Skipped]:
         return
     for observation in observations:
         try:
-            yield _span(observation, trace)
+            yield _read_span(observation, trace)
         except Unreadable as error:
             yield skipped(observation, error)
 
 
-def _span(entry: Entry, trace: Object) -> Span:
+def _read_span(entry: Entry, trace: Object) -> Span:
     fields = camel_fields(entry.data)
-    span_id = word(fields, "id")
+    span_id = get_word(fields, "id")
     if span_id is None or "type" not in fields:
         raise Unreadable("it is not an observation with an id and a type")
-    metadata = as_object(decoded(fields.get("metadata")))
-    own = {f"langfuse.observation.{name}": first(fields, *keys) for name, keys in _AS_ATTRIBUTES.items()}
-    own["langfuse.observation.usage_details"] = _usage(fields)
+    metadata = as_object(decode_json(fields.get("metadata")))
+    own = {f"langfuse.observation.{name}": get_first(fields, *keys) for name, keys in _AS_ATTRIBUTES.items()}
+    own["langfuse.observation.usage_details"] = _read_usage(fields)
     labels = {name: value for key, name in _LABELS.items() if (value := fields.get(key) or trace.get(key))}
     return Span(
-        trace_id=(word(fields, "traceId") or word(trace, "id") or "").lower(),
+        trace_id=(get_word(fields, "traceId") or get_word(trace, "id") or "").lower(),
         id=span_id,
-        parent_id=word(fields, "parentObservationId"),
-        started_us=microseconds(fields.get("startTime")),
-        ended_us=microseconds(fields.get("endTime")),
-        attributes=as_object(decoded(metadata.get("attributes"))) | own | labels,
-        resource=as_object(decoded(metadata.get("resourceAttributes"))),
+        parent_id=get_word(fields, "parentObservationId"),
+        started_us=read_microseconds(fields.get("startTime")),
+        ended_us=read_microseconds(fields.get("endTime")),
+        attributes=as_object(decode_json(metadata.get("attributes"))) | own | labels,
+        resource=as_object(decode_json(metadata.get("resourceAttributes"))),
         entry=entry,
         error=as_text(fields.get("statusMessage")) if as_text(fields.get("level")).upper() == "ERROR" else None,
     )
 
 
-def _usage(fields: Object) -> Object:
-    older = as_object(decoded(fields.get("usage")))
+def _read_usage(fields: Object) -> Object:
+    older = as_object(decode_json(fields.get("usage")))
     if older.get("unit") not in (None, "TOKENS"):
         return {}
     counts = {
-        "input": first(fields, "promptTokens", "inputUsage"),
-        "output": first(fields, "completionTokens", "outputUsage"),
+        "input": get_first(fields, "promptTokens", "inputUsage"),
+        "output": get_first(fields, "completionTokens", "outputUsage"),
     }
-    return as_object(decoded(fields.get("usageDetails"))) or older or counts
+    return as_object(decode_json(fields.get("usageDetails"))) or older or counts

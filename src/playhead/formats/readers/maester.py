@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from playhead.conversation import Answer, Conversation, Message, Text
 from playhead.exchange import Labels, Origin, PromptUse, stable_id
 from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, attempt
-from playhead.formats.fields import cost_note, count, label, microseconds, text
+from playhead.formats.fields import note_cost, read_count, read_label, read_microseconds, read_text_field
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.rebuild import rebuilt
@@ -20,13 +20,13 @@ NAME = "maester"
 
 
 def recognises(data: Any) -> bool:
-    return any(_is_record(each) or _is_run(each) or _is_completion(each) for each in _inside(Entry(data, "", len)))
+    return any(_is_record(each) or _is_run(each) or _is_completion(each) for each in _unwrap(Entry(data, "", len)))
 
 
 def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
     calls = _MaesterCalls(file, context)
     completions = []
-    for entry in (each for whole in entries for each in _inside(whole)):
+    for entry in (each for whole in entries for each in _unwrap(whole)):
         if _is_record(entry):
             yield attempt(entry, calls.record)
         elif _is_run(entry):
@@ -40,13 +40,13 @@ def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterato
         else:
             yield Skipped(entry.file, entry.line, "it is not a Maester record, replay result or completion")
     for entry in completions:
-        if label(entry.at("request_id").data) in calls.recorded:
+        if read_label(entry.at("request_id").data) in calls.recorded:
             yield Skipped(entry.file, entry.line, "this file holds the same call's full record", fault=False)
         else:
             yield attempt(entry, calls.completion)
 
 
-def _inside(entry: Entry) -> Iterator[Entry]:
+def _unwrap(entry: Entry) -> Iterator[Entry]:
     """What the API's wrappers hold."""
     for key in ("record", "result", "records", "results"):
         if isinstance(entry.at(key).data, dict | list):
@@ -77,34 +77,45 @@ class _MaesterCalls:
     def record(self, entry: Entry) -> FoundCall:
         request = entry.at("request")
         model, provider = request.at("resolved_model").data, request.at("provider").data
-        found = self._call(entry, request, entry.at("response"), entry.at("created_at").data, model, provider)
-        if request_id := label(request.at("request_id").data):
+        found = self._read_call(entry, request, entry.at("response"), entry.at("created_at").data, model, provider)
+        if request_id := read_label(request.at("request_id").data):
             self.recorded.add(request_id)
         return found
 
     def replay(self, original: str, entry: Entry) -> FoundCall:
         request, comparison = entry.at("original", "request"), as_object(entry.at("comparison").data)
         model, provider = comparison.get("replayed_model"), comparison.get("replayed_provider")
-        found = self._call(entry, request, entry.at("replayed_response"), entry.at("replayed_at").data, model, provider)
+        found = self._read_call(
+            entry, request, entry.at("replayed_response"), entry.at("replayed_at").data, model, provider
+        )
         origin = Origin(kind="replay", replay_of=original)
         return found._replace(
             exchange=replace(found.exchange, id=stable_id(original, found.exchange.id), origin=origin)
         )
 
     def completion(self, entry: Entry) -> FoundCall:
-        found = self._call(entry, entry, entry, None, entry.at("model").data, entry.at("provider").data)
+        found = self._read_call(entry, entry, entry, None, entry.at("model").data, entry.at("provider").data)
         if entry.at("request_id").data or entry.at("trace_id").data:
             return found
         return found._replace(exchange=replace(found.exchange, id=self._repeats.own_id(found.exchange.id)))
 
-    def _call(self, entry: Entry, request: Entry, response: Entry, time: Any, model: Any, provider: Any) -> FoundCall:
+    def _read_call(
+        self, entry: Entry, request: Entry, response: Entry, time: Any, model: Any, provider: Any
+    ) -> FoundCall:
         if "content" not in as_object(response.data):
             raise Unreadable("it has no response")
-        question, content, cost = text(request, "rendered_prompt"), text(response, "content"), response.at("cost")
-        request_id, requested = label(request.at("request_id").data), label(request.at("requested_model").data)
-        model = label(model) or label(cost.at("model").data) or requested
-        trace_id, started_us = label(response.at("trace_id").data), microseconds(time)
-        limit = count(request, "max_tokens")
+        question, content, cost = (
+            read_text_field(request, "rendered_prompt"),
+            read_text_field(response, "content"),
+            response.at("cost"),
+        )
+        request_id, requested = (
+            read_label(request.at("request_id").data),
+            read_label(request.at("requested_model").data),
+        )
+        model = read_label(model) or read_label(cost.at("model").data) or requested
+        trace_id, started_us = read_label(response.at("trace_id").data), read_microseconds(time)
+        limit = read_count(request, "max_tokens")
         exchange = rebuilt(
             id=stable_id(NAME, request_id or trace_id, started_us, model, question, content),
             format=NAME,
@@ -119,37 +130,39 @@ class _MaesterCalls:
                 id=request_id,
                 model=model,
                 parts=(Text(content),),
-                usage=Usage(input_tokens=count(cost, "input_tokens"), output_tokens=count(cost, "output_tokens")),
+                usage=Usage(
+                    input_tokens=read_count(cost, "input_tokens"), output_tokens=read_count(cost, "output_tokens")
+                ),
             ),
-            provider=label(provider),
-            labels=Labels(scenario=label(request.at("prompt_name").data), trace_id=trace_id),
-            prompt=_prompt(request),
+            provider=read_label(provider),
+            labels=Labels(scenario=read_label(request.at("prompt_name").data), trace_id=trace_id),
+            prompt=_read_prompt(request),
             requested_model=None if requested == model else requested,
             lacks=() if started_us else ("the time of the call",),
         )
-        notes = (*exchange.notes, *cost_note("Maester", cost.at("total_cost_usd").data))
-        if (overall := _fraction(response.at("evaluation", "reliability_score").data)) is not None:
+        notes = (*exchange.notes, *note_cost("Maester", cost.at("total_cost_usd").data))
+        if (overall := _read_fraction(response.at("evaluation", "reliability_score").data)) is not None:
             notes += (f"Maester's reliability score was {overall:g}.",)
         return FoundCall(
-            replace(exchange, notes=notes), entry, scores=_scores(as_object(response.at("evaluation").data))
+            replace(exchange, notes=notes), entry, scores=_read_scores(as_object(response.at("evaluation").data))
         )
 
 
-def _prompt(request: Entry) -> PromptUse | None:
-    """Maester's hash is of the rendered text, so it cannot stand for a template's."""
-    if not (name := label(request.at("prompt_name").data)):
+def _read_prompt(request: Entry) -> PromptUse | None:
+    """Read the prompt's name and version. Maester's hash is of the rendered text, and not of a template."""
+    if not (name := read_label(request.at("prompt_name").data)):
         return None
-    version, variables = label(request.at("prompt_version").data), request.at("variables").data
+    version, variables = read_label(request.at("prompt_version").data), request.at("variables").data
     return PromptUse(name=name, version=version or "", template_hash="", variables=dump(variables))
 
 
-def _scores(evaluation: dict[str, Any]) -> tuple[Score, ...] | None:
-    """Named apart from the project's evaluators, which score the call too."""
+def _read_scores(evaluation: dict[str, Any]) -> tuple[Score, ...] | None:
+    """Read Maester's scores, and name them apart from the project's evaluators, which score the call too."""
     scores = [
         Score(
-            name=f"{NAME}.{label(metric.get('name')) or 'metric'}",
+            name=f"{NAME}.{read_label(metric.get('name')) or 'metric'}",
             version=NAME,
-            score=_fraction(metric.get("score")),
+            score=_read_fraction(metric.get("score")),
             passed=passed if isinstance(passed := metric.get("passed"), bool) else None,
             reason=clean(as_name(metric.get("reason"))),
         )
@@ -158,7 +171,7 @@ def _scores(evaluation: dict[str, Any]) -> tuple[Score, ...] | None:
     return tuple(scores) or None
 
 
-def _fraction(value: Any) -> float | None:
+def _read_fraction(value: Any) -> float | None:
     try:
         return number if 0 <= (number := float(str(value))) <= 1 else None
     except ValueError:

@@ -8,8 +8,8 @@ from typing import Any
 from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, skipped
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
-from playhead.formats.spans.span import Span, count, decoded, first
-from playhead.formats.spans.traces import Enclosing, calls_among
+from playhead.formats.spans.span import Span, decode_json, get_count, get_first
+from playhead.formats.spans.traces import Enclosing, find_calls
 from playhead.wire.json_values import Object, as_object, as_text, camel_fields, objects
 
 NAME = "otlp"
@@ -32,31 +32,31 @@ def read(
     entries: Iterator[Entry], file: InputFile, context: Context, enclosing: Enclosing | None = None
 ) -> Iterator[FoundCall | Skipped]:
     """`enclosing` carries what is known about nested spans from one batch to the next."""
-    return calls_among(map(_spans, entries), file.name, NAME, context.settings, enclosing)
+    return find_calls(map(_read_spans, entries), file.name, NAME, context.settings, enclosing)
 
 
-def _spans(request: Entry) -> Iterator[Span | Skipped]:
+def _read_spans(request: Entry) -> Iterator[Span | Skipped]:
     if "trace" in as_object(request.data):
         request = request.at("trace")
     if not as_object(request.data).keys() & {*_RESOURCES, *_OTHER_SIGNALS}:
         yield skipped(request, Unreadable("it has no resourceSpans"))
-    for batch in _each(request, _RESOURCES):
-        resource = _attributes(batch.at("resource", "attributes").data)
-        for scope in _each(batch, _SCOPES):
+    for batch in _list_entries(request, _RESOURCES):
+        resource = _read_attributes(batch.at("resource", "attributes").data)
+        for scope in _list_entries(batch, _SCOPES):
             for entry in scope.each("spans"):
                 try:
-                    yield _span(entry, resource)
+                    yield _read_span(entry, resource)
                 except Unreadable as error:
                     yield skipped(entry, error)
 
 
-def _each(entry: Entry, keys: tuple[str, ...]) -> Iterator[Entry]:
+def _list_entries(entry: Entry, keys: tuple[str, ...]) -> Iterator[Entry]:
     return (item for key in keys for item in entry.each(key))
 
 
-def _span(entry: Entry, resource: Object) -> Span:
+def _read_span(entry: Entry, resource: Object) -> Span:
     span = camel_fields(entry.data)
-    trace_id, span_id = _id(span.get("traceId"), 32), _id(span.get("spanId"), 16)
+    trace_id, span_id = _read_id(span.get("traceId"), 32), _read_id(span.get("spanId"), 16)
     if not trace_id or not span_id:
         raise Unreadable("it has no trace id or no span id")
     status = as_object(span.get("status"))
@@ -64,32 +64,32 @@ def _span(entry: Entry, resource: Object) -> Span:
     return Span(
         trace_id=trace_id,
         id=span_id,
-        parent_id=_id(span.get("parentSpanId"), 16),
-        started_us=_microseconds(span.get("startTimeUnixNano")),
-        ended_us=_microseconds(span.get("endTimeUnixNano")),
-        attributes=_attributes(span.get("attributes")),
+        parent_id=_read_id(span.get("parentSpanId"), 16),
+        started_us=_read_microseconds(span.get("startTimeUnixNano")),
+        ended_us=_read_microseconds(span.get("endTimeUnixNano")),
+        attributes=_read_attributes(span.get("attributes")),
         resource=resource,
         entry=entry,
         events=tuple(
-            [(as_text(it.get("name")), _attributes(it.get("attributes"))) for it in objects(span.get("events"))]
+            [(as_text(it.get("name")), _read_attributes(it.get("attributes"))) for it in objects(span.get("events"))]
         ),
         error=as_text(status.get("message")) if failed else None,
-        dropped=bool(count(span, "droppedAttributesCount") or count(span, "droppedEventsCount")),
+        dropped=bool(get_count(span, "droppedAttributesCount") or get_count(span, "droppedEventsCount")),
     )
 
 
-def _id(value: Any, digits: int) -> str | None:
-    """In hex. OTLP says so, but protobuf's own JSON has base64, and Tempo leaves out leading zeros."""
+def _read_id(value: Any, digits: int) -> str | None:
+    """Read an id as hex. OTLP asks for that, but protobuf's own JSON has base64, and Tempo drops leading zeros."""
     text = as_text(value)
     if _HEX.fullmatch(text):
         return text.lower().zfill(digits) if text.strip("0") else None
     if _BASE64.fullmatch(text):
-        return _id(b64decode(text + "==", altchars=b"-_").hex(), digits)
+        return _read_id(b64decode(text + "==", altchars=b"-_").hex(), digits)
     return text or None
 
 
-def _microseconds(value: Any) -> int | None:
-    nanoseconds = decoded(value)
+def _read_microseconds(value: Any) -> int | None:
+    nanoseconds = decode_json(value)
     if not nanoseconds:
         return None
     if type(nanoseconds) not in (int, float) or not 0 < nanoseconds < _LAST_NANOSECOND:
@@ -97,19 +97,21 @@ def _microseconds(value: Any) -> int | None:
     return int(nanoseconds) // 1000
 
 
-def _attributes(pairs: Any) -> Object:
-    return {as_text(pair.get("key")): _value(pair.get("value")) for pair in objects(pairs)}
+def _read_attributes(pairs: Any) -> Object:
+    return {as_text(pair.get("key")): _read_value(pair.get("value")) for pair in objects(pairs)}
 
 
-def _value(value: Any) -> Any:
+def _read_value(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     fields = camel_fields(value)
     if "arrayValue" in fields:
-        return [_value(item) for item in objects(as_object(fields["arrayValue"]).get("values"))]
+        return [_read_value(item) for item in objects(as_object(fields["arrayValue"]).get("values"))]
     if "kvlistValue" in fields:
-        return _attributes(as_object(fields["kvlistValue"]).get("values"))
-    number = first(fields, "intValue", "doubleValue")
+        return _read_attributes(as_object(fields["kvlistValue"]).get("values"))
+    number = get_first(fields, "intValue", "doubleValue")
     return (
-        decoded(number) if number is not None else fields.get("stringValue", first(fields, "boolValue", "bytesValue"))
+        decode_json(number)
+        if number is not None
+        else fields.get("stringValue", get_first(fields, "boolValue", "bytesValue"))
     )

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, stable_id
 from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, attempt
-from playhead.formats.fields import microseconds
-from playhead.formats.http_traffic import captured, from_base64, header_values
+from playhead.formats.fields import read_microseconds
+from playhead.formats.http_traffic import build_exchange, decode_base64, read_header_values
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.settings import Settings
@@ -61,11 +61,11 @@ def recognises(data: Any) -> bool:
 
 def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
     """One item for each entry, in order."""
-    convert = partial(_exchange, context.settings, file.modified_us, RepeatCounter())
+    convert = partial(_read_exchange, context.settings, file.modified_us, RepeatCounter())
     return (attempt(entry, convert) for entry in entries)
 
 
-def _checked(data: Any) -> PostedCall:
+def _check_call(data: Any) -> PostedCall:
     if not isinstance(data, dict) or "url" not in data:
         raise Unreadable("it is not an object with a url and a request; for an export, use `playhead import`")
     if "request_headers" in data and "headers" not in data:
@@ -76,21 +76,21 @@ def _checked(data: Any) -> PostedCall:
         raise Unreadable(f"it is not in the form of a posted call: {clipped(str(error), 200)}") from None
 
 
-def _exchange(settings: Settings, now_us: int, repeats: RepeatCounter, entry: Entry) -> Exchange:
-    call = _checked(entry.data)
-    request = _body("request", call.request, call.request_base64)
-    response = _body("response", call.response, call.response_base64)
+def _read_exchange(settings: Settings, now_us: int, repeats: RepeatCounter, entry: Entry) -> Exchange:
+    call = _check_call(entry.data)
+    request = _read_body("request", call.request, call.request_base64)
+    response = _read_body("response", call.response, call.response_base64)
     if not request:
         raise Unreadable("it has no request")
-    started_us = microseconds(call.started_at)
-    headers = _headers(call.headers) + _label_headers(call.labels or PostedLabels())
+    started_us = read_microseconds(call.started_at)
+    headers = _read_headers(call.headers) + _write_label_headers(call.labels or PostedLabels())
     parsed = [name for name in ("request", "response") if not isinstance(getattr(call, name), str | None)]
     lacks = [f"the exact bytes of the {name}" for name in parsed]
     if started_us is None:
         lacks.append("the time of the call")
     if call.status is None and response:
         lacks.append("the HTTP status")
-    exchange = captured(
+    exchange = build_exchange(
         format=NAME,
         url=call.url,
         settings=settings,
@@ -98,16 +98,16 @@ def _exchange(settings: Settings, now_us: int, repeats: RepeatCounter, entry: En
         status=call.status or (200 if response else None),
         response=response,
         request_headers=headers,
-        response_headers=_headers(call.response_headers),
+        response_headers=_read_headers(call.response_headers),
         latency_us=None if call.latency_ms is None else round(call.latency_ms * 1000),
         lacks=tuple(lacks),
         rebuilt=bool(parsed),
     )
-    id = repeats.own_id(_content(exchange, started_us)) if call.id in (None, "") else stable_id(NAME, call.id)
+    id = repeats.own_id(_identify(exchange, started_us)) if call.id in (None, "") else stable_id(NAME, call.id)
     return replace(exchange, id=id, started_us=now_us if started_us is None else started_us)
 
 
-def _content(exchange: Exchange, started_us: int | None) -> str:
+def _identify(exchange: Exchange, started_us: int | None) -> str:
     """What tells a call with no id from others. It leaves out the time of arrival, which a second post changes."""
     return stable_id(
         *(exchange.base_url.rpartition("@")[2], without_keys((), exchange.path)[1], exchange.request),
@@ -116,19 +116,21 @@ def _content(exchange: Exchange, started_us: int | None) -> str:
     )
 
 
-def _body(name: str, value: Any, encoded: str | None) -> bytes:
+def _read_body(name: str, value: Any, encoded: str | None) -> bytes:
     if encoded is None:
         return b"" if value is None else value.encode() if isinstance(value, str) else dump(value)
     if value is not None:
         raise Unreadable(f"it has both {name} and {name}_base64; give one")
-    return from_base64(encoded, f"its {name}_base64")
+    return decode_base64(encoded, f"its {name}_base64")
 
 
-def _headers(given: _Headers) -> Headers:
+def _read_headers(given: _Headers) -> Headers:
     pairs = given.items() if isinstance(given, dict) else given or ()
-    return tuple([(name, text) for name, value in pairs for text in header_values(value)])
+    return tuple([(name, text) for name, value in pairs for text in read_header_values(value)])
 
 
-def _label_headers(labels: PostedLabels) -> Headers:
+def _write_label_headers(labels: PostedLabels) -> Headers:
     given = {name: value for name, value in msgspec.structs.asdict(labels).items() if value is not None}
-    return _headers({name if name == "traceparent" else f"x-playhead-{name}": value for name, value in given.items()})
+    return _read_headers(
+        {name if name == "traceparent" else f"x-playhead-{name}": value for name, value in given.items()}
+    )

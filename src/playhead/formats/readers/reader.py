@@ -1,4 +1,4 @@
-"""What every format that can be imported has."""
+"""The interface of a format that can be imported."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +11,7 @@ from playhead.store.store import Store
 
 
 class Context(NamedTuple):
-    """`prompts` is the folder that `--prompts` names."""
+    """What a reader may need besides its file. `prompts` is the folder that `--prompts` names."""
 
     store: Store
     prompts: Path | None = None

@@ -7,15 +7,15 @@ from typing import Any
 
 from playhead.exchange import Exchange, Headers
 from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, attempt
-from playhead.formats.fields import microseconds
+from playhead.formats.fields import read_microseconds
 from playhead.formats.http_traffic import (
     HttpTraffic,
-    api_called,
-    captured,
-    from_base64,
-    header_values,
-    status_code,
-    text_bytes,
+    build_exchange,
+    decode_base64,
+    encode_text,
+    find_api,
+    read_header_values,
+    read_status,
 )
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
@@ -38,29 +38,29 @@ def recognises(data: Any) -> bool:
 
 
 def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
-    convert = partial(_exchange, HttpTraffic(file, context.settings), context.settings)
+    convert = partial(_read_exchange, HttpTraffic(file, context.settings), context.settings)
     for cassette in entries:
         if not recognises(cassette.data):
             yield Skipped(cassette.file, cassette.line, "it is not a cassette")
-        for interaction in _interactions(cassette):
+        for interaction in _list_interactions(cassette):
             yield attempt(interaction, convert)
 
 
 def _has_two_lists(cassette: Object) -> bool:
-    """LangChain keeps the requests and the responses apart."""
+    """Whether the requests and the responses are kept apart, as LangChain keeps them."""
     return isinstance(cassette.get("responses"), list) and any(
         "uri" in each for each in objects(cassette.get("requests"))
     )
 
 
-def _interactions(cassette: Entry) -> Iterator[Entry]:
+def _list_interactions(cassette: Entry) -> Iterator[Entry]:
     for name in _LISTS:
         yield from cassette.each(name)
     for index, request in enumerate(cassette.each("requests")):
         yield request._replace(data={"request": request.data, "response": cassette.at("responses", index).data})
 
 
-def _exchange(traffic: HttpTraffic, settings: Settings, interaction: Entry) -> Exchange:
+def _read_exchange(traffic: HttpTraffic, settings: Settings, interaction: Entry) -> Exchange:
     request, response = as_object(interaction.at("request").data), as_object(interaction.at("response").data)
     method, url = as_text(request.get("method")), as_text(request.get("uri") or request.get("url"))
     if not (method and url):
@@ -71,58 +71,58 @@ def _exchange(traffic: HttpTraffic, settings: Settings, interaction: Entry) -> E
         host = "-".join(re.findall("[a-z0-9]+", placeholder[1].lower()))
         url = f"https://{host}.invalid{url[placeholder.end() :]}"
         lacks.append("the provider's address")
-    api_called(method, url)
+    find_api(method, url)
     if not response:
         raise Unreadable("it has no response")
-    (sent, sent_exact), (received, received_exact) = _body(request), _body(response)
+    (sent, sent_exact), (received, received_exact) = _read_body(request), _read_body(response)
     parsed = [side for side, exact in (("request", sent_exact), ("reply", received_exact)) if not exact]
     if parsed:
         lacks.append(f"the exact bytes of the {' and the '.join(parsed)}")
-    exchange = captured(
+    exchange = build_exchange(
         format=NAME,
         url=url,
         settings=settings,
         request=sent,
-        request_headers=_headers(request),
-        status=_status(response),
+        request_headers=_read_headers(request),
+        status=_read_status(response),
         response=received,
-        response_headers=_headers(response),
+        response_headers=_read_headers(response),
         rebuilt=bool(parsed),
         lacks=tuple(lacks),
     )
-    return traffic.placed(exchange, microseconds(interaction.at("recorded_at").data))
+    return traffic.placed(exchange, read_microseconds(interaction.at("recorded_at").data))
 
 
-def _status(response: Object) -> int:
+def _read_status(response: Object) -> int:
     status = response.get("status_code") or response.get("code") or response.get("status")
-    return status_code(status.get("code") if isinstance(status, dict) else status)
+    return read_status(status.get("code") if isinstance(status, dict) else status)
 
 
-def _headers(side: Object) -> Headers:
+def _read_headers(side: Object) -> Headers:
     headers = side.get("headers") or {}
     if not isinstance(headers, dict):
         raise Unreadable("its headers are not names with values")
-    return tuple([(str(name), text) for name, value in headers.items() for text in header_values(value)])
+    return tuple([(str(name), text) for name, value in headers.items() for text in read_header_values(value)])
 
 
-def _body(side: Object) -> tuple[bytes, bool]:
+def _read_body(side: Object) -> tuple[bytes, bool]:
     """The body, and whether those are the bytes that crossed the wire."""
     if side.get("parsed_body") is not None:
-        return _content(side["parsed_body"])[0], False
+        return _read_content(side["parsed_body"])[0], False
     body = side.get("body", side.get("content"))
     if not (isinstance(body, dict) and body.keys() <= _WRAPPER_KEYS):
-        return _content(body)
+        return _read_content(body)
     if encoded := body.get("base64_string"):
-        return from_base64(encoded, "its base64_string"), True
+        return decode_base64(encoded, "its base64_string"), True
     text = body.get("string")
     if isinstance(text, str) and as_text(body.get("encoding")).upper() == "ISO-8859-1":
         # Betamax reads a stream that names no charset as Latin-1.
         return text.encode("latin-1"), True
-    return _content(text)
+    return _read_content(text)
 
 
-def _content(value: Any) -> tuple[bytes, bool]:
+def _read_content(value: Any) -> tuple[bytes, bool]:
     chunks = [] if value is None else value if isinstance(value, list) else [value]
     if all(isinstance(chunk, str | bytes) for chunk in chunks):
-        return b"".join([text_bytes(chunk) if isinstance(chunk, str) else chunk for chunk in chunks]), True
+        return b"".join([encode_text(chunk) if isinstance(chunk, str) else chunk for chunk in chunks]), True
     return dump(value), False

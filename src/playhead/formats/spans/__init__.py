@@ -1,1 +1,1 @@
-"""Model calls from the spans of a trace. Each convention for attributes has a file."""
+"""Read model calls from the spans of a trace."""

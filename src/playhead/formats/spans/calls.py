@@ -1,4 +1,4 @@
-"""From what spans say about one call to its exchange."""
+"""Rebuild one call's exchange from the spans that describe it."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,16 @@ from playhead.formats.entries import Unreadable
 from playhead.formats.rebuild import rebuilt
 from playhead.formats.spans import conventions
 from playhead.formats.spans.messages import MISSING_MEDIA
-from playhead.formats.spans.span import Span, SpanFields, count, decoded, first, kind_of, merged, word
+from playhead.formats.spans.span import (
+    Span,
+    SpanFields,
+    decode_json,
+    get_count,
+    get_first,
+    get_word,
+    merge_fields,
+    read_kind,
+)
 from playhead.record import Usage
 from playhead.settings import Settings
 from playhead.wire import EMBEDDING_API, provenance
@@ -27,41 +36,41 @@ LABELS = {
 _STATUS = re.compile(r"(?:Error code|status_code): ([45]\d\d)\b")
 
 
-def account_of(span: Span) -> SpanFields:
+def read_span_fields(span: Span) -> SpanFields:
     attributes = span.attributes
-    return merged(
+    return merge_fields(
         conventions.read_genai(attributes),
         conventions.read_events(span),
         conventions.read_openinference(attributes),
-        conventions.ai_sdk(attributes),
-        conventions.agent_kit(attributes),
-        conventions.langfuse(attributes),
-        _failure(span),
-        SpanFields(url=_url(attributes)),
+        conventions.read_ai_sdk(attributes),
+        conventions.read_agent_kit(attributes),
+        conventions.read_langfuse(attributes),
+        _read_failure(span),
+        SpanFields(url=_read_url(attributes)),
     )
 
 
-def labels_in(attributes: Object) -> Object:
-    return {label: value for label, names in LABELS.items() if (value := first(attributes, *names)) is not None}
+def find_labels(attributes: Object) -> Object:
+    return {label: value for label, names in LABELS.items() if (value := get_first(attributes, *names)) is not None}
 
 
-def exchange_of(span: Span, account: SpanFields, labels: Object, format: str, settings: Settings) -> Exchange:
+def rebuild_from_span(span: Span, account: SpanFields, labels: Object, format: str, settings: Settings) -> Exchange:
     if span.started_us is None:
         raise Unreadable("it has no start time")
-    embeds = kind_of(span.attributes) == "embedding"
+    embeds = read_kind(span.attributes) == "embedding"
     messages = account.messages or ()
     if account.system and not any(message.role == "system" for message in messages):
         messages = (Message("system", account.system), *messages)
     conversation = Conversation(
         model=account.model or account.served_model,
-        messages=tuple([Message(message.role, _kept(message.parts)) for message in messages]),
+        messages=tuple([Message(message.role, _drop_unkept(message.parts)) for message in messages]),
         tools=account.tools or (),
         params=account.params or {},
     )
     answer = Answer(
         id=account.response_id,
         model=account.served_model,
-        parts=() if embeds else _kept(account.parts or ()),
+        parts=() if embeds else _drop_unkept(account.parts or ()),
         finish_reason=account.finish_reason,
         usage=account.usage or Usage(),
         service_tier=account.service_tier,
@@ -79,18 +88,18 @@ def exchange_of(span: Span, account: SpanFields, labels: Object, format: str, se
         url=account.url,
         api=EMBEDDING_API.name if embeds else account.api,
         latency_us=span.ended_us - span.started_us if span.ended_us and span.ended_us >= span.started_us else None,
-        labels=clean(_labels(span, labels)),
-        prompt=clean(_prompt(span.attributes)),
+        labels=clean(_read_labels(span, labels)),
+        prompt=clean(_read_prompt(span.attributes)),
         status=account.status,
-        lacks=tuple(_lacks(span, account)),
+        lacks=tuple(_list_lacking(span, account)),
     )
 
 
-def _kept(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+def _drop_unkept(parts: tuple[Part, ...]) -> tuple[Part, ...]:
     return tuple([part for part in parts if not (isinstance(part, Other) and part.kind == MISSING_MEDIA)])
 
 
-def _lacks(span: Span, account: SpanFields) -> Iterable[str]:
+def _list_lacking(span: Span, account: SpanFields) -> Iterable[str]:
     if account.system and not account.messages:
         yield provenance.PROMPT
     if account.prompt_cut:
@@ -101,15 +110,15 @@ def _lacks(span: Span, account: SpanFields) -> Iterable[str]:
         yield "the tools' definitions"
     if account.answer_cut:
         yield "the end of the answer"
-    if any(_kept(message.parts) != message.parts for message in account.messages or ()):
+    if any(_drop_unkept(message.parts) != message.parts for message in account.messages or ()):
         yield "an image or a file"
     if span.dropped:
         yield "what was over the tracer's limit on attributes"
 
 
-def _labels(span: Span, said: Object) -> Labels:
-    names = {label: name for label in LABELS if (name := word(said, label))}
-    tags = [str(tag) for tag in as_list(decoded(said.get("tags"))) if tag]
+def _read_labels(span: Span, said: Object) -> Labels:
+    names = {label: name for label in LABELS if (name := get_word(said, label))}
+    tags = [str(tag) for tag in as_list(decode_json(said.get("tags"))) if tag]
     trace_id = span.trace_id.replace("-", "")
     return Labels(
         scenario=names.get("scenario"),
@@ -123,15 +132,15 @@ def _labels(span: Span, said: Object) -> Labels:
     )
 
 
-def _prompt(attributes: Object) -> PromptUse | None:
-    name = word(attributes, "gen_ai.prompt.name", "langfuse.observation.prompt.name")
+def _read_prompt(attributes: Object) -> PromptUse | None:
+    name = get_word(attributes, "gen_ai.prompt.name", "langfuse.observation.prompt.name")
     if name is None:
         return None
-    version = word(attributes, "gen_ai.prompt.version", "langfuse.observation.prompt.version") or ""
+    version = get_word(attributes, "gen_ai.prompt.version", "langfuse.observation.prompt.version") or ""
     return PromptUse(name=name, version=version, template_hash="", variables=b"null")
 
 
-def _failure(span: Span) -> SpanFields:
+def _read_failure(span: Span) -> SpanFields:
     attributes = span.attributes
     if (
         span.error is None
@@ -140,20 +149,22 @@ def _failure(span: Span) -> SpanFields:
     ):
         return SpanFields()
     said = attributes | next((fields for name, fields in reversed(span.events) if name == "exception"), {})
-    code = word(said, "error.type", "exception.type")
-    message = word(said, "exception.message", "langfuse.observation.status_message") or span.error or code
+    code = get_word(said, "error.type", "exception.type")
+    message = get_word(said, "exception.message", "langfuse.observation.status_message") or span.error or code
     stated = _STATUS.search(message or "")
-    status = count(said, "http.response.status_code", "http.status_code", "error.type") or (stated and int(stated[1]))
+    status = get_count(said, "http.response.status_code", "http.status_code", "error.type") or (
+        stated and int(stated[1])
+    )
     return SpanFields(
         error=ApiError(code=code, message=message or "The call failed."),
         status=status if status and 400 <= status < 600 else None,
     )
 
 
-def _url(attributes: Object) -> str | None:
-    if url := word(attributes, "url.full", "http.url", "gen_ai.openai.api_base", "openai.api_base"):
+def _read_url(attributes: Object) -> str | None:
+    if url := get_word(attributes, "url.full", "http.url", "gen_ai.openai.api_base", "openai.api_base"):
         return url
-    host, port = word(attributes, "server.address"), count(attributes, "server.port")
+    host, port = get_word(attributes, "server.address"), get_count(attributes, "server.port")
     if host is None or "://" in host:
         return host
     host = f"[{host}]" if host.count(":") > 1 and "[" not in host else host

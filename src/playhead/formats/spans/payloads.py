@@ -5,11 +5,11 @@ from math import isfinite
 from typing import Any
 
 from playhead.conversation import Message, Tool
-from playhead.formats.spans.messages import is_message, read_messages, read_parts, text_part
-from playhead.formats.spans.span import SpanFields, count, decoded, first, word
+from playhead.formats.spans.messages import is_message, make_text, read_messages, read_parts
+from playhead.formats.spans.span import SpanFields, decode_json, get_count, get_first, get_word
 from playhead.record import Api, Usage
 from playhead.wire import APIS
-from playhead.wire.apis.base import common_name, function_tool
+from playhead.wire.apis.base import common_name, read_function_tool
 from playhead.wire.apis.openai_common import read_tool
 from playhead.wire.json_values import (
     Object,
@@ -43,43 +43,43 @@ _SCHEMAS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema
 
 
 def read_params(noted: Any) -> Object:
-    """Under the names of OpenAI's chat. Tracers write values as text, and mix in fields that no request takes."""
-    fields = as_object(decoded(noted))
+    """Read parameters under OpenAI chat's names. Tracers write values as text, and add fields that no request takes."""
+    fields = as_object(decode_json(noted))
     params: Object = {}
     for spelling, written in fields.items():
         name = _SPELLINGS.get(spelling) or common_name(spelling)
         if name == "stop" and written:
-            stops = decoded(written)
+            stops = decode_json(written)
             params[name] = stops if isinstance(stops, list) else written
-        elif name in _TYPES and type(value := decoded(written)) in _TYPES[name] and _is_finite(value):
+        elif name in _TYPES and type(value := decode_json(written)) in _TYPES[name] and _is_finite(value):
             params[name] = int(value) if name in _WHOLE else value
-    if effort := as_name(as_object(decoded(fields.get("reasoning"))).get("effort")):
+    if effort := as_name(as_object(decode_json(fields.get("reasoning"))).get("effort")):
         params["reasoning_effort"] = effort
-    form = as_object(as_object(decoded(fields.get("text"))).get("format"))
+    form = as_object(as_object(decode_json(fields.get("text"))).get("format"))
     if form.get("type") == "json_schema":
         schema = {name: value for name, value in form.items() if name != "type"}
         params["response_format"] = {"type": "json_schema", "json_schema": schema}
     elif form.get("type") == "json_object":
         params["response_format"] = form
     if isinstance(choice := params.get("tool_choice"), dict):
-        params["tool_choice"] = _tool_choice(choice)
+        params["tool_choice"] = _read_tool_choice(choice)
     return params
 
 
 def read_tools(definitions: Any) -> tuple[Tool, ...] | None:
     tools: list[Tool] = []
-    for tool in objects([decoded(item) for item in as_list(decoded(definitions))]):
+    for tool in objects([decode_json(item) for item in as_list(decode_json(definitions))]):
         if "functionDeclarations" in camel_fields(tool):
             tools += APIS["gemini"].read_request("", {"tools": [tool]}).tools
         elif tool.get("type", "function") == "function" or "input_schema" in tool:
             function = as_object(tool.get("function")) or tool
-            tools.append(function_tool(function, decoded(first(function, *_SCHEMAS))))
+            tools.append(read_function_tool(function, decode_json(get_first(function, *_SCHEMAS))))
         else:
             tools.append(read_tool(tool))
     return tuple([tool for tool in tools if tool.name]) or None
 
 
-def _tool_choice(choice: Object) -> Any:
+def _read_tool_choice(choice: Object) -> Any:
     if name := choice.get("name"):
         return {"type": "function", "function": {"name": name}}
     return {"any": "required", "auto": "auto", "none": "none"}.get(str(choice.get("type")), choice)
@@ -98,48 +98,48 @@ _BLOCKS = ("text", "tool_use", "thinking")
 
 
 def read_input(written: Any) -> SpanFields:
-    value = decoded(written)
+    value = decode_json(written)
     if value in HIDDEN or value in ("", [], {}):
         return SpanFields()
-    if start := _before_the_cut(value):
+    if start := _read_truncated(value):
         return read_input(start)._replace(prompt_cut=True)
     body = as_object(value)
-    history = first(body, "messages", "contents", "input", "prompt") if body and not is_message(body) else value
+    history = get_first(body, "messages", "contents", "input", "prompt") if body and not is_message(body) else value
     if not isinstance(value, dict | list) or history is None:
-        return SpanFields(messages=(Message("user", (text_part(_as_written(written, value)),)),))
+        return SpanFields(messages=(Message("user", (make_text(_keep_spacing(written, value)),)),))
     items = as_list(history)
     # LangChain gives a batch of one conversation.
     if len(items) == 1 and isinstance(items[0], list):
         items = items[0]
-    settings = body | as_object(first(body, "config", "generationConfig", "generation_config"))
-    system = first(settings, "system", "instructions", "system_instruction", "systemInstruction")
+    settings = body | as_object(get_first(body, "config", "generationConfig", "generation_config"))
+    system = get_first(settings, "system", "instructions", "system_instruction", "systemInstruction")
     return SpanFields(
-        model=word(body, "model"),
+        model=get_word(body, "model"),
         system=read_parts(as_object(system).get("parts", system)) or None,
         messages=read_messages([item for item in items if not _is_tool(item)]) or None,
-        tools=read_tools(first(settings, "tools", "functions") or [it["content"] for it in items if _is_tool(it)]),
+        tools=read_tools(get_first(settings, "tools", "functions") or [it["content"] for it in items if _is_tool(it)]),
         params=read_params(settings),
     )
 
 
 def read_output(written: Any) -> SpanFields:
-    value = decoded(written)
+    value = decode_json(written)
     if value in HIDDEN or value == []:
         return SpanFields()
-    if start := _before_the_cut(value):
+    if start := _read_truncated(value):
         return SpanFields(parts=read_output(start).parts, answer_cut=True)
     body = as_object(value)
-    if api := _api_of(body):
-        return _reply(api, body)
+    if api := _detect_api(body):
+        return _read_reply(api, body)
     if generations := as_list(body.get("generations")):
         generation = as_object(as_list(generations[0])[0])
-        return read_output(first(generation, "message", "text"))
+        return read_output(get_first(generation, "message", "text"))
     items = [as_object(item).get("message", item) for item in as_list(value)]
     if all(map(is_message, items)):
         return read_choices(items)
     if isinstance(value, list) and all(as_object(item).get("type") in _BLOCKS for item in value):
         return SpanFields(parts=read_parts(value))
-    return SpanFields(parts=read_parts([_as_written(written, value)]))
+    return SpanFields(parts=read_parts([_keep_spacing(written, value)]))
 
 
 def read_choices(items: list[Any]) -> SpanFields:
@@ -150,18 +150,18 @@ def read_choices(items: list[Any]) -> SpanFields:
     messages = read_messages(items if is_one_answer else items[:1], "assistant")
     return SpanFields(
         parts=tuple([part for message in messages for part in message.parts]),
-        finish_reason=word(as_object(items[0]), "finish_reason"),
+        finish_reason=get_word(as_object(items[0]), "finish_reason"),
     )
 
 
-def _as_written(written: Any, value: Any) -> str:
+def _keep_spacing(written: Any, value: Any) -> str:
     """Text that happens to be JSON keeps its own spacing."""
     while isinstance(written, str) and isinstance(inner := parse(written), str):
         written = inner
     return written if isinstance(written, str) else dump(value).decode()
 
 
-def _before_the_cut(value: Any) -> Any:
+def _read_truncated(value: Any) -> Any:
     """What is left of messages whose JSON was over a limit on length. None for anything else."""
     if not (isinstance(value, str) and _JSON_START.match(value) and _MESSAGE_KEY.search(value)):
         return None
@@ -174,14 +174,14 @@ def _before_the_cut(value: Any) -> Any:
 
 
 def _is_tool(item: Any) -> bool:
-    """Langfuse lists the tools of a LangChain model as if they were messages."""
+    """Whether an item is a tool. Langfuse lists the tools of a LangChain model as if they were messages."""
     message = as_object(item)
     content = as_object(message.get("content"))
     is_definition = content.get("type") == "function" or "input_schema" in content
     return message.get("role") == "tool" and is_definition and "tool_call_id" not in message
 
 
-def _api_of(body: Object) -> Api | None:
+def _detect_api(body: Object) -> Api | None:
     if any("message" in choice for choice in objects(body.get("choices"))):
         return "openai-chat"
     if any("content" in candidate for candidate in objects(body.get("candidates"))):
@@ -191,7 +191,7 @@ def _api_of(body: Object) -> Api | None:
     return "anthropic-messages" if "stop_reason" in body and "content" in body else None
 
 
-def _reply(api: Api, body: Object) -> SpanFields:
+def _read_reply(api: Api, body: Object) -> SpanFields:
     answer = APIS[api].read_response(dump(body), 200)
     # A reply of the Responses API repeats the request's instructions and tools.
     return SpanFields(
@@ -251,10 +251,14 @@ _REASONING = (
 
 def read_usage(counts: Object, *, apart: bool = False) -> Usage | None:
     """With `apart`, input and output leave out cached and reasoning tokens, unless the total shows otherwise."""
-    sent, written, total = count(counts, *_INPUT), count(counts, *_OUTPUT), count(counts, *_TOTAL)
+    sent, written, total = get_count(counts, *_INPUT), get_count(counts, *_OUTPUT), get_count(counts, *_TOTAL)
     if not sent and not written:
         return None
-    read, kept, thought = count(counts, *_CACHE_READ), count(counts, *_CACHE_WRITE), count(counts, *_REASONING)
+    read, kept, thought = (
+        get_count(counts, *_CACHE_READ),
+        get_count(counts, *_CACHE_WRITE),
+        get_count(counts, *_REASONING),
+    )
     cached, reasoned = (read or 0) + (kept or 0), thought or 0
     left_out = cached + reasoned if apart else 0
     if total:

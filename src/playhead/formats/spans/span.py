@@ -27,7 +27,7 @@ class Span(NamedTuple):
     """Some attributes or events were over the exporter's limit."""
 
 
-def decoded(value: Any) -> Any:
+def decode_json(value: Any) -> Any:
     """The value that JSON text stands for, even if it was encoded more than once. Other text stays as it is."""
     for _ in range(_ENCODINGS):
         if isinstance(value, str):
@@ -35,21 +35,21 @@ def decoded(value: Any) -> Any:
     return value
 
 
-def first(attributes: Object, *names: str) -> Any:
+def get_first(attributes: Object, *names: str) -> Any:
     """The value of the first of these attributes that has one."""
     return next((value for name in names if (value := attributes.get(name)) not in (None, "")), None)
 
 
-def word(attributes: Object, *names: str) -> str | None:
-    value = first(attributes, *names)
+def get_word(attributes: Object, *names: str) -> str | None:
+    value = get_first(attributes, *names)
     return str(value) if type(value) is int else as_name(value)
 
 
-def count(attributes: Object, *names: str) -> int | None:
-    return as_count(decoded(first(attributes, *names)))
+def get_count(attributes: Object, *names: str) -> int | None:
+    return as_count(decode_json(get_first(attributes, *names)))
 
 
-def numbered(attributes: Object, prefix: str) -> list[Object]:
+def list_numbered(attributes: Object, prefix: str) -> list[Object]:
     """The objects that were flattened into attributes named `prefix.0.key`, in order."""
     items: dict[int, Object] = {}
     prefix += "."
@@ -61,18 +61,18 @@ def numbered(attributes: Object, prefix: str) -> list[Object]:
     return [items[number] for number in sorted(items)]
 
 
-def under(attributes: Object, prefix: str) -> Object:
+def select_prefixed(attributes: Object, prefix: str) -> Object:
     """The attributes named `prefix.key`, by key."""
     prefix += "."
     return {name.removeprefix(prefix): value for name, value in attributes.items() if name.startswith(prefix)}
 
 
-def flattened(value: Any, prefix: str = "", depth: int = 0) -> Object:
+def flatten(value: Any, prefix: str = "", depth: int = 0) -> Object:
     """Nested objects, under dotted names."""
     fields: Object = {}
     for name, field in as_object(value).items():
         if isinstance(field, dict) and depth < MAX_DEPTH:
-            fields |= flattened(field, f"{prefix}{name}.", depth + 1)
+            fields |= flatten(field, f"{prefix}{name}.", depth + 1)
         else:
             fields[f"{prefix}{name}"] = field
     return fields
@@ -99,17 +99,17 @@ _NAMING = (
 )
 
 
-def kind_of(attributes: Object) -> Kind:
+def read_kind(attributes: Object) -> Kind:
     if "playhead.record.id" in attributes:
         return "other"
     for name in _NAMING:
-        if kind := _KINDS.get((word(attributes, name) or "").rpartition(".")[2].lower()):
+        if kind := _KINDS.get((get_word(attributes, name) or "").rpartition(".")[2].lower()):
             return kind
-    return "generation" if first(attributes, "gen_ai.request.model", "gen_ai.response.model") else "other"
+    return "generation" if get_first(attributes, "gen_ai.request.model", "gen_ai.response.model") else "other"
 
 
 class SpanFields(NamedTuple):
-    """None stands for what was not said."""
+    """What spans say about one call. None stands for what they do not say."""
 
     provider: str | None = None
     url: str | None = None
@@ -136,8 +136,8 @@ class SpanFields(NamedTuple):
         return self._replace(parts=None, served_model=None, response_id=None, finish_reason=None, usage=None)
 
 
-def merged(*accounts: SpanFields) -> SpanFields:
-    """Each fact from the first account that has it."""
+def merge_fields(*accounts: SpanFields) -> SpanFields:
+    """Take each fact from the first of these that has it."""
     facts: list[Any] = [next((it for it in said if it is not None), None) for said in zip(*accounts, strict=True)]
     params = {name: value for account in reversed(accounts) for name, value in (account.params or {}).items()}
     if "max_completion_tokens" in params:

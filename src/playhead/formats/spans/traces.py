@@ -1,4 +1,4 @@
-"""One record for each call, however many nested spans tell of it."""
+"""Make one record for each call, however many nested spans describe it."""
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
@@ -7,8 +7,8 @@ from itertools import islice
 
 from playhead.exchange import Exchange
 from playhead.formats.entries import Entry, FoundCall, Skipped, attempt
-from playhead.formats.spans.calls import account_of, exchange_of, labels_in
-from playhead.formats.spans.span import Kind, Span, count, kind_of, merged, word
+from playhead.formats.spans.calls import find_labels, read_span_fields, rebuild_from_span
+from playhead.formats.spans.span import Kind, Span, get_count, get_word, merge_fields, read_kind
 from playhead.settings import Settings
 from playhead.wire.json_values import Object
 
@@ -42,25 +42,25 @@ class Enclosing:
         inner = self.reply_inside(span, kind)
         if inner is None:
             return False
-        return any(a is None or b is None or a == b for a, b in zip(inner, _reply_of(span), strict=True))
+        return any(a is None or b is None or a == b for a, b in zip(inner, _summarize_reply(span), strict=True))
 
 
-def _reply_of(span: Span) -> _Reply:
-    reply_id = word(span.attributes, "gen_ai.response.id")
-    return hash(reply_id) if reply_id else None, count(span.attributes, "gen_ai.usage.output_tokens")
+def _summarize_reply(span: Span) -> _Reply:
+    reply_id = get_word(span.attributes, "gen_ai.response.id")
+    return hash(reply_id) if reply_id else None, get_count(span.attributes, "gen_ai.usage.output_tokens")
 
 
-def calls_among(
+def find_calls(
     batches: Iterable[Iterable[Span | Skipped]],
     file: str,
     format: str,
     settings: Settings,
     enclosing: Enclosing | None = None,
 ) -> Iterator[FoundCall | Skipped]:
-    """Spans about anything else are passed over, and mentioned only if there is nothing but them."""
+    """Find the model calls among spans. Other spans are passed over, and reported only if there is nothing else."""
     enclosing = enclosing or Enclosing()
     nothing = True
-    for trace in _traces(batches):
+    for trace in _group_by_trace(batches):
         for item in [trace] if isinstance(trace, Skipped) else _Trace(trace, enclosing).calls(format, settings):
             nothing = False
             yield item
@@ -68,7 +68,7 @@ def calls_among(
         yield Skipped(file, None, "none of its spans is a call to a model", fault=False)
 
 
-def _traces(batches: Iterable[Iterable[Span | Skipped]]) -> Iterator[dict[str, Span] | Skipped]:
+def _group_by_trace(batches: Iterable[Iterable[Span | Skipped]]) -> Iterator[dict[str, Span] | Skipped]:
     waiting: OrderedDict[str, dict[str, Span]] = OrderedDict()
     held = 0
     for batch in batches:
@@ -91,8 +91,8 @@ class _Trace:
     def __init__(self, spans: dict[str, Span], enclosing: Enclosing) -> None:
         self.spans = spans
         self.enclosing = enclosing
-        self.kinds = {span.id: kind_of(span.attributes) for span in spans.values()}
-        self.labels = {span.id: labels_in(span.attributes) for span in spans.values()}
+        self.kinds = {span.id: read_kind(span.attributes) for span in spans.values()}
+        self.labels = {span.id: find_labels(span.attributes) for span in spans.values()}
         self.answers: defaultdict[str, int] = defaultdict(int)
         """How many answered calls each span is around."""
 
@@ -105,44 +105,44 @@ class _Trace:
             if (kind := self.kinds[span.id]) in _CALLS and not self.enclosing.repeats(span, kind)
         ]
         for span in innermost:
-            for outer in self._around(span):
+            for outer in self._list_enclosing(span):
                 self.answers[outer.id] += span.error is None and self.kinds[span.id] == self.kinds[outer.id]
         for span in sorted(innermost, key=lambda span: span.started_us or 0):
-            yield attempt(span.entry, partial(self._exchange, span, format, settings))
+            yield attempt(span.entry, partial(self._rebuild, span, format, settings))
 
     def _mark_around(self, span: Span) -> None:
         own = self.kinds[span.id]
         for kind in _CALLS:
-            reply = _reply_of(span) if own == kind else self.enclosing.reply_inside(span, kind)
+            reply = _summarize_reply(span) if own == kind else self.enclosing.reply_inside(span, kind)
             if reply and own != "step":
-                for inner in (span, *self._around(span)):
+                for inner in (span, *self._list_enclosing(span)):
                     if inner.parent_id and inner.parent_id != span.id:
                         self.enclosing.add(span.trace_id, inner.parent_id, kind, reply)
 
-    def _ancestors(self, span: Span) -> Iterator[Span]:
+    def _list_ancestors(self, span: Span) -> Iterator[Span]:
         while span.parent_id in self.spans and span.parent_id != span.id:
             span = self.spans[span.parent_id]
             yield span
 
-    def _around(self, span: Span) -> Iterator[Span]:
+    def _list_enclosing(self, span: Span) -> Iterator[Span]:
         """The ancestors that may be about the same call."""
-        for outer in islice(self._ancestors(span), _DEPTH):
+        for outer in islice(self._list_ancestors(span), _DEPTH):
             if self.kinds[outer.id] == "step":
                 return
             yield outer
 
-    def _exchange(self, span: Span, format: str, settings: Settings, _: Entry) -> Exchange:
-        own, kind = account_of(span), self.kinds[span.id]
+    def _rebuild(self, span: Span, format: str, settings: Settings, _: Entry) -> Exchange:
+        own, kind = read_span_fields(span), self.kinds[span.id]
         outers = [
-            account_of(outer)
-            for outer in self._around(span)
+            read_span_fields(outer)
+            for outer in self._list_enclosing(span)
             if self.kinds[outer.id] == kind and self.enclosing.repeats(outer, kind) and self.answers[outer.id] <= 1
         ]
         if own.error:  # An answer further out is that of another try.
             outers = [outer.of_request() for outer in outers]
         # What goes wrong further out, such as parsing the answer, is not the call's failure.
-        account = merged(own, *outers)._replace(error=own.error, status=own.status)
+        account = merge_fields(own, *outers)._replace(error=own.error, status=own.status)
         labels: Object = self.labels[span.id]
-        for outer in islice(self._ancestors(span), _DEPTH):
+        for outer in islice(self._list_ancestors(span), _DEPTH):
             labels = self.labels[outer.id] | labels
-        return exchange_of(span, account, labels_in(span.resource) | labels, format, settings)
+        return rebuild_from_span(span, account, find_labels(span.resource) | labels, format, settings)

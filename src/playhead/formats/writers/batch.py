@@ -45,7 +45,7 @@ def write(records: Iterator[Record], store: Store, output: Output) -> None:
     parts: dict[tuple[str, str], _BatchFile] = {}
     for record, exchange in with_exchanges(records, store, output):
         try:
-            url, body = _request(record, exchange)
+            url, body = _prepare_request(record, exchange)
         except _NotBatchable as unfit:
             output.leave_out(record, str(unfit))
             continue
@@ -73,7 +73,7 @@ def is_part(path: Path) -> bool:
         return all(map(_LINE_START.match, iter(partial(file.readline, MAX_BYTES), b"")))
 
 
-def _request(record: Record, exchange: Exchange) -> tuple[str, Object]:
+def _prepare_request(record: Record, exchange: Exchange) -> tuple[str, Object]:
     """The endpoint and the body."""
     if record.capture != "everything":
         raise _NotBatchable("only its metadata was kept")
@@ -90,12 +90,12 @@ def _request(record: Record, exchange: Exchange) -> tuple[str, Object]:
     if (model := APIS[exchange.api].model_of(exchange.path, body) or record.execution.resolved_model) is None:
         raise _NotBatchable("its request names no model")
     if (url := APIS[exchange.api].batch_path) is None:
-        return DEFAULT_API.public_path, _as_chat(exchange, body, model)
+        return DEFAULT_API.public_path, _translate_to_chat(exchange, body, model)
     kept = {key: value for key, value in body.items() if key not in _LIVE_ONLY}
     return url, kept | {"model": model}
 
 
-def _as_chat(exchange: Exchange, body: Object, model: str) -> Object:
+def _translate_to_chat(exchange: Exchange, body: Object, model: str) -> Object:
     try:
         translated = translate_request(APIS[exchange.api], exchange.path, body, DEFAULT_API, model)
     except Untranslatable:

@@ -34,13 +34,13 @@ def write(records: Iterator[Record], store: Store, output: Output) -> None:
     # Without the byte order mark, Excel reads the file in the system's code page.
     table = csv.writer(codecs.getwriter("utf-8-sig")(output.open()))
     for number, record in enumerate(records):
-        row = _row(record)
+        row = _write_row(record)
         if number == 0:
             table.writerow(row)
-        table.writerow(map(_cell, row.values()))
+        table.writerow(map(_write_cell, row.values()))
 
 
-def _row(record: Record) -> dict[str, Cell]:
+def _write_row(record: Record) -> dict[str, Cell]:
     execution, usage, source = record.execution, record.usage, record.source
     return {
         "id": record.id,
@@ -82,15 +82,15 @@ def _row(record: Record) -> dict[str, Cell]:
     }
 
 
-def _cell(value: Cell) -> str:
+def _write_cell(value: Cell) -> str:
     if value is None:
         return ""
     if isinstance(value, str):
-        return _as_text(value)
+        return _escape(value)
     return str(value).lower() if isinstance(value, bool) else plain(Decimal(str(value)))
 
 
-def _as_text(value: str) -> str:
-    """With an apostrophe before whatever a spreadsheet would run or convert."""
+def _escape(value: str) -> str:
+    """Put an apostrophe before whatever a spreadsheet would run or convert."""
     text = _FORMULA.sub(r"\1'", one_line(value[:_LONGEST_CELL]))
     return (f"'{text}" if _FIGURE.fullmatch(text) else text)[:_LONGEST_CELL]

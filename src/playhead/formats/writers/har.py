@@ -31,12 +31,12 @@ def write(records: Iterator[Record], store: Store, output: Output) -> None:
     for record, exchange in with_exchanges(records, store, output):
         rest = replace(exchange, request=b"", response=b"", request_headers=(), response_headers=())
         own = msgspec.Raw(lines.line(record, rest).rstrip())
-        file.write(separator + _encode(_entry(record, exchange) | {OWN_FIELD: own}))
+        file.write(separator + _encode(_write_entry(record, exchange) | {OWN_FIELD: own}))
         separator = b",\n"
     file.write(b"\n]}}\n")
 
 
-def _entry(record: Record, exchange: Exchange) -> Object:
+def _write_entry(record: Record, exchange: Exchange) -> Object:
     # HAR has no way to say that these are unknown.
     total_us, status = exchange.latency_us or 0, exchange.status or 0
     wait_us = min(exchange.chunks[0][0], total_us) if exchange.chunks else total_us
@@ -47,37 +47,43 @@ def _entry(record: Record, exchange: Exchange) -> Object:
         "request": {
             "method": "POST",
             "url": exchange.base_url + exchange.path,
-            **_message(exchange.request_headers),
-            "queryString": _named(tuple(query)),
-            "postData": _content(exchange.request, exchange.request_headers, "_encoding"),
+            **_write_message(exchange.request_headers),
+            "queryString": _write_pairs(tuple(query)),
+            "postData": _write_content(exchange.request, exchange.request_headers, "_encoding"),
         },
         "response": {
             "status": status,
             "statusText": responses.get(status, ""),
-            **_message(exchange.response_headers),
+            **_write_message(exchange.response_headers),
             "content": {
                 "size": len(exchange.response),
-                **_content(exchange.response, exchange.response_headers, "encoding"),
+                **_write_content(exchange.response, exchange.response_headers, "encoding"),
             },
             "redirectURL": "",
         },
         "cache": {},
         "timings": {"send": 0, "wait": wait_us / 1000, "receive": (total_us - wait_us) / 1000},
-        "comment": _caveats(exchange),
+        "comment": _write_caveats(exchange),
     }
 
 
-def _message(headers: Headers) -> Object:
-    """The sizes are those on the wire, which are not kept."""
-    return {"httpVersion": "HTTP/1.1", "cookies": [], "headers": _named(headers), "headersSize": -1, "bodySize": -1}
+def _write_message(headers: Headers) -> Object:
+    """The fields that a request and a reply share. HAR's sizes are those on the wire, which are not kept."""
+    return {
+        "httpVersion": "HTTP/1.1",
+        "cookies": [],
+        "headers": _write_pairs(headers),
+        "headersSize": -1,
+        "bodySize": -1,
+    }
 
 
-def _named(pairs: Headers) -> list[Object]:
+def _write_pairs(pairs: Headers) -> list[Object]:
     return [{"name": name, "value": value} for name, value in pairs]
 
 
-def _content(body: bytes, headers: Headers, encoding_field: str) -> Object:
-    """HAR defines an encoding only for a reply, so a request's is a field of Playhead's own."""
+def _write_content(body: bytes, headers: Headers, encoding_field: str) -> Object:
+    """Write a body. HAR defines an encoding only for a reply, so a request's goes in a field of Playhead's own."""
     kind = {"mimeType": header(headers, "content-type") or "application/json"}
     try:
         return kind | {"text": body.decode()}
@@ -85,7 +91,7 @@ def _content(body: bytes, headers: Headers, encoding_field: str) -> Object:
         return kind | {"text": b64encode(body).decode(), encoding_field: "base64"}
 
 
-def _caveats(exchange: Exchange) -> str:
+def _write_caveats(exchange: Exchange) -> str:
     source = exchange.source
     caveats = {
         "Only its metadata was kept.": exchange.metadata,

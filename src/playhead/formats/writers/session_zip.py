@@ -28,7 +28,7 @@ _SUFFIXES = {"image/png": "png", "image/jpeg": "jpg", "image/jpg": "jpg", "image
 
 
 class Transcript:
-    """Each call shows only what is new in it, since agents send their whole history every time."""
+    """A session in Markdown. Each call shows only what is new, since agents send their whole history every time."""
 
     def __init__(self, save_image: Callable[[str, bytes], None]) -> None:
         self._save_image = save_image
@@ -37,31 +37,35 @@ class Transcript:
         self._calls = 0
 
     def heading(self, session: str | None) -> bytes:
-        return f"# {f'Session {_code(session)}' if session else 'Calls without a session'}\n".encode()
+        return f"# {f'Session {_write_inline_code(session)}' if session else 'Calls without a session'}\n".encode()
 
     def call(self, reading: ParsedCall) -> bytes:
         self._calls += 1
-        return "".join([f"\n{block}\n" for block in self._blocks(reading)]).encode()
+        return "".join([f"\n{block}\n" for block in self._write_blocks(reading)]).encode()
 
-    def _blocks(self, reading: ParsedCall) -> Iterator[str]:
+    def _write_blocks(self, reading: ParsedCall) -> Iterator[str]:
         conversation, answer, record = reading
         yield f"## Call {self._calls}, {record.created_at:%Y-%m-%d %H:%M:%S} UTC"
-        facts = [_code(record.id), _code(record.execution.resolved_model or record.execution.provider), record.outcome]
+        facts = [
+            _write_inline_code(record.id),
+            _write_inline_code(record.execution.resolved_model or record.execution.provider),
+            record.outcome,
+        ]
         if record.timing.latency_ms is not None:
             facts.append(format_duration(record.timing.latency_ms))
         if record.cost.usd is not None:
             facts.append(format_money(record.cost.usd))
         if record.replay_of:
-            facts.append(f"a replay of {_code(record.replay_of)}")
+            facts.append(f"a replay of {_write_inline_code(record.replay_of)}")
         yield ", ".join(facts)
         if record.capture != "everything":
             yield "Only this call's metadata was kept."
             return
         if (source := record.source) and source.rebuilt:
-            lacks = f" It lacks {_code(describe_lacks(source))}." if source.lacks else ""
-            yield f"This call was rebuilt from {_code(source.format)}.{lacks}"
+            lacks = f" It lacks {_write_inline_code(describe_lacks(source))}." if source.lacks else ""
+            yield f"This call was rebuilt from {_write_inline_code(source.format)}.{lacks}"
         reply = Message("assistant", answer.parts)
-        *marks, last = _marks([*conversation.messages, reply])
+        *marks, last = _hash_history([*conversation.messages, reply])
         # The last message is shown even in a retry, to say what was answered.
         repeated = sum(mark in self._shown for mark in marks[:-1])
         self._shown.update(marks, [last])
@@ -69,42 +73,45 @@ class Transcript:
             yield f"After {counted(repeated, 'message')} shown above:"
         for message in conversation.messages[repeated:]:
             yield f"### {message.role.capitalize()}"
-            yield from self._parts(message.parts)
+            yield from self._write_parts(message.parts)
         if answer.parts:
             yield "### Answer"
-            yield from self._parts(answer.parts)
+            yield from self._write_parts(answer.parts)
         if error := ": ".join(filter(None, [record.error_code, record.error_message])):
-            yield from ("### Error", _fenced(error))
+            yield from ("### Error", _write_code_block(error))
 
-    def _parts(self, parts: Iterable[Part]) -> Iterator[str]:
+    def _write_parts(self, parts: Iterable[Part]) -> Iterator[str]:
         for part in parts:
             match part:
                 case Text(text) if text:
-                    yield _fenced(text)
+                    yield _write_code_block(text)
                 case Reasoning(text) | Refusal(text) if text:
-                    yield from (f"{type(part).__name__}:", _fenced(text))
+                    yield from (f"{type(part).__name__}:", _write_code_block(text))
                 case ToolCall(name=name, arguments=arguments):
-                    yield from (f"Calls {_code(name)}:", _fenced(json.dumps(arguments, ensure_ascii=False)))
+                    yield from (
+                        f"Calls {_write_inline_code(name)}:",
+                        _write_code_block(json.dumps(arguments, ensure_ascii=False)),
+                    )
                 case ToolResult(name=name, is_error=is_error):
-                    yield f"{'Error' if is_error else 'Result'} of {_code(name) if name else 'a tool'}:"
-                    yield from self._parts(part.parts)
+                    yield f"{'Error' if is_error else 'Result'} of {_write_inline_code(name) if name else 'a tool'}:"
+                    yield from self._write_parts(part.parts)
                 case Media():
-                    yield self._media(part)
+                    yield self._write_media(part)
                 case Other(kind):
-                    yield f"Not shown: {_code(kind)}."
+                    yield f"Not shown: {_write_inline_code(kind)}."
 
-    def _media(self, media: Media) -> str:
+    def _write_media(self, media: Media) -> str:
         suffix = _SUFFIXES.get((media.media_type or "").lower())
-        if not (suffix and (image := _decoded(media.data or ""))):
+        if not (suffix and (image := _decode(media.data or ""))):
             where = media.name or media.url or media.file_id or media.media_type
-            return f"Not shown: {media.kind}{f' {_code(where[:200])}' if where else ''}."
+            return f"Not shown: {media.kind}{f' {_write_inline_code(where[:200])}' if where else ''}."
         if (digest := sha256(image).digest()) not in self._images:
             self._images[digest] = f"image-{len(self._images) + 1:04}.{suffix}"
             self._save_image(self._images[digest], image)
         return f"![An image]({self._images[digest]})"
 
 
-def _marks(messages: Iterable[Message]) -> Iterator[bytes]:
+def _hash_history(messages: Iterable[Message]) -> Iterator[bytes]:
     """A hash of the history up to each message. An answer comes back with other ids and without its reasoning."""
     history = sha256()
     for message in messages:
@@ -113,24 +120,24 @@ def _marks(messages: Iterable[Message]) -> Iterator[bytes]:
         yield history.digest()
 
 
-def _decoded(data: str) -> bytes:
+def _decode(data: str) -> bytes:
     try:
         return base64.urlsafe_b64decode(data + "==")
     except ValueError:
         return b""
 
 
-def _fenced(text: str) -> str:
-    fence = _backticks(text, 3)
+def _write_code_block(text: str) -> str:
+    fence = _choose_backticks(text, 3)
     return f"{fence}text\n{safe(text).rstrip()}\n{fence}"
 
 
-def _code(text: str) -> str:
-    fence, pad = _backticks(text, 1), " " * ("`" in text or not text.strip())
+def _write_inline_code(text: str) -> str:
+    fence, pad = _choose_backticks(text, 1), " " * ("`" in text or not text.strip())
     return f"{fence}{pad}{one_line(text)}{pad}{fence}"
 
 
-def _backticks(text: str, fewest: int) -> str:
+def _choose_backticks(text: str, fewest: int) -> str:
     return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
@@ -158,14 +165,14 @@ def write(records: Iterator[Record], store: Store, output: Output) -> None:
     with zipfile.ZipFile(output.open(), "w") as archive, TemporaryFile() as data, TemporaryFile() as text:
 
         def member(name: str) -> zipfile.ZipInfo:
-            info = zipfile.ZipInfo(name, _time_of(first))
+            info = zipfile.ZipInfo(name, _read_time(first))
             info.compress_type, info.external_attr = zipfile.ZIP_DEFLATED, 0o100644 << 16
             return info
 
         archive.writestr(member(SESSION_README), _README)
         transcript = Transcript(lambda name, image: archive.writestr(member(name), image))
         text.write(transcript.heading(first.session))
-        for summary, exchange in with_exchanges(_of_session(first, records), store, output):
+        for summary, exchange in with_exchanges(_check_one_session(first, records), store, output):
             reading = completed(summary, exchange)
             data.write(lines.line(reading.record, exchange))
             text.write(transcript.call(reading))
@@ -173,7 +180,7 @@ def write(records: Iterator[Record], store: Store, output: Output) -> None:
         _copy(data, archive, member(SESSION_LINES))
 
 
-def _of_session(first: Record, others: Iterator[Record]) -> Iterator[Record]:
+def _check_one_session(first: Record, others: Iterator[Record]) -> Iterator[Record]:
     for record in chain([first], others):
         if record.session != first.session:
             names = [repr(clipped(name, 60)) if name else "none" for name in (first.session, record.session)]
@@ -184,7 +191,7 @@ def _of_session(first: Record, others: Iterator[Record]) -> Iterator[Record]:
         yield record
 
 
-def _time_of(record: Record) -> tuple[int, int, int, int, int, int]:
+def _read_time(record: Record) -> tuple[int, int, int, int, int, int]:
     at = record.created_at
     return min(max(at.year, 1980), 2107), at.month, at.day, at.hour, at.minute, at.second
 

@@ -1,4 +1,4 @@
-"""What every format that can be exported has."""
+"""The interface of a format that can be exported."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -40,16 +40,16 @@ class Writer(Protocol):
 def with_exchanges(records: Iterator[Record], store: Store, output: Output) -> Iterator[tuple[Record, Exchange]]:
     """Each record with its exchange, far sooner than from `Store.exchange`. A damaged one costs no other."""
     while lot := list(islice(records, bulk.MAX_COUNT)):
-        yield from _loaded(lot, store, output)
+        yield from _load_exchanges(lot, store, output)
 
 
-def _loaded(records: list[Record], store: Store, output: Output) -> Iterator[tuple[Record, Exchange]]:
+def _load_exchanges(records: list[Record], store: Store, output: Output) -> Iterator[tuple[Record, Exchange]]:
     with store.database.reading() as connection:
         lot = bulk.load(connection, [record.id for record in records])
     if lot is None:
         half = len(records) // 2
-        yield from _loaded(records[:half], store, output)
-        yield from _loaded(records[half:], store, output)
+        yield from _load_exchanges(records[:half], store, output)
+        yield from _load_exchanges(records[half:], store, output)
         return
     for record in records:
         try:

@@ -15,17 +15,17 @@ from playhead.wire.apis.base import (
     MediaKind,
     Stop,
     WireApi,
-    bare,
     choose_version,
-    function_tool,
-    native_tool,
-    other,
+    make_message,
     read_arguments,
+    read_bare_part,
     read_content,
-    role_of,
-    stop_of,
+    read_function_tool,
+    read_native_tool,
+    read_other_part,
+    read_role,
+    read_stop,
     total,
-    turn,
 )
 from playhead.wire.failures import error_in
 from playhead.wire.json_source import JsonNode
@@ -201,7 +201,7 @@ class AnthropicMessages(WireApi):
             yield locate_message(body["system"], "system", system)
         for message in body["messages"].items:
             parts = locate_content(message["content"] if isinstance(message.value, dict) else message, _locate_block)
-            yield locate_message(message, role_of(as_object(message.value)), parts)
+            yield locate_message(message, read_role(as_object(message.value)), parts)
 
     def _must_be_json(self, name: str, data: str) -> bool:
         return bool(data) and name not in ("", "ping")
@@ -211,13 +211,15 @@ class AnthropicMessages(WireApi):
             yield Message("system", (part,))
         for message in as_list(body.get("messages")):
             if isinstance(message, dict):
-                yield turn(role_of(message), read_content(message.get("content"), _read_block))
+                yield make_message(read_role(message), read_content(message.get("content"), _read_block))
             else:
-                yield Message("user", (bare(message),))
+                yield Message("user", (read_bare_part(message),))
 
     def _tools(self, body: Object) -> Iterable[Tool]:
         return [
-            function_tool(tool, tool.get("input_schema")) if tool.get("type") in (None, "custom") else native_tool(tool)
+            read_function_tool(tool, tool.get("input_schema"))
+            if tool.get("type") in (None, "custom")
+            else read_native_tool(tool)
             for tool in objects(body.get("tools"))
         ]
 
@@ -283,7 +285,7 @@ def _read_answer(message: Object, *, final: bool) -> Answer:
         model=as_name(message.get("model")),
         parts=parts,
         finish_reason=finish_reason,
-        stop=stop_of(finish_reason, _STOPS, parts),
+        stop=read_stop(finish_reason, _STOPS, parts),
         usage=_read_usage(usage, final=final),
         raw_usage=message.get("usage"),
         service_tier=as_name(usage.get("service_tier")),
@@ -328,7 +330,7 @@ def _read_block(block: Object) -> Part:
         case "document":
             return _read_media("document", block)
         case _:
-            return other(block)
+            return read_other_part(block)
 
 
 def _read_media(kind: MediaKind, block: Object) -> Part:
@@ -337,7 +339,7 @@ def _read_media(kind: MediaKind, block: Object) -> Part:
     if source.get("type") == "text" and data:
         data = b64encode(clean(data).encode()).decode()
     elif source.get("type") not in ("base64", "url", "file"):
-        return other(block)
+        return read_other_part(block)
     return Media(
         kind=kind,
         media_type=as_name(source.get("media_type")),

@@ -1,4 +1,4 @@
-"""What every wire API offers, and the part of it that they all do alike."""
+"""The interface of every wire API, and the reading that they all do alike."""
 
 import re
 from abc import ABC, abstractmethod
@@ -32,7 +32,7 @@ from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, clean, dump, is_cut_short, parse
 from playhead.wire.request_parts import RequestPart, locate_tool
 from playhead.wire.side_effects import Hazard, hazards_of
-from playhead.wire.sse import array_elements, ended_events, is_event_stream, server_sent_events
+from playhead.wire.sse import drop_unended_event, is_event_stream, read_array_elements, read_events
 from playhead.wire.translate.neutral import NeutralReply, NeutralRequest, Written
 from playhead.wire.translate.params import Losses, NeutralParams, UnreadParams
 
@@ -167,13 +167,13 @@ class WireApi(ABC):
         """A reply in the neutral form, as far as it goes. The bytes tell whether it is a stream."""
         text = body.removeprefix(BOM_UTF8).decode(errors="replace").lstrip()
         if status >= 300:
-            return clean(Answer(error=_error_reply(text), whole=True))
+            return clean(Answer(error=_read_error_reply(text), whole=True))
         if is_event_stream(text):
-            answer = replace(self._read_events(server_sent_events(text, self._must_be_json)), streamed=True)
-            if answer.terminated and len(ended := ended_events(text)) < len(text):
-                answer = replace(answer, terminated=self._read_events(server_sent_events(ended)).terminated)
+            answer = replace(self._read_events(read_events(text, self._must_be_json)), streamed=True)
+            if answer.terminated and len(ended := drop_unended_event(text)) < len(text):
+                answer = replace(answer, terminated=self._read_events(read_events(ended)).terminated)
         elif text.startswith("[") and self.family == "gemini":
-            answer = replace(self._read_events(array_elements(text)), streamed=True)
+            answer = replace(self._read_events(read_array_elements(text)), streamed=True)
         elif isinstance(document := parse(text), dict):
             answer = replace(self._read_document(document), whole=True)
         else:
@@ -386,12 +386,12 @@ def _is_misencoded(body: bytes) -> bool:
     return False
 
 
-def _error_reply(text: str) -> ApiError:
+def _read_error_reply(text: str) -> ApiError:
     """The error in a reply with an error status, which a proxy on the way may have written in any form."""
     if is_event_stream(text):
-        document = next(server_sent_events(text), None)
+        document = next(read_events(text), None)
     else:
-        document = next(array_elements(text), None) if text.startswith("[") else parse(text)
+        document = next(read_array_elements(text), None) if text.startswith("[") else parse(text)
     error = read_error(as_object(document).get("error") or document)
     return error if error.message else replace(error, message=text[:_ERROR_EXCERPT].strip() or None)
 
@@ -410,12 +410,12 @@ _ROLES: dict[str, Role] = {
 _MEDIA_KINDS: dict[str, MediaKind] = {"image": "image", "audio": "audio", "video": "video"}
 
 
-def role_of(message: Object) -> Role:
+def read_role(message: Object) -> Role:
     """A message's role. One that is missing or unknown is the user's."""
     return _ROLES.get(as_text(message.get("role")), "user")
 
 
-def turn(role: Role, parts: tuple[Part, ...]) -> Message:
+def make_message(role: Role, parts: tuple[Part, ...]) -> Message:
     """A message, which is the tool's if it holds only results, as some APIs send those in the user's name."""
     only_results = parts and isinstance(parts[0], ToolResult) and all(isinstance(part, ToolResult) for part in parts)
     return Message("tool" if only_results else role, parts)
@@ -425,15 +425,15 @@ def read_content(content: Any, read_part: Callable[[Object], Part]) -> tuple[Par
     """Content that is a string, or a list of an API's parts."""
     if isinstance(content, str):
         return (Text(content),) if content else ()
-    return tuple([read_part(item) if isinstance(item, dict) else bare(item) for item in as_list(content)])
+    return tuple([read_part(item) if isinstance(item, dict) else read_bare_part(item) for item in as_list(content)])
 
 
-def bare(value: Any) -> Part:
+def read_bare_part(value: Any) -> Part:
     """A value that stands where a part should."""
-    return Text(value) if isinstance(value, str) else other(value)
+    return Text(value) if isinstance(value, str) else read_other_part(value)
 
 
-def other(value: Any) -> Other:
+def read_other_part(value: Any) -> Other:
     """A part with no neutral form."""
     return Other(as_name(as_object(value).get("type")) or "unknown", value)
 
@@ -443,7 +443,7 @@ def media_kind(media_type: str | None) -> MediaKind:
     return _MEDIA_KINDS.get((media_type or "").partition("/")[0].lower(), "document")
 
 
-def media_at(kind: MediaKind, url: str | None, *, file_id: str | None = None, name: str | None = None) -> Media:
+def read_media_url(kind: MediaKind, url: str | None, *, file_id: str | None = None, name: str | None = None) -> Media:
     """Media given by a URL, which may hold the data itself."""
     if url and url.startswith("data:"):
         head, _, data = url.partition(",")
@@ -459,7 +459,7 @@ def read_arguments(value: Any) -> Any:
     return {} if value is None else value
 
 
-def function_tool(definition: Object, parameters: Any) -> Tool:
+def read_function_tool(definition: Object, parameters: Any) -> Tool:
     """A plain function on offer."""
     strict = definition.get("strict")
     return Tool(
@@ -470,14 +470,14 @@ def function_tool(definition: Object, parameters: Any) -> Tool:
     )
 
 
-def native_tool(definition: Object) -> Tool:
+def read_native_tool(definition: Object) -> Tool:
     """A tool of a type that only its own API knows."""
     kind = as_text(definition.get("type"))
     name = as_name(definition.get("name")) or as_name(as_object(definition.get(kind)).get("name"))
     return Tool(name=name or kind, description=as_name(definition.get("description")), native=definition)
 
 
-def stop_of(finish_reason: str | None, meanings: dict[str, Stop], parts: tuple[Part, ...]) -> Stop | None:
+def read_stop(finish_reason: str | None, meanings: dict[str, Stop], parts: tuple[Part, ...]) -> Stop | None:
     """What a finish reason means. Some APIs end a turn that calls tools with their usual word."""
     if finish_reason is None:
         return None

@@ -27,14 +27,14 @@ from playhead.wire.apis.base import (
     Stop,
     WireApi,
     choose_version,
-    function_tool,
+    make_message,
     media_kind,
     read_arguments,
     read_content,
-    role_of,
-    stop_of,
+    read_function_tool,
+    read_role,
+    read_stop,
     total,
-    turn,
     with_value,
 )
 from playhead.wire.failures import error_in, error_of_finish
@@ -210,7 +210,7 @@ class Gemini(WireApi):
         }
         response: Object = {"candidates": [given(**candidate)], "modelVersion": reply.model, "responseId": reply.id}
         if reply.is_counted or reply.rebuilt_from:
-            response["usageMetadata"] = _write_usage(reply.fill_usage("input_tokens", "output_tokens"))
+            response["usageMetadata"] = _write_usage(reply)
         if not asked.stream:
             return JSON, [dump(response)]
         if ("alt", "sse") in parse_qsl(reply.path.partition("?")[2]):
@@ -243,7 +243,7 @@ class Gemini(WireApi):
         if parts := _locate_parts(system):
             yield locate_message(system, "system", parts)
         for content in body["contents"].items:
-            yield locate_message(content, role_of(as_object(content.value)), _locate_parts(content))
+            yield locate_message(content, read_role(as_object(content.value)), _locate_parts(content))
 
     def locate_tools(self, body: JsonNode) -> Iterator[RequestPart]:
         for member in (member for tool in body["tools"].items for member in tool.fields):
@@ -266,7 +266,9 @@ class Gemini(WireApi):
             for kind, definition in camel_fields(tool).items():
                 if kind == "functionDeclarations":
                     for function in map(camel_fields, objects(definition)):
-                        yield function_tool(function, function.get("parametersJsonSchema", function.get("parameters")))
+                        yield read_function_tool(
+                            function, function.get("parametersJsonSchema", function.get("parameters"))
+                        )
                 elif definition is not None:
                     yield Tool(name=kind, native={kind: definition})
 
@@ -329,7 +331,7 @@ def _read_answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
         pieces.append(Refusal(as_name(feedback.get("blockReasonMessage")) or f"The prompt was blocked: {blocked}."))
     parts, finish_reason = tuple(_join_parts(pieces)), finish_reason or blocked
     whole = complete or (finish_reason is not None and not is_torn)
-    stop = "filtered" if blocked else stop_of(finish_reason, _STOPS, parts)
+    stop = "filtered" if blocked else read_stop(finish_reason, _STOPS, parts)
     if finish_reason == "UNEXPECTED_TOOL_CALL" and ToolCall in map(type, parts):
         # The call is whole, though its tool was not declared, and the SDK hands it to the application.
         stop = "tool_calls"
@@ -393,7 +395,7 @@ def _read_usage(usage: Object, *, final: bool) -> Usage:
 
 def _read_content(content: Any) -> Message:
     if isinstance(content, dict) and content.keys() & {"parts", "role"}:
-        return turn(role_of(content), read_content(content.get("parts"), _read_part))
+        return make_message(read_role(content), read_content(content.get("parts"), _read_part))
     return Message("user", read_content(content, _read_part))
 
 
@@ -539,14 +541,15 @@ def _write_reply_part(reply: NeutralReply, piece: ReplyPiece) -> Object:
     return part | {"thoughtSignature": pack_signature(piece.state)} if piece.state else part
 
 
-def _write_usage(usage: Usage) -> Object:
+def _write_usage(reply: NeutralReply) -> Object:
+    usage = reply.fill_usage("input_tokens", "output_tokens")
     sent, written, thoughts = usage.input_tokens, usage.output_tokens, usage.reasoning_tokens
     if thoughts and written is not None:  # Gemini counts thoughts apart from the answer.
         thoughts = min(thoughts, written) or None
     return given(
         promptTokenCount=sent,
         candidatesTokenCount=written and written - (thoughts or 0),
-        totalTokenCount=None if sent is None or written is None else sent + written,
+        totalTokenCount=None if reply.rebuilt_from else total(sent, written),
         cachedContentTokenCount=usage.cache_read_tokens,
         thoughtsTokenCount=thoughts,
     )

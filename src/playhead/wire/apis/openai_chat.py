@@ -20,7 +20,15 @@ from playhead.conversation import (
     ToolResult,
 )
 from playhead.settings import ProviderSettings
-from playhead.wire.apis.base import NOT_UNDERSTOOD, Stop, bare, read_arguments, read_content, role_of, stop_of
+from playhead.wire.apis.base import (
+    NOT_UNDERSTOOD,
+    Stop,
+    read_arguments,
+    read_bare_part,
+    read_content,
+    read_role,
+    read_stop,
+)
 from playhead.wire.apis.openai_common import (
     AZURE_KEY_HEADER,
     OpenAIApi,
@@ -196,7 +204,7 @@ class OpenAIChat(OpenAIApi):
             model=as_name(model),
             parts=parts,
             finish_reason=finish_reason,
-            stop=stop_of(finish_reason, _STOPS, parts),
+            stop=read_stop(finish_reason, _STOPS, parts),
             usage=read_usage(as_object(usage), *self.usage_keys, final=whole),
             raw_usage=usage,
             service_tier=as_name(tier),
@@ -208,8 +216,8 @@ class OpenAIChat(OpenAIApi):
 
 def _read_message(message: Any) -> Message:
     if not isinstance(message, dict):
-        return Message("user", (bare(message),))
-    role, content = role_of(message), message.get("content")
+        return Message("user", (read_bare_part(message),))
+    role, content = read_role(message), message.get("content")
     if role == "assistant" and message.keys() - {"role", "content"}:
         assembly = _PartialAnswer()
         assembly.add(message)
@@ -224,7 +232,7 @@ def _read_message(message: Any) -> Message:
 def _locate_message(message: JsonNode) -> RequestPart:
     if not isinstance(message.value, dict):
         return locate_message(message, "user", [locate_text(message)])
-    role, content = role_of(message.value), message["content"]
+    role, content = read_role(message.value), message["content"]
     parts = locate_parts(content)
     if role == "tool":
         call_id, name = as_name(message["tool_call_id"].value), as_text(message["name"].value)

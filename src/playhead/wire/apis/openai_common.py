@@ -7,7 +7,16 @@ from urllib.parse import quote, unquote, urlsplit
 
 from playhead.conversation import Media, Part, Reasoning, Refusal, Text, Tool, text_of
 from playhead.record import Usage
-from playhead.wire.apis.base import MediaKind, WireApi, function_tool, media_at, native_tool, other, read_content, total
+from playhead.wire.apis.base import (
+    MediaKind,
+    WireApi,
+    read_content,
+    read_function_tool,
+    read_media_url,
+    read_native_tool,
+    read_other_part,
+    total,
+)
 from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import (
     Object,
@@ -129,9 +138,9 @@ class OpenAIApi(WireApi):
 def read_tool(tool: Object) -> Tool:
     """A tool definition. Chat nests a function's fields, unlike Responses and the legacy `functions`."""
     if tool.get("type", "function") != "function":
-        return native_tool(tool)
+        return read_native_tool(tool)
     function = as_object(tool.get("function")) or tool
-    return function_tool(function, function.get("parameters"))
+    return read_function_tool(function, function.get("parameters"))
 
 
 def read_part(part: Object) -> Part:
@@ -142,7 +151,7 @@ def read_part(part: Object) -> Part:
     if kind in _LINKED_MEDIA:
         media, key = _LINKED_MEDIA[kind]
         url = as_name(part.get(key)) or as_name(as_object(part.get(key)).get("url"))
-        return media_at(media, url, file_id=as_name(part.get("file_id")))
+        return read_media_url(media, url, file_id=as_name(part.get("file_id")))
     match kind:
         case "input_audio":
             audio = as_object(part.get(kind))
@@ -156,7 +165,7 @@ def read_part(part: Object) -> Part:
         case "thinking":
             return Reasoning(text_of(read_content(part.get("thinking"), read_part)), as_name(part.get("signature")))
         case _:
-            return other(part)
+            return read_other_part(part)
 
 
 def locate_parts(content: JsonNode) -> list[RequestPart]:
@@ -194,7 +203,9 @@ def _read_file(file: Object) -> Media:
     name, data = as_name(file.get("filename")), as_name(file.get("file_data"))
     if data and not data.startswith(("data:", "http://", "https://")):
         return Media(kind="document", data=data, name=name)
-    return media_at("document", data or as_name(file.get("file_url")), file_id=as_name(file.get("file_id")), name=name)
+    return read_media_url(
+        "document", data or as_name(file.get("file_url")), file_id=as_name(file.get("file_id")), name=name
+    )
 
 
 # Writing a request

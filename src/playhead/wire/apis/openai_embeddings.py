@@ -5,7 +5,7 @@ from typing import Any
 
 from playhead.conversation import Answer, Message, Other
 from playhead.record import Usage
-from playhead.wire.apis.base import NOT_UNDERSTOOD, bare
+from playhead.wire.apis.base import NOT_UNDERSTOOD, read_bare_part
 from playhead.wire.apis.openai_common import OpenAIApi
 from playhead.wire.failures import error_in
 from playhead.wire.json_source import JsonNode
@@ -29,7 +29,9 @@ class OpenAIEmbeddings(OpenAIApi):
 
     def write_vectors(self, answer: Answer, vectors: list[list[float]]) -> Object:
         data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(vectors)]
-        usage = given(prompt_tokens=answer.usage.input_tokens, total_tokens=answer.usage.input_tokens)
+        usage = given(
+            prompt_tokens=answer.usage.input_tokens, total_tokens=answer.usage.input_tokens if vectors else None
+        )
         return {"object": "list", "data": data} | given(id=answer.id, model=answer.model, usage=usage)
 
     def locate_messages(self, body: JsonNode) -> Iterable[RequestPart]:
@@ -39,7 +41,10 @@ class OpenAIEmbeddings(OpenAIApi):
         inputs = as_list(body.get("input"))
         if inputs and isinstance(inputs[0], int):  # One input, given as tokens.
             inputs = [inputs]
-        return [Message("user", (Other("tokens", each) if isinstance(each, list) else bare(each),)) for each in inputs]
+        return [
+            Message("user", (Other("tokens", each) if isinstance(each, list) else read_bare_part(each),))
+            for each in inputs
+        ]
 
     def _read_document(self, document: Object) -> Answer:
         if not document.keys() & {"data", "error"}:

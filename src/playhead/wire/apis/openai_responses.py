@@ -21,7 +21,15 @@ from playhead.conversation import (
     ToolCall,
     ToolResult,
 )
-from playhead.wire.apis.base import NOT_UNDERSTOOD, Stop, bare, read_arguments, read_content, role_of, stop_of
+from playhead.wire.apis.base import (
+    NOT_UNDERSTOOD,
+    Stop,
+    read_arguments,
+    read_bare_part,
+    read_content,
+    read_role,
+    read_stop,
+)
 from playhead.wire.apis.openai_common import (
     OpenAIApi,
     choose_effort,
@@ -160,10 +168,10 @@ class OpenAIResponses(OpenAIApi):
             "output": [_write_item(piece, f"{reply.key}{index}") for index, piece in enumerate(pieces)],
             "usage": self.write_usage(reply.fill_usage(*COUNTS)) if reply.is_counted or reply.rebuilt_from else None,
             "store": False,
-            **given(service_tier=reply.service_tier),
             **{
                 name: default if reply.body.get(name) is None else reply.body[name] for name, default in _ECHOED.items()
             },
+            **given(service_tier=reply.service_tier),
         }
         if reply.body.get("stream") is not True:
             return JSON, [dump(response)]
@@ -266,7 +274,7 @@ def _read_answer(response: Object, *, final: bool) -> Answer:
         model=as_name(response.get("model")),
         parts=parts,
         finish_reason=status,
-        stop=stop_of(cause if cause in _STOPS else status, _STOPS, parts),
+        stop=read_stop(cause if cause in _STOPS else status, _STOPS, parts),
         usage=read_usage(as_object(usage), "input_tokens", "output_tokens", final=final),
         raw_usage=usage,
         service_tier=as_name(response.get("service_tier")),
@@ -277,14 +285,14 @@ def _read_answer(response: Object, *, final: bool) -> Answer:
 def _read_item(item: Any) -> Message:
     """An item of the input or the output."""
     if not isinstance(item, dict):
-        return Message("user", (bare(item),))
+        return Message("user", (read_bare_part(item),))
     kind = as_text(item.get("type")) or ("item_reference" if item.keys() == {"id"} else "message")
     if kind == "message":
-        return Message(role_of(item), read_content(item.get("content"), read_part))
+        return Message(read_role(item), read_content(item.get("content"), read_part))
     if kind in _RESULTS:
         parts = read_content(item.get("output"), read_part)
         return Message("tool", (ToolResult(parts=parts, call_id=as_name(item.get("call_id"))),))
-    role: Role = role_of(item) if "role" in item or kind == "mcp_approval_response" else "assistant"
+    role: Role = read_role(item) if "role" in item or kind == "mcp_approval_response" else "assistant"
     return Message(role, (_read_work(kind, item),))
 
 

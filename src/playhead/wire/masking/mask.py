@@ -51,19 +51,19 @@ def to_bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
-def echoes(data: bytes, secrets: Iterable[str]) -> list[SecretLocation]:
+def find_echoes(data: bytes, secrets: Iterable[str]) -> list[SecretLocation]:
     """Each place where one of the secrets stands whole."""
     return [
-        SecretLocation(_after_escape(data, found.start()), found.end())
+        SecretLocation(_skip_escape(data, found.start()), found.end())
         for secret in secrets
-        if _anchor(secret) in data
-        for found in _pattern(secret).finditer(data)
+        if _choose_anchor(secret) in data
+        for found in _compile_pattern(secret).finditer(data)
     ]
 
 
-def body_echoes(body: bytes, secrets: Iterable[str]) -> list[SecretLocation]:
+def find_body_echoes(body: bytes, secrets: Iterable[str]) -> list[SecretLocation]:
     """As `echoes`, but a key that is all digits is not mistaken for a JSON number, which asterisks would break."""
-    places = echoes(body, secrets)
+    places = find_echoes(body, secrets)
     if not any(_NUMBER.fullmatch(body, start, end) for start, end, _ in places):
         return places
     edges = [edge for field in string_fields(body) for edge in (field.start, field.end)]
@@ -74,7 +74,7 @@ def body_echoes(body: bytes, secrets: Iterable[str]) -> list[SecretLocation]:
     ]
 
 
-def split_echoes(stream: bytes, secrets: Iterable[str]) -> Iterator[SecretLocation]:
+def find_split_echoes(stream: bytes, secrets: Iterable[str]) -> Iterator[SecretLocation]:
     """The pieces of each secret that appears once a stream's deltas are joined."""
     channels = defaultdict(list)
     for field in string_fields(stream):
@@ -83,24 +83,24 @@ def split_echoes(stream: bytes, secrets: Iterable[str]) -> Iterator[SecretLocati
     for fields in channels.values():
         deltas = [stream[field.start : field.end] for field in fields]
         edges = [0, *accumulate(map(len, deltas))]
-        for start, end, _ in echoes(b"".join(deltas), secrets):
+        for start, end, _ in find_echoes(b"".join(deltas), secrets):
             for index in range(bisect_right(edges, start) - 1, bisect_right(edges, end - 1)):
                 shift = fields[index].start - edges[index]
                 yield SecretLocation(max(start, edges[index]) + shift, min(end, edges[index + 1]) + shift)
 
 
 @lru_cache(maxsize=256)
-def _anchor(secret: str) -> bytes:
+def _choose_anchor(secret: str) -> bytes:
     """The longest part that every spelling shares. Looking for it is far cheaper than building the pattern."""
     return to_bytes(max(_NEVER_ESCAPED.findall(secret), key=len, default=""))
 
 
 @lru_cache(maxsize=64)
-def _pattern(secret: str) -> re.Pattern[bytes]:
-    return re.compile(b"".join(map(_spellings, secret)))
+def _compile_pattern(secret: str) -> re.Pattern[bytes]:
+    return re.compile(b"".join(map(_list_spellings, secret)))
 
 
-def _spellings(character: str) -> bytes:
+def _list_spellings(character: str) -> bytes:
     plain = to_bytes(character)
     if _NEVER_ESCAPED.match(character):
         return re.escape(plain)
@@ -116,7 +116,7 @@ def _spellings(character: str) -> bytes:
     return b"(?:%b)" % b"|".join(spellings)
 
 
-def _after_escape(data: bytes, start: int) -> int:
+def _skip_escape(data: bytes, start: int) -> int:
     """Masking the `n` of a `\\n` would leave JSON invalid, so a match that begins inside an escape begins after it."""
     before = start
     while before and data[before - 1] == ord("\\"):
@@ -137,28 +137,28 @@ _EMAIL_ADDRESS = re.compile(r"[\w.+'-]++@[\w-]++(?:\.[\w-]++)++")
 
 def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
     """The exchange without its own credentials or the `known` keys. Bodies keep their size, and JSON stays valid."""
-    secrets = set(_known_secrets(known))
+    secrets = set(_list_known_secrets(known))
     request_headers = _mask_headers(exchange.request_headers, exchange, secrets)
     response_headers = _mask_headers(exchange.response_headers, exchange, secrets)
-    texts = _texts(exchange, request_headers + response_headers)
+    texts = _join_texts(exchange, request_headers + response_headers)
     in_urls = list(url_places(texts))
     for start, end, secret in in_urls:
         if secret:
-            secrets.update(_url_secrets(texts[start:end]))
+            secrets.update(_list_url_secrets(texts[start:end]))
 
     request, response = exchange.request, exchange.response
     in_request = credential_places(request, media=True)
     # Only the Responses API repeats the request's tools in its reply.
     in_response = credential_places(response, media=False) if exchange.api == "openai-responses" else []
     if in_request or in_response:
-        secrets.update(_body_secrets(request, in_request), _body_secrets(response, in_response))
+        secrets.update(_list_body_secrets(request, in_request), _list_body_secrets(response, in_response))
     if exchange.asked or exchange.prompt:
         exchange = _mask_callers_own(exchange, secrets)
-    in_request += body_echoes(request, secrets)
-    in_response += body_echoes(response, secrets)
+    in_request += find_body_echoes(request, secrets)
+    in_response += find_body_echoes(response, secrets)
     if in_request:
         # The model has seen a credential, and may write it out a token at a time.
-        in_response += split_echoes(response, secrets)
+        in_response += find_split_echoes(response, secrets)
 
     masked = replace(
         exchange,
@@ -169,7 +169,7 @@ def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
         request_masked=exchange.request_masked or bool(in_request),
         response_masked=exchange.response_masked or bool(in_response),
     )
-    return _mask_texts(masked, secrets) if in_urls or echoes(to_bytes(texts), secrets) else masked
+    return _mask_texts(masked, secrets) if in_urls or find_echoes(to_bytes(texts), secrets) else masked
 
 
 def mask_labels(labels: Labels, headers: Headers, known: tuple[str, ...] = ()) -> Labels:
@@ -183,8 +183,8 @@ def _mask_callers_own(exchange: Exchange, secrets: set[str]) -> Exchange:
 
     def clean(body: bytes) -> bytes:
         places = credential_places(body, media=True)
-        secrets.update(_body_secrets(body, places))
-        return _blank(body, places + body_echoes(body, secrets))
+        secrets.update(_list_body_secrets(body, places))
+        return _blank(body, places + find_body_echoes(body, secrets))
 
     asked, prompt = exchange.asked, exchange.prompt
     return replace(
@@ -198,27 +198,27 @@ def _mask_headers(headers: Headers, exchange: Exchange, secrets: set[str]) -> He
     """Masks the headers that are credentials by name, and adds their values to `secrets`."""
     masked = list(headers)
     for index, (name, value) in enumerate(headers):
-        if is_credential_header(name) and (found := _header_secrets(name, value)) is not None:
+        if is_credential_header(name) and (found := _list_header_secrets(name, value)) is not None:
             masked[index] = name, HEADER_MASK
-            secrets.update(_secret_cookies(name, value, exchange) if name in _COOKIE_HEADERS else found)
+            secrets.update(_list_secret_cookies(name, value, exchange) if name in _COOKIE_HEADERS else found)
     return tuple(masked)
 
 
 @lru_cache(maxsize=256)
-def _header_secrets(name: str, value: str) -> tuple[str, ...] | None:
+def _list_header_secrets(name: str, value: str) -> tuple[str, ...] | None:
     """What to look for elsewhere, or None if the header holds only a placeholder."""
     if name in _COOKIE_HEADERS:
         return ()
-    return None if is_placeholder(value) else () if is_identity_header(name) else _worth_hunting([bare_key(value)])
+    return None if is_placeholder(value) else () if is_identity_header(name) else _select_searchable([bare_key(value)])
 
 
-def _secret_cookies(name: str, value: str, exchange: Exchange) -> list[str]:
+def _list_secret_cookies(name: str, value: str, exchange: Exchange) -> list[str]:
     """The values of a header's cookies, other than those that only name the call's user or repeat its labels."""
     labels = exchange.labels
     others = (labels.session, labels.scenario, labels.release, *labels.tags)
     return [
         cookie
-        for key, cookie in _cookies(name, value)
+        for key, cookie in _read_cookies(name, value)
         if cookie not in (labels.user or "")
         and (_SIGN_IN_COOKIE.search(key) or cookie not in others)
         and not (to_bytes(cookie) in exchange.request and cookie in users_in(exchange.request))
@@ -226,24 +226,24 @@ def _secret_cookies(name: str, value: str, exchange: Exchange) -> list[str]:
 
 
 @lru_cache(maxsize=256)
-def _cookies(name: str, value: str) -> tuple[tuple[str, str], ...]:
+def _read_cookies(name: str, value: str) -> tuple[tuple[str, str], ...]:
     """The name and value of each that could be a credential."""
     pairs = [pair.partition("=") for pair in (value.split(";") if name == "cookie" else [value.partition(";")[0]])]
     long = [(key, unquote(text)) for key, _, raw in pairs if len(text := raw.strip(' "')) >= _SHORTEST_COOKIE]
-    return tuple([pair for pair in long if _worth_hunting(pair[1:]) and not _EMAIL_ADDRESS.fullmatch(pair[1])])
+    return tuple([pair for pair in long if _select_searchable(pair[1:]) and not _EMAIL_ADDRESS.fullmatch(pair[1])])
 
 
 @lru_cache(maxsize=16)
-def _known_secrets(known: tuple[str, ...]) -> tuple[str, ...]:
-    return _worth_hunting(map(bare_key, known))
+def _list_known_secrets(known: tuple[str, ...]) -> tuple[str, ...]:
+    return _select_searchable(map(bare_key, known))
 
 
-def _url_secrets(value: str) -> tuple[str, ...]:
+def _list_url_secrets(value: str) -> tuple[str, ...]:
     """A value as written and as meant, and the password alone if it is `user:password`."""
-    return _worth_hunting([value, unquote(value), unquote(value.partition(":")[2])])
+    return _select_searchable([value, unquote(value), unquote(value.partition(":")[2])])
 
 
-def _body_secrets(body: bytes, places: list[SecretLocation]) -> list[str]:
+def _list_body_secrets(body: bytes, places: list[SecretLocation]) -> list[str]:
     secrets: list[str] = []
     # Whole fields come before parts of URLs, of which there may be thousands.
     ordered = sorted(places, key=lambda place: not body.endswith(b'"', 0, place.start))
@@ -252,11 +252,11 @@ def _body_secrets(body: bytes, places: list[SecretLocation]) -> list[str]:
         value = raw.decode("utf-8", "replace")
         with suppress(ValueError):
             value = json.loads(f'"{value}"')
-        secrets += _url_secrets(bare_key(value))
+        secrets += _list_url_secrets(bare_key(value))
     return secrets
 
 
-def _worth_hunting(values: Iterable[str]) -> tuple[str, ...]:
+def _select_searchable(values: Iterable[str]) -> tuple[str, ...]:
     return tuple([value for value in values if len(value) >= _SHORTEST_SECRET and not is_placeholder(value)])
 
 
@@ -269,7 +269,7 @@ def _blank(data: bytes, places: list[SecretLocation]) -> bytes:
     return bytes(blanked)
 
 
-def _texts(exchange: Exchange, headers: Headers) -> str:
+def _join_texts(exchange: Exchange, headers: Headers) -> str:
     """All that `_mask_texts` covers, as one text that is quick to search."""
     labels = exchange.labels
     parts = [value for _, value in headers]
@@ -284,7 +284,7 @@ def _mask_texts(exchange: Exchange, secrets: set[str]) -> Exchange:
 
     def clean(text: str) -> str:
         data = to_bytes(text)
-        places = [*url_places(data.decode("latin-1")), *echoes(data, secrets)]
+        places = [*url_places(data.decode("latin-1")), *find_echoes(data, secrets)]
         return _blank(data, places).decode("utf-8", "replace") if places else text
 
     def clean_attempt(attempt: Attempt) -> Attempt:
