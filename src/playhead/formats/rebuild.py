@@ -16,9 +16,9 @@ from playhead.exchange import JSON_HEADERS, Exchange, Labels, PromptUse
 from playhead.gateway.urls import place_of
 from playhead.record import Api, Source
 from playhead.settings import Family, Settings
-from playhead.wire import APIS, DEFAULT_API, EMBEDDING_API, USUAL_API, api_for, provenance
+from playhead.wire import APIS, DEFAULT_API, EMBEDDING_API, USUAL_API, WireApi, api_for, provenance
 from playhead.wire.apis.base import common_name
-from playhead.wire.json_values import dump
+from playhead.wire.json_values import Object, dump
 from playhead.wire.provenance import UNKNOWN_PROVIDER
 from playhead.wire.translate.rebuild import rebuild_reply, rebuild_request
 
@@ -145,8 +145,7 @@ def rebuilt(
         provenance.VECTORS: succeeded and not is_chat,
         provenance.MODEL: not model,
         provenance.PROVIDER: not (provider or where.base_url),
-        provenance.OUTPUT_LIMIT: wire.default_output_limit
-        and "max_tokens" not in map(common_name, conversation.params),
+        provenance.OUTPUT_LIMIT: _lacks_output_limit(wire, request or {}),
         provenance.COUNTS: succeeded and (usage.input_tokens is None or (is_chat and usage.output_tokens is None)),
         provenance.STATUS: failure is not None,
         provenance.CHUNKS: conversation.stream or answer.streamed,
@@ -173,6 +172,13 @@ def rebuilt(
         prompt=prompt,
         source=Source(format=format, rebuilt=True, lacks=tuple(dict.fromkeys(lacking))),
     )
+
+
+def _lacks_output_limit(api: WireApi, request: Object) -> bool:
+    """Whether the API requires a limit on output tokens, and the request has none."""
+    if api.default_output_limit is None:
+        return False
+    return "max_tokens" not in map(common_name, api.read_request("", request).params)
 
 
 def _find_status(error: ApiError) -> int | None:
