@@ -161,7 +161,7 @@ class Faults:
         last = self._ledger.answered[-1].id
         for segment in reversed(segments(self._server.store / "spool")):
             with contextlib.suppress(FileNotFoundError), segment.path.open("r+b", buffering=0) as file:
-                found = list(_frames_in(file.read(), frames.seed_of(segment.path)))
+                found = list(_frames_in(file.read(), frames.compute_seed(segment.path)))
                 if last in [id for _, _, id in found]:
                     yield file, segment.name, found
                     return

@@ -191,7 +191,7 @@ def read_pieces_after(connection: Connection, piece: int) -> Iterator[tuple[int,
         yield from ((row.id, found.get(row.id, b""), row.owner) for row in run)
 
 
-def exchanges_holding(phrase: str) -> CompoundSelect[int]:
+def select_exchanges_with(phrase: str) -> CompoundSelect[int]:
     """The exchanges with the phrase in a piece of the request that was sent, or in their answer."""
     hits = search.select_pieces_with(phrase)
     return union(

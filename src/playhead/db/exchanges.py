@@ -16,7 +16,7 @@ from playhead.db.blobs import ObjectsUnavailable
 from playhead.db.bodies import Bodies, BodyWriter, read_request, read_response
 from playhead.db.compression import compress, decompress
 from playhead.db.schema import exchanges, pieces, tombstones
-from playhead.db.sql import delete_rows, insert_rows, look_up, read_max, starts_with, storable
+from playhead.db.sql import delete_rows, insert_rows, look_up, make_storable, read_max, starts_with
 from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import Exchange
 
@@ -117,7 +117,7 @@ def _encode_envelope(exchange: Exchange) -> bytes:
     return _encode(replace(exchange, request=b"", response=b"", asked=asked))
 
 
-def envelopes(connection: Connection, numbers: Sequence[int]) -> dict[int, Exchange]:
+def load_envelopes(connection: Connection, numbers: Sequence[int]) -> dict[int, Exchange]:
     """The exchanges without their bodies, leaving out any that are erased or damaged."""
     found = {}
     for seq, envelope in look_up(connection, exchanges.c.seq, exchanges.c.envelope, numbers).items():
@@ -198,7 +198,7 @@ def load_batch(
 
 def identify(connection: Connection, prefix: str) -> tuple[int, str]:
     """The sequence number and id of the one exchange whose id starts so."""
-    query = select(exchanges.c.seq, exchanges.c.id).where(starts_with(exchanges.c.id, storable(prefix)))
+    query = select(exchanges.c.seq, exchanges.c.id).where(starts_with(exchanges.c.id, make_storable(prefix)))
     found = connection.execute(query.order_by(exchanges.c.id).limit(2)).all() if prefix else []
     if not found:
         _check_not_erased(connection, prefix)
@@ -211,7 +211,7 @@ def identify(connection: Connection, prefix: str) -> tuple[int, str]:
 
 
 def _check_not_erased(connection: Connection, prefix: str) -> None:
-    query = select(tombstones).where(starts_with(tombstones.c.id, storable(prefix))).limit(2)
+    query = select(tombstones).where(starts_with(tombstones.c.id, make_storable(prefix))).limit(2)
     found = connection.execute(query).all() if prefix else []
     if len(found) == 1:
         row = found[0]

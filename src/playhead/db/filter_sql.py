@@ -6,12 +6,12 @@ from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, Select, and_, or_, select, true
 
-from playhead.db.bodies import exchanges_holding
-from playhead.db.exchanges import envelopes
+from playhead.db.bodies import select_exchanges_with
+from playhead.db.exchanges import load_envelopes
 from playhead.db.records import microseconds, summaries
 from playhead.db.schema import FAILED, HIDDEN, NUMBERS, exchanges, records, tags
-from playhead.db.sql import label, look_up, starts_with, storable
-from playhead.db.tags import of as tags_of
+from playhead.db.sql import look_up, make_storable, starts_with, to_label
+from playhead.db.tags import read
 from playhead.exchange import FURTHER_PROVIDERS
 from playhead.filters import Filter, Term
 from playhead.filters.parse import FLAGS
@@ -29,19 +29,19 @@ _COMPUTED: dict[str, ColumnElement[Any]] = {"time": _columns.created, **NUMBERS}
 
 def listed(filter: Filter) -> Condition:
     """Holds for the records that a list with this filter shows."""
-    return and_(kinds_listed(filter), matching(filter))
+    return and_(where_kind_listed(filter), where_matching(filter))
 
 
-def kinds_listed(filter: Filter) -> Condition:
+def where_kind_listed(filter: Filter) -> Condition:
     return true() if filter.includes_hidden else ~HIDDEN
 
 
-def matching(filter: Filter) -> Condition:
+def where_matching(filter: Filter) -> Condition:
     """Holds for the records of every kind that match."""
-    return and_(true(), *[_fails(term) if term.negated else _holds(term) for term in filter.terms])
+    return and_(true(), *[_negate_term(term) if term.negated else _compile_term(term) for term in filter.terms])
 
 
-class Caseless:
+class CaselessFilter:
     """A filter whose labels match in any letter case. The databases fold only ASCII, so those terms are tried here.
 
     A record matches if `condition` holds and it is among those that `narrow` gives.
@@ -50,35 +50,35 @@ class Caseless:
     def __init__(self, filter: Filter) -> None:
         terms = filter.caseless().terms
         self._labels = [term for term in terms if term.caseless]
-        self.condition = matching(Filter(tuple(term for term in terms if not term.caseless)))
+        self.condition = where_matching(Filter(tuple(term for term in terms if not term.caseless)))
 
     def narrow(self, connection: Connection, seqs: Sequence[int]) -> Sequence[int]:
         for term in self._labels:
             if term.field == "tag":
-                names = tags_of(connection, seqs)
+                names = read(connection, seqs)
             else:
                 names = {
                     seq: [name] for seq, name in look_up(connection, _columns.seq, _columns[term.field], seqs).items()
                 }
             # The index holds only the start of a very long label, which the summary and the envelope hold whole.
-            if long := [seq for seq, held in names.items() if any(name and label(name) != name for name in held)]:
+            if long := [seq for seq, held in names.items() if any(name and to_label(name) != name for name in held)]:
                 for seq, record in summaries(connection, long):
                     names[seq] = [*names[seq], *filter(None, names_in(record, term.field))]
-                for seq, exchange in envelopes(connection, long if term.field == "tag" else []).items():
-                    names[seq] += [tag for tag in exchange.labels.tags if label(tag) in names[seq]]
+                for seq, exchange in load_envelopes(connection, long if term.field == "tag" else []).items():
+                    names[seq] += [tag for tag in exchange.labels.tags if to_label(tag) in names[seq]]
             seqs = [seq for seq in seqs if term.names_any(names.get(seq, ())) != term.negated]
         return seqs
 
 
-def owners(term: Term) -> Select[int]:
+def select_by_id_or_tag(term: Term) -> Select[int]:
     """The sequence numbers of the records with a term's `id` or `tag`."""
     if term.field == "id":
-        return select(exchanges.c.seq).where(_fits(exchanges.c.id, f"{term.value}*"))
-    return select(tags.c.seq).where(_fits(tags.c.name, str(term.value)))
+        return select(exchanges.c.seq).where(_match_pattern(exchanges.c.id, f"{term.value}*"))
+    return select(tags.c.seq).where(_match_pattern(tags.c.name, str(term.value)))
 
 
-def replays_of(id: str, key: str | None) -> Condition:
-    keyed = true() if key is None else _columns.replay_key == label(key)
+def where_replay_of(id: str, key: str | None) -> Condition:
+    keyed = true() if key is None else _columns.replay_key == to_label(key)
     return and_(_columns.replay_of == id, _columns.kind == "replay", keyed)
 
 
@@ -91,34 +91,36 @@ def has_values(**values: str) -> Condition:
     return and_(true(), *[_columns[name] == value for name, value in values.items()])
 
 
-def _fails(term: Term) -> Condition:
+def _negate_term(term: Term) -> Condition:
     # NOT lets an index serve, but would leave out the records where the value is unknown. A time never is.
-    return ~_holds(term) if term.field == "time" else _holds(term).is_not(true())
+    return ~_compile_term(term) if term.field == "time" else _compile_term(term).is_not(true())
 
 
-def _holds(term: Term) -> Condition:
+def _compile_term(term: Term) -> Condition:
     if not isinstance(value := term.value, str):
-        return _compares(term)
+        return _compile_comparison(term)
     match term.field:
         case "text":
-            return _columns.seq.in_(exchanges_holding(value))
+            return _columns.seq.in_(select_exchanges_with(value))
         case "id" | "tag":
-            return _columns.seq.in_(owners(term))
+            return _columns.seq.in_(select_by_id_or_tag(term))
         case "finding":
-            return HIDDEN & or_(*[_fits(_columns.replay_key, f"{kind}:{value}") for kind in ("explain", "impact")])
+            return HIDDEN & or_(
+                *[_match_pattern(_columns.replay_key, f"{kind}:{value}") for kind in ("explain", "impact")]
+            )
         case "model":
-            return or_(*[_fits(column, value.lower()) for column in _MODELS])
+            return or_(*[_match_pattern(column, value.lower()) for column in _MODELS])
         case "provider":
             further = [f"{start}*" for start, built_in in FURTHER_PROVIDERS.items() if term.names_any([built_in])]
-            return or_(*[_fits(_columns.provider, each) for each in (value, *further)])
+            return or_(*[_match_pattern(_columns.provider, each) for each in (value, *further)])
         case "outcome" if value != "ok":
             return FAILED & (_columns.outcome == value)
         case "kind" if value != "call":
             return HIDDEN & (_columns.kind == value)
-    return _fits(_columns[term.field], value)
+    return _match_pattern(_columns[term.field], value)
 
 
-def _compares(term: Term) -> Condition:
+def _compile_comparison(term: Term) -> Condition:
     if term.field in FLAGS:
         return _columns[term.field] == true()
     column = _COMPUTED[term.field] if term.field in _COMPUTED else _columns[term.field]
@@ -134,11 +136,11 @@ def _compares(term: Term) -> Condition:
     return condition
 
 
-def _fits(column: Column[str], pattern: str) -> Condition:
-    pattern = storable(pattern)
+def _match_pattern(column: Column[str], pattern: str) -> Condition:
+    pattern = make_storable(pattern)
     start, star, rest = pattern.partition("*")
     if not star:
-        return column == label(pattern)
+        return column == to_label(pattern)
     if not rest:
         return starts_with(column, start)
     escaped = pattern.replace("/", "//").replace("%", "/%").replace("_", "/_")
@@ -157,7 +159,7 @@ _COLUMNS = {
 }
 
 
-def recent_values(connection: Connection, field: str) -> list[str]:
+def read_recent_values(connection: Connection, field: str) -> list[str]:
     """Each value once, the latest first. A field such as `cost` has none."""
     if field == "tag":
         query = select(tags.c.name).order_by(tags.c.id.desc())

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection, and_, func, select, true
 
 from playhead.db import search
-from playhead.db.bodies import exchanges_holding
-from playhead.db.filter_sql import Condition, kinds_listed, listed, matching, owners
+from playhead.db.bodies import select_exchanges_with
+from playhead.db.filter_sql import Condition, listed, select_by_id_or_tag, where_kind_listed, where_matching
 from playhead.db.records import Position, newest
 from playhead.db.schema import BLOCK, BLOCK_BITS, NUMBERS, SHAPE_COLUMNS, records
 from playhead.db.sql import Numbers, read_max, run_with_step_limit, select_numbers
@@ -76,12 +76,12 @@ def _make_plan(connection: Connection, filter: Filter, steps: int) -> _QueryPlan
     shaped = [term for term in filter.terms if term.field in _SHAPED]
     ordered, served = [_where_all(term) for term in labels], [*times, *labels]
     if shaped:
-        fitting = (kinds_listed(filter) & _where_all(*shaped)).is_(true())
+        fitting = (where_kind_listed(filter) & _where_all(*shaped)).is_(true())
         query = select(records.c.shape).where(records.c.seq.in_(_SAMPLES), fitting)
         if (shapes := run_with_step_limit(connection, steps, query)) is not None:
             ordered.append(records.c.shape.in_(select_numbers(shapes)))
             served += shaped
-    walk = and_(kinds_listed(filter), _where_all(*times), *ordered[:1])
+    walk = and_(where_kind_listed(filter), _where_all(*times), *ordered[:1])
     return _QueryPlan(walk, ordered[1:], [term for term in filter.terms if term not in served])
 
 
@@ -99,9 +99,9 @@ def _list_index_queries(connection: Connection, plan: _QueryPlan) -> Iterator[tu
 
 def _select_by_index(connection: Connection, term: Term) -> Numbers:
     if term.field == "text":
-        return exchanges_holding(str(term.value))
+        return select_exchanges_with(str(term.value))
     if term.field in ("id", "tag"):
-        return owners(term)
+        return select_by_id_or_tag(term)
     query = select(records.c.seq).where(_where_all(term))
     if term.field in NUMBERS:
         return query.where(BLOCK.in_(select_numbers(range((read_max(connection, records.c.seq) >> BLOCK_BITS) + 1))))
@@ -131,10 +131,10 @@ def _where_term_holds(term: Term) -> Condition:
     """The term as a question about one record."""
     if term.field not in ("id", "tag"):
         return _where_all(term)
-    query = owners(term)
+    query = select_by_id_or_tag(term)
     holds = query.where(query.selected_columns[0] == records.c.seq).exists()
     return ~holds if term.negated else holds
 
 
 def _where_all(*terms: Term) -> Condition:
-    return matching(Filter(terms))
+    return where_matching(Filter(terms))

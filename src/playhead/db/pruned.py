@@ -14,10 +14,10 @@ from sqlalchemy import ColumnElement, Connection, exists, false, or_, select
 
 from playhead.db import rollups, state
 from playhead.db.database import Database
-from playhead.db.filter_sql import Caseless, listed
+from playhead.db.filter_sql import CaselessFilter, listed
 from playhead.db.records import microseconds
 from playhead.db.schema import PENDING, exchanges, records, scores
-from playhead.db.sql import storable
+from playhead.db.sql import make_storable
 from playhead.filters import Filter, Term, parse_duration, parse_filter
 from playhead.record import Record
 from playhead.settings.alerts import AlertSettings
@@ -59,7 +59,7 @@ class RetentionPolicy:
             PruningRule(rule.where, tuple(each.where for each in rules[:at]), rule.sample or 0)
             for at, rule in enumerate(rules)
         ]
-        self._filters = [Caseless(parse_filter(rule.where)) for rule in rules]
+        self._filters = [CaselessFilter(parse_filter(rule.where)) for rule in rules]
         may_match = [each.condition.label(None) for each in self._filters]
         is_counted = _where_alert_needs(alerts, microseconds(now)).is_not(True)
         is_due = [(_where_due(rule, microseconds(now)) & is_counted).label(None) for rule in rules]
@@ -112,7 +112,7 @@ def _where_alert_needs(alerts: Sequence[AlertSettings], now_us: int) -> ColumnEl
 
 def compute_sample_rank(session: str | None, id: str) -> float:
     """From 0 up to 1, and the same for a whole session. Past prunings rest on it, so it can never change."""
-    return int.from_bytes(sha256(storable(session or id).encode()).digest()[:6]) / 2**48
+    return int.from_bytes(sha256(make_storable(session or id).encode()).digest()[:6]) / 2**48
 
 
 def note_pruning(connection: Connection, thinning: PruningRule, until_us: int) -> None:

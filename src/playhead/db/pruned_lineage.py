@@ -81,7 +81,7 @@ _decode = msgspec.msgpack.Decoder(PrunedMetadata).decode
 
 def add(connection: Connection, seqs: Sequence[int], quoted: Collection[str]) -> None:
     """For records that the caller is about to prune. `quoted` has the ids of those whose text is held elsewhere."""
-    envelopes, rows = exchanges.envelopes(connection, seqs), []
+    envelopes, rows = exchanges.load_envelopes(connection, seqs), []
     for seq, record in records.summaries(connection, seqs):
         names = ((field, name) for field in _DIGESTED for name in names_in(record, field) if name)
         exchange = envelopes.get(seq)
@@ -126,7 +126,7 @@ def read_lineage(connection: Connection) -> Lineage:
     columns, found = schema.records.c, Lineage()
     query = select(columns.seq, schema.exchanges.c.id, columns.replay_of).where(HIDDEN | columns.replay_of.is_not(None))
     for rows in groups(connection.execute(query.join(schema.exchanges, schema.exchanges.c.seq == columns.seq)).all()):
-        envelopes = exchanges.envelopes(connection, [row.seq for row in rows])
+        envelopes = exchanges.load_envelopes(connection, [row.seq for row in rows])
         for seq, id, replay_of in rows:
             found[id] = sources_of(envelopes[seq]) if seq in envelopes else set(filter(None, [replay_of]))
     return found

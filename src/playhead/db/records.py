@@ -283,7 +283,7 @@ def read_summary(connection: Connection, seq: int) -> Record:
 
 def summaries(connection: Connection, numbers: Sequence[int]) -> Iterator[tuple[int, Record]]:
     """The summary records, with their tags, in the order asked for. Those erased meanwhile are left out."""
-    found, tagged = look_up(connection, records.c.seq, records.c.summary, numbers), tags.of(connection, numbers)
+    found, tagged = look_up(connection, records.c.seq, records.c.summary, numbers), tags.read(connection, numbers)
     erased = look_up(connection, tombstones.c.seq, tombstones.c.id, set(numbers) - found.keys())
     for seq in (seq for seq in numbers if seq not in erased):
         if (record := unpack(found.get(seq, b""), Record)) is None:

@@ -10,7 +10,7 @@ import msgspec
 from sqlalchemy import Column, Connection, delete, func, select
 from sqlalchemy.sql.visitors import replacement_traverse
 
-from playhead.db.filter_sql import listed, matching
+from playhead.db.filter_sql import listed, where_matching
 from playhead.db.schema import PARTLY_SCORED, PENDING, records, rollups, scores
 from playhead.db.sql import delete_rows, groups, insert_rows, look_up
 from playhead.db.stats import RollupTotals, add_totals
@@ -105,7 +105,7 @@ def read(connection: Connection, filter: Filter, since: int, until: int, step: i
     query = select(rollups.c.start, rollups.c.tally, *[rollups.c[name] for name in RollupKey._fields]).where(
         rollups.c.width == max(width for width in _WIDTHS if step % width == 0),
         rollups.c.start.between(since, until - 1),
-        replacement_traverse(matching(filter), {}, _to_rollup_column),
+        replacement_traverse(where_matching(filter), {}, _to_rollup_column),
     )
     cells: Cells = {}
     for start, data, *recipe in connection.execute(query):

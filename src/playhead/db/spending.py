@@ -14,7 +14,7 @@ from sqlalchemy import Connection, Double, Insert, Row, cast, delete, func, null
 
 from playhead.db import records, schema, state
 from playhead.db.compression import compress, decompress
-from playhead.db.filter_sql import matching
+from playhead.db.filter_sql import where_matching
 from playhead.filters import Filter
 from playhead.record import Cost, Execution, Prompt, Record
 
@@ -28,7 +28,7 @@ def read_costs(connection: Connection, filter: Filter, per: str | None, before_u
     columns = schema.records.c
     ended = columns.created + func.round(func.coalesce(columns.latency, 0) * 1000)
     query = select(columns[per] if per else null(), columns.usd).where(
-        matching(filter), columns.cost > 0, ended < before_us
+        where_matching(filter), columns.cost > 0, ended < before_us
     )
     totals: dict[str | None, Decimal] = defaultdict(Decimal)
     for pruned in read_pruned_sums(connection):

@@ -50,21 +50,21 @@ def either(*, sqlite: ColumnElement[Any], postgresql: ColumnElement[Any]) -> Col
     return _Either(sqlite, postgresql)
 
 
-def storable(text: str) -> str:
+def make_storable(text: str) -> str:
     """The text without what databases refuse or stop reading at: NUL, and halves of surrogate pairs."""
     return text if text.isprintable() else _UNSTORABLE.sub("\ufffd", text)
 
 
-def label(text: str) -> str:
+def to_label(text: str) -> str:
     """The text as an indexed column holds it. A very long one ends in its hash, so that it stays distinct."""
-    text = storable(text)
+    text = make_storable(text)
     return text if len(text) <= _MAX_LABEL else text[:_MAX_LABEL] + sha256(text.encode()).hexdigest()
 
 
 def to_labels(texts: Sequence[str | None]) -> Sequence[str | None]:
-    """The `label` of each. One look at them all shows that none changes, as is usual."""
+    """The `to_label` of each. One look at them all shows that none changes, as is usual."""
     joined = "".join(filter(None, texts))
-    return texts if len(joined) <= _MAX_LABEL and joined.isprintable() else [text and label(text) for text in texts]
+    return texts if len(joined) <= _MAX_LABEL and joined.isprintable() else [text and to_label(text) for text in texts]
 
 
 def insert_rows(connection: Connection, table: TableClause, rows: Sequence[tuple[Any, ...]]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import Connection, delete, insert, select
 
 from playhead.db.schema import tags
-from playhead.db.sql import groups, label
+from playhead.db.sql import groups, to_label
 from playhead.errors import PlayheadError
 
 MAX_LENGTH = 200
@@ -26,18 +26,18 @@ def check_name(name: str) -> str:
 
 def add(connection: Connection, pairs: Iterable[tuple[int, str]]) -> None:
     """Give records tags that they do not have yet."""
-    if distinct := dict.fromkeys((seq, label(name)) for seq, name in pairs):
+    if distinct := dict.fromkeys((seq, to_label(name)) for seq, name in pairs):
         connection.execute(insert(tags), [{"seq": seq, "name": name} for seq, name in distinct])
 
 
 def change(connection: Connection, seq: int, added: Sequence[str], removed: Sequence[str]) -> None:
-    present = set(of(connection, [seq]).get(seq, ()))
+    present = set(read(connection, [seq]).get(seq, ()))
     add(connection, [(seq, name) for name in added if name not in present])
-    for group in groups([label(name) for name in removed]):
+    for group in groups([to_label(name) for name in removed]):
         connection.execute(delete(tags).where(tags.c.seq == seq, tags.c.name.in_(group)))
 
 
-def of(connection: Connection, numbers: Sequence[int]) -> dict[int, list[str]]:
+def read(connection: Connection, numbers: Sequence[int]) -> dict[int, list[str]]:
     """The tags of those records that have any."""
     found: dict[int, list[str]] = {}
     for group in groups(numbers):

@@ -174,7 +174,7 @@ def _pairs(
         near[span.id] = {row.seq for key in keys for row in _around(lists.get(key, []), span)}
     # Among many calls at once the nearest may be the wrong ones, so these are also looked up by their ids.
     likely = {row.seq for row in earlier if row.output_tokens in counts}
-    loaded = exchanges.envelopes(connection, list(likely.union(*near.values())))
+    loaded = exchanges.load_envelopes(connection, list(likely.union(*near.values())))
     known = {seq: CallVersion(each, partial(_read_stored, connection, seq, each)) for seq, each in loaded.items()}
     seen = [known[seq] for seq in likely & known.keys() if not known[seq].is_span]
     by_id = _grouped((key, call) for call in seen for key in (call.under, call.response_id) if key)

@@ -12,7 +12,7 @@ from playhead.errors import parse_decode_error
 from playhead.exchange import Exchange, Headers
 from playhead.formats.entries import Unreadable
 from playhead.record import Cost, Preview, Record
-from playhead.store.snapshots import FORMAT, Snapshot, id_of
+from playhead.store.snapshots import FORMAT, Snapshot, compute_id
 
 ID = re.compile("[0-9a-f]{24}")
 
@@ -57,7 +57,7 @@ def check_cost(cost: Cost) -> None:
 
 def check_snapshot(id: str, data: bytes) -> None:
     """Raises `Unreadable` unless these are the bytes of that snapshot, and it is safe to price and score by."""
-    if id_of(data) != id:
+    if compute_id(data) != id:
         raise Unreadable("it does not match its id")
     try:
         snapshot = msgspec.json.decode(data, type=Snapshot)

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from playhead.db import chain, pruned_lineage, records, spending, tags
 from playhead.db.database import Connection
 from playhead.db.delete import ErasureTarget, count_labels, find_continuations, load_targets
-from playhead.db.exchanges import envelopes
-from playhead.db.filter_sql import HAS_PROMPT, Caseless, matching
+from playhead.db.exchanges import load_envelopes
+from playhead.db.filter_sql import HAS_PROMPT, CaselessFilter, where_matching
 from playhead.db.pruned_lineage import PrunedMetadata, PrunedRecord
 from playhead.db.sql import groups
 from playhead.filters import Filter, Term
@@ -64,8 +64,8 @@ class ErasureScope:
 
     def add_trials(self, finding_id: str) -> None:
         """Take in the trials of an explanation, if they were stored without their sources."""
-        trials = records.find_numbers(self._connection, matching(Filter((Term("finding", "=", finding_id),))))
-        if not any(each.origin.sources for each in envelopes(self._connection, trials).values()):
+        trials = records.find_numbers(self._connection, where_matching(Filter((Term("finding", "=", finding_id),))))
+        if not any(each.origin.sources for each in load_envelopes(self._connection, trials).values()):
             self.add(each.id for each in load_targets(self._connection, "seq", trials))
 
     def forgotten(self, ids: Iterable[str]) -> set[str]:
@@ -95,7 +95,7 @@ class ErasureScope:
     def marks(self) -> set[str]:
         """The same for releases and tags."""
         erased = [target.release for target in self.targets.values()]
-        erased += [tag for held in tags.of(self._connection, list(self.targets)).values() for tag in held]
+        erased += [tag for held in tags.read(self._connection, list(self.targets)).values() for tag in held]
         pruned = [mark for each in self._pruned_sums() for mark in (each.release, *each.tags)]
         return self._last_of(erased, [*pruned, *self._asked(_RELEASE_AND_TAG)], _RELEASE_AND_TAG)
 
@@ -120,7 +120,9 @@ class ErasureScope:
 
     def templates(self) -> set[str]:
         """The hashes of the templates that the erased replays and imported calls were rendered from."""
-        stored = (each for seqs in groups(list(self.targets)) for each in envelopes(self._connection, seqs).values())
+        stored = (
+            each for seqs in groups(list(self.targets)) for each in load_envelopes(self._connection, seqs).values()
+        )
         used = {
             each.prompt.template_hash for each in stored if each.prompt and (each.origin.kind != "call" or each.source)
         }
@@ -131,7 +133,7 @@ class ErasureScope:
         return {
             each.prompt.template_hash
             for seqs in groups(records.find_numbers(self._connection, HAS_PROMPT) if templates else [])
-            for seq, each in envelopes(self._connection, seqs).items()
+            for seq, each in load_envelopes(self._connection, seqs).items()
             if each.prompt and (seq not in self.targets or (each.origin.kind == "call" and not each.source))
         }.intersection(templates)
 
@@ -151,7 +153,7 @@ class ErasureScope:
         return {value for value in values if carried[value] == going[value]}
 
     def _matching(self) -> list[ErasureTarget]:
-        rest = Caseless(self._rest)
+        rest = CaselessFilter(self._rest)
         seqs = records.find_numbers(self._connection, rest.condition)
         if self._holders is not None:
             seqs = [seq for seq in seqs if seq in self._holders]

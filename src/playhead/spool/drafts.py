@@ -26,9 +26,9 @@ def write_draft(spool: Path, exchange: Exchange) -> Path:
     """Once this returns, the exchange outlives the process. Raises `OSError` otherwise."""
     path = _get_folder(spool) / f"{time.time_ns():020}-{os.urandom(6).hex()}{frames.SUFFIX}"
     frame = frames.encode(exchange)
-    frames.stamp(frame, frames.seed_of(path))
+    frames.stamp(frame, frames.compute_seed(path))
     path.parent.mkdir(mode=0o700, exist_ok=True)
-    with open(path, "xb", opener=frames.private) as file:
+    with open(path, "xb", opener=frames.open_private) as file:
         file.write(frame)
     with contextlib.suppress(RuntimeError):  # Python is shutting down.
         threading.Thread(target=_sync, args=(path,), daemon=True).start()

@@ -40,22 +40,22 @@ class FrameHeader(NamedTuple):
     checksum: int
 
 
-def seed_of(segment: Path) -> int:
+def compute_seed(segment: Path) -> int:
     """Ties headers to their segment's random name, so that a frame inside a recorded body is never taken for one."""
     return zlib.crc32(os.fsencode(segment.name))
 
 
-def lock_of(segment: Path) -> Path:
+def get_lock_path(segment: Path) -> Path:
     """A file of its own, because on Windows a lock on the segment would keep readers out."""
     return segment.with_suffix(".lock")
 
 
-def seal_request_of(segment: Path) -> Path:
+def get_seal_request_path(segment: Path) -> Path:
     """While this file exists, the segment's writer is asked to seal it and begin another."""
     return segment.with_suffix(".seal")
 
 
-def private(path: str, flags: int) -> int:
+def open_private(path: str, flags: int) -> int:
     """An `opener` for files that only their owner may read."""
     return os.open(path, flags, 0o600)
 

@@ -20,11 +20,11 @@ _FOLDER = "manifests"
 _SUFFIX = ".ids"
 
 
-def manifest_of(segment: Path) -> Path:
+def get_manifest_path(segment: Path) -> Path:
     return segment.parent.with_name(_FOLDER) / f"{segment.stem}{_SUFFIX}"
 
 
-def listed_segments(spool: Path) -> list[Path]:
+def list_known_segments(spool: Path) -> list[Path]:
     """The segments that have a manifest, whether they still exist or not."""
     return [spool / f"{path.stem}{frames.SUFFIX}" for path in spool.with_name(_FOLDER).glob(f"*{_SUFFIX}")]
 
@@ -33,7 +33,7 @@ def read_ids(segment: Path, start: int, end: int | None = None) -> list[str]:
     """The calls whose frames end after the offset `start`, and no later than `end`."""
     # On Windows, a manifest cannot be read while it is locked.
     try:
-        lines = manifest_of(segment).read_text("ascii", "replace").split("\n")[:-1]
+        lines = get_manifest_path(segment).read_text("ascii", "replace").split("\n")[:-1]
     except (FileNotFoundError, PermissionError):
         return []
     entries = [(id, int(offset)) for id, _, offset in (line.partition(" ") for line in lines) if offset.isdecimal()]
@@ -51,7 +51,7 @@ def note_lost(segment: Path, ids: Sequence[str]) -> None:
     file = lost_folder(segment.parent) / f"{segment.stem}{_SUFFIX}"
     with contextlib.suppress(OSError):  # The log has the loss, even on a full disk.
         file.parent.mkdir(mode=0o700, exist_ok=True)
-        with open(file, "a", encoding="utf-8", opener=frames.private) as kept:
+        with open(file, "a", encoding="utf-8", opener=frames.open_private) as kept:
             kept.write("".join(f"{id}\n" for id in ids))
 
 

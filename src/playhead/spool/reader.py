@@ -11,7 +11,7 @@ import msgspec
 
 from playhead.exchange import Exchange
 from playhead.spool import frames
-from playhead.spool.manifests import listed_segments, manifest_of
+from playhead.spool.manifests import get_manifest_path, list_known_segments
 from playhead.spool.writer import SpoolWriter
 
 _BLOCK = 1 << 16
@@ -47,20 +47,20 @@ class Segment(msgspec.Struct, frozen=True):
     def is_sealed(self) -> bool:
         """Whether its writer has finished or died. A sealed segment never changes again."""
         # The manifest's lock still holds if the spool's folder has been emptied.
-        return not (is_locked(frames.lock_of(self.path)) or is_locked(manifest_of(self.path)))
+        return not (is_locked(frames.get_lock_path(self.path)) or is_locked(get_manifest_path(self.path)))
 
     def ask_to_seal(self) -> None:
         """Have its writer seal it within a second, however busy it is."""
-        frames.seal_request_of(self.path).touch(mode=0o600)
+        frames.get_seal_request_path(self.path).touch(mode=0o600)
 
     def stop_asking(self) -> None:
-        frames.seal_request_of(self.path).unlink(missing_ok=True)
+        frames.get_seal_request_path(self.path).unlink(missing_ok=True)
 
     def remove(self) -> None:
         """Delete a sealed segment. On Windows one that another reader has open stays, to be removed later."""
         with contextlib.suppress(PermissionError):
-            manifest_of(self.path).unlink(missing_ok=True)
-            frames.lock_of(self.path).unlink(missing_ok=True)
+            get_manifest_path(self.path).unlink(missing_ok=True)
+            frames.get_lock_path(self.path).unlink(missing_ok=True)
             self.path.unlink(missing_ok=True)
 
     def read(self, start: int, stop: int) -> Iterator[tuple[Exchange | Damage, int]]:
@@ -72,7 +72,7 @@ class Segment(msgspec.Struct, frozen=True):
         except FileNotFoundError:
             return
         with file:
-            size, seed, offset = os.fstat(file.fileno()).st_size, frames.seed_of(self.path), start
+            size, seed, offset = os.fstat(file.fileno()).st_size, frames.compute_seed(self.path), start
             while offset < min(stop, size):
                 file.seek(offset)
                 header = frames.read_header(file.read(frames.HEADER_SIZE), seed)
@@ -84,7 +84,7 @@ class Segment(msgspec.Struct, frozen=True):
                     item = frames.decode(header, file.read(header.length))
                 if item is None:
                     reason = "its writing was cut short" if end > size else "its bytes are damaged"
-                    end = _next_header(file, offset + 1, size, seed)
+                    end = _find_next_header(file, offset + 1, size, seed)
                     if end == size and not sealed:
                         return  # The last few bytes may be the start of a good frame.
                     item = Damage(self.name, offset, end - offset, reason, self._set_aside(file, offset, end))
@@ -95,7 +95,7 @@ class Segment(msgspec.Struct, frozen=True):
         copy = self.path.parent.with_name(_DAMAGED) / f"{self.path.stem}-{start}.bin"
         try:
             copy.parent.mkdir(mode=0o700, exist_ok=True)
-            with open(copy, "wb", opener=frames.private) as kept:
+            with open(copy, "wb", opener=frames.open_private) as kept:
                 file.seek(start)
                 kept.writelines(file.read(min(_BLOCK, end - at)) for at in range(start, end, _BLOCK))
         except OSError:
@@ -116,7 +116,11 @@ def segments(folder: Path) -> list[Segment]:
 
 def deleted_segments(folder: Path) -> list[Segment]:
     """The segments that someone other than Playhead has deleted."""
-    return [Segment(path, 0) for path in listed_segments(folder) if not path.exists() and manifest_of(path).exists()]
+    return [
+        Segment(path, 0)
+        for path in list_known_segments(folder)
+        if not path.exists() and get_manifest_path(path).exists()
+    ]
 
 
 def damaged_copies(folder: Path) -> list[Path]:
@@ -144,7 +148,7 @@ def is_locked(path: Path) -> bool:
         return True
 
 
-def _next_header(file: BinaryIO, start: int, size: int, seed: int) -> int:
+def _find_next_header(file: BinaryIO, start: int, size: int, seed: int) -> int:
     """The offset of the first good header from `start` on, or `size`."""
     for base in range(start, size, _BLOCK):
         file.seek(base)

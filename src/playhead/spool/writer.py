@@ -14,7 +14,7 @@ import filelock
 
 from playhead.exchange import Exchange
 from playhead.spool import frames
-from playhead.spool.manifests import manifest_of
+from playhead.spool.manifests import get_manifest_path
 
 SEGMENT_BYTES = 16 << 20
 IDLE_S = 2.0
@@ -84,14 +84,14 @@ class _OpenSegment:
     def __init__(self, folder: Path, *, with_manifest: bool) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._path = folder / f"{time.time_ns():020}-{os.urandom(6).hex()}{frames.SUFFIX}"
-        self._seed = frames.seed_of(self._path)
+        self._seed = frames.compute_seed(self._path)
         self._size = self._synced = 0
         self._spoiled = False
         self._written_at = time.monotonic()
-        self._lock = filelock.FileLock(frames.lock_of(self._path), mode=0o600, thread_local=False, blocking=False)
+        self._lock = filelock.FileLock(frames.get_lock_path(self._path), mode=0o600, thread_local=False, blocking=False)
         try:
             self._lock.acquire()
-            self._file = open(self._path, "x+b", buffering=0, opener=frames.private)  # noqa: SIM115
+            self._file = open(self._path, "x+b", buffering=0, opener=frames.open_private)  # noqa: SIM115
         except OSError:
             self._unlock()
             raise
@@ -105,7 +105,10 @@ class _OpenSegment:
     def is_due(self) -> bool:
         """Whether it is idle or deleted, or someone has asked for it to be sealed."""
         # Unlike `Path.exists`, this never raises, which would end the thread that syncs.
-        is_asked, is_deleted = os.path.lexists(frames.seal_request_of(self._path)), not os.path.lexists(self._path)
+        is_asked, is_deleted = (
+            os.path.lexists(frames.get_seal_request_path(self._path)),
+            not os.path.lexists(self._path),
+        )
         return time.monotonic() - self._written_at > IDLE_S or is_asked or is_deleted
 
     def write(self, frame: bytearray, id: str) -> None:
@@ -148,7 +151,7 @@ class _OpenSegment:
 
     def _restore(self) -> None:
         """Write a deleted segment again from its open file, under the same name, to which its frames are tied."""
-        if not os.path.lexists(manifest_of(self._path)):
+        if not os.path.lexists(get_manifest_path(self._path)):
             # Whoever deletes a whole store does not want its records back.
             log.warning("The store at %s was deleted while in use, with its calls.", self._path.parent.parent)
             return
@@ -156,7 +159,7 @@ class _OpenSegment:
         try:
             self._path.parent.mkdir(mode=0o700, exist_ok=True)
             self._file.seek(0)
-            with open(draft, "wb", opener=frames.private) as copy:
+            with open(draft, "wb", opener=frames.open_private) as copy:
                 shutil.copyfileobj(self._file, copy)
                 copy.flush()
                 os.fsync(copy.fileno())
@@ -172,15 +175,15 @@ class _OpenSegment:
     def _unlock(self) -> None:
         with contextlib.suppress(OSError):
             self._lock.release()
-            frames.lock_of(self._path).unlink()
+            frames.get_lock_path(self._path).unlink()
 
 
 def _open_manifest(segment: Path) -> BinaryIO | None:
     """A new, locked manifest. None if it cannot be made, which is no reason to lose the calls themselves."""
-    path = manifest_of(segment)
+    path = get_manifest_path(segment)
     with contextlib.suppress(OSError), contextlib.ExitStack() as unless_locked:
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        file = unless_locked.enter_context(open(path, "xb", buffering=0, opener=frames.private))
+        file = unless_locked.enter_context(open(path, "xb", buffering=0, opener=frames.open_private))
         filelock.lock_descriptor(file.fileno())
         unless_locked.pop_all()
         return file

@@ -68,7 +68,7 @@ def find_exchanges_with(connection: Connection, phrases: Sequence[Phrase]) -> se
     """The exchanges that hold every phrase: in a body, the caller's own request, variables, headers or labels."""
     pieces, found = _find_pieces(connection, phrases), defaultdict[Phrase, set[int]](set)
     for seqs in groups(exchanges.list_numbers(connection)):
-        for seq, envelope in exchanges.envelopes(connection, seqs).items():
+        for seq, envelope in exchanges.load_envelopes(connection, seqs).items():
             text, replied = _extract_envelope_text(envelope), "\n".join(value for _, value in envelope.response_headers)
             lowered = text.lower().encode(errors="replace")
             for phrase in phrases:

@@ -52,7 +52,7 @@ class Snapshots:
         if (last := self._last_kept) and last[0] is snapshot and os.access(last[2], os.F_OK):
             return last[1]
         data = msgspec.json.encode(snapshot)
-        id = id_of(data)
+        id = compute_id(data)
         if self._read(id) is None:
             self._write(id, data)
         self._last_kept = snapshot, id, self._path(id)
@@ -60,7 +60,7 @@ class Snapshots:
 
     def keep_imported(self, data: bytes) -> None:
         """Keep the file of another store's snapshot. The store's folder must exist. Raises OSError."""
-        if self.file(id := id_of(data)) is None:
+        if self.file(id := compute_id(data)) is None:
             self._write(id + _IMPORTED, data)
 
     def file(self, id: str) -> bytes | None:
@@ -90,7 +90,7 @@ class Snapshots:
 
     def _read(self, id: str, ending: str = "") -> bytes | None:
         with contextlib.suppress(OSError):
-            if _ID.fullmatch(id) and id_of(data := self._path(id + ending).read_bytes()) == id:
+            if _ID.fullmatch(id) and compute_id(data := self._path(id + ending).read_bytes()) == id:
                 return data
         return None
 
@@ -98,5 +98,5 @@ class Snapshots:
         return self._folder / f"{id}.json"
 
 
-def id_of(data: bytes) -> str:
+def compute_id(data: bytes) -> str:
     return sha256(data).hexdigest()[:_ID_LENGTH]

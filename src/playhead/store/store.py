@@ -11,7 +11,7 @@ import msgspec
 
 from playhead.db import exchanges, paging, records, scores, tags
 from playhead.db.database import Database
-from playhead.db.filter_sql import listed, recent_values, replays_of
+from playhead.db.filter_sql import listed, read_recent_values, where_replay_of
 from playhead.db.pruned import has_pruned_calls
 from playhead.db.rollups import can_answer
 from playhead.db.series import Range, Series, Split, build_series
@@ -159,7 +159,7 @@ class Store:
         if not self._has_records():
             return []
         with self.database.reading() as connection:
-            return recent_values(connection, field)
+            return read_recent_values(connection, field)
 
     def series(
         self,
@@ -219,7 +219,7 @@ class Store:
         """The replays of a record, oldest first; with `key`, only those made under that key."""
         _, id = self._identify(id)
         with self.database.reading() as connection:
-            found = records.newest(connection, replays_of(id, key), None)
+            found = records.newest(connection, where_replay_of(id, key), None)
         return list(self._records([position.seq for position in reversed(found)], summary=False))
 
     def reindex(self, *, progress: Progress | None = None) -> int:

@@ -132,7 +132,7 @@ def _is_same_call(span: Traits, call: Traits) -> bool:
 def _read_stored_traits(connection: Connection, seqs: Sequence[int]) -> Iterator[tuple[int, Traits]]:
     """The traits of the applications' calls among these records, leaving out any that are damaged."""
     for group in groups(seqs):
-        envelopes = exchanges.envelopes(connection, group)
+        envelopes = exchanges.load_envelopes(connection, group)
         for seq, record in records.read_undamaged(connection, envelopes):
             if record.kind == "call":
                 yield seq, read_traits(envelopes[seq], record)

@@ -161,7 +161,7 @@ def _send_batch(store: Store, collector: Collector, cursor: _Cursor) -> _Cursor:
     with store.database.reading() as connection:
         batch = records.list_after(connection, cursor.seq, _BATCH)
         calls = [seq for seq, kind, created in batch if kind == "call" and created >= cursor.since_us]
-        envelopes = exchanges.envelopes(connection, calls)
+        envelopes = exchanges.load_envelopes(connection, calls)
         spans = [
             span_of(_with_response(connection, seq, record), envelopes[seq].labels.parent_span_id, site_url)
             for seq, record in records.summaries(connection, list(envelopes))
