@@ -25,7 +25,7 @@ from playhead.conversation import (
 from playhead.exchange import new_id
 from playhead.formats.entries import Entry, FoundCall
 from playhead.formats.importer import Importer
-from playhead.formats.rebuild import rebuilt
+from playhead.formats.rebuild import rebuild_exchange
 from playhead.record import Usage
 from playhead.settings import load_settings
 from playhead.wire.parse import read_exchange
@@ -56,7 +56,7 @@ AGENT = Conversation(
 def call(conversation=ASKED, answer=ANSWERED, **more):
     usual = {"id": new_id(), "format": "otlp", "provider": "openai", "started_us": time.time_ns() // 1000 - 10**6}
     usual["lacks"] = ["the system prompt"]
-    return rebuilt(settings=load_settings(), conversation=conversation, answer=answer, **usual | more)
+    return rebuild_exchange(settings=load_settings(), conversation=conversation, answer=answer, **usual | more)
 
 
 def keep(*exchanges, live=False):

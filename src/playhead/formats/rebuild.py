@@ -1,4 +1,4 @@
-"""An exchange written from another tool's account of a call, which kept the meaning but not the bytes."""
+"""Rebuild an exchange from another tool's description of a call, which kept the meaning but not the bytes."""
 
 import re
 from collections.abc import Iterable
@@ -43,7 +43,7 @@ _STATUS = re.compile(r"(?:Error code: )?([45]\d\d)(?:$| - | [A-Z])")
 
 
 class CallAddress(NamedTuple):
-    """`base_url` is empty where the address is not known, and `path` where the endpoint is not."""
+    """Where a call went. `base_url` is empty if the address is not known, and `path` if the endpoint is not."""
 
     provider: str
     api: Api
@@ -57,8 +57,10 @@ class CallAddress(NamedTuple):
         return APIS[api].with_model(path, {}, model)[0] if model else path
 
 
-def place(settings: Settings, word: str | None, url: str | None, model: str | None, api: Api | None) -> CallAddress:
-    """An address counts for more than a name, since any host that copies OpenAI's API gets called "openai"."""
+def locate_call(
+    settings: Settings, word: str | None, url: str | None, model: str | None, api: Api | None
+) -> CallAddress:
+    """Find where a call went. An address outweighs a name, since hosts that copy OpenAI are called "openai" too."""
     name = _name_provider(word, settings) if word else _guess_maker(model or "")
     api = api or _guess_api(name, model or "", settings)
     try:
@@ -101,7 +103,7 @@ def _guess_api(name: str, model: str, settings: Settings) -> Api:
     return USUAL_API[configured.api if configured else _FAMILIES.get(name, "openai")].name
 
 
-def rebuilt(
+def rebuild_exchange(
     *,
     id: str,
     format: str,
@@ -126,7 +128,7 @@ def rebuilt(
     provider's own. No messages means that the prompt was not kept, and no parts that the answer was not.
     """
     model = conversation.model or answer.model
-    where = place(settings, provider, url, model, api)
+    where = locate_call(settings, provider, url, model, api)
     conversation = replace(conversation, model=model)
     if status and status >= 300 and not answer.error:
         answer = replace(answer, error=ApiError())

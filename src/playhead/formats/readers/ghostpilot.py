@@ -24,7 +24,7 @@ from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, U
 from playhead.formats.fields import note_cost, read_count, read_label, read_microseconds, read_text_field
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
-from playhead.formats.rebuild import rebuilt
+from playhead.formats.rebuild import rebuild_exchange
 from playhead.prompts.archive import Archive
 from playhead.prompts.registry import is_name
 from playhead.prompts.request_edits import GAP, SYSTEM_ROLES
@@ -284,7 +284,7 @@ class _GhostPilotRecording:
             "the screenshot": turn.kind == "vision" and not images,
             "the time of the call": not (asked or answered),
         }
-        exchange = rebuilt(
+        exchange = rebuild_exchange(
             id=self._repeats.own_id(stable_id(NAME, asked, question, content)),
             format=NAME,
             settings=self._settings,

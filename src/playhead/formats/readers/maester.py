@@ -12,7 +12,7 @@ from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, U
 from playhead.formats.fields import note_cost, read_count, read_label, read_microseconds, read_text_field
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
-from playhead.formats.rebuild import rebuilt
+from playhead.formats.rebuild import rebuild_exchange
 from playhead.record import Score, Usage
 from playhead.wire.json_values import as_name, as_object, clean, dump, objects
 
@@ -116,7 +116,7 @@ class _MaesterCalls:
         model = read_label(model) or read_label(cost.at("model").data) or requested
         trace_id, started_us = read_label(response.at("trace_id").data), read_microseconds(time)
         limit = read_count(request, "max_tokens")
-        exchange = rebuilt(
+        exchange = rebuild_exchange(
             id=stable_id(NAME, request_id or trace_id, started_us, model, question, content),
             format=NAME,
             settings=self._settings,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from playhead.conversation import Answer, ApiError, Conversation, Message, Other, Part, ToolCall
 from playhead.exchange import Exchange, Labels, PromptUse, stable_id
 from playhead.formats.entries import Unreadable
-from playhead.formats.rebuild import rebuilt
+from playhead.formats.rebuild import rebuild_exchange
 from playhead.formats.spans import conventions
 from playhead.formats.spans.messages import MISSING_MEDIA
 from playhead.formats.spans.span import (
@@ -77,7 +77,7 @@ def rebuild_from_span(span: Span, account: SpanFields, labels: Object, format: s
         error=account.error,
         whole=True,
     )
-    return rebuilt(
+    return rebuild_exchange(
         id=stable_id("span", span.trace_id, span.id),
         format=format,
         settings=settings,
