@@ -167,7 +167,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=100)
     parser.add_argument("--image-bytes", type=int, default=100_000)
     parser.add_argument("--output-bytes", type=int, default=3000)
-    parser.add_argument("--traffic", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "traffic")
+    parser.add_argument("--traffic", type=Path, help="a folder of real exchanges to measure too")
     arguments = parser.parse_args()
     for name in [name for name in os.environ if name.upper().endswith(("_API_KEY", "_PROXY"))]:
         del os.environ[name]
@@ -180,7 +180,7 @@ def main() -> None:
             ratios.append(sent / kept)
             sizes = f"{sent / 1e6:.1f} MB | {kept / 1e6:.2f} MB | {sent / kept:.1f}"
             print(f"| {name}, {count} of {arguments.turns} turns | {sizes} |", flush=True)
-    if arguments.traffic.is_dir():
+    if arguments.traffic:
         sent, received, kept = measure(recorded_traffic(arguments.traffic))
         both = sent + received
         print(f"| Real calls, with their replies | {both / 1e6:.1f} MB | {kept / 1e6:.2f} MB | {both / kept:.1f} |")

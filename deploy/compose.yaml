@@ -1,4 +1,4 @@
-# A whole fleet on one machine. See docs/fleet.md. In this folder:
+# A whole fleet on one machine. See docs/operations.md. In this folder:
 #
 #   echo "FLEET_PASSWORD=$(openssl rand -hex 16)" > .env
 #   docker compose run --rm --no-deps gateway tokens create NAME --role admin

@@ -34,8 +34,9 @@ def render() -> str:
 def _sections(command: Any, name: str, parent: typer.Context | None) -> Iterator[str]:
     context = typer.Context(command, parent, name, terminal_width=110)
     yield f"## {context.command_path}\n\n```text\n{command.get_help(context)}\n```\n"
-    for inner_name, inner in getattr(command, "commands", {}).items():
-        yield from _sections(inner, inner_name, context)
+    if hasattr(command, "commands"):
+        for inner in command.list_commands(context):
+            yield from _sections(command.commands[inner], inner, context)
 
 
 if __name__ == "__main__":

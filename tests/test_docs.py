@@ -50,6 +50,18 @@ def test_the_readme_links_to_every_page():
 
 
 @each(PAGES)
+def test_no_page_names_a_folder_outside_the_repository(page):
+    assert "../shared" not in page.read_text(encoding="utf-8")
+
+
+def test_the_pages_that_the_code_names_exist():
+    files = [file for folder in ("src", "tests", "scripts", "benchmarks") for file in (ROOT / folder).rglob("*.py")]
+    texts = [file.read_text(encoding="utf-8") for file in [*files, *(ROOT / "deploy").glob("*.yaml")]]
+    named = {name for text in texts for name in re.findall(r"\bdocs/[\w-]+\.md", text)}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
+
+
+@each(PAGES)
 def test_links_lead_to_files_and_headings_that_exist(page):
     for token in inline(page, "link_open", "image"):
         link = urlsplit(token.attrs.get("href") or token.attrs["src"])

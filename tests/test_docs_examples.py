@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import playhead
 from playhead.cli import app
 from playhead.demo.history import write_history
-from playhead.demo.shop import scratch_shop
+from playhead.demo.shop import SYSTEM_PROMPTS, scratch_shop
 
 from support import replies
 from support.pages import MANUAL, each, examples, programs
@@ -51,6 +51,12 @@ targets = ["local/big"]
 model = "small"
 input = 1
 output = 2
+
+[[prices]]
+model = "gpt-5-mini"
+provider = "simulated"
+input = 1
+output = 2
 """
 APP = """
 import json, os, urllib.request
@@ -68,7 +74,7 @@ FILES = {
     "more.json": "{}",
 }
 NAMES = """
-import anthropic, openai, playhead
+import anthropic, openai, playhead, pytest
 from google import genai
 client = openai_client = openai.OpenAI()
 anthropic_client, gemini_client = anthropic.Anthropic(), genai.Client()
@@ -114,6 +120,9 @@ def record_calls(project):
     headers = body.pop("extra_headers") | {"x-playhead-session": "checkout-41", "x-playhead-tags": "golden"}
     said = dict.fromkeys(IDS, ANSWER) | {"7c1e": "No."}  # A case is opened on a bad answer.
     spool(*(exchange(body, said[id], id=id.ljust(24, "0"), base_url=f"{project.upstream}/v1") for id in IDS))
+    # The guides follow one bad answer to the shop's harmful prompt.
+    harmed = body | {"messages": [{"role": "system", "content": SYSTEM_PROMPTS["v2"]}, body["messages"][-1]]}
+    spool(exchange(harmed, "No.", id="d9561cae".ljust(24, "0"), base_url=f"{project.upstream}/v1"))
     with project.gateway() as gateway:
         project.cli("promote", gateway.call(body).id)
         assert gateway.call(body, headers=headers).status == 200

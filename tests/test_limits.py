@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md, from just below and just past, in a process with little memory and CPU time."""
+"""Each limit in docs/performance.md, from just below and just past, in a process with little memory and CPU time."""
 
 import json
 import subprocess

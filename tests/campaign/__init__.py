@@ -1,1 +1,1 @@
-"""A seeded campaign of faults against a real server. docs/reliability.md says how to run it."""
+"""A seeded campaign of faults against a real server. docs/performance.md says how to run it."""

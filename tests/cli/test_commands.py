@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -43,6 +44,12 @@ def test_version(project):
 def test_every_command_takes_json_and_config(project, name):
     usage = project.cli(*name.split(), "--help").stdout
     assert "--json" in usage and "--config" in usage
+
+
+def test_the_help_lists_every_command_once_under_a_task(project):
+    tasks = project.cli("--help").stdout.partition("Record calls:")[2]
+    assert sorted(re.findall(r"^  (\w+)", tasks, re.MULTILINE)) == sorted(typer.main.get_command(app).commands)
+    assert "Keep it as a test:\n  promote" in tasks and "..." not in tasks
 
 
 def test_help_loads_nothing_heavy():

@@ -189,7 +189,7 @@ def test_replays_are_listed_only_when_asked_for(source, hidden):
 
 
 def test_the_manual_describes_every_field_and_its_examples_parse():
-    page = (Path(__file__).parents[2] / "docs" / "filters.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "records.md").read_text(encoding="utf-8")
     assert [name for name in FIELDS if f"| `{name}" not in page] == []
     examples = re.findall(r"^playhead ls (.*)", page, re.MULTILINE)
     assert examples and all(terms(shlex.split(example)) for example in examples)

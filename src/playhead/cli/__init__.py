@@ -1,6 +1,6 @@
 """The `playhead` command. Each subcommand parses, calls one function and presents, and imports what is heavy late."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,15 +19,37 @@ from playhead.cli import (
     tokens,
     transfer,
 )
-from playhead.cli import serve as run
-from playhead.cli import serve as worker
 from playhead.cli.common import Commands, Config, EditingCommand
 
 __all__ = ["app", "main"]
 
+COMMANDS_BY_TASK = {
+    "Record calls": ("demo", "init", "run", "serve", "import"),
+    "Look at calls": ("ls", "show", "stats", "diff", "tag", "prompts", "export"),
+    "Debug an answer, or try a change": ("replay", "explain", "impact", "findings"),
+    "Keep it as a test": ("promote", "test", "case", "share"),
+    "Run it in production": ("tokens", "alerts", "budgets", "prices", "worker", "score"),
+    "Look after the store": ("prune", "forget", "verify", "audit", "reindex", "migrate"),
+}
+
+
+class _CommandsByTask(Commands):
+    """Lists the commands in the help under one heading for each task."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [name for names in COMMANDS_BY_TASK.values() for name in names]
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for task, names in COMMANDS_BY_TASK.items():
+            with formatter.section(task):
+                # The limit leaves room for each first sentence, which is wrapped rather than cut.
+                formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names])
+
+
 app = typer.Typer(
     name="playhead",
-    cls=Commands,
+    cls=_CommandsByTask,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -38,7 +60,7 @@ app = typer.Typer(
 
 app.command()(demo.demo)
 # Whatever follows the program's name is the program's own, with or without `--`.
-app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command(context_settings={"allow_interspersed_args": False})(serve.run)
 app.command()(serve.serve)
 app.command()(records.ls)
 app.command()(records.show)
@@ -68,7 +90,7 @@ app.command()(maintenance.prune)
 app.command()(maintenance.forget)
 app.command()(maintenance.reindex)
 app.command()(maintenance.migrate)
-app.command()(worker.worker)
+app.command()(serve.worker)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,4 +1,4 @@
-"""The filter language, which commands, settings, the API and the pages share. See docs/filters.md."""
+"""The filter language, which commands, settings, the API and the pages share. See docs/records.md."""
 
 from playhead.filters.parse import FIELDS, MAX_LENGTH, MAX_TERMS, FilterField, parse_filter
 from playhead.filters.terms import Filter, Term

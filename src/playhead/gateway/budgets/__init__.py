@@ -1,4 +1,4 @@
-"""Limits on spending, which every process that uses a store keeps together. See docs/budgets.md."""
+"""Limits on spending, which every process that uses a store keeps together. See docs/costs.md."""
 
 from playhead.gateway.budgets.costs import RelayedRequest
 from playhead.gateway.budgets.limits import (
