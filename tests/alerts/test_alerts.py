@@ -155,15 +155,23 @@ def test_an_imported_export_opens_no_alert(shop, provider):
 
 
 @pytest.mark.slow
-def test_slack_gets_escaped_text_and_an_unknown_price_leaves_the_cap_on_calls(shop, provider):
-    shop.set_up('format = "slack"\ninclude_text = true\nmax_calls = 30', price="")
+def test_slack_gets_escaped_text_and_the_cap_on_calls_holds(shop, provider):
+    shop.set_up('format = "slack"\ninclude_text = true\nmax_calls = 30')
     shop.serve()
     shop.serve(system=HARMED, response="<!channel> & yes")
     [sent] = shop.tick()
     assert "&lt;!channel&gt; &amp; yes" in sent["text"]
     assert f"+ {HARM}" in sent["text"]
-    assert "only the cap of 30 calls held" in sent["text"]
     assert 0 < len(provider.requests) <= 30
+
+
+@pytest.mark.slow
+def test_a_diagnosis_makes_no_call_whose_price_is_unknown(shop, provider):
+    shop.set_up('format = "slack"', price="")
+    shop.regress()
+    [sent] = shop.tick()
+    assert "no known price" in sent["text"]
+    assert provider.requests == []
 
 
 @pytest.mark.slow

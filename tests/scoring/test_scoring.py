@@ -1,6 +1,6 @@
 """Judges and Python evaluators: queued with the record, and scored afterwards."""
 
-import asyncio
+import contextlib
 import json
 import os
 import subprocess
@@ -16,8 +16,8 @@ import pytest
 import playhead
 from playhead.evaluators import definitions_of
 from playhead.exchange import Origin
-from playhead.gateway import Gateway
-from playhead.scoring.scorer import Scorer
+from playhead.experiments.cost import SpendLimit, Stopped
+from playhead.experiments.runner import TrialRunner
 from playhead.settings import load_settings
 from playhead.store.folder import prepare
 from playhead.store.snapshots import Snapshots, snapshot_of
@@ -292,12 +292,13 @@ def test_a_scorer_ignores_the_sample_keeps_to_its_cap_and_stores_no_score(projec
     with playhead.open_store() as store:
         readings = [store.reading(id) for id in ids]
 
-    async def score_all():
-        async with Gateway(settings) as gateway:
-            with Scorer(settings, gateway, max_judge_calls=9) as scorer:
-                return await asyncio.gather(*[scorer.score(each, definitions_of(settings)) for each in readings])
+    runner = TrialRunner(settings, SpendLimit(max_calls=9))
 
-    assert Counter(each.reliability_score for each in asyncio.run(score_all())) == {0.75: 9, None: 3}
+    async def score(reading):
+        with contextlib.suppress(Stopped):
+            return (await runner.score(reading, definitions_of(settings))).reliability_score
+
+    assert Counter(runner.run(lambda: runner.gather(map(score, readings)))) == {0.75: 9, None: 3}
     assert len(judge.requests) == 9
     assert not any(scores(each) for each in project.ls())
 

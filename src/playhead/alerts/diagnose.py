@@ -23,7 +23,6 @@ from playhead.text import counted, short_id
 
 _CANDIDATES = 200
 _EXAMPLES = 5
-_NO_PRICE = "No price is known"
 _NOTHING_DIFFERS = "No change of prompt, provider, model or token counts shows."
 
 
@@ -37,7 +36,7 @@ def diagnose(store: Store, incident: Incident, stop: threading.Event) -> Diagnos
     if not subject or (measures and "score" not in measures):
         return diagnosis(summary=seen)
     try:
-        findings = _experiments(store, incident, subject, stop)
+        finding = _run_experiment(store, incident, subject, stop)
     except StoreError:
         raise
     except PlayheadError:
@@ -45,37 +44,35 @@ def diagnose(store: Store, incident: Incident, stop: threading.Event) -> Diagnos
         return diagnosis(
             summary=seen, notes=(f"No experiment ran. `playhead explain {short_id(subject.id)}` says why.",)
         )
-    last, costs = findings[-1], [each.cost_usd for each in findings if each.cost_usd is not None]
-    is_priced = subject.cost.usd is not None and len(findings) == len(costs) == 1
     return diagnosis(
-        summary=verdict(last) if last.causes else f"{verdict(last)} {seen}",
-        notes=tuple(_caveats(incident, last, is_priced=is_priced)),
-        calls=sum(each.calls for each in findings),
-        cost_usd=costs[0] if is_priced else None,
+        summary=verdict(finding) if finding.causes else f"{verdict(finding)} {seen}",
+        notes=tuple(_list_caveats(finding)),
+        calls=finding.calls,
+        cost_usd=finding.cost_usd,
     )
 
 
-def _experiments(store: Store, incident: Incident, subject: Record, stop: threading.Event) -> list[Explanation]:
-    """One, or two if a missing price ended the first. One that a restart cut short is not run again."""
+def _run_experiment(store: Store, incident: Incident, subject: Record, stop: threading.Event) -> Explanation:
+    """An experiment that a restart cut short is not run again."""
     if incident.finding:
-        return [cast(Explanation, Findings(store.settings).load(incident.finding))]
+        return cast(Explanation, Findings(store.settings).load(incident.finding))
 
     def note(finding: Explanation) -> None:
         if incident.finding != finding.id:
             with changing_one(store.database, incident.id) as stored:
                 incident.finding = stored.finding = finding.id
 
-    run = partial(explain, subject, store=store, on_update=note, stop=stop)
-    cap = None if subject.cost.usd is None and incident.max_cost else incident.max_cost
-    first = run(max_calls=incident.max_calls, max_cost=cap)
-    if cap and not first.causes and any(_NO_PRICE in each for each in first.notes):
-        return [first, run(max_calls=incident.max_calls - first.calls)]
-    return [first]
+    return explain(
+        subject, max_calls=incident.max_calls, max_cost=incident.max_cost, store=store, on_update=note, stop=stop
+    )
 
 
-def _caveats(incident: Incident, finding: Explanation, *, is_priced: bool) -> Iterator[str]:
-    if not is_priced:
-        yield f"A price is unknown, so only the cap of {counted(incident.max_calls, 'call')} held."
+def _list_caveats(finding: Explanation) -> Iterator[str]:
+    if finding.stop_code == "unpriced":
+        yield (
+            "The experiment stopped at a model with no known price, since its cap on cost could not be kept. "
+            "Add the price under [[prices]] in playhead.toml: 0 for a model that is free."
+        )
     if finding.status != "done":
         yield "The experiment was cut short, and is not run again."
 

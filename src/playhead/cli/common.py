@@ -192,6 +192,10 @@ def why_empty(store: "Store", *, filtered: bool) -> str:
     )
 
 
+MaxCalls = Annotated[
+    int | None,
+    typer.Option("--max-calls", metavar="N", help="The most calls to make, with judges. By default 25 a fixture."),
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Run --via without asking first. Only a terminal is asked.")]
 
 
@@ -202,9 +206,14 @@ def the_cap(max_calls: int | None, max_cost_usd: Decimal | None) -> str:
     return f"The cap is {' and '.join(caps)}." if caps else ""
 
 
+def _describe_caps(estimate: "Estimate | SuiteEstimate | ImpactEstimate") -> str:
+    warning = " It leaves no room for the whole run." if estimate.cut_short else ""
+    return the_cap(estimate.max_calls, estimate.max_cost_usd) + warning
+
+
 def announce_replays(estimate: "Estimate") -> None:
     plan = f"{counted(estimate.replays, 'replay')} in {_priced(estimate.calls, estimate.cost_usd)}."
-    if cap := the_cap(estimate.max_calls, estimate.max_cost_usd):
+    if cap := _describe_caps(estimate):
         tell(f"Up to {plan} {cap}")
     elif estimate.calls > 1:
         tell(plan)
@@ -214,7 +223,7 @@ def announce_suite(estimate: "SuiteEstimate", *, yes: bool) -> None:
     """At a terminal, asks before the application runs, unless `yes`."""
     tell(
         f"Testing {counted(estimate.fixtures, 'fixture')}: about {counted(estimate.calls, 'call')} if all is well, "
-        f"{for_money(estimate.cost_usd, 'about')}. {the_cap(estimate.max_calls, estimate.max_cost_usd)}"
+        f"{for_money(estimate.cost_usd, 'about')}. {_describe_caps(estimate)}"
     )
     if not estimate.max_runs:
         return
@@ -233,7 +242,7 @@ def announce_impact(estimate: "ImpactEstimate") -> None:
     tell(
         f"Estimate: {counted(estimate.records, 'record')} of {counted(estimate.scenarios, 'scenario')} in "
         f"{_priced(estimate.calls, estimate.cost_usd)}. With repeats where a verdict is open, up to "
-        f"{_priced(estimate.most_calls, estimate.most_cost_usd)}. {the_cap(estimate.max_calls, estimate.max_cost_usd)}"
+        f"{_priced(estimate.most_calls, estimate.most_cost_usd)}. {_describe_caps(estimate)}"
     )
 
 

@@ -14,6 +14,7 @@ from playhead.cli.common import (
     Checks,
     Config,
     Json,
+    MaxCalls,
     MaxCost,
     ViaFunction,
     Yes,
@@ -76,10 +77,6 @@ def promote(
     tell(f"Wrote {counted(result.written, 'fixture')}" + (f", and left {unchanged:,} unchanged." if unchanged else "."))
 
 
-MaxCalls = Annotated[
-    int | None,
-    typer.Option("--max-calls", metavar="N", help="The most calls to make, with judges. By default 25 a fixture."),
-]
 Threshold = Annotated[
     float | None,
     typer.Option(

@@ -1,14 +1,16 @@
 """Estimate what trials will cost, and hold an experiment to its limits."""
 
+import asyncio
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
 import msgspec
 
 from playhead.conversation import Conversation
-from playhead.errors import PlayheadError
+from playhead.errors import PlayheadError, option
 from playhead.evaluators import Definition, applies
 from playhead.evaluators.judge import judge_request
 from playhead.gateway import Call
@@ -21,6 +23,22 @@ from playhead.wire import APIS
 from playhead.wire.apis.base import common_name
 from playhead.wire.json_values import parse_object
 from playhead.wire.parse import ParsedCall
+
+_INPUT_MARGIN = 1.25
+"""Another model's tokenizer may count more."""
+_ANSWER_MARGIN = 2
+"""An answer with no output limit is expected to be at most this many times the longest so far."""
+_SHORTEST_ANSWER = 100
+"""In tokens. It stands for an answer whose length nothing tells."""
+_LONGEST_ANSWER = 400_000
+"""In tokens. No model is expected to write more in one answer."""
+_POLL_S = 0.005
+
+
+class Stopped(PlayheadError):
+    """A trial was not made. The code is `call_cap`, `cost_cap` or `unpriced`, or `stopped` if it was asked for."""
+
+    code = "stopped"
 
 
 class Spend(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,55 +60,116 @@ class Spend(msgspec.Struct, frozen=True, kw_only=True):
             unpriced=self.unpriced | other.unpriced,
         )
 
-    def __mul__(self, times: int) -> "Spend":
-        return Spend(calls=self.calls * times, known_usd=self.known_usd * times, unpriced=self.unpriced)
-
 
 class SpendLimit:
     """Caps on calls and on US dollars, and what has been spent against them. None is no cap."""
 
     def __init__(self, *, max_calls: int | None = None, max_cost: Decimal | float | str | None = None) -> None:
         self.max_calls = max_calls
-        self.max_cost = None if max_cost is None else _dollars(max_cost)
+        self.max_cost = None if max_cost is None else _parse_cap(max_cost)
         self.spent = Spend()
 
-    def objection(self, more: Spend) -> str | None:
-        """Why this much more may not be spent. None if it may."""
+    def refuse(self, more: Spend) -> Stopped | None:
+        """The reason why this much more may not be spent, or None if it may."""
         total = self.spent + more
         if self.max_calls is not None and total.calls > self.max_calls:
-            return (
+            return Stopped(
                 f"The cap on calls is {self.max_calls:,}, with {self.spent.calls:,} made, and going on could take "
-                f"{more.calls:,} more, counting judges and failovers. Raise the cap."
+                f"{more.calls:,} more, counting judges and failovers. Raise the cap.",
+                code="call_cap",
             )
         if self.max_cost is None:
             return None
         if total.unpriced:
-            return (
+            return Stopped(
                 f"No price is known for {', '.join(sorted(total.unpriced))}, so a cap on cost cannot be kept. "
-                "Add one under [[prices]] in playhead.toml, or leave out --max-cost."
+                f"Add one under [[prices]] in playhead.toml, or leave out {option('max_cost')}.",
+                code="unpriced",
             )
         if total.known_usd > self.max_cost:
-            return (
+            return Stopped(
                 f"The cap on cost is {format_money(self.max_cost)}, with {format_money(self.spent.known_usd)} spent, "
                 f"and going on could cost {format_money(more.known_usd)} more. "
-                "Raise --max-cost, or lower the request's max_tokens."
+                f"Raise {option('max_cost')}, or lower the request's max_tokens.",
+                code="cost_cap",
             )
         return None
 
 
-def _dollars(amount: Decimal | float | str) -> Decimal:
+def _parse_cap(amount: Decimal | float | str) -> Decimal:
     with contextlib.suppress(ValueError):
         if (dollars := parse_dollars(amount)) <= 1_000_000:
             return dollars
     raise PlayheadError(f"{amount!r} is no cap on cost. Give US dollars from 0 to a million, such as 0.50 or 1000.")
 
 
-_INPUT_MARGIN = 1.25
-"""Another model's tokenizer may count more."""
-_ANSWER_MARGIN = 2
-"""An answer with no output limit is taken to be at most this many times the longest so far."""
-_SHORTEST_ANSWER = 100
-"""In tokens. It stands for an answer whose length nothing tells."""
+class Reservations:
+    """Holds back room under a limit for the work under way. Work that must wait for room is let in by turn."""
+
+    def __init__(self, limit: SpendLimit) -> None:
+        self._limit = limit
+        self._held: dict[object, Spend] = {}
+        self._queue: deque[object] = deque()
+
+    @contextlib.asynccontextmanager
+    async def hold(self, size: Callable[[], tuple[Spend, Spend]]) -> AsyncIterator[None]:
+        """`size` gives the room that the work needs in order to start, and the room that is then held for it.
+
+        Raises `Stopped` if there is no room even when nothing else is under way.
+        """
+        self._queue.append(key := object())
+        try:
+            while self._queue[0] is not key:
+                await asyncio.sleep(_POLL_S)
+            while True:
+                (needed, held), others = size(), dict(self._held)
+                if not (refusal := self._limit.refuse(sum(others.values(), needed)) if needed.calls else None):
+                    break
+                if not others:
+                    raise refusal
+                # Polling, because an application's calls wait in the event loop of another thread.
+                while self._held == others:
+                    await asyncio.sleep(_POLL_S)
+            self._held[key] = held
+        finally:
+            self._queue.remove(key)
+        try:
+            yield
+        finally:
+            del self._held[key]
+
+
+class TrialSpec(NamedTuple):
+    """A call to make, and the evaluators of its answer. `like`, a record of much the same request, gives their size.
+
+    With no call, it stands for scoring the answer of `like`.
+    """
+
+    call: Call | None
+    definitions: Sequence[Definition] = ()
+    like: ParsedCall | None = None
+
+
+class CostRange(NamedTuple):
+    """What a trial and its judges may take."""
+
+    likely: Spend
+    """If the first target of each request answers, at the recorded length."""
+    worst: Spend
+    """If every target is tried, and the dearest answers up to its output limit, or at twice the longest so far."""
+    ceiling: Spend
+    """The same, except that an answer with no output limit is as long as any model can write."""
+
+
+class Plan(NamedTuple):
+    """What some batches of trials are likely to take. `batches` and `likely` cover those that fit the limit."""
+
+    batches: int
+    likely: Spend
+    refusal: Stopped | None
+    """Why the first batch that does not fit would not be run."""
+    likely_uncapped: Spend
+    worst_uncapped: Spend
 
 
 class _RequestSize(NamedTuple):
@@ -98,60 +177,82 @@ class _RequestSize(NamedTuple):
 
     places: Sequence[tuple[str, str]]
     input_tokens: int
-    likely_output: int
-    most_output: int
+    likely_output: int = 0
+    worst_output: int = 0
+    ceiling_output: int = 0
 
 
 class CostEstimator:
-    """Sizes a call and its judges by `like`, a record of much the same request. With no call, its judges alone."""
+    """Estimates the cost of trials from their requests, and from the answers that it has seen."""
 
     def __init__(self, settings: Settings, book: PriceBook) -> None:
         self._settings, self._book = settings, book
         self._longest_answer = _SHORTEST_ANSWER
+        self._output_limits_hold = True
 
     def learn(self, reading: ParsedCall) -> None:
-        """Take note of how long answers can be."""
-        self._longest_answer = max(self._longest_answer, reading.record.usage.output_tokens or 0)
+        """Take note of how long answers can be, and of a provider that writes past the request's output limit."""
+        conversation, tokens = reading.conversation, reading.record.usage.output_tokens or 0
+        self._longest_answer = max(self._longest_answer, tokens)
+        if (limit := _param(conversation, "max_tokens")) and tokens > limit * (_param(conversation, "n") or 1):
+            self._output_limits_hold = False
 
-    def likely(self, call: Call | None, definitions: Sequence[Definition], like: ParsedCall | None) -> Spend:
-        """If the first target of each request answers, at the length of `like`."""
-        requests = self._requests(call, definitions, like)
-        return sum((self._spend(each.places[:1], each.input_tokens, each.likely_output) for each in requests), Spend())
+    def plan(self, batches: Iterable[Sequence[TrialSpec]], limit: SpendLimit) -> Plan:
+        """Follows the runner's rule: a trial starts only if its worst case fits beside what is spent by then."""
+        # Each spec is kept beside its cost, so that its id is not used again.
+        known: dict[int, tuple[TrialSpec, CostRange]] = {}
+        fitting, first_refusal = 0, None
+        within = likely = worst = Spend()
+        for batch in batches:
+            spent, refusal = within, None
+            for spec in batch:
+                if id(spec) not in known:
+                    known[id(spec)] = spec, self.estimate(spec)
+                cost = known[id(spec)][1]
+                if cost.worst.calls:
+                    refusal = refusal or limit.refuse(spent + cost.worst)
+                spent, likely, worst = spent + cost.likely, likely + cost.likely, worst + cost.worst
+            if not refusal:
+                fitting, within = fitting + 1, spent
+            first_refusal = first_refusal or refusal
+        return Plan(fitting, within, first_refusal, likely, worst)
 
-    def worst(self, call: Call | None, definitions: Sequence[Definition], like: ParsedCall | None) -> Spend:
-        """If every target of each request is tried, and the dearest answers at the greatest length."""
-        total, answer_tokens = Spend(), 0
-        for request in self._requests(call, definitions, like):
+    def estimate(self, spec: TrialSpec) -> CostRange:
+        likely = worst = ceiling = Spend()
+        answer_tokens = 0
+        for request in self._list_requests(spec):
             input_tokens = round(request.input_tokens * _INPUT_MARGIN) + answer_tokens
-            total += self._spend(request.places, input_tokens, request.most_output)
+            likely += self._price(request.places[:1], request.input_tokens, request.likely_output)
+            worst += self._price(request.places, input_tokens, request.worst_output)
+            ceiling += self._price(request.places, input_tokens, request.ceiling_output)
             # The judges, which follow the call, read its answer.
-            answer_tokens = answer_tokens or (request.most_output if call else 0)
-        return total
+            answer_tokens = answer_tokens or (request.worst_output if spec.call else 0)
+        return CostRange(likely, worst, ceiling)
 
-    def _requests(
-        self, call: Call | None, definitions: Sequence[Definition], like: ParsedCall | None
-    ) -> list[_RequestSize]:
+    def _list_requests(self, spec: TrialSpec) -> list[_RequestSize]:
+        call, definitions, like = spec
         requests, places = [], []
         if like:
             self.learn(like)
             places = [(like.record.execution.provider, like.record.execution.resolved_model or "")]
         if call:
             conversation = call.api.read_request(call.path, parse_object(call.body) or {})
-            places = self._places(call, conversation.model or (like and like.conversation.model) or "")
-            requests.append(self._sized(places, conversation, like))
+            places = self._list_places(call, conversation.model or (like and like.conversation.model) or "")
+            size = self._measure(places, conversation, like)
+            requests.append(_RequestSize(places, size.input_tokens) if call.api.is_embedding else size)
         for definition in definitions:
             if like and definition.type == "judge" and (call or applies(definition, like, sampled=False)):
                 choice, body = judge_request(definition, like)
                 question = APIS["openai-chat"].read_request("", body)
-                requests.append(self._sized(self._settings.targets_of(choice) if choice else places, question, None))
+                requests.append(self._measure(self._settings.targets_of(choice) if choice else places, question, None))
         return requests
 
-    def _places(self, call: Call, model: str) -> list[tuple[str, str]]:
+    def _list_places(self, call: Call, model: str) -> list[tuple[str, str]]:
         first = [(call.target.provider, call.target.model or model)] if call.target else []
         rest = self._settings.targets_of(call.route) if call.route else []
         return list(dict.fromkeys(first + rest)) or [(call.provider, model)]
 
-    def _sized(
+    def _measure(
         self, places: Sequence[tuple[str, str]], conversation: Conversation, like: ParsedCall | None
     ) -> _RequestSize:
         input_tokens, output_tokens = estimate_input(conversation), _SHORTEST_ANSWER
@@ -160,11 +261,12 @@ class CostEstimator:
             usage = like.record.usage
             input_tokens += max((usage.input_tokens or 0) - estimate_input(like.conversation), 0)
             output_tokens = usage.output_tokens or output_tokens
-        most = _param(conversation, "max_tokens") or _ANSWER_MARGIN * self._longest_answer
-        choices = _param(conversation, "n") or 1
-        return _RequestSize(places, input_tokens, min(output_tokens, most * choices), most * choices)
+        limit, choices = _param(conversation, "max_tokens"), _param(conversation, "n") or 1
+        worst = (limit or _ANSWER_MARGIN * self._longest_answer) * choices
+        ceiling = worst if limit and self._output_limits_hold else max(worst, _LONGEST_ANSWER * choices)
+        return _RequestSize(places, input_tokens, min(output_tokens, worst), worst, ceiling)
 
-    def _spend(self, places: Sequence[tuple[str, str]], input_tokens: int, output_tokens: int) -> Spend:
+    def _price(self, places: Sequence[tuple[str, str]], input_tokens: int, output_tokens: int) -> Spend:
         costs = {place: quote(self._book, *place, input_tokens, output_tokens) for place in places}
         return Spend(
             calls=len(places),

@@ -39,7 +39,7 @@ def diff(a: Record | str, b: Record | str, *, store: Store | None = None) -> Dif
                 " `playhead show` gives its figures."
             )
     old_request, new_request = (read_exchange(exchange).conversation for exchange in exchanges)
-    similarity = similarities(old.text, [new.text], settings, allowance=None)
+    similarity = similarities(old.text, [new.text], settings, limit=None)
     return Difference(
         a=old.record.id,
         b=new.record.id,

@@ -13,7 +13,7 @@ import msgspec
 
 from playhead.errors import PlayheadError
 from playhead.exchange import JSON_HEADERS, Exchange, Origin
-from playhead.experiments.cost import SpendLimit
+from playhead.experiments.cost import SpendLimit, TrialSpec
 from playhead.settings import Settings
 from playhead.settings.schema import parse_model
 from playhead.wire import APIS
@@ -44,14 +44,14 @@ class _EmbeddingsReply(msgspec.Struct):
 
 
 def embed_remotely(
-    texts: list[str], choice: str, settings: Settings, allowance: SpendLimit, about: Sequence[str]
+    texts: list[str], choice: str, settings: Settings, limit: SpendLimit, about: Sequence[str]
 ) -> list[Vector]:
     """Ask the OpenAI-style embeddings API of `provider/model`. The calls are recorded, as internal ones.
 
     `about` holds the ids of the records that the texts come from, so that forgetting one erases these calls too.
     """
     # The gateway is slow to import, and `diff` never needs it.
-    from playhead.experiments.runner import TrialRunner, run
+    from playhead.experiments.runner import TrialRunner
     from playhead.experiments.target import missing_key
     from playhead.gateway import Call
     from playhead.gateway.urls import path_at
@@ -72,8 +72,8 @@ def embed_remotely(
         )
         for start in range(0, len(texts), _TEXTS_A_CALL)
     ]
-    lab = TrialRunner(settings, allowance)
-    trials = run(lab, lambda: lab.together(map(lab.trial, calls)))
+    runner = TrialRunner(settings, limit)
+    trials = runner.run(lambda: runner.gather(runner.trial(TrialSpec(call), retry=None) for call in calls))
     vectors = [vector for trial in trials for vector in _vectors(trial.exchange, choice)]
     if len(vectors) != len(texts) or len({len(vector) for vector in vectors}) > 1:
         raise PlayheadError(f"{choice} did not give one vector of the same size for each text.")

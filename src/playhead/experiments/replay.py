@@ -1,6 +1,5 @@
 """Send a record's request again, live, and compare the answers."""
 
-import asyncio
 import os
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,13 +11,12 @@ from msgspec.structs import replace
 from playhead.errors import PlayheadError, ReplayRefused
 from playhead.evaluators import definitions_of, parse_check
 from playhead.experiments.comparison import ComparedRecord, measure, verdict
-from playhead.experiments.cost import Spend, SpendLimit
+from playhead.experiments.cost import Spend, SpendLimit, Stopped, TrialSpec
 from playhead.experiments.replay_keys import ReplayKeyFile, ReplayKeyState, digest
 from playhead.experiments.request import Changes, changes_of, hazards_of, plan_replay
 from playhead.experiments.results import Estimate, Replay, ReplayResult, ReplaySummary
-from playhead.experiments.runner import Stopped, TrialRunner, run
+from playhead.experiments.runner import TrialRunner
 from playhead.experiments.similarity import similarities
-from playhead.gateway import Call
 from playhead.progress import Progress
 from playhead.record import Evaluation, Record, id_of
 from playhead.store.store import Store, store_or_default
@@ -131,13 +129,13 @@ def replay(
     if key is not None and not (key.strip() and key.isprintable()):
         raise PlayheadError("A key must be a line of text, such as ticket-4711. Give one, or leave it out.")
     changes = changes_of(model=model, prompt_file=prompt_file, edit=edit, set=set)
-    allowance = SpendLimit(max_calls=n if until_fail else None, max_cost=max_cost)
+    limit = SpendLimit(max_calls=n if until_fail else None, max_cost=max_cost)
     with store_or_default(store) as opened:
         return _ReplayRun(
             opened,
             id_of(record),
             changes,
-            allowance,
+            limit,
             n=n,
             checks=[check] if isinstance(check, str) else check,
             until_fail=until_fail,
@@ -155,7 +153,7 @@ class _ReplayRun:
         store: Store,
         record_id: str,
         changes: Changes,
-        allowance: SpendLimit,
+        limit: SpendLimit,
         *,
         n: int,
         checks: Sequence[str],
@@ -164,7 +162,7 @@ class _ReplayRun:
         announce: Callable[[Estimate], None] | None,
         progress: Progress | None,
     ) -> None:
-        self._store, self._allowance = store, allowance
+        self._store, self._limit = store, limit
         self._n, self._until_fail, self._force = n, until_fail, force
         self._announce, self._progress = announce, progress
         self._original = store.reading(record_id)
@@ -172,6 +170,7 @@ class _ReplayRun:
         self._changes = changes.overriding(self._original.record, store.settings)
         self._checks = tuple([parse_check(text, store.settings) for text in checks])
         self._definitions = self._checks or definitions_of(store.settings)
+        self._runner = TrialRunner(store.settings, limit, store)
         self._receipt = ReplayKeyState()
         self._replays: dict[str, Record] = {}
         self._stopped: str | None = None
@@ -186,7 +185,7 @@ class _ReplayRun:
             try:
                 return self._complete(key)
             finally:
-                self._receipt.spent = self._allowance.spent
+                self._receipt.spent = self._limit.spent
                 file.write(self._receipt)
 
     def _resume(self, file: ReplayKeyFile, key: str) -> None:
@@ -202,10 +201,10 @@ class _ReplayRun:
                 "--until-fail. Give the same ones to see the stored result, or choose a new key."
             )
         self._receipt.options = options
-        self._allowance.spent = self._receipt.spent
+        self._limit.spent = self._receipt.spent
 
     def _complete(self, key: str | None) -> ReplayResult:
-        stored, calls_before = len(self._replays), self._allowance.spent.calls
+        stored, calls_before = len(self._replays), self._limit.spent.calls
         if self._missing or self._unscored:
             self._experiment(key)
         if not self._replays:
@@ -219,8 +218,8 @@ class _ReplayRun:
             self._receipt,
             checked=bool(self._checks),
             sent=len(samples) - stored,
-            calls=self._allowance.spent.calls - calls_before,
-            spent=self._allowance.spent,
+            calls=self._limit.spent.calls - calls_before,
+            spent=self._limit.spent,
             stopped=self._stopped,
         )
 
@@ -235,60 +234,57 @@ class _ReplayRun:
         return [id for id in (self._id, *self._replays) if id not in self._receipt.evaluations]
 
     def _experiment(self, key: str | None) -> None:
-        settings, call = self._store.settings, None
-        lab = TrialRunner(settings, self._allowance)
+        settings, spec = self._store.settings, None
         if self._missing:
             exchange = self._store.exchange(self._id)
             call = plan_replay(
                 self._original.record, exchange, settings, changes=self._changes, key=key, force=self._force
             )
-            call = call if self._admit(lab, call) else None
+            spec = self._plan(TrialSpec(call, self._definitions, self._original))
         # Replays that are compared with one another must all be scored by the same evaluators.
         evaluators = digest([(definition.name, definition.version) for definition in self._definitions])
-        if evaluators != self._receipt.evaluators and (call or (self._replays and self._unscored)):
+        if evaluators != self._receipt.evaluators and (spec or (self._replays and self._unscored)):
             self._receipt.evaluators, self._receipt.evaluations = evaluators, {}
-        if call or self._replays:
-            run(lab, lambda: self._work(lab, call), trials=self._missing, progress=self._progress)
+        if spec or self._replays:
+            runner, total = self._runner, self._missing
+            runner.run(lambda: self._work(spec), progress=self._progress, count=lambda: (runner.finished_trials, total))
 
-    def _admit(self, lab: TrialRunner, call: Call) -> bool:
-        """Whether the caps leave room for one replay at least. If so, say what is about to be spent."""
-        forecaster, sizes, allowance = lab.forecaster, (self._definitions, self._original), self._allowance
-        judging = forecaster.worst(None, *sizes) * (self._id in self._unscored)
-        self._stopped = allowance.objection(judging + forecaster.worst(call, *sizes))
-        if self._announce and not self._stopped:
-            judging, each = forecaster.likely(None, *sizes), forecaster.likely(call, *sizes)
-            replays = self._missing
-            if allowance.max_calls is not None:
-                replays = min(replays, (allowance.max_calls - allowance.spent.calls - judging.calls) // each.calls)
-            total = judging + each * replays
-            self._announce(Estimate(replays, total.calls, total.usd, allowance.max_calls, allowance.max_cost))
-        return not self._stopped
+    def _plan(self, spec: TrialSpec) -> TrialSpec | None:
+        """Announce what is about to be spent. Gives None if the caps leave no room for even one replay."""
+        judging = [spec._replace(call=None)] if self._id in self._unscored else []
+        plan = self._runner.plan([[*judging, spec], *[[spec]] * (self._missing - 1)])
+        if not self._runner.plan([[*judging, spec]]).batches:
+            self._stopped = str(plan.refusal)
+            return None
+        if self._announce:
+            likely, limit = plan.likely, self._limit
+            cut_short = bool(plan.refusal) and not self._until_fail
+            self._announce(Estimate(plan.batches, likely.calls, likely.usd, limit.max_calls, limit.max_cost, cut_short))
+        return spec
 
-    async def _work(self, lab: TrialRunner, call: Call | None) -> None:
+    async def _work(self, spec: TrialSpec | None) -> None:
         try:
-            await lab.together(self._score(lab, id) for id in self._unscored)
-            while call and self._missing:
-                await lab.together(self._send(lab, call) for _ in range(1 if self._until_fail else self._missing))
+            await self._runner.gather(map(self._score, self._unscored))
+            while spec and self._missing:
+                await self._runner.gather(self._send(spec) for _ in range(1 if self._until_fail else self._missing))
         except Stopped as stop:
             self._stopped = str(stop)
 
-    async def _score(self, lab: TrialRunner, record_id: str) -> None:
-        self._receipt.evaluations[record_id] = await lab.score(self._store.reading(record_id), self._definitions)
+    async def _score(self, id: str) -> None:
+        self._receipt.evaluations[id] = await self._runner.score(self._store.reading(id), self._definitions)
 
-    async def _send(self, lab: TrialRunner, call: Call) -> None:
-        trial = await lab.trial(call, self._definitions, like=self._original)
+    async def _send(self, spec: TrialSpec) -> None:
+        # A provider's failure is a result here, since it may be the very thing that is being reproduced.
+        trial = await self._runner.trial(spec, retry=None)
         record = trial.reading.record
         self._replays[record.id], self._receipt.evaluations[record.id] = record, trial.evaluation
-        slow = {definition.name for definition in self._definitions if definition.slow and not self._checks}
-        if scores := [score for score in trial.evaluation.scores if score.name in slow]:
-            await asyncio.to_thread(self._store.add_scores, record.id, scores)
 
     def _add_similarity(self, original: ComparedRecord, samples: list[ComparedRecord]) -> None:
         if samples:
             texts = [sample.text for sample in samples]
             ids = [sample.record.id for sample in samples]
             scores, reason = similarities(
-                original.text, texts, self._store.settings, allowance=self._allowance, about=[self._id, *ids]
+                original.text, texts, self._store.settings, limit=self._limit, about=[self._id, *ids]
             )
             self._receipt.similarity.update(zip(ids, scores, strict=True))
             self._receipt.no_similarity_reason = reason

@@ -12,6 +12,14 @@ Status = Literal["running", "done", "interrupted", "failed"]
 """Of a finding."""
 
 
+class Silence(msgspec.Struct, frozen=True):
+    """A running experiment is waiting for `calls` calls, and none has ended for `seconds`."""
+
+    provider: str
+    seconds: int
+    calls: int
+
+
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     """How a second call's answer differs from a first one's."""
 
@@ -49,13 +57,14 @@ class Replay(msgspec.Struct, frozen=True):
 
 
 class Estimate(msgspec.Struct, frozen=True):
-    """What a replay is likely to take if it runs to its end, and its caps."""
+    """What a replay is likely to take within its caps. `cut_short` is true if they leave no room for all of it."""
 
     replays: int
     calls: int
     cost_usd: Decimal | None
     max_calls: int | None
     max_cost_usd: Decimal | None
+    cut_short: bool = False
 
 
 class ReplaySummary(msgspec.Struct, frozen=True, kw_only=True):

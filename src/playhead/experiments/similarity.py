@@ -29,10 +29,10 @@ def similarities(
     others: Sequence[str | None],
     settings: Settings,
     *,
-    allowance: SpendLimit | None,
+    limit: SpendLimit | None,
     about: Sequence[str] = (),
 ) -> Similarities:
-    """How near each of `others` is to `original`. Without an `allowance`, nothing is called or downloaded.
+    """How near each of `others` is to `original`. Without a `limit`, nothing is called or downloaded.
 
     `about` holds the ids of the records that the texts come from.
     """
@@ -46,7 +46,7 @@ def similarities(
         return Similarities(unknown, too_long)
     distinct = list(dict.fromkeys(window for pieces in windows.values() for window in pieces))
     try:
-        vectors = dict(zip(distinct, _embed(distinct, settings, allowance, about), strict=True))
+        vectors = dict(zip(distinct, _embed(distinct, settings, limit, about), strict=True))
     except PlayheadError as error:
         return Similarities(unknown, str(error))
     means = {text: _mean(pieces, vectors) for text, pieces in windows.items()}
@@ -54,15 +54,15 @@ def similarities(
     return Similarities(scores, None if all(text in means for text in texts) else too_long)
 
 
-def _embed(texts: list[str], settings: Settings, allowance: SpendLimit | None, about: Sequence[str]) -> list[Vector]:
+def _embed(texts: list[str], settings: Settings, limit: SpendLimit | None, about: Sequence[str]) -> list[Vector]:
     model = (settings.similarity.model or os.environ.get("PLAYHEAD_SIMILARITY", "")).strip() or "local"
     if model.lower() == "none":
         raise PlayheadError('It is turned off: the similarity model is "none".')
     if model.lower() == "local":
-        return embed_locally(texts, may_download=allowance is not None)
-    if allowance is None:
+        return embed_locally(texts, may_download=limit is not None)
+    if limit is None:
         raise PlayheadError(f"It takes a call to {model}, which only a replay makes.")
-    return embed_remotely(texts, model, settings, allowance, about)
+    return embed_remotely(texts, model, settings, limit, about)
 
 
 def _windows(text: str) -> list[str]:

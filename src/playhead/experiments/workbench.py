@@ -1,10 +1,12 @@
 """Replay records with edits that exist only in memory."""
 
 import asyncio
+import contextvars
 import json
 import threading
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from decimal import ROUND_UP, Decimal
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
@@ -18,16 +20,15 @@ from playhead.errors import PlayheadError, PromptError, ReplayRefused
 from playhead.evaluators import definitions_of
 from playhead.exchange import Exchange
 from playhead.experiments.comparison import ComparedRecord, measure, verdict
-from playhead.experiments.cost import CostEstimator, Spend, SpendLimit
+from playhead.experiments.cost import SpendLimit, TrialSpec
 from playhead.experiments.request import Edit, changes_of, plan_replay
 from playhead.experiments.results import Comparison, DiffSpan
-from playhead.experiments.runner import Trial, TrialRunner
+from playhead.experiments.runner import Trial, TrialRunner, describe_silence
 from playhead.experiments.similarity import similarities
 from playhead.experiments.text_diff import align, word_diff
 from playhead.filters import Filter, Term
 from playhead.gateway import Call
 from playhead.gateway.call import Caller
-from playhead.pricing import book_of
 from playhead.prompts.files import PromptFile, load_prompt
 from playhead.prompts.registry import Registry
 from playhead.prompts.request_edits import GAP, with_system
@@ -238,14 +239,12 @@ class Planner:
         return tuple(DraftRefusal(reason, count, forcible) for (reason, forcible), count in self._refused.most_common())
 
     def plan(self) -> DraftPlan:
-        forecaster, definitions = CostEstimator(self._settings, book_of(self._settings)), definitions_of(self._settings)
-        likely, worst = (
-            sum(
-                (size(None, definitions, like) + size(call, definitions, like) * n for like, call, n in self.jobs),
-                Spend(),
-            )
-            for size in (forecaster.likely, forecaster.worst)
+        definitions = definitions_of(self._settings)
+        planned = TrialRunner(self._settings).plan(
+            [TrialSpec(None, definitions, like), *[TrialSpec(call, definitions, like)] * n]
+            for like, call, n in self.jobs
         )
+        likely, worst = planned.likely, planned.worst_uncapped
         return DraftPlan(
             replays=sum(job.times for job in self.jobs),
             calls=likely.calls,
@@ -320,7 +319,6 @@ def _with_system(exchange: Exchange, text: str) -> Exchange:
     return replace(exchange, request=dump(with_system(APIS[exchange.api], body, text)))
 
 
-_POLL_S = 0.05
 _GROWTH = 1.03
 """A reply is read again once it has grown by this factor, so that all the readings together stay linear."""
 
@@ -351,6 +349,12 @@ class Compared(msgspec.Struct, tag="compared", kw_only=True):
     comparison: Comparison
 
 
+class Waiting(msgspec.Struct, tag="waiting"):
+    """Says that the provider is silent, or with no `remark` that it is not."""
+
+    remark: str | None
+
+
 class Ended(msgspec.Struct, tag="ended"):
     """What was spent, and why the run ended early, if it did."""
 
@@ -359,23 +363,25 @@ class Ended(msgspec.Struct, tag="ended"):
     stopped: str | None
 
 
-Event = Queued | TextDelta | Compared | Ended
+Event = Queued | TextDelta | Compared | Waiting | Ended
 _Tell = Callable[[Event], object]
 
 
 async def replayed(
-    store: Store, jobs: Sequence[DraftJob], allowance: SpendLimit, closing: threading.Event
+    store: Store, jobs: Sequence[DraftJob], limit: SpendLimit, closing: threading.Event
 ) -> AsyncIterator[Event]:
     """The calls end once the events are no longer read, or `closing` is set."""
     loop, unread = asyncio.get_running_loop(), threading.Event()
     events: asyncio.Queue[Event | None] = asyncio.Queue()
 
     def work() -> None:
-        run = _WorkbenchRun(store, allowance, lambda event: loop.call_soon_threadsafe(events.put_nowait, event))
-        asyncio.run(run.until(jobs, lambda: unread.is_set() or closing.is_set()))
+        run = _WorkbenchRun(store, limit, lambda event: loop.call_soon_threadsafe(events.put_nowait, event))
+        run.replay(jobs, lambda: unread.is_set() or closing.is_set())
 
-    # A thread of its own, so that scoring and comparing never hold up the server's loop.
-    working = loop.run_in_executor(None, work)
+    # A thread of its own, so that a stuck run holds up neither the server's loop nor another run.
+    thread = ThreadPoolExecutor(1)
+    working = loop.run_in_executor(thread, contextvars.copy_context().run, work)
+    thread.shutdown(wait=False)
     working.add_done_callback(lambda _: events.put_nowait(None))
     try:
         while event := await events.get():
@@ -386,48 +392,46 @@ async def replayed(
 
 
 class _WorkbenchRun:
-    def __init__(self, store: Store, allowance: SpendLimit, tell: _Tell) -> None:
+    def __init__(self, store: Store, limit: SpendLimit, tell: _Tell) -> None:
         self._store, self._tell = store, tell
-        self._lab = TrialRunner(store.settings, allowance)
+        self._runner = TrialRunner(store.settings, limit, store)
+        self._remark: str | None = None
         self._definitions = definitions_of(store.settings)
 
-    async def until(self, jobs: Sequence[DraftJob], is_unwanted: Callable[[], bool]) -> None:
+    def replay(self, jobs: Sequence[DraftJob], should_stop: Callable[[], bool]) -> None:
         stopped = None
         try:
-            async with self._lab:
-                task = asyncio.ensure_future(self._replay_all(jobs))
-                while not (task.done() or is_unwanted()):
-                    await asyncio.wait([task], timeout=_POLL_S)
-                task.cancel()
-                await task
+            self._runner.run(lambda: self._replay_all(jobs), should_stop=should_stop, on_update=self._report_silence)
         except PlayheadError as error:
             stopped = str(error)
-        except asyncio.CancelledError:
-            stopped = "The run was stopped."
-        spent = self._lab.allowance.spent
-        self._tell(Ended(spent.calls, spent.usd, stopped))
+        self._tell(Ended(self._runner.spent.calls, self._runner.spent.usd, stopped))
+
+    def _report_silence(self) -> None:
+        silence = self._runner.silence
+        if (remark := describe_silence(silence) if silence else None) != self._remark:
+            self._remark = remark
+            self._tell(Waiting(remark))
 
     async def _replay_all(self, jobs: Sequence[DraftJob]) -> None:
         turns = list(enumerate(job for job in jobs for _ in range(job.times)))
         for number, job in turns:
             record = job.original.record
             self._tell(Queued(number, record.preview.question, side_of(ComparedRecord(record))))
-        evaluations = await self._lab.together(self._lab.score(job.original, self._definitions) for job in jobs)
+        evaluations = await self._runner.gather(self._runner.score(job.original, self._definitions) for job in jobs)
         rescored = {job.original.record.id: each for job, each in zip(jobs, evaluations, strict=True)}
-        await self._lab.together(self._replay(number, job, rescored[job.original.record.id]) for number, job in turns)
+        await self._runner.gather(self._replay(number, job, rescored[job.original.record.id]) for number, job in turns)
 
     async def _replay(self, number: int, job: DraftJob, rescored: Evaluation) -> None:
         listener = _Listener(job.call.api, lambda text: self._tell(TextDelta(number, text)))
-        trial = await self._lab.trial(job.call, self._definitions, like=job.original, caller=listener)
+        trial = await self._runner.trial(
+            TrialSpec(job.call, self._definitions, job.original), retry=None, caller=listener
+        )
         self._tell(await asyncio.to_thread(self._compared, number, job, rescored, trial))
 
     def _compared(self, number: int, job: DraftJob, rescored: Evaluation, trial: Trial) -> Compared:
         before = ComparedRecord.load(self._store, job.original.record).scored(rescored)
         after = ComparedRecord.load(self._store, trial.reading.record).scored(trial.evaluation)
-        slow = {definition.name for definition in self._definitions if definition.slow}
-        if scores := [score for score in trial.evaluation.scores if score.name in slow]:
-            self._store.add_scores(after.record.id, scores)
-        [similarity] = similarities(before.text, [after.text], self._store.settings, allowance=None).scores
+        [similarity] = similarities(before.text, [after.text], self._store.settings, limit=None).scores
         old, new = side_of(before), side_of(after)
         return Compared(
             number=number,

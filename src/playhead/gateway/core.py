@@ -8,7 +8,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from playhead.errors import Untranslatable
-from playhead.exchange import CallerRequest, Ending, Exchange, Headers, header, new_id
+from playhead.exchange import CallerRequest, Ending, Exchange, Headers, new_id
 from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, decide
 from playhead.gateway.call import NOBODY, Call, Caller, CallRefused, Target
 from playhead.gateway.capture import keep
@@ -28,6 +28,7 @@ from playhead.store.capture_rules import asked_by, tightest
 from playhead.wire.masking.credentials import keys_in
 from playhead.wire.masking.mask import mask
 from playhead.wire.parse import read_exchange
+from playhead.wire.retry import parse_retry_after
 
 
 class CallHandler:
@@ -144,7 +145,7 @@ class CallHandler:
             if reply and reply.status < 300:
                 router.answered(target, route, self._request, seconds)
             return None
-        router.failed(target, route, header(reply.headers, "retry-after") if reply else None)
+        router.failed(target, route, parse_retry_after(reply.headers, fault.error, time.time()) if reply else None)
         hazards = self._call.api.hazards(self._request.document or {}) if fault.may_have_acted else ()
         if any(hazard.side_effect for hazard in hazards) or (following := self._next_leg()) is None:
             return None

@@ -10,6 +10,7 @@ from collections import Counter
 from decimal import Decimal
 from typing import NamedTuple
 
+from playhead.conversation import ApiError
 from playhead.gateway.call import Target
 from playhead.gateway.response_buffer import ResponseBuffer
 from playhead.gateway.upstream import UpstreamFailure, UpstreamResponse
@@ -53,8 +54,8 @@ class Router:
             mean = self._delays.get(key, delay_s)
             self._delays[key] = mean + _NEWEST_WEIGHT * (delay_s - mean)
 
-    def failed(self, target: Target, route: RouteSettings, retry_after: str | None) -> None:
-        asked = min(int(retry_after), _LONGEST_RETRY_AFTER_S) if retry_after and _is_number(retry_after) else 0
+    def failed(self, target: Target, route: RouteSettings, retry_after_s: float | None) -> None:
+        asked = min(retry_after_s or 0, _LONGEST_RETRY_AFTER_S)
         rest_s = route.cooldown_s and max(route.cooldown_s, asked)
         self._cooling_until[target.provider, target.model] = time.monotonic() + rest_s
 
@@ -92,10 +93,6 @@ class Router:
         return places, "fastest" if (places[0], stream) in self._delays else "probe"
 
 
-def _is_number(text: str) -> bool:
-    return len(text) < 10 and text.isascii() and text.isdigit()
-
-
 _ERROR_BYTES = 1 << 16
 _ERROR_PATIENCE_S = 2
 _START_OF_ANSWER = re.compile(rb'\s*(?:data:|event:|[\[{].*?"(?:choices|content|output|data|candidates)")', re.DOTALL)
@@ -110,6 +107,8 @@ class TargetFailure(NamedTuple):
     status: int | None
     code: str | None
     message: str | None
+    error: ApiError | None = None
+    """The provider's own error, if it sent one."""
 
     @property
     def may_have_acted(self) -> bool:
@@ -149,7 +148,7 @@ async def fault_in(reply: UpstreamResponse, api: WireApi, size: int) -> TargetFa
     retry_class, replay_class = classify(meant, error)
     is_the_targets = retry_class != "do_not_retry" or forbids_replay(replay_class)
     return (
-        TargetFailure(status, error.code, error.message)
+        TargetFailure(status, error.code, error.message, error)
         if is_the_targets or meant in (403, 404) or meant >= 500
         else None
     )

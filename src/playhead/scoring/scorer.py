@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager
 from typing import Self
 
 from playhead.errors import PlayheadError
@@ -10,7 +11,7 @@ from playhead.evaluators import Definition, applies, evaluation_of, quick_score
 from playhead.evaluators.definition import unknown
 from playhead.evaluators.judge import find_obstacle, judge_request, judge_score
 from playhead.evaluators.python import PythonRunner
-from playhead.exchange import JSON_HEADERS, JUDGED, Exchange, Labels, Origin, header
+from playhead.exchange import JSON_HEADERS, JUDGED, Labels, Origin
 from playhead.gateway import Call, Gateway, Target
 from playhead.record import Evaluation, Record, Score
 from playhead.settings import Settings
@@ -19,6 +20,12 @@ from playhead.wire import APIS
 from playhead.wire.failures import describe_failure
 from playhead.wire.json_values import Object, dump
 from playhead.wire.parse import ParsedCall, read_exchange
+from playhead.wire.retry import RetryPolicy
+
+PARALLEL_CALLS = 4
+"""For each judge."""
+
+_RETRY = RetryPolicy(retries=2, rate_limit_retries=2, first_pause_s=1)
 
 
 def judge_call(name: str, model: str | None, body: Object, judged: Record, settings: Settings) -> Call:
@@ -58,18 +65,11 @@ def _own(judged: Record, settings: Settings) -> Target:
     return Target(execution.provider, execution.resolved_model)
 
 
-PARALLEL_CALLS = 4
-"""For each judge."""
-
-_BACK_OFF_S = (0.5, 2.0)
-_LONGEST_RETRY_AFTER_S = 30
-
-
 class Scorer:
     """Belongs to the gateway's event loop, where any number of tasks may share it. Stores only the judges' own calls.
 
-    Past `max_judge_calls`, retries included, a judge's score is null. `permit` may forbid a call too, by raising a
-    `PlayheadError` that says why.
+    Each call of a judge, retries included, is made inside `permit`. If that raises a `PlayheadError`, the score is
+    null, with the error as its reason.
     """
 
     def __init__(
@@ -77,12 +77,9 @@ class Scorer:
         settings: Settings,
         gateway: Gateway,
         *,
-        max_judge_calls: int | None = None,
-        permit: Callable[[Definition], None] = lambda definition: None,
+        permit: Callable[[Definition, Call], AbstractAsyncContextManager[None]],
     ) -> None:
-        self.judge_calls = 0
-        self.judge_exchanges: list[Exchange] = []
-        self._root, self._gateway, self._max_judge_calls, self._permit = settings.root, gateway, max_judge_calls, permit
+        self._root, self._gateway, self._permit = settings.root, gateway, permit
         # Each evaluator has its own, so that one that hangs holds up no other.
         self._turns: dict[str, asyncio.Semaphore] = {}
         self._runners: dict[str, tuple[PythonRunner, ThreadPoolExecutor]] = {}
@@ -127,31 +124,16 @@ class Scorer:
         if obstacle := find_obstacle(definition, reading):
             return unknown(definition, obstacle)
         model, body = judge_request(definition, reading)
-        pauses = iter(_BACK_OFF_S)
+        call, retried = judge_call(definition.name, model, body, reading.record, self._gateway.settings), 0
         async with self._turns.setdefault(definition.name, asyncio.Semaphore(PARALLEL_CALLS)):
             while True:
-                call = judge_call(definition.name, model, body, reading.record, self._gateway.settings)
-                self._spend_call(definition)
-                exchange = await asyncio.wait_for(self._gateway.send(call), definition.timeout_s)
-                self.judge_exchanges.append(exchange)
-                _, answer, record = read_exchange(exchange)
+                async with self._permit(definition, call):
+                    exchange = await asyncio.wait_for(self._gateway.send(call), definition.timeout_s)
+                _, answer, record = reply = read_exchange(exchange)
                 if record.outcome == "ok":
                     return judge_score(definition, answer)
-                if record.retry_class == "do_not_retry" or (pause := next(pauses, None)) is None:
-                    raise PlayheadError(_why_failed(record))
-                await asyncio.sleep(max(pause, retry_after_s(exchange)))
-
-    def _spend_call(self, definition: Definition) -> None:
-        if self._max_judge_calls is not None and self.judge_calls >= self._max_judge_calls:
-            raise PlayheadError(f"The cap of {self._max_judge_calls} judge calls was reached.")
-        self._permit(definition)
-        self.judge_calls += 1
-
-
-def retry_after_s(exchange: Exchange) -> int:
-    seconds = (header(exchange.response_headers, "retry-after") or "")[:9]
-    return min(int(seconds), _LONGEST_RETRY_AFTER_S) if seconds.isdecimal() else 0
-
-
-def _why_failed(record: Record) -> str:
-    return f"The judge's call failed ({describe_failure(record)}). See it with `playhead show {record.id}`."
+                if (pause_s := _RETRY.choose_pause(exchange, reply, retried)) is None:
+                    cause = describe_failure(record)
+                    raise PlayheadError(f"The judge's call failed ({cause}). See it with `playhead show {record.id}`.")
+                await asyncio.sleep(pause_s)
+                retried += 1

@@ -3,6 +3,8 @@
 import asyncio
 import threading
 from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
@@ -10,7 +12,7 @@ from playhead.db.blobs import ObjectsUnavailable
 from playhead.db.scores import ScoreJob
 from playhead.errors import PlayheadError, RecordNotFound, StoreError
 from playhead.evaluators import Definition, definitions_of
-from playhead.gateway import Gateway
+from playhead.gateway import Call, Gateway
 from playhead.record import Score
 from playhead.scoring.queue import ScoreQueue
 from playhead.scoring.scorer import PARALLEL_CALLS, Scorer
@@ -59,8 +61,6 @@ class ScoreWorker:
                 if job is None:
                     return
                 self._queue.finish(job, await self._score(job))
-            # They are in the spool, and this list would grow for as long as a server runs.
-            self._scorer.judge_exchanges.clear()
             await asyncio.sleep(0)
 
     async def _score(self, job: ScoreJob) -> Score:
@@ -73,13 +73,15 @@ class ScoreWorker:
         self._gateway.refresh()
         return await self._scorer.score_by(definition, reading)
 
-    def _keep_to_cap(self, definition: Definition) -> None:
+    @asynccontextmanager
+    async def _keep_to_cap(self, definition: Definition, call: Call) -> AsyncIterator[None]:
         # Today's cap wins, so that lowering it stops the spending on a backlog too.
         cap = daily_caps(self._gateway.settings).get(definition.name)
         if cap is None:
             raise PlayheadError("The judge was removed from the settings before it scored this call.")
         if not self._queue.count_judge_call(definition.name, cap):
             raise PlayheadError(f"The judge had made its {cap} calls of the day (max_calls_per_day).")
+        yield
 
     async def _wind_down(self) -> None:
         if self._tasks:

@@ -20,6 +20,8 @@ from playhead.store.store import Store
 log = logging.getLogger(__name__)
 
 MOST_AT_ONCE = 3
+_MOST_WITH_SILENT = 20
+"""An experiment whose provider is silent holds up no other, until there are this many in all."""
 _LAST_CALLS_S = 5
 
 
@@ -27,7 +29,8 @@ class Jobs:
     """Thread-safe."""
 
     def __init__(self) -> None:
-        self._threads: list[threading.Thread] = []
+        self._silent: dict[threading.Thread, bool] = {}
+        """The thread of each experiment, and whether its provider is silent."""
         self._lock = threading.Lock()
 
     def start(self, experiment: Callable[..., Finding], settings: Settings, stop: threading.Event) -> Finding:
@@ -35,6 +38,7 @@ class Jobs:
         begun: Future[Finding] = Future()
 
         def on_update(finding: Finding) -> None:
+            self._silent[thread] = finding.silence is not None
             if not begun.done():
                 begun.set_result(finding)
 
@@ -48,18 +52,21 @@ class Jobs:
                 else:
                     begun.set_exception(error)
 
+        thread = threading.Thread(target=copy_context().run, args=(work,), name="playhead-experiment")
         with self._lock:
-            self._threads = [thread for thread in self._threads if thread.is_alive()]
-            if len(self._threads) >= MOST_AT_ONCE:
-                raise PlayheadError(f"{MOST_AT_ONCE} experiments are running. Wait for one to end, or cancel it.")
-            self._threads.append(threading.Thread(target=copy_context().run, args=(work,), name="playhead-experiment"))
-            self._threads[-1].start()
+            for ended in [each for each in self._silent if not each.is_alive()]:
+                del self._silent[ended]
+            running = len(self._silent)
+            if running - sum(self._silent.values()) >= MOST_AT_ONCE or running >= _MOST_WITH_SILENT:
+                raise PlayheadError(f"{running} experiments are running. Wait for one to end, or cancel it.")
+            self._silent[thread] = False
+            thread.start()
         return begun.result()
 
     def wait(self) -> None:
         """Give stopped experiments a moment to record the calls under way."""
         deadline = time.monotonic() + _LAST_CALLS_S
-        for thread in self._threads:
+        for thread in list(self._silent):
             thread.join(deadline - time.monotonic())
 
 

@@ -114,7 +114,7 @@ def test_retries_hide_a_rate_limit_but_not_a_flaky_model(project, provider, stat
     ("answer", "reason"),
     [
         (lambda body, n: 400 if n < 5 else GOOD, "5 of 30 records were not replayed"),
-        (lambda body, n: 404 if body["model"] == "big" else GOOD, "old recipe now fails"),
+        (lambda body, n: 400 if body["model"] == "big" else GOOD, "old recipe now fails"),
         (
             lambda body, n: 400 if body["model"] == "small" and n < 6 else BAD if body["model"] == "big" else GOOD,
             "fail",

@@ -10,9 +10,10 @@ from playhead.conversation import Answer
 from playhead.errors import PlayheadError
 from playhead.evaluators import Definition, applies, definitions_of, evaluation_of, quick_score
 from playhead.experiments.comparison import verdict
+from playhead.experiments.cost import TrialSpec
 from playhead.experiments.explain.rates import GradedAnswer
 from playhead.experiments.explain.results import Cause
-from playhead.experiments.runner import RetryPolicy, Trial, TrialRunner
+from playhead.experiments.runner import Trial, TrialRunner
 from playhead.gateway import Call
 from playhead.record import Score
 from playhead.settings import Settings
@@ -85,10 +86,9 @@ class Unscorable(PlayheadError):
 
 
 class Grader:
-    def __init__(self, store: Store, lab: TrialRunner, finding_id: str, max_calls: int) -> None:
-        self.store, self.lab = store, lab
+    def __init__(self, store: Store, runner: TrialRunner, finding_id: str, max_calls: int) -> None:
+        self.store, self.runner = store, runner
         self.reading = functools.cache(store.reading)
-        self._patience = RetryPolicy(lab)
         self._key = f"explain:{finding_id}"
         self._max_calls = max_calls
         self._scores: dict[tuple[str, str], Score] = {}
@@ -96,12 +96,12 @@ class Grader:
 
     @property
     def calls_left(self) -> int:
-        return self._max_calls - self.lab.allowance.spent.calls
+        return self._max_calls - self.runner.limit.spent.calls
 
     async def trial(self, call: Call, yardstick: PassCriteria, like: ParsedCall) -> Trial:
         """A fresh answer. Outages are waited out, so any error in it is the request's own."""
         call = replace(call, origin=replace(call.origin, replay_key=self._key))
-        return await self._patience.trial(call, yardstick.for_trials, like=like)
+        return await self.runner.trial(TrialSpec(call, yardstick.for_trials, like))
 
     def mark_of(self, trial: Trial) -> GradedAnswer | None:
         """None where an evaluator could not tell. Raises Unscorable if that goes on."""
@@ -127,7 +127,7 @@ class Grader:
         unjudged = [id for id in ids if self._needs_judge(id, yardstick)]
         left_out = set(unjudged) - set(spread(unjudged, 0 if free else min(_MOST_JUDGED, self._max_calls // 10)))
         chosen = [id for id in ids if id not in left_out]
-        results = await self.lab.together(self.passes(id, yardstick) for id in chosen)
+        results = await self.runner.gather(self.passes(id, yardstick) for id in chosen)
         return [GradedAnswer(id, passed) for id, passed in zip(chosen, results, strict=True) if passed is not None]
 
     async def score(self, reading: ParsedCall, definition: Definition) -> Score:
@@ -136,7 +136,7 @@ class Grader:
             return known
         if not definition.slow:
             return quick_score(definition, reading)
-        (score,) = (await self.lab.score(reading, [definition])).scores
+        (score,) = (await self.runner.score(reading, [definition])).scores
         self._scores[reading.record.id, definition.version] = score
         return score
 

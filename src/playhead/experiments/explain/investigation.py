@@ -9,6 +9,7 @@ from typing import Literal
 from playhead.conversation import Answer
 from playhead.errors import ReplayRefused
 from playhead.evaluators import Definition, definitions_of
+from playhead.experiments.cost import Stopped
 from playhead.experiments.explain.answer_test import AnswerClassifier, SequentialTest, p_value
 from playhead.experiments.explain.grading import Grader, default_yardstick, is_defective, regrade, yardstick_of
 from playhead.experiments.explain.posterior import Arm
@@ -16,7 +17,7 @@ from playhead.experiments.explain.rates import GradedAnswer, PassHistory, fell, 
 from playhead.experiments.explain.recipes import RecipeDiff, RecipeDiffs
 from playhead.experiments.explain.search import SIBLING, Choice, Search
 from playhead.experiments.explain.state import AnswerShift, ExplainState, keeps_failing
-from playhead.experiments.runner import PARALLEL_CALLS, Stopped, Trial
+from playhead.experiments.runner import PARALLEL_CALLS, Trial
 from playhead.gateway import Call
 from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import ANSWER, lacks
@@ -121,7 +122,7 @@ class Investigation:
 
         while not (notebook.conclusion and notebook.conclusion.settled):
             try:
-                await self._bench.lab.together(map(attempt, search.choose(PARALLEL_CALLS)))
+                await self._bench.runner.gather(map(attempt, search.choose(PARALLEL_CALLS)))
             finally:
                 notebook.conclusion = search.conclusion()
             self._publish()
@@ -144,7 +145,7 @@ class Investigation:
             sides[arm].append(self._noted(arm, await self._send(arm)))
 
         while size := test.next_size():
-            await self._bench.lab.together([draw(arm) for _ in range(size - len(old)) for arm in sides])
+            await self._bench.runner.gather([draw(arm) for _ in range(size - len(old)) for arm in sides])
             if test.look(_answers(old), _answers(new)) == "differ":
                 likeness = self._learn("recipe", old, new)
                 notebook.trials = [(arm, _marked(each, likeness)) for arm in sides for each in sides[arm]]
@@ -164,7 +165,7 @@ class Investigation:
             return self._noted(SIBLING, await self._replay(call, sibling))
 
         for size in _PAIRS:
-            fresh += await self._bench.lab.together(itertools.starmap(draw, siblings[len(fresh) : size]))
+            fresh += await self._bench.runner.gather(itertools.starmap(draw, siblings[len(fresh) : size]))
             stored = [sibling for _, sibling in siblings[:size]]
             chance = p_value(_answers(stored), _answers(fresh), paired=True)
             if chance <= _DIFFERENT:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from playhead.experiments.results import Status
+from playhead.experiments.results import Silence, Status
 
 Verdict = Literal["changed", "noise", "input", "inconclusive"]
 CauseKind = Literal["prompt", "tools", "params", "route", "model", "evaluator"]
@@ -85,3 +85,7 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     cost_usd: Decimal | None = None
     max_calls: int | None = None
     """The cap on calls."""
+    stop_code: str | None = None
+    """The code of what ended it early, such as `call_cap`, `cost_cap`, `unpriced`, `outage` or `stopped`."""
+    silence: Silence | None = None
+    """Set while the run waits for a provider that has not answered for some time."""

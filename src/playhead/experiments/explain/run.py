@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from playhead.errors import PlayheadError
 from playhead.evaluators import parse_check
-from playhead.experiments.cost import SpendLimit
+from playhead.experiments.cost import SpendLimit, Stopped
 from playhead.experiments.explain.grading import Grader, Unscorable
 from playhead.experiments.explain.investigation import Investigation
 from playhead.experiments.explain.recipes import contrasts
@@ -18,13 +18,15 @@ from playhead.experiments.explain.results import Explanation
 from playhead.experiments.explain.state import ExplainState
 from playhead.experiments.findings import Findings
 from playhead.experiments.results import Status
-from playhead.experiments.runner import Outage, Stopped, TrialRunner, is_locked_out, is_outage, run
+from playhead.experiments.runner import Outage, TrialRunner
 from playhead.progress import Progress
 from playhead.record import Record, id_of
 from playhead.store.store import Store, store_or_default
 from playhead.text import short_id
 from playhead.wire import APIS
+from playhead.wire.failures import forbids_replay
 from playhead.wire.provenance import caveat
+from playhead.wire.retry import is_outage
 
 
 def explain(
@@ -52,13 +54,13 @@ def explain(
     """
     if not 0 <= max_calls <= MOST_CALLS:
         raise PlayheadError(f"The cap on calls cannot be {max_calls}. Choose a number from 0 to {MOST_CALLS}.")
-    allowance = SpendLimit(max_calls=max_calls, max_cost=max_cost)
+    limit = SpendLimit(max_calls=max_calls, max_cost=max_cost)
     with store_or_default(store) as opened:
         subject = opened.get(id_of(record))
         other = None if against is None else opened.get(id_of(against)).id
         findings = Findings(opened.settings)
         checks = [check] if isinstance(check, str) else check
-        commission = ExplainOptions(findings.new_id(), datetime.now(UTC), other, checks, max_calls)
+        options = ExplainOptions(findings.new_id(), datetime.now(UTC), other, checks, max_calls)
 
         compared = [subject, opened.get(other)] if other else [subject]
         caveats = [said for each in compared if (said := caveat(each.source, one=f"Record {short_id(each.id)}"))]
@@ -71,69 +73,66 @@ def explain(
             return explanation
 
         def must_stop() -> bool:
-            return bool(stop and stop.is_set()) or findings.is_asked_to_stop(commission.id)
+            return bool(stop and stop.is_set()) or findings.is_asked_to_stop(options.id)
 
-        if is_outage(subject) or is_locked_out(subject) or subject.outcome == "cancelled":
-            return publish(unanswered(commission, subject))
+        if is_outage(subject) or forbids_replay(subject.replay_class) or subject.outcome == "cancelled":
+            return publish(unanswered(options, subject))
         if APIS[subject.api].is_embedding:
             raise PlayheadError("An embedding has no answer to pass or fail. Compare two with `playhead replay`.")
-        return _ExplainRun(opened, subject, commission, allowance, publish, force=force).result(progress, must_stop)
+        return _ExplainRun(opened, subject, options, limit, publish, force=force).result(progress, must_stop)
 
 
 class _ExplainRun:
-    """One inquiry, and every way in which it can end."""
+    """One investigation, and every way in which it can end."""
 
     def __init__(
         self,
         store: Store,
         subject: Record,
-        commission: ExplainOptions,
-        allowance: SpendLimit,
+        options: ExplainOptions,
+        limit: SpendLimit,
         publish: Callable[[Explanation], Explanation],
         *,
         force: bool,
     ) -> None:
-        self._store, self._commission, self._publish = store, commission, publish
-        self._checks = [parse_check(text, store.settings) for text in commission.checks]
-        self._ends = contrasts(store, subject.id, against=commission.against, force=force)
-        self._notebook = ExplainState(subject, self._ends.onward)
-        self._lab = TrialRunner(store.settings, allowance)
+        self._store, self._options, self._publish = store, options, publish
+        self._checks = [parse_check(text, store.settings) for text in options.checks]
+        self._ends = contrasts(store, subject.id, against=options.against, force=force)
+        self._state = ExplainState(subject, self._ends.onward)
+        self._runner = TrialRunner(store.settings, limit, store)
+        self._stop_code: str | None = None
 
     def result(self, progress: Progress | None, must_stop: Callable[[], bool]) -> Explanation:
-        lab, notebook, commission = self._lab, self._notebook, self._commission
-        bench = Grader(self._store, lab, commission.id, commission.max_calls)
-
-        def heed_stop() -> None:
-            if must_stop():
-                lab.stopping = True
+        runner, state, options = self._runner, self._state, self._options
+        grader = Grader(self._store, runner, options.id, options.max_calls)
 
         def update() -> None:
             self._report("running")
-            heed_stop()
-
-        def watch(*_: int) -> None:
-            heed_stop()
-            if progress:
-                progress(lab.allowance.spent.calls, commission.max_calls)
 
         status: Status = "failed"
         try:
             update()
-            inquiry = Investigation(bench, notebook, self._ends, update)
-            run(lab, lambda: inquiry.pursue(self._checks, commission.against), progress=watch)
+            investigation = Investigation(grader, state, self._ends, update)
+            runner.run(
+                lambda: investigation.pursue(self._checks, options.against),
+                progress=progress,
+                count=lambda: (runner.spent.calls, options.max_calls),
+                should_stop=must_stop,
+                on_update=update,
+            )
             status = "done"
         except KeyboardInterrupt:
-            status, notebook.obstacle = "interrupted", "The experiment was stopped."
-        except Stopped as reason:
-            status, notebook.obstacle = "interrupted" if must_stop() else "done", str(reason)
-        except (Outage, Unscorable) as reason:
-            notebook.obstacle = str(reason)
+            status, state.obstacle, self._stop_code = "interrupted", "The experiment was stopped.", Stopped.code
         except PlayheadError as error:
-            notebook.obstacle = str(error)
-            raise
+            state.obstacle, self._stop_code = str(error), error.code
+            if isinstance(error, Stopped):
+                status = "interrupted" if must_stop() else "done"
+            elif not isinstance(error, Outage | Unscorable):
+                raise
         finally:
             explanation = self._report(status)
         return explanation
 
     def _report(self, status: Status) -> Explanation:
-        return self._publish(explanation_of(self._commission, self._notebook, status, self._lab.allowance.spent))
+        explanation = explanation_of(self._options, self._state, status, self._runner.spent)
+        return self._publish(replace(explanation, stop_code=self._stop_code, silence=self._runner.silence))

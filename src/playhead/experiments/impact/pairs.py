@@ -13,21 +13,24 @@ from playhead.evaluators import Definition, applies, parse_check
 from playhead.evaluators.definition import define, is_passing, short_hash
 from playhead.evaluators.judge import written
 from playhead.exchange import JUDGED
-from playhead.experiments.cost import Spend
+from playhead.experiments.cost import TrialSpec
 from playhead.experiments.impact.checkpoint import Checkpoint
 from playhead.experiments.impact.requests import SampledRecord
 from playhead.experiments.replay_keys import digest
-from playhead.experiments.runner import Outage, RetryPolicy, TrialRunner, is_locked_out, is_outage, is_rate_limit
+from playhead.experiments.runner import TrialRunner, is_unreachable
 from playhead.gateway import Call
 from playhead.record import Record
 from playhead.settings import Settings
 from playhead.settings.evaluators import EvaluatorSettings
 from playhead.store.store import Store
 from playhead.wire.parse import ParsedCall
+from playhead.wire.retry import RetryPolicy, is_outage, is_rate_limit
 
 NAME = "pairwise judge"
 TIE = 0.5
 
+_RETRY = RetryPolicy(retries=2)
+"""Few retries, because an error that one request keeps getting is a finding here."""
 _STANDARD = "The answer is correct, helpful and complete, and does what the conversation asks."
 _RUBRIC = """\
 The answer to grade holds two candidates, A and B. Compare them by this standard: {standard}
@@ -61,12 +64,6 @@ def preference(new_second: float, old_second: float) -> float:
     if new_second > TIE > old_second:
         return 1.0
     return 0.0 if new_second < TIE < old_second else TIE
-
-
-_RETRIES = 2
-"""Few, because here an error that stays is a finding."""
-_OUTAGES_IN_A_ROW = 20
-"""After this many calls, with no answer between them, the provider is taken to be down."""
 
 
 class ReplayOutcome(NamedTuple):
@@ -118,18 +115,18 @@ class PairReplayer:
 
     def __init__(
         self,
-        lab: TrialRunner,
+        runner: TrialRunner,
         store: Store,
-        journal: Checkpoint,
+        checkpoint: Checkpoint,
         finding_id: str,
         definitions: Sequence[Definition],
         judge: Definition | None,
     ) -> None:
-        self._lab, self._store, self._journal, self._finding_id = lab, store, journal, finding_id
+        self._runner, self._store, self._checkpoint, self._finding_id = runner, store, checkpoint, finding_id
         self._definitions, self._judge = definitions, judge
-        self._patience = RetryPolicy(lab, retries=_RETRIES)
-        self._outages = 0
-        self._earlier: dict[tuple[str, str], list[Record]] = {}
+        self.recovered = 0
+        """How many replays an earlier run has made."""
+        self._tried: dict[tuple[str, str], list[Record]] = {}
 
     def recover(self, subject: SampledRecord, repeats: int) -> None:
         """Look in the store for the replays that an earlier run made of this record."""
@@ -138,22 +135,22 @@ class PairReplayer:
             for call in self._calls(subject, repeat):
                 key = call.origin.replay_key or ""
                 if found := self._store.replays(id, key=key):
-                    self._earlier[id, key] = found
+                    self._tried[id, key] = found
+                if made := next(filter(_is_result, found), None):
+                    self.recovered += 1
+                    self._runner.note_answer(call, made)
 
-    @property
-    def recovered(self) -> int:
-        return sum(any(map(_stands, tries)) for tries in self._earlier.values())
-
-    def likely_spend(self, subject: SampledRecord, repeat: int) -> Spend:
+    def list_trials(self, subject: SampledRecord, repeat: int) -> list[TrialSpec]:
         """What is left to pay for one pair."""
-        likely, like = self._lab.forecaster.likely, subject.reading
-        calls = [call for call in self._calls(subject, repeat) if not any(map(_stands, self._tries(subject, call)))]
-        judging = likely(None, [self._judge], like) * 2 if self._judge and calls else Spend()
-        return sum((likely(call, self._definitions, like) for call in calls), judging)
+        calls = [call for call in self._calls(subject, repeat) if not any(map(_is_result, self._tries(subject, call)))]
+        judging = [TrialSpec(None, [self._judge], subject.reading)] * 2 if self._judge and calls else []
+        return [*(TrialSpec(call, self._definitions, subject.reading) for call in calls), *judging]
 
     async def pair(self, subject: SampledRecord, repeat: int, *, new_first: bool) -> ReplayedPair:
+        """Raises `Outage` if either side cannot be reached. The other side's answer is kept for another try."""
         order = -1 if new_first else 1
-        sent = await self._lab.together(self._replay(subject, call) for call in self._calls(subject, repeat)[::order])
+        replays = (self._replay(subject, call) for call in self._calls(subject, repeat)[::order])
+        sent = await self._runner.gather(replays, stop_on_error=False)
         (old, old_side), (new, new_side) = sent[::order]
         # An evaluator's `where` may name a model or match an answer's words, yet both sides must face the same ones.
         definitions = [
@@ -186,25 +183,22 @@ class PairReplayer:
         return calls
 
     def _tries(self, subject: SampledRecord, call: Call) -> list[Record]:
-        return self._earlier.get((subject.reading.record.id, call.origin.replay_key or ""), [])
+        return self._tried.setdefault((subject.reading.record.id, call.origin.replay_key or ""), [])
 
     async def _replay(self, subject: SampledRecord, call: Call) -> tuple[ParsedCall, ReplayOutcome]:
-        tries = list(self._tries(subject, call))
-        if made := next(filter(_stands, tries), None):
+        tries = self._tries(subject, call)
+        if made := next(filter(_is_result, tries), None):
             reading = await asyncio.to_thread(self._store.reading, made.id)
         else:
-            try:
-                trial = await self._patience.trial(call, like=subject.reading, on_retry=tries.append)
-                self._outages = 0
-            except Outage as outage:
-                trial, self._outages = outage.trial, self._outages + 1
-                if is_locked_out(trial.reading.record) or self._outages >= _OUTAGES_IN_A_ROW:
-                    raise
-            reading = trial.reading
+            spec = TrialSpec(call, like=subject.reading)
+            _, reading, _ = await self._runner.trial(
+                spec, retry=_RETRY, control=True, on_retry=lambda failed: tries.append(failed.reading.record)
+            )
+            tries.append(reading.record)
         return reading, _side(reading, tries, subject.reading.record)
 
     async def _scores(self, definition: Definition, old: ParsedCall, new: ParsedCall) -> tuple[float, float] | None:
-        before, after = await self._lab.together(self._score(definition, each, each.record.id) for each in (old, new))
+        before, after = await self._runner.gather(self._score(definition, each, each.record.id) for each in (old, new))
         return None if before is None or after is None else (before, after)
 
     async def _compared(self, judge: Definition, old: ParsedCall, new: ParsedCall) -> tuple[float, float] | None:
@@ -213,7 +207,7 @@ class PairReplayer:
             return float(old_ok), float(new_ok)
         orders = enumerate(both_orders(old, new))
         names = f"{old.record.id}:{new.record.id}"
-        verdicts = await self._lab.together(self._score(judge, both, f"{names}:{order}") for order, both in orders)
+        verdicts = await self._runner.gather(self._score(judge, both, f"{names}:{order}") for order, both in orders)
         known = [verdict for verdict in verdicts if verdict is not None]
         if len(known) < len(verdicts):
             return None
@@ -224,17 +218,17 @@ class PairReplayer:
         if reading.record.outcome != "ok":
             return 0.0
         key = f"{name}:{definition.version}"
-        if key in self._journal.scores:
-            return self._journal.scores[key]
-        score = (await self._lab.score(reading, [definition])).reliability_score
+        if key in self._checkpoint.scores:
+            return self._checkpoint.scores[key]
+        score = (await self._runner.score(reading, [definition])).reliability_score
         if score is not None and definition.slow:
-            self._journal.note(key, score)
+            self._checkpoint.note(key, score)
         return score
 
 
-def _stands(record: Record) -> bool:
+def _is_result(record: Record) -> bool:
     """Whether an earlier try says something about its recipe."""
-    return not (record.outcome == "cancelled" or is_outage(record) or is_locked_out(record))
+    return record.outcome != "cancelled" and not is_unreachable(record)
 
 
 def _side(reading: ParsedCall, tries: Sequence[Record], stored: Record) -> ReplayOutcome:

@@ -6,7 +6,7 @@ from typing import Generic, Literal, TypeVar
 
 import msgspec
 
-from playhead.experiments.results import Status
+from playhead.experiments.results import Silence, Status
 from playhead.text import counted
 
 Verdict = Literal["better", "worse", "unchanged", "inconclusive"]
@@ -81,7 +81,7 @@ class ScenarioImpact(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class ImpactEstimate(msgspec.Struct, frozen=True, kw_only=True):
-    """What is left to do of a run. `calls` replays each record once; `most_calls` has every repeat too."""
+    """What is left of a run, within its caps. `calls` replays each record once; `most_calls` has every repeat too."""
 
     scenarios: int
     records: int
@@ -93,6 +93,8 @@ class ImpactEstimate(msgspec.Struct, frozen=True, kw_only=True):
     max_cost_usd: Decimal | None
     resumed: int
     """The replays that an interrupted run has made already."""
+    cut_short: bool = False
+    """Whether the caps leave no room to replay every record once."""
 
 
 class Impact(msgspec.Struct, frozen=True, kw_only=True):
@@ -127,6 +129,8 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
     cost_usd: Decimal | None = None
     max_calls: int | None = None
     """The cap on calls."""
+    silence: Silence | None = None
+    """Set while the run waits for a provider that has not answered for some time."""
 
 
 def shortfall(missing: int, sampled: int) -> str:

@@ -3,7 +3,6 @@
 import os
 import shlex
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,7 +14,7 @@ from msgspec.structs import replace
 
 from playhead.errors import PlayheadError, ReplayRefused
 from playhead.evaluators import Definition, definitions_of, parse_check
-from playhead.experiments.cost import Spend, SpendLimit
+from playhead.experiments.cost import Plan, SpendLimit, Stopped
 from playhead.experiments.findings import Findings
 from playhead.experiments.impact.checkpoint import Checkpoint, SamplePlan
 from playhead.experiments.impact.pairs import PairReplayer, ReplayedPair, pairwise_judge
@@ -27,13 +26,17 @@ from playhead.experiments.intervals import LOOKS, MARGIN, confidence_for
 from playhead.experiments.replay_keys import digest
 from playhead.experiments.request import Changes, changes_of
 from playhead.experiments.results import Status
-from playhead.experiments.runner import PARALLEL_CALLS, Stopped, TrialRunner, run
+from playhead.experiments.runner import PARALLEL_CALLS, Outage, TrialRunner
 from playhead.filters import parse_filter
 from playhead.progress import Progress
 from playhead.prompts.template import Template
 from playhead.store.store import Store, store_or_default
 from playhead.text import short_id
 from playhead.wire.provenance import caveat
+
+MAX_CALLS = 2000
+_MOST_POSTPONED = 3
+"""How many pairs of a round may meet an outage and be tried again at its end. One more ends the run."""
 
 _Turn = tuple[ScenarioSample, SampledRecord, int, bool]
 """A record, which of its repeats this is, and whether the new recipe goes first."""
@@ -44,14 +47,14 @@ class Rounds:
 
     def __init__(
         self,
-        lab: TrialRunner,
+        runner: TrialRunner,
         replayer: PairReplayer,
         groups: Sequence[ScenarioSample],
         *,
         confidence: float,
         margin: float,
     ) -> None:
-        self._lab, self._replayer, self._confidence, self._margin = lab, replayer, confidence, margin
+        self._runner, self._replayer, self._confidence, self._margin = runner, replayer, confidence, margin
         self._pairs: dict[ScenarioSample, list[ReplayedPair]] = {group: [] for group in groups}
         self.planned = sum(len(group.subjects) for group in groups)
         self.stopped: str | None = None
@@ -61,9 +64,9 @@ class Rounds:
         """How many of the `planned` pairs are made. The plan grows when a scenario needs repeats."""
         return sum(map(len, self._pairs.values()))
 
-    def likely_spend(self, repeats: int) -> Spend:
+    def plan(self, repeats: int) -> Plan:
         turns = _turns(list(self._pairs), range(repeats))
-        return sum((self._replayer.likely_spend(subject, repeat) for _, subject, repeat, _ in turns), Spend())
+        return self._runner.plan(self._replayer.list_trials(subject, repeat) for _, subject, repeat, _ in turns)
 
     def assessments(self) -> dict[ScenarioSample, Assessment]:
         return {
@@ -71,29 +74,37 @@ class Rounds:
             for group, pairs in self._pairs.items()
         }
 
-    async def play(self, after_pair: Callable[[], None]) -> None:
+    async def play(self) -> None:
         groups = list(self._pairs)
         for start, end in zip((0, *LOOKS), LOOKS, strict=False):
             if start:
                 assessments = self.assessments()
                 groups = [group for group in groups if assessments[group].is_worth_repeating]
             turns = list(_turns(groups, range(start, end)))
-            self.planned, queue = self.done + len(turns), iter(turns)
-            await self._lab.together(self._work(queue, after_pair) for _ in range(PARALLEL_CALLS // 2))
+            self.planned = self.done + len(turns)
+            postponed = await self._make_pairs(turns, may_postpone=_MOST_POSTPONED)
+            await self._make_pairs(postponed, may_postpone=0)
             if self.stopped:
                 return
 
-    async def _work(self, queue: Iterator[_Turn], after_pair: Callable[[], None]) -> None:
-        for group, subject, repeat, new_first in queue:
-            try:
-                pair = await self._replayer.pair(subject, repeat, new_first=new_first)
-            except Stopped as stop:
-                self.stopped = self.stopped or str(stop)
-            else:
-                self._pairs[group].append(pair)
-                after_pair()
-            if self.stopped:
-                return
+    async def _make_pairs(self, turns: list[_Turn], *, may_postpone: int) -> list[_Turn]:
+        """Gives the turns that met an outage. Until a model has answered once, nothing shows whether it is down."""
+        queue, postponed = iter(turns), list[_Turn]()
+
+        async def work() -> None:
+            while not self.stopped and (turn := next(queue, None)):
+                group, subject, repeat, new_first = turn
+                try:
+                    self._pairs[group].append(await self._replayer.pair(subject, repeat, new_first=new_first))
+                except Stopped as stop:
+                    self.stopped = self.stopped or str(stop)
+                except Outage as outage:
+                    if outage.code == "locked_out" or len(postponed) >= may_postpone:
+                        raise
+                    postponed.append(turn)
+
+        await self._runner.gather(work() for _ in range(PARALLEL_CALLS // 2))
+        return postponed
 
 
 def _turns(groups: Sequence[ScenarioSample], repeats: range) -> Iterator[_Turn]:
@@ -103,10 +114,6 @@ def _turns(groups: Sequence[ScenarioSample], repeats: range) -> Iterator[_Turn]:
                 if subject:
                     # The second of two like requests may find the provider's cache warm.
                     yield group, subject, repeat, (number + repeat) % 2 == 1
-
-
-MAX_CALLS = 2000
-_UPDATE_EVERY_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -141,151 +148,143 @@ class ImpactOptions:
 class ImpactRun:
     """One finding, from its plan to its result."""
 
-    def __init__(
-        self,
-        store: Store,
-        question: ImpactOptions,
-        allowance: SpendLimit,
-        *,
-        fresh: bool,
-        on_update: Callable[[Impact], None] | None,
-    ) -> None:
-        self._store, self._question, self._allowance, self._on_update = store, question, allowance, on_update
+    def __init__(self, store: Store, options: ImpactOptions, limit: SpendLimit, *, fresh: bool) -> None:
+        self._store, self._options, self._limit = store, options, limit
         self._findings = Findings(store.settings)
-        self._journal = Checkpoint(store.settings.store_path, question.identity)
-        unfinished = None if fresh else self._journal.resume()
+        self._checkpoint = Checkpoint(store.settings.store_path, options.identity)
+        unfinished = None if fresh else self._checkpoint.resume()
         self._plan, self._is_new = unfinished or self._new_plan(), not unfinished
         self._recipes = RequestPlanner(
-            store, question.changes, self._plan.draw.strata, sample=question.sample, force=question.force
+            store, options.changes, self._plan.draw.strata, sample=options.sample, force=options.force
         )
         self._groups = [group for group in self._recipes.groups if group.sampled]
         if not any(group.subjects for group in self._groups):
             causes = (cause for group in self._groups for cause in group.refused)
             raise ReplayRefused(f"No record can be replayed. {next(causes, 'They were erased; add --fresh.')}")
-        self._confidence = confidence_for(len(self._groups) * max(len(question.evaluators), 1))
-        self._lab = TrialRunner(store.settings, allowance)
+        self._confidence = confidence_for(len(self._groups) * max(len(options.evaluators), 1))
+        self._runner = TrialRunner(store.settings, limit)
         self._replayer = PairReplayer(
-            self._lab, store, self._journal, self._plan.id, question.definitions, question.judge
+            self._runner, store, self._checkpoint, self._plan.id, options.definitions, options.judge
         )
         self._rounds = Rounds(
-            self._lab, self._replayer, self._groups, confidence=self._confidence, margin=question.margin
+            self._runner, self._replayer, self._groups, confidence=self._confidence, margin=options.margin
         )
-        self._next_update = 0.0
-        self._fault: str | None = None
+        self._fault: PlayheadError | None = None
         if unfinished:
             for subject in (subject for group in self._groups for subject in group.subjects):
                 self._replayer.recover(subject, LOOKS[-1])
 
-    def result(
-        self, announce: Callable[[ImpactEstimate], None] | None, progress: Progress | None, stop: threading.Event | None
+    def estimate(self) -> ImpactEstimate:
+        """What the run is likely to take. It spends nothing, and settles the cap on calls if none was given."""
+        limit, once = self._limit, self._rounds.plan(LOOKS[0])
+        if once.refusal and not once.batches:
+            raise ReplayRefused(f"Nothing was replayed. {once.refusal}", code=once.refusal.code)
+        limit.max_calls = limit.max_calls or max(MAX_CALLS, 2 * once.likely_uncapped.calls)
+        most = self._rounds.plan(LOOKS[-1])
+        return ImpactEstimate(
+            scenarios=len(self._groups),
+            records=self._rounds.planned,
+            calls=once.likely.calls,
+            cost_usd=once.likely.usd,
+            most_calls=most.likely.calls,
+            most_cost_usd=most.likely.usd,
+            max_calls=limit.max_calls,
+            max_cost_usd=limit.max_cost,
+            resumed=self._replayer.recovered,
+            cut_short=bool(once.refusal),
+        )
+
+    def run(
+        self, progress: Progress | None, on_update: Callable[[Impact], None] | None, stop: threading.Event | None
     ) -> Impact:
-        lab, rounds = self._lab, self._rounds
+        rounds = self._rounds
 
-        def tick(*_: int) -> None:
-            if (stop and stop.is_set()) or self._findings.is_asked_to_stop(self._plan.id):
-                lab.stopping = True
-            if progress:
-                progress(rounds.done, rounds.planned)
+        def publish(status: Status = "running") -> Impact:
+            result = self._impact(status)
+            self._findings.save("impact", result.id, result)
+            if on_update:
+                on_update(result)
+            return result
 
-        estimate = self._estimate()
-        if announce:
-            announce(estimate)
         self._recipes.archive_prompts()
         if self._is_new:
-            self._journal.begin(self._plan)
-        self._publish("running")
+            self._checkpoint.begin(self._plan)
+        publish()
         try:
-            tick()
-            run(lab, lambda: rounds.play(self._update), progress=tick)
-            if not lab.stopping:
+            self._runner.run(
+                rounds.play,
+                progress=progress,
+                count=lambda: (rounds.done, rounds.planned),
+                should_stop=lambda: bool(stop and stop.is_set()) or self._findings.is_asked_to_stop(self._plan.id),
+                on_update=publish,
+            )
+            if not self._runner.stopping:
                 self._require_a_pair()
         except BaseException as error:
-            self._fault = str(error) if isinstance(error, PlayheadError) else None
-            self._publish("failed" if isinstance(error, Exception) else "interrupted")
+            self._fault = error if isinstance(error, PlayheadError) else None
+            publish("failed" if isinstance(error, Exception) else "interrupted")
             raise
         if rounds.stopped:
-            return self._publish("interrupted")
-        self._journal.finish()
-        return self._publish("done")
+            return publish("interrupted")
+        self._checkpoint.finish()
+        return publish("done")
 
     def _require_a_pair(self) -> None:
         if any(each.records for each in self._impact("running").scenarios):
             return
         stopped = self._rounds.stopped
         # With nothing to save, the next run should draw from the traffic of its own time.
-        if not (stopped and (self._allowance.spent.calls or self._replayer.recovered)):
-            self._journal.finish()
+        if not (stopped and (self._limit.spent.calls or self._replayer.recovered)):
+            self._checkpoint.finish()
         cause = stopped or f"Every call failed. See them with `playhead ls finding:{short_id(self._plan.id)}`."
         raise ReplayRefused(f"Nothing was replayed. {cause}")
 
     def _new_plan(self) -> SamplePlan:
-        question = self._question
-        drawn = draw(self._store, parse_filter(question.filter), sample=question.sample, seed=question.seed)
+        options = self._options
+        drawn = draw(self._store, parse_filter(options.filter), sample=options.sample, seed=options.seed)
         if not drawn.strata:
             raise PlayheadError(
                 "No record matches, so there is nothing to replay. See what there is with `playhead ls`."
             )
         return SamplePlan(self._findings.new_id(), datetime.now(UTC), drawn)
 
-    def _estimate(self) -> ImpactEstimate:
-        """It settles the cap on calls too, where none was given."""
-        once, most = self._rounds.likely_spend(LOOKS[0]), self._rounds.likely_spend(LOOKS[-1])
-        self._allowance.max_calls = self._allowance.max_calls or max(MAX_CALLS, 2 * once.calls)
-        return ImpactEstimate(
-            scenarios=len(self._groups),
-            records=self._rounds.planned,
-            calls=once.calls,
-            cost_usd=once.usd,
-            most_calls=most.calls,
-            most_cost_usd=most.usd,
-            max_calls=self._allowance.max_calls,
-            max_cost_usd=self._allowance.max_cost,
-            resumed=self._replayer.recovered,
-        )
-
-    def _update(self) -> None:
-        if time.monotonic() >= self._next_update:
-            self._publish("running")
-
-    def _publish(self, status: Status) -> Impact:
-        result = self._impact(status)
-        self._findings.save("impact", result.id, result)
-        if self._on_update:
-            self._on_update(result)
-        self._next_update = time.monotonic() + _UPDATE_EVERY_S
-        return result
-
     def _impact(self, status: Status) -> Impact:
-        question, plan = self._question, self._plan
+        options, plan = self._options, self._plan
         scenarios = ranked([assessment.result() for assessment in self._rounds.assessments().values()])
         verdict, summary = conclusion(scenarios, plan.draw.left_out)
         failure = explain_failure(scenarios)
         needs_saying = failure and verdict != "worse" and status != "running"
+        if unreached := isinstance(self._fault, Outage):
+            verdict, summary = "inconclusive", "There is no verdict, because a model could not be reached."
+            needs_saying = False
         return Impact(
             id=plan.id,
             created_at=plan.created_at,
             status=status,
             verdict=verdict,
             summary=summary,
-            filter=question.filter_text,
+            filter=options.filter_text,
             change=self._recipes.change,
             scenarios=scenarios,
-            measured_by=tuple(each.name for each in question.evaluators if each.measures_quality),
-            margin=question.margin,
+            measured_by=tuple(each.name for each in options.evaluators if each.measures_quality),
+            margin=options.margin,
             confidence=round(self._confidence, 6),
-            strict=question.strict,
-            passed=not failure and verdict != "worse" and not (question.strict and verdict == "inconclusive"),
+            strict=options.strict,
+            passed=not (failure or unreached)
+            and verdict != "worse"
+            and not (options.strict and verdict == "inconclusive"),
             unaffected=tuple(group.stratum.name for group in self._recipes.groups if not group.sampled),
             notes=(*self._notes(), *([failure] if failure and needs_saying else [])),
-            calls=self._allowance.spent.calls,
-            cost_usd=self._allowance.spent.usd,
-            max_calls=self._allowance.max_calls,
+            calls=self._runner.spent.calls,
+            cost_usd=self._runner.spent.usd,
+            max_calls=self._limit.max_calls,
+            silence=self._runner.silence,
         )
 
     def _notes(self) -> Iterator[str]:
         rounds = self._rounds
         if self._fault:
-            yield self._fault
+            yield str(self._fault)
         elif rounds.stopped:
             yield (
                 f"The run was cut short after {rounds.done:,} of {rounds.planned:,} pairs, spread evenly over the "
@@ -333,8 +332,57 @@ def impact(
     A run that a cap, Ctrl-C or `stop` cut short is resumed by the same arguments, unless `fresh`. `announce` gets an
     estimate before the first call, `progress` the pairs done and planned, and `on_update` the result so far.
 
-    Raises `PlayheadError` where nothing matches, and `ReplayRefused` where nothing can be replayed.
+    Raises `PlayheadError` where nothing matches, and `ReplayRefused` where nothing can be replayed. A model
+    that cannot be reached gives no verdict, but a `PlayheadError` with the code `outage`, `unknown_model` or
+    `locked_out`.
     """
+    with store_or_default(store) as opened:
+        planned = plan_impact(
+            opened,
+            filter,
+            model=model,
+            prompt_file=prompt_file,
+            edit=edit,
+            set=set,
+            check=check,
+            judge=judge,
+            judge_model=judge_model,
+            sample=sample,
+            seed=seed,
+            margin=margin,
+            strict=strict,
+            max_calls=max_calls,
+            max_cost=max_cost,
+            fresh=fresh,
+            force=force,
+        )
+        estimate = planned.estimate()
+        if announce:
+            announce(estimate)
+        return planned.run(progress, on_update, stop)
+
+
+def plan_impact(
+    store: Store,
+    filter: str | Sequence[str] = "",
+    *,
+    model: str | None = None,
+    prompt_file: str | os.PathLike[str] | Template | None = None,
+    edit: Sequence[tuple[str, str]] | tuple[str, str] = (),
+    set: Mapping[str, Any] | None = None,
+    check: Sequence[str] | str = (),
+    judge: bool | str = False,
+    judge_model: str | None = None,
+    sample: int | None = None,
+    seed: int = 0,
+    margin: float = MARGIN,
+    strict: bool = False,
+    max_calls: int | None = None,
+    max_cost: Decimal | float | str | None = None,
+    fresh: bool = False,
+    force: bool = False,
+) -> ImpactRun:
+    """Check the arguments of `impact` and draw its sample. Nothing is sent or written."""
     if sample is None:
         sample = default_sample(parse_filter(filter))
     if not 1 <= sample <= NEWEST:
@@ -348,14 +396,13 @@ def impact(
         changes = replace(changes, template=prompt_file, inherits=True)
     else:
         changes = changes_of(model=model, prompt_file=prompt_file, edit=edit, set=set)
-    allowance = SpendLimit(max_calls=max_calls, max_cost=max_cost)
-    with store_or_default(store) as opened:
-        settings, pairwise = opened.settings, None
-        if judge or judge_model:
-            pairwise = pairwise_judge(judge if isinstance(judge, str) else "", judge_model, settings)
-        definitions = tuple(parse_check(text, settings) for text in ([check] if isinstance(check, str) else check))
-        # The default evaluators would only water down the judge's verdict.
-        if not definitions and not (pairwise and settings.evaluators is None):
-            definitions = definitions_of(settings)
-        question = ImpactOptions(filter, changes, definitions, pairwise, sample, seed, margin, strict, force)
-        return ImpactRun(opened, question, allowance, fresh=fresh, on_update=on_update).result(announce, progress, stop)
+    limit = SpendLimit(max_calls=max_calls, max_cost=max_cost)
+    settings, pairwise = store.settings, None
+    if judge or judge_model:
+        pairwise = pairwise_judge(judge if isinstance(judge, str) else "", judge_model, settings)
+    definitions = tuple(parse_check(text, settings) for text in ([check] if isinstance(check, str) else check))
+    # The default evaluators would only water down the judge's verdict.
+    if not definitions and not (pairwise and settings.evaluators is None):
+        definitions = definitions_of(settings)
+    options = ImpactOptions(filter, changes, definitions, pairwise, sample, seed, margin, strict, force)
+    return ImpactRun(store, options, limit, fresh=fresh)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
-from typing import Annotated, Any, Literal, NoReturn
+from typing import Annotated, Any, Literal
 
 import msgspec
 from fastapi import APIRouter, HTTPException, Query, Response
@@ -16,7 +16,7 @@ from playhead.experiments.findings import Finding, Findings
 from playhead.experiments.impact.report_html import impact_html
 from playhead.experiments.impact.report_markdown import impact_markdown
 from playhead.experiments.impact.results import Impact, ImpactEstimate
-from playhead.experiments.impact.run import MAX_CALLS, impact
+from playhead.experiments.impact.run import MAX_CALLS, impact, plan_impact
 from playhead.experiments.impact.sampling import NEWEST
 from playhead.experiments.intervals import SAMPLE
 from playhead.prompts.template import parse_template
@@ -69,21 +69,21 @@ class ImpactRequest(_ExperimentRequest):
     sample: int | None = Field(None, ge=1, le=NEWEST, description=f"By default {SAMPLE}, or a whole session.")
     max_calls: int = Field(MAX_CALLS, ge=2, le=1_000_000)
 
-    def experiment(self, settings: Settings) -> Callable[..., Finding]:
+    def list_options(self, settings: Settings) -> dict[str, Any]:
+        """The arguments that `impact` and `plan_impact` share."""
         # As a file would be: named for its prompt, without the folder.
         stem = (self.prompt_name or "draft").rpartition("/")[2]
-        return partial(
-            impact,
-            self.filter,
-            model=self.model,
-            prompt_file=None if self.prompt_text is None else parse_template(stem, self.prompt_text, is_typed=True),
-            edit=self.edits,
-            set=self.params,
-            check=harmless_checks(self.checks, settings),
-            sample=self.sample,
-            max_calls=self.max_calls,
-            max_cost=self.max_cost,
-        )
+        return {
+            "filter": self.filter,
+            "model": self.model,
+            "prompt_file": None if self.prompt_text is None else parse_template(stem, self.prompt_text, is_typed=True),
+            "edit": self.edits,
+            "set": self.params,
+            "check": harmless_checks(self.checks, settings),
+            "sample": self.sample,
+            "max_calls": self.max_calls,
+            "max_cost": self.max_cost,
+        }
 
 
 class FindingList(msgspec.Struct):
@@ -91,10 +91,6 @@ class FindingList(msgspec.Struct):
 
     findings: list[FindingSummary]
     total: int
-
-
-class _Estimated(Exception):
-    """Ends a run where it announces its estimate, before its first call."""
 
 
 @router.post("/explain", responses=gives(FindingSummary))
@@ -106,21 +102,13 @@ def start_explain(site: CurrentSite, request: ExplainRequest) -> Response:
 @router.post("/impact", responses=gives(FindingSummary))
 def start_impact(site: CurrentSite, request: ImpactRequest) -> Response:
     """Start measuring a change on real traffic, or resume a run that was cut short. It spends up to its caps."""
-    return _started(site, request.experiment(site.store.settings))
+    return _started(site, partial(impact, **request.list_options(site.store.settings)))
 
 
 @router.post("/impact/estimate", responses=gives(ImpactEstimate))
 def estimate_impact(store: CurrentStore, request: ImpactRequest) -> Response:
     """What such a run would take. It makes no call to a model."""
-
-    def announce(estimate: ImpactEstimate) -> NoReturn:
-        raise _Estimated(estimate)
-
-    try:
-        request.experiment(store.settings)(store=store, announce=announce)
-    except _Estimated as estimated:
-        return json_reply(estimated.args[0])
-    raise AssertionError("impact announces its estimate before it runs")
+    return json_reply(plan_impact(store, **request.list_options(store.settings)).estimate())
 
 
 @router.get("/findings", responses=gives(FindingList))
@@ -140,7 +128,7 @@ def get_finding(store: CurrentStore, finding_id: str) -> Response:
 
 @router.post("/findings/{finding_id}/cancel", responses=gives(FindingSummary))
 def cancel_finding(store: CurrentStore, finding_id: str) -> Response:
-    """Stop an experiment, wherever it was started, once the calls under way are recorded."""
+    """Stop an experiment, wherever it was started. The calls under way have one second to end."""
     result = _load(store, finding_id)
     if result.status == "running":
         _findings(store).ask_to_stop(result.id)

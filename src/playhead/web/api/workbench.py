@@ -81,11 +81,11 @@ def plan_draft(store: CurrentStore, record_id: str, draft: Draft) -> Response:
 )
 def replay_draft(site: CurrentSite, record_id: str, draft: CappedDraft) -> Response:
     """Replay a draft live, within its caps, giving one event a line. Closing the connection ends the calls."""
-    store, allowance = site.store, SpendLimit(max_calls=draft.max_calls, max_cost=draft.max_cost_usd)
+    store, limit = site.store, SpendLimit(max_calls=draft.max_calls, max_cost=draft.max_cost_usd)
     planner = Planner(store, record_id, draft, tentative=False)
     if not planner.jobs:
         raise ReplayRefused(" ".join(["Nothing was replayed.", *(refusal.reason for refusal in planner.refusals)]))
-    return JsonLines(to_json(event) + b"\n" async for event in replayed(store, planner.jobs, allowance, site.closing))
+    return JsonLines(to_json(event) + b"\n" async for event in replayed(store, planner.jobs, limit, site.closing))
 
 
 @router.post("/prompts/compare", responses=gives(PromptDifference))

@@ -15,6 +15,7 @@ from playhead.experiments.impact.report import Figure, ReportRow, report_of, sen
 from playhead.experiments.impact.report_html import Axis
 from playhead.experiments.impact.results import Impact
 from playhead.experiments.results import DiffSpan, Status
+from playhead.experiments.runner import describe_silence
 from playhead.store.store import Store
 from playhead.web.views.messages import MessageView, message_view
 from playhead.wire.failures import describe_failure
@@ -34,6 +35,8 @@ class FindingSummary(msgspec.Struct):
     calls: int
     max_calls: int | None
     cost_usd: Decimal | None
+    waiting: str | None
+    """Says that the provider is silent, while it is."""
 
 
 class Example(msgspec.Struct):
@@ -122,6 +125,7 @@ def summary_of(result: Finding) -> FindingSummary:
         calls=result.calls,
         max_calls=result.max_calls,
         cost_usd=result.cost_usd,
+        waiting=describe_silence(result.silence) if result.silence and result.status == "running" else None,
     )
 
 

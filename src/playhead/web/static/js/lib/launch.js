@@ -38,7 +38,7 @@ export function startImpact({ filter = "", promptText, promptName, edits, model,
     await new Promise((resolve) => setTimeout(resolve, TYPING_PAUSE_MS));
     try {
       const found = await post("/api/impact/estimate", request(Object.fromEntries(new FormData(form))), signal);
-      fill(estimate, notice(estimateText(found), found.calls > found.max_calls ? "warn" : "accent"));
+      fill(estimate, notice(estimateText(found), found.cut_short ? "warn" : "accent"));
     } catch (error) {
       if (!signal.aborted) fill(estimate, notice(error.message, "warn"));
     }
@@ -70,6 +70,6 @@ function estimateText(estimate) {
     `${counted(estimate.records, "record")} of ${counted(estimate.scenarios, "scenario")} in ${priced(estimate.calls, estimate.cost_usd)}.`,
     `With repeats where a verdict is open, up to ${priced(estimate.most_calls, estimate.most_cost_usd)}.`,
     estimate.resumed > 0 && `It goes on from an earlier run's ${counted(estimate.resumed, "replay")}.`,
-    estimate.calls > estimate.max_calls && "The cap will cut it short.",
+    estimate.cut_short && "The cap will cut it short.",
   ].filter(Boolean).join(" ");
 }

@@ -48,7 +48,7 @@ function progressBar(id) {
     element.hidden = finding.status !== "running";
     [bar.max, bar.value, cancel.hidden] = [finding.max_calls || 1, finding.calls, stopping];
     fill(figures, `${count(finding.calls)} of at most ${counted(finding.max_calls, "call")} · ${money(finding.cost_usd)}`);
-    fill(remark, stopping ? "Stopping once the calls under way are recorded." : "It ends as soon as it has an answer, and carries on if you close this page.");
+    fill(remark, stopping ? "Stopping once the calls under way end, or in a second." : finding.waiting ?? "It ends as soon as it has an answer, and carries on if you close this page.");
   };
   return { element, show };
 }

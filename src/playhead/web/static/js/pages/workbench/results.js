@@ -43,6 +43,10 @@ export function resultsView(recipe, signal) {
     if (number === chosen) split.append(text);
   }
 
+  function waiting({ remark }) {
+    fill(summary, remark && notice(remark, "warn")).hidden = !remark;
+  }
+
   function ended({ calls, cost_usd: cost, stopped }) {
     replays.forEach((replay, number) => replay.new || update(number, { state: "stopped" }));
     const done = replays.filter((replay) => replay.new);
@@ -57,7 +61,7 @@ export function resultsView(recipe, signal) {
     fill(list).hidden = summary.hidden = true;
   }
 
-  const handlers = { queued, words, ended, compared: (event) => update(event.number, event) };
+  const handlers = { queued, words, waiting, ended, compared: (event) => update(event.number, event) };
   shortcut("j", "Next replay", () => choose(chosen + 1), signal);
   shortcut("k", "Previous replay", () => choose(chosen - 1), signal);
   return { element: h("div", { class: "stack" }, summary, list, detail), begin, take: (event) => handlers[event.type](event) };
