@@ -99,7 +99,9 @@ def faults(request):
     roles = [message.role for message in conversation.messages if message.role != "system"]
     found["nothing to answer"] += roles[-1:] in ([], ["assistant"])
     if request.api.name in ("anthropic-messages", "gemini"):
-        found["roles repeat"] += sum(a == b for a, b in pairwise(roles))
+        # Gemini keeps a tool's results in a message of their own.
+        spoken = [each["role"] for each in body.get("messages", ())] or [each.role for each in conversation.messages]
+        found["roles repeat"] += sum(a == b != "system" for a, b in pairwise(spoken))
         found["model opens"] += roles[:1] == ["assistant"]
     holders = [body, *(each for each in body.get(request.api.history_key, ()) if isinstance(each, dict))]
     found["empty list"] += sum(value == [] for holder in holders for value in holder.values())

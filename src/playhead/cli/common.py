@@ -92,7 +92,7 @@ PromptFile = Annotated[
 
 Edits = Annotated[
     list[Any] | None,
-    typer.Option("--edit", metavar="OLD NEW", parser=tuple, help="Replace text in the system prompt; repeatable."),
+    typer.Option("--edit", metavar="OLD NEW", parser=tuple, help="Replace text anywhere in the request; repeatable."),
 ]
 """Pairs of texts, in a command that is registered with `cls=EditingCommand`."""
 

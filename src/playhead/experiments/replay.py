@@ -114,7 +114,7 @@ def replay(
 
     `record` is a record, an id, a unique prefix or "last". `model` is a route, `provider/model`, or a model at the same
     provider. `prompt_file` replaces the record's template, or else its system prompt. `edit` holds `(old, new)` pairs
-    to replace in the system prompt. `set` changes parameters: a dotted name nests, and None removes. `check` stands in
+    to replace all over the request. `set` changes parameters: a dotted name nests, and None removes. `check` stands in
     for the configured evaluators. `until_fail` stops at the first answer that fails, and makes `n`, by default 20, a
     cap on all calls. `max_cost` is in US dollars. The same `key` on the same record gives the stored replays, and
     sends only those that are missing. `announce` gets an estimate before the first call, and `progress` is told how

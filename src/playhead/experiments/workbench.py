@@ -31,13 +31,15 @@ from playhead.gateway import Call
 from playhead.gateway.call import Caller
 from playhead.prompts.files import PromptFile, load_prompt
 from playhead.prompts.registry import Registry
-from playhead.prompts.request_edits import GAP, with_system
+from playhead.prompts.request_edits import replace_system
 from playhead.prompts.template import LINE_END, MAX_BYTES, Template, parse_template
 from playhead.record import Evaluation, Record, Score
 from playhead.settings import Settings
 from playhead.store.store import Store
 from playhead.wire import APIS, WireApi
-from playhead.wire.json_values import clean, dump, parse_object
+from playhead.wire.apis.base import GAP
+from playhead.wire.editing import locate_request
+from playhead.wire.json_values import clean
 from playhead.wire.parse import ParsedCall
 
 
@@ -313,10 +315,9 @@ def plan_of(store: Store, record_id: str, draft: Draft) -> DraftPlan:
 
 
 def _with_system(exchange: Exchange, text: str) -> Exchange:
-    body = parse_object(exchange.request)
-    if body is None or APIS[exchange.api].is_embedding:
+    if APIS[exchange.api].is_embedding:
         raise ReplayRefused("The request has no place for a system prompt. Replay it as it is.")
-    return replace(exchange, request=dump(with_system(APIS[exchange.api], body, text)))
+    return replace(exchange, request=replace_system(locate_request(APIS[exchange.api], exchange.request), text).body)
 
 
 _GROWTH = 1.03

@@ -172,6 +172,8 @@ class LocatedRequest:
             last = next((message for message in reversed(self.messages) if message not in gone), None)
             if last and last.role == "assistant" and any(each.partner in gone for each in last.children):
                 gone.update(last.walk())
+        nodes = {part.node for part in gone}
+        gone.update([each for tool in self.tools if tool.wrapper and tool.wrapper in nodes for each in tool.walk()])
         return gone
 
     def apply(self, edits: Iterable[RequestEdit], *, is_complete: bool = True) -> "LocatedRequest":
@@ -300,7 +302,7 @@ class LocatedRequest:
         groups: list[list[JsonNode]] = []
         last_role = None
         for previous, entry in pairwise([None, *entries]):
-            if entry and api.blocks_key and previous is None and entry[0] == last_role:
+            if entry and previous is None and (last_role, entry[0]) in api.joined_roles:
                 groups[-1].append(entry[1])
             elif entry:
                 groups.append([entry[1]])

@@ -15,8 +15,8 @@ from playhead.experiments.explain.state import ExplainState, Judgement, judge, k
 from playhead.experiments.results import Status
 from playhead.record import Record
 from playhead.text import short_id
+from playhead.wire.editing import locate_request
 from playhead.wire.failures import describe_failure
-from playhead.wire.json_values import parse_object
 
 _FEWEST_WORTH_A_ROW = 4
 _EDITS = {None: "", "removed": "the removal of ", "moved": "the move of "}
@@ -337,8 +337,8 @@ def _undoing(notebook: ExplainState, judgement: Judgement) -> list[str]:
     lines = notebook.contrast.parts[judgement.guilty[0]].lines
     added, removed = ([line[2:] for line in lines if line.startswith(sign)] for sign in "+-")
     call = notebook.contrast.call(notebook.everything)
-    system = call.api.read_request(call.path, parse_object(call.body) or {}).system
-    # `--edit` replaces every match, in the system prompt alone, and fills in no variable.
-    if len(added) != 1 or system.count(added[0]) != 1 or "{" in "".join(removed):
+    matches = locate_request(call.api, call.body).find_replacements(added[0], "") if len(added) == 1 else []
+    # `--edit` replaces every match in the request, and fills in no variable.
+    if [match.part.role for match in matches] != ["system"] or "{" in "".join(removed):
         return []
     return ["--edit", added[0], "\n".join(removed)]

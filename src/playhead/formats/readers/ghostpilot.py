@@ -27,12 +27,12 @@ from playhead.formats.readers.reader import Context
 from playhead.formats.rebuild import rebuild_exchange
 from playhead.prompts.archive import Archive
 from playhead.prompts.registry import is_name
-from playhead.prompts.request_edits import GAP, SYSTEM_ROLES
 from playhead.prompts.template import parse_template
 from playhead.record import Usage
 from playhead.settings import Settings
 from playhead.store.store import Store
 from playhead.wire import provenance
+from playhead.wire.apis.base import GAP, SYSTEM_ROLES
 from playhead.wire.json_values import as_object, as_text, parse_object
 from playhead.wire.provenance import SYSTEM_PROMPT, lacks
 

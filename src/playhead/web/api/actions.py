@@ -46,7 +46,7 @@ class CaseRequest(BaseModel, extra="forbid"):
 class ReplayRequest(BaseModel, extra="forbid"):
     n: int = Field(1, ge=1, le=MAX_REPLAYS)
     model: Line | None = Field(None, description="A route or provider/model.")
-    edits: list[tuple[Text, Text]] = Field([], max_length=50, description="Old and new text of the system prompt.")
+    edits: list[tuple[Text, Text]] = Field([], max_length=50, description="Old and new text, anywhere in the request.")
     params: dict[Line, JsonValue] = Field({}, max_length=50, description="Null removes a parameter.")
     checks: Lines = []
     max_cost: Decimal | None = Field(None, gt=0, le=1_000_000, description="In US dollars.")

@@ -118,6 +118,7 @@ class AnthropicMessages(WireApi):
     system_keys = ("system",)
     roles_kept_apart = SYSTEM_ROLES
     blocks_key = "content"
+    joined_roles = (("user", "user"), ("assistant", "assistant"), ("tool", "user"))
     terminal = re.compile(rb'"type": ?"(?:message_stop|error)"')
     spellings = {
         "max_tokens": ("max_tokens",),

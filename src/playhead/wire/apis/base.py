@@ -141,6 +141,8 @@ class WireApi(ABC):
     """The roles whose messages go there."""
     blocks_key: str | None = None
     """For an API in which the user and the model must take turns, where a message keeps its blocks."""
+    joined_roles: tuple[tuple[Role, Role], ...] = ()
+    """The roles of two messages that must become one if an edit makes them neighbours."""
     terminal: re.Pattern[bytes]
     """Finds what may be a stream's last event, or an error, in raw bytes. A match is at most 64 bytes long.
 

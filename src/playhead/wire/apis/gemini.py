@@ -117,6 +117,7 @@ class Gemini(WireApi):
     system_keys = ("systemInstruction", "system_instruction")
     roles_kept_apart = SYSTEM_ROLES
     blocks_key = "parts"
+    joined_roles = (("user", "user"), ("assistant", "assistant"))
     terminal = re.compile(rb'"(?:finishReason|blockReason)": ?["\d]|data:(?<![^\r\n]data:) ?\{ ?"error"')
     ends_at_terminal = False
     spellings = {
