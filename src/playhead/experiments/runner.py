@@ -88,8 +88,8 @@ class Outage(PlayheadError):
         elif (read_retry_after(trial.exchange, trial.reading) or 0) > LONGEST_PAUSE_S:
             advice = f"It asks for a wait of over {LONGEST_PAUSE_S} s. Try again later."
         super().__init__(
-            f"The provider {record.execution.provider!r} keeps failing ({describe_failure(record)}). {advice} "
-            f"See its reply with `playhead show {record.id}`.",
+            f"The provider {record.execution.provider!r} keeps failing ({describe_failure(record)}): "
+            f"{advice[0].lower()}{advice[1:]} See its reply with `playhead show {record.id}`.",
             code=code,
         )
         self.trial = trial

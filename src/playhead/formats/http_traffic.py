@@ -175,11 +175,6 @@ class HttpTraffic:
         return self._repeats.own_id(given if ID.fullmatch(given) else stable_id(url, *bodies, said_us))
 
 
-def encode_text(text: str) -> bytes:
-    """Encode as UTF-8, writing a lone surrogate as the escape that JSON has for it."""
-    return text.encode("utf-8", "backslashreplace")
-
-
 def decode_base64(text: str, what: str) -> bytes:
     """Decode base64, which may have line breaks. `what` names the field in an error."""
     try:

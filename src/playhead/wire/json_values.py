@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from base64 import urlsafe_b64decode
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, TypeVar, cast
@@ -42,7 +43,7 @@ _STEP = {ord("["): 1, ord("]"): -1}
 def parse(text: str, default: Any = None) -> Any:
     """The value of a JSON text, or `default` if it is not JSON or is nested too deeply."""
     # JSON that is too deep needs two brackets a level, which spares most stream events the check.
-    if len(text) > 2 * MAX_DEPTH and too_deep(_encode(text)):
+    if len(text) > 2 * MAX_DEPTH and too_deep(encode_text(text)):
         return default
     try:
         return _decode_strict(text)
@@ -70,7 +71,7 @@ def parse_object(body: bytes) -> Object | None:
 
 def dump(value: Any) -> bytes:
     """Compact JSON that parses back to the same value."""
-    return _encode(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+    return encode_text(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
 
 
 def unescape_json(text: str, *, depth: int = _MOST_NESTED_TEXTS) -> str:
@@ -192,8 +193,8 @@ def arguments_text(arguments: object) -> str:
     return arguments if isinstance(arguments, str) else dump(arguments).decode()
 
 
-def _encode(text: str) -> bytes:
-    # Python's escape for a lone surrogate is also JSON's.
+def encode_text(text: str) -> bytes:
+    """UTF-8, in which a lone surrogate becomes the escape that Python and JSON share."""
     return text.encode("utf-8", "backslashreplace")
 
 
@@ -218,3 +219,21 @@ def _repair(value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
         return type(value)(**_repair(msgspec.structs.asdict(value)))
     return value
+
+
+def find_leaves(value: Any) -> Iterator[Any]:
+    """Every value inside a JSON value that is neither an object nor an array."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from find_leaves(item)
+    else:
+        yield value
+
+
+def decode_media(encoded: str) -> bytes | None:
+    """The bytes of an image, sound or file in a body. None where it is not base64."""
+    try:
+        # This takes both alphabets, and Google's SDK leaves out the padding.
+        return urlsafe_b64decode(encoded + "==")
+    except ValueError:
+        return None

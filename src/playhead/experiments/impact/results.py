@@ -2,14 +2,13 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Generic, Literal, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 
+from playhead.experiments.intervals import Verdict as Verdict
 from playhead.experiments.results import Silence, Status
 from playhead.text import counted
-
-Verdict = Literal["better", "worse", "unchanged", "inconclusive"]
 
 Number = TypeVar("Number", float, Decimal)
 

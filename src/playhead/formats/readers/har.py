@@ -15,7 +15,6 @@ from playhead.formats.http_traffic import (
     HttpTraffic,
     build_exchange,
     decode_base64,
-    encode_text,
     find_api,
     read_header_values,
     read_status,
@@ -24,7 +23,7 @@ from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers import jsonl
 from playhead.formats.readers.reader import Context
 from playhead.settings import Settings
-from playhead.wire.json_values import Object, as_object, as_text, objects, parse
+from playhead.wire.json_values import Object, as_object, as_text, encode_text, objects, parse
 
 NAME = "har"
 OWN_FIELD = "_playhead"

@@ -12,7 +12,6 @@ from playhead.formats.http_traffic import (
     HttpTraffic,
     build_exchange,
     decode_base64,
-    encode_text,
     find_api,
     read_header_values,
     read_status,
@@ -20,7 +19,7 @@ from playhead.formats.http_traffic import (
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.settings import Settings
-from playhead.wire.json_values import Object, as_object, as_text, dump, objects
+from playhead.wire.json_values import Object, as_object, as_text, dump, encode_text, objects
 
 NAME = "vcrpy"
 

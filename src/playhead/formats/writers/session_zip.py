@@ -1,8 +1,6 @@
 """One session as a zip: its JSON Lines, and a transcript with images for whoever has no Playhead."""
 
-import base64
 import json
-import re
 import shutil
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +17,8 @@ from playhead.formats.writers.writer import Output, with_exchanges
 from playhead.record import Record
 from playhead.store.derive import completed
 from playhead.store.store import Store
-from playhead.text import clipped, counted, format_duration, format_money, one_line, safe
+from playhead.text import backtick_fence, clipped, code_span, counted, format_duration, format_money, safe
+from playhead.wire.json_values import decode_media
 from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import describe_lacks
 
@@ -37,7 +36,7 @@ class Transcript:
         self._calls = 0
 
     def heading(self, session: str | None) -> bytes:
-        return f"# {f'Session {_write_inline_code(session)}' if session else 'Calls without a session'}\n".encode()
+        return f"# {f'Session {code_span(session)}' if session else 'Calls without a session'}\n".encode()
 
     def call(self, reading: ParsedCall) -> bytes:
         self._calls += 1
@@ -47,8 +46,8 @@ class Transcript:
         conversation, answer, record = reading
         yield f"## Call {self._calls}, {record.created_at:%Y-%m-%d %H:%M:%S} UTC"
         facts = [
-            _write_inline_code(record.id),
-            _write_inline_code(record.execution.resolved_model or record.execution.provider),
+            code_span(record.id),
+            code_span(record.execution.resolved_model or record.execution.provider),
             record.outcome,
         ]
         if record.timing.latency_ms is not None:
@@ -56,14 +55,14 @@ class Transcript:
         if record.cost.usd is not None:
             facts.append(format_money(record.cost.usd))
         if record.replay_of:
-            facts.append(f"a replay of {_write_inline_code(record.replay_of)}")
+            facts.append(f"a replay of {code_span(record.replay_of)}")
         yield ", ".join(facts)
         if record.capture != "everything":
             yield "Only this call's metadata was kept."
             return
         if (source := record.source) and source.rebuilt:
-            lacks = f" It lacks {_write_inline_code(describe_lacks(source))}." if source.lacks else ""
-            yield f"This call was rebuilt from {_write_inline_code(source.format)}.{lacks}"
+            lacks = f" It lacks {code_span(describe_lacks(source))}." if source.lacks else ""
+            yield f"This call was rebuilt from {code_span(source.format)}.{lacks}"
         reply = Message("assistant", answer.parts)
         *marks, last = _hash_history([*conversation.messages, reply])
         # The last message is shown even in a retry, to say what was answered.
@@ -89,22 +88,22 @@ class Transcript:
                     yield from (f"{type(part).__name__}:", _write_code_block(text))
                 case ToolCall(name=name, arguments=arguments):
                     yield from (
-                        f"Calls {_write_inline_code(name)}:",
+                        f"Calls {code_span(name)}:",
                         _write_code_block(json.dumps(arguments, ensure_ascii=False)),
                     )
                 case ToolResult(name=name, is_error=is_error):
-                    yield f"{'Error' if is_error else 'Result'} of {_write_inline_code(name) if name else 'a tool'}:"
+                    yield f"{'Error' if is_error else 'Result'} of {code_span(name) if name else 'a tool'}:"
                     yield from self._write_parts(part.parts)
                 case Media():
                     yield self._write_media(part)
                 case Other(kind):
-                    yield f"Not shown: {_write_inline_code(kind)}."
+                    yield f"Not shown: {code_span(kind)}."
 
     def _write_media(self, media: Media) -> str:
         suffix = _SUFFIXES.get((media.media_type or "").lower())
-        if not (suffix and (image := _decode(media.data or ""))):
+        if not (suffix and (image := decode_media(media.data or ""))):
             where = media.name or media.url or media.file_id or media.media_type
-            return f"Not shown: {media.kind}{f' {_write_inline_code(where[:200])}' if where else ''}."
+            return f"Not shown: {media.kind}{f' {code_span(where[:200])}' if where else ''}."
         if (digest := sha256(image).digest()) not in self._images:
             self._images[digest] = f"image-{len(self._images) + 1:04}.{suffix}"
             self._save_image(self._images[digest], image)
@@ -120,25 +119,9 @@ def _hash_history(messages: Iterable[Message]) -> Iterator[bytes]:
         yield history.digest()
 
 
-def _decode(data: str) -> bytes:
-    try:
-        return base64.urlsafe_b64decode(data + "==")
-    except ValueError:
-        return b""
-
-
 def _write_code_block(text: str) -> str:
-    fence = _choose_backticks(text, 3)
+    fence = backtick_fence(text, 3)
     return f"{fence}text\n{safe(text).rstrip()}\n{fence}"
-
-
-def _write_inline_code(text: str) -> str:
-    fence, pad = _choose_backticks(text, 1), " " * ("`" in text or not text.strip())
-    return f"{fence}{pad}{one_line(text)}{pad}{fence}"
-
-
-def _choose_backticks(text: str, fewest: int) -> str:
-    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 NAME = "zip"

@@ -18,7 +18,6 @@ from playhead.web.views.messages import (
     Place,
     excerpt,
     flattened,
-    media_bytes,
     message_view,
     part_text,
 )
@@ -39,6 +38,7 @@ from playhead.web.views.record import (
     related,
     value_excerpt,
 )
+from playhead.wire.json_values import decode_media
 from playhead.wire.parse import ParsedCall
 
 router = APIRouter(prefix="/records/{record_id}", tags=["Reading"])
@@ -84,7 +84,7 @@ def get_media(store: CurrentStore, record_id: str, place: Place, number: PartNum
     part, _ = _part_at(store.reading(record_id), place, number)
     if not (isinstance(part, Media) and part.data):
         raise RecordNotFound(f"Part {number} holds no inline media. Playhead never fetches a recorded URL.")
-    if (data := media_bytes(part.data)) is None:
+    if (data := decode_media(part.data)) is None:
         raise PlayheadError("This media is not valid base64. The record's exact bytes hold it as sent.")
     if (media_type := (part.media_type or "").lower()) in RASTER_TYPES:
         return Response(data, media_type=media_type)

@@ -1,7 +1,6 @@
 """Messages and list rows as the pages show them, with bounded text."""
 
 import json
-from base64 import urlsafe_b64decode
 from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
@@ -13,6 +12,7 @@ from playhead.conversation import Media, Message, Other, Part, Reasoning, Refusa
 from playhead.db.records import is_estimated
 from playhead.record import Kind, Outcome, Record
 from playhead.text import clipped
+from playhead.wire.json_values import decode_media
 
 Place = int | Literal["answer"]
 """A message's number in its request, from 0, or the reply."""
@@ -110,15 +110,6 @@ def part_text(part: Part, *, in_result: bool) -> str:
             assert_never(part)
 
 
-def media_bytes(encoded: str) -> bytes | None:
-    """None where it is not base64."""
-    try:
-        # This takes both alphabets, and Google's SDK leaves out the padding.
-        return urlsafe_b64decode(encoded + "==")
-    except ValueError:
-        return None
-
-
 def json_text(value: Any) -> str:
     """Written out here, since a browser would round a large integer."""
     return _laid_out(json.dumps(value, ensure_ascii=False))
@@ -156,7 +147,7 @@ def _media_view(media: Media, address: str) -> MediaView:
     media_type = _short(media.media_type)
     if not media.data:
         return MediaView(media_type)
-    if (data := media_bytes(media.data)) is None:
+    if (data := decode_media(media.data)) is None:
         return MediaView(media_type, damaged=True)
     return MediaView(media_type, address, len(data), (media_type or "").lower() in RASTER_TYPES)
 
