@@ -30,7 +30,17 @@ RUNNABLE = {"playhead", "curl", "gzip", "jq"}
 ENDLESS = {"demo", "serve", "worker"}
 GIVE_VERDICTS = {"explain", "impact"}
 ANSWER = "Hello. Our policy is a refund within 30 days."
-PROMPT = "---\nversion: v3\nmodel: gpt-5-mini\n---\nsystem:\nBe brief.\nuser:\n{{ question }}\n"
+PROMPT = """\
+---
+version: v3
+model: gpt-5-mini
+---
+system:
+Be brief.
+Refunds are accepted within 30 days of purchase.
+user:
+{{ question }}
+"""
 SETTINGS = """
 [providers.local]
 api = "openai"
