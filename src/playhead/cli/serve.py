@@ -136,7 +136,7 @@ def serve(
 
 
 def _write_address(server: "Listening") -> None:
-    write_json({"url": server.url, "store": None if server.deck else str(server.settings.store_path)})
+    write_json({"url": server.url, "store": None if server.player else str(server.settings.store_path)})
     sys.stdout.flush()
 
 
@@ -157,12 +157,14 @@ def invitation(server: "Listening", page: str = "/") -> str:
 def _welcome(server: "Listening") -> None:
     from playhead.settings.providers import BUILT_IN
 
-    url, settings, deck, _ = server
+    url, settings, player, _ = server
     own = [name for name in settings.providers if name not in BUILT_IN or not BUILT_IN[name].base_url]
     base_urls = {"OpenAI": f"{url}/v1", "Anthropic, Gemini": url} | {name: f"{url}/p/{name}" for name in own}
     width = max(map(len, base_urls))
-    doing = f"playing back {counted(deck.library.size, 'fixture')}" if deck else f"recording to {settings.store_path}"
-    hint = "Nothing is sent to a provider or recorded." if deck else "`playhead ls` lists the calls."
+    doing = (
+        f"playing back {counted(player.library.size, 'fixture')}" if player else f"recording to {settings.store_path}"
+    )
+    hint = "Nothing is sent to a provider or recorded." if player else "`playhead ls` lists the calls."
     announce(
         f"Playhead is listening on {url}, and {doing}",
         f"Its pages are at {invitation(server)}",

@@ -1,4 +1,4 @@
-"""A call on its way in, and whoever waits for its reply."""
+"""What the gateway is given: a `Call` to make, and a `Caller` that receives the reply."""
 
 from typing import NamedTuple
 
@@ -55,15 +55,15 @@ class Caller:
         pass
 
     async def end(self, data: bytes) -> None:
-        """Take the last bytes of a reply. One that broke off is never ended."""
+        """Receive the last bytes of a reply. A reply that broke off is never ended."""
 
     async def whole(self, status: int, headers: Headers, body: bytes) -> None:
-        """Take a reply that is all there."""
+        """Receive a whole reply at once."""
         await self.start(status, headers)
         await self.end(body)
 
     async def reply(self, status: int, content_type: str, body: bytes, headers: Headers = ()) -> None:
-        """Take a body that Playhead made."""
+        """Receive a reply that Playhead itself made."""
         await self.whole(status, (("content-type", content_type), ("content-length", str(len(body))), *headers), body)
 
     async def refuse(self, refusal: "CallRefused", api: WireApi, headers: Headers = ()) -> None:
@@ -76,7 +76,7 @@ NOBODY = Caller()
 
 
 class CallRefused(PlayheadError):
-    """Playhead answers a request itself, with an error."""
+    """An error with which Playhead answers a request itself."""
 
     def __init__(self, status: int, code: str, message: str, *, retry: bool = False) -> None:
         super().__init__(message)

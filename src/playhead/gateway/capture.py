@@ -8,8 +8,11 @@ from playhead.store.capture_rules import strip_to_metadata
 from playhead.store.traits import make_traits_exchange
 
 
-def keep(masked: Exchange, capture: Capture, policy: GatewayConfig, recorder: Recorder, *, draft: bool = False) -> bool:
-    """False only if something should have been written and could not be. A `draft` must be kept again later."""
+def keep(masked: Exchange, capture: Capture, config: GatewayConfig, recorder: Recorder, *, draft: bool = False) -> bool:
+    """Write a masked exchange to the spool, and return False if it should have been written and could not be.
+
+    A `draft` must be kept again later.
+    """
     if capture != "everything" and masked.origin.kind == "call":
         recorder.keep_stand_in(make_traits_exchange(masked, has_record=capture == "metadata"))
     if capture == "nothing":
@@ -17,4 +20,4 @@ def keep(masked: Exchange, capture: Capture, policy: GatewayConfig, recorder: Re
             recorder.counts.add("excluded")
         return True
     write = recorder.keep_draft if draft else recorder.keep
-    return write(strip_to_metadata(masked, policy.snapshot.prices) if capture == "metadata" else masked)
+    return write(strip_to_metadata(masked, config.snapshot.prices) if capture == "metadata" else masked)

@@ -9,13 +9,12 @@ import zstandard
 # zstd cannot be told to stop at a size, but this much input cannot expand past about 8 MB.
 _ZSTD_STEP = 256
 
+Decode = Callable[[bytes, int], bytes]
+"""Takes the next part and the room left. A result longer than the room means the body is too large."""
+
 
 class Undecodable(Exception):
     """A body is not in the coding that it claims, or that coding is unknown."""
-
-
-Decode = Callable[[bytes, int], bytes]
-"""Takes the next part and the room left. A result longer than the room means the body is too large."""
 
 
 def decoder(coding: str | None) -> Decode | None:

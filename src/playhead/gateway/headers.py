@@ -24,23 +24,27 @@ _PORTABLE = frozenset({
 })  # fmt: skip
 _ABOUT_THE_CALL = ("retry-after", "retry-after-ms", "x-should-retry", *{api.request_id_header for api in APIS.values()})
 
+_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
+
 
 def for_provider(headers: Headers) -> Headers:
+    """Return a request's headers without Playhead's own and those that belong to one connection."""
     dropped = _with_connection_options(headers, _NOT_UPSTREAM)
     return tuple([pair for pair in headers if pair[0] not in dropped and not pair[0].startswith("x-playhead-")])
 
 
 def for_another_provider(headers: Headers) -> Headers:
-    """Those that suit any provider of the API. The others may name an account."""
+    """Return only the headers that suit any provider of the API. The others may name an account."""
     return tuple([pair for pair in headers if pair[0] in _PORTABLE])
 
 
 def for_caller_of_another_api(headers: Headers) -> Headers:
-    """Those of a reply that stay true once its body is translated."""
+    """Return those of a reply's headers that stay true once its body is translated."""
     return tuple([pair for pair in headers if pair[0] in _ABOUT_THE_CALL])
 
 
 def for_caller(headers: Headers) -> Headers:
+    """Return a reply's headers without those that belong to one connection."""
     dropped = _with_connection_options(headers, _NOT_DOWNSTREAM)
     return tuple([pair for pair in headers if pair[0] not in dropped])
 
@@ -53,7 +57,7 @@ def _with_connection_options(headers: Headers, names: frozenset[str]) -> frozens
 def with_key(
     headers: Headers, path: str, provider: ProviderSettings, key_header: str | None = None
 ) -> tuple[Headers, str, str | None]:
-    """The request with the provider's own key unless the caller brought one, and the place of the key that it has."""
+    """Add the provider's own key, unless the caller brought one. Return the headers, the path and where the key is."""
     if place := caller_key(headers, path):
         return headers, path, place
     key = provider.key
@@ -69,11 +73,11 @@ def with_key(
     return headers, path, None if is_placeholder(key) else place
 
 
-_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
-
-
 def labels_of(headers: Headers, session: str | None) -> Labels:
-    """Labels are kept whole, or a rule could miss its call. A malformed `traceparent` is not worth a failed call."""
+    """Read a call's labels from its headers.
+
+    They are kept whole, or a rule could miss its call. A malformed `traceparent` is ignored.
+    """
     said: dict[str, str] = {}
     tags: list[str] = []
     for name, value in headers:

@@ -1,4 +1,4 @@
-"""The registry's part in a call: render the prompt that it asks for, or note the one that it was rendered from."""
+"""Render the prompt that a call asks for, or note the prompt that it was rendered from."""
 
 import logging
 from typing import Any
@@ -53,9 +53,9 @@ class PromptApplier:
         if call.origin.kind != "call":
             return call
         if _QUOTED_FIELD in body and _FIELD in (request := parse_object(body) or {}):
-            call = self._rendered(call, body, request)
+            call = self._render(call, body, request)
         if call.prompt is None and (identity := header(call.headers, HEADER)):
-            call = self._identified(call, body, identity)
+            call = self._identify(call, body, identity)
         if self._bypass != "allow" and call.prompt is None and not call.api.is_embedding:
             self._report_bypass(call, body)
         return call
@@ -75,15 +75,15 @@ class PromptApplier:
         del request[_FIELD]
         return dump(request)
 
-    def _rendered(self, call: Call, body: bytes, request: Object) -> Call:
+    def _render(self, call: Call, body: bytes, request: Object) -> Call:
         api, path, use = call.api, call.path, None
         if (field := request.pop(_FIELD)) is not None:
             if api.is_embedding:
                 raise _bad_field("embeddings take no prompt", "Remove it.")
-            ask = _read_field(field)
-            variables = ask.variables or {}
+            wanted = _read_field(field)
+            variables = wanted.variables or {}
             try:
-                template = self._registry.get(ask.prompt, None if ask.version is None else str(ask.version))
+                template = self._registry.get(wanted.prompt, None if wanted.version is None else str(wanted.version))
                 messages = template.render(variables)
             except PromptNotFound as error:
                 raise CallRefused(404, "prompt_not_found", str(error)) from None
@@ -103,9 +103,9 @@ class PromptApplier:
             asked=CallerRequest(api=api.name, path=call.path, body=body),
         )
 
-    def _identified(self, call: Call, body: bytes, identity: str) -> Call:
+    def _identify(self, call: Call, body: bytes, identity: str) -> Call:
         try:
-            use, template = decode_identity(identity, lambda: _conversation(call, body), self._settings)
+            use, template = decode_identity(identity, lambda: _read_conversation(call, body), self._settings)
         except WrongKey as error:
             self._warn_once(
                 "Calls from playhead.render() are recorded without their variables, because the application uses "
@@ -127,7 +127,7 @@ class PromptApplier:
         if self._bypass == "refuse":
             cause = 'This call uses no prompt from the registry, and [prompts] bypass is "refuse".'
             raise CallRefused(400, "prompt_required", f"{cause} {_HOW_TO_COMPLY}")
-        scenario = call.labels.scenario or fingerprint(call.api.name, _conversation(call, body))
+        scenario = call.labels.scenario or fingerprint(call.api.name, _read_conversation(call, body))
         self._warn_once(f"Calls of the scenario {scenario!r} bypass the prompt registry. {_HOW_TO_COMPLY}")
 
     def _warn_once(self, message: str) -> None:
@@ -136,7 +136,7 @@ class PromptApplier:
             log.warning("%s", message)
 
 
-def _conversation(call: Call, body: bytes) -> Conversation:
+def _read_conversation(call: Call, body: bytes) -> Conversation:
     return call.api.read_request(call.path, parse_object(body) or {})
 
 

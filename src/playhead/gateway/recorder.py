@@ -1,4 +1,4 @@
-"""Put exchanges in the spool, and keep count of everything that went another way."""
+"""Write exchanges to the spool, and count the requests that left no record."""
 
 import contextlib
 import logging
@@ -18,15 +18,23 @@ from playhead.spool import SpoolWriter
 from playhead.spool.drafts import write_draft
 from playhead.store.folder import prepare
 
-Fate = Literal["recorded", "unrecorded", "excluded", "refused", "relayed"]
+CallCount = Literal["recorded", "unrecorded", "excluded", "refused", "relayed"]
 
-_COLUMNS = {fate: column for column, fate in enumerate(get_args(Fate), 1)}
+_COLUMNS = {kind: column for column, kind in enumerate(get_args(CallCount), 1)}
 _SHARED_ROWS = 1021
 """A process adds to the row that its id picks, so there is no lock for a killed worker to leave held."""
 
+log = logging.getLogger("playhead")
+
+_MOST_ENDPOINTS = 50
+_ID_IN_PATH = re.compile(r"(?<=/)[^/:]{12,}")
+
 
 class Counts:
-    """The first cell says whether writing fails. Rows of counts follow it."""
+    """How many requests were recorded, refused and so on.
+
+    The first cell says whether writing fails, and rows of counts follow it.
+    """
 
     def __init__(self) -> None:
         self._rows = 1
@@ -34,7 +42,7 @@ class Counts:
 
     @classmethod
     def shared(cls) -> Self:
-        """Counts to hand to workers as they are spawned."""
+        """Make counts in shared memory, to hand to workers as they are spawned."""
         from multiprocessing.sharedctypes import RawArray
 
         counts = cls()
@@ -42,14 +50,14 @@ class Counts:
         counts._cells = RawArray("q", 1 + _SHARED_ROWS * len(_COLUMNS))
         return counts
 
-    def add(self, fate: Fate) -> None:
-        self._cells[os.getpid() % self._rows * len(_COLUMNS) + _COLUMNS[fate]] += 1
+    def add(self, kind: CallCount) -> None:
+        self._cells[os.getpid() % self._rows * len(_COLUMNS) + _COLUMNS[kind]] += 1
 
-    def total(self, fate: Fate) -> int:
-        return sum(self._cells[_COLUMNS[fate] :: len(_COLUMNS)])
+    def total(self, kind: CallCount) -> int:
+        return sum(self._cells[_COLUMNS[kind] :: len(_COLUMNS)])
 
     def totals(self) -> dict[str, int]:
-        return {fate: self.total(fate) for fate in _COLUMNS}
+        return {kind: self.total(kind) for kind in _COLUMNS}
 
     @property
     def failing(self) -> bool:
@@ -61,14 +69,11 @@ class Counts:
         self._cells[0] = failing
 
 
-log = logging.getLogger("playhead")
-
-_MOST_ENDPOINTS = 50
-_ID_IN_PATH = re.compile(r"(?<=/)[^/:]{12,}")
-
-
 class Recorder:
-    """A store that cannot be written fails no call, unless `require_recording` asks for that."""
+    """Writes one process's exchanges to the spool.
+
+    A write that fails is logged and counted, and fails no call unless `require_recording` asks for that.
+    """
 
     def __init__(self, settings: Settings, counts: Counts | None = None) -> None:
         self.counts = counts or Counts()
@@ -76,7 +81,7 @@ class Recorder:
         self.fault: str | None = None
         """Why the last write failed, if it did."""
         self.listeners: list[Callable[[Exchange], None]] = []
-        """Told of each exchange, even a cancelled or refused call's, and even if it cannot be written."""
+        """Functions that get each exchange, even a cancelled or refused call's, and even if it cannot be written."""
         self._settings = settings
         self._writer: SpoolWriter | None = None
         self._drafts: dict[str, Path] = {}
@@ -89,7 +94,7 @@ class Recorder:
             self._open().append(exchange)
         except (OSError, StoreError) as error:
             self.counts.add("unrecorded")
-            self._failed(error)
+            self._note_failure(error)
             _log_call(exchange, recorded=False)
             return False
         finally:
@@ -102,7 +107,7 @@ class Recorder:
         self.counts.add("recorded")
         self.counts.failing = False
         if self.fault:
-            self._recovered()
+            self._note_recovery()
         return True
 
     def keep_draft(self, exchange: Exchange) -> bool:
@@ -116,12 +121,12 @@ class Recorder:
             listener(exchange)
         return True
 
-    def keep_stand_in(self, stand_in: Exchange) -> None:
+    def keep_stand_in(self, traits: Exchange) -> None:
         """Write the traits of a withheld call, which count as no record."""
         try:
-            self._open().append(stand_in)
+            self._open().append(traits)
         except (OSError, StoreError) as error:
-            self._failed(error)
+            self._note_failure(error)
 
     def require_working(self) -> None:
         """Refuse a call, before it costs anything, if the spool still cannot be written."""
@@ -163,18 +168,18 @@ class Recorder:
             with tempfile.TemporaryFile(dir=prepare(self._settings), buffering=0) as file:
                 file.write(bytes(4096))
         except (OSError, StoreError) as error:
-            self._failed(error)
+            self._note_failure(error)
         else:
             if self.fault:
-                self._recovered()
+                self._note_recovery()
 
-    def _failed(self, error: Exception) -> None:
+    def _note_failure(self, error: Exception) -> None:
         fault = getattr(error, "strerror", None) or str(error)
         if fault != self.fault:
             log.error("Calls are NOT being recorded in %s: %s", self._settings.store_path, fault)
         self.fault, self.counts.failing = fault, True
 
-    def _recovered(self) -> None:
+    def _note_recovery(self) -> None:
         log.warning("Calls are being recorded again; %d were not.", self.counts.total("unrecorded"))
         self.fault, self.counts.failing = None, False
 

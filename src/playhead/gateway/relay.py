@@ -11,7 +11,7 @@ from playhead.gateway.upstream import UpstreamFailure, UpstreamResponse
 from playhead.spool.drafts import DRAFT_S
 from playhead.wire import WireApi
 
-Record = Callable[[Ending, UpstreamFailure | None], None]
+WriteRecord = Callable[[Ending, UpstreamFailure | None], None]
 """Writes the record. Only the first call counts."""
 
 _HOLD_WITHOUT_TERMINAL_S = 0.5
@@ -20,21 +20,24 @@ _LONGEST_SILENCE_S = 30.0
 
 
 class Relay:
-    """One reply on its way from a provider to a caller. `draft` writes the record as it stands, until `record`."""
+    """Copies one reply from a provider to a caller, and holds back its last bytes until `record` has been called.
+
+    `draft` writes a provisional record, for a provider that keeps its reply open after the terminal event.
+    """
 
     def __init__(
         self,
         api: WireApi,
         reply: UpstreamResponse,
-        tape: ResponseBuffer,
+        buffer: ResponseBuffer,
         caller: Caller,
-        record: Record,
+        record: WriteRecord,
         draft: Callable[[], None],
     ) -> None:
-        self._api, self._reply, self._tape, self._caller = api, reply, tape, caller
+        self._api, self._reply, self._buffer, self._caller = api, reply, buffer, caller
         self._record, self._draft = record, draft
         is_json = "json" in (header(reply.headers, "content-type") or "")
-        self._watch = None if is_json else TerminalDetector(api)
+        self._detector = None if is_json else TerminalDetector(api)
         self._held: list[bytes] = []
         self._silence_s: float | None = None
 
@@ -42,7 +45,7 @@ class Relay:
         reply = self._reply
         if reply.arrived:
             data = await reply.read()
-            self._tape.add(data)
+            self._buffer.add(data)
             if reply.finished:
                 self._record("complete", None)
                 return await self._caller.whole(reply.status, headers, data)
@@ -55,22 +58,22 @@ class Relay:
             if not self._needs_no_more():
                 self._record("broken", failure)
                 return await self._caller.send(self._release())
-            self._tape.note_lost_end()
+            self._buffer.note_lost_end()
         self._record("complete", None)
         return await self._caller.end(self._release())
 
     async def _pass_on(self) -> bool:
         """Relay all but the last bytes, which stay held. True if the reply is still open after its terminal event."""
-        reply, tape, send = self._reply, self._tape, self._caller.send
+        reply, buffer, send = self._reply, self._buffer, self._caller.send
         if self._held:
             await send(self._release())
         while True:
             data = await reply.read()
-            plain = tape.add(data)
+            plain = buffer.add(data)
             if reply.finished:
                 self._held.append(data)
                 return False
-            if not self._watch or (start := self._watch.find(plain)) is None:
+            if not self._detector or (start := self._detector.find(plain)) is None:
                 await send(data)
                 continue
             # A coded stream cannot be cut at an event, so all of this part waits.
@@ -79,24 +82,27 @@ class Relay:
             await send(data[:start])
             if await self._provider_ends():
                 return False
-            if self._watch.confirms(tape.body):
+            if self._detector.confirms(buffer.body):
                 return True
             await send(self._release())
 
     async def _provider_ends(self) -> bool:
-        """Callers hang up at the terminal event, so it waits a moment for the end that nearly always follows."""
+        """Wait a moment for the provider to end its reply, and return whether it did.
+
+        Callers hang up at the terminal event, and the end nearly always follows it.
+        """
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(HOLD_S if self._api.ends_at_terminal else _HOLD_WITHOUT_TERMINAL_S):
                 while not self._reply.finished:
                     self._held.append(data := await self._reply.read())
-                    self._tape.add(data)
+                    self._buffer.add(data)
         return self._reply.finished
 
     async def _pass_on_after_terminal(self, request_headers: Headers) -> None:
         """Give the caller the terminal event, and keep what follows it for a while, even if the caller hangs up."""
         self._draft()
         if self._needs_no_more():
-            self._silence_s = _silence_allowed(request_headers)
+            self._silence_s = _find_silence_limit(request_headers)
         deadline = asyncio.get_running_loop().time() + DRAFT_S
         try:
             await self._caller.send(self._release())
@@ -121,12 +127,12 @@ class Relay:
                     await self._caller.send(self._release())
                     if (data := await self._read_on()) is None:
                         return True
-                    self._tape.add(data)
-                self._tape.is_open = False
+                    self._buffer.add(data)
+                self._buffer.is_open = False
         return False
 
     async def _read_on(self) -> bytes | None:
-        """Hold the next bytes, and give them. None if the provider stays silent for too long."""
+        """Read the next bytes, hold them and return them. Return None if the provider stays silent for too long."""
         try:
             async with asyncio.timeout(self._silence_s):
                 self._held.append(data := await self._reply.read())
@@ -138,15 +144,19 @@ class Relay:
         """Whether the caller's reply can end well here, whatever becomes of the provider's connection."""
         reply = self._reply
         is_open_ended = reply.status < 300 and header(reply.headers, "content-length") is None
-        return is_open_ended and self._api.ended_well(self._tape.body)
+        return is_open_ended and self._api.ended_well(self._buffer.body)
 
     def _release(self) -> bytes:
+        """Take out the bytes that were held back."""
         held, self._held = self._held, []
         return b"".join(held)
 
 
-def _silence_allowed(request_headers: Headers) -> float:
-    """Some SDKs read on after the terminal event. The reply must end before their timeout fails a whole answer."""
+def _find_silence_limit(request_headers: Headers) -> float:
+    """Return how long to wait after the terminal event.
+
+    Some SDKs read on after it, so the reply must end before their own timeout fails a whole answer.
+    """
     try:
         timeout_s = float(header(request_headers, "x-stainless-read-timeout") or "inf")
     except ValueError:

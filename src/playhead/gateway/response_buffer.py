@@ -16,6 +16,12 @@ _STILL_OPEN = (
 )
 _LOST_END = "The provider's connection failed after the terminal event, so the caller got the answer and no error."
 
+HOLD_S = 0.1
+"""How long a provider has to end its reply after the terminal event, before a draft of the record is written."""
+
+_BLANK_LINE = re.compile(rb"\n[\n\r]|\r\r")
+_LONGEST_MARKER = 64
+
 
 class ResponseBuffer:
     """Holds the body without its content coding, up to a limit, with the time at which each part came."""
@@ -32,7 +38,7 @@ class ResponseBuffer:
         self._coded_parts: list[bytes] = []
         self._times: list[int] = []
         self._decode: Decode | None = None
-        self._limit = self._room = limit
+        self._limit = self._bytes_left = limit
 
     @property
     def elapsed_us(self) -> int:
@@ -51,32 +57,32 @@ class ResponseBuffer:
         self._decode = decoder(header(headers, "content-encoding"))
 
     def add(self, data: bytes) -> bytes:
-        """Take the next bytes from the wire, and give them back decoded."""
-        if self._room < 0:
+        """Add the next bytes from the wire, and return them decoded."""
+        if self._bytes_left < 0:
             return b""
         if self._decode is not None:
-            data = self._decoded(self._decode, data)
-        self._room -= len(data)
-        if self._room < 0:
-            data = data[: self._room]
+            data = self._remove_coding(self._decode, data)
+        self._bytes_left -= len(data)
+        if self._bytes_left < 0:
+            data = data[: self._bytes_left]
             self.notes += (f"The reply was relayed whole, but only its first {self._limit >> 20} MB were kept.",)
         self._parts.append(data)
         self._times.append(self.elapsed_us)
         return data
 
     def note_open_end(self) -> None:
-        """The answer is over, and its reply is not."""
+        """Note that the answer is complete, but the provider keeps its reply open."""
         self.is_open = self._outlasted_answer = True
 
     def note_lost_end(self) -> None:
-        """The answer is whole, and its connection has failed."""
+        """Note that the answer is complete, but the connection then failed."""
         self.is_open, self._outlasted_answer = False, True
         self.notes += (_LOST_END,)
 
     def completing(
         self, request: Exchange, ending: Ending, failure: CallRefused | None, dropped: tuple[str, ...]
     ) -> Exchange:
-        """An exchange that so far has only its request, with this reply."""
+        """Return `request`, an exchange that so far has no reply, with this one."""
         chunks = self.chunks
         return replace(
             request,
@@ -91,9 +97,9 @@ class ResponseBuffer:
             notes=request.notes + self.notes + ((_STILL_OPEN,) if self.is_open else ()),
         )
 
-    def _decoded(self, decode: Decode, data: bytes) -> bytes:
+    def _remove_coding(self, decode: Decode, data: bytes) -> bytes:
         try:
-            plain = decode(data, self._room)
+            plain = decode(data, self._bytes_left)
         except Undecodable:
             self._decode, self._parts = None, self._coded_parts
             self.notes += ("The reply could not be decoded as its Content-Encoding says, so it is kept as it came.",)
@@ -102,15 +108,8 @@ class ResponseBuffer:
         return plain
 
 
-HOLD_S = 0.1
-"""How long a provider has to end its reply after the terminal event, before a draft of the record is written."""
-
-_BLANK_LINE = re.compile(rb"\n[\n\r]|\r\r")
-_LONGEST_MARKER = 64
-
-
 class TerminalDetector:
-    """Reads one stream, without its content coding, a part at a time."""
+    """Finds the event that ends a stream, in decoded bytes that arrive a part at a time."""
 
     def __init__(self, api: WireApi) -> None:
         self._api, self._marker = api, api.terminal
@@ -118,7 +117,7 @@ class TerminalDetector:
         self._in_terminal_event = False
 
     def find(self, plain: bytes) -> int | None:
-        """If these bytes complete what looks like the terminal event, the place from which to hold them."""
+        """Return the offset from which to hold these bytes back, if they complete what looks like the last event."""
         window, start, offset = self._tail + plain, 0, len(self._tail)
         self._tail = window[-_LONGEST_MARKER:]
         if not self._in_terminal_event:

@@ -1,7 +1,7 @@
 """The HTTP/1.1 client that calls providers. asyncio connects, and httptools parses.
 
 A relay must send exactly what it was given and pass on each byte that arrives, even just before a connection breaks.
-General clients add headers, rewrite paths, retry, or drop those last bytes, and take several times the CPU.
+General clients add headers, rewrite paths, retry, or drop those last bytes.
 """
 
 import asyncio

@@ -47,46 +47,47 @@ class LazyRequest:
         return clean(self.call.api.read_request(self.call.path, self.document or {}))
 
     def as_it_is(self) -> UpstreamRequest:
+        """Return the request unchanged, for the call's own provider."""
         call = self.call
         return UpstreamRequest(
             Target(call.provider), call.api, call.path, for_provider(call.headers), call.body, self.plain
         )
 
     def to(self, target: Target, provider: ProviderSettings) -> UpstreamRequest:
-        """Raises `Untranslatable` if this provider cannot be asked the same thing."""
-        leg, own = self.as_it_is()._replace(target=target), target.provider == self.call.provider
+        """Shape the request for a target. Raises `Untranslatable` if its provider cannot be asked the same thing."""
+        request, own = self.as_it_is()._replace(target=target), target.provider == self.call.provider
         # A path under /p/NAME may speak any API that this provider's host serves.
-        api = choose_api(provider, leg.api, serves_any=own and not self.call.routable)
-        if api is not leg.api:
-            return self._translated(leg, api, provider, own=own)
+        api = choose_api(provider, request.api, serves_any=own and not self.call.routable)
+        if api is not request.api:
+            return self._translate(request, api, provider, own=own)
         if not own:
-            path = api.path_at(provider.base_url, leg.path, provider.api_key_header)
-            leg = leg._replace(path=path, headers=for_another_provider(leg.headers))
+            path = api.path_at(provider.base_url, request.path, provider.api_key_header)
+            request = request._replace(path=path, headers=for_another_provider(request.headers))
         plain = self.plain
         if target.model and target.model != self.model:
-            path, document = api.with_model(leg.path, self._readable(), target.model)
-            leg, plain = leg._replace(path=path), plain if document == self.document else dump(document)
+            path, document = api.with_model(request.path, self._require_document(), target.model)
+            request, plain = request._replace(path=path), plain if document == self.document else dump(document)
         if self.call.origin.kind == "internal":
             plain = dump(api.fit_to_provider(parse_object(plain) or {}, provider, target.model or ""))
         if has_packed(plain):
             plain = without_packed(plain)
         if plain is self.plain:
-            return leg
-        headers = tuple([pair for pair in leg.headers if pair[0] not in ("content-encoding", "content-md5")])
-        return leg._replace(headers=headers, body=plain, plain=plain)
+            return request
+        headers = tuple([pair for pair in request.headers if pair[0] not in ("content-encoding", "content-md5")])
+        return request._replace(headers=headers, body=plain, plain=plain)
 
-    def _translated(
-        self, leg: UpstreamRequest, api: WireApi, provider: ProviderSettings, *, own: bool
+    def _translate(
+        self, request: UpstreamRequest, api: WireApi, provider: ProviderSettings, *, own: bool
     ) -> UpstreamRequest:
-        model = leg.target.model or self.model or ""
-        translated = translate_request(leg.api, leg.path, self._readable(), api, model)
+        model = request.target.model or self.model or ""
+        translated = translate_request(request.api, request.path, self._require_document(), api, model)
         path, _ = api.with_model(api.path_at(provider.base_url, key_header=provider.api_key_header), {}, model)
-        keys = [pair for pair in leg.headers if own and is_credential_header(pair[0])]
+        keys = [pair for pair in request.headers if own and is_credential_header(pair[0])]
         headers = tuple((dict(keys) | {"content-type": "application/json"} | dict(translated.headers)).items())
         body = dump(api.fit_to_provider(translated.body, provider, model))
-        return UpstreamRequest(leg.target, api, path, headers, body, body, translated.dropped)
+        return UpstreamRequest(request.target, api, path, headers, body, body, translated.dropped)
 
-    def _readable(self) -> Object:
+    def _require_document(self) -> Object:
         if self.document is None:
             raise Untranslatable("The request is not a JSON object, so it cannot be changed for another model.")
         return self.document

@@ -1,4 +1,4 @@
-"""Map URLs to providers, and APIs to their endpoints."""
+"""Find the provider that a URL belongs to."""
 
 import re
 from typing import NamedTuple
@@ -19,9 +19,21 @@ _SDK_PATH = re.compile(
 )
 _OWNER = re.compile(r"(?:^|\.)([a-z0-9-]{1,63})(?:\.com?)?\.[a-z]+$")
 
+USUAL_API = {"openai": APIS["openai-chat"], "anthropic": APIS["anthropic-messages"], "gemini": APIS["gemini"]}
+"""For each family of providers, the chat API that they all speak."""
+
+_VERSION = re.compile(r"/v\d\w*")
+_OPENAI_HOSTS = (".openai.com", ".azure.com")
+_OPENAI_MODEL = re.compile(r"\b(gpt-|o)\d")
+_OPENAI_ENDPOINTS = {
+    "openai-chat": "/chat/completions",
+    "openai-responses": "/responses",
+    "openai-embeddings": "/embeddings",
+}
+
 
 class ProviderPath(NamedTuple):
-    """`path` is what follows the base URL, with its query."""
+    """A URL split at the end of its base URL. `path` includes the query."""
 
     provider: str
     base_url: str
@@ -29,7 +41,9 @@ class ProviderPath(NamedTuple):
 
 
 def place_of(url: str, settings: Settings) -> ProviderPath:
-    """Raises `ValueError` unless the URL is a whole HTTP one. Its user name, password and fragment are dropped.
+    """Split a URL into its provider, base URL and path, dropping any user name, password and fragment.
+
+    Raises `ValueError` unless it is a whole HTTP URL.
 
     Any other host gets a name that no provider has, so that no provider's key is ever sent there.
     """
@@ -72,19 +86,6 @@ def _unused_name(origin: str, settings: Settings) -> str:
     while name in taken:
         name += "-other"
     return name
-
-
-USUAL_API = {"openai": APIS["openai-chat"], "anthropic": APIS["anthropic-messages"], "gemini": APIS["gemini"]}
-"""For each family of providers, the chat API that they all speak."""
-
-_VERSION = re.compile(r"/v\d\w*")
-_OPENAI_HOSTS = (".openai.com", ".azure.com")
-_OPENAI_MODEL = re.compile(r"\b(gpt-|o)\d")
-_OPENAI_ENDPOINTS = {
-    "openai-chat": "/chat/completions",
-    "openai-responses": "/responses",
-    "openai-embeddings": "/embeddings",
-}
 
 
 def path_at(provider: ProviderSettings, api: Api, like: str = "") -> str:

@@ -20,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """The last moment before a conftest.py can make a client."""
+    """Start the plugin if the suite needs it. This is the last moment before a conftest.py can make a client."""
     if early_config.known_args_namespace.playhead or early_config.getini("playhead") or uses_mark(early_config):
         _activate(early_config)
 
@@ -35,7 +35,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtestloop(session: pytest.Session) -> None:
-    """A mark that a hook added, or that was imported, shows only now."""
+    """Start the plugin for a mark that a hook added or that was imported, which shows only after collection."""
     if not session.config.pluginmanager.has_plugin(_PLUGIN) and any(
         test.get_closest_marker("playhead") for test in session.items
     ):
@@ -48,7 +48,7 @@ def _activate(config: pytest.Config) -> None:
     from playhead.pytest_plugin.summary import TerminalSummary
     from playhead.settings import load_settings
 
-    mode = _mode(config)
+    mode = _choose_mode(config)
     try:
         settings = load_settings()
     except PlayheadError as error:
@@ -57,7 +57,7 @@ def _activate(config: pytest.Config) -> None:
     config.pluginmanager.register(TerminalSummary(mode, config.invocation_params.dir))
 
 
-def _mode(config: pytest.Config) -> str:
+def _choose_mode(config: pytest.Config) -> str:
     in_ci = os.environ.get("CI", "").strip().lower() not in ("", "false", "0")
     chosen = config.known_args_namespace.playhead or os.environ.get("PLAYHEAD_MODE") or config.getini("playhead")
     mode: str = chosen.strip().lower() or ("playback" if in_ci else "fill")

@@ -1,4 +1,4 @@
-"""Hand each request to an application that has the upstreams which the suite's variables name at that moment."""
+"""Hand each of a suite's requests to a gateway application."""
 
 import contextlib
 import secrets
@@ -19,59 +19,61 @@ _NO_TEST = "This call was made outside any test. Move it into a marked test, or 
 
 
 class DispatchState(Protocol):
-    """What the suite's thread sets, and the event by which it knows that no call is under way."""
+    """The state that the suite's thread shares with the server's. `idle` is set while no call is in flight."""
 
     settings: Settings
-    deck: Player | None
+    player: Player | None
     offline: bool
     idle: Event
     stray_misses: list[Miss]
 
 
 class Dispatcher:
-    def __init__(self, controls: DispatchState) -> None:
-        self._controls = controls
+    """An ASGI application that keeps one `Application` for each set of upstreams that the variables have named."""
+
+    def __init__(self, state: DispatchState) -> None:
+        self._state = state
         self._via, self._session = new_via(), f"pytest-{secrets.token_hex(4)}"
         self._applications: dict[tuple[object, ...], Application] = {}
         self._open = contextlib.AsyncExitStack()
-        self._under_way = 0
+        self._in_flight = 0
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            return await self._live(receive, send)
-        controls = self._controls
-        deck = controls.deck
-        if deck is None and controls.offline:
-            deck = Player(advice=_NO_TEST)
-            deck.library.misses = controls.stray_misses
-        key = (deck is None, *upstream_variables().items())
+            return await self._run_lifespan(receive, send)
+        state = self._state
+        player = state.player
+        if player is None and state.offline:
+            player = Player(advice=_NO_TEST)
+            player.library.misses = state.stray_misses
+        key = (player is None, *upstream_variables().items())
         if key not in self._applications:
-            self._applications[key] = self._new_application(deck)
+            self._applications[key] = self._new_application(player)
         application = self._applications[key]
-        application.deck = deck
-        self._under_way += 1
-        controls.idle.clear()
+        application.player = player
+        self._in_flight += 1
+        state.idle.clear()
         try:
             return await application(scope, receive, send)
         finally:
-            self._under_way -= 1
-            if not self._under_way:
-                controls.idle.set()
+            self._in_flight -= 1
+            if not self._in_flight:
+                state.idle.set()
 
-    def _new_application(self, deck: Player | None) -> Application:
+    def _new_application(self, player: Player | None) -> Application:
         adjust = with_upstreams_from_environment
-        settings = adjust(self._controls.settings)
-        if deck is None:
+        settings = adjust(self._state.settings)
+        if player is None:
             # A gateway always makes its store, and an unmarked test must leave none in the project.
             scratch = self._open.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
             settings = replace(settings, store=StoreSettings(path=scratch))
         application = Application(
-            settings, via=self._via, session=self._session, adjust=adjust, deck=deck, relay_only=deck is None
+            settings, via=self._via, session=self._session, adjust=adjust, player=player, relay_only=player is None
         )
         self._open.push_async_callback(application.close)
         return application
 
-    async def _live(self, receive: Receive, send: Send) -> None:
+    async def _run_lifespan(self, receive: Receive, send: Send) -> None:
         async with self._open:
             await receive()
             await send({"type": "lifespan.startup.complete"})

@@ -16,17 +16,20 @@ if TYPE_CHECKING:
     from playhead.fixtures.playback import Miss, Player
 
 # For a call that a test began and did not wait for.
-_PATIENCE_S = 10
+_TIMEOUT_S = 10
 
 
 class GatewayPort:
-    """Calls are answered from `deck`. With none they are passed on, or refused while the port is `offline`."""
+    """A port whose server starts at the first call.
+
+    Calls are answered by `player`. With none they are passed on, or refused while the port is `offline`.
+    """
 
     def __init__(self, settings: Settings, *, offline: bool) -> None:
         self.settings, self.offline = settings, offline
-        self.deck: Player | None = None
+        self.player: Player | None = None
         self.stray_misses: list[Miss] = []
-        """Of calls that belonged to no test, until a test reports them."""
+        """The misses of calls that belonged to no test, until a test reports them."""
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -34,7 +37,7 @@ class GatewayPort:
         self.idle.set()
         self._starting, self._started = threading.Lock(), False
         self._server = contextlib.ExitStack()
-        self._alarm, self._bell = socket.socketpair()
+        self._stop_reader, self._stop_writer = socket.socketpair()
         self._watcher = threading.Thread(target=self._start_for_first_caller, name="playhead-port", daemon=True)
         self._watcher.start()
 
@@ -42,25 +45,25 @@ class GatewayPort:
         with self._starting:
             if not self._started:
                 from playhead.pytest_plugin.dispatch import Dispatcher
-                from playhead.server.threaded import serving
+                from playhead.server.threaded import serve_in_thread
 
-                self._server.enter_context(serving(Dispatcher(self), self._listener))
+                self._server.enter_context(serve_in_thread(Dispatcher(self), self._listener))
                 self._started = True
 
     def wait_until_idle(self) -> None:
-        self.idle.wait(_PATIENCE_S)
+        self.idle.wait(_TIMEOUT_S)
 
     def close(self) -> None:
-        with self._listener, self._alarm, self._bell, self._server:
-            self._bell.send(b"!")
+        with self._listener, self._stop_reader, self._stop_writer, self._server:
+            self._stop_writer.send(b"!")
             self._watcher.join()
 
     def _start_for_first_caller(self) -> None:
         with selectors.DefaultSelector() as selector:
             selector.register(self._listener, selectors.EVENT_READ)
-            selector.register(self._alarm, selectors.EVENT_READ)
+            selector.register(self._stop_reader, selectors.EVENT_READ)
             ready = [key.fileobj for key, _ in selector.select()]
-        if self._alarm not in ready:
+        if self._stop_reader not in ready:
             self.start()
 
 
@@ -74,8 +77,8 @@ def redirected(url: str, *, placeholders: bool) -> contextlib.AbstractContextMan
     return variables_set(values, keep_changes=True)
 
 
-def reset_strays(url: str, original: Mapping[str, str]) -> None:
-    """A pytest fixture that restores what it found may put `url` back after the redirection has ended."""
+def reset_leftover_urls(url: str, original: Mapping[str, str]) -> None:
+    """Reset variables that still point at `url`, which a pytest fixture may put back after the redirection."""
     for provider in BUILT_IN.values():
         for name in provider.url_variables:
             if f"{os.environ.get(name)}/".startswith(f"{url}/"):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from playhead.errors import PlayheadError
-from playhead.pytest_plugin.gateway import GatewayPort, redirected, reset_strays
+from playhead.pytest_plugin.gateway import GatewayPort, redirected, reset_leftover_urls
 from playhead.pytest_plugin.per_test import MarkOptions, folder_of, folder_of_setup, is_marked, options_of, orphans
 from playhead.pytest_plugin.summary import FixtureUsage
 from playhead.settings import Settings
@@ -27,7 +27,7 @@ _STRAY_MISS = (
 
 
 class SessionHooks:
-    """The SDKs point at the gateway until the tests are collected, and after that only where a marked test needs it."""
+    """Points the SDKs at the gateway while tests are collected and while a marked test runs, and reports misses."""
 
     def __init__(self, config: pytest.Config, mode: str, settings: Settings) -> None:
         self._mode, self._settings = mode, settings
@@ -38,9 +38,9 @@ class SessionHooks:
         self._test: PlaybackPerTest | None = None
         self._setups: dict[pytest.FixtureDef[object], PlaybackPerTest] = {}
         self._playing: list[PlaybackPerTest] = []
-        """The innermost is the one that answers."""
+        """The playbacks that are open, of which the last answers."""
         self._played: list[PlaybackPerTest] = []
-        """Those that had a part in the test under way."""
+        """The playbacks that had a part in the current test."""
         self._reports: list[pytest.TestReport] = []
         config.add_cleanup(self._port.close)
         config.add_cleanup(self._redirections.close)
@@ -48,11 +48,11 @@ class SessionHooks:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:
-        """Workers inherit the variables, and have gateways of their own."""
+        """Restore the variables before workers inherit them, since workers have gateways of their own."""
         self._redirections.close()
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
-        """What was imported before may have set a base URL."""
+        """Redirect again for each module, since what was imported before may have set a base URL."""
         if isinstance(collector, pytest.Module):
             self._redirections.close()
             self._redirect()
@@ -63,7 +63,7 @@ class SessionHooks:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
         self._redirections.close()
-        reset_strays(self._port.url, self._environment)
+        reset_leftover_urls(self._port.url, self._environment)
         with self._redirections:
             return (yield)
 
@@ -73,7 +73,7 @@ class SessionHooks:
         if not is_marked(item):
             return
         try:
-            self._test = self._take(folder_of(item), options_of(item))
+            self._test = self._make_playback(folder_of(item), options_of(item))
         except PlayheadError as error:
             raise pytest.fail.Exception(safe(str(error)), pytrace=False) from None
         self._port.start()
@@ -88,7 +88,7 @@ class SessionHooks:
             value = yield
         else:
             # Even for an unmarked test, since a marked one may be the next to use the client that this makes.
-            with self._redirected(), self._own_take(fixturedef, request):
+            with self._redirected(), self._play_for_setup(fixturedef, request):
                 value = yield
         if self._test:
             # The fixture may have set or removed a base URL, and will expect to find its own value when it ends.
@@ -98,16 +98,16 @@ class SessionHooks:
         return value
 
     def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[object]) -> None:
-        if (take := self._setups.pop(fixturedef, None)) in self._playing:
+        if (playback := self._setups.pop(fixturedef, None)) in self._playing:
             self._pause()
-            take.ended = True
+            playback.ended = True
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if self._played and report.when == "teardown":
             self._port.wait_until_idle()
-        if misses := [miss for take in self._played for miss in take.new_misses()]:
+        if misses := [miss for playback in self._played for miss in playback.new_misses()]:
             _fail(report, "\n\n".join(dict.fromkeys(misses)))
         if self._test and report.when == "call" and self._port.stray_misses:
             self._port.stray_misses.clear()
@@ -118,50 +118,51 @@ class SessionHooks:
         return report
 
     def _finish(self, test: pytest.Item, report: pytest.TestReport) -> None:
-        notes = FixtureUsage(orphans=self._orphans_beside(test))
+        usage = FixtureUsage(orphans=self._orphans_beside(test))
         if self._test:
             self._pause()
             self._test.ended, self._test = True, None
         played, outcome = self._played, _outcome(self._reports)
         self._played, self._reports = [], []
         try:
-            for take in played:
-                take.outcome = take.outcome or outcome
-                if take.ended:
-                    take.settle(notes)
+            for playback in played:
+                playback.outcome = playback.outcome or outcome
+                if playback.ended:
+                    playback.settle(usage)
         except PlayheadError as error:
             _fail(report, str(error))
-        notes.attach_to(report)
+        usage.attach_to(report)
 
     @contextlib.contextmanager
-    def _own_take(self, fixturedef: pytest.FixtureDef[object], request: pytest.FixtureRequest) -> Generator[None]:
+    def _play_for_setup(self, fixturedef: pytest.FixtureDef[object], request: pytest.FixtureRequest) -> Generator[None]:
+        """Give a pytest fixture that outlasts a test a playback of its own, for its set-up and its teardown."""
         if self._test is None:
             yield
             return
         folder = folder_of_setup(request, Path(inspect.getfile(inspect.unwrap(fixturedef.func))))
-        take = self._setups[fixturedef] = self._take(folder, self._test.options)
-        self._play(take)
+        playback = self._setups[fixturedef] = self._make_playback(folder, self._test.options)
+        self._play(playback)
         try:
             yield
         finally:
             self._pause()
         # The last finalizer to be added is the first to run.
-        request.addfinalizer(lambda: self._play(take))
+        request.addfinalizer(lambda: self._play(playback))
 
-    def _take(self, folder: Path, options: MarkOptions) -> "PlaybackPerTest":
+    def _make_playback(self, folder: Path, options: MarkOptions) -> "PlaybackPerTest":
         from playhead.pytest_plugin.per_test import PlaybackPerTest
 
         return PlaybackPerTest(folder, options, self._mode, self._settings)
 
-    def _play(self, take: "PlaybackPerTest") -> None:
-        self._playing.append(take)
-        if take not in self._played:
-            self._played.append(take)
-        self._port.deck = take.deck
+    def _play(self, playback: "PlaybackPerTest") -> None:
+        self._playing.append(playback)
+        if playback not in self._played:
+            self._played.append(playback)
+        self._port.player = playback.player
 
     def _pause(self) -> None:
         self._playing.pop()
-        self._port.deck = self._playing[-1].deck if self._playing else None
+        self._port.player = self._playing[-1].player if self._playing else None
 
     def _orphans_beside(self, test: pytest.Item) -> list[str]:
         config = test.config
@@ -178,7 +179,7 @@ class SessionHooks:
 
 
 def _outcome(reports: list[pytest.TestReport]) -> "Outcome":
-    """A test that fails as `xfail` expects has done all that it should."""
+    """Sum up a test's reports. A test that fails as `xfail` expects counts as passed."""
     if any(report.failed for report in reports):
         return "failed"
     calls = [report for report in reports if report.when == "call"]

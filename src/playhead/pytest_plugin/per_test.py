@@ -21,8 +21,21 @@ from playhead.pytest_plugin.summary import FixtureUsage
 from playhead.settings import Settings
 from playhead.wire.parse import read_exchange
 
+_ADVICE = (
+    "Run with --playhead=fill to record what is missing, or --playhead=record to record everything again; "
+    "or leave the difference out with the mark's ignore_fields or ignore_patterns."
+)
+
+Outcome = Literal["passed", "failed", "skipped"]
+
+_LONGEST = 48
+_PLAIN = re.compile(rf"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9_]{{1,{_LONGEST}}}")
+_SETUPS = "@setup"
+
 
 class MarkOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """The arguments of the `playhead` mark."""
+
     path: str | None = None
     ignore_fields: tuple[str, ...] = ()
     ignore_patterns: tuple[str, ...] = ()
@@ -35,7 +48,7 @@ def is_marked(test: pytest.Item) -> bool:
 
 
 def options_of(test: pytest.Item) -> MarkOptions:
-    """The nearest mark that gives an argument decides it."""
+    """Read a test's mark options. The nearest mark that gives an argument decides it."""
     given: dict[str, object] = {}
     for mark in test.iter_markers("playhead"):
         if len(mark.args) > 1:
@@ -48,14 +61,14 @@ def options_of(test: pytest.Item) -> MarkOptions:
         if name.startswith("ignore_") and isinstance(value, str):
             given[name] = [value]
     if path := given.get("path"):
-        given["path"] = _located(str(path), test)
+        given["path"] = _locate(str(path), test)
     try:
         return msgspec.convert(given, MarkOptions)
     except msgspec.ValidationError as error:
         raise PlayheadError(f"The playhead mark has a wrong argument: {error}.") from None
 
 
-def _located(path: str, test: pytest.Item) -> str:
+def _locate(path: str, test: pytest.Item) -> str:
     places: list[Path] = [test.path.parent, test.config.rootpath]
     for place in places:
         if (place / path).exists():
@@ -66,31 +79,25 @@ def _located(path: str, test: pytest.Item) -> str:
     )
 
 
-_WAYS_FORWARD = (
-    "Run with --playhead=fill to record what is missing, or --playhead=record to record everything again; "
-    "or leave the difference out with the mark's ignore_fields or ignore_patterns."
-)
-
-Outcome = Literal["passed", "failed", "skipped"]
-
-
 class PlaybackPerTest:
+    """Plays one test's fixtures, and collects its live calls to save as new ones."""
+
     def __init__(self, folder: Path, options: MarkOptions, mode: str, settings: Settings) -> None:
         self.options = options
         self.ended = False
         self.outcome: Outcome | None = None
-        """That of the test in which it began."""
+        """The outcome of the test in which this playback began."""
         self._folder, self._settings = folder, settings
         self._prompts = Registry(settings, strict=True)
         self._live: list[Exchange] = []
-        self._misses_told = 0
+        self._misses_reported = 0
         own = fixture_files(folder) if folder.is_dir() else []
         self._kept, self._replaced = ([], own) if mode == "record" else (own, [])
         self._offered = {str(folder): self._kept}
         if options.path:
             self._offered[options.path] = fixture_files(options.path)
         usual = settings.fixtures
-        library = FixtureIndex(
+        index = FixtureIndex(
             sorted({path for paths in self._offered.values() for path in paths}.difference(self._replaced)),
             MatchRules(
                 fields=usual.ignore_fields + options.ignore_fields,
@@ -101,31 +108,32 @@ class PlaybackPerTest:
         )
         timing = usual.timing if options.timing is None else options.timing
         on_miss: Literal["refuse", "live"] = "refuse" if mode == "playback" else "live"
-        self.deck = Player(library, on_miss, self._live.append, timing=timing, advice=_WAYS_FORWARD)
+        self.player = Player(index, on_miss, self._live.append, timing=timing, advice=_ADVICE)
 
     def new_misses(self) -> list[str]:
-        misses = self.deck.library.misses[self._misses_told :]
-        self._misses_told += len(misses)
-        return [f"{miss}\n{_WAYS_FORWARD}" for miss in misses]
+        misses = self.player.library.misses[self._misses_reported :]
+        self._misses_reported += len(misses)
+        return [f"{miss}\n{_ADVICE}" for miss in misses]
 
-    def settle(self, notes: FixtureUsage) -> None:
+    def settle(self, usage: FixtureUsage) -> None:
+        """Note the unused fixtures, and save the live calls if the test passed."""
         if self.outcome != "skipped":
-            unused = set(self.deck.library.unused)
-            notes.unused |= {root: [*map(str, unused.intersection(paths))] for root, paths in self._offered.items()}
+            unused = set(self.player.library.unused)
+            usage.unused |= {root: [*map(str, unused.intersection(paths))] for root, paths in self._offered.items()}
         if self.outcome == "passed":
-            self._save(notes)
+            self._save(usage)
         else:
-            notes.discarded += len(self._live)
+            usage.discarded += len(self._live)
 
-    def _save(self, notes: FixtureUsage) -> None:
-        """Files are numbered, so that recording again shows in a pull request as edits to the same ones."""
+    def _save(self, usage: FixtureUsage) -> None:
+        """Write the live calls as numbered files, so that recording again shows as edits to the same ones."""
         last = max((int(path.stem) for path in self._kept if path.stem.isdecimal()), default=0)
         in_order = enumerate(sorted(self._live, key=lambda exchange: exchange.started_us), last + 1)
         new = {self._folder / f"{number:03}.json": exchange for number, exchange in in_order}
         for path, exchange in new.items():
             fixture = redacted_fixture(exchange, self._prompts)
             write_fixture(fixture, path)
-            notes.recorded[str(path)] = [
+            usage.recorded[str(path)] = [
                 *warnings_of(fixture, read_exchange(exchange).record, Expect(), self._settings)
             ]
         for path in set(self._replaced).difference(new):
@@ -135,22 +143,17 @@ class PlaybackPerTest:
                 raise FixtureError(f"Cannot remove the old fixture {path}: {error.strerror}. Delete it.") from None
 
 
-_LONGEST = 48
-_PLAIN = re.compile(rf"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9_]{{1,{_LONGEST}}}")
-_SETUPS = "@setup"
-
-
 def folder_of(test: pytest.Item) -> Path:
-    return _folder_beside(test.path) / _portable("-".join(_names_in_file(test)))
+    return _folder_beside(test.path) / _make_portable("-".join(_names_in_file(test)))
 
 
 def folder_of_setup(request: pytest.FixtureRequest, defined_in: Path) -> Path:
-    """For a pytest fixture that outlasts a test, whose calls must not belong to whichever test comes first."""
+    """Return the folder of a pytest fixture that outlasts a test, whose calls belong to no one test."""
     node = request.node
     names = [*_names_in_file(node), str(request.fixturename)]
     if index := getattr(request, "param_index", 0):
         names.append(str(index))
-    return _folder_beside(node.path if node.path.is_file() else defined_in) / _SETUPS / _portable("-".join(names))
+    return _folder_beside(node.path if node.path.is_file() else defined_in) / _SETUPS / _make_portable("-".join(names))
 
 
 def orphans(file: Path, tests: Iterable[pytest.Item]) -> list[Path]:
@@ -160,15 +163,15 @@ def orphans(file: Path, tests: Iterable[pytest.Item]) -> list[Path]:
 
 
 def _folder_beside(file: Path) -> Path:
-    return file.parent / "fixtures" / _portable(file.stem)
+    return file.parent / "fixtures" / _make_portable(file.stem)
 
 
 def _names_in_file(node: pytest.Item | pytest.Collector) -> list[str]:
     return [each.name for each in node.listchain() if isinstance(each, pytest.Class | pytest.Item)]
 
 
-def _portable(name: str) -> str:
-    """Short, legal everywhere, and distinct for distinct names even where the file system ignores letter case."""
+def _make_portable(name: str) -> str:
+    """Make a file name that is short, legal everywhere, and distinct even where letter case is ignored."""
     if _PLAIN.fullmatch(name):
         return name
     digest = hashlib.sha256(ascii(name).encode()).hexdigest()[:10]

@@ -1,4 +1,4 @@
-"""The ASGI application: the gateway's paths first, and the pages and the JSON API behind them."""
+"""The ASGI application, which sends each request to the gateway, or to the pages and the JSON API."""
 
 import contextlib
 import os
@@ -15,8 +15,8 @@ from playhead.gateway import Call, CallRefused, Gateway
 from playhead.gateway.headers import labels_of
 from playhead.gateway.recorder import Counts
 from playhead.server.asgi import HttpCaller, Message, Receive, Send
-from playhead.server.auth import SESSION_PATH, Access, take_token
-from playhead.server.routing import RequestRoute, check_request, destination, error_shape, leads_to_provider
+from playhead.server.auth import SESSION_PATH, Access, remove_token
+from playhead.server.routing import RequestRoute, check_request, choose_error_api, find_destination, leads_to_provider
 from playhead.server.web_proxy import InProcessSite, ProxiedSite
 from playhead.settings import Settings
 from playhead.store.folder import spool_folder
@@ -25,20 +25,19 @@ from playhead.store.health import check_indexing
 if TYPE_CHECKING:
     from playhead.fixtures.playback import Player
 
+_player_that_missed: "ContextVar[Player | None]" = ContextVar("player", default=None)
+"""The player that had no fixture for the call that this task serves."""
+
 
 def new_via() -> str:
-    """A mark for one server's requests, by which it knows them if they come back."""
+    """Make a Via header that marks one server's requests, by which it knows them if they come back."""
     return f"1.1 {secrets.token_hex(6)}"
-
-
-_serving_deck: "ContextVar[Player | None]" = ContextVar("deck", default=None)
-"""The deck that had no fixture for the call that this task serves."""
 
 
 class Application:
     """Serves one store. Calls with no session of their own are filed under `session`.
 
-    With a `deck`, which may be swapped at any time, it answers from fixtures, and touches the store only once a call
+    With a `player`, which may be swapped at any time, it answers from fixtures, and touches the store only once a call
     goes live. With `relay_only`, model calls too are passed on as they are, with no record.
     """
 
@@ -49,20 +48,20 @@ class Application:
         via: str | None = None,
         session: str | None = None,
         adjust: Callable[[Settings], Settings] | None = None,
-        deck: "Player | None" = None,
+        player: "Player | None" = None,
         relay_only: bool = False,
         gateway: Gateway | None = None,
         site: ProxiedSite | None = None,
         access: Access | None = None,
         counts: Counts | None = None,
     ) -> None:
-        self.deck, self._relay_only = deck, relay_only
+        self.player, self._relay_only = player, relay_only
         self.counts = gateway.recorder.counts if gateway else counts or Counts()
         self._settings, self._session, self._adjust = settings, session, adjust
         self._via = via or new_via()
         self._access = access or Access(settings, "program")
         self._site = site or InProcessSite(settings, adjust, session, self.counts)
-        self._gateway = gateway or (None if deck else self._new_gateway())
+        self._gateway = gateway or (None if player else self._new_gateway())
         self._entered: contextlib.AsyncExitStack | None = None
 
     @property
@@ -70,34 +69,34 @@ class Application:
         return self._gateway.settings if self._gateway else self._settings
 
     def reread_settings(self) -> None:
-        """Take up, or report, whatever has become of the file since its settings were read."""
+        """Read the settings file again, and apply its changes or report its faults."""
         if self._gateway:
             self._gateway.watcher.reread()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            return await self._live(receive, send)
-        caller, deck = HttpCaller(scope, receive, send), self.deck
+            return await self._run_lifespan(receive, send)
+        caller, player = HttpCaller(scope, receive, send), self.player
         settings = self._gateway.refresh() if self._gateway else self._settings
-        spends, token, access = leads_to_provider(caller.target), take_token(caller), self._access
+        is_for_provider, token, access = leads_to_provider(caller.target), remove_token(caller), self._access
         # Beyond loopback every request needs a token, which no page elsewhere has, so any name may lead here.
         hosts = settings.server.allowed_hosts or (None if access.audience == "network" else ())
-        has_nothing_to_guard = deck is not None and deck.offline and access.audience != "network"
+        has_nothing_to_guard = player is not None and player.offline and access.audience != "network"
         try:
-            check_request(caller.headers, allowed_hosts=hosts, via=self._via, spends=spends)
+            check_request(caller.headers, allowed_hosts=hosts, via=self._via, is_for_provider=is_for_provider)
             if not has_nothing_to_guard:
                 access.admit(caller, token)
-            if spends:
-                return await self._forward(caller, deck, token)
+            if is_for_provider:
+                return await self._forward(caller, player, token)
             if scope["path"] == "/healthz":
-                return await self._health(
+                return await self._answer_health(
                     caller, in_detail=has_nothing_to_guard or access.may_see_health(caller, token)
                 )
             if scope["path"] == SESSION_PATH:
                 return await (
-                    caller.answer({"required": False}) if has_nothing_to_guard else access.session(caller, token)
+                    caller.answer({"required": False}) if has_nothing_to_guard else access.answer_session(caller, token)
                 )
-            if deck and deck.offline:
+            if player and player.offline:
                 raise CallRefused(
                     404,
                     "playback_only",
@@ -112,21 +111,22 @@ class Application:
         except CallRefused as refusal:
             self.counts.add("refused")
             if not caller.started:
-                await caller.refuse(refusal, error_shape(caller.target, caller.headers, settings))
+                await caller.refuse(refusal, choose_error_api(caller.target, caller.headers, settings))
             return None
 
-    async def _forward(self, caller: HttpCaller, deck: "Player | None", token: str | None) -> None:
+    async def _forward(self, caller: HttpCaller, player: "Player | None", token: str | None) -> None:
+        """Read a request for a provider, and answer it as a model call or relay it without a record."""
         # A fixture answers whatever the provider, so that is settled only for a request that goes live.
-        provider, path, api = self._destination(caller, offline=deck is not None)
+        provider, path, api = self._find_destination(caller, offline=player is not None)
         body = await caller.read_body(self.settings.server.max_body_bytes)
         if body is None:
             return
         if api is None or self._relay_only:
-            if deck:
-                deck.check_relay(caller.method, path)
-                provider = self._destination(caller).provider
+            if player:
+                player.check_relay(caller.method, path)
+                provider = self._find_destination(caller).provider
             gateway = await self._open_gateway()
-            await caller.while_present(
+            await caller.run_until_hang_up(
                 gateway.pass_through(caller.method, provider, path, caller.headers, body, caller, self._session)
             )
             return
@@ -141,23 +141,24 @@ class Application:
             secrets=(token,) if token else (),
             routable=not caller.target.startswith("/p/"),
         )
-        await caller.while_present(self._answer(call, caller, deck))
+        await caller.run_until_hang_up(self._answer(call, caller, player))
 
-    async def _answer(self, call: Call, caller: HttpCaller, deck: "Player | None") -> None:
-        if deck:
-            if await deck.answer(call, caller, self.settings):
+    async def _answer(self, call: Call, caller: HttpCaller, player: "Player | None") -> None:
+        """Answer a model call from a fixture if there is one, and otherwise through the gateway."""
+        if player:
+            if await player.answer(call, caller, self.settings):
                 return
-            call = replace(call, provider=self._destination(caller).provider)
-        _serving_deck.set(deck)
+            call = replace(call, provider=self._find_destination(caller).provider)
+        _player_that_missed.set(player)
         await (await self._open_gateway()).send(call, caller)
 
-    def _destination(self, caller: HttpCaller, *, offline: bool = False) -> RequestRoute:
-        return destination(caller.method, caller.target, caller.headers, self.settings, offline=offline)
+    def _find_destination(self, caller: HttpCaller, *, offline: bool = False) -> RequestRoute:
+        return find_destination(caller.method, caller.target, caller.headers, self.settings, offline=offline)
 
     def _new_gateway(self) -> Gateway:
         gateway = Gateway(self._settings, via=self._via, adjust=self._adjust, counts=self.counts)
-        if self.deck:
-            gateway.recorder.listeners.append(_tell_deck)
+        if self.player:
+            gateway.recorder.listeners.append(_tell_player)
         return gateway
 
     async def _open_gateway(self) -> Gateway:
@@ -167,9 +168,9 @@ class Application:
             await self._entered.enter_async_context(self._gateway)
         return self._gateway
 
-    async def _health(self, caller: HttpCaller, *, in_detail: bool) -> None:
+    async def _answer_health(self, caller: HttpCaller, *, in_detail: bool) -> None:
         recorder, failing = self._gateway.recorder if self._gateway else None, self.counts.failing
-        has_indexer = isinstance(self._site, ProxiedSite) and self.deck is None
+        has_indexer = isinstance(self._site, ProxiedSite) and self.player is None
         indexing = check_indexing(spool_folder(self.settings), has_indexer=has_indexer)
         status = {"status": "degraded" if failing or indexing.error or indexing.lost else "ok"}
         details = {
@@ -184,7 +185,7 @@ class Application:
         }
         await caller.answer(status | details if in_detail else status)
 
-    async def _live(self, receive: Receive, send: Send) -> None:
+    async def _run_lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
         if self._gateway:
             await self._open_gateway()
@@ -201,6 +202,6 @@ class Application:
         await self._site.close()
 
 
-def _tell_deck(exchange: Exchange) -> None:
-    if (deck := _serving_deck.get()) and deck.on_recorded:
-        deck.on_recorded(exchange)
+def _tell_player(exchange: Exchange) -> None:
+    if (player := _player_that_missed.get()) and player.on_recorded:
+        player.on_recorded(exchange)

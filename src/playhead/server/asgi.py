@@ -22,7 +22,10 @@ App = Callable[[Message, Receive, Send], Awaitable[None]]
 
 
 class HttpCaller(Caller):
-    """A caller on a connection. A reply that was started but never ended makes the server cut that connection."""
+    """One HTTP request, and the means to reply to it.
+
+    If a reply is started but never ended, the server cuts the connection.
+    """
 
     def __init__(self, scope: Message, receive: Receive, send: Send) -> None:
         self.method: str = scope["method"]
@@ -52,7 +55,7 @@ class HttpCaller(Caller):
                 return b"".join(parts)
         return None
 
-    async def while_present(self, work: Coroutine[Any, Any, object]) -> None:
+    async def run_until_hang_up(self, work: Coroutine[Any, Any, object]) -> None:
         """Do `work`, and cancel it if the caller hangs up."""
         connection = self._connection
         task = connection.task = asyncio.current_task()

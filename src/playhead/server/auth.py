@@ -6,7 +6,7 @@ from urllib.parse import unquote
 from playhead.exchange import Headers, header
 from playhead.gateway import CallRefused
 from playhead.server.asgi import HttpCaller
-from playhead.server.routing import brings_calls, leads_to_provider, split_authority
+from playhead.server.routing import leads_to_provider, reports_calls, split_authority
 from playhead.server.tokens import PREFIX, TOKEN, OwnerToken, Role, Tokens
 from playhead.settings import Settings
 from playhead.settings.validation import is_loopback
@@ -36,7 +36,7 @@ class Holder(NamedTuple):
 def role_for(method: str, target: str) -> Role | None:
     """The role that a request needs, which `admin` always has. None for one that holds no data, such as a script."""
     path = target.partition("?")[0]
-    if leads_to_provider(target) or brings_calls(method, target):
+    if leads_to_provider(target) or reports_calls(method, target):
         return "gateway"
     if path in ("/healthz", SESSION_PATH):
         return None
@@ -51,7 +51,7 @@ def _is_page(path: str) -> bool:
 
 
 class Access:
-    """Reading records, experiments and changes always need a token.
+    """Checks tokens. Reading records, experiments and changes always need one.
 
     Calls and `/metrics` need one beyond loopback, and once tokens have been made. The exception is the calls of a
     gateway's own program, which is not changed and so has no token to send.
@@ -80,7 +80,7 @@ class Access:
         """Whether `/healthz` may give more than its status."""
         return self._is_open(caller) or self._holder(secret) is not None
 
-    async def session(self, caller: HttpCaller, secret: str | None) -> None:
+    async def answer_session(self, caller: HttpCaller, secret: str | None) -> None:
         """Say whose token this is. It sets no cookie, which a browser would send to every port of the host."""
         name, role = self._holder(secret) or (None, None)
         await caller.answer({"required": True, "name": name, "role": role}, (("cache-control", "no-store"),))
@@ -105,7 +105,7 @@ def _came_through_proxy(headers: Headers) -> bool:
     return not is_loopback(split_authority(header(headers, "host") or "localhost")[0])
 
 
-def take_token(caller: HttpCaller) -> str | None:
+def remove_token(caller: HttpCaller) -> str | None:
     """Remove every Playhead token from a request's headers and query, valid or not, and give the one that counts.
 
     One in the place of the provider's key leaves that place empty, so the provider's own key is used.

@@ -36,7 +36,7 @@ class SiteAddress(NamedTuple):
 
 @contextlib.contextmanager
 def site_address() -> Iterator[SiteAddress]:
-    """A socket that outlives each indexer, so requests wait in its queue while one starts."""
+    """Open the site's socket. It outlives each indexer, so requests wait in its queue while one starts."""
     with socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         listener.set_inheritable(True)
@@ -54,14 +54,16 @@ def background_indexer(
         # Here, since the other process would only fail and start again.
         queue_url(settings)
     stop = threading.Event()
-    watcher = Watcher(settings, accept=_adjustment(upstreams_from_environment))
-    keeper = threading.Thread(target=_keep_running, args=(watcher, site, upstreams_from_environment, stop), daemon=True)
-    keeper.start()
+    watcher = Watcher(settings, accept=_choose_adjustment(upstreams_from_environment))
+    supervisor = threading.Thread(
+        target=_keep_running, args=(watcher, site, upstreams_from_environment, stop), daemon=True
+    )
+    supervisor.start()
     try:
         yield
     finally:
         stop.set()
-        keeper.join()
+        supervisor.join()
 
 
 def _keep_running(
@@ -94,25 +96,25 @@ def main() -> None:
     from playhead.store.store import Store
 
     settings, site, upstreams_from_environment = pickle.load(sys.stdin.buffer)
-    stop, adjust = become_child(), _adjustment(upstreams_from_environment)
+    stop, adjust = become_child(), _choose_adjustment(upstreams_from_environment)
     with Store(Watcher(settings, accept=adjust).reread()) as store, contextlib.ExitStack() as serving:
         if site:
-            from playhead.server.web_host import hosting
+            from playhead.server.web_host import host_site
 
             # The gateway's output is for programs to read, and a user's evaluator may print.
             os.dup2(2, 1)
-            serving.enter_context(hosting(store, site.descriptor, site.password))
+            serving.enter_context(host_site(store, site.descriptor, site.password))
         if settings.store.queue:
             from playhead.fleet import publish_spool
             from playhead.store.file_sync import sync_continuously
 
-            # The one duty that stays here: a gateway prices calls by the lists that other machines import.
+            # The one background job that stays here: a gateway prices calls by the lists that other machines import.
             threading.Thread(target=sync_continuously, args=(store.settings, stop), daemon=True).start()
             publish_spool(store.settings, stop)
         else:
             # The gateway of one program is gone too soon to prune or to watch.
-            work(store, stop, adjust=adjust, duties=not upstreams_from_environment)
+            work(store, stop, adjust=adjust, upkeep=not upstreams_from_environment)
 
 
-def _adjustment(upstreams_from_environment: bool) -> Callable[[Settings], Settings]:
+def _choose_adjustment(upstreams_from_environment: bool) -> Callable[[Settings], Settings]:
     return with_upstreams_from_environment if upstreams_from_environment else lambda settings: settings

@@ -33,7 +33,7 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def server_config(app: App) -> uvicorn.Config:
+def make_server_config(app: App) -> uvicorn.Config:
     return uvicorn.Config(
         app,
         interface="asgi3",

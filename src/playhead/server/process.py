@@ -1,4 +1,4 @@
-"""Limits and habits of a process that exists to serve. A host program's own are left alone."""
+"""Tune memory, limits and priority in a process that exists to serve. A host program is left alone."""
 
 import contextlib
 import gc
@@ -10,7 +10,7 @@ from playhead.telemetry.logs import start_logging
 
 
 def collect_garbage_rarely(every: int = 5_000) -> None:
-    """Calls make many objects and few cycles, so the default of a collection every 700 objects is mostly waste."""
+    """Collect garbage less often than Python's every 700 objects, since calls make many objects and few cycles."""
     gc.freeze()
     gc.set_threshold(every)
 
@@ -21,7 +21,7 @@ def reuse_memory() -> None:
 
 
 def give_back_memory() -> None:
-    """glibc keeps what is freed anywhere below the top of its heap, until it is asked for it."""
+    """Return freed memory to the system. glibc otherwise keeps whatever lies below the top of its heap."""
     if sys.platform == "linux":
         import ctypes
 
@@ -30,7 +30,7 @@ def give_back_memory() -> None:
 
 
 def allow_many_connections() -> None:
-    """Each open stream takes two sockets, and many systems allow a process 256 or 1,024 by default."""
+    """Raise the limit on open files. Each stream takes two sockets, and many systems allow 256 or 1,024 by default."""
     if sys.platform != "win32":
         import resource
 
@@ -40,7 +40,7 @@ def allow_many_connections() -> None:
 
 
 def become_child() -> threading.Event:
-    """Yield to the gateway. The event is set when standard input closes, which it does however the parent ends."""
+    """Lower this process's priority, and return an event that is set when its parent ends and standard input closes."""
     start_logging()
     if sys.platform != "win32":
         os.nice(5)

@@ -15,7 +15,7 @@ from playhead.progress import Progress
 from playhead.record import Record
 from playhead.server.app import Application
 from playhead.server.auth import Access
-from playhead.server.threaded import serving
+from playhead.server.threaded import serve_in_thread
 from playhead.server.tokens import OwnerToken
 from playhead.settings import Settings, load_settings
 from playhead.settings.environment import pointed_at, stand_ins, variables_set, with_upstreams_from_environment
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("playhead")
 
-_SCORING_PATIENCE_S = 60.0
+_SCORING_TIMEOUT_S = 60.0
 
 
 class Recording:
@@ -46,8 +46,8 @@ class Recording:
         """The owner's token, which the pages and the JSON API need. None under playback, which has no records."""
         self.session = session
         """The session of every call that names none itself."""
-        self._deck = application.deck
-        self.environment = pointed_at(url) | (stand_ins(url) if self._deck and self._deck.offline else {})
+        self._player = application.player
+        self.environment = pointed_at(url) | (stand_ins(url) if self._player and self._player.offline else {})
         """The variables that point the SDKs here."""
         self._application, self._adjust, self._began = application, adjust, datetime.now(UTC)
 
@@ -79,21 +79,21 @@ class Recording:
     @property
     def played(self) -> int:
         """How many calls were answered from fixtures."""
-        return self._deck.library.played if self._deck else 0
+        return self._player.library.played if self._player else 0
 
     @property
     def misses(self) -> list[str]:
         """For each request that no fixture answered, the reason."""
-        return [miss.message for miss in self._deck.library.misses] if self._deck else []
+        return [miss.message for miss in self._player.library.misses] if self._player else []
 
     @property
     def unused(self) -> list[Path]:
         """The fixtures that were not played."""
-        return self._deck.library.unused if self._deck else []
+        return self._player.library.unused if self._player else []
 
     def records(self) -> list[Record]:
         """The calls of this session, oldest first."""
-        if self._deck and not self.recorded:
+        if self._player and not self.recorded:
             return []
         from playhead.filters import Filter, Term
         from playhead.store.store import Store
@@ -101,7 +101,7 @@ class Recording:
         with Store(self._application.settings) as store:
             return list(store.find(Filter((Term("session", "=", self.session),))))[::-1]
 
-    def wait_for_scores(self, *, timeout_s: float = _SCORING_PATIENCE_S, progress: Progress | None = None) -> int:
+    def wait_for_scores(self, *, timeout_s: float = _SCORING_TIMEOUT_S, progress: Progress | None = None) -> int:
         """Run the judges and Python evaluators on the calls so far, and give the number of scores still pending."""
         settings = self._application.settings
         if not self.recorded or not any(each.slow for each in definitions_of(settings)):
@@ -117,7 +117,7 @@ class Recording:
         return finish_scores(settings, own, patience_s=timeout_s, adjust=self._adjust, progress=progress).pending
 
 
-def settle_scores(running: Recording, progress: Progress | None = None) -> int:
+def finish_scoring(running: Recording, progress: Progress | None = None) -> int:
     """`wait_for_scores`, for the end of a program that a failure to score must not fail."""
     try:
         return running.wait_for_scores(progress=progress)
@@ -145,13 +145,13 @@ def recording(
     If a request had no fixture, the block raises `FixtureError` at its end, unless `allow_misses`.
     """
     settings, adjust = load_settings(config), with_upstreams_from_environment if environment else None
-    deck = None
+    player = None
     if playback is not None:
         from playhead.fixtures.playback import PlaybackOptions
 
-        deck = PlaybackOptions(os.fspath(playback)).deck(settings)
+        player = PlaybackOptions(os.fspath(playback)).load_player(settings)
     with (
-        running_gateway(adjust(settings) if adjust else settings, session, adjust, deck) as running,
+        running_gateway(adjust(settings) if adjust else settings, session, adjust, player) as running,
         variables_set(running.environment if environment else {}),
     ):
         yield running
@@ -160,18 +160,21 @@ def recording(
             f"Playback had no fixture for {counted(len(running.misses), 'request')}. "
             f"Record the call and promote it, or pass allow_misses=True.\n{running.misses[0]}"
         )
-    if pending := settle_scores(running):
+    if pending := finish_scoring(running):
         log.warning("Scores still pending: %d. `playhead score` finishes them.", pending)
 
 
 @contextlib.contextmanager
 def running_gateway(
-    settings: Settings, session: str | None, adjust: Callable[[Settings], Settings] | None, deck: "Player | None" = None
+    settings: Settings,
+    session: str | None,
+    adjust: Callable[[Settings], Settings] | None,
+    player: "Player | None" = None,
 ) -> Iterator[Recording]:
     session = session or f"run-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     owner = OwnerToken(settings)
-    token = None if deck and deck.offline else owner.ensure()
+    token = None if player and player.offline else owner.ensure()
     access = Access(settings, "program", owner)
-    application = Application(settings, session=session, adjust=adjust, deck=deck, access=access)
-    with serving(application) as url:
+    application = Application(settings, session=session, adjust=adjust, player=player, access=access)
+    with serve_in_thread(application) as url:
         yield Recording(application, url, session, adjust, token)

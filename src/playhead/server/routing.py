@@ -1,4 +1,4 @@
-"""Which provider a path leads to, and which requests are turned away first."""
+"""Find the provider that a request is for, and refuse requests that may not go on."""
 
 import functools
 import re
@@ -48,13 +48,16 @@ def leads_to_provider(target: str) -> bool:
     return target.startswith(_GATEWAY_PATHS) and target.partition("?")[0] != TRACES_PATH
 
 
-def brings_calls(method: str, target: str) -> bool:
+def reports_calls(method: str, target: str) -> bool:
     """Whether a request reports calls that were made without the gateway."""
     return method == "POST" and target.partition("?")[0] in (TRACES_PATH, "/api/records")
 
 
-def destination(method: str, target: str, headers: Headers, settings: Settings, *, offline: bool) -> RequestRoute:
-    """Raises CallRefused where the provider is in doubt, unless the request is `offline` and will go to none."""
+def find_destination(method: str, target: str, headers: Headers, settings: Settings, *, offline: bool) -> RequestRoute:
+    """Find the provider, path and API of a request.
+
+    Raises `CallRefused` where the provider is in doubt, unless the request is `offline` and will go to none.
+    """
     path = target.partition("?")[0]
     if has_dot_segment(path):
         raise CallRefused(400, "invalid_path", "A path may not hold '.' or '..' segments. Send the plain path.")
@@ -75,7 +78,7 @@ def destination(method: str, target: str, headers: Headers, settings: Settings, 
         return RequestRoute(provider, f"/v1{rest}" if lacks_version else rest, api)
     family = None if path.startswith("/to/") else api.family if api else _family_of(target, headers)
     if family is None and not offline:
-        raise _in_doubt("Name the provider in the base URL: /p/openai, /p/anthropic, /p/gemini or /p/NAME.")
+        raise _refuse_in_doubt("Name the provider in the base URL: /p/openai, /p/anthropic, /p/gemini or /p/NAME.")
     if family and family != "openai":
         return RequestRoute(family, target, api)
     if not path.startswith("/v1/"):
@@ -85,7 +88,7 @@ def destination(method: str, target: str, headers: Headers, settings: Settings, 
     return RequestRoute("openai", target.removeprefix("/v1"), api)
 
 
-def error_shape(target: str, headers: Headers, settings: Settings) -> WireApi:
+def choose_error_api(target: str, headers: Headers, settings: Settings) -> WireApi:
     """The API whose errors this caller's SDK can read."""
     if api := api_for(target):
         return api
@@ -94,7 +97,7 @@ def error_shape(target: str, headers: Headers, settings: Settings) -> WireApi:
 
 
 def _family_of(target: str, headers: Headers) -> Family | None:
-    """Paths such as /v1/models belong to all three, so the headers that each SDK sends decide. None if they cannot."""
+    """Tell which provider's SDK sent a request, or return None. Headers decide for shared paths such as /v1/models."""
     if target.startswith("/v1/messages"):
         return "anthropic"
     if _GEMINI_PATH.match(target):
@@ -124,14 +127,16 @@ def _intended_provider(name: str, headers: Headers, settings: Settings) -> str:
         provider = (provider_at(url, providers) or name) if url else openai_sdk_provider(providers)
     elif name == "anthropic" and (url := _profile_url(headers)):
         if (found := provider_at(url, providers)) is None:
-            raise _in_doubt("Its Anthropic profile has a base_url of its own. Set ANTHROPIC_BASE_URL to that address.")
+            raise _refuse_in_doubt(
+                "Its Anthropic profile has a base_url of its own. Set ANTHROPIC_BASE_URL to that address."
+            )
         provider = found
     else:
         provider = name
     for variable in _URL_VARIABLES[name]:
         url = hidden_url(variable, settings.root)
         if url and not is_same_url(url.removesuffix("/v1beta"), providers[provider].base_url):
-            raise _in_doubt(
+            raise _refuse_in_doubt(
                 f"The file .env sets {variable}, which the program cannot load while that points at Playhead. "
                 f"Set {variable} to the address that you mean before Playhead starts."
             )
@@ -139,13 +144,13 @@ def _intended_provider(name: str, headers: Headers, settings: Settings) -> str:
 
 
 def _check_not_litellm(headers: Headers, sdk_url: str, settings: Settings) -> None:
-    """LiteLLM falls back on OPENAI_API_BASE, and calls through OpenAI's SDK, always for a raw response."""
+    """Refuse a request that may be LiteLLM's, which falls back on OPENAI_API_BASE but calls through OpenAI's SDK."""
     agent = header(headers, "user-agent") or ""
     may_be_litellm = header(headers, "x-stainless-raw-response") == "true" or agent.startswith("litellm")
     if may_be_litellm and not upstream_of("OPENAI_BASE_URL"):
         url = upstream_of("OPENAI_API_BASE") or hidden_url("OPENAI_API_BASE", settings.root)
         if url and not is_same_url(url, sdk_url):
-            raise _in_doubt(
+            raise _refuse_in_doubt(
                 "OPENAI_API_BASE is set, which LiteLLM follows and OpenAI's SDK does not, and this could be either. "
                 "Set OPENAI_BASE_URL to the address that you mean before Playhead starts."
             )
@@ -162,20 +167,20 @@ def _profile_url(headers: Headers) -> str | None:
     active = next((profile for profile in profiles if profile.is_active), None)
     # Only a federated profile may hold its token in memory alone.
     if active and active.base_url and not active.is_federated:
-        raise _in_doubt(
+        raise _refuse_in_doubt(
             "Its token is not that of the active Anthropic profile, which has a base_url of its own. "
             "Set ANTHROPIC_BASE_URL to the address that you mean before Playhead starts."
         )
     return active.base_url if active else None
 
 
-def _in_doubt(advice: str) -> CallRefused:
+def _refuse_in_doubt(advice: str) -> CallRefused:
     message = f"Playhead cannot tell which provider this request is for, so it went to none. {advice}"
     return CallRefused(400, "provider_in_doubt", message)
 
 
-def check_request(headers: Headers, *, allowed_hosts: tuple[str, ...] | None, via: str, spends: bool) -> None:
-    """Raise CallRefused unless the request may go on. `spends` is for paths that reach a provider.
+def check_request(headers: Headers, *, allowed_hosts: tuple[str, ...] | None, via: str, is_for_provider: bool) -> None:
+    """Raise CallRefused unless the request may go on. `is_for_provider` is for paths that reach a provider.
 
     With None for `allowed_hosts`, any Host will do.
     """
@@ -191,7 +196,7 @@ def check_request(headers: Headers, *, allowed_hosts: tuple[str, ...] | None, vi
         foreign = not _is_ours(name, allowed_hosts) or ((is_loopback(name) or name == host[0]) and port != host[1])
     else:
         # A page elsewhere can have a browser send a GET with no Origin, as for an image.
-        foreign = spends and fields.get("sec-fetch-site") in ("cross-site", "same-site")
+        foreign = is_for_provider and fields.get("sec-fetch-site") in ("cross-site", "same-site")
     if foreign:
         message = "Playhead refuses requests made by other web sites. Call it from your application's server."
         raise CallRefused(403, "foreign_origin", message)

@@ -15,7 +15,7 @@ from playhead.errors import PlayheadError
 from playhead.progress import Progress
 from playhead.server.indexer_process import background_indexer
 from playhead.server.process import allow_many_connections
-from playhead.server.recording import running_gateway, settle_scores
+from playhead.server.recording import finish_scoring, running_gateway
 from playhead.settings import load_settings
 from playhead.settings.environment import upstream_variables, with_upstreams_from_environment
 
@@ -59,9 +59,9 @@ def run_program(
     if program is None:
         raise PlayheadError(f"There is no program {command[0]!r} to run. Try: playhead run -- python app.py")
     allow_many_connections()
-    deck = playback.deck(settings) if playback else None
-    with contextlib.nullcontext() if deck else background_indexer(settings, upstreams_from_environment=True):
-        with running_gateway(settings, session, with_upstreams_from_environment, deck) as running:
+    player = playback.load_player(settings) if playback else None
+    with contextlib.nullcontext() if player else background_indexer(settings, upstreams_from_environment=True):
+        with running_gateway(settings, session, with_upstreams_from_environment, player) as running:
             try:
                 child = subprocess.Popen(
                     [program, *command[1:]],
@@ -72,11 +72,11 @@ def run_program(
                 raise PlayheadError(
                     f"Cannot run {command[0]!r}: {error.strerror}. Check that it is a program."
                 ) from None
-            with _signals_passed_to(child):
+            with _forward_signals_to(child):
                 code = child.wait()
         # While the indexer lasts, so that the judges' calls that it has under way are not paid for twice.
-        pending_scores = settle_scores(running, progress)
-    if deck and code == 0 and (running.misses or not running.played):
+        pending_scores = finish_scoring(running, progress)
+    if player and code == 0 and (running.misses or not running.played):
         code = 1
     return RunResult(
         exit_code=128 - code if code < 0 else code,
@@ -95,7 +95,7 @@ def run_program(
 
 
 @contextlib.contextmanager
-def _signals_passed_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
+def _forward_signals_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
     """The program decides what a signal means, and the gateway stays for as long as it does."""
 
     def pass_on(number: int, frame: object) -> None:

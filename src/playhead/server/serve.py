@@ -22,7 +22,7 @@ from playhead.server.app import Application, new_via
 from playhead.server.asgi import App
 from playhead.server.auth import Access, Audience
 from playhead.server.indexer_process import SiteAddress, background_indexer, site_address
-from playhead.server.listen import listen, server_config, url_of
+from playhead.server.listen import listen, make_server_config, url_of
 from playhead.server.process import allow_many_connections, collect_garbage_rarely, reuse_memory
 from playhead.server.tokens import OwnerToken, Tokens
 from playhead.server.web_proxy import ProxiedSite
@@ -46,11 +46,11 @@ _MOST_SILENT_CHECKS = 120
 
 
 class Listening(NamedTuple):
-    """A server that has started. With a `deck` it has no records to show, and so no owner."""
+    """A server that has started. With a `player` it has no records to show, and so no owner."""
 
     url: str
     settings: Settings
-    deck: "Player | None"
+    player: "Player | None"
     owner: OwnerToken | None
 
 
@@ -65,8 +65,8 @@ def serve(
 ) -> None:
     """Serve until interrupted. Calls in progress then get a few seconds to end, and all are recorded."""
     settings = load_settings(config)
-    deck = playback.deck(settings) if playback else None
-    if deck and workers > 1 and (repeated := deck.library.repeated):
+    player = playback.load_player(settings) if playback else None
+    if player and workers > 1 and (repeated := player.library.repeated):
         raise PlayheadError(
             f"{repeated[0]} repeats the request of another fixture, and several workers cannot keep their replies in "
             f"order. Leave out {option('workers')}."
@@ -78,7 +78,7 @@ def serve(
             "tokens there. Make one with `playhead tokens create NAME --role admin`."
         )
     audience: Audience = "network" if exposed else "machine"
-    owner = None if deck else OwnerToken(settings)
+    owner = None if player else OwnerToken(settings)
     allow_many_connections()
     collect_garbage_rarely()
     reuse_memory()
@@ -86,17 +86,19 @@ def serve(
         listen(host, port) as listener,
         variables_set({URL_VARIABLE: url_of(listener), STARTED_VARIABLE: str(time.time_ns())}),
         site_address() as site,
-        contextlib.nullcontext() if deck else background_indexer(settings, site=site),
+        contextlib.nullcontext() if player else background_indexer(settings, site=site),
     ):
         if owner:
             owner.ensure()
             _warn_of_loops(settings, listener.getsockname()[1])
-        on_listening(Listening(url_of(listener), settings, deck, owner))
+        on_listening(Listening(url_of(listener), settings, player, owner))
         if workers == 1:
             # uvicorn raises the signal again once it has stopped, which by default would skip the clean-up here.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            application = _application(settings, deck, new_via(), Counts(), site, Access(settings, audience, owner))
-            uvicorn.Server(server_config(application)).run([listener])
+            application = _make_application(
+                settings, player, new_via(), Counts(), site, Access(settings, audience, owner)
+            )
+            uvicorn.Server(make_server_config(application)).run([listener])
         else:
             make_application = partial(
                 _make_worker_application, playback, new_via(), Counts.shared(), site, audience, owner
@@ -166,7 +168,7 @@ def _run_worker(
     reuse_memory()
     threading.Thread(target=follow_parent, daemon=True).start()
     with contextlib.suppress(KeyboardInterrupt):
-        uvicorn.Server(server_config(make_application())).run([listener])
+        uvicorn.Server(make_server_config(make_application())).run([listener])
 
 
 def _make_worker_application(
@@ -178,16 +180,16 @@ def _make_worker_application(
     owner: OwnerToken | None,
     settings: Settings,
 ) -> Application:
-    deck = playback.deck(settings) if playback else None
-    application = _application(settings, deck, via, counts, site, Access(settings, audience, owner))
+    player = playback.load_player(settings) if playback else None
+    application = _make_application(settings, player, via, counts, site, Access(settings, audience, owner))
     application.reread_settings()
     return application
 
 
-def _application(
-    settings: Settings, deck: "Player | None", via: str, counts: Counts, site: SiteAddress, access: Access
+def _make_application(
+    settings: Settings, player: "Player | None", via: str, counts: Counts, site: SiteAddress, access: Access
 ) -> Application:
-    return Application(settings, via=via, deck=deck, site=ProxiedSite(settings, site), access=access, counts=counts)
+    return Application(settings, via=via, player=player, site=ProxiedSite(settings, site), access=access, counts=counts)
 
 
 def _warn_of_loops(settings: Settings, port: int) -> None:

@@ -1,4 +1,4 @@
-"""The live suite, with the gateway that an application under test needs."""
+"""Run the live suite, with a gateway for the application under test to call."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from playhead.fixtures.suite.via import Via
 from playhead.gateway import Gateway
 from playhead.progress import Progress
 from playhead.server.app import Application
-from playhead.server.threaded import serving
+from playhead.server.threaded import serve_in_thread
 from playhead.settings.environment import pointed_at, variables_set
 from playhead.store.store import Store
 
@@ -57,5 +57,5 @@ def via_of(target: str | None) -> Via | None:
 
 @contextlib.contextmanager
 def _served(gateway: Gateway) -> Iterator[None]:
-    with serving(Application(gateway.settings, gateway=gateway)) as url, variables_set(pointed_at(url)):
+    with serve_in_thread(Application(gateway.settings, gateway=gateway)) as url, variables_set(pointed_at(url)):
         yield

@@ -10,14 +10,14 @@ import uvicorn
 
 from playhead.errors import PlayheadError
 from playhead.server.asgi import App
-from playhead.server.listen import listen, server_config, url_of
+from playhead.server.listen import listen, make_server_config, url_of
 
 
 @contextlib.contextmanager
-def serving(application: App, bound: socket.socket | None = None) -> Iterator[str]:
+def serve_in_thread(application: App, bound: socket.socket | None = None) -> Iterator[str]:
     """Serve in a thread, on a free port unless one is `bound`, and give the address."""
     with bound or listen("127.0.0.1", 0) as listener:
-        server = _ThreadServer(server_config(application))
+        server = _ThreadServer(make_server_config(application))
         thread = threading.Thread(target=server.run, args=([listener],), name="playhead-gateway", daemon=True)
         thread.start()
         while not server.ready.wait(0.1):

@@ -1,4 +1,4 @@
-"""The site's end of its private socket, in the indexer's process. It loads at its first request."""
+"""Serve the site on its private socket, in the indexer's process."""
 
 import asyncio
 import contextlib
@@ -12,24 +12,24 @@ from typing import TYPE_CHECKING
 import uvicorn
 
 from playhead.server.asgi import PASS_HEADER
-from playhead.server.listen import server_config
+from playhead.server.listen import make_server_config
 from playhead.settings.watch import Watcher
 
 if TYPE_CHECKING:
     from playhead.server.asgi import App, Message, Receive, Send
     from playhead.store.store import Store
 
-_TURN_S = 0.0005
+_SWITCH_INTERVAL_S = 0.0005
 
 
 @contextlib.contextmanager
-def hosting(store: "Store", descriptor: int, password: str) -> Iterator[None]:
+def host_site(store: "Store", descriptor: int, password: str) -> Iterator[None]:
     """Serve the pages and the JSON API, to those who give the password, on a thread of their own."""
     # SQLite lets go of the interpreter lock at each row, and would wait 5 ms for it beside any busy thread.
-    sys.setswitchinterval(_TURN_S)
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     with socket.socket(fileno=descriptor) as listener, contextlib.ExitStack() as closing:
         listener.set_inheritable(False)
-        config = server_config(_GatewayLink(store, password, closing))
+        config = make_server_config(_GuardedSite(store, password, closing))
         config.lifespan = "off"
         server = _QuietServer(config)
         serving = threading.Thread(target=server.run_on, args=(listener,))
@@ -42,7 +42,7 @@ def hosting(store: "Store", descriptor: int, password: str) -> Iterator[None]:
 
 
 class _QuietServer(uvicorn.Server):
-    """uvicorn's own wakes ten times a second, to see whether it should stop."""
+    """A server that sleeps until it is stopped, where uvicorn's own wakes ten times a second."""
 
     def __init__(self, config: uvicorn.Config) -> None:
         super().__init__(config)
@@ -57,7 +57,9 @@ class _QuietServer(uvicorn.Server):
         await asyncio.to_thread(self.stop.wait)
 
 
-class _GatewayLink:
+class _GuardedSite:
+    """An ASGI application that checks the password, and loads the site at its first request."""
+
     def __init__(self, store: "Store", password: str, closing: contextlib.ExitStack) -> None:
         self._store, self._password, self._closing = store, password.encode(), closing
         self._watcher = Watcher(store.settings)

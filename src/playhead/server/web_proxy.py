@@ -1,4 +1,4 @@
-"""The pages and the JSON API, behind the gateway. They load at their first request, which most gateways never get."""
+"""Serve the pages and the JSON API behind the gateway. They load at their first request, which may never come."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from playhead.gateway.recorder import Counts
 from playhead.gateway.upstream import HostPool, UpstreamFailure
 from playhead.server.asgi import PASS_HEADER, App, HttpCaller, Message
 from playhead.server.indexer_process import SiteAddress
-from playhead.server.routing import brings_calls
+from playhead.server.routing import reports_calls
 from playhead.settings import Settings
 from playhead.settings.watch import Watcher
 
@@ -31,7 +31,7 @@ _PASSED_ON = (
 
 
 class InProcessSite:
-    """For a gateway that lives in someone's program."""
+    """Serves the site in this process, for a gateway that runs inside someone's program."""
 
     def __init__(
         self, settings: Settings, adjust: Callable[[Settings], Settings] | None, session: str | None, counts: Counts
@@ -43,7 +43,7 @@ class InProcessSite:
 
     async def serve(self, caller: HttpCaller) -> None:
         self._loading = self._loading or asyncio.ensure_future(asyncio.to_thread(self._load))
-        if self._loading.done() or not brings_calls(caller.method, caller.target):
+        if self._loading.done() or not reports_calls(caller.method, caller.target):
             await caller.hand_to(await asyncio.shield(self._loading))
         # An exporter may give up while the site loads, and what is unread by then is lost.
         elif (body := await caller.read_body(self._watcher.current().server.max_body_bytes)) is not None:
@@ -63,7 +63,7 @@ class InProcessSite:
 
 
 class ProxiedSite:
-    """In the indexer's process, so that a slow page or an experiment never holds up a call."""
+    """Relays requests to the site in the indexer's process, so that no page or experiment holds up a call."""
 
     def __init__(self, settings: Settings, address: SiteAddress) -> None:
         self._settings, self._address = settings, address
@@ -76,7 +76,7 @@ class ProxiedSite:
         if body is not None:
             relay = self._relay(caller, body)
             # Calls are worth keeping even if their sender has stopped waiting.
-            await (relay if brings_calls(caller.method, caller.target) else caller.while_present(relay))
+            await (relay if reports_calls(caller.method, caller.target) else caller.run_until_hang_up(relay))
 
     async def close(self) -> None:
         if self._pool:

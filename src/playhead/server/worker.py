@@ -1,4 +1,4 @@
-"""The work behind a gateway: in a process beside it, or as `playhead worker`."""
+"""Index, score and maintain a store, in a process beside a gateway or as `playhead worker`."""
 
 import signal
 import threading
@@ -16,25 +16,16 @@ from playhead.store.indexer import end_process_when_hung
 from playhead.store.store import Store
 from playhead.telemetry.export import export_spans
 
-Duty = Callable[[Settings, threading.Event], None]
-"""Works until the event is set. It reports its own faults, and carries on."""
+BackgroundJob = Callable[[Settings, threading.Event], None]
+"""A job that runs on a thread of its own until the event is set. It reports its own faults, and carries on."""
 
-DUTIES: list[Duty] = [watch_alerts, sync_continuously, prune_on_schedule, export_spans]
-
-
-def start_duties(settings: Settings, stop: threading.Event) -> list[threading.Thread]:
-    threads = [threading.Thread(target=duty, args=(settings, stop), name=duty.__name__, daemon=True) for duty in DUTIES]
-    for thread in threads:
-        thread.start()
-    return threads
-
-
+_UPKEEP: list[BackgroundJob] = [watch_alerts, sync_continuously, prune_on_schedule, export_spans]
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def run_worker(settings: Settings, *, on_start: Callable[[], None]) -> None:
     """Work until SIGINT or SIGTERM, then finish what is in hand. A second signal does not wait for that."""
-    fleet_work: list[Duty] = []
+    fleet_work: list[BackgroundJob] = []
     if settings.store.queue:
         from playhead import fleet
 
@@ -61,19 +52,18 @@ def work(
     stop: threading.Event,
     *,
     adjust: Adjust = lambda settings: settings,
-    duties: bool = True,
-    also: Sequence[Duty] = (),
+    upkeep: bool = True,
+    also: Sequence[BackgroundJob] = (),
 ) -> None:
     """Index this machine's spool, which gets the judges' own calls too, and score, until `stop` is set."""
     collect_garbage_rarely(every=100_000)  # More than a batch holds.
     end_process_when_hung()
     settings = store.settings
     threads = [threading.Thread(target=keep_scoring, args=(settings, stop), kwargs={"adjust": adjust}, daemon=True)]
-    threads += [threading.Thread(target=job, args=(settings, stop), daemon=True) for job in also]
+    for job in [*also, *(_UPKEEP if upkeep else ())]:
+        threads.append(threading.Thread(target=job, args=(settings, stop), name=job.__name__, daemon=True))
     for thread in threads:
         thread.start()
-    if duties:
-        threads += start_duties(settings, stop)
     index_continuously(store, stop, on_idle=give_back_memory)
     for thread in threads:
         thread.join()

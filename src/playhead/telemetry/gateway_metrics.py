@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from playhead.gateway.recorder import Counts, Fate
+from playhead.gateway.recorder import CallCount, Counts
 from playhead.settings import Settings
 from playhead.spool import segments
 from playhead.store.folder import spool_folder
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_REASONS: dict[str, Fate] = {
+_REASONS: dict[str, CallCount] = {
     "store_failure": "unrecorded",
     "capture_rule": "excluded",
     "refused": "refused",

@@ -32,7 +32,7 @@ def period_at(moment: datetime, length: Literal["day", "month"]) -> Period:
 class Charge(msgspec.Struct, frozen=True, array_like=True):
     """The cost of one call: `usd` is in its record, and `estimated` in none.
 
-    `holder` is whose allowance it comes from, in a budget that has several. `job` names a background call, whose
+    `holder` is whose limit it counts against, in a budget that has several. `job` names a background call, whose
     estimate a later charge replaces.
     """
 

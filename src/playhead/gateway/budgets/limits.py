@@ -1,4 +1,4 @@
-"""Let a call through, divert it or stop it; and count what it cost."""
+"""Decide whether budgets allow, downgrade or block a call, and charge them for it afterwards."""
 
 import asyncio
 import logging
@@ -32,11 +32,23 @@ from playhead.wire.masking.mask import mask_labels
 from playhead.wire.parse import read_exchange
 from playhead.wire.scenario import fingerprint
 
+State = Literal["ok", "warning", "downgrading", "blocking"]
 
-def forecasts(
+_WHEN_SPENT: dict[str, State] = {"warn": "warning", "downgrade": "downgrading", "block": "blocking"}
+
+log = logging.getLogger("playhead")
+
+WARNING_HEADER = "x-playhead-warning"
+_MOST_MODELS = 1000
+
+# Each request that reports calls has budgets of its own, and should not open a connection to the fleet for them.
+_reporting_accounts: WeakValueDictionary[object, PeriodSpend] = WeakValueDictionary()
+
+
+def forecast_records(
     call: Call, labels: Labels, conversation: Conversation, routes: Mapping[str, RouteSettings]
 ) -> list[Record]:
-    """A record for each place that may answer the call."""
+    """Make a provisional record for each target that may answer the call, to try the budgets' filters on."""
     use, model = call.prompt, conversation.model
     record = Record(
         id="",
@@ -59,12 +71,12 @@ def forecasts(
     )
     found = [_sent_to(record, call.target.provider, call.target.model or model)] if call.target else []
     if route := routes.get(call.route or (call.routable and model) or ""):
-        found += routed(record, route)
+        found += forecast_route(record, route)
     return found or [record]
 
 
 def forecast_relayed(request: RelayedRequest, labels: Labels) -> Record:
-    """The same for a request that leaves no record, so that a budget's filter can be tried on it."""
+    """Make a provisional record for a request that leaves none, to try the budgets' filters on."""
     model = request.model
     owners = (api.name for api in APIS.values() if api.relayed_path and api.relayed_path in request.endpoint)
     return Record(
@@ -85,7 +97,7 @@ def forecast_relayed(request: RelayedRequest, labels: Labels) -> Record:
     )
 
 
-def routed(record: Record, route: RouteSettings) -> list[Record]:
+def forecast_route(record: Record, route: RouteSettings) -> list[Record]:
     return [_sent_to(record, provider, model) for provider, model in route.places]
 
 
@@ -93,13 +105,8 @@ def _sent_to(record: Record, provider: str, model: str | None) -> Record:
     return replace(record, execution=replace(record.execution, provider=provider, resolved_model=model))
 
 
-State = Literal["ok", "warning", "downgrading", "blocking"]
-
-_WHEN_SPENT: dict[str, State] = {"warn": "warning", "downgrade": "downgrading", "block": "blocking"}
-
-
 class BudgetStatus(msgspec.Struct, frozen=True, kw_only=True):
-    """One allowance in the present period. `holder` is its user, session or scenario, as `per` says."""
+    """A budget's spending and state in the present period. `holder` is its user, session or scenario, as `per` says."""
 
     name: str
     where: str
@@ -129,7 +136,7 @@ class BudgetStatus(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-def standing_of(budget: BudgetSettings, account: PeriodSpend, holder: str | None) -> BudgetStatus:
+def make_status(budget: BudgetSettings, account: PeriodSpend, holder: str | None) -> BudgetStatus:
     total = account.total(holder)
     spent = total.recorded + total.estimated
     return BudgetStatus(
@@ -148,17 +155,8 @@ def standing_of(budget: BudgetSettings, account: PeriodSpend, holder: str | None
     )
 
 
-log = logging.getLogger("playhead")
-
-WARNING_HEADER = "x-playhead-warning"
-_MOST_MODELS = 1000
-
-# Each request that reports calls has budgets of its own, and should not open a connection to the fleet for them.
-_reporting_accounts: WeakValueDictionary[object, PeriodSpend] = WeakValueDictionary()
-
-
 class Admission(NamedTuple):
-    """Leave to make a call, by way of the route `downgrade` if there is one."""
+    """Permission to make a call, through the route `downgrade` if there is one."""
 
     downgrade: str | None = None
     warnings: tuple[str, ...] = ()
@@ -176,7 +174,7 @@ Decision = Callable[[bool], Admission | None]
 
 
 async def decide(decision: Decision) -> Admission:
-    """Any waiting is done off the event loop."""
+    """Make a decision, and do any waiting off the event loop."""
     return decision(False) or await asyncio.to_thread(decide_blocking, decision)
 
 
@@ -211,14 +209,14 @@ class Budgets:
         return await decide(self.for_call(call, conversation))
 
     def for_call(self, call: Call, conversation: Conversation) -> Decision:
-        """A call is refused if a spent budget blocks it at any place that it may go to."""
+        """Return the decision on a call. It is refused if a used-up budget blocks any target that it may go to."""
         labels = self._as_recorded(call.labels, conversation.user, call.headers, call.secrets)
-        possible = forecasts(call, labels, conversation, self._settings.routes)
+        possible = forecast_records(call, labels, conversation, self._settings.routes)
         # Another model's vectors cannot be compared with those that the application already holds.
         return partial(self._admit, possible, not call.api.is_embedding, False)
 
     def for_relayed(self, request: RelayedRequest, labels: Labels, headers: Headers) -> Decision:
-        """A job that does not name its model, such as a batch in a file, may use any."""
+        """Return the decision on a relayed request. A job that names no model, such as a batch, may use any."""
         record = forecast_relayed(request, self._as_recorded(labels, request.user, headers))
         return partial(self._admit, [record], False, request.starts_job and not record.execution.resolved_model)
 
@@ -270,19 +268,19 @@ class Budgets:
                 account.flush()
 
     def standings(self) -> list[BudgetStatus]:
-        """Every allowance that is in use, or one for a budget that has none yet. This reads the store, and blocks."""
+        """Return the status of each budget for each of its holders. This reads the store, and blocks."""
         now = datetime.now(UTC)
         for scope in self._scopes:
             self._account(scope, now).load()
         return [
-            standing_of(budget, account, holder)
+            make_status(budget, account, holder)
             for budget, scope in self._budgets
             for account in [self._account(scope, now)]
             for holder in sorted(account.holders or {None}, key=account.spent, reverse=True)
         ]
 
     def _as_recorded(self, labels: Labels, user: str | None, headers: Headers, secrets: tuple[str, ...] = ()) -> Labels:
-        """A label that is a credential is stored masked, and its spending is counted under that name.
+        """Mask labels as the record will, since spending is counted under the stored name.
 
         `user` is the one that the body names, where masking keeps the length.
         """
@@ -290,26 +288,26 @@ class Budgets:
         return replace(masked, user="*" * len(user)) if user and not labels.user and masked.user != user else masked
 
     def _admit(self, possible: list[Record], can_divert: bool, any_model: bool, wait: bool) -> Admission | None:
-        if (spent := self._spent(possible, any_model, wait)) is None:
+        if (spent := self._find_used_up(possible, any_model, wait)) is None:
             return None
-        diverting = next((standing for standing in spent if standing.to), None) if can_divert else None
+        diverting = next((status for status in spent if status.to), None) if can_divert else None
         if diverting and diverting.to:
-            possible = routed(possible[0], self._settings.routes[diverting.to])
-            if (spent := self._spent(possible, any_model, wait)) is None:
+            possible = forecast_route(possible[0], self._settings.routes[diverting.to])
+            if (spent := self._find_used_up(possible, any_model, wait)) is None:
                 return None
-            spent = [diverting, *[standing for standing in spent if not standing.to]]
-        if blocking := next((standing for standing in spent if standing.action == "block"), None):
+            spent = [diverting, *[status for status in spent if not status.to]]
+        if blocking := next((status for status in spent if status.action == "block"), None):
             raise refusal_by(blocking)
         paying = [scope for scope in self._scopes if all(map(_filter_of(scope, any_model).matches, possible))]
         return Admission(
             downgrade=diverting.to if diverting else None,
-            warnings=tuple([str(standing) for standing in spent]),
+            warnings=tuple([str(status) for status in spent]),
             scopes=frozenset(paying),
             forecast=possible[0],
         )
 
-    def _spent(self, possible: list[Record], any_model: bool, wait: bool) -> list[BudgetStatus] | None:
-        """The allowances that match any of these records and are used up, or None if knowing that takes a wait."""
+    def _find_used_up(self, possible: list[Record], any_model: bool, wait: bool) -> list[BudgetStatus] | None:
+        """Return the used-up budgets that match any of these records, or None if knowing that takes a wait."""
         record, found = possible[0], []
         possible = [*possible, *filter(None, map(self._as_last_served, possible))]
         for budget, scope in self._budgets:
@@ -319,12 +317,12 @@ class Budgets:
             if not account.refresh(holder, wait=wait):
                 return None
             if account.spent(holder) >= budget.limit:
-                found.append(standing := standing_of(budget, account, holder))
-                self._log_once((budget, account.period, holder), f"{standing} It is now {standing.state}.")
+                found.append(status := make_status(budget, account, holder))
+                self._log_once((budget, account.period, holder), f"{status} It is now {status.state}.")
         return found
 
     def _as_last_served(self, record: Record) -> Record | None:
-        """A budget may name a model by the dated name that only replies reveal."""
+        """Return the record with the dated model name that the last reply revealed, which a budget may name."""
         route = record.execution
         served = self._served_as.get((route.provider, route.resolved_model), route.resolved_model)
         return (
@@ -370,7 +368,7 @@ class RelayMeter:
         self._charge: Callable[..., None] | None = partial(budgets.charge_relayed, admission, request)
 
     def add(self, data: bytes, *, last: bool = False) -> None:
-        """Callers hang up at a stream's last event, so the charge is made before they get that."""
+        """Add a part of the reply. Callers hang up at a stream's last event, so the charge comes before that."""
         if self.tape.add(data).rstrip().endswith(b"data: [DONE]") or last:
             self.finish()
 
@@ -380,7 +378,7 @@ class RelayMeter:
             charge(self.tape.status, self.tape.body)
 
     def fail(self, code: str) -> None:
-        """Only a provider that was still working on the call may charge for it."""
+        """End with a failure, which is charged only if the provider may have been working on the call."""
         if self.tape.status is None and code != "upstream_timeout":
             self._charge = None
         self.finish()

@@ -40,7 +40,7 @@ class Scope(NamedTuple):
     per: Literal["user", "session", "scenario"] | None
 
     def holder(self, record: Record) -> str | None:
-        """Whose allowance pays for a call."""
+        """Return the user, session or scenario whose limit a call counts against."""
         return getattr(record, self.per) if self.per else None
 
 
