@@ -13,6 +13,7 @@ from playhead.demo.provider import Provider, simulated_provider
 from playhead.server.recording import recording
 from playhead.settings import FILE_NAME
 from playhead.settings.environment import variables_set
+from playhead.wire import DEFAULT_API
 
 PROMPT = "support"
 ROUTE = "helpdesk"
@@ -122,6 +123,6 @@ def _ask(base_url: str, scenario: str, question: str) -> None:
     """One streamed call, as an application would make it."""
     body = {"messages": [], "stream": True, "playhead": {"prompt": PROMPT, "variables": {"question": question}}}
     headers = {"content-type": "application/json", "x-playhead-scenario": scenario}
-    request = urllib.request.Request(f"{base_url}/chat/completions", json.dumps(body).encode(), headers)
+    request = urllib.request.Request(base_url + DEFAULT_API.path_at(), json.dumps(body).encode(), headers)
     with urllib.request.urlopen(request) as reply:
         reply.read()

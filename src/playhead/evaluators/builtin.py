@@ -15,6 +15,7 @@ from playhead.evaluators.definition import Definition, Finding, graded, unknown
 from playhead.evaluators.values import identity, includes
 from playhead.record import Score
 from playhead.text import normalize
+from playhead.wire import APIS
 from playhead.wire.json_values import as_object, dump, unescape_json
 from playhead.wire.parse import ParsedCall, read_answer_text, read_arguments
 from playhead.wire.provenance import uses_stored_history
@@ -78,14 +79,7 @@ def _comparable(text: str, definition: Definition) -> str:
     return normalize("NFC", text if definition.case_sensitive else text.casefold())
 
 
-_SCHEMA_PLACES = (
-    ("response_format", "json_schema", "schema"),
-    ("text", "format", "schema"),
-    ("output_config", "format", "schema"),
-    ("output_format", "schema"),
-    ("responseJsonSchema",),
-    ("responseSchema",),
-)
+_SCHEMA_PLACES = [place for api in APIS.values() for place in api.schema_places]
 
 
 def json_schema(definition: Definition, reading: ParsedCall) -> Finding:

@@ -19,7 +19,7 @@ from playhead.pricing.cost import estimate_input
 from playhead.settings import Settings
 from playhead.settings.amounts import parse_dollars
 from playhead.text import format_money
-from playhead.wire import APIS
+from playhead.wire import DEFAULT_API
 from playhead.wire.apis.base import common_name
 from playhead.wire.json_values import parse_object
 from playhead.wire.parse import ParsedCall
@@ -243,7 +243,7 @@ class CostEstimator:
         for definition in definitions:
             if like and definition.type == "judge" and (call or applies(definition, like, sampled=False)):
                 choice, body = judge_request(definition, like)
-                question = APIS["openai-chat"].read_request("", body)
+                question = DEFAULT_API.read_request("", body)
                 requests.append(self._measure(self._settings.targets_of(choice) if choice else places, question, None))
         return requests
 

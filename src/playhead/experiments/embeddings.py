@@ -16,7 +16,7 @@ from playhead.exchange import JSON_HEADERS, Exchange, Origin
 from playhead.experiments.cost import SpendLimit, TrialSpec
 from playhead.settings import Settings
 from playhead.settings.schema import parse_model
-from playhead.wire import APIS
+from playhead.wire import EMBEDDING_API
 from playhead.wire.failures import describe_failure
 from playhead.wire.json_values import dump
 from playhead.wire.parse import read_exchange
@@ -54,18 +54,19 @@ def embed_remotely(
     from playhead.experiments.runner import TrialRunner
     from playhead.experiments.target import missing_key
     from playhead.gateway import Call
-    from playhead.gateway.urls import path_at
 
-    providers = {name: provider for name, provider in settings.providers.items() if provider.api == "openai"}
+    providers = {
+        name: provider for name, provider in settings.providers.items() if provider.api == EMBEDDING_API.family
+    }
     hint = 'The similarity model is "local", "none" or one at a provider with OpenAI\'s embeddings API.'
     name, model = parse_model(choice, providers, lambda why: PlayheadError(f"{hint} {why}"))
     if advice := missing_key(name, providers[name]):
         raise PlayheadError(advice)
     calls = [
         Call(
-            api=APIS["openai-embeddings"],
+            api=EMBEDDING_API,
             provider=name,
-            path=path_at(providers[name], "openai-embeddings"),
+            path=EMBEDDING_API.path_at(providers[name].base_url, key_header=providers[name].api_key_header),
             headers=JSON_HEADERS,
             body=dump({"model": model, "input": texts[start : start + _TEXTS_A_CALL]}),
             origin=Origin(kind="internal", sources=tuple(about)),

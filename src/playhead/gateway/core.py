@@ -29,6 +29,7 @@ from playhead.wire.masking.credentials import keys_in
 from playhead.wire.masking.mask import mask
 from playhead.wire.parse import read_exchange
 from playhead.wire.retry import parse_retry_after
+from playhead.wire.translate.replies import list_unread, translate_reply
 
 
 class CallHandler:
@@ -161,9 +162,6 @@ class CallHandler:
         return following
 
     async def _translate(self, leg: UpstreamRequest, reply: UpstreamResponse) -> None:
-        from playhead.wire.translate.replies import translate_reply
-        from playhead.wire.translate.replies.neutral import unread_in
-
         call, tape = self._call, self._tape
         while not reply.finished:
             tape.add(await reply.read())
@@ -171,7 +169,7 @@ class CallHandler:
         asked, created = self._request.document or {}, self._started_us // 1_000_000
         own = translate_reply(answer, reply.status, leg.api, call.api, call.path, asked, created=created)
         failure = CallRefused(*own.failure) if own.failure and answer.error is None else None
-        self._record("complete", failure, own.dropped + unread_in(tape.body))
+        self._record("complete", failure, own.dropped + list_unread(tape.body))
         headers = for_caller_of_another_api(reply.headers) + self._own_headers
         await self._caller.reply(own.status, own.content_type, b"".join(own.chunks), headers)
 

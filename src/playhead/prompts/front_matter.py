@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from playhead.errors import PromptError
+from playhead.wire import APIS
 from playhead.wire.apis.base import common_name
 
 TEXT_KEYS = ("version", "model", "description")
@@ -14,7 +15,7 @@ MAX_CHARS = 100_000
 MAX_DEPTH = 40
 
 _NUMERIC = frozenset({"temperature", "top_p", "top_k", "max_tokens", "seed", "frequency_penalty", "presence_penalty"})
-_RESERVED = frozenset({"messages", "input", "contents", "system", "instructions", "playhead"})
+_RESERVED = frozenset({*[api.history_key for api in APIS.values()], "system", "instructions", "playhead"})
 
 
 class _FrontMatterLoader(yaml.SafeLoader):

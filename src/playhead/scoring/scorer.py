@@ -16,7 +16,7 @@ from playhead.gateway import Call, Gateway, Target
 from playhead.record import Evaluation, Record, Score
 from playhead.settings import Settings
 from playhead.settings.schema import parse_model
-from playhead.wire import APIS
+from playhead.wire import DEFAULT_API
 from playhead.wire.failures import describe_failure
 from playhead.wire.json_values import Object, dump
 from playhead.wire.parse import ParsedCall, read_exchange
@@ -39,9 +39,9 @@ def judge_call(name: str, model: str | None, body: Object, judged: Record, setti
         parse_model(model, settings.providers, lambda why: PlayheadError(f"The judge's model cannot be used. {why}"))
     target = Target(*settings.targets_of(model)[0]) if model else _own(judged, settings)
     return Call(
-        api=APIS["openai-chat"],
+        api=DEFAULT_API,
         provider=target.provider,
-        path="/chat/completions",
+        path=DEFAULT_API.path_at(),
         headers=JSON_HEADERS,
         body=dump(body | {"model": target.model}),
         labels=Labels(scenario=f"judge:{name}", tags=tags),

@@ -50,11 +50,7 @@ _recent: collections.deque[_CachedPrefix] = collections.deque(maxlen=32)
 
 
 def read_request(api: WireApi, path: str, body: bytes) -> ParsedRequest:
-    if (
-        len(body) in _WORTH_REMEMBERING
-        and api.name != "openai-embeddings"
-        and (read := _read_continuation(api, path, body))
-    ):
+    if len(body) in _WORTH_REMEMBERING and not api.is_embedding and (read := _read_continuation(api, path, body)):
         return read
     document = parse_object(body)
     conversation = clean(api.read_request(path, document or {}))

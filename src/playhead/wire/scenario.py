@@ -19,6 +19,7 @@ from functools import lru_cache
 from playhead.conversation import Conversation
 from playhead.record import Api
 from playhead.text import normalize
+from playhead.wire import APIS
 
 _WINDOW = 6000
 """How many characters are read at each end of a prompt."""
@@ -106,7 +107,7 @@ class _Rank(IntEnum):
 
 def fingerprint(api: Api, conversation: Conversation) -> str:
     """A short name, safe in a filter, that is the same in every API: `answer-questions-about-3f9a1c`."""
-    if api == "openai-embeddings":
+    if APIS[api].is_embedding:
         return "embeddings"
     system, tools = conversation.system, conversation.tools
     if len(system) > 2 * _WINDOW:

@@ -73,6 +73,7 @@ class RecordView(msgspec.Struct, kw_only=True):
     cause: str | None
     advice: dict[str, str]
     """Why the call failed, and what each of its retry and replay classes means."""
+    has_vectors: bool
     tool_names: list[str]
     values: dict[ValueName, Excerpt]
     """As JSON text. Those that are empty are left out."""
@@ -102,6 +103,7 @@ def record_view(reading: ParsedCall, replays: int) -> RecordView:
         caveat=_cut_short(caveat(record.source)),
         cause=_cut_short(cause_of(record)),
         advice=advice_for(record),
+        has_vectors=APIS[record.api].is_embedding and record.outcome == "ok",
         tool_names=_cut_short([tool.name for tool in reading.conversation.tools]),
         values={name: value_excerpt(reading, name) for name in values},
         arrival=_arrival(record.timing),

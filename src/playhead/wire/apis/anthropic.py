@@ -114,6 +114,7 @@ class AnthropicMessages(WireApi):
     request_id_header = "request-id"
     default_output_limit: int = 4096
     tool_names = (r"[A-Za-z0-9_-]{1,128}", "up to 128 letters, digits, _ and -")
+    schema_places = (("output_config", "format", "schema"), ("output_format", "schema"))
     history_key = "messages"
     system_keys = ("system",)
     roles_kept_apart = SYSTEM_ROLES

@@ -131,8 +131,12 @@ class WireApi(ABC):
     """The field of an error object that holds the provider's word for it."""
     tool_names: tuple[str, str]
     """The pattern of a valid tool name, and the same in words."""
-    text_part_type = "text"
-    """The `type` of a text in a message whose content is a list."""
+    schema_places: tuple[tuple[str, ...], ...] = ()
+    """The keys that lead through a conversation's `params` to the schema that the answer must fit."""
+    echoes_tools = False
+    """True if a reply repeats the request's tools, whose credentials must then be masked there too."""
+    overloaded_status = 529
+    """The status that makes its SDK retry when a provider of another API says that it is overloaded."""
     history_key: str
     """Where a request keeps its messages."""
     system_keys: tuple[str, ...] = ()
@@ -150,6 +154,10 @@ class WireApi(ABC):
     """
     ends_at_terminal = True
     """False if more may follow that event."""
+    streams_arrays = False
+    """True if a stream may be a JSON array instead of server-sent events."""
+    requires_utf8 = True
+    """False if its SDK replaces the bytes of a reply that it cannot decode, instead of raising."""
     spellings: dict[str, tuple[str, ...]]
     """This API's names for the parameters that others name differently, the usual one first."""
 
@@ -174,14 +182,13 @@ class WireApi(ABC):
             answer = replace(self._read_events(read_events(text, self._must_be_json)), streamed=True)
             if answer.terminated and len(ended := drop_unended_event(text)) < len(text):
                 answer = replace(answer, terminated=self._read_events(read_events(ended)).terminated)
-        elif text.startswith("[") and self.family == "gemini":
+        elif text.startswith("[") and self.streams_arrays:
             answer = replace(self._read_events(read_array_elements(text)), streamed=True)
         elif isinstance(document := parse(text), dict):
             answer = replace(self._read_document(document), whole=True)
         else:
             answer = Answer() if text.startswith("{") and is_cut_short(body) else NOT_UNDERSTOOD
-        # Gemini's SDK replaces what it cannot decode, and the others raise.
-        is_suspect = answer.whole and answer.understood and self.family != "gemini" and "\ufffd" in text
+        is_suspect = answer.whole and answer.understood and self.requires_utf8 and "\ufffd" in text
         if is_suspect and answer.error is None and _is_misencoded(body):
             answer = replace(answer, error=_MISENCODED)
         if answer.stop == "other" and (reason := answer.finish_reason):

@@ -113,6 +113,10 @@ class Gemini(WireApi):
     sdk_header = "x-goog-api-client"
     error_type_key = "status"
     tool_names = (r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}", "a letter or _, then up to 127 of those, digits and .:-")
+    overloaded_status = 503
+    streams_arrays = True
+    requires_utf8 = False
+    schema_places = (("responseJsonSchema",), ("responseSchema",))
     history_key = "contents"
     system_keys = ("systemInstruction", "system_instruction")
     roles_kept_apart = SYSTEM_ROLES

@@ -95,6 +95,7 @@ class OpenAIChat(OpenAIApi):
     name = "openai-chat"
     public_path = "/v1/chat/completions"
     has_distinct_path = True
+    schema_places = (("response_format", "json_schema", "schema"),)
     history_key = "messages"
     spellings = {
         "max_tokens": ("max_completion_tokens", "max_tokens"),

@@ -119,8 +119,9 @@ class OpenAIResponses(OpenAIApi):
     name = "openai-responses"
     public_path = "/v1/responses"
     relayed_path = "/responses/"
-    text_part_type = "input_text"
     usage_keys = ("input_tokens", "output_tokens")
+    schema_places = (("text", "format", "schema"),)
+    echoes_tools = True
     history_key = "input"
     system_keys = ("instructions",)
     roles_kept_apart = ("system",)
@@ -179,6 +180,9 @@ class OpenAIResponses(OpenAIApi):
             write_event({"type": f"response.{name}", "sequence_number": number} | fields)
             for number, (name, fields) in enumerate(_write_events(response))
         ]
+
+    def text_block(self, text: str) -> Object:
+        return {"type": "input_text", "text": text}
 
     def locate_messages(self, body: JsonNode) -> Iterator[RequestPart]:
         if instructions := locate_parts(body["instructions"]):

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, Labels, masked_label
 from playhead.record import Attempt
+from playhead.wire import APIS, DEFAULT_API
 from playhead.wire.masking.credentials import (
     SecretLocation,
     bare_key,
@@ -148,8 +149,7 @@ def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
 
     request, response = exchange.request, exchange.response
     in_request = credential_places(request, media=True)
-    # Only the Responses API repeats the request's tools in its reply.
-    in_response = credential_places(response, media=False) if exchange.api == "openai-responses" else []
+    in_response = credential_places(response, media=False) if APIS[exchange.api].echoes_tools else []
     if in_request or in_response:
         secrets.update(_list_body_secrets(request, in_request), _list_body_secrets(response, in_response))
     if exchange.asked or exchange.prompt:
@@ -174,7 +174,7 @@ def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
 
 def mask_labels(labels: Labels, headers: Headers, known: tuple[str, ...] = ()) -> Labels:
     """The labels as the record of a request with these headers will have them."""
-    bare = Exchange(id="", started_us=0, api="openai-chat", provider="", base_url="", path="")
+    bare = Exchange(id="", started_us=0, api=DEFAULT_API.name, provider="", base_url="", path="")
     return mask(replace(bare, labels=labels, request_headers=headers), known).labels
 
 

@@ -8,7 +8,7 @@ import { panel } from "../../lib/ui.js";
 
 const MESSAGES_AT_ONCE = 100;
 
-export function conversationTab({ record, opening, latest, answer, tool_names, values }) {
+export function conversationTab({ record, opening, latest, answer, has_vectors, tool_names, values }) {
   const offer = () => fold(tool_names.join(", "), () => excerptView(values.tools, { code: true }));
   const messages = h(
     "div",
@@ -18,7 +18,7 @@ export function conversationTab({ record, opening, latest, answer, tool_names, v
     latest.length > 0 && gap(record.id, opening.length, latest[0].place),
     latest.map(messageView),
     messageView(answer),
-    record.api === "openai-embeddings" && record.outcome === "ok" && h("p", { class: "muted vectors" }, "The vectors are under Bytes."),
+    has_vectors && h("p", { class: "muted vectors" }, "The vectors are under Bytes."),
   );
   return panel(null, messages, { flush: true });
 }

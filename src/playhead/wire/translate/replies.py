@@ -136,8 +136,8 @@ def _translate_error(error: ApiError, status: int, target: WireApi) -> NeutralEr
             return NeutralError(402, "insufficient_quota", message)
     if status < 400:
         status = _BAD_GATEWAY
-    elif status == _OVERLOADED and target.family == "gemini":  # Its SDK retries only the standard statuses.
-        status = 503
+    elif status == _OVERLOADED:
+        status = target.overloaded_status
     return NeutralError(status, error.code or "provider_error", message)
 
 
