@@ -19,7 +19,7 @@ class DiskFull(StoreError):
 
 
 class Lock(Protocol):
-    """Held by one thread at a time, and freed when its process dies."""
+    """A lock that one thread holds at a time, and that is freed when its process dies."""
 
     def acquire(self, timeout: float | None = None, *, blocking: bool = True) -> AbstractContextManager[Any]:
         """Take the lock, or raise `filelock.Timeout`. Leaving the result's block releases it."""
@@ -32,6 +32,8 @@ class Lock(Protocol):
 
 
 class Backend(Protocol):
+    """One kind of database: SQLite or PostgreSQL. `Database` describes the methods that it passes on."""
+
     def exists(self) -> bool: ...
 
     def engine(self) -> Engine:
@@ -59,7 +61,7 @@ class Backend(Protocol):
 
 
 def create_tables(connection: Connection) -> None:
-    """What the migrations would make, without the time that loading Alembic takes."""
+    """Create what the migrations would, without the time that loading Alembic takes."""
     metadata.create_all(connection, checkfirst=False)
     search.create(connection)
     # A random start tells this store from another that once had its place.

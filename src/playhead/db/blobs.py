@@ -49,7 +49,7 @@ class Objects:
             return [bytes(part) for part in self._store.get_ranges(key, starts=starts, lengths=sizes)]
 
     def delete(self, key: str) -> None:
-        """An object that is already gone is no error."""
+        """Delete an object. An object that is already gone is no error."""
         with contextlib.suppress(MissingObject), self._explaining(key):
             self._store.delete(key)
 

@@ -12,13 +12,13 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, selec
 from sqlalchemy.sql.expression import CompoundSelect
 
 from playhead.db import packs, search
-from playhead.db import state as debris
 from playhead.db.blobs import MissingObject
 from playhead.db.compression import compress, decompress
 from playhead.db.request_split import cut_and_hash
 from playhead.db.schema import ROOT, exchanges, links, pieces, state
 from playhead.db.search import extract_request_text
 from playhead.db.sql import groups, insert_rows, look_up, read_max
+from playhead.db.state import read_cleanup
 from playhead.exchange import Exchange
 from playhead.record import Api
 from playhead.wire import APIS
@@ -85,31 +85,32 @@ class BodyWriter:
         self._prefixes: dict[bytes, int] = {}
         self._generation: int | None = None
 
-    def forget(self) -> None:
-        """To be called when a transaction fails, since the links that it made are gone."""
+    def clear_cache(self) -> None:
+        """Call this when a transaction fails, since the links that it made are gone."""
         self._prefixes.clear()
 
     def write(self, connection: Connection, batch: Sequence[Bodies]) -> list[BodyLocations]:
+        """Store the pieces and links that are new, and return where each exchange's bodies are."""
         generation = connection.scalar(_GENERATION)
         if generation != self._generation or len(self._prefixes) > _MAX_REMEMBERED:
             self._generation = generation
-            self.forget()
-        remainders = {
-            each: self._remainder(each) for bodies in batch for each in (bodies.request, bodies.asked) if each
+            self.clear_cache()
+        new_pieces = {
+            each: self._find_new_pieces(each) for bodies in batch for each in (bodies.request, bodies.asked) if each
         }
-        hashes = {digest for remainder in remainders.values() for digest, _ in remainder.pieces}
+        hashes = {digest for new in new_pieces.values() for digest, _ in new.pieces}
         trie = _Trie(connection, hashes | {bodies.response_sha256[:_HASH_BYTES] for bodies in batch})
         places = []
         for bodies in batch:
             request, asked = bodies.request, bodies.asked
-            link = self._extend(trie, request, remainders[request])
+            link = self._extend(trie, request, new_pieces[request])
             response = trie.piece(bodies.response_sha256[:_HASH_BYTES], bodies.response, bodies.response_text)
-            original = (self._extend(trie, asked, remainders[asked]), asked.sha256) if asked else (None, None)
+            original = (self._extend(trie, asked, new_pieces[asked]), asked.sha256) if asked else (None, None)
             places.append(BodyLocations(link, response, request.sha256, bodies.response_sha256, *original))
         trie.flush()
         return places
 
-    def _remainder(self, request: _SplitRequest) -> _NewPieces:
+    def _find_new_pieces(self, request: _SplitRequest) -> _NewPieces:
         link, known = ROOT, 0
         for count, prefix in reversed(request.prefixes.items()):
             if prefix in self._prefixes:
@@ -122,10 +123,10 @@ class BodyWriter:
             rest.append((sha256(data).digest()[:_HASH_BYTES], data))
         return _NewPieces(link, known, rest)
 
-    def _extend(self, trie: "_Trie", request: _SplitRequest, remainder: _NewPieces) -> int:
+    def _extend(self, trie: "_Trie", request: _SplitRequest, new: _NewPieces) -> int:
         """Add what is new in a request, and give its last link."""
-        link = remainder.link
-        for count, (digest, data) in enumerate(remainder.pieces, remainder.known + 1):
+        link = new.link
+        for count, (digest, data) in enumerate(new.pieces, new.known + 1):
             link = trie.link(link, trie.piece(digest, data))
             if prefix := request.prefixes.get(count):
                 self._prefixes[prefix] = link
@@ -137,7 +138,7 @@ class _Trie:
 
     def __init__(self, connection: Connection, hashes: set[bytes]) -> None:
         self._connection = connection
-        self._last_piece = max(read_max(connection, pieces.c.id), debris.read_cleanup(connection).last_piece)
+        self._last_piece = max(read_max(connection, pieces.c.id), read_cleanup(connection).last_piece)
         self._last_link = read_max(connection, links.c.id)
         self._piece_ids: dict[bytes, int] = look_up(connection, pieces.c.hash, pieces.c.id, hashes)
         self._link_ids: dict[tuple[int, int], int] = {}
@@ -177,7 +178,7 @@ def read_response(connection: Connection, piece: int) -> bytes:
 
 
 def read_pieces_after(connection: Connection, piece: int) -> Iterator[tuple[int, bytes, int | None]]:
-    """The next lot of pieces, still compressed, each with an exchange whose response it is, if it is one."""
+    """The next batch of pieces, still compressed. A piece that is a response comes with its exchange's number."""
     owner = select(exchanges.c.seq).where(exchanges.c.response_piece == pieces.c.id).limit(1).scalar_subquery()
     size = func.coalesce(pieces.c.size, func.length(pieces.c.data), 0)
     later = select(pieces.c.id, pieces.c.pack, owner.label("owner"), size.label("size")).where(pieces.c.id > piece)

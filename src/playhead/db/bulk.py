@@ -31,7 +31,7 @@ class ExchangeBatch(NamedTuple):
     pieces: dict[int, bytes]
 
     def exchange(self, id: str) -> Exchange:
-        """Raises `Damaged`."""
+        """Assemble one exchange. Raises `Damaged`."""
         return assemble(self.rows[id], self._piece, self._request)
 
     def _piece(self, piece: int) -> bytes:
@@ -50,7 +50,7 @@ class ExchangeBatch(NamedTuple):
 
 
 def load(connection: Connection, ids: Sequence[str]) -> ExchangeBatch | None:
-    """Those of the exchanges that are still stored. None if they are several, and too large to hold at once."""
+    """Load those of the exchanges that are still stored. None if they are several, and too large to hold at once."""
     rows = {row.id: row for row in connection.execute(_ROWS, {"keys": ids}).all()}
     ends = list({link for row in rows.values() for link in (row.request_link, row.asked_link) if link})
     paths = {link: (parent, piece) for link, parent, piece in connection.execute(_PATHS, {"keys": ends}).all()}

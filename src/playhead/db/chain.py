@@ -58,7 +58,7 @@ def move_head(connection: Connection, to: ChainHead) -> None:
 
 
 def compute_digest(envelope: bytes, request_sha256: bytes, response_sha256: bytes, asked_sha256: bytes | None) -> bytes:
-    """Stands for all that an exchange holds. `envelope` is uncompressed."""
+    """The hash of all that an exchange holds. `envelope` is uncompressed."""
     return sha256(request_sha256 + response_sha256 + (asked_sha256 or START) + envelope).digest()
 
 
@@ -92,7 +92,7 @@ def read_rows(connection: Connection, first: int, last: int, limit: int) -> Sequ
 
 
 def extend_with_row(previous: bytes, place: ChainRow) -> bytes:
-    """What the chain's value should be at one of `read_rows`."""
+    """Compute what the chain's value should be at one of the rows from `read_rows`."""
     return extend(previous, place.seq, place.id, place.digest if place.reason else compute_row_digest(place))
 
 

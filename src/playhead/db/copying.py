@@ -35,7 +35,7 @@ class Migrated(msgspec.Struct, kw_only=True):
 
 
 class _MigrationCursor(msgspec.Struct):
-    """Kept in the target with each batch. Both are the source's sequence numbers."""
+    """How far a copy has come, in the source's sequence numbers. Places up to `reserved` keep their numbers."""
 
     reserved: int
     reached: int = 0
@@ -50,19 +50,19 @@ class Copier:
             self._note = f"moved:{old.scalar(select(schema.state.c.identity))}"
             self._last = max(chain.read_head(old).seq, read_max(old, schema.exchanges.c.seq))
             noted = state.get(new, self._note)
-            self._mark = (
+            self._cursor = (
                 msgspec.json.decode(noted, type=_MigrationCursor) if noted else _MigrationCursor(_reserve(old, new))
             )
-            state.put(new, self._note, msgspec.json.encode(self._mark))
-        self.moved = Migrated(same_chain=self._mark.reserved == self._last)
+            state.put(new, self._note, msgspec.json.encode(self._cursor))
+        self.moved = Migrated(same_chain=self._cursor.reserved == self._last)
 
     def batches(self) -> Iterator[tuple[int, int]]:
-        """After each: the sequence number that it reached, and the last."""
-        mark = self._mark
-        while mark.reached < self._last:
-            first, in_place = mark.reached + 1, mark.reached < mark.reserved
+        """Copy batch by batch. After each, yield the sequence number that it reached, and the last."""
+        cursor = self._cursor
+        while cursor.reached < self._last:
+            first, in_place = cursor.reached + 1, cursor.reached < cursor.reserved
             with self._source.reading() as old:
-                end = mark.reserved if in_place else self._last
+                end = cursor.reserved if in_place else self._last
                 loaded, last = exchanges.load_batch(old, first, end, self.moved.damaged.append)
                 batch = {seq: (each, Bodies(each, parse_reply_text(each))) for seq, each in loaded.items()}
                 with self._target.writing() as new:
@@ -80,8 +80,8 @@ class Copier:
                     else:
                         rollups.add(new, derived)
                         _append_tombstones(old, new, first, last)
-                    mark.reached = last
-                    state.put(new, self._note, msgspec.json.encode(mark))
+                    cursor.reached = last
+                    state.put(new, self._note, msgspec.json.encode(cursor))
             self.moved.records += len(batch)
             yield last, self._last
 
@@ -107,15 +107,15 @@ def _reserve(old: Connection, new: Connection) -> int:
 
 
 def _append_tombstones(old: Connection, new: Connection, first: int, last: int) -> None:
-    """So that a forgotten record cannot come back to the target, and `forget` still finds what a pruned one left."""
+    """Copy tombstones, so that a forgotten record cannot come back and `forget` still finds what a pruned one left."""
     erased = _read_between(old, schema.tombstones, first, last)
     known, head = exchanges.find_stored_ids(new, [row.id for row in erased]), chain.read_head(new)
     for row in erased:
         if row.id not in known:
             head = chain.ChainHead(head.seq + 1, chain.extend(head.value, head.seq + 1, row.id, row.digest))
             new.execute(insert(schema.tombstones).values(row._asdict() | {"seq": head.seq, "chain": head.value}))
-            for remains in old.execute(select(schema.remains).where(schema.remains.c.id == row.id)):
-                new.execute(insert(schema.remains).values(remains._asdict()))
+            for metadata in old.execute(select(schema.remains).where(schema.remains.c.id == row.id)):
+                new.execute(insert(schema.remains).values(metadata._asdict()))
     chain.move_head(new, head)
 
 

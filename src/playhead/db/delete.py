@@ -9,16 +9,15 @@ from functools import partial
 from itertools import product
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from sqlalchemy import Column, Connection, delete, exists, func, select, update
+from sqlalchemy import Column, Connection, delete, exists, func, select
 
-from playhead.db import chain, packs, search
-from playhead.db import state as debris
+from playhead.db import chain, packs, search, state
 from playhead.db.backend import DiskFull
 from playhead.db.bodies import select_subtree
 from playhead.db.database import Database
 from playhead.db.exchanges import load
 from playhead.db.request_split import cut, history_end
-from playhead.db.schema import exchanges, links, pieces, records, scores, state, tags
+from playhead.db.schema import exchanges, links, pieces, records, scores, tags
 from playhead.db.search_rebuild import rebuild_words
 from playhead.db.sql import groups, read_max
 from playhead.errors import StoreError
@@ -78,7 +77,7 @@ def erase(connection: Connection, seqs: Sequence[int], reason: chain.Reason) -> 
 
 
 def retry_on_full_disk(database: Database, step: Callable[[int], _T], size: int = 1) -> _T:
-    """Take a step over `size` rows or, on a full disk, over as few as there is room for."""
+    """Run a step over `size` rows. On a full disk, free some space and try it again with fewer."""
     is_last_try = False
     while True:
         try:
@@ -90,10 +89,10 @@ def retry_on_full_disk(database: Database, step: Callable[[int], _T], size: int 
             is_last_try, size = size == 1, max(1, size // 4)
 
 
-def collect_garbage(database: Database, *, scrub: bool = False, progress: Progress | None = None) -> None:
+def collect_garbage(database: Database, *, rewrite: bool = False, progress: Progress | None = None) -> None:
     """Free the links, pieces and words that no record needs, and give the disk back.
 
-    With `scrub`, the word index, the packs and the tables are written anew however little that frees.
+    With `rewrite`, the word index, the packs and the tables are written anew however little that frees.
     """
     with database.explaining(), database.lock("reindex"):
         for key, free in ((links.c.id, _free_links), (pieces.c.id, _free_pieces)):
@@ -102,24 +101,24 @@ def collect_garbage(database: Database, *, scrub: bool = False, progress: Progre
             # The highest ids first, so that a link's children are settled before it is.
             while last:
                 last = retry_on_full_disk(database, partial(_free_window, database, key, free, last), _WINDOW)
-        packs.free_unused(database, rewrite=scrub)
+        packs.free_unused(database, rewrite=rewrite)
         with database.reading() as connection:
-            left, last_piece = debris.read_cleanup(connection), read_max(connection, pieces.c.id)
+            cleanup, last_piece = state.read_cleanup(connection), read_max(connection, pieces.c.id)
             kept = connection.execute(select(func.count()).select_from(pieces)).scalar_one()
-        if scrub or left.pieces > kept * _TOLERATED_WASTE:
+        if rewrite or cleanup.pieces > kept * _TOLERATED_WASTE:
             try:
                 _rewrite_store(database, last_piece, progress)
             except DiskFull:
-                if scrub:
+                if rewrite:
                     raise
                 # The freed pages are given back all the same, and a later run does the rest.
                 database.make_room()
                 with database.writing() as connection:
                     connection.exec_driver_sql(f"DROP TABLE IF EXISTS {search.DRAFT}")
             else:
-                left.pieces = 0
+                cleanup.pieces = 0
                 with database.writing() as connection:
-                    debris.write_cleanup(connection, left)
+                    state.write_cleanup(connection, cleanup)
     database.shrink()
 
 
@@ -158,13 +157,13 @@ def _free_links(connection: Connection, first: int, last: int) -> None:
         | exists().where(child.c.parent == links.c.id, child.c.id > last)
     )
     window = select(links.c.id, links.c.parent, needed).where(links.c.id.between(first, last))
-    parents, dead = set(), []
+    parents, unused = set(), []
     for link, parent, is_needed in connection.execute(window.order_by(links.c.id.desc())).all():
         if is_needed or link in parents:
             parents.add(parent)
         else:
-            dead.append(link)
-    _delete(connection, links.c.id, dead)
+            unused.append(link)
+    _delete(connection, links.c.id, unused)
 
 
 def _free_pieces(connection: Connection, first: int, last: int) -> None:
@@ -173,19 +172,19 @@ def _free_pieces(connection: Connection, first: int, last: int) -> None:
         ~exists().where(links.c.piece == pieces.c.id),
         ~exists().where(exchanges.c.response_piece == pieces.c.id),
     )
-    if dead := connection.scalars(unneeded).all():
-        left = debris.read_cleanup(connection)
-        left.last_piece = max(left.last_piece, *dead)
-        left.pieces += len(dead)
-        debris.write_cleanup(connection, left)
-        _delete(connection, pieces.c.id, dead)
+    if unused := connection.scalars(unneeded).all():
+        cleanup = state.read_cleanup(connection)
+        cleanup.last_piece = max(cleanup.last_piece, *unused)
+        cleanup.pieces += len(unused)
+        state.write_cleanup(connection, cleanup)
+        _delete(connection, pieces.c.id, unused)
 
 
 def _delete(connection: Connection, key: Column[int], ids: Sequence[int]) -> None:
     for group in groups(ids):
         connection.execute(delete(key.table).where(key.in_(group)))
     if ids:
-        connection.execute(update(state).values(generation=state.c.generation + 1))
+        state.invalidate_caches(connection)
 
 
 def find_continuations(connection: Connection, seqs: Iterable[int]) -> set[int]:

@@ -47,7 +47,7 @@ class Original(NamedTuple):
 
 
 def find_stored_ids(connection: Connection, ids: Collection[str]) -> set[str]:
-    """Those that are stored or once were, so that an erased exchange is never indexed as a new one."""
+    """The ids that are stored or once were, so that an erased exchange is never indexed as a new one."""
     return {id for table in (exchanges, tombstones) for id in look_up(connection, table.c.id, table.c.seq, ids)}
 
 
@@ -87,7 +87,7 @@ def find_original(forms: Iterable[Exchange], digest: bytes) -> Original | None:
 
 
 def _encode_first_release_envelope(exchange: Exchange) -> bytes:
-    """As release 0.1.0 wrote it: an attempt had no `error_message`, and the digest covers even an empty field."""
+    """The envelope as release 0.1.0 wrote it: an attempt had no `error_message`, and that changes the digest."""
     envelope, metadata = _encode_envelope(exchange), exchange.metadata
     for attempt in (*exchange.failed_attempts, *(metadata.execution.attempts if metadata else ())):
         fields = asdict(attempt)
@@ -113,6 +113,7 @@ def replace_tombstones(
 
 
 def _encode_envelope(exchange: Exchange) -> bytes:
+    """The exchange without its bodies, as MessagePack."""
     asked = replace(exchange.asked, body=b"") if exchange.asked else None
     return _encode(replace(exchange, request=b"", response=b"", asked=asked))
 
@@ -127,7 +128,7 @@ def load_envelopes(connection: Connection, numbers: Sequence[int]) -> dict[int, 
 
 
 def load(connection: Connection, seq: int, *, with_request: bool = True) -> Exchange:
-    """An exchange whose bodies are known to be the ones that were stored."""
+    """Load an exchange, and check its bodies against their hashes."""
     if (row := connection.execute(_ONE, {"seq": seq}).one_or_none()) is None:
         raise RecordNotFound("The record was erased or removed. Run `playhead verify` if nothing was pruned just now.")
     request_at = partial(read_request, connection) if with_request else None

@@ -1,4 +1,4 @@
-"""A filter as SQL. `Filter.matches` says what each term means."""
+"""Turns a filter into a condition on the table of records. `Filter.matches` says what each term means."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -25,6 +25,17 @@ HAS_PROMPT = records.c.prompt.is_not(None)
 _columns = records.c
 _MODELS = (_columns.requested_model, _columns.resolved_model, _columns.served_model)
 _COMPUTED: dict[str, ColumnElement[Any]] = {"time": _columns.created, **NUMBERS}
+
+_RECENT_ROWS = 5000
+"""Only so many rows are read, whatever the size of the store."""
+
+_COLUMNS = {
+    "model": (records.c.served_model, records.c.resolved_model, records.c.requested_model),
+    **{
+        name: (records.c[name],)
+        for name in ("provider", "error", "trace", "prompt", "version", "scenario", "session", "user", "release")
+    },
+}
 
 
 def listed(filter: Filter) -> Condition:
@@ -145,18 +156,6 @@ def _match_pattern(column: Column[str], pattern: str) -> Condition:
         return starts_with(column, start)
     escaped = pattern.replace("/", "//").replace("%", "/%").replace("_", "/_")
     return column.like(escaped.replace("*", "%"), escape="/")
-
-
-_RECENT_ROWS = 5000
-"""Only so many rows are read, whatever the size of the store."""
-
-_COLUMNS = {
-    "model": (records.c.served_model, records.c.resolved_model, records.c.requested_model),
-    **{
-        name: (records.c[name],)
-        for name in ("provider", "error", "trace", "prompt", "version", "scenario", "session", "user", "release")
-    },
-}
 
 
 def read_recent_values(connection: Connection, field: str) -> list[str]:

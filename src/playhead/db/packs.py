@@ -34,7 +34,7 @@ def add(connection: Connection, new: Sequence[tuple[int, bytes, bytes]]) -> None
 
 
 def _write(connection: Connection, parts: Sequence[bytes]) -> list[_Location]:
-    """In a new pack if the store has object storage, or else each in its own row."""
+    """Put the parts in a new pack, if the store has object storage, and return where each one is."""
     if not parts or not (objects := connection.info.get("objects")):
         return [(part, None, None, None) for part in parts]
     pack, sizes = f"{_get_folder(connection)}/{secrets.token_hex(12)}", [len(part) for part in parts]
@@ -69,9 +69,9 @@ def _fetch(connection: Connection, rows: Sequence[Row[Any]]) -> dict[int, bytes]
 
 
 def free_unused(database: Database, *, rewrite: bool) -> None:
-    """Delete the packs that no piece needs, and copy what is needed out of those that are mostly dead.
+    """Delete the packs that no piece needs, and copy what is needed out of those that are mostly unused.
 
-    With `rewrite`, no dead byte stays in any pack. It is safe beside indexers and readers, and to cut short.
+    With `rewrite`, no unused byte stays in any pack. It is safe beside indexers and readers, and to cut short.
     """
     with database.reading() as connection:
         packed = select(pieces.c.id).where(pieces.c.pack.is_not(None)).limit(1)
@@ -105,7 +105,7 @@ def _move_out(connection: Connection, pack: str) -> None:
 
 
 def _get_folder(connection: Connection) -> str:
-    """One for each database, so that one given another's `blobs` by mistake cannot take its packs for leftovers."""
+    """The folder of this database's packs. Each has its own, so a wrong `blobs` setting cannot delete another's."""
     return f"packs/{connection.scalar(select(state.c.identity))}"
 
 

@@ -1,7 +1,7 @@
 """One page of a list, at a cost that does not follow the size of the store.
 
 Walking back in time suits a common value, and gathering a term's records from its index suits a rare one. SQLite
-cannot tell which it has, so both are tried, with an allowance that grows until one of them ends.
+cannot tell which it has, so both are tried, with a limit on the work that grows until one of them ends.
 """
 
 from collections.abc import Iterator, Sequence
@@ -36,6 +36,8 @@ _SAMPLES = select(_sample).select_from(_shapes)
 
 
 class _QueryPlan(NamedTuple):
+    """A filter's terms, split by whether an index can give their records in order of time."""
+
     walk: Condition
     """An index gives its records in order of time."""
     others: list[Condition]
@@ -49,24 +51,24 @@ def find_page(connection: Connection, filter: Filter, limit: int, before: Positi
     if connection.dialect.name != "sqlite":
         return newest(connection, listed(filter), limit, before)
     found: list[Position] = []
-    stretch = max(limit, _FIRST_SCAN)
+    scan = max(limit, _FIRST_SCAN)
     while len(found) < limit:
-        steps = stretch * _STEPS_PER_RECORD
+        steps = scan * _STEPS_PER_RECORD
         plan = _make_plan(connection, filter, steps)
         if not (plan.others or plan.terms):
             return found + newest(connection, plan.walk, limit - len(found), before)
-        for lead, unproved in _list_index_queries(connection, plan):
-            # Sifting many more would cost more than this stretch of the walk, which may well fill the page.
-            if (numbers := run_with_step_limit(connection, steps, lead)) is not None and len(numbers) <= 4 * stretch:
-                return (found + _filter_candidates(connection, unproved, numbers, before, steps))[:limit]
-        if stretch >= _LONGEST_SCAN and all(term.field != "text" for term in plan.terms):
+        for query, rest in _list_index_queries(connection, plan):
+            # Testing many more would cost more than this part of the walk, which may well fill the page.
+            if (numbers := run_with_step_limit(connection, steps, query)) is not None and len(numbers) <= 4 * scan:
+                return (found + _filter_candidates(connection, rest, numbers, before, steps))[:limit]
+        if scan >= _LONGEST_SCAN and all(term.field != "text" for term in plan.terms):
             # No index helps, and SQLite ends the walk sooner alone.
             return found + newest(connection, plan.walk & _where_plan_holds(plan), limit - len(found), before)
-        walked = newest(connection, plan.walk, stretch, before)
+        walked = newest(connection, plan.walk, scan, before)
         found += _filter_candidates(connection, plan, [position.seq for position in walked], before, steps)
-        if len(walked) < stretch:
+        if len(walked) < scan:
             break
-        before, stretch = walked[-1], min(stretch * 4, _LONGEST_SCAN)
+        before, scan = walked[-1], min(scan * 4, _LONGEST_SCAN)
     return found[:limit]
 
 
@@ -111,7 +113,7 @@ def _select_by_index(connection: Connection, term: Term) -> Numbers:
 def _filter_candidates(
     connection: Connection, plan: _QueryPlan, numbers: Sequence[int], before: Position | None, steps: int
 ) -> list[Position]:
-    """Those of the records that pass, newest first."""
+    """The records among `numbers` that pass the plan, newest first."""
     left = newest(connection, records.c.seq.in_(select_numbers(numbers)) & _where_plan_holds(plan), None)
     left = [position for position in left if before is None or position < before]
     for term in plan.terms:

@@ -134,7 +134,7 @@ class _HeldCursor(psycopg.ServerCursor[Any]):
 
 
 class _AdvisoryLock(threading.local):
-    """It lasts as long as the connection that took it, which is kept aside until the lock is released."""
+    """A lock in PostgreSQL. It lasts as long as its connection, which is kept aside until the lock is released."""
 
     def __init__(self, database: Postgres, purpose: str) -> None:
         self._database, self._purpose = database, purpose

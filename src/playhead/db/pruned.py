@@ -1,7 +1,7 @@
 """Which records the retention rules remove, and how pass rates stay fair afterwards.
 
-Rules keep failures longer than successes. But every record draws a lot that says nothing of how it turned out, and
-those whose lot is below a rule's `sample` were kept whatever happened to them.
+Rules keep failures longer than successes. But every record has a random rank that does not depend on its outcome, and
+those whose rank is below a rule's `sample` were kept whatever happened to them.
 """
 
 from collections.abc import Callable, Sequence
@@ -42,20 +42,20 @@ class PruningRule(msgspec.Struct, frozen=True):
 
 
 class RetentionDecision(NamedTuple):
-    """`rule` is the index of the first rule that matches."""
+    """Whether a record is to be removed. `rule` is the index of the first rule that matches."""
 
     seq: int
     created: int
     is_call: bool
     rule: int | None
-    goes: bool
+    is_removed: bool
 
 
 class RetentionPolicy:
-    """The rules, at one moment."""
+    """The retention rules, as they apply at one moment."""
 
     def __init__(self, rules: Sequence[RetentionSettings], now: datetime, alerts: Sequence[AlertSettings]) -> None:
-        self.thinnings = [
+        self.rules = [
             PruningRule(rule.where, tuple(each.where for each in rules[:at]), rule.sample or 0)
             for at, rule in enumerate(rules)
         ]
@@ -68,8 +68,8 @@ class RetentionPolicy:
             records, exchanges, records.c.seq == exchanges.c.seq
         )
 
-    def verdicts(self, connection: Connection, after: int, limit: int) -> list[RetentionDecision]:
-        """For the records that come next after the sequence number `after`."""
+    def decide(self, connection: Connection, after: int, limit: int) -> list[RetentionDecision]:
+        """Decide on the records that come next after the sequence number `after`."""
         query = self._query.where(records.c.seq > after).order_by(records.c.seq).limit(limit)
         rows, count = connection.execute(query).all(), len(self._filters)
         first: dict[int, int] = {}
@@ -79,12 +79,10 @@ class RetentionPolicy:
         found = []
         for seq, created, kind, session, id, *flags in rows:
             rule, is_due = first.get(seq), flags[count:]
-            goes = (
-                rule is not None
-                and bool(is_due[rule])
-                and compute_sample_rank(session, id) >= self.thinnings[rule].sample
+            is_removed = (
+                rule is not None and bool(is_due[rule]) and compute_sample_rank(session, id) >= self.rules[rule].sample
             )
-            found.append(RetentionDecision(seq, created, kind == "call", rule, goes))
+            found.append(RetentionDecision(seq, created, kind == "call", rule, is_removed))
         return found
 
 
@@ -104,26 +102,29 @@ def _where_due(rule: RetentionSettings, now_us: int) -> ColumnElement[bool]:
 
 
 def _where_alert_needs(alerts: Sequence[AlertSettings], now_us: int) -> ColumnElement[bool]:
-    """Pruning keeps some kinds of call and not others, which an alert would take for a change in the traffic."""
+    """Holds for the recent records that an alert still reads.
+
+    Pruning keeps some kinds of call and not others, which an alert would take for a change in the traffic.
+    """
     filters = [parse_filter(alert.where).without_imports() for alert in alerts]
     watched = [listed(each) for each in filters if not rollups.can_answer(each)]
     return (records.c.created > now_us - _ALERT_WAIT_US) & or_(false(), *watched)
 
 
 def compute_sample_rank(session: str | None, id: str) -> float:
-    """From 0 up to 1, and the same for a whole session. Past prunings rest on it, so it can never change."""
+    """A number from 0 up to 1, the same for a whole session. Past prunings rest on it, so it can never change."""
     return int.from_bytes(sha256(make_storable(session or id).encode()).digest()[:6]) / 2**48
 
 
-def note_pruning(connection: Connection, thinning: PruningRule, until_us: int) -> None:
-    """`until_us` is the time of the newest call removed."""
-    reach = _read_prunings(connection)
-    reach[thinning] = max(until_us, reach.get(thinning, until_us))
-    state.put(connection, _NOTE, msgspec.json.encode(list(reach.items())))
+def note_pruning(connection: Connection, rule: PruningRule, until_us: int) -> None:
+    """Remember that a rule removed calls. `until_us` is the time of the newest call removed."""
+    newest = _read_prunings(connection)
+    newest[rule] = max(until_us, newest.get(rule, until_us))
+    state.put(connection, _NOTE, msgspec.json.encode(list(newest.items())))
 
 
 def reset(connection: Connection) -> None:
-    """For when every pruned record is back."""
+    """Forget all prunings, once every pruned record has been restored."""
     state.put(connection, _NOTE, b"[]")
 
 
@@ -132,24 +133,25 @@ def has_pruned_calls(database: Database) -> bool:
 
 
 def load_unbiased_test(database: Database) -> Callable[[Record], bool]:
-    """Tells whether a call would still be here had it turned out otherwise."""
-    tests = [_make_risk_test(thinning, until_us) for thinning, until_us in _load_prunings(database).items()]
+    """Build a test of whether a call would have been kept whatever its outcome."""
+    tests = [_make_risk_test(rule, until_us) for rule, until_us in _load_prunings(database).items()]
     return lambda record: not any(at_risk(record) for at_risk in tests)
 
 
 def depends_on_outcome(terms: Sequence[Term]) -> bool:
-    """Whether they may pick calls by how they turned out. Tags count, since people add them afterwards."""
+    """Whether the terms may pick calls by how they turned out. Tags count, since people add them afterwards."""
     return any(term.field in _OUTCOME_FIELDS for term in terms)
 
 
-def _make_risk_test(thinning: PruningRule, until_us: int) -> Callable[[Record], bool]:
-    scope = Filter(tuple(term for term in parse_filter(thinning.where).caseless().terms if not _spares_some(term)))
-    shelters = [each.caseless() for each in map(parse_filter, thinning.earlier) if not depends_on_outcome(each.terms)]
+def _make_risk_test(rule: PruningRule, until_us: int) -> Callable[[Record], bool]:
+    """Build a test of whether the rule could have removed a call, had it turned out otherwise."""
+    scope = Filter(tuple(term for term in parse_filter(rule.where).caseless().terms if not _spares_some(term)))
+    earlier = [each.caseless() for each in map(parse_filter, rule.earlier) if not depends_on_outcome(each.terms)]
     return lambda record: (
         microseconds(record.created_at) <= until_us
-        and compute_sample_rank(record.session, record.id) >= thinning.sample
+        and compute_sample_rank(record.session, record.id) >= rule.sample
         and scope.matches(record)
-        and not any(shelter.matches(record) for shelter in shelters)
+        and not any(other.matches(record) for other in earlier)
     )
 
 

@@ -15,7 +15,7 @@ from sqlalchemy import Connection, select, update
 
 from playhead.db import exchanges, records, schema, spending
 from playhead.db.records import pack, unpack
-from playhead.db.schema import HIDDEN, remains, tombstones
+from playhead.db.schema import HIDDEN, tombstones
 from playhead.db.sql import delete_rows, groups, insert_rows, look_up
 from playhead.exchange import EPOCH, sources_of
 from playhead.filters import Filter, Term
@@ -26,6 +26,7 @@ from playhead.wire import DEFAULT_API
 Lineage = dict[str, set[str]]
 """For the id of each record that was made from others, their ids."""
 
+_TABLE = schema.remains
 _DIGESTED = (*LABELS, "trace")
 _ROWS_PER_FETCH = 5000
 _BLANK = Record(
@@ -40,7 +41,7 @@ _BLANK = Record(
 
 
 class PrunedMetadata(msgspec.Struct, frozen=True, array_like=True):
-    """A stored format: fields may be added at the end, with defaults."""
+    """What is kept of a pruned record. A stored format: fields may be added at the end, with defaults."""
 
     created: int
     digests: frozenset[bytes]
@@ -52,10 +53,10 @@ class PrunedMetadata(msgspec.Struct, frozen=True, array_like=True):
 
 
 class PrunedRecord(NamedTuple):
-    """A pruned record. One that release 0.1.0 pruned has no `remains`."""
+    """A pruned record. One that release 0.1.0 pruned has no `metadata`."""
 
     id: str
-    remains: PrunedMetadata | None
+    metadata: PrunedMetadata | None
     summary: Record | None
 
     def matches(self, filter: Filter) -> bool:
@@ -67,11 +68,11 @@ class PrunedRecord(NamedTuple):
             return False
         if self.summary:
             return Filter((term,)).matches(self.summary)
-        if self.remains and term.field in _DIGESTED and "*" not in (name := str(term.value)):
+        if self.metadata and term.field in _DIGESTED and "*" not in (name := str(term.value)):
             digests = (_hash_label(self.id, term.field, spelling) for spelling in spellings(name))
-            return self.remains.digests.isdisjoint(digests) == term.negated
-        if term.field == "id" or (self.remains and term.field == "time"):
-            created = EPOCH + timedelta(microseconds=self.remains.created if self.remains else 0)
+            return self.metadata.digests.isdisjoint(digests) == term.negated
+        if term.field == "id" or (self.metadata and term.field == "time"):
+            created = EPOCH + timedelta(microseconds=self.metadata.created if self.metadata else 0)
             return Filter((term,)).matches(replace(_BLANK, id=self.id, created_at=created))
         return False
 
@@ -80,7 +81,7 @@ _decode = msgspec.msgpack.Decoder(PrunedMetadata).decode
 
 
 def add(connection: Connection, seqs: Sequence[int], quoted: Collection[str]) -> None:
-    """For records that the caller is about to prune. `quoted` has the ids of those whose text is held elsewhere."""
+    """Keep the metadata of records about to be pruned. `quoted` has the ids of those whose text is held elsewhere."""
     envelopes, rows = exchanges.load_envelopes(connection, seqs), []
     for seq, record in records.summaries(connection, seqs):
         names = ((field, name) for field in _DIGESTED for name in names_in(record, field) if name)
@@ -97,32 +98,32 @@ def add(connection: Connection, seqs: Sequence[int], quoted: Collection[str]) ->
             (record.id, msgspec.msgpack.encode(left), pack(_strip_text(record)) if record.id in quoted else None)
         )
     remove(connection, [row[0] for row in rows])
-    insert_rows(connection, remains, rows)
+    insert_rows(connection, _TABLE, rows)
 
 
 def drop_summaries(connection: Connection, quoted: Collection[str]) -> None:
-    """Those of the records whose text is not held anywhere any more."""
-    summarised = connection.scalars(select(remains.c.id).where(remains.c.summary.is_not(None)))
+    """Delete the summaries of the pruned records whose text is no longer held anywhere."""
+    summarised = connection.scalars(select(_TABLE.c.id).where(_TABLE.c.summary.is_not(None)))
     for ids in groups([id for id in summarised if id not in quoted]):
-        connection.execute(update(remains).where(remains.c.id.in_(ids)).values(summary=None))
+        connection.execute(update(_TABLE).where(_TABLE.c.id.in_(ids)).values(summary=None))
 
 
 def remove(connection: Connection, ids: Iterable[str]) -> None:
-    delete_rows(connection, remains.c.id, ids)
+    delete_rows(connection, _TABLE.c.id, ids)
 
 
 def read_all(connection: Connection) -> Iterator[PrunedRecord]:
     """Every pruned record."""
-    query = select(tombstones.c.id, remains.c.data, remains.c.summary).where(tombstones.c.reason == "pruned")
+    query = select(tombstones.c.id, _TABLE.c.data, _TABLE.c.summary).where(tombstones.c.reason == "pruned")
     rows = connection.execute(
-        query.outerjoin(remains, remains.c.id == tombstones.c.id).execution_options(yield_per=_ROWS_PER_FETCH)
+        query.outerjoin(_TABLE, _TABLE.c.id == tombstones.c.id).execution_options(yield_per=_ROWS_PER_FETCH)
     )
     for id, data, summary in rows:
         yield PrunedRecord(id, _decode(data) if data else None, unpack(summary, Record) if summary else None)
 
 
 def read_lineage(connection: Connection) -> Lineage:
-    """That of the records in the store. An exchange's own is in its envelope, where nothing can change it."""
+    """The sources of each stored record that was made from others. They come from its envelope, which never changes."""
     columns, found = schema.records.c, Lineage()
     query = select(columns.seq, schema.exchanges.c.id, columns.replay_of).where(HIDDEN | columns.replay_of.is_not(None))
     for rows in groups(connection.execute(query.join(schema.exchanges, schema.exchanges.c.seq == columns.seq)).all()):
@@ -136,14 +137,14 @@ def find_quoted(connection: Connection, stored: Lineage) -> set[str]:
     """The ids of the records whose text those of `stored` hold, however many pruned ones lie between them."""
     found = new = set[str]().union(*stored.values())
     while new:
-        left: Mapping[str, bytes] = look_up(connection, remains.c.id, remains.c.data, new)
+        left: Mapping[str, bytes] = look_up(connection, _TABLE.c.id, _TABLE.c.data, new)
         new = {source for data in left.values() for source in _decode(data).sources} - found
         found |= new
     return found
 
 
 def _hash_label(id: str, field: str, name: str) -> bytes:
-    """The id is in it, so that two records cannot be seen to share a name."""
+    """Hash a label with its record's id, so that two records cannot be seen to share a name."""
     return sha256(f"{id}:{field}:{name}".encode(errors="replace")).digest()[:8]
 
 

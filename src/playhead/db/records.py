@@ -95,7 +95,7 @@ def pack(summary: Record) -> bytes:
 
 
 def unpack(data: bytes, kind: type[_T]) -> _T | None:
-    """None if it is damaged."""
+    """Decompress and decode a summary. None if it is damaged."""
     try:
         return msgspec.json.decode(_contexts.decompressor.decompressobj().decompress(data), type=kind)
     except (ZstdError, TypeError, ValueError):

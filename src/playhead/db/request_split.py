@@ -32,6 +32,10 @@ _elements = msgspec.json.Decoder(list[Raw]).decode
 _LIST_OF_PARTS = re.compile(rb'\[\s*+["{]')
 _SURROGATE = re.compile(rb"\\u[dD]")
 
+_WORTH_REMEMBERING = range(16 << 10, 1 << 20)
+"""Sizes of a prefix."""
+_STRIDE = 8
+
 
 class RequestSplit(NamedTuple):
     """`ends` holds the offset at which each piece ends."""
@@ -136,11 +140,6 @@ def _locate(body: bytes, values: list[Raw], position: int) -> Iterator[tuple[Raw
             return
         yield value, start
         position = start + len(view)
-
-
-_WORTH_REMEMBERING = range(16 << 10, 1 << 20)
-"""Sizes of a prefix."""
-_STRIDE = 8
 
 
 class _Prefix(NamedTuple):

@@ -23,6 +23,14 @@ _ALL_TIME = 60 * 365 * DAY
 _WIDTHS = (MINUTE, 15 * MINUTE, HOUR, DAY, _ALL_TIME)
 _FILTER_FIELDS = {"scenario", "prompt", "version", "provider", "model", "imported"}
 
+_MEASURES = ("created", "outcome", "cost", "score", "latency", "input_tokens", "output_tokens", "estimated")
+
+_AFTER_SEQ = records.c.keys()[1:]
+
+_pick_kind = itemgetter(_AFTER_SEQ.index("kind"))
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(RollupTotals).decode
+
 
 class RollupKey(NamedTuple):
     """What the calls of one rollup share."""
@@ -44,13 +52,8 @@ class RollupKey(NamedTuple):
 Cells = dict[tuple[int, RollupKey], RollupTotals]
 """By the start of the period, in seconds."""
 
-_MEASURES = ("created", "outcome", "cost", "score", "latency", "input_tokens", "output_tokens", "estimated")
 _CALL = [records.c[name] for name in (*RollupKey._fields, *_MEASURES)]
-_AFTER_SEQ = records.c.keys()[1:]
 _pick_call = itemgetter(*[_AFTER_SEQ.index(column.name) for column in _CALL])
-_pick_kind = itemgetter(_AFTER_SEQ.index("kind"))
-_encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(RollupTotals).decode
 
 
 def add(connection: Connection, rows: Iterable[tuple[Any, ...]]) -> None:

@@ -66,7 +66,7 @@ remains = Table(
     Column("data", LargeBinary, nullable=False),
     Column("summary", LargeBinary),
 )
-"""What lets `forget` find a pruned record, and what was made from it. See `store.remains`."""
+"""What lets `forget` find a pruned record, and what was made from it. See `db.pruned_lineage`."""
 
 _SUMMARISED = remains.c.summary.is_not(None)
 Index("ix_remains_summarised", remains.c.id, sqlite_where=_SUMMARISED, postgresql_where=_SUMMARISED)
@@ -183,7 +183,7 @@ NUMBERS = {name: records.c[name] for name in ("cost", "latency")} | {
     "tokens": func.coalesce(_IN + _OUT, _IN, _OUT),
 }
 
-# Only `store.paging` reads these, and only in SQLite.
+# Only `db.paging` reads these, and only in SQLite.
 Index("ix_records_shape", records.c.shape, records.c.created).ddl_if(dialect="sqlite")
 for _name, _number in NUMBERS.items():
     Index(f"ix_records_{_name}", BLOCK, _number).ddl_if(dialect="sqlite")

@@ -36,6 +36,21 @@ _ROW_LENGTH = 150_000
 _OVERLAP = 3 * MAX_LENGTH
 _ROW_WORDS = "array_to_tsvector(string_to_array(btrim(text), ' '))"
 
+_GAP = 256
+"""Reading past the hits among so many pieces costs about as much as another query."""
+
+_AFTER_KEY = r"(\s*+:\s*+(\d{3,}+)?)?"
+_KEYS_AND_VALUES = re.compile(STRING + _AFTER_KEY, re.DOTALL)
+_WITHOUT_INNER_QUOTES = re.compile(r'"([^"]*+)"?' + _AFTER_KEY)
+"""The same where no quote is escaped, and several times as quick."""
+_PROTOCOL_KEYS = frozenset(
+    {"role", "type", "model", "id", "call_id", "tool_call_id", "tool_use_id", "media_type", "mime_type", "mimeType"}
+    | {"signature", "thought_signature", "thoughtSignature", "encrypted_content"}
+    | {"max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "budget_tokens", "seed"}
+)
+_LARGE_PIECE = 1 << 16
+_decode_string = msgspec.json.Decoder(str).decode
+
 
 class _Query(UserDefinedType[str]):
     """Named here, since loading SQLAlchemy's PostgreSQL types would slow every command."""
@@ -103,12 +118,8 @@ def _shorten(words: list[str]) -> list[str]:
     return [word[:_WORD_LENGTH] for word in words]
 
 
-_GAP = 256
-"""Reading past the hits among so many pieces costs about as much as another query."""
-
-
 def filter_by_phrase(connection: Connection, phrase: str, numbers: Collection[int], steps: int) -> set[int]:
-    """Those of the exchanges that have the phrase. `steps` may be spent on learning that it is in few pieces."""
+    """The exchanges among `numbers` that have the phrase. `steps` limits a first try at listing all of its pieces."""
     places = select(exchanges.c.seq, exchanges.c.request_link, exchanges.c.response_piece)
     rows = connection.execute(places.where(exchanges.c.seq.in_(select_numbers(numbers)))).all()
     above = select(links).where(links.c.id.in_(select_numbers({link for _, link, _ in rows}))).cte(recursive=True)
@@ -141,19 +152,6 @@ def _split_runs(pieces: Sequence[int]) -> Iterator[tuple[int, int]]:
             first = following
 
 
-_AFTER_KEY = r"(\s*+:\s*+(\d{3,}+)?)?"
-_KEYS_AND_VALUES = re.compile(STRING + _AFTER_KEY, re.DOTALL)
-_WITHOUT_INNER_QUOTES = re.compile(r'"([^"]*+)"?' + _AFTER_KEY)
-"""The same where no quote is escaped, and several times as quick."""
-_PROTOCOL_KEYS = frozenset(
-    {"role", "type", "model", "id", "call_id", "tool_call_id", "tool_use_id", "media_type", "mime_type", "mimeType"}
-    | {"signature", "thought_signature", "thoughtSignature", "encrypted_content"}
-    | {"max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "budget_tokens", "seed"}
-)
-_LARGE_PIECE = 1 << 16
-_decode_string = msgspec.json.Decoder(str).decode
-
-
 def extract_request_text(piece: bytes | memoryview) -> str:
     """The strings and the longer numbers in a stretch of JSON, without keys or the protocol's own words."""
     if len(piece) > _LARGE_PIECE:
@@ -174,7 +172,7 @@ def extract_request_text(piece: bytes | memoryview) -> str:
 
 
 def parse_reply_text(exchange: Exchange) -> str:
-    """The `reply_text` of an exchange that has yet to be read. `exchange` needs no request."""
+    """Parse an exchange's response, and return its searchable text. `exchange` needs no request."""
     try:
         return reply_text(exchange, read_exchange(exchange))
     except MemoryError:

@@ -4,14 +4,13 @@ import contextlib
 from collections.abc import Iterator
 
 import msgspec
-from sqlalchemy import Connection, update
+from sqlalchemy import Connection
 from zstandard import ZstdError
 
-from playhead.db import exchanges, search
+from playhead.db import exchanges, search, state
 from playhead.db.bodies import read_pieces_after
 from playhead.db.compression import decompress
 from playhead.db.database import Database
-from playhead.db.schema import state
 from playhead.db.search import extract_request_text, parse_reply_text
 
 _BATCH_COUNT = 1000
@@ -19,7 +18,7 @@ _BATCH_BYTES = 8 << 20
 
 
 def rebuild_words(database: Database, last: int) -> Iterator[int]:
-    """After each batch: its last piece. The caller holds the lock named `reindex`."""
+    """Build the index again, and yield each batch's last piece. The caller holds the lock named `reindex`."""
     with database.writing() as connection:
         search.create(connection, search.DRAFT)
     piece = 0
@@ -35,7 +34,7 @@ def rebuild_words(database: Database, last: int) -> Iterator[int]:
             search.add(connection, texts, search.DRAFT)
             piece = texts[-1][0]
         search.publish_draft(connection)
-        connection.execute(update(state).values(generation=state.c.generation + 1))
+        state.invalidate_caches(connection)
 
 
 def _read_texts_after(connection: Connection, after: int) -> list[tuple[int, str]]:

@@ -24,6 +24,19 @@ Aspect = Literal["prompt version", "model", "served model"]
 _FORGOTTEN_AFTER = 30
 """After this many calls without it, a value that takes over again is a change, as when a prompt is rolled back."""
 
+Split = Literal["scenario", "model", "version"]
+
+Range = Literal["1h", "24h", "7d", "30d", "all"]
+
+_LENGTHS: dict[Range, int] = {"1h": HOUR, "24h": DAY, "7d": 7 * DAY, "30d": 30 * DAY}
+_STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR)
+_MAX_PERIODS = 120
+
+_NAMED_GROUPS = 5
+_MAX_MARKS = 50
+_PERIODS_BEFORE = 12
+"""Read too, to know what a change near the start is a change from."""
+
 
 class SeriesChange(NamedTuple):
     at_us: int
@@ -34,7 +47,7 @@ class SeriesChange(NamedTuple):
 
 
 def find_changes(cells: Cells) -> list[SeriesChange]:
-    """Oldest first."""
+    """The changes of prompt version and model in these totals, oldest first."""
     histories: dict[tuple[Aspect, str], dict[int, dict[str, RollupTotals]]] = defaultdict(lambda: defaultdict(dict))
     for (start, recipe), tally in cells.items():
         bare = RollupTotals(
@@ -99,9 +112,6 @@ def _stays_away(value: str, later: Iterable[dict[str, RollupTotals]], calls: int
     return calls >= _FORGOTTEN_AFTER
 
 
-Split = Literal["scenario", "model", "version"]
-
-
 def name_group(recipe: RollupKey, by: Split) -> str | None:
     if by == "version":
         return " ".join(filter(None, (recipe.prompt, recipe.version))) or None
@@ -140,15 +150,8 @@ def _term(field: str, value: str) -> str:
     return f"{field}:{value}" if re.fullmatch(r"[\w./@:+-]+", value) else f'{field}:"{quoted}"'
 
 
-Range = Literal["1h", "24h", "7d", "30d", "all"]
-
-_LENGTHS: dict[Range, int] = {"1h": HOUR, "24h": DAY, "7d": 7 * DAY, "30d": 30 * DAY}
-_STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR)
-_MAX_PERIODS = 120
-
-
 class Window(NamedTuple):
-    """In seconds. Both ends are multiples of `step`. `range` is None where the ends were given."""
+    """The time covered, in seconds. Both ends are multiples of `step`. `range` is None if they were given."""
 
     range: Range | None
     since: int
@@ -157,7 +160,7 @@ class Window(NamedTuple):
 
 
 def choose_window(during: Range | tuple[datetime, datetime] | None, traffic: tuple[int, int]) -> Window:
-    """By default all the `traffic`, or 30 days of it if it is older than that and still goes on."""
+    """The time to show: by default all the `traffic`, or 30 days if it is older than that and still goes on."""
     if isinstance(during, tuple):
         since, until = (moment.timestamp() for moment in during)
         if since >= until:
@@ -177,12 +180,6 @@ def _align(range: Range | None, since: float, until: float) -> Window:
     least = (until - since) / (_MAX_PERIODS + 1)
     step = next((step for step in _STEPS if step >= least), math.ceil(least / DAY) * DAY)
     return Window(range, math.floor(since / step) * step, math.ceil(until / step) * step, step)
-
-
-_NAMED_GROUPS = 5
-_MAX_MARKS = 50
-_PERIODS_BEFORE = 12
-"""Read too, to know what a change near the start is a change from."""
 
 
 class SeriesPoint(msgspec.Struct, frozen=True, kw_only=True):
@@ -230,7 +227,7 @@ class Series(msgspec.Struct, frozen=True, kw_only=True):
 def build_series(
     connection: Connection | None, filter: Filter, by: Split, during: Range | tuple[datetime, datetime] | None
 ) -> Series:
-    """With no connection, that of an empty store."""
+    """Build the series for a filter. With no connection, it is that of an empty store."""
     traffic, now = rollups.read_time_span(connection) if connection else None, int(time.time())
     chosen, since, until, step = choose_window(during, traffic or (now, now))
     earlier = rollups.read(connection, filter, since - _PERIODS_BEFORE * step, until, step) if connection else {}

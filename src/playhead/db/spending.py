@@ -72,7 +72,7 @@ def blank_labels(connection: Connection, names: Collection[str], marks: Collecti
 
 
 def read_pruned_sums(connection: Connection) -> Iterator[Record]:
-    """Each sum in the form of a record, so that a filter can be tried on it."""
+    """The sums that pruned records left, each in the form of a record so that a filter can be tried on it."""
     for _, kept in _read(connection):
         yield from kept
 

@@ -34,6 +34,10 @@ _MAX_LABEL = 600
 """Characters, of up to four bytes. An entry in a PostgreSQL index holds about 2,700 bytes."""
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
+Numbers = Select[int] | CompoundSelect[int]
+
+_STEPS_PER_CHECK = 1000
+
 
 class _Either(FunctionElement[Any]):
     inherit_cache = True
@@ -119,7 +123,7 @@ def _for_keys(connection: Connection, verb: str, key: Column[Any], keys: Iterabl
 
 
 def groups(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    """The values, in lots that fit one statement."""
+    """The values, in groups that fit one statement."""
     for start in range(0, len(values), _MAX_PARAMETERS):
         yield values[start : start + _MAX_PARAMETERS]
 
@@ -131,11 +135,6 @@ def read_max(connection: Connection, key: Column[int]) -> int:
 def starts_with(column: Column[str], prefix: str) -> ColumnElement[bool]:
     """A range, which an index can serve."""
     return (column >= prefix) & (column <= prefix + "\U0010ffff")
-
-
-Numbers = Select[int] | CompoundSelect[int]
-
-_STEPS_PER_CHECK = 1000
 
 
 def run_with_step_limit(connection: Connection, steps: int, query: Numbers) -> Sequence[int] | None:

@@ -40,6 +40,8 @@ def is_read_only(folder: Path) -> bool:
 
 
 class SQLite:
+    """The backend for a database file that can be written."""
+
     def __init__(self, folder: Path) -> None:
         self._path, self._reserve = folder / _INDEX, folder / "reserve"
         self._is_short_of_space = False

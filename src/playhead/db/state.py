@@ -3,12 +3,14 @@
 from collections.abc import Collection
 
 import msgspec
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, insert, select, update
 
-from playhead.db.schema import notes, offsets
+from playhead.db.schema import notes, offsets, state
 from playhead.db.sql import delete_rows, insert_rows, look_up
 
 _OFFSETS = select(offsets)
+
+_CLEANUP = "debris"
 
 
 def get(connection: Connection, name: str) -> bytes | None:
@@ -43,14 +45,13 @@ def remove_offsets(connection: Connection, segments: Collection[str]) -> None:
 
 
 def remove_offsets_before(connection: Connection, time_ns: int) -> None:
-    """Of the segments begun before a moment, which is how their names start."""
+    """Remove the offsets of the segments that were begun before a moment. A segment's name starts with its time."""
     connection.execute(delete(offsets).where(offsets.c.segment < f"{time_ns:020}"))
 
 
-_CLEANUP = "debris"
-
-
 class PendingCleanup(msgspec.Struct):
+    """Tracks the deleted pieces that still need index cleanup and compaction."""
+
     last_piece: int = 0
     """The highest id of a deleted piece. Its words may still be indexed, so no new piece may have it."""
     pieces: int = 0
@@ -61,5 +62,10 @@ def read_cleanup(connection: Connection) -> PendingCleanup:
     return msgspec.json.decode(get(connection, _CLEANUP) or b"{}", type=PendingCleanup)
 
 
-def write_cleanup(connection: Connection, debris: PendingCleanup) -> None:
-    put(connection, _CLEANUP, msgspec.json.encode(debris))
+def write_cleanup(connection: Connection, cleanup: PendingCleanup) -> None:
+    put(connection, _CLEANUP, msgspec.json.encode(cleanup))
+
+
+def invalidate_caches(connection: Connection) -> None:
+    """Tell other processes that what they remember of links and pieces may be out of date."""
+    connection.execute(update(state).values(generation=state.c.generation + 1))

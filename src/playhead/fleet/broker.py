@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 def queue_url(settings: Settings) -> str:
-    """Raises `SettingsError` unless a queue is set and can be used."""
+    """The queue's URL. Raises `SettingsError` unless a queue is set and can be used."""
     if settings.store.queue is None:
         raise SettingsError('There is no queue. Set `queue = "amqp://HOST"` under [store] in playhead.toml.')
     if importlib.util.find_spec("aio_pika") is None:
@@ -34,7 +34,10 @@ def queue_url(settings: Settings) -> str:
 
 
 class Broker:
-    """Connects when needed, and again after a fault, which it raises as `StoreError`. For one thread at a time."""
+    """A connection to RabbitMQ, made when needed and again after a fault, which it raises as `StoreError`.
+
+    It is for one thread at a time.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._url = queue_url(settings)

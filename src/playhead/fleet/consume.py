@@ -41,7 +41,7 @@ def consume(settings: Settings, stop: threading.Event) -> None:
 
 
 def sweep_batches(settings: Settings, stop: threading.Event, *, every_s: float = 60) -> None:
-    """Until `stop` is set, index each batch that two looks in a row have found."""
+    """Until `stop` is set, index each batch that two checks in a row have found."""
     batches = Batches(settings)
     seen: set[str] = set()
     unreadable: set[str] = set()
@@ -54,7 +54,7 @@ def sweep_batches(settings: Settings, stop: threading.Event, *, every_s: float =
                 if not stop.is_set():
                     unreadable.update(batches.index_each([name], store.indexer))
             seen = waiting
-            # A read leaves an offset for a segment that its gateway then ships. Dropping one costs only a rereading.
+            # A read leaves an offset for a segment that its gateway then uploads. Dropping one costs only a rereading.
             with store.database.writing() as connection:
                 state.remove_offsets_before(connection, time.time_ns() - _DAY_NS)
 

@@ -24,12 +24,12 @@ _CHECK_RECEIPTS_S = 60
 
 
 def publish_spool(settings: Settings, stop: threading.Event) -> None:
-    """Ship until `stop` is set, and once more after that. While a service is down, the calls wait in the spool."""
+    """Upload until `stop` is set, and once more after that. While a service is down, the calls wait in the spool."""
     with contextlib.closing(Broker(settings)) as broker:
-        shipper = _Publisher(settings, broker)
-        keep_trying(shipper.ship_all, stop, every_s=_POLL_S, doing="Uploading")
+        publisher = _Publisher(settings, broker)
+        keep_trying(publisher.upload_all, stop, every_s=_POLL_S, doing="Uploading")
         try:
-            shipper.ship_all()
+            publisher.upload_all()
         except (PlayheadError, OSError) as error:
             log.warning("Calls wait in the spool until the next start. %s", error)
 
@@ -38,27 +38,27 @@ class _Publisher:
     def __init__(self, settings: Settings, broker: Broker) -> None:
         self._spool, self._batches, self._broker = spool_folder(settings), Batches(settings), broker
         # Only in memory: after a restart, part of a segment goes twice and is stored once.
-        self._shipped: dict[str, int] = {}
+        self._uploaded: dict[str, int] = {}
         self._receipts_checked = time.monotonic()
 
-    def ship_all(self) -> None:
+    def upload_all(self) -> None:
         settle_drafts(self._spool, wait=False)
         found = [*segments(self._spool), *deleted_segments(self._spool)]
-        self._shipped = {segment.name: self._shipped.get(segment.name, 0) for segment in found}
+        self._uploaded = {segment.name: self._uploaded.get(segment.name, 0) for segment in found}
         for segment in found:
-            while self._ship_batch(segment):
+            while self._upload_batch(segment):
                 pass
             # Measured again, since a segment may have grown just before it was sealed.
-            if segment.is_sealed() and (shipped := self._shipped[segment.name]) >= _measure_size(segment):
-                manifests.report_missing(segment.path, manifests.read_ids(segment.path, shipped))
+            if segment.is_sealed() and (uploaded := self._uploaded[segment.name]) >= _measure_size(segment):
+                manifests.report_missing(segment.path, manifests.read_ids(segment.path, uploaded))
                 segment.remove()
         if time.monotonic() > self._receipts_checked + _CHECK_RECEIPTS_S:
             self._batches.check_receipts()
             self._receipts_checked = time.monotonic()
 
-    def _ship_batch(self, segment: Segment) -> bool:
-        """Ship a segment's next frames, and say whether there were any."""
-        start = self._shipped[segment.name]
+    def _upload_batch(self, segment: Segment) -> bool:
+        """Upload a segment's next frames, and say whether there were any."""
+        start = self._uploaded[segment.name]
         exchanges, end = read_batch(segment, start)
         if exchanges:
             name = f"{segment.path.stem}-{start:010}-{end:010}"
@@ -67,7 +67,7 @@ class _Publisher:
             self._batches.upload(name, exchanges)
             self._broker.publish(ANNOUNCED, encode_announcement(name))
             note_progress(self._spool)
-        self._shipped[segment.name] = end
+        self._uploaded[segment.name] = end
         return end > start
 
 

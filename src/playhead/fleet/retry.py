@@ -1,4 +1,4 @@
-"""Riding out a service that is down."""
+"""Repeats background work through the outage of a service."""
 
 import logging
 import random

@@ -56,7 +56,10 @@ class Erasure(msgspec.Struct, frozen=True):
 
 
 class Audit(msgspec.Struct, frozen=True, kw_only=True):
-    """An erased or damaged record has only its place in the chain, and a metadata-only one has no bodies."""
+    """The evidence on one record.
+
+    An erased or damaged record has only its place in the chain, and a metadata-only one has no bodies.
+    """
 
     id: str
     audited_at: datetime
@@ -144,7 +147,7 @@ def _collect_evidence(store: Store, prefix: str) -> Audit:
 
 
 def _find_number(store: Store, prefix: str) -> int:
-    """Found even where the record is erased or damaged."""
+    """The sequence number of a record, even one that is erased or damaged."""
     store.catch_up()
     if prefix == "last" or not store.database.exists():
         prefix = store.get(prefix).id

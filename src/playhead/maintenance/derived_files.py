@@ -1,4 +1,4 @@
-"""What records leave in the store's folder, outside the database."""
+"""Finds and deletes the files in the store's folder that hold the text of forgotten records."""
 
 import contextlib
 import re
@@ -49,25 +49,25 @@ class _Finding(msgspec.Struct):
 
 
 class DerivedFiles:
-    """The files that tell of the records in reach, or that hold all the words of a filter that has nothing but words.
+    """The files that name a record in the scope, or that hold all the words of a filter that has nothing but words.
 
-    A finding can show that more records are in reach, and these are added to it.
+    A finding can show that more records must be erased, and these are added to the scope.
     """
 
-    def __init__(self, settings: Settings, filter: Filter | None, reach: ErasureScope) -> None:
-        self._settings, self._filter, self._reach = settings, filter, reach
-        self._phrases = reach.phrases if filter and len(reach.phrases) == len(filter.terms) else []
+    def __init__(self, settings: Settings, filter: Filter | None, scope: ErasureScope) -> None:
+        self._settings, self._filter, self._scope = settings, filter, scope
+        self._phrases = scope.phrases if filter and len(scope.phrases) == len(filter.terms) else []
         self._findings = Findings(settings)
-        short_ids = set(map(short_id, reach.ids))
-        borrowers = [path for path in self._findings.files() if not short_ids.isdisjoint(_read_source_ids(path))]
-        for path in borrowers:
-            reach.add_trials(path.stem)
-        self._replay_keys = reach.replay_keys()
+        short_ids = set(map(short_id, scope.ids))
+        quoting = [path for path in self._findings.files() if not short_ids.isdisjoint(_read_source_ids(path))]
+        for path in quoting:
+            scope.add_trials(path.stem)
+        self._replay_keys = scope.list_replay_keys()
         # A trial's key names its finding, which may not list every trial.
         keys = (key.partition(":") for _, key in self._replay_keys)
-        self._ids = reach.ids | {id for kind, _, id in keys if kind in ("explain", "impact") and id}
-        self.findings = [path for path in self._findings.files() if path in borrowers or self._tells(path)]
-        self._journals = [path for path in journals(settings.store_path) if self._tells(path)]
+        self._ids = scope.ids | {id for kind, _, id in keys if kind in ("explain", "impact") and id}
+        self.findings = [path for path in self._findings.files() if path in quoting or self._is_affected(path)]
+        self._journals = [path for path in journals(settings.store_path) if self._is_affected(path)]
         self._drafts = self._unneeded_drafts()
 
     def remove(self, names: Collection[str]) -> Iterator[str]:
@@ -115,31 +115,31 @@ class DerivedFiles:
     def _matches(self, call: Exchange) -> bool:
         """The request is not parsed, since that may be what stopped the indexer."""
         sources = {call.id, *sources_of(call)}
-        if not self._ids.isdisjoint(sources) or self._reach.forgotten(sources):
+        if not self._ids.isdisjoint(sources) or self._scope.find_forgotten(sources):
             return True
         if self._filter is None:
             return False
         started_us = min(max(call.started_us, 0), time.time_ns() // 1000)  # So may a time that no date can hold.
         record = read_exchange(replace(call, started_us=started_us, request=b"", response=b"", asked=None)).record
         record = replace(record, user=record.user or next(users_in(call.request), None))
-        rest = Filter(tuple(term for term in self._filter.terms if term.field != "text" or term.negated))
+        rest = self._scope.without_phrases
         text = extract_text(call) if any(term.field == "text" for term in self._filter.terms) else ""
-        return rest.caseless().matches(record, text) and all(phrase.is_in(text) for phrase in self._reach.phrases)
+        return rest.caseless().matches(record, text) and all(phrase.is_in(text) for phrase in self._scope.phrases)
 
     def _unneeded_drafts(self) -> list[Path]:
         """The archived texts that were never in the prompts folder, and that only erased records need."""
-        used = self._reach.templates()
+        used = self._scope.list_templates()
         drafts = [
             (template.hash, path)
             for template, path in (Archive(self._settings).drafts() if used or self._phrases else ())
             if template.hash in used or self._has_phrases(template.text)
         ]
-        needed = self._reach.needed({hash for hash, _ in drafts})
+        needed = self._scope.find_needed_templates({hash for hash, _ in drafts})
         return [path for hash, path in drafts if hash not in needed]
 
-    def _tells(self, path: Path) -> bool:
+    def _is_affected(self, path: Path) -> bool:
         ids = read_ids(path)
-        if not self._ids.isdisjoint(ids) or self._reach.forgotten(ids):
+        if not self._ids.isdisjoint(ids) or self._scope.find_forgotten(ids):
             return True
         return bool(self._phrases) and self._has_phrases(extract_request_text(path.read_bytes()))
 

@@ -1,4 +1,4 @@
-"""How far a filter reaches when it is forgotten: the records that match, and those that were made from them."""
+"""Works out what `forget` must erase: the records that match its filter, and those that were made from them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
@@ -19,10 +19,10 @@ _RELEASE_AND_TAG = ("release", "tag")
 
 
 class ErasureScope:
-    """What would be erased. `matched` counts the `targets` that the filter itself names.
+    """The records to be erased. `matched` counts the `targets` that the filter itself names.
 
-    `ids` has theirs, and those of the pruned and forgotten records that lead to them. With no `filter`, it reaches only
-    what was made from records that are forgotten already.
+    `ids` has the targets' ids, and those of the pruned and forgotten records that lead to them. With no `filter`, it
+    holds only what was made from records that are forgotten already.
     """
 
     def __init__(self, connection: Connection, filter: Filter | None) -> None:
@@ -36,7 +36,9 @@ class ErasureScope:
         self._made_from: dict[str, list[str]] = defaultdict(list)
         self._pruned: dict[str, PrunedRecord] = {}
         self._unknown: set[str] = set()
-        self._rest = Filter(tuple(term for term in self._filter.terms if term.field != "text" or term.negated))
+        self.without_phrases = Filter(
+            tuple(term for term in self._filter.terms if term.field != "text" or term.negated)
+        )
         lineage = pruned_lineage.read_lineage(connection)
         gone = self._read_pruned(lineage)
         for id, sources in lineage.items():
@@ -54,52 +56,52 @@ class ErasureScope:
         if all(term.field in ("user", "session") and not term.negated for term in self._filter.terms):
             self.add(self._unknown.intersection(each.replay_of for each in matched))  # A replay has its call's labels.
         # Such a call was under way when its source was forgotten, or the work was cut short.
-        self.add(self.forgotten(self._made_from))
+        self.add(self.find_forgotten(self._made_from))
 
     def add(self, ids: Iterable[str]) -> None:
-        """Take in these records, and all that was made from them."""
+        """Add these records, and all that was made from them."""
         new = self._descendants(set(ids) - self.ids) - self.ids
         self.ids |= new
         self.targets |= {each.seq: each for each in load_targets(self._connection, "id", new)}
 
     def add_trials(self, finding_id: str) -> None:
-        """Take in the trials of an explanation, if they were stored without their sources."""
+        """Add the trials of an explanation, if they were stored without their sources."""
         trials = records.find_numbers(self._connection, where_matching(Filter((Term("finding", "=", finding_id),))))
         if not any(each.origin.sources for each in load_envelopes(self._connection, trials).values()):
             self.add(each.id for each in load_targets(self._connection, "seq", trials))
 
-    def forgotten(self, ids: Iterable[str]) -> set[str]:
-        """Those that an earlier run erased."""
+    def find_forgotten(self, ids: Iterable[str]) -> set[str]:
+        """The ids among these that an earlier run erased."""
         return set(chain.find_tombstones(self._connection, ids, "forgotten"))
 
-    def pruned(self) -> list[PrunedRecord]:
+    def list_pruned(self) -> list[PrunedRecord]:
         """The pruned records that become forgotten ones."""
         return [each for id, each in self._pruned.items() if id in self.ids]
 
-    def replay_keys(self) -> set[tuple[str, str]]:
-        """Of each replay that goes and has a key: what it was a replay of, and that key."""
+    def list_replay_keys(self) -> set[tuple[str, str]]:
+        """The original record and the key of each replay that is erased and has a key."""
         replays: list[ErasureTarget | PrunedMetadata] = [
             *self.targets.values(),
-            *[each.remains for each in self.pruned() if each.remains],
+            *[each.metadata for each in self.list_pruned() if each.metadata],
         ]
         return {(each.replay_of, each.replay_key) for each in replays if each.replay_of and each.replay_key}
 
-    def names(self, holders: Iterable[str]) -> set[str]:
+    def find_unused_names(self, holders: Iterable[str]) -> set[str]:
         """The scenarios, users and sessions that no record will carry afterwards. `holders` are the budgets'."""
         asked = [term for term in self._filter.caseless().terms if term.field in _NAMES and not term.negated]
         held = [name for name in holders if any(term.names_any([name]) for term in asked)]
         erased = [getattr(target, field) for target in self.targets.values() for field in _NAMES]
         pruned = [name for each in self._pruned_sums() for name in (each.user, each.session)]
-        return self._last_of(erased, [*pruned, *held, *self._asked(_NAMES)], _NAMES)
+        return self._keep_unused(erased, [*pruned, *held, *self._asked(_NAMES)], _NAMES)
 
-    def marks(self) -> set[str]:
-        """The same for releases and tags."""
+    def find_unused_releases_and_tags(self) -> set[str]:
+        """The releases and tags that no record will carry afterwards."""
         erased = [target.release for target in self.targets.values()]
         erased += [tag for held in tags.read(self._connection, list(self.targets)).values() for tag in held]
-        pruned = [mark for each in self._pruned_sums() for mark in (each.release, *each.tags)]
-        return self._last_of(erased, [*pruned, *self._asked(_RELEASE_AND_TAG)], _RELEASE_AND_TAG)
+        pruned = [label for each in self._pruned_sums() for label in (each.release, *each.tags)]
+        return self._keep_unused(erased, [*pruned, *self._asked(_RELEASE_AND_TAG)], _RELEASE_AND_TAG)
 
-    def sharing(self) -> int:
+    def count_sharing(self) -> int:
         """How many records that stay hold the filter's words or, if it has none, repeat an erased call's messages."""
         holders = self._holders
         if holders is None:
@@ -108,7 +110,7 @@ class ErasureScope:
             )
         return len(holders - self.targets.keys())
 
-    def untraceable(self) -> int:
+    def count_untraceable(self) -> int:
         """How many calls that stay were made from records that release 0.1.0 pruned, and left no labels."""
         made = {
             id
@@ -118,7 +120,7 @@ class ErasureScope:
         }
         return len(made - self.ids - self._pruned.keys())
 
-    def templates(self) -> set[str]:
+    def list_templates(self) -> set[str]:
         """The hashes of the templates that the erased replays and imported calls were rendered from."""
         stored = (
             each for seqs in groups(list(self.targets)) for each in load_envelopes(self._connection, seqs).values()
@@ -126,9 +128,9 @@ class ErasureScope:
         used = {
             each.prompt.template_hash for each in stored if each.prompt and (each.origin.kind != "call" or each.source)
         }
-        return used.union(filter(None, (each.remains.template_hash for each in self.pruned() if each.remains)))
+        return used.union(filter(None, (each.metadata.template_hash for each in self.list_pruned() if each.metadata)))
 
-    def needed(self, templates: Collection[str]) -> set[str]:
+    def find_needed_templates(self, templates: Collection[str]) -> set[str]:
         """Those of the templates that a record which stays was rendered from, or that served a live call."""
         return {
             each.prompt.template_hash
@@ -146,14 +148,14 @@ class ErasureScope:
             return ()
         return filter(self._filter.caseless().matches, spending.read_pruned_sums(self._connection))
 
-    def _last_of(self, erased: list[str | None], others: list[str | None], fields: Iterable[str]) -> set[str]:
-        """Those of the values that these fields hold no more often than they are being erased."""
+    def _keep_unused(self, erased: list[str | None], others: list[str | None], fields: Iterable[str]) -> set[str]:
+        """The values that no record will hold in these fields once the `erased` ones are gone."""
         values = {value for value in erased + others if value}
         going, carried = Counter(erased), count_labels(self._connection, fields, values)
         return {value for value in values if carried[value] == going[value]}
 
     def _matching(self) -> list[ErasureTarget]:
-        rest = CaselessFilter(self._rest)
+        rest = CaselessFilter(self.without_phrases)
         seqs = records.find_numbers(self._connection, rest.condition)
         if self._holders is not None:
             seqs = [seq for seq in seqs if seq in self._holders]
@@ -162,20 +164,24 @@ class ErasureScope:
 
     def _read_pruned(self, lineage: pruned_lineage.Lineage) -> set[str]:
         """Add the pruned records to `lineage`, and give those that match all of the filter but its words."""
-        filter, quoted, matched = self._rest.caseless(), pruned_lineage.find_quoted(self._connection, lineage), set()
+        filter, quoted, matched = (
+            self.without_phrases.caseless(),
+            pruned_lineage.find_quoted(self._connection, lineage),
+            set(),
+        )
         for each in pruned_lineage.read_all(self._connection):
             if filter.terms and each.matches(filter):
                 matched.add(each.id)
-            if each.remains and each.remains.sources:
-                lineage[each.id] = set(each.remains.sources)
+            if each.metadata and each.metadata.sources:
+                lineage[each.id] = set(each.metadata.sources)
             if each.id in matched or each.id in lineage or each.id in quoted:
                 self._pruned[each.id] = each
-                if each.remains is None:
+                if each.metadata is None:
                     self._unknown.add(each.id)
         return matched
 
     def _descendants(self, ids: set[str]) -> set[str]:
-        """With the records themselves."""
+        """These records, and all that was made from them."""
         found, new = set(ids), ids
         while new := {made for id in new for made in self._made_from.get(id, ())} - found:
             found |= new

@@ -49,7 +49,7 @@ class Forgotten(msgspec.Struct, frozen=True, kw_only=True):
     still_sharing: int = 0
     """Records that stay, though they hold the filter's words or repeat the messages of an erased call."""
     unfinished: tuple[str, ...] = ()
-    """What could not be scrubbed yet, and what to do about it."""
+    """Where text could not be removed yet, and what to do about it."""
     notes: tuple[str, ...] = (_OTHER_COPIES,)
     """Where copies may remain."""
 
@@ -63,7 +63,7 @@ def forget(
 ) -> Forgotten:
     """Erase the matching records of every kind, and all that was made from them. This cannot be undone.
 
-    The store is scrubbed even if nothing matches, so running it again finishes a run that was cut short.
+    Leftover text is removed even if nothing matches, so running it again finishes a run that was cut short.
     """
     if not (parsed := parse_filter(filter, long_words=True)).terms:
         raise FilterError("Say what to forget, such as `user:ada` or `id:3f2a91c0`. An empty filter would erase all.")
@@ -72,12 +72,12 @@ def forget(
 
 
 def finish_forgetting(store: Store) -> None:
-    """Scrub the store, if the indexer has erased records whose text was to be kept out of it."""
+    """Remove the leftover text of records that the indexer has erased, if there are any."""
     if store.database.exists():
         with store.database.explaining():
             with store.database.reading() as connection:
-                is_owed = withheld.read_pending_cleanup(connection)
-            if is_owed:
+                is_pending = withheld.read_pending_cleanup(connection)
+            if is_pending:
                 _forget(store, None, False, None)
 
 
@@ -90,75 +90,74 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
     file_sync.pull(store.settings)
     notes = [_OTHER_COPIES] if database.is_embedded else [_OTHER_COPIES, _OTHER_COPIES_IN_A_FLEET]
     with database.reading() as connection:
-        owed = withheld.read_pending_cleanup(connection)
-        reach = ErasureScope(connection, filter)
-        traces = DerivedFiles(store.settings, filter, reach)
-        names, marks, sharing = (
-            reach.names(holders_in(store.settings.store_path / "budgets")),
-            reach.marks(),
-            reach.sharing(),
-        )
-        if untraceable := reach.untraceable():
+        token = withheld.read_pending_cleanup(connection)
+        scope = ErasureScope(connection, filter)
+        files = DerivedFiles(store.settings, filter, scope)
+        names = scope.find_unused_names(holders_in(store.settings.store_path / "budgets"))
+        releases_and_tags, sharing = scope.find_unused_releases_and_tags(), scope.count_sharing()
+        if untraceable := scope.count_untraceable():
             notes.append(_UNTRACEABLE.format(counted(untraceable, "call")))
         # The files go before the records that lead to them, so that a second run finds whatever the first one left.
-        if not dry_run and (kept := traces.remove_damaged(names | marks)):
+        if not dry_run and (kept := files.remove_damaged(names | releases_and_tags)):
             notes.append(f"No filter can be applied to the {counted(len(kept), 'file')} left in {kept[0].parent}.")
     if not dry_run:
-        unfinished += traces.remove(names)
+        unfinished += files.remove(names)
         if filter:
             with database.writing() as connection:
                 forget_filters.save(connection, filter)
-        _remove_labels(database, reach, names, marks)
-        _erase(database, reach)
+        _remove_labels(database, scope, names, releases_and_tags)
+        _erase(database, scope)
         unfinished += _remove_leftover_text(store, progress)
         if filter and not database.is_embedded and has_embedded_records(store.settings):
             unfinished.append(
                 f"The embedded index in {store.settings.store_path} is not in use, and still holds its records."
                 " Once `playhead migrate` has copied them, delete its index.sqlite files and run this again."
             )
-        if owed and not unfinished:
+        if token and not unfinished:
             with database.writing() as connection:
-                withheld.clear_pending_cleanup(connection, owed)
+                withheld.clear_pending_cleanup(connection, token)
     return Forgotten(
         dry_run=dry_run,
-        records=reach.matched,
-        related=len(reach.targets) - reach.matched,
-        pruned=len(reach.pruned()),
-        findings=len(traces.findings),
+        records=scope.matched,
+        related=len(scope.targets) - scope.matched,
+        pruned=len(scope.list_pruned()),
+        findings=len(files.findings),
         still_sharing=sharing,
         unfinished=tuple(unfinished),
         notes=tuple(notes),
     )
 
 
-def _remove_labels(database: Database, reach: ErasureScope, names: set[str], marks: set[str]) -> None:
-    """Totals outlive their records, and keep their labels."""
+def _remove_labels(database: Database, scope: ErasureScope, names: set[str], releases_and_tags: set[str]) -> None:
+    """Take the labels out of totals, metrics and alerts, which outlive their records."""
     with database.writing() as connection:
         rollups.rename(connection, names, _PLACEHOLDER)
-        spending.blank_labels(connection, names, marks)
+        spending.blank_labels(connection, names, releases_and_tags)
         forget_scenarios(connection, names)
-    forget_in_alerts(database, names, names | marks | {phrase.value for phrase in reach.phrases}, _PLACEHOLDER)
+    forget_in_alerts(
+        database, names, names | releases_and_tags | {phrase.value for phrase in scope.phrases}, _PLACEHOLDER
+    )
 
 
-def _erase(database: Database, reach: ErasureScope) -> None:
-    """The tombstones of pruned records change first, so that a run that is cut short leaves a way to the rest."""
-    for ids in groups([*[each.id for each in reach.pruned()], *[each.id for each in reach.targets.values()]]):
+def _erase(database: Database, scope: ErasureScope) -> None:
+    """Erase the records. Pruned ones are marked first, so that a run that is cut short can still find the rest."""
+    for ids in groups([*[each.id for each in scope.list_pruned()], *[each.id for each in scope.targets.values()]]):
         with database.writing() as connection:
             chain.mark_forgotten(connection, ids)
-    for seqs in groups(list(reach.targets)):
+    for seqs in groups(list(scope.targets)):
         with database.writing() as connection:
             withheld.add_stored_calls(connection, seqs)
             delete.erase(connection, seqs, "forgotten")
-    for ids in groups(list(reach.ids)):
+    for ids in groups(list(scope.ids)):
         with database.writing() as connection:
             pruned_lineage.remove(connection, ids)
 
 
 def _remove_leftover_text(store: Store, progress: Progress | None) -> Iterator[str]:
-    """Gives a warning for each place where erased text may remain."""
+    """Empty the spool and rewrite the database. Yields a warning for each place where erased text may remain."""
     yield from empty_spool(store)
     drain_batches(store)  # A gateway may have uploaded what was in its spool meanwhile.
-    delete.collect_garbage(store.database, scrub=True, progress=progress)
+    delete.collect_garbage(store.database, rewrite=True, progress=progress)
     if not delete.empty_log(store.database):
         yield (
             f"Another program is reading the store at {store.settings.store_path}, so the text may remain in its"

@@ -79,9 +79,9 @@ def prune(
         if rules and database.exists():
             now = _read_trusted_now(database)
             policy = RetentionPolicy(rules, now, opened.settings.alerts)
-            for verdicts in _apply_policy(database, policy, now, dry_run=dry_run, progress=progress):
-                matched.update(each.rule for each in verdicts)
-                removed.update(each.rule for each in verdicts if each.goes)
+            for decisions in _apply_policy(database, policy, now, dry_run=dry_run, progress=progress):
+                matched.update(each.rule for each in decisions)
+                removed.update(each.rule for each in decisions if each.is_removed)
                 if stop.is_set():
                     break
             if not (dry_run or stop.is_set()):
@@ -115,7 +115,7 @@ def prune(
 
 
 def _open(database: Database) -> None:
-    """Even opening SQLite takes some room, for the index of its write-ahead log."""
+    """Open the database. Even that takes SQLite some room, for the index of its write-ahead log."""
     if database.exists():
         with database.reading():
             pass
@@ -143,37 +143,37 @@ def _apply_policy(
 
     def step(after: int, count: int) -> list[RetentionDecision]:
         with database.reading() as connection:
-            verdicts = policy.verdicts(connection, after, count)
-        if not dry_run and any(each.goes for each in verdicts):
+            decisions = policy.decide(connection, after, count)
+        if not dry_run and any(each.is_removed for each in decisions):
             held = quoted()
             with database.writing() as connection:
                 # Asked again, since a record may just have been tagged to be kept.
-                verdicts = policy.verdicts(connection, after, count)
-                _remove(connection, [each for each in verdicts if each.goes], policy, now, held)
-        return verdicts
+                decisions = policy.decide(connection, after, count)
+                _remove(connection, [each for each in decisions if each.is_removed], policy, now, held)
+        return decisions
 
     with database.reading() as connection:
         done, last = 0, records.read_last_number(connection)
     while done < last:
-        verdicts = retry_on_full_disk(database, partial(step, done), _BATCH)
-        done = verdicts[-1].seq if verdicts else last
+        decisions = retry_on_full_disk(database, partial(step, done), _BATCH)
+        done = decisions[-1].seq if decisions else last
         if progress:
             progress(min(done, last), last)
-        yield verdicts
+        yield decisions
 
 
 def _remove(
     connection: Connection,
-    doomed: Sequence[RetentionDecision],
+    removed: Sequence[RetentionDecision],
     policy: RetentionPolicy,
     now: datetime,
     quoted: set[str],
 ) -> None:
-    seqs = [each.seq for each in doomed]
+    seqs = [each.seq for each in removed]
     spending.count_pruned(connection, seqs, now)
     pruned_lineage.add(connection, seqs, quoted)
-    for at, rule in enumerate(policy.thinnings):
-        if times := [each.created for each in doomed if each.rule == at and each.is_call]:
+    for at, rule in enumerate(policy.rules):
+        if times := [each.created for each in removed if each.rule == at and each.is_call]:
             pruned.note_pruning(connection, rule, max(times))
     erase(connection, seqs, "pruned")
     state.put(connection, _UNCOLLECTED, b"true")
@@ -186,11 +186,13 @@ def _find_quoted(connection: Connection, database: Database) -> set[str]:
 
 
 def _free_space(database: Database, now: datetime, progress: Progress | None) -> None:
-    """Collecting reads the whole store, so it is done only when this run, or one cut short, has left work for it."""
+    """Give back the disk. That reads the whole store, so it is done only if this run, or one cut short, removed
+    records.
+    """
     with database.writing() as connection:
         spending.expire(connection, now)
-        is_owed = state.get(connection, _UNCOLLECTED) == b"true"
-    if is_owed:
+        is_pending = state.get(connection, _UNCOLLECTED) == b"true"
+    if is_pending:
         with database.writing() as connection:
             pruned_lineage.drop_summaries(connection, _find_quoted(connection, database))
         collect_garbage(database, progress=progress)

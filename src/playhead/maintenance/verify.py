@@ -93,7 +93,7 @@ def find_faults_after(store: Store, previous: ChainHead) -> tuple[ChainFault, ..
 
 
 class _ChainChecker:
-    """Each place is checked against the one before it, so a fault does not spread to the rest."""
+    """Checks each place in the chain against the one before it, so that a fault does not spread to the rest."""
 
     def __init__(self, store: Store, start: ChainHead, kept: ChainHead | None) -> None:
         file_sync.pull(store.settings)

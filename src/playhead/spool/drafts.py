@@ -23,7 +23,7 @@ _POLL_S = 0.02
 
 
 def write_draft(spool: Path, exchange: Exchange) -> Path:
-    """Once this returns, the exchange outlives the process. Raises `OSError` otherwise."""
+    """Write a draft. Once this returns, the exchange outlives the process. Raises `OSError` otherwise."""
     path = _get_folder(spool) / f"{time.time_ns():020}-{os.urandom(6).hex()}{frames.SUFFIX}"
     frame = frames.encode(exchange)
     frames.stamp(frame, frames.compute_seed(path))

@@ -41,17 +41,17 @@ class FrameHeader(NamedTuple):
 
 
 def compute_seed(segment: Path) -> int:
-    """Ties headers to their segment's random name, so that a frame inside a recorded body is never taken for one."""
+    """The seed of a segment's header checksums, so that a frame inside a recorded body is never taken for one."""
     return zlib.crc32(os.fsencode(segment.name))
 
 
 def get_lock_path(segment: Path) -> Path:
-    """A file of its own, because on Windows a lock on the segment would keep readers out."""
+    """The segment's lock. It is a file of its own, because on Windows a lock on the segment would keep readers out."""
     return segment.with_suffix(".lock")
 
 
 def get_seal_request_path(segment: Path) -> Path:
-    """While this file exists, the segment's writer is asked to seal it and begin another."""
+    """The file that asks a segment's writer to seal it and begin another."""
     return segment.with_suffix(".seal")
 
 
@@ -61,7 +61,7 @@ def open_private(path: str, flags: int) -> int:
 
 
 def encode(item: Exchange) -> bytearray:
-    """A frame that lacks only its `stamp`."""
+    """Encode an exchange as a frame that lacks only its `stamp`."""
     frame = bytearray(HEADER_SIZE)
     _ENCODER.encode_into(item, frame, HEADER_SIZE)
     payload = memoryview(frame)[HEADER_SIZE:]
@@ -77,14 +77,14 @@ def stamp(frame: bytearray, seed: int) -> None:
 
 
 def read_header(data: bytes, seed: int) -> FrameHeader | None:
-    """None unless `data` is a whole, undamaged header of this segment."""
+    """Parse a header. None unless `data` is a whole, undamaged header of this segment."""
     if data.startswith(MAGIC) and data[_FIELDS.size :] == _compute_checksum(data, seed):
         return FrameHeader(*_FIELDS.unpack_from(data))
     return None
 
 
 def decode(header: FrameHeader, payload: bytes) -> Exchange | None:
-    """None if the payload is damaged."""
+    """Decode a frame's exchange. None if the payload is damaged."""
     if header.version > VERSION or header.kind not in _DECODERS:
         raise StoreError(
             f"The spool holds records from a newer Playhead (format {header.version}, kind {header.kind}). "

@@ -16,7 +16,8 @@ from playhead.errors import PlayheadError
 from playhead.exchange import Exchange
 from playhead.settings import Settings
 from playhead.store import file_sync
-from playhead.store.indexer import Indexer, Unstorable
+from playhead.store.indexer import Indexer
+from playhead.store.isolation import Unstorable
 
 log = logging.getLogger("playhead")
 
@@ -26,7 +27,7 @@ _FOLDER = "batches"
 
 
 class UnreadableBatch(PlayheadError):
-    """Waiting will not help, as it would with a `StoreError`."""
+    """A batch cannot be indexed, and waiting will not help as it would with a `StoreError`."""
 
 
 class _Envelope(msgspec.Struct):

@@ -38,6 +38,8 @@ def asked_by(headers: Headers) -> Capture:
 
 
 class CaptureRules:
+    """The `[[capture]]` rules of the settings. It is false if there are none."""
+
     def __init__(self, settings: Settings) -> None:
         self._rules = [(parse_filter(rule.where), rule.keep) for rule in settings.capture]
         self._caseless = [(filter.caseless(), keep) for filter, keep in self._rules]
@@ -46,7 +48,10 @@ class CaptureRules:
         return bool(self._rules)
 
     def level_of(self, record: Record) -> Capture:
-        """The record needs only its request. Another spelling of a label can only make less be kept."""
+        """How much of a call may be kept.
+
+        The record needs only its request. Another spelling of a label can only make less be kept.
+        """
         return tightest(_first_match(self._rules, record), _first_match(self._caseless, record))
 
 

@@ -69,7 +69,7 @@ def refresh(settings: Settings, *, at_once: bool = False) -> None:
 
 
 def sync_continuously(settings: Settings, stop: threading.Event) -> None:
-    """A server's duty, by which a price list imported on one machine comes into force on the others."""
+    """Pull until `stop` is set, so that a price list imported on one machine comes into force on the others."""
     while settings.store.blobs and not stop.is_set():
         refresh(settings)
         stop.wait(_SYNC_EVERY_S)

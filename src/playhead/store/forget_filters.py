@@ -37,15 +37,15 @@ class _HashedText(msgspec.Struct, frozen=True, array_like=True):
 
 
 class _PrivateTerm(msgspec.Struct, frozen=True, array_like=True):
-    """It holds where any of its needles is found."""
+    """A term whose text is kept only as hashes. It holds where any of them is found."""
 
     field: str
-    needles: list[_HashedText]
+    hashes: list[_HashedText]
     negated: bool
 
 
 class SavedFilter(msgspec.Struct, frozen=True, array_like=True):
-    """One run of `forget`. A stored format: fields may be added at the end, with defaults."""
+    """The filter of one run of `forget`. A stored format: fields may be added at the end, with defaults."""
 
     last_seq: int
     salt: bytes
@@ -58,19 +58,19 @@ class SavedFilter(msgspec.Struct, frozen=True, array_like=True):
             return False
         text = cache(lambda: extract_text(exchange))
 
-        def is_found(field: str, needle: _HashedText) -> bool:
+        def is_found(field: str, hashed: _HashedText) -> bool:
             if field != "text":
-                parts = (_terminate(caseless(name))[: needle.size] for name in names_in(record, field) if name)
-                return any(_hash_text(self.salt, part).digest == needle.digest for part in parts)
-            whole = text() if needle.is_exact else f"{' '.join(words_of(text()))} "
-            starts = (found.start() for found in (_KEY_START if needle.is_exact else _WORD_START).finditer(whole))
-            return any(_hash_text(self.salt, whole[at : at + needle.size]).digest == needle.digest for at in starts)
+                parts = (_terminate(caseless(name))[: hashed.size] for name in names_in(record, field) if name)
+                return any(_hash_text(self.salt, part).digest == hashed.digest for part in parts)
+            whole = text() if hashed.is_exact else f"{' '.join(words_of(text()))} "
+            starts = (found.start() for found in (_KEY_START if hashed.is_exact else _WORD_START).finditer(whole))
+            return any(_hash_text(self.salt, whole[at : at + hashed.size]).digest == hashed.digest for at in starts)
 
-        return all(any(is_found(term.field, each) for each in term.needles) != term.negated for term in self.private)
+        return all(any(is_found(term.field, each) for each in term.hashes) != term.negated for term in self.private)
 
 
 def save(connection: Connection, filter: Filter) -> None:
-    """Nothing is kept unless the store has pruned records."""
+    """Save a filter that is being forgotten. Nothing is kept unless the store has pruned records."""
     # What an experiment made is found by its lineage.
     if not chain.has_tombstones(connection, "pruned") or any(term.field == "finding" for term in filter.terms):
         return

@@ -20,7 +20,7 @@ class IndexingHealth(NamedTuple):
 
 
 def check_indexing(spool: Path, *, has_indexer: bool) -> IndexingHealth:
-    """Without an indexer beside the gateway, calls wait for the next read, and that is no stall."""
+    """Check that calls are reaching the store. Without an indexer they wait for the next read, which is no stall."""
     try:
         lost, error = sum(map(len, read_lost_calls(spool).values())), None
         if has_indexer and (seconds := _measure_stall(spool)):

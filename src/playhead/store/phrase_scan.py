@@ -91,13 +91,13 @@ def _find_pieces(connection: Connection, phrases: Sequence[Phrase]) -> dict[Phra
         phrase: search.find_pieces(connection, phrase.value) if phrase.is_indexed else set[int]() for phrase in phrases
     }
     last = 0
-    while lot := list(read_pieces_after(connection, last)):
-        last = lot[-1][0]
-        for piece, data, answered in lot:
-            open_ = [each for each in phrases if piece not in found[each] and (answered or each.may_be_in_a_key)]
+    while batch := list(read_pieces_after(connection, last)):
+        last = batch[-1][0]
+        for piece, data, answered in batch:
+            pending = [each for each in phrases if piece not in found[each] and (answered or each.may_be_in_a_key)]
             # Damage is for `verify` to report.
             with contextlib.suppress(ZstdError, msgspec.DecodeError):
-                for phrase in _find_phrases_in(connection, decompress(data), answered, open_) if open_ else ():
+                for phrase in _find_phrases_in(connection, decompress(data), answered, pending) if pending else ():
                     found[phrase].add(piece)
     return found
 

@@ -20,7 +20,7 @@ _OUTDATED = "outdated records"
 
 
 def reindex(database: Database, progress: Progress | None) -> int:
-    """Gives the number of records rebuilt. Each exchange and each piece is one step of `progress`."""
+    """Rebuild the records, and return their number. Each exchange and each piece is one step of `progress`."""
     with database.explaining(), database.lock("reindex"):
         return _rebuild(database, progress)
 
@@ -58,7 +58,7 @@ def _rebuild(database: Database, progress: Progress | None) -> int:
 
 
 def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]:
-    """After each batch: its last sequence number, and how many records it had."""
+    """Rebuild batch by batch. After each, yield its last sequence number and how many records it had."""
     seq, snapshots = 0, Snapshots(database.settings.store_path)
     while seq < last:
         with database.reading() as connection:

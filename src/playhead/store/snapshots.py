@@ -27,7 +27,10 @@ _IMPORTED = "-imported"
 
 
 class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
-    """Holds no secret. Fields may be added, with defaults; any other change needs a new `FORMAT`."""
+    """The settings that decide a call's price and scores. It holds no secret.
+
+    Fields may be added, with defaults; any other change needs a new `FORMAT`.
+    """
 
     format: int = FORMAT
     routes: dict[str, RouteSettings]
@@ -76,7 +79,9 @@ class Snapshots:
         return not definition.slow or self._read(id) is not None or definition in definitions_of(settings)
 
     def get(self, id: str) -> Snapshot | None:
-        """None for one that is missing, damaged, or from a newer release. Ask `may_run` before running an evaluator."""
+        """Load a snapshot. None if it is missing, damaged, or from a newer release. Ask `may_run` before running an
+        evaluator.
+        """
         if id not in self._known and (data := self.file(id)):
             with contextlib.suppress(msgspec.DecodeError):
                 if (snapshot := msgspec.json.decode(data, type=Snapshot)).format == FORMAT:

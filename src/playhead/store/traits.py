@@ -23,7 +23,7 @@ def is_span(exchange: Exchange) -> bool:
 
 
 def make_traits_exchange(exchange: Exchange, *, has_record: bool) -> Exchange:
-    """What takes a withheld call's traits to the store. `has_record` says that its metadata is kept."""
+    """Make an empty exchange that carries a withheld call's traits. `has_record` says that its metadata is kept."""
     _, answer, record = read_exchange(exchange)
     traits = read_traits(exchange, record, answer.id, has_record=has_record)
     return Exchange(id=exchange.id, started_us=0, api=exchange.api, provider="", base_url="", path="", withheld=traits)

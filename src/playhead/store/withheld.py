@@ -31,8 +31,8 @@ def add_calls(connection: Connection, calls: Sequence[Traits]) -> None:
     known = _WithheldCalls(new)
     for start, end in merge_periods((call.start, call.end) for call in new):
         near = traits.find_overlapping(connection, SPAN_FORMATS, start - _LONGEST_LEAD_US, start, end)
-        if twins := [seq for seq, span in _read_stored_traits(connection, near) if known.has(span)]:
-            _erase(connection, twins)
+        if spans := [seq for seq, span in _read_stored_traits(connection, near) if known.has(span)]:
+            _erase(connection, spans)
 
 
 def erase_late_calls(connection: Connection, added: Mapping[int, Exchange]) -> set[str]:
@@ -76,7 +76,7 @@ def read_pending_cleanup(connection: Connection) -> bytes | None:
 
 
 def clear_pending_cleanup(connection: Connection, token: bytes) -> None:
-    """The debt stays if more records were erased since `read_pending_cleanup` gave the token."""
+    """Note that the cleanup is done, unless more records were erased since the token was read."""
     state.remove_if_unchanged(connection, _CLEANUP_PENDING, token)
 
 
@@ -100,6 +100,8 @@ class _WithheldCalls:
 
 
 def _is_same_call(span: Traits, call: Traits) -> bool:
+    """Whether a span describes this call: by its ids if they decide, or else by its times, texts and counts."""
+
     def differ(name: str) -> bool:
         ours, theirs = getattr(span, name), getattr(call, name)
         return bool(ours and theirs and ours != theirs)
@@ -139,7 +141,7 @@ def _read_stored_traits(connection: Connection, seqs: Sequence[int]) -> Iterator
 
 
 def merge_periods(periods: Iterable[tuple[int, int]]) -> list[list[int]]:
-    """The stretches of time in which these periods lie, by any machine's clock."""
+    """Widen the periods by the most that clocks may differ, and join those that overlap."""
     merged: list[list[int]] = []
     for start, end in sorted((start - SKEW_US, end + SKEW_US) for start, end in periods):
         if merged and start <= merged[-1][1]:
