@@ -1,7 +1,7 @@
 """The CPU, latency and memory that a call costs in `playhead serve`, beside other gateways. Needs Linux and two cores.
 
 Each gateway has one core for all its processes. The provider and the callers share another, on loopback.
-The other gateways record nothing, and uv installs them.
+The other gateways record nothing, and uv installs them. Run this with `uv run --with aiohttp`.
 """
 
 import argparse
