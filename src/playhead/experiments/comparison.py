@@ -5,7 +5,7 @@ import json
 import re
 import statistics
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from rapidfuzz.distance import Levenshtein, Postfix, Prefix
 
 from playhead.conversation import Answer, Media
+from playhead.errors import Note, option
 from playhead.experiments.results import Comparison
 from playhead.experiments.text_diff import json_changes
 from playhead.record import Evaluation, Execution, Record, Score, id_of
@@ -106,7 +107,15 @@ _NEGATION = re.compile(r"\b(?:no|not|never|cannot|none|nothing|neither|nor|witho
 _NUMBER = re.compile(r"\d++(?:[.,]\d++)*+")
 
 
-def hints(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> tuple[str, ...]:
+def add_hints(comparison: Comparison, hints: Sequence[Note]) -> Comparison:
+    return msgspec.structs.replace(
+        comparison,
+        hints=(*comparison.hints, *(hint.text for hint in hints)),
+        hint_codes=(*comparison.hint_codes, *(hint.code for hint in hints)),
+    )
+
+
+def _find_hints(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> tuple[Note, ...]:
     """What stands out in the second call, the most pressing first."""
     found = [
         *_sources(old.record, new.record),
@@ -117,42 +126,46 @@ def hints(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> t
     found += _translation(old.record, new.record)
     if old.ok and new.ok and old.has_answer and new.has_answer:
         if old.wordless != new.wordless:
-            found.append("The answers hold different images, sound or vectors.")
+            found.append(Note("other_media", "The answers hold different images, sound or vectors."))
         found += [*_tools(old, new, comparison), *_meaning(old, new, comparison), *_chance(old, new, comparison)]
     return tuple(found)
 
 
-def _sources(old: Record, new: Record) -> Iterator[str]:
+def _sources(old: Record, new: Record) -> Iterator[Note]:
     for record in (old, new):
         if said := caveat(record.source, one=f"Record {short_id(record.id)}"):
-            yield said
+            yield Note("imported", said)
     had_limit = "max_tokens" in map(common_name, old.execution.params)
     if old.rebuilt and new.replay_of == old.id and not had_limit and (limit := new.execution.params.get("max_tokens")):
-        yield f"The replay was sent with max_tokens {limit}, which is not a recorded value."
+        yield Note("assumed_limit", f"The replay was sent with max_tokens {limit}, which is not a recorded value.")
 
 
-def _outcome(old: ComparedRecord, new: ComparedRecord) -> Iterator[str]:
+def _outcome(old: ComparedRecord, new: ComparedRecord) -> Iterator[Note]:
     if not new.ok:
         again = " too" if not old.ok else ""
         next_step = f" {REPLAY_ADVICE[new.record.replay_class]}" if new.record.replay_class else ""
         cause = f"({describe_failure(new.record)}){_quoted(new.record.error_message)}"
-        yield f"The new call failed{again} {cause}.{next_step}"
+        yield Note("new_failed", f"The new call failed{again} {cause}.{next_step}")
         return
     if not old.ok:
-        yield f"The original failed ({describe_failure(old.record)}), and the new call succeeded."
+        yield Note(
+            "original_failed", f"The original failed ({describe_failure(old.record)}), and the new call succeeded."
+        )
     if new.defect:
-        yield f"The new answer {new.defect}{', like the original' if old.defect == new.defect else ''}."
+        yield Note(
+            "new_defect", f"The new answer {new.defect}{', like the original' if old.defect == new.defect else ''}."
+        )
     elif old.ok and old.defect:
-        yield f"The original answer {old.defect}, unlike the new one."
+        yield Note("original_defect", f"The original answer {old.defect}, unlike the new one.")
 
 
-def _score_hints(new: Record, comparison: Comparison) -> Iterator[str]:
+def _score_hints(new: Record, comparison: Comparison) -> Iterator[Note]:
     if fallen := [name for name, delta in comparison.score_deltas.items() if delta and delta < 0]:
-        yield f"The score fell on {', '.join(fallen)}."
+        yield Note("score_fell", f"The score fell on {', '.join(fallen)}.")
     for score in new.evaluation.scores:
         if new.outcome == "ok" and not score.passed:
             result = "fails" if score.passed is False else "has no score from"
-            yield f"The new answer {result} {score.name}{_quoted(score.reason)}."
+            yield Note("not_passed", f"The new answer {result} {score.name}{_quoted(score.reason)}.")
 
 
 def _quoted(reason: str | None) -> str:
@@ -160,36 +173,44 @@ def _quoted(reason: str | None) -> str:
     return f": {words}" if words else ""
 
 
-def _route(old: Record, new: Record, comparison: Comparison) -> Iterator[str]:
+def _route(old: Record, new: Record, comparison: Comparison) -> Iterator[Note]:
     before, after = old.execution, new.execution
     if comparison.path_changed:
-        yield (
+        yield Note(
+            "other_target",
             f"The call went to {after.provider}/{after.resolved_model}"
             f"{f' by the route {after.route}' if after.route else ''}, "
-            f"and the original to {before.provider}/{before.resolved_model}."
+            f"and the original to {before.provider}/{before.resolved_model}.",
         )
     elif comparison.same_model is False:
-        yield f"The served model changed from {before.served_model} to {after.served_model}, for the same request name."
+        yield Note(
+            "other_served_model",
+            f"The served model changed from {before.served_model} to {after.served_model}, for the same request name.",
+        )
     for attempt in after.attempts[:-1]:
-        yield f"{attempt.provider}/{attempt.model} failed first ({attempt.status or attempt.error_code})."
+        yield Note(
+            "failed_over", f"{attempt.provider}/{attempt.model} failed first ({attempt.status or attempt.error_code})."
+        )
 
 
-def _translation(old: Record, new: Record) -> Iterator[str]:
+def _translation(old: Record, new: Record) -> Iterator[Note]:
     for which, record in (("new call", new), ("original", old)):
         if dropped := record.execution.dropped:
-            yield f"Translating the {which} to {record.api} dropped: {', '.join(dropped)}."
+            yield Note("translation_dropped", f"Translating the {which} to {record.api} dropped: {', '.join(dropped)}.")
 
 
-def _tools(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[str]:
+def _tools(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[Note]:
     if comparison.same_tool_calls is not False:
         return
     before, after = ([call["name"] for call in sample.tool_calls] for sample in (old, new))
     if before == after:
-        yield f"The same tools were called ({_listed(after)}), with different arguments."
+        yield Note("other_arguments", f"The same tools were called ({_listed(after)}), with different arguments.")
     elif sorted(before) == sorted(after):
-        yield "The same tools were called in a different order."
+        yield Note("other_tool_order", "The same tools were called in a different order.")
     else:
-        yield f"The new answer calls {_listed(after)}, where the original called {_listed(before)}."
+        yield Note(
+            "other_tools", f"The new answer calls {_listed(after)}, where the original called {_listed(before)}."
+        )
 
 
 def _listed(tools: list[str]) -> str:
@@ -197,14 +218,16 @@ def _listed(tools: list[str]) -> str:
     return ", ".join(names) or "no tool"
 
 
-def _meaning(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[str]:
+def _meaning(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[Note]:
     """Embeddings score "eligible" and "not eligible" as near twins, so a high score must not reassure."""
     if not (old.text and new.text and _looks_alike(comparison, max(len(old.text), len(new.text)))):
         return
     if len(_NEGATION.findall(old.text)) != len(_NEGATION.findall(new.text)):
-        yield "The answers look alike, but a negation differs: the meaning may be the opposite."
+        yield Note(
+            "negation_differs", "The answers look alike, but a negation differs: the meaning may be the opposite."
+        )
     if set(_NUMBER.findall(old.text)) != set(_NUMBER.findall(new.text)):
-        yield "The answers look alike, but a number differs."
+        yield Note("number_differs", "The answers look alike, but a number differs.")
 
 
 def _looks_alike(comparison: Comparison, length: int) -> bool:
@@ -213,13 +236,16 @@ def _looks_alike(comparison: Comparison, length: int) -> bool:
     return max(in_spelling, comparison.semantic_similarity_score or 0) >= _LOOKS_ALIKE
 
 
-def _chance(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[str]:
+def _chance(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[Note]:
     if old.text == new.text and comparison.same_tool_calls is not False:
         return
     temperatures = [_temperature(sample.record.execution.params) for sample in (new, old)]
     if sampled := [temperature for temperature in temperatures if temperature != 0]:
         setting = "the provider's default" if sampled[0] is None else f"{sampled[0]:g}"
-        yield f"Temperature is {setting}, so a difference may be chance: judge by several replays (-n)."
+        yield Note(
+            "may_be_chance",
+            f"Temperature is {setting}, so a difference may be chance: judge by several replays ({option('n')}).",
+        )
 
 
 def _temperature(params: dict[str, Any]) -> float | None:
@@ -259,7 +285,7 @@ def measure(old: ComparedRecord, new: ComparedRecord, *, similarity: float | Non
         latency_delta_ms=_delta(before.timing.latency_ms, after.timing.latency_ms),
         hints=(),
     )
-    return msgspec.structs.replace(comparison, hints=hints(old, new, comparison))
+    return add_hints(comparison, _find_hints(old, new, comparison))
 
 
 def _distance(old: str | None, new: str | None) -> int | None:

@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from msgspec.structs import replace
-
-from playhead.errors import PlayheadError, ReplayRefused
+from playhead.errors import Note, PlayheadError, ReplayRefused
 from playhead.evaluators import definitions_of, parse_check
-from playhead.experiments.comparison import ComparedRecord, measure, verdict
+from playhead.experiments.comparison import ComparedRecord, add_hints, measure, verdict
 from playhead.experiments.cost import Spend, SpendLimit, Stopped, TrialSpec
 from playhead.experiments.replay_keys import ReplayKeyFile, ReplayKeyState, digest
 from playhead.experiments.request import Changes, changes_of, hazards_of, plan_replay
@@ -40,18 +38,19 @@ def replay_result(
         for sample in (original, *sorted(samples, key=lambda sample: (sample.record.created_at, sample.record.id)))
     )
     first = samples[0].record
-    cautions = [hazard.reason for hazard in hazards_of(first.api, store.request(first.id))]
+    cautions = [Note("hazard", hazard.reason) for hazard in hazards_of(first.api, store.request(first.id))]
     if not checked:
-        cautions += _changed_evaluators(original.record.evaluation, rescored.record.evaluation)
+        changed = _changed_evaluators(original.record.evaluation, rescored.record.evaluation)
+        cautions += [Note("evaluators_changed", text) for text in changed]
     replays = []
     for sample in samples:
         record = sample.record
         comparison = measure(rescored, sample, similarity=receipt.similarity[record.id])
-        comparison = replace(comparison, hints=(*comparison.hints, *cautions))
+        comparison = add_hints(comparison, cautions)
         passed = verdict(record, record.evaluation) if record.id in receipt.evaluations else None
         if passed and checked and not record.evaluation.scores:
             passed = None
-            comparison = replace(comparison, hints=(*comparison.hints, "No check applies to this answer."))
+            comparison = add_hints(comparison, [Note("no_check_applies", "No check applies to this answer.")])
         replays.append(Replay(record.id, comparison, record.evaluation.scores, passed))
 
     comparisons = [replay.comparison for replay in replays]

@@ -39,6 +39,8 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     latency_delta_ms: float | None
     hints: tuple[str, ...]
     """Short sentences that say what to look at."""
+    hint_codes: tuple[str, ...] = ()
+    """A code for each hint, in the same order."""
 
     @property
     def same_answer(self) -> bool:

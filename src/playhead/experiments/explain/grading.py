@@ -50,7 +50,7 @@ class PassCriteria(NamedTuple):
 
         They are not what went wrong, and while they give no score no trial could pass.
         """
-        unknown = {each.name for each in scores if each.passed is None and each.reason != "pending"}
+        unknown = {each.name for each in scores if each.passed is None and not each.is_pending}
         rest = PassCriteria(tuple(each for each in self.definitions if each.name not in unknown))
         failed = {each.name for each in scores if each.passed is False}
         return rest if any(each.name in failed for each in rest.definitions) else self

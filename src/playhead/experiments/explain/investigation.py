@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from playhead.conversation import Answer
-from playhead.errors import ReplayRefused
+from playhead.errors import ReplayRefused, option
 from playhead.evaluators import Definition, definitions_of
 from playhead.experiments.cost import Stopped
 from playhead.experiments.explain.answer_test import AnswerClassifier, SequentialTest, p_value
@@ -52,7 +52,7 @@ class Investigation:
         notebook, settings = self._notebook, self._bench.store.settings
         yardstick = yardstick_of(checks or definitions_of(settings), self._subject)
         if checks and not yardstick.definitions:
-            raise Stopped("No check applies to this record, because of its `where`. Give another --check.")
+            raise Stopped("No check applies to this record, because of its `where`. Give another check.")
         if not checks:
             earlier = self._ends.backward.siblings if self._ends.backward else ()
             siblings = (*earlier, *self._ends.onward.siblings)
@@ -66,7 +66,7 @@ class Investigation:
         if checks or yardstick.measures_quality:
             self._yardstick = yardstick
         elif lacks(self._subject.record.source, ANSWER):
-            raise Stopped("This record lacks the answer, so nothing says what a good one is. Give --check.")
+            raise Stopped(f"This record lacks the answer, so nothing says what a good one is. Give {option('check')}.")
         else:
             notebook.by_likeness = not is_defective(self._subject, settings)
         notebook.good_means = f"satisfy {self._yardstick.names}{vintage}"
@@ -197,7 +197,9 @@ class Investigation:
     async def _replay_next(self, siblings: Iterator[tuple[Call, ParsedCall]]) -> Trial:
         if sibling := next(siblings, None):
             return await self._replay(*sibling)
-        raise Stopped("None of the similar calls can be replayed safely. Add --force to send them anyway.")
+        raise Stopped(
+            f"None of the similar calls can be replayed safely. Use {option('force', True)} to send them anyway."
+        )
 
     async def _replay(self, call: Call, sibling: ParsedCall) -> Trial:
         trial = await self._bench.trial(call, self._yardstick, sibling)

@@ -6,6 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
+from playhead.errors import Note
 from playhead.experiments.cost import Spend
 from playhead.experiments.explain.rates import GradedAnswer, arm_of, fell, rate_of, tally
 from playhead.experiments.explain.recipes import RecipeChange
@@ -98,24 +99,32 @@ def summary_of(notebook: ExplainState, judgement: Judgement) -> str:
     return f"{sentence[0].upper()}{sentence[1:].removesuffix('.')}."
 
 
-def notes_of(notebook: ExplainState, judgement: Judgement) -> Iterator[str]:
+def notes_of(notebook: ExplainState, judgement: Judgement) -> Iterator[Note]:
     yield from notebook.contrast.notes
     baseline, since = notebook.history
     if notebook.obstacle:
         yield notebook.obstacle
     if notebook.by_likeness:
-        yield "No evaluator measures quality here, so this tells whether the answers differ, not which are better."
+        yield Note(
+            "not_measured",
+            "No evaluator measures quality here, so this tells whether the answers differ, not which are better.",
+        )
     if notebook.trials and not notebook.replayed and (notebook.by_likeness or not tally(baseline).passed):
-        yield "No similar call with a good stored answer was replayed, so a silent model update is not ruled out."
+        yield Note(
+            "model_update_not_tested",
+            "No similar call with a good stored answer was replayed, so a silent model update is not ruled out.",
+        )
     if judgement.verdict in ("noise", "input") and fell(baseline, notebook.later):
-        yield (
+        yield Note(
+            "may_harm_others",
             f"The change does not affect this request, but it may harm others: {_count(baseline)} stored answers "
-            f"passed before it, and {_count(notebook.later)} after. Explain one of those that failed."
+            f"passed before it, and {_count(notebook.later)} after. Explain one of those that failed.",
         )
     if since and not judgement.drifted:
-        yield (
+        yield Note(
+            "drift_not_confirmed",
             f"Stored answers under the old recipe got worse at record {short_id(since[0].id)}, "
-            f"from {_count(baseline)} to {_count(since)}, but replays did not show that the model is worse now."
+            f"from {_count(baseline)} to {_count(since)}, but replays did not show that the model is worse now.",
         )
 
 
@@ -188,7 +197,7 @@ def _doubt(notebook: ExplainState, judgement: Judgement) -> str:
         likeliest = f"{notebook.contrast.parts[part].detail} ({chance:.0%})"
         return f"no cause is certain after {len(notebook.trials)} trials, and the first suspect is {likeliest}"
     if notebook.obstacle:
-        reason = notebook.obstacle.partition(". ")[0]
+        reason = notebook.obstacle.text
         return f"no cause can be named: {reason[0].lower()}{reason[1:]}"
     if notebook.by_likeness and not notebook.contrast.parts:
         return 'nothing in the recipe changed, nothing defines "good", and there are too few similar calls to compare'
@@ -234,6 +243,7 @@ def explanation_of(commission: ExplainOptions, notebook: ExplainState, status: S
         (causes if regrading.matters else harmless).append(regrading.cause)
     verdict = "changed" if causes else judgement.verdict
     own, (good, bad) = tally(notebook.own()), _examples(notebook, judgement)
+    notes = list(notes_of(notebook, judgement))
     return Explanation(
         id=commission.id,
         created_at=commission.created_at,
@@ -256,7 +266,9 @@ def explanation_of(commission: ExplainOptions, notebook: ExplainState, status: S
         failure_rate=rate_of(own.failed, own.total) if own.total and verdict in ("noise", "input") else None,
         good_answer=good,
         bad_answer=bad,
-        notes=tuple(notes_of(notebook, judgement)),
+        notes=tuple(note.text for note in notes),
+        note_codes=tuple(note.code for note in notes),
+        stop_code=notebook.obstacle.code if notebook.obstacle else None,
         next_commands=tuple(
             shlex.join(["playhead", *words]) for words in _next_commands(commission, notebook, judgement, spent)
         ),

@@ -79,6 +79,8 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     """The id of one that failed."""
     notes: tuple[str, ...] = ()
     """What was assumed, and what cannot be known."""
+    note_codes: tuple[str, ...] = ()
+    """A code for each note, in the same order. A finding from release 0.1 has none."""
     next_commands: tuple[str, ...] = ()
     calls: int = 0
     """Every call that reached a provider, with judges and retries."""

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
-from playhead.errors import PlayheadError
+from playhead.errors import Note, PlayheadError
 from playhead.evaluators import parse_check
 from playhead.experiments.cost import SpendLimit, Stopped
 from playhead.experiments.explain.grading import Grader, Unscorable
@@ -66,7 +66,8 @@ def explain(
         caveats = [said for each in compared if (said := caveat(each.source, one=f"Record {short_id(each.id)}"))]
 
         def publish(explanation: Explanation) -> Explanation:
-            explanation = replace(explanation, max_calls=max_calls, notes=(*caveats, *explanation.notes))
+            notes, codes = (*caveats, *explanation.notes), ("imported",) * len(caveats) + explanation.note_codes
+            explanation = replace(explanation, max_calls=max_calls, notes=notes, note_codes=codes)
             findings.save("explain", explanation.id, explanation)
             if on_update:
                 on_update(explanation)
@@ -100,7 +101,6 @@ class _ExplainRun:
         self._ends = contrasts(store, subject.id, against=options.against, force=force)
         self._state = ExplainState(subject, self._ends.onward)
         self._runner = TrialRunner(store.settings, limit, store)
-        self._stop_code: str | None = None
 
     def result(self, progress: Progress | None, must_stop: Callable[[], bool]) -> Explanation:
         runner, state, options = self._runner, self._state, self._options
@@ -122,9 +122,9 @@ class _ExplainRun:
             )
             status = "done"
         except KeyboardInterrupt:
-            status, state.obstacle, self._stop_code = "interrupted", "The experiment was stopped.", Stopped.code
+            status, state.obstacle = "interrupted", Note(Stopped.code, "The experiment was stopped.")
         except PlayheadError as error:
-            state.obstacle, self._stop_code = str(error), error.code
+            state.obstacle = Note(error.code, str(error))
             if isinstance(error, Stopped):
                 status = "interrupted" if must_stop() else "done"
             elif not isinstance(error, Outage | Unscorable):
@@ -135,4 +135,4 @@ class _ExplainRun:
 
     def _report(self, status: Status) -> Explanation:
         explanation = explanation_of(self._options, self._state, status, self._runner.spent)
-        return self._publish(replace(explanation, stop_code=self._stop_code, silence=self._runner.silence))
+        return self._publish(replace(explanation, silence=self._runner.silence))

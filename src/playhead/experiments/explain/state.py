@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from playhead.errors import Note
 from playhead.experiments.explain.grading import Regrading
 from playhead.experiments.explain.posterior import Arm
 from playhead.experiments.explain.rates import GradedAnswer, PassHistory, tally
@@ -37,7 +38,7 @@ class ExplainState:
     served_then: set[str] = field(default_factory=set)
     served_now: set[str] = field(default_factory=set)
     """The names of the models that answered under the old recipe: in the records, and in their replays."""
-    obstacle: str | None = None
+    obstacle: Note | None = None
     """Why the inquiry ended before it was sure."""
 
     def own(self, wanted: Callable[[Arm], bool] = lambda arm: True) -> list[GradedAnswer]:

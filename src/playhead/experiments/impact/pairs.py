@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from playhead.conversation import Text
+from playhead.errors import option
 from playhead.evaluators import Definition, applies, parse_check
 from playhead.evaluators.definition import define, is_passing, short_hash
 from playhead.evaluators.judge import written
@@ -43,7 +44,7 @@ def pairwise_judge(standard: str, model: str | None, settings: Settings) -> Defi
     plain = parse_check(f"judge:{standard.strip() or _STANDARD}", settings)
     rubric = _RUBRIC.format(standard=plain.rubric)
     entry = EvaluatorSettings(type="judge", name=NAME, rubric=rubric, model=model or plain.model)
-    return define(entry, settings, "--judge")
+    return define(entry, settings, option("judge"))
 
 
 def both_orders(old: ParsedCall, new: ParsedCall) -> list[ParsedCall]:

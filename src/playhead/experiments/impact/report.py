@@ -9,7 +9,7 @@ from rapidfuzz.distance import Prefix
 
 from playhead.errors import RecordNotFound
 from playhead.experiments.comparison import ComparedRecord
-from playhead.experiments.impact.results import Delta, Impact, Pair, ScenarioImpact, shortfall
+from playhead.experiments.impact.results import Delta, Impact, Pair, ScenarioImpact, advise_a_check, shortfall
 from playhead.experiments.results import DiffSpan
 from playhead.experiments.text_diff import shares_little, word_diff
 from playhead.store.store import Store
@@ -83,7 +83,7 @@ def report_of(result: Impact) -> Report:
         headline=sentence(result.summary),
         facts={label: sentence(text) for label, text in facts.items() if text},
         warnings=[sentence(warning) for warning in _warnings(result)],
-        rows=[_row(scenario, result.summary) for scenario in result.scenarios],
+        rows=[_row(scenario, result) for scenario in result.scenarios],
         key=list(_key(result)),
         spent=f"{counted(result.calls, 'call')}, {cost}. Finding {short_id(result.id)}.",
     )
@@ -98,13 +98,10 @@ def name_of(scenario: ScenarioImpact) -> str:
 
 
 def _warnings(result: Impact) -> Iterator[str]:
-    if result.status in _UNFINISHED and not any("cut short" in note for note in result.notes):
+    if result.status in _UNFINISHED and "cut_short" not in result.note_codes:
         yield _UNFINISHED[result.status]
-    if not result.measured_by and not any("--judge" in scenario.reason for scenario in result.scenarios):
-        yield (
-            "No evaluator measured quality, so a wrong answer can pass. "
-            "Add --check, or --judge to have a model compare the answers."
-        )
+    if not result.measured_by and all(scenario.reason_code != "not_measured" for scenario in result.scenarios):
+        yield f"No evaluator measured quality, so a wrong answer can pass. {advise_a_check()}"
     yield from result.notes
 
 
@@ -118,7 +115,9 @@ def _key(result: Impact) -> Iterator[str]:
         yield "Same tool is how often the old recipe, then the new, chose the tools of the recorded answer."
 
 
-def _row(scenario: ScenarioImpact, headline: str) -> ReportRow:
+def _row(scenario: ScenarioImpact, result: Impact) -> ReportRow:
+    # The headline gives the reason of the first scenario, where that decides the verdict.
+    is_in_headline = (scenario.verdict, scenario.reason) == (result.verdict, result.scenarios[0].reason)
     old_tool, new_tool = scenario.same_tool_old, scenario.same_tool
     return ReportRow(
         name=name_of(scenario),
@@ -132,15 +131,14 @@ def _row(scenario: ScenarioImpact, headline: str) -> ReportRow:
             "Latency": _figure(scenario.latency_delta_ms, format_duration, relative=True),
             "Length": _figure(scenario.length_delta, "{:,.0f} chars".format, relative=True),
         },
-        remarks=sentence(" ".join(_remarks(scenario, headline))),
+        remarks=sentence(" ".join(_remarks(scenario, is_in_headline))),
     )
 
 
-def _remarks(scenario: ScenarioImpact, headline: str) -> Iterator[str]:
+def _remarks(scenario: ScenarioImpact, is_in_headline: bool) -> Iterator[str]:
     """What the headline, the tables and their key leave unsaid."""
     missed = shortfall(sum(scenario.not_replayed.values()), scenario.sampled)
-    is_said = headline.endswith(scenario.reason[1:]) or scenario.reason.startswith(missed)
-    if scenario.verdict != "unchanged" and not is_said:
+    if scenario.verdict != "unchanged" and not is_in_headline and scenario.reason_code != "not_replayed":
         yield scenario.reason
     if scenario.old_errors or scenario.new_errors:
         yield f"Failed calls: {scenario.old_errors:,} old and {scenario.new_errors:,} new, of {scenario.pairs:,} each."

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from playhead.errors import option
 from playhead.experiments.intervals import Verdict as Verdict
 from playhead.experiments.results import Silence, Status
 from playhead.text import counted
@@ -46,6 +47,8 @@ class ScenarioImpact(msgspec.Struct, frozen=True, kw_only=True):
     verdict: Verdict
     reason: str
     """Why that is the verdict, in one sentence."""
+    reason_code: str | None = None
+    """The same for programs, such as `score_fell`. A finding from release 0.1 has none."""
     score_delta: Delta[float]
     """From 0 to 1, where an error scores 0."""
     error_delta: Delta[float]
@@ -123,6 +126,8 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
     """Scenarios that the change does not concern. They were not replayed."""
     notes: tuple[str, ...] = ()
     """What was left out, cut short or not measured."""
+    note_codes: tuple[str, ...] = ()
+    """A code for each note, in the same order. A finding from release 0.1 has none."""
     calls: int = 0
     """Every call that reached a provider, with judges and retries, since the run began or was resumed."""
     cost_usd: Decimal | None = None
@@ -130,6 +135,10 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
     """The cap on calls."""
     silence: Silence | None = None
     """Set while the run waits for a provider that has not answered for some time."""
+
+
+def advise_a_check() -> str:
+    return f"Add {option('check')}, or {option('judge', True)} to have a model compare the answers."
 
 
 def shortfall(missing: int, sampled: int) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from playhead.errors import PlayheadError, ReplayRefused
+from playhead.errors import Note, PlayheadError, ReplayRefused, option
 from playhead.evaluators import Definition, definitions_of, parse_check
 from playhead.experiments.cost import Plan, SpendLimit, Stopped
 from playhead.experiments.findings import Findings
@@ -160,7 +160,8 @@ class ImpactRun:
         self._groups = [group for group in self._recipes.groups if group.sampled]
         if not any(group.subjects for group in self._groups):
             causes = (cause for group in self._groups for cause in group.refused)
-            raise ReplayRefused(f"No record can be replayed. {next(causes, 'They were erased; add --fresh.')}")
+            erased = f"They were erased; use {option('fresh', True)}."
+            raise ReplayRefused(f"No record can be replayed. {next(causes, erased)}")
         self._confidence = confidence_for(len(self._groups) * max(len(options.evaluators), 1))
         self._runner = TrialRunner(store.settings, limit)
         self._replayer = PairReplayer(
@@ -257,6 +258,7 @@ class ImpactRun:
         if unreached := isinstance(self._fault, Outage):
             verdict, summary = "inconclusive", "There is no verdict, because a model could not be reached."
             needs_saying = False
+        notes = [*self._notes(), *([Note("run_fails", failure)] if failure and needs_saying else [])]
         return Impact(
             id=plan.id,
             created_at=plan.created_at,
@@ -274,26 +276,30 @@ class ImpactRun:
             and verdict != "worse"
             and not (options.strict and verdict == "inconclusive"),
             unaffected=tuple(group.stratum.name for group in self._recipes.groups if not group.sampled),
-            notes=(*self._notes(), *([failure] if failure and needs_saying else [])),
+            notes=tuple(note.text for note in notes),
+            note_codes=tuple(note.code for note in notes),
             calls=self._runner.spent.calls,
             cost_usd=self._runner.spent.usd,
             max_calls=self._limit.max_calls,
             silence=self._runner.silence,
         )
 
-    def _notes(self) -> Iterator[str]:
+    def _notes(self) -> Iterator[Note]:
         rounds = self._rounds
         if self._fault:
-            yield str(self._fault)
+            yield Note(self._fault.code, str(self._fault))
         elif rounds.stopped:
-            yield (
+            yield Note(
+                "cut_short",
                 f"The run was cut short after {rounds.done:,} of {rounds.planned:,} pairs, spread evenly over the "
-                f"scenarios. {rounds.stopped} The same command goes on from here."
+                f"scenarios. {rounds.stopped} The same command goes on from here.",
             )
         if recovered := self._replayer.recovered:
-            yield f"{recovered:,} replays come from an interrupted run. The calls and the cost leave them out."
+            yield Note(
+                "resumed", f"{recovered:,} replays come from an interrupted run. The calls and the cost leave them out."
+            )
         if said := caveat(*[each.reading.record.source for group in self._groups for each in group.subjects]):
-            yield said
+            yield Note("imported", said)
         yield from sampling_notes(self._plan.draw, self._recipes)
 
 

@@ -7,9 +7,10 @@ from statistics import fmean
 
 import msgspec
 
+from playhead.errors import Note, option
 from playhead.experiments.impact.pairs import ReplayedPair, ReplayOutcome
 from playhead.experiments.impact.requests import RequestPlanner, ScenarioSample
-from playhead.experiments.impact.results import Delta, Pair, ScenarioImpact, Verdict, shortfall
+from playhead.experiments.impact.results import Delta, Pair, ScenarioImpact, Verdict, advise_a_check, shortfall
 from playhead.experiments.impact.sampling import MAX_SCENARIOS, NEWEST, StratifiedSample
 from playhead.experiments.intervals import (
     FALSE_ALARMS,
@@ -67,7 +68,8 @@ class Assessment:
             name=group.stratum.name,
             records=self._records,
             verdict=verdict,
-            reason=reason,
+            reason=reason.text,
+            reason_code=reason.code,
             score_delta=self._share(self._scores),
             error_delta=self._share(_of_sides(pairs, lambda side: bool(side.error))),
             cost_delta_usd=_in_dollars(self._amount(_of_sides(answered, lambda side: side.cost_usd))),
@@ -88,9 +90,9 @@ class Assessment:
             worst=_worst(pairs),
         )
 
-    def _verdict(self) -> tuple[Verdict, str]:
+    def _verdict(self) -> tuple[Verdict, Note]:
         if not self._pairs:
-            return "inconclusive", "No record could be replayed."
+            return "inconclusive", Note("nothing_replayed", "No record could be replayed.")
         # In the mean of several evaluators, one's fall would be watered down.
         measures = {"The score": self._scores} | {f"The score by {name}": v for name, v in self._by_evaluator.items()}
         intervals = {
@@ -100,27 +102,28 @@ class Assessment:
             if verdict_of(interval, self._margin) == "worse":
                 errors = sum(bool(pair.new.error) for pair in self._pairs)
                 failed = f", and {errors} of {len(self._pairs)} calls now end in an error" if errors else ""
-                return "worse", f"{name} fell by {-interval.mean:.2f}{failed}."
+                return "worse", Note("score_fell", f"{name} fell by {-interval.mean:.2f}{failed}.")
         if lost := self._find_total_loss():
             passed, reason = lost
             # Were the recipes alike, each of those passes would be as likely to fall on the new side.
-            return "worse" if 0.5**passed < 1 - self._confidence else "inconclusive", reason
+            return "worse" if 0.5**passed < 1 - self._confidence else "inconclusive", Note("lost_every_pass", reason)
         if not self._scores:
-            return "inconclusive", "No pair could be scored."
+            return "inconclusive", Note("unscored", "No pair could be scored.")
         if doubt := next(self._doubts(), None):
             return "inconclusive", doubt
         for name, interval in intervals.items():
             if verdict_of(interval, self._margin) == "inconclusive" and (
                 name == "The score" or interval.low < -self._margin
             ):
-                return "inconclusive", (
+                return "inconclusive", Note(
+                    "wide_interval",
                     f"{name} may have moved by anything from {interval.low:+.2f} to {interval.high:+.2f}, "
-                    "which more records would narrow."
+                    "which more records would narrow.",
                 )
         overall = intervals["The score"]
         if verdict_of(overall, self._margin) == "better":
-            return "better", f"The score rose by {overall.mean:.2f}."
-        return "unchanged", f"The score moved by no more than {self._margin:g}."
+            return "better", Note("score_rose", f"The score rose by {overall.mean:.2f}.")
+        return "unchanged", Note("within_margin", f"The score moved by no more than {self._margin:g}.")
 
     def _find_total_loss(self) -> tuple[int, str] | None:
         """Where the new recipe never meets a test that the old one does: the old one's passes, and a sentence."""
@@ -135,24 +138,33 @@ class Assessment:
         ]
         return max(losses, key=lambda loss: loss[0], default=None)
 
-    def _doubts(self) -> Iterator[str]:
+    def _doubts(self) -> Iterator[Note]:
         """What forbids `better` and `unchanged`, whatever the score."""
         pairs, sampled = self._pairs, self._group.sampled
         if self._has_fallen(_of_sides(pairs, lambda side: not side.stumbled)):
             failed = sum(pair.new.stumbled for pair in pairs)
-            yield f"More calls fail under the new recipe: {failed} of {len(pairs)}, counting those that a retry saved."
+            yield Note(
+                "more_errors",
+                f"More calls fail under the new recipe: {failed} of {len(pairs)}, counting those that a retry saved.",
+            )
         if self._has_fallen(self._tools):
             tools = self._share(self._tools)
-            yield f"The same tool was chosen {tools.new:.0%} of the time, against {tools.old:.0%} under the old recipe."
+            yield Note(
+                "other_tools",
+                f"The same tool was chosen {tools.new:.0%} of the time, against {tools.old:.0%} under the old recipe.",
+            )
         if (missing := sampled - self._records) > _MOST_MISSING * sampled:
-            yield f"{shortfall(missing, sampled)}."
+            yield Note("not_replayed", f"{shortfall(missing, sampled)}.")
         most = _MOST_MISSING * len(pairs)
         if (broken := sum(bool(pair.old.error) and pair.record.outcome == "ok" for pair in pairs)) > most:
-            yield f"The old recipe now fails in {broken} of {len(pairs)} calls that worked, so it is no yardstick."
+            yield Note(
+                "old_recipe_fails",
+                f"The old recipe now fails in {broken} of {len(pairs)} calls that worked, so it is no baseline.",
+            )
         if sum(not pair.measured for pair in pairs) > most:
-            yield "No evaluator measured quality. Add --check, or --judge to have a model compare the answers."
+            yield Note("not_measured", f"No evaluator measured quality. {advise_a_check()}")
         if (unscored := sum(pair.unscored for pair in pairs)) > most:
-            yield f"An evaluator gave no score in {unscored} of {len(pairs)} pairs."
+            yield Note("unscored", f"An evaluator gave no score in {unscored} of {len(pairs)} pairs.")
 
     def _has_fallen(self, values: _Values) -> bool:
         if not values:
@@ -255,30 +267,38 @@ def explain_failure(scenarios: Sequence[ScenarioImpact]) -> str | None:
     return None
 
 
-def sampling_notes(draw: StratifiedSample, recipes: RequestPlanner) -> Iterator[str]:
+def sampling_notes(draw: StratifiedSample, recipes: RequestPlanner) -> Iterator[Note]:
     if recipes.is_same:
-        yield (
+        yield Note(
+            "no_change",
             "Today's prompt files and routes are those of these records, so this is an A/A run: it shows how much "
-            "varies by chance. Try a change with --model, --prompt-file, --edit or --set."
+            f"varies by chance. Try a change with {option('model')}, {option('prompt_file')}, "
+            f"{option('edit')} or {option('set')}.",
         )
     if recipes.stood_in:
-        yield (
-            f"The recorded model of {counted(len(recipes.stood_in), 'record')} is unknown or cannot be reached, so the "
-            "new model answered on both sides."
+        yield Note(
+            "model_stood_in",
+            f"The recorded model of {counted(len(recipes.stood_in), 'record')} is unknown or cannot be reached, "
+            "so the new model answered on both sides.",
         )
     if draw.left_out:
-        yield (
+        yield Note(
+            "scenarios_left_out",
             f"Only the {MAX_SCENARIOS} busiest scenarios were tried, and {draw.left_out:,} more were left out. "
-            "Narrow the filter to reach them."
+            "Narrow the filter to reach them.",
         )
     if any(stratum.matched > NEWEST for stratum in draw.strata):
-        yield f"Each sample is drawn from its scenario's newest {NEWEST:,} records."
+        yield Note("newest_only", f"Each sample is drawn from its scenario's newest {NEWEST:,} records.")
     for stratum in draw.strata:
         if stratum.is_skewed:
-            yield f'Pruning has left no fair sample of "{stratum.name}", so its records may be mostly failures.'
+            yield Note(
+                "skewed_by_pruning",
+                f'Pruning has left no fair sample of "{stratum.name}", so its records may be mostly failures.',
+            )
     for group in recipes.groups:
         if group.sampled and group.unconcerned:
-            yield (
+            yield Note(
+                "partly_unaffected",
                 f'In "{group.stratum.name}", the change does not concern {group.unconcerned} of the '
-                f"{group.unconcerned + group.sampled} records looked at. The figures are for the others."
+                f"{group.unconcerned + group.sampled} records looked at. The figures are for the others.",
             )

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from playhead.errors import PromptError, ReplayRefused
+from playhead.errors import Note, PromptError, ReplayRefused
 from playhead.exchange import Exchange, PromptUse
 from playhead.experiments.explain.recipes.history import RecipeHistory
 from playhead.experiments.explain.recipes.prompt_diff import (
@@ -135,7 +135,7 @@ class RecipeDiff:
         self, store: Store, history: RecipeHistory, theirs: Recipe, *, subject_is: Side, other: str, force: bool
     ) -> None:
         self.subject_is, self.other = subject_is, other
-        self.notes: tuple[str, ...] = ()
+        self.notes: list[Note] = []
         self._store, self._force, self._own, self._theirs = store, force, history.own, theirs
         self._exchange = store.exchange(history.own.record.id)
         self._sources = {theirs.record.id} - {history.own.record.id}
@@ -148,7 +148,12 @@ class RecipeDiff:
         self.siblings = history.ids_under(old) if old.place in self._places else ()
         self.later = history.ids_under(new) if self.parts else ()
         if "prompt" in kinds and not history.by_template and history.size < FEW_CALLS:
-            self.notes += (f"With only {history.size} such calls, text that is really input may be taken for an edit.",)
+            self.notes.append(
+                Note(
+                    "few_calls",
+                    f"With only {history.size} such calls, text that is really input may be taken for an edit.",
+                )
+            )
         self.call(frozenset())
         self.call(frozenset(range(len(self.parts))))
 
@@ -209,7 +214,12 @@ class RecipeDiff:
         try:
             return TemplateDiff(own.template, theirs.template, use, variables | self._borrowed(theirs.template))
         except PromptError as error:
-            self.notes += (f"The prompt's edits were not tried, as this record's variables do not fit them. {error}",)
+            self.notes.append(
+                Note(
+                    "edits_not_tried",
+                    f"The prompt's edits were not tried, as this record's variables do not fit them. {error}",
+                )
+            )
             return None
 
     def _borrowed(self, template: Template) -> Object:
@@ -221,10 +231,9 @@ class RecipeDiff:
             version = Filter((Term("prompt", "=", template.name), Term("version", "=", template.version)))
             for lender in self._store.find(version, limit=1):
                 lent = {name: value for name, value in (lender.prompt.variables or {}).items() if name not in own}
-                self.notes += (
-                    f"The value of {', '.join(lent)} is borrowed from record {short_id(lender.id)}.",
-                ) * bool(lent)
                 if lent:
+                    text = f"The value of {', '.join(lent)} is borrowed from record {short_id(lender.id)}."
+                    self.notes.append(Note("borrowed_variables", text))
                     self._sources.add(lender.id)
                 return lent
         return {}
@@ -243,7 +252,9 @@ class RecipeDiff:
             except ReplayRefused as refusal:
                 obstacles[place] = refusal
         for place, obstacle in obstacles.items():
-            self.notes += (f"{place} cannot be tried, so the change of route is not ruled out. {obstacle}",)
+            self.notes.append(
+                Note("route_not_tried", f"{place} cannot be tried, so the change of route is not ruled out. {obstacle}")
+            )
         return [place for place in places if place not in obstacles] or places[:1]
 
     def _edits(self) -> Iterator[_CoveredChange]:
@@ -266,7 +277,12 @@ class RecipeDiff:
     def _options(self, history: RecipeHistory) -> Iterator[_CoveredChange]:
         old, new = self._old_first(self._own, self._theirs)
         if self._theirs.options is None:
-            self.notes += ("The two requests are in different APIs, so their tools and parameters were not compared.",)
+            self.notes.append(
+                Note(
+                    "other_api",
+                    "The two requests are in different APIs, so their tools and parameters were not compared.",
+                )
+            )
             return
         for name in old.tools | new.tools:
             if old.tools.get(name) != new.tools.get(name) and name not in history.varying_tools:

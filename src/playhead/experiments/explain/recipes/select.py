@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from playhead.errors import PlayheadError, PromptError, option
+from playhead.errors import Note, PlayheadError, PromptError, option
 from playhead.exchange import CallerRequest, Exchange
 from playhead.experiments.explain.recipes.history import DIVERTED, RecipeHistory, moment
 from playhead.experiments.explain.recipes.mix import RecipeDiff
@@ -109,23 +109,30 @@ def contrasts(store: Store, subject_id: str, *, against: str | None = None, forc
     backward = contrast(earlier[0], subject_is="new", other=earlier[1])
     if backward.parts:
         return RecipeDiffs(onward, backward)
-    onward.notes += tuple(note for note in backward.notes if note not in onward.notes)
+    onward.notes += [note for note in backward.notes if note not in onward.notes]
     return RecipeDiffs(onward, None)
 
 
-def _onward(store: Store, history: RecipeHistory) -> tuple[Recipe, str, tuple[str, ...]]:
+def _onward(store: Store, history: RecipeHistory) -> tuple[Recipe, str, tuple[Note, ...]]:
     """The later recipe, its name for people, and notes. Only later calls show what an application itself changed."""
     later, name = history.after(), history.own.record.prompt.name
-    base, template, notes = later or history.own, None, list[str]()
+    base, template, notes = later or history.own, None, list[Note]()
     if name and history.by_template:
         try:
             template = Registry(store.settings).get(name)
         except PromptError as error:
-            notes.append(f"Today's prompt could not be compared. {error}")
+            notes.append(Note("prompt_not_compared", f"Today's prompt could not be compared. {error}"))
     elif name:
-        notes.append(f"This record's version of {name!r} cannot be rendered again, so today's file was not compared.")
+        notes.append(
+            Note(
+                "prompt_not_compared",
+                f"This record's version of {name!r} cannot be rendered again, so today's file was not compared.",
+            )
+        )
     elif not later:
-        notes.append("No later call shows a change to this application's prompt, tools or parameters.")
+        notes.append(
+            Note("no_later_change", "No later call shows a change to this application's prompt, tools or parameters.")
+        )
     today = as_of_today(base, store.exchange(base.record.id), template, store.settings)
     if template:
         return today, "today's prompt and settings", tuple(notes)
