@@ -2,7 +2,7 @@
 
 from random import Random
 
-from playhead.experiments import intervals
+from playhead.experiments import stats
 from playhead.experiments.impact.results import Verdict
 from simulated.traffic import Input, Outcome, Traffic
 
@@ -10,8 +10,8 @@ from simulated.traffic import Input, Outcome, Traffic
 def impact(drop: float, random: Random) -> Outcome:
     """The first scenario is the one that drops. Calls are counted for it alone."""
     scenarios = random.choice([1, 3, 8])
-    confidence = intervals.confidence_for(scenarios)
-    size = intervals.SAMPLE if drop else random.choice([5, 15, intervals.SAMPLE])
+    confidence = stats.confidence_for(scenarios)
+    size = stats.SAMPLE if drop else random.choice([5, 15, stats.SAMPLE])
     # A filter that picks failures makes any change look good, to a method that trusts the stored answers.
     only_failures = not drop and random.random() < 0.3
 
@@ -31,10 +31,10 @@ def impact(drop: float, random: Random) -> Outcome:
 def _verdict(traffic: Traffic, records: list[Input], confidence: float) -> tuple[Verdict, int]:
     """A scenario's verdict, and how often each record was replayed under each recipe."""
     sums = [0] * len(records)
-    for repeats in range(1, intervals.LOOKS[-1] + 1):
+    for repeats in range(1, stats.LOOKS[-1] + 1):
         for place, record in enumerate(records):
             sums[place] += traffic.passes(record.rate, harmed=True) - traffic.passes(record.rate)
         deltas = [total / repeats for total in sums]
-        if repeats in intervals.LOOKS and not intervals.is_worth_repeating(deltas, confidence):
+        if repeats in stats.LOOKS and not stats.is_worth_repeating(deltas, confidence):
             break
-    return intervals.verdict_of(intervals.share_interval(deltas, confidence)), repeats
+    return stats.verdict_of(stats.share_interval(deltas, confidence)), repeats

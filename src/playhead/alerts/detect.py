@@ -12,7 +12,7 @@ import msgspec
 
 from playhead.db.rollups import DAY, HOUR, MINUTE, Cells
 from playhead.db.stats import RollupTotals
-from playhead.experiments.intervals import divergence
+from playhead.experiments.stats import divergence
 from playhead.settings.alerts import AlertSettings, Measure
 
 _LEAST_DISPERSION = 0.5

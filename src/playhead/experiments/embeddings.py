@@ -58,7 +58,7 @@ def embed_remotely(
     providers = {
         name: provider for name, provider in settings.providers.items() if provider.api == EMBEDDING_API.family
     }
-    hint = 'The similarity model is "local", "none" or one at a provider with OpenAI\'s embeddings API.'
+    hint = 'Set the similarity model to "local", "none" or "PROVIDER/MODEL" of an OpenAI-style provider.'
     name, model = parse_model(choice, providers, lambda why: PlayheadError(f"{hint} {why}"))
     if advice := missing_key(name, providers[name]):
         raise PlayheadError(advice)

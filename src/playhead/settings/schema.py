@@ -156,7 +156,7 @@ def parse_model(
     """Split `provider/model`, where the model may hold slashes. `error` makes the exception from its message."""
     provider, model = _split_model(choice)
     if not (provider and model):
-        raise error(f"{choice[:200]!r} names no model of a provider. Write PROVIDER/MODEL, such as openai/gpt-5-mini.")
+        raise error(f"{choice[:200]!r} names no model of a provider. Write provider/model, such as openai/gpt-5-mini.")
     if provider not in providers:
         raise error(f"No provider is named {provider[:100]!r}. {did_you_mean(provider, providers)}")
     return provider, model

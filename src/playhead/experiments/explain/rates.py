@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from playhead.experiments.explain.posterior import PassCount
 from playhead.experiments.explain.results import Arm, Rate
-from playhead.experiments.intervals import fisher_p_value, wilson_interval
+from playhead.experiments.stats import fisher_p_value, wilson_interval
 from playhead.record import Record
 
 SIGNIFICANT = 0.05

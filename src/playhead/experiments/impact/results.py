@@ -7,8 +7,8 @@ from typing import Generic, TypeVar
 import msgspec
 
 from playhead.errors import option
-from playhead.experiments.intervals import Verdict as Verdict
 from playhead.experiments.results import Silence, Status
+from playhead.experiments.stats import Verdict as Verdict
 from playhead.text import counted
 
 Number = TypeVar("Number", float, Decimal)

@@ -22,11 +22,11 @@ from playhead.experiments.impact.requests import RequestPlanner, SampledRecord, 
 from playhead.experiments.impact.results import Impact, ImpactEstimate
 from playhead.experiments.impact.sampling import NEWEST, default_sample, draw
 from playhead.experiments.impact.verdict import Assessment, conclusion, explain_failure, ranked, sampling_notes
-from playhead.experiments.intervals import LOOKS, MARGIN, confidence_for
 from playhead.experiments.replay_keys import digest
 from playhead.experiments.request import Changes, changes_of
 from playhead.experiments.results import Status
 from playhead.experiments.runner import PARALLEL_CALLS, Outage, TrialRunner
+from playhead.experiments.stats import LOOKS, MARGIN, confidence_for
 from playhead.filters import parse_filter
 from playhead.progress import Progress
 from playhead.prompts.template import Template

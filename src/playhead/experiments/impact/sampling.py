@@ -5,7 +5,7 @@ import random
 import msgspec
 
 from playhead.db.pruned import depends_on_outcome, load_unbiased_test
-from playhead.experiments.intervals import SAMPLE
+from playhead.experiments.stats import SAMPLE
 from playhead.filters import Filter, Term
 from playhead.store.store import Store
 from playhead.wire import APIS

@@ -12,7 +12,7 @@ from playhead.experiments.impact.pairs import ReplayedPair, ReplayOutcome
 from playhead.experiments.impact.requests import RequestPlanner, ScenarioSample
 from playhead.experiments.impact.results import Delta, Pair, ScenarioImpact, Verdict, advise_a_check, shortfall
 from playhead.experiments.impact.sampling import MAX_SCENARIOS, NEWEST, StratifiedSample
-from playhead.experiments.intervals import (
+from playhead.experiments.stats import (
     FALSE_ALARMS,
     Interval,
     amount_interval,

@@ -18,7 +18,7 @@ from playhead.experiments.impact.report_markdown import impact_markdown
 from playhead.experiments.impact.results import Impact, ImpactEstimate
 from playhead.experiments.impact.run import MAX_CALLS, impact, plan_impact
 from playhead.experiments.impact.sampling import NEWEST
-from playhead.experiments.intervals import SAMPLE
+from playhead.experiments.stats import SAMPLE
 from playhead.prompts.template import parse_template
 from playhead.settings import Settings
 from playhead.store.store import Store

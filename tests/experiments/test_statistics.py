@@ -5,7 +5,7 @@ from statistics import stdev
 
 import pytest
 
-from playhead.experiments.intervals import amount_interval
+from playhead.experiments.stats import amount_interval
 
 
 @pytest.mark.parametrize(
