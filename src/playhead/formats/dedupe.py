@@ -1,4 +1,4 @@
-"""Find the spans that tell of a call which has a record already."""
+"""Find the imported spans that describe a call which already has a record."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -32,7 +32,7 @@ class CallTraits(IntEnum):
 
 
 class CallVersion:
-    """One account of a call. `exchange` needs no bodies, and `read` is called only if times and ids do not decide."""
+    """One description of a call. `exchange` needs no bodies, and `read` runs only if times and ids do not decide."""
 
     def __init__(self, exchange: Exchange, read: Callable[[], tuple[Record, Answer]]) -> None:
         self.id, self.is_span, self._read = exchange.id, is_span(exchange), read
@@ -43,20 +43,20 @@ class CallVersion:
         """The id that a record of its parent span would have."""
 
     @cached_property
-    def _reading(self) -> tuple[Record, Answer]:
+    def _parsed(self) -> tuple[Record, Answer]:
         return self._read()
 
     @property
     def record(self) -> Record:
-        return self._reading[0]
+        return self._parsed[0]
 
     @property
     def response_id(self) -> str | None:
-        return self.record.request_id if self.record.capture == "metadata" and self.is_span else self._reading[1].id
+        return self.record.request_id if self.record.capture == "metadata" and self.is_span else self._parsed[1].id
 
     @cached_property
     def said(self) -> str:
-        answer = self._reading[1]
+        answer = self._parsed[1]
         return "".join(answer.text.split()) or " ".join([call.name for call in answer.as_response().tool_calls])
 
     def overlaps(self, other: "CallVersion") -> bool:
@@ -70,7 +70,7 @@ class CallVersion:
         return outer.start - _ROUNDING_US <= inner.start and inner.end <= outer.end + _ROUNDING_US
 
 
-def likeness(span: CallVersion, other: CallVersion) -> CallTraits:
+def compare_traits(span: CallVersion, other: CallVersion) -> CallTraits:
     if span.embeds != other.embeds:
         return CallTraits.NONE
     if other.under == span.id or span.under == other.id:
@@ -94,7 +94,7 @@ def _ids_differ(one: str | None, other: str | None) -> bool:
 
 
 def _texts_differ(span: CallVersion, other: CallVersion) -> bool:
-    """A tracer may have cut either text short, or kept none."""
+    """Whether the texts differ, allowing that a tracer may have cut either short or kept none."""
     one, another = (it.record.preview.question.rstrip("….") for it in (span, other))
     return not (one.startswith(another) or another.startswith(one)) or _answers_differ(span, other)
 
@@ -130,7 +130,7 @@ _T = TypeVar("_T")
 
 
 class Duplicates:
-    """For one import. It compares the spans that it has added only within their traces, which keeps it linear."""
+    """Finds one import's duplicates. The spans that it adds are compared only within a trace, which keeps it linear."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -144,63 +144,65 @@ class Duplicates:
         self._store.catch_up()
         if not self._store.database.exists():
             self._last_seq = 0
-            return _among_themselves([CallVersion(span, partial(_read, span)) for span in spans.values()])
+            return _match_nested([CallVersion(span, partial(_read, span)) for span in spans.values()])
         with self._store.database.reading() as connection:
             if self._last_seq is None:
                 self._last_seq = records.read_last_number(connection)
             stored = exchanges.find_stored_ids(connection, spans)
             new = [CallVersion(span, partial(_read, span)) for span in spans.values() if span.id not in stored]
-            found = _matched(_pairs(connection, new, self._last_seq))
-        return found | _among_themselves([span for span in new if span.id not in found])
+            found = _match(_find_pairs(connection, new, self._last_seq))
+        return found | _match_nested([span for span in new if span.id not in found])
 
 
-def _pairs(
+def _find_pairs(
     connection: Connection, spans: list[CallVersion], last_seq: int
 ) -> Iterator[tuple[CallVersion, CallVersion]]:
     """Each span with the few stored calls that may be its own."""
-    earlier = sorted(_rows(connection, spans, last_seq))
-    by_trace = _grouped((span.trace, span) for span in spans if span.trace)
-    added = sorted(row for trace, own in by_trace.items() for row in _rows(connection, own, last_seq, trace))
+    earlier = sorted(_find_rows(connection, spans, last_seq))
+    by_trace = _group((span.trace, span) for span in spans if span.trace)
+    added = sorted(row for trace, own in by_trace.items() for row in _find_rows(connection, own, last_seq, trace))
     if not earlier and not added:
         return
-    lists = _grouped((key, row) for row in earlier for key in ("all", ("tokens", row.output_tokens)))
-    lists |= _grouped((("trace", row.trace), row) for row in sorted(earlier + added) if row.trace)
+    lists = _group((key, row) for row in earlier for key in ("all", ("tokens", row.output_tokens)))
+    lists |= _group((("trace", row.trace), row) for row in sorted(earlier + added) if row.trace)
     near: dict[str, set[int]] = {}
     counts = set()
     for span in spans:
         count = span.record.usage.output_tokens if earlier else None
         counts.add(count)
         keys = ("all", ("tokens", count), ("trace", span.trace))
-        near[span.id] = {row.seq for key in keys for row in _around(lists.get(key, []), span)}
+        near[span.id] = {row.seq for key in keys for row in _select_nearby(lists.get(key, []), span)}
     # Among many calls at once the nearest may be the wrong ones, so these are also looked up by their ids.
     likely = {row.seq for row in earlier if row.output_tokens in counts}
     loaded = exchanges.load_envelopes(connection, list(likely.union(*near.values())))
     known = {seq: CallVersion(each, partial(_read_stored, connection, seq, each)) for seq, each in loaded.items()}
     seen = [known[seq] for seq in likely & known.keys() if not known[seq].is_span]
-    by_id = _grouped((key, call) for call in seen for key in (call.under, call.response_id) if key)
+    by_id = _group((key, call) for call in seen for key in (call.under, call.response_id) if key)
     for span in spans:
         named = by_id.get(span.id, [])[:1] + by_id.get(span.response_id if by_id else None, [])[:_NEIGHBOURS]
         yield from ((span, other) for other in {*named, *[known[seq] for seq in near[span.id] & known.keys()]})
 
 
-def _rows(connection: Connection, spans: list[CallVersion], last_seq: int, trace: Hashable = None) -> Iterator[CallRow]:
+def _find_rows(
+    connection: Connection, spans: list[CallVersion], last_seq: int, trace: Hashable = None
+) -> Iterator[CallRow]:
     """The calls that began during the spans or near them, with one query for each stretch of time."""
     for start, end in merge_periods((span.start, span.end) for span in spans):
         yield from records.find_calls_between(connection, start, end, last_seq, trace)
 
 
-def _around(rows: Sequence[CallRow], span: CallVersion) -> Sequence[CallRow]:
+def _select_nearby(rows: Sequence[CallRow], span: CallVersion) -> Sequence[CallRow]:
     middle = bisect_left(rows, span.start, key=lambda row: row.created)
     near = rows[max(0, middle - _NEIGHBOURS) : middle + _NEIGHBOURS]
     return [row for row in near if span.start - SKEW_US <= row.created <= span.end + SKEW_US]
 
 
-def _matched(pairs: Iterable[tuple[CallVersion, CallVersion]]) -> dict[str, str]:
-    """The best matches first. A record that is only alike answers for one span, and for those nested with that."""
+def _match(pairs: Iterable[tuple[CallVersion, CallVersion]]) -> dict[str, str]:
+    """Pair spans with records, best first. A record that is only alike stands for one span and those nested with it."""
     ranked = [
         (-degree, abs(span.start - other.start) + abs(span.end - other.end), span, other)
         for span, other in pairs
-        if (degree := likeness(span, other))
+        if (degree := compare_traits(span, other))
     ]
     found: dict[str, str] = {}
     taken: dict[str, CallVersion] = {}
@@ -212,17 +214,17 @@ def _matched(pairs: Iterable[tuple[CallVersion, CallVersion]]) -> dict[str, str]
     return found
 
 
-def _among_themselves(spans: list[CallVersion]) -> dict[str, str]:
-    """An outer span may come from another file than its inner one, and is the one to go."""
+def _match_nested(spans: list[CallVersion]) -> dict[str, str]:
+    """Match spans with each other. The duplicate is the outer span, which may come from another file."""
     pairs = []
-    for trace in _grouped((span.trace, span) for span in spans if span.trace).values():
+    for trace in _group((span.trace, span) for span in spans if span.trace).values():
         trace.sort(key=lambda span: (span.start, -span.end))
         for place, outer in enumerate(trace, 1):
             pairs += [(outer, inner) for inner in trace[place : place + _NEIGHBOURS] if outer.nests_with(inner)]
-    return _matched(pairs)
+    return _match(pairs)
 
 
-def _grouped(pairs: Iterable[tuple[Hashable, _T]]) -> dict[Hashable, list[_T]]:
+def _group(pairs: Iterable[tuple[Hashable, _T]]) -> dict[Hashable, list[_T]]:
     groups = defaultdict(list)
     for key, value in pairs:
         groups[key].append(value)
@@ -235,7 +237,7 @@ def _read(exchange: Exchange) -> tuple[Record, Answer]:
 
 
 def _read_stored(connection: Connection, seq: int, envelope: Exchange) -> tuple[Record, Answer]:
-    """Without the request, which may be long. The summary says enough about it."""
+    """Read a stored call without its request, which may be long. The summary says enough about that."""
     try:
         record, response = (
             records.read_summary(connection, seq),

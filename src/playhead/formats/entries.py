@@ -25,7 +25,7 @@ class Entry(NamedTuple):
 
     @property
     def line(self) -> int:
-        """Found only when it is asked for, since that can mean parsing the file again."""
+        """The line number. It is found only on request, since that can mean parsing the file again."""
         return self.locate(self.steps)
 
     def at(self, *steps: str | int) -> "Entry":
@@ -75,23 +75,23 @@ class NoCall(Unreadable):
     """An entry is sound, but is not a model call."""
 
 
-def skipped(entry: Entry, error: Unreadable) -> Skipped:
+def skip_entry(entry: Entry, error: Unreadable) -> Skipped:
     return Skipped(entry.file, entry.line, str(error), fault=not isinstance(error, NoCall))
 
 
-def attempt(entry: Entry, convert: Callable[[Entry], Exchange | FoundCall]) -> FoundCall | Skipped:
+def convert_entry(entry: Entry, convert: Callable[[Entry], Exchange | FoundCall]) -> FoundCall | Skipped:
     """Convert one entry, so that whatever is wrong with it costs no other."""
     try:
         made = convert(entry)
     except Unreadable as error:
-        return skipped(entry, error)
+        return skip_entry(entry, error)
     except _ODD_FIELD as error:
         return Skipped(entry.file, entry.line, f"a field has a form that Playhead cannot read ({type(error).__name__})")
     return made if isinstance(made, FoundCall) else FoundCall(made, entry)
 
 
 class RepeatCounter:
-    """Calls in one file that nothing tells apart, such as retries, are still calls of their own."""
+    """Gives separate ids to calls in one file that nothing tells apart, such as retries."""
 
     def __init__(self) -> None:
         self._seen: Counter[str] = Counter()

@@ -1,4 +1,4 @@
-"""The way into the store for every call that did not come through the gateway or the client."""
+"""Store the calls that did not come through the gateway or the client."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,8 +12,8 @@ from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.files import report_os_errors
 from playhead.formats.dedupe import Duplicates
-from playhead.formats.entries import FoundCall, Skipped, Unreadable, skipped
-from playhead.formats.readers.jsonl import unmarked
+from playhead.formats.entries import FoundCall, Skipped, Unreadable, skip_entry
+from playhead.formats.readers.jsonl import unmark_imported
 from playhead.gateway.budgets import Budgets
 from playhead.record import Capture
 from playhead.store.capture_rules import CaptureRules, asked_by, strip_to_metadata, tightest
@@ -89,9 +89,9 @@ class Importer:
             for fault in item.faults:
                 self._skip(Skipped(item.entry.file, item.entry.line, fault))
             try:
-                kept = self._admitted(item)
+                kept = self._admit(item)
             except Unreadable as error:
-                self._skip(skipped(item.entry, error))
+                self._skip(skip_entry(item.entry, error))
                 continue
             if kept is None:
                 self._counts["withheld"] += 1
@@ -125,9 +125,9 @@ class Importer:
         if len(listed := self._faults if skip.fault else self._others) < MOST_SKIPS_LISTED:
             listed.append(clean(skip))
 
-    def _admitted(self, found: FoundCall) -> FoundCall | None:
+    def _admit(self, found: FoundCall) -> FoundCall | None:
         """The call as it may be kept, if it may."""
-        exchange = mask(unmasked := self._checked(found.exchange), self._keys)
+        exchange = mask(unmasked := self._check(found.exchange), self._keys)
         if self._live and exchange.source:
             exchange = replace(exchange, source=replace(exchange.source, live=True))
         if exchange.snapshot is None:
@@ -146,8 +146,8 @@ class Importer:
             return found._replace(exchange=strip_to_metadata(exchange, self._today.prices), scores=None)
         return None if level == "nothing" else found
 
-    def _checked(self, exchange: Exchange) -> Exchange:
-        """One value that the store could not take, or give back, would otherwise cost a whole batch."""
+    def _check(self, exchange: Exchange) -> Exchange:
+        """Check each call alone, since one value that the store cannot take or give back would cost a whole batch."""
         try:
             # Without the bodies, which are plain bytes and may be too large to copy.
             checked = _decode(_encode(clean(replace(exchange, request=b"", response=b""))))
@@ -171,9 +171,9 @@ class Importer:
                 self._snapshot_id = Snapshots(settings.store_path).keep(self._today)
         return self._snapshot_id
 
-    def _originals(self, exchange: Exchange) -> Iterator[Exchange]:
+    def _list_originals(self, exchange: Exchange) -> Iterator[Exchange]:
         """The forms in which this store may have held a call."""
-        yield from (unmarked(exchange), exchange)
+        yield from (unmark_imported(exchange), exchange)
         # A file that names no snapshot got the one that was in force when it was first imported.
         if exchange.snapshot == self._snapshot_id:
             yield from (replace(exchange, snapshot=id) for id in self._earlier_snapshots)
@@ -213,7 +213,7 @@ class Importer:
         fates: dict[str, RestoreOutcome] = {}
         # An application that sends a call again does not mean to undo its pruning.
         if not self._live and (known := [exchange for exchange in exchanges if exchange.id not in new]):
-            fates = restore(self._store.database, known, beside, self._originals)
+            fates = restore(self._store.database, known, beside, self._list_originals)
         for exchange in exchanges:
             if self._live:
                 self.ids.append(exchange.id)

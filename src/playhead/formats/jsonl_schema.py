@@ -76,23 +76,23 @@ class ExportLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     template: ExportedTemplate | None = None
 
 
-def exported(exchange: Exchange) -> ExportedExchange:
+def export_exchange(exchange: Exchange) -> ExportedExchange:
     fields = asdict(exchange)
-    fields["request"], fields["response"] = _written(exchange.request), _written(exchange.response)
+    fields["request"], fields["response"] = _write_body(exchange.request), _write_body(exchange.response)
     if asked := exchange.asked:
-        fields["asked"] = ExportedCallerRequest(**asdict(asked) | {"body": _written(asked.body)})
+        fields["asked"] = ExportedCallerRequest(**asdict(asked) | {"body": _write_body(asked.body)})
     if prompt := exchange.prompt:
-        fields["prompt"] = ExportedPrompt(**asdict(prompt) | {"variables": _written(prompt.variables)})
+        fields["prompt"] = ExportedPrompt(**asdict(prompt) | {"variables": _write_body(prompt.variables)})
     return ExportedExchange(**fields)
 
 
-def restored(exchange: ExportedExchange) -> Exchange:
+def restore_exchange(exchange: ExportedExchange) -> Exchange:
     fields = asdict(exchange)
-    fields["request"], fields["response"] = _read(exchange.request), _read(exchange.response)
+    fields["request"], fields["response"] = _read_body(exchange.request), _read_body(exchange.response)
     if asked := exchange.asked:
-        fields["asked"] = CallerRequest(**asdict(asked) | {"body": _read(asked.body)})
+        fields["asked"] = CallerRequest(**asdict(asked) | {"body": _read_body(asked.body)})
     if prompt := exchange.prompt:
-        fields["prompt"] = PromptUse(**asdict(prompt) | {"variables": _read(prompt.variables)})
+        fields["prompt"] = PromptUse(**asdict(prompt) | {"variables": _read_body(prompt.variables)})
     return Exchange(**fields)
 
 
@@ -102,12 +102,12 @@ def schema() -> dict[str, Any]:
     return heading | msgspec.json.schema(ExportLine)
 
 
-def _written(body: bytes) -> Any:
+def _write_body(body: bytes) -> Any:
     try:
         return body.decode()
     except UnicodeDecodeError:
         return Binary(body)
 
 
-def _read(body: str | Binary) -> Any:
+def _read_body(body: str | Binary) -> Any:
     return body.encode() if isinstance(body, str) else body.base64

@@ -1,4 +1,4 @@
-"""Playhead's own files may have been edited by anyone. These checks admit only what a store could have held."""
+"""Validate Playhead's own files, which anyone may have edited, and admit only what a store could have held."""
 
 import re
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ _LONGEST_QUICK_TIMEOUT_S = 30
 _FURTHEST_DIGIT = 100
 
 
-def converted(data: Any, kind: type[_T], within: str = "") -> _T:
+def convert_to_struct(data: Any, kind: type[_T], within: str = "") -> _T:
     """A parsed value as a struct. A fault names its key, and not its value.
 
     Tools such as pandas write whole numbers as `1.0`, and those count as whole.
@@ -35,7 +35,7 @@ def converted(data: Any, kind: type[_T], within: str = "") -> _T:
         raise Unreadable(fault if key else "it is not a JSON object") from None
 
 
-def vetted(exchange: Exchange) -> Exchange:
+def validate_exchange(exchange: Exchange) -> Exchange:
     """Raises `Unreadable` for an exchange that is unsafe to keep or to replay."""
     # A replay puts the path after the provider's address, which anything else would make another address.
     if any(part.path[:1] not in ("/", "?", "") for part in (exchange, exchange.asked) if part):
@@ -44,9 +44,9 @@ def vetted(exchange: Exchange) -> Exchange:
         raise Unreadable("what it is a replay of is not a record id")
     return replace(
         exchange,
-        request_headers=_in_lower_case(exchange.request_headers),
-        response_headers=_in_lower_case(exchange.response_headers),
-        metadata=exchange.metadata and _metadata(exchange, exchange.metadata),
+        request_headers=_lower_names(exchange.request_headers),
+        response_headers=_lower_names(exchange.response_headers),
+        metadata=exchange.metadata and _validate_metadata(exchange, exchange.metadata),
     )
 
 
@@ -74,7 +74,7 @@ def check_snapshot(id: str, data: bytes) -> None:
 
 
 def _check_amounts(amounts: Iterable[str | Decimal | int]) -> None:
-    """Money is shown without an exponent, so 1e999999999 would fill the memory."""
+    """Refuse absurd amounts. Money is shown without an exponent, so 1e999999999 would fill the memory."""
     try:
         numbers = list(map(Decimal, amounts))
         sound = all(each.is_finite() and each >= 0 and abs(each.adjusted()) <= _FURTHEST_DIGIT for each in numbers)
@@ -84,13 +84,13 @@ def _check_amounts(amounts: Iterable[str | Decimal | int]) -> None:
         raise Unreadable("a price in it is not an amount of money")
 
 
-def _in_lower_case(headers: Headers) -> Headers:
-    """Credentials are found by these names."""
+def _lower_names(headers: Headers) -> Headers:
+    """Put header names in lower case, which is how credentials are found."""
     return tuple([(name.lower(), value) for name, value in headers])
 
 
-def _metadata(exchange: Exchange, record: Record) -> Record:
-    """Capture rules take a record of metadata for one without text, so it must be that."""
+def _validate_metadata(exchange: Exchange, record: Record) -> Record:
+    """Make sure that a record of metadata holds no text, because capture rules assume so."""
     if record.id != exchange.id:
         raise Unreadable("its metadata is that of another record")
     if exchange.request or exchange.response or exchange.asked or exchange.prompt:

@@ -2,34 +2,16 @@
 
 import re
 from typing import NamedTuple
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 
 from playhead.exchange import has_dot_segment
-from playhead.record import Api
-from playhead.settings import ProviderSettings, Settings
+from playhead.settings import Settings
 from playhead.settings.providers import BUILT_IN
 from playhead.wire import APIS, api_for
-from playhead.wire.json_values import Object
 
 _USUAL_PORTS = {"http": 80, "https": 443}
-# What an SDK adds to its base URL: Azure's, OpenAI's, Anthropic's, then Gemini's.
-_SDK_PATH = re.compile(
-    r"/openai/deployments/|/(?:chat/completions|responses|embeddings|(?:v1/)?messages)/?$"
-    r"|/v\d\w{0,8}/(?:models|tunedModels|projects|publishers)/"
-)
+_SDK_PATH = re.compile("|".join([api.sdk_path for api in APIS.values()]))
 _OWNER = re.compile(r"(?:^|\.)([a-z0-9-]{1,63})(?:\.com?)?\.[a-z]+$")
-
-USUAL_API = {"openai": APIS["openai-chat"], "anthropic": APIS["anthropic-messages"], "gemini": APIS["gemini"]}
-"""For each family of providers, the chat API that they all speak."""
-
-_VERSION = re.compile(r"/v\d\w*")
-_OPENAI_HOSTS = (".openai.com", ".azure.com")
-_OPENAI_MODEL = re.compile(r"\b(gpt-|o)\d")
-_OPENAI_ENDPOINTS = {
-    "openai-chat": "/chat/completions",
-    "openai-responses": "/responses",
-    "openai-embeddings": "/embeddings",
-}
 
 
 class ProviderPath(NamedTuple):
@@ -86,34 +68,3 @@ def _unused_name(origin: str, settings: Settings) -> str:
     while name in taken:
         name += "-other"
     return name
-
-
-def path_at(provider: ProviderSettings, api: Api, like: str = "") -> str:
-    """`like` is the same call's path at another provider, of which a version and a verb carry over.
-
-    A deployment or a query belongs to that other provider. Gemini's path still needs its model.
-    """
-    old, base = urlsplit(like), urlsplit(provider.base_url).path
-    if api in _OPENAI_ENDPOINTS:
-        # Azure's base URL, unlike the others, is the bare host.
-        is_azure = provider.api_key_header == "api-key" and not base
-        version = "/openai/v1" if is_azure else "/v1" if not base and old.path.startswith("/v1/") else ""
-        return version + _OPENAI_ENDPOINTS[api]
-    old_version = _VERSION.search(old.path)
-    usual = "/v1beta" if api == "gemini" else "/v1"
-    version = "" if _VERSION.search(base) else old_version[0] if old_version else usual
-    if api == "anthropic-messages":
-        return f"{version}/messages"
-    query = "?alt=sse" if "sse" in parse_qs(old.query).get("alt", ()) else ""
-    return f"{version}/models/{old.path.rpartition('/')[2] or '-:generateContent'}{query}"
-
-
-def with_limit_for(provider: ProviderSettings, model: str, body: Object) -> Object:
-    """A body that Playhead wrote, with its output limit under the name that this provider obeys.
-
-    OpenAI's reasoning models refuse `max_tokens`, while many compatible hosts ignore `max_completion_tokens`.
-    """
-    host = urlsplit(provider.base_url).hostname or ""
-    if host.endswith(_OPENAI_HOSTS) or provider.api_key_header == "api-key" or _OPENAI_MODEL.search(model):
-        return body
-    return {"max_tokens" if name == "max_completion_tokens" else name: value for name, value in body.items()}

@@ -10,12 +10,12 @@ from playhead.exchange import stable_id
 from playhead.fixtures.file_format import VERSION_KEY, from_text
 from playhead.fixtures.fixture import Fixture
 from playhead.fixtures.sharing.format import is_shared
-from playhead.formats.entries import Entry, FoundCall, NoCall, Skipped, Unreadable, attempt
+from playhead.formats.entries import Entry, FoundCall, NoCall, Skipped, Unreadable, convert_entry
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers import jsonl
 from playhead.formats.readers.reader import Context
 from playhead.formats.templates import Templates
-from playhead.formats.validation import ID, vetted
+from playhead.formats.validation import ID, validate_exchange
 from playhead.record import Source
 from playhead.text import clipped
 from playhead.wire.json_values import dump
@@ -31,7 +31,7 @@ def recognises(data: Any) -> bool:
 
 def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
     convert = partial(_read_call, Templates(context.settings))
-    return (attempt(entry, convert) for entry in entries)
+    return (convert_entry(entry, convert) for entry in entries)
 
 
 def _read_call(templates: Templates, entry: Entry) -> FoundCall:
@@ -41,7 +41,7 @@ def _read_call(templates: Templates, entry: Entry) -> FoundCall:
     if not ID.fullmatch(exchange.id):  # It was written by hand.
         id = stable_id(NAME, exchange.id, exchange.started_us, exchange.request, exchange.response)
         exchange = replace(exchange, id=id)
-    exchange = vetted(exchange)
+    exchange = validate_exchange(exchange)
     faults = templates.offer(exchange, fixture.template, fixture.recorded_at) if fixture.template else ()
     templates.keep_for(exchange)
     return FoundCall(exchange, entry, faults=faults)

@@ -20,7 +20,7 @@ from playhead.conversation import Answer, Conversation, Media, Message, Text
 from playhead.errors import PromptError, RecordNotFound
 from playhead.exchange import Exchange, Labels, PromptUse, stable_id
 from playhead.files import read_text
-from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, attempt
+from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, convert_entry
 from playhead.formats.fields import note_cost, read_count, read_label, read_microseconds, read_text_field
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
@@ -243,7 +243,7 @@ def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterato
                     images = (_read_image(row, file),)
                 except Unreadable as error:
                     yield Skipped(row.file, row.line, f"the turn comes in without this screenshot: {error}")
-            yield attempt(turn.question, partial(recording.exchange, turn, turn.answer, images))
+            yield convert_entry(turn.question, partial(recording.exchange, turn, turn.answer, images))
 
 
 def _holds_no_call(row: dict[str, Any]) -> bool:

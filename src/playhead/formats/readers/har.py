@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, header
-from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, attempt
+from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, convert_entry
 from playhead.formats.fields import read_microseconds
 from playhead.formats.http_traffic import (
     HttpTraffic,
@@ -46,9 +46,9 @@ def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterato
         creator = as_text(archive.at("log", "creator", "name").data).lower()
         for entry in archive.each("log", "entries"):
             if entry.at(OWN_FIELD).data:
-                yield attempt(_read_own_line(entry), export.found)
+                yield convert_entry(_read_own_line(entry), export.found)
             else:
-                yield attempt(entry, partial(_read_exchange, traffic, context.settings, creator))
+                yield convert_entry(entry, partial(_read_exchange, traffic, context.settings, creator))
 
 
 def _read_own_line(entry: Entry) -> Entry:

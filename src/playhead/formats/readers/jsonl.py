@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.files import describe_os_error
-from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, attempt
+from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, convert_entry
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.jsonl_schema import (
     SESSION_LINES,
@@ -20,11 +20,11 @@ from playhead.formats.jsonl_schema import (
     VERSION,
     VERSION_KEY,
     ExportLine,
-    restored,
+    restore_exchange,
 )
 from playhead.formats.readers.reader import Context
 from playhead.formats.templates import Templates
-from playhead.formats.validation import check_cost, check_snapshot, converted, vetted
+from playhead.formats.validation import check_cost, check_snapshot, convert_to_struct, validate_exchange
 from playhead.record import Cost, Evaluation, Source
 from playhead.settings import Settings
 from playhead.store.folder import prepare
@@ -57,7 +57,7 @@ def is_companion(file: InputFile) -> bool:
 
 def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
     export = ExportReader(context.settings)
-    return (attempt(entry, export.found) for entry in entries)
+    return (convert_entry(entry, export.found) for entry in entries)
 
 
 class ExportReader:
@@ -71,8 +71,8 @@ class ExportReader:
         self._offered: set[str] = set()
 
     def found(self, entry: Entry) -> FoundCall:
-        line, beside = _parsed(entry.data)
-        exchange = _marked(vetted(restored(line.exchange)))
+        line, beside = _parse_line(entry.data)
+        exchange = _mark_imported(validate_exchange(restore_exchange(line.exchange)))
         entry.data["exchange"].clear()  # The entry outlives this, and its text of the bodies may be large.
         faults = self._templates.offer(exchange, line.template.text, line.template.first_used) if line.template else ()
         self._templates.keep_for(exchange, beside.tags or ())
@@ -105,12 +105,12 @@ class ExportReader:
         return ()
 
 
-def _marked(exchange: Exchange) -> Exchange:
+def _mark_imported(exchange: Exchange) -> Exchange:
     """The call as an imported one. One that was imported before is unchanged."""
     return _with_source(exchange, replace(exchange.source, live=False) if exchange.source else Source(format=NAME))
 
 
-def unmarked(exchange: Exchange) -> Exchange:
+def unmark_imported(exchange: Exchange) -> Exchange:
     """An imported call as the store that first recorded it held it."""
     source = exchange.source
     return _with_source(exchange, replace(source, live=True) if source and source.format != NAME else None)
@@ -120,14 +120,14 @@ def _with_source(exchange: Exchange, source: Source | None) -> Exchange:
     return replace(exchange, source=source, metadata=exchange.metadata and replace(exchange.metadata, source=source))
 
 
-def _parsed(data: Any) -> tuple[ExportLine, _RecordExtras]:
+def _parse_line(data: Any) -> tuple[ExportLine, _RecordExtras]:
     if not recognises(data):
         raise Unreadable(f"it has no `{VERSION_KEY}`, so it is not a line of an export")
     if type(version := data[VERSION_KEY]) in (int, float) and version > VERSION:
         raise Unreadable("it was exported by a newer release. Upgrade Playhead to import it")
-    beside = converted(data.get("record") or {}, _RecordExtras, "record")
+    beside = convert_to_struct(data.get("record") or {}, _RecordExtras, "record")
     if beside.evaluation and not all(0 <= (each.score or 0) <= 1 for each in beside.evaluation.scores):
         raise Unreadable("a score is not between 0 and 1")
     if beside.cost:
         check_cost(beside.cost)
-    return converted(data | {"record": None}, ExportLine), beside
+    return convert_to_struct(data | {"record": None}, ExportLine), beside

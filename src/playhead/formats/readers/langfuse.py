@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, skipped
+from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, skip_entry
 from playhead.formats.fields import read_microseconds
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
@@ -59,13 +59,15 @@ def _read_spans(entry: Entry) -> Iterator[Span | Skipped]:
         # The copy inside `trace` can lack the content.
         observations = list(entry.each("observations")) or list(entry.each("trace", "observations"))
     if observations and all(isinstance(observation.data, str) for observation in observations) and trace:
-        yield skipped(entry, Unreadable("it has only the ids of its observations: export the observations themselves"))
+        yield skip_entry(
+            entry, Unreadable("it has only the ids of its observations: export the observations themselves")
+        )
         return
     for observation in observations:
         try:
             yield _read_span(observation, trace)
         except Unreadable as error:
-            yield skipped(observation, error)
+            yield skip_entry(observation, error)
 
 
 def _read_span(entry: Entry, trace: Object) -> Span:

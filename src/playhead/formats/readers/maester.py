@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation, Message, Text
 from playhead.exchange import Labels, Origin, PromptUse, stable_id
-from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, attempt
+from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, convert_entry
 from playhead.formats.fields import note_cost, read_count, read_label, read_microseconds, read_text_field
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
@@ -28,11 +28,11 @@ def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterato
     completions = []
     for entry in (each for whole in entries for each in _unwrap(whole)):
         if _is_record(entry):
-            yield attempt(entry, calls.record)
+            yield convert_entry(entry, calls.record)
         elif _is_run(entry):
-            yield (original := attempt(entry.at("original"), calls.record))
+            yield (original := convert_entry(entry.at("original"), calls.record))
             if isinstance(original, FoundCall):
-                yield attempt(entry, partial(calls.replay, original.exchange.id))
+                yield convert_entry(entry, partial(calls.replay, original.exchange.id))
         elif _is_completion(entry):
             completions.append(entry)
         elif "detail" in as_object(entry.data):
@@ -43,7 +43,7 @@ def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterato
         if read_label(entry.at("request_id").data) in calls.recorded:
             yield Skipped(entry.file, entry.line, "this file holds the same call's full record", fault=False)
         else:
-            yield attempt(entry, calls.completion)
+            yield convert_entry(entry, calls.completion)
 
 
 def _unwrap(entry: Entry) -> Iterator[Entry]:

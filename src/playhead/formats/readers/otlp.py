@@ -5,7 +5,7 @@ from base64 import b64decode
 from collections.abc import Iterator
 from typing import Any
 
-from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, skipped
+from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, skip_entry
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
 from playhead.formats.spans.span import Span, decode_json, get_count, get_first
@@ -39,7 +39,7 @@ def _read_spans(request: Entry) -> Iterator[Span | Skipped]:
     if "trace" in as_object(request.data):
         request = request.at("trace")
     if not as_object(request.data).keys() & {*_RESOURCES, *_OTHER_SIGNALS}:
-        yield skipped(request, Unreadable("it has no resourceSpans"))
+        yield skip_entry(request, Unreadable("it has no resourceSpans"))
     for batch in _list_entries(request, _RESOURCES):
         resource = _read_attributes(batch.at("resource", "attributes").data)
         for scope in _list_entries(batch, _SCOPES):
@@ -47,7 +47,7 @@ def _read_spans(request: Entry) -> Iterator[Span | Skipped]:
                 try:
                     yield _read_span(entry, resource)
                 except Unreadable as error:
-                    yield skipped(entry, error)
+                    yield skip_entry(entry, error)
 
 
 def _list_entries(entry: Entry, keys: tuple[str, ...]) -> Iterator[Entry]:

@@ -9,7 +9,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers, stable_id
-from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, attempt
+from playhead.formats.entries import Entry, FoundCall, RepeatCounter, Skipped, Unreadable, convert_entry
 from playhead.formats.fields import read_microseconds
 from playhead.formats.http_traffic import build_exchange, decode_base64, read_header_values
 from playhead.formats.inputs.files import InputFile
@@ -62,7 +62,7 @@ def recognises(data: Any) -> bool:
 def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
     """One item for each entry, in order."""
     convert = partial(_read_exchange, context.settings, file.modified_us, RepeatCounter())
-    return (attempt(entry, convert) for entry in entries)
+    return (convert_entry(entry, convert) for entry in entries)
 
 
 def _check_call(data: Any) -> PostedCall:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from playhead.exchange import Exchange, Headers
-from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, attempt
+from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, convert_entry
 from playhead.formats.fields import read_microseconds
 from playhead.formats.http_traffic import (
     HttpTraffic,
@@ -42,7 +42,7 @@ def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterato
         if not recognises(cassette.data):
             yield Skipped(cassette.file, cassette.line, "it is not a cassette")
         for interaction in _list_interactions(cassette):
-            yield attempt(interaction, convert)
+            yield convert_entry(interaction, convert)
 
 
 def _has_two_lists(cassette: Object) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 from playhead.exchange import Exchange
-from playhead.formats.entries import Entry, FoundCall, Skipped, attempt
+from playhead.formats.entries import Entry, FoundCall, Skipped, convert_entry
 from playhead.formats.spans.calls import find_labels, read_span_fields, rebuild_from_span
 from playhead.formats.spans.span import Kind, Span, get_count, get_word, merge_fields, read_kind
 from playhead.settings import Settings
@@ -108,7 +108,7 @@ class _Trace:
             for outer in self._list_enclosing(span):
                 self.answers[outer.id] += span.error is None and self.kinds[span.id] == self.kinds[outer.id]
         for span in sorted(innermost, key=lambda span: span.started_us or 0):
-            yield attempt(span.entry, partial(self._rebuild, span, format, settings))
+            yield convert_entry(span.entry, partial(self._rebuild, span, format, settings))
 
     def _mark_around(self, span: Span) -> None:
         own = self.kinds[span.id]

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from playhead.exchange import Exchange
-from playhead.formats.jsonl_schema import VERSION, ExportedTemplate, ExportLine, exported
+from playhead.formats.jsonl_schema import VERSION, ExportedTemplate, ExportLine, export_exchange
 from playhead.formats.writers.writer import Output, with_exchanges
 from playhead.json_output import to_json
 from playhead.prompts.archive import Archive
@@ -53,8 +53,8 @@ class LineWriter:
             self._note(key, template.text)
         line = ExportLine(
             playhead_export=VERSION,
-            record=_shown(record),  # type: ignore[arg-type]
-            exchange=exported(exchange),
+            record=_encode_record(record),  # type: ignore[arg-type]
+            exchange=export_exchange(exchange),
             snapshot=snapshot,
             template=template,
         )
@@ -75,7 +75,7 @@ class LineWriter:
         return None
 
 
-def _shown(record: Record) -> msgspec.Raw:
+def _encode_record(record: Record) -> msgspec.Raw:
     """The record as `show --json` gives it, without any parsed values that would make its line too deep to read."""
     data = to_json(record)
     if too_deep(b"[%b]" % data):
