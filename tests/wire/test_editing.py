@@ -1,5 +1,6 @@
 """An edited request is valid, differs only where it was edited, and keeps tool calls paired with their results."""
 
+import contextlib
 import json
 import random
 from collections import Counter
@@ -209,6 +210,27 @@ def test_random_edits_keep_real_requests_valid_and_change_nothing_else():
     check_properties(
         [locate_request(APIS[each["api"]], each["request_body"].encode()) for each in real_traffic()], rounds=5
     )
+
+
+def damage(value, rng):
+    """A copy in which a few values have the wrong type."""
+    if rng.random() < 0.04:
+        return rng.choice([None, 7, "", "Hello.", [], {}, [None], ["Hello."], True, [value], {"text": value}])
+    if isinstance(value, dict):
+        return {key: damage(each, rng) for key, each in value.items()}
+    return [damage(each, rng) for each in value] if isinstance(value, list) else value
+
+
+@in_every_api
+def test_a_malformed_request_is_edited_or_refused_and_stays_json(api):
+    rng, whole = random.Random(0), agent(api).value
+    for _ in range(40):
+        request = located(api.name, {key: damage(each, rng) for key, each in whole.items()})
+        parts = [*request.parts, *request.parameters]
+        removals = [Remove(part) for part in rng.sample(parts, min(2, len(parts)))]
+        for edits in (removals, request.find_replacements("o", "0"), [InsertMessage("user", "Why?"), *removals]):
+            with contextlib.suppress(InvalidEdit):
+                assert isinstance(json.loads(request.apply(edits).body), dict)
 
 
 @in_every_api

@@ -33,6 +33,13 @@ from playhead.wire.provenance import MODEL, OUTPUT_LIMIT, PROMPT, lacks
 from playhead.wire.side_effects import CUSTOMER_HEADERS, without_customer_billing
 
 Edit = tuple[str, str]
+_QUOTED_CHARACTERS = 200
+_ONE_TIME_HEADERS = (
+    *("content-encoding", "content-md5", "content-digest"),
+    *("idempotency-key", "request-id", "retry-count", "correlation-id"),
+    *("traceparent", "tracestate", "baggage", "trace-id", "traceid", "spanid", "sentry-trace", "b3"),
+)
+"""How the names end of those that describe one attempt. A provider may answer a repeated one from memory."""
 
 
 class Changes(msgspec.Struct, frozen=True, kw_only=True):
@@ -93,9 +100,6 @@ def _checked(edit: object) -> Edit:
     raise PlayheadError("An edit is two texts, OLD and NEW, and OLD cannot be empty. Give the words to replace.")
 
 
-_QUOTED_CHARACTERS = 200
-
-
 class EditedRequest(NamedTuple):
     """A request. `model` is the one that a new template asks for, where the old one did not."""
 
@@ -104,8 +108,11 @@ class EditedRequest(NamedTuple):
     model: str | None = None
 
 
-def rewritten(exchange: Exchange, changes: Changes, settings: Settings) -> EditedRequest:
-    """Applies all the changes but the model. Where they change nothing, the body is the recorded bytes."""
+def apply_changes(exchange: Exchange, changes: Changes, settings: Settings) -> EditedRequest:
+    """Applies all the changes but the model. Where they change nothing, the body is the recorded bytes.
+
+    A new template is archived as a version that was used, unless the changes are `tentative`.
+    """
     if not (changes.template or changes.edits or changes.params):
         return EditedRequest(exchange.request, exchange.prompt)
     request, prompt, model = locate_request(APIS[exchange.api], exchange.request), exchange.prompt, None
@@ -191,14 +198,6 @@ def _measure_likeness(sought: str, line: str) -> float:
     return fuzz.partial_ratio(sought, line) if len(line) >= len(sought) else fuzz.ratio(sought, line)
 
 
-_ONE_TIME_HEADERS = (
-    *("content-encoding", "content-md5", "content-digest"),
-    *("idempotency-key", "request-id", "retry-count", "correlation-id"),
-    *("traceparent", "tracestate", "baggage", "trace-id", "traceid", "spanid", "sentry-trace", "b3"),
-)
-"""How the names end of those that describe one attempt. A provider may answer a repeated one from memory."""
-
-
 def plan_replay(
     record: Record,
     exchange: Exchange,
@@ -223,7 +222,7 @@ def plan_replay(
             "A capture rule now excludes this call, and a replay would be recorded. "
             f"Use {option('force', True)} to allow it."
         )
-    request = rewritten(_at_own_cost(exchange), changes, settings)
+    request = apply_changes(_drop_customer_billing(exchange), changes, settings)
     choice = changes.model or request.model
     if choice and not changes.model and choice not in settings.routes and "/" in choice:
         # As in a live call, a slash in a prompt file's model is part of the model's name.
@@ -244,7 +243,7 @@ def plan_replay(
         # The gateway keeps the path and all the headers only for the provider that is named here.
         provider=exchange.provider if is_own else "",
         path=path,
-        headers=_repeatable(headers),
+        headers=_keep_repeatable(headers),
         body=_with_required_limit(exchange, request.body),
         labels=Labels(scenario=record.scenario, session=record.session, user=record.user, release=record.release),
         origin=Origin(kind="replay", replay_of=record.id, replay_key=key),
@@ -256,7 +255,7 @@ def plan_replay(
     )
 
 
-def _at_own_cost(exchange: Exchange) -> Exchange:
+def _drop_customer_billing(exchange: Exchange) -> Exchange:
     body = parse_object(exchange.request) or {}
     if len(without_customer_billing(body)) == len(body):
         return exchange
@@ -303,7 +302,7 @@ def _refuse_if_unsafe(record: Record, exchange: Exchange, body: bytes) -> None:
         )
 
 
-def _repeatable(headers: Headers) -> Headers:
+def _keep_repeatable(headers: Headers) -> Headers:
     return tuple(
         (name, value)
         for name, value in headers

@@ -1,4 +1,8 @@
-"""Replay records with edits that exist only in memory."""
+"""Replay records with changes that exist only in memory: a draft.
+
+`read_recipe` gives what can be changed, `plan_draft` says what a draft would take, and `replay_jobs` runs the jobs
+that `prepare_jobs` makes of it.
+"""
 
 import asyncio
 import contextvars
@@ -8,6 +12,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from decimal import ROUND_UP, Decimal
+from functools import partial
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
@@ -42,55 +47,13 @@ from playhead.wire.editing import locate_request
 from playhead.wire.json_values import clean
 from playhead.wire.parse import ParsedCall
 
-
-def carried(base: str, edited: str, other: str) -> str:
-    """`other`, with the changes to whole lines that made `edited` of `base`."""
-    old, new, theirs = (text.split("\n") for text in (base, edited, other))
-    places = {-1: -1, len(old): len(theirs)}
-    for block in align(old, theirs):
-        if block.same:
-            places.update(zip(block.old, block.new, strict=True))
-    removed: set[int] = set()
-    added: dict[int, list[str]] = {}
-    for block in align(old, new):
-        if block.same:
-            continue
-        start = block.old.start
-        if not places.keys() >= set(block.old) or not places.keys() & {start - 1, start}:
-            raise ReplayRefused("The system prompt lacks the lines that were edited. Edit lines that the calls share.")
-        removed.update(places[line] for line in block.old)
-        at = places[start] if block.old or start - 1 not in places else places[start - 1] + 1
-        added.setdefault(at, []).extend(new[line] for line in block.new)
-    lines = []
-    for at in range(len(theirs) + 1):
-        lines += added.get(at, []) + ([] if at in removed else theirs[at : at + 1])
-    return "\n".join(lines)
-
-
-def as_edits(base: str, edited: str) -> Iterator[Edit]:
-    """The same changes as replacements. One that replaces no words takes in the nearest line that has some."""
-    old, new = base.split("\n"), edited.split("\n")
-    blocks = align(old, new)
-    for number, block in enumerate(blocks):
-        if block.same:
-            continue
-        before, after = old[block.old.start : block.old.stop], new[block.new.start : block.new.stop]
-        if not "".join(before).strip():
-            if number and (above := _up_to_words([old[line] for line in reversed(blocks[number - 1].old)])):
-                before, after = above[::-1] + before, above[::-1] + after
-            elif below := _up_to_words(old[block.old.stop :]):
-                before, after = before + below, after + below
-            else:
-                continue
-        yield "\n".join(before), "\n".join(after)
-
-
-def _up_to_words(lines: list[str]) -> list[str]:
-    return next((lines[: number + 1] for number, line in enumerate(lines) if line.strip()), [])
-
-
 _RECENT_RECORDS = 200
 """The models of these are offered."""
+MAX_REPLAYS = 100
+_SAMPLED_FROM = 500
+_CENT = Decimal("0.01")
+_GROWTH = 1.03
+"""A reply is read again once it has grown by this factor, so that all the readings together stay linear."""
 
 
 class ComparedAnswer(msgspec.Struct, frozen=True, kw_only=True):
@@ -121,15 +84,15 @@ class EditableRecipe(msgspec.Struct, frozen=True, kw_only=True):
     models: list[str]
 
 
-def recipe_of(store: Store, record_id: str) -> EditableRecipe:
+def read_recipe(store: Store, record_id: str) -> EditableRecipe:
     conversation, _, record = store.reading(record_id)
-    template = template_of(record, store.settings)
-    prompt = template.text if template else system_of(conversation)
+    template = _find_template(record, store.settings)
+    prompt = template.text if template else _read_system(conversation)
     recent = (each.execution for each in store.find(limit=_RECENT_RECORDS, summary=True))
     models = {f"{each.provider}/{each.resolved_model}" for each in recent if each.resolved_model}
     models.update(target for route in store.settings.routes.values() for target in route.targets)
     return EditableRecipe(
-        answer=side_of(ComparedRecord(record)),
+        answer=_describe_answer(ComparedRecord(record)),
         question=record.preview.question,
         scenario=record.scenario,
         session=record.session,
@@ -140,18 +103,18 @@ def recipe_of(store: Store, record_id: str) -> EditableRecipe:
     )
 
 
-def template_of(record: Record, settings: Settings) -> Template | None:
+def _find_template(record: Record, settings: Settings) -> Template | None:
     """The template that a record was made from, if the store has it."""
     return Registry(settings).by_hash(record.prompt.template_hash or "") if record.prompt.name else None
 
 
-def system_of(conversation: Conversation) -> str:
+def _read_system(conversation: Conversation) -> str:
     """The system messages that open a conversation, with line ends as a browser's editor gives them."""
     opening = takewhile(lambda message: message.role == "system", conversation.messages)
     return LINE_END.sub("\n", GAP.join(message.text for message in opening))
 
 
-def side_of(sample: ComparedRecord) -> ComparedAnswer:
+def _describe_answer(sample: ComparedRecord) -> ComparedAnswer:
     record = sample.record
     return ComparedAnswer(
         id=record.id,
@@ -165,11 +128,6 @@ def side_of(sample: ComparedRecord) -> ComparedAnswer:
         cost_usd=record.cost.usd,
         latency_ms=record.timing.latency_ms,
     )
-
-
-MAX_REPLAYS = 100
-_SAMPLED_FROM = 500
-_CENT = Decimal("0.01")
 
 
 class Draft(BaseModel):
@@ -222,8 +180,8 @@ class Planner:
     def __init__(self, store: Store, record_id: str, draft: Draft, *, tentative: bool) -> None:
         self._store, self._settings, self._draft = store, store.settings, draft
         self._subject = store.reading(record_id)
-        self._recorded = template_of(self._subject.record, self._settings)
-        self._system = system_of(self._subject.conversation)
+        self._recorded = _find_template(self._subject.record, self._settings)
+        self._system = _read_system(self._subject.conversation)
         changes = changes_of(model=draft.model, prompt_file=None, edit=(), set=draft.params)
         self._changes, self._new_system = replace(changes, tentative=tentative), None
         if draft.prompt is not None and self._recorded:
@@ -254,9 +212,19 @@ class Planner:
             max_calls=worst.calls,
             max_cost_usd=None if worst.usd is None else worst.usd.quantize(_CENT, ROUND_UP),
             refusals=self.refusals,
-            edits=() if self._new_system is None else tuple(as_edits(self._system, self._new_system)),
+            edits=self._edits(),
             reused_label=self._reused_label(),
         )
+
+    def _edits(self) -> tuple[Edit, ...]:
+        if self._new_system is None:
+            return ()
+        edits = tuple(_list_edits(self._system, self._new_system))
+        exchange = self._store.exchange(self._subject.record.id)
+        request = locate_request(APIS[exchange.api], exchange.request)
+        # An edit replaces its text all over a request, and the draft changes only the system prompt.
+        is_exact = all(match.part.role == "system" for edit in edits for match in request.find_replacements(*edit))
+        return edits if is_exact else ((self._system, self._new_system),)
 
     def _chosen(self) -> list[str]:
         record, draft = self._subject.record, self._draft
@@ -293,7 +261,7 @@ class Planner:
             if record.prompt.name != template.name or record.prompt.template_hash == template.hash:
                 changes = replace(changes, template=None)
         if self._new_system is not None:
-            text = carried(self._system, self._new_system, system_of(original.conversation))
+            text = _merge_lines(self._system, self._new_system, _read_system(original.conversation))
             exchange = _with_system(exchange, text)
         return plan_replay(record, exchange, self._settings, changes=changes, force=force)
 
@@ -306,12 +274,20 @@ class Planner:
         return next((new.label for old in known if old.label == new.label and old.hash != new.hash), None)
 
 
-def plan_of(store: Store, record_id: str, draft: Draft) -> DraftPlan:
+def plan_draft(store: Store, record_id: str, draft: Draft) -> DraftPlan:
     """A draft that cannot be tried, as most are while they are typed, gives a plan with no replays."""
     try:
         return Planner(store, record_id, draft, tentative=True).plan()
     except (PromptError, ReplayRefused) as error:
         return DraftPlan(refusals=(DraftRefusal(str(error), 1),))
+
+
+def prepare_jobs(store: Store, record_id: str, draft: Draft) -> list[DraftJob]:
+    """The calls to make, with the draft's prompt archived. Raises ReplayRefused if there are none."""
+    planner = Planner(store, record_id, draft, tentative=False)
+    if not planner.jobs:
+        raise ReplayRefused(" ".join(["Nothing was replayed.", *(refusal.reason for refusal in planner.refusals)]))
+    return planner.jobs
 
 
 def _with_system(exchange: Exchange, text: str) -> Exchange:
@@ -320,8 +296,50 @@ def _with_system(exchange: Exchange, text: str) -> Exchange:
     return replace(exchange, request=replace_system(locate_request(APIS[exchange.api], exchange.request), text).body)
 
 
-_GROWTH = 1.03
-"""A reply is read again once it has grown by this factor, so that all the readings together stay linear."""
+def _merge_lines(base: str, edited: str, other: str) -> str:
+    """Makes in `other` the changes to whole lines that turned `base` into `edited`."""
+    old, new, theirs = (text.split("\n") for text in (base, edited, other))
+    places = {-1: -1, len(old): len(theirs)}
+    for block in align(old, theirs):
+        if block.same:
+            places.update(zip(block.old, block.new, strict=True))
+    removed: set[int] = set()
+    added: dict[int, list[str]] = {}
+    for block in align(old, new):
+        if block.same:
+            continue
+        start = block.old.start
+        if not places.keys() >= set(block.old) or not places.keys() & {start - 1, start}:
+            raise ReplayRefused("The system prompt lacks the lines that were edited. Edit lines that the calls share.")
+        removed.update(places[line] for line in block.old)
+        at = places[start] if block.old or start - 1 not in places else places[start - 1] + 1
+        added.setdefault(at, []).extend(new[line] for line in block.new)
+    lines = []
+    for at in range(len(theirs) + 1):
+        lines += added.get(at, []) + ([] if at in removed else theirs[at : at + 1])
+    return "\n".join(lines)
+
+
+def _list_edits(base: str, edited: str) -> Iterator[Edit]:
+    """The same changes as replacements. One that replaces no words takes in the nearest line that has some."""
+    old, new = base.split("\n"), edited.split("\n")
+    blocks = align(old, new)
+    for number, block in enumerate(blocks):
+        if block.same:
+            continue
+        before, after = old[block.old.start : block.old.stop], new[block.new.start : block.new.stop]
+        if not "".join(before).strip():
+            if number and (above := _take_until_words([old[line] for line in reversed(blocks[number - 1].old)])):
+                before, after = above[::-1] + before, above[::-1] + after
+            elif below := _take_until_words(old[block.old.stop :]):
+                before, after = before + below, after + below
+            else:
+                continue
+        yield "\n".join(before), "\n".join(after)
+
+
+def _take_until_words(lines: list[str]) -> list[str]:
+    return next((lines[: number + 1] for number, line in enumerate(lines) if line.strip()), [])
 
 
 class Queued(msgspec.Struct, tag="queued"):
@@ -368,16 +386,27 @@ Event = Queued | TextDelta | Compared | Waiting | Ended
 _Tell = Callable[[Event], object]
 
 
-async def replayed(
+def replay_jobs(
+    store: Store,
+    jobs: Sequence[DraftJob],
+    limit: SpendLimit,
+    on_event: _Tell,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> None:
+    """Makes the calls and reports each event as it happens. The last event is always `Ended`."""
+    _WorkbenchRun(store, limit, on_event).replay(jobs, should_stop)
+
+
+async def stream_jobs(
     store: Store, jobs: Sequence[DraftJob], limit: SpendLimit, closing: threading.Event
 ) -> AsyncIterator[Event]:
-    """The calls end once the events are no longer read, or `closing` is set."""
+    """`replay_jobs` for a server. The calls end once the events are no longer read, or `closing` is set."""
     loop, unread = asyncio.get_running_loop(), threading.Event()
     events: asyncio.Queue[Event | None] = asyncio.Queue()
 
     def work() -> None:
-        run = _WorkbenchRun(store, limit, lambda event: loop.call_soon_threadsafe(events.put_nowait, event))
-        run.replay(jobs, lambda: unread.is_set() or closing.is_set())
+        put = partial(loop.call_soon_threadsafe, events.put_nowait)
+        replay_jobs(store, jobs, limit, put, lambda: unread.is_set() or closing.is_set())
 
     # A thread of its own, so that a stuck run holds up neither the server's loop nor another run.
     thread = ThreadPoolExecutor(1)
@@ -417,7 +446,7 @@ class _WorkbenchRun:
         turns = list(enumerate(job for job in jobs for _ in range(job.times)))
         for number, job in turns:
             record = job.original.record
-            self._tell(Queued(number, record.preview.question, side_of(ComparedRecord(record))))
+            self._tell(Queued(number, record.preview.question, _describe_answer(ComparedRecord(record))))
         evaluations = await self._runner.gather(self._runner.score(job.original, self._definitions) for job in jobs)
         rescored = {job.original.record.id: each for job, each in zip(jobs, evaluations, strict=True)}
         await self._runner.gather(self._replay(number, job, rescored[job.original.record.id]) for number, job in turns)
@@ -427,13 +456,13 @@ class _WorkbenchRun:
         trial = await self._runner.trial(
             TrialSpec(job.call, self._definitions, job.original), retry=None, caller=listener
         )
-        self._tell(await asyncio.to_thread(self._compared, number, job, rescored, trial))
+        self._tell(await asyncio.to_thread(self._compare, number, job, rescored, trial))
 
-    def _compared(self, number: int, job: DraftJob, rescored: Evaluation, trial: Trial) -> Compared:
+    def _compare(self, number: int, job: DraftJob, rescored: Evaluation, trial: Trial) -> Compared:
         before = ComparedRecord.load(self._store, job.original.record).scored(rescored)
         after = ComparedRecord.load(self._store, trial.reading.record).scored(trial.evaluation)
         [similarity] = similarities(before.text, [after.text], self._store.settings, limit=None).scores
-        old, new = side_of(before), side_of(after)
+        old, new = _describe_answer(before), _describe_answer(after)
         return Compared(
             number=number,
             old=old,

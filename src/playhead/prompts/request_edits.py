@@ -9,11 +9,9 @@ from msgspec.structs import replace
 from playhead.errors import PromptError
 from playhead.exchange import PromptUse
 from playhead.prompts.template import PromptMessage, Template
-from playhead.wire import WireApi
-from playhead.wire.apis.base import GAP as GAP
-from playhead.wire.apis.base import SYSTEM_ROLES as SYSTEM_ROLES
+from playhead.wire.apis.base import GAP
 from playhead.wire.editing import InsertMessage, LocatedRequest, Remove, ReplaceText
-from playhead.wire.json_values import Object, dump, parse_object
+from playhead.wire.json_values import parse_object
 
 
 def rerender(
@@ -73,7 +71,3 @@ def _swap_messages(
         )
     request = request.apply(edits, is_complete=False)
     return request if in_place else request.with_value(api.with_messages(request.value, new))
-
-
-def with_system(api: WireApi, body: Object, text: str) -> Object:
-    return replace_system(LocatedRequest(api, dump(body)), text).value

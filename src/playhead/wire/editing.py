@@ -172,7 +172,7 @@ class LocatedRequest:
             last = next((message for message in reversed(self.messages) if message not in gone), None)
             if last and last.role == "assistant" and any(each.partner in gone for each in last.children):
                 gone.update(last.walk())
-        nodes = {part.node for part in gone}
+        nodes = {part.node for part in gone}  # A message may hold definitions of tools.
         gone.update([each for tool in self.tools if tool.wrapper and tool.wrapper in nodes for each in tool.walk()])
         return gone
 
@@ -300,7 +300,7 @@ class LocatedRequest:
                     None if node in removed else (message.role, next(edited)) for node in self._history[message]
                 ]
         groups: list[list[JsonNode]] = []
-        last_role = None
+        last_role: Role | None = None
         for previous, entry in pairwise([None, *entries]):
             if entry and previous is None and (last_role, entry[0]) in api.joined_roles:
                 groups[-1].append(entry[1])

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from playhead.errors import RecordNotFound, ReplayRefused, option
 from playhead.exchange import Exchange
 from playhead.experiments.impact.sampling import Stratum
-from playhead.experiments.request import Changes, Edit, EditedRequest, plan_replay, rewritten, varies_by_record
+from playhead.experiments.request import Changes, Edit, EditedRequest, apply_changes, plan_replay, varies_by_record
 from playhead.gateway import Call
 from playhead.prompts.registry import Registry
 from playhead.prompts.template import Template
@@ -159,10 +159,10 @@ class RequestPlanner:
     def archive_prompts(self) -> None:
         """Keeps each new template as a version that was used. Until then, the recipes leave no trace in the store."""
         for exchange, changes in self._uses.values():
-            rewritten(exchange, changes, self._store.settings)
+            apply_changes(exchange, changes, self._store.settings)
 
     def _tried(self, exchange: Exchange, changes: Changes) -> EditedRequest:
-        return rewritten(exchange, replace(changes, tentative=True), self._store.settings)
+        return apply_changes(exchange, replace(changes, tentative=True), self._store.settings)
 
     def _readings(self, stratum: Stratum) -> Iterator[ParsedCall]:
         for id in stratum.candidates:

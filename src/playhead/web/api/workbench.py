@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
-from playhead.errors import ReplayRefused
+from playhead.experiments import workbench
 from playhead.experiments.cost import SpendLimit
 from playhead.experiments.results import DiffSpan
 from playhead.experiments.text_diff import word_diff
@@ -16,10 +16,6 @@ from playhead.experiments.workbench import (
     DraftPlan,
     EditableRecipe,
     Event,
-    Planner,
-    plan_of,
-    recipe_of,
-    replayed,
 )
 from playhead.json_output import to_json
 from playhead.prompts.files import PromptChanged, PromptFile, load_prompt, save_prompt
@@ -67,13 +63,13 @@ class JsonLines(StreamingResponse):
 @router.get("/records/{record_id}/workbench", responses=gives(EditableRecipe))
 def get_recipe(store: CurrentStore, record_id: str) -> Response:
     """A record's prompt, with today's file, and its parameters and answer."""
-    return json_reply(recipe_of(store, record_id))
+    return json_reply(workbench.read_recipe(store, record_id))
 
 
 @router.post("/records/{record_id}/workbench/plan", responses=gives(DraftPlan))
 def plan_draft(store: CurrentStore, record_id: str, draft: Draft) -> Response:
     """What replaying a draft would take, and which records would be refused. Nothing is sent or written."""
-    return json_reply(plan_of(store, record_id, draft))
+    return json_reply(workbench.plan_draft(store, record_id, draft))
 
 
 @router.post(
@@ -82,10 +78,8 @@ def plan_draft(store: CurrentStore, record_id: str, draft: Draft) -> Response:
 def replay_draft(site: CurrentSite, record_id: str, draft: CappedDraft) -> Response:
     """Replay a draft live, within its caps, giving one event a line. Closing the connection ends the calls."""
     store, limit = site.store, SpendLimit(max_calls=draft.max_calls, max_cost=draft.max_cost_usd)
-    planner = Planner(store, record_id, draft, tentative=False)
-    if not planner.jobs:
-        raise ReplayRefused(" ".join(["Nothing was replayed.", *(refusal.reason for refusal in planner.refusals)]))
-    return JsonLines(to_json(event) + b"\n" async for event in replayed(store, planner.jobs, limit, site.closing))
+    events = workbench.stream_jobs(store, workbench.prepare_jobs(store, record_id, draft), limit, site.closing)
+    return JsonLines(to_json(event) + b"\n" async for event in events)
 
 
 @router.post("/prompts/compare", responses=gives(PromptDifference))
