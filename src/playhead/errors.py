@@ -36,15 +36,11 @@ def option(name: str, value: str | bool | None = None) -> str:
     return (_context_style.get() or _process_style)(name, value)
 
 
-@contextmanager
-def process_option_style(style: OptionStyle) -> Iterator[None]:
-    """Writes options in `style` in every thread, for an interface that owns the process."""
+def set_process_style(style: OptionStyle) -> OptionStyle:
+    """Writes options in `style` in every thread, for an interface that owns the process. Gives the style before."""
     global _process_style
     before, _process_style = _process_style, style
-    try:
-        yield
-    finally:
-        _process_style = before
+    return before
 
 
 @contextmanager

@@ -16,7 +16,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from playhead.cli.output import progress, tell
-from playhead.errors import FilterError, PlayheadError, flag_style, process_option_style
+from playhead.errors import FilterError, PlayheadError, flag_style, set_process_style
 from playhead.text import counted, for_money, format_money, one_line
 
 if TYPE_CHECKING:
@@ -267,9 +267,9 @@ class Commands(TyperGroup):
                 stream.reconfigure(encoding="utf-8", errors="backslashreplace")
         log, handler = logging.getLogger("playhead"), _LogToStandardError(logging.WARNING)
         log.addHandler(handler)
+        style_before = set_process_style(flag_style)
         try:
-            with process_option_style(flag_style):
-                super().invoke(ctx)
+            super().invoke(ctx)
             sys.stdout.flush()
         except PlayheadError as error:
             tell(f"Error: {error}")
@@ -282,6 +282,7 @@ class Commands(TyperGroup):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise typer.Exit(PIPE_CLOSED) from None
         finally:
+            set_process_style(style_before)
             log.removeHandler(handler)
 
 

@@ -113,11 +113,8 @@ def test(
     _write(junit, junit_refusal("The run did not finish."))
     try:
         with current_store(config) as store, progress("Testing") as report, prints_aside() if via else nullcontext():
-            usual = [
-                store.settings.resolve(each) for each in (store.settings.fixtures.path, store.settings.fixtures.cases)
-            ]
             result = run_suite(
-                paths or [folder for folder in usual if folder.exists()] or usual[0],
+                paths or None,
                 via=via,
                 max_cost=max_cost,
                 max_calls=max_calls,

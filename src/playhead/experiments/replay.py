@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from playhead.errors import Note, PlayheadError, ReplayRefused
+from playhead.errors import Note, PlayheadError, ReplayRefused, option
 from playhead.evaluators import definitions_of, parse_check
 from playhead.experiments.comparison import ComparedRecord, add_hints, measure, verdict
 from playhead.experiments.cost import Spend, SpendLimit, Stopped, TrialSpec
@@ -32,7 +32,7 @@ def replay_result(
     spent: Spend,
     stopped: str | None,
 ) -> ReplayResult:
-    """Compare each sample with the original, by the receipt's scores. `checked` if those come from `--check`."""
+    """Compare each sample with the original, by the receipt's scores. `checked` if those come from checks."""
     rescored, *samples = (
         sample.scored(receipt.evaluations.get(sample.record.id, Evaluation()))
         for sample in (original, *sorted(samples, key=lambda sample: (sample.record.created_at, sample.record.id)))
@@ -197,7 +197,7 @@ class _ReplayRun:
         if self._receipt.options not in (None, options):
             raise ReplayRefused(
                 f"The key {key!r} was used on this record with another model, prompt, parameter, check or "
-                "--until-fail. Give the same ones to see the stored result, or choose a new key."
+                f"{option('until_fail')}. Give the same ones to see the stored result, or choose a new key."
             )
         self._receipt.options = options
         self._limit.spent = self._receipt.spent

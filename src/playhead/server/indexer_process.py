@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from playhead.errors import flag_style, set_process_style
 from playhead.server.process import become_child
 from playhead.settings import Settings
 from playhead.settings.environment import with_upstreams_from_environment
@@ -95,6 +96,7 @@ def main() -> None:
     from playhead.server.worker import work
     from playhead.store.store import Store
 
+    set_process_style(flag_style)
     settings, site, upstreams_from_environment = pickle.load(sys.stdin.buffer)
     stop, adjust = become_child(), _choose_adjustment(upstreams_from_environment)
     with Store(Watcher(settings, accept=adjust).reread()) as store, contextlib.ExitStack() as serving:

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 import uvicorn
 
-from playhead.errors import PlayheadError, option
+from playhead.errors import PlayheadError, flag_style, option, set_process_style
 from playhead.gateway.recorder import Counts
 from playhead.server.app import Application, new_via
 from playhead.server.asgi import App
@@ -163,6 +163,7 @@ def _run_worker(
                 silent_checks.value = 0
         signal.raise_signal(signal.SIGTERM)
 
+    set_process_style(flag_style)
     start_logging()
     collect_garbage_rarely()
     reuse_memory()

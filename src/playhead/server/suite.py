@@ -16,7 +16,7 @@ from playhead.store.store import Store
 
 
 def run_suite(
-    paths: run.Paths,
+    paths: run.Paths | None = None,
     *,
     via: str | None = None,
     max_cost: Decimal | float | str | None = None,
@@ -29,6 +29,8 @@ def run_suite(
     progress: Progress | None = None,
 ) -> SuiteResult:
     """Send the fixtures in these files and folders through today's prompts, routes and evaluators, live.
+
+    With no `paths`, it takes the folders of fixtures and cases that the settings name.
 
     `via`, as `module:function`, takes each recorded input in place of the provider. `max_cost` is in US dollars, and
     `max_calls` is by default 25 for each fixture. `threshold` is the pass rate to hold, in place of a fixture's own or
