@@ -17,7 +17,7 @@ from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, refu
 from playhead.gateway.budgets.limits import Decision
 from playhead.gateway.call import Call, CallRefused
 from playhead.gateway.capture import keep
-from playhead.gateway.config import GatewayConfig, files_behind
+from playhead.gateway.config import GatewayConfig, list_watched_files
 from playhead.gateway.headers import for_provider, labels_of
 from playhead.gateway.prompts import has_playhead_field
 from playhead.gateway.recorder import Recorder
@@ -199,7 +199,7 @@ class PendingCall:
             self._timer = None
 
     def _write(self, ending: Ending, failure: CallRefused | None, *, draft: bool = False) -> bool:
-        exchange = mask(self._buffer.completing(self._exchange, ending, failure, ()), self._config.keys)
+        exchange = mask(self._buffer.complete_exchange(self._exchange, ending, failure, ()), self._config.keys)
         if self._admission.forecast and not draft:
             self._config.budgets.charge(self._admission, exchange)
         return keep(exchange, self._capture, self._config, self._recorder, draft=draft)
@@ -239,7 +239,7 @@ class ClientRecorder:
 
     def __init__(self, settings: Settings) -> None:
         self._config = GatewayConfig(settings)
-        self._watcher = Watcher(settings, accept=self._accept, also=files_behind)
+        self._watcher = Watcher(settings, accept=self._accept, also=list_watched_files)
         self._gateways: frozenset[str] = frozenset()
         self._asked: frozenset[str] = frozenset()
         # A parent's recorder stays in its child, unused: to free it would let go of the parent's spool file.

@@ -262,7 +262,7 @@ class _TransportBase:
     ) -> Any:
         """Arrange for `pending` to see the response as the caller reads it."""
         if isinstance(pending, RelayMeter):
-            pending.tape.start(response.status_code, () if response.is_closed else _decode_headers(response.headers))
+            pending.buffer.start(response.status_code, () if response.is_closed else _decode_headers(response.headers))
             if response.is_closed:
                 pending.add(response.content, last=True)
             else:

@@ -17,13 +17,16 @@ from playhead.store.folder import prepare
 from playhead.store.snapshots import Snapshots, snapshot_of
 
 
-def files_behind(settings: Settings) -> Iterable[Path]:
-    """What a policy is made from, besides the settings file."""
+def list_watched_files(settings: Settings) -> Iterable[Path]:
+    """List the files that a `GatewayConfig` is made from, besides the settings file."""
     return lists_folder(settings), *watched_files(settings)
 
 
 class GatewayConfig:
-    """A call keeps the one that it began under, whatever is edited meanwhile. Raises `SettingsError`."""
+    """The prompts, budgets, capture rules and prices of one version of the settings. Raises `SettingsError`.
+
+    A call keeps the configuration that it began under, whatever is edited meanwhile.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

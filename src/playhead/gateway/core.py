@@ -12,13 +12,13 @@ from playhead.exchange import CallerRequest, Ending, Exchange, Headers, new_id
 from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, decide
 from playhead.gateway.call import NOBODY, Call, Caller, CallRefused, Target
 from playhead.gateway.capture import keep
-from playhead.gateway.config import GatewayConfig, files_behind
+from playhead.gateway.config import GatewayConfig, list_watched_files
 from playhead.gateway.headers import ID_HEADER, for_caller, for_caller_of_another_api, for_provider, labels_of, with_key
 from playhead.gateway.recorder import Counts, Recorder
 from playhead.gateway.relay import Relay
 from playhead.gateway.request_body import plain_body
 from playhead.gateway.response_buffer import ResponseBuffer
-from playhead.gateway.routing import Router, TargetFailure, fault_in
+from playhead.gateway.routing import Router, TargetFailure, find_failure
 from playhead.gateway.upstream import UpstreamClient, UpstreamFailure, UpstreamResponse
 from playhead.gateway.upstream_request import LazyRequest, UpstreamRequest
 from playhead.record import Attempt
@@ -33,122 +33,133 @@ from playhead.wire.translate.replies import list_unread, translate_reply
 
 
 class CallHandler:
-    """Holds the bodies, so nothing that it keeps may refer back to it: a cycle would keep them past the call."""
+    """Handles one call from its admission to its record.
 
-    def __init__(self, gateway: "Gateway", policy: GatewayConfig, request: LazyRequest, caller: Caller) -> None:
-        self._gateway, self._policy, self._request, self._caller = gateway, policy, request, caller
+    It holds the bodies, so nothing that it keeps may refer back to it: a cycle would keep them past the call.
+    """
+
+    def __init__(self, gateway: "Gateway", config: GatewayConfig, request: LazyRequest, caller: Caller) -> None:
+        self._gateway, self._config, self._request, self._caller = gateway, config, request, caller
         self._call = call = request.call
         self._id, self._started_us, self._began = new_id(), time.time_ns() // 1000, time.perf_counter_ns()
-        self._limit = policy.settings.server.max_body_bytes
+        self._limit = config.settings.server.max_body_bytes
         self._own_headers: Headers = ((ID_HEADER, self._id),)
         self._route = call.route
-        self._waiting: list[Target] = [call.target] if call.target else []
+        self._targets_left: list[Target] = [call.target] if call.target else []
         self._attempts: tuple[Attempt, ...] = ()
         self._notes: tuple[str, ...] = ()
         self._admission: Admission | None = None
-        self._kept: bool | None = None
+        self._was_written: bool | None = None
         self._capture = asked_by(call.headers)
 
     async def run(self) -> Exchange:
+        """Try the call's targets in turn until one answers, and return the exchange that was recorded."""
         try:
-            leg: UpstreamRequest | None = await self._first_leg()
+            outgoing: UpstreamRequest | None = await self._choose_first_request()
         except CallRefused as refusal:
-            if self._call.origin.kind == "call" and self._call.provider in self._policy.settings.providers:
-                self._begin(self._request.as_it_is())
-                self._keep("refused", refusal)
+            if self._call.origin.kind == "call" and self._call.provider in self._config.settings.providers:
+                self._begin_exchange(self._request.unchanged())
+                self._write_once("refused", refusal)
                 refusal.headers += self._own_headers
             raise
-        while leg:
-            leg = await self._try(leg)
+        while outgoing:
+            outgoing = await self._try_target(outgoing)
         return self._exchange
 
-    async def _first_leg(self) -> UpstreamRequest:
-        policy, request, routes = self._policy, self._request, self._policy.settings.routes
+    async def _choose_first_request(self) -> UpstreamRequest:
+        """Apply budgets and routes, and return the request for the first target."""
+        config, request, routes = self._config, self._request, self._config.settings.routes
         if self._call.routable and routes and request.model in routes:
             self._route = request.model
-        downgrade = await self._admit() if policy.budgets else None
+        downgrade = await self._admit() if config.budgets else None
         if downgrade:
-            self._route, self._waiting = downgrade, []
+            self._route, self._targets_left = downgrade, []
         if self._route:
             self._queue_route(self._route, "budget_downgrade" if downgrade else None)
-        if not self._waiting:
-            return request.as_it_is()
-        if leg := self._next_leg():
-            return leg
+        if not self._targets_left:
+            return request.unchanged()
+        if outgoing := self._take_next_request():
+            return outgoing
         raise CallRefused(400, "untranslatable", f"No target can take this request. {' '.join(self._notes)}")
 
     async def _admit(self) -> str | None:
-        """The route to use instead, if a budget names one."""
-        self._admission = admission = await self._policy.budgets.admit(self._call, self._request.conversation)
+        """Ask the budgets, and return the route to use instead if one of them names it."""
+        self._admission = admission = await self._config.budgets.admit(self._call, self._request.conversation)
         self._notes += admission.warnings
         self._own_headers += admission.headers
         return admission.downgrade
 
     def _queue_route(self, name: str, reason: str | None) -> None:
-        if (route := self._policy.settings.routes.get(name)) is None:
+        if (route := self._config.settings.routes.get(name)) is None:
             raise CallRefused(
                 404, "unknown_route", f"There is no route {name!r}. Add it under [routes] in playhead.toml."
             )
-        first = self._waiting[:1]
-        for target in self._gateway.router.targets(name, route, self._request, self._policy.snapshot.prices):
+        first = self._targets_left[:1]
+        for target in self._gateway.router.targets(name, route, self._request, self._config.snapshot.prices):
             if not first:
-                self._waiting.append(target._replace(reason=reason or target.reason))
+                self._targets_left.append(target._replace(reason=reason or target.reason))
             elif (target.provider, target.model) != (first[0].provider, first[0].model or self._request.model):
-                self._waiting.append(target._replace(reason="failover"))
+                self._targets_left.append(target._replace(reason="failover"))
 
-    def _next_leg(self) -> UpstreamRequest | None:
-        while self._waiting:
-            target = self._waiting.pop(0)
+    def _take_next_request(self) -> UpstreamRequest | None:
+        while self._targets_left:
+            target = self._targets_left.pop(0)
             try:
-                return self._request.to(target, self._policy.provider(target.provider))
+                return self._request.to(target, self._config.provider(target.provider))
             except Untranslatable as error:
                 self._notes += (f"{target.provider}/{target.model} was passed over: {error}",)
         return None
 
-    async def _try(self, leg: UpstreamRequest) -> UpstreamRequest | None:
-        """Give the caller this target's reply, or else give the next leg."""
-        headers, path = self._begin(leg)
-        provider, began, reply = self._policy.provider(leg.target.provider), time.perf_counter(), None
-        translated = leg.api is not self._call.api
+    async def _try_target(self, outgoing: UpstreamRequest) -> UpstreamRequest | None:
+        """Send a request and relay its reply. If its target fails, return the request for the next target instead."""
+        headers, path = self._begin_exchange(outgoing)
+        provider, began, reply = self._config.provider(outgoing.target.provider), time.perf_counter(), None
+        translated = outgoing.api is not self._call.api
         try:
-            reply = await self._gateway.upstream.open("POST", provider, path, headers, leg.body)
-            self._tape.start(reply.status, reply.headers)
+            reply = await self._gateway.upstream.open("POST", provider, path, headers, outgoing.body)
+            self._buffer.start(reply.status, reply.headers)
             if self._route:
-                fault = await fault_in(reply, leg.api, self._limit if translated else 1)
-                if following := self._instead_of(leg, fault, began, reply):
-                    return following
+                fault = await find_failure(reply, outgoing.api, self._limit if translated else 1)
+                if fallback := self._find_fallback(outgoing, fault, began, reply):
+                    return fallback
             if translated and self._caller is not NOBODY:
-                await self._translate(leg, reply)
+                await self._translate_reply(outgoing, reply)
             else:
-                relay = Relay(leg.api, reply, self._tape, self._caller, self._record, self._draft)
+                relay = Relay(outgoing.api, reply, self._buffer, self._caller, self._record, self._write_draft)
                 await relay.run(for_caller(reply.headers) + self._own_headers, self._call.headers)
         except UpstreamFailure as failure:
             fault = TargetFailure(None, failure.code, str(failure))
-            if self._route and not reply and (following := self._instead_of(leg, fault, began)):
-                return following
+            if self._route and not reply and (fallback := self._find_fallback(outgoing, fault, began)):
+                return fallback
             self._record("broken" if reply else "unanswered", failure)
             await self._caller.refuse(failure, self._call.api, self._own_headers)
         except asyncio.CancelledError:
-            self._keep("abandoned")
+            self._write_once("abandoned")
             raise
         finally:
             if reply:
                 reply.close()
         return None
 
-    def _instead_of(
-        self, leg: UpstreamRequest, fault: TargetFailure | None, began: float, reply: UpstreamResponse | None = None
+    def _find_fallback(
+        self,
+        outgoing: UpstreamRequest,
+        fault: TargetFailure | None,
+        began: float,
+        reply: UpstreamResponse | None = None,
     ) -> UpstreamRequest | None:
-        """Note how a target did and, if it failed, find another."""
-        router, route, target = self._gateway.router, self._policy.settings.routes[self._route or ""], leg.target
+        """Note how a target did and, if it failed, return the request for another."""
+        router, route, target = self._gateway.router, self._config.settings.routes[self._route or ""], outgoing.target
         seconds = time.perf_counter() - began
         if fault is None:
             if reply and reply.status < 300:
-                router.answered(target, route, self._request, seconds)
+                router.note_success(target, route, self._request, seconds)
             return None
-        router.failed(target, route, parse_retry_after(reply.headers, fault.error, time.time()) if reply else None)
+        router.note_failure(
+            target, route, parse_retry_after(reply.headers, fault.error, time.time()) if reply else None
+        )
         hazards = self._call.api.hazards(self._request.document or {}) if fault.may_have_acted else ()
-        if any(hazard.side_effect for hazard in hazards) or (following := self._next_leg()) is None:
+        if any(hazard.side_effect for hazard in hazards) or (fallback := self._take_next_request()) is None:
             return None
         attempt = Attempt(
             provider=target.provider,
@@ -159,38 +170,43 @@ class CallHandler:
             latency_ms=round(seconds * 1000, 3),
         )
         self._attempts += (attempt,)
-        return following
+        return fallback
 
-    async def _translate(self, leg: UpstreamRequest, reply: UpstreamResponse) -> None:
-        call, tape = self._call, self._tape
+    async def _translate_reply(self, outgoing: UpstreamRequest, reply: UpstreamResponse) -> None:
+        """Read a whole reply, record it, and give it to the caller in the caller's own API."""
+        call, buffer = self._call, self._buffer
         while not reply.finished:
-            tape.add(await reply.read())
-        answer = leg.api.read_response(tape.body, reply.status)
+            buffer.add(await reply.read())
+        answer = outgoing.api.read_response(buffer.body, reply.status)
         asked, created = self._request.document or {}, self._started_us // 1_000_000
-        own = translate_reply(answer, reply.status, leg.api, call.api, call.path, asked, created=created)
+        own = translate_reply(answer, reply.status, outgoing.api, call.api, call.path, asked, created=created)
         failure = CallRefused(*own.failure) if own.failure and answer.error is None else None
-        self._record("complete", failure, own.dropped + list_unread(tape.body))
+        self._record("complete", failure, own.dropped + list_unread(buffer.body))
         headers = for_caller_of_another_api(reply.headers) + self._own_headers
         await self._caller.reply(own.status, own.content_type, b"".join(own.chunks), headers)
 
-    def _begin(self, leg: UpstreamRequest) -> tuple[Headers, str]:
-        """Start the record of a leg, and give its headers and path with the provider's key."""
-        call, request, target = self._call, self._request, leg.target
-        provider = self._policy.provider(target.provider)
+    def _begin_exchange(self, outgoing: UpstreamRequest) -> tuple[Headers, str]:
+        """Start the record of a request, and return its headers and path with the provider's key."""
+        call, request, target = self._call, self._request, outgoing.target
+        provider = self._config.provider(target.provider)
         key_header = call.key_header if target.provider == call.provider else None
-        headers, path, key_header = with_key(leg.headers, leg.path, provider, key_header)
+        headers, path, key_header = with_key(outgoing.headers, outgoing.path, provider, key_header)
         asked = call.asked
-        if asked is None and call.origin.kind == "call" and (leg.plain is not request.plain or leg.path != call.path):
+        if (
+            asked is None
+            and call.origin.kind == "call"
+            and (outgoing.plain is not request.plain or outgoing.path != call.path)
+        ):
             asked = CallerRequest(api=call.api.name, path=call.path, body=request.plain)
         self._exchange = Exchange(
             id=self._id,
             started_us=self._started_us,
-            api=leg.api.name,
+            api=outgoing.api.name,
             provider=target.provider,
             base_url=provider.base_url,
             path=path,
             request_headers=headers,
-            request=leg.plain,
+            request=outgoing.plain,
             key_header=key_header,
             labels=call.labels,
             origin=call.origin,
@@ -199,18 +215,20 @@ class CallHandler:
             failed_attempts=self._attempts,
             route=self._route,
             asked=asked,
-            dropped=leg.dropped,
+            dropped=outgoing.dropped,
             prompt=call.prompt,
-            snapshot=self._policy.snapshot_id(),
+            snapshot=self._config.snapshot_id(),
             notes=self._notes,
         )
-        self._tape = ResponseBuffer(self._limit, self._began)
+        self._buffer = ResponseBuffer(self._limit, self._began)
         self._decide_capture()
         return headers, path
 
     def _decide_capture(self) -> None:
-        """The rules see the request both as it came and as it is sent, since translation can drop its user."""
-        rules, exchange = self._policy.capture, self._exchange
+        """Apply the capture rules to the request both as it came and as it is sent, since translation can drop its
+        user.
+        """
+        rules, exchange = self._config.capture, self._exchange
         if rules and exchange.origin.kind == "call":
             sent = read_exchange(exchange).record
             user = sent.user or self._request.conversation.user
@@ -220,36 +238,38 @@ class CallHandler:
             self._own_headers = tuple([pair for pair in self._own_headers if pair[0] != ID_HEADER])
 
     def _record(self, ending: Ending, failure: CallRefused | None, dropped: tuple[str, ...] = ()) -> None:
-        """Where recording is required and fails, the caller does not get the rest."""
-        self._keep(ending, failure, dropped)
-        if not self._kept and self._policy.settings.server.require_recording:
+        """Write the record. If that fails and recording is required, raise so that the caller does not get the rest."""
+        self._write_once(ending, failure, dropped)
+        if not self._was_written and self._config.settings.server.require_recording:
             raise self._gateway.recorder.refusal()
 
-    def _draft(self) -> None:
+    def _write_draft(self) -> None:
         """Put the record on disk as it stands. If a draft cannot be written, this is the final record."""
-        self._tape.note_open_end()
-        if not keep(self._masked("complete"), self._capture, self._policy, self._gateway.recorder, draft=True):
+        self._buffer.note_open_end()
+        if not keep(self._mask_exchange("complete"), self._capture, self._config, self._gateway.recorder, draft=True):
             self._record("complete", None)
 
-    def _masked(self, ending: Ending, failure: CallRefused | None = None, dropped: tuple[str, ...] = ()) -> Exchange:
-        keys = self._policy.keys + self._call.secrets
+    def _mask_exchange(
+        self, ending: Ending, failure: CallRefused | None = None, dropped: tuple[str, ...] = ()
+    ) -> Exchange:
+        keys = self._config.keys + self._call.secrets
         if self._route:
             # The request that is kept may be one for a target that never had the caller's key.
             keys += keys_in(self._call.headers, self._call.path)
-        return mask(self._tape.completing(self._exchange, ending, failure, dropped), keys)
+        return mask(self._buffer.complete_exchange(self._exchange, ending, failure, dropped), keys)
 
-    def _keep(self, ending: Ending, failure: CallRefused | None = None, dropped: tuple[str, ...] = ()) -> None:
+    def _write_once(self, ending: Ending, failure: CallRefused | None = None, dropped: tuple[str, ...] = ()) -> None:
         """Mask, charge and spool the exchange, the first time only."""
-        if self._kept is not None:
+        if self._was_written is not None:
             return
-        self._exchange = self._masked(ending, failure, dropped)
+        self._exchange = self._mask_exchange(ending, failure, dropped)
         if self._admission:
-            self._policy.budgets.charge(self._admission, self._exchange)
-        self._kept = keep(self._exchange, self._capture, self._policy, self._gateway.recorder)
+            self._config.budgets.charge(self._admission, self._exchange)
+        self._was_written = keep(self._exchange, self._capture, self._config, self._gateway.recorder)
 
 
 class Gateway:
-    """Belongs to the event loop in which it is entered.
+    """Makes calls to providers and records them. It belongs to the event loop in which it is entered.
 
     `via` marks its requests, so that a loop can be noticed. `adjust` is applied to the settings after each edit.
     """
@@ -264,8 +284,8 @@ class Gateway:
     ) -> None:
         self.recorder = Recorder(settings, counts)
         self.router = Router()
-        self.watcher = Watcher(settings, accept=self._accept, also=files_behind)
-        self._policy = GatewayConfig(settings)
+        self.watcher = Watcher(settings, accept=self._accept, also=list_watched_files)
+        self._config = GatewayConfig(settings)
         self._via, self._adjust = via, adjust
 
     async def __aenter__(self) -> Self:
@@ -277,11 +297,11 @@ class Gateway:
         await asyncio.sleep(0)
         await self.upstream.close()
         self.recorder.close()
-        self._policy.budgets.flush()
+        self._config.budgets.flush()
 
     @property
     def settings(self) -> Settings:
-        return self._policy.settings
+        return self._config.settings
 
     def refresh(self) -> Settings:
         """Take up any edit to the settings. An experiment never calls this, so that its recipe holds still."""
@@ -292,13 +312,13 @@ class Gateway:
 
         Raises CallRefused for a call that Playhead itself will not make or finish; a provider's failure is a record.
         """
-        policy = self._policy
-        plain = plain_body(call, policy.settings.server.max_body_bytes)
-        if policy.settings.server.require_recording:
+        config = self._config
+        plain = plain_body(call, config.settings.server.max_body_bytes)
+        if config.settings.server.require_recording:
             self.recorder.require_working()
-        prompted = policy.prompting.apply(call, plain)
+        prompted = config.prompting.apply(call, plain)
         request = LazyRequest(prompted, plain if prompted.body is call.body else prompted.body)
-        return await CallHandler(self, policy, request, caller).run()
+        return await CallHandler(self, config, request, caller).run()
 
     async def pass_through(
         self,
@@ -311,21 +331,21 @@ class Gateway:
         session: str | None = None,
     ) -> None:
         """Relay a request to one of a provider's other endpoints. It keeps to budgets, but leaves no record."""
-        policy, meter, admission = self._policy, None, Admission()
-        provider = policy.provider(name)
-        body = policy.prompting.for_relay(name, path, body)
+        config, meter, admission = self._config, None, Admission()
+        provider = config.provider(name)
+        body = config.prompting.for_relay(name, path, body)
         request = RelayedRequest(method, name, provider.base_url, path, body)
-        if policy.budgets and (request.may_cost or request.job):
+        if config.budgets and (request.may_cost or request.job):
             if request.may_cost:
-                admission = await decide(policy.budgets.for_relayed(request, labels_of(headers, session), headers))
-            meter = RelayMeter(policy.budgets, admission, request, policy.settings.server.max_body_bytes)
+                admission = await decide(config.budgets.for_relayed(request, labels_of(headers, session), headers))
+            meter = RelayMeter(config.budgets, admission, request, config.settings.server.max_body_bytes)
         self.recorder.count_relayed(method, name, path)
         headers, path, _ = with_key(for_provider(headers), path, provider)
         reply = None
         try:
             reply = await self.upstream.open(method, provider, path, headers, body)
             if meter:
-                meter.tape.start(reply.status, reply.headers)
+                meter.buffer.start(reply.status, reply.headers)
             await caller.start(reply.status, for_caller(reply.headers) + admission.headers)
             while not reply.finished:
                 data = await reply.read()
@@ -345,5 +365,5 @@ class Gateway:
                 reply.close()
 
     def _accept(self, settings: Settings) -> Settings:
-        self._policy = GatewayConfig(self._adjust(settings) if self._adjust else settings)
+        self._config = GatewayConfig(self._adjust(settings) if self._adjust else settings)
         return self.settings

@@ -79,7 +79,7 @@ class ResponseBuffer:
         self.is_open, self._outlasted_answer = False, True
         self.notes += (_LOST_END,)
 
-    def completing(
+    def complete_exchange(
         self, request: Exchange, ending: Ending, failure: CallRefused | None, dropped: tuple[str, ...]
     ) -> Exchange:
         """Return `request`, an exchange that so far has no reply, with this one."""

@@ -28,9 +28,18 @@ _PROBE_EVERY = 20
 _NEWEST_WEIGHT = 0.3
 _LONGEST_RETRY_AFTER_S = 600
 
+_ERROR_BYTES = 1 << 16
+_ERROR_TIMEOUT_S = 2
+_START_OF_ANSWER = re.compile(rb'\s*(?:data:|event:|[\[{].*?"(?:choices|content|output|data|candidates)")', re.DOTALL)
+_LONGEST_FIELD_NAME = len("event:")
+NEVER_BEGUN = frozenset({"connect_timeout", "connection_failed", "invalid_header", "proxy_error", "tls_error"})
+"""The failures that leave no doubt that the provider never saw the request."""
+
 
 class Router:
-    """Remembers how quick each target is, and which are cooling down. It outlasts edits to the settings."""
+    """Orders a route's targets. It remembers how quick each is and which are cooling down, across edits to the
+    settings.
+    """
 
     def __init__(self) -> None:
         self._cooling_until: dict[_Place, float] = {}
@@ -38,14 +47,14 @@ class Router:
         self._calls: Counter[str] = Counter()
 
     def targets(self, name: str, route: RouteSettings, request: LazyRequest, prices: PriceBook) -> list[Target]:
-        """Every target, best first. Those that are cooling down come last: a doubtful try beats none."""
-        places, reason = self._by_strategy(name, route, request, prices)
+        """Return every target, best first. Those that are cooling down come last, since a doubtful try beats none."""
+        places, reason = self._order_by_strategy(name, route, request, prices)
         now = time.monotonic()
         ordered = sorted(places, key=lambda place: self._cooling_until.get(place, 0) > now)
         first = Target(*ordered[0], reason if ordered[0] == places[0] else "cooldown")
         return [first, *[Target(*place, "failover") for place in ordered[1:]]]
 
-    def answered(self, target: Target, route: RouteSettings, request: LazyRequest, delay_s: float) -> None:
+    def note_success(self, target: Target, route: RouteSettings, request: LazyRequest, delay_s: float) -> None:
         place = target.provider, target.model
         self._cooling_until.pop(place, None)
         if route.strategy == "fastest":
@@ -54,12 +63,12 @@ class Router:
             mean = self._delays.get(key, delay_s)
             self._delays[key] = mean + _NEWEST_WEIGHT * (delay_s - mean)
 
-    def failed(self, target: Target, route: RouteSettings, retry_after_s: float | None) -> None:
+    def note_failure(self, target: Target, route: RouteSettings, retry_after_s: float | None) -> None:
         asked = min(retry_after_s or 0, _LONGEST_RETRY_AFTER_S)
         rest_s = route.cooldown_s and max(route.cooldown_s, asked)
         self._cooling_until[target.provider, target.model] = time.monotonic() + rest_s
 
-    def _by_strategy(
+    def _order_by_strategy(
         self, name: str, route: RouteSettings, request: LazyRequest, prices: PriceBook
     ) -> tuple[list[tuple[str, str]], str]:
         places = route.places
@@ -78,12 +87,12 @@ class Router:
                 waits = [random.expovariate(weight) if weight else math.inf for weight in weights]
                 return [place for _, place in sorted(zip(waits, places, strict=True))], "weighted"
             case "fastest":
-                return self._quickest_first(name, places, request.conversation.stream)
+                return self._order_by_speed(name, places, request.conversation.stream)
 
-    def _quickest_first(
+    def _order_by_speed(
         self, name: str, places: list[tuple[str, str]], stream: bool
     ) -> tuple[list[tuple[str, str]], str]:
-        """A target is tried once to learn its speed, and now and then again, in case it has recovered."""
+        """Put the quickest first. Each target is tried once to learn its speed, and now and then again."""
         places.sort(key=lambda place: self._delays.get((place, stream), 0))
         self._calls[name] += 1
         rounds, rest = divmod(self._calls[name], _PROBE_EVERY)
@@ -91,14 +100,6 @@ class Router:
             places.insert(0, places.pop(1 + rounds % (len(places) - 1)))
             return places, "probe"
         return places, "fastest" if (places[0], stream) in self._delays else "probe"
-
-
-_ERROR_BYTES = 1 << 16
-_ERROR_PATIENCE_S = 2
-_START_OF_ANSWER = re.compile(rb'\s*(?:data:|event:|[\[{].*?"(?:choices|content|output|data|candidates)")', re.DOTALL)
-_LONGEST_FIELD_NAME = len("event:")
-NEVER_BEGUN = frozenset({"connect_timeout", "connection_failed", "invalid_header", "proxy_error", "tls_error"})
-"""The failures that leave no doubt that the provider never saw the request."""
 
 
 class TargetFailure(NamedTuple):
@@ -116,21 +117,21 @@ class TargetFailure(NamedTuple):
         return self.code not in NEVER_BEGUN and self.status not in range(400, 500)
 
 
-async def fault_in(reply: UpstreamResponse, api: WireApi, size: int) -> TargetFailure | None:
-    """Look at the first `size` bytes of a good reply, or at the start of an error."""
+async def find_failure(reply: UpstreamResponse, api: WireApi, size: int) -> TargetFailure | None:
+    """Return the target's failure, if the first `size` bytes of a good reply or the start of an error show one."""
     status, data, is_read_whole = reply.status, b"", size > 1
     try:
         if status < 300:
             data = await reply.peek(size)
         else:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_ERROR_PATIENCE_S):
+                async with asyncio.timeout(_ERROR_TIMEOUT_S):
                     data = await reply.peek(_ERROR_BYTES)
     except UpstreamFailure as failure:
         return TargetFailure(status, failure.code, str(failure))
-    tape = ResponseBuffer(_ERROR_BYTES)
-    tape.start(status, reply.headers)
-    plain = tape.add(data)
+    buffer = ResponseBuffer(_ERROR_BYTES)
+    buffer.start(status, reply.headers)
+    plain = buffer.add(data)
     if status < 300:
         if not data:
             return TargetFailure(status, "empty_reply", "The provider's reply was empty.")

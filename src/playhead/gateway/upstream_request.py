@@ -46,7 +46,7 @@ class LazyRequest:
     def conversation(self) -> Conversation:
         return clean(self.call.api.read_request(self.call.path, self.document or {}))
 
-    def as_it_is(self) -> UpstreamRequest:
+    def unchanged(self) -> UpstreamRequest:
         """Return the request unchanged, for the call's own provider."""
         call = self.call
         return UpstreamRequest(
@@ -55,7 +55,7 @@ class LazyRequest:
 
     def to(self, target: Target, provider: ProviderSettings) -> UpstreamRequest:
         """Shape the request for a target. Raises `Untranslatable` if its provider cannot be asked the same thing."""
-        request, own = self.as_it_is()._replace(target=target), target.provider == self.call.provider
+        request, own = self.unchanged()._replace(target=target), target.provider == self.call.provider
         # A path under /p/NAME may speak any API that this provider's host serves.
         api = choose_api(provider, request.api, serves_any=own and not self.call.routable)
         if api is not request.api:

@@ -364,22 +364,22 @@ class RelayMeter:
     """Watches the reply to a request that leaves no record, and charges for it once."""
 
     def __init__(self, budgets: Budgets, admission: Admission, request: RelayedRequest, limit: int) -> None:
-        self.tape = ResponseBuffer(limit)
+        self.buffer = ResponseBuffer(limit)
         self._charge: Callable[..., None] | None = partial(budgets.charge_relayed, admission, request)
 
     def add(self, data: bytes, *, last: bool = False) -> None:
         """Add a part of the reply. Callers hang up at a stream's last event, so the charge comes before that."""
-        if self.tape.add(data).rstrip().endswith(b"data: [DONE]") or last:
+        if self.buffer.add(data).rstrip().endswith(b"data: [DONE]") or last:
             self.finish()
 
     def finish(self) -> None:
         charge, self._charge = self._charge, None
         if charge:
-            charge(self.tape.status, self.tape.body)
+            charge(self.buffer.status, self.buffer.body)
 
     def fail(self, code: str) -> None:
         """End with a failure, which is charged only if the provider may have been working on the call."""
-        if self.tape.status is None and code != "upstream_timeout":
+        if self.buffer.status is None and code != "upstream_timeout":
             self._charge = None
         self.finish()
 
