@@ -1,5 +1,6 @@
 """What every experiment gets from the trial runner: estimates, caps, retries, outages, true counts and a quick stop."""
 
+import _thread
 import threading
 import time
 from decimal import Decimal
@@ -234,3 +235,13 @@ def test_the_estimate_of_via_counts_every_step_of_the_recorded_run(project, prov
 
     assert "about 21 calls" in project.cli("test", "suite", "--via", "agent:answer").stderr
     assert len(provider.requests) == 21
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_an_application_whose_call_hangs(project, provider):
+    project.cli("promote", record(project), "--to", "suite", "--check", "contains:Hello")
+    project.write("agent.py", AGENT)
+    provider.answer = lambda request: (_thread.interrupt_main(), hang(request))
+    with pytest.raises(KeyboardInterrupt):
+        playhead.run_suite("suite", via="agent:answer")
+    assert [each["outcome"] for each in project.ls("is:replay")] == ["cancelled"]

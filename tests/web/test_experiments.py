@@ -90,7 +90,9 @@ def test_a_refusal_says_why_and_spends_nothing(project, provider, gateway, path,
 
 def test_a_run_that_fails_in_the_background_says_why(project, provider, gateway):
     traffic(project, "billing", 2)
-    view = ended(gateway, gateway.call(SMALL | {"max_cost": "1"}, "/api/impact"))
+    assert gateway.call(SMALL | {"max_cost": "1"}, "/api/impact").json["error"]["code"] == "unpriced"
+    provider.replies({"error": {"message": "No."}}, 400)
+    view = ended(gateway, gateway.call(SMALL, "/api/impact"))
     assert view["finding"]["status"] == "failed"
     assert any("Nothing was replayed" in warning for warning in view["impact"]["warnings"])
 

@@ -119,6 +119,7 @@ class TrialRunner:
         """The provider of each call that has been sent and has not ended."""
         self._answered: dict[Hashable, Call] = {}
         """For each model, a call that it has answered."""
+        self._should_stop: Callable[[], bool] = lambda: False
         self._abandon_at = math.inf
         self._paused_until = self._quiet_since = 0.0
 
@@ -159,10 +160,11 @@ class TrialRunner:
         `progress` gets what `count` gives, in the caller's thread. `on_update` is called between the steps of the
         work, at most once a second, when `spent` or `silence` has changed.
         """
+        self._should_stop = should_stop
         # The caller's thread may be running an event loop already, as Jupyter's is.
         with ThreadPoolExecutor(1) as thread:
             context = contextvars.copy_context()
-            running = thread.submit(context.run, lambda: asyncio.run(self._supervise(work, should_stop, on_update)))
+            running = thread.submit(context.run, lambda: asyncio.run(self._supervise(work, on_update)))
             try:
                 finished = False
                 while not finished:
@@ -265,14 +267,12 @@ class TrialRunner:
         gateway.recorder.listeners.append(self.charge)
         return gateway
 
-    async def _supervise(
-        self, work: Callable[[], Awaitable[T]], should_stop: Callable[[], bool], on_update: Callable[[], object]
-    ) -> T:
+    async def _supervise(self, work: Callable[[], Awaitable[T]], on_update: Callable[[], object]) -> T:
         async with self._gateway:
             with Scorer(self._settings, self._gateway, permit=lambda _, call: self._admit(call, None)) as self._scorer:
                 task = asyncio.ensure_future(work())
                 try:
-                    await self._watch(task, should_stop, on_update)
+                    await self._watch(task, on_update)
                 except Exception:
                     self.stop()
                     await asyncio.gather(task, return_exceptions=True)
@@ -280,12 +280,10 @@ class TrialRunner:
         self._require_recording()
         return task.result()
 
-    async def _watch(
-        self, task: asyncio.Future[T], should_stop: Callable[[], bool], on_update: Callable[[], object]
-    ) -> None:
-        reported, next_update, next_warning = (self.spent, self.silence), 0.0, 0.0
+    async def _watch(self, task: asyncio.Future[T], on_update: Callable[[], object]) -> None:
+        reported, next_update, next_warning = (self.spent, self.silence), time.monotonic() + _UPDATE_EVERY_S, 0.0
         while not task.done():
-            if should_stop():
+            if self._should_stop():
                 self.stop()
             now, silence = time.monotonic(), self.silence
             if silence and now >= next_warning:
@@ -379,6 +377,8 @@ class TrialRunner:
         return reading._replace(record=replace(reading.record, usage=usage, cost=cost))
 
     def _require_running(self) -> None:
+        if self._should_stop():
+            self.stop()
         if self.stopping:
             raise Stopped("The experiment was stopped.")
         self._require_recording()

@@ -175,50 +175,50 @@ class Regrading(NamedTuple):
 
 
 async def regrade(
-    bench: Grader, subject: ParsedCall, today: PassCriteria, siblings: Sequence[str], against: str | None
+    grader: Grader, subject: ParsedCall, today: PassCriteria, siblings: Sequence[str], against: str | None
 ) -> Regrading | None:
     """None where the evaluators are as they were. `siblings` are oldest first."""
-    snapshots = Snapshots(bench.store.settings.store_path)
+    snapshots = Snapshots(grader.store.settings.store_path)
 
     def in_force(id: str) -> PassCriteria:
-        snapshot = snapshots.get(name := bench.store.exchange(id).snapshot or "")
+        snapshot = snapshots.get(name := grader.store.exchange(id).snapshot or "")
         yardstick = yardstick_of(snapshot.evaluators if snapshot else (), subject)
-        allowed = all(snapshots.may_run(name, each, bench.store.settings) for each in yardstick.definitions)
+        allowed = all(snapshots.may_run(name, each, grader.store.settings) for each in yardstick.definitions)
         return yardstick if allowed else PassCriteria(())
 
     record = subject.record
     old, new = in_force(record.id), today
     if against:
-        old, new = map(in_force, sorted([record.id, against], key=lambda id: bench.reading(id).record.created_at))
-    elif old.versions == new.versions and await bench.passes(record.id, today) is False:
-        earlier = (id for id in reversed(siblings) if bench.reading(id).record.created_at < record.created_at)
+        old, new = map(in_force, sorted([record.id, against], key=lambda id: grader.reading(id).record.created_at))
+    elif old.versions == new.versions and await grader.passes(record.id, today) is False:
+        earlier = (id for id in reversed(siblings) if grader.reading(id).record.created_at < record.created_at)
         old = next((each for each in map(in_force, earlier) if each.versions != new.versions), old)
     # Whoever had only the defaults, and adds an evaluator, is defining "good" and not changing it.
     if not (old.measures_quality and new.measures_quality):
         return None
     if old.versions == new.versions:
-        return None if against else await _rewritten_function(bench, record.id, today, siblings)
-    after = await _marks(bench, record.id, siblings, new)
-    before = await _marks(bench, record.id, [mark.id for mark in after if mark.id != record.id], old)
+        return None if against else await _rewritten_function(grader, record.id, today, siblings)
+    after = await _marks(grader, record.id, siblings, new)
+    before = await _marks(grader, record.id, [mark.id for mark in after if mark.id != record.id], old)
     return _compared(_difference(old, new), old, before, after, record.id)
 
 
-async def _marks(bench: Grader, subject: str, siblings: Sequence[str], yardstick: PassCriteria) -> list[GradedAnswer]:
-    passed = await bench.passes(subject, yardstick)
-    return [*await bench.marks(siblings, yardstick), *([] if passed is None else [GradedAnswer(subject, passed)])]
+async def _marks(grader: Grader, subject: str, siblings: Sequence[str], yardstick: PassCriteria) -> list[GradedAnswer]:
+    passed = await grader.passes(subject, yardstick)
+    return [*await grader.marks(siblings, yardstick), *([] if passed is None else [GradedAnswer(subject, passed)])]
 
 
 async def _rewritten_function(
-    bench: Grader, subject: str, today: PassCriteria, siblings: Sequence[str]
+    grader: Grader, subject: str, today: PassCriteria, siblings: Sequence[str]
 ) -> Regrading | None:
     """No snapshot holds a Python evaluator's code, so only the scores that it gave show that it was another."""
     for definition in (each for each in today.definitions if each.type == "python"):
-        after, before = await _marks(bench, subject, siblings, PassCriteria((definition,))), []
-        for reading in (bench.reading(mark.id) for mark in after):
+        after, before = await _marks(grader, subject, siblings, PassCriteria((definition,))), []
+        for reading in (grader.reading(mark.id) for mark in after):
             for score in reading.record.evaluation.scores:
                 if score.name != definition.name or score.passed is None:
                     continue
-                if score.version != (await bench.score(reading, definition)).version:
+                if score.version != (await grader.score(reading, definition)).version:
                     before.append(GradedAnswer(reading.record.id, score.passed))
         if before:
             return _compared(f'the code of the evaluator "{definition.name}" changed', today, before, after, subject)

@@ -31,34 +31,34 @@ _DIFFERENT, _ALIKE = 0.005, 0.3
 
 
 class Investigation:
-    """Fills a notebook, and calls `publish` whenever it holds more."""
+    """Fills a state, and calls `publish` whenever it holds more."""
 
-    def __init__(self, bench: Grader, notebook: ExplainState, ends: RecipeDiffs, publish: Callable[[], None]) -> None:
-        self._bench, self._notebook, self._ends, self._publish = bench, notebook, ends, publish
-        self._subject = bench.reading(notebook.subject.id)
-        self._yardstick = default_yardstick(bench.store.settings)
-        self._call_of: Callable[[Arm], Call] = notebook.contrast.call
+    def __init__(self, grader: Grader, state: ExplainState, ends: RecipeDiffs, publish: Callable[[], None]) -> None:
+        self._grader, self._state, self._ends, self._publish = grader, state, ends, publish
+        self._subject = grader.reading(state.subject.id)
+        self._yardstick = default_yardstick(grader.store.settings)
+        self._call_of: Callable[[Arm], Call] = state.contrast.call
 
     async def pursue(self, checks: Sequence[Definition], against: str | None) -> None:
         await self._choose_yardstick(checks, against)
         first, *others = await self._likeliest_first(against)
         self._turn_to(first)
-        await (self._compare_answers() if self._notebook.by_likeness else self._compare_rates())
+        await (self._compare_answers() if self._state.by_likeness else self._compare_rates())
         if others and self._is_worth_trying(others[0]):
             self._turn_to(others[0])
             await self._compare_rates()
 
     async def _choose_yardstick(self, checks: Sequence[Definition], against: str | None) -> None:
-        notebook, settings = self._notebook, self._bench.store.settings
+        state, settings = self._state, self._grader.store.settings
         yardstick = yardstick_of(checks or definitions_of(settings), self._subject)
         if checks and not yardstick.definitions:
             raise Stopped("No check applies to this record, because of its `where`. Give another check.")
         if not checks:
             earlier = self._ends.backward.siblings if self._ends.backward else ()
             siblings = (*earlier, *self._ends.onward.siblings)
-            notebook.regrading = await regrade(self._bench, self._subject, yardstick, siblings, against)
+            state.regrading = await regrade(self._grader, self._subject, yardstick, siblings, against)
         vintage = ""
-        if (regrading := notebook.regrading) and regrading.matters and regrading.yardstick != yardstick:
+        if (regrading := state.regrading) and regrading.matters and regrading.yardstick != yardstick:
             # Under the new evaluators, a regression at the same time could be hidden among their failures.
             yardstick, vintage = regrading.yardstick, ", as it was before the change"
         if not checks:
@@ -68,49 +68,49 @@ class Investigation:
         elif lacks(self._subject.record.source, ANSWER):
             raise Stopped(f"This record lacks the answer, so nothing says what a good one is. Give {option('check')}.")
         else:
-            notebook.by_likeness = not is_defective(self._subject, settings)
-        notebook.good_means = f"satisfy {self._yardstick.names}{vintage}"
+            state.by_likeness = not is_defective(self._subject, settings)
+        state.good_means = f"satisfy {self._yardstick.names}{vintage}"
 
     async def _likeliest_first(self, against: str | None) -> list[RecipeDiff]:
         """The ends from which the cause may be seen."""
         onward, backward, subject = self._ends.onward, self._ends.backward, self._subject.record.id
         if not (backward and backward.parts):
             return [onward]
-        if against or self._notebook.by_likeness:
+        if against or self._state.by_likeness:
             return [onward if onward.parts else backward]
-        if await self._bench.passes(subject, self._yardstick) is not False:
+        if await self._grader.passes(subject, self._yardstick) is not False:
             return [onward]
         own = await self._history(onward)
         if own.since:
             return [onward, backward]
-        before = await self._bench.marks(backward.siblings, self._yardstick)
+        before = await self._grader.marks(backward.siblings, self._yardstick)
         broke_there = not onward.parts or fell(before, [*own.baseline, GradedAnswer(subject, False)])
         return [backward, onward] if broke_there else [onward, backward]
 
     def _is_worth_trying(self, other: RecipeDiff) -> bool:
         """A request that fails whatever was tried may have been broken, or mended, at the other end."""
-        found = self._notebook.conclusion
+        found = self._state.conclusion
         has_more_to_tell = bool(other.parts) or not (found and found.hard_input)
-        return keeps_failing(self._notebook) and has_more_to_tell and self._bench.calls_left >= _FEWEST_FOR_A_SEARCH
+        return keeps_failing(self._state) and has_more_to_tell and self._grader.calls_left >= _FEWEST_FOR_A_SEARCH
 
     def _turn_to(self, contrast: RecipeDiff) -> None:
-        notebook = self._notebook
-        notebook.contrast, notebook.trials, notebook.conclusion = contrast, [], None
+        state = self._state
+        state.contrast, state.trials, state.conclusion = contrast, [], None
         self._call_of = functools.cache(contrast.call)
 
     async def _history(self, contrast: RecipeDiff) -> PassHistory:
-        marks = await self._bench.marks(contrast.siblings, self._yardstick)
-        return history_of(marks, lambda id: self._bench.reading(id).record)
+        marks = await self._grader.marks(contrast.siblings, self._yardstick)
+        return history_of(marks, lambda id: self._grader.reading(id).record)
 
     async def _compare_rates(self) -> None:
-        notebook = self._notebook
-        notebook.history = await self._history(notebook.contrast)
-        notebook.later = await self._bench.marks(notebook.contrast.later, self._yardstick, free=True)
-        await self._search(notebook.history.baseline, self._bench.mark_of)
+        state = self._state
+        state.history = await self._history(state.contrast)
+        state.later = await self._grader.marks(state.contrast.later, self._yardstick, free=True)
+        await self._search(state.history.baseline, self._grader.mark_of)
 
     async def _search(self, baseline: Sequence[GradedAnswer], mark_of: Callable[[Trial], GradedAnswer | None]) -> None:
-        notebook = self._notebook
-        search = Search([part.weight for part in notebook.contrast.parts], tally(baseline))
+        state = self._state
+        search = Search([part.weight for part in state.contrast.parts], tally(baseline))
         passing = [mark.id for mark in baseline if mark.passed]
         siblings = itertools.cycle(self._replayable(random.sample(passing, len(passing))))
 
@@ -118,46 +118,46 @@ class Investigation:
             trial = await (self._replay_next(siblings) if choice == SIBLING else self._send(choice))
             if mark := mark_of(trial):
                 search.record(choice, mark.passed)
-                notebook.trials.append((choice, mark))
+                state.trials.append((choice, mark))
 
-        while not (notebook.conclusion and notebook.conclusion.settled):
+        while not (state.conclusion and state.conclusion.settled):
             try:
-                await self._bench.runner.gather(map(attempt, search.choose(PARALLEL_CALLS)))
+                await self._grader.runner.gather(map(attempt, search.choose(PARALLEL_CALLS)))
             finally:
-                notebook.conclusion = search.conclusion()
+                state.conclusion = search.conclusion()
             self._publish()
 
     async def _compare_answers(self) -> None:
-        notebook = self._notebook
-        likeness = await self._compare_recipes() if notebook.everything else None
+        state = self._state
+        likeness = await self._compare_recipes() if state.everything else None
         if not likeness:
             await self._compare_with_stored()
-        elif len(notebook.everything) > 1:
+        elif len(state.everything) > 1:
             # The answers that taught the likeness would flatter it, so the search draws its own.
-            notebook.trials = []
+            state.trials = []
             await self._search((), lambda trial: _marked(trial.reading, likeness))
 
     async def _compare_recipes(self) -> AnswerClassifier | None:
-        notebook, test, old, new = self._notebook, SequentialTest(), list[ParsedCall](), list[ParsedCall]()
-        sides = {frozenset[int](): old, notebook.everything: new}
+        state, test, old, new = self._state, SequentialTest(), list[ParsedCall](), list[ParsedCall]()
+        sides = {frozenset[int](): old, state.everything: new}
 
         async def draw(arm: Arm) -> None:
             sides[arm].append(self._noted(arm, await self._send(arm)))
 
         while size := test.next_size():
-            await self._bench.runner.gather([draw(arm) for _ in range(size - len(old)) for arm in sides])
+            await self._grader.runner.gather([draw(arm) for _ in range(size - len(old)) for arm in sides])
             if test.look(_answers(old), _answers(new)) == "differ":
                 likeness = self._learn("recipe", old, new)
-                notebook.trials = [(arm, _marked(each, likeness)) for arm in sides for each in sides[arm]]
+                state.trials = [(arm, _marked(each, likeness)) for arm in sides for each in sides[arm]]
                 return likeness
             self._publish()
-        notebook.shift = AnswerShift(None)
+        state.shift = AnswerShift(None)
         return None
 
     async def _compare_with_stored(self) -> None:
         """Replay the oldest siblings, which are the likeliest to be from before an update."""
-        notebook, fresh = self._notebook, list[ParsedCall]()
-        siblings = list(itertools.islice(self._replayable(notebook.contrast.siblings), _PAIRS[-1]))
+        state, fresh = self._state, list[ParsedCall]()
+        siblings = list(itertools.islice(self._replayable(state.contrast.siblings), _PAIRS[-1]))
         if len(siblings) < _FEWEST_PAIRS:
             return
 
@@ -165,34 +165,34 @@ class Investigation:
             return self._noted(SIBLING, await self._replay(call, sibling))
 
         for size in _PAIRS:
-            fresh += await self._bench.runner.gather(itertools.starmap(draw, siblings[len(fresh) : size]))
+            fresh += await self._grader.runner.gather(itertools.starmap(draw, siblings[len(fresh) : size]))
             stored = [sibling for _, sibling in siblings[:size]]
             chance = p_value(_answers(stored), _answers(fresh), paired=True)
             if chance <= _DIFFERENT:
                 likeness = self._learn("model", stored, fresh)
-                notebook.history = PassHistory([_marked(each, likeness) for each in stored])
-                notebook.trials = [(SIBLING, _marked(each, likeness)) for each in fresh]
+                state.history = PassHistory([_marked(each, likeness) for each in stored])
+                state.trials = [(SIBLING, _marked(each, likeness)) for each in fresh]
                 return
             if chance >= _ALIKE:
                 break
             self._publish()
-        notebook.shift = AnswerShift(None)
+        state.shift = AnswerShift(None)
 
     def _learn(
         self, source: Literal["recipe", "model"], old: list[ParsedCall], new: list[ParsedCall]
     ) -> AnswerClassifier:
         likeness = AnswerClassifier(_answers(old), _answers(new))
-        self._notebook.shift = AnswerShift(source, likeness.difference)
-        self._notebook.good_means = "be like the earlier answers in wording, length and tool calls"
+        self._state.shift = AnswerShift(source, likeness.difference)
+        self._state.good_means = "be like the earlier answers in wording, length and tool calls"
         return likeness
 
     def _noted(self, choice: Choice, trial: Trial) -> ParsedCall:
-        if mark := self._bench.mark_of(trial):
-            self._notebook.trials.append((choice, mark))
+        if mark := self._grader.mark_of(trial):
+            self._state.trials.append((choice, mark))
         return trial.reading
 
     async def _send(self, arm: Arm) -> Trial:
-        return await self._bench.trial(self._call_of(arm), self._yardstick, self._subject)
+        return await self._grader.trial(self._call_of(arm), self._yardstick, self._subject)
 
     async def _replay_next(self, siblings: Iterator[tuple[Call, ParsedCall]]) -> Trial:
         if sibling := next(siblings, None):
@@ -202,15 +202,15 @@ class Investigation:
         )
 
     async def _replay(self, call: Call, sibling: ParsedCall) -> Trial:
-        trial = await self._bench.trial(call, self._yardstick, sibling)
-        for names, reading in ((self._notebook.served_then, sibling), (self._notebook.served_now, trial.reading)):
+        trial = await self._grader.trial(call, self._yardstick, sibling)
+        for names, reading in ((self._state.served_then, sibling), (self._state.served_now, trial.reading)):
             names.update(filter(None, [reading.record.execution.served_model]))
         return trial
 
     def _replayable(self, ids: Sequence[str]) -> Iterator[tuple[Call, ParsedCall]]:
         for id in ids:
             try:
-                yield self._notebook.contrast.sibling_call(id), self._bench.reading(id)
+                yield self._state.contrast.sibling_call(id), self._grader.reading(id)
             except ReplayRefused:
                 continue
 
