@@ -9,7 +9,7 @@ from typing import cast
 from playhead.alerts.incidents import Diagnosis, Incident, changing_one
 from playhead.alerts.wording import verdict
 from playhead.db import records
-from playhead.db.filter_sql import HAS_FAILED, Condition, created_between, has_values, listed
+from playhead.db.filter_sql import HAS_FAILED, Condition, where_created_between, where_equal, where_listed
 from playhead.db.rollups import SECOND_US
 from playhead.errors import PlayheadError, StoreError
 from playhead.experiments.explain.results import Explanation
@@ -83,8 +83,8 @@ def _is_bad_answer(record: Record) -> bool:
 
 
 def _in_window(incident: Incident) -> Condition:
-    during = created_between(incident.since * SECOND_US, (incident.seen_until + 1) * SECOND_US)
-    return during & listed(parse_filter(incident.filter, now=incident.opened_at).without_imports())
+    during = where_created_between(incident.since * SECOND_US, (incident.seen_until + 1) * SECOND_US)
+    return during & where_listed(parse_filter(incident.filter, now=incident.opened_at).without_imports())
 
 
 def _relevant(store: Store, incident: Incident) -> Sequence[Record]:
@@ -92,15 +92,15 @@ def _relevant(store: Store, incident: Incident) -> Sequence[Record]:
     shift = min(incident.shifts, key=lambda each: each.measure != "score", default=None)
     wanted = _in_window(incident)
     if shift and shift.scenario:
-        wanted &= has_values(scenario=shift.scenario)
+        wanted &= where_equal(scenario=shift.scenario)
     measure = shift.measure if shift else "score"
     if measure == "errors":
         wanted &= HAS_FAILED
     elif shift and measure == "model":
-        wanted &= has_values(served_model=str(shift.after))
+        wanted &= where_equal(served_model=str(shift.after))
     with store.database.reading() as connection:
-        latest = [position.seq for position in records.newest(connection, wanted, _CANDIDATES)]
-        found = [record for _, record in records.summaries(connection, latest)]
+        latest = [position.seq for position in records.find_newest(connection, wanted, _CANDIDATES)]
+        found = [record for _, record in records.read_summaries(connection, latest)]
     if measure == "latency":
         return sorted(found, key=lambda record: -(record.timing.latency_ms or 0))
     if measure == "cost":

@@ -8,7 +8,7 @@ from sqlalchemy import Column, ColumnElement, Connection, Select, and_, or_, sel
 
 from playhead.db.bodies import select_exchanges_with
 from playhead.db.exchanges import load_envelopes
-from playhead.db.records import microseconds, summaries
+from playhead.db.records import microseconds, read_summaries
 from playhead.db.schema import FAILED, HIDDEN, NUMBERS, exchanges, records, tags
 from playhead.db.sql import look_up, make_storable, starts_with, to_label
 from playhead.db.tags import read
@@ -38,7 +38,7 @@ _COLUMNS = {
 }
 
 
-def listed(filter: Filter) -> Condition:
+def where_listed(filter: Filter) -> Condition:
     """Holds for the records that a list with this filter shows."""
     return and_(where_kind_listed(filter), where_matching(filter))
 
@@ -73,7 +73,7 @@ class CaselessFilter:
                 }
             # The index holds only the start of a very long label, which the summary and the envelope hold whole.
             if long := [seq for seq, held in names.items() if any(name and to_label(name) != name for name in held)]:
-                for seq, record in summaries(connection, long):
+                for seq, record in read_summaries(connection, long):
                     names[seq] = [*names[seq], *filter(None, names_in(record, term.field))]
                 for seq, exchange in load_envelopes(connection, long if term.field == "tag" else []).items():
                     names[seq] += [tag for tag in exchange.labels.tags if to_label(tag) in names[seq]]
@@ -93,11 +93,11 @@ def where_replay_of(id: str, key: str | None) -> Condition:
     return and_(_columns.replay_of == id, _columns.kind == "replay", keyed)
 
 
-def created_between(first_us: int, last_us: int) -> Condition:
+def where_created_between(first_us: int, last_us: int) -> Condition:
     return _columns.created.between(first_us, last_us)
 
 
-def has_values(**values: str) -> Condition:
+def where_equal(**values: str) -> Condition:
     """Holds where each named column has exactly its value, in which `*` is no wildcard."""
     return and_(true(), *[_columns[name] == value for name, value in values.items()])
 

@@ -11,8 +11,8 @@ from sqlalchemy import Connection, and_, func, select, true
 
 from playhead.db import search
 from playhead.db.bodies import select_exchanges_with
-from playhead.db.filter_sql import Condition, listed, select_by_id_or_tag, where_kind_listed, where_matching
-from playhead.db.records import Position, newest
+from playhead.db.filter_sql import Condition, select_by_id_or_tag, where_kind_listed, where_listed, where_matching
+from playhead.db.records import Position, find_newest
 from playhead.db.schema import BLOCK, BLOCK_BITS, NUMBERS, SHAPE_COLUMNS, records
 from playhead.db.sql import Numbers, read_max, run_with_step_limit, select_numbers
 from playhead.filters import Filter, Term
@@ -49,22 +49,22 @@ class _QueryPlan(NamedTuple):
 def find_page(connection: Connection, filter: Filter, limit: int, before: Position | None) -> list[Position]:
     """The newest records that a list with this filter shows."""
     if connection.dialect.name != "sqlite":
-        return newest(connection, listed(filter), limit, before)
+        return find_newest(connection, where_listed(filter), limit, before)
     found: list[Position] = []
     scan = max(limit, _FIRST_SCAN)
     while len(found) < limit:
         steps = scan * _STEPS_PER_RECORD
         plan = _make_plan(connection, filter, steps)
         if not (plan.others or plan.terms):
-            return found + newest(connection, plan.walk, limit - len(found), before)
+            return found + find_newest(connection, plan.walk, limit - len(found), before)
         for query, rest in _list_index_queries(connection, plan):
             # Testing many more would cost more than this part of the walk, which may well fill the page.
             if (numbers := run_with_step_limit(connection, steps, query)) is not None and len(numbers) <= 4 * scan:
                 return (found + _filter_candidates(connection, rest, numbers, before, steps))[:limit]
         if scan >= _LONGEST_SCAN and all(term.field != "text" for term in plan.terms):
             # No index helps, and SQLite ends the walk sooner alone.
-            return found + newest(connection, plan.walk & _where_plan_holds(plan), limit - len(found), before)
-        walked = newest(connection, plan.walk, scan, before)
+            return found + find_newest(connection, plan.walk & _where_plan_holds(plan), limit - len(found), before)
+        walked = find_newest(connection, plan.walk, scan, before)
         found += _filter_candidates(connection, plan, [position.seq for position in walked], before, steps)
         if len(walked) < scan:
             break
@@ -114,7 +114,7 @@ def _filter_candidates(
     connection: Connection, plan: _QueryPlan, numbers: Sequence[int], before: Position | None, steps: int
 ) -> list[Position]:
     """The records among `numbers` that pass the plan, newest first."""
-    left = newest(connection, records.c.seq.in_(select_numbers(numbers)) & _where_plan_holds(plan), None)
+    left = find_newest(connection, records.c.seq.in_(select_numbers(numbers)) & _where_plan_holds(plan), None)
     left = [position for position in left if before is None or position < before]
     for term in plan.terms:
         if term.field == "text":

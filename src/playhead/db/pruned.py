@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, Connection, exists, false, or_, select
 
 from playhead.db import rollups, state
 from playhead.db.database import Database
-from playhead.db.filter_sql import CaselessFilter, listed
+from playhead.db.filter_sql import CaselessFilter, where_listed
 from playhead.db.records import microseconds
 from playhead.db.schema import PENDING, exchanges, records, scores
 from playhead.db.sql import make_storable
@@ -107,7 +107,7 @@ def _where_alert_needs(alerts: Sequence[AlertSettings], now_us: int) -> ColumnEl
     Pruning keeps some kinds of call and not others, which an alert would take for a change in the traffic.
     """
     filters = [parse_filter(alert.where).without_imports() for alert in alerts]
-    watched = [listed(each) for each in filters if not rollups.can_answer(each)]
+    watched = [where_listed(each) for each in filters if not rollups.can_answer(each)]
     return (records.c.created > now_us - _ALERT_WAIT_US) & or_(false(), *watched)
 
 

@@ -83,7 +83,7 @@ _decode = msgspec.msgpack.Decoder(PrunedMetadata).decode
 def add(connection: Connection, seqs: Sequence[int], quoted: Collection[str]) -> None:
     """Keep the metadata of records about to be pruned. `quoted` has the ids of those whose text is held elsewhere."""
     envelopes, rows = exchanges.load_envelopes(connection, seqs), []
-    for seq, record in records.summaries(connection, seqs):
+    for seq, record in records.read_summaries(connection, seqs):
         names = ((field, name) for field in _DIGESTED for name in names_in(record, field) if name)
         exchange = envelopes.get(seq)
         left = PrunedMetadata(

@@ -69,7 +69,7 @@ _shape_values = itemgetter(*[records.c.keys().index(name) - 1 for name in SHAPE_
 
 
 ROW_COLUMNS = records.c.keys()[1:-1]
-"""The names of the values in a row that `row_of` makes."""
+"""The names of the values in a row that `make_row` makes."""
 _ROW = select(*records.c[1:-2], cast(records.c.summary, LargeBinary)).where(records.c.seq == bindparam("seq"))
 
 _BETWEEN = select(records.c.created, records.c.seq, records.c.trace, records.c.output_tokens).where(
@@ -122,7 +122,7 @@ def microseconds(moment: datetime) -> int:
     return (moment - EPOCH) // _MICROSECOND
 
 
-def row_of(record: Record, replay_key: str | None) -> tuple[Any, ...]:
+def make_row(record: Record, replay_key: str | None) -> tuple[Any, ...]:
     """The values of the columns between `seq` and `shape`."""
     route, prompt, usage = record.execution, record.prompt, record.usage
     summary = replace(record, response=None, tags=())
@@ -203,7 +203,7 @@ def remove(connection: Connection, numbers: Sequence[int]) -> None:
 
 
 def read_row(connection: Connection, seq: int) -> tuple[Any, ...] | None:
-    """A stored row in the form that `row_of` gives."""
+    """A stored row in the form that `make_row` gives."""
     row = connection.execute(_ROW, {"seq": seq}).one_or_none()
     return None if row is None else tuple(row)
 
@@ -249,7 +249,7 @@ def count(connection: Connection, condition: ColumnElement[bool] | None = None, 
     return connection.execute(select(func.count()).select_from(counted)).scalar_one()
 
 
-def newest(
+def find_newest(
     connection: Connection, condition: ColumnElement[bool], limit: int | None, before: Position | None = None
 ) -> list[Position]:
     query = select(records.c.created, records.c.seq).where(condition)
@@ -262,7 +262,7 @@ def newest(
 def find_latest(connection: Connection, condition: ColumnElement[bool]) -> list[Position]:
     """The newest record, if there is one. Any that a wrong clock dated in the future is the last resort."""
     horizon = microseconds(datetime.now(UTC) + _CLOCK_SKEW)
-    return newest(connection, condition, 1, Position(horizon, 0)) or newest(connection, condition, 1)
+    return find_newest(connection, condition, 1, Position(horizon, 0)) or find_newest(connection, condition, 1)
 
 
 def find_oldest(connection: Connection, condition: ColumnElement[bool]) -> Sequence[int]:
@@ -272,16 +272,16 @@ def find_oldest(connection: Connection, condition: ColumnElement[bool]) -> Seque
 
 
 def find_position(connection: Connection, seq: int) -> Position:
-    return newest(connection, records.c.seq == seq, 1)[0]
+    return find_newest(connection, records.c.seq == seq, 1)[0]
 
 
 def read_summary(connection: Connection, seq: int) -> Record:
-    for _, record in summaries(connection, [seq]):
+    for _, record in read_summaries(connection, [seq]):
         return record
     raise RecordNotFound("The record has just been pruned or forgotten. Run `playhead ls` to see the others.")
 
 
-def summaries(connection: Connection, numbers: Sequence[int]) -> Iterator[tuple[int, Record]]:
+def read_summaries(connection: Connection, numbers: Sequence[int]) -> Iterator[tuple[int, Record]]:
     """The summary records, with their tags, in the order asked for. Those erased meanwhile are left out."""
     found, tagged = look_up(connection, records.c.seq, records.c.summary, numbers), tags.read(connection, numbers)
     erased = look_up(connection, tombstones.c.seq, tombstones.c.id, set(numbers) - found.keys())

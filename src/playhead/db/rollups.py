@@ -10,7 +10,7 @@ import msgspec
 from sqlalchemy import Column, Connection, delete, func, select
 from sqlalchemy.sql.visitors import replacement_traverse
 
-from playhead.db.filter_sql import listed, where_matching
+from playhead.db.filter_sql import where_listed, where_matching
 from playhead.db.schema import PARTLY_SCORED, PENDING, records, rollups, scores
 from playhead.db.sql import delete_rows, groups, insert_rows, look_up
 from playhead.db.stats import RollupTotals, add_totals
@@ -103,7 +103,7 @@ def read(connection: Connection, filter: Filter, since: int, until: int, step: i
     """The matching calls, for each `step`. A filter on what rollups do not hold has to read the records."""
     if not can_answer(filter):
         during = records.c.created.between(since * SECOND_US, until * SECOND_US - 1)
-        calls = select(*_CALL).where(during, listed(filter)).execution_options(yield_per=1000)
+        calls = select(*_CALL).where(during, where_listed(filter)).execution_options(yield_per=1000)
         return _total_calls(connection.execute(calls), step)
     query = select(rollups.c.start, rollups.c.tally, *[rollups.c[name] for name in RollupKey._fields]).where(
         rollups.c.width == max(width for width in _WIDTHS if step % width == 0),
@@ -126,7 +126,7 @@ def read_with_partial_scores(connection: Connection, filter: Filter, since: int,
         PARTLY_SCORED,
         records.c.created.between(since * SECOND_US, until * SECOND_US - 1),
         records.c.seq.not_in(select(scores.c.seq).where(PENDING)),
-        listed(filter),
+        where_listed(filter),
     )
     for created, score, *recipe in connection.execute(partly_scored):
         if tally := cells.get((created // SECOND_US // step * step, RollupKey(*recipe))):

@@ -58,7 +58,7 @@ def merge(connection: Connection, numbers: Sequence[int]) -> None:
         query = select(scores.c.seq, scores.c.score).where(scores.c.seq.in_(group)).order_by(scores.c.id)
         for seq, data in connection.execute(query):
             later.setdefault(seq, []).append(_decode(data))
-    for seq, record in records.summaries(connection, list(later)):
+    for seq, record in records.read_summaries(connection, list(later)):
         by_name = {score.name: score for score in (*record.evaluation.scores, *later[seq])}
         records.set_evaluation(connection, seq, record, evaluation_of(by_name.values()))
 

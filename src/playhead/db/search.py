@@ -174,14 +174,14 @@ def extract_request_text(piece: bytes | memoryview) -> str:
 def parse_reply_text(exchange: Exchange) -> str:
     """Parse an exchange's response, and return its searchable text. `exchange` needs no request."""
     try:
-        return reply_text(exchange, read_exchange(exchange))
+        return extract_reply_text(exchange, read_exchange(exchange))
     except MemoryError:
         raise
     except Exception:
         return ""
 
 
-def reply_text(exchange: Exchange, reading: ParsedCall) -> str:
+def extract_reply_text(exchange: Exchange, reading: ParsedCall) -> str:
     """What the word index holds for an exchange's response."""
     # All the calls with no reply share one empty piece, which must not take on the error of any.
     return extract_answer_text(reading.answer) if exchange.response else ""

@@ -13,7 +13,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from playhead.db import records, rollups, schema
-from playhead.db.filter_sql import listed
+from playhead.db.filter_sql import where_listed
 from playhead.db.rollups import DAY, HOUR, MINUTE, SECOND_US, Cells, RollupKey
 from playhead.db.stats import RollupTotals, Totals, add_totals
 from playhead.errors import PlayheadError
@@ -276,7 +276,7 @@ def _build_line(cells: Cells, periods: range, members: set[RollupKey], by: Split
 
 
 def _build_mark(connection: Connection, filter: Filter, change: SeriesChange) -> SeriesMark:
-    first = records.newest(connection, listed(filter) & (schema.records.c.created == change.at_us), 1)
+    first = records.find_newest(connection, where_listed(filter) & (schema.records.c.created == change.at_us), 1)
     return SeriesMark(
         at=datetime.fromtimestamp(change.at_us / SECOND_US, UTC),
         what=change.what,

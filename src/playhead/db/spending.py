@@ -44,7 +44,7 @@ def count_pruned(connection: Connection, seqs: Sequence[int], now: datetime, *, 
     """Keep sums of the costs of records that are about to be pruned. A `sign` of -1 undoes that for restored ones."""
     first_day = now.date().replace(day=1)
     sums: dict[bytes, Decimal] = defaultdict(Decimal)
-    for _, record in records.summaries(connection, seqs):
+    for _, record in records.read_summaries(connection, seqs):
         if record.cost.usd and not record.imported and record.created_at.date() >= first_day:
             sums[msgspec.json.encode(keep_only_labels(record))] += sign * record.cost.usd
     if sums:

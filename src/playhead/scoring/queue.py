@@ -8,7 +8,7 @@ import filelock
 
 from playhead.db import exchanges, records, scores
 from playhead.db.database import Database
-from playhead.db.filter_sql import listed
+from playhead.db.filter_sql import where_listed
 from playhead.db.scores import ScoreJob
 from playhead.errors import StoreError
 from playhead.evaluators import Definition
@@ -16,7 +16,7 @@ from playhead.filters import Filter
 from playhead.record import Score
 from playhead.settings import Settings
 from playhead.store import file_sync
-from playhead.store.derive import completed
+from playhead.store.derive import complete_record
 from playhead.store.snapshots import Snapshots
 from playhead.wire.parse import ParsedCall
 
@@ -32,7 +32,7 @@ class ScoreQueue:
         """How many were counted through this queue."""
         self._database = Database(settings)
         self._snapshots = Snapshots(settings.store_path)
-        self._condition = listed(filter or Filter())
+        self._condition = where_listed(filter or Filter())
         if filter is not None and self._database.exists():
             with self._database.reading() as connection:
                 self._condition &= scores.where_queued_by_now(connection)
@@ -69,7 +69,7 @@ class ScoreQueue:
         definition = next(each for each in snapshot.evaluators if each.name == job.score.name)
         if not self._snapshots.may_run(exchange.snapshot or "", definition, self._database.settings):
             raise StoreError("This evaluator came in an import, and the settings do not name it.")
-        return definition, completed(summary, exchange)
+        return definition, complete_record(summary, exchange)
 
     def finish(self, job: ScoreJob, score: Score) -> None:
         with self._database.writing() as connection:

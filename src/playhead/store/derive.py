@@ -9,8 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation
-from playhead.db.records import row_of
-from playhead.db.search import reply_text
+from playhead.db.records import make_row
+from playhead.db.search import extract_reply_text
 from playhead.evaluators import evaluation_of, quick_score
 from playhead.evaluators.definition import applying, pending_score
 from playhead.exchange import Exchange
@@ -22,14 +22,14 @@ from playhead.wire.parse import ParsedCall, read_exchange, read_together
 log = logging.getLogger("playhead")
 
 
-class PricedAndScored(Struct, frozen=True):
+class _ScoredRecord(Struct, frozen=True):
     """`awaited` are those of the record's scores that are pending."""
 
     record: Record
     awaited: tuple[Score, ...] = ()
 
 
-def priced(
+def _add_cost(
     exchange: Exchange, reading: ParsedCall, snapshots: Snapshots, before: Record | None, pinned: Cost | None
 ) -> ParsedCall:
     """The reading with its cost. Given the record as it was `before`, it keeps that price row."""
@@ -41,20 +41,20 @@ def priced(
             record = replace(record, usage=before.usage, cost=before.cost, evaluation=before.evaluation)
         advice = "Restore the store's snapshots folder, or upgrade Playhead, and run `playhead reindex`."
         note = f"The snapshot of this call's prices and evaluators cannot be read. {advice}"
-        return ParsedCall(conversation, answer, _noted(record, note))
+        return ParsedCall(conversation, answer, _add_note(record, note))
     pinned = before.cost if before else pinned
     try:
         usage, cost = price_call(snapshot.prices, exchange, reading, pinned=pinned)
     except Exception as error:
-        return ParsedCall(conversation, answer, _failed(replace(record, cost=pinned or Cost()), "price", error))
+        return ParsedCall(conversation, answer, _note_failure(replace(record, cost=pinned or Cost()), "price", error))
     return ParsedCall(conversation, answer, replace(record, usage=usage, cost=cost))
 
 
-def scored(exchange: Exchange, reading: ParsedCall, snapshots: Snapshots, slow_scores: bool) -> PricedAndScored:
+def _add_scores(exchange: Exchange, reading: ParsedCall, snapshots: Snapshots, slow_scores: bool) -> _ScoredRecord:
     """The record with its quick scores, and with `slow_scores` those that it awaits."""
     record = reading.record
     if exchange.snapshot is None or exchange.metadata or (snapshot := snapshots.get(exchange.snapshot)) is None:
-        return PricedAndScored(record)
+        return _ScoredRecord(record)
     scores, awaited = [], []
     try:
         for definition in applying(snapshot.evaluators, reading):
@@ -62,26 +62,26 @@ def scored(exchange: Exchange, reading: ParsedCall, snapshots: Snapshots, slow_s
                 scores.append(quick_score(definition, reading))
             elif slow_scores and record.kind == "call":
                 awaited.append(pending_score(definition))
-        return PricedAndScored(replace(record, evaluation=evaluation_of(scores + awaited)), tuple(awaited))
+        return _ScoredRecord(replace(record, evaluation=evaluation_of(scores + awaited)), tuple(awaited))
     except Exception as error:
-        return PricedAndScored(_failed(record, "score", error))
+        return _ScoredRecord(_note_failure(record, "score", error))
 
 
-def _failed(record: Record, verb: str, error: Exception) -> Record:
+def _note_failure(record: Record, verb: str, error: Exception) -> Record:
     log.warning("Playhead could not %s record %s (%s).", verb, record.id, type(error).__name__)
     advice = "Run `playhead reindex` after an upgrade."
-    return _noted(record, f"Playhead could not {verb} this call ({type(error).__name__}). {advice}")
+    return _add_note(record, f"Playhead could not {verb} this call ({type(error).__name__}). {advice}")
 
 
-def _noted(record: Record, note: str) -> Record:
+def _add_note(record: Record, note: str) -> Record:
     return replace(record, notes=(*record.notes, note))
 
 
-_LOT = 64
+_GROUP_SIZE = 64
 _NONE: Mapping[str, None] = {}
 
 
-class Derived(Struct, frozen=True):
+class IndexEntry(Struct, frozen=True):
     """What the index keeps of an exchange."""
 
     row: tuple[Any, ...]
@@ -92,7 +92,7 @@ class Derived(Struct, frozen=True):
     later: tuple[Score, ...] = ()
     """Scores to keep beside the record."""
 
-    def with_given(self, tags: tuple[str, ...] | None, scores: tuple[Score, ...] | None) -> "Derived":
+    def with_given(self, tags: tuple[str, ...] | None, scores: tuple[Score, ...] | None) -> "IndexEntry":
         later = [score for score in scores or () if score not in self.scores and not score.is_pending]
         return replace(self, tags=self.tags if tags is None else tags, later=tuple(later))
 
@@ -104,41 +104,45 @@ def derive(
     slow_scores: bool = True,
     pinned: Mapping[str, Cost | None] = _NONE,
     before: Mapping[str, Record | None] = _NONE,
-) -> list[Derived]:
+) -> list[IndexEntry]:
     """Raises only for lack of memory: the bytes are worth keeping even when reading them meets a bug.
 
     `pinned` has the price rows to keep, by id. `before` has the records as they were, for a reindex.
     """
 
-    def together(lot: Sequence[Exchange]) -> list[Derived]:
+    def together(lot: Sequence[Exchange]) -> list[IndexEntry]:
         # One step at a time for the whole lot, so that its code stays in the processor's caches. It saves a third.
         try:
             readings = [
-                priced(each, reading, snapshots, before.get(each.id), pinned.get(each.id))
+                _add_cost(each, reading, snapshots, before.get(each.id), pinned.get(each.id))
                 for each, reading in zip(lot, read_together(lot), strict=True)
             ]
             pairs = list(zip(lot, readings, strict=True))
-            appraisals = [scored(each, reading, snapshots, slow_scores) for each, reading in pairs]
-            return list(map(_derived, lot, readings, appraisals))
+            appraisals = [_add_scores(each, reading, snapshots, slow_scores) for each, reading in pairs]
+            return list(map(_make_entry, lot, readings, appraisals))
         except MemoryError:
             raise  # It says nothing about the call, which another attempt may read.
         except Exception as error:
             if len(lot) > 1:
                 return [derived for each in lot for derived in together([each])]
             log.warning("Record %s is kept, but could not be read (%s).", lot[0].id, type(error).__name__)
-            record = _unread(lot[0], error)
-            return [Derived(row_of(record, lot[0].origin.replay_key), record.tags)]
+            record = _make_unread_record(lot[0], error)
+            return [IndexEntry(make_row(record, lot[0].origin.replay_key), record.tags)]
 
-    return [derived for at in range(0, len(exchanges), _LOT) for derived in together(exchanges[at : at + _LOT])]
+    return [
+        derived
+        for at in range(0, len(exchanges), _GROUP_SIZE)
+        for derived in together(exchanges[at : at + _GROUP_SIZE])
+    ]
 
 
-def _derived(exchange: Exchange, reading: ParsedCall, appraisal: PricedAndScored) -> Derived:
+def _make_entry(exchange: Exchange, reading: ParsedCall, appraisal: _ScoredRecord) -> IndexEntry:
     record, awaited = appraisal.record, appraisal.awaited
-    row = row_of(record, exchange.origin.replay_key)
-    return Derived(row, record.tags, reply_text(exchange, reading), awaited, record.evaluation.scores)
+    row = make_row(record, exchange.origin.replay_key)
+    return IndexEntry(row, record.tags, extract_reply_text(exchange, reading), awaited, record.evaluation.scores)
 
 
-def completed(summary: Record, exchange: Exchange) -> ParsedCall:
+def complete_record(summary: Record, exchange: Exchange) -> ParsedCall:
     """A stored record, with what its summary lacks read again. Only the conversation needs `exchange`'s request."""
     try:
         reading = read_exchange(exchange)
@@ -156,7 +160,7 @@ def completed(summary: Record, exchange: Exchange) -> ParsedCall:
     return reading._replace(record=record)
 
 
-def _unread(exchange: Exchange, error: Exception) -> Record:
+def _make_unread_record(exchange: Exchange, error: Exception) -> Record:
     labels, succeeded = exchange.labels, exchange.ending == "complete" and exchange.status in range(200, 300)
     return Record(
         id=exchange.id,

@@ -26,7 +26,7 @@ from playhead.progress import Progress
 from playhead.record import Cost, Score
 from playhead.spool import Damage, Segment, deleted_segments, manifests, segments, set_aside
 from playhead.store import file_sync, withheld
-from playhead.store.derive import Derived, derive
+from playhead.store.derive import IndexEntry, derive
 from playhead.store.health import note_progress
 from playhead.store.isolation import Commit, ProbeRollback, Unstorable, commit_isolating
 from playhead.store.isolation import end_process_when_hung as end_process_when_hung
@@ -52,7 +52,7 @@ class PreparedCall(NamedTuple):
 
     exchange: Exchange
     bodies: Bodies
-    entry: Derived
+    entry: IndexEntry
 
 
 class Indexer:

@@ -11,7 +11,7 @@ import msgspec
 
 from playhead.db import exchanges, paging, records, scores, tags
 from playhead.db.database import Database
-from playhead.db.filter_sql import listed, read_recent_values, where_replay_of
+from playhead.db.filter_sql import read_recent_values, where_listed, where_replay_of
 from playhead.db.pruned import has_pruned_calls
 from playhead.db.rollups import can_answer
 from playhead.db.series import Range, Series, Split, build_series
@@ -25,7 +25,7 @@ from playhead.record import Record, Score
 from playhead.settings import Settings, load_settings
 from playhead.spool.drafts import settle_drafts
 from playhead.store import file_sync
-from playhead.store.derive import completed
+from playhead.store.derive import complete_record
 from playhead.store.folder import spool_folder
 from playhead.store.indexer import Indexer
 from playhead.store.reindex import reindex, reindex_if_outdated
@@ -93,7 +93,7 @@ class Store:
         seq, _ = self._identify(id)
         with self.database.reading() as connection:
             summary = records.read_summary(connection, seq)
-        return completed(summary, self._load(seq, with_request=False)).record
+        return complete_record(summary, self._load(seq, with_request=False)).record
 
     def find(
         self,
@@ -110,7 +110,7 @@ class Store:
         if limit is not None and limit < 0:
             raise PlayheadError(f"The limit cannot be {limit}. Give 0 or more.")
         parsed, start = parse_filter(filter), None
-        listed(parsed)  # A term with nothing to search for is refused now, and not at the first record.
+        where_listed(parsed)  # A term with nothing to search for is refused now, and not at the first record.
         if before is not None:
             seq, _ = self._identify(before)
             with self.database.reading() as connection:
@@ -122,7 +122,7 @@ class Store:
         self, filter: str | Sequence[str] | Filter = "", *, progress: Progress | None = None
     ) -> Iterator[Record]:
         """The summaries of the records that match as the first is read. `progress` gets those done and in all."""
-        condition = listed(parse_filter(filter))
+        condition = where_listed(parse_filter(filter))
         if not self._has_records():
             return
         with self.database.reading() as connection:
@@ -134,7 +134,7 @@ class Store:
 
     def count(self, filter: str | Sequence[str] | Filter = "", *, limit: int | None = None) -> int:
         """How many records `find` would give. Counting stops at `limit`."""
-        condition = listed(parse_filter(filter))
+        condition = where_listed(parse_filter(filter))
         if not self._has_records():
             return 0
         with self.database.reading() as connection:
@@ -148,7 +148,7 @@ class Store:
         if limit is not None and limit < 1:
             raise PlayheadError(f"The limit cannot be {limit}. Give 1 or more.")
         parsed = parse_filter(filter)
-        condition, by = listed(parsed), parse_grouping(by)
+        condition, by = where_listed(parsed), parse_grouping(by)
         if not self._has_records():
             return summarise((), by, limit)
         with self.database.reading() as connection:
@@ -188,7 +188,7 @@ class Store:
         seq, _ = self._identify(id)
         with self.database.reading() as connection:
             summary = records.read_summary(connection, seq)
-        return completed(summary, self._load(seq, with_request=True))
+        return complete_record(summary, self._load(seq, with_request=True))
 
     def request(self, id: str) -> bytes:
         """The exact bytes sent to the provider."""
@@ -219,7 +219,7 @@ class Store:
         """The replays of a record, oldest first; with `key`, only those made under that key."""
         _, id = self._identify(id)
         with self.database.reading() as connection:
-            found = records.newest(connection, where_replay_of(id, key), None)
+            found = records.find_newest(connection, where_replay_of(id, key), None)
         return list(self._records([position.seq for position in reversed(found)], summary=False))
 
     def reindex(self, *, progress: Progress | None = None) -> int:
@@ -240,7 +240,7 @@ class Store:
             with self.database.reading() as connection:
                 if prefix != "last":
                     return exchanges.identify(connection, prefix)
-                for position in records.find_latest(connection, listed(Filter())):
+                for position in records.find_latest(connection, where_listed(Filter())):
                     return position.seq, records.read_summary(connection, position.seq).id
         raise RecordNotFound(
             f"There is no record {id[:60]!r}: no call has been recorded in {self.settings.store_path} yet."
@@ -263,10 +263,10 @@ class Store:
         # No connection is held while the caller has a record, however long it takes over it.
         for group in groups(numbers):
             with self.database.reading() as connection:
-                found = list(records.summaries(connection, group))
+                found = list(records.read_summaries(connection, group))
             for seq, record in found:
                 with contextlib.suppress(RecordNotFound):  # It was erased since it was listed.
-                    yield record if summary else completed(record, self._load(seq, with_request=False)).record
+                    yield record if summary else complete_record(record, self._load(seq, with_request=False)).record
 
     def _load(self, seq: int, *, with_request: bool) -> Exchange:
         with self.database.reading() as connection:

@@ -19,7 +19,7 @@ from playhead.errors import PlayheadError
 from playhead.record import Record
 from playhead.settings import Settings
 from playhead.settings.watch import Watcher
-from playhead.store.derive import completed
+from playhead.store.derive import complete_record
 from playhead.store.store import Store
 from playhead.telemetry import STARTED_VARIABLE, pages_url
 from playhead.telemetry.posting import UNREACHABLE, status_of_post
@@ -164,7 +164,7 @@ def _send_batch(store: Store, collector: Collector, cursor: _Cursor) -> _Cursor:
         envelopes = exchanges.load_envelopes(connection, calls)
         spans = [
             span_of(_with_response(connection, seq, record), envelopes[seq].labels.parent_span_id, site_url)
-            for seq, record in records.summaries(connection, list(envelopes))
+            for seq, record in records.read_summaries(connection, list(envelopes))
         ]
     if spans and not collector.send(encoded(spans, collector.resource)):
         log.error("The collector refused %d spans as bad data, so they are skipped. Its log says why.", len(spans))
@@ -174,5 +174,5 @@ def _send_batch(store: Store, collector: Collector, cursor: _Cursor) -> _Cursor:
 def _with_response(connection: Connection, seq: int, summary: Record) -> Record:
     """Only the finish reason comes from the body, so one that cannot be read holds up no span."""
     with contextlib.suppress(PlayheadError):
-        return completed(summary, exchanges.load(connection, seq, with_request=False)).record
+        return complete_record(summary, exchanges.load(connection, seq, with_request=False)).record
     return summary

@@ -14,7 +14,7 @@ from playhead.prompts.archive import Archive
 from playhead.prompts.template import parse_template
 from playhead.record import Record
 from playhead.settings import Settings
-from playhead.store.derive import completed
+from playhead.store.derive import complete_record
 from playhead.store.snapshots import Snapshots
 from playhead.store.store import Store
 from playhead.wire.json_values import too_deep
@@ -31,7 +31,7 @@ _encode = msgspec.json.Encoder().encode_lines
 def write(records: Iterator[Record], store: Store, output: Output) -> None:
     file, lines = output.open(), LineWriter(store.settings)
     for summary, exchange in with_exchanges(records, store, output):
-        file.write(lines.line(completed(summary, replace(exchange, request=b"")).record, exchange))
+        file.write(lines.line(complete_record(summary, replace(exchange, request=b"")).record, exchange))
 
 
 class LineWriter:

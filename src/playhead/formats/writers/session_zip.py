@@ -15,7 +15,7 @@ from playhead.formats.jsonl_schema import SESSION_LINES, SESSION_README, SESSION
 from playhead.formats.writers.jsonl import LineWriter
 from playhead.formats.writers.writer import Output, with_exchanges
 from playhead.record import Record
-from playhead.store.derive import completed
+from playhead.store.derive import complete_record
 from playhead.store.store import Store
 from playhead.text import backtick_fence, clipped, code_span, counted, format_duration, format_money, safe
 from playhead.wire.json_values import decode_media
@@ -156,7 +156,7 @@ def write(records: Iterator[Record], store: Store, output: Output) -> None:
         transcript = Transcript(lambda name, image: archive.writestr(member(name), image))
         text.write(transcript.heading(first.session))
         for summary, exchange in with_exchanges(_check_one_session(first, records), store, output):
-            reading = completed(summary, exchange)
+            reading = complete_record(summary, exchange)
             data.write(lines.line(reading.record, exchange))
             text.write(transcript.call(reading))
         _copy(text, archive, member(SESSION_TRANSCRIPT))
