@@ -12,7 +12,7 @@ from playhead.settings import Settings
 from playhead.store.background import index_continuously
 from playhead.store.file_sync import sync_continuously
 from playhead.store.folder import prepare
-from playhead.store.indexer import end_process_when_hung
+from playhead.store.isolation import end_process_when_hung
 from playhead.store.store import Store
 from playhead.telemetry.export import export_spans
 

@@ -1,4 +1,4 @@
-"""Everything that is worked out from an exchange. Indexing, reindexing and reading all come through here."""
+"""Derives a record from an exchange: parses, prices and scores it. Indexing, reindexing and reading all use this."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -21,21 +21,24 @@ from playhead.wire.parse import ParsedCall, read_exchange, read_together
 
 log = logging.getLogger("playhead")
 
+_GROUP_SIZE = 64
+_NONE: Mapping[str, None] = {}
+
 
 class _ScoredRecord(Struct, frozen=True):
-    """`awaited` are those of the record's scores that are pending."""
+    """A record with its scores. `awaited` are those that are pending."""
 
     record: Record
     awaited: tuple[Score, ...] = ()
 
 
 def _add_cost(
-    exchange: Exchange, reading: ParsedCall, snapshots: Snapshots, before: Record | None, pinned: Cost | None
+    exchange: Exchange, parsed: ParsedCall, snapshots: Snapshots, before: Record | None, pinned: Cost | None
 ) -> ParsedCall:
-    """The reading with its cost. Given the record as it was `before`, it keeps that price row."""
-    conversation, answer, record = reading
+    """Add the call's usage and cost. Given the record as it was `before`, it keeps that price row."""
+    conversation, answer, record = parsed
     if exchange.snapshot is None or exchange.metadata:
-        return reading
+        return parsed
     if (snapshot := snapshots.get(exchange.snapshot)) is None:
         if before:
             record = replace(record, usage=before.usage, cost=before.cost, evaluation=before.evaluation)
@@ -44,22 +47,22 @@ def _add_cost(
         return ParsedCall(conversation, answer, _add_note(record, note))
     pinned = before.cost if before else pinned
     try:
-        usage, cost = price_call(snapshot.prices, exchange, reading, pinned=pinned)
+        usage, cost = price_call(snapshot.prices, exchange, parsed, pinned=pinned)
     except Exception as error:
         return ParsedCall(conversation, answer, _note_failure(replace(record, cost=pinned or Cost()), "price", error))
     return ParsedCall(conversation, answer, replace(record, usage=usage, cost=cost))
 
 
-def _add_scores(exchange: Exchange, reading: ParsedCall, snapshots: Snapshots, slow_scores: bool) -> _ScoredRecord:
+def _add_scores(exchange: Exchange, parsed: ParsedCall, snapshots: Snapshots, slow_scores: bool) -> _ScoredRecord:
     """The record with its quick scores, and with `slow_scores` those that it awaits."""
-    record = reading.record
+    record = parsed.record
     if exchange.snapshot is None or exchange.metadata or (snapshot := snapshots.get(exchange.snapshot)) is None:
         return _ScoredRecord(record)
     scores, awaited = [], []
     try:
-        for definition in applying(snapshot.evaluators, reading):
+        for definition in applying(snapshot.evaluators, parsed):
             if not definition.slow:
-                scores.append(quick_score(definition, reading))
+                scores.append(quick_score(definition, parsed))
             elif slow_scores and record.kind == "call":
                 awaited.append(pending_score(definition))
         return _ScoredRecord(replace(record, evaluation=evaluation_of(scores + awaited)), tuple(awaited))
@@ -77,10 +80,6 @@ def _add_note(record: Record, note: str) -> Record:
     return replace(record, notes=(*record.notes, note))
 
 
-_GROUP_SIZE = 64
-_NONE: Mapping[str, None] = {}
-
-
 class IndexEntry(Struct, frozen=True):
     """What the index keeps of an exchange."""
 
@@ -93,6 +92,7 @@ class IndexEntry(Struct, frozen=True):
     """Scores to keep beside the record."""
 
     def with_given(self, tags: tuple[str, ...] | None, scores: tuple[Score, ...] | None) -> "IndexEntry":
+        """The entry with the tags and scores that an imported record had."""
         later = [score for score in scores or () if score not in self.scores and not score.is_pending]
         return replace(self, tags=self.tags if tags is None else tags, later=tuple(later))
 
@@ -105,59 +105,60 @@ def derive(
     pinned: Mapping[str, Cost | None] = _NONE,
     before: Mapping[str, Record | None] = _NONE,
 ) -> list[IndexEntry]:
-    """Raises only for lack of memory: the bytes are worth keeping even when reading them meets a bug.
+    """Derive each exchange's entry in the index.
 
-    `pinned` has the price rows to keep, by id. `before` has the records as they were, for a reindex.
+    It raises only for lack of memory, since the bytes are worth keeping even when parsing them meets a bug. `pinned`
+    has the price rows to keep, by id. `before` has the records as they were, for a reindex.
     """
 
-    def together(lot: Sequence[Exchange]) -> list[IndexEntry]:
-        # One step at a time for the whole lot, so that its code stays in the processor's caches. It saves a third.
+    def derive_group(group: Sequence[Exchange]) -> list[IndexEntry]:
+        # One step at a time for the whole group, so that its code stays in the processor's caches. It saves a third.
         try:
-            readings = [
-                _add_cost(each, reading, snapshots, before.get(each.id), pinned.get(each.id))
-                for each, reading in zip(lot, read_together(lot), strict=True)
+            all_parsed = [
+                _add_cost(each, parsed, snapshots, before.get(each.id), pinned.get(each.id))
+                for each, parsed in zip(group, read_together(group), strict=True)
             ]
-            pairs = list(zip(lot, readings, strict=True))
-            appraisals = [_add_scores(each, reading, snapshots, slow_scores) for each, reading in pairs]
-            return list(map(_make_entry, lot, readings, appraisals))
+            pairs = list(zip(group, all_parsed, strict=True))
+            all_scored = [_add_scores(each, parsed, snapshots, slow_scores) for each, parsed in pairs]
+            return list(map(_make_entry, group, all_parsed, all_scored))
         except MemoryError:
             raise  # It says nothing about the call, which another attempt may read.
         except Exception as error:
-            if len(lot) > 1:
-                return [derived for each in lot for derived in together([each])]
-            log.warning("Record %s is kept, but could not be read (%s).", lot[0].id, type(error).__name__)
-            record = _make_unread_record(lot[0], error)
-            return [IndexEntry(make_row(record, lot[0].origin.replay_key), record.tags)]
+            if len(group) > 1:
+                return [entry for each in group for entry in derive_group([each])]
+            log.warning("Record %s is kept, but could not be read (%s).", group[0].id, type(error).__name__)
+            record = _make_unread_record(group[0], error)
+            return [IndexEntry(make_row(record, group[0].origin.replay_key), record.tags)]
 
     return [
-        derived
+        entry
         for at in range(0, len(exchanges), _GROUP_SIZE)
-        for derived in together(exchanges[at : at + _GROUP_SIZE])
+        for entry in derive_group(exchanges[at : at + _GROUP_SIZE])
     ]
 
 
-def _make_entry(exchange: Exchange, reading: ParsedCall, appraisal: _ScoredRecord) -> IndexEntry:
-    record, awaited = appraisal.record, appraisal.awaited
+def _make_entry(exchange: Exchange, parsed: ParsedCall, scored: _ScoredRecord) -> IndexEntry:
+    record, awaited = scored.record, scored.awaited
     row = make_row(record, exchange.origin.replay_key)
-    return IndexEntry(row, record.tags, extract_reply_text(exchange, reading), awaited, record.evaluation.scores)
+    return IndexEntry(row, record.tags, extract_reply_text(exchange, parsed), awaited, record.evaluation.scores)
 
 
 def complete_record(summary: Record, exchange: Exchange) -> ParsedCall:
     """A stored record, with what its summary lacks read again. Only the conversation needs `exchange`'s request."""
     try:
-        reading = read_exchange(exchange)
+        parsed = read_exchange(exchange)
     except MemoryError:
         raise
     except Exception:
         return ParsedCall(Conversation(), Answer(understood=False), summary)  # Its note says why.
-    read = reading.record
+    read = parsed.record
     record = replace(
         summary,
         response=read.response,
         prompt=replace(summary.prompt, variables=read.prompt.variables),
         timing=replace(summary.timing, chunks=read.timing.chunks),
     )
-    return reading._replace(record=record)
+    return parsed._replace(record=record)
 
 
 def _make_unread_record(exchange: Exchange, error: Exception) -> Record:

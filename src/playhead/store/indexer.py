@@ -29,7 +29,6 @@ from playhead.store import file_sync, withheld
 from playhead.store.derive import IndexEntry, derive
 from playhead.store.health import note_progress
 from playhead.store.isolation import Commit, ProbeRollback, Unstorable, commit_isolating
-from playhead.store.isolation import end_process_when_hung as end_process_when_hung
 from playhead.store.snapshots import Snapshots
 
 log = logging.getLogger("playhead")
