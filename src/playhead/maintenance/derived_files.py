@@ -27,7 +27,7 @@ from playhead.store.folder import spool_folder
 from playhead.store.phrase_scan import extract_text
 from playhead.store.store import Store
 from playhead.text import counted, short_id
-from playhead.wire.masking.credentials import users_in
+from playhead.wire.masking.credentials import find_users
 from playhead.wire.parse import read_exchange
 
 _SEAL_TIMEOUT_S = 15
@@ -121,7 +121,7 @@ class DerivedFiles:
             return False
         started_us = min(max(call.started_us, 0), time.time_ns() // 1000)  # So may a time that no date can hold.
         record = read_exchange(replace(call, started_us=started_us, request=b"", response=b"", asked=None)).record
-        record = replace(record, user=record.user or next(users_in(call.request), None))
+        record = replace(record, user=record.user or next(find_users(call.request), None))
         rest = self._scope.without_phrases
         text = extract_text(call) if any(term.field == "text" for term in self._filter.terms) else ""
         return rest.caseless().matches(record, text) and all(phrase.is_in(text) for phrase in self._scope.phrases)

@@ -18,7 +18,7 @@ from playhead.db.sql import groups
 from playhead.exchange import Exchange
 from playhead.filters.folding import long_runs, without_long_runs, words_of
 from playhead.filters.terms import has_phrase
-from playhead.wire.masking.credentials import string_fields
+from playhead.wire.masking.credentials import find_string_fields
 
 _PART_OF_A_KEY = re.compile(r"[\w+/=.:-]{8,}", re.ASCII)
 _RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d).{16,}")
@@ -132,7 +132,7 @@ def _extract_envelope_text(exchange: Exchange) -> str:
 
 
 def _read_strings(body: bytes, names: Collection[str] | None = None) -> Iterator[str]:
-    for field in string_fields(body):
+    for field in find_string_fields(body):
         if names is None or field.name in names or field.parent == "metadata":
             with contextlib.suppress(ValueError):
                 yield json.loads(b'"%b"' % body[field.start : field.end], strict=False)

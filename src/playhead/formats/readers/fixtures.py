@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from playhead.exchange import stable_id
-from playhead.fixtures.file_format import VERSION_KEY, from_text
+from playhead.fixtures.file_format import USUAL_ADVICE, VERSION_KEY, InvalidFixture, from_text
 from playhead.fixtures.fixture import Fixture
 from playhead.fixtures.sharing.format import is_shared
 from playhead.formats.entries import Entry, FoundCall, NoCall, Skipped, Unreadable, convert_entry
@@ -53,7 +53,8 @@ def _read_fixture(data: Any) -> Fixture:
     try:
         fixture = from_text(dump(data).decode())
     except ValueError as error:
-        raise Unreadable(clipped(str(error), 300).rstrip(".")) from None
+        advice = error.advice if isinstance(error, InvalidFixture) and error.advice != USUAL_ADVICE else ""
+        raise Unreadable(clipped(f"{error}. {advice}" if advice else str(error), 300).rstrip(".")) from None
     if fixture is None:
         raise Unreadable(f"it has no `{VERSION_KEY}`")
     return fixture

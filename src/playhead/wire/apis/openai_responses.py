@@ -145,14 +145,20 @@ class OpenAIResponses(OpenAIApi):
         off = None if request.is_rebuilt else False
         own = given(
             input=[item for turn in request.turns for item in _write_items(turn, losses)],
-            tools=[{"type": "function"} | given(strict=off) | write_function(tool, losses) for tool in request.tools],
+            tools=[
+                {"type": "function"}
+                | given(strict=off if tool.strict is None else False)
+                | write_function(tool, losses)
+                for tool in request.tools
+            ],
             tool_choice={"type": "function", "name": forced} if forced else options.tool_mode,
             text=given(format=form, verbosity=options.verbosity),
             max_output_tokens=losses.clamp("the output limit", options.max_tokens, _MIN_OUTPUT_TOKENS, float("inf")),
             reasoning=given(effort=level),
             include=["reasoning.encrypted_content"] if request.tools and level not in (None, "none") else None,
         )
-        return given(store=off) | write_shared_fields(request, losses) | own
+        store = options.openai_only.get("store")
+        return given(store=off if store is None else store) | write_shared_fields(request, losses) | own
 
     def write_reply(self, reply: NeutralReply) -> Written:
         """A response, or the events of one."""

@@ -73,7 +73,7 @@ def is_identity_header(name: str) -> bool:
     return bool(_IDENTITY_HEADER.search(name)) and not _SECRET_NAME.search(name)
 
 
-def url_credentials(text: str) -> Iterator[tuple[str, int, int]]:
+def find_url_credentials(text: str) -> Iterator[tuple[str, int, int]]:
     """The name, start and end of each credential in the URLs of a text. What precedes a host's `@` is a password."""
     if "@" in text:
         for found in _USER_INFO.finditer(text):
@@ -89,12 +89,12 @@ def caller_key(headers: Headers, path: str) -> str | None:
     for name, value in headers:
         if name in KEY_HEADERS and not is_placeholder(value):
             return name
-    return "key" if any(name == "key" for name, _, _ in url_credentials(path)) else None
+    return "key" if any(name == "key" for name, _, _ in find_url_credentials(path)) else None
 
 
 def keys_in(headers: Headers, path: str) -> tuple[str, ...]:
     """Every key that a request carries, in its headers or its query."""
-    in_query = [unquote(path[start:end]) for _, start, end in url_credentials(path)]
+    in_query = [unquote(path[start:end]) for _, start, end in find_url_credentials(path)]
     return *[value for name, value in headers if name in KEY_HEADERS], *in_query
 
 
@@ -148,15 +148,15 @@ class SecretLocation(NamedTuple):
     secret: bool = True
 
 
-def users_in(request: bytes) -> Iterator[str]:
+def find_users(request: bytes) -> Iterator[str]:
     """The end users that a request's body names, found without parsing it."""
-    for field in string_fields(request):
+    for field in find_string_fields(request):
         if field.name in ("user", "userid", "safetyidentifier") and field.parent in ("", "metadata"):
             with suppress(ValueError):
                 yield json.loads(b'"%b"' % request[field.start : field.end])
 
 
-def string_fields(body: bytes) -> Iterator[StringField]:
+def find_string_fields(body: bytes) -> Iterator[StringField]:
     """Every string value in a body of JSON or of events. A list's items have the list's name."""
     outer: list[tuple[str, str, _Zone]] = []
     name = parent = ""
@@ -168,22 +168,22 @@ def string_fields(body: bytes) -> Iterator[StringField]:
             yield StringField(*token.span(1), name, parent, zone)
         elif token[0] == b"{":
             outer.append((name, parent, zone))
-            name, parent, zone = "", name, _zone_within(name, parent, zone)
+            name, parent, zone = "", name, _enter_zone(name, parent, zone)
         elif token[0] == b"}" and outer:
             name, parent, zone = outer.pop()
 
 
-def credential_places(body: bytes, *, media: bool) -> list[SecretLocation]:
+def find_credentials(body: bytes, *, media: bool) -> list[SecretLocation]:
     """The credentials in a body's hosted tools and, with `media`, in the URLs of its images and files."""
     # One pass in C spares nearly every body the walk over its fields.
     for hint in _HINT.finditer(body):
-        if hint[1] is None or any(url_credentials(hint[1].decode("latin-1"))):
+        if hint[1] is None or any(find_url_credentials(hint[1].decode("latin-1"))):
             return list(_walk(body, media))
     return []
 
 
 def _walk(body: bytes, media: bool) -> Iterator[SecretLocation]:
-    for field in string_fields(body):
+    for field in find_string_fields(body):
         start, end, name, parent, zone = field
         if zone == "tools" and parent == "headers":
             value = body[start:end].decode("latin-1")
@@ -193,18 +193,18 @@ def _walk(body: bytes, media: bool) -> Iterator[SecretLocation]:
             if not is_placeholder(body[start:end].decode("latin-1")):
                 yield SecretLocation(start, end)
         elif (_is_tool_url(field) or (media and _is_media_url(field))) and body.startswith(b"http", start):
-            yield from url_places(body[start:end].decode("latin-1"), start)
+            yield from locate_url_credentials(body[start:end].decode("latin-1"), start)
 
 
-def url_places(text: str, offset: int = 0) -> Iterator[SecretLocation]:
+def locate_url_credentials(text: str, offset: int = 0) -> Iterator[SecretLocation]:
     """The credentials in the URLs of a text that begins at `offset`."""
-    for name, start, end in url_credentials(text):
+    for name, start, end in find_url_credentials(text):
         # A signed URL's date and algorithm are masked with its signature, but may well appear elsewhere.
         secret = not name.startswith("x-amz-") or is_credential_header(name)
         yield SecretLocation(offset + start, offset + end, secret)
 
 
-def _zone_within(name: str, parent: str, zone: _Zone) -> _Zone:
+def _enter_zone(name: str, parent: str, zone: _Zone) -> _Zone:
     if zone == "data" or name in _DATA or (parent, name) in _NESTED_DATA:
         return "data"
     return "tools" if name in _TOOL_LISTS else zone

@@ -22,13 +22,13 @@ from playhead.wire import APIS, DEFAULT_API
 from playhead.wire.masking.credentials import (
     SecretLocation,
     bare_key,
-    credential_places,
+    find_credentials,
+    find_string_fields,
+    find_users,
     is_credential_header,
     is_identity_header,
     is_placeholder,
-    string_fields,
-    url_places,
-    users_in,
+    locate_url_credentials,
     without_keys,
 )
 
@@ -67,7 +67,7 @@ def find_body_echoes(body: bytes, secrets: Iterable[str]) -> list[SecretLocation
     places = find_echoes(body, secrets)
     if not any(_NUMBER.fullmatch(body, start, end) for start, end, _ in places):
         return places
-    edges = [edge for field in string_fields(body) for edge in (field.start, field.end)]
+    edges = [edge for field in find_string_fields(body) for edge in (field.start, field.end)]
     return [
         place
         for place in places
@@ -78,7 +78,7 @@ def find_body_echoes(body: bytes, secrets: Iterable[str]) -> list[SecretLocation
 def find_split_echoes(stream: bytes, secrets: Iterable[str]) -> Iterator[SecretLocation]:
     """The pieces of each secret that appears once a stream's deltas are joined."""
     channels = defaultdict(list)
-    for field in string_fields(stream):
+    for field in find_string_fields(stream):
         if field.name in _DELTAS:
             channels[field.name].append(field)
     for fields in channels.values():
@@ -142,14 +142,14 @@ def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
     request_headers = _mask_headers(exchange.request_headers, exchange, secrets)
     response_headers = _mask_headers(exchange.response_headers, exchange, secrets)
     texts = _join_texts(exchange, request_headers + response_headers)
-    in_urls = list(url_places(texts))
+    in_urls = list(locate_url_credentials(texts))
     for start, end, secret in in_urls:
         if secret:
             secrets.update(_list_url_secrets(texts[start:end]))
 
     request, response = exchange.request, exchange.response
-    in_request = credential_places(request, media=True)
-    in_response = credential_places(response, media=False) if APIS[exchange.api].echoes_tools else []
+    in_request = find_credentials(request, media=True)
+    in_response = find_credentials(response, media=False) if APIS[exchange.api].echoes_tools else []
     if in_request or in_response:
         secrets.update(_list_body_secrets(request, in_request), _list_body_secrets(response, in_response))
     if exchange.asked or exchange.prompt:
@@ -182,7 +182,7 @@ def _mask_callers_own(exchange: Exchange, secrets: set[str]) -> Exchange:
     """Masks the request as the caller sent it, and a prompt's variables, and adds what they hold to `secrets`."""
 
     def clean(body: bytes) -> bytes:
-        places = credential_places(body, media=True)
+        places = find_credentials(body, media=True)
         secrets.update(_list_body_secrets(body, places))
         return _blank(body, places + find_body_echoes(body, secrets))
 
@@ -221,7 +221,7 @@ def _list_secret_cookies(name: str, value: str, exchange: Exchange) -> list[str]
         for key, cookie in _read_cookies(name, value)
         if cookie not in (labels.user or "")
         and (_SIGN_IN_COOKIE.search(key) or cookie not in others)
-        and not (to_bytes(cookie) in exchange.request and cookie in users_in(exchange.request))
+        and not (to_bytes(cookie) in exchange.request and cookie in find_users(exchange.request))
     ]
 
 
@@ -284,7 +284,7 @@ def _mask_texts(exchange: Exchange, secrets: set[str]) -> Exchange:
 
     def clean(text: str) -> str:
         data = to_bytes(text)
-        places = [*url_places(data.decode("latin-1")), *find_echoes(data, secrets)]
+        places = [*locate_url_credentials(data.decode("latin-1")), *find_echoes(data, secrets)]
         return _blank(data, places).decode("utf-8", "replace") if places else text
 
     def clean_attempt(attempt: Attempt) -> Attempt:

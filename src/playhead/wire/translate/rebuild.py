@@ -39,6 +39,12 @@ _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("tool_calls", "tool_call", "tool_use"), "tool_calls"),
     **dict.fromkeys(("content_filter", "safety"), "filtered"),
 }
+_ID_SEED = {
+    "thinking": {"type": "enabled"},
+    "generationConfig": {"thinkingConfig": {"includeThoughts": True}},
+    "reasoning": {"summary": "auto"},
+}
+"""Its hash gives ids to an answer that has none. It must stay as it is, as a pruned call is restored by its digest."""
 
 
 def rebuild_request(api: WireApi, conversation: Conversation) -> Object | None:
@@ -76,7 +82,7 @@ def rebuild_reply(api: WireApi, answer: Answer) -> Object | None:
         return _write_chat_reply(answer) | failure
     # Signatures would be packed into the ids of tool calls.
     parts = tuple([Reasoning(part.text) if isinstance(part, Reasoning) else part for part in answer.parts])
-    neutral = read_reply(replace(answer, parts=parts), api, api, "", {}, 0)
+    neutral = read_reply(replace(answer, parts=parts), api, api, "", _ID_SEED, 0)
     neutral = replace(neutral, id=answer.id, model=answer.model, created=None, rebuilt_from=answer)
     _, [written] = api.write_reply(neutral)
     reply = {name: value for name, value in (parse_object(written) or {}).items() if value not in (None, {})}
@@ -113,7 +119,7 @@ def _write_error(error: ApiError) -> Object:
 
 
 def _write_chat_reply(answer: Answer) -> Object:
-    message = write_chat_message("assistant", tuple([part for part in answer.parts if not isinstance(part, Refusal)]))
+    message = _write_chat_message("assistant", tuple([part for part in answer.parts if not isinstance(part, Refusal)]))
     message |= given(refusal=answer.as_response().refusal)
     finish = FINISHES.get(answer.stop or "", answer.finish_reason)
     return given(
@@ -126,7 +132,7 @@ def _write_chat_reply(answer: Answer) -> Object:
     )
 
 
-def write_chat_message(role: str, parts: tuple[Part, ...]) -> Object:
+def _write_chat_message(role: str, parts: tuple[Part, ...]) -> Object:
     """One message of OpenAI's chat, with whatever parts it has."""
     calls = [_write_call(part) for part in parts if isinstance(part, ToolCall)]
     content = _write_content([part for part in parts if not isinstance(part, ToolCall | Reasoning)])
@@ -139,10 +145,10 @@ def _write_messages(message: Message) -> Iterator[Object]:
     results = [part for part in message.parts if isinstance(part, ToolResult)]
     for result in results:
         names = given(tool_call_id=result.call_id, name=None if result.call_id else result.name)
-        yield write_chat_message("tool", result.parts) | names
+        yield _write_chat_message("tool", result.parts) | names
     rest = tuple([part for part in message.parts if not isinstance(part, ToolResult)])
     if rest or not results:
-        yield write_chat_message(message.role, rest)
+        yield _write_chat_message(message.role, rest)
 
 
 def _write_content(parts: list[Part]) -> str | list[Any]:
