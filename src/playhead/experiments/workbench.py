@@ -12,7 +12,6 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from decimal import ROUND_UP, Decimal
-from functools import partial
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
@@ -404,8 +403,10 @@ async def stream_jobs(
     loop, unread = asyncio.get_running_loop(), threading.Event()
     events: asyncio.Queue[Event | None] = asyncio.Queue()
 
+    def put(event: Event) -> None:
+        loop.call_soon_threadsafe(events.put_nowait, event)
+
     def work() -> None:
-        put = partial(loop.call_soon_threadsafe, events.put_nowait)
         replay_jobs(store, jobs, limit, put, lambda: unread.is_set() or closing.is_set())
 
     # A thread of its own, so that a stuck run holds up neither the server's loop nor another run.
