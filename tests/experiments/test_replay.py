@@ -123,6 +123,7 @@ def test_the_result_holds_the_whole_comparison(project, provider, gateway):
         "cost_delta_usd": None,
         "latency_delta_ms": pytest.approx(latency - gateway.record(original)["timing"]["latency_ms"]),
         "hints": [],
+        "hint_codes": [],
     }
 
 

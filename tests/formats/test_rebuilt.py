@@ -275,7 +275,7 @@ def test_no_key_goes_to_an_address_or_a_path_that_a_file_names(project, provider
 @pytest.mark.slow
 def test_a_replay_asks_for_what_the_record_does_not_say(project, provider, told, name, cause):
     id = keep(call(told, provider=name))
-    with pytest.raises(playhead.PlayheadError, match=f"does not say which {cause}.*--model"):
+    with pytest.raises(playhead.PlayheadError, match=f"does not say which {cause}.*model='PROVIDER/MODEL'"):
         playhead.replay(id)
     playhead.replay(id, model="openai/other")
     assert [sent.json["model"] for sent in provider.requests] == ["other"]

@@ -51,6 +51,7 @@ def test_a_capped_run_spreads_evenly_and_resumes_without_paying_twice(project, p
     assert (first["status"], first["calls"]) == ("interrupted", 30)
     assert abs(billing - search) <= 1
     assert "cut short" in first["notes"][0]
+    assert (first["note_codes"][0], len(first["note_codes"])) == ("cut_short", len(first["notes"]))
 
     second = project.json(*command)
     assert (second["id"], second["status"], len(provider.requests)) == (first["id"], "done", 48)

@@ -170,6 +170,7 @@ def test_the_default_evaluators_alone_never_give_green(project):
 
     assert (result["verdict"], result["measured_by"]) == ("inconclusive", [])
     assert "--judge" in by_name(result)["billing"]["reason"]
+    assert by_name(result)["billing"]["reason_code"] == "not_measured"
 
 
 @pytest.mark.slow_after_first

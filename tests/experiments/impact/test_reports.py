@@ -199,7 +199,7 @@ def test_markdown_fits_a_comment_and_counts_what_it_leaves_out(store):
     many = [scenario(name=f"{n} {'`' * 200}", reason="@ " * 900, worst=worst) for n in range(300)]
     text = impact_markdown(impact(*many, summary="` " * 5000, notes=("* " * 900,) * 50), store)
     assert len(text) < 65_536
-    assert "more, which `--html` has" in text
+    assert "more, which `playhead impact --html` has" in text
     assert text.count("<details>") == text.count("</details>") == 1
 
 
@@ -242,11 +242,26 @@ def test_the_command_writes_all_three_reports(project, provider):
 
 
 def test_every_report_says_each_thing_once(read):
-    offer = scenario(verdict="inconclusive", reason="Nothing was measured. Add --judge.")
-    short = scenario(verdict="inconclusive", reason="9 of 43 records were not replayed.", not_replayed={"masked": 9})
+    offer = scenario(verdict="inconclusive", reason="Nothing was measured. Add --judge.", reason_code="not_measured")
+    short = scenario(
+        verdict="inconclusive",
+        reason="9 of 43 records were not replayed.",
+        reason_code="not_replayed",
+        not_replayed={"masked": 9},
+    )
     summary = "It is inconclusive: nothing was measured. Add --judge."
     notes = ("The run was cut short by its cap.",)
-    result = impact(offer, offer, short, summary=summary, measured_by=(), status="interrupted", notes=notes)
+    result = impact(
+        offer,
+        offer,
+        short,
+        verdict="inconclusive",
+        summary=summary,
+        measured_by=(),
+        status="interrupted",
+        notes=notes,
+        note_codes=("cut_short",),
+    )
     text = read(result)
     assert [text.count(words) for words in ("not replayed", "cut short")] == [1, 1]
     assert text.count("--judge") == text.count(summary)

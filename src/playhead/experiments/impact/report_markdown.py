@@ -99,4 +99,4 @@ def _fitting(pieces: Iterable[str], separator: str, room: int = _LIST_ROOM) -> s
     ends = itertools.accumulate(len(piece) + len(separator) for piece in wanted)
     kept = [piece for piece, end in zip(wanted, ends, strict=True) if end <= room]
     rest = len(wanted) - len(kept)
-    return separator.join(kept) + (f"\n\n… and {rest:,} more, which the HTML report has." if rest else "")
+    return separator.join(kept) + (f"\n\n… and {rest:,} more, which `playhead impact --html` has." if rest else "")
