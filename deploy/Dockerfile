@@ -2,7 +2,7 @@
 FROM python:3.13-slim AS build
 COPY . /source
 RUN python -m venv /opt/playhead \
-    && /opt/playhead/bin/pip install --no-cache-dir "/source[postgres,s3,rabbitmq,otel]"
+    && /opt/playhead/bin/pip install --no-cache-dir "/source[postgres,s3,rabbitmq,otel,uvloop]"
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --create-home playhead \
