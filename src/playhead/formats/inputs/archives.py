@@ -34,17 +34,17 @@ def unpack(file: InputFile, on_read: Callable[[int], None]) -> Iterator[InputFil
 
     `on_read` gets the position in the outermost file.
     """
-    allowance = ExpansionLimit(file.size)
+    limit = ExpansionLimit(file.size)
 
     def note(position: int) -> None:
-        allowance.packed = max(allowance.packed, position)
+        limit.packed = max(limit.packed, position)
         on_read(position)
 
-    return _unpack(file, allowance, note, 0)
+    return _unpack(file, limit, note, 0)
 
 
 def _unpack(
-    file: InputFile, allowance: ExpansionLimit, on_read: Callable[[int], None], depth: int
+    file: InputFile, limit: ExpansionLimit, on_read: Callable[[int], None], depth: int
 ) -> Iterator[InputFile | Skipped]:
     try:
         if depth > MOST_WRAPPINGS:
@@ -53,19 +53,19 @@ def _unpack(
             stream = meter_stream(raw, on_read)
             head = stream.peek()
             if unpack := next((unpack for magic, unpack in _UNPACKERS.items() if head.startswith(magic)), None):
-                yield from _unpack(replace(file, open=partial(unpack, stream)), allowance, allowance.meter(), depth + 1)
+                yield from _unpack(replace(file, open=partial(unpack, stream)), limit, limit.meter(), depth + 1)
             elif (is_zip := head.startswith((b"PK\3\4", b"PK\5\6"))) or head[257:262] == b"ustar":
                 # Archives are read out of order, which is quick only on a disk or in memory.
                 archive = stream if depth == 0 and stream.seekable() else io.BytesIO(read_whole(stream))
-                for member in (_unpack_zip if is_zip else _unpack_tar)(file, archive, allowance):
-                    yield from _unpack(member, allowance, lambda _: None, depth + 1)
+                for member in (_unpack_zip if is_zip else _unpack_tar)(file, archive, limit):
+                    yield from _unpack(member, limit, lambda _: None, depth + 1)
             else:
                 yield replace(file, open=lambda: nullcontext(stream))
     except FILE_FAULTS as error:
         yield Skipped(file.name, None, explain_error(error))
 
 
-def _unpack_zip(file: InputFile, stream: IO[bytes], allowance: ExpansionLimit) -> Iterator[InputFile]:
+def _unpack_zip(file: InputFile, stream: IO[bytes], limit: ExpansionLimit) -> Iterator[InputFile]:
     with zipfile.ZipFile(stream) as archive:
         members = [each for each in archive.infolist() if not each.filename.endswith(("/", "\\"))]
         if any(each.flag_bits & 1 for each in members):
@@ -74,19 +74,17 @@ def _unpack_zip(file: InputFile, stream: IO[bytes], allowance: ExpansionLimit) -
         if any(each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for each in members):
             raise NotImplementedError
         listed = [(each.filename, each.file_size, partial(archive.open, each)) for each in members]
-        yield from _list_members(file, listed, allowance)
+        yield from _list_members(file, listed, limit)
 
 
-def _unpack_tar(file: InputFile, stream: IO[bytes], allowance: ExpansionLimit) -> Iterator[InputFile]:
+def _unpack_tar(file: InputFile, stream: IO[bytes], limit: ExpansionLimit) -> Iterator[InputFile]:
     with tarfile.open(fileobj=stream, mode="r:") as archive:
         listed = [(each.name, each.size, partial(archive.extractfile, each)) for each in archive if each.isreg()]
-        yield from _list_members(file, listed, allowance)
+        yield from _list_members(file, listed, limit)
 
 
-def _list_members(
-    file: InputFile, listed: list[tuple[str, int, Any]], allowance: ExpansionLimit
-) -> Iterator[InputFile]:
-    allowance.spend(sum(size for _, size, _ in listed))
+def _list_members(file: InputFile, listed: list[tuple[str, int, Any]], limit: ExpansionLimit) -> Iterator[InputFile]:
+    limit.spend(sum(size for _, size, _ in listed))
     by_path: dict[PurePosixPath, InputFile] = {}
     members = []
     stem = PurePosixPath(file.name.replace("\\", "/")).name.partition(".")[0]

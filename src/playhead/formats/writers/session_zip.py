@@ -38,12 +38,12 @@ class Transcript:
     def heading(self, session: str | None) -> bytes:
         return f"# {f'Session {code_span(session)}' if session else 'Calls without a session'}\n".encode()
 
-    def call(self, reading: ParsedCall) -> bytes:
+    def call(self, parsed: ParsedCall) -> bytes:
         self._calls += 1
-        return "".join([f"\n{block}\n" for block in self._write_blocks(reading)]).encode()
+        return "".join([f"\n{block}\n" for block in self._write_blocks(parsed)]).encode()
 
-    def _write_blocks(self, reading: ParsedCall) -> Iterator[str]:
-        conversation, answer, record = reading
+    def _write_blocks(self, parsed: ParsedCall) -> Iterator[str]:
+        conversation, answer, record = parsed
         yield f"## Call {self._calls}, {record.created_at:%Y-%m-%d %H:%M:%S} UTC"
         facts = [
             code_span(record.id),
@@ -156,9 +156,9 @@ def write(records: Iterator[Record], store: Store, output: Output) -> None:
         transcript = Transcript(lambda name, image: archive.writestr(member(name), image))
         text.write(transcript.heading(first.session))
         for summary, exchange in with_exchanges(_check_one_session(first, records), store, output):
-            reading = complete_record(summary, exchange)
-            data.write(lines.line(reading.record, exchange))
-            text.write(transcript.call(reading))
+            parsed = complete_record(summary, exchange)
+            data.write(lines.line(parsed.record, exchange))
+            text.write(transcript.call(parsed))
         _copy(text, archive, member(SESSION_TRANSCRIPT))
         _copy(data, archive, member(SESSION_LINES))
 
