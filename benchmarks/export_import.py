@@ -26,7 +26,7 @@ def fill(count: int) -> None:
     import playhead
     from playhead.exchange import Exchange, Labels, new_id
     from playhead.store.folder import prepare
-    from playhead.store.snapshots import Snapshots, snapshot_of
+    from playhead.store.snapshots import Snapshots, make_snapshot
 
     def call(number: int) -> Exchange:
         messages = [{"role": "system", "content": POLICY}, {"role": "user", "content": f"Where is order {number}?"}]
@@ -56,7 +56,7 @@ def fill(count: int) -> None:
 
     with playhead.open_store() as store:
         prepare(store.settings)
-        snapshot = Snapshots(store.settings.store_path).keep(snapshot_of(store.settings))
+        snapshot = Snapshots(store.settings.store_path).keep(make_snapshot(store.settings))
         for start in range(0, count, 1000):
             store.indexer.store([call(number) for number in range(start, min(start + 1000, count))])
 

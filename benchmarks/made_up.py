@@ -9,7 +9,7 @@ from playhead.exchange import Exchange, Labels, Origin, PromptUse, new_id
 from playhead.record import Source
 from playhead.settings import Settings
 from playhead.store.folder import prepare
-from playhead.store.snapshots import Snapshots, snapshot_of
+from playhead.store.snapshots import Snapshots, make_snapshot
 
 RARE = 30
 SCENARIOS = ("support", "billing", "triage", "summary")
@@ -21,7 +21,7 @@ WORDS = [f"w{number}" for number in range(5000)]
 def batches(settings: Settings, count: int, seconds: float, size: int = 1000) -> Iterator[list[Exchange]]:
     """Calls of about 1.5 kB over the last `seconds`, oldest first."""
     prepare(settings)
-    snapshot = Snapshots(settings.store_path).keep(snapshot_of(settings))
+    snapshot = Snapshots(settings.store_path).keep(make_snapshot(settings))
     chance, start = random.Random(1), time.time() - seconds
     for first in range(0, count, size):
         numbers = range(first, min(first + size, count))

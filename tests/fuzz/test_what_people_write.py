@@ -16,7 +16,7 @@ from playhead.exchange import Labels
 from playhead.filters import FIELDS, parse_filter
 from playhead.prompts.template import parse_template, read_template
 from playhead.settings import load_settings
-from playhead.store.snapshots import Snapshots, snapshot_of
+from playhead.store.snapshots import Snapshots, make_snapshot
 
 from fuzz.mutation import MARKS, body, damaged, mutated, odd
 from support.replies import question
@@ -175,7 +175,7 @@ def test_any_settings_are_refused_or_usable(fuzz, tmp_path):
             settings = load_settings()
             assert settings.store_path.is_absolute()
             snapshots = Snapshots(tmp_path)
-            assert Snapshots(tmp_path).get(snapshots.keep(snapshot_of(settings)))
+            assert Snapshots(tmp_path).get(snapshots.keep(make_snapshot(settings)))
 
     file.write_text(SETTINGS, encoding="utf-8")
     assert load_settings().routes

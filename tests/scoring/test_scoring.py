@@ -20,7 +20,7 @@ from playhead.experiments.cost import SpendLimit, Stopped
 from playhead.experiments.runner import TrialRunner
 from playhead.settings import load_settings
 from playhead.store.folder import prepare
-from playhead.store.snapshots import Snapshots, snapshot_of
+from playhead.store.snapshots import Snapshots, make_snapshot
 
 from support.project import KEY, PLAYHEAD, Client, eventually
 from support.provider import Provider
@@ -54,7 +54,7 @@ def left_unscored(project, *questions, **fields):
     """Calls as a server that stopped at once would leave them. Gives their ids."""
     settings = load_settings()
     prepare(settings)
-    snapshot = Snapshots(settings.store_path).keep(snapshot_of(settings))
+    snapshot = Snapshots(settings.store_path).keep(make_snapshot(settings))
     fields = {"snapshot": snapshot, "base_url": f"{project.upstream}/v1", **fields}
     return spool(*[exchange(text, **fields) for text in questions])
 

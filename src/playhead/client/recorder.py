@@ -29,7 +29,7 @@ from playhead.settings import Settings
 from playhead.settings.providers import BUILT_IN, GATEWAY_VARIABLE
 from playhead.settings.watch import Watcher
 from playhead.spool.drafts import DRAFT_S
-from playhead.store.capture_rules import asked_by, tightest
+from playhead.store.capture_rules import parse_capture_header, pick_stricter
 from playhead.wire import WireApi
 from playhead.wire.json_values import dump
 from playhead.wire.masking.credentials import caller_key
@@ -108,9 +108,9 @@ class PendingCall:
             prompt=call.prompt,
             snapshot=config.snapshot_id(),
         )
-        self._capture = asked_by(call.headers)
+        self._capture = parse_capture_header(call.headers)
         if config.capture:
-            self._capture = tightest(self._capture, config.capture.level_of(read_exchange(self._exchange).record))
+            self._capture = pick_stricter(self._capture, config.capture.level_of(read_exchange(self._exchange).record))
         self._buffer = ResponseBuffer(config.settings.server.max_body_bytes, time.perf_counter_ns())
         self._detector: TerminalDetector | None = None
         self._timer: threading.Timer | None = None

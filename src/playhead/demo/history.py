@@ -19,7 +19,7 @@ from playhead.record import Attempt
 from playhead.settings import Settings, load_settings
 from playhead.spool import SpoolWriter
 from playhead.store.folder import prepare
-from playhead.store.snapshots import Snapshots, snapshot_of
+from playhead.store.snapshots import Snapshots, make_snapshot
 from playhead.wire import DEFAULT_API
 from playhead.wire.json_values import Object, dump
 
@@ -46,7 +46,7 @@ def write_history(shop: Shop) -> int:
     settings = load_settings(shop.config)
     with closing(SpoolWriter(prepare(settings))) as writer:
         templates = [_released(shop, version, settings) for version in SYSTEM_PROMPTS]
-        past = _Past(shop.provider.base_url, Snapshots(settings.store_path).keep(snapshot_of(settings)))
+        past = _Past(shop.provider.base_url, Snapshots(settings.store_path).keep(make_snapshot(settings)))
         exchanges = sorted(past.calls(*templates), key=lambda exchange: exchange.started_us)
         for exchange in exchanges:
             writer.append(exchange)

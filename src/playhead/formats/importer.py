@@ -16,11 +16,11 @@ from playhead.formats.entries import FoundCall, Skipped, Unreadable, skip_entry
 from playhead.formats.readers.jsonl import unmark_imported
 from playhead.gateway.budgets import Budgets
 from playhead.record import Capture
-from playhead.store.capture_rules import CaptureRules, asked_by, strip_to_metadata, tightest
+from playhead.store.capture_rules import CaptureRules, parse_capture_header, pick_stricter, strip_to_metadata
 from playhead.store.folder import prepare
 from playhead.store.indexer import ImportedExtras
 from playhead.store.restoring import RestoreOutcome, restore
-from playhead.store.snapshots import Snapshots, snapshot_of
+from playhead.store.snapshots import Snapshots, make_snapshot
 from playhead.store.store import Store
 from playhead.store.traits import is_span, make_traits_exchange
 from playhead.store.withheld import find_withheld_spans
@@ -69,7 +69,7 @@ class Importer:
         """With `live`, the calls that are now in the store."""
         self._store, self._live, self._capture = store, live, capture
         settings = store.settings
-        self._rules, self._today = CaptureRules(settings), snapshot_of(settings)
+        self._rules, self._today = CaptureRules(settings), make_snapshot(settings)
         self._keys = settings.provider_keys
         self._budgets = Budgets(settings) if live else None
         self._duplicates = Duplicates(store)
@@ -133,12 +133,12 @@ class Importer:
         if exchange.snapshot is None:
             exchange = replace(exchange, snapshot=self._snapshot())
         found = found._replace(exchange=exchange, tags=clean(found.tags), scores=clean(found.scores))
-        allowed = tightest(asked_by(exchange.request_headers), self._capture)
+        allowed = pick_stricter(parse_capture_header(exchange.request_headers), self._capture)
         if not self._rules and allowed == "everything":
             return found
         record = read_exchange(unmasked).record
         level = self._rules.level_of(replace(record, tags=(*record.tags, *(found.tags or ()))))
-        level = tightest(level, allowed)
+        level = pick_stricter(level, allowed)
         if level != "everything" and exchange.origin.kind == "call":
             self._stand_ins.append(make_traits_exchange(exchange, has_record=level == "metadata"))
         if level == "metadata" and not exchange.metadata:

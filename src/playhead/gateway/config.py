@@ -14,7 +14,7 @@ from playhead.pricing import lists_folder
 from playhead.settings import ProviderSettings, Settings
 from playhead.store.capture_rules import CaptureRules
 from playhead.store.folder import prepare
-from playhead.store.snapshots import Snapshots, snapshot_of
+from playhead.store.snapshots import Snapshots, make_snapshot
 
 
 def list_watched_files(settings: Settings) -> Iterable[Path]:
@@ -30,7 +30,7 @@ class GatewayConfig:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.snapshot = snapshot_of(settings)
+        self.snapshot = make_snapshot(settings)
         self.prompting = PromptApplier(settings)
         self.budgets = Budgets(settings)
         self.capture = CaptureRules(settings)

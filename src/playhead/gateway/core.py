@@ -24,7 +24,7 @@ from playhead.gateway.upstream_request import LazyRequest, UpstreamRequest
 from playhead.record import Attempt
 from playhead.settings import Settings
 from playhead.settings.watch import Watcher
-from playhead.store.capture_rules import asked_by, tightest
+from playhead.store.capture_rules import parse_capture_header, pick_stricter
 from playhead.wire.masking.credentials import keys_in
 from playhead.wire.masking.mask import mask
 from playhead.wire.parse import read_exchange
@@ -50,7 +50,7 @@ class CallHandler:
         self._notes: tuple[str, ...] = ()
         self._admission: Admission | None = None
         self._was_written: bool | None = None
-        self._capture = asked_by(call.headers)
+        self._capture = parse_capture_header(call.headers)
 
     async def run(self) -> Exchange:
         """Try the call's targets in turn until one answers, and return the exchange that was recorded."""
@@ -233,7 +233,7 @@ class CallHandler:
             sent = read_exchange(exchange).record
             user = sent.user or self._request.conversation.user
             for record in (replace(sent, user=user), replace(sent, user=user, api=self._call.api.name)):
-                self._capture = tightest(self._capture, rules.level_of(record))
+                self._capture = pick_stricter(self._capture, rules.level_of(record))
         if self._capture == "nothing":
             self._own_headers = tuple([pair for pair in self._own_headers if pair[0] != ID_HEADER])
 

@@ -24,16 +24,16 @@ _CODE = re.compile(r"[A-Za-z_.]{1,60}|\d{3}")
 _NOTE = "Only this call's metadata was kept, as a capture rule or its caller asked."
 
 
-def tightest(first: Capture, second: Capture) -> Capture:
+def pick_stricter(first: Capture, second: Capture) -> Capture:
     return max(first, second, key=_LEVELS.index)
 
 
-def asked_by(headers: Headers) -> Capture:
+def parse_capture_header(headers: Headers) -> Capture:
     """The least that a caller's headers allow. A word that is not understood was surely meant to keep something out."""
     level: Capture = "everything"
     for name, value in headers:
         if name == CAPTURE_HEADER and value:
-            level = tightest(level, _HEADER_VALUES.get(value.strip().lower(), "nothing"))
+            level = pick_stricter(level, _HEADER_VALUES.get(value.strip().lower(), "nothing"))
     return level
 
 
@@ -52,7 +52,7 @@ class CaptureRules:
 
         The record needs only its request. Another spelling of a label can only make less be kept.
         """
-        return tightest(_first_match(self._rules, record), _first_match(self._caseless, record))
+        return pick_stricter(_first_match(self._rules, record), _first_match(self._caseless, record))
 
 
 def _first_match(rules: list[tuple[Filter, Capture]], record: Record) -> Capture:

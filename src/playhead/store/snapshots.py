@@ -38,7 +38,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     evaluators: tuple[Definition, ...]
 
 
-def snapshot_of(settings: Settings) -> Snapshot:
+def make_snapshot(settings: Settings) -> Snapshot:
     return Snapshot(routes=settings.routes, prices=book_of(settings), evaluators=definitions_of(settings))
 
 

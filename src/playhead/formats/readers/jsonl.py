@@ -28,7 +28,7 @@ from playhead.formats.validation import check_cost, check_snapshot, convert_to_s
 from playhead.record import Cost, Evaluation, Source
 from playhead.settings import Settings
 from playhead.store.folder import prepare
-from playhead.store.snapshots import Snapshots, compute_id, snapshot_of
+from playhead.store.snapshots import Snapshots, compute_id, make_snapshot
 
 NAME = "playhead"
 
@@ -66,7 +66,7 @@ class ExportReader:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._templates = settings, Templates(settings)
         self._snapshots = Snapshots(settings.store_path)
-        self._today = compute_id(msgspec.json.encode(snapshot_of(settings)))
+        self._today = compute_id(msgspec.json.encode(make_snapshot(settings)))
         self._is_here: dict[str, bool] = {}
         self._offered: set[str] = set()
 

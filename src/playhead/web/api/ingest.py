@@ -24,7 +24,7 @@ from playhead.formats.readers import otlp as reader
 from playhead.formats.spans.traces import Enclosing
 from playhead.gateway.content_encoding import Undecodable, decoder
 from playhead.gateway.headers import labels_of
-from playhead.store.capture_rules import asked_by
+from playhead.store.capture_rules import parse_capture_header
 from playhead.store.store import Store
 from playhead.web.responses import ErrorDetail, code_for_status, gives, json_reply, takes
 from playhead.web.state import CurrentStore
@@ -84,7 +84,7 @@ def take(store: Store, request: Request, items: Iterable[FoundCall | Skipped]) -
         for name, value in request.headers.raw
         if name.startswith(b"x-playhead-")
     )
-    defaults, capture = labels_of(headers, host_of(request).session), asked_by(headers)
+    defaults, capture = labels_of(headers, host_of(request).session), parse_capture_header(headers)
 
     def labelled(found: FoundCall) -> FoundCall:
         own = found.exchange.labels
