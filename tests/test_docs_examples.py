@@ -70,7 +70,8 @@ output = 2
 """
 APP = """
 import json, os, urllib.request
-messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Can I have a refund?"}]
+system = "Be brief.\\nRefunds are accepted within 30 days of purchase."
+messages = [{"role": "system", "content": system}, {"role": "user", "content": "Can I have a refund?"}]
 body = json.dumps({"model": "gpt-5-mini", "messages": messages}).encode()
 url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
 urllib.request.urlopen(urllib.request.Request(url, body, {"content-type": "application/json"}))
