@@ -130,8 +130,8 @@ def test_a_route_rests_a_target_for_as_long_as_it_asks(project, provider, form):
         ("small", 404, 40, "a model named 'small'"),
         ("big", 404, 40, "a model named 'big'"),
         ("small", 400, 40, "a model named 'small'"),
-        ("small", 503, 40, "Wait until it is back"),
-        ("big", 503, 1, "Wait until it is back"),
+        ("small", 503, 40, "wait until it is back"),
+        ("big", 503, 1, "wait until it is back"),
     ],
 )
 def test_impact_gives_no_verdict_when_a_side_cannot_be_reached(project, provider, model, status, records, advice):
