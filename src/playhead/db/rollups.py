@@ -57,7 +57,7 @@ _pick_call = itemgetter(*[_AFTER_SEQ.index(column.name) for column in _CALL])
 
 
 def add(connection: Connection, rows: Iterable[tuple[Any, ...]]) -> None:
-    """Count new records, given as `records.row_of` makes them."""
+    """Count new records, given as `records.make_row` makes them."""
     _apply(connection, _total_calls((_pick_call(row) for row in rows if _pick_kind(row) == "call"), MINUTE))
 
 
