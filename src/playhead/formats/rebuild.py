@@ -20,7 +20,7 @@ from playhead.wire import APIS, DEFAULT_API, EMBEDDING_API, USUAL_API, WireApi, 
 from playhead.wire.apis.base import common_name
 from playhead.wire.json_values import Object, dump
 from playhead.wire.provenance import UNKNOWN_PROVIDER
-from playhead.wire.translate.rebuild import rebuild_reply, rebuild_request
+from playhead.wire.rebuild import rebuild_reply, rebuild_request
 
 _SPELLINGS = {
     "azure": "azure|^azai",
