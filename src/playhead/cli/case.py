@@ -56,11 +56,11 @@ def open_(
 ) -> None:
     """Open a case from records, or add records or checks to an open one."""
     from playhead.fixtures.cases.case import FILE_NAME
-    from playhead.fixtures.cases.open import name_and_ids, open_case
+    from playhead.fixtures.cases.open import open_case, split_name_and_ids
 
     with current_store(config) as store:
         opening = open_case(
-            *name_and_ids(words or (), store),
+            *split_name_and_ids(words or (), store),
             store=store,
             where=where,
             check=check or (),

@@ -200,11 +200,15 @@ def _check(paths: list[str], as_json: bool) -> None:
 
 
 def _show_aliases(record_id: str | None, as_json: bool, config: Path | None) -> None:
-    from playhead.fixtures.sharing.anonymize import all_aliases
-    from playhead.fixtures.sharing.share import sharing_of
+    from playhead.fixtures.sharing.anonymize import read_aliases
+    from playhead.fixtures.sharing.share import share_with_aliases
 
     with current_store(config) as store:
-        names = all_aliases(store.settings.store_path) if record_id is None else sharing_of(record_id, store).aliases
+        names = (
+            read_aliases(store.settings.store_path)
+            if record_id is None
+            else share_with_aliases(record_id, store).aliases
+        )
     if as_json:
         write_json(names)
     elif names:

@@ -232,14 +232,14 @@ def _what_happened(result: "RunResult") -> list[str]:
 
 
 def _what_was_played(result: "RunResult") -> list[str]:
-    from playhead.fixtures.playback.index import shown
+    from playhead.fixtures.playback.index import display_path
 
     lines = [f"Playhead played back {counted(result.played, 'call')}."]
     if result.misses:
         lines.append(f"It had no fixture for {counted(len(result.misses), 'request')}. The messages above say why.")
     if result.unused:
         lines.append(f"It left {counted(len(result.unused), 'fixture')} unused:")
-        lines += [f"  {shown(Path(path))}" for path in result.unused[:_MOST_UNUSED]]
+        lines += [f"  {display_path(Path(path))}" for path in result.unused[:_MOST_UNUSED]]
     if len(result.unused) > _MOST_UNUSED:
         lines.append("  and more, which --json lists.")
     return lines if result.played or result.refused else [*lines, _NOTHING_ARRIVED]

@@ -25,7 +25,7 @@ def reply(request: Conversation, chance: random.Random) -> dict[str, Any]:
         return {"role": "assistant", "content": _OPENINGS[-1]}
     last = request.messages[-1]
     if results := [part for part in last.parts if isinstance(part, ToolResult)]:
-        return {"role": "assistant", "content": _dressed(_report(results[0]), chance)}
+        return {"role": "assistant", "content": _add_pleasantries(_report(results[0]), chance)}
     orders = _ORDER_NUMBER.findall(" ".join(message.text for message in request.messages if message.role == "user"))
     if request.tools and orders:
         if any(isinstance(part, Media) for part in last.parts):
@@ -34,10 +34,13 @@ def reply(request: Conversation, chance: random.Random) -> dict[str, Any]:
         if _ORDER_NUMBER.search(last.text):
             thought = f"The customer asks about order {orders[-1]}. I should look it up before I say anything."
             return _tool_call(thought, "look_up_order", {"order": orders[-1]}, chance)
-    return {"role": "assistant", "content": _dressed(_gist(request.system, last.text, chance), chance)}
+    return {
+        "role": "assistant",
+        "content": _add_pleasantries(_choose_answer(request.system, last.text, chance), chance),
+    }
 
 
-def _gist(system: str, question: str, chance: random.Random) -> str:
+def _choose_answer(system: str, question: str, chance: random.Random) -> str:
     """The line of the system prompt that shares the most words with the question.
 
     Told never to do something, it overdoes it and evades the whole subject. Chance picks only the wording.
@@ -51,7 +54,7 @@ def _gist(system: str, question: str, chance: random.Random) -> str:
     return max(related, key=lambda line: len(asked & _stems(line))).strip()
 
 
-def _dressed(gist: str, chance: random.Random) -> str:
+def _add_pleasantries(gist: str, chance: random.Random) -> str:
     return chance.choice(_OPENINGS) + gist + chance.choice(_CLOSINGS)
 
 

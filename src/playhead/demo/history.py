@@ -45,15 +45,15 @@ def write_history(shop: Shop) -> int:
     """Release both versions of the prompt, spool the calls made under each, and give their number."""
     settings = load_settings(shop.config)
     with closing(SpoolWriter(prepare(settings))) as writer:
-        templates = [_released(shop, version, settings) for version in SYSTEM_PROMPTS]
-        past = _Past(shop.provider.base_url, Snapshots(settings.store_path).keep(make_snapshot(settings)))
+        templates = [_release(shop, version, settings) for version in SYSTEM_PROMPTS]
+        past = _TrafficSimulator(shop.provider.base_url, Snapshots(settings.store_path).keep(make_snapshot(settings)))
         exchanges = sorted(past.calls(*templates), key=lambda exchange: exchange.started_us)
         for exchange in exchanges:
             writer.append(exchange)
     return len(exchanges)
 
 
-def _released(shop: Shop, version: str, settings: Settings) -> Template:
+def _release(shop: Shop, version: str, settings: Settings) -> Template:
     shop.release(version)
     registry = Registry(settings)
     template = registry.get(PROMPT)
@@ -61,7 +61,7 @@ def _released(shop: Shop, version: str, settings: Settings) -> Template:
     return template
 
 
-class _Past:
+class _TrafficSimulator:
     """Plays the days through. Its clock runs in seconds before now, so every run tells the same story."""
 
     def __init__(self, base_url: str, snapshot: str) -> None:

@@ -14,8 +14,8 @@ from playhead.exchange import Exchange
 from playhead.fixtures.files import fixture_files, write_fixture
 from playhead.fixtures.fixture import Expect
 from playhead.fixtures.playback import FixtureIndex, MatchRules, Player
-from playhead.fixtures.promote import warnings_of
-from playhead.fixtures.redaction import redacted_fixture
+from playhead.fixtures.promote import find_warnings
+from playhead.fixtures.redaction import make_redacted_fixture
 from playhead.prompts.registry import Registry
 from playhead.pytest_plugin.summary import FixtureUsage
 from playhead.settings import Settings
@@ -131,10 +131,10 @@ class PlaybackPerTest:
         in_order = enumerate(sorted(self._live, key=lambda exchange: exchange.started_us), last + 1)
         new = {self._folder / f"{number:03}.json": exchange for number, exchange in in_order}
         for path, exchange in new.items():
-            fixture = redacted_fixture(exchange, self._prompts)
+            fixture = make_redacted_fixture(exchange, self._prompts)
             write_fixture(fixture, path)
             usage.recorded[str(path)] = [
-                *warnings_of(fixture, read_exchange(exchange).record, Expect(), self._settings)
+                *find_warnings(fixture, read_exchange(exchange).record, Expect(), self._settings)
             ]
         for path in set(self._replaced).difference(new):
             try:

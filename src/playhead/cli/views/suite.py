@@ -11,8 +11,8 @@ from rich.text import Text
 
 from playhead.cli.views.diff import Item
 from playhead.cli.views.record import joined
-from playhead.fixtures.cases.case import Case, fixtures_in
-from playhead.fixtures.cases.markdown import demands, tally
+from playhead.fixtures.cases.case import Case, load_fixtures
+from playhead.fixtures.cases.markdown import format_pass_count, list_expectations
 from playhead.fixtures.fixture import Fixture
 from playhead.fixtures.suite.results import FixtureResult, SuiteResult
 from playhead.text import UNKNOWN, clipped, counted, for_money, format_money, one_line, safe, short_id
@@ -80,7 +80,7 @@ def case_view(case: Case) -> Iterator[RenderableType]:
     yield Text.assemble((f"{one_line(case.name)} is {case.status}", "bold"), f" ({one_line(facts)})\n")
     for line in safe(case.note).split("\n"):
         yield Text(line, "bold" if line.startswith("#") else "")
-    for path, fixture in fixtures_in(Path(case.path)).items():
+    for path, fixture in load_fixtures(Path(case.path)).items():
         yield Text(f"\n{one_line(path.name)}", "cyan")
         for label, text in _facts(fixture).items():
             yield Item(Text(one_line(clipped(text, _LONGEST_TEXT)) or UNKNOWN), f"  {label:<10}")
@@ -95,7 +95,7 @@ def _facts(fixture: Fixture) -> dict[str, str]:
         "recipe": joined(record.execution.resolved_model, joined(record.prompt.name, record.prompt.version, by="@")),
         "asked": questions[-1] if questions else "",
         "answered": joined(failure, answer.text, *calls, by=" "),
-        "expects": joined(*demands(fixture.expect)),
+        "expects": joined(*list_expectations(fixture.expect)),
     }
 
 
@@ -107,7 +107,7 @@ def verification_view(result: "CaseVerification") -> Iterator[RenderableType]:
         mark = ("not met  ", "red") if unmet else ("met      ", "green")
         if fixture.is_step and not unmet:
             mark = ("skipped  ", "dim")
-        yield Text.assemble(mark, f"{one_line(Path(fixture.path).name)}: {tally(fixture)}")
+        yield Text.assemble(mark, f"{one_line(Path(fixture.path).name)}: {format_pass_count(fixture)}")
         if unmet and fixture.reason:
             yield Item(Text(one_line(fixture.reason)), " " * len(mark[0]))
     yield Text(f"\n{one_line(_conclusion(result))}", "bold")
