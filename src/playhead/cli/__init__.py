@@ -1,4 +1,4 @@
-"""The `playhead` command. Each subcommand parses, calls one function and presents, and imports what is heavy late."""
+"""The `playhead` command. Each subcommand imports what it needs when it runs, so that start-up stays quick."""
 
 from typing import Annotated, Any
 
@@ -19,7 +19,7 @@ from playhead.cli import (
     tokens,
     transfer,
 )
-from playhead.cli.common import Commands, Config, EditingCommand
+from playhead.cli.common import Commands, Config
 
 __all__ = ["app", "main"]
 
@@ -66,7 +66,7 @@ app.command()(records.ls)
 app.command()(records.show)
 app.command()(records.stats)
 app.command()(records.budgets)
-app.command(cls=EditingCommand)(experiments.replay)
+app.command(cls=experiments.EditingCommand)(experiments.replay)
 app.command()(experiments.explain)
 app.command(cls=experiments.ImpactCommand)(experiments.impact)
 app.command()(fixtures.share)
@@ -102,7 +102,7 @@ def _print_version(asked: bool) -> None:
 
 
 @app.callback()
-def _before_any_command(
+def _accept_global_options(
     config: Config = None,
     version: Annotated[
         bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True)

@@ -1,8 +1,7 @@
-"""`playhead alerts`."""
+"""The `playhead alerts` commands, which list incidents, check alerts and try webhooks."""
 
 import threading
 import time
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -25,15 +24,14 @@ def ls(as_json: Json = False, config: Config = None) -> None:
 
     with current_store(config) as store:
         found = incidents(store.database)
-        _show(found, as_json=as_json)
-        if not found and not as_json:
-            tell(f"There are no incidents, with {counted(len(store.settings.alerts), 'alert')} in the settings.")
+    alerts = counted(len(store.settings.alerts), "alert")
+    _show(found, f"There are no incidents, with {alerts} in the settings.", as_json=as_json)
 
 
 @app.command()
 def check(as_json: Json = False, config: Config = None) -> None:
     """Evaluate every alert once, now: diagnose and send what fires, then list the open incidents."""
-    from playhead.alerts import check as watching
+    from playhead.alerts.check import check as check_alerts
     from playhead.alerts.incidents import incidents
     from playhead.alerts.notify import respond
 
@@ -41,7 +39,7 @@ def check(as_json: Json = False, config: Config = None) -> None:
         if not store.settings.alerts:
             raise PlayheadError("There are no alerts. Add one under [[alerts]] in playhead.toml.")
         now = int(time.time())
-        watching.check(store, store.settings.alerts, now)
+        check_alerts(store, store.settings.alerts, now)
         for each in incidents(store.database):
             if not each.why:
                 tell(
@@ -49,9 +47,7 @@ def check(as_json: Json = False, config: Config = None) -> None:
                 )
         respond(store, now, threading.Event())
         ongoing = [each for each in incidents(store.database) if each.state == "open"]
-    _show(ongoing, as_json=as_json)
-    if not ongoing and not as_json:
-        tell("No alert is firing.")
+    _show(ongoing, "No alert is firing.", as_json=as_json)
 
 
 @app.command()
@@ -78,7 +74,9 @@ def test(
         tell("The webhook took the message.")
 
 
-def _show(found: Iterable["Incident"], *, as_json: bool) -> None:
+def _show(found: list["Incident"], if_none: str, *, as_json: bool) -> None:
+    if not found and not as_json:
+        tell(if_none)
     for each in found:
         if as_json:
             write_json(each)

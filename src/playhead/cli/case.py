@@ -1,4 +1,4 @@
-"""`playhead case`."""
+"""The `playhead case` commands, which keep a bad answer until it is fixed."""
 
 from contextlib import nullcontext
 from functools import partial
@@ -16,11 +16,11 @@ from playhead.cli.common import (
     MaxCost,
     ViaFunction,
     Yes,
+    add_zone_to_where,
     announce_suite,
     current_store,
-    where_in_local_zone,
 )
-from playhead.cli.output import display, display_unwrapped, prints_aside, progress, tell, write_json
+from playhead.cli.output import display, divert_stdout, progress, tell, write_json, write_result
 from playhead.text import counted
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep a bad answer as a case until it is fixed.")
@@ -37,7 +37,7 @@ def open_(
         typer.Argument(metavar="[NAME] ID...", help="The case's name, which is derived if left out, and its records."),
     ] = None,
     where: Annotated[
-        str | None, typer.Option(metavar="FILTER", callback=where_in_local_zone, help="Take the records that match.")
+        str | None, typer.Option(metavar="FILTER", callback=add_zone_to_where, help="Take the records that match.")
     ] = None,
     check: Checks = None,
     min_score: Annotated[float | None, typer.Option(metavar="SCORE", help="The lowest score that passes.")] = None,
@@ -70,13 +70,9 @@ def open_(
             expected=expect,
             finding=finding,
         )
-    case = opening.case
-    if as_json:
-        write_json(opening)
-    else:
-        print(
-            f"{'Opened' if opening.is_new else 'Updated'} {case.name}, with {counted(len(case.fixtures), 'fixture')}."
-        )
+    case, verb = opening.case, "Opened" if opening.is_new else "Updated"
+    write_result(opening, f"{verb} {case.name}, with {counted(len(case.fixtures), 'fixture')}.", as_json=as_json)
+    if not as_json:
         tell(f"Its note is {Path(case.path, FILE_NAME)}. After the fix, run `playhead case close {case.name}`.")
     for warning in opening.warnings:
         tell(f"Warning: {warning}")
@@ -91,8 +87,7 @@ def ls(as_json: Json = False, config: Config = None) -> None:
 
     cases = list_cases(load_settings(config))
     if as_json:
-        for case in cases:
-            write_json(case)
+        write_json(*cases)
     elif cases:
         display(cases_view(cases))
     else:
@@ -132,7 +127,7 @@ def verify_or_close(
     from playhead.fixtures.cases.verify import verify_case
     from playhead.server.suite import via_of
 
-    with current_store(config) as store, progress("Replaying") as report, prints_aside() if via else nullcontext():
+    with current_store(config) as store, progress("Replaying") as report, divert_stdout() if via else nullcontext():
         result = verify_case(
             name,
             store=store,
@@ -147,7 +142,7 @@ def verify_or_close(
     if as_json:
         write_json(result)
     else:
-        display_unwrapped(verification_view(result))
+        display(*verification_view(result), wrap=False)
     if not result.ok:
         raise typer.Exit(CHECK_FAILED)
 
@@ -159,7 +154,4 @@ def reopen(name: Name, story: Story = "", as_json: Json = False, config: Config 
     from playhead.settings import load_settings
 
     case = reopen_case(name, load_settings(config), story=story)
-    if as_json:
-        write_json(case)
-    else:
-        print(f"Reopened {case.name}.")
+    write_result(case, f"Reopened {case.name}.", as_json=as_json)

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import json
 import logging
 import os
 import sys
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperGroup
 
 from playhead.cli.output import progress, tell
 from playhead.errors import FilterError, PlayheadError, flag_style, set_process_style
@@ -27,27 +26,21 @@ if TYPE_CHECKING:
     from playhead.store.store import Store
 
 
-def _or_the_one_before_the_command(context: typer.Context, config: Path | None) -> Path | None:
+CHECK_FAILED = 1
+"""The exit status of a command that ran and found a problem."""
+REFUSED = 2
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+"""What a shell reports for a program that SIGPIPE ended."""
+_MOST_COUNTED = 5000
+
+
+def _inherit_config(context: typer.Context, config: Path | None) -> Path | None:
     return config or context.find_root().params.get("config")
 
 
-Json = Annotated[bool, typer.Option("--json", help="Write JSON alone to standard output.")]
-
-Config = Annotated[
-    Path | None,
-    typer.Option(
-        "--config",
-        metavar="FILE",
-        help="The settings file. By default PLAYHEAD_CONFIG, else the nearest playhead.toml.",
-        callback=_or_the_one_before_the_command,
-    ),
-]
-
-RecordId = Annotated[str, typer.Argument(metavar="ID", help="An id, a unique prefix of one, or `last`.")]
-
-
-def in_local_zone(terms: list[str] | None) -> list[str] | None:
-    """Commands show local times, so they read local times. The zone is added only where it changes the meaning."""
+def add_local_zone(terms: list[str] | None) -> list[str] | None:
+    """Make a filter read times as local, since commands show local times. It is changed only where that matters."""
     if not terms:
         return terms
     from datetime import UTC, datetime
@@ -62,59 +55,35 @@ def in_local_zone(terms: list[str] | None) -> list[str] | None:
     return terms
 
 
-def where_in_local_zone(where: str | None) -> str | None:
-    """`in_local_zone`, for an option that holds a whole filter."""
-    return where and " ".join(in_local_zone([where]) or ())
+def add_zone_to_where(where: str | None) -> str | None:
+    """Do as `add_local_zone` does, for an option that holds a whole filter."""
+    return where and " ".join(add_local_zone([where]) or ())
+
+
+Json = Annotated[bool, typer.Option("--json", help="Write JSON alone to standard output.")]
+
+Config = Annotated[
+    Path | None,
+    typer.Option(
+        "--config",
+        metavar="FILE",
+        help="The settings file. By default PLAYHEAD_CONFIG, else the nearest playhead.toml.",
+        callback=_inherit_config,
+    ),
+]
+
+RecordId = Annotated[str, typer.Argument(metavar="ID", help="An id, a unique prefix of one, or `last`.")]
 
 
 FilterTerms = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="FILTER",
-        callback=in_local_zone,
+        callback=add_local_zone,
         help="Terms that must all hold, such as `model:gpt-5* outcome:error since:2h refund`.",
     ),
 ]
 
-Model = Annotated[
-    str | None,
-    typer.Option("--model", metavar="M", help="A route, PROVIDER/MODEL, or another model at the same provider."),
-]
-
-PromptFile = Annotated[
-    Path | None,
-    typer.Option(
-        "--prompt-file",
-        metavar="F",
-        help="A prompt file to render with the record's variables. Outside the registry, it is the system prompt.",
-    ),
-]
-
-Edits = Annotated[
-    list[Any] | None,
-    typer.Option("--edit", metavar="OLD NEW", parser=tuple, help="Replace text anywhere in the request; repeatable."),
-]
-"""Pairs of texts, in a command that is registered with `cls=EditingCommand`."""
-
-
-class EditingCommand(TyperCommand):
-    """Gives `--edit` its two values: Typer has no annotation for a repeatable option that takes several."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        for parameter in self.params:
-            if "--edit" in parameter.opts:
-                parameter.nargs = 2
-
-
-Assignments = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set",
-        metavar="KEY=VALUE",
-        help="Change a parameter; repeatable. VALUE is JSON, else text; null removes. A dotted KEY nests.",
-    ),
-]
 
 Checks = Annotated[
     list[str] | None,
@@ -128,35 +97,20 @@ Checks = Annotated[
 MaxCost = Annotated[
     str | None, typer.Option("--max-cost", metavar="USD", help="The most to spend, with judges, in US dollars.")
 ]
-
-
-def parameters(assignments: list[str] | None) -> dict[str, Any]:
-    """The values that `--set` gives."""
-    return dict(map(_parameter, assignments or ()))
-
-
-def _parameter(assignment: str) -> tuple[str, Any]:
-    name, equals, value = assignment.partition("=")
-    if not equals:
-        raise PlayheadError(f"--set {assignment} gives no value. Write KEY=VALUE, such as --set temperature=0.")
-    try:
-        return name.strip(), json.loads(value, parse_constant=str)
-    except (ValueError, RecursionError):
-        return name.strip(), value
-
-
+MaxCalls = Annotated[
+    int | None,
+    typer.Option("--max-calls", metavar="N", help="The most calls to make, with judges. By default 25 a fixture."),
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Run --via without asking first. Only a terminal is asked.")]
 ViaFunction = Annotated[
     str | None,
     typer.Option("--via", metavar="MODULE:FUNCTION", help="Send each recorded input through this function."),
 ]
 
 
-_MOST_COUNTED = 5000
-
-
 @contextmanager
 def current_store(config: Path | None) -> Iterator["Store"]:
-    """The store with every call so far in it. Any read would catch up too, but in silence."""
+    """Open the store and index every call so far, showing progress, which an ordinary read would not."""
     from playhead.store.store import open_store
 
     with open_store(config) as store:
@@ -165,8 +119,8 @@ def current_store(config: Path | None) -> Iterator["Store"]:
         yield store
 
 
-def shared_settings(config: Path | None) -> "Settings":
-    """The settings, once the prompts and price lists of a fleet's other machines have been fetched."""
+def load_shared_settings(config: Path | None) -> "Settings":
+    """Load the settings, after fetching the prompts and price lists of a fleet's other machines."""
     from playhead.settings import load_settings
     from playhead.store import file_sync
 
@@ -175,7 +129,8 @@ def shared_settings(config: Path | None) -> "Settings":
     return settings
 
 
-def why_empty(store: "Store", *, filtered: bool) -> str:
+def explain_empty(store: "Store", *, filtered: bool) -> str:
+    """Say why a command found no records, and what to try next."""
     from playhead.maintenance.migrate import has_embedded_records
 
     if filtered and (calls := store.count(limit=_MOST_COUNTED + 1)):
@@ -192,38 +147,31 @@ def why_empty(store: "Store", *, filtered: bool) -> str:
     )
 
 
-MaxCalls = Annotated[
-    int | None,
-    typer.Option("--max-calls", metavar="N", help="The most calls to make, with judges. By default 25 a fixture."),
-]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Run --via without asking first. Only a terminal is asked.")]
-
-
-def the_cap(max_calls: int | None, max_cost_usd: Decimal | None) -> str:
-    """A sentence, or nothing where there is no cap."""
+def describe_caps(max_calls: int | None, max_cost_usd: Decimal | None) -> str:
+    """State the caps in a sentence, which is empty if there are none."""
     caps = [] if max_calls is None else [counted(max_calls, "call")]
     caps += [] if max_cost_usd is None else [format_money(max_cost_usd)]
     return f"The cap is {' and '.join(caps)}." if caps else ""
 
 
-def _describe_caps(estimate: "Estimate | SuiteEstimate | ImpactEstimate") -> str:
+def _describe_run_caps(estimate: "Estimate | SuiteEstimate | ImpactEstimate") -> str:
     warning = " It leaves no room for the whole run." if estimate.cut_short else ""
-    return the_cap(estimate.max_calls, estimate.max_cost_usd) + warning
+    return describe_caps(estimate.max_calls, estimate.max_cost_usd) + warning
 
 
 def announce_replays(estimate: "Estimate") -> None:
-    plan = f"{counted(estimate.replays, 'replay')} in {_priced(estimate.calls, estimate.cost_usd)}."
-    if cap := _describe_caps(estimate):
+    plan = f"{counted(estimate.replays, 'replay')} in {_describe_calls(estimate.calls, estimate.cost_usd)}."
+    if cap := _describe_run_caps(estimate):
         tell(f"Up to {plan} {cap}")
     elif estimate.calls > 1:
         tell(plan)
 
 
 def announce_suite(estimate: "SuiteEstimate", *, yes: bool) -> None:
-    """At a terminal, asks before the application runs, unless `yes`."""
+    """Say what a run of fixtures will take. On a terminal, ask before the application runs, unless `yes` is set."""
     tell(
         f"Testing {counted(estimate.fixtures, 'fixture')}: about {counted(estimate.calls, 'call')} if all is well, "
-        f"{for_money(estimate.cost_usd, 'about')}. {_describe_caps(estimate)}"
+        f"{for_money(estimate.cost_usd, 'about')}. {_describe_run_caps(estimate)}"
     )
     if not estimate.max_runs:
         return
@@ -239,27 +187,20 @@ def announce_suite(estimate: "SuiteEstimate", *, yes: bool) -> None:
 def announce_impact(estimate: "ImpactEstimate") -> None:
     if estimate.resumed:
         tell(f"Resuming an interrupted run, which made {counted(estimate.resumed, 'replay')}. --fresh starts over.")
+    usual = _describe_calls(estimate.calls, estimate.cost_usd)
+    most = _describe_calls(estimate.most_calls, estimate.most_cost_usd)
     tell(
         f"Estimate: {counted(estimate.records, 'record')} of {counted(estimate.scenarios, 'scenario')} in "
-        f"{_priced(estimate.calls, estimate.cost_usd)}. With repeats where a verdict is open, up to "
-        f"{_priced(estimate.most_calls, estimate.most_cost_usd)}. {_describe_caps(estimate)}"
+        f"{usual}. With repeats where a verdict is open, up to {most}. {_describe_run_caps(estimate)}"
     )
 
 
-def _priced(calls: int, usd: Decimal | None) -> str:
+def _describe_calls(calls: int, usd: Decimal | None) -> str:
     return f"{counted(calls, 'call')}, {for_money(usd, 'about')}"
 
 
-CHECK_FAILED = 1
-"""The command ran, and what it looked at or tried is not all well."""
-REFUSED = 2
-INTERRUPTED = 130
-PIPE_CLOSED = 141
-"""What a shell reports for a program that SIGPIPE ended."""
-
-
 class Commands(TyperGroup):
-    """Runs one command. Typer itself turns Ctrl-C into exit status 130."""
+    """Runs one command, and turns its errors into a message and an exit status. Typer itself handles Ctrl-C."""
 
     def invoke(self, ctx: Any) -> None:
         for stream in (sys.stdout, sys.stderr):

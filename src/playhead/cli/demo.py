@@ -1,4 +1,4 @@
-"""`playhead demo`."""
+"""The `playhead demo` command, which runs real commands on a simulated provider."""
 
 import contextlib
 import io
@@ -12,7 +12,7 @@ from typer.core import TyperGroup
 
 from playhead.cli.common import Config, Json
 from playhead.cli.output import display, tell, write_json
-from playhead.cli.serve import USUAL_PORT, invitation
+from playhead.cli.serve import USUAL_PORT, make_link
 from playhead.errors import PlayheadError
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def demo(
     from playhead.demo.story import story
 
     present = _write_step if as_json else _display_step
-    pages_port = None if no_serve or as_json else _usable_port(port)
+    pages_port = None if no_serve or as_json else _pick_port(port)
     with scratch_shop() as shop:
         for step in story(shop):
             present(context, step, shop.config)
@@ -47,8 +47,8 @@ def demo(
             _serve(shop, pages_port)
 
 
-def _usable_port(asked: int | None) -> int:
-    """Tried before the story, so that a port in use is refused at once."""
+def _pick_port(asked: int | None) -> int:
+    """Pick the port before the story starts, so that one in use is refused at once."""
     from playhead.server.listen import listen
 
     port = USUAL_PORT if asked is None else asked
@@ -66,7 +66,7 @@ def _serve(shop: "Shop", port: int) -> None:
     from playhead.server.serve import Listening, serve
 
     def invite(server: Listening) -> None:
-        for line in things_to_try(shop, invitation(server, FIRST_PAGE)):
+        for line in things_to_try(shop, make_link(server, FIRST_PAGE)):
             tell(line)
 
     shop.provider.paced = True
@@ -79,7 +79,7 @@ def _display_step(context: typer.Context, step: "DemoStep", scratch: Path) -> No
 
     display(Indented(step.says, "bold", depth=0), "")
     if step.command:
-        display(Indented(f"$ {_as_typed(step)}", "green", depth=0))
+        display(Indented(f"$ {_format_command(step)}", "green", depth=0))
         _run(context, *step.command, "--config", str(scratch))
         display("")
 
@@ -91,10 +91,10 @@ def _write_step(context: typer.Context, step: "DemoStep", scratch: Path) -> None
             with contextlib.redirect_stdout(stdout):
                 _run(context, *step.command, "--config", str(scratch), "--json")
         output = [msgspec.Raw(line) for line in written.getvalue().splitlines()]
-    write_json({"says": step.says, "command": _as_typed(step) if step.command else None, "output": output})
+    write_json({"says": step.says, "command": _format_command(step) if step.command else None, "output": output})
 
 
-def _as_typed(step: "DemoStep") -> str:
+def _format_command(step: "DemoStep") -> str:
     return shlex.join(["playhead", *step.command])
 
 

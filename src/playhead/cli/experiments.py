@@ -1,5 +1,6 @@
 """Commands that run and list experiments: replay, explain, impact and findings."""
 
+import json
 import os
 import re
 import sys
@@ -7,27 +8,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from playhead.cli.common import (
     CHECK_FAILED,
     INTERRUPTED,
     REFUSED,
-    Assignments,
     Checks,
     Config,
-    EditingCommand,
-    Edits,
     FilterTerms,
     Json,
     MaxCost,
-    Model,
-    PromptFile,
     RecordId,
     announce_impact,
     announce_replays,
     current_store,
-    parameters,
-    the_cap,
+    describe_caps,
 )
 from playhead.cli.output import display, progress, tell, write_json
 from playhead.errors import PlayheadError
@@ -37,6 +33,60 @@ from playhead.text import counted
 if TYPE_CHECKING:
     from playhead.experiments.impact.results import Impact
     from playhead.store.store import Store
+
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Open stored results of explain and impact.")
+_LISTED = ("id", "created_at", "status", "verdict", "summary", "calls", "cost_usd")
+_REPORT_MARK = re.compile(rb"<title>Playhead impact: \w+</title>|\n<sub>Playhead: [^\n]*</sub>\s*\Z")
+_STANDARD_OUTPUT = "-"
+_BARE_VALUES = {"--judge": "", "--markdown": _STANDARD_OUTPUT}
+
+Model = Annotated[
+    str | None,
+    typer.Option("--model", metavar="M", help="A route, PROVIDER/MODEL, or another model at the same provider."),
+]
+PromptFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--prompt-file",
+        metavar="F",
+        help="A prompt file to render with the record's variables. Outside the registry, it is the system prompt.",
+    ),
+]
+Edits = Annotated[
+    list[Any] | None,
+    typer.Option("--edit", metavar="OLD NEW", parser=tuple, help="Replace text anywhere in the request; repeatable."),
+]
+"""Pairs of texts, in a command that is registered with `cls=EditingCommand`."""
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a parameter; repeatable. VALUE is JSON, else text; null removes. A dotted KEY nests.",
+    ),
+]
+
+
+class EditingCommand(TyperCommand):
+    """Gives `--edit` its two values: Typer has no annotation for a repeatable option that takes several."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for parameter in self.params:
+            if "--edit" in parameter.opts:
+                parameter.nargs = 2
+
+
+class ImpactCommand(EditingCommand):
+    """Lets `--judge` and `--markdown` stand with no value, which Typer has no annotation for."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        filled = []
+        for word, following in zip(args, [*args[1:], "--"], strict=False):
+            is_bare = word in _BARE_VALUES and following.startswith("--")
+            filled.append(f"{word}={_BARE_VALUES[word]}" if is_bare else word)
+        return super().parse_args(ctx, filled)
 
 
 def replay(
@@ -75,7 +125,7 @@ def replay(
             )
         _replay_file(Path(record_id), config, n=n, model=model, max_cost=max_cost, force=force, as_json=as_json)
         return
-    params = parameters(assignments)
+    params = _parse_assignments(assignments)
     from playhead.experiments.replay import replay as run_replay
 
     with current_store(config) as store:
@@ -112,6 +162,19 @@ def replay(
     if (checks or until_fail) and (unscored := result.summary.replays - result.summary.passed):
         tell(f"{counted(unscored, 'replay')} got no score, so the check has not passed. The hints say why.")
         raise typer.Exit(REFUSED)
+
+
+def _parse_assignments(assignments: list[str] | None) -> dict[str, Any]:
+    params = {}
+    for assignment in assignments or ():
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise PlayheadError(f"--set {assignment} gives no value. Write KEY=VALUE, such as --set temperature=0.")
+        try:
+            params[name.strip()] = json.loads(value, parse_constant=str)
+        except (ValueError, RecursionError):
+            params[name.strip()] = value
+    return params
 
 
 def _names_a_file(argument: str) -> bool:
@@ -169,7 +232,7 @@ def explain(
     dollars = SpendLimit(max_cost=max_cost).max_cost
     with current_store(config) as store:
         subject = store.get(record_id)
-        tell(the_cap(max_calls, dollars))
+        tell(describe_caps(max_calls, dollars))
         with progress("Experimenting") as report:
             result = run_explain(
                 subject,
@@ -189,22 +252,6 @@ def explain(
             display(*explanation_view(result, store))
     if result.status == "interrupted":
         raise typer.Exit(INTERRUPTED)
-
-
-_REPORT_MARK = re.compile(rb"<title>Playhead impact: \w+</title>|\n<sub>Playhead: [^\n]*</sub>\s*\Z")
-_STANDARD_OUTPUT = "-"
-_BARE_VALUES = {"--judge": "", "--markdown": _STANDARD_OUTPUT}
-
-
-class ImpactCommand(EditingCommand):
-    """Lets `--judge` and `--markdown` stand with no value, which Typer has no annotation for."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        filled = []
-        for word, following in zip(args, [*args[1:], "--"], strict=False):
-            is_bare = word in _BARE_VALUES and following.startswith("--")
-            filled.append(f"{word}={_BARE_VALUES[word]}" if is_bare else word)
-        return super().parse_args(ctx, filled)
 
 
 def impact(
@@ -250,7 +297,7 @@ def impact(
     config: Config = None,
 ) -> None:
     """Replay real traffic under the old and a new recipe, and say what the change would do to each scenario."""
-    params = parameters(assignments)
+    params = _parse_assignments(assignments)
     if as_json and markdown == _STANDARD_OUTPUT:
         raise PlayheadError("--json and --markdown cannot share standard output. Give --markdown a file.")
     for path in (html, None if markdown in (None, _STANDARD_OUTPUT) else markdown):
@@ -286,15 +333,17 @@ def impact(
                 )
         except KeyboardInterrupt:
             if "interrupted" in latest:
-                present(latest["interrupted"], store, markdown=markdown, html=html, as_json=as_json)
+                _present_impact(latest["interrupted"], store, markdown=markdown, html=html, as_json=as_json)
             tell("Stopped. The same command goes on from here, without paying twice.")
             raise
-        present(result, store, markdown=markdown, html=html, as_json=as_json)
+        _present_impact(result, store, markdown=markdown, html=html, as_json=as_json)
     if not result.passed:
         raise typer.Exit(CHECK_FAILED)
 
 
-def present(result: "Impact", store: "Store", *, markdown: str | None, html: Path | None, as_json: bool) -> None:
+def _present_impact(
+    result: "Impact", store: "Store", *, markdown: str | None, html: Path | None, as_json: bool
+) -> None:
     from playhead.cli.views.impact import impact_view
     from playhead.experiments.impact.report_html import impact_html
     from playhead.experiments.impact.report_markdown import impact_markdown
@@ -306,13 +355,13 @@ def present(result: "Impact", store: "Store", *, markdown: str | None, html: Pat
     else:
         display(*impact_view(result, store))
     if markdown not in (None, _STANDARD_OUTPUT):
-        _write(Path(markdown), impact_markdown(result, store))
+        _write_report(Path(markdown), impact_markdown(result, store))
     if html:
-        _write(html, impact_html(result, store))
+        _write_report(html, impact_html(result, store))
 
 
 def _require_writable(path: Path) -> None:
-    """Found out before the calls are paid for. An earlier report goes, so that it never stands for a failed run."""
+    """Check the path before any call is paid for. An earlier report is deleted, so that it cannot mislead."""
     is_new = not os.path.lexists(path)
     with report_os_errors("write", path):
         path.open("ab").close()
@@ -322,15 +371,10 @@ def _require_writable(path: Path) -> None:
             path.resolve().unlink()
 
 
-def _write(path: Path, text: str) -> None:
+def _write_report(path: Path, text: str) -> None:
     with report_os_errors("write", path):
         write_whole(path, text.encode(), private=False)
     tell(f"Wrote {path}.")
-
-
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Open stored results of explain and impact.")
-
-_LISTED = ("id", "created_at", "status", "verdict", "summary", "calls", "cost_usd")
 
 
 @app.command()
@@ -378,7 +422,7 @@ def show(
     with current_store(config) as store:
         result = finding(finding_id, store=store)
         if isinstance(result, Impact):
-            present(result, store, markdown=markdown, html=html, as_json=as_json)
+            _present_impact(result, store, markdown=markdown, html=html, as_json=as_json)
         elif html or markdown:
             raise PlayheadError("--html and --markdown are for findings of impact, and this one is of explain.")
         elif as_json:

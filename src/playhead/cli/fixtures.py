@@ -18,21 +18,28 @@ from playhead.cli.common import (
     MaxCost,
     ViaFunction,
     Yes,
+    add_zone_to_where,
     announce_suite,
     current_store,
-    where_in_local_zone,
 )
-from playhead.cli.output import display_unwrapped, prints_aside, progress, tell, write_json
+from playhead.cli.output import display, divert_stdout, progress, tell, write_json, write_result
 from playhead.errors import PlayheadError
 from playhead.files import save_file
 from playhead.text import counted, one_line, safe
+
+Threshold = Annotated[
+    float | None,
+    typer.Option(
+        "--threshold", metavar="RATE", help="The pass rate to hold. By default the fixture's or its case's, else 0.7."
+    ),
+]
 
 
 def promote(
     ids: Annotated[list[str] | None, typer.Argument(metavar="ID", help="Ids, unique prefixes, or `last`.")] = None,
     where: Annotated[
         str | None,
-        typer.Option(metavar="FILTER", callback=where_in_local_zone, help="The records that match a filter."),
+        typer.Option(metavar="FILTER", callback=add_zone_to_where, help="The records that match a filter."),
     ] = None,
     session: Annotated[str | None, typer.Option(metavar="S", help="The calls of a session.")] = None,
     to: Annotated[
@@ -67,22 +74,12 @@ def promote(
             progress=report,
         )
     files = list(map(str, result.files))
-    if as_json:
-        write_json({"files": files, "written": result.written, "warnings": result.warnings})
-    else:
-        print(safe("\n".join(files)))
+    summary = {"files": files, "written": result.written, "warnings": result.warnings}
+    write_result(summary, safe("\n".join(files)), as_json=as_json)
     for warning in result.warnings:
         tell(f"Warning: {warning}")
     unchanged = len(files) - result.written
     tell(f"Wrote {counted(result.written, 'fixture')}" + (f", and left {unchanged:,} unchanged." if unchanged else "."))
-
-
-Threshold = Annotated[
-    float | None,
-    typer.Option(
-        "--threshold", metavar="RATE", help="The pass rate to hold. By default the fixture's or its case's, else 0.7."
-    ),
-]
 
 
 def test(
@@ -109,10 +106,10 @@ def test(
     from playhead.fixtures.suite.junit import junit_refusal, junit_xml
     from playhead.server.suite import run_suite
 
-    # First, so that a bad path costs nothing, and an earlier run's report never stands for this one.
-    _write(junit, junit_refusal("The run did not finish."))
+    # This is written first, so that a bad path costs nothing and an earlier run's report is never left behind.
+    _save_report(junit, junit_refusal("The run did not finish."))
     try:
-        with current_store(config) as store, progress("Testing") as report, prints_aside() if via else nullcontext():
+        with current_store(config) as store, progress("Testing") as report, divert_stdout() if via else nullcontext():
             result = run_suite(
                 paths or None,
                 via=via,
@@ -126,20 +123,20 @@ def test(
                 progress=report,
             )
     except PlayheadError as error:
-        _write(junit, junit_refusal(str(error)))
+        _save_report(junit, junit_refusal(str(error)))
         raise
-    _write(junit, junit_xml(result))
+    _save_report(junit, junit_xml(result))
     if as_json:
         write_json(result)
     else:
         from playhead.cli.views.suite import suite_view
 
-        display_unwrapped(suite_view(result))
+        display(*suite_view(result), wrap=False)
     if not result.ok:
         raise typer.Exit(CHECK_FAILED if any(each.saw_failure for each in result.fixtures) else REFUSED)
 
 
-def _write(file: Path | None, report: bytes) -> None:
+def _save_report(file: Path | None, report: bytes) -> None:
     if file:
         save_file(file, report, private=False)
 
@@ -166,7 +163,7 @@ def share(
     if check and aliases:
         raise PlayheadError("--check and --aliases do not go together. Give one of them.")
     if check:
-        _check(targets, as_json)
+        _check_shared(targets, as_json)
     elif len(targets) > 1 or not (targets or aliases):
         raise PlayheadError("Name one record, as in `playhead share last`. To check files, add --check.")
     elif aliases:
@@ -182,7 +179,7 @@ def share(
             tell(said)
 
 
-def _check(paths: list[str], as_json: bool) -> None:
+def _check_shared(paths: list[str], as_json: bool) -> None:
     from playhead.fixtures.sharing.format import check_shared, files_at
 
     if not paths:

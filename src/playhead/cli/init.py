@@ -1,9 +1,9 @@
-"""`playhead init`."""
+"""The `playhead init` command, which writes a settings file to start from."""
 
 from pathlib import Path
 
 from playhead.cli.common import Config, Json
-from playhead.cli.output import write_json
+from playhead.cli.output import write_result
 from playhead.errors import PlayheadError
 from playhead.files import describe_os_error
 from playhead.text import safe
@@ -61,7 +61,5 @@ def init(as_json: Json = False, config: Config = None) -> None:
         raise PlayheadError(f"{file} exists already. Edit it, or move it away to start again.") from None
     except OSError as error:
         raise PlayheadError(describe_os_error("write", file, error)) from None
-    if as_json:
-        write_json({"path": str(file)})
-    else:
-        print(f"Wrote {safe(str(file))}. Now record a program: playhead run -- python app.py")
+    text = f"Wrote {safe(str(file))}. Now record a program: playhead run -- python app.py"
+    write_result({"path": str(file)}, text, as_json=as_json)

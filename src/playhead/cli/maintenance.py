@@ -8,17 +8,20 @@ from urllib.parse import quote
 import typer
 
 from playhead.cli.common import CHECK_FAILED, Config, FilterTerms, Json, MaxCost, announce_replays, current_store
-from playhead.cli.output import display, progress, tell, write_json
+from playhead.cli.output import display, progress, tell, write_json, write_result
 from playhead.errors import PlayheadError, StoreError
 from playhead.files import save_file
 from playhead.text import counted, format_size, one_line
 
 if TYPE_CHECKING:
     from playhead.maintenance.forget import Forgotten
-    from playhead.maintenance.prune import PrunedRule, Pruning
+    from playhead.maintenance.prune import Pruning
     from playhead.maintenance.verify import Verification
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be removed, and remove nothing.")]
+
+_MOST_IDS = 10
+_STANDARD_OUTPUT = Path("-")
 
 
 def prune(dry_run: DryRun = False, as_json: Json = False, config: Config = None) -> None:
@@ -35,17 +38,19 @@ def prune(dry_run: DryRun = False, as_json: Json = False, config: Config = None)
     if as_json:
         write_json(done)
     elif done.rules:
-        _report(done)
+        _print_pruning(done)
     if not done.rules:
         tell('There are no retention rules, so every record is kept. Add [[retention]] with after = "30d" to prune.')
 
 
-def _report(done: "Pruning") -> None:
+def _print_pruning(done: "Pruning") -> None:
     from playhead.cli.views.tables import FigureTable
 
     table = FigureTable(["RULE", "MATCHED", "TO REMOVE" if done.dry_run else "REMOVED", "KEPT"])
     for rule in done.rules:
-        table.add([_title(rule), f"{rule.matched:,}", f"{rule.removed:,}", f"{rule.kept:,}"])
+        kept = f"{100 * (rule.sample or 0):g}% after {rule.after}" if rule.after else "for ever"
+        title = f"{rule.where.strip() or 'all records'}, keep {kept}"
+        table.add([title, f"{rule.matched:,}", f"{rule.removed:,}", f"{rule.kept:,}"])
     if done.unmatched:
         table.add(["(no rule)", f"{done.unmatched:,}", "0", f"{done.unmatched:,}"])
     display(table)
@@ -56,11 +61,6 @@ def _report(done: "Pruning") -> None:
     print(f"Removed {removed} and kept {done.kept:,}.")
     if done.bytes_before is not None and done.bytes_after is not None:
         print(f"The database took {format_size(done.bytes_before)}, and now takes {format_size(done.bytes_after)}.")
-
-
-def _title(rule: "PrunedRule") -> str:
-    kept = f"{100 * (rule.sample or 0):g}% after {rule.after}" if rule.after else "for ever"
-    return f"{rule.where.strip() or 'all records'}, keep {kept}"
 
 
 def forget(
@@ -80,13 +80,13 @@ def forget(
         if not (dry_run or yes) and sys.stdin.isatty() and sys.stderr.isatty():
             planned = forget(terms or (), dry_run=True, store=store)
             if planned.records or planned.related or planned.pruned or planned.findings:
-                typer.confirm(f"Erase {_amounts(planned)}? This cannot be undone.", abort=True, err=True)
+                typer.confirm(f"Erase {_describe_erased(planned)}? This cannot be undone.", abort=True, err=True)
         with progress("Scrubbing") as report:
             result = forget(terms or (), dry_run=dry_run, store=store, progress=report)
     if as_json:
         write_json(result)
     else:
-        print(f"{'Would forget' if dry_run else 'Forgot'} {_amounts(result)}.")
+        print(f"{'Would forget' if dry_run else 'Forgot'} {_describe_erased(result)}.")
         if result.still_sharing:
             print(f"The text is also in {counted(result.still_sharing, 'record')} that the filter does not match.")
         print(*result.notes, sep="\n")
@@ -96,7 +96,7 @@ def forget(
         raise StoreError(" ".join(result.unfinished))
 
 
-def _amounts(result: "Forgotten") -> str:
+def _describe_erased(result: "Forgotten") -> str:
     others = [(result.pruned, "pruned record"), (result.related, "related call"), (result.findings, "finding")]
     return ", ".join([counted(result.records, "record"), *[counted(*each) for each in others if each[0]]])
 
@@ -108,10 +108,7 @@ def reindex(as_json: Json = False, config: Config = None) -> None:
     """
     with current_store(config) as store, progress("Reindexing") as report:
         records = store.reindex(progress=report)
-    if as_json:
-        write_json({"records": records})
-    else:
-        print(f"Reindexed {counted(records, 'record')}.")
+    write_result({"records": records}, f"Reindexed {counted(records, 'record')}.", as_json=as_json)
 
 
 def migrate(
@@ -130,10 +127,9 @@ def migrate(
 
     with open_store(config) as store, progress("Copying") as report:
         moved = migrate(store, folder, progress=report)
-    if as_json:
-        write_json({"records": moved.records, "same_chain": moved.same_chain, "damaged": moved.damaged})
-    else:
-        print(f"Copied {counted(moved.records, 'record')}." if moved.records else "There was nothing left to copy.")
+    text = f"Copied {counted(moved.records, 'record')}." if moved.records else "There was nothing left to copy."
+    summary = {"records": moved.records, "same_chain": moved.same_chain, "damaged": moved.damaged}
+    write_result(summary, text, as_json=as_json)
     if not moved.same_chain:
         tell(
             "Some records have new places in the hash chain, because the two stores did not end at the same record."
@@ -145,9 +141,6 @@ def migrate(
         tell(f"Not copied: {reason}")
     if moved.damaged:
         raise typer.Exit(CHECK_FAILED)
-
-
-_MOST_IDS = 10
 
 
 def verify(
@@ -171,22 +164,19 @@ def verify(
     with current_store(config) as store:
         if head and kept is None:
             present = str(read_current_head(store))
-            if as_json:
-                write_json({"head": present})
-            else:
-                print(present)
+            write_result({"head": present}, present, as_json=as_json)
             return
         with progress("Verifying") as report:
             result = run_verify(against=kept, store=store, progress=report)
     if as_json:
         write_json(result)
     else:
-        _present(result, lost_folder(spool_folder(store.settings)))
+        _print_verification(result, lost_folder(spool_folder(store.settings)))
     if not result.ok:
         raise typer.Exit(CHECK_FAILED)
 
 
-def _present(result: "Verification", lost_notes: Path) -> None:
+def _print_verification(result: "Verification", lost_notes: Path) -> None:
     checked = counted(result.records, "record")
     if result.tombstones:
         reasons = ", ".join(f"{count:,} {one_line(reason)}" for reason, count in result.tombstones.items())
@@ -203,9 +193,6 @@ def _present(result: "Verification", lost_notes: Path) -> None:
     else:
         more = f", and {result.more_faults:,} more that are not listed" if result.more_faults else ""
         print(f"Found {counted(len(result.faults), 'fault')} in {checked}{more}.")
-
-
-_STANDARD_OUTPUT = Path("-")
 
 
 def audit(

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
@@ -19,22 +19,34 @@ _BAR_AFTER_S = 0.5
 _LINE_EVERY_S = 3.0
 
 
-def display(*views: "RenderableType") -> None:
-    """Draw each view on standard output. No string in it is read as markup or as an emoji code."""
+def display(*views: "RenderableType", wrap: bool = True) -> None:
+    """Draw each view on standard output. No string in it is read as markup or as an emoji code.
+
+    Turn `wrap` off for what goes into a CI log, where a folded path can be neither copied nor searched for.
+    """
     from playhead.cli.views.console import Terminal
 
     terminal = Terminal()
     for view in views:
-        terminal.print(view)
+        terminal.print(view, soft_wrap=not wrap)
 
 
-def write_json(value: Any) -> None:
-    """One line of JSON on standard output, from plain values or Structs."""
-    sys.stdout.buffer.write(to_json(value) + b"\n")
+def write_json(*values: Any) -> None:
+    """Write each plain value or Struct as one line of JSON on standard output."""
+    for value in values:
+        sys.stdout.buffer.write(to_json(value) + b"\n")
+
+
+def write_result(value: Any, text: str, *, as_json: bool) -> None:
+    """Write a command's result on standard output: `value` for programs, or `text` for people."""
+    if as_json:
+        write_json(value)
+    else:
+        print(text)
 
 
 def tell(message: str) -> None:
-    """A message for people, on standard error. It is not wrapped, so a command in it can be copied."""
+    """Write a message for people on standard error. It is not wrapped, so a command in it can be copied."""
     sys.stdout.flush()
     print(safe(message), file=sys.stderr, flush=True)
 
@@ -63,17 +75,8 @@ def progress(label: str) -> Iterator[Progress]:
         yield report
 
 
-def display_unwrapped(lines: Iterable["RenderableType"]) -> None:
-    """A path that is folded in a CI log can be neither copied nor searched for."""
-    from playhead.cli.views.console import Terminal
-
-    terminal = Terminal()
-    for line in lines:
-        terminal.print(line, soft_wrap=True)
-
-
 @contextmanager
-def prints_aside() -> Iterator[None]:
+def divert_stdout() -> Iterator[None]:
     """Send what an application prints, or a program that it starts, to standard error."""
     sys.stdout.flush()
     output = os.dup(1)

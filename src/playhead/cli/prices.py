@@ -1,4 +1,4 @@
-"""`playhead prices`."""
+"""The `playhead prices` commands, which show prices and import price lists."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from playhead.cli.common import Config, Json, shared_settings
+from playhead.cli.common import Config, Json, load_shared_settings
 from playhead.cli.output import tell, write_json
 from playhead.text import counted, one_line
 
@@ -29,15 +29,14 @@ def ls(
     from playhead.pricing import book_of
     from playhead.pricing.bundled import bundled_prices
 
-    prices = list(book_of(shared_settings(config)).prices)
+    prices = list(book_of(load_shared_settings(config)).prices)
     if pattern or everything:
         prices += bundled_prices(datetime.now(UTC))
     if pattern:
         glob = pattern.lower() if "*" in pattern else f"*{pattern.lower()}*"
         prices = [price for price in prices if fnmatchcase(price.model.lower(), glob)]
     if as_json:
-        for price in prices:
-            write_json(price.to_dict())
+        write_json(*(price.to_dict() for price in prices))
     elif prices:
         print(price_table(prices))
     elif pattern:
@@ -64,7 +63,7 @@ def show(
 
     now = datetime.now(UTC)
     moment = parse_period(at, now)[0] if at else now
-    offers = offers_of(book_of(shared_settings(config)), model, provider, moment)
+    offers = offers_of(book_of(load_shared_settings(config)), model, provider, moment)
     if as_json:
         write_json(offers[0].to_dict() | {"others": [offer.to_dict() for offer in offers[1:]]})
     else:
@@ -97,7 +96,7 @@ def import_(
     from playhead.store import file_sync
     from playhead.store.folder import prepare
 
-    settings = shared_settings(config)
+    settings = load_shared_settings(config)
     prepare(settings)
     done = import_list(
         settings,
@@ -117,13 +116,13 @@ def import_(
         return
     print(price_table(done.prices))
     tell(f"Imported {counted(done.added, 'new price')}, of {len(done.prices):,} in the list.")
-    _tell_of("Rows with no model's price were skipped", done.skipped)
-    _tell_of("These columns were not used", done.ignored)
-    _tell_of("Another list has a later effective date, and so stays in force, for", done.outdated)
+    _tell_list("Rows with no model's price were skipped", done.skipped)
+    _tell_list("These columns were not used", done.ignored)
+    _tell_list("Another list has a later effective date, and so stays in force, for", done.outdated)
     if provider is None and any(price.provider is None for price in done.prices):
         tell("A price with no provider holds at every provider. To import a list for one, add --provider NAME.")
 
 
-def _tell_of(what: str, items: Sequence[str]) -> None:
+def _tell_list(what: str, items: Sequence[str]) -> None:
     if items:
         tell(f"{what}: {one_line(', '.join(items[:10]))}{', and more' if items[10:] else ''}.")

@@ -1,12 +1,12 @@
-"""`playhead prompts`."""
+"""The `playhead prompts` commands, which show, render and compare versions of prompts."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from playhead.cli.common import Config, Json, current_store, shared_settings
-from playhead.cli.output import display, tell, write_json
+from playhead.cli.common import Config, Json, current_store, load_shared_settings
+from playhead.cli.output import display, tell, write_json, write_result
 from playhead.errors import PromptError
 from playhead.files import report_os_errors
 from playhead.text import safe
@@ -30,11 +30,10 @@ def ls(as_json: Json = False, config: Config = None) -> None:
     """List the prompts, with those whose file is broken or gone."""
     from playhead.cli.views.prompts import prompts_view
 
-    registry = _registry(config)
-    rows = [_overview(registry, name) for name in sorted({*registry.names(), *registry.archived_names()})]
+    registry = _open_registry(config)
+    rows = [_summarize(registry, name) for name in sorted({*registry.names(), *registry.archived_names()})]
     if as_json:
-        for row in rows:
-            write_json(row)
+        write_json(*rows)
     elif rows:
         display(prompts_view(rows))
     else:
@@ -50,11 +49,11 @@ def show(
     config: Config = None,
 ) -> None:
     """Print a prompt's file, as it is or as it was."""
-    registry = _registry(config)
+    registry = _open_registry(config)
     template = registry.resolve(name, version, option)
-    warnings = _warn(registry, template.name)
+    warnings = _warn_of_reused_labels(registry, template.name)
     if as_json:
-        write_json(_described(template) | {"text": template.text, "warnings": warnings})
+        write_json(_describe(template) | {"text": template.text, "warnings": warnings})
     else:
         print(safe(template.text), end="")
 
@@ -76,14 +75,12 @@ def render(
     """Print the messages that a prompt makes of some variables. No model is called."""
     from playhead.wire.json_values import clean
 
-    template = _registry(config).resolve(name, version, option)
-    variables = clean((_read_variables(file) if file else {}) | dict(map(_pair, pairs or ())))
+    template = _open_registry(config).resolve(name, version, option)
+    variables = clean((_read_variables(file) if file else {}) | dict(map(_parse_variable, pairs or ())))
     messages = template.render(variables)
-    if as_json:
-        listed = [{"role": role, "content": text} for role, text in messages]
-        write_json(_described(template) | {"variables": variables, "messages": listed})
-    else:
-        print(safe("\n\n".join(f"{role}:\n{text}" for role, text in messages)))
+    listed = [{"role": role, "content": text} for role, text in messages]
+    shown = safe("\n\n".join(f"{role}:\n{text}" for role, text in messages))
+    write_result(_describe(template) | {"variables": variables, "messages": listed}, shown, as_json=as_json)
 
 
 @app.command()
@@ -97,12 +94,12 @@ def diff(
     """Show the lines that differ between two versions of a prompt."""
     from playhead.cli.views.prompts import diff_lines, diff_view
 
-    registry = _registry(config)
+    registry = _open_registry(config)
     after = registry.get(name, new, drafts=True)
     before = registry.get(name, old, drafts=True) if old else registry.previous(after)
     lines = diff_lines(before, after)
     if as_json:
-        write_json({"old": _described(before), "new": _described(after), "diff": "\n".join(lines)})
+        write_json({"old": _describe(before), "new": _describe(after), "diff": "\n".join(lines)})
     elif lines:
         display(diff_view(lines))
     else:
@@ -115,22 +112,21 @@ def log(name: Name, as_json: Json = False, config: Config = None) -> None:
     from playhead.cli.views.prompts import log_view
     from playhead.store.prompts import count_calls
 
-    registry = _registry(config)
+    registry = _open_registry(config)
     history = registry.history(name)
     if not history:
         registry.get(name)  # Raises the reason.
-    _warn(registry, name)
+    _warn_of_reused_labels(registry, name)
     with current_store(config) as store:
         calls = count_calls(store, [template for template, _ in history])
     rows = [
-        _described(template)
+        _describe(template)
         | {"current": bool(registry.on_file(name, template.hash)), "first_used": used, "calls": calls[template.hash]}
         | {"saved": registry.is_saved(template)}
         for template, used in reversed(history)
     ]
     if as_json:
-        for row in rows:
-            write_json(row)
+        write_json(*rows)
     else:
         display(log_view(rows))
 
@@ -145,45 +141,50 @@ def approve(
     """Confirm that an old text was saved in the prompts folder, so that calls pinned to its version get it."""
     from playhead.prompts.template import HASH_PREFIX
 
-    registry = _registry(config)
+    registry = _open_registry(config)
     template = registry.get(name, HASH_PREFIX + template_hash.removeprefix(HASH_PREFIX), drafts=True)
     registry.approve(template)
     if as_json:
-        write_json(_described(template))
+        write_json(_describe(template))
     else:
         tell(f"Calls pinned to version {template.version} of {name} get this text, unless today's file has that label.")
 
 
-def _registry(config: Path | None) -> "Registry":
+def _open_registry(config: Path | None) -> "Registry":
     from playhead.store.prompts import open_registry
 
-    return open_registry(shared_settings(config), strict=True)
+    return open_registry(load_shared_settings(config), strict=True)
 
 
-def _described(template: "Template") -> dict[str, Any]:
+def _describe(template: "Template") -> dict[str, Any]:
     return {field: getattr(template, field) for field in _FIELDS} | {"template_hash": template.hash}
 
 
-def _overview(registry: "Registry", name: str) -> dict[str, Any]:
+def _summarize(registry: "Registry", name: str) -> dict[str, Any]:
     history = registry.history(name)
     blank = dict.fromkeys((*_FIELDS, "template_hash"))
-    row = blank | {"name": name, "versions": len(history), "warnings": _warn(registry, name), "error": None}
+    row = blank | {
+        "name": name,
+        "versions": len(history),
+        "warnings": _warn_of_reused_labels(registry, name),
+        "error": None,
+    }
     row["imported"] = registry.is_imported(name)
     try:
-        return row | _described(history[-1].template if row["imported"] else registry.get(name))
+        return row | _describe(history[-1].template if row["imported"] else registry.get(name))
     except PromptError as error:
         tell(f"Warning: {error}")
         return row | {"error": str(error)}
 
 
-def _warn(registry: "Registry", name: str) -> list[str]:
+def _warn_of_reused_labels(registry: "Registry", name: str) -> list[str]:
     warnings = list(registry.reused_labels(name).values())
     for warning in warnings:
         tell(f"Warning: {warning}")
     return warnings
 
 
-def _pair(text: str) -> tuple[str, str]:
+def _parse_variable(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not (equals and key.strip()):
         raise PromptError(f"--var {text[:100]!r} sets nothing. Write KEY=VALUE.")

@@ -6,14 +6,27 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 import typer
 
-from playhead.cli.common import Config, FilterTerms, Json, RecordId, current_store, why_empty
-from playhead.cli.output import display, progress, tell, write_json
+from playhead.cli.common import Config, FilterTerms, Json, RecordId, current_store, explain_empty
+from playhead.cli.output import display, progress, tell, write_json, write_result
 from playhead.errors import PlayheadError
 from playhead.text import counted, one_line, short_id
 
 if TYPE_CHECKING:
     from playhead.settings import Settings
     from playhead.store.store import Store
+
+
+_ROWS = 30
+By = Annotated[
+    str,
+    typer.Option(
+        "--by", metavar="FIELD", help="model, scenario, prompt, version, provider, session, user, release or day."
+    ),
+]
+Limit = Annotated[
+    int | None,
+    typer.Option("--limit", "-n", metavar="N", min=1, help=f"How many groups at most: {_ROWS}, or all with --json."),
+]
 
 
 def ls(
@@ -36,7 +49,7 @@ def ls(
 
         records = list(store.find(terms or (), limit=limit + 1, summary=True))
         if not records:
-            tell(why_empty(store, filtered=bool(terms)))
+            tell(explain_empty(store, filtered=bool(terms)))
             return
         display(Listing(records[:limit]))
         if len(records) > limit:
@@ -67,10 +80,10 @@ def show(
             from playhead.wire.parse import read_exchange
 
             record = store.get(record_id)
-            reading = read_exchange(store.exchange(record.id))
+            parsed = read_exchange(store.exchange(record.id))
             display(
-                RecordHeader(record, reading.conversation.tools, full=full),
-                *conversation_view(reading.conversation, reading.answer, full=full),
+                RecordHeader(record, parsed.conversation.tools, full=full),
+                *conversation_view(parsed.conversation, parsed.answer, full=full),
                 *ending_view(record),
             )
 
@@ -90,20 +103,6 @@ def _write_body(store: "Store", record_id: str, which: Literal["request", "respo
         tell(caveat(record.source) or "")
 
 
-_ROWS = 30
-
-By = Annotated[
-    str,
-    typer.Option(
-        "--by", metavar="FIELD", help="model, scenario, prompt, version, provider, session, user, release or day."
-    ),
-]
-Limit = Annotated[
-    int | None,
-    typer.Option("--limit", "-n", metavar="N", min=1, help=f"How many groups at most: {_ROWS}, or all with --json."),
-]
-
-
 def stats(
     terms: FilterTerms = None, by: By = "model", limit: Limit = None, as_json: Json = False, config: Config = None
 ) -> None:
@@ -121,11 +120,10 @@ def stats(
         if has_pruned_calls(store.database):
             tell("Some calls have been pruned. These totals cover only what remains; the overview counts them all.")
         if as_json:
-            for group in found.groups:
-                write_json({found.by: group.key, **msgspec.structs.asdict(group)})
+            write_json(*({found.by: group.key, **msgspec.structs.asdict(group)} for group in found.groups))
             return
         if not found.groups:
-            tell(why_empty(store, filtered=bool(terms)))
+            tell(explain_empty(store, filtered=bool(terms)))
             return
     from playhead.cli.views.tables import stats_table
 
@@ -151,12 +149,8 @@ def tag(
     """
     with current_store(config) as store:
         record = store.tag(record_id, remove=tags) if remove else store.tag(record_id, add=tags)
-    if as_json:
-        write_json(record.to_dict(summary=True))
-    elif record.tags:
-        print(f"{short_id(record.id)} is tagged {one_line(', '.join(record.tags))}")
-    else:
-        print(f"{short_id(record.id)} has no tags")
+    state = f"is tagged {one_line(', '.join(record.tags))}" if record.tags else "has no tags"
+    write_result(record.to_dict(summary=True), f"{short_id(record.id)} {state}", as_json=as_json)
 
 
 def diff(first: RecordId, second: RecordId, as_json: Json = False, config: Config = None) -> None:
@@ -186,12 +180,8 @@ def score(terms: FilterTerms = None, as_json: Json = False, config: Config = Non
     with current_store(config) as store, progress("Scoring") as report:
         settings = store.settings
         result = finish_scores(settings, chosen, on_start=lambda pending: _announce(pending, settings), progress=report)
-    if as_json:
-        write_json(result)
-    elif result.done:
-        print(f"Finished {counted(result.done, 'score')}, with {counted(result.judge_calls, 'judge call')}.")
-    else:
-        print("No score is pending.")
+    text = f"Finished {counted(result.done, 'score')}, with {counted(result.judge_calls, 'judge call')}."
+    write_result(result, text if result.done else "No score is pending.", as_json=as_json)
 
 
 def _announce(pending: dict[str, int], settings: "Settings") -> None:
@@ -208,13 +198,12 @@ def budgets(as_json: Json = False, config: Config = None) -> None:
     from playhead.gateway.budgets import Budgets
 
     with current_store(config) as store:
-        standings = Budgets(store.settings).standings()
+        statuses = Budgets(store.settings).standings()
     if as_json:
-        for standing in standings:
-            write_json(standing)
-    elif standings:
+        write_json(*statuses)
+    elif statuses:
         from playhead.cli.views.tables import budgets_table
 
-        display(budgets_table(standings))
+        display(budgets_table(statuses))
     else:
         tell('There are no budgets. Add one to playhead.toml:\n\n[[budgets]]\nlimit_usd = 100\nperiod = "month"')

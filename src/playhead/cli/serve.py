@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from playhead.cli.common import REFUSED, Config, Json
-from playhead.cli.output import progress, tell, write_json
+from playhead.cli.output import progress, tell, write_json, write_result
 from playhead.errors import PlayheadError
 from playhead.telemetry.logs import FORMAT_VARIABLE, LEVEL_VARIABLE, logs_json, start_logging
 from playhead.text import counted
@@ -22,6 +22,13 @@ if TYPE_CHECKING:
     from playhead.server.serve import Listening
 
 log = logging.getLogger("playhead")
+USUAL_PORT = 8642
+_MOST_UNUSED = 10
+_NOTHING_ARRIVED = """\
+Playhead sets OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL.
+If the program did call a model, it chose its own address: look for a
+hard-coded base_url, or a .env file that overrides those variables. Remove
+that, and set the variable to the same address before `playhead run`."""
 
 LogFormat = Annotated[
     Literal["plain", "json"] | None,
@@ -31,10 +38,29 @@ LogLevel = Annotated[
     Literal["info", "warning", "error"] | None,
     typer.Option(envvar=LEVEL_VARIABLE, case_sensitive=False, help="The least to log; info adds a line a call."),
 ]
+PlayFrom = Annotated[
+    str | None,
+    typer.Option("--playback", metavar="DIR", help="Answer from the fixtures in this folder or file, offline."),
+]
+IgnoreFields = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--ignore-field", metavar="FIELD", help="A name, or a path such as messages.*.id, that a match ignores."
+    ),
+]
+IgnorePatterns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--ignore-pattern",
+        metavar="PATTERN",
+        help="Text that a match ignores: date, time, datetime, uuid or a regular expression.",
+    ),
+]
+Timing = Annotated[bool, typer.Option("--timing", help="Play each reply as slowly as it was recorded.")]
 
 
 @contextlib.contextmanager
-def server_log(config: Path | None, format: str | None, level: str | None) -> Iterator[None]:
+def _log_as_server(config: Path | None, format: str | None, level: str | None) -> Iterator[None]:
     """Log as a server does, in this process and those it starts. The options come before the settings."""
     from playhead.settings import load_settings
     from playhead.settings.environment import variables_set
@@ -60,7 +86,7 @@ def server_log(config: Path | None, format: str | None, level: str | None) -> It
         log.setLevel(usual_level)
 
 
-def announce(headline: str, *advice: str) -> None:
+def _announce(headline: str, *advice: str) -> None:
     """Say that a server has started, whatever the level. A JSON log leaves out the advice, which is for people."""
     if logs_json():
         log.handle(log.makeRecord(log.name, logging.INFO, __file__, 0, headline, (), None))
@@ -68,31 +94,10 @@ def announce(headline: str, *advice: str) -> None:
         tell("\n".join((headline, *advice)))
 
 
-PlayFrom = Annotated[
-    str | None,
-    typer.Option("--playback", metavar="DIR", help="Answer from the fixtures in this folder or file, offline."),
-]
-IgnoreFields = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--ignore-field", metavar="FIELD", help="A name, or a path such as messages.*.id, that a match ignores."
-    ),
-]
-IgnorePatterns = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--ignore-pattern",
-        metavar="PATTERN",
-        help="Text that a match ignores: date, time, datetime, uuid or a regular expression.",
-    ),
-]
-Timing = Annotated[bool, typer.Option("--timing", help="Play each reply as slowly as it was recorded.")]
-
-
-def playback_of(
+def _parse_playback(
     path: str | None, fields: list[str] | None, patterns: list[str] | None, *, timing: bool
 ) -> "PlaybackOptions | None":
-    """What the options ask to play, if anything."""
+    """Gather the options for playback, or return None if none was given."""
     if path is None and not (fields or patterns or timing):
         return None
     if not path:
@@ -100,9 +105,6 @@ def playback_of(
     from playhead.fixtures.playback import PlaybackOptions
 
     return PlaybackOptions(path, tuple(fields or ()), tuple(patterns or ()), timing)
-
-
-USUAL_PORT = 8642
 
 
 def serve(
@@ -129,9 +131,9 @@ def serve(
     """
     from playhead.server import serve as server
 
-    playback = playback_of(play_from, ignore_fields, ignore_patterns, timing=timing)
+    playback = _parse_playback(play_from, ignore_fields, ignore_patterns, timing=timing)
     on_listening = _write_address if as_json else _welcome
-    with server_log(config, log_format, log_level):
+    with _log_as_server(config, log_format, log_level):
         server.serve(config, host=host, port=port, workers=workers, playback=playback, on_listening=on_listening)
 
 
@@ -140,8 +142,8 @@ def _write_address(server: "Listening") -> None:
     sys.stdout.flush()
 
 
-def invitation(server: "Listening", page: str = "/") -> str:
-    """A page's address. On a terminal it signs a browser in; anywhere else it could end up in a log, so it does not."""
+def make_link(server: "Listening", page: str = "/") -> str:
+    """Return a link to a page. It holds a sign-in token only on a terminal, since other output may reach a log."""
     from playhead.settings.validation import browsable
 
     link = browsable(server.url) + page
@@ -165,21 +167,13 @@ def _welcome(server: "Listening") -> None:
         f"playing back {counted(player.library.size, 'fixture')}" if player else f"recording to {settings.store_path}"
     )
     hint = "Nothing is sent to a provider or recorded." if player else "`playhead ls` lists the calls."
-    announce(
+    _announce(
         f"Playhead is listening on {url}, and {doing}",
-        f"Its pages are at {invitation(server)}",
+        f"Its pages are at {make_link(server)}",
         "Give your SDK its base URL:",
         *(f"  {name:{width}}  {base_url}" for name, base_url in base_urls.items()),
         f"{hint} Ctrl-C stops the gateway.",
     )
-
-
-_MOST_UNUSED = 10
-_NOTHING_ARRIVED = """\
-Playhead sets OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL.
-If the program did call a model, it chose its own address: look for a
-hard-coded base_url, or a .env file that overrides those variables. Remove
-that, and set the variable to the same address before `playhead run`."""
 
 
 def run(
@@ -205,18 +199,24 @@ def run(
     """
     from playhead.server.run import run_program
 
-    playback = playback_of(play_from, ignore_fields, ignore_patterns, timing=timing)
+    playback = _parse_playback(play_from, ignore_fields, ignore_patterns, timing=timing)
     with progress("Scoring") as report:
         result = run_program(
             command, config=config, session=session, playback=playback, stdout_to_stderr=as_json, progress=report
         )
-    tell("\n".join(_what_was_played(result) if playback else [*_what_happened(result), *_what_next(result, config)]))
+    tell(
+        "\n".join(
+            _describe_playback(result)
+            if playback
+            else [*_describe_recording(result), *_suggest_commands(result, config)]
+        )
+    )
     if as_json:
         write_json(result)
     raise typer.Exit(result.exit_code)
 
 
-def _what_happened(result: "RunResult") -> list[str]:
+def _describe_recording(result: "RunResult") -> list[str]:
     lines = [f"Playhead recorded {counted(result.recorded, 'call')}."]
     if result.relayed:
         lines.append(f"It relayed {counted(result.relayed, 'request')} to other endpoints, which it does not record.")
@@ -231,7 +231,7 @@ def _what_happened(result: "RunResult") -> list[str]:
     return lines
 
 
-def _what_was_played(result: "RunResult") -> list[str]:
+def _describe_playback(result: "RunResult") -> list[str]:
     from playhead.fixtures.playback.index import display_path
 
     lines = [f"Playhead played back {counted(result.played, 'call')}."]
@@ -245,7 +245,7 @@ def _what_was_played(result: "RunResult") -> list[str]:
     return lines if result.played or result.refused else [*lines, _NOTHING_ARRIVED]
 
 
-def _what_next(result: "RunResult", config: Path | None) -> list[str]:
+def _suggest_commands(result: "RunResult", config: Path | None) -> list[str]:
     if not result.recorded:
         return [] if result.unrecorded or result.excluded or result.refused else [_NOTHING_ARRIVED]
     playhead = shlex.join(["playhead", "--config", str(config)]) if config else "playhead"
@@ -276,11 +276,10 @@ def worker(
     settings = load_settings(config)
     if not retry_dead:
         source = "the queue" if settings.store.queue else f"the spool in {settings.store_path}"
-        with server_log(config, log_format, log_level):
+        with _log_as_server(config, log_format, log_level):
             run_worker(
-                settings, on_start=lambda: announce(f"Playhead is indexing calls from {source}.", "Ctrl-C stops it.")
+                settings, on_start=lambda: _announce(f"Playhead is indexing calls from {source}.", "Ctrl-C stops it.")
             )
-    elif as_json:
-        write_json({"retried": fleet.retry_dead(settings)})
     else:
-        print(f"Put {counted(fleet.retry_dead(settings), 'dead letter')} back on the queue.")
+        retried = fleet.retry_dead(settings)
+        write_result({"retried": retried}, f"Put {counted(retried, 'dead letter')} back on the queue.", as_json=as_json)

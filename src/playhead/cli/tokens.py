@@ -1,8 +1,7 @@
-"""`playhead tokens`."""
+"""The `playhead tokens` commands, which say who may use a server."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -16,12 +15,7 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Say who may use a server.")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Who or what holds the token.")]
-
-
-class Role(StrEnum):
-    GATEWAY = "gateway"
-    READ = "read"
-    ADMIN = "admin"
+Role = Literal["gateway", "read", "admin"]
 
 
 @app.command()
@@ -32,9 +26,9 @@ def create(
     config: Config = None,
 ) -> None:
     """Make a token and print it, once. From the first one on, model calls to `playhead serve` need a token too."""
-    secret = _tokens(config).create(name, role.value)
+    secret = _load_tokens(config).create(name, role)
     if as_json:
-        write_json({"name": name, "role": role.value, "token": secret})
+        write_json({"name": name, "role": role, "token": secret})
     else:
         print(secret)
         tell("Keep it now: only its hash is stored. Send it in the x-playhead-token header, or sign in with it.")
@@ -43,7 +37,7 @@ def create(
 @app.command()
 def ls(as_json: Json = False, config: Config = None) -> None:
     """List the tokens' names and roles."""
-    tokens = _tokens(config).list()
+    tokens = _load_tokens(config).list()
     for token in tokens:
         if as_json:
             write_json({"name": token.name, "role": token.role, "created_at": token.created_at})
@@ -56,14 +50,14 @@ def ls(as_json: Json = False, config: Config = None) -> None:
 @app.command()
 def revoke(name: Name, as_json: Json = False, config: Config = None) -> None:
     """End a token. A running server refuses it from the next request on."""
-    _tokens(config).revoke(name)
+    _load_tokens(config).revoke(name)
     if as_json:
         write_json({"revoked": name})
     else:
         tell(f"The token {name!r} is revoked.")
 
 
-def _tokens(config: Path | None) -> "Tokens":
+def _load_tokens(config: Path | None) -> "Tokens":
     from playhead.server.tokens import Tokens
     from playhead.settings import load_settings
 

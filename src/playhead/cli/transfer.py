@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from playhead.cli.common import CHECK_FAILED, REFUSED, Config, FilterTerms, Json, current_store
-from playhead.cli.output import progress, tell, write_json
+from playhead.cli.output import progress, tell, write_json, write_result
 from playhead.errors import PlayheadError
 from playhead.text import counted, one_line, safe, short_id
 
@@ -21,6 +21,13 @@ _FORMATS = (
     "Playhead reads its own exports and fixtures, vcrpy cassettes, HAR, OTLP JSON, Langfuse traces, GhostPilot"
     " recordings and Maester records."
 )
+
+
+To = Annotated[str, typer.Option("--to", metavar="PATH", help="The file to write, or - for standard output.")]
+Format = Annotated[
+    str | None,
+    typer.Option("--format", metavar="F", help="jsonl, zip, har, batch or csv. By default, what the suffix says."),
+]
 
 
 def import_(
@@ -46,11 +53,8 @@ def import_(
     with current_store(config) as store, progress("Importing") as report:
         result = import_records(*paths, prompts=prompts, store=store, progress=report)
         finish_forgetting(store)
-    if as_json:
-        write_json(result)
-    else:
-        print(_summary(result))
-    for line in _skips(result):
+    write_result(result, _summarize(result), as_json=as_json)
+    for line in _describe_skips(result):
         tell(line)
     if result.restored:
         tell("If a [[retention]] rule still matches the restored calls, the next prune removes them again.")
@@ -71,34 +75,33 @@ def import_(
         raise typer.Exit(CHECK_FAILED)
 
 
-def _summary(result: "Imported") -> str:
+def _summarize(result: "Imported") -> str:
     formats = ", ".join(f"{count:,} {one_line(name)}" for name, count in result.formats.items())
     lines = [f"Imported {counted(result.imported, 'call')}" + (f" ({formats})." if formats else ".")]
     if result.rebuilt:
         lines.append(f"Rebuilt, not captured: {result.rebuilt:,}. `playhead show` lists what each lacks.")
-    if result.restored:
-        lines.append(f"Restored after pruning: {result.restored:,}.")
-    if result.forgotten:
-        lines.append(f"Forgotten, so they cannot come back: {result.forgotten:,}.")
-    if result.already_there:
-        lines.append(f"Already in the store: {result.already_there:,}.")
-    if result.withheld:
-        lines.append(f"Kept out by a capture rule: {result.withheld:,}.")
+    counts = {
+        "Restored after pruning": result.restored,
+        "Forgotten, so they cannot come back": result.forgotten,
+        "Already in the store": result.already_there,
+        "Kept out by a capture rule": result.withheld,
+    }
+    lines += [f"{label}: {count:,}." for label, count in counts.items() if count]
     if result.skipped:
         unread = f", of which {result.faults:,} could not be read" if 0 < result.faults < result.skipped else ""
         lines.append(f"Skipped: {result.skipped:,}{unread}.")
     return "\n".join(lines)
 
 
-def _skips(result: "Imported") -> list[str]:
-    """Each fault on a line of its own, and the entries that held no call by their reason."""
+def _describe_skips(result: "Imported") -> list[str]:
+    """List each unreadable entry on a line of its own, then group the entries that held no call by their reason."""
     faults = [skip for skip in result.skips if skip.fault]
-    lines = [f"Skipped {_place(skip)}: {skip.reason}." for skip in faults[:_FAULTS_SHOWN]]
+    lines = [f"Skipped {_locate(skip)}: {skip.reason}." for skip in faults[:_FAULTS_SHOWN]]
     if result.faults > _FAULTS_SHOWN:
         lines.append(f"And {result.faults - _FAULTS_SHOWN:,} more. --json lists them.")
     places: dict[str, list[str]] = {}
     for skip in result.skips[len(faults) :]:
-        places.setdefault(skip.reason, []).append(_place(skip))
+        places.setdefault(skip.reason, []).append(_locate(skip))
     is_whole = len(result.skips) - len(faults) == result.skipped - result.faults
     for reason, where in list(places.items())[:_FAULTS_SHOWN]:
         rest = len(where) - _PLACES_SHOWN
@@ -107,15 +110,8 @@ def _skips(result: "Imported") -> list[str]:
     return list(map(one_line, lines))
 
 
-def _place(skip: "Skipped") -> str:
+def _locate(skip: "Skipped") -> str:
     return skip.file if skip.line is None else f"{skip.file}:{skip.line}"
-
-
-To = Annotated[str, typer.Option("--to", metavar="PATH", help="The file to write, or - for standard output.")]
-Format = Annotated[
-    str | None,
-    typer.Option("--format", metavar="F", help="jsonl, zip, har, batch or csv. By default, what the suffix says."),
-]
 
 
 def export(

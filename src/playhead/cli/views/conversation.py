@@ -32,16 +32,16 @@ _CHARACTERS_A_LINE = 100
 
 def conversation_view(conversation: Conversation, answer: Answer, *, full: bool) -> Iterator[RenderableType]:
     """The messages and then the answer. Without `full`, a long history loses its middle, and a long part its end."""
-    messages = tuple(_with_results_named(conversation.messages))
+    messages = tuple(_name_tool_results(conversation.messages))
     hidden = len(messages) - _FIRST_MESSAGES - _LAST_MESSAGES
     folded = range(_FIRST_MESSAGES, _FIRST_MESSAGES + hidden) if hidden > 1 and not full else range(0)
     for number, message in enumerate(messages):
         if number not in folded:
-            yield from _message(message.role, message, None if full else _HISTORY_LINES)
+            yield from _message_view(message.role, message, None if full else _HISTORY_LINES)
         elif number == folded.start:
             yield Line(f"\n… {counted(hidden, 'more message')} (--full shows them)", "dim")
     if answer.parts:
-        yield from _message("answer", Message("assistant", answer.parts), None if full else _ANSWER_LINES)
+        yield from _message_view("answer", Message("assistant", answer.parts), None if full else _ANSWER_LINES)
 
 
 def as_json_text(value: Any) -> str:
@@ -63,8 +63,8 @@ class Indented:
             yield indented
 
 
-def _with_results_named(messages: Iterable[Message]) -> Iterator[Message]:
-    """Most APIs tie a tool's result to its call by id alone, which tells a reader nothing."""
+def _name_tool_results(messages: Iterable[Message]) -> Iterator[Message]:
+    """Give each tool result its tool's name. Most APIs link the two only by an id, which tells a reader nothing."""
     names: dict[str | None, str] = {}
     for message in messages:
         names |= {part.id: part.name for part in message.parts if isinstance(part, ToolCall)}
@@ -75,25 +75,25 @@ def _with_results_named(messages: Iterable[Message]) -> Iterator[Message]:
         yield Message(message.role, tuple(parts))
 
 
-def _message(title: str, message: Message, most_lines: int | None) -> Iterator[RenderableType]:
+def _message_view(title: str, message: Message, most_lines: int | None) -> Iterator[RenderableType]:
     yield Line(f"\n{title}", _ROLE_STYLES[message.role])
     for part in message.parts:
-        yield from _part(part, most_lines, depth=1)
+        yield from _part_view(part, most_lines, depth=1)
 
 
-def _part(part: Part, most_lines: int | None, depth: int) -> Iterator[RenderableType]:
-    text, style = _in_words(part)
-    shown = _start_of(text, most_lines) if most_lines else text
+def _part_view(part: Part, most_lines: int | None, depth: int) -> Iterator[RenderableType]:
+    text, style = _describe_part(part)
+    shown = "\n".join(text[: most_lines * _CHARACTERS_A_LINE].split("\n")[:most_lines]) if most_lines else text
     # Without colour, nothing else would show where the reasoning ends and the answer begins.
     yield Indented(shown, style, depth=depth, margin="│ " if isinstance(part, Reasoning) else "")
     if left_out := len(text) - len(shown):
         yield Indented(f"… {counted(left_out, 'more character')} (--full shows them)", "dim", depth=depth)
     if isinstance(part, ToolResult):
         for inner in part.parts:
-            yield from _part(inner, most_lines, depth + 1)
+            yield from _part_view(inner, most_lines, depth + 1)
 
 
-def _in_words(part: Part) -> tuple[str, str]:
+def _describe_part(part: Part) -> tuple[str, str]:
     """A part's text, and the style that marks its kind."""
     match part:
         case Text(text):
@@ -108,18 +108,14 @@ def _in_words(part: Part) -> tuple[str, str]:
             source = part.name or part.call_id or "a tool"
             return (f"← error from {source}", "red") if failed else (f"← result of {source}", "yellow")
         case Media():
-            return _media_note(part), "cyan"
+            return _describe_media(part), "cyan"
         case Other(kind, value):
             return f"[{kind}] {as_json_text(value)}", "dim"
         case _:
             assert_never(part)
 
 
-def _media_note(media: Media) -> str:
+def _describe_media(media: Media) -> str:
     size = format_size(len(media.data) * 3 // 4) if media.data else None
     facts = ", ".join(filter(None, [media.name, media.media_type, size, media.url, media.file_id]))
     return f"[{media.kind}: {one_line(facts)}]" if facts else f"[{media.kind}]"
-
-
-def _start_of(text: str, lines: int) -> str:
-    return "\n".join(text[: lines * _CHARACTERS_A_LINE].split("\n")[:lines])

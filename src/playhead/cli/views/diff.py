@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import Any
 
 from msgspec import UNSET
 from rich.console import Console, ConsoleOptions, RenderableType
@@ -20,6 +19,8 @@ _CONTEXT = 60
 _LONGEST_SPAN = 800
 _LONGEST_DIFF = 4000
 _MOST_CHANGES = 30
+_MOST_HINTS = 10
+_MOST_MESSAGES = 12
 
 
 class Item:
@@ -36,8 +37,16 @@ class Item:
             yield whole
 
 
+def heading(title: str) -> Text:
+    return Text(f"\n{title.strip()}", "bold")
+
+
+def fraction(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.2f}"
+
+
 def left_out(count: int, noun: str) -> Iterator[RenderableType]:
-    """A line about what did not fit, if anything."""
+    """Say how many items did not fit, if any."""
     if count > 0:
         yield Item(Text(f"… {counted(count, f'more {noun}')} (--json has all)", "dim"))
 
@@ -57,7 +66,7 @@ def words_view(spans: Sequence[DiffSpan]) -> Text:
             head, tail = _CONTEXT if place > 0 else 0, _CONTEXT if place < len(spans) - 1 else 0
         else:
             head = tail = _LONGEST_SPAN // 2
-        drawn.append(Text.assemble(opening, _folded(span.text, head, tail), closing, style=style))
+        drawn.append(Text.assemble(opening, _fold(span.text, head, tail), closing, style=style))
     return drawn
 
 
@@ -69,17 +78,13 @@ def changes_view(changes: Sequence[Change]) -> Iterator[RenderableType]:
 
 
 def _value_spans(change: Change) -> Sequence[DiffSpan]:
-    old, new = _as_text(change.old), _as_text(change.new)
+    old, new = ("" if value is UNSET else as_json_text(value) for value in (change.old, change.new))
     if isinstance(change.old, str) and isinstance(change.new, str) and len(old) > _CONTEXT:
         return word_diff(old, new)
     return [span for span in (DiffSpan("removed", old), DiffSpan("added", new)) if span.text]
 
 
-def _as_text(value: Any) -> str:
-    return "" if value is UNSET else as_json_text(value)
-
-
-def _folded(text: str, head: int, tail: int) -> Text:
+def _fold(text: str, head: int, tail: int) -> Text:
     """The text with only about `head` characters of its start and `tail` of its end, cut between words."""
     if len(text) <= head + tail + _CONTEXT:
         return Text(safe(text))
@@ -87,13 +92,6 @@ def _folded(text: str, head: int, tail: int) -> Text:
     start, end = start.rpartition(" ")[0] or start, end.partition(" ")[2] or end
     note = f"(… {len(text) - len(start) - len(end):,} characters …)"
     return Text(" ").join(piece for piece in (Text(safe(start)), Text(note, "dim"), Text(safe(end))) if piece)
-
-
-_MOST_HINTS = 10
-
-
-def fraction(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:.2f}"
 
 
 def answer_view(which: str, words: Sequence[DiffSpan], tool_calls: Sequence[Change]) -> Iterator[RenderableType]:
@@ -105,7 +103,7 @@ def answer_view(which: str, words: Sequence[DiffSpan], tool_calls: Sequence[Chan
         yield from changes_view(tool_calls)
 
 
-def hints_view(comparisons: Sequence[Comparison]) -> Iterator[RenderableType]:
+def hints_view(comparisons: Sequence[Comparison], no_similarity_reason: str | None) -> Iterator[RenderableType]:
     counts = Counter(hint for comparison in comparisons for hint in comparison.hints)
     if counts:
         yield heading("Hints")
@@ -113,18 +111,8 @@ def hints_view(comparisons: Sequence[Comparison]) -> Iterator[RenderableType]:
         share = f" ({count} of {len(comparisons)})" if count < len(comparisons) else ""
         yield Item(Text.assemble(one_line(hint), (share, "dim")), "- ")
     yield from left_out(len(counts) - _MOST_HINTS, "hint")
-
-
-def no_similarity_view(reason: str | None) -> Iterator[RenderableType]:
-    if reason:
-        yield Text(f"\nNo similarity score. {one_line(reason)}", "dim")
-
-
-def heading(title: str) -> Text:
-    return Text(f"\n{title.strip()}", "bold")
-
-
-_MOST_MESSAGES = 12
+    if no_similarity_reason:
+        yield Text(f"\nNo similarity score. {one_line(no_similarity_reason)}", "dim")
 
 
 def difference_view(difference: Difference) -> Iterator[RenderableType]:
@@ -144,8 +132,7 @@ def difference_view(difference: Difference) -> Iterator[RenderableType]:
         yield Item(words_view(message.words))
     yield from left_out(len(difference.messages) - _MOST_MESSAGES, "message")
     yield from answer_view("", difference.answer, difference.tool_calls)
-    yield from hints_view([comparison])
-    yield from no_similarity_view(difference.no_similarity_reason)
+    yield from hints_view([comparison], difference.no_similarity_reason)
 
 
 def _difference_headline(difference: Difference) -> str:

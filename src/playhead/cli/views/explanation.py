@@ -38,17 +38,21 @@ def explanation_view(result: Explanation, store: Store) -> Iterator[RenderableTy
     yield from _causes_view(result)
     yield from _answer_view("A good answer", result.good_answer, store)
     yield from _answer_view("A bad answer", result.bad_answer, store)
-    if notes := [*_premises(result), *result.notes]:
+    premises = [f"To pass: {result.good_means.removesuffix('.')}."] if result.good_means else []
+    premises += [f"Compared with {result.compared_with}."] if result.compared_with else []
+    if notes := [*premises, *result.notes]:
         yield heading("Notes")
         yield from (Item(Text(one_line(note)), "- ") for note in notes)
-    yield Text(f"\n{_receipt(result)}", "dim")
+    cost = "" if result.cost_usd is None else f", {format_money(result.cost_usd)}"
+    sure = "" if result.confidence is None else f" Confidence {min(result.confidence, 0.99):.0%}."
+    yield Text(f"\nFinding {short_id(result.id)}: {counted(result.calls, 'call')}{cost}.{sure}", "dim")
     if result.next_commands:
         yield heading("Next")
         yield from map(_Command, result.next_commands)
 
 
 class _Arms:
-    """A row for each arm. Where room is short the bars go, and a long name wraps."""
+    """A table with a row for each arm. Where room is short, the bars are left out and a long name wraps."""
 
     def __init__(self, arms: Sequence[Arm]) -> None:
         self._arms = arms
@@ -103,7 +107,7 @@ def _cause_view(cause: Cause, remark: str = "") -> Iterator[RenderableType]:
     yield Item(Text.assemble(one_line(cause.detail), (remark, "dim")))
     for line in cause.lines[:_MOST_LINES]:
         sign, text = line[:1], line[2:]
-        yield Item(_shortened(text, "red" if sign == "-" else "green"), f"  {safe(sign)} ")
+        yield Item(_shorten(text, "red" if sign == "-" else "green"), f"  {safe(sign)} ")
     yield from left_out(len(cause.lines) - _MOST_LINES, "line")
 
 
@@ -117,31 +121,18 @@ def _answer_view(title: str, id: str | None, store: Store) -> Iterator[Renderabl
         yield Item(Text("(The record is no longer in the store.)", "dim"))
         return
     if text := one_line(sample.text or ""):
-        yield Item(_shortened(text))
+        yield Item(_shorten(text))
     for call in sample.tool_calls[:_MOST_CHANGES]:
-        yield Item(_shortened(f"→ {call['name']}({as_json_text(call['arguments'])})", "yellow"))
+        yield Item(_shorten(f"→ {call['name']}({as_json_text(call['arguments'])})", "yellow"))
     yield from left_out(len(sample.tool_calls) - _MOST_CHANGES, "tool call")
     if not sample.ok:
-        yield Item(_shortened(describe_failure(sample.record), "red"))
+        yield Item(_shorten(describe_failure(sample.record), "red"))
     elif not text and not sample.tool_calls:
         yield Item(Text("(It has no text.)", "dim"))
 
 
-def _premises(result: Explanation) -> Iterator[str]:
-    if result.good_means:
-        yield f"To pass: {result.good_means.removesuffix('.')}."
-    if result.compared_with:
-        yield f"Compared with {result.compared_with}."
-
-
-def _receipt(result: Explanation) -> str:
-    cost = "" if result.cost_usd is None else f", {format_money(result.cost_usd)}"
-    sure = "" if result.confidence is None else f" Confidence {min(result.confidence, 0.99):.0%}."
-    return f"Finding {short_id(result.id)}: {counted(result.calls, 'call')}{cost}.{sure}"
-
-
 class _Command:
-    """Left for the terminal to wrap, so that it can be copied whole."""
+    """A command to run next. The terminal wraps it, and not Rich, so that it can be copied whole."""
 
     def __init__(self, command: str) -> None:
         self._command = command
@@ -152,5 +143,5 @@ class _Command:
         return ()
 
 
-def _shortened(text: str, style: str = "") -> Text:
+def _shorten(text: str, style: str = "") -> Text:
     return Text(safe(text[:_LONGEST_TEXT]) + ("…" if len(text) > _LONGEST_TEXT else ""), style)

@@ -67,5 +67,5 @@ def _case_view(case: WorstCase) -> Iterator[RenderableType]:
 
 
 def _words(spans: Sequence[DiffSpan]) -> Text:
-    """In full: `words_view` would fold what both answers share."""
+    """Mark the changed words of an answer, without folding what both answers share, as `words_view` would."""
     return Text.assemble(*(span.text if span.kind == "same" else words_view([span]) for span in spans))

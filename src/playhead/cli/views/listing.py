@@ -16,7 +16,7 @@ _LEAST_TEXT = 22
 
 
 class Column(NamedTuple):
-    """`rank` is the order in which columns are given room; those of rank 0 always get it."""
+    """A column of the list. Columns get room in the order of `rank`, and those of rank 0 always get it."""
 
     title: str
     value: Callable[[Record], str | None]
@@ -36,14 +36,14 @@ def _tokens(record: Record) -> str | None:
     counts = (record.usage.input_tokens, record.usage.output_tokens)
     if counts == (None, None):
         return None
-    return _about(record) + "→".join(UNKNOWN if n is None else str(n) for n in counts)
+    return _estimate_mark(record) + "→".join(UNKNOWN if n is None else str(n) for n in counts)
 
 
 def _cost(record: Record) -> str:
-    return (_about(record) if record.cost.usd else "") + format_money(record.cost.usd)
+    return (_estimate_mark(record) if record.cost.usd else "") + format_money(record.cost.usd)
 
 
-def _about(record: Record) -> str:
+def _estimate_mark(record: Record) -> str:
     return "~" if record.usage.estimated else ""
 
 
@@ -59,7 +59,7 @@ def _route(record: Record) -> str | None:
 
 
 def _score(record: Record) -> str:
-    """The mean so far, which trails off while a score is pending."""
+    """The mean score so far, followed by an ellipsis while a score is pending."""
     mean = record.evaluation.reliability_score
     is_pending = any(score.is_pending for score in record.evaluation.scores)
     return ("" if mean is None else f"{mean:.2f}") + ("…" if is_pending else "")
@@ -94,10 +94,12 @@ class Listing:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
         widths = self._widths(options.max_width)
-        yield _line([_cell(column.title, column, width, "bold") for column, width in widths.items()])
+        yield join_cells([_fit_cell(column.title, column, width, "bold") for column, width in widths.items()])
         for row, record in enumerate(self._records):
             alarm = "" if record.outcome == "ok" else "red"
-            yield _line([_cell(self._cells[c][row], c, width, c.style or alarm) for c, width in widths.items()])
+            yield join_cells(
+                [_fit_cell(self._cells[c][row], c, width, c.style or alarm) for c, width in widths.items()]
+            )
 
     def _widths(self, room: int) -> dict[Column, int]:
         """The columns that fit, in the table's order. The text columns share what room is left."""
@@ -117,13 +119,13 @@ class Listing:
         return {column: widths[column] for column in wanted if column in widths}
 
 
-def _cell(value: str, column: Column, width: int, style: str) -> Text:
+def _fit_cell(value: str, column: Column, width: int, style: str) -> Text:
     cell = Text(value, style, overflow="ellipsis")
     cell.align(column.align, width)
     return cell
 
 
-def _line(cells: list[Text]) -> Text:
+def join_cells(cells: Sequence[Text]) -> Text:
     line = Text(_GAP, no_wrap=True, overflow="ellipsis").join(cells)
     line.rstrip()
     return line

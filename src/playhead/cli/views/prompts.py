@@ -43,7 +43,6 @@ def log_view(versions: Sequence[dict[str, Any]]) -> Table:
 
 
 def diff_lines(old: Template, new: Template) -> list[str]:
-    """A unified diff."""
     texts = [template.text.split("\n")[:-1] for template in (old, new)]
     titles = [f"{template.name}@{template.version} ({short_hash(template.hash)})" for template in (old, new)]
     return list(unified_diff(texts[0], texts[1], titles[0], titles[1], lineterm=""))
@@ -54,6 +53,7 @@ def diff_view(lines: Sequence[str]) -> Text:
 
 
 def _table(titles: Sequence[str], rows: Iterable[Sequence[str | None]]) -> Table:
+    """Make a table whose long cells fold onto further lines."""
     table = Table(box=None, pad_edge=False)
     for title in titles:
         table.add_column(title, overflow="fold")

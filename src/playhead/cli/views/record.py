@@ -20,142 +20,6 @@ _ORIGINS: dict[PriceOrigin, str] = {
     "bundled": "the bundled table",
 }
 _PRICED_BY_THE_THOUSAND = frozenset({"web_search", "file_search", "request"})
-
-
-def facts_of(record: Record, tools: Sequence[Tool]) -> dict[str, Sequence[str | None]]:
-    """The facts under each label. Each begins a line, and one that is not known is empty."""
-    execution, variables = record.execution, record.prompt.variables or {}
-    return {
-        "replay of": [record.replay_of and short_id(record.replay_of)],
-        "source": [record.source.format if record.source else None],
-        "prompt": [_prompt(record.prompt)],
-        "variables": [f"{name}={as_json_text(value)}" for name, value in variables.items()],
-        "model": [_model(execution)],
-        "provider": [joined(joined(execution.provider, execution.base_url, by=" at "), record.api)],
-        "route": [_route(execution)],
-        "attempts": [*map(_attempt, execution.attempts)] if len(execution.attempts) > 1 else [],
-        "translated": [execution.translated_from and f"from {execution.translated_from} to {record.api}"],
-        "dropped": [joined(*execution.dropped, by="; ")],
-        "params": [joined(*(f"{name}={as_json_text(value)}" for name, value in execution.params.items()))],
-        "tools": [joined(*(tool.name for tool in tools))],
-        "took": [_timing(record.timing, streamed=execution.stream)],
-        "tokens": [_usage(record.usage)],
-        "finish": [record.response.finish_reason if record.response else None],
-        "cost": [_cost(record)],
-        "price": [*_price(record.cost)],
-        "scores": [*_scores(record.evaluation)],
-        "scenario": [None if record.scenario == record.prompt.name else record.scenario],
-        "session": [record.session],
-        "user": [record.user],
-        "release": [record.release],
-        "trace": [record.trace_id],
-        "request id": [record.request_id],
-        "tags": [joined(*record.tags)],
-    }
-
-
-def joined(*pieces: str | None, by: str = ", ") -> str:
-    """The pieces that are known, as one text."""
-    return by.join(filter(None, pieces))
-
-
-def _prompt(prompt: Prompt) -> str:
-    template = prompt.template_hash and f"template {short_hash(prompt.template_hash)}"
-    return joined(joined(prompt.name, prompt.version, by="@"), template)
-
-
-def _model(execution: Execution) -> str:
-    model, asked, served = execution.resolved_model, execution.requested_model, execution.served_model
-    return joined(
-        model,
-        f"asked for as {asked}" if asked not in (None, model) else None,
-        f"served as {served}" if served not in (None, model) else None,
-    )
-
-
-def _route(execution: Execution) -> str:
-    reason = execution.routing_reason
-    return joined(execution.route, None if reason == "direct" else reason, by=": ")
-
-
-def _attempt(attempt: Attempt) -> str:
-    target = joined(attempt.provider, attempt.model, by="/")
-    result = joined(str(attempt.status or "no reply"), attempt.error_code, by=" ")
-    said = attempt.error_message and one_line(attempt.error_message)
-    return joined(f"{target}: {result} in {format_duration(attempt.latency_ms)}", said, by=": ")
-
-
-def _timing(timing: Timing, *, streamed: bool) -> str | None:
-    if timing.latency_ms is None:
-        return None
-    took = format_duration(timing.latency_ms)
-    if streamed and timing.first_chunk_ms is not None:
-        return f"{took}, streamed from {format_duration(timing.first_chunk_ms)}"
-    return took
-
-
-def _usage(usage: Usage) -> str | None:
-    def side(total: int | None, name: str, shares: dict[str, int | None]) -> str | None:
-        within = joined(*(f"{count:,} {share}" for share, count in shares.items() if count))
-        return None if total is None else joined(f"{total:,} {name}", within and f"({within})", by=" ")
-
-    counts = joined(
-        side(usage.input_tokens, "in", {"from cache": usage.cache_read_tokens, "to cache": usage.cache_write_tokens}),
-        side(usage.output_tokens, "out", {"reasoning": usage.reasoning_tokens}),
-    )
-    return f"{counts}, estimated" if counts and usage.estimated else counts
-
-
-def _cost(record: Record) -> str | None:
-    cost = record.cost
-    if cost.usd is not None:
-        return joined(format_money(cost.usd), "estimated" if cost.usd and record.usage.estimated else None)
-    lacks_price = record.outcome == "ok" and cost.price_row is None
-    return "unknown, as this model had no price (see `playhead prices`)" if lacks_price else None
-
-
-def _price(cost: Cost) -> Iterator[str]:
-    if (row := cost.price_row) is None:
-        return
-    rates = [
-        f"${rate} {name.replace('_', ' ')}{' per thousand' if name in _PRICED_BY_THE_THOUSAND else ''}"
-        for name, rate in row.rates.items()
-    ]
-    yield f"per million tokens: {joined(*rates)}"
-    yield joined(
-        None if Decimal(row.multiplier) == 1 else f"times {row.multiplier}",
-        row.account_group and f"account group {row.account_group}",
-        row.service_tier and f"{row.service_tier} tier",
-        f"above {row.above_tokens:,} tokens" if row.above_tokens else None,
-    )
-    publisher = joined(row.source, row.version, by=" ")
-    origin = joined(_ORIGINS[row.origin], publisher and f"({publisher})", by=" ")
-    yield f"{joined(row.provider, row.model, by='/')} in {origin}"
-    yield joined(
-        cost.model_price_effective_date and f"effective {cost.model_price_effective_date}",
-        cost.pricing_checked_date and f"checked {cost.pricing_checked_date}",
-        cost.pricing_snapshot_id and f"snapshot {cost.pricing_snapshot_id}",
-    )
-
-
-def _scores(evaluation: Evaluation) -> Iterator[str]:
-    """The mean, then a line for each score that has something to say, then the plain passes together."""
-    if evaluation.reliability_score is not None and len(evaluation.scores) > 1:
-        yield f"{evaluation.reliability_score:.2f} on average"
-    passes = [score for score in evaluation.scores if score.score == 1 and not score.reason]
-    for score in evaluation.scores:
-        if score not in passes:
-            value = "no score" if score.score is None else f"{score.score:.2f}"
-            summary = joined(value, _evaluator(score), "failed" if score.passed is False else None, by=" ")
-            yield joined(summary, score.reason, by=": ")
-    if passes:
-        yield f"1.00 {joined(*map(_evaluator, passes))}"
-
-
-def _evaluator(score: Score) -> str:
-    return f"{score.name}@{short_hash(score.version)}"
-
-
 _LABEL_WIDTH = 12
 _LONGEST_FACT = 240
 
@@ -174,13 +38,13 @@ class RecordHeader:
         if said := caveat(record.source):
             yield Text(one_line(said), "yellow")
         room = max(options.max_width - _LABEL_WIDTH, 1)
-        for label, facts in facts_of(record, self._tools).items():
-            lines = [line for fact in facts if fact for line in self._wrapped(fact, console, room)]
+        for label, facts in _list_facts(record, self._tools).items():
+            lines = [line for fact in facts if fact for line in self._wrap(fact, console, room)]
             for number, line in enumerate(lines):
                 line.rstrip()
                 yield Text.assemble((("" if number else label).ljust(_LABEL_WIDTH), "dim"), line)
 
-    def _wrapped(self, fact: str, console: Console, room: int) -> Iterable[Text]:
+    def _wrap(self, fact: str, console: Console, room: int) -> Iterable[Text]:
         text = Text(one_line(fact))
         if not self._full:
             text.truncate(_LONGEST_FACT, overflow="ellipsis")
@@ -191,10 +55,144 @@ def ending_view(record: Record) -> Iterator[RenderableType]:
     """What went wrong and what to do about it, then the record's notes. Nothing for a plain success."""
     if cause := cause_of(record):
         status = str(record.status) if (record.status or 0) >= 300 else None
-        yield Text("\n" + one_line(joined(record.outcome, status, record.error_code, by=" ")), "bold red")
+        yield Text("\n" + one_line(join_known(record.outcome, status, record.error_code, by=" ")), "bold red")
         yield Indented(cause)
         yield from (Indented(f"{advice} ({name})", "dim") for name, advice in advice_for(record).items())
     masked = ["A credential in this call was masked before it was stored."] if record.masked else []
     if notes := [*record.notes, *masked]:
         yield Text("\nnotes", "bold")
         yield from map(Indented, notes)
+
+
+def _list_facts(record: Record, tools: Sequence[Tool]) -> dict[str, Sequence[str | None]]:
+    """List the facts under each label. Each begins a line, and one that is not known is empty."""
+    execution, variables = record.execution, record.prompt.variables or {}
+    return {
+        "replay of": [record.replay_of and short_id(record.replay_of)],
+        "source": [record.source.format if record.source else None],
+        "prompt": [_prompt(record.prompt)],
+        "variables": [f"{name}={as_json_text(value)}" for name, value in variables.items()],
+        "model": [_model(execution)],
+        "provider": [join_known(join_known(execution.provider, execution.base_url, by=" at "), record.api)],
+        "route": [_route(execution)],
+        "attempts": [*map(_attempt, execution.attempts)] if len(execution.attempts) > 1 else [],
+        "translated": [execution.translated_from and f"from {execution.translated_from} to {record.api}"],
+        "dropped": [join_known(*execution.dropped, by="; ")],
+        "params": [join_known(*(f"{name}={as_json_text(value)}" for name, value in execution.params.items()))],
+        "tools": [join_known(*(tool.name for tool in tools))],
+        "took": [_timing(record.timing, streamed=execution.stream)],
+        "tokens": [_usage(record.usage)],
+        "finish": [record.response.finish_reason if record.response else None],
+        "cost": [_cost(record)],
+        "price": [*_price(record.cost)],
+        "scores": [*_scores(record.evaluation)],
+        "scenario": [None if record.scenario == record.prompt.name else record.scenario],
+        "session": [record.session],
+        "user": [record.user],
+        "release": [record.release],
+        "trace": [record.trace_id],
+        "request id": [record.request_id],
+        "tags": [join_known(*record.tags)],
+    }
+
+
+def join_known(*pieces: str | None, by: str = ", ") -> str:
+    """Join the pieces that are not empty."""
+    return by.join(filter(None, pieces))
+
+
+def _prompt(prompt: Prompt) -> str:
+    template = prompt.template_hash and f"template {short_hash(prompt.template_hash)}"
+    return join_known(join_known(prompt.name, prompt.version, by="@"), template)
+
+
+def _model(execution: Execution) -> str:
+    model, asked, served = execution.resolved_model, execution.requested_model, execution.served_model
+    return join_known(
+        model,
+        f"asked for as {asked}" if asked not in (None, model) else None,
+        f"served as {served}" if served not in (None, model) else None,
+    )
+
+
+def _route(execution: Execution) -> str:
+    reason = execution.routing_reason
+    return join_known(execution.route, None if reason == "direct" else reason, by=": ")
+
+
+def _attempt(attempt: Attempt) -> str:
+    target = join_known(attempt.provider, attempt.model, by="/")
+    result = join_known(str(attempt.status or "no reply"), attempt.error_code, by=" ")
+    said = attempt.error_message and one_line(attempt.error_message)
+    return join_known(f"{target}: {result} in {format_duration(attempt.latency_ms)}", said, by=": ")
+
+
+def _timing(timing: Timing, *, streamed: bool) -> str | None:
+    if timing.latency_ms is None:
+        return None
+    took = format_duration(timing.latency_ms)
+    if streamed and timing.first_chunk_ms is not None:
+        return f"{took}, streamed from {format_duration(timing.first_chunk_ms)}"
+    return took
+
+
+def _usage(usage: Usage) -> str | None:
+    def side(total: int | None, name: str, shares: dict[str, int | None]) -> str | None:
+        within = join_known(*(f"{count:,} {share}" for share, count in shares.items() if count))
+        return None if total is None else join_known(f"{total:,} {name}", within and f"({within})", by=" ")
+
+    counts = join_known(
+        side(usage.input_tokens, "in", {"from cache": usage.cache_read_tokens, "to cache": usage.cache_write_tokens}),
+        side(usage.output_tokens, "out", {"reasoning": usage.reasoning_tokens}),
+    )
+    return f"{counts}, estimated" if counts and usage.estimated else counts
+
+
+def _cost(record: Record) -> str | None:
+    cost = record.cost
+    if cost.usd is not None:
+        return join_known(format_money(cost.usd), "estimated" if cost.usd and record.usage.estimated else None)
+    lacks_price = record.outcome == "ok" and cost.price_row is None
+    return "unknown, as this model had no price (see `playhead prices`)" if lacks_price else None
+
+
+def _price(cost: Cost) -> Iterator[str]:
+    if (row := cost.price_row) is None:
+        return
+    rates = [
+        f"${rate} {name.replace('_', ' ')}{' per thousand' if name in _PRICED_BY_THE_THOUSAND else ''}"
+        for name, rate in row.rates.items()
+    ]
+    yield f"per million tokens: {join_known(*rates)}"
+    yield join_known(
+        None if Decimal(row.multiplier) == 1 else f"times {row.multiplier}",
+        row.account_group and f"account group {row.account_group}",
+        row.service_tier and f"{row.service_tier} tier",
+        f"above {row.above_tokens:,} tokens" if row.above_tokens else None,
+    )
+    publisher = join_known(row.source, row.version, by=" ")
+    origin = join_known(_ORIGINS[row.origin], publisher and f"({publisher})", by=" ")
+    yield f"{join_known(row.provider, row.model, by='/')} in {origin}"
+    yield join_known(
+        cost.model_price_effective_date and f"effective {cost.model_price_effective_date}",
+        cost.pricing_checked_date and f"checked {cost.pricing_checked_date}",
+        cost.pricing_snapshot_id and f"snapshot {cost.pricing_snapshot_id}",
+    )
+
+
+def _scores(evaluation: Evaluation) -> Iterator[str]:
+    """List the mean, then each score that is below 1 or has a reason, then the other scores on one line."""
+    if evaluation.reliability_score is not None and len(evaluation.scores) > 1:
+        yield f"{evaluation.reliability_score:.2f} on average"
+    passes = [score for score in evaluation.scores if score.score == 1 and not score.reason]
+    for score in evaluation.scores:
+        if score not in passes:
+            value = "no score" if score.score is None else f"{score.score:.2f}"
+            summary = join_known(value, _evaluator(score), "failed" if score.passed is False else None, by=" ")
+            yield join_known(summary, score.reason, by=": ")
+    if passes:
+        yield f"1.00 {join_known(*map(_evaluator, passes))}"
+
+
+def _evaluator(score: Score) -> str:
+    return f"{score.name}@{short_hash(score.version)}"

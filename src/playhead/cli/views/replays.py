@@ -1,12 +1,12 @@
 """What `replay` shows to people."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from rich.console import Console, ConsoleOptions, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
-from playhead.cli.views.diff import answer_view, fraction, hints_view, left_out, no_similarity_view
-from playhead.cli.views.tables import FigureTable
+from playhead.cli.views.diff import answer_view, fraction, hints_view, left_out
+from playhead.cli.views.tables import FigureTable, line_table
 from playhead.experiments.comparison import ComparedRecord
 from playhead.experiments.results import Replay, ReplayResult
 from playhead.experiments.text_diff import json_changes, word_diff
@@ -17,10 +17,11 @@ from playhead.text import UNKNOWN, clipped, counted, format_duration, format_mon
 from playhead.wire.failures import describe_failure
 
 _MOST_ROWS = 20
+_LONGEST_CODE = 32
 
 
 def replay_view(result: ReplayResult, store: Store) -> Iterator[RenderableType]:
-    """A headline, a row for each replay, how the one that strays furthest differs, and the hints."""
+    """Show a headline, a row for each replay, the diff of the most different one, and the hints."""
     summary, original = result.summary, ComparedRecord.load(store, result.original)
     yield Text(_replay_headline(result, has_answer=original.has_answer), "bold")
     if stored := summary.replays - summary.sent:
@@ -31,7 +32,7 @@ def replay_view(result: ReplayResult, store: Store) -> Iterator[RenderableType]:
     if summary.stopped:
         yield Text(f"Stopped early. {one_line(summary.stopped)}", "yellow")
 
-    by_interest = sorted(result.replays, key=_strays, reverse=True)
+    by_interest = sorted(result.replays, key=_rank_by_interest, reverse=True)
     shown = {replay.id for replay in by_interest[:_MOST_ROWS]}
     rows = [
         _row(store.get(replay.id), replay, replay.comparison.replayed_reliability_score)
@@ -39,7 +40,9 @@ def replay_view(result: ReplayResult, store: Store) -> Iterator[RenderableType]:
         if replay.id in shown
     ]
     yield Text()
-    yield _ReplayTable([_row(original.record, None, by_interest[0].comparison.original_reliability_score), *rows])
+    table = [_row(original.record, None, by_interest[0].comparison.original_reliability_score), *rows]
+    titles = [title for title in table[0] if any(row[title].plain != UNKNOWN for row in table)]
+    yield line_table(titles, [[row[title] for title in titles] for row in table])
     yield from left_out(summary.replays - len(rows), "replay")
 
     furthest = ComparedRecord.load(store, by_interest[0].id)
@@ -49,8 +52,7 @@ def replay_view(result: ReplayResult, store: Store) -> Iterator[RenderableType]:
             word_diff(original.text or "", furthest.text),
             json_changes(original.tool_calls, furthest.tool_calls),
         )
-    yield from hints_view([replay.comparison for replay in result.replays])
-    yield from no_similarity_view(summary.no_similarity_reason)
+    yield from hints_view([replay.comparison for replay in result.replays], summary.no_similarity_reason)
 
 
 def _replay_headline(result: ReplayResult, *, has_answer: bool) -> str:
@@ -78,8 +80,8 @@ def _replay_headline(result: ReplayResult, *, has_answer: bool) -> str:
     return f"{summary.replays:,} replays of {original}: {', '.join(fact for fact in facts if fact)}."
 
 
-def _strays(replay: Replay) -> tuple[bool, bool, float, int]:
-    """Larger for a replay that is more worth a look."""
+def _rank_by_interest(replay: Replay) -> tuple[bool, bool, float, int]:
+    """Return a sort key that is larger for a replay that is more worth a look."""
     comparison = replay.comparison
     similarity = comparison.semantic_similarity_score
     unlikeness = 0 if similarity is None else 1 - similarity
@@ -89,7 +91,7 @@ def _strays(replay: Replay) -> tuple[bool, bool, float, int]:
 
 
 def _row(record: Record, replay: Replay | None, score: float | None) -> dict[str, Text]:
-    """The cells of a replay, or of the original where there is none."""
+    """Make the cells of a replay, or of the original record if `replay` is None."""
     comparison = replay.comparison if replay else None
     similarity = comparison.semantic_similarity_score if comparison else None
     length = comparison.content_length_delta if comparison else None
@@ -119,28 +121,6 @@ def _result(record: Record, replay: Replay) -> Text:
     if comparison.content_exact_match is None:
         return Text("ok", "green")
     return Text("same", "green") if comparison.same_answer else Text("differs", "yellow")
-
-
-class _ReplayTable:
-    """Rows of one line each, without the columns in which nothing is known. The last column takes what is left."""
-
-    def __init__(self, rows: Sequence[dict[str, Text]]) -> None:
-        titles = [title for title in rows[0] if any(row[title].plain != UNKNOWN for row in rows)]
-        self._lines = [[Text(title, "bold") for title in titles], *([row[title] for title in titles] for row in rows)]
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
-        for column in zip(*self._lines, strict=True):
-            width = max(cell.cell_len for cell in column)
-            for cell in column:
-                cell.align("left", width)
-        for cells in self._lines:
-            line = Text("  ").join(cells)
-            line.rstrip()
-            line.truncate(options.max_width, overflow="ellipsis")
-            yield line
-
-
-_LONGEST_CODE = 32
 
 
 def incident_view(result: SharedReplayResult) -> Iterator[RenderableType]:

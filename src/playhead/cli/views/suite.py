@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from playhead.cli.views.diff import Item
-from playhead.cli.views.record import joined
+from playhead.cli.views.record import join_known
 from playhead.fixtures.cases.case import Case, load_fixtures
 from playhead.fixtures.cases.markdown import format_pass_count, list_expectations
 from playhead.fixtures.fixture import Fixture
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _STYLES = {"passed": "green", "regressed": "red", "error": "red", "skipped": "dim"}
 _WIDTH = len("inconclusive")
+_LONGEST_TEXT = 300
 
 
 def suite_view(result: SuiteResult) -> list[Text]:
@@ -32,7 +33,7 @@ def suite_view(result: SuiteResult) -> list[Text]:
     cost = for_money(result.cost_usd)
     spent = f"Made {counted(result.calls, 'call')} of at most {result.max_calls:,}, {cost}."
     return [
-        *[line for each in result.fixtures for line in _lines(each, result.threshold)],
+        *[line for each in result.fixtures for line in _fixture_view(each, result.threshold)],
         Text(),
         Text(f"{counted(len(result.fixtures), 'fixture')}: {totals}.", "bold green" if result.ok else "bold red"),
         Text(f"The threshold is a pass rate of {_percent(result.threshold)}. {spent}"),
@@ -40,7 +41,7 @@ def suite_view(result: SuiteResult) -> list[Text]:
     ]
 
 
-def _lines(fixture: FixtureResult, usual_threshold: float) -> Iterator[Text]:
+def _fixture_view(fixture: FixtureResult, usual_threshold: float) -> Iterator[Text]:
     tally = f"{fixture.passed}/{fixture.trials}" if fixture.trials else ""
     remarks = [f"{fixture.case} case"] if fixture.case else []
     if fixture.threshold not in (None, usual_threshold):
@@ -60,11 +61,7 @@ def _percent(rate: float) -> str:
     return f"{rate * 100:g}%"
 
 
-_LONGEST_TEXT = 300
-
-
 def cases_view(cases: Sequence[Case]) -> Table:
-    """A line for each case."""
     table = Table("NAME", "STATUS", "FIXTURES", "OPENED", "CLOSED", box=None, pad_edge=False)
     table.columns[0].overflow = "fold"
     for case in cases:
@@ -75,8 +72,8 @@ def cases_view(cases: Sequence[Case]) -> Table:
 
 def case_view(case: Case) -> Iterator[RenderableType]:
     """The note as it was written, then each call as it was recorded."""
-    dates = joined(case.opened and f"opened {case.opened}", case.closed and f"closed {case.closed}")
-    facts = joined(f"threshold {case.threshold:.0%}", dates)
+    dates = join_known(case.opened and f"opened {case.opened}", case.closed and f"closed {case.closed}")
+    facts = join_known(f"threshold {case.threshold:.0%}", dates)
     yield Text.assemble((f"{one_line(case.name)} is {case.status}", "bold"), f" ({one_line(facts)})\n")
     for line in safe(case.note).split("\n"):
         yield Text(line, "bold" if line.startswith("#") else "")
@@ -90,12 +87,14 @@ def _facts(fixture: Fixture) -> dict[str, str]:
     conversation, answer, record = read_exchange(fixture.exchange())
     questions = [message.text for message in conversation.messages if message.role == "user"]
     calls = [f"→ {call.name}" for call in record.response.tool_calls] if record.response else []
-    failure = None if record.outcome == "ok" else f"({joined(record.outcome, record.error_code)})"
+    failure = None if record.outcome == "ok" else f"({join_known(record.outcome, record.error_code)})"
     return {
-        "recipe": joined(record.execution.resolved_model, joined(record.prompt.name, record.prompt.version, by="@")),
+        "recipe": join_known(
+            record.execution.resolved_model, join_known(record.prompt.name, record.prompt.version, by="@")
+        ),
         "asked": questions[-1] if questions else "",
-        "answered": joined(failure, answer.text, *calls, by=" "),
-        "expects": joined(*list_expectations(fixture.expect)),
+        "answered": join_known(failure, answer.text, *calls, by=" "),
+        "expects": join_known(*list_expectations(fixture.expect)),
     }
 
 
@@ -110,13 +109,13 @@ def verification_view(result: "CaseVerification") -> Iterator[RenderableType]:
         yield Text.assemble(mark, f"{one_line(Path(fixture.path).name)}: {format_pass_count(fixture)}")
         if unmet and fixture.reason:
             yield Item(Text(one_line(fixture.reason)), " " * len(mark[0]))
-    yield Text(f"\n{one_line(_conclusion(result))}", "bold")
+    yield Text(f"\n{one_line(_conclude(result))}", "bold")
     yield from (Text(one_line(note)) for note in suite.notes)
     cost = None if suite.cost_usd is None else format_money(suite.cost_usd)
-    yield Text(f"{joined(counted(suite.calls, 'call'), cost)}.", "dim")
+    yield Text(f"{join_known(counted(suite.calls, 'call'), cost)}.", "dim")
 
 
-def _conclusion(result: "CaseVerification") -> str:
+def _conclude(result: "CaseVerification") -> str:
     case = result.case
     if not result.ok:
         bar = f"Every fixture must be shown to pass {case.threshold:.0%} of its replays."

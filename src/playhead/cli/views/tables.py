@@ -6,6 +6,7 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group
 from rich.text import Text
 
+from playhead.cli.views.listing import join_cells
 from playhead.db.stats import Stats, Totals
 from playhead.experiments.findings import Finding, kind_of
 from playhead.gateway.budgets import BudgetStatus
@@ -36,9 +37,19 @@ class FigureTable:
             yield line
 
 
-def budgets_table(standings: Iterable[BudgetStatus]) -> FigureTable:
+def line_table(titles: Sequence[str], rows: Iterable[Sequence[Text]]) -> Group:
+    """Lay out left-aligned columns with one line for each row. A line is cut at the terminal's edge."""
+    lines = [[Text(title, "bold") for title in titles], *rows]
+    for column in zip(*lines, strict=True):
+        width = max(cell.cell_len for cell in column)
+        for cell in column:
+            cell.align("left", width)
+    return Group(*map(join_cells, lines))
+
+
+def budgets_table(statuses: Iterable[BudgetStatus]) -> FigureTable:
     table = FigureTable(["BUDGET", "SPENT", "LIMIT", "PERIOD", "RESETS (UTC)", "STATE"])
-    for each in standings:
+    for each in statuses:
         name = f"{each.name}: {each.holder or f'(no {each.per})'}" if each.per else each.name
         money = map(format_money, (each.spent_usd, each.limit_usd))
         style = "" if each.state == "ok" else "red"
@@ -46,45 +57,38 @@ def budgets_table(standings: Iterable[BudgetStatus]) -> FigureTable:
     return table
 
 
-_TITLES = ("ID", "TIME", "KIND", "VERDICT", "SUMMARY")
-
-
 def findings_view(results: Sequence[Finding]) -> Group:
-    """One that is not done shows its status in place of a verdict."""
-    rows = [_TITLES, *map(_row, results)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [Text("  ".join(map(str.ljust, row, widths)).rstrip(), no_wrap=True, overflow="ellipsis") for row in rows]
-    lines[0].stylize("bold")
-    return Group(*lines)
-
-
-def _row(result: Finding) -> tuple[str, ...]:
-    verdict = result.verdict if result.status == "done" else result.status
-    return short_id(result.id), format_time(result.created_at), kind_of(result), verdict, one_line(result.summary)
+    """List findings. One that is not done shows its status in place of a verdict."""
+    rows = []
+    for each in results:
+        verdict = each.verdict if each.status == "done" else each.status
+        cells = short_id(each.id), format_time(each.created_at), kind_of(each), verdict, one_line(each.summary)
+        rows.append([Text(cell) for cell in cells])
+    return line_table(("ID", "TIME", "KIND", "VERDICT", "SUMMARY"), rows)
 
 
 def stats_table(stats: Stats) -> FigureTable:
     table = FigureTable([stats.by.upper(), "CALLS", "ERRORS", "COST", "TOKENS", "P50", "P95", "P99", "SCORE"])
     for group in stats.groups:
-        table.add([group.key or f"(no {stats.by})", *_figures(group)])
-    table.add(["Total", *_figures(stats.total)], style="bold")
+        table.add([group.key or f"(no {stats.by})", *_format_totals(group)])
+    table.add(["Total", *_format_totals(stats.total)], style="bold")
     return table
 
 
-def _figures(totals: Totals) -> list[str]:
+def _format_totals(totals: Totals) -> list[str]:
     partly_priced = totals.cost_usd is not None and totals.unpriced_calls
     about = "~" if totals.estimated_calls else ""
     return [
         f"{totals.calls:,}",
         f"{totals.errors:,}",
         f"{'≥' if partly_priced else ''}{about if totals.cost_usd else ''}{format_money(totals.cost_usd)}",
-        _tokens(totals, about),
+        _format_tokens(totals, about),
         *map(format_duration, (totals.latency_p50_ms, totals.latency_p95_ms, totals.latency_p99_ms)),
         UNKNOWN if totals.score is None else f"{totals.score:.2f}",
     ]
 
 
-def _tokens(totals: Totals, about: str) -> str:
+def _format_tokens(totals: Totals, about: str) -> str:
     if totals.input_tokens is None and totals.output_tokens is None:
         return UNKNOWN
     count = (totals.input_tokens or 0) + (totals.output_tokens or 0)
