@@ -213,10 +213,22 @@ class TrialRunner:
         self.finished_trials += 1
         return trial
 
-    async def score(self, reading: ParsedCall, definitions: Sequence[Definition]) -> Evaluation:
-        """Score an answer that exists already. Raises `Stopped` where the limit leaves no room for its judges."""
+    async def score(
+        self,
+        reading: ParsedCall,
+        definitions: Sequence[Definition],
+        on_failure: Callable[[Trial], object] = lambda failed: None,
+    ) -> Evaluation:
+        """Score an answer that exists already. Raises `Stopped` where the limit leaves no room for its judges.
+
+        `on_failure` gets the last try of each judge's call that failed in spite of retries.
+        """
+
+        def report(exchange: Exchange) -> None:
+            on_failure(Trial(exchange, read_exchange(exchange), Evaluation()))
+
         async with self._slots, self._reserve(TrialSpec(None, definitions, reading)):
-            return await self._score(reading, definitions)
+            return await self._await_until_stopped(self._scorer.score(reading, definitions, report))
 
     async def gather(self, work: Iterable[Awaitable[T]], *, stop_on_error: bool = True) -> list[T]:
         """Await all at once. An error is raised only when the rest has ended, and a real one before `Stopped`."""

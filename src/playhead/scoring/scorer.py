@@ -11,7 +11,7 @@ from playhead.evaluators import Definition, applies, evaluation_of, quick_score
 from playhead.evaluators.definition import unknown
 from playhead.evaluators.judge import find_obstacle, judge_request, judge_score
 from playhead.evaluators.python import PythonRunner
-from playhead.exchange import JSON_HEADERS, JUDGED, Labels, Origin
+from playhead.exchange import JSON_HEADERS, JUDGED, Exchange, Labels, Origin
 from playhead.gateway import Call, Gateway, Target
 from playhead.record import Evaluation, Record, Score
 from playhead.settings import Settings
@@ -27,6 +27,8 @@ PARALLEL_CALLS = 4
 
 _RETRY = RetryPolicy(retries=2, rate_limit_retries=2, first_pause_s=1)
 
+_OnFailure = Callable[[Exchange], None] | None
+
 
 def judge_call(name: str, model: str | None, body: Object, judged: Record, settings: Settings) -> Call:
     """`model` is a route or `provider/model`; None stands for the judged record's own. `body` is OpenAI's chat.
@@ -37,7 +39,7 @@ def judge_call(name: str, model: str | None, body: Object, judged: Record, setti
     route = model if model in settings.routes else None
     if model and not route:
         parse_model(model, settings.providers, lambda why: PlayheadError(f"The judge's model cannot be used. {why}"))
-    target = Target(*settings.targets_of(model)[0]) if model else _own(judged, settings)
+    target = Target(*settings.targets_of(model)[0]) if model else _own_target(judged, settings)
     return Call(
         api=DEFAULT_API,
         provider=target.provider,
@@ -52,7 +54,7 @@ def judge_call(name: str, model: str | None, body: Object, judged: Record, setti
     )
 
 
-def _own(judged: Record, settings: Settings) -> Target:
+def _own_target(judged: Record, settings: Settings) -> Target:
     execution = judged.execution
     provider = settings.providers.get(execution.provider)
     if provider is None or (provider.base_url != execution.base_url and not judged.source):
@@ -81,7 +83,7 @@ class Scorer:
     ) -> None:
         self._root, self._gateway, self._permit = settings.root, gateway, permit
         # Each evaluator has its own, so that one that hangs holds up no other.
-        self._turns: dict[str, asyncio.Semaphore] = {}
+        self._slots: dict[str, asyncio.Semaphore] = {}
         self._runners: dict[str, tuple[PythonRunner, ThreadPoolExecutor]] = {}
 
     def __enter__(self) -> Self:
@@ -96,17 +98,21 @@ class Scorer:
             thread.shutdown(wait=False, cancel_futures=True)
             runner.close()
 
-    async def score(self, reading: ParsedCall, definitions: Iterable[Definition]) -> Evaluation:
-        """The scores of the evaluators that apply, whatever their `sample`."""
+    async def score(
+        self, reading: ParsedCall, definitions: Iterable[Definition], on_failure: _OnFailure = None
+    ) -> Evaluation:
+        """The scores of the evaluators that apply, whatever their `sample`. `on_failure` gets a judge's failed call."""
         chosen = [each for each in definitions if applies(each, reading, sampled=False)]
-        return evaluation_of(await asyncio.gather(*[self.score_by(each, reading) for each in chosen]))
+        return evaluation_of(await asyncio.gather(*[self.score_by(each, reading, on_failure) for each in chosen]))
 
-    async def score_by(self, definition: Definition, reading: ParsedCall) -> Score:
+    async def score_by(self, definition: Definition, reading: ParsedCall, on_failure: _OnFailure = None) -> Score:
         """One evaluator's score. A failure gives null, with the reason."""
         try:
             if not definition.slow:
                 return quick_score(definition, reading)
-            return await (self._judged if definition.type == "judge" else self._computed)(definition, reading)
+            if definition.type == "judge":
+                return await self._ask_judge(definition, reading, on_failure)
+            return await self._run_function(definition, reading)
         except PlayheadError as error:
             return unknown(definition, str(error))
         except TimeoutError:
@@ -114,18 +120,18 @@ class Scorer:
         except Exception as error:
             return unknown(definition, f"The evaluator failed ({type(error).__name__}).")
 
-    async def _computed(self, definition: Definition, reading: ParsedCall) -> Score:
+    async def _run_function(self, definition: Definition, reading: ParsedCall) -> Score:
         if definition.name not in self._runners:
             self._runners[definition.name] = PythonRunner(self._root), ThreadPoolExecutor(1)
         runner, thread = self._runners[definition.name]
         return await asyncio.wrap_future(thread.submit(runner.score, definition, reading))
 
-    async def _judged(self, definition: Definition, reading: ParsedCall) -> Score:
+    async def _ask_judge(self, definition: Definition, reading: ParsedCall, on_failure: _OnFailure) -> Score:
         if obstacle := find_obstacle(definition, reading):
             return unknown(definition, obstacle)
         model, body = judge_request(definition, reading)
         call, retried = judge_call(definition.name, model, body, reading.record, self._gateway.settings), 0
-        async with self._turns.setdefault(definition.name, asyncio.Semaphore(PARALLEL_CALLS)):
+        async with self._slots.setdefault(definition.name, asyncio.Semaphore(PARALLEL_CALLS)):
             while True:
                 async with self._permit(definition, call):
                     exchange = await asyncio.wait_for(self._gateway.send(call), definition.timeout_s)
@@ -133,6 +139,8 @@ class Scorer:
                 if record.outcome == "ok":
                     return judge_score(definition, answer)
                 if (pause_s := _RETRY.choose_pause(exchange, reply, retried)) is None:
+                    if on_failure:
+                        on_failure(exchange)
                     cause = describe_failure(record)
                     raise PlayheadError(f"The judge's call failed ({cause}). See it with `playhead show {record.id}`.")
                 await asyncio.sleep(pause_s)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 import playhead
 from playhead.errors import ReplayRefused
-from playhead.experiments.explain.recipes import contrasts
+from playhead.experiments.explain.recipes import compare_recipes
 
 from support import appraised, spooling
 from support.callers import ANTHROPIC, CHAT, CHAT_APIS, GEMINI, RESPONSES
@@ -35,28 +35,28 @@ NAMES = ["Ann", "Bob Ray", "Cleo", "Dev", "Eve", "Finn", "Gus"]
 
 def load(subject, **options):
     with playhead.open_store() as store:
-        return contrasts(store, subject, **options)
+        return compare_recipes(store, subject, **options)
 
 
-def lines(contrast):
-    return [part.lines for part in contrast.parts]
+def lines(diff):
+    return [part.lines for part in diff.parts]
 
 
-def details(contrast):
-    return [part.detail for part in contrast.parts]
+def details(diff):
+    return [part.detail for part in diff.parts]
 
 
-def sent(contrast, *new):
-    return json.loads(contrast.call(frozenset(new)).body)
+def sent(diff, *new):
+    return json.loads(diff.call(frozenset(new)).body)
 
 
-def system(contrast, *new):
-    call = contrast.call(frozenset(new))
+def system(diff, *new):
+    call = diff.call(frozenset(new))
     return call.api.read_request(call.path, json.loads(call.body)).system
 
 
-def mixes(contrast):
-    numbers = range(len(contrast.parts))
+def mixes(diff):
+    numbers = range(len(diff.parts))
     return [mix for size in range(len(numbers) + 1) for mix in itertools.combinations(numbers, size)]
 
 
@@ -110,21 +110,21 @@ def test_a_registry_prompt_differs_line_by_line_from_either_end(use, project):
     edited = "\n".join([RULES[0], "Be very polite.", HARMFUL, *RULES[2:4]])
     new = use(edited, 2, front="model: small\ntemperature: 1.4")
     versions = sorted((project.path / ".playhead" / "prompts").iterdir())
-    for contrast in (load(old[0]).onward, load(new[0]).backward):
-        assert details(contrast) == [
+    for diff in (load(old[0]).forward, load(new[0]).backward):
+        assert details(diff) == [
             'line 7 of the prompt "support"',
             'line 8 of the prompt "support"',
             'line 10 of the prompt "support" (removed)',
             "temperature 0.7 → 1.4",
             "openai/big → openai/small",
         ]
-        assert lines(contrast)[:3] == [("- Be polite.", "+ Be very polite."), *ADDED, ("- Sign off briefly.",)]
-        assert [part.weight for part in contrast.parts] == [1 / 3, 1 / 3, 1 / 3, 1, 1]
-        assert (system(contrast), system(contrast, 0, 1, 2)) == ("\n".join(RULES), edited)
-        assert system(contrast, 1).split("\n") == [*RULES[:2], HARMFUL, *RULES[2:]]
-        assert (sent(contrast)["temperature"], sent(contrast, 3)["temperature"]) == (0.7, 1.4)
-        assert set(old[1:]) <= set(contrast.siblings) <= set(old)
-        assert new[1] in contrast.later
+        assert lines(diff)[:3] == [("- Be polite.", "+ Be very polite."), *ADDED, ("- Sign off briefly.",)]
+        assert [part.weight for part in diff.parts] == [1 / 3, 1 / 3, 1 / 3, 1, 1]
+        assert (system(diff), system(diff, 0, 1, 2)) == ("\n".join(RULES), edited)
+        assert system(diff, 1).split("\n") == [*RULES[:2], HARMFUL, *RULES[2:]]
+        assert (sent(diff)["temperature"], sent(diff, 3)["temperature"]) == (0.7, 1.4)
+        assert set(old[1:]) <= set(diff.siblings) <= set(old)
+        assert new[1] in diff.later
     assert sorted((project.path / ".playhead" / "prompts").iterdir()) == versions
 
 
@@ -132,7 +132,7 @@ def test_twenty_edits_to_a_long_prompt_are_twenty_parts(use):
     rules = [f"Rule {number}: {document(number)}" for number in range(200)]
     [subject] = use("\n".join(rules), 1)
     use("\n".join(rule + "!" * (number % 10 == 0) for number, rule in enumerate(rules)))
-    assert lines(load(subject).onward) == [(f"- {rule}", f"+ {rule}!") for rule in rules[::10]]
+    assert lines(load(subject).forward) == [(f"- {rule}", f"+ {rule}!") for rule in rules[::10]]
 
 
 @pytest.mark.parametrize(
@@ -149,19 +149,19 @@ def test_twenty_edits_to_a_long_prompt_are_twenty_parts(use):
 def test_an_edit_is_one_part_whatever_its_form(use, old, new, expected):
     [subject] = use(old, 1)
     use(new)
-    onward = load(subject).onward
-    assert lines(onward) == expected
-    assert system(onward, *range(len(expected))) == new
+    forward = load(subject).forward
+    assert lines(forward) == expected
+    assert system(forward, *range(len(expected))) == new
 
 
 def test_every_mix_keeps_template_blocks_whole_and_borrows_a_missing_variable(use):
     [subject] = use("Be kind.\nBe brief.", 1)
     use("Be rude.\n{% for fact in facts %}\n* {{ fact }}\n{% endfor %}\nBe brief.")
-    assert "'facts'" in load(subject).onward.notes[0]
+    assert "'facts'" in load(subject).forward.notes[0].text
     use("Be rude.\n{% for fact in facts %}\n* {{ fact }}\n{% endfor %}\nBe brief.", 1, variables={"facts": ["sky"]})
-    onward = load(subject).onward
-    assert "borrowed" in onward.notes[0]
-    assert [" ".join(system(onward, *mix).split()) for mix in mixes(onward)] == [
+    forward = load(subject).forward
+    assert "borrowed" in forward.notes[0].text
+    assert [" ".join(system(forward, *mix).split()) for mix in mixes(forward)] == [
         f"Be {manner}.{facts} Be brief." for facts in ("", " * sky") for manner in ("kind", "rude")
     ]
 
@@ -169,16 +169,16 @@ def test_every_mix_keeps_template_blocks_whole_and_borrows_a_missing_variable(us
 def test_what_the_caller_overrode_is_not_changed_by_the_file(use):
     [subject] = use("Be kind.", 1, front="model: big\ntemperature: 0.7", model="big", temperature=0.7)
     use("Be kind.", front="model: small\ntemperature: 1.4\ntop_p: 0.5")
-    assert details(load(subject).onward) == ["top_p unset → 0.5"]
+    assert details(load(subject).forward) == ["top_p unset → 0.5"]
 
 
 def test_each_side_of_a_route_is_pinned_to_one_target(use, project):
     project.configure('[routes.smart]\ntargets = ["openai/big", "openai/spare"]')
     [subject] = use("Be kind.", 1, front="model: smart")
-    assert load(subject).onward.parts == ()
+    assert load(subject).forward.parts == ()
     project.configure('[routes.smart]\ntargets = ["anthropic/small", "openai/big"]')
-    onward = load(subject).onward
-    calls = [onward.call(frozenset(mix)) for mix in mixes(onward)]
+    forward = load(subject).forward
+    calls = [forward.call(frozenset(mix)) for mix in mixes(forward)]
     assert [(each.target[:2], each.route) for each in calls] == [
         (("openai", None), None),
         (("anthropic", "small"), None),
@@ -189,19 +189,19 @@ def test_a_call_that_failed_over_is_compared_with_the_usual_target(call, project
     project.configure('[routes.smart]\ntargets = ["openai/big", "openai/spare"]')
     diverted = {"route": "smart", "requested_model": "smart", "routing_reason": "failover"}
     [subject] = appraised.spool(replace(call(RULES, model="spare"), **diverted))
-    onward, backward = load(subject)
-    assert (details(onward), details(backward)) == ([], ["openai/big → openai/spare"])
+    forward, backward = load(subject)
+    assert (details(forward), details(backward)) == ([], ["openai/big → openai/spare"])
 
 
 def test_a_provider_that_is_gone_is_a_note_unless_it_is_the_only_one(call):
     gone, subject = spooling.spool(replace(call(RULES), provider="retired"), call(HARMED))
     backward = load(subject).backward
     assert lines(backward) == ADDED
-    assert "retired/big cannot be tried" in backward.notes[0]
+    assert "retired/big cannot be tried" in backward.notes[0].text
     lone = replace(call(["Translate this into Welsh."]), provider="retired")
     with pytest.raises(ReplayRefused, match="retired"):
         load(*spooling.spool(lone))
-    assert load(gone).onward.call(frozenset()).target.provider == "openai"
+    assert load(gone).forward.call(frozenset()).target.provider == "openai"
 
 
 INPUTS = {
@@ -217,14 +217,12 @@ INPUTS = {
 @pytest.mark.parametrize("inputs", INPUTS.values(), ids=INPUTS)
 def test_input_is_never_an_edit_and_stays_in_every_mix(call, inputs):
     old = spooling.spool(*[call([*RULES, *inputs(n)], seed=n) for n in range(40)])
-    onward, backward = load(old[20])
-    assert (onward.parts, backward, len(onward.siblings)) == ((), None, 39)
+    forward, backward = load(old[20])
+    assert (forward.parts, backward, len(forward.siblings)) == ((), None, 39)
     new = spooling.spool(*[call([*HARMED, *inputs(n)], seed=n) for n in range(40, 50)])
-    for contrast, number in ((load(old[20]).onward, 20), (load(new[5]).backward, 45)):
-        assert lines(contrast) == ADDED
-        assert [system(contrast), system(contrast, 0)] == [
-            "\n".join([*each, *inputs(number)]) for each in (RULES, HARMED)
-        ]
+    for diff, number in ((load(old[20]).forward, 20), (load(new[5]).backward, 45)):
+        assert lines(diff) == ADDED
+        assert [system(diff), system(diff, 0)] == ["\n".join([*each, *inputs(number)]) for each in (RULES, HARMED)]
 
 
 @pytest.mark.slow_after_first
@@ -240,7 +238,7 @@ def test_an_edit_to_a_line_that_holds_a_value_keeps_the_subjects_value(call):
     ids = spooling.spool(
         *[call([*RULES, f"Greet {NAMES[n % 7]} {how} at the start."]) for n, how in enumerate(manners)]
     )
-    assert lines(load(ids[1]).onward) == [
+    assert lines(load(ids[1]).forward) == [
         ("- Greet Bob Ray warmly at the start.", "+ Greet Bob Ray curtly at the start.")
     ]
 
@@ -249,8 +247,8 @@ def test_an_edit_to_a_line_that_holds_a_value_keeps_the_subjects_value(call):
 def test_versions_that_ran_side_by_side_are_told_apart(call):
     versions = [RULES] * 30 + [HARMED, RULES] * 12
     ids = spooling.spool(*[call([*rules, document(n)]) for n, rules in enumerate(versions)])
-    assert lines(load(ids[40]).backward) == lines(load(ids[41]).onward) == ADDED
-    assert (load(ids[40]).onward.parts, load(ids[41]).backward) == ((), None)
+    assert lines(load(ids[40]).backward) == lines(load(ids[41]).forward) == ADDED
+    assert (load(ids[40]).forward.parts, load(ids[41]).backward) == ((), None)
 
 
 @pytest.mark.slow_after_first
@@ -261,30 +259,30 @@ def test_a_new_scenario_is_followed_in_every_api_but_not_into_another_applicatio
     new = [call(["You deal with orders.", *RULES[1:], document(n)], api, tools=after) for n in range(6, 12)]
     unrelated = [call(["You are a translator of legal text.", "Be polite.", "Keep the layout."], api) for _ in range(6)]
     spooling.spool(*old, *new, *unrelated)
-    for contrast in (load(old[2].id).onward, load(new[2].id).backward):
-        assert details(contrast) == [
+    for diff in (load(old[2].id).forward, load(new[2].id).backward):
+        assert details(diff) == [
             "line 1 of the system prompt",
             'the tool "lookup" (changed)',
             'the tool "refund" (removed)',
             'the tool "cancel" (added)',
             "temperature 0.2 → unset",
         ]
-        mixed = contrast.call(frozenset({0, 1, 3}))
+        mixed = diff.call(frozenset({0, 1, 3}))
         request = mixed.api.read_request(mixed.path, json.loads(mixed.body))
         assert {tool.name: tool.description for tool in request.tools} == before | after
         assert (request.system.split("\n")[:2], request.params) == (
             ["You deal with orders.", RULES[1]],
             {"temperature": 0.2},
         )
-    assert load(new[2].id).onward.parts == ()
+    assert load(new[2].id).forward.parts == ()
     assert load(unrelated[0].id).backward is None
 
 
 def test_no_mix_chooses_a_tool_that_it_lacks(call):
     choice = {"type": "function", "function": {"name": "refund"}}
     old, _ = spooling.spool(call(RULES), call(RULES, tools={"refund": "Pay back"}, tool_choice=choice))
-    onward = load(old).onward
-    assert ["tool_choice" in sent(onward, *mix) for mix in mixes(onward)] == [False, False, False, True]
+    forward = load(old).forward
+    assert ["tool_choice" in sent(forward, *mix) for mix in mixes(forward)] == [False, False, False, True]
 
 
 def test_two_lone_records_are_compared_without_their_input(call):
@@ -292,15 +290,15 @@ def test_two_lone_records_are_compared_without_their_input(call):
         return [f"You are talking to {NAMES[n]}.", f"Date: 2026-03-0{n + 1}", "<context>", document(n), "</context>"]
 
     old, new = spooling.spool(call([*RULES, *inputs(0)]), call([*HARMED, *inputs(1)]))
-    onward, backward = load(new, against=old)
-    assert (onward.parts, lines(backward), lines(load(old, against=new).onward)) == ((), ADDED, ADDED)
+    forward, backward = load(new, against=old)
+    assert (forward.parts, lines(backward), lines(load(old, against=new).forward)) == ((), ADDED, ADDED)
     assert system(backward) == "\n".join([*RULES, *inputs(1)])
-    assert "only 2" in backward.notes[0]
+    assert "only 2" in backward.notes[0].text
 
 
 def test_a_distant_edit_is_found_in_a_sample_of_the_traffic(call):
     ids = spooling.spool(*[call(rules) for rules in [RULES] * 30 + [HARMED] * 600])
-    onward, backward = load(ids[-1])
+    forward, backward = load(ids[-1])
     assert lines(backward) == ADDED
-    assert 100 < len(onward.siblings) <= 200
-    assert onward.siblings[-1] == ids[-2]
+    assert 100 < len(forward.siblings) <= 200
+    assert forward.siblings[-1] == ids[-2]

@@ -107,3 +107,34 @@ def test_a_run_in_which_every_call_failed_is_refused_and_not_resumed(project, pr
 
     provider.says(GOOD)
     assert project.json(*SMALL)["scenarios"][0]["records"] == 2
+
+
+def judged_by(provider, verdict):
+    answers(provider, lambda body, n: verdict(n) if "response_format" in body else GOOD)
+
+
+def test_a_judge_that_cannot_be_reached_ends_the_run_early(project, provider):
+    project.configure()
+    traffic(project, "billing", 20)
+    judged_by(provider, lambda n: 401)
+
+    with pytest.raises(playhead.PlayheadError, match="keeps failing"):
+        playhead.impact(model="small", check="judge:Is it polite?")
+
+    failed = playhead.finding()
+    assert (failed.status, failed.verdict, failed.passed) == ("failed", "inconclusive", False)
+    assert failed.calls < 30
+    judged_by(provider, lambda n: '{"score": 1}')
+    resumed = playhead.impact(model="small", check="judge:Is it polite?")
+    assert (resumed.id, resumed.status, resumed.scenarios[0].unscored) == (failed.id, "done", 0)
+
+
+@pytest.mark.slow
+def test_a_judge_that_fails_on_one_record_leaves_only_that_one_unscored(project, provider):
+    project.configure(CITES)
+    traffic(project, "billing", 6)
+    judged_by(provider, lambda n: 500 if n == 3 else '{"score": 1}')
+
+    result = playhead.impact(model="small", check="judge:Is it polite?")
+
+    assert (result.status, result.scenarios[0].score_delta.records) == ("done", 5)

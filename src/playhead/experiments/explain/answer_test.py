@@ -20,12 +20,12 @@ FALSE_ALARMS = 0.04
 """The chance that some look says "differ" of answers from one source."""
 
 _HOPELESS = {16: 0.6, 24: 0.3}
-"""By size, the p-value past which to give up. In fewer answers, one telling word is lost among the rest."""
+"""By size, the p-value past which to give up. In fewer answers, one distinctive word is lost among the rest."""
 _SHUFFLES = 3000
 _END_CHARACTERS = 2000
 """A long answer is read this far from each end."""
 _MOST_TRAITS = 2000
-_NEARLY_AS_TELLING = 0.75
+_NEAR_BEST_SHARE = 0.75
 
 _WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|[^\W\u0e00-\u0eff\u2e80-\u9fff]+|\S")
 """A character is a word in the scripts that are written without spaces."""
@@ -39,7 +39,7 @@ _FORMS = {
 
 
 class _Trait(NamedTuple):
-    """Something that an answer has or lacks. Its `words` quote no answer: a finding outlives erased records."""
+    """A feature that an answer has or lacks. `words` quotes no answer, because a finding outlives erased records."""
 
     rank: int
     """Of traits that tell as much, the lowest makes the best description."""
@@ -98,7 +98,7 @@ class SequentialTest:
 
 
 class AnswerClassifier:
-    """A yardstick learnt from two samples that differ: a vote among the traits that best tell them apart."""
+    """Classifies an answer as old or new, by a vote among the traits that best separate two samples."""
 
     def __init__(self, old: Sequence[Answer], new: Sequence[Answer]) -> None:
         profiles = [_profile(answer) for answer in (*old, *new)]
@@ -108,11 +108,11 @@ class AnswerClassifier:
         traits, table = _trait_table([self._with_length(profile) for profile in profiles])
         gaps = (gap @ table).round(9)
         widest = np.abs(gaps).max(initial=0)
-        votes = np.where(np.abs(gaps) >= _NEARLY_AS_TELLING * widest, gaps**3, 0)
+        votes = np.where(np.abs(gaps) >= _NEAR_BEST_SHARE * widest, gaps**3, 0)
         self._votes = {trait: float(vote) for trait, vote in zip(traits, votes, strict=True) if vote}
         self._cut = _best_cut(table @ votes, gap)
-        telling = min(self._votes, key=lambda trait: (trait.rank, -abs(self._votes[trait])), default=None)
-        self.difference = _in_words(telling, profiles[: len(old)], profiles[len(old) :])
+        best = min(self._votes, key=lambda trait: (trait.rank, -abs(self._votes[trait])), default=None)
+        self.difference = _in_words(best, profiles[: len(old)], profiles[len(old) :])
         """How the new answers differ from the old."""
 
     def is_like_old(self, answer: Answer) -> bool:
@@ -139,7 +139,7 @@ def _in_words(trait: _Trait | None, old: list[_Profile], new: list[_Profile]) ->
 
 
 def _profile(answer: Answer) -> _Profile:
-    text = _ends(answer.text)
+    text = _clip_middle(answer.text)
     traits = {_Trait(2, words) for words, pattern in _FORMS.items() if pattern.search(text)}
     traits |= {_Trait(2, f"has {script} letters") for script in _scripts(text)}
     traits |= {_Trait(5, "has one recurring word or phrase", phrase) for phrase in _phrases(text)}
@@ -153,12 +153,12 @@ def _profile(answer: Answer) -> _Profile:
             length += len(arguments)
             traits.add(_Trait(0, f"calls {call.name}"))
             traits |= {
-                _Trait(4, f"gives {call.name} one recurring argument", key) for key in _phrases(_ends(arguments))
+                _Trait(4, f"gives {call.name} one recurring argument", key) for key in _phrases(_clip_middle(arguments))
             }
     return _Profile(frozenset(traits), length)
 
 
-def _ends(text: str) -> str:
+def _clip_middle(text: str) -> str:
     return text if len(text) <= 2 * _END_CHARACTERS else f"{text[:_END_CHARACTERS]}\n{text[-_END_CHARACTERS:]}"
 
 

@@ -22,6 +22,12 @@ from playhead.store.store import Store
 from playhead.text import short_id
 from playhead.wire.parse import ParsedCall
 
+_MOST_JUDGED = 8
+"""How many stored answers of one group are judged anew. Each takes calls that a trial could have had."""
+_MOST_UNSCORED = 8
+_REAL_SHARE = 0.2
+_FEWEST_FLIPS = 3
+
 
 class PassCriteria(NamedTuple):
     """Evaluators that all apply to the record under study. An answer must pass every one."""
@@ -42,11 +48,11 @@ class PassCriteria(NamedTuple):
 
     @property
     def for_trials(self) -> tuple[Definition, ...]:
-        """Without `where`, which a trial might not match just because it goes to another model."""
+        """The evaluators without their `where`, which a trial might fail to match only because of its model."""
         return tuple(replace(definition, where="") for definition in self.definitions)
 
     def without_unknown(self, scores: Sequence[Score]) -> "PassCriteria":
-        """Where a record fails one evaluator, the others that could not score it are left out.
+        """Leave out the evaluators that could not score a record, if it failed another one.
 
         They are not what went wrong, and while they give no score no trial could pass.
         """
@@ -65,20 +71,15 @@ def yardstick_of(definitions: Iterable[Definition], subject: ParsedCall) -> Pass
     return PassCriteria(tuple(each for each in definitions if applies(each, subject, sampled=False)))
 
 
-def default_yardstick(settings: Settings) -> PassCriteria:
-    """Tells only whether there is a whole answer."""
+def default_criteria(settings: Settings) -> PassCriteria:
+    """The default evaluators, which only check that there is a whole answer."""
     return PassCriteria(definitions_of(replace(settings, evaluators=None)))
 
 
 def is_defective(subject: ParsedCall, settings: Settings) -> bool:
     """Whether the record has no whole answer."""
-    scores = (quick_score(definition, subject) for definition in default_yardstick(settings).definitions)
+    scores = (quick_score(definition, subject) for definition in default_criteria(settings).definitions)
     return subject.record.outcome != "ok" or any(score.passed is False for score in scores)
-
-
-_MOST_JUDGED = 8
-"""How many stored answers of one group are judged anew. Each takes calls that a trial could have had."""
-_MOST_UNSCORED = 8
 
 
 class Unscorable(PlayheadError):
@@ -86,9 +87,11 @@ class Unscorable(PlayheadError):
 
 
 class Grader:
+    """Grades stored answers and new trials, paying for each judge's score only once."""
+
     def __init__(self, store: Store, runner: TrialRunner, finding_id: str, max_calls: int) -> None:
         self.store, self.runner = store, runner
-        self.reading = functools.cache(store.reading)
+        self.load = functools.cache(store.reading)
         self._key = f"explain:{finding_id}"
         self._max_calls = max_calls
         self._scores: dict[tuple[str, str], Score] = {}
@@ -98,13 +101,13 @@ class Grader:
     def calls_left(self) -> int:
         return self._max_calls - self.runner.limit.spent.calls
 
-    async def trial(self, call: Call, yardstick: PassCriteria, like: ParsedCall) -> Trial:
-        """A fresh answer. Outages are waited out, so any error in it is the request's own."""
+    async def trial(self, call: Call, criteria: PassCriteria, like: ParsedCall) -> Trial:
+        """Get a new answer. Outages are retried, so any error in it is the request's own."""
         call = replace(call, origin=replace(call.origin, replay_key=self._key))
-        return await self.runner.trial(TrialSpec(call, yardstick.for_trials, like))
+        return await self.runner.trial(TrialSpec(call, criteria.for_trials, like))
 
-    def mark_of(self, trial: Trial) -> GradedAnswer | None:
-        """None where an evaluator could not tell. Raises Unscorable if that goes on."""
+    def grade_trial(self, trial: Trial) -> GradedAnswer | None:
+        """Grade a trial, or give None if an evaluator could not. Raises `Unscorable` if that keeps happening."""
         record = trial.reading.record
         passed = verdict(record, trial.evaluation) if record.outcome != "ok" or trial.evaluation.scores else None
         self._unscored_in_a_row = self._unscored_in_a_row + 1 if passed is None else 0
@@ -116,58 +119,56 @@ class Grader:
             )
         return None if passed is None else GradedAnswer(record.id, passed)
 
-    async def passes(self, id: str, yardstick: PassCriteria) -> bool | None:
+    async def passes(self, id: str, criteria: PassCriteria) -> bool | None:
         """Whether a stored answer passes. None where no evaluator applies to it, or one could not tell."""
-        reading = self.reading(id)
-        scores = [await self.score(reading, definition) for definition in _applying(yardstick, reading)]
-        return verdict(reading.record, evaluation_of(scores)) if scores or reading.record.outcome != "ok" else None
+        parsed = self.load(id)
+        scores = [await self.score(parsed, definition) for definition in _applicable(criteria, parsed)]
+        return verdict(parsed.record, evaluation_of(scores)) if scores or parsed.record.outcome != "ok" else None
 
-    async def marks(self, ids: Sequence[str], yardstick: PassCriteria, *, free: bool = False) -> list[GradedAnswer]:
-        """How stored answers fare, in order. Of those a judge has yet to see, it takes a few; if `free`, none."""
-        unjudged = [id for id in ids if self._needs_judge(id, yardstick)]
+    async def grade_stored(
+        self, ids: Sequence[str], criteria: PassCriteria, *, free: bool = False
+    ) -> list[GradedAnswer]:
+        """Grade stored answers, in order. Only a few are sent to a judge, and with `free` none are."""
+        unjudged = [id for id in ids if self._needs_judge(id, criteria)]
         left_out = set(unjudged) - set(spread(unjudged, 0 if free else min(_MOST_JUDGED, self._max_calls // 10)))
         chosen = [id for id in ids if id not in left_out]
-        results = await self.runner.gather(self.passes(id, yardstick) for id in chosen)
+        results = await self.runner.gather(self.passes(id, criteria) for id in chosen)
         return [GradedAnswer(id, passed) for id, passed in zip(chosen, results, strict=True) if passed is not None]
 
-    async def score(self, reading: ParsedCall, definition: Definition) -> Score:
+    async def score(self, parsed: ParsedCall, definition: Definition) -> Score:
         """One evaluator's score of a stored answer to which it applies."""
-        if known := self._known(reading, definition):
+        if known := self._known(parsed, definition):
             return known
         if not definition.slow:
-            return quick_score(definition, reading)
-        (score,) = (await self.runner.score(reading, [definition])).scores
-        self._scores[reading.record.id, definition.version] = score
+            return quick_score(definition, parsed)
+        (score,) = (await self.runner.score(parsed, [definition])).scores
+        self._scores[parsed.record.id, definition.version] = score
         return score
 
-    def _known(self, reading: ParsedCall, definition: Definition) -> Score | None:
-        scores = (score for score in reading.record.evaluation.scores if score.passed is not None)
+    def _known(self, parsed: ParsedCall, definition: Definition) -> Score | None:
+        scores = (score for score in parsed.record.evaluation.scores if score.passed is not None)
         stored = next((score for score in scores if score.version == definition.version), None)
-        return stored or self._scores.get((reading.record.id, definition.version))
+        return stored or self._scores.get((parsed.record.id, definition.version))
 
-    def _needs_judge(self, id: str, yardstick: PassCriteria) -> bool:
-        reading = self.reading(id)
-        return any(each.type == "judge" and not self._known(reading, each) for each in _applying(yardstick, reading))
+    def _needs_judge(self, id: str, criteria: PassCriteria) -> bool:
+        parsed = self.load(id)
+        return any(each.type == "judge" and not self._known(parsed, each) for each in _applicable(criteria, parsed))
 
 
 def spread(ids: Sequence[str], most: int) -> Sequence[str]:
-    """At most so many, evenly spaced."""
+    """Choose at most `most` of the ids, evenly spaced."""
     return ids if len(ids) <= most else [ids[place * len(ids) // most] for place in range(most)]
 
 
-def _applying(yardstick: PassCriteria, reading: ParsedCall) -> list[Definition]:
-    return [definition for definition in yardstick.definitions if applies(definition, reading, sampled=False)]
-
-
-_REAL_SHARE = 0.2
-_FEWEST_FLIPS = 3
+def _applicable(criteria: PassCriteria, parsed: ParsedCall) -> list[Definition]:
+    return [definition for definition in criteria.definitions if applies(definition, parsed, sampled=False)]
 
 
 class Regrading(NamedTuple):
     """A change of evaluators, and the same answers as they fare `before` and `after` it."""
 
     cause: Cause
-    yardstick: PassCriteria
+    criteria: PassCriteria
     """The old evaluators, as far as they can still be run."""
     before: list[GradedAnswer]
     after: list[GradedAnswer]
@@ -177,60 +178,67 @@ class Regrading(NamedTuple):
 async def regrade(
     grader: Grader, subject: ParsedCall, today: PassCriteria, siblings: Sequence[str], against: str | None
 ) -> Regrading | None:
-    """None where the evaluators are as they were. `siblings` are oldest first."""
+    """Grade the same answers by the old and the new evaluators, if those changed. `siblings` are oldest first."""
     snapshots = Snapshots(grader.store.settings.store_path)
 
     def in_force(id: str) -> PassCriteria:
         snapshot = snapshots.get(name := grader.store.exchange(id).snapshot or "")
-        yardstick = yardstick_of(snapshot.evaluators if snapshot else (), subject)
-        allowed = all(snapshots.may_run(name, each, grader.store.settings) for each in yardstick.definitions)
-        return yardstick if allowed else PassCriteria(())
+        criteria = yardstick_of(snapshot.evaluators if snapshot else (), subject)
+        allowed = all(snapshots.may_run(name, each, grader.store.settings) for each in criteria.definitions)
+        return criteria if allowed else PassCriteria(())
 
     record = subject.record
     old, new = in_force(record.id), today
     if against:
-        old, new = map(in_force, sorted([record.id, against], key=lambda id: grader.reading(id).record.created_at))
+        old, new = map(in_force, sorted([record.id, against], key=lambda id: grader.load(id).record.created_at))
     elif old.versions == new.versions and await grader.passes(record.id, today) is False:
-        earlier = (id for id in reversed(siblings) if grader.reading(id).record.created_at < record.created_at)
+        earlier = (id for id in reversed(siblings) if grader.load(id).record.created_at < record.created_at)
         old = next((each for each in map(in_force, earlier) if each.versions != new.versions), old)
     # Whoever had only the defaults, and adds an evaluator, is defining "good" and not changing it.
     if not (old.measures_quality and new.measures_quality):
         return None
     if old.versions == new.versions:
         return None if against else await _rewritten_function(grader, record.id, today, siblings)
-    after = await _marks(grader, record.id, siblings, new)
-    before = await _marks(grader, record.id, [mark.id for mark in after if mark.id != record.id], old)
-    return _compared(_difference(old, new), old, before, after, record.id)
+    after = await _grade_with_subject(grader, record.id, siblings, new)
+    before = await _grade_with_subject(grader, record.id, [grade.id for grade in after if grade.id != record.id], old)
+    return _compare_grades(_difference(old, new), old, before, after, record.id)
 
 
-async def _marks(grader: Grader, subject: str, siblings: Sequence[str], yardstick: PassCriteria) -> list[GradedAnswer]:
-    passed = await grader.passes(subject, yardstick)
-    return [*await grader.marks(siblings, yardstick), *([] if passed is None else [GradedAnswer(subject, passed)])]
+async def _grade_with_subject(
+    grader: Grader, subject: str, siblings: Sequence[str], criteria: PassCriteria
+) -> list[GradedAnswer]:
+    passed = await grader.passes(subject, criteria)
+    return [
+        *await grader.grade_stored(siblings, criteria),
+        *([] if passed is None else [GradedAnswer(subject, passed)]),
+    ]
 
 
 async def _rewritten_function(
     grader: Grader, subject: str, today: PassCriteria, siblings: Sequence[str]
 ) -> Regrading | None:
-    """No snapshot holds a Python evaluator's code, so only the scores that it gave show that it was another."""
+    """Detect a change to a Python evaluator's code from its stored scores, since no snapshot holds the code."""
     for definition in (each for each in today.definitions if each.type == "python"):
-        after, before = await _marks(grader, subject, siblings, PassCriteria((definition,))), []
-        for reading in (grader.reading(mark.id) for mark in after):
-            for score in reading.record.evaluation.scores:
+        after, before = await _grade_with_subject(grader, subject, siblings, PassCriteria((definition,))), []
+        for parsed in (grader.load(grade.id) for grade in after):
+            for score in parsed.record.evaluation.scores:
                 if score.name != definition.name or score.passed is None:
                     continue
-                if score.version != (await grader.score(reading, definition)).version:
-                    before.append(GradedAnswer(reading.record.id, score.passed))
+                if score.version != (await grader.score(parsed, definition)).version:
+                    before.append(GradedAnswer(parsed.record.id, score.passed))
         if before:
-            return _compared(f'the code of the evaluator "{definition.name}" changed', today, before, after, subject)
+            return _compare_grades(
+                f'the code of the evaluator "{definition.name}" changed', today, before, after, subject
+            )
     return None
 
 
-def _compared(
+def _compare_grades(
     detail: str, old: PassCriteria, before: list[GradedAnswer], after: list[GradedAnswer], subject: str
 ) -> Regrading:
-    both = {mark.id for mark in before} & {mark.id for mark in after}
-    before, after = ([mark for mark in marks if mark.id in both] for marks in (before, after))
-    flipped = {mark.id for mark in set(before) - set(after)}
+    both = {grade.id for grade in before} & {grade.id for grade in after}
+    before, after = ([grade for grade in grades if grade.id in both] for grades in (before, after))
+    flipped = {grade.id for grade in set(before) - set(after)}
     matters = subject in flipped or len(flipped) >= max(_FEWEST_FLIPS, _REAL_SHARE * len(both))
     return Regrading(Cause(kind="evaluator", detail=detail), old, before, after, matters)
 

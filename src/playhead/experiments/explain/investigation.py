@@ -1,4 +1,4 @@
-"""The course of an explanation: what "good" means, which two recipes to contrast, and then the trials."""
+"""The steps of an explanation: decide what passes, choose two recipes to compare, and run the trials."""
 
 import functools
 import itertools
@@ -11,7 +11,7 @@ from playhead.errors import ReplayRefused, option
 from playhead.evaluators import Definition, definitions_of
 from playhead.experiments.cost import Stopped
 from playhead.experiments.explain.answer_test import AnswerClassifier, SequentialTest, p_value
-from playhead.experiments.explain.grading import Grader, default_yardstick, is_defective, regrade, yardstick_of
+from playhead.experiments.explain.grading import Grader, default_criteria, is_defective, regrade, yardstick_of
 from playhead.experiments.explain.posterior import Arm
 from playhead.experiments.explain.rates import GradedAnswer, PassHistory, fell, history_of, tally
 from playhead.experiments.explain.recipes import RecipeDiff, RecipeDiffs
@@ -24,101 +24,103 @@ from playhead.wire.provenance import ANSWER, lacks
 
 _FEWEST_FOR_A_SEARCH = 32
 _PAIRS = (12, 24)
-"""How many siblings are replayed by each look at their answers."""
+"""How many siblings have been replayed by the first and the second test of their answers."""
 _FEWEST_PAIRS = 9
 _DIFFERENT, _ALIKE = 0.005, 0.3
-"""The p-values that end those looks."""
+"""The p-values at which the answers count as different, or as alike."""
 
 
 class Investigation:
-    """Fills a state, and calls `publish` whenever it holds more."""
+    """Runs the trials, keeps their results in `state`, and calls `publish` after each batch."""
 
-    def __init__(self, grader: Grader, state: ExplainState, ends: RecipeDiffs, publish: Callable[[], None]) -> None:
-        self._grader, self._state, self._ends, self._publish = grader, state, ends, publish
-        self._subject = grader.reading(state.subject.id)
-        self._yardstick = default_yardstick(grader.store.settings)
-        self._call_of: Callable[[Arm], Call] = state.contrast.call
+    def __init__(self, grader: Grader, state: ExplainState, diffs: RecipeDiffs, publish: Callable[[], object]) -> None:
+        self._grader, self._state, self._diffs, self._publish = grader, state, diffs, publish
+        self._subject = grader.load(state.subject.id)
+        self._criteria = default_criteria(grader.store.settings)
+        self._call_of: Callable[[Arm], Call] = state.diff.call
 
-    async def pursue(self, checks: Sequence[Definition], against: str | None) -> None:
-        await self._choose_yardstick(checks, against)
-        first, *others = await self._likeliest_first(against)
-        self._turn_to(first)
-        await (self._compare_answers() if self._state.by_likeness else self._compare_rates())
+    async def run(self, checks: Sequence[Definition], against: str | None) -> None:
+        await self._choose_criteria(checks, against)
+        first, *others = await self._rank_diffs(against)
+        self._select_diff(first)
+        await (self._compare_answers() if self._state.compares_answers else self._compare_rates())
         if others and self._is_worth_trying(others[0]):
-            self._turn_to(others[0])
+            self._select_diff(others[0])
             await self._compare_rates()
 
-    async def _choose_yardstick(self, checks: Sequence[Definition], against: str | None) -> None:
+    async def _choose_criteria(self, checks: Sequence[Definition], against: str | None) -> None:
         state, settings = self._state, self._grader.store.settings
-        yardstick = yardstick_of(checks or definitions_of(settings), self._subject)
-        if checks and not yardstick.definitions:
+        criteria = yardstick_of(checks or definitions_of(settings), self._subject)
+        if checks and not criteria.definitions:
             raise Stopped("No check applies to this record, because of its `where`. Give another check.")
         if not checks:
-            earlier = self._ends.backward.siblings if self._ends.backward else ()
-            siblings = (*earlier, *self._ends.onward.siblings)
-            state.regrading = await regrade(self._grader, self._subject, yardstick, siblings, against)
-        vintage = ""
-        if (regrading := state.regrading) and regrading.matters and regrading.yardstick != yardstick:
+            earlier = self._diffs.backward.siblings if self._diffs.backward else ()
+            siblings = (*earlier, *self._diffs.forward.siblings)
+            state.regrading = await regrade(self._grader, self._subject, criteria, siblings, against)
+        remark = ""
+        if (regrading := state.regrading) and regrading.matters and regrading.criteria != criteria:
             # Under the new evaluators, a regression at the same time could be hidden among their failures.
-            yardstick, vintage = regrading.yardstick, ", as it was before the change"
+            criteria, remark = regrading.criteria, ", as it was before the change"
         if not checks:
-            yardstick = yardstick.without_unknown(self._subject.record.evaluation.scores)
-        if checks or yardstick.measures_quality:
-            self._yardstick = yardstick
+            criteria = criteria.without_unknown(self._subject.record.evaluation.scores)
+        if checks or criteria.measures_quality:
+            self._criteria = criteria
         elif lacks(self._subject.record.source, ANSWER):
             raise Stopped(f"This record lacks the answer, so nothing says what a good one is. Give {option('check')}.")
         else:
-            state.by_likeness = not is_defective(self._subject, settings)
-        state.good_means = f"satisfy {self._yardstick.names}{vintage}"
+            state.compares_answers = not is_defective(self._subject, settings)
+        state.good_means = f"satisfy {self._criteria.names}{remark}"
 
-    async def _likeliest_first(self, against: str | None) -> list[RecipeDiff]:
-        """The ends from which the cause may be seen."""
-        onward, backward, subject = self._ends.onward, self._ends.backward, self._subject.record.id
+    async def _rank_diffs(self, against: str | None) -> list[RecipeDiff]:
+        """Order the comparisons with an earlier and a later recipe by how likely each is to show the cause."""
+        forward, backward, subject = self._diffs.forward, self._diffs.backward, self._subject.record.id
         if not (backward and backward.parts):
-            return [onward]
-        if against or self._state.by_likeness:
-            return [onward if onward.parts else backward]
-        if await self._grader.passes(subject, self._yardstick) is not False:
-            return [onward]
-        own = await self._history(onward)
+            return [forward]
+        if against or self._state.compares_answers:
+            return [forward if forward.parts else backward]
+        if await self._grader.passes(subject, self._criteria) is not False:
+            return [forward]
+        own = await self._history(forward)
         if own.since:
-            return [onward, backward]
-        before = await self._grader.marks(backward.siblings, self._yardstick)
-        broke_there = not onward.parts or fell(before, [*own.baseline, GradedAnswer(subject, False)])
-        return [backward, onward] if broke_there else [onward, backward]
+            return [forward, backward]
+        before = await self._grader.grade_stored(backward.siblings, self._criteria)
+        broke_there = not forward.parts or fell(before, [*own.baseline, GradedAnswer(subject, False)])
+        return [backward, forward] if broke_there else [forward, backward]
 
     def _is_worth_trying(self, other: RecipeDiff) -> bool:
-        """A request that fails whatever was tried may have been broken, or mended, at the other end."""
+        """Whether to try the other comparison too, because the request failed in every arm of the first."""
         found = self._state.conclusion
         has_more_to_tell = bool(other.parts) or not (found and found.hard_input)
         return keeps_failing(self._state) and has_more_to_tell and self._grader.calls_left >= _FEWEST_FOR_A_SEARCH
 
-    def _turn_to(self, contrast: RecipeDiff) -> None:
+    def _select_diff(self, diff: RecipeDiff) -> None:
         state = self._state
-        state.contrast, state.trials, state.conclusion = contrast, [], None
-        self._call_of = functools.cache(contrast.call)
+        state.diff, state.trials, state.conclusion = diff, [], None
+        self._call_of = functools.cache(diff.call)
 
-    async def _history(self, contrast: RecipeDiff) -> PassHistory:
-        marks = await self._grader.marks(contrast.siblings, self._yardstick)
-        return history_of(marks, lambda id: self._grader.reading(id).record)
+    async def _history(self, diff: RecipeDiff) -> PassHistory:
+        grades = await self._grader.grade_stored(diff.siblings, self._criteria)
+        return history_of(grades, lambda id: self._grader.load(id).record)
 
     async def _compare_rates(self) -> None:
         state = self._state
-        state.history = await self._history(state.contrast)
-        state.later = await self._grader.marks(state.contrast.later, self._yardstick, free=True)
-        await self._search(state.history.baseline, self._grader.mark_of)
+        state.history = await self._history(state.diff)
+        state.later = await self._grader.grade_stored(state.diff.later, self._criteria, free=True)
+        await self._search(state.history.baseline, self._grader.grade_trial)
 
-    async def _search(self, baseline: Sequence[GradedAnswer], mark_of: Callable[[Trial], GradedAnswer | None]) -> None:
+    async def _search(
+        self, baseline: Sequence[GradedAnswer], grade_trial: Callable[[Trial], GradedAnswer | None]
+    ) -> None:
         state = self._state
-        search = Search([part.weight for part in state.contrast.parts], tally(baseline))
-        passing = [mark.id for mark in baseline if mark.passed]
+        search = Search([part.weight for part in state.diff.parts], tally(baseline))
+        passing = [grade.id for grade in baseline if grade.passed]
         siblings = itertools.cycle(self._replayable(random.sample(passing, len(passing))))
 
         async def attempt(choice: Choice) -> None:
             trial = await (self._replay_next(siblings) if choice == SIBLING else self._send(choice))
-            if mark := mark_of(trial):
-                search.record(choice, mark.passed)
-                state.trials.append((choice, mark))
+            if grade := grade_trial(trial):
+                search.record(choice, grade.passed)
+                state.trials.append((choice, grade))
 
         while not (state.conclusion and state.conclusion.settled):
             try:
@@ -128,28 +130,30 @@ class Investigation:
             self._publish()
 
     async def _compare_answers(self) -> None:
+        """Test whether the answers differ at all, for when no evaluator says which are good."""
         state = self._state
-        likeness = await self._compare_recipes() if state.everything else None
-        if not likeness:
+        classifier = await self._test_recipes() if state.everything else None
+        if not classifier:
             await self._compare_with_stored()
         elif len(state.everything) > 1:
-            # The answers that taught the likeness would flatter it, so the search draws its own.
+            # The classifier was trained on these answers and would overrate them, so the search makes new ones.
             state.trials = []
-            await self._search((), lambda trial: _marked(trial.reading, likeness))
+            await self._search((), lambda trial: _classify(trial.reading, classifier))
 
-    async def _compare_recipes(self) -> AnswerClassifier | None:
+    async def _test_recipes(self) -> AnswerClassifier | None:
+        """Sample both whole recipes. If their answers differ, give a classifier that tells them apart."""
         state, test, old, new = self._state, SequentialTest(), list[ParsedCall](), list[ParsedCall]()
         sides = {frozenset[int](): old, state.everything: new}
 
         async def draw(arm: Arm) -> None:
-            sides[arm].append(self._noted(arm, await self._send(arm)))
+            sides[arm].append(self._record_trial(arm, await self._send(arm)))
 
         while size := test.next_size():
             await self._grader.runner.gather([draw(arm) for _ in range(size - len(old)) for arm in sides])
             if test.look(_answers(old), _answers(new)) == "differ":
-                likeness = self._learn("recipe", old, new)
-                state.trials = [(arm, _marked(each, likeness)) for arm in sides for each in sides[arm]]
-                return likeness
+                classifier = self._learn("recipe", old, new)
+                state.trials = [(arm, _classify(each, classifier)) for arm in sides for each in sides[arm]]
+                return classifier
             self._publish()
         state.shift = AnswerShift(None)
         return None
@@ -157,21 +161,21 @@ class Investigation:
     async def _compare_with_stored(self) -> None:
         """Replay the oldest siblings, which are the likeliest to be from before an update."""
         state, fresh = self._state, list[ParsedCall]()
-        siblings = list(itertools.islice(self._replayable(state.contrast.siblings), _PAIRS[-1]))
+        siblings = list(itertools.islice(self._replayable(state.diff.siblings), _PAIRS[-1]))
         if len(siblings) < _FEWEST_PAIRS:
             return
 
         async def draw(call: Call, sibling: ParsedCall) -> ParsedCall:
-            return self._noted(SIBLING, await self._replay(call, sibling))
+            return self._record_trial(SIBLING, await self._replay(call, sibling))
 
         for size in _PAIRS:
             fresh += await self._grader.runner.gather(itertools.starmap(draw, siblings[len(fresh) : size]))
             stored = [sibling for _, sibling in siblings[:size]]
             chance = p_value(_answers(stored), _answers(fresh), paired=True)
             if chance <= _DIFFERENT:
-                likeness = self._learn("model", stored, fresh)
-                state.history = PassHistory([_marked(each, likeness) for each in stored])
-                state.trials = [(SIBLING, _marked(each, likeness)) for each in fresh]
+                classifier = self._learn("model", stored, fresh)
+                state.history = PassHistory([_classify(each, classifier) for each in stored])
+                state.trials = [(SIBLING, _classify(each, classifier)) for each in fresh]
                 return
             if chance >= _ALIKE:
                 break
@@ -181,18 +185,18 @@ class Investigation:
     def _learn(
         self, source: Literal["recipe", "model"], old: list[ParsedCall], new: list[ParsedCall]
     ) -> AnswerClassifier:
-        likeness = AnswerClassifier(_answers(old), _answers(new))
-        self._state.shift = AnswerShift(source, likeness.difference)
+        classifier = AnswerClassifier(_answers(old), _answers(new))
+        self._state.shift = AnswerShift(source, classifier.difference)
         self._state.good_means = "be like the earlier answers in wording, length and tool calls"
-        return likeness
+        return classifier
 
-    def _noted(self, choice: Choice, trial: Trial) -> ParsedCall:
-        if mark := self._grader.mark_of(trial):
-            self._state.trials.append((choice, mark))
+    def _record_trial(self, choice: Choice, trial: Trial) -> ParsedCall:
+        if grade := self._grader.grade_trial(trial):
+            self._state.trials.append((choice, grade))
         return trial.reading
 
     async def _send(self, arm: Arm) -> Trial:
-        return await self._grader.trial(self._call_of(arm), self._yardstick, self._subject)
+        return await self._grader.trial(self._call_of(arm), self._criteria, self._subject)
 
     async def _replay_next(self, siblings: Iterator[tuple[Call, ParsedCall]]) -> Trial:
         if sibling := next(siblings, None):
@@ -202,22 +206,22 @@ class Investigation:
         )
 
     async def _replay(self, call: Call, sibling: ParsedCall) -> Trial:
-        trial = await self._grader.trial(call, self._yardstick, sibling)
-        for names, reading in ((self._state.served_then, sibling), (self._state.served_now, trial.reading)):
-            names.update(filter(None, [reading.record.execution.served_model]))
+        trial = await self._grader.trial(call, self._criteria, sibling)
+        for names, parsed in ((self._state.served_then, sibling), (self._state.served_now, trial.reading)):
+            names.update(filter(None, [parsed.record.execution.served_model]))
         return trial
 
     def _replayable(self, ids: Sequence[str]) -> Iterator[tuple[Call, ParsedCall]]:
         for id in ids:
             try:
-                yield self._state.contrast.sibling_call(id), self._grader.reading(id)
+                yield self._state.diff.sibling_call(id), self._grader.load(id)
             except ReplayRefused:
                 continue
 
 
-def _answers(readings: Sequence[ParsedCall]) -> list[Answer]:
-    return [reading.answer for reading in readings]
+def _answers(calls: Sequence[ParsedCall]) -> list[Answer]:
+    return [parsed.answer for parsed in calls]
 
 
-def _marked(reading: ParsedCall, likeness: AnswerClassifier) -> GradedAnswer:
-    return GradedAnswer(reading.record.id, likeness.is_like_old(reading.answer))
+def _classify(parsed: ParsedCall, classifier: AnswerClassifier) -> GradedAnswer:
+    return GradedAnswer(parsed.record.id, classifier.is_like_old(parsed.answer))

@@ -18,9 +18,9 @@ class GradedAnswer(NamedTuple):
     passed: bool
 
 
-def tally(marks: Sequence[GradedAnswer]) -> PassCount:
-    passed = sum(mark.passed for mark in marks)
-    return PassCount(passed, len(marks) - passed)
+def tally(grades: Sequence[GradedAnswer]) -> PassCount:
+    passed = sum(grade.passed for grade in grades)
+    return PassCount(passed, len(grades) - passed)
 
 
 def rate_of(count: int, total: int) -> Rate:
@@ -29,19 +29,11 @@ def rate_of(count: int, total: int) -> Rate:
     return Rate(rate=rate, low=low, high=high)
 
 
-def arm_of(name: str, marks: Sequence[GradedAnswer], *, stored: bool = False) -> Arm:
-    passed = tally(marks).passed
-    share = rate_of(passed, len(marks))
-    return Arm(
-        name=name,
-        passed=passed,
-        trials=len(marks),
-        rate=share.rate,
-        low=share.low,
-        high=share.high,
-        stored=stored,
-        records=tuple(mark.id for mark in marks),
-    )
+def arm_of(name: str, grades: Sequence[GradedAnswer], *, stored: bool = False) -> Arm:
+    passed = tally(grades).passed
+    rate, low, high = wilson_interval(passed, len(grades))
+    ids = tuple(grade.id for grade in grades)
+    return Arm(name=name, passed=passed, trials=len(ids), rate=rate, low=low, high=high, stored=stored, records=ids)
 
 
 def fell(before: Sequence[GradedAnswer], after: Sequence[GradedAnswer]) -> bool:
@@ -55,15 +47,15 @@ class PassHistory(NamedTuple):
     since: Sequence[GradedAnswer] = ()
 
 
-def history_of(marks: Sequence[GradedAnswer], record_of: Callable[[str], Record]) -> PassHistory:
-    """Cut where the served model's name changed, or else where the fall is steepest."""
-    served = [record_of(mark.id).execution.served_model for mark in marks]
+def history_of(grades: Sequence[GradedAnswer], record_of: Callable[[str], Record]) -> PassHistory:
+    """Split the answers where their pass rate fell: where the served model changed, or else at the steepest fall."""
+    served = [record_of(grade.id).execution.served_model for grade in grades]
     renamings = sorted({served.index(name) for name in served} - {0})
-    for cuts in (renamings, range(1, len(marks))):
+    for cuts in (renamings, range(1, len(grades))):
         chance, cut = min(
-            ((fisher_p_value(tally(marks[:cut]), tally(marks[cut:])), cut) for cut in cuts), default=(1.0, 0)
+            ((fisher_p_value(tally(grades[:cut]), tally(grades[cut:])), cut) for cut in cuts), default=(1.0, 0)
         )
         # The best of many cuts looks like a fall by luck, so it must be as many times less likely.
         if cut and chance * len(cuts) < SIGNIFICANT:
-            return PassHistory(marks[:cut], marks[cut:])
-    return PassHistory(marks)
+            return PassHistory(grades[:cut], grades[cut:])
+    return PassHistory(grades)

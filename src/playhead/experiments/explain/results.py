@@ -22,7 +22,7 @@ class Cause(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Suspect(Cause, frozen=True, kw_only=True):
-    """A difference that the trials neither convicted nor cleared, and the chance that it is at fault."""
+    """A difference that the trials neither confirmed nor ruled out, and the chance that it is at fault."""
 
     chance: float
 

@@ -12,8 +12,14 @@ from playhead.evaluators import parse_check
 from playhead.experiments.cost import SpendLimit, Stopped
 from playhead.experiments.explain.grading import Grader, Unscorable
 from playhead.experiments.explain.investigation import Investigation
-from playhead.experiments.explain.recipes import contrasts
-from playhead.experiments.explain.report import MOST_CALLS, USUAL_CALLS, ExplainOptions, explanation_of, unanswered
+from playhead.experiments.explain.recipes import compare_recipes
+from playhead.experiments.explain.report import (
+    MOST_CALLS,
+    USUAL_CALLS,
+    ExplainOptions,
+    build_explanation,
+    explain_unanswered,
+)
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.explain.state import ExplainState
 from playhead.experiments.findings import Findings
@@ -77,62 +83,53 @@ def explain(
             return bool(stop and stop.is_set()) or findings.is_asked_to_stop(options.id)
 
         if is_outage(subject) or forbids_replay(subject.replay_class) or subject.outcome == "cancelled":
-            return publish(unanswered(options, subject))
+            return publish(explain_unanswered(options, subject))
         if APIS[subject.api].is_embedding:
             raise PlayheadError("An embedding has no answer to pass or fail. Compare two with `playhead replay`.")
-        return _ExplainRun(opened, subject, options, limit, publish, force=force).result(progress, must_stop)
+        return _investigate(opened, subject, options, limit, publish, progress, must_stop, force=force)
 
 
-class _ExplainRun:
-    """One investigation, and every way in which it can end."""
+def _investigate(
+    store: Store,
+    subject: Record,
+    options: ExplainOptions,
+    limit: SpendLimit,
+    publish: Callable[[Explanation], Explanation],
+    progress: Progress | None,
+    must_stop: Callable[[], bool],
+    *,
+    force: bool,
+) -> Explanation:
+    """Run the investigation, and publish its result however it ends."""
+    checks = [parse_check(text, store.settings) for text in options.checks]
+    diffs = compare_recipes(store, subject.id, against=options.against, force=force)
+    state = ExplainState(subject, diffs.forward)
+    runner = TrialRunner(store.settings, limit, store)
+    grader = Grader(store, runner, options.id, options.max_calls)
 
-    def __init__(
-        self,
-        store: Store,
-        subject: Record,
-        options: ExplainOptions,
-        limit: SpendLimit,
-        publish: Callable[[Explanation], Explanation],
-        *,
-        force: bool,
-    ) -> None:
-        self._store, self._options, self._publish = store, options, publish
-        self._checks = [parse_check(text, store.settings) for text in options.checks]
-        self._ends = contrasts(store, subject.id, against=options.against, force=force)
-        self._state = ExplainState(subject, self._ends.onward)
-        self._runner = TrialRunner(store.settings, limit, store)
+    def report(status: Status = "running") -> Explanation:
+        return publish(replace(build_explanation(options, state, status, runner.spent), silence=runner.silence))
 
-    def result(self, progress: Progress | None, must_stop: Callable[[], bool]) -> Explanation:
-        runner, state, options = self._runner, self._state, self._options
-        grader = Grader(self._store, runner, options.id, options.max_calls)
-
-        def update() -> None:
-            self._report("running")
-
-        status: Status = "failed"
-        try:
-            update()
-            investigation = Investigation(grader, state, self._ends, update)
-            runner.run(
-                lambda: investigation.pursue(self._checks, options.against),
-                progress=progress,
-                count=lambda: (runner.spent.calls, options.max_calls),
-                should_stop=must_stop,
-                on_update=update,
-            )
-            status = "done"
-        except KeyboardInterrupt:
-            status, state.obstacle = "interrupted", Note(Stopped.code, "The experiment was stopped.")
-        except PlayheadError as error:
-            state.obstacle = Note(error.code, str(error))
-            if isinstance(error, Stopped):
-                status = "interrupted" if must_stop() else "done"
-            elif not isinstance(error, Outage | Unscorable):
-                raise
-        finally:
-            explanation = self._report(status)
-        return explanation
-
-    def _report(self, status: Status) -> Explanation:
-        explanation = explanation_of(self._options, self._state, status, self._runner.spent)
-        return self._publish(replace(explanation, silence=self._runner.silence))
+    status: Status = "failed"
+    try:
+        report()
+        investigation = Investigation(grader, state, diffs, report)
+        runner.run(
+            lambda: investigation.run(checks, options.against),
+            progress=progress,
+            count=lambda: (runner.spent.calls, options.max_calls),
+            should_stop=must_stop,
+            on_update=report,
+        )
+        status = "done"
+    except KeyboardInterrupt:
+        status, state.stop_reason = "interrupted", Note(Stopped.code, "The experiment was stopped.")
+    except PlayheadError as error:
+        state.stop_reason = Note(error.code, str(error))
+        if isinstance(error, Stopped):
+            status = "interrupted" if must_stop() else "done"
+        elif not isinstance(error, Outage | Unscorable):
+            raise
+    finally:
+        explanation = report(status)
+    return explanation

@@ -1,4 +1,4 @@
-"""Choose the trials that tell the most, and know when to stop."""
+"""Choose the most informative trials, and decide when to stop."""
 
 import random
 from collections.abc import Callable, Collection, Sequence
@@ -20,7 +20,7 @@ LIKELY = 0.9
 _FAR_WORSE = 0.4
 """An input is hard if its pass rate is this far below its siblings'."""
 _INDIFFERENCE = 0.12
-"""So near that line, either word will do."""
+"""Within this distance of that threshold, either verdict is accepted."""
 _FEWEST_A_SIDE = 4
 _FEWEST_FOR_A_RATE = 12
 _CONSIDERED = 400
@@ -28,7 +28,7 @@ _CONSIDERED = 400
 
 
 class Conclusion(NamedTuple):
-    """The likeliest account of the trials."""
+    """The likeliest explanation of the trials so far."""
 
     parts: tuple[int, ...]
     """The parts at fault. They act only `together`, or else each is enough."""
@@ -51,7 +51,7 @@ class Conclusion(NamedTuple):
 
 
 class Search:
-    """Ask it for trials, tell it their results, and read its conclusion. It makes no call itself."""
+    """Chooses trials and draws a conclusion from their results. It makes no call itself."""
 
     def __init__(self, weights: Sequence[float], stored: PassCount, *, seed: int | None = None) -> None:
         self.evidence = Evidence(tuple(weights), stored)
@@ -66,7 +66,7 @@ class Search:
         evidence, chosen = self.evidence, list[Choice]()
         while len(chosen) < count:
             posterior = Posterior(evidence)
-            choice, chance = _most_telling(self._options(evidence, posterior), posterior)
+            choice, chance = _most_informative(self._options(evidence, posterior), posterior)
             chosen.append(choice)
             evidence = _with(evidence, choice, self._random.random() < chance)
         return chosen
@@ -90,10 +90,12 @@ class Search:
             part_chances=tuple(posterior.part_chances().tolist()),
             settled=False,
         )
-        return found._replace(settled=found.confidence >= SURE and clear and self._lacking(evidence, found) is None)
+        return found._replace(
+            settled=found.confidence >= SURE and clear and self._missing_trial(evidence, found) is None
+        )
 
-    def _lacking(self, evidence: Evidence, found: Conclusion) -> Choice | None:
-        """A trial that a reader would miss, however sure the sums are: a rate needs samples of its own."""
+    def _missing_trial(self, evidence: Evidence, found: Conclusion) -> Choice | None:
+        """A trial that is still needed, however high the confidence, so that each reported rate has enough samples."""
         present = [found.present_in(arm) for arm, _ in evidence.arms]
         if found.drifted and evidence.replayed.total < 2 * _FEWEST_A_SIDE:
             return SIBLING
@@ -110,7 +112,7 @@ class Search:
         found = self._conclusion(evidence, posterior)
         if found.confidence >= SURE and not found.settled:
             # If no sample is lacking, all that is left to learn is whether the input is hard.
-            lacking = self._lacking(evidence, found)
+            lacking = self._missing_trial(evidence, found)
             return [self._everything if lacking is None else lacking]
         return [*self._candidates(posterior), *([SIBLING] if evidence.stored.passed else [])]
 
@@ -128,7 +130,7 @@ class Search:
         return list(dict.fromkeys(arm for each in sets for arm in (self._everything - {*each}, frozenset(each))))
 
 
-def _most_telling(choices: list[Choice], posterior: Posterior) -> tuple[Choice, float]:
+def _most_informative(choices: list[Choice], posterior: Posterior) -> tuple[Choice, float]:
     """The trial whose result says most about which account is right, and its chance of passing."""
     rows = np.argsort(-posterior.chances.sum(axis=1), kind="stable")[:_CONSIDERED]
     chances = posterior.chances[rows] / posterior.chances[rows].sum()

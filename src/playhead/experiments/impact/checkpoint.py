@@ -22,7 +22,7 @@ class SamplePlan(msgspec.Struct, frozen=True):
 
 
 class Checkpoint:
-    """A line for the plan, then one for each score that took a judge or a function. `command` is a digest."""
+    """A file with one line for the plan, and one for each slow evaluator's score. `command` is a digest."""
 
     def __init__(self, store_path: Path, command: str) -> None:
         self._path = store_path / _FOLDER / f"{command}.jsonl"

@@ -18,7 +18,7 @@ from playhead.experiments.cost import TrialSpec
 from playhead.experiments.impact.checkpoint import Checkpoint
 from playhead.experiments.impact.requests import SampledRecord
 from playhead.experiments.replay_keys import digest
-from playhead.experiments.runner import TrialRunner, is_unreachable
+from playhead.experiments.runner import Outage, Trial, TrialRunner, is_unreachable
 from playhead.gateway import Call
 from playhead.record import Record
 from playhead.settings import Settings
@@ -40,7 +40,7 @@ about as good. Neither their order nor their length counts."""
 
 
 def pairwise_judge(standard: str, model: str | None, settings: Settings) -> Definition:
-    """With no `model`, the first configured judge's, or else the one that gave the old answer."""
+    """Define a judge that compares two answers. `model` defaults to the first judge's, or else the old answer's."""
     plain = parse_check(f"judge:{standard.strip() or _STANDARD}", settings)
     rubric = _RUBRIC.format(standard=plain.rubric)
     entry = EvaluatorSettings(type="judge", name=NAME, rubric=rubric, model=model or plain.model)
@@ -72,7 +72,7 @@ class ReplayOutcome(NamedTuple):
 
     id: str
     error: str | None
-    stumbled: bool
+    had_error: bool
     """Whether it failed at first or for good. A rate limit that passed does not count."""
     cost_usd: Decimal | None
     latency_ms: float | None
@@ -128,10 +128,12 @@ class PairReplayer:
         self.recovered = 0
         """How many replays an earlier run has made."""
         self._tried: dict[tuple[str, str], list[Record]] = {}
+        self._controls: dict[tuple[str, str | None], ParsedCall] = {}
+        """For each evaluator and model, an answer that it has scored."""
 
     def recover(self, subject: SampledRecord, repeats: int) -> None:
         """Look in the store for the replays that an earlier run made of this record."""
-        id = subject.reading.record.id
+        id = subject.parsed.record.id
         for repeat in range(repeats):
             for call in self._calls(subject, repeat):
                 key = call.origin.replay_key or ""
@@ -144,11 +146,11 @@ class PairReplayer:
     def list_trials(self, subject: SampledRecord, repeat: int) -> list[TrialSpec]:
         """What is left to pay for one pair."""
         calls = [call for call in self._calls(subject, repeat) if not any(map(_is_result, self._tries(subject, call)))]
-        judging = [TrialSpec(None, [self._judge], subject.reading)] * 2 if self._judge and calls else []
-        return [*(TrialSpec(call, self._definitions, subject.reading) for call in calls), *judging]
+        judging = [TrialSpec(None, [self._judge], subject.parsed)] * 2 if self._judge and calls else []
+        return [*(TrialSpec(call, self._definitions, subject.parsed) for call in calls), *judging]
 
     async def pair(self, subject: SampledRecord, repeat: int, *, new_first: bool) -> ReplayedPair:
-        """Raises `Outage` if either side cannot be reached. The other side's answer is kept for another try."""
+        """Raises `Outage` if a model or a judge cannot be reached. The answers so far are kept for another try."""
         order = -1 if new_first else 1
         replays = (self._replay(subject, call) for call in self._calls(subject, repeat)[::order])
         sent = await self._runner.gather(replays, stop_on_error=False)
@@ -157,11 +159,11 @@ class PairReplayer:
         definitions = [
             replace(each, where="")
             for each in self._definitions
-            if any(applies(each, reading, sampled=False) for reading in (subject.reading, old, new))
+            if any(applies(each, parsed, sampled=False) for parsed in (subject.parsed, old, new))
         ]
         scores = {each.name: await self._scores(each, old, new) for each in definitions}
         if self._judge:
-            scores[self._judge.name] = await self._compared(self._judge, old, new)
+            scores[self._judge.name] = await self._compare(self._judge, old, new)
         known = {name: both for name, both in scores.items() if both}
         measured = bool(self._judge) or any(each.measures_quality for each in definitions)
         passes = {
@@ -170,11 +172,11 @@ class PairReplayer:
             if (both := known.get(each.name))
         }
         return ReplayedPair(
-            subject.reading.record, old_side, new_side, known, len(known) < len(scores), measured, passes
+            subject.parsed.record, old_side, new_side, known, len(known) < len(scores), measured, passes
         )
 
     def _calls(self, subject: SampledRecord, repeat: int) -> list[Call]:
-        """Each key covers what is sent and where, so a replay under files that have changed since is not reused."""
+        """The old and the new call. Each key covers what is sent and where, so that no outdated replay is reused."""
         calls = []
         for arm, call in (("old", subject.old), ("new", subject.new)):
             route = self._store.settings.routes.get(call.route or "")
@@ -184,46 +186,56 @@ class PairReplayer:
         return calls
 
     def _tries(self, subject: SampledRecord, call: Call) -> list[Record]:
-        return self._tried.setdefault((subject.reading.record.id, call.origin.replay_key or ""), [])
+        return self._tried.setdefault((subject.parsed.record.id, call.origin.replay_key or ""), [])
 
     async def _replay(self, subject: SampledRecord, call: Call) -> tuple[ParsedCall, ReplayOutcome]:
         tries = self._tries(subject, call)
         if made := next(filter(_is_result, tries), None):
-            reading = await asyncio.to_thread(self._store.reading, made.id)
+            parsed = await asyncio.to_thread(self._store.reading, made.id)
         else:
-            spec = TrialSpec(call, like=subject.reading)
-            _, reading, _ = await self._runner.trial(
+            spec = TrialSpec(call, like=subject.parsed)
+            _, parsed, _ = await self._runner.trial(
                 spec, retry=_RETRY, control=True, on_retry=lambda failed: tries.append(failed.reading.record)
             )
-            tries.append(reading.record)
-        return reading, _side(reading, tries, subject.reading.record)
+            tries.append(parsed.record)
+        return parsed, _summarize_replay(parsed, tries, subject.parsed.record)
 
     async def _scores(self, definition: Definition, old: ParsedCall, new: ParsedCall) -> tuple[float, float] | None:
-        before, after = await self._runner.gather(self._score(definition, each, each.record.id) for each in (old, new))
+        scoring = (self._score(definition, each, each.record.id) for each in (old, new))
+        before, after = await self._runner.gather(scoring, stop_on_error=False)
         return None if before is None or after is None else (before, after)
 
-    async def _compared(self, judge: Definition, old: ParsedCall, new: ParsedCall) -> tuple[float, float] | None:
+    async def _compare(self, judge: Definition, old: ParsedCall, new: ParsedCall) -> tuple[float, float] | None:
         old_ok, new_ok = (each.record.outcome == "ok" for each in (old, new))
         if not (old_ok and new_ok):
             return float(old_ok), float(new_ok)
         orders = enumerate(both_orders(old, new))
         names = f"{old.record.id}:{new.record.id}"
-        verdicts = await self._runner.gather(self._score(judge, both, f"{names}:{order}") for order, both in orders)
+        scoring = (self._score(judge, both, f"{names}:{order}") for order, both in orders)
+        verdicts = await self._runner.gather(scoring, stop_on_error=False)
         known = [verdict for verdict in verdicts if verdict is not None]
         if len(known) < len(verdicts):
             return None
         won = preference(*known) if known else TIE
         return 1 - won, won
 
-    async def _score(self, definition: Definition, reading: ParsedCall, name: str) -> float | None:
-        if reading.record.outcome != "ok":
+    async def _score(self, definition: Definition, parsed: ParsedCall, name: str) -> float | None:
+        """Score one answer. Raises `Outage` if its judge fails, and fails on an answer that it scored before too."""
+        if parsed.record.outcome != "ok":
             return 0.0
         key = f"{name}:{definition.version}"
-        if key in self._checkpoint.scores:
-            return self._checkpoint.scores[key]
-        score = (await self._runner.score(reading, [definition])).reliability_score
-        if score is not None and definition.slow:
-            self._checkpoint.note(key, score)
+        judge = definition.version, definition.model or parsed.record.execution.resolved_model
+        score, failures = self._checkpoint.scores.get(key), list[Trial]()
+        if score is None:
+            score = (await self._runner.score(parsed, [definition], failures.append)).reliability_score
+            if score is not None and definition.slow:
+                self._checkpoint.note(key, score)
+        if score is not None:
+            self._controls[judge] = parsed
+        elif failures and is_unreachable(failures[0].reading.record):
+            control = self._controls.get(judge)
+            if not control or (await self._runner.score(control, [definition])).reliability_score is None:
+                raise Outage(failures[0])
         return score
 
 
@@ -232,17 +244,17 @@ def _is_result(record: Record) -> bool:
     return record.outcome != "cancelled" and not is_unreachable(record)
 
 
-def _side(reading: ParsedCall, tries: Sequence[Record], stored: Record) -> ReplayOutcome:
-    record = reading.record
+def _summarize_replay(parsed: ParsedCall, tries: Sequence[Record], stored: Record) -> ReplayOutcome:
+    record = parsed.record
     error = None if record.outcome == "ok" else " ".join(filter(None, [record.outcome, str(record.status or "")]))
     faults = [each for each in tries if each.outcome != "cancelled" and is_outage(each) and not is_rate_limit(each)]
     return ReplayOutcome(
         id=record.id,
         error=error,
-        stumbled=bool(error or faults),
+        had_error=bool(error or faults),
         cost_usd=record.cost.usd,
         latency_ms=record.timing.latency_ms,
-        length=len(reading.answer.text),
+        length=len(parsed.answer.text),
         same_tools=_tools(record) == _tools(stored),
         calls_tools=bool(_tools(record) or _tools(stored)),
     )

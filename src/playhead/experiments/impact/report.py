@@ -149,25 +149,27 @@ def _remarks(scenario: ScenarioImpact, is_in_headline: bool) -> Iterator[str]:
         yield f"{missed}: {causes}."
 
 
-def _figure(delta: Delta[Any], spell: Callable[[float], str], *, relative: bool = False) -> Figure:
+def _figure(delta: Delta[Any], format_value: Callable[[float], str], *, relative: bool = False) -> Figure:
     """A `relative` change is a share of the old mean, so that scenarios of any size can be compared."""
     if delta.mean is None:
         return Figure()
-    means = "" if delta.old is None or delta.new is None else f"{spell(delta.old)} → {spell(delta.new)}"
+    means = "" if delta.old is None or delta.new is None else f"{format_value(delta.old)} → {format_value(delta.new)}"
     unit = 1.0
     if relative and delta.old:
-        unit, spell = float(delta.old), "{:.0%}".format
+        unit, format_value = float(delta.old), "{:.0%}".format
     mean = float(delta.mean) / unit
     if delta.low is None or delta.high is None:
-        return Figure(_signed(mean, spell), means=means)
+        return Figure(_signed(mean, format_value), means=means)
     low, high = float(delta.low) / unit, float(delta.high) / unit
     bounds = None if relative and not delta.old else (low, mean, high)
-    return Figure(_signed(mean, spell), f"{_signed(low, spell)} to {_signed(high, spell)}", means, bounds)
+    return Figure(
+        _signed(mean, format_value), f"{_signed(low, format_value)} to {_signed(high, format_value)}", means, bounds
+    )
 
 
-def _signed(value: float, spell: Callable[[float], str]) -> str:
-    size = spell(abs(value))
-    return size if size == spell(0) else f"{'-' if value < 0 else '+'}{size}"
+def _signed(value: float, format_value: Callable[[float], str]) -> str:
+    size = format_value(abs(value))
+    return size if size == format_value(0) else f"{'-' if value < 0 else '+'}{size}"
 
 
 class ReportAnswer(NamedTuple):
@@ -195,9 +197,9 @@ def worst_cases(result: Impact, store: Store, *, most: int, longest: int) -> lis
 
 
 def _case(store: Store, scenario: str, pair: Pair, longest: int) -> WorstCase:
-    system, question = _asked(store, pair.record)
-    (old, old_remark), (new, new_remark) = _answered(store, pair.old), _answered(store, pair.new)
-    old_spans, new_spans = _marked(old, new, longest)
+    system, question = _load_question(store, pair.record)
+    (old, old_remark), (new, new_remark) = _load_answer(store, pair.old), _load_answer(store, pair.new)
+    old_spans, new_spans = _highlight(old, new, longest)
     return WorstCase(
         scenario=scenario,
         record=short_id(pair.record),
@@ -215,7 +217,7 @@ def _caption(id: str, score: float, remark: str | None) -> str:
     return " · ".join(filter(None, [short_id(id), f"score {score:.2f}", remark and sentence(remark)]))
 
 
-def _marked(old: str, new: str, longest: int) -> tuple[tuple[DiffSpan, ...], tuple[DiffSpan, ...]]:
+def _highlight(old: str, new: str, longest: int) -> tuple[tuple[DiffSpan, ...], tuple[DiffSpan, ...]]:
     """Each with the words that the other lacks marked. Long ones are shown from near their first difference."""
     if old != new and max(len(old), len(new)) > longest:
         skipped = Prefix.similarity(old, new) - longest // 4
@@ -231,7 +233,7 @@ def _marked(old: str, new: str, longest: int) -> tuple[tuple[DiffSpan, ...], tup
     )
 
 
-def _asked(store: Store, id: str) -> tuple[str, str]:
+def _load_question(store: Store, id: str) -> tuple[str, str]:
     try:
         conversation = store.reading(id).conversation
     except RecordNotFound:
@@ -239,7 +241,7 @@ def _asked(store: Store, id: str) -> tuple[str, str]:
     return conversation.system, conversation.last_question or "(The request has no question in words.)"
 
 
-def _answered(store: Store, id: str) -> tuple[str, str | None]:
+def _load_answer(store: Store, id: str) -> tuple[str, str | None]:
     try:
         sample = ComparedRecord.load(store, id)
     except RecordNotFound:

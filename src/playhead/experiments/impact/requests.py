@@ -23,21 +23,24 @@ from playhead.wire.json_values import dump
 from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import SYSTEM_PROMPT, lacks
 
+_NOTHING = Changes()
+_LONGEST_CAUSE = 300
 
-def replaced_prompts(template: Template, readings: Sequence[ParsedCall], registry: Registry) -> set[str | None]:
+
+def replaced_prompts(template: Template, calls: Sequence[ParsedCall], registry: Registry) -> set[str | None]:
     """The names of the prompts that the file replaces. None stands for the system prompt of records that name none.
 
     Refuses where that cannot be told, or where the file would wipe out text that differs by record.
     """
-    names = _meant(template.name, [reading.record for reading in readings], registry)
+    names = _match_prompt_names(template.name, [parsed.record for parsed in calls], registry)
     for name in names:
-        concerned = [reading for reading in readings if reading.record.prompt.name == name]
+        concerned = [parsed for parsed in calls if parsed.record.prompt.name == name]
         _require_one_system_prompt([each for each in concerned if _lacks_template(each)])
         _require_variables(template, [each.record for each in concerned], registry)
     return names
 
 
-def _meant(stem: str, records: Sequence[Record], registry: Registry) -> set[str | None]:
+def _match_prompt_names(stem: str, records: Sequence[Record], registry: Registry) -> set[str | None]:
     sampled = {record.prompt.name for record in records if record.prompt.name}
     if not sampled:
         return {None}
@@ -61,15 +64,15 @@ def _is_one_recording(records: Sequence[Record]) -> bool:
     return is_plain and len({record.session for record in records}) == 1
 
 
-def _lacks_template(reading: ParsedCall) -> bool:
-    """Then the file takes the place of the whole system prompt, if the record has kept one."""
-    record = reading.record
+def _lacks_template(parsed: ParsedCall) -> bool:
+    """Whether the record has a system prompt but no template, so that the file would replace the whole prompt."""
+    record = parsed.record
     return not (record.prompt.template_hash or lacks(record.source, SYSTEM_PROMPT))
 
 
-def _require_one_system_prompt(readings: Sequence[ParsedCall]) -> None:
-    if example := varies_by_record([reading.conversation.system for reading in readings]):
-        several = len({reading.record.scenario for reading in readings}) > 1
+def _require_one_system_prompt(calls: Sequence[ParsedCall]) -> None:
+    if example := varies_by_record([parsed.conversation.system for parsed in calls]):
+        several = len({parsed.record.scenario for parsed in calls}) > 1
         raise ReplayRefused(
             "The new prompt would replace the whole system prompt, and wipe out text that differs by record, such as "
             f"{example[:200]!r}. To change only some words, use {option('edit')}."
@@ -88,14 +91,10 @@ def _require_variables(template: Template, records: Sequence[Record], registry: 
             )
 
 
-_NOTHING = Changes()
-_LONGEST_CAUSE = 300
-
-
 class SampledRecord(NamedTuple):
     """A sampled record, and the call that each recipe makes of it."""
 
-    reading: ParsedCall
+    parsed: ParsedCall
     old: Call
     new: Call
 
@@ -107,7 +106,7 @@ class ScenarioSample:
     stratum: Stratum
     subjects: list[SampledRecord] = field(default_factory=list)
     refused: Counter[str] = field(default_factory=Counter)
-    unconcerned: int = 0
+    unaffected: int = 0
 
     @property
     def sampled(self) -> int:
@@ -115,7 +114,10 @@ class ScenarioSample:
 
 
 class RequestPlanner:
-    """With no `changes`, the new recipe is today's prompt files and routes; if those differ for none, the old one."""
+    """Plans the old and the new call for each sampled record.
+
+    With no `changes`, the new recipe is today's prompt files and routes. If those change nothing, it is the old one.
+    """
 
     def __init__(self, store: Store, changes: Changes, strata: Sequence[Stratum], *, sample: int, force: bool) -> None:
         self._store, self._changes, self._sample, self._force = store, changes, sample, force
@@ -126,9 +128,9 @@ class RequestPlanner:
         self._uses: dict[tuple[str, str], tuple[Exchange, Changes]] = {}
         self._prompts: set[str | None] = set()
         if changes.template:
-            readings = [each for stratum in strata for each in islice(self._readings(stratum), sample)]
-            self._prompts = replaced_prompts(changes.template, readings, self._registry)
-        self.stood_in: set[str] = set()
+            calls = [each for stratum in strata for each in islice(self._load_candidates(stratum), sample)]
+            self._prompts = replaced_prompts(changes.template, calls, self._registry)
+        self.substituted: set[str] = set()
         """The records whose old recipe is sent to the new model too."""
         self.is_same = False
         self.groups = list(map(self._group, strata))
@@ -161,10 +163,10 @@ class RequestPlanner:
         for exchange, changes in self._uses.values():
             apply_changes(exchange, changes, self._store.settings)
 
-    def _tried(self, exchange: Exchange, changes: Changes) -> EditedRequest:
+    def _try_changes(self, exchange: Exchange, changes: Changes) -> EditedRequest:
         return apply_changes(exchange, replace(changes, tentative=True), self._store.settings)
 
-    def _readings(self, stratum: Stratum) -> Iterator[ParsedCall]:
+    def _load_candidates(self, stratum: Stratum) -> Iterator[ParsedCall]:
         for id in stratum.candidates:
             # A record may be erased between a run and its resumption.
             with contextlib.suppress(RecordNotFound):
@@ -172,21 +174,23 @@ class RequestPlanner:
 
     def _group(self, stratum: Stratum) -> ScenarioSample:
         group = ScenarioSample(stratum)
-        for reading in self._readings(stratum):
+        for parsed in self._load_candidates(stratum):
             try:
-                if subject := self._subject(reading):
+                if subject := self._subject(parsed):
                     group.subjects.append(subject)
                 else:
-                    group.unconcerned += 1
+                    group.unaffected += 1
             except ReplayRefused as refusal:
                 group.refused[str(refusal)[:_LONGEST_CAUSE]] += 1
             if group.sampled == self._sample:
                 break
         return group
 
-    def _subject(self, reading: ParsedCall) -> SampledRecord | None:
-        record, exchange = reading.record, self._store.exchange(reading.record.id)
-        changes = self._todays(exchange) if self._changes == _NOTHING else self._asked(record, exchange)
+    def _subject(self, parsed: ParsedCall) -> SampledRecord | None:
+        record, exchange = parsed.record, self._store.exchange(parsed.record.id)
+        changes = (
+            self._changes_since(exchange) if self._changes == _NOTHING else self._applicable_changes(record, exchange)
+        )
         if changes == _NOTHING and not self.is_same:
             return None
         try:
@@ -194,21 +198,21 @@ class RequestPlanner:
         except ReplayRefused:
             if not (changes.model and record.source and record.source.rebuilt):
                 raise
-            return self._on_one_model(reading, exchange, changes)
+            return self._on_one_model(parsed, exchange, changes)
         if old.target is None:
             raise ReplayRefused(f"The old recipe's provider, {exchange.provider!r}, has lost its settings or its key.")
-        return SampledRecord(reading, old, self._call(record, exchange, changes))
+        return SampledRecord(parsed, old, self._call(record, exchange, changes))
 
-    def _on_one_model(self, reading: ParsedCall, exchange: Exchange, changes: Changes) -> SampledRecord:
-        """Another tool's model may be unnamed or out of reach, and the other changes can still be measured."""
-        new, stand_in = self._call(reading.record, exchange, changes), Changes(model=changes.model)
+    def _on_one_model(self, parsed: ParsedCall, exchange: Exchange, changes: Changes) -> SampledRecord:
+        """Send both recipes to the new model, for an imported record whose own model is unknown or unreachable."""
+        new, stand_in = self._call(parsed.record, exchange, changes), Changes(model=changes.model)
         if not (changes.template or changes.edits or changes.params):
             raise ReplayRefused(
                 "The recorded model is unknown or cannot be reached, so there is nothing to compare the new one with. "
                 f"Set up its provider, or add a change such as {option('prompt_file')}."
             )
-        self.stood_in.add(exchange.id)
-        return SampledRecord(reading, self._call(reading.record, exchange, stand_in), new)
+        self.substituted.add(exchange.id)
+        return SampledRecord(parsed, self._call(parsed.record, exchange, stand_in), new)
 
     def _call(self, record: Record, exchange: Exchange, changes: Changes) -> Call:
         tentative = replace(changes, tentative=True)
@@ -218,18 +222,18 @@ class RequestPlanner:
         # A failover would let another model answer for the one under test.
         return replace(call, route=None) if call.target else call
 
-    def _asked(self, record: Record, exchange: Exchange) -> Changes:
+    def _applicable_changes(self, record: Record, exchange: Exchange) -> Changes:
         """The changes that concern this record."""
         changes = replace(self._changes, edits=())
         if record.prompt.name not in self._prompts:
             changes = replace(changes, template=None, inherits=False)
         changes = changes.overriding(record, self._store.settings)
         # Refused here, a template's fault is not taken for an edit's.
-        self._tried(exchange, changes)
+        self._try_changes(exchange, changes)
         for edit in self._changes.edits:
             edited = replace(changes, edits=(*changes.edits, edit))
             try:
-                self._tried(exchange, edited)
+                self._try_changes(exchange, edited)
                 changes, self._absent_edits[edit] = edited, None
             except ReplayRefused as refusal:
                 if refusal.code != "text_not_found":
@@ -238,7 +242,7 @@ class RequestPlanner:
                 self._absent_edits.setdefault(edit, refusal)
         return changes
 
-    def _todays(self, exchange: Exchange) -> Changes:
+    def _changes_since(self, exchange: Exchange) -> Changes:
         changes = _NOTHING
         # A prompt that another tool only named need not be the project's prompt of that name.
         if (use := exchange.prompt) and use.template_hash:
@@ -246,7 +250,7 @@ class RequestPlanner:
             if today and today.hash != use.template_hash:
                 self._differences.add(f'today\'s prompt "{use.name}"')
                 changes = Changes(template=today)
-        if self._is_rerouted(exchange) and not self._tried(exchange, changes).model:
+        if self._is_rerouted(exchange) and not self._try_changes(exchange, changes).model:
             self._differences.add(f'today\'s route "{exchange.route}"')
             changes = replace(changes, model=exchange.route)
         return changes

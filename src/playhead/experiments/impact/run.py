@@ -4,6 +4,7 @@ import os
 import shlex
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -21,7 +22,7 @@ from playhead.experiments.impact.pairs import PairReplayer, ReplayedPair, pairwi
 from playhead.experiments.impact.requests import RequestPlanner, SampledRecord, ScenarioSample
 from playhead.experiments.impact.results import Impact, ImpactEstimate
 from playhead.experiments.impact.sampling import NEWEST, default_sample, draw
-from playhead.experiments.impact.verdict import Assessment, conclusion, explain_failure, ranked, sampling_notes
+from playhead.experiments.impact.verdict import Assessment, conclude, explain_failure, sampling_notes, sort_worst_first
 from playhead.experiments.replay_keys import digest
 from playhead.experiments.request import Changes, changes_of
 from playhead.experiments.results import Status
@@ -43,7 +44,10 @@ _Turn = tuple[ScenarioSample, SampledRecord, int, bool]
 
 
 class Rounds:
-    """Scenarios take turns, so a run that is cut short has spread evenly. `stopped` then says why it was."""
+    """Makes the pairs, taking one record from each scenario in turn, so that a run cut short has covered them evenly.
+
+    `stopped` says why it was cut short.
+    """
 
     def __init__(
         self,
@@ -74,7 +78,7 @@ class Rounds:
             for group, pairs in self._pairs.items()
         }
 
-    async def play(self) -> None:
+    async def run(self) -> None:
         groups = list(self._pairs)
         for start, end in zip((0, *LOOKS), LOOKS, strict=False):
             if start:
@@ -88,7 +92,7 @@ class Rounds:
                 return
 
     async def _make_pairs(self, turns: list[_Turn], *, may_postpone: int) -> list[_Turn]:
-        """Gives the turns that met an outage. Until a model has answered once, nothing shows whether it is down."""
+        """Make the pairs, and give back those that met an outage. One more than `may_postpone` of them raises it."""
         queue, postponed = iter(turns), list[_Turn]()
 
         async def work() -> None:
@@ -118,7 +122,7 @@ def _turns(groups: Sequence[ScenarioSample], repeats: range) -> Iterator[_Turn]:
 
 @dataclass(frozen=True)
 class ImpactOptions:
-    """What was asked, once the arguments have been checked."""
+    """The arguments of `impact`, once they have been checked."""
 
     filter: str | Sequence[str]
     changes: Changes
@@ -140,7 +144,7 @@ class ImpactOptions:
 
     @property
     def identity(self) -> str:
-        """Equal for commands that draw the same records and ask the same of them."""
+        """A digest that is the same for commands that draw the same records and ask the same of them."""
         versions = [each.version for each in self.evaluators]
         return digest(self.filter_text, self.changes.identity, versions, self.sample, self.seed)
 
@@ -154,10 +158,10 @@ class ImpactRun:
         self._checkpoint = Checkpoint(store.settings.store_path, options.identity)
         unfinished = None if fresh else self._checkpoint.resume()
         self._plan, self._is_new = unfinished or self._new_plan(), not unfinished
-        self._recipes = RequestPlanner(
+        self._planner = RequestPlanner(
             store, options.changes, self._plan.draw.strata, sample=options.sample, force=options.force
         )
-        self._groups = [group for group in self._recipes.groups if group.sampled]
+        self._groups = [group for group in self._planner.groups if group.sampled]
         if not any(group.subjects for group in self._groups):
             causes = (cause for group in self._groups for cause in group.refused)
             erased = f"They were erased; use {option('fresh', True)}."
@@ -170,7 +174,7 @@ class ImpactRun:
         self._rounds = Rounds(
             self._runner, self._replayer, self._groups, confidence=self._confidence, margin=options.margin
         )
-        self._fault: PlayheadError | None = None
+        self._error: PlayheadError | None = None
         if unfinished:
             for subject in (subject for group in self._groups for subject in group.subjects):
                 self._replayer.recover(subject, LOOKS[-1])
@@ -207,13 +211,13 @@ class ImpactRun:
                 on_update(result)
             return result
 
-        self._recipes.archive_prompts()
+        self._planner.archive_prompts()
         if self._is_new:
             self._checkpoint.begin(self._plan)
         publish()
         try:
             self._runner.run(
-                rounds.play,
+                rounds.run,
                 progress=progress,
                 count=lambda: (rounds.done, rounds.planned),
                 should_stop=lambda: bool(stop and stop.is_set()) or self._findings.is_asked_to_stop(self._plan.id),
@@ -222,7 +226,7 @@ class ImpactRun:
             if not self._runner.stopping:
                 self._require_a_pair()
         except BaseException as error:
-            self._fault = error if isinstance(error, PlayheadError) else None
+            self._error = error if isinstance(error, PlayheadError) else None
             publish("failed" if isinstance(error, Exception) else "interrupted")
             raise
         if rounds.stopped:
@@ -251,14 +255,14 @@ class ImpactRun:
 
     def _impact(self, status: Status) -> Impact:
         options, plan = self._options, self._plan
-        scenarios = ranked([assessment.result() for assessment in self._rounds.assessments().values()])
-        verdict, summary = conclusion(scenarios, plan.draw.left_out)
+        scenarios = sort_worst_first([assessment.result() for assessment in self._rounds.assessments().values()])
+        verdict, summary = conclude(scenarios, plan.draw.left_out)
         failure = explain_failure(scenarios)
-        needs_saying = failure and verdict != "worse" and status != "running"
-        if unreached := isinstance(self._fault, Outage):
+        needs_note = failure and verdict != "worse" and status != "running"
+        if unreached := isinstance(self._error, Outage):
             verdict, summary = "inconclusive", "There is no verdict, because a model could not be reached."
-            needs_saying = False
-        notes = [*self._notes(), *([Note("run_fails", failure)] if failure and needs_saying else [])]
+            needs_note = False
+        notes = [*self._notes(), *([Note("run_fails", failure)] if failure and needs_note else [])]
         return Impact(
             id=plan.id,
             created_at=plan.created_at,
@@ -266,7 +270,7 @@ class ImpactRun:
             verdict=verdict,
             summary=summary,
             filter=options.filter_text,
-            change=self._recipes.change,
+            change=self._planner.change,
             scenarios=scenarios,
             measured_by=tuple(each.name for each in options.evaluators if each.measures_quality),
             margin=options.margin,
@@ -275,7 +279,7 @@ class ImpactRun:
             passed=not (failure or unreached)
             and verdict != "worse"
             and not (options.strict and verdict == "inconclusive"),
-            unaffected=tuple(group.stratum.name for group in self._recipes.groups if not group.sampled),
+            unaffected=tuple(group.stratum.name for group in self._planner.groups if not group.sampled),
             notes=tuple(note.text for note in notes),
             note_codes=tuple(note.code for note in notes),
             calls=self._runner.spent.calls,
@@ -286,8 +290,8 @@ class ImpactRun:
 
     def _notes(self) -> Iterator[Note]:
         rounds = self._rounds
-        if self._fault:
-            yield Note(self._fault.code, str(self._fault))
+        if self._error:
+            yield Note(self._error.code, str(self._error))
         elif rounds.stopped:
             yield Note(
                 "cut_short",
@@ -298,9 +302,9 @@ class ImpactRun:
             yield Note(
                 "resumed", f"{recovered:,} replays come from an interrupted run. The calls and the cost leave them out."
             )
-        if said := caveat(*[each.reading.record.source for group in self._groups for each in group.subjects]):
+        if said := caveat(*[each.parsed.record.source for group in self._groups for each in group.subjects]):
             yield Note("imported", said)
-        yield from sampling_notes(self._plan.draw, self._recipes)
+        yield from sampling_notes(self._plan.draw, self._planner)
 
 
 def impact(
@@ -339,56 +343,9 @@ def impact(
     estimate before the first call, `progress` the pairs done and planned, and `on_update` the result so far.
 
     Raises `PlayheadError` where nothing matches, and `ReplayRefused` where nothing can be replayed. A model
-    that cannot be reached gives no verdict, but a `PlayheadError` with the code `outage`, `unknown_model` or
+    or judge that cannot be reached gives no verdict, but a `PlayheadError` with the code `outage`, `unknown_model` or
     `locked_out`.
     """
-    with store_or_default(store) as opened:
-        planned = plan_impact(
-            opened,
-            filter,
-            model=model,
-            prompt_file=prompt_file,
-            edit=edit,
-            set=set,
-            check=check,
-            judge=judge,
-            judge_model=judge_model,
-            sample=sample,
-            seed=seed,
-            margin=margin,
-            strict=strict,
-            max_calls=max_calls,
-            max_cost=max_cost,
-            fresh=fresh,
-            force=force,
-        )
-        estimate = planned.estimate()
-        if announce:
-            announce(estimate)
-        return planned.run(progress, on_update, stop)
-
-
-def plan_impact(
-    store: Store,
-    filter: str | Sequence[str] = "",
-    *,
-    model: str | None = None,
-    prompt_file: str | os.PathLike[str] | Template | None = None,
-    edit: Sequence[tuple[str, str]] | tuple[str, str] = (),
-    set: Mapping[str, Any] | None = None,
-    check: Sequence[str] | str = (),
-    judge: bool | str = False,
-    judge_model: str | None = None,
-    sample: int | None = None,
-    seed: int = 0,
-    margin: float = MARGIN,
-    strict: bool = False,
-    max_calls: int | None = None,
-    max_cost: Decimal | float | str | None = None,
-    fresh: bool = False,
-    force: bool = False,
-) -> ImpactRun:
-    """Check the arguments of `impact` and draw its sample. Nothing is sent or written."""
     if sample is None:
         sample = default_sample(parse_filter(filter))
     if not 1 <= sample <= NEWEST:
@@ -397,18 +354,39 @@ def plan_impact(
         raise PlayheadError(f"The margin cannot be {margin}. Give a change in score between 0 and 1, such as 0.1.")
     if max_calls is not None and max_calls < 2:
         raise PlayheadError(f"The cap on calls cannot be {max_calls}. One pair takes 2.")
+    path = None if isinstance(prompt_file, Template) else prompt_file
+    changes = changes_of(model=model, prompt_file=path, edit=edit, set=set)
     if isinstance(prompt_file, Template):
-        changes = changes_of(model=model, prompt_file=None, edit=edit, set=set)
         changes = replace(changes, template=prompt_file, inherits=True)
-    else:
-        changes = changes_of(model=model, prompt_file=prompt_file, edit=edit, set=set)
     limit = SpendLimit(max_calls=max_calls, max_cost=max_cost)
-    settings, pairwise = store.settings, None
-    if judge or judge_model:
-        pairwise = pairwise_judge(judge if isinstance(judge, str) else "", judge_model, settings)
-    definitions = tuple(parse_check(text, settings) for text in ([check] if isinstance(check, str) else check))
-    # The default evaluators would only water down the judge's verdict.
-    if not definitions and not (pairwise and settings.evaluators is None):
-        definitions = definitions_of(settings)
-    options = ImpactOptions(filter, changes, definitions, pairwise, sample, seed, margin, strict, force)
-    return ImpactRun(store, options, limit, fresh=fresh)
+    with store_or_default(store) as opened:
+        settings, pairwise = opened.settings, None
+        if judge or judge_model:
+            pairwise = pairwise_judge(judge if isinstance(judge, str) else "", judge_model, settings)
+        definitions = tuple(parse_check(text, settings) for text in ([check] if isinstance(check, str) else check))
+        # The default evaluators would only water down the judge's verdict.
+        if not definitions and not (pairwise and settings.evaluators is None):
+            definitions = definitions_of(settings)
+        options = ImpactOptions(filter, changes, definitions, pairwise, sample, seed, margin, strict, force)
+        planned = ImpactRun(opened, options, limit, fresh=fresh)
+        estimate = planned.estimate()
+        if announce:
+            announce(estimate)
+        return planned.run(progress, on_update, stop)
+
+
+class _Estimated(Exception):
+    """Ends `impact` at its announcement, which comes before anything is sent or written."""
+
+
+def estimate_impact(**arguments: Any) -> ImpactEstimate:
+    """Give the estimate that `impact` would announce for these arguments, without running it."""
+    estimates: list[ImpactEstimate] = []
+
+    def announce(estimate: ImpactEstimate) -> None:
+        estimates.append(estimate)
+        raise _Estimated
+
+    with suppress(_Estimated):
+        impact(**arguments, announce=announce)
+    return estimates[0]

@@ -29,10 +29,11 @@ _PLACES = 10
 
 _Values = list[tuple[float, float]]
 """Each record's mean under the old and the new recipe."""
+_WORST_FIRST: tuple[Verdict, ...] = ("worse", "inconclusive", "better", "unchanged")
 
 
 class Assessment:
-    """The pairs so far of one scenario."""
+    """Works out one scenario's figures and verdict from its pairs so far."""
 
     def __init__(
         self, group: ScenarioSample, pairs: Sequence[ReplayedPair], *, confidence: float, margin: float
@@ -109,7 +110,7 @@ class Assessment:
             return "worse" if 0.5**passed < 1 - self._confidence else "inconclusive", Note("lost_every_pass", reason)
         if not self._scores:
             return "inconclusive", Note("unscored", "No pair could be scored.")
-        if doubt := next(self._doubts(), None):
+        if doubt := next(self._list_doubts(), None):
             return "inconclusive", doubt
         for name, interval in intervals.items():
             if verdict_of(interval, self._margin) == "inconclusive" and (
@@ -126,7 +127,7 @@ class Assessment:
         return "unchanged", Note("within_margin", f"The score moved by no more than {self._margin:g}.")
 
     def _find_total_loss(self) -> tuple[int, str] | None:
-        """Where the new recipe never meets a test that the old one does: the old one's passes, and a sentence."""
+        """Find a test that only the old recipe ever passes. Give its number of passes, and a sentence that says so."""
         tests = {
             f"passed {name}": [pair.passes[name] for pair in self._pairs if name in pair.passes]
             for name in self._by_evaluator
@@ -138,11 +139,11 @@ class Assessment:
         ]
         return max(losses, key=lambda loss: loss[0], default=None)
 
-    def _doubts(self) -> Iterator[Note]:
-        """What forbids `better` and `unchanged`, whatever the score."""
+    def _list_doubts(self) -> Iterator[Note]:
+        """The reasons that rule out `better` and `unchanged`, whatever the score."""
         pairs, sampled = self._pairs, self._group.sampled
-        if self._has_fallen(_of_sides(pairs, lambda side: not side.stumbled)):
-            failed = sum(pair.new.stumbled for pair in pairs)
+        if self._has_fallen(_of_sides(pairs, lambda side: not side.had_error)):
+            failed = sum(pair.new.had_error for pair in pairs)
             yield Note(
                 "more_errors",
                 f"More calls fail under the new recipe: {failed} of {len(pairs)}, counting those that a retry saved.",
@@ -236,14 +237,11 @@ def _worst(pairs: Sequence[ReplayedPair]) -> tuple[Pair, ...]:
     return tuple(shown[id] for id in ranked[:_WORST_PAIRS])
 
 
-_WORST_FIRST: tuple[Verdict, ...] = ("worse", "inconclusive", "better", "unchanged")
-
-
-def ranked(scenarios: Sequence[ScenarioImpact]) -> tuple[ScenarioImpact, ...]:
+def sort_worst_first(scenarios: Sequence[ScenarioImpact]) -> tuple[ScenarioImpact, ...]:
     return tuple(sorted(scenarios, key=lambda each: (_WORST_FIRST.index(each.verdict), each.score_delta.mean or 0)))
 
 
-def conclusion(scenarios: Sequence[ScenarioImpact], left_out: int) -> tuple[Verdict, str]:
+def conclude(scenarios: Sequence[ScenarioImpact], left_out: int) -> tuple[Verdict, str]:
     """The verdict of ranked scenarios together, and a sentence that gives it."""
     first = scenarios[0]
     if left_out and first.verdict in ("better", "unchanged"):
@@ -267,18 +265,18 @@ def explain_failure(scenarios: Sequence[ScenarioImpact]) -> str | None:
     return None
 
 
-def sampling_notes(draw: StratifiedSample, recipes: RequestPlanner) -> Iterator[Note]:
-    if recipes.is_same:
+def sampling_notes(draw: StratifiedSample, planner: RequestPlanner) -> Iterator[Note]:
+    if planner.is_same:
         yield Note(
             "no_change",
             "Today's prompt files and routes are those of these records, so this is an A/A run: it shows how much "
             f"varies by chance. Try a change with {option('model')}, {option('prompt_file')}, "
             f"{option('edit')} or {option('set')}.",
         )
-    if recipes.stood_in:
+    if planner.substituted:
         yield Note(
             "model_stood_in",
-            f"The recorded model of {counted(len(recipes.stood_in), 'record')} is unknown or cannot be reached, "
+            f"The recorded model of {counted(len(planner.substituted), 'record')} is unknown or cannot be reached, "
             "so the new model answered on both sides.",
         )
     if draw.left_out:
@@ -295,10 +293,10 @@ def sampling_notes(draw: StratifiedSample, recipes: RequestPlanner) -> Iterator[
                 "skewed_by_pruning",
                 f'Pruning has left no fair sample of "{stratum.name}", so its records may be mostly failures.',
             )
-    for group in recipes.groups:
-        if group.sampled and group.unconcerned:
+    for group in planner.groups:
+        if group.sampled and group.unaffected:
             yield Note(
                 "partly_unaffected",
-                f'In "{group.stratum.name}", the change does not concern {group.unconcerned} of the '
-                f"{group.unconcerned + group.sampled} records looked at. The figures are for the others.",
+                f'In "{group.stratum.name}", the change does not concern {group.unaffected} of the '
+                f"{group.unaffected + group.sampled} records looked at. The figures are for the others.",
             )

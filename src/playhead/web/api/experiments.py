@@ -16,7 +16,8 @@ from playhead.experiments.findings import Finding, Findings
 from playhead.experiments.impact.report_html import impact_html
 from playhead.experiments.impact.report_markdown import impact_markdown
 from playhead.experiments.impact.results import Impact, ImpactEstimate
-from playhead.experiments.impact.run import MAX_CALLS, impact, plan_impact
+from playhead.experiments.impact.run import MAX_CALLS, impact
+from playhead.experiments.impact.run import estimate_impact as estimate_run
 from playhead.experiments.impact.sampling import NEWEST
 from playhead.experiments.stats import SAMPLE
 from playhead.prompts.template import parse_template
@@ -70,7 +71,7 @@ class ImpactRequest(_ExperimentRequest):
     max_calls: int = Field(MAX_CALLS, ge=2, le=1_000_000)
 
     def list_options(self, settings: Settings) -> dict[str, Any]:
-        """The arguments that `impact` and `plan_impact` share."""
+        """The arguments that `impact` and `estimate_impact` share."""
         # As a file would be: named for its prompt, without the folder.
         stem = (self.prompt_name or "draft").rpartition("/")[2]
         return {
@@ -108,7 +109,7 @@ def start_impact(site: CurrentSite, request: ImpactRequest) -> Response:
 @router.post("/impact/estimate", responses=gives(ImpactEstimate))
 def estimate_impact(store: CurrentStore, request: ImpactRequest) -> Response:
     """What such a run would take. It makes no call to a model."""
-    return json_reply(plan_impact(store, **request.list_options(store.settings)).estimate())
+    return json_reply(estimate_run(store=store, **request.list_options(store.settings)))
 
 
 @router.get("/findings", responses=gives(FindingList))

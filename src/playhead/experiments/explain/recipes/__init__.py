@@ -2,6 +2,6 @@
 
 from playhead.experiments.explain.recipes.mix import RecipeDiff
 from playhead.experiments.explain.recipes.prompt_diff import RecipeChange
-from playhead.experiments.explain.recipes.select import RecipeDiffs, contrasts
+from playhead.experiments.explain.recipes.select import RecipeDiffs, compare_recipes
 
-__all__ = ["RecipeChange", "RecipeDiff", "RecipeDiffs", "contrasts"]
+__all__ = ["RecipeChange", "RecipeDiff", "RecipeDiffs", "compare_recipes"]

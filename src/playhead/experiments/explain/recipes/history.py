@@ -26,12 +26,16 @@ _SUMMARIES = 2000
 _PROBES = [timedelta(minutes=3**power) for power in range(12)]
 _AT_A_PROBE = 10
 _NEAREST = 40
-_A_SIDE = 130
+_MOST_PER_SIDE = 130
 _MOST_SCENARIOS = 30
-_GLIMPSE = 3
+_CALLS_PER_SCENARIO = 3
 _ALIKE = 70
 _LONGEST_COMPARED = 20_000
-_ENDS = 5
+_FIRST_AND_LAST = 5
+DIVERTED = ("failover", "cooldown", "budget_downgrade")
+"""The reasons for which a call goes elsewhere than it was meant to."""
+_LOAD_BALANCED = ("weighted", "fastest", "probe")
+_MOST_SIBLINGS = 200
 
 
 def moment(record: Record) -> tuple[datetime, str]:
@@ -42,12 +46,12 @@ def traffic(store: Store, subject: Record, read: Callable[[Record], Recipe]) -> 
     """The calls of the subject's prompt or, outside the registry, of its scenario and any related to it."""
     is_fair = load_unbiased_test(store.database)
     if subject.prompt.name:
-        return _thinned(_around(store, subject, Term("prompt", "=", subject.prompt.name)), subject, is_fair)
+        return _sample_traffic(_around(store, subject, Term("prompt", "=", subject.prompt.name)), subject, is_fair)
     own = _around(store, subject, Term("scenario", "=", subject.scenario))
     own = [record for record in own if not record.prompt.name]
     if not store.exchange(subject.id).labels.scenario:
-        own += _relatives(store, subject, own, read)
-    return _thinned(own, subject, is_fair)
+        own += _related_calls(store, subject, own, read)
+    return _sample_traffic(own, subject, is_fair)
 
 
 def _around(store: Store, subject: Record, *terms: Term) -> list[Record]:
@@ -66,7 +70,7 @@ def _around(store: Store, subject: Record, *terms: Term) -> list[Record]:
     return sorted({each.id: each for each in [*usable, subject]}.values(), key=moment)
 
 
-def _thinned(records: Iterable[Record], subject: Record, is_fair: Callable[[Record], bool]) -> list[Record]:
+def _sample_traffic(records: Iterable[Record], subject: Record, is_fair: Callable[[Record], bool]) -> list[Record]:
     # What pruning singled out would crowd out the fair sample, but a few may be all that is left of a recipe.
     ordered, singled_out = list[Record](), list[Record]()
     for record in sorted(records, key=moment):
@@ -79,9 +83,9 @@ def _thinned(records: Iterable[Record], subject: Record, is_fair: Callable[[Reco
 
 def _spread(outwards: list[Record]) -> list[Record]:
     """The nearest, the furthest, and an even choice of those between."""
-    if len(outwards) <= _A_SIDE:
+    if len(outwards) <= _MOST_PER_SIDE:
         return outwards
-    between = _evenly(outwards[_NEAREST:-_AT_A_PROBE], _A_SIDE - _NEAREST - _AT_A_PROBE)
+    between = _evenly(outwards[_NEAREST:-_AT_A_PROBE], _MOST_PER_SIDE - _NEAREST - _AT_A_PROBE)
     return [*outwards[:_NEAREST], *between, *outwards[-_AT_A_PROBE:]]
 
 
@@ -89,17 +93,18 @@ def _evenly(records: Sequence[Record], count: int) -> list[Record]:
     return [records[at] for at in sorted({step * (len(records) - 1) // (count - 1) for step in range(count)})]
 
 
-def _relatives(store: Store, subject: Record, own: list[Record], read: Callable[[Record], Recipe]) -> list[Record]:
-    """A change to the first instruction or to the tools' names gives an application's calls another scenario."""
+def _related_calls(store: Store, subject: Record, own: list[Record], read: Callable[[Record], Recipe]) -> list[Record]:
+    """Find the application's calls in other scenarios. A new first instruction or tool name changes the scenario."""
     scenarios: dict[str, list[Record]] = defaultdict(list)
     for record in sorted(_around(store, subject), key=lambda record: abs(record.created_at - subject.created_at)):
         if record.scenario != subject.scenario and not record.prompt.name:
             scenarios[record.scenario].append(record)
-    ours = _common(map(read, [subject, *_evenly(own, _GLIMPSE)]))
+    ours = _common(map(read, [subject, *_evenly(own, _CALLS_PER_SCENARIO)]))
     return [
         record
         for theirs in list(scenarios.values())[:_MOST_SCENARIOS]
-        if not _always_coexisted(own, theirs) and _are_alike(ours, _common(map(read, _evenly(theirs, _GLIMPSE))))
+        if not _always_coexisted(own, theirs)
+        and _are_alike(ours, _common(map(read, _evenly(theirs, _CALLS_PER_SCENARIO))))
         for record in theirs
     ]
 
@@ -116,26 +121,22 @@ def _are_alike(ours: list[str], theirs: list[str]) -> bool:
         return False
     # One call alone still has its documents, so it is enough that it holds most of what the other side has.
     shared = set(ours) & set(theirs)
-    if len(shared) >= _GLIMPSE and 100 * len(shared) >= _ALIKE * min(len(set(ours)), len(set(theirs))):
+    if len(shared) >= _CALLS_PER_SCENARIO and 100 * len(shared) >= _ALIKE * min(len(set(ours)), len(set(theirs))):
         return True
     return fuzz.ratio(*["\n".join(side)[:_LONGEST_COMPARED] for side in (ours, theirs)]) >= _ALIKE
 
 
 def _always_coexisted(own: list[Record], theirs: list[Record]) -> bool:
-    """Such are two applications, however alike. One version of an application begins after another."""
+    """Whether both ran from start to end. They are then two applications, since versions follow one another."""
     merged = [record.scenario for record in sorted(own + theirs, key=moment)]
-    return len(merged) > 2 * _ENDS and len(set(merged[:_ENDS])) == len(set(merged[-_ENDS:])) == 2
-
-
-DIVERTED = ("failover", "cooldown", "budget_downgrade")
-"""The reasons for which a call goes elsewhere than it was meant to."""
-
-_SHARED_OUT = ("weighted", "fastest", "probe")
-_MOST_SIBLINGS = 200
+    return (
+        len(merged) > 2 * _FIRST_AND_LAST
+        and len(set(merged[:_FIRST_AND_LAST])) == len(set(merged[-_FIRST_AND_LAST:])) == 2
+    )
 
 
 class RecipeHistory:
-    """`own` is the subject's recipe, and `against` that of the record to compare it with."""
+    """The calls around the subject, grouped by recipe. `own` is its recipe, and `against` that of a named record."""
 
     def __init__(self, store: Store, subject: Record, against: Record | None) -> None:
         recipes = _read(store, subject, against)
@@ -208,9 +209,9 @@ class RecipeHistory:
         return [group for group in self._groups.values() if group is not own and not _was_diverted(group)]
 
     def _is_peer(self, group: Sequence[Recipe]) -> bool:
-        """Whether it is only another target of a route that shares out its calls."""
+        """Whether the group differs from the subject's only by being another target of a load-balanced route."""
         ours, theirs = self.own.record.execution, group[0].record.execution
-        is_shared = ours.routing_reason in _SHARED_OUT and theirs.routing_reason in _SHARED_OUT
+        is_shared = ours.routing_reason in _LOAD_BALANCED and theirs.routing_reason in _LOAD_BALANCED
         return is_shared and self._key(replace(group[0], place=self.own.place)) == self._key(self.own)
 
     def _key(self, recipe: Recipe) -> Hashable:
@@ -266,7 +267,7 @@ def _was_diverted(group: Sequence[Recipe]) -> bool:
 
 
 def _scored_better(group: Sequence[Recipe], than: Sequence[Recipe]) -> bool:
-    """By two standard errors at their widest."""
+    """Whether the first group's mean score is higher by two standard errors, at their largest possible size."""
     high, low = (
         [score for recipe in side if (score := recipe.record.evaluation.known_score) is not None]
         for side in (group, than)

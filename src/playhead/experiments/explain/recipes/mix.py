@@ -33,6 +33,10 @@ from playhead.text import short_id
 from playhead.wire.editing import LocatedRequest, Remove, ReplaceText, SetTool, locate_request
 from playhead.wire.json_values import Object, dump
 
+Side = Literal["old", "new"]
+_LAYOUT_SUSPICION = 0.2
+_LONGEST_VALUE = 60
+
 
 class PromptDiff(ABC):
     """How two prompts differ. `name` is the prompt's, for people."""
@@ -75,27 +79,27 @@ class TemplateDiff(PromptDiff):
         self._own, self._variables = replace(own, params={}), variables
         self._use = replace(use, variables=dump(variables))
         other.render(variables)
-        self.edits = self._independent()
+        self.edits = self._independent_edits()
 
     def apply(self, request: LocatedRequest, rows: Collection[int]) -> LocatedRequest:
-        return rerender(request, self._use, self._own, self._mixed(rows))[0]
+        return rerender(request, self._use, self._own, self._mix(rows))[0]
 
-    def _mixed(self, rows: Collection[int]) -> Template:
+    def _mix(self, rows: Collection[int]) -> Template:
         return parse_template(self._own.name, self.alignment.texts(rows)[0])
 
-    def _rendered(self, rows: Iterable[int]) -> tuple[PromptMessage, ...] | None:
+    def _render(self, rows: Iterable[int]) -> tuple[PromptMessage, ...] | None:
         try:
-            return self._mixed(set(rows)).render(self._variables)
+            return self._mix(set(rows)).render(self._variables)
         except PromptError:
             return None
 
-    def _independent(self) -> list[Edit]:
-        """Edits that cannot be made alone, such as the ends of a block, become one. Those with no effect here go."""
+    def _independent_edits(self) -> list[Edit]:
+        """Merge edits that only work together, such as the two tags of a block, and drop those that have no effect."""
         every = {row for edit in self.edits for row in edit}
-        ends = self._rendered(()), self._rendered(every)
+        ends = self._render(()), self._render(every)
         edits, bound = list[Edit](), list[int]()
         for edit in self.edits:
-            outcomes = self._rendered(edit), self._rendered(every - set(edit))
+            outcomes = self._render(edit), self._render(every - set(edit))
             if None in outcomes:
                 bound += edit
             elif outcomes != ends:
@@ -109,12 +113,6 @@ def _pieces(template: Template) -> list[Sentence]:
         first, *rest = pieces_of(source, line=line)
         pieces += [Sentence("\n", f"{role}:", max(line - 1, 1)), first._replace(lead="\n" + first.lead), *rest]
     return pieces
-
-
-Side = Literal["old", "new"]
-
-_LAYOUT_SUSPICION = 0.2
-_LONGEST_VALUE = 60
 
 
 class _CoveredChange(NamedTuple):
@@ -140,7 +138,7 @@ class RecipeDiff:
         self._exchange = store.exchange(history.own.record.id)
         self._sources = {theirs.record.id} - {history.own.record.id}
         self._wording = self._compare_wording()
-        self._places = self._reachable_places()
+        self._places = self._list_reachable()
         self._differences = [*self._edits(), *self._options(history), *self._route()]
         kinds = Counter(part.kind for part, _, _ in self._differences)
         self.parts = tuple(replace(part, weight=part.weight / kinds[part.kind]) for part, _, _ in self._differences)
@@ -148,11 +146,8 @@ class RecipeDiff:
         self.siblings = history.ids_under(old) if old.place in self._places else ()
         self.later = history.ids_under(new) if self.parts else ()
         if "prompt" in kinds and not history.by_template and history.size < FEW_CALLS:
-            self.notes.append(
-                Note(
-                    "few_calls",
-                    f"With only {history.size} such calls, text that is really input may be taken for an edit.",
-                )
+            self._note(
+                "few_calls", f"With only {history.size} such calls, text that is really input may be taken for an edit."
             )
         self.call(frozenset())
         self.call(frozenset(range(len(self.parts))))
@@ -164,15 +159,18 @@ class RecipeDiff:
         exchange = self._exchange
         if in_body := [each for each in taken if each.part.kind != "route"]:
             exchange = replace(exchange, request=self._mix_request(in_body).body)
-        call = self._pinned(exchange, None if place == self._own.place else place)
+        call = self._plan_call(exchange, None if place == self._own.place else place)
         return replace(call, origin=replace(call.origin, sources=tuple(sorted(self._sources)))) if in_body else call
 
     def sibling_call(self, id: str) -> Call:
         """A sibling exactly as it was, to its own provider and model."""
-        return self._pinned(self._store.exchange(id), None)
+        return self._plan_call(self._store.exchange(id), None)
 
-    def _pinned(self, exchange: Exchange, place: RecipeRoute | None) -> Call:
-        """With no route, there is no failover to confound a trial."""
+    def _note(self, code: str, text: str) -> None:
+        self.notes.append(Note(code, text))
+
+    def _plan_call(self, exchange: Exchange, place: RecipeRoute | None) -> Call:
+        """Plan a replay without its route, so that no failover can confound the trial."""
         record = self._own.record if exchange.id == self._exchange.id else self._store.get(exchange.id)
         changes = Changes(model=str(place) if place else None)
         return plan_replay(
@@ -212,34 +210,32 @@ class RecipeDiff:
             return SystemPromptDiff(own.pieces, theirs.pieces)
         variables = own.record.prompt.variables or {}
         try:
-            return TemplateDiff(own.template, theirs.template, use, variables | self._borrowed(theirs.template))
+            return TemplateDiff(own.template, theirs.template, use, variables | self._borrow_variables(theirs.template))
         except PromptError as error:
-            self.notes.append(
-                Note(
-                    "edits_not_tried",
-                    f"The prompt's edits were not tried, as this record's variables do not fit them. {error}",
-                )
+            self._note(
+                "edits_not_tried",
+                f"The prompt's edits were not tried, as this record's variables do not fit them. {error}",
             )
             return None
 
-    def _borrowed(self, template: Template) -> Object:
+    def _borrow_variables(self, template: Template) -> Object:
         """The variables that the other version needs and the subject lacks, from a call that had them."""
         own = self._own.record.prompt.variables or {}
         try:
             template.render(own)
         except PromptError:
             version = Filter((Term("prompt", "=", template.name), Term("version", "=", template.version)))
-            for lender in self._store.find(version, limit=1):
-                lent = {name: value for name, value in (lender.prompt.variables or {}).items() if name not in own}
+            for source in self._store.find(version, limit=1):
+                lent = {name: value for name, value in (source.prompt.variables or {}).items() if name not in own}
                 if lent:
-                    text = f"The value of {', '.join(lent)} is borrowed from record {short_id(lender.id)}."
-                    self.notes.append(Note("borrowed_variables", text))
-                    self._sources.add(lender.id)
+                    text = f"The value of {', '.join(lent)} is borrowed from record {short_id(source.id)}."
+                    self._note("borrowed_variables", text)
+                    self._sources.add(source.id)
                 return lent
         return {}
 
-    def _reachable_places(self) -> list[RecipeRoute]:
-        """The subject's and the other's. If neither can be reached, the subject's, for the replay to say why."""
+    def _list_reachable(self) -> list[RecipeRoute]:
+        """Those of the two routes that can be reached. If neither can, the subject's, so that its replay says why."""
         settings, obstacles = self._store.settings, {}
         places = list(dict.fromkeys([self._own.place, self._theirs.place]))
         for place, recipe in zip(places, (self._own, self._theirs), strict=False):
@@ -252,8 +248,8 @@ class RecipeDiff:
             except ReplayRefused as refusal:
                 obstacles[place] = refusal
         for place, obstacle in obstacles.items():
-            self.notes.append(
-                Note("route_not_tried", f"{place} cannot be tried, so the change of route is not ruled out. {obstacle}")
+            self._note(
+                "route_not_tried", f"{place} cannot be tried, so the change of route is not ruled out. {obstacle}"
             )
         return [place for place in places if place not in obstacles] or places[:1]
 
@@ -277,11 +273,8 @@ class RecipeDiff:
     def _options(self, history: RecipeHistory) -> Iterator[_CoveredChange]:
         old, new = self._old_first(self._own, self._theirs)
         if self._theirs.options is None:
-            self.notes.append(
-                Note(
-                    "other_api",
-                    "The two requests are in different APIs, so their tools and parameters were not compared.",
-                )
+            self._note(
+                "other_api", "The two requests are in different APIs, so their tools and parameters were not compared."
             )
             return
         for name in old.tools | new.tools:
@@ -291,7 +284,9 @@ class RecipeDiff:
         for name in old.params | new.params:
             before, after = old.params.get(name), new.params.get(name)
             if before != after and name not in history.varying_params:
-                yield _CoveredChange(RecipeChange("params", f"{name} {_shown(before)} → {_shown(after)}"), name=name)
+                yield _CoveredChange(
+                    RecipeChange("params", f"{name} {_format_value(before)} → {_format_value(after)}"), name=name
+                )
 
     def _route(self) -> Iterator[_CoveredChange]:
         if len(self._places) > 1:
@@ -299,6 +294,6 @@ class RecipeDiff:
             yield _CoveredChange(RecipeChange("route", f"{old} → {new}"))
 
 
-def _shown(value: Any) -> str:
+def _format_value(value: Any) -> str:
     text = "unset" if value is None else dump(value).decode()
     return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"

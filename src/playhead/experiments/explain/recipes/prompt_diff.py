@@ -18,6 +18,11 @@ _SENTENCE_END = re.compile(r"(?<=[^\W\d]{2}[.!?])\s+(?![a-z\s])|(?<=[。！？])
 _LIST_NUMBER = re.compile(r"^\d{1,3}[.)]\s+")
 
 Span = tuple[int, int]
+_ALIKE = 55
+_SHORT_LINE = 100
+Edit = tuple[int, ...]
+"""The numbers of rows that change together."""
+Kind = Literal["prompt", "tools", "params", "route"]
 
 
 class Sentence(NamedTuple):
@@ -64,10 +69,6 @@ def pieces_of(text: str, *, line: int = 1, block: int = 0) -> Iterator[Sentence]
         yield Sentence(lead, found[0][start:], line, block)
 
 
-_ALIKE = 55
-_SHORT_LINE = 100
-
-
 class AlignedRow(NamedTuple):
     """A place in the prompt, and what each side has there."""
 
@@ -81,10 +82,6 @@ class AlignedRow(NamedTuple):
     @property
     def is_edit(self) -> bool:
         return not self.is_input and not (self.own and self.other and self.own.key == self.other.key)
-
-
-Edit = tuple[int, ...]
-"""The numbers of rows that change together."""
 
 
 class Alignment:
@@ -194,7 +191,7 @@ def _hunk(own: Sequence[Sentence], other: Sequence[Sentence], both: set[str]) ->
 
 
 def _rewordings(own: Sequence[Sentence], other: Sequence[Sentence], both: set[str]) -> list[tuple[int, int]]:
-    """The likest pairs that keep both orders."""
+    """The most similar pairs that keep the order of both sides."""
     choices = {at: piece.key for at, piece in enumerate(other) if piece.key not in both}
     scored = [
         (-score, own_at, other_at)
@@ -207,9 +204,6 @@ def _rewordings(own: Sequence[Sentence], other: Sequence[Sentence], both: set[st
         if all((own_at - a) * (other_at - b) > 0 for a, b in pairs):
             pairs.append((own_at, other_at))
     return sorted(pairs)
-
-
-Kind = Literal["prompt", "tools", "params", "route"]
 
 
 class EditLocation(NamedTuple):

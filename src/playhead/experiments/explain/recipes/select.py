@@ -22,7 +22,7 @@ from playhead.wire.json_values import Object, parse_object
 
 
 def as_of_today(recipe: Recipe, exchange: Exchange, template: Template | None, settings: Settings) -> Recipe:
-    """`template` is the prompt's file. What the caller chose for itself stays."""
+    """Update a recipe to today's prompt file, `template`, and routes. Values that the caller chose are kept."""
     model = recipe.record.execution.requested_model
     if template and (then := recipe.template):
         changed = [
@@ -48,7 +48,7 @@ def route_then(exchange: Exchange, settings: Settings) -> RouteSettings | None:
 
 
 def _place_now(route: RouteSettings, before: RouteSettings | None, used: RecipeRoute) -> RecipeRoute:
-    """Where the route's calls go that did not before. If there is no such place, where the call went."""
+    """The target that has gained the largest share of the route's calls, or else the one that the call used."""
     now, then = _shares(route), _shares(before) if before else {used: 1.0}
     gains = {place: share - then.get(place, 0) for place, share in now.items()}
     gainer = max(now, key=lambda place: gains[place])
@@ -82,38 +82,38 @@ def _unfilled(asked: CallerRequest) -> Object:
 
 
 class RecipeDiffs(NamedTuple):
-    """The subject's recipe as the old one, against a later; and as the new one, against an earlier that differs."""
+    """The subject's recipe compared with a later one, and with an earlier one if that differs."""
 
-    onward: RecipeDiff
+    forward: RecipeDiff
     backward: RecipeDiff | None
 
 
-def contrasts(store: Store, subject_id: str, *, against: str | None = None, force: bool = False) -> RecipeDiffs:
-    """Makes no call. Raises ReplayRefused if the subject cannot be sent again."""
+def compare_recipes(store: Store, subject_id: str, *, against: str | None = None, force: bool = False) -> RecipeDiffs:
+    """Find the recipes to compare, without making a call. Raises `ReplayRefused` if the subject cannot be sent."""
     subject, named = store.get(subject_id), store.get(against) if against else None
     if named and named.id == subject.id:
         raise PlayheadError(f"A record cannot be compared with itself. Change {option('against')}, or leave it out.")
     history = RecipeHistory(store, subject, named)
-    contrast = partial(RecipeDiff, store, history, force=force)
+    diff = partial(RecipeDiff, store, history, force=force)
     if theirs := history.against:
         other = f"record {short_id(theirs.record.id)}"
         if moment(theirs.record) > moment(subject):
-            return RecipeDiffs(contrast(theirs, subject_is="old", other=other), None)
-        unchanged = contrast(history.own, subject_is="old", other=other)
-        return RecipeDiffs(unchanged, contrast(theirs, subject_is="new", other=other))
-    today, other, notes = _onward(store, history)
-    onward = contrast(today, subject_is="old", other=other)
-    onward.notes += notes
-    if (earlier := _backward(store, history)) is None:
-        return RecipeDiffs(onward, None)
-    backward = contrast(earlier[0], subject_is="new", other=earlier[1])
+            return RecipeDiffs(diff(theirs, subject_is="old", other=other), None)
+        unchanged = diff(history.own, subject_is="old", other=other)
+        return RecipeDiffs(unchanged, diff(theirs, subject_is="new", other=other))
+    today, other, notes = _find_later(store, history)
+    forward = diff(today, subject_is="old", other=other)
+    forward.notes += notes
+    if (earlier := _find_earlier(store, history)) is None:
+        return RecipeDiffs(forward, None)
+    backward = diff(earlier[0], subject_is="new", other=earlier[1])
     if backward.parts:
-        return RecipeDiffs(onward, backward)
-    onward.notes += [note for note in backward.notes if note not in onward.notes]
-    return RecipeDiffs(onward, None)
+        return RecipeDiffs(forward, backward)
+    forward.notes += [note for note in backward.notes if note not in forward.notes]
+    return RecipeDiffs(forward, None)
 
 
-def _onward(store: Store, history: RecipeHistory) -> tuple[Recipe, str, tuple[Note, ...]]:
+def _find_later(store: Store, history: RecipeHistory) -> tuple[Recipe, str, list[Note]]:
     """The later recipe, its name for people, and notes. Only later calls show what an application itself changed."""
     later, name = history.after(), history.own.record.prompt.name
     base, template, notes = later or history.own, None, list[Note]()
@@ -123,27 +123,17 @@ def _onward(store: Store, history: RecipeHistory) -> tuple[Recipe, str, tuple[No
         except PromptError as error:
             notes.append(Note("prompt_not_compared", f"Today's prompt could not be compared. {error}"))
     elif name:
-        notes.append(
-            Note(
-                "prompt_not_compared",
-                f"This record's version of {name!r} cannot be rendered again, so today's file was not compared.",
-            )
-        )
+        text = f"This record's version of {name!r} cannot be rendered again, so today's file was not compared."
+        notes.append(Note("prompt_not_compared", text))
     elif not later:
-        notes.append(
-            Note("no_later_change", "No later call shows a change to this application's prompt, tools or parameters.")
-        )
+        text = "No later call shows a change to this application's prompt, tools or parameters."
+        notes.append(Note("no_later_change", text))
     today = as_of_today(base, store.exchange(base.record.id), template, store.settings)
-    if template:
-        return today, "today's prompt and settings", tuple(notes)
-    return (
-        today,
-        f"the later traffic, such as {short_id(base.record.id)}" if later else "today's settings",
-        tuple(notes),
-    )
+    name = f"the later traffic, such as {short_id(base.record.id)}" if later else "today's settings"
+    return today, "today's prompt and settings" if template else name, notes
 
 
-def _backward(store: Store, history: RecipeHistory) -> tuple[Recipe, str] | None:
+def _find_earlier(store: Store, history: RecipeHistory) -> tuple[Recipe, str] | None:
     own = history.own
     if earlier := history.before():
         return earlier, f"the earlier traffic, such as {short_id(earlier.record.id)}"

@@ -1,7 +1,7 @@
-"""Tell what belongs to a recipe from what belongs to a call, by how each comes and goes over time.
+"""Separate a prompt's fixed text from each call's input, by how the text changes over time.
 
-A recipe changes seldom, and in steps. What is found between two lasting items is a slot. All that a quiet slot holds
-is recipe. In a busy one, only what outlasts its neighbours, or begins or ends in a clear step, is recipe.
+A recipe changes seldom, and in steps. A *slot* is whatever stands between two lasting items. If a slot seldom changes,
+all of it is recipe. If it is *busy*, only items that last unusually long, or start or end in a clear step, are recipe.
 """
 
 import math
@@ -21,6 +21,33 @@ _BUSY_SHARE = 0.05
 _SHORTEST_LIFE = 5
 
 _Slot = list[tuple[str, ...]]
+FEW_CALLS = 5
+"""With fewer calls than this, how text comes and goes says little, so its markup is believed."""
+_MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
+    r"|(?:nov|dec)(?:ember)?)\b\.?"
+)
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_MOMENT = (
+    r"(?:\d{4}[-/.年]\d\d?[-/.月]\d\d?日?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    r"|\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m\b|z|[+-]\d\d:?\d\d)?"
+    rf"|{_DAY}\.? (?:of )?{_MONTH}(?:,? \d{{4}})?|{_MONTH} (?:\d{{4}}|{_DAY}(?:,? \d{{4}})?))"
+)
+_WEEKDAY = r"(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b"
+_VALUE = re.compile(
+    rf"(?<![a-z\d])(?:(?:{_WEEKDAY},? )?{_MOMENT}(?:(?:t|,? | at ){_MOMENT})?(?:,? \(?{_WEEKDAY}\)?)?"
+    rf"|(?:(?<=today is )|(?<=it is )|(?<=day: ))(?:{_WEEKDAY}|day \d+)"
+    r"|(?=[a-f-]{0,20}\d)[\da-f][\da-f-]{11,63}\b)",
+    re.IGNORECASE,
+)
+_DATA = r"(?:retrieved[ _-])?(?:context|doc(?:ument)?s?|sources?|passages?|(?:search[ _-])?results?|memory)"
+_OPENS_DATA = re.compile(rf"<{_DATA}[ >]|#* ?{_DATA}(?::|$)", re.IGNORECASE)
+_CLOSES_DATA = re.compile(rf"</{_DATA}>", re.IGNORECASE)
+_PERSON = re.compile(r"\b(?:(?i:user|customer|name):|(?:talking|speaking) (?:to|with)) ([A-Z]\w*(?: [A-Z]\w*)*)")
+_WORD = re.compile(r"\w+(?:[-'@.]\w+)*")
+_MOST_WORDS = 40
+_KNOWN_VOCABULARY = 15
+"""How many calls show which words an application's input is made of."""
 
 
 def steady(calls: Sequence[Sequence[str]], *, two_recipes: bool = False) -> set[str]:
@@ -97,36 +124,6 @@ def _step(at: list[int], total: int) -> float:
 
 def _fit(hits: int, total: int) -> float:
     return sum(count * math.log(count / total) for count in (hits, total - hits) if count)
-
-
-FEW_CALLS = 5
-"""With fewer calls than this, how text comes and goes says little, so its markup is believed."""
-
-_MONTH = (
-    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
-    r"|(?:nov|dec)(?:ember)?)\b\.?"
-)
-_DAY = r"\d\d?(?:st|nd|rd|th)?"
-_MOMENT = (
-    r"(?:\d{4}[-/.年]\d\d?[-/.月]\d\d?日?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
-    r"|\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m\b|z|[+-]\d\d:?\d\d)?"
-    rf"|{_DAY}\.? (?:of )?{_MONTH}(?:,? \d{{4}})?|{_MONTH} (?:\d{{4}}|{_DAY}(?:,? \d{{4}})?))"
-)
-_WEEKDAY = r"(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b"
-_VALUE = re.compile(
-    rf"(?<![a-z\d])(?:(?:{_WEEKDAY},? )?{_MOMENT}(?:(?:t|,? | at ){_MOMENT})?(?:,? \(?{_WEEKDAY}\)?)?"
-    rf"|(?:(?<=today is )|(?<=it is )|(?<=day: ))(?:{_WEEKDAY}|day \d+)"
-    r"|(?=[a-f-]{0,20}\d)[\da-f][\da-f-]{11,63}\b)",
-    re.IGNORECASE,
-)
-_DATA = r"(?:retrieved[ _-])?(?:context|doc(?:ument)?s?|sources?|passages?|(?:search[ _-])?results?|memory)"
-_OPENS_DATA = re.compile(rf"<{_DATA}[ >]|#* ?{_DATA}(?::|$)", re.IGNORECASE)
-_CLOSES_DATA = re.compile(rf"</{_DATA}>", re.IGNORECASE)
-_PERSON = re.compile(r"\b(?:(?i:user|customer|name):|(?:talking|speaking) (?:to|with)) ([A-Z]\w*(?: [A-Z]\w*)*)")
-_WORD = re.compile(r"\w+(?:[-'@.]\w+)*")
-_MOST_WORDS = 40
-_KNOWN_VOCABULARY = 15
-"""How many calls show which words an application's input is made of."""
 
 
 def with_inputs_marked(systems: Sequence[Sequence[str]], *, two_recipes: bool) -> list[list[Sentence]]:
