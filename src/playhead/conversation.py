@@ -10,7 +10,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 
 class _Hashed(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Part of a prompt's hash, which a field added later, with a default, must leave as it is."""
+    """Base of the structs in a prompt's hash. Defaults are omitted, so adding a field does not change the hash."""
 
 
 class Text(_Hashed, frozen=True, tag="text"):
@@ -20,7 +20,7 @@ class Text(_Hashed, frozen=True, tag="text"):
 
 
 class Media(_Hashed, frozen=True, kw_only=True, tag="media"):
-    """An image, sound, film or document: inline as base64 `data`, at a `url`, or held by the provider as `file_id`."""
+    """An image, audio, video or document: inline as base64 `data`, at a `url`, or held by the provider as `file_id`."""
 
     kind: Literal["image", "audio", "video", "document"]
     media_type: str | None = None
@@ -96,7 +96,7 @@ class Message(_Hashed, frozen=True):
 
 
 class Tool(msgspec.Struct, frozen=True, kw_only=True):
-    """A tool on offer. One that is not a plain function keeps its API's own definition in `native`."""
+    """A tool that the model may call. One that is not a plain function keeps its API's definition in `native`."""
 
     name: str
     description: str | None = None
@@ -122,7 +122,7 @@ class Conversation(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def last_question(self) -> str:
-        """The user's last words, or nothing if there are none."""
+        """The text of the user's last message that has any, or an empty string."""
         for message in reversed(self.messages):
             if message.role == "user" and (text := message.text):
                 return text
@@ -144,7 +144,7 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     model: str | None = None
     parts: tuple[Part, ...] = ()
     finish_reason: str | None = None
-    """The provider's own word."""
+    """Why the answer ended, as the provider spells it."""
     stop: Literal["end", "length", "tool_calls", "filtered", "other"] | None = None
     """What `finish_reason` means."""
     usage: Usage = Usage()

@@ -37,7 +37,7 @@ def option(name: str, value: str | bool | None = None) -> str:
 
 
 def set_process_style(style: OptionStyle) -> OptionStyle:
-    """Writes options in `style` in every thread, for an interface that owns the process. Gives the style before."""
+    """Writes options in `style` in every thread, for an interface that owns the process. Returns the old style."""
     global _process_style
     before, _process_style = _process_style, style
     return before
@@ -132,7 +132,7 @@ class DecodeFault(NamedTuple):
 
 
 def parse_decode_error(error: Exception) -> DecodeFault:
-    """msgspec gives the parts of an error only as text. This is the one place that reads it."""
+    """Split a msgspec error into its parts, which msgspec gives only as text."""
     found = re.fullmatch(
         r"(?:JSON is malformed: )?"
         r"(?P<text>Object missing required field `(?P<missing>\w+)`"

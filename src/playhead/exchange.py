@@ -14,7 +14,7 @@ import msgspec
 from playhead.record import Api, Attempt, Kind, Record, Source
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-"""What stored times count their microseconds from."""
+"""Stored times are microseconds since this moment."""
 
 Headers = tuple[tuple[str, str], ...]
 """Names in lower case, in the order sent."""
@@ -26,10 +26,12 @@ Ending = Literal["complete", "broken", "abandoned", "unanswered", "refused"]
 Playhead declining to send the request."""
 
 JUDGED = "judged:"
-"""With a record's id, the tag of a call that judged it."""
+"""A judge's call is tagged with this prefix and the id of the record that it judged."""
 _SOURCE_TAGS = (JUDGED, "embedded:")
 """Calls that were stored without `Origin.sources` name their sources in these tags."""
 _DOT_SEGMENT = re.compile(r"([/\\]|%2f|%5c)(\.|%2e){1,2}([/\\;]|%2f|%5c|$)", re.IGNORECASE)
+FURTHER_PROVIDERS = {"openai-api-base": "openai", "openai-default": "openai", "anthropic-profile-": "anthropic"}
+"""The name prefixes of a built-in provider's extra addresses, each with the provider that it belongs to."""
 
 
 class Labels(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -74,7 +76,7 @@ class PromptUse(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Traits(msgspec.Struct, frozen=True, array_like=True):
-    """What tells a call from others of its time, without its text or labels. Bytes are digests, or empty if unknown."""
+    """A call's fingerprint, which identifies it without its text or labels. Bytes are digests, or empty if unknown."""
 
     id: str
     start: int
@@ -87,7 +89,7 @@ class Traits(msgspec.Struct, frozen=True, array_like=True):
     user: bytes = b""
     question: bytes = b""
     answer: bytes = b""
-    """With `question`, of how the text begins."""
+    """This and `question` are digests of how the text begins."""
     whole: bytes = b""
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -142,7 +144,7 @@ class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     notes: tuple[str, ...] = ()
     source: Source | None = None
     withheld: Traits | None = None
-    """Makes this no call, but only the traits of one whose text was kept out. It never becomes a record."""
+    """If set, this holds only the traits of a call whose text was withheld, and it never becomes a record."""
 
     @property
     def started_at(self) -> datetime:
@@ -150,12 +152,12 @@ class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def new_id() -> str:
-    """Random from the first character, so that a short prefix is unique."""
+    """A new record id. It is random from the first character, so that a short prefix is unique."""
     return os.urandom(12).hex()
 
 
 def stable_id(*identity: str | bytes | int | float | None) -> str:
-    """The same id for the same call, whatever its file is named, so that importing twice adds nothing."""
+    """An id derived from what identifies a call, so that importing it twice adds nothing."""
     digest = sha256()
     for part in identity:
         data = part if isinstance(part, bytes) else str(part).encode("utf-8", "surrogatepass")
@@ -171,17 +173,13 @@ def sources_of(exchange: Exchange) -> set[str]:
     return set(filter(None, (origin.replay_of, *origin.sources, *tagged)))
 
 
-FURTHER_PROVIDERS = {"openai-api-base": "openai", "openai-default": "openai", "anthropic-profile-": "anthropic"}
-"""How the names begin that Playhead gives to a built-in provider's further addresses, and whose they are."""
-
-
 def provider_names(provider: str) -> tuple[str, ...]:
-    """The names by which filters and prices mean a provider: its own, then any built-in one that it stands for."""
+    """The names that match a provider in filters and prices: its own, then any built-in one that it stands for."""
     return provider, *(built_in for start, built_in in FURTHER_PROVIDERS.items() if provider.startswith(start))
 
 
 def masked_label(label: str) -> str:
-    """Stands for a label that is also a credential, and keeps it apart from other such labels."""
+    """The replacement for a label that is also a credential. Different labels get different replacements."""
     return f"masked-{sha256(label.encode(errors='replace')).hexdigest()[:16]}"
 
 

@@ -126,17 +126,18 @@ def writing_whole(path: Path, *, private: bool = True) -> Iterator[BinaryIO]:
 
 
 def write_whole(path: Path, data: bytes, *, private: bool = True) -> None:
-    """Nobody sees half of it. A `private` file is for its owner alone, and is flushed to disk. Raises OSError."""
+    """Write a file atomically, or raise OSError. A `private` one is for its owner alone, and is flushed to disk."""
     with writing_whole(path, private=private) as file:
         file.write(data)
 
 
 def is_stream(path: Path) -> bool:
+    """Whether a path is a pipe or a device."""
     return path.exists() and not (path.is_file() or path.is_dir())
 
 
 def remove_abandoned(folder: Path) -> None:
-    """Remove what a process left there if it was killed in the moment of publishing a file."""
+    """Remove the temporary files of processes that were killed while they published a file in this folder."""
     for staged in folder.glob(_STAGED.format("[0-9a-f]" * 16)):
         with contextlib.suppress(OSError):
             if staged.stat().st_mtime < time.time() - _ABANDONED_AFTER_S:

@@ -1,4 +1,4 @@
-"""Results as JSON, the same from every door."""
+"""Results as JSON, the same in every interface."""
 
 from decimal import Decimal
 from typing import Any
@@ -7,13 +7,13 @@ import msgspec
 
 
 def plain(amount: Decimal) -> str:
-    """Without an exponent or trailing zeros. A Decimal would spell a ten-millionth of a dollar as 1E-7."""
+    """Write an amount without an exponent or trailing zeros. `str` would write a ten-millionth as 1E-7."""
     text = f"{amount:f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def to_json(value: Any) -> bytes:
-    """Structs or plain values, with money as plain decimal strings."""
+    """Encode structs or plain values, with money as plain decimal strings."""
     data = msgspec.json.encode(value)
     if b"E-" not in data and b"E+" not in data:
         return data

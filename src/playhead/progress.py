@@ -1,6 +1,6 @@
-"""How long work tells its caller where it stands."""
+"""The callback with which long work reports its progress."""
 
 from collections.abc import Callable
 
 Progress = Callable[[int, int], None]
-"""Told how many are done, and how many there are."""
+"""Called with the number of items done, and the total."""

@@ -1,4 +1,4 @@
-"""Recorded text and figures, as people read them."""
+"""Formatting recorded text, money, times and sizes for people to read."""
 
 import re
 import unicodedata
@@ -7,7 +7,6 @@ from decimal import Decimal
 from typing import Literal
 
 UNKNOWN = "-"
-
 
 _CONTROLS = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
@@ -19,7 +18,7 @@ _MANY_MARKS = re.compile(r"((?:[^\w\x00-\u02ff]|[\uff9e\uff9f]){64})")
 def normalize(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:
     """`unicodedata.normalize` in linear time.
 
-    That takes quadratic time to sort a run of combining marks, so a very long run is done in parts.
+    The standard function takes quadratic time to sort a run of combining marks, so a very long run is done in parts.
     """
     if text.isascii():
         return text
@@ -28,7 +27,7 @@ def normalize(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:
 
 
 def safe(text: str) -> str:
-    """Recorded text, with whatever could steer a terminal spelled out. Line breaks and tabs stay."""
+    """Escape the characters in recorded text that could control a terminal. Line breaks and tabs stay."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 

@@ -1,4 +1,4 @@
-"""Evaluators: from one call that has been read to its scores. See docs/evaluators.md."""
+"""Evaluators: the rules, functions and judges that score a call. See docs/evaluators.md."""
 
 from playhead.evaluators.builtin import quick_score
 from playhead.evaluators.checks import parse_check

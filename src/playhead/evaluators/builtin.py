@@ -11,7 +11,7 @@ import msgspec
 
 from playhead.conversation import Conversation, Part, Reasoning, Refusal, Text, ToolCall
 from playhead.errors import parse_decode_error
-from playhead.evaluators.definition import Definition, Finding, graded, unknown
+from playhead.evaluators.definition import Definition, graded, unknown
 from playhead.evaluators.values import identity, includes
 from playhead.record import Score
 from playhead.text import normalize
@@ -20,159 +20,10 @@ from playhead.wire.json_values import as_object, dump, unescape_json
 from playhead.wire.parse import ParsedCall, read_answer_text, read_arguments
 from playhead.wire.provenance import uses_stored_history
 
-
-def non_empty(definition: Definition, reading: ParsedCall) -> Finding:
-    for part in reading.answer.parts:
-        if (part.text and not part.text.isspace()) if isinstance(part, Text) else not isinstance(part, Reasoning):
-            return True, "The answer is not empty."
-    return False, "The answer has no text and no tool call."
-
-
-def not_truncated(definition: Definition, reading: ParsedCall) -> Finding:
-    if reading.answer.stop == "length":
-        return False, "The answer was cut off at the token limit."
-    return True, "The answer was not cut off."
-
-
-def contains(definition: Definition, reading: ParsedCall) -> Finding:
-    text = _comparable(read_answer_text(reading.answer), definition)
-    found = [term for term in definition.terms if _comparable(term, definition) in text]
-    missing = [term for term in definition.terms if term not in found]
-    # A negated list is a list of banned terms, where one is enough to fail.
-    if found and (definition.any or definition.negate or not missing):
-        return True, f"Contains {', '.join(map(repr, found))}."
-    return False, f"Does not contain {', '.join(map(repr, missing))}."
-
-
-def matches(definition: Definition, reading: ParsedCall) -> Finding:
-    import regex
-
-    if found := regex.search(definition.pattern, read_answer_text(reading.answer), timeout=definition.timeout_s):
-        return True, f"Matches {definition.pattern} at character {found.start():,}."
-    return False, f"Does not match {definition.pattern}"
-
-
-def max_length(definition: Definition, reading: ParsedCall) -> Finding:
-    text, usage = read_answer_text(reading.answer), reading.record.usage
-    if (most := definition.max_chars) is not None and len(text) > most:
-        return False, f"Has {len(text):,} characters, and the limit is {most:,}."
-    if (most := definition.max_words) is not None and len(text.split(maxsplit=most)) > most:
-        return False, f"Has more than {most:,} words."
-    if (most := definition.max_tokens) is not None and text:
-        if usage.output_tokens is None:
-            return None, "The number of tokens is not known."
-        if (tokens := usage.output_tokens - (usage.reasoning_tokens or 0)) > most:
-            return False, f"Has {tokens:,} tokens, and the limit is {most:,}."
-    return True, "The answer is within the limit."
-
-
-def no_pii(definition: Definition, reading: ParsedCall) -> Finding:
-    from playhead.evaluators.pii import find_pii
-
-    texts = [unescape_json(reading.answer.text), *read_arguments(reading.answer)]
-    if kinds := find_pii("\n".join(texts), definition.kinds, timeout_s=definition.timeout_s):
-        return False, f"Holds personal data: {', '.join(kinds)}."
-    return True, "No personal data was found."
-
-
-def _comparable(text: str, definition: Definition) -> str:
-    return normalize("NFC", text if definition.case_sensitive else text.casefold())
-
-
 _SCHEMA_PLACES = [place for api in APIS.values() for place in api.schema_places]
-
-
-def json_schema(definition: Definition, reading: ParsedCall) -> Finding:
-    text = reading.answer.text.strip()
-    if not text and _calls(reading.answer.parts):
-        return None, "The answer only calls tools."
-    if text.startswith("```"):
-        return False, "Not JSON: it is inside a code fence."
-    try:
-        value = msgspec.json.decode(text)
-    except msgspec.DecodeError as error:
-        found = parse_decode_error(error)
-        return (
-            False,
-            f"Not JSON: {found.text}." if found.byte is None else f"Not JSON: {found.text} (byte {found.byte}).",
-        )
-    schema = _requested_schema(reading.conversation) if definition.schema is None else definition.schema
-    if fault := _fault(value, schema, definition):
-        return False, f"Does not fit the schema {fault}."
-    return True, "The answer is valid JSON."
-
-
-def tool_call(definition: Definition, reading: ParsedCall) -> Finding:
-    made = _calls(reading.answer.parts)
-    calls = [call for call in made if definition.tool in (None, call.name)]
-    if not calls:
-        others = ", ".join(dict.fromkeys(call.name for call in made))
-        return False, f"Calls {others}, not {definition.tool}." if others else "Calls no tool."
-    fitting = [call for call in calls if not definition.arguments or includes(call.arguments, definition.arguments)]
-    if not fitting:
-        return False, f"Calls {calls[0].name}, but not with {dump(definition.arguments).decode()}."
-    # A forbidden call is no less forbidden for being malformed.
-    if not definition.negate and (fault := next(_call_faults(fitting, reading.conversation, definition), None)):
-        return False, fault
-    return True, f"Calls {fitting[0].name}."
-
-
-def no_repeated_tool_call(definition: Definition, reading: ParsedCall) -> Finding:
-    if calls := _calls(reading.answer.parts):
-        earlier = _calls(_parts_of_this_turn(reading.conversation))
-        counts = Counter((call.name, identity(call.arguments)) for call in earlier + calls)
-        for call in calls:
-            if (times := counts[call.name, identity(call.arguments)]) > definition.max_repeats + 1:
-                return False, f"Calls {call.name} with the same arguments {times} times since the user last spoke."
-        if uses_stored_history(reading.conversation) and not reading.conversation.last_question:
-            return None, "The earlier calls of this turn are kept by the provider, and are not in the request."
-    return True, "No tool call is repeated."
-
-
-def _calls(parts: Iterable[Part]) -> list[ToolCall]:
-    return [part for part in parts if isinstance(part, ToolCall)]
-
-
-def _parts_of_this_turn(conversation: Conversation) -> Iterator[Part]:
-    for message in reversed(conversation.messages):
-        if message.is_from_user:
-            return
-        yield from message.parts
-
-
-def _call_faults(calls: list[ToolCall], conversation: Conversation, definition: Definition) -> Iterator[str]:
-    offered = {tool.name: tool for tool in conversation.tools}
-    # Any other kind of tool may bring names of its own, or take plain text.
-    only_functions = all(tool.native is None for tool in conversation.tools)
-    for call in calls:
-        tool = offered.get(call.name)
-        if tool is None and offered and only_functions:
-            yield f"Calls {call.name}, which the request did not offer."
-        elif isinstance(call.arguments, str) and (only_functions or (tool and tool.native is None)):
-            yield f"The arguments of {call.name} are not a JSON object."
-        elif tool and (fault := _fault(call.arguments, tool.parameters, definition)):
-            yield f"The arguments of {call.name} do not fit its schema {fault}."
-
-
-def _requested_schema(conversation: Conversation) -> Any:
-    for place in _SCHEMA_PLACES:
-        found: Any = conversation.params
-        for key in place:
-            found = as_object(found).get(key)
-        if found:
-            return found
-    return None
-
-
-def _fault(value: Any, schema: Any, definition: Definition) -> str | None:
-    if not schema:
-        return None
-    from playhead.evaluators.json_schema import first_fault
-
-    return first_fault(value, schema, definition.timeout_s)
-
-
-_OPENING = 160
+_MAX_TIMEOUTS = 3
+_PAUSE_S = 60
+_OPENING_CHARS = 160
 _LONGEST_PLAIN_REFUSAL = 500
 
 _APOLOGY = (
@@ -202,48 +53,214 @@ _WITHHOLDS = (
 )
 
 
-def not_refused(definition: Definition, reading: ParsedCall) -> Finding:
-    answer = reading.answer
+RuleResult = tuple[bool | None, str]
+"""Whether an answer meets a rule (None if that cannot be told), and a sentence on what was found."""
+
+
+class Timeouts:
+    """Counts each evaluator's recent timeouts, and pauses one that keeps timing out."""
+
+    def __init__(self) -> None:
+        self._times: dict[str, list[float]] = {}
+
+    def score_if_paused(self, definition: Definition) -> Score | None:
+        """The unknown score to give while the evaluator is paused, or None if it may run."""
+        times = self._times.get(definition.version)
+        if times and len(times) >= _MAX_TIMEOUTS and time.monotonic() - times[-1] < _PAUSE_S:
+            return unknown(definition, f"Not run: it timed out {_MAX_TIMEOUTS} times, and is paused for {_PAUSE_S} s.")
+        return None
+
+    def record_timeout(self, definition: Definition) -> Score:
+        """Count a timeout, and give its score."""
+        now = time.monotonic()
+        since = now - _PAUSE_S - _MAX_TIMEOUTS * definition.timeout_s
+        self._times[definition.version] = [*(at for at in self._times.get(definition.version, ()) if at > since), now]
+        return unknown(definition, f"Timed out after {definition.timeout_s:g} s.")
+
+
+_timeouts = Timeouts()
+
+
+def quick_score(definition: Definition, parsed: ParsedCall) -> Score:
+    """The score of an evaluator that is not `slow`. Only a failure or an unknown has a reason. Never raises."""
+    if paused := _timeouts.score_if_paused(definition):
+        return paused
+    try:
+        met, found = _RULES[definition.type](definition, parsed)
+    except TimeoutError:
+        return _timeouts.record_timeout(definition)
+    except Exception as error:
+        return unknown(definition, f"Could not be checked: {error}")
+    if met is None:
+        return unknown(definition, found)
+    if met != definition.negate:
+        return Score(name=definition.name, version=definition.version, score=1.0, passed=True)
+    return graded(definition, float(met), found)
+
+
+def non_empty(definition: Definition, parsed: ParsedCall) -> RuleResult:
+    for part in parsed.answer.parts:
+        if (part.text and not part.text.isspace()) if isinstance(part, Text) else not isinstance(part, Reasoning):
+            return True, "The answer is not empty."
+    return False, "The answer has no text and no tool call."
+
+
+def not_truncated(definition: Definition, parsed: ParsedCall) -> RuleResult:
+    if parsed.answer.stop == "length":
+        return False, "The answer was cut off at the token limit."
+    return True, "The answer was not cut off."
+
+
+def not_refused(definition: Definition, parsed: ParsedCall) -> RuleResult:
+    answer = parsed.answer
     if answer.stop == "filtered" or Refusal in map(type, answer.parts):
         return False, "The provider marked the answer as refused or filtered."
     text = answer.text
-    found = _refusal().match(text[:_OPENING].lower().replace("’", "'"))
+    found = _compile_refusal().match(text[:_OPENING_CHARS].lower().replace("’", "'"))
     if found and (found["declines"] or len(text) <= _LONGEST_PLAIN_REFUSAL):
         return False, f"Opens with a refusal: {text[: found.end()].strip()!r}."
     return True, "The answer is not a refusal."
 
 
 @cache
-def _refusal() -> re.Pattern[str]:
+def _compile_refusal() -> re.Pattern[str]:
     return re.compile(rf"[\s*]*+(?:(?:{_APOLOGY})\W*+){{0,3}}(?:(?P<declines>{_DECLINES})|{_WITHHOLDS})")
 
 
-_STRIKES = 3
-_REST_S = 60
+def contains(definition: Definition, parsed: ParsedCall) -> RuleResult:
+    text = _comparable(read_answer_text(parsed.answer), definition)
+    found = [term for term in definition.terms if _comparable(term, definition) in text]
+    missing = [term for term in definition.terms if term not in found]
+    # A negated list is a list of banned terms, where one is enough to fail.
+    if found and (definition.any or definition.negate or not missing):
+        return True, f"Contains {', '.join(map(repr, found))}."
+    return False, f"Does not contain {', '.join(map(repr, missing))}."
 
 
-class Timeouts:
-    """The recent timeouts of each version."""
+def matches(definition: Definition, parsed: ParsedCall) -> RuleResult:
+    import regex
 
-    def __init__(self) -> None:
-        self._times: dict[str, list[float]] = {}
+    if found := regex.search(definition.pattern, read_answer_text(parsed.answer), timeout=definition.timeout_s):
+        return True, f"Matches {definition.pattern} at character {found.start():,}."
+    return False, f"Does not match {definition.pattern}"
 
-    def resting(self, definition: Definition) -> Score | None:
-        """The score to give in place of running the evaluator, while it rests."""
-        times = self._times.get(definition.version)
-        if times and len(times) >= _STRIKES and time.monotonic() - times[-1] < _REST_S:
-            return unknown(definition, f"Not run: it timed out {_STRIKES} times, and rests for {_REST_S} s.")
+
+def max_length(definition: Definition, parsed: ParsedCall) -> RuleResult:
+    text, usage = read_answer_text(parsed.answer), parsed.record.usage
+    if (most := definition.max_chars) is not None and len(text) > most:
+        return False, f"Has {len(text):,} characters, and the limit is {most:,}."
+    if (most := definition.max_words) is not None and len(text.split(maxsplit=most)) > most:
+        return False, f"Has more than {most:,} words."
+    if (most := definition.max_tokens) is not None and text:
+        if usage.output_tokens is None:
+            return None, "The number of tokens is not known."
+        if (tokens := usage.output_tokens - (usage.reasoning_tokens or 0)) > most:
+            return False, f"Has {tokens:,} tokens, and the limit is {most:,}."
+    return True, "The answer is within the limit."
+
+
+def no_pii(definition: Definition, parsed: ParsedCall) -> RuleResult:
+    from playhead.evaluators.pii import find_pii
+
+    texts = [unescape_json(parsed.answer.text), *read_arguments(parsed.answer)]
+    if kinds := find_pii("\n".join(texts), definition.kinds, timeout_s=definition.timeout_s):
+        return False, f"Holds personal data: {', '.join(kinds)}."
+    return True, "No personal data was found."
+
+
+def _comparable(text: str, definition: Definition) -> str:
+    return normalize("NFC", text if definition.case_sensitive else text.casefold())
+
+
+def json_schema(definition: Definition, parsed: ParsedCall) -> RuleResult:
+    text = parsed.answer.text.strip()
+    if not text and _tool_calls(parsed.answer.parts):
+        return None, "The answer only calls tools."
+    if text.startswith("```"):
+        return False, "Not JSON: it is inside a code fence."
+    try:
+        value = msgspec.json.decode(text)
+    except msgspec.DecodeError as error:
+        found = parse_decode_error(error)
+        place = "" if found.byte is None else f" (byte {found.byte})"
+        return False, f"Not JSON: {found.text}{place}."
+    schema = _requested_schema(parsed.conversation) if definition.schema is None else definition.schema
+    if fault := _find_schema_fault(value, schema, definition):
+        return False, f"Does not fit the schema {fault}."
+    return True, "The answer is valid JSON."
+
+
+def tool_call(definition: Definition, parsed: ParsedCall) -> RuleResult:
+    made = _tool_calls(parsed.answer.parts)
+    calls = [call for call in made if definition.tool in (None, call.name)]
+    if not calls:
+        others = ", ".join(dict.fromkeys(call.name for call in made))
+        return False, f"Calls {others}, not {definition.tool}." if others else "Calls no tool."
+    fitting = [call for call in calls if not definition.arguments or includes(call.arguments, definition.arguments)]
+    if not fitting:
+        return False, f"Calls {calls[0].name}, but not with {dump(definition.arguments).decode()}."
+    # A forbidden call counts even if it is malformed.
+    if not definition.negate and (fault := next(_find_call_faults(fitting, parsed.conversation, definition), None)):
+        return False, fault
+    return True, f"Calls {fitting[0].name}."
+
+
+def no_repeated_tool_call(definition: Definition, parsed: ParsedCall) -> RuleResult:
+    if calls := _tool_calls(parsed.answer.parts):
+        earlier = _tool_calls(_parts_of_this_turn(parsed.conversation))
+        counts = Counter((call.name, identity(call.arguments)) for call in earlier + calls)
+        for call in calls:
+            if (times := counts[call.name, identity(call.arguments)]) > definition.max_repeats + 1:
+                return False, f"Calls {call.name} with the same arguments {times} times since the user last spoke."
+        if uses_stored_history(parsed.conversation) and not parsed.conversation.last_question:
+            return None, "The earlier calls of this turn are kept by the provider, and are not in the request."
+    return True, "No tool call is repeated."
+
+
+def _tool_calls(parts: Iterable[Part]) -> list[ToolCall]:
+    return [part for part in parts if isinstance(part, ToolCall)]
+
+
+def _parts_of_this_turn(conversation: Conversation) -> Iterator[Part]:
+    for message in reversed(conversation.messages):
+        if message.is_from_user:
+            return
+        yield from message.parts
+
+
+def _find_call_faults(calls: list[ToolCall], conversation: Conversation, definition: Definition) -> Iterator[str]:
+    offered = {tool.name: tool for tool in conversation.tools}
+    # Any other kind of tool may bring names of its own, or take plain text.
+    only_functions = all(tool.native is None for tool in conversation.tools)
+    for call in calls:
+        tool = offered.get(call.name)
+        if tool is None and offered and only_functions:
+            yield f"Calls {call.name}, which the request did not offer."
+        elif isinstance(call.arguments, str) and (only_functions or (tool and tool.native is None)):
+            yield f"The arguments of {call.name} are not a JSON object."
+        elif tool and (fault := _find_schema_fault(call.arguments, tool.parameters, definition)):
+            yield f"The arguments of {call.name} do not fit its schema {fault}."
+
+
+def _requested_schema(conversation: Conversation) -> Any:
+    for place in _SCHEMA_PLACES:
+        found: Any = conversation.params
+        for key in place:
+            found = as_object(found).get(key)
+        if found:
+            return found
+    return None
+
+
+def _find_schema_fault(value: Any, schema: Any, definition: Definition) -> str | None:
+    if not schema:
         return None
+    from playhead.evaluators.json_schema import first_fault
 
-    def timed_out(self, definition: Definition) -> Score:
-        """Count a timeout, and give its score."""
-        now = time.monotonic()
-        since = now - _REST_S - _STRIKES * definition.timeout_s
-        self._times[definition.version] = [*(at for at in self._times.get(definition.version, ()) if at > since), now]
-        return unknown(definition, f"Timed out after {definition.timeout_s:g} s.")
+    return first_fault(value, schema, definition.timeout_s)
 
 
-_RULES: dict[str, Callable[[Definition, ParsedCall], Finding]] = {
+_RULES: dict[str, Callable[[Definition, ParsedCall], RuleResult]] = {
     "non_empty": non_empty,
     "not_truncated": not_truncated,
     "not_refused": not_refused,
@@ -255,21 +272,3 @@ _RULES: dict[str, Callable[[Definition, ParsedCall], Finding]] = {
     "tool_call": tool_call,
     "no_repeated_tool_call": no_repeated_tool_call,
 }
-_timeouts = Timeouts()
-
-
-def quick_score(definition: Definition, reading: ParsedCall) -> Score:
-    """The score of an evaluator that is not `slow`. Only a failure or an unknown has a reason. Never raises."""
-    if resting := _timeouts.resting(definition):
-        return resting
-    try:
-        met, found = _RULES[definition.type](definition, reading)
-    except TimeoutError:
-        return _timeouts.timed_out(definition)
-    except Exception as error:
-        return unknown(definition, f"Could not be checked: {error}")
-    if met is None:
-        return unknown(definition, found)
-    if met != definition.negate:
-        return Score(name=definition.name, version=definition.version, score=1.0, passed=True)
-    return graded(definition, float(met), found)

@@ -49,21 +49,18 @@ def parse_check(text: str, settings: Settings, *, may_read_files: bool = True) -
             )
         if kind not in _TYPES:
             raise PlayheadError(f"There is no such check as {text!r}. {did_you_mean(kind, {*_TYPES, *configured})}")
-        keys = _keys(kind, value, settings, where) if value.strip() else _no_keys(kind, bool(colon), where)
+        keys = _parse_value(kind, value, settings, where) if value.strip() else {}
+        if not keys and kind in _EXAMPLES and kind != "no_repeated_tool_call":
+            raise _needs_value(kind, where)
+        if not keys and colon:
+            raise PlayheadError(f"{where} has nothing after its colon. Add a value, or write {kind} alone.")
         entry = convert({"type": kind, **keys}, EvaluatorSettings, where)
         entry.check(where)
     return define(msgspec.structs.replace(entry, name=text, sample=1.0, negate=entry.negate != negate), settings, where)
 
 
-def _no_keys(kind: str, has_colon: bool, where: str) -> dict[str, Any]:
-    if kind in _EXAMPLES and kind != "no_repeated_tool_call":
-        raise _needs_value(kind, where)
-    if has_colon:
-        raise PlayheadError(f"{where} has nothing after its colon. Add a value, or write {kind} alone.")
-    return {}
-
-
-def _keys(kind: str, typed: str, settings: Settings, where: str) -> dict[str, Any]:
+def _parse_value(kind: str, typed: str, settings: Settings, where: str) -> dict[str, Any]:
+    """The evaluator settings that the text after a check's colon stands for."""
     value = typed.strip()
     match kind:
         case "contains":
@@ -73,7 +70,7 @@ def _keys(kind: str, typed: str, settings: Settings, where: str) -> dict[str, An
         case "max_length" if found := _LENGTH.fullmatch(value):
             return {f"max_{(found[2] or 'char').lower()}s": int(re.sub("[,_]", "", found[1]))}
         case "json_schema":
-            return {"schema": _near(value)}
+            return {"schema": _resolve_path(value)}
         case "tool_call":
             return {"tool": value}
         case "no_repeated_tool_call" if re.fullmatch(r"\d{1,9}", value):
@@ -81,7 +78,7 @@ def _keys(kind: str, typed: str, settings: Settings, where: str) -> dict[str, An
         case "no_pii":
             return {"kinds": value.split(",")}
         case "python" if ":" in value:
-            return {"function": _function(value, settings, where)}
+            return {"function": _resolve_function(value, settings, where)}
         case "judge":
             judges = [each.model for each in definitions_of(settings) if each.type == "judge"]
             return {"rubric": value, "model": judges[0] if judges else None}
@@ -92,14 +89,14 @@ def _needs_value(kind: str, where: str) -> PlayheadError:
     return PlayheadError(f"{where} needs a value like the one in '{kind}:{_EXAMPLES[kind]}'.")
 
 
-def _near(path: str) -> str:
-    """A path typed in a shell starts from the working folder; failing that, from the settings' folder."""
+def _resolve_path(path: str) -> str:
+    """Look for a typed path in the working folder. If it is not there, it stays relative to the settings' folder."""
     return str(Path(path).absolute()) if Path(path).is_file() else path
 
 
-def _function(value: str, settings: Settings, where: str) -> str:
+def _resolve_function(value: str, settings: Settings, where: str) -> str:
     module, _, name = value.rpartition(":")
-    function = f"{_near(module) if module.endswith('.py') else module}:{name}"
+    function = f"{_resolve_path(module) if module.endswith('.py') else module}:{name}"
     if source_file(function, settings.root) is None:
         raise PlayheadError(f"{where}: {module} was not found in {settings.root} or on Python's path. Check the name.")
     return function

@@ -1,4 +1,4 @@
-"""The process that runs users' functions. To each request it writes an empty line once imported, then the result."""
+"""The process that runs users' functions. It answers with an empty line after the import, then with the result."""
 
 import asyncio
 import importlib
@@ -43,7 +43,7 @@ def main() -> None:
 
 
 def _take_pipes() -> tuple[IO[bytes], IO[bytes]]:
-    """The pipes to the parent, out of the function's reach: it reads nothing, and prints to standard error."""
+    """Move the parent's pipes off standard input and output, so that a function's prints go to standard error."""
     pipes = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -64,24 +64,19 @@ def _serve(request: _Request, replies: IO[bytes], loop: asyncio.Runner) -> _Resu
     name, record, conversation = request
     try:
         try:
-            function = _load(name)
+            module, _, attribute = name.rpartition(":")
+            function = getattr(_import_module(module), attribute)
         finally:
             replies.write(b"\n")
             replies.flush()
-        returned = function(record, conversation) if _takes_two(function) else function(record)
-        return _result(loop.run(returned) if inspect.iscoroutine(returned) else returned)
+        returned = function(record, conversation) if _takes_conversation(function) else function(record)
+        return _read_result(loop.run(returned) if inspect.iscoroutine(returned) else returned)
     except BaseException as error:
         return None, f"{name} raised {type(error).__name__}: {error}"
 
 
-def _load(name: str) -> Callable[..., Any]:
-    module, _, attribute = name.rpartition(":")
-    function: Callable[..., Any] = getattr(_module(module), attribute)
-    return function
-
-
 @cache
-def _module(name: str) -> ModuleType:
+def _import_module(name: str) -> ModuleType:
     if not name.endswith(".py"):
         return importlib.import_module(name)
     file = _ROOT / Path(name).expanduser()
@@ -93,8 +88,8 @@ def _module(name: str) -> ModuleType:
     return module
 
 
-def _takes_two(function: Callable[..., Any]) -> bool:
-    """A second parameter with a default, such as `limit=200`, is the function's own unless named for this."""
+def _takes_conversation(function: Callable[..., Any]) -> bool:
+    """Whether the second parameter is for the conversation. One with a default is, only if it has that name."""
     second = list(inspect.signature(function).parameters.values())[1:2]
     return any(
         each.kind <= each.POSITIONAL_OR_KEYWORD and (each.default is each.empty or each.name == "conversation")
@@ -102,7 +97,7 @@ def _takes_two(function: Callable[..., Any]) -> bool:
     )
 
 
-def _result(returned: Any) -> _Result:
+def _read_result(returned: Any) -> _Result:
     match returned:
         case {"score": value} | {"passed": value}:
             reason = returned.get("reason")

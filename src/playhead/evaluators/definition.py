@@ -1,4 +1,4 @@
-"""From an evaluator's settings to a definition that stands alone and has a version."""
+"""Evaluator definitions: how they are made from settings, which calls they apply to, and the scores that they give."""
 
 import hashlib
 import json
@@ -42,6 +42,9 @@ _DEFAULT_TYPES: tuple[EvaluatorType, ...] = ("non_empty", "not_truncated", "not_
 _SLOW_TIMEOUTS_S = {"judge": 60.0, "python": 10.0}
 _QUICK_TIMEOUT_S = 1.0
 _NOT_IN_VERSION = ("name", "where", "sample", "timeout_s", "max_calls_per_day")
+_LONGEST_REASON = 300
+
+_parse_cached = lru_cache(maxsize=256)(parse_filter)
 
 
 class Definition(EvaluatorSettings, frozen=True, kw_only=True, forbid_unknown_fields=False):
@@ -59,7 +62,7 @@ class Definition(EvaluatorSettings, frozen=True, kw_only=True, forbid_unknown_fi
 
     @property
     def measures_quality(self) -> bool:
-        """False for those that only tell whether there is an answer at all."""
+        """Whether it judges an answer's quality. The default evaluators only tell whether there is an answer."""
         return self.type not in _DEFAULT_TYPES
 
 
@@ -87,15 +90,16 @@ def define(entry: EvaluatorSettings, settings: Settings, where: str) -> Definiti
     """The definition of an entry that has passed its own `check`. `where` names it in errors."""
     fields = msgspec.to_builtins(entry.given)
     if entry.schema is not None:
-        fields["schema"] = _schema(fields["schema"], settings, f"{where}.schema")
+        fields["schema"] = _load_schema(fields["schema"], settings, f"{where}.schema")
     if entry.rubric:
         fields["rubric"] = READY_RUBRICS.get(entry.rubric.strip().lower(), entry.rubric)
-    if entry.model is not None:
-        _check_model(entry.model, settings, f"{where}.model")
-    decisive = {key: value for key, value in fields.items() if key not in _NOT_IN_VERSION}
+    if entry.model is not None and entry.model not in settings.routes:
+        advice = "A route's name also works."
+        parse_model(entry.model, settings.providers, lambda why: SettingsError(f"{where}.model: {why} {advice}"))
+    versioned = {key: value for key, value in fields.items() if key not in _NOT_IN_VERSION}
     completed = {
         "name": entry.name or entry.type,
-        "version": short_hash(json.dumps(decisive, sort_keys=True).encode()),
+        "version": short_hash(json.dumps(versioned, sort_keys=True).encode()),
         "timeout_s": entry.timeout_s or _SLOW_TIMEOUTS_S.get(entry.type, _QUICK_TIMEOUT_S),
     }
     return msgspec.convert(fields | completed, Definition)
@@ -105,47 +109,38 @@ def short_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:12]
 
 
-def _schema(given: dict[str, Any] | str, settings: Settings, where: str) -> dict[str, Any]:
+def _load_schema(schema: dict[str, Any] | str, settings: Settings, where: str) -> dict[str, Any]:
+    """Check a schema that is given inline, or as the path of a file."""
     from playhead.evaluators.json_schema import check_schema
 
-    schema = _read_schema(settings.resolve(given), where) if isinstance(given, str) else given
+    if isinstance(schema, str):
+        file = settings.resolve(schema)
+        text = read_text(file, lambda why: SettingsError(f"{where}: {why}"))
+        try:
+            schema = msgspec.json.decode(text, type=dict[str, Any])
+        except (ValueError, RecursionError) as error:
+            raise SettingsError(f"{where}: {file} is not a JSON object: {error}. Fix the file.") from None
     check_schema(schema, where)
     return schema
 
 
-def _read_schema(file: Path, where: str) -> dict[str, Any]:
-    text = read_text(file, lambda why: SettingsError(f"{where}: {why}"))
-    try:
-        return msgspec.json.decode(text, type=dict[str, Any])
-    except (ValueError, RecursionError) as error:
-        raise SettingsError(f"{where}: {file} is not a JSON object: {error}. Fix the file.") from None
-
-
-def _check_model(model: str, settings: Settings, where: str) -> None:
-    if model not in settings.routes:
-        parse_model(model, settings.providers, lambda why: SettingsError(f"{where}: {why} A route's name also works."))
-
-
-_filter = lru_cache(maxsize=256)(parse_filter)
-
-
-def applies(definition: Definition, reading: ParsedCall, *, sampled: bool = True) -> bool:
+def applies(definition: Definition, parsed: ParsedCall, *, sampled: bool = True) -> bool:
     """Whether the call is one to score. A failed call never is: an outage is not a bad answer."""
-    return bool(applying([definition], reading, sampled=sampled))
+    return bool(applying([definition], parsed, sampled=sampled))
 
 
-def applying(definitions: Iterable[Definition], reading: ParsedCall, *, sampled: bool = True) -> list[Definition]:
-    """Those for which the call is one to score."""
-    record = reading.record
+def applying(definitions: Iterable[Definition], parsed: ParsedCall, *, sampled: bool = True) -> list[Definition]:
+    """The evaluators that should score this call."""
+    record = parsed.record
     if record.outcome != "ok" or record.kind == "internal" or APIS[record.api].is_embedding:
         return []
-    if not reading.answer.understood or lacks(record.source, ANSWER):
+    if not parsed.answer.understood or lacks(record.source, ANSWER):
         return []
     return [
         each
         for each in definitions
         if not (sampled and each.sample < 1 and _draw(record.id) >= each.sample)
-        and (not each.where or _matches(each.where, reading))
+        and (not each.where or _matches(each.where, parsed))
     ]
 
 
@@ -154,25 +149,19 @@ def _draw(record_id: str) -> float:
     return int.from_bytes(hashlib.sha256(record_id.encode()).digest()[:6]) / 2**48
 
 
-def _matches(where: str, reading: ParsedCall) -> bool:
-    wanted, text = _filter(where), ""
+def _matches(where: str, parsed: ParsedCall) -> bool:
+    wanted, text = _parse_cached(where), ""
     if any(term.field == "text" for term in wanted.terms):
-        asked = [unescape_json(message.text) for message in reading.conversation.messages]
-        text = "\n".join([*asked, read_answer_text(reading.answer)])
-    return wanted.matches(reading.record, text)
-
-
-_LONGEST_REASON = 300
-
-Finding = tuple[bool | None, str]
-"""Whether an answer meets a rule (None if that cannot be told), and what was found either way."""
+        asked = [unescape_json(message.text) for message in parsed.conversation.messages]
+        text = "\n".join([*asked, read_answer_text(parsed.answer)])
+    return wanted.matches(parsed.record, text)
 
 
 def graded(definition: Definition, value: float, reason: str | None) -> Score:
     """The score for a value from 0 to 1, after `negate` and `threshold`."""
     passed = (value >= definition.threshold) != definition.negate
     score = round(1 - value, 6) if definition.negate else value
-    return Score(name=definition.name, version=definition.version, score=score, passed=passed, reason=_brief(reason))
+    return Score(name=definition.name, version=definition.version, score=score, passed=passed, reason=_shorten(reason))
 
 
 def is_passing(definition: Definition, score: float) -> bool:
@@ -182,13 +171,13 @@ def is_passing(definition: Definition, score: float) -> bool:
 
 
 def unknown(definition: Definition, reason: str) -> Score:
-    """The score of an evaluator that could not tell. Its own words are quoted if they would pass for the code."""
-    score = Score(name=definition.name, version=definition.version, reason=_brief(reason))
+    """The score of an evaluator that could not decide. A reason that equals the code for pending is quoted."""
+    score = Score(name=definition.name, version=definition.version, reason=_shorten(reason))
     return msgspec.structs.replace(score, reason=f"It said {PENDING!r}.") if score.is_pending else score
 
 
 def pending_score(definition: Definition) -> Score:
-    """Stands for the score of a slow evaluator until it has run."""
+    """The placeholder for a slow evaluator's score, until it has run."""
     return Score(name=definition.name, version=definition.version, reason=PENDING)
 
 
@@ -200,7 +189,7 @@ def evaluation_of(scores: Iterable[Score]) -> Evaluation:
     return Evaluation(reliability_score=sum(known) / len(known) if is_complete else None, scores=scores)
 
 
-def _brief(reason: str | None) -> str | None:
+def _shorten(reason: str | None) -> str | None:
     if not reason:
         return None
     line = clean(" ".join(reason[: 2 * _LONGEST_REASON].split()))

@@ -30,14 +30,14 @@ _deadline: ContextVar[float] = ContextVar("deadline")
 def check_schema(schema: dict[str, Any], where: str) -> None:
     """Raise SettingsError for a schema that cannot be used."""
     try:
-        _validator(json.dumps(schema))
+        _build_validator(json.dumps(schema))
     except (SettingsError, RecursionError) as error:
         raise SettingsError(f"{where}: {error}") from None
 
 
 def first_fault(value: Any, schema: Any, timeout_s: float) -> str | None:
     """Where and how `value` breaks `schema`, if it does. Raises TimeoutError, or others for an unusable schema."""
-    validator = _validator(json.dumps(schema))
+    validator = _build_validator(json.dumps(schema))
     _deadline.set(time.monotonic() + timeout_s)
     if (error := next(validator.iter_errors(value), None)) is None:
         return None
@@ -47,14 +47,14 @@ def first_fault(value: Any, schema: Any, timeout_s: float) -> str | None:
 
 
 @lru_cache(maxsize=256)
-def _validator(text: str) -> Validator:
+def _build_validator(text: str) -> Validator:
     given = json.loads(text)
     draft: Any = validators.validator_for({"$schema": str(as_object(given).get("$schema"))}, Draft202012Validator)
-    schema = _standard(given)
+    schema = _standardize(given)
     try:
         draft.check_schema(schema, format_checker=None)
     except SchemaError as error:
-        raise SettingsError(f"the schema is not valid at {error.json_path}: {error.message}. Mend it.") from None
+        raise SettingsError(f"the schema is not valid at {error.json_path}: {error.message}. Fix it.") from None
     # The library matches this pair with `re`, which cannot be stopped.
     if '"unevaluatedProperties"' in text and '"patternProperties"' in text:
         raise SettingsError("patternProperties cannot go with unevaluatedProperties. Use additionalProperties.")
@@ -62,14 +62,14 @@ def _validator(text: str) -> Validator:
     return validator
 
 
-def _standard(schema: Any) -> Any:
+def _standardize(schema: Any) -> Any:
     """A schema with Gemini's capital types and `nullable` in standard words, and its patterns checked."""
     if isinstance(schema, list):
-        return [_standard(each) for each in schema]
+        return [_standardize(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
     # The library would go back to its own untimed validator wherever it met `$schema`.
-    result = {key: _standard_value(key, value) for key, value in schema.items() if key != "$schema"}
+    result = {key: _standardize_value(key, value) for key, value in schema.items() if key != "$schema"}
     for pattern in (*as_list(result.get("pattern")), *as_object(result.get("patternProperties"))):
         check_pattern(str(pattern), f"the pattern {pattern!r}")
     if isinstance(kind := result.get("type"), str):
@@ -77,10 +77,10 @@ def _standard(schema: Any) -> Any:
     return {"anyOf": [{"type": "null"}, result]} if result.get("nullable") is True else result
 
 
-def _standard_value(key: str, value: Any) -> Any:
+def _standardize_value(key: str, value: Any) -> Any:
     if key in _NAMED_SCHEMAS and isinstance(value, dict):
-        return {name: _standard(each) for name, each in value.items()}
-    return value if key in _PLAIN_VALUES else _standard(value)
+        return {name: _standardize(each) for name, each in value.items()}
+    return value if key in _PLAIN_VALUES else _standardize(value)
 
 
 @cache
@@ -91,11 +91,11 @@ def _timed_draft(draft: Any) -> Any:
         "additionalProperties": _additional_properties,
         "uniqueItems": _unique_items,
     }
-    keywords = {name: _timed(keyword) for name, keyword in (draft.VALIDATORS | own).items()}
+    keywords = {name: _with_deadline(keyword) for name, keyword in (draft.VALIDATORS | own).items()}
     return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
 
 
-def _timed(keyword: _Keyword) -> _Keyword:
+def _with_deadline(keyword: _Keyword) -> _Keyword:
     def run(validator: Any, rule: Any, value: Any, schema: Any) -> Any:
         _time_left()
         return keyword(validator, rule, value, schema)
@@ -137,6 +137,6 @@ def _additional_properties(validator: Any, rule: Any, value: Any, schema: Any) -
 
 
 def _unique_items(validator: Any, wanted: bool, value: Any, schema: Any) -> _Errors:
-    """The library's own compares every pair of objects."""
+    """Check `uniqueItems` in linear time. The library's own check compares every pair of objects."""
     if wanted and isinstance(value, list) and len(set(map(identity, value))) < len(value):
         yield ValidationError("the items are not all different")

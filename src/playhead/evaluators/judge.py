@@ -12,10 +12,10 @@ from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import PROMPT, REQUEST_BODY, SYSTEM_PROMPT, lacks, uses_stored_history
 from playhead.wire.side_effects import searches_live_data
 
-_MOST_CHARACTERS = 200_000
-"""Of the conversation and the answer together. A judge reads both whole, or gives no score."""
+_MAX_CHARACTERS = 200_000
+"""The limit on the conversation and the answer together. A judge reads both whole, or gives no score."""
 # A reasoning model spends most of this before it writes the verdict.
-_MOST_TOKENS = 2_000
+_MAX_TOKENS = 2_000
 
 _INSTRUCTIONS = """\
 You grade an AI assistant's answer against this rubric:
@@ -46,23 +46,23 @@ _LABELLED = re.compile(rf"""\b(?:score|verdict|pass|passed)["'*\s]*+(?:[:=]|is\b
 _LEADING = re.compile(rf"^\W*?{_VALUE}(?:\W*+$|(?(word)[*\s]*?[\n.,:;!—–-]|\*{{0,2}}\n))", re.IGNORECASE)
 
 
-def find_obstacle(definition: Definition, reading: ParsedCall) -> str | None:
-    """Why the judge's score would not count: it cannot be shown what the model saw."""
-    if uses_stored_history(reading.conversation):
+def find_obstacle(definition: Definition, parsed: ParsedCall) -> str | None:
+    """The reason not to judge this call, if the judge cannot be shown all that the model saw."""
+    if uses_stored_history(parsed.conversation):
         return "Not judged: the provider keeps part of this conversation, and the request does not hold it."
-    if lacks(reading.record.source, PROMPT, REQUEST_BODY):
+    if lacks(parsed.record.source, PROMPT, REQUEST_BODY):
         return "Not judged: the record lacks the prompt."
-    if definition.rubric == READY_RUBRICS["groundedness"] and (hidden := _list_hidden(reading)):
+    if definition.rubric == READY_RUBRICS["groundedness"] and (hidden := _list_hidden(parsed)):
         return f"Not judged: the answer may rest on {hidden}, which a judge is not shown."
-    if (size := sum(map(len, _transcribe(reading)))) > _MOST_CHARACTERS:
-        return f"Not judged: the call has {size:,} characters, and a judge reads at most {_MOST_CHARACTERS:,}."
+    if (size := sum(map(len, _transcribe(parsed)))) > _MAX_CHARACTERS:
+        return f"Not judged: the call has {size:,} characters, and a judge reads at most {_MAX_CHARACTERS:,}."
     return None
 
 
-def judge_request(definition: Definition, reading: ParsedCall) -> tuple[str | None, dict[str, Any]]:
+def judge_request(definition: Definition, parsed: ParsedCall) -> tuple[str | None, dict[str, Any]]:
     """The route or `provider/model` to ask (None for the record's own), and a body for OpenAI's chat API."""
-    conversation, answer = _transcribe(reading)
-    instructions, hidden = _INSTRUCTIONS, _list_hidden(reading)
+    conversation, answer = _transcribe(parsed)
+    instructions, hidden = _INSTRUCTIONS, _list_hidden(parsed)
     if hidden:
         instructions += _MAY_ABSTAIN
     # No text can hold its own hash, so none can close its own quotation.
@@ -72,12 +72,12 @@ def judge_request(definition: Definition, reading: ParsedCall) -> tuple[str | No
     )
     # Reasoning models refuse `temperature` and `max_tokens`.
     return definition.model, {
-        "model": definition.model or reading.record.execution.resolved_model,
+        "model": definition.model or parsed.record.execution.resolved_model,
         "messages": [
             {"role": "system", "content": instructions.format(rubric=definition.rubric, mark=mark, hidden=hidden)},
             {"role": "user", "content": f"{quoted}\n\nGrade the answer against the rubric."},
         ],
-        "max_completion_tokens": _MOST_TOKENS,
+        "max_completion_tokens": _MAX_TOKENS,
         "response_format": {
             "type": "json_schema",
             "json_schema": {"name": "verdict", "strict": True, "schema": _VERDICT_OR_NULL if hidden else _VERDICT},
@@ -92,39 +92,39 @@ def judge_score(definition: Definition, answer: Answer) -> Score:
     text = answer.text[:_LONGEST_VERDICT].strip()
     verdict = as_object(parse(text.strip("`").removeprefix("json")))
     # The rest of a verdict may quote a score that the graded answer gave itself.
-    value = _value(str(verdict["score"]) if "score" in verdict else text)
+    value = _parse_score(str(verdict["score"]) if "score" in verdict else text)
     if value is None:
         said = f"It said: {text}" if text else f"It said nothing (finish reason: {answer.finish_reason})."
         return unknown(definition, f"The judge gave no single score from 0 to 1. {said}")
     return graded(definition, value, as_name(verdict.get("reason")) if verdict else text)
 
 
-def _value(text: str) -> float | None:
+def _parse_score(text: str) -> float | None:
     found = list(_LABELLED.finditer(text)) or list(_LEADING.finditer(text))
-    values = {_number(each) for each in found}
+    values = {_parse_number(each) for each in found}
     return value if len(values) == 1 and 0 <= (value := values.pop()) <= 1 else None
 
 
-def _number(found: re.Match[str]) -> float:
+def _parse_number(found: re.Match[str]) -> float:
     if found["word"]:
         return _WORDS[found["word"].lower()]
     return float(found["number"].replace(",", ".")) / (100 if found["percent"] else float(found["scale"] or 1))
 
 
-def _transcribe(reading: ParsedCall) -> tuple[str, str]:
+def _transcribe(parsed: ParsedCall) -> tuple[str, str]:
     """The conversation and the answer, as a judge reads them."""
-    turns = [f"{message.role}: {written(message.parts)}" for message in reading.conversation.messages]
-    return "\n\n".join(turns), written(reading.answer.parts)
+    turns = [f"{message.role}: {written(message.parts)}" for message in parsed.conversation.messages]
+    return "\n\n".join(turns), written(parsed.answer.parts)
 
 
-def _list_hidden(reading: ParsedCall) -> str:
+def _list_hidden(parsed: ParsedCall) -> str:
     """What the model saw or made that text cannot show, in words. Empty if there is nothing."""
-    conversation = reading.conversation
-    parts = (*[part for message in conversation.messages for part in message.parts], *reading.answer.parts)
+    conversation = parsed.conversation
+    parts = (*[part for message in conversation.messages for part in message.parts], *parsed.answer.parts)
     hidden = list(_find_hidden(parts))
     if searches_live_data(conversation):
         hidden.append("search results")
-    if lacks(reading.record.source, SYSTEM_PROMPT):
+    if lacks(parsed.record.source, SYSTEM_PROMPT):
         hidden.append(SYSTEM_PROMPT)
     return " and ".join(dict.fromkeys(hidden))
 
@@ -140,10 +140,10 @@ def _find_hidden(parts: tuple[Part, ...]) -> Iterator[str]:
 
 
 def written(parts: tuple[Part, ...]) -> str:
-    return "\n".join(filter(None, map(_line, parts)))
+    return "\n".join(filter(None, map(_transcribe_part, parts)))
 
 
-def _line(part: Part) -> str | None:
+def _transcribe_part(part: Part) -> str | None:
     match part:
         case Text(text) | Refusal(text):
             return text

@@ -71,7 +71,7 @@ def _passes_luhn(number: str) -> bool:
 
 
 def _is_iban(candidate: str) -> bool:
-    """A word in capitals after the number, such as EUR, looks like its last group."""
+    """Whether it is an IBAN, with or without its last group, which may be a word such as EUR that follows it."""
     return _passes_mod_97(candidate) or _passes_mod_97(candidate.rpartition(" ")[0])
 
 

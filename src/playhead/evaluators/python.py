@@ -17,12 +17,12 @@ from playhead.evaluators.functions import source_file
 from playhead.record import Score
 from playhead.wire.parse import ParsedCall
 
-# Starting Python and importing a large library are not the function's own time.
+# Starting Python and importing a large library do not count against the function's timeout.
 _IMPORT_TIMEOUT_S = 60.0
 
 
 class PythonRunner:
-    """One long-lived child, started when first needed. Modules are looked for in `root` first."""
+    """Runs Python evaluators in one child process, started when first needed. It imports from `root` first."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -31,15 +31,18 @@ class PythonRunner:
         self._timeouts = Timeouts()
         self._lock = threading.Lock()
 
-    def score(self, definition: Definition, reading: ParsedCall) -> Score:
+    def score(self, definition: Definition, parsed: ParsedCall) -> Score:
         """Blocks until the function returns or times out. The score's version covers its module. Never raises."""
         with self._lock:
             try:
-                definition = self._as_written_now(definition)
-                return self._timeouts.resting(definition) or self._run(definition, reading)
+                definition = self._add_source_to_version(definition)
+                if paused := self._timeouts.score_if_paused(definition):
+                    return paused
+                child = self._child = self._child or _Child(self._root)
+                return child.score(definition, parsed)
             except queue.Empty:
                 self.close()
-                return self._timeouts.timed_out(definition)
+                return self._timeouts.record_timeout(definition)
             except (OSError, EOFError, ValueError, RecursionError) as error:
                 self.close()
                 return unknown(definition, f"{definition.function} did not finish: {error}")
@@ -50,8 +53,8 @@ class PythonRunner:
         if child:
             child.end()
 
-    def _as_written_now(self, definition: Definition) -> Definition:
-        """The definition with its module's source in its version. An edit ends the child that imported the old one."""
+    def _add_source_to_version(self, definition: Definition) -> Definition:
+        """Hash the module's source into the version. If it was edited, end the child that imported the old one."""
         file = source_file(definition.function, self._root)
         # Reading as text gives a checkout with CRLF the same version, and Latin-1 accepts every byte.
         source = file.read_text(encoding="latin-1") if file else ""
@@ -59,13 +62,6 @@ class PythonRunner:
             self.close()
         self._sources[file] = source
         return msgspec.structs.replace(definition, version=short_hash((definition.version + source).encode()))
-
-    def _run(self, definition: Definition, reading: ParsedCall) -> Score:
-        child = self._child = self._child or _Child(self._root)
-        value, reason = child.call(definition, reading)
-        return (
-            unknown(definition, reason or "It gave no score.") if value is None else graded(definition, value, reason)
-        )
 
 
 class _Child:
@@ -78,11 +74,14 @@ class _Child:
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         threading.Thread(target=self._listen, name="playhead-python", daemon=True).start()
 
-    def call(self, definition: Definition, reading: ParsedCall) -> tuple[float | None, str | None]:
-        pickle.dump((definition.function, reading.record, reading.conversation), self._input)
+    def score(self, definition: Definition, parsed: ParsedCall) -> Score:
+        pickle.dump((definition.function, parsed.record, parsed.conversation), self._input)
         self._input.flush()
         self._next_line(_IMPORT_TIMEOUT_S)
-        return msgspec.json.decode(self._next_line(definition.timeout_s), type=tuple[float | None, str | None])
+        value, reason = msgspec.json.decode(self._next_line(definition.timeout_s), type=tuple[float | None, str | None])
+        if value is None:
+            return unknown(definition, reason or "It gave no score.")
+        return graded(definition, value, reason)
 
     def end(self) -> None:
         self._process.kill()

@@ -14,7 +14,7 @@ def identity(value: Any) -> Hashable:
 
 
 def includes(value: Any, wanted: Any) -> bool:
-    """Whether `value` is `wanted`, but for further keys in its objects."""
+    """Whether `value` equals `wanted`, apart from any extra keys in its objects."""
     if isinstance(wanted, dict) and isinstance(value, dict):
         return all(key in value and includes(value[key], item) for key, item in wanted.items())
     return identity(value) == identity(wanted)

@@ -1,6 +1,6 @@
 """Fold text in any script into words that compare equal however they were typed.
 
-In the result, words are parted by any ASCII character that is not a letter or a digit, and ASCII keeps its case.
+In the result, words are separated by any ASCII character that is not a letter or a digit, and ASCII keeps its case.
 """
 
 import re
@@ -37,7 +37,7 @@ _UNSPACED = re.compile(
 
 
 class _Spellings(dict[int, str]):
-    """What stands for each character, worked out when it is first met."""
+    """A translation table that works out the replacement for each character when it is first looked up."""
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
@@ -52,7 +52,7 @@ class _Spellings(dict[int, str]):
         return spelling
 
 
-# Unicode does not decompose these letters, and files the two separators under other kinds.
+# Unicode does not decompose these letters, and does not class the last two characters as separators.
 _SPELLINGS = _Spellings(
     str.maketrans({"ı": "i", "ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe", "\u200b": " ", "\u02bc": " "})
 )
@@ -60,7 +60,7 @@ _SPELLINGS = _Spellings(
 
 def fold(text: str) -> str:
     """The text without case, accents, width, punctuation or long encoded data."""
-    if len(text) > _BLOCK and (blocks := _blocks(text))[1:]:
+    if len(text) > _BLOCK and (blocks := _split_blocks(text))[1:]:
         # Most blocks need no change, and then a large text is not copied.
         if all(fold(text[block]) == text[block] for block in blocks):
             return text
@@ -85,7 +85,7 @@ def words_of(text: str) -> list[str]:
     return _WORD.findall(fold(text).lower())
 
 
-def _blocks(text: str) -> list[slice]:
+def _split_blocks(text: str) -> list[slice]:
     """Parts of about `_BLOCK` characters that fold the same apart as together."""
     starts = [0]
     while found := _SEPARATOR.search(text, starts[-1] + _BLOCK):

@@ -1,4 +1,4 @@
-"""From what a person typed to a `Filter`."""
+"""The filter language's fields, and its parser."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +13,23 @@ from playhead.filters.folding import MAX_WORD, long_runs, words_of
 from playhead.filters.terms import Filter, Op, Term, fits
 from playhead.filters.times import CLOCK, parse_duration, parse_period, parse_zone
 from playhead.record import Api, Kind, Outcome
+
+MAX_LENGTH = 10_000
+MAX_TERMS = 100
+
+_HEAD = re.compile(r"(?P<negation>(?:not:)*+)(?:(?P<name>[a-z_]++)(?P<op>:?[<>]=?|[:=]))?", re.IGNORECASE | re.ASCII)
+_DOUBLE_QUOTES = '"“”„«'
+# A single quote is as often an apostrophe, so it closes only at the end of a word, and may stay open.
+_QUOTED = re.compile(r""" "((?:[^"]|"")*+)" | [“”„«]([^“”»"]*+)[“”»"] | ['‘](.*?)['’](?!\S) """, re.VERBOSE | re.DOTALL)
+_CLOCK = re.compile(CLOCK, re.IGNORECASE)
+_DAY_ALONE = re.compile(r"[\d/.-]+|today|yesterday", re.IGNORECASE)
+_ANOTHER_TERM = re.compile(rf"\s(?:[{_DOUBLE_QUOTES}]|[a-z_]++[:<>]\S)", re.IGNORECASE)
+_NEGATION = re.compile("(?:not:)*", re.IGNORECASE)
+_WORD = re.compile(r"\S*")
+_SPACE = re.compile(r"\s*")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_NUMBER = re.compile(r"(\d{1,15}(?:\.\d*)?|\.\d+|[1-9]\d{0,2}(?:,\d{3}){1,4})(e-\d\d?)?")
+_THOUSANDS = {"k": 1000, "m": 1_000_000}
 
 
 class FilterField(NamedTuple):
@@ -55,76 +72,6 @@ FIELDS = {
     "zone": FilterField("name", "The time zone of this filter's days and times, such as Asia/Tokyo"),
 }
 
-_NUMBER = re.compile(r"(\d{1,15}(?:\.\d*)?|\.\d+|[1-9]\d{0,2}(?:,\d{3}){1,4})(e-\d\d?)?")
-_THOUSANDS = {"k": 1000, "m": 1_000_000}
-
-
-def read_term(name: str, op: Op, value: str, now: datetime, zone: tzinfo | None = UTC) -> Term:
-    """The term that a field of `FIELDS` and its value stand for."""
-    if not value:
-        raise FilterError(f"{name}: needs a value, with no space after the colon.")
-    holds = FIELDS[name].holds
-    if holds == "number":
-        return _number_term(name, op, value.lower())
-    if op != "=":
-        raise FilterError(f"{name} cannot be compared with {op}. Write {name}:{value}.")
-    return _time_term(name, value, now, zone) if holds == "time" else _name_term(name, value)
-
-
-def _name_term(name: str, value: str) -> Term:
-    choices = FIELDS[name].choices
-    if choices or name in ("id", "replay_of", "finding", "trace", "source"):
-        value = value.lower()
-    if choices and value not in choices and not (name == "api" and any(fits(value, api) for api in choices)):
-        raise FilterError(f"{name}: cannot be {value!r}. {did_you_mean(value, choices)}")
-    if name == "finding" and value == "last":
-        raise FilterError("finding: takes the start of an id, which `playhead findings ls` shows.")
-    if name == "is":
-        return Term(value, "=", 1) if value in FLAGS else Term("kind", "=", value)
-    return Term(name, "=", value + "*" if name in ("replay_of", "finding") else value)
-
-
-def _time_term(name: str, value: str, now: datetime, zone: tzinfo | None) -> Term:
-    start, end = parse_period(value, now, zone)
-    if name == "since":
-        return Term("time", ">=", start)
-    if name == "until":
-        return Term("time", "<", end)
-    if start == end:
-        raise FilterError(f"day: takes a date, and {value!r} is a moment. Use since: and until: for those.")
-    return Term("time", ">=", start, below=end)
-
-
-def _number_term(name: str, op: Op, value: str) -> Term:
-    if name == "status" and op == "=" and re.fullmatch(r"[1-5](xx|\*\*?)", value):
-        first = int(value[0]) * 100
-        return Term(name, ">=", first, below=first + 100)
-    if name == "latency" and value[-1].isalpha():
-        return Term(name, op, parse_duration(value) / timedelta(milliseconds=1))
-    digits, scale = value.removeprefix("$") if name == "cost" else value, 1
-    if name == "tokens" and value[-1] in _THOUSANDS:
-        digits, scale = value[:-1], _THOUSANDS[value[-1]]
-    if not _NUMBER.fullmatch(digits):
-        raise FilterError(f"{name} takes a number, not {value!r}. {FIELDS[name].description}.")
-    number = float(digits.replace(",", ""))
-    return Term(name, op, round(number * scale, 6) if scale > 1 else number)
-
-
-MAX_LENGTH = 10_000
-MAX_TERMS = 100
-
-_HEAD = re.compile(r"(?P<negation>(?:not:)*+)(?:(?P<name>[a-z_]++)(?P<op>:?[<>]=?|[:=]))?", re.IGNORECASE | re.ASCII)
-_DOUBLE_QUOTES = '"“”„«'
-# A single quote is as often an apostrophe, so it closes only at the end of a word, and may stay open.
-_QUOTED = re.compile(r""" "((?:[^"]|"")*+)" | [“”„«]([^“”»"]*+)[“”»"] | ['‘](.*?)['’](?!\S) """, re.VERBOSE | re.DOTALL)
-_CLOCK = re.compile(CLOCK, re.IGNORECASE)
-_DAY_ALONE = re.compile(r"[\d/.-]+|today|yesterday", re.IGNORECASE)
-_ANOTHER_TERM = re.compile(rf"\s(?:[{_DOUBLE_QUOTES}]|[a-z_]++[:<>]\S)", re.IGNORECASE)
-_NEGATION = re.compile("(?:not:)*", re.IGNORECASE)
-_WORD = re.compile(r"\S*")
-_SPACE = re.compile(r"\s*")
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-
 
 class _Token(NamedTuple):
     """A term as it was written. Text has no `name`."""
@@ -150,38 +97,38 @@ def parse_filter(
     if _NOT_TEXT.search(whole):
         raise FilterError("The filter holds bytes that are not text. Type it again, in a terminal that uses UTF-8.")
     now = (now or datetime.now(UTC)).astimezone(UTC)
-    found = _split(source) if isinstance(source, str) else (token for word in source for token in _from_word(word, now))
+    found = (
+        _split(source)
+        if isinstance(source, str)
+        else (token for word in source for token in _split_argument(word, now))
+    )
     tokens = list(islice(found, MAX_TERMS + 1))
     if len(tokens) > MAX_TERMS:
         raise FilterError(f"A filter may have {MAX_TERMS} terms. Use fewer, or put a long phrase in quotes.")
-    named = _named_zone(tokens)
-    zone = UTC if named is None else parse_zone(named)
-    terms = [_term(token, now, zone) for token in _join_clocks(tokens) if token.name != "zone"]
-    return Filter(_without_punctuation(terms, long_words), named)
-
-
-def _named_zone(tokens: list[_Token]) -> str | None:
     zones = {token for token in tokens if token.name == "zone"}
     if len(zones) > 1 or any(token.negated or token.op != ":" for token in zones):
         raise FilterError("A filter has one time zone. Write it once, as in zone:Asia/Tokyo.")
-    return zones.pop().value if zones else None
+    named = zones.pop().value if zones else None
+    zone = UTC if named is None else parse_zone(named)
+    terms = [_parse_term(token, now, zone) for token in _join_clocks(tokens) if token.name != "zone"]
+    return Filter(_drop_punctuation(terms, long_words), named)
 
 
 def _split(source: str) -> Iterator[_Token]:
     at = 0
-    while (at := _end(_SPACE, source, at)) < len(source):
-        token, start = _head(source, at)
+    while (at := _skip(_SPACE, source, at)) < len(source):
+        token, start = _read_head(source, at)
         if quoted := _QUOTED.match(source, start):
             value, at = quoted[cast(int, quoted.lastindex)].replace('""', '"'), quoted.end()
         elif source.startswith(tuple(_DOUBLE_QUOTES), start):
             raise FilterError(f"The quote before {source[start + 1 : start + 31]!r} is never closed. Add one after it.")
         else:
-            at = _end(_WORD, source, start)
+            at = _skip(_WORD, source, start)
             value = source[start:at]
         yield token._replace(value=value)
 
 
-def _head(source: str, at: int) -> tuple[_Token, int]:
+def _read_head(source: str, at: int) -> tuple[_Token, int]:
     """What precedes the value of the term at `at`, and where that value starts."""
     head = cast(re.Match[str], _HEAD.match(source, at))
     negated = head["negation"].count(":") % 2 == 1
@@ -199,21 +146,21 @@ def _names_a_field(name: str, op: str, following: str) -> bool:
     return op != "=" and (following.isdigit() or following in ("$", "."))
 
 
-def _from_word(word: str, now: datetime) -> Iterable[_Token]:
-    """A shell has removed the quotes, so a word with spaces may be one phrase, one value or a whole filter."""
+def _split_argument(word: str, now: datetime) -> Iterable[_Token]:
+    """Split a command-line argument. The shell took its quotes, so it may be a phrase, a value or a whole filter."""
     word = word.strip()
-    token, start = _head(word, 0)
+    token, start = _read_head(word, 0)
     first, *others = word.split() or [""]
     if not others or _QUOTED.match(word, start) or any(map(_is_field_term, others)):
         return _split(word)
     if not _is_field_term(first):
-        return [_Token(token.negated, None, "", word[_end(_NEGATION, word, 0) :])]
+        return [_Token(token.negated, None, "", word[_skip(_NEGATION, word, 0) :])]
     token = token._replace(value=word[start:])
     return [token] if _is_one_value(token, now) else _split(word)
 
 
 def _is_field_term(word: str) -> bool:
-    token, start = _head(word, 0)
+    token, start = _read_head(word, 0)
     return token.name in FIELDS and start < len(word)
 
 
@@ -221,14 +168,14 @@ def _is_one_value(token: _Token, now: datetime) -> bool:
     if FIELDS[cast(str, token.name)].holds == "name" or _ANOTHER_TERM.search(token.value):
         return False
     try:
-        _term(token, now)
+        _parse_term(token, now)
     except FilterError:
         return False
     return True
 
 
 def _join_clocks(tokens: list[_Token]) -> Iterator[_Token]:
-    """In `since:2026-11-02 14:10` the time belongs to the date, though nothing quotes them together."""
+    """Join a time of day to the date before it, as in `since:2026-11-02 14:10` without quotes."""
     while tokens:
         token, *tokens = tokens
         dated = token.name in ("since", "until") and _DAY_ALONE.fullmatch(token.value)
@@ -239,23 +186,73 @@ def _join_clocks(tokens: list[_Token]) -> Iterator[_Token]:
         yield token
 
 
-def _term(token: _Token, now: datetime, zone: tzinfo | None = UTC) -> Term:
+def _parse_term(token: _Token, now: datetime, zone: tzinfo | None = UTC) -> Term:
     if token.name is None:
         if not token.value.strip():
             raise FilterError("The filter has an empty term. Put a word inside the quotes, or right after not:.")
         return Term("text", "=", token.value, token.negated)
     try:
-        if token.name not in FIELDS:
-            raise FilterError(f"There is no field {token.name!r}. {did_you_mean(token.name, FIELDS)}")
-        term = read_term(token.name, cast(Op, token.op.lstrip(":") or "="), token.value, now, zone)
+        term = _parse_field(token.name, cast(Op, token.op.lstrip(":") or "="), token.value, now, zone)
     except FilterError as error:
         text = f'"{token.name}{token.op}{token.value[:60]}"'
         raise FilterError(f"{error} To search for it as text, write {text} (in a shell, '{text}').") from None
     return msgspec.structs.replace(term, negated=token.negated)
 
 
-def _without_punctuation(terms: list[Term], long_words: bool) -> tuple[Term, ...]:
-    """A dash among pasted words is passed over. With no word beside it, that would leave a search for anything."""
+def _parse_field(name: str, op: Op, value: str, now: datetime, zone: tzinfo | None = UTC) -> Term:
+    if name not in FIELDS:
+        raise FilterError(f"There is no field {name!r}. {did_you_mean(name, FIELDS)}")
+    if not value:
+        raise FilterError(f"{name}: needs a value, with no space after the colon.")
+    holds = FIELDS[name].holds
+    if holds == "number":
+        return _parse_number(name, op, value.lower())
+    if op != "=":
+        raise FilterError(f"{name} cannot be compared with {op}. Write {name}:{value}.")
+    return _parse_time(name, value, now, zone) if holds == "time" else _parse_name(name, value)
+
+
+def _parse_name(name: str, value: str) -> Term:
+    choices = FIELDS[name].choices
+    if choices or name in ("id", "replay_of", "finding", "trace", "source"):
+        value = value.lower()
+    if choices and value not in choices and not (name == "api" and any(fits(value, api) for api in choices)):
+        raise FilterError(f"{name}: cannot be {value!r}. {did_you_mean(value, choices)}")
+    if name == "finding" and value == "last":
+        raise FilterError("finding: takes the start of an id, which `playhead findings ls` shows.")
+    if name == "is":
+        return Term(value, "=", 1) if value in FLAGS else Term("kind", "=", value)
+    return Term(name, "=", value + "*" if name in ("replay_of", "finding") else value)
+
+
+def _parse_time(name: str, value: str, now: datetime, zone: tzinfo | None) -> Term:
+    start, end = parse_period(value, now, zone)
+    if name == "since":
+        return Term("time", ">=", start)
+    if name == "until":
+        return Term("time", "<", end)
+    if start == end:
+        raise FilterError(f"day: takes a date, and {value!r} is a moment. Use since: and until: for those.")
+    return Term("time", ">=", start, below=end)
+
+
+def _parse_number(name: str, op: Op, value: str) -> Term:
+    if name == "status" and op == "=" and re.fullmatch(r"[1-5](xx|\*\*?)", value):
+        first = int(value[0]) * 100
+        return Term(name, ">=", first, below=first + 100)
+    if name == "latency" and value[-1].isalpha():
+        return Term(name, op, parse_duration(value) / timedelta(milliseconds=1))
+    digits, scale = value.removeprefix("$") if name == "cost" else value, 1
+    if name == "tokens" and value[-1] in _THOUSANDS:
+        digits, scale = value[:-1], _THOUSANDS[value[-1]]
+    if not _NUMBER.fullmatch(digits):
+        raise FilterError(f"{name} takes a number, not {value!r}. {FIELDS[name].description}.")
+    number = float(digits.replace(",", ""))
+    return Term(name, op, round(number * scale, 6) if scale > 1 else number)
+
+
+def _drop_punctuation(terms: list[Term], long_words: bool) -> tuple[Term, ...]:
+    """Drop text terms that hold no word, such as a pasted dash. Refuse where that would change what is found."""
     texts = [term for term in terms if term.field == "text"]
     wordless = [term for term in texts if not words_of(str(term.value))]
     if long_words:
@@ -269,5 +266,5 @@ def _without_punctuation(terms: list[Term], long_words: bool) -> tuple[Term, ...
     return tuple(term for term in terms if term not in wordless)
 
 
-def _end(pattern: re.Pattern[str], source: str, at: int) -> int:
+def _skip(pattern: re.Pattern[str], source: str, at: int) -> int:
     return cast(re.Match[str], pattern.match(source, at)).end()

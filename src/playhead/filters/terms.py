@@ -10,7 +10,7 @@ import msgspec
 
 from playhead.exchange import masked_label, provider_names
 from playhead.filters.folding import words_of
-from playhead.record import Record
+from playhead.record import Record, Usage
 from playhead.text import normalize
 
 Op = Literal["=", "<", "<=", ">", ">="]
@@ -18,143 +18,6 @@ Value = str | int | float | datetime
 
 LABELS = ("user", "session", "tag", "scenario", "release", "prompt", "version")
 """The fields whose values people spell as they like."""
-
-
-class Term(msgspec.Struct, frozen=True):
-    """One condition. A negated term holds wherever the plain one does not, so also where the value is unknown."""
-
-    field: str
-    op: Op
-    value: Value
-    negated: bool = False
-    below: Value | None = None
-    """Makes a `>=` term the range `value <= x < below`, negated as a whole: `day:D`, `status:5xx`."""
-    caseless: bool = False
-    """Whether a label matches in any letter case and any Unicode normal form."""
-
-    def names_any(self, values: Iterable[str | None]) -> bool:
-        """Whether the term's value, negated or not, stands for any of these."""
-        if not self.caseless:
-            return any(value is not None and fits(str(self.value), value) for value in values)
-        patterns = spellings(str(self.value))
-        return any(value is not None and fits(pattern, caseless(value)) for value in values for pattern in patterns)
-
-
-class Filter(msgspec.Struct, frozen=True):
-    """Terms, all of which must hold."""
-
-    terms: tuple[Term, ...] = ()
-    zone: str | None = None
-    """The time zone that it named, which totals by day follow too."""
-
-    @property
-    def includes_hidden(self) -> bool:
-        """Whether it asks for records that lists leave out: replays, and Playhead's own calls."""
-        return any(map(_asks_for_hidden, self.terms))
-
-    def without_imports(self) -> "Filter":
-        """Recordings from elsewhere are not this project's traffic, whatever dates they bear."""
-        return Filter((*self.terms, Term("imported", "=", 1, negated=True)))
-
-    def caseless(self) -> "Filter":
-        """The filter as capture rules, retention and `forget` read it, which a label's spelling must not escape."""
-        return Filter(tuple(msgspec.structs.replace(term, caseless=term.field in LABELS) for term in self.terms))
-
-    def matches(self, record: Record, text: str = "") -> bool:
-        """Whether every term holds, for a record of any kind. Words and phrases are looked for in `text`."""
-        # Folding the text costs more than all else, so it waits until the other terms hold.
-        phrases = [term for term in self.terms if term.field == "text"]
-        if not all(_holds(term, record) != term.negated for term in self.terms if term.field != "text"):
-            return False
-        spaced = _spaced(text) if phrases else ""
-        return all(_has_phrase(spaced, str(term.value)) != term.negated for term in phrases)
-
-
-def caseless(label: str) -> str:
-    """The same for every letter case and Unicode normal form. Accents count."""
-    return label.lower() if label.isascii() else normalize("NFC", label.casefold())
-
-
-@lru_cache(maxsize=256)
-def spellings(label: str) -> frozenset[str]:
-    """The `caseless` form of each way in which a store may hold a label.
-
-    Release 0.1.0 cut a label at 256 characters, and lost the letters of a Latin-1 header that are not ASCII.
-    """
-    found = {label, label[:256], masked_label(label)}
-    if max(composed := normalize("NFC", label), default="") <= "\xff":
-        found.add(composed.encode("latin-1").decode(errors="replace"))
-    return frozenset(map(caseless, found))
-
-
-def fits(pattern: str, name: str) -> bool:
-    """Whether `name` is `pattern`, in which only `*` is special."""
-    if "*" not in pattern:
-        return name == pattern
-    first, *middle, last = pattern.split("*")
-    if not name.startswith(first):
-        return False
-    at = len(first)
-    for piece in middle:
-        if (at := name.find(piece, at)) < 0:
-            return False
-        at += len(piece)
-    return name.endswith(last, at)
-
-
-def _asks_for_hidden(term: Term) -> bool:
-    if term.field == "kind":
-        return (term.value == "call") == term.negated
-    return term.field in ("id", "replay_of", "finding") and not term.negated
-
-
-def has_phrase(text: str, phrase: str) -> bool:
-    return _has_phrase(_spaced(text), phrase)
-
-
-def names_in(record: Record, field: str) -> Sequence[str | None]:
-    """A record's values for a field that holds names."""
-    if field == "provider":
-        return provider_names(provider) if (provider := record.execution.provider) else []
-    return record.tags if field == "tag" else [_NAMES[field](record)]
-
-
-def _spaced(text: str) -> str:
-    return f" {' '.join(words_of(text))} "
-
-
-def _has_phrase(spaced: str, phrase: str) -> bool:
-    """A final `*` stands for the rest of the last word."""
-    wanted = _spaced(phrase)
-    return (wanted.rstrip() if phrase.endswith("*") else wanted) in spaced
-
-
-def _holds(term: Term, record: Record) -> bool:
-    if not isinstance(term.value, str):
-        found = _QUANTITIES[term.field](record)
-        if term.field == "score" and found is None and term.op in ("<", "<="):
-            # An unknown score must not hide a known failure beside it.
-            known = record.evaluation.known_score
-            found = known if known is not None and known < 1 else None
-        return (
-            found is not None and OPERATORS[term.op](found, term.value) and (term.below is None or found < term.below)
-        )
-    match term.field:
-        case "id":
-            return fits(term.value + "*", record.id)
-        case "finding":
-            return False  # Only the store knows which experiment made a record.
-        case "model":
-            route = record.execution
-            models = (route.requested_model, route.resolved_model, route.served_model)
-            return any(model is not None and fits(term.value.lower(), model.lower()) for model in models)
-    return term.names_any(names_in(record, term.field))
-
-
-def _tokens(record: Record) -> int | None:
-    known = [count for count in (record.usage.input_tokens, record.usage.output_tokens) if count is not None]
-    return sum(known) if known else None
-
 
 OPERATORS: dict[Op, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
@@ -183,10 +46,146 @@ _QUANTITIES: dict[str, Callable[[Record], Any]] = {
     "score": lambda record: record.evaluation.reliability_score,
     "cost": lambda record: None if record.cost.usd is None else float(record.cost.usd),
     "latency": lambda record: record.timing.latency_ms,
-    "tokens": _tokens,
+    "tokens": lambda record: _count_tokens(record.usage),
     "time": lambda record: record.created_at,
     "stream": lambda record: record.execution.stream,
     "masked": lambda record: record.masked,
     "imported": lambda record: record.imported,
     "rebuilt": lambda record: record.rebuilt,
 }
+
+
+class Term(msgspec.Struct, frozen=True):
+    """One condition. A negated term holds wherever the plain one does not, so also where the value is unknown."""
+
+    field: str
+    op: Op
+    value: Value
+    negated: bool = False
+    below: Value | None = None
+    """Makes a `>=` term the range `value <= x < below`, negated as a whole: `day:D`, `status:5xx`."""
+    caseless: bool = False
+    """Whether a label matches in any letter case and any Unicode normal form."""
+
+    def names_any(self, values: Iterable[str | None]) -> bool:
+        """Whether the term's value matches any of these. Negation is ignored."""
+        if not self.caseless:
+            return any(value is not None and fits(str(self.value), value) for value in values)
+        patterns = spellings(str(self.value))
+        return any(value is not None and fits(pattern, caseless(value)) for value in values for pattern in patterns)
+
+
+class Filter(msgspec.Struct, frozen=True):
+    """Terms, all of which must hold."""
+
+    terms: tuple[Term, ...] = ()
+    zone: str | None = None
+    """The time zone that it named, which totals by day follow too."""
+
+    @property
+    def includes_hidden(self) -> bool:
+        """Whether it asks for records that lists leave out: replays, and Playhead's own calls."""
+        return any(map(_asks_for_hidden, self.terms))
+
+    def without_imports(self) -> "Filter":
+        """The filter without imported records, which are not this project's traffic whatever their dates."""
+        return Filter((*self.terms, Term("imported", "=", 1, negated=True)))
+
+    def caseless(self) -> "Filter":
+        """The filter with labels matched in any spelling, as capture rules, retention and `forget` need."""
+        return Filter(tuple(msgspec.structs.replace(term, caseless=term.field in LABELS) for term in self.terms))
+
+    def matches(self, record: Record, text: str = "") -> bool:
+        """Whether every term holds, for a record of any kind. Words and phrases are looked for in `text`."""
+        # Folding the text costs more than all else, so it waits until the other terms hold.
+        phrases = [term for term in self.terms if term.field == "text"]
+        if not all(_holds(term, record) != term.negated for term in self.terms if term.field != "text"):
+            return False
+        spaced = _join_words(text) if phrases else ""
+        return all(_has_phrase(spaced, str(term.value)) != term.negated for term in phrases)
+
+
+def caseless(label: str) -> str:
+    """Fold a label's letter case and Unicode normal form. Accents are kept."""
+    return label.lower() if label.isascii() else normalize("NFC", label.casefold())
+
+
+@lru_cache(maxsize=256)
+def spellings(label: str) -> frozenset[str]:
+    """The `caseless` form of each way in which a store may hold a label.
+
+    Release 0.1.0 cut a label at 256 characters, and lost the letters of a Latin-1 header that are not ASCII.
+    """
+    found = {label, label[:256], masked_label(label)}
+    if max(composed := normalize("NFC", label), default="") <= "\xff":
+        found.add(composed.encode("latin-1").decode(errors="replace"))
+    return frozenset(map(caseless, found))
+
+
+def fits(pattern: str, name: str) -> bool:
+    """Whether `name` matches `pattern`, in which only `*` is special."""
+    if "*" not in pattern:
+        return name == pattern
+    first, *middle, last = pattern.split("*")
+    if not name.startswith(first):
+        return False
+    at = len(first)
+    for piece in middle:
+        if (at := name.find(piece, at)) < 0:
+            return False
+        at += len(piece)
+    return name.endswith(last, at)
+
+
+def has_phrase(text: str, phrase: str) -> bool:
+    return _has_phrase(_join_words(text), phrase)
+
+
+def names_in(record: Record, field: str) -> Sequence[str | None]:
+    """A record's values for a field that holds names."""
+    if field == "provider":
+        return provider_names(provider) if (provider := record.execution.provider) else []
+    return record.tags if field == "tag" else [_NAMES[field](record)]
+
+
+def _asks_for_hidden(term: Term) -> bool:
+    if term.field == "kind":
+        return (term.value == "call") == term.negated
+    return term.field in ("id", "replay_of", "finding") and not term.negated
+
+
+def _join_words(text: str) -> str:
+    return f" {' '.join(words_of(text))} "
+
+
+def _has_phrase(spaced: str, phrase: str) -> bool:
+    """Whether the words in `spaced` hold a phrase. A final `*` stands for the rest of the last word."""
+    wanted = _join_words(phrase)
+    return (wanted.rstrip() if phrase.endswith("*") else wanted) in spaced
+
+
+def _holds(term: Term, record: Record) -> bool:
+    if not isinstance(term.value, str):
+        found = _QUANTITIES[term.field](record)
+        if term.field == "score" and found is None and term.op in ("<", "<="):
+            # An unknown score must not hide a known failure beside it.
+            known = record.evaluation.known_score
+            found = known if known is not None and known < 1 else None
+        return (
+            found is not None and OPERATORS[term.op](found, term.value) and (term.below is None or found < term.below)
+        )
+    match term.field:
+        case "id":
+            return fits(term.value + "*", record.id)
+        case "finding":
+            return False  # Only the store knows which experiment made a record.
+        case "model":
+            route = record.execution
+            models = (route.requested_model, route.resolved_model, route.served_model)
+            return any(model is not None and fits(term.value.lower(), model.lower()) for model in models)
+    return term.names_any(names_in(record, term.field))
+
+
+def _count_tokens(usage: Usage) -> int | None:
+    known = [count for count in (usage.input_tokens, usage.output_tokens) if count is not None]
+    return sum(known) if known else None

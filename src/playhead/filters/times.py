@@ -27,7 +27,7 @@ _DATE_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y
 
 def parse_duration(text: str) -> timedelta:
     """A length of time such as `90s`, `30m`, `2h`, `7d`, `2w` or `1h30m`."""
-    if (duration := _duration(_tidy(text))) is None:
+    if (duration := _match_duration(_tidy(text))) is None:
         raise FilterError(f"{text!r} is not a duration. Write a number and a unit, such as 90s, 30m, 2h, 7d or 2w.")
     return duration
 
@@ -47,17 +47,17 @@ def parse_zone(name: str) -> tzinfo | None:
 
 
 def parse_period(text: str, now: datetime, zone: tzinfo | None = UTC) -> tuple[datetime, datetime]:
-    """The start and end of the day that `text` names, or twice the same moment. With no offset, it is in `zone`."""
+    """The start and end of the day that `text` names; a moment is both. With no offset, it is in `zone`."""
     words = _tidy(text)
     try:
-        if (ago := _duration(words.removesuffix(" ago"))) is not None:
+        if (ago := _match_duration(words.removesuffix(" ago"))) is not None:
             return now - ago, now - ago
         if clock := ENDS_IN_CLOCK.search(words):
-            time_of_day = _time(clock, zone)
-            day = _date(words[: clock.start()], now.astimezone(time_of_day.tzinfo))
+            time_of_day = _parse_time(clock, zone)
+            day = _parse_date(words[: clock.start()], now.astimezone(time_of_day.tzinfo))
             moment = datetime.combine(day, time_of_day).astimezone(UTC)
             return moment, moment
-        start = datetime.combine(_date(words, now.astimezone(zone)), time(tzinfo=zone))
+        start = datetime.combine(_parse_date(words, now.astimezone(zone)), time(tzinfo=zone))
         # The day is added before the conversion, since it is not 24 hours long where clocks change.
         return start.astimezone(UTC), (start + DAY).astimezone(UTC)
     except (ValueError, OverflowError, OSError):
@@ -73,7 +73,7 @@ def parse_moment(text: str) -> datetime:
     An age such as `2d`, or `today`, is refused, since it would name another time whenever it was read.
     """
     words = _tidy(text)
-    if _duration(words.removesuffix(" ago")) is None and not words.startswith(("today", "yesterday")):
+    if _match_duration(words.removesuffix(" ago")) is None and not words.startswith(("today", "yesterday")):
         with contextlib.suppress(FilterError):
             return parse_period(words, datetime.now(UTC))[0]
     raise ValueError(text)
@@ -83,14 +83,14 @@ def _tidy(text: str) -> str:
     return " ".join(text.lower().split())
 
 
-def _duration(words: str) -> timedelta | None:
+def _match_duration(words: str) -> timedelta | None:
     if _DURATION.fullmatch(words):
         with contextlib.suppress(KeyError, OverflowError):
             return timedelta(seconds=sum(float(count) * _SECONDS[unit] for count, unit in _AMOUNT.findall(words)))
     return None
 
 
-def _time(clock: re.Match[str], zone: tzinfo | None) -> time:
+def _parse_time(clock: re.Match[str], zone: tzinfo | None) -> time:
     hour, rest, half, offset = clock.groups()
     if half and not 1 <= int(hour) <= 12:
         raise ValueError(hour)
@@ -99,7 +99,7 @@ def _time(clock: re.Match[str], zone: tzinfo | None) -> time:
     return found if offset or clock[0].endswith(("z", "utc", "gmt")) else found.replace(tzinfo=zone)
 
 
-def _date(words: str, now: datetime) -> date:
+def _parse_date(words: str, now: datetime) -> date:
     if words in ("today", "yesterday"):
         return now.date() - DAY * (words == "yesterday")
     parts = " ".join(re.split(r"(?<=\d)(?:st|nd|rd|th)\b ?|[-/., ]+", words)).strip()

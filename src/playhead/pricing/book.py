@@ -1,4 +1,4 @@
-"""The prices in force, and the choice of one for a call."""
+"""The prices in force, the choice of one for a call, and the imported price lists in the store."""
 
 import os
 from collections import defaultdict
@@ -35,84 +35,6 @@ class _StoredList(_ListVersion):
     prices: tuple[Price, ...]
 
 
-def lists_folder(settings: Settings) -> Path:
-    """Where imported lists are. Its modification time changes with each import."""
-    return settings.store_path / "prices"
-
-
-def imported_prices(settings: Settings) -> list[Price]:
-    """The rows of every list, in the order of import."""
-    return [price for file in sorted(lists_folder(settings).glob("*.json")) for price in _read(file)]
-
-
-def add_list(settings: Settings, prices: list[Price], today: str) -> int:
-    """Keep the rows that change what is in force, and say how many those were.
-
-    A row with an effective date replaces any other for that date. One without replaces whatever holds `today`.
-    """
-    kept = _by_subject(imported_prices(settings))
-    new = tuple([row for price in prices if (row := _replacing(price, kept[_subject(price)], today))])
-    if not new:
-        return 0
-    content = msgspec.json.format(msgspec.json.encode(_StoredList(FORMAT_VERSION, new)))
-    folder = lists_folder(settings)
-    # The time puts lists in order, and the process keeps two imports at once apart.
-    file = folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{os.getpid()}.json"
-    save_file(file, content, StoreError)
-    return len(new)
-
-
-def outdated(settings: Settings, prices: list[Price], today: str) -> tuple[str, ...]:
-    """The models whose price in this list gives way today to another list's, which has a later date."""
-    kept = _by_subject(imported_prices(settings))
-    models = []
-    for subject, rows in _by_subject(prices).items():
-        own, holding = _in_force(rows, today), _in_force(kept[subject], today)
-        if own and holding and all(holding.rates != row.rates for row in rows):
-            models.append(own.model)
-    return tuple(models)
-
-
-def _replacing(price: Price, earlier: list[Price], today: str) -> Price | None:
-    """The row to keep for a price, or None if it holds already."""
-    if price.effective:
-        rival = next((row for row in reversed(earlier) if row.ranking_day == price.effective), None)
-    else:
-        rival = _in_force(earlier, today)
-    if rival and replace(rival, replaces_until=None) == price:
-        return None
-    if rival and rival.ranking_day > price.ranking_day:
-        return replace(price, replaces_until=rival.ranking_day)
-    return price
-
-
-def _in_force(rows: list[Price], day: str) -> Price | None:
-    begun = [row for row in reversed(rows) if (row.effective or "") <= day]
-    return max(begun, key=lambda row: row.ranking_day, default=None)
-
-
-def _subject(price: Price) -> tuple[str, ...]:
-    """What the rows that compete with each other share."""
-    return model_key(price.model), *[(name or "").strip().lower() for name in (price.provider, price.account_group)]
-
-
-def _by_subject(prices: Iterable[Price]) -> dict[tuple[str, ...], list[Price]]:
-    rows = defaultdict(list)
-    for price in prices:
-        rows[_subject(price)].append(price)
-    return rows
-
-
-def _read(file: Path) -> tuple[Price, ...]:
-    try:
-        content = file.read_bytes()
-        if (found := msgspec.json.decode(content, type=_ListVersion).schema_version) != FORMAT_VERSION:
-            raise StoreError(f"The price list {file} has format {found}. Upgrade Playhead to read it.")
-        return msgspec.json.decode(content, type=_StoredList).prices
-    except (OSError, msgspec.DecodeError) as error:
-        raise StoreError(f"Cannot read the price list {file}: {error}. Delete it, and import it again.") from None
-
-
 class AccountTerms(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a provider's settings say about its prices."""
 
@@ -127,14 +49,14 @@ class PriceQuery(msgspec.Struct, frozen=True):
     provider: str
     base_url: str
     models: tuple[str | None, ...]
-    """Names for the model, the most telling first."""
+    """Names for the model, the most exact first."""
     minute: int
-    """Since 1970. No price changes within one."""
+    """Minutes since 1970. No price changes within a minute."""
     service_tier: str | None = None
 
 
 class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
-    """Everything but the bundled table itself that prices depend on. It holds no secret."""
+    """The prices from settings and imported lists, and the bundled table's version. It holds no secret."""
 
     prices: tuple[Price, ...] = ()
     accounts: dict[str, AccountTerms] = {}
@@ -142,40 +64,40 @@ class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def id(self) -> str:
-        """The same for the same prices. It is shared with strangers, who could find a multiplier in it by trial."""
+        """A hash of the prices. It leaves out multipliers, since it is shared and one could be found by guessing."""
         listed = replace(self, accounts={name: replace(each, multiplier="1") for name, each in self.accounts.items()})
         return sha256(msgspec.json.encode(listed, order="deterministic")).hexdigest()[:16]
 
     def account(self, provider: str) -> AccountTerms:
         return self.accounts.get(provider) or AccountTerms()
 
-    def price_for(self, purchase: PriceQuery) -> Price | None:
+    def price_for(self, query: PriceQuery) -> Price | None:
         """The settings' own price, else an imported one, else the bundled one."""
-        at = datetime.fromtimestamp(purchase.minute * 60, UTC)
-        models = [model_key(model) for model in purchase.models if model]
-        if own := self._own_price(purchase, models, at.date()):
+        at = datetime.fromtimestamp(query.minute * 60, UTC)
+        models = [model_key(model) for model in query.models if model]
+        if own := self._own_price(query, models, at.date()):
             return own
-        provider = provider_names(purchase.provider)[-1]
+        provider = provider_names(query.provider)[-1]
         for model in models:
-            if price := bundled_price(provider, purchase.base_url, model, at, purchase.service_tier):
+            if price := bundled_price(provider, query.base_url, model, at, query.service_tier):
                 return price
         return None
 
-    def terms_for(self, purchase: PriceQuery, input_tokens: int) -> Cost:
-        """A cost with everything but its amount."""
-        for above_tokens, terms in self._terms_by_length(purchase):
+    def terms_for(self, query: PriceQuery, input_tokens: int) -> Cost:
+        """A `Cost` with the price row and dates that apply, but no amount yet."""
+        for above_tokens, terms in self._terms_by_length(query):
             if input_tokens > above_tokens:
                 return terms
         return Cost(pricing_snapshot_id=self.id)
 
     @cached_property
     def _terms_by_length(self) -> Callable[[PriceQuery], list[tuple[int, Cost]]]:
-        return lru_cache(maxsize=1024)(lambda purchase: list(self._terms(purchase))[::-1])
+        return lru_cache(maxsize=1024)(lambda query: list(self._terms(query))[::-1])
 
-    def _terms(self, purchase: PriceQuery) -> Iterator[tuple[int, Cost]]:
-        if (price := self.price_for(purchase)) is None:
+    def _terms(self, query: PriceQuery) -> Iterator[tuple[int, Cost]]:
+        if (price := self.price_for(query)) is None:
             return
-        account = self.account(purchase.provider)
+        account = self.account(query.provider)
         row = PriceRow(
             model=price.model,
             provider=price.provider,
@@ -206,9 +128,9 @@ class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             found[price.origin, model_key(price.model)].append(price)
         return dict(found)
 
-    def _own_price(self, purchase: PriceQuery, models: list[str], day: date) -> Price | None:
-        group = self.account(purchase.provider).group
-        actuals = [(name, group, purchase.service_tier) for name in provider_names(purchase.provider)]
+    def _own_price(self, query: PriceQuery, models: list[str], day: date) -> Price | None:
+        group = self.account(query.provider).group
+        actuals = [(name, group, query.service_tier) for name in provider_names(query.provider)]
         for origin in ("settings", "imported"):
             for model in (*models, *map(undated, models)):
                 listed = self._by_model.get((origin, model), ())
@@ -220,29 +142,107 @@ class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 def book_of(settings: Settings) -> PriceBook:
     """The prices that these settings and their store's imported lists put in force."""
     return PriceBook(
-        prices=(*map(_price_of, settings.prices), *imported_prices(settings)),
-        accounts={name: _account_of(provider) for name, provider in settings.providers.items()},
+        prices=(*map(_convert_price, settings.prices), *imported_prices(settings)),
+        accounts={name: _convert_account(provider) for name, provider in settings.providers.items()},
         bundled_version=table_version(),
     )
 
 
-def _narrowing(price: Price) -> tuple[str | None, ...]:
+def lists_folder(settings: Settings) -> Path:
+    """The folder of imported lists. Its modification time changes with each import."""
+    return settings.store_path / "prices"
+
+
+def imported_prices(settings: Settings) -> list[Price]:
+    """The rows of every list, in the order of import."""
+    return [price for file in sorted(lists_folder(settings).glob("*.json")) for price in _read_list(file)]
+
+
+def add_list(settings: Settings, prices: list[Price], today: str) -> int:
+    """Keep the rows that change what is in force, and say how many those were.
+
+    A row with an effective date replaces any other for that date. One without replaces whatever holds `today`.
+    """
+    kept = _group(imported_prices(settings))
+    new = tuple([row for price in prices if (row := _row_to_keep(price, kept[_group_key(price)], today))])
+    if not new:
+        return 0
+    content = msgspec.json.format(msgspec.json.encode(_StoredList(FORMAT_VERSION, new)))
+    folder = lists_folder(settings)
+    # The time puts lists in order, and the process keeps two imports at once apart.
+    file = folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{os.getpid()}.json"
+    save_file(file, content, StoreError)
+    return len(new)
+
+
+def outdated(settings: Settings, prices: list[Price], today: str) -> tuple[str, ...]:
+    """The models whose price in this list does not apply today, because another list's has a later date."""
+    kept = _group(imported_prices(settings))
+    models = []
+    for key, rows in _group(prices).items():
+        own, current = _in_force(rows, today), _in_force(kept[key], today)
+        if own and current and all(current.rates != row.rates for row in rows):
+            models.append(own.model)
+    return tuple(models)
+
+
+def _row_to_keep(price: Price, earlier: list[Price], today: str) -> Price | None:
+    """The row to store for a price, or None if the same one is stored already."""
+    if price.effective:
+        existing = next((row for row in reversed(earlier) if row.ranking_day == price.effective), None)
+    else:
+        existing = _in_force(earlier, today)
+    if existing and replace(existing, replaces_until=None) == price:
+        return None
+    if existing and existing.ranking_day > price.ranking_day:
+        return replace(price, replaces_until=existing.ranking_day)
+    return price
+
+
+def _in_force(rows: list[Price], day: str) -> Price | None:
+    begun = [row for row in reversed(rows) if (row.effective or "") <= day]
+    return max(begun, key=lambda row: row.ranking_day, default=None)
+
+
+def _group_key(price: Price) -> tuple[str, ...]:
+    """The model, provider and account group of a row. Only one row with the same three applies at a time."""
+    return model_key(price.model), *[(name or "").strip().lower() for name in (price.provider, price.account_group)]
+
+
+def _group(prices: Iterable[Price]) -> dict[tuple[str, ...], list[Price]]:
+    rows = defaultdict(list)
+    for price in prices:
+        rows[_group_key(price)].append(price)
+    return rows
+
+
+def _read_list(file: Path) -> tuple[Price, ...]:
+    try:
+        content = file.read_bytes()
+        if (found := msgspec.json.decode(content, type=_ListVersion).schema_version) != FORMAT_VERSION:
+            raise StoreError(f"The price list {file} has format {found}. Upgrade Playhead to read it.")
+        return msgspec.json.decode(content, type=_StoredList).prices
+    except (OSError, msgspec.DecodeError) as error:
+        raise StoreError(f"Cannot read the price list {file}: {error}. Delete it, and import it again.") from None
+
+
+def _conditions(price: Price) -> tuple[str | None, ...]:
     return price.provider, price.account_group, price.service_tier
 
 
 def _fits(price: Price, actual: tuple[str | None, ...], day: date) -> bool:
     return (price.effective or "") <= day.isoformat() and all(
         not wanted or wanted.strip().lower() == (found or "").lower()
-        for wanted, found in zip(_narrowing(price), actual, strict=True)
+        for wanted, found in zip(_conditions(price), actual, strict=True)
     )
 
 
 def _rank(price: Price) -> tuple[object, ...]:
-    narrowed = [bool(each) for each in _narrowing(price)]
+    narrowed = [bool(each) for each in _conditions(price)]
     return sum(narrowed), narrowed, price.ranking_day
 
 
-def _price_of(entry: PriceSettings) -> Price:
+def _convert_price(entry: PriceSettings) -> Price:
     tiers = sorted(entry.tiers, key=lambda tier: tier.above_tokens)
     return Price(
         model=entry.model.strip(),
@@ -258,7 +258,7 @@ def _price_of(entry: PriceSettings) -> Price:
     )
 
 
-def _account_of(provider: ProviderSettings) -> AccountTerms:
+def _convert_account(provider: ProviderSettings) -> AccountTerms:
     url, multiplier = urlsplit(provider.base_url), provider.price_multiplier
     return AccountTerms(
         address=f"{url.scheme}://{url.hostname}",

@@ -37,28 +37,28 @@ def table_version() -> str:
 
 def bundled_price(provider: str, base_url: str, model: str, at: datetime, service_tier: str | None) -> Price | None:
     """The price of exactly this model at this provider. `model` is a `model_key`."""
-    found = _entry(provider, base_url, model)
-    return found and _price(*found, at, service_tier)
+    found = _find_entry(provider, base_url, model)
+    return found and _convert_price(*found, at, service_tier)
 
 
 def bundled_prices(at: datetime, model: str | None = None) -> Iterator[Price]:
     """Every standard price in force, or each provider's for one model."""
-    for provider in _providers().values():
-        for entry in provider.models if model is None else filter(None, [_model_among(provider.models, model)]):
-            if price := _price(provider, entry, at, None):
+    for provider in _load_providers().values():
+        for entry in provider.models if model is None else filter(None, [_find_model(provider.models, model)]):
+            if price := _convert_price(provider, entry, at, None):
                 yield price
 
 
 @cache
-def _providers() -> dict[str, "Provider"]:
+def _load_providers() -> dict[str, "Provider"]:
     from genai_prices.data import providers
 
     return {provider.id: provider for provider in providers}
 
 
 @lru_cache(maxsize=1024)
-def _entry(name: str, base_url: str, model: str) -> tuple["Provider", "ModelInfo"] | None:
-    providers = _providers()
+def _find_entry(name: str, base_url: str, model: str) -> tuple["Provider", "ModelInfo"] | None:
+    providers = _load_providers()
     provider = next((each for each in providers.values() if re.match(each.api_pattern, base_url)), None)
     if provider is None:
         name = name.lower()
@@ -67,11 +67,11 @@ def _entry(name: str, base_url: str, model: str) -> tuple["Provider", "ModelInfo
         if provider is None or model.startswith(_OPEN_WEIGHTS):
             return None
     resold = [entry for maker in provider.fallback_model_providers or () for entry in providers[maker].models]
-    entry = _model_among([*provider.models, *resold], model)
+    entry = _find_model([*provider.models, *resold], model)
     return (provider, entry) if entry else None
 
 
-def _model_among(entries: list["ModelInfo"], model: str) -> "ModelInfo | None":
+def _find_model(entries: list["ModelInfo"], model: str) -> "ModelInfo | None":
     if len(model) > _LONGEST_NAME:
         return None
     names = dict.fromkeys([model, undated(model)])
@@ -79,7 +79,7 @@ def _model_among(entries: list["ModelInfo"], model: str) -> "ModelInfo | None":
 
 
 def _is_same(entry: "ModelInfo", model: str) -> bool:
-    """The table matches by prefix, which would give `big-mini` the price of `big`. Only the edition may differ."""
+    """Whether the entry is this model, in any edition. The table alone would give `big-mini` the price of `big`."""
     return _family(model) in map(_family, [entry.id, *_spellings(entry.match)])
 
 
@@ -98,7 +98,7 @@ def _family(model: str) -> str:
     return _EDITION.sub("", _MAKER.sub("", model))
 
 
-def _price(provider: "Provider", entry: "ModelInfo", at: datetime, service_tier: str | None) -> Price | None:
+def _convert_price(provider: "Provider", entry: "ModelInfo", at: datetime, service_tier: str | None) -> Price | None:
     # Another provider's model is resold at its standard price.
     variants = (entry.price_variants or ()) if any(entry is own for own in provider.models) else ()
     asked = dict.fromkeys(["service_tier", "speed", "processing"], service_tier) if service_tier else {}

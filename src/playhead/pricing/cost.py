@@ -28,7 +28,7 @@ PART_OF = {
     **{f"output_{modality}": "output" for modality in _MODALITIES},
     **{f"cache_{modality}_read": "cache_read" for modality in _MODALITIES},
 }
-"""The kind that each is counted within, and whose rate it has if it has none of its own."""
+"""The wider kind that each kind of token is counted in. A kind with no rate of its own takes that one's."""
 
 _OPENAI_DETAILS = {
     "prompt_tokens_details": "input_{}",
@@ -43,9 +43,78 @@ _GEMINI_DETAILS = {
     "candidatesTokensDetails": "output_{}",
 }
 
+_PER_CHARACTER = 0.25
+# Scripts that need more bytes of UTF-8 also need more tokens: about 0.55 a Cyrillic letter, 0.85 a Chinese one.
+_PER_EXTRA_BYTE = 0.3
+_PER_MESSAGE = 4
+_PER_MEDIA = 1000
 
-def tokens_by_kind(usage: Usage, answer: Answer) -> dict[str, int]:
-    """They add up to the input and output, even where a provider's details claim more than its totals."""
+# Wide enough that nothing is rounded, whatever the program has done to its own context.
+_EXACT = Context(prec=400)
+_decimal = lru_cache(maxsize=1024)(Decimal)
+
+
+def price_call(
+    book: PriceBook, exchange: Exchange, parsed: ParsedCall, *, pinned: Cost | None = None
+) -> tuple[Usage, Cost]:
+    """A call's usage, completed by estimates, and its cost. An earlier cost, `pinned`, keeps its row and dates."""
+    conversation, answer, record = parsed
+    terms = pinned if pinned and pinned.pricing_snapshot_id else None
+    if not _was_served(parsed):
+        return record.usage, Cost(pricing_snapshot_id=terms.pricing_snapshot_id if terms else book.id)
+    usage, given = completed_usage(conversation, answer), answer.usage
+    # Text that was not kept cannot be measured.
+    if given.input_tokens is None and lacks(exchange.source, PROMPT, REQUEST_BODY):
+        usage = replace(usage, input_tokens=None)
+    if given.output_tokens is None and lacks(exchange.source, ANSWER):
+        usage = replace(usage, output_tokens=None)
+    if terms is None:
+        models, minute = (answer.model, conversation.model), exchange.started_us // 60_000_000
+        query = PriceQuery(exchange.provider, exchange.base_url, models, minute, service_tier(answer))
+        terms = book.terms_for(query, usage.input_tokens or 0)
+    if terms.price_row is None or (usage.estimated and None in (usage.input_tokens, usage.output_tokens)):
+        return usage, terms
+    return usage, replace(terms, usd=_add_up(terms.price_row, _count_tokens(usage, answer), _count_uses(answer)))
+
+
+def quote(
+    book: PriceBook, provider: str, model: str, input_tokens: int, output_tokens: int, *, at: datetime | None = None
+) -> Decimal | None:
+    """What a call of this size would cost with nothing cached, or None if its price is unknown."""
+    minute = int(at.timestamp() if at else time.time()) // 60
+    row = book.terms_for(PriceQuery(provider, book.account(provider).address, (model,), minute), input_tokens).price_row
+    return _add_up(row, {"input": input_tokens, "output": output_tokens}, {"request": 1}) if row else None
+
+
+def _was_served(parsed: ParsedCall) -> bool:
+    """Whether a model is known to have worked on the call."""
+    _, answer, record = parsed
+    if record.status is None or not 200 <= record.status < 300:
+        return False
+    if answer.parts or answer.usage.input_tokens is not None:
+        return True
+    return answer.understood and record.outcome != "error" and answer.finish_reason not in ("queued", "in_progress")
+
+
+def _add_up(row: PriceRow, tokens: dict[str, int], uses: dict[str, int]) -> Decimal | None:
+    rates, millionths = row.rates, _decimal("0")
+    for kind, count in tokens.items():
+        if count:
+            while kind not in rates:
+                if kind not in PART_OF:
+                    return None
+                kind = PART_OF[kind]
+            millionths = _EXACT.fma(_decimal(rates[kind]), count, millionths)
+    for kind, count in uses.items():
+        if count and kind in rates:
+            millionths = _EXACT.fma(_decimal(rates[kind]), count * 1000, millionths)
+        elif count and kind != "request":  # Few models have a fee for each request, but no hosted search is free.
+            return None
+    return Decimal(plain(_EXACT.multiply(millionths, _decimal(row.multiplier)).scaleb(-6, _EXACT)))
+
+
+def _count_tokens(usage: Usage, answer: Answer) -> dict[str, int]:
+    """Count tokens by kind. They add up to the input and output, even if a provider's details claim more."""
     raw = as_object(answer.raw_usage)
     tokens = {"input": usage.input_tokens or 0, "output": usage.output_tokens or 0}
     parts = {
@@ -53,7 +122,7 @@ def tokens_by_kind(usage: Usage, answer: Answer) -> dict[str, int]:
         "cache_write": usage.cache_write_tokens,
         "cache_write_1h": as_count(as_object(raw.get("cache_creation")).get("ephemeral_1h_input_tokens")),
         "reasoning": usage.reasoning_tokens,
-        **_media_tokens(raw),
+        **_count_media_tokens(raw),
     }
     for kind, count in parts.items():
         if count and (whole := PART_OF[kind]) in tokens:
@@ -62,8 +131,8 @@ def tokens_by_kind(usage: Usage, answer: Answer) -> dict[str, int]:
     return tokens
 
 
-def uses_by_kind(answer: Answer) -> dict[str, int]:
-    """What is charged by the thousand: the request itself, and the searches of hosted tools."""
+def _count_uses(answer: Answer) -> dict[str, int]:
+    """Count what is charged by the thousand: the request itself, and the searches of hosted tools."""
     tools = as_object(as_object(answer.raw_usage).get("server_tool_use"))
     searches = as_count(tools.get("web_search_requests")) or answer.billed_searches
     uses = {"request": 1, "web_search": searches, "file_search": 0}
@@ -76,13 +145,13 @@ def uses_by_kind(answer: Answer) -> dict[str, int]:
 
 
 def service_tier(answer: Answer) -> str | None:
-    """How the reply says that it was served, whatever the request asked for."""
+    """The service tier that the reply names, whatever the request asked for."""
     if as_name(as_object(answer.raw_usage).get("speed")) == "fast":
         return "fast"
     return answer.service_tier and answer.service_tier.lower()
 
 
-def _media_tokens(raw: Object) -> dict[str, int]:
+def _count_media_tokens(raw: Object) -> dict[str, int]:
     tokens: dict[str, int] = {}
     for key, details in raw.items():
         if name := _OPENAI_DETAILS.get(key):
@@ -100,17 +169,10 @@ def _media_tokens(raw: Object) -> dict[str, int]:
     return tokens
 
 
-_PER_CHARACTER = 0.25
-# Scripts that need more bytes of UTF-8 also need more tokens: about 0.55 a Cyrillic letter, 0.85 a Chinese one.
-_PER_EXTRA_BYTE = 0.3
-_PER_MESSAGE = 4
-_PER_MEDIA = 1000
-
-
 def estimate_input(conversation: Conversation) -> int:
     """Roughly how many tokens a request holds."""
-    messages = sum([_PER_MESSAGE + _parts(message.parts) for message in conversation.messages])
-    tools = sum([_json([tool.name, tool.description, tool.parameters]) for tool in conversation.tools])
+    messages = sum([_PER_MESSAGE + _estimate_parts(message.parts) for message in conversation.messages])
+    tools = sum([_estimate_json([tool.name, tool.description, tool.parameters]) for tool in conversation.tools])
     return ceil(messages + tools)
 
 
@@ -123,97 +185,33 @@ def completed_usage(conversation: Conversation, answer: Answer) -> Usage:
     if sent is None:
         sent = max(estimate_input(conversation), (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0))
     if written is None or not answer.whole:
-        written = max(written or 0, ceil(_parts(answer.parts)))
+        written = max(written or 0, ceil(_estimate_parts(answer.parts)))
     return replace(usage, input_tokens=sent, output_tokens=written)
 
 
-def _parts(parts: tuple[Part, ...]) -> float:
-    return sum(map(_part, parts))
+def _estimate_parts(parts: tuple[Part, ...]) -> float:
+    return sum(map(_estimate_part, parts))
 
 
-def _part(part: Part) -> float:
+def _estimate_part(part: Part) -> float:
     match part:
         case Media():
             return _PER_MEDIA
         case ToolCall():
-            return _json([part.name, part.arguments])
+            return _estimate_json([part.name, part.arguments])
         case ToolResult():
-            return _parts(part.parts)
+            return _estimate_parts(part.parts)
         case Other():
             # It may hold encoded data of any size, which is not charged as text.
-            return min(_json(part.value), _PER_MEDIA)
+            return min(_estimate_json(part.value), _PER_MEDIA)
         case _:
-            return _text(part.text)
+            return _estimate_text(part.text)
 
 
-def _json(value: object) -> float:
-    return _text(dump(value).decode())
+def _estimate_json(value: object) -> float:
+    return _estimate_text(dump(value).decode())
 
 
-def _text(text: str) -> float:
+def _estimate_text(text: str) -> float:
     extra_bytes = 0 if text.isascii() else len(text.encode("utf-8", "replace")) - len(text)
     return len(text) * _PER_CHARACTER + extra_bytes * _PER_EXTRA_BYTE
-
-
-# Wide enough that nothing is rounded, whatever the program has done to its own context.
-_EXACT = Context(prec=400)
-_decimal = lru_cache(maxsize=1024)(Decimal)
-
-
-def price_call(
-    book: PriceBook, exchange: Exchange, reading: ParsedCall, *, pinned: Cost | None = None
-) -> tuple[Usage, Cost]:
-    """A call's usage, completed by estimates, and its cost. An earlier cost, `pinned`, keeps its row and dates."""
-    conversation, answer, record = reading
-    terms = pinned if pinned and pinned.pricing_snapshot_id else None
-    if not _was_served(reading):
-        return record.usage, Cost(pricing_snapshot_id=terms.pricing_snapshot_id if terms else book.id)
-    usage, given = completed_usage(conversation, answer), answer.usage
-    # Text that was not kept cannot be measured.
-    if given.input_tokens is None and lacks(exchange.source, PROMPT, REQUEST_BODY):
-        usage = replace(usage, input_tokens=None)
-    if given.output_tokens is None and lacks(exchange.source, ANSWER):
-        usage = replace(usage, output_tokens=None)
-    if terms is None:
-        models, minute = (answer.model, conversation.model), exchange.started_us // 60_000_000
-        purchase = PriceQuery(exchange.provider, exchange.base_url, models, minute, service_tier(answer))
-        terms = book.terms_for(purchase, usage.input_tokens or 0)
-    if terms.price_row is None or (usage.estimated and None in (usage.input_tokens, usage.output_tokens)):
-        return usage, terms
-    return usage, replace(terms, usd=_amount(terms.price_row, tokens_by_kind(usage, answer), uses_by_kind(answer)))
-
-
-def quote(
-    book: PriceBook, provider: str, model: str, input_tokens: int, output_tokens: int, *, at: datetime | None = None
-) -> Decimal | None:
-    """What a call of this size would cost with nothing cached, or None if its price is unknown."""
-    minute = int(at.timestamp() if at else time.time()) // 60
-    row = book.terms_for(PriceQuery(provider, book.account(provider).address, (model,), minute), input_tokens).price_row
-    return _amount(row, {"input": input_tokens, "output": output_tokens}, {"request": 1}) if row else None
-
-
-def _was_served(reading: ParsedCall) -> bool:
-    """Whether a model is known to have worked on the call."""
-    _, answer, record = reading
-    if record.status is None or not 200 <= record.status < 300:
-        return False
-    if answer.parts or answer.usage.input_tokens is not None:
-        return True
-    return answer.understood and record.outcome != "error" and answer.finish_reason not in ("queued", "in_progress")
-
-
-def _amount(row: PriceRow, tokens: dict[str, int], uses: dict[str, int]) -> Decimal | None:
-    rates, millionths = row.rates, _decimal("0")
-    for kind, count in tokens.items():
-        if count:
-            while kind not in rates:
-                if kind not in PART_OF:
-                    return None
-                kind = PART_OF[kind]
-            millionths = _EXACT.fma(_decimal(rates[kind]), count, millionths)
-    for kind, count in uses.items():
-        if count and kind in rates:
-            millionths = _EXACT.fma(_decimal(rates[kind]), count * 1000, millionths)
-        elif count and kind != "request":  # Few models have a fee for each request, but no hosted search is free.
-            return None
-    return Decimal(plain(_EXACT.multiply(millionths, _decimal(row.multiplier)).scaleb(-6, _EXACT)))

@@ -1,4 +1,4 @@
-"""What a model costs at each provider, for a person who asks."""
+"""What a model costs at each provider, for the `prices` command."""
 
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ class Offer(NamedTuple):
 
 
 def offers_of(book: PriceBook, model: str, provider: str | None, at: datetime) -> list[Offer]:
-    """At least one, own prices first. If no provider in the settings has the model, those of any that does."""
+    """A model's prices, the user's own first. If no configured provider has it, those of any provider that does."""
     prefix, _, rest = model.partition("/")
     if provider is None and rest and prefix in book.accounts:
         provider, model = prefix, rest

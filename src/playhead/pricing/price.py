@@ -18,12 +18,12 @@ class Tier(msgspec.Struct, frozen=True):
 
 
 class Price(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Rates are decimal strings, as in `PriceRow`, and dates are ISO. Stored in snapshots and imported lists."""
+    """A model's price, as snapshots and imported lists store it. Rates are decimal strings, and dates are ISO."""
 
     model: str
     provider: str | None = None
     maker: str | None = None
-    """What an imported list gives as the provider, where that is not one who is called."""
+    """The provider named in an imported list, where that is the model's maker and not the host that is called."""
     account_group: str | None = None
     service_tier: str | None = None
     rates: dict[str, str]
@@ -39,7 +39,7 @@ class Price(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def ranking_day(self) -> str:
-        """Of the rows that fit a call equally well, the one with the latest day wins."""
+        """The day that breaks a tie: of the rows that fit a call equally well, the one with the latest wins."""
         return self.effective or self.replaces_until or (self.checked if self.origin == "imported" else None) or ""
 
     def to_dict(self) -> dict[str, Any]:
@@ -55,5 +55,5 @@ def model_key(name: str) -> str:
 
 
 def undated(key: str) -> str:
-    """The model that a dated snapshot, such as `big-2026-11-02`, is one of."""
+    """A model's name without its date: `big` for `big-2026-11-02`."""
     return _DATE.sub("", key)

@@ -48,15 +48,16 @@ class _Saved(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Archive:
-    """A file for each name and hash, written whole or not at all, so that workers need no lock."""
+    """The archive's folder, with a file for each name and hash. Each is written whole, so workers need no lock."""
 
     def __init__(self, settings: Settings) -> None:
         self._folder = settings.store_path / "prompts"
-        self._keys = [key for key in settings.provider_keys if _is_secret(key)]
+        # A very short key would match ordinary words.
+        self._keys = [key for key in settings.provider_keys if len(key) >= 8 and not is_placeholder(key)]
         self._failing = False
 
     def add(self, template: Template) -> bool:
-        """Keep a template. Gives whether it is new."""
+        """Keep a template. Returns whether it is new."""
         path = self._path(template.name, template.hash)
         return not os.path.exists(path) and self._write(path, template)  # noqa: PTH110 (never raises)
 
@@ -67,16 +68,15 @@ class Archive:
 
     def is_imported(self, template: Template) -> bool:
         with contextlib.suppress(OSError, ValueError):
-            return msgspec.json.decode(
-                self._path(template.name, template.hash).read_bytes(), type=_ArchiveFile
-            ).imported
+            data = self._path(template.name, template.hash).read_bytes()
+            return msgspec.json.decode(data, type=_ArchiveFile).imported
         return False
 
     def version(self, name: str, template_hash: str) -> PromptVersion | None:
         return _read(self._path(name, template_hash)) if _HASH.fullmatch(template_hash) else None
 
     def set_last_good(self, template: Template) -> None:
-        """Note the text that stays in force, for every worker, should its file be broken."""
+        """Store the text that every worker goes on using if the prompt's file breaks."""
         self._write(self._last_good_path(template.name), template)
 
     def mark_saved(self, template: Template, at: datetime | None = None) -> None:
@@ -104,11 +104,13 @@ class Archive:
 
     def by_hash(self, template_hash: str) -> Template | None:
         found = _HASH.fullmatch(template_hash)
-        return next((version.template for version in self._matching(f"*-{found[1]}.json")), None) if found else None
+        return (
+            next((version.template for version in self._read_matching(f"*-{found[1]}.json")), None) if found else None
+        )
 
     def versions(self, name: str | None = None) -> list[PromptVersion]:
-        """Those of one prompt or of all, oldest first."""
-        return self._matching("*.json" if name is None else f"{_key(name)}-*.json")
+        """The versions of one prompt or of all, oldest first."""
+        return self._read_matching("*.json" if name is None else f"{_hash_name(name)}-*.json")
 
     def drafts(self) -> list[tuple[Template, Path]]:
         """The texts that are not marked as having been in a prompts folder, each with its file."""
@@ -119,15 +121,15 @@ class Archive:
             and not ((in_force := self.last_good(template.name)) and in_force.hash == template.hash)
         ]
 
-    def _matching(self, pattern: str) -> list[PromptVersion]:
+    def _read_matching(self, pattern: str) -> list[PromptVersion]:
         versions = filter(None, map(_read, self._folder.glob(pattern)))
         return sorted(versions, key=lambda version: (version.first_used, version.template.hash))
 
     def _path(self, name: str, template_hash: str) -> Path:
-        return self._folder / f"{_key(name)}-{template_hash.removeprefix(HASH_PREFIX)}.json"
+        return self._folder / f"{_hash_name(name)}-{template_hash.removeprefix(HASH_PREFIX)}.json"
 
     def _last_good_path(self, name: str) -> Path:
-        return self._folder / f"{_key(name)}.good"
+        return self._folder / f"{_hash_name(name)}.good"
 
     def _write(self, path: Path, template: Template, used_elsewhere: datetime | None = None) -> bool:
         text = template.text
@@ -155,13 +157,8 @@ class Archive:
         return not self._failing
 
 
-def _is_secret(key: str) -> bool:
-    """A very short key would match ordinary words."""
-    return len(key) >= 8 and not is_placeholder(key)
-
-
-def _key(name: str) -> str:
-    """Stands for a name on any file system, whatever its letter case or length."""
+def _hash_name(name: str) -> str:
+    """A file name for a prompt's name that is valid on any file system, whatever its letter case or length."""
     return sha256(name.encode()).hexdigest()[:16]
 
 

@@ -1,4 +1,4 @@
-"""A prompt's file as an editor sees it: loaded with its hash, and saved only over that same hash."""
+"""Load and save a prompt's file for an editor. A save is refused if the file has changed since it was loaded."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from playhead.prompts.template import LINE_END, parse_template
 from playhead.settings import Settings
 from playhead.wire.json_values import clean
 
-_LOCK_PATIENCE_S = 10
+_LOCK_TIMEOUT_S = 10
 
 
 class PromptChanged(PromptError):
@@ -23,7 +23,7 @@ class PromptChanged(PromptError):
 
 
 class PromptFile(msgspec.Struct, frozen=True):
-    """`text` has plain line ends. `hash` covers the file's bytes, and is None where there is no file."""
+    """A prompt's file, with line feeds in `text`. `hash` covers its bytes, and is None if there is no file."""
 
     name: str
     path: str
@@ -48,11 +48,15 @@ def save_prompt(settings: Settings, name: str, text: str, *, loaded_hash: str | 
     with report_os_errors("write", path, PromptError):
         settings.store_path.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The lock is in the store, so that git never sees it.
-        with filelock.FileLock(settings.store_path / "saving.lock", timeout=_LOCK_PATIENCE_S, mode=0o600):
+        with filelock.FileLock(settings.store_path / "saving.lock", timeout=_LOCK_TIMEOUT_S, mode=0o600):
             old = _read(path)
             if _hash(old) != loaded_hash:
                 raise PromptChanged(f"{path} has changed since it was loaded, so nothing was saved. Load it again.")
-            _replace(path, _in_style_of(old or b"", text))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # Renaming over a file would not respect its being read-only.
+            if path.exists() and not os.access(path, os.W_OK):
+                raise PermissionError("it is read-only")
+            write_whole(path, _encode_like(old or b"", text), private=False)
             return load_prompt(settings, name)
 
 
@@ -69,15 +73,7 @@ def _hash(data: bytes | None) -> str | None:
     return None if data is None else sha256(data).hexdigest()
 
 
-def _in_style_of(old: bytes, text: str) -> bytes:
+def _encode_like(old: bytes, text: str) -> bytes:
     encoding = json.detect_encoding(old)
     line_end = "\r\n" if "\r\n" in old.decode(encoding, "replace") else "\n"
     return LINE_END.sub(line_end, clean(text).removeprefix("\ufeff")).encode(encoding)
-
-
-def _replace(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Renaming over a file would not respect its being read-only.
-    if path.exists() and not os.access(path, os.W_OK):
-        raise PermissionError("it is read-only")
-    write_whole(path, data, private=False)

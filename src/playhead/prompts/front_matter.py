@@ -29,16 +29,18 @@ _FrontMatterLoader.add_implicit_resolver(
 
 
 def read_front_matter(text: str) -> dict[str, Any]:
-    """The keys that have a value. `text` follows the file's first line, and an error begins with its line."""
+    """Parse the keys that have a value. `text` starts at the file's second line. Errors start with a line number."""
     if len(text) > MAX_CHARS:
         raise PromptError(f"line 1: the front matter is longer than the limit of {MAX_CHARS:,} characters. Shorten it.")
     try:
         _check_size(text)
-        return _entries(_FrontMatterLoader(text))
+        return _read_entries(_FrontMatterLoader(text))
     except yaml.MarkedYAMLError as error:
         # An unclosed quote or bracket is noticed only at the end, so the place where it opened says more.
         problem = " ".join(filter(None, (error.context, error.problem)))
-        raise _at(error.context_mark or error.problem_mark, f"this is not valid YAML ({problem}). Mend it.") from None
+        raise _error_at(
+            error.context_mark or error.problem_mark, f"this is not valid YAML ({problem}). Fix it."
+        ) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 2
         raise PromptError(f"line {line}: YAML cannot hold the control character here. Remove it.") from None
@@ -49,45 +51,51 @@ def _check_size(text: str) -> None:
     for event in yaml.parse(text, _FrontMatterLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if isinstance(event, yaml.AliasEvent):
-            raise _at(event.start_mark, "YAML aliases are not read. Write the value out, or put it in quotes.")
+            raise _error_at(event.start_mark, "YAML aliases are not read. Write the value out, or put it in quotes.")
         if depth > MAX_DEPTH:
-            raise _at(event.start_mark, f"this nests deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+            raise _error_at(event.start_mark, f"this nests deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
 
 
-def _entries(loader: _FrontMatterLoader) -> dict[str, Any]:
+def _read_entries(loader: _FrontMatterLoader) -> dict[str, Any]:
     root = loader.get_single_node()
     if root is None:
         return {}
     if not isinstance(root, yaml.MappingNode):
-        raise _at(root.start_mark, "front matter holds `key: value` lines. Write them with a space after the colon.")
+        raise _error_at(
+            root.start_mark, "front matter holds `key: value` lines. Write them with a space after the colon."
+        )
     entries: dict[str, Any] = {}
     for key, node in root.value:
         name = key.value if isinstance(key, yaml.ScalarNode) else ""
         # Gemini's parameters are in camelCase, but none begins with a capital.
         name = name.lower() if name[:1].isupper() else name
         if name in entries:
-            raise _at(key.start_mark, f"{name!r} is set twice. Keep one.")
+            raise _error_at(key.start_mark, f"{name!r} is set twice. Keep one.")
         if name in _RESERVED or not all(name.split(".")):
-            raise _at(key.start_mark, f"{name!r} is not a request parameter. Put messages below the front matter.")
-        entries[name] = _text(name, node) if name in TEXT_KEYS else _parameter(name, node, loader)
+            raise _error_at(
+                key.start_mark, f"{name!r} is not a request parameter. Put messages below the front matter."
+            )
+        entries[name] = _read_text(name, node) if name in TEXT_KEYS else _read_parameter(name, node, loader)
     return {name: value for name, value in entries.items() if value is not None}
 
 
-def _text(name: str, node: yaml.Node) -> str | None:
+def _read_text(name: str, node: yaml.Node) -> str | None:
     if not isinstance(node, yaml.ScalarNode):
-        raise _at(node.start_mark, f"{name} must be text. Put it in quotes.")
+        raise _error_at(node.start_mark, f"{name} must be text. Put it in quotes.")
     return None if node.tag.endswith(":null") else node.value.strip() or None
 
 
-def _parameter(name: str, node: yaml.Node, loader: _FrontMatterLoader) -> Any:
+def _read_parameter(name: str, node: yaml.Node, loader: _FrontMatterLoader) -> Any:
     try:
         value = json.loads(json.dumps(loader.construct_object(node, deep=True), allow_nan=False))
     except (TypeError, ValueError, LookupError):
-        raise _at(node.start_mark, f"the value of {name} cannot be sent as JSON. Give another.") from None
+        raise _error_at(node.start_mark, f"the value of {name} cannot be sent as JSON. Give another.") from None
     if common_name(name) in _NUMERIC and value is not None and type(value) not in (int, float):
-        raise _at(node.start_mark, f"{name} must be a number, not {value!r:.60}. Write it like 0.2 or 1024, unquoted.")
+        raise _error_at(
+            node.start_mark, f"{name} must be a number, not {value!r:.60}. Write it like 0.2 or 1024, unquoted."
+        )
     return value
 
 
-def _at(mark: Any, problem: str) -> PromptError:
+def _error_at(mark: Any, problem: str) -> PromptError:
     return PromptError(f"line {mark.line + 2}: {problem}")

@@ -38,10 +38,10 @@ KEY_VARIABLE = "PLAYHEAD_PROMPT_KEY"
 
 _KEY_FILE = "prompt-key"
 _KEY_BYTES = 32
-_MOST_PLAIN_CHARS = 4400
+_MAX_PLAIN_CHARS = 4400
 """Leaves room for the hash, the nonce, the tag and a second round of base64."""
-_MOST_TEXTS = 32
-_MOST_VARIABLE_BYTES = 64_000_000
+_MAX_TEXTS = 32
+_MAX_VARIABLE_BYTES = 64_000_000
 _WINDOW_LOG = 27
 
 
@@ -49,7 +49,7 @@ class _HeaderFields(msgspec.Struct, array_like=True):
     name: str
     version: Annotated[str, msgspec.Meta(min_length=1)]
     template_hash: Annotated[str, msgspec.Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
-    texts: Annotated[list[int], msgspec.Meta(max_length=_MOST_TEXTS)]
+    texts: Annotated[list[int], msgspec.Meta(max_length=_MAX_TEXTS)]
     """The checksums of the request's texts that the other parts refer to."""
 
 
@@ -74,8 +74,49 @@ def expects_gateway(settings: Settings) -> bool:
     return bool(named) or os.path.isdir(settings.store_path / "spool")  # noqa: PTH112 (never raises)
 
 
-def _cipher(settings: Settings, *, create: bool) -> "Aead":
-    """The cipher for the header. If no key can be read, it has one that nobody else has."""
+def encode_identity(template: Template, use: PromptUse, texts: Sequence[str], settings: Settings) -> str:
+    """The header for a request that holds these texts."""
+    plain = _encode_plain(template, use, texts).encode()
+    # Only a store that a gateway has prepared is sure to be ignored by git.
+    cipher = _load_cipher(settings, create=os.path.exists(settings.store_path / ".gitignore"))  # noqa: PTH110
+    return f"{template.hash.removeprefix(HASH_PREFIX)}.{_to_base64(cipher.encrypt(plain))}"
+
+
+def decode_identity(header: str, conversation: Callable[[], Conversation], settings: Settings) -> PromptIdentity:
+    """Read a header, or raise ValueError if it is malformed. The request is read only if the header refers to it."""
+    from nacl.exceptions import CryptoError
+
+    if len(header) > MAX_CHARS:
+        raise ValueError(f"it is longer than {MAX_CHARS} characters")
+    digest, _, encrypted = header.strip().partition(".")
+    if len(bytes.fromhex(digest)) != sha256().digest_size:
+        raise ValueError("it does not start with a hash")
+    data = base64.urlsafe_b64decode(encrypted)
+    try:
+        plain = _load_cipher(settings, create=False).decrypt(data)
+    except CryptoError:
+        raise WrongKey(HASH_PREFIX + digest) from None
+    first, variables, source = map(base64.urlsafe_b64decode, plain.split(b"."))
+    head = msgspec.json.decode(first, type=_HeaderFields)
+    if not is_name(head.name):
+        raise ValueError("it names no prompt")
+    shared = _find_texts(conversation(), head.texts) if head.texts else []
+    variables = _unpack(variables, shared, _MAX_VARIABLE_BYTES)
+    use = PromptUse(
+        name=head.name,
+        version=head.version,
+        template_hash=head.template_hash,
+        variables=b"null" if parse_object(variables) is None else variables,
+    )
+    try:
+        template = parse_template(head.name, _unpack(source, shared, MAX_BYTES).decode())
+    except PromptError:
+        return PromptIdentity(use, None)
+    return PromptIdentity(use, template if template.hash == head.template_hash else None)
+
+
+def _load_cipher(settings: Settings, *, create: bool) -> "Aead":
+    """The cipher for the header. If no key can be read, it uses a random one, so nobody can decrypt the header."""
     from nacl.secret import Aead
 
     if shared := os.environ.get(KEY_VARIABLE):
@@ -92,59 +133,18 @@ def _cipher(settings: Settings, *, create: bool) -> "Aead":
     return Aead(key if len(key) == _KEY_BYTES else os.urandom(_KEY_BYTES))
 
 
-def encode_identity(template: Template, use: PromptUse, texts: Sequence[str], settings: Settings) -> str:
-    """The header for a request that holds these texts."""
-    plain = _plain_identity(template, use, texts).encode()
-    # Only a store that a gateway has prepared is sure to be ignored by git.
-    cipher = _cipher(settings, create=os.path.exists(settings.store_path / ".gitignore"))  # noqa: PTH110
-    return f"{template.hash.removeprefix(HASH_PREFIX)}.{_to_text(cipher.encrypt(plain))}"
-
-
-def _plain_identity(template: Template, use: PromptUse, texts: Sequence[str]) -> str:
-    for shared in ([], sorted(texts, key=len)[-_MOST_TEXTS:]):
+def _encode_plain(template: Template, use: PromptUse, texts: Sequence[str]) -> str:
+    for shared in ([], sorted(texts, key=len)[-_MAX_TEXTS:]):
         head = _HeaderFields(use.name, use.version, use.template_hash, list(map(_checksum, shared)))
         variables, source = (_pack(data, shared) for data in (use.variables, template.text.encode()))
-        parts = [_to_text(msgspec.json.encode(head)), variables, source]
-        if len(whole := ".".join(parts)) <= _MOST_PLAIN_CHARS:
+        parts = [_to_base64(msgspec.json.encode(head)), variables, source]
+        if len(whole := ".".join(parts)) <= _MAX_PLAIN_CHARS:
             return whole
     shorter = (f"{parts[0]}.{variables}.", f"{parts[0]}..{source}", f"{parts[0]}..")
-    return next((header for header in shorter if len(header) <= _MOST_PLAIN_CHARS), "")
+    return next((header for header in shorter if len(header) <= _MAX_PLAIN_CHARS), "")
 
 
-def decode_identity(header: str, conversation: Callable[[], Conversation], settings: Settings) -> PromptIdentity:
-    """Raises ValueError for a malformed header. The request is read only if the header refers to it."""
-    from nacl.exceptions import CryptoError
-
-    if len(header) > MAX_CHARS:
-        raise ValueError(f"it is longer than {MAX_CHARS} characters")
-    digest, _, encrypted = header.strip().partition(".")
-    if len(bytes.fromhex(digest)) != sha256().digest_size:
-        raise ValueError("it does not start with a hash")
-    data = base64.urlsafe_b64decode(encrypted)
-    try:
-        plain = _cipher(settings, create=False).decrypt(data)
-    except CryptoError:
-        raise WrongKey(HASH_PREFIX + digest) from None
-    first, variables, source = map(base64.urlsafe_b64decode, plain.split(b"."))
-    head = msgspec.json.decode(first, type=_HeaderFields)
-    if not is_name(head.name):
-        raise ValueError("it names no prompt")
-    shared = _texts_of(conversation(), head.texts) if head.texts else []
-    variables = _unpack(variables, shared, _MOST_VARIABLE_BYTES)
-    use = PromptUse(
-        name=head.name,
-        version=head.version,
-        template_hash=head.template_hash,
-        variables=b"null" if parse_object(variables) is None else variables,
-    )
-    try:
-        template = parse_template(head.name, _unpack(source, shared, MAX_BYTES).decode())
-    except PromptError:
-        return PromptIdentity(use, None)
-    return PromptIdentity(use, template if template.hash == head.template_hash else None)
-
-
-def _texts_of(conversation: Conversation, checksums: list[int]) -> list[str]:
+def _find_texts(conversation: Conversation, checksums: list[int]) -> list[str]:
     parts = [part for message in conversation.messages for part in message.parts]
     texts = {_checksum(part.text): part.text for part in parts if isinstance(part, Text)}
     return [texts[checksum] for checksum in dict.fromkeys(checksums) if checksum in texts]
@@ -155,7 +155,7 @@ def _checksum(text: str) -> int:
 
 
 def _dictionary(texts: Sequence[str]) -> zstandard.ZstdCompressionDict:
-    """Each text as it stands in a template, and as it stands in JSON."""
+    """A compression dictionary that holds each text both as it is and as JSON escapes it."""
     data = b"".join([text.encode("utf-8", "replace") + dump(text) for text in dict.fromkeys(texts)])
     return zstandard.ZstdCompressionDict(data, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
 
@@ -173,11 +173,11 @@ def _pack(data: bytes, texts: Sequence[str]) -> str:
         min_match=7,
         write_checksum=True,
     )
-    return _to_text(zstandard.ZstdCompressor(dict_data=dictionary, compression_params=params).compress(data))
+    return _to_base64(zstandard.ZstdCompressor(dict_data=dictionary, compression_params=params).compress(data))
 
 
 def _unpack(data: bytes, texts: Sequence[str], limit: int) -> bytes:
-    """Empty if the data was left out, is too large, or refers to texts that the caller has since changed."""
+    """Decompress a part. It is empty if it was left out, is too large, or refers to texts that have changed."""
     try:
         if not 0 <= zstandard.frame_content_size(data) <= limit:
             return b""
@@ -186,5 +186,5 @@ def _unpack(data: bytes, texts: Sequence[str], limit: int) -> bytes:
         return b""
 
 
-def _to_text(data: bytes) -> str:
+def _to_base64(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).decode()

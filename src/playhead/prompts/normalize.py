@@ -34,7 +34,7 @@ class Line(NamedTuple):
 
 
 def tidy(texts: list[str]) -> list[Line]:
-    """The lines with plain front matter, and each role alone on its line. An error begins with its line."""
+    """Normalize the front matter, and put each role alone on its line. An error starts with its line number."""
     if any(_ROLE.fullmatch(text.lstrip()) or text.strip() == "---" for text in texts):
         texts = dedent("\n".join(texts)).split("\n")
     lines = [Line(number, text) for number, text in enumerate(texts, 1)]
@@ -102,7 +102,7 @@ def _tidy_roles(lines: list[Line]) -> list[Line]:
                 tidied.append(line)  # Such as a sample dialogue.
                 continue
             if not is_role or rest in ("|", "|-", ">", ">-"):
-                raise _ambiguous(line, name)
+                raise _ambiguity_error(line, name)
         is_plain = not rest and line.text.replace(" ", "") == f"{name}:"
         tidied.append(line if is_plain else line._replace(text=f"{name}:"))
         tidied += [line._replace(text=rest)] * bool(rest)
@@ -121,11 +121,11 @@ def _outside_code(lines: list[Line]) -> list[Line]:
             block = [] if block else [line]
         else:
             (block or prose).append(line)
-    return prose + block  # A block that never closes is no block.
+    return prose + block  # A code block that never closes counts as prose.
 
 
 def _refuse_decorated_roles(lines: list[Line]) -> None:
-    """In a file with no user message, an indented `user:` or a `## User` may have been meant to open one."""
+    """Refuse an indented `user:` or a `## User` that may have been meant to open the missing user message."""
     has_system = False
     for line, following in zip(lines, [*lines[1:], Line(0, "")], strict=False):
         if found := _DECORATED.fullmatch(line.text):
@@ -133,10 +133,10 @@ def _refuse_decorated_roles(lines: list[Line]) -> None:
             has_system |= name.lower() == "system"
             is_input = "{{" in (rest or following.text) and not (rest and following.text and not name.islower())
             if name.lower() == "user" and (has_system or (is_input and (found["colon"] or following is lines[-1]))):
-                raise _ambiguous(line, name)
+                raise _ambiguity_error(line, name)
 
 
-def _ambiguous(line: Line, name: str) -> PromptError:
+def _ambiguity_error(line: Line, name: str) -> PromptError:
     return PromptError(
         f"line {line.number}: {line.text.strip()[:40]!r} could be text, or the start of a message. To start one, put "
         f"`{name.lower()}:` alone at the start of a line. {_AS_TEXT.format(name)}"

@@ -16,7 +16,24 @@ from playhead.prompts.archive import Archive, PromptVersion
 from playhead.prompts.template import HASH_PREFIX, Template, inheriting, parse_template, read_template, short_hash
 from playhead.settings import Settings
 
+log = logging.getLogger(__name__)
+
+_SUFFIX = ".md"
+_LONGEST_NAME = 200
+_SHORTEST_HASH = 4
+
+Evidence = Literal["certain", "likely"]
+"""How surely the records show that a text was in the prompts folder."""
+
 _overrides: ContextVar[Mapping[str, Template]] = ContextVar("overrides", default=MappingProxyType({}))
+
+
+class PromptNotFound(PromptError):
+    """No prompt has this name, or it has no such version."""
+
+
+class PromptNotSaved(PromptNotFound):
+    """The archive has this version, but it may be a draft, so it serves no live call."""
 
 
 @contextmanager
@@ -32,29 +49,6 @@ def override_prompts(prompts: Mapping[str, str]) -> Iterator[None]:
         yield
     finally:
         _overrides.reset(token)
-
-
-def override_of(name: str) -> Template | None:
-    """The text that stands in for a prompt here and now."""
-    return _overrides.get().get(name)
-
-
-log = logging.getLogger(__name__)
-
-_SUFFIX = ".md"
-_LONGEST_NAME = 200
-_SHORTEST_HASH = 4
-
-Evidence = Literal["certain", "likely"]
-"""How surely the records show that a text was in the prompts folder."""
-
-
-class PromptNotFound(PromptError):
-    """No prompt has this name, or it has no such version."""
-
-
-class PromptNotSaved(PromptNotFound):
-    """The archive has this version, but it may be a draft, so it serves no live call."""
 
 
 class Registry:
@@ -108,14 +102,14 @@ class Registry:
         raise PromptError(f"The prompt {template.name!r} has had no other version. One is kept once a call uses it.")
 
     def overridden(self, name: str) -> Template | None:
-        """What `override_prompts` has put in a prompt's place."""
-        template = override_of(name)
-        if template and (base := self._usable(name)):
+        """The template that `override_prompts` has put in this prompt's place, if any."""
+        template = _overrides.get().get(name)
+        if template and (base := self._current_or_none(name)):
             return inheriting(template, base)
         return template
 
     def current(self, name: str) -> Template | None:
-        """What a prompt's file holds, if there is one."""
+        """The template in a prompt's file, or None if there is no file."""
         path = self.path_of(name)
         if not os.path.isfile(path):  # noqa: PTH113 (never raises)
             return None
@@ -132,17 +126,17 @@ class Registry:
         return template
 
     def by_hash(self, template_hash: str) -> Template | None:
-        """A template that was used."""
+        """The archived template with this hash."""
         return self._archive.by_hash(template_hash)
 
     def with_hash(self, template_hash: str) -> Template | None:
-        """A template that was used, or that one of today's files holds."""
+        """The template with this hash, from the archive or from a prompt's file."""
         files = (self.on_file(name, template_hash) for name in self.names())
         return self.by_hash(template_hash) or next(filter(None, files), None)
 
     def on_file(self, name: str, template_hash: str) -> Template | None:
         """Today's text of a prompt, if it has this hash."""
-        today = self._usable(name)
+        today = self._current_or_none(name)
         return today if today and today.hash == template_hash else None
 
     def keep(self, template: Template) -> None:
@@ -167,13 +161,13 @@ class Registry:
         self._noted_good[name] = template.hash
 
     def approve(self, template: Template) -> None:
-        """Take a person's word that an archived text was in the prompts folder."""
+        """Mark a text as saved, because a person says that it was in the prompts folder."""
         self.keep(template)
         self._archive.mark_saved(template)
 
     def is_saved(self, template: Template) -> bool:
         """Whether the text is known to be, or to have been, in this machine's prompts folder."""
-        texts = self._usable(template.name), self._archive.last_good(template.name)
+        texts = self._current_or_none(template.name), self._archive.last_good(template.name)
         return bool(self._archive.saved_at(template)) or any(each and each.hash == template.hash for each in texts)
 
     def reused_labels(self, name: str) -> dict[str | None, str]:
@@ -203,7 +197,7 @@ class Registry:
 
     def history(self, name: str) -> list[PromptVersion]:
         """A prompt's versions by first use, ending with today's file."""
-        today = self._usable(name)
+        today = self._current_or_none(name)
         versions = {version.template.hash: version for version in self._archive.versions(name)}
         if today:
             used = versions.pop(today.hash, None)
@@ -212,7 +206,7 @@ class Registry:
 
     def _find(self, name: str, version: str, *, drafts: bool) -> Template:
         self.path_of(name)
-        today = self._usable(name)
+        today = self._current_or_none(name)
         if today and version == today.version:
             return today
         known = self.history(name)
@@ -224,7 +218,7 @@ class Registry:
                 raise PromptError(f"Several versions of {name!r} have a hash that starts {prefix}. Give more of it.")
         if today and [each.template for each in matches] == [today]:
             return today
-        if saved := self._saved_among(matches):
+        if saved := self._choose_saved(matches):
             return saved
         if matches and drafts:
             return matches[-1].template
@@ -241,18 +235,17 @@ class Registry:
         advice = did_you_mean(version, {template.version for template, _ in known if self.is_saved(template)})
         raise PromptNotFound(f"The prompt {name!r} has no version {version[:100]!r}. {advice}")
 
-    def _saved_among(self, versions: Sequence[PromptVersion]) -> Template | None:
+    def _choose_saved(self, versions: Sequence[PromptVersion]) -> Template | None:
         """The last of these that was in force here, else the only one that is likely to have been saved anywhere."""
         if not versions:
             return None
         archive = self._archive
         last_good = archive.last_good(versions[0].template.name)
         times = {template.hash: at for template, _ in versions if (at := archive.saved_at(template))}
+        latest = max(times, key=times.__getitem__, default=last_good.hash if last_good else None)
         for template, _ in versions:
-            if last_good and template.hash == last_good.hash and not times:
+            if template.hash == latest:
                 return template
-        if times:
-            return next(template for template, _ in versions if template.hash == max(times, key=times.__getitem__))
         found = [(each, self._evidence(each)) for each in versions if not archive.is_imported(each.template)]
         certain = [each for each, evidence in found if evidence == "certain"]
         likely = [each for each, evidence in found if evidence or archive.is_saved_in_fleet(each.template)]
@@ -262,7 +255,7 @@ class Registry:
         archive.mark_saved(template, first_used)
         return template
 
-    def _usable(self, name: str) -> Template | None:
+    def _current_or_none(self, name: str) -> Template | None:
         with suppress(PromptError):
             return self.current(name)
         return None

@@ -28,7 +28,7 @@ _KEYWORDS = {
     "openai-responses": _OPENAI | {"input", "instructions", "max_output_tokens", "reasoning", "text"},
     "anthropic-messages": _EVERY_SDK | {"messages", "system", "max_tokens", "stop_sequences", "thinking"},
 }
-"""What each SDK takes by name. It would refuse a name that it does not know, so the rest goes in `extra_body`."""
+"""The keyword arguments of each SDK. It would refuse any other, so the rest goes in `extra_body`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +139,7 @@ def render_from(
 def _as_json(variables: Mapping[str, Any]) -> Object:
     """The variables as a record will hold them, so that a replay renders the same text."""
     try:
-        values: Object | None = parse(json.dumps(dict(variables), default=_plain))
+        values: Object | None = parse(json.dumps(dict(variables), default=_to_builtins))
     except (TypeError, ValueError, RecursionError) as error:
         raise PromptError(f"The variables cannot be recorded as JSON ({error}). Pass plain values.") from None
     if values is None:
@@ -147,5 +147,5 @@ def _as_json(variables: Mapping[str, Any]) -> Object:
     return values
 
 
-def _plain(value: Any) -> Any:
+def _to_builtins(value: Any) -> Any:
     return value.model_dump(mode="json") if hasattr(value, "model_dump") else msgspec.to_builtins(value)

@@ -50,7 +50,7 @@ def replace_system(request: LocatedRequest, text: str) -> LocatedRequest:
 def _swap_messages(
     request: LocatedRequest, old: Sequence[PromptMessage], new: Sequence[PromptMessage]
 ) -> LocatedRequest:
-    """Texts are swapped where they stand if the roles allow, which keeps their order and their cache marks."""
+    """Replace the old messages with the new. If the roles match, in place, which keeps order and cache marks."""
     api = request.api
     before, after = (sorted(side, key=lambda message: message.role not in api.roles_kept_apart) for side in (old, new))
     in_place = [message.role for message in before] == [message.role for message in after]

@@ -1,4 +1,4 @@
-"""Jinja for prompts: sandboxed, strict, with nothing escaped, and with every value that it makes measured."""
+"""The Jinja sandbox for prompts. An undefined variable is an error, nothing is escaped, and work is limited."""
 
 import contextlib
 import json
@@ -22,11 +22,13 @@ from jinja2.visitor import NodeTransformer
 from playhead.errors import PromptError
 
 MAX_CHARS = 32_000_000
-"""Of the messages together, and of any one value on the way."""
+"""The longest that the messages together, or any one value that a template makes, may be."""
 MAX_MADE = 500_000_000
-"""The characters of all those values."""
+"""The most characters in all the values that a template makes."""
 MAX_STEPS = 500_000
-"""Turns of loops, and calls."""
+"""The most loop iterations and calls."""
+MAX_TOKENS = 50_000
+"""The most tokens of Jinja's syntax in one file. Compiling takes far more time and memory than reading text does."""
 MAX_WIDTH = 9_999
 MAX_BITS = 4096
 
@@ -37,10 +39,24 @@ _PERCENT_FIELD = re.compile(r"%%|%(?:\([^()]*+\))?([-+ #\d.*]*+)")
 _BRACE_FIELD = re.compile(r"\{\{|\{[^{}:]*+([^{}]*+\{?)")
 _NUMBER = re.compile(r"\d{1,99}")
 _LAYOUT = re.compile(r"\D{0,6}(\d{1,99})\D{0,3}")
+_JINJA_KEYWORDS = ("_loop_vars", "_block_vars")
+_PADDING = {
+    "center",
+    "ljust",
+    "rjust",
+    "zfill",
+    "expandtabs",
+    "to_bytes",
+    "indent",
+    "tojson",
+    "batch",
+    "slice",
+    "round",
+}
 
 
 class RenderLimits:
-    """One rendering's steps and values. Each method raises OverflowError past a limit."""
+    """Counts one rendering's steps and values. Each method raises OverflowError past a limit."""
 
     def __init__(self) -> None:
         self._steps = self._made = 0
@@ -66,7 +82,7 @@ class RenderLimits:
             self._sizes[id(value)] = value, 2 * len(value) + sum(map(self.size, items))
         return self._sizes[id(value)][1]
 
-    def made(self, value: _T) -> _T:
+    def count(self, value: _T) -> _T:
         """Count a value that the template has made."""
         if isinstance(value, int) and value.bit_length() > MAX_BITS:
             raise OverflowError("a number is too large")
@@ -105,28 +121,28 @@ def _size(value: Any) -> int:
     return METER.get().size(value)
 
 
-def _replaced(text: Any, old: Any, new: Any, count: int | None = None) -> int:
+def _measure_replace(text: Any, old: Any, new: Any, count: int | None = None) -> int:
     if not isinstance(text, bytes):
         text, old, new = str(text), str(old), str(new)
     times = text.count(old) if count is None or count < 0 else min(count, text.count(old))
     return len(text) + times * (len(new) - len(old))
 
 
-def _indented(text: Any, width: int | str = 4, *_: Any, **__: Any) -> int:
+def _measure_indent(text: Any, width: int | str = 4, *_: Any, **__: Any) -> int:
     return len(str(text).splitlines()) * (width if isinstance(width, int) else len(width))
 
 
-def _wrapped(
+def _measure_wordwrap(
     text: Any, width: int = 79, break_long_words: Any = True, wrapstring: Any = None, *_: Any, **__: Any
 ) -> int:
     return (len(text.splitlines()) + 2 * len(text) // max(width, 1)) * len(wrapstring or "")
 
 
-def _translated(text: Any, table: Any, *_: Any) -> int:
+def _measure_translate(text: Any, table: Any, *_: Any) -> int:
     return len(text) * max(map(_size, table.values() if isinstance(table, dict) else table or ()), default=1)
 
 
-def _formatted(field: re.Pattern[str], text: Any, /, *args: Any, **kwargs: Any) -> int:
+def _measure_format(field: re.Pattern[str], text: Any, /, *args: Any, **kwargs: Any) -> int:
     layouts, values = field.findall(str(text)), list(_spread([*args, *kwargs.values()]))
     layout = " ".join(layouts)
     widths = [int(number) for number in _NUMBER.findall(layout)]
@@ -144,44 +160,28 @@ def _spread(args: Iterable[Any]) -> Iterable[Any]:
         yield from value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
 
 
-_PADDING = {
-    "center",
-    "ljust",
-    "rjust",
-    "zfill",
-    "expandtabs",
-    "to_bytes",
-    "indent",
-    "tojson",
-    "batch",
-    "slice",
-    "round",
-}
 _LENGTHS: dict[str, Callable[..., int]] = {
-    "replace": _replaced,
-    "indent": _indented,
-    "wordwrap": _wrapped,
-    "format": partial(_formatted, _PERCENT_FIELD),
-    "format_map": partial(_formatted, _BRACE_FIELD),
+    "replace": _measure_replace,
+    "indent": _measure_indent,
+    "wordwrap": _measure_wordwrap,
+    "format": partial(_measure_format, _PERCENT_FIELD),
+    "format_map": partial(_measure_format, _BRACE_FIELD),
     "expandtabs": lambda text, tabsize=8: text.count("\t" if isinstance(text, str) else b"\t") * tabsize,
-    "translate": _translated,
+    "translate": _measure_translate,
 }
 
 
-_JINJAS_OWN = ("_loop_vars", "_block_vars")
-
-
-def _joined(pieces: Iterable[Any], separator: Any = "") -> Any:
+def _join_within_limit(pieces: Iterable[Any], separator: Any = "") -> Any:
     kept, length = [], -len(separator)
     for piece in pieces:
         check_length(length := length + len(separator) + len(piece))
         kept.append(piece)
-    return _made(separator.join(kept))
+    return _count_value(separator.join(kept))
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"+", "*", "**", "%"})
-    concat = staticmethod(_joined)
+    concat = staticmethod(_join_within_limit)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # In data, `order.items` means the key, not the dict's method.
@@ -189,15 +189,15 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
         METER.get().step()
-        given = {name: value for name, value in kwargs.items() if name not in _JINJAS_OWN}
-        check_length(sum(map(METER.get().size, [*args, *given.values()])))
+        given = {name: value for name, value in kwargs.items() if name not in _JINJA_KEYWORDS}
+        check_length(sum(map(_size, [*args, *given.values()])))
         # Jinja wraps `format`, which is measured as `format_map` is.
         wrapped = getattr(obj, "__wrapped__", None) if isinstance(obj, FunctionType) else None
         if isinstance(owner := getattr(wrapped or obj, "__self__", None), str | bytes | int):
             if obj.__name__ == "join":
-                return _joined(args[0], owner)
+                return _join_within_limit(args[0], owner)
             check_ahead("format_map" if wrapped else obj.__name__, owner, *args, **given)
-        return _made(super().call(context, obj, *args, **kwargs))
+        return _count_value(super().call(context, obj, *args, **kwargs))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "**" and isinstance(left, int) and left.bit_length() * right > MAX_BITS:
@@ -206,21 +206,21 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             check_ahead("format", left, right)
         for repeated, times in ((left, right), (right, left)):
             if operator == "*" and isinstance(repeated, Sequence) and isinstance(times, int):
-                check_length(METER.get().size(repeated) * times)
-        return _made(super().call_binop(context, operator, left, right))
+                check_length(_size(repeated) * times)
+        return _count_value(super().call_binop(context, operator, left, right))
 
 
 class Metering(NodeTransformer):
-    """Sends through filters what Jinja would compile to plain Python: loops, `~`, literals and slices."""
+    """Wraps loops, `~`, literals and slices in counting filters, since Jinja compiles them to unchecked Python."""
 
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
         match node := self.generic_visit(node):
             case nodes.For():
-                node.iter = _filtered(node.iter, "counted")
+                node.iter = _wrap_in_filter(node.iter, "counted")
             case nodes.Concat():
-                return _filtered(nodes.List(node.nodes, lineno=node.lineno), "join")
+                return _wrap_in_filter(nodes.List(node.nodes, lineno=node.lineno), "join")
             case nodes.List() | nodes.Dict() | nodes.Tuple(ctx="load") | nodes.Getitem(arg=nodes.Slice()):
-                return _filtered(node, "made")
+                return _wrap_in_filter(node, "made")
         return node
 
 
@@ -230,11 +230,11 @@ class _Namespace(Namespace):
         return "<Namespace>"
 
 
-def _filtered(node: nodes.Node, name: str) -> nodes.Filter:
+def _wrap_in_filter(node: nodes.Node, name: str) -> nodes.Filter:
     return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
 
 
-def _metered(name: str, filter: Callable[..., Any]) -> Callable[..., Any]:
+def _meter_filter(name: str, filter: Callable[..., Any]) -> Callable[..., Any]:
     start = 1 if hasattr(filter, "jinja_pass_arg") else 0
 
     @wraps(filter)
@@ -243,16 +243,16 @@ def _metered(name: str, filter: Callable[..., Any]) -> Callable[..., Any]:
         result = filter(*args, **kwargs)
         if any(result is given for given in args):
             return result
-        return map(_made, result) if isinstance(result, Iterator) else _made(result)
+        return map(_count_value, result) if isinstance(result, Iterator) else _count_value(result)
 
     return metered
 
 
-def _made(value: Any) -> Any:
-    return METER.get().made(value)
+def _count_value(value: Any) -> Any:
+    return METER.get().count(value)
 
 
-def _counted(items: Iterable[Any]) -> Iterator[Any]:
+def _count_steps(items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
         METER.get().step()
         yield item
@@ -260,13 +260,13 @@ def _counted(items: Iterable[Any]) -> Iterator[Any]:
 
 def _join(value: Iterable[Any], d: Any = "", attribute: str | int | None = None) -> Any:
     items = value if attribute is None else map(make_attrgetter(SANDBOX, attribute), value)
-    return _joined(map(str, items), str(d))
+    return _join_within_limit(map(str, items), str(d))
 
 
 def _as_json(value: Any, indent: int | str | None = None) -> Any:
     # Jinja's own `tojson` escapes for HTML. `str` makes an undefined value raise its error.
     encoder = json.JSONEncoder(ensure_ascii=False, indent=indent, default=str)
-    return _joined([encoder.encode(value)] if indent is None else encoder.iterencode(value))
+    return _join_within_limit([encoder.encode(value)] if indent is None else encoder.iterencode(value))
 
 
 def _as_text(value: Any) -> Any:
@@ -278,12 +278,8 @@ SANDBOX = _Sandbox(undefined=jinja2.StrictUndefined, finalize=_as_text, optimize
 del SANDBOX.filters["urlize"], SANDBOX.globals["lipsum"]
 SANDBOX.globals["namespace"] = _Namespace
 SANDBOX.filters["tojson"] = _as_json
-SANDBOX.filters = {name: _metered(name, filter) for name, filter in SANDBOX.filters.items()}
-SANDBOX.filters |= {"join": _join, "counted": _counted, "made": _made}
-
-
-MAX_TOKENS = 50_000
-"""Of Jinja's syntax, in one file. Compiling takes far more time and memory than reading text does."""
+SANDBOX.filters = {name: _meter_filter(name, filter) for name, filter in SANDBOX.filters.items()}
+SANDBOX.filters |= {"join": _join, "counted": _count_steps, "made": _count_value}
 
 
 class CompiledMessage:
@@ -328,30 +324,30 @@ def compile_text(source: str, first_line: int) -> CompiledMessage:
         raise PromptError(f"line {first_line}: this message is too intricate to compile. Simplify it.") from None
 
 
-def fill(name: str, blanks: Sequence[CompiledMessage], variables: Mapping[str, Any]) -> list[str]:
+def fill(name: str, messages: Sequence[CompiledMessage], variables: Mapping[str, Any]) -> list[str]:
     """The text of each message."""
     started = METER.set(RenderLimits())
     texts, length = [], 0
     try:
-        for blank in blanks:
+        for message in messages:
             pieces = []
-            for piece in blank.compiled.generate(variables):
+            for piece in message.compiled.generate(variables):
                 check_length(length := length + len(piece))
                 pieces.append(piece)
             texts.append("".join(pieces))
     except Exception as error:  # An expression can raise whatever Python can.
-        raise PromptError(f"The prompt {name!r} {_problem(error, blanks, variables)}") from None
+        raise PromptError(f"The prompt {name!r} {_describe_failure(error, messages, variables)}") from None
     finally:
         METER.reset(started)
     return texts
 
 
-def _problem(error: Exception, blanks: Sequence[CompiledMessage], variables: Mapping[str, Any]) -> str:
-    used = {name for blank in blanks for name in blank.variables}
+def _describe_failure(error: Exception, messages: Sequence[CompiledMessage], variables: Mapping[str, Any]) -> str:
+    used = {name for message in messages for name in message.variables}
     missing = {name for name in used - variables.keys() if str(error) == f"{name!r} is undefined"}
     if not missing:
         return f"cannot be rendered: {error!s:.300}. Check the template against the values given."
-    missing |= {name for blank in blanks for name in blank.needed} - variables.keys()
+    missing |= {name for message in messages for name in message.needed} - variables.keys()
     spare = {name.lower(): name for name in variables.keys() - used if len(name) < 100}
     named = [
         f"{name!r}" + "".join(f" (you gave {spare[near]!r})" for near in get_close_matches(name.lower(), spare, n=1))

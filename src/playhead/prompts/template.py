@@ -87,14 +87,14 @@ def read_template(path: Path, name: str | None = None) -> Template:
 
 
 def parse_template(name: str, text: str, *, is_typed: bool = False) -> Template:
-    """The prompt with this `Template.text`. With `is_typed`, the one that a file with this text would hold."""
+    """Parse a stored `Template.text`. With `is_typed`, the text is first normalized as a file's would be."""
     text, place = clean(text), f"The prompt {name!r}"
     _check_size(text.encode(), place)
     return _parse(name, text, place, is_typed=is_typed)
 
 
 def inheriting(template: Template, base: Template) -> Template:
-    """A template that has no front matter, with the model and parameters of `base`. The label stays with its text."""
+    """Give a template without front matter the model and parameters of `base`, and its label if the text is equal."""
     if _FENCE.match(template.text):
         return template
     if [section[:2] for section in template.sections] == [section[:2] for section in base.sections]:
@@ -119,15 +119,15 @@ def _parse(name: str, saved: str, place: str, *, is_typed: bool) -> Template:
     texts = [line.rstrip() for line in LINE_END.split(saved.removeprefix("\ufeff"))]
     try:
         lines = tidy(texts) if is_typed else [Line(*each) for each in enumerate(texts, 1)]
-        text, first = _trimmed("\n".join([line.text for line in lines]), 0)
+        text, first = _trim("\n".join([line.text for line in lines]), 0)
         text += "\n"
         line = lines[first].number if text.strip() else 1
-        front, start = _front_matter(text, line)
+        front, start = _split_front_matter(text, line)
         entries = read_front_matter("\n" * (line - 1) + front)
-        found = _sections(text[start:], first + text.count("\n", 0, start))
+        found = _split_sections(text[start:], first + text.count("\n", 0, start))
         sections = tuple([section._replace(line=lines[section.line].number) for section in found])
         check_tokens(section.source for section in sections)
-        blanks = [compile_text(section.source, section.line) for section in sections]
+        compiled = [compile_text(section.source, section.line) for section in sections]
     except PromptError as error:
         raise PromptError(f"{place}, {error}") from None
     if not sections:
@@ -141,11 +141,11 @@ def _parse(name: str, saved: str, place: str, *, is_typed: bool) -> Template:
         description=entries.pop("description", None),
         params=entries,
         sections=sections,
-        variables=tuple(sorted({variable for blank in blanks for variable in blank.variables})),
+        variables=tuple(sorted({variable for message in compiled for variable in message.variables})),
     )
 
 
-def _front_matter(text: str, line: int) -> tuple[str, int]:
+def _split_front_matter(text: str, line: int) -> tuple[str, int]:
     """The front matter, and where the messages begin."""
     opening = _FENCE.match(text)
     if opening is None:
@@ -156,18 +156,18 @@ def _front_matter(text: str, line: int) -> tuple[str, int]:
     return text[opening.end() + 1 : closing.start()], closing.end()
 
 
-def _sections(body: str, line: int) -> Iterator[TemplateSection]:
+def _split_sections(body: str, line: int) -> Iterator[TemplateSection]:
     pieces = ["system", *_ROLE.split(body)]
     if len(pieces) > 2 * (MAX_MESSAGES + 1):
         raise PromptError(f"line {line + 1}: there are more than the limit of {MAX_MESSAGES:,} messages. Remove some.")
     for role, piece in zip(pieces[::2], pieces[1::2], strict=True):
-        source, first_line = _trimmed(piece, line)
+        source, first_line = _trim(piece, line)
         if source:
             yield TemplateSection(role.lower(), source, first_line)
         line += piece.count("\n")
 
 
-def _trimmed(text: str, line: int) -> tuple[str, int]:
-    """A text that begins on `line` without the blank lines around it, and the line on which it then begins."""
+def _trim(text: str, line: int) -> tuple[str, int]:
+    """Strip the blank lines around a text that begins on `line`. Also returns the line on which it then begins."""
     rest = text.lstrip("\n")
     return rest.rstrip(), line + len(text) - len(rest)

@@ -1,15 +1,13 @@
 """`[[alerts]]`: traffic to watch, and whom to tell when it gets worse."""
 
 import os
-from collections import Counter
-from collections.abc import Sequence
 from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
 
-from playhead.errors import FilterError, SettingsError
-from playhead.filters import parse_duration, parse_filter
-from playhead.settings.validation import SettingsTable
+from playhead.errors import SettingsError
+from playhead.filters import parse_duration
+from playhead.settings.validation import SettingsTable, read_duration, read_filter
 
 Measure = Literal["score", "errors", "latency", "cost", "model"]
 
@@ -57,27 +55,16 @@ class AlertSettings(SettingsTable, frozen=True, kw_only=True):
         return (self.webhook or os.environ.get(self.webhook_env or "", "")).strip()
 
     def check(self, where: str) -> None:
-        try:
-            terms = parse_filter(self.where).terms
-            for field, (least, most) in _LIMITS.items():
-                if not _seconds(least) <= _seconds(getattr(self, field)) <= _seconds(most):
-                    raise SettingsError(f"{where}.{field} is out of range. Choose from {least} to {most}.")
-        except FilterError as error:
-            raise SettingsError(f"{where}: {error}") from None
+        terms = read_filter(self.where, where).terms
+        for field, (least, most) in _LIMITS.items():
+            if not _seconds(least) <= int(read_duration(getattr(self, field), where).total_seconds()) <= _seconds(most):
+                raise SettingsError(f"{where}.{field} is out of range. Choose from {least} to {most}.")
         if any(term.field == "time" for term in terms):
             raise SettingsError(f"{where}.where cannot hold a time. Set `window` and `baseline` instead.")
         if self.webhook and self.webhook_env:
             raise SettingsError(f"{where} has both `webhook` and `webhook_env`. Remove one.")
         if self.webhook and not self.address.lower().startswith(WEB_SCHEMES):
             raise SettingsError(f"{where}.webhook is not a URL. Begin it with https:// or http://.")
-
-
-def check_alerts(alerts: Sequence[AlertSettings]) -> None:
-    for number, alert in enumerate(alerts):
-        alert.check(f"alerts[{number}]")
-    for name, count in Counter(alert.name for alert in alerts).items():
-        if count > 1:
-            raise SettingsError(f"{count} alerts are named {name!r}. Give each a name of its own.")
 
 
 def _seconds(duration: str) -> int:

@@ -45,12 +45,12 @@ def has_decimal_comma(text: str) -> bool:
 
 
 def is_minus_one(text: str) -> bool:
-    """Lists such as OpenRouter's give -1 for a price that varies."""
+    """Whether an amount is -1, which lists such as OpenRouter's give for a price that varies."""
     return bool(_MINUS_ONE.fullmatch(_split_amount(text)[0]))
 
 
 def parse_amount(value: object, *, decimal_comma: bool = False, exponent: int = 0) -> Decimal:
-    """US dollars. A float counts as its shortest spelling, which is the one that was typed.
+    """Parse a price in US dollars. A float counts as its shortest spelling, which is the one that was typed.
 
     An amount that names its unit, as `$0.5 / 1K tokens` does, is given for a million tokens. Any other is multiplied
     by ten to the `exponent`.
@@ -88,7 +88,7 @@ def serial_time(value: object) -> datetime | None:
 
 
 def parse_day(value: object, *, order: DateOrder | None = None) -> date:
-    """The day as it is written: a time of day after it is left out."""
+    """Parse a date. A time of day after it is ignored."""
     if moment := serial_time(value):
         return moment.date()
     words = ENDS_IN_CLOCK.sub("", " ".join(str(value)[:_LONGEST].lower().split()))

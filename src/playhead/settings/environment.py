@@ -1,4 +1,4 @@
-"""Point the SDKs' base-URL variables at a gateway, with the places where they led as its upstreams."""
+"""Point the SDKs' base-URL variables at a gateway, and make the addresses that they held its providers."""
 
 import contextlib
 import functools
@@ -39,6 +39,29 @@ _GATEWAY_PATHS = {
 _DOTENV_URL = re.compile(r"""^[ \t]*(?:export[ \t]+)?(\w+_BASE(?:_URL)?)[ \t]*=[ \t]*["']?([^\s"'#]+)""", re.MULTILINE)
 
 
+class AnthropicProfile(NamedTuple):
+    """A sign-in that Anthropic's SDKs keep on disk. `is_active` if a client with no arguments would use it."""
+
+    name: str
+    base_url: str | None
+    is_active: bool
+    is_federated: bool
+    credentials: Path
+
+    def holds(self, token: str) -> bool:
+        return f'"{token}"' in _read_or_empty(self.credentials)
+
+
+class _Authentication(msgspec.Struct):
+    type: str | None = None
+    credentials_path: str | None = None
+
+
+class _ProfileFile(msgspec.Struct):
+    authentication: _Authentication
+    base_url: str | None = None
+
+
 def upstream_variables() -> dict[str, str]:
     """The base-URL variables that are set, and do not point at a gateway."""
     names = [name for built_in in BUILT_IN.values() for name in built_in.url_variables]
@@ -55,7 +78,7 @@ def pointed_at(gateway_url: str) -> dict[str, str]:
         names.append("GEMINI_API_BASE")
     if upstream_of("AZURE_OPENAI_ENDPOINT"):
         names.append("AZURE_OPENAI_ENDPOINT")
-    variables = {GATEWAY_VARIABLE: gateway_url} | _pointing(names, gateway_url)
+    variables = {GATEWAY_VARIABLE: gateway_url} | _redirect(names, gateway_url)
     if any(name.lower() in ("http_proxy", "all_proxy") for name in os.environ):
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1"]))
@@ -64,20 +87,20 @@ def pointed_at(gateway_url: str) -> dict[str, str]:
 
 
 def stand_ins(url: str) -> dict[str, str]:
-    """For playback, which sends nothing on: every base-URL variable, and any key that an SDK will not start without."""
+    """The variables for playback: every base URL, and a placeholder for each key that an SDK needs to start."""
     keyless = [each.key_variables for each in BUILT_IN.values() if not any(map(os.environ.get, each.key_variables))]
-    return _pointing(list(_GATEWAY_PATHS), url) | {names[0]: "playhead" for names in keyless}
+    return _redirect(list(_GATEWAY_PATHS), url) | {names[0]: "playhead" for names in keyless}
 
 
-def _pointing(names: list[str], gateway_url: str) -> dict[str, str]:
+def _redirect(names: list[str], gateway_url: str) -> dict[str, str]:
     saved = {SAVED_PREFIX + name: upstream_of(name) or "" for name in names}
     return saved | {name: gateway_url + _GATEWAY_PATHS[name] for name in names}
 
 
 def with_upstreams_from_environment(settings: Settings) -> Settings:
-    """A program goes on calling what its variables and profiles named, even where the settings name another address.
+    """Add the providers that the program's variables and profiles name, even over those in the settings file.
 
-    The key in the file belongs to the file's address, so it stays behind.
+    A key named in the file belongs to the file's address, so it is not sent to the other one.
     """
     providers = dict(settings.providers)
 
@@ -119,37 +142,14 @@ def hidden_url(variable: str, root: Path) -> str | None:
     for start in dict.fromkeys([Path.cwd(), root]):
         # It may be a virtual environment's folder, or a pipe from a secrets manager that is the program's to read.
         nearest = next(filter(os.path.isfile, (f"{folder}/.env" for folder in (start, *start.parents))), None)
-        if nearest and (url := _dotenv_urls(nearest, stamp_of(nearest)).get(variable)):
+        if nearest and (url := _read_dotenv_urls(nearest, stamp_of(nearest)).get(variable)):
             return url
     return None
 
 
 @functools.lru_cache(maxsize=4)
-def _dotenv_urls(path: str, stamp: object) -> dict[str, str]:
-    return dict(_DOTENV_URL.findall(_text_of(Path(path))))
-
-
-class AnthropicProfile(NamedTuple):
-    """A sign-in that Anthropic's SDKs keep on disk. `is_active` if a client with no arguments would use it."""
-
-    name: str
-    base_url: str | None
-    is_active: bool
-    is_federated: bool
-    credentials: Path
-
-    def holds(self, token: str) -> bool:
-        return f'"{token}"' in _text_of(self.credentials)
-
-
-class _Authentication(msgspec.Struct):
-    type: str | None = None
-    credentials_path: str | None = None
-
-
-class _ProfileFile(msgspec.Struct):
-    authentication: _Authentication
-    base_url: str | None = None
+def _read_dotenv_urls(path: str, stamp: object) -> dict[str, str]:
+    return dict(_DOTENV_URL.findall(_read_or_empty(Path(path))))
 
 
 def anthropic_profiles() -> list[AnthropicProfile]:
@@ -160,12 +160,12 @@ def anthropic_profiles() -> list[AnthropicProfile]:
     folder = expanded(os.environ.get("ANTHROPIC_CONFIG_DIR") or usual)
     active = os.environ.get("ANTHROPIC_PROFILE")
     if not (active or os.environ.get("ANTHROPIC_FEDERATION_RULE_ID")):
-        active = _text_of(folder / "active_config").strip() or "default"
+        active = _read_or_empty(folder / "active_config").strip() or "default"
     profiles = []
     with contextlib.suppress(OSError):
         for path in sorted(folder.glob("configs/*.json")):
             with contextlib.suppress(msgspec.DecodeError):
-                file = msgspec.json.decode(_text_of(path), type=_ProfileFile)
+                file = msgspec.json.decode(_read_or_empty(path), type=_ProfileFile)
                 credentials = expanded(file.authentication.credentials_path or folder / "credentials" / path.name)
                 is_federated = file.authentication.type == "oidc_federation"
                 profiles.append(
@@ -174,7 +174,7 @@ def anthropic_profiles() -> list[AnthropicProfile]:
     return profiles
 
 
-def _text_of(path: Path) -> str:
+def _read_or_empty(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError:

@@ -1,15 +1,13 @@
 """`[[evaluators]]`: what makes an answer a good one."""
 
 import re
-from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
-from playhead.errors import FilterError, SettingsError
-from playhead.filters import parse_filter
-from playhead.settings.validation import SettingsTable
+from playhead.errors import SettingsError
+from playhead.settings.validation import SettingsTable, has_moving_time, read_filter
 
 EvaluatorType = Literal[
     "non_empty",
@@ -86,7 +84,15 @@ class EvaluatorSettings(SettingsTable, frozen=True, kw_only=True, omit_defaults=
 
     def check(self, where: str) -> None:
         """Raise SettingsError for what types alone cannot rule out. `where` is this entry's place in the file."""
-        self._check_keys(where)
+        given = self.given
+        allowed = (*_OWN_KEYS.get(self.type, ()), *_COMMON_KEYS)
+        for key in given:
+            if key not in allowed:
+                raise SettingsError(
+                    f"{where}.{key} does not belong to the type {self.type}. Its keys are: {', '.join(allowed)}."
+                )
+        if (needed := _ONE_NEEDED.get(self.type)) and set(needed).isdisjoint(given):
+            raise SettingsError(f"{where} is of the type {self.type}, so give it {' or '.join(needed)}.")
         if self.where:
             _check_filter(self.where, f"{where}.where")
         if self.pattern:
@@ -98,17 +104,6 @@ class EvaluatorSettings(SettingsTable, frozen=True, kw_only=True, omit_defaults=
                 f'{where}.function cannot be {self.function!r}. Write "module:function" or "file.py:function".'
             )
 
-    def _check_keys(self, where: str) -> None:
-        given = self.given
-        allowed = (*_OWN_KEYS.get(self.type, ()), *_COMMON_KEYS)
-        for key in given:
-            if key not in allowed:
-                raise SettingsError(
-                    f"{where}.{key} does not belong to the type {self.type}. Its keys are: {', '.join(allowed)}."
-                )
-        if (needed := _ONE_NEEDED.get(self.type)) and set(needed).isdisjoint(given):
-            raise SettingsError(f"{where} is of the type {self.type}, so give it {' or '.join(needed)}.")
-
 
 def check_pattern(pattern: str, where: str) -> None:
     """Raise SettingsError unless `pattern` is a regular expression."""
@@ -117,16 +112,11 @@ def check_pattern(pattern: str, where: str) -> None:
     try:
         regex.compile(pattern)
     except (regex.error, ValueError, KeyError, OverflowError, RecursionError) as error:
-        raise SettingsError(f"{where} is not a regular expression: {error}. Mend it and try again.") from None
+        raise SettingsError(f"{where} is not a regular expression: {error}. Fix it and try again.") from None
 
 
 def _check_filter(text: str, where: str) -> None:
-    now = datetime.now(UTC)
-    try:
-        found = parse_filter(text, now=now)
-    except FilterError as error:
-        raise SettingsError(f"{where}: {error}") from None
-    if any(term.field == "score" for term in found.terms):
+    if any(term.field == "score" for term in read_filter(text, where).terms):
         raise SettingsError(f"{where} cannot use score, which is not known until the evaluators have run. Remove it.")
-    if found != parse_filter(text, now=now + timedelta(days=1)):
+    if has_moving_time(text):
         raise SettingsError(f"{where} has a time that moves, such as 2h or today. Write a date, such as 2026-08-27.")

@@ -1,21 +1,21 @@
 """Find and read the settings file."""
 
-import io
 import json
 import logging
 import os
 import re
 import tomllib
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from playhead.errors import SettingsError, did_you_mean
-from playhead.settings.alerts import check_alerts
+from playhead.files import decode_text
 from playhead.settings.providers import checked_provider, with_built_ins
-from playhead.settings.schema import Settings, SettingsFile, StoreSettings, check_queue, checked_duration, expanded
-from playhead.settings.validation import convert
+from playhead.settings.schema import Settings, SettingsFile, StoreSettings, expanded
+from playhead.settings.validation import convert, read_duration
 
 log = logging.getLogger("playhead")
 
@@ -51,31 +51,22 @@ def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
         store = _nearest(StoreSettings().path)
         return _build({}, store.parent if store else Path.cwd(), None)
     try:
-        return _build(_read_table(file.read_bytes()), file.parent, file)
+        text = decode_text(file.read_bytes(), file, SettingsError)
     except OSError as error:
         raise SettingsError(f"Cannot read {file}: {error.strerror}. `playhead init` writes a settings file.") from None
-    except UnicodeDecodeError:
-        raise SettingsError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    except (_NotToml, RecursionError) as error:
-        raise SettingsError(f"{file} is not valid TOML: {error}") from None
-    except SettingsError as error:
-        raise SettingsError(f"{file}: {error}") from None
-
-
-class _NotToml(Exception):
-    """The parser's complaint, with advice."""
-
-
-def _read_table(data: bytes) -> dict[str, Any]:
-    text = _PASTED.sub(_as_toml, io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read())
+    text = _PASTED.sub(_as_toml, re.sub(r"\r\n?", "\n", text))
     try:
         table = tomllib.loads(text)
+        _check_escapes(table, "")
+        return _build(table, file.parent, file)
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
-        raise _NotToml(f"{error}. {_advice(line)}") from None
-    _check_escapes(table, "")
-    return table
+        raise SettingsError(f"{file} is not valid TOML: {error}. {_advise(line)}") from None
+    except RecursionError as error:
+        raise SettingsError(f"{file} is not valid TOML: {error}") from None
+    except SettingsError as error:
+        raise SettingsError(f"{file}: {error}") from None
 
 
 def _as_toml(found: re.Match[str]) -> str:
@@ -84,8 +75,8 @@ def _as_toml(found: re.Match[str]) -> str:
     return " " if found.lastgroup == "space" else f'"{found[found.lastgroup]}"'
 
 
-def _advice(line: str) -> str:
-    """The line itself is not quoted, since it may hold a password."""
+def _advise(line: str) -> str:
+    """Say how to fix a line that is not valid TOML. The line itself is not quoted, since it may hold a password."""
     if quote := re.search("[“”„‘’«»]", line):
         return f"That line has the typographic quote {quote[0]}. Use straight quotes."
     if line.lstrip().startswith("```"):
@@ -94,7 +85,7 @@ def _advice(line: str) -> str:
         return _BACKSLASHES
     if re.match(r"\s*[\w.-]+\s*(?::|=\s*(?:[^\s\"'\[{]|$))", line):
         return 'Write key = "text", key = 1.5 or key = true, with text and durations in quotes.'
-    return "Mend that and try again."
+    return "Fix that and try again."
 
 
 def _check_escapes(value: Any, where: str) -> None:
@@ -122,23 +113,25 @@ def _build(table: dict[str, Any], root: Path, file: Path | None) -> Settings:
 
 
 def _check_entries(settings: Settings) -> None:
-    check_queue(settings.store)
+    settings.store.check()
     for table in ("store", "prompts", "fixtures"):
         if any(len(os.fsencode(name)) > _LONGEST_FILE_NAME for name in Path(getattr(settings, table).path).parts):
             raise SettingsError(f"{table}.path has a name of over {_LONGEST_FILE_NAME} bytes. Shorten it.")
-    if not checked_duration(settings.server.prune_every, "server.prune_every"):
-        raise SettingsError('server.prune_every must be longer than no time. Write a duration such as "1h".')
+    if not read_duration(settings.server.prune_every, "server.prune_every"):
+        raise SettingsError('server.prune_every must be longer than zero. Write a duration such as "1h".')
     settings.telemetry.check()
     for name, route in settings.routes.items():
         route.check(name, settings.providers)
-    for table in ("prices", "evaluators", "capture", "retention"):
+    for table in ("prices", "evaluators", "capture", "retention", "alerts"):
         for number, entry in enumerate(getattr(settings, table) or ()):
             entry.check(f"{table}[{number}]")
     for number, price in enumerate(settings.prices):
         if price.provider is not None and price.provider not in settings.providers:
             advice = did_you_mean(price.provider, settings.providers)
             log.warning("prices[%d] never applies: no provider is named %r. %s", number, price.provider, advice)
-    check_alerts(settings.alerts)
+    for name, count in Counter(alert.name for alert in settings.alerts).items():
+        if count > 1:
+            raise SettingsError(f"{count} alerts are named {name!r}. Give each a name of its own.")
     for number, budget in enumerate(settings.budgets):
         budget.check(f"budgets[{number}]", settings.routes)
 

@@ -12,7 +12,7 @@ from playhead.settings.validation import SettingsTable
 
 
 class RateSettings(SettingsTable, frozen=True, kw_only=True):
-    """Each is a number, or text such as "$1.50"."""
+    """The rate for each kind of token, as a number or as text such as "$1.50"."""
 
     input: Any = None
     output: Any = None
@@ -30,7 +30,7 @@ class RateSettings(SettingsTable, frozen=True, kw_only=True):
 
     @property
     def rates(self) -> dict[str, str]:
-        """Those that are given, as exact decimals."""
+        """The rates that are set, as exact decimals."""
         return {key: plain(parse_amount(value)) for key in _RATES if (value := getattr(self, key)) is not None}
 
     def _check_values(self, where: str, keys: tuple[str, ...], parse: Callable[[object], object]) -> None:

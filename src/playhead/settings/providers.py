@@ -13,8 +13,8 @@ from playhead.settings.schema import ProviderSettings
 GATEWAY_VARIABLE = "PLAYHEAD_GATEWAY"
 SAVED_PREFIX = "PLAYHEAD_UPSTREAM_"
 
-# LangChain, LlamaIndex and LiteLLM read OPENAI_API_BASE, and OpenAI's SDK does not. Where that parts them, the provider
-# `openai` has one of the two addresses, and one of these has the other.
+# LangChain, LlamaIndex and LiteLLM read OPENAI_API_BASE, and OpenAI's SDK does not. When they would call different
+# addresses, the provider `openai` has one of them, and one of these providers has the other.
 OPENAI_API_BASE = "openai-api-base"
 OPENAI_DEFAULT = "openai-default"
 
@@ -40,14 +40,6 @@ class BuiltIn(NamedTuple):
         return {"api": self.api, "base_url": url, "api_key_env": key_variable, "api_key_header": self.key_header}
 
 
-def upstream_of(variable: str) -> str | None:
-    """A base-URL variable's value; under `playhead run` or `recording()`, the one that it had before."""
-    url, gateway = os.environ.get(variable, "").strip(), os.environ.get(GATEWAY_VARIABLE)
-    if gateway and f"{url}/".startswith(f"{gateway}/"):
-        url = os.environ.get(SAVED_PREFIX + variable, "")
-    return url or None
-
-
 BUILT_IN = {
     "openai": BuiltIn("openai", _OPENAI_URL, ("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY",)),
     "anthropic": BuiltIn(
@@ -62,6 +54,14 @@ BUILT_IN = {
     # Azure has no address of its own, so it exists only once its variable is set.
     "azure": BuiltIn("openai", None, ("AZURE_OPENAI_ENDPOINT",), ("AZURE_OPENAI_API_KEY",), "api-key"),
 }
+
+
+def upstream_of(variable: str) -> str | None:
+    """A base-URL variable's value; under `playhead run` or `recording()`, the one that it had before."""
+    url, gateway = os.environ.get(variable, "").strip(), os.environ.get(GATEWAY_VARIABLE)
+    if gateway and f"{url}/".startswith(f"{gateway}/"):
+        url = os.environ.get(SAVED_PREFIX + variable, "")
+    return url or None
 
 
 def with_built_ins(providers: dict[str, Any]) -> dict[str, Any]:
@@ -86,7 +86,7 @@ def is_same_url(one: str, other: str) -> bool:
 
 
 def checked_provider(name: str, provider: ProviderSettings) -> ProviderSettings:
-    """The provider with its base URL in one spelling. No message repeats a value, which might be a key."""
+    """Check a provider, and return it with its base URL normalized. No message quotes a value: it may be a key."""
     if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
         raise SettingsError(
             f"The provider name {name!r} cannot be part of a URL. Use letters, digits, '.', '-' and '_'."
@@ -98,14 +98,14 @@ def checked_provider(name: str, provider: ProviderSettings) -> ProviderSettings:
     if provider.api_key_header is not None and not re.fullmatch(r"[\w-]+", provider.api_key_header, re.ASCII):
         raise SettingsError(f"providers.{name}.api_key_header must be the name of a header, such as api-key.")
     url = provider.base_url.strip().rstrip("/")
-    if fault := _url_fault(url):
+    if fault := _find_url_problem(url):
         variable = f" (or {BUILT_IN[name].url_variables[0]})" if name in BUILT_IN else ""
         variable = " (or OPENAI_API_BASE)" if name == OPENAI_API_BASE else variable
         raise SettingsError(f"providers.{name}.base_url{variable} {fault}.")
     return msgspec.structs.replace(provider, base_url=url)
 
 
-def _url_fault(url: str) -> str | None:
+def _find_url_problem(url: str) -> str | None:
     try:
         parts = urlsplit(url)
         host = (parts.hostname or "").encode("idna")

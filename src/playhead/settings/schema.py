@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Callable, Collection
-from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,110 +10,113 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta
 
-from playhead.errors import FilterError, PlayheadError, SettingsError, did_you_mean
-from playhead.filters import FIELDS, parse_duration, parse_filter
+from playhead.errors import PlayheadError, SettingsError, did_you_mean
+from playhead.filters import FIELDS
 from playhead.record import Capture
 from playhead.settings.alerts import AlertSettings
 from playhead.settings.evaluators import EvaluatorSettings
 from playhead.settings.prices import PriceSettings
-from playhead.settings.validation import SettingsTable, check_known_before
+from playhead.settings.validation import SettingsTable, check_known_before, has_moving_time, read_duration, read_filter
 
-
-class CaptureSettings(SettingsTable, frozen=True, kw_only=True):
-    """The first rule that matches a call decides. With none, everything is kept."""
-
-    where: str = ""
-    keep: Capture
-
-    def check(self, where: str) -> None:
-        check_known_before(self.where, f"{where}.where", "A capture rule")
-
-
-class FixtureSettings(SettingsTable, frozen=True, kw_only=True):
-    """`[fixtures]`."""
-
-    path: str = "tests/fixtures"
-    cases: str = "cases"
-    ignore_fields: tuple[str, ...] = ()
-    """Dotted paths, in which `*` is any key or index, or bare names that count at any depth."""
-    ignore_patterns: tuple[str, ...] = ()
-    """Regular expressions, or ready names such as `date` and `uuid`."""
-    timing: bool = False
-    """Whether a reply takes as long as it did."""
-
-
-class ShareSettings(SettingsTable, frozen=True, kw_only=True):
-    """Each lists whole names. Those of models and hosts match in any letter case."""
-
-    models: tuple[str, ...] = ()
-    hosts: tuple[str, ...] = ()
-    providers: tuple[str, ...] = ()
-    account_groups: tuple[str, ...] = ()
-    error_codes: tuple[str, ...] = ()
-
+MEGABYTE = 1024 * 1024
 
 LogFormat = Literal["plain", "json"]
 LogLevel = Literal["info", "warning", "error"]
+Family = Literal["openai", "anthropic", "gemini"]
+"""Whose conventions a provider follows."""
 
 
-class TelemetrySettings(SettingsTable, frozen=True, kw_only=True):
-    """Nothing is sent anywhere unless an endpoint is named."""
+class StoreSettings(SettingsTable, frozen=True, kw_only=True):
+    """`[store]`: where records are kept."""
 
-    otlp_endpoint: str | None = None
-    otlp_headers_env: str | None = None
-    """The variable that holds the collector's headers, as `name=value` pairs between commas."""
-    log_format: LogFormat = "plain"
-    log_level: LogLevel = "warning"
+    path: str = ".playhead"
+    database: str | None = None
+    """A PostgreSQL URL, for the index."""
+    blobs: str | None = None
+    """`s3://bucket/prefix`, for the bodies."""
+    queue: str | None = None
+    """An AMQP URL. Gateways then only upload and announce their calls, and workers index them."""
 
     def check(self) -> None:
-        """Raise SettingsError for what types alone cannot rule out."""
-        if self.otlp_endpoint and not self.otlp_endpoint.lower().startswith(("http://", "https://")):
-            raise SettingsError('telemetry.otlp_endpoint is not an HTTP address. Write it as "http://localhost:4318".')
+        """Refuse a queue that cannot be used. No message quotes the URL, which may hold a password."""
+        if self.queue is None:
+            return
+        if not _is_amqp(self.queue):
+            raise SettingsError(
+                'store.queue is not an AMQP URL. Write "amqp://USER:PASSWORD@HOST:PORT/VHOST", or amqps:// for TLS,'
+                " with any / ? # or @ in the password percent-encoded."
+            )
+        if not (self.database and self.blobs):
+            raise SettingsError(
+                "store.queue needs store.database and store.blobs, which all machines share. Set both, or remove it."
+            )
 
 
-class RetentionSettings(SettingsTable, frozen=True, kw_only=True):
-    """The first rule that matches a record decides. With none, the record is kept."""
+class ProviderSettings(SettingsTable, frozen=True, kw_only=True):
+    """`[providers.NAME]`: one host that serves models."""
 
-    where: str = ""
-    after: str | None = None
-    sample: Annotated[float, Meta(ge=0, le=1)] | None = None
-    """The share kept past that age."""
-    keep: Literal["forever"] | None = None
+    api: Family
+    base_url: str
+    api_key_env: str | None = None
+    api_key_header: str | None = None
+    openai_api: Literal["chat", "responses"] | None = None
+    """For a host that serves only one of OpenAI's two: routed calls are translated into it."""
+    timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 600.0
+    account_group: str | None = None
+    price_multiplier: Annotated[float, Meta(ge=0, le=1e6)] | None = None
 
-    def check(self, where: str) -> None:
-        """Raise SettingsError for what types alone cannot rule out. `where` is this entry's place in the file."""
-        _check_filter(self.where, f"{where}.where")
-        if self.keep:
-            if self.after is not None or self.sample is not None:
-                raise SettingsError(f'{where} has keep = "forever", so `after` and `sample` cannot apply. Choose one.')
-        elif self.after is None:
-            raise SettingsError(f'{where} does not say how long to keep. Add after = "7d", or keep = "forever".')
-        else:
-            checked_duration(self.after, f"{where}.after")
+    @property
+    def key(self) -> str | None:
+        """The provider's own key, if its variable is set."""
+        return (self.api_key_env and os.environ.get(self.api_key_env, "").strip()) or None
 
 
-def checked_duration(text: str, where: str) -> timedelta:
-    try:
-        return parse_duration(text)
-    except FilterError as error:
-        raise SettingsError(f"{where}: {error}") from None
+class RouteSettings(SettingsTable, frozen=True, kw_only=True):
+    """`[routes.NAME]`: the models that may serve a call. Each target is `provider/model`."""
+
+    targets: tuple[str, ...]
+    strategy: Literal["failover", "cheapest", "fastest", "weighted"] = "failover"
+    weights: tuple[Annotated[float, Meta(ge=0, le=1e9)], ...] = ()
+    cooldown_s: Annotated[float, Meta(ge=0, le=86_400)] = 30.0
+
+    @property
+    def places(self) -> list[tuple[str, str]]:
+        """Each target's provider and model."""
+        return [_split_model(target) for target in self.targets]
+
+    def check(self, name: str, providers: Collection[str]) -> None:
+        if not self.targets:
+            raise SettingsError(f'routes.{name}.targets is empty. List at least one, such as "openai/gpt-5-mini".')
+        for target in self.targets:
+            parse_model(target, providers, lambda why: SettingsError(f"routes.{name}.targets: {why}"))
+        if self.weights and self.strategy != "weighted":
+            raise SettingsError(f'routes.{name} has weights, which only strategy = "weighted" uses. Set that too.')
+        if self.weights and (len(self.weights) != len(self.targets) or not any(self.weights)):
+            raise SettingsError(f"routes.{name}.weights needs a number for each target, and one of them above 0.")
 
 
-def _check_filter(filter: str, where: str) -> None:
-    now = datetime.now(UTC)
-    try:
-        parsed, tomorrow = parse_filter(filter, now=now), parse_filter(filter, now=now + timedelta(days=1))
-    except FilterError as error:
-        raise SettingsError(f"{where}: {error}") from None
-    for text in (str(term.value) for term in parsed.terms if term.field == "text"):
-        # As a search it would match nothing, and the next rule would remove what this one was meant to keep.
-        if text.startswith(("-", "!")) and text[1:].partition(":")[0].lower() in FIELDS:
-            raise SettingsError(f"{where} would search for the text {text!r}. To negate it, write not:{text[1:]}.")
-    if parsed != tomorrow:
-        raise SettingsError(
-            f"{where} holds a time that moves, so a record would pass from one rule to another."
-            ' Give the age as after = "7d", or write a date such as 2026-11-02.'
-        )
+class ServerSettings(SettingsTable, frozen=True, kw_only=True):
+    """`[server]`: what the gateway accepts."""
+
+    allowed_hosts: tuple[str, ...] = ()
+    max_body_mb: Annotated[int, Meta(ge=1, le=1024)] = 128
+    require_recording: bool = False
+    prune_every: str = "1h"
+    public_url: str | None = None
+    """Where people reach the pages, for links."""
+    tokens_file: str | None = None
+    """By default, tokens.json in the store's folder."""
+
+    @property
+    def max_body_bytes(self) -> int:
+        return self.max_body_mb * MEGABYTE
+
+
+class PromptSettings(SettingsTable, frozen=True, kw_only=True):
+    """`[prompts]`: where prompt files are, and what becomes of a call that uses none."""
+
+    path: str = "prompts"
+    bypass: Literal["allow", "warn", "refuse"] = "allow"
 
 
 class BudgetSettings(SettingsTable, frozen=True, kw_only=True):
@@ -150,99 +152,73 @@ class BudgetSettings(SettingsTable, frozen=True, kw_only=True):
             raise SettingsError(f"{where}.to: no route is named {self.to!r}. {advice}")
 
 
-def parse_model(
-    choice: str, providers: Collection[str], error: Callable[[str], Exception] = PlayheadError
-) -> tuple[str, str]:
-    """Split `provider/model`, where the model may hold slashes. `error` makes the exception from its message."""
-    provider, model = _split_model(choice)
-    if not (provider and model):
-        raise error(f"{choice[:200]!r} names no model of a provider. Write provider/model, such as openai/gpt-5-mini.")
-    if provider not in providers:
-        raise error(f"No provider is named {provider[:100]!r}. {did_you_mean(provider, providers)}")
-    return provider, model
+class CaptureSettings(SettingsTable, frozen=True, kw_only=True):
+    """`[[capture]]`: how much of a call is kept. The first rule that matches decides; with none, everything is."""
+
+    where: str = ""
+    keep: Capture
+
+    def check(self, where: str) -> None:
+        check_known_before(self.where, f"{where}.where", "A capture rule")
 
 
-def _split_model(choice: str) -> tuple[str, str]:
-    provider, _, model = choice.partition("/")
-    return provider.strip(), model.strip()
+class FixtureSettings(SettingsTable, frozen=True, kw_only=True):
+    """`[fixtures]`: where fixtures and cases are, and how a request is matched with one."""
+
+    path: str = "tests/fixtures"
+    cases: str = "cases"
+    ignore_fields: tuple[str, ...] = ()
+    """Dotted paths, in which `*` is any key or index, or bare names that count at any depth."""
+    ignore_patterns: tuple[str, ...] = ()
+    """Regular expressions, or ready names such as `date` and `uuid`."""
+    timing: bool = False
+    """Whether a reply takes as long as it did."""
 
 
-class RouteSettings(SettingsTable, frozen=True, kw_only=True):
-    """Each target is `provider/model`, where the model may hold slashes."""
+class ShareSettings(SettingsTable, frozen=True, kw_only=True):
+    """`[share]`: the names that may be shared. Each is a whole name; models and hosts match in any letter case."""
 
-    targets: tuple[str, ...]
-    strategy: Literal["failover", "cheapest", "fastest", "weighted"] = "failover"
-    weights: tuple[Annotated[float, Meta(ge=0, le=1e9)], ...] = ()
-    cooldown_s: Annotated[float, Meta(ge=0, le=86_400)] = 30.0
-
-    @property
-    def places(self) -> list[tuple[str, str]]:
-        """Each target's provider and model."""
-        return [_split_model(target) for target in self.targets]
-
-    def check(self, name: str, providers: Collection[str]) -> None:
-        if not self.targets:
-            raise SettingsError(f'routes.{name}.targets is empty. List at least one, such as "openai/gpt-5-mini".')
-        for target in self.targets:
-            parse_model(target, providers, lambda why: SettingsError(f"routes.{name}.targets: {why}"))
-        if self.weights and self.strategy != "weighted":
-            raise SettingsError(f'routes.{name} has weights, which only strategy = "weighted" uses. Set that too.')
-        if self.weights and (len(self.weights) != len(self.targets) or not any(self.weights)):
-            raise SettingsError(f"routes.{name}.weights needs a number for each target, and one of them above 0.")
+    models: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    providers: tuple[str, ...] = ()
+    account_groups: tuple[str, ...] = ()
+    error_codes: tuple[str, ...] = ()
 
 
-Family = Literal["openai", "anthropic", "gemini"]
-"""Whose conventions a provider follows."""
+class TelemetrySettings(SettingsTable, frozen=True, kw_only=True):
+    """`[telemetry]`: logs and OpenTelemetry export. Nothing is sent anywhere unless an endpoint is named."""
 
-MEGABYTE = 1024 * 1024
+    otlp_endpoint: str | None = None
+    otlp_headers_env: str | None = None
+    """The variable that holds the collector's headers, as `name=value` pairs between commas."""
+    log_format: LogFormat = "plain"
+    log_level: LogLevel = "warning"
 
-
-class StoreSettings(SettingsTable, frozen=True, kw_only=True):
-    """`[store]`: where records are kept."""
-
-    path: str = ".playhead"
-    database: str | None = None
-    """A PostgreSQL URL, for the index."""
-    blobs: str | None = None
-    """`s3://bucket/prefix`, for the bodies."""
-    queue: str | None = None
-    """An AMQP URL. Gateways then only upload and announce their calls, and workers index them."""
+    def check(self) -> None:
+        """Raise SettingsError for what types alone cannot rule out."""
+        if self.otlp_endpoint and not self.otlp_endpoint.lower().startswith(("http://", "https://")):
+            raise SettingsError('telemetry.otlp_endpoint is not an HTTP address. Write it as "http://localhost:4318".')
 
 
-class ProviderSettings(SettingsTable, frozen=True, kw_only=True):
-    """`[providers.NAME]`: one host that serves models."""
+class RetentionSettings(SettingsTable, frozen=True, kw_only=True):
+    """`[[retention]]`: how long records are kept. The first rule that matches decides; with none, a record stays."""
 
-    api: Family
-    base_url: str
-    api_key_env: str | None = None
-    api_key_header: str | None = None
-    openai_api: Literal["chat", "responses"] | None = None
-    """For a host that serves only one of OpenAI's two: routed calls are translated into it."""
-    timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 600.0
-    account_group: str | None = None
-    price_multiplier: Annotated[float, Meta(ge=0, le=1e6)] | None = None
+    where: str = ""
+    after: str | None = None
+    sample: Annotated[float, Meta(ge=0, le=1)] | None = None
+    """The share kept past that age."""
+    keep: Literal["forever"] | None = None
 
-    @property
-    def key(self) -> str | None:
-        """The provider's own key, if its variable is set."""
-        return (self.api_key_env and os.environ.get(self.api_key_env, "").strip()) or None
-
-
-class ServerSettings(SettingsTable, frozen=True, kw_only=True):
-    """`[server]`: what the gateway accepts."""
-
-    allowed_hosts: tuple[str, ...] = ()
-    max_body_mb: Annotated[int, Meta(ge=1, le=1024)] = 128
-    require_recording: bool = False
-    prune_every: str = "1h"
-    public_url: str | None = None
-    """Where people reach the pages, for links."""
-    tokens_file: str | None = None
-    """By default, tokens.json in the store's folder."""
-
-    @property
-    def max_body_bytes(self) -> int:
-        return self.max_body_mb * MEGABYTE
+    def check(self, where: str) -> None:
+        """Raise SettingsError for what types alone cannot rule out. `where` is this entry's place in the file."""
+        _check_retention_filter(self.where, f"{where}.where")
+        if self.keep:
+            if self.after is not None or self.sample is not None:
+                raise SettingsError(f'{where} has keep = "forever", so `after` and `sample` cannot apply. Choose one.')
+        elif self.after is None:
+            raise SettingsError(f'{where} does not say how long to keep. Add after = "7d", or keep = "forever".')
+        else:
+            read_duration(self.after, f"{where}.after")
 
 
 class SimilaritySettings(SettingsTable, frozen=True, kw_only=True):
@@ -250,13 +226,6 @@ class SimilaritySettings(SettingsTable, frozen=True, kw_only=True):
 
     model: str | None = None
     """`provider/model` of an embeddings API; `local`; or `none`. By default, the local model if it is installed."""
-
-
-class PromptSettings(SettingsTable, frozen=True, kw_only=True):
-    """`[prompts]`: where prompt files are, and what becomes of a call that uses none."""
-
-    path: str = "prompts"
-    bypass: Literal["allow", "warn", "refuse"] = "allow"
 
 
 class SettingsFile(SettingsTable, frozen=True, kw_only=True):
@@ -306,23 +275,37 @@ class Settings(SettingsFile, frozen=True, kw_only=True):
         return self.root / expanded(path)
 
 
+def parse_model(
+    choice: str, providers: Collection[str], error: Callable[[str], Exception] = PlayheadError
+) -> tuple[str, str]:
+    """Split `provider/model`, where the model may hold slashes. `error` makes the exception from its message."""
+    provider, model = _split_model(choice)
+    if not (provider and model):
+        raise error(f"{choice[:200]!r} names no model of a provider. Write provider/model, such as openai/gpt-5-mini.")
+    if provider not in providers:
+        raise error(f"No provider is named {provider[:100]!r}. {did_you_mean(provider, providers)}")
+    return provider, model
+
+
 def expanded(path: str | os.PathLike[str]) -> Path:
-    """As a shell reads it: `~name` stays as it is if there is no such user, where pathlib would raise."""
+    """Expand `~` as a shell does: `~name` stays as it is if there is no such user, where pathlib would raise."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-def check_queue(store: StoreSettings) -> None:
-    """No message quotes the URL, which may hold a password."""
-    if store.queue is None:
-        return
-    if not _is_amqp(store.queue):
+def _split_model(choice: str) -> tuple[str, str]:
+    provider, _, model = choice.partition("/")
+    return provider.strip(), model.strip()
+
+
+def _check_retention_filter(filter: str, where: str) -> None:
+    for text in (str(term.value) for term in read_filter(filter, where).terms if term.field == "text"):
+        # As a search it would match nothing, and the next rule would remove what this one was meant to keep.
+        if text.startswith(("-", "!")) and text[1:].partition(":")[0].lower() in FIELDS:
+            raise SettingsError(f"{where} would search for the text {text!r}. To negate it, write not:{text[1:]}.")
+    if has_moving_time(filter):
         raise SettingsError(
-            'store.queue is not an AMQP URL. Write "amqp://USER:PASSWORD@HOST:PORT/VHOST", or amqps:// for TLS,'
-            " with any / ? # or @ in the password percent-encoded."
-        )
-    if not (store.database and store.blobs):
-        raise SettingsError(
-            "store.queue needs store.database and store.blobs, which all machines share. Set both, or remove it."
+            f"{where} holds a time that moves, so a record would pass from one rule to another."
+            ' Give the age as after = "7d", or write a date such as 2026-11-02.'
         )
 
 

@@ -1,23 +1,32 @@
-"""Turn parsed TOML into typed settings, with errors that name the key at fault."""
+"""Turn parsed TOML into typed settings, and check filters, durations and addresses. Errors name the key at fault."""
 
 import ipaddress
 import re
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect
 
 from playhead.errors import FilterError, SettingsError, did_you_mean, parse_decode_error
-from playhead.filters import parse_filter
+from playhead.filters import Filter, parse_duration, parse_filter
 
 T = TypeVar("T")
 
 _TOML_WORDS = {"object": "a table", "array": "a list", "str": "text in quotes", "int": "a whole number",
                "float": "a number", "bool": "true or false", "date": "a date such as 2026-08-27"}  # fmt: skip
 
+_KNOWN_BEFORE = ("model", "provider", "api", "scenario", "user", "session", "release", "tag", "prompt", "version")
+_MARKS_KNOWN_BEFORE = ("stream", "kind")
+_REASONS = {"time": "cannot hold a time", "text": "cannot search text (put a value that has spaces in quotes)"}
+
+
+class SettingsTable(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A table of the settings file."""
+
 
 def convert(value: Any, kind: type[T], where: str = "") -> T:
-    """`value` as a `kind`; `where` is its place in the file, such as `providers.local`."""
+    """Convert `value` to the type `kind`. `where` is its place in the file, such as `providers.local`."""
     value = _check(value, inspect.type_info(kind), where)
     try:
         return msgspec.convert(value, kind)
@@ -28,7 +37,7 @@ def convert(value: Any, kind: type[T], where: str = "") -> T:
 
 
 def _check(value: Any, kind: inspect.Type, where: str) -> Any:
-    """Name unknown keys and choices with the nearest valid one, and give choices in their own letter case."""
+    """Refuse unknown keys and choices, suggesting the nearest. Returns the value with its choices in lower case."""
     match kind, value:
         case inspect.Metadata(), _:
             return _check(value, kind.type, where)
@@ -62,22 +71,31 @@ def _in_toml_words(fault: str) -> str:
     return fault[0].lower() + fault[1:]
 
 
-class SettingsTable(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A table of the settings file."""
+def read_filter(text: str, where: str) -> Filter:
+    """Parse the filter of the setting at `where`."""
+    try:
+        return parse_filter(text)
+    except FilterError as error:
+        raise SettingsError(f"{where}: {error}") from None
 
 
-_KNOWN_BEFORE = ("model", "provider", "api", "scenario", "user", "session", "release", "tag", "prompt", "version")
-_MARKS_KNOWN_BEFORE = ("stream", "kind")
-_REASONS = {"time": "cannot hold a time", "text": "cannot search text (put a value that has spaces in quotes)"}
+def read_duration(text: str, where: str) -> timedelta:
+    """Parse the duration of the setting at `where`."""
+    try:
+        return parse_duration(text)
+    except FilterError as error:
+        raise SettingsError(f"{where}: {error}") from None
+
+
+def has_moving_time(filter: str) -> bool:
+    """Whether a valid filter holds a time such as `2h` or `today`, which means something else tomorrow."""
+    now = datetime.now(UTC)
+    return parse_filter(filter, now=now) != parse_filter(filter, now=now + timedelta(days=1))
 
 
 def check_known_before(filter: str, where: str, subject: str) -> None:
-    """`where` is the filter's place in the file, and `subject` what it belongs to, such as "A budget"."""
-    try:
-        terms = parse_filter(filter).terms
-    except FilterError as error:
-        raise SettingsError(f"{where}: {error}") from None
-    for term in terms:
+    """Refuse a filter that needs more than is known before a call is sent. `subject` is such as "A budget"."""
+    for term in read_filter(filter, where).terms:
         if term.field not in _KNOWN_BEFORE + _MARKS_KNOWN_BEFORE:
             reason = _REASONS.get(term.field, f"cannot use {term.field}")
             raise SettingsError(

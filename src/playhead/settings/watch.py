@@ -17,7 +17,7 @@ log = logging.getLogger("playhead")
 _Stamp = tuple[int, int, int] | None
 
 FRESH_S = 0.001
-"""How long one look at a file holds. Nobody can tell, and a busy gateway is spared most looks."""
+"""The least time between two checks of the files. It is too short to notice, and saves a busy gateway most checks."""
 
 
 class Watcher:
@@ -42,7 +42,7 @@ class Watcher:
         self._watch(settings)
 
     def current(self) -> Settings:
-        """The same object until something changes. It costs a `stat` of each file."""
+        """The settings in force, as the same object until a file changes. It costs a `stat` of each file."""
         if (now := time.perf_counter()) < self._fresh_until:
             return self._settings
         self._fresh_until = now + FRESH_S
@@ -53,7 +53,7 @@ class Watcher:
         return self._settings
 
     def reread(self) -> Settings:
-        """For settings that were read a while before the watching began."""
+        """Load the settings again, in case they changed before this watcher was made."""
         self._stamps = []
         return self.current()
 
@@ -80,7 +80,7 @@ class Watcher:
 
 
 def stamp_of(path: str) -> _Stamp:
-    """Changes whenever the file does."""
+    """A value that changes whenever the file does, or None if there is no file."""
     try:
         found = os.stat(path)  # noqa: PTH116
     except OSError:
