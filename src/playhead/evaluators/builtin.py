@@ -11,7 +11,7 @@ import msgspec
 
 from playhead.conversation import Conversation, Part, Reasoning, Refusal, Text, ToolCall
 from playhead.errors import parse_decode_error
-from playhead.evaluators.definition import Definition, graded, unknown
+from playhead.evaluators.definition import Definition, make_score, unknown
 from playhead.evaluators.values import identity, includes
 from playhead.record import Score
 from playhead.text import normalize
@@ -95,7 +95,7 @@ def quick_score(definition: Definition, parsed: ParsedCall) -> Score:
         return unknown(definition, found)
     if met != definition.negate:
         return Score(name=definition.name, version=definition.version, score=1.0, passed=True)
-    return graded(definition, float(met), found)
+    return make_score(definition, float(met), found)
 
 
 def non_empty(definition: Definition, parsed: ParsedCall) -> RuleResult:

@@ -157,7 +157,7 @@ def _matches(where: str, parsed: ParsedCall) -> bool:
     return wanted.matches(parsed.record, text)
 
 
-def graded(definition: Definition, value: float, reason: str | None) -> Score:
+def make_score(definition: Definition, value: float, reason: str | None) -> Score:
     """The score for a value from 0 to 1, after `negate` and `threshold`."""
     passed = (value >= definition.threshold) != definition.negate
     score = round(1 - value, 6) if definition.negate else value
@@ -165,7 +165,7 @@ def graded(definition: Definition, value: float, reason: str | None) -> Score:
 
 
 def is_passing(definition: Definition, score: float) -> bool:
-    """Whether a score that `graded` gave is a pass."""
+    """Whether a score that `make_score` gave is a pass."""
     value = round(1 - score, 6) if definition.negate else score
     return (value >= definition.threshold) != definition.negate
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from playhead.conversation import Answer, Media, Other, Part, Refusal, Text, ToolCall, ToolResult
-from playhead.evaluators.definition import READY_RUBRICS, Definition, graded, short_hash, unknown
+from playhead.evaluators.definition import READY_RUBRICS, Definition, make_score, short_hash, unknown
 from playhead.record import Score
 from playhead.wire.json_values import as_name, as_object, dump, parse
 from playhead.wire.parse import ParsedCall
@@ -96,7 +96,7 @@ def judge_score(definition: Definition, answer: Answer) -> Score:
     if value is None:
         said = f"It said: {text}" if text else f"It said nothing (finish reason: {answer.finish_reason})."
         return unknown(definition, f"The judge gave no single score from 0 to 1. {said}")
-    return graded(definition, value, as_name(verdict.get("reason")) if verdict else text)
+    return make_score(definition, value, as_name(verdict.get("reason")) if verdict else text)
 
 
 def _parse_score(text: str) -> float | None:

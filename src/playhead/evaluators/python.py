@@ -12,7 +12,7 @@ from typing import IO, cast
 import msgspec
 
 from playhead.evaluators.builtin import Timeouts
-from playhead.evaluators.definition import Definition, graded, short_hash, unknown
+from playhead.evaluators.definition import Definition, make_score, short_hash, unknown
 from playhead.evaluators.functions import source_file
 from playhead.record import Score
 from playhead.wire.parse import ParsedCall
@@ -81,7 +81,7 @@ class _Child:
         value, reason = msgspec.json.decode(self._next_line(definition.timeout_s), type=tuple[float | None, str | None])
         if value is None:
             return unknown(definition, reason or "It gave no score.")
-        return graded(definition, value, reason)
+        return make_score(definition, value, reason)
 
     def end(self) -> None:
         self._process.kill()

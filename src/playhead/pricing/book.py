@@ -175,7 +175,7 @@ def add_list(settings: Settings, prices: list[Price], today: str) -> int:
     return len(new)
 
 
-def outdated(settings: Settings, prices: list[Price], today: str) -> tuple[str, ...]:
+def find_outdated(settings: Settings, prices: list[Price], today: str) -> tuple[str, ...]:
     """The models whose price in this list does not apply today, because another list's has a later date."""
     kept = _group(imported_prices(settings))
     models = []

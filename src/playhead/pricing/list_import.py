@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from playhead.errors import PlayheadError, did_you_mean, option
 from playhead.json_output import plain
-from playhead.pricing.book import add_list, outdated
+from playhead.pricing.book import add_list, find_outdated
 from playhead.pricing.price import Price, model_key
 from playhead.settings import Settings
 from playhead.settings.amounts import (
@@ -151,7 +151,7 @@ def import_list(
     today = datetime.now(UTC).date().isoformat()
     return ImportedPrices(
         added=add_list(settings, prices, today),
-        outdated=outdated(settings, prices, today),
+        outdated=find_outdated(settings, prices, today),
         prices=tuple(prices),
         skipped=tuple([place for place, fields in rows if not _is_priced(fields)]),
         ignored=clean(

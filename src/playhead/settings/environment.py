@@ -19,7 +19,7 @@ from playhead.settings.providers import (
     OPENAI_API_BASE,
     OPENAI_DEFAULT,
     SAVED_PREFIX,
-    checked_provider,
+    check_provider,
     is_same_url,
     upstream_of,
 )
@@ -105,7 +105,7 @@ def with_upstreams_from_environment(settings: Settings) -> Settings:
     providers = dict(settings.providers)
 
     def put(name: str, table: dict[str, object]) -> None:
-        providers[name] = checked_provider(name, convert(table, ProviderSettings))
+        providers[name] = check_provider(name, convert(table, ProviderSettings))
 
     for name, built_in in BUILT_IN.items():
         url = upstream_of(built_in.url_variables[0])

@@ -13,7 +13,7 @@ import msgspec
 
 from playhead.errors import SettingsError, did_you_mean
 from playhead.files import decode_text
-from playhead.settings.providers import checked_provider, with_built_ins
+from playhead.settings.providers import check_provider, with_built_ins
 from playhead.settings.schema import Settings, SettingsFile, StoreSettings, expanded
 from playhead.settings.validation import convert, read_duration
 
@@ -106,7 +106,7 @@ def _build(table: dict[str, Any], root: Path, file: Path | None) -> Settings:
     if isinstance(providers := table.get("providers", {}), dict):
         table = table | {"providers": with_built_ins(providers)}
     fields = msgspec.structs.asdict(convert(table, SettingsFile))
-    fields["providers"] = {name: checked_provider(name, provider) for name, provider in fields["providers"].items()}
+    fields["providers"] = {name: check_provider(name, provider) for name, provider in fields["providers"].items()}
     settings = Settings(**fields, root=root, file=file)
     _check_entries(settings)
     return settings

@@ -85,7 +85,7 @@ def is_same_url(one: str, other: str) -> bool:
     return one.strip().rstrip("/") == other.strip().rstrip("/")
 
 
-def checked_provider(name: str, provider: ProviderSettings) -> ProviderSettings:
+def check_provider(name: str, provider: ProviderSettings) -> ProviderSettings:
     """Check a provider, and return it with its base URL normalized. No message quotes a value: it may be a key."""
     if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
         raise SettingsError(
