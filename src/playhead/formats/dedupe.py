@@ -23,8 +23,14 @@ from playhead.wire.parse import read_exchange
 _ROUNDING_US = 2_000
 _CLOSE_US = 250_000
 
+_NEIGHBOURS = 16
+"""How many records on each side of a span's start are compared with it, of each kind that may match."""
+_T = TypeVar("_T")
 
-class CallTraits(IntEnum):
+
+class MatchLevel(IntEnum):
+    """How sure it is that two descriptions are of one call."""
+
     NONE = 0
     ALIKE = 1
     """They overlap and agree, as a second call just like the first could."""
@@ -34,13 +40,12 @@ class CallTraits(IntEnum):
 class CallVersion:
     """One description of a call. `exchange` needs no bodies, and `read` runs only if times and ids do not decide."""
 
-    def __init__(self, exchange: Exchange, read: Callable[[], tuple[Record, Answer]]) -> None:
-        self.id, self.is_span, self._read = exchange.id, is_span(exchange), read
+    def __init__(self, exchange: Exchange, read: Callable[[Exchange], tuple[Record, Answer]]) -> None:
+        self.id, self.is_span, self._read = exchange.id, is_span(exchange), partial(read, exchange)
         self.start, self.end = exchange.started_us, exchange.started_us + (exchange.latency_us or 0)
         self.trace, self.parent = exchange.labels.trace_id, exchange.labels.parent_span_id
         self.embeds = APIS[exchange.api].is_embedding
-        self.under = self.parent and stable_id("span", self.trace, self.parent)
-        """The id that a record of its parent span would have."""
+        self.parent_record_id = self.parent and stable_id("span", self.trace, self.parent)
 
     @cached_property
     def _parsed(self) -> tuple[Record, Answer]:
@@ -55,7 +60,7 @@ class CallVersion:
         return self.record.request_id if self.record.capture == "metadata" and self.is_span else self._parsed[1].id
 
     @cached_property
-    def said(self) -> str:
+    def answer_text(self) -> str:
         answer = self._parsed[1]
         return "".join(answer.text.split()) or " ".join([call.name for call in answer.as_response().tool_calls])
 
@@ -70,88 +75,82 @@ class CallVersion:
         return outer.start - _ROUNDING_US <= inner.start and inner.end <= outer.end + _ROUNDING_US
 
 
-def compare_traits(span: CallVersion, other: CallVersion) -> CallTraits:
-    if span.embeds != other.embeds:
-        return CallTraits.NONE
-    if other.under == span.id or span.under == other.id:
-        return CallTraits.PROVEN
-    if other.is_span and (not span.overlaps(other) or (span.parent and span.parent == other.parent)):
-        return CallTraits.NONE
-    if span.response_id and span.response_id in (other.response_id, other.record.request_id):
-        # Some local servers repeat their ids.
-        if not _texts_differ(span, other) or (span.overlaps(other) and not _answers_differ(span, other)):
-            return CallTraits.PROVEN
-        return CallTraits.NONE
-    if not (span.nests_with(other) if other.is_span else span.overlaps(other) and other.trace in (None, span.trace)):
-        return CallTraits.NONE
-    if _ids_differ(span.response_id, other.response_id) or _texts_differ(span, other):
-        return CallTraits.NONE
-    return CallTraits.ALIKE if _agree(span, other) else CallTraits.NONE
-
-
-def _ids_differ(one: str | None, other: str | None) -> bool:
-    return bool(one and other) and ISSUER.findall(one or "")[0] == ISSUER.findall(other or "")[0]
-
-
-def _texts_differ(span: CallVersion, other: CallVersion) -> bool:
-    """Whether the texts differ, allowing that a tracer may have cut either short or kept none."""
-    one, another = (it.record.preview.question.rstrip("….") for it in (span, other))
-    return not (one.startswith(another) or another.startswith(one)) or _answers_differ(span, other)
-
-
-def _answers_differ(span: CallVersion, other: CallVersion) -> bool:
-    one, another = span.said.rstrip("…."), other.said.rstrip("….")
-    return not (one.startswith(another) or another.startswith(one))
-
-
-def _agree(span: CallVersion, other: CallVersion) -> bool:
-    ours, theirs = span.record, other.record
-    if {ours.outcome, theirs.outcome} == {"ok", "error"}:
-        return False
-    if span.said and span.said == other.said and ours.prompt.hash == theirs.prompt.hash:
-        return True
-    counted, usage = ours.usage, theirs.usage
-    if not counted.estimated and not usage.estimated:
-        # Some tracers leave cached tokens out of the input.
-        uncached = (usage.input_tokens or 0) - (usage.cache_read_tokens or 0) - (usage.cache_write_tokens or 0)
-        return counted.input_tokens in (usage.input_tokens, uncached) and counted.output_tokens == usage.output_tokens
-    if (span.said and span.said == other.said) or ours.prompt.hash == theirs.prompt.hash:
-        return True
-    # As for a failure, or a stream with no usage of which one side kept no text.
-    execution = theirs.execution
-    same_model = ours.execution.requested_model in (execution.requested_model, execution.resolved_model)
-    return same_model and abs(span.end - other.end) < _CLOSE_US
-
-
-_NEIGHBOURS = 16
-"""How many records on each side of a span's start are compared with it, of each kind that may match."""
-
-_T = TypeVar("_T")
-
-
 class Duplicates:
-    """Finds one import's duplicates. The spans that it adds are compared only within a trace, which keeps it linear."""
+    """Finds the duplicates in one import. To keep the work linear, new spans are compared only within a trace."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._last_seq: int | None = None
 
-    def already_recorded(self, batch: Iterable[Exchange]) -> dict[str, str]:
-        """For the id of each span that must make no record, the id of the record that its call has."""
+    def find_recorded(self, batch: Iterable[Exchange]) -> dict[str, str]:
+        """Map the id of each span whose call already has a record to the id of that record."""
         spans = {exchange.id: exchange for exchange in batch if is_span(exchange)}
         if not spans:
             return {}
         self._store.catch_up()
         if not self._store.database.exists():
             self._last_seq = 0
-            return _match_nested([CallVersion(span, partial(_read, span)) for span in spans.values()])
+            return _match_nested([CallVersion(span, _read) for span in spans.values()])
         with self._store.database.reading() as connection:
             if self._last_seq is None:
                 self._last_seq = records.read_last_number(connection)
             stored = exchanges.find_stored_ids(connection, spans)
-            new = [CallVersion(span, partial(_read, span)) for span in spans.values() if span.id not in stored]
+            new = [CallVersion(span, _read) for span in spans.values() if span.id not in stored]
             found = _match(_find_pairs(connection, new, self._last_seq))
         return found | _match_nested([span for span in new if span.id not in found])
+
+
+def _compare(span: CallVersion, other: CallVersion) -> MatchLevel:
+    if span.embeds != other.embeds:
+        return MatchLevel.NONE
+    if other.parent_record_id == span.id or span.parent_record_id == other.id:
+        return MatchLevel.PROVEN
+    if other.is_span and (not span.overlaps(other) or (span.parent and span.parent == other.parent)):
+        return MatchLevel.NONE
+    if span.response_id and span.response_id in (other.response_id, other.record.request_id):
+        # Some local servers repeat their ids.
+        if not _texts_differ(span, other) or (
+            span.overlaps(other) and not _differ(span.answer_text, other.answer_text)
+        ):
+            return MatchLevel.PROVEN
+        return MatchLevel.NONE
+    if not (span.nests_with(other) if other.is_span else span.overlaps(other) and other.trace in (None, span.trace)):
+        return MatchLevel.NONE
+    # Two ids from the same issuer would have been equal.
+    issuers = [ISSUER.findall(id)[0] for id in (span.response_id, other.response_id) if id]
+    if (len(issuers) == 2 and issuers[0] == issuers[1]) or _texts_differ(span, other):
+        return MatchLevel.NONE
+    return MatchLevel.ALIKE if _details_agree(span, other) else MatchLevel.NONE
+
+
+def _texts_differ(span: CallVersion, other: CallVersion) -> bool:
+    questions = span.record.preview.question, other.record.preview.question
+    return _differ(*questions) or _differ(span.answer_text, other.answer_text)
+
+
+def _differ(one: str, other: str) -> bool:
+    """Whether two texts differ, allowing that a tracer may have cut either short or kept none."""
+    one, other = one.rstrip("…."), other.rstrip("….")
+    return not (one.startswith(other) or other.startswith(one))
+
+
+def _details_agree(span: CallVersion, other: CallVersion) -> bool:
+    ours, theirs = span.record, other.record
+    if {ours.outcome, theirs.outcome} == {"ok", "error"}:
+        return False
+    if span.answer_text and span.answer_text == other.answer_text and ours.prompt.hash == theirs.prompt.hash:
+        return True
+    counted, usage = ours.usage, theirs.usage
+    if not counted.estimated and not usage.estimated:
+        # Some tracers leave cached tokens out of the input.
+        uncached = (usage.input_tokens or 0) - (usage.cache_read_tokens or 0) - (usage.cache_write_tokens or 0)
+        return counted.input_tokens in (usage.input_tokens, uncached) and counted.output_tokens == usage.output_tokens
+    if (span.answer_text and span.answer_text == other.answer_text) or ours.prompt.hash == theirs.prompt.hash:
+        return True
+    # As for a failure, or a stream with no usage of which one side kept no text.
+    execution = theirs.execution
+    same_model = ours.execution.requested_model in (execution.requested_model, execution.resolved_model)
+    return same_model and abs(span.end - other.end) < _CLOSE_US
 
 
 def _find_pairs(
@@ -175,9 +174,9 @@ def _find_pairs(
     # Among many calls at once the nearest may be the wrong ones, so these are also looked up by their ids.
     likely = {row.seq for row in earlier if row.output_tokens in counts}
     loaded = exchanges.load_envelopes(connection, list(likely.union(*near.values())))
-    known = {seq: CallVersion(each, partial(_read_stored, connection, seq, each)) for seq, each in loaded.items()}
+    known = {seq: CallVersion(each, partial(_read_stored, connection, seq)) for seq, each in loaded.items()}
     seen = [known[seq] for seq in likely & known.keys() if not known[seq].is_span]
-    by_id = _group((key, call) for call in seen for key in (call.under, call.response_id) if key)
+    by_id = _group((key, call) for call in seen for key in (call.parent_record_id, call.response_id) if key)
     for span in spans:
         named = by_id.get(span.id, [])[:1] + by_id.get(span.response_id if by_id else None, [])[:_NEIGHBOURS]
         yield from ((span, other) for other in {*named, *[known[seq] for seq in near[span.id] & known.keys()]})
@@ -198,18 +197,18 @@ def _select_nearby(rows: Sequence[CallRow], span: CallVersion) -> Sequence[CallR
 
 
 def _match(pairs: Iterable[tuple[CallVersion, CallVersion]]) -> dict[str, str]:
-    """Pair spans with records, best first. A record that is only alike stands for one span and those nested with it."""
+    """Pair spans with records, best first. A record that is only alike takes one span, and any nested with it."""
     ranked = [
         (-degree, abs(span.start - other.start) + abs(span.end - other.end), span, other)
         for span, other in pairs
-        if (degree := compare_traits(span, other))
+        if (degree := _compare(span, other))
     ]
     found: dict[str, str] = {}
     taken: dict[str, CallVersion] = {}
     for rank, _, span, other in sorted(ranked, key=lambda match: match[:2]):
         if span.id not in found:
             first = taken.setdefault(other.id, span)
-            if first is span or -rank == CallTraits.PROVEN or span.nests_with(first):
+            if first is span or -rank == MatchLevel.PROVEN or span.nests_with(first):
                 found[span.id] = other.id
     return found
 
@@ -239,10 +238,8 @@ def _read(exchange: Exchange) -> tuple[Record, Answer]:
 def _read_stored(connection: Connection, seq: int, envelope: Exchange) -> tuple[Record, Answer]:
     """Read a stored call without its request, which may be long. The summary says enough about that."""
     try:
-        record, response = (
-            records.read_summary(connection, seq),
-            exchanges.load(connection, seq, with_request=False).response,
-        )
+        record = records.read_summary(connection, seq)
+        response = exchanges.load(connection, seq, with_request=False).response
     except (RecordNotFound, exchanges.Damaged):
         return _read(envelope)
     if envelope.status is None or not response:

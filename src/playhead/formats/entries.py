@@ -16,7 +16,7 @@ _ODD_FIELD = (PlayheadError, ValueError, TypeError, LookupError, AttributeError,
 
 
 class Entry(NamedTuple):
-    """A JSON value, or a part of one, that can say where in its file it stands. YAML may also give bytes and times."""
+    """A JSON value, or a part of one, with its place in its file. From YAML it may also hold bytes or times."""
 
     data: Any
     file: str
@@ -46,7 +46,7 @@ class Entry(NamedTuple):
 
 
 class FoundCall(NamedTuple):
-    """A call, not yet masked. With `tags` or `scores`, those stand in place of the ones it would be given."""
+    """A call that a reader found, not yet masked. Its `tags` and `scores`, if given, replace the derived ones."""
 
     exchange: Exchange
     entry: Entry
@@ -80,7 +80,7 @@ def skip_entry(entry: Entry, error: Unreadable) -> Skipped:
 
 
 def convert_entry(entry: Entry, convert: Callable[[Entry], Exchange | FoundCall]) -> FoundCall | Skipped:
-    """Convert one entry, so that whatever is wrong with it costs no other."""
+    """Convert one entry. If that fails, the entry is skipped and the import goes on."""
     try:
         made = convert(entry)
     except Unreadable as error:
@@ -96,7 +96,7 @@ class RepeatCounter:
     def __init__(self) -> None:
         self._seen: Counter[str] = Counter()
 
-    def own_id(self, id: str) -> str:
-        """The id itself the first time, and then one for each repeat."""
+    def make_unique(self, id: str) -> str:
+        """Return the id itself the first time, and a new id for each repeat."""
         self._seen[id] += 1
         return id if self._seen[id] == 1 else stable_id(id, self._seen[id])

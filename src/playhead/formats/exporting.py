@@ -6,10 +6,10 @@ import sys
 import tempfile
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,61 +19,42 @@ from playhead.errors import PlayheadError, option
 from playhead.files import PendingFile, is_stream, remove_abandoned, writing_whole
 from playhead.filters import Filter, parse_filter
 from playhead.formats.writers import batch, find_writer, get_writer, session_zip
+from playhead.formats.writers.writer import LeftOut, Output
 from playhead.progress import Progress
-from playhead.record import Record
 from playhead.store.store import Store, store_or_default
 from playhead.text import counted
 
 
-class StreamOutput:
-    """Standard output, a pipe or a device, which takes the bytes as they come."""
-
-    def __init__(self, name: str, file: BinaryIO) -> None:
-        self._name, self.file = name, file
-
-    def add_to_part(self, number: int, data: bytes) -> None:
-        raise PlayheadError(
-            f"These records need several files. Give a file's name with {option('to')}, or narrow the filter."
-        )
-
-    def remove_old_parts(self, is_part: Callable[[Path], bool]) -> tuple[str, ...]:
-        return ()
-
-    def finish(self) -> tuple[str, ...]:
-        self.file.flush()
-        return (self._name,)
-
-
-class FileOutput:
-    """The file that was named, and the numbered parts that go beside it."""
+class FileOutput(Output):
+    """The file that was named, and the numbered parts beside it. None is in place until all are written."""
 
     def __init__(self, path: Path, cleanup: ExitStack) -> None:
         self._path, self._cleanup = path, cleanup
         self._first = cleanup.enter_context(closing(PendingFile(path)))
-        self.file = self._first.file
+        super().__init__(str(path), self._first.file)
         self._extents: dict[int, array[int]] = defaultdict(lambda: array("q"))
         """For each later part, the start and the size of each of its pieces in `_rest`."""
 
     @cached_property
-    def _open_rest(self) -> BinaryIO:
-        """Open the one file that holds all later parts, since they may be more than a process can keep open."""
+    def _rest(self) -> BinaryIO:
+        """The one file that holds all later parts, since they may be more than a process can keep open."""
         return self._cleanup.enter_context(tempfile.TemporaryFile(dir=self._path.parent))
 
     def add_to_part(self, number: int, data: bytes) -> None:
-        self._extents[number].extend((self._open_rest.tell(), len(data)))
-        self._open_rest.write(data)
+        self._extents[number].extend((self._rest.tell(), len(data)))
+        self._rest.write(data)
 
-    def remove_old_parts(self, is_part: Callable[[Path], bool]) -> tuple[str, ...]:
-        """Remove an earlier export's parts that this one does not replace. A file that fails `is_part` is kept."""
+    def remove_old_parts(self) -> tuple[str, ...]:
+        """Remove an earlier export's parts that this one does not replace. Files that are no batch are kept."""
         needed = set(map(self._locate_part, self._extents))
-        if taken := sorted(place for place in needed if os.path.lexists(place) and not is_part(place)):
+        if taken := sorted(place for place in needed if os.path.lexists(place) and not batch.is_part(place)):
             raise PlayheadError(
                 f"This export needs the name {taken[0]}, and that is not a part of an earlier one."
                 f" Move it, or give another name with {option('to')}."
             )
         numbered = re.compile(rf"{re.escape(self._path.stem)}-([2-9]|[1-9][0-9]+){re.escape(self._path.suffix)}")
         others = [file for file in self._path.parent.iterdir() if numbered.fullmatch(file.name) and file not in needed]
-        stale = sorted(filter(is_part, others))
+        stale = sorted(filter(batch.is_part, others))
         for file in stale:
             file.unlink()
         return tuple(map(str, stale))
@@ -82,29 +63,29 @@ class FileOutput:
         for number, extents in self._extents.items():
             with writing_whole(self._locate_part(number)) as part:
                 for start, size in zip(extents[::2], extents[1::2], strict=True):
-                    self._open_rest.seek(start)
-                    part.write(self._open_rest.read(size))
+                    self._rest.seek(start)
+                    part.write(self._rest.read(size))
         self._first.publish()
         remove_abandoned(self._path.parent)
-        return str(self._path), *[str(self._locate_part(number)) for number in self._extents]
+        return self.name, *[str(self._locate_part(number)) for number in self._extents]
 
     def _locate_part(self, number: int) -> Path:
         return self._path.with_stem(f"{self._path.stem}-{number}")
 
 
 @contextmanager
-def open_destination(to: str) -> Iterator[StreamOutput | FileOutput]:
-    """The place that `to` names, where `-` is standard output. A file is untouched unless `finish` is called."""
+def open_destination(to: str) -> Iterator[Output]:
+    """Open the place that `to` names. `-` is standard output. A file is untouched until `finish` is called."""
     path = Path(to)
     try:
         if to == "-":
             sys.stdout.flush()
-            yield StreamOutput(to, sys.stdout.buffer)
+            yield Output(to, sys.stdout.buffer)
         elif to.endswith(("/", os.sep)) or path.is_dir():
             raise PlayheadError(f"{to or '.'} is a folder. Name a file, such as {Path(to, 'calls.jsonl')}.")
         elif is_stream(path):
             with path.open("wb") as file:
-                yield StreamOutput(to, file)
+                yield Output(to, file)
         else:
             with ExitStack() as cleanup:
                 yield FileOutput(path, cleanup)
@@ -119,14 +100,6 @@ def open_destination(to: str) -> Iterator[StreamOutput | FileOutput]:
             f"Cannot write {to}: {error.strerror or error}."
             f" Check its permissions and the disk's free space, or give another place with {option('to')}."
         ) from None
-
-
-class LeftOut(msgspec.Struct, kw_only=True):
-    """The records that were not written for one reason, and the id of the first."""
-
-    reason: str
-    records: int
-    example: str
 
 
 class Exported(msgspec.Struct, frozen=True, kw_only=True):
@@ -157,7 +130,7 @@ def export(
     With no filter, records of every kind are written, except to a batch or a session's zip.
     """
     name = os.fspath(to)
-    with store_or_default(store) as opened, open_destination(name) as place:
+    with store_or_default(store) as opened, open_destination(name) as output:
         _check_outside_store(name, opened)
         writer = get_writer(format or "jsonl") if format or name == "-" else find_writer(Path(name).name)
         chosen = parse_filter(filter)
@@ -166,44 +139,21 @@ def export(
         records = opened.oldest_first(chosen, progress=progress)
         if (first := next(records, None)) is None:
             raise PlayheadError(_explain_no_match(opened))
-        output = _CountingOutput(place)
-        writer.write(output.counting(chain([first], records)), opened, output)
+        taken = count()
+        writer.write((record for record, _ in zip(chain([first], records), taken, strict=False)), opened, output)
         left_out = tuple(output.left_out.values())
-        written = output.taken - sum(each.records for each in left_out)
+        written = next(taken) - sum(each.records for each in left_out)
         if not written:
             reasons = "; ".join(f"{counted(each.records, 'record')} because {each.reason}" for each in left_out)
             raise PlayheadError(
                 f"Nothing was exported. Left out: {reasons}. Try another filter, or {option('format', 'jsonl')}."
             )
         hidden = 0 if chosen.includes_hidden else opened.count(Filter(chosen.terms + parse_filter("not:is:call").terms))
-        removed = place.remove_old_parts(batch.is_part) if writer.NAME == batch.NAME else ()
-        files = place.finish()
+        removed = output.remove_old_parts() if isinstance(output, FileOutput) and writer.NAME == batch.NAME else ()
+        files = output.finish()
         return Exported(
             format=writer.NAME, records=written, files=files, left_out=left_out, hidden=hidden, removed=removed
         )
-
-
-class _CountingOutput:
-    """The `Output` that a writer gets."""
-
-    def __init__(self, place: StreamOutput | FileOutput) -> None:
-        self._locate_part = place
-        self.taken = 0
-        self.left_out: dict[str, LeftOut] = {}
-
-    def open(self) -> BinaryIO:
-        return self._locate_part.file
-
-    def add_to_part(self, number: int, data: bytes) -> None:
-        self._locate_part.add_to_part(number, data)
-
-    def leave_out(self, record: Record, reason: str) -> None:
-        self.left_out.setdefault(reason, LeftOut(reason=reason, records=0, example=record.id)).records += 1
-
-    def counting(self, records: Iterator[Record]) -> Iterator[Record]:
-        for record in records:
-            self.taken += 1
-            yield record
 
 
 def _check_outside_store(name: str, store: Store) -> None:

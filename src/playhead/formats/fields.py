@@ -15,6 +15,14 @@ from playhead.wire.json_values import as_count, as_text, clean
 
 _LEAST_USD, _MOST_USD = Decimal("1e-12"), 10**6
 
+_NUMBER = re.compile(r"\d{9,}(\.\d*)?")
+_HTTP_DATE = re.compile(
+    r"([A-Z]+,? +)?(\d\d?[ -][A-Z]+[ -]\d+ [\d:]+( (GMT|UTC?|Z|[ECMP][SD]T|[-+]\d{4}))?|[A-Z]+ +\d\d? [\d:]+ \d{4})"
+)
+_LAST_SECOND = 10**10
+"""In the year 2286. A larger number counts something smaller than seconds."""
+_ADVICE = "write it like 2026-03-14T09:30:00Z"
+
 
 def read_label(value: Any) -> str | None:
     """Read a name. A version or an id may have been written as a number."""
@@ -44,19 +52,10 @@ def note_cost(application: str, usd: Any) -> tuple[str, ...]:
         return ()
 
 
-_NUMBER = re.compile(r"\d{9,}(\.\d*)?")
-_HTTP_DATE = re.compile(
-    r"([A-Z]+,? +)?(\d\d?[ -][A-Z]+[ -]\d+ [\d:]+( (GMT|UTC?|Z|[ECMP][SD]T|[-+]\d{4}))?|[A-Z]+ +\d\d? [\d:]+ \d{4})"
-)
-_LAST_SECOND = 10**10
-"""In the year 2286. A larger number counts something smaller than seconds."""
-_ADVICE = "write it like 2026-03-14T09:30:00Z"
-
-
 def read_microseconds(value: Any) -> int | None:
-    """Since 1970, from ISO 8601, an HTTP date, Unix seconds or a spreadsheet's serial number.
+    """Read a time as microseconds since 1970, from ISO 8601, an HTTP date, Unix seconds or a spreadsheet's number.
 
-    None if there is no value. No zone means UTC.
+    Returns None if there is no value. A time without a zone is in UTC.
     """
     if isinstance(value, str):
         value = value.strip().upper()

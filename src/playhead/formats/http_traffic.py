@@ -29,6 +29,8 @@ NOT_A_CALL = "it is not a call to a model API that Playhead reads"
 _MAGIC = {b"\x1f\x8b": "gzip", b"\x78\x9c": "deflate", b"\x28\xb5": "zstd"}
 _STARTS = (b"{", b"[", b"data:", b"event:")
 
+_CREATED = re.compile(rb'"created(?:_at)?": ?(1\d{9})\b')
+
 
 def build_exchange(
     *,
@@ -44,7 +46,7 @@ def build_exchange(
     lacks: tuple[str, ...] = (),
     rebuilt: bool = False,
 ) -> Exchange:
-    """The call, still without its id and time. Raises `NoCall` for other traffic. `status` is None if no reply came."""
+    """Build a call without its id and time. `status` is None if no reply came. Other traffic raises `NoCall`."""
     api = find_api("POST", url)
     try:
         provider, base_url, path = place_of(clean(url), settings)
@@ -87,7 +89,7 @@ def find_api(method: str, url: str) -> WireApi:
 
 
 def _decode_body(body: bytes, headers: Headers, settings: Settings) -> bytes:
-    """The body without its content coding; as it is, if that cannot be removed.
+    """Decompress a body, or return it as it is if that fails.
 
     Recorders leave a stale Content-Encoding, or filter out a true one, so the bytes come before the header.
     """
@@ -119,18 +121,15 @@ def _normalize_headers(headers: Headers) -> Headers:
     return clean(tuple([(name.strip().lower(), value) for name, value in headers if not name.startswith(":")]))
 
 
-_CREATED = re.compile(rb'"created(?:_at)?": ?(1\d{9})\b')
-
-
 class HttpTraffic:
-    """The calls of one file, in the file's order."""
+    """Gives ids and times to the calls of one file, keeping their order."""
 
     def __init__(self, file: InputFile, settings: Settings) -> None:
         self._file, self._settings = file, settings
         self._repeats = RepeatCounter()
         self._position = 0
 
-    def placed(self, exchange: Exchange, started_us: int | None) -> Exchange:
+    def complete(self, exchange: Exchange, started_us: int | None) -> Exchange:
         """Complete an exchange from `build_exchange` with its id, its time and all that it lacks."""
         if not self._is_for_a_model(exchange):
             raise NoCall(NOT_A_CALL)
@@ -141,19 +140,19 @@ class HttpTraffic:
             lacks.append(REQUEST_BODY)
         if not exchange.response and exchange.status is not None and exchange.ending == "complete":
             lacks.append(REPLY_BODY)
-        said_us = _read_date_header(exchange) if started_us is None else started_us
-        at_us = said_us
+        stated_us = _read_date_header(exchange) if started_us is None else started_us
+        at_us = stated_us
         if at_us is None:
             created = _CREATED.search(exchange.response)
             at_us = int(created[1]) * 10**6 if created else self._file.modified_us
             lacks.append(f"the time of the call (it is dated by its {'reply' if created else 'file'})")
-        if said_us is None or said_us % 10**6 == 0:
+        if stated_us is None or stated_us % 10**6 == 0:
             # Calls that share a second keep their order.
             at_us += self._position
         self._position += 1
         source = exchange.source or Source(format="")
         source = replace(source, lacks=(*source.lacks, *lacks))
-        return replace(exchange, id=self._make_id(exchange, said_us), started_us=at_us, source=source)
+        return replace(exchange, id=self._make_id(exchange, stated_us), started_us=at_us, source=source)
 
     def _is_for_a_model(self, exchange: Exchange) -> bool:
         """Whether it went to a model. Many sites have a /messages or a /responses of their own."""
@@ -164,7 +163,7 @@ class HttpTraffic:
             or b'"model"' in (exchange.request or exchange.response)
         )
 
-    def _make_id(self, exchange: Exchange, said_us: int | None) -> str:
+    def _make_id(self, exchange: Exchange, stated_us: int | None) -> str:
         safe = mask(exchange)
         url = safe.base_url + without_keys((), safe.path)[1]
         bodies = [safe.request, safe.response]
@@ -172,7 +171,7 @@ class HttpTraffic:
             bodies = list(map(_sort_keys, bodies))
         # A call that crossed a gateway may be in the store already.
         given = header(safe.response_headers, ID_HEADER) or ""
-        return self._repeats.own_id(given if ID.fullmatch(given) else stable_id(url, *bodies, said_us))
+        return self._repeats.make_unique(given if ID.fullmatch(given) else stable_id(url, *bodies, stated_us))
 
 
 def decode_base64(text: str, what: str) -> bytes:

@@ -39,9 +39,9 @@ class Imported(msgspec.Struct, frozen=True, kw_only=True):
 
     imported: int
     rebuilt: int
-    """Those of the imported whose exact bytes were not to be had."""
+    """How many of the imported calls lack their exact bytes."""
     formats: dict[str, int]
-    """The imported, by format."""
+    """How many calls were imported from each format."""
     already_there: int
     restored: int
     """Pruned from this store, and back in it."""
@@ -53,7 +53,7 @@ class Imported(msgspec.Struct, frozen=True, kw_only=True):
     """Kept out by a capture rule."""
     skipped: int
     faults: int
-    """Those of the skipped that could not be read. The rest held no model call."""
+    """How many of the skipped entries could not be read. The rest held no model call."""
     skips: tuple[Skipped, ...]
     """The first thousand faults, then the first thousand others."""
 
@@ -126,12 +126,12 @@ class Importer:
             listed.append(clean(skip))
 
     def _admit(self, found: FoundCall) -> FoundCall | None:
-        """The call as it may be kept, if it may."""
+        """Return the call as the capture rules allow it to be kept, or None if they allow nothing."""
         exchange = mask(unmasked := self._check(found.exchange), self._keys)
         if self._live and exchange.source:
             exchange = replace(exchange, source=replace(exchange.source, live=True))
         if exchange.snapshot is None:
-            exchange = replace(exchange, snapshot=self._snapshot())
+            exchange = replace(exchange, snapshot=self._keep_snapshot())
         found = found._replace(exchange=exchange, tags=clean(found.tags), scores=clean(found.scores))
         allowed = pick_stricter(parse_capture_header(exchange.request_headers), self._capture)
         if not self._rules and allowed == "everything":
@@ -147,7 +147,7 @@ class Importer:
         return None if level == "nothing" else found
 
     def _check(self, exchange: Exchange) -> Exchange:
-        """Check each call alone, since one value that the store cannot take or give back would cost a whole batch."""
+        """Check one call, because a value that the store cannot hold would make its whole batch fail."""
         try:
             # Without the bodies, which are plain bytes and may be too large to copy.
             checked = _decode(_encode(clean(replace(exchange, request=b"", response=b""))))
@@ -163,7 +163,7 @@ class Importer:
             raise Unreadable("its status is not one of HTTP's")
         return exchange
 
-    def _snapshot(self) -> str:
+    def _keep_snapshot(self) -> str:
         if self._snapshot_id is None:
             settings = self._store.settings
             prepare(settings)
@@ -183,7 +183,7 @@ class Importer:
         return Snapshots(self._store.settings.store_path).own_ids()
 
     def _without_withheld(self, batch: list[Exchange]) -> list[Exchange]:
-        """Leave out the spans that tell of a call whose text was kept out, or forgotten."""
+        """Leave out the spans that describe a call whose text was withheld or forgotten."""
         if not (any(map(is_span, batch)) and self._store.database.exists()):
             return batch
         with self._store.database.reading() as connection:
@@ -203,22 +203,22 @@ class Importer:
             self._store.indexer.store(stand_ins)
         if not batch:
             return
-        beside = {exchange.id: given for exchange, given in reversed(batch)}
+        extras = {exchange.id: given for exchange, given in reversed(batch)}
         # Only Playhead's own exports bring their tags, and those come back whole.
-        twins = self._duplicates.already_recorded(exchange for exchange, given in batch if given.tags is None)
-        exchanges = [exchange for exchange, _ in batch if exchange.id not in twins]
+        duplicates = self._duplicates.find_recorded(exchange for exchange, given in batch if given.tags is None)
+        exchanges = [exchange for exchange, _ in batch if exchange.id not in duplicates]
         self._counts["already_there"] += len(batch) - len(exchanges)
         exchanges = self._without_withheld(exchanges)
-        new = self._store.indexer.store(exchanges, beside=beside, slow_scores=self._live)
-        fates: dict[str, RestoreOutcome] = {}
+        new = self._store.indexer.store(exchanges, beside=extras, slow_scores=self._live)
+        outcomes: dict[str, RestoreOutcome] = {}
         # An application that sends a call again does not mean to undo its pruning.
         if not self._live and (known := [exchange for exchange in exchanges if exchange.id not in new]):
-            fates = restore(self._store.database, known, beside, self._list_originals)
+            outcomes = restore(self._store.database, known, extras, self._list_originals)
         for exchange in exchanges:
             if self._live:
                 self.ids.append(exchange.id)
             if exchange.id not in new:
-                self._counts[fates.pop(exchange.id, "already_there")] += 1
+                self._counts[outcomes.pop(exchange.id, "already_there")] += 1
                 continue
             new.remove(exchange.id)
             if self._budgets:

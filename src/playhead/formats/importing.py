@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
-from itertools import chain
+from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 from playhead.errors import PlayheadError
@@ -13,7 +13,7 @@ from playhead.formats.importer import Imported, Importer
 from playhead.formats.inputs.archives import unpack
 from playhead.formats.inputs.detect import read_values
 from playhead.formats.inputs.files import FILE_FAULTS, InputFile, explain_error, list_files, open_standard_input
-from playhead.formats.readers import READERS, Context, Reader, is_companion
+from playhead.formats.readers import READERS, Context, is_companion
 from playhead.progress import Progress
 from playhead.store.store import Store, store_or_default
 
@@ -44,11 +44,12 @@ def import_records(
 
     with store_or_default(store) as opened:
         opened.catch_up()
-        intake, context = Importer(opened), Context(opened, None if prompts is None else Path(prompts))
+        importer, context = Importer(opened), Context(opened, None if prompts is None else Path(prompts))
         for file in files:
-            intake.take([file] if isinstance(file, Skipped) else _read_packed(file, context, on_read))
+            for inner in [file] if isinstance(file, Skipped) else unpack(file, on_read):
+                importer.take([inner] if isinstance(inner, Skipped) else read_file(inner, context))
             done += 0 if isinstance(file, Skipped) else file.size
-        return intake.result()
+        return importer.result()
 
 
 def _list_files(path: str | os.PathLike[str]) -> list[InputFile | Skipped]:
@@ -60,17 +61,16 @@ def _list_files(path: str | os.PathLike[str]) -> list[InputFile | Skipped]:
         raise PlayheadError(describe_os_error("read", error.filename, error)) from None
 
 
-def _read_packed(file: InputFile, context: Context, on_read: Callable[[int], None]) -> Iterator[FoundCall | Skipped]:
-    for inner in unpack(file, on_read):
-        yield from [inner] if isinstance(inner, Skipped) else read_file(inner, context)
-
-
 def read_file(file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
     """The calls in one file that is not packed, and a reason for each entry that gave none."""
     if is_companion(file):
         return
     values, broken = _read_values(file), list[Skipped]()
-    reader, head = _recognise(values)
+    reader, head = None, []
+    for value in islice(values, _VALUES_SAMPLED):
+        head.append(value)
+        if isinstance(value, Entry) and (reader := next((it for it in READERS if it.recognises(value.data)), None)):
+            break
     if reader is None:
         # A README or a program in a folder is not broken JSON.
         is_data = file.is_named or _DATA_SUFFIX.search(file.name)
@@ -93,19 +93,8 @@ def read_file(file: InputFile, context: Context) -> Iterator[FoundCall | Skipped
 
 
 def _read_values(file: InputFile) -> Iterator[Entry | Skipped]:
-    """Read a file's values. One that breaks off keeps what came before."""
+    """Read a file's values. If the file breaks off, the values before that point are kept."""
     try:
         yield from read_values(file)
     except FILE_FAULTS as error:
         yield Skipped(file.name, None, explain_error(error))
-
-
-def _recognise(values: Iterator[Entry | Skipped]) -> tuple[Reader | None, list[Entry | Skipped]]:
-    head: list[Entry | Skipped] = []
-    for value in values:
-        head.append(value)
-        if isinstance(value, Entry) and (fitting := [each for each in READERS if each.recognises(value.data)]):
-            return fitting[0], head
-        if len(head) >= _VALUES_SAMPLED:
-            break
-    return None, head

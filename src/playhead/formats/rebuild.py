@@ -7,18 +7,14 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from playhead.conversation import (
-    Answer,
-    ApiError,
-    Conversation,
-)
+from playhead.conversation import Answer, ApiError, Conversation
 from playhead.exchange import JSON_HEADERS, Exchange, Labels, PromptUse
 from playhead.gateway.urls import place_of
 from playhead.record import Api, Source
 from playhead.settings import Family, Settings
-from playhead.wire import APIS, DEFAULT_API, EMBEDDING_API, USUAL_API, WireApi, api_for, provenance
+from playhead.wire import APIS, DEFAULT_API, EMBEDDING_API, USUAL_API, api_for, provenance
 from playhead.wire.apis.base import common_name
-from playhead.wire.json_values import Object, dump
+from playhead.wire.json_values import dump
 from playhead.wire.provenance import UNKNOWN_PROVIDER
 from playhead.wire.rebuild import rebuild_reply, rebuild_request
 
@@ -50,7 +46,7 @@ class CallAddress(NamedTuple):
     base_url: str = ""
     path: str = ""
 
-    def path_for(self, api: Api, model: str | None) -> str:
+    def build_path(self, api: Api, model: str | None) -> str:
         if self.path and api == self.api:
             return self.path
         path = APIS[api].path_at(self.base_url)
@@ -78,7 +74,7 @@ def _locate_url(url: str, name: str, api: Api, model: str | None, settings: Sett
     if not address.path.strip("/"):  # Spans often give only the host.
         known = (each.base_url for each in settings.providers.values() if each.base_url.startswith(f"{base}/"))
         base = next(known, base)
-    provider, base_url, _ = place_of(base + CallAddress(name, api, base).path_for(api, model), settings)
+    provider, base_url, _ = place_of(base + CallAddress(name, api, base).build_path(api, model), settings)
     if provider in settings.providers and settings.providers[provider].api != APIS[api].family:
         api = _guess_api(provider, model or "", settings)
     return CallAddress(provider, api, base_url)
@@ -121,7 +117,7 @@ def rebuild_exchange(
     status: int | None = None,
     lacks: Iterable[str] = (),
 ) -> Exchange:
-    """The call in its provider's API, or in OpenAI chat's where that API could not hold it unchanged.
+    """Rebuild a call in its provider's API, or in OpenAI's chat API if the first cannot hold it unchanged.
 
     `provider` is the other tool's word for it, and `url` an endpoint, a base URL or a host. `api` is needed only for
     embeddings whose model does not say so. Parameters have OpenAI chat's names. Counts in `answer.usage` must be the
@@ -141,13 +137,15 @@ def rebuild_exchange(
         status = status or _find_status(answer.error)
         failure = None if status else (answer.error.code or "error", reply["error"]["message"])
     usage, succeeded, is_chat = answer.usage, answer.error is None, not wire.is_embedding
+    needs_limit = wire.default_output_limit is not None
+    params = wire.read_request("", request or {}).params if needs_limit else {}
     missing = {
         provenance.PROMPT: not conversation.messages,
         provenance.ANSWER: succeeded and is_chat and not answer.parts,
         provenance.VECTORS: succeeded and not is_chat,
         provenance.MODEL: not model,
         provenance.PROVIDER: not (provider or where.base_url),
-        provenance.OUTPUT_LIMIT: _lacks_output_limit(wire, request or {}),
+        provenance.OUTPUT_LIMIT: needs_limit and "max_tokens" not in map(common_name, params),
         provenance.COUNTS: succeeded and (usage.input_tokens is None or (is_chat and usage.output_tokens is None)),
         provenance.STATUS: failure is not None,
         provenance.CHUNKS: conversation.stream or answer.streamed,
@@ -160,7 +158,7 @@ def rebuild_exchange(
         api=wire.name,
         provider=where.provider,
         base_url=where.base_url,
-        path=where.path_for(wire.name, model),
+        path=where.build_path(wire.name, model),
         request_headers=JSON_HEADERS + wire.required_headers,
         request=dump(request),
         status=None if failure else status or 200,
@@ -174,13 +172,6 @@ def rebuild_exchange(
         prompt=prompt,
         source=Source(format=format, rebuilt=True, lacks=tuple(dict.fromkeys(lacking))),
     )
-
-
-def _lacks_output_limit(api: WireApi, request: Object) -> bool:
-    """Whether the API requires a limit on output tokens, and the request has none."""
-    if api.default_output_limit is None:
-        return False
-    return "max_tokens" not in map(common_name, api.read_request("", request).params)
 
 
 def _find_status(error: ApiError) -> int | None:

@@ -16,7 +16,7 @@ from playhead.wire.parse import read_exchange
 
 
 class Templates:
-    """Archives a template once a call made from it may be kept whole, since the template holds that call's text."""
+    """Archives imported templates. One holds text of its calls, so it waits for a call that may be kept whole."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._archive, self._rules = settings, Archive(settings), CaptureRules(settings)
@@ -24,7 +24,7 @@ class Templates:
         self._waiting: dict[tuple[str, str], tuple[Template, datetime]] = {}
 
     def offer(self, exchange: Exchange, text: str, first_used: datetime) -> tuple[str, ...]:
-        """Gives the fault, once, of a text that is not the one that the call names."""
+        """Note a call's template. If the text is not the one that the call names, return that fault, once."""
         if (prompt := exchange.prompt) is None or (key := (prompt.name, prompt.template_hash)) in self._seen:
             return ()
         self._seen.add(key)

@@ -22,7 +22,7 @@ _FURTHEST_DIGIT = 100
 
 
 def convert_to_struct(data: Any, kind: type[_T], within: str = "") -> _T:
-    """A parsed value as a struct. A fault names its key, and not its value.
+    """Convert a parsed value to a struct. An error names the faulty key, and never its value.
 
     Tools such as pandas write whole numbers as `1.0`, and those count as whole.
     """

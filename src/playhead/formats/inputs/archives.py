@@ -30,7 +30,7 @@ _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
 
 
 def unpack(file: InputFile, on_read: Callable[[int], None]) -> Iterator[InputFile | Skipped]:
-    """The file or, if it is packed, those inside it. Each can be opened once, and only until the next is asked for.
+    """Yield the file, or the files packed inside it. Each can be opened once, until the next is asked for.
 
     `on_read` gets the position in the outermost file.
     """
@@ -53,7 +53,7 @@ def _unpack(
             stream = meter_stream(raw, on_read)
             head = stream.peek()
             if unpack := next((unpack for magic, unpack in _UNPACKERS.items() if head.startswith(magic)), None):
-                yield from _unpack(replace(file, open=partial(unpack, stream)), limit, limit.meter(), depth + 1)
+                yield from _unpack(replace(file, open=partial(unpack, stream)), limit, limit.make_meter(), depth + 1)
             elif (is_zip := head.startswith((b"PK\3\4", b"PK\5\6"))) or head[257:262] == b"ustar":
                 # Archives are read out of order, which is quick only on a disk or in memory.
                 archive = stream if depth == 0 and stream.seekable() else io.BytesIO(read_whole(stream))
@@ -90,12 +90,8 @@ def _list_members(file: InputFile, listed: list[tuple[str, int, Any]], limit: Ex
     stem = PurePosixPath(file.name.replace("\\", "/")).name.partition(".")[0]
     for name, size, open in listed:
         path = PurePosixPath(name.replace("\\", "/"))
-        find = partial(_find_in_folder, by_path, path.parent)
+        find = partial(lambda folder, relative: by_path.get(folder / relative), path.parent)
         by_path[path] = InputFile(f"{file.name}/{path}", open, size, path.parent.name or stem, file.modified_us, find)
         if not any(is_clutter(part) and part != ".." for part in path.parts):
             members.append(by_path[path])
     return iter(members)
-
-
-def _find_in_folder(files: dict[PurePosixPath, InputFile], folder: PurePosixPath, relative: str) -> InputFile | None:
-    return files.get(folder / relative)

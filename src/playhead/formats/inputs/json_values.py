@@ -18,6 +18,11 @@ CUT_SHORT = "its JSON is cut short"
 _GAP = re.compile("[ \t\r\n,:\ufeff\x1e]*")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
+_ENTRIES = re.compile(r'"entries"\s*:\s*\[')
+_BLOCK = 1 << 20
+_LONGEST_TOKEN = 12
+"""A block that ends within `false` or an escape gives an error up to this far before its end."""
+
 
 def find_stray_byte(text: str, start: int = 0, end: int | None = None) -> int | None:
     """Where the first byte stands that could not be decoded."""
@@ -26,7 +31,7 @@ def find_stray_byte(text: str, start: int = 0, end: int | None = None) -> int | 
 
 
 def read_json_values(text: str, file: str, first_line: int = 1) -> Iterator[Entry | Skipped]:
-    """The values of a text, one after another; of an outer array, its items. They end at the first that is broken."""
+    """Read the JSON values in a text, or the items of its outer array, up to the first that is broken."""
     at, line, counted, in_array = 0, first_line, 0, False
     while (at := skip_gap(text, at)) < len(text):
         if text[at] == ("]" if in_array else "["):
@@ -46,7 +51,7 @@ def read_json_values(text: str, file: str, first_line: int = 1) -> Iterator[Entr
         if (stray := find_stray_byte(text, at, end)) is not None:
             yield Skipped(file, line + text.count("\n", at, stray), NOT_UTF8)
         else:
-            yield Entry(data, file, LineFinder(text, at, line).line_of)
+            yield Entry(data, file, LineFinder(text, at, line).find_line)
         at = end
     if in_array:
         yield Skipped(file, first_line + text.rstrip().count("\n"), "its JSON is cut short: an array is never closed")
@@ -74,7 +79,7 @@ class LineFinder:
         self._text, self._top = text, (start, line)
         self._children: dict[int, dict[Any, tuple[int, int]]] = {}
 
-    def line_of(self, steps: Steps) -> int:
+    def find_line(self, steps: Steps) -> int:
         place = self._top
         for step in steps:
             if place[0] not in self._children:
@@ -96,20 +101,14 @@ class LineFinder:
             at = decode_prefix(text, at)[1]
 
 
-_ENTRIES = re.compile(r'"entries"\s*:\s*\[')
-_BLOCK = 1 << 20
-_LONGEST_TOKEN = 12
-"""A block that ends within `false` or an escape gives an error up to this far before its end."""
-
-
 def read_har_heading(start: str) -> str:
-    """An archive's text up to its first entry. Empty unless `start` holds all of that."""
+    """Return an archive's text up to its first entry, or nothing if `start` does not hold all of that."""
     heading = start[: found.end()] if (found := _ENTRIES.search(start)) else ""
     return heading if as_object(as_object(parse(heading + "]}}")).get("log")).get("entries") == [] else ""
 
 
 def read_har_values(stream: IO[str], file: str) -> Iterator[Entry | Skipped]:
-    """An archive for each entry of one whose heading is in the stream's first block. They end at broken JSON."""
+    """Read an HTTP Archive as many archives of one entry each. Its heading must be in the first block."""
     text = stream.read(_BLOCK)
     heading = read_har_heading(text)
     log, at, counted, line = parse(heading + "]}}")["log"], len(heading), 0, 1
@@ -143,4 +142,4 @@ def read_har_values(stream: IO[str], file: str) -> Iterator[Entry | Skipped]:
 
 
 def _find_line(entry: LineFinder, steps: Steps) -> int:
-    return entry.line_of(steps[len(("log", "entries", 0)) :])
+    return entry.find_line(steps[len(("log", "entries", 0)) :])

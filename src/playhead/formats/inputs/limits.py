@@ -25,8 +25,8 @@ class ExpansionLimit:
         if self._spent > max(FREE_GROWTH_MB << 20, MOST_GROWTH * self.packed):
             raise Unreadable(f"it expands to over {MOST_GROWTH} times its size. If you trust it, unpack it first")
 
-    def meter(self) -> Callable[[int], None]:
-        """Takes the positions reached in one stream, and spends what is new."""
+    def make_meter(self) -> Callable[[int], None]:
+        """Make a callback that takes one stream's position, and counts the new bytes against the limit."""
         reached = 0
 
         def reach(position: int) -> None:

@@ -37,7 +37,7 @@ _CassetteLoader.add_constructor(_PYTHON + "object/apply:builtins.iter", partial(
 
 
 def read_yaml_values(text: str, file: str) -> Iterator[Entry | Skipped]:
-    """A text's documents. If one is broken, each item of its first list is tried alone, so that it costs no other."""
+    """Read a text's documents. If one is broken, read each item of its first list alone, to save the others."""
     found = _load_documents(text, file, 1)
     if isinstance(found[0], Entry) or not (first := _ITEM.search(text)):
         yield from found

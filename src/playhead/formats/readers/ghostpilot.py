@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
-from itertools import filterfalse
-from pathlib import Path, PureWindowsPath
-from typing import Any, Literal, NamedTuple
+from functools import cache, partial
+from pathlib import PureWindowsPath
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -29,8 +28,6 @@ from playhead.prompts.archive import Archive
 from playhead.prompts.registry import is_name
 from playhead.prompts.template import parse_template
 from playhead.record import Usage
-from playhead.settings import Settings
-from playhead.store.store import Store
 from playhead.wire import provenance
 from playhead.wire.apis.base import GAP, SYSTEM_ROLES
 from playhead.wire.json_values import as_object, as_text, parse_object
@@ -39,82 +36,67 @@ from playhead.wire.provenance import SYSTEM_PROMPT, lacks
 log = logging.getLogger(__name__)
 
 
-class LatePrompts:
-    """Warns, once for a recording, if it was imported before without the prompts that are now given."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._told = False
-
-    def check(self, again: Exchange) -> None:
-        if self._told:
-            return
-        try:
-            kept = self._store.exchange(again.id)
-        except RecordNotFound:
-            return
-        if kept.prompt != again.prompt or lacks(kept.source, SYSTEM_PROMPT):
-            self._told = True
-            log.warning(
-                "%s was imported before without these prompts, and records never change. To replay it with one, run "
-                "`playhead impact %s --prompt-file FILE`. To have them in the records, import it in a new project.",
-                kept.labels.session,
-                shlex.quote(f"session:{kept.labels.session}"),
-            )
-
-
-class SystemPrompt(NamedTuple):
-    """What is known of a turn's prompt: nothing, its name, or its text too."""
-
-    use: PromptUse | None = None
-    text: str | None = None
-
-
-class SystemPrompts:
-    """Reads each file once. A name comes from the recording, so it is only ever compared with the folder's own."""
-
-    def __init__(self, folder: Path | None, settings: Settings) -> None:
-        self._folder, self._settings = folder, settings
-        self._files = {path.name.lower(): path for path in sorted(folder.iterdir())} if folder else {}
-        self._known: dict[str, SystemPrompt] = {}
-
-    def get(self, name: str) -> SystemPrompt:
-        if name not in self._known:
-            self._known[name] = self._load(name) if is_name(name) else SystemPrompt()
-        return self._known[name]
-
-    def _load(self, name: str) -> SystemPrompt:
-        named, text = PromptUse(name=name, version="", template_hash=""), self._text(name)
-        if not text:
-            if self._folder:
-                log.warning("%s has no text in %s.md, so those turns lack their system prompt.", self._folder, name)
-            return SystemPrompt(named)
-        with suppress(PromptError):
-            template = parse_template(name, text)
-            if all(section.role in SYSTEM_ROLES for section in template.sections):
-                rendered = GAP.join(message.text for message in template.render({}))
-                Archive(self._settings).add_imported(template, datetime.now(UTC))
-                return SystemPrompt(template.use({}), rendered)
-        # To the app, braces and lines such as "User:" are plain text.
-        return SystemPrompt(named, text)
-
-    def _text(self, name: str) -> str:
-        path = self._files.get(f"{name.lower()}.md")
-        if path is None or not os.path.isfile(path):  # noqa: PTH113 (never raises)
-            return ""
-        return read_text(path).strip()
-
-
 _TYPES = {".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".png": "image/png", ".webp": "image/webp"}
 _PNG = b"\x89PNG"
 
+Kind = Literal["text", "vision"]
+Models = dict[Kind, str | None]
+_STATUS_LINE = re.compile(r"\A\s*📸\ufe0f? ?识图中[….]*\s*")
+_FAILURE_MARK = re.compile(r"\n\[(?:⏹ stopped|⚠\ufe0f? (?:[^\[\]]|\[[^\[\]]*\])*+)\]")
+_LONGEST_CALL_S = 120
+
+NAME = "ghostpilot"
+_NEVER_KEPT = ("the retrieved context", "the earlier turns", "the parameters")
+_GUESSED = "A text and a vision question were both open, and the recording does not say which this answer belongs to."
+
+
+@dataclass
+class GhostPilotTurn:
+    """A question and its answer. `is_guess` is true if the answer could also belong to another open question."""
+
+    kind: Kind
+    question: Entry
+    screenshot: Entry | None = None
+    answer: Entry | None = None
+    is_guess: bool = False
+    follows_failure: bool = False
+
+    def extract_answer(self, content: str) -> str:
+        """Return the model's words. The app also logs its status line, and what a failed call left behind."""
+        if self.kind == "vision":
+            return _STATUS_LINE.sub("", content)
+        return _FAILURE_MARK.split(content)[-1] if self.follows_failure else content
+
+
+def recognises(data: Any) -> bool:
+    row = as_object(data)
+    return _holds_no_call(row) or ("t" in row and "role" in row and ("content" in row or "path" in row))
+
 
 def is_companion(file: InputFile) -> bool:
-    """Whether a file is a screenshot or an empty transcript: parts of a recording that no content gives away."""
+    """Whether a file is a screenshot or an empty transcript. These cannot be recognised by their content."""
     path = PureWindowsPath(file.name)
     if path.name.endswith("transcript.jsonl"):
         return file.size == 0
     return path.parent.name.endswith("screenshots") and path.stem.isdecimal() and path.suffix.lower() in _TYPES
+
+
+def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
+    recording = _GhostPilotRecording(file, context)
+    rows = (entry for entry in entries if not _holds_no_call(as_object(entry.data)))
+    for turn in _pair_turns(rows, recording.models):
+        if isinstance(turn, Skipped):
+            yield turn
+        elif turn.answer is None:
+            yield Skipped(turn.question.file, turn.question.line, "this question has no answer")
+        else:
+            images: tuple[Media, ...] = ()
+            if row := turn.screenshot:
+                try:
+                    images = (_read_image(row, file),)
+                except Unreadable as error:
+                    yield Skipped(row.file, row.line, f"the turn comes in without this screenshot: {error}")
+            yield convert_entry(turn.question, partial(recording.rebuild, turn, turn.answer, images))
 
 
 def _read_image(row: Entry, file: InputFile) -> Media:
@@ -131,32 +113,6 @@ def _read_image(row: Entry, file: InputFile) -> Media:
     # The app names every screenshot .jpg, whatever it holds.
     media_type = "image/png" if data.startswith(_PNG) else media_type
     return Media(kind="image", media_type=media_type, data=base64.b64encode(data).decode())
-
-
-Kind = Literal["text", "vision"]
-Models = dict[Kind, str | None]
-
-_STATUS_LINE = re.compile(r"\A\s*📸\ufe0f? ?识图中[….]*\s*")
-_FAILURE_MARK = re.compile(r"\n\[(?:⏹ stopped|⚠\ufe0f? (?:[^\[\]]|\[[^\[\]]*\])*+)\]")
-_LONGEST_CALL_S = 120
-
-
-@dataclass
-class GhostPilotTurn:
-    """`is_guess` says that another question was open, and that the answer does not show which it belongs to."""
-
-    kind: Kind
-    question: Entry
-    screenshot: Entry | None = None
-    answer: Entry | None = None
-    is_guess: bool = False
-    follows_failure: bool = False
-
-    def spoken(self, content: str) -> str:
-        """The model's words. The app logs its window, with its status line and what a failed call left there."""
-        if self.kind == "vision":
-            return _STATUS_LINE.sub("", content)
-        return _FAILURE_MARK.split(content)[-1] if self.follows_failure else content
 
 
 def _read_word(row: Entry, key: str) -> str:
@@ -216,36 +172,6 @@ def _read_seconds(row: Entry) -> float:
     return time if isinstance(time, int | float) else 0
 
 
-NAME = "ghostpilot"
-
-_NEVER_KEPT = ("the retrieved context", "the earlier turns", "the parameters")
-_GUESSED = "A text and a vision question were both open, and the recording does not say which this answer belongs to."
-
-
-def recognises(data: Any) -> bool:
-    row = as_object(data)
-    return _holds_no_call(row) or ("t" in row and "role" in row and ("content" in row or "path" in row))
-
-
-def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
-    recording = _GhostPilotRecording(file, context)
-    for turn in _pair_turns(
-        filterfalse(lambda entry: _holds_no_call(as_object(entry.data)), entries), recording.models
-    ):
-        if isinstance(turn, Skipped):
-            yield turn
-        elif turn.answer is None:
-            yield Skipped(turn.question.file, turn.question.line, "this question has no answer")
-        else:
-            images: tuple[Media, ...] = ()
-            if row := turn.screenshot:
-                try:
-                    images = (_read_image(row, file),)
-                except Unreadable as error:
-                    yield Skipped(row.file, row.line, f"the turn comes in without this screenshot: {error}")
-            yield convert_entry(turn.question, partial(recording.exchange, turn, turn.answer, images))
-
-
 def _holds_no_call(row: dict[str, Any]) -> bool:
     """Whether this is speech from transcript.jsonl, or meta.json."""
     is_meta = "started_at" in row and row.keys() <= {"started_at", "ended_at", "duration_sec", "config"}
@@ -265,17 +191,21 @@ class _GhostPilotRecording:
     """What the turns of one llm.jsonl share."""
 
     def __init__(self, file: InputFile, context: Context) -> None:
-        self._file, self._settings = file, context.settings
-        self._prompts = SystemPrompts(context.prompts, context.settings)
-        self._repeats, self._late_prompts = RepeatCounter(), LatePrompts(context.store)
+        self._file, self._store, self._settings, self._folder = file, context.store, context.settings, context.prompts
+        # A prompt's name comes from the recording, so it is only compared with these names, and never made a path.
+        self._prompt_files = (
+            {path.name.lower(): path for path in sorted(self._folder.iterdir())} if self._folder else {}
+        )
+        self._find_prompt = cache(self._load_prompt)
+        self._repeats, self._has_warned = RepeatCounter(), False
         self.models = _read_models(file)
 
-    def exchange(self, turn: GhostPilotTurn, reply: Entry, images: tuple[Media, ...], row: Entry) -> Exchange:
+    def rebuild(self, turn: GhostPilotTurn, reply: Entry, images: tuple[Media, ...], row: Entry) -> Exchange:
         question, content = read_text_field(row, "content"), read_text_field(reply, "content")
         asked, answered = read_microseconds(row.at("t").data), read_microseconds(reply.at("t").data)
-        scenario, spoken = read_label(_read_word(row, "q_type")), turn.spoken(content)
-        prompt = self._prompts.get(scenario or "")
-        system = (Message("system", (Text(prompt.text),)),) if prompt.text else ()
+        scenario, spoken = read_label(_read_word(row, "q_type")), turn.extract_answer(content)
+        prompt, prompt_text = self._find_prompt(scenario or "")
+        system = (Message("system", (Text(prompt_text),)),) if prompt_text else ()
         words = (Text(question),) if question or not images else ()
         # The app writes 0 for a count that it was not told.
         tokens_in, tokens_out = (read_count(reply, key) or None for key in ("tokens_in", "tokens_out"))
@@ -285,7 +215,7 @@ class _GhostPilotRecording:
             "the time of the call": not (asked or answered),
         }
         exchange = rebuild_exchange(
-            id=self._repeats.own_id(stable_id(NAME, asked, question, content)),
+            id=self._repeats.make_unique(stable_id(NAME, asked, question, content)),
             format=NAME,
             settings=self._settings,
             started_us=asked or answered or self._file.modified_us,
@@ -298,10 +228,43 @@ class _GhostPilotRecording:
                 parts=(Text(spoken),) if spoken else (), usage=Usage(input_tokens=tokens_in, output_tokens=tokens_out)
             ),
             labels=Labels(scenario=scenario, session=read_label(self._file.folder_name)),
-            prompt=prompt.use,
+            prompt=prompt,
             lacks=(*[what for what, is_missing in missing.items() if is_missing], *_NEVER_KEPT),
         )
-        if system:
-            self._late_prompts.check(exchange)
+        if system and not self._has_warned:
+            self._warn_of_late_prompt(exchange)
         notes = (*note_cost("GhostPilot", reply.at("cost_usd").data), *([_GUESSED] if turn.is_guess else []))
         return replace(exchange, notes=(*exchange.notes, *notes))
+
+    def _load_prompt(self, name: str) -> tuple[PromptUse | None, str]:
+        """Return a system prompt's name and version, and its text, as far as each is known."""
+        if not is_name(name):
+            return None, ""
+        named, path = PromptUse(name=name, version="", template_hash=""), self._prompt_files.get(f"{name.lower()}.md")
+        text = read_text(path).strip() if path and os.path.isfile(path) else ""  # noqa: PTH113 (never raises)
+        if not text:
+            if self._folder:
+                log.warning("%s has no text in %s.md, so those turns lack their system prompt.", self._folder, name)
+            return named, ""
+        with suppress(PromptError):
+            template = parse_template(name, text)
+            if all(section.role in SYSTEM_ROLES for section in template.sections):
+                rendered = GAP.join(message.text for message in template.render({}))
+                Archive(self._settings).add_imported(template, datetime.now(UTC))
+                return template.use({}), rendered
+        # To the app, braces and lines such as "User:" are plain text.
+        return named, text
+
+    def _warn_of_late_prompt(self, exchange: Exchange) -> None:
+        """Warn if the call was imported before without the prompt that is now given."""
+        with suppress(RecordNotFound):
+            kept = self._store.exchange(exchange.id)
+            if kept.prompt != exchange.prompt or lacks(kept.source, SYSTEM_PROMPT):
+                self._has_warned = True
+                log.warning(
+                    "%s was imported before without these prompts, and records never change. To replay it with one, "
+                    "run `playhead impact %s --prompt-file FILE`. To have them in the records, import it in a new "
+                    "project.",
+                    kept.labels.session,
+                    shlex.quote(f"session:{kept.labels.session}"),
+                )

@@ -46,7 +46,7 @@ def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterato
         creator = as_text(archive.at("log", "creator", "name").data).lower()
         for entry in archive.each("log", "entries"):
             if entry.at(OWN_FIELD).data:
-                yield convert_entry(_read_own_line(entry), export.found)
+                yield convert_entry(_read_own_line(entry), export.read_line)
             else:
                 yield convert_entry(entry, partial(_read_exchange, traffic, context.settings, creator))
 
@@ -87,7 +87,7 @@ def _read_exchange(traffic: HttpTraffic, settings: Settings, creator: str, entry
     error = as_text(response.get("_error") or response.get("_failureText"))
     if error or status is None:
         exchange = _mark_failed(exchange, error)
-    return traffic.placed(exchange, read_microseconds(entry.at("startedDateTime").data))
+    return traffic.complete(exchange, read_microseconds(entry.at("startedDateTime").data))
 
 
 def _read_latency_us(time: Any) -> int | None:
@@ -138,5 +138,4 @@ def _read_body(content: Object, headers: Headers, creator: str) -> bytes:
 
 def _read_chunks(text: str) -> list[str]:
     """Read the JSON array of encoded chunks in which Polly.js keeps a compressed body."""
-    chunks: list[str] = parse(text, [text]) if text.startswith("[") else [text]
-    return chunks
+    return list(parse(text, [text])) if text.startswith("[") else [text]

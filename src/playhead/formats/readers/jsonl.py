@@ -57,37 +57,37 @@ def is_companion(file: InputFile) -> bool:
 
 def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
     export = ExportReader(context.settings)
-    return (convert_entry(entry, export.found) for entry in entries)
+    return (convert_entry(entry, export.read_line) for entry in entries)
 
 
 class ExportReader:
-    """The lines of one file. A fault in a snapshot or a template does not cost its call."""
+    """Reads the lines of one file. A call is kept even if its snapshot or template is faulty."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._templates = settings, Templates(settings)
         self._snapshots = Snapshots(settings.store_path)
-        self._today = compute_id(msgspec.json.encode(make_snapshot(settings)))
+        self._current_id = compute_id(msgspec.json.encode(make_snapshot(settings)))
         self._is_here: dict[str, bool] = {}
         self._offered: set[str] = set()
 
-    def found(self, entry: Entry) -> FoundCall:
-        line, beside = _parse_line(entry.data)
+    def read_line(self, entry: Entry) -> FoundCall:
+        line, extras = _parse_line(entry.data)
         exchange = _mark_imported(validate_exchange(restore_exchange(line.exchange)))
         entry.data["exchange"].clear()  # The entry outlives this, and its text of the bodies may be large.
         faults = self._templates.offer(exchange, line.template.text, line.template.first_used) if line.template else ()
-        self._templates.keep_for(exchange, beside.tags or ())
+        self._templates.keep_for(exchange, extras.tags or ())
         if id := exchange.snapshot:
             faults += self._offer_snapshot(id, line.snapshot)
             # To name a snapshot that the store lacks would make `verify` report it as lost.
             if not self._is_here[id]:
-                notes = () if id == self._today else (_NO_SNAPSHOT,)
+                notes = () if id == self._current_id else (_NO_SNAPSHOT,)
                 exchange = replace(exchange, snapshot=None, notes=exchange.notes + notes)
-        scores = beside.evaluation.scores if beside.evaluation else None
+        scores = extras.evaluation.scores if extras.evaluation else None
         # The bundled prices are in no snapshot, and change from one release to the next.
-        return FoundCall(exchange, entry, beside.tags, scores, beside.cost if exchange.snapshot else None, faults)
+        return FoundCall(exchange, entry, extras.tags, scores, extras.cost if exchange.snapshot else None, faults)
 
     def _offer_snapshot(self, id: str, text: str | None) -> tuple[str, ...]:
-        """Gives the fault, once, of a text that cannot be kept."""
+        """Keep a snapshot that the store lacks. If it cannot be kept, return that fault, once."""
         if id not in self._is_here:
             self._is_here[id] = self._snapshots.file(id) is not None
         if text is None or self._is_here[id] or id in self._offered:
@@ -106,12 +106,12 @@ class ExportReader:
 
 
 def _mark_imported(exchange: Exchange) -> Exchange:
-    """The call as an imported one. One that was imported before is unchanged."""
+    """Mark a call as imported. One that was imported before is unchanged."""
     return _with_source(exchange, replace(exchange.source, live=False) if exchange.source else Source(format=NAME))
 
 
 def unmark_imported(exchange: Exchange) -> Exchange:
-    """An imported call as the store that first recorded it held it."""
+    """Return an imported call as it was in the store that first recorded it."""
     source = exchange.source
     return _with_source(exchange, replace(source, live=True) if source and source.format != NAME else None)
 
@@ -125,9 +125,9 @@ def _parse_line(data: Any) -> tuple[ExportLine, _RecordExtras]:
         raise Unreadable(f"it has no `{VERSION_KEY}`, so it is not a line of an export")
     if type(version := data[VERSION_KEY]) in (int, float) and version > VERSION:
         raise Unreadable("it was exported by a newer release. Upgrade Playhead to import it")
-    beside = convert_to_struct(data.get("record") or {}, _RecordExtras, "record")
-    if beside.evaluation and not all(0 <= (each.score or 0) <= 1 for each in beside.evaluation.scores):
+    extras = convert_to_struct(data.get("record") or {}, _RecordExtras, "record")
+    if extras.evaluation and not all(0 <= (each.score or 0) <= 1 for each in extras.evaluation.scores):
         raise Unreadable("a score is not between 0 and 1")
-    if beside.cost:
-        check_cost(beside.cost)
-    return convert_to_struct(data | {"record": None}, ExportLine), beside
+    if extras.cost:
+        check_cost(extras.cost)
+    return convert_to_struct(data | {"record": None}, ExportLine), extras

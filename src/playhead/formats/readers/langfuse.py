@@ -29,17 +29,14 @@ _LABELS = {"sessionId": "session.id", "userId": "user.id", "release": "langfuse.
 
 def recognises(data: Any) -> bool:
     values = [as_object(data), *objects(as_object(data).get("data"))[:1]]
-    return any(_is_observation(value) or _is_trace(value) for value in values)
+    names = [camel_fields(value).keys() for value in values]
+    has_observation = any(keys >= {"type", "startTime"} and keys & {"traceId", "id"} for keys in names)
+    return has_observation or any(map(_is_trace, values))
 
 
 def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
     pages = (chain.from_iterable(map(_read_spans, list(entry.each("data")) or [entry])) for entry in entries)
     return find_calls(pages, file.name, NAME, context.settings)
-
-
-def _is_observation(value: Object) -> bool:
-    fields = camel_fields(value)
-    return "type" in fields and "startTime" in fields and bool(fields.keys() & {"traceId", "id"})
 
 
 def _is_trace(value: Object) -> bool:
@@ -59,8 +56,8 @@ def _read_spans(entry: Entry) -> Iterator[Span | Skipped]:
         # The copy inside `trace` can lack the content.
         observations = list(entry.each("observations")) or list(entry.each("trace", "observations"))
     if observations and all(isinstance(observation.data, str) for observation in observations) and trace:
-        yield skip_entry(
-            entry, Unreadable("it has only the ids of its observations: export the observations themselves")
+        yield Skipped(
+            entry.file, entry.line, "it has only the ids of its observations: export the observations themselves"
         )
         return
     for observation in observations:

@@ -28,11 +28,11 @@ def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterato
     completions = []
     for entry in (each for whole in entries for each in _unwrap(whole)):
         if _is_record(entry):
-            yield convert_entry(entry, calls.record)
+            yield convert_entry(entry, calls.read_record)
         elif _is_run(entry):
-            yield (original := convert_entry(entry.at("original"), calls.record))
+            yield (original := convert_entry(entry.at("original"), calls.read_record))
             if isinstance(original, FoundCall):
-                yield convert_entry(entry, partial(calls.replay, original.exchange.id))
+                yield convert_entry(entry, partial(calls.read_replay, original.exchange.id))
         elif _is_completion(entry):
             completions.append(entry)
         elif "detail" in as_object(entry.data):
@@ -43,11 +43,11 @@ def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterato
         if read_label(entry.at("request_id").data) in calls.recorded:
             yield Skipped(entry.file, entry.line, "this file holds the same call's full record", fault=False)
         else:
-            yield convert_entry(entry, calls.completion)
+            yield convert_entry(entry, calls.read_completion)
 
 
 def _unwrap(entry: Entry) -> Iterator[Entry]:
-    """What the API's wrappers hold."""
+    """Take the values out of the object in which Maester's API wraps them."""
     for key in ("record", "result", "records", "results"):
         if isinstance(entry.at(key).data, dict | list):
             return entry.each(key) if isinstance(entry.at(key).data, list) else iter([entry.at(key)])
@@ -67,14 +67,14 @@ def _is_completion(entry: Entry) -> bool:
 
 
 class _MaesterCalls:
-    """`recorded` has the request ids of the file's full records."""
+    """Reads the calls of one file. `recorded` has the request ids of its full records."""
 
     def __init__(self, file: InputFile, context: Context) -> None:
         self._file, self._settings = file, context.settings
         self._repeats = RepeatCounter()
         self.recorded: set[str] = set()
 
-    def record(self, entry: Entry) -> FoundCall:
+    def read_record(self, entry: Entry) -> FoundCall:
         request = entry.at("request")
         model, provider = request.at("resolved_model").data, request.at("provider").data
         found = self._read_call(entry, request, entry.at("response"), entry.at("created_at").data, model, provider)
@@ -82,37 +82,28 @@ class _MaesterCalls:
             self.recorded.add(request_id)
         return found
 
-    def replay(self, original: str, entry: Entry) -> FoundCall:
+    def read_replay(self, original: str, entry: Entry) -> FoundCall:
         request, comparison = entry.at("original", "request"), as_object(entry.at("comparison").data)
         model, provider = comparison.get("replayed_model"), comparison.get("replayed_provider")
-        found = self._read_call(
-            entry, request, entry.at("replayed_response"), entry.at("replayed_at").data, model, provider
-        )
-        origin = Origin(kind="replay", replay_of=original)
-        return found._replace(
-            exchange=replace(found.exchange, id=stable_id(original, found.exchange.id), origin=origin)
-        )
+        response, time = entry.at("replayed_response"), entry.at("replayed_at").data
+        found = self._read_call(entry, request, response, time, model, provider)
+        id, origin = stable_id(original, found.exchange.id), Origin(kind="replay", replay_of=original)
+        return found._replace(exchange=replace(found.exchange, id=id, origin=origin))
 
-    def completion(self, entry: Entry) -> FoundCall:
+    def read_completion(self, entry: Entry) -> FoundCall:
         found = self._read_call(entry, entry, entry, None, entry.at("model").data, entry.at("provider").data)
         if entry.at("request_id").data or entry.at("trace_id").data:
             return found
-        return found._replace(exchange=replace(found.exchange, id=self._repeats.own_id(found.exchange.id)))
+        return found._replace(exchange=replace(found.exchange, id=self._repeats.make_unique(found.exchange.id)))
 
     def _read_call(
         self, entry: Entry, request: Entry, response: Entry, time: Any, model: Any, provider: Any
     ) -> FoundCall:
         if "content" not in as_object(response.data):
             raise Unreadable("it has no response")
-        question, content, cost = (
-            read_text_field(request, "rendered_prompt"),
-            read_text_field(response, "content"),
-            response.at("cost"),
-        )
-        request_id, requested = (
-            read_label(request.at("request_id").data),
-            read_label(request.at("requested_model").data),
-        )
+        question, content = read_text_field(request, "rendered_prompt"), read_text_field(response, "content")
+        request_id, requested = (read_label(request.at(key).data) for key in ("request_id", "requested_model"))
+        cost = response.at("cost")
         model = read_label(model) or read_label(cost.at("model").data) or requested
         trace_id, started_us = read_label(response.at("trace_id").data), read_microseconds(time)
         limit = read_count(request, "max_tokens")

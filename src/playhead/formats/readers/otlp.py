@@ -109,9 +109,6 @@ def _read_value(value: Any) -> Any:
         return [_read_value(item) for item in objects(as_object(fields["arrayValue"]).get("values"))]
     if "kvlistValue" in fields:
         return _read_attributes(as_object(fields["kvlistValue"]).get("values"))
-    number = get_first(fields, "intValue", "doubleValue")
-    return (
-        decode_json(number)
-        if number is not None
-        else fields.get("stringValue", get_first(fields, "boolValue", "bytesValue"))
-    )
+    if (number := get_first(fields, "intValue", "doubleValue")) is not None:
+        return decode_json(number)
+    return fields.get("stringValue", get_first(fields, "boolValue", "bytesValue"))

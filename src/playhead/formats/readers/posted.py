@@ -83,7 +83,9 @@ def _read_exchange(settings: Settings, now_us: int, repeats: RepeatCounter, entr
     if not request:
         raise Unreadable("it has no request")
     started_us = read_microseconds(call.started_at)
-    headers = _read_headers(call.headers) + _write_label_headers(call.labels or PostedLabels())
+    labels = msgspec.structs.asdict(call.labels or PostedLabels())
+    label_headers = {name if name == "traceparent" else f"x-playhead-{name}": value for name, value in labels.items()}
+    headers = _read_headers(call.headers) + _read_headers(label_headers)
     parsed = [name for name in ("request", "response") if not isinstance(getattr(call, name), str | None)]
     lacks = [f"the exact bytes of the {name}" for name in parsed]
     if started_us is None:
@@ -103,12 +105,12 @@ def _read_exchange(settings: Settings, now_us: int, repeats: RepeatCounter, entr
         lacks=tuple(lacks),
         rebuilt=bool(parsed),
     )
-    id = repeats.own_id(_identify(exchange, started_us)) if call.id in (None, "") else stable_id(NAME, call.id)
+    id = repeats.make_unique(_identify(exchange, started_us)) if call.id in (None, "") else stable_id(NAME, call.id)
     return replace(exchange, id=id, started_us=now_us if started_us is None else started_us)
 
 
 def _identify(exchange: Exchange, started_us: int | None) -> str:
-    """What tells a call with no id from others. It leaves out the time of arrival, which a second post changes."""
+    """Make an id for a call that has none. The time of arrival is left out, since a second post changes it."""
     return stable_id(
         *(exchange.base_url.rpartition("@")[2], without_keys((), exchange.path)[1], exchange.request),
         *(exchange.status, exchange.response, started_us, exchange.latency_us),
@@ -127,10 +129,3 @@ def _read_body(name: str, value: Any, encoded: str | None) -> bytes:
 def _read_headers(given: _Headers) -> Headers:
     pairs = given.items() if isinstance(given, dict) else given or ()
     return tuple([(name, text) for name, value in pairs for text in read_header_values(value)])
-
-
-def _write_label_headers(labels: PostedLabels) -> Headers:
-    given = {name: value for name, value in msgspec.structs.asdict(labels).items() if value is not None}
-    return _read_headers(
-        {name if name == "traceparent" else f"x-playhead-{name}": value for name, value in given.items()}
-    )

@@ -33,7 +33,9 @@ _PLACEHOLDER = re.compile(
 
 def recognises(data: Any) -> bool:
     cassette = as_object(data)
-    return any(isinstance(cassette.get(name), list) for name in _LISTS) or _has_two_lists(cassette)
+    # LangChain keeps the requests and the responses in two lists.
+    names = (*_LISTS, "responses") if any("uri" in each for each in objects(cassette.get("requests"))) else _LISTS
+    return any(isinstance(cassette.get(name), list) for name in names)
 
 
 def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterator[FoundCall | Skipped]:
@@ -43,13 +45,6 @@ def read(entries: Iterator[Entry], file: InputFile, context: Context) -> Iterato
             yield Skipped(cassette.file, cassette.line, "it is not a cassette")
         for interaction in _list_interactions(cassette):
             yield convert_entry(interaction, convert)
-
-
-def _has_two_lists(cassette: Object) -> bool:
-    """Whether the requests and the responses are kept apart, as LangChain keeps them."""
-    return isinstance(cassette.get("responses"), list) and any(
-        "uri" in each for each in objects(cassette.get("requests"))
-    )
 
 
 def _list_interactions(cassette: Entry) -> Iterator[Entry]:
@@ -77,24 +72,20 @@ def _read_exchange(traffic: HttpTraffic, settings: Settings, interaction: Entry)
     parsed = [side for side, exact in (("request", sent_exact), ("reply", received_exact)) if not exact]
     if parsed:
         lacks.append(f"the exact bytes of the {' and the '.join(parsed)}")
+    status = response.get("status_code") or response.get("code") or response.get("status")
     exchange = build_exchange(
         format=NAME,
         url=url,
         settings=settings,
         request=sent,
         request_headers=_read_headers(request),
-        status=_read_status(response),
+        status=read_status(status.get("code") if isinstance(status, dict) else status),
         response=received,
         response_headers=_read_headers(response),
         rebuilt=bool(parsed),
         lacks=tuple(lacks),
     )
-    return traffic.placed(exchange, read_microseconds(interaction.at("recorded_at").data))
-
-
-def _read_status(response: Object) -> int:
-    status = response.get("status_code") or response.get("code") or response.get("status")
-    return read_status(status.get("code") if isinstance(status, dict) else status)
+    return traffic.complete(exchange, read_microseconds(interaction.at("recorded_at").data))
 
 
 def _read_headers(side: Object) -> Headers:

@@ -54,27 +54,27 @@ def find_labels(attributes: Object) -> Object:
     return {label: value for label, names in LABELS.items() if (value := get_first(attributes, *names)) is not None}
 
 
-def rebuild_from_span(span: Span, account: SpanFields, labels: Object, format: str, settings: Settings) -> Exchange:
+def rebuild_from_span(span: Span, fields: SpanFields, labels: Object, format: str, settings: Settings) -> Exchange:
     if span.started_us is None:
         raise Unreadable("it has no start time")
     embeds = read_kind(span.attributes) == "embedding"
-    messages = account.messages or ()
-    if account.system and not any(message.role == "system" for message in messages):
-        messages = (Message("system", account.system), *messages)
+    messages = fields.messages or ()
+    if fields.system and not any(message.role == "system" for message in messages):
+        messages = (Message("system", fields.system), *messages)
     conversation = Conversation(
-        model=account.model or account.served_model,
+        model=fields.model or fields.served_model,
         messages=tuple([Message(message.role, _drop_unkept(message.parts)) for message in messages]),
-        tools=account.tools or (),
-        params=account.params or {},
+        tools=fields.tools or (),
+        params=fields.params or {},
     )
     answer = Answer(
-        id=account.response_id,
-        model=account.served_model,
-        parts=() if embeds else _drop_unkept(account.parts or ()),
-        finish_reason=account.finish_reason,
-        usage=account.usage or Usage(),
-        service_tier=account.service_tier,
-        error=account.error,
+        id=fields.response_id,
+        model=fields.served_model,
+        parts=() if embeds else _drop_unkept(fields.parts or ()),
+        finish_reason=fields.finish_reason,
+        usage=fields.usage or Usage(),
+        service_tier=fields.service_tier,
+        error=fields.error,
         whole=True,
     )
     return rebuild_exchange(
@@ -84,14 +84,14 @@ def rebuild_from_span(span: Span, account: SpanFields, labels: Object, format: s
         started_us=span.started_us,
         conversation=clean(conversation),
         answer=clean(answer),
-        provider=account.provider,
-        url=account.url,
-        api=EMBEDDING_API.name if embeds else account.api,
+        provider=fields.provider,
+        url=fields.url,
+        api=EMBEDDING_API.name if embeds else fields.api,
         latency_us=span.ended_us - span.started_us if span.ended_us and span.ended_us >= span.started_us else None,
         labels=clean(_read_labels(span, labels)),
         prompt=clean(_read_prompt(span.attributes)),
-        status=account.status,
-        lacks=tuple(_list_lacking(span, account)),
+        status=fields.status,
+        lacks=tuple(_list_lacking(span, fields)),
     )
 
 
@@ -99,18 +99,18 @@ def _drop_unkept(parts: tuple[Part, ...]) -> tuple[Part, ...]:
     return tuple([part for part in parts if not (isinstance(part, Other) and part.kind == MISSING_MEDIA)])
 
 
-def _list_lacking(span: Span, account: SpanFields) -> Iterable[str]:
-    if account.system and not account.messages:
+def _list_lacking(span: Span, fields: SpanFields) -> Iterable[str]:
+    if fields.system and not fields.messages:
         yield provenance.PROMPT
-    if account.prompt_cut:
+    if fields.prompt_cut:
         yield "the end of the prompt"
-    elif any(not message.parts for message in account.messages or () if message.role != "assistant"):
+    elif any(not message.parts for message in fields.messages or () if message.role != "assistant"):
         yield "the content of some messages"
-    if not account.tools and any(isinstance(part, ToolCall) for part in account.parts or ()):
+    if not fields.tools and any(isinstance(part, ToolCall) for part in fields.parts or ()):
         yield "the tools' definitions"
-    if account.answer_cut:
+    if fields.answer_cut:
         yield "the end of the answer"
-    if any(_drop_unkept(message.parts) != message.parts for message in account.messages or ()):
+    if any(_drop_unkept(message.parts) != message.parts for message in fields.messages or ()):
         yield "an image or a file"
     if span.dropped:
         yield "what was over the tracer's limit on attributes"
@@ -142,11 +142,8 @@ def _read_prompt(attributes: Object) -> PromptUse | None:
 
 def _read_failure(span: Span) -> SpanFields:
     attributes = span.attributes
-    if (
-        span.error is None
-        and not attributes.get("error.type")
-        and attributes.get("langfuse.observation.level") != "ERROR"
-    ):
+    is_marked = attributes.get("error.type") or attributes.get("langfuse.observation.level") == "ERROR"
+    if span.error is None and not is_marked:
         return SpanFields()
     said = attributes | next((fields for name, fields in reversed(span.events) if name == "exception"), {})
     code = get_word(said, "error.type", "exception.type")

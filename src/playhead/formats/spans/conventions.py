@@ -23,40 +23,43 @@ from playhead.formats.spans.span import (
 )
 from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, objects
 
+_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+
 
 def read_genai(attributes: Object) -> SpanFields:
-    said = select_prefixed(attributes, "gen_ai")
-    finish_reasons = as_list(decode_json(get_first(said, "response.finish_reasons", "response.finish_reason")))
-    instructions = decode_json(said.get("system_instructions"))
+    fields = select_prefixed(attributes, "gen_ai")
+    finish_reasons = as_list(decode_json(get_first(fields, "response.finish_reasons", "response.finish_reason")))
+    instructions = decode_json(fields.get("system_instructions"))
     pydantic = as_object(decode_json(attributes.get("model_request_parameters")))
     facts = SpanFields(
-        provider=get_word(said, "provider.name", "system"),
-        model=get_word(said, "request.model"),
-        system=read_parts(instructions if isinstance(instructions, list) else said.get("system_instructions")) or None,
-        tools=read_tools(said.get("tool.definitions") or list_numbered(attributes, "llm.request.functions"))
+        provider=get_word(fields, "provider.name", "system"),
+        model=get_word(fields, "request.model"),
+        system=read_parts(instructions if isinstance(instructions, list) else fields.get("system_instructions"))
+        or None,
+        tools=read_tools(fields.get("tool.definitions") or list_numbered(attributes, "llm.request.functions"))
         or read_tools(objects(pydantic.get("function_tools")) + objects(pydantic.get("output_tools"))),
         params=read_params(
-            _read_response_format(said, pydantic)
+            _read_response_format(fields, pydantic)
             | select_prefixed(attributes, "llm")
-            | select_prefixed(said, "request")
+            | select_prefixed(fields, "request")
         ),
-        served_model=get_word(said, "response.model"),
-        response_id=get_word(said, "response.id"),
+        served_model=get_word(fields, "response.model"),
+        response_id=get_word(fields, "response.id"),
         finish_reason=as_name(finish_reasons[0]) if finish_reasons else None,
         service_tier=get_word(attributes, "openai.response.service_tier", "gen_ai.openai.response.service_tier"),
-        usage=read_usage(select_prefixed(attributes, "llm.usage") | select_prefixed(said, "usage")),
+        usage=read_usage(select_prefixed(attributes, "llm.usage") | select_prefixed(fields, "usage")),
     )
     return merge_fields(
         facts,
-        read_input(get_first(said, "input.messages", "prompt")),
-        read_output(get_first(said, "output.messages", "completion")),
-        SpanFields(messages=read_messages(_read_flat_messages(said, "prompt")) or None),
-        read_choices(_read_flat_messages(said, "completion")),
+        read_input(get_first(fields, "input.messages", "prompt")),
+        read_output(get_first(fields, "output.messages", "completion")),
+        SpanFields(messages=read_messages(_read_flat_messages(fields, "prompt")) or None),
+        read_choices(_read_flat_messages(fields, "completion")),
     )
 
 
-def _read_flat_messages(said: Object, prefix: str) -> list[Object]:
-    messages = list_numbered(said, prefix)
+def _read_flat_messages(fields: Object, prefix: str) -> list[Object]:
+    messages = list_numbered(fields, prefix)
     for message in messages:
         message["tool_calls"] = [
             call | select_prefixed(call, "function") for call in list_numbered(message, "tool_calls")
@@ -74,9 +77,9 @@ def _is_part(value: object) -> bool:
     return as_object(value).get("type") in kinds
 
 
-def _read_response_format(said: Object, pydantic: Object) -> Object:
-    """The conventions have no attribute for an answer's schema, so OpenLLMetry and pydantic-ai each have their own."""
-    form = as_object(decode_json(said.get("request.structured_output_schema")))
+def _read_response_format(fields: Object, pydantic: Object) -> Object:
+    """Read the answer's schema, for which OpenLLMetry and pydantic-ai each have their own attribute."""
+    form = as_object(decode_json(fields.get("request.structured_output_schema")))
     schema = form if "properties" in form else None
     if pydantic.get("output_mode") == "native":
         schema = as_object(pydantic.get("output_object")).get("json_schema")
@@ -86,24 +89,26 @@ def _read_response_format(said: Object, pydantic: Object) -> Object:
 
 
 def read_openinference(attributes: Object) -> SpanFields:
-    said = select_prefixed(attributes, "embedding") | select_prefixed(attributes, "llm")
-    invocation = as_object(decode_json(said.get("invocation_parameters")))
-    texts = [item.get("embedding.text") for item in list_numbered(said, "embeddings")] or as_list(said.get("prompts"))
+    fields = select_prefixed(attributes, "embedding") | select_prefixed(attributes, "llm")
+    invocation = as_object(decode_json(fields.get("invocation_parameters")))
+    texts = [item.get("embedding.text") for item in list_numbered(fields, "embeddings")] or as_list(
+        fields.get("prompts")
+    )
     listed = SpanFields(
-        provider=get_word(said, "provider", "system"),
+        provider=get_word(fields, "provider", "system"),
         # Some instrumentations note the reply's fields as the invocation's.
         model=get_word(invocation, "model", "model_name"),
-        messages=read_messages(_read_messages(said, "input_messages") or [it for it in texts if it not in HIDDEN])
+        messages=read_messages(_read_messages(fields, "input_messages") or [it for it in texts if it not in HIDDEN])
         or None,
         tools=read_tools(
-            [tool.get("tool.json_schema") for tool in list_numbered(said, "tools")] or invocation.get("tools")
+            [tool.get("tool.json_schema") for tool in list_numbered(fields, "tools")] or invocation.get("tools")
         ),
         params=read_params(invocation),
-        served_model=get_word(said, "model_name"),
-        finish_reason=get_word(said, "finish_reason"),
-        usage=read_usage(select_prefixed(said, "token_count")),
+        served_model=get_word(fields, "model_name"),
+        finish_reason=get_word(fields, "finish_reason"),
+        usage=read_usage(select_prefixed(fields, "token_count")),
     )
-    choices = read_choices(_read_messages(said, "output_messages"))
+    choices = read_choices(_read_messages(fields, "output_messages"))
     asked, answered = read_input(attributes.get("input.value")), read_output(attributes.get("output.value"))
     # A provider's whole body is exact, where the listed messages may be past the limit on a span's attributes.
     return merge_fields(
@@ -116,8 +121,8 @@ def read_openinference(attributes: Object) -> SpanFields:
     )
 
 
-def _read_messages(said: Object, prefix: str) -> list[Object]:
-    messages = [_read_message(select_prefixed(item, "message")) for item in list_numbered(said, prefix)]
+def _read_messages(fields: Object, prefix: str) -> list[Object]:
+    messages = [_read_message(select_prefixed(item, "message")) for item in list_numbered(fields, prefix)]
     return messages if any(message["content"] is not None or message["tool_calls"] for message in messages) else []
 
 
@@ -140,41 +145,38 @@ def _read_part(fields: Object) -> Object:
 
 
 def read_langfuse(attributes: Object) -> SpanFields:
-    said = select_prefixed(attributes, "langfuse.observation")
-    params = as_object(decode_json(said.get("model.parameters")))
+    fields = select_prefixed(attributes, "langfuse.observation")
+    params = as_object(decode_json(fields.get("model.parameters")))
     facts = SpanFields(
-        served_model=get_word(said, "model.name"),
+        served_model=get_word(fields, "model.name"),
         tools=read_tools(params.get("tools")),
         params=read_params(params),
-        usage=read_usage(flatten(decode_json(said.get("usage_details"))), apart=True),
+        usage=read_usage(flatten(decode_json(fields.get("usage_details"))), apart=True),
     )
-    return merge_fields(read_input(said.get("input")), read_output(said.get("output")), facts)
+    return merge_fields(read_input(fields.get("input")), read_output(fields.get("output")), facts)
 
 
 def read_ai_sdk(attributes: Object) -> SpanFields:
-    said = select_prefixed(attributes, "ai")
+    fields = select_prefixed(attributes, "ai")
     answer = {
-        "content": get_first(said, "response.text", "response.object"),
-        "tool_calls": said.get("response.toolCalls"),
+        "content": get_first(fields, "response.text", "response.object"),
+        "tool_calls": fields.get("response.toolCalls"),
     }
-    texts = [decode_json(text) for text in said.get("values") or []]
+    texts = [decode_json(text) for text in fields.get("values") or []]
     facts = SpanFields(
-        provider=get_word(said, "model.provider"),
-        model=get_word(said, "model.id"),
-        tools=read_tools(said.get("prompt.tools")),
-        usage=read_usage(select_prefixed(said, "usage")),
+        provider=get_word(fields, "model.provider"),
+        model=get_word(fields, "model.id"),
+        tools=read_tools(fields.get("prompt.tools")),
+        usage=read_usage(select_prefixed(fields, "usage")),
     )
-    asked = read_input(said.get("prompt.messages") or texts)
+    asked = read_input(fields.get("prompt.messages") or texts)
     return merge_fields(facts, asked, read_choices([answer] if any(answer.values()) else []))
 
 
 def read_agent_kit(attributes: Object) -> SpanFields:
-    said = select_prefixed(attributes, "gcp.vertex.agent")
-    answer = as_object(decode_json(said.get("llm_response"))).get("content")
-    return merge_fields(read_input(said.get("llm_request")), read_choices([answer] if answer else []))
-
-
-_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+    fields = select_prefixed(attributes, "gcp.vertex.agent")
+    answer = as_object(decode_json(fields.get("llm_response"))).get("content")
+    return merge_fields(read_input(fields.get("llm_request")), read_choices([answer] if answer else []))
 
 
 def read_events(span: Span) -> SpanFields:
@@ -188,11 +190,11 @@ def read_events(span: Span) -> SpanFields:
     for name, attributes in (*span.events, *listed):
         body = attributes | as_object(decode_json(get_first(attributes, "gen_ai.event.content", "body")))
         if name in _ROLES and body.keys() & {"content", "tool_calls"}:
-            messages.append({"role": _ROLES[name]} | _with_parts(body))
+            messages.append({"role": _ROLES[name]} | _decode_parts(body))
         elif name == "gen_ai.choice":
-            said = decode_json(body.get("message"))
-            message = said if isinstance(said, dict) else {"content": body.get("message")}
-            choices.append(body | select_prefixed(body, "message") | _with_parts(message))
+            fields = decode_json(body.get("message"))
+            message = fields if isinstance(fields, dict) else {"content": body.get("message")}
+            choices.append(body | select_prefixed(body, "message") | _decode_parts(message))
         elif name.startswith("gen_ai."):
             details |= attributes
     choices = [choice for choice in choices if get_first(choice, "content", "tool_calls") is not None]
@@ -201,8 +203,8 @@ def read_events(span: Span) -> SpanFields:
     )
 
 
-def _with_parts(message: Object) -> Object:
-    """An event's attributes hold no objects, so a list of parts comes as JSON text."""
+def _decode_parts(message: Object) -> Object:
+    """Decode a message's list of parts, which is JSON text because an event's attributes hold no objects."""
     parts = decode_json(message.get("content"))
     if isinstance(parts, list) and any("text" in as_object(part) for part in parts):
         return message | {"content": parts}

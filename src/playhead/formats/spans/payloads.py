@@ -41,6 +41,52 @@ _TYPES: dict[str, tuple[type, ...]] = {
 }
 _SCHEMAS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
 
+HIDDEN = (None, "__REDACTED__", "<truncated due to size exceeding limit>")
+"""What stands in place of content that a tracer left out."""
+_JSON_START = re.compile(r'\s*\[?\s*\{\s*"')
+_MESSAGE_KEY = re.compile(r'"(role|parts|messages|choices|candidates)"\s*:')
+_BLOCKS = ("text", "tool_use", "thinking")
+
+_INPUT = ("input_tokens", "prompt_tokens", "prompt", "input", "promptTokens", "inputTokens", "tokens")
+_OUTPUT = ("output_tokens", "completion_tokens", "completion", "output", "completionTokens", "outputTokens")
+_TOTAL = ("total", "total_tokens", "totalTokens")
+_CACHE_READ = (
+    "cache_read.input_tokens",
+    "cache_read_input_tokens",
+    "cache_read_tokens",
+    "input_tokens.cached",
+    "details.cache_read_tokens",
+    "details.cache_read_input_tokens",
+    "details.cached_content_tokens",
+    "prompt_details.cache_read",
+    "prompt_tokens_details.cached_tokens",
+    "input_tokens_details.cached_tokens",
+    "input_cached_tokens",
+    "input_cache_read",
+    "cachedInputTokens",
+)
+_CACHE_WRITE = (
+    "cache_creation.input_tokens",
+    "cache_write.input_tokens",
+    "cache_creation_input_tokens",
+    "details.cache_write_tokens",
+    "details.cache_creation_input_tokens",
+    "prompt_details.cache_write",
+    "input_cache_creation",
+)
+_REASONING = (
+    "reasoning.output_tokens",
+    "reasoning_tokens",
+    "details.reasoning_tokens",
+    "details.thoughts_tokens",
+    "completion_details.reasoning",
+    "completion_tokens_details.reasoning_tokens",
+    "output_tokens_details.reasoning_tokens",
+    "output_reasoning_tokens",
+    "output_reasoning",
+    "reasoningTokens",
+)
+
 
 def read_params(noted: Any) -> Object:
     """Read parameters under OpenAI chat's names. Tracers write values as text, and add fields that no request takes."""
@@ -87,14 +133,6 @@ def _read_tool_choice(choice: Object) -> Any:
 
 def _is_finite(value: Any) -> bool:
     return not isinstance(value, float) or isfinite(value)
-
-
-HIDDEN = (None, "__REDACTED__", "<truncated due to size exceeding limit>")
-"""What stands in place of content that a tracer left out."""
-
-_JSON_START = re.compile(r'\s*\[?\s*\{\s*"')
-_MESSAGE_KEY = re.compile(r'"(role|parts|messages|choices|candidates)"\s*:')
-_BLOCKS = ("text", "tool_use", "thinking")
 
 
 def read_input(written: Any) -> SpanFields:
@@ -155,7 +193,7 @@ def read_choices(items: list[Any]) -> SpanFields:
 
 
 def _keep_spacing(written: Any, value: Any) -> str:
-    """Text that happens to be JSON keeps its own spacing."""
+    """Return a value as text. Text that happens to be JSON keeps its own spacing."""
     while isinstance(written, str) and isinstance(inner := parse(written), str):
         written = inner
     return written if isinstance(written, str) else dump(value).decode()
@@ -208,57 +246,12 @@ def _read_reply(api: Api, body: Object) -> SpanFields:
     )
 
 
-_INPUT = ("input_tokens", "prompt_tokens", "prompt", "input", "promptTokens", "inputTokens", "tokens")
-_OUTPUT = ("output_tokens", "completion_tokens", "completion", "output", "completionTokens", "outputTokens")
-_TOTAL = ("total", "total_tokens", "totalTokens")
-_CACHE_READ = (
-    "cache_read.input_tokens",
-    "cache_read_input_tokens",
-    "cache_read_tokens",
-    "input_tokens.cached",
-    "details.cache_read_tokens",
-    "details.cache_read_input_tokens",
-    "details.cached_content_tokens",
-    "prompt_details.cache_read",
-    "prompt_tokens_details.cached_tokens",
-    "input_tokens_details.cached_tokens",
-    "input_cached_tokens",
-    "input_cache_read",
-    "cachedInputTokens",
-)
-_CACHE_WRITE = (
-    "cache_creation.input_tokens",
-    "cache_write.input_tokens",
-    "cache_creation_input_tokens",
-    "details.cache_write_tokens",
-    "details.cache_creation_input_tokens",
-    "prompt_details.cache_write",
-    "input_cache_creation",
-)
-_REASONING = (
-    "reasoning.output_tokens",
-    "reasoning_tokens",
-    "details.reasoning_tokens",
-    "details.thoughts_tokens",
-    "completion_details.reasoning",
-    "completion_tokens_details.reasoning_tokens",
-    "output_tokens_details.reasoning_tokens",
-    "output_reasoning_tokens",
-    "output_reasoning",
-    "reasoningTokens",
-)
-
-
 def read_usage(counts: Object, *, apart: bool = False) -> Usage | None:
-    """With `apart`, input and output leave out cached and reasoning tokens, unless the total shows otherwise."""
+    """Read token counts. `apart` means that they leave out cached and reasoning tokens, unless the total differs."""
     sent, written, total = get_count(counts, *_INPUT), get_count(counts, *_OUTPUT), get_count(counts, *_TOTAL)
     if not sent and not written:
         return None
-    read, kept, thought = (
-        get_count(counts, *_CACHE_READ),
-        get_count(counts, *_CACHE_WRITE),
-        get_count(counts, *_REASONING),
-    )
+    read, kept, thought = (get_count(counts, *names) for names in (_CACHE_READ, _CACHE_WRITE, _REASONING))
     cached, reasoned = (read or 0) + (kept or 0), thought or 0
     left_out = cached + reasoned if apart else 0
     if total:

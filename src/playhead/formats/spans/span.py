@@ -9,9 +9,28 @@ from playhead.wire.json_values import MAX_DEPTH, Object, as_count, as_name, as_o
 
 _ENCODINGS = 3
 
+Kind = Literal["generation", "embedding", "step", "other"]
+"""A step is an agent's or a tool's work: the calls inside it are not the call around it."""
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("llm", "generation", "chat", "completion", "text_completion", "generate_content"), "generation"),
+    **dict.fromkeys(("dogenerate", "dostream"), "generation"),
+    **dict.fromkeys(("embedding", "embeddings", "doembed"), "embedding"),
+    **dict.fromkeys(("tool", "execute_tool", "toolcall", "agent", "invoke_agent", "create_agent"), "step"),
+    **dict.fromkeys(("chain", "workflow", "invoke_workflow", "task", "retriever", "retrieval", "rerank"), "other"),
+    **dict.fromkeys(("reranker", "guardrail", "evaluator", "prompt"), "other"),
+}
+_NAMING = (
+    "openinference.span.kind",
+    "gen_ai.operation.name",
+    "llm.request.type",
+    "ai.operationId",
+    "langfuse.observation.type",
+    "traceloop.span.kind",
+)
+
 
 class Span(NamedTuple):
-    """`error` is the message of a span that failed, and may be empty. `resource` describes the program."""
+    """One span. `error` is the message of a failed span, and may be empty. `resource` describes the program."""
 
     trace_id: str
     id: str
@@ -78,27 +97,6 @@ def flatten(value: Any, prefix: str = "", depth: int = 0) -> Object:
     return fields
 
 
-Kind = Literal["generation", "embedding", "step", "other"]
-"""A step is an agent's or a tool's work: the calls inside it are not the call around it."""
-
-_KINDS: dict[str, Kind] = {
-    **dict.fromkeys(("llm", "generation", "chat", "completion", "text_completion", "generate_content"), "generation"),
-    **dict.fromkeys(("dogenerate", "dostream"), "generation"),
-    **dict.fromkeys(("embedding", "embeddings", "doembed"), "embedding"),
-    **dict.fromkeys(("tool", "execute_tool", "toolcall", "agent", "invoke_agent", "create_agent"), "step"),
-    **dict.fromkeys(("chain", "workflow", "invoke_workflow", "task", "retriever", "retrieval", "rerank"), "other"),
-    **dict.fromkeys(("reranker", "guardrail", "evaluator", "prompt"), "other"),
-}
-_NAMING = (
-    "openinference.span.kind",
-    "gen_ai.operation.name",
-    "llm.request.type",
-    "ai.operationId",
-    "langfuse.observation.type",
-    "traceloop.span.kind",
-)
-
-
 def read_kind(attributes: Object) -> Kind:
     if "playhead.record.id" in attributes:
         return "other"
@@ -132,18 +130,15 @@ class SpanFields(NamedTuple):
     prompt_cut: bool | None = None
     answer_cut: bool | None = None
 
-    def of_request(self) -> "SpanFields":
-        return self._replace(parts=None, served_model=None, response_id=None, finish_reason=None, usage=None)
 
-
-def merge_fields(*accounts: SpanFields) -> SpanFields:
+def merge_fields(*sources: SpanFields) -> SpanFields:
     """Take each fact from the first of these that has it."""
-    facts: list[Any] = [next((it for it in said if it is not None), None) for said in zip(*accounts, strict=True)]
-    params = {name: value for account in reversed(accounts) for name, value in (account.params or {}).items()}
+    facts: list[Any] = [next((it for it in said if it is not None), None) for said in zip(*sources, strict=True)]
+    params = {name: value for source in reversed(sources) for name, value in (source.params or {}).items()}
     if "max_completion_tokens" in params:
         params.pop("max_tokens", None)
     return SpanFields(*facts)._replace(
         params=params,
-        prompt_cut=next((account.prompt_cut for account in accounts if account.messages), None),
-        answer_cut=next((account.answer_cut for account in accounts if account.parts is not None), None),
+        prompt_cut=next((source.prompt_cut for source in sources if source.messages), None),
+        answer_cut=next((source.answer_cut for source in sources if source.parts is not None), None),
     )

@@ -34,12 +34,12 @@ class Enclosing:
         if len(self._inside) > _REMEMBERED:
             self._inside.popitem(last=False)
 
-    def reply_inside(self, span: Span, kind: Kind) -> _Reply | None:
+    def get_inner_reply(self, span: Span, kind: Kind) -> _Reply | None:
         return self._inside.get((hash((span.trace_id, span.id)), kind))
 
     def repeats(self, span: Span, kind: Kind) -> bool:
-        """Whether it tells of a call inside it. It does not if its reply has both another id and another length."""
-        inner = self.reply_inside(span, kind)
+        """Whether a span describes the same call as one inside it. It does unless both id and length differ."""
+        inner = self.get_inner_reply(span, kind)
         if inner is None:
             return False
         return any(a is None or b is None or a == b for a, b in zip(inner, _summarize_reply(span), strict=True))
@@ -61,7 +61,7 @@ def find_calls(
     enclosing = enclosing or Enclosing()
     nothing = True
     for trace in _group_by_trace(batches):
-        for item in [trace] if isinstance(trace, Skipped) else _Trace(trace, enclosing).calls(format, settings):
+        for item in [trace] if isinstance(trace, Skipped) else _Trace(trace, enclosing).find_calls(format, settings):
             nothing = False
             yield item
     if nothing:
@@ -96,7 +96,7 @@ class _Trace:
         self.answers: defaultdict[str, int] = defaultdict(int)
         """How many answered calls each span is around."""
 
-    def calls(self, format: str, settings: Settings) -> Iterator[FoundCall | Skipped]:
+    def find_calls(self, format: str, settings: Settings) -> Iterator[FoundCall | Skipped]:
         for span in self.spans.values():
             self._mark_around(span)
         innermost = [
@@ -113,7 +113,7 @@ class _Trace:
     def _mark_around(self, span: Span) -> None:
         own = self.kinds[span.id]
         for kind in _CALLS:
-            reply = _summarize_reply(span) if own == kind else self.enclosing.reply_inside(span, kind)
+            reply = _summarize_reply(span) if own == kind else self.enclosing.get_inner_reply(span, kind)
             if reply and own != "step":
                 for inner in (span, *self._list_enclosing(span)):
                     if inner.parent_id and inner.parent_id != span.id:
@@ -139,10 +139,11 @@ class _Trace:
             if self.kinds[outer.id] == kind and self.enclosing.repeats(outer, kind) and self.answers[outer.id] <= 1
         ]
         if own.error:  # An answer further out is that of another try.
-            outers = [outer.of_request() for outer in outers]
+            no_answer: Object = dict.fromkeys(("parts", "served_model", "response_id", "finish_reason", "usage"))
+            outers = [outer._replace(**no_answer) for outer in outers]
         # What goes wrong further out, such as parsing the answer, is not the call's failure.
-        account = merge_fields(own, *outers)._replace(error=own.error, status=own.status)
+        fields = merge_fields(own, *outers)._replace(error=own.error, status=own.status)
         labels: Object = self.labels[span.id]
         for outer in islice(self._list_ancestors(span), _DEPTH):
             labels = self.labels[outer.id] | labels
-        return rebuild_from_span(span, account, find_labels(span.resource) | labels, format, settings)
+        return rebuild_from_span(span, fields, find_labels(span.resource) | labels, format, settings)

@@ -60,7 +60,7 @@ def write(records: Iterator[Record], store: Store, output: Output) -> None:
         part.requests += requests
         part.size += len(line)
         if part.number == 1:
-            output.open().write(line)
+            output.file.write(line)
         else:
             output.add_to_part(part.number, line)
 
@@ -74,7 +74,7 @@ def is_part(path: Path) -> bool:
 
 
 def _prepare_request(record: Record, exchange: Exchange) -> tuple[str, Object]:
-    """The endpoint and the body."""
+    """Return the endpoint and the body of a line. Raises `_NotBatchable` if the record cannot be one."""
     if record.capture != "everything":
         raise _NotBatchable("only its metadata was kept")
     if lacks(exchange.source, PROMPT, REQUEST_BODY):

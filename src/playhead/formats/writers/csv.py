@@ -32,7 +32,7 @@ Cell = str | bool | int | float | Decimal | None
 
 def write(records: Iterator[Record], store: Store, output: Output) -> None:
     # Without the byte order mark, Excel reads the file in the system's code page.
-    table = csv.writer(codecs.getwriter("utf-8-sig")(output.open()))
+    table = csv.writer(codecs.getwriter("utf-8-sig")(output.file))
     for number, record in enumerate(records):
         row = _write_row(record)
         if number == 0:

@@ -25,12 +25,12 @@ _encode = msgspec.json.Encoder().encode
 
 
 def write(records: Iterator[Record], store: Store, output: Output) -> None:
-    file, lines, separator = output.open(), LineWriter(store.settings), b"\n"
+    file, lines, separator = output.file, LineWriter(store.settings), b"\n"
     creator = _encode({"name": "Playhead", "version": version("playhead")})
     file.write(b'{"log":{"version":"1.2","creator":%b,"entries":[' % creator)
     for record, exchange in with_exchanges(records, store, output):
         rest = replace(exchange, request=b"", response=b"", request_headers=(), response_headers=())
-        own = msgspec.Raw(lines.line(record, rest).rstrip())
+        own = msgspec.Raw(lines.write_line(record, rest).rstrip())
         file.write(separator + _encode(_write_entry(record, exchange) | {OWN_FIELD: own}))
         separator = b",\n"
     file.write(b"\n]}}\n")

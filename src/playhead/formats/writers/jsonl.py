@@ -29,9 +29,9 @@ _encode = msgspec.json.Encoder().encode_lines
 
 
 def write(records: Iterator[Record], store: Store, output: Output) -> None:
-    file, lines = output.open(), LineWriter(store.settings)
+    file, lines = output.file, LineWriter(store.settings)
     for summary, exchange in with_exchanges(records, store, output):
-        file.write(lines.line(complete_record(summary, replace(exchange, request=b"")).record, exchange))
+        file.write(lines.write_line(complete_record(summary, replace(exchange, request=b"")).record, exchange))
 
 
 class LineWriter:
@@ -43,14 +43,14 @@ class LineWriter:
         self._template = lru_cache(maxsize=64)(self._read_template)
         self._written: set[object] = set()
 
-    def line(self, record: Record, exchange: Exchange) -> bytes:
-        snapshot = template = None
-        if (id := exchange.snapshot) and id not in self._written and (snapshot := self._snapshot(id)):
-            self._note(id, snapshot)
+    def write_line(self, record: Record, exchange: Exchange) -> bytes:
+        id = exchange.snapshot
+        snapshot = self._snapshot(id) if id and id not in self._written else None
         # A call whose text was withheld has no `prompt`, and so takes no template with it.
         key = exchange.prompt and (exchange.prompt.name, exchange.prompt.template_hash)
-        if key and key not in self._written and (template := self._template(*key)):
-            self._note(key, template.text)
+        template = self._template(*key) if key and key not in self._written else None
+        texts = {id: snapshot, key: template.text if template else None}
+        self._written.update(name for name, text in texts.items() if len(text or "") > _LARGEST_REPEATED)
         line = ExportLine(
             playhead_export=VERSION,
             record=_encode_record(record),  # type: ignore[arg-type]
@@ -59,10 +59,6 @@ class LineWriter:
             template=template,
         )
         return _encode([line])
-
-    def _note(self, key: object, text: str) -> None:
-        if len(text) > _LARGEST_REPEATED:
-            self._written.add(key)
 
     def _read_snapshot(self, id: str) -> str | None:
         return data.decode() if (data := self._snapshots.file(id)) else None

@@ -23,7 +23,67 @@ from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import describe_lacks
 
 _SUFFIXES = {"image/png": "png", "image/jpeg": "jpg", "image/jpg": "jpg", "image/gif": "gif", "image/webp": "webp"}
-"""Not SVG, which can hold a script."""
+"""The images that are saved. SVG is not among them, because it can hold a script."""
+
+NAME = "zip"
+SUFFIX = ".zip"
+_README = f"""\
+This is one session of calls to language models, recorded by Playhead.
+
+{SESSION_TRANSCRIPT}   The conversation, to read in any editor or Markdown viewer.
+image-*         The images in it, if there are any.
+{SESSION_LINES}   Every call, a line each, with the exact bytes that were sent and received.
+
+To search, replay or explain these calls, run: playhead import THIS.zip
+
+Credentials are masked. Everything else that was said is here, so share it with care.
+"""
+
+
+def write(records: Iterator[Record], store: Store, output: Output) -> None:
+    if (first := next(records, None)) is None:
+        return
+    lines = LineWriter(store.settings)
+    # A zip takes one member at a time, and three grow together.
+    with zipfile.ZipFile(output.file, "w") as archive, TemporaryFile() as data, TemporaryFile() as text:
+
+        def member(name: str) -> zipfile.ZipInfo:
+            at = first.created_at
+            info = zipfile.ZipInfo(
+                name, (min(max(at.year, 1980), 2107), at.month, at.day, at.hour, at.minute, at.second)
+            )
+            info.compress_type, info.external_attr = zipfile.ZIP_DEFLATED, 0o100644 << 16
+            return info
+
+        archive.writestr(member(SESSION_README), _README)
+        transcript = Transcript(lambda name, image: archive.writestr(member(name), image))
+        title = f"Session {code_span(first.session)}" if first.session else "Calls without a session"
+        text.write(f"# {title}\n".encode())
+        for summary, exchange in with_exchanges(_check_one_session(first, records), store, output):
+            parsed = complete_record(summary, exchange)
+            data.write(lines.write_line(parsed.record, exchange))
+            text.write(transcript.write_call(parsed))
+        _copy(text, archive, member(SESSION_TRANSCRIPT))
+        _copy(data, archive, member(SESSION_LINES))
+
+
+def _check_one_session(first: Record, others: Iterator[Record]) -> Iterator[Record]:
+    for record in chain([first], others):
+        if record.session != first.session:
+            names = [repr(clipped(name, 60)) if name else "none" for name in (first.session, record.session)]
+            raise PlayheadError(
+                f"A zip holds one session, but these calls are of several, such as {names[0]} and {names[1]}."
+                " Add session:NAME to the filter (`playhead stats --by session` lists them), or export to .jsonl."
+            )
+        yield record
+
+
+def _copy(file: IO[bytes], archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
+    # With the size known, only a member that needs it gets the 64-bit form, which older tools cannot open.
+    member.file_size = file.tell()
+    file.seek(0)
+    with archive.open(member, "w") as target:
+        shutil.copyfileobj(file, target)
 
 
 class Transcript:
@@ -35,21 +95,15 @@ class Transcript:
         self._shown: set[bytes] = set()
         self._calls = 0
 
-    def heading(self, session: str | None) -> bytes:
-        return f"# {f'Session {code_span(session)}' if session else 'Calls without a session'}\n".encode()
-
-    def call(self, parsed: ParsedCall) -> bytes:
+    def write_call(self, parsed: ParsedCall) -> bytes:
         self._calls += 1
         return "".join([f"\n{block}\n" for block in self._write_blocks(parsed)]).encode()
 
     def _write_blocks(self, parsed: ParsedCall) -> Iterator[str]:
         conversation, answer, record = parsed
         yield f"## Call {self._calls}, {record.created_at:%Y-%m-%d %H:%M:%S} UTC"
-        facts = [
-            code_span(record.id),
-            code_span(record.execution.resolved_model or record.execution.provider),
-            record.outcome,
-        ]
+        model = record.execution.resolved_model or record.execution.provider
+        facts = [code_span(record.id), code_span(model), record.outcome]
         if record.timing.latency_ms is not None:
             facts.append(format_duration(record.timing.latency_ms))
         if record.cost.usd is not None:
@@ -87,10 +141,8 @@ class Transcript:
                 case Reasoning(text) | Refusal(text) if text:
                     yield from (f"{type(part).__name__}:", _write_code_block(text))
                 case ToolCall(name=name, arguments=arguments):
-                    yield from (
-                        f"Calls {code_span(name)}:",
-                        _write_code_block(json.dumps(arguments, ensure_ascii=False)),
-                    )
+                    yield f"Calls {code_span(name)}:"
+                    yield _write_code_block(json.dumps(arguments, ensure_ascii=False))
                 case ToolResult(name=name, is_error=is_error):
                     yield f"{'Error' if is_error else 'Result'} of {code_span(name) if name else 'a tool'}:"
                     yield from self._write_parts(part.parts)
@@ -111,7 +163,7 @@ class Transcript:
 
 
 def _hash_history(messages: Iterable[Message]) -> Iterator[bytes]:
-    """A hash of the history up to each message. An answer comes back with other ids and without its reasoning."""
+    """Hash the history up to each message. Ids and reasoning are ignored, as they change when sent back."""
     history = sha256()
     for message in messages:
         calls = [(part.name, part.arguments) for part in message.parts if isinstance(part, ToolCall)]
@@ -122,66 +174,3 @@ def _hash_history(messages: Iterable[Message]) -> Iterator[bytes]:
 def _write_code_block(text: str) -> str:
     fence = backtick_fence(text, 3)
     return f"{fence}text\n{safe(text).rstrip()}\n{fence}"
-
-
-NAME = "zip"
-SUFFIX = ".zip"
-
-_README = f"""\
-This is one session of calls to language models, recorded by Playhead.
-
-{SESSION_TRANSCRIPT}   The conversation, to read in any editor or Markdown viewer.
-image-*         The images in it, if there are any.
-{SESSION_LINES}   Every call, a line each, with the exact bytes that were sent and received.
-
-To search, replay or explain these calls, run: playhead import THIS.zip
-
-Credentials are masked. Everything else that was said is here, so share it with care.
-"""
-
-
-def write(records: Iterator[Record], store: Store, output: Output) -> None:
-    if (first := next(records, None)) is None:
-        return
-    lines = LineWriter(store.settings)
-    # A zip takes one member at a time, and three grow together.
-    with zipfile.ZipFile(output.open(), "w") as archive, TemporaryFile() as data, TemporaryFile() as text:
-
-        def member(name: str) -> zipfile.ZipInfo:
-            info = zipfile.ZipInfo(name, _read_time(first))
-            info.compress_type, info.external_attr = zipfile.ZIP_DEFLATED, 0o100644 << 16
-            return info
-
-        archive.writestr(member(SESSION_README), _README)
-        transcript = Transcript(lambda name, image: archive.writestr(member(name), image))
-        text.write(transcript.heading(first.session))
-        for summary, exchange in with_exchanges(_check_one_session(first, records), store, output):
-            parsed = complete_record(summary, exchange)
-            data.write(lines.line(parsed.record, exchange))
-            text.write(transcript.call(parsed))
-        _copy(text, archive, member(SESSION_TRANSCRIPT))
-        _copy(data, archive, member(SESSION_LINES))
-
-
-def _check_one_session(first: Record, others: Iterator[Record]) -> Iterator[Record]:
-    for record in chain([first], others):
-        if record.session != first.session:
-            names = [repr(clipped(name, 60)) if name else "none" for name in (first.session, record.session)]
-            raise PlayheadError(
-                f"A zip holds one session, but these calls are of several, such as {names[0]} and {names[1]}."
-                " Add session:NAME to the filter (`playhead stats --by session` lists them), or export to .jsonl."
-            )
-        yield record
-
-
-def _read_time(record: Record) -> tuple[int, int, int, int, int, int]:
-    at = record.created_at
-    return min(max(at.year, 1980), 2107), at.month, at.day, at.hour, at.minute, at.second
-
-
-def _copy(file: IO[bytes], archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
-    # With the size known, only a member that needs it gets the 64-bit form, which older tools cannot open.
-    member.file_size = file.tell()
-    file.seek(0)
-    with archive.open(member, "w") as target:
-        shutil.copyfileobj(file, target)

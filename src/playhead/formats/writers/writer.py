@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import BinaryIO, Protocol
 
+import msgspec
+
 from playhead.db import bulk
 from playhead.db.exchanges import Damaged
+from playhead.errors import PlayheadError, option
 from playhead.exchange import Exchange
 from playhead.record import Record
 from playhead.store import file_sync
@@ -14,17 +17,35 @@ from playhead.store.store import Store
 DAMAGED = "its stored bytes are damaged"
 
 
-class Output(Protocol):
-    """Where an export goes. Nothing is in place until all of it is written."""
+class LeftOut(msgspec.Struct, kw_only=True):
+    """The records that were not written for one reason, and the id of the first."""
 
-    def open(self) -> BinaryIO:
-        """The file that was named. It is closed afterwards."""
+    reason: str
+    records: int
+    example: str
 
-    def add_to_part(self, number: int, data: bytes) -> None:
-        """Append to a further file beside it. Those are numbered from 2."""
+
+class Output:
+    """Where an export goes. This class serves standard output, a pipe or a device, which take bytes as they come."""
+
+    def __init__(self, name: str, file: BinaryIO) -> None:
+        self.name, self.file = name, file
+        self.left_out: dict[str, LeftOut] = {}
 
     def leave_out(self, record: Record, reason: str) -> None:
         """Count a record that this format cannot hold. The reason reads like "only its metadata was kept"."""
+        self.left_out.setdefault(reason, LeftOut(reason=reason, records=0, example=record.id)).records += 1
+
+    def add_to_part(self, number: int, data: bytes) -> None:
+        """Append to a further file beside the first. Those are numbered from 2."""
+        raise PlayheadError(
+            f"These records need several files. Give a file's name with {option('to')}, or narrow the filter."
+        )
+
+    def finish(self) -> tuple[str, ...]:
+        """Complete the export, and return the names of its files."""
+        self.file.flush()
+        return (self.name,)
 
 
 class Writer(Protocol):
@@ -38,22 +59,22 @@ class Writer(Protocol):
 
 
 def with_exchanges(records: Iterator[Record], store: Store, output: Output) -> Iterator[tuple[Record, Exchange]]:
-    """Each record with its exchange, far sooner than from `Store.exchange`. A damaged one costs no other."""
-    while lot := list(islice(records, bulk.MAX_COUNT)):
-        yield from _load_exchanges(lot, store, output)
+    """Yield each record with its exchange, loading many at a time. One that is damaged is left out."""
+    while group := list(islice(records, bulk.MAX_COUNT)):
+        yield from _load_exchanges(group, store, output)
 
 
 def _load_exchanges(records: list[Record], store: Store, output: Output) -> Iterator[tuple[Record, Exchange]]:
     with store.database.reading() as connection:
-        lot = bulk.load(connection, [record.id for record in records])
-    if lot is None:
+        loaded = bulk.load(connection, [record.id for record in records])
+    if loaded is None:
         half = len(records) // 2
         yield from _load_exchanges(records[:half], store, output)
         yield from _load_exchanges(records[half:], store, output)
         return
     for record in records:
         try:
-            exchange = lot.exchange(record.id)
+            exchange = loaded.exchange(record.id)
         except KeyError:
             output.leave_out(record, "it was erased during the export")
         except Damaged:
