@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from msgspec.structs import asdict
 
 from playhead.cli.common import (
     CHECK_FAILED,
@@ -74,8 +75,7 @@ def promote(
             progress=report,
         )
     files = list(map(str, result.files))
-    summary = {"files": files, "written": result.written, "warnings": result.warnings}
-    write_result(summary, safe("\n".join(files)), as_json=as_json)
+    write_result(asdict(result) | {"files": files}, safe("\n".join(files)), as_json=as_json)
     for warning in result.warnings:
         tell(f"Warning: {warning}")
     unchanged = len(files) - result.written

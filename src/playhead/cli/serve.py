@@ -163,9 +163,7 @@ def _welcome(server: "Listening") -> None:
     own = [name for name in settings.providers if name not in BUILT_IN or not BUILT_IN[name].base_url]
     base_urls = {"OpenAI": f"{url}/v1", "Anthropic, Gemini": url} | {name: f"{url}/p/{name}" for name in own}
     width = max(map(len, base_urls))
-    doing = (
-        f"playing back {counted(player.library.size, 'fixture')}" if player else f"recording to {settings.store_path}"
-    )
+    doing = f"playing back {counted(player.index.size, 'fixture')}" if player else f"recording to {settings.store_path}"
     hint = "Nothing is sent to a provider or recorded." if player else "`playhead ls` lists the calls."
     _announce(
         f"Playhead is listening on {url}, and {doing}",

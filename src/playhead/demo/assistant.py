@@ -54,8 +54,8 @@ def _choose_answer(system: str, question: str, chance: random.Random) -> str:
     return max(related, key=lambda line: len(asked & _stems(line))).strip()
 
 
-def _add_pleasantries(gist: str, chance: random.Random) -> str:
-    return chance.choice(_OPENINGS) + gist + chance.choice(_CLOSINGS)
+def _add_pleasantries(answer: str, chance: random.Random) -> str:
+    return chance.choice(_OPENINGS) + answer + chance.choice(_CLOSINGS)
 
 
 def _report(result: ToolResult) -> str:

@@ -40,7 +40,7 @@ _PHOTO_SIDE = 120
 
 
 def question(scenario: str, chance: random.Random) -> str:
-    """Now and then it is one that the prompt does not cover."""
+    """Picks a question of this scenario. Now and then it is one that the prompt does not cover."""
     unforeseen = chance.random() < _UNFORESEEN_SHARE
     wording = _UNFORESEEN[scenario] if unforeseen else chance.choice(QUESTIONS[scenario])
     return wording.format(chance.choice(_PRODUCTS))

@@ -46,8 +46,10 @@ def write_history(shop: Shop) -> int:
     settings = load_settings(shop.config)
     with closing(SpoolWriter(prepare(settings))) as writer:
         templates = [_release(shop, version, settings) for version in SYSTEM_PROMPTS]
-        past = _TrafficSimulator(shop.provider.base_url, Snapshots(settings.store_path).keep(make_snapshot(settings)))
-        exchanges = sorted(past.calls(*templates), key=lambda exchange: exchange.started_us)
+        simulator = _TrafficSimulator(
+            shop.provider.base_url, Snapshots(settings.store_path).keep(make_snapshot(settings))
+        )
+        exchanges = sorted(simulator.calls(*templates), key=lambda exchange: exchange.started_us)
         for exchange in exchanges:
             writer.append(exchange)
     return len(exchanges)
@@ -62,7 +64,7 @@ def _release(shop: Shop, version: str, settings: Settings) -> Template:
 
 
 class _TrafficSimulator:
-    """Plays the days through. Its clock runs in seconds before now, so every run tells the same story."""
+    """Generates the calls. It is seeded, and its clock counts seconds before now, so every run is the same."""
 
     def __init__(self, base_url: str, snapshot: str) -> None:
         self._base_url, self._snapshot = base_url, snapshot
@@ -79,7 +81,7 @@ class _TrafficSimulator:
                 continue
             for _ in range(self._chance.randint(1, 3)):
                 template = before_edit if self._ago > HOURS_SINCE_EDIT * _HOUR_S else after_edit
-                yield self._question(template, labels)
+                yield self._ask(template, labels)
                 self._pause()
 
     def _arrivals(self) -> Iterator[float]:
@@ -92,7 +94,7 @@ class _TrafficSimulator:
     def _pause(self) -> None:
         self._ago -= self._chance.uniform(8, 45)
 
-    def _question(self, template: Template, labels: Labels) -> Exchange:
+    def _ask(self, template: Template, labels: Labels) -> Exchange:
         """A call by the prompt's route, which fails over in the outage."""
         scenario = self._chance.choice(list(customers.QUESTIONS))
         labels = replace(labels, scenario=scenario)
@@ -100,19 +102,19 @@ class _TrafficSimulator:
         messages = [{"role": role, "content": text} for role, text in template.render(variables)]
         body = {"messages": messages, "stream": True, **template.params, "model": LARGE}
         if int(self._ago) in _OUTAGE_S_AGO:
-            exchange = self._failed_over(body, labels)
+            exchange = self._fail_over(body, labels)
         else:
-            exchange = replace(self._answered(body, labels)[0], routing_reason="first_target")
+            exchange = replace(self._answer(body, labels)[0], routing_reason="first_target")
         return replace(exchange, route=ROUTE, requested_model=ROUTE, prompt=template.use(variables))
 
-    def _failed_over(self, body: Object, labels: Labels) -> Exchange:
-        """The standby takes the call, unless it is swamped too."""
+    def _fail_over(self, body: Object, labels: Labels) -> Exchange:
+        """Sends the call to the standby provider, which is sometimes overloaded too."""
         wait_s = self._chance.uniform(0.6, 2.4)
         code, _ = _OUTAGE_FAULTS[503]
         attempt = Attempt(provider=PROVIDER, model=LARGE, status=503, error_code=code, latency_ms=round(wait_s * 1e3))
         body = body | {"model": SMALL}
         if self._chance.random() < _RESCUED_SHARE:
-            exchange, _ = self._answered(body, labels, wait_s)
+            exchange, _ = self._answer(body, labels, wait_s)
         else:
             status = self._chance.choice(list(_OUTAGE_FAULTS))
             code, message = _OUTAGE_FAULTS[status]
@@ -124,17 +126,17 @@ class _TrafficSimulator:
         """The agent's loop: each thing that the customer says is one trace."""
         messages: list[Object] = [{"role": "system", "content": customers.AGENT_PROMPT}]
         body = {"model": SMALL, "messages": messages, "tools": customers.AGENT_TOOLS, "stream": True}
-        for said in customers.order_enquiry(self._chance):
-            traced, news = replace(labels, trace_id=self._chance.randbytes(16).hex()), [said]
-            while news:
-                messages += news
-                exchange, message = self._answered(body, traced)
+        for turn in customers.order_enquiry(self._chance):
+            traced, unsent = replace(labels, trace_id=self._chance.randbytes(16).hex()), [turn]
+            while unsent:
+                messages += unsent
+                exchange, message = self._answer(body, traced)
                 yield exchange
                 messages.append(message)
-                news = [customers.tool_result(call, self._chance) for call in message.get("tool_calls", ())]
+                unsent = [customers.tool_result(call, self._chance) for call in message.get("tool_calls", ())]
             self._pause()
 
-    def _answered(self, body: Object, labels: Labels, after_s: float = 0) -> tuple[Exchange, Object]:
+    def _answer(self, body: Object, labels: Labels, after_s: float = 0) -> tuple[Exchange, Object]:
         message, content_type, (first, *rest) = complete(body, self._chance)
         parts = [ReplyChunk(after_s + first.wait_s, first.data), *rest]
         return self._exchange(body, labels, 200, content_type, parts), message

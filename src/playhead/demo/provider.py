@@ -16,7 +16,7 @@ from playhead.wire.json_values import Object
 
 
 class Provider(ThreadingTCPServer):
-    """It answers at once until it is `paced`, and from then on takes as long as a model would."""
+    """The simulated provider. It answers at once until `paced` is set, and then takes as long as a model would."""
 
     daemon_threads = True
     request_queue_size = 64

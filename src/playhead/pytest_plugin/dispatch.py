@@ -45,7 +45,7 @@ class Dispatcher:
         player = state.player
         if player is None and state.offline:
             player = Player(advice=_NO_TEST)
-            player.library.misses = state.stray_misses
+            player.index.misses = state.stray_misses
         key = (player is None, *upstream_variables().items())
         if key not in self._applications:
             self._applications[key] = self._new_application(player)

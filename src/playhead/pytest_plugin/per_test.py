@@ -111,14 +111,14 @@ class PlaybackPerTest:
         self.player = Player(index, on_miss, self._live.append, timing=timing, advice=_ADVICE)
 
     def new_misses(self) -> list[str]:
-        misses = self.player.library.misses[self._misses_reported :]
+        misses = self.player.index.misses[self._misses_reported :]
         self._misses_reported += len(misses)
         return [f"{miss}\n{_ADVICE}" for miss in misses]
 
     def settle(self, usage: FixtureUsage) -> None:
         """Note the unused fixtures, and save the live calls if the test passed."""
         if self.outcome != "skipped":
-            unused = set(self.player.library.unused)
+            unused = set(self.player.index.unused)
             usage.unused |= {root: [*map(str, unused.intersection(paths))] for root, paths in self._offered.items()}
         if self.outcome == "passed":
             self._save(usage)
@@ -133,9 +133,8 @@ class PlaybackPerTest:
         for path, exchange in new.items():
             fixture = make_redacted_fixture(exchange, self._prompts)
             write_fixture(fixture, path)
-            usage.recorded[str(path)] = [
-                *find_warnings(fixture, read_exchange(exchange).record, Expect(), self._settings)
-            ]
+            warnings = find_warnings(fixture, read_exchange(exchange).record, Expect(), self._settings)
+            usage.recorded[str(path)] = [warning.text for warning in warnings]
         for path in set(self._replaced).difference(new):
             try:
                 path.unlink()

@@ -79,17 +79,17 @@ class Recording:
     @property
     def played(self) -> int:
         """How many calls were answered from fixtures."""
-        return self._player.library.played if self._player else 0
+        return self._player.index.played if self._player else 0
 
     @property
     def misses(self) -> list[str]:
         """For each request that no fixture answered, the reason."""
-        return [miss.message for miss in self._player.library.misses] if self._player else []
+        return [miss.message for miss in self._player.index.misses] if self._player else []
 
     @property
     def unused(self) -> list[Path]:
         """The fixtures that were not played."""
-        return self._player.library.unused if self._player else []
+        return self._player.index.unused if self._player else []
 
     def records(self) -> list[Record]:
         """The calls of this session, oldest first."""

@@ -66,7 +66,7 @@ def serve(
     """Serve until interrupted. Calls in progress then get a few seconds to end, and all are recorded."""
     settings = load_settings(config)
     player = playback.load_player(settings) if playback else None
-    if player and workers > 1 and (repeated := player.library.repeated):
+    if player and workers > 1 and (repeated := player.index.repeated):
         raise PlayheadError(
             f"{repeated[0]} repeats the request of another fixture, and several workers cannot keep their replies in "
             f"order. Leave out {option('workers')}."

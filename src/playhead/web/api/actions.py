@@ -60,6 +60,7 @@ class Promoted(msgspec.Struct):
     files: list[str]
     written: int
     warnings: tuple[str, ...]
+    warning_codes: tuple[str, ...]
 
 
 @router.post("/records/{record_id}/tags", responses=gives(Record))
@@ -74,7 +75,7 @@ def promote_record(store: CurrentStore, record_id: str, order: PromoteRequest) -
     fixtures = store.settings.resolve(store.settings.fixtures.path)
     folder = inside(fixtures, fixtures / order.folder.strip())
     done = promote(record_id, folder, check=harmless_checks(order.checks, store.settings), store=store)
-    return json_reply(Promoted(list(map(str, done.files)), done.written, done.warnings))
+    return json_reply(Promoted(list(map(str, done.files)), done.written, done.warnings, done.warning_codes))
 
 
 @router.post("/records/{record_id}/case", responses=gives(OpenedCase))
