@@ -20,14 +20,7 @@ EMBEDDING_API = OpenAIEmbeddings()
 """The API in which Playhead asks for embeddings."""
 
 APIS: dict[Api, WireApi] = {
-    api.name: api
-    for api in (
-        DEFAULT_API,
-        OpenAIResponses(),
-        EMBEDDING_API,
-        AnthropicMessages(),
-        Gemini(),
-    )
+    api.name: api for api in (DEFAULT_API, OpenAIResponses(), EMBEDDING_API, AnthropicMessages(), Gemini())
 }
 USUAL_API: dict[Family, WireApi] = {api.family: api for api in reversed(APIS.values())}
 """The chat API that all providers of a family speak, which is the family's first in `APIS`."""

@@ -18,7 +18,7 @@ from playhead.conversation import Role
 from playhead.errors import ReplayRefused
 from playhead.wire.apis.base import WireApi
 from playhead.wire.json_source import JsonEditor, JsonNode, Splice, apply_splices, find_replacements, read_json
-from playhead.wire.json_values import Object, as_object, dump, parse, parse_object, unescape_string
+from playhead.wire.json_values import Object, as_object, dump, encode_text, parse, parse_object, unescape_string
 from playhead.wire.request_parts import RequestPart
 
 _OPENING_TEXT = "..."
@@ -71,7 +71,7 @@ RequestEdit = ReplaceText | Remove | SetValue | InsertMessage | SetTool
 
 
 def locate_request(api: WireApi, body: bytes) -> "LocatedRequest":
-    """Raises InvalidEdit if the body is not a JSON object."""
+    """Prepare a request for editing. Raises InvalidEdit if the body is not a JSON object."""
     if parse_object(body) is None:
         raise InvalidEdit("This request is not a JSON object, so it cannot be changed. Replay it as it is.")
     return LocatedRequest(api, body)
@@ -235,8 +235,7 @@ class LocatedRequest:
         }
 
     def _with_text(self, text: str) -> "LocatedRequest":
-        # Python's escape for a lone surrogate is also JSON's.
-        body = text.encode("utf-8", "backslashreplace")
+        body = encode_text(text)
         return self if body == self.body else LocatedRequest(self.api, body)
 
     def _check_ends(self, gone: set[RequestPart], inserted: Sequence[InsertMessage]) -> list[InsertMessage]:
@@ -255,7 +254,7 @@ class LocatedRequest:
         return []
 
     def _remove(self, gone: set[RequestPart], editor: JsonEditor) -> set[JsonNode]:
-        """Returns the nodes that it removed, which include the objects and arrays that were left empty."""
+        """Remove these parts. Returns the removed nodes, including objects and arrays that were left empty."""
         if fixed := next((part for part in gone if part.is_required), None):
             raise InvalidEdit(f"The provider would refuse this request without {fixed.where}. Keep it.")
         wrappers = {part.wrapper for part in gone if part.wrapper}

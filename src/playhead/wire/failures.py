@@ -46,8 +46,27 @@ NOT_AN_ANSWER = ApiError(
     code="unreadable_reply", message="The provider's reply has a good status, but holds no answer of this API's."
 )
 
+_ENDINGS: dict[Outcome, str] = {
+    "error": "The call failed.",
+    "interrupted": "The provider's stream broke off before its end.",
+    "cancelled": "The caller left before the end.",
+}
+_RETRY_ADVICE: dict[RetryClass, str] = {
+    "do_not_retry": "The application should not retry.",
+    "retry_with_backoff": "The application may retry after a pause, and wait longer each time.",
+    "retry_if_idempotent": "The application may retry, if making the call twice does no harm.",
+}
+REPLAY_ADVICE: dict[ReplayClass, str] = {
+    "do_not_replay_fix_key_source": "The provider rejected the key. Fix the key before a replay.",
+    "do_not_replay_account_state": "The account is out of quota or credit. Settle its billing before a replay.",
+    "replay_with_small_fixture_and_backoff": "Replay it sparingly, after a pause: it met a rate limit.",
+    "replay_if_idempotent": "You can replay it, if making the call twice does no harm.",
+    "inspect_client_side_failure": "No reply came. Check the network, the address and the timeout before a replay.",
+    "inspect_before_replay": "Look for the cause before a replay, which may well end the same way.",
+}
 
-def error_of_finish(reason: str | None, message: str | None = None) -> ApiError | None:
+
+def find_finish_error(reason: str | None, message: str | None = None) -> ApiError | None:
     """The error that a finish reason stands for, if it is a failure. `message` is the provider's own."""
     if _find_finish_status(reason) is None:
         return None
@@ -60,7 +79,7 @@ def _find_finish_status(reason: str | None) -> int | None:
     return _FAILED_FINISHES.get(word) or _FAILED_FINISHES.get(word.lower())
 
 
-def error_in(document: Object) -> ApiError | None:
+def find_error(document: Object) -> ApiError | None:
     """The error that a reply or an event carries, if any."""
     error = document.get("error")
     return read_error(error) if error else None
@@ -76,7 +95,7 @@ def read_error(value: Any) -> ApiError:
 
 
 def classify(status: int | None, error: ApiError | None) -> tuple[RetryClass, ReplayClass]:
-    """What the application should do about a call that did not succeed, and what an engineer may do afterwards."""
+    """Decide whether the application may retry a failed call, and whether an engineer may replay it."""
     if status is None:
         return "retry_if_idempotent", "inspect_client_side_failure"
     if status < 300:
@@ -96,7 +115,7 @@ def classify(status: int | None, error: ApiError | None) -> tuple[RetryClass, Re
 
 
 def implied_status(error: ApiError) -> int:
-    """The status that an error would have had, if it had not come inside a reply that began well."""
+    """Work out the HTTP status of an error that came inside a reply whose own status was good."""
     number = as_index(as_object(error.value).get("code", error.code))
     if number and 400 <= number < 600:
         return number
@@ -109,26 +128,6 @@ def implied_status(error: ApiError) -> int:
 
 def _join_words(error: ApiError) -> str:
     return dump([error.code, error.message, error.value]).decode().lower()
-
-
-_ENDINGS: dict[Outcome, str] = {
-    "error": "The call failed.",
-    "interrupted": "The provider's stream broke off before its end.",
-    "cancelled": "The caller left before the end.",
-}
-_RETRY_ADVICE: dict[RetryClass, str] = {
-    "do_not_retry": "The application should not retry.",
-    "retry_with_backoff": "The application may retry after a pause, and wait longer each time.",
-    "retry_if_idempotent": "The application may retry, if making the call twice does no harm.",
-}
-REPLAY_ADVICE: dict[ReplayClass, str] = {
-    "do_not_replay_fix_key_source": "The provider rejected the key. Fix the key before a replay.",
-    "do_not_replay_account_state": "The account is out of quota or credit. Settle its billing before a replay.",
-    "replay_with_small_fixture_and_backoff": "Replay it sparingly, after a pause: it met a rate limit.",
-    "replay_if_idempotent": "You can replay it, if making the call twice does no harm.",
-    "inspect_client_side_failure": "No reply came. Check the network, the address and the timeout before a replay.",
-    "inspect_before_replay": "Look for the cause before a replay, which may well end the same way.",
-}
 
 
 def forbids_replay(replay_class: ReplayClass | None) -> bool:

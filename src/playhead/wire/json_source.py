@@ -173,7 +173,7 @@ class JsonEditor:
 
 
 def _cut_members(members: list[JsonNode], keys: set[str | int]) -> Iterator[Splice]:
-    """Each goes with the comma after it, or with the one before it if no later member stays."""
+    """Remove members, each with the comma after it, or with the one before it if no later member stays."""
     last_kept = max((at for at, member in enumerate(members) if member.key not in keys), default=-1)
     for at, member in enumerate(members):
         if at > last_kept:

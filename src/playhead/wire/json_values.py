@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 decode_prefix = json.JSONDecoder().raw_decode
 """The value that starts at a position, and where it ends."""
 _decode_strict = msgspec.json.Decoder().decode
-"""Three times as quick, and agrees on all that it accepts. It refuses NaN and lone surrogates."""
+"""Three times as quick as Python's parser, with the same results, but it refuses NaN and lone surrogates."""
 
 # The closing quote is optional, or an unclosed string would be scanned again from each quote that it holds.
 STRING = r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"?'
@@ -174,7 +174,7 @@ def as_index(value: Any) -> int | None:
 
 
 def given(**fields: object) -> Object:
-    """The fields that are set. Zero and false are set."""
+    """Keep the fields that are set. Zero and false count as set, but None and empty containers do not."""
     return {name: value for name, value in fields.items() if value is not None and value not in ([], {})}
 
 

@@ -22,7 +22,16 @@ from playhead.record import (
 )
 from playhead.wire import APIS
 from playhead.wire.failures import NOT_AN_ANSWER, UNFINISHED, classify
-from playhead.wire.json_values import MAX_DEPTH, as_name, as_object, clean, dump, parse_object, too_deep, unescape_json
+from playhead.wire.json_values import (
+    MAX_DEPTH,
+    arguments_text,
+    as_name,
+    as_object,
+    clean,
+    parse_object,
+    too_deep,
+    unescape_json,
+)
 from playhead.wire.provenance import ANSWER, REPLY_BODY, REQUEST_BODY, lacks
 from playhead.wire.request_cache import ParsedRequest, read_request
 from playhead.wire.scenario import fingerprint
@@ -59,7 +68,7 @@ def read_exchange(exchange: Exchange) -> ParsedCall:
 
 
 def read_together(exchanges: Sequence[Exchange]) -> list[ParsedCall]:
-    """As `read_exchange`, without `timing.chunks`. Each step is taken for all before the next, which is quicker."""
+    """Read several exchanges, without `timing.chunks`. Doing each step for all of them at once is quicker."""
     # An Azure deployment may be named in the base URL.
     requests = [read_request(APIS[each.api], each.base_url + each.path, each.request) for each in exchanges]
     answers = [
@@ -77,8 +86,7 @@ def _build_record(exchange: Exchange, request: ParsedRequest, answer: Answer) ->
     outcome = _decide_outcome(exchange, conversation, answer)
     error = _find_error(exchange, answer, outcome)
     retry_class, replay_class = _classify(exchange, answer, outcome)
-    timing = _build_timing(exchange)
-    last_try_ms = timing.latency_ms
+    latency_ms = last_try_ms = None if exchange.latency_us is None else exchange.latency_us / 1000
     if last_try_ms and exchange.failed_attempts:
         last_try_ms = round(last_try_ms - sum([each.latency_ms or 0 for each in exchange.failed_attempts]), 3)
     attempt = Attempt(
@@ -89,11 +97,16 @@ def _build_record(exchange: Exchange, request: ParsedRequest, answer: Answer) ->
         latency_ms=last_try_ms,
     )
     notes = exchange.notes
-    if _stream_was_translated(exchange):
+    asked = exchange.asked
+    if (
+        asked
+        and asked.api != exchange.api
+        and read_request(APIS[asked.api], asked.path, asked.body).conversation.stream
+    ):
         notes += (_READ_WHOLE,)
     if not request.understood and not lacks(exchange.source, REQUEST_BODY):
         notes += (_UNREADABLE_REQUEST,)
-    if not answer.understood and (exchange.response or outcome == "ok") and not _was_reply_left_out(exchange):
+    if not answer.understood and (exchange.response or outcome == "ok") and not lacks(exchange.source, REPLY_BODY):
         notes += (_UNREADABLE_REPLY,)
     record = Record(
         id=exchange.id,
@@ -110,7 +123,7 @@ def _build_record(exchange: Exchange, request: ParsedRequest, answer: Answer) ->
         execution=_build_execution(exchange, conversation, answer, attempt),
         response=response,
         usage=answer.usage,
-        timing=timing,
+        timing=Timing(latency_ms=latency_ms, first_chunk_ms=exchange.chunks[0][0] / 1000 if exchange.chunks else None),
         request_id=_find_request_id(exchange, answer),
         trace_id=labels.trace_id,
         session=labels.session,
@@ -138,27 +151,16 @@ def _decide_outcome(exchange: Exchange, conversation: Conversation, answer: Answ
         return "cancelled"
     if exchange.status is None:
         return "error"
-    never_began = conversation.stream and not exchange.response and not _was_reply_left_out(exchange)
+    never_began = conversation.stream and not exchange.response and not lacks(exchange.source, REPLY_BODY)
     if answer.understood or never_began or exchange.ending != "complete":
         return "interrupted"
     # A reply that was not kept, or is too deep for Playhead, may well have been an answer.
-    may_be_answer = _was_reply_left_out(exchange) or too_deep(exchange.response)
+    may_be_answer = lacks(exchange.source, REPLY_BODY) or too_deep(exchange.response)
     return "ok" if may_be_answer and not exchange.failure else "error"
 
 
 def _was_unfinished(answer: Answer) -> bool:
     return answer.stop == "length" and (answer.finish_reason or "").lower() in UNFINISHED
-
-
-def _stream_was_translated(exchange: Exchange) -> bool:
-    asked = exchange.asked
-    if asked is None or asked.api == exchange.api:
-        return False
-    return read_request(APIS[asked.api], asked.path, asked.body).conversation.stream
-
-
-def _was_reply_left_out(exchange: Exchange) -> bool:
-    return lacks(exchange.source, REPLY_BODY)
 
 
 def _find_error(exchange: Exchange, answer: Answer, outcome: Outcome) -> ApiError:
@@ -186,13 +188,12 @@ def _classify(exchange: Exchange, answer: Answer, outcome: Outcome) -> tuple[Ret
 def _build_prompt(exchange: Exchange, rendered_hash: str) -> Prompt:
     if (use := exchange.prompt) is None:
         return Prompt(hash=rendered_hash)
-    variables = clean(parse_object(use.variables))
     return Prompt(
         name=use.name,
         version=use.version or None,
         hash=rendered_hash,
         template_hash=use.template_hash or None,
-        variables=variables,
+        variables=clean(parse_object(use.variables)),
     )
 
 
@@ -215,18 +216,10 @@ def _build_execution(exchange: Exchange, conversation: Conversation, answer: Ans
     )
 
 
-def _build_timing(exchange: Exchange) -> Timing:
-    return Timing(
-        latency_ms=None if exchange.latency_us is None else exchange.latency_us / 1000,
-        first_chunk_ms=exchange.chunks[0][0] / 1000 if exchange.chunks else None,
-    )
-
-
 def _find_request_id(exchange: Exchange, answer: Answer) -> str | None:
     headers = dict(exchange.response_headers)
-    for name in _REQUEST_ID_HEADERS:
-        if value := headers.get(name):
-            return value
+    if value := next(filter(None, map(headers.get, _REQUEST_ID_HEADERS)), None):
+        return value
     if answer.error and (found := as_name(as_object(parse_object(exchange.response)).get("request_id"))):
         return clean(found)
     return answer.id
@@ -246,7 +239,7 @@ def _shorten(text: str) -> str:
 
 
 def read_answer_text(answer: Answer) -> str:
-    """What a check of the text reads. Where there is none, that is the refusal or the tools' arguments."""
+    """Return the text that a check reads. If the answer has none, return its refusal or its tool arguments."""
     if (text := answer.text).strip():
         return unescape_json(text)
     refusals = [part.text for part in answer.parts if isinstance(part, Refusal)]
@@ -254,5 +247,4 @@ def read_answer_text(answer: Answer) -> str:
 
 
 def read_arguments(answer: Answer) -> list[str]:
-    values = [part.arguments for part in answer.parts if isinstance(part, ToolCall)]
-    return [unescape_json(value if isinstance(value, str) else dump(value).decode()) for value in values]
+    return [unescape_json(arguments_text(part.arguments)) for part in answer.parts if isinstance(part, ToolCall)]

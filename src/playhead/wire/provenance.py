@@ -47,7 +47,7 @@ def describe_lacks(*sources: Source) -> str:
 
 
 def caveat(*sources: Source | None, one: str = "This record", noun: str = "record") -> str | None:
-    """What to know before trusting one record, or a result drawn from several. None if all were captured whole.
+    """Warn that a record, or a result drawn from several, is incomplete. None if all were captured whole.
 
     `one` is what to call a single record, and `noun` what to call each of several.
     """

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from playhead.conversation import (
     Answer,
-    ApiError,
     Conversation,
     Media,
     Message,
@@ -28,10 +27,10 @@ from playhead.record import Usage
 from playhead.wire import DEFAULT_API, WireApi
 from playhead.wire.apis.base import Stop
 from playhead.wire.apis.openai_chat import FINISHES
-from playhead.wire.failures import UNFINISHED, error_of_finish
+from playhead.wire.failures import UNFINISHED, find_finish_error
 from playhead.wire.json_values import Object, dump, given, parse_object
 from playhead.wire.translate.replies import read_reply
-from playhead.wire.translate.requests import translate_request, url_of
+from playhead.wire.translate.requests import translate_request, write_url
 
 _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("stop", "end", "end_turn", "completed"), "end"),
@@ -72,7 +71,11 @@ def rebuild_request(api: WireApi, conversation: Conversation) -> Object | None:
 
 def rebuild_reply(api: WireApi, answer: Answer) -> Object | None:
     """A reply's body, or None if the API cannot hold all of it. The default API always can."""
-    failure = {"error": _write_error(answer.error)} if answer.error else {}
+    failure: Object = {}
+    if error := answer.error:
+        failure["error"] = given(
+            code=error.code, message=error.message or "The call failed, and no reason was recorded."
+        )
     if failure and not answer.parts and not _list_counts(answer.usage):
         return failure
     answer = replace(answer, stop=answer.stop or _STOPS.get((answer.finish_reason or "").lower()))
@@ -86,11 +89,11 @@ def rebuild_reply(api: WireApi, answer: Answer) -> Object | None:
     neutral = replace(neutral, id=answer.id, model=answer.model, created=None, rebuilt_from=answer)
     _, [written] = api.write_reply(neutral)
     reply = {name: value for name, value in (parse_object(written) or {}).items() if value not in (None, {})}
-    return reply | failure if not neutral.dropped and _holds(api, reply, answer) else None
+    return reply | failure if not neutral.dropped and _reads_back(api, reply, answer) else None
 
 
 def _list_parts(conversation: Conversation) -> list[tuple[str, object]]:
-    """The parts in order, without what APIs differ on: how they group them, and what a call or a result repeats."""
+    """List the parts in order, ignoring how an API groups them and what it repeats in a call or a result."""
     return [(message.role, _reduce_part(part)) for message in conversation.messages for part in message.parts]
 
 
@@ -100,10 +103,10 @@ def _reduce_part(part: Part) -> object:
     return (part.call_id, part.parts) if isinstance(part, ToolResult) else part
 
 
-def _holds(api: WireApi, reply: Object, answer: Answer) -> bool:
+def _reads_back(api: WireApi, reply: Object, answer: Answer) -> bool:
     read = api.read_response(dump(reply), 200)
     reason = answer.finish_reason or ""
-    if (error_of_finish(reason) or reason.lower() in UNFINISHED) and read.finish_reason != reason:
+    if (find_finish_error(reason) or reason.lower() in UNFINISHED) and read.finish_reason != reason:
         return False
     said, meant = (replace(each.as_response(), finish_reason=None, text=each.text) for each in (read, answer))
     return said == meant and _list_counts(read.usage) == _list_counts(answer.usage)
@@ -112,10 +115,6 @@ def _holds(api: WireApi, reply: Object, answer: Answer) -> bool:
 def _list_counts(usage: Usage) -> Object:
     details = (usage.cache_read_tokens, usage.cache_write_tokens, usage.reasoning_tokens)
     return given(input=usage.input_tokens, output=usage.output_tokens, details=details if any(details) else None)
-
-
-def _write_error(error: ApiError) -> Object:
-    return given(code=error.code, message=error.message or "The call failed, and no reason was recorded.")
 
 
 def _write_chat_reply(answer: Answer) -> Object:
@@ -170,7 +169,7 @@ def _write_part(part: Part) -> Object:
 
 
 def _write_media(media: Media) -> Object:
-    url = url_of(media).replace("data:None;", "data:;", 1) if media.data or media.url else None
+    url = write_url(media).replace("data:None;", "data:;", 1) if media.data or media.url else None
     if media.kind == "document":
         return {"type": "file", "file": given(filename=media.name, file_data=url, file_id=media.file_id)}
     if media.kind == "audio" and media.data:

@@ -16,9 +16,8 @@ from playhead.wire.apis.base import WireApi
 from playhead.wire.json_values import Object, clean, parse_object
 
 _WORTH_REMEMBERING = range(16 << 10, 1 << 20)
-"""Sizes of a body."""
+"""The sizes of a body, in bytes, for which its start is cached."""
 
-_NOTHING = Conversation()
 
 _fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
@@ -30,7 +29,7 @@ class ParsedRequest(msgspec.Struct, frozen=True):
 
     conversation: Conversation
     hash: str
-    """Covers the messages, whatever their spelling; or the bytes, where they are not `understood`."""
+    """The hash of the messages, however they are spelled, or of the bytes if they are not `understood`."""
     understood: bool = True
 
 
@@ -59,7 +58,7 @@ def read_request(api: WireApi, path: str, body: bytes) -> ParsedRequest:
 
 
 def _read_continuation(api: WireApi, path: str, body: bytes) -> ParsedRequest | None:
-    """Read only the new part of a history. None unless that surely gives what reading it whole would."""
+    """Read only the new part of a history. Returns None if that might differ from reading all of it."""
     known = next((each for each in tuple(_recent) if each.api is api and body.startswith(each.prefix)), None)
     rest = body[: known.first_item] + body[len(known.prefix) :] if known else body
     places, document = _find_history(rest, api.history_key), parse_object(rest)
@@ -70,11 +69,10 @@ def _read_continuation(api: WireApi, path: str, body: bytes) -> ParsedRequest | 
         return clean(api.read_request(path, fields | {api.history_key: items}))
 
     *earlier, last = document[api.history_key]
-    frame, middle, end = read(document, []), read({}, earlier) if earlier else _NOTHING, read({}, [last])
+    frame, middle, end = read(document, []), read({}, earlier) if earlier else Conversation(), read({}, [last])
     before = known.messages if known else ()
-    if middle.tools or end.tools or _may_merge(before, middle.messages + end.messages):
-        return None
-    if _may_merge(middle.messages, end.messages):
+    may_merge = _may_merge(before, middle.messages + end.messages) or _may_merge(middle.messages, end.messages)
+    if middle.tools or end.tools or may_merge:
         return None
     if known and known.system == frame.messages:
         digest = known.digest.copy()

@@ -119,8 +119,8 @@ def fingerprint(api: Api, conversation: Conversation) -> str:
 def _make_name(system: str, tools: tuple[str, ...]) -> str:
     words = _find_fixed_words(system)
     digest = hashlib.sha256(ascii((words, tools)).encode()).hexdigest()[:6]
-    telling = " ".join([word for word in words if not _GENERIC.fullmatch(word)])
-    return f"{_slugify(telling) or _slugify(tools[0] if tools else '') or 'chat'}-{digest}"
+    distinctive = " ".join([word for word in words if not _GENERIC.fullmatch(word)])
+    return f"{_slugify(distinctive) or _slugify(tools[0] if tools else '') or 'chat'}-{digest}"
 
 
 def _slugify(text: str) -> str:

@@ -7,6 +7,11 @@ from typing import NamedTuple
 from playhead.conversation import Conversation, Media, Other, Part, Tool, ToolResult
 from playhead.wire.json_values import Object, as_name, as_object
 
+_SIGNED_URL = re.compile(r"[?&](?:sig|signature|token|x-amz-signature|x-goog-signature)=", re.IGNORECASE)
+CUSTOMER_HEADERS = ("anthropic-user-profile-id",)
+"""The headers that attribute a call to one of the user's customers. They are left out when it is sent again."""
+_CUSTOMER_BILLING = ("billing_policy", "fallback_credit_token")
+
 
 class Hazard(NamedTuple):
     """A reason for care. With `side_effect`, the provider would act on something outside the call."""
@@ -39,11 +44,6 @@ _BY_TOOL = (
     (re.compile(r"(?<!tool_)search|fetch|urlcontext|retrieval|googlemaps"), _SEARCH),
 )
 _BY_PART = {"item_reference": _STORED, "container_upload": _FILE}
-_SIGNED_URL = re.compile(r"[?&](?:sig|signature|token|x-amz-signature|x-goog-signature)=", re.IGNORECASE)
-
-CUSTOMER_HEADERS = ("anthropic-user-profile-id",)
-"""Those that put a call down to one of the user's customers. A request that is sent again is the user's own."""
-_CUSTOMER_BILLING = ("billing_policy", "fallback_credit_token")
 
 
 def without_customer_billing(body: Object) -> Object:

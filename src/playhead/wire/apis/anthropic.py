@@ -27,7 +27,7 @@ from playhead.wire.apis.base import (
     read_stop,
     total,
 )
-from playhead.wire.failures import error_in
+from playhead.wire.failures import find_error
 from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import (
     Object,
@@ -94,8 +94,6 @@ _DELTAS = {
 
 _MIN_BUDGET = 1024
 _STOP_REASONS = {"end": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "filtered": "refusal"}
-_DELTA_TYPES = {"text": "text_delta", "thinking": "thinking_delta", "signature": "signature_delta"}
-"""The kind of delta that carries each field of a block."""
 
 
 class AnthropicMessages(WireApi):
@@ -121,12 +119,7 @@ class AnthropicMessages(WireApi):
     blocks_key = "content"
     joined_roles = (("user", "user"), ("assistant", "assistant"), ("tool", "user"))
     terminal = re.compile(rb'"type": ?"(?:message_stop|error)"')
-    spellings = {
-        "max_tokens": ("max_tokens",),
-        "stop": ("stop_sequences",),
-        "top_p": ("top_p",),
-        "top_k": ("top_k",),
-    }
+    spellings = {"max_tokens": ("max_tokens",), "stop": ("stop_sequences",), "top_p": ("top_p",), "top_k": ("top_k",)}
 
     def path_at(self, base_url: str = "", like: str = "", key_header: str | None = None) -> str:
         return f"{choose_version(base_url, like, '/v1')}/messages"
@@ -142,10 +135,8 @@ class AnthropicMessages(WireApi):
         kind = thinking.take(str, "type")
         options.budget = 0 if kind == "disabled" else thinking.take(int, "budget_tokens")
         options.effort = output.take(str, "effort") or ("medium" if kind == "adaptive" else None)
-        mode = choice.take(str, "type")
-        read_tool_choice(
-            "required" if mode == "tool" else mode, as_list(choice.take(str, "name")), options, params.losses
-        )
+        mode, names = choice.take(str, "type"), as_list(choice.take(str, "name"))
+        read_tool_choice("required" if mode == "tool" else mode, names, options, params.losses)
         if choice.take(bool, "disable_parallel_tool_use"):
             options.parallel_tool_calls = False
 
@@ -208,7 +199,7 @@ class AnthropicMessages(WireApi):
     def _must_be_json(self, name: str, data: str) -> bool:
         return bool(data) and name not in ("", "ping")
 
-    def _messages(self, body: Object) -> Iterator[Message]:
+    def _read_messages(self, body: Object) -> Iterator[Message]:
         for part in read_content(body.get("system"), _read_block):
             yield Message("system", (part,))
         for message in as_list(body.get("messages")):
@@ -217,7 +208,7 @@ class AnthropicMessages(WireApi):
             else:
                 yield Message("user", (read_bare_part(message),))
 
-    def _tools(self, body: Object) -> Iterable[Tool]:
+    def _read_tools(self, body: Object) -> Iterable[Tool]:
         return [
             read_function_tool(tool, tool.get("input_schema"))
             if tool.get("type") in (None, "custom")
@@ -231,18 +222,21 @@ class AnthropicMessages(WireApi):
     def _read_events(self, events: Iterable[Object]) -> Answer:
         message: Object = {}
         usage: Object = {}
-        content = _Content()
+        blocks: dict[int | None, Object] = {}
+        deltas: defaultdict[tuple[int | None, str], list[str]] = defaultdict(list)
         stopped = counted = False
         for event in events:
             match event.get("type"):
                 case "content_block_delta":
-                    content.extend(event)
+                    delta = as_object(event.get("delta"))
+                    if field := _DELTAS.get(as_text(delta.get("type"))):
+                        deltas[as_index(event.get("index")), field].append(as_text(delta.get(field)))
                 case "content_block_start":
-                    content.blocks[as_index(event.get("index"))] = as_object(event.get("content_block"))
+                    blocks[as_index(event.get("index"))] = as_object(event.get("content_block"))
                 case "message_start":
                     message |= as_object(event.get("message"))
                     usage |= as_object(message.get("usage"))
-                    content.blocks.update(enumerate(objects(message.get("content"))))
+                    blocks.update(enumerate(objects(message.get("content"))))
                 case "message_delta":
                     message |= as_object(event.get("delta"))
                     restated = as_object(event.get("usage"))
@@ -252,31 +246,15 @@ class AnthropicMessages(WireApi):
                     stopped = True
                 case _ if event.get("error"):
                     message["error"] = event["error"]
-        whole = stopped or as_name(message.get("stop_reason")) is not None
-        message |= {"content": content.assembled(), "usage": usage or None}
-        return replace(_read_answer(message, final=whole and counted), whole=whole, terminated=stopped)
-
-
-class _Content:
-    """A stream's content blocks so far."""
-
-    def __init__(self) -> None:
-        self.blocks: dict[int | None, Object] = {}
-        self.growth: defaultdict[tuple[int | None, str], list[str]] = defaultdict(list)
-
-    def extend(self, event: Object) -> None:
-        delta = as_object(event.get("delta"))
-        if field := _DELTAS.get(as_text(delta.get("type"))):
-            self.growth[as_index(event.get("index")), field].append(as_text(delta.get(field)))
-
-    def assembled(self) -> list[Object]:
-        for (index, field), pieces in self.growth.items():
-            block, text = self.blocks.setdefault(index, {"type": field}), "".join(pieces)
+        for (index, field), pieces in deltas.items():
+            block, text = blocks.setdefault(index, {"type": field}), "".join(pieces)
             if field != "partial_json":
                 block[field] = as_text(block.get(field)) + text
             elif text:
                 block["input"] = read_arguments(text)
-        return list(self.blocks.values())
+        whole = stopped or as_name(message.get("stop_reason")) is not None
+        message |= {"content": list(blocks.values()), "usage": usage or None}
+        return replace(_read_answer(message, final=whole and counted), whole=whole, terminated=stopped)
 
 
 def _read_answer(message: Object, *, final: bool) -> Answer:
@@ -291,7 +269,7 @@ def _read_answer(message: Object, *, final: bool) -> Answer:
         usage=_read_usage(usage, final=final),
         raw_usage=message.get("usage"),
         service_tier=as_name(usage.get("service_tier")),
-        error=error_in(message),
+        error=find_error(message),
     )
 
 
@@ -327,10 +305,8 @@ def _read_block(block: Object) -> Part:
         case "tool_result":
             parts, call_id = read_content(block.get("content"), _read_block), as_name(block.get("tool_use_id"))
             return ToolResult(parts=parts, call_id=call_id, is_error=block.get("is_error") is True)
-        case "image":
-            return _read_media("image", block)
-        case "document":
-            return _read_media("document", block)
+        case "image" | "document":
+            return _read_media(block["type"], block)
         case _:
             return read_other_part(block)
 
@@ -352,9 +328,6 @@ def _read_media(kind: MediaKind, block: Object) -> Part:
     )
 
 
-# Writing a request
-
-
 def _locate_block(block: JsonNode) -> RequestPart:
     kind, content, source = as_text(block["type"].value), block["content"], block["source"]
     if kind.endswith("tool_use"):  # The tools that Anthropic runs have calls and results too.
@@ -371,6 +344,9 @@ def _locate_block(block: JsonNode) -> RequestPart:
     if kind == "search_result" or (kind == "document" and source["content"]):
         return RequestPart("media", block, locate_content(content or source["content"], _locate_block), name="document")
     return locate_block(block, _read_block)
+
+
+# Writing a request
 
 
 def _write_top_p(options: NeutralParams, losses: Losses) -> float | None:
@@ -488,7 +464,7 @@ def _write_events(message: Object) -> Iterator[Object]:
     begun = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 0}}
     yield {"type": "message_start", "message": message | begun}
     for index, block in enumerate(message["content"]):
-        empty = {field: type(block[field])() for field in (*_DELTA_TYPES, "input") if field in block}
+        empty = {field: type(block[field])() for field in ("text", "thinking", "signature", "input") if field in block}
         yield {"type": "content_block_start", "index": index, "content_block": block | empty}
         for field in empty:
             yield {"type": "content_block_delta", "index": index, "delta": _write_delta(block, field)}
@@ -501,7 +477,7 @@ def _write_events(message: Object) -> Iterator[Object]:
 def _write_delta(block: Object, field: str) -> Object:
     if field == "input":
         return {"type": "input_json_delta", "partial_json": dump(block[field]).decode()}
-    return {"type": _DELTA_TYPES[field], field: block[field]}
+    return {"type": f"{field}_delta", field: block[field]}
 
 
 def _write_usage(reply: NeutralReply) -> Object:

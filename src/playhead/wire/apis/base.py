@@ -27,7 +27,7 @@ from playhead.conversation import (
 from playhead.exchange import Headers
 from playhead.record import Api
 from playhead.settings import Family, ProviderSettings
-from playhead.wire.failures import UNFINISHED, error_of_finish, read_error
+from playhead.wire.failures import UNFINISHED, find_finish_error, read_error
 from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, clean, dump, is_cut_short, parse
 from playhead.wire.request_parts import RequestPart, locate_tool
@@ -54,28 +54,6 @@ _COMMON_NAMES = {
 }
 
 
-def common_name(name: str) -> str:
-    """The one name for a parameter that the APIs name differently."""
-    return _COMMON_NAMES.get(name, name)
-
-
-def with_value(holder: Any, keys: list[str], value: Any) -> Any:
-    """A copy with the value at `keys` set, or removed by None. A number picks an element of a list."""
-    if not keys:
-        return value
-    key, rest = keys[0], keys[1:]
-    removing = value is None and not rest
-    if isinstance(holder, list) and key.isdecimal() and (index := int(key)) < len(holder):
-        element = [] if removing else [with_value(holder[index], rest, value)]
-        return [*holder[:index], *element, *holder[index + 1 :]]
-    fields = as_object(holder)
-    if value is None and key not in fields:
-        return holder
-    if removing:
-        return {name: kept for name, kept in fields.items() if name != key}
-    return fields | {key: with_value(fields.get(key), rest, value)}
-
-
 NOT_UNDERSTOOD = Answer(understood=False, whole=True)
 
 _NOT_PARAMS = frozenset(
@@ -85,6 +63,18 @@ _NOT_PARAMS = frozenset(
 _ERROR_EXCERPT = 500
 _VERSION = re.compile(r"/v\d\w*")
 _MISENCODED = ApiError(code="unreadable_reply", message="The provider's reply is not valid UTF-8.")
+
+MediaKind = Literal["image", "audio", "video", "document"]
+Stop = Literal["end", "length", "tool_calls", "filtered", "other"]
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "assistant": "assistant",
+    "model": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+_MEDIA_KINDS: dict[str, MediaKind] = {"image": "image", "audio": "audio", "video": "video"}
 
 
 class WireApi(ABC):
@@ -166,9 +156,9 @@ class WireApi(ABC):
         user = body.get("user") or body.get("safety_identifier") or as_object(body.get("metadata")).get("user_id")
         return Conversation(
             model=self.model_of(path, body),
-            messages=tuple(self._messages(body)),
-            tools=tuple(self._tools(body)),
-            params=self._params(body),
+            messages=tuple(self._read_messages(body)),
+            tools=tuple(self._read_tools(body)),
+            params=self._read_params(body),
             stream=self._asks_for_stream(path, body),
             user=str(user) if type(user) is int else as_name(user),
         )
@@ -194,7 +184,7 @@ class WireApi(ABC):
         if answer.stop == "other" and (reason := answer.finish_reason):
             if reason.lower() in UNFINISHED:
                 answer = replace(answer, stop="length")
-            elif answer.error is None and (error := error_of_finish(reason)):
+            elif answer.error is None and (error := find_finish_error(reason)):
                 answer = replace(answer, error=error)
         return clean(answer)
 
@@ -245,7 +235,7 @@ class WireApi(ABC):
         name = next(used, name if name in spellings else spellings[0])
         if name in ("stop_sequences", "stopSequences") and isinstance(value, str):
             value = [value]
-        changed: Object = with_value(body, self._place_of(body, name), value)
+        changed: Object = with_value(body, self._find_place(body, name), value)
         return changed
 
     def with_messages(self, body: Object, messages: Sequence[tuple[str, str]]) -> Object:
@@ -274,7 +264,7 @@ class WireApi(ABC):
 
     def without_tool_choice(self, body: Object, missing: Collection[str]) -> Object:
         """The body without what a provider would refuse: the choice of a missing tool, or any choice among none."""
-        if not any(self._tools(body)):
+        if not any(self._read_tools(body)):
             return {name: value for name, value in body.items() if name not in (*_TOOL_CHOICES, "parallel_tool_calls")}
         return {
             name: value
@@ -298,12 +288,12 @@ class WireApi(ABC):
         """Where each tool's definition stands."""
         for key in _TOOL_LISTS:
             for node in body[key].items:
-                yield from (locate_tool(node, tool.name) for tool in self._tools({key: [node.value]}))
+                yield from (locate_tool(node, tool.name) for tool in self._read_tools({key: [node.value]}))
 
     def locate_params(self, body: JsonNode) -> Iterator[RequestPart]:
         """Where each parameter stands."""
-        for name in self._params(body.value):
-            if node := body[name] or reduce(JsonNode.__getitem__, self._place_of(body.value, name), body):
+        for name in self._read_params(body.value):
+            if node := body[name] or reduce(JsonNode.__getitem__, self._find_place(body.value, name), body):
                 is_required = common_name(name) == "max_tokens" and self.default_output_limit is not None
                 yield RequestPart("parameter", node, name=name, where=f"the parameter {name}", is_required=is_required)
 
@@ -346,10 +336,10 @@ class WireApi(ABC):
         """One of Playhead's own errors, in this API's shape."""
 
     @abstractmethod
-    def _messages(self, body: Object) -> Iterable[Message]: ...
+    def _read_messages(self, body: Object) -> Iterable[Message]: ...
 
     @abstractmethod
-    def _tools(self, body: Object) -> Iterable[Tool]: ...
+    def _read_tools(self, body: Object) -> Iterable[Tool]: ...
 
     @abstractmethod
     def _read_document(self, document: Object) -> Answer: ...
@@ -367,15 +357,37 @@ class WireApi(ABC):
         """Whether this API's SDK parses an event, and so raises if it is not JSON."""
         return bool(data)
 
-    def _params(self, body: Object) -> Object:
+    def _read_params(self, body: Object) -> Object:
         return {name: value for name, value in body.items() if name not in _NOT_PARAMS and name != self.history_key}
 
     def _asks_for_stream(self, path: str, body: Object) -> bool:
         return body.get("stream") is True
 
-    def _place_of(self, body: Object, name: str) -> list[str]:
+    def _find_place(self, body: Object, name: str) -> list[str]:
         """The keys that lead to a parameter."""
         return name.split(".")
+
+
+def common_name(name: str) -> str:
+    """The one name for a parameter that the APIs name differently."""
+    return _COMMON_NAMES.get(name, name)
+
+
+def with_value(holder: Any, keys: list[str], value: Any) -> Any:
+    """A copy with the value at `keys` set, or removed by None. A number picks an element of a list."""
+    if not keys:
+        return value
+    key, rest = keys[0], keys[1:]
+    removing = value is None and not rest
+    if isinstance(holder, list) and key.isdecimal() and (index := int(key)) < len(holder):
+        element = [] if removing else [with_value(holder[index], rest, value)]
+        return [*holder[:index], *element, *holder[index + 1 :]]
+    fields = as_object(holder)
+    if value is None and key not in fields:
+        return holder
+    if removing:
+        return {name: kept for name, kept in fields.items() if name != key}
+    return fields | {key: with_value(fields.get(key), rest, value)}
 
 
 def choose_version(base_url: str, like: str, usual: str) -> str:
@@ -403,20 +415,6 @@ def _read_error_reply(text: str) -> ApiError:
         document = next(read_array_elements(text), None) if text.startswith("[") else parse(text)
     error = read_error(as_object(document).get("error") or document)
     return error if error.message else replace(error, message=text[:_ERROR_EXCERPT].strip() or None)
-
-
-MediaKind = Literal["image", "audio", "video", "document"]
-Stop = Literal["end", "length", "tool_calls", "filtered", "other"]
-
-_ROLES: dict[str, Role] = {
-    "system": "system",
-    "developer": "system",
-    "assistant": "assistant",
-    "model": "assistant",
-    "tool": "tool",
-    "function": "tool",
-}
-_MEDIA_KINDS: dict[str, MediaKind] = {"image": "image", "audio": "audio", "video": "video"}
 
 
 def read_role(message: Object) -> Role:

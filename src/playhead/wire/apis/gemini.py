@@ -37,7 +37,7 @@ from playhead.wire.apis.base import (
     total,
     with_value,
 )
-from playhead.wire.failures import error_in, error_of_finish
+from playhead.wire.failures import find_error, find_finish_error
 from playhead.wire.json_source import ABSENT, JsonNode
 from playhead.wire.json_values import (
     Object,
@@ -124,11 +124,7 @@ class Gemini(WireApi):
     joined_roles = (("user", "user"), ("assistant", "assistant"))
     terminal = re.compile(rb'"(?:finishReason|blockReason)": ?["\d]|data:(?<![^\r\n]data:) ?\{ ?"error"')
     ends_at_terminal = False
-    spellings = {
-        "max_tokens": ("maxOutputTokens",),
-        "stop": ("stopSequences",),
-        "n": ("candidateCount",),
-    }
+    spellings = {"max_tokens": ("maxOutputTokens",), "stop": ("stopSequences",), "n": ("candidateCount",)}
 
     def model_of(self, path: str, body: Object) -> str | None:
         found = _MODEL.search(path)
@@ -205,15 +201,9 @@ class Gemini(WireApi):
         pieces = reply.select_pieces(
             with_reasoning=bool(thinking.get("includeThoughts") or thinking.get("include_thoughts"))
         )
-        candidate = {
-            "content": {
-                "role": "model",
-                "parts": [_write_reply_part(reply, piece) for piece in pieces] or [{"text": ""}],
-            },
-            "finishReason": reply.spell_stop(_FINISHES),
-            "index": 0,
-        }
-        response: Object = {"candidates": [given(**candidate)], "modelVersion": reply.model, "responseId": reply.id}
+        parts = [_write_reply_part(reply, piece) for piece in pieces] or [{"text": ""}]
+        candidate = given(content={"role": "model", "parts": parts}, finishReason=reply.spell_stop(_FINISHES), index=0)
+        response: Object = {"candidates": [candidate], "modelVersion": reply.model, "responseId": reply.id}
         if reply.is_counted or reply.rebuilt_from:
             response["usageMetadata"] = _write_usage(reply)
         if not asked.stream:
@@ -244,7 +234,7 @@ class Gemini(WireApi):
         return {"text": text}
 
     def locate_messages(self, body: JsonNode) -> Iterator[RequestPart]:
-        system = _member(body, "systemInstruction")
+        system = _get_member(body, "systemInstruction")
         if parts := _locate_parts(system):
             yield locate_message(system, "system", parts)
         for content in body["contents"].items:
@@ -261,12 +251,12 @@ class Gemini(WireApi):
         parts = [{"text": own}] if own and isinstance(own, str) else as_list(as_object(own).get("parts"))
         return as_object(own) | {"parts": [{"text": text}, *parts]}
 
-    def _messages(self, body: Object) -> Iterator[Message]:
+    def _read_messages(self, body: Object) -> Iterator[Message]:
         for part in _read_content(camel_fields(body).get("systemInstruction")).parts:
             yield Message("system", (part,))
         yield from map(_read_content, as_list(body.get("contents")))
 
-    def _tools(self, body: Object) -> Iterator[Tool]:
+    def _read_tools(self, body: Object) -> Iterator[Tool]:
         for tool in objects(body.get("tools")):
             for kind, definition in camel_fields(tool).items():
                 if kind == "functionDeclarations":
@@ -277,7 +267,7 @@ class Gemini(WireApi):
                 elif definition is not None:
                     yield Tool(name=kind, native={kind: definition})
 
-    def _params(self, body: Object) -> Object:
+    def _read_params(self, body: Object) -> Object:
         fields = camel_fields(body)
         settings = {name: value for name, value in fields.items() if name not in _NOT_PARAMS}
         return camel_fields(fields.get("generationConfig")) | settings
@@ -285,7 +275,7 @@ class Gemini(WireApi):
     def _asks_for_stream(self, path: str, body: Object) -> bool:
         return "streamGenerateContent" in path
 
-    def _place_of(self, body: Object, name: str) -> list[str]:
+    def _find_place(self, body: Object, name: str) -> list[str]:
         keys = name.split(".")
         if camel_case(keys[0]) not in _TOP_LEVEL | camel_fields(body).keys():
             keys.insert(0, "generationConfig")
@@ -317,7 +307,7 @@ def _read_answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
     for chunk in chunks:
         is_torn = chunk is TORN
         reply |= chunk
-        error = error or error_in(chunk)
+        error = error or find_error(chunk)
         counts = as_object(chunk.get("usageMetadata"))
         if "promptTokenCount" in counts:  # Running totals, restated whole.
             usage.clear()
@@ -341,7 +331,7 @@ def _read_answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
         # The call is whole, though its tool was not declared, and the SDK hands it to the application.
         stop = "tool_calls"
     elif stop == "other":
-        error = error or error_of_finish(finish_reason, finish_message)
+        error = error or find_finish_error(finish_reason, finish_message)
     return Answer(
         id=as_name(reply.get("responseId")),
         model=as_name(reply.get("modelVersion")),
@@ -441,33 +431,33 @@ def _read_media(media: Object) -> Media:
     )
 
 
-# Writing a request
-
-
 def _locate_parts(content: JsonNode) -> list[RequestPart]:
     return locate_content(content["parts"] if content["parts"] or content["role"] else content, _locate_part)
 
 
 def _locate_part(node: JsonNode) -> RequestPart:
-    if call := _member(node, "functionCall") or _member(node, "toolCall"):
+    if call := _get_member(node, "functionCall") or _get_member(node, "toolCall"):
         name, call_id = as_text(call["name"].value), as_name(call["id"].value)
-        signature = _member(node, "thoughtSignature")
+        signature = _get_member(node, "thoughtSignature")
         return RequestPart("tool_call", node, content=call["args"], name=name, call_id=call_id, signature=signature)
-    if result := _member(node, "functionResponse") or _member(node, "toolResponse"):
+    if result := _get_member(node, "functionResponse") or _get_member(node, "toolResponse"):
         name, call_id, response = as_text(result["name"].value), as_name(result["id"].value), result["response"]
         parts = [RequestPart("text", response, content=response)] if response else []
         parts += locate_content(result["parts"], _locate_part)
         return RequestPart("tool_result", node, parts, name=name, call_id=call_id, when_empty={response: {}})
-    if code := _member(node, "executableCode"):
+    if code := _get_member(node, "executableCode"):
         return RequestPart("tool_call", node, content=code["code"], name="code execution")
-    if outcome := _member(node, "codeExecutionResult"):
+    if outcome := _get_member(node, "codeExecutionResult"):
         return RequestPart("tool_result", node, content=outcome["output"], name="code execution")
     return locate_block(node, _read_part)
 
 
-def _member(node: JsonNode, name: str) -> JsonNode:
+def _get_member(node: JsonNode, name: str) -> JsonNode:
     """The member that has this camelCase name in either spelling, unless it is null."""
     return next((each for each in node.fields if camel_case(str(each.key)) == name and each.value is not None), ABSENT)
+
+
+# Writing a request
 
 
 def _write_generation(options: NeutralParams, losses: Losses) -> Object:

@@ -7,18 +7,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from playhead.conversation import (
-    Answer,
-    Media,
-    Message,
-    Other,
-    Part,
-    Reasoning,
-    Refusal,
-    Text,
-    ToolCall,
-    ToolResult,
-)
+from playhead.conversation import Answer, Media, Message, Other, Part, Reasoning, Refusal, Text, ToolCall, ToolResult
 from playhead.settings import ProviderSettings
 from playhead.wire.apis.base import (
     NOT_UNDERSTOOD,
@@ -37,11 +26,12 @@ from playhead.wire.apis.openai_common import (
     read_part,
     read_usage,
     write_answer_format,
+    write_called_function,
     write_content,
     write_function,
     write_shared_fields,
 )
-from playhead.wire.failures import error_in
+from playhead.wire.failures import find_error
 from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import (
     Object,
@@ -69,7 +59,7 @@ from playhead.wire.translate.neutral import (
 )
 from playhead.wire.translate.params import Losses
 from playhead.wire.translate.replies import EVENT_STREAM, JSON, write_event
-from playhead.wire.translate.requests import PDF, file_name, is_common_image, refuse_media, url_of
+from playhead.wire.translate.requests import PDF, is_common_image, make_file_name, refuse_media, write_url
 
 _STOPS: dict[str, Stop] = {
     "stop": "end",
@@ -97,11 +87,7 @@ class OpenAIChat(OpenAIApi):
     has_distinct_path = True
     schema_places = (("response_format", "json_schema", "schema"),)
     history_key = "messages"
-    spellings = {
-        "max_tokens": ("max_completion_tokens", "max_tokens"),
-        "stop": ("stop",),
-        "top_p": ("top_p",),
-    }
+    spellings = {"max_tokens": ("max_completion_tokens", "max_tokens"), "stop": ("stop",), "top_p": ("top_p",)}
 
     def with_stream(self, path: str, body: Object) -> tuple[str, Object]:
         return path, body | {"stream": True, "stream_options": {"include_usage": True}}
@@ -154,7 +140,7 @@ class OpenAIChat(OpenAIApi):
     def locate_messages(self, body: JsonNode) -> Iterable[RequestPart]:
         return map(_locate_message, body["messages"].items)
 
-    def _messages(self, body: Object) -> Iterable[Message]:
+    def _read_messages(self, body: Object) -> Iterable[Message]:
         return map(_read_message, as_list(body.get("messages")))
 
     def _read_document(self, document: Object) -> Answer:
@@ -186,7 +172,7 @@ class OpenAIChat(OpenAIApi):
             if done:  # SDKs read no further, but what is counted later is billed all the same.
                 continue
             if "error" in chunk:
-                error = error or error_in(chunk)
+                error = error or find_error(chunk)
             choices = chunk.get("choices")
             for choice in choices if isinstance(choices, list) else (choices,):
                 if isinstance(choice, dict) and (choice.get("index") or "0") == "0":
@@ -196,9 +182,9 @@ class OpenAIChat(OpenAIApi):
                         message.add(delta)
                     finish_reason = choice.get("finish_reason") or finish_reason
                     if "error" in choice:
-                        error = error or error_in(choice)
+                        error = error or find_error(choice)
                     break
-        parts, finish_reason = _split_inline_reasoning(message.parts()), as_name(finish_reason)
+        parts, finish_reason = _split_inline_reasoning(message.to_parts()), as_name(finish_reason)
         whole = done or finish_reason is not None
         return Answer(
             id=as_name(reply_id),
@@ -222,7 +208,7 @@ def _read_message(message: Any) -> Message:
     if role == "assistant" and message.keys() - {"role", "content"}:
         assembly = _PartialAnswer()
         assembly.add(message)
-        return Message(role, assembly.parts())
+        return Message(role, assembly.to_parts())
     parts = read_content(content, read_part)
     if role == "tool":
         call_id, name = as_name(message.get("tool_call_id")), as_name(message.get("name"))
@@ -274,9 +260,9 @@ class _PartialToolCall:
         if (name := as_name(function.get("name"))) and self.name != [name]:
             self.name.append(name)
         if (arguments := function.get("input" if custom else "arguments")) is not None:
-            self.arguments.append(arguments if isinstance(arguments, str) else dump(arguments).decode())
+            self.arguments.append(arguments_text(arguments))
 
-    def part(self) -> ToolCall:
+    def to_part(self) -> ToolCall:
         text = "".join(self.arguments)
         arguments = text if self.is_free_text else read_arguments(text)
         return ToolCall(name="".join(self.name), arguments=arguments, id=self.id, signature=self.signature)
@@ -315,7 +301,7 @@ class _PartialAnswer:
         if legacy := delta.get("function_call"):
             self._add_call({"function": legacy}, follows_another=False)
 
-    def parts(self) -> tuple[Part, ...]:
+    def to_parts(self) -> tuple[Part, ...]:
         parts: list[Part] = []
         if self.reasoning or self.signature:
             parts.append(Reasoning("".join(self.reasoning), self.signature))
@@ -325,7 +311,7 @@ class _PartialAnswer:
             parts.append(Refusal("".join(self.refusal)))
         if self.transcript:
             parts.append(Other("transcript", "".join(self.transcript)))
-        return (*parts, *self.others, *map(_PartialToolCall.part, self.calls))
+        return (*parts, *self.others, *map(_PartialToolCall.to_part, self.calls))
 
     def _add_parts(self, parts: tuple[Part, ...]) -> None:
         for part in parts:
@@ -366,7 +352,7 @@ class _PartialAnswer:
 
 
 def _split_inline_reasoning(parts: tuple[Part, ...]) -> tuple[Part, ...]:
-    """Open models, on hosts that do not part it from the answer, begin their text with their thinking in tags."""
+    """Split off the thinking that an open model puts in tags before its text, where the host has not done so."""
     if not (parts and isinstance(first := parts[0], Text) and (opening := _INLINE_REASONING.match(first.text))):
         return parts
     thinking, _, text = first.text[opening.end() :].partition(f"</{opening[1]}>")
@@ -398,7 +384,7 @@ def _write_call(call: HistoryToolCall) -> Object:
     return given(
         id=call.id,
         type="function",
-        function={"name": call.name, "arguments": arguments_text(call.arguments)},
+        function=write_called_function(call),
         extra_content=call.signature and {"google": {"thought_signature": call.signature}},
     )
 
@@ -413,11 +399,11 @@ def _write_part(part: Content, losses: Losses) -> Object:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     if is_common_image(part):
-        return {"type": "image_url", "image_url": {"url": url_of(part)}}
+        return {"type": "image_url", "image_url": {"url": write_url(part)}}
     if part.data and part.media_type in _AUDIO_FORMATS:
         return {"type": "input_audio", "input_audio": {"data": part.data, "format": _AUDIO_FORMATS[part.media_type]}}
     if part.data and part.media_type == PDF:
-        return {"type": "file", "file": {"filename": file_name(part), "file_data": url_of(part)}}
+        return {"type": "file", "file": {"filename": make_file_name(part), "file_data": write_url(part)}}
     raise refuse_media(part, losses)
 
 
@@ -441,7 +427,7 @@ def _write_message(reply: NeutralReply) -> Object:
         message["function_call"] = _write_legacy_call(reply, calls)
     elif calls:
         message["tool_calls"] = [
-            {"id": call.id_with_state, "type": "function", "function": _write_called_function(call)} for call in calls
+            {"id": call.id_with_state, "type": "function", "function": write_called_function(call)} for call in calls
         ]
     return message
 
@@ -452,11 +438,7 @@ def _write_legacy_call(reply: NeutralReply, calls: list[ReplyToolCall]) -> Objec
         reply.dropped.append("reply: tool calls after the first")
     if calls[0].state:
         reply.dropped.append("reply: the tool call's signature")
-    return _write_called_function(calls[0])
-
-
-def _write_called_function(call: ReplyToolCall) -> Object:
-    return {"name": call.name, "arguments": arguments_text(call.arguments)}
+    return write_called_function(calls[0])
 
 
 def _write_deltas(message: Object) -> Iterator[Object]:

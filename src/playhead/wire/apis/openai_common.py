@@ -20,6 +20,7 @@ from playhead.wire.apis.base import (
 from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import (
     Object,
+    arguments_text,
     as_count,
     as_name,
     as_object,
@@ -29,7 +30,7 @@ from playhead.wire.json_values import (
     objects,
 )
 from playhead.wire.request_parts import RequestPart, locate_block, locate_content
-from playhead.wire.translate.neutral import Content, NeutralRequest
+from playhead.wire.translate.neutral import Content, HistoryToolCall, NeutralRequest, ReplyToolCall
 from playhead.wire.translate.params import Losses, NeutralParams, UnreadParams, read_format, read_tool_choice
 from playhead.wire.translate.requests import ask_for_json, mention_json
 from playhead.wire.translate.schemas import is_strict_at_openai
@@ -104,12 +105,8 @@ class OpenAIApi(WireApi):
         choice = params.take(str | dict, "tool_choice", "function_call")
         if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
             allowed = as_object(choice.get("allowed_tools")) or choice
-            read_tool_choice(
-                allowed.get("mode"),
-                list(map(_read_function_name, objects(allowed.get("tools")))),
-                options,
-                params.losses,
-            )
+            names = list(map(_read_function_name, objects(allowed.get("tools"))))
+            read_tool_choice(allowed.get("mode"), names, options, params.losses)
         elif isinstance(choice, dict):
             read_tool_choice("required", [_read_function_name(choice)], options, params.losses)
         else:
@@ -131,7 +128,7 @@ class OpenAIApi(WireApi):
     def _must_be_json(self, name: str, data: str) -> bool:
         return True
 
-    def _tools(self, body: Object) -> Iterable[Tool]:
+    def _read_tools(self, body: Object) -> Iterable[Tool]:
         return map(read_tool, objects(body.get("tools")) + objects(body.get("functions")))
 
 
@@ -257,6 +254,10 @@ def write_function(tool: Tool, losses: Losses) -> Object:
     if tool.strict and not strict:
         losses.drop(f"strict on the tool {tool.name}")
     return given(name=tool.name, description=tool.description, parameters=tool.parameters, strict=strict)
+
+
+def write_called_function(call: HistoryToolCall | ReplyToolCall) -> Object:
+    return {"name": call.name, "arguments": arguments_text(call.arguments)}
 
 
 def write_answer_format(request: NeutralRequest, losses: Losses) -> Object | None:

@@ -7,7 +7,7 @@ from playhead.conversation import Answer, Message, Other
 from playhead.record import Usage
 from playhead.wire.apis.base import NOT_UNDERSTOOD, read_bare_part
 from playhead.wire.apis.openai_common import OpenAIApi
-from playhead.wire.failures import error_in
+from playhead.wire.failures import find_error
 from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import Object, as_count, as_list, as_name, as_object, given, objects, parse_object
 from playhead.wire.request_parts import RequestPart, locate_message, locate_text
@@ -37,7 +37,7 @@ class OpenAIEmbeddings(OpenAIApi):
     def locate_messages(self, body: JsonNode) -> Iterable[RequestPart]:
         return [locate_message(node, "user", [locate_text(node)]) for node in body["input"].items]
 
-    def _messages(self, body: Object) -> Iterable[Message]:
+    def _read_messages(self, body: Object) -> Iterable[Message]:
         inputs = as_list(body.get("input"))
         if inputs and isinstance(inputs[0], int):  # One input, given as tokens.
             inputs = [inputs]
@@ -56,7 +56,7 @@ class OpenAIEmbeddings(OpenAIApi):
             model=as_name(document.get("model")),
             usage=Usage(input_tokens=tokens, estimated=tokens is None),
             raw_usage=document.get("usage"),
-            error=error_in(document),
+            error=find_error(document),
         )
 
     def _read_events(self, events: Iterable[Object]) -> Answer:

@@ -38,15 +38,15 @@ from playhead.wire.apis.openai_common import (
     read_tool,
     read_usage,
     write_answer_format,
+    write_called_function,
     write_content,
     write_function,
     write_shared_fields,
 )
-from playhead.wire.failures import error_in, read_error
+from playhead.wire.failures import find_error, read_error
 from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import (
     Object,
-    arguments_text,
     as_index,
     as_list,
     as_name,
@@ -71,7 +71,7 @@ from playhead.wire.translate.neutral import (
 )
 from playhead.wire.translate.params import Losses
 from playhead.wire.translate.replies import EVENT_STREAM, JSON, write_event
-from playhead.wire.translate.requests import file_name, is_common_image, refuse_media, url_of
+from playhead.wire.translate.requests import is_common_image, make_file_name, refuse_media, write_url
 from playhead.wire.translate.signatures import MARK
 
 _STOPS: dict[str, Stop] = {
@@ -126,11 +126,7 @@ class OpenAIResponses(OpenAIApi):
     system_keys = ("instructions",)
     roles_kept_apart = ("system",)
     terminal = re.compile(rb'"type": ?"(?:response\.(?:completed|incomplete|failed|done)|error)"')
-    spellings = {
-        "max_tokens": ("max_output_tokens",),
-        "top_p": ("top_p",),
-        "reasoning_effort": ("reasoning.effort",),
-    }
+    spellings = {"max_tokens": ("max_output_tokens",), "top_p": ("top_p",), "reasoning_effort": ("reasoning.effort",)}
 
     def write_request(self, request: NeutralRequest, losses: Losses) -> Object:
         options = request.options
@@ -205,7 +201,7 @@ class OpenAIResponses(OpenAIApi):
             tools = item["tools"].items if item["type"].value == "additional_tools" else []
             yield from (locate_tool(tool, read_tool(as_object(tool.value)).name, item) for tool in tools)
 
-    def _messages(self, body: Object) -> Iterator[Message]:
+    def _read_messages(self, body: Object) -> Iterator[Message]:
         if instructions := read_content(body.get("instructions"), read_part):
             yield Message("system", instructions)
         for role, items in groupby(map(_read_item, as_list(body.get("input"))), key=lambda message: message.role):
@@ -214,7 +210,7 @@ class OpenAIResponses(OpenAIApi):
             else:
                 yield from items
 
-    def _tools(self, body: Object) -> Iterable[Tool]:
+    def _read_tools(self, body: Object) -> Iterable[Tool]:
         additions = [item for item in objects(body.get("input")) if item.get("type") == "additional_tools"]
         return [read_tool(tool) for holder in (body, *additions) for tool in objects(holder.get("tools"))]
 
@@ -225,60 +221,45 @@ class OpenAIResponses(OpenAIApi):
 
     def _read_events(self, events: Iterable[Object]) -> Answer:
         response: Object = {}
-        output, error, whole = _PartialOutput(), None, False
+        items: dict[int | None, Object] = {}
+        deltas: defaultdict[int | None, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        error, whole = None, False
         for event in events:
             if event is DONE:  # Some hosts end as chat does, and the SDK reads no further.
                 break
             kind = as_text(event.get("type"))
             if kind in _DELTAS:
-                output.extend(event, *_DELTAS[kind])
+                index, (item_type, field) = as_index(event.get("output_index")), _DELTAS[kind]
+                items.setdefault(index, {"type": item_type, "role": "assistant"})
+                deltas[index][field].append(as_text(event.get("delta")))
             elif kind in ("response.output_item.added", "response.output_item.done"):
-                output.put(event)
+                index = as_index(event.get("output_index"))
+                items[index] = as_object(event.get("item"))
+                deltas.pop(index, None)
             elif isinstance(event.get("response"), dict):
                 response = event["response"]
                 whole = whole or kind in _LAST_EVENTS
             elif kind == "error" or event.get("error"):
-                error = error or error_in(event) or read_error(event)
+                error = error or find_error(event) or read_error(event)
         # Some hosts leave the output out of the last event.
         if not (whole and response.get("output")):
-            response = response | {"output": output.items()}
+            response = response | {"output": [item | _join_deltas(deltas[index]) for index, item in items.items()]}
         answer = _read_answer(response if whole else response | {"status": None}, final=whole)
         return replace(answer, error=error or answer.error, whole=whole, terminated=whole)
 
 
-class _PartialOutput:
-    """A stream's output items so far."""
-
-    def __init__(self) -> None:
-        self.by_index: dict[int | None, Object] = {}
-        self.growth: defaultdict[int | None, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-
-    def put(self, event: Object) -> None:
-        index = as_index(event.get("output_index"))
-        self.by_index[index] = as_object(event.get("item"))
-        self.growth.pop(index, None)
-
-    def extend(self, event: Object, kind: str, field: str) -> None:
-        index = as_index(event.get("output_index"))
-        if index not in self.by_index:
-            self.by_index[index] = {"type": kind, "role": "assistant"}
-        self.growth[index][field].append(as_text(event.get("delta")))
-
-    def items(self) -> list[Object]:
-        return [item | self._grown(index) for index, item in self.by_index.items()]
-
-    def _grown(self, index: int | None) -> Object:
-        fields: Object = {field: "".join(pieces) for field, pieces in self.growth[index].items()}
-        if "refusal" in fields:
-            fields["content"] = [fields.get("content", ""), {"type": "refusal", "refusal": fields["refusal"]}]
-        return fields
+def _join_deltas(deltas: dict[str, list[str]]) -> Object:
+    fields: Object = {field: "".join(pieces) for field, pieces in deltas.items()}
+    if "refusal" in fields:
+        fields["content"] = [fields.get("content", ""), {"type": "refusal", "refusal": fields["refusal"]}]
+    return fields
 
 
 def _read_answer(response: Object, *, final: bool) -> Answer:
     parts = tuple([part for item in objects(response.get("output")) for part in _read_item(item).parts])
     status, usage = as_name(response.get("status")), response.get("usage")
     cause = as_name(as_object(response.get("incomplete_details")).get("reason"))
-    error = error_in(response) or (read_error({"code": status}) if status == "failed" else None)
+    error = find_error(response) or (read_error({"code": status}) if status == "failed" else None)
     return Answer(
         id=as_name(response.get("id")),
         model=as_name(response.get("model")),
@@ -303,10 +284,10 @@ def _read_item(item: Any) -> Message:
         parts = read_content(item.get("output"), read_part)
         return Message("tool", (ToolResult(parts=parts, call_id=as_name(item.get("call_id"))),))
     role: Role = read_role(item) if "role" in item or kind == "mcp_approval_response" else "assistant"
-    return Message(role, (_read_work(kind, item),))
+    return Message(role, (_read_other_item(kind, item),))
 
 
-def _read_work(kind: str, item: Object) -> Part:
+def _read_other_item(kind: str, item: Object) -> Part:
     """An item that is neither a message nor a tool's result."""
     call_id, name = as_name(item.get("call_id")), as_text(item.get("name"))
     if kind == "function_call":
@@ -321,9 +302,6 @@ def _read_work(kind: str, item: Object) -> Part:
         text = "\n\n".join([as_text(passage) or as_text(as_object(passage).get("text")) for passage in passages])
         return Reasoning(text, as_name(item.get("encrypted_content")))
     return Other(kind, item)
-
-
-# Writing a request
 
 
 def _locate_item(item: JsonNode) -> RequestPart:
@@ -348,18 +326,16 @@ def _locate_item(item: JsonNode) -> RequestPart:
     return locate_message(item, message.role, parts)
 
 
+# Writing a request
+
+
 def _write_items(turn: HistoryTurn, losses: Losses) -> Iterator[Object]:
     if turn.role != "assistant":
         yield {"role": turn.role, "content": write_content(turn.content, _write_part, losses)}
         return
     for part in turn.parts:
         if isinstance(part, HistoryToolCall):
-            yield {
-                "type": "function_call",
-                "call_id": part.id,
-                "name": part.name,
-                "arguments": arguments_text(part.arguments),
-            }
+            yield {"type": "function_call", "call_id": part.id} | write_called_function(part)
         elif isinstance(part, Reasoning):
             summary = [{"type": "summary_text", "text": part.text}] if part.text else []
             yield {"type": "reasoning", "summary": summary, "encrypted_content": part.signature}
@@ -374,12 +350,12 @@ def _write_part(part: Content, losses: Losses) -> Object:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
     if is_common_image(part):
-        return {"type": "input_image", "image_url": url_of(part), "detail": "auto"}
+        return {"type": "input_image", "image_url": write_url(part), "detail": "auto"}
     if part.kind != "document":
         raise refuse_media(part, losses)
     if part.url:
         return {"type": "input_file", "file_url": part.url}
-    return {"type": "input_file", "filename": file_name(part), "file_data": url_of(part)}
+    return {"type": "input_file", "filename": make_file_name(part), "file_data": write_url(part)}
 
 
 # Writing a reply
@@ -389,7 +365,7 @@ def _write_item(piece: ReplyPiece, key: str) -> Object:
     if isinstance(piece, Reasoning):
         return {"id": f"rs_{MARK}{key}", "type": "reasoning", "summary": [{"type": "summary_text", "text": piece.text}]}
     if isinstance(piece, ReplyToolCall):
-        call = {"call_id": piece.id_with_state, "name": piece.name, "arguments": arguments_text(piece.arguments)}
+        call = {"call_id": piece.id_with_state} | write_called_function(piece)
         return {"id": f"fc_{key}", "type": "function_call", "status": "completed"} | call
     part: Object = {"type": "output_text", "text": piece.text, "annotations": [], "logprobs": []}
     if isinstance(piece, Refusal):

@@ -48,6 +48,45 @@ _PARAMETER = re.compile(
 )
 _USER_INFO = re.compile(r":\\?/\\?/([^/?#\s\"]+)@")
 
+_Zone = Literal["request", "tools", "data"]
+"""What a value is part of: the API's own fields, a hosted tool's settings, or the application's schemas and data."""
+# Names are compared in lower case and without underscores, because Gemini takes both spellings.
+_TOOL_LISTS = {"tools", "mcpservers", "datasources"}
+_DATA = {"args", "arguments", "inputexamples", "metadata", "properties", "schema", "function", "functiondeclarations"}
+_NESTED_DATA = {
+    ("tools", "parameters"),
+    ("tools", "inputschema"),
+    ("content", "input"),
+    ("functionresponse", "response"),
+}
+_TOOL_SECRETS = {"authorization", "authorizationtoken", "apikey", "apikeystring", "accesstoken", "idtoken"}
+_NESTED_TOOL_SECRETS = {("domainsecrets", "value"), ("authentication", "key"), ("authentication", "connectionstring")}
+_MEDIA_URLS = {"imageurl", "fileurl", "videourl", "audiourl", "documenturl", "fileuri", "filedata"}
+_HINT = re.compile(
+    rb'"(?:a(?:uthorization(?:_token|Token)?|pi(?:Key(?:String)?|_key(?:_string)?)|ccess(?:Token|_token))"\s*+:\s*+"'
+    rb'|id(?:Token|_token)"\s*+:\s*+"|d(?:omain_secrets|ata_sources)"|h(?:eaders"\s*+:\s*+\{|ttp([^"\s]*+)))'
+)
+_TOKEN = re.compile(rb'"([^"\\]*+(?:\\.[^"\\]*+)*+)"?(\s*+:)?|[\[\]{}]', re.DOTALL)
+_ORDINARY_HEADER = re.compile(r"accept|content-|user-agent|origin|referer|host|.*version$")
+
+
+class StringField(NamedTuple):
+    """Where a string's content lies in a body, under which name, and the name of the value that holds it."""
+
+    start: int
+    end: int
+    name: str
+    parent: str
+    zone: _Zone
+
+
+class SecretLocation(NamedTuple):
+    """Where a credential lies. `secret` is false for what is probably an ordinary value kept beside credentials."""
+
+    start: int
+    end: int
+    secret: bool = True
+
 
 def bare_key(value: str) -> str:
     """A header's value without a scheme such as `Bearer`."""
@@ -104,48 +143,6 @@ def without_keys(headers: Headers, path: str) -> tuple[Headers, str]:
     query = "&".join(pair for pair in query.split("&") if not _CREDENTIAL_PARAMETER.fullmatch(pair.partition("=")[0]))
     kept = tuple([pair for pair in headers if not is_credential_header(pair[0])])
     return kept, f"{route}?{query}" if query else route
-
-
-_Zone = Literal["request", "tools", "data"]
-"""What a value is part of: the API's own fields, a hosted tool's settings, or the application's schemas and data."""
-
-# Names are compared in lower case and without underscores, because Gemini takes both spellings.
-_TOOL_LISTS = {"tools", "mcpservers", "datasources"}
-_DATA = {"args", "arguments", "inputexamples", "metadata", "properties", "schema", "function", "functiondeclarations"}
-_NESTED_DATA = {
-    ("tools", "parameters"),
-    ("tools", "inputschema"),
-    ("content", "input"),
-    ("functionresponse", "response"),
-}
-_TOOL_SECRETS = {"authorization", "authorizationtoken", "apikey", "apikeystring", "accesstoken", "idtoken"}
-_NESTED_TOOL_SECRETS = {("domainsecrets", "value"), ("authentication", "key"), ("authentication", "connectionstring")}
-_MEDIA_URLS = {"imageurl", "fileurl", "videourl", "audiourl", "documenturl", "fileuri", "filedata"}
-
-_HINT = re.compile(
-    rb'"(?:a(?:uthorization(?:_token|Token)?|pi(?:Key(?:String)?|_key(?:_string)?)|ccess(?:Token|_token))"\s*+:\s*+"'
-    rb'|id(?:Token|_token)"\s*+:\s*+"|d(?:omain_secrets|ata_sources)"|h(?:eaders"\s*+:\s*+\{|ttp([^"\s]*+)))'
-)
-_TOKEN = re.compile(rb'"([^"\\]*+(?:\\.[^"\\]*+)*+)"?(\s*+:)?|[\[\]{}]', re.DOTALL)
-_ORDINARY_HEADER = re.compile(r"accept|content-|user-agent|origin|referer|host|.*version$")
-
-
-class StringField(NamedTuple):
-    """Where a string's content lies in a body, under which name, and the name of the value that holds it."""
-
-    start: int
-    end: int
-    name: str
-    parent: str
-    zone: _Zone
-
-
-class SecretLocation(NamedTuple):
-    """Where a credential lies. It is not `secret` if it is likely to be an ordinary value kept beside credentials."""
-
-    start: int
-    end: int
-    secret: bool = True
 
 
 def find_users(request: bytes) -> Iterator[str]:
@@ -227,5 +224,5 @@ def _is_media_url(field: StringField) -> bool:
 
 
 def _is_secret_header(name: str, value: str) -> bool:
-    """Under a name that says nothing, a short value is more likely a region or an environment than a key."""
+    """Whether a header is a secret. Under a neutral name, a short value is more likely a region than a key."""
     return is_credential_header(name) or (len(value) >= 12 and not _ORDINARY_HEADER.match(name))

@@ -15,6 +15,10 @@ COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tok
 
 Content = Text | Media
 
+Written = tuple[str, Iterable[bytes]]
+"""A content type and a body."""
+Stop = Literal["end", "length", "tool_calls", "filtered"]
+
 
 class HistoryToolCall(msgspec.Struct):
     """A tool call with an id that is unique and valid everywhere. `result` is None until it is answered."""
@@ -82,11 +86,6 @@ class NeutralRequest(msgspec.Struct, frozen=True, kw_only=True):
         return last is not None and last.role == "assistant" and not last.calls
 
 
-Written = tuple[str, Iterable[bytes]]
-"""A content type and a body."""
-Stop = Literal["end", "length", "tool_calls", "filtered"]
-
-
 class ReplyToolCall(msgspec.Struct, frozen=True, kw_only=True):
     """A tool call, with the state that its provider will want back."""
 
@@ -136,13 +135,13 @@ class NeutralReply(msgspec.Struct, frozen=True, kw_only=True):
         return Usage(**counts)
 
     def spell_stop(self, words: dict[str, str]) -> str | None:
-        """The finish reason, out of an API's word for each stop. A refusal counts as filtered."""
+        """Choose the finish reason from an API's `words`. A refusal counts as filtered."""
         if self.rebuilt_from and not self.rebuilt_from.stop:
             return self.rebuilt_from.finish_reason
         return words["filtered" if Refusal in map(type, self.pieces) else self.stop]
 
     def select_pieces(self, *, with_reasoning: bool) -> list[ReplyPiece]:
-        """The pieces to write. An application that asked for no reasoning takes the first piece for the answer."""
+        """Choose the pieces to write. A caller that asked for no reasoning would mistake it for the answer."""
         with_reasoning = with_reasoning or self.rebuilt_from is not None
         pieces = [piece for piece in self.pieces if with_reasoning or not isinstance(piece, Reasoning)]
         if len(pieces) < len(self.pieces):

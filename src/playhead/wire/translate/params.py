@@ -73,7 +73,7 @@ class Losses:
 
 
 class NeutralParams(msgspec.Struct, kw_only=True):
-    """None is a parameter that the request did not set."""
+    """A request's parameters under one set of names. None means that the request did not set one."""
 
     max_tokens: int | None = None
     temperature: float | None = None
@@ -106,7 +106,7 @@ class NeutralParams(msgspec.Struct, kw_only=True):
 
 
 class UnreadParams:
-    """Parameters, each taken once, so that those left over can be listed."""
+    """A request's parameters that have not been read yet. Those left at the end are listed as lost."""
 
     def __init__(self, values: Object, losses: Losses, prefix: str = "") -> None:
         self.values = {name: value for name, value in values.items() if value is not None}
@@ -115,7 +115,7 @@ class UnreadParams:
         self.groups: list[UnreadParams] = []
 
     def take(self, kind: Any, *names: str) -> Any:
-        """The first of the spellings that is there. A value of the wrong type stays, to be listed."""
+        """Remove a parameter and return its value, under any of its names. A value of the wrong type stays."""
         found = [
             self.values.pop(name) for name in names if name in self.values and _is_of_type(self.values[name], kind)
         ]
@@ -147,7 +147,7 @@ def read_params(
 ) -> NeutralParams:
     """The parameters that have a neutral form. The others are listed, or refused."""
     params = UnreadParams(conversation.params, losses)
-    _refuse_what_cannot_go(params)
+    _refuse_untranslatable(params)
     stops = as_list(params.take(str | list, "stop", "stop_sequences", "stopSequences"))
     options = NeutralParams(
         max_tokens=params.take(int, "max_completion_tokens", "max_tokens", "max_output_tokens", "maxOutputTokens"),
@@ -174,17 +174,15 @@ def read_params(
     return options
 
 
-def _refuse_what_cannot_go(params: UnreadParams) -> None:
+def _refuse_untranslatable(params: UnreadParams) -> None:
     for name, why in _REFUSED.items():
         if params.take(object, name) not in (None, False, "", []):
             raise params.losses.refusal(f"`{name}` {why}")
     if (choices := params.take(int, "n", "candidateCount") or 1) > 1:
         raise params.losses.refusal(f"it asks for {choices} answers, and a translated reply holds one")
-    for modality in params.take(list, "modalities", "responseModalities") or ():
-        if str(modality).lower() not in ("text", "1"):
-            raise params.losses.refusal(
-                f"it asks for {str(modality).lower()} output, and a translated reply holds text"
-            )
+    for value in params.take(list, "modalities", "responseModalities") or ():
+        if (modality := str(value).lower()) not in ("text", "1"):
+            raise params.losses.refusal(f"it asks for {modality} output, and a translated reply holds text")
 
 
 def read_format(form: Object | None, options: NeutralParams, losses: Losses) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from playhead.conversation import Answer, ApiError, Media, Other, Part, Reasoning, Refusal, Text, ToolCall, text_of
 from playhead.wire.apis.base import WireApi
 from playhead.wire.failures import classify, implied_status
-from playhead.wire.json_values import Object, as_list, as_object, dump, parse_object
+from playhead.wire.json_values import Object, as_list, dump, objects, parse_object
 from playhead.wire.translate.neutral import NeutralReply, ReplyPiece, ReplyToolCall, Stop
 from playhead.wire.translate.signatures import PORTABLE_ID, ToolCallState
 
@@ -41,7 +41,7 @@ class TranslatedReply(NamedTuple):
 def translate_reply(
     answer: Answer, status: int, source: WireApi, target: WireApi, path: str, body: Object, *, created: int = 0
 ) -> TranslatedReply:
-    """The reply of `source`, for a caller who sent `body` to `path` of `target`: whole, or as the stream it asked for.
+    """Translate a reply of `source` for a caller who sent `body` to `path` of `target`, streamed if it asked.
 
     `created` is the Unix time that OpenAI's replies state.
     """
@@ -98,7 +98,7 @@ def _read_pieces(parts: tuple[Part, ...], issuer: str, key: str) -> Iterator[Rep
 
 
 def _join_texts(pieces: Iterable[ReplyPiece]) -> Iterator[ReplyPiece]:
-    """With each run of text made one, as citations and hosted tools cut an answer into many."""
+    """Join each run of text into one, since citations and hosted tools cut an answer into many."""
     for kind, run in groupby(pieces, key=type):
         if kind is Text:
             yield Text(text_of(tuple([piece for piece in run if isinstance(piece, Text)])))
@@ -142,18 +142,13 @@ def _translate_error(error: ApiError, status: int, target: WireApi) -> NeutralEr
 
 
 def list_unread(body: bytes) -> tuple[str, ...]:
-    """What a reply holds that its `Answer` does not, and that a translation therefore loses."""
+    """List what a reply holds that its `Answer` does not, and that a translation therefore loses."""
     reply, unread = parse_object(body) or {}, []
-    if any(holder.get(field) for holder in _walk_holders(reply) for field in _CITATION_FIELDS):
+    holders = [reply]
+    for holder in holders:  # The list grows by each object on the way to the text, which leaves out tool arguments.
+        holders += [each for field in _ANSWER_FIELDS for each in objects(holder.get(field))]
+    if any(holder.get(field) for holder in holders for field in _CITATION_FIELDS):
         unread.append("reply: citations")
     if len(as_list(reply.get("choices") or reply.get("candidates"))) > 1:
         unread.append("reply: choices after the first")
     return tuple(unread)
-
-
-def _walk_holders(reply: Object) -> Iterator[Object]:
-    """The reply and each object on the way to its text. A tool's arguments are not among them."""
-    waiting = [reply]
-    while waiting:
-        yield (holder := waiting.pop())
-        waiting += [as_object(each) for field in _ANSWER_FIELDS for each in as_list(holder.get(field))]

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from playhead.conversation import Media, Message, Other, Part, Reasoning, Refusal, Text, Tool, ToolCall, ToolResult
@@ -58,33 +57,23 @@ def translate_request(
     losses = Losses(source, target)
     if source.is_embedding or target.is_embedding:
         raise losses.refusal("only chat requests are translated, and embeddings are not")
-    written = target.write_request(_read_request(source, path, body, target, model, losses, is_rebuilt), losses)
-    return Translated(written, target.required_headers, losses.dropped)
-
-
-def _read_request(
-    source: WireApi, path: str, body: Object, target: WireApi, model: str, losses: Losses, is_rebuilt: bool
-) -> NeutralRequest:
-    """All of a request that can be carried. The rest is listed, or refused."""
     conversation = source.read_request(path, body)
     options = read_params(conversation, source.read_own_params, losses)
-    tools = _select_tools(
-        [_read_function(tool, source, target, losses) for tool in conversation.tools], options, losses
-    )
-    turns = _read_turns(conversation.messages, losses)
-    if not turns:
+    tools = _select_tools([_read_function(it, source, target, losses) for it in conversation.tools], options, losses)
+    if not (turns := _read_turns(conversation.messages, losses)):
         raise losses.refusal("it has no message with anything in it")
     _list_extras(body, source.history_key, losses)
-    metadata = as_object(body.get("metadata")) if losses.source.family == "openai" else {}
-    return NeutralRequest(
+    request = NeutralRequest(
         model=model,
         turns=turns,
         tools=tools,
         options=options,
         user=conversation.user,
-        metadata=metadata,
+        metadata=as_object(body.get("metadata")) if source.family == "openai" else {},
         is_rebuilt=is_rebuilt,
     )
+    written = target.write_request(request, losses)
+    return Translated(written, target.required_headers, losses.dropped)
 
 
 def _read_turns(messages: tuple[Message, ...], losses: Losses) -> list[HistoryTurn]:
@@ -129,6 +118,8 @@ def _is_signed(message: Message) -> bool:
 
 
 class _HistoryBuilder:
+    """Builds turns from messages, and attaches each tool result to its call."""
+
     def __init__(self, losses: Losses) -> None:
         self.losses = losses
         self.turns: list[HistoryTurn] = []
@@ -143,13 +134,13 @@ class _HistoryBuilder:
         pieces: list[RequestPiece] = []
         for part in message.parts:
             if isinstance(part, ToolResult):
-                self._answer(part)
+                self._add_result(part)
             elif isinstance(part, ToolCall) and role == "assistant":
-                pieces.append(self._call(part))
+                pieces.append(self._add_call(part))
             elif isinstance(part, Reasoning) and part.signature and role == "assistant":
                 pieces.append(part)
             else:
-                pieces += self._content(part)
+                pieces += self._read_content(part)
         if role != "user" and any(isinstance(piece, Media) for piece in pieces):
             raise self.losses.refusal(f"a message with the role {role} holds media")
         if not pieces:
@@ -160,7 +151,7 @@ class _HistoryBuilder:
             self.turns.append(HistoryTurn(role, pieces))
             self.is_answered = False
 
-    def _content(self, part: Part) -> Iterator[Content]:
+    def _read_content(self, part: Part) -> Iterator[Content]:
         match part:
             case Text(text) | Refusal(text) | Other("transcript", str(text)):
                 if text:
@@ -178,7 +169,7 @@ class _HistoryBuilder:
             case _:
                 raise self.losses.refusal("it holds a tool call or result in a place where none can be")
 
-    def _call(self, part: ToolCall) -> HistoryToolCall:
+    def _add_call(self, part: ToolCall) -> HistoryToolCall:
         call_id = part.id or ""
         while call_id in self.ids or not PORTABLE_ID.fullmatch(call_id):
             # From the call's place, so that each turn of a conversation repeats the ids and provider caches still hit.
@@ -189,12 +180,12 @@ class _HistoryBuilder:
         self.waiting["name", part.name].append(call)
         return call
 
-    def _answer(self, result: ToolResult) -> None:
+    def _add_result(self, result: ToolResult) -> None:
         by_id, by_name = self.waiting["id", result.call_id], self.waiting["name", result.name]
         for calls in (by_id, by_name) if result.call_id else (by_name, by_id):
             while calls:
                 if (call := calls.popleft()).result is None:
-                    call.result = [content for part in result.parts for content in self._content(part)]
+                    call.result = [content for part in result.parts for content in self._read_content(part)]
                     call.is_error, self.is_answered = result.is_error, True
                     return
         raise self.losses.refusal(f"the tool result {result.call_id or result.name or 'without an id'} answers no call")
@@ -222,7 +213,7 @@ def _read_function(tool: Tool, source: WireApi, target: WireApi, losses: Losses)
         raise losses.refusal(f"the tool name {tool.name[:140]!r} is not allowed there (a name is {rule})")
     schema = as_object(source.read_schema(tool.parameters))
     # OpenAI refuses an object with no `properties`, and Anthropic a schema with no `type`.
-    return msgspec.structs.replace(tool, parameters={"type": "object", "properties": {}} | schema)
+    return replace(tool, parameters={"type": "object", "properties": {}} | schema)
 
 
 def _select_tools(tools: list[Tool], options: NeutralParams, losses: Losses) -> list[Tool]:
@@ -298,13 +289,13 @@ def is_common_image(media: Media) -> bool:
     return media.kind == "image" and media.media_type in _COMMON_IMAGES
 
 
-def url_of(media: Media) -> str:
+def write_url(media: Media) -> str:
     """Its address, or a URL that holds the data."""
     return media.url or f"data:{media.media_type};base64,{media.data}"
 
 
-def file_name(media: Media) -> str:
-    """OpenAI tells a file's type by its name."""
+def make_file_name(media: Media) -> str:
+    """Give a file a name with the right extension, from which OpenAI tells its type."""
     extension = mimetypes.guess_extension(media.media_type or "") or ""
     name = media.name or "document"
     return name if name.lower().endswith(extension) else name + extension

@@ -1,4 +1,4 @@
-"""Opaque state that a provider demands back with a tool's result, carried by a caller that speaks another API.
+"""Carry the opaque state that a provider wants back with a tool's result through a caller of another API.
 
 The state is a call's own signature, and the signed reasoning that led to it. Nothing is stored: it is packed into the
 call's id, or into a Gemini caller's `thoughtSignature`, because applications send those back unchanged.
