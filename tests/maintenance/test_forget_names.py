@@ -8,12 +8,12 @@ import pytest
 from sqlalchemy import select
 
 import playhead
-from playhead.alerts.check import request, traffic_of
+from playhead.alerts.check import read_traffic, request_diagnosis
 from playhead.alerts.detect import Regression
-from playhead.alerts.incidents import changing, incidents
+from playhead.alerts.incidents import edit_incidents, incidents
 from playhead.db import delete, schema, spending
 from playhead.settings.alerts import AlertSettings
-from playhead.telemetry.store_metrics import labels_for
+from playhead.telemetry.store_metrics import assign_labels
 
 from support.replies import chat_reply, question
 
@@ -55,20 +55,20 @@ def test_alerts_and_metrics_lose_the_name(project, gateway):
             with store.database.reading() as connection:
                 return [name for name, data in connection.execute(select(schema.notes)) if NAME.encode() in data]
 
-        request(store, AlertSettings(name="asked", where=f"user:{NAME}"), later, is_configured=False)
-        with changing(store.database) as [incident]:
+        request_diagnosis(store, AlertSettings(name="asked", where=f"user:{NAME}"), later, is_configured=False)
+        with edit_incidents(store.database) as [incident]:
             incident.shifts = [
                 Regression(measure="score", figure="", before=1, after=0, calls=1, since=0, scenario=NAME)
             ]
-        traffic = traffic_of(store.database, tagged, later + 86_400, keep=True)
-        labels_for(store.database, [recipe for _, recipe in traffic.cells])
+        traffic = read_traffic(store.database, tagged, later + 86_400, keep=True)
+        assign_labels(store.database, [recipe for _, recipe in traffic.cells])
         assert len(noted()) == 3
 
         for _ in range(2):
             playhead.forget(f"user:{NAME}", store=store)
 
         assert (noted(), len(incidents(store.database))) == ([], 1)
-        kept = traffic_of(store.database, tagged, later + 86_400, keep=True)
+        kept = read_traffic(store.database, tagged, later + 86_400, keep=True)
         assert sum(tally.calls for tally in kept.cells.values()) == 2
 
 

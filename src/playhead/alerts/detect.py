@@ -16,6 +16,12 @@ from playhead.experiments.stats import divergence
 from playhead.settings.alerts import AlertSettings, Measure
 
 _LEAST_DISPERSION = 0.5
+_CONVINCING = 18
+"""Chance gives this much evidence less than once in 60 million looks."""
+_WIDENING = 4
+_PLENTY = 20
+"""A window with this many times `min_calls` need not be widened."""
+_LEAST_CHANGE = {"low": 2, "normal": 1, "high": 0.5}
 
 
 class ScenarioCalls:
@@ -33,6 +39,9 @@ class ScenarioCalls:
         """Each period's cost, and its number of priced calls, the cheapest calls first."""
         costs = [(float(each.cost), each.priced) for each in self.periods if each.priced]
         return sorted(costs, key=lambda each: each[0] / each[1])
+
+
+Scenarios = dict[str, ScenarioCalls]
 
 
 class Measurement(NamedTuple):
@@ -63,7 +72,7 @@ class MeasureReader(NamedTuple):
         return (after.share - before.share) / self.least
 
 
-def pooled(pairs: Sequence[Pair]) -> Pair:
+def _pool(pairs: Sequence[Pair]) -> Pair:
     """Weigh each scenario's baseline by its calls in the window, so that a new mix of scenarios is no change."""
     calls = sum(after.calls for _, after in pairs)
     weights = [after.calls / calls for _, after in pairs]
@@ -80,7 +89,7 @@ def pooled(pairs: Sequence[Pair]) -> Pair:
     return mean([before for before, _ in pairs]), mean([after for _, after in pairs])
 
 
-def evidence(pair: Pair) -> float:
+def _weigh_evidence(pair: Pair) -> float:
     """The log of how much likelier the calls are with a share for each side than with one for both. 0 for a fall."""
     before, after = pair
     common = sum(side.share * side.trials for side in pair) / sum(side.trials for side in pair)
@@ -135,23 +144,13 @@ def _cost(before: ScenarioCalls, after: ScenarioCalls) -> Pair | None:
     )
 
 
-GAUGES = {
+_READERS = {
     "score": MeasureReader("score", _score, 0.1),
     "error rate": MeasureReader("errors", _errors, 0.05),
     "median latency": MeasureReader("latency", partial(_latency, 50), 0.5, is_relative=True),
     "p95 latency": MeasureReader("latency", partial(_latency, 95), 1.0, is_relative=True),
     "cost per call": MeasureReader("cost", _cost, 0.5, is_relative=True),
 }
-
-
-_CONVINCING = 18
-"""Chance gives this much evidence less than once in 60 million looks."""
-_WIDENING = 4
-_PLENTY = 20
-"""A window with this many times `min_calls` need not be widened."""
-_LEAST_CHANGE = {"low": 2, "normal": 1, "high": 0.5}
-
-Scenarios = dict[str, ScenarioCalls]
 
 
 class Regression(msgspec.Struct, frozen=True, kw_only=True):
@@ -199,21 +198,23 @@ def window_starts(alert: AlertSettings, traffic: TrafficTotals) -> Iterator[int]
 
 
 def detect(alert: AlertSettings, traffic: TrafficTotals, measures: Collection[Measure]) -> list[Regression]:
-    """At most one shift for each measure, from the narrowest window that shows it."""
+    """Find at most one regression for each measure, from the narrowest window that shows it."""
     found: dict[Measure, Regression] = {}
-    gauges = {figure: gauge for figure, gauge in GAUGES.items() if gauge.measure in measures}
+    readers = {figure: reader for figure, reader in _READERS.items() if reader.measure in measures}
     for number, start in enumerate(window_starts(alert, traffic)):
         recent, earlier = traffic.since(start), traffic.between(start - alert.baseline_s, start)
-        if number == 0 and "model" in measures and (newcomer := _new_model(alert, earlier, recent, start)):
+        if number == 0 and "model" in measures and (newcomer := _find_new_model(alert, earlier, recent, start)):
             found["model"] = newcomer
         window, baseline = _by_scenario(recent), _by_scenario(earlier)
         same_hours = _by_scenario(_at_these_hours(earlier, start, traffic.now))
-        for figure, gauge in list(gauges.items()):
-            pairs = _pairs(gauge, baseline, window)
-            if gauge.measure not in found and (worst := _worst(alert, gauge, pairs, _pairs(gauge, same_hours, window))):
+        for figure, reader in list(readers.items()):
+            pairs = _measure_pairs(reader, baseline, window)
+            if reader.measure not in found and (
+                worst := _find_worst(alert, reader, pairs, _measure_pairs(reader, same_hours, window))
+            ):
                 scenario, (before, after) = worst
-                found[gauge.measure] = Regression(
-                    measure=gauge.measure,
+                found[reader.measure] = Regression(
+                    measure=reader.measure,
                     figure=figure,
                     before=before.value,
                     after=after.value,
@@ -222,26 +223,26 @@ def detect(alert: AlertSettings, traffic: TrafficTotals, measures: Collection[Me
                     scenario=scenario,
                 )
             if pairs and min(after.calls for _, after in pairs.values()) >= _PLENTY * alert.min_calls:
-                del gauges[figure]
-        if not gauges:
+                del readers[figure]
+        if not readers:
             break
     return list(found.values())
 
 
 def has_recovered(alert: AlertSettings, traffic: TrafficTotals, shift: Regression, opened: int) -> bool:
-    """Whether as many calls as showed the shift, all made since, are like the baseline from before it."""
+    """Say whether the calls since `opened` are like the earlier baseline. It takes as many as showed the problem."""
     baseline = _by_scenario(traffic.between(shift.since - alert.baseline_s, shift.since))
     for start in window_starts(alert, traffic):
         recent = traffic.since(max(start, opened))
         if shift.measure == "model":
-            served = _served(recent)
+            served = _count_served(recent)
             if served.total() >= alert.min_calls:
                 return start >= opened and shift.after not in served
         else:
-            gauge = GAUGES[shift.figure]
-            pair = _pairs(gauge, baseline, _by_scenario(recent)).get(shift.scenario)
+            reader = _READERS[shift.figure]
+            pair = _measure_pairs(reader, baseline, _by_scenario(recent)).get(shift.scenario)
             if pair and pair[1].calls >= shift.calls:
-                return gauge.change(pair) < _LEAST_CHANGE[alert.sensitivity] / 2
+                return reader.change(pair) < _LEAST_CHANGE[alert.sensitivity] / 2
     return False
 
 
@@ -258,22 +259,22 @@ def _at_these_hours(earlier: Cells, start: int, now: int) -> Cells:
     return {key: tally for key, tally in earlier.items() if key[0] < first and (key[0] - first) % DAY <= length}
 
 
-def _pairs(gauge: MeasureReader, baseline: Scenarios, window: Scenarios) -> dict[str | None, Pair]:
-    """For all scenarios together, under None, and then for each."""
+def _measure_pairs(reader: MeasureReader, baseline: Scenarios, window: Scenarios) -> dict[str | None, Pair]:
+    """Measure the baseline and the window for each scenario, and for all of them together under the key None."""
     # A new scenario has no usual score, latency or cost, but it should fail no more often than the others.
     others = (
-        ScenarioCalls([each.tally for each in baseline.values()]) if baseline and gauge.measure == "errors" else None
+        ScenarioCalls([each.tally for each in baseline.values()]) if baseline and reader.measure == "errors" else None
     )
     pairs: dict[str | None, Pair] = {
         scenario: pair
         for scenario, calls in window.items()
-        if (usual := baseline.get(scenario, others)) and (pair := gauge.read(usual, calls))
+        if (usual := baseline.get(scenario, others)) and (pair := reader.read(usual, calls))
     }
-    return {None: pooled(list(pairs.values())), **pairs} if pairs else {}
+    return {None: _pool(list(pairs.values())), **pairs} if pairs else {}
 
 
-def _worst(
-    alert: AlertSettings, gauge: MeasureReader, pairs: dict[str | None, Pair], daily: dict[str | None, Pair]
+def _find_worst(
+    alert: AlertSettings, reader: MeasureReader, pairs: dict[str | None, Pair], daily: dict[str | None, Pair]
 ) -> tuple[str | None, Pair] | None:
     def is_enough(pair: Pair) -> bool:
         return min(side.calls for side in pair) >= alert.min_calls
@@ -282,13 +283,13 @@ def _worst(
     shifted = [
         (scenario, pair)
         for scenario, pair in pairs.items()
-        if is_enough(pair) and gauge.change(pair) >= least and evidence(pair) >= _CONVINCING
-        if not (scenario in daily and is_enough(daily[scenario]) and gauge.change(daily[scenario]) < least)
+        if is_enough(pair) and reader.change(pair) >= least and _weigh_evidence(pair) >= _CONVINCING
+        if not (scenario in daily and is_enough(daily[scenario]) and reader.change(daily[scenario]) < least)
     ]
-    return max(shifted, key=lambda each: round(evidence(each[1]), 6), default=None)
+    return max(shifted, key=lambda each: round(_weigh_evidence(each[1]), 6), default=None)
 
 
-def _served(cells: Cells, scenarios: Collection[str] | None = None) -> Counter[str]:
+def _count_served(cells: Cells, scenarios: Collection[str] | None = None) -> Counter[str]:
     served = Counter[str]()
     for (_, recipe), tally in cells.items():
         if recipe.served_model and (scenarios is None or recipe.scenario in scenarios):
@@ -296,10 +297,10 @@ def _served(cells: Cells, scenarios: Collection[str] | None = None) -> Counter[s
     return served
 
 
-def _new_model(alert: AlertSettings, earlier: Cells, recent: Cells, start: int) -> Regression | None:
+def _find_new_model(alert: AlertSettings, earlier: Cells, recent: Cells, start: int) -> Regression | None:
     shared = {recipe.scenario for _, recipe in earlier} & {recipe.scenario for _, recipe in recent}
-    usual, known = _served(earlier, shared), _served(earlier)
-    for model, calls in _served(recent, shared).most_common():
+    usual, known = _count_served(earlier, shared), _count_served(earlier)
+    for model, calls in _count_served(recent, shared).most_common():
         if model not in known and usual.total() >= alert.min_calls:
             before = usual.most_common(1)[0][0]
             return Regression(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import cast
 
-from playhead.alerts.incidents import Diagnosis, Incident, changing_one
+from playhead.alerts.incidents import Diagnosis, Incident, edit_incident
 from playhead.alerts.wording import verdict
 from playhead.db import records
 from playhead.db.filter_sql import HAS_FAILED, Condition, where_created_between, where_equal, where_listed
@@ -28,8 +28,8 @@ _NOTHING_DIFFERS = "No change of prompt, provider, model or token counts shows."
 
 def diagnose(store: Store, incident: Incident, stop: threading.Event) -> Diagnosis:
     measures = {shift.measure for shift in incident.shifts}
-    relevant = _relevant(store, incident)
-    failures = _failures(store, incident) if not measures or "errors" in measures else ()
+    relevant = _find_examples(store, incident)
+    failures = _describe_failures(store, incident) if not measures or "errors" in measures else ()
     seen = " ".join([*failures, *incident.differences]) or _NOTHING_DIFFERS
     diagnosis = partial(Diagnosis, records=tuple(record.id for record in relevant[:_EXAMPLES]))
     subject = next(filter(_is_bad_answer, relevant), None)
@@ -57,13 +57,13 @@ def _run_experiment(store: Store, incident: Incident, subject: Record, stop: thr
     if incident.finding:
         return cast(Explanation, Findings(store.settings).load(incident.finding))
 
-    def note(finding: Explanation) -> None:
+    def save_id(finding: Explanation) -> None:
         if incident.finding != finding.id:
-            with changing_one(store.database, incident.id) as stored:
+            with edit_incident(store.database, incident.id) as stored:
                 incident.finding = stored.finding = finding.id
 
     return explain(
-        subject, max_calls=incident.max_calls, max_cost=incident.max_cost, store=store, on_update=note, stop=stop
+        subject, max_calls=incident.max_calls, max_cost=incident.max_cost, store=store, on_update=save_id, stop=stop
     )
 
 
@@ -87,7 +87,7 @@ def _in_window(incident: Incident) -> Condition:
     return during & where_listed(parse_filter(incident.filter, now=incident.opened_at).without_imports())
 
 
-def _relevant(store: Store, incident: Incident) -> Sequence[Record]:
+def _find_examples(store: Store, incident: Incident) -> Sequence[Record]:
     """Of the latest calls that the leading shift concerns, those that show it best."""
     shift = min(incident.shifts, key=lambda each: each.measure != "score", default=None)
     wanted = _in_window(incident)
@@ -113,7 +113,7 @@ def _relevant(store: Store, incident: Incident) -> Sequence[Record]:
     )
 
 
-def _failures(store: Store, incident: Incident) -> list[str]:
+def _describe_failures(store: Store, incident: Incident) -> list[str]:
     """The commonest failures. A code that is not a well-known one could be any text, and is left out."""
     counts = Counter[str]()
     with store.database.reading() as connection:

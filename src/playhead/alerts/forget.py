@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from playhead.alerts.check import changing_kept
-from playhead.alerts.incidents import changing
+from playhead.alerts.check import edit_saved_totals
+from playhead.alerts.incidents import edit_incidents
 from playhead.db.database import Database
 from playhead.db.rollups import Cells
 from playhead.db.stats import add_totals
@@ -15,22 +15,21 @@ from playhead.filters.terms import caseless
 
 def forget_in_alerts(database: Database, scenarios: Collection[str], values: Collection[str], stand_in: str) -> None:
     """`stand_in` takes the place of these scenarios, and of any filter that names one of `values`."""
-
     gone = set(map(caseless, values))
 
-    def blanked(filter: str) -> str:
+    def redact(filter: str) -> str:
         return stand_in if any(caseless(str(term.value)) in gone for term in parse_filter(filter).terms) else filter
 
-    with changing(database) as incidents:
+    with edit_incidents(database) as incidents:
         for incident in incidents:
-            incident.filter = blanked(incident.filter)
+            incident.filter = redact(incident.filter)
             incident.shifts = [
                 replace(shift, scenario=stand_in) if shift.scenario in scenarios else shift for shift in incident.shifts
             ]
-    with changing_kept(database) as baselines:
+    with edit_saved_totals(database) as baselines:
         for kept in baselines:
             hours: Cells = {}
             for (hour, recipe), tally in kept.cells:
                 renamed = recipe._replace(scenario=stand_in) if recipe.scenario in scenarios else recipe
                 add_totals(hours, (hour, renamed), tally)
-            kept.where, kept.cells = blanked(kept.where), list(hours.items())
+            kept.where, kept.cells = redact(kept.where), list(hours.items())

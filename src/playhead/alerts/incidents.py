@@ -9,17 +9,17 @@ from typing import Literal
 import msgspec
 
 from playhead.alerts.detect import Regression
-from playhead.db import state as notes
+from playhead.db import state
 from playhead.db.database import Connection, Database
 
 Event = Literal["firing", "updated", "resolved", "diagnosed", "test"]
 
-_NOTE = "incidents"
+_STATE_KEY = "incidents"
 _MOST_SETTLED = 200
 
 
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
-    """Why, in words that quote nothing recorded."""
+    """Why an incident happened, in words that quote nothing recorded."""
 
     summary: str
     notes: tuple[str, ...] = ()
@@ -76,7 +76,7 @@ def moment(seconds: int) -> datetime:
 
 
 def incidents(database: Database) -> list[Incident]:
-    """Newest first."""
+    """List the incidents, newest first."""
     if not database.exists():
         return []
     with database.reading() as connection:
@@ -84,8 +84,8 @@ def incidents(database: Database) -> list[Incident]:
 
 
 @contextlib.contextmanager
-def changing(database: Database) -> Iterator[list[Incident]]:
-    """All incidents, to be changed in place, with no other writer."""
+def edit_incidents(database: Database) -> Iterator[list[Incident]]:
+    """Give all incidents to be changed in place, with no other writer."""
     with database.writing() as connection:
         yield (found := _load(connection))
         kept = [
@@ -93,14 +93,14 @@ def changing(database: Database) -> Iterator[list[Incident]]:
             for age, each in enumerate(found)
             if age < _MOST_SETTLED or each.state == "open" or each.waiting or not each.why
         ]
-        notes.put(connection, _NOTE, msgspec.json.encode(kept))
+        state.put(connection, _STATE_KEY, msgspec.json.encode(kept))
 
 
 @contextlib.contextmanager
-def changing_one(database: Database, id: str) -> Iterator[Incident]:
-    with changing(database) as found:
+def edit_incident(database: Database, id: str) -> Iterator[Incident]:
+    with edit_incidents(database) as found:
         yield next(each for each in found if each.id == id)
 
 
 def _load(connection: Connection) -> list[Incident]:
-    return msgspec.json.decode(notes.get(connection, _NOTE) or b"[]", type=list[Incident])
+    return msgspec.json.decode(state.get(connection, _STATE_KEY) or b"[]", type=list[Incident])

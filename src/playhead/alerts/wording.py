@@ -1,4 +1,4 @@
-"""Shifts, differences and findings in words that quote no prompt, answer, user or scenario."""
+"""Regressions, differences and findings in words that quote no prompt, answer, user or scenario."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -31,20 +31,20 @@ _VERDICTS = {
 }
 
 
-def what_happened(shifts: Sequence[Regression]) -> str:
-    return " ".join(map(_sentence, shifts)) or "No measure is clearly worse than its baseline."
+def describe_regressions(shifts: Sequence[Regression]) -> str:
+    return " ".join(map(_describe_regression, shifts)) or "No measure is clearly worse than its baseline."
 
 
 def differences(baseline: Cells, window: Cells) -> Iterator[str]:
     """What the window has more of than the baseline."""
     for aspect, name_of in _ASPECTS.items():
-        before, after = _calls_by(baseline, name_of), _calls_by(window, name_of)
+        before, after = _count_calls(baseline, name_of), _count_calls(window, name_of)
         for name, calls in after.most_common(3) if before else ():
             usual, share = before[name] / before.total(), calls / after.total()
             if name and (not usual or share - usual >= _NOTABLE_SHARE):
-                yield f"{aspect} {_shown(name)} has {share:.0%} of the calls, up from {usual:.0%}."
+                yield f"{aspect} {_clip(name)} has {share:.0%} of the calls, up from {usual:.0%}."
     for kind in ("input", "output"):
-        was, now = _tokens(baseline, kind), _tokens(window, kind)
+        was, now = _mean_tokens(baseline, kind), _mean_tokens(window, kind)
         if was and now / was >= _NOTABLE_GROWTH:
             yield f"A call has {now:,.0f} {kind} tokens, up from {was:,.0f}."
 
@@ -53,11 +53,11 @@ def verdict(finding: Explanation) -> str:
     if not finding.causes:
         return _VERDICTS[finding.verdict]
     sure = "" if finding.confidence is None else f" ({min(finding.confidence, 0.99):.0%} sure)"
-    return f"The cause is {' and '.join(map(_cause, finding.causes))}{sure}."
+    return f"The cause is {' and '.join(map(_describe_cause, finding.causes))}{sure}."
 
 
-def _cause(cause: Cause) -> str:
-    """The details of a tool, a parameter or an evaluator can quote its text."""
+def _describe_cause(cause: Cause) -> str:
+    """Name a cause without the details of a tool, a parameter or an evaluator, which can quote its text."""
     match cause.kind:
         case "prompt":
             return cause.detail
@@ -66,13 +66,13 @@ def _cause(cause: Cause) -> str:
         case "model":
             return f"that {cause.detail}"
         case "params":
-            return f"the parameter {_shown(cause.detail.partition(' ')[0])}"
+            return f"the parameter {_clip(cause.detail.partition(' ')[0])}"
     return "a change to a tool" if cause.kind == "tools" else "a change to the evaluators"
 
 
-def _sentence(shift: Regression) -> str:
+def _describe_regression(shift: Regression) -> str:
     before, after = (
-        _shown(value) if isinstance(value, str) else _FORMATS[shift.measure](value)
+        _clip(value) if isinstance(value, str) else _FORMATS[shift.measure](value)
         for value in (shift.before, shift.after)
     )
     verb = {"score": "fell", "model": "changed"}.get(shift.measure, "rose")
@@ -80,18 +80,18 @@ def _sentence(shift: Regression) -> str:
     return f"The {shift.figure} {verb} from {before} to {after}, over {counted(shift.calls, 'call')}{scope}."
 
 
-def _shown(name: str) -> str:
+def _clip(name: str) -> str:
     return clipped(name, _LONGEST_NAME)
 
 
-def _calls_by(cells: Cells, name_of: Callable[[RollupKey], str | None]) -> Counter[str | None]:
+def _count_calls(cells: Cells, name_of: Callable[[RollupKey], str | None]) -> Counter[str | None]:
     calls = Counter[str | None]()
     for (_, recipe), tally in cells.items():
         calls[name_of(recipe)] += tally.calls
     return calls
 
 
-def _tokens(cells: Cells, kind: str) -> float:
+def _mean_tokens(cells: Cells, kind: str) -> float:
     answered = sum(tally.calls - tally.errors for tally in cells.values())
     tokens: int = sum(getattr(tally, f"{kind}_tokens") for tally in cells.values())
     return tokens / max(answered, 1)

@@ -57,12 +57,12 @@ def test(
     config: Config = None,
 ) -> None:
     """Send a test message to an alert's webhook."""
-    from playhead.alerts.check import alert_named
+    from playhead.alerts.check import get_alert
     from playhead.alerts.notify import heading, post
     from playhead.exchange import new_id
     from playhead.settings import load_settings
 
-    alert = alert_named(load_settings(config), name)
+    alert = get_alert(load_settings(config), name)
     if not alert.has_webhook:
         raise PlayheadError(f"The alert {name!r} has no webhook. Give it `webhook_env` or `webhook`.")
     message = heading(alert, new_id(), "test", "This is a test. Nothing is wrong.")

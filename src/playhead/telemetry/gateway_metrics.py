@@ -36,8 +36,8 @@ def exposition(families: Iterable[Metric]) -> bytes:
 
 def gateway_metrics(counts: Counts) -> list[Metric]:
     missed = CounterMetricFamily("playhead_calls_not_recorded", "Requests that left no record.", labels=["reason"])
-    for reason, fate in _REASONS.items():
-        missed.add_metric([reason], counts.total(fate))
+    for reason, count in _REASONS.items():
+        missed.add_metric([reason], counts.total(count))
     return [missed, GaugeMetricFamily("playhead_spool_up", "0 if the latest write failed.", int(not counts.failing))]
 
 

@@ -4,13 +4,13 @@ import urllib.request
 from http.client import HTTPException
 
 UNREACHABLE = (OSError, HTTPException, ValueError)
-"""Their words can quote the address or a header, and either may hold a key."""
+"""Never show the messages of these errors: they can quote the address or a header, which may hold a key."""
 
 _TIMEOUT_S = 10
 
 
-def status_of_post(url: str, body: bytes, headers: dict[str, str]) -> int:
-    """Raises one of `UNREACHABLE` where there is no reply."""
+def post_for_status(url: str, body: bytes, headers: dict[str, str]) -> int:
+    """Post the body and return the reply's status. Raises one of `UNREACHABLE` if there is no reply."""
     # These handlers follow no redirect, which would carry the headers elsewhere and leave the body behind.
     opener = urllib.request.OpenerDirector()
     for handler in ("ProxyHandler", "HTTPHandler", "HTTPSHandler", "UnknownHandler"):

@@ -17,10 +17,10 @@ _PARAMETERS = ("temperature", "top_p", "max_tokens", "seed")
 _LONGEST = 512
 
 
-def encoded(spans: Iterable[Span], resource: Mapping[str, str]) -> bytes:
+def encode_spans(spans: Iterable[Span], resource: Mapping[str, str]) -> bytes:
     request = ExportTraceServiceRequest()
     of_resource = request.resource_spans.add()
-    of_resource.resource.attributes.extend(_attributes(resource))
+    of_resource.resource.attributes.extend(_encode_attributes(resource))
     of_scope = of_resource.scope_spans.add()
     of_scope.scope.name = "playhead"
     of_scope.spans.extend(spans)
@@ -28,8 +28,8 @@ def encoded(spans: Iterable[Span], resource: Mapping[str, str]) -> bytes:
     return body
 
 
-def span_of(record: Record, parent_span_id: str | None, site_url: str) -> Span:
-    """Its ids follow from the record's, so a span that is sent twice is the same span."""
+def build_span(record: Record, parent_span_id: str | None, site_url: str) -> Span:
+    """Build a record's span. Its ids are derived from the record's, so sending it twice gives the same span."""
     digest = sha256(record.id.encode()).digest()
     operation = APIS[record.api].operation
     model = record.execution.resolved_model or record.execution.requested_model
@@ -51,12 +51,14 @@ def span_of(record: Record, parent_span_id: str | None, site_url: str) -> Span:
         start_time_unix_nano=start,
         end_time_unix_nano=end,
         status=Status(code=Status.STATUS_CODE_ERROR if failed else Status.STATUS_CODE_UNSET),
-        attributes=_attributes(general | _gen_ai(record) | _own(record, site_url)),
+        attributes=_encode_attributes(general | _gen_ai_attributes(record) | _own_attributes(record, site_url)),
         events=[
             Span.Event(
                 name="gen_ai.evaluation.result",
                 time_unix_nano=end,
-                attributes=_attributes({"gen_ai.evaluation.name": it.name, "gen_ai.evaluation.score.value": it.score}),
+                attributes=_encode_attributes(
+                    {"gen_ai.evaluation.name": it.name, "gen_ai.evaluation.score.value": it.score}
+                ),
             )
             for it in record.evaluation.scores
             if it.score is not None
@@ -64,7 +66,7 @@ def span_of(record: Record, parent_span_id: str | None, site_url: str) -> Span:
     )
 
 
-def _gen_ai(record: Record) -> dict[str, object]:
+def _gen_ai_attributes(record: Record) -> dict[str, object]:
     execution, usage, first_chunk_ms = record.execution, record.usage, record.timing.first_chunk_ms
     finish_reason = record.response and record.response.finish_reason
     numbers = {name: value for name, value in execution.params.items() if isinstance(value, int | float)}
@@ -87,7 +89,7 @@ def _gen_ai(record: Record) -> dict[str, object]:
     return {f"gen_ai.{name}": value for name, value in values.items()}
 
 
-def _own(record: Record, site_url: str) -> dict[str, object]:
+def _own_attributes(record: Record, site_url: str) -> dict[str, object]:
     return {
         "playhead.record.id": record.id,
         "playhead.record.url": f"{site_url}/records/{record.id}",
@@ -99,11 +101,11 @@ def _own(record: Record, site_url: str) -> dict[str, object]:
     }
 
 
-def _attributes(values: Mapping[str, object]) -> list[KeyValue]:
-    return [KeyValue(key=key, value=_value(value)) for key, value in values.items() if value is not None]
+def _encode_attributes(values: Mapping[str, object]) -> list[KeyValue]:
+    return [KeyValue(key=key, value=_encode_value(value)) for key, value in values.items() if value is not None]
 
 
-def _value(value: object) -> AnyValue:
+def _encode_value(value: object) -> AnyValue:
     match value:
         case bool():
             return AnyValue(bool_value=value)
@@ -112,5 +114,5 @@ def _value(value: object) -> AnyValue:
         case float():
             return AnyValue(double_value=value)
         case list():
-            return AnyValue(array_value=ArrayValue(values=map(_value, value)))
+            return AnyValue(array_value=ArrayValue(values=map(_encode_value, value)))
     return AnyValue(string_value=clipped(str(value), _LONGEST))

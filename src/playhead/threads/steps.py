@@ -10,7 +10,7 @@ import msgspec
 from playhead.conversation import Media, Message, ToolCall, ToolResult
 
 Relation = Literal["starts", "joins", "continues", "repeats", "trims", "branches"]
-"""To an earlier call. One that `starts` or `joins` has none in sight, and one that `joins` brings a history."""
+"""How a call relates to an earlier one. `starts` and `joins` match none, and `joins` arrives with a history."""
 
 _MAX_NEW_AFTER_TRIM = 100
 _CONVINCING_RUN = 8
@@ -27,15 +27,15 @@ class Outline(NamedTuple):
 
     @classmethod
     def of(cls, messages: Sequence[Message], answer: Message) -> Self:
-        marks = [_mark(message) for message in messages]
+        hashes = [_hash_message(message) for message in messages]
         start = len(list(takewhile(lambda message: message.role == "system", messages)))
-        return cls(marks[:start], marks[start:], [_mark(answer)] if answer.parts else [])
+        return cls(hashes[:start], hashes[start:], [_hash_message(answer)] if answer.parts else [])
 
 
 class Addition(NamedTuple):
     relation: Relation
     places: list[int]
-    """Of the new messages, in the request."""
+    """The positions of the new messages in the request."""
     back: int | None = None
     """How many calls ago the related one was made."""
     dropped: int = 0
@@ -44,7 +44,7 @@ class Addition(NamedTuple):
 
 
 class _Match(NamedTuple):
-    """The greatest is the best: it explains the most, and then is the closest in kind and in time."""
+    """How well an earlier call matches. The greatest explains the most, then is closest in kind and in time."""
 
     known: int
     whole: bool
@@ -53,22 +53,22 @@ class _Match(NamedTuple):
     relation: Relation
 
 
-def addition(call: Outline, earlier: Sequence[Outline], messages: Sequence[Message]) -> Addition:
-    """`earlier` is oldest first, and `messages` are those of `call`."""
+def find_addition(call: Outline, earlier: Sequence[Outline], messages: Sequence[Message]) -> Addition:
+    """Find what `call`, whose messages are `messages`, adds to the `earlier` calls, which are oldest first."""
     matches = [_match(call, other, place) for place, other in enumerate(earlier)]
     best = max(matches, default=None)
     if best is None or not best.known:
-        return _unrelated(call, earlier, messages)
+        return _add_unrelated(call, earlier, messages)
     other, start = earlier[best.place], len(call.system)
     before = Counter(other.sent + other.answer)
     # A summary that stands for the trimmed messages is new too.
-    places = [start + at for at, mark in enumerate(call.sent) if at >= best.known or mark not in before]
+    places = [start + at for at, hashed in enumerate(call.sent) if at >= best.known or hashed not in before]
     dropped = (before - Counter(call.sent[: best.known])).total() if best.relation == "trims" else 0
     system = [] if best.same_system else list(range(start))
     return Addition(best.relation, system + places, len(earlier) - best.place, dropped, not best.same_system)
 
 
-def _unrelated(call: Outline, earlier: Sequence[Outline], messages: Sequence[Message]) -> Addition:
+def _add_unrelated(call: Outline, earlier: Sequence[Outline], messages: Sequence[Message]) -> Addition:
     start = len(call.system)
     system = [] if any(other.system == call.system for other in earlier) else list(range(start))
     answers = [at for at, message in enumerate(messages[:-1]) if message.role == "assistant"]
@@ -79,31 +79,31 @@ def _unrelated(call: Outline, earlier: Sequence[Outline], messages: Sequence[Mes
 
 def _match(call: Outline, other: Outline, place: int) -> _Match:
     history = other.sent + other.answer
-    known = _shared_start(call.sent, history)
+    known = _count_shared_start(call.sent, history)
     relation: Relation = "repeats" if call.sent == other.sent else "continues"
     if known < len(other.sent):
-        end = _end_of(history, call.sent)
+        end = _find_end(history, call.sent)
         known, relation = (end, "trims") if end > known else (known, "branches")
     return _Match(known, relation != "branches", call.system == other.system, place, relation)
 
 
-def _end_of(history: list[int], sent: list[int]) -> int:
+def _find_end(history: list[int], sent: list[int]) -> int:
     """Where the last messages of `history` end in `sent`, or 0."""
     tail = history[-_CONVINCING_RUN:][::-1]
     ends = range(max(1, len(sent) - _MAX_NEW_AFTER_TRIM), len(sent) + 1)
-    runs = [(_shared_start(sent[max(0, end - _CONVINCING_RUN) : end][::-1], tail), end) for end in ends]
+    runs = [(_count_shared_start(sent[max(0, end - _CONVINCING_RUN) : end][::-1], tail), end) for end in ends]
     run, end = max(runs, default=(0, 0))
     # One message alike, such as "OK", may be chance, unless it is all that was kept.
     return end if run > 1 or run == end else 0
 
 
-def _shared_start(first: list[int], second: list[int]) -> int:
+def _count_shared_start(first: list[int], second: list[int]) -> int:
     pairs = enumerate(zip(first, second, strict=False))
     return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
 
 
-def _mark(message: Message) -> int:
-    """Leaves out what applications change as they send an answer back: reasoning, ids and outer spaces."""
+def _hash_message(message: Message) -> int:
+    """Hash a message without what applications change when they send it back: reasoning, ids and outer spaces."""
     calls = [(part.name, part.arguments) for part in message.parts if isinstance(part, ToolCall)]
     given = [part for part in message.parts if isinstance(part, Media | ToolResult)]
     return hash(_encode((message.role, message.text.strip(), calls, given)))

@@ -14,7 +14,7 @@ from playhead.errors import RecordNotFound
 from playhead.filters import Filter, Term
 from playhead.record import Record
 from playhead.store.store import Store
-from playhead.threads.steps import Addition, Outline, addition
+from playhead.threads.steps import Addition, Outline, find_addition
 
 PAGE_TURNS = 20
 _LOOK_BACK = 12
@@ -55,7 +55,7 @@ class ThreadTurn(NamedTuple):
 
 def load_timeline(store: Store, by: Grouping, name: str) -> Timeline:
     """The totals and the pages of a session or a trace. It reads no bodies."""
-    calls = [(record.id, record.created_at, _end(record), record.capture) for record in _calls(store, by, name)]
+    calls = [(record.id, record.created_at, _end(record), record.capture) for record in _find_calls(store, by, name)]
     if not calls:
         raise RecordNotFound(f"No call has the {by} {name[:60]!r}. Type {by}: in the records' filter to see some.")
     ids, starts, ends, captures = zip(*reversed(calls), strict=True)
@@ -69,7 +69,7 @@ def load_timeline(store: Store, by: Grouping, name: str) -> Timeline:
 
 def load_turns(store: Store, by: Grouping, name: str, through: str, count: int) -> Iterator[ThreadTurn]:
     """The `count` turns that end with the record `through`. The work does not depend on how many came before."""
-    earlier = islice(_calls(store, by, name, before=through), count - 1 + _LOOK_BACK)
+    earlier = islice(_find_calls(store, by, name, before=through), count - 1 + _LOOK_BACK)
     ids = [through, *(record.id for record in earlier)]
     outlines: deque[Outline] = deque(maxlen=_LOOK_BACK)
     ended = None
@@ -79,7 +79,7 @@ def load_turns(store: Store, by: Grouping, name: str, through: str, count: int) 
         outline = Outline.of(messages, reply)
         if record_id in ids[:count]:
             gap_ms = None if ended is None else _milliseconds(record.created_at - ended)
-            yield ThreadTurn(record, messages, reply, addition(outline, outlines, messages), gap_ms)
+            yield ThreadTurn(record, messages, reply, find_addition(outline, outlines, messages), gap_ms)
         outlines.append(outline)
         ended = _end(record)
 
@@ -88,7 +88,7 @@ def _filter(by: Grouping, name: str) -> Filter:
     return Filter((Term(by, "=", name.lower() if by == "trace" else name),))
 
 
-def _calls(store: Store, by: Grouping, name: str, before: str | None = None) -> Iterator[Record]:
+def _find_calls(store: Store, by: Grouping, name: str, before: str | None = None) -> Iterator[Record]:
     """Newest first. A filter takes a `*` in a session's name for a pattern, which other sessions may fit."""
     found = store.find(_filter(by, name), summary=True, before=before)
     return (record for record in found if by == "trace" or record.session == name)

@@ -1,13 +1,18 @@
 """The web application: the JSON API, the pages, and the headers and errors that they share."""
 
 import asyncio
+import mimetypes
+import threading
 from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 
 import msgspec
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import HTTPException as RouteError
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, RedirectResponse
+from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
@@ -16,11 +21,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from playhead.errors import PlayheadError, RecordNotFound, StoreError, option_style
 from playhead.settings import Settings
 from playhead.store.store import Store
-from playhead.web import metrics, pages
 from playhead.web.api import alerts, overview, record_views, records, timelines
-from playhead.web.responses import api_style, error_reply, page_style, with_schemas
-from playhead.web.state import Site
+from playhead.web.responses import add_struct_schemas, api_style, error_reply, page_style
+from playhead.web.state import CurrentStore, Site
 
+_STATIC = Path(__file__).with_name("static")
+_PAGES = ("/", "/records", "/experiments", "/reference")
+_PAGE_FOLDERS = ("records", "sessions", "traces", "experiments")
 _DATA_PATHS = ("/api/", "/v1/")
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; media-src 'self'; "
@@ -35,12 +42,15 @@ _ABOUT = (
     "are in UTC. A failure has a 4xx or 5xx status, an `error.code` to test, and an `error.message` that "
     "says what to do next."
 )
+_SCRAPE_WAIT_S = 5
+_scraping = threading.Lock()
+"""Scrapes of a stuck store would otherwise take up every thread that serves pages."""
 
 
 def create_app(
     settings: Settings, adjust: Callable[[Settings], Settings] | None = None, store: Store | None = None
 ) -> FastAPI:
-    """`adjust` is applied to the settings after each edit. The caller closes `app.state.site` at the end."""
+    """Build the application. `adjust` is applied to the settings after each edit. Close `app.state.site` at the end."""
     app = FastAPI(
         title="Playhead",
         description=_ABOUT,
@@ -53,15 +63,40 @@ def create_app(
     app.state.site = Site(settings, adjust, store)
     for module in (overview, records, record_views, timelines, alerts):
         _include_under_api(app, module.router)
-    app.include_router(metrics.router)
-    pages.add_to(app)
+    app.get("/metrics", include_in_schema=False)(_get_metrics)
+    _add_pages(app)
     app.add_middleware(_LateRoutes)
     app.add_middleware(_Safeguards)
     app.add_middleware(_OptionStyles)
-    app.exception_handler(PlayheadError)(_refused)
-    app.exception_handler(RequestValidationError)(_invalid)
-    app.exception_handler(HTTPException)(_failed)
-    return with_schemas(app)
+    app.exception_handler(PlayheadError)(_handle_refusal)
+    app.exception_handler(RequestValidationError)(_handle_invalid)
+    app.exception_handler(HTTPException)(_handle_http_error)
+    add_struct_schemas(app)
+    return app
+
+
+def _add_pages(app: FastAPI) -> None:
+    """Serve one document for every page. Its script draws the view that the URL names."""
+    # The Windows registry often says text/plain, which a browser refuses for a module.
+    mimetypes.add_type("text/javascript", ".js")
+    app.mount("/static", StaticFiles(directory=_STATIC))
+    for path in (*_PAGES, *(f"/{folder}/{{rest:path}}" for folder in _PAGE_FOLDERS)):
+        app.router.add_route(path, lambda _: FileResponse(_STATIC / "index.html"), include_in_schema=False)
+    for path in ("/api", "/api/docs", "/docs"):
+        app.router.add_route(path, lambda _: RedirectResponse("/reference"), include_in_schema=False)
+
+
+def _get_metrics(store: CurrentStore) -> Response:
+    """Give the store's part of `/metrics`. The gateway puts its own part before it."""
+    from playhead.telemetry.gateway_metrics import exposition
+    from playhead.telemetry.store_metrics import store_metrics
+
+    if not _scraping.acquire(timeout=_SCRAPE_WAIT_S):
+        raise StoreError("An earlier scrape is still waiting for the store. Try again.")
+    try:
+        return Response(exposition(store_metrics(store)))
+    finally:
+        _scraping.release()
 
 
 def _include_under_api(app: FastAPI, router: APIRouter) -> None:
@@ -69,7 +104,7 @@ def _include_under_api(app: FastAPI, router: APIRouter) -> None:
 
 
 class _LateRoutes:
-    """Adds the routes that do more than read once a request may need them, since they load half as much again."""
+    """Adds the routes that write or spend only once a request may need them, since their imports are heavy."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -82,14 +117,14 @@ class _LateRoutes:
         await self._app(scope, receive, send)
 
     async def _add(self, app: FastAPI) -> None:
-        under_api, with_whole_paths = await asyncio.to_thread(_late_routers)
+        under_api, with_whole_paths = await asyncio.to_thread(_import_late_routers)
         for router in under_api:
             _include_under_api(app, router)
         for router in with_whole_paths:
             app.include_router(router)
 
 
-def _late_routers() -> tuple[list[APIRouter], list[APIRouter]]:
+def _import_late_routers() -> tuple[list[APIRouter], list[APIRouter]]:
     from playhead.web.api import actions, experiments, ingest, workbench
 
     return [actions.router, workbench.router, experiments.router], [ingest.router]
@@ -105,7 +140,7 @@ def _may_need_more(scope: Scope) -> bool:
 
 
 class _OptionStyles:
-    """Has messages name a page's controls where a page asks, and the request's fields where a program does."""
+    """Makes messages name an option as a page's control for pages, and as a request's field for programs."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -117,7 +152,7 @@ class _OptionStyles:
 
 
 class _Safeguards:
-    """Sets the security headers, and takes changes only as JSON, which no other site can send without asking first."""
+    """Sets the security headers, and accepts changes only as JSON, which another site cannot send unasked."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -137,11 +172,11 @@ class _Safeguards:
                 headers["x-content-type-options"] = "nosniff"
             await send(message)
 
-        refusal = _refusal(scope["method"], scope["path"], Headers(scope=scope)) if is_data else None
+        refusal = _check_request(scope["method"], scope["path"], Headers(scope=scope)) if is_data else None
         return await (refusal or self._app)(scope, receive, send_guarded)
 
 
-def _refusal(method: str, path: str, headers: Headers) -> Response | None:
+def _check_request(method: str, path: str, headers: Headers) -> Response | None:
     reads = method in ("GET", "HEAD")
     follows_link = reads and headers.get("sec-fetch-dest") == "document"
     if headers.get("sec-fetch-site") in ("cross-site", "same-site") and not follows_link:
@@ -160,17 +195,17 @@ async def _require_strict_json(request: Request) -> None:
         raise PlayheadError(f"The request's body cannot be read: {error}. Send plain JSON in UTF-8.") from None
 
 
-def _refused(request: Request, error: PlayheadError) -> Response:
+def _handle_refusal(request: Request, error: PlayheadError) -> Response:
     status = 404 if isinstance(error, RecordNotFound) else 503 if isinstance(error, StoreError) else 400
     return error_reply(status, str(error), error.code)
 
 
-def _invalid(request: Request, error: RequestValidationError) -> Response:
+def _handle_invalid(request: Request, error: RequestValidationError) -> Response:
     faults = (f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg']}." for fault in error.errors()[:5])
     return error_reply(400, " ".join(faults))
 
 
-def _failed(request: Request, error: HTTPException) -> Response:
+def _handle_http_error(request: Request, error: HTTPException) -> Response:
     if isinstance(error, RouteError):  # As opposed to the router's own, when no route fits.
         return error_reply(error.status_code, error.detail)
     root = str(request.base_url).rstrip("/")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from fastapi import FastAPI, Response
@@ -18,26 +18,23 @@ _CODES = {403: "forbidden", 404: "not_found", 405: "method_not_allowed", 413: "t
 _described: list[Any] = []
 
 
-class _WebOption(NamedTuple):
-    field: str
-    control: str | None = None
-
-
-_OPTIONS = {
-    "against": _WebOption("against", "the record to compare with"),
-    "check": _WebOption("checks", "a check"),
-    "edit": _WebOption("edits", "an edit in the workbench"),
-    "force": _WebOption("force", "“Force” in the workbench"),
-    "key": _WebOption("key"),
-    "max_calls": _WebOption("max_calls", "the cap on calls"),
-    "max_cost": _WebOption("max_cost", "the cap on cost"),
-    "model": _WebOption("model", "a model"),
-    "n": _WebOption("n", "the number of replays"),
-    "prompt_file": _WebOption("prompt_text", "a new prompt"),
-    "sample": _WebOption("sample", "the size of the sample"),
-    "set": _WebOption("params", "a parameter"),
+_FIELDS = {"check": "checks", "edit": "edits", "prompt_file": "prompt_text", "set": "params"}
+"""The options whose field in a request differs from their name in Python."""
+_CONTROLS = {
+    "against": "the record to compare with",
+    "check": "a check",
+    "edit": "an edit in the workbench",
+    "force": "“Force” in the workbench",
+    "key": None,
+    "max_calls": "the cap on calls",
+    "max_cost": "the cap on cost",
+    "model": "a model",
+    "n": "the number of replays",
+    "prompt_file": "a new prompt",
+    "sample": "the size of the sample",
+    "set": "a parameter",
 }
-"""The options that requests have, by their names in Python."""
+"""Every option that requests have, by its name in Python, with what a page calls it."""
 
 
 class ErrorDetail(msgspec.Struct):
@@ -66,21 +63,17 @@ def code_for_status(status: int) -> str:
 
 def api_style(name: str, value: str | bool | None) -> str:
     """Writes an option as the field of a request."""
-    if name not in _OPTIONS:
-        return _command_line_only(name, value)
-    field = _OPTIONS[name].field
+    if name not in _CONTROLS:
+        return f"the command line's {flag_style(name, value)}"
+    field = _FIELDS.get(name, name)
     return f"`{field}`" if value is None else f'`"{field}": {to_json(value).decode()}`'
 
 
 def page_style(name: str, value: str | bool | None) -> str:
     """Writes an option as the control of a page."""
-    if not (name in _OPTIONS and (control := _OPTIONS[name].control)):
-        return _command_line_only(name, value)
+    if not (control := _CONTROLS.get(name)):
+        return f"the command line's {flag_style(name, value)}"
     return f"{control} ({value})" if isinstance(value, str) else control
-
-
-def _command_line_only(name: str, value: str | bool | None) -> str:
-    return f"the command line's {flag_style(name, value)}"
 
 
 def gives(kind: Any, media_type: str = "application/json") -> dict[int | str, dict[str, Any]]:
@@ -94,8 +87,8 @@ def takes(kind: Any) -> dict[str, Any]:
     return {"requestBody": {"required": True, **gives(kind)[200]}}
 
 
-def with_schemas(app: FastAPI) -> FastAPI:
-    """Has the application's description hold the schemas that `gives` stands for."""
+def add_struct_schemas(app: FastAPI) -> None:
+    """Make the OpenAPI description include the schemas of the types that were passed to `gives` and `takes`."""
     describe = app.openapi
 
     def openapi() -> dict[str, Any]:
@@ -120,18 +113,17 @@ def with_schemas(app: FastAPI) -> FastAPI:
         return describe()
 
     app.openapi = openapi  # type: ignore[method-assign]
-    return app
 
 
-def inside(folder: Path, path: Path) -> Path:
-    """`path`, unless it leads out of `folder`, by a link or otherwise."""
+def require_inside(folder: Path, path: Path) -> Path:
+    """Return `path`, or refuse it if it leads out of `folder`, through a link or otherwise."""
     if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
         raise PlayheadError(f"{path} leads out of {folder}. Choose another name, or use the command line.")
     return path
 
 
-def harmless_checks(checks: Sequence[str], settings: Settings) -> list[str]:
-    """`checks`, unless one would run code or read a file that the settings do not name."""
+def require_harmless(checks: Sequence[str], settings: Settings) -> list[str]:
+    """Return `checks`, or refuse them if one would run code or read a file that the settings do not name."""
     from playhead.evaluators.checks import parse_check
 
     return [parse_check(check, settings, may_read_files=False).name for check in checks]

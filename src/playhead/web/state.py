@@ -26,7 +26,7 @@ _LAST_CALLS_S = 5
 
 
 class Jobs:
-    """Thread-safe."""
+    """The experiments that run in the background, each in a thread. It is thread-safe."""
 
     def __init__(self) -> None:
         self._silent: dict[threading.Thread, bool] = {}
@@ -71,7 +71,7 @@ class Jobs:
 
 
 class Site:
-    """Thread-safe."""
+    """The store and the background work of one web application. It is thread-safe."""
 
     def __init__(self, settings: Settings, adjust: Callable[[Settings], Settings] | None, store: Store | None) -> None:
         self.closing = threading.Event()
@@ -93,14 +93,14 @@ class Site:
         self._store.close()
 
 
-def _site(request: Request) -> Site:
+def _get_site(request: Request) -> Site:
     site: Site = request.app.state.site
     return site
 
 
-def _store(request: Request) -> Store:
-    return _site(request).store
+def _get_store(request: Request) -> Store:
+    return _get_site(request).store
 
 
-CurrentSite = Annotated[Site, Depends(_site)]
-CurrentStore = Annotated[Store, Depends(_store)]
+CurrentSite = Annotated[Site, Depends(_get_site)]
+CurrentStore = Annotated[Store, Depends(_get_store)]

@@ -16,9 +16,9 @@ from playhead.fixtures.promote import promote
 from playhead.fixtures.sharing.format import SharedFixture
 from playhead.fixtures.sharing.share import share
 from playhead.record import Record
-from playhead.web.responses import gives, harmless_checks, inside, json_reply
+from playhead.web.responses import gives, json_reply, require_harmless, require_inside
 from playhead.web.state import CurrentStore
-from playhead.web.views.record import Curl, curl_of
+from playhead.web.views.curl import Curl, build_curl
 
 router = APIRouter(tags=["Actions"])
 
@@ -70,24 +70,21 @@ def tag_record(store: CurrentStore, record_id: str, change: TagChange) -> Respon
 
 
 @router.post("/records/{record_id}/promote", responses=gives(Promoted))
-def promote_record(store: CurrentStore, record_id: str, order: PromoteRequest) -> Response:
+def promote_record(store: CurrentStore, record_id: str, request: PromoteRequest) -> Response:
     """Write the record as a fixture, in the `[fixtures]` path."""
     fixtures = store.settings.resolve(store.settings.fixtures.path)
-    folder = inside(fixtures, fixtures / order.folder.strip())
-    done = promote(record_id, folder, check=harmless_checks(order.checks, store.settings), store=store)
+    folder = require_inside(fixtures, fixtures / request.folder.strip())
+    done = promote(record_id, folder, check=require_harmless(request.checks, store.settings), store=store)
     return json_reply(Promoted(list(map(str, done.files)), done.written, done.warnings, done.warning_codes))
 
 
 @router.post("/records/{record_id}/case", responses=gives(OpenedCase))
-def open_a_case(store: CurrentStore, record_id: str, order: CaseRequest) -> Response:
+def open_a_case(store: CurrentStore, record_id: str, request: CaseRequest) -> Response:
     """Keep a bad answer in the casebook until it is fixed."""
     settings = store.settings
-    name = inside(settings.resolve(settings.fixtures.cases), new_folder(order.name, settings)).name
-    return json_reply(
-        open_case(
-            name, [record_id], store=store, check=harmless_checks(order.checks, store.settings), story=order.story
-        )
-    )
+    name = require_inside(settings.resolve(settings.fixtures.cases), new_folder(request.name, settings)).name
+    checks = require_harmless(request.checks, settings)
+    return json_reply(open_case(name, [record_id], store=store, check=checks, story=request.story))
 
 
 @router.post("/records/{record_id}/share", responses=gives(SharedFixture))
@@ -99,22 +96,22 @@ def share_record(store: CurrentStore, record_id: str) -> Response:
 @router.get("/records/{record_id}/curl", responses=gives(Curl))
 def copy_as_curl(store: CurrentStore, record_id: str) -> Response:
     """A command that sends the same request straight to the provider."""
-    return json_reply(curl_of(store.exchange(record_id), store.settings))
+    return json_reply(build_curl(store.exchange(record_id), store.settings))
 
 
 @router.post("/records/{record_id}/replay", responses=gives(ReplayResult))
-def replay_record(store: CurrentStore, record_id: str, order: ReplayRequest) -> Response:
+def replay_record(store: CurrentStore, record_id: str, request: ReplayRequest) -> Response:
     """Send the request again, live, and compare, as `playhead replay --json` does. This spends money."""
     result = replay(
         record_id,
-        n=order.n,
-        model=order.model,
-        edit=order.edits,
-        set=order.params,
-        check=harmless_checks(order.checks, store.settings),
-        max_cost=order.max_cost,
-        key=order.key,
-        force=order.force,
+        n=request.n,
+        model=request.model,
+        edit=request.edits,
+        set=request.params,
+        check=require_harmless(request.checks, store.settings),
+        max_cost=request.max_cost,
+        key=request.key,
+        force=request.force,
         store=store,
     )
     return json_reply(result)

@@ -6,7 +6,7 @@ import msgspec
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from playhead.alerts.check import request, requested_alert
+from playhead.alerts.check import request_diagnosis, resolve_alert
 from playhead.alerts.incidents import Incident, incidents
 from playhead.filters import MAX_LENGTH
 from playhead.web.responses import gives, json_reply
@@ -37,16 +37,22 @@ def list_incidents(store: CurrentStore) -> Response:
 
 
 @router.post("/diagnose", responses=gives(Incident))
-def diagnose(site: CurrentSite, order: DiagnoseRequest) -> Response:
+def diagnose(site: CurrentSite, request: DiagnoseRequest) -> Response:
     """Diagnose a filter's recent calls as an alert would. Without `wait`, the status is 202. This spends money."""
-    from playhead.alerts.notify import respond_later, respond_now
+    from playhead.alerts.notify import respond, respond_later
 
     store, now = site.store, int(time.time())
-    alert = requested_alert(
-        store.settings, order.alert, order.filter, order.window, max_calls=order.max_calls, max_cost=order.max_cost
+    alert = resolve_alert(
+        store.settings,
+        request.alert,
+        request.filter,
+        request.window,
+        max_calls=request.max_calls,
+        max_cost=request.max_cost,
     )
-    incident, _ = request(store, alert, now, is_configured=order.alert is not None)
-    if order.wait:
-        return json_reply(respond_now(store, incident, now, site.closing))
+    incident = request_diagnosis(store, alert, now, is_configured=request.alert is not None)
+    if request.wait:
+        respond(store, now, site.closing)
+        return json_reply(next(each for each in incidents(store.database) if each.id == incident.id))
     respond_later(store.settings, now, site.closing)
     return json_reply(incident, 202)

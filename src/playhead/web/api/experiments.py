@@ -24,9 +24,9 @@ from playhead.prompts.template import parse_template
 from playhead.settings import Settings
 from playhead.store.store import Store
 from playhead.text import short_id
-from playhead.web.responses import gives, harmless_checks, json_reply
+from playhead.web.responses import gives, json_reply, require_harmless
 from playhead.web.state import CurrentSite, CurrentStore, Site
-from playhead.web.views.findings import FindingSummary, FindingView, finding_view, summary_of
+from playhead.web.views.findings import FindingSummary, FindingView, finding_view, summarize_finding
 
 _REPORTS = {"html": impact_html, "md": impact_markdown}
 router = APIRouter(tags=["Experiments"])
@@ -46,16 +46,6 @@ class ExplainRequest(_ExperimentRequest):
     record: Name
     against: Name | None = None
     max_calls: int = Field(USUAL_CALLS, ge=0, le=MOST_CALLS)
-
-    def experiment(self, settings: Settings) -> Callable[..., Finding]:
-        return partial(
-            explain,
-            self.record,
-            against=self.against,
-            check=harmless_checks(self.checks, settings),
-            max_calls=self.max_calls,
-            max_cost=self.max_cost,
-        )
 
 
 class ImpactRequest(_ExperimentRequest):
@@ -80,7 +70,7 @@ class ImpactRequest(_ExperimentRequest):
             "prompt_file": None if self.prompt_text is None else parse_template(stem, self.prompt_text, is_typed=True),
             "edit": self.edits,
             "set": self.params,
-            "check": harmless_checks(self.checks, settings),
+            "check": require_harmless(self.checks, settings),
             "sample": self.sample,
             "max_calls": self.max_calls,
             "max_cost": self.max_cost,
@@ -97,13 +87,15 @@ class FindingList(msgspec.Struct):
 @router.post("/explain", responses=gives(FindingSummary))
 def start_explain(site: CurrentSite, request: ExplainRequest) -> Response:
     """Start finding out why a record's answer is what it is. It spends money up to its caps, in the background."""
-    return _started(site, request.experiment(site.store.settings))
+    checks = require_harmless(request.checks, site.store.settings)
+    experiment = partial(explain, request.record, against=request.against, check=checks)
+    return _start(site, partial(experiment, max_calls=request.max_calls, max_cost=request.max_cost))
 
 
 @router.post("/impact", responses=gives(FindingSummary))
 def start_impact(site: CurrentSite, request: ImpactRequest) -> Response:
     """Start measuring a change on real traffic, or resume a run that was cut short. It spends up to its caps."""
-    return _started(site, partial(impact, **request.list_options(site.store.settings)))
+    return _start(site, partial(impact, **request.list_options(site.store.settings)))
 
 
 @router.post("/impact/estimate", responses=gives(ImpactEstimate))
@@ -115,15 +107,15 @@ def estimate_impact(store: CurrentStore, request: ImpactRequest) -> Response:
 @router.get("/findings", responses=gives(FindingList))
 def list_findings(store: CurrentStore, limit: Annotated[int, Query(ge=1)] = 100) -> Response:
     """The experiments that are running or have ended, newest first."""
-    found = _findings(store).list()
-    return json_reply(FindingList([summary_of(each) for each in found[:limit]], len(found)))
+    found = Findings(store.settings).list()
+    return json_reply(FindingList([summarize_finding(each) for each in found[:limit]], len(found)))
 
 
 @router.get("/findings/{finding_id}", responses=gives(FindingView))
 def get_finding(store: CurrentStore, finding_id: str) -> Response:
     """An experiment's result so far, by id, unique prefix or `last`."""
     result = _load(store, finding_id)
-    stopping = result.status == "running" and _findings(store).is_asked_to_stop(result.id)
+    stopping = result.status == "running" and Findings(store.settings).is_asked_to_stop(result.id)
     return json_reply(finding_view(result, store, stopping=stopping))
 
 
@@ -132,8 +124,8 @@ def cancel_finding(store: CurrentStore, finding_id: str) -> Response:
     """Stop an experiment, wherever it was started. The calls under way have one second to end."""
     result = _load(store, finding_id)
     if result.status == "running":
-        _findings(store).ask_to_stop(result.id)
-    return json_reply(summary_of(result))
+        Findings(store.settings).ask_to_stop(result.id)
+    return json_reply(summarize_finding(result))
 
 
 @router.get("/findings/{finding_id}/report.{format}", responses=gives(str, "text/plain"), response_class=Response)
@@ -146,17 +138,13 @@ def download_report(store: CurrentStore, finding_id: str, format: Literal["html"
     return Response(_REPORTS[format](result, store), headers=headers, media_type="text/plain")
 
 
-def _started(site: Site, experiment: Callable[..., Finding]) -> Response:
-    return json_reply(summary_of(site.jobs.start(experiment, site.store.settings, site.closing)))
-
-
-def _findings(store: Store) -> Findings:
-    return Findings(store.settings)
+def _start(site: Site, experiment: Callable[..., Finding]) -> Response:
+    return json_reply(summarize_finding(site.jobs.start(experiment, site.store.settings, site.closing)))
 
 
 def _load(store: Store, finding_id: str) -> Finding:
     try:
-        return _findings(store).load(finding_id)
+        return Findings(store.settings).load(finding_id)
     except StoreError:
         raise
     except PlayheadError as error:

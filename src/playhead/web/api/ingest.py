@@ -26,80 +26,34 @@ from playhead.gateway.content_encoding import Undecodable, decoder
 from playhead.gateway.headers import labels_of
 from playhead.store.capture_rules import parse_capture_header
 from playhead.store.store import Store
+from playhead.telemetry import can_use_protobuf
 from playhead.web.responses import ErrorDetail, code_for_status, gives, json_reply, takes
 from playhead.web.state import CurrentStore
 from playhead.wire.json_values import MAX_DEPTH, as_list, objects, too_deep
 
+log = logging.getLogger("playhead")
+router = APIRouter(tags=["Recording"])
+_MAX_CALLS = 10_000
+_MAX_BYTES = 32 << 20
+_MAX_SPANS = 50_000
+JSON, PROTOBUF = "application/json", "application/x-protobuf"
+_SMALLER_BATCHES = "Lower OTEL_BSP_MAX_EXPORT_BATCH_SIZE."
+_NO_EXTRA = "Spans in protobuf need an extra. Install it with: pip install 'playhead[otel]', or export as http/json."
+_CODES = {413: 8, 503: 14}
+_INVALID_ARGUMENT = 3
+_CONTENT = {
+    JSON: {"schema": {"type": "object"}},
+    PROTOBUF: {"schema": {"type": "string", "format": "binary"}},
+}
+# Two batches may tell of one call, and the second must find the first in the store.
+_one_at_a_time = threading.Lock()
+
 
 class GatewayHost(NamedTuple):
-    """The gateway that the site shares a process with: the session of its calls, and how it counts new ones."""
+    """The gateway that shares this process: the session of its calls, and how to count a new one."""
 
     session: str | None = None
     count_one: Callable[[], None] = lambda: None
-
-    def count_new(self, calls: int) -> None:
-        for _ in range(calls):
-            self.count_one()
-
-
-def host_of(request: Request) -> GatewayHost:
-    return getattr(request.app.state, "host", GatewayHost())
-
-
-async def body_of(request: Request, limit: int, advice: str) -> bytes:
-    """The body without its content coding. `limit` holds both before and after that is removed."""
-    too_large = HTTPException(413, f"The request is larger than the limit of {limit >> 20} MB, decompressed. {advice}")
-    if int(request.headers.get("content-length") or 0) > limit:
-        raise too_large
-    decode, body, received = decoder(request.headers.get("content-encoding")), bytearray(), 0
-    try:
-        async for data in request.stream():
-            received += len(data)
-            body += decode(data, limit - len(body)) if decode and data else data
-            if max(received, len(body)) > limit:
-                raise too_large
-    except Undecodable:
-        raise HTTPException(400, "The body is not in its Content-Encoding. Send it plain, or as gzip.") from None
-    except ClientDisconnect:
-        raise HTTPException(400, "The body was cut short. Send it again.") from None
-    if received and not body:
-        raise HTTPException(400, "The compressed body holds nothing, or was cut short. Send it again.")
-    return bytes(body)
-
-
-def json_of(body: bytes) -> Any:
-    if too_deep(body):
-        raise HTTPException(400, f"The JSON is nested deeper than Playhead's limit of {MAX_DEPTH} levels. Flatten it.")
-    try:
-        return json.loads(body)
-    except ValueError as error:
-        raise HTTPException(400, f"The request's body cannot be read: {error}. Send plain JSON in UTF-8.") from None
-
-
-def take(store: Store, request: Request, items: Iterable[FoundCall | Skipped]) -> tuple[Imported, set[str]]:
-    """Store calls, and give the ids of those kept. The request's own `x-playhead-*` headers apply to each."""
-    # A `traceparent` here is about the post, and not about the calls in it.
-    headers: Headers = tuple(
-        (name.decode("latin-1"), header_text(value))
-        for name, value in request.headers.raw
-        if name.startswith(b"x-playhead-")
-    )
-    defaults, capture = labels_of(headers, host_of(request).session), parse_capture_header(headers)
-
-    def labelled(found: FoundCall) -> FoundCall:
-        own = found.exchange.labels
-        tags = tuple(dict.fromkeys(own.tags + defaults.tags))
-        labels = replace(defaults, **{name: value for name, value in asdict(own).items() if value} | {"tags": tags})
-        return found._replace(exchange=replace(found.exchange, labels=labels))
-
-    intake = Importer(store, live=True, capture=capture)
-    intake.take(labelled(item) if isinstance(item, FoundCall) else item for item in items)
-    return intake.result(), set(intake.ids)
-
-
-router = APIRouter(tags=["Recording"])
-
-_MAX_CALLS = 10_000
 
 
 class Rejection(msgspec.Struct):
@@ -122,14 +76,14 @@ class Posted(msgspec.Struct):
 @router.post("/api/records", responses=gives(Posted), openapi_extra=takes(posted.PostedCall | list[posted.PostedCall]))
 async def post_records(store: CurrentStore, request: Request) -> Response:
     """Record one call, or a list, that went straight to a provider. Posting a call twice adds nothing."""
-    body = await body_of(request, store.settings.server.max_body_bytes, "Send less, or raise server.max_body_mb.")
+    body = await _read_body(request, store.settings.server.max_body_bytes, "Send less, or raise server.max_body_mb.")
     done = await run_in_threadpool(_record_posted, store, request, body)
-    host_of(request).count_new(done.imported)
+    _count_new(request, done.imported)
     return json_reply(done)
 
 
 def _record_posted(store: Store, request: Request, body: bytes) -> Posted:
-    data = json_of(body)
+    data = _parse_json(body)
     calls = data if isinstance(data, list) else [data]
     if len(calls) > _MAX_CALLS:
         raise HTTPException(413, f"The list is longer than the limit of {_MAX_CALLS:,} calls. Post it in parts.")
@@ -139,32 +93,120 @@ def _record_posted(store: Store, request: Request, body: bytes) -> Posted:
     if rejected and len(rejected) == len(items):
         which = "the call" if len(items) == 1 else "any of the calls. As for the first"
         raise HTTPException(400, f"Playhead cannot record {which}: {rejected[0].reason}. /reference has the form.")
-    result, kept = take(store, request, items)
+    result, kept = _store_calls(store, request, items)
     ids = [item.exchange.id if isinstance(item, FoundCall) and item.exchange.id in kept else None for item in items]
     return Posted(ids, result.imported, result.already_there, result.withheld, rejected)
 
 
-JSON, PROTOBUF = "application/json", "application/x-protobuf"
-MAX_SPANS = 50_000
-SMALLER_BATCHES = "Lower OTEL_BSP_MAX_EXPORT_BATCH_SIZE."
-
-_CODES = {413: 8, 503: 14}
-_INVALID_ARGUMENT = 3
-
-
-def can_read_protobuf() -> bool:
+@router.post(
+    "/v1/traces",
+    responses={200: {"content": _CONTENT}},
+    openapi_extra={"requestBody": {"required": True, "content": _CONTENT}},
+)
+async def post_traces(store: CurrentStore, request: Request) -> Response:
+    """OTLP over HTTP, in protobuf or JSON. A span about a model call becomes a record, unless the call has one."""
+    media_type = request.headers["content-type"].partition(";")[0].strip().lower()
+    if media_type == PROTOBUF and not can_use_protobuf():
+        return _refuse_spans(415, _NO_EXTRA, JSON)
     try:
-        import opentelemetry.proto  # noqa: F401
-    except ImportError:
-        return False
-    return True
+        body = await _read_body(request, min(_MAX_BYTES, store.settings.server.max_body_bytes), _SMALLER_BATCHES)
+        imported, faults = await run_in_threadpool(_record_spans, store, request, body, media_type)
+    except HTTPException as error:
+        return _refuse_spans(error.status_code, error.detail, media_type)
+    except StoreError as error:
+        return _refuse_spans(503, str(error), media_type)
+    _count_new(request, imported)
+    reasons = list(dict.fromkeys(fault.reason for fault in faults))[:5]
+    return _accept_spans(len(faults), f"Playhead could not record a span: {'; '.join(reasons)}.", media_type)
 
 
-def document_of(body: bytes, media_type: str) -> dict[str, Any]:
-    """The request as OTLP JSON."""
+def _record_spans(store: Store, request: Request, body: bytes, media_type: str) -> tuple[int, list[Skipped]]:
+    file = InputFile.of_bytes("the request", body)
+    document = Entry(_parse_otlp(body, media_type), file.name, lambda _: 1)
+    if not document.at("resourceSpans").data and not reader.recognises(document.data):
+        return 0, []
+    _drop_own_spans(document)
+    with _one_at_a_time:
+        state = request.app.state
+        state.enclosing = getattr(state, "enclosing", None) or Enclosing()
+        items = list(reader.read(iter([document]), file, Context(store), state.enclosing))
+        result, _ = _store_calls(store, request, items)
+    return result.imported, [item for item in items if isinstance(item, Skipped) and item.fault]
+
+
+def _drop_own_spans(document: Entry) -> None:
+    """A collector may send Playhead's spans back to it, and each record made of one would be sent out again."""
+    for resource in document.each("resourceSpans"):
+        for scope in resource.each("scopeSpans"):
+            if scope.at("scope", "name").data == "playhead":
+                scope.data["spans"] = []
+
+
+def _get_host(request: Request) -> GatewayHost:
+    return getattr(request.app.state, "host", GatewayHost())
+
+
+def _count_new(request: Request, calls: int) -> None:
+    for _ in range(calls):
+        _get_host(request).count_one()
+
+
+async def _read_body(request: Request, limit: int, advice: str) -> bytes:
+    """Read the body and remove its content coding. `limit` applies both before and after that."""
+    too_large = HTTPException(413, f"The request is larger than the limit of {limit >> 20} MB, decompressed. {advice}")
+    if int(request.headers.get("content-length") or 0) > limit:
+        raise too_large
+    decode, body, received = decoder(request.headers.get("content-encoding")), bytearray(), 0
+    try:
+        async for data in request.stream():
+            received += len(data)
+            body += decode(data, limit - len(body)) if decode and data else data
+            if max(received, len(body)) > limit:
+                raise too_large
+    except Undecodable:
+        raise HTTPException(400, "The body is not in its Content-Encoding. Send it plain, or as gzip.") from None
+    except ClientDisconnect:
+        raise HTTPException(400, "The body was cut short. Send it again.") from None
+    if received and not body:
+        raise HTTPException(400, "The compressed body holds nothing, or was cut short. Send it again.")
+    return bytes(body)
+
+
+def _parse_json(body: bytes) -> Any:
+    if too_deep(body):
+        raise HTTPException(400, f"The JSON is nested deeper than Playhead's limit of {MAX_DEPTH} levels. Flatten it.")
+    try:
+        return json.loads(body)
+    except ValueError as error:
+        raise HTTPException(400, f"The request's body cannot be read: {error}. Send plain JSON in UTF-8.") from None
+
+
+def _store_calls(store: Store, request: Request, items: Iterable[FoundCall | Skipped]) -> tuple[Imported, set[str]]:
+    """Store calls, and give the ids of those kept. The request's own `x-playhead-*` headers apply to each."""
+    # A `traceparent` here is about the post, and not about the calls in it.
+    headers: Headers = tuple(
+        (name.decode("latin-1"), header_text(value))
+        for name, value in request.headers.raw
+        if name.startswith(b"x-playhead-")
+    )
+    defaults, capture = labels_of(headers, _get_host(request).session), parse_capture_header(headers)
+
+    def add_labels(found: FoundCall) -> FoundCall:
+        own = found.exchange.labels
+        tags = tuple(dict.fromkeys(own.tags + defaults.tags))
+        labels = replace(defaults, **{name: value for name, value in asdict(own).items() if value} | {"tags": tags})
+        return found._replace(exchange=replace(found.exchange, labels=labels))
+
+    importer = Importer(store, live=True, capture=capture)
+    importer.take(add_labels(item) if isinstance(item, FoundCall) else item for item in items)
+    return importer.result(), set(importer.ids)
+
+
+def _parse_otlp(body: bytes, media_type: str) -> dict[str, Any]:
+    """Parse the request into OTLP's JSON form."""
     if media_type == PROTOBUF:
         return _from_protobuf(body)
-    document = json_of(body)
+    document = _parse_json(body)
     if not isinstance(document, dict) or not isinstance(document.get("resourceSpans") or [], list):
         raise HTTPException(400, 'This is not OTLP JSON. Send an object such as {"resourceSpans": [...]}.')
     scopes = (scope for each in objects(document.get("resourceSpans")) for scope in objects(each.get("scopeSpans")))
@@ -172,7 +214,7 @@ def document_of(body: bytes, media_type: str) -> dict[str, Any]:
     return document
 
 
-def accepted(rejected: int, message: str, media_type: str) -> Response:
+def _accept_spans(rejected: int, message: str, media_type: str) -> Response:
     if media_type == JSON:
         partly = {"partialSuccess": {"rejectedSpans": str(rejected), "errorMessage": message}}
         return json_reply(partly if rejected else {})
@@ -183,8 +225,9 @@ def accepted(rejected: int, message: str, media_type: str) -> Response:
     return Response(reply.SerializeToString(), media_type=PROTOBUF)
 
 
-def refused(status: int, message: str, media_type: str) -> Response:
-    """A `google.rpc.Status`. In JSON it also has the `error` of every other route."""
+def _refuse_spans(status: int, message: str, media_type: str) -> Response:
+    """Reply with a `google.rpc.Status`. In JSON it also has the `error` field that every other route has."""
+    _warn_once(message)
     code = _CODES.get(status, _INVALID_ARGUMENT)
     if media_type == JSON:
         error = ErrorDetail(code_for_status(status), message)
@@ -197,8 +240,8 @@ def refused(status: int, message: str, media_type: str) -> Response:
 
 
 def _check_count(spans: int) -> None:
-    if spans > MAX_SPANS:
-        raise HTTPException(413, f"The request has more than the limit of {MAX_SPANS:,} spans. {SMALLER_BATCHES}")
+    if spans > _MAX_SPANS:
+        raise HTTPException(413, f"The request has more than the limit of {_MAX_SPANS:,} spans. {_SMALLER_BATCHES}")
 
 
 def _from_protobuf(body: bytes) -> dict[str, Any]:
@@ -219,69 +262,7 @@ def _from_protobuf(body: bytes) -> dict[str, Any]:
     return document
 
 
-log = logging.getLogger("playhead")
-
-
-_MAX_BYTES = 32 << 20
-_NO_EXTRA = "Spans in protobuf need an extra. Install it with: pip install 'playhead[otel]', or export as http/json."
-_CONTENT = {
-    JSON: {"schema": {"type": "object"}},
-    PROTOBUF: {"schema": {"type": "string", "format": "binary"}},
-}
-# Two batches may tell of one call, and the second must find the first in the store.
-_one_at_a_time = threading.Lock()
-
-
-@router.post(
-    "/v1/traces",
-    responses={200: {"content": _CONTENT}},
-    openapi_extra={"requestBody": {"required": True, "content": _CONTENT}},
-)
-async def post_traces(store: CurrentStore, request: Request) -> Response:
-    """OTLP over HTTP, in protobuf or JSON. A span about a model call becomes a record, unless the call has one."""
-    media_type = request.headers["content-type"].partition(";")[0].strip().lower()
-    if media_type == PROTOBUF and not can_read_protobuf():
-        return _refused(415, _NO_EXTRA, JSON)
-    try:
-        body = await body_of(request, min(_MAX_BYTES, store.settings.server.max_body_bytes), SMALLER_BATCHES)
-        imported, faults = await run_in_threadpool(_record_spans, store, request, body, media_type)
-    except HTTPException as error:
-        return _refused(error.status_code, error.detail, media_type)
-    except StoreError as error:
-        return _refused(503, str(error), media_type)
-    host_of(request).count_new(imported)
-    reasons = list(dict.fromkeys(fault.reason for fault in faults))[:5]
-    return accepted(len(faults), f"Playhead could not record a span: {'; '.join(reasons)}.", media_type)
-
-
-def _record_spans(store: Store, request: Request, body: bytes, media_type: str) -> tuple[int, list[Skipped]]:
-    file = InputFile.of_bytes("the request", body)
-    document = Entry(document_of(body, media_type), file.name, lambda _: 1)
-    if not document.at("resourceSpans").data and not reader.recognises(document.data):
-        return 0, []
-    _drop_own_spans(document)
-    with _one_at_a_time:
-        state = request.app.state
-        state.enclosing = getattr(state, "enclosing", None) or Enclosing()
-        items = list(reader.read(iter([document]), file, Context(store), state.enclosing))
-        result, _ = take(store, request, items)
-    return result.imported, [item for item in items if isinstance(item, Skipped) and item.fault]
-
-
-def _drop_own_spans(document: Entry) -> None:
-    """A collector may send Playhead's spans back to it, and each record made of one would be sent out again."""
-    for resource in document.each("resourceSpans"):
-        for scope in resource.each("scopeSpans"):
-            if scope.at("scope", "name").data == "playhead":
-                scope.data["spans"] = []
-
-
-def _refused(status: int, message: str, media_type: str) -> Response:
-    _warn_once(message)
-    return refused(status, message, media_type)
-
-
 @functools.lru_cache(maxsize=32)
 def _warn_once(message: str) -> None:
-    """Most exporters show only a refusal's status."""
+    """Log why spans were refused, since most exporters show only the status."""
     log.warning("Spans were refused. %s", message)

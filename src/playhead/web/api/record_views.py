@@ -1,13 +1,25 @@
-"""A record as a page shows it."""
+"""The routes behind a record's page. No reply grows with the call: long parts are fetched piece by piece."""
 
+import json
 import mimetypes
-from itertools import islice
-from typing import Annotated
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from itertools import islice, pairwise
+from typing import Annotated, Any, Literal
 
+import msgspec
 from fastapi import APIRouter, Path, Query, Response
 
-from playhead.conversation import Media, Part
+from playhead.conversation import Media, Message, Part
 from playhead.errors import PlayheadError, RecordNotFound
+from playhead.exchange import Exchange, Headers
+from playhead.experiments.diff import diff
+from playhead.experiments.explain.results import Explanation
+from playhead.experiments.findings import Finding, Kind, findings, kind_of
+from playhead.experiments.results import Change, Comparison, DiffSpan
+from playhead.record import Record, Timing
+from playhead.store.store import Store
+from playhead.text import clipped
 from playhead.web.api.records import Bytes
 from playhead.web.responses import gives, json_reply
 from playhead.web.state import CurrentStore
@@ -17,41 +29,141 @@ from playhead.web.views.messages import (
     MessageView,
     Place,
     excerpt,
-    flattened,
+    flatten_parts,
+    json_text,
     message_view,
     part_text,
 )
-from playhead.web.views.record import (
-    BodyName,
-    BodyView,
-    DifferenceView,
-    RecordView,
-    Related,
-    ValueName,
-    body_excerpt,
-    body_of,
-    body_views,
-    difference_view,
-    message_at,
-    message_views,
-    record_view,
-    related,
-    value_excerpt,
-)
+from playhead.wire import APIS
+from playhead.wire.failures import advice_for, cause_of
 from playhead.wire.json_values import decode_media
 from playhead.wire.parse import ParsedCall
+from playhead.wire.provenance import caveat
 
 router = APIRouter(prefix="/records/{record_id}", tags=["Reading"])
 
 Start = Annotated[int, Query(ge=0)]
 PartNumber = Annotated[int, Path(ge=0, le=10**9)]
+BodyName = Literal["request", "response", "asked"]
+ValueName = Literal["params", "variables", "tools"]
+
+_OPENING_MESSAGES = 2
+_LATEST_MESSAGES = 10
+_TIME_SLICES = 120
+_LONGEST_FACT = 2000
+_MOST_FACTS = 100
+_MOST_REPLAYS = 50
+_MOST_CHANGES = 50
+_LONGEST_VALUE = 300
+_LONGEST_DIFF = 30_000
+
+_VALUES: dict[ValueName, Callable[[ParsedCall], Any]] = {
+    "params": lambda call: call.record.execution.params,
+    "variables": lambda call: call.record.prompt.variables,
+    "tools": lambda call: [
+        {field: value for field, value in msgspec.structs.asdict(tool).items() if value is not None}
+        for tool in call.conversation.tools
+    ],
+}
+
+
+class Arrival(msgspec.Struct):
+    """How a reply arrived: its bytes in each of equal `slices` of the time from the call's start to `end_ms`."""
+
+    chunks: int
+    end_ms: float
+    longest_pause_ms: float | None
+    slices: list[int]
+
+
+class RecordView(msgspec.Struct, kw_only=True):
+    """`record` is a summary, with long facts cut short. A long history has a gap between `opening` and `latest`."""
+
+    record: dict[str, Any]
+    opening: list[MessageView]
+    latest: list[MessageView]
+    answer: MessageView
+    finish_reason: str | None
+    caveat: str | None
+    """Says so if the record was rebuilt, and what it lacks."""
+    cause: str | None
+    advice: dict[str, str]
+    """Why the call failed, and what each of its retry and replay classes means."""
+    has_vectors: bool
+    tool_names: list[str]
+    values: dict[ValueName, Excerpt]
+    """As JSON text. Those that are empty are left out."""
+    arrival: Arrival | None
+    replays: int
+
+
+class BodyView(msgspec.Struct):
+    """The start of a body as text, and the address of its exact bytes."""
+
+    name: BodyName
+    size: int
+    href: str
+    preview: Excerpt
+    headers: Headers
+
+
+class Mention(msgspec.Struct):
+    """An experiment. One that is not done has its status for a `verdict`."""
+
+    id: str
+    kind: Kind
+    created_at: datetime
+    verdict: str
+    summary: str
+
+
+class Related(msgspec.Struct):
+    """Summaries of the newest replays, and the experiments that explained, replayed or made the record."""
+
+    replays: list[dict[str, Any]]
+    findings: list[Mention]
+
+
+class ChangeView(msgspec.Struct):
+    """A value that differs, as JSON text. It is null on the side that lacks it."""
+
+    path: str
+    old: str | None
+    new: str | None
+
+
+class DifferenceView(msgspec.Struct):
+    """The first changes and the start of the word diffs. `whole` is false where any was left out."""
+
+    comparison: Comparison
+    changes: list[ChangeView]
+    template: list[DiffSpan]
+    answer: list[DiffSpan]
+    whole: bool
 
 
 @router.get("/view", responses=gives(RecordView))
 def get_view(store: CurrentStore, record_id: str) -> Response:
     """What a record's page shows first, in a bounded size."""
-    reading = store.reading(record_id)
-    return json_reply(record_view(reading, store.count(f"replay_of:{reading.record.id}")))
+    call = store.reading(record_id)
+    record, count = call.record, len(call.conversation.messages)
+    values = {name: value for name, read in _VALUES.items() if (value := read(call))}
+    view = RecordView(
+        record=_summarize(record),
+        opening=_message_views(call, 0, _OPENING_MESSAGES),
+        latest=_message_views(call, max(count - _LATEST_MESSAGES, _OPENING_MESSAGES), count),
+        answer=message_view(_get_message(call, "answer"), record.id, "answer"),
+        finish_reason=_cut_short(call.answer.finish_reason),
+        caveat=_cut_short(caveat(record.source)),
+        cause=_cut_short(cause_of(record)),
+        advice=advice_for(record),
+        has_vectors=APIS[record.api].is_embedding and record.outcome == "ok",
+        tool_names=_cut_short([tool.name for tool in call.conversation.tools]),
+        values={name: _value_excerpt(call, name) for name in values},
+        arrival=_measure_arrival(record.timing),
+        replays=store.count(f"replay_of:{record.id}"),
+    )
+    return json_reply(view)
 
 
 @router.get("/messages", responses=gives(list[MessageView]))
@@ -59,29 +171,29 @@ def list_messages(
     store: CurrentStore, record_id: str, start: Start = 0, limit: Annotated[int, Query(ge=1, le=100)] = 100
 ) -> Response:
     """The request's messages, from number `start`."""
-    return json_reply(message_views(store.reading(record_id), start, start + limit))
+    return json_reply(_message_views(store.reading(record_id), start, start + limit))
 
 
 @router.get("/messages/{place}", responses=gives(MessageView))
 def get_message(store: CurrentStore, record_id: str, place: Place, start: Start = 0) -> Response:
     """One message, by its number or `answer`, from its part number `start`."""
-    reading = store.reading(record_id)
-    return json_reply(message_view(message_at(reading, place), reading.record.id, place, start))
+    call = store.reading(record_id)
+    return json_reply(message_view(_get_message(call, place), call.record.id, place, start))
 
 
 @router.get("/messages/{place}/parts/{number}", responses=gives(Excerpt))
 def get_part(store: CurrentStore, record_id: str, place: Place, number: PartNumber, start: Start = 0) -> Response:
     """The text of one part of a message, from character `start`."""
-    reading = store.reading(record_id)
-    part, in_result = _part_at(reading, place, number)
-    address = f"/api/records/{reading.record.id}/messages/{place}/parts/{number}"
+    call = store.reading(record_id)
+    part, in_result = _find_part(call, place, number)
+    address = f"/api/records/{call.record.id}/messages/{place}/parts/{number}"
     return json_reply(excerpt(part_text(part, in_result=in_result), address, start))
 
 
 @router.get("/messages/{place}/parts/{number}/media", response_class=Bytes)
 def get_media(store: CurrentStore, record_id: str, place: Place, number: PartNumber) -> Response:
     """Media that was sent inline. Only a raster image keeps its type; anything else is a download."""
-    part, _ = _part_at(store.reading(record_id), place, number)
+    part, _ = _find_part(store.reading(record_id), place, number)
     if not (isinstance(part, Media) and part.data):
         raise RecordNotFound(f"Part {number} holds no inline media. Playhead never fetches a recorded URL.")
     if (data := decode_media(part.data)) is None:
@@ -95,40 +207,145 @@ def get_media(store: CurrentStore, record_id: str, place: Place, number: PartNum
 @router.get("/values/{name}", responses=gives(Excerpt))
 def get_value(store: CurrentStore, record_id: str, name: ValueName, start: Start = 0) -> Response:
     """The parameters, the prompt's variables or the tools on offer, as JSON text from character `start`."""
-    return json_reply(value_excerpt(store.reading(record_id), name, start))
+    return json_reply(_value_excerpt(store.reading(record_id), name, start))
 
 
 @router.get("/bodies", responses=gives(list[BodyView]))
 def list_bodies(store: CurrentStore, record_id: str) -> Response:
     """The headers, size and start of each body."""
-    return json_reply(body_views(store.exchange(record_id)))
+    exchange, views = store.exchange(record_id), []
+    headers = {"request": exchange.request_headers, "response": exchange.response_headers}
+    for name, body in _list_bodies(exchange).items():
+        address = f"/api/records/{exchange.id}/{name}"
+        views.append(BodyView(name, len(body), address, _body_excerpt(exchange, name), headers.get(name, ())))
+    return json_reply(views)
 
 
 @router.get("/bodies/{name}", responses=gives(Excerpt))
 def get_body(store: CurrentStore, record_id: str, name: BodyName, start: Start = 0) -> Response:
     """One body as text, from character `start`."""
-    return json_reply(body_excerpt(store.exchange(record_id), name, start))
+    return json_reply(_body_excerpt(store.exchange(record_id), name, start))
 
 
 @router.get("/asked", response_class=Bytes)
 def get_asked(store: CurrentStore, record_id: str) -> Response:
     """The exact bytes that the caller sent, before any route, prompt or translation changed them."""
-    return Bytes(body_of(store.exchange(record_id), "asked"))
+    return Bytes(_get_body(store.exchange(record_id), "asked"))
 
 
 @router.get("/related", responses=gives(Related))
 def get_related(store: CurrentStore, record_id: str) -> Response:
     """A record's newest replays, and the experiments that it was part of."""
-    return json_reply(related(store, store.get(record_id)))
+    record = store.get(record_id)
+    replays = store.find(f"replay_of:{record.id}", limit=_MOST_REPLAYS, summary=True)
+    mentions = [
+        Mention(it.id, kind_of(it), it.created_at, it.verdict if it.status == "done" else it.status, it.summary)
+        for it in findings(store=store)
+        if _concerns(store, it, record)
+    ]
+    return json_reply(Related([_summarize(replay) for replay in replays], mentions))
 
 
 @router.get("/difference/{other_id}", responses=gives(DifferenceView))
 def get_difference(store: CurrentStore, record_id: str, other_id: str) -> Response:
     """What changed from this record to another. It makes no model call."""
-    return json_reply(difference_view(store, record_id, other_id))
+    found = diff(record_id, other_id, store=store)
+    changes = [*found.recipe, *found.tool_calls]
+    length = max(sum(len(span.text) for span in spans) for spans in (found.template, found.answer))
+    view = DifferenceView(
+        found.comparison,
+        [_change_view(change) for change in changes[:_MOST_CHANGES]],
+        list(_clip_spans(found.template)),
+        list(_clip_spans(found.answer)),
+        whole=len(changes) <= _MOST_CHANGES and length <= _LONGEST_DIFF,
+    )
+    return json_reply(view)
 
 
-def _part_at(reading: ParsedCall, place: Place, number: int) -> tuple[Part, bool]:
-    for found in islice(flattened(message_at(reading, place).parts), number, None):
+def _summarize(record: Record) -> dict[str, Any]:
+    """Summarize a record, with long facts cut short and without the parameters, which can hold a whole schema."""
+    summary = record.to_dict(summary=True)
+    del summary["execution"]["params"]
+    return {name: _cut_short(value) for name, value in summary.items()}
+
+
+def _message_views(call: ParsedCall, start: int, end: int) -> list[MessageView]:
+    messages = call.conversation.messages[start:end]
+    return [message_view(message, call.record.id, place) for place, message in enumerate(messages, start)]
+
+
+def _get_message(call: ParsedCall, place: Place) -> Message:
+    if place == "answer":
+        return Message("assistant", call.answer.parts)
+    messages = call.conversation.messages
+    if not 0 <= place < len(messages):
+        raise RecordNotFound(f"This record has no message {place}. It has {len(messages)}, numbered from 0.")
+    return messages[place]
+
+
+def _value_excerpt(call: ParsedCall, name: ValueName, start: int = 0) -> Excerpt:
+    return excerpt(json_text(_VALUES[name](call)), f"/api/records/{call.record.id}/values/{name}", start)
+
+
+def _body_excerpt(exchange: Exchange, name: BodyName, start: int = 0) -> Excerpt:
+    text = _get_body(exchange, name).decode("utf-8", "replace")
+    return excerpt(text, f"/api/records/{exchange.id}/bodies/{name}", start)
+
+
+def _get_body(exchange: Exchange, name: BodyName) -> bytes:
+    """Return one body. The one named `asked` is the request itself, unless the gateway changed it."""
+    return _list_bodies(exchange).get(name, exchange.request)
+
+
+def _list_bodies(exchange: Exchange) -> dict[BodyName, bytes]:
+    """List the bodies. The caller's own request is among them only where the provider was sent another."""
+    bodies: dict[BodyName, bytes] = {"request": exchange.request, "response": exchange.response}
+    if exchange.asked and exchange.asked.body not in (b"", exchange.request):
+        bodies["asked"] = exchange.asked.body
+    return bodies
+
+
+def _measure_arrival(timing: Timing) -> Arrival | None:
+    if not (chunks := timing.chunks):
+        return None
+    end_ms, slices = max(timing.latency_ms or 0, chunks[-1].at_ms, 1), [0] * _TIME_SLICES
+    for chunk in chunks:
+        slices[min(int(chunk.at_ms / end_ms * _TIME_SLICES), _TIME_SLICES - 1)] += chunk.size
+    longest_pause = max((later.at_ms - earlier.at_ms for earlier, later in pairwise(chunks)), default=None)
+    return Arrival(len(chunks), end_ms, longest_pause, slices)
+
+
+def _cut_short(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _cut_short(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_cut_short(item) for item in value[:_MOST_FACTS]]
+    return f"{value[:_LONGEST_FACT]}…" if isinstance(value, str) and len(value) > _LONGEST_FACT else value
+
+
+def _concerns(store: Store, result: Finding, record: Record) -> bool:
+    if isinstance(result, Explanation) and result.record == record.id:
+        return True
+    return store.count(f"finding:{result.id} {'id' if record.replay_of else 'replay_of'}:{record.id}") > 0
+
+
+def _change_view(change: Change) -> ChangeView:
+    old, new = (
+        None if value is msgspec.UNSET else clipped(json.dumps(value, ensure_ascii=False), _LONGEST_VALUE)
+        for value in (change.old, change.new)
+    )
+    return ChangeView(clipped(change.path, _LONGEST_VALUE), old, new)
+
+
+def _clip_spans(spans: tuple[DiffSpan, ...]) -> Iterator[DiffSpan]:
+    room = _LONGEST_DIFF
+    for span in spans:
+        yield DiffSpan(span.kind, span.text[:room])
+        if (room := room - len(span.text)) <= 0:
+            return
+
+
+def _find_part(call: ParsedCall, place: Place, number: int) -> tuple[Part, bool]:
+    for found in islice(flatten_parts(_get_message(call, place).parts), number, None):
         return found
     raise RecordNotFound(f"This message has no part {number}. Parts are numbered from 0.")

@@ -10,7 +10,7 @@ from playhead.record import Record
 from playhead.store.store import Store
 from playhead.web.responses import gives, json_reply
 from playhead.web.state import CurrentStore
-from playhead.web.views.messages import RecordRow, row_of
+from playhead.web.views.messages import RecordRow, make_row
 
 router = APIRouter(tags=["Records"])
 
@@ -57,7 +57,7 @@ def list_records(store: CurrentStore, filter: str = "", limit: Limit = 50, befor
 def list_rows(store: CurrentStore, filter: str = "", limit: Limit = 50, before: str | None = None) -> Response:
     """The records that match a filter, each cut down to a small row of a table."""
     records, following = _page(store, filter, limit, before)
-    return json_reply(RowPage([row_of(record) for record in records], following))
+    return json_reply(RowPage([make_row(record) for record in records], following))
 
 
 @router.get("/filter/fields", responses=gives(list[FilterFieldView]))

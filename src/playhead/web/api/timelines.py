@@ -10,7 +10,7 @@ from playhead.threads.steps import Relation
 from playhead.threads.timeline import PAGE_TURNS, Grouping, ThreadTurn, Timeline, load_timeline, load_turns
 from playhead.web.responses import gives, json_reply
 from playhead.web.state import CurrentStore
-from playhead.web.views.messages import MessageView, RecordRow, message_view, row_of
+from playhead.web.views.messages import MessageView, RecordRow, make_row, message_view
 
 _MAX_MESSAGES = 20
 
@@ -55,7 +55,7 @@ def list_turns(
 def _turn_view(turn: ThreadTurn) -> TimelineTurn:
     record, added = turn.record, turn.added
     return TimelineTurn(
-        row=row_of(record),
+        row=make_row(record),
         gap_ms=turn.gap_ms,
         relation=added.relation,
         back=added.back,

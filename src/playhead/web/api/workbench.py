@@ -5,18 +5,13 @@ from decimal import Decimal
 import msgspec
 from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from playhead.experiments import workbench
 from playhead.experiments.cost import SpendLimit
 from playhead.experiments.results import DiffSpan
 from playhead.experiments.text_diff import word_diff
-from playhead.experiments.workbench import (
-    Draft,
-    DraftPlan,
-    EditableRecipe,
-    Event,
-)
+from playhead.experiments.workbench import Draft, DraftPlan, EditableRecipe, Event
 from playhead.json_output import to_json
 from playhead.prompts.files import PromptChanged, PromptFile, load_prompt, save_prompt
 from playhead.prompts.template import MAX_BYTES
@@ -34,10 +29,8 @@ class CappedDraft(Draft):
     max_cost_usd: Decimal | None = None
 
 
-class PromptText(BaseModel):
+class PromptText(BaseModel, extra="forbid"):
     """A text for the registry prompt of this name."""
-
-    model_config = ConfigDict(extra="forbid")
 
     name: str = Field(max_length=300)
     text: str = Field(max_length=MAX_BYTES)

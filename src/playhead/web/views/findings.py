@@ -1,6 +1,5 @@
 """Findings as pages show them, in the words of the other reports."""
 
-from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 
@@ -114,7 +113,7 @@ class FindingView(msgspec.Struct, omit_defaults=True):
     impact: ImpactView | None = None
 
 
-def summary_of(result: Finding) -> FindingSummary:
+def summarize_finding(result: Finding) -> FindingSummary:
     return FindingSummary(
         id=result.id,
         kind=kind_of(result),
@@ -131,20 +130,22 @@ def summary_of(result: Finding) -> FindingSummary:
 
 def finding_view(result: Finding, store: Store, *, stopping: bool) -> FindingView:
     if isinstance(result, Impact):
-        return FindingView(summary_of(result), stopping, impact=_impact_view(result, store))
+        return FindingView(summarize_finding(result), stopping, impact=_impact_view(result, store))
     examples = [_example(store, result.good_answer, passed=True), _example(store, result.bad_answer, passed=False)]
-    return FindingView(summary_of(result), stopping, explain=ExplanationView(result, list(filter(None, examples))))
+    return FindingView(
+        summarize_finding(result), stopping, explain=ExplanationView(result, list(filter(None, examples)))
+    )
 
 
 def _example(store: Store, id: str | None, *, passed: bool) -> Example | None:
     if id is None:
         return None
     try:
-        reading = store.reading(id)
+        call = store.reading(id)
     except RecordNotFound:
         return None
-    error = None if ComparedRecord(reading.record).ok else sentence(describe_failure(reading.record))
-    return Example(id, passed, message_view(Message(role="assistant", parts=reading.answer.parts), id, "answer"), error)
+    error = None if ComparedRecord(call.record).ok else sentence(describe_failure(call.record))
+    return Example(id, passed, message_view(Message(role="assistant", parts=call.answer.parts), id, "answer"), error)
 
 
 def _impact_view(result: Impact, store: Store) -> ImpactView:
@@ -155,22 +156,22 @@ def _impact_view(result: Impact, store: Store) -> ImpactView:
         _scenario(row, has_tools=report.has_tools, remarks="" if running else row.remarks) for row in report.rows
     ]
     cases = worst_cases(result, store, most=0 if running else 10, longest=4000)
+    worst = [
+        WorstRecord(case.scenario, case.record, case.reason, case.question, [AnswerView(*it) for it in case.answers])
+        for case in cases
+    ]
+    reach = {}
+    for title in scenarios[0].measures if scenarios else ():
+        bounds = [bound for each in scenarios for bound in each.measures[title].bounds or ()]
+        reach[title] = Axis.covering([2 * result.margin if title == _SCORE else 0.1, *bounds]).reach
     return ImpactView(
         facts=report.facts,
         warnings=report.warnings,
         key=report.key,
         margin=result.margin,
-        reach={
-            title: _reach((each.measures[title] for each in scenarios), 2 * result.margin if title == _SCORE else 0.1)
-            for title in (scenarios[0].measures if scenarios else ())
-        },
+        reach=reach,
         scenarios=scenarios,
-        worst=[
-            WorstRecord(
-                case.scenario, case.record, case.reason, case.question, [AnswerView(*each) for each in case.answers]
-            )
-            for case in cases
-        ],
+        worst=worst,
     )
 
 
@@ -178,7 +179,3 @@ def _scenario(row: ReportRow, *, has_tools: bool, remarks: str) -> ScenarioView:
     figures: dict[str, Figure] = {_SCORE: row.score, **row.measures}
     measures = {title: Measure(*figure) for title, figure in figures.items()}
     return ScenarioView(row.name, row.verdict, row.records, row.same_tool if has_tools else None, remarks, measures)
-
-
-def _reach(measures: Iterable[Measure], least: float) -> float:
-    return Axis.covering([least, *(bound for measure in measures for bound in measure.bounds or ())]).reach

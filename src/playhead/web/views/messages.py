@@ -24,6 +24,7 @@ _FIRST_CHARACTERS = 4000
 _LATER_CHARACTERS = 100_000
 _PARTS_AT_ONCE = 25
 _LONGEST_NAME = 200
+_MAX_TAGS = 10
 
 
 class Excerpt(msgspec.Struct, omit_defaults=True):
@@ -67,99 +68,6 @@ class MessageView(msgspec.Struct, omit_defaults=True):
     next: str | None = None
 
 
-def message_view(message: Message, record_id: str, place: Place, start: int = 0) -> MessageView:
-    """The message at a place in a record, from its part number `start`."""
-    address, end = f"/api/records/{record_id}/messages/{place}", start + _PARTS_AT_ONCE
-    parts = list(flattened(message.parts))
-    views = [
-        _part_view(part, f"{address}/parts/{number}", in_result=in_result)
-        for number, (part, in_result) in enumerate(parts[start:end], start)
-    ]
-    return MessageView(message.role, place, views, f"{address}?start={end}" if end < len(parts) else None)
-
-
-def excerpt(text: str, address: str, start: int = 0) -> Excerpt:
-    """A short stretch from the beginning of the text that `address` serves, or a long one from further on."""
-    end = start + (_LATER_CHARACTERS if start else _FIRST_CHARACTERS)
-    left = max(len(text) - end, 0)
-    return Excerpt(text[start:end], left, f"{address}?start={end}" if left else None)
-
-
-def flattened(parts: tuple[Part, ...], *, in_result: bool = False) -> Iterator[tuple[Part, bool]]:
-    """Parts in the order in which they are numbered, each with whether a tool's result holds it."""
-    for part in parts:
-        yield part, in_result
-        if isinstance(part, ToolResult):
-            yield from flattened(part.parts, in_result=True)
-
-
-def part_text(part: Part, *, in_result: bool) -> str:
-    """All that a part shows as text."""
-    match part:
-        case Text(text):
-            return _laid_out(text) if in_result else text
-        case Reasoning(text) | Refusal(text):
-            return text
-        case ToolCall(arguments=value) | Other(value=value):
-            return value if isinstance(value, str) else json_text(value)
-        case Media():
-            return part.url or part.file_id or ""
-        case ToolResult():
-            return ""
-        case _:
-            assert_never(part)
-
-
-def json_text(value: Any) -> str:
-    """Written out here, since a browser would round a large integer."""
-    return _laid_out(json.dumps(value, ensure_ascii=False))
-
-
-def _laid_out(text: str) -> str:
-    """JSON with indents and its values spelled as they were; any other text as it is."""
-    try:
-        return msgspec.json.format(text)
-    except (msgspec.DecodeError, RecursionError):
-        return text
-
-
-def _part_view(part: Part, address: str, *, in_result: bool) -> PartView:
-    content = excerpt(part_text(part, in_result=in_result), address)
-    view = PartView(kind="text", content=content, in_result=in_result)
-    match part:
-        case Reasoning():
-            view.kind = "reasoning"
-        case Refusal():
-            view.kind = "refusal"
-        case ToolCall():
-            view.kind, view.name, view.call_id = "tool_call", _short(part.name), _short(part.id)
-        case ToolResult():
-            view.kind, view.name, view.call_id = "tool_result", _short(part.name), _short(part.call_id)
-            view.is_error = part.is_error
-        case Other():
-            view.kind, view.name = "other", _short(part.kind)
-        case Media():
-            view.kind, view.name, view.media = part.kind, _short(part.name), _media_view(part, f"{address}/media")
-    return view
-
-
-def _media_view(media: Media, address: str) -> MediaView:
-    media_type = _short(media.media_type)
-    if not media.data:
-        return MediaView(media_type)
-    if (data := decode_media(media.data)) is None:
-        return MediaView(media_type, damaged=True)
-    return MediaView(media_type, address, len(data), (media_type or "").lower() in RASTER_TYPES)
-
-
-def _short(name: str | None) -> str | None:
-    return name and name[:_LONGEST_NAME]
-
-
-_LONGEST = 200
-_MAX_TAGS = 10
-
-
 class RecordRow(msgspec.Struct, frozen=True, kw_only=True):
     """What a list shows of a record. Long text is cut short."""
 
@@ -184,24 +92,115 @@ class RecordRow(msgspec.Struct, frozen=True, kw_only=True):
     session: str | None
 
 
-def row_of(record: Record) -> RecordRow:
-    route, prompt = record.execution, record.prompt
+def message_view(message: Message, record_id: str, place: Place, start: int = 0) -> MessageView:
+    """The message at a place in a record, from its part number `start`."""
+    address, end = f"/api/records/{record_id}/messages/{place}", start + _PARTS_AT_ONCE
+    parts = list(flatten_parts(message.parts))
+    views = [
+        _part_view(part, f"{address}/parts/{number}", in_result=in_result)
+        for number, (part, in_result) in enumerate(parts[start:end], start)
+    ]
+    return MessageView(message.role, place, views, f"{address}?start={end}" if end < len(parts) else None)
+
+
+def excerpt(text: str, address: str, start: int = 0) -> Excerpt:
+    """Cut a piece from the text that `address` serves. The first piece is short, and later ones are long."""
+    end = start + (_LATER_CHARACTERS if start else _FIRST_CHARACTERS)
+    left = max(len(text) - end, 0)
+    return Excerpt(text[start:end], left, f"{address}?start={end}" if left else None)
+
+
+def flatten_parts(parts: tuple[Part, ...], *, in_result: bool = False) -> Iterator[tuple[Part, bool]]:
+    """Yield parts in the order in which they are numbered, each with whether it is inside a tool's result."""
+    for part in parts:
+        yield part, in_result
+        if isinstance(part, ToolResult):
+            yield from flatten_parts(part.parts, in_result=True)
+
+
+def part_text(part: Part, *, in_result: bool) -> str:
+    """All that a part shows as text."""
+    match part:
+        case Text(text):
+            return _indent_json(text) if in_result else text
+        case Reasoning(text) | Refusal(text):
+            return text
+        case ToolCall(arguments=value) | Other(value=value):
+            return value if isinstance(value, str) else json_text(value)
+        case Media():
+            return part.url or part.file_id or ""
+        case ToolResult():
+            return ""
+        case _:
+            assert_never(part)
+
+
+def json_text(value: Any) -> str:
+    """Format a value as JSON here, since a browser would round a large integer."""
+    return _indent_json(json.dumps(value, ensure_ascii=False))
+
+
+def _indent_json(text: str) -> str:
+    """Indent JSON without respelling its values. Any other text is returned as it is."""
+    try:
+        return msgspec.json.format(text)
+    except (msgspec.DecodeError, RecursionError):
+        return text
+
+
+def _part_view(part: Part, address: str, *, in_result: bool) -> PartView:
+    content = excerpt(part_text(part, in_result=in_result), address)
+    view = PartView(kind="text", content=content, in_result=in_result)
+    match part:
+        case Reasoning():
+            view.kind = "reasoning"
+        case Refusal():
+            view.kind = "refusal"
+        case ToolCall():
+            view.kind, view.name, view.call_id = "tool_call", _clip_name(part.name), _clip_name(part.id)
+        case ToolResult():
+            view.kind, view.name, view.call_id = "tool_result", _clip_name(part.name), _clip_name(part.call_id)
+            view.is_error = part.is_error
+        case Other():
+            view.kind, view.name = "other", _clip_name(part.kind)
+        case Media():
+            view.kind, view.name, view.media = part.kind, _clip_name(part.name), _media_view(part, f"{address}/media")
+    return view
+
+
+def _media_view(media: Media, address: str) -> MediaView:
+    media_type = _clip_name(media.media_type)
+    if not media.data:
+        return MediaView(media_type)
+    if (data := decode_media(media.data)) is None:
+        return MediaView(media_type, damaged=True)
+    return MediaView(media_type, address, len(data), (media_type or "").lower() in RASTER_TYPES)
+
+
+def _clip_name(name: str | None) -> str | None:
+    return name and name[:_LONGEST_NAME]
+
+
+def make_row(record: Record) -> RecordRow:
+    execution, prompt = record.execution, record.prompt
     return RecordRow(
         id=record.id,
         created_at=record.created_at,
         kind=record.kind,
         outcome=record.outcome,
         status=record.status,
-        model=clipped(route.resolved_model or route.served_model or route.requested_model or "", _LONGEST),
-        scenario=clipped(record.scenario, _LONGEST),
+        model=clipped(
+            execution.resolved_model or execution.served_model or execution.requested_model or "", _LONGEST_NAME
+        ),
+        scenario=clipped(record.scenario, _LONGEST_NAME),
         prompt=prompt.name and "@".join(filter(None, (prompt.name, prompt.version))),
         question=record.preview.question,
         answer=record.preview.answer,
-        error=clipped(record.error_message or record.error_code or "", _LONGEST),
+        error=clipped(record.error_message or record.error_code or "", _LONGEST_NAME),
         latency_ms=record.timing.latency_ms,
         cost_usd=record.cost.usd,
         estimated=is_estimated(record),
         score=record.evaluation.reliability_score,
-        tags=[clipped(tag, _LONGEST) for tag in record.tags[:_MAX_TAGS]],
+        tags=[clipped(tag, _LONGEST_NAME) for tag in record.tags[:_MAX_TAGS]],
         session=record.session,
     )
