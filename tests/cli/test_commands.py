@@ -141,7 +141,7 @@ def test_show_explains_a_failure(project, provider, gateway):
     gateway.call(question())
     ending = project.cli("show", "last").stdout.split("\n\n")[-1]
     assert ending.startswith("error 401 invalid_api_key\n  That key is wrong.\n")
-    assert "should not retry" in ending and "until the key is mended" in ending
+    assert "should not retry" in ending and "Fix the key before a replay" in ending
 
 
 def test_show_keeps_the_start_of_an_answer_that_broke_off(project, provider, gateway):
