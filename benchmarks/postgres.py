@@ -18,8 +18,7 @@ import psycopg
 from made_up import batches
 
 import playhead
-from playhead.fleet.announcements import encode_announcement
-from playhead.fleet.broker import ANNOUNCED, Broker
+from playhead.fleet.broker import ANNOUNCED, Broker, encode_announcement
 from playhead.store.batches import Batches
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))

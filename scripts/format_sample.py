@@ -16,7 +16,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import playhead
-from playhead.fleet.announcements import encode_announcement
+from playhead.fleet.broker import encode_announcement
 from playhead.settings import load_settings
 from playhead.spool import segments
 from playhead.store.batches import Batches

@@ -17,7 +17,7 @@ from playhead.experiments import findings
 from playhead.fixtures import file_format
 from playhead.fixtures.cases import case
 from playhead.fixtures.sharing import anonymize, format
-from playhead.fleet.announcements import decode_announcement
+from playhead.fleet.broker import decode_announcement
 from playhead.formats import jsonl_schema
 from playhead.pricing import book
 from playhead.server import tokens

@@ -32,9 +32,13 @@ class Lock(Protocol):
 
 
 class Backend(Protocol):
-    """One kind of database: SQLite or PostgreSQL. `Database` describes the methods that it passes on."""
+    """One kind of database: SQLite or PostgreSQL. `Database` describes the methods that it passes on.
 
-    def exists(self) -> bool: ...
+    The defaults suit a database server, which manages its own disk and log.
+    """
+
+    def exists(self) -> bool:
+        return True
 
     def engine(self) -> Engine:
         """Connections to a database whose schema is current. Outside `transaction`, each statement stands alone."""
@@ -44,18 +48,20 @@ class Backend(Protocol):
     def lock(self, purpose: str) -> Lock: ...
 
     def explain(self, error: BaseException | None) -> StoreError:
-        """A fault of the driver, with a next step."""
+        """Turn the driver's error into one that gives a next step."""
 
     def shrink(self) -> None: ...
 
     def compact(self) -> None: ...
 
-    def trim_log(self) -> bool: ...
+    def trim_log(self) -> bool:
+        return True
 
     def keep_reserve(self) -> None:
-        """Set some disk aside while it is running low, since deleting rows takes space too."""
+        return
 
-    def use_reserve(self) -> None: ...
+    def use_reserve(self) -> None:
+        return
 
     def close(self) -> None: ...
 

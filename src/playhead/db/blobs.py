@@ -58,7 +58,7 @@ class Objects:
         return (found.key for page in self.pages(folder) for found in page)
 
     def pages(self, folder: str) -> Iterator[Sequence[ObjectInfo]]:
-        """What is known of those objects, some hundreds at a time."""
+        """The key, size and time of each object below a folder, 500 at a time."""
         with self._explaining(folder):
             for page in self._store.list(folder, chunk_size=500):
                 yield [ObjectInfo(found["path"], found["size"], found["last_modified"]) for found in page]
@@ -94,6 +94,6 @@ class Objects:
 
 
 def _find_error_code(message: str) -> str:
-    """Only the code of a refusal, since the rest of it can quote the request's credentials."""
+    """The code in the service's error. The rest of its message can quote the request's credentials."""
     code = re.search(r"<Code>(\w+)</Code>", message)
     return code[1] if code else message.partition("\n")[0]

@@ -124,7 +124,7 @@ class BodyWriter:
         return _NewPieces(link, known, rest)
 
     def _extend(self, trie: "_Trie", request: _SplitRequest, new: _NewPieces) -> int:
-        """Add what is new in a request, and give its last link."""
+        """Add what is new in a request, and return its last link."""
         link = new.link
         for count, (digest, data) in enumerate(new.pieces, new.known + 1):
             link = trie.link(link, trie.piece(digest, data))

@@ -1,4 +1,4 @@
-"""Many exchanges in a few statements. One at a time, the statements cost far more than the bytes."""
+"""Loads many exchanges in a few statements. One at a time, the statements cost far more than the bytes."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from playhead.db.blobs import MissingObject
 from playhead.db.compression import decompress
 from playhead.db.exchanges import assemble
 from playhead.db.schema import exchanges, links, pieces
-from playhead.db.sql import groups
+from playhead.db.sql import groups, select_in
 from playhead.exchange import Exchange
 
 MAX_COUNT = 400
@@ -50,12 +50,13 @@ class ExchangeBatch(NamedTuple):
 
 
 def load(connection: Connection, ids: Sequence[str]) -> ExchangeBatch | None:
-    """Load those of the exchanges that are still stored. None if they are several, and too large to hold at once."""
+    """Load the exchanges that are still stored. None means that several ids must be asked for in smaller groups."""
     rows = {row.id: row for row in connection.execute(_ROWS, {"keys": ids}).all()}
     ends = list({link for row in rows.values() for link in (row.request_link, row.asked_link) if link})
     paths = {link: (parent, piece) for link, parent, piece in connection.execute(_PATHS, {"keys": ends}).all()}
     needed = sorted({piece for _, piece in paths.values()} | {row.response_piece for row in rows.values()})
-    if len(ids) > 1 and _sum_sizes(connection, needed) > _MAX_BYTES:
+    sizes = select(func.sum(func.coalesce(pieces.c.size, func.length(pieces.c.data))))
+    if len(ids) > 1 and sum(size or 0 for (size,) in select_in(connection, sizes, pieces.c.id, needed)) > _MAX_BYTES:
         return None
     found: dict[int, bytes] = {}
     try:
@@ -66,8 +67,3 @@ def load(connection: Connection, ids: Sequence[str]) -> ExchangeBatch | None:
         if len(ids) > 1:
             return None
     return ExchangeBatch(rows, paths, found)
-
-
-def _sum_sizes(connection: Connection, needed: Sequence[int]) -> int:
-    total = select(func.sum(func.coalesce(pieces.c.size, func.length(pieces.c.data))))
-    return sum(connection.scalar(total.where(pieces.c.id.in_(group))) or 0 for group in groups(needed))

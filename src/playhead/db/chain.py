@@ -14,7 +14,7 @@ from zstandard import ZstdError
 
 from playhead.db.compression import decompress
 from playhead.db.schema import exchanges, records, state, tombstones
-from playhead.db.sql import groups, insert_rows
+from playhead.db.sql import groups, insert_rows, select_in
 from playhead.errors import PlayheadError
 
 Reason = Literal["pruned", "forgotten"]
@@ -63,7 +63,7 @@ def compute_digest(envelope: bytes, request_sha256: bytes, response_sha256: byte
 
 
 def compute_row_digest(row: ChainRow) -> bytes:
-    """The digest of a row of `exchanges`. That of an unreadable row is one that the chain will not accept."""
+    """The digest of a row of `exchanges`. An unreadable row gets a digest that does not match the chain."""
     try:
         return compute_digest(decompress(row.envelope), row.request_sha256, row.response_sha256, row.asked_sha256)
     except (ZstdError, TypeError):  # SQLite lets a column hold any type.
@@ -99,17 +99,14 @@ def extend_with_row(previous: bytes, place: ChainRow) -> bytes:
 def add_tombstones(connection: Connection, seqs: Sequence[int], reason: Reason) -> None:
     """Keep the places of exchanges that the caller is about to delete, in the same transaction."""
     now = time.time_ns() // 1000
-    for group in groups(seqs):
-        rows = connection.execute(select(exchanges).where(exchanges.c.seq.in_(group))).all()
-        insert_rows(
-            connection, tombstones, [(row.seq, row.id, compute_row_digest(row), row.chain, reason, now) for row in rows]
-        )
+    rows = select_in(connection, select(exchanges), exchanges.c.seq, seqs)
+    kept = [(row.seq, row.id, compute_row_digest(row), row.chain, reason, now) for row in rows]
+    insert_rows(connection, tombstones, kept)
 
 
 def find_tombstones(connection: Connection, ids: Iterable[str], reason: Reason | None = None) -> dict[str, ChainRow]:
-    """The tombstones of those of the records that were erased, by id."""
-    queries = (_select_tombstones(reason).where(tombstones.c.id.in_(group)) for group in groups(list(ids)))
-    return {row.id: row for query in queries for row in connection.execute(query)}
+    """The tombstones that have these ids, by id."""
+    return {row.id: row for row in select_in(connection, _select_tombstones(reason), tombstones.c.id, ids)}
 
 
 def has_tombstones(connection: Connection, reason: Reason | None = None) -> bool:

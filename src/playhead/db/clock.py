@@ -1,6 +1,6 @@
 """The time, for work that deletes by age and so must not trust a clock that has only just jumped ahead.
 
-The store's folder keeps the last trusted reading of the clock, beside that of the monotonic clock, which never jumps.
+The store's folder keeps the last trusted time, together with the value of the monotonic clock, which never jumps.
 """
 
 import contextlib
@@ -22,14 +22,14 @@ class _ClockSample(msgspec.Struct, frozen=True):
     monotonic: float
 
     def expected_at(self, later: "_ClockSample") -> float:
-        """The earliest that it can be at a later reading. The monotonic clock starts again with its machine."""
+        """The earliest possible time at a later sample. The monotonic clock restarts with its machine."""
         return self.wall + max(0, later.monotonic - self.monotonic)
 
 
 class _ClockState(msgspec.Struct, frozen=True):
     trusted: _ClockSample
     ahead: _ClockSample | None = None
-    """The first reading since the clock jumped."""
+    """The first sample since the clock jumped."""
 
 
 def read_trusted_time(folder: Path) -> tuple[float, bool]:
@@ -45,6 +45,6 @@ def read_trusted_time(folder: Path) -> tuple[float, bool]:
     expected = trusted.expected_at(now)
     is_ahead = now.wall > expected + _TOLERATED_S
     with contextlib.suppress(OSError):  # The disk may be full.
-        readings = _ClockState(trusted, ahead or now) if is_ahead else _ClockState(now)
-        write_whole(folder / _FILE, msgspec.json.encode(readings))
+        after = _ClockState(trusted, ahead or now) if is_ahead else _ClockState(now)
+        write_whole(folder / _FILE, msgspec.json.encode(after))
     return expected if is_ahead else now.wall, is_ahead

@@ -22,7 +22,7 @@ _TOTALS = (schema.rollups, schema.judge_calls, schema.notes, schema.offsets, sch
 """The tables whose rows belong to no one exchange."""
 
 _Batch = dict[int, tuple[Exchange, Bodies]]
-"""By sequence number in the source."""
+"""Exchanges with their split bodies, by sequence number in the source."""
 
 
 class Migrated(msgspec.Struct, kw_only=True):
@@ -74,9 +74,8 @@ class Copier:
                         numbers = dict(zip(batch, exchanges.add(new, self._writer, [*batch.values()]), strict=True))
                     derived = _copy_derived(old, new, first, last, numbers)
                     if in_place:
-                        insert_rows(
-                            new, schema.tombstones, [*map(tuple, _read_between(old, schema.tombstones, first, last))]
-                        )
+                        erased = _read_between(old, schema.tombstones, first, last)
+                        insert_rows(new, schema.tombstones, [*map(tuple, erased)])
                     else:
                         rollups.add(new, derived)
                         _append_tombstones(old, new, first, last)
@@ -95,7 +94,7 @@ class Copier:
 
 
 def _reserve(old: Connection, new: Connection) -> int:
-    """Give an empty target the source's head and totals. Gives how many places in the chain are kept for it."""
+    """Give an empty target the source's head and totals. Returns how many places in the chain are kept for it."""
     if chain.read_head(new).seq:
         return 0
     for table in _TOTALS:
@@ -122,7 +121,7 @@ def _append_tombstones(old: Connection, new: Connection, first: int, last: int) 
 def _copy_derived(
     old: Connection, new: Connection, first: int, last: int, numbers: dict[int, int]
 ) -> list[tuple[Any, ...]]:
-    """Copy the records, tags and scores of exchanges to their new `numbers`, and give the records' rows."""
+    """Copy the records, tags and scores of exchanges to their new `numbers`, and return the records' rows."""
     rows = {
         numbers[row.seq]: row[1:-1] for row in _read_between(old, schema.records, first, last) if row.seq in numbers
     }

@@ -1,4 +1,4 @@
-"""The store's database, of either kind: lending connections and locks."""
+"""The store's database, of either kind: its connections, transactions and locks."""
 
 import contextlib
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ class Database:
 
     @property
     def is_read_only(self) -> bool:
-        """Whether the embedded store's files cannot be written. A server takes up one that becomes writable."""
+        """Whether the embedded store's files cannot be written. It is checked again while they cannot."""
         if isinstance(self._backend, ReadOnlySQLite) and not is_read_only(self.settings.store_path):
             self._backend = _make_backend(self.settings)
         return isinstance(self._backend, ReadOnlySQLite)
@@ -74,7 +74,7 @@ class Database:
     def writing(self, *, even_to_copy: bool = False) -> Iterator[Connection]:
         """One transaction, with no other writer, that is durable once the block ends.
 
-        With `even_to_copy`, a read-only store takes it in the copy that `indexing_folder` made.
+        With `even_to_copy`, a read-only store writes to the temporary copy that `indexing_folder` made.
         """
         if not even_to_copy:
             self.require_writable()

@@ -6,10 +6,9 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import product
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from sqlalchemy import Column, Connection, delete, exists, func, select
+from sqlalchemy import Column, Connection, exists, func, select
 
 from playhead.db import chain, packs, search, state
 from playhead.db.backend import DiskFull
@@ -19,7 +18,7 @@ from playhead.db.exchanges import load
 from playhead.db.request_split import cut, history_end
 from playhead.db.schema import exchanges, links, pieces, records, scores, tags
 from playhead.db.search_rebuild import rebuild_words
-from playhead.db.sql import groups, read_max
+from playhead.db.sql import delete_rows, groups, read_max, select_in
 from playhead.errors import StoreError
 from playhead.progress import Progress
 from playhead.wire import APIS
@@ -54,17 +53,15 @@ _TARGETS = select(records.c.seq, exchanges.c.id, *[records.c[name] for name in E
 
 def load_targets(connection: Connection, by: Literal["seq", "id"], keys: Iterable[Any]) -> list[ErasureTarget]:
     """The records that have these sequence numbers or ids."""
-    queries = (_TARGETS.where(_TARGETS.selected_columns[by].in_(group)) for group in groups(list(keys)))
-    return [ErasureTarget._make(row) for query in queries for row in connection.execute(query)]
+    key = records.c.seq if by == "seq" else exchanges.c.id
+    return [ErasureTarget._make(row) for row in select_in(connection, _TARGETS, key, keys)]
 
 
 def count_labels(connection: Connection, fields: Iterable[str], values: Iterable[str]) -> Counter[str]:
     """How often each value is held in these fields of the records. `tag` counts as a field."""
-    found = Counter[str]()
-    for field, group in product(fields, groups(list(values))):
-        column = tags.c.name if field == "tag" else records.c[field]
-        counts = select(column, func.count()).where(column.in_(group)).group_by(column)
-        found.update(dict(connection.execute(counts).all()))
+    found, wanted = Counter[str](), list(values)
+    for column in (tags.c.name if field == "tag" else records.c[field] for field in fields):
+        found.update(dict(select_in(connection, select(column, func.count()).group_by(column), column, wanted)))
     return found
 
 
@@ -73,7 +70,7 @@ def erase(connection: Connection, seqs: Sequence[int], reason: chain.Reason) -> 
     for group in groups(seqs):
         chain.add_tombstones(connection, group, reason)
         for table in (tags, scores, records, exchanges):
-            connection.execute(delete(table).where(table.c.seq.in_(group)))
+            delete_rows(connection, table.c.seq, group)
 
 
 def retry_on_full_disk(database: Database, step: Callable[[int], _T], size: int = 1) -> _T:
@@ -107,7 +104,10 @@ def collect_garbage(database: Database, *, rewrite: bool = False, progress: Prog
             kept = connection.execute(select(func.count()).select_from(pieces)).scalar_one()
         if rewrite or cleanup.pieces > kept * _TOLERATED_WASTE:
             try:
-                _rewrite_store(database, last_piece, progress)
+                for piece in rebuild_words(database, last_piece):
+                    if progress:
+                        progress(min(piece, last_piece), last_piece)
+                database.compact()
             except DiskFull:
                 if rewrite:
                     raise
@@ -120,13 +120,6 @@ def collect_garbage(database: Database, *, rewrite: bool = False, progress: Prog
                 with database.writing() as connection:
                     state.write_cleanup(connection, cleanup)
     database.shrink()
-
-
-def _rewrite_store(database: Database, last_piece: int, progress: Progress | None) -> None:
-    for piece in rebuild_words(database, last_piece):
-        if progress:
-            progress(min(piece, last_piece), last_piece)
-    database.compact()
 
 
 def empty_log(database: Database) -> bool:
@@ -142,7 +135,7 @@ def empty_log(database: Database) -> bool:
 def _free_window(
     database: Database, key: Column[int], free: Callable[[Connection, int, int], None], last: int, size: int
 ) -> int:
-    """Free what can be freed of `size` ids up to `last`, and give the highest id in use below them."""
+    """Free what can be freed of `size` ids up to `last`, and return the highest id in use below them."""
     first = last - size + 1
     with database.writing() as connection:
         free(connection, first, last)
@@ -163,7 +156,9 @@ def _free_links(connection: Connection, first: int, last: int) -> None:
             parents.add(parent)
         else:
             unused.append(link)
-    _delete(connection, links.c.id, unused)
+    if unused:
+        delete_rows(connection, links.c.id, unused)
+        state.invalidate_caches(connection)
 
 
 def _free_pieces(connection: Connection, first: int, last: int) -> None:
@@ -177,13 +172,7 @@ def _free_pieces(connection: Connection, first: int, last: int) -> None:
         cleanup.last_piece = max(cleanup.last_piece, *unused)
         cleanup.pieces += len(unused)
         state.write_cleanup(connection, cleanup)
-        _delete(connection, pieces.c.id, unused)
-
-
-def _delete(connection: Connection, key: Column[int], ids: Sequence[int]) -> None:
-    for group in groups(ids):
-        connection.execute(delete(key.table).where(key.in_(group)))
-    if ids:
+        delete_rows(connection, pieces.c.id, unused)
         state.invalidate_caches(connection)
 
 

@@ -1,4 +1,4 @@
-"""Exchanges: stored once, and given back byte for byte."""
+"""Stores each exchange once, and loads it again byte for byte."""
 
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import asdict, replace
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, Row, Table, bindparam, select
 from zstandard import ZstdError
 
 from playhead.db import chain
@@ -16,6 +16,7 @@ from playhead.db.blobs import ObjectsUnavailable
 from playhead.db.bodies import Bodies, BodyWriter, read_request, read_response
 from playhead.db.compression import compress, decompress
 from playhead.db.schema import exchanges, pieces, tombstones
+from playhead.db.search import parse_reply_text
 from playhead.db.sql import delete_rows, insert_rows, look_up, make_storable, read_max, starts_with
 from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import Exchange
@@ -52,7 +53,7 @@ def find_stored_ids(connection: Connection, ids: Collection[str]) -> set[str]:
 
 
 def add(connection: Connection, writer: BodyWriter, batch: Sequence[tuple[Exchange, Bodies]]) -> range:
-    """Store new exchanges at the end of the chain, and give their sequence numbers, which are never used again."""
+    """Store new exchanges at the end of the chain, and return their sequence numbers, which are never used again."""
     last, value = chain.read_head(connection)
     # A row that someone put beyond the head is for `verify` to report. It must not stop the recording.
     first = max(last, read_max(connection, exchanges.c.seq)) + 1
@@ -136,34 +137,30 @@ def load(connection: Connection, seq: int, *, with_request: bool = True) -> Exch
 
 
 def assemble(row: Row[Any], piece_at: Callable[[int], bytes], request_at: Callable[[int], bytes] | None) -> Exchange:
-    """The exchange in a row. Its bodies come from `piece_at` and, unless that is None, from `request_at` a link."""
+    """Build a row's exchange. `piece_at` reads its response, and `request_at`, if given, its requests."""
 
-    def checked(body: bytes, digest: bytes) -> bytes:
+    def check(body: bytes, digest: bytes) -> bytes:
         if sha256(body).digest() != digest:
-            raise _make_damage_error(row)
+            raise ValueError("The hash does not match.")
         return body
 
     try:
         envelope = _decode(decompress(row.envelope))
-        response = checked(piece_at(row.response_piece), row.response_sha256)
-        request = checked(request_at(row.request_link), row.request_sha256) if request_at else b""
+        response = check(piece_at(row.response_piece), row.response_sha256)
+        request = check(request_at(row.request_link), row.request_sha256) if request_at else b""
         if (asked := envelope.asked) and request_at:
-            asked = replace(asked, body=checked(request_at(row.asked_link), row.asked_sha256))
-    except (ZstdError, msgspec.DecodeError, TypeError, UnicodeDecodeError):
-        raise _make_damage_error(row) from None
+            asked = replace(asked, body=check(request_at(row.asked_link), row.asked_sha256))
+    except (ZstdError, msgspec.DecodeError, TypeError, ValueError):
+        raise Damaged(
+            f"Record {row.id} is damaged: its bytes are not the ones that were stored. Restore the store from a backup."
+        ) from None
     return replace(envelope, request=request, response=response, asked=asked)
 
 
-def load_with_response(connection: Connection, seq: int, response: bytes) -> Exchange:
-    """An exchange without its request, for a caller that has read its response already. Nothing is checked."""
+def read_reply_text(connection: Connection, seq: int, response: bytes) -> str:
+    """The searchable text of an exchange's response, for a caller that has its bytes. No hash is checked."""
     envelope = connection.scalar(select(exchanges.c.envelope).where(exchanges.c.seq == seq))
-    return replace(_decode(decompress(envelope or b"")), response=response)
-
-
-def _make_damage_error(row: Row[Any]) -> Damaged:
-    return Damaged(
-        f"Record {row.id} is damaged: its bytes are not the ones that were stored. Restore the store from a backup."
-    )
+    return parse_reply_text(replace(_decode(decompress(envelope or b"")), response=response))
 
 
 def read_last_numbers(connection: Connection) -> tuple[int, int]:
@@ -198,24 +195,21 @@ def load_batch(
 
 
 def identify(connection: Connection, prefix: str) -> tuple[int, str]:
-    """The sequence number and id of the one exchange whose id starts so."""
-    query = select(exchanges.c.seq, exchanges.c.id).where(starts_with(exchanges.c.id, make_storable(prefix)))
-    found = connection.execute(query.order_by(exchanges.c.id).limit(2)).all() if prefix else []
-    if not found:
-        _check_not_erased(connection, prefix)
+    """The sequence number and id of the one exchange whose id starts with `prefix`."""
+
+    def find(table: Table, *more: str) -> Sequence[Row[Any]]:
+        query = select(*table.c["seq", "id", *more]).where(starts_with(table.c.id, make_storable(prefix)))
+        return connection.execute(query.order_by(table.c.id).limit(2)).all() if prefix else []
+
+    if not (found := find(exchanges)):
+        if len(erased := find(tombstones, "reason")) == 1:
+            row = erased[0]
+            error = Erased(f"Record {row.id} was erased ({row.reason}). `playhead audit {row.id}` shows when.")
+            error.seq = row.seq
+            raise error
         raise RecordNotFound(f"No record id starts with {prefix[:60]!r}. Run `playhead ls` to see recent ones.")
     if len(found) > 1 and found[0].id != prefix:
         raise RecordNotFound(
             f"Several record ids start with {prefix!r}, such as {found[0].id} and {found[1].id}. Give more of the id."
         )
     return found[0].seq, found[0].id
-
-
-def _check_not_erased(connection: Connection, prefix: str) -> None:
-    query = select(tombstones).where(starts_with(tombstones.c.id, make_storable(prefix))).limit(2)
-    found = connection.execute(query).all() if prefix else []
-    if len(found) == 1:
-        row = found[0]
-        error = Erased(f"Record {row.id} was erased ({row.reason}). `playhead audit {row.id}` shows when.")
-        error.seq = row.seq
-        raise error

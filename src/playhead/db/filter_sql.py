@@ -27,15 +27,9 @@ _MODELS = (_columns.requested_model, _columns.resolved_model, _columns.served_mo
 _COMPUTED: dict[str, ColumnElement[Any]] = {"time": _columns.created, **NUMBERS}
 
 _RECENT_ROWS = 5000
-"""Only so many rows are read, whatever the size of the store."""
+"""How many rows `read_recent_values` reads, whatever the size of the store."""
 
-_COLUMNS = {
-    "model": (records.c.served_model, records.c.resolved_model, records.c.requested_model),
-    **{
-        name: (records.c[name],)
-        for name in ("provider", "error", "trace", "prompt", "version", "scenario", "session", "user", "release")
-    },
-}
+_SUGGESTED = ("provider", "error", "trace", "prompt", "version", "scenario", "session", "user", "release")
 
 
 def where_listed(filter: Filter) -> Condition:
@@ -68,9 +62,8 @@ class CaselessFilter:
             if term.field == "tag":
                 names = read(connection, seqs)
             else:
-                names = {
-                    seq: [name] for seq, name in look_up(connection, _columns.seq, _columns[term.field], seqs).items()
-                }
+                stored = look_up(connection, _columns.seq, _columns[term.field], seqs)
+                names = {seq: [name] for seq, name in stored.items()}
             # The index holds only the start of a very long label, which the summary and the envelope hold whole.
             if long := [seq for seq, held in names.items() if any(name and to_label(name) != name for name in held)]:
                 for seq, record in read_summaries(connection, long):
@@ -116,9 +109,8 @@ def _compile_term(term: Term) -> Condition:
         case "id" | "tag":
             return _columns.seq.in_(select_by_id_or_tag(term))
         case "finding":
-            return HIDDEN & or_(
-                *[_match_pattern(_columns.replay_key, f"{kind}:{value}") for kind in ("explain", "impact")]
-            )
+            keys = [_match_pattern(_columns.replay_key, f"{kind}:{value}") for kind in ("explain", "impact")]
+            return HIDDEN & or_(*keys)
         case "model":
             return or_(*[_match_pattern(column, value.lower()) for column in _MODELS])
         case "provider":
@@ -159,11 +151,12 @@ def _match_pattern(column: Column[str], pattern: str) -> Condition:
 
 
 def read_recent_values(connection: Connection, field: str) -> list[str]:
-    """Each value once, the latest first. A field such as `cost` has none."""
+    """The distinct values of a field in recent records, the latest first. A field such as `cost` has none."""
     if field == "tag":
         query = select(tags.c.name).order_by(tags.c.id.desc())
-    elif field in _COLUMNS:
-        query = select(*_COLUMNS[field]).where(~HIDDEN).order_by(records.c.created.desc())
+    elif field == "model" or field in _SUGGESTED:
+        columns = _MODELS[::-1] if field == "model" else [_columns[field]]
+        query = select(*columns).where(~HIDDEN).order_by(records.c.created.desc())
     else:
         return []
     return list(dict.fromkeys(value for row in connection.execute(query.limit(_RECENT_ROWS)) for value in row if value))

@@ -39,11 +39,11 @@ class _QueryPlan(NamedTuple):
     """A filter's terms, split by whether an index can give their records in order of time."""
 
     walk: Condition
-    """An index gives its records in order of time."""
+    """The condition whose index is walked, newest record first."""
     others: list[Condition]
-    """Other indexes would do so for these."""
+    """Conditions whose indexes could have been walked instead."""
     terms: list[Term]
-    """All the rest."""
+    """The remaining terms."""
 
 
 def find_page(connection: Connection, filter: Filter, limit: int, before: Position | None) -> list[Position]:
@@ -93,10 +93,8 @@ def _list_index_queries(connection: Connection, plan: _QueryPlan) -> Iterator[tu
         yield select(records.c.seq).where(condition), plan
     for term in plan.terms:
         if not term.negated:
-            yield (
-                _select_by_index(connection, term),
-                plan._replace(terms=[other for other in plan.terms if other is not term]),
-            )
+            rest = [other for other in plan.terms if other is not term]
+            yield _select_by_index(connection, term), plan._replace(terms=rest)
 
 
 def _select_by_index(connection: Connection, term: Term) -> Numbers:
@@ -124,7 +122,7 @@ def _filter_candidates(
 
 
 def _where_plan_holds(plan: _QueryPlan) -> Condition:
-    """All of a plan but its words. `IS TRUE` keeps SQLite from turning to an index of its own choice."""
+    """A plan's conditions, except its text searches. `IS TRUE` keeps SQLite from choosing another index."""
     tests = [_where_term_holds(term) for term in plan.terms if term.field != "text"]
     return and_(plan.walk, *plan.others, *tests).is_(true())
 

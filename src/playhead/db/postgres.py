@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, create_engine, func, s
 from sqlalchemy.exc import DBAPIError
 
 from playhead.db import search
-from playhead.db.backend import LOCK_TIMEOUT_S, apply_migrations, create_tables
+from playhead.db.backend import LOCK_TIMEOUT_S, Backend, apply_migrations, create_tables
 from playhead.db.schema import metadata
 from playhead.errors import StoreError
 
@@ -48,7 +48,7 @@ _ADVICE = {
 _UNREACHABLE = "Check that the server is running and that [store] database is right"
 
 
-class Postgres:
+class Postgres(Backend):
     def __init__(self, url: str) -> None:
         self._options: dict[str, Any] = _DEFAULTS | _parse_url(url) | {"client_encoding": "utf8"}
         address = ":".join(str(self._options[name]) for name in ("host", "port") if name in self._options)
@@ -63,9 +63,6 @@ class Postgres:
             max_overflow=-1,
         )
         self._is_current = False
-
-    def exists(self) -> bool:
-        return True
 
     def engine(self) -> Engine:
         if not self._is_current:
@@ -97,16 +94,6 @@ class Postgres:
         with self.engine().connect() as connection:
             connection.exec_driver_sql(f"VACUUM FULL {_TABLES}")
 
-    def trim_log(self) -> bool:
-        """The server sees to its own log."""
-        return True
-
-    def keep_reserve(self) -> None:
-        """The server's disk is not ours to manage."""
-
-    def use_reserve(self) -> None:
-        """There is none."""
-
     def close(self) -> None:
         self._engine.dispose()
 
@@ -126,7 +113,7 @@ class Postgres:
 
 
 class _HeldCursor(psycopg.ServerCursor[Any]):
-    """Serves `yield_per`. Reads are outside any transaction, where only a held cursor may be."""
+    """The cursor for `yield_per`. Reads run outside a transaction, where a cursor must be declared WITH HOLD."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         options["withhold"] = True
@@ -183,7 +170,7 @@ def _parse_url(url: str) -> dict[str, Any]:
 
 
 def _compute_lock_key(purpose: str) -> ColumnElement[int]:
-    """Advisory locks belong to a whole database, which may have a store in each of its schemas."""
+    """The key of an advisory lock. It includes the schema, since one database may have a store in each schema."""
     return func.hashtextextended(func.concat(func.current_schema(), f"/{purpose}"), 0)
 
 

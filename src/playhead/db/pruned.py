@@ -156,7 +156,7 @@ def _make_risk_test(rule: PruningRule, until_us: int) -> Callable[[Record], bool
 
 
 def _spares_some(term: Term) -> bool:
-    """Whether it takes ordinary calls and leaves those that stand out. `outcome:error` and `tag:x` do the reverse."""
+    """Whether a term prunes ordinary calls and keeps unusual ones. `outcome:error` and `tag:x` do the reverse."""
     if term.field in _MEASURES:
         return True
     if term.field == "status" and isinstance(term.value, int | float):

@@ -49,7 +49,7 @@ class PrunedMetadata(msgspec.Struct, frozen=True, array_like=True):
     replay_of: str | None
     replay_key: str | None
     template_hash: str | None
-    """That of a replay's template, which may be a draft."""
+    """The hash of a replay's template, which may be a draft."""
 
 
 class PrunedRecord(NamedTuple):

@@ -11,24 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    LargeBinary,
-    bindparam,
-    cast,
-    delete,
-    func,
-    select,
-    true,
-    tuple_,
-    update,
-)
+from sqlalchemy import ColumnElement, Connection, LargeBinary, bindparam, cast, func, select, true, tuple_, update
 from zstandard import DICT_TYPE_RAWCONTENT, ZstdCompressionDict, ZstdCompressor, ZstdDecompressor, ZstdError
 
 from playhead.db import tags
 from playhead.db.schema import FAILED, SHAPE_COLUMNS, records, tombstones
-from playhead.db.sql import groups, insert_rows, look_up, read_max, to_labels
+from playhead.db.sql import delete_rows, insert_rows, look_up, read_max, to_labels
 from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import EPOCH
 from playhead.record import Evaluation, Record
@@ -66,8 +54,6 @@ _CLOCK_SKEW = timedelta(seconds=5)
 _MAX_TOKENS = 2**53
 
 _shape_values = itemgetter(*[records.c.keys().index(name) - 1 for name in SHAPE_COLUMNS])
-
-
 ROW_COLUMNS = records.c.keys()[1:-1]
 """The names of the values in a row that `make_row` makes."""
 _ROW = select(*records.c[1:-2], cast(records.c.summary, LargeBinary)).where(records.c.seq == bindparam("seq"))
@@ -90,18 +76,6 @@ class _SummaryCodecs(threading.local):
 _contexts = _SummaryCodecs()
 
 
-def pack(summary: Record) -> bytes:
-    return _contexts.compressor.compress(_encode(summary))
-
-
-def unpack(data: bytes, kind: type[_T]) -> _T | None:
-    """Decompress and decode a summary. None if it is damaged."""
-    try:
-        return msgspec.json.decode(_contexts.decompressor.decompressobj().decompress(data), type=kind)
-    except (ZstdError, TypeError, ValueError):
-        return None
-
-
 class Position(NamedTuple):
     """A record's place in lists. `seq` orders those that share a time."""
 
@@ -116,6 +90,18 @@ class CallRow(NamedTuple):
     seq: int
     trace: str | None
     output_tokens: int | None
+
+
+def pack(summary: Record) -> bytes:
+    return _contexts.compressor.compress(_encode(summary))
+
+
+def unpack(data: bytes, kind: type[_T]) -> _T | None:
+    """Decompress and decode a summary. None if it is damaged."""
+    try:
+        return msgspec.json.decode(_contexts.decompressor.decompressobj().decompress(data), type=kind)
+    except (ZstdError, TypeError, ValueError):
+        return None
 
 
 def microseconds(moment: datetime) -> int:
@@ -178,7 +164,7 @@ def _get_partial_score(evaluation: Evaluation) -> float | None:
 
 
 def _limit_tokens(count: int | None) -> int | None:
-    """A provider can claim a number that no column holds."""
+    """The count, or None if a provider claimed one that is too large for the column."""
     return count if count is not None and abs(count) < _MAX_TOKENS else None
 
 
@@ -198,8 +184,7 @@ def set_evaluation(connection: Connection, seq: int, summary: Record, evaluation
 
 
 def remove(connection: Connection, numbers: Sequence[int]) -> None:
-    for group in groups(numbers):
-        connection.execute(delete(records).where(records.c.seq.in_(group)))
+    delete_rows(connection, records.c.seq, numbers)
 
 
 def read_row(connection: Connection, seq: int) -> tuple[Any, ...] | None:
@@ -218,7 +203,7 @@ def find_numbers(connection: Connection, condition: ColumnElement[bool]) -> Sequ
 
 
 def find_first_since(connection: Connection, since_us: int) -> int | None:
-    """The number of the first record to be stored of those that were made from this time on."""
+    """The lowest sequence number among the records that were created at this time or later."""
     first: int | None = connection.scalar(select(func.min(records.c.seq)).where(records.c.created >= since_us))
     return first
 
@@ -230,7 +215,10 @@ def list_after(connection: Connection, seq: int, limit: int) -> Sequence[tuple[i
 
 
 def find_calls_between(connection: Connection, start: int, end: int, last: int, trace: object) -> Iterator[CallRow]:
-    """The calls that began in this time: a trace's after the number `last`, or else those up to it or in no trace."""
+    """The calls that began between two times.
+
+    With a `trace`, they are its calls numbered above `last`. Without one, they are numbered up to `last` or untraced.
+    """
     values = {"start": start, "end": end, "last": last, "trace": trace}
     return map(CallRow._make, connection.execute(_IN_TRACE if trace else _EARLIER, values).all())
 
@@ -260,7 +248,7 @@ def find_newest(
 
 
 def find_latest(connection: Connection, condition: ColumnElement[bool]) -> list[Position]:
-    """The newest record, if there is one. Any that a wrong clock dated in the future is the last resort."""
+    """The newest record, if there is one. One that is dated in the future counts only if there is no other."""
     horizon = microseconds(datetime.now(UTC) + _CLOCK_SKEW)
     return find_newest(connection, condition, 1, Position(horizon, 0)) or find_newest(connection, condition, 1)
 

@@ -1,4 +1,4 @@
-"""Running totals of plain calls, by period and recipe. They change by differences, so they outlast the records."""
+"""Running totals of plain calls, by period and `RollupKey`. They remain after the records are erased."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,19 +12,17 @@ from sqlalchemy.sql.visitors import replacement_traverse
 
 from playhead.db.filter_sql import where_listed, where_matching
 from playhead.db.schema import PARTLY_SCORED, PENDING, records, rollups, scores
-from playhead.db.sql import delete_rows, groups, insert_rows, look_up
+from playhead.db.sql import delete_rows, groups, insert_rows, look_up, select_in
 from playhead.db.stats import RollupTotals, add_totals
 from playhead.filters import Filter
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 SECOND_US = 1_000_000
 _ALL_TIME = 60 * 365 * DAY
-"""So wide that the totals of all time take a row or two for each recipe."""
+"""So wide that the totals of all time take a row or two for each key."""
 _WIDTHS = (MINUTE, 15 * MINUTE, HOUR, DAY, _ALL_TIME)
 _FILTER_FIELDS = {"scenario", "prompt", "version", "provider", "model", "imported"}
-
 _MEASURES = ("created", "outcome", "cost", "score", "latency", "input_tokens", "output_tokens", "estimated")
-
 _AFTER_SEQ = records.c.keys()[1:]
 
 _pick_kind = itemgetter(_AFTER_SEQ.index("kind"))
@@ -50,8 +48,9 @@ class RollupKey(NamedTuple):
 
 
 Cells = dict[tuple[int, RollupKey], RollupTotals]
-"""By the start of the period, in seconds."""
+"""Totals by the start of their period, in seconds, and their key."""
 
+_KEY_COLUMNS = [rollups.c[name] for name in RollupKey._fields]
 _CALL = [records.c[name] for name in (*RollupKey._fields, *_MEASURES)]
 _pick_call = itemgetter(*[_AFTER_SEQ.index(column.name) for column in _CALL])
 
@@ -63,15 +62,15 @@ def add(connection: Connection, rows: Iterable[tuple[Any, ...]]) -> None:
 
 @contextlib.contextmanager
 def track_changes(connection: Connection, numbers: Sequence[int]) -> Iterator[None]:
-    """Carry over whatever the block changes in these records."""
+    """Update the totals with whatever the block changes in these records."""
     before = _read_calls(connection, numbers)
     yield
     # A row that was missing is being mended, and was counted when it first came.
     after = _read_calls(connection, list(before))
     changed = [seq for seq in after if after[seq] != before[seq]]
     change = _total_calls((after[seq] for seq in changed), MINUTE)
-    for key, tally in _total_calls((before[seq] for seq in changed), MINUTE).items():
-        add_totals(change, key, tally, -1)
+    for key, totals in _total_calls((before[seq] for seq in changed), MINUTE).items():
+        add_totals(change, key, totals, -1)
     _apply(connection, change)
 
 
@@ -80,7 +79,7 @@ def rename(connection: Connection, scenarios: Iterable[str], name: str) -> None:
     minutes: Cells = {}
     for group in groups(list(scenarios)):
         chosen = rollups.c.scenario.in_(group)
-        query = select(rollups.c.start, rollups.c.tally, *[rollups.c[field] for field in RollupKey._fields[1:]])
+        query = select(rollups.c.start, rollups.c.tally, *_KEY_COLUMNS[1:])
         for start, data, *rest in connection.execute(query.where(chosen, rollups.c.width == MINUTE)):
             add_totals(minutes, (start, RollupKey(name, *rest)), _decode(data))
         connection.execute(delete(rollups).where(chosen))
@@ -105,21 +104,22 @@ def read(connection: Connection, filter: Filter, since: int, until: int, step: i
         during = records.c.created.between(since * SECOND_US, until * SECOND_US - 1)
         calls = select(*_CALL).where(during, where_listed(filter)).execution_options(yield_per=1000)
         return _total_calls(connection.execute(calls), step)
-    query = select(rollups.c.start, rollups.c.tally, *[rollups.c[name] for name in RollupKey._fields]).where(
+    query = select(rollups.c.start, rollups.c.tally, *_KEY_COLUMNS).where(
         rollups.c.width == max(width for width in _WIDTHS if step % width == 0),
         rollups.c.start.between(since, until - 1),
         replacement_traverse(where_matching(filter), {}, _to_rollup_column),
     )
     cells: Cells = {}
-    for start, data, *recipe in connection.execute(query):
-        add_totals(cells, (start - start % step, RollupKey(*recipe)), _decode(data))
+    for start, data, *labels in connection.execute(query):
+        add_totals(cells, (start - start % step, RollupKey(*labels)), _decode(data))
     return cells
 
 
 def read_with_partial_scores(connection: Connection, filter: Filter, since: int, until: int, step: int) -> Cells:
-    """`read`, for alerts. A call that awaits a judge is unscored, since the mean of its other scores is not comparable.
+    """Like `read`, but a call to which an evaluator gave no score counts by its other scores.
 
-    One to which an evaluator gave no score counts by its other scores, or a broken evaluator would silence the alert.
+    Otherwise a broken evaluator would silence an alert. A call that awaits a judge stays unscored, since the mean of
+    its other scores is not comparable.
     """
     cells = read(connection, filter, since, until, step)
     partly_scored = select(*[records.c[name] for name in ("created", "partial_score", *RollupKey._fields)]).where(
@@ -128,19 +128,17 @@ def read_with_partial_scores(connection: Connection, filter: Filter, since: int,
         records.c.seq.not_in(select(scores.c.seq).where(PENDING)),
         where_listed(filter),
     )
-    for created, score, *recipe in connection.execute(partly_scored):
-        if tally := cells.get((created // SECOND_US // step * step, RollupKey(*recipe))):
-            tally.add_score(score)
+    for created, score, *labels in connection.execute(partly_scored):
+        if totals := cells.get((created // SECOND_US // step * step, RollupKey(*labels))):
+            totals.add_score(score)
     return cells
 
 
 def read_all_time(connection: Connection) -> dict[RollupKey, RollupTotals]:
-    query = select(rollups.c.tally, *[rollups.c[name] for name in RollupKey._fields]).where(
-        rollups.c.width == _ALL_TIME
-    )
+    query = select(rollups.c.tally, *_KEY_COLUMNS).where(rollups.c.width == _ALL_TIME)
     totals: dict[RollupKey, RollupTotals] = {}
-    for data, *recipe in connection.execute(query):
-        add_totals(totals, RollupKey(*recipe), _decode(data))
+    for data, *labels in connection.execute(query):
+        add_totals(totals, RollupKey(*labels), _decode(data))
     return totals
 
 
@@ -150,31 +148,30 @@ def _to_rollup_column(element: Any, **_: Any) -> Any:
 
 def _read_calls(connection: Connection, numbers: Sequence[int]) -> dict[int, Sequence[Any]]:
     query = select(records.c.seq, *_CALL).where(records.c.kind == "call")
-    found = (row for group in groups(numbers) for row in connection.execute(query.where(records.c.seq.in_(group))))
-    return {row[0]: row[1:] for row in found}
+    return {row[0]: row[1:] for row in select_in(connection, query, records.c.seq, numbers)}
 
 
 def _total_calls(calls: Iterable[Sequence[Any]], step: int) -> Cells:
-    tallies: dict[tuple[int, Sequence[Any]], RollupTotals] = {}
+    sums: dict[tuple[int, Sequence[Any]], RollupTotals] = {}
     split = len(RollupKey._fields)
     for call in calls:
         created = call[split]
         key = (created // (step * SECOND_US) * step, call[:split])
-        if (tally := tallies.get(key)) is None:
-            tally = tallies[key] = RollupTotals(created, created)
-        tally.count(*call[split:])
-    return {(start, RollupKey(*recipe)): tally for (start, recipe), tally in tallies.items()}
+        if (totals := sums.get(key)) is None:
+            totals = sums[key] = RollupTotals(created, created)
+        totals.count(*call[split:])
+    return {(start, RollupKey(*labels)): totals for (start, labels), totals in sums.items()}
 
 
 def _apply(connection: Connection, minutes: Cells) -> None:
-    tallies: dict[tuple[Any, ...], RollupTotals] = {}
-    for (start, recipe), tally in minutes.items():
+    sums: dict[tuple[Any, ...], RollupTotals] = {}
+    for (start, labels), totals in minutes.items():
         for width in _WIDTHS:
-            add_totals(tallies, (width, start - start % width, *recipe), tally)
-    keys = {blake2b(_encode(key), digest_size=16).digest(): key for key in tallies}
+            add_totals(sums, (width, start - start % width, *labels), totals)
+    keys = {blake2b(_encode(key), digest_size=16).digest(): key for key in sums}
     stored = look_up(connection, rollups.c.id, rollups.c.tally, keys)
     for id, data in stored.items():
-        tallies[keys[id]].absorb(_decode(data))
+        sums[keys[id]].absorb(_decode(data))
     delete_rows(connection, rollups.c.id, stored)
-    rows = [(id, *key, _encode(tallies[key])) for id, key in keys.items() if tallies[key].calls > 0]
+    rows = [(id, *key, _encode(sums[key])) for id, key in keys.items() if sums[key].calls > 0]
     insert_rows(connection, rollups, rows)

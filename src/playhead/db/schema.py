@@ -1,11 +1,13 @@
 """The tables. A change here needs a migration and a new `REVISION`."""
 
 import secrets
+from typing import Any
 
 from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Double,
     Index,
     Integer,
@@ -28,6 +30,11 @@ _Key = BigInteger().with_variant(Integer, "sqlite")
 # Ranges of text need the order of its bytes, whatever the language of the database.
 _Text = Text().with_variant(Text(collation="C"), "postgresql")
 
+
+def _index_where(name: str, condition: ColumnElement[bool], *columns: Column[Any]) -> None:
+    Index(name, *columns, sqlite_where=condition, postgresql_where=condition)
+
+
 exchanges = Table(
     "exchanges",
     metadata,
@@ -42,10 +49,12 @@ exchanges = Table(
     Column("envelope", LargeBinary, nullable=False),
     Column("chain", LargeBinary, nullable=False),
 )
-"""What never changes. `envelope` is the exchange without its bodies, as compressed MessagePack."""
+"""The calls as they were recorded. A row never changes.
 
-_changed = exchanges.c.asked_link.is_not(None)
-Index("ix_exchanges_asked_link", exchanges.c.asked_link, sqlite_where=_changed, postgresql_where=_changed)
+`envelope` is the exchange without its bodies, as compressed MessagePack.
+"""
+
+_index_where("ix_exchanges_asked_link", exchanges.c.asked_link.is_not(None), exchanges.c.asked_link)
 
 tombstones = Table(
     "tombstones",
@@ -68,8 +77,7 @@ remains = Table(
 )
 """What lets `forget` find a pruned record, and what was made from it. See `db.pruned_lineage`."""
 
-_SUMMARISED = remains.c.summary.is_not(None)
-Index("ix_remains_summarised", remains.c.id, sqlite_where=_SUMMARISED, postgresql_where=_SUMMARISED)
+_index_where("ix_remains_summarised", remains.c.summary.is_not(None), remains.c.id)
 
 withheld = Table(
     "withheld",
@@ -92,8 +100,7 @@ pieces = Table(
 )
 """Parts of bodies, compressed, each stored once: in `data`, or else at a place in a pack in object storage."""
 
-_PACKED = pieces.c.pack.is_not(None)
-Index("ix_pieces_pack", pieces.c.pack, sqlite_where=_PACKED, postgresql_where=_PACKED)
+_index_where("ix_pieces_pack", pieces.c.pack.is_not(None), pieces.c.pack)
 
 links = Table(
     "links",
@@ -160,19 +167,16 @@ SHAPE_COLUMNS = (
     *("kind", "api", "outcome", "status", "error", "stream", "masked", "imported", "rebuilt", "source"),
     *("provider", "requested_model", "resolved_model", "served_model", "scenario", "prompt", "version"),
 )
-"""Those that have few values. `shape` is their hash, so one index serves any filter on them."""
+"""The columns that have few values. `shape` is their hash, so one index serves any filter on them."""
 
 # A query uses a partial index only if it repeats the condition, with the value written out.
 FAILED = records.c.outcome != literal_column("'ok'")
 HIDDEN = records.c.kind != literal_column("'call'")
-
-Index("ix_records_failed", records.c.created, sqlite_where=FAILED, postgresql_where=FAILED)
-Index("ix_records_hidden", records.c.created, sqlite_where=HIDDEN, postgresql_where=HIDDEN)
-for _name in ("prompt", "error", "session", "trace", "user", "release", "replay_of"):
-    _known = records.c[_name].is_not(None)
-    Index(f"ix_records_{_name}", records.c[_name], records.c.created, sqlite_where=_known, postgresql_where=_known)
 PARTLY_SCORED = records.c.partial_score.is_not(None)
-Index("ix_records_partly_scored", records.c.created, sqlite_where=PARTLY_SCORED, postgresql_where=PARTLY_SCORED)
+for _name, _condition in {"failed": FAILED, "hidden": HIDDEN, "partly_scored": PARTLY_SCORED}.items():
+    _index_where(f"ix_records_{_name}", _condition, records.c.created)
+for _name in ("prompt", "error", "session", "trace", "user", "release", "replay_of"):
+    _index_where(f"ix_records_{_name}", records.c[_name].is_not(None), records.c[_name], records.c.created)
 
 BLOCK_BITS = 13
 BLOCK = records.c.seq.op(">>")(literal_column(str(BLOCK_BITS)))
@@ -200,7 +204,7 @@ rollups = Table(
     Column("tally", LargeBinary, nullable=False),
     Index("ix_rollups_width_start", "width", "start"),
 )
-"""The totals of one recipe's calls in the `width` seconds from `start`. `id` is a hash of all but `tally`."""
+"""The totals for one `RollupKey` in the `width` seconds from `start`. `id` is a hash of all but `tally`."""
 
 tags = Table(
     "tags",
@@ -225,7 +229,7 @@ scores = Table(
 """The scores that come after a record is indexed, as JSON, and those still awaited. Nothing derives them again."""
 
 PENDING = scores.c.pending == true()
-Index("ix_scores_pending", scores.c.name, scores.c.id, sqlite_where=PENDING, postgresql_where=PENDING)
+_index_where("ix_scores_pending", PENDING, scores.c.name, scores.c.id)
 
 judge_calls = Table(
     "judge_calls",

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, 
 from playhead.db import records, rollups
 from playhead.db.schema import PENDING, judge_calls, scores
 from playhead.db.schema import records as record_rows
-from playhead.db.sql import groups, read_max
+from playhead.db.sql import read_max, select_in
 from playhead.evaluators import evaluation_of
 from playhead.record import Score
 
@@ -54,10 +54,9 @@ def restore(connection: Connection, later: Mapping[int, Iterable[Score]]) -> Non
 def merge(connection: Connection, numbers: Sequence[int]) -> None:
     """Bring the evaluations of these records up to date with their later scores."""
     later: dict[int, list[Score]] = {}
-    for group in groups(numbers):
-        query = select(scores.c.seq, scores.c.score).where(scores.c.seq.in_(group)).order_by(scores.c.id)
-        for seq, data in connection.execute(query):
-            later.setdefault(seq, []).append(_decode(data))
+    query = select(scores.c.seq, scores.c.score).order_by(scores.c.id)
+    for seq, data in select_in(connection, query, scores.c.seq, numbers):
+        later.setdefault(seq, []).append(_decode(data))
     for seq, record in records.read_summaries(connection, list(later)):
         by_name = {score.name: score for score in (*record.evaluation.scores, *later[seq])}
         records.set_evaluation(connection, seq, record, evaluation_of(by_name.values()))

@@ -13,7 +13,7 @@ import msgspec
 from sqlalchemy import Connection, Select, Text, cast, column, func, literal_column, select, table
 from sqlalchemy.types import UserDefinedType
 
-from playhead.conversation import Answer, Reasoning, Refusal, ToolCall
+from playhead.conversation import Reasoning, Refusal, ToolCall
 from playhead.db.schema import exchanges, links
 from playhead.db.sql import either, insert_rows, run_with_step_limit, select_numbers
 from playhead.errors import FilterError
@@ -42,7 +42,7 @@ _GAP = 256
 _AFTER_KEY = r"(\s*+:\s*+(\d{3,}+)?)?"
 _KEYS_AND_VALUES = re.compile(STRING + _AFTER_KEY, re.DOTALL)
 _WITHOUT_INNER_QUOTES = re.compile(r'"([^"]*+)"?' + _AFTER_KEY)
-"""The same where no quote is escaped, and several times as quick."""
+"""The same pattern for text with no escaped quote. It is several times as quick."""
 _PROTOCOL_KEYS = frozenset(
     {"role", "type", "model", "id", "call_id", "tool_call_id", "tool_use_id", "media_type", "mime_type", "mimeType"}
     | {"signature", "thought_signature", "thoughtSignature", "encrypted_content"}
@@ -53,7 +53,7 @@ _decode_string = msgspec.json.Decoder(str).decode
 
 
 class _Query(UserDefinedType[str]):
-    """Named here, since loading SQLAlchemy's PostgreSQL types would slow every command."""
+    """PostgreSQL's `tsquery`. Loading SQLAlchemy's own type for it would slow every command."""
 
     cache_ok = True
 
@@ -96,7 +96,7 @@ def select_pieces_with(phrase: str) -> Select[int]:
         )
     is_prefix = phrase.endswith("*")
     in_fts5 = _live.c.text.op("MATCH")('"' + " ".join(words) + ('" *' if is_prefix else '"'))
-    words = _shorten(words)
+    words = [word[:_WORD_LENGTH] for word in words]
     query = " & ".join(f"'{word}'" for word in words) + (":*" if is_prefix else "")
     has_words = literal_column(_ROW_WORDS).bool_op("@@")(cast(query, _Query()))
     has_phrase = func.strpos(_live.c.text, " " + " ".join(words) + ("" if is_prefix else " ")) > 0
@@ -109,13 +109,9 @@ def find_pieces(connection: Connection, phrase: str) -> set[int]:
 
 def _split_windows(text: str) -> Iterator[str]:
     """The words, each between two spaces. One that is cut at the edge of a window lacks a space, so is not found."""
-    line = f" {' '.join(_shorten(words_of(text)))} "
+    line = f" {' '.join(word[:_WORD_LENGTH] for word in words_of(text))} "
     for start in range(0, len(line), _ROW_LENGTH):
         yield line[start : start + _ROW_LENGTH + _OVERLAP]
-
-
-def _shorten(words: list[str]) -> list[str]:
-    return [word[:_WORD_LENGTH] for word in words]
 
 
 def filter_by_phrase(connection: Connection, phrase: str, numbers: Collection[int], steps: int) -> set[int]:
@@ -181,14 +177,11 @@ def parse_reply_text(exchange: Exchange) -> str:
         return ""
 
 
-def extract_reply_text(exchange: Exchange, reading: ParsedCall) -> str:
-    """What the word index holds for an exchange's response."""
-    # All the calls with no reply share one empty piece, which must not take on the error of any.
-    return extract_answer_text(reading.answer) if exchange.response else ""
-
-
-def extract_answer_text(answer: Answer) -> str:
-    """The text, reasoning, refusal, tool calls and error of an answer."""
+def extract_reply_text(exchange: Exchange, parsed: ParsedCall) -> str:
+    """The searchable text of a response: its text, reasoning, refusal, tool calls and error."""
+    if not exchange.response:  # All such calls share one empty piece, which must not get the error of any of them.
+        return ""
+    answer = parsed.answer
     texts = [answer.text]
     for part in answer.parts:
         if isinstance(part, Reasoning | Refusal):

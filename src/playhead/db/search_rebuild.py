@@ -11,10 +11,7 @@ from playhead.db import exchanges, search, state
 from playhead.db.bodies import read_pieces_after
 from playhead.db.compression import decompress
 from playhead.db.database import Database
-from playhead.db.search import extract_request_text, parse_reply_text
-
-_BATCH_COUNT = 1000
-_BATCH_BYTES = 8 << 20
+from playhead.db.search import extract_request_text
 
 
 def rebuild_words(database: Database, last: int) -> Iterator[int]:
@@ -46,8 +43,8 @@ def _read_texts_after(connection: Connection, after: int) -> list[tuple[int, str
             if answered is None:
                 text = extract_request_text(decompress(data))
             else:
-                text = parse_reply_text(exchanges.load_with_response(connection, answered, decompress(data)))
+                text = exchanges.read_reply_text(connection, answered, decompress(data))
         texts.append((piece, text))
-        if len(texts) >= _BATCH_COUNT or (size := size + len(text)) >= _BATCH_BYTES:
+        if (size := size + len(text)) >= exchanges.BATCH_BYTES:
             break
     return texts

@@ -6,7 +6,6 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime
-from itertools import chain
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -20,14 +19,11 @@ from playhead.errors import PlayheadError
 from playhead.filters import Filter
 
 Aspect = Literal["prompt version", "model", "served model"]
-
-_FORGOTTEN_AFTER = 30
-"""After this many calls without it, a value that takes over again is a change, as when a prompt is rolled back."""
-
 Split = Literal["scenario", "model", "version"]
-
 Range = Literal["1h", "24h", "7d", "30d", "all"]
 
+_FORGOTTEN_AFTER = 30
+"""A value that returns after this many calls without it counts as a change, as when a prompt is rolled back."""
 _LENGTHS: dict[Range, int] = {"1h": HOUR, "24h": DAY, "7d": 7 * DAY, "30d": 30 * DAY}
 _STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR)
 _MAX_PERIODS = 120
@@ -35,7 +31,7 @@ _MAX_PERIODS = 120
 _NAMED_GROUPS = 5
 _MAX_MARKS = 50
 _PERIODS_BEFORE = 12
-"""Read too, to know what a change near the start is a change from."""
+"""The periods before the window that are also read, to know the earlier value of a change near its start."""
 
 
 class SeriesChange(NamedTuple):
@@ -49,23 +45,22 @@ class SeriesChange(NamedTuple):
 def find_changes(cells: Cells) -> list[SeriesChange]:
     """The changes of prompt version and model in these totals, oldest first."""
     histories: dict[tuple[Aspect, str], dict[int, dict[str, RollupTotals]]] = defaultdict(lambda: defaultdict(dict))
-    for (start, recipe), tally in cells.items():
-        bare = RollupTotals(
-            tally.first_us, tally.last_us, tally.calls
-        )  # Its latencies are slow to add, and not needed.
-        for what, of, value in _list_aspects(recipe):
+    for (start, key), tally in cells.items():
+        # Without the latencies, which are slow to add and not needed.
+        bare = RollupTotals(tally.first_us, tally.last_us, tally.calls)
+        for what, of, value in _list_aspects(key):
             add_totals(histories[what, of][start], value, bare)
     return sorted(change for scope, periods in histories.items() for change in _find_changes_in(*scope, periods))
 
 
-def _list_aspects(recipe: RollupKey) -> Iterator[tuple[Aspect, str, str]]:
-    if recipe.prompt and recipe.version:
-        yield "prompt version", recipe.prompt, recipe.version
-    if recipe.model:
-        model = f"{recipe.provider}/{recipe.model}"
-        yield "model", recipe.scenario, model
-        if recipe.served_model:
-            yield "served model", model, recipe.served_model
+def _list_aspects(key: RollupKey) -> Iterator[tuple[Aspect, str, str]]:
+    if key.prompt and key.version:
+        yield "prompt version", key.prompt, key.version
+    if key.model:
+        model = f"{key.provider}/{key.model}"
+        yield "model", key.scenario, model
+        if key.served_model:
+            yield "served model", model, key.served_model
 
 
 def _find_changes_in(what: Aspect, of: str, periods: dict[int, dict[str, RollupTotals]]) -> Iterator[SeriesChange]:
@@ -104,7 +99,7 @@ def _find_changes_in(what: Aspect, of: str, periods: dict[int, dict[str, RollupT
 
 
 def _stays_away(value: str, later: Iterable[dict[str, RollupTotals]], calls: int) -> bool:
-    """Whether a value that has been absent for `calls` is forgotten before it comes again."""
+    """Whether a value that has been absent for `calls` calls stays absent for `_FORGOTTEN_AFTER` in all."""
     for values in later:
         if calls >= _FORGOTTEN_AFTER or value in values:
             break
@@ -112,40 +107,40 @@ def _stays_away(value: str, later: Iterable[dict[str, RollupTotals]], calls: int
     return calls >= _FORGOTTEN_AFTER
 
 
-def name_group(recipe: RollupKey, by: Split) -> str | None:
+def name_group(key: RollupKey, by: Split) -> str | None:
     if by == "version":
-        return " ".join(filter(None, (recipe.prompt, recipe.version))) or None
-    return recipe.model if by == "model" else recipe.scenario
+        return " ".join(filter(None, (key.prompt, key.version))) or None
+    return key.model if by == "model" else key.scenario
 
 
 def build_filter(members: Collection[RollupKey], others: Collection[RollupKey], by: Split) -> str | None:
-    """Selects the members and none of the others, if any filter can. A call may answer to several models' names."""
-    held = [set(_terms(recipe, by)) for recipe in members]
+    """A filter that selects the members and none of the others, if there is one. A call can match several models."""
+    held = [set(_list_terms(key, by)) for key in members]
     shared, used = set.intersection(*held), set.union(*held)
-    naming = [each for each in _naming(next(iter(members)), by) if each in shared]
+    naming = [each for each in _list_name_terms(next(iter(members)), by) if each in shared]
     excluded: list[str] = []
-    for terms in sorted({tuple(_terms(recipe, by)) for recipe in others}):
+    for terms in sorted({tuple(_list_terms(key, by)) for key in others}):
         if set(naming) <= set(terms) and not set(excluded) & set(terms):
-            if not (telling := [each for each in terms if each not in used]):
+            if not (distinct := [each for each in terms if each not in used]):
                 return None
-            excluded.append(telling[0])
+            excluded.append(distinct[0])
     return " ".join([*naming, *[f"not:{each}" for each in excluded]])
 
 
-def _naming(recipe: RollupKey, by: Split) -> list[str]:
-    names = {"prompt": recipe.prompt, "version": recipe.version} if by == "version" else {by: name_group(recipe, by)}
-    return [_term(field, name) for field, name in names.items() if name]
+def _list_name_terms(key: RollupKey, by: Split) -> list[str]:
+    names = {"prompt": key.prompt, "version": key.version} if by == "version" else {by: name_group(key, by)}
+    return [_format_term(field, name) for field, name in names.items() if name]
 
 
-def _terms(recipe: RollupKey, by: Split) -> list[str]:
-    """Those that the recipe's calls match, the broadest first."""
-    naming = _naming(recipe, by)
-    aliases = (recipe.requested_model, recipe.served_model) if by == "model" else ()
+def _list_terms(key: RollupKey, by: Split) -> list[str]:
+    """The filter terms that the key's calls match, the broadest first."""
+    naming = _list_name_terms(key, by)
+    aliases = (key.requested_model, key.served_model) if by == "model" else ()
     anything = [f"{each.partition(':')[0]}:*" for each in naming]
-    return [*anything, *naming, *[_term(by, name) for name in aliases if name]]
+    return [*anything, *naming, *[_format_term(by, name) for name in aliases if name]]
 
 
-def _term(field: str, value: str) -> str:
+def _format_term(field: str, value: str) -> str:
     quoted = value.replace('"', '""')
     return f"{field}:{value}" if re.fullmatch(r"[\w./@:+-]+", value) else f'{field}:"{quoted}"'
 
@@ -182,8 +177,8 @@ def _align(range: Range | None, since: float, until: float) -> Window:
     return Window(range, math.floor(since / step) * step, math.ceil(until / step) * step, step)
 
 
-class SeriesPoint(msgspec.Struct, frozen=True, kw_only=True):
-    """The figures of some calls. Latency percentiles are within about 2%."""
+class SeriesLine(msgspec.Struct, frozen=True, kw_only=True):
+    """One line of a chart: the figures of some calls over time. Latency percentiles are within about 2%."""
 
     name: str | None = None
     """None for calls that have no such value, and for a line of several groups."""
@@ -196,7 +191,7 @@ class SeriesPoint(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class SeriesMark(msgspec.Struct, frozen=True, kw_only=True):
-    """A change of recipe. `of` is the prompt, the scenario or the model that it happened to."""
+    """A change of prompt version or model. `of` is the prompt, the scenario or the model that it happened to."""
 
     at: datetime
     what: Aspect
@@ -216,8 +211,8 @@ class Series(msgspec.Struct, frozen=True, kw_only=True):
     since: datetime
     until: datetime
     step_s: int
-    whole: SeriesPoint
-    lines: list[SeriesPoint]
+    whole: SeriesLine
+    lines: list[SeriesLine]
     """The busiest groups, then all the others as one."""
     marks: list[SeriesMark]
     lacks_pruned: bool = False
@@ -231,18 +226,18 @@ def build_series(
     traffic, now = rollups.read_time_span(connection) if connection else None, int(time.time())
     chosen, since, until, step = choose_window(during, traffic or (now, now))
     earlier = rollups.read(connection, filter, since - _PERIODS_BEFORE * step, until, step) if connection else {}
-    cells = {key: tally for key, tally in earlier.items() if key[0] >= since}
+    cells = {cell: tally for cell, tally in earlier.items() if cell[0] >= since}
     found = [change for change in find_changes(earlier) if change.at_us >= since * SECOND_US][-_MAX_MARKS:]
-    periods, split, recipes = range(since, until, step), _split(cells, by), {recipe for _, recipe in cells}
+    periods, split, keys = range(since, until, step), _split(cells, by), {key for _, key in cells}
     return Series(
         recorded=traffic is not None,
         range=chosen,
         since=datetime.fromtimestamp(since, UTC),
         until=datetime.fromtimestamp(until, UTC),
         step_s=step,
-        whole=_build_line(cells, periods, recipes, by, ""),
+        whole=_build_line(cells, periods, keys, by, ""),
         lines=[
-            _build_line(cells, periods, members, by, build_filter(members, recipes - members, by)) for members in split
+            _build_line(cells, periods, members, by, build_filter(members, keys - members, by)) for members in split
         ],
         marks=[_build_mark(connection, filter, change) for change in found if connection],
     )
@@ -250,23 +245,23 @@ def build_series(
 
 def _split(cells: Cells, by: Split) -> list[set[RollupKey]]:
     calls, members = Counter[str | None](), dict[str | None, set[RollupKey]]()
-    for (_, recipe), tally in cells.items():
-        calls[name := name_group(recipe, by)] += tally.calls
-        members.setdefault(name, set()).add(recipe)
+    for (_, key), tally in cells.items():
+        calls[name := name_group(key, by)] += tally.calls
+        members.setdefault(name, set()).add(key)
     ranked = [members[name] for name in sorted(calls, key=lambda name: (-calls[name], name or ""))]
-    rest = set(chain.from_iterable(ranked[_NAMED_GROUPS:]))
+    rest = set[RollupKey]().union(*ranked[_NAMED_GROUPS:])
     return ranked[:_NAMED_GROUPS] + ([rest] if rest else [])
 
 
-def _build_line(cells: Cells, periods: range, members: set[RollupKey], by: Split, filter: str | None) -> SeriesPoint:
+def _build_line(cells: Cells, periods: range, members: set[RollupKey], by: Split, filter: str | None) -> SeriesLine:
     total, tallies = RollupTotals(0, 0), dict[int, RollupTotals]()
-    for (start, recipe), tally in cells.items():
-        if recipe in members:
+    for (start, key), tally in cells.items():
+        if key in members:
             add_totals(tallies, start, tally)
     for tally in tallies.values():
         total.absorb(tally)
-    names = {name_group(recipe, by) for recipe in members}
-    return SeriesPoint(
+    names = {name_group(key, by) for key in members}
+    return SeriesLine(
         groups=len(names),
         name=names.pop() if len(names) == 1 else None,
         filter=filter,
@@ -285,6 +280,3 @@ def _build_mark(connection: Connection, filter: Filter, change: SeriesChange) ->
         after=change.after,
         record=records.read_summary(connection, first[0].seq).id if first else None,
     )
-
-
-__all__ = ["Range", "Series", "Split", "build_series"]

@@ -61,14 +61,14 @@ def expire(connection: Connection, now: datetime) -> None:
 def blank_labels(connection: Connection, names: Collection[str], marks: Collection[str]) -> None:
     """Take these scenarios, users and sessions, and these releases and tags, out of the sums, whose amounts stay."""
 
-    def blanked(record: Record) -> Record:
+    def blank(record: Record) -> Record:
         fields = [field for field in ("scenario", "user", "session") if getattr(record, field) in names]
         release = None if record.release in marks else record.release
         tags = tuple(tag for tag in record.tags if tag not in marks)
         return replace(record, release=release, tags=tags, **dict.fromkeys(fields, ""))
 
     for name, kept in _read(connection):
-        _write(connection, name, [blanked(record) for record in kept])
+        _write(connection, name, [blank(record) for record in kept])
 
 
 def read_pruned_sums(connection: Connection) -> Iterator[Record]:

@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import lru_cache
 from hashlib import sha256
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, TypeVarTuple
 
 import msgspec
 from sqlalchemy import (
@@ -17,6 +17,7 @@ from sqlalchemy import (
     CursorResult,
     Dialect,
     FunctionElement,
+    Row,
     Select,
     TableClause,
     column,
@@ -33,10 +34,10 @@ _MAX_PARAMETERS = 900
 _MAX_LABEL = 600
 """Characters, of up to four bytes. An entry in a PostgreSQL index holds about 2,700 bytes."""
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-
-Numbers = Select[int] | CompoundSelect[int]
-
 _STEPS_PER_CHECK = 1000
+
+_Ts = TypeVarTuple("_Ts")
+Numbers = Select[int] | CompoundSelect[int]
 
 
 class _Either(FunctionElement[Any]):
@@ -66,7 +67,7 @@ def to_label(text: str) -> str:
 
 
 def to_labels(texts: Sequence[str | None]) -> Sequence[str | None]:
-    """The `to_label` of each. One look at them all shows that none changes, as is usual."""
+    """Apply `to_label` to each text. Usually none changes, and one check of them all shows that."""
     joined = "".join(filter(None, texts))
     return texts if len(joined) <= _MAX_LABEL and joined.isprintable() else [text and to_label(text) for text in texts]
 
@@ -107,12 +108,20 @@ def look_up(connection: Connection, key: Column[Any], value: Column[Any], keys: 
     return found
 
 
+def select_in(connection: Connection, query: Select[*_Ts], key: Column[Any], keys: Iterable[Any]) -> list[Row[*_Ts]]:
+    """The rows of a query whose `key` is one of `keys`, which may be more than fit one statement."""
+    return [row for group in groups(list(keys)) for row in connection.execute(query.where(key.in_(group)))]
+
+
 def delete_rows(connection: Connection, key: Column[Any], keys: Iterable[Any]) -> None:
     _for_keys(connection, "DELETE", key, keys)
 
 
 def _for_keys(connection: Connection, verb: str, key: Column[Any], keys: Iterable[Any]) -> list[CursorResult[Any, Any]]:
-    """Written out, since SQLAlchemy takes longer to expand a list than the database does to look it up."""
+    """Run a statement for the rows with these keys.
+
+    The SQL is written by hand, since SQLAlchemy takes longer to expand a list than the database does to look it up.
+    """
     start = f'{verb} FROM {key.table.name} WHERE "{key.name}"'
     if connection.dialect.name != "sqlite":
         return [connection.exec_driver_sql(f"{start} = ANY(%s)", (list(group),)) for group in groups(list(keys))]
@@ -140,7 +149,7 @@ def starts_with(column: Column[str], prefix: str) -> ColumnElement[bool]:
 def run_with_step_limit(connection: Connection, steps: int, query: Numbers) -> Sequence[int] | None:
     """What the query gives, or None if that takes SQLite's virtual machine more than `steps`."""
     driver = connection.connection
-    # No Python code, in which the driver would swallow a Ctrl-C.
+    # The handler runs no Python code, because the driver would swallow a Ctrl-C raised there.
     is_spent = chain(repeat(False, steps // _STEPS_PER_CHECK), repeat(True)).__next__
     driver.set_progress_handler(is_spent, _STEPS_PER_CHECK)
     try:
@@ -154,5 +163,5 @@ def run_with_step_limit(connection: Connection, steps: int, query: Numbers) -> S
 
 
 def select_numbers(numbers: Iterable[int]) -> Select[int]:
-    """Any amount of numbers, as one parameter."""
+    """A SQLite query that returns these numbers. They are passed as one parameter, so there is no limit on them."""
     return select(column("value")).select_from(func.json_each(msgspec.json.encode(list(numbers)).decode()))

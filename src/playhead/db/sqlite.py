@@ -168,7 +168,7 @@ class ReadOnlySQLite(SQLite):
             return self._engine if self._engine and self._remove_copy is None else super().engine()
 
     def use_copy(self) -> Path:
-        """Go over to the copy, and give its folder."""
+        """Switch to the temporary copy, and return its folder."""
         with self._opening:
             if self._remove_copy is None:
                 copy = Path(tempfile.mkdtemp(prefix="playhead-"), _INDEX)
@@ -188,7 +188,7 @@ class ReadOnlySQLite(SQLite):
         self._path, self._remove_copy = self._original, None
 
     def _open_original(self) -> Engine | None:
-        """None if there is no file, or a write-ahead log that SQLite cannot read without writing beside it."""
+        """Open the file in place. None if there is no file, or if reading its log would need a write."""
         has_log, has_log_index = (Path(f"{self._original}-{end}").exists() for end in ("wal", "shm"))
         if not self._original.exists() or (has_log and not has_log_index):
             return None

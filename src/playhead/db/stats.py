@@ -185,7 +185,7 @@ def add_totals(tallies: dict[Key, RollupTotals], key: Key, tally: RollupTotals, 
 
 
 class _ExactTotals(RollupTotals):
-    """Totals that keep each latency, for exact percentiles, and that tell no tokens from an unknown number."""
+    """Totals that keep each latency, for exact percentiles, and that tell zero tokens from an unknown number."""
 
     each_latency: "array[float]" = msgspec.field(default_factory=lambda: array("d"))
     has_input: bool = False
@@ -255,4 +255,4 @@ def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None, zone: s
         return (totals.key,) if by == "day" else (totals.cost_usd or 0, totals.calls)
 
     kept = heapq.nlargest(limit, groups(), rank) if limit else sorted(groups(), key=rank, reverse=True)
-    return Stats(by=by, groups=tuple(kept), group_count=group_count, total=whole.totals(None))
+    return Stats(by=by, groups=tuple(kept), group_count=group_count, total=whole.totals())

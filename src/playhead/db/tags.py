@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import Connection, delete, insert, select
 
 from playhead.db.schema import tags
-from playhead.db.sql import groups, to_label
+from playhead.db.sql import groups, select_in, to_label
 from playhead.errors import PlayheadError
 
 MAX_LENGTH = 200
@@ -14,7 +14,7 @@ _FORBIDDEN = re.compile("[,\0-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def check_name(name: str) -> str:
-    """A tag that a user typed, without the spaces around it."""
+    """Check a tag that a user typed, and return it without the spaces around it."""
     name = name.strip()
     if not name or len(name) > MAX_LENGTH or _FORBIDDEN.search(name):
         raise PlayheadError(
@@ -40,8 +40,7 @@ def change(connection: Connection, seq: int, added: Sequence[str], removed: Sequ
 def read(connection: Connection, numbers: Sequence[int]) -> dict[int, list[str]]:
     """The tags of those records that have any."""
     found: dict[int, list[str]] = {}
-    for group in groups(numbers):
-        query = select(tags.c.seq, tags.c.name).where(tags.c.seq.in_(group)).order_by(tags.c.id)
-        for seq, name in connection.execute(query):
-            found.setdefault(seq, []).append(name)
+    query = select(tags.c.seq, tags.c.name).order_by(tags.c.id)
+    for seq, name in select_in(connection, query, tags.c.seq, numbers):
+        found.setdefault(seq, []).append(name)
     return found

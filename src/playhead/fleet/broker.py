@@ -7,11 +7,14 @@ import logging
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import CancelledError
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from urllib.parse import urlsplit
+
+import msgspec
 
 from playhead.errors import SettingsError, StoreError
 from playhead.settings import Settings
+from playhead.store.batches import UnreadableBatch
 
 if TYPE_CHECKING:
     from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage
@@ -31,6 +34,23 @@ def queue_url(settings: Settings) -> str:
     if importlib.util.find_spec("aio_pika") is None:
         raise SettingsError("`queue` in [store] needs the rabbitmq extra. Install `playhead[rabbitmq]`.")
     return settings.store.queue
+
+
+class _Announcement(msgspec.Struct):
+    """A message on the queue. It names a batch, and holds nothing of its calls."""
+
+    batch: Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Za-z-]{1,200}\Z")]
+
+
+def encode_announcement(batch: str) -> bytes:
+    return msgspec.json.encode(_Announcement(batch))
+
+
+def decode_announcement(message: bytes) -> str:
+    try:
+        return msgspec.json.decode(message, type=_Announcement).batch
+    except (ValueError, RecursionError):
+        raise UnreadableBatch("A message names no batch. Check what else publishes to the queue.") from None
 
 
 class Broker:

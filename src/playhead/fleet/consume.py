@@ -6,8 +6,7 @@ import threading
 import time
 
 from playhead.db import state
-from playhead.fleet.announcements import decode_announcement
-from playhead.fleet.broker import ANNOUNCED, DEAD, Broker
+from playhead.fleet.broker import ANNOUNCED, DEAD, Broker, decode_announcement
 from playhead.fleet.retry import keep_trying
 from playhead.settings import Settings
 from playhead.store.batches import Batches, UnreadableBatch
@@ -62,7 +61,7 @@ def sweep_batches(settings: Settings, stop: threading.Event, *, every_s: float =
 
 
 def drain_batches(store: Store) -> list[str]:
-    """Index and delete every batch that any gateway has uploaded. Gives the names of the unreadable, which stay."""
+    """Index and delete every batch that any gateway has uploaded. Returns the names of unreadable ones, which stay."""
     if store.settings.store.queue is None:
         return []
     batches = Batches(store.settings)
@@ -70,7 +69,7 @@ def drain_batches(store: Store) -> list[str]:
 
 
 def retry_dead(settings: Settings) -> int:
-    """Put the dead letters back on the queue, and give their number."""
+    """Put the dead letters back on the queue, and return their number."""
     moved = 0
     with contextlib.closing(Broker(settings)) as broker:
         # Counted first, since a worker may be sending them straight back.

@@ -6,8 +6,7 @@ import threading
 import time
 
 from playhead.errors import PlayheadError
-from playhead.fleet.announcements import encode_announcement
-from playhead.fleet.broker import ANNOUNCED, Broker
+from playhead.fleet.broker import ANNOUNCED, Broker, encode_announcement
 from playhead.fleet.retry import keep_trying
 from playhead.settings import Settings
 from playhead.spool import Segment, deleted_segments, manifests, segments

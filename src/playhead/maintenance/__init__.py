@@ -1,1 +1,1 @@
-"""Pruning, forgetting and auditing."""
+"""Looking after a store: pruning, forgetting, verifying, auditing and migrating."""

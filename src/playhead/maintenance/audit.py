@@ -77,7 +77,7 @@ class Audit(msgspec.Struct, frozen=True, kw_only=True):
     response: AuditBody | None = None
     snapshot: str | None = None
     evaluators: tuple[Definition, ...] = ()
-    """Those in force at the time of the call."""
+    """The evaluators in force at the time of the call."""
     replay: ReplayResult | None = None
     not_replayed: str | None = None
     """Why a replay that was asked for was not made."""
@@ -188,7 +188,7 @@ def _describe_body(data: bytes) -> AuditBody:
 
 
 def _escape_invisible(value: Any) -> Any:
-    """Characters that are invisible, or that reorder text, are spelled out."""
+    """Escape the characters that are invisible or that reorder text."""
     if value is None:
         return UNKNOWN
     return safe(value) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -68,10 +68,10 @@ class DerivedFiles:
         self._ids = scope.ids | {id for kind, _, id in keys if kind in ("explain", "impact") and id}
         self.findings = [path for path in self._findings.files() if path in quoting or self._is_affected(path)]
         self._journals = [path for path in journals(settings.store_path) if self._is_affected(path)]
-        self._drafts = self._unneeded_drafts()
+        self._drafts = self._find_unneeded_drafts()
 
     def remove(self, names: Collection[str]) -> Iterator[str]:
-        """Delete them, and take `names` out of the budgets' ledgers. Gives a warning for each that has to stay."""
+        """Delete the files, and take `names` out of the budgets' ledgers. Yields a warning for each that stays."""
         for path in self.findings:
             if not self._findings.remove(path.stem):
                 name = short_id(path.stem)
@@ -87,7 +87,7 @@ class DerivedFiles:
     def remove_damaged(self, names: Collection[str]) -> list[Path]:
         """Erase the calls that were set aside and match, and the damaged bytes that may be of one that matches.
 
-        Gives the files of damaged bytes that stay.
+        Returns the files of damaged bytes that stay.
         """
         spool = spool_folder(self._settings)
         aside = [each for folder in {path.parent for path in damaged_copies(spool)} for each in segments(folder)]
@@ -113,20 +113,20 @@ class DerivedFiles:
         return kept
 
     def _matches(self, call: Exchange) -> bool:
-        """The request is not parsed, since that may be what stopped the indexer."""
+        """Whether a call that was set aside must be erased. Its request is not parsed, in case that crashes."""
         sources = {call.id, *sources_of(call)}
         if not self._ids.isdisjoint(sources) or self._scope.find_forgotten(sources):
             return True
         if self._filter is None:
             return False
-        started_us = min(max(call.started_us, 0), time.time_ns() // 1000)  # So may a time that no date can hold.
+        started_us = min(max(call.started_us, 0), time.time_ns() // 1000)  # Its time may be out of range.
         record = read_exchange(replace(call, started_us=started_us, request=b"", response=b"", asked=None)).record
         record = replace(record, user=record.user or next(find_users(call.request), None))
         rest = self._scope.without_phrases
         text = extract_text(call) if any(term.field == "text" for term in self._filter.terms) else ""
         return rest.caseless().matches(record, text) and all(phrase.is_in(text) for phrase in self._scope.phrases)
 
-    def _unneeded_drafts(self) -> list[Path]:
+    def _find_unneeded_drafts(self) -> list[Path]:
         """The archived texts that were never in the prompts folder, and that only erased records need."""
         used = self._scope.list_templates()
         drafts = [
@@ -162,7 +162,7 @@ def _read_source_ids(path: Path) -> list[str]:
 
 
 def empty_spool(store: Store) -> Iterator[str]:
-    """Have every segment that exists now sealed, stored and deleted. Gives a warning if one outlasts the wait."""
+    """Have every segment that exists now sealed, stored and deleted. Yields a warning if one outlasts the wait."""
     folder = spool_folder(store.settings)
     asked = segments(folder)
     deadline = time.monotonic() + _SEAL_TIMEOUT_S

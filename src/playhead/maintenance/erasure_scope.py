@@ -44,14 +44,14 @@ class ErasureScope:
         for id, sources in lineage.items():
             for source in sources:
                 self._made_from[source].append(id)
-        matched = self._matching() if filter else []
+        matched = self._find_matching() if filter else []
         self.matched = len(matched)
         self.add(each.id for each in matched)
         if self._holders is None:
             self.add(gone)
         else:
             # A pruned call's words are gone with it, but what was made from it may show that it had them.
-            made = load_targets(self._connection, "id", self._descendants(gone))
+            made = load_targets(self._connection, "id", self._find_descendants(gone))
             self.add(each.id for each in made if each.seq in self._holders)
         if all(term.field in ("user", "session") and not term.negated for term in self._filter.terms):
             self.add(self._unknown.intersection(each.replay_of for each in matched))  # A replay has its call's labels.
@@ -60,7 +60,7 @@ class ErasureScope:
 
     def add(self, ids: Iterable[str]) -> None:
         """Add these records, and all that was made from them."""
-        new = self._descendants(set(ids) - self.ids) - self.ids
+        new = self._find_descendants(set(ids) - self.ids) - self.ids
         self.ids |= new
         self.targets |= {each.seq: each for each in load_targets(self._connection, "id", new)}
 
@@ -91,33 +91,26 @@ class ErasureScope:
         asked = [term for term in self._filter.caseless().terms if term.field in _NAMES and not term.negated]
         held = [name for name in holders if any(term.names_any([name]) for term in asked)]
         erased = [getattr(target, field) for target in self.targets.values() for field in _NAMES]
-        pruned = [name for each in self._pruned_sums() for name in (each.user, each.session)]
-        return self._keep_unused(erased, [*pruned, *held, *self._asked(_NAMES)], _NAMES)
+        pruned = [name for each in self._read_pruned_sums() for name in (each.user, each.session)]
+        return self._keep_unused(erased, [*pruned, *held, *self._list_filter_values(_NAMES)], _NAMES)
 
     def find_unused_releases_and_tags(self) -> set[str]:
         """The releases and tags that no record will carry afterwards."""
         erased = [target.release for target in self.targets.values()]
         erased += [tag for held in tags.read(self._connection, list(self.targets)).values() for tag in held]
-        pruned = [label for each in self._pruned_sums() for label in (each.release, *each.tags)]
-        return self._keep_unused(erased, [*pruned, *self._asked(_RELEASE_AND_TAG)], _RELEASE_AND_TAG)
+        pruned = [label for each in self._read_pruned_sums() for label in (each.release, *each.tags)]
+        return self._keep_unused(erased, [*pruned, *self._list_filter_values(_RELEASE_AND_TAG)], _RELEASE_AND_TAG)
 
     def count_sharing(self) -> int:
         """How many records that stay hold the filter's words or, if it has none, repeat an erased call's messages."""
-        holders = self._holders
-        if holders is None:
-            holders = find_continuations(
-                self._connection, [seq for seq, each in self.targets.items() if each.kind == "call"]
-            )
+        calls = [seq for seq, each in self.targets.items() if each.kind == "call"]
+        holders = find_continuations(self._connection, calls) if self._holders is None else self._holders
         return len(holders - self.targets.keys())
 
     def count_untraceable(self) -> int:
         """How many calls that stay were made from records that release 0.1.0 pruned, and left no labels."""
-        made = {
-            id
-            for source, ids in self._made_from.items()
-            if source in self._unknown and source not in self.ids
-            for id in ids
-        }
+        sources = self._unknown - self.ids
+        made = {id for source in sources for id in self._made_from.get(source, ())}
         return len(made - self.ids - self._pruned.keys())
 
     def list_templates(self) -> set[str]:
@@ -131,7 +124,7 @@ class ErasureScope:
         return used.union(filter(None, (each.metadata.template_hash for each in self.list_pruned() if each.metadata)))
 
     def find_needed_templates(self, templates: Collection[str]) -> set[str]:
-        """Those of the templates that a record which stays was rendered from, or that served a live call."""
+        """The templates that must be kept, because a remaining record or a live call was rendered from them."""
         return {
             each.prompt.template_hash
             for seqs in groups(records.find_numbers(self._connection, HAS_PROMPT) if templates else [])
@@ -139,10 +132,10 @@ class ErasureScope:
             if each.prompt and (seq not in self.targets or (each.origin.kind == "call" and not each.source))
         }.intersection(templates)
 
-    def _asked(self, fields: Collection[str]) -> list[str]:
+    def _list_filter_values(self, fields: Collection[str]) -> list[str]:
         return [str(term.value) for term in self._filter.terms if term.field in fields and not term.negated]
 
-    def _pruned_sums(self) -> Iterable[Record]:
+    def _read_pruned_sums(self) -> Iterable[Record]:
         """The sums that pruned records left for budgets, where the filter asks only for what a sum keeps."""
         if any(term.field not in _NAMES + _RELEASE_AND_TAG for term in self._filter.terms):
             return ()
@@ -154,7 +147,7 @@ class ErasureScope:
         going, carried = Counter(erased), count_labels(self._connection, fields, values)
         return {value for value in values if carried[value] == going[value]}
 
-    def _matching(self) -> list[ErasureTarget]:
+    def _find_matching(self) -> list[ErasureTarget]:
         rest = CaselessFilter(self.without_phrases)
         seqs = records.find_numbers(self._connection, rest.condition)
         if self._holders is not None:
@@ -164,11 +157,8 @@ class ErasureScope:
 
     def _read_pruned(self, lineage: pruned_lineage.Lineage) -> set[str]:
         """Add the pruned records to `lineage`, and give those that match all of the filter but its words."""
-        filter, quoted, matched = (
-            self.without_phrases.caseless(),
-            pruned_lineage.find_quoted(self._connection, lineage),
-            set(),
-        )
+        filter, matched = self.without_phrases.caseless(), set()
+        quoted = pruned_lineage.find_quoted(self._connection, lineage)
         for each in pruned_lineage.read_all(self._connection):
             if filter.terms and each.matches(filter):
                 matched.add(each.id)
@@ -180,7 +170,7 @@ class ErasureScope:
                     self._unknown.add(each.id)
         return matched
 
-    def _descendants(self, ids: set[str]) -> set[str]:
+    def _find_descendants(self, ids: set[str]) -> set[str]:
         """These records, and all that was made from them."""
         found, new = set(ids), ids
         while new := {made for id in new for made in self._made_from.get(id, ())} - found:

@@ -43,20 +43,17 @@ def migrate(target: Store, folder: Path | None = None, *, progress: Progress | N
     source = _open_embedded(folder or target.settings.store_path, target.settings)
     _check(source, target.database)
     prepare(target.settings)
-    try:
-        with target.database.explaining(), target.database.lock("migrate"):
-            _copy_files(source.settings.store_path, target.settings)
-            copier = Copier(source, target.database)
-            for done, total in copier.batches():
-                if progress:
-                    progress(done, total)
-            for batch in _read_spooled(source):
-                with target.database.reading() as connection:
-                    ids = {exchange.id for exchange in batch if not exchange.withheld}
-                    copier.moved.records += len(ids - exchanges.find_stored_ids(connection, ids))
-                target.indexer.store(batch)
-    finally:
-        source.close()
+    with contextlib.closing(source), target.database.explaining(), target.database.lock("migrate"):
+        _copy_files(source.settings.store_path, target.settings)
+        copier = Copier(source, target.database)
+        for done, total in copier.batches():
+            if progress:
+                progress(done, total)
+        for batch in _read_spooled(source):
+            with target.database.reading() as connection:
+                ids = {exchange.id for exchange in batch if not exchange.withheld}
+                copier.moved.records += len(ids - exchanges.find_stored_ids(connection, ids))
+            target.indexer.store(batch)
     return copier.moved
 
 

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cache, partial
 
@@ -62,7 +62,7 @@ def prune(
 ) -> Pruning:
     """Apply the `[[retention]]` rules to records of every kind, and give the disk back.
 
-    `progress` gets the steps done and in all. Setting `stop` ends the work early, and the next run finishes it.
+    `progress` gets the steps done and the total. Setting `stop` ends the work early, and the next run finishes it.
     """
     stop = stop or threading.Event()
     matched, removed = Counter[int | None](), Counter[int | None]()
@@ -137,7 +137,7 @@ def _apply_policy(
     database: Database, policy: RetentionPolicy, now: datetime, *, dry_run: bool, progress: Progress | None
 ) -> Iterator[list[RetentionDecision]]:
     @cache
-    def quoted() -> set[str]:
+    def load_quoted() -> set[str]:
         with database.reading() as connection:
             return _find_quoted(connection, database)
 
@@ -145,11 +145,11 @@ def _apply_policy(
         with database.reading() as connection:
             decisions = policy.decide(connection, after, count)
         if not dry_run and any(each.is_removed for each in decisions):
-            held = quoted()
+            quoted = load_quoted()
             with database.writing() as connection:
                 # Asked again, since a record may just have been tagged to be kept.
                 decisions = policy.decide(connection, after, count)
-                _remove(connection, [each for each in decisions if each.is_removed], policy, now, held)
+                _remove(connection, [each for each in decisions if each.is_removed], policy, now, quoted)
         return decisions
 
     with database.reading() as connection:
@@ -163,11 +163,7 @@ def _apply_policy(
 
 
 def _remove(
-    connection: Connection,
-    removed: Sequence[RetentionDecision],
-    policy: RetentionPolicy,
-    now: datetime,
-    quoted: set[str],
+    connection: Connection, removed: list[RetentionDecision], policy: RetentionPolicy, now: datetime, quoted: set[str]
 ) -> None:
     seqs = [each.seq for each in removed]
     spending.count_pruned(connection, seqs, now)
@@ -186,9 +182,7 @@ def _find_quoted(connection: Connection, database: Database) -> set[str]:
 
 
 def _free_space(database: Database, now: datetime, progress: Progress | None) -> None:
-    """Give back the disk. That reads the whole store, so it is done only if this run, or one cut short, removed
-    records.
-    """
+    """Free disk space. That reads the whole store, so it is done only after records were removed."""
     with database.writing() as connection:
         spending.expire(connection, now)
         is_pending = state.get(connection, _UNCOLLECTED) == b"true"

@@ -1,24 +1,36 @@
 """Walk the hash chain, and say where the store is not as it was written."""
 
 from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from playhead.db import chain, exchanges
+from playhead.db import chain, exchanges, records
+from playhead.db.blobs import MissingObject
+from playhead.db.bodies import CachingReader
 from playhead.db.chain import START, ChainHead
 from playhead.db.database import Connection
-from playhead.maintenance.inspection import FaultKind, Inspector, Problem
+from playhead.exchange import Exchange
 from playhead.progress import Progress
 from playhead.store import file_sync
+from playhead.store.derive import derive
 from playhead.store.snapshots import Snapshots
 from playhead.store.store import Store, store_or_default
+from playhead.wire.json_values import as_list, as_object
+
+FaultKind = Literal["changed", "removed", "inserted", "hidden", "index", "snapshot", "rewritten"]
+Problem = tuple[FaultKind, str]
 
 MAX_FAULTS = 100
 _MAX_IDS = 10
 _BATCH = 200
 _EMPTY = ChainHead(0, START)
 _BROKEN: Problem = "changed", "It does not match the chain: it was changed, or put here later."
+_MAY_CHANGE = frozenset({"score", "partial_score", "summary", "evaluation", "notes"})
+_REINDEX = "Run `playhead reindex`."
 
 
 class ChainFault(msgspec.Struct, frozen=True, kw_only=True):
@@ -61,7 +73,7 @@ def verify(*, against: str | None = None, store: Store | None = None, progress: 
         lost, head = opened.indexer.lost(), read_current_head(opened)
         walk = _ChainChecker(opened, _EMPTY, kept)
         if opened.database.exists():
-            walk.up_to(head.seq, progress)
+            walk.check_up_to(head.seq, progress)
             walk.check_ends(head)
         walk.check_kept(head)
     return Verification(
@@ -88,7 +100,7 @@ def read_current_head(store: Store) -> ChainHead:
 def find_faults_after(store: Store, previous: ChainHead) -> tuple[ChainFault, ...]:
     """What is wrong at the one place that follows `previous`."""
     walk = _ChainChecker(store, previous, None)
-    walk.up_to(previous.seq + 1, None)
+    walk.check_up_to(previous.seq + 1, None)
     return tuple(walk.faults)
 
 
@@ -98,7 +110,7 @@ class _ChainChecker:
     def __init__(self, store: Store, start: ChainHead, kept: ChainHead | None) -> None:
         file_sync.pull(store.settings)
         self._database = store.database
-        self._inspector = Inspector(Snapshots(store.settings.store_path))
+        self._snapshots, self._reader = Snapshots(store.settings.store_path), CachingReader()
         self._kept, self._kept_found = kept, kept == _EMPTY
         self._seq, self._id = start.seq, ""
         # After a fault, there is no telling whether the stored value or the computed one is the true one.
@@ -107,7 +119,7 @@ class _ChainChecker:
         self.erased: Counter[str] = Counter()
         self.faults: list[ChainFault] = []
 
-    def up_to(self, last: int, progress: Progress | None) -> None:
+    def check_up_to(self, last: int, progress: Progress | None) -> None:
         while self._seq < last:
             with self._database.reading() as connection:
                 places = chain.read_rows(connection, self._seq + 1, last, _BATCH)
@@ -119,7 +131,7 @@ class _ChainChecker:
                 progress(self._seq, last)
 
     def check_ends(self, head: ChainHead) -> None:
-        """The head itself, and rows that are in no place of the chain."""
+        """Check the store's head, and look for rows that are outside the chain."""
         if self._values and head.value not in self._values:
             self._add(("changed", "The store's head is not the end of its chain."), head.seq)
         with self._database.reading() as connection:
@@ -147,7 +159,7 @@ class _ChainChecker:
             self.erased[place.reason] += 1
             return
         self.records += 1
-        problems = list(self._inspector.problems(connection, place)) if is_linked else []
+        problems = list(self._find_problems(connection, place)) if is_linked else []
         # An exchange that was erased since the walk read it has lost its bodies, which is no fault.
         if problems and exchanges.list_numbers(connection, place.seq, place.seq):
             for problem in problems:
@@ -168,3 +180,45 @@ class _ChainChecker:
             self.faults.append(ChainFault(kind=kind, seq=seq, last_seq=last or seq, ids=ids, message=message))
         else:
             self.more_faults += 1
+
+    def _find_problems(self, connection: Connection, row: chain.ChainRow) -> Iterator[Problem]:
+        """Check one exchange: its bodies against their hashes, its snapshot, and its row in the index."""
+        try:
+            piece_at = partial(self._reader.read_piece, connection)
+            exchange = exchanges.assemble(row, piece_at, partial(self._reader.read_request, connection))
+        except (exchanges.Damaged, MissingObject):
+            yield "changed", "The request or the response is missing, or is not the one that was stored."
+            return
+        if (indexed := records.read_row(connection, row.seq)) is None:
+            yield "hidden", f"The row in the index is gone, so lists leave it out. {_REINDEX}"
+        elif exchange.snapshot and self._snapshots.get(exchange.snapshot) is None:
+            yield "snapshot", f"The prices and evaluators in snapshots/{exchange.snapshot}.json are missing or edited."
+        else:
+            yield from self._compare_with_index(exchange, indexed)
+
+    def _compare_with_index(self, exchange: Exchange, indexed: tuple[Any, ...]) -> Iterator[Problem]:
+        if (derived := derive([exchange], self._snapshots)[0].row) == indexed:
+            return
+        due, found = _flatten_row(derived), _flatten_row(indexed)
+        if names := [name for name in due if found.get(name) != due[name]]:
+            # Reindexing keeps a record's price row, so it cannot mend one.
+            is_repriced = "cost.usd" in found and "cost.price_row" in names
+            advice = "Its price row is not its snapshot's." if is_repriced else _REINDEX
+            yield "index", f"The index disagrees with the stored call on {', '.join(names[:6])}. {advice}"
+
+
+def _flatten_row(row: tuple[Any, ...]) -> dict[str, Any]:
+    """A row's columns and the fields of its summary, by dotted name."""
+    columns = zip(records.ROW_COLUMNS, row, strict=True)
+    fields = {f"column {name}": value for name, value in columns if name not in _MAY_CHANGE}
+    for name, value in (records.unpack(row[-1], dict[str, Any]) or {}).items():
+        if name not in _MAY_CHANGE:
+            fields |= (
+                {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+            )
+    # A field that was added after a row was written is absent from it, which is the same as null.
+    fields["execution.attempts"] = [
+        {key: item for key, item in as_object(attempt).items() if item is not None}
+        for attempt in as_list(fields.get("execution.attempts"))
+    ]
+    return fields

@@ -1,7 +1,6 @@
 """The spool: append-only files that hold each exchange from the moment of its reply until the store has it.
 
-`SpoolWriter` appends each exchange as one frame to a file, called a segment, and `Segment.read` gives it to the
-indexer.
+`SpoolWriter` appends each exchange as one frame to a file, called a segment. The indexer calls `Segment.read`.
 """
 
 from playhead.spool.reader import Damage, Segment, damaged_copies, deleted_segments, segments, set_aside

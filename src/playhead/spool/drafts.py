@@ -18,13 +18,14 @@ from playhead.spool.writer import sync_folder
 DRAFT_S = 3.0
 """How long a draft may wait for more of its reply."""
 
+_FOLDER = "drafts"
 _TIMEOUT_S = DRAFT_S + 2
 _POLL_S = 0.02
 
 
 def write_draft(spool: Path, exchange: Exchange) -> Path:
     """Write a draft. Once this returns, the exchange outlives the process. Raises `OSError` otherwise."""
-    path = _get_folder(spool) / f"{time.time_ns():020}-{os.urandom(6).hex()}{frames.SUFFIX}"
+    path = frames.make_segment_path(spool.with_name(_FOLDER))
     frame = frames.encode(exchange)
     frames.stamp(frame, frames.compute_seed(path))
     path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -36,12 +37,12 @@ def write_draft(spool: Path, exchange: Exchange) -> Path:
 
 
 def settle_drafts(spool: Path, *, wait: bool = True) -> None:
-    """Return once each call that has a draft now has its record in the spool.
+    """Wait until every call that has a draft has its record in the spool.
 
     Without `wait`, only the drafts that have outlived their time are moved there.
     """
     try:
-        drafts = sorted(_get_folder(spool).iterdir())
+        drafts = sorted(spool.with_name(_FOLDER).iterdir())
     except FileNotFoundError:
         return
     deadline = time.monotonic() + _TIMEOUT_S
@@ -53,10 +54,6 @@ def settle_drafts(spool: Path, *, wait: bool = True) -> None:
                     return
                 time.sleep(_POLL_S)
             draft.replace(spool / draft.name)
-
-
-def _get_folder(spool: Path) -> Path:
-    return spool.with_name("drafts")
 
 
 def _sync(path: Path) -> None:

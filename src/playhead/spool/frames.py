@@ -8,6 +8,7 @@ Every version keeps this header, so that a frame from a later one is never taken
 import errno
 import os
 import struct
+import time
 import zlib
 from pathlib import Path
 from typing import NamedTuple
@@ -26,9 +27,8 @@ MAX_PAYLOAD = 3 << 30
 _FIELDS = struct.Struct("<4sBBII")
 HEADER_SIZE = _FIELDS.size + 4
 
-_TYPES = {1: Exchange}
-_KINDS = {type_: kind for kind, type_ in _TYPES.items()}
-_DECODERS = {kind: msgspec.msgpack.Decoder(type_) for kind, type_ in _TYPES.items()}
+_EXCHANGE_KIND = 1
+_DECODER = msgspec.msgpack.Decoder(Exchange)
 _ENCODER = msgspec.msgpack.Encoder()
 
 
@@ -38,6 +38,11 @@ class FrameHeader(NamedTuple):
     kind: int
     length: int
     checksum: int
+
+
+def make_segment_path(folder: Path) -> Path:
+    """A path for a new segment. Its name starts with the time, so that names sort oldest first."""
+    return folder / f"{time.time_ns():020}-{os.urandom(6).hex()}{SUFFIX}"
 
 
 def compute_seed(segment: Path) -> int:
@@ -67,7 +72,7 @@ def encode(item: Exchange) -> bytearray:
     payload = memoryview(frame)[HEADER_SIZE:]
     if len(payload) > MAX_PAYLOAD:
         raise OSError(errno.EFBIG, f"The spool takes records of up to {MAX_PAYLOAD >> 30} GB")
-    _FIELDS.pack_into(frame, 0, MAGIC, VERSION, _KINDS[type(item)], len(payload), zlib.crc32(payload))
+    _FIELDS.pack_into(frame, 0, MAGIC, VERSION, _EXCHANGE_KIND, len(payload), zlib.crc32(payload))
     return frame
 
 
@@ -85,7 +90,7 @@ def read_header(data: bytes, seed: int) -> FrameHeader | None:
 
 def decode(header: FrameHeader, payload: bytes) -> Exchange | None:
     """Decode a frame's exchange. None if the payload is damaged."""
-    if header.version > VERSION or header.kind not in _DECODERS:
+    if header.version > VERSION or header.kind != _EXCHANGE_KIND:
         raise StoreError(
             f"The spool holds records from a newer Playhead (format {header.version}, kind {header.kind}). "
             "Upgrade Playhead to read them; they are kept until then."
@@ -93,7 +98,7 @@ def decode(header: FrameHeader, payload: bytes) -> Exchange | None:
     if zlib.crc32(payload) != header.checksum:
         return None
     try:
-        return _DECODERS[header.kind].decode(payload)
+        return _DECODER.decode(payload)
     except msgspec.DecodeError:
         return None
 

@@ -116,11 +116,8 @@ def segments(folder: Path) -> list[Segment]:
 
 def deleted_segments(folder: Path) -> list[Segment]:
     """The segments that someone other than Playhead has deleted."""
-    return [
-        Segment(path, 0)
-        for path in list_known_segments(folder)
-        if not path.exists() and get_manifest_path(path).exists()
-    ]
+    gone = (path for path in list_known_segments(folder) if not path.exists())
+    return [Segment(path, 0) for path in gone if get_manifest_path(path).exists()]
 
 
 def damaged_copies(folder: Path) -> list[Path]:
@@ -129,7 +126,7 @@ def damaged_copies(folder: Path) -> list[Path]:
 
 
 def set_aside(folder: Path, exchanges: Iterable[Exchange]) -> Path:
-    """Keep exchanges of a spool folder in a segment that can be moved back, and give the folder that it is in."""
+    """Keep exchanges of a spool folder in a segment that can be moved back, and return the folder that it is in."""
     with contextlib.closing(SpoolWriter(kept := folder.with_name(_DAMAGED), manifests=False)) as writer:
         for exchange in exchanges:
             writer.append(exchange)

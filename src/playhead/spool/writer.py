@@ -19,7 +19,7 @@ from playhead.spool.manifests import get_manifest_path
 SEGMENT_BYTES = 16 << 20
 IDLE_S = 2.0
 SYNC_S = 0.5
-"""What a power cut can take. A killed process loses nothing."""
+"""How often writes are flushed, and so the most that a power cut can lose. A killed process loses nothing."""
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ class _OpenSegment:
 
     def __init__(self, folder: Path, *, with_manifest: bool) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._path = folder / f"{time.time_ns():020}-{os.urandom(6).hex()}{frames.SUFFIX}"
+        self._path = frames.make_segment_path(folder)
         self._seed = frames.compute_seed(self._path)
         self._size = self._synced = 0
         self._spoiled = False
@@ -98,17 +98,15 @@ class _OpenSegment:
         self._manifest = _open_manifest(self._path) if with_manifest else None
 
     def has_room(self) -> bool:
-        """False also once the file has been deleted or cut short, since readers would miss what is written to it."""
+        """Whether more may be appended. Not to a file that was deleted or cut short, since readers would miss it."""
         status = os.fstat(self._file.fileno())
         return self._size < SEGMENT_BYTES and not self._spoiled and status.st_nlink > 0 and status.st_size == self._size
 
     def is_due(self) -> bool:
         """Whether it is idle or deleted, or someone has asked for it to be sealed."""
         # Unlike `Path.exists`, this never raises, which would end the thread that syncs.
-        is_asked, is_deleted = (
-            os.path.lexists(frames.get_seal_request_path(self._path)),
-            not os.path.lexists(self._path),
-        )
+        is_asked = os.path.lexists(frames.get_seal_request_path(self._path))
+        is_deleted = not os.path.lexists(self._path)
         return time.monotonic() - self._written_at > IDLE_S or is_asked or is_deleted
 
     def write(self, frame: bytearray, id: str) -> None:

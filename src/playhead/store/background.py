@@ -11,7 +11,7 @@ log = logging.getLogger("playhead")
 
 _POLL_S = 0.25
 _BUSY_POLL_S = 1.0
-"""Under steady traffic, since a batch has a fixed cost. No reader waits for this: each catches up by itself."""
+"""The pause under steady traffic, since each batch has a fixed cost. Readers catch up without waiting for it."""
 _BUSY_POLLS = 4
 _RETRY_S = 5.0
 _IDLE_POLLS = 4

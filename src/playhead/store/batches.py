@@ -9,9 +9,10 @@ import logging
 from collections.abc import Iterable, Sequence
 
 import msgspec
-from zstandard import ZstdCompressor, ZstdDecompressor, ZstdError
+from zstandard import ZstdCompressor, ZstdError
 
 from playhead.db.blobs import MissingObject, Objects
+from playhead.db.compression import decompress
 from playhead.errors import PlayheadError
 from playhead.exchange import Exchange
 from playhead.settings import Settings
@@ -22,7 +23,6 @@ from playhead.store.isolation import Unstorable
 log = logging.getLogger("playhead")
 
 FORMAT = 1
-
 _FOLDER = "batches"
 
 
@@ -31,7 +31,7 @@ class UnreadableBatch(PlayheadError):
 
 
 class _Envelope(msgspec.Struct):
-    """Every format keeps this, so that a batch from a later one is never taken for damage."""
+    """The outer shape of a batch. Every format keeps it, so that a newer batch is never taken for a damaged one."""
 
     format: int
     exchanges: msgspec.Raw
@@ -72,7 +72,7 @@ class Batches:
         self._objects.delete(key)
 
     def index_each(self, names: Iterable[str], indexer: Indexer) -> list[str]:
-        """Index the batches, oldest first. Those that are unreadable are logged, and their names given."""
+        """Index the batches, oldest first. Log the unreadable ones, and return their names."""
         unreadable = []
         for name in sorted(names):
             try:
@@ -89,7 +89,7 @@ class Batches:
         self._drop_receipts(names)
 
     def check_receipts(self) -> set[str]:
-        """Drop the receipts of batches that are gone, and give the names on the rest."""
+        """Drop the receipts of batches that are gone, and return the names of the rest."""
         names: set[str] = set()
         with contextlib.suppress(FileNotFoundError):
             names = {receipt.name for receipt in self._receipts.iterdir()}
@@ -109,7 +109,7 @@ def _encode(exchanges: Sequence[Exchange]) -> bytes:
 
 def _decode(data: bytes, url: str) -> list[Exchange]:
     try:
-        envelope = msgspec.msgpack.decode(ZstdDecompressor().decompressobj().decompress(data), type=_Envelope)
+        envelope = msgspec.msgpack.decode(decompress(data), type=_Envelope)
         if envelope.format > FORMAT:
             raise UnreadableBatch(f"The batch {url} is from a newer Playhead. It is kept; upgrade Playhead to read it.")
         return msgspec.msgpack.decode(envelope.exchanges, type=list[Exchange])

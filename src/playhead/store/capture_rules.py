@@ -29,7 +29,7 @@ def pick_stricter(first: Capture, second: Capture) -> Capture:
 
 
 def parse_capture_header(headers: Headers) -> Capture:
-    """The least that a caller's headers allow. A word that is not understood was surely meant to keep something out."""
+    """The strictest level in a caller's headers. An unknown value keeps nothing, since it was meant to limit."""
     level: Capture = "everything"
     for name, value in headers:
         if name == CAPTURE_HEADER and value:
@@ -61,15 +61,13 @@ def _first_match(rules: list[tuple[Filter, Capture]], record: Record) -> Capture
 
 def strip_to_metadata(exchange: Exchange, prices: PriceBook) -> Exchange:
     """The exchange without any text of the request or the reply. It is priced now, since that needs the reply."""
-    reading = read_exchange(exchange)
-    usage, cost = price_call(prices, exchange, reading)
-    record, path = reading.record, exchange.path.partition("?")[0]
+    parsed = read_exchange(exchange)
+    usage, cost = price_call(prices, exchange, parsed)
+    record, path = parsed.record, exchange.path.partition("?")[0]
     is_named = exchange.labels.scenario or exchange.prompt
     attempts = tuple(
-        [
-            replace(each, error_code=_keep_safe_code(each.error_code), error_message=None)
-            for each in record.execution.attempts
-        ]
+        replace(each, error_code=_keep_safe_code(each.error_code), error_message=None)
+        for each in record.execution.attempts
     )
     kept = replace(
         record,

@@ -24,60 +24,8 @@ log = logging.getLogger("playhead")
 _GROUP_SIZE = 64
 _NONE: Mapping[str, None] = {}
 
-
-class _ScoredRecord(Struct, frozen=True):
-    """A record with its scores. `awaited` are those that are pending."""
-
-    record: Record
-    awaited: tuple[Score, ...] = ()
-
-
-def _add_cost(
-    exchange: Exchange, parsed: ParsedCall, snapshots: Snapshots, before: Record | None, pinned: Cost | None
-) -> ParsedCall:
-    """Add the call's usage and cost. Given the record as it was `before`, it keeps that price row."""
-    conversation, answer, record = parsed
-    if exchange.snapshot is None or exchange.metadata:
-        return parsed
-    if (snapshot := snapshots.get(exchange.snapshot)) is None:
-        if before:
-            record = replace(record, usage=before.usage, cost=before.cost, evaluation=before.evaluation)
-        advice = "Restore the store's snapshots folder, or upgrade Playhead, and run `playhead reindex`."
-        note = f"The snapshot of this call's prices and evaluators cannot be read. {advice}"
-        return ParsedCall(conversation, answer, _add_note(record, note))
-    pinned = before.cost if before else pinned
-    try:
-        usage, cost = price_call(snapshot.prices, exchange, parsed, pinned=pinned)
-    except Exception as error:
-        return ParsedCall(conversation, answer, _note_failure(replace(record, cost=pinned or Cost()), "price", error))
-    return ParsedCall(conversation, answer, replace(record, usage=usage, cost=cost))
-
-
-def _add_scores(exchange: Exchange, parsed: ParsedCall, snapshots: Snapshots, slow_scores: bool) -> _ScoredRecord:
-    """The record with its quick scores, and with `slow_scores` those that it awaits."""
-    record = parsed.record
-    if exchange.snapshot is None or exchange.metadata or (snapshot := snapshots.get(exchange.snapshot)) is None:
-        return _ScoredRecord(record)
-    scores, awaited = [], []
-    try:
-        for definition in applying(snapshot.evaluators, parsed):
-            if not definition.slow:
-                scores.append(quick_score(definition, parsed))
-            elif slow_scores and record.kind == "call":
-                awaited.append(pending_score(definition))
-        return _ScoredRecord(replace(record, evaluation=evaluation_of(scores + awaited)), tuple(awaited))
-    except Exception as error:
-        return _ScoredRecord(_note_failure(record, "score", error))
-
-
-def _note_failure(record: Record, verb: str, error: Exception) -> Record:
-    log.warning("Playhead could not %s record %s (%s).", verb, record.id, type(error).__name__)
-    advice = "Run `playhead reindex` after an upgrade."
-    return _add_note(record, f"Playhead could not {verb} this call ({type(error).__name__}). {advice}")
-
-
-def _add_note(record: Record, note: str) -> Record:
-    return replace(record, notes=(*record.notes, note))
+_Scored = tuple[Record, tuple[Score, ...]]
+"""A record with its scores, and those of them that are pending."""
 
 
 class IndexEntry(Struct, frozen=True):
@@ -130,15 +78,60 @@ def derive(
             record = _make_unread_record(group[0], error)
             return [IndexEntry(make_row(record, group[0].origin.replay_key), record.tags)]
 
-    return [
-        entry
-        for at in range(0, len(exchanges), _GROUP_SIZE)
-        for entry in derive_group(exchanges[at : at + _GROUP_SIZE])
-    ]
+    starts = range(0, len(exchanges), _GROUP_SIZE)
+    return [entry for at in starts for entry in derive_group(exchanges[at : at + _GROUP_SIZE])]
 
 
-def _make_entry(exchange: Exchange, parsed: ParsedCall, scored: _ScoredRecord) -> IndexEntry:
-    record, awaited = scored.record, scored.awaited
+def _add_cost(
+    exchange: Exchange, parsed: ParsedCall, snapshots: Snapshots, before: Record | None, pinned: Cost | None
+) -> ParsedCall:
+    """Add the call's usage and cost. Given the record as it was `before`, it keeps that price row."""
+    conversation, answer, record = parsed
+    if exchange.snapshot is None or exchange.metadata:
+        return parsed
+    if (snapshot := snapshots.get(exchange.snapshot)) is None:
+        if before:
+            record = replace(record, usage=before.usage, cost=before.cost, evaluation=before.evaluation)
+        advice = "Restore the store's snapshots folder, or upgrade Playhead, and run `playhead reindex`."
+        note = f"The snapshot of this call's prices and evaluators cannot be read. {advice}"
+        return ParsedCall(conversation, answer, _add_note(record, note))
+    pinned = before.cost if before else pinned
+    try:
+        usage, cost = price_call(snapshot.prices, exchange, parsed, pinned=pinned)
+    except Exception as error:
+        return ParsedCall(conversation, answer, _note_failure(replace(record, cost=pinned or Cost()), "price", error))
+    return ParsedCall(conversation, answer, replace(record, usage=usage, cost=cost))
+
+
+def _add_scores(exchange: Exchange, parsed: ParsedCall, snapshots: Snapshots, slow_scores: bool) -> _Scored:
+    """The record with its quick scores, and with `slow_scores` those that it awaits."""
+    record = parsed.record
+    if exchange.snapshot is None or exchange.metadata or (snapshot := snapshots.get(exchange.snapshot)) is None:
+        return record, ()
+    scores, awaited = [], []
+    try:
+        for definition in applying(snapshot.evaluators, parsed):
+            if not definition.slow:
+                scores.append(quick_score(definition, parsed))
+            elif slow_scores and record.kind == "call":
+                awaited.append(pending_score(definition))
+        return replace(record, evaluation=evaluation_of(scores + awaited)), tuple(awaited)
+    except Exception as error:
+        return _note_failure(record, "score", error), ()
+
+
+def _note_failure(record: Record, verb: str, error: Exception) -> Record:
+    log.warning("Playhead could not %s record %s (%s).", verb, record.id, type(error).__name__)
+    advice = "Run `playhead reindex` after an upgrade."
+    return _add_note(record, f"Playhead could not {verb} this call ({type(error).__name__}). {advice}")
+
+
+def _add_note(record: Record, note: str) -> Record:
+    return replace(record, notes=(*record.notes, note))
+
+
+def _make_entry(exchange: Exchange, parsed: ParsedCall, scored: _Scored) -> IndexEntry:
+    record, awaited = scored
     row = make_row(record, exchange.origin.replay_key)
     return IndexEntry(row, record.tags, extract_reply_text(exchange, parsed), awaited, record.evaluation.scores)
 

@@ -47,7 +47,7 @@ def pull(settings: Settings) -> None:
 
 
 def pull_for(settings: Settings, exchanges: Iterable[Exchange]) -> None:
-    """See that the snapshots and templates that these name are here. Raises `StoreError`."""
+    """Fetch the snapshots and templates that these exchanges name. Raises `StoreError`."""
     if mirror := _get_sync(settings):
         named = {(exchange.snapshot, exchange.prompt and exchange.prompt.template_hash) for exchange in exchanges}
         if not named <= mirror.pulled_for:
@@ -56,7 +56,7 @@ def pull_for(settings: Settings, exchanges: Iterable[Exchange]) -> None:
 
 
 def refresh(settings: Settings, *, at_once: bool = False) -> None:
-    """`pull`, for those who can do with what is here: at most every few seconds, and a fault is only a warning."""
+    """Like `pull`, but at most every few seconds, and a fault is only logged as a warning."""
     if (mirror := _get_sync(settings)) and (at_once or time.monotonic() >= mirror.next_refresh):
         try:
             pull(settings)
@@ -103,21 +103,23 @@ class _FileSync:
     def push(self) -> None:
         with self._lock, _explaining(self._folder):
             if self._uploaded is None:
-                self._uploaded = set(self._listed())
+                self._uploaded = set(self._list_objects())
             for name in list_shared_files(self._folder, UNCHANGING) - self._uploaded:
                 self._upload(name)
                 self._uploaded.add(name)
 
     def synchronise(self) -> None:
         with self._lock, _explaining(self._folder):
-            listed = self._listed()
+            listed = self._list_objects()
             for name in list_shared_files(self._folder) | {key.removesuffix(_REMOVED) for key in listed}:
                 # Another process may remove the file at any moment.
                 with contextlib.suppress(FileNotFoundError, MissingObject):
                     # A draft that was forgotten may since have been saved as a prompt.
                     saved = name.replace("/", "/saved-")
                     if name + _REMOVED in listed and saved not in listed and not (self._folder / saved).exists():
-                        self._drop(name, listed.get(name))
+                        (self._folder / name).unlink(missing_ok=True)
+                        if name in listed:
+                            self._objects.delete(listed[name].key)
                     else:
                         self._reconcile(name, listed.get(name))
 
@@ -125,14 +127,9 @@ class _FileSync:
         self._objects.put(f"{_ROOT}/{name}{_REMOVED}", b"")
         self._objects.delete(f"{_ROOT}/{name}")
 
-    def _listed(self) -> dict[str, ObjectInfo]:
+    def _list_objects(self) -> dict[str, ObjectInfo]:
         found = {each.key.removeprefix(f"{_ROOT}/"): each for page in self._objects.pages(_ROOT) for each in page}
         return {name: each for name, each in found.items() if _NAME.fullmatch(name.removesuffix(_REMOVED))}
-
-    def _drop(self, name: str, copy: ObjectInfo | None) -> None:
-        (self._folder / name).unlink(missing_ok=True)
-        if copy:
-            self._objects.delete(copy.key)
 
     def _reconcile(self, name: str, copy: ObjectInfo | None) -> None:
         path = self._folder / name

@@ -110,5 +110,5 @@ def _hash_text(salt: bytes, text: str, *, is_exact: bool = False) -> _HashedText
 
 
 def _terminate(label: str) -> str:
-    """With a mark at its end, a whole label is never the start of another."""
+    """Mark a label's end, so that a whole label never matches the start of another."""
     return label + "\0"

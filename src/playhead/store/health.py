@@ -1,4 +1,4 @@
-"""Whether calls are leaving the spool, told from files alone: the gateway asks, and it has no database."""
+"""Checks that calls are leaving the spool. It reads only files, since the gateway has no database."""
 
 import contextlib
 import time

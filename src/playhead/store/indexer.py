@@ -33,13 +33,13 @@ from playhead.store.snapshots import Snapshots
 
 log = logging.getLogger("playhead")
 
-
 _RESTORE_TIMEOUT_S = 2
 _CLOCK_AND_RESERVE_EVERY_S = 60
+_CUT_SHORT = "The spool file %s was cut to %d bytes after more had been indexed."
 
 
 class ImportedExtras(NamedTuple):
-    """The tags, scores and price row that a record had in another store. None leaves it those of its exchange."""
+    """The tags, scores and price row that a record had in another store. With None, they come from its exchange."""
 
     tags: tuple[str, ...] | None = None
     scores: tuple[Score, ...] | None = None
@@ -68,14 +68,14 @@ class Indexer:
         return folder_lock(self._database.indexing_folder(), "index")
 
     def drain(self, progress: Progress | None = None) -> bool:
-        """Return once all that is in the spool now is in the store, and say whether any of it was not."""
+        """Store everything that is in the spool at this moment, and return whether there was anything to store."""
         with self._database.explaining():
             self._await_restoring()
             backlog = self._measure_backlog(segments(self._spool))
-            total, left, deadline = _sum_bytes(backlog), None, 0.0
+            total, left, deadline = sum(backlog.values()), None, 0.0
             while backlog:
-                if _sum_bytes(backlog) != left:
-                    left, deadline = _sum_bytes(backlog), time.monotonic() + LOCK_TIMEOUT_S
+                if sum(backlog.values()) != left:
+                    left, deadline = sum(backlog.values()), time.monotonic() + LOCK_TIMEOUT_S
                     if progress:
                         progress(total - left, total)
                 elif time.monotonic() > deadline:
@@ -95,7 +95,7 @@ class Indexer:
     def store(
         self, batch: Sequence[Exchange], *, beside: Mapping[str, ImportedExtras] | None = None, slow_scores: bool = True
     ) -> set[str]:
-        """Index exchanges that did not come from this spool, and give the ids of those that the store has never had."""
+        """Index exchanges that did not come from this spool, and return the ids of the new ones."""
         self._database.require_writable()
         with self._database.explaining():
             try:
@@ -110,7 +110,7 @@ class Indexer:
     def sweep(self) -> None:
         """Remove the segments that are sealed and wholly stored, unless someone else is indexing.
 
-        The calls that a deleted or shortened one took with it are reported.
+        Calls that were lost because a segment was deleted or cut short are reported.
         """
         with self._database.explaining():
             sealed = {segment.name for segment in self._list_segments() if segment.is_sealed()}
@@ -122,7 +122,7 @@ class Indexer:
                 for segment in self._list_segments():
                     if segment.name in sealed and (reached := stored.get(segment.name, 0)) >= segment.size:
                         if reached > segment.size > 0:
-                            _report_cut(segment)
+                            log.warning(_CUT_SHORT, segment.name, segment.size)
                         unread = manifests.read_ids(segment.path, reached)
                         manifests.report_missing(segment.path, self._find_missing(unread))
                         segment.remove()
@@ -149,9 +149,8 @@ class Indexer:
         if not ids or not self._database.exists():
             return sorted(ids)
         with self._database.reading() as connection:
-            return sorted(
-                set(ids) - exchanges.find_stored_ids(connection, ids) - traits.find_stored_ids(connection, ids)
-            )
+            stored = exchanges.find_stored_ids(connection, ids) | traits.find_stored_ids(connection, ids)
+        return sorted(set(ids) - stored)
 
     def _list_segments(self) -> list[Segment]:
         return [*segments(self._spool), *deleted_segments(self._spool)]
@@ -198,7 +197,7 @@ class Indexer:
         extra_s = sum(each.timeout_s or 1 for each in evaluators)
         new = commit_isolating(batch, folder, commit, finish, extra_s=extra_s)
         if time.monotonic() >= self._upkeep_due:
-            # Pruning needs both to be there already: an earlier reading of the clock, and room on a full disk.
+            # Pruning needs both to be there already: an earlier sample of the clock, and room on a full disk.
             clock.read_trusted_time(folder)
             self._database.keep_reserve()
             self._upkeep_due = time.monotonic() + _CLOCK_AND_RESERVE_EVERY_S
@@ -288,14 +287,6 @@ def read_batch(segment: Segment, start: int) -> tuple[list[Exchange], int]:
         if count >= BATCH_COUNT or end - start >= BATCH_BYTES:
             break
     return batch, end
-
-
-def _sum_bytes(backlog: dict[Segment, int]) -> int:
-    return sum(backlog.values())
-
-
-def _report_cut(segment: Segment) -> None:
-    log.warning("The spool file %s was cut to %d bytes after more had been indexed.", segment.name, segment.size)
 
 
 def _report_damage(damage: Damage) -> None:

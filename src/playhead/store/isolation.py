@@ -30,7 +30,6 @@ _PROBE = Exchange(id="probe", started_us=0, api=DEFAULT_API.name, provider="", b
 Commit = Callable[..., set[str]]
 """Stores a batch and returns the new ids. With `probe`, it ends by raising `ProbeRollback`."""
 
-
 _ends_when_hung = False
 
 
@@ -50,7 +49,7 @@ class ProbeRollback(Exception):
 
 
 class Unstorable(StoreError):
-    """Some exchanges of a batch can never be stored as they are. The others now are."""
+    """Some exchanges of a batch can never be stored as they are. The others were stored."""
 
     def __init__(self, exchanges: Sequence[Exchange], reasons: Sequence[str]) -> None:
         self.exchanges = exchanges

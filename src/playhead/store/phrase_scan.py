@@ -28,7 +28,7 @@ _STANDARD_HEADERS = (
     *("accept", "content-", "user-agent", "x-stainless-", "x-goog-api-client", "sec-", "via", "cache-control"),
     *("anthropic-version", "anthropic-beta", "openai-beta", "traceparent", "x-forwarded-proto", "x-forwarded-port"),
 )
-"""How the names begin of the headers that every call has. A word such as "python" must not erase them all."""
+"""Prefixes of the headers that every call has. A word such as "python" must not erase them all."""
 _TEXT_IN_A_REPLY = frozenset(
     {"content", "text", "refusal", "reasoning", "reasoningcontent", "thinking", "arguments", "transcript", "message"}
     | {"url", "uri", "title", "query", "queries", "citedtext", "snippet", "code", "output", "instructions", "stdout"}
@@ -48,7 +48,7 @@ class Phrase:
         self._anchor = max(re.findall(rb"[0-9a-z]+", value.lower().encode()), key=len, default=b"")
 
     def may_be_in(self, lowered: bytes) -> bool:
-        """A quick look at JSON in lower case."""
+        """A quick test on JSON in lower case. False means that the phrase is not in it."""
         return self._anchor in lowered or not self.value.isascii()
 
     def is_in(self, text: str) -> bool:
@@ -103,18 +103,18 @@ def _find_pieces(connection: Connection, phrases: Sequence[Phrase]) -> dict[Phra
 
 
 def _find_phrases_in(connection: Connection, body: bytes, answered: int | None, phrases: list[Phrase]) -> list[Phrase]:
-    """`answered` is an exchange whose response the piece is, if it is one."""
+    """The phrases that a piece holds. If the piece is a response, `answered` is the number of its exchange."""
     if answered and _STREAM.match(body):
         # A key comes in many events, and the part of a word in one of them is no word.
         phrases = [phrase for phrase in phrases if phrase.may_be_in_a_key]
-        text = parse_reply_text(exchanges.load_with_response(connection, answered, body)) if phrases else ""
+        text = exchanges.read_reply_text(connection, answered, body) if phrases else ""
         return [phrase for phrase in phrases if phrase.is_in(text)]
     lowered = body.lower()
     if not (phrases := [phrase for phrase in phrases if phrase.may_be_in(lowered)]):
         return []
     text = "\n".join(_read_strings(body, _TEXT_IN_A_REPLY)) if answered else extract_request_text(body)
     if answered:
-        text += f"\n{parse_reply_text(exchanges.load_with_response(connection, answered, body))}"
+        text += f"\n{exchanges.read_reply_text(connection, answered, body)}"
     return [phrase for phrase in phrases if phrase.is_in(text)]
 
 

@@ -37,8 +37,8 @@ def render(
 ) -> RenderedPrompt:
     """Fill in a prompt from the registry: `client.chat.completions.create(**render("support", variables=...))`.
 
-    `version` is a label or the start of a hash of a text that was saved; by default, today's file. Raises
-    `PromptError`.
+    `version` is a label or the start of a hash of a text that was saved; by default, today's file.
+    Raises `PromptError`.
     """
     settings = load_settings(config)
     return render_from(open_registry(settings, strict=True), settings, name, version, variables or {})
@@ -64,7 +64,7 @@ def count_calls(store: "Store", templates: Sequence[Template]) -> Counter[str | 
 
 
 def _find_evidence(settings: Settings, version: PromptVersion) -> Evidence | None:
-    """The answer is kept for a minute, so that a run of refused calls reads the store once."""
+    """Whether the records show that a version was saved. It is cached, so refused calls do not each read the store."""
     from playhead.store.store import Store
 
     key = settings.store_path, version.template.name, version.template.hash
@@ -79,7 +79,7 @@ def _find_evidence(settings: Settings, version: PromptVersion) -> Evidence | Non
 
 
 def _read_evidence(store: "Store", version: PromptVersion) -> Evidence | None:
-    """Only calls that a gateway rendered count, since `render` may have been under `override_prompts`."""
+    """Look at the calls that a gateway rendered. Those from `render` may have been under `override_prompts`."""
     template, first_used = version
     if first_used is None:
         return None

@@ -51,7 +51,7 @@ class Snapshots:
         self._last_kept: tuple[Snapshot, str, Path] | None = None
 
     def keep(self, snapshot: Snapshot) -> str:
-        """Give the snapshot's id, once its file is whole and durable. The store's folder must exist. Raises OSError."""
+        """Write the snapshot's file durably, and return its id. The store's folder must exist. Raises OSError."""
         if (last := self._last_kept) and last[0] is snapshot and os.access(last[2], os.F_OK):
             return last[1]
         data = msgspec.json.encode(snapshot)
@@ -67,20 +67,21 @@ class Snapshots:
             self._write(id + _IMPORTED, data)
 
     def file(self, id: str) -> bytes | None:
-        """The bytes that the id is the hash of."""
+        """The bytes of a snapshot's file. None if it is missing or does not match its id."""
         return self._read(id) or self._read(id, _IMPORTED)
 
     def own_ids(self) -> list[str]:
-        """Those of the snapshots that were made from this store's settings."""
+        """The ids of the snapshots that were made from this store's settings."""
         return [file.stem for file in self._folder.glob("*.json") if _ID.fullmatch(file.stem)]
 
     def may_run(self, id: str, definition: Definition, settings: Settings) -> bool:
-        """An import must not run code or spend money: its functions and judges run only if the settings name them."""
+        """Whether an evaluator may run. An imported function or judge runs only if the settings also name it."""
         return not definition.slow or self._read(id) is not None or definition in definitions_of(settings)
 
     def get(self, id: str) -> Snapshot | None:
-        """Load a snapshot. None if it is missing, damaged, or from a newer release. Ask `may_run` before running an
-        evaluator.
+        """Load a snapshot. None if it is missing, damaged, or from a newer release.
+
+        Ask `may_run` before running one of its evaluators.
         """
         if id not in self._known and (data := self.file(id)):
             with contextlib.suppress(msgspec.DecodeError):

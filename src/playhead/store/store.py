@@ -70,7 +70,7 @@ class Store:
     def catch_up(self, *, progress: Progress | None = None) -> None:
         """Index the calls waiting in the spool, as every read does. After an upgrade, also reindex the store once.
 
-        `progress` gets the work done and in all.
+        `progress` gets the work done and the total.
         """
         self.index_waiting(progress=progress)
         if not self._is_current and self.database.exists():
@@ -90,10 +90,7 @@ class Store:
 
     def get(self, id: str = "last") -> Record:
         """One full record."""
-        seq, _ = self._identify(id)
-        with self.database.reading() as connection:
-            summary = records.read_summary(connection, seq)
-        return complete_record(summary, self._load(seq, with_request=False)).record
+        return self._read(id, with_request=False).record
 
     def find(
         self,
@@ -121,7 +118,7 @@ class Store:
     def oldest_first(
         self, filter: str | Sequence[str] | Filter = "", *, progress: Progress | None = None
     ) -> Iterator[Record]:
-        """The summaries of the records that match as the first is read. `progress` gets those done and in all."""
+        """The summaries of the records that match when iteration starts. `progress` gets the count and the total."""
         condition = where_listed(parse_filter(filter))
         if not self._has_records():
             return
@@ -168,7 +165,7 @@ class Store:
         by: Split = "scenario",
         during: Range | tuple[datetime, datetime] | None = None,
     ) -> Series:
-        """The figures of `stats` over time, for each scenario, model or prompt version, and the changes of recipe.
+        """The figures of `stats` over time, for each scenario, model or prompt version, and where those changed.
 
         `during` is 1h, 24h, 7d, 30d, all or two moments; by default all, or 30d for longer traffic that goes on.
         """
@@ -185,10 +182,7 @@ class Store:
 
     def reading(self, id: str) -> ParsedCall:
         """The full record, with its request and reply in the form that every API shares."""
-        seq, _ = self._identify(id)
-        with self.database.reading() as connection:
-            summary = records.read_summary(connection, seq)
-        return complete_record(summary, self._load(seq, with_request=True))
+        return self._read(id, with_request=True)
 
     def request(self, id: str) -> bytes:
         """The exact bytes sent to the provider."""
@@ -200,10 +194,8 @@ class Store:
 
     def tag(self, id: str, *, add: Iterable[str] = (), remove: Iterable[str] = ()) -> Record:
         """Add tags, then remove tags, and give the record as it now is."""
-        added, removed = (
-            [tags.check_name(name) for name in _as_names(add)],
-            [name.strip() for name in _as_names(remove)],
-        )
+        added = [tags.check_name(name) for name in _as_names(add)]
+        removed = [name.strip() for name in _as_names(remove)]
         seq, id = self._identify(id)
         with self.database.writing() as connection:
             tags.change(connection, seq, added, removed)
@@ -225,7 +217,7 @@ class Store:
     def reindex(self, *, progress: Progress | None = None) -> int:
         """Derive every record and the word index again from the stored bytes, and give the number of records.
 
-        Tags, price rows and slow evaluators' scores stay as they are. `progress` gets the steps done and in all.
+        Tags, price rows and slow evaluators' scores stay as they are. `progress` gets the steps done and the total.
         """
         return reindex(self.database, progress) if self._has_records() else 0
 
@@ -268,6 +260,12 @@ class Store:
                 with contextlib.suppress(RecordNotFound):  # It was erased since it was listed.
                     yield record if summary else complete_record(record, self._load(seq, with_request=False)).record
 
+    def _read(self, id: str, *, with_request: bool) -> ParsedCall:
+        seq, _ = self._identify(id)
+        with self.database.reading() as connection:
+            summary = records.read_summary(connection, seq)
+        return complete_record(summary, self._load(seq, with_request=with_request))
+
     def _load(self, seq: int, *, with_request: bool) -> Exchange:
         with self.database.reading() as connection:
             exchange = exchanges.load(connection, seq, with_request=with_request)
@@ -276,5 +274,5 @@ class Store:
 
 
 def _as_names(names: Iterable[str]) -> Iterable[str]:
-    """One name by itself is not its letters."""
+    """Wrap a single name in a list, so that it is not read letter by letter."""
     return [names] if isinstance(names, str) else names

@@ -58,5 +58,5 @@ def read_traits(
 
 
 def _digest(text: str | None, size: int) -> bytes:
-    """Those of a name or a text are short, so that they tell calls of one moment apart but cannot identify it."""
+    """Hash a text. A small `size` tells calls of one moment apart, and is too short to reveal the text."""
     return blake2b(text.encode(errors="replace"), digest_size=size).digest() if text else b""

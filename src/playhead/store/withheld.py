@@ -36,7 +36,7 @@ def add_calls(connection: Connection, calls: Sequence[Traits]) -> None:
 
 
 def erase_late_calls(connection: Connection, added: Mapping[int, Exchange]) -> set[str]:
-    """Erase the new calls that were under way when one of their sources was forgotten, and give their ids."""
+    """Erase the new calls that were under way when one of their sources was forgotten, and return their ids."""
     made = {seq: sources for seq, each in added.items() if each.origin.kind != "call" and (sources := sources_of(each))}
     forgotten = chain.find_tombstones(connection, set[str]().union(*made.values()), "forgotten")
     erased, late = {id: row.erased for id, row in forgotten.items()}, []
@@ -107,7 +107,7 @@ def _is_same_call(span: Traits, call: Traits) -> bool:
         return bool(ours and theirs and ours != theirs)
 
     def agree(name: str) -> bool:
-        return bool(getattr(span, name)) and not differ(name) and bool(getattr(call, name))
+        return bool(getattr(span, name) and getattr(span, name) == getattr(call, name))
 
     # A span that a rule kept out may come in once the rule is lifted.
     if span.id == call.id or span.embeds != call.embeds or (call.has_record and not span.whole):
