@@ -4,7 +4,7 @@ from random import Random
 from typing import NamedTuple
 
 from playhead.experiments.explain.posterior import Arm, PassCount
-from playhead.experiments.explain.recipes.prompt_diff import Alignment, pieces_of
+from playhead.experiments.explain.recipes.prompt_diff import Alignment, split_sentences
 from playhead.experiments.explain.search import LIKELY, SIBLING, Search
 from playhead.experiments.runner import PARALLEL_CALLS
 from simulated.traffic import Outcome, Traffic
@@ -38,7 +38,7 @@ class EditedPrompt:
             written.append(f"Never mention topic {place}." if is_added else old[place].replace(" is ", " is now "))
             new[place] = f"{old[place]}\n{written[-1]}" if is_added else written[-1]
         self._harmful, self._together = written[: case.causes], case.together
-        self._alignment = Alignment(list(pieces_of("\n".join(old))), list(pieces_of("\n".join(new))))
+        self._alignment = Alignment(list(split_sentences("\n".join(old))), list(split_sentences("\n".join(new))))
         self.parts = self._alignment.edits()
 
     def is_harmful(self, arm: Arm) -> bool:

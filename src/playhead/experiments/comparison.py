@@ -8,11 +8,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
-import msgspec
 from msgspec.structs import replace
 from rapidfuzz.distance import Levenshtein, Postfix, Prefix
 
-from playhead.conversation import Answer, Media
+from playhead.conversation import Media
 from playhead.errors import Note, option
 from playhead.experiments.results import Comparison
 from playhead.experiments.text_diff import json_changes
@@ -25,13 +24,22 @@ from playhead.wire.failures import REPLAY_ADVICE, describe_failure
 from playhead.wire.json_values import dump
 from playhead.wire.provenance import ANSWER, REPLY_BODY, VECTORS, caveat, lacks
 
+_LOOKS_ALIKE = 0.8
+_QUOTED_CHARACTERS = 200
+_NEGATION = re.compile(r"\b(?:no|not|never|cannot|none|nothing|neither|nor|without)\b|n['’]t\b", re.IGNORECASE)
+_NUMBER = re.compile(r"\d++(?:[.,]\d++)*+")
+MAX_LEVENSHTEIN_CHARACTERS = 100_000
+"""Past this, in what two texts do not share at their start and end, the distance is unknown."""
+DEGRADING_DROP = 0.1
+"""A mean fall of more than this in the scores that compare is a degradation."""
+
 
 class ComparedRecord(NamedTuple):
-    """A full record, and what its finish reason means."""
+    """A full record, with the API-neutral reason why its answer stopped."""
 
     record: Record
     stop: str | None = None
-    wordless: bytes | None = None
+    media_hash: bytes | None = None
     """A hash of the answer's images, sound or vectors, if it has any."""
 
     @classmethod
@@ -42,11 +50,13 @@ class ComparedRecord(NamedTuple):
             return cls(full)
         body = store.response(full.id)
         answer = APIS[full.api].read_response(body, full.status)
-        wordless = APIS[full.api].read_vectors(body) or _media(answer)
-        return cls(full, answer.stop, hashlib.sha256(dump(wordless)).digest() if wordless else None)
+        media = APIS[full.api].read_vectors(body) or [
+            part.data or part.url or part.file_id for part in answer.parts if isinstance(part, Media)
+        ]
+        return cls(full, answer.stop, hashlib.sha256(dump(media)).digest() if media else None)
 
     def scored(self, evaluation: Evaluation) -> Self:
-        """The same sample with other scores than its stored ones."""
+        """A copy that has these scores in place of the stored ones."""
         return self._replace(record=replace(self.record, evaluation=evaluation))
 
     @property
@@ -74,7 +84,7 @@ class ComparedRecord(NamedTuple):
     @property
     def answer_key(self) -> tuple[str | None, bytes | None, str]:
         """Equal for samples that have the same content and tool calls."""
-        return self.text, self.wordless, json.dumps(self.tool_calls, sort_keys=True)
+        return self.text, self.media_hash, json.dumps(self.tool_calls, sort_keys=True)
 
     @property
     def defect(self) -> str | None:
@@ -83,7 +93,7 @@ class ComparedRecord(NamedTuple):
             return "was cut off at the output limit"
         if self.stop == "filtered" or (self.record.response and self.record.response.refusal):
             return "was refused or filtered"
-        if self.text is not None and not (self.text.strip() or self.tool_calls or self.wordless):
+        if self.text is not None and not (self.text.strip() or self.tool_calls or self.media_hash):
             return "is empty"
         return None
 
@@ -96,176 +106,11 @@ def verdict(record: Record, evaluation: Evaluation) -> bool | None:
     return None if None in passes else True
 
 
-def _media(answer: Answer) -> list[Any]:
-    return [part.data or part.url or part.file_id for part in answer.parts if isinstance(part, Media)]
-
-
-_LOOKS_ALIKE = 0.8
-_QUOTED_CHARACTERS = 200
-
-_NEGATION = re.compile(r"\b(?:no|not|never|cannot|none|nothing|neither|nor|without)\b|n['’]t\b", re.IGNORECASE)
-_NUMBER = re.compile(r"\d++(?:[.,]\d++)*+")
-
-
-def add_hints(comparison: Comparison, hints: Sequence[Note]) -> Comparison:
-    return msgspec.structs.replace(
-        comparison,
-        hints=(*comparison.hints, *(hint.text for hint in hints)),
-        hint_codes=(*comparison.hint_codes, *(hint.code for hint in hints)),
-    )
-
-
-def _find_hints(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> tuple[Note, ...]:
-    """What stands out in the second call, the most pressing first."""
-    found = [
-        *_sources(old.record, new.record),
-        *_outcome(old, new),
-        *_score_hints(new.record, comparison),
-        *_route(old.record, new.record, comparison),
-    ]
-    found += _translation(old.record, new.record)
-    if old.ok and new.ok and old.has_answer and new.has_answer:
-        if old.wordless != new.wordless:
-            found.append(Note("other_media", "The answers hold different images, sound or vectors."))
-        found += [*_tools(old, new, comparison), *_meaning(old, new, comparison), *_chance(old, new, comparison)]
-    return tuple(found)
-
-
-def _sources(old: Record, new: Record) -> Iterator[Note]:
-    for record in (old, new):
-        if said := caveat(record.source, one=f"Record {short_id(record.id)}"):
-            yield Note("imported", said)
-    had_limit = "max_tokens" in map(common_name, old.execution.params)
-    if old.rebuilt and new.replay_of == old.id and not had_limit and (limit := new.execution.params.get("max_tokens")):
-        yield Note("assumed_limit", f"The replay was sent with max_tokens {limit}, which is not a recorded value.")
-
-
-def _outcome(old: ComparedRecord, new: ComparedRecord) -> Iterator[Note]:
-    if not new.ok:
-        again = " too" if not old.ok else ""
-        next_step = f" {REPLAY_ADVICE[new.record.replay_class]}" if new.record.replay_class else ""
-        cause = f"({describe_failure(new.record)}){_quoted(new.record.error_message)}"
-        yield Note("new_failed", f"The new call failed{again} {cause}.{next_step}")
-        return
-    if not old.ok:
-        yield Note(
-            "original_failed", f"The original failed ({describe_failure(old.record)}), and the new call succeeded."
-        )
-    if new.defect:
-        yield Note(
-            "new_defect", f"The new answer {new.defect}{', like the original' if old.defect == new.defect else ''}."
-        )
-    elif old.ok and old.defect:
-        yield Note("original_defect", f"The original answer {old.defect}, unlike the new one.")
-
-
-def _score_hints(new: Record, comparison: Comparison) -> Iterator[Note]:
-    if fallen := [name for name, delta in comparison.score_deltas.items() if delta and delta < 0]:
-        yield Note("score_fell", f"The score fell on {', '.join(fallen)}.")
-    for score in new.evaluation.scores:
-        if new.outcome == "ok" and not score.passed:
-            result = "fails" if score.passed is False else "has no score from"
-            yield Note("not_passed", f"The new answer {result} {score.name}{_quoted(score.reason)}.")
-
-
-def _quoted(reason: str | None) -> str:
-    words = " ".join((reason or "")[:_QUOTED_CHARACTERS].split()).rstrip(".")
-    return f": {words}" if words else ""
-
-
-def _route(old: Record, new: Record, comparison: Comparison) -> Iterator[Note]:
-    before, after = old.execution, new.execution
-    if comparison.path_changed:
-        yield Note(
-            "other_target",
-            f"The call went to {after.provider}/{after.resolved_model}"
-            f"{f' by the route {after.route}' if after.route else ''}, "
-            f"and the original to {before.provider}/{before.resolved_model}.",
-        )
-    elif comparison.same_model is False:
-        yield Note(
-            "other_served_model",
-            f"The served model changed from {before.served_model} to {after.served_model}, for the same request name.",
-        )
-    for attempt in after.attempts[:-1]:
-        yield Note(
-            "failed_over", f"{attempt.provider}/{attempt.model} failed first ({attempt.status or attempt.error_code})."
-        )
-
-
-def _translation(old: Record, new: Record) -> Iterator[Note]:
-    for which, record in (("new call", new), ("original", old)):
-        if dropped := record.execution.dropped:
-            yield Note("translation_dropped", f"Translating the {which} to {record.api} dropped: {', '.join(dropped)}.")
-
-
-def _tools(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[Note]:
-    if comparison.same_tool_calls is not False:
-        return
-    before, after = ([call["name"] for call in sample.tool_calls] for sample in (old, new))
-    if before == after:
-        yield Note("other_arguments", f"The same tools were called ({_listed(after)}), with different arguments.")
-    elif sorted(before) == sorted(after):
-        yield Note("other_tool_order", "The same tools were called in a different order.")
-    else:
-        yield Note(
-            "other_tools", f"The new answer calls {_listed(after)}, where the original called {_listed(before)}."
-        )
-
-
-def _listed(tools: list[str]) -> str:
-    names = [name if count == 1 else f"{name} {count} times" for name, count in Counter(tools).items()]
-    return ", ".join(names) or "no tool"
-
-
-def _meaning(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[Note]:
-    """Embeddings score "eligible" and "not eligible" as near twins, so a high score must not reassure."""
-    if not (old.text and new.text and _looks_alike(comparison, max(len(old.text), len(new.text)))):
-        return
-    if len(_NEGATION.findall(old.text)) != len(_NEGATION.findall(new.text)):
-        yield Note(
-            "negation_differs", "The answers look alike, but a negation differs: the meaning may be the opposite."
-        )
-    if set(_NUMBER.findall(old.text)) != set(_NUMBER.findall(new.text)):
-        yield Note("number_differs", "The answers look alike, but a number differs.")
-
-
-def _looks_alike(comparison: Comparison, length: int) -> bool:
-    distance = comparison.levenshtein_distance
-    in_spelling = 0 if distance is None else 1 - distance / length
-    return max(in_spelling, comparison.semantic_similarity_score or 0) >= _LOOKS_ALIKE
-
-
-def _chance(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[Note]:
-    if old.text == new.text and comparison.same_tool_calls is not False:
-        return
-    temperatures = [_temperature(sample.record.execution.params) for sample in (new, old)]
-    if sampled := [temperature for temperature in temperatures if temperature != 0]:
-        setting = "the provider's default" if sampled[0] is None else f"{sampled[0]:g}"
-        yield Note(
-            "may_be_chance",
-            f"Temperature is {setting}, so a difference may be chance: judge by several replays ({option('n')}).",
-        )
-
-
-def _temperature(params: dict[str, Any]) -> float | None:
-    """Wherever the API keeps it: among the parameters, or in a group of them."""
-    groups = [params, *(value for value in params.values() if isinstance(value, dict))]
-    return next((value for group in groups if isinstance(value := group.get("temperature"), int | float)), None)
-
-
-MAX_LEVENSHTEIN_CHARACTERS = 100_000
-"""Past this, in what two texts do not share at their start and end, the distance is unknown."""
-
-DEGRADING_DROP = 0.1
-"""A mean fall of more than this in the scores that compare is a degradation."""
-
-
 def measure(old: ComparedRecord, new: ComparedRecord, *, similarity: float | None = None) -> Comparison:
     """How the second answer differs from the first."""
     before, after = old.record, new.record
     both_answered = old.text is not None and new.text is not None
-    same_content = (old.text, old.wordless) == (new.text, new.wordless)
+    same_content = (old.text, old.media_hash) == (new.text, new.media_hash)
     is_comparable = old.has_answer and new.has_answer and not (old.text is None and new.text is None)
     same_provider = before.execution.provider == after.execution.provider
     comparison = Comparison(
@@ -305,7 +150,7 @@ def _same_model(old: Execution, new: Execution) -> bool | None:
 
 
 def _score_deltas(old: Record, new: Record) -> dict[str, float | None]:
-    """Unknown for an evaluator that changed between the two, whose scores do not compare."""
+    """Each evaluator's change in score. It is unknown for an evaluator that itself changed between the two."""
     before, after = _scores(old), _scores(new)
     deltas: dict[str, float | None] = dict.fromkeys(name for name, _ in before | after)
     return deltas | {key[0]: _delta(before[key].score, after[key].score) for key in before.keys() & after.keys()}
@@ -327,3 +172,155 @@ def _scores(record: Record) -> dict[tuple[str, str], Score]:
 
 def _delta(old: float | None, new: float | None) -> float | None:
     return None if old is None or new is None else round(new - old, 6)
+
+
+def add_hints(comparison: Comparison, hints: Sequence[Note]) -> Comparison:
+    return replace(
+        comparison,
+        hints=(*comparison.hints, *(hint.text for hint in hints)),
+        hint_codes=(*comparison.hint_codes, *(hint.code for hint in hints)),
+    )
+
+
+def _find_hints(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> tuple[Note, ...]:
+    """What stands out in the second call, the most pressing first."""
+    found = [
+        *_import_hints(old.record, new.record),
+        *_outcome_hints(old, new),
+        *_score_hints(new.record, comparison),
+        *_route_hints(old.record, new.record, comparison),
+        *_translation_hints(old.record, new.record),
+    ]
+    if old.ok and new.ok and old.has_answer and new.has_answer:
+        if old.media_hash != new.media_hash:
+            found.append(Note("other_media", "The answers hold different images, sound or vectors."))
+        found += [
+            *_tool_hints(old, new, comparison),
+            *_meaning_hints(old, new, comparison),
+            *_chance_hints(old, new, comparison),
+        ]
+    return tuple(found)
+
+
+def _import_hints(old: Record, new: Record) -> Iterator[Note]:
+    for record in (old, new):
+        if said := caveat(record.source, one=f"Record {short_id(record.id)}"):
+            yield Note("imported", said)
+    had_limit = "max_tokens" in map(common_name, old.execution.params)
+    if old.rebuilt and new.replay_of == old.id and not had_limit and (limit := new.execution.params.get("max_tokens")):
+        yield Note("assumed_limit", f"The replay was sent with max_tokens {limit}, which is not a recorded value.")
+
+
+def _outcome_hints(old: ComparedRecord, new: ComparedRecord) -> Iterator[Note]:
+    if not new.ok:
+        again = " too" if not old.ok else ""
+        next_step = f" {REPLAY_ADVICE[new.record.replay_class]}" if new.record.replay_class else ""
+        cause = f"({describe_failure(new.record)}){_quote(new.record.error_message)}"
+        yield Note("new_failed", f"The new call failed{again} {cause}.{next_step}")
+        return
+    if not old.ok:
+        yield Note(
+            "original_failed", f"The original failed ({describe_failure(old.record)}), and the new call succeeded."
+        )
+    if new.defect:
+        yield Note(
+            "new_defect", f"The new answer {new.defect}{', like the original' if old.defect == new.defect else ''}."
+        )
+    elif old.ok and old.defect:
+        yield Note("original_defect", f"The original answer {old.defect}, unlike the new one.")
+
+
+def _score_hints(new: Record, comparison: Comparison) -> Iterator[Note]:
+    if fallen := [name for name, delta in comparison.score_deltas.items() if delta and delta < 0]:
+        yield Note("score_fell", f"The score fell on {', '.join(fallen)}.")
+    for score in new.evaluation.scores:
+        if new.outcome == "ok" and not score.passed:
+            result = "fails" if score.passed is False else "has no score from"
+            yield Note("not_passed", f"The new answer {result} {score.name}{_quote(score.reason)}.")
+
+
+def _quote(reason: str | None) -> str:
+    words = " ".join((reason or "")[:_QUOTED_CHARACTERS].split()).rstrip(".")
+    return f": {words}" if words else ""
+
+
+def _route_hints(old: Record, new: Record, comparison: Comparison) -> Iterator[Note]:
+    before, after = old.execution, new.execution
+    if comparison.path_changed:
+        yield Note(
+            "other_target",
+            f"The call went to {after.provider}/{after.resolved_model}"
+            f"{f' by the route {after.route}' if after.route else ''}, "
+            f"and the original to {before.provider}/{before.resolved_model}.",
+        )
+    elif comparison.same_model is False:
+        yield Note(
+            "other_served_model",
+            f"The served model changed from {before.served_model} to {after.served_model}, for the same request name.",
+        )
+    for attempt in after.attempts[:-1]:
+        yield Note(
+            "failed_over", f"{attempt.provider}/{attempt.model} failed first ({attempt.status or attempt.error_code})."
+        )
+
+
+def _translation_hints(old: Record, new: Record) -> Iterator[Note]:
+    for which, record in (("new call", new), ("original", old)):
+        if dropped := record.execution.dropped:
+            yield Note("translation_dropped", f"Translating the {which} to {record.api} dropped: {', '.join(dropped)}.")
+
+
+def _tool_hints(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[Note]:
+    if comparison.same_tool_calls is not False:
+        return
+    before, after = ([call["name"] for call in sample.tool_calls] for sample in (old, new))
+    if before == after:
+        yield Note("other_arguments", f"The same tools were called ({_list_tools(after)}), with different arguments.")
+    elif sorted(before) == sorted(after):
+        yield Note("other_tool_order", "The same tools were called in a different order.")
+    else:
+        yield Note(
+            "other_tools",
+            f"The new answer calls {_list_tools(after)}, where the original called {_list_tools(before)}.",
+        )
+
+
+def _list_tools(tools: list[str]) -> str:
+    names = [name if count == 1 else f"{name} {count} times" for name, count in Counter(tools).items()]
+    return ", ".join(names) or "no tool"
+
+
+def _meaning_hints(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[Note]:
+    """Warn of a changed negation or number, since embeddings rate "eligible" and "not eligible" as very similar."""
+    if not (old.text and new.text and _looks_alike(comparison, max(len(old.text), len(new.text)))):
+        return
+    if len(_NEGATION.findall(old.text)) != len(_NEGATION.findall(new.text)):
+        yield Note(
+            "negation_differs", "The answers look alike, but a negation differs: the meaning may be the opposite."
+        )
+    if set(_NUMBER.findall(old.text)) != set(_NUMBER.findall(new.text)):
+        yield Note("number_differs", "The answers look alike, but a number differs.")
+
+
+def _looks_alike(comparison: Comparison, length: int) -> bool:
+    distance = comparison.levenshtein_distance
+    in_spelling = 0 if distance is None else 1 - distance / length
+    return max(in_spelling, comparison.semantic_similarity_score or 0) >= _LOOKS_ALIKE
+
+
+def _chance_hints(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[Note]:
+    if old.text == new.text and comparison.same_tool_calls is not False:
+        return
+    temperatures = [_temperature(sample.record.execution.params) for sample in (new, old)]
+    if sampled := [temperature for temperature in temperatures if temperature != 0]:
+        setting = "the provider's default" if sampled[0] is None else f"{sampled[0]:g}"
+        yield Note(
+            "may_be_chance",
+            f"Temperature is {setting}, so a difference may be chance: judge by several replays ({option('n')}).",
+        )
+
+
+def _temperature(params: dict[str, Any]) -> float | None:
+    """Wherever the API keeps it: among the parameters, or in a group of them."""
+    groups = [params, *(value for value in params.values() if isinstance(value, dict))]
+    return next((value for group in groups if isinstance(value := group.get("temperature"), int | float)), None)

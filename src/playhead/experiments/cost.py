@@ -36,7 +36,7 @@ _POLL_S = 0.005
 
 
 class Stopped(PlayheadError):
-    """A trial was not made. The code is `call_cap`, `cost_cap` or `unpriced`, or `stopped` if it was asked for."""
+    """A trial was not made. The code is `call_cap`, `cost_cap`, `unpriced`, or `stopped` if that was asked for."""
 
     code = "stopped"
 
@@ -104,7 +104,7 @@ def _parse_cap(amount: Decimal | float | str) -> Decimal:
 
 
 class Reservations:
-    """Holds back room under a limit for the work under way. Work that must wait for room is let in by turn."""
+    """Reserves part of a limit for the work under way. Work that must wait for room starts in order of arrival."""
 
     def __init__(self, limit: SpendLimit) -> None:
         self._limit = limit
@@ -140,9 +140,9 @@ class Reservations:
 
 
 class TrialSpec(NamedTuple):
-    """A call to make, and the evaluators of its answer. `like`, a record of much the same request, gives their size.
+    """A call to make, and the evaluators of its answer.
 
-    With no call, it stands for scoring the answer of `like`.
+    `like` is a similar record, which gives their size. With no call, the spec stands for scoring its answer.
     """
 
     call: Call | None
@@ -156,7 +156,7 @@ class CostRange(NamedTuple):
     likely: Spend
     """If the first target of each request answers, at the recorded length."""
     worst: Spend
-    """If every target is tried, and the dearest answers up to its output limit, or at twice the longest so far."""
+    """If every target is tried, and the costliest answers up to its output limit, or twice the longest so far."""
     ceiling: Spend
     """The same, except that an answer with no output limit is as long as any model can write."""
 
@@ -190,9 +190,9 @@ class CostEstimator:
         self._longest_answer = _SHORTEST_ANSWER
         self._output_limits_hold = True
 
-    def learn(self, reading: ParsedCall) -> None:
+    def learn(self, parsed: ParsedCall) -> None:
         """Take note of how long answers can be, and of a provider that writes past the request's output limit."""
-        conversation, tokens = reading.conversation, reading.record.usage.output_tokens or 0
+        conversation, tokens = parsed.conversation, parsed.record.usage.output_tokens or 0
         self._longest_answer = max(self._longest_answer, tokens)
         if (limit := _param(conversation, "max_tokens")) and tokens > limit * (_param(conversation, "n") or 1):
             self._output_limits_hold = False

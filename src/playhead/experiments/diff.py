@@ -44,7 +44,7 @@ def diff(a: Record | str, b: Record | str, *, store: Store | None = None) -> Dif
         a=old.record.id,
         b=new.record.id,
         comparison=measure(old, new, similarity=similarity.scores[0]),
-        recipe=json_changes(_recipe(old.record, old_request), _recipe(new.record, new_request))
+        recipe=json_changes(_describe_recipe(old.record, old_request), _describe_recipe(new.record, new_request))
         + _evaluator_changes(exchanges, settings),
         template=_template_changes(old.record, new.record, settings),
         messages=tuple(_message_changes(old_request, new_request)),
@@ -55,7 +55,7 @@ def diff(a: Record | str, b: Record | str, *, store: Store | None = None) -> Dif
     )
 
 
-def _recipe(record: Record, request: Conversation) -> dict[str, Any]:
+def _describe_recipe(record: Record, request: Conversation) -> dict[str, Any]:
     execution, prompt = record.execution, record.prompt
     return {
         "api": record.api,
@@ -74,7 +74,7 @@ def _recipe(record: Record, request: Conversation) -> dict[str, Any]:
 
 
 def _evaluator_changes(exchanges: list[Exchange], settings: Settings) -> tuple[Change, ...]:
-    """Between the evaluators in force at each call. Scores would not do: not every evaluator scores every record."""
+    """Compare the evaluators in force at each call. The scores would not show them all, as some skip records."""
     snapshots = Snapshots(settings.store_path)
     versions = [
         {"evaluators": {definition.name: definition.version for definition in snapshot.evaluators}}

@@ -28,7 +28,7 @@ Vector = list[float]
 
 LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"
 
-_TEXTS_A_CALL = 32
+_TEXTS_PER_CALL = 32
 """The most that every common embeddings server takes."""
 
 _log = logging.getLogger(__name__)
@@ -68,10 +68,10 @@ def embed_remotely(
             provider=name,
             path=EMBEDDING_API.path_at(providers[name].base_url, key_header=providers[name].api_key_header),
             headers=JSON_HEADERS,
-            body=dump({"model": model, "input": texts[start : start + _TEXTS_A_CALL]}),
+            body=dump({"model": model, "input": texts[start : start + _TEXTS_PER_CALL]}),
             origin=Origin(kind="internal", sources=tuple(about)),
         )
-        for start in range(0, len(texts), _TEXTS_A_CALL)
+        for start in range(0, len(texts), _TEXTS_PER_CALL)
     ]
     runner = TrialRunner(settings, limit)
     trials = runner.run(lambda: runner.gather(runner.trial(TrialSpec(call), retry=None) for call in calls))

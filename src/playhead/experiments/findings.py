@@ -40,12 +40,12 @@ class _FindingFile(_FindingVersion, frozen=True):
 
 def findings(*, store: Store | None = None) -> list[Finding]:
     """The results of `explain` and `impact`, newest first. One that cannot be read is left out, with a warning."""
-    return _of(store).list()
+    return _open(store).list()
 
 
 def finding(id: str = "last", *, store: Store | None = None) -> Finding:
     """One result of `explain` or `impact`, by its id, a unique prefix or `last`."""
-    return _of(store).load(id)
+    return _open(store).load(id)
 
 
 def kind_of(result: Finding) -> Kind:
@@ -53,7 +53,7 @@ def kind_of(result: Finding) -> Kind:
     return "explain" if isinstance(result, Explanation) else "impact"
 
 
-def _of(store: Store | None) -> "Findings":
+def _open(store: Store | None) -> "Findings":
     return Findings(store.settings if store else load_settings())
 
 
@@ -78,7 +78,7 @@ class Findings:
             if id not in self._running:
                 self._running[id] = filelock.FileLock(_lock_of(path), mode=0o600, thread_local=False)
                 self._running[id].acquire(timeout=5)
-                # A run that is resumed keeps its id, and must not heed what stopped it before.
+                # A run that is resumed keeps its id, and must ignore the earlier request to stop.
                 self._stop_marker(id).unlink(missing_ok=True)
             write_whole(path, msgspec.json.encode(_FindingFile(SCHEMA_VERSION, kind, msgspec.Raw(to_json(result)))))
         except filelock.Timeout:

@@ -3,13 +3,14 @@
 import os
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 from playhead.errors import Note, PlayheadError, ReplayRefused, option
-from playhead.evaluators import definitions_of, parse_check
+from playhead.evaluators import Definition, definitions_of, parse_check
 from playhead.experiments.comparison import ComparedRecord, add_hints, measure, verdict
-from playhead.experiments.cost import Spend, SpendLimit, Stopped, TrialSpec
+from playhead.experiments.cost import SpendLimit, Stopped, TrialSpec
 from playhead.experiments.replay_keys import ReplayKeyFile, ReplayKeyState, digest
 from playhead.experiments.request import Changes, changes_of, hazards_of, plan_replay
 from playhead.experiments.results import Estimate, Replay, ReplayResult, ReplaySummary
@@ -18,75 +19,7 @@ from playhead.experiments.similarity import similarities
 from playhead.progress import Progress
 from playhead.record import Evaluation, Record, id_of
 from playhead.store.store import Store, store_or_default
-
-
-def replay_result(
-    store: Store,
-    original: ComparedRecord,
-    samples: list[ComparedRecord],
-    receipt: ReplayKeyState,
-    *,
-    checked: bool,
-    sent: int,
-    calls: int,
-    spent: Spend,
-    stopped: str | None,
-) -> ReplayResult:
-    """Compare each sample with the original, by the receipt's scores. `checked` if those come from checks."""
-    rescored, *samples = (
-        sample.scored(receipt.evaluations.get(sample.record.id, Evaluation()))
-        for sample in (original, *sorted(samples, key=lambda sample: (sample.record.created_at, sample.record.id)))
-    )
-    first = samples[0].record
-    cautions = [Note("hazard", hazard.reason) for hazard in hazards_of(first.api, store.request(first.id))]
-    if not checked:
-        changed = _changed_evaluators(original.record.evaluation, rescored.record.evaluation)
-        cautions += [Note("evaluators_changed", text) for text in changed]
-    replays = []
-    for sample in samples:
-        record = sample.record
-        comparison = measure(rescored, sample, similarity=receipt.similarity[record.id])
-        comparison = add_hints(comparison, cautions)
-        passed = verdict(record, record.evaluation) if record.id in receipt.evaluations else None
-        if passed and checked and not record.evaluation.scores:
-            passed = None
-            comparison = add_hints(comparison, [Note("no_check_applies", "No check applies to this answer.")])
-        replays.append(Replay(record.id, comparison, record.evaluation.scores, passed))
-
-    comparisons = [replay.comparison for replay in replays]
-    answered = [sample for sample in samples if sample.ok]
-    costs = [sample.record.cost.usd for sample in samples if sample.ok or sample.record.cost.usd is not None]
-    summary = ReplaySummary(
-        replays=len(samples),
-        sent=sent,
-        calls=calls,
-        passed=sum(replay.passed is True for replay in replays),
-        failed=sum(replay.passed is False for replay in replays),
-        exact_matches=sum(comparison.same_answer for comparison in comparisons),
-        distinct_answers=len({sample.answer_key for sample in answered}),
-        errors=len(samples) - len(answered),
-        degraded=sum(comparison.flagged_as_degraded for comparison in comparisons),
-        mean_similarity=_mean(comparison.semantic_similarity_score for comparison in comparisons),
-        no_similarity_reason=receipt.no_similarity_reason,
-        mean_latency_ms=_mean(sample.record.timing.latency_ms for sample in answered),
-        cost_usd=sum(filter(None, costs), Decimal(0)) if costs and None not in costs else None,
-        total_cost_usd=spent.usd,
-        stopped=stopped,
-    )
-    return ReplayResult(original.record.id, tuple(replays), summary, rescored.record.evaluation.scores)
-
-
-def _changed_evaluators(stored: Evaluation, today: Evaluation) -> Iterator[str]:
-    versions = {score.name: score.version for score in stored.scores}
-    for score in today.scores:
-        if versions.get(score.name, score.version) != score.version:
-            yield f"The evaluator {score.name} changed since the original was recorded. Today's scored both answers."
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return round(statistics.fmean(known), 4) if known else None
-
+from playhead.wire.parse import ParsedCall
 
 MAX_REPLAYS = 1000
 CALLS_UNTIL_FAIL = 20
@@ -130,123 +63,100 @@ def replay(
     changes = changes_of(model=model, prompt_file=prompt_file, edit=edit, set=set)
     limit = SpendLimit(max_calls=n if until_fail else None, max_cost=max_cost)
     with store_or_default(store) as opened:
-        return _ReplayRun(
-            opened,
-            id_of(record),
-            changes,
-            limit,
-            n=n,
-            checks=[check] if isinstance(check, str) else check,
-            until_fail=until_fail,
-            force=force,
-            announce=announce,
-            progress=progress,
-        ).result(key)
+        original = opened.reading(id_of(record))
+        changes = changes.overriding(original.record, opened.settings)
+        checks = [parse_check(text, opened.settings) for text in ([check] if isinstance(check, str) else check)]
+        run = _ReplayRun(opened, original, changes, checks, limit, n, until_fail, force, announce, progress)
+        return run.result(key)
 
 
+@dataclass
 class _ReplayRun:
-    """One record, replayed with one set of changes. The receipt gathers what is learned on the way."""
+    """Replays one record with one set of changes. `_state` gathers the scores, and is saved if there is a key."""
 
-    def __init__(
-        self,
-        store: Store,
-        record_id: str,
-        changes: Changes,
-        limit: SpendLimit,
-        *,
-        n: int,
-        checks: Sequence[str],
-        until_fail: bool,
-        force: bool,
-        announce: Callable[[Estimate], None] | None,
-        progress: Progress | None,
-    ) -> None:
-        self._store, self._limit = store, limit
-        self._n, self._until_fail, self._force = n, until_fail, force
-        self._announce, self._progress = announce, progress
-        self._original = store.reading(record_id)
-        self._id = self._original.record.id
-        self._changes = changes.overriding(self._original.record, store.settings)
-        self._checks = tuple([parse_check(text, store.settings) for text in checks])
-        self._definitions = self._checks or definitions_of(store.settings)
-        self._runner = TrialRunner(store.settings, limit, store)
-        self._receipt = ReplayKeyState()
+    store: Store
+    original: ParsedCall
+    changes: Changes
+    checks: Sequence[Definition]
+    limit: SpendLimit
+    n: int
+    until_fail: bool
+    force: bool
+    announce: Callable[[Estimate], None] | None
+    progress: Progress | None
+
+    def __post_init__(self) -> None:
+        self._id = self.original.record.id
+        self._definitions = self.checks or definitions_of(self.store.settings)
+        self._runner = TrialRunner(self.store.settings, self.limit, self.store)
+        self._state = ReplayKeyState()
         self._replays: dict[str, Record] = {}
         self._stopped: str | None = None
 
     def result(self, key: str | None) -> ReplayResult:
         if key is None:
             return self._complete(None)
-        file = ReplayKeyFile(self._store.settings, self._id, key)
+        file = ReplayKeyFile(self.store.settings, self._id, key)
         with file.locked():
             self._resume(file, key)
-            file.write(self._receipt)
+            file.write(self._state)
             try:
                 return self._complete(key)
             finally:
-                self._receipt.spent = self._limit.spent
-                file.write(self._receipt)
+                self._state.spent = self.limit.spent
+                file.write(self._state)
 
     def _resume(self, file: ReplayKeyFile, key: str) -> None:
-        for record in self._store.replays(self._id, key=key):
+        for record in self.store.replays(self._id, key=key):
             if record.outcome != "cancelled":
                 self._replays[record.id] = record
-        options = digest(self._changes.identity, [check.version for check in self._checks], self._until_fail)
+        options = digest(self.changes.identity, [check.version for check in self.checks], self.until_fail)
         if self._replays:
-            self._receipt = file.read()
-        if self._receipt.options not in (None, options):
+            self._state = file.read()
+        if self._state.options not in (None, options):
             raise ReplayRefused(
                 f"The key {key!r} was used on this record with another model, prompt, parameter, check or "
                 f"{option('until_fail')}. Give the same ones to see the stored result, or choose a new key."
             )
-        self._receipt.options = options
-        self._limit.spent = self._receipt.spent
+        self._state.options = options
+        self.limit.spent = self._state.spent
 
     def _complete(self, key: str | None) -> ReplayResult:
-        stored, calls_before = len(self._replays), self._limit.spent.calls
+        stored, calls_before = len(self._replays), self.limit.spent.calls
         if self._missing or self._unscored:
-            self._experiment(key)
+            self._run_trials(key)
         if not self._replays:
             raise ReplayRefused(f"Nothing was replayed. {self._stopped}")
-        original, *samples = (ComparedRecord.load(self._store, id) for id in (self._id, *self._replays))
-        self._add_similarity(original, [each for each in samples if each.record.id not in self._receipt.similarity])
-        return replay_result(
-            self._store,
-            original,
-            samples,
-            self._receipt,
-            checked=bool(self._checks),
-            sent=len(samples) - stored,
-            calls=self._limit.spent.calls - calls_before,
-            spent=self._limit.spent,
-            stopped=self._stopped,
-        )
+        original, *samples = (ComparedRecord.load(self.store, id) for id in (self._id, *self._replays))
+        self._add_similarity(original, [each for each in samples if each.record.id not in self._state.similarity])
+        calls = self.limit.spent.calls - calls_before
+        return self._compare(original, samples, sent=len(samples) - stored, calls=calls)
 
     @property
     def _missing(self) -> int:
-        scores = self._receipt.evaluations
+        scores = self._state.evaluations
         verdicts = (verdict(record, scores[id]) for id, record in self._replays.items() if id in scores)
-        return 0 if self._until_fail and False in verdicts else max(self._n - len(self._replays), 0)
+        return 0 if self.until_fail and False in verdicts else max(self.n - len(self._replays), 0)
 
     @property
     def _unscored(self) -> list[str]:
-        return [id for id in (self._id, *self._replays) if id not in self._receipt.evaluations]
+        return [id for id in (self._id, *self._replays) if id not in self._state.evaluations]
 
-    def _experiment(self, key: str | None) -> None:
-        settings, spec = self._store.settings, None
+    def _run_trials(self, key: str | None) -> None:
+        settings, spec = self.store.settings, None
         if self._missing:
-            exchange = self._store.exchange(self._id)
+            exchange = self.store.exchange(self._id)
             call = plan_replay(
-                self._original.record, exchange, settings, changes=self._changes, key=key, force=self._force
+                self.original.record, exchange, settings, changes=self.changes, key=key, force=self.force
             )
-            spec = self._plan(TrialSpec(call, self._definitions, self._original))
+            spec = self._plan(TrialSpec(call, self._definitions, self.original))
         # Replays that are compared with one another must all be scored by the same evaluators.
         evaluators = digest([(definition.name, definition.version) for definition in self._definitions])
-        if evaluators != self._receipt.evaluators and (spec or (self._replays and self._unscored)):
-            self._receipt.evaluators, self._receipt.evaluations = evaluators, {}
+        if evaluators != self._state.evaluators and (spec or (self._replays and self._unscored)):
+            self._state.evaluators, self._state.evaluations = evaluators, {}
         if spec or self._replays:
             runner, total = self._runner, self._missing
-            runner.run(lambda: self._work(spec), progress=self._progress, count=lambda: (runner.finished_trials, total))
+            runner.run(lambda: self._work(spec), progress=self.progress, count=lambda: (runner.finished_trials, total))
 
     def _plan(self, spec: TrialSpec) -> TrialSpec | None:
         """Announce what is about to be spent. Gives None if the caps leave no room for even one replay."""
@@ -255,35 +165,93 @@ class _ReplayRun:
         if not self._runner.plan([[*judging, spec]]).batches:
             self._stopped = str(plan.refusal)
             return None
-        if self._announce:
-            likely, limit = plan.likely, self._limit
-            cut_short = bool(plan.refusal) and not self._until_fail
-            self._announce(Estimate(plan.batches, likely.calls, likely.usd, limit.max_calls, limit.max_cost, cut_short))
+        if self.announce:
+            likely, limit = plan.likely, self.limit
+            cut_short = bool(plan.refusal) and not self.until_fail
+            self.announce(Estimate(plan.batches, likely.calls, likely.usd, limit.max_calls, limit.max_cost, cut_short))
         return spec
 
     async def _work(self, spec: TrialSpec | None) -> None:
         try:
             await self._runner.gather(map(self._score, self._unscored))
             while spec and self._missing:
-                await self._runner.gather(self._send(spec) for _ in range(1 if self._until_fail else self._missing))
+                await self._runner.gather(self._send(spec) for _ in range(1 if self.until_fail else self._missing))
         except Stopped as stop:
             self._stopped = str(stop)
 
     async def _score(self, id: str) -> None:
-        self._receipt.evaluations[id] = await self._runner.score(self._store.reading(id), self._definitions)
+        self._state.evaluations[id] = await self._runner.score(self.store.reading(id), self._definitions)
 
     async def _send(self, spec: TrialSpec) -> None:
         # A provider's failure is a result here, since it may be the very thing that is being reproduced.
         trial = await self._runner.trial(spec, retry=None)
         record = trial.reading.record
-        self._replays[record.id], self._receipt.evaluations[record.id] = record, trial.evaluation
+        self._replays[record.id], self._state.evaluations[record.id] = record, trial.evaluation
 
     def _add_similarity(self, original: ComparedRecord, samples: list[ComparedRecord]) -> None:
         if samples:
             texts = [sample.text for sample in samples]
             ids = [sample.record.id for sample in samples]
             scores, reason = similarities(
-                original.text, texts, self._store.settings, limit=self._limit, about=[self._id, *ids]
+                original.text, texts, self.store.settings, limit=self.limit, about=[self._id, *ids]
             )
-            self._receipt.similarity.update(zip(ids, scores, strict=True))
-            self._receipt.no_similarity_reason = reason
+            self._state.similarity.update(zip(ids, scores, strict=True))
+            self._state.no_similarity_reason = reason
+
+    def _compare(
+        self, original: ComparedRecord, samples: list[ComparedRecord], *, sent: int, calls: int
+    ) -> ReplayResult:
+        """Compare each replay with the original, by the scores of this run."""
+        rescored, *samples = (
+            sample.scored(self._state.evaluations.get(sample.record.id, Evaluation()))
+            for sample in (original, *sorted(samples, key=lambda sample: (sample.record.created_at, sample.record.id)))
+        )
+        first = samples[0].record
+        cautions = [Note("hazard", hazard.reason) for hazard in hazards_of(first.api, self.store.request(first.id))]
+        if not self.checks:
+            changed = _changed_evaluators(original.record.evaluation, rescored.record.evaluation)
+            cautions += [Note("evaluators_changed", text) for text in changed]
+        replays = []
+        for sample in samples:
+            record = sample.record
+            comparison = measure(rescored, sample, similarity=self._state.similarity[record.id])
+            comparison = add_hints(comparison, cautions)
+            passed = verdict(record, record.evaluation) if record.id in self._state.evaluations else None
+            if passed and self.checks and not record.evaluation.scores:
+                passed = None
+                comparison = add_hints(comparison, [Note("no_check_applies", "No check applies to this answer.")])
+            replays.append(Replay(record.id, comparison, record.evaluation.scores, passed))
+
+        comparisons = [replay.comparison for replay in replays]
+        answered = [sample for sample in samples if sample.ok]
+        costs = [sample.record.cost.usd for sample in samples if sample.ok or sample.record.cost.usd is not None]
+        summary = ReplaySummary(
+            replays=len(samples),
+            sent=sent,
+            calls=calls,
+            passed=sum(replay.passed is True for replay in replays),
+            failed=sum(replay.passed is False for replay in replays),
+            exact_matches=sum(comparison.same_answer for comparison in comparisons),
+            distinct_answers=len({sample.answer_key for sample in answered}),
+            errors=len(samples) - len(answered),
+            degraded=sum(comparison.flagged_as_degraded for comparison in comparisons),
+            mean_similarity=_mean(comparison.semantic_similarity_score for comparison in comparisons),
+            no_similarity_reason=self._state.no_similarity_reason,
+            mean_latency_ms=_mean(sample.record.timing.latency_ms for sample in answered),
+            cost_usd=sum(filter(None, costs), Decimal(0)) if costs and None not in costs else None,
+            total_cost_usd=self.limit.spent.usd,
+            stopped=self._stopped,
+        )
+        return ReplayResult(original.record.id, tuple(replays), summary, rescored.record.evaluation.scores)
+
+
+def _changed_evaluators(stored: Evaluation, today: Evaluation) -> Iterator[str]:
+    versions = {score.name: score.version for score in stored.scores}
+    for score in today.scores:
+        if versions.get(score.name, score.version) != score.version:
+            yield f"The evaluator {score.name} changed since the original was recorded. Today's scored both answers."
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return round(statistics.fmean(known), 4) if known else None

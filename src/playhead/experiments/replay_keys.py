@@ -1,4 +1,4 @@
-"""What makes a replay with a key happen once: a lock, and a note of what the records themselves do not hold."""
+"""Makes a replay with a key happen only once, through a lock and a file for what the records do not hold."""
 
 import contextlib
 import hashlib
@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 
 class ReplayKeyState(msgspec.Struct):
-    """What may have cost a call: each record's scores and similarity. With digests of what they depend on."""
+    """The scores and similarities, which may have cost calls, and digests of the options that they depend on."""
 
     options: str | None = None
     evaluators: str | None = None
@@ -30,12 +30,12 @@ class ReplayKeyState(msgspec.Struct):
 
 
 def digest(*values: object) -> str:
-    """A hash that ignores the order of keys. Only that is kept, since a parameter may hold a credential."""
+    """A hash that ignores the order of keys. Only the hash is stored, since a parameter may hold a credential."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
 
 
 class ReplayKeyFile:
-    """The receipt of one key on one record."""
+    """The file that holds the state of one key on one record."""
 
     def __init__(self, settings: Settings, record_id: str, key: str) -> None:
         self._path = settings.store_path / "replay-keys" / f"{digest(record_id, key)}.json"
@@ -57,7 +57,7 @@ class ReplayKeyFile:
             lock.release()
 
     def read(self) -> ReplayKeyState:
-        """A missing or damaged receipt is a blank one: the replays themselves are in the store."""
+        """Read the state. A missing or damaged file gives an empty one, since the replays are in the store."""
         try:
             return msgspec.json.decode(self._path.read_bytes(), type=ReplayKeyState)
         except (OSError, msgspec.DecodeError):
@@ -67,6 +67,6 @@ class ReplayKeyFile:
         with report_os_errors("write", self._path.parent, StoreError):
             self._path.unlink(missing_ok=True)
 
-    def write(self, receipt: ReplayKeyState) -> None:
+    def write(self, state: ReplayKeyState) -> None:
         with report_os_errors("write", self._path.parent, StoreError):
-            write_whole(self._path, msgspec.json.encode(receipt))
+            write_whole(self._path, msgspec.json.encode(state))

@@ -39,11 +39,11 @@ _ONE_TIME_HEADERS = (
     *("idempotency-key", "request-id", "retry-count", "correlation-id"),
     *("traceparent", "tracestate", "baggage", "trace-id", "traceid", "spanid", "sentry-trace", "b3"),
 )
-"""How the names end of those that describe one attempt. A provider may answer a repeated one from memory."""
+"""Name endings of headers that belong to one attempt. Sent again, they may get a cached reply."""
 
 
 class Changes(msgspec.Struct, frozen=True, kw_only=True):
-    """The template is applied first, then the edits in order, then the parameters, where None removes one."""
+    """What to change in a request. The template is applied first, then the edits, then the parameters."""
 
     model: str | None = None
     """A route, `provider/model`, or a model alone."""
@@ -54,6 +54,7 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True):
     """Whether the call is only being sized, so that the template is not archived as a version that was used."""
     edits: tuple[Edit, ...] = ()
     params: Mapping[str, Any] = {}
+    """A value of None removes the parameter."""
 
     @property
     def identity(self) -> object:
@@ -64,7 +65,7 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True):
         """With the text that `override_prompts` gives this record's prompt, unless there is a template already."""
         if self.template or not record.prompt.name:
             return self
-        return msgspec.structs.replace(self, template=Registry(settings).overridden(record.prompt.name))
+        return replace(self, template=Registry(settings).overridden(record.prompt.name))
 
 
 def changes_of(
@@ -74,7 +75,7 @@ def changes_of(
     edit: Sequence[Edit] | Edit,
     set: Mapping[str, Any] | None,
 ) -> Changes:
-    """A caller's arguments, checked."""
+    """Check a caller's arguments and turn them into `Changes`."""
     if model is not None and not (model.strip() and model.strip().isprintable()):
         raise PlayheadError(f"{model!r} names no model. Write a route, PROVIDER/MODEL, or MODEL for the same provider.")
     for name, value in (set or {}).items():
@@ -88,12 +89,12 @@ def changes_of(
         model=model and model.strip(),
         template=None if prompt_file is None else read_template(Path(prompt_file)),
         inherits=prompt_file is not None,
-        edits=tuple(map(_checked, [edit] if edit and isinstance(edit[0], str) else edit)),
+        edits=tuple(map(_check_edit, [edit] if edit and isinstance(edit[0], str) else edit)),
         params=dict(set or {}),
     )
 
 
-def _checked(edit: object) -> Edit:
+def _check_edit(edit: object) -> Edit:
     match edit:
         case [str(old), str(new)] if old:
             return old, new
@@ -101,7 +102,7 @@ def _checked(edit: object) -> Edit:
 
 
 class EditedRequest(NamedTuple):
-    """A request. `model` is the one that a new template asks for, where the old one did not."""
+    """A request after its changes. `model` is set if a new template asks for another model than the old one."""
 
     body: bytes
     prompt: PromptUse | None
@@ -186,15 +187,15 @@ def _replace_text(request: LocatedRequest, old: str, new: str) -> LocatedRequest
     message = f"The request does not hold {sought!r}. Copy OLD exactly, with its case and spaces."
     places = {line: part.where for part in reversed(request.texts) for line in unescape_json(part.text).splitlines()}
     if lines := [line for line in reversed(places) if line.strip()]:
-        nearest = max(lines, key=lambda line: _measure_likeness(sought.casefold(), line.casefold()))
+        nearest = max(lines, key=lambda line: _match_score(sought.casefold(), line.casefold()))
         found = fuzz.partial_ratio_alignment(sought.casefold(), nearest.casefold())
         start = max((found.dest_start if found else 0) - _QUOTED_CHARACTERS // 2, 0)
         message += f" The nearest line is in {places[nearest]}:\n  {nearest[start : start + 2 * _QUOTED_CHARACTERS]}"
     raise ReplayRefused(message, code="text_not_found")
 
 
-def _measure_likeness(sought: str, line: str) -> float:
-    """A long line is judged by its best stretch, and a short one cannot win by lying inside what is sought."""
+def _match_score(sought: str, line: str) -> float:
+    """Score a long line by its best stretch, and a short one whole, so that it cannot win by being a substring."""
     return fuzz.partial_ratio(sought, line) if len(line) >= len(sought) else fuzz.ratio(sought, line)
 
 
@@ -273,7 +274,7 @@ def _is_own_request(exchange: Exchange, settings: Settings) -> bool:
 
 
 def _with_required_limit(exchange: Exchange, body: bytes) -> bytes:
-    """Some APIs take no request without one."""
+    """Add an output limit to an imported request that lacks one, since some APIs require it."""
     api = APIS[exchange.api]
     if not lacks(exchange.source, OUTPUT_LIMIT) or "max_tokens" in (document := parse_object(body) or {}):
         return body

@@ -215,7 +215,7 @@ class TrialRunner:
 
     async def score(
         self,
-        reading: ParsedCall,
+        parsed: ParsedCall,
         definitions: Sequence[Definition],
         on_failure: Callable[[Trial], object] = lambda failed: None,
     ) -> Evaluation:
@@ -227,8 +227,8 @@ class TrialRunner:
         def report(exchange: Exchange) -> None:
             on_failure(Trial(exchange, read_exchange(exchange), Evaluation()))
 
-        async with self._slots, self._reserve(TrialSpec(None, definitions, reading)):
-            return await self._await_until_stopped(self._scorer.score(reading, definitions, report))
+        async with self._slots, self._reserve(TrialSpec(None, definitions, parsed)):
+            return await self._await_until_stopped(self._scorer.score(parsed, definitions, report))
 
     async def gather(self, work: Iterable[Awaitable[T]], *, stop_on_error: bool = True) -> list[T]:
         """Await all at once. An error is raised only when the rest has ended, and a real one before `Stopped`."""
@@ -262,9 +262,9 @@ class TrialRunner:
 
     def charge(self, exchange: Exchange) -> None:
         """Count a call against the limit. A recorder calls this, so that an abandoned call counts too."""
-        reading = self._price(exchange)
-        self._estimator.learn(reading)
-        execution, usd = reading.record.execution, reading.record.cost.usd
+        parsed = self._price(exchange)
+        self._estimator.learn(parsed)
+        execution, usd = parsed.record.execution, parsed.record.cost.usd
         unpriced = usd is None and exchange.status in range(200, 300)
         self.limit.spent += Spend(
             calls=sum(attempt.error_code not in NEVER_BEGUN for attempt in execution.attempts),
@@ -316,10 +316,10 @@ class TrialRunner:
                 exchange = await self.send(call, spec.like, lambda: self._gateway.send(call, caller))
             except CallRefused as refusal:
                 raise ReplayRefused(str(refusal)) from None
-            reading = self._price(exchange)
-            evaluation = await self._score(reading, spec.definitions)
+            parsed = self._price(exchange)
+            evaluation = await self._score(parsed, spec.definitions)
         await self._save_slow_scores(exchange.id, spec.definitions, evaluation)
-        return Trial(exchange, reading, evaluation)
+        return Trial(exchange, parsed, evaluation)
 
     async def _passes_control(self, call: Call, failed: Record) -> bool:
         control = self._answered.get(_name_model(call, failed))
@@ -328,8 +328,8 @@ class TrialRunner:
         control = replace(control, origin=replace(control.origin, replay_key=None))
         return not is_unreachable((await self._attempt(TrialSpec(control), NOBODY)).reading.record)
 
-    async def _score(self, reading: ParsedCall, definitions: Sequence[Definition]) -> Evaluation:
-        return await self._await_until_stopped(self._scorer.score(reading, definitions))
+    async def _score(self, parsed: ParsedCall, definitions: Sequence[Definition]) -> Evaluation:
+        return await self._await_until_stopped(self._scorer.score(parsed, definitions))
 
     async def _save_slow_scores(self, id: str, definitions: Sequence[Definition], evaluation: Evaluation) -> None:
         slow = {each.name for each in definitions if each.slow and each in definitions_of(self._settings)}
@@ -384,9 +384,9 @@ class TrialRunner:
         self._paused_until = max(self._paused_until, now + seconds)
 
     def _price(self, exchange: Exchange) -> ParsedCall:
-        reading = read_exchange(exchange)
-        usage, cost = price_call(self._book, exchange, reading)
-        return reading._replace(record=replace(reading.record, usage=usage, cost=cost))
+        parsed = read_exchange(exchange)
+        usage, cost = price_call(self._book, exchange, parsed)
+        return parsed._replace(record=replace(parsed.record, usage=usage, cost=cost))
 
     def _require_running(self) -> None:
         if self._should_stop():

@@ -33,8 +33,8 @@ class Interval(NamedTuple):
 def wilson_interval(count: int, total: int) -> Interval:
     """A share with its 95% Wilson interval, to four decimals."""
     middle = (count + _Z**2 / 2) / (total + _Z**2)
-    reach = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
-    return Interval(round(count / total, 4), round(abs(middle - reach), 4), round(middle + reach, 4))
+    half_width = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
+    return Interval(round(count / total, 4), round(abs(middle - half_width), 4), round(middle + half_width, 4))
 
 
 def binomial_cdf(passed: int, trials: int, rate: float) -> float:
@@ -61,21 +61,21 @@ def confidence_for(tests: int) -> float:
 
 
 def share_interval(deltas: Sequence[float], confidence: float) -> Interval:
-    """For one or more differences between values from 0 to 1, such as scores."""
+    """The interval for the mean of differences between values from 0 to 1, such as scores."""
     count, mean = len(deltas), fmean(deltas)
-    # Half a record that fell from 1 to 0 and half of one that rose keep a few alike records from looking certain.
+    # Adding half a record that fell from 1 to 0, and half of one that rose, keeps a small sample from looking certain.
     size = count + 1
     centre = mean * count / size
     variance = (math.fsum(delta**2 for delta in deltas) + 1 - size * centre**2) / count
-    reach = max(_quantile(confidence, count) * math.sqrt(variance / size), _unseen_share(count))
-    return Interval(mean, max(centre - reach, -1), min(centre + reach, 1))
+    half_width = max(_quantile(confidence, count) * math.sqrt(variance / size), _unseen_share(count))
+    return Interval(mean, max(centre - half_width, -1), min(centre + half_width, 1))
 
 
 def amount_interval(deltas: Sequence[float], confidence: float) -> Interval:
-    """For two or more differences that have no bounds, such as in latency."""
+    """The interval for the mean of two or more unbounded differences, such as in latency."""
     mean = fmean(deltas)
-    reach = _quantile(confidence, len(deltas) - 1) * stdev(deltas) / math.sqrt(len(deltas))
-    return Interval(mean, mean - reach, mean + reach)
+    half_width = _quantile(confidence, len(deltas) - 1) * stdev(deltas) / math.sqrt(len(deltas))
+    return Interval(mean, mean - half_width, mean + half_width)
 
 
 def verdict_of(interval: Interval, margin: float = MARGIN) -> Verdict:

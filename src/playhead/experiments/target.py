@@ -29,11 +29,11 @@ def original_destination(exchange: Exchange, settings: Settings) -> ReplayTarget
     obstacle = (
         f"This call never reached a provider. To choose one, give {option('model', 'PROVIDER/MODEL')}."
         if exchange.route and exchange.ending == "refused"
-        else _obstacle(exchange, settings)
+        else _find_obstacle(exchange, settings)
     )
     if obstacle is None:
         return ReplayTarget(Target(exchange.provider, reason="original"), route)
-    if route and _route_obstacle(route, settings) is None:
+    if route and _find_route_obstacle(route, settings) is None:
         return ReplayTarget(route=route)
     if exchange.route:
         fault = "has no other target with a key" if route else "is gone from the settings"
@@ -44,15 +44,17 @@ def original_destination(exchange: Exchange, settings: Settings) -> ReplayTarget
 def chosen_destination(choice: str, exchange: Exchange, settings: Settings) -> ReplayTarget:
     """`choice` is a route, `provider/model`, or a model at the record's provider."""
     if choice in settings.routes:
-        destination, obstacle = ReplayTarget(route=choice), _route_obstacle(choice, settings)
+        destination, obstacle = ReplayTarget(route=choice), _find_route_obstacle(choice, settings)
     elif "/" not in choice:
-        destination, obstacle = ReplayTarget(Target(exchange.provider, choice)), _obstacle(exchange, settings)
+        destination, obstacle = ReplayTarget(Target(exchange.provider, choice)), _find_obstacle(exchange, settings)
     else:
         advice = f"If the slash is part of the model's name, give {option('model', exchange.provider + '/' + choice)}."
         name, model = parse_model(choice, settings.providers, lambda why: ReplayRefused(f"{why} {advice}"))
-        at_home = name == exchange.provider and is_in_place(exchange, settings)
+        is_same_provider = name == exchange.provider and is_in_place(exchange, settings)
         destination = ReplayTarget(Target(name, model))
-        obstacle = _obstacle(exchange, settings) if at_home else missing_key(name, settings.providers[name])
+        obstacle = (
+            _find_obstacle(exchange, settings) if is_same_provider else missing_key(name, settings.providers[name])
+        )
     if obstacle:
         raise ReplayRefused(obstacle)
     return destination
@@ -69,7 +71,7 @@ def _is_endpoint(exchange: Exchange) -> bool:
     return stays_below_base(exchange.path) and api_for(exchange.base_url + exchange.path) is APIS[exchange.api]
 
 
-def _obstacle(exchange: Exchange, settings: Settings) -> str | None:
+def _find_obstacle(exchange: Exchange, settings: Settings) -> str | None:
     """Why the record's provider cannot be tried. Raises where its name now stands for another place."""
     name = exchange.provider
     provider = settings.providers.get(name)
@@ -99,7 +101,7 @@ def _not_configured(exchange: Exchange) -> str:
     )
 
 
-def _route_obstacle(route: str, settings: Settings) -> str | None:
+def _find_route_obstacle(route: str, settings: Settings) -> str | None:
     obstacles = [missing_key(name, settings.providers[name]) for name, _ in settings.routes[route].places]
     return obstacles[0] if all(obstacles) else None
 

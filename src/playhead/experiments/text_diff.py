@@ -94,15 +94,11 @@ def json_changes(old: Any, new: Any) -> tuple[Change, ...]:
             inner = [(prefix + key, before.get(key, UNSET), after.get(key, UNSET)) for key in before | after]
             pending += reversed(inner)
         elif isinstance(before, list) and isinstance(after, list):
-            places = range(max(len(before), len(after)))
-            pending += [(f"{path}[{at}]", _item(before, at), _item(after, at)) for at in reversed(places)]
+            items = enumerate(itertools.zip_longest(before, after, fillvalue=UNSET))
+            pending += reversed([(f"{path}[{at}]", *both) for at, both in items])
         elif not _same(before, after):
             changes.append(Change(path, before, after))
     return tuple(changes)
-
-
-def _item(items: list[Any], at: int) -> Any:
-    return items[at] if at < len(items) else UNSET
 
 
 def _same(old: Any, new: Any) -> bool:

@@ -1,7 +1,7 @@
-"""Replay records with changes that exist only in memory: a draft.
+"""Replay records with a draft: changes that exist only in memory.
 
-`read_recipe` gives what can be changed, `plan_draft` says what a draft would take, and `replay_jobs` runs the jobs
-that `prepare_jobs` makes of it.
+`read_recipe` gives what can be changed, `plan_draft` estimates a draft's cost, and `replay_jobs` runs the jobs that
+`prepare_jobs` makes of it.
 """
 
 import asyncio
@@ -52,7 +52,7 @@ MAX_REPLAYS = 100
 _SAMPLED_FROM = 500
 _CENT = Decimal("0.01")
 _GROWTH = 1.03
-"""A reply is read again once it has grown by this factor, so that all the readings together stay linear."""
+"""A reply is read again once it has grown by this factor, so that the total work stays linear."""
 
 
 class ComparedAnswer(msgspec.Struct, frozen=True, kw_only=True):
@@ -71,7 +71,7 @@ class ComparedAnswer(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class EditableRecipe(msgspec.Struct, frozen=True, kw_only=True):
-    """`prompt` is the recorded template where there is a `file`, else the system prompt; None for embeddings."""
+    """What the editor shows. `prompt` is the template if there is a `file`, or else the system prompt, if any."""
 
     answer: ComparedAnswer
     question: str
@@ -190,7 +190,7 @@ class Planner:
             self._new_system = clean(draft.prompt)
         self.jobs: list[DraftJob] = []
         self._refused: Counter[tuple[str, bool]] = Counter()
-        for id in self._chosen():
+        for id in self._choose_records():
             self._add(store.reading(id))
 
     @property
@@ -225,7 +225,7 @@ class Planner:
         is_exact = all(match.part.role == "system" for edit in edits for match in request.find_replacements(*edit))
         return edits if is_exact else ((self._system, self._new_system),)
 
-    def _chosen(self) -> list[str]:
+    def _choose_records(self) -> list[str]:
         record, draft = self._subject.record, self._draft
         if draft.scope == "record":
             return [record.id]
@@ -320,7 +320,7 @@ def _merge_lines(base: str, edited: str, other: str) -> str:
 
 
 def _list_edits(base: str, edited: str) -> Iterator[Edit]:
-    """The same changes as replacements. One that replaces no words takes in the nearest line that has some."""
+    """Express the changes as replacements. One whose old text is blank takes in the nearest line that is not."""
     old, new = base.split("\n"), edited.split("\n")
     blocks = align(old, new)
     for number, block in enumerate(blocks):
@@ -368,7 +368,7 @@ class Compared(msgspec.Struct, tag="compared", kw_only=True):
 
 
 class Waiting(msgspec.Struct, tag="waiting"):
-    """Says that the provider is silent, or with no `remark` that it is not."""
+    """Says that the provider is silent or, with no `remark`, that it is answering again."""
 
     remark: str | None
 
@@ -382,18 +382,24 @@ class Ended(msgspec.Struct, tag="ended"):
 
 
 Event = Queued | TextDelta | Compared | Waiting | Ended
-_Tell = Callable[[Event], object]
+_OnEvent = Callable[[Event], object]
 
 
 def replay_jobs(
     store: Store,
     jobs: Sequence[DraftJob],
     limit: SpendLimit,
-    on_event: _Tell,
+    on_event: _OnEvent,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> None:
     """Makes the calls and reports each event as it happens. The last event is always `Ended`."""
-    _WorkbenchRun(store, limit, on_event).replay(jobs, should_stop)
+    runner, stopped = TrialRunner(store.settings, limit, store), None
+    run = _WorkbenchRun(store, runner, on_event)
+    try:
+        runner.run(lambda: run.replay_all(jobs), should_stop=should_stop, on_update=run.report_silence)
+    except PlayheadError as error:
+        stopped = str(error)
+    on_event(Ended(runner.spent.calls, runner.spent.usd, stopped))
 
 
 async def stream_jobs(
@@ -423,41 +429,32 @@ async def stream_jobs(
 
 
 class _WorkbenchRun:
-    def __init__(self, store: Store, limit: SpendLimit, tell: _Tell) -> None:
-        self._store, self._tell = store, tell
-        self._runner = TrialRunner(store.settings, limit, store)
+    def __init__(self, store: Store, runner: TrialRunner, emit: _OnEvent) -> None:
+        self._store, self._runner, self._emit = store, runner, emit
         self._remark: str | None = None
         self._definitions = definitions_of(store.settings)
 
-    def replay(self, jobs: Sequence[DraftJob], should_stop: Callable[[], bool]) -> None:
-        stopped = None
-        try:
-            self._runner.run(lambda: self._replay_all(jobs), should_stop=should_stop, on_update=self._report_silence)
-        except PlayheadError as error:
-            stopped = str(error)
-        self._tell(Ended(self._runner.spent.calls, self._runner.spent.usd, stopped))
-
-    def _report_silence(self) -> None:
+    def report_silence(self) -> None:
         silence = self._runner.silence
         if (remark := describe_silence(silence) if silence else None) != self._remark:
             self._remark = remark
-            self._tell(Waiting(remark))
+            self._emit(Waiting(remark))
 
-    async def _replay_all(self, jobs: Sequence[DraftJob]) -> None:
+    async def replay_all(self, jobs: Sequence[DraftJob]) -> None:
         turns = list(enumerate(job for job in jobs for _ in range(job.times)))
         for number, job in turns:
             record = job.original.record
-            self._tell(Queued(number, record.preview.question, _describe_answer(ComparedRecord(record))))
+            self._emit(Queued(number, record.preview.question, _describe_answer(ComparedRecord(record))))
         evaluations = await self._runner.gather(self._runner.score(job.original, self._definitions) for job in jobs)
         rescored = {job.original.record.id: each for job, each in zip(jobs, evaluations, strict=True)}
         await self._runner.gather(self._replay(number, job, rescored[job.original.record.id]) for number, job in turns)
 
     async def _replay(self, number: int, job: DraftJob, rescored: Evaluation) -> None:
-        listener = _Listener(job.call.api, lambda text: self._tell(TextDelta(number, text)))
+        listener = _Listener(job.call.api, lambda text: self._emit(TextDelta(number, text)))
         trial = await self._runner.trial(
             TrialSpec(job.call, self._definitions, job.original), retry=None, caller=listener
         )
-        self._tell(await asyncio.to_thread(self._compare, number, job, rescored, trial))
+        self._emit(await asyncio.to_thread(self._compare, number, job, rescored, trial))
 
     def _compare(self, number: int, job: DraftJob, rescored: Evaluation, trial: Trial) -> Compared:
         before = ComparedRecord.load(self._store, job.original.record).scored(rescored)
@@ -475,12 +472,12 @@ class _WorkbenchRun:
 
 
 class _Listener(Caller):
-    """Passes on the words that a streamed reply has gained."""
+    """Passes on the new text of a streamed reply as it arrives."""
 
-    def __init__(self, api: WireApi, tell: Callable[[str], object]) -> None:
-        self._api, self._tell = api, tell
+    def __init__(self, api: WireApi, emit: Callable[[str], object]) -> None:
+        self._api, self._emit = api, emit
         self._body = bytearray()
-        self._bytes_read = self._characters_told = 0
+        self._bytes_read = self._characters_sent = 0
 
     async def send(self, data: bytes) -> None:
         self._body += data
@@ -488,6 +485,6 @@ class _Listener(Caller):
             return
         self._bytes_read = len(self._body)
         text = self._api.read_response(bytes(self._body), 200).as_response().text or ""
-        if words := text[self._characters_told :]:
-            self._characters_told = len(text)
-            self._tell(words)
+        if words := text[self._characters_sent :]:
+            self._characters_sent = len(text)
+            self._emit(words)

@@ -1,4 +1,4 @@
-"""Run a worker beside an indexer, or until some records have their scores. Neither loads one before there is work."""
+"""Run a worker beside an indexer, or until some records are scored. It is imported only once there is work."""
 
 import asyncio
 import contextlib
@@ -26,7 +26,7 @@ _RETRY_S = 5.0
 
 
 class ScoringResult(msgspec.Struct, frozen=True, kw_only=True):
-    """`done` counts null scores too, and those that another process gave meanwhile."""
+    """What `finish_scores` did. `done` includes null scores, and those that another process gave meanwhile."""
 
     done: int = 0
     pending: int = 0
@@ -59,7 +59,7 @@ def finish_scores(
     on_start: Callable[[dict[str, int]], None] | None = None,
     progress: Progress | None = None,
 ) -> ScoringResult:
-    """Give the indexed records that match the scores that they await. `on_start` gets their number by evaluator."""
+    """Compute the pending scores of the records that match. `on_start` gets their number for each evaluator."""
     with contextlib.closing(ScoreQueue(settings, filter)) as queue, ThreadPoolExecutor(1) as thread:
         if not (pending := queue.pending()):
             return ScoringResult()

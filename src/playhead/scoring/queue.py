@@ -25,7 +25,7 @@ _LOCKS = 61
 
 
 class ScoreQueue:
-    """With a filter, only what the records that match await now; without one, all that is ever queued."""
+    """The pending scores. With a filter, it holds only those that the matching records await at this moment."""
 
     def __init__(self, settings: Settings, filter: Filter | None = None) -> None:
         self.judge_calls = 0
@@ -41,7 +41,7 @@ class ScoreQueue:
         self._database.close()
 
     def pending(self) -> dict[str, int]:
-        """How many scores of each evaluator are awaited, including those that some worker is on."""
+        """Count each evaluator's pending scores, including those that a worker has claimed."""
         if not self._database.exists():
             return {}
         with self._database.reading() as connection:
@@ -49,7 +49,7 @@ class ScoreQueue:
 
     @contextlib.contextmanager
     def claim(self, name: str) -> Iterator[ScoreJob | None]:
-        """An evaluator's oldest job that nobody is on. The claim is a file lock, so it ends with a crashed process."""
+        """Claim an evaluator's oldest free job. The claim is a file lock, so it ends if the process crashes."""
         with self._database.reading() as connection:
             jobs = scores.find_oldest_pending(connection, name, self._condition, _LOCKS)
         for job in jobs:

@@ -31,7 +31,7 @@ _OnFailure = Callable[[Exchange], None] | None
 
 
 def judge_call(name: str, model: str | None, body: Object, judged: Record, settings: Settings) -> Call:
-    """`model` is a route or `provider/model`; None stands for the judged record's own. `body` is OpenAI's chat.
+    """Build a judge's call from `body`, an OpenAI chat request. `model` defaults to the judged record's own.
 
     If the judge is shown other records' text too, `judged` has a `JUDGED` tag for each.
     """
@@ -68,7 +68,7 @@ def _own_target(judged: Record, settings: Settings) -> Target:
 
 
 class Scorer:
-    """Belongs to the gateway's event loop, where any number of tasks may share it. Stores only the judges' own calls.
+    """Scores calls, in the gateway's event loop. Tasks may share it. It stores only the judges' own calls.
 
     Each call of a judge, retries included, is made inside `permit`. If that raises a `PlayheadError`, the score is
     null, with the error as its reason.
@@ -99,20 +99,20 @@ class Scorer:
             runner.close()
 
     async def score(
-        self, reading: ParsedCall, definitions: Iterable[Definition], on_failure: _OnFailure = None
+        self, parsed: ParsedCall, definitions: Iterable[Definition], on_failure: _OnFailure = None
     ) -> Evaluation:
         """The scores of the evaluators that apply, whatever their `sample`. `on_failure` gets a judge's failed call."""
-        chosen = [each for each in definitions if applies(each, reading, sampled=False)]
-        return evaluation_of(await asyncio.gather(*[self.score_by(each, reading, on_failure) for each in chosen]))
+        chosen = [each for each in definitions if applies(each, parsed, sampled=False)]
+        return evaluation_of(await asyncio.gather(*[self.score_by(each, parsed, on_failure) for each in chosen]))
 
-    async def score_by(self, definition: Definition, reading: ParsedCall, on_failure: _OnFailure = None) -> Score:
+    async def score_by(self, definition: Definition, parsed: ParsedCall, on_failure: _OnFailure = None) -> Score:
         """One evaluator's score. A failure gives null, with the reason."""
         try:
             if not definition.slow:
-                return quick_score(definition, reading)
+                return quick_score(definition, parsed)
             if definition.type == "judge":
-                return await self._ask_judge(definition, reading, on_failure)
-            return await self._run_function(definition, reading)
+                return await self._ask_judge(definition, parsed, on_failure)
+            return await self._run_function(definition, parsed)
         except PlayheadError as error:
             return unknown(definition, str(error))
         except TimeoutError:
@@ -120,17 +120,17 @@ class Scorer:
         except Exception as error:
             return unknown(definition, f"The evaluator failed ({type(error).__name__}).")
 
-    async def _run_function(self, definition: Definition, reading: ParsedCall) -> Score:
+    async def _run_function(self, definition: Definition, parsed: ParsedCall) -> Score:
         if definition.name not in self._runners:
             self._runners[definition.name] = PythonRunner(self._root), ThreadPoolExecutor(1)
         runner, thread = self._runners[definition.name]
-        return await asyncio.wrap_future(thread.submit(runner.score, definition, reading))
+        return await asyncio.wrap_future(thread.submit(runner.score, definition, parsed))
 
-    async def _ask_judge(self, definition: Definition, reading: ParsedCall, on_failure: _OnFailure) -> Score:
-        if obstacle := find_obstacle(definition, reading):
+    async def _ask_judge(self, definition: Definition, parsed: ParsedCall, on_failure: _OnFailure) -> Score:
+        if obstacle := find_obstacle(definition, parsed):
             return unknown(definition, obstacle)
-        model, body = judge_request(definition, reading)
-        call, retried = judge_call(definition.name, model, body, reading.record, self._gateway.settings), 0
+        model, body = judge_request(definition, parsed)
+        call, retried = judge_call(definition.name, model, body, parsed.record, self._gateway.settings), 0
         async with self._slots.setdefault(definition.name, asyncio.Semaphore(PARALLEL_CALLS)):
             while True:
                 async with self._permit(definition, call):

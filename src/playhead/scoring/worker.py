@@ -1,4 +1,4 @@
-"""Work off pending scores in the background, sharing the queue with other workers."""
+"""Compute pending scores in the background, sharing the queue with other workers."""
 
 import asyncio
 import threading
@@ -28,7 +28,7 @@ def daily_caps(settings: Settings) -> dict[str, int]:
 
 
 class ScoreWorker:
-    """Each evaluator has a few tasks of its own, so that a slow one holds up no other."""
+    """Computes pending scores. Each evaluator has its own tasks, so that a slow one holds up no other."""
 
     def __init__(self, queue: ScoreQueue, gateway: Gateway, stop: threading.Event) -> None:
         self._queue, self._gateway, self._stop = queue, gateway, stop
@@ -41,12 +41,12 @@ class ScoreWorker:
             with self._scorer:
                 try:
                     while not self._stop.is_set():
-                        self._staff()
+                        self._start_tasks()
                         await asyncio.to_thread(self._stop.wait, _POLL_S)
                 finally:
-                    await self._wind_down()
+                    await self._finish_tasks()
 
-    def _staff(self) -> None:
+    def _start_tasks(self) -> None:
         for ended in [task for task in self._tasks if task.done()]:
             del self._tasks[ended]
             ended.result()
@@ -65,13 +65,13 @@ class ScoreWorker:
 
     async def _score(self, job: ScoreJob) -> Score:
         try:
-            definition, reading = self._queue.read(job)
+            definition, parsed = self._queue.read(job)
         except ObjectsUnavailable:
             raise
         except (StoreError, RecordNotFound) as error:
             return replace(job.score, reason=str(error))
         self._gateway.refresh()
-        return await self._scorer.score_by(definition, reading)
+        return await self._scorer.score_by(definition, parsed)
 
     @asynccontextmanager
     async def _keep_to_cap(self, definition: Definition, call: Call) -> AsyncIterator[None]:
@@ -83,7 +83,7 @@ class ScoreWorker:
             raise PlayheadError(f"The judge had made its {cap} calls of the day (max_calls_per_day).")
         yield
 
-    async def _wind_down(self) -> None:
+    async def _finish_tasks(self) -> None:
         if self._tasks:
             _, late = await asyncio.wait(self._tasks, timeout=_GRACE_S)
             for task in late:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 import playhead
 from playhead.errors import ReplayRefused
-from playhead.experiments.explain.recipes import compare_recipes
+from playhead.experiments.explain.recipes.select import compare_recipes
 
 from support import appraised, spooling
 from support.callers import ANTHROPIC, CHAT, CHAT_APIS, GEMINI, RESPONSES

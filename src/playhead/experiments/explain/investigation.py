@@ -14,7 +14,8 @@ from playhead.experiments.explain.answer_test import AnswerClassifier, Sequentia
 from playhead.experiments.explain.grading import Grader, default_criteria, is_defective, regrade, yardstick_of
 from playhead.experiments.explain.posterior import Arm
 from playhead.experiments.explain.rates import GradedAnswer, PassHistory, fell, history_of, tally
-from playhead.experiments.explain.recipes import RecipeDiff, RecipeDiffs
+from playhead.experiments.explain.recipes.mix import RecipeDiff
+from playhead.experiments.explain.recipes.select import RecipeDiffs
 from playhead.experiments.explain.search import SIBLING, Choice, Search
 from playhead.experiments.explain.state import AnswerShift, ExplainState, keeps_failing
 from playhead.experiments.runner import PARALLEL_CALLS, Trial

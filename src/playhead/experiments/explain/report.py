@@ -9,8 +9,7 @@ from typing import NamedTuple
 from playhead.errors import Note
 from playhead.experiments.cost import Spend
 from playhead.experiments.explain.rates import GradedAnswer, arm_of, fell, rate_of, tally
-from playhead.experiments.explain.recipes import RecipeChange
-from playhead.experiments.explain.recipes.prompt_diff import lines_named
+from playhead.experiments.explain.recipes.prompt_diff import RecipeChange, lines_named
 from playhead.experiments.explain.results import Arm, Cause, Explanation, Suspect
 from playhead.experiments.explain.state import ExplainState, Judgement, judge, keeps_failing
 from playhead.experiments.results import Status

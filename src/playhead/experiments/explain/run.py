@@ -12,7 +12,7 @@ from playhead.evaluators import parse_check
 from playhead.experiments.cost import SpendLimit, Stopped
 from playhead.experiments.explain.grading import Grader, Unscorable
 from playhead.experiments.explain.investigation import Investigation
-from playhead.experiments.explain.recipes import compare_recipes
+from playhead.experiments.explain.recipes.select import compare_recipes
 from playhead.experiments.explain.report import (
     MOST_CALLS,
     USUAL_CALLS,

@@ -8,7 +8,7 @@ from playhead.errors import Note
 from playhead.experiments.explain.grading import Regrading
 from playhead.experiments.explain.posterior import Arm
 from playhead.experiments.explain.rates import GradedAnswer, PassHistory, tally
-from playhead.experiments.explain.recipes import RecipeDiff
+from playhead.experiments.explain.recipes.mix import RecipeDiff
 from playhead.experiments.explain.results import Verdict
 from playhead.experiments.explain.search import LIKELY, SIBLING, Choice, Conclusion
 from playhead.record import Record

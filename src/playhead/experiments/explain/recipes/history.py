@@ -151,7 +151,9 @@ class RecipeHistory:
             recipes = [recipe for recipe in recipes if recipe.template]
         else:
             marked = with_inputs_marked([recipe.system for recipe in recipes], two_recipes=against is not None)
-            recipes = [replace(each, template=None, pieces=tuple(at)) for each, at in zip(recipes, marked, strict=True)]
+            recipes = [
+                replace(each, template=None, sentences=tuple(at)) for each, at in zip(recipes, marked, strict=True)
+            ]
         by_id = {recipe.record.id: recipe for recipe in recipes}
         self.size, self.own = len(recipes), by_id[subject.id]
         self.against = by_id[against.id] if against else None
@@ -216,7 +218,7 @@ class RecipeHistory:
 
     def _key(self, recipe: Recipe) -> Hashable:
         sections = tuple(section[:2] for section in recipe.template.sections) if recipe.template else ()
-        fixed = tuple(key for piece in recipe.pieces if (key := piece.key) != HOLE)
+        fixed = tuple(key for sentence in recipe.sentences if (key := sentence.key) != HOLE)
         tools = {name: tool for name, tool in recipe.tools.items() if name not in self.varying_tools}
         params = {name: value for name, value in recipe.params.items() if name not in self.varying_params}
         return sections, fixed, _text(tools), _text(params), recipe.place

@@ -18,7 +18,7 @@ from playhead.experiments.explain.recipes.prompt_diff import (
     RecipeChange,
     Sentence,
     lines_named,
-    pieces_of,
+    split_sentences,
 )
 from playhead.experiments.explain.recipes.recipe import Recipe, RecipeRoute
 from playhead.experiments.explain.recipes.variable_text import FEW_CALLS
@@ -75,7 +75,7 @@ class TemplateDiff(PromptDiff):
     """Two versions of a registry prompt. Raises PromptError if the variables do not fill them both."""
 
     def __init__(self, own: Template, other: Template, use: PromptUse, variables: Object) -> None:
-        super().__init__(f'the prompt "{use.name}"', _pieces(own), _pieces(other))
+        super().__init__(f'the prompt "{use.name}"', _sentences(own), _sentences(other))
         self._own, self._variables = replace(own, params={}), variables
         self._use = replace(use, variables=dump(variables))
         other.render(variables)
@@ -107,12 +107,12 @@ class TemplateDiff(PromptDiff):
         return [] if ends[0] == ends[1] else sorted([*edits, tuple(bound)] if bound else edits)
 
 
-def _pieces(template: Template) -> list[Sentence]:
-    pieces = []
+def _sentences(template: Template) -> list[Sentence]:
+    sentences = []
     for role, source, line in template.sections:
-        first, *rest = pieces_of(source, line=line)
-        pieces += [Sentence("\n", f"{role}:", max(line - 1, 1)), first._replace(lead="\n" + first.lead), *rest]
-    return pieces
+        first, *rest = split_sentences(source, line=line)
+        sentences += [Sentence("\n", f"{role}:", max(line - 1, 1)), first._replace(lead="\n" + first.lead), *rest]
+    return sentences
 
 
 class _CoveredChange(NamedTuple):
@@ -207,7 +207,7 @@ class RecipeDiff:
     def _compare_wording(self) -> PromptDiff | None:
         own, theirs, use = self._own, self._theirs, self._exchange.prompt
         if not (own.template and theirs.template and use):
-            return SystemPromptDiff(own.pieces, theirs.pieces)
+            return SystemPromptDiff(own.sentences, theirs.sentences)
         variables = own.record.prompt.variables or {}
         try:
             return TemplateDiff(own.template, theirs.template, use, variables | self._borrow_variables(theirs.template))
@@ -260,9 +260,9 @@ class RecipeDiff:
             rows = [wording.alignment.rows[number] for number in edit]
             filled = [other._replace(text=other.filled(own.values if own else ())) for own, other in rows if other]
             old, new = self._old_first([own for own, _ in rows if own], filled)
-            lines = (*[f"- {piece.text}" for piece in old], *[f"+ {piece.text}" for piece in new])
+            lines = (*[f"- {sentence.text}" for sentence in old], *[f"+ {sentence.text}" for sentence in new])
             is_move = len(rows) == 2 and len(old) == len(new) == 1
-            numbers = tuple(piece.line for piece in new or old)
+            numbers = tuple(sentence.line for sentence in new or old)
             site = EditLocation(wording.name, numbers, "removed" if not new else "moved" if is_move else None)
             detail = f"{lines_named(numbers)} of {wording.name}{site.remark}"
             yield _CoveredChange(RecipeChange("prompt", detail, lines, site=site), edit)

@@ -57,8 +57,8 @@ class Sentence(NamedTuple):
         return self._replace(holes=((0, len(self.text)),))
 
 
-def pieces_of(text: str, *, line: int = 1, block: int = 0) -> Iterator[Sentence]:
-    """The pieces of a text that begins on `line`."""
+def split_sentences(text: str, *, line: int = 1, block: int = 0) -> Iterator[Sentence]:
+    """Split a text that begins on `line`."""
     done = 0
     for found in _LINE.finditer(text):
         lead, start, done = text[done : found.start()], 0, found.end()
@@ -77,7 +77,7 @@ class AlignedRow(NamedTuple):
 
     @property
     def is_input(self) -> bool:
-        return any(piece and piece.key == HOLE for piece in self)
+        return any(sentence and sentence.key == HOLE for sentence in self)
 
     @property
     def is_edit(self) -> bool:
@@ -91,7 +91,7 @@ class Alignment:
         self.rows = list(_rows(_input_joined(own), _input_joined(other)))
 
     def edits(self) -> list[Edit]:
-        """Each replaced, added, removed or moved piece."""
+        """Each replaced, added, removed or moved sentence."""
         edits: list[list[int]] = []
         unmatched: dict[tuple[str, bool], list[list[int]]] = defaultdict(list)
         for number, row in enumerate(self.rows):
@@ -122,17 +122,17 @@ class Alignment:
         after_switch = False
         for number, ((own, other), block) in enumerate(zip(self.rows, self._blocks(), strict=True)):
             is_switched, written = number in switched, blocks[block]
-            if piece := other if is_switched else own:
-                # The space before a piece depends on what comes before it.
-                lead = (other if other and after_switch else piece).lead
+            if sentence := other if is_switched else own:
+                # The space before a sentence depends on what comes before it.
+                lead = (other if other and after_switch else sentence).lead
                 gap = lead or ("" if written and written[-1].endswith(("。", "！", "？")) else "\n")
-                written += [gap if written else "", piece.filled(own.values if own else ())]
-            if piece or is_switched:
+                written += [gap if written else "", sentence.filled(own.values if own else ())]
+            if sentence or is_switched:
                 after_switch = is_switched
         return {block: "".join(written) for block, written in blocks.items()}
 
     def _blocks(self) -> Iterator[int]:
-        """A piece that only the other side has goes with the neighbour that it has there."""
+        """A sentence that only the other side has goes with the neighbour that it has there."""
         homes = {other.block: own.block for own, other in reversed(self.rows) if own and other}
         block = 0
         for own, other in self.rows:
@@ -140,23 +140,23 @@ class Alignment:
             yield block
 
 
-def _input_joined(pieces: Sequence[Sentence]) -> list[Sentence]:
-    """One piece for each stretch of input, so that its length plays no part in the alignment."""
+def _input_joined(sentences: Sequence[Sentence]) -> list[Sentence]:
+    """One sentence for each stretch of input, so that its length plays no part in the alignment."""
     runs: list[list[Sentence]] = []
-    for piece in pieces:
-        if runs and piece.key == runs[-1][0].key == HOLE and piece.block == runs[-1][0].block:
-            runs[-1].append(piece)
+    for sentence in sentences:
+        if runs and sentence.key == runs[-1][0].key == HOLE and sentence.block == runs[-1][0].block:
+            runs[-1].append(sentence)
         else:
-            runs.append([piece])
+            runs.append([sentence])
     return [_joined(run).as_input() if len(run) > 1 else run[0] for run in runs]
 
 
 def _joined(run: Sequence[Sentence]) -> Sentence:
-    return run[0]._replace(text=run[0].text + "".join([piece.lead + piece.text for piece in run[1:]]))
+    return run[0]._replace(text=run[0].text + "".join([sentence.lead + sentence.text for sentence in run[1:]]))
 
 
 def _rows(own: Sequence[Sentence], other: Sequence[Sentence]) -> Iterator[AlignedRow]:
-    keys = [piece.key for piece in own], [piece.key for piece in other]
+    keys = [sentence.key for sentence in own], [sentence.key for sentence in other]
     both = set(keys[0]) & set(keys[1]) | {HOLE}
     own_done = other_done = 0
     for same in Indel.editops(*keys).as_matching_blocks():
@@ -167,24 +167,24 @@ def _rows(own: Sequence[Sentence], other: Sequence[Sentence]) -> Iterator[Aligne
 
 def _by_line(changed: Sequence[Sentence], both: set[str]) -> list[Sentence]:
     """Two sentences that changed together on a short line are one edit."""
-    pieces: list[Sentence] = []
-    for _, on_line in groupby(changed, key=lambda piece: piece.line):
+    sentences: list[Sentence] = []
+    for _, on_line in groupby(changed, key=lambda sentence: sentence.line):
         run = list(on_line)
-        is_plain = not any(piece.holes or piece.key in both for piece in run)
-        pieces += [_joined(run)] if is_plain and len(run) == 2 and len(_joined(run).text) <= _SHORT_LINE else run
-    return pieces
+        is_plain = not any(sentence.holes or sentence.key in both for sentence in run)
+        sentences += [_joined(run)] if is_plain and len(run) == 2 and len(_joined(run).text) <= _SHORT_LINE else run
+    return sentences
 
 
 def _hunk(own: Sequence[Sentence], other: Sequence[Sentence], both: set[str]) -> Iterator[AlignedRow]:
-    """Pair each piece with its rewording. What is on both sides has only moved, or is input, and replaces nothing."""
+    """Pair each sentence with its rewording. One on both sides has moved, or is input, and replaces nothing."""
     own_done = other_done = 0
     for own_at, other_at in [*_rewordings(own, other, both), (len(own), len(other))]:
         removed, added = own[own_done:own_at], other[other_done:other_at]
-        if len(removed) == len(added) and both.isdisjoint(piece.key for piece in (*removed, *added)):
+        if len(removed) == len(added) and both.isdisjoint(sentence.key for sentence in (*removed, *added)):
             yield from map(AlignedRow, removed, added)
         else:
-            yield from (AlignedRow(piece, None) for piece in removed)
-            yield from (AlignedRow(None, piece) for piece in added)
+            yield from (AlignedRow(sentence, None) for sentence in removed)
+            yield from (AlignedRow(None, sentence) for sentence in added)
         if own_at < len(own):
             yield AlignedRow(own[own_at], other[other_at])
         own_done, other_done = own_at + 1, other_at + 1
@@ -192,12 +192,12 @@ def _hunk(own: Sequence[Sentence], other: Sequence[Sentence], both: set[str]) ->
 
 def _rewordings(own: Sequence[Sentence], other: Sequence[Sentence], both: set[str]) -> list[tuple[int, int]]:
     """The most similar pairs that keep the order of both sides."""
-    choices = {at: piece.key for at, piece in enumerate(other) if piece.key not in both}
+    choices = {at: sentence.key for at, sentence in enumerate(other) if sentence.key not in both}
     scored = [
         (-score, own_at, other_at)
-        for own_at, piece in enumerate(own)
-        if piece.key not in both
-        for _, score, other_at in process.extract(piece.key, choices, scorer=fuzz.ratio, score_cutoff=_ALIKE)
+        for own_at, sentence in enumerate(own)
+        if sentence.key not in both
+        for _, score, other_at in process.extract(sentence.key, choices, scorer=fuzz.ratio, score_cutoff=_ALIKE)
     ]
     pairs: list[tuple[int, int]] = []
     for _, own_at, other_at in sorted(scored):

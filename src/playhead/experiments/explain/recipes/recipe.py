@@ -44,7 +44,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     system: tuple[str, ...]
     place: RecipeRoute
     template: Template | None
-    pieces: tuple[Sentence, ...] = ()
+    sentences: tuple[Sentence, ...] = ()
     """The system prompt with its input marked, where there is no template to go by."""
 
     @cached_property

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from playhead.experiments.explain.recipes.prompt_diff import HOLE, Sentence, Span, pieces_of
+from playhead.experiments.explain.recipes.prompt_diff import HOLE, Sentence, Span, split_sentences
 
 _CLEAR_STEP = 11.0
 """A log likelihood ratio that hardly any of a few hundred randomly drawn documents reaches."""
@@ -127,38 +127,42 @@ def _fit(hits: int, total: int) -> float:
 
 
 def with_inputs_marked(systems: Sequence[Sequence[str]], *, two_recipes: bool) -> list[list[Sentence]]:
-    """The pieces of each call's system texts, oldest call first. Those that are all input have the key `HOLE`."""
-    prompts = [_pieces(texts) for texts in systems]
+    """The sentences of each call's system texts, oldest call first. Those that are all input have the key `HOLE`."""
+    prompts = [_sentences(texts) for texts in systems]
     if len(prompts) < FEW_CALLS:
         prompts = list(map(_by_markup, prompts))
     fixed = _fixed(prompts, two_recipes=two_recipes)
     loose = [
-        {piece: words for piece in each if piece.key not in fixed and (words := _words(piece))} for each in prompts
+        {sentence: words for sentence in each if sentence.key not in fixed and (words := _words(sentence))}
+        for each in prompts
     ]
     fixed_words = steady([[word[0] for words in each.values() for word in words] for each in loose])
     shaped = [
-        [_with_holes(piece, words[piece], fixed_words) if piece in words else piece for piece in each]
+        [_with_holes(sentence, words[sentence], fixed_words) if sentence in words else sentence for sentence in each]
         for each, words in zip(prompts, loose, strict=True)
     ]
     # What one call alone has is input, unless it may be an edit that was only just made.
-    newest = {piece.key for piece in shaped[-1] if not piece.holes}
-    calls_with = Counter(key for each in shaped for key in {piece.key for piece in each})
+    newest = {sentence.key for sentence in shaped[-1] if not sentence.holes}
+    calls_with = Counter(key for each in shaped for key in {sentence.key for sentence in each})
     fixed |= {key for key in _fixed(shaped, two_recipes=False) if calls_with[key] > 1 or key in newest}
-    fixed |= _unlike_any_input([[piece for piece in each if piece.key not in fixed] for each in shaped])
-    return [[piece if piece.key in fixed else piece.as_input() for piece in each] for each in shaped]
+    fixed |= _unlike_any_input([[sentence for sentence in each if sentence.key not in fixed] for each in shaped])
+    return [[sentence if sentence.key in fixed else sentence.as_input() for sentence in each] for each in shaped]
 
 
 def wording(texts: Sequence[str]) -> list[str]:
-    """The keys of one call's pieces."""
-    return [piece.key for piece in _pieces(texts)]
+    """The keys of one call's sentences."""
+    return [sentence.key for sentence in _sentences(texts)]
 
 
-def _pieces(texts: Sequence[str]) -> list[Sentence]:
-    pieces, line = [], 1
+def _sentences(texts: Sequence[str]) -> list[Sentence]:
+    sentences, line = [], 1
     for block, text in enumerate(texts):
-        pieces += [piece._replace(holes=_values(piece.text)) for piece in pieces_of(text, line=line, block=block)]
+        sentences += [
+            sentence._replace(holes=_values(sentence.text))
+            for sentence in split_sentences(text, line=line, block=block)
+        ]
         line += text.count("\n") + 1
-    return pieces
+    return sentences
 
 
 @lru_cache(maxsize=4096)
@@ -168,27 +172,27 @@ def _values(text: str) -> tuple[Span, ...]:
 
 
 def _fixed(prompts: Sequence[Sequence[Sentence]], *, two_recipes: bool) -> set[str]:
-    keys = [[piece.key for piece in each] for each in prompts]
+    keys = [[sentence.key for sentence in each] for each in prompts]
     rows_of_data = {key for each in keys for key, count in Counter(each).items() if count > 1 and HOLE in key}
     return steady(keys, two_recipes=two_recipes) - rows_of_data - {HOLE}
 
 
-def _words(piece: Sentence) -> list[re.Match[str]]:
+def _words(sentence: Sentence) -> list[re.Match[str]]:
     """The words outside its holes, if it is short enough to be a sentence with values in it."""
-    text = piece.filled([" " * len(value) for value in piece.values])
+    text = sentence.filled([" " * len(value) for value in sentence.values])
     words = list(_WORD.finditer(text))
     return words if len(words) <= _MOST_WORDS else []
 
 
-def _with_holes(piece: Sentence, words: Sequence[re.Match[str]], fixed_words: set[str]) -> Sentence:
+def _with_holes(sentence: Sentence, words: Sequence[re.Match[str]], fixed_words: set[str]) -> Sentence:
     varying = [word.span() for word in words if word[0] not in fixed_words]
     if 2 * len(varying) > len(words):
-        return piece
+        return sentence
     holes: list[Span] = []
-    for start, end in sorted([*varying, *piece.holes]):
-        joins = holes and not piece.text[holes[-1][1] : start].strip()
+    for start, end in sorted([*varying, *sentence.holes]):
+        joins = holes and not sentence.text[holes[-1][1] : start].strip()
         holes.append((holes.pop()[0] if joins else start, end))
-    return piece._replace(holes=tuple(holes))
+    return sentence._replace(holes=tuple(holes))
 
 
 def _unlike_any_input(inputs: Sequence[Sequence[Sentence]]) -> set[str]:
@@ -196,7 +200,8 @@ def _unlike_any_input(inputs: Sequence[Sequence[Sentence]]) -> set[str]:
     if len(inputs) < _KNOWN_VOCABULARY:
         return set()
     words = [
-        {piece.key: set(filter(str.isalpha, _WORD.findall(piece.key.lower()))) for piece in each} for each in inputs
+        {sentence.key: set(filter(str.isalpha, _WORD.findall(sentence.key.lower()))) for sentence in each}
+        for each in inputs
     ]
     calls_with = Counter(word for each in words for word in set[str]().union(*each.values()))
     *earlier, newest = [
@@ -207,16 +212,16 @@ def _unlike_any_input(inputs: Sequence[Sequence[Sentence]]) -> set[str]:
     return {key for key, novelty in newest.items() if novelty > max(0.5, 2 * usual)}
 
 
-def _by_markup(pieces: Sequence[Sentence]) -> list[Sentence]:
+def _by_markup(sentences: Sequence[Sentence]) -> list[Sentence]:
     """Data runs to its closing tag or, under a heading, to a blank line."""
     marked, opener = [], ""
-    for piece in pieces:
-        if not opener.startswith("<") and piece.lead.count("\n") > 1:
+    for sentence in sentences:
+        if not opener.startswith("<") and sentence.lead.count("\n") > 1:
             opener = ""
-        if not opener and _OPENS_DATA.match(piece.text):
-            opener = piece.text
-        names = tuple(found.span(1) for found in _PERSON.finditer(piece.text))
-        marked.append(piece.as_input() if opener else piece._replace(holes=piece.holes or names))
-        if _CLOSES_DATA.search(piece.text):
+        if not opener and _OPENS_DATA.match(sentence.text):
+            opener = sentence.text
+        names = tuple(found.span(1) for found in _PERSON.finditer(sentence.text))
+        marked.append(sentence.as_input() if opener else sentence._replace(holes=sentence.holes or names))
+        if _CLOSES_DATA.search(sentence.text):
             opener = ""
     return marked
