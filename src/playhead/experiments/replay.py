@@ -185,7 +185,7 @@ class _ReplayRun:
     async def _send(self, spec: TrialSpec) -> None:
         # A provider's failure is a result here, since it may be the very thing that is being reproduced.
         trial = await self._runner.trial(spec, retry=None)
-        record = trial.reading.record
+        record = trial.parsed.record
         self._replays[record.id], self._state.evaluations[record.id] = record, trial.evaluation
 
     def _add_similarity(self, original: ComparedRecord, samples: list[ComparedRecord]) -> None:

@@ -71,7 +71,7 @@ class Trial(NamedTuple):
     """What a trial gave: its recorded call, parsed and priced, and its scores."""
 
     exchange: Exchange
-    reading: ParsedCall
+    parsed: ParsedCall
     evaluation: Evaluation
 
 
@@ -79,13 +79,13 @@ class Outage(PlayheadError):
     """A model cannot be reached, so its failure says nothing about the request. `trial` is the last try."""
 
     def __init__(self, trial: Trial) -> None:
-        record = trial.reading.record
+        record = trial.parsed.record
         code, advice = "outage", "Wait until it is back, then run this again."
         if record.replay_class and forbids_replay(record.replay_class):
             code, advice = "locked_out", REPLAY_ADVICE[record.replay_class]
         elif is_unknown_model(record):
             code, advice = "unknown_model", f"Check that it has a model named {record.execution.resolved_model!r}."
-        elif (read_retry_after(trial.exchange, trial.reading) or 0) > LONGEST_PAUSE_S:
+        elif (read_retry_after(trial.exchange, trial.parsed) or 0) > LONGEST_PAUSE_S:
             advice = f"It asks for a wait of over {LONGEST_PAUSE_S} s. Try again later."
         super().__init__(
             f"The provider {record.execution.provider!r} keeps failing ({describe_failure(record)}): "
@@ -201,8 +201,8 @@ class TrialRunner:
                 while not self.stopping and (left_s := self._paused_until - time.monotonic()) > 0:
                     await asyncio.sleep(min(left_s, _POLL_S))
                 trial = await self._attempt(spec, caller)
-                record = trial.reading.record
-                if retry is None or (pause_s := retry.choose_pause(trial.exchange, trial.reading, retried)) is None:
+                record = trial.parsed.record
+                if retry is None or (pause_s := retry.choose_pause(trial.exchange, trial.parsed, retried)) is None:
                     break
                 on_retry(trial)
                 self._pause(pause_s, record)
@@ -326,7 +326,7 @@ class TrialRunner:
         if control is None or is_rate_limit(failed) or forbids_replay(failed.replay_class):
             return False
         control = replace(control, origin=replace(control.origin, replay_key=None))
-        return not is_unreachable((await self._attempt(TrialSpec(control), NOBODY)).reading.record)
+        return not is_unreachable((await self._attempt(TrialSpec(control), NOBODY)).parsed.record)
 
     async def _score(self, parsed: ParsedCall, definitions: Sequence[Definition]) -> Evaluation:
         return await self._await_until_stopped(self._scorer.score(parsed, definitions))

@@ -458,7 +458,7 @@ class _WorkbenchRun:
 
     def _compare(self, number: int, job: DraftJob, rescored: Evaluation, trial: Trial) -> Compared:
         before = ComparedRecord.load(self._store, job.original.record).scored(rescored)
-        after = ComparedRecord.load(self._store, trial.reading.record).scored(trial.evaluation)
+        after = ComparedRecord.load(self._store, trial.parsed.record).scored(trial.evaluation)
         [similarity] = similarities(before.text, [after.text], self._store.settings, limit=None).scores
         old, new = _describe_answer(before), _describe_answer(after)
         return Compared(

@@ -62,7 +62,7 @@ class PassCriteria(NamedTuple):
         return rest if any(each.name in failed for each in rest.definitions) else self
 
 
-def yardstick_of(definitions: Iterable[Definition], subject: ParsedCall) -> PassCriteria:
+def select_criteria(definitions: Iterable[Definition], subject: ParsedCall) -> PassCriteria:
     """Those of the evaluators that score this record, or would have if it had an answer."""
     if subject.record.outcome != "ok" or not subject.answer.understood:
         subject = subject._replace(record=replace(subject.record, outcome="ok"), answer=Answer())
@@ -108,7 +108,7 @@ class Grader:
 
     def grade_trial(self, trial: Trial) -> GradedAnswer | None:
         """Grade a trial, or give None if an evaluator could not. Raises `Unscorable` if that keeps happening."""
-        record = trial.reading.record
+        record = trial.parsed.record
         passed = verdict(record, trial.evaluation) if record.outcome != "ok" or trial.evaluation.scores else None
         self._unscored_in_a_row = self._unscored_in_a_row + 1 if passed is None else 0
         if self._unscored_in_a_row >= _MOST_UNSCORED:
@@ -183,7 +183,7 @@ async def regrade(
 
     def in_force(id: str) -> PassCriteria:
         snapshot = snapshots.get(name := grader.store.exchange(id).snapshot or "")
-        criteria = yardstick_of(snapshot.evaluators if snapshot else (), subject)
+        criteria = select_criteria(snapshot.evaluators if snapshot else (), subject)
         allowed = all(snapshots.may_run(name, each, grader.store.settings) for each in criteria.definitions)
         return criteria if allowed else PassCriteria(())
 

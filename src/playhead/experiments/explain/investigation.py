@@ -11,7 +11,7 @@ from playhead.errors import ReplayRefused, option
 from playhead.evaluators import Definition, definitions_of
 from playhead.experiments.cost import Stopped
 from playhead.experiments.explain.answer_test import AnswerClassifier, SequentialTest, p_value
-from playhead.experiments.explain.grading import Grader, default_criteria, is_defective, regrade, yardstick_of
+from playhead.experiments.explain.grading import Grader, default_criteria, is_defective, regrade, select_criteria
 from playhead.experiments.explain.posterior import Arm
 from playhead.experiments.explain.rates import GradedAnswer, PassHistory, fell, history_of, tally
 from playhead.experiments.explain.recipes.mix import RecipeDiff
@@ -51,7 +51,7 @@ class Investigation:
 
     async def _choose_criteria(self, checks: Sequence[Definition], against: str | None) -> None:
         state, settings = self._state, self._grader.store.settings
-        criteria = yardstick_of(checks or definitions_of(settings), self._subject)
+        criteria = select_criteria(checks or definitions_of(settings), self._subject)
         if checks and not criteria.definitions:
             raise Stopped("No check applies to this record, because of its `where`. Give another check.")
         if not checks:
@@ -139,7 +139,7 @@ class Investigation:
         elif len(state.everything) > 1:
             # The classifier was trained on these answers and would overrate them, so the search makes new ones.
             state.trials = []
-            await self._search((), lambda trial: _classify(trial.reading, classifier))
+            await self._search((), lambda trial: _classify(trial.parsed, classifier))
 
     async def _test_recipes(self) -> AnswerClassifier | None:
         """Sample both whole recipes. If their answers differ, give a classifier that tells them apart."""
@@ -194,7 +194,7 @@ class Investigation:
     def _record_trial(self, choice: Choice, trial: Trial) -> ParsedCall:
         if grade := self._grader.grade_trial(trial):
             self._state.trials.append((choice, grade))
-        return trial.reading
+        return trial.parsed
 
     async def _send(self, arm: Arm) -> Trial:
         return await self._grader.trial(self._call_of(arm), self._criteria, self._subject)
@@ -208,7 +208,7 @@ class Investigation:
 
     async def _replay(self, call: Call, sibling: ParsedCall) -> Trial:
         trial = await self._grader.trial(call, self._criteria, sibling)
-        for names, parsed in ((self._state.served_then, sibling), (self._state.served_now, trial.reading)):
+        for names, parsed in ((self._state.served_then, sibling), (self._state.served_now, trial.parsed)):
             names.update(filter(None, [parsed.record.execution.served_model]))
         return trial
 

@@ -52,9 +52,10 @@ def both_orders(old: ParsedCall, new: ParsedCall) -> list[ParsedCall]:
     before, after = (written(each.answer.parts) for each in (old, new))
     if before == after:
         return []
-    mark = short_hash((before + after).encode())
+    suffix = short_hash((before + after).encode())
     texts = (
-        f"<A-{mark}>\n{a}\n</A-{mark}>\n\n<B-{mark}>\n{b}\n</B-{mark}>" for a, b in [(before, after), (after, before)]
+        f"<A-{suffix}>\n{a}\n</A-{suffix}>\n\n<B-{suffix}>\n{b}\n</B-{suffix}>"
+        for a, b in [(before, after), (after, before)]
     )
     record = replace(old.record, tags=(*old.record.tags, JUDGED + new.record.id))
     return [old._replace(answer=replace(old.answer, parts=(Text(text),)), record=record) for text in texts]
@@ -195,7 +196,7 @@ class PairReplayer:
         else:
             spec = TrialSpec(call, like=subject.parsed)
             _, parsed, _ = await self._runner.trial(
-                spec, retry=_RETRY, control=True, on_retry=lambda failed: tries.append(failed.reading.record)
+                spec, retry=_RETRY, control=True, on_retry=lambda failed: tries.append(failed.parsed.record)
             )
             tries.append(parsed.record)
         return parsed, _summarize_replay(parsed, tries, subject.parsed.record)
@@ -232,7 +233,7 @@ class PairReplayer:
                 self._checkpoint.note(key, score)
         if score is not None:
             self._controls[judge] = parsed
-        elif failures and is_unreachable(failures[0].reading.record):
+        elif failures and is_unreachable(failures[0].parsed.record):
             control = self._controls.get(judge)
             if not control or (await self._runner.score(control, [definition])).reliability_score is None:
                 raise Outage(failures[0])
