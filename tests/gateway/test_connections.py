@@ -111,6 +111,27 @@ def test_no_proxy_is_obeyed(project, provider, proxy, monkeypatch):
     assert (len(proxy.requests), len(provider.requests)) == (0, 1)
 
 
+def test_no_proxy_may_name_an_ipv6_address(project, proxy, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", proxy.url)
+    monkeypatch.setenv("NO_PROXY", "::1")
+    with socket.socket(socket.AF_INET6) as unused:
+        try:
+            unused.bind(("::1", 0))
+        except OSError:
+            pytest.skip("This machine has no IPv6 loopback.")
+        project.configure(f'[providers.six]\napi = "openai"\nbase_url = "http://[::1]:{unused.getsockname()[1]}/v1"\n')
+        with project.gateway() as gateway:
+            assert gateway.call(question(), "/p/six/chat/completions").status in (502, 504)
+    assert proxy.requests == []
+
+
+def test_a_proxys_scheme_may_be_in_capitals(project, proxy, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", proxy.url.upper())
+    with project.gateway() as gateway:
+        gateway.call(question())
+    assert len(proxy.requests) == 1
+
+
 def test_a_dead_proxy_is_named_without_its_password(project, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", f"http://ann:secret@127.0.0.1:{free_port()}")
     with project.gateway() as gateway:
@@ -191,7 +212,24 @@ def test_bytes_after_a_reply_never_answer_the_next_call(gateway, provider, extra
     assert len({seen.client_address for seen in provider.requests}) == 2
 
 
-@pytest.mark.parametrize("raw", [b"SSH-2.0-OpenSSH\r\n", OK + b"x-a: " + b"a" * 2**21], ids=["not HTTP", "endless"])
+def test_a_control_character_in_a_header_loses_neither_the_reply_nor_its_record(gateway, provider):
+    provider.answer = sends(OK + b"x-a: a\x01b\r\n\r\n", b"hello", hang_up=True)
+    reply = gateway.call(question())
+    assert (reply.headers["x-a"], reply.body, gateway.record(reply.id)["id"]) == ("ab", b"hello", reply.id)
+
+
+def test_a_query_with_no_path_is_sent_to_the_root(project, provider):
+    project.configure(f'[providers.bare]\napi = "openai"\nbase_url = "{provider.url}"\n')
+    with project.gateway() as gateway:
+        gateway.request("GET", "/p/bare?a=1")
+    assert [seen.path for seen in provider.requests] == ["/?a=1"]
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [b"SSH-2.0-OpenSSH\r\n", OK + b"x-a: " + b"a" * 2**21, b"HTTP/1.1 999 Denied\r\n\r\n"],
+    ids=["not HTTP", "endless", "no such status"],
+)
 def test_a_reply_with_no_valid_head_fails_the_call_at_once(gateway, provider, raw):
     provider.answer = sends(raw)
     reply = gateway.call(question())

@@ -1,5 +1,6 @@
 """`http_client` and `async_http_client`, which make a client of httpx2 or httpx record its model calls."""
 
+import contextlib
 import copy
 import functools
 import importlib
@@ -8,10 +9,10 @@ import sys
 import weakref
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from playhead.client.recorder import recorder_for
-from playhead.client.transports import AsyncTransport, ConnectionPools, Transport
+from playhead.client.transports import AsyncTransport, Transport
 from playhead.errors import PlayheadError
 from playhead.settings import load_settings
 
@@ -29,20 +30,9 @@ _KEPT_OPTIONS = (
     "trust_env",
 )
 
-_transports = weakref.WeakKeyDictionary[Any, Transport | AsyncTransport]()
+_AnyTransport = Transport | AsyncTransport
+_transports = weakref.WeakKeyDictionary[Any, _AnyTransport]()
 """The transport of each client that records."""
-
-
-class _ClientKind(NamedTuple):
-    """What differs between a synchronous client and an asynchronous one."""
-
-    client: str
-    sdk_client: str
-    transport: type[Transport | AsyncTransport]
-
-
-_SYNC = _ClientKind("Client", "DefaultHttpxClient", Transport)
-_ASYNC = _ClientKind("AsyncClient", "DefaultAsyncHttpxClient", AsyncTransport)
 
 
 def http_client(client: Any = None, *, config: str | os.PathLike[str] | None = None, **options: Any) -> Any:
@@ -51,16 +41,16 @@ def http_client(client: Any = None, *, config: str | os.PathLike[str] | None = N
     It has the SDKs' own defaults. `options` are those of `httpx2.Client`, such as `proxy`, `verify` and `transport`.
     Given a `client` of your own, of httpx2 or httpx, this makes that one record and gives it back.
     """
-    return _make_recording(_SYNC, client, config, options)
+    return _make_recording(Transport, client, config, options)
 
 
 def async_http_client(client: Any = None, *, config: str | os.PathLike[str] | None = None, **options: Any) -> Any:
     """`http_client`, for the SDKs' asynchronous clients. It gives, and takes, an `AsyncClient`."""
-    return _make_recording(_ASYNC, client, config, options)
+    return _make_recording(AsyncTransport, client, config, options)
 
 
 def _make_recording(
-    kind: _ClientKind, client: Any, config: str | os.PathLike[str] | None, options: dict[str, Any]
+    kind: type[_AnyTransport], client: Any, config: str | os.PathLike[str] | None, options: dict[str, Any]
 ) -> Any:
     make_another = None
     if client is None:
@@ -69,9 +59,9 @@ def _make_recording(
     elif options:
         raise PlayheadError(f"Give either a client or options. Set {', '.join(options)} on the client itself.")
     library = _library_of(type(client))
-    if library is None or not isinstance(client, getattr(library, kind.client)):
+    if library is None or not isinstance(client, getattr(library, kind.client_class)):
         raise PlayheadError(
-            f"Expected an httpx2.{kind.client} or httpx.{kind.client}, but got {type(client).__name__}. "
+            f"Expected an httpx2.{kind.client_class} or httpx.{kind.client_class}, but got {type(client).__name__}. "
             "Give a Client to http_client(), an AsyncClient to async_http_client(), and a transport as transport=."
         )
     recorder = recorder_for(load_settings(config))
@@ -80,11 +70,10 @@ def _make_recording(
         return client
     # A client's own connections, with their proxies and TLS, can be reached only by sending through it. So a copy
     # keeps them, and the client itself is set up again with a transport that records and sends through the copy.
-    pools = ConnectionPools(getattr(library, kind.client), library, copy.copy(client), make_another)
-    transport = _transports[client] = kind.transport(pools, library, recorder)
+    transport = _transports[client] = kind(library, recorder, copy.copy(client), make_another)
     headers, kept = client.headers, {name: getattr(client, name) for name in _KEPT_OPTIONS}
-    encoding = options.get("default_encoding", pools.find_encoding)
-    getattr(library, kind.client).__init__(
+    encoding = options.get("default_encoding", transport.find_encoding)
+    getattr(library, kind.client_class).__init__(
         client, transport=transport, cookies=client.cookies.jar, default_encoding=encoding, **kept
     )
     client.headers.clear()
@@ -92,16 +81,16 @@ def _make_recording(
     return client
 
 
-def _choose_client_class(kind: _ClientKind, transport: Any) -> Callable[..., Any]:
+def _choose_client_class(kind: type[_AnyTransport], transport: Any) -> Callable[..., Any]:
     """Return the client class of an SDK that is in use, which has that SDK's library and defaults, or one like it."""
     library = _library_of(type(transport))
     for sdk in _SDKS:
-        own: type | None = getattr(sys.modules.get(sdk), kind.sdk_client, None)
+        own: type | None = getattr(sys.modules.get(sdk), kind.sdk_class, None)
         if own and library in (None, _library_of(own)):
             return own
     library = library or _import_library()
     return functools.partial(
-        getattr(library, kind.client),
+        getattr(library, kind.client_class),
         timeout=library.Timeout(600, connect=5),
         limits=library.Limits(max_connections=1000, max_keepalive_connections=100),
         follow_redirects=True,
@@ -115,8 +104,6 @@ def _library_of(kind: type) -> ModuleType | None:
 
 def _import_library() -> ModuleType:
     for name in _LIBRARIES:
-        try:
+        with contextlib.suppress(ImportError):
             return importlib.import_module(name)
-        except ImportError:
-            continue
     raise PlayheadError("Neither httpx2 nor httpx is installed. Install your provider's SDK, which brings one.")

@@ -16,7 +16,6 @@ from playhead.exchange import CallerRequest, Ending, Exchange, Headers, Labels, 
 from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, refusal_by
 from playhead.gateway.budgets.limits import Decision
 from playhead.gateway.call import Call, CallRefused
-from playhead.gateway.capture import keep
 from playhead.gateway.config import GatewayConfig, list_watched_files
 from playhead.gateway.headers import for_provider, labels_of
 from playhead.gateway.prompts import has_playhead_field
@@ -202,7 +201,7 @@ class PendingCall:
         exchange = mask(self._buffer.complete_exchange(self._exchange, ending, failure, ()), self._config.keys)
         if self._admission.forecast and not draft:
             self._config.budgets.charge(self._admission, exchange)
-        return keep(exchange, self._capture, self._config, self._recorder, draft=draft)
+        return self._recorder.write(exchange, self._capture, self._config.snapshot.prices, draft=draft)
 
     def _write_draft(self) -> None:
         """Put the record on disk as it stands, and keep whatever else the caller reads for a while."""
@@ -210,10 +209,8 @@ class PendingCall:
             if self in unfinished and self._detector and self._detector.confirms(self._buffer.body):
                 self._detector = None
                 self._buffer.note_open_end()
-                self._schedule(DRAFT_S if self._write("complete", None, draft=True) else 0, self._stop_waiting)
-
-    def _stop_waiting(self) -> None:
-        self.end("complete")
+                wait_s = DRAFT_S if self._write("complete", None, draft=True) else 0
+                self._schedule(wait_s, lambda: self.end("complete"))
 
     def _schedule(self, seconds: float, action: Callable[[], None]) -> None:
         if self._timer:
@@ -303,7 +300,8 @@ class ClientRecorder:
                     rendered = config.prompting.apply(call, body)
                     outgoing.relayed = outgoing.relayed._replace(path=rendered.path, body=rendered.body)
             else:
-                outgoing.set_call(prompted := config.prompting.apply(call, plain), plain, prompted.body is body)
+                prompted = config.prompting.apply(call, plain)
+                outgoing.set_call(prompted, plain if prompted.body is body else prompted.body)
                 return outgoing
         elif has_playhead_field(body):
             outgoing.relayed = outgoing.relayed._replace(body=config.prompting.for_relay(provider, path, body))
@@ -342,10 +340,10 @@ class OutgoingRequest:
         self._config, self._recorder = config, recorder
         self._plain, self._metered = b"", False
 
-    def set_call(self, call: Call, plain: bytes, unchanged: bool) -> None:
-        self.call, self._plain = call, plain if unchanged else call.body
+    def set_call(self, call: Call, plain: bytes) -> None:
+        self.call, self._plain = call, plain
         if self._config.budgets:
-            self.decision = self._config.budgets.for_call(call, LazyRequest(call, self._plain).conversation)
+            self.decision = self._config.budgets.for_call(call, LazyRequest(call, plain).conversation)
 
     def set_metered(self, labels: Labels, headers: Headers) -> None:
         if self.relayed.may_cost:
@@ -353,9 +351,24 @@ class OutgoingRequest:
         self._metered = bool(self.decision or self.relayed.job)
 
     def apply_downgrade(self, admission: Admission) -> None:
-        """Change the model if a budget says so. Raises `CallRefused` if that would need another provider."""
-        if self.call and admission.downgrade:
-            self._downgrade(self.call, admission.downgrade, admission.warnings[0])
+        """Use a cheaper route's model if a budget says so. Raises `CallRefused` if it has none at this provider.
+
+        The client has only its SDK's address and key, so nothing but the model can change.
+        """
+        if not ((call := self.call) and (route := admission.downgrade)):
+            return
+        reason = admission.warnings[0]
+        places = self._config.settings.routes[route].places
+        if (model := next((model for provider, model in places if provider == call.provider), None)) is None:
+            raise refusal_by(f"{reason} The route {route!r} has no target at {call.provider!r} to use instead.")
+        request = LazyRequest(call, self._plain)
+        path, document = call.api.with_model(call.path, request.document or {}, model)
+        asked = call.asked or CallerRequest(api=call.api.name, path=call.path, body=self._plain)
+        headers = tuple([pair for pair in call.headers if pair[0] != "content-encoding"])
+        self._plain = dump(document)
+        self.call = replace(
+            call, path=path, headers=headers, body=self._plain, asked=asked, requested_model=request.model
+        )
 
     def begin(self, admission: Admission) -> PendingCall | RelayMeter | None:
         """Return what will follow the response: a record in the making, a meter for budgets, or nothing."""
@@ -371,22 +384,6 @@ class OutgoingRequest:
                 self.call, self._plain, self.relayed.base_url, self._config, self._recorder, Admission()
             )
             pending.end("refused", refusal)
-
-    def _downgrade(self, call: Call, route: str, reason: str) -> None:
-        """Use the route's model at this provider. The client has only its SDK's address and key, so nothing else can
-        change.
-        """
-        places = self._config.settings.routes[route].places
-        if (model := next((model for provider, model in places if provider == call.provider), None)) is None:
-            raise refusal_by(f"{reason} The route {route!r} has no target at {call.provider!r} to use instead.")
-        request = LazyRequest(call, self._plain)
-        path, document = call.api.with_model(call.path, request.document or {}, model)
-        asked = call.asked or CallerRequest(api=call.api.name, path=call.path, body=self._plain)
-        headers = tuple([pair for pair in call.headers if pair[0] != "content-encoding"])
-        self._plain = dump(document)
-        self.call = replace(
-            call, path=path, headers=headers, body=self._plain, asked=asked, requested_model=request.model
-        )
 
 
 @atexit.register

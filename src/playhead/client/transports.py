@@ -29,8 +29,8 @@ _is_muted = ContextVar("is_muted", default=False)
 _api_for = functools.lru_cache(maxsize=256)(api_for)
 
 
-class _RecordedStreamBase:
-    """A response's body, passed on unchanged and shown to its `PendingCall` on the way."""
+class _RecordedStream:
+    """A response's body, synchronous or not, passed on unchanged and shown to its `PendingCall` on the way."""
 
     def __init__(self, stream: Any, pending: PendingCall) -> None:
         self._stream, self._pending = stream, pending
@@ -38,8 +38,6 @@ class _RecordedStreamBase:
     def __del__(self) -> None:
         self._pending.abandon()
 
-
-class RecordedStream(_RecordedStreamBase):
     def __iter__(self) -> Iterator[bytes]:
         try:
             for data in self._stream:
@@ -54,8 +52,6 @@ class RecordedStream(_RecordedStreamBase):
         self._pending.abandon()
         self._stream.close()
 
-
-class AsyncRecordedStream(_RecordedStreamBase):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         parts = aiter(self._stream)
         try:
@@ -75,65 +71,58 @@ class AsyncRecordedStream(_RecordedStreamBase):
         await self._stream.aclose()
 
 
-class ConnectionPools:
-    """A transport that sends each request through a plain client, which has the connections and knows the proxies.
+class _MeteredStream:
+    """A response's body, synchronous or not, passed on unchanged and shown to a meter on its way."""
 
-    `first` serves whoever calls first. With `make`, each other process and event loop gets a client of its own.
+    def __init__(self, stream: Any, meter: RelayMeter) -> None:
+        self._stream, self._meter = stream, meter
+
+    def __iter__(self) -> Iterator[bytes]:
+        for data in self._stream:
+            self._meter.add(data)
+            yield data
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for data in self._stream:
+            self._meter.add(data)
+            yield data
+
+    def close(self) -> None:
+        self._meter.finish()
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        self._meter.finish()
+        await self._stream.aclose()
+
+
+class _TransportBase:
+    """The steps that never wait, which the synchronous and asynchronous transports share.
+
+    Requests go out through a plain client, which has the connections and knows the proxies. `first` serves whoever
+    calls first. With `make`, each other process and event loop gets a client of its own.
     """
 
-    def __init__(self, base: Any, library: ModuleType, first: Any, make: Callable[[], Any] | None) -> None:
+    client_class: str
+    """The name of the library's client class. An SDK's subclass of it is named `sdk_class`."""
+    sdk_class: str
+
+    def __init__(
+        self, library: ModuleType, recorder: ClientRecorder, first: Any, make: Callable[[], Any] | None
+    ) -> None:
+        self._library, self.recorder = library, recorder
         # The library's own `send`, since a subclass's has already seen the request on the recording client.
-        self._send = functools.partial(base.send, stream=True, auth=library.Auth(), follow_redirects=False)
+        send = getattr(library, self.client_class).send
+        self._library_send = functools.partial(send, stream=True, auth=library.Auth(), follow_redirects=False)
         self._make, self._unused = make, [_strip_client(first)]
         self._first: Any = None if make else first
         self._clients: dict[_PoolOwner, Any] = {}
         self._encoding: Any = "utf-8"
         logging.getLogger(library.__name__).addFilter(_may_log)
 
-    def handle_request(self, request: Any) -> Any:
-        with _mute_log():
-            response = self._send(self._client_for(None), request)
-        self._encoding = response.default_encoding
-        return response
-
-    async def handle_async_request(self, request: Any) -> Any:
-        with _mute_log():
-            response = await self._send(self._client_for(running_loop()), request)
-        self._encoding = response.default_encoding
-        return response
-
     def find_encoding(self, content: bytes) -> Any:
         """Apply the plain client's `default_encoding`, which only its responses show."""
         return self._encoding(content) if callable(self._encoding) else self._encoding
-
-    def close(self) -> None:
-        if client := self._clients.pop((os.getpid(), None), None) if self._make else self._first:
-            client.close()
-
-    async def aclose(self) -> None:
-        """Close this loop's connections. Another loop's cannot be closed from here, and end when they are collected."""
-        clients, self._clients = self._clients, {}
-        if client := clients.get((os.getpid(), running_loop())) if self._make else self._first:
-            await client.aclose()
-
-    def __enter__(self) -> Self:
-        if not self._make:
-            self._first.__enter__()
-        return self
-
-    def __exit__(self, *raised: object) -> None:
-        if self._make:
-            self.close()
-        else:
-            self._first.__exit__(*raised)
-
-    async def __aenter__(self) -> Self:
-        if not self._make:
-            await self._first.__aenter__()
-        return self
-
-    async def __aexit__(self, *raised: object) -> None:
-        await (self.aclose() if self._make else self._first.__aexit__(*raised))
 
     def _client_for(self, loop: asyncio.AbstractEventLoop | None) -> Any:
         if not self._make:
@@ -150,53 +139,11 @@ class ConnectionPools:
             client = _strip_client(self._make())
         return self._clients.setdefault(owner, client)
 
-
-class _NoCookies(CookieJar):
-    def extract_cookies(self, response: Any, request: Any) -> None:
-        pass
-
-
-def _strip_client(client: Any) -> Any:
-    """Take away a client's hooks and cookies, which are the job of the recording client in front of it."""
-    client.event_hooks, client.cookies = {}, _NoCookies()
-    return client
-
-
-@contextlib.contextmanager
-def _mute_log() -> Iterator[None]:
-    """Keep the library from logging a request that the recording client is about to log too."""
-    token = _is_muted.set(True)
-    try:
-        yield
-    finally:
-        _is_muted.reset(token)
-
-
-def _may_log(_: logging.LogRecord) -> bool:
-    return not _is_muted.get()
-
-
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:  # Trio has none.
-        return None
-
-
-class _TransportBase:
-    """The steps that never wait, which the synchronous and asynchronous transports share."""
-
-    def __init__(self, inner: ConnectionPools, library: ModuleType, recorder: ClientRecorder) -> None:
-        self.inner = inner
-        self._library, self.recorder = library, recorder
-
     def _make_probe(self, request: Any, url: str) -> Any:
         """Return a request that asks an unknown host whether it is a gateway, if what is kept depends on that."""
-        asks_for_less = CAPTURE_HEADER in request.headers
         # A gateway's capture rules go by the labels, which it would otherwise not get.
-        if not (asks_for_less or self.recorder.settings.capture) or not self.recorder.may_be_gateway(
-            _origin_of(request), url
-        ):
+        has_rules = CAPTURE_HEADER in request.headers or self.recorder.settings.capture
+        if not (has_rules and self.recorder.may_be_gateway(_origin_of(request), url)):
             return None
         if not any(name.lower().startswith(_OWN_PREFIX) for name, _ in request.headers.raw):
             return None
@@ -204,11 +151,8 @@ class _TransportBase:
 
     def _needs_body(self, request: Any, api: WireApi | None) -> bool:
         """Return whether the body must be read first. Any other body is left to stream."""
-        if (
-            api
-            or "json" in request.headers.get("content-type", "")
-            or isinstance(request.stream, self._library.ByteStream)
-        ):
+        is_json = "json" in request.headers.get("content-type", "")
+        if api or is_json or isinstance(request.stream, self._library.ByteStream):
             return True
         relayed = RelayedRequest(request.method, "", "", request.url.path)
         return relayed.may_cost and bool(self.recorder.current_config().budgets)
@@ -258,7 +202,7 @@ class _TransportBase:
         return make(request.url, headers=headers, stream=request.stream)
 
     def _follow_response(
-        self, request: Any, response: Any, pending: PendingCall | RelayMeter | None, wrapper: type, base: type
+        self, request: Any, response: Any, pending: PendingCall | RelayMeter | None, base: type
     ) -> Any:
         """Arrange for `pending` to see the response as the caller reads it."""
         if isinstance(pending, RelayMeter):
@@ -278,48 +222,25 @@ class _TransportBase:
             pending.add_whole(response.status_code, _decode_headers(response.headers), response.content)
         else:
             pending.start(response.status_code, _decode_headers(response.headers))
-            response.stream = _make_stream_class(wrapper, base)(response.stream, pending)
+            response.stream = _make_stream_class(_RecordedStream, base)(response.stream, pending)
         if pending.id:
             response.headers[ID_HEADER] = pending.id
         return response
 
 
-class _MeteredStream:
-    """A reply's body, of either kind, passed on unchanged and shown to a meter on its way."""
-
-    def __init__(self, stream: Any, meter: RelayMeter) -> None:
-        self._stream, self._meter = stream, meter
-
-    def __iter__(self) -> Iterator[bytes]:
-        for data in self._stream:
-            self._meter.add(data)
-            yield data
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for data in self._stream:
-            self._meter.add(data)
-            yield data
-
-    def close(self) -> None:
-        self._meter.finish()
-        self._stream.close()
-
-    async def aclose(self) -> None:
-        self._meter.finish()
-        await self._stream.aclose()
-
-
 class Transport(_TransportBase):
     """The transport of a recording `Client`."""
+
+    client_class, sdk_class = "Client", "DefaultHttpxClient"
 
     def handle_request(self, request: Any) -> Any:
         url, api = _find_destination(request)
         if probe := self._make_probe(request, url):
-            answer = self.inner.handle_request(probe)
+            answer = self._send(probe)
             answer.close()
             self.recorder.note_host(_origin_of(request), is_gateway=GATEWAY_HEADER in answer.headers)
         if self.recorder.is_gateway(url):
-            return self.inner.handle_request(request)
+            return self._send(request)
         body, outgoing, admission = request.read() if self._needs_body(request, api) else b"", None, Admission()
         try:
             outgoing = self._prepare(request, url, api, body)
@@ -329,54 +250,109 @@ class Transport(_TransportBase):
         except CallRefused as refusal:
             return self._refuse(refusal, request, api, outgoing)
         with _report_failure(pending):
-            response = self.inner.handle_request(self._rewrite_for_provider(request, outgoing, body))
+            response = self._send(self._rewrite_for_provider(request, outgoing, body))
         response.headers.update(admission.headers)
-        return self._follow_response(request, response, pending, RecordedStream, self._library.SyncByteStream)
+        return self._follow_response(request, response, pending, self._library.SyncByteStream)
+
+    def _send(self, request: Any) -> Any:
+        with _mute_log():
+            response = self._library_send(self._client_for(None), request)
+        self._encoding = response.default_encoding
+        return response
 
     def close(self) -> None:
-        self.inner.close()
+        if client := self._clients.pop((os.getpid(), None), None) if self._make else self._first:
+            client.close()
 
     def __enter__(self) -> Self:
-        self.inner.__enter__()
+        if not self._make:
+            self._first.__enter__()
         return self
 
     def __exit__(self, *raised: object) -> None:
-        self.inner.__exit__(*raised)
+        if self._make:
+            self.close()
+        else:
+            self._first.__exit__(*raised)
 
 
 class AsyncTransport(_TransportBase):
     """The transport of a recording `AsyncClient`."""
 
+    client_class, sdk_class = "AsyncClient", "DefaultAsyncHttpxClient"
+
     async def handle_async_request(self, request: Any) -> Any:
         url, api = _find_destination(request)
         if probe := self._make_probe(request, url):
-            answer = await self.inner.handle_async_request(probe)
+            answer = await self._send(probe)
             await answer.aclose()
             self.recorder.note_host(_origin_of(request), is_gateway=GATEWAY_HEADER in answer.headers)
         if self.recorder.is_gateway(url):
-            return await self.inner.handle_async_request(request)
+            return await self._send(request)
         body, outgoing, admission = await request.aread() if self._needs_body(request, api) else b"", None, Admission()
         try:
             outgoing = self._prepare(request, url, api, body)
             if outgoing and outgoing.decision:
-                admission = await decide(outgoing.decision) if running_loop() else decide_blocking(outgoing.decision)
+                admission = await decide(outgoing.decision) if _find_loop() else decide_blocking(outgoing.decision)
             pending = self._begin(outgoing, admission)
         except CallRefused as refusal:
             return self._refuse(refusal, request, api, outgoing)
         with _report_failure(pending):
-            response = await self.inner.handle_async_request(self._rewrite_for_provider(request, outgoing, body))
+            response = await self._send(self._rewrite_for_provider(request, outgoing, body))
         response.headers.update(admission.headers)
-        return self._follow_response(request, response, pending, AsyncRecordedStream, self._library.AsyncByteStream)
+        return self._follow_response(request, response, pending, self._library.AsyncByteStream)
+
+    async def _send(self, request: Any) -> Any:
+        with _mute_log():
+            response = await self._library_send(self._client_for(_find_loop()), request)
+        self._encoding = response.default_encoding
+        return response
 
     async def aclose(self) -> None:
-        await self.inner.aclose()
+        """Close this loop's connections. Another loop's cannot be closed from here, and end when they are collected."""
+        clients, self._clients = self._clients, {}
+        if client := clients.get((os.getpid(), _find_loop())) if self._make else self._first:
+            await client.aclose()
 
     async def __aenter__(self) -> Self:
-        await self.inner.__aenter__()
+        if not self._make:
+            await self._first.__aenter__()
         return self
 
     async def __aexit__(self, *raised: object) -> None:
-        await self.inner.__aexit__(*raised)
+        await (self.aclose() if self._make else self._first.__aexit__(*raised))
+
+
+class _NoCookies(CookieJar):
+    def extract_cookies(self, response: Any, request: Any) -> None:
+        pass
+
+
+def _strip_client(client: Any) -> Any:
+    """Take away a client's hooks and cookies, which are the job of the recording client in front of it."""
+    client.event_hooks, client.cookies = {}, _NoCookies()
+    return client
+
+
+@contextlib.contextmanager
+def _mute_log() -> Iterator[None]:
+    """Keep the library from logging a request that the recording client is about to log too."""
+    token = _is_muted.set(True)
+    try:
+        yield
+    finally:
+        _is_muted.reset(token)
+
+
+def _may_log(_: logging.LogRecord) -> bool:
+    return not _is_muted.get()
+
+
+def _find_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:  # Trio has none.
+        return None
 
 
 @functools.cache

@@ -24,7 +24,7 @@ def decoder(coding: str | None) -> Decode | None:
         return None
     decode = _DECODERS[name]() if name in _DECODERS else None
 
-    def checked(data: bytes, room: int) -> bytes:
+    def decode_or_raise(data: bytes, room: int) -> bytes:
         if decode is None:
             raise Undecodable
         try:
@@ -32,7 +32,7 @@ def decoder(coding: str | None) -> Decode | None:
         except (zlib.error, brotli.error, zstandard.ZstdError):
             raise Undecodable from None
 
-    return checked
+    return decode_or_raise
 
 
 def _zlib() -> Decode:

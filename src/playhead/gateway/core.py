@@ -11,7 +11,6 @@ from playhead.errors import Untranslatable
 from playhead.exchange import CallerRequest, Ending, Exchange, Headers, new_id
 from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, decide
 from playhead.gateway.call import NOBODY, Call, Caller, CallRefused, Target
-from playhead.gateway.capture import keep
 from playhead.gateway.config import GatewayConfig, list_watched_files
 from playhead.gateway.headers import ID_HEADER, for_caller, for_caller_of_another_api, for_provider, labels_of, with_key
 from playhead.gateway.recorder import Counts, Recorder
@@ -58,7 +57,7 @@ class CallHandler:
             outgoing: UpstreamRequest | None = await self._choose_first_request()
         except CallRefused as refusal:
             if self._call.origin.kind == "call" and self._call.provider in self._config.settings.providers:
-                self._begin_exchange(self._request.unchanged())
+                self._begin_exchange(self._request.for_own_provider())
                 self._write_once("refused", refusal)
                 refusal.headers += self._own_headers
             raise
@@ -77,7 +76,7 @@ class CallHandler:
         if self._route:
             self._queue_route(self._route, "budget_downgrade" if downgrade else None)
         if not self._targets_left:
-            return request.unchanged()
+            return request.for_own_provider()
         if outgoing := self._take_next_request():
             return outgoing
         raise CallRefused(400, "untranslatable", f"No target can take this request. {' '.join(self._notes)}")
@@ -105,7 +104,7 @@ class CallHandler:
         while self._targets_left:
             target = self._targets_left.pop(0)
             try:
-                return self._request.to(target, self._config.provider(target.provider))
+                return self._request.for_target(target, self._config.provider(target.provider))
             except Untranslatable as error:
                 self._notes += (f"{target.provider}/{target.model} was passed over: {error}",)
         return None
@@ -225,9 +224,7 @@ class CallHandler:
         return headers, path
 
     def _decide_capture(self) -> None:
-        """Apply the capture rules to the request both as it came and as it is sent, since translation can drop its
-        user.
-        """
+        """Apply the capture rules to the request as it came and as it is sent, since translation can drop its user."""
         rules, exchange = self._config.capture, self._exchange
         if rules and exchange.origin.kind == "call":
             sent = read_exchange(exchange).record
@@ -241,12 +238,13 @@ class CallHandler:
         """Write the record. If that fails and recording is required, raise so that the caller does not get the rest."""
         self._write_once(ending, failure, dropped)
         if not self._was_written and self._config.settings.server.require_recording:
-            raise self._gateway.recorder.refusal()
+            raise self._gateway.recorder.make_refusal()
 
     def _write_draft(self) -> None:
         """Put the record on disk as it stands. If a draft cannot be written, this is the final record."""
         self._buffer.note_open_end()
-        if not keep(self._mask_exchange("complete"), self._capture, self._config, self._gateway.recorder, draft=True):
+        masked = self._mask_exchange("complete")
+        if not self._gateway.recorder.write(masked, self._capture, self._config.snapshot.prices, draft=True):
             self._record("complete", None)
 
     def _mask_exchange(
@@ -265,11 +263,11 @@ class CallHandler:
         self._exchange = self._mask_exchange(ending, failure, dropped)
         if self._admission:
             self._config.budgets.charge(self._admission, self._exchange)
-        self._was_written = keep(self._exchange, self._capture, self._config, self._gateway.recorder)
+        self._was_written = self._gateway.recorder.write(self._exchange, self._capture, self._config.snapshot.prices)
 
 
 class Gateway:
-    """Makes calls to providers and records them. It belongs to the event loop in which it is entered.
+    """Makes calls to providers and records them. It belongs to the event loop of its first call, until it is closed.
 
     `via` marks its requests, so that a loop can be noticed. `adjust` is applied to the settings after each edit.
     """
@@ -286,13 +284,16 @@ class Gateway:
         self.router = Router()
         self.watcher = Watcher(settings, accept=self._accept, also=list_watched_files)
         self._config = GatewayConfig(settings)
-        self._via, self._adjust = via, adjust
+        self.upstream = UpstreamClient(via)
+        self._adjust = adjust
 
     async def __aenter__(self) -> Self:
-        self.upstream = UpstreamClient(self._via)
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
         # Calls that were just cancelled need one turn of the loop to write their records.
         await asyncio.sleep(0)
         await self.upstream.close()

@@ -78,21 +78,21 @@ def labels_of(headers: Headers, session: str | None) -> Labels:
 
     They are kept whole, or a rule could miss its call. A malformed `traceparent` is ignored.
     """
-    said: dict[str, str] = {}
+    values: dict[str, str] = {}
     tags: list[str] = []
     for name, value in headers:
         if name == "x-playhead-tags":
             tags += [tag.strip() for tag in value.split(",")]
         elif name.startswith("x-playhead-") or name == "traceparent":
-            said[name] = value.strip()
-    if not said and not tags:
+            values[name] = value.strip()
+    if not values and not tags:
         return Labels(session=session)
-    trace = _TRACEPARENT.fullmatch(said.get("traceparent", "").lower())
+    trace = _TRACEPARENT.fullmatch(values.get("traceparent", "").lower())
     return Labels(
-        scenario=said.get("x-playhead-scenario") or None,
-        session=said.get("x-playhead-session") or session,
-        user=said.get("x-playhead-user") or None,
-        release=said.get("x-playhead-release") or None,
+        scenario=values.get("x-playhead-scenario") or None,
+        session=values.get("x-playhead-session") or session,
+        user=values.get("x-playhead-user") or None,
+        release=values.get("x-playhead-release") or None,
         tags=tuple(dict.fromkeys(filter(None, tags))),
         trace_id=trace[1] if trace else None,
         parent_span_id=trace[2] if trace else None,

@@ -13,19 +13,22 @@ from typing import Literal, Self, get_args
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.gateway.call import CallRefused
+from playhead.pricing import PriceBook
+from playhead.record import Capture
 from playhead.settings import Settings
 from playhead.spool import SpoolWriter
 from playhead.spool.drafts import write_draft
+from playhead.store.capture_rules import strip_to_metadata
 from playhead.store.folder import prepare
+from playhead.store.traits import make_traits_exchange
+
+log = logging.getLogger("playhead")
 
 CallCount = Literal["recorded", "unrecorded", "excluded", "refused", "relayed"]
 
 _COLUMNS = {kind: column for column, kind in enumerate(get_args(CallCount), 1)}
 _SHARED_ROWS = 1021
 """A process adds to the row that its id picks, so there is no lock for a killed worker to leave held."""
-
-log = logging.getLogger("playhead")
-
 _MOST_ENDPOINTS = 50
 _ID_IN_PATH = re.compile(r"(?<=/)[^/:]{12,}")
 
@@ -87,8 +90,24 @@ class Recorder:
         self._drafts: dict[str, Path] = {}
         self._probe()
 
-    def keep(self, exchange: Exchange) -> bool:
-        """Write an exchange, and say whether that worked."""
+    def write(self, masked: Exchange, capture: Capture, prices: PriceBook, *, draft: bool = False) -> bool:
+        """Spool as much of a masked exchange as `capture` allows. Return False if a record was due and failed.
+
+        A `draft` is for a reply that may still grow, and a later write must replace it.
+        """
+        if capture != "everything" and masked.origin.kind == "call":
+            try:
+                self._open().append(make_traits_exchange(masked, has_record=capture == "metadata"))
+            except (OSError, StoreError) as error:
+                self._note_failure(error)
+        if capture == "nothing":
+            if not draft:
+                self.counts.add("excluded")
+            return True
+        exchange = strip_to_metadata(masked, prices) if capture == "metadata" else masked
+        return self._write_draft(exchange) if draft else self._append(exchange)
+
+    def _append(self, exchange: Exchange) -> bool:
         draft = self._drafts.pop(exchange.id, None)
         try:
             self._open().append(exchange)
@@ -110,8 +129,7 @@ class Recorder:
             self._note_recovery()
         return True
 
-    def keep_draft(self, exchange: Exchange) -> bool:
-        """Write an exchange whose reply may still grow, until `keep` replaces it, and say whether that worked."""
+    def _write_draft(self, exchange: Exchange) -> bool:
         try:
             self._drafts[exchange.id] = write_draft(prepare(self._settings), exchange)
         except (OSError, StoreError):
@@ -121,21 +139,14 @@ class Recorder:
             listener(exchange)
         return True
 
-    def keep_stand_in(self, traits: Exchange) -> None:
-        """Write the traits of a withheld call, which count as no record."""
-        try:
-            self._open().append(traits)
-        except (OSError, StoreError) as error:
-            self._note_failure(error)
-
     def require_working(self) -> None:
         """Refuse a call, before it costs anything, if the spool still cannot be written."""
         if self.fault:
             self._probe()
         if self.fault:
-            raise self.refusal()
+            raise self.make_refusal()
 
-    def refusal(self) -> CallRefused:
+    def make_refusal(self) -> CallRefused:
         message = f"Playhead cannot record ({self.fault}), and require_recording is set. Free space or mend the store."
         return CallRefused(503, "recording_unavailable", message, retry=True)
 

@@ -46,16 +46,14 @@ class Relay:
         if reply.arrived:
             data = await reply.read()
             self._buffer.add(data)
-            if reply.finished:
-                self._record("complete", None)
-                return await self._caller.whole(reply.status, headers, data)
-            self._held.append(data)
+            self._record("complete", None)
+            return await self._caller.whole(reply.status, headers, data)
         await self._caller.start(reply.status, headers)
         try:
             if await self._pass_on():
                 await self._pass_on_after_terminal(request_headers)
         except UpstreamFailure as failure:
-            if not self._needs_no_more():
+            if not self._has_whole_answer():
                 self._record("broken", failure)
                 return await self._caller.send(self._release())
             self._buffer.note_lost_end()
@@ -65,8 +63,6 @@ class Relay:
     async def _pass_on(self) -> bool:
         """Relay all but the last bytes, which stay held. True if the reply is still open after its terminal event."""
         reply, buffer, send = self._reply, self._buffer, self._caller.send
-        if self._held:
-            await send(self._release())
         while True:
             data = await reply.read()
             plain = buffer.add(data)
@@ -101,7 +97,7 @@ class Relay:
     async def _pass_on_after_terminal(self, request_headers: Headers) -> None:
         """Give the caller the terminal event, and keep what follows it for a while, even if the caller hangs up."""
         self._draft()
-        if self._needs_no_more():
+        if self._has_whole_answer():
             self._silence_s = _find_silence_limit(request_headers)
         deadline = asyncio.get_running_loop().time() + DRAFT_S
         try:
@@ -140,7 +136,7 @@ class Relay:
             return None
         return data
 
-    def _needs_no_more(self) -> bool:
+    def _has_whole_answer(self) -> bool:
         """Whether the caller's reply can end well here, whatever becomes of the provider's connection."""
         reply = self._reply
         is_open_ended = reply.status < 300 and header(reply.headers, "content-length") is None
@@ -157,8 +153,6 @@ def _find_silence_limit(request_headers: Headers) -> float:
 
     Some SDKs read on after it, so the reply must end before their own timeout fails a whole answer.
     """
-    try:
-        timeout_s = float(header(request_headers, "x-stainless-read-timeout") or "inf")
-    except ValueError:
-        return _LONGEST_SILENCE_S
-    return min(_LONGEST_SILENCE_S, timeout_s / 2)
+    with contextlib.suppress(ValueError):
+        return min(_LONGEST_SILENCE_S, float(header(request_headers, "x-stainless-read-timeout") or "inf") / 2)
+    return _LONGEST_SILENCE_S

@@ -37,9 +37,7 @@ NEVER_BEGUN = frozenset({"connect_timeout", "connection_failed", "invalid_header
 
 
 class Router:
-    """Orders a route's targets. It remembers how quick each is and which are cooling down, across edits to the
-    settings.
-    """
+    """Orders a route's targets. What it knows of their speed and failures outlasts edits to the settings."""
 
     def __init__(self) -> None:
         self._cooling_until: dict[_Place, float] = {}
@@ -65,8 +63,8 @@ class Router:
 
     def note_failure(self, target: Target, route: RouteSettings, retry_after_s: float | None) -> None:
         asked = min(retry_after_s or 0, _LONGEST_RETRY_AFTER_S)
-        rest_s = route.cooldown_s and max(route.cooldown_s, asked)
-        self._cooling_until[target.provider, target.model] = time.monotonic() + rest_s
+        cooldown_s = route.cooldown_s and max(route.cooldown_s, asked)
+        self._cooling_until[target.provider, target.model] = time.monotonic() + cooldown_s
 
     def _order_by_strategy(
         self, name: str, route: RouteSettings, request: LazyRequest, prices: PriceBook
@@ -103,7 +101,7 @@ class Router:
 
 
 class TargetFailure(NamedTuple):
-    """A target's own failure, as against a request that no target would take."""
+    """A failure that another target might not have. A fault in the request itself is not one."""
 
     status: int | None
     code: str | None
@@ -147,9 +145,6 @@ async def find_failure(reply: UpstreamResponse, api: WireApi, size: int) -> Targ
         return TargetFailure(status, "incomplete_reply", "The provider's reply broke off.") if is_cut_short else None
     meant = implied_status(error) if status < 300 else status
     retry_class, replay_class = classify(meant, error)
-    is_the_targets = retry_class != "do_not_retry" or forbids_replay(replay_class)
-    return (
-        TargetFailure(status, error.code, error.message, error)
-        if is_the_targets or meant in (403, 404) or meant >= 500
-        else None
-    )
+    if retry_class != "do_not_retry" or forbids_replay(replay_class) or meant in (403, 404) or meant >= 500:
+        return TargetFailure(status, error.code, error.message, error)
+    return None

@@ -59,8 +59,8 @@ class UpstreamClient:
         return await pool.open(method, path, pool.headers + headers + self._via, body)
 
     async def close(self) -> None:
-        for pool in list(self._pools.values()):
-            await pool.close()
+        while self._pools:
+            await self._pools.popitem()[1].close()
 
 
 class HostPool:
@@ -81,14 +81,15 @@ class HostPool:
         """What each request to this base URL must begin with."""
         self._prefix = quote(self._url.path, safe="/%:@!$&'()*+,;=").rstrip("/")
         if proxy and self._url.scheme == "http":
-            self.headers += _authorize_at(proxy)
+            self.headers += _make_proxy_headers(proxy)
             self._prefix = f"http://{host}{self._prefix}"
 
     async def open(self, method: str, path: str, headers: Headers, body: bytes) -> "UpstreamResponse":
         """Send a request with just these headers and its length, and wait for the head of its response."""
         if body or method not in ("GET", "HEAD"):
             headers += (("content-length", str(len(body))),)
-        head = self._encode_head(method, self._prefix + path or "/", headers)
+        target = self._prefix + path
+        head = self._encode_head(method, target if target.startswith(("/", "http:")) else f"/{target}", headers)
         response = UpstreamResponse(self, self._take_idle() or await self._connect(), method)
         await response.request(head, body)
         return response
@@ -172,7 +173,8 @@ class HostPool:
 
     async def _open_tunnel(self, connection: "_HostConnection", proxy: SplitResult) -> None:
         address, response = _format_address(self._url), UpstreamResponse(self, connection, "CONNECT")
-        await response.request(self._encode_head("CONNECT", address, (("Host", address), *_authorize_at(proxy))), b"")
+        headers = (("Host", address), *_make_proxy_headers(proxy))
+        await response.request(self._encode_head("CONNECT", address, headers), b"")
         response.detach()
         if response.status != 200 or connection.transport.is_closing():
             connection.transport.abort()
@@ -306,12 +308,15 @@ class UpstreamResponse:
         self._fields, self._is_reusable = [], False
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._fields.append((name.decode("latin-1").lower(), value.rstrip(b" \t").decode("latin-1")))
+        value = value.translate(None, _CONTROL_CHARACTERS).rstrip(b" \t")  # No server may pass those on.
+        self._fields.append((name.decode("latin-1").lower(), value.decode("latin-1")))
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
         if self.status or (status < 200 and status != 101):
             return
+        if status > 599:
+            raise ValueError(status)  # httptools reports this as a fault in parsing.
         self.status, self.headers, self._head_bytes = status, tuple(self._fields), 0
         if self._method in ("HEAD", "CONNECT") or status in (101, 204, 304):
             self.on_message_complete()
@@ -372,11 +377,12 @@ def _find_proxy(base_url: str) -> SplitResult | None:
     """Return the proxy that the environment names for a URL."""
     url, proxies = urlsplit(base_url), urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(url.netloc):
+    # NO_PROXY may name a host with its port, or an IPv6 address without brackets.
+    if not proxy or any(map(urllib.request.proxy_bypass, {url.netloc, url.hostname or ""})):
         return None
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     advice = f"Set {url.scheme.upper()}_PROXY to an HTTP proxy, or add {url.hostname} to NO_PROXY."
-    if not proxy.startswith(("http://", "https://")):
+    if not proxy.lower().startswith(("http://", "https://")):
         raise UpstreamFailure("proxy_error", f"Playhead cannot use a {proxy.partition(':')[0]} proxy. {advice}")
     try:
         return urlsplit(proxy)
@@ -384,7 +390,7 @@ def _find_proxy(base_url: str) -> SplitResult | None:
         raise UpstreamFailure("proxy_error", f"The proxy's address is not a URL. {advice}") from None
 
 
-def _authorize_at(proxy: SplitResult) -> Headers:
+def _make_proxy_headers(proxy: SplitResult) -> Headers:
     if not (proxy.username or proxy.password):
         return ()
     secret = unquote_to_bytes(f"{proxy.username or ''}:{proxy.password or ''}")

@@ -46,16 +46,16 @@ class LazyRequest:
     def conversation(self) -> Conversation:
         return clean(self.call.api.read_request(self.call.path, self.document or {}))
 
-    def unchanged(self) -> UpstreamRequest:
+    def for_own_provider(self) -> UpstreamRequest:
         """Return the request unchanged, for the call's own provider."""
         call = self.call
         return UpstreamRequest(
             Target(call.provider), call.api, call.path, for_provider(call.headers), call.body, self.plain
         )
 
-    def to(self, target: Target, provider: ProviderSettings) -> UpstreamRequest:
+    def for_target(self, target: Target, provider: ProviderSettings) -> UpstreamRequest:
         """Shape the request for a target. Raises `Untranslatable` if its provider cannot be asked the same thing."""
-        request, own = self.unchanged()._replace(target=target), target.provider == self.call.provider
+        request, own = self.for_own_provider()._replace(target=target), target.provider == self.call.provider
         # A path under /p/NAME may speak any API that this provider's host serves.
         api = choose_api(provider, request.api, serves_any=own and not self.call.routable)
         if api is not request.api:

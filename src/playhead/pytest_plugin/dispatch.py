@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from playhead.fixtures.playback import Miss, Player
 from playhead.server.app import Application, new_via
-from playhead.server.asgi import Message, Receive, Send
+from playhead.server.asgi import Message, Receive, Send, run_lifespan
 from playhead.settings import Settings
 from playhead.settings.environment import upstream_variables, with_upstreams_from_environment
 from playhead.settings.schema import StoreSettings
@@ -40,7 +40,7 @@ class Dispatcher:
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            return await self._run_lifespan(receive, send)
+            return await run_lifespan(receive, send, self._open.aclose)
         state = self._state
         player = state.player
         if player is None and state.offline:
@@ -72,10 +72,3 @@ class Dispatcher:
         )
         self._open.push_async_callback(application.close)
         return application
-
-    async def _run_lifespan(self, receive: Receive, send: Send) -> None:
-        async with self._open:
-            await receive()
-            await send({"type": "lifespan.startup.complete"})
-            await receive()
-        await send({"type": "lifespan.shutdown.complete"})

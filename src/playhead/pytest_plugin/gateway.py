@@ -1,4 +1,4 @@
-"""The gateway that tests call: its port, its server, and the variables that point SDKs at it."""
+"""The gateway that tests call: its port, and the server that starts on it."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from playhead.settings import Settings
-from playhead.settings.environment import pointed_at, set_variable, stand_ins, variables_set
+from playhead.settings.environment import set_variable
 from playhead.settings.providers import BUILT_IN
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class GatewayPort:
         with self._starting:
             if not self._started:
                 from playhead.pytest_plugin.dispatch import Dispatcher
-                from playhead.server.threaded import serve_in_thread
+                from playhead.server.listen import serve_in_thread
 
                 self._server.enter_context(serve_in_thread(Dispatcher(self), self._listener))
                 self._started = True
@@ -65,16 +65,6 @@ class GatewayPort:
             ready = [key.fileobj for key, _ in selector.select()]
         if self._stop_reader not in ready:
             self.start()
-
-
-def has_key() -> bool:
-    return any(os.environ.get(name) for provider in BUILT_IN.values() for name in provider.key_variables)
-
-
-def redirected(url: str, *, placeholders: bool) -> contextlib.AbstractContextManager[None]:
-    """Point the SDKs at `url`. A variable that the suite changes meanwhile keeps the suite's value afterwards."""
-    values = pointed_at(url) | (stand_ins(url) if placeholders else {})
-    return variables_set(values, keep_changes=True)
 
 
 def reset_leftover_urls(url: str, original: Mapping[str, str]) -> None:

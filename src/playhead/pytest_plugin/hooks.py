@@ -6,19 +6,24 @@ import os
 from collections import defaultdict
 from collections.abc import Generator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pytest
 
 from playhead.errors import PlayheadError
-from playhead.pytest_plugin.gateway import GatewayPort, redirected, reset_leftover_urls
-from playhead.pytest_plugin.per_test import MarkOptions, folder_of, folder_of_setup, is_marked, options_of, orphans
+from playhead.pytest_plugin.gateway import GatewayPort, reset_leftover_urls
+from playhead.pytest_plugin.per_test import (
+    Outcome,
+    PlaybackPerTest,
+    find_orphans,
+    folder_of,
+    folder_of_setup,
+    is_marked,
+    options_of,
+)
 from playhead.pytest_plugin.summary import FixtureUsage
 from playhead.settings import Settings
+from playhead.settings.environment import pointed_at, stand_ins, variables_set
 from playhead.text import safe
-
-if TYPE_CHECKING:
-    from playhead.pytest_plugin.per_test import Outcome, PlaybackPerTest
 
 _STRAY_MISS = (
     "A model call was made outside any test, such as at import time, and playback refused it. "
@@ -73,7 +78,7 @@ class SessionHooks:
         if not is_marked(item):
             return
         try:
-            self._test = self._make_playback(folder_of(item), options_of(item))
+            self._test = PlaybackPerTest(folder_of(item), options_of(item), self._mode, self._settings)
         except PlayheadError as error:
             raise pytest.fail.Exception(safe(str(error)), pytrace=False) from None
         self._port.start()
@@ -88,12 +93,12 @@ class SessionHooks:
             value = yield
         else:
             # Even for an unmarked test, since a marked one may be the next to use the client that this makes.
-            with self._redirected(), self._play_for_setup(fixturedef, request):
+            with self._point_at_gateway(), self._play_for_setup(fixturedef, request):
                 value = yield
         if self._test:
             # The fixture may have set or removed a base URL, and will expect to find its own value when it ends.
             again = self._redirections.enter_context(contextlib.ExitStack())
-            again.enter_context(self._redirected())
+            again.enter_context(self._point_at_gateway())
             request.addfinalizer(again.close)
         return value
 
@@ -122,7 +127,7 @@ class SessionHooks:
         if self._test:
             self._pause()
             self._test.ended, self._test = True, None
-        played, outcome = self._played, _outcome(self._reports)
+        played, outcome = self._played, _sum_up(self._reports)
         self._played, self._reports = [], []
         try:
             for playback in played:
@@ -140,7 +145,7 @@ class SessionHooks:
             yield
             return
         folder = folder_of_setup(request, Path(inspect.getfile(inspect.unwrap(fixturedef.func))))
-        playback = self._setups[fixturedef] = self._make_playback(folder, self._test.options)
+        playback = self._setups[fixturedef] = PlaybackPerTest(folder, self._test.options, self._mode, self._settings)
         self._play(playback)
         try:
             yield
@@ -149,12 +154,7 @@ class SessionHooks:
         # The last finalizer to be added is the first to run.
         request.addfinalizer(lambda: self._play(playback))
 
-    def _make_playback(self, folder: Path, options: MarkOptions) -> "PlaybackPerTest":
-        from playhead.pytest_plugin.per_test import PlaybackPerTest
-
-        return PlaybackPerTest(folder, options, self._mode, self._settings)
-
-    def _play(self, playback: "PlaybackPerTest") -> None:
+    def _play(self, playback: PlaybackPerTest) -> None:
         self._playing.append(playback)
         if playback not in self._played:
             self._played.append(playback)
@@ -169,16 +169,18 @@ class SessionHooks:
         tests = self._collected.pop(test.path, None)
         if tests is None or config.getoption("lf", False) or any("::" in argument for argument in config.args):
             return []
-        return [str(folder) for folder in orphans(test.path, filter(is_marked, tests))]
+        return [str(folder) for folder in find_orphans(test.path, filter(is_marked, tests))]
 
     def _redirect(self) -> None:
-        self._redirections.enter_context(self._redirected())
+        self._redirections.enter_context(self._point_at_gateway())
 
-    def _redirected(self) -> contextlib.AbstractContextManager[None]:
-        return redirected(self._port.url, placeholders=self._mode == "playback")
+    def _point_at_gateway(self) -> contextlib.AbstractContextManager[None]:
+        """Point the SDKs at the gateway. A variable that the suite changes meanwhile keeps the suite's value."""
+        url = self._port.url
+        return variables_set(pointed_at(url) | (stand_ins(url) if self._mode == "playback" else {}), keep_changes=True)
 
 
-def _outcome(reports: list[pytest.TestReport]) -> "Outcome":
+def _sum_up(reports: list[pytest.TestReport]) -> Outcome:
     """Sum up a test's reports. A test that fails as `xfail` expects counts as passed."""
     if any(report.failed for report in reports):
         return "failed"

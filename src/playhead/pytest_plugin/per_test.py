@@ -155,7 +155,7 @@ def folder_of_setup(request: pytest.FixtureRequest, defined_in: Path) -> Path:
     return _folder_beside(node.path if node.path.is_file() else defined_in) / _SETUPS / _make_portable("-".join(names))
 
 
-def orphans(file: Path, tests: Iterable[pytest.Item]) -> list[Path]:
+def find_orphans(file: Path, tests: Iterable[pytest.Item]) -> list[Path]:
     """The folders that belong to none of a file's marked tests."""
     owned = {_SETUPS, *(folder_of(test).name for test in tests)}
     return sorted({path.parent for path in _folder_beside(file).glob("*/*.json") if path.parent.name not in owned})

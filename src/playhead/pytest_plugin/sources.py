@@ -18,13 +18,13 @@ _MOST_BYTES = 1_000_000
 def uses_mark(config: pytest.Config) -> bool:
     patterns = ["conftest.py", *config.getini("python_files")]
     skipped = [*config.getini("norecursedirs"), "__pycache__", "site-packages"]
-    roots = _roots(config)
-    entries = itertools.chain.from_iterable(_entries(root, skipped) for root in roots)
-    found = (path for path in itertools.islice(entries, _MOST_ENTRIES) if _named(path, patterns))
+    roots = _find_roots(config)
+    entries = itertools.chain.from_iterable(_walk(root, skipped) for root in roots)
+    found = (path for path in itertools.islice(entries, _MOST_ENTRIES) if _matches(path, patterns))
     return any(map(_has_mark, itertools.chain((root for root in roots if root.endswith(".py")), found)))
 
 
-def _roots(config: pytest.Config) -> list[str]:
+def _find_roots(config: pytest.Config) -> list[str]:
     """Where pytest will look for tests."""
     here = config.invocation_params.dir
     named = [str(here / argument.partition("::")[0]) for argument in config.known_args_namespace.file_or_dir]
@@ -33,14 +33,14 @@ def _roots(config: pytest.Config) -> list[str]:
     return named or [str(here)]
 
 
-def _entries(root: str, skipped: list[str]) -> Iterator[str]:
+def _walk(root: str, skipped: list[str]) -> Iterator[str]:
     for folder, folders, files in os.walk(root):
-        folders[:] = [] if "pyvenv.cfg" in files else [name for name in folders if not _named(name, skipped)]
+        folders[:] = [] if "pyvenv.cfg" in files else [name for name in folders if not _matches(name, skipped)]
         yield folder
         yield from (f"{folder}{os.sep}{name}" for name in files if name.endswith(".py"))
 
 
-def _named(path: str, patterns: list[str]) -> bool:
+def _matches(path: str, patterns: list[str]) -> bool:
     return any(fnmatch.fnmatch(path.rpartition(os.sep)[2], pattern) for pattern in patterns)
 
 

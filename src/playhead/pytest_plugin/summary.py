@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from playhead.pytest_plugin.gateway import has_key
+from playhead.settings.providers import BUILT_IN
 from playhead.text import counted, safe
 
 _MOST_LISTED = 20
@@ -48,25 +48,26 @@ class TerminalSummary:
         total = self._all
         unused = {path for paths in total.unused.values() for path in paths}
         lines = [
-            *self._listed("Recorded", "fixture", set(total.recorded), terminalreporter),
-            *self._listed("Unused:", "fixture", unused, terminalreporter),
-            *self._listed("Unused, with no test of that name:", "folder", set(total.orphans), terminalreporter),
-            *(f"Warning: {self._shown(path)}: {text}" for path, texts in total.recorded.items() for text in texts),
+            *self._list_paths("Recorded", "fixture", set(total.recorded), terminalreporter),
+            *self._list_paths("Unused:", "fixture", unused, terminalreporter),
+            *self._list_paths("Unused, with no test of that name:", "folder", set(total.orphans), terminalreporter),
+            *(f"Warning: {self._shorten(path)}: {text}" for path, texts in total.recorded.items() for text in texts),
         ]
         if total.discarded:
             lines.append(f"Not saved, since the test did not pass: {counted(total.discarded, 'live call')}.")
-        if self._mode != "playback" and terminalreporter.stats.keys() & {"failed", "error"} and not has_key():
+        has_key = any(os.environ.get(name) for provider in BUILT_IN.values() for name in provider.key_variables)
+        if self._mode != "playback" and terminalreporter.stats.keys() & {"failed", "error"} and not has_key:
             lines.append("No provider's key is set. With --playhead=playback, marked tests need none.")
         if lines:
             terminalreporter.section(f"playhead: {self._mode}")
             terminalreporter.line(safe("\n".join(lines)))
 
-    def _shown(self, path: str) -> str:
+    def _shorten(self, path: str) -> str:
         return path.removeprefix(f"{self._root}{os.sep}")
 
-    def _listed(self, title: str, noun: str, paths: set[str], terminal: pytest.TerminalReporter) -> list[str]:
+    def _list_paths(self, title: str, noun: str, paths: set[str], terminal: pytest.TerminalReporter) -> list[str]:
         shown = sorted(paths)[: None if terminal.verbosity > 0 else _MOST_LISTED]
-        lines = [f"  {self._shown(path)}" for path in shown]
+        lines = [f"  {self._shorten(path)}" for path in shown]
         if len(shown) < len(paths):
             lines.append(f"  and {len(paths) - len(shown):,} more, which -v lists")
         return [f"{title} {counted(len(paths), noun)}", *lines] if paths else []

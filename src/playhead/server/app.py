@@ -1,6 +1,5 @@
 """The ASGI application, which sends each request to the gateway, or to the pages and the JSON API."""
 
-import contextlib
 import os
 import secrets
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from playhead.exchange import Exchange
 from playhead.gateway import Call, CallRefused, Gateway
 from playhead.gateway.headers import labels_of
 from playhead.gateway.recorder import Counts
-from playhead.server.asgi import HttpCaller, Message, Receive, Send
+from playhead.server.asgi import HttpCaller, Message, Receive, Send, run_lifespan
 from playhead.server.auth import SESSION_PATH, Access, remove_token
 from playhead.server.routing import RequestRoute, check_request, choose_error_api, find_destination, leads_to_provider
 from playhead.server.web_proxy import InProcessSite, ProxiedSite
@@ -61,8 +60,9 @@ class Application:
         self._via = via or new_via()
         self._access = access or Access(settings, "program")
         self._site = site or InProcessSite(settings, adjust, session, self.counts)
-        self._gateway = gateway or (None if player else self._new_gateway())
-        self._entered: contextlib.AsyncExitStack | None = None
+        self._gateway = gateway
+        if not player:
+            self._ensure_gateway()
 
     @property
     def settings(self) -> Settings:
@@ -75,7 +75,7 @@ class Application:
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            return await self._run_lifespan(receive, send)
+            return await run_lifespan(receive, send, self.close)
         caller, player = HttpCaller(scope, receive, send), self.player
         settings = self._gateway.refresh() if self._gateway else self._settings
         is_for_provider, token, access = leads_to_provider(caller.target), remove_token(caller), self._access
@@ -125,19 +125,18 @@ class Application:
             if player:
                 player.check_relay(caller.method, path)
                 provider = self._find_destination(caller).provider
-            gateway = await self._open_gateway()
+            gateway = self._ensure_gateway()
             await caller.run_until_hang_up(
                 gateway.pass_through(caller.method, provider, path, caller.headers, body, caller, self._session)
             )
             return
-        labels = labels_of(caller.headers, self._session)
         call = Call(
             api=api,
             provider=provider,
             path=path,
             headers=caller.headers,
             body=body,
-            labels=labels,
+            labels=labels_of(caller.headers, self._session),
             secrets=(token,) if token else (),
             routable=not caller.target.startswith("/p/"),
         )
@@ -150,22 +149,16 @@ class Application:
                 return
             call = replace(call, provider=self._find_destination(caller).provider)
         _player_that_missed.set(player)
-        await (await self._open_gateway()).send(call, caller)
+        await self._ensure_gateway().send(call, caller)
 
     def _find_destination(self, caller: HttpCaller, *, offline: bool = False) -> RequestRoute:
         return find_destination(caller.method, caller.target, caller.headers, self.settings, offline=offline)
 
-    def _new_gateway(self) -> Gateway:
-        gateway = Gateway(self._settings, via=self._via, adjust=self._adjust, counts=self.counts)
-        if self.player:
-            gateway.recorder.listeners.append(_tell_player)
-        return gateway
-
-    async def _open_gateway(self) -> Gateway:
-        self._gateway = self._gateway or self._new_gateway()
-        if self._entered is None:
-            self._entered = contextlib.AsyncExitStack()
-            await self._entered.enter_async_context(self._gateway)
+    def _ensure_gateway(self) -> Gateway:
+        if self._gateway is None:
+            self._gateway = Gateway(self._settings, via=self._via, adjust=self._adjust, counts=self.counts)
+            if self.player:
+                self._gateway.recorder.listeners.append(_tell_player)
         return self._gateway
 
     async def _answer_health(self, caller: HttpCaller, *, in_detail: bool) -> None:
@@ -185,20 +178,9 @@ class Application:
         }
         await caller.answer(status | details if in_detail else status)
 
-    async def _run_lifespan(self, receive: Receive, send: Send) -> None:
-        await receive()
-        if self._gateway:
-            await self._open_gateway()
-        try:
-            await send({"type": "lifespan.startup.complete"})
-            await receive()
-        finally:
-            await self.close()
-        await send({"type": "lifespan.shutdown.complete"})
-
     async def close(self) -> None:
-        if self._entered:
-            await self._entered.aclose()
+        if self._gateway:
+            await self._gateway.close()
         await self._site.close()
 
 

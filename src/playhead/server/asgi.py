@@ -90,3 +90,15 @@ class HttpCaller(Caller):
 
     async def end(self, data: bytes) -> None:
         await self._send({"type": "http.response.body", "body": data})
+
+
+async def run_lifespan(receive: Receive, send: Send, close: Callable[[], Awaitable[None]] | None = None) -> None:
+    """Answer the server's messages about starting and stopping, and call `close` before it stops."""
+    await receive()
+    try:
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+    finally:
+        if close:
+            await close()
+    await send({"type": "lifespan.shutdown.complete"})

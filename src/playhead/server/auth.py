@@ -42,12 +42,9 @@ def role_for(method: str, target: str) -> Role | None:
         return None
     if method not in ("GET", "HEAD"):
         return "admin"
-    return None if _is_page(path) else "read"
-
-
-def _is_page(path: str) -> bool:
-    """What is not plainly a page needs a token, so that no other spelling of a path gets past."""
-    return path in _REDIRECTS or (path[1:].partition("/")[0] in _PAGE_FOLDERS and "//" not in path[:2])
+    # What is not plainly a page needs a token, so that no other spelling of a path gets past.
+    is_page = path in _REDIRECTS or (path[1:].partition("/")[0] in _PAGE_FOLDERS and "//" not in path[:2])
+    return None if is_page else "read"
 
 
 class Access:
@@ -70,19 +67,19 @@ class Access:
         # Whatever shows or changes records is under /api. Elsewhere are /metrics, and advice for a wrong base URL.
         if is_open and (needed == "gateway" or "api" not in unquote(path).split("/")):
             return
-        if (holder := self._holder(secret)) is None:
+        if (holder := self._find_holder(secret)) is None:
             raise CallRefused(401, "invalid_playhead_token", _BAD_TOKEN if secret else _NO_TOKEN)
         if holder.role not in (needed, "admin"):
-            said = f"The token {holder.name!r} has the role {holder.role}, and this needs {needed}. Use another token."
-            raise CallRefused(403, "playhead_role_too_low", said)
+            message = f"The token {holder.name!r} has the role {holder.role}, and this needs {needed}."
+            raise CallRefused(403, "playhead_role_too_low", f"{message} Use another token.")
 
     def may_see_health(self, caller: HttpCaller, secret: str | None) -> bool:
         """Whether `/healthz` may give more than its status."""
-        return self._is_open(caller) or self._holder(secret) is not None
+        return self._is_open(caller) or self._find_holder(secret) is not None
 
     async def answer_session(self, caller: HttpCaller, secret: str | None) -> None:
         """Say whose token this is. It sets no cookie, which a browser would send to every port of the host."""
-        name, role = self._holder(secret) or (None, None)
+        name, role = self._find_holder(secret) or (None, None)
         await caller.answer({"required": True, "name": name, "role": role}, (("cache-control", "no-store"),))
 
     def _is_open(self, caller: HttpCaller) -> bool:
@@ -90,7 +87,7 @@ class Access:
             return False
         return not _came_through_proxy(caller.headers)
 
-    def _holder(self, secret: str | None) -> Holder | None:
+    def _find_holder(self, secret: str | None) -> Holder | None:
         if secret is None:
             return None
         if self._tokens.are_required() and (token := self._tokens.find(secret)):

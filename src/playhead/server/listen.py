@@ -1,7 +1,11 @@
-"""The listening socket and the HTTP server's settings, the same wherever the gateway runs."""
+"""Open a listening socket and run an HTTP server on it, with the same settings wherever the gateway runs."""
 
+import asyncio
+import contextlib
 import logging
 import socket
+import threading
+from collections.abc import Iterator
 
 import uvicorn
 
@@ -49,3 +53,46 @@ def make_server_config(app: App) -> uvicorn.Config:
         timeout_keep_alive=120,
         timeout_graceful_shutdown=SHUTDOWN_GRACE_S,
     )
+
+
+@contextlib.contextmanager
+def serve_in_thread(app: App, bound: socket.socket | None = None, *, is_inherited: bool = False) -> Iterator[str]:
+    """Serve in a thread, on a free port unless one is `bound`, and give the address.
+
+    A socket that `is_inherited` from the parent process stays usable by that parent's later children.
+    """
+    with bound or listen("127.0.0.1", 0) as listener:
+        server = _ThreadServer(make_server_config(app))
+        run = server.run_on_selector_loop if is_inherited else server.run
+        thread = threading.Thread(target=run, args=([listener],), name="playhead-gateway", daemon=True)
+        thread.start()
+        while not server.ready.wait(0.1):
+            if not thread.is_alive():
+                raise PlayheadError("The gateway did not start. The log above says why.")
+        try:
+            yield url_of(listener)
+        finally:
+            server.stop()
+            thread.join()
+
+
+class _ThreadServer(uvicorn.Server):
+    """A server that says when it is ready and sleeps until it is stopped. uvicorn's own is polled for both."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.ready = threading.Event()
+        self._stopping = asyncio.Event()
+
+    def run_on_selector_loop(self, sockets: list[socket.socket]) -> None:
+        # Windows' usual loop would claim the socket for good.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(self.serve(sockets))
+
+    async def main_loop(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.ready.set()
+        await self._stopping.wait()
+
+    def stop(self) -> None:
+        self._loop.call_soon_threadsafe(self._stopping.set)

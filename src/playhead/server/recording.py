@@ -15,7 +15,7 @@ from playhead.progress import Progress
 from playhead.record import Record
 from playhead.server.app import Application
 from playhead.server.auth import Access
-from playhead.server.threaded import serve_in_thread
+from playhead.server.listen import serve_in_thread
 from playhead.server.tokens import OwnerToken
 from playhead.settings import Settings, load_settings
 from playhead.settings.environment import pointed_at, stand_ins, variables_set, with_upstreams_from_environment
@@ -118,7 +118,7 @@ class Recording:
 
 
 def finish_scoring(running: Recording, progress: Progress | None = None) -> int:
-    """`wait_for_scores`, for the end of a program that a failure to score must not fail."""
+    """Wait for scores at the end of a program. A failure to score is logged, so that it does not fail the program."""
     try:
         return running.wait_for_scores(progress=progress)
     except PlayheadError as error:

@@ -52,7 +52,7 @@ def run_program(
     stdout_to_stderr: bool = False,
     progress: Progress | None = None,
 ) -> RunResult:
-    """`progress` follows the judges and Python evaluators, once the program has ended."""
+    """Run a program and record its calls. `progress` follows the scoring that is left when it has ended."""
     settings = with_upstreams_from_environment(load_settings(config))
     # Windows finds `npm.cmd` for `npm` only this way.
     program = shutil.which(command[0])
@@ -96,10 +96,12 @@ def run_program(
 
 @contextlib.contextmanager
 def _forward_signals_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
-    """The program decides what a signal means, and the gateway stays for as long as it does."""
+    """Pass signals on to the program, which decides what they mean. The gateway stays for as long as it runs."""
+    # Ctrl-C goes to every process in the foreground, and a second one would cut the program's clean-up short.
+    in_terminal = sys.platform == "win32" or any(map(os.isatty, range(3)))
 
     def pass_on(number: int, frame: object) -> None:
-        if number != signal.SIGINT or not _terminal_tells_child():
+        if number != signal.SIGINT or not in_terminal:
             child.send_signal(number)
 
     numbers = [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if sys.platform != "win32" else [])]
@@ -109,10 +111,3 @@ def _forward_signals_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-def _terminal_tells_child() -> bool:
-    """Ctrl-C goes to every process in the foreground, and a second one would cut the program's clean-up short."""
-    if sys.platform == "win32":
-        return True
-    return any(os.isatty(descriptor) for descriptor in range(3))

@@ -10,19 +10,18 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
 import uvicorn
 
 from playhead.errors import PlayheadError, flag_style, option, set_process_style
+from playhead.gateway.config import GatewayConfig
 from playhead.gateway.recorder import Counts
 from playhead.server.app import Application, new_via
-from playhead.server.asgi import App
 from playhead.server.auth import Access, Audience
 from playhead.server.indexer_process import SiteAddress, background_indexer, site_address
-from playhead.server.listen import listen, make_server_config, url_of
+from playhead.server.listen import SHUTDOWN_GRACE_S, listen, make_server_config, url_of
 from playhead.server.process import allow_many_connections, collect_garbage_rarely, reuse_memory
 from playhead.server.tokens import OwnerToken, Tokens
 from playhead.server.web_proxy import ProxiedSite
@@ -43,6 +42,7 @@ log = logging.getLogger("playhead")
 _CHECK_S = 0.5
 _MOST_SILENT_CHECKS = 120
 """A worker is taken to be hung after a minute. Much less would kill a busy machine's workers as they start."""
+_STOP_TIMEOUT_S = 2 * SHUTDOWN_GRACE_S
 
 
 class Listening(NamedTuple):
@@ -52,6 +52,21 @@ class Listening(NamedTuple):
     settings: Settings
     player: "Player | None"
     owner: OwnerToken | None
+
+
+class _SharedState(NamedTuple):
+    """What all the workers of one server have in common."""
+
+    via: str
+    counts: Counts
+    site: SiteAddress
+    audience: Audience
+    owner: OwnerToken | None
+    playback: "PlaybackOptions | None"
+
+    def make_application(self, settings: Settings, player: "Player | None") -> Application:
+        site, access = ProxiedSite(settings, self.site), Access(settings, self.audience, self.owner)
+        return Application(settings, via=self.via, player=player, site=site, access=access, counts=self.counts)
 
 
 def serve(
@@ -77,6 +92,8 @@ def serve(
             f"{host} is beyond loopback, where anyone could read your records and spend your keys, so Playhead needs "
             "tokens there. Make one with `playhead tokens create NAME --role admin`."
         )
+    if workers > 1 and not player:
+        _check_usable(settings)
     audience: Audience = "network" if exposed else "machine"
     owner = None if player else OwnerToken(settings)
     allow_many_connections()
@@ -92,53 +109,53 @@ def serve(
             owner.ensure()
             _warn_of_loops(settings, listener.getsockname()[1])
         on_listening(Listening(url_of(listener), settings, player, owner))
+        shared = _SharedState(new_via(), Counts() if workers == 1 else Counts.shared(), site, audience, owner, playback)
         if workers == 1:
             # uvicorn raises the signal again once it has stopped, which by default would skip the clean-up here.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            application = _make_application(
-                settings, player, new_via(), Counts(), site, Access(settings, audience, owner)
-            )
-            uvicorn.Server(make_server_config(application)).run([listener])
+            uvicorn.Server(make_server_config(shared.make_application(settings, player))).run([listener])
         else:
-            make_application = partial(
-                _make_worker_application, playback, new_via(), Counts.shared(), site, audience, owner
-            )
-            _supervise(make_application, settings, workers, listener)
+            _supervise(shared, settings, workers, listener)
 
 
-def _supervise(
-    make_application: Callable[[Settings], App], settings: Settings, count: int, listener: socket.socket
-) -> None:
+def _supervise(shared: _SharedState, settings: Settings, count: int, listener: socket.socket) -> None:
     """Keep this many workers running until a signal comes, and then wait for them to finish their calls."""
     stop_signals: list[int] = []
     for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), lambda number, _: stop_signals.append(number))
-    watcher, workers = Watcher(settings), list[_WorkerProcess]()
+    watcher, workers = Watcher(settings, accept=_check_usable), list[_WorkerProcess]()
     try:
         while not stop_signals:
             # A new worker gets the last good settings, since the file may be broken just when it starts.
-            make_current = partial(make_application, watcher.current())
+            settings = watcher.current()
             workers = [worker for worker in workers if worker.check()]
             while len(workers) < count:
-                workers.append(_WorkerProcess(make_current, listener))
+                workers.append(_WorkerProcess(shared, settings, listener))
             time.sleep(_CHECK_S)
     finally:
         for worker in workers:
             worker.pipe.close()
+        deadline = time.monotonic() + _STOP_TIMEOUT_S
         for worker in workers:
-            worker.process.join()
+            worker.process.join(max(0, deadline - time.monotonic()))
+            worker.kill()
+
+
+def _check_usable(settings: Settings) -> Settings:
+    """Raise `SettingsError` for settings that load, but with which every new worker would fail as it starts."""
+    return GatewayConfig(settings).settings
 
 
 class _WorkerProcess:
     """One of several gateway processes. It stops when `pipe` closes, as it also does if its parent is killed."""
 
-    def __init__(self, make_application: Callable[[], App], listener: socket.socket) -> None:
+    def __init__(self, shared: _SharedState, settings: Settings, listener: socket.socket) -> None:
         context = multiprocessing.get_context("spawn")
         workers_end, self.pipe = context.Pipe(duplex=False)
         self._silent_checks = context.RawValue("i", 0)
         self.process = context.Process(
-            target=_run_worker, args=(make_application, listener, workers_end, self._silent_checks)
+            target=_run_worker, args=(shared, settings, listener, workers_end, self._silent_checks)
         )
         with workers_end:
             self.process.start()
@@ -148,14 +165,18 @@ class _WorkerProcess:
         self._silent_checks.value += 1
         if self.process.is_alive() and self._silent_checks.value <= _MOST_SILENT_CHECKS:
             return True
+        self.kill()
+        log.warning("Worker %s ended with status %s, and another starts.", self.process.pid, self.process.exitcode)
+        return False
+
+    def kill(self) -> None:
         self.process.kill()
         self.process.join()
         self.pipe.close()
-        return False
 
 
 def _run_worker(
-    make_application: Callable[[], App], listener: socket.socket, pipe: "Connection", silent_checks: Any
+    shared: _SharedState, settings: Settings, listener: socket.socket, pipe: "Connection", silent_checks: Any
 ) -> None:
     def follow_parent() -> None:
         with contextlib.suppress(OSError):  # On Windows, a closed pipe raises.
@@ -169,28 +190,10 @@ def _run_worker(
     reuse_memory()
     threading.Thread(target=follow_parent, daemon=True).start()
     with contextlib.suppress(KeyboardInterrupt):
-        uvicorn.Server(make_server_config(make_application())).run([listener])
-
-
-def _make_worker_application(
-    playback: "PlaybackOptions | None",
-    via: str,
-    counts: Counts,
-    site: SiteAddress,
-    audience: Audience,
-    owner: OwnerToken | None,
-    settings: Settings,
-) -> Application:
-    player = playback.load_player(settings) if playback else None
-    application = _make_application(settings, player, via, counts, site, Access(settings, audience, owner))
-    application.reread_settings()
-    return application
-
-
-def _make_application(
-    settings: Settings, player: "Player | None", via: str, counts: Counts, site: SiteAddress, access: Access
-) -> Application:
-    return Application(settings, via=via, player=player, site=ProxiedSite(settings, site), access=access, counts=counts)
+        player = shared.playback.load_player(settings) if shared.playback else None
+        application = shared.make_application(settings, player)
+        application.reread_settings()
+        uvicorn.Server(make_server_config(application)).run([listener])
 
 
 def _warn_of_loops(settings: Settings, port: int) -> None:

@@ -10,7 +10,7 @@ from playhead.fixtures.suite.via import Via
 from playhead.gateway import Gateway
 from playhead.progress import Progress
 from playhead.server.app import Application
-from playhead.server.threaded import serve_in_thread
+from playhead.server.listen import serve_in_thread
 from playhead.settings.environment import pointed_at, variables_set
 from playhead.store.store import Store
 
@@ -54,10 +54,10 @@ def run_suite(
 
 def via_of(target: str | None) -> Via | None:
     """`module:function`, with the means to serve its calls."""
-    return None if target is None else Via(target, _served)
+    return None if target is None else Via(target, _serve)
 
 
 @contextlib.contextmanager
-def _served(gateway: Gateway) -> Iterator[None]:
+def _serve(gateway: Gateway) -> Iterator[None]:
     with serve_in_thread(Application(gateway.settings, gateway=gateway)) as url, variables_set(pointed_at(url)):
         yield

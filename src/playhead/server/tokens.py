@@ -56,7 +56,7 @@ class Tokens:
         self._fresh_until = 0.0
 
     def are_required(self) -> bool:
-        """Takes up any change. Once the file has been there they are, even if it is emptied, damaged or removed."""
+        """Read any change to the file. Tokens are required once it has existed, even if it is then damaged or gone."""
         if (now := time.perf_counter()) < self._fresh_until:
             return self._required
         self._fresh_until = now + FRESH_S
@@ -85,23 +85,23 @@ class Tokens:
         return file.tokens
 
     def create(self, name: str, role: Role) -> str:
-        """Gives the token itself, which is kept nowhere."""
+        """Make a token and return its secret, of which only a hash is kept."""
         if not re.fullmatch(r"[\w.@-]{1,64}", name):
             raise PlayheadError("A token's name has up to 64 letters, digits, '.', '@', '-' and '_'. Choose another.")
         secret = _new_secret()
-        with self._changing() as tokens:
+        with self._edit() as tokens:
             if name in tokens:
                 raise PlayheadError(f"A token is named {name!r} already. Revoke it first, or choose another name.")
             tokens[name] = Token(name=name, role=role, created_at=datetime.now(UTC), sha256=_hash(secret))
         return secret
 
     def revoke(self, name: str) -> None:
-        with self._changing() as tokens:
+        with self._edit() as tokens:
             if tokens.pop(name, None) is None:
                 raise PlayheadError(f"No token is named {name[:64]!r}. {did_you_mean(name, tokens)}")
 
     @contextlib.contextmanager
-    def _changing(self) -> Iterator[dict[str, Token]]:
+    def _edit(self) -> Iterator[dict[str, Token]]:
         if self._settings.server.tokens_file is None:
             prepare(self._settings)
         with (

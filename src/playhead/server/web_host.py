@@ -5,67 +5,38 @@ import contextlib
 import hmac
 import socket
 import sys
-import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-import uvicorn
-
-from playhead.server.asgi import PASS_HEADER
-from playhead.server.listen import make_server_config
+from playhead.server.asgi import PASS_HEADER, App, Message, Receive, Send, run_lifespan
+from playhead.server.listen import serve_in_thread
 from playhead.settings.watch import Watcher
-
-if TYPE_CHECKING:
-    from playhead.server.asgi import App, Message, Receive, Send
-    from playhead.store.store import Store
+from playhead.store.store import Store
 
 _SWITCH_INTERVAL_S = 0.0005
 
 
 @contextlib.contextmanager
-def host_site(store: "Store", descriptor: int, password: str) -> Iterator[None]:
+def host_site(store: Store, descriptor: int, password: str) -> Iterator[None]:
     """Serve the pages and the JSON API, to those who give the password, on a thread of their own."""
     # SQLite lets go of the interpreter lock at each row, and would wait 5 ms for it beside any busy thread.
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     with socket.socket(fileno=descriptor) as listener, contextlib.ExitStack() as closing:
         listener.set_inheritable(False)
-        config = make_server_config(_GuardedSite(store, password, closing))
-        config.lifespan = "off"
-        server = _QuietServer(config)
-        serving = threading.Thread(target=server.run_on, args=(listener,))
-        serving.start()
-        try:
+        with serve_in_thread(_GuardedSite(store, password, closing), listener, is_inherited=True):
             yield
-        finally:
-            server.stop.set()
-            serving.join()
-
-
-class _QuietServer(uvicorn.Server):
-    """A server that sleeps until it is stopped, where uvicorn's own wakes ten times a second."""
-
-    def __init__(self, config: uvicorn.Config) -> None:
-        super().__init__(config)
-        self.stop = threading.Event()
-
-    def run_on(self, listener: socket.socket) -> None:
-        # Windows' usual loop would claim the socket for good, and a later indexer could not serve it.
-        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-            runner.run(self.serve([listener]))
-
-    async def main_loop(self) -> None:
-        await asyncio.to_thread(self.stop.wait)
 
 
 class _GuardedSite:
     """An ASGI application that checks the password, and loads the site at its first request."""
 
-    def __init__(self, store: "Store", password: str, closing: contextlib.ExitStack) -> None:
+    def __init__(self, store: Store, password: str, closing: contextlib.ExitStack) -> None:
         self._store, self._password, self._closing = store, password.encode(), closing
         self._watcher = Watcher(store.settings)
         self._loading: asyncio.Future[App] | None = None
 
-    async def __call__(self, scope: "Message", receive: "Receive", send: "Send") -> None:
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await run_lifespan(receive, send)
         if not hmac.compare_digest(dict(scope["headers"]).get(PASS_HEADER.encode(), b""), self._password):
             await send({"type": "http.response.start", "status": 403})
             return await send({"type": "http.response.body"})
@@ -73,7 +44,7 @@ class _GuardedSite:
         app = await asyncio.shield(self._loading)
         return await app(scope, receive, send)
 
-    def _load(self) -> "App":
+    def _load(self) -> App:
         from playhead.web.app import create_app
 
         app = create_app(self._watcher.current(), store=self._store)
