@@ -31,7 +31,6 @@ class _GuardedSite:
 
     def __init__(self, store: Store, password: str, closing: contextlib.ExitStack) -> None:
         self._store, self._password, self._closing = store, password.encode(), closing
-        self._watcher = Watcher(store.settings)
         self._loading: asyncio.Future[App] | None = None
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
@@ -47,6 +46,6 @@ class _GuardedSite:
     def _load(self) -> App:
         from playhead.web.app import create_app
 
-        app = create_app(self._watcher.current(), store=self._store)
+        app = create_app(Watcher(self._store.settings).reread(), store=self._store)
         self._closing.callback(app.state.site.close)
         return app
