@@ -59,11 +59,11 @@ def show(
     from playhead.cli.views.prices import offer_details
     from playhead.filters.times import parse_period
     from playhead.pricing import book_of
-    from playhead.pricing.offers import offers_of
+    from playhead.pricing.offers import find_offers
 
     now = datetime.now(UTC)
     moment = parse_period(at, now)[0] if at else now
-    offers = offers_of(book_of(load_shared_settings(config)), model, provider, moment)
+    offers = find_offers(book_of(load_shared_settings(config)), model, provider, moment)
     if as_json:
         write_json(offers[0].to_dict() | {"others": [offer.to_dict() for offer in offers[1:]]})
     else:

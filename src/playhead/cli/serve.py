@@ -144,9 +144,9 @@ def _write_address(server: "Listening") -> None:
 
 def make_link(server: "Listening", page: str = "/") -> str:
     """Return a link to a page. It holds a sign-in token only on a terminal, since other output may reach a log."""
-    from playhead.settings.validation import browsable
+    from playhead.settings.validation import to_browser_url
 
-    link = browsable(server.url) + page
+    link = to_browser_url(server.url) + page
     if server.owner is None:
         return link
     if sys.stderr.isatty():

@@ -11,7 +11,7 @@ import msgspec
 
 from playhead.conversation import Conversation, Part, Reasoning, Refusal, Text, ToolCall
 from playhead.errors import parse_decode_error
-from playhead.evaluators.definition import Definition, make_score, unknown
+from playhead.evaluators.definition import Definition, make_score, unknown_score
 from playhead.evaluators.values import identity, includes
 from playhead.record import Score
 from playhead.text import normalize
@@ -67,7 +67,9 @@ class Timeouts:
         """The unknown score to give while the evaluator is paused, or None if it may run."""
         times = self._times.get(definition.version)
         if times and len(times) >= _MAX_TIMEOUTS and time.monotonic() - times[-1] < _PAUSE_S:
-            return unknown(definition, f"Not run: it timed out {_MAX_TIMEOUTS} times, and is paused for {_PAUSE_S} s.")
+            return unknown_score(
+                definition, f"Not run: it timed out {_MAX_TIMEOUTS} times, and is paused for {_PAUSE_S} s."
+            )
         return None
 
     def record_timeout(self, definition: Definition) -> Score:
@@ -75,7 +77,7 @@ class Timeouts:
         now = time.monotonic()
         since = now - _PAUSE_S - _MAX_TIMEOUTS * definition.timeout_s
         self._times[definition.version] = [*(at for at in self._times.get(definition.version, ()) if at > since), now]
-        return unknown(definition, f"Timed out after {definition.timeout_s:g} s.")
+        return unknown_score(definition, f"Timed out after {definition.timeout_s:g} s.")
 
 
 _timeouts = Timeouts()
@@ -90,9 +92,9 @@ def quick_score(definition: Definition, parsed: ParsedCall) -> Score:
     except TimeoutError:
         return _timeouts.record_timeout(definition)
     except Exception as error:
-        return unknown(definition, f"Could not be checked: {error}")
+        return unknown_score(definition, f"Could not be checked: {error}")
     if met is None:
-        return unknown(definition, found)
+        return unknown_score(definition, found)
     if met != definition.negate:
         return Score(name=definition.name, version=definition.version, score=1.0, passed=True)
     return make_score(definition, float(met), found)

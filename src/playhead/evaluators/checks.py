@@ -7,8 +7,7 @@ from typing import Any, get_args
 import msgspec
 
 from playhead.errors import PlayheadError, did_you_mean
-from playhead.evaluators.definition import Definition, define, definitions_of
-from playhead.evaluators.functions import source_file
+from playhead.evaluators.definition import Definition, define, definitions_of, source_file
 from playhead.settings import Settings
 from playhead.settings.evaluators import EvaluatorSettings, EvaluatorType
 from playhead.settings.validation import convert

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +16,7 @@ from playhead.filters import parse_filter
 from playhead.record import PENDING, Evaluation, Score
 from playhead.settings import Settings
 from playhead.settings.evaluators import EvaluatorSettings, EvaluatorType
-from playhead.settings.schema import parse_model
+from playhead.settings.schema import expand_home, parse_model
 from playhead.wire import APIS
 from playhead.wire.json_values import clean, unescape_json
 from playhead.wire.parse import ParsedCall, read_answer_text
@@ -105,6 +106,17 @@ def define(entry: EvaluatorSettings, settings: Settings, where: str) -> Definiti
     return msgspec.convert(fields | completed, Definition)
 
 
+def source_file(function: str, root: Path) -> Path | None:
+    """The file behind `module:function` or `file.py:function`, found without running any of it."""
+    module = function.rpartition(":")[0]
+    if module.endswith(".py"):
+        files = [root / expand_home(module)]
+    else:
+        path = module.replace(".", "/")
+        files = [Path(folder, path + end) for folder in (str(root), *sys.path) for end in ("/__init__.py", ".py")]
+    return next((file for file in files if file.is_file()), None)
+
+
 def short_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:12]
 
@@ -126,10 +138,12 @@ def _load_schema(schema: dict[str, Any] | str, settings: Settings, where: str) -
 
 def applies(definition: Definition, parsed: ParsedCall, *, sampled: bool = True) -> bool:
     """Whether the call is one to score. A failed call never is: an outage is not a bad answer."""
-    return bool(applying([definition], parsed, sampled=sampled))
+    return bool(select_applicable([definition], parsed, sampled=sampled))
 
 
-def applying(definitions: Iterable[Definition], parsed: ParsedCall, *, sampled: bool = True) -> list[Definition]:
+def select_applicable(
+    definitions: Iterable[Definition], parsed: ParsedCall, *, sampled: bool = True
+) -> list[Definition]:
     """The evaluators that should score this call."""
     record = parsed.record
     if record.outcome != "ok" or record.kind == "internal" or APIS[record.api].is_embedding:
@@ -170,7 +184,7 @@ def is_passing(definition: Definition, score: float) -> bool:
     return (value >= definition.threshold) != definition.negate
 
 
-def unknown(definition: Definition, reason: str) -> Score:
+def unknown_score(definition: Definition, reason: str) -> Score:
     """The score of an evaluator that could not decide. A reason that equals the code for pending is quoted."""
     score = Score(name=definition.name, version=definition.version, reason=_shorten(reason))
     return msgspec.structs.replace(score, reason=f"It said {PENDING!r}.") if score.is_pending else score

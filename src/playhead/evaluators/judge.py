@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from playhead.conversation import Answer, Media, Other, Part, Refusal, Text, ToolCall, ToolResult
-from playhead.evaluators.definition import READY_RUBRICS, Definition, make_score, short_hash, unknown
+from playhead.evaluators.definition import READY_RUBRICS, Definition, make_score, short_hash, unknown_score
 from playhead.record import Score
 from playhead.wire.json_values import as_name, as_object, dump, parse
 from playhead.wire.parse import ParsedCall
@@ -88,14 +88,14 @@ def judge_request(definition: Definition, parsed: ParsedCall) -> tuple[str | Non
 def judge_score(definition: Definition, answer: Answer) -> Score:
     """The score in a judge's answer, or an unknown one that says why there is none."""
     if answer.error:
-        return unknown(definition, f"The judge failed: {answer.error.message or answer.error.code}")
+        return unknown_score(definition, f"The judge failed: {answer.error.message or answer.error.code}")
     text = answer.text[:_LONGEST_VERDICT].strip()
     verdict = as_object(parse(text.strip("`").removeprefix("json")))
     # The rest of a verdict may quote a score that the graded answer gave itself.
     value = _parse_score(str(verdict["score"]) if "score" in verdict else text)
     if value is None:
         said = f"It said: {text}" if text else f"It said nothing (finish reason: {answer.finish_reason})."
-        return unknown(definition, f"The judge gave no single score from 0 to 1. {said}")
+        return unknown_score(definition, f"The judge gave no single score from 0 to 1. {said}")
     return make_score(definition, value, as_name(verdict.get("reason")) if verdict else text)
 
 

@@ -12,8 +12,7 @@ from typing import IO, cast
 import msgspec
 
 from playhead.evaluators.builtin import Timeouts
-from playhead.evaluators.definition import Definition, make_score, short_hash, unknown
-from playhead.evaluators.functions import source_file
+from playhead.evaluators.definition import Definition, make_score, short_hash, source_file, unknown_score
 from playhead.record import Score
 from playhead.wire.parse import ParsedCall
 
@@ -45,7 +44,7 @@ class PythonRunner:
                 return self._timeouts.record_timeout(definition)
             except (OSError, EOFError, ValueError, RecursionError) as error:
                 self.close()
-                return unknown(definition, f"{definition.function} did not finish: {error}")
+                return unknown_score(definition, f"{definition.function} did not finish: {error}")
 
     def close(self) -> None:
         """End the child. A call under way in another thread gives an unknown score."""
@@ -80,7 +79,7 @@ class _Child:
         self._next_line(_IMPORT_TIMEOUT_S)
         value, reason = msgspec.json.decode(self._next_line(definition.timeout_s), type=tuple[float | None, str | None])
         if value is None:
-            return unknown(definition, reason or "It gave no score.")
+            return unknown_score(definition, reason or "It gave no score.")
         return make_score(definition, value, reason)
 
     def end(self) -> None:

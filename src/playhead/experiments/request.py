@@ -17,7 +17,7 @@ from playhead.experiments.target import chosen_destination, is_in_place, origina
 from playhead.gateway import Call
 from playhead.prompts.registry import Registry
 from playhead.prompts.request_edits import replace_system, rerender
-from playhead.prompts.template import Template, inheriting, read_template
+from playhead.prompts.template import Template, inherit_front_matter, read_template
 from playhead.record import Api, Record
 from playhead.settings import Settings
 from playhead.store.capture_rules import CaptureRules
@@ -137,7 +137,7 @@ def _apply_template(
         request, prompt = _without_old_template(request, prompt, new)
     else:
         old = Registry(settings).by_hash(prompt.template_hash)
-        new = inheriting(new, old) if old and changes.inherits else new
+        new = inherit_front_matter(new, old) if old and changes.inherits else new
         try:
             request, prompt = rerender(request, prompt, old, new)
         except PromptError as error:

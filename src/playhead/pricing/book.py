@@ -18,7 +18,7 @@ from playhead.exchange import provider_names
 from playhead.files import save_file
 from playhead.json_output import plain
 from playhead.pricing.bundled import bundled_price, table_version
-from playhead.pricing.price import Price, Tier, model_key, undated
+from playhead.pricing.price import Price, Tier, model_key, strip_date
 from playhead.record import Cost, PriceRow
 from playhead.settings import ProviderSettings, Settings
 from playhead.settings.amounts import parse_day
@@ -132,7 +132,7 @@ class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         group = self.account(query.provider).group
         actuals = [(name, group, query.service_tier) for name in provider_names(query.provider)]
         for origin in ("settings", "imported"):
-            for model in (*models, *map(undated, models)):
+            for model in (*models, *map(strip_date, models)):
                 listed = self._by_model.get((origin, model), ())
                 if fitting := [each for actual in actuals for each in listed if _fits(each, actual, day)]:
                     return max(fitting, key=_rank)

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from playhead.json_output import plain
-from playhead.pricing.price import Price, Tier, undated
+from playhead.pricing.price import Price, Tier, strip_date
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
@@ -74,7 +74,7 @@ def _find_entry(name: str, base_url: str, model: str) -> tuple["Provider", "Mode
 def _find_model(entries: list["ModelInfo"], model: str) -> "ModelInfo | None":
     if len(model) > _LONGEST_NAME:
         return None
-    names = dict.fromkeys([model, undated(model)])
+    names = dict.fromkeys([model, strip_date(model)])
     return next((entry for name in names for entry in entries if entry.is_match(name) and _is_same(entry, name)), None)
 
 

@@ -62,7 +62,7 @@ def price_call(
     terms = pinned if pinned and pinned.pricing_snapshot_id else None
     if not _was_served(parsed):
         return record.usage, Cost(pricing_snapshot_id=terms.pricing_snapshot_id if terms else book.id)
-    usage, given = completed_usage(conversation, answer), answer.usage
+    usage, given = complete_usage(conversation, answer), answer.usage
     # Text that was not kept cannot be measured.
     if given.input_tokens is None and lacks(exchange.source, PROMPT, REQUEST_BODY):
         usage = replace(usage, input_tokens=None)
@@ -176,7 +176,7 @@ def estimate_input(conversation: Conversation) -> int:
     return ceil(messages + tools)
 
 
-def completed_usage(conversation: Conversation, answer: Answer) -> Usage:
+def complete_usage(conversation: Conversation, answer: Answer) -> Usage:
     """The provider's counts, with estimates for those that are missing or that stopped before the answer did."""
     usage = answer.usage
     if not usage.estimated:

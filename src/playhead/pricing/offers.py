@@ -21,7 +21,7 @@ class Offer(NamedTuple):
         return self.price.to_dict() | {"multiplier": self.account.multiplier, "applies_to": self.providers}
 
 
-def offers_of(book: PriceBook, model: str, provider: str | None, at: datetime) -> list[Offer]:
+def find_offers(book: PriceBook, model: str, provider: str | None, at: datetime) -> list[Offer]:
     """A model's prices, the user's own first. If no configured provider has it, those of any provider that does."""
     prefix, _, rest = model.partition("/")
     if provider is None and rest and prefix in book.accounts:

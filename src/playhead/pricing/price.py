@@ -54,6 +54,6 @@ def model_key(name: str) -> str:
     return name.strip().lower().removeprefix("models/")
 
 
-def undated(key: str) -> str:
+def strip_date(key: str) -> str:
     """A model's name without its date: `big` for `big-2026-11-02`."""
     return _DATE.sub("", key)

@@ -13,7 +13,14 @@ from typing import Literal
 
 from playhead.errors import PromptError, did_you_mean
 from playhead.prompts.archive import Archive, PromptVersion
-from playhead.prompts.template import HASH_PREFIX, Template, inheriting, parse_template, read_template, short_hash
+from playhead.prompts.template import (
+    HASH_PREFIX,
+    Template,
+    inherit_front_matter,
+    parse_template,
+    read_template,
+    short_hash,
+)
 from playhead.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -105,7 +112,7 @@ class Registry:
         """The template that `override_prompts` has put in this prompt's place, if any."""
         template = _overrides.get().get(name)
         if template and (base := self._current_or_none(name)):
-            return inheriting(template, base)
+            return inherit_front_matter(template, base)
         return template
 
     def current(self, name: str) -> Template | None:

@@ -93,7 +93,7 @@ def parse_template(name: str, text: str, *, is_typed: bool = False) -> Template:
     return _parse(name, text, place, is_typed=is_typed)
 
 
-def inheriting(template: Template, base: Template) -> Template:
+def inherit_front_matter(template: Template, base: Template) -> Template:
     """Give a template without front matter the model and parameters of `base`, and its label if the text is equal."""
     if _FENCE.match(template.text):
         return template

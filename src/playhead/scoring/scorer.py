@@ -8,7 +8,7 @@ from typing import Self
 
 from playhead.errors import PlayheadError
 from playhead.evaluators import Definition, applies, evaluation_of, quick_score
-from playhead.evaluators.definition import unknown
+from playhead.evaluators.definition import unknown_score
 from playhead.evaluators.judge import find_obstacle, judge_request, judge_score
 from playhead.evaluators.python import PythonRunner
 from playhead.exchange import JSON_HEADERS, JUDGED, Exchange, Labels, Origin
@@ -114,11 +114,13 @@ class Scorer:
                 return await self._ask_judge(definition, parsed, on_failure)
             return await self._run_function(definition, parsed)
         except PlayheadError as error:
-            return unknown(definition, str(error))
+            return unknown_score(definition, str(error))
         except TimeoutError:
-            return unknown(definition, f"The judge gave no answer in {definition.timeout_s:g} seconds (timeout_s).")
+            return unknown_score(
+                definition, f"The judge gave no answer in {definition.timeout_s:g} seconds (timeout_s)."
+            )
         except Exception as error:
-            return unknown(definition, f"The evaluator failed ({type(error).__name__}).")
+            return unknown_score(definition, f"The evaluator failed ({type(error).__name__}).")
 
     async def _run_function(self, definition: Definition, parsed: ParsedCall) -> Score:
         if definition.name not in self._runners:
@@ -128,7 +130,7 @@ class Scorer:
 
     async def _ask_judge(self, definition: Definition, parsed: ParsedCall, on_failure: _OnFailure) -> Score:
         if obstacle := find_obstacle(definition, parsed):
-            return unknown(definition, obstacle)
+            return unknown_score(definition, obstacle)
         model, body = judge_request(definition, parsed)
         call, retried = judge_call(definition.name, model, body, parsed.record, self._gateway.settings), 0
         async with self._slots.setdefault(definition.name, asyncio.Semaphore(PARALLEL_CALLS)):

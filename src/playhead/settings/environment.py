@@ -23,7 +23,7 @@ from playhead.settings.providers import (
     is_same_url,
     upstream_of,
 )
-from playhead.settings.schema import ProviderSettings, Settings, expanded
+from playhead.settings.schema import ProviderSettings, Settings, expand_home
 from playhead.settings.validation import convert
 from playhead.settings.watch import stamp_of
 
@@ -157,7 +157,7 @@ def anthropic_profiles() -> list[AnthropicProfile]:
     if upstream_of("ANTHROPIC_BASE_URL"):
         return []
     usual = Path(os.environ.get("APPDATA", ""), "Anthropic") if sys.platform == "win32" else "~/.config/anthropic"
-    folder = expanded(os.environ.get("ANTHROPIC_CONFIG_DIR") or usual)
+    folder = expand_home(os.environ.get("ANTHROPIC_CONFIG_DIR") or usual)
     active = os.environ.get("ANTHROPIC_PROFILE")
     if not (active or os.environ.get("ANTHROPIC_FEDERATION_RULE_ID")):
         active = _read_or_empty(folder / "active_config").strip() or "default"
@@ -166,7 +166,7 @@ def anthropic_profiles() -> list[AnthropicProfile]:
         for path in sorted(folder.glob("configs/*.json")):
             with contextlib.suppress(msgspec.DecodeError):
                 file = msgspec.json.decode(_read_or_empty(path), type=_ProfileFile)
-                credentials = expanded(file.authentication.credentials_path or folder / "credentials" / path.name)
+                credentials = expand_home(file.authentication.credentials_path or folder / "credentials" / path.name)
                 is_federated = file.authentication.type == "oidc_federation"
                 profiles.append(
                     AnthropicProfile(path.stem, file.base_url, path.stem == active, is_federated, credentials)

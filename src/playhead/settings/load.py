@@ -14,7 +14,7 @@ import msgspec
 from playhead.errors import SettingsError, did_you_mean
 from playhead.files import decode_text
 from playhead.settings.providers import check_provider, with_built_ins
-from playhead.settings.schema import Settings, SettingsFile, StoreSettings, expanded
+from playhead.settings.schema import Settings, SettingsFile, StoreSettings, expand_home
 from playhead.settings.validation import convert, read_duration
 
 log = logging.getLogger("playhead")
@@ -37,7 +37,7 @@ _PATH_KEYS = ("path", "tokens_file", "function", "schema")
 def find_settings(config: str | os.PathLike[str] | None = None) -> Path | None:
     """The file named by `config`, else by PLAYHEAD_CONFIG, else the nearest in or above the working folder."""
     if named := config or os.environ.get("PLAYHEAD_CONFIG"):
-        path = expanded(named).absolute()
+        path = expand_home(named).absolute()
         return path / FILE_NAME if path.is_dir() else path
     return _nearest(FILE_NAME)
 

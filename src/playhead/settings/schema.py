@@ -272,7 +272,7 @@ class Settings(SettingsFile, frozen=True, kw_only=True):
     def resolve(self, path: str) -> Path:
         if "\0" in path:
             raise SettingsError(f"The path {path!r} holds a NUL character. Remove it.")
-        return self.root / expanded(path)
+        return self.root / expand_home(path)
 
 
 def parse_model(
@@ -287,7 +287,7 @@ def parse_model(
     return provider, model
 
 
-def expanded(path: str | os.PathLike[str]) -> Path:
+def expand_home(path: str | os.PathLike[str]) -> Path:
     """Expand `~` as a shell does: `~name` stays as it is if there is no such user, where pathlib would raise."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 

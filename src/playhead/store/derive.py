@@ -12,7 +12,7 @@ from playhead.conversation import Answer, Conversation
 from playhead.db.records import make_row
 from playhead.db.search import extract_reply_text
 from playhead.evaluators import evaluation_of, quick_score
-from playhead.evaluators.definition import applying, pending_score
+from playhead.evaluators.definition import pending_score, select_applicable
 from playhead.exchange import Exchange
 from playhead.pricing import price_call
 from playhead.record import Cost, Execution, Prompt, Record, Score
@@ -110,7 +110,7 @@ def _add_scores(exchange: Exchange, parsed: ParsedCall, snapshots: Snapshots, sl
         return record, ()
     scores, awaited = [], []
     try:
-        for definition in applying(snapshot.evaluators, parsed):
+        for definition in select_applicable(snapshot.evaluators, parsed):
             if not definition.slow:
                 scores.append(quick_score(definition, parsed))
             elif slow_scores and record.kind == "call":

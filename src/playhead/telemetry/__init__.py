@@ -10,9 +10,9 @@ STARTED_VARIABLE = "PLAYHEAD_SERVER_STARTED"
 
 def pages_url(public_url: str | None) -> str:
     """Return the base of links in alerts and spans: the setting, else this server, else the default address."""
-    from playhead.settings.validation import browsable
+    from playhead.settings.validation import to_browser_url
 
-    return (public_url or browsable(os.environ.get(URL_VARIABLE, "http://127.0.0.1:8642"))).rstrip("/")
+    return (public_url or to_browser_url(os.environ.get(URL_VARIABLE, "http://127.0.0.1:8642"))).rstrip("/")
 
 
 def can_use_protobuf() -> bool:
