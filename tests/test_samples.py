@@ -14,8 +14,7 @@ import playhead
 from playhead import record
 from playhead.db import schema
 from playhead.experiments import findings
-from playhead.fixtures import file_format
-from playhead.fixtures.cases import case
+from playhead.fixtures import case_notes, file_format
 from playhead.fixtures.sharing import anonymize, format
 from playhead.fleet.broker import decode_announcement
 from playhead.formats import jsonl_schema
@@ -178,7 +177,7 @@ FORMATS = {
     "tokens": (tokens.FORMAT, in_json("store/tokens.json", "format")),
     "aliases": (anonymize.SCHEMA_VERSION, in_json("store/aliases.json", "schema_version")),
     "fixture": (file_format.FIXTURE_VERSION, in_json("cases/*/*.json", "fixture_version")),
-    "case": (case.FORMAT_VERSION, case_version),
+    "case": (case_notes.FORMAT_VERSION, case_version),
     "shared fixture": (format.SHARE_VERSION, in_json("shared.json", "share_version")),
     "export": (jsonl_schema.VERSION, in_json("export.jsonl", "playhead_export")),
     "record": (record.SCHEMA_VERSION, lambda sample: in_json("expected.json", "records")(sample)[0]["schema_version"]),

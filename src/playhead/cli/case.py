@@ -55,7 +55,7 @@ def open_(
     config: Config = None,
 ) -> None:
     """Open a case from records, or add records or checks to an open one."""
-    from playhead.fixtures.cases.case import FILE_NAME
+    from playhead.fixtures.case_notes import FILE_NAME
     from playhead.fixtures.cases.open import open_case, split_name_and_ids
 
     with current_store(config) as store:
@@ -82,7 +82,7 @@ def open_(
 def ls(as_json: Json = False, config: Config = None) -> None:
     """List the cases, open ones first."""
     from playhead.cli.views.suite import cases_view
-    from playhead.fixtures.cases.case import list_cases
+    from playhead.fixtures.case_notes import list_cases
     from playhead.settings import load_settings
 
     cases = list_cases(load_settings(config))
@@ -98,7 +98,7 @@ def ls(as_json: Json = False, config: Config = None) -> None:
 def show(name: Name, as_json: Json = False, config: Config = None) -> None:
     """Show a case's note and its recorded calls. This needs no store and no key."""
     from playhead.cli.views.suite import case_view
-    from playhead.fixtures.cases.case import read_case
+    from playhead.fixtures.case_notes import read_case
     from playhead.settings import load_settings
 
     case = read_case(name, load_settings(config))

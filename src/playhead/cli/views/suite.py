@@ -11,7 +11,7 @@ from rich.text import Text
 
 from playhead.cli.views.diff import Item
 from playhead.cli.views.record import join_known
-from playhead.fixtures.cases.case import Case, load_fixtures
+from playhead.fixtures.case_notes import Case, load_fixtures
 from playhead.fixtures.cases.markdown import format_pass_count, list_expectations
 from playhead.fixtures.fixture import Fixture
 from playhead.fixtures.suite.results import FixtureResult, SuiteResult

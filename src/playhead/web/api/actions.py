@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, JsonValue
 from playhead.db.stats import Stats
 from playhead.experiments.replay import MAX_REPLAYS, replay
 from playhead.experiments.results import ReplayResult
-from playhead.fixtures.cases.case import new_folder
+from playhead.fixtures.case_notes import new_folder
 from playhead.fixtures.cases.open import OpenedCase, open_case
 from playhead.fixtures.promote import promote
 from playhead.fixtures.sharing.format import SharedFixture
