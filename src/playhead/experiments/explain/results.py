@@ -1,4 +1,4 @@
-"""What `explain` gives. It holds the ids of records, and none of their words but the prompt lines under suspicion."""
+"""What `explain` gives. It holds the ids of records, and none of their words but those under suspicion."""
 
 from datetime import datetime
 from decimal import Decimal
@@ -25,6 +25,48 @@ class Suspect(Cause, frozen=True, kw_only=True):
     """A difference that the trials neither confirmed nor ruled out, and the chance that it is at fault."""
 
     chance: float
+
+
+class Trigger(msgspec.Struct, frozen=True, kw_only=True):
+    """A passage that makes the request fail."""
+
+    text: str
+    """The passage, quoted exactly."""
+    where: str
+    """Where it stands, such as "one sentence in document 4 of the user's message"."""
+    record: str | None = None
+    """The id of the earlier step that brought the text in, where that is plain."""
+    kind: str = "sentence"
+    """What sort of passage it is."""
+    is_missing: bool = False
+    """Whether the fault is that the request lacks this passage, which passing calls have."""
+    filter: str | None = None
+    """The filter that lists the calls holding the passage, if it can be searched for."""
+    other_calls: int | None = None
+    """How many other calls of the last seven days that filter lists."""
+
+
+class NextStep(msgspec.Struct, frozen=True, kw_only=True):
+    """A command that makes the request pass, and how its very request fared in the trials."""
+
+    command: str
+    edits: tuple[tuple[str, str], ...]
+    """The old and the new text of each `--edit` in the command."""
+    passed: int
+    trials: int
+
+
+class Shrunk(msgspec.Struct, frozen=True, kw_only=True):
+    """The smallest request found that still fails. Sizes are the bytes of a request's body."""
+
+    record: str
+    """The id of a trial that sent it and failed."""
+    path: str
+    """The fixture that was written."""
+    size: int
+    original_size: int
+    failed: int
+    trials: int
 
 
 class Rate(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,14 +99,18 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     summary: str
     """The finding in one sentence."""
     causes: tuple[Cause, ...] = ()
+    triggers: tuple[Trigger, ...] = ()
+    """The passages at fault. With no change at fault as well, the verdict is `input`."""
     together: bool = False
-    """Whether the changes at fault act only together."""
+    """Whether the changes or passages at fault act only together."""
     improved: bool = False
     """Whether the change made the answers better."""
     confidence: float | None = None
     """The chance that the verdict and its causes are right, where the trials give one."""
     good_means: str = ""
     """What an answer had to do to pass."""
+    measures_quality: bool = True
+    """False if nothing said what a good answer is, so that a pass means only that the answer is well formed."""
     compared_with: str | None = None
     """Where the other recipe came from."""
     arms: tuple[Arm, ...] = ()
@@ -82,6 +128,9 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     note_codes: tuple[str, ...] = ()
     """A code for each note, in the same order. A finding from release 0.1 has none."""
     next_commands: tuple[str, ...] = ()
+    next_step: NextStep | None = None
+    """The tested way to make the request pass. Its command is also among `next_commands`."""
+    shrunk: Shrunk | None = None
     calls: int = 0
     """Every call that reached a provider, with judges and retries."""
     cost_usd: Decimal | None = None
