@@ -82,6 +82,27 @@ class ScenarioImpact(msgspec.Struct, frozen=True, kw_only=True):
     """The pairs whose score fell most, worst first."""
 
 
+class SliceImpact(msgspec.Struct, frozen=True, kw_only=True):
+    """A group of records inside a scenario that loses, whatever the scenario does as a whole."""
+
+    scenario: str
+    name: str
+    """What its records share, as filter terms, such as `request:legacy`."""
+    filter: str
+    """The run's filter narrowed to the slice, for `ls` or another `impact`."""
+    records: int
+    """How many were replayed under both recipes."""
+    matched: int
+    """How many records the filter matches."""
+    verdict: Verdict
+    """`worse` once fresh replays have confirmed the loss, and `inconclusive` if they could not settle it."""
+    reason: str
+    """Why that is the verdict, in one sentence."""
+    score_delta: Delta[float]
+    worst: tuple[Pair, ...] = ()
+    """The pairs whose score fell most, worst first."""
+
+
 class ImpactEstimate(msgspec.Struct, frozen=True, kw_only=True):
     """What is left of a run, within its caps. `calls` replays each record once; `most_calls` has every repeat too."""
 
@@ -113,6 +134,8 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
     change: str
     """What differs between the two recipes, in words."""
     scenarios: tuple[ScenarioImpact, ...]
+    slices: tuple[SliceImpact, ...] = ()
+    """The groups that lose inside scenarios that are not worse as a whole, the worst first."""
     measured_by: tuple[str, ...]
     """The evaluators that measured quality. Empty if none did."""
     margin: float
