@@ -14,7 +14,6 @@ from .errors import SettingsError as SettingsError
 from .errors import StoreError as StoreError
 from .experiments.diff import diff as diff
 from .experiments.explain.results import Explanation as Explanation
-from .experiments.explain.run import explain as explain
 from .experiments.findings import finding as finding
 from .experiments.findings import findings as findings
 from .experiments.impact.results import Impact as Impact
@@ -25,6 +24,7 @@ from .experiments.results import Comparison as Comparison
 from .experiments.results import Difference as Difference
 from .experiments.results import Estimate as Estimate
 from .experiments.results import ReplayResult as ReplayResult
+from .explainer import explain as explain
 from .fixtures.promote import Promotion as Promotion
 from .fixtures.promote import promote as promote
 from .fixtures.sharing.format import SharedFixture as SharedFixture

@@ -49,7 +49,7 @@ def test_show_gives_the_whole_recipe(project, recipe, monkeypatch, columns):
         "large in your settings",
         "effective 2020-01-01",
         "0.00 not_truncated@",
-        "1.00 non_empty@",
+        "passed non_empty@",
     ]:
         assert fact in header
     assert max(map(cell_len, header.splitlines())) <= columns

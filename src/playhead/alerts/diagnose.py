@@ -13,8 +13,8 @@ from playhead.db.filter_sql import HAS_FAILED, Condition, where_created_between,
 from playhead.db.rollups import SECOND_US
 from playhead.errors import PlayheadError, StoreError
 from playhead.experiments.explain.results import Explanation
-from playhead.experiments.explain.run import explain
 from playhead.experiments.findings import Findings
+from playhead.explainer import explain
 from playhead.filters import parse_filter
 from playhead.fixtures.sharing.public_names import ERROR_CODES
 from playhead.record import Record

@@ -227,7 +227,7 @@ def explain(
 ) -> None:
     """Find by experiment why an answer went bad: a prompt line, a parameter, the model, or chance."""
     from playhead.experiments.cost import SpendLimit
-    from playhead.experiments.explain.run import explain as run_explain
+    from playhead.explainer import explain as run_explain
 
     dollars = SpendLimit(max_cost=max_cost).max_cost
     with current_store(config) as store:

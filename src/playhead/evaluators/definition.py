@@ -3,8 +3,8 @@
 import hashlib
 import json
 import sys
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +82,16 @@ def definitions_of(settings: Settings) -> tuple[Definition, ...]:
     return tuple(named.values())
 
 
+def checks_only_form(score: Score) -> bool:
+    """Whether a score is a default evaluator's, which says that an answer is well formed and not that it is right."""
+    return score.version in _list_default_versions()
+
+
+def is_unmeasured(scores: Sequence[Score]) -> bool:
+    """Whether an answer passed, but only checks of its form. Its score of 1 must not be shown as a good one."""
+    return bool(scores) and all(score.passed and checks_only_form(score) for score in scores)
+
+
 def watched_files(settings: Settings) -> tuple[Path, ...]:
     """The files, besides the settings, whose edit changes a definition."""
     return tuple(settings.resolve(each.schema) for each in settings.evaluators or () if isinstance(each.schema, str))
@@ -97,10 +107,9 @@ def define(entry: EvaluatorSettings, settings: Settings, where: str) -> Definiti
     if entry.model is not None and entry.model not in settings.routes:
         advice = "A route's name also works."
         parse_model(entry.model, settings.providers, lambda why: SettingsError(f"{where}.model: {why} {advice}"))
-    versioned = {key: value for key, value in fields.items() if key not in _NOT_IN_VERSION}
     completed = {
         "name": entry.name or entry.type,
-        "version": short_hash(json.dumps(versioned, sort_keys=True).encode()),
+        "version": _hash_settings(fields),
         "timeout_s": entry.timeout_s or _SLOW_TIMEOUTS_S.get(entry.type, _QUICK_TIMEOUT_S),
     }
     return msgspec.convert(fields | completed, Definition)
@@ -119,6 +128,16 @@ def source_file(function: str, root: Path) -> Path | None:
 
 def short_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:12]
+
+
+def _hash_settings(fields: dict[str, Any]) -> str:
+    versioned = {key: value for key, value in fields.items() if key not in _NOT_IN_VERSION}
+    return short_hash(json.dumps(versioned, sort_keys=True).encode())
+
+
+@cache
+def _list_default_versions() -> frozenset[str]:
+    return frozenset(_hash_settings({"type": kind}) for kind in _DEFAULT_TYPES)
 
 
 def _load_schema(schema: dict[str, Any] | str, settings: Settings, where: str) -> dict[str, Any]:

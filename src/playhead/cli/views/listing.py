@@ -7,6 +7,7 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
+from playhead.evaluators.definition import is_unmeasured
 from playhead.record import Record
 from playhead.text import UNKNOWN, format_duration, format_money, format_time, one_line, short_id
 
@@ -60,7 +61,7 @@ def _route(record: Record) -> str | None:
 
 def _score(record: Record) -> str:
     """The mean score so far, followed by an ellipsis while a score is pending."""
-    mean = record.evaluation.reliability_score
+    mean = None if is_unmeasured(record.evaluation.scores) else record.evaluation.reliability_score
     is_pending = any(score.is_pending for score in record.evaluation.scores)
     return ("" if mean is None else f"{mean:.2f}") + ("…" if is_pending else "")
 

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from playhead.cli.views.conversation import Indented, as_json_text
 from playhead.conversation import Tool
+from playhead.evaluators.definition import checks_only_form, is_unmeasured
 from playhead.prompts.template import short_hash
 from playhead.record import Attempt, Cost, Evaluation, Execution, PriceOrigin, Prompt, Record, Score, Timing, Usage
 from playhead.text import format_duration, format_money, one_line, short_id
@@ -182,7 +183,9 @@ def _price(cost: Cost) -> Iterator[str]:
 
 def _scores(evaluation: Evaluation) -> Iterator[str]:
     """List the mean, then each score that is below 1 or has a reason, then the other scores on one line."""
-    if evaluation.reliability_score is not None and len(evaluation.scores) > 1:
+    if is_unmeasured(evaluation.scores):
+        yield "none: no evaluator measures the quality of this answer"
+    elif evaluation.reliability_score is not None and len(evaluation.scores) > 1:
         yield f"{evaluation.reliability_score:.2f} on average"
     passes = [score for score in evaluation.scores if score.score == 1 and not score.reason]
     for score in evaluation.scores:
@@ -190,8 +193,10 @@ def _scores(evaluation: Evaluation) -> Iterator[str]:
             value = "no score" if score.score is None else f"{score.score:.2f}"
             summary = join_known(value, _evaluator(score), "failed" if score.passed is False else None, by=" ")
             yield join_known(summary, score.reason, by=": ")
-    if passes:
-        yield f"1.00 {join_known(*map(_evaluator, passes))}"
+    if measured := [_evaluator(score) for score in passes if not checks_only_form(score)]:
+        yield f"1.00 {join_known(*measured)}"
+    if formal := [_evaluator(score) for score in passes if checks_only_form(score)]:
+        yield f"passed {join_known(*formal)}"
 
 
 def _evaluator(score: Score) -> str:

@@ -1,17 +1,18 @@
 """What `replay` shows to people."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 from rich.text import Text
 
 from playhead.cli.views.diff import answer_view, fraction, hints_view, left_out
 from playhead.cli.views.tables import FigureTable, line_table
+from playhead.evaluators.definition import is_unmeasured
 from playhead.experiments.comparison import ComparedRecord
 from playhead.experiments.results import Replay, ReplayResult
 from playhead.experiments.text_diff import json_changes, word_diff
 from playhead.fixtures.sharing.replay import SharedReplayResult
-from playhead.record import Record
+from playhead.record import Record, Score
 from playhead.store.store import Store
 from playhead.text import UNKNOWN, clipped, counted, format_duration, format_money, one_line, safe, short_id
 from playhead.wire.failures import describe_failure
@@ -35,12 +36,13 @@ def replay_view(result: ReplayResult, store: Store) -> Iterator[RenderableType]:
     by_interest = sorted(result.replays, key=_rank_by_interest, reverse=True)
     shown = {replay.id for replay in by_interest[:_MOST_ROWS]}
     rows = [
-        _row(store.get(replay.id), replay, replay.comparison.replayed_reliability_score)
+        _row(store.get(replay.id), replay, replay.comparison.replayed_reliability_score, replay.scores)
         for replay in result.replays
         if replay.id in shown
     ]
     yield Text()
-    table = [_row(original.record, None, by_interest[0].comparison.original_reliability_score), *rows]
+    original_score = by_interest[0].comparison.original_reliability_score
+    table = [_row(original.record, None, original_score, result.original_scores), *rows]
     titles = [title for title in table[0] if any(row[title].plain != UNKNOWN for row in table)]
     yield line_table(titles, [[row[title] for title in titles] for row in table])
     yield from left_out(summary.replays - len(rows), "replay")
@@ -67,11 +69,12 @@ def _replay_headline(result: ReplayResult, *, has_answer: bool) -> str:
         answer = "the same answer" if comparison.same_answer else "a different answer"
         flag = ", flagged as degraded" if summary.degraded else ", which does not pass" if summary.failed else ""
         return f"The replay of {original} gave {answer}{flag}."
+    is_unchecked = any(is_unmeasured(replay.scores) for replay in result.replays)
     facts = [
         f"{summary.exact_matches:,} the same as the original" if has_answer else "no recorded answer to compare",
         summary.distinct_answers > 1 and f"{summary.distinct_answers:,} distinct answers",
         summary.errors and f"{summary.errors:,} failed",
-        summary.failed > summary.errors and f"{summary.passed:,} passed",
+        summary.failed > summary.errors and f"{summary.passed:,} {'well formed' if is_unchecked else 'passed'}",
         (unscored := summary.replays - summary.passed - summary.failed) and f"{unscored:,} with no score",
         summary.degraded and f"{summary.degraded:,} degraded",
         summary.mean_similarity is not None and f"mean similarity {summary.mean_similarity:.2f}",
@@ -90,7 +93,7 @@ def _rank_by_interest(replay: Replay) -> tuple[bool, bool, float, int]:
     return bad, other_tools, unlikeness, comparison.levenshtein_distance or 0
 
 
-def _row(record: Record, replay: Replay | None, score: float | None) -> dict[str, Text]:
+def _row(record: Record, replay: Replay | None, score: float | None, scores: Sequence[Score]) -> dict[str, Text]:
     """Make the cells of a replay, or of the original record if `replay` is None."""
     comparison = replay.comparison if replay else None
     similarity = comparison.semantic_similarity_score if comparison else None
@@ -99,7 +102,7 @@ def _row(record: Record, replay: Replay | None, score: float | None) -> dict[str
     return {
         "ID": Text(short_id(record.id), "cyan"),
         "RESULT": _result(record, replay) if replay else Text("original", "dim"),
-        "SCORE": Text(fraction(score)),
+        "SCORE": Text(fraction(None if is_unmeasured(scores) else score)),
         "SIMILARITY": Text(fraction(similarity)),
         "LENGTH": Text(UNKNOWN if length is None else f"{length:+,}"),
         "TOOK": Text(format_duration(record.timing.latency_ms)),

@@ -2,8 +2,9 @@
 
 The *subject* is the record to explain. Its *recipe* is everything but the input that shaped its answer, and its
 *siblings* are other calls that were made with the old recipe. A *part* is one difference between the old and the new
-recipe. An *arm* is the set of parts that are new in a trial. *Drift* is a model that got worse with no such change.
+recipe, or one *passage* of the subject's input. An *arm* is the set of parts that are on in a trial: changes that are
+made, and passages that are as in the subject. A *trigger* is a passage at fault. *Drift* is a model that got worse.
 
-`run` starts an `Investigation`. `recipes` lists the parts, `search` chooses arms from the `posterior`, and `grading`
-passes or fails each answer. `state.judge` gives the verdict, and `report` puts it into words.
+`playhead.explainer` starts an `Investigation`. `recipes` and `passages` list the parts, `search` chooses arms from the
+`posterior`, and `grading` passes or fails each answer. `state.judge` gives the verdict, and `report` puts it in words.
 """

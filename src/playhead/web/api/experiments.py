@@ -11,7 +11,6 @@ from pydantic import BaseModel, Field
 
 from playhead.errors import PlayheadError, StoreError
 from playhead.experiments.explain.report import MOST_CALLS, USUAL_CALLS
-from playhead.experiments.explain.run import explain
 from playhead.experiments.findings import Finding, Findings
 from playhead.experiments.impact.report_html import impact_html
 from playhead.experiments.impact.report_markdown import impact_markdown
@@ -20,6 +19,7 @@ from playhead.experiments.impact.run import MAX_CALLS, impact
 from playhead.experiments.impact.run import estimate_impact as estimate_run
 from playhead.experiments.impact.sampling import NEWEST
 from playhead.experiments.stats import SAMPLE
+from playhead.explainer import explain
 from playhead.prompts.template import parse_template
 from playhead.settings import Settings
 from playhead.store.store import Store
