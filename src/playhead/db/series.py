@@ -1,7 +1,6 @@
 """Figures over time, read from the rollups."""
 
 import math
-import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -17,6 +16,7 @@ from playhead.db.rollups import DAY, HOUR, MINUTE, SECOND_US, Cells, RollupKey
 from playhead.db.stats import RollupTotals, Totals, add_totals
 from playhead.errors import PlayheadError
 from playhead.filters import Filter
+from playhead.filters.parse import format_term
 
 Aspect = Literal["prompt version", "model", "served model"]
 Split = Literal["scenario", "model", "version"]
@@ -129,7 +129,7 @@ def build_filter(members: Collection[RollupKey], others: Collection[RollupKey], 
 
 def _list_name_terms(key: RollupKey, by: Split) -> list[str]:
     names = {"prompt": key.prompt, "version": key.version} if by == "version" else {by: name_group(key, by)}
-    return [_format_term(field, name) for field, name in names.items() if name]
+    return [format_term(field, name) for field, name in names.items() if name]
 
 
 def _list_terms(key: RollupKey, by: Split) -> list[str]:
@@ -137,12 +137,7 @@ def _list_terms(key: RollupKey, by: Split) -> list[str]:
     naming = _list_name_terms(key, by)
     aliases = (key.requested_model, key.served_model) if by == "model" else ()
     anything = [f"{each.partition(':')[0]}:*" for each in naming]
-    return [*anything, *naming, *[_format_term(by, name) for name in aliases if name]]
-
-
-def _format_term(field: str, value: str) -> str:
-    quoted = value.replace('"', '""')
-    return f"{field}:{value}" if re.fullmatch(r"[\w./@:+-]+", value) else f'{field}:"{quoted}"'
+    return [*anything, *naming, *[format_term(by, name) for name in aliases if name]]
 
 
 class Window(NamedTuple):

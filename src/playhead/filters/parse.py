@@ -26,6 +26,7 @@ _DAY_ALONE = re.compile(r"[\d/.-]+|today|yesterday", re.IGNORECASE)
 _ANOTHER_TERM = re.compile(rf"\s(?:[{_DOUBLE_QUOTES}]|[a-z_]++[:<>]\S)", re.IGNORECASE)
 _NEGATION = re.compile("(?:not:)*", re.IGNORECASE)
 _WORD = re.compile(r"\S*")
+_PLAIN_VALUE = re.compile(r"[\w./@:+-]+")
 _SPACE = re.compile(r"\s*")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _NUMBER = re.compile(r"(\d{1,15}(?:\.\d*)?|\.\d+|[1-9]\d{0,2}(?:,\d{3}){1,4})(e-\d\d?)?")
@@ -112,6 +113,20 @@ def parse_filter(
     zone = UTC if named is None else parse_zone(named)
     terms = [_parse_term(token, now, zone) for token in _join_clocks(tokens) if token.name != "zone"]
     return Filter(_drop_punctuation(terms, long_words), named)
+
+
+def format_term(field: str | None, value: str, op: str = ":") -> str:
+    """Write one term, with the quotes that it needs. With no field, it is a search for text."""
+    quoted = '"' + value.replace('"', '""') + '"'
+    # Text always has quotes. A whole filter may be one argument, in which a bare word would join the label before it.
+    return f"{field}{op}{value if _PLAIN_VALUE.fullmatch(value) else quoted}" if field else quoted
+
+
+def format_filter(source: str | Sequence[str]) -> str:
+    """Write a filter, or the words of a command line, as one string that means the same and can take more terms."""
+    now = datetime.now(UTC)
+    tokens = _split(source) if isinstance(source, str) else (t for word in source for t in _split_argument(word, now))
+    return " ".join("not:" * each.negated + format_term(each.name, each.value, each.op) for each in tokens)
 
 
 def _split(source: str) -> Iterator[_Token]:
