@@ -14,7 +14,16 @@ HOLE = "\0"
 """Stands in a key for a value. Alone, it is the key of text that is all input."""
 
 _LINE = re.compile(r"\S(?:[^\n]*\S)?")
-_SENTENCE_END = re.compile(r"(?<=[^\W\d]{2}[.!?])\s+(?![a-z\s])|(?<=[。！？])\s*(?=\S)")
+_SENTENCE_END = re.compile(
+    r"""(?:[.!?؟۔।॥։።]["'”’»)*]*(?=\s)|[。！？][」』”）]*+(?![。！？])|[\u0e01-\u0e4e](?<!ๆ)(?=\s+[\u0e01-\u0e44]))(\s*)(?=\S)"""
+)
+_ABBREVIATION = re.compile(
+    r"(?:(?<![\w'’])(?:[^\W\d]|mrs?|ms|dr|prof|sr|sra|jr|st|vs|cf|fig|approx|incl|excl|dept|bzw|ca|nr|ggf)\."
+    r"|(?<!\w)(?:no|art|sec|vol|pp|max|min|jan|feb|aug|sept?|oct|nov|dec)\.(?=\s+\d)"
+    r"|(?<!\w)(?:etc|inc|ltd|co|corp|usw|\.\.)\.(?=\s+(?-i:[a-z]))|[\"'”’)](?=\s+(?-i:[a-z])))\s+\S\Z",
+    re.IGNORECASE,
+)
+"""What does not end a sentence, with the first character of the next word."""
 _LIST_NUMBER = re.compile(r"^\d{1,3}[.)]\s+")
 
 Span = tuple[int, int]
@@ -64,8 +73,11 @@ def split_sentences(text: str, *, line: int = 1, block: int = 0) -> Iterator[Sen
         lead, start, done = text[done : found.start()], 0, found.end()
         line += lead.count("\n")
         for gap in _SENTENCE_END.finditer(found[0]):
-            yield Sentence(lead, found[0][start : gap.start()], line, block)
-            lead, start = gap[0], gap.end()
+            end, after = gap.span(1)
+            is_number = end - start <= 4 and found[0][start : end - 1].isdigit()
+            if not (is_number or _ABBREVIATION.search(found[0], max(0, end - 7), after + 1)):
+                yield Sentence(lead, found[0][start:end], line, block)
+                lead, start = gap[1], after
         yield Sentence(lead, found[0][start:], line, block)
 
 
