@@ -67,7 +67,8 @@ _ASKING = re.compile(
     r"^(?:(?:please|so|and|but|now|also),? )?(?:how|what|when|where|which|who|why|(?:can|could|would|will|do|does|did"
     r"|is|are|am|should|may) (?:i|you|we|it|my|the|there|this)|tell|explain|summari[sz]e|write|list|give|show|find|help"
     r"|translate|describe|compare|calculate|classify|extract|draft|let me know|i (?:want|need|wonder|would like)"
-    r"|i'd like)\b|^please\b|ไหม|อะไร|เท่าไ|อย่างไร|กี่|หรือไม่|(?:[吗呢か]|ください|까|나요)\W*$|^请|多少|^(?:هل|كم|كيف|متى) |क्या|कितन",
+    r"|i'd like)\b|^please\b|ไหม|อะไร|เท่าไ|อย่างไร|กี่|หรือไม่"
+    r"|(?:[吗呢か]|ください|까|나요)\W*$|^请|多少|^(?:هل|كم|كيف|متى) |क्या|कितन",
     re.IGNORECASE,
 )
 _WORD = re.compile(r"\d+|[\u0e00-\u0eff\u3040-\u9fff]{2}|[^\W\d]{4,}")
