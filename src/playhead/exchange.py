@@ -135,7 +135,7 @@ class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     route: str | None = None
     asked: CallerRequest | None = None
     dropped: tuple[str, ...] = ()
-    """What could not be carried over between the caller's API and the provider's."""
+    """What could not be carried over to the provider's API, and the parameters that were adapted to the model."""
     prompt: PromptUse | None = None
     snapshot: str | None = None
     """Names the routes, prices and evaluators that were in force."""

@@ -65,7 +65,7 @@ class Execution(msgspec.Struct, frozen=True, kw_only=True):
     translated_from: Api | None = None
     """The caller's API, where the provider spoke another."""
     dropped: tuple[str, ...] = ()
-    """What that translation could not carry over."""
+    """What that translation could not carry over, and the parameters that were adapted to the model."""
     base_url: str = ""
     path: str = ""
 

@@ -266,8 +266,11 @@ def _route_hints(old: Record, new: Record, comparison: Comparison) -> Iterator[N
 
 def _translation_hints(old: Record, new: Record) -> Iterator[Note]:
     for which, record in (("new call", new), ("original", old)):
-        if dropped := record.execution.dropped:
-            yield Note("translation_dropped", f"Translating the {which} to {record.api} dropped: {', '.join(dropped)}.")
+        dropped, model = ", ".join(record.execution.dropped), record.execution.resolved_model
+        if dropped and (record.execution.translated_from or old.api != new.api):
+            yield Note("translation_dropped", f"Translating the {which} to {record.api} dropped: {dropped}.")
+        elif dropped:
+            yield Note("adapted", f"The {which} was adapted to what {model} accepts: {dropped}.")
 
 
 def _tool_hints(old: ComparedRecord, new: ComparedRecord, comparison: Comparison) -> Iterator[Note]:

@@ -23,7 +23,7 @@ from playhead.settings import Settings
 from playhead.store.capture_rules import CaptureRules
 from playhead.text import short_id
 from playhead.wire import APIS, Hazard
-from playhead.wire.apis.base import GAP, SYSTEM_ROLES
+from playhead.wire.apis.base import GAP, SYSTEM_ROLES, common_name
 from playhead.wire.editing import LocatedRequest, locate_request
 from playhead.wire.failures import REPLAY_ADVICE, forbids_replay
 from playhead.wire.json_values import clean, dump, parse_object, unescape_json
@@ -253,7 +253,14 @@ def plan_replay(
         route=route,
         prompt=request.prompt,
         key_header=exchange.key_header,
+        explicit_params=_list_explicit_params(changes.params),
+        has_new_model="model" in changes.params,
     )
+
+
+def _list_explicit_params(params: Mapping[str, Any]) -> frozenset[str]:
+    """The parameters that are given a value, each also under the name that is common to the APIs."""
+    return frozenset(each for name, value in params.items() if value is not None for each in (name, common_name(name)))
 
 
 def _drop_customer_billing(exchange: Exchange) -> Exchange:

@@ -43,6 +43,10 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     """The caller's own request, where this is no longer it."""
     key_header: str | None = None
     """Where the provider's own key goes when `headers` hold none."""
+    explicit_params: frozenset[str] = frozenset()
+    """The parameters that the user set for this call. Adapting it to a model may rename them, and no more."""
+    has_new_model: bool = False
+    """Whether `body` already names another model than the one that its parameters were chosen for."""
 
 
 class Caller:

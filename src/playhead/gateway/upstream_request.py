@@ -1,4 +1,4 @@
-"""Shape a call for one target: its model, path, headers and, if the provider speaks another, its API."""
+"""Shape a call for one target: its model, parameters, path, headers and, if the provider speaks another, its API."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -10,8 +10,10 @@ from playhead.gateway.call import Call, Target
 from playhead.gateway.headers import for_another_provider, for_provider
 from playhead.settings import ProviderSettings
 from playhead.wire import WireApi, choose_api
+from playhead.wire.apis.base import common_name
 from playhead.wire.json_values import Object, clean, dump, parse_object
 from playhead.wire.masking.credentials import is_credential_header
+from playhead.wire.model_rules import adapt_request
 from playhead.wire.translate.requests import translate_request
 from playhead.wire.translate.signatures import has_packed, without_packed
 
@@ -63,12 +65,24 @@ class LazyRequest:
         if not own:
             path = api.path_at(provider.base_url, request.path, provider.api_key_header)
             request = request._replace(path=path, headers=for_another_provider(request.headers))
-        plain = self.plain
+        call, plain = self.call, self.plain
+        is_generated, has_new_model = call.origin.kind == "internal", call.has_new_model
+        document = None
         if target.model and target.model != self.model:
             path, document = api.with_model(request.path, self._require_document(), target.model)
-            request, plain = request._replace(path=path), plain if document == self.document else dump(document)
-        if self.call.origin.kind == "internal":
-            plain = dump(api.fit_to_provider(parse_object(plain) or {}, provider, target.model or ""))
+            request, has_new_model = request._replace(path=path), True
+        if has_new_model or is_generated or call.explicit_params:
+            document, changes = adapt_request(
+                api,
+                document or self._require_document(),
+                provider,
+                target.model or self.model or "",
+                explicit=call.explicit_params,
+                only_explicit=not (has_new_model or is_generated),
+                is_new_host=not own,
+                is_generated=is_generated,
+            )
+            request, plain = request._replace(dropped=changes), plain if document == self.document else dump(document)
         if has_packed(plain):
             plain = without_packed(plain)
         if plain is self.plain:
@@ -84,8 +98,10 @@ class LazyRequest:
         path, _ = api.with_model(api.path_at(provider.base_url, key_header=provider.api_key_header), {}, model)
         keys = [pair for pair in request.headers if own and is_credential_header(pair[0])]
         headers = tuple((dict(keys) | {"content-type": "application/json"} | dict(translated.headers)).items())
-        body = dump(api.fit_to_provider(translated.body, provider, model))
-        return UpstreamRequest(request.target, api, path, headers, body, body, translated.dropped)
+        explicit = {common_name(name) for name in self.call.explicit_params}
+        document, changes = adapt_request(api, translated.body, provider, model, explicit=explicit, is_generated=True)
+        body = dump(document)
+        return UpstreamRequest(request.target, api, path, headers, body, body, translated.dropped + changes)
 
     def _require_document(self) -> Object:
         if self.document is None:

@@ -23,6 +23,12 @@ _PROVIDER_FAULT = re.compile(
     r'overloaded|server_error|api_error|timeout|unavailable|"internal"|internal_error|deadline_exceeded|unreadable_reply'
     r'|"code":"?5\d\d'
 )
+_REFUSAL = re.compile(
+    r"unsupported|not support|deprecated|unknown|unrecognized|unexpected|not (?:permitted|allowed)|cannot|invalid"
+    r"|must be|may only|should be|too large|range"
+)
+_BAD_PARAMETER = re.compile(r"(?:unsupported|unknown|unrecognized)[ _](?:parameter|value|request argument)")
+_TOO_LONG = re.compile(r"context[ _](?:length|window|limit|size)|prompt is too long")
 _FAILED_FINISHES = {
     **dict.fromkeys(("error", "network_error", "insufficient_system_resource", "abort"), 502),
     "pup_limited_disabled": 403,
@@ -128,6 +134,25 @@ def implied_status(error: ApiError) -> int:
 
 def _join_words(error: ApiError) -> str:
     return dump([error.code, error.message, error.value]).decode().lower()
+
+
+def find_refused_params(status: int | None, error: ApiError | None, params: Object) -> list[str]:
+    """The names in `params` that an error refuses. If it blames a parameter and names none, that is all of them."""
+    if status not in (400, 422) or error is None or _TOO_LONG.search(said := _join_words(error)):
+        return []
+    blamed = as_name(as_object(error.value).get("param"))
+    text = blamed or error.message or ""
+    # A name that is also an everyday word, such as `text` or `stop`, counts only where it is set apart.
+    named = [
+        name
+        for name in params
+        if re.search(
+            (r"\b{}\b" if "_" in name or len(name) > 7 else r"(?:^|['\"`]|: ){}\b").format(re.escape(name)), text
+        )
+    ]
+    if named and (blamed or _REFUSAL.search(text.lower())):
+        return named
+    return list(params) if not blamed and _BAD_PARAMETER.search(said) else []
 
 
 def forbids_replay(replay_class: ReplayClass | None) -> bool:

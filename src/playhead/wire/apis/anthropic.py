@@ -165,7 +165,7 @@ class AnthropicMessages(WireApi):
             tool_choice=_write_tool_choice(options),
             output_config={"format": {"type": "json_schema", "schema": schema}} if schema else None,
             temperature=losses.clamp("temperature", options.temperature, 0, 1),
-            top_p=_write_top_p(options, losses),
+            top_p=losses.clamp("top_p", options.top_p, 0, 1),
             top_k=options.top_k,
             stop_sequences=_write_stops(options, losses),
             thinking=budget and {"type": "enabled", "budget_tokens": budget},
@@ -347,14 +347,6 @@ def _locate_block(block: JsonNode) -> RequestPart:
 
 
 # Writing a request
-
-
-def _write_top_p(options: NeutralParams, losses: Losses) -> float | None:
-    # Current models refuse a request with both. A top_p of 1 does nothing, so that one can go.
-    if options.top_p == 1 and options.temperature is not None:
-        losses.drop("top_p 1, beside a temperature")
-        return None
-    return losses.clamp("top_p", options.top_p, 0, 1)
 
 
 def _write_stops(options: NeutralParams, losses: Losses) -> list[str]:

@@ -26,7 +26,7 @@ from playhead.conversation import (
 )
 from playhead.exchange import Headers
 from playhead.record import Api
-from playhead.settings import Family, ProviderSettings
+from playhead.settings import Family
 from playhead.wire.failures import UNFINISHED, find_finish_error, read_error
 from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, clean, dump, is_cut_short, parse
@@ -216,10 +216,6 @@ class WireApi(ABC):
         `like` is the same call's path at another provider. Its version and verb carry over, but not its deployment
         or query. `key_header` is the provider's `api_key_header`.
         """
-
-    def fit_to_provider(self, body: Object, provider: ProviderSettings, model: str) -> Object:
-        """A body that Playhead wrote, spelled the way that this provider obeys."""
-        return body
 
     def read_vectors(self, reply: bytes) -> list[Any]:
         """The embeddings in a reply."""

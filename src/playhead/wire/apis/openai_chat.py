@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
-from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Media, Message, Other, Part, Reasoning, Refusal, Text, ToolCall, ToolResult
-from playhead.settings import ProviderSettings
 from playhead.wire.apis.base import (
     NOT_UNDERSTOOD,
     Stop,
@@ -19,7 +17,6 @@ from playhead.wire.apis.base import (
     read_stop,
 )
 from playhead.wire.apis.openai_common import (
-    AZURE_KEY_HEADER,
     OpenAIApi,
     choose_effort,
     locate_parts,
@@ -72,8 +69,6 @@ _STOPS: dict[str, Stop] = {
     "function_call": "tool_calls",
     **dict.fromkeys(("content_filter", "sensitive", "safety", "recitation", "refusal"), "filtered"),
 }
-_OWN_HOSTS = (".openai.com", ".azure.com")
-_OWN_MODEL = re.compile(r"\b(gpt-|o)\d")
 _INLINE_REASONING = re.compile(r"\s*<(think|thought)>")
 
 _MAX_STOPS = 4
@@ -91,13 +86,6 @@ class OpenAIChat(OpenAIApi):
 
     def with_stream(self, path: str, body: Object) -> tuple[str, Object]:
         return path, body | {"stream": True, "stream_options": {"include_usage": True}}
-
-    def fit_to_provider(self, body: Object, provider: ProviderSettings, model: str) -> Object:
-        # OpenAI's reasoning models refuse `max_tokens`, while many compatible hosts ignore `max_completion_tokens`.
-        is_own_host = (urlsplit(provider.base_url).hostname or "").endswith(_OWN_HOSTS)
-        if is_own_host or provider.api_key_header == AZURE_KEY_HEADER or _OWN_MODEL.search(model):
-            return body
-        return {"max_tokens" if name == "max_completion_tokens" else name: value for name, value in body.items()}
 
     def write_request(self, request: NeutralRequest, losses: Losses) -> Object:
         options = request.options

@@ -162,9 +162,7 @@ def read_params(
     )
     read_own(params, options)
     if options.budget is not None:
-        budget = options.budget
-        levels = (level for level, most in (("none", 0), ("low", 4095), ("medium", 12287)) if budget <= most)
-        options.effort = options.effort or next(levels, "high")
+        options.effort = options.effort or choose_effort_level(options.budget)
     elif options.effort in _BUDGETS:
         options.budget = _BUDGETS[options.effort]
     elif options.effort:
@@ -172,6 +170,11 @@ def read_params(
         options.effort = None
     params.list_the_rest()
     return options
+
+
+def choose_effort_level(budget: int) -> str:
+    """The reasoning effort that is nearest to a number of tokens to think with."""
+    return next((level for level, most in (("none", 0), ("low", 4095), ("medium", 12287)) if budget <= most), "high")
 
 
 def _refuse_untranslatable(params: UnreadParams) -> None:
