@@ -96,9 +96,7 @@ def test_a_callers_own_request_and_its_plain_replay_are_untouched(project, provi
         ("m", SAMPLED, "claude-haiku-4-5", {"top_p": 0.5}, {"max_tokens": 200, "top_p": 0.5}),
     ],
 )
-def test_a_parameter_that_is_set_is_renamed_but_kept(
-    project, provider, recorded, params, model, given, expected
-):
+def test_a_parameter_that_is_set_is_renamed_but_kept(project, provider, recorded, params, model, given, expected):
     record(project, params, model=recorded)
 
     playhead.replay(model=model, set=given)
