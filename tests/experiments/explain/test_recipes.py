@@ -8,6 +8,8 @@ from msgspec.structs import replace
 import playhead
 from playhead.errors import ReplayRefused
 from playhead.experiments.explain.recipes.select import compare_recipes
+from playhead.wire import APIS
+from playhead.wire.translate.requests import translate_request
 
 from support import appraised, spooling
 from support.callers import ANTHROPIC, CHAT, CHAT_APIS, GEMINI, RESPONSES
@@ -262,7 +264,7 @@ def test_a_new_scenario_is_followed_in_every_api_but_not_into_another_applicatio
     for diff in (load(old[2].id).forward, load(new[2].id).backward):
         assert details(diff) == [
             "line 1 of the system prompt",
-            'the tool "lookup" (changed)',
+            'the description in the tool "lookup"',
             'the tool "refund" (removed)',
             'the tool "cancel" (added)',
             "temperature 0.2 → unset",
@@ -302,3 +304,186 @@ def test_a_distant_edit_is_found_in_a_sample_of_the_traffic(call):
     assert lines(backward) == ADDED
     assert 100 < len(forward.siblings) <= 200
     assert forward.siblings[-1] == ids[-2]
+
+
+@pytest.fixture
+def chat(project):
+    """A call with these messages and no system prompt, written as a chat and translated into the API."""
+    clock = itertools.count(1_790_000_000_000_000, 1_000_000)
+
+    def chat(messages, api=CHAT, **more):
+        body, path = {"model": "big", "messages": messages, **more}, "/chat/completions"
+        if api != CHAT:
+            body = translate_request(APIS[CHAT], path, body, APIS[api], "big").body
+        provider, path = {
+            CHAT: ("openai", path),
+            RESPONSES: ("openai", "/responses"),
+            ANTHROPIC: ("anthropic", "/v1/messages"),
+            GEMINI: ("gemini", "/v1beta/models/big:generateContent"),
+        }[api]
+        where = {"provider": provider, "base_url": project.upstream + "/v1" * (provider == "openai"), "path": path}
+        return spooling.exchange(body, api=api, started_us=next(clock), **where)
+
+    return chat
+
+
+def user(*lines):
+    return {"role": "user", "content": "\n".join(lines)}
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+def looked_up(n, result):
+    asked = {"id": f"call_{n}", "type": "function", "function": {"name": "search", "arguments": "{}"}}
+    step = {"role": "assistant", "content": None, "tool_calls": [asked]}
+    return [step, {"role": "tool", "tool_call_id": f"call_{n}", "content": result}]
+
+
+def ask(n):
+    return f"Question: Can I return order {n}?"
+
+
+def docs(n):
+    return f"<doc>{document(n)}</doc>\n<doc>{document(-n - 1)}</doc>"
+
+
+def read(api, body):
+    """The messages, with JSON parsed so that its spacing and order do not count."""
+
+    def parsed(part):
+        text = getattr(part, "text", None) or "".join(each.text for each in getattr(part, "parts", ()))
+        return json.loads(text) if text.startswith("{") else text
+
+    messages = APIS[api].read_request("", json.loads(body)).messages
+    return [(message.role, [parsed(part) for part in message.parts]) for message in messages]
+
+
+SHOT = [user("Can I return a lamp?"), assistant("Yes, within a month.")]
+TEMPLATES = {
+    "added": (lambda n, new: [user("Use the documents.", *[HARMFUL] * new, docs(n), ask(n))], ADDED),
+    "removed": (lambda n, new: [user(docs(n), *["Be exact."] * (not new), ask(n))], [("- Be exact.",)]),
+    "reworded": (
+        lambda n, new: [user(docs(n), ask(n), f"Limit: {90 if new else 30} days.")],
+        [("- Limit: 30 days.", "+ Limit: 90 days.")],
+    ),
+    "on the question's line": (lambda n, new: [user(docs(n), ask(n) + f" {HARMFUL}" * new)], ADDED),
+    "first": (lambda n, new: [user(*[HARMFUL] * new, document(n), ask(n))], ADDED),
+    "a few-shot answer": (
+        lambda n, new: [SHOT[0], assistant(HARMFUL) if new else SHOT[1], user(ask(n))],
+        [("- Yes, within a month.", f"+ {HARMFUL}")],
+    ),
+    "a new few-shot turn": (
+        lambda n, new: [*[user("Return a lamp."), assistant(HARMFUL)] * new, user(docs(n), ask(n))],
+        [("+ Return a lamp.",), *ADDED],
+    ),
+    "a result's wrapper": (
+        lambda n, new: [user(ask(n)), *looked_up(n, "Found this.\n" + f"{HARMFUL}\n" * new + document(n))],
+        ADDED,
+    ),
+    "a result's field": (
+        lambda n, new: [
+            user(ask(n)),
+            *looked_up(n, json.dumps({"hits": [document(n)]} | ({"note": HARMFUL} if new else {}))),
+        ],
+        ADDED,
+    ),
+}
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize("api", CHAT_APIS)
+@pytest.mark.parametrize(("template", "expected"), TEMPLATES.values(), ids=TEMPLATES)
+def test_an_edit_to_a_template_is_found_in_any_role_from_either_end(chat, api, template, expected):
+    ids = spooling.spool(*[chat(template(n, n >= 10), api) for n in range(20)])
+    for diff, n in ((load(ids[4]).forward, 4), (load(ids[15]).backward, 15)):
+        assert sorted(lines(diff)) == expected
+        for new, mix in ((False, frozenset()), (True, frozenset(range(len(expected))))):
+            assert read(api, diff.call(mix).body) == read(api, chat(template(n, new), api).request)
+        assert api != CHAT or set(diff.siblings) == set(ids[:10]) - {ids[n]}
+
+
+def turns(numbers):
+    return [each for n in numbers for each in (user(document(n)), assistant(document(-n - 1)))]
+
+
+NOT_EDITS = {
+    "a popular document": lambda n: [user(docs(n), *[HARMFUL] * (n > 8 and n % 4 != 1), ask(n))],
+    "a request sent again": lambda n: [user(docs(min(n, 20)), ask(min(n, 20)))],
+    "one long conversation": lambda n: [*turns(range(n)), user(document(n))],
+    "a last conversation": lambda n: [*turns(range(18, n)), user(docs(n + 99), document(n))],
+    "a sliding window": lambda n: [*turns(range(max(0, n - 6), n)), user(document(n))],
+    "history in one message": lambda n: [user("So far:", *map(document, range(n)), docs(n + 99), ask(n))],
+    "an agent's runs": lambda n: [
+        user(document(n // 10)),
+        *[each for step in range(n - n % 10, n) for each in looked_up(step, document(step + 99))],
+    ],
+    "each user's document": lambda n: [user(docs(n // 5), ask(n))],
+    "a daily date": lambda n: [user(f"Today is 2026-03-0{1 + n // 15}.", docs(n), ask(n))],
+    "another topic": lambda n: [user(docs(n), f"Cancel order {n}." if n < 15 else f"Track parcel {n}.")],
+    "another fixed question": lambda n: [user("It is late. Help me." if n < 15 else "It broke. Send another.")],
+}
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize("messages", NOT_EDITS.values(), ids=NOT_EDITS)
+def test_documents_questions_and_history_are_not_edits(chat, messages):
+    ids = spooling.spool(*[chat(messages(n)) for n in range(30)])
+    for subject in (ids[3], ids[-2]):
+        forward, backward = load(subject)
+        assert (lines(forward), backward and lines(backward), len(forward.siblings)) == ([], None, 29)
+
+
+@pytest.mark.slow
+def test_an_edit_is_found_in_an_agents_runs_and_through_a_rollout(chat):
+    def run(n, new):
+        steps = [each for step in range(3) for each in looked_up(10 * n + step, document(10 * n + step))]
+        return [chat([user("Look it up.", *[HARMFUL] * new, ask(n)), *steps[:end]]) for end in (0, 2, 4, 6)]
+
+    ids = spooling.spool(*[each for n in range(20) for each in run(n, n == 6 or n > 8)])
+    assert lines(load(ids[-1]).backward) == lines(load(ids[3]).forward) == ADDED
+
+
+@pytest.mark.slow
+def test_calls_from_before_there_was_a_system_prompt_are_not_lost(chat):
+    first = [{"role": "system", "content": HARMFUL}]
+    ids = spooling.spool(*[chat([*first * (n > 9), user("Use these.", docs(n), ask(n))]) for n in range(20)])
+    assert lines(load(ids[-1]).backward) == ADDED
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize("api", CHAT_APIS)
+def test_a_changed_tool_is_narrowed_to_what_changed_in_it(chat, api):
+    def refund(description, required, **properties):
+        schema = {"type": "object", "properties": properties, "required": required}
+        function = {"name": "refund", "description": description, "parameters": schema}
+        return chat([user("Where is it?")], api, tools=[{"type": "function", "function": function}])
+
+    def tool(body):
+        return APIS[api].read_request("", json.loads(body)).tools[0]
+
+    text, number = {"type": "string"}, {"type": "number", "description": "In dollars."}
+    old = refund("Pay back. Ask first.", ["sum"], sum=number, why=text | {"enum": ["late"]}, order=text)
+    new = refund(
+        f"Pay back. {HARMFUL} Ask first.",
+        ["sum", "why", "note"],
+        sum=number | {"description": "In cents."},
+        why=text | {"enum": ["late", "lost"]},
+        order={"type": "integer"},
+        note=text,
+    )
+    spooling.spool(old, new)
+    forward = load(old.id).forward
+    assert [(part.detail.removesuffix(' in the tool "refund"'), *part.lines) for part in forward.parts] == [
+        ("the description", f"+ {HARMFUL}"),
+        ('the description of the parameter "sum"', "- In dollars.", "+ In cents."),
+        ('the enum of the parameter "why"', '- why.enum: ["late"]', '+ why.enum: ["late","lost"]'),
+        ('the type of the parameter "order"', '- order.type: "string"', '+ order.type: "integer"'),
+        ('the parameter "note"', "- note.required: false", '+ note: {"type":"string"}', "+ note.required: true"),
+        ('whether the parameter "why" is required', "- why.required: false", "+ why.required: true"),
+    ]
+    assert tool(forward.call(frozenset(range(6))).body) == tool(new.request)
+    mixed = tool(forward.call(frozenset({0, 5})).body)
+    assert mixed.description == tool(new.request).description
+    assert mixed.parameters == tool(old.request).parameters | {"required": ["sum", "why"]}

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from rapidfuzz import fuzz
 
 from playhead.db.pruned import load_unbiased_test
+from playhead.experiments.explain.recipes.message_edits import MessageTemplates
 from playhead.experiments.explain.recipes.prompt_diff import HOLE
 from playhead.experiments.explain.recipes.recipe import Recipe, recipe_of
 from playhead.experiments.explain.recipes.variable_text import steady, with_inputs_marked, wording
@@ -99,14 +100,27 @@ def _related_calls(store: Store, subject: Record, own: list[Record], read: Calla
     for record in sorted(_around(store, subject), key=lambda record: abs(record.created_at - subject.created_at)):
         if record.scenario != subject.scenario and not record.prompt.name:
             scenarios[record.scenario].append(record)
-    ours = _common(map(read, [subject, *_evenly(own, _CALLS_PER_SCENARIO)]))
+    ours = [*map(read, [subject, *_evenly(own, _CALLS_PER_SCENARIO)])]
     return [
         record
         for theirs in list(scenarios.values())[:_MOST_SCENARIOS]
-        if not _always_coexisted(own, theirs)
-        and _are_alike(ours, _common(map(read, _evenly(theirs, _CALLS_PER_SCENARIO))))
+        if not _always_coexisted(own, theirs) and _are_related(ours, [*map(read, _evenly(theirs, _CALLS_PER_SCENARIO))])
         for record in theirs
     ]
+
+
+def _are_related(ours: Sequence[Recipe], theirs: Sequence[Recipe]) -> bool:
+    """Whether two scenarios have much the same instructions or, if one has none, the same template for the user."""
+    if any(recipe.system for recipe in ours) and any(recipe.system for recipe in theirs):
+        return _are_alike(_common(ours), _common(theirs))
+    one, two = (
+        set(side[0].fragments["user"]).intersection(*[each.fragments["user"] for each in side])
+        for side in (ours, theirs)
+    )
+    shared = len(one & two)
+    return (shared >= _CALLS_PER_SCENARIO and 100 * shared >= _ALIKE * min(len(one), len(two))) or _are_alike(
+        _common(ours), _common(theirs)
+    )
 
 
 def _common(recipes: Iterable[Recipe]) -> list[str]:
@@ -154,6 +168,11 @@ class RecipeHistory:
             recipes = [
                 replace(each, template=None, sentences=tuple(at)) for each, at in zip(recipes, marked, strict=True)
             ]
+        # A prompt file accounts for the edits to the messages that it makes.
+        sources = [source for source in own.fragments if source.startswith("tool") or not self.by_template]
+        self.templates = MessageTemplates([recipe.fragments for recipe in recipes], sources)
+        recipes = [replace(recipe, held=self.templates.held_by(recipe.fragments)) for recipe in recipes]
+        self.tasks = {recipe.record.id: recipe.task for recipe in recipes}
         by_id = {recipe.record.id: recipe for recipe in recipes}
         self.size, self.own = len(recipes), by_id[subject.id]
         self.against = by_id[against.id] if against else None
@@ -164,7 +183,8 @@ class RecipeHistory:
             self.varying_params -= _set_by_version(readable)
         self._groups: dict[Hashable, list[Recipe]] = defaultdict(list)
         for recipe in recipes:
-            self._groups[self._key(recipe)].append(recipe)
+            if recipe.held is not None:
+                self._groups[self._key(recipe)].append(recipe)
 
     def ids_under(self, recipe: Recipe) -> tuple[str, ...]:
         """The other good calls that were made in this way, oldest first. After pruning, a fair sample of them."""
@@ -221,7 +241,7 @@ class RecipeHistory:
         fixed = tuple(key for sentence in recipe.sentences if (key := sentence.key) != HOLE)
         tools = {name: tool for name, tool in recipe.tools.items() if name not in self.varying_tools}
         params = {name: value for name, value in recipe.params.items() if name not in self.varying_params}
-        return sections, fixed, _text(tools), _text(params), recipe.place
+        return sections, fixed, recipe.held, _text(tools), _text(params), recipe.place
 
 
 def _read(store: Store, subject: Record, against: Record | None) -> list[Recipe]:

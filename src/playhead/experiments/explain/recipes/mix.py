@@ -10,7 +10,9 @@ from msgspec.structs import replace
 
 from playhead.errors import Note, PromptError, ReplayRefused
 from playhead.exchange import Exchange, PromptUse
+from playhead.experiments.explain.rates import GradedAnswer
 from playhead.experiments.explain.recipes.history import RecipeHistory
+from playhead.experiments.explain.recipes.message_edits import MessageDiff, MessageEdit
 from playhead.experiments.explain.recipes.prompt_diff import (
     Alignment,
     Edit,
@@ -21,6 +23,8 @@ from playhead.experiments.explain.recipes.prompt_diff import (
     split_sentences,
 )
 from playhead.experiments.explain.recipes.recipe import Recipe, RecipeRoute
+from playhead.experiments.explain.recipes.siblings import select_similar
+from playhead.experiments.explain.recipes.tool_diff import ToolDiff, ToolEdit
 from playhead.experiments.explain.recipes.variable_text import FEW_CALLS
 from playhead.experiments.request import Changes, plan_replay
 from playhead.experiments.target import chosen_destination, original_destination
@@ -30,7 +34,8 @@ from playhead.prompts.request_edits import replace_system, rerender
 from playhead.prompts.template import PromptMessage, Template, parse_template
 from playhead.store.store import Store
 from playhead.text import short_id
-from playhead.wire.editing import LocatedRequest, Remove, ReplaceText, SetTool, locate_request
+from playhead.wire import APIS
+from playhead.wire.editing import LocatedRequest, Remove, ReplaceText, SetTool, SetValue, locate_request
 from playhead.wire.json_values import Object, dump
 
 Side = Literal["old", "new"]
@@ -116,11 +121,13 @@ def _sentences(template: Template) -> list[Sentence]:
 
 
 class _CoveredChange(NamedTuple):
-    """A part, and what it covers: rows of the prompt, or the name of a tool or parameter."""
+    """A part, and what it covers: rows of the prompt, an edit to another message, or a tool or parameter by name."""
 
     part: RecipeChange
     rows: Edit = ()
     name: str = ""
+    in_message: MessageEdit | None = None
+    in_tool: ToolEdit | None = None
 
 
 class RecipeDiff:
@@ -137,11 +144,14 @@ class RecipeDiff:
         self._store, self._force, self._own, self._theirs = store, force, history.own, theirs
         self._exchange = store.exchange(history.own.record.id)
         self._sources = {theirs.record.id} - {history.own.record.id}
+        self._tasks = history.tasks
         self._wording = self._compare_wording()
+        self._messages = self._compare_messages(history)
+        self._tools: dict[str, ToolDiff] = {}
         self._places = self._list_reachable()
-        self._differences = [*self._edits(), *self._options(history), *self._route()]
-        kinds = Counter(part.kind for part, _, _ in self._differences)
-        self.parts = tuple(replace(part, weight=part.weight / kinds[part.kind]) for part, _, _ in self._differences)
+        self._differences = [*self._edits(), *self._message_edits(), *self._options(history), *self._route()]
+        kinds = Counter(part.kind for part, *_ in self._differences)
+        self.parts = tuple(replace(part, weight=part.weight / kinds[part.kind]) for part, *_ in self._differences)
         old, new = self._old_first(history.own, theirs)
         self.siblings = history.ids_under(old) if old.place in self._places else ()
         self.later = history.ids_under(new) if self.parts else ()
@@ -162,9 +172,21 @@ class RecipeDiff:
         call = self._plan_call(exchange, None if place == self._own.place else place)
         return replace(call, origin=replace(call.origin, sources=tuple(sorted(self._sources)))) if in_body else call
 
+    def select_similar(self, grades: Sequence[GradedAnswer]) -> list[GradedAnswer]:
+        """Of these graded siblings, those that were set a task like the subject's."""
+        return select_similar(self._own.record.id, grades, self._tasks, self._calls_tools)
+
+    def asks_the_same(self, id: str) -> bool:
+        """Whether a record answers the subject's own question. Any that is not a sibling is a trial of the subject."""
+        return self._tasks.get(id, self._own.task) == self._own.task
+
     def sibling_call(self, id: str) -> Call:
         """A sibling exactly as it was, to its own provider and model."""
         return self._plan_call(self._store.exchange(id), None)
+
+    def _calls_tools(self, id: str) -> bool:
+        response = self._store.get(id).response
+        return bool(response and response.tool_calls)
 
     def _note(self, code: str, text: str) -> None:
         self.notes.append(Note(code, text))
@@ -183,6 +205,8 @@ class RecipeDiff:
 
     def _mix_request(self, taken: list[_CoveredChange]) -> LocatedRequest:
         own, theirs, request = self._own, self._theirs, self._request
+        if self._messages and (edits := [each.in_message for each in taken if each.in_message]):
+            request = self._messages.apply(edits)
         if self._wording and (rows := {row for each in taken for row in each.rows}):
             try:
                 request = self._wording.apply(request, rows)
@@ -190,9 +214,13 @@ class RecipeDiff:
                 raise ReplayRefused(str(error)) from None
         names = {each.name for each in taken if each.part.kind == "tools"}
         removed = [Remove(tool) for tool in request.tools if tool.name in names - theirs.tools.keys()]
-        request = request.apply(
-            [*removed, *(SetTool(tool) for name, tool in theirs.tool_parts.items() if name in names)]
-        )
+        changed = [
+            SetValue(tool, diff.mix(each.in_tool for each in taken if each.in_tool and each.name == tool.name))
+            for tool in request.tools
+            if tool.name in names and (diff := self._tools.get(tool.name))
+        ]
+        added = [SetTool(tool) for name, tool in theirs.tool_parts.items() if name in names - own.tools.keys()]
+        request = request.apply([*removed, *changed, *added])
         params = {each.name: theirs.params.get(each.name) for each in taken if each.part.kind == "params"}
         request = request.with_params(params)
         if not (every := own.tools.keys() | theirs.tools.keys()):
@@ -217,6 +245,14 @@ class RecipeDiff:
                 f"The prompt's edits were not tried, as this record's variables do not fit them. {error}",
             )
             return None
+
+    def _compare_messages(self, history: RecipeHistory) -> MessageDiff | None:
+        own, theirs = self._own.held, self._theirs.held
+        if own is None or theirs is None or own == theirs:
+            return None
+        exchange = self._store.exchange(self._theirs.record.id)
+        other = LocatedRequest(APIS[exchange.api], exchange.request)
+        return MessageDiff(self._request, other, history.templates, (own, theirs))
 
     def _borrow_variables(self, template: Template) -> Object:
         """The variables that the other version needs and the subject lacks, from a call that had them."""
@@ -260,7 +296,7 @@ class RecipeDiff:
             rows = [wording.alignment.rows[number] for number in edit]
             filled = [other._replace(text=other.filled(own.values if own else ())) for own, other in rows if other]
             old, new = self._old_first([own for own, _ in rows if own], filled)
-            lines = (*[f"- {sentence.text}" for sentence in old], *[f"+ {sentence.text}" for sentence in new])
+            lines = _mark_lines([sentence.text for sentence in old], [sentence.text for sentence in new])
             is_move = len(rows) == 2 and len(old) == len(new) == 1
             numbers = tuple(sentence.line for sentence in new or old)
             site = EditLocation(wording.name, numbers, "removed" if not new else "moved" if is_move else None)
@@ -270,6 +306,20 @@ class RecipeDiff:
             part = RecipeChange("prompt", f"the spacing or numbering of {wording.name}", weight=_LAYOUT_SUSPICION)
             yield _CoveredChange(part, wording.layout)
 
+    def _message_edits(self) -> Iterator[_CoveredChange]:
+        for edit in self._messages.edits if self._messages else ():
+            old, new = self._old_first([edit.own] if edit.own else [], [edit.other] if edit.other else [])
+            site = EditLocation(edit.where, (edit.line,), None if new else "removed")
+            detail = f"{lines_named(site.numbers)} of {edit.where}{site.remark}"
+            yield _CoveredChange(RecipeChange("prompt", detail, _mark_lines(old, new), site=site), in_message=edit)
+
+    def _tool_edits(self, name: str) -> Iterator[_CoveredChange]:
+        diff = self._tools[name] = ToolDiff(self._own.tools[name], self._theirs.tools[name])
+        for edit in diff.edits:
+            lines = _mark_lines(*self._old_first(edit.own, edit.other))
+            part = RecipeChange("tools", f'{edit.what} in the tool "{name}"', lines)
+            yield _CoveredChange(part, name=name, in_tool=edit)
+
     def _options(self, history: RecipeHistory) -> Iterator[_CoveredChange]:
         old, new = self._old_first(self._own, self._theirs)
         if self._theirs.options is None:
@@ -278,8 +328,12 @@ class RecipeDiff:
             )
             return
         for name in old.tools | new.tools:
-            if old.tools.get(name) != new.tools.get(name) and name not in history.varying_tools:
-                how = "added" if name not in old.tools else "changed" if name in new.tools else "removed"
+            if old.tools.get(name) == new.tools.get(name) or name in history.varying_tools:
+                continue
+            if name in old.tools and name in new.tools:
+                yield from self._tool_edits(name)
+            else:
+                how = "added" if name in new.tools else "removed"
                 yield _CoveredChange(RecipeChange("tools", f'the tool "{name}" ({how})'), name=name)
         for name in old.params | new.params:
             before, after = old.params.get(name), new.params.get(name)
@@ -292,6 +346,10 @@ class RecipeDiff:
         if len(self._places) > 1:
             old, new = self._old_first(*self._places)
             yield _CoveredChange(RecipeChange("route", f"{old} → {new}"))
+
+
+def _mark_lines(old: Iterable[str], new: Iterable[str]) -> tuple[str, ...]:
+    return (*[f"- {line}" for line in old], *[f"+ {line}" for line in new])
 
 
 def _format_value(value: Any) -> str:

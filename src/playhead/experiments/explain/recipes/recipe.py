@@ -9,7 +9,9 @@ from msgspec.structs import replace
 from playhead.conversation import Text
 from playhead.errors import Untranslatable
 from playhead.exchange import Exchange
+from playhead.experiments.explain.recipes.message_edits import Fragments, Held, read_fragments
 from playhead.experiments.explain.recipes.prompt_diff import Sentence
+from playhead.experiments.explain.recipes.siblings import Task, read_task
 from playhead.prompts.template import Template
 from playhead.record import Record
 from playhead.wire import APIS, WireApi
@@ -46,6 +48,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     template: Template | None
     sentences: tuple[Sentence, ...] = ()
     """The system prompt with its input marked, where there is no template to go by."""
+    fragments: Fragments
+    held: Held | None = frozenset()
+    """Which of the edited fragments of the other messages it holds. None if its messages do not show that."""
+    task: Task
 
     @cached_property
     def params(self) -> Object:
@@ -80,6 +86,8 @@ def recipe_of(record: Record, exchange: Exchange, api: WireApi, template: Templa
         system=tuple(part.text for part in parts if isinstance(part, Text) and part.text.strip()),
         place=RecipeRoute(exchange.provider, record.execution.resolved_model),
         template=template,
+        fragments=read_fragments(messages),
+        task=read_task(messages),
     )
 
 

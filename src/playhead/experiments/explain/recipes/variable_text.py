@@ -34,7 +34,7 @@ _MOMENT = (
     rf"|{_DAY}\.? (?:of )?{_MONTH}(?:,? \d{{4}})?|{_MONTH} (?:\d{{4}}|{_DAY}(?:,? \d{{4}})?))"
 )
 _WEEKDAY = r"(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b"
-_VALUE = re.compile(
+VALUE = re.compile(
     rf"(?<![a-z\d])(?:(?:{_WEEKDAY},? )?{_MOMENT}(?:(?:t|,? | at ){_MOMENT})?(?:,? \(?{_WEEKDAY}\)?)?"
     rf"|(?:(?<=today is )|(?<=it is )|(?<=day: ))(?:{_WEEKDAY}|day \d+)"
     r"|(?=[a-f-]{0,20}\d)[\da-f][\da-f-]{11,63}\b)",
@@ -168,7 +168,7 @@ def _sentences(texts: Sequence[str]) -> list[Sentence]:
 @lru_cache(maxsize=4096)
 def _values(text: str) -> tuple[Span, ...]:
     """A date changes in steps just as an edit does, so only its form gives it away."""
-    return tuple(found.span() for found in _VALUE.finditer(text))
+    return tuple(found.span() for found in VALUE.finditer(text))
 
 
 def _fixed(prompts: Sequence[Sequence[Sentence]], *, two_recipes: bool) -> set[str]:
