@@ -18,7 +18,7 @@ from pathlib import Path
 import playhead
 from playhead.fleet.broker import encode_announcement
 from playhead.settings import load_settings
-from playhead.spool import segments
+from playhead.spool.reader import segments
 from playhead.store.batches import Batches
 from playhead.store.indexer import read_batch
 

@@ -11,7 +11,8 @@ import filelock
 
 from campaign.ledger import Wound
 from campaign.server import INDEXER, PATIENCE_S, WORKER
-from playhead.spool import frames, segments
+from playhead.spool import frames
+from playhead.spool.reader import segments
 
 CONDITIONS = ("full_disk", "locked_database", "broken_settings", "sound_settings", "corrupt_spool")
 BLOWS = ("kill_indexer", "kill_worker", "kill_gateway", "stop_gateway", "tear_spool")

@@ -13,7 +13,7 @@ from campaign.faults import BLOWS, CONDITIONS, Faults, plan
 from campaign.ledger import Ledger
 from campaign.provider import start_provider
 from campaign.server import Server
-from playhead.spool import segments
+from playhead.spool.reader import segments
 
 KINDS = (*CONDITIONS, *BLOWS, *callers.HABITS, *commands.NAMES, "one worker", "several workers")
 

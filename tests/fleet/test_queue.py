@@ -13,9 +13,9 @@ import pytest
 import zstandard
 
 import playhead
-from playhead import fleet
 from playhead.db.blobs import Objects
 from playhead.fleet.broker import ANNOUNCED, DEAD, Broker
+from playhead.fleet.consume import drain_batches, sweep_batches
 from playhead.settings import load_settings
 from playhead.store.batches import Batches
 
@@ -234,12 +234,12 @@ def test_batches_are_seen_at_home_or_set_aside_or_swept_up_but_never_lost(servic
         elsewhere.upload("lost", [lost, mended])
         stop = threading.Event()
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(fleet.sweep_batches, settings, stop, every_s=0.1)
+            thread.submit(sweep_batches, settings, stop, every_s=0.1)
             try:
                 until(lambda: batches.waiting() == {"newer"})
             finally:
                 stop.set()
         elsewhere.upload("last", [last])
-        assert fleet.drain_batches(store) == ["newer"]
+        assert drain_batches(store) == ["newer"]
         assert batches.waiting() == {"newer"}
         assert sorted(record.id for record in store.find()) == sorted([answered, mended.id, lost.id, last.id])

@@ -11,7 +11,7 @@ import playhead
 from playhead.db import delete
 from playhead.db.blobs import Objects
 from playhead.exchange import CallerRequest, Labels, Origin, PromptUse
-from playhead.spool import set_aside
+from playhead.spool.reader import set_aside
 
 from support.fleet import fresh_store, sql
 from support.project import Project, eventually

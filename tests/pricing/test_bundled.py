@@ -8,7 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from playhead.exchange import Exchange
-from playhead.pricing import PriceBook, price_call, quote
+from playhead.pricing.book import PriceBook
+from playhead.pricing.cost import price_call, quote
 from playhead.wire.parse import read_exchange
 
 from support.shared import real_traffic

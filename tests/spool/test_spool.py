@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
-from playhead.spool import Damage, SpoolWriter, frames, segments
+from playhead.spool import frames
+from playhead.spool.reader import Damage, segments
+from playhead.spool.writer import SpoolWriter
 
 from support.project import eventually
 
@@ -90,7 +92,7 @@ def test_a_killed_writer_leaves_a_sealed_segment_that_can_be_removed_without_tra
     program = (
         "import os, pathlib, sys\n"
         "from playhead.exchange import Exchange, Labels, Origin\n"
-        "from playhead.spool import SpoolWriter\n"
+        "from playhead.spool.writer import SpoolWriter\n"
         f"SpoolWriter(pathlib.Path(sys.argv[1])).append({exchange(1)!r})\n"
         "os._exit(0)"
     )

@@ -16,7 +16,7 @@ import pytest
 
 import playhead
 from playhead.settings import load_settings
-from playhead.spool import SpoolWriter
+from playhead.spool.writer import SpoolWriter
 from playhead.store.batches import Batches, UnreadableBatch
 
 from support.fleet import fresh_blobs

@@ -6,7 +6,7 @@ import time
 
 from playhead.exchange import Exchange, new_id
 from playhead.settings import load_settings
-from playhead.spool import SpoolWriter
+from playhead.spool.writer import SpoolWriter
 from playhead.store.folder import prepare
 
 from support.replies import chat_reply, question

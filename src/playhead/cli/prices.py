@@ -26,7 +26,7 @@ def ls(
 ) -> None:
     """List the prices in your settings and imported lists."""
     from playhead.cli.views.prices import price_table
-    from playhead.pricing import book_of
+    from playhead.pricing.book import book_of
     from playhead.pricing.bundled import bundled_prices
 
     prices = list(book_of(load_shared_settings(config)).prices)
@@ -58,7 +58,7 @@ def show(
     """Show the price that a call to a model gets, and where it comes from."""
     from playhead.cli.views.prices import offer_details
     from playhead.filters.times import parse_period
-    from playhead.pricing import book_of
+    from playhead.pricing.book import book_of
     from playhead.pricing.offers import find_offers
 
     now = datetime.now(UTC)

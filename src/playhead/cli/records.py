@@ -195,7 +195,7 @@ def _announce(pending: dict[str, int], settings: "Settings") -> None:
 
 def budgets(as_json: Json = False, config: Config = None) -> None:
     """List each budget with what it has spent in its present day or month."""
-    from playhead.gateway.budgets import Budgets
+    from playhead.gateway.budgets.limits import Budgets
 
     with current_store(config) as store:
         statuses = Budgets(store.settings).standings()

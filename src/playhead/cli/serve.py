@@ -17,7 +17,7 @@ from playhead.telemetry.logs import FORMAT_VARIABLE, LEVEL_VARIABLE, logs_json, 
 from playhead.text import counted
 
 if TYPE_CHECKING:
-    from playhead.fixtures.playback import PlaybackOptions
+    from playhead.fixtures.playback.player import PlaybackOptions
     from playhead.server.run import RunResult
     from playhead.server.serve import Listening
 
@@ -102,7 +102,7 @@ def _parse_playback(
         return None
     if not path:
         raise PlayheadError("There is nothing to play back. Name a folder of fixtures, as in --playback tests/fixtures")
-    from playhead.fixtures.playback import PlaybackOptions
+    from playhead.fixtures.playback.player import PlaybackOptions
 
     return PlaybackOptions(path, tuple(fields or ()), tuple(patterns or ()), timing)
 
@@ -267,7 +267,7 @@ def worker(
     With [store] queue, it indexes the calls that gateways announce, and any number of workers share the work.
     Without one, it indexes this machine's spool.
     """
-    from playhead import fleet
+    from playhead.fleet import consume
     from playhead.server.worker import run_worker
     from playhead.settings import load_settings
 
@@ -279,5 +279,5 @@ def worker(
                 settings, on_start=lambda: _announce(f"Playhead is indexing calls from {source}.", "Ctrl-C stops it.")
             )
     else:
-        retried = fleet.retry_dead(settings)
+        retried = consume.retry_dead(settings)
         write_result({"retried": retried}, f"Put {counted(retried, 'dead letter')} back on the queue.", as_json=as_json)

@@ -13,8 +13,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from playhead.exchange import CallerRequest, Ending, Exchange, Headers, Labels, header, new_id
-from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, refusal_by
-from playhead.gateway.budgets.limits import Decision
+from playhead.gateway.budgets.costs import RelayedRequest
+from playhead.gateway.budgets.limits import Admission, Decision, RelayMeter, refusal_by
 from playhead.gateway.call import Call, CallRefused
 from playhead.gateway.config import GatewayConfig, list_watched_files
 from playhead.gateway.headers import for_provider, labels_of

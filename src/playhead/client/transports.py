@@ -13,7 +13,8 @@ from typing import Any, Self
 
 from playhead.client.recorder import ClientRecorder, OutgoingRequest, PendingCall, describe_failure, log_errors
 from playhead.exchange import Headers, header_text
-from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, decide, decide_blocking
+from playhead.gateway.budgets.costs import RelayedRequest
+from playhead.gateway.budgets.limits import Admission, RelayMeter, decide, decide_blocking
 from playhead.gateway.call import CallRefused
 from playhead.gateway.headers import GATEWAY_HEADER, ID_HEADER
 from playhead.gateway.prompts import has_playhead_field

@@ -17,7 +17,7 @@ from playhead.prompts.registry import Registry
 from playhead.prompts.template import Template
 from playhead.record import Attempt
 from playhead.settings import Settings, load_settings
-from playhead.spool import SpoolWriter
+from playhead.spool.writer import SpoolWriter
 from playhead.store.folder import prepare
 from playhead.store.snapshots import Snapshots, make_snapshot
 from playhead.wire import DEFAULT_API

@@ -14,8 +14,8 @@ from playhead.errors import PlayheadError, option
 from playhead.evaluators import Definition, applies
 from playhead.evaluators.judge import judge_request
 from playhead.gateway import Call
-from playhead.pricing import PriceBook, quote
-from playhead.pricing.cost import estimate_input
+from playhead.pricing.book import PriceBook
+from playhead.pricing.cost import estimate_input, quote
 from playhead.settings import Settings
 from playhead.settings.amounts import parse_dollars
 from playhead.text import format_money

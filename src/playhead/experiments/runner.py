@@ -30,10 +30,12 @@ from playhead.evaluators import Definition, definitions_of
 from playhead.exchange import Exchange
 from playhead.experiments.cost import CostEstimator, Plan, Reservations, Spend, SpendLimit, Stopped, TrialSpec
 from playhead.experiments.results import Silence
-from playhead.gateway import Call, CallRefused, Gateway
+from playhead.gateway import Call, CallRefused
 from playhead.gateway.call import NOBODY, Caller
+from playhead.gateway.core import Gateway
 from playhead.gateway.routing import NEVER_BEGUN
-from playhead.pricing import book_of, price_call
+from playhead.pricing.book import book_of
+from playhead.pricing.cost import price_call
 from playhead.progress import Progress
 from playhead.record import Evaluation, Record
 from playhead.scoring.scorer import Scorer

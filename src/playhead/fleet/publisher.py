@@ -9,8 +9,9 @@ from playhead.errors import PlayheadError
 from playhead.fleet.broker import ANNOUNCED, Broker, encode_announcement
 from playhead.fleet.retry import keep_trying
 from playhead.settings import Settings
-from playhead.spool import Segment, deleted_segments, manifests, segments
+from playhead.spool import manifests
 from playhead.spool.drafts import settle_drafts
+from playhead.spool.reader import Segment, deleted_segments, segments
 from playhead.store.batches import Batches
 from playhead.store.folder import spool_folder
 from playhead.store.health import note_progress

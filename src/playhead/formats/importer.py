@@ -14,7 +14,7 @@ from playhead.files import report_os_errors
 from playhead.formats.dedupe import Duplicates
 from playhead.formats.entries import FoundCall, Skipped, Unreadable, skip_entry
 from playhead.formats.readers.jsonl import unmark_imported
-from playhead.gateway.budgets import Budgets
+from playhead.gateway.budgets.limits import Budgets
 from playhead.record import Capture
 from playhead.store.capture_rules import CaptureRules, parse_capture_header, pick_stricter, strip_to_metadata
 from playhead.store.folder import prepare

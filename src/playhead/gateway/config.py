@@ -7,10 +7,10 @@ from pathlib import Path
 
 from playhead.errors import StoreError, did_you_mean
 from playhead.evaluators import watched_files
-from playhead.gateway.budgets import Budgets
+from playhead.gateway.budgets.limits import Budgets
 from playhead.gateway.call import CallRefused
 from playhead.gateway.prompts import PromptApplier
-from playhead.pricing import lists_folder
+from playhead.pricing.book import lists_folder
 from playhead.settings import ProviderSettings, Settings
 from playhead.store.capture_rules import CaptureRules
 from playhead.store.folder import prepare

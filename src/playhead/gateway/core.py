@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from playhead.errors import Untranslatable
 from playhead.exchange import CallerRequest, Ending, Exchange, Headers, new_id
-from playhead.gateway.budgets import Admission, RelayedRequest, RelayMeter, decide
+from playhead.gateway.budgets.costs import RelayedRequest
+from playhead.gateway.budgets.limits import Admission, RelayMeter, decide
 from playhead.gateway.call import NOBODY, Call, Caller, CallRefused, Target
 from playhead.gateway.config import GatewayConfig, list_watched_files
 from playhead.gateway.headers import ID_HEADER, for_caller, for_caller_of_another_api, for_provider, labels_of, with_key

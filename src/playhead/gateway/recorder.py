@@ -13,11 +13,11 @@ from typing import Literal, Self, get_args
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.gateway.call import CallRefused
-from playhead.pricing import PriceBook
+from playhead.pricing.book import PriceBook
 from playhead.record import Capture
 from playhead.settings import Settings
-from playhead.spool import SpoolWriter
 from playhead.spool.drafts import write_draft
+from playhead.spool.writer import SpoolWriter
 from playhead.store.capture_rules import strip_to_metadata
 from playhead.store.folder import prepare
 from playhead.store.traits import make_traits_exchange

@@ -15,8 +15,8 @@ from playhead.gateway.call import Target
 from playhead.gateway.response_buffer import ResponseBuffer
 from playhead.gateway.upstream import UpstreamFailure, UpstreamResponse
 from playhead.gateway.upstream_request import LazyRequest
-from playhead.pricing import PriceBook, quote
-from playhead.pricing.cost import estimate_input
+from playhead.pricing.book import PriceBook
+from playhead.pricing.cost import estimate_input, quote
 from playhead.settings.schema import RouteSettings
 from playhead.wire import WireApi
 from playhead.wire.failures import NOT_AN_ANSWER, classify, forbids_replay, implied_status

@@ -21,7 +21,7 @@ from playhead.gateway.budgets.ledger import blank_holders
 from playhead.maintenance.erasure_scope import ErasureScope
 from playhead.prompts.archive import Archive
 from playhead.settings import Settings
-from playhead.spool import Damage, damaged_copies, segments, set_aside
+from playhead.spool.reader import Damage, damaged_copies, segments, set_aside
 from playhead.store import file_sync
 from playhead.store.folder import spool_folder
 from playhead.store.phrase_scan import extract_text

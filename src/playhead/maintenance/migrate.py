@@ -15,8 +15,8 @@ from playhead.files import write_whole
 from playhead.progress import Progress
 from playhead.settings import Settings
 from playhead.settings.schema import StoreSettings
-from playhead.spool import segments
 from playhead.spool.drafts import settle_drafts
+from playhead.spool.reader import segments
 from playhead.store import file_sync
 from playhead.store.folder import prepare, spool_folder
 from playhead.store.indexer import read_batch

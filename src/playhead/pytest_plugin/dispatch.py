@@ -8,7 +8,8 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from playhead.fixtures.playback import Miss, Player
+from playhead.fixtures.playback.index import Miss
+from playhead.fixtures.playback.player import Player
 from playhead.server.app import Application, new_via
 from playhead.server.asgi import Message, Receive, Send, run_lifespan
 from playhead.settings import Settings

@@ -13,7 +13,8 @@ from playhead.settings.environment import set_variable
 from playhead.settings.providers import BUILT_IN
 
 if TYPE_CHECKING:
-    from playhead.fixtures.playback import Miss, Player
+    from playhead.fixtures.playback.index import Miss
+    from playhead.fixtures.playback.player import Player
 
 # For a call that a test began and did not wait for.
 _TIMEOUT_S = 10

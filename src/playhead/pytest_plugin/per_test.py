@@ -13,7 +13,9 @@ from playhead.errors import FixtureError, PlayheadError, did_you_mean
 from playhead.exchange import Exchange
 from playhead.fixtures.files import fixture_files, write_fixture
 from playhead.fixtures.fixture import Expect
-from playhead.fixtures.playback import FixtureIndex, MatchRules, Player
+from playhead.fixtures.playback.index import FixtureIndex
+from playhead.fixtures.playback.matching import MatchRules
+from playhead.fixtures.playback.player import Player
 from playhead.fixtures.promote import find_warnings
 from playhead.fixtures.redaction import make_redacted_fixture
 from playhead.prompts.registry import Registry

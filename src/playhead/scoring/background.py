@@ -81,7 +81,7 @@ def finish_scores(
 
 
 def _work(queue: ScoreQueue, settings: Settings, stop: threading.Event, adjust: Adjust | None) -> None:
-    from playhead.gateway import Gateway
+    from playhead.gateway.core import Gateway
     from playhead.scoring.worker import ScoreWorker
 
     asyncio.run(ScoreWorker(queue, Gateway(settings, adjust=adjust), stop).run())

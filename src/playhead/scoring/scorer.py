@@ -12,7 +12,8 @@ from playhead.evaluators.definition import unknown_score
 from playhead.evaluators.judge import find_obstacle, judge_request, judge_score
 from playhead.evaluators.python import PythonRunner
 from playhead.exchange import JSON_HEADERS, JUDGED, Exchange, Labels, Origin
-from playhead.gateway import Call, Gateway, Target
+from playhead.gateway import Call, Target
+from playhead.gateway.core import Gateway
 from playhead.record import Evaluation, Record, Score
 from playhead.settings import Settings
 from playhead.settings.schema import parse_model

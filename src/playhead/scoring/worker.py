@@ -12,7 +12,8 @@ from playhead.db.blobs import ObjectsUnavailable
 from playhead.db.scores import ScoreJob
 from playhead.errors import PlayheadError, RecordNotFound, StoreError
 from playhead.evaluators import Definition, definitions_of
-from playhead.gateway import Call, Gateway
+from playhead.gateway import Call
+from playhead.gateway.core import Gateway
 from playhead.record import Score
 from playhead.scoring.queue import ScoreQueue
 from playhead.scoring.scorer import PARALLEL_CALLS, Scorer

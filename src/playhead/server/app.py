@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from playhead.errors import option
 from playhead.exchange import Exchange
-from playhead.gateway import Call, CallRefused, Gateway
+from playhead.gateway import Call, CallRefused
+from playhead.gateway.core import Gateway
 from playhead.gateway.headers import labels_of
 from playhead.gateway.recorder import Counts
 from playhead.server.asgi import HttpCaller, Message, Receive, Send, run_lifespan
@@ -22,7 +23,7 @@ from playhead.store.folder import spool_folder
 from playhead.store.health import check_indexing
 
 if TYPE_CHECKING:
-    from playhead.fixtures.playback import Player
+    from playhead.fixtures.playback.player import Player
 
 _player_that_missed: "ContextVar[Player | None]" = ContextVar("player", default=None)
 """The player that had no fixture for the call that this task serves."""

@@ -50,7 +50,7 @@ def background_indexer(
 ) -> Iterator[None]:
     """Keep an indexer and a scorer running. What they have not reached at the end waits in the store's folder."""
     if settings.store.queue:
-        from playhead.fleet import queue_url
+        from playhead.fleet.broker import queue_url
 
         # Here, since the other process would only fail and start again.
         queue_url(settings)
@@ -107,7 +107,7 @@ def main() -> None:
             os.dup2(2, 1)
             serving.enter_context(host_site(store, site.descriptor, site.password))
         if settings.store.queue:
-            from playhead.fleet import publish_spool
+            from playhead.fleet.publisher import publish_spool
             from playhead.store.file_sync import sync_continuously
 
             # The one background job that stays here: a gateway prices calls by the lists that other machines import.

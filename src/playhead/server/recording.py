@@ -22,7 +22,7 @@ from playhead.settings.environment import pointed_at, stand_ins, variables_set, 
 from playhead.text import counted
 
 if TYPE_CHECKING:
-    from playhead.fixtures.playback import Player
+    from playhead.fixtures.playback.player import Player
 
 log = logging.getLogger("playhead")
 
@@ -147,7 +147,7 @@ def recording(
     settings, adjust = load_settings(config), with_upstreams_from_environment if environment else None
     player = None
     if playback is not None:
-        from playhead.fixtures.playback import PlaybackOptions
+        from playhead.fixtures.playback.player import PlaybackOptions
 
         player = PlaybackOptions(os.fspath(playback)).load_player(settings)
     with (

@@ -20,7 +20,7 @@ from playhead.settings import load_settings
 from playhead.settings.environment import upstream_variables, with_upstreams_from_environment
 
 if TYPE_CHECKING:
-    from playhead.fixtures.playback import PlaybackOptions
+    from playhead.fixtures.playback.player import PlaybackOptions
 
 
 class RunResult(msgspec.Struct, frozen=True, kw_only=True):

@@ -35,7 +35,7 @@ from playhead.telemetry.logs import start_logging
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
-    from playhead.fixtures.playback import PlaybackOptions, Player
+    from playhead.fixtures.playback.player import PlaybackOptions, Player
 
 log = logging.getLogger("playhead")
 

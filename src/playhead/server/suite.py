@@ -7,7 +7,7 @@ from decimal import Decimal
 from playhead.fixtures.suite import run
 from playhead.fixtures.suite.results import SuiteEstimate, SuiteResult
 from playhead.fixtures.suite.via import Via
-from playhead.gateway import Gateway
+from playhead.gateway.core import Gateway
 from playhead.progress import Progress
 from playhead.server.app import Application
 from playhead.server.listen import serve_in_thread

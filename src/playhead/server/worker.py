@@ -27,10 +27,11 @@ def run_worker(settings: Settings, *, on_start: Callable[[], None]) -> None:
     """Work until SIGINT or SIGTERM, then finish what is in hand. A second signal does not wait for that."""
     fleet_work: list[BackgroundJob] = []
     if settings.store.queue:
-        from playhead import fleet
+        from playhead.fleet.broker import queue_url
+        from playhead.fleet.consume import consume, sweep_batches
 
-        fleet.queue_url(settings)
-        fleet_work = [fleet.consume, fleet.sweep_batches]
+        queue_url(settings)
+        fleet_work = [consume, sweep_batches]
     prepare(settings)
     stop = threading.Event()
 

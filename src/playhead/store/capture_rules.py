@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from playhead.exchange import Exchange, Headers
 from playhead.filters import Filter, parse_filter
-from playhead.pricing import PriceBook, price_call
+from playhead.pricing.book import PriceBook
+from playhead.pricing.cost import price_call
 from playhead.record import Capture, Preview, Record
 from playhead.settings import Settings
 from playhead.wire.parse import read_exchange

@@ -14,7 +14,7 @@ from playhead.db.search import extract_reply_text
 from playhead.evaluators import evaluation_of, quick_score
 from playhead.evaluators.definition import pending_score, select_applicable
 from playhead.exchange import Exchange
-from playhead.pricing import price_call
+from playhead.pricing.cost import price_call
 from playhead.record import Cost, Execution, Prompt, Record, Score
 from playhead.store.snapshots import Snapshots
 from playhead.wire.parse import ParsedCall, read_exchange, read_together

@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from playhead.spool import deleted_segments, segments
 from playhead.spool.manifests import read_lost_calls
+from playhead.spool.reader import deleted_segments, segments
 
 STALLED_AFTER_S = 10
 

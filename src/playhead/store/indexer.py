@@ -24,7 +24,8 @@ from playhead.errors import StoreError
 from playhead.exchange import Exchange
 from playhead.progress import Progress
 from playhead.record import Cost, Score
-from playhead.spool import Damage, Segment, deleted_segments, manifests, segments, set_aside
+from playhead.spool import manifests
+from playhead.spool.reader import Damage, Segment, deleted_segments, segments, set_aside
 from playhead.store import file_sync, withheld
 from playhead.store.derive import IndexEntry, derive
 from playhead.store.health import note_progress

@@ -13,7 +13,7 @@ import msgspec
 
 from playhead.evaluators import Definition, definitions_of
 from playhead.files import write_whole
-from playhead.pricing import PriceBook, book_of
+from playhead.pricing.book import PriceBook, book_of
 from playhead.settings import Settings
 from playhead.settings.schema import RouteSettings
 from playhead.spool.writer import sync_folder

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from playhead.gateway.recorder import CallCount, Counts
 from playhead.settings import Settings
-from playhead.spool import segments
+from playhead.spool.reader import segments
 from playhead.store.folder import spool_folder
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

@@ -9,7 +9,7 @@ from rich.text import Text
 from playhead.cli.views.listing import join_cells
 from playhead.db.stats import Stats, Totals
 from playhead.experiments.findings import Finding, kind_of
-from playhead.gateway.budgets import BudgetStatus
+from playhead.gateway.budgets.limits import BudgetStatus
 from playhead.text import UNKNOWN, format_duration, format_money, format_time, one_line, short_id
 
 _GAP = "  "

@@ -7,9 +7,8 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from playhead.exchange import Exchange
-from playhead.pricing import PriceBook, price_call
-from playhead.pricing.book import PriceQuery
-from playhead.pricing.cost import estimate_input
+from playhead.pricing.book import PriceBook, PriceQuery
+from playhead.pricing.cost import estimate_input, price_call
 from playhead.record import Record
 from playhead.wire.parse import ParsedCall
 

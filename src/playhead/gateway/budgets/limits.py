@@ -14,7 +14,6 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec.structs import replace
 
-from playhead import pricing
 from playhead.conversation import Conversation
 from playhead.exchange import Exchange, Headers, Labels
 from playhead.filters import Filter, parse_filter
@@ -24,6 +23,7 @@ from playhead.gateway.budgets.ledger import Charge, period_at
 from playhead.gateway.budgets.spend import PeriodSpend, Scope
 from playhead.gateway.call import Call, CallRefused
 from playhead.gateway.response_buffer import ResponseBuffer
+from playhead.pricing.book import PriceBook, book_of
 from playhead.record import Api, Execution, Prompt, Record
 from playhead.settings import Settings
 from playhead.settings.schema import BudgetSettings, RouteSettings
@@ -196,7 +196,7 @@ class Budgets:
         self._settings = settings
         self._budgets = [(each, Scope(parse_filter(each.where), each.period, each.per)) for each in settings.budgets]
         self._scopes = {scope for _, scope in self._budgets}
-        self._prices = pricing.book_of(settings) if self._budgets else pricing.PriceBook()
+        self._prices = book_of(settings) if self._budgets else PriceBook()
         self._keys = settings.provider_keys
         self._accounts: dict[tuple[int, Scope], PeriodSpend] = {}
         self._served_as: dict[tuple[str | None, str | None], str] = {}
