@@ -4,6 +4,7 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 
 import msgspec
 import pytest
+from playwright.sync_api import expect
 
 import playhead
 from playhead.exchange import Labels, Origin
@@ -180,3 +181,22 @@ def test_a_series_says_when_it_lacks_pruned_calls(project):
         playhead.prune(store=store)
         whole, filtered = store.series(), store.series("outcome:ok")
     assert [(each.whole.total.calls, each.lacks_pruned) for each in (whole, filtered)] == [(2, False), (1, True)]
+
+
+@pytest.mark.slow
+def test_no_page_shows_a_perfect_score_where_nothing_measures_quality(gateway, page):
+    id = gateway.call(question(), headers={"x-playhead-session": "s"}).id
+    said = {
+        f"/records/{id}": "No evaluator measures quality",
+        "/records": "No evaluator measures quality",
+        "/": "quality is not measured",
+        "/sessions/s": "not measured",
+        f"/records/{id}/workbench": "not measured",
+    }
+    for path, words in said.items():
+        page.goto(gateway.url + path)
+        expect(page.get_by_text(words).first).to_be_visible()
+        expect(page.locator("main")).not_to_contain_text("1.00")
+    page.get_by_role("button", name="Replay", exact=True).click()
+    expect(page.get_by_text("1 of 1 well formed")).to_be_visible(timeout=30_000)
+    expect(page.locator("main .badge.good")).to_have_count(0)

@@ -184,3 +184,123 @@ def test_from_a_point_on_the_chart_to_a_saved_prompt(gateway, provider, file, pa
     page.get_by_role("button", name="Cancel").click()
     expect(editor).to_have_value(EDITED + "Thanks.\n")
     assert file.read_text(encoding="utf-8") == theirs
+
+
+STALE = "Goods may be sent back for 90 days."
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+
+
+def shop(documents, result='{"id": 1, "days": 90, "note": "old"}', asked="How long?"):
+    call = {"id": "c1", "type": "function", "function": {"name": "lookup", "arguments": "{}"}}
+    return {
+        "model": "m",
+        "tools": [{"type": "function", "function": {"name": "lookup", "description": "Finds orders. Never fails."}}],
+        "messages": [
+            {"role": "system", "content": "Be brief."},
+            {"role": "user", "content": [{"type": "text", "text": "Hi there"}, IMAGE]},
+            {"role": "assistant", "content": "Hello you"},
+            {"role": "user", "content": f"{documents}\r\n{asked}"},
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "c1", "content": result},
+        ],
+    }
+
+
+def parts_of(gateway, path):
+    """Each part's number and text, by where it stands."""
+    parts = gateway.get(f"{path}/request").json["parts"]
+    return {part["where"]: (number, part["text"]) for number, part in reversed(list(enumerate(parts)))}
+
+
+def rewritten(parts, where, old, new):
+    number, text = parts[where]
+    return {number: text.replace("\r\n", "\n").replace(old, new, 1)}
+
+
+def test_any_part_of_a_request_is_edited_or_removed_and_the_rest_is_sent_as_it_was(gateway, provider):
+    path = bench(gateway, shop(f"{STALE} We ship. {STALE}"))
+    parts = parts_of(gateway, path)
+    texts = rewritten(parts, "user message 2", "90", "30") | rewritten(parts, "the tool lookup", " Never fails.", "")
+    texts |= rewritten(parts, "the result of lookup, call 1", ', "note": "old"', "")
+    replay(gateway, path, texts=texts, removed=[parts["turn 1"][0]])
+    wanted = shop(f"{STALE.replace('90', '30')} We ship. {STALE}", '{"id": 1, "days": 90}')
+    wanted["tools"][0]["function"]["description"] = "Finds orders."
+    del wanted["messages"][1:3]
+    assert provider.requests[-1].json == wanted
+
+    replay(gateway, path, texts=texts, removed=[parts["turn 1"][0]], prompt="Be kind.")
+    wanted["messages"][0]["content"] = "Be kind."
+    assert provider.requests[-1].json == wanted
+    assert "no part 99" in gateway.call({"removed": [99]}, f"{path}/plan").json["refusals"][0]["reason"]
+
+
+def test_other_records_take_the_edits_whose_text_they_hold(gateway, provider):
+    labels = {"x-playhead-scenario": "shop"}
+    bench(gateway, shop("Nothing here.", '{"days": 900, "id": 2}'), labels)
+    bench(gateway, shop(f"We gift wrap. {STALE}", '{"id": 3, "days": 90, "x": 1}', "Why?"), labels)
+    path = bench(gateway, shop(f"We ship. {STALE} We care."), labels)
+    parts = parts_of(gateway, path)
+    texts = rewritten(parts, "user message 2", f"{STALE} ", "")
+    texts |= rewritten(parts, "the result of lookup, call 1", "90", "30")
+    draft = {"texts": texts, "scope": "sample", "n": 10}
+    plan = gateway.call(draft, f"{path}/plan").json
+    assert (plan["replays"], plan["refusals"][0]["records"], plan["beyond_edits"]) == (2, 1, [])
+    replay(gateway, path, **draft)
+    sent = {tuple(request.json["messages"][at]["content"] for at in (3, 5)) for request in provider.requests[3:]}
+    assert sent == {
+        ("We ship. We care.\r\nHow long?", '{"id": 1, "days": 30, "note": "old"}'),
+        ("We gift wrap. \r\nWhy?", '{"id": 3, "days": 30, "x": 1}'),
+    }
+
+    image = parts["part 2 (image) of user message 1"][0]
+    assert replay(gateway, path, removed=[image], scope="sample", n=10)[-1]["calls"] == 3
+    assert not any("image_url" in str(request.json) for request in provider.requests[-3:])
+
+
+def test_an_edited_variable_survives_an_edited_template(gateway, provider, file):
+    path = ask(gateway)
+    replay(gateway, path, prompt=EDITED, texts=rewritten(parts_of(gateway, path), "user message 1", "Refund", "Swap"))
+    assert [each["content"] for each in provider.requests[-1].json["messages"]] == ["Quote the policy.", "Swap?"]
+
+
+@pytest.mark.slow
+def test_a_sentence_in_a_long_request_is_found_removed_and_replayed(gateway, provider, page):
+    notes = [f"Note {number} is about <b>shipping</b> and is harmless." for number in range(2200)]
+    path = bench(gateway, shop(" ".join([*notes[:1500], STALE, *notes[1500:]])))
+    page.goto(gateway.url + path.removeprefix("/api"))
+    page.get_by_role("button", name="Remove turn 1").click()
+    page.get_by_label("Find in the request").fill(f"{STALE} ")
+    page.locator("summary", has_text="user message 2").click()
+    expect(page.get_by_label("Text of user message 2")).to_be_focused()
+    page.keyboard.press("Delete")
+    page.reload()
+    expect(page.get_by_text("2 parts changed")).to_be_visible()
+    page.get_by_role("button", name="Check impact").click()
+    expect(page.get_by_text("cannot make your change to turn 1")).to_be_visible()
+    page.get_by_role("button", name="Replay", exact=True).click()
+    expect(page.get_by_text("1 call", exact=False).last).to_be_visible()
+    eventually(lambda: len(provider.requests) == 2)
+    assert provider.requests[-1].json["messages"][1]["content"] == " ".join(notes) + "\r\nHow long?"
+
+
+@pytest.mark.slow
+def test_an_older_record_keeps_its_prompt_until_the_person_changes_it(gateway, provider, file, page):
+    path = ask(gateway)
+    file.write_text(EDITED.replace("v1", "v2"), encoding="utf-8")
+    page.goto(gateway.url + path.removeprefix("/api"))
+    expect(page.get_by_label("Prompt", exact=True)).to_have_value(PROMPT)
+    page.get_by_label("Model or route").fill("other")
+
+    def estimated():
+        with page.expect_request("**/impact/estimate") as asked:
+            page.get_by_role("button", name="Check impact").click()
+        page.get_by_role("button", name="Cancel").click()
+        return asked.value.post_data_json
+
+    change = estimated()
+    assert (change["model"], change["edits"], "prompt_text" in change) == ("other", [], False)
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Nothing was saved")
+    page.get_by_role("button", name="Cancel").click()
+    page.get_by_role("button", name="Start from today's file").click()
+    assert "Quote the policy." in estimated()["prompt_text"]

@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from decimal import ROUND_UP, Decimal
 from itertools import takewhile
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -22,10 +22,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from playhead.conversation import Conversation
 from playhead.errors import PlayheadError, PromptError, ReplayRefused
 from playhead.evaluators import definitions_of
+from playhead.evaluators.definition import checks_only_form, is_unmeasured
 from playhead.exchange import Exchange
 from playhead.experiments.comparison import ComparedRecord, measure, verdict
 from playhead.experiments.cost import SpendLimit, TrialSpec
-from playhead.experiments.request import Edit, changes_of, plan_replay
+from playhead.experiments.request import Changes, Edit, apply_changes, changes_of, plan_replay
+from playhead.experiments.request_draft import RequestDraft
 from playhead.experiments.results import Comparison, DiffSpan
 from playhead.experiments.runner import Trial, TrialRunner, describe_silence
 from playhead.experiments.similarity import similarities
@@ -42,7 +44,7 @@ from playhead.settings import Settings
 from playhead.store.store import Store
 from playhead.wire import APIS, WireApi
 from playhead.wire.apis.base import GAP
-from playhead.wire.editing import locate_request
+from playhead.wire.editing import LocatedRequest, locate_request
 from playhead.wire.json_values import clean
 from playhead.wire.parse import ParsedCall
 
@@ -50,6 +52,7 @@ _RECENT_RECORDS = 200
 """The models of these are offered."""
 MAX_REPLAYS = 100
 _SAMPLED_FROM = 500
+_LONGEST_TEXT = 4_000_000
 _CENT = Decimal("0.01")
 _GROWTH = 1.03
 """A reply is read again once it has grown by this factor, so that the total work stays linear."""
@@ -66,6 +69,10 @@ class ComparedAnswer(msgspec.Struct, frozen=True, kw_only=True):
     error: str | None
     passed: bool | None
     scores: tuple[Score, ...]
+    unmeasured: bool
+    """Whether it passed only checks of its form."""
+    form_checks: tuple[str, ...]
+    """The names of the scores that say nothing of quality."""
     cost_usd: Decimal | None
     latency_ms: float | None
 
@@ -124,6 +131,8 @@ def _describe_answer(sample: ComparedRecord) -> ComparedAnswer:
         error=None if sample.ok else record.error_message or record.outcome,
         passed=verdict(record, record.evaluation),
         scores=record.evaluation.scores,
+        unmeasured=is_unmeasured(record.evaluation.scores),
+        form_checks=tuple(score.name for score in record.evaluation.scores if checks_only_form(score)),
         cost_usd=record.cost.usd,
         latency_ms=record.timing.latency_ms,
     )
@@ -135,6 +144,10 @@ class Draft(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     prompt: str | None = Field(None, max_length=MAX_BYTES, description="The template, or else the system prompt.")
+    texts: dict[int, Annotated[str, Field(max_length=_LONGEST_TEXT)]] = Field(
+        {}, max_length=1000, description="New texts for parts of the request, by their numbers."
+    )
+    removed: list[int] = Field([], max_length=10_000, description="The numbers of the parts to remove.")
     model: str | None = Field(None, max_length=300)
     params: dict[str, Any] = Field({}, max_length=100, description="A dotted name nests, and null removes.")
     scope: Literal["record", "session", "sample"] = "record"
@@ -160,7 +173,9 @@ class DraftPlan(msgspec.Struct, frozen=True, kw_only=True):
     max_cost_usd: Decimal | None = None
     refusals: tuple[DraftRefusal, ...] = ()
     edits: tuple[Edit, ...] = ()
-    """The change to a system prompt, as `impact` takes it."""
+    """The changes to a system prompt and to the text of other parts, as `impact` takes them."""
+    beyond_edits: tuple[str, ...] = ()
+    """Where the draft makes a change that `edits` cannot express, such as removing an image."""
     reused_label: str | None = None
     """The text's version label, where another text has it too."""
 
@@ -188,6 +203,9 @@ class Planner:
             self._changes = replace(self._changes, template=template)
         elif draft.prompt not in (None, self._system):
             self._new_system = clean(draft.prompt)
+        self._parts: RequestDraft | None = None
+        if draft.texts or draft.removed:
+            self._parts = RequestDraft(_locate(store.exchange(record_id)), draft.texts, draft.removed)
         self.jobs: list[DraftJob] = []
         self._refused: Counter[tuple[str, bool]] = Counter()
         for id in self._choose_records():
@@ -211,7 +229,8 @@ class Planner:
             max_calls=worst.calls,
             max_cost_usd=None if worst.usd is None else worst.usd.quantize(_CENT, ROUND_UP),
             refusals=self.refusals,
-            edits=self._edits(),
+            edits=self._edits() + (self._parts.edits if self._parts else ()),
+            beyond_edits=self._parts.beyond_edits if self._parts else (),
             reused_label=self._reused_label(),
         )
 
@@ -219,8 +238,7 @@ class Planner:
         if self._new_system is None:
             return ()
         edits = tuple(_list_edits(self._system, self._new_system))
-        exchange = self._store.exchange(self._subject.record.id)
-        request = locate_request(APIS[exchange.api], exchange.request)
+        request = _locate(self._store.exchange(self._subject.record.id))
         # An edit replaces its text all over a request, and the draft changes only the system prompt.
         is_exact = all(match.part.role == "system" for edit in edits for match in request.find_replacements(*edit))
         return edits if is_exact else ((self._system, self._new_system),)
@@ -259,10 +277,35 @@ class Planner:
                 raise ReplayRefused(f"The call was not made from the prompt {template.name!r}.")
             if record.prompt.name != template.name or record.prompt.template_hash == template.hash:
                 changes = replace(changes, template=None)
+        if self._parts and not exchange.metadata:
+            exchange, changes = self._edit_parts(self._parts, exchange, changes)
         if self._new_system is not None:
             text = _merge_lines(self._system, self._new_system, _read_system(original.conversation))
             exchange = _with_system(exchange, text)
         return plan_replay(record, exchange, self._settings, changes=changes, force=force)
+
+    def _edit_parts(self, parts: RequestDraft, exchange: Exchange, changes: Changes) -> tuple[Exchange, Changes]:
+        """Another record takes those edits whose text it holds, and is refused if it holds none."""
+        is_subject = exchange.id == self._subject.record.id
+        if is_subject and not changes.template and self._new_system is None:
+            return replace(exchange, request=parts.apply().body), changes
+        # A new prompt would overwrite an edited text, so the edits are made after it, as replacements.
+        if is_subject and (repeated := parts.repeated):
+            raise ReplayRefused(
+                f"The text of {repeated[0]} stands elsewhere in the request too. Edit it or the prompt, not both."
+            )
+        smaller = replace(exchange, request=parts.remove_from(_locate(exchange)).body)
+        if is_subject:
+            return smaller, replace(changes, edits=parts.list_edits())
+        request = LocatedRequest(
+            APIS[exchange.api], apply_changes(smaller, replace(changes, tentative=True), self._settings).body
+        )
+        for edit in parts.edits:
+            if found := request.find_replacements(*edit):
+                request, changes = request.apply(found), replace(changes, edits=(*changes.edits, edit))
+        if not changes.edits and smaller.request == exchange.request:
+            raise ReplayRefused("The request holds nothing that was edited or removed.")
+        return smaller, changes
 
     def _reused_label(self) -> str | None:
         new = self._changes.template
@@ -289,10 +332,14 @@ def prepare_jobs(store: Store, record_id: str, draft: Draft) -> list[DraftJob]:
     return planner.jobs
 
 
+def _locate(exchange: Exchange) -> LocatedRequest:
+    return locate_request(APIS[exchange.api], exchange.request)
+
+
 def _with_system(exchange: Exchange, text: str) -> Exchange:
     if APIS[exchange.api].is_embedding:
         raise ReplayRefused("The request has no place for a system prompt. Replay it as it is.")
-    return replace(exchange, request=replace_system(locate_request(APIS[exchange.api], exchange.request), text).body)
+    return replace(exchange, request=replace_system(_locate(exchange), text).body)
 
 
 def _merge_lines(base: str, edited: str, other: str) -> str:

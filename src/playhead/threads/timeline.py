@@ -11,6 +11,7 @@ import msgspec
 from playhead.conversation import Message
 from playhead.db.stats import Totals
 from playhead.errors import RecordNotFound
+from playhead.evaluators.definition import checks_only_form
 from playhead.filters import Filter, Term
 from playhead.record import Record
 from playhead.store.store import Store
@@ -40,6 +41,8 @@ class Timeline(msgspec.Struct):
     replay_from: str | None
     """The first call of which more than the metadata was kept."""
     pages: list[TimelinePage]
+    unmeasured: bool
+    """Whether its scores come only from checks of form, which say nothing of quality."""
 
 
 class ThreadTurn(NamedTuple):
@@ -55,7 +58,10 @@ class ThreadTurn(NamedTuple):
 
 def load_timeline(store: Store, by: Grouping, name: str) -> Timeline:
     """The totals and the pages of a session or a trace. It reads no bodies."""
-    calls = [(record.id, record.created_at, _end(record), record.capture) for record in _find_calls(store, by, name)]
+    calls, is_form = [], set[bool]()
+    for record in _find_calls(store, by, name):
+        calls.append((record.id, record.created_at, _end(record), record.capture))
+        is_form.update(map(checks_only_form, record.evaluation.scores))
     if not calls:
         raise RecordNotFound(f"No call has the {by} {name[:60]!r}. Type {by}: in the records' filter to see some.")
     ids, starts, ends, captures = zip(*reversed(calls), strict=True)
@@ -64,7 +70,7 @@ def load_timeline(store: Store, by: Grouping, name: str) -> Timeline:
     stats = store.stats(_filter(by, name), by="session")
     totals = stats.total if by == "trace" else next(group for group in stats.groups if group.key == name)
     replay_from = ids[captures.index("everything")] if "everything" in captures else None
-    return Timeline(totals, starts[0], _milliseconds(max(ends) - starts[0]), replay_from, pages)
+    return Timeline(totals, starts[0], _milliseconds(max(ends) - starts[0]), replay_from, pages, is_form == {True})
 
 
 def load_turns(store: Store, by: Grouping, name: str, through: str, count: int) -> Iterator[ThreadTurn]:

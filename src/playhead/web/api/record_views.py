@@ -12,6 +12,7 @@ from fastapi import APIRouter, Path, Query, Response
 
 from playhead.conversation import Media, Message, Part
 from playhead.errors import PlayheadError, RecordNotFound
+from playhead.evaluators.definition import checks_only_form, is_unmeasured
 from playhead.exchange import Exchange, Headers
 from playhead.experiments.diff import diff
 from playhead.experiments.explain.results import Explanation
@@ -140,6 +141,8 @@ class DifferenceView(msgspec.Struct):
     template: list[DiffSpan]
     answer: list[DiffSpan]
     whole: bool
+    unmeasured: list[bool]
+    """For each of the two answers, whether it passed only checks of its form."""
 
 
 @router.get("/view", responses=gives(RecordView))
@@ -258,6 +261,7 @@ def get_difference(store: CurrentStore, record_id: str, other_id: str) -> Respon
         list(_clip_spans(found.template)),
         list(_clip_spans(found.answer)),
         whole=len(changes) <= _MOST_CHANGES and length <= _LONGEST_DIFF,
+        unmeasured=[is_unmeasured(store.get(id).evaluation.scores) for id in (record_id, other_id)],
     )
     return json_reply(view)
 
@@ -266,6 +270,9 @@ def _summarize(record: Record) -> dict[str, Any]:
     """Summarize a record, with long facts cut short and without the parameters, which can hold a whole schema."""
     summary = record.to_dict(summary=True)
     del summary["execution"]["params"]
+    summary["evaluation"]["unmeasured"] = is_unmeasured(record.evaluation.scores)
+    for shown, score in zip(summary["evaluation"]["scores"], record.evaluation.scores, strict=True):
+        shown["checks_only_form"] = checks_only_form(score)
     return {name: _cut_short(value) for name, value in summary.items()}
 
 

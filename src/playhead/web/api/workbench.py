@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from playhead.experiments import workbench
 from playhead.experiments.cost import SpendLimit
+from playhead.experiments.request_draft import EditableRequest, list_parts
 from playhead.experiments.results import DiffSpan
 from playhead.experiments.text_diff import word_diff
 from playhead.experiments.workbench import Draft, DraftPlan, EditableRecipe, Event
@@ -17,7 +18,9 @@ from playhead.prompts.files import PromptChanged, PromptFile, load_prompt, save_
 from playhead.prompts.template import MAX_BYTES
 from playhead.web.responses import error_reply, gives, json_reply
 from playhead.web.state import CurrentSite, CurrentStore
-from playhead.wire.json_values import clean
+from playhead.wire import APIS
+from playhead.wire.editing import locate_request
+from playhead.wire.json_values import clean, parse_object
 
 router = APIRouter(tags=["Workbench"])
 
@@ -57,6 +60,16 @@ class JsonLines(StreamingResponse):
 def get_recipe(store: CurrentStore, record_id: str) -> Response:
     """A record's prompt, with today's file, and its parameters and answer."""
     return json_reply(workbench.read_recipe(store, record_id))
+
+
+@router.get("/records/{record_id}/workbench/request", responses=gives(EditableRequest))
+def get_request(store: CurrentStore, record_id: str) -> Response:
+    """The parts of a record's request that a draft can edit or remove."""
+    exchange = store.exchange(record_id)
+    if parse_object(exchange.request) is None:
+        return json_reply(EditableRequest([]))
+    request = locate_request(APIS[exchange.api], exchange.request)
+    return json_reply(EditableRequest(list_parts(request)))
 
 
 @router.post("/records/{record_id}/workbench/plan", responses=gives(DraftPlan))

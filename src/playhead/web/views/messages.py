@@ -10,6 +10,7 @@ import msgspec
 
 from playhead.conversation import Media, Message, Other, Part, Reasoning, Refusal, Role, Text, ToolCall, ToolResult
 from playhead.db.records import is_estimated
+from playhead.evaluators.definition import is_unmeasured
 from playhead.record import Kind, Outcome, Record
 from playhead.text import clipped
 from playhead.wire.json_values import decode_media
@@ -88,6 +89,8 @@ class RecordRow(msgspec.Struct, frozen=True, kw_only=True):
     estimated: bool
     """Whether the cost rests on estimated token counts."""
     score: float | None
+    unmeasured: bool
+    """Whether the answer passed only checks of its form, and so has no `score`."""
     tags: list[str]
     session: str | None
 
@@ -182,7 +185,7 @@ def _clip_name(name: str | None) -> str | None:
 
 
 def make_row(record: Record) -> RecordRow:
-    execution, prompt = record.execution, record.prompt
+    execution, prompt, unmeasured = record.execution, record.prompt, is_unmeasured(record.evaluation.scores)
     return RecordRow(
         id=record.id,
         created_at=record.created_at,
@@ -200,7 +203,8 @@ def make_row(record: Record) -> RecordRow:
         latency_ms=record.timing.latency_ms,
         cost_usd=record.cost.usd,
         estimated=is_estimated(record),
-        score=record.evaluation.reliability_score,
+        score=None if unmeasured else record.evaluation.reliability_score,
+        unmeasured=unmeasured,
         tags=[clipped(tag, _LONGEST_NAME) for tag in record.tags[:_MAX_TAGS]],
         session=record.session,
     )

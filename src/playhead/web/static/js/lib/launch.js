@@ -19,9 +19,11 @@ export function startExplain(recordId) {
 export function startImpact({ filter = "", promptText, promptName, edits, model, params }) {
   const change = { prompt_text: promptText, prompt_name: promptName, edits, params };
   const request = (values) => ({ ...change, ...terms(values), filter: withZone(values.filter), model: values.model || null, sample: values.sample ? Number(values.sample) : null });
+  const changes = [promptText && "the prompt in the editor", edits?.length && `${counted(edits.length, "edit")} to the text`, ...Object.keys(params ?? {})].filter(Boolean);
   const estimate = h("div", { class: "launch-estimate", role: "status" });
   const content = [
     h("p", { class: "muted" }, "Replays real traffic under its own recipe and the new one, and compares them by scenario."),
+    changes.length > 0 && h("p", `The change: ${changes.join(", ")}.`),
     field("Records", h("input", { name: "filter", value: filter, class: "mono", placeholder: "All, or a filter such as scenario:refunds" })),
     field("New model", h("input", { name: "model", value: model, class: "mono", placeholder: "Unchanged, or a route or PROVIDER/MODEL" })),
     h("div", { class: "launch-numbers" }, numberField("Records a scenario", { name: "sample", min: 1, placeholder: "40, or a whole session" }), capFields({ value: 2000, min: 2 })),

@@ -1,7 +1,7 @@
 // The parts that every page is made of. A `tone` is "good", "bad", "warn" or "accent".
 
 import { fill, h } from "./dom.js";
-import { count, shortId, time } from "./format.js";
+import { count, NOT_MEASURED, shortId, time } from "./format.js";
 
 const FOLD_AT = 4000;
 const OUTCOME_TONES = { ok: "good", error: "bad", interrupted: "bad", cancelled: "warn" };
@@ -12,6 +12,9 @@ export const empty = (title, ...content) => h("div", { class: "empty" }, h("h2",
 export const field = (label, control) => h("label", { class: "field" }, h("span", label), control);
 export const moment = (when) => h("time", { datetime: when, title: new Date(when).toISOString() }, time(when));
 export const recordLink = (id) => h("a", { class: "mono", href: `/records/${id}` }, shortId(id));
+
+/** Stands in for the score of an answer that passed only checks of its form. */
+export const notMeasured = (text = "not measured") => h("span", { class: "muted", title: NOT_MEASURED }, text);
 
 export function outcome(record) {
   const status = record.outcome === "error" && record.status >= 300 ? ` ${record.status}` : "";

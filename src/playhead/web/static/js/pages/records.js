@@ -3,6 +3,7 @@
 import { get, url } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { filterBox } from "../lib/filter-box.js";
+import { NOT_MEASURED } from "../lib/format.js";
 import { shortcut } from "../lib/keys.js";
 import { startImpact } from "../lib/launch.js";
 import { navigate, setTitle } from "../lib/router.js";
@@ -35,9 +36,11 @@ export default async function records({ query: { filter = "", before }, signal }
   const quickFilters = h("nav", { class: "row quick-filters", "aria-label": "Quick filters" }, QUICK_FILTERS.map((each) => quickFilter(filter, ...each)));
   const newest = before && h("a", { class: "button", href: url("/records", { filter }) }, "Newest");
   const older = h("a", { class: "button", rel: "next" }, "Older");
+  const unmeasured = h("p", { class: "muted" }, NOT_MEASURED);
   const show = ({ rows, next }) => {
     table.show(rows);
     table.element.hidden = impact.disabled = !rows.length;
+    unmeasured.hidden = !rows.some((row) => row.unmeasured) || rows.some((row) => row.score === 1);
     nothing.hidden = rows.length > 0;
     older.hidden = !next;
     older.href = url("/records", { filter, before: next });
@@ -48,6 +51,7 @@ export default async function records({ query: { filter = "", before }, signal }
   return h("div", { class: "stack" },
     h("div", { class: "row" }, heading, !before && follow({ load, show, table, signal }), h("div", { class: "row end" }, quickFilters, impact)),
     filterBox({ value: filter, onSubmit, signal }),
+    unmeasured,
     h("section", { class: "panel" }, table.element, nothing),
     h("nav", { class: "row end", "aria-label": "Pages of records" }, newest, older));
 }

@@ -5,7 +5,7 @@ import { fill, h } from "../lib/dom.js";
 import { about, count, counted, duration, money, score, term } from "../lib/format.js";
 import { shortcut } from "../lib/keys.js";
 import { remember, setTitle } from "../lib/router.js";
-import { button, moment, notice, panel } from "../lib/ui.js";
+import { button, moment, notice, notMeasured, panel } from "../lib/ui.js";
 import { turnView } from "./timeline/turn.js";
 
 const NEAR = "1200px";
@@ -85,7 +85,7 @@ function pageView(by, name, { first, count, through }, signal) {
   return { element, load };
 }
 
-function totalsView({ totals, started_at, duration_ms }) {
+function totalsView({ totals, started_at, duration_ms, unmeasured }) {
   const unpriced = totals.cost_usd !== null && totals.unpriced_calls > 0 && ` + ${counted(totals.unpriced_calls, "unpriced call")}`;
   const figures = [
     ["Started", moment(started_at)],
@@ -94,7 +94,7 @@ function totalsView({ totals, started_at, duration_ms }) {
     ["Errors", h("span", { class: totals.errors > 0 && "at-fault" }, count(totals.errors))],
     ["Tokens in / out", [totals.input_tokens, totals.output_tokens].map((tokens) => about(count(tokens), totals.estimated_calls)).join(" / ")],
     ["Cost", [about(money(totals.cost_usd), totals.estimated_calls), unpriced]],
-    ["Mean score", score(totals.score)],
+    ["Mean score", unmeasured ? notMeasured() : score(totals.score)],
   ];
   return h("dl", { class: "timeline-totals" }, figures.map(([label, value]) => h("div", h("dt", label), h("dd", {}, value))));
 }

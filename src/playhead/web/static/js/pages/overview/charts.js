@@ -3,7 +3,7 @@
 import { fill, h } from "../../lib/dom.js";
 import { counted } from "../../lib/format.js";
 import { navigate } from "../../lib/router.js";
-import { METRICS, tracesOf } from "./metrics.js";
+import { metricsOf, tracesOf } from "./metrics.js";
 import { ceiling, picture, share, timeAxis, valueAxis } from "./plot.js";
 import { steer } from "./steering.js";
 import { swatch } from "./tables.js";
@@ -19,7 +19,7 @@ export function charts(view, zoom) {
     grid.style.setProperty("--from", share(first / view.periods));
     grid.style.setProperty("--width", share((last + 1 - first) / view.periods));
   };
-  return fill(grid, METRICS.map((metric) => chart(metric, view, cover, zoom)));
+  return fill(grid, metricsOf(view).map((metric) => chart(metric, view, cover, zoom)));
 }
 
 function chart(metric, view, cover, zoom) {

@@ -4,7 +4,7 @@ import { about, count, counted, duration, money, percent, score, totalCost } fro
 
 export const FAILED = "not:outcome:ok not:outcome:cancelled";
 
-export const METRICS = [
+const METRICS = [
   {
     title: "Calls",
     bars: true,
@@ -56,6 +56,14 @@ export const METRICS = [
     missing: "No call here has a price. Add your models' prices to playhead.toml.",
   },
 ];
+
+/** With no measure of quality, a score is only the share of the checks of form that passed. */
+const FORM = { title: "Form checks passed", format: percent, colour: "var(--muted)", aside: () => "quality is not measured" };
+
+export function metricsOf(view) {
+  const partly = view.unmeasured.length > 0 && { aside: () => `quality is not measured in ${view.unmeasured.map((group) => group.label).join(", ")}` };
+  return METRICS.map((metric) => (metric.title === "Score" ? { ...metric, ...(view.isMeasured ? partly : FORM) } : metric));
+}
 
 /** The lines of one chart. Each has, for each period, its value or null, and the level at which it is drawn. */
 export function tracesOf(metric, view) {

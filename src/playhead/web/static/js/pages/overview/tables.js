@@ -3,7 +3,7 @@
 import { h } from "../../lib/dom.js";
 import { about, count, duration, percent, score, totalCost } from "../../lib/format.js";
 import { withQuery } from "../../lib/router.js";
-import { moment, panel, recordLink, table } from "../../lib/ui.js";
+import { moment, notMeasured, panel, recordLink, table } from "../../lib/ui.js";
 import { FAILED } from "./metrics.js";
 import { SPLITS, span } from "./view.js";
 
@@ -35,7 +35,7 @@ export function groupsPanel(view) {
     tokens("Tokens in", "input_tokens"),
     tokens("Tokens out", "output_tokens"),
     { title: "Cost", class: "number", cell: (group) => totalCost(group.total) },
-    figure("Score", score, "score"),
+    { title: "Score", class: "number", cell: (group) => (group.unmeasured ? notMeasured() : score(group.total.score)) },
   ];
   return panel(null, table(columns, view.groups, href), { flush: true });
 }

@@ -13,6 +13,7 @@ export function viewOf(series, query) {
   const [start, step] = [Date.parse(series.since), series.step_s * 1000];
   const groups = series.lines.map((line, index) => ({
     ...line,
+    unmeasured: series.unmeasured[index],
     label: line.groups > 1 ? `${line.groups} others` : (line.name ?? NAMELESS[by]),
     colour: `var(--series-${index + 1})`,
   }));
@@ -30,6 +31,8 @@ export function viewOf(series, query) {
     narrowed,
     isSplit: Boolean(query.by),
     whole: series.whole,
+    unmeasured: groups.filter((group) => group.unmeasured),
+    isMeasured: !series.unmeasured.includes(true) || groups.some((group) => group.total.scored_calls > 0 && !group.unmeasured),
     marks: series.marks,
     periodOf: (moment) => (new Date(moment) - start) / step,
     /** The records of the periods from `first` up to `end`. */

@@ -5,7 +5,7 @@ import { about, duration, money, score, shortId } from "../../lib/format.js";
 import { shortcut } from "../../lib/keys.js";
 import { startExplain } from "../../lib/launch.js";
 import { recordActions } from "../../lib/record-actions.js";
-import { badge, button, copy, moment, notice, outcome, recordLink } from "../../lib/ui.js";
+import { badge, button, copy, moment, notice, notMeasured, outcome, recordLink } from "../../lib/ui.js";
 
 export function header(record, onChange, signal) {
   const title = h(
@@ -42,7 +42,7 @@ function figures({ created_at, execution, timing, usage, cost, evaluation }) {
     ["Model", execution.served_model ?? execution.resolved_model ?? execution.provider],
     ["Latency", duration(timing.latency_ms)],
     ["Cost", about(money(cost.usd), usage.estimated && usage.input_tokens !== null)],
-    ["Score", h("span", { class: failing && "failing" }, score(evaluation.reliability_score))],
+    ["Score", evaluation.unmeasured ? notMeasured() : h("span", { class: failing && "failing" }, score(evaluation.reliability_score))],
   ];
   return h("dl", { class: "record-figures" }, pairs.map(([name, value]) => h("div", h("dt", name), h("dd", { class: "clip" }, value))));
 }

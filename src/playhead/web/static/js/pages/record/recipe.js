@@ -3,7 +3,7 @@
 import { url } from "../../lib/api.js";
 import { excerptView } from "../../lib/conversation.js";
 import { h } from "../../lib/dom.js";
-import { count, duration, money, score, term } from "../../lib/format.js";
+import { count, duration, money, NOT_MEASURED, score, term } from "../../lib/format.js";
 import { badge, facts, panel } from "../../lib/ui.js";
 import { arrivalPanel } from "./arrival.js";
 
@@ -23,7 +23,7 @@ export function sidebar(view, labelBox) {
   return h(
     "aside",
     { class: "record-facts", "aria-label": "About this call" },
-    record.evaluation.scores.length > 0 && panel("Scores", record.evaluation.scores.map(scoreView)),
+    record.evaluation.scores.length > 0 && panel("Scores", [record.evaluation.unmeasured && h("p", { class: "muted" }, NOT_MEASURED), record.evaluation.scores.map(scoreView)]),
     panel("Recipe", recipe(view)),
     panel("Labels", labelBox),
     panel("Usage and cost", facts([...usage(record.usage), ...cost(record)])),
@@ -45,8 +45,9 @@ export function labels(record) {
   ]);
 }
 
-function scoreView({ name, version, score: value, passed, reason }) {
-  const verdict = value === null ? badge("no score") : passed === false ? badge(`failed ${score(value)}`, "bad") : badge(score(value), passed ? "good" : "");
+function scoreView({ name, version, score: value, passed, reason, checks_only_form }) {
+  const shown = checks_only_form ? badge("passed") : value !== null && badge(score(value), passed ? "good" : "");
+  const verdict = value === null ? badge("no score") : passed === false ? badge(`failed ${score(value)}`, "bad") : shown;
   const title = h("span", { class: "grow clip" }, name, " ", h("code", { class: "muted", title: `Version ${version}` }, shortHash(version)));
   return h("div", { class: "score" }, h("div", { class: "row" }, title, verdict), reason && h("p", { class: "muted prose" }, reason));
 }

@@ -4,7 +4,7 @@ import { get, url } from "../../lib/api.js";
 import { fill, h } from "../../lib/dom.js";
 import { count, duration, money, score, shortId, signed } from "../../lib/format.js";
 import { remember } from "../../lib/router.js";
-import { badge, button, empty, facts, moment, notice, outcome, panel, recordLink, table, wordDiff } from "../../lib/ui.js";
+import { badge, button, empty, facts, moment, notice, notMeasured, outcome, panel, recordLink, table, wordDiff } from "../../lib/ui.js";
 
 const FINDING_COLUMNS = [
   { title: "Experiment", class: "unbroken", cell: ({ id, kind }) => h("a", { href: `/experiments/${id}` }, `${kind} ${shortId(id)}`) },
@@ -53,15 +53,15 @@ function replayTable(replays, choose) {
     { title: "Time", class: "unbroken", cell: (replay) => moment(replay.created_at) },
     { title: "Outcome", cell: outcome },
     { title: "Model", cell: (replay) => replay.execution.resolved_model },
-    { title: "Score", class: "number", cell: (replay) => score(replay.evaluation.reliability_score) },
+    { title: "Score", class: "number", cell: ({ evaluation }) => (evaluation.unmeasured ? notMeasured() : score(evaluation.reliability_score)) },
     { title: "Latency", class: "number wide-only", cell: (replay) => duration(replay.timing.latency_ms) },
     { title: "Difference", class: "number", cell: compareButton },
   ];
   return table(columns, replays, ({ id }) => `/records/${id}`);
 }
 
-function differenceView({ comparison, changes, template, answer, whole }) {
-  const scores = [comparison.original_reliability_score, comparison.replayed_reliability_score].map(score).join(" → ");
+function differenceView({ comparison, changes, template, answer, whole, unmeasured }) {
+  const scores = [comparison.original_reliability_score, comparison.replayed_reliability_score].map((value, side) => [side > 0 && " → ", unmeasured[side] ? notMeasured() : score(value)]);
   const change = (each) => h("div", { class: "mono" }, each.path, " ", each.old && h("del", each.old), " ", each.new && h("ins", each.new));
   return [
     facts([

@@ -3,7 +3,7 @@
 import { fill, h } from "../../lib/dom.js";
 import { about, UNKNOWN, duration, money, score } from "../../lib/format.js";
 import { shortcut } from "../../lib/keys.js";
-import { badge, moment, outcome, table, tableRow } from "../../lib/ui.js";
+import { badge, moment, notMeasured, outcome, table, tableRow } from "../../lib/ui.js";
 
 const LOW_SCORE = 0.5;
 
@@ -11,6 +11,7 @@ const href = (row) => `/records/${row.id}`;
 const text = (value, tone) => h("span", { class: tone, title: value }, value || UNKNOWN);
 const marks = (row) => [row.kind !== "call" && badge(row.kind, "accent"), row.tags.map((tag) => badge(tag))];
 const sessionLink = ({ session }) => session && h("a", { href: `/sessions/${encodeURIComponent(session)}`, title: session }, session);
+const scoreCell = (row) => (row.unmeasured ? notMeasured(UNKNOWN) : h("span", { class: (row.score ?? 1) < LOW_SCORE && "at-fault" }, score(row.score)));
 
 const COLUMNS = [
   { title: "Time", cell: (row) => h("a", { href: href(row) }, moment(row.created_at)) },
@@ -21,7 +22,7 @@ const COLUMNS = [
   { title: "Answer", class: "wide-only", cell: (row) => (row.error ? text(row.error, "at-fault") : text(row.answer, "muted")) },
   { title: "Latency", class: "number", cell: (row) => duration(row.latency_ms) },
   { title: "Cost", class: "number cost-cell wide-only", cell: (row) => about(money(row.cost_usd), row.estimated) },
-  { title: "Score", class: "number score-cell", cell: (row) => h("span", { class: (row.score ?? 1) < LOW_SCORE && "at-fault" }, score(row.score)) },
+  { title: "Score", class: "number score-cell", cell: scoreCell },
   { title: "Session", class: "extra-cell", cell: sessionLink },
   { title: "Tags", class: "extra-cell tags-cell", cell: marks },
 ];

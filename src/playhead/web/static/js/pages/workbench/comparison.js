@@ -18,7 +18,9 @@ function change({ delta, format }) {
 
 export function comparisonView({ old, new: fresh, comparison }) {
   const sides = [old, fresh];
-  const scores = [...new Set(sides.flatMap((side) => side.scores.map((each) => each.name)))].map((name) => {
+  const isTelling = (side, { name, passed }) => !(passed && side.form_checks.includes(name));
+  const names = sides.flatMap((side) => side.scores.filter((each) => isTelling(side, each)).map((each) => each.name));
+  const scores = [...new Set(names)].map((name) => {
     const [before, after] = sides.map((side) => side.scores.find((each) => each.name === name));
     const reason = !after?.passed && after?.reason;
     return { name, reason, values: [before?.score, after?.score], delta: comparison.score_deltas[name], format: score };

@@ -8,14 +8,21 @@ import { badge, button, copy, dialog, notice, panel, toast, wordDiff } from "../
 
 const NO_FILE = "This prompt is not from the registry, so there is no file to save. Copy it into your application.";
 
+/** Stands for a file's hash while the text comes from an older version, so that saving it asks first. */
+const OLDER = "older";
+
+/** `text()` is undefined while the prompt is the recorded one. */
 export function promptEditor(recipe, onChange, signal) {
   if (recipe.prompt === null) return { text: () => undefined, showPlan() {} };
   let { file } = recipe;
   const key = `playhead-draft:${recipe.answer.id}`;
   const stored = JSON.parse(sessionStorage.getItem(key));
+  const isRecorded = (text) => (file ? text.trim() === recipe.prompt.trim() : text === recipe.prompt);
+  const hasMovedOn = () => Boolean(file?.hash) && !isRecorded(file.text);
+  const startsOlder = hasMovedOn() && (!stored || stored.hash === OLDER);
   // A draft keeps the hash that it started from, or a reload would let it overwrite a newer file.
-  let hash = stored ? stored.hash : file?.hash;
-  const start = () => (file?.hash ? file.text : recipe.prompt);
+  let hash = typeof stored?.text === "string" ? stored.hash : startsOlder ? OLDER : file?.hash;
+  const start = () => (file?.hash && hash !== OLDER ? file.text : recipe.prompt);
   const isEdited = () => area.value !== start();
 
   const area = h("textarea", { class: "workbench-prompt", "aria-label": "Prompt", spellcheck: "false", oninput: changed });
@@ -23,21 +30,27 @@ export function promptEditor(recipe, onChange, signal) {
   const mark = badge("edited", "accent");
   const warning = h("div", { hidden: true });
   const revert = button("Revert", () => setText(start()), { class: "quiet" });
-  const recorded = button(`Start from the recorded version, ${recipe.answer.version}`, () => setText(recipe.prompt), { class: "quiet" });
+  const other = button("", switchVersion, { class: "quiet" });
   const saver = file ? button("Save", save) : button("Copy", () => copy(area.value, "Prompt"));
   const note = h("span", { class: "muted grow" });
 
   function draw() {
     mark.hidden = revert.hidden = !isEdited();
-    recorded.hidden = !file || area.value.trim() === recipe.prompt.trim() || start().trim() === recipe.prompt.trim();
-    fill(note, !file ? NO_FILE : file.hash ? "Today's file. It changes only when you save." : "The file is gone. Save writes it again.");
+    fill(other, hash === OLDER ? "Start from today's file" : `Start from the recorded version, ${recipe.answer.version}`).hidden = !hasMovedOn();
+    const source = hash === OLDER ? `The recorded version, ${recipe.answer.version}. The file has changed since.` : "Today's file. It changes only when you save.";
+    fill(note, !file ? NO_FILE : file.hash ? source : "The file is gone. Save writes it again.");
+  }
+
+  function switchVersion() {
+    hash = hash === OLDER ? file.hash : OLDER;
+    setText(start());
   }
 
   function changed() {
-    if (!isEdited()) hash = file?.hash;
+    if (!isEdited() && hash !== OLDER) hash = file?.hash;
     draw();
     onChange();
-    if (isEdited()) sessionStorage.setItem(key, JSON.stringify({ text: area.value, hash }));
+    if (isEdited() || hasMovedOn()) sessionStorage.setItem(key, JSON.stringify({ text: isEdited() ? area.value : null, hash }));
     else sessionStorage.removeItem(key);
   }
 
@@ -76,7 +89,7 @@ export function promptEditor(recipe, onChange, signal) {
   draw();
   guard(isEdited, "Leave the workbench? Your edits to the prompt are not saved.");
   if (file) shortcut("mod+s", "Save the prompt", () => saver.click(), signal);
-  const content = [area, h("div", { class: "row" }, note, recorded), warning];
+  const content = [area, h("div", { class: "row" }, note, other), warning];
   const element = panel(file?.path ?? "System prompt", content, { actions: [mark, revert, saver] });
-  return { element, text: () => area.value, showPlan };
+  return { element, text: () => (isRecorded(area.value) ? undefined : area.value), showPlan };
 }

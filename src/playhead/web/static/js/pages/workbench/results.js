@@ -1,7 +1,7 @@
 // A run's replays as they come in: a list where there are several, and the chosen one in full.
 
 import { fill, h } from "../../lib/dom.js";
-import { counted, money } from "../../lib/format.js";
+import { counted, money, NOT_MEASURED } from "../../lib/format.js";
 import { shortcut } from "../../lib/keys.js";
 import { badge, notice } from "../../lib/ui.js";
 import { comparisonView } from "./comparison.js";
@@ -52,8 +52,9 @@ export function resultsView(recipe, signal) {
     const done = replays.filter((replay) => replay.new);
     const passes = (side) => done.filter((replay) => replay[side].passed).length;
     const spent = calls ? ` · ${counted(calls, "call")}${cost === null ? "" : ` · ${money(cost)}`}` : "";
-    const tally = done.length > 0 && h("p", `${passes("new")} of ${done.length} passed, against ${passes("old")} as recorded${spent}`);
-    fill(summary, stopped && notice(stopped, "warn"), tally).hidden = false;
+    const isUnmeasured = done.some((replay) => replay.new.unmeasured);
+    const tally = done.length > 0 && h("p", `${passes("new")} of ${done.length} ${isUnmeasured ? "well formed" : "passed"}, against ${passes("old")} as recorded${spent}`);
+    fill(summary, stopped && notice(stopped, "warn"), tally, isUnmeasured && h("p", NOT_MEASURED)).hidden = false;
   }
 
   function begin() {

@@ -9,8 +9,9 @@ const WITHOUT_WORDS = {
   stopped: "No answer came before the run ended.",
 };
 
-export function verdict({ passed, error }) {
-  if (passed === null) return badge("unscored");
+export function verdict({ passed, error, unmeasured, scores }) {
+  if (unmeasured) return badge("not measured");
+  if (passed === null || (passed && !scores.length)) return badge("unscored");
   return passed ? badge("pass", "good") : badge(error ? "error" : "fail", "bad");
 }
 
