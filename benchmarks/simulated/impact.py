@@ -1,10 +1,20 @@
-"""`impact` on a change that harms one scenario, or none."""
+"""`impact` on a change that harms one scenario, one topic in it, or nothing."""
 
+from collections import Counter
+from itertools import accumulate
 from random import Random
+from statistics import fmean
 
 from playhead.experiments import stats
+from playhead.experiments.impact.losses import FEWEST_RECORDS, LossSearch
 from playhead.experiments.impact.results import Verdict
+from playhead.experiments.slices import list_text_terms
 from simulated.traffic import Input, Outcome, Traffic
+
+_RECORDS = 1000
+_TOPICS = ("refund", "invoice", "delivery", "password", "warranty", "voucher")
+_WORDS = [f"word{rank}" for rank in range(2000)]
+_ZIPF = list(accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
 
 
 def impact(drop: float, random: Random) -> Outcome:
@@ -38,3 +48,56 @@ def _verdict(traffic: Traffic, records: list[Input], confidence: float) -> tuple
         if repeats in stats.LOOKS and not stats.is_worth_repeating(deltas, confidence):
             break
     return stats.verdict_of(stats.share_interval(deltas, confidence)), repeats
+
+
+def search_slices(share: float, drop: float, random: Random, *, sample: int = stats.SAMPLE, churn: float = 0) -> Outcome:
+    """One scenario of 1,000 records. A topic with this `share` of them loses `drop`, and a third of them gain.
+
+    With `churn`, that share of the records always lose, as many always gain, and nothing in their text tells which.
+    """
+    traffic, rates, texts = Traffic(random, 0), {}, {}
+    planted = {str(number) for number in random.sample(range(_RECORDS), round(share * _RECORDS))}
+    for id in map(str, range(_RECORDS)):
+        topic, rate = "legacy" if id in planted else random.choice(_TOPICS), traffic.draw().rate
+        if topic == "legacy":
+            rates[id] = 0.95, 0.95 - drop
+        elif random.random() < 2 * churn:
+            rates[id] = random.choice([(1, 0), (0, 1)])
+        else:
+            rates[id] = rate, max(rate, 0.95) if share and topic in _TOPICS[:2] else rate
+        texts[id] = f"{' '.join(random.choices(_WORDS, cum_weights=_ZIPF, k=30))}\nAbout my {topic}, number {id}?"
+    terms = {id: dict.fromkeys(list_text_terms(text)) for id, text in texts.items()}
+    counts = Counter(term for id in list(terms)[: max(5 * sample, 200)] for term in terms[id])
+
+    def replay(id: str) -> int:
+        old, new = (random.random() < rate for rate in rates[id])
+        return new - old
+
+    def select(wanted: tuple[str, ...]) -> list[str]:
+        return [id for id, held in terms.items() if all(term in held for term in wanted)]
+
+    confidence, deltas = stats.confidence_for(1), {id: list[float]() for id in list(terms)[:sample]}
+    for repeats in stats.LOOKS:
+        for id, each in deltas.items():
+            each += [replay(id) for _ in range(repeats - len(each))]
+        means = [fmean(each) for each in deltas.values()]
+        if not stats.is_worth_repeating(means, confidence):
+            break
+    verdict = stats.verdict_of(stats.share_interval(means, confidence))
+    search = LossSearch(
+        deltas,
+        lambda id: [term for term in terms[id] if counts[term] >= FEWEST_RECORDS],
+        select,
+        margin=stats.MARGIN,
+        scenarios=1,
+        is_worse=verdict == "worse",
+    )
+    calls = 0
+    for batch in search.run():
+        calls += 2 * len(batch)
+        for id in batch:
+            search.deltas.setdefault(id, []).append(replay(id))
+    found = [set(each.members) for each in search.slices if each.is_confirmed]
+    right = any(len(each & planted) >= 0.8 * len(each | planted) for each in found)
+    cleared = verdict in ("better", "unchanged") and not (search.slices or search.unexplained)
+    return Outcome(bool(found), right, calls, False, cleared)
