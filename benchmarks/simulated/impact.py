@@ -50,7 +50,9 @@ def _verdict(traffic: Traffic, records: list[Input], confidence: float) -> tuple
     return stats.verdict_of(stats.share_interval(deltas, confidence)), repeats
 
 
-def search_slices(share: float, drop: float, random: Random, *, sample: int = stats.SAMPLE, churn: float = 0) -> Outcome:
+def search_slices(
+    share: float, drop: float, random: Random, *, sample: int = stats.SAMPLE, churn: float = 0
+) -> Outcome:
     """One scenario of 1,000 records. A topic with this `share` of them loses `drop`, and a third of them gain.
 
     With `churn`, that share of the records always lose, as many always gain, and nothing in their text tells which.

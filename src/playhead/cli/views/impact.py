@@ -18,11 +18,17 @@ _VERDICT_STYLES = {"worse": "red", "better": "green", "inconclusive": "yellow", 
 
 
 def impact_view(result: Impact, store: Store) -> Iterator[RenderableType]:
-    """One sentence, the scenarios' figures, the warnings, and the records that got worst."""
+    """One sentence, the slices that lose, the scenarios' figures, the warnings, and the records that got worst."""
     report = report_of(result)
     yield Item(Text(report.headline, "bold"), "")
     for label, text in report.facts.items():
         yield Item(Text(text, "dim"), f"{label}:".ljust(12))
+    if report.slices:
+        yield Text("\nSlices that lose", "bold")
+    for found in report.slices:
+        verdict = (found.verdict, _VERDICT_STYLES[found.verdict])
+        yield Item(Text.assemble((found.name, "bold"), ": ", verdict, ". ", found.remarks), "- ")
+        yield Text(f"  {found.command}", "cyan", no_wrap=True, overflow="ignore")
     if report.rows:
         yield from (Text(), _scores(report), Text(), _measures(report))
         if report.remarked:

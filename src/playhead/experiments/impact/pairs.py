@@ -138,6 +138,8 @@ class PairReplayer:
         for repeat in range(repeats):
             for call in self._calls(subject, repeat):
                 key = call.origin.replay_key or ""
+                if self._tried.get((id, key)):
+                    continue
                 if found := self._store.replays(id, key=key):
                     self._tried[id, key] = found
                 if made := next(filter(_is_result, found), None):

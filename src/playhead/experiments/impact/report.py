@@ -1,6 +1,7 @@
 """What every report of an impact says. The terminal, Markdown and HTML only lay it out."""
 
 import json
+import shlex
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -9,7 +10,15 @@ from rapidfuzz.distance import Prefix
 
 from playhead.errors import RecordNotFound
 from playhead.experiments.comparison import ComparedRecord
-from playhead.experiments.impact.results import Delta, Impact, Pair, ScenarioImpact, advise_a_check, shortfall
+from playhead.experiments.impact.results import (
+    Delta,
+    Impact,
+    Pair,
+    ScenarioImpact,
+    SliceImpact,
+    advise_a_check,
+    shortfall,
+)
 from playhead.experiments.results import DiffSpan
 from playhead.experiments.text_diff import shares_little, word_diff
 from playhead.store.store import Store
@@ -52,6 +61,15 @@ class ReportRow(NamedTuple):
     remarks: str
 
 
+class ReportSlice(NamedTuple):
+    """`command` lists its records."""
+
+    name: str
+    verdict: str
+    remarks: str
+    command: str
+
+
 class Report(NamedTuple):
     """Each text is one line that cannot steer a terminal, though it may hold recorded words."""
 
@@ -59,6 +77,7 @@ class Report(NamedTuple):
     facts: dict[str, str]
     warnings: list[str]
     rows: list[ReportRow]
+    slices: list[ReportSlice]
     key: list[str]
     spent: str
 
@@ -84,6 +103,7 @@ def report_of(result: Impact) -> Report:
         facts={label: sentence(text) for label, text in facts.items() if text},
         warnings=[sentence(warning) for warning in _warnings(result)],
         rows=[_row(scenario, result) for scenario in result.scenarios],
+        slices=list(map(_describe_slice, result.slices)),
         key=list(_key(result)),
         spent=f"{counted(result.calls, 'call')}, {cost}. Finding {short_id(result.id)}.",
     )
@@ -95,6 +115,15 @@ def sentence(text: str) -> str:
 
 def name_of(scenario: ScenarioImpact) -> str:
     return one_line(clipped(scenario.name, _LONGEST_NAME))
+
+
+def _name_slice(found: SliceImpact) -> str:
+    return f"{one_line(clipped(found.scenario, _LONGEST_NAME))} with {one_line(found.name)}"
+
+
+def _describe_slice(found: SliceImpact) -> ReportSlice:
+    remarks = f"{found.reason} Its filter matches {counted(found.matched, 'record')}."
+    return ReportSlice(_name_slice(found), found.verdict, remarks, one_line(f"playhead ls {shlex.quote(found.filter)}"))
 
 
 def _warnings(result: Impact) -> Iterator[str]:
@@ -117,7 +146,9 @@ def _key(result: Impact) -> Iterator[str]:
 
 def _row(scenario: ScenarioImpact, result: Impact) -> ReportRow:
     # The headline gives the reason of the first scenario, where that decides the verdict.
-    is_in_headline = (scenario.verdict, scenario.reason) == (result.verdict, result.scenarios[0].reason)
+    is_in_headline = (scenario.verdict, scenario.reason) == (result.verdict, result.scenarios[0].reason) and (
+        result.verdict == "worse" or not result.slices
+    )
     old_tool, new_tool = scenario.same_tool_old, scenario.same_tool
     return ReportRow(
         name=name_of(scenario),
@@ -190,10 +221,16 @@ class WorstCase(NamedTuple):
 
 
 def worst_cases(result: Impact, store: Store, *, most: int, longest: int) -> list[WorstCase]:
-    """The scenarios take turns, but those that are worse go first. Texts have at most `longest` characters."""
-    ranked = [(rank, scenario, pair) for scenario in result.scenarios for rank, pair in enumerate(scenario.worst)]
-    ranked.sort(key=lambda entry: (entry[1].verdict != "worse", entry[0]))
-    return [_case(store, name_of(scenario), pair, longest) for _, scenario, pair in ranked[:most]]
+    """Slices and scenarios take turns, but those that are worse go first. Texts have at most `longest` characters."""
+    groups = [(_name_slice(each), each.verdict, each.worst) for each in result.slices]
+    groups += [(name_of(each), each.verdict, each.worst) for each in result.scenarios]
+    ranked = [
+        (verdict != "worse", rank, name, pair) for name, verdict, pairs in groups for rank, pair in enumerate(pairs)
+    ]
+    shown: dict[str, tuple[str, Pair]] = {}
+    for *_, name, pair in sorted(ranked, key=lambda entry: entry[:2]):
+        shown.setdefault(pair.record, (name, pair))
+    return [_case(store, name, pair, longest) for name, pair in list(shown.values())[:most]]
 
 
 def _case(store: Store, scenario: str, pair: Pair, longest: int) -> WorstCase:

@@ -8,14 +8,14 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 
-from playhead.experiments.impact.report import Figure, Report, WorstCase, report_of, worst_cases
+from playhead.experiments.impact.report import Figure, Report, ReportSlice, WorstCase, report_of, worst_cases
 from playhead.experiments.impact.results import Impact
 from playhead.experiments.results import DiffSpan
 from playhead.store.store import Store
 from playhead.text import code_span
 
-# A comment may have 65,536 characters. Three lists, the table and the cases share them.
-_LIST_ROOM = 6_000
+# A comment may have 65,536 characters. Four lists, the table and the cases share them.
+_LIST_ROOM = 5_000
 _TABLE_ROOM = 16_000
 _CASES_ROOM = 24_000
 
@@ -33,6 +33,8 @@ def impact_markdown(result: Impact, store: Store) -> str:
         _list(f"**{label}:** {code_span(text)}" for label, text in report.facts.items()),
         _fitting((f"> **Warning:** {_prose(warning)}" for warning in report.warnings), "\n>\n"),
     ]
+    if report.slices:
+        blocks += ["**Slices that lose**", _list(map(_slice, report.slices))]
     if report.rows:
         blocks += [
             _table(report),
@@ -55,6 +57,10 @@ def _table(report: Report) -> str:
         figures = map(_figure, [row.score, *row.measures.values()])
         lines.append([name, verdict, row.records, *figures, *[row.same_tool] * report.has_tools])
     return _fitting((f"| {' | '.join(cells)} |" for cells in lines), "\n", _TABLE_ROOM)
+
+
+def _slice(found: ReportSlice) -> str:
+    return f"{code_span(found.name)}: **{found.verdict}**. {found.remarks} {code_span(found.command)}"
 
 
 def _figure(figure: Figure) -> str:

@@ -133,10 +133,10 @@ class RequestPlanner:
         self.substituted: set[str] = set()
         """The records whose old recipe is sent to the new model too."""
         self.is_same = False
-        self.groups = list(map(self._group, strata))
+        self.groups = list(map(self.plan_group, strata))
         if changes == _NOTHING and not self._differences:
             self.is_same = True
-            self.groups = list(map(self._group, strata))
+            self.groups = list(map(self.plan_group, strata))
         if refusal := next(filter(None, self._absent_edits.values()), None):
             raise ReplayRefused(f"No sampled record has the text that the edit replaces. {refusal}")
 
@@ -172,7 +172,8 @@ class RequestPlanner:
             with contextlib.suppress(RecordNotFound):
                 yield self._store.reading(id)
 
-    def _group(self, stratum: Stratum) -> ScenarioSample:
+    def plan_group(self, stratum: Stratum) -> ScenarioSample:
+        """Plan the calls of as many of the candidates as a sample holds."""
         group = ScenarioSample(stratum)
         for parsed in self._load_candidates(stratum):
             try:

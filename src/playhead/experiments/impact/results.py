@@ -1,4 +1,4 @@
-"""What `impact` gives. It holds the ids of records, and none of their words. A delta is new less old."""
+"""What `impact` gives. Of records it holds only the ids, and the terms that name a slice. A delta is new less old."""
 
 from datetime import datetime
 from decimal import Decimal
@@ -87,7 +87,7 @@ class SliceImpact(msgspec.Struct, frozen=True, kw_only=True):
 
     scenario: str
     name: str
-    """What its records share, as filter terms, such as `request:legacy`."""
+    """What its records share, as filter terms, such as `"legacy"` or `tag:beta`."""
     filter: str
     """The run's filter narrowed to the slice, for `ls` or another `impact`."""
     records: int
@@ -104,7 +104,10 @@ class SliceImpact(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class ImpactEstimate(msgspec.Struct, frozen=True, kw_only=True):
-    """What is left of a run, within its caps. `calls` replays each record once; `most_calls` has every repeat too."""
+    """What is left of a run, within its caps. `calls` replays each record once; `most_calls` has every repeat too.
+
+    The repeats include those that may test a slice.
+    """
 
     scenarios: int
     records: int
@@ -127,7 +130,7 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
     created_at: datetime
     status: Status
     verdict: Verdict
-    """`worse` if any scenario is, else `inconclusive` if any is, else `better` if any is."""
+    """`worse` if any scenario or slice is, else `inconclusive` if any is, else `better` if any is."""
     summary: str
     """The finding in one sentence."""
     filter: str
@@ -135,7 +138,7 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
     """What differs between the two recipes, in words."""
     scenarios: tuple[ScenarioImpact, ...]
     slices: tuple[SliceImpact, ...] = ()
-    """The groups that lose inside scenarios that are not worse as a whole, the worst first."""
+    """The groups of records that lose inside the scenarios, the worst first."""
     measured_by: tuple[str, ...]
     """The evaluators that measured quality. Empty if none did."""
     margin: float
@@ -144,7 +147,7 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
     """The level of each interval, after the correction for the number of scenarios."""
     strict: bool
     passed: bool
-    """False if any scenario is worse or lost every pass, or with `strict` is inconclusive, or if no answer passed."""
+    """False if the verdict is worse, or with `strict` inconclusive, or a scenario lost every pass, or none passed."""
     unaffected: tuple[str, ...] = ()
     """Scenarios that the change does not concern. They were not replayed."""
     notes: tuple[str, ...] = ()

@@ -18,11 +18,20 @@ from playhead.evaluators import Definition, definitions_of, parse_check
 from playhead.experiments.cost import Plan, SpendLimit, Stopped
 from playhead.experiments.findings import Findings
 from playhead.experiments.impact.checkpoint import Checkpoint, SamplePlan
+from playhead.experiments.impact.losses import EXTRA_REPEATS
 from playhead.experiments.impact.pairs import PairReplayer, ReplayedPair, pairwise_judge
 from playhead.experiments.impact.requests import RequestPlanner, SampledRecord, ScenarioSample
 from playhead.experiments.impact.results import Impact, ImpactEstimate
 from playhead.experiments.impact.sampling import NEWEST, default_sample, draw
-from playhead.experiments.impact.verdict import Assessment, conclude, explain_failure, sampling_notes, sort_worst_first
+from playhead.experiments.impact.slices import ScenarioSlices
+from playhead.experiments.impact.verdict import (
+    Assessment,
+    conclude,
+    conclude_with_slices,
+    explain_failure,
+    sampling_notes,
+    sort_worst_first,
+)
 from playhead.experiments.replay_keys import digest
 from playhead.experiments.request import Changes, changes_of
 from playhead.experiments.results import Status
@@ -41,6 +50,7 @@ _MOST_POSTPONED = 3
 
 _Turn = tuple[ScenarioSample, SampledRecord, int, bool]
 """A record, which of its repeats this is, and whether the new recipe goes first."""
+_Pairs = dict[ScenarioSample, list[ReplayedPair]]
 
 
 class Rounds:
@@ -59,39 +69,53 @@ class Rounds:
         margin: float,
     ) -> None:
         self._runner, self._replayer, self._confidence, self._margin = runner, replayer, confidence, margin
-        self._pairs: dict[ScenarioSample, list[ReplayedPair]] = {group: [] for group in groups}
+        self.pairs: _Pairs = {group: [] for group in groups}
+        self.done = 0
+        """How many of the `planned` pairs are made. The plan grows with repeats, and with tests of slices."""
         self.planned = sum(len(group.subjects) for group in groups)
         self.stopped: str | None = None
 
-    @property
-    def done(self) -> int:
-        """How many of the `planned` pairs are made. The plan grows when a scenario needs repeats."""
-        return sum(map(len, self._pairs.values()))
-
     def plan(self, repeats: int) -> Plan:
-        turns = _turns(list(self._pairs), range(repeats))
+        turns = _turns(list(self.pairs), range(repeats))
         return self._runner.plan(self._replayer.list_trials(subject, repeat) for _, subject, repeat, _ in turns)
 
     def assessments(self) -> dict[ScenarioSample, Assessment]:
         return {
             group: Assessment(group, list(pairs), confidence=self._confidence, margin=self._margin)
-            for group, pairs in self._pairs.items()
+            for group, pairs in self.pairs.items()
         }
 
     async def run(self) -> None:
-        groups = list(self._pairs)
+        groups = list(self.pairs)
         for start, end in zip((0, *LOOKS), LOOKS, strict=False):
             if start:
                 assessments = self.assessments()
                 groups = [group for group in groups if assessments[group].is_worth_repeating]
-            turns = list(_turns(groups, range(start, end)))
-            self.planned = self.done + len(turns)
-            postponed = await self._make_pairs(turns, may_postpone=_MOST_POSTPONED)
-            await self._make_pairs(postponed, may_postpone=0)
+            self.planned = self.done
+            await self._make_round(list(_turns(groups, range(start, end))), self.pairs)
             if self.stopped:
                 return
 
-    async def _make_pairs(self, turns: list[_Turn], *, may_postpone: int) -> list[_Turn]:
+    async def make_further_pairs(
+        self, group: ScenarioSample, wanted: list[tuple[SampledRecord, int]]
+    ) -> list[ReplayedPair] | None:
+        """Make pairs that the scenario's own figures leave out. Gives None if the run was stopped."""
+        if self._replayer.recovered:
+            for subject, repeat in wanted:
+                self._replayer.recover(subject, repeat + 1)
+        made: _Pairs = {group: []}
+        turns = [
+            (group, subject, repeat, (number + repeat) % 2 == 1) for number, (subject, repeat) in enumerate(wanted)
+        ]
+        await self._make_round(turns, made)
+        return made[group] if len(made[group]) == len(turns) else None
+
+    async def _make_round(self, turns: list[_Turn], made: _Pairs) -> None:
+        self.planned += len(turns)
+        postponed = await self._make_pairs(turns, made, may_postpone=_MOST_POSTPONED)
+        await self._make_pairs(postponed, made, may_postpone=0)
+
+    async def _make_pairs(self, turns: list[_Turn], made: _Pairs, *, may_postpone: int) -> list[_Turn]:
         """Make the pairs, and give back those that met an outage. One more than `may_postpone` of them raises it."""
         queue, postponed = iter(turns), list[_Turn]()
 
@@ -99,7 +123,8 @@ class Rounds:
             while not self.stopped and (turn := next(queue, None)):
                 group, subject, repeat, new_first = turn
                 try:
-                    self._pairs[group].append(await self._replayer.pair(subject, repeat, new_first=new_first))
+                    made[group].append(await self._replayer.pair(subject, repeat, new_first=new_first))
+                    self.done += 1
                 except Stopped as stop:
                     self.stopped = self.stopped or str(stop)
                 except Outage as outage:
@@ -174,6 +199,7 @@ class ImpactRun:
         self._rounds = Rounds(
             self._runner, self._replayer, self._groups, confidence=self._confidence, margin=options.margin
         )
+        self._slices: list[ScenarioSlices] = []
         self._error: PlayheadError | None = None
         if unfinished:
             for subject in (subject for group in self._groups for subject in group.subjects):
@@ -185,7 +211,7 @@ class ImpactRun:
         if once.refusal and not once.batches:
             raise ReplayRefused(f"Nothing was replayed. {once.refusal}", code=once.refusal.code)
         limit.max_calls = limit.max_calls or max(MAX_CALLS, 2 * once.likely_uncapped.calls)
-        most = self._rounds.plan(LOOKS[-1])
+        most = self._rounds.plan(LOOKS[-1] + EXTRA_REPEATS)
         return ImpactEstimate(
             scenarios=len(self._groups),
             records=self._rounds.planned,
@@ -217,7 +243,7 @@ class ImpactRun:
         publish()
         try:
             self._runner.run(
-                rounds.run,
+                self._replay,
                 progress=progress,
                 count=lambda: (rounds.done, rounds.planned),
                 should_stop=lambda: bool(stop and stop.is_set()) or self._findings.is_asked_to_stop(self._plan.id),
@@ -233,6 +259,26 @@ class ImpactRun:
             return publish("interrupted")
         self._checkpoint.finish()
         return publish("done")
+
+    async def _replay(self) -> None:
+        """Replay the sample, and then look for slices. After a stop, their search still tells what is left in doubt."""
+        rounds, options = self._rounds, self._options
+        await rounds.run()
+        self._slices = [
+            ScenarioSlices(
+                self._store,
+                self._planner,
+                options.filter,
+                group,
+                rounds.pairs[group],
+                margin=options.margin,
+                scenarios=len(self._groups),
+                is_worse=assessment.result().verdict == "worse",
+            )
+            for group, assessment in rounds.assessments().items()
+        ]
+        if not rounds.stopped:
+            await self._runner.gather(each.run(rounds.make_further_pairs) for each in self._slices)
 
     def _require_a_pair(self) -> None:
         if any(each.records for each in self._impact("running").scenarios):
@@ -257,12 +303,17 @@ class ImpactRun:
         options, plan = self._options, self._plan
         scenarios = sort_worst_first([assessment.result() for assessment in self._rounds.assessments().values()])
         verdict, summary = conclude(scenarios, plan.draw.left_out)
+        searches = [] if status == "running" else self._slices
+        slices = [found for each in searches for found in each.list_results()]
+        slices.sort(key=lambda each: (each.verdict != "worse", each.score_delta.mean or 0))
+        losses = [note for each in searches for note in each.list_notes()]
+        verdict, summary = conclude_with_slices(verdict, summary, slices, has_unexplained=bool(losses))
         failure = explain_failure(scenarios)
         needs_note = failure and verdict != "worse" and status != "running"
         if unreached := isinstance(self._error, Outage):
             verdict, summary = "inconclusive", "There is no verdict, because a model could not be reached."
             needs_note = False
-        notes = [*self._notes(), *([Note("run_fails", failure)] if failure and needs_note else [])]
+        notes = [*losses, *self._notes(), *([Note("run_fails", failure)] if failure and needs_note else [])]
         return Impact(
             id=plan.id,
             created_at=plan.created_at,
@@ -272,6 +323,7 @@ class ImpactRun:
             filter=options.filter_text,
             change=self._planner.change,
             scenarios=scenarios,
+            slices=tuple(slices),
             measured_by=tuple(each.name for each in options.evaluators if each.measures_quality),
             margin=options.margin,
             confidence=round(self._confidence, 6),
@@ -337,7 +389,8 @@ def impact(
     `model`, `prompt_file`, `edit`, `set`, `check` and `force` are those of `replay`. With no change given, the new
     recipe is today's prompt files and routes. `judge`, True or a rubric, has `judge_model` compare each two answers.
     A scenario is `unchanged` when its score's interval lies within `margin` of zero. With `strict`, an inconclusive
-    result has not `passed`. `max_calls` is by default 2,000, or twice what replaying each record once takes.
+    result has not `passed`. `slices` are groups of records that lose inside a scenario, which further replays test.
+    `max_calls` is by default 2,000, or twice what replaying each record once takes.
 
     A run that a cap, Ctrl-C or `stop` cut short is resumed by the same arguments, unless `fresh`. `announce` gets an
     estimate before the first call, `progress` the pairs done and planned, and `on_update` the result so far.

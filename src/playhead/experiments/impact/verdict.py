@@ -10,7 +10,15 @@ import msgspec
 from playhead.errors import Note, option
 from playhead.experiments.impact.pairs import ReplayedPair, ReplayOutcome
 from playhead.experiments.impact.requests import RequestPlanner, ScenarioSample
-from playhead.experiments.impact.results import Delta, Pair, ScenarioImpact, Verdict, advise_a_check, shortfall
+from playhead.experiments.impact.results import (
+    Delta,
+    Pair,
+    ScenarioImpact,
+    SliceImpact,
+    Verdict,
+    advise_a_check,
+    shortfall,
+)
 from playhead.experiments.impact.sampling import MAX_SCENARIOS, NEWEST, StratifiedSample
 from playhead.experiments.stats import (
     FALSE_ALARMS,
@@ -254,6 +262,23 @@ def conclude(scenarios: Sequence[ScenarioImpact], left_out: int) -> tuple[Verdic
         example = f', among them "{first.name}"' if len(set(reasons)) > 1 else ""
         subject = f"{len(reasons)} of {len(scenarios)} scenarios are {first.verdict}{example}"
     return first.verdict, f"{subject}: {first.reason[0].lower()}{first.reason[1:]}"
+
+
+def conclude_with_slices(
+    verdict: Verdict, summary: str, slices: Sequence[SliceImpact], *, has_unexplained: bool
+) -> tuple[Verdict, str]:
+    """The scenarios' verdict and summary, corrected for the losses inside them. `slices` come worst first."""
+    if slices and verdict != "worse":
+        first = slices[0]
+        others = sum(each.verdict == first.verdict for each in slices) - 1
+        state = "are worse" if first.verdict == "worse" else "may be worse"
+        also = f", as {'is' if others == 1 else 'are'} {counted(others, 'other slice')}" if others else ""
+        reason = f"{first.reason[0].lower()}{first.reason[1:]}"
+        found = f'In "{first.scenario}", the calls with {first.name} {state}{also}: {reason}'
+        return first.verdict, found
+    if has_unexplained and verdict in ("better", "unchanged"):
+        return "inconclusive", f"Some records lose, though the average does not. {summary}"
+    return verdict, summary
 
 
 def explain_failure(scenarios: Sequence[ScenarioImpact]) -> str | None:
