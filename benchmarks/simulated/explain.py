@@ -3,7 +3,7 @@
 from random import Random
 from typing import NamedTuple
 
-from playhead.experiments.explain.posterior import Arm, PassCount
+from playhead.experiments.explain.posterior import Arm, PartPrior, PassCount
 from playhead.experiments.explain.recipes.prompt_diff import Alignment, split_sentences
 from playhead.experiments.explain.search import LIKELY, SIBLING, Search
 from playhead.experiments.runner import PARALLEL_CALLS
@@ -62,7 +62,7 @@ def explain(case: Case, random: Random) -> Outcome:
     is_from_before = bool(case.drop) and random.random() < 0.5
     subject = traffic.pick(passed=is_from_before, harmed=not is_from_before)
 
-    search = Search([1] * len(prompt.parts), PassCount(len(passing), len(siblings) - len(passing)), seed=0)
+    search = Search([PartPrior()] * len(prompt.parts), PassCount(len(passing), len(siblings) - len(passing)), seed=0)
     calls, found = 0, search.conclusion()
     while calls < MAX_CALLS and not found.settled:
         for choice in search.choose(PARALLEL_CALLS):

@@ -5,7 +5,7 @@ import pytest
 
 from playhead.conversation import Answer, Text, ToolCall
 from playhead.experiments.explain.answer_test import AnswerClassifier, SequentialTest, p_value
-from playhead.experiments.explain.posterior import Evidence, PassCount, Posterior
+from playhead.experiments.explain.posterior import PartPrior, PassCount
 from playhead.experiments.explain.search import LIKELY, SIBLING, Search
 
 WORDS = ["order", "parcel", "refund", "today", "shortly", "account", "please", "team", "check", "status"]
@@ -14,7 +14,7 @@ HEALTHY = PassCount(54, 6)
 
 
 def search(seed, parts, rate_of, *, stored=HEALTHY, sibling_rate=0.9):
-    random, search = Random(seed), Search([1] * parts, stored, seed=seed)
+    random, search = Random(seed), Search([PartPrior()] * parts, stored, seed=seed)
     calls = 0
     while calls < 100 and not search.conclusion().settled:
         for choice in search.choose(4):
@@ -79,8 +79,10 @@ def test_harmless_edits_are_rarely_blamed_at_a_middling_rate_with_no_siblings():
 
 
 def test_thousands_of_trials_do_not_round_the_evidence_away():
-    arms = tuple((frozenset(range(trial % 2)), trial % 4 < 2) for trial in range(4000))
-    assert Posterior(Evidence([1], HEALTHY, arms=arms)).chances[0].sum() > 0.99
+    search = Search([PartPrior()], HEALTHY, seed=1)
+    for trial in range(4000):
+        search.record(frozenset(range(trial % 2)), trial % 4 < 2)
+    assert search.conclusion().change_chance < 0.01
 
 
 @pytest.mark.slow

@@ -1,21 +1,25 @@
-"""What the trials so far say about the cause: a posterior over which parts of a change matter.
+"""What the trials so far say about the cause: a posterior over which changes or passages are at fault.
 
-The request under study passes at one rate in arms that lack the cause, and at another in arms that have it. Both
-rates are unknown, and are summed out on a grid. Its siblings say what the first rate is likely to be, and, when they
-are replayed, whether the model itself has got worse.
+The request under study passes at one rate in arms that lack the cause, at another in arms that have it, and at a
+third, low rate in arms that are incomplete: they lack a passage that a right answer needs. The rates are unknown, and
+are summed out on a grid. The siblings say what the first rate is likely to be, and, when they are replayed, whether the
+model itself has got worse. Which passages are needed is unknown too, and is sampled by `Needs`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
+from itertools import permutations
 from math import comb
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]
+Flags = NDArray[np.bool_]
 Arm = frozenset[int]
-"""The parts that are new in a trial. The others are old."""
+"""The parts that are on in a trial: the changes that are applied, and the passages that are as in the request."""
 
 SMALLEST_EFFECT = 0.25
 """A smaller change in the pass rate is not looked for."""
@@ -23,16 +27,42 @@ SMALLEST_EFFECT = 0.25
 RATES = (np.arange(40) + 0.5) / 40
 
 _CHANGE_PRIOR = np.array([0.5, 0.1])
-"""That some part matters: if the model is as it was, and if a worse model already explains the bad answers."""
+"""That some change matters: if the model is as it was, and if a worse model already explains the bad answers."""
+_TRIGGER_PRIOR = np.array([0.5, 0.0])
+"""The same for passages, if no change matters."""
 _DRIFT_PRIOR = 0.15
 _IMPROVEMENT_PRIOR = 0.15
-_SIZE_PRIOR = np.array([0.76, 0.2, 0.04])
-"""That one, two or three parts are at fault."""
+_CHANGES_PRIOR = np.array([[0.76, 0.1, 0.02], [0, 0.1, 0.02]])
+"""That one, two or three changes are at fault: each enough alone, and only together."""
+_PASSAGES_PRIOR = np.array([[0.56, 0.14, 0.02], [0, 0.14, 0.01]])
+_SET_PRIOR = 0.13
+"""That the passages at fault are one of the candidate sets."""
+_MIXED_PRIOR = 0.02
+"""That a change and a passage are each enough."""
+_MISLEADING_PRIOR = 0.3
+"""That the passages' weights say nothing about which is at fault."""
 _TYPICAL_INPUT_PRIOR = 0.7
 _TYPICAL_CLOSENESS = 12
 """The siblings say as much about a typical input as this many trials of it would."""
-_ALL_PAIRS_UP_TO = 32
-_LEADERS = 6
+
+_DEMANDS = np.array(
+    [
+        [0.30, 1.0, 0.2, 0.0, 0.05],
+        [0.28, 0.1, 1.0, 0.0, 0.05],
+        [0.16, 0.5, 3.0, 0.0, 0.1],
+        [0.10, 0.1, 0.5, 0.0, 1.5],
+        [0.09, 0.5, 0.0, 0.3, 0.0],
+        [0.07, 0.5, 0.0, 0.8, 0.0],
+    ]
+)
+"""How much a right answer may need, a row each: the row's prior, how far `PartPrior.needed` is believed, how many
+other passages are needed, what further share of all passages, and how many whole candidate sets."""
+
+_NEEDS_SAMPLES = 96
+_NEEDS_ROUNDS = 3
+_RIVAL_SAMPLES = 600
+_SET_DRAWS = {2: 900, 3: 250}
+"""How many pairs and threes are drawn as suspects. All of them would be too many."""
 _NO_PART = -1
 
 
@@ -44,24 +74,35 @@ def _normalised(table: Floats) -> Floats:
 
 def _log_likelihood(passed: Floats | float, failed: Floats | float) -> Floats:
     """The log of the likelihood of some counts at each rate, which is the last axis."""
-    logs: Floats = np.multiply.outer(passed, np.log(RATES)) + np.multiply.outer(failed, np.log1p(-RATES))
+    logs: Floats = np.stack([passed, failed], axis=-1) @ np.log([RATES, 1 - RATES])
     return logs
+
+
+def _scale(logs: Floats) -> tuple[Floats, Floats]:
+    """Leave logs without rounding to zero: give each row as a share of its peak, and the logs of the peaks."""
+    peaks = logs.max(axis=-1, keepdims=True)
+    return np.exp(logs - peaks), peaks[..., 0]
 
 
 def _likelihood(passed: Floats | float, failed: Floats | float) -> Floats:
     """The likelihood of some counts at each rate, as a share of its sum over the rates."""
-    logs = _log_likelihood(passed, failed)
-    return _normalised(np.exp(logs - logs.max(axis=-1, keepdims=True)))
+    return _normalised(_scale(_log_likelihood(passed, failed))[0])
 
 
 _WORSE = _normalised((np.subtract.outer(RATES, RATES) >= SMALLEST_EFFECT - 1e-9).astype(float))
 _BETTER = _WORSE[::-1, ::-1]
 _CHANGED = _normalised((1 - _IMPROVEMENT_PRIOR) * _WORSE + _IMPROVEMENT_PRIOR * _BETTER)
-"""From the rate without the cause to the rate with it."""
+"""From the rate without a change to the rate with it."""
+_TRIGGERED = _normalised(_WORSE * (1 - RATES) ** 2)
+"""The same for a passage. It can only harm, and low rates are likelier, since the request was chosen for failing."""
 _TYPICAL_INPUT = _likelihood(_TYPICAL_CLOSENESS * RATES - 0.5, _TYPICAL_CLOSENESS * (1 - RATES) - 0.5)
 _ODD_INPUT = _normalised(1 + 8.0 * (RATES < 0.05))
 _INPUT = _TYPICAL_INPUT_PRIOR * _TYPICAL_INPUT + (1 - _TYPICAL_INPUT_PRIOR) * _ODD_INPUT
 """From the siblings' rate to that of one input. Most inputs are like their siblings; some always fail."""
+_RESCUED_INPUT = 0.5 * _TYPICAL_INPUT + 0.5 * _likelihood(3, 0)
+"""The same for an input without its trigger, which may do well even if the siblings fail, as they may hold it too."""
+_INCOMPLETE = 0.5 * _likelihood(0, 40) + 0.5 * _likelihood(0, 5)
+"""The chance of each rate for an arm that lacks something needed."""
 
 
 class PassCount(NamedTuple):
@@ -76,10 +117,21 @@ class PassCount(NamedTuple):
         return PassCount(self.passed + passed, self.failed + (not passed))
 
 
-class Evidence(NamedTuple):
-    """All that is known. `weights` has an entry for each part: how much it is suspected before any trial."""
+class PartPrior(NamedTuple):
+    """What is believed before any trial about one change of the recipe, or one passage of the request."""
 
-    weights: Sequence[float]
+    weight: float = 1.0
+    """How much it is suspected, relative to the others of its kind."""
+    needed: float = 0.0
+    """The chance that a right answer needs this passage."""
+    group: tuple[Hashable, ...] = ()
+    """Where the passage stands, from coarse to fine."""
+    is_passage: bool = False
+
+
+class Evidence(NamedTuple):
+    """The results so far."""
+
     stored: PassCount
     """How the siblings' stored answers fare."""
     replayed: PassCount = PassCount()
@@ -88,120 +140,355 @@ class Evidence(NamedTuple):
     """Each trial of the request under study, and whether it passed."""
 
 
+class Units:
+    """What can be at fault or be needed: each part, and then each candidate set of passages."""
+
+    def __init__(self, parts: Sequence[PartPrior], sets: Sequence[Collection[int]]) -> None:
+        self.size = len(parts)
+        self.is_passage: Flags = np.array([part.is_passage for part in parts], dtype=bool)
+        self.passages = int(self.is_passage.sum())
+        self.sets = self.to_flags([each for each in dict.fromkeys(map(frozenset, sets)) if len(each) > 1])
+        self._sets = self.sets.astype(np.float32)
+        self.weights: Floats = np.array([part.weight for part in parts], dtype=float) + 1e-9
+        """Each part's weight, which is one on average within its kind."""
+        for kind, doubt in ((~self.is_passage, 0), (self.is_passage, _MISLEADING_PRIOR)):
+            self.weights[kind] = doubt + (1 - doubt) * _normalised(self.weights[kind]) * kind.sum()
+
+        _, belief, count, share, whole_sets = _DEMANDS.T[:, :, None]
+        unforeseen = share + np.minimum(count / max(self.passages, 1), 0.4)
+        of_parts = (belief * [part.needed for part in parts] + unforeseen) * self.is_passage
+        of_sets = np.minimum(whole_sets / max(len(self.sets), 1), 0.4).repeat(len(self.sets), axis=1)
+        self.needed: Floats = np.hstack([of_parts, of_sets]).clip(1e-12, 0.95)
+        """For each row of `_DEMANDS`, the chance that each unit is needed."""
+
+    def to_flags(self, arms: Sequence[Collection[int]]) -> Flags:
+        """A row for each arm, with a column for each part."""
+        flags = np.zeros((len(arms), self.size), dtype=bool)
+        for row, arm in zip(flags, arms, strict=True):
+            row[np.fromiter(arm, np.intp)] = True
+        return flags
+
+    def add_sets(self, flags: Flags) -> Flags:
+        """Extend each row with a column for each set, which says whether any of its members is flagged."""
+        return np.hstack([flags, flags.astype(np.float32) @ self._sets.T > 0])
+
+    def share_out(self, amounts: Floats) -> Floats:
+        """For each part, its own amount plus those of the sets that hold it."""
+        shared: Floats = amounts[: self.size] + amounts[self.size :].astype(np.float32) @ self._sets
+        return shared
+
+
 class Suspects(NamedTuple):
-    """Sets of up to three parts that might be the cause, a row each, and how many of each set it takes."""
+    """Sets of up to three units that might be the cause, a row each, and how many of each set it takes."""
 
-    parts: Integers
-    needed: Integers
-
-    @property
-    def members(self) -> NDArray[np.bool_]:
-        """Which places in `parts` hold a part, and not padding."""
-        return self.parts > _NO_PART
+    units: Integers
+    threshold: Integers
 
     def at(self, rows: Integers) -> "Suspects":
-        return Suspects(self.parts[rows], self.needed[rows])
+        return Suspects(self.units[rows], self.threshold[rows])
 
-    def present_in(self, arms: Sequence[Arm], size: int) -> NDArray[np.bool_]:
-        """For each arm and each suspect: whether the arm has that cause."""
+    def present_in(self, on: Flags) -> Flags:
+        """For each arm and each suspect: whether the arm has that cause. `on` has a column for each unit."""
         # The padding reads the extra last row, which no arm has.
-        flags = np.zeros((size + 1, len(arms)), dtype=np.int8)
-        for column, arm in enumerate(arms):
-            flags[list(arm), column] = 1
-        first, second, third = flags[self.parts.T]
-        present: NDArray[np.bool_] = self.needed <= (first + second + third).T
+        first, second, third = np.vstack([on.T, np.zeros(len(on), dtype=np.int8)])[self.units.T]
+        present: Flags = self.threshold <= (first + second + third).T
         return present
 
-    def grown(self, size: int, *, together: bool) -> "Suspects":
-        """Each different set that is one of these and one more part."""
-        parts = np.repeat(self.parts, size, axis=0)
-        added = np.tile(np.arange(size), len(self.parts))
-        is_new = (parts != added[:, None]).all(axis=1)
-        parts[:, 0] = added
-        parts = np.sort(parts[is_new], axis=1)
-        _, firsts = np.unique((parts - _NO_PART) @ (size + 1) ** np.arange(3), return_index=True)
-        counts = (parts[firsts] > _NO_PART).sum(axis=1)
-        return Suspects(parts[firsts], counts if together else np.ones_like(counts))
+    def sum_by_part(self, chances: Floats, units: Units) -> Floats:
+        """For each part, the total chance of the suspects that hold it."""
+        totals = np.bincount(self.units.ravel() + 1, chances.repeat(3), units.size + len(units.sets) + 1)
+        return units.share_out(totals[1:].astype(float))
 
 
-_NOTHING = Suspects(np.full((1, 3), _NO_PART), np.ones(1, dtype=np.intp))
+class Needs(NamedTuple):
+    """Samples of which units a right answer needs, a row each, with the row of `_DEMANDS` that each follows."""
+
+    flags: Flags
+    demand: Integers
+
+    @classmethod
+    def draw(cls, units: Units, random: Generator) -> "Needs":
+        demand = _resample(_DEMANDS[:, 0], _NEEDS_SAMPLES if units.passages else 1, random)
+        return cls(random.random(units.needed[demand].shape) < units.needed[demand], demand)
+
+    def at(self, rows: Integers) -> "Needs":
+        return Needs(self.flags[rows], self.demand[rows])
+
+    def count_lacking(self, off: Flags) -> NDArray[np.float32]:
+        """For each sample and each arm, how many needed units the arm lacks."""
+        return self.flags.astype(np.float32) @ off.T.astype(np.float32)
+
+    def redraw(self, units: Units, off: Flags, passed: Flags, gains: Floats, random: Generator) -> "Needs":
+        """Make a Metropolis step that proposes whole new samples, which can cross from few needs to many.
+
+        `gains` says, for each sample and trial, how much the log likelihood rises if that trial is incomplete.
+        """
+        # A unit that passing trials lacked is seldom proposed, and the acceptance ratio makes up for that.
+        discount = 0.25 ** np.minimum(off[passed].sum(axis=0), 3)
+        totals = 1 - units.needed * (1 - discount)
+        demand = random.choice(len(_DEMANDS), len(self.demand), p=_DEMANDS[:, 0])
+        chances = (units.needed * discount / totals).astype(np.float32)[demand]
+        proposed = Needs(random.random(chances.shape, dtype=np.float32) < chances, demand)
+        old, new = (
+            ((each.count_lacking(off) > 0) * gains).sum(axis=1)
+            + np.log(totals).sum(axis=1)[each.demand]
+            - each.flags @ np.log(discount)
+            for each in (self, proposed)
+        )
+        accepted = random.exponential(size=len(demand)) > old - new
+        return Needs(np.where(accepted[:, None], proposed.flags, self.flags), np.where(accepted, demand, self.demand))
+
+    def swap(self, units: Units, off: Flags, gains: Floats, random: Generator) -> "Needs":
+        """Make a Gibbs step: each sample drops one of its units or none, and then takes one or none."""
+        flags, rows = self.flags.copy(), np.arange(len(self.flags))
+        holders, held = flags.nonzero()
+        counts = np.bincount(holders, minlength=len(rows))
+        places = random.integers(counts + 1)
+        dropping = places < counts
+        flags[rows[dropping], held[(counts.cumsum() - counts + places)[dropping]]] = False
+        counts -= dropping
+        open_gains = gains * (Needs(flags, self.demand).count_lacking(off) == 0)
+        odds = (units.needed / (1 - units.needed))[self.demand] * ~flags
+        odds *= np.exp((open_gains.astype(np.float32) @ off.astype(np.float32)).clip(-60, 60))
+        running = np.column_stack([odds, (counts + 2) / (counts + 1)]).cumsum(axis=1)
+        taken = (running < running[:, -1:] * random.random((len(rows), 1))).sum(axis=1)
+        taking = taken < flags.shape[1]
+        flags[rows[taking], taken[taking]] = True
+        return Needs(flags, self.demand)
 
 
-class _Fit(NamedTuple):
-    """How suspects fit the trials, at each rate without the cause. Those that split the trials alike share a row."""
+class Accounts(NamedTuple):
+    """A weighted sample of the posterior. Each account is a cause, a sample of the needs, and the rates they imply."""
 
-    likelihood: Floats
+    weights: Floats
+    causes: Suspects
+    explanation: Integers
+    """A number that is the same for accounts with the same cause and drift."""
+    is_trigger: Flags
+    needs_row: Integers
+    rate_without: Floats
     rate_with: Floats
-    """The expected rate with the cause."""
-    rows: Integers
+    rate_incomplete: Floats
+    sibling_rate: Floats
 
 
 class Posterior:
-    """Each table has a row for each suspect, the first of which has no parts. Column 1 is for a worse model."""
+    """`chances` has a row for each suspect, the first of which has no parts. Column 1 is for a worse model.
 
-    def __init__(self, evidence: Evidence) -> None:
-        self.size = len(evidence.weights)
-        self._evidence = evidence
-        self._passed = np.array([passed for _, passed in evidence.arms], dtype=float)
-        levels = _sibling_levels(evidence.stored, evidence.replayed)
-        self._rate_prior = levels @ _INPUT
-        self.suspects = self._likely_suspects()
+    Its samples start from those of the `previous` posterior, whose evidence must be the beginning of this one's.
+    """
 
-        fit = self._fit(self.suspects)
-        mass = np.maximum(fit.likelihood @ self._rate_prior.T, 1e-300)
-        chances = mass[fit.rows] * self._prior()
-        self.chances: Floats = chances / chances.sum()
-        self.rate_without: Floats = ((fit.likelihood * RATES) @ self._rate_prior.T / mass)[fit.rows]
-        self.rate_with: Floats = ((fit.likelihood * fit.rate_with) @ self._rate_prior.T / mass)[fit.rows]
-        self.sibling_rate: Floats = (fit.likelihood @ ((levels * RATES) @ _INPUT).T / mass)[fit.rows]
+    def __init__(
+        self, units: Units, evidence: Evidence, random: Generator, previous: "Posterior | None" = None
+    ) -> None:
+        self.units, self.evidence = units, evidence
+        known = len(previous.evidence.arms) if previous else 0
+        on = units.to_flags([arm for arm, _ in evidence.arms[known:]])
+        self._on: Flags = np.vstack([previous._on, on]) if previous else on
+        self._passed: Flags = np.array([passed for _, passed in evidence.arms], dtype=bool)
+        self._levels = _sibling_levels(evidence.stored, evidence.replayed)
+        self.needs: Needs
+        self.needs, suspicion = (
+            previous._advance(self._on, self._passed, random)
+            if previous
+            else (Needs.draw(units, random), units.weights)
+        )
+        self.suspects, prior, self.has_change, self.has_passage = _draw_suspects(units, suspicion, random)
+        self._weigh(prior, random)
 
-    def own_rate(self) -> Floats:
-        """The chance of each rate for the request under study, if nothing has changed."""
-        return _normalised(self._rate_prior[0] * _likelihood(self._passed.sum(), (1 - self._passed).sum()))
+    def list_parts(self, row: int) -> tuple[int, ...]:
+        """The parts of one suspect."""
+        return tuple(np.flatnonzero(self.suspects.at(np.array([row])).sum_by_part(np.ones(1), self.units)).tolist())
 
     def part_chances(self) -> Floats:
         """For each part, the chance that it is at fault."""
-        rows, places = self.suspects.members.nonzero()
-        return np.bincount(self.suspects.parts[rows, places], self.chances.sum(axis=1)[rows], self.size).astype(float)
+        return self.suspects.sum_by_part(self.chances.sum(axis=1), self.units)
 
-    def _fit(self, suspects: Suspects) -> _Fit:
-        present = suspects.present_in([arm for arm, _ in self._evidence.arms], self.size)
-        base = len(self._passed) + 1
-        splits, rows = np.unique(np.where(self._passed, base, 1.0) @ present, return_inverse=True)
-        passed, failed = np.divmod(splits, base)
-        without = _log_likelihood(self._passed.sum() - passed, (1 - self._passed).sum() - failed)
-        with_cause = _log_likelihood(passed, failed)
-        # The peaks are taken out in logs, or a long search would round every likelihood to zero.
-        peak = with_cause.max(axis=1, keepdims=True)
-        without, with_cause = np.exp(without + peak - (without + peak).max()), np.exp(with_cause - peak)
-        over_effects = np.maximum(with_cause @ _CHANGED.T, 1e-300)
-        return _Fit(without * over_effects, (with_cause * RATES) @ _CHANGED.T / over_effects, rows)
+    def own_rate(self) -> Floats:
+        """The chance of each rate for the request under study with all its passages, if nothing has changed."""
+        passed = self._passed[self._on[:, self.units.is_passage].all(axis=1)]
+        return _normalised(self._levels[0] @ _INPUT * _likelihood(passed.sum(), (~passed).sum()))
 
-    def _prior(self) -> Floats:
-        parts, members = self.suspects.parts[1:], self.suspects.members[1:]
-        counts = members.sum(axis=1)
-        weights = _normalised(np.array(self._evidence.weights, dtype=float)) * self.size
-        suspicion = (weights[parts] * members).sum(axis=1) / counts
-        alternatives = np.array([self.size, 2 * comb(self.size, 2), 2 * comb(self.size, 3)])
-        shares = suspicion * _normalised(_SIZE_PRIOR[: self.size])[counts - 1] / alternatives[counts - 1]
-        return np.vstack([1 - _CHANGE_PRIOR, np.outer(shares, _CHANGE_PRIOR)])
+    def predict(self, on: Flags) -> Floats:
+        """For each arm and each account, the chance of a pass."""
+        is_incomplete = self.needs.count_lacking(self.units.add_sets(~on)).T > 0
+        return np.where(is_incomplete[:, self.accounts.needs_row], self.accounts.rate_incomplete, self._if_whole(on))
 
-    def _likely_suspects(self) -> Suspects:
-        """Every part, and the pairs and threes that add one part to a likely smaller set. All would be too many."""
-        singles = _NOTHING.grown(self.size, together=False)
-        seeds = singles if self.size <= _ALL_PAIRS_UP_TO else self._leaders(singles)
-        found = [_NOTHING, singles]
-        for together in (False, True):
-            pairs = seeds.grown(self.size, together=together)
-            found += [pairs, self._leaders(pairs).grown(self.size, together=together)]
-        return Suspects(np.vstack([each.parts for each in found]), np.concatenate([each.needed for each in found]))
+    def _if_whole(self, on: Flags) -> Floats:
+        """For each arm and each account, the chance of a pass if the arm lacks nothing that is needed."""
+        present = self.accounts.causes.present_in(self.units.add_sets(on))
+        return np.where(present, self.accounts.rate_with, self.accounts.rate_without)
 
-    def _leaders(self, suspects: Suspects) -> Suspects:
-        if len(suspects.parts) <= _LEADERS:
-            return suspects
-        fit = self._fit(suspects)
-        mass = (fit.likelihood @ self._rate_prior.sum(axis=0))[fit.rows]
-        return suspects.at(np.argsort(-mass, kind="stable")[:_LEADERS])
+    def _advance(self, on: Flags, passed: Flags, random: Generator) -> tuple[Needs, Floats]:
+        """Bring the samples up to date with further trials. Give the needs, and roughly each part's chance."""
+        accounts, units, known = self.accounts, self.units, len(self._passed)
+        fresh = _log_chance(self.predict(on[known:]).T, passed[known:]).sum(axis=1)
+        weights = accounts.weights * _scale(fresh)[0]
+        suspicion = accounts.causes.sum_by_part(weights, units)
+        if not units.passages:
+            return self.needs, suspicion
+        kept = _resample(weights, _NEEDS_SAMPLES, random)
+        gains = _log_chance(accounts.rate_incomplete[kept, None], passed)
+        gains -= _log_chance(self._if_whole(on).T[kept], passed)
+        needs, off = self.needs.at(accounts.needs_row[kept]), units.add_sets(~on)
+        for _ in range(_NEEDS_ROUNDS):
+            needs = needs.redraw(units, off, passed, gains, random)
+            needs = needs.swap(units, off, gains, random).swap(units, off, gains, random)
+        return needs, suspicion
+
+    def _weigh(self, prior: Floats, random: Generator) -> None:
+        """Find each suspect's chance under each sample of the needs, and draw the accounts."""
+        passed = self._passed
+        whole = self.needs.count_lacking(self.units.add_sets(~self._on)) == 0
+        present = self.suspects.present_in(self.units.add_sets(self._on))
+
+        # The likelihood depends only on four counts and the kind of cause, so it is found once for each of those.
+        base = int((~passed).sum()) + 1
+        span = base * (int(passed.sum()) + 1)
+        coded = whole * np.where(passed, base, 1).astype(np.float32)
+        totals, total_rows = np.unique(coded.sum(axis=1).astype(np.intp), return_inverse=True)
+        keys = (coded @ present.astype(np.float32)).astype(np.intp)
+        keys += (total_rows * span)[:, None] + self.has_passage * span * len(totals)
+        distinct, rows = _find_distinct(keys)
+        kinds, total_row, with_cause = np.unravel_index(distinct, (2, len(totals), span))
+        counts = np.array([*np.divmod(totals[total_row] - with_cause, base), *np.divmod(with_cause, base)], dtype=float)
+        logs, rates = np.empty((len(distinct), 2)), np.empty((3, len(distinct), 2))
+        for kind, (inputs, effects) in enumerate([(_INPUT, _CHANGED), (_RESCUED_INPUT, _TRIGGERED)]):
+            chosen = kinds == kind
+            logs[chosen], rates[:, chosen] = _fit_rates(counts[:, chosen], self._levels, inputs, effects)
+
+        # Samples with the same totals are scaled alike, and each sample then counts the same.
+        peaks = np.full(len(totals), -np.inf)
+        np.maximum.at(peaks, total_row, logs.max(axis=1))
+        mass = np.exp(logs - peaks[total_row, None])
+        table = np.stack([mass[:, column].take(rows) * prior[:, column] for column in (0, 1)])
+        table /= np.maximum(table.sum(axis=(0, 2)), 1e-300)[:, None] * len(whole)
+        self.chances: Floats = table.sum(axis=1).T
+        self.leader, self.drifted = divmod(int(self.chances.argmax()), 2)
+        """The row and the column of the likeliest explanation."""
+
+        # Its rivals get a sample of their own, since telling them from it is what further trials are for.
+        leading = table[self.drifted, :, self.leader].copy()
+        table[self.drifted, :, self.leader] = 0
+        drawn, repeats = np.unique(_resample(table.ravel(), _RIVAL_SAMPLES, random), return_counts=True)
+        firsts = (np.full(len(whole), self.drifted), np.arange(len(whole)), np.full(len(whole), self.leader))
+        column, sample, suspect = np.hstack([firsts, np.unravel_index(drawn, table.shape)])
+        incomplete = _INCOMPLETE * _likelihood((~whole & passed).sum(axis=1), (~whole & ~passed).sum(axis=1))
+        rate_without, rate_with, sibling_rate = rates[:, rows[sample, suspect], column].clip(RATES[0], RATES[-1])
+        self.accounts: Accounts = Accounts(
+            weights=np.concatenate([leading, repeats * table.sum() / _RIVAL_SAMPLES]),
+            causes=self.suspects.at(suspect),
+            explanation=2 * suspect + column,
+            is_trigger=self.has_passage[suspect],
+            needs_row=sample,
+            rate_without=rate_without,
+            rate_with=rate_with,
+            rate_incomplete=(_normalised(incomplete) @ RATES)[sample],
+            sibling_rate=sibling_rate,
+        )
+
+
+def _fit_rates(counts: Floats, levels: Floats, inputs: Floats, effects: Floats) -> tuple[Floats, Floats]:
+    """Sum out the rates, given the passes and failures without a cause and with it, which are the rows of `counts`.
+
+    Give the log likelihood, and the expected rates without the cause, with it and of the siblings. The last axis of
+    each is whether the model has got worse.
+    """
+    without, peak_without = _scale(_log_likelihood(counts[0], counts[1]))
+    with_cause, peak_with = _scale(_log_likelihood(counts[2], counts[3]))
+    joint, prior = without * (with_cause @ effects.T), (levels @ inputs).T
+    mass = np.maximum(joint @ prior, 1e-300)
+    sums = [
+        joint @ (prior * RATES[:, None]),
+        (without * (with_cause @ (effects * RATES).T)) @ prior,
+        joint @ ((levels * RATES) @ inputs).T,
+    ]
+    return np.log(mass) + (peak_without + peak_with)[:, None], np.array(sums) / mass
+
+
+def _draw_suspects(units: Units, suspicion: Floats, random: Generator) -> tuple[Suspects, Floats, Flags, Flags]:
+    """List the suspects, with their priors and whether each holds a change and a passage.
+
+    They are no cause, each part, each candidate set, and a sample of pairs and threes that favours suspected parts.
+    A sampled suspect's prior is divided by its chance of being drawn, so that it stands for those left out.
+    """
+    size, passages = units.size, units.passages
+    found = [(np.full((1, 3), _NO_PART), 1, np.zeros(1), np.zeros(1))]
+    set_sizes = units.sets.sum(axis=1)
+    set_shares = _SET_PRIOR * _normalised(units.sets @ units.weights / set_sizes)
+    for count in range(1, min(size, 3) + 1):
+        members, drawn = np.arange(size)[:, None], np.ones(size)
+        listed = np.zeros(size)
+        if count > 1:
+            # A small candidate set is also a pair or a three, and must not compete with itself.
+            given = units.sets[set_sizes == count].nonzero()[1].reshape(-1, count)
+            members, drawn, places = _draw_sets(units, suspicion, given, random)
+            listed = np.bincount(places, set_shares[set_sizes == count], len(members)).astype(float)
+        held = units.is_passage[members].sum(axis=1)
+        weights = units.weights[members].mean(axis=1) / drawn
+        padded = np.pad(members, ((0, 0), (0, 3 - count)), constant_values=_NO_PART)
+        for together in range(min(count, 2)):
+            change = (held == 0) * weights * _CHANGES_PRIOR[together, count - 1] / max(comb(size - passages, count), 1)
+            trigger = (held == count) * weights * _PASSAGES_PRIOR[together, count - 1] / max(comb(passages, count), 1)
+            if not together:
+                is_mixed = (held == 1) & (count == 2)
+                trigger += listed + is_mixed * weights * _MIXED_PRIOR / max(passages * (size - passages), 1)
+            kept = change + trigger > 0
+            found.append((padded[kept], count if together else 1, change[kept], trigger[kept]))
+    large = np.flatnonzero(set_sizes > 3)
+    padded = np.pad(size + large[:, None], ((0, 0), (0, 2)), constant_values=_NO_PART)
+    found.append((padded, 1, np.zeros(len(large)), set_shares[large]))
+
+    suspects = Suspects(
+        np.vstack([each[0] for each in found]), np.concatenate([np.full(len(each[0]), each[1]) for each in found])
+    )
+    change = np.concatenate([each[2] for each in found]) / _CHANGES_PRIOR[:, : max(size - passages, 1)].sum()
+    trigger = np.concatenate([each[3] for each in found])
+    trigger_prior = _TRIGGER_PRIOR * bool(passages)
+    prior = np.outer(change, _CHANGE_PRIOR) + np.outer(trigger, (1 - _CHANGE_PRIOR) * trigger_prior)
+    prior[0] = (1 - _CHANGE_PRIOR) * (1 - trigger_prior)
+    is_change = np.concatenate([~units.is_passage, np.zeros(len(units.sets) + 1, dtype=bool)])
+    return suspects, prior, is_change[suspects.units].any(axis=1), trigger > 0
+
+
+def _draw_sets(
+    units: Units, suspicion: Floats, given: Integers, random: Generator
+) -> tuple[Integers, Floats, Integers]:
+    """Draw distinct sets of parts to add to those given. Also give each set's chance, and the rows of those given."""
+    count = given.shape[1]
+    anyone = _normalised(units.weights)
+    likely = _normalised(0.8 * _normalised(suspicion) + 0.2 * anyone)
+    sources = [*[likely] * (count - 1), (likely + anyone) / 2]
+    drawn = np.sort([random.choice(units.size, _SET_DRAWS[count], p=source) for source in sources], axis=0).T
+    members = np.vstack([given, drawn[np.diff(drawn).all(axis=1)]])
+    _, firsts, rows = np.unique(members @ units.size ** np.arange(count), return_index=True, return_inverse=True)
+    members = members[firsts]
+    each_draw = sum(
+        np.prod([source[column] for source, column in zip(sources, order, strict=True)], axis=0)
+        for order in permutations(members.T)
+    )
+    chances = -np.expm1(_SET_DRAWS[count] * np.log1p(-each_draw))
+    chances[rows[: len(given)]] = 1
+    return members, chances, rows[: len(given)]
+
+
+def _find_distinct(keys: Integers) -> tuple[Integers, Integers]:
+    """The distinct keys, and the place of each key among them. For small keys this is much faster than sorting."""
+    seen = np.zeros(keys.max() + 1, dtype=bool)
+    seen[keys] = True
+    distinct, places = np.flatnonzero(seen), np.empty(len(seen), dtype=np.intp)
+    places[distinct] = np.arange(len(distinct))
+    return distinct, places[keys]
+
+
+def _resample(weights: Floats, count: int, random: Generator) -> Integers:
+    """Draw indexes in proportion to their weights, at even steps, which adds less noise than independent draws."""
+    running = weights.cumsum()
+    return np.searchsorted(running, (np.arange(count) + random.random()) / count * running[-1])
+
+
+def _log_chance(rates: Floats, passed: Flags) -> Floats:
+    return np.log(np.where(passed, rates, 1 - rates))
 
 
 def _sibling_levels(stored: PassCount, replayed: PassCount) -> Floats:
