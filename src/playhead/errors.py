@@ -4,6 +4,7 @@ A message names an option through `option`, so that it is written once and is ri
 """
 
 import difflib
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -117,6 +118,17 @@ class Untranslatable(PlayheadError):
     """A request cannot be put into another API without changing its meaning."""
 
     code = "untranslatable"
+
+
+@contextmanager
+def log_faults(message: str) -> Iterator[None]:
+    """Log an error in place of raising it. Only a foreseen one adds its words, since others may quote a request."""
+    try:
+        yield
+    except PlayheadError as error:
+        logging.getLogger("playhead").error("%s %s", message, error)
+    except Exception:
+        logging.getLogger("playhead").exception(message)
 
 
 class DecodeFault(NamedTuple):

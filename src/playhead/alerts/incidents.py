@@ -77,10 +77,7 @@ def moment(seconds: int) -> datetime:
 
 def incidents(database: Database) -> list[Incident]:
     """List the incidents, newest first."""
-    if not database.exists():
-        return []
-    with database.reading() as connection:
-        return _load(connection)
+    return database.read_or([], _load)
 
 
 @contextlib.contextmanager

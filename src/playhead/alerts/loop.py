@@ -1,14 +1,11 @@
 """Alerts as a server's background work. Until one is configured, it imports nothing more."""
 
-import logging
 import threading
 import time
 
-from playhead.errors import PlayheadError
+from playhead.errors import log_faults
 from playhead.settings import Settings
 from playhead.settings.watch import Watcher
-
-log = logging.getLogger(__name__)
 
 _TICK_S = 1
 _AFTER_FAULT_S = 30
@@ -29,11 +26,10 @@ def watch_alerts(settings: Settings, stop: threading.Event) -> None:
             store.settings, now = watcher.current(), int(time.time())
             due = [each for each in store.settings.alerts if now - checked.get(each.name, 0) >= each.every_s]
             checked |= {each.name: now for each in due}
-            try:
+            pause_s = _AFTER_FAULT_S
+            with log_faults("Alerts could not be checked."):
                 if due:
                     check(store, due, now)
                 respond(store, now, stop)
-            except Exception as error:
-                log.error("Alerts could not be checked. %s", error, exc_info=not isinstance(error, PlayheadError))
-                stop.wait(_AFTER_FAULT_S)
-            stop.wait(_TICK_S)
+                pause_s = _TICK_S
+            stop.wait(pause_s)

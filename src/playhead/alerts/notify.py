@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from playhead.alerts.diagnose import diagnose
 from playhead.alerts.incidents import Event, Incident, edit_incident, incidents, moment
-from playhead.errors import PlayheadError
+from playhead.errors import PlayheadError, log_faults
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Findings
 from playhead.fixtures.sharing.share import share
@@ -60,11 +60,8 @@ def respond_later(settings: Settings, now: int, stop: threading.Event) -> None:
     """Do what is due in the background, including whatever a restart left undone."""
 
     def work() -> None:
-        try:
-            with Store(settings) as store:
-                respond(store, now, stop)
-        except Exception as error:
-            log.error("An incident could not be diagnosed. %s", error, exc_info=not isinstance(error, PlayheadError))
+        with log_faults("An incident could not be diagnosed."), Store(settings) as store:
+            respond(store, now, stop)
 
     _background.submit(work)
 

@@ -21,10 +21,6 @@ class _ClockSample(msgspec.Struct, frozen=True):
     wall: float
     monotonic: float
 
-    def expected_at(self, later: "_ClockSample") -> float:
-        """The earliest possible time at a later sample. The monotonic clock restarts with its machine."""
-        return self.wall + max(0, later.monotonic - self.monotonic)
-
 
 class _ClockState(msgspec.Struct, frozen=True):
     trusted: _ClockSample
@@ -42,7 +38,7 @@ def read_trusted_time(folder: Path) -> tuple[float, bool]:
         ahead = None
     if ahead and now.wall >= ahead.wall + TRUSTED_AFTER_S:
         trusted, ahead = ahead, None
-    expected = trusted.expected_at(now)
+    expected = trusted.wall + max(0, now.monotonic - trusted.monotonic)  # That clock restarts with its machine.
     is_ahead = now.wall > expected + _TOLERATED_S
     with contextlib.suppress(OSError):  # The disk may be full.
         after = _ClockState(trusted, ahead or now) if is_ahead else _ClockState(now)

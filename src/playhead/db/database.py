@@ -1,8 +1,9 @@
 """The store's database, of either kind: its connections, transactions and locks."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from sqlalchemy import Connection as Connection  # Other packages only pass it to the functions of this one.
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
@@ -13,6 +14,7 @@ from playhead.db.sqlite import ReadOnlySQLite, SQLite, is_read_only
 from playhead.errors import StoreError
 from playhead.settings import Settings
 
+_T = TypeVar("_T")
 _PAST_A_LIMIT = "54"
 """The class of PostgreSQL's errors for a value that is too large or too complex."""
 
@@ -69,6 +71,13 @@ class Database:
         with self.explaining(), self._backend.engine().connect() as connection:
             connection.info["objects"] = self._objects
             yield connection
+
+    def read_or(self, default: _T, read: Callable[[Connection], _T]) -> _T:
+        """What `read` gives, or `default` if the database does not exist yet."""
+        if not self.exists():
+            return default
+        with self.reading() as connection:
+            return read(connection)
 
     @contextlib.contextmanager
     def writing(self, *, even_to_copy: bool = False) -> Iterator[Connection]:

@@ -129,12 +129,13 @@ def reset(connection: Connection) -> None:
 
 
 def has_pruned_calls(database: Database) -> bool:
-    return bool(_load_prunings(database))
+    return database.read_or(False, lambda connection: bool(_read_prunings(connection)))
 
 
 def load_unbiased_test(database: Database) -> Callable[[Record], bool]:
     """Build a test of whether a call would have been kept whatever its outcome."""
-    tests = [_make_risk_test(rule, until_us) for rule, until_us in _load_prunings(database).items()]
+    prunings = database.read_or(dict[PruningRule, int](), _read_prunings)
+    tests = [_make_risk_test(rule, until_us) for rule, until_us in prunings.items()]
     return lambda record: not any(at_risk(record) for at_risk in tests)
 
 
@@ -162,13 +163,6 @@ def _spares_some(term: Term) -> bool:
     if term.field == "status" and isinstance(term.value, int | float):
         return (term.op in ("<", "<=") or term.value < 400) != term.negated
     return term.field in _OUTCOME_FIELDS and ((term.field, term.value) == ("outcome", "ok")) != term.negated
-
-
-def _load_prunings(database: Database) -> dict[PruningRule, int]:
-    if not database.exists():
-        return {}
-    with database.reading() as connection:
-        return _read_prunings(connection)
 
 
 def _read_prunings(connection: Connection) -> dict[PruningRule, int]:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from typing import Any, assert_never
+from typing import Any
 
 import msgspec
 
@@ -138,8 +138,6 @@ def _part_text(part: Part) -> str:
             return f"({part.kind} {source})"
         case Other(kind, value):
             return f"({kind}) {_json(value)}"
-        case _:
-            assert_never(part)
 
 
 def _json(value: Any) -> str:

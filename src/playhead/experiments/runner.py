@@ -18,7 +18,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, closing
 from decimal import Decimal
 from functools import cached_property
 from typing import NamedTuple, TypeVar, cast
@@ -282,8 +282,9 @@ class TrialRunner:
         return gateway
 
     async def _supervise(self, work: Callable[[], Awaitable[T]], on_update: Callable[[], object]) -> T:
-        async with self._gateway:
-            with Scorer(self._settings, self._gateway, permit=lambda _, call: self._admit(call, None)) as self._scorer:
+        self._scorer = Scorer(self._settings, self._gateway, permit=lambda _, call: self._admit(call, None))
+        async with aclosing(self._gateway):
+            with closing(self._scorer):
                 task = asyncio.ensure_future(work())
                 try:
                     await self._watch(task, on_update)

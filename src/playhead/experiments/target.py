@@ -129,12 +129,8 @@ def missing_key(name: str, provider: ProviderSettings, *, used_key: bool = False
 
 def _how_to_point(exchange: Exchange, provider: ProviderSettings | None) -> str:
     built_in = BUILT_IN.get(exchange.provider)
-    if built_in and (provider is None or provider.base_url == _url_without_settings(exchange.provider)):
+    url_without_settings = (built_in and (built_in.url_from_environment() or built_in.base_url)) or ""
+    if built_in and (provider is None or provider.base_url == url_without_settings.rstrip("/")):
         return f"set {built_in.url_variables[0]}={shlex.quote(exchange.base_url)}"
     api = "" if provider else f'api = "{APIS[exchange.api].family}" and '
     return f'set {api}base_url = "{exchange.base_url}" under [providers.{exchange.provider}] in playhead.toml'
-
-
-def _url_without_settings(name: str) -> str:
-    built_in = BUILT_IN[name]
-    return (built_in.url_from_environment() or built_in.base_url or "").rstrip("/")

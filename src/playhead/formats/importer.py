@@ -184,10 +184,9 @@ class Importer:
 
     def _without_withheld(self, batch: list[Exchange]) -> list[Exchange]:
         """Leave out the spans that describe a call whose text was withheld or forgotten."""
-        if not (any(map(is_span, batch)) and self._store.database.exists()):
+        if not any(map(is_span, batch)):
             return batch
-        with self._store.database.reading() as connection:
-            barred = find_withheld_spans(connection, batch)
+        barred = self._store.database.read_or(set[str](), lambda connection: find_withheld_spans(connection, batch))
         kept = [exchange for exchange in batch if exchange.id not in barred]
         self._counts["withheld"] += len(batch) - len(kept)
         return kept

@@ -2,8 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from typing import Self
 
 from msgspec.structs import replace
 
@@ -23,7 +21,7 @@ from playhead.gateway.upstream import UpstreamClient, UpstreamFailure, UpstreamR
 from playhead.gateway.upstream_request import LazyRequest, UpstreamRequest
 from playhead.record import Attempt
 from playhead.settings import Settings
-from playhead.settings.watch import Watcher
+from playhead.settings.watch import Adjust, Watcher
 from playhead.store.capture_rules import parse_capture_header, pick_stricter
 from playhead.wire.masking.credentials import keys_in
 from playhead.wire.masking.mask import mask
@@ -278,7 +276,7 @@ class Gateway:
         settings: Settings,
         *,
         via: str | None = None,
-        adjust: Callable[[Settings], Settings] | None = None,
+        adjust: Adjust | None = None,
         counts: Counts | None = None,
     ) -> None:
         self.recorder = Recorder(settings, counts)
@@ -288,13 +286,7 @@ class Gateway:
         self.upstream = UpstreamClient(via)
         self._adjust = adjust
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
-
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         # Calls that were just cancelled need one turn of the loop to write their records.
         await asyncio.sleep(0)
         await self.upstream.close()

@@ -73,12 +73,9 @@ def forget(
 
 def finish_forgetting(store: Store) -> None:
     """Remove the leftover text of records that the indexer has erased, if there are any."""
-    if store.database.exists():
+    if store.database.read_or(None, withheld.read_pending_cleanup):
         with store.database.explaining():
-            with store.database.reading() as connection:
-                is_pending = withheld.read_pending_cleanup(connection)
-            if is_pending:
-                _forget(store, None, False, None)
+            _forget(store, None, False, None)
 
 
 def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progress | None) -> Forgotten:

@@ -26,10 +26,7 @@ from playhead.store.store import Store
 def has_embedded_records(settings: Settings) -> bool:
     """Whether the store's folder has an index with anything in it, whichever database the settings name."""
     with contextlib.closing(_open_embedded(settings.store_path, settings)) as source:
-        if not source.exists():
-            return False
-        with source.reading() as connection:
-            return exchanges.read_last_numbers(connection)[0] > 0
+        return source.read_or((0, 0), exchanges.read_last_numbers)[0] > 0
 
 
 def _open_embedded(folder: Path, settings: Settings) -> Database:

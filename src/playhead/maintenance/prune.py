@@ -74,7 +74,8 @@ def prune(
             opened.catch_up()
         except DiskFull:  # The calls in the spool wait for the room that this makes.
             database.make_room()
-        retry_on_full_disk(database, lambda _: _open(database))
+        # Even opening the database takes SQLite some room, for the index of its write-ahead log.
+        retry_on_full_disk(database, lambda _: database.read_or(None, lambda _: None))
         before = _measure_size(database)
         if rules and database.exists():
             now = _read_trusted_now(database)
@@ -87,9 +88,8 @@ def prune(
             if not (dry_run or stop.is_set()):
                 retry_on_full_disk(database, lambda _: _free_space(database, now, progress))
                 database.keep_reserve()
-        elif database.exists():
-            with database.reading() as connection:
-                matched[None] = records.count(connection)
+        else:
+            matched[None] = database.read_or(0, records.count)
         if not (dry_run or stop.is_set()):
             finish_forgetting(opened)
         after = None if dry_run else _measure_size(database)
@@ -112,13 +112,6 @@ def prune(
         bytes_before=before,
         bytes_after=after,
     )
-
-
-def _open(database: Database) -> None:
-    """Open the database. Even that takes SQLite some room, for the index of its write-ahead log."""
-    if database.exists():
-        with database.reading():
-            pass
 
 
 def _read_trusted_now(database: Database) -> datetime:

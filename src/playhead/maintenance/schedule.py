@@ -7,7 +7,7 @@ import time
 
 from filelock import Timeout
 
-from playhead.errors import PlayheadError
+from playhead.errors import log_faults
 from playhead.filters import parse_duration
 from playhead.settings import Settings
 from playhead.settings.watch import Watcher
@@ -24,12 +24,8 @@ def prune_on_schedule(settings: Settings, stop: threading.Event) -> None:
     watcher, longest_wait = Watcher(settings), _FIRST_CHECK_S
     while not stop.wait(min(longest_wait, _interval_s(settings))):
         settings, longest_wait = watcher.current(), _CHECK_EVERY_S
-        try:
+        with log_faults("Pruning failed, and will be tried again."):
             _prune_if_due(settings, stop)
-        except PlayheadError as error:
-            log.error("Pruning failed, and will be tried again: %s", error)
-        except Exception:
-            log.exception("Pruning failed, and will be tried again.")
 
 
 def _interval_s(settings: Settings) -> float:

@@ -91,10 +91,7 @@ def verify(*, against: str | None = None, store: Store | None = None, progress: 
 def read_current_head(store: Store) -> ChainHead:
     """The end of the chain, with every call whose reply has ended."""
     store.catch_up()
-    if not store.database.exists():
-        return _EMPTY
-    with store.database.reading() as connection:
-        return chain.read_head(connection)
+    return store.database.read_or(_EMPTY, chain.read_head)
 
 
 def find_faults_after(store: Store, previous: ChainHead) -> tuple[ChainFault, ...]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import filelock
 import msgspec
 
 from playhead.errors import PromptError
-from playhead.files import decode_text, describe_os_error, report_os_errors, write_whole
+from playhead.files import decode_text, report_os_errors, write_whole
 from playhead.prompts.registry import Registry
 from playhead.prompts.template import LINE_END, parse_template
 from playhead.settings import Settings
@@ -61,12 +62,9 @@ def save_prompt(settings: Settings, name: str, text: str, *, loaded_hash: str | 
 
 
 def _read(path: Path) -> bytes | None:
-    try:
+    with report_os_errors("read", path, PromptError), suppress(FileNotFoundError):
         return path.read_bytes()
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise PromptError(describe_os_error("read", path, error)) from None
+    return None
 
 
 def _hash(data: bytes | None) -> str | None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import threading
 import time
 from collections.abc import Callable
@@ -10,16 +9,12 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import msgspec
 
-from playhead.errors import PlayheadError
+from playhead.errors import log_faults
 from playhead.filters import Filter
 from playhead.progress import Progress
 from playhead.scoring.queue import ScoreQueue
 from playhead.settings import Settings
-from playhead.settings.watch import Watcher
-
-log = logging.getLogger("playhead")
-
-Adjust = Callable[[Settings], Settings]
+from playhead.settings.watch import Adjust, Watcher
 
 _POLL_S = 0.5
 _RETRY_S = 5.0
@@ -33,21 +28,17 @@ class ScoringResult(msgspec.Struct, frozen=True, kw_only=True):
     judge_calls: int = 0
 
 
-def keep_scoring(settings: Settings, stop: threading.Event, *, adjust: Adjust) -> None:
+def keep_scoring(settings: Settings, stop: threading.Event, *, adjust: Adjust | None) -> None:
     """Score until `stop` is set. Errors are logged; the scores stay pending."""
     watcher = Watcher(settings, accept=adjust)
     with contextlib.closing(ScoreQueue(settings)) as queue:
         pause = _POLL_S
         while not stop.wait(pause):
             pause = _RETRY_S
-            try:
+            with log_faults("Scores stay pending."):
                 if queue.pending():
                     _work(queue, watcher.current(), stop, adjust)
                 pause = _POLL_S
-            except PlayheadError as error:
-                log.error("Scores stay pending. %s", error)
-            except Exception:
-                log.exception("Scores stay pending.")
 
 
 def finish_scores(

@@ -42,10 +42,7 @@ class ScoreQueue:
 
     def pending(self) -> dict[str, int]:
         """Count each evaluator's pending scores, including those that a worker has claimed."""
-        if not self._database.exists():
-            return {}
-        with self._database.reading() as connection:
-            return scores.count_pending(connection, self._condition)
+        return self._database.read_or({}, lambda connection: scores.count_pending(connection, self._condition))
 
     @contextlib.contextmanager
     def claim(self, name: str) -> Iterator[ScoreJob | None]:

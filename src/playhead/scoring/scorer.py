@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
-from typing import Self
 
 from playhead.errors import PlayheadError
 from playhead.evaluators import Definition, applies, evaluation_of, quick_score
@@ -86,12 +85,6 @@ class Scorer:
         # Each evaluator has its own, so that one that hangs holds up no other.
         self._slots: dict[str, asyncio.Semaphore] = {}
         self._runners: dict[str, tuple[PythonRunner, ThreadPoolExecutor]] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """End the processes that run Python evaluators."""

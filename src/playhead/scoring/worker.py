@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, closing
 
 from msgspec.structs import replace
 
@@ -38,8 +38,8 @@ class ScoreWorker:
 
     async def run(self) -> None:
         """Work until told to stop, or until the store fails. A job that is then cut short stays pending."""
-        async with self._gateway:
-            with self._scorer:
+        async with aclosing(self._gateway):
+            with closing(self._scorer):
                 try:
                     while not self._stop.is_set():
                         self._start_tasks()

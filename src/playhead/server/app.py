@@ -2,7 +2,6 @@
 
 import os
 import secrets
-from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -19,6 +18,7 @@ from playhead.server.auth import SESSION_PATH, Access, remove_token
 from playhead.server.routing import RequestRoute, check_request, choose_error_api, find_destination, leads_to_provider
 from playhead.server.web_proxy import InProcessSite, ProxiedSite
 from playhead.settings import Settings
+from playhead.settings.watch import Adjust
 from playhead.store.folder import spool_folder
 from playhead.store.health import check_indexing
 
@@ -47,7 +47,7 @@ class Application:
         *,
         via: str | None = None,
         session: str | None = None,
-        adjust: Callable[[Settings], Settings] | None = None,
+        adjust: Adjust | None = None,
         player: "Player | None" = None,
         relay_only: bool = False,
         gateway: Gateway | None = None,
@@ -181,7 +181,7 @@ class Application:
 
     async def close(self) -> None:
         if self._gateway:
-            await self._gateway.close()
+            await self._gateway.aclose()
         await self._site.close()
 
 

@@ -8,14 +8,13 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from playhead.errors import flag_style, set_process_style
 from playhead.server.process import become_child
 from playhead.settings import Settings
-from playhead.settings.environment import with_upstreams_from_environment
-from playhead.settings.watch import Watcher
+from playhead.settings.watch import Adjust, Watcher
 
 log = logging.getLogger("playhead")
 
@@ -46,7 +45,7 @@ def site_address() -> Iterator[SiteAddress]:
 
 @contextlib.contextmanager
 def background_indexer(
-    settings: Settings, *, site: SiteAddress | None = None, upstreams_from_environment: bool = False
+    settings: Settings, *, site: SiteAddress | None = None, adjust: Adjust | None = None
 ) -> Iterator[None]:
     """Keep an indexer and a scorer running. What they have not reached at the end waits in the store's folder."""
     if settings.store.queue:
@@ -55,10 +54,8 @@ def background_indexer(
         # Here, since the other process would only fail and start again.
         queue_url(settings)
     stop = threading.Event()
-    watcher = Watcher(settings, accept=_choose_adjustment(upstreams_from_environment))
-    supervisor = threading.Thread(
-        target=_keep_running, args=(watcher, site, upstreams_from_environment, stop), daemon=True
-    )
+    watcher = Watcher(settings, accept=adjust)
+    supervisor = threading.Thread(target=_keep_running, args=(watcher, site, adjust, stop), daemon=True)
     supervisor.start()
     try:
         yield
@@ -67,9 +64,7 @@ def background_indexer(
         supervisor.join()
 
 
-def _keep_running(
-    watcher: Watcher, site: SiteAddress | None, upstreams_from_environment: bool, stop: threading.Event
-) -> None:
+def _keep_running(watcher: Watcher, site: SiteAddress | None, adjust: Adjust | None, stop: threading.Event) -> None:
     while True:
         # The child cannot rely on the file: it may be broken by now, or name another store.
         settings = watcher.current()
@@ -79,7 +74,7 @@ def _keep_running(
         ) as child:
             assert child.stdin
             with contextlib.suppress(OSError):  # It has ended already.
-                pickle.dump((settings, site, upstreams_from_environment), child.stdin)
+                pickle.dump((settings, site, adjust), child.stdin)
             while child.poll() is None and not stop.wait(0.5):
                 watcher.current()  # Or a good edit would be missed, if a broken one followed it.
             try:
@@ -97,8 +92,8 @@ def main() -> None:
     from playhead.store.store import Store
 
     set_process_style(flag_style)
-    settings, site, upstreams_from_environment = pickle.load(sys.stdin.buffer)
-    stop, adjust = become_child(), _choose_adjustment(upstreams_from_environment)
+    settings, site, adjust = pickle.load(sys.stdin.buffer)
+    stop = become_child()
     with Store(Watcher(settings, accept=adjust).reread()) as store, contextlib.ExitStack() as serving:
         if site:
             from playhead.server.web_host import host_site
@@ -115,8 +110,4 @@ def main() -> None:
             publish_spool(store.settings, stop)
         else:
             # The gateway of one program is gone too soon to prune or to watch.
-            work(store, stop, adjust=adjust, upkeep=not upstreams_from_environment)
-
-
-def _choose_adjustment(upstreams_from_environment: bool) -> Callable[[Settings], Settings]:
-    return with_upstreams_from_environment if upstreams_from_environment else lambda settings: settings
+            work(store, stop, adjust=adjust, upkeep=site is not None)

@@ -4,13 +4,14 @@ import contextlib
 import logging
 import os
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from playhead.errors import FixtureError, PlayheadError
 from playhead.evaluators import definitions_of
+from playhead.filters import Filter, Term
 from playhead.progress import Progress
 from playhead.record import Record
 from playhead.server.app import Application
@@ -19,6 +20,7 @@ from playhead.server.listen import serve_in_thread
 from playhead.server.tokens import OwnerToken
 from playhead.settings import Settings, load_settings
 from playhead.settings.environment import pointed_at, stand_ins, variables_set, with_upstreams_from_environment
+from playhead.settings.watch import Adjust
 from playhead.text import counted
 
 if TYPE_CHECKING:
@@ -37,7 +39,7 @@ class Recording:
         application: Application,
         url: str,
         session: str,
-        adjust: Callable[[Settings], Settings] | None,
+        adjust: Adjust | None,
         token: str | None,
     ) -> None:
         self.url = url
@@ -95,7 +97,7 @@ class Recording:
         """The calls of this session, oldest first."""
         if self._player and not self.recorded:
             return []
-        from playhead.filters import Filter, Term
+
         from playhead.store.store import Store
 
         with Store(self._application.settings) as store:
@@ -106,7 +108,7 @@ class Recording:
         settings = self._application.settings
         if not self.recorded or not any(each.slow for each in definitions_of(settings)):
             return 0
-        from playhead.filters import Filter, Term
+
         from playhead.scoring.background import finish_scores
         from playhead.store.store import Store
 
@@ -168,7 +170,7 @@ def recording(
 def running_gateway(
     settings: Settings,
     session: str | None,
-    adjust: Callable[[Settings], Settings] | None,
+    adjust: Adjust | None,
     player: "Player | None" = None,
 ) -> Iterator[Recording]:
     session = session or f"run-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"

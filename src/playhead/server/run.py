@@ -60,7 +60,7 @@ def run_program(
         raise PlayheadError(f"There is no program {command[0]!r} to run. Try: playhead run -- python app.py")
     allow_many_connections()
     player = playback.load_player(settings) if playback else None
-    with contextlib.nullcontext() if player else background_indexer(settings, upstreams_from_environment=True):
+    with contextlib.nullcontext() if player else background_indexer(settings, adjust=with_upstreams_from_environment):
         with running_gateway(settings, session, with_upstreams_from_environment, player) as running:
             try:
                 child = subprocess.Popen(

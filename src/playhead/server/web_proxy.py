@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Callable
 
 from playhead.exchange import header
 from playhead.gateway import CallRefused
@@ -14,7 +13,7 @@ from playhead.server.asgi import PASS_HEADER, App, HttpCaller, Message
 from playhead.server.indexer_process import SiteAddress
 from playhead.server.routing import reports_calls
 from playhead.settings import Settings
-from playhead.settings.watch import Watcher
+from playhead.settings.watch import Adjust, Watcher
 
 _PASSED_ON = (
     "x-playhead-client",
@@ -33,11 +32,9 @@ _PASSED_ON = (
 class InProcessSite:
     """Serves the site in this process, for a gateway that runs inside someone's program."""
 
-    def __init__(
-        self, settings: Settings, adjust: Callable[[Settings], Settings] | None, session: str | None, counts: Counts
-    ) -> None:
+    def __init__(self, settings: Settings, adjust: Adjust | None, session: str | None, counts: Counts) -> None:
         self._session, self._counts = session, counts
-        self._watcher, self._adjust = Watcher(settings, accept=adjust or (lambda settings: settings)), adjust
+        self._watcher, self._adjust = Watcher(settings, accept=adjust), adjust
         self._closing = contextlib.ExitStack()
         self._loading: asyncio.Future[App] | None = None
 

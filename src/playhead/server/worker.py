@@ -5,11 +5,12 @@ import threading
 from collections.abc import Callable, Sequence
 
 from playhead.alerts.loop import watch_alerts
+from playhead.errors import log_faults
 from playhead.maintenance.schedule import prune_on_schedule
-from playhead.scoring.background import Adjust, keep_scoring
+from playhead.scoring.background import keep_scoring
 from playhead.server.process import collect_garbage_rarely, give_back_memory
 from playhead.settings import Settings
-from playhead.store.background import index_continuously
+from playhead.settings.watch import Adjust
 from playhead.store.file_sync import sync_continuously
 from playhead.store.folder import prepare
 from playhead.store.isolation import end_process_when_hung
@@ -21,6 +22,12 @@ BackgroundJob = Callable[[Settings, threading.Event], None]
 
 _UPKEEP: list[BackgroundJob] = [watch_alerts, sync_continuously, prune_on_schedule, export_spans]
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_POLL_S = 0.25
+_BUSY_POLL_S = 1.0
+"""The pause under steady traffic, since each batch has a fixed cost. Readers catch up without waiting for it."""
+_BUSY_POLLS = 4
+_RETRY_S = 5.0
+_IDLE_POLLS = 4
 
 
 def run_worker(settings: Settings, *, on_start: Callable[[], None]) -> None:
@@ -52,7 +59,7 @@ def work(
     store: Store,
     stop: threading.Event,
     *,
-    adjust: Adjust = lambda settings: settings,
+    adjust: Adjust | None = None,
     upkeep: bool = True,
     also: Sequence[BackgroundJob] = (),
 ) -> None:
@@ -65,6 +72,23 @@ def work(
         threads.append(threading.Thread(target=job, args=(settings, stop), name=job.__name__, daemon=True))
     for thread in threads:
         thread.start()
-    index_continuously(store, stop, on_idle=give_back_memory)
+    _index_continuously(store, stop)
     for thread in threads:
         thread.join()
+
+
+def _index_continuously(store: Store, stop: threading.Event) -> None:
+    """Index until `stop` is set, and once more after that. Errors are logged; the calls wait in the spool."""
+    database, indexer = store.database, store.indexer
+    idle, busy, pause, stopping = _IDLE_POLLS, 0, _POLL_S, False
+    while not stopping:
+        stopping, pause = stop.wait(pause), _RETRY_S
+        with log_faults("Calls are not being indexed, and wait in the spool."):
+            if indexer.drain():
+                idle, busy = 0, busy + 1
+            else:
+                idle, busy = idle + 1, 0
+            if idle == _IDLE_POLLS:
+                database.trim_log()
+                give_back_memory()
+            pause = _BUSY_POLL_S if busy > _BUSY_POLLS else _POLL_S

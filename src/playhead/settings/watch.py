@@ -14,6 +14,7 @@ from playhead.settings.schema import Settings
 
 log = logging.getLogger("playhead")
 
+Adjust = Callable[[Settings], Settings]
 _Stamp = tuple[int, int, int] | None
 
 FRESH_S = 0.001
@@ -30,7 +31,7 @@ class Watcher:
         self,
         settings: Settings,
         *,
-        accept: Callable[[Settings], Settings] = lambda settings: settings,
+        accept: Adjust | None = None,
         also: Callable[[Settings], Iterable[Path]] = lambda settings: (),
     ) -> None:
         self.fault: str | None = None
@@ -73,7 +74,7 @@ class Watcher:
             new = msgspec.structs.replace(new, store=old.store)
             self._watch(new)
             self._stamps[0] = stamp
-            self._settings, self.fault = self._accept(new), None
+            self._settings, self.fault = self._accept(new) if self._accept else new, None
         except PlayheadError as error:
             self.fault = str(error)
             log.error("%s The last good settings stay in force.", error)

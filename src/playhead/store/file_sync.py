@@ -9,14 +9,14 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
 from playhead.db.blobs import MissingObject, ObjectInfo, Objects
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
-from playhead.files import write_whole
+from playhead.files import report_os_errors, write_whole
 from playhead.settings import Settings
 from playhead.store.folder import prepare
 
@@ -79,7 +79,7 @@ def remove(settings: Settings, name: str | Path) -> None:
     """Delete a file, such as `findings/ID.json`, here and from every machine. Raises `StoreError`."""
     if mirror := _get_sync(settings):
         mirror.remove(Path(name).as_posix())
-    with _explaining(settings.store_path):
+    with report_os_errors("write", settings.store_path, StoreError):
         (settings.store_path / name).unlink(missing_ok=True)
 
 
@@ -101,7 +101,7 @@ class _FileSync:
         self.is_failing = False
 
     def push(self) -> None:
-        with self._lock, _explaining(self._folder):
+        with self._lock, report_os_errors("write", self._folder, StoreError):
             if self._uploaded is None:
                 self._uploaded = set(self._list_objects())
             for name in list_shared_files(self._folder, UNCHANGING) - self._uploaded:
@@ -109,7 +109,7 @@ class _FileSync:
                 self._uploaded.add(name)
 
     def synchronise(self) -> None:
-        with self._lock, _explaining(self._folder):
+        with self._lock, report_os_errors("write", self._folder, StoreError):
             listed = self._list_objects()
             for name in list_shared_files(self._folder) | {key.removesuffix(_REMOVED) for key in listed}:
                 # Another process may remove the file at any moment.
@@ -160,11 +160,3 @@ _open_sync = lru_cache(_FileSync)
 
 def _get_sync(settings: Settings) -> _FileSync | None:
     return _open_sync(settings.store_path, settings.store.blobs) if settings.store.blobs else None
-
-
-@contextlib.contextmanager
-def _explaining(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StoreError(f"Cannot use {folder}: {error}. Check its permissions and the disk's free space.") from None

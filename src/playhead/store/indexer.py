@@ -36,6 +36,7 @@ log = logging.getLogger("playhead")
 
 _RESTORE_TIMEOUT_S = 2
 _CLOCK_AND_RESERVE_EVERY_S = 60
+_SKIPPED = "Skipped %d bytes at offset %d of the spool file %s: %s. %s."
 _CUT_SHORT = "The spool file %s was cut to %d bytes after more had been indexed."
 
 
@@ -163,10 +164,7 @@ class Indexer:
             time.sleep(0.02)
 
     def _read_offsets(self) -> dict[str, int]:
-        if not self._database.exists():
-            return {}
-        with self._database.reading() as connection:
-            return state.read_offsets(connection)
+        return self._database.read_or({}, state.read_offsets)
 
     def _measure_backlog(self, goal: list[Segment]) -> dict[Segment, int]:
         """The bytes still to be stored of each segment that has any. A removed segment has none."""
@@ -281,18 +279,11 @@ def read_batch(segment: Segment, start: int) -> tuple[list[Exchange], int]:
     batch, end = [], start
     for count, (item, end) in enumerate(segment.read(start, segment.size), 1):
         if isinstance(item, Damage):
-            _report_damage(item)
+            copy = f"They are kept at {item.kept_at}" if item.kept_at else "No copy of them could be kept"
+            log.warning(_SKIPPED, item.size, item.offset, item.segment, item.reason, copy)
             manifests.note_lost(segment.path, manifests.read_ids(segment.path, item.offset, end))
         else:
             batch.append(item)
         if count >= BATCH_COUNT or end - start >= BATCH_BYTES:
             break
     return batch, end
-
-
-def _report_damage(damage: Damage) -> None:
-    copy = f"They are kept at {damage.kept_at}" if damage.kept_at else "No copy of them could be kept"
-    log.warning(
-        "Skipped %d bytes at offset %d of the spool file %s: %s. %s.",
-        *(damage.size, damage.offset, damage.segment, damage.reason, copy),
-    )

@@ -4,8 +4,8 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from itertools import chain
-from typing import Self
 
 import msgspec
 
@@ -45,7 +45,7 @@ def store_or_default(store: "Store | None") -> "contextlib.AbstractContextManage
     return contextlib.nullcontext(store) if store else open_store()
 
 
-class Store:
+class Store(contextlib.AbstractContextManager["Store"]):
     """Recorded calls. Every read sees each call whose reply has ended, whether a server is running or not.
 
     Wherever an id is asked for, a unique prefix or `last` will do. Threads may share a store.
@@ -56,9 +56,6 @@ class Store:
         self.database = Database(settings)
         self.indexer = Indexer(self.database, spool_folder(settings))
         self._is_current = False
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -120,10 +117,8 @@ class Store:
     ) -> Iterator[Record]:
         """The summaries of the records that match when iteration starts. `progress` gets the count and the total."""
         condition = where_listed(parse_filter(filter))
-        if not self._has_records():
-            return
-        with self.database.reading() as connection:
-            numbers = records.find_oldest(connection, condition)
+        self.catch_up()
+        numbers: Sequence[int] = self.database.read_or((), partial(records.find_oldest, condition=condition))
         for done, record in enumerate(self._records(numbers, summary=True), 1):
             yield record
             if progress:
@@ -132,10 +127,8 @@ class Store:
     def count(self, filter: str | Sequence[str] | Filter = "", *, limit: int | None = None) -> int:
         """How many records `find` would give. Counting stops at `limit`."""
         condition = where_listed(parse_filter(filter))
-        if not self._has_records():
-            return 0
-        with self.database.reading() as connection:
-            return records.count(connection, condition, limit)
+        self.catch_up()
+        return self.database.read_or(0, partial(records.count, condition=condition, limit=limit))
 
     def stats(self, filter: str | Sequence[str] | Filter = "", *, by: str = "model", limit: int | None = None) -> Stats:
         """The calls, errors, cost, latency and score of the records that `find` would give, for each value of `by`.
@@ -153,10 +146,8 @@ class Store:
 
     def recent_values(self, field: str) -> list[str]:
         """The values that a filter's field, such as `model` or `tag`, has in recent calls, the latest first."""
-        if not self._has_records():
-            return []
-        with self.database.reading() as connection:
-            return read_recent_values(connection, field)
+        self.catch_up()
+        return self.database.read_or([], partial(read_recent_values, field=field))
 
     def series(
         self,

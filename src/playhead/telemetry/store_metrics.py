@@ -33,15 +33,13 @@ _COUNTERS = {
 
 def store_metrics(store: Store) -> list[Metric]:
     store.catch_up()
-    if not store.database.exists():
-        return [*_families({}), *store_health(store.settings, {})]
-    with store.database.reading() as connection:
-        totals, stored = rollups.read_all_time(connection), state.read_offsets(connection)
+    totals = store.database.read_or(dict[RollupKey, RollupTotals](), rollups.read_all_time)
     # A counter that leapt at an import would fire a monitor's alerts.
     recipes = sorted([each for each in totals if not each.imported], key=lambda recipe: totals[recipe].first_us)
     series: dict[Labels, RollupTotals] = {}
     for recipe, labels in zip(recipes, assign_labels(store.database, recipes), strict=True):
         add_totals(series, labels, totals[recipe])
+    stored = store.database.read_or(dict[str, int](), state.read_offsets)
     return [*_families(series), *store_health(store.settings, stored)]
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any, assert_never
+from typing import Any
 
 from msgspec.structs import replace
 from rich.console import Console, ConsoleOptions, RenderableType
@@ -111,8 +111,6 @@ def _describe_part(part: Part) -> tuple[str, str]:
             return _describe_media(part), "cyan"
         case Other(kind, value):
             return f"[{kind}] {as_json_text(value)}", "dim"
-        case _:
-            assert_never(part)
 
 
 def _describe_media(media: Media) -> str:

@@ -12,7 +12,7 @@ from playhead.exchange import Exchange
 from playhead.formats.writers.writer import Output, with_exchanges
 from playhead.record import Record
 from playhead.store.store import Store
-from playhead.wire import APIS, DEFAULT_API, WireApi
+from playhead.wire import APIS, DEFAULT_API
 from playhead.wire.json_values import Object, dump, parse_object
 from playhead.wire.provenance import PROMPT, REQUEST_BODY, lacks
 from playhead.wire.side_effects import without_customer_billing
@@ -50,7 +50,8 @@ def write(records: Iterator[Record], store: Store, output: Output) -> None:
             output.leave_out(record, str(unfit))
             continue
         line = dump({"custom_id": record.id, "method": "POST", "url": url, "body": body}) + b"\n"
-        requests = _count_requests(APIS[exchange.api], body)
+        api = APIS[exchange.api]
+        requests = max(1, len(api.read_request("", body).messages)) if api.is_embedding else 1
         if requests > MAX_REQUESTS or len(line) > MAX_BYTES:
             output.leave_out(record, "its request is larger than a batch may be")
             continue
@@ -103,7 +104,3 @@ def _translate_to_chat(exchange: Exchange, body: Object, model: str) -> Object:
     if translated.dropped:
         raise _NotBatchable(f"OpenAI's chat API has no place for part of its {exchange.api} request")
     return translated.body
-
-
-def _count_requests(api: WireApi, body: Object) -> int:
-    return max(1, len(api.read_request("", body).messages)) if api.is_embedding else 1
