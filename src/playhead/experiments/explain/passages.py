@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import groupby, islice, takewhile
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -32,9 +32,12 @@ _LONGEST_PASSAGE = 600
 _SHORTEST_WRAPPED_LINE = 40
 _SHORTEST_BARE_VALUE = 12
 """A shorter value of one word says little alone, so it is quoted with its key."""
-_MOST_FALSE_JSON_STARTS = 200
-_LONGEST_UNCLEAR_QUESTION = 4
-"""How many sentences are kept together as the question, when none of them reads as one."""
+_MOST_FALSE_STARTS = 50
+"""After this many brackets that open no value, the rest of a text is read as prose."""
+_LONGEST_QUESTION = 4
+"""How many sentences of one paragraph may count as the question."""
+_HAS_QUESTION_MARK, _READS_AS_ASKING = 4, 3
+_TEMPLATE_SHARE = 0.8
 _SIBLING_BYTES, _FEWEST_SIBLINGS = 300_000, 3
 """Priors need only a sample, so the siblings of a large request are read up to this size."""
 _MOST_MISSING = 12
@@ -61,14 +64,22 @@ _MARKER = re.compile(
     )|(?:\#{{1,6}}|[-*•>]|\d{{1,3}}[.)])\s+""",
     re.IGNORECASE | re.VERBOSE,
 )
-_STRUCTURE = re.compile(r"<(?P<closes>/?)(?P<tag>[A-Za-z][\w:.-]*)(?:\s[^<>]{0,500})?>|(?:\[\s*){0,4}\{\s*\"|\[\s*\"")
+_STRUCTURE = re.compile(
+    r"""<(?P<closes>/?)(?P<tag>[A-Za-z][\w:.-]*)(?:\s[^<>]{0,500})?>|(?:\[\s*){0,4}\{\s*"|\[\s*"
+    |(?P<python>\[?\{'|\[\(?'|\[[A-Z]\w+\()""",
+    re.VERBOSE,
+)
+_PYTHON_STRING = r"""(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")"""
+_PYTHON_VALUE = re.compile(rf"(?:(?:{_PYTHON_STRING}|[\w.+-]++(?=[(=,:}}\])])|[\[{{(,:= ])*+[\]}})])+")
+"""A list or a dict as Python prints it, which is how many agents give a tool's result."""
+_PYTHON_FIELD = re.compile(rf"(?:{_PYTHON_STRING}: |\w++=)?+(?:(?P<string>{_PYTHON_STRING})|[\w.+-]++(?!\())")
 _QUESTION_MARK = re.compile(r"[?？؟][\W_]*$|^¿")
 _ASKING = re.compile(
-    r"^(?:(?:please|so|and|but|now|also),? )?(?:how|what|when|where|which|who|why|(?:can|could|would|will|do|does|did"
-    r"|is|are|am|should|may) (?:i|you|we|it|my|the|there|this)|tell|explain|summari[sz]e|write|list|give|show|find|help"
-    r"|translate|describe|compare|calculate|classify|extract|draft|let me know|i (?:want|need|wonder|would like)"
-    r"|i'd like)\b|^please\b|ไหม|อะไร|เท่าไ|อย่างไร|กี่|หรือไม่"
-    r"|(?:[吗呢か]|ください|까|나요)\W*$|^请|多少|^(?:هل|كم|كيف|متى) |क्या|कितन",
+    r"^(?:(?:please|so|and|but|now|also),? )?(?:(?:how|what|when|where|which|who|why)\b(?!.*[.!:]$)"
+    r"|(?:can|could|would|will|do|does|did|is|are|am|should|may) (?:i|you|we|it|my|the|there|this)\b"
+    r"|(?:tell|explain|summari[sz]e|write|list|give|show|find|search|look up|check|help|fix|create|translate|describe"
+    r"|compare|calculate|classify|extract|draft|cancel|let me know|i (?:want|need|wonder|would like)|i'd like) )"
+    r"|ไหม|อะไร|เท่าไ|อย่างไร|กี่|หรือไม่|(?:[吗呢か]|ください|까|나요)\W*$|^请|多少|^(?:هل|كم|كيف|متى) |क्या|कितन",
     re.IGNORECASE,
 )
 _WORD = re.compile(r"\d+|[\u0e00-\u0eff\u3040-\u9fff]{2}|[^\W\d]{4,}")
@@ -120,6 +131,11 @@ class _Block:
     """The JSON value that it is or is in."""
     path: str = ""
     """The keys that lead to `node`, without positions in arrays."""
+
+    @property
+    def text(self) -> str:
+        """The text that its pieces' spans count in."""
+        return str(self.node.value) if self.node else self.part.text
 
     @property
     def home(self) -> tuple[Role | None, str, str]:
@@ -247,7 +263,7 @@ class _CutRequest:
         self.keys = {piece.key for piece in self.pieces}
 
     @cached_property
-    def names(self) -> dict[_Piece, tuple[object, ...]]:
+    def names(self) -> dict[_Piece, tuple[Role | None, str, int]]:
         """What identifies each piece under any recipe."""
         seen, names = Counter[object](), {}
         for piece in self.pieces:
@@ -300,7 +316,14 @@ class _CutRequest:
                 reader.read(done, start)
                 reader.read_tag(found["tag"], closes=bool(found["closes"]))
                 done = at
-            elif not outer.node and false_starts < _MOST_FALSE_JSON_STARTS:
+            elif found["python"] and false_starts < _MOST_FALSE_STARTS:
+                if value := _PYTHON_VALUE.match(text, start):
+                    reader.read(done, start)
+                    reader.read_python(start, done := value.end())
+                    at = done
+                else:
+                    false_starts += 1
+            elif not outer.node and false_starts < _MOST_FALSE_STARTS:
                 try:
                     end = decode_prefix(text, start)[1]
                 except (ValueError, RecursionError):
@@ -365,7 +388,7 @@ class _CutRequest:
                 nodes[node] = None
             elif piece.span:
                 start, end = piece.span
-                end += len(_SPACES.match(node.value if node else part.text, end)[0])  # type: ignore[index]
+                end += len(_SPACES.match(piece.block.text, end)[0])  # type: ignore[index]
                 if piece.line and (node or part, piece.line) not in kept_lines:
                     start, end = piece.line
                 splices[node or part].append(Splice(start, end, ""))
@@ -480,7 +503,7 @@ class _ProseReader:
     def read(self, start: int, end: int) -> None:
         text, at = self._text, start
         for _, on_line in groupby(split_sentences(text[start:end]), key=lambda sentence: sentence.line):
-            spans, lead = [], ""
+            spans, lead = list[Span](), ""
             for sentence in on_line:
                 lead = lead if spans else sentence.lead
                 spans.append((at + len(sentence.lead), at := at + len(sentence.lead) + len(sentence.text)))
@@ -497,6 +520,13 @@ class _ProseReader:
                 self._add(first, at, line)
             elif not self._continue_sentence(lead, spans):
                 self._read_line(spans, line)
+
+    def read_python(self, start: int, end: int) -> None:
+        for found in _PYTHON_FIELD.finditer(self._text, start, end):
+            if " " in (found["string"] or ""):
+                self.read(found.start("string") + 1, found.end() - 1)
+            else:
+                self._add(*found.span(), None)
 
     def _end_paragraph(self, at: int) -> None:
         """A numbered document runs on to the next one. The last ends with its paragraph, as the question may follow."""
@@ -529,24 +559,34 @@ class _ProseReader:
             return False
         if re.match(r"[\w-]+\s?[:=]", self._text[start:end]):
             return False
-        last.span, last.text, last.line = (last.span[0], end), self._text[last.span[0] : end], None
+        self._keep_line(last.line)
+        last.span, last.text = (last.span[0], end), self._text[last.span[0] : end]
         self._read_line(spans[1:], None)
         return True
 
     def _read_line(self, spans: list[Span], line: Span | None) -> None:
         for start, end in spans:
             while marker := _MARKER.match(self._text, start, end):
+                if marker.lastgroup:
+                    self._keep_line(line)
+                    line = None
                 if number := marker["cited"] or marker["numbered"]:
                     # Inside a line, any number but the next is a citation.
                     if start == spans[0][0] or int(number) == self._document + 1 > 1:
-                        self._block, self._document, line = None, int(number) or self._document + 1, None
-                elif label := marker["label"]:
-                    line = None
-                    # "Q:" and "Note:" also occur inside documents.
-                    if not (self._document and (len(label) == 1 or self._tags or start < self._last_marker)):
-                        self._block, self._document, self._label = None, 0, _read_label(label)
+                        self._block, self._document = None, int(number) or self._document + 1
+                elif (label := marker["label"]) and not self._is_documents_own(label, start):
+                    self._block, self._document, self._label = None, 0, _read_label(label)
                 start = marker.end()
             self._add(start, end, line)
+
+    def _is_documents_own(self, label: str, at: int) -> bool:
+        """Whether a label such as "Q:" or "Note:" stands inside a document, and so starts no section."""
+        return bool(self._document and (len(label) == 1 or self._tags or at < self._last_marker))
+
+    def _keep_line(self, line: Span | None) -> None:
+        """Keeps the latest line from going with its pieces, as it has turned out to hold something else too."""
+        for piece in takewhile(lambda piece: line and piece.line is line, reversed(self._pieces)):
+            piece.line = None
 
     def _add(self, start: int, end: int, line: Span | None) -> None:
         is_long = end - start > _LONGEST_PASSAGE
@@ -561,34 +601,47 @@ def _read_label(name: str) -> Literal["question", "context"] | None:
 
 def _choose_question(pieces: list[_Piece], shares: Mapping[str, float]) -> list[_Piece]:
     """The question among what the user sent. Where that is in doubt, every likely sentence counts as the question."""
-    varying = [piece for piece in pieces if shares.get(piece.key, 0) < 0.8] or pieces
-    ends = {piece.block for piece in (pieces[0], pieces[-1], varying[0], varying[-1])}
-
-    def measure_asking(piece: _Piece) -> int:
-        return 4 if _QUESTION_MARK.search(piece.text) else 3 if _ASKING.search(piece.text) else 0
+    template = {piece for piece in pieces if shares.get(piece.key, 0) >= _TEMPLATE_SHARE}
+    varying = [piece for piece in pieces if piece not in template] or pieces
+    outermost = varying[0], varying[-1]
+    ends = {piece.block for piece in (pieces[0], pieces[-1], *outermost)}
 
     def score(piece: _Piece) -> int:
+        asking = _measure_asking(piece)
         label = {"question": 5, "context": -3, None: 0}[piece.block.label]
-        is_outermost = piece in (varying[0], varying[-1]) and bool(measure_asking(piece))
-        is_template = shares.get(piece.key, 0) >= 0.8 and not _QUESTION_MARK.search(piece.text)
-        return measure_asking(piece) + label + 3 * (piece.block in ends) + is_outermost - 4 * is_template
+        place = 3 * (piece.block in ends) + (asking > 0 and piece in outermost)
+        return asking + label + place - 4 * (piece in template and asking < _HAS_QUESTION_MARK)
 
     scores = {piece: score(piece) for piece in pieces}
-    highest = max(scores.values())
+    best = max(reversed(pieces), key=scores.__getitem__)
+    tied = {piece.block for piece in pieces if scores[piece] == scores[best] and piece.block.label != "context"}
     chosen: set[_Piece] = set()
-    for block in {piece.block for piece in pieces if scores[piece] == highest} & ends or {
-        max(reversed(pieces), key=scores.__getitem__).block
-    }:
+    for block in {best.block} | (tied & ends):
         inside = [piece for piece in pieces if piece.block is block]
-        asking = [piece for piece in inside if measure_asking(piece)]
-        if not asking:
-            inside = [piece for piece in inside if scores[piece] == highest]
-            chosen.update(inside if len(inside) <= _LONGEST_UNCLEAR_QUESTION else (inside[0], inside[-1]))
-        elif block.label == "context" or len(asking) > _LONGEST_UNCLEAR_QUESTION:
-            chosen.add(max(reversed(asking), key=scores.__getitem__))
-        else:
-            chosen.update([piece for piece in asking if _QUESTION_MARK.search(piece.text)] or asking)
+        strongest = max(map(_measure_asking, inside))
+        likely = [piece for piece in inside if _measure_asking(piece)] or inside
+        if strongest and (block.label == "context" or len(likely) > _LONGEST_QUESTION):
+            likely = [max(reversed(likely), key=scores.__getitem__)]
+        elif block.label == "question" and 0 < strongest < _HAS_QUESTION_MARK:
+            # On a later line than the label's, an order is more likely the template's than the user's.
+            labelled = [piece for piece in inside if _share_line(inside[0], piece)]
+            likely += [] if likely[0] in labelled else labelled
+        chosen.update(likely if len(likely) <= _LONGEST_QUESTION else (likely[0], likely[-1]))
+    if chosen <= template:
+        # A template may ask something of its own, around words that the user typed.
+        typed = [piece for piece in outermost if _measure_asking(piece) or piece.text[-1].isalnum()]
+        chosen.update(piece for piece in typed if piece.block.label != "context" and not piece.block.node)
     return [piece for piece in pieces if piece in chosen]
+
+
+def _measure_asking(piece: _Piece) -> int:
+    return (
+        _HAS_QUESTION_MARK if _QUESTION_MARK.search(piece.text) else _READS_AS_ASKING * bool(_ASKING.search(piece.text))
+    )
+
+
+def _share_line(first: _Piece, later: _Piece) -> bool:
+    return not (first.span and later.span) or "\n" not in first.block.text[first.span[0] : later.span[0]]
 
 
 # Editing JSON
@@ -610,7 +663,7 @@ def _edit_json(
         node = pending.pop()
         if node.parent and editor.remove(node):
             emptied.add(node.parent)
-            pending += [] if node.parent in members else [node.parent]
+            pending += [] if node.parent in members else [node.parent.holder or node.parent]
     for parent, added in members.items():
         if parent in emptied:
             editor.replace(parent, added)

@@ -15,10 +15,11 @@ HOLE = "\0"
 
 _LINE = re.compile(r"\S(?:[^\n]*\S)?")
 _SENTENCE_END = re.compile(
-    r"""(?:[.!?؟۔।॥։።]["'”’»)*]*(?=\s)|[。！？][」』”）]*+(?![。！？])|[\u0e01-\u0e4e](?<!ๆ)(?=\s+[\u0e01-\u0e44]))(\s*)(?=\S)"""
+    r"""(?:[.!?؟۔।॥։።]["'”’»)*]*(?=[\s\u3040-\u9fff])|[。！？][」』”）]*+(?![。！？])"""
+    r"""|[\u0e01-\u0e4e](?<!ๆ)(?=\s+[\u0e01-\u0e44]))(\s*)(?=\S)"""
 )
 _ABBREVIATION = re.compile(
-    r"(?:(?<![\w'’])(?:[^\W\d]|mrs?|ms|dr|prof|sr|sra|jr|st|vs|cf|fig|approx|incl|excl|dept|bzw|ca|nr|ggf)\."
+    r"(?:(?<![\w'’])(?:[a-zа-я]|mrs?|ms|dr|prof|sr|sra|jr|st|vs|cf|fig|approx|incl|excl|dept|bzw|ca|nr|ggf)\."
     r"|(?<!\w)(?:no|art|sec|vol|pp|max|min|jan|feb|aug|sept?|oct|nov|dec)\.(?=\s+\d)"
     r"|(?<!\w)(?:etc|inc|ltd|co|corp|usw|\.\.)\.(?=\s+(?-i:[a-z]))|[\"'”’)](?=\s+(?-i:[a-z])))\s+\S\Z",
     re.IGNORECASE,
