@@ -10,7 +10,7 @@ from statistics import fmean, median
 
 from simulated.answers import compare
 from simulated.explain import Case, explain
-from simulated.impact import impact
+from simulated.impact import impact, search_slices
 from simulated.traffic import WORDINGS, Outcome
 
 Cases = dict[str, tuple[Callable[[Random], Outcome], int]]
@@ -38,6 +38,16 @@ EXPLAIN: Cases = {
     "No check: answers are 1.5 times as long": (partial(compare, 0, 1.5), 50),
 }
 IMPACT: Cases = {f"Drop {drop}": (partial(impact, drop), 300) for drop in (0.05, 0.1, 0.15, 0.2, 0.3, 0.5)}
+SLICES: Cases = {
+    "None, noisy answers": (partial(search_slices, 0, 0), 300),
+    "None, 5% always lose and 5% always gain": (partial(search_slices, 0, 0, churn=0.05), 200),
+    **{
+        f"{share:.0%} drop {drop}": (partial(search_slices, share, drop), 100)
+        for share in (0.03, 0.06, 0.12)
+        for drop in (0.5, 0.9)
+    },
+    "3% drop 0.5, `--sample 200`": (partial(search_slices, 0.03, 0.5, sample=200), 100),
+}
 
 
 def false_alarms(outcomes: list[Outcome]) -> dict[str, str]:
@@ -85,13 +95,34 @@ def print_table(title: str, cases: Cases, measure: Callable[[list[Outcome]], dic
     print(flush=True)
 
 
+def print_slices(share: float) -> None:
+    print(
+        "| Slice | Runs | Found | Only another slice | Passes `--strict` | Median extra calls |",
+        "|" + " --- |" * 6,
+        sep="\n",
+    )
+    for name, (run, count) in SLICES.items():
+        outcomes = [run(Random(f"{name} {number}")) for number in range(round(count * share))]
+        passed, calls = fmean(each.cleared for each in outcomes), median(each.calls for each in outcomes)
+        print(
+            f"| {name} | {len(outcomes)} |",
+            " | ".join(power(outcomes).values()),
+            f"| {passed:.0%} | {calls:.0f} |",
+            flush=True,
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="make a twentieth of the runs")
-    share = 0.05 if parser.parse_args().quick else 1
-    print_table("Nothing changed", UNCHANGED, false_alarms, share)
-    print_table("`explain`", EXPLAIN, power, share)
-    print_table("`impact`", IMPACT, power, share)
+    parser.add_argument("--slices", action="store_true", help="print only the table of impact's slices")
+    arguments = parser.parse_args()
+    share = 0.05 if arguments.quick else 1
+    if not arguments.slices:
+        print_table("Nothing changed", UNCHANGED, false_alarms, share)
+        print_table("`explain`", EXPLAIN, power, share)
+        print_table("`impact`", IMPACT, power, share)
+    print_slices(share)
 
 
 if __name__ == "__main__":
