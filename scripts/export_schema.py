@@ -3,7 +3,16 @@
 import json
 from pathlib import Path
 
-from playhead.formats.jsonl_schema import schema
+import msgspec
+
+from playhead.formats.jsonl_schema import ExportLine
+
+
+def schema():
+    """The JSON Schema of a line."""
+    heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A line of a Playhead export"}
+    return heading | msgspec.json.schema(ExportLine)
+
 
 if __name__ == "__main__":
     file = Path(__file__).parents[1] / "docs" / "export.schema.json"

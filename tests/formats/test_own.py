@@ -1,5 +1,6 @@
 import base64
 import json
+import runpy
 import zipfile
 from decimal import Decimal
 from hashlib import sha256
@@ -12,7 +13,6 @@ from msgspec.structs import replace
 
 import playhead
 from playhead.exchange import CallerRequest, Exchange, Labels, Origin, PromptUse
-from playhead.formats.jsonl_schema import schema
 from playhead.record import Attempt, Score, Source
 
 from support.appraised import spool
@@ -177,6 +177,7 @@ def test_a_teammates_calls_are_marked_and_spend_no_budget(project, elsewhere):
 
 
 def test_the_published_schema_is_in_step():
+    schema = runpy.run_path(str(ROOT / "scripts" / "export_schema.py"))["schema"]
     assert json.loads(json.dumps(schema())) == SCHEMA, "Run scripts/export_schema.py."
 
 

@@ -20,7 +20,7 @@ from playhead.cli.common import (
     announce_suite,
     current_store,
 )
-from playhead.cli.output import display, divert_stdout, progress, tell, write_json, write_result
+from playhead.cli.output import display, display_result, divert_stdout, progress, tell, write_json, write_result
 from playhead.text import counted
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep a bad answer as a case until it is fixed.")
@@ -102,10 +102,7 @@ def show(name: Name, as_json: Json = False, config: Config = None) -> None:
     from playhead.settings import load_settings
 
     case = read_case(name, load_settings(config))
-    if as_json:
-        write_json(case)
-    else:
-        display(*case_view(case))
+    display_result(case, case_view(case), as_json=as_json)
 
 
 @app.command("close", help="Close a case if the live replays of every fixture meet its checks. Exits 1 if they do not.")
@@ -139,10 +136,7 @@ def verify_or_close(
             announce=partial(announce_suite, yes=yes),
             progress=report,
         )
-    if as_json:
-        write_json(result)
-    else:
-        display(*verification_view(result), wrap=False)
+    display_result(result, verification_view(result), as_json=as_json, wrap=False)
     if not result.ok:
         raise typer.Exit(CHECK_FAILED)
 

@@ -23,7 +23,7 @@ from playhead.cli.common import (
     announce_suite,
     current_store,
 )
-from playhead.cli.output import display, divert_stdout, progress, tell, write_json, write_result
+from playhead.cli.output import display_result, divert_stdout, progress, tell, write_json, write_result
 from playhead.errors import PlayheadError
 from playhead.files import save_file
 from playhead.text import counted, one_line, safe
@@ -103,6 +103,7 @@ def test(
     config: Config = None,
 ) -> None:
     """Send fixtures through today's prompts, routes and evaluators, live, and report what regressed."""
+    from playhead.cli.views.suite import suite_view
     from playhead.fixtures.suite.junit import junit_refusal, junit_xml
     from playhead.server.suite import run_suite
 
@@ -126,12 +127,7 @@ def test(
         _save_report(junit, junit_refusal(str(error)))
         raise
     _save_report(junit, junit_xml(result))
-    if as_json:
-        write_json(result)
-    else:
-        from playhead.cli.views.suite import suite_view
-
-        display(*suite_view(result), wrap=False)
+    display_result(result, suite_view(result), as_json=as_json, wrap=False)
     if not result.ok:
         raise typer.Exit(CHECK_FAILED if any(each.saw_failure for each in result.fixtures) else REFUSED)
 

@@ -1,11 +1,12 @@
 """The `playhead init` command, which writes a settings file to start from."""
 
+import os
 from pathlib import Path
 
 from playhead.cli.common import Config, Json
 from playhead.cli.output import write_result
 from playhead.errors import PlayheadError
-from playhead.files import describe_os_error
+from playhead.files import report_os_errors
 from playhead.text import safe
 
 _STARTER = """\
@@ -54,12 +55,9 @@ def init(as_json: Json = False, config: Config = None) -> None:
     from playhead.settings import FILE_NAME, find_settings
 
     file = (config and find_settings(config)) or Path.cwd() / FILE_NAME
-    try:
-        with file.open("x", encoding="utf-8") as settings:
-            settings.write(_STARTER)
-    except FileExistsError:
-        raise PlayheadError(f"{file} exists already. Edit it, or move it away to start again.") from None
-    except OSError as error:
-        raise PlayheadError(describe_os_error("write", file, error)) from None
+    if os.path.lexists(file):
+        raise PlayheadError(f"{file} exists already. Edit it, or move it away to start again.")
+    with report_os_errors("write", file), file.open("x", encoding="utf-8") as settings:
+        settings.write(_STARTER)
     text = f"Wrote {safe(str(file))}. Now record a program: playhead run -- python app.py"
     write_result({"path": str(file)}, text, as_json=as_json)

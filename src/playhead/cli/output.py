@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +43,14 @@ def write_result(value: Any, text: str, *, as_json: bool) -> None:
         write_json(value)
     else:
         print(text)
+
+
+def display_result(value: Any, views: Iterable["RenderableType"], *, as_json: bool, wrap: bool = True) -> None:
+    """Like `write_result`, for a result that is drawn. A generator of views runs only if they are needed."""
+    if as_json:
+        write_json(value)
+    else:
+        display(*views, wrap=wrap)
 
 
 def tell(message: str) -> None:

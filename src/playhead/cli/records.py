@@ -76,13 +76,13 @@ def show(
             write_json(store.get(record_id).to_dict())
         else:
             from playhead.cli.views.conversation import conversation_view
-            from playhead.cli.views.record import RecordHeader, ending_view
+            from playhead.cli.views.record import ending_view, header_view
             from playhead.wire.parse import read_exchange
 
             record = store.get(record_id)
             parsed = read_exchange(store.exchange(record.id))
             display(
-                RecordHeader(record, parsed.conversation.tools, full=full),
+                *header_view(record, parsed.conversation.tools, full=full),
                 *conversation_view(parsed.conversation, parsed.answer, full=full),
                 *ending_view(record),
             )

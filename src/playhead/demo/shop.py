@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from playhead.demo.customers import QUESTIONS
-from playhead.demo.models import LARGE, SMALL
-from playhead.demo.provider import Provider, simulated_provider
+from playhead.demo.models import LARGE, SMALL, Provider, simulated_provider
 from playhead.server.recording import recording
 from playhead.settings import FILE_NAME
 from playhead.settings.environment import variables_set

@@ -12,11 +12,10 @@ import msgspec
 from playhead.conversation import Conversation, Part, Reasoning, Refusal, Text, ToolCall
 from playhead.errors import parse_decode_error
 from playhead.evaluators.definition import Definition, make_score, unknown_score
-from playhead.evaluators.values import identity, includes
 from playhead.record import Score
 from playhead.text import normalize
 from playhead.wire import APIS
-from playhead.wire.json_values import as_object, dump, unescape_json
+from playhead.wire.json_values import as_object, dump, identity, includes, unescape_json
 from playhead.wire.parse import ParsedCall, read_answer_text, read_arguments
 from playhead.wire.provenance import uses_stored_history
 

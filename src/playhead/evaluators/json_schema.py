@@ -13,9 +13,8 @@ from jsonschema.protocols import Validator
 from referencing import Registry
 
 from playhead.errors import SettingsError
-from playhead.evaluators.values import identity
 from playhead.settings.evaluators import check_pattern
-from playhead.wire.json_values import as_list, as_object
+from playhead.wire.json_values import as_list, as_object, identity
 
 _Errors = Iterator[ValidationError]
 _Keyword = Callable[[Any, Any, Any, Any], Any]

@@ -96,12 +96,6 @@ def restore_exchange(exchange: ExportedExchange) -> Exchange:
     return Exchange(**fields)
 
 
-def schema() -> dict[str, Any]:
-    """The JSON Schema of a line."""
-    heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A line of a Playhead export"}
-    return heading | msgspec.json.schema(ExportLine)
-
-
 def _write_body(body: bytes) -> Any:
     try:
         return body.decode()

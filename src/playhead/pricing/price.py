@@ -7,6 +7,7 @@ import msgspec
 
 from playhead.record import PriceOrigin
 
+PER_THOUSAND = ("web_search", "file_search", "request")
 _DATE = re.compile(r"[-@]20\d\d-?[01]\d-?[0-3]\d$")
 
 

@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 from base64 import urlsafe_b64decode
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import accumulate
 from typing import Any, TypeVar, cast
 
@@ -237,3 +237,19 @@ def decode_media(encoded: str) -> bytes | None:
         return urlsafe_b64decode(encoded + "==")
     except ValueError:
         return None
+
+
+def identity(value: Any) -> Hashable:
+    """Something hashable that is equal for equal JSON values: 1 is 1.0 but not true, and keys have no order."""
+    if isinstance(value, dict):
+        return frozenset((key, identity(item)) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(identity, value))
+    return (bool, value) if isinstance(value, bool) else value
+
+
+def includes(value: Any, wanted: Any) -> bool:
+    """Whether `value` equals `wanted`, apart from any extra keys in its objects."""
+    if isinstance(wanted, dict) and isinstance(value, dict):
+        return all(key in value and includes(value[key], item) for key, item in wanted.items())
+    return identity(value) == identity(wanted)

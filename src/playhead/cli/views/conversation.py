@@ -50,15 +50,18 @@ def as_json_text(value: Any) -> str:
 
 
 class Indented:
-    """Recorded text that keeps its indent, and any `margin` after it, when it wraps."""
+    """Recorded text that keeps its indent, and any `margin` after it, when it wraps. A `bullet` begins line one."""
 
-    def __init__(self, text: str, style: str = "", *, depth: int = 1, margin: str = "") -> None:
-        self._text, self._style, self._indent = safe(text).expandtabs(4), style, "  " * depth + margin
+    def __init__(
+        self, text: str | Line, style: str = "", *, depth: int = 1, margin: str = "", bullet: Line | None = None
+    ) -> None:
+        self._text = Line(safe(text).expandtabs(4), style) if isinstance(text, str) else text
+        self._indent, self._bullet = Line("  " * depth + margin, "dim"), bullet
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Line]:
-        room = max(options.max_width - len(self._indent), 1)
-        for line in Line(self._text, self._style).wrap(console, room):
-            indented = Line.assemble((self._indent, "dim"), line)
+        lines = self._text.wrap(console, max(options.max_width - len(self._indent), 1), tab_size=4)
+        for number, line in enumerate(lines):
+            indented = Line.assemble(self._bullet if self._bullet and not number else self._indent, line)
             indented.rstrip()
             yield indented
 

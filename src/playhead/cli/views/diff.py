@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from msgspec import UNSET
-from rich.console import Console, ConsoleOptions, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
-from playhead.cli.views.conversation import as_json_text
+from playhead.cli.views.conversation import Indented, as_json_text
 from playhead.experiments.results import Change, Comparison, Difference, DiffSpan, MessageChange
 from playhead.experiments.text_diff import shares_little, word_diff
 from playhead.text import UNKNOWN, counted, format_duration, format_money, one_line, safe, short_id
@@ -23,18 +23,11 @@ _MOST_HINTS = 10
 _MOST_MESSAGES = 12
 
 
-class Item:
+class Item(Indented):
     """Styled text under a heading. Where it wraps, it lines up after its `bullet`."""
 
     def __init__(self, text: Text, bullet: str = "  ") -> None:
-        self._text, self._bullet = text, bullet
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
-        lines = self._text.wrap(console, max(options.max_width - len(self._bullet), 1), tab_size=4)
-        for number, line in enumerate(lines):
-            whole = Text(" " * len(self._bullet) if number else self._bullet) + line
-            whole.rstrip()
-            yield whole
+        super().__init__(text, depth=0, margin=" " * len(bullet), bullet=Text(bullet))
 
 
 def heading(title: str) -> Text:

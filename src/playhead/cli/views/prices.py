@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from playhead.pricing.offers import Offer
-from playhead.pricing.price import Price
+from playhead.pricing.price import PER_THOUSAND, Price
 from playhead.text import UNKNOWN, one_line
 
 _RATES = ("input", "cache_read", "cache_write", "output")
 _TITLES = ("MODEL", "PROVIDER", "INPUT", "CACHE READ", "CACHE WRITE", "OUTPUT", "EFFECTIVE", "CHECKED", "FROM")
-_PER_THOUSAND = ("web_search", "file_search", "request")
 
 
 def price_table(prices: Sequence[Price]) -> str:
@@ -20,7 +19,8 @@ def offer_details(offer: Offer) -> str:
     """Every rate of a price, and its provenance."""
     price, multiplier = offer.price, offer.account.multiplier
     lines = [("Model", price.model), ("Provider", ", ".join(offer.providers) or price.provider)]
-    lines += [(name, _rate(name, rate)) for name, rate in price.rates.items()]
+    for name, rate in price.rates.items():
+        lines.append((name, f"${rate} per {'thousand' if name in PER_THOUSAND else 'million tokens'}"))
     for tier in price.tiers:
         rates = ", ".join([f"{name} ${rate}" for name, rate in tier.rates.items()])
         lines.append((f"Above {tier.above_tokens:,} tokens", rates))
@@ -39,10 +39,6 @@ def _line(price: Price) -> tuple[str | None, ...]:
     seller = " ".join(filter(None, [price.provider or "any", price.account_group, price.service_tier]))
     model = f"{price.model} (tiered)" if price.tiers else price.model
     return model, seller, *map(price.rates.get, _RATES), price.effective, price.checked, _origin(price)
-
-
-def _rate(name: str, rate: str) -> str:
-    return f"${rate} per {'thousand' if name in _PER_THOUSAND else 'million tokens'}"
 
 
 def _origin(price: Price) -> str:

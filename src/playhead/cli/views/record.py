@@ -1,14 +1,15 @@
 """What a record says beside its conversation: the recipe above it, and how the call ended below."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
-from rich.console import Console, ConsoleOptions, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
 from playhead.cli.views.conversation import Indented, as_json_text
 from playhead.conversation import Tool
 from playhead.evaluators.definition import checks_only_form, is_unmeasured
+from playhead.pricing.price import PER_THOUSAND
 from playhead.prompts.template import short_hash
 from playhead.record import Attempt, Cost, Evaluation, Execution, PriceOrigin, Prompt, Record, Score, Timing, Usage
 from playhead.text import format_duration, format_money, one_line, short_id
@@ -20,36 +21,23 @@ _ORIGINS: dict[PriceOrigin, str] = {
     "imported": "an imported list",
     "bundled": "the bundled table",
 }
-_PRICED_BY_THE_THOUSAND = frozenset({"web_search", "file_search", "request"})
 _LABEL_WIDTH = 12
 _LONGEST_FACT = 240
 
 
-class RecordHeader:
+def header_view(record: Record, tools: Sequence[Tool], *, full: bool) -> Iterator[RenderableType]:
     """A record's id and time, then a line for each fact that is known. Without `full`, a long fact is cut short."""
-
-    def __init__(self, record: Record, tools: Sequence[Tool], *, full: bool) -> None:
-        self._record, self._tools, self._full = record, tools, full
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
-        record = self._record
-        time = f"{record.created_at.astimezone():%Y-%m-%d %H:%M:%S %z}"
-        outcome = (record.outcome, "green" if record.outcome == "ok" else "bold red")
-        yield Text.assemble((record.id, "bold cyan"), "  ", (time, "dim"), "  ", outcome)
-        if said := caveat(record.source):
-            yield Text(one_line(said), "yellow")
-        room = max(options.max_width - _LABEL_WIDTH, 1)
-        for label, facts in _list_facts(record, self._tools).items():
-            lines = [line for fact in facts if fact for line in self._wrap(fact, console, room)]
-            for number, line in enumerate(lines):
-                line.rstrip()
-                yield Text.assemble((("" if number else label).ljust(_LABEL_WIDTH), "dim"), line)
-
-    def _wrap(self, fact: str, console: Console, room: int) -> Iterable[Text]:
-        text = Text(one_line(fact))
-        if not self._full:
-            text.truncate(_LONGEST_FACT, overflow="ellipsis")
-        return text.wrap(console, room)
+    time = f"{record.created_at.astimezone():%Y-%m-%d %H:%M:%S %z}"
+    outcome = (record.outcome, "green" if record.outcome == "ok" else "bold red")
+    yield Text.assemble((record.id, "bold cyan"), "  ", (time, "dim"), "  ", outcome)
+    if said := caveat(record.source):
+        yield Text(one_line(said), "yellow")
+    for label, facts in _list_facts(record, tools).items():
+        for number, fact in enumerate(filter(None, facts)):
+            text, bullet = Text(one_line(fact)), None if number else Text(label.ljust(_LABEL_WIDTH), "dim")
+            if not full:
+                text.truncate(_LONGEST_FACT, overflow="ellipsis")
+            yield Indented(text, depth=0, margin=" " * _LABEL_WIDTH, bullet=bullet)
 
 
 def ending_view(record: Record) -> Iterator[RenderableType]:
@@ -161,7 +149,7 @@ def _price(cost: Cost) -> Iterator[str]:
     if (row := cost.price_row) is None:
         return
     rates = [
-        f"${rate} {name.replace('_', ' ')}{' per thousand' if name in _PRICED_BY_THE_THOUSAND else ''}"
+        f"${rate} {name.replace('_', ' ')}{' per thousand' if name in PER_THOUSAND else ''}"
         for name, rate in row.rates.items()
     ]
     yield f"per million tokens: {join_known(*rates)}"
