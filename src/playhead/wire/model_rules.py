@@ -33,6 +33,10 @@ class Rule(NamedTuple):
     """Whether it is a guess about hosts that copy OpenAI's API, made only for a request that was not meant for them."""
 
 
+ADAPTED_ADVICE = (
+    "A route makes those changes for you. An application or a prompt file that names the model must make them itself."
+)
+
 _CHAT: tuple[Api, ...] = ("openai-chat",)
 _MESSAGES: tuple[Api, ...] = ("anthropic-messages",)
 _OPENAI_HOSTS = (".openai.com", ".azure.com")

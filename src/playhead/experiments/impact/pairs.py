@@ -1,7 +1,7 @@
 """Replay one record under both recipes and score the answers, paying for nothing that an earlier run has done."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from statistics import fmean
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from playhead.evaluators.judge import written
 from playhead.exchange import JUDGED
 from playhead.experiments.cost import TrialSpec
 from playhead.experiments.impact.checkpoint import Checkpoint
+from playhead.experiments.impact.fields import FieldMatches, match_fields
 from playhead.experiments.impact.requests import SampledRecord
 from playhead.experiments.replay_keys import digest
 from playhead.experiments.runner import Outage, Trial, TrialRunner, is_unreachable
@@ -24,6 +25,7 @@ from playhead.record import Record
 from playhead.settings import Settings
 from playhead.settings.evaluators import EvaluatorSettings
 from playhead.store.store import Store
+from playhead.wire.failures import find_refused_params
 from playhead.wire.parse import ParsedCall
 from playhead.wire.retry import RetryPolicy, is_outage, is_rate_limit
 
@@ -32,6 +34,7 @@ TIE = 0.5
 
 _RETRY = RetryPolicy(retries=2)
 """Few retries, because an error that one request keeps getting is a finding here."""
+_UNAVAILABLE = (502, 503, 529)
 _STANDARD = "The answer is correct, helpful and complete, and does what the conversation asks."
 _RUBRIC = """\
 The answer to grade holds two candidates, A and B. Compare them by this standard: {standard}
@@ -81,6 +84,12 @@ class ReplayOutcome(NamedTuple):
     same_tools: bool
     """Whether it called the tools that the stored answer did."""
     calls_tools: bool
+    adapted: tuple[str, ...] = ()
+    """What was changed in the request, or left out, for the sake of its model or API."""
+    remedies: tuple[str, ...] = ()
+    """If the provider refused a parameter, the settings to try, such as `temperature=null`."""
+    outage_status: int | None = None
+    """The status of a failure that may pass, such as a server error. It is 0 if no reply came."""
 
 
 class ReplayedPair(NamedTuple):
@@ -96,6 +105,7 @@ class ReplayedPair(NamedTuple):
     """Whether an evaluator of quality applied."""
     passes: dict[str, tuple[bool, bool]]
     """Whether the old and the new answer passed, for each evaluator in `scores`."""
+    fields: FieldMatches = {}
 
     @property
     def new_passed(self) -> bool:
@@ -110,6 +120,25 @@ class ReplayedPair(NamedTuple):
             olds, news = zip(*self.scores.values(), strict=True)
             return fmean(olds), fmean(news)
         return float(not self.old.error), float(not self.new.error)
+
+
+def discount_outages(pairs: Sequence[ReplayedPair]) -> list[ReplayedPair]:
+    """Take the score from each pair that failed through a partial outage, which says nothing about quality.
+
+    A server error counts against its request only while the same recipe has had none that a retry cured.
+    """
+    old_is_flaky = any(pair.old.had_error and not pair.old.error for pair in pairs)
+    new_is_flaky = any(pair.new.had_error and not pair.new.error for pair in pairs)
+
+    def is_down(side: ReplayOutcome, is_flaky: bool) -> bool:
+        return side.outage_status is not None and (is_flaky or side.outage_status in _UNAVAILABLE)
+
+    return [
+        pair._replace(scores={}, passes={}, unscored=True)
+        if is_down(pair.old, old_is_flaky) or is_down(pair.new, new_is_flaky)
+        else pair
+        for pair in pairs
+    ]
 
 
 class PairReplayer:
@@ -174,8 +203,9 @@ class PairReplayer:
             for each in filter(None, [*definitions, self._judge])
             if (both := known.get(each.name))
         }
+        fields = match_fields(subject.parsed, old, new)
         return ReplayedPair(
-            subject.parsed.record, old_side, new_side, known, len(known) < len(scores), measured, passes
+            subject.parsed.record, old_side, new_side, known, len(known) < len(scores), measured, passes, fields
         )
 
     def _calls(self, subject: SampledRecord, repeat: int) -> list[Call]:
@@ -260,7 +290,18 @@ def _summarize_replay(parsed: ParsedCall, tries: Sequence[Record], stored: Recor
         length=len(parsed.answer.text),
         same_tools=_tools(record) == _tools(stored),
         calls_tools=bool(_tools(record) or _tools(stored)),
+        adapted=record.execution.dropped,
+        remedies=tuple(_list_remedies(parsed)),
+        outage_status=(record.status or 0) if is_outage(record) else None,
     )
+
+
+def _list_remedies(parsed: ParsedCall) -> Iterator[str]:
+    params, error = parsed.conversation.params, parsed.answer.error
+    for name in find_refused_params(parsed.record.status, error, params):
+        yield f"{name}=null"
+        if name == "max_tokens" and "max_completion_tokens" in (parsed.record.error_message or ""):
+            yield f"max_completion_tokens={params[name]}"
 
 
 def _tools(record: Record) -> set[str]:

@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 from rapidfuzz.distance import Prefix
@@ -95,7 +96,7 @@ def report_of(result: Impact) -> Report:
         "Change": result.change,
         "Records": result.filter,
         "Scored by": ", ".join(result.measured_by),
-        "Unaffected": ", ".join(result.unaffected),
+        "Adapted": ", ".join(result.adapted),
     }
     cost = "at an unknown cost" if result.cost_usd is None else f"for {format_money(result.cost_usd)}"
     return Report(
@@ -131,14 +132,22 @@ def _warnings(result: Impact) -> Iterator[str]:
         yield _UNFINISHED[result.status]
     if not result.measured_by and all(scenario.reason_code != "not_measured" for scenario in result.scenarios):
         yield f"No evaluator measured quality, so a wrong answer can pass. {advise_a_check()}"
+    if result.unaffected:
+        yield (
+            f"Not replayed, because the change does not alter their recorded requests: {', '.join(result.unaffected)}. "
+            "One that is given the changed answers, as a later step of an agent is, may still behave differently."
+        )
     yield from result.notes
 
 
 def _key(result: Impact) -> Iterator[str]:
     yield (
         f"Each change is new less old, for one call, with its {result.confidence * 100:.4g}% interval. "
-        "Errors are a share of all calls; cost, latency and length are relative to the old mean. "
-        f"Unchanged means that the score's interval is within the margin of ±{result.margin:g}."
+        "Errors are a share of all calls; cost, latency and length are relative to the old mean."
+    )
+    yield (
+        "Worse or better means that the score's interval excludes zero, however small the change. "
+        f"Unchanged means that it includes zero, and stays inside the margin of ±{result.margin:g}."
     )
     if any(scenario.same_tool is not None for scenario in result.scenarios):
         yield "Same tool is how often the old recipe, then the new, chose the tools of the recorded answer."
@@ -171,6 +180,10 @@ def _remarks(scenario: ScenarioImpact, is_in_headline: bool) -> Iterator[str]:
     missed = shortfall(sum(scenario.not_replayed.values()), scenario.sampled)
     if scenario.verdict != "unchanged" and not is_in_headline and scenario.reason_code != "not_replayed":
         yield scenario.reason
+    if fields := scenario.changed_fields:
+        counts = (f"{each.name} in {each.new_differs:,} of {each.pairs:,} ({each.old_differs:,})" for each in fields)
+        if len(fields) > 1 or scenario.reason_code != "other_fields":
+            yield f"New answers that lack the recorded value, with old ones in brackets: {', '.join(counts)}."
     if scenario.old_errors or scenario.new_errors:
         yield f"Failed calls: {scenario.old_errors:,} old and {scenario.new_errors:,} new, of {scenario.pairs:,} each."
     if scenario.unscored:
@@ -223,7 +236,7 @@ class WorstCase(NamedTuple):
 def worst_cases(result: Impact, store: Store, *, most: int, longest: int) -> list[WorstCase]:
     """Slices and scenarios take turns, but those that are worse go first. Texts have at most `longest` characters."""
     groups = [(_name_slice(each), each.verdict, each.worst) for each in result.slices]
-    groups += [(name_of(each), each.verdict, each.worst) for each in result.scenarios]
+    groups += [(name_of(each), each.verdict, _list_examples(each)) for each in result.scenarios]
     ranked = [
         (verdict != "worse", rank, name, pair) for name, verdict, pairs in groups for rank, pair in enumerate(pairs)
     ]
@@ -231,6 +244,12 @@ def worst_cases(result: Impact, store: Store, *, most: int, longest: int) -> lis
     for *_, name, pair in sorted(ranked, key=lambda entry: entry[:2]):
         shown.setdefault(pair.record, (name, pair))
     return [_case(store, name, pair, longest) for name, pair in list(shown.values())[:most]]
+
+
+def _list_examples(scenario: ScenarioImpact) -> tuple[Pair, ...]:
+    """By turns, the pairs whose score fell and those that show each changed field."""
+    rows = zip_longest(scenario.worst, *(field.examples for field in scenario.changed_fields))
+    return tuple(filter(None, chain.from_iterable(rows)))
 
 
 def _case(store: Store, scenario: str, pair: Pair, longest: int) -> WorstCase:

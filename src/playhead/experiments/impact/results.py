@@ -38,6 +38,18 @@ class Pair(msgspec.Struct, frozen=True, kw_only=True):
     """The evaluators that the new answer failed, or its error."""
 
 
+class FieldChange(msgspec.Struct, frozen=True, kw_only=True):
+    """A tool's argument or a field of a JSON answer that the new recipe fills in differently."""
+
+    name: str
+    """Such as `refund.usd`, or `answer.items[].sku`."""
+    pairs: int
+    old_differs: int
+    """How many of the old recipe's answers lack the recorded value, which shows how much it varies by chance."""
+    new_differs: int
+    examples: tuple[Pair, ...]
+
+
 class ScenarioImpact(msgspec.Struct, frozen=True, kw_only=True):
     """What the change does to one kind of traffic."""
 
@@ -50,7 +62,7 @@ class ScenarioImpact(msgspec.Struct, frozen=True, kw_only=True):
     reason_code: str | None = None
     """The same for programs, such as `score_fell`. A finding from release 0.1 has none."""
     score_delta: Delta[float]
-    """From 0 to 1, where an error scores 0."""
+    """From 0 to 1, where an error scores 0. It is unknown if nothing measured quality and nothing got worse."""
     error_delta: Delta[float]
     """The share of calls that end in an error, after retries."""
     cost_delta_usd: Delta[Decimal]
@@ -76,6 +88,8 @@ class ScenarioImpact(msgspec.Struct, frozen=True, kw_only=True):
     """How often the new recipe chose the tools of the stored answer. None if no answer called a tool."""
     same_tool_old: float | None = None
     """How often the old recipe did, which shows how much varies by chance."""
+    changed_fields: tuple[FieldChange, ...] = ()
+    """The most changed first."""
     score_deltas: tuple[float, ...] = ()
     """For each record that has one."""
     worst: tuple[Pair, ...] = ()
@@ -149,7 +163,9 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
     passed: bool
     """False if the verdict is worse, or with `strict` inconclusive, or a scenario lost every pass, or none passed."""
     unaffected: tuple[str, ...] = ()
-    """Scenarios that the change does not concern. They were not replayed."""
+    """Scenarios whose recorded requests the change leaves as they are. They were not replayed."""
+    adapted: tuple[str, ...] = ()
+    """What was renamed, changed or left out of the new recipe's requests, so that its model accepts them."""
     notes: tuple[str, ...] = ()
     """What was left out, cut short or not measured."""
     note_codes: tuple[str, ...] = ()

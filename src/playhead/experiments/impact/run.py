@@ -4,12 +4,11 @@ import os
 import shlex
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import zip_longest
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
@@ -19,16 +18,24 @@ from playhead.experiments.cost import Plan, SpendLimit, Stopped
 from playhead.experiments.findings import Findings
 from playhead.experiments.impact.checkpoint import Checkpoint, SamplePlan
 from playhead.experiments.impact.losses import EXTRA_REPEATS
-from playhead.experiments.impact.pairs import PairReplayer, ReplayedPair, pairwise_judge
+from playhead.experiments.impact.pairs import (
+    PairReplayer,
+    ReplayedPair,
+    ReplayOutcome,
+    discount_outages,
+    pairwise_judge,
+)
 from playhead.experiments.impact.requests import RequestPlanner, SampledRecord, ScenarioSample
 from playhead.experiments.impact.results import Impact, ImpactEstimate
 from playhead.experiments.impact.sampling import NEWEST, default_sample, draw
 from playhead.experiments.impact.slices import ScenarioSlices
 from playhead.experiments.impact.verdict import (
     Assessment,
+    advise_on_refusal,
     conclude,
     conclude_with_slices,
     explain_failure,
+    put_unmeasured_first,
     sampling_notes,
     sort_worst_first,
 )
@@ -40,17 +47,27 @@ from playhead.experiments.stats import LOOKS, MARGIN, confidence_for
 from playhead.filters import parse_filter
 from playhead.progress import Progress
 from playhead.prompts.template import Template
+from playhead.settings import Settings
 from playhead.store.store import Store, store_or_default
-from playhead.text import short_id
+from playhead.text import counted, short_id
+from playhead.wire.model_rules import ADAPTED_ADVICE
 from playhead.wire.provenance import caveat
 
 MAX_CALLS = 2000
 _MOST_POSTPONED = 3
 """How many pairs of a round may meet an outage and be tried again at its end. One more ends the run."""
+_MOST_REFUSALS = 5
+"""A scenario whose first this many new requests are all refused for a parameter ends the run."""
 
 _Turn = tuple[ScenarioSample, SampledRecord, int, bool]
 """A record, which of its repeats this is, and whether the new recipe goes first."""
 _Pairs = dict[ScenarioSample, list[ReplayedPair]]
+
+
+class ParameterRefused(PlayheadError):
+    """The new model refuses a parameter of every request, which says nothing about its answers."""
+
+    code = "parameter_refused"
 
 
 class Rounds:
@@ -75,13 +92,17 @@ class Rounds:
         self.planned = sum(len(group.subjects) for group in groups)
         self.stopped: str | None = None
 
+    @property
+    def new_replays(self) -> list[ReplayOutcome]:
+        return [pair.new for pairs in self.pairs.values() for pair in pairs]
+
     def plan(self, repeats: int) -> Plan:
         turns = _turns(list(self.pairs), range(repeats))
         return self._runner.plan(self._replayer.list_trials(subject, repeat) for _, subject, repeat, _ in turns)
 
     def assessments(self) -> dict[ScenarioSample, Assessment]:
         return {
-            group: Assessment(group, list(pairs), confidence=self._confidence, margin=self._margin)
+            group: Assessment(group, discount_outages(pairs), confidence=self._confidence, margin=self._margin)
             for group, pairs in self.pairs.items()
         }
 
@@ -108,7 +129,8 @@ class Rounds:
             (group, subject, repeat, (number + repeat) % 2 == 1) for number, (subject, repeat) in enumerate(wanted)
         ]
         await self._make_round(turns, made)
-        return made[group] if len(made[group]) == len(turns) else None
+        earlier = self.pairs[group]
+        return discount_outages(earlier + made[group])[len(earlier) :] if len(made[group]) == len(turns) else None
 
     async def _make_round(self, turns: list[_Turn], made: _Pairs) -> None:
         self.planned += len(turns)
@@ -125,6 +147,7 @@ class Rounds:
                 try:
                     made[group].append(await self._replayer.pair(subject, repeat, new_first=new_first))
                     self.done += 1
+                    self._require_accepted(group)
                 except Stopped as stop:
                     self.stopped = self.stopped or str(stop)
                 except Outage as outage:
@@ -134,6 +157,18 @@ class Rounds:
 
         await self._runner.gather(work() for _ in range(PARALLEL_CALLS // 2))
         return postponed
+
+    def _require_accepted(self, group: ScenarioSample) -> None:
+        pairs = self.pairs[group]
+        if len(pairs) < min(_MOST_REFUSALS, len(group.subjects)) or not all(pair.new.error for pair in pairs):
+            return
+        refusals = [pair.new for pair in pairs if pair.new.remedies and not pair.old.error]
+        if 2 * len(refusals) > len(pairs):
+            raise ParameterRefused(
+                f'The provider refuses a parameter of the new recipe in "{group.stratum.name}", and has answered none '
+                f"of its {counted(len(pairs), 'request')}. That says nothing about quality. "
+                f"{advise_on_refusal(refusals)} See its reply with `playhead show {refusals[0].id}`."
+            )
 
 
 def _turns(groups: Sequence[ScenarioSample], repeats: range) -> Iterator[_Turn]:
@@ -253,6 +288,8 @@ class ImpactRun:
                 self._require_a_pair()
         except BaseException as error:
             self._error = error if isinstance(error, PlayheadError) else None
+            if isinstance(error, ParameterRefused):
+                self._checkpoint.finish()
             publish("failed" if isinstance(error, Exception) else "interrupted")
             raise
         if rounds.stopped:
@@ -270,7 +307,7 @@ class ImpactRun:
                 self._planner,
                 options.filter,
                 group,
-                rounds.pairs[group],
+                discount_outages(rounds.pairs[group]),
                 margin=options.margin,
                 scenarios=len(self._groups),
                 is_worse=assessment.result().verdict == "worse",
@@ -310,9 +347,14 @@ class ImpactRun:
         verdict, summary = conclude_with_slices(verdict, summary, slices, has_unexplained=bool(losses))
         failure = explain_failure(scenarios)
         needs_note = failure and verdict != "worse" and status != "running"
-        if unreached := isinstance(self._error, Outage):
-            verdict, summary = "inconclusive", "There is no verdict, because a model could not be reached."
-            needs_note = False
+        measured_by = tuple(each.name for each in options.evaluators if each.measures_quality)
+        if not measured_by:
+            summary = put_unmeasured_first(summary, scenarios)
+        if unreached := isinstance(self._error, Outage | ParameterRefused):
+            cause = "could not be reached" if isinstance(self._error, Outage) else "refused a parameter"
+            verdict, summary, needs_note = "inconclusive", f"There is no verdict, because a model {cause}.", False
+            # The pairs that were made before the run ended are no sample of the change.
+            scenarios, slices, losses = (), [], []
         notes = [*losses, *self._notes(), *([Note("run_fails", failure)] if failure and needs_note else [])]
         return Impact(
             id=plan.id,
@@ -324,7 +366,7 @@ class ImpactRun:
             change=self._planner.change,
             scenarios=scenarios,
             slices=tuple(slices),
-            measured_by=tuple(each.name for each in options.evaluators if each.measures_quality),
+            measured_by=measured_by,
             margin=options.margin,
             confidence=round(self._confidence, 6),
             strict=options.strict,
@@ -332,6 +374,7 @@ class ImpactRun:
             and verdict != "worse"
             and not (options.strict and verdict == "inconclusive"),
             unaffected=tuple(group.stratum.name for group in self._planner.groups if not group.sampled),
+            adapted=tuple(sorted({change for each in self._rounds.new_replays for change in each.adapted})),
             notes=tuple(note.text for note in notes),
             note_codes=tuple(note.code for note in notes),
             calls=self._runner.spent.calls,
@@ -350,6 +393,14 @@ class ImpactRun:
                 f"The run was cut short after {rounds.done:,} of {rounds.planned:,} pairs, spread evenly over the "
                 f"scenarios. {rounds.stopped} The same command goes on from here.",
             )
+        if not self._error and (refusals := [each for each in rounds.new_replays if each.remedies]):
+            yield Note(
+                "parameter_refused",
+                f"The provider refused a parameter in {counted(len(refusals), 'call')} of the new recipe. "
+                f"{advise_on_refusal(refusals)}",
+            )
+        if any(each.adapted for each in rounds.new_replays):
+            yield Note("adapted", f"The new recipe's requests were adapted to its model. {ADAPTED_ADVICE}")
         if recovered := self._replayer.recovered:
             yield Note(
                 "resumed", f"{recovered:,} replays come from an interrupted run. The calls and the cost leave them out."
@@ -359,37 +410,44 @@ class ImpactRun:
         yield from sampling_notes(self._plan.draw, self._planner)
 
 
+class ImpactArguments(TypedDict, total=False):
+    """What to try and how, for `impact` and `estimate_impact`."""
+
+    model: str | None
+    prompt_file: str | os.PathLike[str] | Template | None
+    edit: Sequence[tuple[str, str]] | tuple[str, str]
+    set: Mapping[str, Any] | None
+    check: Sequence[str] | str
+    judge: bool | str
+    judge_model: str | None
+    sample: int | None
+    seed: int
+    margin: float
+    strict: bool
+    max_calls: int | None
+    max_cost: Decimal | float | str | None
+    fresh: bool
+    force: bool
+
+
 def impact(
     filter: str | Sequence[str] = "",
     *,
-    model: str | None = None,
-    prompt_file: str | os.PathLike[str] | Template | None = None,
-    edit: Sequence[tuple[str, str]] | tuple[str, str] = (),
-    set: Mapping[str, Any] | None = None,
-    check: Sequence[str] | str = (),
-    judge: bool | str = False,
-    judge_model: str | None = None,
-    sample: int | None = None,
-    seed: int = 0,
-    margin: float = MARGIN,
-    strict: bool = False,
-    max_calls: int | None = None,
-    max_cost: Decimal | float | str | None = None,
-    fresh: bool = False,
-    force: bool = False,
     store: Store | None = None,
     announce: Callable[[ImpactEstimate], None] | None = None,
     progress: Progress | None = None,
     on_update: Callable[[Impact], None] | None = None,
     stop: threading.Event | None = None,
+    **arguments: Unpack[ImpactArguments],
 ) -> Impact:
     """Replay `sample` records of each scenario under their own recipe and a new one, and compare the two.
 
-    `sample` is by default 40, or every record where the filter names a session.
+    `sample` is by default 40, or every record where the filter names a session. Another `seed` draws others.
     `model`, `prompt_file`, `edit`, `set`, `check` and `force` are those of `replay`. With no change given, the new
     recipe is today's prompt files and routes. `judge`, True or a rubric, has `judge_model` compare each two answers.
-    A scenario is `unchanged` when its score's interval lies within `margin` of zero. With `strict`, an inconclusive
-    result has not `passed`. `slices` are groups of records that lose inside a scenario, which further replays test.
+    A scenario is `unchanged` when its score's interval includes zero and lies within `margin`, by default 0.15.
+    With `strict`, an inconclusive result has not `passed`. `max_cost` is in US dollars.
+    `slices` are groups of records that lose inside a scenario, which further replays test.
     `max_calls` is by default 2,000, or twice what replaying each record once takes.
 
     A run that a cap, Ctrl-C or `stop` cut short is resumed by the same arguments, unless `fresh`. `announce` gets an
@@ -397,8 +455,28 @@ def impact(
 
     Raises `PlayheadError` where nothing matches, and `ReplayRefused` where nothing can be replayed. A model
     or judge that cannot be reached gives no verdict, but a `PlayheadError` with the code `outage`, `unknown_model` or
-    `locked_out`.
+    `locked_out`. A model that refuses a parameter of every request gives the code `parameter_refused`.
     """
+    with store_or_default(store) as opened:
+        planned = plan_impact(opened, filter, arguments)
+        estimate = planned.estimate()
+        if announce:
+            announce(estimate)
+        return planned.run(progress, on_update, stop)
+
+
+def estimate_impact(
+    store: Store, filter: str | Sequence[str] = "", **arguments: Unpack[ImpactArguments]
+) -> ImpactEstimate:
+    """Give the estimate that `impact` would announce for these arguments, without running it."""
+    return plan_impact(store, filter, arguments).estimate()
+
+
+def plan_impact(store: Store, filter: str | Sequence[str], arguments: ImpactArguments) -> ImpactRun:
+    """Check the arguments, draw the sample and build its requests. Nothing is sent or written."""
+    if unknown := arguments.keys() - ImpactArguments.__optional_keys__:
+        raise TypeError(f"impact() got an unexpected keyword argument {min(unknown)!r}")
+    sample, margin, max_calls = arguments.get("sample"), arguments.get("margin", MARGIN), arguments.get("max_calls")
     if sample is None:
         sample = default_sample(parse_filter(filter))
     if not 1 <= sample <= NEWEST:
@@ -407,39 +485,35 @@ def impact(
         raise PlayheadError(f"The margin cannot be {margin}. Give a change in score between 0 and 1, such as 0.1.")
     if max_calls is not None and max_calls < 2:
         raise PlayheadError(f"The cap on calls cannot be {max_calls}. One pair takes 2.")
-    path = None if isinstance(prompt_file, Template) else prompt_file
-    changes = changes_of(model=model, prompt_file=path, edit=edit, set=set)
-    if isinstance(prompt_file, Template):
-        changes = replace(changes, template=prompt_file, inherits=True)
-    limit = SpendLimit(max_calls=max_calls, max_cost=max_cost)
-    with store_or_default(store) as opened:
-        settings, pairwise = opened.settings, None
-        if judge or judge_model:
-            pairwise = pairwise_judge(judge if isinstance(judge, str) else "", judge_model, settings)
-        definitions = tuple(parse_check(text, settings) for text in ([check] if isinstance(check, str) else check))
-        # The default evaluators would only water down the judge's verdict.
-        if not definitions and not (pairwise and settings.evaluators is None):
-            definitions = definitions_of(settings)
-        options = ImpactOptions(filter, changes, definitions, pairwise, sample, seed, margin, strict, force)
-        planned = ImpactRun(opened, options, limit, fresh=fresh)
-        estimate = planned.estimate()
-        if announce:
-            announce(estimate)
-        return planned.run(progress, on_update, stop)
+    limit = SpendLimit(max_calls=max_calls, max_cost=arguments.get("max_cost"))
+    changes = _read_changes(arguments)
+    definitions, judge = _choose_evaluators(arguments, store.settings)
+    seed, strict, force = arguments.get("seed", 0), arguments.get("strict", False), arguments.get("force", False)
+    options = ImpactOptions(filter, changes, definitions, judge, sample, seed, margin, strict, force)
+    return ImpactRun(store, options, limit, fresh=arguments.get("fresh", False))
 
 
-class _Estimated(Exception):
-    """Ends `impact` at its announcement, which comes before anything is sent or written."""
+def _read_changes(arguments: ImpactArguments) -> Changes:
+    prompt = arguments.get("prompt_file")
+    changes = changes_of(
+        model=arguments.get("model"),
+        prompt_file=None if isinstance(prompt, Template) else prompt,
+        edit=arguments.get("edit", ()),
+        set=arguments.get("set"),
+    )
+    return replace(changes, template=prompt, inherits=True) if isinstance(prompt, Template) else changes
 
 
-def estimate_impact(**arguments: Any) -> ImpactEstimate:
-    """Give the estimate that `impact` would announce for these arguments, without running it."""
-    estimates: list[ImpactEstimate] = []
-
-    def announce(estimate: ImpactEstimate) -> None:
-        estimates.append(estimate)
-        raise _Estimated
-
-    with suppress(_Estimated):
-        impact(**arguments, announce=announce)
-    return estimates[0]
+def _choose_evaluators(
+    arguments: ImpactArguments, settings: Settings
+) -> tuple[tuple[Definition, ...], Definition | None]:
+    """The evaluators that score each answer, and the judge that compares two."""
+    check, judge, judge_model = arguments.get("check", ()), arguments.get("judge"), arguments.get("judge_model")
+    pairwise = None
+    if judge or judge_model:
+        pairwise = pairwise_judge(judge if isinstance(judge, str) else "", judge_model, settings)
+    definitions = tuple(parse_check(text, settings) for text in ([check] if isinstance(check, str) else check))
+    # The default evaluators would only water down the judge's verdict.
+    if not definitions and not (pairwise and settings.evaluators is None):
+        definitions = definitions_of(settings)
+    return definitions, pairwise

@@ -1,17 +1,19 @@
 """From a scenario's pairs to its figures and its verdict."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from statistics import fmean
 
 import msgspec
 
 from playhead.errors import Note, option
+from playhead.experiments.impact.fields import FieldCount, find_changed_fields
 from playhead.experiments.impact.pairs import ReplayedPair, ReplayOutcome
 from playhead.experiments.impact.requests import RequestPlanner, ScenarioSample
 from playhead.experiments.impact.results import (
     Delta,
+    FieldChange,
     Pair,
     ScenarioImpact,
     SliceImpact,
@@ -22,6 +24,7 @@ from playhead.experiments.impact.results import (
 from playhead.experiments.impact.sampling import MAX_SCENARIOS, NEWEST, StratifiedSample
 from playhead.experiments.stats import (
     FALSE_ALARMS,
+    LOOKS,
     Interval,
     amount_interval,
     is_worth_repeating,
@@ -33,6 +36,8 @@ from playhead.text import counted
 _MOST_MISSING = 0.1
 """The share of a sample that may go unmeasured before a scenario can be neither `better` nor `unchanged`."""
 _WORST_PAIRS = 5
+_MOST_FIELDS = 10
+_FIELD_EXAMPLES = 3
 _PLACES = 10
 
 _Values = list[tuple[float, float]]
@@ -58,17 +63,24 @@ class Assessment:
         comparable = [pair for pair in self._answered if pair.record.outcome == "ok"]
         has_tools = any(pair.old.calls_tools or pair.new.calls_tools for pair in comparable)
         self._tools = _of_sides(comparable if has_tools else [], lambda side: side.same_tools)
+        rose = [bool(pair.score and pair.score[1] > pair.score[0]) for pair in comparable]
+        self._comparable = comparable
+        self._fields, suspected = find_changed_fields([pair.fields for pair in comparable], rose, 1 - confidence)
+        # One round of repeats settles a suspicion.
+        is_settled = any(not each.is_fix for each in self._fields) or len(pairs) >= LOOKS[1] * self._tried
+        self._suspected_fields = [] if is_settled else suspected
 
     @property
     def is_worth_repeating(self) -> bool:
         measures = [self._scores, *self._by_evaluator.values()]
         is_open = any(is_worth_repeating(_deltas(each), self._confidence, self._margin) for each in measures)
-        return is_open and self._verdict()[0] == "inconclusive"
+        return (is_open or bool(self._suspected_fields)) and self._verdict()[0] == "inconclusive"
 
     def result(self) -> ScenarioImpact:
         group, pairs, answered = self._group, self._pairs, self._answered
         verdict, reason = self._verdict()
         tools = self._share(self._tools)
+        has_score = verdict == "worse" or any(pair.measured for pair in pairs)
         lost = {
             "It failed under both recipes.": self._tried - self._records,
             "The run ended before its turn.": len(group.subjects) - self._tried,
@@ -79,7 +91,7 @@ class Assessment:
             verdict=verdict,
             reason=reason.text,
             reason_code=reason.code,
-            score_delta=self._share(self._scores),
+            score_delta=self._share(self._scores if has_score else []),
             error_delta=self._share(_of_sides(pairs, lambda side: bool(side.error))),
             cost_delta_usd=_in_dollars(self._amount(_of_sides(answered, lambda side: side.cost_usd))),
             latency_delta_ms=self._amount(_of_sides(answered, lambda side: side.latency_ms)),
@@ -95,7 +107,8 @@ class Assessment:
             new_errors=sum(bool(pair.new.error) for pair in pairs),
             same_tool=tools.new,
             same_tool_old=tools.old,
-            score_deltas=tuple(round(delta, 6) for delta in _deltas(self._scores)),
+            changed_fields=tuple(map(self._describe_field, self._fields[:_MOST_FIELDS])),
+            score_deltas=tuple(round(delta, 6) for delta in _deltas(self._scores) if has_score),
             worst=_worst(pairs),
         )
 
@@ -132,14 +145,16 @@ class Assessment:
         overall = intervals["The score"]
         if verdict_of(overall, self._margin) == "better":
             return "better", Note("score_rose", f"The score rose by {overall.mean:.2f}.")
-        return "unchanged", Note("within_margin", f"The score moved by no more than {self._margin:g}.")
+        return "unchanged", Note(
+            "within_margin", f"No change in the score shows, and one that was missed is at most {self._margin:g}."
+        )
 
     def _find_total_loss(self) -> tuple[int, str] | None:
         """Find a test that only the old recipe ever passes. Give its number of passes, and a sentence that says so."""
         tests = {
             f"passed {name}": [pair.passes[name] for pair in self._pairs if name in pair.passes]
             for name in self._by_evaluator
-        } | {"gave an answer": [(not pair.old.error, not pair.new.error) for pair in self._pairs]}
+        } | {"gave an answer": [(not pair.old.error, not pair.new.error) for pair in self._pairs if pair.score]}
         losses = [
             (passed, f"The new recipe never {test}, and the old one did in {passed} of {len(results)} calls.")
             for test, results in tests.items()
@@ -162,6 +177,12 @@ class Assessment:
                 "other_tools",
                 f"The same tool was chosen {tools.new:.0%} of the time, against {tools.old:.0%} under the old recipe.",
             )
+        for field in [*(each for each in self._fields if not each.is_fix), *self._suspected_fields]:
+            yield Note(
+                "other_fields",
+                f"The value of {field.name} differs from the recorded one in {field.new_differs} of {field.pairs} "
+                f"calls, against {field.old_differs} under the old recipe.",
+            )
         if (missing := sampled - self._records) > _MOST_MISSING * sampled:
             yield Note("not_replayed", f"{shortfall(missing, sampled)}.")
         most = _MOST_MISSING * len(pairs)
@@ -173,7 +194,23 @@ class Assessment:
         if sum(not pair.measured for pair in pairs) > most:
             yield Note("not_measured", f"No evaluator measured quality. {advise_a_check()}")
         if (unscored := sum(pair.unscored for pair in pairs)) > most:
-            yield Note("unscored", f"An evaluator gave no score in {unscored} of {len(pairs)} pairs.")
+            yield Note("unscored", f"{unscored} of {len(pairs)} pairs got no score.")
+
+    def _describe_field(self, field: FieldCount) -> FieldChange:
+        by_record = {pair.record.id: pair for pair in (self._comparable[place] for place in field.losses)}
+        reason = f"another {field.name}"
+        examples = [
+            Pair(record=id, old=pair.old.id, new=pair.new.id, old_score=score[0], new_score=score[1], reason=reason)
+            for id, pair in by_record.items()
+            if (score := pair.score)
+        ]
+        return FieldChange(
+            name=field.name,
+            pairs=field.pairs,
+            old_differs=field.old_differs,
+            new_differs=field.new_differs,
+            examples=tuple(examples[:_FIELD_EXAMPLES]),
+        )
 
     def _has_fallen(self, values: _Values) -> bool:
         if not values:
@@ -281,6 +318,18 @@ def conclude_with_slices(
     return verdict, summary
 
 
+def put_unmeasured_first(summary: str, scenarios: Sequence[ScenarioImpact]) -> str:
+    """The summary of a run in which no evaluator measured quality."""
+    warning = "No evaluator measured quality, so a wrong answer can pass."
+    return f"{warning} {advise_a_check() if scenarios[0].reason_code == 'not_measured' else summary}"
+
+
+def advise_on_refusal(refusals: Iterable[ReplayOutcome]) -> str:
+    """Say which parameters to set, for replays that were refused because of theirs."""
+    settings = dict.fromkeys(setting for each in refusals for setting in each.remedies)
+    return f"Try {' '.join(option('set', each) for each in settings)}."
+
+
 def explain_failure(scenarios: Sequence[ScenarioImpact]) -> str | None:
     """Why the run fails whatever its verdict, if it does."""
     if lost := [each for each in scenarios if each.lost_every_pass]:
@@ -322,6 +371,6 @@ def sampling_notes(draw: StratifiedSample, planner: RequestPlanner) -> Iterator[
         if group.sampled and group.unaffected:
             yield Note(
                 "partly_unaffected",
-                f'In "{group.stratum.name}", the change does not concern {group.unaffected} of the '
+                f'In "{group.stratum.name}", the change does not alter the request of {group.unaffected} of the '
                 f"{group.unaffected + group.sampled} records looked at. The figures are for the others.",
             )
