@@ -1,14 +1,18 @@
 """Find out by experiment why a record's answer is what it is."""
 
+import os
+import re
 import threading
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from playhead.errors import Note, PlayheadError
-from playhead.evaluators import parse_check
+from playhead.errors import FixtureError, Note, PlayheadError, option
+from playhead.evaluators import parse_check, quick_score
+from playhead.exchange import Origin
 from playhead.experiments.cost import SpendLimit, Stopped
 from playhead.experiments.explain.grading import Grader, Unscorable
 from playhead.experiments.explain.investigation import Investigation
@@ -20,19 +24,27 @@ from playhead.experiments.explain.report import (
     build_explanation,
     explain_unanswered,
 )
-from playhead.experiments.explain.results import Explanation
+from playhead.experiments.explain.results import Explanation, Shrunk
 from playhead.experiments.explain.state import ExplainState
 from playhead.experiments.findings import Findings
 from playhead.experiments.results import Status
 from playhead.experiments.runner import Outage, TrialRunner
+from playhead.fixtures.files import load, write_fixture
+from playhead.fixtures.fixture import Expect
+from playhead.fixtures.promote import find_warnings
+from playhead.fixtures.redaction import make_redacted_fixture
 from playhead.progress import Progress
+from playhead.prompts.registry import Registry
 from playhead.record import Record, id_of
 from playhead.store.store import Store, store_or_default
-from playhead.text import short_id
+from playhead.text import clipped, one_line, short_id
 from playhead.wire import APIS
 from playhead.wire.failures import forbids_replay
-from playhead.wire.provenance import caveat
+from playhead.wire.parse import read_answer_text
+from playhead.wire.provenance import ANSWER, caveat, lacks
 from playhead.wire.retry import is_outage
+
+_LONGEST_QUOTE = 300
 
 
 def explain(
@@ -40,6 +52,8 @@ def explain(
     *,
     against: Record | str | None = None,
     check: Sequence[str] | str = (),
+    says: str | None = None,
+    shrink: str | os.PathLike[str] | None = None,
     max_calls: int = USUAL_CALLS,
     max_cost: Decimal | float | str | None = None,
     force: bool = False,
@@ -48,13 +62,16 @@ def explain(
     on_update: Callable[[Explanation], None] | None = None,
     stop: threading.Event | None = None,
 ) -> Explanation:
-    """Find what makes a record's request pass or fail, by replaying it under mixes of two recipes.
+    """Find what makes a record's request pass or fail, by replaying it with parts changed or left out.
 
     `record` is a good one from before a change or a bad one from after it: a record, an id, a unique prefix or "last".
     The other recipe is that of `against`, else today's, else the nearest in the traffic. `check` says what a good
-    answer is, in place of the configured evaluators. `max_calls`, at most 1000, counts judges and retries too, and
-    `max_cost` is in US dollars. `progress` is told how many calls are made, and their cap. `on_update` gets the finding
-    so far, from any thread. Ctrl-C, or setting `stop`, gives that finding with the status "interrupted".
+    answer is, in place of the configured evaluators. `says` asks why the answer holds that text, as the check
+    `not:contains:TEXT` does. `shrink` is a file for the smallest request found that still fails, as a fixture.
+
+    `max_calls`, at most 1000, counts judges and retries too, and `max_cost` is in US dollars. `progress` is told how
+    many calls are made, and their cap. `on_update` gets the finding so far, from any thread. Ctrl-C, or setting `stop`,
+    gives that finding with the status "interrupted".
 
     The result is stored. Raises `ReplayRefused` where a replay could not work, or, without `force`, would be unsafe.
     """
@@ -65,8 +82,11 @@ def explain(
         subject = opened.get(id_of(record))
         other = None if against is None else opened.get(id_of(against)).id
         findings = Findings(opened.settings)
-        checks = [check] if isinstance(check, str) else check
-        options = ExplainOptions(findings.new_id(), datetime.now(UTC), other, checks, max_calls)
+        checks = [check] if isinstance(check, str) else list(check)
+        if says is not None:
+            checks.append(_make_says_check(says, subject, opened))
+        file = None if shrink is None else _check_fixture_path(Path(shrink))
+        options = ExplainOptions(findings.new_id(), datetime.now(UTC), other, checks, max_calls, file)
 
         compared = [subject, opened.get(other)] if other else [subject]
         caveats = [said for each in compared if (said := caveat(each.source, one=f"Record {short_id(each.id)}"))]
@@ -115,7 +135,7 @@ def _investigate(
         report()
         investigation = Investigation(grader, state, diffs, report)
         runner.run(
-            lambda: investigation.run(checks, options.against),
+            lambda: investigation.run(checks, options.against, shrink=bool(options.shrink)),
             progress=progress,
             count=lambda: (runner.spent.calls, options.max_calls),
             should_stop=must_stop,
@@ -131,5 +151,67 @@ def _investigate(
         elif not isinstance(error, Outage | Unscorable):
             raise
     finally:
+        if options.shrink:
+            _write_smallest(options.shrink, state, store)
         explanation = report(status)
     return explanation
+
+
+def _make_says_check(text: str, subject: Record, store: Store) -> str:
+    """The check that an answer does not say this. Raises PlayheadError if the subject's answer does not say it."""
+    if not text.strip():
+        raise PlayheadError(f"{option('says')} needs some words. Copy a few from the answer.")
+    answer = read_answer_text(store.reading(subject.id).answer)
+    # Text that is copied from a screen has other line breaks and quotation marks than the answer has.
+    spellings = [text, *re.findall(_match_loosely(text), answer, re.IGNORECASE)[:1]]
+    for check in (f"not:contains:{each.strip()}" for each in spellings):
+        score = quick_score(parse_check(check, store.settings), store.reading(subject.id))
+        if score.passed is False or lacks(subject.source, ANSWER):
+            return check
+    raise PlayheadError(
+        f"The answer of {short_id(subject.id)} does not say {clipped(text, _LONGEST_QUOTE)!r}. "
+        "Copy a few of its words exactly, or find the call that says them with `playhead ls WORDS`. "
+        f"Its answer is: {clipped(one_line(answer), _LONGEST_QUOTE) or '(empty)'}"
+    )
+
+
+def _match_loosely(text: str) -> str:
+    """A pattern for the text with any spacing, Markdown emphasis and style of quotation mark."""
+    words = (re.sub("['‘’\"“”]", "['‘’\"“”]", re.escape(word)) for word in text.split())
+    return r"[\s*_`]+".join(words)
+
+
+def _check_fixture_path(path: Path) -> Path:
+    """Refuse, before anything is spent, a path that cannot be written or that holds something else."""
+    folder = next(each for each in path.absolute().parents if os.path.exists(each)) if path.name else path  # noqa: PTH110
+    if os.path.isdir(path) or not (folder.is_dir() and os.access(folder, os.W_OK)):  # noqa: PTH112 (never raises)
+        raise FixtureError(f"Cannot write a fixture to {path}. Name a file in a folder that you may write to.")
+    if os.path.isfile(path) and path.stat().st_size and load(path) is None:  # noqa: PTH113 (never raises)
+        raise FixtureError(f"{path} exists and is not a fixture. Name another file.")
+    return path
+
+
+def _write_smallest(path: Path, state: ExplainState, store: Store) -> None:
+    """Write the smallest failing request as a fixture. What goes wrong becomes a note, so the finding is not lost."""
+    if not (failed := [grade.id for grade in state.smallest if not grade.passed]):
+        state.notes.append(Note("not_shrunk", f"No request was seen to fail, so {path} was not written."))
+        return
+    try:
+        exchange, expect = store.exchange(failed[0]), Expect(checks=state.check_names)
+        # With its prompt, `playhead test` would render the whole request again.
+        exchange = replace(exchange, prompt=None, origin=Origin())
+        fixture = make_redacted_fixture(exchange, Registry(store.settings), expect)
+        write_fixture(fixture, path)
+    except PlayheadError as error:
+        state.notes.append(Note("not_shrunk", str(error)))
+        return
+    warnings = find_warnings(fixture, store.get(exchange.id), Expect(), store.settings)
+    state.notes += [Note(code, f"{path}: {text}") for code, text in warnings]
+    state.shrunk = Shrunk(
+        record=exchange.id,
+        path=str(path),
+        size=len(exchange.request),
+        original_size=len(store.request(state.subject.id)),
+        failed=len(failed),
+        trials=len(state.smallest),
+    )

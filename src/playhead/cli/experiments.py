@@ -217,6 +217,12 @@ def explain(
         typer.Option(metavar="ID", help="A record with the other recipe. By default today's, else the nearest."),
     ] = None,
     checks: Checks = None,
+    says: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Ask why the answer says this. It is --check not:contains:TEXT.")
+    ] = None,
+    shrink: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the smallest request that still fails, as a fixture.")
+    ] = None,
     max_calls: Annotated[
         int, typer.Option(metavar="N", help="The most calls to make, with judges and retries: at most 1000.")
     ] = 100,
@@ -225,7 +231,7 @@ def explain(
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    """Find by experiment why an answer went bad: a prompt line, a parameter, the model, or chance."""
+    """Find by experiment why an answer went bad: a passage, a prompt line, the model, or chance."""
     from playhead.experiments.cost import SpendLimit
     from playhead.explainer import explain as run_explain
 
@@ -238,6 +244,8 @@ def explain(
                 subject,
                 against=against,
                 check=checks or (),
+                says=says,
+                shrink=shrink,
                 max_calls=max_calls,
                 max_cost=dollars,
                 force=force,

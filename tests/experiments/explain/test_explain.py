@@ -140,7 +140,7 @@ def test_traffic_without_labels_is_explained_despite_its_dates_and_documents(sho
     after = calls(HARMED, "Look up an order.") if kind == "prompt" else calls(REWORDED, HARMFUL)
     found = shop.explain(shop.serve(body=after)[-1])
     assert kinds(found) == [kind]
-    assert found["causes"][0]["lines"] == ([f"+ {HARMFUL}"] if kind == "prompt" else [])
+    assert found["causes"][0]["lines"] == [*["- Find an order."] * (kind == "tools"), f"+ {HARMFUL}"]
 
 
 @pytest.mark.slow
@@ -156,10 +156,10 @@ def test_a_silent_model_update_is_found_from_either_end(shop, served):
 
 def test_a_rare_bad_answer_is_noise_with_its_rate(shop):
     turns = itertools.count()
-    shop.fails = lambda request: "order 5?" in str(request) and next(turns) % 10 == 0
+    shop.fails = lambda request: all(text in str(request) for text in ("order 5?", *RULES)) and next(turns) % 8 == 0
     found = shop.explain(shop.serve()[5])
     assert found["verdict"] == "noise"
-    assert 0 < found["failure_rate"]["low"] < 0.1 < found["failure_rate"]["high"] < 0.5
+    assert 0 < found["failure_rate"]["low"] < 1 / 8 < found["failure_rate"]["high"] < 0.5
 
 
 def test_a_request_that_alone_fails_is_the_input(shop):

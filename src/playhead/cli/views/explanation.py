@@ -9,10 +9,10 @@ from playhead.cli.views.conversation import as_json_text
 from playhead.cli.views.diff import Item, heading, left_out
 from playhead.errors import RecordNotFound
 from playhead.experiments.comparison import ComparedRecord
-from playhead.experiments.explain.results import Arm, Cause, Explanation, Rate
+from playhead.experiments.explain.results import Arm, Cause, Explanation, Rate, Trigger
 from playhead.experiments.results import Status
 from playhead.store.store import Store
-from playhead.text import counted, format_money, one_line, safe, short_id
+from playhead.text import counted, format_money, format_size, one_line, safe, short_id
 from playhead.wire.failures import describe_failure
 
 _UNFINISHED: dict[Status, str] = {
@@ -34,10 +34,15 @@ def explanation_view(result: Explanation, store: Store) -> Iterator[RenderableTy
         yield Text(_UNFINISHED[result.status], "yellow")
     if result.arms:
         yield Text()
-        yield _Arms(result.arms)
+        yield _Arms(result.arms, "PASSED" if result.measures_quality else "AS BEFORE")
     yield from _causes_view(result)
-    yield from _answer_view("A good answer", result.good_answer, store)
-    yield from _answer_view("A bad answer", result.bad_answer, store)
+    good, bad = ("A good answer", "A bad answer") if result.measures_quality else ("As before", "Not as before")
+    yield from _answer_view("An answer that passes" if result.triggers else good, result.good_answer, store)
+    yield from _answer_view(bad, result.bad_answer, store)
+    if shrunk := result.shrunk:
+        yield heading("Smallest request that fails")
+        sizes = f"{format_size(shrunk.size)} of {format_size(shrunk.original_size)}"
+        yield Item(Text(f"{one_line(shrunk.path)}: {sizes}. It failed {shrunk.failed} of {shrunk.trials} times."))
     premises = [f"To pass: {result.good_means.removesuffix('.')}."] if result.good_means else []
     premises += [f"Compared with {result.compared_with}."] if result.compared_with else []
     if notes := [*premises, *result.notes]:
@@ -48,18 +53,21 @@ def explanation_view(result: Explanation, store: Store) -> Iterator[RenderableTy
     yield Text(f"\nFinding {short_id(result.id)}: {counted(result.calls, 'call')}{cost}.{sure}", "dim")
     if result.next_commands:
         yield heading("Next")
-        yield from map(_Command, result.next_commands)
+        for command in result.next_commands:
+            yield _Command(command)
+            if (step := result.next_step) and step.command == command:
+                yield Text(f"    # Tested: {step.passed} of {step.trials} passed.", "dim")
 
 
 class _Arms:
     """A table with a row for each arm. Where room is short, the bars are left out and a long name wraps."""
 
-    def __init__(self, arms: Sequence[Arm]) -> None:
-        self._arms = arms
+    def __init__(self, arms: Sequence[Arm], title: str) -> None:
+        self._arms, self._title = arms, title
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
         names = ["ANSWERS", *(one_line(arm.name) for arm in self._arms)]
-        rows = [("PASSED", "RATE", "95% RANGE"), *map(_figures, self._arms)]
+        rows = [(self._title, "RATE", "95% RANGE"), *map(_figures, self._arms)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         figures = [Text("".join(f"  {cell:>{width}}" for cell, width in zip(row, widths, strict=True))) for row in rows]
         room = options.max_width - len(figures[0])
@@ -87,11 +95,14 @@ def _bar(rate: Rate) -> Text:
 
 
 def _causes_view(result: Explanation) -> Iterator[RenderableType]:
-    if result.causes:
+    if result.causes or result.triggers:
         title = "What helped" if result.improved else "At fault"
         yield heading(f"{title}, only together" if result.together else title)
         for cause in result.causes:
             yield from _cause_view(cause)
+        for trigger in result.triggers[:_MOST_LINES]:
+            yield from _trigger_view(trigger)
+        yield from left_out(len(result.triggers) - _MOST_LINES, "passage")
     if result.suspects:
         yield heading("Still suspected")
         for suspect in result.suspects[:_MOST_CHANGES]:
@@ -109,6 +120,13 @@ def _cause_view(cause: Cause, remark: str = "") -> Iterator[RenderableType]:
         sign, text = line[:1], line[2:]
         yield Item(_shorten(text, "red" if sign == "-" else "green"), f"  {safe(sign)} ")
     yield from left_out(len(cause.lines) - _MOST_LINES, "line")
+
+
+def _trigger_view(trigger: Trigger) -> Iterator[RenderableType]:
+    step = f", brought in by {short_id(trigger.record)}" if trigger.record else ""
+    yield Item(Text.assemble("missing: " * trigger.is_missing, one_line(trigger.where), (step, "dim")))
+    if trigger.text:
+        yield Item(_shorten(trigger.text, "yellow"), "  > ")
 
 
 def _answer_view(title: str, id: str | None, store: Store) -> Iterator[RenderableType]:

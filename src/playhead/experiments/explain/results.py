@@ -9,7 +9,8 @@ import msgspec
 from playhead.experiments.results import Silence, Status
 
 Verdict = Literal["changed", "noise", "input", "inconclusive"]
-CauseKind = Literal["prompt", "tools", "params", "route", "model", "evaluator"]
+CauseKind = Literal["prompt", "tools", "params", "route", "model", "evaluator", "passage"]
+"""Only a suspect is ever a `passage`. One that is at fault is a `Trigger`."""
 
 
 class Cause(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,7 +52,7 @@ class NextStep(msgspec.Struct, frozen=True, kw_only=True):
 
     command: str
     edits: tuple[tuple[str, str], ...]
-    """The old and the new text of each `--edit` in the command."""
+    """The old and the new text of each `--edit`. With none, the command replays a trial that lacks the fault."""
     passed: int
     trials: int
 
@@ -97,7 +98,7 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     record: str
     verdict: Verdict
     summary: str
-    """The finding in one sentence."""
+    """The finding in words. It quotes the triggers."""
     causes: tuple[Cause, ...] = ()
     triggers: tuple[Trigger, ...] = ()
     """The passages at fault. With no change at fault as well, the verdict is `input`."""
