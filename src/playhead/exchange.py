@@ -151,6 +151,11 @@ class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return EPOCH + timedelta(microseconds=self.started_us)
 
 
+def blank_exchange(api: Api, id: str = "") -> Exchange:
+    """An exchange with no time, place or content, to fill in where only a part of one is known."""
+    return Exchange(id=id, started_us=0, api=api, provider="", base_url="", path="")
+
+
 def new_id() -> str:
     """A new record id. It is random from the first character, so that a short prefix is unique."""
     return os.urandom(12).hex()

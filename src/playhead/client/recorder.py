@@ -17,10 +17,10 @@ from playhead.gateway.budgets.costs import RelayedRequest
 from playhead.gateway.budgets.limits import Admission, Decision, RelayMeter, refusal_by
 from playhead.gateway.call import Call, CallRefused
 from playhead.gateway.config import GatewayConfig, list_watched_files
+from playhead.gateway.content_encoding import plain_body, too_large
 from playhead.gateway.headers import for_provider, labels_of
 from playhead.gateway.prompts import has_playhead_field
 from playhead.gateway.recorder import Recorder
-from playhead.gateway.request_body import plain_body, too_large
 from playhead.gateway.response_buffer import HOLD_S, ResponseBuffer, TerminalDetector
 from playhead.gateway.upstream_request import LazyRequest
 from playhead.gateway.urls import place_of

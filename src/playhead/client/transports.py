@@ -30,14 +30,11 @@ _is_muted = ContextVar("is_muted", default=False)
 _api_for = functools.lru_cache(maxsize=256)(api_for)
 
 
-class _RecordedStream:
-    """A response's body, synchronous or not, passed on unchanged and shown to its `PendingCall` on the way."""
+class _ObservedStream:
+    """A response's body, synchronous or not, passed on unchanged and shown to its record or its meter on the way."""
 
-    def __init__(self, stream: Any, pending: PendingCall) -> None:
+    def __init__(self, stream: Any, pending: PendingCall | RelayMeter) -> None:
         self._stream, self._pending = stream, pending
-
-    def __del__(self) -> None:
-        self._pending.abandon()
 
     def __iter__(self) -> Iterator[bytes]:
         try:
@@ -72,29 +69,9 @@ class _RecordedStream:
         await self._stream.aclose()
 
 
-class _MeteredStream:
-    """A response's body, synchronous or not, passed on unchanged and shown to a meter on its way."""
-
-    def __init__(self, stream: Any, meter: RelayMeter) -> None:
-        self._stream, self._meter = stream, meter
-
-    def __iter__(self) -> Iterator[bytes]:
-        for data in self._stream:
-            self._meter.add(data)
-            yield data
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for data in self._stream:
-            self._meter.add(data)
-            yield data
-
-    def close(self) -> None:
-        self._meter.finish()
-        self._stream.close()
-
-    async def aclose(self) -> None:
-        self._meter.finish()
-        await self._stream.aclose()
+class _RecordedStream(_ObservedStream):
+    def __del__(self) -> None:
+        self._pending.abandon()
 
 
 class _TransportBase:
@@ -211,7 +188,7 @@ class _TransportBase:
             if response.is_closed:
                 pending.add(response.content, last=True)
             else:
-                response.stream = _make_stream_class(_MeteredStream, base)(response.stream, pending)
+                response.stream = _make_stream_class(_ObservedStream, base)(response.stream, pending)
             return response
         if pending is None:
             return response

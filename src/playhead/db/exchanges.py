@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import asdict, replace
-from sqlalchemy import Connection, Row, Table, bindparam, select
+from sqlalchemy import BindParameter, Connection, Row, Table, bindparam, func, select
 from zstandard import ZstdError
 
-from playhead.db import chain
-from playhead.db.blobs import ObjectsUnavailable
+from playhead.db import chain, packs
+from playhead.db.blobs import MissingObject, ObjectsUnavailable
 from playhead.db.bodies import Bodies, BodyWriter, read_request, read_response
 from playhead.db.compression import compress, decompress
-from playhead.db.schema import exchanges, pieces, tombstones
+from playhead.db.schema import exchanges, links, pieces, tombstones
 from playhead.db.search import parse_reply_text
-from playhead.db.sql import delete_rows, insert_rows, look_up, make_storable, read_max, starts_with
+from playhead.db.sql import delete_rows, groups, insert_rows, look_up, make_storable, read_max, select_in, starts_with
 from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import Exchange
 
@@ -28,6 +28,15 @@ BATCH_BYTES = 8 << 20
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Exchange).decode
 _ONE = select(exchanges).where(exchanges.c.seq == bindparam("seq"))
+
+MAX_LOADED = 400
+"""Each exchange has up to two requests, and all their links must fit one statement."""
+
+
+_KEYS: BindParameter[Any] = bindparam("keys", expanding=True)
+_ROWS = select(exchanges).where(exchanges.c.id.in_(_KEYS))
+_above = select(links).where(links.c.id.in_(_KEYS)).cte(recursive=True)
+_PATHS = select(_above.union(select(links).where(links.c.id == _above.c.parent)))
 
 
 class Damaged(StoreError):
@@ -213,3 +222,52 @@ def identify(connection: Connection, prefix: str) -> tuple[int, str]:
             f"Several record ids start with {prefix!r}, such as {found[0].id} and {found[1].id}. Give more of the id."
         )
     return found[0].seq, found[0].id
+
+
+class ExchangeBatch(NamedTuple):
+    """Some exchanges, by id, with their bodies still compressed and shared."""
+
+    rows: dict[str, Row[Any]]
+    links: dict[int, tuple[int, int]]
+    pieces: dict[int, bytes]
+
+    def exchange(self, id: str) -> Exchange:
+        """Assemble one exchange. Raises `Damaged`."""
+        return assemble(self.rows[id], self._piece, self._request)
+
+    def _piece(self, piece: int) -> bytes:
+        return decompress(self.pieces.get(piece, b""))
+
+    def _request(self, link: int) -> bytes:
+        path = []
+        while link in self.links:
+            parent, piece = self.links[link]
+            path.append(self._piece(piece))
+            # A parent's id is lower than its child's; requiring that ends the walk in a damaged store too.
+            if parent >= link:
+                break
+            link = parent
+        return b"".join(reversed(path))
+
+
+def load_many(connection: Connection, ids: Sequence[str]) -> ExchangeBatch | None:
+    """Load the exchanges that are still stored. None means that several ids must be asked for in smaller groups.
+
+    One at a time, the statements would cost far more than the bytes.
+    """
+    rows = {row.id: row for row in connection.execute(_ROWS, {"keys": ids}).all()}
+    ends = list({link for row in rows.values() for link in (row.request_link, row.asked_link) if link})
+    paths = {link: (parent, piece) for link, parent, piece in connection.execute(_PATHS, {"keys": ends}).all()}
+    needed = sorted({piece for _, piece in paths.values()} | {row.response_piece for row in rows.values()})
+    sizes = select(func.sum(func.coalesce(pieces.c.size, func.length(pieces.c.data))))
+    if len(ids) > 1 and sum(size or 0 for (size,) in select_in(connection, sizes, pieces.c.id, needed)) > BATCH_BYTES:
+        return None
+    found: dict[int, bytes] = {}
+    try:
+        for group in groups(needed):
+            found |= packs.read(connection, select(pieces.c.id, *packs.LOCATION).where(pieces.c.id.in_(group)))
+    except MissingObject:
+        # A lost pack is damage to its own exchanges only.
+        if len(ids) > 1:
+            return None
+    return ExchangeBatch(rows, paths, found)

@@ -40,21 +40,17 @@ class _FindingFile(_FindingVersion, frozen=True):
 
 def findings(*, store: Store | None = None) -> list[Finding]:
     """The results of `explain` and `impact`, newest first. One that cannot be read is left out, with a warning."""
-    return _open(store).list()
+    return Findings(store.settings if store else load_settings()).list()
 
 
 def finding(id: str = "last", *, store: Store | None = None) -> Finding:
     """One result of `explain` or `impact`, by its id, a unique prefix or `last`."""
-    return _open(store).load(id)
+    return Findings(store.settings if store else load_settings()).load(id)
 
 
 def kind_of(result: Finding) -> Kind:
     """The command that gives such a result."""
     return "explain" if isinstance(result, Explanation) else "impact"
-
-
-def _open(store: Store | None) -> "Findings":
-    return Findings(store.settings if store else load_settings())
 
 
 class Findings:

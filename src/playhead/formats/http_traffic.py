@@ -19,7 +19,7 @@ from playhead.record import Source
 from playhead.settings import Settings
 from playhead.store.capture_rules import CAPTURE_HEADER
 from playhead.wire import APIS, WireApi, api_for
-from playhead.wire.json_values import clean, parse_object
+from playhead.wire.json_values import clean, decode_utf8, parse_object
 from playhead.wire.masking.credentials import caller_key, without_keys
 from playhead.wire.masking.mask import mask
 from playhead.wire.provenance import REPLY_BODY, REQUEST_BODY
@@ -97,7 +97,7 @@ def _decode_body(body: bytes, headers: Headers, settings: Settings) -> bytes:
     coding = _MAGIC.get(body[:2]) or header(headers, "content-encoding")
     # Brotli alone has no mark, so it is believed only if it gives what an API would send.
     decode = decoder(coding or "br")
-    if decode is None or _is_text(body):
+    if decode is None or decode_utf8(body) is not None:
         return body
     try:
         decoded = decode(body, limit)
@@ -106,14 +106,6 @@ def _decode_body(body: bytes, headers: Headers, settings: Settings) -> bytes:
     if len(decoded) > limit:
         raise Unreadable(f"decompressed, a body is larger than {limit >> 20} MB; raise server.max_body_mb to take it")
     return decoded if decoded and (coding or decoded.lstrip().startswith(_STARTS)) else body
-
-
-def _is_text(body: bytes) -> bool:
-    try:
-        body.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
 
 
 def _normalize_headers(headers: Headers) -> Headers:

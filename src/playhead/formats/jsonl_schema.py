@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 
 from playhead.exchange import CallerRequest, Exchange, PromptUse
 from playhead.record import Record
+from playhead.wire.json_values import decode_utf8
 
 VERSION = 1
 VERSION_KEY = "playhead_export"
@@ -97,10 +98,7 @@ def restore_exchange(exchange: ExportedExchange) -> Exchange:
 
 
 def _write_body(body: bytes) -> Any:
-    try:
-        return body.decode()
-    except UnicodeDecodeError:
-        return Binary(body)
+    return Binary(body) if (text := decode_utf8(body)) is None else text
 
 
 def _read_body(body: str | Binary) -> Any:

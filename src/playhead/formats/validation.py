@@ -12,7 +12,7 @@ from playhead.errors import parse_decode_error
 from playhead.exchange import Exchange, Headers
 from playhead.formats.entries import Unreadable
 from playhead.record import Cost, Preview, Record
-from playhead.store.snapshots import FORMAT, Snapshot, compute_id
+from playhead.store.snapshots import compute_id, decode_snapshot
 
 ID = re.compile("[0-9a-f]{24}")
 
@@ -59,11 +59,7 @@ def check_snapshot(id: str, data: bytes) -> None:
     """Raises `Unreadable` unless these are the bytes of that snapshot, and it is safe to price and score by."""
     if compute_id(data) != id:
         raise Unreadable("it does not match its id")
-    try:
-        snapshot = msgspec.json.decode(data, type=Snapshot)
-    except (msgspec.DecodeError, RecursionError):
-        snapshot = None
-    if snapshot is None or snapshot.format != FORMAT:
+    if (snapshot := decode_snapshot(data)) is None:
         raise Unreadable("this release cannot read it")
     book = snapshot.prices
     _check_amounts(rate for price in book.prices for rate in price.rates.values())

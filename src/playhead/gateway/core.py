@@ -11,10 +11,10 @@ from playhead.gateway.budgets.costs import RelayedRequest
 from playhead.gateway.budgets.limits import Admission, RelayMeter, decide
 from playhead.gateway.call import NOBODY, Call, Caller, CallRefused, Target
 from playhead.gateway.config import GatewayConfig, list_watched_files
+from playhead.gateway.content_encoding import plain_body
 from playhead.gateway.headers import ID_HEADER, for_caller, for_caller_of_another_api, for_provider, labels_of, with_key
 from playhead.gateway.recorder import Counts, Recorder
 from playhead.gateway.relay import Relay
-from playhead.gateway.request_body import plain_body
 from playhead.gateway.response_buffer import ResponseBuffer
 from playhead.gateway.routing import Router, TargetFailure, find_failure
 from playhead.gateway.upstream import UpstreamClient, UpstreamFailure, UpstreamResponse

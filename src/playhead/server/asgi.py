@@ -8,8 +8,8 @@ import msgspec
 
 from playhead.exchange import Headers, header, header_text
 from playhead.gateway import Caller
+from playhead.gateway.content_encoding import too_large
 from playhead.gateway.headers import GATEWAY_HEADER
-from playhead.gateway.request_body import too_large
 from playhead.server.connection import STATE_KEY, ClientConnection
 
 PASS_HEADER = "x-playhead-site"

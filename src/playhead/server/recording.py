@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from playhead.errors import FixtureError, PlayheadError
+from playhead.errors import FixtureError, log_faults
 from playhead.evaluators import definitions_of
 from playhead.filters import Filter, Term
 from playhead.progress import Progress
@@ -121,11 +121,9 @@ class Recording:
 
 def finish_scoring(running: Recording, progress: Progress | None = None) -> int:
     """Wait for scores at the end of a program. A failure to score is logged, so that it does not fail the program."""
-    try:
+    with log_faults("Scores stay pending."):
         return running.wait_for_scores(progress=progress)
-    except PlayheadError as error:
-        log.error("Scores stay pending. %s", error)
-        return 0
+    return 0
 
 
 @contextlib.contextmanager

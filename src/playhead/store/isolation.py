@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 
 from playhead.db.database import name_value_error
 from playhead.errors import PlayheadError, StoreError
-from playhead.exchange import Exchange
+from playhead.exchange import Exchange, blank_exchange
 from playhead.wire import DEFAULT_API
 
 _MAX_CRASHES = 3
@@ -25,7 +25,7 @@ _CPU_S = 10
 _CPU_S_PER_MB = 2
 """A batch that takes more processor time than these allow has hung. Waiting for a lock or a service takes none."""
 
-_PROBE = Exchange(id="probe", started_us=0, api=DEFAULT_API.name, provider="", base_url="", path="")
+_PROBE = blank_exchange(DEFAULT_API.name, "probe")
 
 Commit = Callable[..., set[str]]
 """Stores a batch and returns the new ids. With `probe`, it ends by raising `ProbeRollback`."""

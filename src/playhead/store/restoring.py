@@ -6,6 +6,7 @@ counting these records, and are left alone.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
@@ -34,11 +35,9 @@ def restore(
 
     `originals` gives the forms in which a copy may have been stored.
     """
-    if not database.exists():
-        return {}
     with database.explaining():
-        with database.reading() as connection:
-            erased = chain.find_tombstones(connection, [copy.id for copy in copies])
+        find = partial(chain.find_tombstones, ids=[copy.id for copy in copies])
+        erased = database.read_or(dict[str, chain.ChainRow](), find)
         outcomes: dict[str, RestoreOutcome] = {
             id: "changed" if row.reason == "pruned" else "forgotten" for id, row in erased.items()
         }

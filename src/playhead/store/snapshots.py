@@ -83,10 +83,8 @@ class Snapshots:
 
         Ask `may_run` before running one of its evaluators.
         """
-        if id not in self._known and (data := self.file(id)):
-            with contextlib.suppress(msgspec.DecodeError):
-                if (snapshot := msgspec.json.decode(data, type=Snapshot)).format == FORMAT:
-                    self._known[id] = snapshot
+        if id not in self._known and (data := self.file(id)) and (snapshot := decode_snapshot(data)):
+            self._known[id] = snapshot
         return self._known.get(id)
 
     def _write(self, id: str, data: bytes) -> None:
@@ -102,6 +100,12 @@ class Snapshots:
 
     def _path(self, id: str) -> Path:
         return self._folder / f"{id}.json"
+
+
+def decode_snapshot(data: bytes) -> Snapshot | None:
+    with contextlib.suppress(msgspec.DecodeError, RecursionError):
+        return snapshot if (snapshot := msgspec.json.decode(data, type=Snapshot)).format == FORMAT else None
+    return None
 
 
 def compute_id(data: bytes) -> str:

@@ -3,7 +3,9 @@
 import re
 from hashlib import blake2b
 
-from playhead.exchange import Exchange, Traits, stable_id
+from msgspec.structs import replace
+
+from playhead.exchange import Exchange, Traits, blank_exchange, stable_id
 from playhead.record import Record
 from playhead.wire import APIS
 from playhead.wire.parse import read_exchange
@@ -26,7 +28,7 @@ def make_traits_exchange(exchange: Exchange, *, has_record: bool) -> Exchange:
     """Make an empty exchange that carries a withheld call's traits. `has_record` says that its metadata is kept."""
     _, answer, record = read_exchange(exchange)
     traits = read_traits(exchange, record, answer.id, has_record=has_record)
-    return Exchange(id=exchange.id, started_us=0, api=exchange.api, provider="", base_url="", path="", withheld=traits)
+    return replace(blank_exchange(exchange.api, exchange.id), withheld=traits)
 
 
 def read_traits(

@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import Literal, NamedTuple, Self
 
 import msgspec
+from rapidfuzz.distance import Prefix
 
 from playhead.conversation import Media, Message, ToolCall, ToolResult
 
@@ -79,7 +80,7 @@ def _add_unrelated(call: Outline, earlier: Sequence[Outline], messages: Sequence
 
 def _match(call: Outline, other: Outline, place: int) -> _Match:
     history = other.sent + other.answer
-    known = _count_shared_start(call.sent, history)
+    known = Prefix.similarity(call.sent, history)
     relation: Relation = "repeats" if call.sent == other.sent else "continues"
     if known < len(other.sent):
         end = _find_end(history, call.sent)
@@ -91,15 +92,10 @@ def _find_end(history: list[int], sent: list[int]) -> int:
     """Where the last messages of `history` end in `sent`, or 0."""
     tail = history[-_CONVINCING_RUN:][::-1]
     ends = range(max(1, len(sent) - _MAX_NEW_AFTER_TRIM), len(sent) + 1)
-    runs = [(_count_shared_start(sent[max(0, end - _CONVINCING_RUN) : end][::-1], tail), end) for end in ends]
+    runs = [(Prefix.similarity(sent[max(0, end - _CONVINCING_RUN) : end][::-1], tail), end) for end in ends]
     run, end = max(runs, default=(0, 0))
     # One message alike, such as "OK", may be chance, unless it is all that was kept.
     return end if run > 1 or run == end else 0
-
-
-def _count_shared_start(first: list[int], second: list[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
 
 
 def _hash_message(message: Message) -> int:

@@ -198,6 +198,13 @@ def encode_text(text: str) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
+def decode_utf8(data: bytes) -> str | None:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return None
+
+
 def _list_brackets(body: bytes) -> bytes:
     """The brackets outside strings, all made square."""
     marks, start = [], 0

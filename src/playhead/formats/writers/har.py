@@ -15,7 +15,7 @@ from playhead.formats.writers.jsonl import LineWriter
 from playhead.formats.writers.writer import Output, with_exchanges
 from playhead.record import Record
 from playhead.store.store import Store
-from playhead.wire.json_values import Object
+from playhead.wire.json_values import Object, decode_utf8
 from playhead.wire.provenance import describe_lacks
 
 NAME = "har"
@@ -85,10 +85,9 @@ def _write_pairs(pairs: Headers) -> list[Object]:
 def _write_content(body: bytes, headers: Headers, encoding_field: str) -> Object:
     """Write a body. HAR defines an encoding only for a reply, so a request's goes in a field of Playhead's own."""
     kind = {"mimeType": header(headers, "content-type") or "application/json"}
-    try:
-        return kind | {"text": body.decode()}
-    except UnicodeDecodeError:
-        return kind | {"text": b64encode(body).decode(), encoding_field: "base64"}
+    if (text := decode_utf8(body)) is not None:
+        return kind | {"text": text}
+    return kind | {"text": b64encode(body).decode(), encoding_field: "base64"}
 
 
 def _write_caveats(exchange: Exchange) -> str:

@@ -6,8 +6,7 @@ from typing import BinaryIO, Protocol
 
 import msgspec
 
-from playhead.db import bulk
-from playhead.db.exchanges import Damaged
+from playhead.db.exchanges import MAX_LOADED, Damaged, load_many
 from playhead.errors import PlayheadError, option
 from playhead.exchange import Exchange
 from playhead.record import Record
@@ -60,13 +59,13 @@ class Writer(Protocol):
 
 def with_exchanges(records: Iterator[Record], store: Store, output: Output) -> Iterator[tuple[Record, Exchange]]:
     """Yield each record with its exchange, loading many at a time. One that is damaged is left out."""
-    while group := list(islice(records, bulk.MAX_COUNT)):
+    while group := list(islice(records, MAX_LOADED)):
         yield from _load_exchanges(group, store, output)
 
 
 def _load_exchanges(records: list[Record], store: Store, output: Output) -> Iterator[tuple[Record, Exchange]]:
     with store.database.reading() as connection:
-        loaded = bulk.load(connection, [record.id for record in records])
+        loaded = load_many(connection, [record.id for record in records])
     if loaded is None:
         half = len(records) // 2
         yield from _load_exchanges(records[:half], store, output)

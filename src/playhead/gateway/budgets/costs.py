@@ -15,7 +15,7 @@ from playhead.wire.parse import ParsedCall
 _NOTHING = Decimal(0)
 _UNKNOWN_RATES = {"input": Decimal(25), "output": Decimal(200)}
 """US dollars per million tokens, above those of nearly every model on sale."""
-_UNMEASURED_CALL = Decimal("0.25")
+UNMEASURED_CALL = Decimal("0.25")
 _UNMEASURED_JOB = Decimal(5)
 _BACKGROUND_OUTPUT_TOKENS = 32_000
 
@@ -145,16 +145,12 @@ def cost_of_relayed(book: PriceBook, request: RelayedRequest, status: int | None
     rates = _rates(book, request.provider, request.base_url, (request.model,), 0)
     if rates and not any(rates.values()):
         return Amount()
-    return Amount(estimated=_UNMEASURED_CALL * (_most(_COPIES, request.body) or 1))
+    return Amount(estimated=UNMEASURED_CALL * (_most(_COPIES, request.body) or 1))
 
 
 def cost_of_result(book: PriceBook, request: RelayedRequest, reply: bytes) -> Amount | None:
     """What a background call cost, if this reply has its result."""
     return _by_usage(book, request, reply) if _has_result(reply) else None
-
-
-def cost_of_unreadable() -> Amount:
-    return Amount(estimated=_UNMEASURED_CALL)
 
 
 def _has_result(reply: bytes) -> bool:

@@ -41,12 +41,8 @@ class FleetTotals:
         self._unpublished: Updates = {}
         self._read_up_to = 0.0
         self._state = threading.Condition()
-        self._running = self._failing = False
+        self._running = self.is_failing = False
         self._used_at = self._wanted_at = self._exchanged_at = float("-inf")
-
-    @property
-    def is_failing(self) -> bool:
-        return self._failing
 
     @property
     def is_stale(self) -> bool:
@@ -78,11 +74,11 @@ class FleetTotals:
 
     def catch_up(self, timeout: float = _PATIENCE_S) -> bool:
         """Wait for a fresh exchange. After one has failed or been slow, nobody waits until one succeeds."""
-        asked = self.keep_current(at_once=not self._failing)
+        asked = self.keep_current(at_once=not self.is_failing)
         with self._state:
-            if not self._state.wait_for(lambda: self._failing or self._exchanged_at >= asked, timeout):
-                self._failing = True
-            return not self._failing
+            if not self._state.wait_for(lambda: self.is_failing or self._exchanged_at >= asked, timeout):
+                self.is_failing = True
+            return not self.is_failing
 
     def rest(self) -> None:
         """End the exchanges once all is published, unless the account is used again."""
@@ -107,7 +103,7 @@ class FleetTotals:
     def _pause(self, began: float, failing: bool) -> bool:
         """Note how an exchange went, and wait until the next is due. False if none is needed."""
         with self._state:
-            self._failing = failing
+            self.is_failing = failing
             if not failing:
                 self._exchanged_at = began
             self._state.notify_all()

@@ -235,7 +235,7 @@ class Budgets:
             log.warning(
                 "Budgets count an estimate for call %s: it is unreadable (%s).", exchange.id, type(error).__name__
             )
-            amount = costs.cost_of_unreadable()
+            amount = Amount(estimated=costs.UNMEASURED_CALL)
         if record:
             self._add(admission, record, amount, exchange.started_us + (exchange.latency_us or 0))
 
@@ -376,6 +376,12 @@ class RelayMeter:
         charge, self._charge = self._charge, None
         if charge:
             charge(self.buffer.status, self.buffer.body)
+
+    abandon = finish
+
+    def absorb_error(self, error: BaseException) -> bool:
+        """Never hide an error in reading. What has arrived is charged when the reply is closed."""
+        return False
 
     def fail(self, code: str) -> None:
         """End with a failure, which is charged only if the provider may have been working on the call."""

@@ -16,7 +16,7 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from playhead.exchange import Exchange, Headers, Labels, masked_label
+from playhead.exchange import Exchange, Headers, Labels, blank_exchange, masked_label
 from playhead.record import Attempt
 from playhead.wire import APIS, DEFAULT_API
 from playhead.wire.masking.credentials import (
@@ -95,7 +95,7 @@ def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
 
 def mask_labels(labels: Labels, headers: Headers, known: tuple[str, ...] = ()) -> Labels:
     """The labels as the record of a request with these headers will have them."""
-    bare = Exchange(id="", started_us=0, api=DEFAULT_API.name, provider="", base_url="", path="")
+    bare = blank_exchange(DEFAULT_API.name)
     return mask(replace(bare, labels=labels, request_headers=headers), known).labels
 
 
