@@ -1,6 +1,7 @@
 """`impact` on a change that harms one scenario, one topic in it, or nothing."""
 
 from collections import Counter
+from functools import cache
 from itertools import accumulate
 from random import Random
 from statistics import fmean
@@ -13,8 +14,6 @@ from simulated.traffic import Input, Outcome, Traffic
 
 _RECORDS = 1000
 _TOPICS = ("refund", "invoice", "delivery", "password", "warranty", "voucher")
-_WORDS = [f"word{rank}" for rank in range(2000)]
-_ZIPF = list(accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
 
 
 def impact(drop: float, random: Random) -> Outcome:
@@ -57,7 +56,8 @@ def search_slices(
 
     With `churn`, that share of the records always lose, as many always gain, and nothing in their text tells which.
     """
-    traffic, rates, texts = Traffic(random, 0), {}, {}
+    traffic, rates, terms = Traffic(random, 0), {}, {}
+    documents = random.sample(_make_documents(), _RECORDS)
     planted = {str(number) for number in random.sample(range(_RECORDS), round(share * _RECORDS))}
     for id in map(str, range(_RECORDS)):
         topic, rate = "legacy" if id in planted else random.choice(_TOPICS), traffic.draw().rate
@@ -67,8 +67,7 @@ def search_slices(
             rates[id] = random.choice([(1, 0), (0, 1)])
         else:
             rates[id] = rate, max(rate, 0.95) if share and topic in _TOPICS[:2] else rate
-        texts[id] = f"{' '.join(random.choices(_WORDS, cum_weights=_ZIPF, k=30))}\nAbout my {topic}, number {id}?"
-    terms = {id: dict.fromkeys(list_text_terms(text)) for id, text in texts.items()}
+        terms[id] = documents[int(id)] | {f'"{topic}"': None}
     counts = Counter(term for id in list(terms)[: max(5 * sample, 200)] for term in terms[id])
 
     def replay(id: str) -> int:
@@ -76,7 +75,7 @@ def search_slices(
         return new - old
 
     def select(wanted: tuple[str, ...]) -> list[str]:
-        return [id for id, held in terms.items() if all(term in held for term in wanted)]
+        return [id for id, held in terms.items() if wanted[0] in held and wanted[-1] in held]
 
     confidence, deltas = stats.confidence_for(1), {id: list[float]() for id in list(terms)[:sample]}
     for repeats in stats.LOOKS:
@@ -103,3 +102,12 @@ def search_slices(
     right = any(len(each & planted) >= 0.8 * len(each | planted) for each in found)
     cleared = verdict in ("better", "unchanged") and not (search.slices or search.unexplained)
     return Outcome(bool(found), right, calls, False, cleared)
+
+
+@cache
+def _make_documents() -> list[dict[str, None]]:
+    """The terms of texts of 30 words that say nothing about the outcome. Words are as common as Zipf's law has them."""
+    random, ranks = Random(0), range(1, 2001)
+    words, weights = [f"word{rank}" for rank in ranks], list(accumulate(1 / rank for rank in ranks))
+    texts = (" ".join(random.choices(words, cum_weights=weights, k=30)) for _ in range(3 * _RECORDS))
+    return [dict.fromkeys(list_text_terms(text)) for text in texts]
