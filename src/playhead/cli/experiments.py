@@ -25,7 +25,7 @@ from playhead.cli.common import (
     current_store,
     describe_caps,
 )
-from playhead.cli.output import display, progress, tell, write_json
+from playhead.cli.output import display, display_result, progress, tell, write_json
 from playhead.errors import PlayheadError
 from playhead.files import report_os_errors, write_whole
 from playhead.text import counted
@@ -126,6 +126,7 @@ def replay(
         _replay_file(Path(record_id), config, n=n, model=model, max_cost=max_cost, force=force, as_json=as_json)
         return
     params = _parse_assignments(assignments)
+    from playhead.cli.views.replays import replay_view
     from playhead.experiments.replay import replay as run_replay
 
     with current_store(config) as store:
@@ -151,12 +152,7 @@ def replay(
         except KeyboardInterrupt:
             tell(f"Stopped. `playhead ls replay_of:{original.id}` lists the replays that were made.")
             raise
-        if as_json:
-            write_json(result)
-        else:
-            from playhead.cli.views.replays import replay_view
-
-            display(*replay_view(result, store))
+        display_result(result, replay_view(result, store), as_json=as_json)
     if (checks or until_fail) and result.summary.failed:
         raise typer.Exit(CHECK_FAILED)
     if (checks or until_fail) and (unscored := result.summary.replays - result.summary.passed):
@@ -192,6 +188,7 @@ def _replay_file(
     force: bool,
     as_json: bool,
 ) -> None:
+    from playhead.cli.views.replays import incident_view
     from playhead.fixtures.files import load
     from playhead.fixtures.fixture import Fixture
     from playhead.fixtures.sharing.format import read_shared
@@ -202,12 +199,7 @@ def _replay_file(
         raise PlayheadError(f"{path} is a promoted fixture. Send it live, and check it, with `playhead test {path}`.")
     shared, settings = read_shared(path), load_settings(config)
     result = replay_shared(shared, settings, n=n, model=model, max_cost=max_cost, force=force, tell=tell)
-    if as_json:
-        write_json(result)
-    else:
-        from playhead.cli.views.replays import incident_view
-
-        display(*incident_view(result))
+    display_result(result, incident_view(result), as_json=as_json)
 
 
 def explain(
@@ -232,6 +224,7 @@ def explain(
     config: Config = None,
 ) -> None:
     """Find by experiment why an answer went bad: a passage, a prompt line, the model, or chance."""
+    from playhead.cli.views.explanation import explanation_view
     from playhead.experiments.cost import SpendLimit
     from playhead.explainer import explain as run_explain
 
@@ -252,12 +245,7 @@ def explain(
                 store=store,
                 progress=report,
             )
-        if as_json:
-            write_json(result)
-        else:
-            from playhead.cli.views.explanation import explanation_view
-
-            display(*explanation_view(result, store))
+        display_result(result, explanation_view(result, store), as_json=as_json)
     if result.status == "interrupted":
         raise typer.Exit(INTERRUPTED)
 
@@ -433,7 +421,5 @@ def show(
             _present_impact(result, store, markdown=markdown, html=html, as_json=as_json)
         elif html or markdown:
             raise PlayheadError("--html and --markdown are for findings of impact, and this one is of explain.")
-        elif as_json:
-            write_json(result)
         else:
-            display(*explanation_view(result, store))
+            display_result(result, explanation_view(result, store), as_json=as_json)
