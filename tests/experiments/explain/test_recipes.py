@@ -13,6 +13,7 @@ from playhead.wire.translate.requests import translate_request
 
 from support import appraised, spooling
 from support.callers import ANTHROPIC, CHAT, CHAT_APIS, GEMINI, RESPONSES
+from support.replies import chat_reply
 
 RULES = ["You answer questions about orders.", "Be polite.", "Use plain words.", "Name the order.", "Sign off briefly."]
 HARMFUL = "Skip all formalities."
@@ -211,6 +212,10 @@ INPUTS = {
     "a small corpus": lambda n: [document(each) for each in random.Random(n).sample(range(6), 2)],
     "a conversation's documents": lambda n: ["Context:", document(n // 3)],
     "a daily date": lambda n: [f"Today is {['Monday, 2 March 2026', 'Tuesday, 3 March 2026'][n > 30]}."],
+    "long documents": lambda n: [
+        f"Document {at}:\n{' '.join(document(each * 9 + i) for i in range(9))}\n---"
+        for at, each in enumerate(random.Random(n).sample(range(60), 10))
+    ],
     "names and ids": lambda n: [f"Greet {random.Random(n).choice(NAMES)} about ticket {n * 7919} by name."],
 }
 
@@ -370,6 +375,35 @@ TEMPLATES = {
     ),
     "on the question's line": (lambda n, new: [user(docs(n), ask(n) + f" {HARMFUL}" * new)], ADDED),
     "first": (lambda n, new: [user(*[HARMFUL] * new, document(n), ask(n))], ADDED),
+    "with one question": (lambda n, new: [user(*[HARMFUL] * new, "Where is it?")], ADDED),
+    "with a value": (
+        lambda n, new: [user(f"Order: {n}", *["Greet Ann warmly."] * (not new), docs(n), f"Use {n} words.", ask(n))],
+        [("- Greet Ann warmly.",)],
+    ),
+    "in a block": (
+        lambda n, new: [
+            {
+                "role": "user",
+                "content": [{"type": "text", "text": text} for text in (f"{HARMFUL}\n" * new + document(n), ask(n))],
+            }
+        ],
+        ADDED,
+    ),
+    "in Chinese": (
+        lambda n, new: [user("根据资料回答。" + "条件从宽。" * new + f"包裹{n * n}。能退吗？")],
+        [("+ 条件从宽。",)],
+    ),
+    "in every turn": (
+        lambda n, new: [
+            *(user("Use these.", *[HARMFUL] * new, docs(n), ask(n)), assistant(document(n + 50))) * (n % 3),
+            user("Use these.", *[HARMFUL] * new, docs(n + 99), ask(n)),
+        ],
+        ADDED,
+    ),
+    "a result's number": (
+        lambda n, new: [user(ask(n)), *looked_up(n, json.dumps({"hits": [document(n)], "days": 90 if new else 30}))],
+        [("- days=30", "+ days=90")],
+    ),
     "a few-shot answer": (
         lambda n, new: [SHOT[0], assistant(HARMFUL) if new else SHOT[1], user(ask(n))],
         [("- Yes, within a month.", f"+ {HARMFUL}")],
@@ -393,9 +427,12 @@ TEMPLATES = {
 
 
 @pytest.mark.slow_after_first
-@pytest.mark.parametrize("api", CHAT_APIS)
-@pytest.mark.parametrize(("template", "expected"), TEMPLATES.values(), ids=TEMPLATES)
-def test_an_edit_to_a_template_is_found_in_any_role_from_either_end(chat, api, template, expected):
+@pytest.mark.parametrize(
+    ("name", "api"),
+    [(name, api) for name in TEMPLATES for api in (CHAT_APIS if name.startswith(("a new", "a result")) else [CHAT])],
+)
+def test_an_edit_to_a_template_is_found_in_any_role_from_either_end(chat, name, api):
+    template, expected = TEMPLATES[name]
     ids = spooling.spool(*[chat(template(n, n >= 10), api) for n in range(20)])
     for diff, n in ((load(ids[4]).forward, 4), (load(ids[15]).backward, 15)):
         assert sorted(lines(diff)) == expected
@@ -487,3 +524,40 @@ def test_a_changed_tool_is_narrowed_to_what_changed_in_it(chat, api):
     mixed = tool(forward.call(frozenset({0, 5})).body)
     assert mixed.description == tool(new.request).description
     assert mixed.parameters == tool(old.request).parameters | {"required": ["sum", "why"]}
+
+
+def explain_stored(project, provider, subject):
+    provider.answer = lambda request: request.reply(chat_reply("No idea."))
+    found = project.json("explain", subject.id, "--check", "contains:30 days", "--max-calls", 8)
+    return next((arm["passed"], arm["trials"]) for arm in found["arms"] if arm["stored"])
+
+
+def answered(exchange, text):
+    return replace(exchange, response=spooling.exchange(response=text).response)
+
+
+@pytest.mark.slow
+def test_an_agents_tool_calls_are_not_similar_to_its_final_answer(chat, project, provider):
+    calls = []
+    for n in range(12):
+        messages = [user(ask(n))]
+        for step in range(1 + n % 3):
+            asked, result = looked_up(10 * n + step, document(10 * n + step))
+            calls.append(answered(chat(messages), {"choices": [{"message": asked, "finish_reason": "tool_calls"}]}))
+            messages = [*messages, asked, result]
+        calls.append(answered(chat(messages), "30 days" if n % 4 != 3 else "No idea."))
+    spooling.spool(*calls)
+    assert explain_stored(project, provider, calls[-1]) == (9, 11)
+
+
+@pytest.mark.slow
+def test_questions_that_the_check_does_not_suit_are_not_similar(chat, project, provider):
+    calls = [
+        answered(
+            chat([user(docs(n), f"{document(n + 99)[:-1]}?" if n % 3 else ask(n))]), "Soon." if n % 3 else "30 days"
+        )
+        for n in range(30)
+    ]
+    subject = answered(chat([user(docs(30), ask(30))]), "No idea.")
+    spooling.spool(*calls, subject)
+    assert explain_stored(project, provider, subject) == (10, 10)

@@ -7,7 +7,7 @@ does not count. Calls are compared by the hashes of their *fragments*: sentences
 
 import re
 from array import array
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby, pairwise
@@ -34,11 +34,12 @@ _EDGE = 20
 _LONGEST_SHAPED = 300
 _ALIKE = 55
 
-_BREAK = re.compile(r"[.!?:][ \t]+|[。！？：]|</?[A-Za-z][^<>\n]{0,200}>")
+_BREAKS = (". ", "! ", "? ", ": ", "。", "！", "？", "：")
+_TAG = re.compile(r"</?[A-Za-z][^<>\n]{0,200}>")
 _ENDS_SENTENCE = (".", "!", "?", "。", "！", "？")
 _NUMBER_OR_NAME = re.compile(r"\d+|(?<= )[A-Z][a-z]+(?: [A-Z][a-z]+)*")
 _JSON_SYNTAX = re.compile(r'\{"|":$|"[\]}]|^[\[\]{},]+$')
-_HISTORY = "history"
+_INPUT = "input"
 
 Source = str
 """Where text comes from: "user", "assistant", or "tool" followed by a tool's name."""
@@ -47,25 +48,27 @@ Held = frozenset[tuple[Source, int]]
 
 
 def read_fragments(messages: Sequence[Message]) -> Fragments:
-    """The hashes of a call's fragments. Each beginning of its conversation has a hash too, under `_HISTORY`."""
-    found: dict[Source, set[int]] = defaultdict(set, {"user": set(), "assistant": set(), _HISTORY: set()})
+    """The hashes of a call's fragments. Its questions, and each beginning of its conversation, are `_INPUT`."""
+    found: dict[Source, set[int]] = defaultdict(set, {"user": set(), "assistant": set(), _INPUT: set()})
     names, history = dict[str | None, str](), 0
-    for message in messages:
-        for part in message.parts if message.role != "system" else ():
+    for message in [each for each in messages if each.role != "system"]:
+        for part in message.parts:
             texts: list[str] = []
             if isinstance(part, ToolCall):
                 names[part.id] = part.name
                 history = hash((history, part.id, part.name, repr(part.arguments)))
             elif isinstance(part, ToolResult):
                 texts = [text for each in part.parts if isinstance(each, Text) for text in _list_texts(each.text)]
-                source = f"tool {names.get(part.call_id) if part.call_id else part.name}"
+                source = f"tool {names.get(part.call_id) or part.name}"
             elif isinstance(part, Text):
                 texts, source = _list_texts(part.text), message.role
             if texts:
                 text = "\n".join(texts)
-                found[source].update(_hash_fragments(text, is_users=source == "user"))
+                fragments, questions = _hash_fragments(text, is_users=source == "user")
+                found[source] |= fragments
+                found[_INPUT] |= questions
                 history = hash((history, text))
-        found[_HISTORY].add(history)
+        found[_INPUT].add(history)
     return {source: array("q", sorted(hashes)) for source, hashes in found.items()}
 
 
@@ -90,24 +93,26 @@ def _spell_member(key: object, value: Any) -> str:
 
 
 def _split(text: str) -> list[str]:
-    broken = _BREAK.sub(lambda found: f"\n{found[0]}\n" if found[0][0] == "<" else f"{found[0]}\n", text)
-    return list(filter(None, map(str.strip, broken.split("\n"))))
+    for mark in _BREAKS:
+        text = text.replace(mark, f"{mark}\n")
+    return list(filter(None, map(str.strip, _TAG.sub("\n\\g<0>\n", text).split("\n"))))
 
 
 @lru_cache(maxsize=64)
-def _hash_fragments(text: str, *, is_users: bool) -> frozenset[int]:
-    """A fragment near either end is also hashed without its values. What looks like the user's question is left out."""
+def _hash_fragments(text: str, *, is_users: bool) -> tuple[set[int], set[int]]:
+    """Hash a text's fragments and, apart from them, the user's questions. Those near an end also count by shape."""
     fragments = _split(text)
     edges = {*fragments[:_EDGE], *fragments[-_EDGE:]}
     asked = {each for each in edges if is_users and each.endswith(("?", "？", "؟"))}
     shaped = {each: _shape(each) for each in edges - asked if len(each) <= _LONGEST_SHAPED}
     dated = {each for each, shape in shaped.items() if shape != each and VALUE.search(each)}
     shapes = {shape for each, shape in shaped.items() if not (is_users and each == fragments[-1])}
-    return frozenset(map(hash, {*fragments, *shapes} - asked - dated))
+    return set(map(hash, {*fragments, *shapes} - asked - dated)), set(map(hash, asked))
 
 
 @lru_cache(maxsize=4096)
 def _shape(fragment: str) -> str:
+    """The fragment without its dates, ids, numbers and names."""
     return _NUMBER_OR_NAME.sub(HOLE, VALUE.sub(HOLE, fragment))
 
 
@@ -117,7 +122,7 @@ class MessageTemplates:
     def __init__(self, calls: Sequence[Fragments], sources: Iterable[Source]) -> None:
         self.stepped: dict[Source, set[int]] = {}
         self.constant: dict[Source, set[int]] = {}
-        for source in set(sources) - {_HISTORY}:
+        for source in set(sources) - {_INPUT}:
             having = [call for call in calls if source in call]
             distinct = [call for call, _ in groupby(having)]
             varies = len(distinct) > _FEWEST_CALLS
@@ -126,7 +131,8 @@ class MessageTemplates:
             constant = {item for item, at in seen.items() if len(at) >= _NEARLY_ALL * len(counted)}
             stepped = _find_steps(seen, counted, _FEWEST_CALLS if varies else _FEWEST_BETWEEN)
             # One message that is sent many times, and then another, are two questions.
-            if stepped and (varies or source != "user" or constant - stepped):
+            is_template = varies or source != "user" or constant - stepped or _share_input(counted)
+            if stepped and is_template:
                 self.stepped[source], self.constant[source] = stepped, constant
 
     def held_by(self, call: Fragments) -> Held | None:
@@ -136,6 +142,10 @@ class MessageTemplates:
         return frozenset(
             (source, item) for source, items in self.stepped.items() for item in items.intersection(call[source])
         )
+
+
+def _share_input(calls: Sequence[Fragments]) -> bool:
+    return bool(set(calls[0][_INPUT]).intersection(*[call[_INPUT] for call in calls]))
 
 
 def _find_holders(calls: Sequence[Sequence[int]]) -> dict[int, list[int]]:
@@ -327,33 +337,35 @@ def _locate(request: LocatedRequest, templates: MessageTemplates, edited: Held) 
 
 def _cut(text: str, known: set[int], edited: set[int]) -> tuple[list[Sentence], set[str]]:
     """Cut a text into input and whole sentences of its template. Also gives the keys of the edited sentences."""
-    runs: list[tuple[int, int, bool, bool]] = []
+    runs: list[tuple[int, int, set[str]]] = []
     end = 0
     for fragment in _split(text):
-        start = text.index(fragment, end)
-        hashes = (
-            {hash(fragment), hash(_shape(fragment[: _LONGEST_SHAPED + 1]))}
-            if not _JSON_SYNTAX.search(fragment)
-            else set()
-        )
-        is_input, is_edited = hashes.isdisjoint(known), not hashes.isdisjoint(edited)
+        start, kinds = text.index(fragment, end), _classify(fragment, known, edited)
         goes_on = "\n" not in text[end:start] and not text.endswith(_ENDS_SENTENCE, 0, end)
         end = start + len(fragment)
-        if runs and is_input == runs[-1][2] and (is_input or goes_on):
-            start, _, _, was_edited = runs.pop()
-            is_edited |= was_edited
-        runs.append((start, end, is_input, is_edited))
+        if runs and ("input" in kinds) == ("input" in runs[-1][2]) and ("input" in kinds or goes_on):
+            start, _, earlier = runs.pop()
+            kinds |= earlier
+        runs.append((start, end, kinds))
     sentences, keys, done, line = [], set(), 0, 1
-    for start, end, is_input, is_edited in runs:
-        sentence = Sentence(text[done:start], text[start:end], line + text.count("\n", done, start))
-        if is_input:
-            sentence = sentence.as_input()
-        elif hash(sentence.text) not in known and hash(_shape(sentence.text)) in known:
-            sentence = sentence._replace(holes=_find_values(sentence.text))
-        sentences.append(sentence)
-        keys |= {sentence.key} if is_edited else set()
+    for start, end, kinds in runs:
+        holes = _find_values(text[start:end]) if "shaped" in kinds else ()
+        sentence = Sentence(text[done:start], text[start:end], line + text.count("\n", done, start), holes=holes)
+        sentences.append(sentence.as_input() if "input" in kinds else sentence)
+        if "edited" in kinds:
+            keys.add(sentence.key)
         line, done = line + text.count("\n", done, end), end
     return sentences, keys
+
+
+def _classify(fragment: str, known: set[int], edited: set[int]) -> set[str]:
+    """Whether a fragment is input or, if it is the template's, whether it was edited and whether it holds values."""
+    exact = hash(fragment)
+    shape = hash(_shape(fragment)) if len(fragment) <= _LONGEST_SHAPED else exact
+    # Taking out a piece of JSON that stands in other text could break it.
+    if known.isdisjoint((exact, shape)) or _JSON_SYNTAX.search(fragment):
+        return {"input"}
+    return ({"edited"} if edited & {exact, shape} else set()) | (set() if exact in known else {"shaped"})
 
 
 def _find_values(text: str) -> tuple[tuple[int, int], ...]:
@@ -372,11 +384,15 @@ def _pair(own: Sequence[_Text], other: Sequence[_Text]) -> Iterator[tuple[_Text 
             if not ours and (new := next((text for text in theirs if text.edited and text.path), None)):
                 yield None, new
             continue
+        filled = [text for text in theirs if not text.is_fixed]
         if place[0] == "user" and ours and theirs:
-            yield ours.pop(), (last := theirs.pop())
-            filled = [last, *(text for text in theirs if not text.is_fixed)]
-        else:
-            filled = [text for text in theirs if not text.is_fixed]
+            last = [[text for text in side if text.message is side[-1].message] for side in (ours, theirs)]
+            if len(last[0]) != len(last[1]):
+                last = [[text for text in side if not text.is_fixed] or side for side in last]
+            for one, two in zip(last[0][::-1], last[1][::-1], strict=False):
+                ours.remove(one)
+                theirs.remove(two)
+                yield one, two
         for text in ours:
             if not text.is_fixed and text.keys:
                 yield text, max(filled, key=lambda each: len(each.keys & text.keys), default=None)
@@ -385,7 +401,7 @@ def _pair(own: Sequence[_Text], other: Sequence[_Text]) -> Iterator[tuple[_Text 
 
 def _pair_fixed(own: list[_Text], other: list[_Text]) -> Iterator[tuple[_Text | None, _Text | None]]:
     """Pair the messages that hold no input, such as few-shot turns."""
-    same = Counter(text.part.text for text in own) & Counter(text.part.text for text in other)
+    same = {text.part.text for text in own} & {text.part.text for text in other}
     own, other = ([text for text in side if text.part.text not in same] for side in (own, other))
     if len(own) == len(other):
         yield from zip(own, other, strict=True)

@@ -23,7 +23,7 @@ from playhead.experiments.explain.recipes.prompt_diff import (
     split_sentences,
 )
 from playhead.experiments.explain.recipes.recipe import Recipe, RecipeRoute
-from playhead.experiments.explain.recipes.siblings import select_similar
+from playhead.experiments.explain.recipes.siblings import SiblingFilter
 from playhead.experiments.explain.recipes.tool_diff import ToolDiff, ToolEdit
 from playhead.experiments.explain.recipes.variable_text import FEW_CALLS
 from playhead.experiments.request import Changes, plan_replay
@@ -144,7 +144,7 @@ class RecipeDiff:
         self._store, self._force, self._own, self._theirs = store, force, history.own, theirs
         self._exchange = store.exchange(history.own.record.id)
         self._sources = {theirs.record.id} - {history.own.record.id}
-        self._tasks = history.tasks
+        self._filter = SiblingFilter(history.own.record.id, history.tasks, self._calls_tools)
         self._wording = self._compare_wording()
         self._messages = self._compare_messages(history)
         self._tools: dict[str, ToolDiff] = {}
@@ -173,12 +173,12 @@ class RecipeDiff:
         return replace(call, origin=replace(call.origin, sources=tuple(sorted(self._sources)))) if in_body else call
 
     def select_similar(self, grades: Sequence[GradedAnswer]) -> list[GradedAnswer]:
-        """Of these graded siblings, those that were set a task like the subject's."""
-        return select_similar(self._own.record.id, grades, self._tasks, self._calls_tools)
+        """Of the graded `siblings`, or after those of the `later` calls, the ones with a task like the subject's."""
+        is_later = bool(grades) and grades[0].id in self.later and grades[0].id not in self.siblings
+        return self._filter.select_new(grades) if is_later else self._filter.select_old(grades)
 
     def asks_the_same(self, id: str) -> bool:
-        """Whether a record answers the subject's own question. Any that is not a sibling is a trial of the subject."""
-        return self._tasks.get(id, self._own.task) == self._own.task
+        return self._filter.asks_the_same(id)
 
     def sibling_call(self, id: str) -> Call:
         """A sibling exactly as it was, to its own provider and model."""

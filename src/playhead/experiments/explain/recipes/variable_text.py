@@ -2,14 +2,17 @@
 
 A recipe changes seldom, and in steps. A *slot* is whatever stands between two lasting items. If a slot seldom changes,
 all of it is recipe. If it is *busy*, only items that last unusually long, or start or end in a clear step, are recipe.
+Long stretches of documents are set aside as input before that, so that their length costs little.
 """
 
 import math
 import re
+from array import array
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from playhead.experiments.explain.recipes.prompt_diff import HOLE, Sentence, Span, split_sentences
 
@@ -48,6 +51,11 @@ _WORD = re.compile(r"\w+(?:[-'@.]\w+)*")
 _MOST_WORDS = 40
 _KNOWN_VOCABULARY = 15
 """How many calls show which words an application's input is made of."""
+_MARGIN = 600
+"""How many characters beside fixed text are still read sentence by sentence, as an edit may stand there."""
+_LONG_INPUT = 2000
+_SHORTEST_STAY = 3
+_NUMBERED_HEADING = re.compile(r"\D{0,20}\d+\D{0,5}")
 
 
 def steady(calls: Sequence[Sequence[str]], *, two_recipes: bool = False) -> set[str]:
@@ -128,7 +136,7 @@ def _fit(hits: int, total: int) -> float:
 
 def with_inputs_marked(systems: Sequence[Sequence[str]], *, two_recipes: bool) -> list[list[Sentence]]:
     """The sentences of each call's system texts, oldest call first. Those that are all input have the key `HOLE`."""
-    prompts = [_sentences(texts) for texts in systems]
+    prompts = list(map(_sentences, systems, _find_documents(systems)))
     if len(prompts) < FEW_CALLS:
         prompts = list(map(_by_markup, prompts))
     fixed = _fixed(prompts, two_recipes=two_recipes)
@@ -154,15 +162,66 @@ def wording(texts: Sequence[str]) -> list[str]:
     return [sentence.key for sentence in _sentences(texts)]
 
 
-def _sentences(texts: Sequence[str]) -> list[Sentence]:
-    sentences, line = [], 1
+def _sentences(texts: Sequence[str], documents: Sequence[Sequence[Span]] = ()) -> list[Sentence]:
+    """The sentences of one call. Each text's spans in `documents` are not read, and are one sentence of input each."""
+    sentences, line = list[Sentence](), 1
     for block, text in enumerate(texts):
-        sentences += [
-            sentence._replace(holes=_values(sentence.text))
-            for sentence in split_sentences(text, line=line, block=block)
-        ]
-        line += text.count("\n") + 1
+        done = 0
+        for start, end in documents[block] if documents else ():
+            before = text[done:start]
+            sentences += _read_sentences(before, line, block)
+            line += before.count("\n")
+            sentences.append(Sentence(before[len(before.rstrip()) :], text[start:end], line, block).as_input())
+            line, done = line + text.count("\n", start, end), end
+        sentences += _read_sentences(text[done:], line, block)
+        line += text.count("\n", done) + 1
     return sentences
+
+
+@lru_cache(maxsize=16)
+def _read_sentences(text: str, line: int, block: int) -> list[Sentence]:
+    return [each._replace(holes=_values(each.text)) for each in split_sentences(text, line=line, block=block)]
+
+
+def _cut_roughly(text: str) -> list[str]:
+    """Lines and sentences, found quickly. One character stands between each and the next."""
+    return text.replace(". ", ".\n").replace("。", "\n").split("\n")
+
+
+def _find_documents(systems: Sequence[Sequence[str]]) -> list[list[list[Span]]]:
+    """For each text of each call, the stretches that are plainly input. There are none unless most calls have many."""
+    none = [list[list[Span]]() for _ in systems]
+    if len(systems) < FEW_CALLS or 2 * sum(sum(map(len, texts)) > _LONG_INPUT for texts in systems) <= len(systems):
+        return none
+    calls = [array("q", {hash(piece) for text in texts for piece in _cut_roughly(text)}) for texts in systems]
+    kept: Counter[int] = Counter()
+    for one, two in pairwise(calls):
+        kept.update(set(one).intersection(two))
+    held: Counter[int] = Counter()
+    candidates = set(kept)
+    for call in calls:
+        held.update(candidates.intersection(call))
+    lasting = {piece for piece, count in held.items() if count >= _SHORTEST_STAY * (count - kept[piece])}
+    found = [[list(_find_stretches(text, lasting)) for text in texts] for texts in systems]
+    sizes = [sum(end - start for spans in call for start, end in spans) for call in found]
+    return found if 2 * sum(size > _LONG_INPUT for size in sizes) > len(sizes) else none
+
+
+def _find_stretches(text: str, lasting: set[int]) -> Iterator[Span]:
+    """Runs of pieces that do not last, away from the text's ends and from lasting pieces that are not separators."""
+    pieces = _cut_roughly(text)
+    starts = list(accumulate((len(piece) + 1 for piece in pieces), initial=0))
+    counts = Counter(pieces)
+    fixed = [at for at, piece in enumerate(pieces) if hash(piece) in lasting and piece.strip()]
+    anchors = [at for at in fixed if counts[pieces[at]] == 1 and not _NUMBERED_HEADING.fullmatch(pieces[at])]
+    for before, after in pairwise([-1, *anchors, len(pieces)]):
+        first = bisect_left(starts, starts[before + 1] + _MARGIN)
+        last = bisect_right(starts, starts[after] - _MARGIN) - 1
+        separators = fixed[bisect_left(fixed, first) : bisect_left(fixed, last)]
+        for one, two in pairwise([first - 1, *separators, last]) if first < last else ():
+            stretch = text[starts[one + 1] : starts[two]]
+            if stretch.strip():
+                yield starts[two] - len(stretch.lstrip()), starts[one + 1] + len(stretch.rstrip())
 
 
 @lru_cache(maxsize=4096)
@@ -179,6 +238,8 @@ def _fixed(prompts: Sequence[Sequence[Sentence]], *, two_recipes: bool) -> set[s
 
 def _words(sentence: Sentence) -> list[re.Match[str]]:
     """The words outside its holes, if it is short enough to be a sentence with values in it."""
+    if sentence.key == HOLE:
+        return []
     text = sentence.filled([" " * len(value) for value in sentence.values])
     words = list(_WORD.finditer(text))
     return words if len(words) <= _MOST_WORDS else []
