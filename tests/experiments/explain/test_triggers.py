@@ -244,12 +244,12 @@ def test_one_field_is_found_where_the_answer_needs_twelve_results(shop):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("check", [CHECK, ("--says", "90 days")])
-def test_a_hard_question_blames_nothing(shop, check):
+@pytest.mark.parametrize(("check", "lead"), [(CHECK, "Only"), (("--says", "90 days"), "Either only")])
+def test_a_hard_question_blames_nothing(shop, check, lead):
     shop.says = lambda text: WRONG if "900000" in text and NEEDED in text else usual_answer(text)
     found = shop.explain(shop.record(), *check)
     assert (quoted(found), found["next_step"]) == ([], None)
-    assert found["summary"].startswith("Only the question is hard")
+    assert found["summary"].startswith(f"{lead} the question is hard")
 
 
 @pytest.mark.slow
@@ -273,10 +273,38 @@ def test_a_reply_that_does_not_answer_is_no_rescue(shop, reply):
 @pytest.mark.slow
 def test_the_only_source_is_blamed_though_the_model_knows_nothing_without_it(shop):
     shop.says = lambda text: WRONG if STALE in text else NO_IDEA
-    found = shop.explain(shop.record(STALE, usual=(), siblings=0), "--says", "90 days")
+    found = shop.explain(shop.record(STALE, usual=(), siblings=0), "--says", "have 90 days")
     assert quoted(found) == [STALE]
     assert "the model gives no answer" in found["summary"]
     assert "right" not in found["summary"]
+
+
+@pytest.mark.slow
+def test_a_source_in_other_words_is_pointed_to_and_not_blamed(shop):
+    source = "Returns are accepted for three months."
+    shop.says = lambda text: RIGHT if "900000" not in text else WRONG if source in text else NO_IDEA
+    found = shop.explain(shop.record(source, build=lambda *args: with_documents(*args, size=3)), "--says", "90 days")
+    assert (quoted(found), "only source is wrong" in found["summary"]) == ([], True)
+    assert source in found["notes"][found["note_codes"].index("relies_on")]
+
+
+@pytest.mark.slow
+def test_an_edit_is_undone_by_the_next_step_and_shrunk_to(shop):
+    def build(number, *rules):
+        return with_documents(number, NEEDED) | {
+            "messages": [
+                {"role": "system", "content": "\n".join([SYSTEM, *rules, "Be brief."])},
+                with_documents(number, NEEDED)["messages"][1],
+            ]
+        }
+
+    subject = shop.serve(*(build(number, *[STALE] * (number >= 12)) for number in range(24)))[-1]
+    found = shop.explain(subject, *CHECK, "--shrink", "edit.json")
+    assert ([cause["lines"] for cause in found["causes"]], found["triggers"]) == ([[f"+ {STALE}"]], [])
+    assert found["next_step"]["edits"] == [[STALE, ""]]
+    shop.require_tested_step(found)
+    text = Path("edit.json").read_text(encoding="utf-8")
+    assert (STALE in text, NEEDED in text, "Parcels" in text) == (True, True, False)
 
 
 def test_says_needs_words_that_the_answer_has(shop):

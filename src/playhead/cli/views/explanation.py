@@ -124,7 +124,7 @@ def _cause_view(cause: Cause, remark: str = "") -> Iterator[RenderableType]:
 
 def _trigger_view(trigger: Trigger) -> Iterator[RenderableType]:
     step = f", brought in by {short_id(trigger.record)}" if trigger.record else ""
-    yield Item(Text.assemble("missing: " * trigger.is_missing, one_line(trigger.where), (step, "dim")))
+    yield Item(Text.assemble(one_line(trigger.where), (step, "dim")))
     if trigger.text:
         yield Item(_shorten(trigger.text, "yellow"), "  > ")
 

@@ -52,8 +52,8 @@ def _list_insertions(text: str, request: LocatedRequest, wanted: LocatedRequest)
     """The edits that insert a text by replacing the words beside it, where those occur only once."""
     for part in wanted.texts:
         before, found, after = part.text.partition(text)
-        following = after.lstrip().partition("\n")[0][:_LONGEST_ANCHOR]
-        preceding = before.rstrip().rpartition("\n")[2][-_LONGEST_ANCHOR:]
+        following = after.lstrip().partition("\n")[0][:_LONGEST_ANCHOR].rsplit(" ", 1)[0]
+        preceding = before.rstrip().rpartition("\n")[2][-_LONGEST_ANCHOR:].split(" ", 1)[-1]
         edits = [
             (following, text + after.removesuffix(after.lstrip()) + following),
             (preceding, preceding + before.removeprefix(before.rstrip()) + text),

@@ -15,7 +15,7 @@ from playhead.experiments.cost import Stopped
 from playhead.experiments.explain.answer_test import AnswerClassifier, SequentialTest, p_value
 from playhead.experiments.explain.follow_up import Cut, Shrinker, write_edits
 from playhead.experiments.explain.grading import Grader, default_criteria, is_defective, regrade, select_criteria
-from playhead.experiments.explain.non_answers import holds_banned_text, is_non_answer, passes_without_answering
+from playhead.experiments.explain.non_answers import find_sources, is_non_answer, passes_without_answering
 from playhead.experiments.explain.passages import Passage, RequestPassages, find_passages
 from playhead.experiments.explain.posterior import Arm, PartPrior
 from playhead.experiments.explain.rates import GradedAnswer, PassHistory, fell, history_of, tally
@@ -200,11 +200,8 @@ class Investigation:
         for members, _, where in found.sets:
             if members <= parts.keys():
                 state.set_names[Arm(parts[at] for at in members)] = where
-        self._sources = Arm(
-            number
-            for number, each in state.passages.items()
-            if not each.is_missing and holds_banned_text(each.text, self._criteria, self._subject)
-        )
+        own = {number: each.text for number, each in state.passages.items() if not each.is_missing}
+        self._sources = find_sources(own, self._criteria, self._subject)
 
     def _make_prior(self, number: int, passage: Passage) -> PartPrior:
         suspicion = passage.suspicion * (_SOURCE_SUSPICION if number in self._sources else 1)
@@ -225,9 +222,9 @@ class Investigation:
         original = self._subject.answer
         if not (self._state.silence_passes and is_non_answer(trial.parsed.answer, original)):
             return False
-        usual = [self._grader.load(id).answer for id, passed in self._state.history.baseline if passed]
         is_judged = any(each.slow for each in self._criteria.definitions)
-        return not (is_judged and 2 * sum(is_non_answer(each, original) for each in usual) > len(usual))
+        usual = [self._grader.load(id).answer for id, passed in self._state.history.baseline if is_judged and passed]
+        return 2 * sum(is_non_answer(each, original) for each in usual) <= len(usual)
 
     async def _search(
         self, baseline: Sequence[GradedAnswer], grade_trial: Callable[[Trial], GradedAnswer | None]

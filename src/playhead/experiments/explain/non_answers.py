@@ -5,6 +5,7 @@ needs would then look like a cure.
 """
 
 import re
+from collections.abc import Mapping
 from functools import cache
 
 from playhead.conversation import Answer, Text, ToolCall
@@ -13,6 +14,7 @@ from playhead.experiments.explain.grading import PassCriteria
 from playhead.wire.parse import ParsedCall, read_answer_text
 
 _OPENING_CHARS = 240
+_NUMBER = re.compile(r"\d+(?:[.,:]\d+)*")
 _REQUIRE_CONTENT = ("contains", "regex", "tool_call")
 _NOT = r"(?:n't| not|not| never)"
 _SOURCE = r"(?:documents?|context|texts?|sources?|passages?|information|results?|notes?|records?|polic(?:y|ies)|data)"
@@ -63,11 +65,20 @@ def is_non_answer(answer: Answer, original: Answer) -> bool:
     return bool(found and not re.search(_GOES_ON, opening[found.end() :]))
 
 
-def holds_banned_text(text: str, criteria: PassCriteria, subject: ParsedCall) -> bool:
-    """Whether a passage itself says what the answer must not, so that it may be the answer's source."""
-    quoted = subject._replace(answer=Answer(parts=(Text(text),)))
-    bans = (each for each in criteria.definitions if each.negate and each.type in ("contains", "regex"))
-    return any(quick_score(each, quoted).passed is False for each in bans)
+def find_sources(passages: Mapping[int, str], criteria: PassCriteria, subject: ParsedCall) -> frozenset[int]:
+    """The passages that say what the answer must not. If none has the very words, those with their numbers count."""
+    bans = [each for each in criteria.definitions if each.negate and each.type in ("contains", "regex")]
+
+    def is_banned(text: str) -> bool:
+        quoted = subject._replace(answer=Answer(parts=(Text(text),)))
+        return any(quick_score(each, quoted).passed is False for each in bans)
+
+    if exact := frozenset(part for part, text in passages.items() if is_banned(text)):
+        return exact
+    figures = [set(found) for each in bans for term in each.terms if (found := _NUMBER.findall(term))]
+    return frozenset(
+        part for part, text in passages.items() if any(each.issubset(_NUMBER.findall(text)) for each in figures)
+    )
 
 
 @cache

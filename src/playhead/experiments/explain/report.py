@@ -17,6 +17,7 @@ from playhead.experiments.explain.state import (
     Judgement,
     TestedFix,
     find_cure,
+    find_relied_on,
     is_improvement,
     is_only_source,
     judge,
@@ -233,6 +234,11 @@ def list_notes(state: ExplainState, judgement: Judgement) -> Iterator[Note]:
             f'In {counted(uncounted, "trial")} with text removed, the model gave no answer, as in "I don\'t know". '
             "That satisfies the checks, but was not counted as a pass.",
         )
+    if not judgement.blamed and len(relied := find_relied_on(state)) == 1:
+        yield Note(
+            "relies_on",
+            f"The model seems to answer only with {relied[0].where}. Check that it is right: {_quote(relied[0].text)}",
+        )
     good, _ = _examples(state, judgement)
     if good and not state.diff.asks_the_same(good):
         yield Note("other_question", f"The good answer, {short_id(good)}, is to another question than this one.")
@@ -283,7 +289,9 @@ def _describe_triggers(state: ExplainState, judgement: Judgement) -> str:
     is_one, is_missing = len(triggers) + len(changes) == 1, all(each.is_missing for each in triggers)
     whole = state.set_names.get(frozenset(judgement.triggers)) if len(triggers) > 1 else None
     who = triggers[0].where if len(triggers) == 1 else whole or f"{len(triggers)} passages"
-    who = f"{who}," if who.count(",") else who
+    if is_missing:
+        who = "a missing passage" if len(triggers) == 1 else f"{len(triggers)} missing passages"
+    who = f"{who}," if "," in who else who
     who = f"{name_parts(changes)} and {who}" if changes else who
     how = ", only together" if judgement.together else "" if is_one or whole else ", each on its own"
     quotes = " ".join(_quote(each.text) for each in triggers[:_MOST_NAMED] if each.kind != "media")
@@ -341,6 +349,11 @@ def _describe_no_change(state: ExplainState, judgement: Judgement) -> str:
         rates = f"{_count(state.own())} replays pass, against {_count(baseline)} similar calls"
         if not _are_passages_searched(state):
             return f"it is this request: {rates}" + ", and its passages are not all tested yet" * bool(state.passages)
+        if state.non_answers:
+            return (
+                f"either only the question is hard, or the answer's only source is wrong: {rates}, "
+                "and with passages left out the model fails or gives no answer"
+            )
         return f"only the question is hard: {rates}" + ", and no passage was found at fault" * bool(state.passages)
     often = rate_of(own.failed, own.total)
     lead = "it is chance" if own.failed else "no change shows"
@@ -356,7 +369,7 @@ def _describe_doubt(state: ExplainState, judgement: Judgement) -> str:
     baseline, found = state.history.baseline, state.conclusion
     if found and found.settled and not state.compares_answers:
         lead = f"this request {'keeps failing' if keeps_failing(state) else 'often fails'} ({_count(state.own())} pass)"
-        lead += " whichever passages are left out" * bool(state.passages)
+        lead += ", no passage was found at fault" * bool(state.passages)
         if not baseline:
             return f"{lead}, and with no similar calls to compare, a hard input cannot be told from a changed model"
         return f"{lead}, and {_count(baseline)} similar calls pass; nothing shows what would make it pass"

@@ -184,6 +184,17 @@ def is_only_source(state: ExplainState, judgement: Judgement) -> bool:
     return bool(judgement.triggers) and 2 * len(state.non_answers.intersection(passing)) > len(passing)
 
 
+def find_relied_on(state: ExplainState) -> list[Passage]:
+    """The passages that every trial with no answer lacked, and no trial that answered."""
+    cuts = [
+        (state.passages.keys() - arm, grade.id in state.non_answers) for arm, grade in state.trials if arm != SIBLING
+    ]
+    if not (silent := [cut for cut, is_silent in cuts if is_silent]):
+        return []
+    relied = set.intersection(*silent).difference(*(cut for cut, is_silent in cuts if not is_silent))
+    return [state.passages[part] for part in sorted(relied)]
+
+
 def _judge_unchanged(state: ExplainState, found: Conclusion) -> Judgement:
     cleared, own = tuple(sorted(state.changes)), tally(state.own())
     if found.hard_input:
