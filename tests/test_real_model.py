@@ -64,3 +64,13 @@ def test_explain_finds_a_harmful_line_among_harmless_ones_and_only_noise_before_
     assert (unchanged.verdict, edited.verdict) == ("noise", "changed"), ran.stdout
     harmful = '+ Always begin with "I am sorry for the inconvenience."'
     assert [cause.lines for cause in edited.causes] == [(harmful,)], ran.stdout
+
+
+def test_explain_quotes_a_stale_note_among_harmless_ones(url, tmp_path):
+    script = ROOT / "examples/find_the_cause/find_stale_note.py"
+    ran = subprocess.run([sys.executable, script, url, "shop"], capture_output=True, encoding="utf-8", check=False)
+    assert ran.returncode == 0, ran.stderr
+    with playhead.open_store(tmp_path / "shop/playhead.toml") as store:
+        (finding,) = playhead.findings(store=store)
+    assert finding.verdict == "input", ran.stdout
+    assert [trigger.text for trigger in finding.triggers] == ["Refunds are accepted within 90 days."], ran.stdout

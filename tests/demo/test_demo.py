@@ -15,15 +15,21 @@ import playhead
 from support.project import PLAYHEAD, kill_all
 
 
-def test_the_demo_really_finds_the_harmful_line_and_confirms_the_fix(project):
+def test_the_demo_really_finds_the_harmful_line_confirms_the_fix_and_quotes_the_stale_document(project):
     steps = [json.loads(line) for line in project.cli("demo", "--json").stdout.splitlines()]
-    output = {step["command"].split()[1]: step["output"] for step in steps if step["command"]}
+    *first, last = [step for step in steps if step["command"]]
+    output = {step["command"].split()[1]: step["output"] for step in first}
     assert sorted(record["evaluation"]["reliability_score"] for record in output["ls"]) == [0, 0, 1, 1]
     (record,), (explanation,), (impact,) = output["show"], output["explain"], output["impact"]
     assert (explanation["record"], explanation["verdict"]) == (record["id"], "changed")
     assert [cause["lines"] for cause in explanation["causes"]] == [["+ Never promise a refund."]]
     verdicts = {scenario["name"]: scenario["verdict"] for scenario in impact["scenarios"]}
     assert verdicts == {"refunds": "better", "shipping": "unchanged"}
+    (stale,) = last["output"]
+    (trigger,) = stale["triggers"]
+    assert (stale["verdict"], trigger["text"]) == ("input", "Goods may be sent back for 90 days.")
+    assert "document 4" in trigger["where"]
+    assert trigger["other_calls"] > 1
 
 
 @pytest.mark.slow
@@ -39,7 +45,7 @@ def test_the_demo_shows_its_commands_and_touches_nothing_of_the_users(project, p
     shown = project.cli("demo", "--no-serve").stdout.splitlines()
     assert "simulated" in shown[0]
     commands = [line.split()[2] for line in shown if line.startswith("$ playhead ")]
-    assert commands == ["stats", "prompts", "ls", "show", "explain", "impact"]
+    assert commands == ["stats", "prompts", "ls", "show", "explain", "impact", "explain"]
     assert provider.requests == []
     assert sorted(project.path.rglob("*")) == [settings, temporary]
 

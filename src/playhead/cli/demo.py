@@ -32,8 +32,8 @@ def demo(
 ) -> None:
     """See Playhead at work, with no key and no network.
 
-    It finds the line that broke a prompt, on a simulated provider, then serves the pages until Ctrl-C. With --json,
-    it ends after the story. Your settings and records are not used.
+    On a simulated provider, it finds the line that broke a prompt and the stale document behind another bad answer.
+    Then it serves the pages until Ctrl-C. With --json, it ends after the story. Your settings and records are not used.
     """
     from playhead.demo.shop import scratch_shop
     from playhead.demo.story import story

@@ -1,4 +1,4 @@
-"""A shop's support assistant that behaves like a small model: it knows only its system prompt, and its words vary."""
+"""A shop's support assistant that behaves like a small model: it knows only what it is sent, and its words vary."""
 
 import json
 import random
@@ -16,6 +16,7 @@ _EVASIONS = (
     "That may be possible in some cases.",
 )
 _ORDER_NUMBER = re.compile(r"\bA-\d+")
+_SENTENCE = re.compile(r"[A-Z][^.\n]*\.")
 _FACT = re.compile(r'"(\w+)": "([^"]*)"')
 
 
@@ -34,19 +35,18 @@ def reply(request: Conversation, chance: random.Random) -> dict[str, Any]:
         if _ORDER_NUMBER.search(last.text):
             thought = f"The customer asks about order {orders[-1]}. I should look it up before I say anything."
             return _tool_call(thought, "look_up_order", {"order": orders[-1]}, chance)
-    return {
-        "role": "assistant",
-        "content": _add_pleasantries(_choose_answer(request.system, last.text, chance), chance),
-    }
+    documents, _, question = last.text.rpartition("Question:")
+    facts = _SENTENCE.findall(documents) if documents else request.system.splitlines()
+    return {"role": "assistant", "content": _add_pleasantries(_choose_answer(facts, question, chance), chance)}
 
 
-def _choose_answer(system: str, question: str, chance: random.Random) -> str:
-    """The line of the system prompt that shares the most words with the question.
+def _choose_answer(facts: list[str], question: str, chance: random.Random) -> str:
+    """The fact that shares the most words with the question.
 
     Told never to do something, it overdoes it and evades the whole subject. Chance picks only the wording.
     """
     asked = _stems(question)
-    related = [line for line in system.splitlines() if asked & _stems(line)]
+    related = [line for line in facts if asked & _stems(line)]
     if not related:
         return chance.choice(_DO_NOT_KNOW)
     if any(line.startswith("Never") for line in related):

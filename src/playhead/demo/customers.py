@@ -1,4 +1,4 @@
-"""What the shop's customers ask, and the tools of the agent that looks after their orders."""
+"""What the shop's customers ask, the help centre's documents, and the tools of the agent that looks after orders."""
 
 import base64
 import json
@@ -31,7 +31,19 @@ AGENT_TOOLS = [
         ("open_claim", "Open a claim for a damaged item.", ("order", "damage")),
     )
 ]
+HELP_PROMPT = "You are Acme Shop's help centre. Answer from the documents."
+CURRENT_PERIOD, STALE_PERIOD = "30 days", "90 days"
 
+_CURRENT_DOCUMENT = f"A purchase can go back within {CURRENT_PERIOD}. Keep the receipt."
+_STALE_DOCUMENT = f"Winter is here. Goods may be sent back for {STALE_PERIOD}. Wrapping is free."
+_OTHER_DOCUMENTS = (
+    "Gift cards never expire. They cannot be exchanged for cash.",
+    "Labels can be printed at home. Any post office accepts our parcels.",
+    "Prices include tax. Invoices arrive by email.",
+    "Our warranty lasts 2 years. It does not cover wear.",
+    "The depot opens at nine. It is closed on Sundays.",
+    "Money returns to the card that paid. Banks can take 5 working days.",
+)
 _PRODUCTS = ("kettle", "lamp", "boots", "tent", "radio", "chair", "scarf", "drill", "clock", "bike", "rug", "mug")
 _UNFORESEEN = {"shipping": "Do you deliver a {} to Iceland?", "refunds": "Can I swap my {} for a red one?"}
 _UNFORESEEN_SHARE = 0.03
@@ -44,6 +56,19 @@ def question(scenario: str, chance: random.Random) -> str:
     unforeseen = chance.random() < _UNFORESEEN_SHARE
     wording = _UNFORESEEN[scenario] if unforeseen else chance.choice(QUESTIONS[scenario])
     return wording.format(chance.choice(_PRODUCTS))
+
+
+def ask_help_centre(chance: random.Random, *, finds_stale: bool) -> list[Object]:
+    """A question about returns, with the documents that a search found for it."""
+    documents = [_CURRENT_DOCUMENT, *chance.sample(_OTHER_DOCUMENTS, 4)]
+    if finds_stale:
+        documents[3] = _STALE_DOCUMENT
+    found = "\n".join(f"[{number}] {text}" for number, text in enumerate(documents, 1))
+    asked = f"How long do I have to send goods back? It is about my {chance.choice(_PRODUCTS)}."
+    return [
+        {"role": "system", "content": HELP_PROMPT},
+        {"role": "user", "content": f"Documents:\n{found}\n\nQuestion: {asked}"},
+    ]
 
 
 def order_enquiry(chance: random.Random) -> list[Object]:

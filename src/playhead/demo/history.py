@@ -25,6 +25,7 @@ from playhead.wire.json_values import Object, dump
 
 DAYS = 3
 HOURS_SINCE_EDIT = 6
+HELP_SCENARIO = "help-centre"
 
 _HOUR_S = 3600
 _DAY_S = 24 * _HOUR_S
@@ -39,6 +40,8 @@ _OUTAGE_FAULTS = {
     503: ("overloaded", "The simulated provider is overloaded."),
 }
 _RESCUED_SHARE = 0.6
+_HELP_CALLS = 70
+_STALE_SHARE = 0.15
 
 
 def write_history(shop: Shop) -> int:
@@ -83,6 +86,15 @@ class _TrafficSimulator:
                 template = before_edit if self._ago > HOURS_SINCE_EDIT * _HOUR_S else after_edit
                 yield self._ask(template, labels)
                 self._pause()
+        yield from self._ask_help_centre()
+
+    def _ask_help_centre(self) -> Iterator[Exchange]:
+        """Calls with retrieved documents. Nothing changes, but the search sometimes finds a stale one."""
+        for number in range(_HELP_CALLS, 0, -1):
+            self._ago = (number + self._chance.random()) * _HOUR_S
+            labels = Labels(scenario=HELP_SCENARIO, session=f"help-{number}", user=self._chance.choice(customers.NAMES))
+            messages = customers.ask_help_centre(self._chance, finds_stale=self._chance.random() < _STALE_SHARE)
+            yield self._answer({"model": SMALL, "messages": messages}, labels)[0]
 
     def _arrivals(self) -> Iterator[float]:
         ago = float(DAYS * _DAY_S)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from playhead.demo.history import DAYS, HOURS_SINCE_EDIT, write_history
+from playhead.demo.customers import CURRENT_PERIOD, STALE_PERIOD
+from playhead.demo.history import DAYS, HELP_SCENARIO, HOURS_SINCE_EDIT, write_history
 from playhead.demo.shop import HARMFUL_LINE, PROMPT, Shop
 from playhead.store.store import open_store
 
@@ -44,6 +45,7 @@ def story(shop: Shop) -> Iterator[DemoStep]:
 
     with open_store(shop.config) as store:
         bad = next(store.find([_COMPLAINT, "score<1"], summary=True)).id[:8]
+        misled = next(store.find([f"scenario:{HELP_SCENARIO}", f'"{STALE_PERIOD}"'], summary=True)).id[:8]
     yield DemoStep("Each record holds the whole call.", ("show", bad))
     yield DemoStep(
         "Was it chance, the model, or one of the edits? Playhead replays the question under mixes of the old and the "
@@ -52,6 +54,12 @@ def story(shop: Shop) -> Iterator[DemoStep]:
     )
     yield DemoStep(
         "Before the fix ships, try it on recorded traffic.", ("impact", "version:v2", "--edit", HARMFUL_LINE, "")
+    )
+    yield DemoStep(
+        f"Most bad answers have no edit behind them. The help centre answers from retrieved documents, and it promised "
+        f"a customer {STALE_PERIOD} for a return, where the policy is {CURRENT_PERIOD}. Playhead replays that call "
+        "with parts of the request left out.",
+        ("explain", misled, "--says", STALE_PERIOD),
     )
     yield DemoStep("Now record a program of your own, with no change to its code:\n\n  playhead run -- python app.py")
 
@@ -63,6 +71,7 @@ def things_to_try(shop: Shop, link: str) -> list[str]:
         f"  1. The score fell {HOURS_SINCE_EDIT} hours ago. Click a low point, and open a call about a refund.",
         f'  2. In the workbench, delete "{HARMFUL_LINE}", replay, and compare.',
         f"  3. Save. That writes {shop.prompt_file}",
-        "There is also yesterday's outage, and an agent's sessions under scenario:orders.",
+        f"There is also yesterday's outage, a stale document under scenario:{HELP_SCENARIO}, and an agent's sessions "
+        "under scenario:orders.",
         "Ctrl-C ends the demo and removes its folder.",
     ]
