@@ -173,3 +173,12 @@ def test_with_nothing_that_measures_quality_that_comes_first_and_no_score_shows(
 
     assert result.summary.startswith("No evaluator measured quality")
     assert result.scenarios[0].score_delta.new is None
+
+
+def test_examples_of_a_changed_field_show_no_score_that_nothing_measured(project, provider):
+    project.configure()
+    serve(project, provider, lambda new, n: refund({"usd": 100 if new else 1}), count=10)
+
+    shown = project.cli(*SMALL).stdout
+
+    assert shown.startswith("Quality was not measured") and "another refund.usd" in shown and "1.00" not in shown

@@ -243,7 +243,8 @@ def worst_cases(result: Impact, store: Store, *, most: int, longest: int) -> lis
     shown: dict[str, tuple[str, Pair]] = {}
     for *_, name, pair in sorted(ranked, key=lambda entry: entry[:2]):
         shown.setdefault(pair.record, (name, pair))
-    return [_case(store, name, pair, longest) for name, pair in list(shown.values())[:most]]
+    is_scored = bool(result.measured_by)
+    return [_case(store, name, pair, longest, is_scored) for name, pair in list(shown.values())[:most]]
 
 
 def _list_examples(scenario: ScenarioImpact) -> tuple[Pair, ...]:
@@ -252,7 +253,7 @@ def _list_examples(scenario: ScenarioImpact) -> tuple[Pair, ...]:
     return tuple(filter(None, chain.from_iterable(rows)))
 
 
-def _case(store: Store, scenario: str, pair: Pair, longest: int) -> WorstCase:
+def _case(store: Store, scenario: str, pair: Pair, longest: int, is_scored: bool) -> WorstCase:
     system, question = _load_question(store, pair.record)
     (old, old_remark), (new, new_remark) = _load_answer(store, pair.old), _load_answer(store, pair.new)
     old_spans, new_spans = _highlight(old, new, longest)
@@ -263,14 +264,15 @@ def _case(store: Store, scenario: str, pair: Pair, longest: int) -> WorstCase:
         system=clipped(system, longest),
         question=clipped(question, longest),
         answers=(
-            ReportAnswer("Old", _caption(pair.old, pair.old_score, old_remark), old_spans),
-            ReportAnswer("New", _caption(pair.new, pair.new_score, new_remark), new_spans),
+            ReportAnswer("Old", _caption(pair.old, pair.old_score if is_scored else None, old_remark), old_spans),
+            ReportAnswer("New", _caption(pair.new, pair.new_score if is_scored else None, new_remark), new_spans),
         ),
     )
 
 
-def _caption(id: str, score: float, remark: str | None) -> str:
-    return " · ".join(filter(None, [short_id(id), f"score {score:.2f}", remark and sentence(remark)]))
+def _caption(id: str, score: float | None, remark: str | None) -> str:
+    scored = None if score is None else f"score {score:.2f}"
+    return " · ".join(filter(None, [short_id(id), scored, remark and sentence(remark)]))
 
 
 def _highlight(old: str, new: str, longest: int) -> tuple[tuple[DiffSpan, ...], tuple[DiffSpan, ...]]:

@@ -349,7 +349,7 @@ class ImpactRun:
         needs_note = failure and verdict != "worse" and status != "running"
         measured_by = tuple(each.name for each in options.evaluators if each.measures_quality)
         if not measured_by:
-            summary = put_unmeasured_first(summary, scenarios)
+            summary = put_unmeasured_first(verdict, summary, scenarios)
         if unreached := isinstance(self._error, Outage | ParameterRefused):
             cause = "could not be reached" if isinstance(self._error, Outage) else "refused a parameter"
             verdict, summary, needs_note = "inconclusive", f"There is no verdict, because a model {cause}.", False

@@ -318,10 +318,11 @@ def conclude_with_slices(
     return verdict, summary
 
 
-def put_unmeasured_first(summary: str, scenarios: Sequence[ScenarioImpact]) -> str:
+def put_unmeasured_first(verdict: Verdict, summary: str, scenarios: Sequence[ScenarioImpact]) -> str:
     """The summary of a run in which no evaluator measured quality."""
-    warning = "No evaluator measured quality, so a wrong answer can pass."
-    return f"{warning} {advise_a_check() if scenarios[0].reason_code == 'not_measured' else summary}"
+    if verdict != "worse" and scenarios[0].reason_code == "not_measured":
+        return f"No evaluator measured quality, so a wrong answer can pass. {advise_a_check()}"
+    return f"Quality was not measured. {summary}"
 
 
 def advise_on_refusal(refusals: Iterable[ReplayOutcome]) -> str:
