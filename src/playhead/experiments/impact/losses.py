@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import NamedTuple, TypeVar
 
 from playhead.experiments.slices import Slice, find_slices
-from playhead.experiments.stats import FALSE_ALARMS, LOOKS
+from playhead.experiments.stats import FALSE_ALARMS, LOOKS, fisher_p_value
 
 EXTRA_REPEATS = 3
 """The search may make this many more pairs for each record of the sample."""
@@ -61,6 +61,7 @@ class LossSearch:
         self._margin, self._scenarios, self._is_worse = margin, scenarios, is_worse
         self._mean = fmean(map(fmean, deltas.values())) if deltas else 0
         self._pairs_left, self._tests = EXTRA_REPEATS * len(deltas), 0
+        self._first_pairs = self._count_first_pairs(deltas)
         self._rejected: set[str] = set()
         self.slices: list[LosingSlice] = []
         """Those that are confirmed, and last the one whose test has not ended."""
@@ -115,9 +116,12 @@ class LossSearch:
         further = [id for id in members if id not in self.deltas]
         replayed = [id for id in members if id in self.deltas]
         is_losing = yield from self._test(further + replayed, min(self._mean, 0) - self._margin)
-        if not is_losing or _weigh(self.deltas[id][0] for id in further if id in self.deltas) >= self._needed:
+        if not is_losing:
             return is_losing
-        # Repeats show that these records lose, but any few records share some word by chance.
+        # Repeats show that these records lose, but any few records share some word by chance. So further records with
+        # the word must lose more often than the sample did, or the slice must stand out among all that were possible.
+        if -math.log(fisher_p_value(self._first_pairs, self._count_first_pairs(further))) >= self._needed:
+            return True
         ids = self._leave_out_slices(self.deltas) + [id for id in members if id in self.deltas]
         described = {ids[at] for each in self._find_slices(ids, FALSE_ALARMS) for at in each.members}
         losers = {id for id in members if id in self.deltas and self._is_losing(id)}
@@ -149,6 +153,11 @@ class LossSearch:
     def _needed(self) -> float:
         """The evidence that the latest test needs. The chances of all the tests of a run add up to `FALSE_ALARMS`."""
         return math.log(self._tests * (self._tests + 1) * self._scenarios / FALSE_ALARMS)
+
+    def _count_first_pairs(self, records: Iterable[str]) -> tuple[int, int]:
+        """How many of these records held in their first pair, and how many lost."""
+        lost = [self.deltas[id][0] < -self._margin for id in records if id in self.deltas]
+        return len(lost) - sum(lost), sum(lost)
 
     def _is_losing(self, id: str) -> bool:
         return fmean(self.deltas[id]) < -self._margin
