@@ -240,6 +240,17 @@ def test_one_call_after_an_edit_is_enough(call, inputs):
     assert lines(load(subject).backward) == ADDED
 
 
+@pytest.mark.parametrize("calls", [8, 24])
+@pytest.mark.parametrize("note", ["Refunds take 90 days.", "Winter brings unusual offers."])
+def test_a_note_that_only_the_newest_call_retrieved_is_not_an_edit(call, calls, note):
+    corpus = [document(each) for each in range(8)]
+    found = [random.Random(n).sample(corpus, 5) for n in range(calls + 1)]
+    found[-1].insert(2, note)
+    *_, subject = spooling.spool(*[call([*RULES, "Refunds take 30 days.", *notes]) for notes in found])
+    forward, backward = load(subject)
+    assert (forward.parts, backward, len(forward.siblings)) == ((), None, calls)
+
+
 def test_an_edit_to_a_line_that_holds_a_value_keeps_the_subjects_value(call):
     manners = ["warmly"] * 20 + ["curtly"] * 20
     ids = spooling.spool(

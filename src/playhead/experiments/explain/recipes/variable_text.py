@@ -12,7 +12,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise, takewhile
 
 from playhead.experiments.explain.recipes.prompt_diff import HOLE, Sentence, Span, split_sentences
 
@@ -101,7 +101,8 @@ def _is_busy(slot: _Slot) -> bool:
 
 def _lasting(seen: dict[str, list[int]], total: int, step: float) -> set[str]:
     """The recipe's items in a busy slot. One conversation may keep its documents for several calls."""
-    stays = sorted(len(at) for at in seen.values() if _is_unbroken(at) and at[0] > 0 and at[-1] < total - 1)
+    runs = [[*run] for at in seen.values() for _, run in groupby(enumerate(at), key=lambda pair: pair[1] - pair[0])]
+    stays = sorted(len(run) for run in runs if run[0][1] > 0 and run[-1][1] < total - 1)
     usual_stay = stays[(len(stays) - 1) * 9 // 10] if stays else 0
 
     def lasts(at: list[int]) -> bool:
@@ -153,7 +154,7 @@ def with_inputs_marked(systems: Sequence[Sequence[str]], *, two_recipes: bool) -
     newest = {sentence.key for sentence in shaped[-1] if not sentence.holes}
     calls_with = Counter(key for each in shaped for key in {sentence.key for sentence in each})
     fixed |= {key for key in _fixed(shaped, two_recipes=False) if calls_with[key] > 1 or key in newest}
-    fixed |= _unlike_any_input([[sentence for sentence in each if sentence.key not in fixed] for each in shaped])
+    fixed |= _unlike_any_input(shaped, fixed)
     return [[sentence if sentence.key in fixed else sentence.as_input() for sentence in each] for each in shaped]
 
 
@@ -256,21 +257,29 @@ def _with_holes(sentence: Sentence, words: Sequence[re.Match[str]], fixed_words:
     return sentence._replace(holes=tuple(holes))
 
 
-def _unlike_any_input(inputs: Sequence[Sequence[Sentence]]) -> set[str]:
-    """An edit beside the documents, which only the newest call has yet, shows by words that no document uses."""
-    if len(inputs) < _KNOWN_VOCABULARY:
+def _unlike_any_input(prompts: Sequence[Sequence[Sentence]], fixed: set[str]) -> set[str]:
+    """An edit beside the documents, which only the newest call has yet, shows by words that no other call uses.
+
+    A new sentence with input on both sides is a document, however unusual its words.
+    """
+    if len(prompts) < _KNOWN_VOCABULARY:
         return set()
     words = [
         {sentence.key: set(filter(str.isalpha, _WORD.findall(sentence.key.lower()))) for sentence in each}
-        for each in inputs
+        for each in prompts
     ]
     calls_with = Counter(word for each in words for word in set[str]().union(*each.values()))
     *earlier, newest = [
         {key: sum(calls_with[word] == 1 for word in used) / len(used) for key, used in each.items() if len(used) > 1}
         for each in words
     ]
-    usual = max((novelty for each in earlier for novelty in each.values()), default=1)
-    return {key for key, novelty in newest.items() if novelty > max(0.5, 2 * usual)}
+    usual = max((novelty for each in earlier for key, novelty in each.items() if key not in fixed), default=1)
+    novel = {key for key, novelty in newest.items() if novelty > max(0.5, 2 * usual)}
+    found: set[str] = set()
+    for _, run in groupby((sentence.key for sentence in prompts[-1]), key=fixed.__contains__):
+        keys = list(run)
+        found.update(takewhile(novel.__contains__, keys), takewhile(novel.__contains__, reversed(keys)))
+    return found
 
 
 def _by_markup(sentences: Sequence[Sentence]) -> list[Sentence]:
