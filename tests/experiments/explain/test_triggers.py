@@ -253,6 +253,15 @@ def test_a_hard_question_blames_nothing(shop, check, lead):
 
 
 @pytest.mark.slow
+def test_a_search_that_the_cap_cuts_short_does_not_call_the_question_hard(shop):
+    shop.says = lambda text: WRONG if "900000" in text else RIGHT
+    found = shop.explain(shop.record(build=lambda *args: with_documents(*args, size=90)), *CHECK, "--max-calls", 20)
+    assert (found["triggers"], found["stop_code"]) == ([], "call_cap")
+    assert "hard" not in found["summary"]
+    assert found["next_commands"][0].startswith("playhead explain")
+
+
+@pytest.mark.slow
 def test_a_request_that_mostly_fails_is_never_chance(shop):
     dice = random.Random(1)
     shop.says = lambda text: RIGHT if dice.random() < 0.3 else WRONG

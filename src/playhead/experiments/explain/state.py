@@ -20,6 +20,7 @@ _NEAR_CERTAIN = 0.95
 _WORTH_NAMING = 0.1
 """A suspect has at least this share of the likeliest one's chance."""
 _FEWEST_FOR_A_RATE = 8
+_FEWEST_FAILURES = 4
 _MOSTLY = 0.75
 
 
@@ -135,8 +136,14 @@ def judge(state: ExplainState, *, outage: bool = False) -> Judgement:
     if shift and shift.source != "recipe":
         drifted = shift.source == "model"
         return Judgement("changed" if drifted else "noise", drifted=drifted, cleared=parts)
-    if found and not found.confirmed:
-        return Judgement("inconclusive", suspects=_list_suspects(found.part_chances))
+    if found and state.passages and not found.settled and not (found.parts and found.confirmed):
+        # The search was cut short. It may have cleared the recipe and the model, though not every passage.
+        suspects = () if found.confirmed else _list_suspects(found.part_chances)
+        confidence, own = 1 - found.change_chance - found.drift_chance, tally(state.own())
+        if found.hard_input and confidence >= LIKELY and own.failed >= max(_FEWEST_FAILURES, _MOSTLY * own.total):
+            return Judgement("input", suspects=suspects, cleared=parts, confidence=confidence)
+        if suspects:
+            return Judgement("inconclusive", suspects=suspects)
     if found and found.confidence >= LIKELY and (found.parts or found.drifted):
         cleared = tuple(part for part in parts if part not in found.parts and found.part_chances[part] < 1 - LIKELY)
         changes = tuple(part for part in found.parts if part not in state.passages)
