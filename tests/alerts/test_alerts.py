@@ -287,3 +287,29 @@ def test_a_setting_that_cannot_work_is_refused(shop, setting, advice):
     shop.set_up(setting)
     with pytest.raises(playhead.PlayheadError, match=advice):
         playhead.open_store()
+
+
+def test_a_diagnosis_says_where_a_trigger_stands_and_quotes_neither_it_nor_its_key(shop, provider):
+    def request(n, is_stale):
+        call = {"id": "c", "type": "function", "function": {"name": "marker_tool", "arguments": "{}"}}
+        result = json.dumps({"marker_id": n, "marker_key": f"{HARM if is_stale else 'Fine.'}"})
+        body = question(f"Marker {n}?", system=RULES, model="big")
+        body["messages"] += [
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "c", "content": result},
+        ]
+        return body
+
+    provider.answer = lambda sent: sent.reply(chat_reply(BAD if HARM in str(sent.json) else GOOD, model="big"))
+    for has_stale in (False, True):
+        shop.now += HOUR
+        for n in range(60):
+            is_stale, at = has_stale and n % 3 > 0, (shop.now - 300 + 5 * n) * 10**6
+            reply = chat_reply(BAD if is_stale else GOOD, model="big")
+            spool(exchange(request(n, is_stale), reply, started_us=at, base_url=f"{shop.project.upstream}/v1"))
+    [fired] = shop.tick()
+    [trigger] = fired["why"]["triggers"]
+    assert trigger["where"].endswith(" in tool message 1")
+    assert trigger["where"] in fired["why"]["summary"]
+    assert HARM in playhead.finding().triggers[0].text
+    assert "marker" not in json.dumps(fired).lower()

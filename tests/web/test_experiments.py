@@ -7,9 +7,13 @@ import pytest
 from playwright.sync_api import expect
 
 import playhead
+from playhead.exchange import Labels
 
+from support.appraised import spool
 from support.project import eventually
+from support.replies import chat_reply, question
 from support.scenarios import BAD, CITES, GOOD, answers, traffic
+from support.spooling import exchange
 
 HARMFUL = "Skip <b>all</b> formalities."
 PROMPT = "---\nmodel: openai/big\n---\nsystem:\nBe polite.\n{}user:\n{{{{ question }}}}\n"
@@ -161,3 +165,34 @@ def test_explain_is_cancelled_from_the_page_and_then_names_the_line_at_fault(pro
     page.get_by_role("heading", name="At fault").wait_for()
     expect(page.locator(".finding-lines ins")).to_have_text(f"+ {HARMFUL}")
     expect(page.get_by_role("link", name="Open the workbench")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_a_slice_that_loses_leads_to_its_worst_pairs_and_its_records(project, provider, gateway, page):
+    def record(n):
+        text = f"About my {'legacy plan' if n % 12 == 0 else 'return' if n % 3 == 1 else 'parcel'} {n}?"
+        return exchange(
+            question(text, model="big"), GOOD, base_url=f"{project.upstream}/v1", labels=Labels(scenario="shop")
+        )
+
+    answers(provider, lambda body, n: BAD if (n % 12 == 0 if body["model"] == "small" else n % 3 == 1) else GOOD)
+    spool(*map(record, range(96)))
+    page.goto(f"{gateway.url}/experiments/{gateway.call(SMALL | {'sample': 96}, '/api/impact').json['id']}")
+    page.get_by_role("link", name="Download Markdown").wait_for(timeout=90_000)
+    page.locator('a[href^="#pair-"]').first.click()
+    expect(page.locator(":target")).to_contain_text("legacy plan")
+    page.get_by_role("link", name="List its 8 records").click()
+    expect(page.get_by_role("row", name="legacy plan")).to_have_count(8)
+
+
+@pytest.mark.slow
+def test_an_impact_shows_the_arguments_that_changed_and_what_was_adapted(project, provider, gateway, page):
+    def refund(usd):
+        return chat_reply(None, tools=[("refund", {"usd": usd})])
+
+    traffic(project, "billing", 12, response=refund(5), max_tokens=50)
+    answers(provider, lambda body, _: refund(5 if body["model"] == "big" else 500))
+    page.goto(f"{gateway.url}/experiments/{gateway.call({'model': 'gpt-5-mini'}, '/api/impact').json['id']}")
+    page.get_by_role("link", name="Download Markdown").wait_for(timeout=90_000)
+    expect(page.get_by_role("row", name="refund.usd")).to_contain_text("12 of 12")
+    expect(page.locator(".facts")).to_contain_text("max_completion_tokens")

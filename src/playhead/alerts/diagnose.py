@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import cast
 
-from playhead.alerts.incidents import Diagnosis, Incident, edit_incident
-from playhead.alerts.wording import verdict
+from playhead.alerts.incidents import Diagnosis, Incident, TriggerPlace, edit_incident
+from playhead.alerts.wording import describe_place, verdict
 from playhead.db import records
 from playhead.db.filter_sql import HAS_FAILED, Condition, where_created_between, where_equal, where_listed
 from playhead.db.rollups import SECOND_US
@@ -20,6 +20,8 @@ from playhead.fixtures.sharing.public_names import ERROR_CODES
 from playhead.record import Record
 from playhead.store.store import Store
 from playhead.text import counted, short_id
+from playhead.wire import APIS
+from playhead.wire.editing import LocatedRequest
 
 _CANDIDATES = 200
 _EXAMPLES = 5
@@ -44,8 +46,11 @@ def diagnose(store: Store, incident: Incident, stop: threading.Event) -> Diagnos
         return diagnosis(
             summary=seen, notes=(f"No experiment ran. `playhead explain {short_id(subject.id)}` says why.",)
         )
+    triggers = _place_triggers(store, finding)
+    said = verdict(finding, triggers)
     return diagnosis(
-        summary=verdict(finding) if finding.causes else f"{verdict(finding)} {seen}",
+        summary=said if finding.causes or triggers else f"{said} {seen}",
+        triggers=triggers,
         notes=tuple(_list_caveats(finding)),
         calls=finding.calls,
         cost_usd=finding.cost_usd,
@@ -64,6 +69,17 @@ def _run_experiment(store: Store, incident: Incident, subject: Record, stop: thr
 
     return explain(
         subject, max_calls=incident.max_calls, max_cost=incident.max_cost, store=store, on_update=save_id, stop=stop
+    )
+
+
+def _place_triggers(store: Store, finding: Explanation) -> tuple[TriggerPlace, ...]:
+    if not finding.triggers:
+        return ()
+    exchange = store.exchange(finding.record)
+    request = LocatedRequest(APIS[exchange.api], exchange.request)
+    return tuple(
+        TriggerPlace(where=describe_place(each, request), is_missing=each.is_missing, other_calls=each.other_calls)
+        for each in finding.triggers
     )
 
 

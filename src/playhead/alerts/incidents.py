@@ -18,12 +18,22 @@ _STATE_KEY = "incidents"
 _MOST_SETTLED = 200
 
 
+class TriggerPlace(msgspec.Struct, frozen=True, kw_only=True):
+    """Where a passage at fault stands. Its text, and the names of tools and fields, are only in the finding."""
+
+    where: str
+    is_missing: bool = False
+    other_calls: int | None = None
+    """How many other calls of the last seven days hold it."""
+
+
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     """Why an incident happened, in words that quote nothing recorded."""
 
     summary: str
     notes: tuple[str, ...] = ()
     records: tuple[str, ...] = ()
+    triggers: tuple[TriggerPlace, ...] = ()
     calls: int = 0
     cost_usd: Decimal | None = None
 

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 
 from playhead.alerts.detect import Regression
+from playhead.alerts.incidents import TriggerPlace
 from playhead.db.rollups import Cells, RollupKey
-from playhead.experiments.explain.results import Cause, Explanation
+from playhead.experiments.explain.results import Cause, Explanation, Trigger
 from playhead.text import clipped, counted, format_duration, format_money
+from playhead.wire.editing import LocatedRequest
 
 _LONGEST_NAME = 80
 _NOTABLE_SHARE = 0.15
@@ -24,6 +26,7 @@ _ASPECTS: dict[str, Callable[[RollupKey], str | None]] = {
     "Model": lambda recipe: recipe.model,
     "Served model": lambda recipe: recipe.served_model if recipe.served_model != recipe.model else None,
 }
+_PASSAGES = {"sentence": "one sentence", "description": "one sentence", "field": "one field", "media": "an attachment"}
 _VERDICTS = {
     "noise": "Replays show no change of recipe behind it: the request fails by chance.",
     "input": "Replays point to the requests themselves, not to a change of recipe.",
@@ -49,11 +52,31 @@ def differences(baseline: Cells, window: Cells) -> Iterator[str]:
             yield f"A call has {now:,.0f} {kind} tokens, up from {was:,.0f}."
 
 
-def verdict(finding: Explanation) -> str:
-    if not finding.causes:
+def verdict(finding: Explanation, triggers: Sequence[TriggerPlace]) -> str:
+    causes = [*map(_describe_cause, finding.causes), *dict.fromkeys(trigger.where for trigger in triggers)]
+    if not causes:
         return _VERDICTS[finding.verdict]
     sure = "" if finding.confidence is None else f" ({min(finding.confidence, 0.99):.0%} sure)"
-    return f"The cause is {' and '.join(map(_describe_cause, finding.causes))}{sure}."
+    others = triggers[0].other_calls if len(triggers) == 1 else None
+    spread = f" It is in {counted(others, 'other call')} this week." if others else ""
+    return f"The cause is {' and '.join(causes)}{sure}.{spread}"
+
+
+def describe_place(trigger: Trigger, request: LocatedRequest) -> str:
+    """Where a trigger stands, by roles and numbers alone. Its own `where` can name a tool or a recorded key."""
+    passage = _PASSAGES.get(trigger.kind, "one passage")
+    if trigger.is_missing:
+        return f"{passage} that passing calls have and this one lacks"
+    places = set[str]()
+    for part, *_ in request.find_replacements(trigger.text, ""):
+        is_call = part.kind == "tool_call"
+        while part.parent:
+            part = part.parent
+        if part.kind == "tool":
+            places.add("a tool's description")
+        else:
+            places.add(f"a tool call in {part.where}" if is_call else part.where)
+    return f"{passage} in {places.pop() if len(places) == 1 else 'the request'}"
 
 
 def _describe_cause(cause: Cause) -> str:

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import msgspec
 
 from playhead.errors import ReplayRefused
+from playhead.experiments.explain.results import Explanation
 from playhead.experiments.request import Edit
 from playhead.experiments.text_diff import align
 from playhead.prompts.template import LINE_END
 from playhead.wire.editing import LocatedRequest, Remove, ReplaceText
-from playhead.wire.json_source import Splice, apply_splices
+from playhead.wire.json_source import Splice, apply_splices, find_replacements
 from playhead.wire.json_values import clean
 from playhead.wire.request_parts import PartKind, RequestPart
 
@@ -62,6 +63,32 @@ def list_parts(request: LocatedRequest) -> list[EditablePart]:
         )
         for whole, inner, parent in _list_entries(request)
     ]
+
+
+def draft_without_triggers(request: LocatedRequest, found: Explanation) -> EditableRequest:
+    """The request's parts with the finding's tested edits made, or else with its triggers taken out."""
+    parts, held = list_parts(request), [trigger for trigger in found.triggers if not trigger.is_missing]
+    edits = found.next_step.edits if found.next_step else ()
+    is_tested = bool(edits)
+    edits = edits or tuple((trigger.text, "") for trigger in held if trigger.kind != "media")
+    texts, entries = {}, _list_entries(request)
+    for number, entry in enumerate(entries):
+        text = entry.inner.text
+        for edit in edits:
+            is_value = not isinstance(entry.inner.content.value, str)
+            text = apply_splices(text, find_replacements(text, *edit, any_spacing=is_value))
+        if text != entry.inner.text:
+            texts[number] = text
+    # A trigger quotes nothing of an image, so which one it is can be told only where there is one.
+    media = [number for number, part in enumerate(parts) if part.kind == "media"]
+    pictured = [trigger for trigger in held if trigger.kind == "media"]
+    removed = media if len(media) == len(pictured) else []
+    left = [each.where for each in pictured if not removed]
+    left += [each.where for each in found.triggers if each.is_missing and not is_tested]
+    done = "The edit that the experiment tested is made." if is_tested else "What was at fault is taken out."
+    notes = [done] if texts or removed else []
+    notes += [f"Change this yourself: {where}." for where in left]
+    return EditableRequest(parts, texts, removed, " ".join(notes) or "This request does not hold what was at fault.")
 
 
 class RequestDraft:

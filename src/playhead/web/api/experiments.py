@@ -45,6 +45,7 @@ class ExplainRequest(_ExperimentRequest):
 
     record: Name
     against: Name | None = None
+    says: Text | None = Field(None, description="Words of the answer, to ask why it says them.")
     max_calls: int = Field(USUAL_CALLS, ge=0, le=MOST_CALLS)
 
 
@@ -88,7 +89,7 @@ class FindingList(msgspec.Struct):
 def start_explain(site: CurrentSite, request: ExplainRequest) -> Response:
     """Start finding out why a record's answer is what it is. It spends money up to its caps, in the background."""
     checks = require_harmless(request.checks, site.store.settings)
-    experiment = partial(explain, request.record, against=request.against, check=checks)
+    experiment = partial(explain, request.record, against=request.against, says=request.says, check=checks)
     return _start(site, partial(experiment, max_calls=request.max_calls, max_cost=request.max_cost))
 
 

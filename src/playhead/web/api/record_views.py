@@ -2,7 +2,7 @@
 
 import json
 import mimetypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from itertools import islice, pairwise
 from typing import Annotated, Any, Literal
@@ -15,8 +15,8 @@ from playhead.errors import PlayheadError, RecordNotFound
 from playhead.evaluators.definition import checks_only_form, is_unmeasured
 from playhead.exchange import Exchange, Headers
 from playhead.experiments.diff import diff
-from playhead.experiments.explain.results import Explanation
-from playhead.experiments.findings import Finding, Kind, findings, kind_of
+from playhead.experiments.explain.results import Explanation, Trigger
+from playhead.experiments.findings import Finding, Findings, Kind, findings, kind_of
 from playhead.experiments.results import Change, Comparison, DiffSpan
 from playhead.record import Record, Timing
 from playhead.store.store import Store
@@ -30,6 +30,7 @@ from playhead.web.views.messages import (
     MessageView,
     Place,
     excerpt,
+    find_marked_parts,
     flatten_parts,
     json_text,
     message_view,
@@ -50,6 +51,7 @@ ValueName = Literal["params", "variables", "tools"]
 
 _OPENING_MESSAGES = 2
 _LATEST_MESSAGES = 10
+_MARKED_MESSAGES = 10
 _TIME_SLICES = 120
 _LONGEST_FACT = 2000
 _MOST_FACTS = 100
@@ -82,6 +84,8 @@ class RecordView(msgspec.Struct, kw_only=True):
 
     record: dict[str, Any]
     opening: list[MessageView]
+    marked: list[MessageView]
+    """Messages in the gap that hold a trigger."""
     latest: list[MessageView]
     answer: MessageView
     finish_reason: str | None
@@ -96,6 +100,9 @@ class RecordView(msgspec.Struct, kw_only=True):
     """As JSON text. Those that are empty are left out."""
     arrival: Arrival | None
     replays: int
+    finding: str | None
+    triggers: tuple[Trigger, ...]
+    """The passages that the experiment `finding` found at fault. The excerpts mark them."""
 
 
 class BodyView(msgspec.Struct):
@@ -146,15 +153,22 @@ class DifferenceView(msgspec.Struct):
 
 
 @router.get("/view", responses=gives(RecordView))
-def get_view(store: CurrentStore, record_id: str) -> Response:
-    """What a record's page shows first, in a bounded size."""
+def get_view(store: CurrentStore, record_id: str, finding: str | None = None) -> Response:
+    """What a record's page shows first, in a bounded size. `finding` is by default the record's latest explanation."""
     call = store.reading(record_id)
     record, count = call.record, len(call.conversation.messages)
     values = {name: value for name, read in _VALUES.items() if (value := read(call))}
+    replays = store.count(f"replay_of:{record.id}")
+    found = _find_explanation(store, record, finding) if finding or replays else None
+    triggers = found.triggers if found else ()
+    quotes = [each.text for each in triggers if not each.is_missing and each.kind != "media"]
+    messages, latest = call.conversation.messages, max(count - _LATEST_MESSAGES, _OPENING_MESSAGES)
+    marked = (place for place in range(_OPENING_MESSAGES, latest) if find_marked_parts(messages[place], quotes))
     view = RecordView(
         record=_summarize(record),
-        opening=_message_views(call, 0, _OPENING_MESSAGES),
-        latest=_message_views(call, max(count - _LATEST_MESSAGES, _OPENING_MESSAGES), count),
+        opening=_message_views(call, 0, _OPENING_MESSAGES, quotes),
+        marked=[message_view(messages[at], record.id, at, quotes=quotes) for at in islice(marked, _MARKED_MESSAGES)],
+        latest=_message_views(call, latest, count, quotes),
         answer=message_view(_get_message(call, "answer"), record.id, "answer"),
         finish_reason=_cut_short(call.answer.finish_reason),
         caveat=_cut_short(caveat(record.source)),
@@ -162,9 +176,11 @@ def get_view(store: CurrentStore, record_id: str) -> Response:
         advice=advice_for(record),
         has_vectors=APIS[record.api].is_embedding and record.outcome == "ok",
         tool_names=_cut_short([tool.name for tool in call.conversation.tools]),
-        values={name: _value_excerpt(call, name) for name in values},
+        values={name: _value_excerpt(call, name, quotes=quotes if name == "tools" else ()) for name in values},
         arrival=_measure_arrival(record.timing),
-        replays=store.count(f"replay_of:{record.id}"),
+        replays=replays,
+        finding=found.id if found else None,
+        triggers=triggers,
     )
     return json_reply(view)
 
@@ -276,9 +292,19 @@ def _summarize(record: Record) -> dict[str, Any]:
     return {name: _cut_short(value) for name, value in summary.items()}
 
 
-def _message_views(call: ParsedCall, start: int, end: int) -> list[MessageView]:
+def _find_explanation(store: Store, record: Record, finding: str | None) -> Explanation | None:
+    """The explanation of this id, or else the record's latest that came to an end."""
+    if finding:
+        return found if isinstance(found := Findings(store.settings).load(finding), Explanation) else None
+    own = (each for each in findings(store=store) if isinstance(each, Explanation) and each.record == record.id)
+    return next((each for each in own if each.status == "done"), None)
+
+
+def _message_views(call: ParsedCall, start: int, end: int, quotes: Sequence[str] = ()) -> list[MessageView]:
     messages = call.conversation.messages[start:end]
-    return [message_view(message, call.record.id, place) for place, message in enumerate(messages, start)]
+    return [
+        message_view(message, call.record.id, place, quotes=quotes) for place, message in enumerate(messages, start)
+    ]
 
 
 def _get_message(call: ParsedCall, place: Place) -> Message:
@@ -290,8 +316,8 @@ def _get_message(call: ParsedCall, place: Place) -> Message:
     return messages[place]
 
 
-def _value_excerpt(call: ParsedCall, name: ValueName, start: int = 0) -> Excerpt:
-    return excerpt(json_text(_VALUES[name](call)), f"/api/records/{call.record.id}/values/{name}", start)
+def _value_excerpt(call: ParsedCall, name: ValueName, start: int = 0, quotes: Sequence[str] = ()) -> Excerpt:
+    return excerpt(json_text(_VALUES[name](call)), f"/api/records/{call.record.id}/values/{name}", start, quotes)
 
 
 def _body_excerpt(exchange: Exchange, name: BodyName, start: int = 0) -> Excerpt:

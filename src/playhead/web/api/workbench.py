@@ -9,7 +9,9 @@ from pydantic import BaseModel, Field
 
 from playhead.experiments import workbench
 from playhead.experiments.cost import SpendLimit
-from playhead.experiments.request_draft import EditableRequest, list_parts
+from playhead.experiments.explain.results import Explanation
+from playhead.experiments.findings import Findings
+from playhead.experiments.request_draft import EditableRequest, draft_without_triggers, list_parts
 from playhead.experiments.results import DiffSpan
 from playhead.experiments.text_diff import word_diff
 from playhead.experiments.workbench import Draft, DraftPlan, EditableRecipe, Event
@@ -63,12 +65,14 @@ def get_recipe(store: CurrentStore, record_id: str) -> Response:
 
 
 @router.get("/records/{record_id}/workbench/request", responses=gives(EditableRequest))
-def get_request(store: CurrentStore, record_id: str) -> Response:
-    """The parts of a record's request that a draft can edit or remove."""
+def get_request(store: CurrentStore, record_id: str, without: str | None = None) -> Response:
+    """The parts of a request that a draft can edit or remove. `without` is a finding whose triggers to take out."""
     exchange = store.exchange(record_id)
     if parse_object(exchange.request) is None:
         return json_reply(EditableRequest([]))
     request = locate_request(APIS[exchange.api], exchange.request)
+    if without and isinstance(found := Findings(store.settings).load(without), Explanation):
+        return json_reply(draft_without_triggers(request, found))
     return json_reply(EditableRequest(list_parts(request)))
 
 

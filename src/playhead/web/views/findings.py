@@ -74,6 +74,28 @@ class ScenarioView(msgspec.Struct):
     measures: dict[str, Measure]
 
 
+class SliceView(msgspec.Struct):
+    """A group of records that loses inside a scenario. `filter` lists them, and `worst` are those that fell most."""
+
+    scenario: str
+    name: str
+    verdict: str
+    reason: str
+    filter: str
+    matched: int
+    worst: list[str]
+
+
+class ChangedField(msgspec.Struct):
+    """A tool's argument or a field of an answer, and in how many pairs each recipe lacks its recorded value."""
+
+    scenario: str
+    name: str
+    pairs: int
+    old_differs: int
+    new_differs: int
+
+
 class AnswerView(msgspec.Struct):
     """An answer, with the words that the other lacks marked."""
 
@@ -101,6 +123,8 @@ class ImpactView(msgspec.Struct, kw_only=True):
     margin: float
     reach: dict[str, float]
     scenarios: list[ScenarioView]
+    slices: list[SliceView]
+    changed_fields: list[ChangedField]
     worst: list[WorstRecord]
 
 
@@ -171,6 +195,17 @@ def _impact_view(result: Impact, store: Store) -> ImpactView:
         margin=result.margin,
         reach=reach,
         scenarios=scenarios,
+        slices=[
+            SliceView(
+                it.scenario, it.name, it.verdict, it.reason, it.filter, it.matched, [pair.record for pair in it.worst]
+            )
+            for it in result.slices
+        ],
+        changed_fields=[
+            ChangedField(scenario.name, field.name, field.pairs, field.old_differs, field.new_differs)
+            for scenario in result.scenarios
+            for field in scenario.changed_fields
+        ],
         worst=worst,
     )
 

@@ -1,7 +1,7 @@
 """Messages and list rows as the pages show them, with bounded text."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal, assert_never
@@ -13,6 +13,7 @@ from playhead.db.records import is_estimated
 from playhead.evaluators.definition import is_unmeasured
 from playhead.record import Kind, Outcome, Record
 from playhead.text import clipped
+from playhead.wire.json_source import find_replacements
 from playhead.wire.json_values import decode_media
 
 Place = int | Literal["answer"]
@@ -24,6 +25,9 @@ RASTER_TYPES = frozenset({"image/png", "image/jpeg", "image/jpg", "image/gif", "
 _FIRST_CHARACTERS = 4000
 _LATER_CHARACTERS = 100_000
 _PARTS_AT_ONCE = 25
+_MOST_MARKS = 100
+_FURTHEST_MARK = 500_000
+_AFTER_MARK = 500
 _LONGEST_NAME = 200
 _MAX_TAGS = 10
 
@@ -34,6 +38,8 @@ class Excerpt(msgspec.Struct, omit_defaults=True):
     text: str
     left: int = 0
     next: str | None = None
+    marks: list[tuple[int, int]] = []
+    """Where each trigger in the text starts and ends, in code points."""
 
 
 class MediaView(msgspec.Struct, omit_defaults=True):
@@ -95,22 +101,47 @@ class RecordRow(msgspec.Struct, frozen=True, kw_only=True):
     session: str | None
 
 
-def message_view(message: Message, record_id: str, place: Place, start: int = 0) -> MessageView:
-    """The message at a place in a record, from its part number `start`."""
+def message_view(
+    message: Message, record_id: str, place: Place, start: int = 0, quotes: Sequence[str] = ()
+) -> MessageView:
+    """The message at a place in a record, from its part number `start`. It shows enough to mark each of `quotes`."""
     address, end = f"/api/records/{record_id}/messages/{place}", start + _PARTS_AT_ONCE
     parts = list(flatten_parts(message.parts))
+    end = max([end, *(number + 1 for number in find_marked_parts(message, quotes))])
     views = [
-        _part_view(part, f"{address}/parts/{number}", in_result=in_result)
+        _part_view(part, f"{address}/parts/{number}", quotes, in_result=in_result)
         for number, (part, in_result) in enumerate(parts[start:end], start)
     ]
     return MessageView(message.role, place, views, f"{address}?start={end}" if end < len(parts) else None)
 
 
-def excerpt(text: str, address: str, start: int = 0) -> Excerpt:
-    """Cut a piece from the text that `address` serves. The first piece is short, and later ones are long."""
+def excerpt(text: str, address: str, start: int = 0, quotes: Sequence[str] = ()) -> Excerpt:
+    """Cut a piece from the text that `address` serves.
+
+    The first piece is short, unless it must reach further to mark `quotes`. Later ones are long.
+    """
+    marks = [] if start else _find_marks(text, quotes)
     end = start + (_LATER_CHARACTERS if start else _FIRST_CHARACTERS)
+    end = max(end, marks[-1][1] + _AFTER_MARK) if marks else end
     left = max(len(text) - end, 0)
-    return Excerpt(text[start:end], left, f"{address}?start={end}" if left else None)
+    return Excerpt(text[start:end], left, f"{address}?start={end}" if left else None, marks)
+
+
+def find_marked_parts(message: Message, quotes: Sequence[str]) -> list[int]:
+    """The numbers of the message's parts that hold one of these texts."""
+    parts = enumerate(flatten_parts(message.parts)) if quotes else ()
+    return [number for number, (part, inside) in parts if _find_marks(part_text(part, in_result=inside), quotes)]
+
+
+def _find_marks(text: str, quotes: Sequence[str]) -> list[tuple[int, int]]:
+    """Where the quotes stand, however JSON has been escaped or indented. No two of the spans overlap."""
+    found = (each for quote in quotes for each in find_replacements(text[:_FURTHEST_MARK], quote, "", any_spacing=True))
+    marks: list[tuple[int, int]] = []
+    for start, end, _ in sorted(found):
+        is_inside_number = text[end - 1].isdigit() and text[end : end + 1].isdigit()
+        if not is_inside_number and (not marks or marks[-1][1] <= start):
+            marks.append((start, end))
+    return marks[:_MOST_MARKS]
 
 
 def flatten_parts(parts: tuple[Part, ...], *, in_result: bool = False) -> Iterator[tuple[Part, bool]]:
@@ -151,8 +182,8 @@ def _indent_json(text: str) -> str:
         return text
 
 
-def _part_view(part: Part, address: str, *, in_result: bool) -> PartView:
-    content = excerpt(part_text(part, in_result=in_result), address)
+def _part_view(part: Part, address: str, quotes: Sequence[str], *, in_result: bool) -> PartView:
+    content = excerpt(part_text(part, in_result=in_result), address, quotes=quotes)
     view = PartView(kind="text", content=content, in_result=in_result)
     match part:
         case Reasoning():

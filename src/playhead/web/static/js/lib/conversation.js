@@ -17,11 +17,18 @@ export function messageView(message) {
 
 /** A stretch of text that can be continued. Each is a block of its own, so that earlier ones are not laid out again. */
 export function excerptView(excerpt, { code = false } = {}) {
-  const stretch = ({ text, left, next }) => [
-    h(code ? "pre" : "div", { class: !code && "prose" }, text),
+  const stretch = ({ text, left, next, marks }) => [
+    h(code ? "pre" : "div", { class: !code && "prose" }, marks ? highlighted(text, marks) : text),
     next && moreButton(`Show more (${counted(left, "character")} left)`, next, stretch),
   ];
   return h("div", { class: code && "code" }, stretch(excerpt));
+}
+
+function highlighted(text, marks) {
+  const points = [...text];
+  const edges = [0, ...marks.flat(), points.length];
+  const pieces = edges.slice(1).map((end, at) => points.slice(edges[at], end).join(""));
+  return pieces.map((piece, at) => (at % 2 ? h("mark", piece) : piece));
 }
 
 /** A button that gives way to `draw(reply)` of an address. */
@@ -35,8 +42,9 @@ export function moreButton(label, address, draw) {
   return element;
 }
 
-/** Content that is not built until it is first opened. */
-export function fold(summary, draw) {
+/** Content that is not built until it is first opened, unless it starts `open`. */
+export function fold(summary, draw, open = false) {
+  if (open) return h("details", { class: "fold", open }, h("summary", summary), draw());
   const element = h("details", { class: "fold" }, h("summary", summary));
   element.addEventListener("toggle", () => element.append(draw()), { once: true });
   return element;
@@ -53,7 +61,7 @@ function partView(part) {
     case "text":
       return content(part.in_result);
     case "reasoning":
-      return part.content.text ? fold("Reasoning", content) : h("span", { class: "muted" }, "Reasoning, not disclosed");
+      return part.content.text ? fold("Reasoning", content, Boolean(part.content.marks)) : h("span", { class: "muted" }, "Reasoning, not disclosed");
     case "refusal":
       return [badge("refusal", "warn"), content()];
     case "tool_call":
@@ -61,7 +69,7 @@ function partView(part) {
     case "tool_result":
       return toolHeading(part.name ? "Result of" : "Result", part);
     case "other":
-      return fold(h("code", part.name), () => content(true));
+      return fold(h("code", part.name), () => content(true), Boolean(part.content.marks));
     default:
       return mediaView(part);
   }

@@ -8,11 +8,12 @@ import { dialog, field, notice } from "./ui.js";
 
 const TYPING_PAUSE_MS = 300;
 
-export function startExplain(recordId) {
-  const about = "Replays this request under mixes of two recipes, to find what makes its answer pass or fail.";
+export function startExplain(recordId, says = "") {
+  const about = "Replays this request with parts of it changed or left out, to find what makes its answer pass or fail.";
+  const words = h("textarea", { name: "says", rows: 2, dir: "auto", placeholder: "Optional: the wrong words, exactly as the answer has them" }, says);
   const caps = h("div", { class: "launch-numbers" }, capFields({ value: 100, min: 0, max: 1000 }));
-  const submit = (values) => launch("explain", { record: recordId, ...terms(values) });
-  dialog("Explain this answer", [h("p", { class: "muted" }, about), caps, checkField()], { submit, label: "Start" });
+  const submit = (values) => launch("explain", { record: recordId, says: values.says.trim() || undefined, ...terms(values) });
+  dialog("Explain this answer", [h("p", { class: "muted" }, about), field("Why does it say …?", words), checkField(), caps], { submit, label: "Start" });
 }
 
 /** With no change given, the new recipe is today's prompt files and routes. */

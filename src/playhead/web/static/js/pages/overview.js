@@ -3,6 +3,7 @@
 import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { filterBox } from "../lib/filter-box.js";
+import { NOT_MEASURED } from "../lib/format.js";
 import { navigate, setTitle, withQuery } from "../lib/router.js";
 import { choices, empty, notice } from "../lib/ui.js";
 import { alertsPanel } from "./overview/alerts.js";
@@ -41,7 +42,7 @@ export default async function overview({ query, signal }) {
     if (!series.whole.total.calls) return fill(body, pruned, empty("No calls here", "Choose a longer range, or a looser filter."));
     const view = viewOf(series, query);
     const zoom = (from, to) => change({ range: "", since: from, until: to });
-    fill(body, pruned, legend(view), charts(view, zoom), groupsPanel(view), changesPanel(view));
+    fill(body, pruned, !view.isMeasured && h("p", { class: "muted" }, NOT_MEASURED), legend(view), charts(view, zoom), groupsPanel(view), changesPanel(view));
   }
 
   async function refresh() {

@@ -5,7 +5,8 @@ import { fill, h } from "../lib/dom.js";
 import { shortId } from "../lib/format.js";
 import { shortcut } from "../lib/keys.js";
 import { remember, setTitle } from "../lib/router.js";
-import { choices, empty, notice, panel } from "../lib/ui.js";
+import { triggerQuote, workbenchLink } from "../lib/triggers.js";
+import { button, choices, empty, notice, panel } from "../lib/ui.js";
 import { bytesTab } from "./record/bytes.js";
 import { conversationTab } from "./record/conversation.js";
 import { header, warnings } from "./record/header.js";
@@ -15,7 +16,7 @@ import { replaysTab } from "./record/replays.js";
 const TABS = new Map([["", conversationTab], ["bytes", bytesTab], ["replays", replaysTab]]);
 
 export default async function recordPage({ params: [id], query, signal }) {
-  const view = await get(`/api/records/${encodeURIComponent(id)}/view`, {}, signal);
+  const view = await get(`/api/records/${encodeURIComponent(id)}/view`, { finding: query.finding }, signal);
   const { record } = view;
   setTitle(`Record ${shortId(record.id)}`);
   // `last`, or a prefix, would name another record by the time that a colleague opens the link.
@@ -25,7 +26,22 @@ export default async function recordPage({ params: [id], query, signal }) {
   const labelBox = h("div", labels(record));
   const content = record.capture === "everything" ? await tabs(view, query, signal) : withheld();
   const columns = h("div", { class: "record-columns" }, content, sidebar(view, labelBox));
-  return h("div", { class: "stack record" }, header(record, (changed) => fill(labelBox, labels(changed)), signal), warnings(view), columns);
+  // The page is not in the document until this function has returned.
+  if (query.finding) setTimeout(() => content.querySelector("mark")?.scrollIntoView({ block: "center" }));
+  return h("div", { class: "stack record" }, header(record, (changed) => fill(labelBox, labels(changed)), signal), warnings(view), triggersPanel(view, content), columns);
+}
+
+function triggersPanel({ record, finding, triggers }, content) {
+  let shown = -1;
+  function showNext() {
+    content.querySelector(".choices button").click();
+    // A tab that is already built is drawn at once.
+    const marks = content.querySelectorAll("mark");
+    marks[(shown = (shown + 1) % marks.length)]?.scrollIntoView({ block: "center" });
+  }
+  const isMarked = triggers.some((trigger) => !trigger.is_missing && trigger.kind !== "media");
+  const actions = [isMarked && button("Show where", showNext, { class: "quiet" }), h("a", { href: `/experiments/${finding}` }, "The evidence")];
+  return triggers.length > 0 && panel("At fault", [triggers.map(triggerQuote), h("div", workbenchLink(record.id, finding, triggers))], { actions });
 }
 
 const withheld = () =>

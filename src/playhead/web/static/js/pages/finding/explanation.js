@@ -1,9 +1,11 @@
-// What `explain` found: the changes at fault, the arms that show it, and an answer of each kind.
+// What `explain` found: the changes or passages at fault, the arms that show it, and an answer of each kind.
 
+import { url } from "../../lib/api.js";
 import { messageView } from "../../lib/conversation.js";
 import { h } from "../../lib/dom.js";
-import { count, percent } from "../../lib/format.js";
-import { badge, facts, notice, panel, recordLink, table } from "../../lib/ui.js";
+import { count, NOT_MEASURED, percent } from "../../lib/format.js";
+import { triggerQuote, workbenchLink } from "../../lib/triggers.js";
+import { badge, button, copy, facts, notice, panel, recordLink, table } from "../../lib/ui.js";
 import { axis } from "./plot.js";
 
 const RATES = axis([0, 0.5, 1], percent);
@@ -11,7 +13,9 @@ const RATES = axis([0, 0.5, 1], percent);
 const interval = (arm) => `${percent(arm.low)} to ${percent(arm.high)}`;
 
 export const explanationActions = ({ result }) =>
-  h("a", { class: "button primary", href: `/records/${workbenchRecord(result)}/workbench` }, "Open the workbench");
+  result.triggers.length > 0
+    ? workbenchLink(result.record, result.id, result.triggers, "primary")
+    : h("a", { class: "button primary", href: `/records/${workbenchRecord(result)}/workbench` }, "Open the workbench");
 
 /** A bad answer is what a fix has to mend. */
 const workbenchRecord = (result) => result.bad_answer ?? result.record;
@@ -19,12 +23,26 @@ const workbenchRecord = (result) => result.bad_answer ?? result.record;
 export function explanationView({ result, examples }) {
   const culprits = `${result.improved ? "What helped" : "At fault"}${result.together ? ", only together" : ""}`;
   return [
+    !result.measures_quality && notice(NOT_MEASURED, "warn"),
     changesView(culprits, result.causes),
+    result.triggers.length > 0 && triggersView(result),
     result.arms.length > 0 && armsView(result.arms),
+    result.next_step && nextStepView(result.next_step),
     changesView("Still suspected", result.suspects),
-    examples.length > 0 && h("div", { class: "finding-pair" }, examples.map(exampleView)),
+    examples.length > 0 && h("div", { class: "finding-pair" }, examples.map((example) => exampleView(example, result.measures_quality))),
     h("div", { class: "finding-pair" }, notesView(result), changesView("Changed, with no effect found", result.harmless)),
   ];
+}
+
+function triggersView({ id, record, triggers, together }) {
+  const place = h("a", { href: url(`/records/${record}`, { finding: id }) }, "Show in the request");
+  return panel(`At fault in the request${together ? ", only together" : ""}`, triggers.map(triggerQuote), { actions: place });
+}
+
+function nextStepView({ command, passed, trials }) {
+  const tested = h("p", `This very request was tried: ${count(passed)} of ${count(trials)} answers passed.`);
+  const actions = button("Copy", () => copy(command, "Command"), { class: "quiet" });
+  return panel("Next step", [h("div", { class: "code mono prose" }, command), tested], { actions });
 }
 
 function armsView(arms) {
@@ -50,9 +68,10 @@ function changeView({ kind, detail, lines, chance }) {
   return h("div", { class: "finding-change" }, h("div", { class: "row" }, badge(kind), h("span", { class: "prose grow" }, detail), likely), diff);
 }
 
-function exampleView({ record, passed, message, error }) {
+function exampleView({ record, passed, message, error }, isMeasured) {
+  const titles = isMeasured ? ["A good answer", "A bad answer"] : ["One answer", "Another answer"];
   const content = error ? notice(error, "bad") : messageView(message);
-  return panel(passed ? "A good answer" : "A bad answer", content, { actions: recordLink(record) });
+  return panel(titles[passed ? 0 : 1], content, { actions: recordLink(record) });
 }
 
 function notesView(result) {

@@ -1,12 +1,18 @@
 // What `impact` found: each scenario's verdict, the other measures, and the records that got worst.
 
+import { url } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
-import { percent, score, signed } from "../../lib/format.js";
+import { count, counted, percent, score, shortId, signed } from "../../lib/format.js";
 import { facts, notice, panel, recordLink, table, wordDiff } from "../../lib/ui.js";
 import { axis } from "./plot.js";
 import { verdict } from "./status.js";
 
 const TONES = { worse: "bad", better: "good", inconclusive: "warn" };
+const FIELD_COLUMNS = [
+  { title: "Field", class: "prose", cell: (field) => [h("code", field.name), h("small", field.scenario)] },
+  { title: "Old differs from the record", class: "number", cell: (field) => `${count(field.old_differs)} of ${count(field.pairs)}` },
+  { title: "New differs", class: "number", cell: (field) => h("b", `${count(field.new_differs)} of ${count(field.pairs)}`) },
+];
 
 export const impactActions = (id) => [
   h("a", { class: "button", href: `/api/findings/${id}/report.html`, download: true }, "Download HTML"),
@@ -19,11 +25,25 @@ export function impactView(impact) {
   return [
     facts(Object.entries(impact.facts)),
     ...impact.warnings.map((warning) => notice(warning, "warn")),
+    impact.slices.length > 0 && panel("Groups that lose inside a scenario", impact.slices.map((slice) => sliceView(slice, impact.worst))),
     impact.scenarios.length > 0 && scoresView(impact),
+    impact.changed_fields.length > 0 && panel("Arguments and fields that changed", table(FIELD_COLUMNS, impact.changed_fields), { flush: true }),
     h("div", { class: "finding-pair" }, others.map((title) => measureView(title, impact))),
     impact.worst.length > 0 && h("h2", { class: "finding-heading" }, "The records that got worst"),
     ...impact.worst.map(worstView),
   ];
+}
+
+function sliceView({ scenario, name, verdict: word, reason, filter, matched, worst }, shown) {
+  const records = h("a", { class: "end", href: url("/records", { filter }) }, `List its ${counted(matched, "record")}`);
+  const pairLink = (id) => (shown.some((each) => id.startsWith(each.record)) ? h("a", { class: "mono", href: `#pair-${shortId(id)}` }, shortId(id)) : recordLink(id));
+  return h(
+    "div",
+    { class: "finding-change" },
+    h("div", { class: "row" }, verdict(word), h("span", { class: "prose" }, h("b", scenario), " with ", h("code", name)), records),
+    h("p", { class: "prose" }, reason),
+    worst.length > 0 && h("div", { class: "row" }, h("span", { class: "muted" }, "Worst pairs"), worst.map(pairLink)),
+  );
 }
 
 function scoresView({ scenarios, reach, margin, key }) {
@@ -66,5 +86,6 @@ function changeColumns(title, reach, spell, look) {
 function worstView({ scenario, record, reason, question, answers }) {
   const sides = answers.map(({ title, caption, spans }) => h("div", h("p", { class: "muted" }, h("b", title), ` ${caption}`), wordDiff(spans)));
   const content = [h("p", { class: "prose notice" }, question), h("div", { class: "finding-sides" }, sides)];
-  return panel(scenario, content, { actions: [h("span", { class: "muted" }, reason), recordLink(record)] });
+  const element = panel(scenario, content, { actions: [h("span", { class: "muted" }, reason), recordLink(record)] });
+  return Object.assign(element, { id: `pair-${shortId(record)}` });
 }

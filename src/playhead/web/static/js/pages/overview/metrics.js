@@ -58,7 +58,7 @@ const METRICS = [
 ];
 
 /** With no measure of quality, a score is only the share of the checks of form that passed. */
-const FORM = { title: "Form checks passed", format: percent, colour: "var(--muted)", aside: () => "quality is not measured" };
+const FORM = { title: "Form checks", format: percent, colour: "var(--muted)", aside: () => "quality is not measured" };
 
 export function metricsOf(view) {
   const partly = view.unmeasured.length > 0 && { aside: () => `quality is not measured in ${view.unmeasured.map((group) => group.label).join(", ")}` };

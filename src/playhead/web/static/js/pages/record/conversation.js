@@ -8,15 +8,15 @@ import { panel } from "../../lib/ui.js";
 
 const MESSAGES_AT_ONCE = 100;
 
-export function conversationTab({ record, opening, latest, answer, has_vectors, tool_names, values }) {
-  const offer = () => fold(tool_names.join(", "), () => excerptView(values.tools, { code: true }));
+export function conversationTab({ record, opening, marked, latest, answer, has_vectors, tool_names, values }) {
+  const offer = () => fold(tool_names.join(", "), () => excerptView(values.tools, { code: true }), Boolean(values.tools.marks));
+  const later = [...marked, ...latest];
   const messages = h(
     "div",
     { class: "conversation" },
     values.tools && h("div", { class: "message" }, h("h3", "Tools"), offer()),
     opening.map(messageView),
-    latest.length > 0 && gap(record.id, opening.length, latest[0].place),
-    latest.map(messageView),
+    later.map((message, at) => [gap(record.id, at ? later[at - 1].place + 1 : opening.length, message.place), messageView(message)]),
     messageView(answer),
     has_vectors && h("p", { class: "muted vectors" }, "The vectors are under Bytes."),
   );

@@ -29,10 +29,25 @@ export function warnings({ record, caveat, cause, advice }) {
 
 function experiments(record, signal) {
   const replay = h("a", { class: "button primary", href: `/records/${record.id}/workbench` }, "Replay");
-  const explain = button("Explain", () => startExplain(record.id));
+  const explain = button("Explain", () => startExplain(record.id, selectedInAnswer()));
   shortcut("r", "Replay in the workbench", () => replay.click(), signal);
   shortcut("e", "Explain this record", () => explain.click(), signal);
   return [replay, explain];
+}
+
+/** What is selected of the answer's own words, without the labels around them. */
+function selectedInAnswer() {
+  const selection = getSelection();
+  if (selection.isCollapsed) return "";
+  const chosen = selection.getRangeAt(0);
+  const pieces = [...document.querySelectorAll(".message.answer :is(.prose, pre)")].filter((each) => chosen.intersectsNode(each)).map((each) => {
+    const range = new Range();
+    range.selectNodeContents(each);
+    if (each.contains(chosen.startContainer)) range.setStart(chosen.startContainer, chosen.startOffset);
+    if (each.contains(chosen.endContainer)) range.setEnd(chosen.endContainer, chosen.endOffset);
+    return range.toString();
+  });
+  return pieces.join("").trim();
 }
 
 function figures({ created_at, execution, timing, usage, cost, evaluation }) {
