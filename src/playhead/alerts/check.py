@@ -1,7 +1,6 @@
-"""Evaluate alerts against the totals of recent traffic, and open and close their incidents."""
+"""Evaluate alerts against the totals of recent traffic, open and close their incidents, and forget names in both."""
 
-import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -11,11 +10,12 @@ from playhead.alerts.incidents import Event, Incident, Notice, edit_incidents, i
 from playhead.alerts.wording import describe_regressions, differences
 from playhead.db import rollups, state
 from playhead.db.database import Database
-from playhead.db.rollups import DAY, HOUR, MINUTE, RollupKey, read_with_partial_scores
-from playhead.db.stats import RollupTotals
+from playhead.db.rollups import DAY, HOUR, MINUTE, Cells, RollupKey, read_with_partial_scores
+from playhead.db.stats import RollupTotals, add_totals
 from playhead.errors import PlayheadError, did_you_mean
 from playhead.exchange import new_id
 from playhead.filters import parse_filter
+from playhead.filters.terms import caseless
 from playhead.settings import Settings
 from playhead.settings.alerts import AlertSettings
 from playhead.store.store import Store
@@ -83,17 +83,6 @@ def read_traffic(database: Database, alert: AlertSettings, now: int, *, keep: bo
         with database.writing() as connection:
             state.put(connection, name, msgspec.json.encode(SavedTotals(alert.where, edge, list(hours.items()))))
     return TrafficTotals(hours | minutes, now)
-
-
-@contextlib.contextmanager
-def edit_saved_totals(database: Database) -> Iterator[Iterable[SavedTotals]]:
-    """Give every alert's saved totals to be changed in place, with no other writer."""
-    with database.writing() as connection:
-        saved = state.get_by_prefix(connection, _STATE_PREFIX)
-        found = {name: msgspec.json.decode(data, type=SavedTotals) for name, data in saved.items()}
-        yield found.values()
-        for name, kept in found.items():
-            state.put(connection, name, msgspec.json.encode(kept))
 
 
 def get_alert(settings: Settings, name: str) -> AlertSettings:
@@ -211,3 +200,28 @@ def _join(alert: AlertSettings, incident: Incident, shifts: list[Regression], no
 
 def _queue_notice(alert: AlertSettings, event: Event) -> list[Notice]:
     return [Notice(event=event)] if alert.has_webhook else []
+
+
+def forget_in_alerts(database: Database, scenarios: Collection[str], values: Collection[str], stand_in: str) -> None:
+    """`stand_in` takes the place of these scenarios, and of any filter that names one of `values`."""
+    gone = set(map(caseless, values))
+
+    def redact(filter: str) -> str:
+        return stand_in if any(caseless(str(term.value)) in gone for term in parse_filter(filter).terms) else filter
+
+    with edit_incidents(database) as incidents:
+        for incident in incidents:
+            incident.filter = redact(incident.filter)
+            incident.shifts = [
+                replace(shift, scenario=stand_in) if shift.scenario in scenarios else shift for shift in incident.shifts
+            ]
+    with database.writing() as connection:
+        for name, data in state.get_by_prefix(connection, _STATE_PREFIX).items():
+            kept = msgspec.json.decode(data, type=SavedTotals)
+            hours: Cells = {}
+            for (hour, recipe), tally in kept.cells:
+                renamed = recipe._replace(scenario=stand_in) if recipe.scenario in scenarios else recipe
+                add_totals(hours, (hour, renamed), tally)
+            state.put(
+                connection, name, msgspec.json.encode(SavedTotals(redact(kept.where), kept.until, [*hours.items()]))
+            )

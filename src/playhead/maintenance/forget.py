@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from playhead.alerts.forget import forget_in_alerts
+from playhead.alerts.check import forget_in_alerts
 from playhead.db import chain, delete, pruned_lineage, rollups, spending
 from playhead.db.database import Database
 from playhead.db.sql import groups
