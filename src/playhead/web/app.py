@@ -67,7 +67,6 @@ def create_app(
     _add_pages(app)
     app.add_middleware(_LateRoutes)
     app.add_middleware(_Safeguards)
-    app.add_middleware(_OptionStyles)
     app.exception_handler(PlayheadError)(_handle_refusal)
     app.exception_handler(RequestValidationError)(_handle_invalid)
     app.exception_handler(HTTPException)(_handle_http_error)
@@ -139,18 +138,6 @@ def _may_need_more(scope: Scope) -> bool:
     )
 
 
-class _OptionStyles:
-    """Makes messages name an option as a page's control for pages, and as a request's field for programs."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_page = (b"x-playhead-client", b"page") in scope.get("headers", ())
-        with option_style(page_style if is_page else api_style):
-            await self._app(scope, receive, send)
-
-
 class _Safeguards:
     """Sets the security headers, and accepts changes only as JSON, which another site cannot send unasked."""
 
@@ -173,7 +160,9 @@ class _Safeguards:
             await send(message)
 
         refusal = _check_request(scope["method"], scope["path"], Headers(scope=scope)) if is_data else None
-        return await (refusal or self._app)(scope, receive, send_guarded)
+        # Messages name an option as a page's control for pages, and as a request's field for programs.
+        with option_style(page_style if (b"x-playhead-client", b"page") in scope["headers"] else api_style):
+            return await (refusal or self._app)(scope, receive, send_guarded)
 
 
 def _check_request(method: str, path: str, headers: Headers) -> Response | None:

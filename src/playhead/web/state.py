@@ -77,7 +77,7 @@ class Site:
         self.closing = threading.Event()
         """Set as the server stops, for work that outlasts its request."""
         self.jobs = Jobs()
-        self._watcher = Watcher(settings, accept=adjust or (lambda settings: settings))
+        self._watcher = Watcher(settings, accept=adjust)
         self._store = store or Store(settings)
         self._lock = threading.Lock()
 

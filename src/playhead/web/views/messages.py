@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal, assert_never
+from typing import Any, Literal
 
 import msgspec
 
@@ -165,8 +165,6 @@ def part_text(part: Part, *, in_result: bool) -> str:
             return part.url or part.file_id or ""
         case ToolResult():
             return ""
-        case _:
-            assert_never(part)
 
 
 def json_text(value: Any) -> str:
