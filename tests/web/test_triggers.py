@@ -88,6 +88,7 @@ def test_an_explanation_gives_the_tested_step_and_lists_the_other_calls(gateway,
     expect(page.locator(f'tr[data-href="/records/{other}"]')).to_be_visible()
 
 
+@pytest.mark.slow
 def test_the_api_asks_why_an_answer_says_some_words(gateway):
     id = gateway.call({"model": "m", **in_description()}).id
     assert gateway.call({"record": id, "says": "never said"}, "/api/explain").status == 400

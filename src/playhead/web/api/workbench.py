@@ -65,7 +65,7 @@ def get_recipe(store: CurrentStore, record_id: str) -> Response:
 
 
 @router.get("/records/{record_id}/workbench/request", responses=gives(EditableRequest))
-def get_request(store: CurrentStore, record_id: str, without: str | None = None) -> Response:
+def get_editable_parts(store: CurrentStore, record_id: str, without: str | None = None) -> Response:
     """The parts of a request that a draft can edit or remove. `without` is a finding whose triggers to take out."""
     exchange = store.exchange(record_id)
     if parse_object(exchange.request) is None:
