@@ -12,6 +12,7 @@ from simulated.answers import compare
 from simulated.explain import Case, explain
 from simulated.impact import impact, search_slices
 from simulated.traffic import WORDINGS, Outcome
+from simulated.triggers import Shape, count_leave_one_out_calls, find_triggers
 
 Cases = dict[str, tuple[Callable[[Random], Outcome], int]]
 """By name: one run, and how many to make."""
@@ -48,6 +49,28 @@ SLICES: Cases = {
     },
     "3% drop 0.5, `--sample 200`": (partial(search_slices, 0.03, 0.5, sample=200), 100),
 }
+TRIGGERS = {
+    **{f"1 of {size:,} passages": Shape(size) for size in (5, 25, 60, 300, 1500)},
+    "Nothing is needed": Shape(needed=0),
+    "The needed passage is foreseen": Shape(foreseen=True),
+    "4 are needed": Shape(needed=4),
+    "12 of 13 are needed": Shape(13, needed=12),
+    "1 field in 12 results that are all needed": Shape(36, keyed=True),
+    "1 key in all of those results": Shape(36, culprits=12, keyed=True),
+    "Either of 2": Shape(culprits=2),
+    "2 only together": Shape(culprits=2, together=True),
+    "Pass rates 0.9 and 0.4": Shape(good=0.9, bad=0.4),
+    "Pass rates 0.6 and 0.1": Shape(good=0.6),
+    "Misleading priors, no similar calls": Shape(hint=0.1, siblings=0),
+    "Beside 60 harmless edits": Shape(changes=60),
+    "No trigger, never passes": Shape(culprits=0, bad=0),
+    "No trigger, pass rate 0.1": Shape(culprits=0),
+    "No trigger, pass rate 0.5": Shape(culprits=0, bad=0.5),
+    "No trigger, pass rate 0.9": Shape(culprits=0, bad=0.9),
+}
+_TRIGGER_RUNS = 40
+_HIGHEST_ACCURACY = 0.98
+"""So few runs cannot show a higher accuracy, so leave-one-out is never asked for more."""
 
 
 def false_alarms(outcomes: list[Outcome]) -> dict[str, str]:
@@ -90,6 +113,29 @@ def print_table(title: str, cases: Cases, measure: Callable[[list[Outcome]], dic
                 "Exact match differs": f"{flipped:.0%} / {1 - (1 - flipped) / WORDINGS:.0%}",
             }
         )
+    print_rows(rows)
+
+
+def print_triggers(share: float) -> None:
+    rows = []
+    for name, shape in TRIGGERS.items():
+        print(f"Triggers: {name}", file=sys.stderr)
+        outcomes = [find_triggers(shape, Random(f"{name} {number}")) for number in range(round(_TRIGGER_RUNS * share))]
+        right = fmean(outcome.right for outcome in outcomes)
+        baseline = count_leave_one_out_calls(shape, min(right, _HIGHEST_ACCURACY))
+        rows.append(
+            {
+                "Triggers": name,
+                "Right": f"{sum(outcome.right for outcome in outcomes)} of {len(outcomes)}",
+                "Wrong": str(sum(outcome.wrong for outcome in outcomes)),
+                "Median calls": f"{median(outcome.calls for outcome in outcomes):.0f}",
+                "Leave-one-out calls": f"{baseline:,}" if baseline else "",
+            }
+        )
+    print_rows(rows)
+
+
+def print_rows(rows: list[dict[str, str]]) -> None:
     for cells in (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)):
         print("|", " | ".join(cells), "|")
     print(flush=True)
@@ -116,13 +162,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="make a twentieth of the runs")
     parser.add_argument("--slices", action="store_true", help="print only the table of impact's slices")
+    parser.add_argument("--triggers", action="store_true", help="print only the table of explain's triggers")
     arguments = parser.parse_args()
     share = 0.05 if arguments.quick else 1
-    if not arguments.slices:
+    everything = not (arguments.slices or arguments.triggers)
+    if everything:
         print_table("Nothing changed", UNCHANGED, false_alarms, share)
         print_table("`explain`", EXPLAIN, power, share)
         print_table("`impact`", IMPACT, power, share)
-    print_slices(share)
+    if everything or arguments.triggers:
+        print_triggers(share)
+    if everything or arguments.slices:
+        print_slices(share)
 
 
 if __name__ == "__main__":

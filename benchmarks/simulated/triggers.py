@@ -3,11 +3,15 @@
 from random import Random
 from typing import NamedTuple
 
+import numpy as np
+
 from playhead.experiments.explain.posterior import Arm, PartPrior, PassCount
 from playhead.experiments.explain.search import LIKELY, SIBLING, Search
 from playhead.experiments.runner import PARALLEL_CALLS
 
 MAX_CALLS = 100
+_MOST_REPEATS = 60
+_BASELINE_RUNS = 1000
 _DOCUMENT = 3
 """Passages come in documents of this many. Each document is a candidate set."""
 
@@ -26,6 +30,8 @@ class Shape(NamedTuple):
     """Whether documents are results with the same keys, of which the first is needed and the last is at fault."""
     hint: float = 1
     """How many times more suspected a culprit is than other passages. Below one, the priors mislead throughout."""
+    foreseen: bool = False
+    """Whether the priors say which passages are needed, as they do where passing siblings share them."""
     siblings: int = 24
     changes: int = 0
     """How many harmless changes of the recipe there are."""
@@ -54,11 +60,13 @@ class Request:
             self.culprits, self.needed = frozenset(random.sample(keys[-1], shape.culprits)), frozenset(keys[0])
 
     def list_priors(self) -> list[PartPrior]:
-        """The priors never foresee what is needed. Misleading ones suspect it, and say that the culprit is needed."""
+        """Misleading priors suspect what is needed, and say that the culprit is needed."""
         hint, priors = self.shape.hint, [PartPrior()] * self.shape.changes
         for place, part in enumerate(self.passages):
             weight = hint if part in self.culprits else 1 / hint if hint < 1 and part in self.needed else 1
             needed = 0.8 if hint < 1 and part in self.culprits else 1 / len(self.passages)
+            if self.shape.foreseen and part in self.needed:
+                weight, needed = 0.1, 0.5
             priors.append(PartPrior(weight, needed, (place // _DOCUMENT,), is_passage=True))
         return priors
 
@@ -88,3 +96,22 @@ def find_triggers(shape: Shape, random: Random) -> TriggerOutcome:
             calls += 1
     found = search.conclusion()
     return request.grade(Arm(found.parts if found.confirmed and found.confidence >= LIKELY else ()), calls)
+
+
+def count_leave_one_out_calls(shape: Shape, accuracy: float) -> int | None:
+    """The fewest calls with which leaving out each passage equally often is right that often, or None if it never is.
+
+    It is told how many culprits there are, and blames the passages whose removal passed most. It confirms nothing.
+    """
+    request, random = Request(shape, Random(0)), np.random.default_rng(0)
+    rates = np.array([request.find_rate(Arm(request.passages) - {part}) for part in request.passages])
+    guilty = np.isin(request.passages, list(request.culprits))
+    if not guilty.any() or rates[guilty].min() <= shape.bad:
+        return None
+    size = (_BASELINE_RUNS, len(rates))
+    scores = random.random(size)  # This breaks ties.
+    for repeats in range(1, _MOST_REPEATS + 1):
+        scores += random.random(size) < rates
+        if np.mean(scores[:, guilty].min(axis=1) > scores[:, ~guilty].max(axis=1)) >= accuracy:
+            return repeats * len(rates)
+    return None

@@ -23,6 +23,17 @@ def search(seed, parts, rate_of, *, stored=HEALTHY, sibling_rate=0.9):
     return search.conclusion(), calls
 
 
+def search_passages(seed, size, rate_of, sets=()):
+    random, calls = Random(seed), 0
+    search = Search([PartPrior(1, 1 / size, (part // 3,), True) for part in range(size)], HEALTHY, sets=sets, seed=seed)
+    while calls < 100 and not search.conclusion().settled:
+        for choice in search.choose(4):
+            search.record(choice, random.random() < (0.9 if choice == SIBLING else rate_of(choice)))
+            calls += 1
+    found = search.conclusion()
+    return found.parts if found.confirmed else (), calls
+
+
 def said(text):
     return Answer(parts=(Text(text=text),))
 
@@ -58,6 +69,46 @@ def compare(random, draw_old, draw_new):
 def test_the_search_names_exactly_the_parts_at_fault(parts, is_harmed, guilty, together):
     found, _ = search(1, parts, lambda arm: 0.1 if is_harmed(arm) else 0.95)
     assert (found.parts, found.together, found.drifted, found.settled) == (guilty, together, False, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("size", "guilty", "harms", "needed"),
+    [
+        (25, (7,), any, {8}),
+        (25, (7,), any, set()),
+        (400, (333,), any, {20}),
+        (25, (3, 17), any, {8}),
+        (25, (3, 17), all, {8}),
+        (36, (14,), any, set(range(0, 36, 3))),
+        (36, tuple(range(2, 36, 3)), any, set(range(0, 36, 3))),
+    ],
+)
+def test_triggers_are_found_beside_needed_passages_and_nothing_else_is_blamed(size, guilty, harms, needed):
+    def rate_of(arm):
+        return (needed <= arm) * (0.1 if harms(part in arm for part in guilty) else 0.92)
+
+    keys = [range(key, size, 3) for key in range(3)] if size == 36 else ()
+    blamed = [search_passages(seed, size, rate_of, keys)[0] for seed in range(5)]
+    assert blamed.count(guilty) >= 3
+    assert set(blamed) <= {guilty, ()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rate", "most_calls"), [(0, 60), (0.1, 80), (0.9, 24)])
+def test_a_request_without_a_trigger_blames_no_passage_and_ends_early(rate, most_calls):
+    runs = [search_passages(seed, 25, lambda arm: rate * (8 in arm)) for seed in range(7)]
+    assert {blamed for blamed, _ in runs} == {()}
+    assert median(calls for _, calls in runs) <= most_calls
+
+
+def test_a_trigger_is_confirmed_only_by_trials_made_after_it_was_picked():
+    search, whole = Search([PartPrior(is_passage=True)] * 5, HEALTHY, seed=1), frozenset(range(5))
+    for is_fresh in (False, True):
+        for _ in range(8):
+            search.record(whole, False)
+            search.record(whole - {2}, True)
+        assert (search.conclusion().parts, search.conclusion().confirmed) == ((2,), is_fresh)
 
 
 def test_a_worse_model_is_found_beside_harmless_edits_with_calls_to_spare():

@@ -34,7 +34,7 @@ _DRIFT_PRIOR = 0.15
 _IMPROVEMENT_PRIOR = 0.15
 _CHANGES_PRIOR = np.array([[0.76, 0.1, 0.02], [0, 0.1, 0.02]])
 """That one, two or three changes are at fault: each enough alone, and only together."""
-_PASSAGES_PRIOR = np.array([[0.56, 0.14, 0.02], [0, 0.14, 0.01]])
+_PASSAGES_PRIOR = np.array([[0.52, 0.19, 0.02], [0, 0.13, 0.01]])
 _SET_PRIOR = 0.13
 """That the passages at fault are one of the candidate sets."""
 _MIXED_PRIOR = 0.02
@@ -60,6 +60,7 @@ other passages are needed, what further share of all passages, and how many whol
 
 _NEEDS_SAMPLES = 96
 _NEEDS_ROUNDS = 3
+_MOST_REWEIGHTING = 6
 _RIVAL_SAMPLES = 600
 _SET_DRAWS = {2: 900, 3: 250}
 """How many pairs and threes are drawn as suspects. All of them would be too many."""
@@ -101,6 +102,8 @@ _INPUT = _TYPICAL_INPUT_PRIOR * _TYPICAL_INPUT + (1 - _TYPICAL_INPUT_PRIOR) * _O
 """From the siblings' rate to that of one input. Most inputs are like their siblings; some always fail."""
 _RESCUED_INPUT = 0.5 * _TYPICAL_INPUT + 0.5 * _likelihood(3, 0)
 """The same for an input without its trigger, which may do well even if the siblings fail, as they may hold it too."""
+_FAILED_INPUT = 0.7 * _INPUT + 0.3 * _likelihood(0, 7)
+"""The same for an input whose passages are searched. It has failed once, so it is likelier to be hard."""
 _INCOMPLETE = 0.5 * _likelihood(0, 40) + 0.5 * _likelihood(0, 5)
 """The chance of each rate for an arm that lacks something needed."""
 
@@ -157,9 +160,13 @@ class Units:
         _, belief, count, share, whole_sets = _DEMANDS.T[:, :, None]
         unforeseen = share + np.minimum(count / max(self.passages, 1), 0.4)
         of_parts = (belief * [part.needed for part in parts] + unforeseen) * self.is_passage
-        of_sets = np.minimum(whole_sets / max(len(self.sets), 1), 0.4).repeat(len(self.sets), axis=1)
+        of_sets = np.minimum(whole_sets * _normalised(self.sets.sum(axis=1)), 0.4)
         self.needed: Floats = np.hstack([of_parts, of_sets]).clip(1e-12, 0.95)
         """For each row of `_DEMANDS`, the chance that each unit is needed."""
+        logs = -np.log1p(-self.needed)
+        of_parts = self.share_out(logs)
+        self.spare_logs: Floats = np.hstack([of_parts, of_parts @ self._sets.T, np.zeros((len(logs), 1))])
+        """For each row of `_DEMANDS`, roughly minus the log of the chance that nothing in each unit is needed."""
 
     def to_flags(self, arms: Sequence[Collection[int]]) -> Flags:
         """A row for each arm, with a column for each part."""
@@ -172,9 +179,13 @@ class Units:
         """Extend each row with a column for each set, which says whether any of its members is flagged."""
         return np.hstack([flags, flags.astype(np.float32) @ self._sets.T > 0])
 
-    def share_out(self, amounts: Floats) -> Floats:
+    def find_overlapping(self, flags: Flags) -> Flags:
+        """For each row of flagged units, the units that share a part with one of them."""
+        return self.add_sets(self.share_out(flags) > 0)
+
+    def share_out(self, amounts: Floats | Flags) -> Floats:
         """For each part, its own amount plus those of the sets that hold it."""
-        shared: Floats = amounts[: self.size] + amounts[self.size :].astype(np.float32) @ self._sets
+        shared: Floats = amounts[..., : self.size] + amounts[..., self.size :].astype(np.float32) @ self._sets
         return shared
 
 
@@ -200,6 +211,19 @@ class Suspects(NamedTuple):
         return units.share_out(totals[1:].astype(float))
 
 
+class _NeedsTarget(NamedTuple):
+    """What the samples of the needs must fit, each given a cause and rates of its own."""
+
+    prior: Floats
+    allowed: Flags
+    """For each sample, the units that may be needed, since they are no part of its cause."""
+    off: Flags
+    """For each trial, the units that it lacked."""
+    passed: Flags
+    gains: Floats
+    """For each sample and trial, how much the log likelihood rises if that trial is incomplete."""
+
+
 class Needs(NamedTuple):
     """Samples of which units a right answer needs, a row each, with the row of `_DEMANDS` that each follows."""
 
@@ -218,28 +242,27 @@ class Needs(NamedTuple):
         """For each sample and each arm, how many needed units the arm lacks."""
         return self.flags.astype(np.float32) @ off.T.astype(np.float32)
 
-    def redraw(self, units: Units, off: Flags, passed: Flags, gains: Floats, random: Generator) -> "Needs":
-        """Make a Metropolis step that proposes whole new samples, which can cross from few needs to many.
-
-        `gains` says, for each sample and trial, how much the log likelihood rises if that trial is incomplete.
-        """
-        # A unit that passing trials lacked is seldom proposed, and the acceptance ratio makes up for that.
-        discount = 0.25 ** np.minimum(off[passed].sum(axis=0), 3)
-        totals = 1 - units.needed * (1 - discount)
+    def redraw(self, target: _NeedsTarget, random: Generator) -> "Needs":
+        """Make a Metropolis step that proposes whole new samples, which can cross from few needs to many."""
+        prior, allowed, off, passed, gains = target
+        # The acceptance ratio makes up for the discount in the proposals.
+        discount = _discount_needs(off, passed)
+        totals = 1 - prior * (1 - discount)
         demand = random.choice(len(_DEMANDS), len(self.demand), p=_DEMANDS[:, 0])
-        chances = (units.needed * discount / totals).astype(np.float32)[demand]
+        chances = (prior * discount / totals).astype(np.float32)[demand] * allowed
         proposed = Needs(random.random(chances.shape, dtype=np.float32) < chances, demand)
         old, new = (
             ((each.count_lacking(off) > 0) * gains).sum(axis=1)
-            + np.log(totals).sum(axis=1)[each.demand]
+            + (np.log(totals)[each.demand] * allowed).sum(axis=1)
             - each.flags @ np.log(discount)
             for each in (self, proposed)
         )
         accepted = random.exponential(size=len(demand)) > old - new
         return Needs(np.where(accepted[:, None], proposed.flags, self.flags), np.where(accepted, demand, self.demand))
 
-    def swap(self, units: Units, off: Flags, gains: Floats, random: Generator) -> "Needs":
+    def swap(self, target: _NeedsTarget, random: Generator) -> "Needs":
         """Make a Gibbs step: each sample drops one of its units or none, and then takes one or none."""
+        prior, allowed, off, _, gains = target
         flags, rows = self.flags.copy(), np.arange(len(self.flags))
         holders, held = flags.nonzero()
         counts = np.bincount(holders, minlength=len(rows))
@@ -248,7 +271,7 @@ class Needs(NamedTuple):
         flags[rows[dropping], held[(counts.cumsum() - counts + places)[dropping]]] = False
         counts -= dropping
         open_gains = gains * (Needs(flags, self.demand).count_lacking(off) == 0)
-        odds = (units.needed / (1 - units.needed))[self.demand] * ~flags
+        odds = (prior / (1 - prior))[self.demand] * (allowed & ~flags)
         odds *= np.exp((open_gains.astype(np.float32) @ off.astype(np.float32)).clip(-60, 60))
         running = np.column_stack([odds, (counts + 2) / (counts + 1)]).cumsum(axis=1)
         taken = (running < running[:, -1:] * random.random((len(rows), 1))).sum(axis=1)
@@ -304,6 +327,14 @@ class Posterior:
         """For each part, the chance that it is at fault."""
         return self.suspects.sum_by_part(self.chances.sum(axis=1), self.units)
 
+    def need_chances(self) -> Floats:
+        """For each part, roughly the chance that it is needed, if a passage is at fault."""
+        accounts, units = self.accounts, self.units
+        weights = _normalised(np.bincount(accounts.needs_row, accounts.weights * accounts.is_trigger).astype(float))
+        # The samples are too few to show a small chance, so the prior fills in.
+        prior = (_DEMANDS[:3, 0] @ units.needed[:3, : units.size]) * _discount_needs(~self._on, self._passed)
+        return units.share_out(weights @ self.needs.flags) + prior
+
     def own_rate(self) -> Floats:
         """The chance of each rate for the request under study with all its passages, if nothing has changed."""
         passed = self._passed[self._on[:, self.units.is_passage].all(axis=1)]
@@ -331,9 +362,11 @@ class Posterior:
         gains = _log_chance(accounts.rate_incomplete[kept, None], passed)
         gains -= _log_chance(self._if_whole(on).T[kept], passed)
         needs, off = self.needs.at(accounts.needs_row[kept]), units.add_sets(~on)
+        causes = np.zeros((len(kept), off.shape[1] + 1), dtype=bool)
+        np.put_along_axis(causes, accounts.causes.units[kept], True, axis=1)
+        target = _NeedsTarget(units.needed, ~units.find_overlapping(causes[:, :-1]), off, passed, gains)
         for _ in range(_NEEDS_ROUNDS):
-            needs = needs.redraw(units, off, passed, gains, random)
-            needs = needs.swap(units, off, gains, random).swap(units, off, gains, random)
+            needs = needs.redraw(target, random).swap(target, random).swap(target, random)
         return needs, suspicion
 
     def _weigh(self, prior: Floats, random: Generator) -> None:
@@ -348,12 +381,14 @@ class Posterior:
         coded = whole * np.where(passed, base, 1).astype(np.float32)
         totals, total_rows = np.unique(coded.sum(axis=1).astype(np.intp), return_inverse=True)
         keys = (coded @ present.astype(np.float32)).astype(np.intp)
-        keys += (total_rows * span)[:, None] + self.has_passage * span * len(totals)
+        unchanged = _FAILED_INPUT if self.units.passages else _INPUT
+        models = [(unchanged, _CHANGED), (_INPUT, _CHANGED), (_RESCUED_INPUT, _TRIGGERED)]
+        keys += (total_rows * span)[:, None] + np.where(self.has_passage, 2, self.has_change) * span * len(totals)
         distinct, rows = _find_distinct(keys)
-        kinds, total_row, with_cause = np.unravel_index(distinct, (2, len(totals), span))
+        kinds, total_row, with_cause = np.unravel_index(distinct, (len(models), len(totals), span))
         counts = np.array([*np.divmod(totals[total_row] - with_cause, base), *np.divmod(with_cause, base)], dtype=float)
         logs, rates = np.empty((len(distinct), 2)), np.empty((3, len(distinct), 2))
-        for kind, (inputs, effects) in enumerate([(_INPUT, _CHANGED), (_RESCUED_INPUT, _TRIGGERED)]):
+        for kind, (inputs, effects) in enumerate(models):
             chosen = kinds == kind
             logs[chosen], rates[:, chosen] = _fit_rates(counts[:, chosen], self._levels, inputs, effects)
 
@@ -362,6 +397,13 @@ class Posterior:
         np.maximum.at(peaks, total_row, logs.max(axis=1))
         mass = np.exp(logs - peaks[total_row, None])
         table = np.stack([mass[:, column].take(rows) * prior[:, column] for column in (0, 1)])
+        # A cause is never needed. The samples that spare it stand for those that do not, up to a limit.
+        needed = self.units.find_overlapping(self.needs.flags)
+        spared = ~self.suspects._replace(threshold=np.ones(1, dtype=np.intp)).present_in(needed)
+        factors = np.exp(
+            np.minimum(self.units.spare_logs[:, self.suspects.units].sum(axis=2), np.log(_MOST_REWEIGHTING))
+        )
+        table *= spared * factors[self.needs.demand]
         table /= np.maximum(table.sum(axis=(0, 2)), 1e-300)[:, None] * len(whole)
         self.chances: Floats = table.sum(axis=1).T
         self.leader, self.drifted = divmod(int(self.chances.argmax()), 2)
@@ -415,7 +457,7 @@ def _draw_suspects(units: Units, suspicion: Floats, random: Generator) -> tuple[
     size, passages = units.size, units.passages
     found = [(np.full((1, 3), _NO_PART), 1, np.zeros(1), np.zeros(1))]
     set_sizes = units.sets.sum(axis=1)
-    set_shares = _SET_PRIOR * _normalised(units.sets @ units.weights / set_sizes)
+    set_shares = _SET_PRIOR * _normalised(units.sets @ units.weights)
     for count in range(1, min(size, 3) + 1):
         members, drawn = np.arange(size)[:, None], np.ones(size)
         listed = np.zeros(size)
@@ -485,6 +527,12 @@ def _resample(weights: Floats, count: int, random: Generator) -> Integers:
     """Draw indexes in proportion to their weights, at even steps, which adds less noise than independent draws."""
     running = weights.cumsum()
     return np.searchsorted(running, (np.arange(count) + random.random()) / count * running[-1])
+
+
+def _discount_needs(off: Flags, passed: Flags) -> Floats:
+    """For each unit, a rough factor by which it is less likely to be needed, because trials have passed without it."""
+    factors: Floats = 0.15 ** np.minimum(off[passed].sum(axis=0), 3)
+    return factors
 
 
 def _log_chance(rates: Floats, passed: Flags) -> Floats:

@@ -31,8 +31,13 @@ LIKELY = 0.9
 _WORTH_CONFIRMING = 0.5
 _TRIGGER_LIKELY = 0.95
 _CONFIRMING_P_VALUE = 0.05
-_WORTH_A_CALL = 0.004
-"""The search for further passages ends when no trial has this chance of a rescue that the conclusion cannot explain."""
+_WORTH_A_CALL = 0.003
+"""The search for a passage ends when no trial has this chance of a rescue. The bar rises as the calls run out."""
+_WORTH_A_FURTHER_CALL = 0.012
+"""The same once a trigger is found, for a passage that acts together with it."""
+_WORTH_RESUMING = 0.1
+"""A search that has given up on the passages goes back to them only at these odds."""
+_SETS_ALWAYS_TRIED = 5
 _FAR_WORSE = 0.4
 """An input is hard if its pass rate is this far below its siblings'."""
 _INDIFFERENCE = 0.12
@@ -89,19 +94,21 @@ class _Plan(NamedTuple):
 class Search:
     """Chooses trials and draws a conclusion from their results. It makes no call itself.
 
-    `sets` are sets of passages that may be at fault as one, such as a JSON key wherever it occurs.
+    `sets` are sets of passages that may be at fault as one, such as a JSON key wherever it occurs. The caller keeps
+    to `max_calls`: here it only says how soon to give up on long odds.
     """
 
     def __init__(
         self,
-        parts: Sequence[PartPrior | float],
+        parts: Sequence[PartPrior],
         stored: PassCount,
         *,
         sets: Sequence[Collection[int]] = (),
+        max_calls: int = 100,
         seed: int | None = None,
     ) -> None:
-        parts = [part if isinstance(part, PartPrior) else PartPrior(part) for part in parts]
         self.evidence = Evidence(stored)
+        self._max_calls = max_calls
         self._units = Units(parts, sets)
         self._random = np.random.default_rng(seed)
         self._everything = frozenset(range(len(parts)))
@@ -110,6 +117,7 @@ class Search:
         self._groups = np.array([numbers[part.group] for part in parts], dtype=np.intp)
         self._nominated: dict[tuple[tuple[int, ...], bool], int] = {}
         """For each cause that has been the likeliest, how many trials had been made when it first was."""
+        self._has_given_up = False
         self._posterior = Posterior(self._units, self.evidence, self._random)
         self._plan = self._make_plan()
 
@@ -147,12 +155,17 @@ class Search:
 
     def _make_plan(self) -> _Plan:
         posterior, found = self._posterior, self._read_posterior()
-        options = np.vstack([self._vary_changes(found), self._vary_passages(found)])
+        changes = self._vary_changes(found)
+        options = np.vstack([changes, self._vary_passages(found)])
         predictions = posterior.predict(options)
         is_unchanged = not (posterior.has_change[posterior.leader] or found.drifted)
         hard, is_clear = _judge_hardness(posterior) if is_unchanged else (False, True)
         is_sure = found.confidence >= SURE
-        is_exhausted = not is_unchanged or self._find_best_odds(found, options, predictions) < _WORTH_A_CALL
+        is_exhausted = not is_unchanged or self._is_exhausted(found, options, predictions)
+        if is_unchanged and not found.parts:
+            self._has_given_up = is_exhausted
+            if is_exhausted:
+                options, predictions = changes, predictions[: len(changes)]
 
         required: list[Choice] = []
         if posterior.has_passage[posterior.leader]:
@@ -192,6 +205,12 @@ class Search:
             confirmed=not posterior.has_passage[row],
             settled=False,
         )
+
+    def _is_exhausted(self, found: Conclusion, options: Flags, predictions: Floats) -> bool:
+        """Whether no trial is likely enough to find a passage that `found` does not blame."""
+        left = 1 - (len(self.evidence.arms) + self.evidence.replayed.total) / max(self._max_calls, 1)
+        bar = _WORTH_RESUMING if self._has_given_up else _WORTH_A_CALL / max(left, 0.2) ** 2
+        return self._find_best_odds(found, options, predictions) < (_WORTH_A_FURTHER_CALL if found.parts else bar)
 
     def _find_best_odds(self, found: Conclusion, options: Flags, predictions: Floats) -> float:
         """The best chance that one trial is rescued by the removal of a passage that `found` does not blame."""
@@ -233,7 +252,15 @@ class Search:
         elif not found.drifted:
             fewest = _FEWEST_AFTER_CUTS if self._passages else _FEWEST_FOR_A_RATE
             missing += [self._everything] * (fewest - len(present))
+            missing += self._list_untried_sets() if found.trigger_chance > 1 - SURE else []
         return missing
+
+    def _list_untried_sets(self) -> list[Arm]:
+        """Arms without one large candidate set each. The posterior underrates those if much else is needed."""
+        sets = self._units.sets[self._units.sets.sum(axis=1) > 3]
+        likeliest = sets[np.argsort(-(sets @ self._units.weights), kind="stable")[:_SETS_ALWAYS_TRIED]]
+        tried = {arm for arm, _ in self.evidence.arms}
+        return [arm for flags in likeliest if (arm := Arm(np.flatnonzero(~flags).tolist())) not in tried]
 
     def _vary_changes(self, found: Conclusion) -> Flags:
         """Arms with every passage: both recipes, the likeliest changes, halvings of the suspects, and complements."""
@@ -255,14 +282,11 @@ class Search:
         units, posterior, random = self._units, self._posterior, self._random
         if not units.passages:
             return units.to_flags([])
-        accounts, blamed = posterior.accounts, units.to_flags([found.parts])[0]
+        blamed = units.to_flags([found.parts])[0]
         rivals = posterior.chances[:, 0] * posterior.has_passage
         rivals[posterior.leader] = 0
         suspicion = (posterior.suspects.sum_by_part(rivals, units) + 1e-30) * units.is_passage * ~blamed
-        weights = np.bincount(accounts.needs_row, accounts.weights * accounts.is_trigger) + 1e-30
-        need = units.share_out(weights @ posterior.needs.flags / weights.sum())
-        # The samples are too few to show a small chance of being needed, so the prior fills in.
-        need += units.needed[0, : units.size] * 0.5 + 0.02 / units.passages
+        need = posterior.need_chances()
         merit = np.log(suspicion / need + 1e-300)
 
         cuts = [np.zeros((1, units.size), dtype=bool)]
