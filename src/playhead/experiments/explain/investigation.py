@@ -232,7 +232,7 @@ class Investigation:
         state = self._state
         priors = [PartPrior(part.weight) for part in state.diff.parts]
         priors += itertools.starmap(self._make_prior, state.passages.items())
-        search = Search(priors, tally(baseline), sets=[*state.set_names])
+        search = Search(priors, tally(baseline), sets=[*state.set_names], max_calls=self._grader.calls_left)
         passing = [grade.id for grade in baseline if grade.passed]
         siblings = itertools.cycle(self._replayable(random.sample(passing, len(passing))))
 

@@ -333,7 +333,8 @@ class Posterior:
         weights = _normalised(np.bincount(accounts.needs_row, accounts.weights * accounts.is_trigger).astype(float))
         # The samples are too few to show a small chance, so the prior fills in.
         prior = (_DEMANDS[:3, 0] @ units.needed[:3, : units.size]) * _discount_needs(~self._on, self._passed)
-        return units.share_out(weights @ self.needs.flags) + prior
+        chances: Floats = units.share_out(weights @ self.needs.flags) + prior
+        return chances
 
     def own_rate(self) -> Floats:
         """The chance of each rate for the request under study with all its passages, if nothing has changed."""
@@ -490,7 +491,7 @@ def _draw_suspects(units: Units, suspicion: Floats, random: Generator) -> tuple[
     prior = np.outer(change, _CHANGE_PRIOR) + np.outer(trigger, (1 - _CHANGE_PRIOR) * trigger_prior)
     prior[0] = (1 - _CHANGE_PRIOR) * (1 - trigger_prior)
     is_change = np.concatenate([~units.is_passage, np.zeros(len(units.sets) + 1, dtype=bool)])
-    return suspects, prior, is_change[suspects.units].any(axis=1), trigger > 0
+    return suspects, prior, is_change[suspects.units].sum(axis=1) > 0, trigger > 0
 
 
 def _draw_sets(
@@ -526,7 +527,8 @@ def _find_distinct(keys: Integers) -> tuple[Integers, Integers]:
 def _resample(weights: Floats, count: int, random: Generator) -> Integers:
     """Draw indexes in proportion to their weights, at even steps, which adds less noise than independent draws."""
     running = weights.cumsum()
-    return np.searchsorted(running, (np.arange(count) + random.random()) / count * running[-1])
+    indexes: Integers = np.searchsorted(running, (np.arange(count) + random.random()) / count * running[-1])
+    return indexes
 
 
 def _discount_needs(off: Flags, passed: Flags) -> Floats:

@@ -323,7 +323,8 @@ def _measure_information(predictions: Floats, planned: Sequence[Floats], account
 
     def expect_entropy(rows: Flags | slice) -> Floats:
         totals = outcomes[rows].sum(axis=0) + 1e-300
-        return _entropy(predictions[:, rows] @ outcomes[rows] / totals) @ totals
+        means: Floats = _entropy(predictions[:, rows] @ outcomes[rows] / totals) @ totals
+        return means
 
     explanations, rows, counts = np.unique(accounts.explanation, return_inverse=True, return_counts=True)
     is_rare = counts[rows] < _WELL_SAMPLED
