@@ -22,7 +22,9 @@ export default async function timeline({ params: [by, name], query, signal }) {
   async function choose(number) {
     if (!(number >= 1 && number <= total)) return;
     current = number;
-    await pages[about.pages.findLastIndex(({ first }) => first <= number)].load();
+    // The page above would push the turn out of view if it loaded after the scroll.
+    const at = about.pages.findLastIndex(({ first }) => first <= number);
+    await Promise.all(pages.slice(Math.max(at - 1, 0), at + 1).map((page) => page.load()));
     const turn = view.querySelector(`[data-number="${number}"]`);
     if (signal.aborted || !turn || current !== number) return;
     view.querySelector(".chosen")?.classList.remove("chosen");
