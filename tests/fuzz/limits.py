@@ -176,8 +176,9 @@ def nesting_labels_and_headers(project):
             labels = {"x-playhead-user": "u" * (256 + more), "x-playhead-tags": ",".join(map(str, range(64 + more)))}
             record = store.get(gateway.call(question(), headers=labels).id)
             assert (len(record.user), len(record.tags)) == (256 + more, 64 + more)
-        for size, status in [(65_000, 200), (66_000, 502)]:
-            provider.replies(chat_reply("Hello"), 200, {"x-long": "a" * size})
+        # Python's client takes no line over 64 kB. A head is measured as it arrives, so up to one read more may pass.
+        for count, status in [(17, 200), (24, 502)]:
+            provider.replies(chat_reply("Hello"), 200, {f"x-long-{number}": "a" * 60_000 for number in range(count)})
             assert gateway.call(question()).status == status
         provider.replies(chat_reply("Hello"))
         assert gateway.call(question(), headers={"x-long": "a" * 60_000}).status == 200
