@@ -11,10 +11,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from playhead.errors import FixtureError, Note, PlayheadError, option
-from playhead.evaluators import parse_check, quick_score
+from playhead.evaluators import definitions_of, parse_check, quick_score
 from playhead.exchange import Origin
 from playhead.experiments.cost import SpendLimit, Stopped
-from playhead.experiments.explain.grading import Grader, Unscorable
+from playhead.experiments.explain.grading import Grader, Unscorable, is_defective, select_criteria
 from playhead.experiments.explain.investigation import Investigation
 from playhead.experiments.explain.recipes.select import compare_recipes
 from playhead.experiments.explain.report import (
@@ -106,6 +106,8 @@ def explain(
             return publish(explain_unanswered(options, subject))
         if APIS[subject.api].is_embedding:
             raise PlayheadError("An embedding has no answer to pass or fail. Compare two with `playhead replay`.")
+        if file and not checks:
+            _require_criteria(subject, opened)
         return _investigate(opened, subject, options, limit, publish, progress, must_stop, force=force)
 
 
@@ -179,6 +181,16 @@ def _match_loosely(text: str) -> str:
     """A pattern for the text with any spacing, Markdown emphasis and style of quotation mark."""
     words = (re.sub("['‘’\"“”]", "['‘’\"“”]", re.escape(word)) for word in text.split())
     return r"[\s*_`]+".join(words)
+
+
+def _require_criteria(subject: Record, store: Store) -> None:
+    """Refuse to shrink a request if neither an evaluator nor a defect in its answer says what failing is."""
+    call, settings = store.reading(subject.id), store.settings
+    if not (select_criteria(definitions_of(settings), call).measures_quality or is_defective(call, settings)):
+        raise PlayheadError(
+            "Nothing says which answers fail, so the request cannot be shrunk. "
+            f"Give {option('says')} or {option('check')}."
+        )
 
 
 def _check_fixture_path(path: Path) -> Path:

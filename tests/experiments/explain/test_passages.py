@@ -56,6 +56,11 @@ def switch_off(found, request, *quoted):
     ("glue", "sentences"),
     [
         (" ", ["Dr. Lee paid $3.50, e.g. by card.", "Use form 12.", "See No. 4 in the U.S. Code.", "It ended!"]),
+        (
+            " ",
+            ['Returns <b>are</b> "fine" for 90 days.', "<em><b>All</b> lamps</em> do.", 'See <a href="x">it.</a>'],
+        ),
+        (" ", ["Returns **are** _fine._", "See [Help. Returns](http://x/a.b) first.", "[Ask us.](x)", "*Do* it."]),
         (" ", ["then it ended.", "it was late."]),
         (" ", ['She said "Stop."', '"Why?" he asked.', "Pens, ink etc. are free."]),
         ("", ["退货期限为九十天。", "他说：「可以。」", "运费另计！"]),
@@ -69,6 +74,35 @@ def switch_off(found, request, *quoted):
 )
 def test_sentences_are_found_in_any_script(glue, sentences):
     assert texts(cut(chat(ASK, system=glue.join(sentences))), "system") == sentences
+
+
+def test_block_tags_divide_and_inline_tags_stay_paired():
+    request = chat(ASK, system="<ul><li>One <i>lamp</i></li><li>Two</li></ul>\n<b>Be kind.\nBe quick.</b>")
+    found = cut(request)
+    assert texts(found, "system") == ["One <i>lamp</i>", "Two", "Be kind.", "Be quick."]
+    edited = switch_off(found, request, "One <i>lamp</i>", "Be kind.")
+    assert read(edited).system == "<ul><li></li><li>Two</li></ul>\n<b>\nBe quick.</b>"
+    assert cut(chat(f"<b>Question:</b> lamp period\n\n{STALE}\n\nShip today.")).question == "lamp period"
+
+
+@pytest.mark.parametrize(
+    ("system", "left"),
+    [
+        ("[1] Stay. Go.\n\n[2] Go. Go.\n\n[3] Go. Stay.", "[1] Stay. \n\n[3] Stay."),
+        ("[1] Go. [2] Stay.", "[2] Stay."),
+        ("[1] Go.\n\nStay.\n\n[2] Stay.", "[1] \n\nStay.\n\n[2] Stay."),
+        ("### Source 1\nGo.\n\n### Source 2\nStay.", "### Source 2\nStay."),
+        ("- [1] Stay.\r\n- [2] Go.\r\n- [3] Stay.", "- [1] Stay.\r\n- [3] Stay."),
+        ("Stay.\n- A sentence that a PDF has wrapped at the end\nof its line.\n- Stay.", "Stay.\n- Stay."),
+        ('<all>\n<doc id="1">\n<p>Go.</p>\n</doc>\n<doc>Stay.</doc>\n</all>', "<all>\n<doc>Stay.</doc>\n</all>"),
+        ("<all><doc>Go.</doc><doc><b>Go. Go.</b></doc></all>\nStay.", "Stay."),
+    ],
+)
+def test_a_marker_can_go_with_its_last_sentence(system, left):
+    request = chat(ASK, system=system)
+    found = cut(request)
+    off = [number for number, leaf in enumerate(found.leaves) if leaf.text != "Stay."]
+    assert json.loads(found.apply(as_call(request), off, drop_markers=True).body)["messages"][0]["content"] == left
 
 
 def test_markers_and_fences_are_not_quoted_and_a_list_item_goes_with_its_line():
@@ -258,6 +292,8 @@ def test_any_mixture_of_markup_is_cut_and_edited():
     bits = [
         "<doc>",
         "</doc>",
+        "<b>",
+        "</b>",
         "[1] ",
         "[2]",
         "Question:",
@@ -290,4 +326,6 @@ def test_any_mixture_of_markup_is_cut_and_edited():
         found = cut(request, [rng.choice([with_result({"a": third, "c": 1}), chat(third, system=third)])] * 2)
         for share in (0.3, 0.7, 1):
             off = [number for number in range(len(found.leaves)) if rng.random() < share]
-            assert not faults(locate_request(CHAT, found.apply(as_call(request), off).body)), seed
+            for drop in (False, True):
+                edited = found.apply(as_call(request), off, drop_markers=drop)
+                assert not faults(locate_request(CHAT, edited.body)), seed

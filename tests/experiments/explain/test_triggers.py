@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shlex
 from pathlib import Path
 
@@ -361,6 +362,7 @@ def test_shrink_keeps_only_the_trigger_and_what_a_right_answer_needs(shop):
     found = shop.explain(subject, *CHECK, "--shrink", "bugs/stale.json")
     text = Path("bugs/stale.json").read_text(encoding="utf-8")
     assert (STALE in text, NEEDED in text, "Parcels" in text) == (True, True, False)
+    assert 1 <= len(set(re.findall(r"\[\d+\] ", text))) <= 2
     assert json.loads(text)["expect"]["checks"] == [CHECK[1]]
     assert found["shrunk"]["size"] < found["shrunk"]["original_size"] / 5
     shop.project.cli("test", "bugs/stale.json", expect=1)
@@ -375,6 +377,7 @@ def test_shrink_keeps_to_the_cap_and_overwrites_only_a_fixture(shop):
     assert "is not a fixture" in shop.project.cli("explain", subject, *CHECK, "--shrink", "notes.json", expect=2).stderr
     assert "Cannot write" in shop.project.cli("explain", subject, *CHECK, "--shrink", "notes.json/a", expect=2).stderr
     assert "--says" in shop.project.cli("explain", subject, "--shrink", "small.json", expect=2).stderr
+    assert playhead.findings() == []
     for _ in range(2):
         assert shop.explain(subject, *CHECK, "--shrink", "small.json", "--max-calls", 6)["shrunk"]["failed"]
         assert STALE in Path("small.json").read_text(encoding="utf-8")

@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from playhead.conversation import Answer
-from playhead.errors import Note, PlayheadError, ReplayRefused, option
+from playhead.errors import Note, ReplayRefused, option
 from playhead.evaluators import Definition, definitions_of
 from playhead.experiments.cost import Stopped
 from playhead.experiments.explain.answer_test import AnswerClassifier, SequentialTest, p_value
@@ -74,11 +74,6 @@ class Investigation:
     async def run(self, checks: Sequence[Definition], against: str | None, *, shrink: bool = False) -> None:
         state = self._state
         await self._choose_criteria(checks, against)
-        if shrink and state.compares_answers:
-            raise PlayheadError(
-                "Nothing says which answers fail, so the request cannot be shrunk. "
-                f"Give {option('says')} or {option('check')}."
-            )
         self._reserved_calls = int(shrink * _SHRINKING_SHARE * self._grader.calls_left)
         if not state.compares_answers:
             state.subject_fails = await self._grader.passes(state.subject.id, self._criteria) is False
@@ -91,8 +86,8 @@ class Investigation:
             await self._compare_rates()
         if not state.compares_answers:
             await self._test_fix(judge(state))
-        if shrink:
-            await self._shrink(judge(state))
+            if shrink:
+                await self._shrink(judge(state))
 
     async def _choose_criteria(self, checks: Sequence[Definition], against: str | None) -> None:
         state, settings = self._state, self._grader.store.settings
@@ -321,7 +316,7 @@ class Investigation:
         must_answer = not is_only_source(state, judgement)
 
         async def try_failing(cut: Cut) -> GradedAnswer | None:
-            call = found.apply(self._call_under(failing & state.changes), cut)
+            call = found.apply(self._call_under(failing & state.changes), cut, drop_markers=True)
             trial = await self._grader.trial(call, self._criteria, self._subject)
             grade = self._grader.grade_trial(trial)
             # An error, or "I don't know", in place of a wrong answer is another failure than the one to be kept.
@@ -331,7 +326,8 @@ class Investigation:
             return grade._replace(passed=True) if grade and is_other else grade
 
         async def try_cured(cut: Cut) -> GradedAnswer | None:
-            return await self._try(found.apply(self._call_under(cured), cut | triggers), must_answer=must_answer)
+            call = found.apply(self._call_under(cured), cut | triggers, drop_markers=True)
+            return await self._try(call, must_answer=must_answer)
 
         def keep(trials: list[GradedAnswer]) -> None:
             state.smallest = trials or whole

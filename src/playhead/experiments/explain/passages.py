@@ -69,6 +69,19 @@ _STRUCTURE = re.compile(
     |(?P<python>\[?\{'|\[\(?'|\[[A-Z]\w+\()""",
     re.VERBOSE,
 )
+_INLINE_TAG = re.compile(
+    r"<(?P<closes>/?)(?P<tag>a|abbr|b|bdi|big|cite|code|del|dfn|em|font|i|ins|kbd|mark|s|samp|small|span|strike|strong"
+    r"|sub|sup|time|tt|u|var|wbr)(?:\s[^<>]{0,500})?/?>",
+    re.IGNORECASE,
+)
+_LINK = re.compile(r"\[[^\[\]\n]{1,200}\]\([^()\s]{1,500}\)")
+_CLOSING_MARKDOWN = re.compile(r"(?<=[.!?])(?:[_~]{1,3}|\]\([^()\s]{1,500}\))(?=\s)")
+_OPENING_TAG = re.compile(r"<([A-Za-z][\w:.-]*)(?:\s[^<>]*)?>\s*")
+_CLOSING_TAG = re.compile(r"\s*</([\w:.-]+)>")
+_LONGEST_TAG = 600
+_BULLET = re.compile(r"[ \t]*(?:(?:\#{1,6}|[-*•>]|\d{1,3}[.)])[ \t]+)*")
+_LINE_END = re.compile(r"[ \t]*(?:\r?\n|\Z)")
+_BLANK_LINES = re.compile(r"(?:[ \t]*\r?\n)*")
 _PYTHON_STRING = r"""(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")"""
 _PYTHON_VALUE = re.compile(rf"(?:(?:{_PYTHON_STRING}|[\w.+-]++(?=[(=,:}}\])])|[\[{{(,:= ])*+[\]}})])+")
 """A list or a dict as Python prints it, which is how many agents give a tool's result."""
@@ -131,6 +144,8 @@ class _Block:
     """The JSON value that it is or is in."""
     path: str = ""
     """The keys that lead to `node`, without positions in arrays."""
+    marker: Span | None = None
+    """Where its number stands, if it is a numbered document."""
 
     @property
     def text(self) -> str:
@@ -220,8 +235,12 @@ class RequestPassages:
     _pieces: Sequence[_Piece | _Missing]
     _others: "dict[bytes, _CutRequest]" = field(default_factory=dict)
 
-    def apply(self, call: Call, off: Collection[int]) -> Call:
-        """The call with these leaves switched off. It may have another recipe, which may lack some of them already."""
+    def apply(self, call: Call, off: Collection[int], *, drop_markers: bool = False) -> Call:
+        """The call with these leaves switched off. It may have another recipe, which may lack some of them already.
+
+        `drop_markers` also removes the numbers, bullets and tags that are left empty. A search keeps them, so that its
+        trials differ only in the passages that it can blame.
+        """
         if not off:
             return call
         chosen = [self._pieces[number] for number in sorted(off)]
@@ -235,7 +254,8 @@ class RequestPassages:
             names = {self._own.names[piece] for piece in removed}
             removed = [piece for piece, name in cut.names.items() if name in names]
         sources = tuple(dict.fromkeys([*call.origin.sources, *(each.source for each in added)]))
-        return replace(call, body=cut.edit(set(removed), added), origin=replace(call.origin, sources=sources))
+        body = cut.edit(set(removed), added, drop_markers=drop_markers)
+        return replace(call, body=body, origin=replace(call.origin, sources=sources))
 
 
 # Cutting
@@ -312,6 +332,8 @@ class _CutRequest:
         done = at = false_starts = 0
         while found := _STRUCTURE.search(text, at):
             start, at = found.span()
+            if _INLINE_TAG.fullmatch(found[0]):
+                continue
             if found["tag"]:
                 reader.read(done, start)
                 reader.read_tag(found["tag"], closes=bool(found["closes"]))
@@ -353,7 +375,7 @@ class _CutRequest:
         asking = (run for run in reversed(runs) if any(piece.block.label != "context" for piece in run))
         return _choose_question(next(asking, runs[-1]), shares) if runs else []
 
-    def edit(self, removed: set[_Piece], added: Sequence[_Missing]) -> bytes:
+    def edit(self, removed: set[_Piece], added: Sequence[_Missing], *, drop_markers: bool) -> bytes:
         """The body without some pieces, and with some of its siblings'."""
         edits: list[RequestEdit] = []
         splices = defaultdict[RequestPart | JsonNode, list[Splice]](list)
@@ -395,6 +417,14 @@ class _CutRequest:
             else:
                 gone.append(part)
 
+        if drop_markers:
+            for block in {piece.block for piece in removed} - {piece.block for piece in kept}:
+                if block.marker and (changes := splices.get(block.node or block.part)):
+                    changes.append(Splice(*block.marker, ""))
+            for holder, changes in splices.items():
+                changes[:] = _widen_removals(
+                    holder.text if isinstance(holder, RequestPart) else str(holder.value), changes
+                )
         for root, text in _edit_json(roots, nodes, splices, members):
             start = self._json_starts[root]
             splices[roots[root]].append(Splice(start, start + len(root.document), text))
@@ -466,7 +496,9 @@ class _ProseReader:
     """Reads the stretches of a text in order, and keeps track of the document or section that each is in."""
 
     def __init__(self, outer: _Block, text: str, kind: PassageKind, pieces: list[_Piece]) -> None:
-        self._outer, self._text, self._kind, self._pieces = outer, text, kind, pieces
+        self._outer, self._source, self._kind, self._pieces = outer, text, kind, pieces
+        self._text = _mask_inline_markup(text)
+        self._marker: Span | None = None
         self._block: _Block | None = None
         self._label = outer.label
         self._tags: list[str] = []
@@ -484,7 +516,8 @@ class _ProseReader:
             is_named = self._document or "\n\n" in self._text
             where = f"{name} of {outer.where}" if is_named else outer.where
             group = (*outer.group, where) if is_named else outer.group
-            self._block = _Block(outer.part, group, where, label, outer.node, outer.path)
+            self._block = _Block(outer.part, group, where, label, outer.node, outer.path, self._marker)
+            self._marker = None
         return self._block
 
     def read_tag(self, tag: str, *, closes: bool) -> None:
@@ -516,6 +549,8 @@ class _ProseReader:
             indent = len(lead) - lead.rfind("\n") - 1
             is_whole = (first == indent or "\n" in lead) and text[at : at + 1] in ("", "\r", "\n")
             line = (first - indent, min(len(text), at + 1 + text.startswith("\r\n", at))) if is_whole else None
+            if line and self._find_unpaired(*line):
+                line = None
             if self._is_code or text.startswith("|", first):
                 self._add(first, at, line)
             elif not self._continue_sentence(lead, spans):
@@ -560,7 +595,8 @@ class _ProseReader:
         if re.match(r"[\w-]+\s?[:=]", self._text[start:end]):
             return False
         self._keep_line(last.line)
-        last.span, last.text = (last.span[0], end), self._text[last.span[0] : end]
+        last.span = self._include_tags(last.span[0], end)
+        last.text = self._source[slice(*last.span)]
         self._read_line(spans[1:], None)
         return True
 
@@ -574,6 +610,7 @@ class _ProseReader:
                     # Inside a line, any number but the next is a citation.
                     if start == spans[0][0] or int(number) == self._document + 1 > 1:
                         self._block, self._document = None, int(number) or self._document + 1
+                        self._marker = self._include_tags(*marker.span())
                 elif (label := marker["label"]) and not self._is_documents_own(label, start):
                     self._block, self._document, self._label = None, 0, _read_label(label)
                 start = marker.end()
@@ -591,8 +628,71 @@ class _ProseReader:
     def _add(self, start: int, end: int, line: Span | None) -> None:
         is_long = end - start > _LONGEST_PASSAGE
         for span in [each.span() for each in _CHUNK.finditer(self._text, start, end)] if is_long else [(start, end)]:
-            if _ANY_LETTER.search(text := self._text[span[0] : span[1]]):
-                self._pieces.append(_Piece(text, self._kind, self.open_block(), span, line))
+            if _ANY_LETTER.search(self._text, *span):
+                whole = self._include_tags(*span)
+                self._pieces.append(_Piece(self._source[slice(*whole)], self._kind, self.open_block(), whole, line))
+
+    def _find_unpaired(self, start: int, end: int) -> list[re.Match[str]]:
+        """The inline tags of a stretch whose partners are outside it."""
+        unpaired: list[re.Match[str]] = []
+        for tag in _INLINE_TAG.finditer(self._source, start, end):
+            if tag["closes"] and unpaired and unpaired[-1].group("closes", "tag") == ("", tag["tag"]):
+                unpaired.pop()
+            else:
+                unpaired.append(tag)
+        return unpaired
+
+    def _include_tags(self, start: int, end: int) -> Span:
+        """Widens a sentence to the tags at its edges whose partners are inside it, as in `<b>All</b> is well.`"""
+        source, unpaired = self._source, self._find_unpaired(start, end)
+        for tag in unpaired:
+            if tag["closes"] and (before := _find_tag_before(source, start)) and before[1] == tag["tag"]:
+                start = before.start()
+        for tag in reversed(unpaired):
+            if not tag["closes"] and (after := _CLOSING_TAG.match(source, end)) and after[1] == tag["tag"]:
+                end = after.end()
+        return start, end
+
+
+def _mask_inline_markup(text: str) -> str:
+    """A text of the same length in which inline tags and Markdown neither end a sentence nor hide its end."""
+    text = _INLINE_TAG.sub(lambda tag: " " * len(tag[0]), text)
+    text = _LINK.sub(lambda link: re.sub(r"[.!?](?=\s)", ",", link[0]), text)
+    return _CLOSING_MARKDOWN.sub(lambda closing: "*" * len(closing[0]), text)
+
+
+def _find_tag_before(text: str, at: int) -> re.Match[str] | None:
+    """The opening tag that only white space separates from this place."""
+    start = text.rfind("<", max(0, at - _LONGEST_TAG), at)
+    return _OPENING_TAG.fullmatch(text, start, at) if start >= 0 else None
+
+
+def _widen_removals(text: str, splices: Iterable[Splice]) -> list[Splice]:
+    """The splices, widened to the pairs of tags, the bullets and the lines that they leave empty."""
+    runs: list[Splice] = []
+    for splice in sorted(splices):
+        start, new = splice[0], splice[2]
+        end = start + len(text[start : splice[1]].rstrip("\r\n"))
+        while True:
+            if runs and not text[runs[-1][1] : start].strip():
+                earlier = runs.pop()
+                start, end, new = min(start, earlier[0]), max(end, earlier[1]), earlier[2] + new
+            before, after = _find_tag_before(text, start), _CLOSING_TAG.match(text, end)
+            if new or not (before and after and before[1] == after[1]):
+                break
+            start, end = before.start(), after.end()
+        runs.append(Splice(start, end, new))
+    widened = []
+    for start, end, new in runs:
+        line_start, line_end = text.rfind("\n", 0, start) + 1, _LINE_END.match(text, end)
+        if line_end and not new and _BULLET.fullmatch(text, line_start, start):
+            follows_gap = not line_start or text.endswith(("\n\n", "\n\r\n"), 0, line_start)
+            blank = _BLANK_LINES.match(text, line_end.end()) if follows_gap else None
+            widened.append(Splice(line_start, (blank or line_end).end(), ""))
+        else:
+            joins_lines = not line_end and line_start < start and "\n" in text[start:end]
+            widened.append(Splice(start, end, "\n" * joins_lines + new))
+    return widened
 
 
 def _read_label(name: str) -> Literal["question", "context"] | None:
