@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from support.project import eventually
 from support.replies import chat_reply
 
-STALE = 'Returns <i/x>are "fine" 🙂 for 90 days.'
+STALE = 'Returns <b>are</b> "fine" 🙂 for 90 days.'
 FILLER = [f"Parcels of depot {number} are listed weekly 📦." for number in range(150)]
 ASKED = {"role": "user", "content": "How long do I have?"}
 
@@ -61,10 +61,10 @@ def explain_selected_words(gateway, page, body):
 @pytest.mark.parametrize("make", [in_long_message, in_hidden_turn, in_tool_result, in_description])
 def test_a_trigger_is_quoted_marked_where_it_stands_and_taken_out_in_the_workbench(gateway, provider, page, make):
     id = explain_selected_words(gateway, page, make())
-    expect(page.locator(".trigger blockquote")).to_contain_text("<i/x>are")
+    expect(page.locator(".trigger blockquote")).to_contain_text("Returns <b>are</b>")
 
     page.get_by_role("link", name="Show in the request").click()
-    expect(page.locator("mark")).to_contain_text("<i/x>are")
+    expect(page.locator("mark")).to_contain_text("<b>are</b>")
     expect(page.locator("mark")).to_be_in_viewport()
     marked = page.locator("mark").text_content()
     assert marked.startswith("Returns") and marked.endswith("90 days.")
@@ -77,6 +77,22 @@ def test_a_trigger_is_quoted_marked_where_it_stands_and_taken_out_in_the_workben
     page.get_by_role("button", name="Replay", exact=True).click()
     expect(page.get_by_label("New answer").locator("ins")).to_have_text("30", timeout=30_000)
     assert len(provider.requests) == sent + 1
+
+
+@pytest.mark.slow
+def test_one_image_among_several_is_marked_and_taken_out(gateway, provider, page):
+    names = ["front", "90 days", "back"]
+    images = [{"type": "image_url", "image_url": {"url": f"http://127.0.0.1/{name}.png"}} for name in names]
+    content = [*images, {"type": "text", "text": ASKED["content"]}]
+    explain_selected_words(gateway, page, {"messages": [{"role": "user", "content": content}]})
+    page.get_by_role("link", name="Show in the request").click()
+    expect(page.locator("figure:has(mark)")).to_contain_text("90 days.png")
+
+    page.get_by_role("link", name="Open the workbench without it").click()
+    expect(page.get_by_text("What was at fault is taken out.")).to_be_visible()
+    page.get_by_role("button", name="Replay", exact=True).click()
+    expect(page.get_by_label("New answer").locator("ins")).to_have_text("30", timeout=30_000)
+    assert provider.requests[-1].json["messages"][0]["content"] == [content[0], *content[2:]]
 
 
 @pytest.mark.slow

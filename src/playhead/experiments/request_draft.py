@@ -65,7 +65,7 @@ def list_parts(request: LocatedRequest) -> list[EditablePart]:
     ]
 
 
-def draft_without_triggers(request: LocatedRequest, found: Explanation) -> EditableRequest:
+def draft_without_triggers(request: LocatedRequest, record: str, found: Explanation) -> EditableRequest:
     """The request's parts with the finding's tested edits made, or else with its triggers taken out."""
     parts, held = list_parts(request), [trigger for trigger in found.triggers if not trigger.is_missing]
     edits = found.next_step.edits if found.next_step else ()
@@ -79,16 +79,21 @@ def draft_without_triggers(request: LocatedRequest, found: Explanation) -> Edita
             text = apply_splices(text, find_replacements(text, *edit, any_spacing=is_value))
         if text != entry.inner.text:
             texts[number] = text
-    # A trigger quotes nothing of an image, so which one it is can be told only where there is one.
-    media = [number for number, part in enumerate(parts) if part.kind == "media"]
     pictured = [trigger for trigger in held if trigger.kind == "media"]
-    removed = media if len(media) == len(pictured) else []
+    media = [request.media[index] for index in find_media_at_fault(found, record, len(request.media))]
+    removed = [number for number, entry in enumerate(entries) if entry.inner in media]
     left = [each.where for each in pictured if not removed]
     left += [each.where for each in found.triggers if each.is_missing and not is_tested]
     done = "The edit that the experiment tested is made." if is_tested else "What was at fault is taken out."
     notes = [done] if texts or removed else []
     notes += [f"Change this yourself: {where}." for where in left]
     return EditableRequest(parts, texts, removed, " ".join(notes) or "This request does not hold what was at fault.")
+
+
+def find_media_at_fault(found: Explanation, record: str, count: int) -> list[int]:
+    """Which of a record's `count` media are triggers. Triggers with no index count only if all are blamed."""
+    blamed = [trigger.media_index for trigger in found.triggers if trigger.kind == "media" and found.record == record]
+    return [index for index in range(count) if index in blamed or len(blamed) == count]
 
 
 class RequestDraft:

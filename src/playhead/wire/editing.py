@@ -113,6 +113,11 @@ class LocatedRequest:
         return turns
 
     @cached_property
+    def media(self) -> list[RequestPart]:
+        """The images and other attachments of all its messages, in order."""
+        return [part for message in self.messages for part in message.walk() if part.kind == "media"]
+
+    @cached_property
     def tools(self) -> list[RequestPart]:
         tools = list(self.api.locate_tools(self._root))
         for tool in tools:

@@ -122,6 +122,8 @@ class Passage(msgspec.Struct, frozen=True, kw_only=True):
     """Whether passing calls have it and this one lacks it. Switching it off then adds it."""
     source: str
     """The record that the text came from."""
+    media_index: int | None = None
+    """Which of the request's media it is, from 0."""
 
 
 class PassageSet(NamedTuple):
@@ -209,14 +211,15 @@ def find_passages(
     relevance = _measure_overlap(pieces, asked_words)
     usual = sum(in_good.get(piece.key, 0) ** 2 for piece in pieces)
 
-    leaves = []
+    leaves, media = [], {part: index for index, part in enumerate(own.request.media)}
     for piece, echo, relevant in zip(pieces, echoes, relevance, strict=True):
         share, part = in_good.get(piece.key, 0), piece.block.part
         suspicion = 0.3 if part.kind == "tool_call" else 1.0
         suspicion *= 1 - 0.95 * share * len(good) / (len(good) + 0.5)
         suspicion *= (1 + 3 * max(0, in_bad.get(piece.key, 0) - share)) * (1 + 4 * echo)
         needed = (0.5 + 2 * relevant) / (len(pieces) + 4) + share**2 / (usual + 1) + 0.15 * (piece.block in beside)
-        leaves.append(_describe(piece, record, suspicion, min(needed, 0.6)))
+        leaf = _describe(piece, record, suspicion, min(needed, 0.6))
+        leaves.append(replace(leaf, media_index=media[part]) if piece.kind == "media" else leaf)
     missing = _find_missing(own, good, in_good, asked_words)
     for each in missing:
         suspicion = 2 * in_good[each.piece.key] * (1 - 0.8 * in_bad.get(each.piece.key, 0))

@@ -34,7 +34,9 @@ def describe_triggers(passages: Sequence[Passage], subject: ParsedCall, store: S
     steps, triggers = cache(lambda: list(_list_steps(subject, store))), list[Trigger]()
     for first, *others in places.values():
         where = f"{first.where} (and in {counted(len(others), 'other place')})" if others else first.where
-        trigger = Trigger(text=first.text, where=where, kind=first.kind, is_missing=first.is_missing)
+        trigger = Trigger(
+            text=first.text, where=where, kind=first.kind, is_missing=first.is_missing, media_index=first.media_index
+        )
         if not (first.is_missing or first.kind == "media") and len(triggers) < _MOST_LOOKED_UP:
             step = _find_step(unescape_json(first.text), subject.conversation.messages, steps)
             trigger = _with_other_calls(replace(trigger, record=step), subject, store)

@@ -2,7 +2,7 @@
 
 import json
 import mimetypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from itertools import islice, pairwise
 from typing import Annotated, Any, Literal
@@ -17,6 +17,7 @@ from playhead.exchange import Exchange, Headers
 from playhead.experiments.diff import diff
 from playhead.experiments.explain.results import Explanation, Trigger
 from playhead.experiments.findings import Finding, Findings, Kind, findings, kind_of
+from playhead.experiments.request_draft import find_media_at_fault
 from playhead.experiments.results import Change, Comparison, DiffSpan
 from playhead.record import Record, Timing
 from playhead.store.store import Store
@@ -29,6 +30,7 @@ from playhead.web.views.messages import (
     Excerpt,
     MessageView,
     Place,
+    Quotes,
     excerpt,
     find_marked_parts,
     flatten_parts,
@@ -37,6 +39,7 @@ from playhead.web.views.messages import (
     part_text,
 )
 from playhead.wire import APIS
+from playhead.wire.editing import LocatedRequest
 from playhead.wire.failures import advice_for, cause_of
 from playhead.wire.json_values import decode_media
 from playhead.wire.parse import ParsedCall
@@ -161,7 +164,7 @@ def get_view(store: CurrentStore, record_id: str, finding: str | None = None) ->
     replays = store.count(f"replay_of:{record.id}")
     found = _find_explanation(store, record, finding) if finding or replays else None
     triggers = found.triggers if found else ()
-    quotes = [each.text for each in triggers if not each.is_missing and each.kind != "media"]
+    quotes = _list_quotes(store, call, found) if found else ()
     messages, latest = call.conversation.messages, max(count - _LATEST_MESSAGES, _OPENING_MESSAGES)
     marked = (place for place in range(_OPENING_MESSAGES, latest) if find_marked_parts(messages[place], quotes))
     view = RecordView(
@@ -300,7 +303,19 @@ def _find_explanation(store: Store, record: Record, finding: str | None) -> Expl
     return next((each for each in own if each.status == "done"), None)
 
 
-def _message_views(call: ParsedCall, start: int, end: int, quotes: Sequence[str] = ()) -> list[MessageView]:
+def _list_quotes(store: Store, call: ParsedCall, found: Explanation) -> Quotes:
+    """The texts and the media of the request that are at fault."""
+    texts = [each.text for each in found.triggers if not each.is_missing and each.kind != "media"]
+    parts = (part for message in call.conversation.messages for part, _ in flatten_parts(message.parts))
+    media = [part for part in parts if isinstance(part, Media)]
+    if not (blamed := find_media_at_fault(found, call.record.id, len(media))):
+        return texts
+    # A request may hold attachments that a conversation does not show as media, and then the indexes differ.
+    request = LocatedRequest(APIS[call.record.api], store.exchange(call.record.id).request)
+    return [*texts, *(media[index] for index in blamed)] if len(request.media) == len(media) else texts
+
+
+def _message_views(call: ParsedCall, start: int, end: int, quotes: Quotes = ()) -> list[MessageView]:
     messages = call.conversation.messages[start:end]
     return [
         message_view(message, call.record.id, place, quotes=quotes) for place, message in enumerate(messages, start)
@@ -316,7 +331,7 @@ def _get_message(call: ParsedCall, place: Place) -> Message:
     return messages[place]
 
 
-def _value_excerpt(call: ParsedCall, name: ValueName, start: int = 0, quotes: Sequence[str] = ()) -> Excerpt:
+def _value_excerpt(call: ParsedCall, name: ValueName, start: int = 0, quotes: Quotes = ()) -> Excerpt:
     return excerpt(json_text(_VALUES[name](call)), f"/api/records/{call.record.id}/values/{name}", start, quotes)
 
 

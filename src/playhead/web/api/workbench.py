@@ -72,7 +72,7 @@ def get_editable_parts(store: CurrentStore, record_id: str, without: str | None 
         return json_reply(EditableRequest([]))
     request = locate_request(APIS[exchange.api], exchange.request)
     if without and isinstance(found := Findings(store.settings).load(without), Explanation):
-        return json_reply(draft_without_triggers(request, found))
+        return json_reply(draft_without_triggers(request, exchange.id, found))
     return json_reply(EditableRequest(list_parts(request)))
 
 

@@ -19,6 +19,9 @@ from playhead.wire.json_values import decode_media
 Place = int | Literal["answer"]
 """A message's number in its request, from 0, or the reply."""
 
+Quotes = Sequence[str | Media]
+"""What to mark: texts wherever they stand, and the very parts that are media."""
+
 RASTER_TYPES = frozenset({"image/png", "image/jpeg", "image/jpg", "image/gif", "image/webp", "image/avif"})
 """The media that a page may draw. An SVG can hold a script, so it is only ever a download."""
 
@@ -50,6 +53,8 @@ class MediaView(msgspec.Struct, omit_defaults=True):
     size: int | None = None
     drawable: bool = False
     damaged: bool = False
+    marked: bool = False
+    """Whether it is a trigger."""
 
 
 class PartView(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -101,9 +106,7 @@ class RecordRow(msgspec.Struct, frozen=True, kw_only=True):
     session: str | None
 
 
-def message_view(
-    message: Message, record_id: str, place: Place, start: int = 0, quotes: Sequence[str] = ()
-) -> MessageView:
+def message_view(message: Message, record_id: str, place: Place, start: int = 0, quotes: Quotes = ()) -> MessageView:
     """The message at a place in a record, from its part number `start`. It shows enough to mark each of `quotes`."""
     address, end = f"/api/records/{record_id}/messages/{place}", start + _PARTS_AT_ONCE
     parts = list(flatten_parts(message.parts))
@@ -115,7 +118,7 @@ def message_view(
     return MessageView(message.role, place, views, f"{address}?start={end}" if end < len(parts) else None)
 
 
-def excerpt(text: str, address: str, start: int = 0, quotes: Sequence[str] = ()) -> Excerpt:
+def excerpt(text: str, address: str, start: int = 0, quotes: Quotes = ()) -> Excerpt:
     """Cut a piece from the text that `address` serves.
 
     The first piece is short, unless it must reach further to mark `quotes`. Later ones are long.
@@ -127,15 +130,24 @@ def excerpt(text: str, address: str, start: int = 0, quotes: Sequence[str] = ())
     return Excerpt(text[start:end], left, f"{address}?start={end}" if left else None, marks)
 
 
-def find_marked_parts(message: Message, quotes: Sequence[str]) -> list[int]:
-    """The numbers of the message's parts that hold one of these texts."""
+def find_marked_parts(message: Message, quotes: Quotes) -> list[int]:
+    """The numbers of the message's parts that hold or are one of the quotes."""
     parts = enumerate(flatten_parts(message.parts)) if quotes else ()
-    return [number for number, (part, inside) in parts if _find_marks(part_text(part, in_result=inside), quotes)]
+    return [
+        number
+        for number, (part, inside) in parts
+        if _is_quoted(part, quotes) or _find_marks(part_text(part, in_result=inside), quotes)
+    ]
 
 
-def _find_marks(text: str, quotes: Sequence[str]) -> list[tuple[int, int]]:
+def _is_quoted(part: Part, quotes: Quotes) -> bool:
+    return any(part is quote for quote in quotes)
+
+
+def _find_marks(text: str, quotes: Quotes) -> list[tuple[int, int]]:
     """Where the quotes stand, however JSON has been escaped or indented. No two of the spans overlap."""
-    found = (each for quote in quotes for each in find_replacements(text[:_FURTHEST_MARK], quote, "", any_spacing=True))
+    texts = (quote for quote in quotes if isinstance(quote, str))
+    found = (each for quote in texts for each in find_replacements(text[:_FURTHEST_MARK], quote, "", any_spacing=True))
     marks: list[tuple[int, int]] = []
     for start, end, _ in sorted(found):
         is_inside_number = text[end - 1].isdigit() and text[end : end + 1].isdigit()
@@ -180,7 +192,7 @@ def _indent_json(text: str) -> str:
         return text
 
 
-def _part_view(part: Part, address: str, quotes: Sequence[str], *, in_result: bool) -> PartView:
+def _part_view(part: Part, address: str, quotes: Quotes, *, in_result: bool) -> PartView:
     content = excerpt(part_text(part, in_result=in_result), address, quotes=quotes)
     view = PartView(kind="text", content=content, in_result=in_result)
     match part:
@@ -197,6 +209,7 @@ def _part_view(part: Part, address: str, quotes: Sequence[str], *, in_result: bo
             view.kind, view.name = "other", _clip_name(part.kind)
         case Media():
             view.kind, view.name, view.media = part.kind, _clip_name(part.name), _media_view(part, f"{address}/media")
+            view.media.marked = _is_quoted(part, quotes)
     return view
 
 

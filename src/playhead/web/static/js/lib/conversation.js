@@ -96,6 +96,7 @@ function mediaView({ kind, name, media, content }) {
     "div",
     { class: "row" },
     badge(kind),
+    media.marked && h("mark", "At fault"),
     about && h("span", { class: "muted prose" }, about),
     media.damaged && badge("not valid base64", "warn"),
     media.href && h("a", { href: media.href, download: true }, "Download"),

@@ -39,7 +39,7 @@ function triggersPanel({ record, finding, triggers }, content) {
     const marks = content.querySelectorAll("mark");
     marks[(shown = (shown + 1) % marks.length)]?.scrollIntoView({ block: "center" });
   }
-  const isMarked = triggers.some((trigger) => !trigger.is_missing && trigger.kind !== "media");
+  const isMarked = triggers.some((trigger) => !trigger.is_missing);
   const actions = [isMarked && button("Show where", showNext, { class: "quiet" }), h("a", { href: `/experiments/${finding}` }, "The evidence")];
   return triggers.length > 0 && panel("At fault", [triggers.map(triggerQuote), h("div", workbenchLink(record.id, finding, triggers))], { actions });
 }
