@@ -235,9 +235,42 @@ def test_input_is_never_an_edit_and_stays_in_every_mix(call, inputs):
 @pytest.mark.slow_after_first
 @pytest.mark.parametrize("inputs", INPUTS.values(), ids=INPUTS)
 def test_one_call_after_an_edit_is_enough(call, inputs):
-    spooling.spool(*[call([*RULES, *inputs(n)]) for n in range(40)])
-    [subject] = spooling.spool(call([*HARMED, *inputs(40)]))
+    spooling.spool(*[call([*RULES, "Use what follows.", *inputs(n)]) for n in range(40)])
+    [subject] = spooling.spool(call([*HARMED, "Use what follows.", *inputs(40)]))
     assert lines(load(subject).backward) == ADDED
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize(("usual", "start", "end"), [(3, 0, 1), (3, 2, 3), (3, 0, 0), (3, 3, 3), (1, 0, 1)])
+def test_a_novel_document_beside_fixed_text_is_input(call, usual, start, end):
+    found = [[document(n * 9 + at) for at in range(usual)] for n in range(25)]
+    found[-1][start:end] = ["Winter brings unusual offers."]
+    *_, subject = spooling.spool(*[call([*RULES, *notes, "Answer now."]) for notes in found])
+    assert load(subject).backward is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("role", ["system", "user"])
+@pytest.mark.parametrize("pool", [6, 200])
+@pytest.mark.parametrize("calls", [5, 9, 14, 40])
+def test_documents_drawn_from_a_pool_are_never_an_edit(chat, role, pool, calls):
+    dice, requests = random.Random(f"{role} {pool} {calls}"), []
+    for n in range(calls):
+        notes = [document(each) for each in dice.sample(range(pool), 3)]
+        rules = "\n".join([*RULES, *notes * (role == "system")])
+        requests.append(chat([{"role": "system", "content": rules}, user(*notes * (role == "user"), ask(n))]))
+    ids = spooling.spool(*requests)
+    assert (load(ids[0]).forward.parts, load(ids[-1]).backward) == ((), None)
+
+
+@pytest.mark.parametrize("role", ["system", "user"])
+def test_a_note_that_recurs_in_the_last_few_calls_of_a_small_pool_is_input(chat, role):
+    requests = []
+    for n, drawn in enumerate(["012", "134", "023", "124", "035", "145", "025", "135", "245"]):
+        notes = [document(int(each)) for each in drawn]
+        rules = "\n".join([*RULES, *notes * (role == "system")])
+        requests.append(chat([{"role": "system", "content": rules}, user(*notes * (role == "user"), ask(n))]))
+    assert load(spooling.spool(*requests)[-1]).backward is None
 
 
 @pytest.mark.parametrize("calls", [8, 24])

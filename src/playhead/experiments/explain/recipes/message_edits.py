@@ -7,7 +7,7 @@ does not count. Calls are compared by the hashes of their *fragments*: sentences
 
 import re
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby, pairwise
@@ -17,7 +17,7 @@ from rapidfuzz import fuzz
 
 from playhead.conversation import Message, Text, ToolCall, ToolResult
 from playhead.experiments.explain.recipes.prompt_diff import HOLE, AlignedRow, Alignment, Sentence
-from playhead.experiments.explain.recipes.variable_text import VALUE
+from playhead.experiments.explain.recipes.variable_text import VALUE, may_be_chance
 from playhead.wire.editing import InsertMessage, LocatedRequest, Remove, ReplaceText, RequestEdit, SetValue
 from playhead.wire.json_values import dump, parse
 from playhead.wire.request_parts import RequestPart
@@ -130,6 +130,9 @@ class MessageTemplates:
             seen = _find_holders([call[source] for call in counted])
             constant = {item for item, at in seen.items() if len(at) >= _NEARLY_ALL * len(counted)}
             stepped = _find_steps(seen, counted, _FEWEST_CALLS if varies else _FEWEST_BETWEEN)
+            if stepped:
+                recurring = _count_recurring([call[source] for call in counted], stepped | constant).items()
+                stepped = {item for item in stepped if not may_be_chance(len(seen[item]), len(counted), recurring)}
             # One message that is sent many times, and then another, are two questions.
             is_template = varies or source != "user" or constant - stepped or _share_input(counted)
             if stepped and is_template:
@@ -158,6 +161,15 @@ def _find_holders(calls: Sequence[Sequence[int]]) -> dict[int, list[int]]:
         for item in lasting.intersection(call):
             seen[item].append(index)
     return seen
+
+
+def _count_recurring(calls: Sequence[Sequence[int]], template: set[int]) -> Counter[int]:
+    """For each number of calls, how many fragments of input are held by that many, scattered among other calls."""
+    held, arrivals = Counter[int](), Counter[int]()
+    for before, call in pairwise([(), *calls]):
+        held.update(call)
+        arrivals.update(set(call).difference(before))
+    return Counter(held[item] for item, count in arrivals.items() if count > 1 and item not in template)
 
 
 def _find_steps(seen: Mapping[int, list[int]], calls: Sequence[Fragments], fewest: int) -> set[int]:

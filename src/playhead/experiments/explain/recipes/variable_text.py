@@ -10,9 +10,9 @@ import re
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, groupby, pairwise, takewhile
+from itertools import accumulate, groupby, pairwise
 
 from playhead.experiments.explain.recipes.prompt_diff import HOLE, Sentence, Span, split_sentences
 
@@ -22,6 +22,7 @@ _LIKELY_STEP = 6.0
 _FEWEST_CHANGES = 4
 _BUSY_SHARE = 0.05
 _SHORTEST_LIFE = 5
+_BY_CHANCE = 1e-4
 
 _Slot = list[tuple[str, ...]]
 FEW_CALLS = 5
@@ -49,8 +50,6 @@ _CLOSES_DATA = re.compile(rf"</{_DATA}>", re.IGNORECASE)
 _PERSON = re.compile(r"\b(?:(?i:user|customer|name):|(?:talking|speaking) (?:to|with)) ([A-Z]\w*(?: [A-Z]\w*)*)")
 _WORD = re.compile(r"\w+(?:[-'@.]\w+)*")
 _MOST_WORDS = 40
-_KNOWN_VOCABULARY = 15
-"""How many calls show which words an application's input is made of."""
 _MARGIN = 600
 """How many characters beside fixed text are still read sentence by sentence, as an edit may stand there."""
 _LONG_INPUT = 2000
@@ -75,7 +74,31 @@ def steady(calls: Sequence[Sequence[str]], *, two_recipes: bool = False) -> set[
             found |= held
         else:
             found |= _lasting({item: seen[item] for item in held}, total, _LIKELY_STEP if is_either_or else _CLEAR_STEP)
-    return found
+    if total < FEW_CALLS:
+        return found
+    doubtful = set[str]()
+    for slot in _slots(calls, {item for item in found if len(seen[item]) == total}):
+        held = set[str]().union(*slot)
+        varying = held - found
+        if _is_busy(slot) and len(set(slot)) > 2:
+            varying |= {item for item in held if len(seen[item]) < _SHORTEST_STAY or not _is_unbroken(seen[item])}
+        inputs = Counter(len(seen[item]) for item in varying)
+        recurring = Counter(len(seen[item]) for item in varying if not _is_unbroken(seen[item]))
+        for item in held & found:
+            # Any document may be retrieved once or twice, but a longer stay needs a pool whose documents come back.
+            count = len(seen[item])
+            if may_be_chance(count, total, (inputs if count < _SHORTEST_STAY else recurring).items()):
+                doubtful.add(item)
+    return found - doubtful
+
+
+def may_be_chance(count: int, total: int, inputs: Iterable[tuple[int, int]]) -> bool:
+    """Whether some input could well have fallen into just these `count` of the `total` calls.
+
+    Each pair in `inputs` is a number of calls, and how many texts of input were held by that many.
+    """
+    chance = sum(texts * (held / total) ** count * (1 - held / total) ** (total - count) for held, texts in inputs)
+    return chance > _BY_CHANCE
 
 
 def _slots(calls: Sequence[Sequence[str]], anchors: set[str]) -> list[_Slot]:
@@ -154,7 +177,6 @@ def with_inputs_marked(systems: Sequence[Sequence[str]], *, two_recipes: bool) -
     newest = {sentence.key for sentence in shaped[-1] if not sentence.holes}
     calls_with = Counter(key for each in shaped for key in {sentence.key for sentence in each})
     fixed |= {key for key in _fixed(shaped, two_recipes=False) if calls_with[key] > 1 or key in newest}
-    fixed |= _unlike_any_input(shaped, fixed)
     return [[sentence if sentence.key in fixed else sentence.as_input() for sentence in each] for each in shaped]
 
 
@@ -255,31 +277,6 @@ def _with_holes(sentence: Sentence, words: Sequence[re.Match[str]], fixed_words:
         joins = holes and not sentence.text[holes[-1][1] : start].strip()
         holes.append((holes.pop()[0] if joins else start, end))
     return sentence._replace(holes=tuple(holes))
-
-
-def _unlike_any_input(prompts: Sequence[Sequence[Sentence]], fixed: set[str]) -> set[str]:
-    """An edit beside the documents, which only the newest call has yet, shows by words that no other call uses.
-
-    A new sentence with input on both sides is a document, however unusual its words.
-    """
-    if len(prompts) < _KNOWN_VOCABULARY:
-        return set()
-    words = [
-        {sentence.key: set(filter(str.isalpha, _WORD.findall(sentence.key.lower()))) for sentence in each}
-        for each in prompts
-    ]
-    calls_with = Counter(word for each in words for word in set[str]().union(*each.values()))
-    *earlier, newest = [
-        {key: sum(calls_with[word] == 1 for word in used) / len(used) for key, used in each.items() if len(used) > 1}
-        for each in words
-    ]
-    usual = max((novelty for each in earlier for key, novelty in each.items() if key not in fixed), default=1)
-    novel = {key for key, novelty in newest.items() if novelty > max(0.5, 2 * usual)}
-    found: set[str] = set()
-    for _, run in groupby((sentence.key for sentence in prompts[-1]), key=fixed.__contains__):
-        keys = list(run)
-        found.update(takewhile(novel.__contains__, keys), takewhile(novel.__contains__, reversed(keys)))
-    return found
 
 
 def _by_markup(sentences: Sequence[Sentence]) -> list[Sentence]:
