@@ -26,7 +26,7 @@ from playhead.wire import APIS, Hazard
 from playhead.wire.apis.base import GAP, SYSTEM_ROLES, common_name
 from playhead.wire.editing import LocatedRequest, locate_request
 from playhead.wire.failures import REPLAY_ADVICE, forbids_replay
-from playhead.wire.json_values import clean, dump, parse_object, unescape_json
+from playhead.wire.json_values import MAX_DEPTH, clean, dump, parse_object, too_deep, unescape_json
 from playhead.wire.masking.credentials import without_keys
 from playhead.wire.masking.mask import HEADER_MASK
 from playhead.wire.provenance import MODEL, OUTPUT_LIMIT, PROMPT, lacks
@@ -82,9 +82,11 @@ def changes_of(
         if not all(name.split(".")):
             raise PlayheadError(f"{name!r} names no parameter. Write a name such as seed or reasoning.effort.")
         try:
-            json.dumps(value, allow_nan=False, sort_keys=True)
+            text = json.dumps(value, allow_nan=False, sort_keys=True)
         except (TypeError, ValueError, RecursionError) as error:
             raise PlayheadError(f"The value of {name!r} cannot be sent as JSON ({error}). Give another.") from None
+        if too_deep(("[" * len(name.split(".")) + text).encode()):
+            raise PlayheadError(f"The parameter {name[:60]!r} nests over {MAX_DEPTH} levels deep. Give a flatter one.")
     return Changes(
         model=model and model.strip(),
         template=None if prompt_file is None else read_template(Path(prompt_file)),
