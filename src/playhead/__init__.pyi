@@ -54,3 +54,6 @@ from .server.suite import run_suite as run_suite
 from .store.prompts import render as render
 from .store.store import Store as Store
 from .store.store import open_store as open_store
+from .threads.thread import Step as Step
+from .threads.thread import Thread as Thread
+from .threads.thread import thread as thread
