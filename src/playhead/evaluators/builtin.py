@@ -20,6 +20,7 @@ from playhead.wire.parse import ParsedCall, read_answer_text, read_arguments
 from playhead.wire.provenance import uses_stored_history
 
 _SCHEMA_PLACES = [place for api in APIS.values() for place in api.schema_places]
+_ABSENT = object()
 _MAX_TIMEOUTS = 3
 _PAUSE_S = 60
 _OPENING_CHARS = 160
@@ -191,6 +192,51 @@ def json_schema(definition: Definition, parsed: ParsedCall) -> RuleResult:
     return True, "The answer is valid JSON."
 
 
+def json_fields(definition: Definition, parsed: ParsedCall) -> RuleResult:
+    text = parsed.answer.text.strip()
+    if text.startswith("```"):
+        text = text.partition("\n")[2].removesuffix("```")
+    values = [_decode(text), *(call.arguments for call in _tool_calls(parsed.answer.parts))]
+    documents, fields = [each for each in values if isinstance(each, dict | list)], definition.fields or {}
+    if not documents:
+        return False, "The answer is not JSON, and calls no tool with JSON arguments."
+    for document in documents:
+        if all(_is_value(_follow(document, path), wanted) for path, wanted in fields.items()):
+            return True, f"Has {', '.join(f'{path} = {wanted}' for path, wanted in fields.items())}."
+    for path, wanted in fields.items():
+        found = [value for each in documents if (value := _follow(each, path)) is not _ABSENT]
+        if not found:
+            return False, f"Has no field {path}."
+        if not any(_is_value(value, wanted) for value in found):
+            return False, f"Its {path} is {dump(found[0]).decode()}, not {wanted}."
+    return False, "No one tool call has all the fields."
+
+
+def _decode(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return _ABSENT
+
+
+def _follow(value: Any, path: str) -> Any:
+    """The value at a path such as `items.0.price` or `items[0].price`."""
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    for key in re.findall(r"[^.\[\]]+", path.removeprefix("$.")):
+        if isinstance(value, list) and re.fullmatch(r"-?[0-9]{1,9}", key) and -len(value) <= int(key) < len(value):
+            value = value[int(key)]
+        else:
+            value = as_object(value).get(key, _ABSENT)
+    return value
+
+
+def _is_value(value: Any, wanted: Any) -> bool:
+    """A wanted string also stands for the JSON that it spells, since a check is typed without quotes."""
+    readings = [wanted, _decode(wanted)] if isinstance(wanted, str) else [wanted]
+    return value is not _ABSENT and identity(value) in map(identity, readings)
+
+
 def tool_call(definition: Definition, parsed: ParsedCall) -> RuleResult:
     made = _tool_calls(parsed.answer.parts)
     calls = [call for call in made if definition.tool in (None, call.name)]
@@ -269,6 +315,7 @@ _RULES: dict[str, Callable[[Definition, ParsedCall], RuleResult]] = {
     "regex": matches,
     "max_length": max_length,
     "no_pii": no_pii,
+    "json": json_fields,
     "json_schema": json_schema,
     "tool_call": tool_call,
     "no_repeated_tool_call": no_repeated_tool_call,

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any, get_args
 
-import msgspec
+from msgspec.structs import replace
 
 from playhead.errors import PlayheadError, did_you_mean
 from playhead.evaluators.definition import Definition, define, definitions_of, source_file
@@ -15,12 +15,14 @@ from playhead.wire.json_values import clean
 
 _TYPES = get_args(EvaluatorType)
 _READ_FILES = ("python", "json_schema")
-_NEGATIONS = re.compile(r"(?:\s*not:)*\s*", re.IGNORECASE)
+_PREFIXES = re.compile(r"(?:\s*(?:not|any):)*\s*", re.IGNORECASE)
+_FIELD = re.compile(r"([^=]*[^=!<>~\s])\s*==?\s*(.*)", re.DOTALL)
 _LENGTH = re.compile(r"(\d[\d,_]{0,14})[ :]*(?:(char|word|token)(?:acter)?s?)?", re.IGNORECASE)
 _EXAMPLES = {
     "contains": "policy",
     "regex": "(?i)sorry",
     "max_length": "200",
+    "json": "days=30",
     "no_repeated_tool_call": "2",
     "python": "module:function",
     "judge": "answers in French",
@@ -28,13 +30,14 @@ _EXAMPLES = {
 
 
 def parse_check(text: str, settings: Settings, *, may_read_files: bool = True) -> Definition:
-    """The evaluator that `[not:]TYPE[:VALUE]`, or the name of a configured one, stands for. It is named `text`.
+    """The evaluator that `[not:][any:]TYPE[:VALUE]`, or a configured one's name, stands for. It is named `text`.
 
     Without `may_read_files`, a check is refused if it would run code or read a file that the settings do not name.
     """
     text = clean(text)
-    rest = _NEGATIONS.sub("", text, count=1)
-    negate = text.removesuffix(rest).count(":") % 2 == 1
+    rest = _PREFIXES.sub("", text, count=1)
+    prefixes = text.removesuffix(rest).lower()
+    negate = prefixes.count("not:") % 2 == 1
     configured = {entry.name or entry.type: entry for entry in settings.evaluators or ()}
     where = f"The check {text!r}"
     if (entry := configured.get(rest.strip())) is None:
@@ -55,7 +58,10 @@ def parse_check(text: str, settings: Settings, *, may_read_files: bool = True) -
             raise PlayheadError(f"{where} has nothing after its colon. Add a value, or write {kind} alone.")
         entry = convert({"type": kind, **keys}, EvaluatorSettings, where)
         entry.check(where)
-    return define(msgspec.structs.replace(entry, name=text, sample=1.0, negate=entry.negate != negate), settings, where)
+    definition = define(replace(entry, name=text, sample=1.0, negate=entry.negate != negate), settings, where)
+    outer, has_any, _ = prefixes.partition("any:")
+    # That no step passes a check is that all pass its negation.
+    return replace(definition, steps="all" if outer.count("not:") % 2 else "any") if has_any else definition
 
 
 def _parse_value(kind: str, typed: str, settings: Settings, where: str) -> dict[str, Any]:
@@ -68,6 +74,8 @@ def _parse_value(kind: str, typed: str, settings: Settings, where: str) -> dict[
             return {"pattern": typed}
         case "max_length" if found := _LENGTH.fullmatch(value):
             return {f"max_{(found[2] or 'char').lower()}s": int(re.sub("[,_]", "", found[1]))}
+        case "json" if found := _FIELD.fullmatch(value):
+            return {"fields": {found[1]: found[2]}}
         case "json_schema":
             return {"schema": _resolve_path(value)}
         case "tool_call":

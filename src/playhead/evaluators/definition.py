@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -55,6 +55,8 @@ class Definition(EvaluatorSettings, frozen=True, kw_only=True, forbid_unknown_fi
     version: str
     timeout_s: float
     schema: dict[str, Any] | None = None
+    steps: Literal["any", "all"] | None = None
+    """Which steps of a run must pass: one for `any:`, each for `not:any:`, and otherwise only the final answer."""
 
     @property
     def slow(self) -> bool:

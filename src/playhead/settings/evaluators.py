@@ -16,6 +16,7 @@ EvaluatorType = Literal[
     "contains",
     "regex",
     "max_length",
+    "json",
     "json_schema",
     "tool_call",
     "no_repeated_tool_call",
@@ -32,6 +33,7 @@ _OWN_KEYS: dict[EvaluatorType, tuple[str, ...]] = {
     "contains": ("terms", "any", "case_sensitive"),
     "regex": ("pattern", "timeout_s"),
     "max_length": ("max_chars", "max_words", "max_tokens"),
+    "json": ("fields",),
     "json_schema": ("schema", "timeout_s"),
     "tool_call": ("tool", "arguments", "timeout_s"),
     "no_repeated_tool_call": ("max_repeats",),
@@ -43,6 +45,7 @@ _ONE_NEEDED: dict[EvaluatorType, tuple[str, ...]] = {
     "contains": ("terms",),
     "regex": ("pattern",),
     "max_length": _OWN_KEYS["max_length"],
+    "json": ("fields",),
     "python": ("function",),
     "judge": ("rubric",),
 }
@@ -64,6 +67,7 @@ class EvaluatorSettings(SettingsTable, frozen=True, kw_only=True, omit_defaults=
     max_chars: _Count | None = None
     max_words: _Count | None = None
     max_tokens: _Count | None = None
+    fields: Annotated[dict[str, Any], Meta(min_length=1)] | None = None
     schema: dict[str, Any] | str | None = None
     tool: str | None = None
     arguments: dict[str, Any] | None = None

@@ -15,7 +15,7 @@ from playhead.wire.parse import ParsedCall, read_answer_text
 
 _OPENING_CHARS = 240
 _NUMBER = re.compile(r"\d+(?:[.,:]\d+)*")
-_REQUIRE_CONTENT = ("contains", "regex", "tool_call")
+_REQUIRE_CONTENT = ("contains", "regex", "json", "tool_call")
 _NOT = r"(?:n't| not|not| never)"
 _SOURCE = r"(?:documents?|context|texts?|sources?|passages?|information|results?|notes?|records?|polic(?:y|ies)|data)"
 _DOES_NOT_KNOW = (
