@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from playhead.formats.jsonl_schema import ExportLine
+from playhead.store.jsonl_schema import ExportLine
 
 
 def schema():

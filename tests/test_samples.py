@@ -17,11 +17,10 @@ from playhead.experiments import findings
 from playhead.fixtures import case_notes, file_format
 from playhead.fixtures.sharing import anonymize, format
 from playhead.fleet.broker import decode_announcement
-from playhead.formats import jsonl_schema
 from playhead.pricing import book
 from playhead.server import tokens
 from playhead.spool import frames
-from playhead.store import batches, snapshots
+from playhead.store import batches, jsonl_schema, snapshots
 
 from support.fleet import bucket_in, sql
 from support.project import Client

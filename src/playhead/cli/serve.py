@@ -40,7 +40,7 @@ LogLevel = Annotated[
 ]
 PlayFrom = Annotated[
     str | None,
-    typer.Option("--playback", metavar="DIR", help="Answer from the fixtures in this folder or file, offline."),
+    typer.Option("--playback", metavar="DIR", help="Answer from this folder, fixture or exported zip, offline."),
 ]
 IgnoreFields = Annotated[
     list[str] | None,

@@ -81,6 +81,7 @@ def _summarize(result: "Imported") -> str:
     if result.rebuilt:
         lines.append(f"Rebuilt, not captured: {result.rebuilt:,}. `playhead show` lists what each lacks.")
     counts = {
+        "Findings": result.findings,
         "Restored after pruning": result.restored,
         "Forgotten, so they cannot come back": result.forgotten,
         "Already in the store": result.already_there,
@@ -119,8 +120,9 @@ def export(
 ) -> None:
     """Write records to a file, oldest first.
 
-    Use .jsonl for everything that was kept, .zip for one session, .har for HTTP tools, .batch.jsonl for OpenAI's Batch
-    API and .csv for a spreadsheet. With no filter it writes every record. A filter leaves out replays, as in `ls`.
+    Use .jsonl for everything that was kept, .zip for one session or thread, .har for HTTP tools, .batch.jsonl for
+    OpenAI's Batch API and .csv for a spreadsheet. With no filter it writes every record. A filter leaves out replays,
+    as in `ls`.
     """
     from playhead.formats import exporting
     from playhead.formats.writers.writer import DAMAGED

@@ -76,7 +76,7 @@ class Findings:
                 self._running[id].acquire(timeout=5)
                 # A run that is resumed keeps its id, and must ignore the earlier request to stop.
                 self._stop_marker(id).unlink(missing_ok=True)
-            write_whole(path, msgspec.json.encode(_FindingFile(SCHEMA_VERSION, kind, msgspec.Raw(to_json(result)))))
+            write_whole(path, encode_finding(kind, result))
         except filelock.Timeout:
             del self._running[id]
             raise PlayheadError(f"The finding {id[:8]} is running already. Wait for it to end, or stop it.") from None
@@ -139,15 +139,25 @@ class Findings:
         return sorted(found, key=lambda result: result.created_at, reverse=True)
 
 
+def encode_finding(kind: Kind, result: Finding) -> bytes:
+    return msgspec.json.encode(_FindingFile(SCHEMA_VERSION, kind, msgspec.Raw(to_json(result))))
+
+
+def decode_finding(data: bytes) -> Finding | None:
+    """The result in a finding's file, or None if a newer release wrote it. Raises ValueError or RecursionError."""
+    if msgspec.json.decode(data, type=_FindingVersion).schema_version > SCHEMA_VERSION:
+        return None
+    entry = msgspec.json.decode(data, type=_FindingFile)
+    result: Finding = msgspec.json.decode(entry.result, type=_TYPES[entry.kind])
+    return result
+
+
 def _read(path: Path) -> Finding:
     try:
         # Asked before the file is read, or a run that ended in between would seem to have died.
         is_running = is_locked(_lock_of(path))
-        data = path.read_bytes()
-        if msgspec.json.decode(data, type=_FindingVersion).schema_version > SCHEMA_VERSION:
+        if (result := decode_finding(path.read_bytes())) is None:
             raise StoreError(f"A newer Playhead wrote {path}. Upgrade to read it.")
-        entry = msgspec.json.decode(data, type=_FindingFile)
-        result: Finding = msgspec.json.decode(entry.result, type=_TYPES[entry.kind])
     except OSError as error:
         raise StoreError(describe_os_error("read", path, error)) from None
     except (ValueError, RecursionError) as error:

@@ -56,6 +56,8 @@ class Imported(msgspec.Struct, frozen=True, kw_only=True):
     """How many of the skipped entries could not be read. The rest held no model call."""
     skips: tuple[Skipped, ...]
     """The first thousand faults, then the first thousand others."""
+    findings: int = 0
+    """How many findings came with the calls, and were new."""
 
 
 class Importer:
@@ -96,15 +98,15 @@ class Importer:
             if kept is None:
                 self._counts["withheld"] += 1
                 if len(self._stand_ins) >= BATCH_COUNT:
-                    self._flush()
+                    self.flush()
                 continue
             self._batch.append((kept.exchange, ImportedExtras(kept.tags, kept.scores, clean(kept.cost))))
             self._size += len(item.exchange.request) + len(item.exchange.response)
             if len(self._batch) >= BATCH_COUNT or self._size >= BATCH_BYTES:
-                self._flush()
+                self.flush()
 
     def result(self) -> Imported:
-        self._flush()
+        self.flush()
         counts = self._counts
         return Imported(
             imported=self._formats.total(),
@@ -191,7 +193,7 @@ class Importer:
         self._counts["withheld"] += len(batch) - len(kept)
         return kept
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         batch, self._batch, self._size = self._batch, [], 0
         stand_ins, self._stand_ins = self._stand_ins, []
         if not (batch or stand_ins):

@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from playhead.errors import PlayheadError
 from playhead.files import describe_os_error
-from playhead.formats.entries import Entry, FoundCall, Skipped
+from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable
+from playhead.formats.findings import is_finding, restore_findings
 from playhead.formats.importer import Imported, Importer
 from playhead.formats.inputs.archives import unpack
 from playhead.formats.inputs.detect import read_values
@@ -45,11 +48,23 @@ def import_records(
     with store_or_default(store) as opened:
         opened.catch_up()
         importer, context = Importer(opened), Context(opened, None if prompts is None else Path(prompts))
+        findings: list[tuple[str, bytes]] = []
         for file in files:
             for inner in [file] if isinstance(file, Skipped) else unpack(file, on_read):
-                importer.take([inner] if isinstance(inner, Skipped) else read_file(inner, context))
+                if isinstance(inner, Skipped):
+                    importer.take([inner])
+                elif is_finding(inner):
+                    try:
+                        findings.append((inner.name, inner.read()))
+                    except Unreadable as error:
+                        importer.take([Skipped(inner.name, None, str(error))])
+                else:
+                    importer.take(read_file(inner, context))
             done += 0 if isinstance(file, Skipped) else file.size
-        return importer.result()
+        importer.flush()
+        restored = list(restore_findings(findings, opened))
+        importer.take(skips := [each for each in restored if isinstance(each, Skipped)])
+        return replace(importer.result(), findings=len(restored) - len(skips))
 
 
 def _list_files(path: str | os.PathLike[str]) -> list[InputFile | Skipped]:

@@ -124,6 +124,8 @@ class Application:
             return
         if api is None or self._relay_only:
             if player:
+                if await player.open_conversation(caller.method, path, caller):
+                    return
                 player.check_relay(caller.method, path)
                 provider = self._find_destination(caller).provider
             gateway = self._ensure_gateway()

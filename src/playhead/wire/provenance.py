@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from playhead.conversation import Conversation, Other
 from playhead.record import Source
+from playhead.wire.json_values import as_object, dump
 
 UNKNOWN_PROVIDER = "unknown"
 
@@ -27,6 +28,22 @@ _WORDING = {VECTORS: "the embedding vectors", STATUS: "the reply's HTTP status"}
 """How a code is shown, where that is not as it is stored."""
 
 _STORED_HISTORY = ("previous_response_id", "conversation", "prompt", "thread", "cachedContent")
+
+
+def read_conversation_id(body: object) -> str | None:
+    """The conversation, held by the provider, that a request adds to."""
+    named = as_object(body).get("conversation")
+    id = named if isinstance(named, str) else as_object(named).get("id")
+    return id if isinstance(id, str) else None
+
+
+def opens_conversation(method: str, path: str) -> bool:
+    return method == "POST" and path.partition("?")[0].rstrip("/").endswith("/conversations")
+
+
+def make_conversation_reply(id: str) -> bytes:
+    """What the provider says when it has opened a conversation."""
+    return dump({"id": id, "object": "conversation", "created_at": 0, "metadata": {}})
 
 
 def uses_stored_history(conversation: Conversation) -> bool:

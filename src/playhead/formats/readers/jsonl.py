@@ -13,7 +13,13 @@ from playhead.exchange import Exchange
 from playhead.files import describe_os_error
 from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, convert_entry
 from playhead.formats.inputs.files import InputFile
-from playhead.formats.jsonl_schema import (
+from playhead.formats.readers.reader import Context
+from playhead.formats.templates import Templates
+from playhead.formats.validation import check_cost, check_snapshot, convert_to_struct, validate_exchange
+from playhead.record import Cost, Evaluation, Source
+from playhead.settings import Settings
+from playhead.store.folder import prepare
+from playhead.store.jsonl_schema import (
     SESSION_LINES,
     SESSION_README,
     SESSION_TRANSCRIPT,
@@ -22,12 +28,6 @@ from playhead.formats.jsonl_schema import (
     ExportLine,
     restore_exchange,
 )
-from playhead.formats.readers.reader import Context
-from playhead.formats.templates import Templates
-from playhead.formats.validation import check_cost, check_snapshot, convert_to_struct, validate_exchange
-from playhead.record import Cost, Evaluation, Source
-from playhead.settings import Settings
-from playhead.store.folder import prepare
 from playhead.store.snapshots import Snapshots, compute_id, make_snapshot
 
 NAME = "playhead"

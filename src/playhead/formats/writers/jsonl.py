@@ -7,7 +7,6 @@ import msgspec
 from msgspec.structs import replace
 
 from playhead.exchange import Exchange
-from playhead.formats.jsonl_schema import VERSION, ExportedTemplate, ExportLine, export_exchange
 from playhead.formats.writers.writer import Output, with_exchanges
 from playhead.json_output import to_json
 from playhead.prompts.archive import Archive
@@ -15,6 +14,7 @@ from playhead.prompts.template import parse_template
 from playhead.record import Record
 from playhead.settings import Settings
 from playhead.store.derive import complete_record
+from playhead.store.jsonl_schema import VERSION, ExportedTemplate, ExportLine, export_exchange
 from playhead.store.snapshots import Snapshots
 from playhead.store.store import Store
 from playhead.wire.json_values import too_deep

@@ -1,9 +1,10 @@
-"""One session as a zip: its JSON Lines, and a transcript with images for whoever has no Playhead."""
+"""One session or thread as a zip: its JSON Lines, its findings, and a transcript for whoever has no Playhead."""
 
 import json
 import shutil
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from hashlib import sha256
 from itertools import chain
 from tempfile import TemporaryFile
@@ -11,13 +12,16 @@ from typing import IO
 
 from playhead.conversation import Media, Message, Other, Part, Reasoning, Refusal, Text, ToolCall, ToolResult
 from playhead.errors import PlayheadError
-from playhead.formats.jsonl_schema import SESSION_LINES, SESSION_README, SESSION_TRANSCRIPT
+from playhead.experiments.findings import encode_finding
+from playhead.formats.findings import name_member, pack_findings
 from playhead.formats.writers.jsonl import LineWriter
 from playhead.formats.writers.writer import Output, with_exchanges
 from playhead.record import Record
 from playhead.store.derive import complete_record
+from playhead.store.jsonl_schema import SESSION_LINES, SESSION_README, SESSION_TRANSCRIPT
 from playhead.store.store import Store
 from playhead.text import backtick_fence, clipped, code_span, counted, format_duration, format_money, safe
+from playhead.threads.thread import load_thread
 from playhead.wire.json_values import decode_media
 from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import describe_lacks
@@ -27,14 +31,18 @@ _SUFFIXES = {"image/png": "png", "image/jpeg": "jpg", "image/jpg": "jpg", "image
 
 NAME = "zip"
 SUFFIX = ".zip"
+_TRIALS = "trials.jsonl"
 _README = f"""\
-This is one session of calls to language models, recorded by Playhead.
+This is one session or thread of calls to language models, recorded by Playhead.
 
 {SESSION_TRANSCRIPT}   The conversation, to read in any editor or Markdown viewer.
 image-*         The images in it, if there are any.
 {SESSION_LINES}   Every call, a line each, with the exact bytes that were sent and received.
+finding-*       What `playhead explain` found about these calls, if anything.
+{_TRIALS}    The replays that those findings rest on.
 
-To search, replay or explain these calls, run: playhead import THIS.zip
+To search, replay, fork or explain these calls, run: playhead import THIS.zip
+To run the program on them offline: playhead run --playback THIS.zip -- COMMAND
 
 Credentials are masked. Everything else that was said is here, so share it with care.
 """
@@ -43,7 +51,7 @@ Credentials are masked. Everything else that was said is here, so share it with 
 def write(records: Iterator[Record], store: Store, output: Output) -> None:
     if (first := next(records, None)) is None:
         return
-    lines = LineWriter(store.settings)
+    lines, ids = LineWriter(store.settings), set[str]()
     # A zip takes one member at a time, and three grow together.
     with zipfile.ZipFile(output.file, "w") as archive, TemporaryFile() as data, TemporaryFile() as text:
 
@@ -59,21 +67,35 @@ def write(records: Iterator[Record], store: Store, output: Output) -> None:
         transcript = Transcript(lambda name, image: archive.writestr(member(name), image))
         title = f"Session {code_span(first.session)}" if first.session else "Calls without a session"
         text.write(f"# {title}\n".encode())
-        for summary, exchange in with_exchanges(_check_one_session(first, records), store, output):
+        for summary, exchange in with_exchanges(_check_one_group(first, records, store), store, output):
             parsed = complete_record(summary, exchange)
             data.write(lines.write_line(parsed.record, exchange))
             text.write(transcript.write_call(parsed))
+            ids.add(summary.id)
         _copy(text, archive, member(SESSION_TRANSCRIPT))
         _copy(data, archive, member(SESSION_LINES))
+        findings, trials = pack_findings(store, ids)
+        for finding in findings:
+            archive.writestr(member(name_member(finding)), encode_finding("explain", finding))
+        if trials:
+            data.seek(0)
+            data.truncate()
+            # A trial that is left out is not counted among the calls that were asked for.
+            for summary, exchange in with_exchanges(iter(trials), store, Output(output.name, output.file)):
+                data.write(lines.write_line(complete_record(summary, exchange).record, exchange))
+            _copy(data, archive, member(_TRIALS))
 
 
-def _check_one_session(first: Record, others: Iterator[Record]) -> Iterator[Record]:
+def _check_one_group(first: Record, others: Iterator[Record], store: Store) -> Iterator[Record]:
+    list_thread = cache(lambda: {step.record.id for step in load_thread(store, first.id).steps})
     for record in chain([first], others):
-        if record.session != first.session:
+        shares_trace = record.trace_id and record.trace_id == first.trace_id
+        if record.session != first.session and not shares_trace and record.id not in list_thread():
             names = [repr(clipped(name, 60)) if name else "none" for name in (first.session, record.session)]
             raise PlayheadError(
                 f"A zip holds one session, but these calls are of several, such as {names[0]} and {names[1]}."
-                " Add session:NAME to the filter (`playhead stats --by session` lists them), or export to .jsonl."
+                " Add session:NAME to the filter (`playhead stats --by session` lists them) or thread:ID,"
+                " or export to .jsonl."
             )
         yield record
 
