@@ -34,7 +34,9 @@ Force = Annotated[bool, typer.Option("--force", help="Replay fixtures with side 
 def open_(
     words: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME] ID...", help="The case's name, which is derived if left out, and its records."),
+        typer.Argument(
+            metavar="[NAME] ID...", help="The case's name, which is derived if left out, and its records or threads."
+        ),
     ] = None,
     where: Annotated[
         str | None, typer.Option(metavar="FILTER", callback=add_zone_to_where, help="Take the records that match.")

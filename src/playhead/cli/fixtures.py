@@ -37,7 +37,13 @@ Threshold = Annotated[
 
 
 def promote(
-    ids: Annotated[list[str] | None, typer.Argument(metavar="ID", help="Ids, unique prefixes, or `last`.")] = None,
+    ids: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="ID",
+            help="Ids, unique prefixes or `last`. thread:ID, session:S or trace:T makes one test of a run.",
+        ),
+    ] = None,
     where: Annotated[
         str | None,
         typer.Option(metavar="FILTER", callback=add_zone_to_where, help="The records that match a filter."),
@@ -80,6 +86,8 @@ def promote(
         tell(f"Warning: {warning}")
     unchanged = len(files) - result.written
     tell(f"Wrote {counted(result.written, 'fixture')}" + (f", and left {unchanged:,} unchanged." if unchanged else "."))
+    if result.runs:
+        tell(f"They make {counted(result.runs, 'test')} of a whole run. The final answer's file holds the checks.")
 
 
 def test(

@@ -1,10 +1,11 @@
 """Score an agent's run: its final answer, and its steps for the checks that begin with `any:`."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from typing import cast
 
 from msgspec.structs import replace
 
-from playhead.evaluators import Definition, evaluation_of
+from playhead.evaluators import Definition, applies, evaluation_of, quick_score
 from playhead.evaluators.definition import unknown_score
 from playhead.record import Evaluation, Score
 from playhead.wire import APIS
@@ -35,6 +36,19 @@ async def score_run(
         if definition.steps:
             scores[definition.name] = await _score_steps(score, calls, definition, ended=ended)
     return evaluation_of(scores[each.name] for each in definitions if each.name in scores)
+
+
+def quick_score_run(steps: Sequence[ParsedCall], final: ParsedCall, definitions: Sequence[Definition]) -> Evaluation:
+    """The same for evaluators that are not `slow`, which need no event loop."""
+
+    async def score(parsed: ParsedCall, chosen: Sequence[Definition]) -> Evaluation:
+        return evaluation_of(quick_score(each, parsed) for each in chosen if applies(each, parsed, sampled=False))
+
+    try:
+        score_run(score, steps, final, definitions).send(None)
+    except StopIteration as done:
+        return cast(Evaluation, done.value)
+    raise AssertionError("A quick evaluator never waits.")
 
 
 def has_passed(evaluation: Evaluation) -> bool | None:

@@ -44,6 +44,8 @@ def suite_view(result: SuiteResult) -> list[Text]:
 def _fixture_view(fixture: FixtureResult, usual_threshold: float) -> Iterator[Text]:
     tally = f"{fixture.passed}/{fixture.trials}" if fixture.trials else ""
     remarks = [f"{fixture.case} case"] if fixture.case else []
+    if fixture.steps:
+        remarks.append(f"a run of {counted(fixture.steps, 'step')}")
     if fixture.threshold not in (None, usual_threshold):
         remarks.append(f"threshold {_percent(fixture.threshold)}")
     yield Text.assemble(
@@ -94,7 +96,7 @@ def _facts(fixture: Fixture) -> dict[str, str]:
         ),
         "asked": questions[-1] if questions else "",
         "answered": join_known(failure, answer.text, *calls, by=" "),
-        "expects": join_known(*list_expectations(fixture.expect)),
+        "expects": "(a step of a run)" if fixture.is_only_step else join_known(*list_expectations(fixture.expect)),
     }
 
 
