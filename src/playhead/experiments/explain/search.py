@@ -323,12 +323,12 @@ def _measure_information(predictions: Floats, planned: Sequence[Floats], account
 
     def expect_entropy(rows: Flags | slice) -> Floats:
         totals = outcomes[rows].sum(axis=0) + 1e-300
-        means: Floats = _entropy(predictions[:, rows] @ outcomes[rows] / totals) @ totals
+        means: Floats = entropy(predictions[:, rows] @ outcomes[rows] / totals) @ totals
         return means
 
     explanations, rows, counts = np.unique(accounts.explanation, return_inverse=True, return_counts=True)
     is_rare = counts[rows] < _WELL_SAMPLED
-    noise = _entropy(predictions[:, is_rare].astype(np.float32)) @ accounts.weights[is_rare]
+    noise = entropy(predictions[:, is_rare].astype(np.float32)) @ accounts.weights[is_rare]
     for explanation in explanations[counts >= _WELL_SAMPLED]:
         noise += expect_entropy(accounts.explanation == explanation)
     information: Floats = expect_entropy(slice(None)) - noise
@@ -354,7 +354,7 @@ def _fisher_p_value(treated: Sequence[bool], control: Sequence[bool]) -> float:
     return ways / comb(len(treated) + len(control), passes)
 
 
-def _entropy(chance: Floats) -> Floats:
+def entropy(chance: Floats) -> Floats:
     chance = np.clip(chance, 1e-6, 1 - 1e-6)
-    entropy: Floats = -chance * np.log(chance) - (1 - chance) * np.log(1 - chance)
-    return entropy
+    nats: Floats = -chance * np.log(chance) - (1 - chance) * np.log(1 - chance)
+    return nats

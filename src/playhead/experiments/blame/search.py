@@ -1,0 +1,216 @@
+"""Choose the trials that tell most, for their calls, about which step of a failed run slipped. It does no I/O.
+
+A slip is an answer before which the run could still end well, and after which it mostly cannot. Three trials bear on it:
+
+- A resample sends a step's request again, and shows whether the recorded answer is what the model usually does.
+- A splice puts another answer of that step into the final request. It costs one call, but it fails wherever later
+  steps depend on the slip, so it counts little against a step.
+- A fork runs live from a step to the end. It passes only if the slip is not before that step.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from playhead.experiments.explain.posterior import Floats
+from playhead.experiments.explain.search import entropy
+
+Kind = Literal["resample", "splice", "fork"]
+
+SURE = 0.975
+"""How likely a step must be to be named."""
+
+_NO_SLIP = 0.3
+_RECOVERY, _RECOVERY_WITH_SLIP, _RECOVERY_WITHOUT = np.array(
+    [(0.01, 0.8, 0.6), (0.12, 0.15, 0.15), (0.35, 0.05, 0.12), (0.6, 0, 0.13)]
+).T
+"""How often a run passes after its slip, or from anywhere if it has none, and the priors of those rates."""
+_HAZARDS = np.array([0.005, 0.03, 0.08])
+"""How often a live step spoils a fork."""
+_BEST_RATE, _LOWEST_RATE = 0.95, 0.15
+_REPEATS, _REPEATS_IF_SLIP, _REPEATS_IF_SOUND = np.array([(0.04, 0.8, 0.17), (0.4, 0.17, 0.08), (0.88, 0.03, 0.75)]).T
+"""How often a step's recorded action is drawn again, and the priors of those rates."""
+_SPLICE_RATE = 0.8
+_SPLICE_CURES_SLIP, _SPLICE_CURES_SOUND = 0.6, 0.02
+"""The chance that splices at a step pass. Those at a sound step do if they supply what a later slip left out."""
+_LOOKAHEAD = 2.5
+"""A first resample is worth more than it tells, because it makes a splice possible."""
+_LATER_FIRST = 0.01
+_FEWEST_PASSES, _FEWEST_CONTROLS = 3, 2
+_MOST_UNKNOWN = 3
+_WORTH_A_CALL = 0.0004
+"""In nats."""
+_LEADERS = 4
+
+
+class Probe(NamedTuple):
+    """A trial at a step, which is counted from 0."""
+
+    kind: Kind
+    step: int
+
+
+@dataclass
+class Tally:
+    """The results of one kind of trial at one step. A resample's `yes` is that the recorded action came again."""
+
+    yes: int = 0
+    no: int = 0
+    unknown: int = 0
+
+    @property
+    def known(self) -> int:
+        return self.yes + self.no
+
+    @property
+    def is_futile(self) -> bool:
+        return self.unknown >= _MOST_UNKNOWN * (1 + self.known)
+
+    def likelihood(self, rates: Floats | float) -> Floats:
+        return np.asarray(rates**self.yes * (1 - rates) ** self.no)
+
+
+@dataclass
+class StepTrials:
+    resample: Tally = field(default_factory=Tally)
+    splice: Tally = field(default_factory=Tally)
+    fork: Tally = field(default_factory=Tally)
+
+    def of(self, kind: Kind) -> Tally:
+        return {"resample": self.resample, "splice": self.splice, "fork": self.fork}[kind]
+
+
+class StepSearch:
+    """A posterior over which of a run's steps slipped, or none. The last step gave the final answer."""
+
+    def __init__(self, steps: int) -> None:
+        self.trials = [StepTrials() for _ in range(steps)]
+        self._last = steps - 1
+        # The axes are the step that slipped (or none), the recovery, the hazard, and how often the slip repeats.
+        self._log = np.zeros((steps + 1, len(_RECOVERY), len(_HAZARDS), len(_REPEATS)))
+        self._log[:-1] += np.log((1 - _NO_SLIP) / steps * _RECOVERY_WITH_SLIP + 1e-300)[:, None, None]
+        self._log[-1] += np.log(_NO_SLIP * _RECOVERY_WITHOUT)[:, None, None]
+        self._log += np.log(_REPEATS_IF_SLIP)
+        self._weights = self._normalize()
+
+    def record(self, probe: Probe, result: bool | None) -> None:
+        """Add a result, or None for a trial that showed nothing."""
+        tally = self.trials[probe.step].of(probe.kind)
+        if result is None:
+            tally.unknown += 1
+            return
+        chances = self._predict(probe)
+        self._log += np.log(chances if result else 1 - chances)
+        self._weights = self._normalize()
+        tally.yes, tally.no = tally.yes + result, tally.no + (not result)
+
+    @property
+    def chances(self) -> Floats:
+        """For each step, the chance that it slipped. They sum to less than 1."""
+        chances: Floats = self._weights[:-1].sum(axis=(1, 2, 3))
+        return chances
+
+    @property
+    def no_slip(self) -> float:
+        return float(self._weights[-1].sum())
+
+    @property
+    def culprit(self) -> int | None:
+        """The step that slipped, once that is nearly certain and fresh forks bear it out."""
+        leader = int(self.chances.argmax())
+        return leader if self.chances[leader] >= SURE and not self._list_lacking(leader) else None
+
+    def choose(self, calls_left: int, width: int = 1) -> list[Probe]:
+        """Up to `width` trials to make at once. There are none if a step is named, or no trial is worth its calls."""
+        if self.culprit is not None or (self.no_slip >= SURE and self.trials[-1].fork.known >= _FEWEST_CONTROLS):
+            return []
+
+        def is_possible(probe: Probe) -> bool:
+            return self._cost(probe) <= calls_left and not self.trials[probe.step].of(probe.kind).is_futile
+
+        final, leader = Probe("fork", self._last), int(self.chances.argmax())
+        required = [final] if not self.trials[-1].fork.known else []
+        required += self._list_lacking(leader) if self.chances[leader] >= SURE else []
+        if required := list(filter(is_possible, required)):
+            return required[:1]
+        worth = {probe: self._measure_worth(probe) for probe in self._list_options() if is_possible(probe)}
+        best = sorted((probe for probe in worth if worth[probe] >= _WORTH_A_CALL), key=lambda probe: -worth[probe])
+        if best and self._is_first_look(best[0]):
+            return [probe for probe in best[: min(width, calls_left)] if self._is_first_look(probe)]
+        return best[:1]
+
+    def _list_lacking(self, step: int) -> list[Probe]:
+        """What must still be seen before a step is named: passes with another answer, and failures with its own."""
+        own, lacking = self.trials[step], []
+        if not own.fork.yes:
+            lacking.append(Probe("fork", step))
+        if own.fork.yes + own.splice.yes < _FEWEST_PASSES:
+            lacking.append(Probe("splice" if own.splice.yes else "fork", step))
+        if step < self._last:
+            # The final request as it was recorded is the control of a splice.
+            control = self._last if own.splice.yes > own.splice.no else step + 1
+            if self.trials[control].fork.no < _FEWEST_CONTROLS:
+                lacking.append(Probe("fork", control))
+        return lacking
+
+    def _list_options(self) -> list[Probe]:
+        chances = self.chances
+        ranked: list[int] = np.argsort(-chances.round(12)[::-1], kind="stable").tolist()
+        ranked = [self._last - step for step in ranked]
+        leaders = ranked[:_LEADERS]
+        unseen = [step for step in ranked if not self.trials[step].resample.known][:_LEADERS]
+        spliceable = [step for step in ranked if step < self._last and self.trials[step].resample.no][:_LEADERS]
+        middles = np.searchsorted(chances.cumsum(), chances.sum() * np.array([0.05, 0.25, 0.5, 0.75])).tolist()
+        starts = {min(step, self._last) for step in (*leaders, *(step + 1 for step in leaders), *middles, self._last)}
+        return [
+            *(Probe("resample", step) for step in dict.fromkeys([*unseen, *leaders]) if step < self._last),
+            *(Probe("splice", step) for step in spliceable),
+            *(Probe("fork", step) for step in sorted(starts)),
+        ]
+
+    def _is_first_look(self, probe: Probe) -> bool:
+        return probe.kind == "resample" and not self.trials[probe.step].resample.known
+
+    def _cost(self, probe: Probe) -> int:
+        return len(self.trials) - probe.step if probe.kind == "fork" else 1
+
+    def _measure_worth(self, probe: Probe) -> float:
+        """What a trial tells about the step at fault, for each call."""
+        totals = self._weights.sum(axis=(1, 2, 3))
+        yes = (self._weights * self._predict(probe)).sum(axis=(1, 2, 3))
+        information = entropy(yes.sum()) - totals @ entropy(yes / (totals + 1e-300))
+        tally = self.trials[probe.step].of(probe.kind)
+        information *= (1 + tally.known) / (1 + tally.known + tally.unknown)
+        if self._is_first_look(probe):
+            information *= _LOOKAHEAD * (1 + _LATER_FIRST * probe.step / len(self.trials))
+        return float(information) / self._cost(probe)
+
+    def _predict(self, probe: Probe) -> Floats:
+        """The chance of a yes under each hypothesis, given the earlier trials of that kind at that step."""
+        kind, step = probe
+        tally, chances = self.trials[step].of(kind), np.empty_like(self._log)
+        recovery = _RECOVERY[:, None, None]
+        if kind == "resample":
+            weights = _REPEATS_IF_SOUND * tally.likelihood(_REPEATS)
+            chances[:] = weights @ _REPEATS / weights.sum()
+            chances[step] = _REPEATS
+        elif kind == "splice":
+            chances[:] = _predict_splice(tally, _SPLICE_CURES_SOUND)
+            chances[step] = _predict_splice(tally, _SPLICE_CURES_SLIP)
+        else:
+            sound = np.maximum(_BEST_RATE * (1 - _HAZARDS) ** (self._last - step), _LOWEST_RATE)[:, None]
+            chances[:] = recovery
+            chances[step:-1] = recovery + (1 - recovery) * sound * (1 - _REPEATS)
+        return chances
+
+    def _normalize(self) -> Floats:
+        weights: Floats = np.exp(self._log - self._log.max())
+        weights /= weights.sum()
+        return weights
+
+
+def _predict_splice(tally: Tally, prior: float) -> Floats:
+    recovery = _RECOVERY[:, None, None]
+    cures, does_not = prior * tally.likelihood(_SPLICE_RATE), (1 - prior) * tally.likelihood(recovery)
+    return (cures * _SPLICE_RATE + does_not * recovery) / (cures + does_not)
