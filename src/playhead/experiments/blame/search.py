@@ -18,7 +18,7 @@ from playhead.experiments.explain.search import entropy
 
 Kind = Literal["resample", "splice", "fork"]
 
-SURE = 0.975
+SURE = 0.96
 """How likely a step must be to be named."""
 
 _NO_SLIP = 0.3
@@ -26,18 +26,22 @@ _RECOVERY, _RECOVERY_WITH_SLIP, _RECOVERY_WITHOUT = np.array(
     [(0.01, 0.8, 0.6), (0.12, 0.15, 0.15), (0.35, 0.05, 0.12), (0.6, 0, 0.13)]
 ).T
 """How often a run passes after its slip, or from anywhere if it has none, and the priors of those rates."""
-_HAZARDS = np.array([0.005, 0.03, 0.08])
-"""How often a live step spoils a fork."""
-_BEST_RATE, _LOWEST_RATE = 0.95, 0.15
-_REPEATS, _REPEATS_IF_SLIP, _REPEATS_IF_SOUND = np.array([(0.04, 0.8, 0.17), (0.4, 0.17, 0.08), (0.88, 0.03, 0.75)]).T
+_SOUND_RUNS, _SOUND_RUNS_PRIOR = np.array([(0.95, 0.45), (0.65, 0.4), (0.25, 0.15)]).T
+"""How often a whole run ends well, since any live step may spoil a fork, and the priors of those rates."""
+_BEST_RATE = 0.95
+_REPEATS, _REPEATS_IF_SLIP, _REPEATS_IF_SOUND = np.array([(0.04, 0.86, 0.17), (0.4, 0.13, 0.08), (0.88, 0.01, 0.75)]).T
 """How often a step's recorded action is drawn again, and the priors of those rates."""
 _SPLICE_RATE = 0.8
-_SPLICE_CURES_SLIP, _SPLICE_CURES_SOUND = 0.6, 0.02
-"""The chance that splices at a step pass. Those at a sound step do if they supply what a later slip left out."""
+_SPLICE_CURES_SLIP, _SPLICE_CURES_NEIGHBOUR, _SPLICE_CURES_OTHER = 0.6, 0.08, 0.004
+"""The chance that splices at a step pass. Those just before a slip do if they supply what it left out."""
+_NEIGHBOURS = 2
 _LOOKAHEAD = 2.5
 """A first resample is worth more than it tells, because it makes a splice possible."""
 _LATER_FIRST = 0.01
 _FEWEST_PASSES, _FEWEST_CONTROLS = 3, 2
+_FEWEST_SPLICES_ALONE, _MOST_FAILED_FORKS = 6, 2
+"""So many passing splices name a step where forks cannot be had, or seldom get through the rest of a long run."""
+_SURE_OF_NONE = 0.9
 _MOST_UNKNOWN = 3
 _WORTH_A_CALL = 0.0004
 """In nats."""
@@ -87,11 +91,12 @@ class StepSearch:
     def __init__(self, steps: int) -> None:
         self.trials = [StepTrials() for _ in range(steps)]
         self._last = steps - 1
-        # The axes are the step that slipped (or none), the recovery, the hazard, and how often the slip repeats.
-        self._log = np.zeros((steps + 1, len(_RECOVERY), len(_HAZARDS), len(_REPEATS)))
+        # The axes are the step that slipped (or none), the recovery, how often runs end well, and how often the slip repeats.
+        self._log = np.zeros((steps + 1, len(_RECOVERY), len(_SOUND_RUNS), len(_REPEATS)))
         self._log[:-1] += np.log((1 - _NO_SLIP) / steps * _RECOVERY_WITH_SLIP + 1e-300)[:, None, None]
         self._log[-1] += np.log(_NO_SLIP * _RECOVERY_WITHOUT)[:, None, None]
-        self._log += np.log(_REPEATS_IF_SLIP)
+        self._log += np.log(_SOUND_RUNS_PRIOR)[:, None] + np.log(_REPEATS_IF_SLIP)
+        self._calls_left = steps
         self._weights = self._normalize()
 
     def record(self, probe: Probe, result: bool | None) -> None:
@@ -123,18 +128,20 @@ class StepSearch:
 
     def choose(self, calls_left: int, width: int = 1) -> list[Probe]:
         """Up to `width` trials to make at once. There are none if a step is named, or no trial is worth its calls."""
-        if self.culprit is not None or (self.no_slip >= SURE and self.trials[-1].fork.known >= _FEWEST_CONTROLS):
+        self._calls_left = calls_left
+        if self.culprit is not None:
             return []
-
-        def is_possible(probe: Probe) -> bool:
-            return self._cost(probe) <= calls_left and not self.trials[probe.step].of(probe.kind).is_futile
-
-        final, leader = Probe("fork", self._last), int(self.chances.argmax())
-        required = [final] if not self.trials[-1].fork.known else []
-        required += self._list_lacking(leader) if self.chances[leader] >= SURE else []
-        if required := list(filter(is_possible, required)):
+        chances, leader = self.chances, int(self.chances.argmax())
+        own, final = self.trials[leader], self.trials[-1].fork
+        required = [Probe("fork", self._last)] if final.known < _FEWEST_CONTROLS else []
+        # A fork that passes clears all earlier steps at once, so a nominee is followed up before they are looked at.
+        is_nominated = own.splice.yes > own.splice.no and own.fork.no < _MOST_FAILED_FORKS
+        required += self._list_lacking(leader) if is_nominated or chances[leader] >= SURE else []
+        if required := list(filter(self._is_possible, required)):
             return required[:1]
-        worth = {probe: self._measure_worth(probe) for probe in self._list_options() if is_possible(probe)}
+        if self.no_slip >= _SURE_OF_NONE:
+            return []
+        worth = {probe: self._measure_worth(probe) for probe in self._list_options() if self._is_possible(probe)}
         best = sorted((probe for probe in worth if worth[probe] >= _WORTH_A_CALL), key=lambda probe: -worth[probe])
         if best and self._is_first_look(best[0]):
             return [probe for probe in best[: min(width, calls_left)] if self._is_first_look(probe)]
@@ -143,10 +150,15 @@ class StepSearch:
     def _list_lacking(self, step: int) -> list[Probe]:
         """What must still be seen before a step is named: passes with another answer, and failures with its own."""
         own, lacking = self.trials[step], []
-        if not own.fork.yes:
-            lacking.append(Probe("fork", step))
-        if own.fork.yes + own.splice.yes < _FEWEST_PASSES:
-            lacking.append(Probe("splice" if own.splice.yes else "fork", step))
+        fork, splice = Probe("fork", step), Probe("splice", step)
+        if own.splice.yes > own.splice.no and own.splice.yes < _FEWEST_PASSES - 1:
+            lacking.append(splice)
+        if own.fork.yes:
+            lacking += [fork] * (own.fork.yes + own.splice.yes < _FEWEST_PASSES)
+        elif not own.splice.yes or (own.fork.no < _MOST_FAILED_FORKS and self._is_possible(fork)):
+            lacking.append(fork)
+        elif own.splice.yes < _FEWEST_SPLICES_ALONE:
+            lacking.append(splice)
         if step < self._last:
             # The final request as it was recorded is the control of a splice.
             control = self._last if own.splice.yes > own.splice.no else step + 1
@@ -168,6 +180,9 @@ class StepSearch:
             *(Probe("splice", step) for step in spliceable),
             *(Probe("fork", step) for step in sorted(starts)),
         ]
+
+    def _is_possible(self, probe: Probe) -> bool:
+        return self._cost(probe) <= self._calls_left and not self.trials[probe.step].of(probe.kind).is_futile
 
     def _is_first_look(self, probe: Probe) -> bool:
         return probe.kind == "resample" and not self.trials[probe.step].resample.known
@@ -196,10 +211,11 @@ class StepSearch:
             chances[:] = weights @ _REPEATS / weights.sum()
             chances[step] = _REPEATS
         elif kind == "splice":
-            chances[:] = _predict_splice(tally, _SPLICE_CURES_SOUND)
+            chances[:] = _predict_splice(tally, _SPLICE_CURES_OTHER)
+            chances[:-1][step : step + 1 + _NEIGHBOURS] = _predict_splice(tally, _SPLICE_CURES_NEIGHBOUR)
             chances[step] = _predict_splice(tally, _SPLICE_CURES_SLIP)
         else:
-            sound = np.maximum(_BEST_RATE * (1 - _HAZARDS) ** (self._last - step), _LOWEST_RATE)[:, None]
+            sound = _BEST_RATE * _SOUND_RUNS[:, None] ** ((self._last - step) / len(self.trials))
             chances[:] = recovery
             chances[step:-1] = recovery + (1 - recovery) * sound * (1 - _REPEATS)
         return chances

@@ -8,7 +8,7 @@ import msgspec
 
 from playhead.experiments.results import Silence, Status
 
-Verdict = Literal["changed", "noise", "input", "inconclusive"]
+Verdict = Literal["changed", "noise", "input", "step", "inconclusive"]
 CauseKind = Literal["prompt", "tools", "params", "route", "model", "evaluator", "passage"]
 """Only a suspect is ever a `passage`. One that is at fault is a `Trigger`."""
 
@@ -47,6 +47,30 @@ class Trigger(msgspec.Struct, frozen=True, kw_only=True):
     """How many other calls of the last seven days that filter lists."""
     media_index: int | None = None
     """Which of the request's images and other attachments it is, from 0. It is None for text."""
+
+
+class BlamedStep(msgspec.Struct, frozen=True, kw_only=True):
+    """The step of a thread whose answer went wrong, or whose tool call got the result that did."""
+
+    number: int
+    record: str
+    part: Literal["answer", "tool_result"]
+
+
+class StepEvidence(msgspec.Struct, frozen=True, kw_only=True):
+    """The trials at one step of a thread. Those that showed nothing are not counted."""
+
+    number: int
+    record: str
+    chance: float
+    """The chance that the model slipped at this step."""
+    resampled: int
+    repeated: int
+    """How many of the resampled answers did what the recorded one did."""
+    splices: int
+    splices_passed: int
+    forks: int
+    forks_passed: int
 
 
 class NextStep(msgspec.Struct, frozen=True, kw_only=True):
@@ -104,6 +128,14 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     causes: tuple[Cause, ...] = ()
     triggers: tuple[Trigger, ...] = ()
     """The passages at fault. With no change at fault as well, the verdict is `input`."""
+    thread: str | None = None
+    """The thread, session or trace that was explained. `record` is then its final answer."""
+    step: BlamedStep | None = None
+    steps: tuple[StepEvidence, ...] = ()
+    paraphrases: tuple[Trigger, ...] = ()
+    """The words in which other steps passed the fault on, from the final request back towards its source."""
+    program_runs: int = 0
+    """How often the user's program was run."""
     together: bool = False
     """Whether the changes or passages at fault act only together."""
     improved: bool = False
