@@ -1,4 +1,4 @@
-"""Accuracy, false blame and calls of the search for a run's slip, beside plain bisection, as Markdown tables. Seeded."""
+"""Accuracy, false blame and calls of the search for a slip, beside plain bisection, as Markdown tables. Seeded."""
 
 import argparse
 from collections import defaultdict

@@ -91,7 +91,7 @@ class StepSearch:
     def __init__(self, steps: int) -> None:
         self.trials = [StepTrials() for _ in range(steps)]
         self._last = steps - 1
-        # The axes are the step that slipped (or none), the recovery, how often runs end well, and how often the slip repeats.
+        # The axes are the step that slipped (or none), the recovery, the rate of sound runs, and the repeats.
         self._log = np.zeros((steps + 1, len(_RECOVERY), len(_SOUND_RUNS), len(_REPEATS)))
         self._log[:-1] += np.log((1 - _NO_SLIP) / steps * _RECOVERY_WITH_SLIP + 1e-300)[:, None, None]
         self._log[-1] += np.log(_NO_SLIP * _RECOVERY_WITHOUT)[:, None, None]
