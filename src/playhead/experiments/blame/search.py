@@ -1,6 +1,6 @@
 """Choose the trials that tell most, for their calls, about which step of a failed run slipped. It does no I/O.
 
-A slip is an answer before which the run could still end well, and after which it mostly cannot. Three trials bear on it:
+A slip is an answer before which the run could still end well, and after which it mostly cannot. There are three trials:
 
 - A resample sends a step's request again, and shows whether the recorded answer is what the model usually does.
 - A splice puts another answer of that step into the final request. It costs one call, but it fails wherever later
