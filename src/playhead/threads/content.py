@@ -24,6 +24,8 @@ class ToolStep(msgspec.Struct, frozen=True):
     result: ToolResult | None = None
     result_step: int | None = None
     """The number of the step whose request holds the result."""
+    result_place: int | None = None
+    """The index of its message in that request."""
 
 
 class StepContent(msgspec.Struct, frozen=True):
@@ -37,10 +39,13 @@ class StepContent(msgspec.Struct, frozen=True):
     system_changed: bool = False
     dropped: int = 0
     """How many messages of the history are no longer sent."""
+    places: tuple[int, ...] = ()
+    """The index in the request of each of `messages`."""
 
 
 class _Added(NamedTuple):
-    messages: list[Message]
+    messages: dict[int, Message]
+    """By their index in the request."""
     system_changed: bool = False
     dropped: int = 0
 
@@ -61,23 +66,27 @@ def read_steps(store: Store, thread: Thread, steps: Iterable[Step] | None = None
     def added(number: int) -> _Added:
         step = thread.steps[number - 1]
         if step.parent is None or step.depth != thread.steps[step.parent - 1].depth:
-            return _Added(list(read(number).conversation.messages))
+            return _Added(dict(enumerate(read(number).conversation.messages)))
         return _find_added(read(step.parent), read(number))
 
-    def pair(step: Step) -> tuple[ToolStep, ...]:
+    def pair(step: Step, new: dict[int, Message]) -> tuple[ToolStep, ...]:
         calls = [part for part in read(step.number).answer.parts if isinstance(part, ToolCall)]
-        if not calls or not (following := thread.next_step(step)):
-            return tuple(map(ToolStep, calls))
-        results = pair_results(calls, added(following.number).messages)
+        places = {id(part): place for place, message in new.items() for part in message.parts}
+        following = thread.next_step(step)
         return tuple(
-            ToolStep(call, result, result and following.number) for call, result in zip(calls, results, strict=True)
+            ToolStep(call, result, following.number, places[id(result)]) if result and following else ToolStep(call)
+            for call, result in zip(calls, pair_results(calls, new.values()), strict=True)
         )
 
     for step in thread.steps if steps is None else steps:
-        messages, system_changed, dropped = added(step.number)
+        new, system_changed, dropped = added(step.number)
         if (parent := thread.parent(step)) and thread.next_step(parent) is step:
-            messages = _without(messages, [tool.result for tool in pair(parent)])
-        yield StepContent(step, tuple(messages), read(step.number).answer, pair(step), system_changed, dropped)
+            shown = {id(tool.result) for tool in pair(parent, new)}
+            new = _keep(new.items(), {id(part) for each in new.values() for part in each.parts} - shown)
+        answer, following = read(step.number).answer, thread.next_step(step)
+        has_calls = any(isinstance(part, ToolCall) for part in answer.parts)
+        tools = pair(step, added(following.number).messages if following and has_calls else {})
+        yield StepContent(step, tuple(new.values()), answer, tools, system_changed, dropped, tuple(new))
 
 
 def pair_results(calls: Sequence[ToolCall], messages: Iterable[Message]) -> list[ToolResult | None]:
@@ -95,28 +104,28 @@ def pair_results(calls: Sequence[ToolCall], messages: Iterable[Message]) -> list
     return paired
 
 
-def _without(messages: Iterable[Message], parts: Iterable[Part | None]) -> list[Message]:
-    shown = set(map(id, parts))
-    rest = (Message(each.role, tuple(part for part in each.parts if id(part) not in shown)) for each in messages)
-    return [message for message in rest if message.parts]
+def _keep(messages: Iterable[tuple[int, Message]], part_ids: set[int]) -> dict[int, Message]:
+    kept = ((at, each.role, tuple(part for part in each.parts if id(part) in part_ids)) for at, each in messages)
+    return {at: Message(role, parts) for at, role, parts in kept if parts}
 
 
 def _find_added(before: ParsedCall, call: ParsedCall) -> _Added:
     (old_system, old), (system, sent) = _split(before.conversation.messages), _split(call.conversation.messages)
-    is_held = uses_stored_history(call.conversation)
+    is_held, answer = uses_stored_history(call.conversation), Message("assistant", before.answer.parts)
     changed = list(map(_keys, system)) != list(map(_keys, old_system)) and bool(system or not is_held)
+    new = dict(enumerate(system)) if changed else {}
+    if is_held and not any(_keys(message) & _keys(answer) for message in sent):
+        return _Added(new | dict(enumerate(sent, len(system))), changed)
     # Nearly always the history is sent again as it was, and then it need not be looked into.
     same = len(old) if sent[: len(old)] == old else 0
-    if is_held and len(sent) > same and not _keys(sent[same]) & _keys(Message("assistant", before.answer.parts)):
-        return _Added([*(system if changed else ()), *sent], changed)
-    history = [*old[same:], Message("assistant", before.answer.parts)]
-    new, dropped = _subtract(sent[same:], history)
-    lost = 0 if is_held else sum(at < len(history) - 1 for at in dropped)
-    return _Added([*(system if changed else ()), *new], changed, lost)
+    history = [*old[same:], answer]
+    fresh, gone = _subtract(sent[same:], history)
+    dropped = 0 if is_held else len(gone - {len(history) - 1})
+    return _Added(new | _keep(enumerate(sent[same:], len(system) + same), fresh), changed, dropped)
 
 
-def _subtract(sent: Sequence[Message], history: Sequence[Message]) -> tuple[list[Message], list[int]]:
-    """The messages of `sent` without the parts that `history` has, and the places of its messages that are gone.
+def _subtract(sent: Sequence[Message], history: Sequence[Message]) -> tuple[set[int], set[int]]:
+    """The identities of the parts of `sent` that `history` lacks, and the places of its messages that are gone.
 
     Parts are compared, since applications split and merge messages when they send them back.
     """
@@ -140,8 +149,7 @@ def _subtract(sent: Sequence[Message], history: Sequence[Message]) -> tuple[list
         if unused[key]:
             unused[key] -= 1
             gone.add(at)
-    kept = (Message(each.role, tuple(part for part in each.parts if id(part) in fresh)) for each in sent)
-    return [message for message in kept if message.parts], sorted(gone)
+    return fresh, gone
 
 
 def _split(messages: Sequence[Message]) -> tuple[Sequence[Message], Sequence[Message]]:
