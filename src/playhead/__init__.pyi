@@ -2,6 +2,7 @@
 
 from .client.factory import async_http_client as async_http_client
 from .client.factory import http_client as http_client
+from .client.tool import tool as tool
 from .db.stats import Stats as Stats
 from .db.stats import Totals as Totals
 from .errors import FilterError as FilterError
@@ -12,6 +13,7 @@ from .errors import RecordNotFound as RecordNotFound
 from .errors import ReplayRefused as ReplayRefused
 from .errors import SettingsError as SettingsError
 from .errors import StoreError as StoreError
+from .errors import ToolNotRecorded as ToolNotRecorded
 from .experiments.diff import diff as diff
 from .experiments.explain.results import Explanation as Explanation
 from .experiments.findings import finding as finding
@@ -51,6 +53,7 @@ from .record import Record as Record
 from .server.recording import Recording as Recording
 from .server.recording import recording as recording
 from .server.suite import run_suite as run_suite
+from .spans import ToolSpan as ToolSpan
 from .store.prompts import render as render
 from .store.store import Store as Store
 from .store.store import open_store as open_store

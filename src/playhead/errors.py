@@ -114,6 +114,12 @@ class ReplayRefused(PlayheadError):
     code = "replay_refused"
 
 
+class ToolNotRecorded(PlayheadError):
+    """A function marked with `@playhead.tool` may not run here, and has no recorded result for its arguments."""
+
+    code = "tool_not_recorded"
+
+
 class Untranslatable(PlayheadError):
     """A request cannot be put into another API without changing its meaning."""
 

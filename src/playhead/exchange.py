@@ -12,6 +12,7 @@ from typing import Literal
 import msgspec
 
 from playhead.record import Api, Attempt, Kind, Record, Source
+from playhead.spans import ToolSpan
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 """Stored times are microseconds since this moment."""
@@ -145,6 +146,8 @@ class Exchange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     source: Source | None = None
     withheld: Traits | None = None
     """If set, this holds only the traits of a call whose text was withheld, and it never becomes a record."""
+    span: ToolSpan | None = None
+    """If set, this only carries a tool's span and its labels to the store, and it never becomes a record."""
 
     @property
     def started_at(self) -> datetime:

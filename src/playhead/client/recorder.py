@@ -27,6 +27,7 @@ from playhead.gateway.urls import place_of
 from playhead.settings import Settings
 from playhead.settings.providers import BUILT_IN, GATEWAY_VARIABLE
 from playhead.settings.watch import Watcher
+from playhead.spans import ToolSpan
 from playhead.spool.drafts import DRAFT_S
 from playhead.store.capture_rules import parse_capture_header, pick_stricter
 from playhead.wire import WireApi
@@ -312,6 +313,9 @@ class ClientRecorder:
         if config.budgets and is_for_provider:
             outgoing.set_metered(labels, headers)
         return outgoing
+
+    def write_span(self, span: ToolSpan, headers: Headers) -> None:
+        self._for_this_process()[1].write_span(span, headers, self.current_config())
 
     def close(self) -> None:
         if own := self._by_process.get(os.getpid()):

@@ -22,6 +22,7 @@ from playhead.gateway.upstream_request import LazyRequest, UpstreamRequest
 from playhead.record import Attempt
 from playhead.settings import Settings
 from playhead.settings.watch import Adjust, Watcher
+from playhead.spans import ToolResults
 from playhead.store.capture_rules import parse_capture_header, pick_stricter
 from playhead.wire.masking.credentials import keys_in
 from playhead.wire.masking.mask import mask
@@ -281,6 +282,8 @@ class Gateway:
     ) -> None:
         self.recorder = Recorder(settings, counts)
         self.router = Router()
+        self.tools: ToolResults | None = None
+        """If set, marked tools do not run, and get their results from here."""
         self.watcher = Watcher(settings, accept=self._accept, also=list_watched_files)
         self._config = GatewayConfig(settings)
         self.upstream = UpstreamClient(via)
@@ -296,6 +299,10 @@ class Gateway:
     @property
     def settings(self) -> Settings:
         return self._config.settings
+
+    @property
+    def config(self) -> GatewayConfig:
+        return self._config
 
     def refresh(self) -> Settings:
         """Take up any edit to the settings. An experiment never calls this, so that its recipe holds still."""

@@ -10,17 +10,29 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, Self, get_args
 
+from msgspec.structs import replace
+
 from playhead.errors import StoreError
-from playhead.exchange import Exchange
+from playhead.exchange import Exchange, Headers
 from playhead.gateway.call import CallRefused
+from playhead.gateway.config import GatewayConfig
+from playhead.gateway.headers import labels_of
 from playhead.pricing.book import PriceBook
 from playhead.record import Capture
 from playhead.settings import Settings
+from playhead.spans import ToolSpan
 from playhead.spool.drafts import write_draft
 from playhead.spool.writer import SpoolWriter
-from playhead.store.capture_rules import strip_to_metadata
+from playhead.store.capture_rules import (
+    RecentlyWithheld,
+    admit_span,
+    parse_capture_header,
+    pick_stricter,
+    strip_to_metadata,
+)
 from playhead.store.folder import prepare
 from playhead.store.traits import make_traits_exchange
+from playhead.wire.masking.spans import mask_span
 
 log = logging.getLogger("playhead")
 
@@ -88,6 +100,7 @@ class Recorder:
         self._settings = settings
         self._writer: SpoolWriter | None = None
         self._drafts: dict[str, Path] = {}
+        self._withheld = RecentlyWithheld()
         self._probe()
 
     def write(self, masked: Exchange, capture: Capture, prices: PriceBook, *, draft: bool = False) -> bool:
@@ -95,6 +108,8 @@ class Recorder:
 
         A `draft` is for a reply that may still grow, and a later write must replace it.
         """
+        if masked.origin.kind == "call":
+            self._withheld.note(masked.labels.trace_id, capture)
         if capture != "everything" and masked.origin.kind == "call":
             try:
                 self._open().append(make_traits_exchange(masked, has_record=capture == "metadata"))
@@ -106,6 +121,25 @@ class Recorder:
             return True
         exchange = strip_to_metadata(masked, prices) if capture == "metadata" else masked
         return self._write_draft(exchange) if draft else self._append(exchange)
+
+    def write_span(
+        self,
+        span: ToolSpan,
+        headers: Headers,
+        config: GatewayConfig,
+        session: str | None = None,
+        token: str | None = None,
+    ) -> ToolSpan | None:
+        """Mask a marked tool's span, spool as much of it as the capture rules allow, and return that."""
+        labels, keys = labels_of(headers, session), (*config.keys, *filter(None, [token]))
+        capture = pick_stricter(parse_capture_header(headers), self._withheld.level_of(labels.trace_id))
+        if not (kept := admit_span(mask_span(replace(span, record=None), labels, keys), config.capture, capture)):
+            return None
+        try:
+            self._open().append(kept)
+        except (OSError, StoreError) as error:
+            self._note_failure(error)
+        return kept.span
 
     def _append(self, exchange: Exchange) -> bool:
         draft = self._drafts.pop(exchange.id, None)

@@ -18,6 +18,7 @@ from playhead.fixtures.playback.matching import MatchRules
 from playhead.fixtures.playback.player import Player
 from playhead.fixtures.promote import find_warnings
 from playhead.fixtures.redaction import make_redacted_fixture
+from playhead.fixtures.tool_results import FILE_NAME, read_results, write_results
 from playhead.prompts.registry import Registry
 from playhead.pytest_plugin.summary import FixtureUsage
 from playhead.settings import Settings
@@ -137,7 +138,11 @@ class PlaybackPerTest:
             write_fixture(fixture, path)
             warnings = find_warnings(fixture, read_exchange(exchange).record, Expect(), self._settings)
             usage.recorded[str(path)] = [warning.text for warning in warnings]
-        for path in set(self._replaced).difference(new):
+        written = set(new)
+        if tools := self.player.live_tools:
+            written.add(file := self._folder / FILE_NAME)
+            write_results([*(read_results(file) if file in self._kept else ()), *tools], file)
+        for path in set(self._replaced) - written:
             try:
                 path.unlink()
             except OSError as error:

@@ -19,6 +19,7 @@ from playhead.server.routing import RequestRoute, check_request, choose_error_ap
 from playhead.server.web_proxy import InProcessSite, ProxiedSite
 from playhead.settings import Settings
 from playhead.settings.watch import Adjust
+from playhead.spans import LOOKUP_PATH, RECORD_PATH, Lookup, LookupReply, ToolSpan
 from playhead.store.folder import spool_folder
 from playhead.store.health import check_indexing
 
@@ -83,12 +84,20 @@ class Application:
         # Beyond loopback every request needs a token, which no page elsewhere has, so any name may lead here.
         hosts = settings.server.allowed_hosts or (None if access.audience == "network" else ())
         has_nothing_to_guard = player is not None and player.offline and access.audience != "network"
+        is_for_tool = caller.method == "POST" and caller.target in (LOOKUP_PATH, RECORD_PATH)
         try:
-            check_request(caller.headers, allowed_hosts=hosts, via=self._via, is_for_provider=is_for_provider)
+            check_request(
+                caller.headers, allowed_hosts=hosts, via=self._via, is_for_provider=is_for_provider or is_for_tool
+            )
+            if is_for_tool and caller.target == LOOKUP_PATH and player is None and self._ensure_gateway().tools is None:
+                # A live gateway has nothing to tell, and a missing token must not stop an application's tools.
+                return await caller.answer(LookupReply(run=True))
             if not has_nothing_to_guard:
                 access.admit(caller, token)
             if is_for_provider:
                 return await self._forward(caller, player, token)
+            if is_for_tool:
+                return await self._answer_tool(caller, player, token)
             if scope["path"] == "/healthz":
                 return await self._answer_health(
                     caller, in_detail=has_nothing_to_guard or access.may_see_health(caller, token)
@@ -153,6 +162,21 @@ class Application:
             call = replace(call, provider=self._find_destination(caller).provider)
         _player_that_missed.set(player)
         await self._ensure_gateway().send(call, caller)
+
+    async def _answer_tool(self, caller: HttpCaller, player: "Player | None", token: str | None) -> None:
+        """Give a marked tool its recorded result, or record the one that it had live."""
+        limit = self.settings.server.max_body_bytes
+        if caller.target == LOOKUP_PATH:
+            asked, results = await caller.read_json(Lookup, limit), self._gateway and self._gateway.tools
+            span = None if player or results is None else results.take(asked)
+            return await caller.answer(player.answer_tool(asked) if player else LookupReply(span=span))
+        span = await caller.read_json(ToolSpan, limit)
+        if not (self._relay_only or (player and player.offline)):
+            gateway = self._ensure_gateway()
+            kept = gateway.recorder.write_span(span, caller.headers, gateway.config, self._session, token)
+            if player and kept:
+                player.live_tools.append(kept)
+        return await caller.answer({})
 
     def _find_destination(self, caller: HttpCaller, *, offline: bool = False) -> RequestRoute:
         return find_destination(caller.method, caller.target, caller.headers, self.settings, offline=offline)

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, MutableMapping
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from playhead.exchange import Headers, header, header_text
-from playhead.gateway import Caller
+from playhead.gateway import Caller, CallRefused
 from playhead.gateway.content_encoding import too_large
 from playhead.gateway.headers import GATEWAY_HEADER
 from playhead.server.connection import STATE_KEY, ClientConnection
@@ -15,6 +15,7 @@ from playhead.server.connection import STATE_KEY, ClientConnection
 PASS_HEADER = "x-playhead-site"
 """Carries the password that the gateway gives to the site in the indexer's process."""
 
+_T = TypeVar("_T")
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
@@ -54,6 +55,13 @@ class HttpCaller(Caller):
             if not message["more_body"]:
                 return b"".join(parts)
         return None
+
+    async def read_json(self, kind: type[_T], limit: int) -> _T:
+        try:
+            return msgspec.json.decode(await self.read_body(limit) or b"", type=kind)
+        except (ValueError, RecursionError):
+            message = "The request's body cannot be read. Use the same version of Playhead in the application."
+            raise CallRefused(400, "invalid_request", message) from None
 
     async def run_until_hang_up(self, work: Coroutine[Any, Any, object]) -> None:
         """Do `work`, and cancel it if the caller hangs up."""

@@ -19,7 +19,13 @@ from playhead.server.auth import Access
 from playhead.server.listen import serve_in_thread
 from playhead.server.tokens import OwnerToken
 from playhead.settings import Settings, load_settings
-from playhead.settings.environment import pointed_at, stand_ins, variables_set, with_upstreams_from_environment
+from playhead.settings.environment import (
+    guarding_tools,
+    pointed_at,
+    stand_ins,
+    variables_set,
+    with_upstreams_from_environment,
+)
 from playhead.settings.watch import Adjust
 from playhead.text import counted
 
@@ -152,7 +158,7 @@ def recording(
         player = PlaybackOptions(os.fspath(playback)).load_player(settings)
     with (
         running_gateway(adjust(settings) if adjust else settings, session, adjust, player) as running,
-        variables_set(running.environment if environment else {}),
+        variables_set(running.environment if environment else guarding_tools(running.url) if player else {}),
     ):
         yield running
     if running.misses and not allow_misses:

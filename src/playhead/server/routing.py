@@ -11,6 +11,7 @@ from playhead.settings import Family, Settings
 from playhead.settings.environment import anthropic_profiles, hidden_url, openai_sdk_provider, provider_at
 from playhead.settings.providers import OPENAI_API_BASE, is_same_url, upstream_of
 from playhead.settings.validation import is_loopback
+from playhead.spans import LOOKUP_PATH, RECORD_PATH
 from playhead.wire import USUAL_API, WireApi, api_for
 
 TRACES_PATH = "/v1/traces"
@@ -49,8 +50,8 @@ def leads_to_provider(target: str) -> bool:
 
 
 def reports_calls(method: str, target: str) -> bool:
-    """Whether a request reports calls that were made without the gateway."""
-    return method == "POST" and target.partition("?")[0] in (TRACES_PATH, "/api/records")
+    """Whether a request reports calls that were made without the gateway, or comes from a marked tool."""
+    return method == "POST" and target.partition("?")[0] in (TRACES_PATH, "/api/records", LOOKUP_PATH, RECORD_PATH)
 
 
 def find_destination(method: str, target: str, headers: Headers, settings: Settings, *, offline: bool) -> RequestRoute:

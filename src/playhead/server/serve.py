@@ -27,6 +27,7 @@ from playhead.server.tokens import OwnerToken, Tokens
 from playhead.server.web_proxy import ProxiedSite
 from playhead.settings import Settings, load_settings
 from playhead.settings.environment import variables_set
+from playhead.settings.playback_ports import noting_port
 from playhead.settings.validation import is_loopback
 from playhead.settings.watch import Watcher
 from playhead.telemetry import STARTED_VARIABLE, URL_VARIABLE
@@ -102,6 +103,7 @@ def serve(
     with (
         listen(host, port) as listener,
         variables_set({URL_VARIABLE: url_of(listener), STARTED_VARIABLE: str(time.time_ns())}),
+        noting_port(listener.getsockname()[1], settings.root if player else None),
         site_address() as site,
         contextlib.nullcontext() if player else background_indexer(settings, site=site),
     ):

@@ -11,7 +11,8 @@ from playhead.gateway.core import Gateway
 from playhead.progress import Progress
 from playhead.server.app import Application
 from playhead.server.listen import serve_in_thread
-from playhead.settings.environment import pointed_at, variables_set
+from playhead.settings.environment import guarding_tools, pointed_at, variables_set
+from playhead.spans import ToolResults
 from playhead.store.store import Store
 
 
@@ -59,5 +60,9 @@ def via_of(target: str | None) -> Via | None:
 
 @contextlib.contextmanager
 def _serve(gateway: Gateway) -> Iterator[None]:
-    with serve_in_thread(Application(gateway.settings, gateway=gateway)) as url, variables_set(pointed_at(url)):
+    gateway.tools = gateway.tools or ToolResults()
+    with (
+        serve_in_thread(Application(gateway.settings, gateway=gateway)) as url,
+        variables_set(pointed_at(url) | guarding_tools(url)),
+    ):
         yield

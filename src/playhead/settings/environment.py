@@ -26,6 +26,7 @@ from playhead.settings.providers import (
 from playhead.settings.schema import ProviderSettings, Settings, expand_home
 from playhead.settings.validation import convert
 from playhead.settings.watch import stamp_of
+from playhead.spans import TOOLS_VARIABLE
 
 # Each path names its provider, so that no request's destination has to be guessed.
 _GATEWAY_PATHS = {
@@ -89,7 +90,12 @@ def pointed_at(gateway_url: str) -> dict[str, str]:
 def stand_ins(url: str) -> dict[str, str]:
     """The variables for playback: every base URL, and a placeholder for each key that an SDK needs to start."""
     keyless = [each.key_variables for each in BUILT_IN.values() if not any(map(os.environ.get, each.key_variables))]
-    return _redirect(list(_GATEWAY_PATHS), url) | {names[0]: "playhead" for names in keyless}
+    return _redirect(list(_GATEWAY_PATHS), url) | {names[0]: "playhead" for names in keyless} | guarding_tools(url)
+
+
+def guarding_tools(url: str) -> dict[str, str]:
+    """The variable with which no marked tool runs, and each asks this gateway for its recorded result."""
+    return {TOOLS_VARIABLE: url}
 
 
 def _redirect(names: list[str], gateway_url: str) -> dict[str, str]:

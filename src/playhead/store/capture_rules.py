@@ -1,6 +1,7 @@
 """Capture rules: what of a call may reach the spool."""
 
 import re
+import time
 from typing import Any, get_args
 
 from msgspec.structs import replace
@@ -22,6 +23,9 @@ _HEADER_VALUES: dict[str, Capture] = {
 }
 _HEADERS_KEPT = frozenset({"content-type", "user-agent", "retry-after", "retry-after-ms", "x-stainless-retry-count"})
 _CODE = re.compile(r"[A-Za-z_.]{1,60}|\d{3}")
+_AT_ONCE_S = 10
+"""A tool that follows calls this close together may belong to any of them."""
+_MOST_TRACES = 10_000
 _NOTE = "Only this call's metadata was kept, as a capture rule or its caller asked."
 
 
@@ -58,6 +62,36 @@ class CaptureRules:
 
 def _first_match(rules: list[tuple[Filter, Capture]], record: Record) -> Capture:
     return next((keep for filter, keep in rules if filter.matches(record)), "everything")
+
+
+def admit_span(carrier: Exchange, rules: CaptureRules, allowed: Capture) -> Exchange | None:
+    """A tool's span as its own labels allow it to be kept. The store then applies what was decided for its call."""
+    level = pick_stricter(allowed, rules.level_of(read_exchange(carrier).record)) if rules else allowed
+    if carrier.span and level == "metadata":
+        return replace(carrier, span=carrier.span.without_text())
+    return None if level == "nothing" else carrier
+
+
+class RecentlyWithheld:
+    """What one process has lately withheld, so that the result of such a call's tool does not reach the spool."""
+
+    def __init__(self) -> None:
+        self._by_trace: dict[str, Capture] = {}
+        self._latest: Capture = "everything"
+        self._until = 0.0
+
+    def note(self, trace: str | None, level: Capture) -> None:
+        if level != "everything":
+            self._latest, self._until = level, time.monotonic() + _AT_ONCE_S
+            if trace:
+                self._by_trace[trace] = pick_stricter(level, self._by_trace.get(trace, level))
+                if len(self._by_trace) > _MOST_TRACES:
+                    self._by_trace = dict(list(self._by_trace.items())[_MOST_TRACES // 2 :])
+        elif self._until and time.monotonic() > self._until:
+            self._latest = "everything"
+
+    def level_of(self, trace: str | None) -> Capture:
+        return self._by_trace.get(trace, "everything") if trace else self._latest
 
 
 def strip_to_metadata(exchange: Exchange, prices: PriceBook) -> Exchange:

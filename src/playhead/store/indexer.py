@@ -217,7 +217,7 @@ class Indexer:
         """
         batch: dict[str, Exchange] = {}
         for exchange in found:
-            if not exchange.withheld:
+            if not (exchange.withheld or exchange.span):
                 batch.setdefault(exchange.id, exchange)
         stored: set[str] = set()
         if not reached:  # What follows an offset is nearly always new, and is checked below in any case.
