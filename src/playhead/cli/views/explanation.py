@@ -49,6 +49,7 @@ def explanation_view(result: Explanation, store: Store) -> Iterator[RenderableTy
         yield heading("Notes")
         yield from (Item(Text(one_line(note)), "- ") for note in notes)
     cost = "" if result.cost_usd is None else f", {format_money(result.cost_usd)}"
+    cost += f", {counted(result.program_runs, 'run')} of the program" * bool(result.program_runs)
     sure = "" if result.confidence is None else f" Confidence {min(result.confidence, 0.99):.0%}."
     yield Text(f"\nFinding {short_id(result.id)}: {counted(result.calls, 'call')}{cost}.{sure}", "dim")
     if result.next_commands:
@@ -95,14 +96,21 @@ def _bar(rate: Rate) -> Text:
 
 
 def _causes_view(result: Explanation) -> Iterator[RenderableType]:
-    if result.causes or result.triggers:
+    if result.causes or result.triggers or result.step:
         title = "What helped" if result.improved else "At fault"
         yield heading(f"{title}, only together" if result.together else title)
+        if step := result.step:
+            part = "the answer of" if step.part == "answer" else "a tool's result in"
+            yield Item(Text.assemble(f"{part} step {step.number}  ", (short_id(step.record), "cyan")))
         for cause in result.causes:
             yield from _cause_view(cause)
         for trigger in result.triggers[:_MOST_LINES]:
             yield from _trigger_view(trigger)
         yield from left_out(len(result.triggers) - _MOST_LINES, "passage")
+    if result.paraphrases:
+        yield heading("Passed on as")
+        for trigger in result.paraphrases[::-1][:_MOST_CHANGES]:
+            yield from _trigger_view(trigger)
     if result.suspects:
         yield heading("Still suspected")
         for suspect in result.suspects[:_MOST_CHANGES]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from playhead.experiments.explain.posterior import Floats
 from playhead.experiments.explain.search import entropy
+from playhead.experiments.stats import fisher_p_value
 
 Kind = Literal["resample", "splice", "fork"]
 
@@ -39,6 +40,7 @@ _LOOKAHEAD = 2.5
 """A first resample is worth more than it tells, because it makes a splice possible."""
 _LATER_FIRST = 0.01
 _FEWEST_PASSES, _FEWEST_CONTROLS = 3, 2
+_FEWEST_FINALS, _LUCK = 5, 0.004
 _FEWEST_SPLICES_ALONE, _MOST_FAILED_FORKS = 6, 2
 """So many passing splices name a step where forks cannot be had, or seldom get through the rest of a long run."""
 _SURE_OF_NONE = 0.9
@@ -124,7 +126,13 @@ class StepSearch:
     def culprit(self) -> int | None:
         """The step that slipped, once that is nearly certain and fresh forks bear it out."""
         leader = int(self.chances.argmax())
-        return leader if self.chances[leader] >= SURE and not self._list_lacking(leader) else None
+        is_sure = self.chances[leader] >= SURE and not (self._list_lacking(leader) or self._rule_out_luck(leader))
+        return leader if is_sure else None
+
+    @property
+    def needs_calls(self) -> bool:
+        """Whether the search ended only because its calls ran out."""
+        return bool(self.choose(len(self.trials)))
 
     def choose(self, calls_left: int, width: int = 1) -> list[Probe]:
         """Up to `width` trials to make at once. There are none if a step is named, or no trial is worth its calls."""
@@ -136,7 +144,10 @@ class StepSearch:
         required = [Probe("fork", self._last)] if final.known < _FEWEST_CONTROLS else []
         # A fork that passes clears all earlier steps at once, so a nominee is followed up before they are looked at.
         is_nominated = own.splice.yes > own.splice.no and own.fork.no < _MOST_FAILED_FORKS
-        required += self._list_lacking(leader) if is_nominated or chances[leader] >= SURE else []
+        if chances[leader] >= SURE:
+            required += self._list_lacking(leader) or self._rule_out_luck(leader)
+        elif is_nominated:
+            required += self._list_lacking(leader)
         if required := list(filter(self._is_possible, required)):
             return required[:1]
         if self.no_slip >= _SURE_OF_NONE:
@@ -159,12 +170,34 @@ class StepSearch:
             lacking.append(fork)
         elif own.splice.yes < _FEWEST_SPLICES_ALONE:
             lacking.append(splice)
+        # A detour just before a slip is cured by the same answer, so the steps that follow it must be usual.
+        for later in range(step + 1, min(step + 1 + _NEIGHBOURS, self._last)):
+            resample, spliced = self.trials[later].resample, self.trials[later].splice
+            if resample.yes:
+                break
+            unseen = [Probe("resample", later)] if not resample.known else []
+            lacking += filter(self._is_useful, unseen or [Probe("splice", later)] * (not spliced.known))
         if step < self._last:
             # The final request as it was recorded is the control of a splice.
             control = self._last if own.splice.yes > own.splice.no else step + 1
             if self.trials[control].fork.no < _FEWEST_CONTROLS:
                 lacking.append(Probe("fork", control))
         return lacking
+
+    def _rule_out_luck(self, step: int) -> list[Probe]:
+        """The trials still needed to show that the run does not just pass now and then, whatever the step did."""
+        own, final = self.trials[step], Probe("fork", self._last)
+        if self.trials[-1].fork.known < _FEWEST_FINALS and self._is_useful(final):
+            return [final]
+        if step == self._last:
+            return [final] * (own.fork.yes < _FEWEST_FINALS + own.fork.no)
+        after = [each.fork for each in self.trials[step + 1 :]]
+        control = sum(each.yes for each in after), sum(each.no for each in after)
+        kind: Kind = "splice" if own.splice.yes > own.splice.no else "fork"
+        cure = own.of(kind)
+        if (kind == "splice" and not control[0]) or fisher_p_value((cure.yes, cure.no), control) <= _LUCK:
+            return []
+        return [final if sum(control) < 3 * cure.known and self._is_useful(final) else Probe(kind, step)]
 
     def _list_options(self) -> list[Probe]:
         chances = self.chances
@@ -182,7 +215,10 @@ class StepSearch:
         ]
 
     def _is_possible(self, probe: Probe) -> bool:
-        return self._cost(probe) <= self._calls_left and not self.trials[probe.step].of(probe.kind).is_futile
+        return self._cost(probe) <= self._calls_left and self._is_useful(probe)
+
+    def _is_useful(self, probe: Probe) -> bool:
+        return not self.trials[probe.step].of(probe.kind).is_futile
 
     def _is_first_look(self, probe: Probe) -> bool:
         return probe.kind == "resample" and not self.trials[probe.step].resample.known
@@ -229,4 +265,5 @@ class StepSearch:
 def _predict_splice(tally: Tally, prior: float) -> Floats:
     recovery = _RECOVERY[:, None, None]
     cures, does_not = prior * tally.likelihood(_SPLICE_RATE), (1 - prior) * tally.likelihood(recovery)
-    return (cures * _SPLICE_RATE + does_not * recovery) / (cures + does_not)
+    chances: Floats = (cures * _SPLICE_RATE + does_not * recovery) / (cures + does_not)
+    return chances

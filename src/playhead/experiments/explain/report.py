@@ -56,8 +56,8 @@ class ExplainOptions(NamedTuple):
 
 def build_explanation(options: ExplainOptions, state: ExplainState, status: Status, spent: Spend) -> Explanation:
     judgement, parts = judge(state, outage=status == "failed"), state.diff.parts
-    causes = _causes(parts, judgement.at_fault, "or" if judgement.suspects else "and")
-    harmless = _causes(parts, judgement.cleared, "and")
+    causes = list_causes(parts, judgement.at_fault, "or" if judgement.suspects else "and")
+    harmless = list_causes(parts, judgement.cleared, "and")
     if judgement.drifted:
         causes.append(Cause(kind="model", detail=describe_model_change(state)))
     if regrading := state.regrading:
@@ -134,9 +134,7 @@ def _list_suspects(state: ExplainState, judgement: Judgement) -> Iterator[Suspec
     for number, chance in judgement.suspects:
         if passage := state.passages.get(number):
             if (passages := passages + 1) <= _MOST_SUSPECTED_PASSAGES:
-                yield Suspect(
-                    kind="passage", detail=f"{passage.where}: {_quote(passage.text)}", chance=round(chance, 4)
-                )
+                yield Suspect(kind="passage", detail=f"{passage.where}: {quote(passage.text)}", chance=round(chance, 4))
         else:
             part = state.diff.parts[number]
             yield Suspect(kind=part.kind, detail=part.detail, lines=part.lines, chance=round(chance, 4))
@@ -237,7 +235,7 @@ def list_notes(state: ExplainState, judgement: Judgement) -> Iterator[Note]:
     if not judgement.blamed and len(relied := find_relied_on(state)) == 1:
         yield Note(
             "relies_on",
-            f"The model seems to answer only with {relied[0].where}. Check that it is right: {_quote(relied[0].text)}",
+            f"The model seems to answer only with {relied[0].where}. Check that it is right: {quote(relied[0].text)}",
         )
     good, _ = _examples(state, judgement)
     if good and not state.diff.asks_the_same(good):
@@ -294,7 +292,7 @@ def _describe_triggers(state: ExplainState, judgement: Judgement) -> str:
     who = f"{who}," if "," in who else who
     who = f"{name_parts(changes)} and {who}" if changes else who
     how = ", only together" if judgement.together else "" if is_one or whole else ", each on its own"
-    quotes = " ".join(_quote(each.text) for each in triggers[:_MOST_NAMED] if each.kind != "media")
+    quotes = " ".join(quote(each.text) for each in triggers[:_MOST_NAMED] if each.kind != "media")
     quotes += " …" * bool(quotes and len(triggers) > _MOST_NAMED)
     ending = "" if quotes.removesuffix('"').endswith(tuple(".!?…。！？")) else "."
     lead = f"{who} did it{how}{quotes and ': '}{quotes}{ending}"
@@ -314,7 +312,7 @@ def _describe_triggers(state: ExplainState, judgement: Judgement) -> str:
     return f"{lead} {_count(without)} answers {are_right} {cured}, and {_count(with_)} {harmed}"
 
 
-def _quote(text: str) -> str:
+def quote(text: str) -> str:
     return f'"{clipped(one_line(text), _LONGEST_QUOTE)}"'
 
 
@@ -400,7 +398,7 @@ def _count(grades: Sequence[GradedAnswer]) -> str:
     return f"{tally(grades).passed} of {len(grades)}"
 
 
-def _causes(parts: Sequence[RecipeChange], numbers: Iterable[int], joiner: str) -> list[Cause]:
+def list_causes(parts: Sequence[RecipeChange], numbers: Iterable[int], joiner: str) -> list[Cause]:
     """List the parts as causes. All edits to the prompt make one cause."""
     chosen = [parts[number] for number in numbers]
     causes = [Cause(kind=part.kind, detail=part.detail, lines=part.lines) for part in chosen if part.kind != "prompt"]
@@ -432,7 +430,7 @@ def _next_commands(
     options: ExplainOptions, state: ExplainState, judgement: Judgement, spent: Spend
 ) -> Iterator[list[str]]:
     good, bad = _examples(state, judgement)
-    checks = _spell_checks(options)
+    checks = spell_checks(options)
     against = ["--against", short_id(options.against)] if options.against else []
     again = ["explain", short_id(state.subject.id), *against]
     is_open = judgement.verdict == "input" and not (judgement.triggers or _are_passages_searched(state))
@@ -463,9 +461,9 @@ def _choose_next_step(options: ExplainOptions, state: ExplainState, judgement: J
         trials = state.own(cured.__eq__, cut=judgement.triggers)
         fix = TestedFix(next(grade.id for grade in trials if grade.passed), (), trials)
     edits = [word for edit in fix.edits for word in ("--edit", *edit)]
-    command = shlex.join(["playhead", "replay", short_id(fix.record), "-n", "10", *edits, *_spell_checks(options)])
+    command = shlex.join(["playhead", "replay", short_id(fix.record), "-n", "10", *edits, *spell_checks(options)])
     return NextStep(command=command, edits=fix.edits, passed=tally(fix.trials).passed, trials=len(fix.trials))
 
 
-def _spell_checks(options: ExplainOptions) -> list[str]:
+def spell_checks(options: ExplainOptions) -> list[str]:
     return [word for check in options.checks for word in ("--check", check)]

@@ -73,6 +73,17 @@ class StepEvidence(msgspec.Struct, frozen=True, kw_only=True):
     forks_passed: int
 
 
+class ExplainEstimate(msgspec.Struct, frozen=True, kw_only=True):
+    """The most that an explanation may take."""
+
+    max_calls: int
+    max_cost_usd: Decimal | None
+    max_runs: int = 0
+    """How often the user's program may be run."""
+    tools: tuple[str, ...] = ()
+    """The tools that the recorded run called."""
+
+
 class NextStep(msgspec.Struct, frozen=True, kw_only=True):
     """A command that makes the request pass, and how its very request fared in the trials."""
 
