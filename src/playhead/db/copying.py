@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, Table, delete, insert, select
 
-from playhead.db import chain, exchanges, records, rollups, schema, state
+from playhead.db import chain, exchanges, records, rollups, schema, state, steps
 from playhead.db.bodies import Bodies, BodyWriter
 from playhead.db.database import Database
 from playhead.db.exchanges import BATCH_COUNT
@@ -73,10 +73,13 @@ class Copier:
                     else:
                         numbers = dict(zip(batch, exchanges.add(new, self._writer, [*batch.values()]), strict=True))
                     derived = _copy_derived(old, new, first, last, numbers)
+                    nodes = steps.read_nodes(old, numbers)
                     if in_place:
+                        steps.insert(new, nodes, {})
                         erased = _read_between(old, schema.tombstones, first, last)
                         insert_rows(new, schema.tombstones, [*map(tuple, erased)])
                     else:
+                        steps.add(new, {numbers[node.number]: node.clues for node in nodes})
                         rollups.add(new, derived)
                         _append_tombstones(old, new, first, last)
                     cursor.reached = last

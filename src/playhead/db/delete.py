@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from sqlalchemy import Column, Connection, exists, func, select
 
-from playhead.db import chain, packs, search, state
+from playhead.db import chain, packs, search, state, steps
 from playhead.db.backend import DiskFull
 from playhead.db.bodies import select_subtree
 from playhead.db.database import Database
@@ -69,6 +69,7 @@ def erase(connection: Connection, seqs: Sequence[int], reason: chain.Reason) -> 
     """Replace exchanges with tombstones. Rollups still count them, and their bodies stay until `collect_garbage`."""
     for group in groups(seqs):
         chain.add_tombstones(connection, group, reason)
+        steps.remove(connection, group)
         for table in (tags, scores, records, exchanges):
             delete_rows(connection, table.c.seq, group)
 

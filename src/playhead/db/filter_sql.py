@@ -11,6 +11,7 @@ from playhead.db.exchanges import load_envelopes
 from playhead.db.records import microseconds, read_summaries
 from playhead.db.schema import FAILED, HIDDEN, NUMBERS, exchanges, records, tags
 from playhead.db.sql import look_up, make_storable, starts_with, to_label
+from playhead.db.steps import select_thread, where_final
 from playhead.db.tags import read
 from playhead.exchange import FURTHER_PROVIDERS
 from playhead.filters import Filter, Term
@@ -108,6 +109,8 @@ def _compile_term(term: Term) -> Condition:
             return _columns.seq.in_(select_exchanges_with(value))
         case "id" | "tag":
             return _columns.seq.in_(select_by_id_or_tag(term))
+        case "thread":
+            return _columns.seq.in_(select_thread(value))
         case "finding":
             keys = [_match_pattern(_columns.replay_key, f"{kind}:{value}") for kind in ("explain", "impact")]
             return HIDDEN & or_(*keys)
@@ -124,6 +127,8 @@ def _compile_term(term: Term) -> Condition:
 
 
 def _compile_comparison(term: Term) -> Condition:
+    if term.field == "final":
+        return where_final()
     if term.field in FLAGS:
         return _columns[term.field] == true()
     column = _COMPUTED[term.field] if term.field in _COMPUTED else _columns[term.field]

@@ -15,6 +15,7 @@ from playhead.db.filter_sql import Condition, select_by_id_or_tag, where_kind_li
 from playhead.db.records import Position, find_newest
 from playhead.db.schema import BLOCK, BLOCK_BITS, NUMBERS, SHAPE_COLUMNS, records
 from playhead.db.sql import Numbers, read_max, run_with_step_limit, select_numbers
+from playhead.db.steps import select_thread
 from playhead.filters import Filter, Term
 
 _FIRST_SCAN = 200
@@ -92,7 +93,7 @@ def _list_index_queries(connection: Connection, plan: _QueryPlan) -> Iterator[tu
     for condition in plan.others:
         yield select(records.c.seq).where(condition), plan
     for term in plan.terms:
-        if not term.negated:
+        if not term.negated and term.field != "final":
             rest = [other for other in plan.terms if other is not term]
             yield _select_by_index(connection, term), plan._replace(terms=rest)
 
@@ -100,6 +101,8 @@ def _list_index_queries(connection: Connection, plan: _QueryPlan) -> Iterator[tu
 def _select_by_index(connection: Connection, term: Term) -> Numbers:
     if term.field == "text":
         return select_exchanges_with(str(term.value))
+    if term.field == "thread":
+        return select_thread(str(term.value))
     if term.field in ("id", "tag"):
         return select_by_id_or_tag(term)
     query = select(records.c.seq).where(_where_all(term))

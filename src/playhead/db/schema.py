@@ -192,6 +192,26 @@ Index("ix_records_shape", records.c.shape, records.c.created).ddl_if(dialect="sq
 for _name, _number in NUMBERS.items():
     Index(f"ix_records_{_name}", BLOCK, _number).ddl_if(dialect="sqlite")
 
+steps = Table(
+    "steps",
+    metadata,
+    Column("seq", _Key, primary_key=True, autoincrement=False),
+    Column("root", _Key),
+    Column("final", Boolean, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+)
+"""Each record's place in its thread. The `root` itself has none, and `data` is a `wire.linking.Node`."""
+
+_index_where("ix_steps_root", steps.c.root.is_not(None), steps.c.root)
+
+step_keys = Table(
+    "step_keys",
+    metadata,
+    *(Column(name, BigInteger, primary_key=True, autoincrement=False) for name in ("key", "started", "seq")),
+    sqlite_with_rowid=False,
+)
+"""Digests of what each step answered, asked and awaits, and of the ids that its provider gave it."""
+
 rollups = Table(
     "rollups",
     metadata,

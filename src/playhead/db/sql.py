@@ -108,6 +108,14 @@ def look_up(connection: Connection, key: Column[Any], value: Column[Any], keys: 
     return found
 
 
+def select_first_in(
+    connection: Connection, key: Column[Any], value: Column[Any], keys: Sequence[Any], limit: int
+) -> Sequence[Any]:
+    """The first pairs of key and value in the order of the keys, which must fit one statement."""
+    end = f' ORDER BY "{key.name}" LIMIT {limit}'
+    return _for_keys(connection, f'SELECT "{key.name}", "{value.name}"', key, keys, end)[0].all()
+
+
 def select_in(connection: Connection, query: Select[*_Ts], key: Column[Any], keys: Iterable[Any]) -> list[Row[*_Ts]]:
     """The rows of a query whose `key` is one of `keys`, which may be more than fit one statement."""
     return [row for group in groups(list(keys)) for row in connection.execute(query.where(key.in_(group)))]
@@ -117,16 +125,18 @@ def delete_rows(connection: Connection, key: Column[Any], keys: Iterable[Any]) -
     _for_keys(connection, "DELETE", key, keys)
 
 
-def _for_keys(connection: Connection, verb: str, key: Column[Any], keys: Iterable[Any]) -> list[CursorResult[Any, Any]]:
+def _for_keys(
+    connection: Connection, verb: str, key: Column[Any], keys: Iterable[Any], end: str = ""
+) -> list[CursorResult[Any, Any]]:
     """Run a statement for the rows with these keys.
 
     The SQL is written by hand, since SQLAlchemy takes longer to expand a list than the database does to look it up.
     """
     start = f'{verb} FROM {key.table.name} WHERE "{key.name}"'
     if connection.dialect.name != "sqlite":
-        return [connection.exec_driver_sql(f"{start} = ANY(%s)", (list(group),)) for group in groups(list(keys))]
+        return [connection.exec_driver_sql(f"{start} = ANY(%s){end}", (list(group),)) for group in groups(list(keys))]
     return [
-        connection.exec_driver_sql(f"{start} IN ({','.join('?' * len(group))})", tuple(group))
+        connection.exec_driver_sql(f"{start} IN ({','.join('?' * len(group))}){end}", tuple(group))
         for group in groups(list(keys))
     ]
 

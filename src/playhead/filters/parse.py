@@ -41,7 +41,7 @@ class FilterField(NamedTuple):
     choices: tuple[str, ...] = ()
 
 
-FLAGS = ("stream", "masked", "imported", "rebuilt")
+FLAGS = ("stream", "masked", "imported", "rebuilt", "final")
 
 FIELDS = {
     "model": FilterField("name", "The model requested, resolved or served, in any letter case"),
@@ -52,6 +52,7 @@ FIELDS = {
     "is": FilterField("name", "The kind of record, or a mark on it", (*get_args(Kind), *FLAGS)),
     "source": FilterField("name", "The format that the record came from, such as vcrpy or otlp"),
     "id": FilterField("name", "The start of the record's id"),
+    "thread": FilterField("name", "The start of the id of any record in the thread, or last"),
     "replay_of": FilterField("name", "The start of the id of the record that was replayed"),
     "finding": FilterField("name", "The start of the id of the explain or impact run that made the replay"),
     "trace": FilterField("name", "The trace id"),
@@ -229,7 +230,7 @@ def _parse_field(name: str, op: Op, value: str, now: datetime, zone: tzinfo | No
 
 def _parse_name(name: str, value: str) -> Term:
     choices = FIELDS[name].choices
-    if choices or name in ("id", "replay_of", "finding", "trace", "source"):
+    if choices or name in ("id", "thread", "replay_of", "finding", "trace", "source"):
         value = value.lower()
     if choices and value not in choices and not (name == "api" and any(fits(value, api) for api in choices)):
         raise FilterError(f"{name}: cannot be {value!r}. {did_you_mean(value, choices)}")

@@ -19,6 +19,9 @@ Value = str | int | float | datetime
 LABELS = ("user", "session", "tag", "scenario", "release", "prompt", "version")
 """The fields whose values people spell as they like."""
 
+STORE_ONLY = ("finding", "thread", "final")
+"""The fields that a record alone cannot answer."""
+
 OPERATORS: dict[Op, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
     "<": operator.lt,
@@ -151,7 +154,7 @@ def names_in(record: Record, field: str) -> Sequence[str | None]:
 def _asks_for_hidden(term: Term) -> bool:
     if term.field == "kind":
         return (term.value == "call") == term.negated
-    return term.field in ("id", "replay_of", "finding") and not term.negated
+    return term.field in ("id", "thread", "replay_of", "finding") and not term.negated
 
 
 def _join_words(text: str) -> str:
@@ -165,6 +168,8 @@ def _has_phrase(spaced: str, phrase: str) -> bool:
 
 
 def _holds(term: Term, record: Record) -> bool:
+    if term.field in STORE_ONLY:
+        return False
     if not isinstance(term.value, str):
         found = _QUANTITIES[term.field](record)
         if term.field == "score" and found is None and term.op in ("<", "<="):
@@ -177,8 +182,6 @@ def _holds(term: Term, record: Record) -> bool:
     match term.field:
         case "id":
             return fits(term.value + "*", record.id)
-        case "finding":
-            return False  # Only the store knows which experiment made a record.
         case "model":
             route = record.execution
             models = (route.requested_model, route.resolved_model, route.served_model)

@@ -17,6 +17,7 @@ from playhead.exchange import Exchange
 from playhead.pricing.cost import price_call
 from playhead.record import Cost, Execution, Prompt, Record, Score
 from playhead.store.snapshots import Snapshots
+from playhead.wire.clues import Clues, read_clues
 from playhead.wire.parse import ParsedCall, read_exchange, read_together
 
 log = logging.getLogger("playhead")
@@ -38,6 +39,7 @@ class IndexEntry(Struct, frozen=True):
     scores: tuple[Score, ...] = ()
     later: tuple[Score, ...] = ()
     """Scores to keep beside the record."""
+    clues: Clues | None = None
 
     def with_given(self, tags: tuple[str, ...] | None, scores: tuple[Score, ...] | None) -> "IndexEntry":
         """The entry with the tags and scores that an imported record had."""
@@ -133,7 +135,8 @@ def _add_note(record: Record, note: str) -> Record:
 def _make_entry(exchange: Exchange, parsed: ParsedCall, scored: _Scored) -> IndexEntry:
     record, awaited = scored
     row = make_row(record, exchange.origin.replay_key)
-    return IndexEntry(row, record.tags, extract_reply_text(exchange, parsed), awaited, record.evaluation.scores)
+    text, clues = extract_reply_text(exchange, parsed), read_clues(parsed, exchange)
+    return IndexEntry(row, record.tags, text, awaited, record.evaluation.scores, clues=clues)
 
 
 def complete_record(summary: Record, exchange: Exchange) -> ParsedCall:

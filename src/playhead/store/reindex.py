@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 
-from playhead.db import exchanges, records, rollups, scores, state
+from playhead.db import exchanges, records, rollups, scores, state, steps
 from playhead.db.database import Connection, Database
 from playhead.db.search_rebuild import rebuild_words
 from playhead.errors import RecordNotFound, StoreError
@@ -64,16 +64,17 @@ def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]
         with database.reading() as connection:
             batch, seq = exchanges.load_batch(connection, first := seq + 1, last, log.warning)
             before = {exchange.id: _read_old_record(connection, number) for number, exchange in batch.items()}
-        rows = {
+        entries = {
             # Slow scores are queued once, when a call is first indexed.
-            number: derive([exchange], snapshots, slow_scores=before[exchange.id] is None, before=before)[0].row
+            number: derive([exchange], snapshots, slow_scores=before[exchange.id] is None, before=before)[0]
             for number, exchange in batch.items()
         }
-        with database.writing() as connection, rollups.track_changes(connection, list(rows)):
+        with database.writing() as connection, rollups.track_changes(connection, list(entries)):
             # One that was erased meanwhile must not come back.
-            rows = {kept: rows[kept] for kept in exchanges.list_numbers(connection, first, seq) if kept in rows}
+            rows = {at: entries[at].row for at in exchanges.list_numbers(connection, first, seq) if at in entries}
             records.remove(connection, list(rows))
             records.add(connection, rows)
+            steps.renew(connection, {number: entries[number].clues for number in rows})
             scores.merge(connection, list(rows))
         yield seq, len(rows)
 

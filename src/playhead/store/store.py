@@ -9,7 +9,7 @@ from itertools import chain
 
 import msgspec
 
-from playhead.db import exchanges, paging, records, scores, tags
+from playhead.db import exchanges, paging, records, scores, steps, tags
 from playhead.db.database import Database
 from playhead.db.filter_sql import read_recent_values, where_listed, where_replay_of
 from playhead.db.pruned import has_pruned_calls
@@ -20,6 +20,7 @@ from playhead.db.stats import Stats, parse_grouping, read_figures, summarise
 from playhead.errors import PlayheadError, RecordNotFound
 from playhead.exchange import Exchange
 from playhead.filters import Filter, parse_filter
+from playhead.links import Link
 from playhead.progress import Progress
 from playhead.record import Record, Score
 from playhead.settings import Settings, load_settings
@@ -204,6 +205,17 @@ class Store(contextlib.AbstractContextManager["Store"]):
         with self.database.reading() as connection:
             found = records.find_newest(connection, where_replay_of(id, key), None)
         return list(self._records([position.seq for position in reversed(found)], summary=False))
+
+    def links(self, ids: Iterable[str]) -> dict[str, Link]:
+        """Each record's place in its thread, by id. The ids are whole ones, and any that is unknown is left out."""
+        self.catch_up()
+        return self.database.read_or({}, partial(steps.read_links, ids=list(_as_names(ids))))
+
+    def find_by_provider_id(self, id: str) -> list[Record]:
+        """The summaries of the records whose response or request has this id at the provider."""
+        self.catch_up()
+        numbers: list[int] = self.database.read_or([], partial(steps.find_by_provider_id, id=id))
+        return list(self._records(numbers, summary=True))
 
     def reindex(self, *, progress: Progress | None = None) -> int:
         """Derive every record and the word index again from the stored bytes, and give the number of records.

@@ -1,4 +1,4 @@
-"""A fleet's spending, what is left of pruned and withheld calls, and marks for estimates and partial scores."""
+"""Threads, a fleet's spending, what is left of pruned or withheld calls, marks for estimates and partial scores."""
 
 from collections import Counter
 from hashlib import blake2b
@@ -19,6 +19,7 @@ TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 def upgrade() -> None:
     _mark_estimated_calls()
     _add_partial_scores()
+    _add_threads()
     # This release reads some replies differently. `store.reindex` sees the note, and derives the records again.
     notes = sa.table("notes", sa.column("name"), sa.column("data", sa.LargeBinary))
     if op.get_bind().scalar(sa.text("SELECT seq FROM exchanges LIMIT 1")) is not None:
@@ -47,6 +48,23 @@ def upgrade() -> None:
         sa.Column("estimated", sa.Text, nullable=False),
         sa.Column("updated", sa.Double, nullable=False),
         sa.Index("ix_spending_account_updated", "account", "updated"),
+    )
+
+
+def _add_threads() -> None:
+    key, linked = sa.BigInteger().with_variant(sa.Integer, "sqlite"), sa.text("root IS NOT NULL")
+    op.create_table(
+        "steps",
+        sa.Column("seq", key, primary_key=True, autoincrement=False),
+        sa.Column("root", key),
+        sa.Column("final", sa.Boolean, nullable=False),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+        sa.Index("ix_steps_root", "root", sqlite_where=linked, postgresql_where=linked),
+    )
+    op.create_table(
+        "step_keys",
+        *(sa.Column(name, sa.BigInteger, primary_key=True, autoincrement=False) for name in ("key", "started", "seq")),
+        sqlite_with_rowid=False,
     )
 
 

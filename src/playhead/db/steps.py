@@ -1,0 +1,144 @@
+"""The links between records, and the keys by which a new record finds the steps that it belongs with."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+import msgspec
+from sqlalchemy import ColumnElement, CompoundSelect, Connection, bindparam, delete, func, select, union_all
+
+from playhead.db.schema import HIDDEN, exchanges, records, step_keys, steps
+from playhead.db.sql import delete_rows, groups, insert_rows, look_up, select_first_in, starts_with
+from playhead.links import Link
+from playhead.wire.clues import Clues, digest
+from playhead.wire.linking import ANSWERS, NEIGHBOURS, REQUEST_ID, Linker, Node, list_keys, make_key, make_link
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Node).decode
+
+THREAD = func.coalesce(steps.c.root, steps.c.seq)
+"""The number that the steps of a thread share."""
+
+_key, _at, _seq = step_keys.c
+_UNDER_KEY = select(_key, _seq).where(_key == bindparam("key"))
+_BEFORE = _UNDER_KEY.where(_at < bindparam("at")).order_by(_at.desc()).limit(NEIGHBOURS).subquery()
+_AFTER = _UNDER_KEY.where(_at >= bindparam("at")).order_by(_at).limit(NEIGHBOURS).subquery()
+_AROUND = union_all(select(_BEFORE), select(_AFTER))
+_DELETE_KEY = delete(step_keys).where(_key == bindparam("k"), _at == bindparam("a"), _seq == bindparam("s"))
+
+
+class _StoredSteps:
+    """What a `Linker` reads. It notes what each step awaited when it was read, to tell which keys are new."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.awaited: dict[int, tuple[int, ...]] = {}
+
+    def find(self, keys: Mapping[int, int]) -> Iterator[tuple[int, int]]:
+        for group in groups(sorted(keys)):
+            while group:
+                limit = NEIGHBOURS + len(group)
+                rows = select_first_in(self._connection, _key, _seq, group, limit)
+                if len(rows) < limit:
+                    yield from rows
+                    break
+                # The last key may have any number of steps, as a stock answer has.
+                last = rows[-1][0]
+                yield from (row for row in rows if row[0] != last)
+                yield from self._connection.execute(_AROUND, {"key": last, "at": keys[last]}).all()
+                group = group[group.index(last) + 1 :]
+
+    def load(self, numbers: Collection[int]) -> list[Node]:
+        nodes = read_nodes(self._connection, numbers)
+        self.awaited.update({node.number: node.awaits for node in nodes})
+        return nodes
+
+
+def add(connection: Connection, clues: Mapping[int, Clues | None]) -> None:
+    """Link the records with these numbers, which have no links yet, and change the links that they bear on."""
+    _link(connection, [Node(seq, each or Clues(0, 0)) for seq, each in clues.items()])
+
+
+def renew(connection: Connection, clues: Mapping[int, Clues | None]) -> None:
+    """Link records again. Each starts from its old links, which alone reach across records that were erased."""
+    old = {node.number: node for node in read_nodes(connection, clues)}
+    remove(connection, list(clues))
+    nodes = [old.get(seq) or Node(seq, Clues(0, 0)) for seq in clues]
+    _link(connection, [msgspec.structs.replace(each, clues=clues[each.number] or each.clues) for each in nodes])
+
+
+def _link(connection: Connection, nodes: Sequence[Node]) -> None:
+    linker = Linker(stored := _StoredSteps(connection))
+    linker.add(nodes)
+    delete_rows(connection, steps.c.seq, linker.changed.keys() & stored.awaited.keys())
+    insert(connection, linker.changed.values(), stored.awaited)
+
+
+def insert(connection: Connection, nodes: Iterable[Node], awaited: Mapping[int, tuple[int, ...]]) -> None:
+    """Write steps as they are. Those in `awaited` have their keys already, but for what they await besides."""
+    rows, keys = [], []
+    for node in nodes:
+        seq, at = node.number, node.clues.start
+        rows.append((seq, node.root, node.is_final, _encode(node)))
+        if seq not in awaited:
+            keys += [(key, at, seq) for key in list_keys(node)]
+        elif awaited[seq] != node.awaits:
+            known = list_keys(msgspec.structs.replace(node, awaits=awaited[seq]))
+            keys += [(key, at, seq) for key in list_keys(node) - known]
+    insert_rows(connection, steps, rows)
+    insert_rows(connection, step_keys, keys)
+
+
+def remove(connection: Connection, numbers: Sequence[int]) -> None:
+    """Delete all that linking kept of these records. The other steps of their threads stay together."""
+    nodes = read_nodes(connection, numbers)
+    if keys := [{"k": key, "a": node.clues.start, "s": node.number} for node in nodes for key in list_keys(node)]:
+        connection.execute(_DELETE_KEY, keys)
+    if damaged := look_up(connection, steps.c.seq, steps.c.root, set(numbers) - {node.number for node in nodes}):
+        delete_rows(connection, _seq, damaged)
+    delete_rows(connection, steps.c.seq, numbers)
+
+
+def read_nodes(connection: Connection, numbers: Iterable[int]) -> list[Node]:
+    """The steps with these numbers, without any that are erased or damaged."""
+    nodes = []
+    for data in look_up(connection, steps.c.seq, steps.c.data, numbers).values():
+        try:
+            nodes.append(_decode(data))
+        except (ValueError, TypeError):
+            continue
+    return nodes
+
+
+def read_links(connection: Connection, ids: Iterable[str]) -> dict[str, Link]:
+    """The links of the records that have these whole ids."""
+    numbers = look_up(connection, exchanges.c.id, exchanges.c.seq, ids)
+    nodes = read_nodes(connection, numbers.values())
+    names = {seq: id for id, seq in numbers.items()}
+    named = {seq for node in nodes for seq in (node.root, node.parent, node.consumed_by) if seq}
+    names |= look_up(connection, exchanges.c.seq, exchanges.c.id, named - names.keys())
+    threads = {root: names.get(root) for root in {node.root or node.number for node in nodes}}
+    first = select(exchanges.c.id).join(steps, steps.c.seq == exchanges.c.seq).order_by(steps.c.seq).limit(1)
+    known = {root: id or str(connection.scalar(first.where(steps.c.root == root))) for root, id in threads.items()}
+    links = {id: Link(record=id, thread=id) for id in numbers}
+    return links | {names[node.number]: make_link(node, names, known[node.root or node.number]) for node in nodes}
+
+
+def find_by_provider_id(connection: Connection, id: str) -> list[int]:
+    """The numbers of the records to which the provider gave this id, as that of the response or of the request."""
+    wanted = digest(id)
+    keys = [make_key(wanted, role, is_replay) for role in (ANSWERS, REQUEST_ID) for is_replay in (False, True)]
+    nodes = read_nodes(connection, connection.scalars(select(_seq).where(_key.in_(keys))).all())
+    return sorted(node.number for node in nodes if wanted in (node.clues.response_id, node.clues.request_id))
+
+
+def select_thread(id: str) -> CompoundSelect[int]:
+    """The numbers of the steps in the thread of each record whose id starts so, or in that of the `last`."""
+    if id == "last":
+        named = select(records.c.seq).where(~HIDDEN).order_by(records.c.created.desc(), records.c.seq.desc()).limit(1)
+    else:
+        named = select(exchanges.c.seq).where(starts_with(exchanges.c.id, id))
+    roots = select(THREAD).where(steps.c.seq.in_(named.correlate(None))).correlate(None)
+    return union_all(roots, select(steps.c.seq).where(steps.c.root.in_(roots)).correlate(None))
+
+
+def where_final() -> ColumnElement[bool]:
+    return select(steps.c.seq).where(steps.c.seq == records.c.seq, steps.c.final).exists()
