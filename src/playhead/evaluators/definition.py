@@ -64,6 +64,11 @@ class Definition(EvaluatorSettings, frozen=True, kw_only=True, forbid_unknown_fi
         return self.type in _SLOW_TIMEOUTS_S
 
     @property
+    def reads_history(self) -> bool:
+        """Whether its score may depend on the request's earlier messages."""
+        return self.slow or self.type == "no_repeated_tool_call"
+
+    @property
     def measures_quality(self) -> bool:
         """Whether it judges an answer's quality. The default evaluators only tell whether there is an answer."""
         return self.type not in _DEFAULT_TYPES

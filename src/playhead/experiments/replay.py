@@ -16,10 +16,13 @@ from playhead.experiments.request import Changes, changes_of, hazards_of, plan_r
 from playhead.experiments.results import Estimate, Replay, ReplayResult, ReplaySummary
 from playhead.experiments.runner import TrialRunner
 from playhead.experiments.similarity import similarities
+from playhead.gateway import Call
 from playhead.progress import Progress
 from playhead.record import Evaluation, Record, id_of
 from playhead.store.store import Store, store_or_default
+from playhead.threads.history import HistoryReader
 from playhead.wire.parse import ParsedCall
+from playhead.wire.provenance import read_conversation_id
 
 MAX_REPLAYS = 1000
 CALLS_UNTIL_FAIL = 20
@@ -92,6 +95,7 @@ class _ReplayRun:
         self._state = ReplayKeyState()
         self._replays: dict[str, Record] = {}
         self._stopped: str | None = None
+        self._missing_history: str | None = None
 
     def result(self, key: str | None) -> ReplayResult:
         if key is None:
@@ -143,13 +147,9 @@ class _ReplayRun:
         return [id for id in (self._id, *self._replays) if id not in self._state.evaluations]
 
     def _run_trials(self, key: str | None) -> None:
-        settings, spec = self.store.settings, None
+        spec = None
         if self._missing:
-            exchange = self.store.exchange(self._id)
-            call = plan_replay(
-                self.original.record, exchange, settings, changes=self.changes, key=key, force=self.force
-            )
-            spec = self._plan(TrialSpec(call, self._definitions, self.original))
+            spec = self._plan(TrialSpec(self._make_call(key), self._definitions, self.original))
         # Replays that are compared with one another must all be scored by the same evaluators.
         evaluators = digest([(definition.name, definition.version) for definition in self._definitions])
         if evaluators != self._state.evaluators and (spec or (self._replays and self._unscored)):
@@ -157,6 +157,19 @@ class _ReplayRun:
         if spec or self._replays:
             runner, total = self._runner, self._missing
             runner.run(lambda: self._work(spec), progress=self.progress, count=lambda: (runner.finished_trials, total))
+
+    def _make_call(self, key: str | None) -> Call:
+        """With no change, the recorded bytes are sent, unless they would add to a conversation at the provider."""
+        exchange = self.store.exchange(self._id)
+        if self.changes.needs_history or read_conversation_id(self.original.conversation.params):
+            exchange, _, self._missing_history = HistoryReader(self.store).load(exchange)
+        record, settings = self.original.record, self.store.settings
+        try:
+            return plan_replay(record, exchange, settings, changes=self.changes, key=key, force=self.force)
+        except ReplayRefused as refusal:
+            if not self._missing_history:
+                raise
+            raise ReplayRefused(f"{self._missing_history} {refusal}", code=refusal.code) from None
 
     def _plan(self, spec: TrialSpec) -> TrialSpec | None:
         """Announce what is about to be spent. Gives None if the caps leave no room for even one replay."""
@@ -208,6 +221,8 @@ class _ReplayRun:
         )
         first = samples[0].record
         cautions = [Note("hazard", hazard.reason) for hazard in hazards_of(first.api, self.store.request(first.id))]
+        if self._missing_history:
+            cautions.append(Note("history_missing", f"{self._missing_history} The changes did not reach that part."))
         if not self.checks:
             changed = _changed_evaluators(original.record.evaluation, rescored.record.evaluation)
             cautions += [Note("evaluators_changed", text) for text in changed]

@@ -57,6 +57,11 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True):
     """A value of None removes the parameter."""
 
     @property
+    def needs_history(self) -> bool:
+        """Whether history that the provider holds must be written out: to be edited, or to reach another model."""
+        return bool(self.model or self.template or self.edits)
+
+    @property
     def identity(self) -> object:
         """JSON that is equal for equal changes."""
         return self.model, self.template and self.template.hash, self.edits, self.params
@@ -249,7 +254,7 @@ def plan_replay(
         headers=_keep_repeatable(headers),
         body=_with_required_limit(exchange, request.body),
         labels=Labels(scenario=record.scenario, session=record.session, user=record.user, release=record.release),
-        origin=Origin(kind="replay", replay_of=record.id, replay_key=key),
+        origin=Origin(kind="replay", replay_of=record.id, replay_key=key, sources=exchange.origin.sources),
         requested_model=None if choice else exchange.requested_model,
         target=target,
         route=route,

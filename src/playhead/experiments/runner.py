@@ -282,7 +282,9 @@ class TrialRunner:
         return gateway
 
     async def _supervise(self, work: Callable[[], Awaitable[T]], on_update: Callable[[], object]) -> T:
-        self._scorer = Scorer(self._settings, self._gateway, permit=lambda _, call: self._admit(call, None))
+        self._scorer = Scorer(
+            self._settings, self._gateway, permit=lambda _, call: self._admit(call, None), store=self._store
+        )
         async with aclosing(self._gateway):
             with closing(self._scorer):
                 task = asyncio.ensure_future(work())

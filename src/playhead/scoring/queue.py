@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 import filelock
 
 from playhead.db import exchanges, records, scores
-from playhead.db.database import Database
 from playhead.db.filter_sql import where_listed
 from playhead.db.scores import ScoreJob
 from playhead.errors import StoreError
@@ -18,6 +17,7 @@ from playhead.settings import Settings
 from playhead.store import file_sync
 from playhead.store.derive import complete_record
 from playhead.store.snapshots import Snapshots
+from playhead.store.store import Store
 from playhead.wire.parse import ParsedCall
 
 _LOCKS = 61
@@ -30,7 +30,8 @@ class ScoreQueue:
     def __init__(self, settings: Settings, filter: Filter | None = None) -> None:
         self.judge_calls = 0
         """How many were counted through this queue."""
-        self._database = Database(settings)
+        self.store = Store(settings)
+        self._database = self.store.database
         self._snapshots = Snapshots(settings.store_path)
         self._condition = where_listed(filter or Filter())
         if filter is not None and self._database.exists():

@@ -16,10 +16,13 @@ from playhead.gateway.core import Gateway
 from playhead.record import Evaluation, Record, Score
 from playhead.settings import Settings
 from playhead.settings.schema import parse_model
+from playhead.store.store import Store
+from playhead.threads.history import read_whole
 from playhead.wire import DEFAULT_API
 from playhead.wire.failures import describe_failure
 from playhead.wire.json_values import Object, dump
 from playhead.wire.parse import ParsedCall, read_exchange
+from playhead.wire.provenance import names_history
 from playhead.wire.retry import RetryPolicy
 
 PARALLEL_CALLS = 4
@@ -30,10 +33,13 @@ _RETRY = RetryPolicy(retries=2, rate_limit_retries=2, first_pause_s=1)
 _OnFailure = Callable[[Exchange], None] | None
 
 
-def judge_call(name: str, model: str | None, body: Object, judged: Record, settings: Settings) -> Call:
+def judge_call(
+    name: str, model: str | None, body: Object, judged: Record, settings: Settings, earlier: Iterable[str] = ()
+) -> Call:
     """Build a judge's call from `body`, an OpenAI chat request. `model` defaults to the judged record's own.
 
-    If the judge is shown other records' text too, `judged` has a `JUDGED` tag for each.
+    If the judge is shown other records' text too, `judged` has a `JUDGED` tag for each. `earlier` are the records
+    that its history was rebuilt from.
     """
     tags = (JUDGED + judged.id, *[tag for tag in judged.tags if tag.startswith(JUDGED)])
     route = model if model in settings.routes else None
@@ -47,7 +53,7 @@ def judge_call(name: str, model: str | None, body: Object, judged: Record, setti
         headers=JSON_HEADERS,
         body=dump(body | {"model": target.model}),
         labels=Labels(scenario=f"judge:{name}", tags=tags),
-        origin=Origin(kind="internal", sources=tuple(tag.removeprefix(JUDGED) for tag in tags)),
+        origin=Origin(kind="internal", sources=(*(tag.removeprefix(JUDGED) for tag in tags), *earlier)),
         routable=True,
         target=None if route else target,
         route=route,
@@ -71,7 +77,7 @@ class Scorer:
     """Scores calls, in the gateway's event loop. Tasks may share it. It stores only the judges' own calls.
 
     Each call of a judge, retries included, is made inside `permit`. If that raises a `PlayheadError`, the score is
-    null, with the error as its reason.
+    null, with the error as its reason. History that the provider holds is rebuilt from `store`.
     """
 
     def __init__(
@@ -80,7 +86,9 @@ class Scorer:
         gateway: Gateway,
         *,
         permit: Callable[[Definition, Call], AbstractAsyncContextManager[None]],
+        store: Store | None = None,
     ) -> None:
+        self._store = store
         self._root, self._gateway, self._permit = settings.root, gateway, permit
         # Each evaluator has its own, so that one that hangs holds up no other.
         self._slots: dict[str, asyncio.Semaphore] = {}
@@ -102,10 +110,15 @@ class Scorer:
     async def score_by(self, definition: Definition, parsed: ParsedCall, on_failure: _OnFailure = None) -> Score:
         """One evaluator's score. A failure gives null, with the reason."""
         try:
+            history = None
+            if self._store and definition.reads_history and names_history(parsed.conversation):
+                parsed, history = await asyncio.to_thread(read_whole, self._store, parsed)
             if not definition.slow:
                 return quick_score(definition, parsed)
             if definition.type == "judge":
-                return await self._ask_judge(definition, parsed, on_failure)
+                if history and history.missing:
+                    return unknown_score(definition, f"Not judged. {history.missing}")
+                return await self._ask_judge(definition, parsed, history.earlier if history else (), on_failure)
             return await self._run_function(definition, parsed)
         except PlayheadError as error:
             return unknown_score(definition, str(error))
@@ -122,11 +135,13 @@ class Scorer:
         runner, thread = self._runners[definition.name]
         return await asyncio.wrap_future(thread.submit(runner.score, definition, parsed))
 
-    async def _ask_judge(self, definition: Definition, parsed: ParsedCall, on_failure: _OnFailure) -> Score:
+    async def _ask_judge(
+        self, definition: Definition, parsed: ParsedCall, earlier: Iterable[str], on_failure: _OnFailure
+    ) -> Score:
         if obstacle := find_obstacle(definition, parsed):
             return unknown_score(definition, obstacle)
         model, body = judge_request(definition, parsed)
-        call, retried = judge_call(definition.name, model, body, parsed.record, self._gateway.settings), 0
+        call, retried = judge_call(definition.name, model, body, parsed.record, self._gateway.settings, earlier), 0
         async with self._slots.setdefault(definition.name, asyncio.Semaphore(PARALLEL_CALLS)):
             while True:
                 async with self._permit(definition, call):

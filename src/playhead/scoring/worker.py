@@ -34,7 +34,7 @@ class ScoreWorker:
     def __init__(self, queue: ScoreQueue, gateway: Gateway, stop: threading.Event) -> None:
         self._queue, self._gateway, self._stop = queue, gateway, stop
         self._tasks: dict[asyncio.Task[None], str] = {}
-        self._scorer = Scorer(gateway.settings, gateway, permit=self._keep_to_cap)
+        self._scorer = Scorer(gateway.settings, gateway, permit=self._keep_to_cap, store=queue.store)
 
     async def run(self) -> None:
         """Work until told to stop, or until the store fails. A job that is then cut short stays pending."""

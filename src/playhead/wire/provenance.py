@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from playhead.conversation import Conversation, Other
 from playhead.record import Source
-from playhead.wire.json_values import as_object, dump
+from playhead.wire.json_values import Object, as_name, as_object, dump
 
 UNKNOWN_PROVIDER = "unknown"
 
@@ -27,7 +27,14 @@ CHUNKS = "the stream's chunks"
 _WORDING = {VECTORS: "the embedding vectors", STATUS: "the reply's HTTP status"}
 """How a code is shown, where that is not as it is stored."""
 
-_STORED_HISTORY = ("previous_response_id", "conversation", "prompt", "thread", "cachedContent")
+HISTORY_PARAMS = ("previous_response_id", "conversation")
+"""The parameters that name earlier calls, which the store may have too."""
+_STORED_PROMPTS = ("prompt", "thread", "cachedContent")
+
+
+def read_previous_id(body: Object) -> str | None:
+    """The response, held by the provider, that a request goes on from."""
+    return as_name(body.get("previous_response_id"))
 
 
 def read_conversation_id(body: object) -> str | None:
@@ -48,8 +55,13 @@ def make_conversation_reply(id: str) -> bytes:
 
 def uses_stored_history(conversation: Conversation) -> bool:
     """Whether the model also read messages that the provider keeps, and that the request only names."""
+    return any(map(conversation.params.get, _STORED_PROMPTS)) or names_history(conversation)
+
+
+def names_history(conversation: Conversation) -> bool:
+    """Whether a request names earlier calls, or parts of them, in place of holding their text."""
     parts = (part for message in conversation.messages for part in message.parts)
-    return any(map(conversation.params.get, _STORED_HISTORY)) or any(
+    return any(map(conversation.params.get, HISTORY_PARAMS)) or any(
         isinstance(part, Other) and part.kind == "item_reference" for part in parts
     )
 

@@ -127,6 +127,8 @@ class WireApi(ABC):
     """True if a reply repeats the request's tools, whose credentials must then be masked there too."""
     overloaded_status = 529
     """The status that makes its SDK retry when a provider of another API says that it is overloaded."""
+    holds_history = False
+    """True if a request may name earlier calls. `read_output`, `with_history` and `with_items` then write them out."""
     history_key: str
     """Where a request keeps its messages."""
     system_keys: tuple[str, ...] = ()
@@ -243,6 +245,22 @@ class WireApi(ABC):
             own = as_list(body.get(self.history_key) or None)
             turns += [self.text_message("user", item) if isinstance(item, str) else item for item in own]
             body = body | {self.history_key: turns}
+        return body
+
+    def read_output(self, reply: bytes) -> list[Object]:
+        """The items that a reply adds to a history that the provider holds."""
+        return []
+
+    def with_history(self, body: Object, earlier: Sequence[tuple[Object, list[Object]]]) -> Object:
+        """The request, holding the `earlier` calls in place of naming them. Each is a request and its output."""
+        return body
+
+    def list_references(self, body: Object) -> set[str]:
+        """The ids of the items that a request names and does not hold."""
+        return set()
+
+    def with_items(self, body: Object, items: Object) -> Object:
+        """The request with each reference replaced by the item that has its id."""
         return body
 
     def with_defaults(self, body: Object, params: Mapping[str, Any]) -> Object:

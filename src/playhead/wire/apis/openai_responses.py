@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from playhead.conversation import (
     Answer,
+    ApiError,
     Message,
     Other,
     Part,
@@ -55,9 +56,11 @@ from playhead.wire.json_values import (
     dump,
     given,
     objects,
+    parse_object,
 )
+from playhead.wire.provenance import HISTORY_PARAMS
 from playhead.wire.request_parts import RequestPart, locate_message, locate_text, locate_tool
-from playhead.wire.sse import DONE
+from playhead.wire.sse import DONE, is_event_stream, read_events
 from playhead.wire.translate.neutral import (
     COUNTS,
     Content,
@@ -83,6 +86,7 @@ _LAST_EVENTS = frozenset({"response.completed", "response.incomplete", "response
 _BUILT_IN_CALLS = frozenset({"computer_call", "local_shell_call", "shell_call", "apply_patch_call"})
 """Tools that OpenAI defines and the caller runs."""
 _RESULTS = frozenset(f"{call}_output" for call in {"function_call", "custom_tool_call", *_BUILT_IN_CALLS})
+_PLAIN_OUTPUT = ("message", "function_call", "custom_tool_call", "reasoning")
 _DELTAS = {
     "response.output_text.delta": ("message", "content"),
     "response.refusal.delta": ("message", "refusal"),
@@ -122,6 +126,7 @@ class OpenAIResponses(OpenAIApi):
     usage_keys = ("input_tokens", "output_tokens")
     schema_places = (("text", "format", "schema"),)
     echoes_tools = True
+    holds_history = True
     history_key = "input"
     system_keys = ("instructions",)
     roles_kept_apart = ("system",)
@@ -183,6 +188,24 @@ class OpenAIResponses(OpenAIApi):
             for number, (name, fields) in enumerate(_write_events(response))
         ]
 
+    def read_output(self, reply: bytes) -> list[Object]:
+        text = reply.decode("utf-8-sig", errors="replace").lstrip()
+        response = _join_events(read_events(text))[0] if is_event_stream(text) else parse_object(reply) or {}
+        return list(objects(response.get("output")))
+
+    def with_history(self, body: Object, earlier: Sequence[tuple[Object, list[Object]]]) -> Object:
+        # The provider does not carry `instructions` over.
+        items = [item for request, output in earlier for item in (*_list_input(request), *_as_input(output))]
+        own = {name: value for name, value in body.items() if name not in HISTORY_PARAMS}
+        return own | {"input": [*items, *_list_input(body)]}
+
+    def list_references(self, body: Object) -> set[str]:
+        return set(filter(None, map(_read_reference, as_list(body.get("input")))))
+
+    def with_items(self, body: Object, items: Object) -> Object:
+        found = [(item, items.get(_read_reference(item) or "")) for item in as_list(body.get("input"))]
+        return body | {"input": [each for item, held in found for each in (_as_input([held]) if held else [item])]}
+
     def text_block(self, text: str) -> Object:
         return {"type": "input_text", "text": text}
 
@@ -220,32 +243,62 @@ class OpenAIResponses(OpenAIApi):
         return _read_answer(document, final=True)
 
     def _read_events(self, events: Iterable[Object]) -> Answer:
-        response: Object = {}
-        items: dict[int | None, Object] = {}
-        deltas: defaultdict[int | None, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        error, whole = None, False
-        for event in events:
-            if event is DONE:  # Some hosts end as chat does, and the SDK reads no further.
-                break
-            kind = as_text(event.get("type"))
-            if kind in _DELTAS:
-                index, (item_type, field) = as_index(event.get("output_index")), _DELTAS[kind]
-                items.setdefault(index, {"type": item_type, "role": "assistant"})
-                deltas[index][field].append(as_text(event.get("delta")))
-            elif kind in ("response.output_item.added", "response.output_item.done"):
-                index = as_index(event.get("output_index"))
-                items[index] = as_object(event.get("item"))
-                deltas.pop(index, None)
-            elif isinstance(event.get("response"), dict):
-                response = event["response"]
-                whole = whole or kind in _LAST_EVENTS
-            elif kind == "error" or event.get("error"):
-                error = error or find_error(event) or read_error(event)
-        # Some hosts leave the output out of the last event.
-        if not (whole and response.get("output")):
-            response = response | {"output": [item | _join_deltas(deltas[index]) for index, item in items.items()]}
+        response, error, whole = _join_events(events)
         answer = _read_answer(response if whole else response | {"status": None}, final=whole)
         return replace(answer, error=error or answer.error, whole=whole, terminated=whole)
+
+
+def _join_events(events: Iterable[Object]) -> tuple[Object, ApiError | None, bool]:
+    """The response that a stream adds up to, any error in it, and whether it had its last event."""
+    response: Object = {}
+    items: dict[int | None, Object] = {}
+    deltas: defaultdict[int | None, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    error, whole = None, False
+    for event in events:
+        if event is DONE:  # Some hosts end as chat does, and the SDK reads no further.
+            break
+        kind = as_text(event.get("type"))
+        if kind in _DELTAS:
+            index, (item_type, field) = as_index(event.get("output_index")), _DELTAS[kind]
+            items.setdefault(index, {"type": item_type, "role": "assistant"})
+            deltas[index][field].append(as_text(event.get("delta")))
+        elif kind in ("response.output_item.added", "response.output_item.done"):
+            index = as_index(event.get("output_index"))
+            items[index] = as_object(event.get("item"))
+            deltas.pop(index, None)
+        elif isinstance(event.get("response"), dict):
+            response = event["response"]
+            whole = whole or kind in _LAST_EVENTS
+        elif kind == "error" or event.get("error"):
+            error = error or find_error(event) or read_error(event)
+    # Some hosts leave the output out of the last event.
+    if not (whole and response.get("output")):
+        response = response | {"output": [item | _join_deltas(deltas[index]) for index, item in items.items()]}
+    return response, error, whole
+
+
+def _list_input(body: Object) -> list[Any]:
+    sent = body.get("input")
+    return [{"role": "user", "content": sent}] if isinstance(sent, str) else list(as_list(sent))
+
+
+def _as_input(output: list[Object]) -> list[Object]:
+    """Output as a later request can hold it, without what only the provider's own copy could complete."""
+    if any(as_text(item.get("type")) not in _PLAIN_OUTPUT for item in output):
+        return output  # A hosted tool's work is accepted only with its id and its reasoning.
+    kept = [item for item in output if item["type"] != "reasoning" or item.get("encrypted_content")]
+    # An item with an id is refused unless the reasoning that came with it is sent too.
+    dropped = ("status",) if len(kept) == len(output) and any(map(_is_reasoning, kept)) else ("id", "status")
+    return [{name: value for name, value in item.items() if name not in dropped} for item in kept]
+
+
+def _is_reasoning(item: Object) -> bool:
+    return item.get("type") == "reasoning"
+
+
+def _read_reference(item: Any) -> str | None:
+    item = as_object(item)
+    return as_name(item.get("id")) if item.get("type") == "item_reference" or item.keys() == {"id"} else None
 
 
 def _join_deltas(deltas: dict[str, list[str]]) -> Object:
