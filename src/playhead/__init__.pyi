@@ -26,6 +26,7 @@ from .experiments.results import Comparison as Comparison
 from .experiments.results import Difference as Difference
 from .experiments.results import Estimate as Estimate
 from .experiments.results import ReplayResult as ReplayResult
+from .experiments.thread_diff import ThreadDifference as ThreadDifference
 from .explainer import explain as explain
 from .fixtures.promote import Promotion as Promotion
 from .fixtures.promote import promote as promote

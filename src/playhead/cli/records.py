@@ -66,26 +66,51 @@ def show(
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    """Show one record as a conversation."""
+    """Show one record as a conversation, or a whole run as a waterfall.
+
+    For a run, give `thread:ID`, `session:S` or `trace:T` in place of the id.
+    """
+    from playhead.threads.thread import is_group
+
     if raw and as_json:
         raise PlayheadError("--raw writes exact bytes, which need not be JSON. Leave out --raw or --json.")
+    if raw and is_group(record_id):
+        raise PlayheadError("--raw writes the bytes of one call. Give the id of one step, or leave out --raw.")
     with current_store(config) as store:
-        if raw:
+        if is_group(record_id):
+            _show_thread(store, record_id, full=full, as_json=as_json)
+        elif raw:
             _write_body(store, record_id, raw)
         elif as_json:
             write_json(store.get(record_id).to_dict())
         else:
-            from playhead.cli.views.conversation import conversation_view
-            from playhead.cli.views.record import ending_view, header_view
-            from playhead.wire.parse import read_exchange
+            _show_record(store, record_id, full=full)
 
-            record = store.get(record_id)
-            parsed = read_exchange(store.exchange(record.id))
-            display(
-                *header_view(record, parsed.conversation.tools, full=full),
-                *conversation_view(parsed.conversation, parsed.answer, full=full),
-                *ending_view(record),
-            )
+
+def _show_record(store: "Store", record_id: str, *, full: bool) -> None:
+    from playhead.cli.views.conversation import conversation_view
+    from playhead.cli.views.record import ending_view, header_view
+    from playhead.threads.history import read_whole
+
+    (conversation, answer, record), history = read_whole(store, store.reading(record_id))
+    link = store.links([record.id]).get(record.id)
+    in_thread = bool(link and (link.parent or not link.is_final))
+    display(
+        *header_view(record, conversation.tools, full=full, history=history and history.note, in_thread=in_thread),
+        *conversation_view(conversation, answer, full=full),
+        *ending_view(record),
+    )
+
+
+def _show_thread(store: "Store", ref: str, *, full: bool, as_json: bool) -> None:
+    from playhead.cli.views.thread import thread_json, thread_view
+    from playhead.threads.thread import load_thread
+
+    thread = load_thread(store, ref)
+    if as_json:
+        write_json(thread_json(store, thread))
+    else:
+        display(*thread_view(store, thread, full=full))
 
 
 def _write_body(store: "Store", record_id: str, which: Literal["request", "response"]) -> None:
@@ -154,13 +179,21 @@ def tag(
 
 
 def diff(first: RecordId, second: RecordId, as_json: Json = False, config: Config = None) -> None:
-    """Show what differs between two records: the recipe, the messages and the answer. No model is called."""
+    """Show what differs between two records: the recipe, the messages and the answer. No model is called.
+
+    Given `thread:ID`, `session:S` or `trace:T`, it shows where two runs parted.
+    """
     from playhead.experiments.diff import diff as find_difference
+    from playhead.experiments.thread_diff import ThreadDifference
 
     with current_store(config) as store:
         difference = find_difference(first, second, store=store)
     if as_json:
         write_json(difference)
+    elif isinstance(difference, ThreadDifference):
+        from playhead.cli.views.thread import thread_difference_view
+
+        display(*thread_difference_view(difference))
     else:
         from playhead.cli.views.diff import difference_view
 

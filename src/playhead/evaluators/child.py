@@ -21,6 +21,7 @@ import msgspec
 from playhead.conversation import Conversation
 from playhead.record import Record
 from playhead.wire.json_values import clean
+from playhead.wire.provenance import names_history
 
 _ROOT = Path.cwd()
 
@@ -69,7 +70,10 @@ def _serve(request: _Request, replies: IO[bytes], loop: asyncio.Runner) -> _Resu
         finally:
             replies.write(b"\n")
             replies.flush()
-        returned = function(record, conversation) if _takes_conversation(function) else function(record)
+        takes_conversation = _takes_conversation(function)
+        if takes_conversation and names_history(conversation):
+            return None, "Not scored: the provider holds part of this conversation, and the store cannot rebuild it."
+        returned = function(record, conversation) if takes_conversation else function(record)
         return _read_result(loop.run(returned) if inspect.iscoroutine(returned) else returned)
     except BaseException as error:
         return None, f"{name} raised {type(error).__name__}: {error}"

@@ -1,37 +1,48 @@
 """What differs between two records: in the recipe, in the messages and in the answer."""
 
-import hashlib
-import json
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, overload
 
-import msgspec
-
-from playhead.conversation import Conversation, Media, Other, Part, Reasoning, Refusal, Role, Text, ToolCall, ToolResult
+from playhead.conversation import Conversation, Role
 from playhead.errors import PlayheadError
 from playhead.exchange import Exchange
 from playhead.experiments.comparison import ComparedRecord, measure
+from playhead.experiments.comparison_text import describe_parts, describe_recipe
 from playhead.experiments.results import Change, Difference, DiffSpan, MessageChange
 from playhead.experiments.similarity import similarities
 from playhead.experiments.text_diff import align, json_changes, word_diff
-from playhead.record import Record
+from playhead.experiments.thread_diff import ThreadDifference, diff_threads
+from playhead.record import Record, id_of
 from playhead.settings import Settings
 from playhead.store.snapshots import Snapshots
 from playhead.store.store import Store, store_or_default
 from playhead.text import short_id
+from playhead.threads.history import HistoryReader
+from playhead.threads.thread import Thread, is_group
 from playhead.wire.parse import read_exchange
 
 
-def diff(a: Record | str, b: Record | str, *, store: Store | None = None) -> Difference:
+@overload
+def diff(a: Thread, b: Thread, *, store: Store | None = None) -> ThreadDifference: ...
+@overload
+def diff(a: Record | str, b: Record | str, *, store: Store | None = None) -> Difference | Any: ...
+def diff(
+    a: Thread | Record | str, b: Thread | Record | str, *, store: Store | None = None
+) -> Difference | ThreadDifference:
     """What changed from record `a` to record `b`, each a record, an id, a unique prefix or "last".
 
+    If either is a thread, or `thread:ID`, `session:S` or `trace:T`, the result says where the two runs parted.
     It makes no model call and downloads nothing.
     """
+    first, second = (each.ref if isinstance(each, Thread) else id_of(each) for each in (a, b))
     with store_or_default(store) as opened:
-        old, new = ComparedRecord.load(opened, a), ComparedRecord.load(opened, b)
-        exchanges = [opened.exchange(side.record.id) for side in (old, new)]
-        settings = opened.settings
+        return (diff_threads if is_group(first) or is_group(second) else diff_records)(opened, first, second)
+
+
+def diff_records(store: Store, a: str, b: str) -> Difference:
+    old, new, settings = ComparedRecord.load(store, a), ComparedRecord.load(store, b), store.settings
+    exchanges = list(map(HistoryReader(store).exchange, (old.record.id, new.record.id)))
     for exchange in exchanges:
         if exchange.metadata:
             raise PlayheadError(
@@ -44,7 +55,7 @@ def diff(a: Record | str, b: Record | str, *, store: Store | None = None) -> Dif
         a=old.record.id,
         b=new.record.id,
         comparison=measure(old, new, similarity=similarity.scores[0]),
-        recipe=json_changes(_describe_recipe(old.record, old_request), _describe_recipe(new.record, new_request))
+        recipe=json_changes(describe_recipe(old.record, old_request), describe_recipe(new.record, new_request))
         + _evaluator_changes(exchanges, settings),
         template=_template_changes(old.record, new.record, settings),
         messages=tuple(_message_changes(old_request, new_request)),
@@ -53,24 +64,6 @@ def diff(a: Record | str, b: Record | str, *, store: Store | None = None) -> Dif
         costs_usd=(old.record.cost.usd, new.record.cost.usd),
         no_similarity_reason=similarity.reason,
     )
-
-
-def _describe_recipe(record: Record, request: Conversation) -> dict[str, Any]:
-    execution, prompt = record.execution, record.prompt
-    return {
-        "api": record.api,
-        "provider": execution.provider,
-        "base_url": execution.base_url,
-        "route": execution.route,
-        "model": execution.resolved_model,
-        "prompt": {"name": prompt.name, "version": prompt.version, "template_hash": prompt.template_hash},
-        "stream": execution.stream,
-        "params": execution.params,
-        "tools": {
-            tool.name: {field: value for field, value in msgspec.structs.asdict(tool).items() if value is not None}
-            for tool in request.tools
-        },
-    }
 
 
 def _evaluator_changes(exchanges: list[Exchange], settings: Settings) -> tuple[Change, ...]:
@@ -97,7 +90,7 @@ def _template_changes(old: Record, new: Record, settings: Settings) -> tuple[Dif
 
 def _message_changes(old_request: Conversation, new_request: Conversation) -> Iterator[MessageChange]:
     old, new = (
-        [(message.role, _parts_text(message.parts)) for message in request.messages]
+        [(message.role, describe_parts(message.parts)) for message in request.messages]
         for request in (old_request, new_request)
     )
     for block in align(old, new):
@@ -114,31 +107,3 @@ def _message_changes(old_request: Conversation, new_request: Conversation) -> It
         for place in sorted(place for places in unpaired.values() for place in places):
             role, text = new[place]
             yield MessageChange(role, None, place, word_diff("", text))
-
-
-def _parts_text(parts: tuple[Part, ...]) -> str:
-    return "\n".join(_part_text(part) for part in parts)
-
-
-def _part_text(part: Part) -> str:
-    """A part in words, without the ids and signatures that differ on every call."""
-    match part:
-        case Text(text):
-            return text
-        case Reasoning(text):
-            return f"(reasoning) {text}"
-        case Refusal(text):
-            return f"(refusal) {text}"
-        case ToolCall():
-            return f"{part.name}({_json(part.arguments)})"
-        case ToolResult():
-            return ("(error) " if part.is_error else "") + _parts_text(part.parts)
-        case Media():
-            source = hashlib.sha256(part.data.encode()).hexdigest()[:12] if part.data else part.url or part.file_id
-            return f"({part.kind} {source})"
-        case Other(kind, value):
-            return f"({kind}) {_json(value)}"
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, sort_keys=True)

@@ -42,6 +42,7 @@ from playhead.prompts.template import LINE_END, MAX_BYTES, Template, parse_templ
 from playhead.record import Evaluation, Record, Score
 from playhead.settings import Settings
 from playhead.store.store import Store
+from playhead.threads.history import HistoryReader, whole_call
 from playhead.wire import APIS, WireApi
 from playhead.wire.apis.base import GAP
 from playhead.wire.editing import LocatedRequest, locate_request
@@ -91,7 +92,7 @@ class EditableRecipe(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_recipe(store: Store, record_id: str) -> EditableRecipe:
-    conversation, _, record = store.reading(record_id)
+    conversation, _, record = whole_call(store, store.reading(record_id))
     template = _find_template(record, store.settings)
     prompt = template.text if template else _read_system(conversation)
     recent = (each.execution for each in store.find(limit=_RECENT_RECORDS, summary=True))
@@ -193,7 +194,7 @@ class Planner:
 
     def __init__(self, store: Store, record_id: str, draft: Draft, *, tentative: bool) -> None:
         self._store, self._settings, self._draft = store, store.settings, draft
-        self._subject = store.reading(record_id)
+        self._subject, self._histories = whole_call(store, store.reading(record_id)), HistoryReader(store)
         self._recorded = _find_template(self._subject.record, self._settings)
         self._system = _read_system(self._subject.conversation)
         changes = changes_of(model=draft.model, prompt_file=None, edit=(), set=draft.params)
@@ -205,11 +206,11 @@ class Planner:
             self._new_system = clean(draft.prompt)
         self._parts: RequestDraft | None = None
         if draft.texts or draft.removed:
-            self._parts = RequestDraft(_locate(store.exchange(record_id)), draft.texts, draft.removed)
+            self._parts = RequestDraft(_locate(self._histories.exchange(record_id)), draft.texts, draft.removed)
         self.jobs: list[DraftJob] = []
         self._refused: Counter[tuple[str, bool]] = Counter()
         for id in self._choose_records():
-            self._add(store.reading(id))
+            self._add(whole_call(store, store.reading(id)))
 
     @property
     def refusals(self) -> tuple[DraftRefusal, ...]:
@@ -238,7 +239,7 @@ class Planner:
         if self._new_system is None:
             return ()
         edits = tuple(_list_edits(self._system, self._new_system))
-        request = _locate(self._store.exchange(self._subject.record.id))
+        request = _locate(self._histories.exchange(self._subject.record.id))
         # An edit replaces its text all over a request, and the draft changes only the system prompt.
         is_exact = all(match.part.role == "system" for edit in edits for match in request.find_replacements(*edit))
         return edits if is_exact else ((self._system, self._new_system),)
@@ -271,7 +272,7 @@ class Planner:
             self.jobs.append(DraftJob(original, call, self._draft.n if self._draft.scope == "record" else 1))
 
     def _call(self, original: ParsedCall, *, force: bool) -> Call:
-        record, changes, exchange = original.record, self._changes, self._store.exchange(original.record.id)
+        record, changes, exchange = original.record, self._changes, self._histories.exchange(original.record.id)
         if template := changes.template:
             if record.prompt.name != template.name and template.hash != self._subject.record.prompt.template_hash:
                 raise ReplayRefused(f"The call was not made from the prompt {template.name!r}.")

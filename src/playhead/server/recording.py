@@ -112,7 +112,7 @@ class Recording:
     def wait_for_scores(self, *, timeout_s: float = _SCORING_TIMEOUT_S, progress: Progress | None = None) -> int:
         """Run the judges and Python evaluators on the calls so far, and give the number of scores still pending."""
         settings = self._application.settings
-        if not self.recorded or not any(each.slow for each in definitions_of(settings)):
+        if not self.recorded or not any(each.reads_history for each in definitions_of(settings)):
             return 0
 
         from playhead.scoring.background import finish_scores

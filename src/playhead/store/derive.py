@@ -19,6 +19,7 @@ from playhead.record import Cost, Execution, Prompt, Record, Score
 from playhead.store.snapshots import Snapshots
 from playhead.wire.clues import Clues, read_clues
 from playhead.wire.parse import ParsedCall, read_exchange, read_together
+from playhead.wire.provenance import names_history
 
 log = logging.getLogger("playhead")
 
@@ -113,9 +114,17 @@ def _add_scores(exchange: Exchange, parsed: ParsedCall, snapshots: Snapshots, sl
     scores, awaited = [], []
     try:
         for definition in select_applicable(snapshot.evaluators, parsed):
-            if not definition.slow:
-                scores.append(quick_score(definition, parsed))
-            elif slow_scores and record.kind == "call":
+            score, may_wait = (
+                None if definition.slow else quick_score(definition, parsed),
+                slow_scores and record.kind == "call",
+            )
+            # History that the provider holds is rebuilt from other records, which only the background can read.
+            lacks_history = (
+                score and score.score is None and definition.reads_history and names_history(parsed.conversation)
+            )
+            if score and not (lacks_history and may_wait):
+                scores.append(score)
+            elif may_wait:
                 awaited.append(pending_score(definition))
         return replace(record, evaluation=evaluation_of(scores + awaited)), tuple(awaited)
     except Exception as error:

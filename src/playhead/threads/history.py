@@ -8,7 +8,7 @@ from playhead.conversation import Media, ToolCall, ToolResult
 from playhead.errors import RecordNotFound
 from playhead.exchange import Exchange
 from playhead.store.store import Store
-from playhead.text import one_line, short_id
+from playhead.text import counted, one_line, short_id
 from playhead.wire import APIS
 from playhead.wire.json_values import Object, as_list, as_name, as_object, dump, parse_object
 from playhead.wire.parse import ParsedCall, read_exchange
@@ -35,6 +35,13 @@ class History(NamedTuple):
     """The ids of the records that the history was taken from, oldest first."""
     missing: str | None = None
     """A sentence that says which link is missing."""
+
+    @property
+    def note(self) -> str | None:
+        """What to tell someone who reads the conversation."""
+        if self.earlier:
+            return f"The provider holds the earlier messages. They are rebuilt from {counted(len(self.earlier), 'stored call')}."
+        return self.missing
 
 
 class _Turn(NamedTuple):

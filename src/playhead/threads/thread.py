@@ -4,25 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Literal, NamedTuple
 
 import msgspec
 
 from playhead.errors import RecordNotFound
 from playhead.filters import Filter, Term
+from playhead.links import Link, LinkKind
 from playhead.record import Record
 from playhead.store.store import Store, store_or_default
 from playhead.text import counted
-
-LinkKind = Literal["starts", "continues", "handoff", "retry", "regenerates", "subagent", "summary", "guardrail"]
-
-
-class Link(NamedTuple):
-    parent: str | None
-    kind: LinkKind
-    via: str | None = None
-    consumed_by: str | None = None
-
 
 _GROUPS = ("thread", "session", "trace")
 _NESTED = ("subagent", "summary", "guardrail")
@@ -199,13 +189,12 @@ def load_thread(store: Store, ref: str) -> Thread:
     if by == "thread":
         record = store.get(name)
         name = through = record.id
-        records = _find(store, "session", record.session) if record.session else [record]
+        records = _find(store, by, name) or [record]
     else:
         records = _find(store, by, name.lower() if by == "trace" else name)
     if not records:
         raise RecordNotFound(f"No call has the {by} {name[:60]!r}. The filter {by}:* lists those that have one.")
-    ids = [None, *(record.id for record in records)]
-    links = {record.id: Link(ids[at], "continues" if at else "starts") for at, record in enumerate(records)}
+    links = store.links([record.id for record in records])
     return Thread(f"{by}:{name}", number_steps(records, links), through)
 
 

@@ -19,6 +19,7 @@ from playhead.record import (
     Response,
     RetryClass,
     Timing,
+    ToolUse,
 )
 from playhead.wire import APIS
 from playhead.wire.failures import NOT_AN_ANSWER, UNFINISHED, classify
@@ -228,7 +229,12 @@ def _find_request_id(exchange: Exchange, answer: Answer) -> str | None:
 def _summarize(response: Response, error: ApiError) -> str:
     if response.text and not response.text.isspace():
         return response.text
-    return ", ".join([f"{call.name}()" for call in response.tool_calls]) or response.refusal or error.message or ""
+    return ", ".join(map(_summarize_call, response.tool_calls)) or response.refusal or error.message or ""
+
+
+def _summarize_call(call: ToolUse) -> str:
+    arguments = "" if call.arguments in (None, {}) else arguments_text(call.arguments)
+    return f"{call.name}({arguments[: 2 * _PREVIEW_LENGTH]})"
 
 
 def _shorten(text: str) -> str:

@@ -81,10 +81,10 @@ def _name_tool_results(messages: Iterable[Message]) -> Iterator[Message]:
 def _message_view(title: str, message: Message, most_lines: int | None) -> Iterator[RenderableType]:
     yield Line(f"\n{title}", _ROLE_STYLES[message.role])
     for part in message.parts:
-        yield from _part_view(part, most_lines, depth=1)
+        yield from part_view(part, most_lines, depth=1)
 
 
-def _part_view(part: Part, most_lines: int | None, depth: int) -> Iterator[RenderableType]:
+def part_view(part: Part, most_lines: int | None, depth: int) -> Iterator[RenderableType]:
     text, style = _describe_part(part)
     shown = "\n".join(text[: most_lines * _CHARACTERS_A_LINE].split("\n")[:most_lines]) if most_lines else text
     # Without colour, nothing else would show where the reasoning ends and the answer begins.
@@ -93,7 +93,7 @@ def _part_view(part: Part, most_lines: int | None, depth: int) -> Iterator[Rende
         yield Indented(f"… {counted(left_out, 'more character')} (--full shows them)", "dim", depth=depth)
     if isinstance(part, ToolResult):
         for inner in part.parts:
-            yield from _part_view(inner, most_lines, depth + 1)
+            yield from part_view(inner, most_lines, depth + 1)
 
 
 def _describe_part(part: Part) -> tuple[str, str]:

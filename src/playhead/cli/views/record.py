@@ -25,14 +25,17 @@ _LABEL_WIDTH = 12
 _LONGEST_FACT = 240
 
 
-def header_view(record: Record, tools: Sequence[Tool], *, full: bool) -> Iterator[RenderableType]:
+def header_view(
+    record: Record, tools: Sequence[Tool], *, full: bool, history: str | None = None, in_thread: bool = False
+) -> Iterator[RenderableType]:
     """A record's id and time, then a line for each fact that is known. Without `full`, a long fact is cut short."""
     time = f"{record.created_at.astimezone():%Y-%m-%d %H:%M:%S %z}"
     outcome = (record.outcome, "green" if record.outcome == "ok" else "bold red")
     yield Text.assemble((record.id, "bold cyan"), "  ", (time, "dim"), "  ", outcome)
     if said := caveat(record.source):
         yield Text(one_line(said), "yellow")
-    for label, facts in _list_facts(record, tools).items():
+    thread = f"`playhead show thread:{short_id(record.id)}` shows the whole run" if in_thread else None
+    for label, facts in (_list_facts(record, tools) | {"thread": [thread], "history": [history]}).items():
         for number, fact in enumerate(filter(None, facts)):
             text, bullet = Text(one_line(fact)), None if number else Text(label.ljust(_LABEL_WIDTH), "dim")
             if not full:

@@ -139,7 +139,7 @@ class Grader:
         """One evaluator's score of a stored answer to which it applies."""
         if known := self._known(parsed, definition):
             return known
-        if not definition.slow:
+        if not definition.reads_history:
             return quick_score(definition, parsed)
         (score,) = (await self.runner.score(parsed, [definition])).scores
         self._scores[parsed.record.id, definition.version] = score

@@ -19,6 +19,7 @@ from playhead.prompts.template import Template
 from playhead.record import Record
 from playhead.store.snapshots import Snapshots
 from playhead.store.store import Store
+from playhead.threads.history import load_history, whole_call
 from playhead.wire.json_values import dump
 from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import SYSTEM_PROMPT, lacks
@@ -170,7 +171,7 @@ class RequestPlanner:
         for id in stratum.candidates:
             # A record may be erased between a run and its resumption.
             with contextlib.suppress(RecordNotFound):
-                yield self._store.reading(id)
+                yield whole_call(self._store, self._store.reading(id))
 
     def plan_group(self, stratum: Stratum) -> ScenarioSample:
         """Plan the calls of as many of the candidates as a sample holds."""
@@ -188,7 +189,7 @@ class RequestPlanner:
         return group
 
     def _subject(self, parsed: ParsedCall) -> SampledRecord | None:
-        record, exchange = parsed.record, self._store.exchange(parsed.record.id)
+        record, exchange = parsed.record, load_history(self._store, parsed.record.id).exchange
         changes = (
             self._changes_since(exchange) if self._changes == _NOTHING else self._applicable_changes(record, exchange)
         )

@@ -8,13 +8,13 @@ from itertools import islice, pairwise
 from typing import Annotated, Any, Literal
 
 import msgspec
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
 from playhead.conversation import Media, Message, Part
 from playhead.errors import PlayheadError, RecordNotFound
 from playhead.evaluators.definition import checks_only_form, is_unmeasured
 from playhead.exchange import Exchange, Headers
-from playhead.experiments.diff import diff
+from playhead.experiments.diff import diff_records
 from playhead.experiments.explain.results import Explanation, Trigger
 from playhead.experiments.findings import Finding, Findings, Kind, findings, kind_of
 from playhead.experiments.request_draft import find_media_at_fault
@@ -22,6 +22,7 @@ from playhead.experiments.results import Change, Comparison, DiffSpan
 from playhead.record import Record, Timing
 from playhead.store.store import Store
 from playhead.text import clipped
+from playhead.threads.history import load_history, read_whole, whole_call
 from playhead.web.api.records import Bytes
 from playhead.web.responses import gives, json_reply
 from playhead.web.state import CurrentStore
@@ -94,6 +95,8 @@ class RecordView(msgspec.Struct, kw_only=True):
     finish_reason: str | None
     caveat: str | None
     """Says so if the record was rebuilt, and what it lacks."""
+    history: str | None
+    """Says so if the provider holds earlier messages, and whether they could be rebuilt."""
     cause: str | None
     advice: dict[str, str]
     """Why the call failed, and what each of its retry and replay classes means."""
@@ -158,7 +161,8 @@ class DifferenceView(msgspec.Struct):
 @router.get("/view", responses=gives(RecordView))
 def get_view(store: CurrentStore, record_id: str, finding: str | None = None) -> Response:
     """What a record's page shows first, in a bounded size. `finding` is by default the record's latest explanation."""
-    call = store.reading(record_id)
+    call, history = read_whole(store, store.reading(record_id))
+    home = _name_home(call, is_rebuilt=bool(history and history.earlier))
     record, count = call.record, len(call.conversation.messages)
     values = {name: value for name, read in _VALUES.items() if (value := read(call))}
     replays = store.count(f"replay_of:{record.id}")
@@ -169,12 +173,13 @@ def get_view(store: CurrentStore, record_id: str, finding: str | None = None) ->
     marked = (place for place in range(_OPENING_MESSAGES, latest) if find_marked_parts(messages[place], quotes))
     view = RecordView(
         record=_summarize(record),
-        opening=_message_views(call, 0, _OPENING_MESSAGES, quotes),
-        marked=[message_view(messages[at], record.id, at, quotes=quotes) for at in islice(marked, _MARKED_MESSAGES)],
-        latest=_message_views(call, latest, count, quotes),
+        opening=_message_views(call, home, 0, _OPENING_MESSAGES, quotes),
+        marked=[message_view(messages[at], home, at, quotes=quotes) for at in islice(marked, _MARKED_MESSAGES)],
+        latest=_message_views(call, home, latest, count, quotes),
         answer=message_view(_get_message(call, "answer"), record.id, "answer"),
         finish_reason=_cut_short(call.answer.finish_reason),
         caveat=_cut_short(caveat(record.source)),
+        history=history.note if history else None,
         cause=_cut_short(cause_of(record)),
         advice=advice_for(record),
         has_vectors=APIS[record.api].is_embedding and record.outcome == "ok",
@@ -192,30 +197,49 @@ def get_view(store: CurrentStore, record_id: str, finding: str | None = None) ->
 def list_messages(
     store: CurrentStore, record_id: str, start: Start = 0, limit: Annotated[int, Query(ge=1, le=100)] = 100
 ) -> Response:
-    """The request's messages, from number `start`."""
-    return json_reply(_message_views(store.reading(record_id), start, start + limit))
+    """The messages that the model read, from number `start`. History that the provider holds is among them."""
+    call, history = read_whole(store, store.reading(record_id))
+    home = _name_home(call, is_rebuilt=bool(history and history.earlier))
+    return json_reply(_message_views(call, home, start, start + limit))
 
 
+def _read_addressed(store: CurrentStore, record_id: str, request: Request) -> tuple[ParsedCall, str]:
+    """Under `/history`, a message's number counts the messages that the provider holds too."""
+    call, is_rebuilt = store.reading(record_id), "/history/messages/" in request.url.path
+    return whole_call(store, call) if is_rebuilt else call, _name_home(call, is_rebuilt=is_rebuilt)
+
+
+def _name_home(call: ParsedCall, *, is_rebuilt: bool) -> str:
+    """What stands for the record in the addresses of its messages."""
+    return f"{call.record.id}/history" if is_rebuilt else call.record.id
+
+
+Addressed = Annotated[tuple[ParsedCall, str], Depends(_read_addressed)]
+
+
+@router.get("/history/messages/{place}", responses=gives(MessageView))
 @router.get("/messages/{place}", responses=gives(MessageView))
-def get_message(store: CurrentStore, record_id: str, place: Place, start: Start = 0) -> Response:
+def get_message(addressed: Addressed, place: Place, start: Start = 0) -> Response:
     """One message, by its number or `answer`, from its part number `start`."""
-    call = store.reading(record_id)
-    return json_reply(message_view(_get_message(call, place), call.record.id, place, start))
+    call, home = addressed
+    return json_reply(message_view(_get_message(call, place), home, place, start))
 
 
+@router.get("/history/messages/{place}/parts/{number}", responses=gives(Excerpt))
 @router.get("/messages/{place}/parts/{number}", responses=gives(Excerpt))
-def get_part(store: CurrentStore, record_id: str, place: Place, number: PartNumber, start: Start = 0) -> Response:
+def get_part(addressed: Addressed, place: Place, number: PartNumber, start: Start = 0) -> Response:
     """The text of one part of a message, from character `start`."""
-    call = store.reading(record_id)
+    call, home = addressed
     part, in_result = _find_part(call, place, number)
-    address = f"/api/records/{call.record.id}/messages/{place}/parts/{number}"
+    address = f"/api/records/{home}/messages/{place}/parts/{number}"
     return json_reply(excerpt(part_text(part, in_result=in_result), address, start))
 
 
+@router.get("/history/messages/{place}/parts/{number}/media", response_class=Bytes)
 @router.get("/messages/{place}/parts/{number}/media", response_class=Bytes)
-def get_media(store: CurrentStore, record_id: str, place: Place, number: PartNumber) -> Response:
+def get_media(addressed: Addressed, place: Place, number: PartNumber) -> Response:
     """Media that was sent inline. Only a raster image keeps its type; anything else is a download."""
-    part, _ = _find_part(store.reading(record_id), place, number)
+    part, _ = _find_part(addressed[0], place, number)
     if not (isinstance(part, Media) and part.data):
         raise RecordNotFound(f"Part {number} holds no inline media. Playhead never fetches a recorded URL.")
     if (data := decode_media(part.data)) is None:
@@ -271,7 +295,7 @@ def get_related(store: CurrentStore, record_id: str) -> Response:
 @router.get("/difference/{other_id}", responses=gives(DifferenceView))
 def get_difference(store: CurrentStore, record_id: str, other_id: str) -> Response:
     """What changed from this record to another. It makes no model call."""
-    found = diff(record_id, other_id, store=store)
+    found = diff_records(store, record_id, other_id)
     changes = [*found.recipe, *found.tool_calls]
     length = max(sum(len(span.text) for span in spans) for spans in (found.template, found.answer))
     view = DifferenceView(
@@ -311,15 +335,13 @@ def _list_quotes(store: Store, call: ParsedCall, found: Explanation) -> Quotes:
     if not (blamed := find_media_at_fault(found, call.record.id, len(media))):
         return texts
     # A request may hold attachments that a conversation does not show as media, and then the indexes differ.
-    request = LocatedRequest(APIS[call.record.api], store.exchange(call.record.id).request)
+    request = LocatedRequest(APIS[call.record.api], load_history(store, call.record.id).exchange.request)
     return [*texts, *(media[index] for index in blamed)] if len(request.media) == len(media) else texts
 
 
-def _message_views(call: ParsedCall, start: int, end: int, quotes: Quotes = ()) -> list[MessageView]:
+def _message_views(call: ParsedCall, home: str, start: int, end: int, quotes: Quotes = ()) -> list[MessageView]:
     messages = call.conversation.messages[start:end]
-    return [
-        message_view(message, call.record.id, place, quotes=quotes) for place, message in enumerate(messages, start)
-    ]
+    return [message_view(message, home, place, quotes=quotes) for place, message in enumerate(messages, start)]
 
 
 def _get_message(call: ParsedCall, place: Place) -> Message:

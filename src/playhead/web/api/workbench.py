@@ -18,6 +18,7 @@ from playhead.experiments.workbench import Draft, DraftPlan, EditableRecipe, Eve
 from playhead.json_output import to_json
 from playhead.prompts.files import PromptChanged, PromptFile, load_prompt, save_prompt
 from playhead.prompts.template import MAX_BYTES
+from playhead.threads.history import load_history
 from playhead.web.responses import error_reply, gives, json_reply
 from playhead.web.state import CurrentSite, CurrentStore
 from playhead.wire import APIS
@@ -67,7 +68,7 @@ def get_recipe(store: CurrentStore, record_id: str) -> Response:
 @router.get("/records/{record_id}/workbench/request", responses=gives(EditableRequest))
 def get_editable_parts(store: CurrentStore, record_id: str, without: str | None = None) -> Response:
     """The parts of a request that a draft can edit or remove. `without` is a finding whose triggers to take out."""
-    exchange = store.exchange(record_id)
+    exchange = load_history(store, record_id).exchange
     if parse_object(exchange.request) is None:
         return json_reply(EditableRequest([]))
     request = locate_request(APIS[exchange.api], exchange.request)

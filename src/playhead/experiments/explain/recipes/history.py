@@ -21,6 +21,7 @@ from playhead.filters import Filter, Term
 from playhead.prompts.registry import Registry
 from playhead.record import Record
 from playhead.store.store import Store
+from playhead.threads.history import HistoryReader
 from playhead.wire import APIS
 
 _SUMMARIES = 2000
@@ -247,11 +248,12 @@ class RecipeHistory:
 def _read(store: Store, subject: Record, against: Record | None) -> list[Recipe]:
     template_of = cache(Registry(store.settings).by_hash)
     known: dict[str, Recipe] = {}
+    histories = HistoryReader(store)
 
     def read(record: Record) -> Recipe:
         if record.id not in known:
             template = template_of(record.prompt.template_hash or "")
-            known[record.id] = recipe_of(record, store.exchange(record.id), APIS[subject.api], template)
+            known[record.id] = recipe_of(record, histories.exchange(record.id), APIS[subject.api], template)
         return known[record.id]
 
     read(subject)

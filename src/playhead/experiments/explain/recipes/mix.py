@@ -34,6 +34,7 @@ from playhead.prompts.request_edits import replace_system, rerender
 from playhead.prompts.template import PromptMessage, Template, parse_template
 from playhead.store.store import Store
 from playhead.text import short_id
+from playhead.threads.history import HistoryReader
 from playhead.wire import APIS
 from playhead.wire.editing import LocatedRequest, Remove, ReplaceText, SetTool, SetValue, locate_request
 from playhead.wire.json_values import Object, dump
@@ -142,7 +143,10 @@ class RecipeDiff:
         self.subject_is, self.other = subject_is, other
         self.notes: list[Note] = []
         self._store, self._force, self._own, self._theirs = store, force, history.own, theirs
-        self._exchange = store.exchange(history.own.record.id)
+        self._histories = HistoryReader(store)
+        self._exchange, _, missing = self._histories.load(store.exchange(history.own.record.id))
+        if missing:
+            self._note("history_missing", f"{missing} That part was not searched, so it is not ruled out.")
         self._sources = {theirs.record.id} - {history.own.record.id}
         self._filter = SiblingFilter(history.own.record.id, history.tasks, self._calls_tools)
         self._wording = self._compare_wording()
@@ -170,7 +174,11 @@ class RecipeDiff:
         if in_body := [each for each in taken if each.part.kind != "route"]:
             exchange = replace(exchange, request=self._mix_request(in_body).body)
         call = self._plan_call(exchange, None if place == self._own.place else place)
-        return replace(call, origin=replace(call.origin, sources=tuple(sorted(self._sources)))) if in_body else call
+        return (
+            replace(call, origin=replace(call.origin, sources=tuple(sorted({*self._sources, *call.origin.sources}))))
+            if in_body
+            else call
+        )
 
     def select_similar(self, grades: Sequence[GradedAnswer]) -> list[GradedAnswer]:
         """Of the graded `siblings`, or after those of the `later` calls, the ones with a task like the subject's."""
@@ -182,7 +190,7 @@ class RecipeDiff:
 
     def sibling_call(self, id: str) -> Call:
         """A sibling exactly as it was, to its own provider and model."""
-        return self._plan_call(self._store.exchange(id), None)
+        return self._plan_call(self._histories.exchange(id), None)
 
     def _calls_tools(self, id: str) -> bool:
         response = self._store.get(id).response
@@ -250,7 +258,8 @@ class RecipeDiff:
         own, theirs = self._own.held, self._theirs.held
         if own is None or theirs is None or own == theirs:
             return None
-        exchange = self._store.exchange(self._theirs.record.id)
+        exchange = self._histories.exchange(self._theirs.record.id)
+        self._sources.update(exchange.origin.sources)
         other = LocatedRequest(APIS[exchange.api], exchange.request)
         return MessageDiff(self._request, other, history.templates, (own, theirs))
 

@@ -22,8 +22,8 @@ export function header(record, onChange, signal) {
   return h("header", { class: "record-head" }, title, actions, figures(record));
 }
 
-export function warnings({ record, caveat, cause, advice }) {
-  const notes = [caveat, ...record.notes, record.masked && "A credential in this call was masked before it was stored."];
+export function warnings({ record, caveat, history, cause, advice }) {
+  const notes = [caveat, history, ...record.notes, record.masked && "A credential in this call was masked before it was stored."];
   return [cause && failure(record, cause, advice), notes.filter(Boolean).map((note) => notice(note, "warn"))];
 }
 
