@@ -40,7 +40,8 @@ class History(NamedTuple):
     def note(self) -> str | None:
         """What to tell someone who reads the conversation."""
         if self.earlier:
-            return f"The provider holds the earlier messages. They are rebuilt from {counted(len(self.earlier), 'stored call')}."
+            calls = counted(len(self.earlier), "stored call")
+            return f"The provider holds the earlier messages. They are rebuilt from {calls}."
         return self.missing
 
 

@@ -1,0 +1,87 @@
+"""`show` and `diff` of whole runs."""
+
+import itertools
+
+import pytest
+
+import playhead
+
+from support.agent_model import chat
+from support.replies import chat_reply, question
+
+NUMBERS = itertools.count(1)
+
+
+def run(gateway, provider, *, document="Returns: 90 days.", summary="It is three months, by the policy.", headers=None):
+    """An agent asks a sub-agent, which reads a document. Returns the ids of the four records."""
+    ids = []
+
+    def call(messages, text=None, tool=None):
+        number = f"{next(NUMBERS):020d}"
+        reply = chat({"model": "m"}, number, text, [(number, *tool)] if tool else [])[0]
+        provider.replies(reply)
+        ids.append(gateway.call({"model": "m", "messages": messages}, headers=headers).id)
+        return [*messages, reply["choices"][0]["message"]]
+
+    def answered(messages, result):
+        return [*messages, {"role": "tool", "tool_call_id": messages[-1]["tool_calls"][0]["id"], "content": result}]
+
+    task = "Find the return policy."
+    main = call(question("Can I return it?", system="You help.")["messages"], tool=("research", {"task": task}))
+    side = call(question(task, system="You research.")["messages"], tool=("search", {"query": "returns"}))
+    call(answered(side, document), summary)
+    call(answered(main, summary), f"Yes. {summary}")
+    return ids
+
+
+def test_a_run_is_shown_as_a_tree_with_each_result_beside_its_call(project, gateway, provider):
+    ids = run(gateway, provider, document="Returns: \x1b[2J90 days.")
+
+    shown = project.cli("show", f"thread:{ids[2][:8]}").stdout
+    data = project.json("show", "thread:last")
+
+    order = ["4 steps", ids[0][:8], "Can I return it?", "→ research(", "← result of research", ids[1][:8]]
+    order += ["sub-agent of 1", "→ search(", "← result of search", "90 days", ids[3][:8], "final answer", "Yes."]
+    assert sorted(order, key=shown.index) == order
+    assert (shown.count("Can I return it?"), "\x1b[2J" in shown) == (1, False)
+    assert [(step["record"], step["parent"], step["depth"]) for step in data["steps"]] == list(
+        zip(ids, [None, 1, 2, 1], [0, 1, 1, 0], strict=True)
+    )
+    assert data["final"] == playhead.thread(ids[1]).final.record.id == ids[3]
+    assert "thread:" in project.cli("show", ids[0]).stdout
+    assert project.ls(f"id:{ids[1]}")[0]["preview"]["answer"].replace(" ", "") == 'search({"query":"returns"})'
+
+
+def test_a_long_session_is_folded_but_its_failures_are_shown(project, gateway, provider):
+    for number in range(40):
+        provider.replies(chat_reply(f"Answer {number}.", finish="length" if number == 39 else "stop"))
+        if number == 15:
+            provider.replies({"error": {"message": "Too busy"}}, 503)
+        gateway.call(question(f"Question {number}?"), headers={"x-playhead-session": "s"})
+
+    shown = project.cli("show", "session:s").stdout
+
+    assert all(text in shown for text in ("40 steps, 1 failed", "Too busy", "5 more steps", "cut off at the token"))
+    assert "Question 12?" not in shown
+    assert "Question 12?" in project.cli("show", "session:s", "--full").stdout
+
+
+def test_two_runs_part_where_the_first_difference_came_in(project, gateway, provider):
+    bad, same = run(gateway, provider), run(gateway, provider)
+    good = run(gateway, provider, document="Returns: 30 days.", summary="It is one month, by the policy.")
+
+    parted = playhead.diff(playhead.thread(bad[0]), playhead.thread(good[0])).parted
+    shown = project.cli("diff", f"thread:{bad[3]}", f"thread:{good[3]}").stdout
+
+    assert (parted.a, parted.b, parted.part, parted.records) == (2, 2, "tool_result", (bad[1], good[1]))
+    assert all(text in shown for text in ("parted at step 2, in the tool result", "[- 90-]{+ 30+}", "Final answer"))
+    assert project.json("diff", f"thread:{bad[0]}", f"thread:{same[0]}")["parted"] is None
+
+
+@pytest.mark.parametrize(
+    "args", [("thread:",), ("thread:ffff",), ("session:none",), ("thread:last", "--raw", "request")]
+)
+def test_a_run_that_cannot_be_shown_gets_a_clear_error(project, gateway, args):
+    gateway.call(question())
+    result = project.cli("show", *args, expect=2)
+    assert (result.stdout, "Traceback" in result.stderr) == ("", False)
