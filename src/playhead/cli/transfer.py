@@ -64,7 +64,8 @@ def import_(
             " this store held. Import an unedited export, under capture rules that keep as much as they did then."
         )
         raise typer.Exit(CHECK_FAILED)
-    if not (result.imported or result.already_there or result.restored or result.forgotten or result.withheld):
+    calls = result.imported or result.already_there or result.restored or result.forgotten or result.withheld
+    if not (calls or result.spans):
         is_unknown = all(skip.reason == UNKNOWN_FORMAT or not skip.fault for skip in result.skips)
         tell(
             f"Error: no model call was found. {_FORMATS if is_unknown else 'Mend what is named above, and try again.'}"
@@ -82,6 +83,7 @@ def _summarize(result: "Imported") -> str:
         lines.append(f"Rebuilt, not captured: {result.rebuilt:,}. `playhead show` lists what each lacks.")
     counts = {
         "Findings": result.findings,
+        "Spans of tools and retrievers": result.spans,
         "Restored after pruning": result.restored,
         "Forgotten, so they cannot come back": result.forgotten,
         "Already in the store": result.already_there,

@@ -63,7 +63,7 @@ class ToolInvocation:
         except Exception as error:
             tool_gateway.look_up(Lookup(self._name, self._input or "", unusable=True))
             raise ToolNotRecorded(f"The recorded result of {self._name} cannot be used: {error}. {advice}") from None
-        if span.error is not None:
+        if span.error is not None and isinstance(value, Exception):
             raise value
         return value
 

@@ -119,7 +119,7 @@ def _read_fields(value: Any) -> dict[str, Any] | None:
         args = [str(item) if _is_opaque(describe(item, typed=True)) else item for item in value.args]
         return vars(value) | given | {"args": args}
     if _is_model(type(value)):
-        return vars(value) | (value.__pydantic_extra__ or {})
+        return {**vars(value), **(value.__pydantic_extra__ or {})}
     if type(value) is SimpleNamespace:
         return dict(vars(value))
     names = _list_field_names(type(value))

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, Table, delete, insert, select
 
-from playhead.db import chain, exchanges, records, rollups, schema, state, steps
+from playhead.db import chain, exchanges, records, rollups, schema, spans, state, steps
 from playhead.db.bodies import Bodies, BodyWriter
 from playhead.db.database import Database
 from playhead.db.exchanges import BATCH_COUNT
@@ -86,6 +86,8 @@ class Copier:
                     state.put(new, self._note, msgspec.json.encode(cursor))
             self.moved.records += len(batch)
             yield last, self._last
+        with self._source.reading() as old, self._target.writing() as new:
+            spans.copy(old, new)
 
     def _place(self, new: Connection, batch: _Batch, rows: Sequence[Row[Any]]) -> dict[int, int]:
         """Keep each exchange's number and all that the chain covers, so `verify` finds here whatever it found there."""

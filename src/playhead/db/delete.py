@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from sqlalchemy import Column, Connection, exists, func, select
 
-from playhead.db import chain, packs, search, state, steps
+from playhead.db import chain, packs, search, spans, state, steps
 from playhead.db.backend import DiskFull
 from playhead.db.bodies import select_subtree
 from playhead.db.database import Database
@@ -70,6 +70,7 @@ def erase(connection: Connection, seqs: Sequence[int], reason: chain.Reason) -> 
     for group in groups(seqs):
         chain.add_tombstones(connection, group, reason)
         steps.remove(connection, group)
+        spans.erase_of(connection, group, whole_traces=reason == "forgotten")
         for table in (tags, scores, records, exchanges):
             delete_rows(connection, table.c.seq, group)
 

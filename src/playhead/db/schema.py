@@ -88,6 +88,20 @@ withheld = Table(
 )
 """How to recognise a span about a call whose text must stay out. `started` is in microseconds."""
 
+spans = Table(
+    "spans",
+    metadata,
+    Column("id", _Text, primary_key=True),
+    Column("record", _Text, index=True),
+    Column("trace", _Text, index=True),
+    Column("started", BigInteger, index=True),
+    Column("by_content", Boolean, nullable=False),
+    Column("settled", Boolean, nullable=False),
+    Column("received", BigInteger, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+)
+"""The runs of tools and retrievers, each with the id of the call that it followed. See `store.spans`."""
+
 pieces = Table(
     "pieces",
     metadata,

@@ -9,6 +9,7 @@ import msgspec
 from playhead.errors import PlayheadError
 from playhead.exchange import Exchange, stable_id
 from playhead.record import Cost, Score
+from playhead.spans import ToolSpan
 
 Steps = tuple[str | int, ...]
 
@@ -56,6 +57,8 @@ class FoundCall(NamedTuple):
     """What it cost in another store, whose price row it keeps."""
     faults: tuple[str, ...] = ()
     """The reasons why parts that came with it were left out."""
+    spans: tuple[ToolSpan, ...] = ()
+    """The runs of tools that followed it."""
 
 
 class Skipped(msgspec.Struct, frozen=True):

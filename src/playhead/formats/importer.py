@@ -9,14 +9,21 @@ from msgspec.structs import replace
 
 from playhead.db.exchanges import BATCH_BYTES, BATCH_COUNT
 from playhead.errors import StoreError
-from playhead.exchange import Exchange
+from playhead.exchange import Exchange, Labels
 from playhead.files import report_os_errors
 from playhead.formats.dedupe import Duplicates
 from playhead.formats.entries import FoundCall, Skipped, Unreadable, skip_entry
 from playhead.formats.readers.jsonl import unmark_imported
 from playhead.gateway.budgets.limits import Budgets
 from playhead.record import Capture
-from playhead.store.capture_rules import CaptureRules, parse_capture_header, pick_stricter, strip_to_metadata
+from playhead.spans import ToolSpan
+from playhead.store.capture_rules import (
+    CaptureRules,
+    admit_span,
+    parse_capture_header,
+    pick_stricter,
+    strip_to_metadata,
+)
 from playhead.store.folder import prepare
 from playhead.store.indexer import ImportedExtras
 from playhead.store.restoring import RestoreOutcome, restore
@@ -26,6 +33,7 @@ from playhead.store.traits import is_span, make_traits_exchange
 from playhead.store.withheld import find_withheld_spans
 from playhead.wire.json_values import clean
 from playhead.wire.masking.mask import mask
+from playhead.wire.masking.spans import mask_span
 from playhead.wire.parse import read_exchange
 
 MOST_SKIPS_LISTED = 1000
@@ -58,6 +66,8 @@ class Imported(msgspec.Struct, frozen=True, kw_only=True):
     """The first thousand faults, then the first thousand others."""
     findings: int = 0
     """How many findings came with the calls, and were new."""
+    spans: int = 0
+    """How many spans of tools and retrievers were read. Each is kept if its call is."""
 
 
 class Importer:
@@ -78,6 +88,7 @@ class Importer:
         self._snapshot_id: str | None = None
         self._batch: list[tuple[Exchange, ImportedExtras]] = []
         self._stand_ins: list[Exchange] = []
+        self._spans: list[Exchange] = []
         self._size = 0
         self._counts, self._formats = Counter[str](), Counter[str]()
         self._faults: list[Skipped] = []
@@ -91,6 +102,11 @@ class Importer:
             for fault in item.faults:
                 self._skip(Skipped(item.entry.file, item.entry.line, fault))
             try:
+                if item.exchange.span:
+                    checked = self._check(item.exchange)
+                    assert checked.span
+                    self._add_span(checked.span, checked.labels)
+                    continue
                 kept = self._admit(item)
             except Unreadable as error:
                 self._skip(skip_entry(item.entry, error))
@@ -101,6 +117,9 @@ class Importer:
                     self.flush()
                 continue
             self._batch.append((kept.exchange, ImportedExtras(kept.tags, kept.scores, clean(kept.cost))))
+            for span in item.spans:
+                followed = replace(span.without_text() if kept.exchange.metadata else span, record=kept.exchange.id)
+                self._add_span(followed, kept.exchange.labels)
             self._size += len(item.exchange.request) + len(item.exchange.response)
             if len(self._batch) >= BATCH_COUNT or self._size >= BATCH_BYTES:
                 self.flush()
@@ -117,10 +136,21 @@ class Importer:
             forgotten=counts["forgotten"],
             not_restored=counts["changed"],
             withheld=counts["withheld"],
+            spans=counts["spans"],
             skipped=counts["skipped"],
             faults=counts["faults"],
             skips=(*self._faults, *self._others),
         )
+
+    def _add_span(self, span: ToolSpan, labels: Labels) -> None:
+        carrier = mask_span(span, labels, self._keys)
+        # One that came with its call is under the rules for that call.
+        if kept := carrier if span.record else admit_span(carrier, self._rules, self._capture):
+            self._spans.append(kept)
+            self._counts["spans"] += 1
+            self._size += len(span.input or "") + len(span.output or "")
+        if len(self._spans) >= BATCH_COUNT or self._size >= BATCH_BYTES:
+            self.flush()
 
     def _skip(self, skip: Skipped) -> None:
         self._counts.update(skipped=1, faults=int(skip.fault))
@@ -194,6 +224,14 @@ class Importer:
         return kept
 
     def flush(self) -> None:
+        self._flush_calls()
+        spans, self._spans = self._spans, []
+        if spans:
+            prepare(self._store.settings)
+            self._store.catch_up()
+            self._store.indexer.store(spans)
+
+    def _flush_calls(self) -> None:
         batch, self._batch, self._size = self._batch, [], 0
         stand_ins, self._stand_ins = self._stand_ins, []
         if not (batch or stand_ins):

@@ -44,6 +44,7 @@ def validate_exchange(exchange: Exchange) -> Exchange:
         raise Unreadable("what it is a replay of is not a record id")
     return replace(
         exchange,
+        span=None,
         request_headers=_lower_names(exchange.request_headers),
         response_headers=_lower_names(exchange.response_headers),
         metadata=exchange.metadata and _validate_metadata(exchange, exchange.metadata),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from playhead.alerts.check import forget_in_alerts
-from playhead.db import chain, delete, pruned_lineage, rollups, spending
+from playhead.db import chain, delete, pruned_lineage, rollups, spans, spending
 from playhead.db.database import Database
 from playhead.db.sql import groups
 from playhead.errors import FilterError
@@ -13,6 +13,7 @@ from playhead.filters import Filter, parse_filter
 from playhead.fleet.consume import drain_batches
 from playhead.gateway.budgets.ledger import holders_in
 from playhead.maintenance.derived_files import DerivedFiles, empty_spool
+from playhead.maintenance.erased_spans import find_matching_spans
 from playhead.maintenance.erasure_scope import ErasureScope
 from playhead.maintenance.migrate import has_embedded_records
 from playhead.progress import Progress
@@ -46,6 +47,8 @@ class Forgotten(msgspec.Struct, frozen=True, kw_only=True):
     pruned: int = 0
     """Records that were pruned already, and can never be imported again."""
     findings: int = 0
+    spans: int = 0
+    """The spans of tools that match by their own text or labels. The others go with their calls."""
     still_sharing: int = 0
     """Records that stay, though they hold the filter's words or repeat the messages of an erased call."""
     unfinished: tuple[str, ...] = ()
@@ -89,6 +92,7 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
     with database.reading() as connection:
         token = withheld.read_pending_cleanup(connection)
         scope = ErasureScope(connection, filter)
+        matching_spans = find_matching_spans(connection, scope) if filter else []
         files = DerivedFiles(store.settings, filter, scope)
         names = scope.find_unused_names(holders_in(store.settings.store_path / "budgets"))
         releases_and_tags, sharing = scope.find_unused_releases_and_tags(), scope.count_sharing()
@@ -102,6 +106,8 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
         if filter:
             with database.writing() as connection:
                 forget_filters.save(connection, filter)
+                spans.remove(connection, matching_spans)
+                spans.expire(connection, 0)  # A span with no call yet could be anyone's.
         _remove_labels(database, scope, names, releases_and_tags)
         _erase(database, scope)
         unfinished += _remove_leftover_text(store, progress)
@@ -119,6 +125,7 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
         related=len(scope.targets) - scope.matched,
         pruned=len(scope.list_pruned()),
         findings=len(files.findings),
+        spans=len(matching_spans),
         still_sharing=sharing,
         unfinished=tuple(unfinished),
         notes=tuple(notes),

@@ -48,7 +48,7 @@ def migrate(target: Store, folder: Path | None = None, *, progress: Progress | N
                 progress(done, total)
         for batch in _read_spooled(source):
             with target.database.reading() as connection:
-                ids = {exchange.id for exchange in batch if not exchange.withheld}
+                ids = {exchange.id for exchange in batch if not (exchange.withheld or exchange.span)}
                 copier.moved.records += len(ids - exchanges.find_stored_ids(connection, ids))
             target.indexer.store(batch)
     return copier.moved

@@ -167,7 +167,7 @@ class Application:
         """Give a marked tool its recorded result, or record the one that it had live."""
         limit = self.settings.server.max_body_bytes
         if caller.target == LOOKUP_PATH:
-            asked, results = await caller.read_json(Lookup, limit), self._gateway and self._gateway.tools
+            asked, results = await caller.read_json(Lookup, limit), self._gateway.tools if self._gateway else None
             span = None if player or results is None else results.take(asked)
             return await caller.answer(player.answer_tool(asked) if player else LookupReply(span=span))
         span = await caller.read_json(ToolSpan, limit)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import filelock
 
-from playhead.db import clock, exchanges, records, rollups, scores, state, steps, tags, traits
+from playhead.db import clock, exchanges, records, rollups, scores, spans, state, steps, tags, traits
 from playhead.db.backend import LOCK_TIMEOUT_S
 from playhead.db.bodies import Bodies, BodyWriter
 from playhead.db.database import Connection, Database
@@ -31,6 +31,7 @@ from playhead.store.derive import IndexEntry, derive
 from playhead.store.health import note_progress
 from playhead.store.isolation import Commit, ProbeRollback, Unstorable, commit_isolating
 from playhead.store.snapshots import Snapshots
+from playhead.store.spans import settle
 
 log = logging.getLogger("playhead")
 
@@ -152,6 +153,7 @@ class Indexer:
             return sorted(ids)
         with self._database.reading() as connection:
             stored = exchanges.find_stored_ids(connection, ids) | traits.find_stored_ids(connection, ids)
+            stored |= spans.find_stored_ids(connection, ids)
         return sorted(set(ids) - stored)
 
     def _list_segments(self) -> list[Segment]:
@@ -230,6 +232,7 @@ class Indexer:
             with self._database.writing(even_to_copy=True) as connection:
                 ids = self._write(connection, calls)
                 withheld.add_calls(connection, [each.withheld for each in found if each.withheld])
+                settle(connection, found)
                 if reached:
                     state.write_offset(connection, *reached)
                 if probe:

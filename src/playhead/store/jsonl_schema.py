@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 
 from playhead.exchange import CallerRequest, Exchange, PromptUse
 from playhead.record import Record
+from playhead.spans import ToolSpan
 from playhead.wire.json_values import decode_utf8
 
 VERSION = 1
@@ -67,7 +68,7 @@ class ExportLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One call. `exchange` is what was kept. `record` is derived from it, and adds its tags, scores and price.
 
     `snapshot` is the JSON text of the routes, prices and evaluators whose SHA-256 begins with `exchange.snapshot`.
-    A large snapshot or template is only on the first line that names it.
+    A large snapshot or template is only on the first line that names it. `spans` are the tools that followed it.
     """
 
     playhead_export: Annotated[int, Meta(ge=1, le=VERSION)]
@@ -75,6 +76,7 @@ class ExportLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     exchange: ExportedExchange
     snapshot: str | None = None
     template: ExportedTemplate | None = None
+    spans: tuple[ToolSpan, ...] = ()
 
 
 def export_exchange(exchange: Exchange) -> ExportedExchange:

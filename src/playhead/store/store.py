@@ -9,7 +9,7 @@ from itertools import chain
 
 import msgspec
 
-from playhead.db import exchanges, paging, records, scores, steps, tags
+from playhead.db import exchanges, paging, records, scores, spans, steps, tags
 from playhead.db.database import Database
 from playhead.db.filter_sql import read_recent_values, where_listed, where_replay_of
 from playhead.db.pruned import has_pruned_calls
@@ -24,6 +24,7 @@ from playhead.links import Link
 from playhead.progress import Progress
 from playhead.record import Record, Score
 from playhead.settings import Settings, load_settings
+from playhead.spans import ToolSpan
 from playhead.spool.drafts import settle_drafts
 from playhead.store import file_sync
 from playhead.store.derive import complete_record
@@ -216,6 +217,11 @@ class Store(contextlib.AbstractContextManager["Store"]):
         self.catch_up()
         numbers: list[int] = self.database.read_or([], partial(steps.find_by_provider_id, id=id))
         return list(self._records(numbers, summary=True))
+
+    def spans(self, ids: Iterable[str]) -> list[ToolSpan]:
+        """The runs of tools and retrievers that followed the records with these whole ids, oldest first."""
+        self.catch_up()
+        return self.database.read_or([], partial(spans.read, record_ids=_as_names(ids)))
 
     def reindex(self, *, progress: Progress | None = None) -> int:
         """Derive every record and the word index again from the stored bytes, and give the number of records.

@@ -44,7 +44,7 @@ def read_traits(
         start=exchange.started_us - slack,
         end=exchange.started_us + (exchange.latency_us or slack),
         under=labels.parent_span_id and stable_id("span", labels.trace_id, labels.parent_span_id),
-        trace=_digest(labels.trace_id, 8),
+        trace=digest_trace(labels.trace_id),
         response_ids=frozenset(_digest(id, 8) for id in ids),
         issuers=frozenset(_digest(f"{ISSUER.findall(id)[0]}:", 2) for id in ids),
         user=_digest(record.user, 1),
@@ -57,6 +57,10 @@ def read_traits(
         is_span=is_span(exchange),
         has_record=has_record,
     )
+
+
+def digest_trace(trace: str | None) -> bytes:
+    return _digest(trace, 8)
 
 
 def _digest(text: str | None, size: int) -> bytes:

@@ -52,6 +52,11 @@ def erase_late_calls(connection: Connection, added: Mapping[int, Exchange]) -> s
 
 def _erase(connection: Connection, seqs: Sequence[int]) -> None:
     erasure.erase(connection, seqs, "forgotten")
+    request_cleanup(connection)
+
+
+def request_cleanup(connection: Connection) -> None:
+    """Note that erased text is still in the database's files."""
     state.put(connection, _CLEANUP_PENDING, secrets.token_hex(8).encode())
 
 

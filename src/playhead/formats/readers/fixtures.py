@@ -44,7 +44,7 @@ def _read_call(templates: Templates, entry: Entry) -> FoundCall:
     exchange = validate_exchange(exchange)
     faults = templates.offer(exchange, fixture.template, fixture.recorded_at) if fixture.template else ()
     templates.keep_for(exchange)
-    return FoundCall(exchange, entry, faults=faults)
+    return FoundCall(exchange, entry, faults=faults, spans=fixture.tools)
 
 
 def _read_fixture(data: Any) -> Fixture:

@@ -84,7 +84,8 @@ class ExportReader:
                 exchange = replace(exchange, snapshot=None, notes=exchange.notes + notes)
         scores = extras.evaluation.scores if extras.evaluation else None
         # The bundled prices are in no snapshot, and change from one release to the next.
-        return FoundCall(exchange, entry, extras.tags, scores, extras.cost if exchange.snapshot else None, faults)
+        cost = extras.cost if exchange.snapshot else None
+        return FoundCall(exchange, entry, extras.tags, scores, cost, faults, line.spans)
 
     def _offer_snapshot(self, id: str, text: str | None) -> tuple[str, ...]:
         """Keep a snapshot that the store lacks. If it cannot be kept, return that fault, once."""

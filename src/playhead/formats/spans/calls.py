@@ -45,7 +45,7 @@ def read_span_fields(span: Span) -> SpanFields:
         conventions.read_ai_sdk(attributes),
         conventions.read_agent_kit(attributes),
         conventions.read_langfuse(attributes),
-        _read_failure(span),
+        read_failure(span),
         SpanFields(url=_read_url(attributes)),
     )
 
@@ -88,7 +88,7 @@ def rebuild_from_span(span: Span, fields: SpanFields, labels: Object, format: st
         url=fields.url,
         api=EMBEDDING_API.name if embeds else fields.api,
         latency_us=span.ended_us - span.started_us if span.ended_us and span.ended_us >= span.started_us else None,
-        labels=clean(_read_labels(span, labels)),
+        labels=clean(read_labels(span, labels)),
         prompt=clean(_read_prompt(span.attributes)),
         status=fields.status,
         lacks=tuple(_list_lacking(span, fields)),
@@ -116,7 +116,7 @@ def _list_lacking(span: Span, fields: SpanFields) -> Iterable[str]:
         yield "what was over the tracer's limit on attributes"
 
 
-def _read_labels(span: Span, said: Object) -> Labels:
+def read_labels(span: Span, said: Object) -> Labels:
     names = {label: name for label in LABELS if (name := get_word(said, label))}
     tags = [str(tag) for tag in as_list(decode_json(said.get("tags"))) if tag]
     trace_id = span.trace_id.replace("-", "")
@@ -140,7 +140,7 @@ def _read_prompt(attributes: Object) -> PromptUse | None:
     return PromptUse(name=name, version=version, template_hash="", variables=b"null")
 
 
-def _read_failure(span: Span) -> SpanFields:
+def read_failure(span: Span) -> SpanFields:
     attributes = span.attributes
     is_marked = attributes.get("error.type") or attributes.get("langfuse.observation.level") == "ERROR"
     if span.error is None and not is_marked:

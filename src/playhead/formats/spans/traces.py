@@ -9,6 +9,7 @@ from playhead.exchange import Exchange
 from playhead.formats.entries import Entry, FoundCall, Skipped, convert_entry
 from playhead.formats.spans.calls import find_labels, read_span_fields, rebuild_from_span
 from playhead.formats.spans.span import Kind, Span, get_count, get_word, merge_fields, read_kind
+from playhead.formats.spans.tools import is_tool, read_tool
 from playhead.settings import Settings
 from playhead.wire.json_values import Object
 
@@ -57,7 +58,7 @@ def find_calls(
     settings: Settings,
     enclosing: Enclosing | None = None,
 ) -> Iterator[FoundCall | Skipped]:
-    """Find the model calls among spans. Other spans are passed over, and reported only if there is nothing else."""
+    """Find the model calls, tools and retrievers among spans. Others are reported only if there is nothing else."""
     enclosing = enclosing or Enclosing()
     nothing = True
     for trace in _group_by_trace(batches):
@@ -109,6 +110,12 @@ class _Trace:
                 self.answers[outer.id] += span.error is None and self.kinds[span.id] == self.kinds[outer.id]
         for span in sorted(innermost, key=lambda span: span.started_us or 0):
             yield convert_entry(span.entry, partial(self._rebuild, span, format, settings))
+        for span in self.spans.values():
+            if self.kinds[span.id] not in _CALLS and is_tool(span.attributes):
+                yield convert_entry(span.entry, partial(self._read_tool, span))
+
+    def _read_tool(self, span: Span, _: Entry) -> Exchange:
+        return read_tool(span, self._inherit_labels(span))
 
     def _mark_around(self, span: Span) -> None:
         own = self.kinds[span.id]
@@ -143,7 +150,10 @@ class _Trace:
             outers = [outer._replace(**no_answer) for outer in outers]
         # What goes wrong further out, such as parsing the answer, is not the call's failure.
         fields = merge_fields(own, *outers)._replace(error=own.error, status=own.status)
+        return rebuild_from_span(span, fields, self._inherit_labels(span), format, settings)
+
+    def _inherit_labels(self, span: Span) -> Object:
         labels: Object = self.labels[span.id]
         for outer in islice(self._list_ancestors(span), _DEPTH):
             labels = self.labels[outer.id] | labels
-        return rebuild_from_span(span, fields, find_labels(span.resource) | labels, format, settings)
+        return find_labels(span.resource) | labels

@@ -25,7 +25,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def write(records: Iterator[Record], store: Store, output: Output) -> None:
-    file, lines, separator = output.file, LineWriter(store.settings), b"\n"
+    file, lines, separator = output.file, LineWriter(store), b"\n"
     creator = _encode({"name": "Playhead", "version": version("playhead")})
     file.write(b'{"log":{"version":"1.2","creator":%b,"entries":[' % creator)
     for record, exchange in with_exchanges(records, store, output):

@@ -6,13 +6,14 @@ from functools import lru_cache
 import msgspec
 from msgspec.structs import replace
 
+from playhead.db import spans
 from playhead.exchange import Exchange
 from playhead.formats.writers.writer import Output, with_exchanges
 from playhead.json_output import to_json
 from playhead.prompts.archive import Archive
 from playhead.prompts.template import parse_template
 from playhead.record import Record
-from playhead.settings import Settings
+from playhead.spans import ToolSpan
 from playhead.store.derive import complete_record
 from playhead.store.jsonl_schema import VERSION, ExportedTemplate, ExportLine, export_exchange
 from playhead.store.snapshots import Snapshots
@@ -29,7 +30,7 @@ _encode = msgspec.json.Encoder().encode_lines
 
 
 def write(records: Iterator[Record], store: Store, output: Output) -> None:
-    file, lines = output.file, LineWriter(store.settings)
+    file, lines = output.file, LineWriter(store)
     for summary, exchange in with_exchanges(records, store, output):
         file.write(lines.write_line(complete_record(summary, replace(exchange, request=b"")).record, exchange))
 
@@ -37,7 +38,9 @@ def write(records: Iterator[Record], store: Store, output: Output) -> None:
 class LineWriter:
     """Makes the lines of one file."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, store: Store) -> None:
+        settings, self._database = store.settings, store.database
+        self._has_spans = not self._database.read_or(True, spans.is_empty)
         self._snapshots, self._archive = Snapshots(settings.store_path), Archive(settings)
         self._snapshot = lru_cache(maxsize=64)(self._read_snapshot)
         self._template = lru_cache(maxsize=64)(self._read_template)
@@ -57,8 +60,13 @@ class LineWriter:
             exchange=export_exchange(exchange),
             snapshot=snapshot,
             template=template,
+            spans=self._read_spans(record.id) if self._has_spans else (),
         )
         return _encode([line])
+
+    def _read_spans(self, id: str) -> tuple[ToolSpan, ...]:
+        with self._database.reading() as connection:
+            return tuple(spans.read(connection, [id]))
 
     def _read_snapshot(self, id: str) -> str | None:
         return data.decode() if (data := self._snapshots.file(id)) else None

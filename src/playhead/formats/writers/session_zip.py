@@ -51,7 +51,7 @@ Credentials are masked. Everything else that was said is here, so share it with 
 def write(records: Iterator[Record], store: Store, output: Output) -> None:
     if (first := next(records, None)) is None:
         return
-    lines, ids = LineWriter(store.settings), set[str]()
+    lines, ids = LineWriter(store), set[str]()
     # A zip takes one member at a time, and three grow together.
     with zipfile.ZipFile(output.file, "w") as archive, TemporaryFile() as data, TemporaryFile() as text:
 

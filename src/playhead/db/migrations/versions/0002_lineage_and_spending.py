@@ -39,6 +39,17 @@ def upgrade() -> None:
         sa.Column("traits", sa.LargeBinary, nullable=False),
     )
     op.create_table(
+        "spans",
+        sa.Column("id", TEXT, primary_key=True),
+        sa.Column("record", TEXT, index=True),
+        sa.Column("trace", TEXT, index=True),
+        sa.Column("started", sa.BigInteger, index=True),
+        sa.Column("by_content", sa.Boolean, nullable=False),
+        sa.Column("settled", sa.Boolean, nullable=False),
+        sa.Column("received", sa.BigInteger, nullable=False),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
         "spending",
         sa.Column("account", TEXT, primary_key=True),
         sa.Column("ledger", TEXT, primary_key=True),
