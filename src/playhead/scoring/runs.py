@@ -57,6 +57,18 @@ def has_passed(evaluation: Evaluation) -> bool | None:
     return False if False in results else True if results == {True} else None
 
 
+def join_turns(turns: Sequence[Evaluation], definitions: Sequence[Definition]) -> Evaluation:
+    """The scores of a conversation: its last turn's, except that any turn can settle an `any:` check."""
+    scores = {score.name: score for score in turns[-1].scores}
+    for definition in definitions:
+        if definition.steps:
+            found = [score for turn in turns for score in turn.scores if score.name == definition.name]
+            settling = [score for score in found if score.passed is (definition.steps == "any")]
+            if chosen := settling or [score for score in found if score.passed is None]:
+                scores[definition.name] = chosen[0]
+    return evaluation_of(scores.values())
+
+
 async def _score_steps(score: ScoreCall, steps: Sequence[ParsedCall], definition: Definition, *, ended: bool) -> Score:
     """Stops at the first step that settles it, since a judge is paid for each."""
     settling, last, doubt = definition.steps == "any", None, None if ended else "The run did not get to its end."
