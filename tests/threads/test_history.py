@@ -58,7 +58,7 @@ def shop(provider):
 def test_an_edit_reaches_held_history_and_forgetting_that_reaches_the_replay(project, gateway, shop, by, stream):
     first, _, last = shop.run(gateway, by, stream=stream)
 
-    shown = project.cli("show", last).stdout
+    shown = " ".join(project.cli("show", last).stdout.split())
     [replay] = playhead.replay(last, edit=("90 days", "30 days")).replays
 
     assert all(text in shown for text in ("return a kettle", "→ search(", STALE, "rebuilt from 2 stored calls"))
@@ -114,8 +114,10 @@ def test_evaluators_of_live_traffic_read_the_chain(project, shop):
 
 
 def test_explain_finds_a_trigger_that_only_the_provider_held(gateway, shop):
-    found = playhead.explain(shop.run(gateway)[-1], says="Three months")
+    searched, _, last = shop.run(gateway)
+    found = playhead.explain(last, says="Three months")
     assert [trigger.text for trigger in found.triggers] == [STALE]
+    assert found.triggers[0].record == searched
 
 
 def test_an_item_that_is_named_by_its_id_is_written_out(gateway, shop):

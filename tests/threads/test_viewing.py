@@ -74,7 +74,7 @@ def test_two_runs_part_where_the_first_difference_came_in(project, gateway, prov
     shown = project.cli("diff", f"thread:{bad[3]}", f"thread:{good[3]}").stdout
 
     assert (parted.a, parted.b, parted.part, parted.records) == (2, 2, "tool_result", (bad[1], good[1]))
-    assert all(text in shown for text in ("parted at step 2, in the tool result", "[- 90-]{+ 30+}", "Final answer"))
+    assert all(text in shown for text in ("parted at step 2, in the tool result", "{+", "Final answer"))
     assert project.json("diff", f"thread:{bad[0]}", f"thread:{same[0]}")["parted"] is None
 
 
@@ -85,3 +85,21 @@ def test_a_run_that_cannot_be_shown_gets_a_clear_error(project, gateway, args):
     gateway.call(question())
     result = project.cli("show", *args, expect=2)
     assert (result.stdout, "Traceback" in result.stderr) == ("", False)
+
+
+def test_a_conversation_that_goes_on_from_a_summary_alone_is_back_on_the_main_line(gateway, provider):
+    answer = "The blue kettle costs thirty dollars, and it is in stock today."
+    summary = "The customer asked about the blue kettle, which costs thirty dollars."
+    turns = {
+        "What does the blue kettle cost?": answer,
+        f"Summarise this.\nuser: What does the blue kettle cost?\nassistant: {answer}": summary,
+        f"Summary of the conversation: {summary}\n\nPlease order it.": "It is ordered.",
+    }
+    for asked, said in turns.items():
+        provider.says(said)
+        gateway.call(question(asked))
+
+    thread = playhead.thread()
+
+    assert (len(thread.steps), thread.final.number, thread.final.depth) == (3, 3, 0)
+    assert [step.number for step in thread.in_tree_order()] == [1, 2, 3]

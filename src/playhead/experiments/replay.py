@@ -20,7 +20,7 @@ from playhead.gateway import Call
 from playhead.progress import Progress
 from playhead.record import Evaluation, Record, id_of
 from playhead.store.store import Store, store_or_default
-from playhead.threads.history import HistoryReader
+from playhead.threads.history import HistoryReader, whole_call
 from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import read_conversation_id
 
@@ -66,7 +66,7 @@ def replay(
     changes = changes_of(model=model, prompt_file=prompt_file, edit=edit, set=set)
     limit = SpendLimit(max_calls=n if until_fail else None, max_cost=max_cost)
     with store_or_default(store) as opened:
-        original = opened.reading(id_of(record))
+        original = whole_call(opened, opened.reading(id_of(record)))
         changes = changes.overriding(original.record, opened.settings)
         checks = [parse_check(text, opened.settings) for text in ([check] if isinstance(check, str) else check)]
         run = _ReplayRun(opened, original, changes, checks, limit, n, until_fail, force, announce, progress)
@@ -161,7 +161,7 @@ class _ReplayRun:
     def _make_call(self, key: str | None) -> Call:
         """With no change, the recorded bytes are sent, unless they would add to a conversation at the provider."""
         exchange = self.store.exchange(self._id)
-        if self.changes.needs_history or read_conversation_id(self.original.conversation.params):
+        if self.changes.needs_history or read_conversation_id(self.original.record.execution.params):
             exchange, _, self._missing_history = HistoryReader(self.store).load(exchange)
         record, settings = self.original.record, self.store.settings
         try:

@@ -143,7 +143,10 @@ class Thread:
         nested: dict[int | None, list[Step]] = defaultdict(list)
         line: dict[int, int | None] = {}
         for step in self.steps:
-            line[step.number] = step.number if step.kind in _NESTED and step.parent else line.get(step.parent or 0)
+            above = self.parent(step)
+            if above and _resumes(step.kind, above):
+                above = self.parent(above)
+            line[step.number] = (step.number if step.kind in _NESTED else line[above.number]) if above else None
             nested[line[step.number]].append(step)
         ordered, waiting = [], nested[None][::-1]
         while waiting:
@@ -211,9 +214,15 @@ def number_steps(records: Iterable[Record], links: Mapping[str, Link]) -> list[S
         parent, kind = numbers.get(link.parent), link.kind
         if parent is None or parent >= number:
             parent, kind = None, kind if kind in _NESTED else "starts"
-        depth = (steps[parent - 1].depth if parent else 0) + (kind in _NESTED)
+        above = steps[parent - 1] if parent else None
+        depth = (above.depth - _resumes(kind, above) if above else 0) + (kind in _NESTED)
         steps.append(Step(number, record, parent, kind, depth, numbers.get(link.consumed_by), link.via))
     return steps
+
+
+def _resumes(kind: LinkKind, parent: Step) -> bool:
+    """Whether a step goes on from a summary alone, and so is back on the line that was summarised."""
+    return parent.kind == "summary" and kind in _CONTINUING
 
 
 def _find(store: Store, by: str, name: str) -> list[Record]:

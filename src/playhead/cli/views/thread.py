@@ -148,6 +148,8 @@ class _StepLine:
         elif parent and parent.number != step.number - 1:
             yield f"after {parent.number}"
         if step.consumed_by:
+            if step.kind == "starts" and thread.steps[step.consumed_by - 1].parent == step.number:
+                yield _KINDS["summary"]
             yield f"used by {step.consumed_by}"
 
     def _draw_bar(self) -> Text:
@@ -187,8 +189,13 @@ def _output_view(
     step, record = content.step, content.step.record
     is_final = step in thread.finals and record.outcome == "ok"
     lines, spans = None if full else _FINAL_LINES if step is thread.final else _LINES, list(spans)
-    if said := [part for part in content.answer.parts if not isinstance(part, ToolCall)]:
-        yield Indented("final answer" if is_final else "answer", "bold green" if is_final else "green", depth=depth)
+    said = [part for part in content.answer.parts if not isinstance(part, ToolCall)]
+    if said or (is_final and content.tools):
+        yield Indented(
+            ("final answer" if said else "last answer") if is_final else "answer",
+            "bold green" if is_final else "green",
+            depth=depth,
+        )
         for part in said:
             yield from part_view(part, lines, depth + 1)
     for tool in content.tools:

@@ -15,6 +15,7 @@ from playhead.experiments.explain.results import Trigger
 from playhead.filters import Filter, Term
 from playhead.store.store import Store
 from playhead.text import counted, safe
+from playhead.threads.history import whole_call
 from playhead.wire.json_values import arguments_text, unescape_json
 from playhead.wire.parse import ParsedCall, read_answer_text, read_arguments
 
@@ -28,6 +29,7 @@ _SHORTEST_OUTPUT = 12
 
 def describe_triggers(passages: Sequence[Passage], subject: ParsedCall, store: Store) -> tuple[Trigger, ...]:
     """A trigger for each passage. A text that is repeated makes only one."""
+    subject = whole_call(store, subject)
     places = defaultdict[object, list[Passage]](list)
     for passage in passages:
         places[passage if passage.kind == "media" else passage.text].append(passage)
@@ -98,7 +100,7 @@ def _list_steps(subject: ParsedCall, store: Store) -> Iterator[ParsedCall]:
         for each in store.find(Filter(terms), limit=_MOST_STEPS, summary=True, before=record.id):
             if each.id not in seen and each.user == record.user:
                 seen.add(each.id)
-                step = store.reading(each.id)
+                step = whole_call(store, store.reading(each.id))
                 if terms or _continues(subject.conversation.messages, step):
                     yield step
 

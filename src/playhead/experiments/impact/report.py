@@ -32,6 +32,7 @@ from playhead.text import (
     one_line,
     short_id,
 )
+from playhead.threads.history import whole_call
 from playhead.wire.failures import describe_failure
 
 _LONGEST_NAME = 80
@@ -293,7 +294,7 @@ def _highlight(old: str, new: str, longest: int) -> tuple[tuple[DiffSpan, ...], 
 
 def _load_question(store: Store, id: str) -> tuple[str, str]:
     try:
-        conversation = store.reading(id).conversation
+        conversation = whole_call(store, store.reading(id)).conversation
     except RecordNotFound:
         return "", "(This record is no longer in the store.)"
     return conversation.system, conversation.last_question or "(The request has no question in words.)"
