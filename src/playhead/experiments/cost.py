@@ -23,6 +23,7 @@ from playhead.wire import DEFAULT_API
 from playhead.wire.apis.base import common_name
 from playhead.wire.json_values import parse_object
 from playhead.wire.parse import ParsedCall
+from playhead.wire.provenance import names_history
 
 _INPUT_MARGIN = 1.25
 """Another model's tokenizer may count more."""
@@ -260,6 +261,8 @@ class CostEstimator:
             # The provider's own count covers what an estimate cannot see, such as a stored conversation.
             usage = like.record.usage
             input_tokens += max((usage.input_tokens or 0) - estimate_input(like.conversation), 0)
+            if names_history(conversation):  # `like` may have had its history written out.
+                input_tokens = max(input_tokens, usage.input_tokens or 0)
             output_tokens = usage.output_tokens or output_tokens
         limit, choices = _param(conversation, "max_tokens"), _param(conversation, "n") or 1
         worst = (limit or _ANSWER_MARGIN * self._longest_answer) * choices

@@ -86,7 +86,7 @@ def thread_json(store: Store, thread: Thread) -> dict[str, Any]:
 
 def _read_spans(store: Store, steps: Sequence[Step]) -> dict[str | None, list[ToolSpan]]:
     spans = defaultdict(list)
-    for span in list[ToolSpan]():
+    for span in store.spans([step.record.id for step in steps]):
         spans[span.record].append(span)
     return spans
 
