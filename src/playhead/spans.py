@@ -1,16 +1,20 @@
 """A run of a tool or a retriever, as a tracer or `@playhead.tool` reported it, and the lookup of recorded results."""
 
 import json
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from hashlib import sha256
 from typing import Annotated, Literal
+from weakref import WeakSet
 
 import msgspec
 from msgspec import Meta
 
 TOOLS_VARIABLE = "PLAYHEAD_TOOLS_FROM"
 """Holds the address of the gateway that answers marked tools. While it is set, they do not run unless it says so."""
+leftover_threads: "WeakSet[threading.Thread]" = WeakSet()
+"""The threads that a trial started and left running. They outlast the variable, and still must not run marked tools."""
 LOOKUP_PATH, RECORD_PATH = "/api/tools/lookup", "/api/tools/record"
 
 _Microseconds = Annotated[int, Meta(ge=0, le=2**57)]

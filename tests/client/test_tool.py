@@ -6,8 +6,11 @@ import json
 import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from decimal import Decimal
+from types import SimpleNamespace
 
 import openai
 import pydantic
@@ -223,6 +226,23 @@ def test_a_trial_through_the_application_is_unknown_without_a_result(project, pr
     ]
     assert (project.path / "paid.txt").read_text() == "x"
     assert "PLAYHEAD_TOOLS_FROM" not in os.environ
+
+
+def test_a_thread_that_outlasts_the_test_does_not_run_it(project, monkeypatch):
+    record(project, lambda: None)
+    go, pool, pending = threading.Event(), ThreadPoolExecutor(1), []
+    monkeypatch.setitem(
+        sys.modules,
+        "jobs",
+        SimpleNamespace(add=lambda: pending.append(pool.submit(lambda: go.wait() and refund("A1")))),
+    )
+    project.write("shop.py", "import jobs\ndef answer(question):\n    jobs.add()\n    return 'Done.'\n")
+    with pool:
+        try:
+            playhead.run_suite("fixtures", via="shop:answer")
+        finally:
+            go.set()
+    assert ({type(each.exception()) for each in pending}, ran) == ({playhead.ToolNotRecorded}, [])
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from playhead.client import tool_gateway
 from playhead.client.tool_values import NotRebuilt, describe, rebuild
 from playhead.errors import ToolNotRecorded
-from playhead.spans import Lookup, ToolSpan
+from playhead.spans import Lookup, LookupReply, ToolSpan, leftover_threads
 
 log = logging.getLogger("playhead")
 
@@ -44,10 +45,12 @@ class ToolInvocation:
             self._input = _dump(describe({name: value for name, value in given.items() if not _is_context(value)}))
         except Exception:
             log.warning("The arguments of %s cannot be written down, so its result is NOT recorded.", self._name)
-        self._traceparent = tool_gateway.read_traceparent()
+        self._traceparent, self._thread = tool_gateway.read_traceparent(), threading.current_thread()
 
     def may_run(self) -> bool:
         self._url, self._reply = tool_gateway.look_up(Lookup(self._name, self._input or "", self._input is None))
+        if self._reply.run and self._thread in leftover_threads:
+            self._reply = LookupReply()
         self._started_us = time.time_ns() // 1000
         return self._reply.run
 

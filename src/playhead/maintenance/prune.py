@@ -9,7 +9,7 @@ from functools import cache, partial
 
 import msgspec
 
-from playhead.db import clock, pruned, pruned_lineage, records, spending, state
+from playhead.db import clock, pruned, pruned_lineage, records, spans, spending, state
 from playhead.db.backend import DiskFull
 from playhead.db.database import Connection, Database
 from playhead.db.delete import collect_garbage, erase, retry_on_full_disk
@@ -91,6 +91,9 @@ def prune(
         else:
             matched[None] = database.read_or(0, records.count)
         if not (dry_run or stop.is_set()):
+            if not database.read_or(True, spans.is_empty):
+                with database.writing() as connection:
+                    spans.expire(connection)
             finish_forgetting(opened)
         after = None if dry_run else _measure_size(database)
     return Pruning(

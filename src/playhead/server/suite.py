@@ -1,6 +1,7 @@
 """Run the live suite, with a gateway for the application under test to call."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 
@@ -12,7 +13,7 @@ from playhead.progress import Progress
 from playhead.server.app import Application
 from playhead.server.listen import serve_in_thread
 from playhead.settings.environment import guarding_tools, pointed_at, variables_set
-from playhead.spans import ToolResults
+from playhead.spans import ToolResults, leftover_threads
 from playhead.store.store import Store
 
 
@@ -65,4 +66,8 @@ def _serve(gateway: Gateway) -> Iterator[None]:
         serve_in_thread(Application(gateway.settings, gateway=gateway)) as url,
         variables_set(pointed_at(url) | guarding_tools(url)),
     ):
-        yield
+        earlier = set(threading.enumerate())
+        try:
+            yield
+        finally:
+            leftover_threads.update(set(threading.enumerate()) - earlier)
