@@ -4,16 +4,21 @@ import { post } from "./api.js";
 import { fill, h } from "./dom.js";
 import { counted, money, withZone } from "./format.js";
 import { navigate } from "./router.js";
+import { isGroup } from "./threads.js";
 import { dialog, field, notice } from "./ui.js";
 
 const TYPING_PAUSE_MS = 300;
 
+/** `recordId` may name a thread. */
 export function startExplain(recordId, says = "") {
-  const about = "Replays this request with parts of it changed or left out, to find what makes its answer pass or fail.";
+  const isThread = isGroup(recordId);
+  const about = isThread
+    ? "Forks this run to find the step that made its final answer fail, and the passage inside it. Tools are answered from recorded results, so none of them runs."
+    : "Replays this request with parts of it changed or left out, to find what makes its answer pass or fail.";
   const words = h("textarea", { name: "says", rows: 2, dir: "auto", placeholder: "Optional: the wrong words, exactly as the answer has them" }, says);
-  const caps = h("div", { class: "launch-numbers" }, capFields({ value: 100, min: 0, max: 1000 }));
+  const caps = h("div", { class: "launch-numbers" }, capFields({ value: isThread ? 300 : 100, min: 0, max: 1000 }));
   const submit = (values) => launch("explain", { record: recordId, says: values.says.trim() || undefined, ...terms(values) });
-  dialog("Explain this answer", [h("p", { class: "muted" }, about), field("Why does it say …?", words), checkField(), caps], { submit, label: "Start" });
+  dialog(isThread ? "Explain this run" : "Explain this answer", [h("p", { class: "muted" }, about), field("Why does it say …?", words), checkField(), caps], { submit, label: "Start" });
 }
 
 /** With no change given, the new recipe is today's prompt files and routes. */
@@ -32,7 +37,14 @@ export function startImpact({ filter = "", promptText, promptName, edits, model,
     estimate,
   ];
   const box = dialog("Measure the impact", content, { submit: (values) => launch("impact", request(values)), label: "Start" });
-  const form = box.querySelector("form");
+  keepEstimate(box.querySelector("form"), estimate, async (values, signal) => {
+    const found = await post("/api/impact/estimate", request(values), signal);
+    return notice(estimateText(found), found.cut_short ? "warn" : "accent");
+  });
+}
+
+/** Keeps `estimate` filled with what `ask(values, signal)` gives, as the form changes. */
+export function keepEstimate(form, estimate, ask) {
   let asking;
   const update = async () => {
     asking?.abort();
@@ -40,8 +52,7 @@ export function startImpact({ filter = "", promptText, promptName, edits, model,
     fill(estimate, notice("Estimating, with no call to a model…"));
     await new Promise((resolve) => setTimeout(resolve, TYPING_PAUSE_MS));
     try {
-      const found = await post("/api/impact/estimate", request(Object.fromEntries(new FormData(form))), signal);
-      fill(estimate, notice(estimateText(found), found.cut_short ? "warn" : "accent"));
+      fill(estimate, await ask(Object.fromEntries(new FormData(form)), signal));
     } catch (error) {
       if (!signal.aborted) fill(estimate, notice(error.message, "warn"));
     }
@@ -55,17 +66,17 @@ async function launch(kind, request) {
   navigate(`/experiments/${id}`);
 }
 
-const numberField = (label, properties) => field(label, h("input", { type: "number", ...properties }));
+export const numberField = (label, properties) => field(label, h("input", { type: "number", ...properties }));
 
-const capFields = (calls) => [
+export const capFields = (calls) => [
   numberField("Cap on calls", { name: "max_calls", required: true, ...calls }),
   numberField("Cap on cost, in US$", { name: "max_cost", min: 0, step: "any", placeholder: "None" }),
 ];
 
-const checkField = () =>
+export const checkField = () =>
   field("What a good answer does", h("input", { name: "check", class: "mono", placeholder: "The evaluators, or a check such as contains:refund" }));
 
-const terms = ({ max_calls, max_cost, check }) => ({ max_calls: Number(max_calls), max_cost: max_cost || null, checks: check.trim() ? [check] : [] });
+export const terms = ({ max_calls, max_cost, check }) => ({ max_calls: Number(max_calls), max_cost: max_cost || null, checks: check.trim() ? [check] : [] });
 
 function estimateText(estimate) {
   const priced = (calls, usd) => `${counted(calls, "call")}, ${usd === null ? "at an unknown cost" : `for about ${money(usd)}`}`;

@@ -15,7 +15,7 @@ export function recordActions(record, onChange) {
     { class: "row", role: "group", "aria-label": "Record actions" },
     button("Tag", () => editTags(path, record.tags, retagged)),
     record.capture === "everything" && [
-      button("Promote", () => promote(path), { title: "Write this call as a fixture" }),
+      button("Promote", () => promote(`${path}/promote`), { title: "Write this call as a fixture" }),
       button("Open a case", () => openCase(path, record), { title: "Keep this answer until it is fixed" }),
       button("Copy shareable fixture", copyShared, { title: "The call's shape and failure, with none of its text" }),
       button("Copy as curl", () => copyCurl(path)),
@@ -39,12 +39,13 @@ function editTags(path, tags, done) {
   box.setSelectionRange(box.value.length, box.value.length);
 }
 
-function promote(path) {
+/** `subject` joins the request, for an address that does not name what to promote. */
+export function promote(address, subject = {}) {
   const submit = async ({ folder, checks }) => {
-    const done = await post(`${path}/promote`, { folder, checks: pieces(checks, "\n") });
+    const done = await post(address, { ...subject, folder, checks: pieces(checks, "\n") });
     showFiles(done.written ? "Fixture written" : "The fixture was there already", done, "playhead test");
   };
-  const about = h("p", { class: "muted" }, "A fixture holds the whole request and answer, to play back offline and to test live.");
+  const about = h("p", { class: "muted" }, subject.ref ? "One test holds the whole run. A check applies to its final answer, unless it starts with any:." : "A fixture holds the whole request and answer, to play back offline and to test live.");
   const folder = field("Subfolder of the fixtures folder (optional)", input("folder"));
   dialog("Promote to a fixture", [about, folder, checksField()], { submit, label: "Write fixture" });
 }

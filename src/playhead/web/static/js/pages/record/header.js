@@ -5,6 +5,7 @@ import { about, duration, money, score, shortId } from "../../lib/format.js";
 import { shortcut } from "../../lib/keys.js";
 import { startExplain } from "../../lib/launch.js";
 import { recordActions } from "../../lib/record-actions.js";
+import { stepPath } from "../../lib/threads.js";
 import { badge, button, copy, moment, notice, notMeasured, outcome, recordLink } from "../../lib/ui.js";
 
 export function header(record, onChange, signal) {
@@ -16,6 +17,7 @@ export function header(record, onChange, signal) {
     record.kind === "internal" && badge("made by Playhead"),
     record.source?.rebuilt && badge("rebuilt", "warn"),
     record.replay_of && h("span", { class: "muted" }, "replay of ", recordLink(record.replay_of)),
+    threadLink(record, signal),
     button("Copy id", () => copy(record.id, "The id"), { class: "quiet" }),
   );
   const actions = h("div", { class: "row" }, record.capture === "everything" && experiments(record, signal), recordActions(record, onChange));
@@ -25,6 +27,12 @@ export function header(record, onChange, signal) {
 export function warnings({ record, caveat, history, cause, advice }) {
   const notes = [caveat, history, ...record.notes, record.masked && "A credential in this call was masked before it was stored."];
   return [cause && failure(record, cause, advice), notes.filter(Boolean).map((note) => notice(note, "warn"))];
+}
+
+function threadLink(record, signal) {
+  const link = h("a", { href: stepPath(record.id) }, "Show in its thread");
+  shortcut("t", "Show this step in its thread", () => link.click(), signal);
+  return link;
 }
 
 function experiments(record, signal) {

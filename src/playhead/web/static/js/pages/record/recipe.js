@@ -4,6 +4,7 @@ import { url } from "../../lib/api.js";
 import { excerptView } from "../../lib/conversation.js";
 import { h } from "../../lib/dom.js";
 import { count, duration, money, NOT_MEASURED, score, term } from "../../lib/format.js";
+import { refOf, threadPath } from "../../lib/threads.js";
 import { badge, facts, panel } from "../../lib/ui.js";
 import { arrivalPanel } from "./arrival.js";
 
@@ -32,11 +33,11 @@ export function sidebar(view, labelBox) {
 }
 
 export function labels(record) {
-  const timeline = (kind, id) => id && h("a", { href: `/${kind}s/${encodeURIComponent(id)}`, title: `The ${kind}'s timeline` }, id);
+  const group = (kind, id) => id && h("a", { href: threadPath(refOf(kind, id)), title: `The ${kind}'s steps` }, id);
   return facts([
     ["Scenario", filterLink("scenario", record.scenario)],
-    ["Session", timeline("session", record.session)],
-    ["Trace", timeline("trace", record.trace_id)],
+    ["Session", group("session", record.session)],
+    ["Trace", group("trace", record.trace_id)],
     ["User", filterLink("user", record.user)],
     ["Release", filterLink("release", record.release)],
     ["Tags", record.tags.length > 0 && h("div", { class: "row" }, record.tags.map((tag) => filterLink("tag", tag)))],

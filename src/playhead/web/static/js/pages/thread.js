@@ -1,0 +1,130 @@
+// A thread, a session or a trace: a waterfall of its steps, beside what each of them added.
+
+import { get, url } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { about, count, counted, duration, score, totalCost } from "../lib/format.js";
+import { shortcut } from "../lib/keys.js";
+import { startExplain } from "../lib/launch.js";
+import { promote } from "../lib/record-actions.js";
+import { remember, setTitle } from "../lib/router.js";
+import { refOf, threadTitle } from "../lib/threads.js";
+import { button, moment, notice, notMeasured, panel } from "../lib/ui.js";
+import { watch } from "./finding/status.js";
+import { startFork } from "./thread/fork.js";
+import { stepList } from "./thread/steps.js";
+import { waterfall } from "./thread/waterfall.js";
+
+const PERIOD_MS = 1500;
+const REST_PER_WORK = 10;
+
+export default async function threadPage({ params: [by, name], query, signal }) {
+  let [ref, work, current] = [refOf(by, name), 0, 0];
+  async function load() {
+    const started = performance.now();
+    const found = await get("/api/thread", { ref }, signal);
+    work = performance.now() - started;
+    return found;
+  }
+  let thread = await load();
+  ref = thread.ref;
+  // `last`, or a prefix, would name another thread by the time that a colleague opens the link.
+  if (by === "thread") history.replaceState(null, "", `/threads/${ref.slice(by.length + 1)}${location.search}`);
+  remember({});
+  setTitle(threadTitle(ref));
+  const blame = query.finding && (await get(`/api/findings/${encodeURIComponent(query.finding)}`, {}, signal)).explain?.result;
+  const fork = (number) => startFork(thread, number, signal);
+  const [bars, steps] = [waterfall(blame?.step), stepList({ ref, blame, fork, signal })];
+  const [actions, totals] = [h("div", { class: "row end" }), h("dl", { class: "thread-totals" })];
+
+  function mark(number) {
+    current = number;
+    bars.mark(number);
+    steps.mark(number);
+    remember({ step: number, turn: null });
+  }
+
+  async function choose(number) {
+    if (!(number >= 1 && number <= thread.steps.length)) return;
+    mark(number);
+    const card = await steps.load(number);
+    if (signal.aborted || !card || current !== number) return;
+    card.querySelector(".record-link").focus({ preventScroll: true });
+    card.scrollIntoView();
+  }
+
+  function onclick(event) {
+    const [link, card] = [event.target.closest("[data-step]"), event.target.closest("[data-number]")];
+    if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
+      event.preventDefault();
+      choose(Number(link.dataset.step));
+    } else if (card) mark(Number(card.dataset.number));
+  }
+
+  /** The address follows the reader, so that Back and a reload find the same place. */
+  function followScroll() {
+    const inView = steps.inView();
+    if (inView.length && !inView.includes(current) && steps.isLoaded(current)) mark(inView[0]);
+  }
+
+  function draw(latest) {
+    const isSame = latest.steps.length === thread.steps.length && actions.hasChildNodes();
+    thread = latest;
+    fill(totals, totalsView(thread));
+    if (!isSame) fill(actions, actionsView(thread, by, () => choose(thread.steps.length)));
+    bars.show(thread);
+    steps.show(thread);
+  }
+
+  const view = h("div", { class: "thread stack", onclick },
+    h("div", { class: "row" }, h("h1", threadTitle(ref)), actions),
+    panel(null, totals),
+    blame && notice([blame.summary, " ", h("a", { href: `/experiments/${blame.id}` }, "The evidence")], "warn"),
+    h("div", { class: "thread-columns" }, bars.element, steps.element));
+  watch(thread, { load, draw, signal, pause: () => Math.max(PERIOD_MS, work * REST_PER_WORK) });
+
+  const asked = query.step ?? query.turn ?? blame?.step?.record;
+  const first = thread.steps.find((step) => step.row.id === asked)?.number ?? Number(asked);
+  await steps.load(first >= 1 && first <= thread.steps.length ? first : 1);
+  const isFailure = (step) => step.row.outcome !== "ok" || step.cut;
+  const nextFailure = () => thread.steps.find((step) => step.number > current && isFailure(step)) ?? thread.steps.find(isFailure);
+  shortcut("j", "Next step (Enter opens its record)", () => choose(current + 1), signal);
+  shortcut("k", "Previous step", () => choose(current - 1), signal);
+  shortcut("a", "Go to the final answer", () => choose(thread.final), signal);
+  shortcut("x", "Next step that failed or was cut", () => choose(nextFailure()?.number), signal);
+  shortcut("f", "Fork from this step", () => fork(current || 1), signal);
+  shortcut("e", "Explain the final answer", () => startExplain(ref), signal);
+  let resting;
+  addEventListener("scroll", () => (clearTimeout(resting), (resting = setTimeout(() => signal.aborted || followScroll(), 150))), { signal });
+  // The browser's own guess would be in pixels, of steps that have not loaded yet.
+  history.scrollRestoration = "manual";
+  // The view is not in the document until this function has returned.
+  setTimeout(() => choose(first));
+  return view;
+}
+
+function actionsView({ ref, filter, steps, replay_from }, by, toLast) {
+  return [
+    steps.length > 1 && button("Last step", toLast),
+    h("a", { class: "button", href: url("/records", { filter }) }, "List the records"),
+    h("a", { class: "button", href: url("/api/thread/export.zip", { ref }), title: "A zip that a teammate can import or play back" }, "Download"),
+    replay_from !== null && [
+      button("Promote", () => promote("/api/thread/promote", { ref }), { title: "Write this run as one test" }),
+      by === "session" && h("a", { class: "button", href: `/records/${replay_from}/workbench?scope=session` }, "Replay the session"),
+      button("Explain", () => startExplain(ref), { class: "primary", title: "Find the step at fault" }),
+    ],
+  ];
+}
+
+function totalsView({ totals, started_at, duration_ms, unmeasured, fork_of }) {
+  const figures = [
+    ["Started", moment(started_at)],
+    ["Took", duration(duration_ms)],
+    ["Steps", count(totals.calls)],
+    ["Errors", h("span", { class: totals.errors > 0 && "at-fault" }, count(totals.errors))],
+    ["Tokens in / out", [totals.input_tokens, totals.output_tokens].map((tokens) => about(count(tokens), totals.estimated_calls)).join(" / ")],
+    ["Cost", h("span", { title: totals.unpriced_calls > 0 && `${counted(totals.unpriced_calls, "call")} with no known price` }, totalCost(totals))],
+    ["Mean score", unmeasured ? notMeasured() : score(totals.score)],
+    fork_of && ["Fork of", h("a", { href: `/threads/${fork_of}?step=${fork_of}` }, threadTitle(`thread:${fork_of}`))],
+  ];
+  return figures.filter(Boolean).map(([label, value]) => h("div", h("dt", label), h("dd", {}, value)));
+}
