@@ -21,13 +21,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from playhead.errors import PlayheadError, RecordNotFound, StoreError, option_style
 from playhead.settings import Settings
 from playhead.store.store import Store
-from playhead.web.api import alerts, overview, record_views, records, timelines
+from playhead.web.api import alerts, overview, record_views, records, threads
 from playhead.web.responses import add_struct_schemas, api_style, error_reply, page_style
 from playhead.web.state import CurrentStore, Site
 
 _STATIC = Path(__file__).with_name("static")
-_PAGES = ("/", "/records", "/experiments", "/reference")
-_PAGE_FOLDERS = ("records", "sessions", "traces", "experiments")
+_PAGES = ("/", "/records", "/diff", "/experiments", "/reference")
+_PAGE_FOLDERS = ("records", "threads", "sessions", "traces", "experiments")
 _DATA_PATHS = ("/api/", "/v1/")
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; media-src 'self'; "
@@ -61,7 +61,7 @@ def create_app(
         redoc_url=None,
     )
     app.state.site = Site(settings, adjust, store)
-    for module in (overview, records, record_views, timelines, alerts):
+    for module in (overview, records, record_views, threads, alerts):
         _include_under_api(app, module.router)
     app.get("/metrics", include_in_schema=False)(_get_metrics)
     _add_pages(app)

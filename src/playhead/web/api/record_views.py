@@ -36,6 +36,7 @@ from playhead.web.views.messages import (
     find_marked_parts,
     flatten_parts,
     json_text,
+    list_quoted_texts,
     message_view,
     part_text,
 )
@@ -329,7 +330,7 @@ def _find_explanation(store: Store, record: Record, finding: str | None) -> Expl
 
 def _list_quotes(store: Store, call: ParsedCall, found: Explanation) -> Quotes:
     """The texts and the media of the request that are at fault."""
-    texts = [each.text for each in found.triggers if not each.is_missing and each.kind != "media"]
+    texts = list_quoted_texts(found)
     parts = (part for message in call.conversation.messages for part, _ in flatten_parts(message.parts))
     media = [part for part in parts if isinstance(part, Media)]
     if not (blamed := find_media_at_fault(found, call.record.id, len(media))):

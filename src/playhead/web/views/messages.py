@@ -1,7 +1,7 @@
 """Messages and list rows as the pages show them, with bounded text."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal
@@ -11,6 +11,7 @@ import msgspec
 from playhead.conversation import Media, Message, Other, Part, Reasoning, Refusal, Role, Text, ToolCall, ToolResult
 from playhead.db.records import is_estimated
 from playhead.evaluators.definition import is_unmeasured
+from playhead.experiments.explain.results import Explanation
 from playhead.record import Kind, Outcome, Record
 from playhead.text import clipped
 from playhead.wire.json_source import find_replacements
@@ -116,6 +117,33 @@ def message_view(message: Message, record_id: str, place: Place, start: int = 0,
         for number, (part, in_result) in enumerate(parts[start:end], start)
     ]
     return MessageView(message.role, place, views, f"{address}?start={end}" if end < len(parts) else None)
+
+
+def some_parts_view(
+    role: Role,
+    parts: Sequence[Part],
+    record_id: str,
+    messages: Iterable[tuple[Place, Message]],
+    quotes: Quotes = (),
+) -> MessageView:
+    """Some parts of one of a record's messages, with the addresses that they have in it."""
+    place, whole = next(
+        ((place, each) for place, each in reversed(list(messages)) if all(it in each.parts for it in parts)),
+        (0, Message(role, tuple(parts))),
+    )
+    address, numbered = f"/api/records/{record_id}/messages/{place}", list(flatten_parts(whole.parts))
+    views, number = [], -1
+    for each in flatten_parts(tuple(parts)):
+        number = numbered.index(each, number + 1)
+        if len(views) == _PARTS_AT_ONCE:
+            return MessageView(role, place, views, f"{address}?start={number}")
+        views.append(_part_view(each[0], f"{address}/parts/{number}", quotes, in_result=each[1]))
+    return MessageView(role, place, views)
+
+
+def list_quoted_texts(found: Explanation) -> list[str]:
+    """The texts to mark for an explanation."""
+    return [each.text for each in found.triggers if not each.is_missing and each.kind != "media"]
 
 
 def excerpt(text: str, address: str, start: int = 0, quotes: Quotes = ()) -> Excerpt:

@@ -2,7 +2,7 @@
 
 import { get, url } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { about, count, counted, duration, score, totalCost } from "../lib/format.js";
+import { about, count, counted, duration, score, term, totalCost } from "../lib/format.js";
 import { shortcut } from "../lib/keys.js";
 import { startExplain } from "../lib/launch.js";
 import { promote } from "../lib/record-actions.js";
@@ -23,7 +23,7 @@ export default async function threadPage({ params: [by, name], query, signal }) 
     const started = performance.now();
     const found = await get("/api/thread", { ref }, signal);
     work = performance.now() - started;
-    return found;
+    return { ...found, tree: found.steps, steps: found.steps.toSorted((one, other) => one.number - other.number) };
   }
   let thread = await load();
   ref = thread.ref;
@@ -33,7 +33,8 @@ export default async function threadPage({ params: [by, name], query, signal }) 
   setTitle(threadTitle(ref));
   const blame = query.finding && (await get(`/api/findings/${encodeURIComponent(query.finding)}`, {}, signal)).explain?.result;
   const fork = (number) => startFork(thread, number, signal);
-  const [bars, steps] = [waterfall(blame?.step), stepList({ ref, blame, fork, signal })];
+  const bars = waterfall(blame?.step);
+  const steps = stepList({ ref, blame, fork, signal, onCut: bars.markCut });
   const [actions, totals] = [h("div", { class: "row end" }), h("dl", { class: "thread-totals" })];
 
   function mark(number) {
@@ -85,12 +86,12 @@ export default async function threadPage({ params: [by, name], query, signal }) 
   const asked = query.step ?? query.turn ?? blame?.step?.record;
   const first = thread.steps.find((step) => step.row.id === asked)?.number ?? Number(asked);
   await steps.load(first >= 1 && first <= thread.steps.length ? first : 1);
-  const isFailure = (step) => step.row.outcome !== "ok" || step.cut;
+  const isFailure = (step) => step.row.outcome !== "ok";
   const nextFailure = () => thread.steps.find((step) => step.number > current && isFailure(step)) ?? thread.steps.find(isFailure);
   shortcut("j", "Next step (Enter opens its record)", () => choose(current + 1), signal);
   shortcut("k", "Previous step", () => choose(current - 1), signal);
   shortcut("a", "Go to the final answer", () => choose(thread.final), signal);
-  shortcut("x", "Next step that failed or was cut", () => choose(nextFailure()?.number), signal);
+  shortcut("x", "Next step that failed", () => choose(nextFailure()?.number), signal);
   shortcut("f", "Fork from this step", () => fork(current || 1), signal);
   shortcut("e", "Explain the final answer", () => startExplain(ref), signal);
   let resting;
@@ -102,10 +103,10 @@ export default async function threadPage({ params: [by, name], query, signal }) 
   return view;
 }
 
-function actionsView({ ref, filter, steps, replay_from }, by, toLast) {
+function actionsView({ ref, steps, replay_from }, by, toLast) {
   return [
     steps.length > 1 && button("Last step", toLast),
-    h("a", { class: "button", href: url("/records", { filter }) }, "List the records"),
+    h("a", { class: "button", href: url("/records", { filter: term(by, ref.slice(by.length + 1)) }) }, "List the records"),
     h("a", { class: "button", href: url("/api/thread/export.zip", { ref }), title: "A zip that a teammate can import or play back" }, "Download"),
     replay_from !== null && [
       button("Promote", () => promote("/api/thread/promote", { ref }), { title: "Write this run as one test" }),

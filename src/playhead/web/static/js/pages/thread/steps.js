@@ -12,7 +12,7 @@ const NEAR = "1200px";
 
 const stepLink = (number, word = "step") => h("a", { href: `?step=${number}`, "data-step": number }, `${word} ${number}`);
 
-export function stepList({ ref, blame, fork, signal }) {
+export function stepList({ ref, blame, fork, signal, onCut }) {
   const element = h("div", { class: "stack" });
   const pages = [];
   let [thread, chosen] = [null, 0];
@@ -33,6 +33,7 @@ export function stepList({ ref, blame, fork, signal }) {
         const contents = await get("/api/thread/steps", { ref, first, count: PAGE_STEPS, finding: blame?.id }, signal);
         if (state !== page.drawn) return;
         const known = contents.filter(({ step }) => step.number <= thread.steps.length);
+        onCut(known);
         // A card that has not changed keeps its element, and so its focus and whatever was unfolded.
         const keys = known.map((content) => JSON.stringify([content, content.step.number === thread.final]));
         page.cards = new Map(known.map((content, at) => [keys[at], page.cards.get(keys[at]) ?? stepView(content, { final: thread.final, blame, fork })]));
@@ -89,7 +90,7 @@ export function stepView(content, { final, blame, fork, link = stepLink } = {}) 
     KINDS[step.kind] && badge(KINDS[step.kind], "accent"),
     number === final && badge("final answer", "accent"),
     row.outcome !== "ok" && outcome(row),
-    step.cut && badge(step.cut, "warn"),
+    content.cut && badge(content.cut, "warn"),
     h("span", { class: "muted" }, moment(row.created_at)),
     step.number > 1 && h("span", { class: "muted" }, step.idle_ms === null ? "in parallel" : `after ${duration(step.idle_ms)}`),
     h("span", { class: "clip muted" }, row.model),

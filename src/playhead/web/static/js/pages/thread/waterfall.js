@@ -11,9 +11,11 @@ export function waterfall(atFault) {
   const [list, end] = [h("div", { class: "waterfall-lines" }), h("span", { class: "end" })];
   const axis = h("div", { class: "waterfall-line waterfall-axis muted" }, h("span"), h("span", "Step"), h("span", { class: "row" }, "0", end), h("span"));
   const element = h("nav", { class: "panel waterfall", "aria-label": "Steps over time" }, axis, list);
-  let chosen = 0;
+  const cuts = new Map();
+  let [chosen, shown] = [0, null];
 
-  function show({ steps, duration_ms: whole }) {
+  function show(thread) {
+    const { tree: steps, duration_ms: whole } = (shown = thread);
     const bar = (start, length, tone) => {
       const style = { "--start": start / (whole || 1), "--length": (length ?? 0) / (whole || 1) };
       return [h("span", { class: "waterfall-track" }, h("i", { class: tone, style })), h("span", { class: "number muted" }, duration(length))];
@@ -23,7 +25,7 @@ export function waterfall(atFault) {
       h("a", { class: `waterfall-line ${classes}`, href: `?step=${step.number}`, "data-step": step.number, tabindex: -1, style: { "--depth": Math.min(depth, DEEPEST) } }, cells);
     const lines = steps.map((step) => {
       const { row } = step;
-      const problem = row.outcome === "ok" ? step.cut : row.outcome;
+      const problem = row.outcome === "ok" ? cuts.get(row.id) : row.outcome;
       const isBlamed = atFault?.record === row.id;
       const words = [isBlamed && "at fault", problem, KINDS[step.kind]].filter(Boolean).join(" · ");
       const label = h("span", { class: "clip waterfall-label", title: row.error || row.answer }, words && h("b", { class: (problem || isBlamed) && "at-fault" }, `${words} `), row.error || row.answer || row.model);
@@ -49,5 +51,12 @@ export function waterfall(atFault) {
     if (offset < axis.offsetHeight || offset > element.clientHeight - axis.offsetHeight) element.scrollTop += offset - element.clientHeight / 2;
   }
 
-  return { element, show, mark };
+  /** Only a step's content says that its answer was cut. */
+  function markCut(contents) {
+    const known = cuts.size;
+    for (const { step, cut } of contents) if (cut) cuts.set(step.row.id, cut);
+    if (cuts.size > known) show(shown);
+  }
+
+  return { element, show, mark, markCut };
 }
