@@ -7,10 +7,10 @@ import { shortcut } from "../lib/keys.js";
 import { startExplain } from "../lib/launch.js";
 import { promote } from "../lib/record-actions.js";
 import { remember, setTitle } from "../lib/router.js";
-import { refOf, threadTitle } from "../lib/threads.js";
-import { button, moment, notice, notMeasured, panel } from "../lib/ui.js";
+import { refOf, stepPath, threadTitle } from "../lib/threads.js";
+import { button, moment, notice, notMeasured, panel, toast } from "../lib/ui.js";
 import { watch } from "./finding/status.js";
-import { startFork } from "./thread/fork.js";
+import { forkPanel } from "./thread/fork.js";
 import { stepList } from "./thread/steps.js";
 import { waterfall } from "./thread/waterfall.js";
 
@@ -32,7 +32,8 @@ export default async function threadPage({ params: [by, name], query, signal }) 
   remember({});
   setTitle(threadTitle(ref));
   const blame = query.finding && (await get(`/api/findings/${encodeURIComponent(query.finding)}`, {}, signal)).explain?.result;
-  const fork = (number) => startFork(thread, number, signal);
+  const forks = forkPanel(ref, signal);
+  const fork = (number) => forks.ask(number).catch((error) => toast(error.message, "bad"));
   const bars = waterfall(blame?.step);
   const steps = stepList({ ref, blame, fork, signal, onCut: bars.markCut });
   const [actions, totals] = [h("div", { class: "row end" }), h("dl", { class: "thread-totals" })];
@@ -80,6 +81,7 @@ export default async function threadPage({ params: [by, name], query, signal }) 
     h("div", { class: "row" }, h("h1", threadTitle(ref)), actions),
     panel(null, totals),
     blame && notice([blame.summary, " ", h("a", { href: `/experiments/${blame.id}` }, "The evidence")], "warn"),
+    forks.element,
     h("div", { class: "thread-columns" }, bars.element, steps.element));
   watch(thread, { load, draw, signal, pause: () => Math.max(PERIOD_MS, work * REST_PER_WORK) });
 
@@ -125,7 +127,7 @@ function totalsView({ totals, started_at, duration_ms, unmeasured, fork_of }) {
     ["Tokens in / out", [totals.input_tokens, totals.output_tokens].map((tokens) => about(count(tokens), totals.estimated_calls)).join(" / ")],
     ["Cost", h("span", { title: totals.unpriced_calls > 0 && `${counted(totals.unpriced_calls, "call")} with no known price` }, totalCost(totals))],
     ["Mean score", unmeasured ? notMeasured() : score(totals.score)],
-    fork_of && ["Fork of", h("a", { href: `/threads/${fork_of}?step=${fork_of}` }, threadTitle(`thread:${fork_of}`))],
+    fork_of && ["Fork of", h("a", { href: stepPath(fork_of) }, threadTitle(refOf("thread", fork_of)))],
   ];
   return figures.filter(Boolean).map(([label, value]) => h("div", h("dt", label), h("dd", {}, value)));
 }

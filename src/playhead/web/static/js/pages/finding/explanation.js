@@ -3,29 +3,37 @@
 import { url } from "../../lib/api.js";
 import { messageView } from "../../lib/conversation.js";
 import { h } from "../../lib/dom.js";
-import { count, NOT_MEASURED, percent } from "../../lib/format.js";
+import { count, NOT_MEASURED, percent, UNKNOWN } from "../../lib/format.js";
+import { threadPath } from "../../lib/threads.js";
 import { triggerQuote, workbenchLink } from "../../lib/triggers.js";
 import { badge, button, copy, facts, notice, panel, recordLink, table } from "../../lib/ui.js";
+import { stepView } from "../thread/steps.js";
 import { axis } from "./plot.js";
 
 const RATES = axis([0, 0.5, 1], percent);
 
 const interval = (arm) => `${percent(arm.low)} to ${percent(arm.high)}`;
 
-export const explanationActions = ({ result }) =>
-  result.triggers.length > 0
-    ? workbenchLink(result.record, result.id, result.triggers, "primary")
-    : h("a", { class: "button primary", href: `/records/${workbenchRecord(result)}/workbench` }, "Open the workbench");
+export function explanationActions({ result }) {
+  if (result.thread) return h("a", { class: "button primary", href: inThread(result, result.step?.record) }, "Open the thread");
+  if (result.triggers.length > 0) return workbenchLink(result.record, result.id, result.triggers, "primary");
+  return h("a", { class: "button primary", href: `/records/${workbenchRecord(result)}/workbench` }, "Open the workbench");
+}
+
+const inThread = (result, step) => threadPath(result.thread, { finding: result.id, step });
 
 /** A bad answer is what a fix has to mend. */
 const workbenchRecord = (result) => result.bad_answer ?? result.record;
 
-export function explanationView({ result, examples }) {
+export function explanationView({ result, examples, step }) {
   const culprits = `${result.improved ? "What helped" : "At fault"}${result.together ? ", only together" : ""}`;
   return [
     !result.measures_quality && notice(NOT_MEASURED, "warn"),
     changesView(culprits, result.causes),
     result.triggers.length > 0 && triggersView(result),
+    result.paraphrases?.length > 0 && panel("How it reached the final answer", result.paraphrases.toReversed().map(triggerQuote)),
+    step && stepView(step, { blame: result, link: (number, word = "step") => h("a", { href: inThread(result, number) }, `${word} ${number}`) }),
+    result.steps?.length > 0 && evidenceView(result),
     result.arms.length > 0 && armsView(result.arms),
     result.next_step && nextStepView(result.next_step),
     changesView("Still suspected", result.suspects),
@@ -34,9 +42,27 @@ export function explanationView({ result, examples }) {
   ];
 }
 
-function triggersView({ id, record, triggers, together }) {
+function triggersView(result) {
+  const { id, record, triggers, together } = result;
+  if (result.thread) {
+    const source = h("a", { href: inThread(result, triggers[0].record ?? result.step?.record) }, "Show in the thread");
+    return panel(`The trigger${together ? "s, only together" : ""}`, triggers.map(triggerQuote), { actions: source });
+  }
   const place = h("a", { href: url(`/records/${record}`, { finding: id }) }, "Show in the request");
   return panel(`At fault in the request${together ? ", only together" : ""}`, triggers.map(triggerQuote), { actions: place });
+}
+
+function evidenceView(result) {
+  const share = (part, whole) => (whole ? `${count(part)} of ${count(whole)}` : UNKNOWN);
+  const isBlamed = (step) => step.record === result.step?.record;
+  const columns = [
+    { title: "Step", cell: (step) => [h("a", { href: inThread(result, step.record) }, `Step ${step.number}`), " ", isBlamed(step) && badge("at fault", "bad")] },
+    { title: "Same answer again", class: "number", cell: (step) => share(step.repeated, step.resampled) },
+    { title: "Splices passed", class: "number", cell: (step) => share(step.splices_passed, step.splices) },
+    { title: "Forks passed", class: "number", cell: (step) => share(step.forks_passed, step.forks) },
+    { title: "Chance of a slip", class: "number", cell: (step) => percent(Math.min(step.chance, 0.99)) },
+  ];
+  return panel("The steps that were tried", table(columns, result.steps), { flush: true });
 }
 
 function nextStepView({ command, passed, trials }) {

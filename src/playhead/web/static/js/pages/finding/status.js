@@ -2,7 +2,7 @@
 
 import { badge } from "../../lib/ui.js";
 
-const TONES = { running: "accent", interrupted: "warn", failed: "bad", worse: "bad", better: "good", changed: "accent", inconclusive: "warn" };
+const TONES = { running: "accent", interrupted: "warn", failed: "bad", worse: "bad", better: "good", changed: "accent", step: "accent", inconclusive: "warn" };
 
 export const verdict = (word) => badge(word, TONES[word]);
 export const status = (finding) => verdict(finding.status === "done" ? finding.verdict : finding.status);
