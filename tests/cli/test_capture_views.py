@@ -23,6 +23,6 @@ def test_what_was_not_kept_is_unknown_and_what_was_is_shared(project, gateway):
 def test_a_session_is_replayed_from_its_first_whole_call(project):
     with project.serve() as server:
         server.call(question(), headers=HEADERS)
-        assert server.get("/api/timelines/session?name=s").json["replay_from"] is None
+        assert server.get("/api/thread?ref=session:s").json["replay_from"] is None
         whole = server.call(question(), headers={"x-playhead-session": "s"})
-        assert server.get("/api/timelines/session?name=s").json["replay_from"] == whole.id
+        assert server.get("/api/thread?ref=session:s").json["replay_from"] == whole.id

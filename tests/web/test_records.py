@@ -1,4 +1,4 @@
-"""The list of records, the filter's suggestions, and timelines."""
+"""The list of records, and the filter's suggestions."""
 
 import contextlib
 import time
@@ -36,18 +36,6 @@ def long_session(name, length):
     return session(name, *[(chat(*texts[:at]), texts[at]) for at in range(1, len(texts), 2)])
 
 
-def turns(gateway, name, by="session"):
-    pages = get(gateway, f"timelines/{by}", name=name)["pages"]
-    path = f"timelines/{by}/turns"
-    return [
-        turn for page in pages for turn in get(gateway, path, name=name, through=page["through"], count=page["count"])
-    ]
-
-
-def added(turn):
-    return [part["content"]["text"] for message in turn["messages"] for part in message["parts"]]
-
-
 def test_rows_are_paged_and_stay_small_whatever_the_records_hold(gateway):
     huge = question("q" * 50_000, model="m" * 50_000, metadata={"notes": "n" * 200_000})
     ids = session("s", (huge, "a" * 50_000), ("Second", "Yes"), ("Third", "No"))
@@ -71,54 +59,8 @@ def test_suggestions_are_choices_or_recent_values_with_the_closest_first(gateway
     assert get(gateway, "filter/values", field="summary") == []
 
 
-def test_a_turn_shows_only_what_it_added_and_says_how_it_relates(gateway):
-    session(
-        "s",
-        (chat("q1"), "a1\n"),
-        (chat("other", system="Summarise."), "summary"),
-        (chat("q1", "a1", "q2"), "lost"),
-        (chat("q1", "a1", "q2"), "a2"),
-        (chat("q1", "a1", "q2", "a2", "q3", system="Be kind."), "a3"),
-        (chat("So far", "a2", "q3", "a3", "q4", system="Be kind."), "a4"),
-        (chat("q1", "a1", "edited"), "a5"),
-        (chat("old", "older", "new"), "a6"),
-    )
-    found = turns(gateway, "s")
-    assert [(turn["relation"], turn["back"], added(turn)) for turn in found] == [
-        ("starts", None, ["Be brief.", "q1"]),
-        ("starts", None, ["Summarise.", "other"]),
-        ("continues", 2, ["q2"]),
-        ("repeats", 1, []),
-        ("continues", 1, ["Be kind.", "q3"]),
-        ("trims", 1, ["So far", "q4"]),
-        ("continues", 6, ["edited"]),
-        ("joins", None, ["new"]),
-    ]
-    assert (found[4]["system_changed"], found[5]["dropped"], found[1]["gap_ms"]) == (True, 3, 999)
-
-
-def test_a_trace_shows_a_tool_call_once_and_then_its_result(gateway):
-    reply, following = chat_reply(None, tools=[("track", {"order": 9007199254740993})]), chat("Where is it?")
-    following["messages"] += [
-        reply["choices"][0]["message"],
-        {"role": "tool", "tool_call_id": "call_0", "content": "Oslo"},
-    ]
-    session("s", (chat("Where is it?"), reply), (following, "In Oslo."), trace_id="ab" * 16)
-    first, second = turns(gateway, "AB" * 16, by="trace")
-    assert "9007199254740993" in first["answer"]["parts"][0]["content"]["text"]
-    assert [message["role"] for message in second["messages"]] == ["tool"]
-
-
-def test_pages_join_up_and_hold_only_the_session_named(gateway):
-    long_session("run/*", 45)
-    session("run/other", ("Hi", "Hello"))
-    assert [added(turn) for turn in turns(gateway, "run/*")[1:]] == [[f"question {n}"] for n in range(2, 46)]
-    assert get(gateway, "timelines/session", name="run/*")["totals"]["calls"] == 45
-    assert gateway.get("/api/timelines/session?name=run").status == 404
-
-
 @pytest.mark.slow
-def test_records_are_filtered_followed_and_read_as_a_timeline_from_the_keyboard(gateway, page):
+def test_records_are_filtered_and_followed_from_the_keyboard(gateway, page):
     ids = long_session("Ann's chat", 100)
     page.goto(f"{gateway.url}/records")
     rows, box = page.locator("tbody tr"), page.get_by_role("combobox")
@@ -146,16 +88,9 @@ def test_records_are_filtered_followed_and_read_as_a_timeline_from_the_keyboard(
     expect(page.get_by_text("<b>A long call</b>")).to_be_visible()
     expect(page.locator(":focus")).to_have_attribute("href", f"/records/{ids[-2]}")
 
+    page.set_viewport_size({"width": 1024, "height": 768})
     rows.first.get_by_role("link", name="Ann's chat").click()
-    expect(page.get_by_text("answer 1", exact=True)).to_have_count(1)
-    assert page.locator(".turn").count() < 101
-    for number in (1, 2):
-        page.keyboard.press("j")
-        page.wait_for_url(f"**?turn={number}")
-    page.get_by_role("button", name="Last turn").click()
-    page.wait_for_url("**?turn=101")
-    page.reload()
-    expect(page.get_by_text("question 100", exact=True)).to_be_in_viewport()
+    expect(page.get_by_role("heading", name="Session Ann's chat")).to_be_visible()
 
 
 @pytest.mark.slow

@@ -1,21 +1,29 @@
-"""What the commands do with a record: tag, promote, open a case, share, replay and total."""
+"""What the commands do with a record or a thread: tag, promote, export, open a case, share, replay and total."""
 
+import tempfile
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Query, Response
+from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field, JsonValue
+from starlette.background import BackgroundTask
 
 from playhead.db.stats import Stats
 from playhead.experiments.replay import MAX_REPLAYS, replay
 from playhead.experiments.results import ReplayResult
+from playhead.filters import Filter, Term, parse_filter
 from playhead.fixtures.case_notes import new_folder
 from playhead.fixtures.cases.open import OpenedCase, open_case
 from playhead.fixtures.promote import promote
 from playhead.fixtures.sharing.format import SharedFixture
 from playhead.fixtures.sharing.share import share
+from playhead.formats.exporting import export
 from playhead.record import Record
+from playhead.threads.thread import load_thread
+from playhead.web.api.threads import Ref
 from playhead.web.responses import gives, json_reply, require_harmless, require_inside
 from playhead.web.state import CurrentStore
 from playhead.web.views.curl import Curl, build_curl
@@ -35,6 +43,10 @@ class TagChange(BaseModel, extra="forbid"):
 class PromoteRequest(BaseModel, extra="forbid"):
     folder: str = Field("", max_length=200, pattern=r"^[\w ./-]*$", description="Inside the fixtures folder.")
     checks: Lines = []
+
+
+class ThreadPromoteRequest(PromoteRequest):
+    ref: Line = Field(description="`thread:ID`, `session:S` or `trace:T`.")
 
 
 class CaseRequest(BaseModel, extra="forbid"):
@@ -76,6 +88,24 @@ def promote_record(store: CurrentStore, record_id: str, request: PromoteRequest)
     folder = require_inside(fixtures, fixtures / request.folder.strip())
     done = promote(record_id, folder, check=require_harmless(request.checks, store.settings), store=store)
     return json_reply(Promoted(list(map(str, done.files)), done.written, done.warnings, done.warning_codes))
+
+
+@router.post("/thread/promote", responses=gives(Promoted))
+def promote_thread(store: CurrentStore, request: ThreadPromoteRequest) -> Response:
+    """Write a whole run as one test, in the `[fixtures]` path."""
+    return promote_record(store, load_thread(store, request.ref).ref, request)
+
+
+@router.get("/thread/export.zip", responses=gives(bytes, "application/zip"), response_class=Response)
+def download_thread(store: CurrentStore, ref: Ref) -> Response:
+    """A thread and its findings as a zip, as `playhead export` writes it."""
+    thread = load_thread(store, ref)
+    by, _, name = thread.ref.partition(":")
+    folder = tempfile.TemporaryDirectory()
+    file = Path(folder.name, f"{by}-{thread.steps[0].record.id[:8]}.zip")
+    kinds = parse_filter("is:replay").terms if thread.steps[0].record.kind == "replay" else ()
+    export(Filter((Term(by, "=", name), *kinds)), to=file, store=store)
+    return FileResponse(file, filename=file.name, background=BackgroundTask(folder.cleanup))
 
 
 @router.post("/records/{record_id}/case", responses=gives(OpenedCase))

@@ -1,0 +1,94 @@
+"""A thread's page and its JSON API."""
+
+import io
+import time
+import zipfile
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect
+
+from playhead.exchange import Labels
+
+from support.replies import chat_reply
+from support.spooling import exchange, spool
+
+START_US = time.time_ns() // 1000 - 3600 * 10**6
+
+
+def get(gateway, path, **query):
+    reply = gateway.get(f"/api/{path}?{urlencode(query)}")
+    assert reply.status == 200, reply.body
+    return reply.json
+
+
+def run(length, *, session="s", result="result {}", last="Done."):
+    """An agent that calls a tool in every step but the last. The steps are a second apart."""
+    messages, calls = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Where is it?"}], []
+    for number in range(1, length + 1):
+        reply = chat_reply(None, tools=[("track", {"order": number})]) if number < length else chat_reply(last)
+        message = reply["choices"][0]["message"]
+        for call in message.get("tool_calls") or ():
+            call["id"] = f"call_{session}_{number}"
+        request, started_us = {"model": "m", "messages": messages}, START_US + number * 10**6
+        calls.append(exchange(request, reply, started_us=started_us, labels=Labels(session=session)))
+        answered = {"role": "tool", "tool_call_id": f"call_{session}_{number}", "content": result.format(number)}
+        messages = [*messages, message, answered]
+    return calls
+
+
+def texts(message):
+    return [part["content"]["text"] for part in message["parts"] if part["content"]["text"]]
+
+
+def test_a_step_shows_what_it_added_and_each_call_beside_its_named_result(gateway):
+    ids = spool(*run(3, result="{}" + "x" * 5000), *run(2, session="other"))
+    thread = get(gateway, "thread", ref=f"thread:{ids[1][:12]}")
+    assert ([step["row"]["id"] for step in thread["steps"]], thread["final"]) == (ids[:3], 3)
+
+    first, second, third = get(gateway, "thread/steps", ref=thread["ref"])
+    assert [texts(each) for each in first["messages"]] == [["Be brief."], ["Where is it?"]]
+    assert (second["messages"], second["answer"], texts(third["answer"])) == ([], None, ["Done."])
+    heading, text = second["calls"][0]["result"]["parts"]
+    assert heading["name"] == "track"
+    assert text["content"]["text"] + gateway.get(text["content"]["next"]).json["text"] == "2" + "x" * 5000
+    assert zipfile.ZipFile(io.BytesIO(gateway.get(f"/api/thread/export.zip?ref={thread['ref']}").body)).namelist()
+
+
+def test_cut_answers_are_marked_and_time_is_idle_only_when_no_call_is_under_way(gateway):
+    def call(text, at_s, took_s, finish="stop", session="run/*"):
+        reply = chat_reply(text)
+        reply["choices"][0]["finish_reason"] = finish
+        timing = {"started_us": START_US + at_s * 10**6, "latency_us": took_s * 10**6}
+        return exchange(text, reply, labels=Labels(session=session), **timing)
+
+    spool(call("a", 0, 10), call("b", 1, 1, "length"), call("c", 5, 1, "content_filter"), call("d", 12, 1))
+    spool(call("e", 3, 1, session="run/other"))
+    found = [(each["step"]["idle_ms"], each["cut"]) for each in get(gateway, "thread/steps", ref="session:run/*")]
+    assert found == [(0, None), (None, "cut at the limit"), (None, "filtered"), (2000, None)]
+    assert gateway.get("/api/thread?ref=session:run").status == 404
+
+
+@pytest.mark.slow
+def test_a_thread_is_read_from_the_keyboard_gains_steps_and_keeps_its_place(gateway, page):
+    *calls, last = run(101, result="<b>result {}</b>")
+    ids = spool(*calls)
+    page.goto(f"{gateway.url}/records/{ids[0]}")
+    page.get_by_role("link", name="Show in its thread").click()
+    expect(page.get_by_text("<b>result 1</b>")).to_be_visible()
+    assert page.locator(".step").count() < 100
+    page.keyboard.press("j")
+    page.wait_for_url("**?step=2")
+
+    page.get_by_role("button", name="Last step").click()
+    expect(page.get_by_text("No later step holds")).to_be_in_viewport()
+    spool(last)
+    expect(page.get_by_text("<b>result 100</b>")).to_be_visible()
+    expect(page.get_by_role("region", name="Step 101")).to_contain_text("final answer")
+
+    page.get_by_role("link", name=ids[89][:8], exact=True).click()
+    page.get_by_role("heading", name=f"Record {ids[89][:8]}").wait_for()
+    page.go_back()
+    expect(page.get_by_text("<b>result 90</b>")).to_be_in_viewport()
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
