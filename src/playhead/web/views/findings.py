@@ -16,7 +16,9 @@ from playhead.experiments.impact.results import Impact
 from playhead.experiments.results import DiffSpan, Status
 from playhead.experiments.runner import describe_silence
 from playhead.store.store import Store
-from playhead.web.views.messages import MessageView, message_view
+from playhead.threads.thread import load_thread
+from playhead.web.views.messages import MessageView, list_quoted_texts, message_view
+from playhead.web.views.threads import StepView, step_views
 from playhead.wire.failures import describe_failure
 
 _SCORE = "Score"
@@ -52,6 +54,8 @@ class ExplanationView(msgspec.Struct):
 
     result: Explanation
     examples: list[Example]
+    step: StepView | None
+    """The step at fault, if a thread has one and it is still stored."""
 
 
 class Measure(msgspec.Struct):
@@ -156,9 +160,18 @@ def finding_view(result: Finding, store: Store, *, stopping: bool) -> FindingVie
     if isinstance(result, Impact):
         return FindingView(summarize_finding(result), stopping, impact=_impact_view(result, store))
     examples = [_example(store, result.good_answer, passed=True), _example(store, result.bad_answer, passed=False)]
-    return FindingView(
-        summarize_finding(result), stopping, explain=ExplanationView(result, list(filter(None, examples)))
-    )
+    view = ExplanationView(result, list(filter(None, examples)), _blamed_step(store, result))
+    return FindingView(summarize_finding(result), stopping, explain=view)
+
+
+def _blamed_step(store: Store, result: Explanation) -> StepView | None:
+    if not (result.thread and result.step):
+        return None
+    try:
+        thread = load_thread(store, result.thread)
+        return next(step_views(store, thread, [thread.find_step(result.step.record)], list_quoted_texts(result)))
+    except RecordNotFound:
+        return None
 
 
 def _example(store: Store, id: str | None, *, passed: bool) -> Example | None:

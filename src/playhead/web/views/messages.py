@@ -1,7 +1,7 @@
 """Messages and list rows as the pages show them, with bounded text."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal
@@ -120,17 +120,10 @@ def message_view(message: Message, record_id: str, place: Place, start: int = 0,
 
 
 def some_parts_view(
-    role: Role,
-    parts: Sequence[Part],
-    record_id: str,
-    messages: Iterable[tuple[Place, Message]],
-    quotes: Quotes = (),
+    whole: Message, parts: Sequence[Part], record_id: str, place: Place, quotes: Quotes = ()
 ) -> MessageView:
-    """Some parts of one of a record's messages, with the addresses that they have in it."""
-    place, whole = next(
-        ((place, each) for place, each in reversed(list(messages)) if all(it in each.parts for it in parts)),
-        (0, Message(role, tuple(parts))),
-    )
+    """Some parts of the message at a place in a record, with the addresses that they have in it."""
+    role = "tool" if all(isinstance(part, ToolResult) for part in parts) else whole.role
     address, numbered = f"/api/records/{record_id}/messages/{place}", list(flatten_parts(whole.parts))
     views, number = [], -1
     for each in flatten_parts(tuple(parts)):
@@ -143,7 +136,7 @@ def some_parts_view(
 
 def list_quoted_texts(found: Explanation) -> list[str]:
     """The texts to mark for an explanation."""
-    return [each.text for each in found.triggers if not each.is_missing and each.kind != "media"]
+    return [each.text for each in (*found.triggers, *found.paraphrases) if not each.is_missing and each.kind != "media"]
 
 
 def excerpt(text: str, address: str, start: int = 0, quotes: Quotes = ()) -> Excerpt:

@@ -8,7 +8,7 @@ from statistics import fmean
 
 import msgspec
 
-from playhead.conversation import Message, Part, Role, ToolCall
+from playhead.conversation import Message, Part, ToolCall
 from playhead.evaluators.definition import checks_only_form
 from playhead.store.store import Store
 from playhead.threads.content import StepContent, ToolStep, read_steps
@@ -135,27 +135,29 @@ def step_views(store: Store, thread: Thread, steps: Sequence[Step], quotes: Quot
     """What each of `steps` added, with `quotes` marked."""
     lines, read = _list_lines(store, thread), lru_cache(4)(store.reading)
 
-    def sent(number: int, role: Role, parts: Sequence[Part]) -> MessageView:
+    def sent(number: int, place: int, parts: Sequence[Part]) -> MessageView:
         id = thread.steps[number - 1].record.id
-        return some_parts_view(role, parts, id, enumerate(read(id).conversation.messages), quotes)
+        return some_parts_view(read(id).conversation.messages[place], parts, id, place, quotes)
 
     def answered(content: StepContent, parts: Sequence[Part]) -> MessageView:
         whole = Message("assistant", content.answer.parts)
-        return some_parts_view("assistant", parts, content.step.record.id, [("answer", whole)], quotes)
+        return some_parts_view(whole, parts, content.step.record.id, "answer", quotes)
 
     def call_view(content: StepContent, tool: ToolStep) -> ToolCallView:
-        result = sent(tool.result_step, "tool", [tool.result]) if tool.result and tool.result_step else None
-        if result:
+        result = None
+        if tool.result and tool.result_step and tool.result_place is not None:
+            result = sent(tool.result_step, tool.result_place, [tool.result])
             result.parts[0].name = result.parts[0].name or tool.call.name
         return ToolCallView(answered(content, [tool.call]), result)
 
     for content in read_steps(store, thread, steps):
         number, tools = content.step.number, content.tools[:_MAX_CALLS]
+        new = list(zip(content.places, content.messages, strict=True))
         shown = [tool.call for tool in tools]
         rest = [part for part in content.answer.parts if not (isinstance(part, ToolCall) and part in shown)]
         yield StepView(
             step=lines[number - 1],
-            messages=[sent(number, each.role, each.parts) for each in content.messages[-_MAX_MESSAGES:] if each.parts],
+            messages=[sent(number, place, each.parts) for place, each in new[-_MAX_MESSAGES:] if each.parts],
             left_out=len(content.messages[:-_MAX_MESSAGES]),
             answer=answered(content, rest) if rest else None,
             cut=_CUTS.get(content.answer.stop or ""),

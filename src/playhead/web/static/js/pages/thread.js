@@ -2,13 +2,13 @@
 
 import { get, url } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { about, count, counted, duration, score, term, totalCost } from "../lib/format.js";
+import { about, count, counted, duration, score, shortId, term, totalCost } from "../lib/format.js";
 import { shortcut } from "../lib/keys.js";
 import { startExplain } from "../lib/launch.js";
 import { promote } from "../lib/record-actions.js";
-import { remember, setTitle } from "../lib/router.js";
+import { navigate, remember, setTitle } from "../lib/router.js";
 import { refOf, stepPath, threadTitle } from "../lib/threads.js";
-import { button, moment, notice, notMeasured, panel, toast } from "../lib/ui.js";
+import { button, dialog, field, moment, notice, notMeasured, panel, toast } from "../lib/ui.js";
 import { watch } from "./finding/status.js";
 import { forkPanel } from "./thread/fork.js";
 import { stepList } from "./thread/steps.js";
@@ -109,6 +109,7 @@ function actionsView({ ref, steps, replay_from }, by, toLast) {
   return [
     steps.length > 1 && button("Last step", toLast),
     h("a", { class: "button", href: url("/records", { filter: term(by, ref.slice(by.length + 1)) }) }, "List the records"),
+    button("Compare", () => compare(ref), { title: "Find where another run parted from this one" }),
     h("a", { class: "button", href: url("/api/thread/export.zip", { ref }), title: "A zip that a teammate can import or play back" }, "Download"),
     replay_from !== null && [
       button("Promote", () => promote("/api/thread/promote", { ref }), { title: "Write this run as one test" }),
@@ -118,7 +119,16 @@ function actionsView({ ref, steps, replay_from }, by, toLast) {
   ];
 }
 
-function totalsView({ totals, started_at, duration_ms, unmeasured, fork_of }) {
+function compare(ref) {
+  const submit = async ({ other }) => {
+    const found = await get("/api/thread", { ref: other });
+    navigate(url("/diff", { old: ref, new: found.ref }));
+  };
+  const other = h("input", { name: "other", class: "mono", required: true, placeholder: "A record's id, session:S or trace:T" });
+  dialog("Compare with another run", field("The other run", other), { submit, label: "Compare" });
+}
+
+function totalsView({ ref, totals, started_at, duration_ms, unmeasured, fork_of }) {
   const figures = [
     ["Started", moment(started_at)],
     ["Took", duration(duration_ms)],
@@ -127,7 +137,7 @@ function totalsView({ totals, started_at, duration_ms, unmeasured, fork_of }) {
     ["Tokens in / out", [totals.input_tokens, totals.output_tokens].map((tokens) => about(count(tokens), totals.estimated_calls)).join(" / ")],
     ["Cost", h("span", { title: totals.unpriced_calls > 0 && `${counted(totals.unpriced_calls, "call")} with no known price` }, totalCost(totals))],
     ["Mean score", unmeasured ? notMeasured() : score(totals.score)],
-    fork_of && ["Fork of", h("a", { href: stepPath(fork_of) }, threadTitle(refOf("thread", fork_of)))],
+    fork_of && ["Fork of", [h("a", { href: stepPath(fork_of) }, shortId(fork_of)), " · ", h("a", { href: url("/diff", { old: refOf("thread", fork_of), new: ref }) }, "Compare")]],
   ];
   return figures.filter(Boolean).map(([label, value]) => h("div", h("dt", label), h("dd", {}, value)));
 }

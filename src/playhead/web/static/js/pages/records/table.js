@@ -1,18 +1,18 @@
 // The table of records, which can be redrawn under the reader.
 
 import { fill, h } from "../../lib/dom.js";
-import { about, counted, UNKNOWN, duration, money, score } from "../../lib/format.js";
+import { about, UNKNOWN, duration, money, score } from "../../lib/format.js";
 import { shortcut } from "../../lib/keys.js";
 import { refOf, stepPath, threadPath } from "../../lib/threads.js";
 import { badge, moment, notMeasured, outcome, table, tableRow } from "../../lib/ui.js";
 
 const LOW_SCORE = 0.5;
 
-const href = (row) => (row.steps ? threadPath(refOf("thread", row.id)) : `/records/${row.id}`);
+const href = (row) => `/records/${row.id}`;
 const text = (value, tone) => h("span", { class: tone, title: value }, value || UNKNOWN);
 const marks = (row) => [row.kind !== "call" && badge(row.kind, "accent"), row.tags.map((tag) => badge(tag))];
 const sessionLink = ({ session }) => session && h("a", { href: threadPath(refOf("session", session)), title: session }, session);
-const threadLink = ({ id, steps }) => h("a", { href: stepPath(id) }, steps ? counted(steps, "step") : "Open");
+const threadLink = ({ id }) => h("a", { href: stepPath(id), title: "Show this step in its thread" }, "Open");
 const scoreCell = (row) => (row.unmeasured ? notMeasured(UNKNOWN) : h("span", { class: (row.score ?? 1) < LOW_SCORE && "at-fault" }, score(row.score)));
 
 const COLUMNS = [
