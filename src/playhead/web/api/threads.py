@@ -2,15 +2,15 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, HTTPException, Query, Response
 
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Findings
 from playhead.threads.thread import load_thread
 from playhead.web.responses import gives, json_reply
 from playhead.web.state import CurrentStore
-from playhead.web.views.messages import list_quoted_texts
-from playhead.web.views.threads import StepView, ThreadView, step_views, thread_view
+from playhead.web.views.messages import Excerpt, list_quoted_texts
+from playhead.web.views.threads import SpanSide, StepView, ThreadView, span_excerpt, step_views, thread_view
 
 router = APIRouter(prefix="/thread", tags=["Threads"])
 
@@ -35,3 +35,14 @@ def list_steps(
     thread, found = load_thread(store, ref), Findings(store.settings).load(finding) if finding else None
     quotes = list_quoted_texts(found) if isinstance(found, Explanation) else []
     return json_reply(list(step_views(store, thread, thread.steps[first - 1 : first - 1 + count], quotes)))
+
+
+@router.get("/spans/{record_id}/{span_id}/{side}", responses=gives(Excerpt))
+def get_span_text(
+    store: CurrentStore, record_id: str, span_id: str, side: SpanSide, start: Annotated[int, Query(ge=0)] = 0
+) -> Response:
+    """A piece of the text of a span that followed a record."""
+    spans = (span for span in store.spans([store.get(record_id).id]) if span.id == span_id)
+    if not (found := next((span_excerpt(span, side, start) for span in spans), None)):
+        raise HTTPException(404, f"This record has no such span, or its {side} was not kept.")
+    return json_reply(found)

@@ -1,36 +1,45 @@
 """Threads as pages show them: a small line for every step, and the content of a few steps at a time."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from statistics import fmean
+from typing import Literal, get_args
 
 import msgspec
 
-from playhead.conversation import Message, Part, ToolCall
+from playhead.conversation import Message, Part, Text, ToolCall
 from playhead.evaluators.definition import checks_only_form
+from playhead.spans import ToolSpan
 from playhead.store.store import Store
+from playhead.text import clipped
 from playhead.threads.content import StepContent, ToolStep, read_steps
 from playhead.threads.thread import Step, Thread
-from playhead.web.views.messages import Excerpt, MessageView, Quotes, RecordRow, make_row, some_parts_view
+from playhead.web.views.messages import Excerpt, MessageView, Quotes, RecordRow, excerpt, make_row, part_text, some_parts_view
 
 _MAX_MESSAGES = 20
 _MAX_CALLS = 50
+_LONGEST_NAME = 200
 _ROUNDING_MS = 2
 _CUTS = {"length": "cut at the limit", "filtered": "filtered"}
 
+SpanSide = Literal["input", "output", "error"]
+_Spans = dict[str | None, list[ToolSpan]]
+
 
 class SpanView(msgspec.Struct, omit_defaults=True):
-    """A tool's or a retriever's own work. Only a step's content has its `input` and `output`."""
+    """A tool's or a retriever's own work. Only a step's content has its texts."""
 
     kind: str
     name: str
     start_ms: float
-    duration_ms: float
+    duration_ms: float | None
     failed: bool
     input: Excerpt | None = None
     output: Excerpt | None = None
+    error: Excerpt | None = None
 
 
 class StepLine(msgspec.Struct, kw_only=True):
@@ -106,8 +115,9 @@ class StepView(msgspec.Struct, kw_only=True):
 
 def thread_view(store: Store, thread: Thread) -> ThreadView:
     """It reads no bodies."""
-    lines, records = _list_lines(store, thread), [step.record for step in thread.steps]
+    lines, records = _list_lines(thread, _read_spans(store, thread.steps)), [step.record for step in thread.steps]
     scores = [line.row.score for line in lines if line.row.score is not None]
+    span_ends = (span.start_ms + (span.duration_ms or 0) for line in lines for span in line.spans)
     totals = ThreadTotals(
         calls=len(lines),
         errors=thread.errors,
@@ -122,7 +132,7 @@ def thread_view(store: Store, thread: Thread) -> ThreadView:
         ref=thread.ref,
         totals=totals,
         started_at=thread.started_at,
-        duration_ms=max([thread.duration_ms, *(it.start_ms + it.duration_ms for line in lines for it in line.spans)]),
+        duration_ms=max([thread.duration_ms, *span_ends]),
         final=thread.final.number,
         replay_from=next((line.row.id for line in lines if line.is_whole), None),
         fork_of=records[0].replay_of,
@@ -133,7 +143,8 @@ def thread_view(store: Store, thread: Thread) -> ThreadView:
 
 def step_views(store: Store, thread: Thread, steps: Sequence[Step], quotes: Quotes = ()) -> Iterator[StepView]:
     """What each of `steps` added, with `quotes` marked."""
-    lines, read = _list_lines(store, thread), lru_cache(4)(store.reading)
+    spans = _read_spans(store, steps)
+    lines, read = _list_lines(thread, spans), lru_cache(4)(store.reading)
 
     def sent(number: int, place: int, parts: Sequence[Part]) -> MessageView:
         id = thread.steps[number - 1].record.id
@@ -162,13 +173,36 @@ def step_views(store: Store, thread: Thread, steps: Sequence[Step], quotes: Quot
             answer=answered(content, rest) if rest else None,
             cut=_CUTS.get(content.answer.stop or ""),
             calls=[call_view(content, tool) for tool in tools],
-            spans=[],
+            spans=[_span_view(thread, each, quotes) for each in spans[content.step.record.id]],
             system_changed=content.system_changed,
             dropped=content.dropped,
         )
 
 
-def _list_lines(store: Store, thread: Thread) -> list[StepLine]:
+def span_excerpt(span: ToolSpan, side: SpanSide, start: int = 0, quotes: Quotes = ()) -> Excerpt | None:
+    """A piece of a span's text, if it was kept."""
+    text, address = getattr(span, side), f"/api/thread/spans/{span.record}/{span.id}/{side}"
+    return excerpt(part_text(Text(text), in_result=True), address, start, quotes) if text else None
+
+
+def _read_spans(store: Store, steps: Sequence[Step]) -> _Spans:
+    spans: _Spans = defaultdict(list)
+    for span in store.spans([step.record.id for step in steps]):
+        spans[span.record].append(span)
+    return spans
+
+
+def _span_line(thread: Thread, span: ToolSpan) -> SpanView:
+    start_ms = max(span.started_us / 1000 - thread.started_at.timestamp() * 1000, 0)
+    return SpanView(span.kind, clipped(span.name, _LONGEST_NAME), start_ms, span.latency_ms, span.error is not None)
+
+
+def _span_view(thread: Thread, span: ToolSpan, quotes: Quotes) -> SpanView:
+    texts = {side: span_excerpt(span, side, 0, quotes) for side in get_args(SpanSide)}
+    return msgspec.structs.replace(_span_line(thread, span), **texts)
+
+
+def _list_lines(thread: Thread, spans: _Spans) -> list[StepLine]:
     lines, busy_until = [], thread.started_at
     for step in thread.steps:
         idle_ms = _milliseconds(step.record.created_at - busy_until)
@@ -183,7 +217,7 @@ def _list_lines(store: Store, thread: Thread) -> list[StepLine]:
             start_ms=_milliseconds(step.record.created_at - thread.started_at),
             idle_ms=None if idle_ms < -_ROUNDING_MS else max(idle_ms, 0),
             is_whole=step.record.capture == "everything",
-            spans=[],
+            spans=[_span_line(thread, each) for each in spans[step.record.id]],
         )
         lines.append(line)
     return lines

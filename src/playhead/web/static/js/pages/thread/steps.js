@@ -117,11 +117,11 @@ function callView({ call, result }) {
   return h("div", { class: "step-call" }, messageView(call), result ? messageView(result) : missing);
 }
 
-function spanView({ kind, name, duration_ms, failed, input, output }) {
+function spanView({ kind, name, duration_ms, failed, input, output, error }) {
   const summary = [`${kind} span `, h("b", { class: "mono" }, name), ` · ${duration(duration_ms)} `, failed && badge("error", "bad")];
   const block = (title, excerpt) => excerpt && h("div", { class: "field" }, h("span", title), excerptView(excerpt, { code: true }));
-  const content = () => h("div", { class: "finding-pair" }, block("Input", input), block("Output", output), !input && !output && h("p", { class: "muted" }, "Its input and output were not kept."));
-  return h("div", { class: "step-span" }, fold(summary, content, failed));
+  const content = () => h("div", { class: "finding-pair" }, block("Input", input), block("Output", output), block("Error", error), !input && !output && h("p", { class: "muted" }, "Its input and output were not kept."));
+  return h("div", { class: "step-span" }, fold(summary, content, failed || Boolean(output?.marks)));
 }
 
 function remarks({ step, dropped, system_changed, left_out }, link) {
