@@ -8,7 +8,9 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect
 
-from playhead.exchange import Labels
+from playhead.exchange import Labels, new_id
+from playhead.spans import ToolSpan
+from playhead.wire.masking.spans import mask_span
 
 from support.replies import chat_reply
 from support.spooling import exchange, spool
@@ -69,6 +71,27 @@ def test_cut_answers_are_marked_and_time_is_idle_only_when_no_call_is_under_way(
     assert gateway.get("/api/thread?ref=session:run").status == 404
 
 
+def test_a_span_stands_at_its_step_and_its_text_is_read_in_pieces(gateway):
+    times = {"started_us": START_US + 1_100_000, "ended_us": START_US + 1_400_000}
+    span = ToolSpan(id=new_id(), name="track", input='{"order": 1}', output="x" * 5000, call_id="call_s_1", **times)
+    spool(*run(2), mask_span(span, Labels(session="s")))
+    first, second = get(gateway, "thread", ref="session:s")["steps"]
+    assert ([(round(it["start_ms"]), it["duration_ms"]) for it in first["spans"]], second["spans"]) == (
+        [(100, 300)],
+        [],
+    )
+    output = get(gateway, "thread/steps", ref="session:s")[0]["spans"][0]["output"]
+    assert output["text"] + gateway.get(output["next"]).json["text"] == span.output
+
+
+def test_a_thread_is_promoted_as_one_test(gateway, project):
+    ids = spool(*run(3))
+    reply = gateway.call({"ref": f"thread:{ids[0]}", "checks": ["not:any:tool_call:refund"]}, "/api/thread/promote")
+    assert reply.status == 200, reply.body
+    written = "".join((project.path / file).read_text(encoding="utf-8") for file in reply.json["files"])
+    assert all(text in written for text in ("not:any:tool_call:refund", "result 2", "Done."))
+
+
 @pytest.mark.slow
 def test_a_thread_is_read_from_the_keyboard_gains_steps_and_keeps_its_place(gateway, page):
     *calls, last = run(101, result="<b>result {}</b>")
@@ -83,7 +106,7 @@ def test_a_thread_is_read_from_the_keyboard_gains_steps_and_keeps_its_place(gate
     page.get_by_role("button", name="Last step").click()
     expect(page.get_by_text("No later step holds")).to_be_in_viewport()
     spool(last)
-    expect(page.get_by_text("<b>result 100</b>")).to_be_visible()
+    page.get_by_text("<b>result 100</b>").wait_for()
     expect(page.get_by_role("region", name="Step 101")).to_contain_text("final answer")
 
     page.get_by_role("link", name=ids[89][:8], exact=True).click()

@@ -16,8 +16,18 @@ from playhead.spans import ToolSpan
 from playhead.store.store import Store
 from playhead.text import clipped
 from playhead.threads.content import StepContent, ToolStep, read_steps
+from playhead.threads.history import HistoryReader
 from playhead.threads.thread import Step, Thread
-from playhead.web.views.messages import Excerpt, MessageView, Quotes, RecordRow, excerpt, make_row, part_text, some_parts_view
+from playhead.web.views.messages import (
+    Excerpt,
+    MessageView,
+    Quotes,
+    RecordRow,
+    excerpt,
+    make_row,
+    part_text,
+    some_parts_view,
+)
 
 _MAX_MESSAGES = 20
 _MAX_CALLS = 50
@@ -111,6 +121,8 @@ class StepView(msgspec.Struct, kw_only=True):
     spans: list[SpanView]
     system_changed: bool
     dropped: int
+    missing: str | None
+    """Why the history that the provider held before this step cannot be shown."""
 
 
 def thread_view(store: Store, thread: Thread) -> ThreadView:
@@ -163,6 +175,8 @@ def step_views(store: Store, thread: Thread, steps: Sequence[Step], quotes: Quot
 
     for content in read_steps(store, thread, steps):
         number, tools = content.step.number, content.tools[:_MAX_CALLS]
+        parent = thread.parent(content.step)
+        is_summarised = parent is not None and parent.consumed_by == number
         new = list(zip(content.places, content.messages, strict=True))
         shown = [tool.call for tool in tools]
         rest = [part for part in content.answer.parts if not (isinstance(part, ToolCall) and part in shown)]
@@ -174,8 +188,9 @@ def step_views(store: Store, thread: Thread, steps: Sequence[Step], quotes: Quot
             cut=_CUTS.get(content.answer.stop or ""),
             calls=[call_view(content, tool) for tool in tools],
             spans=[_span_view(thread, each, quotes) for each in spans[content.step.record.id]],
-            system_changed=content.system_changed,
-            dropped=content.dropped,
+            system_changed=content.system_changed and not is_summarised,
+            dropped=0 if is_summarised else content.dropped,
+            missing=None if parent else HistoryReader(store).load(store.exchange(content.step.record.id)).missing,
         )
 
 

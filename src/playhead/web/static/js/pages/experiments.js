@@ -13,11 +13,11 @@ const address = (finding) => `/experiments/${finding.id}`;
 
 const COLUMNS = [
   { title: "Started", class: "muted experiment-time", cell: (finding) => moment(finding.created_at) },
-  { title: "Kind", cell: (finding) => finding.kind },
+  { title: "Kind", class: "wide-only", cell: (finding) => finding.kind },
   { title: "Result", cell: status },
   { title: "Finding", class: "experiment-sentence", cell: (finding) => h("a", { href: address(finding) }, finding.status === "running" ? "Under way…" : finding.summary) },
-  { title: "Calls", class: "number", cell: (finding) => count(finding.calls) },
-  { title: "Cost", class: "number", cell: (finding) => money(finding.cost_usd) },
+  { title: "Calls", class: "number wide-only", cell: (finding) => count(finding.calls) },
+  { title: "Cost", class: "number wide-only", cell: (finding) => money(finding.cost_usd) },
 ];
 
 export default async function experiments({ query, signal }) {

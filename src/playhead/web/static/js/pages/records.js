@@ -11,7 +11,7 @@ import { button, empty } from "../lib/ui.js";
 import { follow } from "./records/live.js";
 import { recordTable } from "./records/table.js";
 
-const QUICK_FILTERS = [["Errors", "outcome:error"], ["Low score", "score<0.5"], ["Slow", "latency>10s"], ["Replays", "is:replay"]];
+const QUICK_FILTERS = [["Final answers", "is:final"], ["Errors", "outcome:error"], ["Low score", "score<0.5"], ["Slow", "latency>10s"], ["Replays", "is:replay"]];
 
 export default async function records({ query: { filter = "", before }, signal }) {
   setTitle(filter ? `Records: ${filter}` : "Records");

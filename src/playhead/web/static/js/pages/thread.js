@@ -15,7 +15,7 @@ import { stepList } from "./thread/steps.js";
 import { waterfall } from "./thread/waterfall.js";
 
 const PERIOD_MS = 1500;
-const REST_PER_WORK = 10;
+const REST_PER_WORK = 5;
 
 export default async function threadPage({ params: [by, name], query, signal }) {
   let [ref, work, current] = [refOf(by, name), 0, 0];
@@ -26,7 +26,8 @@ export default async function threadPage({ params: [by, name], query, signal }) 
     return { ...found, tree: found.steps, steps: found.steps.toSorted((one, other) => one.number - other.number) };
   }
   let thread = await load();
-  ref = thread.ref;
+  // The first load may have waited for the indexer, which says nothing of the later ones.
+  [ref, work] = [thread.ref, 0];
   // `last`, or a prefix, would name another thread by the time that a colleague opens the link.
   if (by === "thread") history.replaceState(null, "", `/threads/${ref.slice(by.length + 1)}${location.search}`);
   remember({});

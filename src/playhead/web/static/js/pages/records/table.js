@@ -20,7 +20,7 @@ const COLUMNS = [
   { title: "Outcome", class: "outcome-cell", cell: (row) => (row.outcome === "ok" ? text("ok", "muted") : outcome(row)) },
   { title: "Model", class: "name-cell", cell: (row) => text(row.model) },
   { title: "Scenario", class: "name-cell wide-only", cell: (row) => text(row.scenario) },
-  { title: "Question", cell: (row) => text(row.question) },
+  { title: "Question", class: "question-cell", cell: (row) => text(row.question) },
   { title: "Answer", class: "wide-only", cell: (row) => (row.error ? text(row.error, "at-fault") : text(row.answer, "muted")) },
   { title: "Latency", class: "number", cell: (row) => duration(row.latency_ms) },
   { title: "Cost", class: "number cost-cell wide-only", cell: (row) => about(money(row.cost_usd), row.estimated) },

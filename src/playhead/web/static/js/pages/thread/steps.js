@@ -88,7 +88,7 @@ export function stepView(content, { final, blame, fork, link = stepLink } = {}) 
     h("h2", link(number, "Step")),
     blamed && badge(blamed === "answer" ? "answer at fault" : "tool result at fault", "bad"),
     KINDS[step.kind] && badge(KINDS[step.kind], "accent"),
-    number === final && badge("final answer", "accent"),
+    number === final && row.outcome === "ok" && badge(calls.length > 0 ? "final step" : "final answer", "accent"),
     row.outcome !== "ok" && outcome(row),
     content.cut && badge(content.cut, "warn"),
     h("span", { class: "muted" }, moment(row.created_at)),
@@ -105,6 +105,7 @@ export function stepView(content, { final, blame, fork, link = stepLink } = {}) 
   const messages = [...content.messages, content.answer].filter(Boolean);
   const body = h("div", { class: "body stack" },
     said.length > 0 && h("p", { class: "remarks muted" }, said.map((remark) => [remark, " "])),
+    content.missing && notice(content.missing, "warn"),
     messages.length > 0 && conversationView(messages),
     calls.map(callView),
     spans.map(spanView),
