@@ -5,12 +5,9 @@
 """
 
 import asyncio
-import contextvars
 import json
-import threading
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from decimal import ROUND_UP, Decimal
 from itertools import takewhile
 from typing import Annotated, Any, Literal, NamedTuple
@@ -448,32 +445,6 @@ def replay_jobs(
     except PlayheadError as error:
         stopped = str(error)
     on_event(Ended(runner.spent.calls, runner.spent.usd, stopped))
-
-
-async def stream_jobs(
-    store: Store, jobs: Sequence[DraftJob], limit: SpendLimit, closing: threading.Event
-) -> AsyncIterator[Event]:
-    """`replay_jobs` for a server. The calls end once the events are no longer read, or `closing` is set."""
-    loop, unread = asyncio.get_running_loop(), threading.Event()
-    events: asyncio.Queue[Event | None] = asyncio.Queue()
-
-    def put(event: Event) -> None:
-        loop.call_soon_threadsafe(events.put_nowait, event)
-
-    def work() -> None:
-        replay_jobs(store, jobs, limit, put, lambda: unread.is_set() or closing.is_set())
-
-    # A thread of its own, so that a stuck run holds up neither the server's loop nor another run.
-    thread = ThreadPoolExecutor(1)
-    working = loop.run_in_executor(thread, contextvars.copy_context().run, work)
-    thread.shutdown(wait=False)
-    working.add_done_callback(lambda _: events.put_nowait(None))
-    try:
-        while event := await events.get():
-            yield event
-        await working
-    finally:
-        unread.set()
 
 
 class _WorkbenchRun:

@@ -218,7 +218,7 @@ def _name_home(call: ParsedCall, *, is_rebuilt: bool) -> str:
 Addressed = Annotated[tuple[ParsedCall, str], Depends(_read_addressed)]
 
 
-@router.get("/history/messages/{place}", responses=gives(MessageView))
+@router.get("/history/messages/{place}", name="get_history_message", responses=gives(MessageView))
 @router.get("/messages/{place}", responses=gives(MessageView))
 def get_message(addressed: Addressed, place: Place, start: Start = 0) -> Response:
     """One message, by its number or `answer`, from its part number `start`."""
@@ -226,7 +226,7 @@ def get_message(addressed: Addressed, place: Place, start: Start = 0) -> Respons
     return json_reply(message_view(_get_message(call, place), home, place, start))
 
 
-@router.get("/history/messages/{place}/parts/{number}", responses=gives(Excerpt))
+@router.get("/history/messages/{place}/parts/{number}", name="get_history_part", responses=gives(Excerpt))
 @router.get("/messages/{place}/parts/{number}", responses=gives(Excerpt))
 def get_part(addressed: Addressed, place: Place, number: PartNumber, start: Start = 0) -> Response:
     """The text of one part of a message, from character `start`."""
@@ -236,7 +236,7 @@ def get_part(addressed: Addressed, place: Place, number: PartNumber, start: Star
     return json_reply(excerpt(part_text(part, in_result=in_result), address, start))
 
 
-@router.get("/history/messages/{place}/parts/{number}/media", response_class=Bytes)
+@router.get("/history/messages/{place}/parts/{number}/media", name="get_history_media", response_class=Bytes)
 @router.get("/messages/{place}/parts/{number}/media", response_class=Bytes)
 def get_media(addressed: Addressed, place: Place, number: PartNumber) -> Response:
     """Media that was sent inline. Only a raster image keeps its type; anything else is a download."""

@@ -4,7 +4,6 @@ from decimal import Decimal
 
 import msgspec
 from fastapi import APIRouter, Response
-from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from playhead.experiments import workbench
@@ -15,12 +14,12 @@ from playhead.experiments.request_draft import EditableRequest, draft_without_tr
 from playhead.experiments.results import DiffSpan
 from playhead.experiments.text_diff import word_diff
 from playhead.experiments.workbench import Draft, DraftPlan, EditableRecipe, Event
-from playhead.json_output import to_json
 from playhead.prompts.files import PromptChanged, PromptFile, load_prompt, save_prompt
 from playhead.prompts.template import MAX_BYTES
 from playhead.threads.history import load_history
 from playhead.web.responses import error_reply, gives, json_reply
 from playhead.web.state import CurrentSite, CurrentStore
+from playhead.web.streaming import JsonLines, stream_work
 from playhead.wire import APIS
 from playhead.wire.editing import locate_request
 from playhead.wire.json_values import clean, parse_object
@@ -55,10 +54,6 @@ class PromptDifference(msgspec.Struct):
     words: tuple[DiffSpan, ...]
 
 
-class JsonLines(StreamingResponse):
-    media_type = "application/jsonl"
-
-
 @router.get("/records/{record_id}/workbench", responses=gives(EditableRecipe))
 def get_recipe(store: CurrentStore, record_id: str) -> Response:
     """A record's prompt, with today's file, and its parameters and answer."""
@@ -89,8 +84,8 @@ def plan_draft(store: CurrentStore, record_id: str, draft: Draft) -> Response:
 def replay_draft(site: CurrentSite, record_id: str, draft: CappedDraft) -> Response:
     """Replay a draft live, within its caps, giving one event a line. Closing the connection ends the calls."""
     store, limit = site.store, SpendLimit(max_calls=draft.max_calls, max_cost=draft.max_cost_usd)
-    events = workbench.stream_jobs(store, workbench.prepare_jobs(store, record_id, draft), limit, site.closing)
-    return JsonLines(to_json(event) + b"\n" async for event in events)
+    jobs = workbench.prepare_jobs(store, record_id, draft)
+    return stream_work(lambda emit, stop: workbench.replay_jobs(store, jobs, limit, emit, stop.is_set), site.closing)
 
 
 @router.post("/prompts/compare", responses=gives(PromptDifference))
