@@ -1,6 +1,7 @@
 """`show` and `diff` of whole runs."""
 
 import itertools
+import time
 
 import pytest
 
@@ -103,3 +104,18 @@ def test_a_conversation_that_goes_on_from_a_summary_alone_is_back_on_the_main_li
 
     assert (len(thread.steps), thread.final.number, thread.final.depth) == (3, 3, 0)
     assert [step.number for step in thread.in_tree_order()] == [1, 2, 3]
+
+
+def test_a_retriever_is_shown_in_the_step_that_it_followed(project, gateway, provider):
+    trace = "ab" * 16
+    ids = run(gateway, provider, headers={"traceparent": f"00-{trace}-{'1' * 16}-01"})
+    facts = {"openinference.span.kind": "RETRIEVER", "retrieval.documents.0.document.content": "Winter offer"}
+    span = {"traceId": trace, "spanId": "2" * 16, "name": "policies", "startTimeUnixNano": str(now := time.time_ns())}
+    span["endTimeUnixNano"] = str(now + 7_000_000)
+    span["attributes"] = [{"key": key, "value": {"stringValue": value}} for key, value in facts.items()]
+    gateway.call({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}, "/v1/traces")
+
+    shown = project.cli("show", f"trace:{trace}").stdout.partition(ids[3][:8])[2]
+
+    assert all(text in shown for text in ("retriever policies ran in 7ms", "Winter offer"))
+    assert [len(step["spans"]) for step in project.json("show", f"trace:{trace}")["steps"]] == [0, 0, 0, 1]

@@ -20,9 +20,9 @@ from playhead.gateway import Call
 from playhead.progress import Progress
 from playhead.record import Evaluation, Record, id_of
 from playhead.store.store import Store, store_or_default
-from playhead.threads.history import HistoryReader, whole_call
+from playhead.threads.history import HistoryReader
 from playhead.wire.parse import ParsedCall
-from playhead.wire.provenance import read_conversation_id
+from playhead.wire.provenance import HISTORY_PARAMS, read_conversation_id
 
 MAX_REPLAYS = 1000
 CALLS_UNTIL_FAIL = 20
@@ -66,7 +66,7 @@ def replay(
     changes = changes_of(model=model, prompt_file=prompt_file, edit=edit, set=set)
     limit = SpendLimit(max_calls=n if until_fail else None, max_cost=max_cost)
     with store_or_default(store) as opened:
-        original = whole_call(opened, opened.reading(id_of(record)))
+        original = opened.reading(id_of(record))
         changes = changes.overriding(original.record, opened.settings)
         checks = [parse_check(text, opened.settings) for text in ([check] if isinstance(check, str) else check)]
         run = _ReplayRun(opened, original, changes, checks, limit, n, until_fail, force, announce, progress)
@@ -89,7 +89,8 @@ class _ReplayRun:
     progress: Progress | None
 
     def __post_init__(self) -> None:
-        self._id = self.original.record.id
+        self._id, self._histories = self.original.record.id, HistoryReader(self.store)
+        self.original, _ = self._histories.read_whole(self.original)
         self._definitions = self.checks or definitions_of(self.store.settings)
         self._runner = TrialRunner(self.store.settings, self.limit, self.store)
         self._state = ReplayKeyState()
@@ -161,8 +162,9 @@ class _ReplayRun:
     def _make_call(self, key: str | None) -> Call:
         """With no change, the recorded bytes are sent, unless they would add to a conversation at the provider."""
         exchange = self.store.exchange(self._id)
-        if self.changes.needs_history or read_conversation_id(self.original.record.execution.params):
-            exchange, _, self._missing_history = HistoryReader(self.store).load(exchange)
+        is_needed = self.changes.needs_history or read_conversation_id(self.original.record.execution.params)
+        if is_needed and not self.changes.params.keys() & HISTORY_PARAMS:
+            exchange, _, self._missing_history = self._histories.load(exchange)
         record, settings = self.original.record, self.store.settings
         try:
             return plan_replay(record, exchange, settings, changes=self.changes, key=key, force=self.force)

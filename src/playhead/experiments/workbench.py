@@ -191,7 +191,8 @@ class Planner:
 
     def __init__(self, store: Store, record_id: str, draft: Draft, *, tentative: bool) -> None:
         self._store, self._settings, self._draft = store, store.settings, draft
-        self._subject, self._histories = whole_call(store, store.reading(record_id)), HistoryReader(store)
+        self._histories = HistoryReader(store)
+        self._subject, _ = self._histories.read_whole(store.reading(record_id))
         self._recorded = _find_template(self._subject.record, self._settings)
         self._system = _read_system(self._subject.conversation)
         changes = changes_of(model=draft.model, prompt_file=None, edit=(), set=draft.params)
@@ -207,7 +208,7 @@ class Planner:
         self.jobs: list[DraftJob] = []
         self._refused: Counter[tuple[str, bool]] = Counter()
         for id in self._choose_records():
-            self._add(whole_call(store, store.reading(id)))
+            self._add(self._histories.read_whole(store.reading(id))[0])
 
     @property
     def refusals(self) -> tuple[DraftRefusal, ...]:

@@ -69,13 +69,7 @@ def whole_call(store: Store, parsed: ParsedCall) -> ParsedCall:
 
 def read_whole(store: Store, parsed: ParsedCall) -> tuple[ParsedCall, History | None]:
     """Like `whole_call`, and also the history, unless the request names none or the call is not in the store."""
-    if not names_history(parsed.conversation):
-        return parsed, None
-    try:
-        history = load_history(store, parsed.record.id)
-    except RecordNotFound:
-        return parsed, None
-    return parsed._replace(conversation=read_exchange(history.exchange).conversation), history
+    return HistoryReader(store).read_whole(parsed)
 
 
 class HistoryReader:
@@ -89,6 +83,15 @@ class HistoryReader:
     def exchange(self, id: str) -> Exchange:
         """A stored call, whole if it can be made so."""
         return self.load(self._store.exchange(id)).exchange
+
+    def read_whole(self, parsed: ParsedCall) -> tuple[ParsedCall, History | None]:
+        if not names_history(parsed.conversation):
+            return parsed, None
+        try:
+            history = self.load(self._store.exchange(parsed.record.id))
+        except RecordNotFound:
+            return parsed, None
+        return parsed._replace(conversation=read_exchange(history.exchange).conversation), history
 
     def load(self, exchange: Exchange) -> History:
         api = APIS[exchange.api]

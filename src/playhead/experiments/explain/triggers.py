@@ -15,7 +15,7 @@ from playhead.experiments.explain.results import Trigger
 from playhead.filters import Filter, Term
 from playhead.store.store import Store
 from playhead.text import counted, safe
-from playhead.threads.history import whole_call
+from playhead.threads.history import HistoryReader, whole_call
 from playhead.wire.json_values import arguments_text, unescape_json
 from playhead.wire.parse import ParsedCall, read_answer_text, read_arguments
 
@@ -95,12 +95,12 @@ def _list_steps(subject: ParsedCall, store: Store) -> Iterator[ParsedCall]:
     labels = [
         Term(field, "=", name) for field, name in (("trace", record.trace_id), ("session", record.session)) if name
     ]
-    seen = set[str]()
+    seen, histories = set[str](), HistoryReader(store)
     for terms in [*((label,) for label in labels), ()]:
         for each in store.find(Filter(terms), limit=_MOST_STEPS, summary=True, before=record.id):
             if each.id not in seen and each.user == record.user:
                 seen.add(each.id)
-                step = whole_call(store, store.reading(each.id))
+                step, _ = histories.read_whole(store.reading(each.id))
                 if terms or _continues(subject.conversation.messages, step):
                     yield step
 

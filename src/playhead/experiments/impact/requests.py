@@ -19,7 +19,7 @@ from playhead.prompts.template import Template
 from playhead.record import Record
 from playhead.store.snapshots import Snapshots
 from playhead.store.store import Store
-from playhead.threads.history import load_history, whole_call
+from playhead.threads.history import HistoryReader
 from playhead.wire.json_values import dump
 from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import SYSTEM_PROMPT, lacks
@@ -122,6 +122,7 @@ class RequestPlanner:
 
     def __init__(self, store: Store, changes: Changes, strata: Sequence[Stratum], *, sample: int, force: bool) -> None:
         self._store, self._changes, self._sample, self._force = store, changes, sample, force
+        self._histories = HistoryReader(store)
         self._registry = Registry(store.settings, strict=True)
         self._snapshots = Snapshots(store.settings.store_path)
         self._absent_edits: dict[Edit, ReplayRefused | None] = {}
@@ -171,7 +172,7 @@ class RequestPlanner:
         for id in stratum.candidates:
             # A record may be erased between a run and its resumption.
             with contextlib.suppress(RecordNotFound):
-                yield whole_call(self._store, self._store.reading(id))
+                yield self._histories.read_whole(self._store.reading(id))[0]
 
     def plan_group(self, stratum: Stratum) -> ScenarioSample:
         """Plan the calls of as many of the candidates as a sample holds."""
@@ -189,7 +190,7 @@ class RequestPlanner:
         return group
 
     def _subject(self, parsed: ParsedCall) -> SampledRecord | None:
-        record, exchange = parsed.record, load_history(self._store, parsed.record.id).exchange
+        record, exchange = parsed.record, self._histories.exchange(parsed.record.id)
         changes = (
             self._changes_since(exchange) if self._changes == _NOTHING else self._applicable_changes(record, exchange)
         )
