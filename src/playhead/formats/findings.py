@@ -103,11 +103,13 @@ def _limit_to(finding: Explanation, ids: Set[str], store: Store, *, borrows: boo
     causes = tuple(_limit_cause(cause, own) for cause in finding.causes)
     at_fault = [*(cause.detail for cause in causes), *(f'"{each.text}"' for each in triggers)]
     blame = f" {'What helped' if finding.improved else 'At fault'}: {'; '.join(at_fault)}" if at_fault else ""
+    where = f" It names step {finding.step.number}." if finding.step else ""
     return Explanation(
         **{name: value for name, value in asdict(finding).items() if name in _WITHOUT_QUOTES},
-        summary=f"The verdict was `{finding.verdict}`.{blame}",
+        summary=f"The verdict was `{finding.verdict}`.{where}{blame}",
         causes=causes,
         triggers=triggers,
+        paraphrases=tuple(each for each in finding.paraphrases if each.record in ids),
         notes=(_LEFT_OUT,),
         note_codes=("exported_in_part",),
     )
@@ -119,8 +121,8 @@ def _limit_cause(cause: Cause, own: str) -> Cause:
 
 
 def _list_quoted(finding: Explanation) -> set[str]:
-    passages = [*finding.triggers, *getattr(finding, "paraphrases", ())]
-    return {finding.record, *(each.record for each in passages if each.record)}
+    passages = [*finding.triggers, *finding.paraphrases]
+    return {finding.record, *(each.record for each in (*passages, finding.step) if each and each.record)}
 
 
 def _is_whole(id: str, store: Store) -> bool:

@@ -13,6 +13,7 @@ from playhead.links import Link, LinkKind
 from playhead.record import Record
 from playhead.store.store import Store, store_or_default
 from playhead.text import counted
+from playhead.wire import APIS
 
 _GROUPS = ("thread", "session", "trace")
 _NESTED = ("subagent", "summary", "guardrail")
@@ -50,7 +51,8 @@ class Thread:
             if step.parent:
                 self._children[step.parent].append(step)
         self._ends = self._find_ends()
-        self.finals = [step for step in steps if self._ends[step.number] is step and not step.depth]
+        answers = [step for step in steps if not APIS[step.record.api].is_embedding]
+        self.finals = [step for step in answers if self._ends[step.number] is step and not step.depth]
         """The steps whose answers went to the user: nothing continues, retries or consumes them."""
         self.final = self._find_final(self._by_id.get(through or ""))
         """The final answer of the branch through the record that was named, or else the latest."""
