@@ -127,7 +127,7 @@ def test_a_kept_head_holds_after_recording_and_forgetting(project, ids):
 def test_only_a_kept_head_shows_a_chain_that_was_cut_short_or_rebuilt(project, ids):
     head = project.json("verify", "--head")["head"]
     tamper(
-        "DELETE FROM exchanges WHERE seq > 6; DELETE FROM records WHERE seq > 6;"
+        "DELETE FROM exchanges WHERE seq > 6; DELETE FROM records WHERE seq > 6; DELETE FROM steps WHERE seq > 6;"
         "UPDATE state SET last_seq = 6, head = (SELECT chain FROM exchanges WHERE seq = 6)"
     )
     assert project.json("verify")["ok"]

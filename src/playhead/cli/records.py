@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 _ROWS = 30
+_MORE = "There are more. Raise --limit, or narrow the filter."
 By = Annotated[
     str,
     typer.Option(
@@ -32,6 +33,9 @@ Limit = Annotated[
 def ls(
     terms: FilterTerms = None,
     limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", min=1, help="How many to list at most.")] = 20,
+    threads: Annotated[
+        bool, typer.Option("--threads", help="List only final answers, each with the totals of its thread.")
+    ] = False,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
@@ -41,6 +45,9 @@ def ls(
     the filter has `is:replay`. Times are local.
     """
     with current_store(config) as store:
+        if threads:
+            _list_threads(store, terms or [], limit, as_json)
+            return
         if as_json:
             for record in store.find(terms or (), limit=limit, summary=True):
                 write_json(record.to_dict(summary=True))
@@ -53,7 +60,22 @@ def ls(
             return
         display(Listing(records[:limit]))
         if len(records) > limit:
-            tell("There are more. Raise --limit, or narrow the filter.")
+            tell(_MORE)
+
+
+def _list_threads(store: "Store", terms: list[str], limit: int, as_json: bool) -> None:
+    from playhead.cli.views.listing import thread_listing
+    from playhead.threads.totals import list_threads
+
+    rows = list_threads(store, terms, limit + 1)
+    if as_json:
+        write_json(*(final.to_dict(summary=True) | {"thread": totals} for final, totals in rows[:limit]))
+    elif not rows:
+        tell(explain_empty(store, filtered=bool(terms)))
+    else:
+        display(thread_listing(rows[:limit]))
+        if len(rows) > limit:
+            tell(_MORE)
 
 
 def show(

@@ -19,7 +19,7 @@ from playhead.db.schema import HIDDEN, tombstones
 from playhead.db.sql import delete_rows, groups, insert_rows, look_up
 from playhead.exchange import EPOCH, sources_of
 from playhead.filters import Filter, Term
-from playhead.filters.terms import LABELS, caseless, names_in, spellings
+from playhead.filters.terms import LABELS, STORE_ONLY, caseless, names_in, spellings
 from playhead.record import Cost, Evaluation, Execution, Prompt, Record, Timing
 from playhead.wire import DEFAULT_API
 
@@ -64,7 +64,7 @@ class PrunedRecord(NamedTuple):
         return all(map(self._holds, filter.terms))
 
     def _holds(self, term: Term) -> bool:
-        if term.field in ("text", "finding"):
+        if term.field in ("text", *STORE_ONLY):
             return False
         if self.summary:
             return Filter((term,)).matches(self.summary)

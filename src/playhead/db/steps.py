@@ -54,7 +54,7 @@ class _StoredSteps:
 
 def add(connection: Connection, clues: Mapping[int, Clues | None]) -> None:
     """Link the records with these numbers, which have no links yet, and change the links that they bear on."""
-    _link(connection, [Node(seq, each or Clues(0, 0)) for seq, each in clues.items()])
+    insert(connection, *_link(connection, [Node(seq, each or Clues(0, 0)) for seq, each in clues.items()]))
 
 
 def renew(connection: Connection, clues: Mapping[int, Clues | None]) -> None:
@@ -62,14 +62,18 @@ def renew(connection: Connection, clues: Mapping[int, Clues | None]) -> None:
     old = {node.number: node for node in read_nodes(connection, clues)}
     remove(connection, list(clues))
     nodes = [old.get(seq) or Node(seq, Clues(0, 0)) for seq in clues]
-    _link(connection, [msgspec.structs.replace(each, clues=clues[each.number] or each.clues) for each in nodes])
+    nodes = [msgspec.structs.replace(each, clues=clues[each.number] or each.clues) for each in nodes]
+    changed, awaited = _link(connection, nodes)
+    _delete_keys(connection, [node for node in nodes if node.number not in old])  # A lost row may have left its keys.
+    insert(connection, changed, awaited)
 
 
-def _link(connection: Connection, nodes: Sequence[Node]) -> None:
+def _link(connection: Connection, nodes: Sequence[Node]) -> tuple[Iterable[Node], dict[int, tuple[int, ...]]]:
+    """Link new steps, and delete the rows that this outdates. Gives what `insert` takes."""
     linker = Linker(stored := _StoredSteps(connection))
     linker.add(nodes)
     delete_rows(connection, steps.c.seq, linker.changed.keys() & stored.awaited.keys())
-    insert(connection, linker.changed.values(), stored.awaited)
+    return linker.changed.values(), stored.awaited
 
 
 def insert(connection: Connection, nodes: Iterable[Node], awaited: Mapping[int, tuple[int, ...]]) -> None:
@@ -89,12 +93,15 @@ def insert(connection: Connection, nodes: Iterable[Node], awaited: Mapping[int, 
 
 def remove(connection: Connection, numbers: Sequence[int]) -> None:
     """Delete all that linking kept of these records. The other steps of their threads stay together."""
-    nodes = read_nodes(connection, numbers)
-    if keys := [{"k": key, "a": node.clues.start, "s": node.number} for node in nodes for key in list_keys(node)]:
-        connection.execute(_DELETE_KEY, keys)
+    _delete_keys(connection, nodes := read_nodes(connection, numbers))
     if damaged := look_up(connection, steps.c.seq, steps.c.root, set(numbers) - {node.number for node in nodes}):
         delete_rows(connection, _seq, damaged)
     delete_rows(connection, steps.c.seq, numbers)
+
+
+def _delete_keys(connection: Connection, nodes: Iterable[Node]) -> None:
+    if keys := [{"k": key, "a": node.clues.start, "s": node.number} for node in nodes for key in list_keys(node)]:
+        connection.execute(_DELETE_KEY, keys)
 
 
 def read_nodes(connection: Connection, numbers: Iterable[int]) -> list[Node]:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from playhead.db import chain, exchanges, records
+from playhead.db import chain, exchanges, records, steps
 from playhead.db.blobs import MissingObject
 from playhead.db.bodies import CachingReader
 from playhead.db.chain import START, ChainHead
@@ -188,6 +188,8 @@ class _ChainChecker:
             return
         if (indexed := records.read_row(connection, row.seq)) is None:
             yield "hidden", f"The row in the index is gone, so lists leave it out. {_REINDEX}"
+        elif not steps.read_nodes(connection, [row.seq]):
+            yield "index", f"The index has lost the call's place in its thread. {_REINDEX}"
         elif exchange.snapshot and self._snapshots.get(exchange.snapshot) is None:
             yield "snapshot", f"The prices and evaluators in snapshots/{exchange.snapshot}.json are missing or edited."
         else:

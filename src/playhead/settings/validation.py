@@ -74,9 +74,12 @@ def _in_toml_words(fault: str) -> str:
 def read_filter(text: str, where: str) -> Filter:
     """Parse the filter of the setting at `where`."""
     try:
-        return parse_filter(text)
+        parsed = parse_filter(text)
     except FilterError as error:
         raise SettingsError(f"{where}: {error}") from None
+    if any(term.field in ("thread", "final") for term in parsed.terms):
+        raise SettingsError(f"{where} cannot use thread: or is:final, which later calls may change. Remove it.")
+    return parsed
 
 
 def read_duration(text: str, where: str) -> timedelta:

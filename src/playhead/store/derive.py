@@ -71,7 +71,8 @@ def derive(
             ]
             pairs = list(zip(group, all_parsed, strict=True))
             all_scored = [_add_scores(each, parsed, snapshots, slow_scores) for each, parsed in pairs]
-            return list(map(_make_entry, group, all_parsed, all_scored))
+            all_clues = list(map(read_clues, all_parsed, group))
+            return list(map(_make_entry, group, all_parsed, all_scored, all_clues))
         except MemoryError:
             raise  # It says nothing about the call, which another attempt may read.
         except Exception as error:
@@ -141,10 +142,10 @@ def _add_note(record: Record, note: str) -> Record:
     return replace(record, notes=(*record.notes, note))
 
 
-def _make_entry(exchange: Exchange, parsed: ParsedCall, scored: _Scored) -> IndexEntry:
+def _make_entry(exchange: Exchange, parsed: ParsedCall, scored: _Scored, clues: Clues) -> IndexEntry:
     record, awaited = scored
     row = make_row(record, exchange.origin.replay_key)
-    text, clues = extract_reply_text(exchange, parsed), read_clues(parsed, exchange)
+    text = extract_reply_text(exchange, parsed)
     return IndexEntry(row, record.tags, text, awaited, record.evaluation.scores, clues=clues)
 
 

@@ -18,7 +18,7 @@ from playhead.db.database import Connection
 from playhead.exchange import Exchange
 from playhead.filters import Filter, Term
 from playhead.filters.folding import long_runs, words_of
-from playhead.filters.terms import LABELS, caseless, names_in, spellings
+from playhead.filters.terms import LABELS, STORE_ONLY, caseless, names_in, spellings
 from playhead.record import Record
 from playhead.store.phrase_scan import Phrase, extract_text
 
@@ -71,8 +71,8 @@ class SavedFilter(msgspec.Struct, frozen=True, array_like=True):
 
 def save(connection: Connection, filter: Filter) -> None:
     """Save a filter that is being forgotten. Nothing is kept unless the store has pruned records."""
-    # What an experiment made is found by its lineage.
-    if not chain.has_tombstones(connection, "pruned") or any(term.field == "finding" for term in filter.terms):
+    # What an experiment made is found by its lineage, and a pruned record has no links.
+    if not chain.has_tombstones(connection, "pruned") or any(term.field in STORE_ONLY for term in filter.terms):
         return
     salt = os.urandom(16)
     plain = [list(astuple(term)) for term in filter.terms if term.field not in _PRIVATE]

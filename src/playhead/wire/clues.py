@@ -25,6 +25,8 @@ _CALL_ID = re.compile(r"""call_id\\?["']: ?\\?["']([\w-]{16,})|\b((?:call|toolu)
 _SPEAKER = re.compile(r"^(?:\d+\. )?(?:(assistant|ai)|user|human|tool|system): |^</", re.IGNORECASE | re.MULTILINE)
 _WRAPPED = re.compile(r'"|\{\s*"\w+":\s*"').match
 _OPENER = re.compile(r"[:>\n]\s*")
+_LEAD_IN = re.compile(r"[^:>\n]{0,80}[:>\n]").match
+_SUMMARY_FOLLOWS = re.compile(r"ummar[^:>\n]{0,80}[:>\n]").search
 _encode = msgspec.json.Encoder(order="sorted").encode
 _pack = msgspec.json.Encoder().encode
 
@@ -82,6 +84,8 @@ class Clues(msgspec.Struct, array_like=True, gc=False):
     """The question that the answer passes to another agent."""
     is_verdict: bool = False
     """The answer has the form of a guardrail's."""
+    names_summary: bool = False
+    """The request speaks of a summary, as a summariser's does."""
 
 
 def digest(text: str | bytes) -> int:
@@ -149,9 +153,11 @@ def _read_request(clues: Clues, call: ParsedCall) -> None:
     messages, params = call.conversation.messages, call.conversation.params
     first, last = 0, len(messages) - 1
     while first <= last and messages[first].role == "system":
-        clues.system = crc32(text := text_of(messages[first].parts).encode(), clues.system)
-        if b"ummar" in text:
-            clues.quotes += _find_quotes(messages[first].text)
+        text = text_of(messages[first].parts)
+        clues.system = crc32(text.encode(), clues.system)
+        clues.names_summary |= "ummar" in text
+        if first or (clues.names_summary and _SUMMARY_FOLLOWS(text)):
+            clues.quotes += _find_quotes(text)
         first += 1
     while last >= first and messages[last].role != "assistant":
         last -= 1
@@ -168,9 +174,9 @@ def _read_request(clues: Clues, call: ParsedCall) -> None:
         if not (references and references[0].is_id and clues.calls_tools and _has_id(call.answer.parts)):
             clues.trail = tuple(map(crc32, map(_pack, recent)))
         clues.added = crc32(_pack(added))
-        for message in messages[first : min(first + 2, last + 1)]:
-            if opening := text_of(message.parts):
-                clues.quotes += _find_quotes(opening)
+        clues.quotes += _find_quotes(text_of(messages[first].parts))
+        if first < last and ((second := messages[first + 1]).role == "user" or "ummar" in second.text):
+            clues.quotes += _find_quotes(second.text)
     else:
         clues.trail = tuple(map(crc32, map(_pack, added)))
         clues.added = hash(clues.trail) & 0xFFFFFFFF
@@ -178,6 +184,8 @@ def _read_request(clues: Clues, call: ParsedCall) -> None:
             references += _read_transcript(question)
         if len(added) > 1:
             clues.quotes += _find_quotes(added[0].text)
+        elif _LEAD_IN(question) and "ummar" not in question:
+            clues.quotes += _find_quotes(question)
     if "ummar" in question:
         clues.quotes += _find_quotes(question)
     clues.references = tuple(references)
@@ -194,6 +202,7 @@ def _read_added(clues: Clues, added: Sequence[Message]) -> str:
         if message.role == "user":
             question = text_of(message.parts) or question
     clues.results = tuple(results[-_MAX_CALLS:])
+    clues.names_summary |= "ummar" in question
     return "" if results else question
 
 
@@ -254,7 +263,9 @@ def _guess_quotes(text: str) -> tuple[int, ...]:
     """Digests of what is left of a text without the words that may introduce a summary, and those that may follow."""
     lead = max(text.find("ummar"), 0)
     starts = {0, *[each.end() for each in list(_OPENER.finditer(text, lead, lead + _SHORT))[:3]]}
-    ends = {len(text), text.rfind("</"), text.rfind("\n\n"), text.find("\n\n", max(starts))} if lead else {len(text)}
+    ends = {len(text), text.rfind("</"), text.rfind("\n\n")}
+    if lead:
+        ends.add(text.find("\n\n", max(starts)))
     return tuple({digest(text[start:end]) for start in starts for end in ends if end - start >= _DISTINCTIVE})
 
 

@@ -57,7 +57,7 @@ class Node(msgspec.Struct, array_like=True, gc=False, eq=False):
     def is_final(self) -> bool:
         if self.is_aside or self.consumed_by is not None:
             return False
-        return not (self.children and any(kind in _GOES_ON for kind, _ in self.children.values()))
+        return not (self.children and any(kind in _GOES_ON or kind == "summary" for kind, _ in self.children.values()))
 
     def was_open(self, step: "Node") -> bool:
         """Whether nothing else had gone on from here when a step began."""
@@ -96,6 +96,8 @@ def list_keys(node: Node) -> set[int]:
         keys.add(clues.request_id << 3 | scope | REQUEST_ID)
     if clues.calls_tools:
         keys.update([each << 3 | scope | ASKS for each in (clues.hands_off, *dict(clues.tasks)) if each])
+    elif clues.names_summary:
+        keys.update([each << 3 | scope | ASKS for each in clues.answers])
     if node.awaits:
         keys.update([each << 3 | scope | AWAITS for each in node.awaits])
     return keys
@@ -229,13 +231,15 @@ class Linker:
                 place = _find_delegator(step, asked)
         if not place and earlier:
             place = self._follow(step, earlier)
-        summary = self._find_summary(step, earlier) if clues.quotes else None
+        summary = self._find_summary(step, earlier, asked) if clues.quotes or asked else None
         if summary and not place:
             place = _Place(summary, "continues")
         is_kept = step.is_adopted and (not place or place.kind in ("subagent", "continues"))
-        if not is_kept and (place or step.parent is None or self._get(step.parent)):  # A gap does not end a thread.
+        if step.kind == "summary" and place and place.kind in ("continues", "handoff"):
+            self._adopt(step, _Place(place.parent, "summary"))
+        elif not is_kept and (place or step.parent is None or self._get(step.parent)):  # A gap does not end a thread.
             self._attach(step, place)
-        if summary and summary.consumed_by is None:
+        if summary:
             self._consume(summary, step)
             if (above := self._get(summary.parent) or earlier) and summary.kind in ("starts", "continues", "handoff"):
                 self._adopt(summary, _Place(above, "summary"))
@@ -301,12 +305,17 @@ class Linker:
         others = [_gap(each, step) for each in agents[1:2]] + [_gap(each, agents[0]) for each in rivals]
         return _Place(agents[0], "guardrail") if all(each > 2 * gap + 2000 for each in others) else None
 
-    def _find_summary(self, step: Node, earlier: Node | None) -> Node | None:
+    def _find_summary(self, step: Node, earlier: Node | None, asked: Sequence[Node]) -> Node | None:
         """The step whose answer this request is the first to quote."""
-        known = earlier.clues.quotes if earlier else ()
-        if step.clues.quotes == known or step.clues.is_verdict:
+        clues = step.clues
+        if clues.is_verdict or (earlier and clues.quotes == earlier.clues.quotes):
             return None
-        found = {each for quote in step.clues.quotes if quote not in known for each in self._find(step, quote, ANSWERS)}
+        known = (earlier.clues.question, *earlier.clues.answers, *earlier.clues.quotes) if earlier else ()
+        found = {each for quote in clues.quotes if quote not in known for each in self._find(step, quote, ANSWERS)}
+        if clues.opens and len(clues.trail) == 1 and not clues.names_summary:
+            # A lone message that quotes an answer may as well be rating it, after it has gone to the user.
+            found.update(each for each in asked if clues.question in each.clues.answers)
+            found = {each for each in found if each.clues.names_summary}
         return _only(
             [
                 each
@@ -314,7 +323,7 @@ class Linker:
                 if each is not earlier
                 and _ended_within(each, step, _TOOL_TIME)
                 and _share_session(each, step)
-                and each.consumed_by in (None, step.number)
+                and not ((consumer := self._get(each.consumed_by)) and _precedes(consumer, step))
                 and each.was_open(step)
             ]
         )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
@@ -10,6 +11,7 @@ from rich.text import Text
 from playhead.evaluators.definition import is_unmeasured
 from playhead.record import Record
 from playhead.text import UNKNOWN, format_duration, format_money, format_time, one_line, short_id
+from playhead.threads.totals import ThreadRow
 
 _GAP = "  "
 _LEAST_TEXT = 22
@@ -88,9 +90,10 @@ _COLUMNS = (
 class Listing:
     """A Rich view of records. It is laid out here because Rich's own tables are slow with many rows."""
 
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self, records: Sequence[Record], more: Sequence[Column] = ()) -> None:
         self._records = records
-        cells = {column: [one_line(column.value(record) or UNKNOWN) for record in records] for column in _COLUMNS}
+        columns = (*_COLUMNS[:2], *more, *_COLUMNS[2:])
+        cells = {column: [one_line(column.value(record) or UNKNOWN) for record in records] for column in columns}
         self._cells = {column: values for column, values in cells.items() if set(values) - {UNKNOWN}}
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
@@ -118,6 +121,22 @@ class Listing:
             widths[column] = max(widths[column] + extra, 1)
             room -= extra
         return {column: widths[column] for column in wanted if column in widths}
+
+
+def thread_listing(rows: Sequence[ThreadRow]) -> Listing:
+    """A line for each final answer, with the first question and the totals of its thread."""
+    steps = {final.id: str(totals.steps) for final, totals in rows}
+    records = [
+        replace(
+            final,
+            timing=replace(final.timing, latency_ms=totals.duration_ms),
+            usage=totals.usage,
+            cost=replace(final.cost, usd=totals.cost_usd),
+            preview=replace(final.preview, question=totals.question),
+        )
+        for final, totals in rows
+    ]
+    return Listing(records, [Column("STEPS", lambda record: steps[record.id], 0, align="right")])
 
 
 def _fit_cell(value: str, column: Column, width: int, style: str) -> Text:

@@ -1,0 +1,61 @@
+"""Lists final answers, each with the totals of its thread. Only summaries are read."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from playhead.filters import Filter, Term, parse_filter
+from playhead.record import Record, Usage
+from playhead.store.store import Store
+
+_Number = TypeVar("_Number", int, float)
+
+
+class ThreadTotals(msgspec.Struct, frozen=True, kw_only=True):
+    """A whole thread, with every branch. A sum is None if it is unknown for any step that was answered."""
+
+    id: str
+    steps: int
+    question: str | None
+    duration_ms: float
+    cost_usd: float | None
+    usage: Usage
+
+
+class ThreadRow(NamedTuple):
+    final: Record
+    totals: ThreadTotals
+
+
+def list_threads(store: Store, terms: Sequence[str], limit: int) -> list[ThreadRow]:
+    """The newest final answers that match a filter."""
+    parsed = parse_filter(terms)
+    finals = list(store.find(Filter((*parsed.terms, Term("final", "=", 1)), parsed.zone), limit=limit, summary=True))
+    threads = {id: link.thread for id, link in store.links([each.id for each in finals]).items()}
+    steps = {id: list(store.find(f"thread:{id}", summary=True)) for id in set(threads.values())}
+    totals = {id: _add_up(id, found[::-1]) for id, found in steps.items() if found}
+    return [ThreadRow(each, found) for each in finals if (found := totals.get(threads.get(each.id, "")))]
+
+
+def _add_up(id: str, steps: Sequence[Record]) -> ThreadTotals:
+    began = steps[0].created_at
+    ends = [(each.created_at - began).total_seconds() * 1000 + (each.timing.latency_ms or 0) for each in steps]
+    billed = [each for each in steps if each.outcome != "error" or each.usage.input_tokens]
+    return ThreadTotals(
+        id=id,
+        steps=len(steps),
+        question=steps[0].preview.question,
+        duration_ms=round(max(ends), 3),
+        cost_usd=_sum_known([each.cost.usd for each in billed]),
+        usage=Usage(
+            input_tokens=_sum_known([each.usage.input_tokens for each in billed]),
+            output_tokens=_sum_known([each.usage.output_tokens for each in billed]),
+            estimated=any(each.usage.estimated for each in billed),
+        ),
+    )
+
+
+def _sum_known(values: Sequence[_Number | None]) -> _Number | None:
+    known = [each for each in values if each is not None]
+    return sum(known) if known and len(known) == len(values) else None

@@ -1,0 +1,166 @@
+import json
+import random
+
+import pytest
+
+import playhead
+from playhead.exchange import Origin
+from playhead.wire.linking import link_calls
+from playhead.wire.parse import read_exchange
+
+from support.fleet import sql
+from support.replies import chat_reply, question
+from support.runs import APIS, OPENING, Run
+from support.spooling import exchange, spool
+
+MOVES = ("tool", "turn", "trim", "retry", "regenerate", "subagent", "summary")
+
+
+@pytest.fixture
+def store():
+    with playhead.open_store() as store:
+        yield store
+
+
+def run_of(*moves, seed=0, **options):
+    run = Run(random.Random(seed), **options)
+    run.play(moves)
+    return run
+
+
+def places(links):
+    return {link.record: (link.parent, link.kind) for link in links}
+
+
+def found(store, filter):
+    return {record.id for record in store.find(filter, summary=True)}
+
+
+def look_alikes(seed, api):
+    """Runs that open with the same words within two seconds. Gemini has no ids, so there the first answers differ."""
+    chance, runs = random.Random(seed), []
+    for _ in range(6):
+        runs.append(run := Run(chance, api, chance.uniform(0, 2)))
+        run.play(["turn"] * (api == "gemini") + chance.choices(MOVES, k=chance.randint(1, 5)))
+    return runs, [call for run in runs for call in run.calls], {id: to for run in runs for id, to in run.links.items()}
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_concurrent_runs_that_open_alike_each_get_their_own_links(api):
+    for seed in range(25):
+        _, calls, wanted = look_alikes(seed, api)
+        assert places(link_calls([*map(read_exchange, calls)])) == wanted, seed
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_links_do_not_depend_on_the_order_in_which_calls_are_stored(store, api):
+    for seed in range(3):
+        runs, calls, wanted = look_alikes(seed, api)
+        random.Random(seed).shuffle(calls)
+        for at in range(0, len(calls), 4):
+            store.indexer.store(calls[at : at + 4])
+        assert places(store.links(wanted).values()) == wanted
+        assert [found(store, f"thread:{run.calls[-1].id}") for run in runs] == [set(run.links) for run in runs]
+    before = store.links(ids := found(store, ""))
+    store.reindex()
+    assert store.links(ids) == before
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_runs_that_nothing_tells_apart_are_never_merged(api):
+    for seed in range(20):
+        chance, owners, calls = random.Random(seed), {}, []
+        for _ in range(4):
+            run, hello = Run(chance, api, chance.uniform(0, 1)), ("said", "Hello! How can I help you with your order?")
+            run.ask([("user", "Hi")], hello)
+            run.now += 3
+            history, last = run.turn([("user", "Hi"), hello, ("user", chance.choice((OPENING, "Help")))], None)
+            run.ask(history, ("said", "Bye"), last)
+            owners |= dict.fromkeys(run.links, run)
+            calls += run.calls
+        assert all(owners[link.record] is owners[link.thread] for link in link_calls([*map(read_exchange, calls)]))
+
+
+def test_user_labels_tell_identical_conversations_apart(store):
+    runs = [Run(random.Random(name), user=name) for name in ("ada", "bob")]
+    for run in runs:
+        first = run.ask([("user", "Hi")], ("said", "Hello"))
+        run.ask([("user", "Hi"), ("said", "Hello"), ("user", "Bye")], ("said", "Bye"), first)
+        spool(*run.calls)
+    assert [places(store.links(run.links).values()) for run in runs] == [run.links for run in runs]
+
+
+def test_history_that_the_provider_holds_is_followed_by_its_ids(store):
+    run = Run(random.Random(0), "openai-responses")
+    first = run.ask([("user", "Hi")], ("said", "Hello"))
+    run.ask([("user", "Bye")], ("said", "Bye"), first, previous_response_id=f"resp_{first}")
+    held = run.ask([("user", "Hi")], ("said", "Hello"), conversation="conv_1")
+    run.ask([("user", "Hi")], ("said", "Hello"), conversation="conv_2")
+    run.ask([("user", "More")], ("said", "No"), held, conversation={"id": "conv_1"})
+    spool(*reversed(run.calls))
+    assert places(store.links(run.links).values()) == run.links
+    assert [record.id for record in store.find_by_provider_id(f"resp_{first}")] == [first]
+
+
+def test_a_replay_never_joins_the_live_thread(store):
+    run = run_of("tool", "tool")
+    step = run.calls[1]
+    [replay] = spool(exchange(step.request, step.response, origin=Origin(kind="replay", replay_of=step.id)))
+    spool(*run.calls)
+    assert (found(store, f"thread:{step.id}"), found(store, f"thread:{replay}")) == (set(run.links), {replay})
+
+
+def test_final_answers_are_those_that_went_to_the_user(project, store):
+    runs = [run_of("subagent", "summary", "retry"), run_of(seed=1, start=500)]
+    spool(*runs[0].calls, *runs[1].calls)
+    finals = [run.calls[-1].id for run in runs]
+    assert found(store, "is:final") == set(finals)
+    assert found(store, "not:is:final") == found(store, "not:thread:last") - {finals[0]}
+    rows = [json.loads(line) for line in project.cli("ls", "--threads", "--json").stdout.splitlines()]
+    assert [(row["id"], row["thread"]["steps"]) for row in rows] == [(finals[1], 1), (finals[0], len(runs[0].calls))]
+    table = project.cli("ls", "--threads").stdout
+    assert "STEPS" in table and table.count("How long do I") == 2
+
+
+def test_forgetting_a_step_keeps_the_rest_together_and_forgetting_the_thread_leaves_nothing(store):
+    ids = spool(*run_of("tool", "subagent", "tool").calls)
+    playhead.forget(f"id:{ids[0]}", store=store)
+    store.reindex()
+    assert found(store, f"thread:{ids[-1]}") == set(ids[1:])
+    assert {link.thread for link in store.links(ids).values()} == {ids[1]}
+    assert playhead.forget(f"thread:{ids[2]}", store=store).records == len(ids) - 1
+    assert [sql(f"SELECT count(*) FROM {table}") for table in ("steps", "step_keys")] == [[(0,)], [(0,)]]
+
+
+def test_verify_reports_lost_links_and_reindex_restores_them(project, store):
+    ids = spool(*run_of("tool", "tool").calls)
+    before = store.links(ids)
+    sql("DELETE FROM steps WHERE seq = 2")
+    assert "playhead reindex" in project.json("verify", expect=1)["faults"][0]["message"]
+    store.reindex()
+    assert store.links(ids) == before and project.json("verify")["ok"]
+
+
+def test_a_call_that_rates_an_answer_does_not_make_it_any_less_final(store):
+    said = "You have thirty days from delivery in which to send the desk back."
+    run = Run(random.Random(0))
+    run.ask([("user", OPENING)], ("said", said))
+    run.ask([("user", f"Rate this reply: {said}")], ("said", "Four of five"), system="You rate replies.")
+    assert set(spool(*run.calls)) == found(store, "is:final")
+
+
+def test_the_settings_cannot_choose_calls_by_their_thread(project):
+    project.configure('[[evaluators]]\nname = "a"\ntype = "contains"\nterms = ["x"]\nwhere = "is:final"')
+    assert "later calls may change" in project.cli("ls", expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    "odd", ["\ud800 summary " * 9, "\0", '"\\ud800"', "[" * 3000, 10**30, float("nan"), {"a": [None]}]
+)
+def test_odd_values_do_not_keep_a_call_from_being_read(store, odd):
+    reply = chat_reply(None, tools=[("final", {"task": odd, "more": "a task of some length"})])
+    request = question(odd, system=odd, previous_response_id=odd, conversation=odd, user=odd)
+    request["messages"] += [reply["choices"][0]["message"], {"role": "tool", "tool_call_id": "call_0", "content": odd}]
+    [id] = spool(call := exchange(request, reply))
+    assert store.get(id).response == read_exchange(call).record.response
+    assert [link.thread for link in link_calls([read_exchange(call)])] == [store.links([id])[id].thread]
