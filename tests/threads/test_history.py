@@ -113,11 +113,13 @@ def test_evaluators_of_live_traffic_read_the_chain(project, shop):
     assert [score["score"] for score in project.json("show", lost)["evaluation"]["scores"]].count(None) == 2
 
 
-def test_explain_finds_a_trigger_that_only_the_provider_held(gateway, shop):
-    searched, _, last = shop.run(gateway)
+def test_explain_finds_a_trigger_that_only_the_provider_held(project, gateway, shop):
+    searched, told, last = shop.run(gateway)
     found = playhead.explain(last, says="Three months")
     assert [trigger.text for trigger in found.triggers] == [STALE]
     assert found.triggers[0].record == searched
+    project.cli("forget", f"id:{told}", "--yes")
+    assert not [path for path in project.path.rglob("*.json") if b"90 days" in path.read_bytes()]
 
 
 def test_an_item_that_is_named_by_its_id_is_written_out(gateway, shop):

@@ -119,3 +119,19 @@ def test_a_retriever_is_shown_in_the_step_that_it_followed(project, gateway, pro
 
     assert all(text in shown for text in ("retriever policies ran in 7ms", "Winter offer"))
     assert [len(step["spans"]) for step in project.json("show", f"trace:{trace}")["steps"]] == [0, 0, 0, 1]
+
+
+def test_a_replay_is_compared_from_the_step_that_it_repeats(gateway, provider):
+    ids = run(gateway, provider)
+    provider.says("Yes, for a month.")
+    [replay] = playhead.replay(ids[3], edit=("three months", "one month")).replays
+
+    difference = playhead.diff(f"thread:{ids[0]}", f"thread:{replay.id}")
+
+    assert (difference.parted.a, difference.parted.b, difference.parted.part, len(difference.steps)) == (
+        4,
+        1,
+        "input",
+        1,
+    )
+    assert [span.text.strip() for span in difference.parted.words if span.kind == "added"] == ["one month"]

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from playhead.conversation import Message, Reasoning
+from playhead.conversation import Reasoning
 from playhead.errors import PlayheadError
 from playhead.experiments.comparison_text import describe_parts, describe_recipe
 from playhead.experiments.results import Change, DiffSpan
@@ -16,6 +16,7 @@ from playhead.experiments.text_diff import align, json_changes, word_diff
 from playhead.store.store import Store
 from playhead.text import short_id
 from playhead.threads.content import StepContent, read_steps
+from playhead.threads.history import whole_call
 from playhead.threads.thread import Step, Thread, load_thread
 from playhead.wire.provenance import HISTORY_PARAMS
 
@@ -115,7 +116,7 @@ def _read(store: Store, thread: Thread, other: Thread) -> list[_Said]:
     for content in read_steps(store, thread, steps):
         step, messages = content.step, content.messages
         if step is start and (forked or is_fork):
-            messages = _after_last_answer(store.reading(step.record.id).conversation.messages)
+            messages = whole_call(store, store.reading(step.record.id)).conversation.messages
         asked = "\n".join(describe_parts(each.parts) for each in messages if each.role != "system")
         results = sorted(f"{each.call.name}: {describe_parts((each.result,))}" for each in content.tools if each.result)
         names = sorted(each.call.name for each in content.tools)
@@ -124,11 +125,6 @@ def _read(store: Store, thread: Thread, other: Thread) -> list[_Said]:
             _Said(step, (asked, _describe_answer(content), "\n".join(results)), (step.depth, *names), results_at)
         )
     return said
-
-
-def _after_last_answer(messages: Sequence[Message]) -> tuple[Message, ...]:
-    last = max((at for at, message in enumerate(messages) if message.role == "assistant"), default=-1)
-    return tuple(messages[last + 1 :])
 
 
 def _describe_answer(content: StepContent) -> str:
