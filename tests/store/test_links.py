@@ -149,6 +149,20 @@ def test_a_call_that_rates_an_answer_does_not_make_it_any_less_final(store):
     assert set(spool(*run.calls)) == found(store, "is:final")
 
 
+def test_subagents_that_cannot_be_told_apart_stay_unlinked_and_are_not_final(store):
+    runs, task, said = [Run(random.Random(seed)) for seed in (1, 2)], "Find the policy for desks", "Thirty days"
+    calls = [run.tool_call("research", task=task) for run in runs]
+    for run, call in zip(runs, calls, strict=True):
+        first = run.ask([("user", OPENING)], call)
+        run.now = runs[0].calls[0].started_us / 1e6 + 3
+        run.ask([("user", task)], ("said", said), system="You research.")
+        run.now += 3
+        run.ask([("user", OPENING), call, ("result", *call[1:3], said)], ("said", "A month"), first)
+    spool(*runs[0].calls, *runs[1].calls)
+    assert [places(store.links(run.links).values()) for run in runs] == [run.links for run in runs]
+    assert found(store, "is:final") == {run.calls[-1].id for run in runs}
+
+
 def test_the_settings_cannot_choose_calls_by_their_thread(project):
     project.configure('[[evaluators]]\nname = "a"\ntype = "contains"\nterms = ["x"]\nwhere = "is:final"')
     assert "later calls may change" in project.cli("ls", expect=2).stderr

@@ -8,6 +8,7 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from heapq import heapify, heappop, heappush
+from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple, Protocol
 
@@ -21,6 +22,8 @@ ANSWERS, AWAITS, ASKS, REQUEST_ID = range(4)
 NEIGHBOURS = 64
 """How many of the steps under one key are weighed, the nearest in time first."""
 _MAX_CHILDREN = 500
+_MAX_ATTEMPTS = 16
+"""How many attempts at one request form a chain. Any further ones hang from the last of those."""
 _SECOND = 1_000_000
 SOON = 120 * _SECOND
 """The longest wait before a retry, a hand-off or a sub-agent begins."""
@@ -52,10 +55,12 @@ class Node(msgspec.Struct, array_like=True, gc=False, eq=False):
     children: dict[int, tuple[LinkKind, int]] = {}
     """The kind and the start of each."""
     awaits: tuple[int, ...] = ()
+    is_tool_result: bool = False
+    """It ends the work of a sub-agent, even if it is not known for which of several callers."""
 
     @property
     def is_final(self) -> bool:
-        if self.is_aside or self.consumed_by is not None:
+        if self.is_aside or self.is_tool_result or self.consumed_by is not None:
             return False
         return not (self.children and any(kind in _GOES_ON or kind == "summary" for kind, _ in self.children.values()))
 
@@ -134,6 +139,7 @@ class Linker:
         self._fetched: set[int] = set()
         self._queue: list[tuple[int, int]] = []
         self._queued: set[int] = set()
+        self._unrelated: dict[int, bool] = {}
 
     def add(self, nodes: Iterable[Node]) -> None:
         new, wanted, filed = sorted(nodes, key=_start), dict[int, int](), self._filed
@@ -172,10 +178,32 @@ class Linker:
             at = bisect_left(steps, clues.start - SOON, key=_start) if len(steps) > NEIGHBOURS else 0
             later = bisect_left(steps, clues.start, key=_start)
             return [each.number for each in steps[max(at, later - 8) : later + NEIGHBOURS]]
+        if self._are_unrelated(key):
+            return []
         near = self._list_near(key, clues.start, NEIGHBOURS // 4)
         if any(_may_relate(clues, each.clues) for each in near if each is not node):
             return [each.number for each in near]
         return []
+
+    def _are_unrelated(self, key: int) -> bool:
+        """Whether the steps under a key only happen to ask the same, as those of a popular question do."""
+        if (known := self._unrelated.get(key)) is None:
+            steps = [each.clues for each in self._filed.get(key, ())]
+            is_marked = any(each.hands_off or each.failed or each.session or each.trace for each in steps)
+            known = not is_marked and len({(each.question, each.is_verdict) for each in steps}) < 2
+            self._unrelated[key] = known
+        return known
+
+    def _list_asked(self, step: Node) -> list[Node]:
+        """The steps near in time that have this step's question, or that gave it to another agent."""
+        clues = step.clues
+        key = make_key(clues.question, ASKS, clues.is_replay)
+        if key not in self._fetched:
+            self._fetch({key: clues.start})
+        is_crowd = len(self._filed.get(key, ())) > 2 and self._are_unrelated(key)
+        if is_crowd and not (clues.is_verdict and self._find(step, clues.question, ANSWERS)):
+            return []
+        return [each for each in self._find(step, clues.question, ASKS) if _is_near(each, step)]
 
     def _fetch(self, keys: dict[int, int]) -> None:
         if self._stored and (keys := {key: at for key, at in keys.items() if key not in self._fetched}):
@@ -220,9 +248,7 @@ class Linker:
 
     def _place(self, step: Node) -> None:
         clues = step.clues
-        asked = (
-            [each for each in self._find(step, clues.question, ASKS) if _is_near(each, step)] if clues.question else []
-        )
+        asked = self._list_asked(step) if clues.question else []
         earlier = self._find_earlier(step)
         place = self._find_guarded(step, asked) if clues.is_verdict else None
         if not place and asked:
@@ -235,7 +261,7 @@ class Linker:
         if summary and not place:
             place = _Place(summary, "continues")
         is_kept = step.is_adopted and (not place or place.kind in ("subagent", "continues"))
-        if step.kind == "summary" and place and place.kind in ("continues", "handoff"):
+        if step.kind == "summary" and step.is_adopted and place and place.kind in ("continues", "handoff"):
             self._adopt(step, _Place(place.parent, "summary"))
         elif not is_kept and (place or step.parent is None or self._get(step.parent)):  # A gap does not end a thread.
             self._attach(step, place)
@@ -275,9 +301,12 @@ class Linker:
         """The place after an earlier step, or after another attempt at the same request."""
         clues, place = step.clues, None
         attempt: Node | None = earlier
-        while attempt and attempt.children:
+        for _ in range(_MAX_ATTEMPTS):
+            if not (attempt and attempt.children):
+                break
             kinds = _GOES_ON[:2] if attempt is earlier else ("retry", "regenerates")
-            others = [self._get(number) for number, (kind, _) in list(attempt.children.items()) if kind in kinds]
+            latest = list(islice(reversed(attempt.children.items()), _MAX_ATTEMPTS))[::-1]
+            others = [self._get(number) for number, (kind, _) in latest if kind in kinds]
             alike = [each for each in others if each and each is not step and _is_same_request(each.clues, clues)]
             attempt = next((each for each in alike if _precedes(each, step)), None)
             for each in alike:
@@ -347,6 +376,9 @@ class Linker:
             self._consume(last, step)
             if first.clues.opens:
                 self._adopt(first, _Place(caller, "subagent", via))
+        elif best and best[1]:
+            for *_, last in runs:
+                last.is_tool_result, self.changed[last.number] = True, last
 
     def _consume(self, node: Node, consumer: Node) -> None:
         node.consumed_by, self.changed[node.number] = consumer.number, node
@@ -371,6 +403,8 @@ class Linker:
         if place:
             place.parent.children[node.number] = (place.kind, node.clues.start)
             self.changed[place.parent.number] = place.parent
+            if place.kind in _GOES_ON and (consumer := self._get(place.parent.consumed_by)):
+                self._release(place.parent, node, consumer)
         for each in self._walk(node):
             above = self._get(each.parent)
             each.root = above and (above.number if above.root is None else above.root)
@@ -380,6 +414,12 @@ class Linker:
             self.changed[each.number] = each
             if node.kind in _SAME_AGENT and (consumer := self._get(each.consumed_by)):
                 self._enqueue(consumer)
+
+    def _release(self, node: Node, follower: Node, consumer: Node) -> None:
+        """Undo the taking of an answer as a summary, if the conversation had already gone on from it."""
+        if _precedes(follower, consumer):
+            node.consumed_by, node.is_adopted = None, node.is_adopted and node.kind != "summary"
+            self._enqueue(node)
 
     def _is_within(self, node: Node) -> bool:
         above = self._get(node.parent)
