@@ -139,3 +139,8 @@ def test_the_page_shows_held_history(project, shop):
         assert STALE in json.dumps(view)
         assert server.get(f"/api/records/{last}/history/messages/3/parts/1").json["text"] == STALE
         assert server.get(f"/api/records/{last}/messages/1/parts/0").json["text"] == "Remind me."
+
+
+def test_explain_says_that_missing_history_was_not_searched(gateway, shop):
+    gateway.call({"model": "m", "input": "Remind me.", "previous_response_id": "resp_gone"}, "/v1/responses")
+    assert "history_missing" in playhead.explain(says="Three months", max_calls=4).note_codes
