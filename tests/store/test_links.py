@@ -163,6 +163,15 @@ def test_subagents_that_cannot_be_told_apart_stay_unlinked_and_are_not_final(sto
     assert found(store, "is:final") == {run.calls[-1].id for run in runs}
 
 
+def test_a_thread_is_listed_with_the_cost_of_all_its_steps(project, provider):
+    project.configure('[[prices]]\nmodel = "m"\ninput = 1000\noutput = 1000')
+    with project.gateway() as gateway:
+        answer = gateway.call(request := question("Hi")).json["choices"][0]["message"]
+        gateway.call(request | {"messages": [*request["messages"], answer, {"role": "user", "content": "Bye"}]})
+    row = project.json("ls", "--threads")
+    assert float(row["thread"]["cost_usd"]) == 2 * float(row["cost"]["usd"]) > 0
+
+
 def test_the_settings_cannot_choose_calls_by_their_thread(project):
     project.configure('[[evaluators]]\nname = "a"\ntype = "contains"\nterms = ["x"]\nwhere = "is:final"')
     assert "later calls may change" in project.cli("ls", expect=2).stderr

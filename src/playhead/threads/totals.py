@@ -1,6 +1,7 @@
 """Lists final answers, each with the totals of its thread. Only summaries are read."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -9,7 +10,7 @@ from playhead.filters import Filter, Term, parse_filter
 from playhead.record import Record, Usage
 from playhead.store.store import Store
 
-_Number = TypeVar("_Number", int, float)
+_Number = TypeVar("_Number", int, Decimal)
 
 
 class ThreadTotals(msgspec.Struct, frozen=True, kw_only=True):
@@ -19,7 +20,7 @@ class ThreadTotals(msgspec.Struct, frozen=True, kw_only=True):
     steps: int
     question: str | None
     duration_ms: float
-    cost_usd: float | None
+    cost_usd: Decimal | None
     usage: Usage
 
 
@@ -58,4 +59,4 @@ def _add_up(id: str, steps: Sequence[Record]) -> ThreadTotals:
 
 def _sum_known(values: Sequence[_Number | None]) -> _Number | None:
     known = [each for each in values if each is not None]
-    return sum(known) if known and len(known) == len(values) else None
+    return sum(known[1:], known[0]) if known and len(known) == len(values) else None

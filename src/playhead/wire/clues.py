@@ -142,10 +142,10 @@ def _read_answer(clues: Clues, call: ParsedCall) -> None:
         clues.hands_off = digest(call.conversation.last_question) or 1
 
 
-def _list_tasks(call: ToolCall) -> list[str | bytes]:
+def _list_tasks(call: ToolCall) -> Sequence[str | bytes]:
     values = call.arguments.values() if isinstance(call.arguments, dict) else [call.arguments]
     texts = [each for each in values if type(each) is str and len(each) >= _SHORTEST_TASK]
-    tasks: list[str | bytes] = [each for each in texts if " " in each or not each.isascii()][:4]
+    tasks = [each for each in texts if " " in each or not each.isascii()][:4]
     return [*tasks, _pack(call.arguments)] if tasks and len(values) > 1 else tasks
 
 

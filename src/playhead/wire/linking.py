@@ -160,7 +160,7 @@ class Linker:
         for node, key in concerns:
             if (others := filed.get(key)) and (len(others) > 1 or others[0] is not node):
                 self._queued.update(self._list_affected(node, key))
-        self._queue = [(node.clues.start, number) for number in self._queued if (node := self._nodes[number])]
+        self._queue = [(step.clues.start, number) for number in self._queued if (step := self._nodes[number])]
         heapify(self._queue)
         # The limit ends any back and forth between steps whose times contradict each other.
         for _ in range(20 * len(self._queue) + 1000):
@@ -392,6 +392,7 @@ class Linker:
             is_cycle = bool(node.children) and any(each is place.parent for each in self._walk(node))
             if is_cycle or place.parent is node or len(place.parent.children) >= _MAX_CHILDREN:
                 place = None
+        link: tuple[int | None, LinkKind, str | None]
         link = (place.parent.number, place.kind, place.via) if place else (None, "starts", None)
         if link == (node.parent, node.kind, node.via) and (not place or node.number in place.parent.children):
             return
@@ -407,7 +408,7 @@ class Linker:
                 self._release(place.parent, node, consumer)
         for each in self._walk(node):
             above = self._get(each.parent)
-            each.root = above and (above.number if above.root is None else above.root)
+            each.root = None if above is None else above.number if above.root is None else above.root
             # The conversation goes on from a summary, so that alone is not handed down.
             inherits = above is not None and above.is_aside and (above.kind != "summary" or self._is_within(above))
             each.is_aside = each.kind in _ASIDE or inherits
