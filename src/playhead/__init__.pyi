@@ -18,6 +18,10 @@ from .experiments.diff import diff as diff
 from .experiments.explain.results import Explanation as Explanation
 from .experiments.findings import finding as finding
 from .experiments.findings import findings as findings
+from .experiments.forks.replay import fork as fork
+from .experiments.forks.results import Fork as Fork
+from .experiments.forks.results import ForkEstimate as ForkEstimate
+from .experiments.forks.results import ForkResult as ForkResult
 from .experiments.impact.results import Impact as Impact
 from .experiments.impact.results import ImpactEstimate as ImpactEstimate
 from .experiments.impact.run import impact as impact
@@ -51,6 +55,7 @@ from .maintenance.verify import verify as verify
 from .prompts.registry import override_prompts as override_prompts
 from .prompts.render import RenderedPrompt as RenderedPrompt
 from .record import Record as Record
+from .server.program import Program as Program
 from .server.recording import Recording as Recording
 from .server.recording import recording as recording
 from .server.suite import run_suite as run_suite

@@ -5,7 +5,7 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
@@ -19,6 +19,7 @@ from playhead.errors import FilterError, PlayheadError, flag_style, set_process_
 from playhead.text import counted, for_money, format_money, one_line
 
 if TYPE_CHECKING:
+    from playhead.experiments.forks.results import ForkEstimate
     from playhead.experiments.impact.results import ImpactEstimate
     from playhead.experiments.results import Estimate
     from playhead.fixtures.suite.results import SuiteEstimate
@@ -154,7 +155,7 @@ def describe_caps(max_calls: int | None, max_cost_usd: Decimal | None) -> str:
     return f"The cap is {' and '.join(caps)}." if caps else ""
 
 
-def _describe_run_caps(estimate: "Estimate | SuiteEstimate | ImpactEstimate") -> str:
+def _describe_run_caps(estimate: "Estimate | SuiteEstimate | ImpactEstimate | ForkEstimate") -> str:
     warning = " It leaves no room for the whole run." if estimate.cut_short else ""
     return describe_caps(estimate.max_calls, estimate.max_cost_usd) + warning
 
@@ -167,19 +168,28 @@ def announce_replays(estimate: "Estimate") -> None:
         tell(plan)
 
 
+def announce_forks(estimate: "ForkEstimate") -> None:
+    played = f", after {counted(estimate.played, 'step')} played back" if estimate.played else ""
+    calls = _describe_calls(estimate.calls, estimate.cost_usd) if estimate.calls else "no calls"
+    plan = f"{counted(estimate.forks, 'fork')} from step {estimate.start}{played}: {calls} if it goes as recorded."
+    tell(f"{plan} {_describe_run_caps(estimate)}".strip())
+
+
 def announce_suite(estimate: "SuiteEstimate", *, yes: bool) -> None:
     """Say what a run of fixtures will take. On a terminal, ask before the application runs, unless `yes` is set."""
     tell(
         f"Testing {counted(estimate.fixtures, 'fixture')}: about {counted(estimate.calls, 'call')} if all is well, "
         f"{for_money(estimate.cost_usd, 'about')}. {_describe_run_caps(estimate)}"
     )
-    if not estimate.max_runs:
-        return
-    tools = one_line(", ".join(estimate.tools)) or "no tool"
-    tell(
-        f"The function runs with its real tools, about {counted(estimate.runs, 'time')} and at most "
-        f"{estimate.max_runs:,}. The recorded runs called {tools}."
-    )
+    if estimate.max_runs:
+        often = f"about {counted(estimate.runs, 'time')} and at most {estimate.max_runs:,}"
+        confirm_real_tools(f"The function runs with its real tools, {often}.", estimate.tools, yes=yes)
+
+
+def confirm_real_tools(warning: str, tools: Sequence[str], marked: Sequence[str] = (), *, yes: bool) -> None:
+    """Say that the user's code will run, and which tools it called. On a terminal, ask first, unless `yes` is set."""
+    spared = f" Those marked with @playhead.tool do not run: {one_line(', '.join(marked))}." if marked else ""
+    tell(f"{warning} The recorded runs called {one_line(', '.join(tools)) or 'no tool'}.{spared}")
     if not yes and sys.stdin.isatty() and sys.stderr.isatty():
         typer.confirm("Run it?", abort=True, err=True)
 

@@ -25,12 +25,14 @@ from playhead.cli.common import (
     current_store,
     describe_caps,
 )
+from playhead.cli.forks import Command, Yes, parse_steps, program_of, replay_thread
 from playhead.cli.output import display, display_result, progress, tell, write_json
 from playhead.errors import PlayheadError
 from playhead.files import report_os_errors, write_whole
 from playhead.text import counted
 
 if TYPE_CHECKING:
+    from playhead.experiments.forks.replay import ForkOptions
     from playhead.experiments.impact.results import Impact
     from playhead.store.store import Store
 
@@ -91,8 +93,30 @@ class ImpactCommand(EditingCommand):
 
 def replay(
     record_id: Annotated[
-        str, typer.Argument(metavar="ID", help="An id, a unique prefix of one, `last`, or a shared fixture's file.")
+        str,
+        typer.Argument(
+            metavar="ID",
+            help="An id, a unique prefix of one, `last`, or a shared fixture's file; or thread:ID, session:S or "
+            "trace:T to fork a run.",
+        ),
     ] = "last",
+    command: Command = None,
+    start: Annotated[
+        str | None,
+        typer.Option("--from", metavar="STEP", help="A fork's first live step: a number, or a record's id."),
+    ] = None,
+    answers: Annotated[
+        list[str] | None,
+        typer.Option("--answer", metavar="STEP=TEXT", help="Fork with another answer for a step; repeatable."),
+    ] = None,
+    tool_results: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--tool-result",
+            metavar="STEP=TEXT",
+            help="Fork with another result for a step's tool call; repeatable. STEP.NAME picks one of several.",
+        ),
+    ] = None,
     n: Annotated[
         int | None,
         typer.Option("-n", metavar="N", help="How many times to send it: once by default, at most 1000."),
@@ -106,7 +130,9 @@ def replay(
         bool,
         typer.Option("--until-fail", help="Stop at the first answer that fails. -n caps all calls, at 20 by default."),
     ] = False,
+    max_calls: Annotated[int | None, typer.Option(metavar="N", help="A cap on the calls of all the forks.")] = None,
     max_cost: MaxCost = None,
+    yes: Yes = False,
     key: Annotated[
         str | None, typer.Option(metavar="K", help="Pay once: the same key on the same record gives the stored result.")
     ] = None,
@@ -116,7 +142,34 @@ def replay(
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    """Send a record's request again, live, and compare the answers; or filler of a shared fixture's shape."""
+    """Send a record's request again, live, and compare the answers; fork a run; or replay a shared fixture."""
+    from playhead.threads.thread import is_group
+
+    if is_group(record_id):
+        if until_fail or key is not None:
+            raise PlayheadError("--until-fail and --key are for one record. To fork a run several times, give -n.")
+        options: ForkOptions = {
+            "start": start,
+            "answer": parse_steps("--answer", answers),
+            "tool_result": parse_steps("--tool-result", tool_results),
+            "n": n,
+            "model": model,
+            "prompt_file": prompt_file,
+            "edit": edits or (),
+            "set": _parse_assignments(assignments),
+            "check": checks or (),
+            "program": program_of(command),
+            "max_calls": max_calls,
+            "max_cost": max_cost,
+            "force": force,
+        }
+        replay_thread(record_id, options, config, yes=yes, as_json=as_json)
+        return
+    if command or start is not None or answers or tool_results or max_calls is not None:
+        raise PlayheadError(
+            "--from, --answer, --tool-result, --max-calls and a command are for forks of a whole run. "
+            "Name the run as thread:ID."
+        )
     if _names_a_file(record_id):
         if prompt_file or edits or assignments or checks or until_fail or key is not None:
             raise PlayheadError(

@@ -21,6 +21,7 @@ from playhead.progress import Progress
 from playhead.record import Evaluation, Record, id_of
 from playhead.store.store import Store, store_or_default
 from playhead.threads.history import HistoryReader
+from playhead.threads.thread import is_group
 from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import HISTORY_PARAMS, read_conversation_id
 
@@ -57,6 +58,8 @@ def replay(
 
     Raises `ReplayRefused` where a replay could not work, or, without `force`, would be unsafe.
     """
+    if is_group(record):
+        raise PlayheadError("`replay` sends one request again. To go on from a step of a run, use `playhead.fork`.")
     if n is None:
         n = CALLS_UNTIL_FAIL if until_fail else 1
     if not 1 <= n <= MAX_REPLAYS:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from playhead.errors import PlayheadError
 from playhead.progress import Progress
 from playhead.server.indexer_process import background_indexer
 from playhead.server.process import allow_many_connections
+from playhead.server.program import find_program
 from playhead.server.recording import finish_scoring, running_gateway
 from playhead.settings import load_settings
 from playhead.settings.environment import upstream_variables, with_upstreams_from_environment
@@ -54,10 +54,7 @@ def run_program(
 ) -> RunResult:
     """Run a program and record its calls. `progress` follows the scoring that is left when it has ended."""
     settings = with_upstreams_from_environment(load_settings(config))
-    # Windows finds `npm.cmd` for `npm` only this way.
-    program = shutil.which(command[0])
-    if program is None:
-        raise PlayheadError(f"There is no program {command[0]!r} to run. Try: playhead run -- python app.py")
+    program = find_program(command[0], "playhead run -- python app.py")
     allow_many_connections()
     player = playback.load_player(settings) if playback else None
     with contextlib.nullcontext() if player else background_indexer(settings, adjust=with_upstreams_from_environment):

@@ -1,7 +1,6 @@
 """Run the live suite, with a gateway for the application under test to call."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 
@@ -10,10 +9,8 @@ from playhead.fixtures.suite.results import SuiteEstimate, SuiteResult
 from playhead.fixtures.suite.via import Via
 from playhead.gateway.core import Gateway
 from playhead.progress import Progress
-from playhead.server.app import Application
-from playhead.server.listen import serve_in_thread
-from playhead.settings.environment import guarding_tools, pointed_at, variables_set
-from playhead.spans import ToolResults, leftover_threads
+from playhead.server.program import serve_trials
+from playhead.settings.environment import variables_set
 from playhead.store.store import Store
 
 
@@ -61,13 +58,5 @@ def via_of(target: str | None) -> Via | None:
 
 @contextlib.contextmanager
 def _serve(gateway: Gateway) -> Iterator[None]:
-    gateway.tools = gateway.tools or ToolResults()
-    with (
-        serve_in_thread(Application(gateway.settings, gateway=gateway)) as url,
-        variables_set(pointed_at(url) | guarding_tools(url)),
-    ):
-        earlier = set(threading.enumerate())
-        try:
-            yield
-        finally:
-            leftover_threads.update(set(threading.enumerate()) - earlier)
+    with serve_trials(gateway) as variables, variables_set(variables):
+        yield

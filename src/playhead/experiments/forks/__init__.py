@@ -1,0 +1,1 @@
+"""Forks: a recorded run, played back up to one step and live from there."""
