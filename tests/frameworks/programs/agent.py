@@ -1,4 +1,4 @@
-"""The program that Playhead runs: agent.py PORT FRAMEWORK SHAPE API MODE ORDER. `worker.py` does the work at PORT."""
+"""The program that Playhead runs: agent.py PORT FRAMEWORK SHAPE API MODE ORDER... `worker.py` does the work."""
 
 import json
 import os

@@ -15,12 +15,12 @@ def loopback_only(event, arguments):
 
 
 async def serve(reader, writer):
-    (framework, shape, api, mode, order), environment = json.loads(await reader.readline())
+    (framework, shape, api, mode, *orders), environment = json.loads(await reader.readline())
     async with one_at_a_time:
         os.environ.update(environment)
         try:
             app = importlib.import_module(f"{framework}_app")
-            reply = [0, await app.run(shape, api, mode == "streamed", order)]
+            reply = [0, await asyncio.gather(*(app.run(shape, api, mode == "streamed", order) for order in orders))]
         except Exception:
             reply = [1, traceback.format_exc()]
     writer.write(json.dumps(reply).encode())
