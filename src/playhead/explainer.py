@@ -1,18 +1,23 @@
-"""Find out by experiment why a record's answer is what it is."""
+"""Find out by experiment why a record's answer, or a thread's, is what it is."""
 
 import os
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from playhead.errors import FixtureError, Note, PlayheadError, option
 from playhead.evaluators import definitions_of, parse_check, quick_score
 from playhead.exchange import Origin
+from playhead.experiments.blame.investigation import BlameInvestigation, BlameState
+from playhead.experiments.blame.report import USUAL_THREAD_CALLS, BlameReport
+from playhead.experiments.blame.search import StepSearch
+from playhead.experiments.blame.trials import RunTrials
 from playhead.experiments.cost import SpendLimit, Stopped
 from playhead.experiments.explain.grading import Grader, Unscorable, is_defective, select_criteria
 from playhead.experiments.explain.investigation import Investigation
@@ -24,9 +29,10 @@ from playhead.experiments.explain.report import (
     build_explanation,
     explain_unanswered,
 )
-from playhead.experiments.explain.results import Explanation, Shrunk
+from playhead.experiments.explain.results import ExplainEstimate, Explanation, Shrunk
 from playhead.experiments.explain.state import ExplainState
 from playhead.experiments.findings import Findings
+from playhead.experiments.forks.spec import Program
 from playhead.experiments.results import Status
 from playhead.experiments.runner import Outage, TrialRunner
 from playhead.fixtures.files import load, write_fixture
@@ -38,6 +44,7 @@ from playhead.prompts.registry import Registry
 from playhead.record import Record, id_of
 from playhead.store.store import Store, store_or_default
 from playhead.text import clipped, one_line, short_id
+from playhead.threads.thread import Thread, is_group, load_thread
 from playhead.wire import APIS
 from playhead.wire.failures import forbids_replay
 from playhead.wire.parse import read_answer_text
@@ -54,11 +61,13 @@ def explain(
     check: Sequence[str] | str = (),
     says: str | None = None,
     shrink: str | os.PathLike[str] | None = None,
-    max_calls: int = USUAL_CALLS,
+    program: Program | None = None,
+    max_calls: int | None = None,
     max_cost: Decimal | float | str | None = None,
     force: bool = False,
     store: Store | None = None,
     progress: Progress | None = None,
+    announce: Callable[[ExplainEstimate], None] | None = None,
     on_update: Callable[[Explanation], None] | None = None,
     stop: threading.Event | None = None,
 ) -> Explanation:
@@ -69,17 +78,31 @@ def explain(
     answer is, in place of the configured evaluators. `says` asks why the answer holds that text, as the check
     `not:contains:TEXT` does. `shrink` is a file for the smallest request found that still fails, as a fixture.
 
-    `max_calls`, at most 1000, counts judges and retries too, and `max_cost` is in US dollars. `progress` is told how
-    many calls are made, and their cap. `on_update` gets the finding so far, from any thread. Ctrl-C, or setting `stop`,
+    With "thread:ID", "session:S" or "trace:T" it finds the step at fault in a whole run. `program` is the one that
+    made the run. It is run again, with its real tools, where recorded results do not suffice. `announce` is told
+    the caps, and how often the program may run, before anything is sent.
+
+    `max_calls` is 100 by default, 300 for a thread, and at most 1000. It counts judges and retries too. `max_cost` is
+    in US dollars. `progress` is told how many calls are made, and their cap.
+    `on_update` gets the finding so far, from any thread. Ctrl-C, or setting `stop`,
     gives that finding with the status "interrupted".
 
     The result is stored. Raises `ReplayRefused` where a replay could not work, or, without `force`, would be unsafe.
     """
+    if program and not is_group(record):
+        raise PlayheadError("A program is run again only to explain a whole run. Name it as thread:ID.")
+    if shrink is not None and is_group(record):
+        raise PlayheadError(f"{option('shrink')} takes one request. Give the id of a step's record.")
+    if max_calls is None:
+        max_calls = USUAL_THREAD_CALLS if is_group(record) else USUAL_CALLS
     if not 0 <= max_calls <= MOST_CALLS:
         raise PlayheadError(f"The cap on calls cannot be {max_calls}. Choose a number from 0 to {MOST_CALLS}.")
     limit = SpendLimit(max_calls=max_calls, max_cost=max_cost)
     with store_or_default(store) as opened:
-        subject = opened.get(id_of(record))
+        thread = load_thread(opened, id_of(record)) if is_group(record) else None
+        subject = opened.get(thread.final.record.id if thread else id_of(record))
+        if is_group(against):
+            against = load_thread(opened, str(against)).final.record.id
         other = None if against is None else opened.get(id_of(against)).id
         findings = Findings(opened.settings)
         checks = [check] if isinstance(check, str) else list(check)
@@ -94,6 +117,7 @@ def explain(
         def publish(explanation: Explanation) -> Explanation:
             notes, codes = (*caveats, *explanation.notes), ("imported",) * len(caveats) + explanation.note_codes
             explanation = replace(explanation, max_calls=max_calls, notes=notes, note_codes=codes)
+            explanation = replace(explanation, thread=thread.ref if thread else None)
             findings.save("explain", explanation.id, explanation)
             if on_update:
                 on_update(explanation)
@@ -108,55 +132,94 @@ def explain(
             raise PlayheadError("An embedding has no answer to pass or fail. Compare two with `playhead replay`.")
         if file and not checks:
             _require_criteria(subject, opened)
-        return _investigate(opened, subject, options, limit, publish, progress, must_stop, force=force)
+        supervisor = _Supervisor(TrialRunner(opened.settings, limit, opened), publish, progress, must_stop)
+        if thread:
+            return _explain_thread(opened, thread, options, supervisor, program, announce, force=force)
+        if announce:
+            announce(ExplainEstimate(max_calls=max_calls, max_cost_usd=limit.max_cost))
+        return _explain_record(opened, subject, options, supervisor, force=force)
 
 
-def _investigate(
+class _Supervisor(NamedTuple):
+    """Runs an investigation, and publishes its result however it ends."""
+
+    runner: TrialRunner
+    publish: Callable[[Explanation], Explanation]
+    progress: Progress | None
+    must_stop: Callable[[], bool]
+
+    def run(
+        self,
+        state: ExplainState | BlameState,
+        work: Callable[[Callable[[], object]], Awaitable[None]],
+        build: Callable[[Status], Explanation],
+        finish: Callable[[], None] = lambda: None,
+    ) -> Explanation:
+        runner = self.runner
+
+        def report(status: Status = "running") -> Explanation:
+            return self.publish(replace(build(status), silence=runner.silence))
+
+        status: Status = "failed"
+        try:
+            report()
+            runner.run(
+                lambda: work(report),
+                progress=self.progress,
+                count=lambda: (runner.spent.calls, runner.limit.max_calls or 0),
+                should_stop=self.must_stop,
+                on_update=report,
+            )
+            status = "done"
+        except KeyboardInterrupt:
+            status, state.stop_reason = "interrupted", Note(Stopped.code, "The experiment was stopped.")
+        except PlayheadError as error:
+            state.stop_reason = Note(error.code, str(error))
+            if isinstance(error, Stopped):
+                status = "interrupted" if self.must_stop() else "done"
+            elif not isinstance(error, Outage | Unscorable):
+                raise
+        finally:
+            finish()
+            explanation = report(status)
+        return explanation
+
+
+def _explain_record(
+    store: Store, subject: Record, options: ExplainOptions, supervisor: _Supervisor, *, force: bool
+) -> Explanation:
+    checks = [parse_check(text, store.settings) for text in options.checks]
+    diffs = compare_recipes(store, subject.id, against=options.against, force=force)
+    state, runner = ExplainState(subject, diffs.forward), supervisor.runner
+    grader, file = Grader(store, runner, options.id, options.max_calls), options.shrink
+    return supervisor.run(
+        state,
+        lambda report: Investigation(grader, state, diffs, report).run(checks, options.against, shrink=bool(file)),
+        lambda status: build_explanation(options, state, status, runner.spent),
+        lambda: _write_smallest(file, state, store) if file else None,
+    )
+
+
+def _explain_thread(
     store: Store,
-    subject: Record,
+    thread: Thread,
     options: ExplainOptions,
-    limit: SpendLimit,
-    publish: Callable[[Explanation], Explanation],
-    progress: Progress | None,
-    must_stop: Callable[[], bool],
+    supervisor: _Supervisor,
+    program: Program | None,
+    announce: Callable[[ExplainEstimate], None] | None,
     *,
     force: bool,
 ) -> Explanation:
-    """Run the investigation, and publish its result however it ends."""
-    checks = [parse_check(text, store.settings) for text in options.checks]
-    diffs = compare_recipes(store, subject.id, against=options.against, force=force)
-    state = ExplainState(subject, diffs.forward)
-    runner = TrialRunner(store.settings, limit, store)
-    grader = Grader(store, runner, options.id, options.max_calls)
+    trials = RunTrials(store, thread, supervisor.runner, options, program, force=force)
+    if announce:
+        announce(trials.estimate())
+    state = BlameState(trials.steps, StepSearch(len(trials.steps)), trials.good_means)
+    report = BlameReport(options, state, thread.ref, program.command if program else ())
 
-    def report(status: Status = "running") -> Explanation:
-        return publish(replace(build_explanation(options, state, status, runner.spent), silence=runner.silence))
+    def build(status: Status) -> Explanation:
+        return replace(report.build(status, trials.runner.spent, trials.notes), program_runs=trials.program_runs)
 
-    status: Status = "failed"
-    try:
-        report()
-        investigation = Investigation(grader, state, diffs, report)
-        runner.run(
-            lambda: investigation.run(checks, options.against, shrink=bool(options.shrink)),
-            progress=progress,
-            count=lambda: (runner.spent.calls, options.max_calls),
-            should_stop=must_stop,
-            on_update=report,
-        )
-        status = "done"
-    except KeyboardInterrupt:
-        status, state.stop_reason = "interrupted", Note(Stopped.code, "The experiment was stopped.")
-    except PlayheadError as error:
-        state.stop_reason = Note(error.code, str(error))
-        if isinstance(error, Stopped):
-            status = "interrupted" if must_stop() else "done"
-        elif not isinstance(error, Outage | Unscorable):
-            raise
-    finally:
-        if options.shrink:
-            _write_smallest(options.shrink, state, store)
-        explanation = report(status)
-    return explanation
+    return supervisor.run(state, lambda publish: BlameInvestigation(trials, state, publish).run(), build)
 
 
 def _make_says_check(text: str, subject: Record, store: Store) -> str:

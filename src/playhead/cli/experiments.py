@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,21 +20,22 @@ from playhead.cli.common import (
     FilterTerms,
     Json,
     MaxCost,
-    RecordId,
     announce_impact,
     announce_replays,
     current_store,
     describe_caps,
 )
-from playhead.cli.forks import Command, Yes, parse_steps, program_of, replay_thread
+from playhead.cli.forks import Command, Yes, confirm_program, parse_steps, program_of, replay_thread
 from playhead.cli.output import display, display_result, progress, tell, write_json
 from playhead.errors import PlayheadError
 from playhead.files import report_os_errors, write_whole
 from playhead.text import counted
 
 if TYPE_CHECKING:
+    from playhead.experiments.explain.results import ExplainEstimate
     from playhead.experiments.forks.replay import ForkOptions
     from playhead.experiments.impact.results import Impact
+    from playhead.progress import Progress
     from playhead.store.store import Store
 
 
@@ -256,7 +258,10 @@ def _replay_file(
 
 
 def explain(
-    record_id: RecordId = "last",
+    record_id: Annotated[
+        str, typer.Argument(metavar="ID", help="An id, a unique prefix of one, `last`, or thread:ID for a whole run.")
+    ] = "last",
+    command: Command = None,
     against: Annotated[
         str | None,
         typer.Option(metavar="ID", help="A record with the other recipe. By default today's, else the nearest."),
@@ -269,34 +274,44 @@ def explain(
         Path | None, typer.Option(metavar="FILE", help="Write the smallest request that still fails, as a fixture.")
     ] = None,
     max_calls: Annotated[
-        int, typer.Option(metavar="N", help="The most calls to make, with judges and retries: at most 1000.")
-    ] = 100,
+        int | None,
+        typer.Option(metavar="N", help="The most calls, with judges and retries: 100, or 300 for a thread."),
+    ] = None,
     max_cost: MaxCost = None,
     force: Annotated[bool, typer.Option("--force", help="Replay despite side effects or a masked request.")] = False,
+    yes: Yes = False,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    """Find by experiment why an answer went bad: a passage, a prompt line, the model, or chance."""
+    """Find by experiment why an answer went bad: a step, a passage, a prompt line, the model, or chance."""
     from playhead.cli.views.explanation import explanation_view
-    from playhead.experiments.cost import SpendLimit
     from playhead.explainer import explain as run_explain
 
-    dollars = SpendLimit(max_cost=max_cost).max_cost
+    program = program_of(command)
     with current_store(config) as store:
-        subject = store.get(record_id)
-        tell(describe_caps(max_calls, dollars))
-        with progress("Experimenting") as report:
+        with ExitStack() as stack:
+            bars: list[Progress] = []
+
+            def announce(estimate: "ExplainEstimate") -> None:
+                tell(describe_caps(estimate.max_calls, estimate.max_cost_usd))
+                if program:
+                    confirm_program(program, estimate.max_runs, estimate.tools, estimate.marked_tools, yes=yes)
+                # A bar that began earlier would be drawn over the question.
+                bars.append(stack.enter_context(progress("Experimenting")))
+
             result = run_explain(
-                subject,
+                record_id,
                 against=against,
                 check=checks or (),
                 says=says,
                 shrink=shrink,
+                program=program,
                 max_calls=max_calls,
-                max_cost=dollars,
+                max_cost=max_cost,
                 force=force,
                 store=store,
-                progress=report,
+                progress=lambda done, total: bars[0](done, total),
+                announce=announce,
             )
         display_result(result, explanation_view(result, store), as_json=as_json)
     if result.status == "interrupted":

@@ -9,6 +9,7 @@ from playhead.experiments.request import Edit
 from playhead.gateway import Call
 from playhead.text import safe
 from playhead.wire.editing import LocatedRequest, locate_request
+from playhead.wire.json_values import parse
 
 _MOST_EDITS = 6
 _LONGEST_EDIT = 1000
@@ -66,7 +67,13 @@ def _can_be_typed(text: str) -> bool:
     return len(text) <= _LONGEST_EDIT and safe(text) == text and "\t" not in text
 
 
+def _count_broken(request: LocatedRequest) -> int:
+    """How many texts open as a JSON object does, and are none."""
+    return sum(part.text.startswith("{") and parse(part.text) is None for part in request.texts)
+
+
 def _apply(edits: Sequence[Edit], request: LocatedRequest) -> bytes | None:
+    broken = _count_broken(request)
     try:
         for edit in edits:
             if not (replacements := request.find_replacements(*edit)):
@@ -74,7 +81,7 @@ def _apply(edits: Sequence[Edit], request: LocatedRequest) -> bytes | None:
             request = request.apply(replacements)
     except ReplayRefused:
         return None
-    return request.body
+    return request.body if _count_broken(request) <= broken else None
 
 
 Cut = frozenset[int]

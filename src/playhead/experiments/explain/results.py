@@ -82,6 +82,8 @@ class ExplainEstimate(msgspec.Struct, frozen=True, kw_only=True):
     """How often the user's program may be run."""
     tools: tuple[str, ...] = ()
     """The tools that the recorded run called."""
+    marked_tools: tuple[str, ...] = ()
+    """Those of them that `@playhead.tool` keeps from running."""
 
 
 class NextStep(msgspec.Struct, frozen=True, kw_only=True):

@@ -69,14 +69,14 @@ def _find_phrase(text: str, subject: ParsedCall, store: Store) -> str | None:
 
 def _find_step(text: str, messages: Sequence[Message], steps: Callable[[], list[ParsedCall]]) -> str | None:
     """The earlier step that wrote the text, or else asked for the tool's result with it, or else first sent it."""
-    holders = [message for message in messages if _holds(message.parts, text)]
+    holders = [message for message in messages if holds(message.parts, text)]
     if not holders or holders[0].role == "system":
         return None
-    results = (part for part in holders[0].parts if isinstance(part, ToolResult) and _holds(part.parts, text))
+    results = (part for part in holders[0].parts if isinstance(part, ToolResult) and holds(part.parts, text))
     asked = {part.call_id for part in results} - {None}
     wrote = called = sent = None
     for step in steps():
-        if any(_holds(message.parts, text) for message in step.conversation.messages):
+        if any(holds(message.parts, text) for message in step.conversation.messages):
             sent = step.record.id if _continues(messages, step) else sent
             continue
         said = "\n".join([read_answer_text(step.answer), *read_arguments(step.answer)])
@@ -123,7 +123,7 @@ def _drop_system(messages: Sequence[Message]) -> list[Message]:
     return [message for message in messages if message.role != "system"]
 
 
-def _holds(parts: Sequence[Part], text: str) -> bool:
+def holds(parts: Sequence[Part], text: str) -> bool:
     return any(text in unescape_json(each) for each in _list_texts(parts, with_calls=True))
 
 

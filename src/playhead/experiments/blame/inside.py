@@ -1,0 +1,114 @@
+"""Search one step's request for changes and passages at fault, judging each answer by how the run would end."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from playhead.errors import Note, ReplayRefused
+from playhead.evaluators import Definition
+from playhead.experiments.blame.trials import RunTrials
+from playhead.experiments.cost import Stopped
+from playhead.experiments.explain.grading import Grader, PassCriteria, Unscorable
+from playhead.experiments.explain.investigation import Investigation
+from playhead.experiments.explain.non_answers import passes_without_answering
+from playhead.experiments.explain.passages import Passage
+from playhead.experiments.explain.posterior import PartPrior
+from playhead.experiments.explain.rates import GradedAnswer
+from playhead.experiments.explain.report import USUAL_CALLS
+from playhead.experiments.explain.state import ExplainState
+from playhead.experiments.runner import Trial
+from playhead.gateway import Call
+from playhead.threads.thread import Step
+from playhead.wire.parse import ParsedCall
+
+_MOST_UNKNOWN = 8
+_FEWEST_ALIKE, _ODD_SUSPICION, _USUAL_NEED = 3, 20, 0.3
+_SHARE_OF_CALLS = 0.5
+"""One request may take this share of the calls that are left, or as many as one record's explanation, if more."""
+
+
+async def explain_request(
+    trials: RunTrials, step: Step, publish: Callable[[], object], *, must_answer: bool
+) -> ExplainState | None:
+    """What the search of a step's request found, or None if it cannot be sent again.
+
+    Without `must_answer`, a reply such as "I don't know" may pass, which shows where the step had its words from.
+    """
+    try:
+        diffs = trials.compare_recipes(step)
+    except ReplayRefused:
+        return None
+    state = ExplainState(trials.store.get(step.record.id), diffs.forward)
+    grader = _StepGrader(trials, step, diffs.forward.call(frozenset()).body)
+    state.silence_passes = must_answer and bool(trials.checks) and passes_without_answering(PassCriteria(trials.checks))
+    try:
+        await _StepInvestigation(grader, state, diffs, publish).run(trials.checks, None)
+    except (Stopped, Unscorable) as stop:
+        if trials.runner.stopping or stop.code in ("cost_cap", "unpriced"):
+            raise
+        state.stop_reason = Note(stop.code, str(stop))
+    return state
+
+
+class _StepInvestigation(Investigation):
+    async def _choose_criteria(self, checks: Sequence[Definition], against: str | None) -> None:
+        self._criteria = PassCriteria(tuple(checks))
+
+    def _add_passages(self) -> None:
+        super()._add_passages()
+        self._shapes = Counter(_mask_numbers(each) for each in self._state.passages.values() if each.role == "tool")
+
+    def _make_prior(self, number: int, passage: Passage) -> PartPrior:
+        """An agent's results are much alike, and it needs most of each. So what stands out among them goes first."""
+        prior = super()._make_prior(number, passage)
+        if passage.role != "tool" or max(self._shapes.values()) < _FEWEST_ALIKE:
+            return prior
+        if self._shapes[_mask_numbers(passage)] < _FEWEST_ALIKE:
+            return prior._replace(weight=_ODD_SUSPICION * prior.weight)
+        return prior._replace(needed=max(prior.needed, _USUAL_NEED))
+
+
+def _mask_numbers(passage: Passage) -> str:
+    return re.sub(r"\d+", "0", passage.text)
+
+
+class _StepGrader(Grader):
+    """Passes an answer of one step if the run ends well with it."""
+
+    def __init__(self, trials: RunTrials, step: Step, body: bytes) -> None:
+        allowed = min(trials.calls_left, max(USUAL_CALLS, int(_SHARE_OF_CALLS * trials.calls_left)))
+        super().__init__(trials.store, trials.runner, trials.finding_id, trials.runner.spent.calls + allowed)
+        self._trials, self._step, self._body = trials, step, body
+        self._results: dict[str, bool | None] = {}
+
+    async def trial(self, call: Call, criteria: PassCriteria, like: ParsedCall) -> Trial:
+        if self.calls_left <= 0:
+            raise Stopped(f"The search of step {self._step.number} used its share of the calls.", code="call_cap")
+        trial = await super().trial(call, PassCriteria(()), like)
+        if like.record.id == self._step.record.id:
+            passed = await self._trials.leads_to_pass(self._step, trial)
+            # A cut that leads where no result is known shows no cure. Left unrecorded, it would be chosen again.
+            is_lost = passed is None and call.body != self._body and bool(trial.parsed.answer.as_response().tool_calls)
+            self._results[trial.exchange.id] = False if is_lost else passed
+        else:
+            self._results[trial.exchange.id] = await self._trials.grade_alone(trial.parsed)
+        return trial
+
+    def grade_trial(self, trial: Trial) -> GradedAnswer | None:
+        if list(self._results.values())[-_MOST_UNKNOWN:] == [None] * _MOST_UNKNOWN:
+            raise Unscorable(f"Other answers of step {self._step.number} could not be followed to the run's end.")
+        passed = self._results[trial.exchange.id]
+        return None if passed is None else GradedAnswer(trial.exchange.id, passed)
+
+    async def passes(self, id: str, criteria: PassCriteria) -> bool | None:
+        if id == self._step.record.id:
+            return False
+        return await super().passes(id, criteria)
+
+    async def grade_stored(
+        self, ids: Sequence[str], criteria: PassCriteria, *, free: bool = False
+    ) -> list[GradedAnswer]:
+        """Only final answers can be held to the run's checks."""
+        if not self._trials.is_graded_alone(self._step.record.id):
+            return []
+        return await super().grade_stored(ids, criteria, free=free)
