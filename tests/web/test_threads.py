@@ -1,6 +1,7 @@
 """A thread's page and its JSON API."""
 
 import io
+import json
 import time
 import zipfile
 from urllib.parse import urlencode
@@ -37,6 +38,14 @@ def run(length, *, session="s", result="result {}", last="Done."):
         answered = {"role": "tool", "tool_call_id": f"call_{session}_{number}", "content": result.format(number)}
         messages = [*messages, message, answered]
     return calls
+
+
+def live_run(gateway, provider):
+    """Three steps through the gateway, so that they can be sent again. Gives the id of the last."""
+    for each in run(3):
+        provider.replies(json.loads(each.response))
+        last = gateway.call(json.loads(each.request))
+    return last.id
 
 
 def texts(message):
@@ -90,6 +99,41 @@ def test_a_thread_is_promoted_as_one_test(gateway, project):
     assert reply.status == 200, reply.body
     written = "".join((project.path / file).read_text(encoding="utf-8") for file in reply.json["files"])
     assert all(text in written for text in ("not:any:tool_call:refund", "result 2", "Done."))
+
+
+def test_a_fork_plays_earlier_steps_back_and_is_compared_with_its_original(gateway, provider):
+    ref = f"thread:{live_run(gateway, provider)}"
+    provider.says("In Rome.")
+    request = {"ref": ref, "step": 2, "tool_results": {"track": "Rome"}, "checks": ["contains:Rome"], "max_calls": 5}
+    assert gateway.call(request | {"n": 2}, "/api/thread/fork/estimate").json["calls"] == 2
+    assert gateway.call(request | {"step": 9}, "/api/thread/fork").status == 404
+    assert len(provider.requests) == 3
+
+    ended, last = map(json.loads, gateway.call(request, "/api/thread/fork").body.splitlines())
+    assert (ended["fork"]["passed"], last["result"]["original_passed"], len(provider.requests)) == (True, False, 4)
+    assert provider.requests[-1].json["messages"][-1]["content"] == "Rome"
+    found = get(gateway, "thread/diff", old=ref, new=f"thread:{ended['fork']['final']}")
+    assert [span["text"] for span in found["parted"]["words"] if span["kind"] == "added"] == ["Rome"]
+    unchecked = gateway.call(request | {"checks": []}, "/api/thread/fork").body.splitlines()[0]
+    assert json.loads(unchecked)["unmeasured"]
+
+
+@pytest.mark.slow
+def test_a_run_is_forked_and_compared_from_the_keyboard(gateway, provider, page):
+    page.goto(f"{gateway.url}/threads/{live_run(gateway, provider)}?step=2")
+    expect(page.locator(".step.chosen :focus")).to_be_visible()
+    provider.says("In <b>Rome</b>.")
+    page.keyboard.press("f")
+    page.get_by_label("Another result of track").press_sequentially("Rome")
+    page.get_by_label("What a good answer does").press_sequentially("contains:Rome")
+    page.get_by_text("About 1 call").wait_for()
+    page.keyboard.press("Enter")
+    page.get_by_text("1 of 1 fork passed. The recorded run failed.").wait_for()
+    expect(page.get_by_role("link", name="Compare with the original")).to_be_focused()
+    page.keyboard.press("Enter")
+    page.get_by_role("heading", name="The runs part at").wait_for()
+    page.go_back()
+    expect(page.locator(".fork-result")).to_contain_text("In <b>Rome</b>.")
 
 
 @pytest.mark.slow

@@ -1,19 +1,70 @@
 """Fork a run from recorded results, and compare two runs."""
 
 import json
+import threading
 from decimal import Decimal
+from typing import Any
 
 import msgspec
 from fastapi import APIRouter, Response
+from pydantic import BaseModel, Field
 
+from playhead.errors import PlayheadError
+from playhead.evaluators.definition import is_unmeasured
+from playhead.experiments.forks.replay import estimate_fork, fork
+from playhead.experiments.forks.results import Fork, ForkEstimate, ForkResult
 from playhead.experiments.results import Change, DiffSpan
 from playhead.experiments.text_diff import word_diff
 from playhead.experiments.thread_diff import Parting, StepPair, diff_threads
+from playhead.store.store import Store
+from playhead.web.api.experiments import Name, Text
 from playhead.web.api.threads import Ref
-from playhead.web.responses import gives, json_reply
-from playhead.web.state import CurrentStore
+from playhead.web.responses import gives, json_reply, require_harmless
+from playhead.web.state import CurrentSite, CurrentStore
+from playhead.web.streaming import Emit, JsonLines, stream_work
 
 router = APIRouter(prefix="/thread", tags=["Threads"])
+
+
+class ForkRequest(BaseModel, extra="forbid"):
+    """With another `answer` or `tool_results`, the step is played back so changed. Otherwise it is asked again."""
+
+    ref: Name
+    step: int | Name = Field(description="A step's number, or the id of its record.")
+    answer: Text | None = None
+    tool_results: dict[Name, Text] = Field({}, max_length=100, description="By the call's id or the tool's name.")
+    edits: list[tuple[Text, Text]] = Field([], max_length=100)
+    model: Name | None = None
+    checks: list[Text] = Field([], max_length=20)
+    n: int = Field(1, ge=1, le=100)
+    max_calls: int = Field(ge=1, le=10_000)
+    max_cost: Decimal | None = Field(None, ge=0, le=1_000_000)
+
+    def list_options(self, store: Store) -> dict[str, Any]:
+        """The arguments that `fork` and `estimate_fork` share. A request can name no program and no file."""
+        return {
+            "start": self.step,
+            "answer": {} if self.answer is None else {self.step: self.answer},
+            "tool_result": {f"{self.step}.{name}": text for name, text in self.tool_results.items()},
+            "edit": self.edits,
+            "model": self.model,
+            "check": require_harmless(self.checks, store.settings),
+            "n": self.n,
+            "max_calls": self.max_calls,
+            "max_cost": self.max_cost,
+            "may_read_files": False,
+            "store": store,
+        }
+
+
+class ForkEvent(msgspec.Struct, omit_defaults=True):
+    """One fork as it ends. The last event has the `result` of them all, or the `error` that stopped them."""
+
+    fork: Fork | None = None
+    unmeasured: bool = False
+    """Whether the fork passed only checks of form, which say nothing of quality."""
+    result: ForkResult | None = None
+    error: str | None = None
 
 
 class ChangedWords(msgspec.Struct):
@@ -42,6 +93,30 @@ class ThreadDifferenceView(msgspec.Struct):
     answer: tuple[DiffSpan, ...]
     costs_usd: tuple[Decimal | None, Decimal | None]
     durations_ms: tuple[float, float]
+
+
+@router.post("/fork/estimate", responses=gives(ForkEstimate))
+def estimate_forks(store: CurrentStore, request: ForkRequest) -> Response:
+    """What such forks would take. It makes no call to a model."""
+    return json_reply(estimate_fork(request.ref, **request.list_options(store)))
+
+
+@router.post("/fork", response_class=JsonLines, responses=gives(ForkEvent, JsonLines.media_type))
+def fork_thread(site: CurrentSite, request: ForkRequest) -> Response:
+    """Fork a run live, within its caps, giving one event a line. Closing the connection ends the calls."""
+    options = request.list_options(site.store)
+    estimate_fork(request.ref, **options)
+
+    def work(emit: Emit, stop: threading.Event) -> None:
+        def report(ended: Fork) -> None:
+            emit(ForkEvent(ended, is_unmeasured(ended.scores)))
+
+        try:
+            emit(ForkEvent(result=fork(request.ref, **options, on_fork=report, stop=stop)))
+        except PlayheadError as error:
+            emit(ForkEvent(error=str(error)))
+
+    return stream_work(work, site.closing)
 
 
 @router.get("/diff", responses=gives(ThreadDifferenceView))

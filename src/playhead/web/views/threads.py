@@ -121,6 +121,8 @@ class StepView(msgspec.Struct, kw_only=True):
     spans: list[SpanView]
     system_changed: bool
     dropped: int
+    fork_ref: str
+    """The run to fork from this step: its own thread, if it stands on another branch than the final answer."""
     missing: str | None
     """Why the history that the provider held before this step cannot be shown."""
 
@@ -155,7 +157,7 @@ def thread_view(store: Store, thread: Thread) -> ThreadView:
 
 def step_views(store: Store, thread: Thread, steps: Sequence[Step], quotes: Quotes = ()) -> Iterator[StepView]:
     """What each of `steps` added, with `quotes` marked."""
-    spans = _read_spans(store, steps)
+    spans, branch = _read_spans(store, steps), {step.number for step in thread.branch()}
     lines, read = _list_lines(thread, spans), lru_cache(4)(store.reading)
 
     def sent(number: int, place: int, parts: Sequence[Part]) -> MessageView:
@@ -190,6 +192,7 @@ def step_views(store: Store, thread: Thread, steps: Sequence[Step], quotes: Quot
             spans=[_span_view(thread, each, quotes) for each in spans[content.step.record.id]],
             system_changed=content.system_changed and not is_summarised,
             dropped=0 if is_summarised else content.dropped,
+            fork_ref=thread.ref if content.step.depth or number in branch else f"thread:{content.step.record.id}",
             missing=None if parent else HistoryReader(store).load(store.exchange(content.step.record.id)).missing,
         )
 

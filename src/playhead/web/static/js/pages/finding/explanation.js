@@ -56,11 +56,11 @@ function evidenceView(result) {
   const share = (part, whole) => (whole ? `${count(part)} of ${count(whole)}` : UNKNOWN);
   const isBlamed = (step) => step.record === result.step?.record;
   const columns = [
-    { title: "Step", cell: (step) => [h("a", { href: inThread(result, step.record) }, `Step ${step.number}`), " ", isBlamed(step) && badge("at fault", "bad")] },
+    { title: "Step", cell: (step) => [h("a", { href: inThread(result, step.record) }, `Step ${step.number}`), " ", isBlamed(step) && badge(`${result.step.part.replace("_", " ")} at fault`, "bad")] },
     { title: "Same answer again", class: "number", cell: (step) => share(step.repeated, step.resampled) },
     { title: "Splices passed", class: "number", cell: (step) => share(step.splices_passed, step.splices) },
     { title: "Forks passed", class: "number", cell: (step) => share(step.forks_passed, step.forks) },
-    { title: "Chance of a slip", class: "number", cell: (step) => percent(Math.min(step.chance, 0.99)) },
+    { title: "Chance that the model slipped", class: "number", cell: (step) => percent(Math.min(step.chance, 0.99)) },
   ];
   return panel("The steps that were tried", table(columns, result.steps), { flush: true });
 }
