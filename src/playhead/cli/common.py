@@ -199,8 +199,9 @@ def announce_impact(estimate: "ImpactEstimate") -> None:
         tell(f"Resuming an interrupted run, which made {counted(estimate.resumed, 'replay')}. --fresh starts over.")
     usual = _describe_calls(estimate.calls, estimate.cost_usd)
     most = _describe_calls(estimate.most_calls, estimate.most_cost_usd)
+    sampled = counted(estimate.records, "thread" if estimate.threads else "record")
     tell(
-        f"Estimate: {counted(estimate.records, 'record')} of {counted(estimate.scenarios, 'scenario')} in "
+        f"Estimate: {sampled} of {counted(estimate.scenarios, 'scenario')} in "
         f"{usual}. With repeats where a verdict is open, up to {most}. {_describe_run_caps(estimate)}"
     )
 

@@ -336,6 +336,9 @@ def impact(
         int | None,
         typer.Option(metavar="N", help="How many records of each scenario. By default 40, or a whole session."),
     ] = None,
+    threads: Annotated[
+        bool, typer.Option("--threads", help="Sample whole threads, fork each at the change, and judge final answers.")
+    ] = False,
     seed: Annotated[int, typer.Option(metavar="N", help="Another number draws another sample.")] = 0,
     margin: Annotated[
         float, typer.Option(metavar="SCORE", help="The largest change in score that counts as unchanged.")
@@ -383,6 +386,7 @@ def impact(
                     judge=judge or judge is not None,
                     judge_model=judge_model,
                     sample=sample,
+                    threads=threads,
                     seed=seed,
                     margin=margin,
                     strict=strict,

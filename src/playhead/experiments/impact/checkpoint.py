@@ -21,12 +21,20 @@ class SamplePlan(msgspec.Struct, frozen=True):
     draw: StratifiedSample
 
 
+class ForkTrace(msgspec.Struct, frozen=True):
+    """The calls of a fork that has ended, and the one with its final answer, if it got that far."""
+
+    records: tuple[str, ...]
+    final: str | None
+
+
 class Checkpoint:
-    """A file with one line for the plan, and one for each slow evaluator's score. `command` is a digest."""
+    """A file with one line for the plan, and one for each slow evaluator's score and each fork. `command` is a digest."""
 
     def __init__(self, store_path: Path, command: str) -> None:
         self._path = store_path / _FOLDER / f"{command}.jsonl"
         self.scores: dict[str, float] = {}
+        self.forks: dict[str, ForkTrace] = {}
 
     def resume(self) -> SamplePlan | None:
         """The plan of the same command, if it never finished."""
@@ -38,18 +46,25 @@ class Checkpoint:
         for line in rest:
             # A killed run may leave half a line.
             with contextlib.suppress(msgspec.DecodeError):
-                self.scores |= msgspec.json.decode(line, type=dict[str, float])
+                self._remember(msgspec.json.decode(line, type=dict[str, float | ForkTrace]))
         return plan
 
     def begin(self, plan: SamplePlan) -> None:
         self._write("wb", msgspec.json.encode(plan))
 
-    def note(self, key: str, score: float) -> None:
-        self.scores[key] = score
-        self._write("ab", b"\n" + msgspec.json.encode({key: score}))
+    def note(self, key: str, value: float | ForkTrace) -> None:
+        self._remember({key: value})
+        self._write("ab", b"\n" + msgspec.json.encode({key: value}))
 
     def finish(self) -> None:
         self._path.unlink(missing_ok=True)
+
+    def _remember(self, values: dict[str, float | ForkTrace]) -> None:
+        for key, value in values.items():
+            if isinstance(value, ForkTrace):
+                self.forks[key] = value
+            else:
+                self.scores[key] = value
 
     def _write(self, mode: str, data: bytes) -> None:
         with report_os_errors("write", self._path, StoreError):

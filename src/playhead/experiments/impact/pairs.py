@@ -1,7 +1,7 @@
 """Replay one record under both recipes and score the answers, paying for nothing that an earlier run has done."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from decimal import Decimal
 from statistics import fmean
 from typing import NamedTuple
@@ -90,6 +90,12 @@ class ReplayOutcome(NamedTuple):
     """If the provider refused a parameter, the settings to try, such as `temperature=null`."""
     outage_status: int | None = None
     """The status of a failure that may pass, such as a server error. It is 0 if no reply came."""
+    is_unfinished: bool = False
+    """Whether it is a fork that did not fail, but could not be followed to a final answer."""
+
+    @property
+    def has_answer(self) -> bool:
+        return not (self.error or self.is_unfinished)
 
 
 class ReplayedPair(NamedTuple):
@@ -184,8 +190,7 @@ class PairReplayer:
     async def pair(self, subject: SampledRecord, repeat: int, *, new_first: bool) -> ReplayedPair:
         """Raises `Outage` if a model or a judge cannot be reached. The answers so far are kept for another try."""
         order = -1 if new_first else 1
-        replays = (self._replay(subject, call) for call in self._calls(subject, repeat)[::order])
-        sent = await self._runner.gather(replays, stop_on_error=False)
+        sent = await self._runner.gather(self._start_arms(subject, repeat)[::order], stop_on_error=False)
         (old, old_side), (new, new_side) = sent[::order]
         # An evaluator's `where` may name a model or match an answer's words, yet both sides must face the same ones.
         definitions = [
@@ -207,6 +212,10 @@ class PairReplayer:
         return ReplayedPair(
             subject.parsed.record, old_side, new_side, known, len(known) < len(scores), measured, passes, fields
         )
+
+    def _start_arms(self, subject: SampledRecord, repeat: int) -> list[Awaitable[tuple[ParsedCall, ReplayOutcome]]]:
+        """What gives the old answer, and what gives the new one."""
+        return [self._replay(subject, call) for call in self._calls(subject, repeat)]
 
     def _calls(self, subject: SampledRecord, repeat: int) -> list[Call]:
         """The old and the new call. Each key covers what is sent and where, so that no outdated replay is reused."""
@@ -231,7 +240,7 @@ class PairReplayer:
                 spec, retry=_RETRY, control=True, on_retry=lambda failed: tries.append(failed.parsed.record)
             )
             tries.append(parsed.record)
-        return parsed, _summarize_replay(parsed, tries, subject.parsed.record)
+        return parsed, summarize_replay(parsed, tries, subject.parsed.record)
 
     async def _scores(self, definition: Definition, old: ParsedCall, new: ParsedCall) -> tuple[float, float] | None:
         scoring = (self._score(definition, each, each.record.id) for each in (old, new))
@@ -277,7 +286,7 @@ def _is_result(record: Record) -> bool:
     return record.outcome != "cancelled" and not is_unreachable(record)
 
 
-def _summarize_replay(parsed: ParsedCall, tries: Sequence[Record], stored: Record) -> ReplayOutcome:
+def summarize_replay(parsed: ParsedCall, tries: Sequence[Record], stored: Record) -> ReplayOutcome:
     record = parsed.record
     error = None if record.outcome == "ok" else " ".join(filter(None, [record.outcome, str(record.status or "")]))
     faults = [each for each in tries if each.outcome != "cancelled" and is_outage(each) and not is_rate_limit(each)]

@@ -95,7 +95,7 @@ class Report(NamedTuple):
 def report_of(result: Impact) -> Report:
     facts = {
         "Change": result.change,
-        "Records": result.filter,
+        "Threads with" if result.threads else "Records": result.filter,
         "Scored by": ", ".join(result.measured_by),
         "Adapted": ", ".join(result.adapted),
     }
@@ -134,16 +134,14 @@ def _warnings(result: Impact) -> Iterator[str]:
     if not result.measured_by and all(scenario.reason_code != "not_measured" for scenario in result.scenarios):
         yield f"No evaluator measured quality, so a wrong answer can pass. {advise_a_check()}"
     if result.unaffected:
-        yield (
-            f"Not replayed, because the change does not alter their recorded requests: {', '.join(result.unaffected)}. "
-            "One that is given the changed answers, as a later step of an agent is, may still behave differently."
-        )
+        yield f"Not replayed, because the change does not alter their recorded requests: {', '.join(result.unaffected)}."
     yield from result.notes
 
 
 def _key(result: Impact) -> Iterator[str]:
+    unit = "thread, from its first changed step to its final answer" if result.threads else "call"
     yield (
-        f"Each change is new less old, for one call, with its {result.confidence * 100:.4g}% interval. "
+        f"Each change is new less old, for one {unit}, with its {result.confidence * 100:.4g}% interval. "
         "Errors are a share of all calls; cost, latency and length are relative to the old mean."
     )
     yield (

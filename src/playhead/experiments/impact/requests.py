@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from playhead.errors import RecordNotFound, ReplayRefused, option
 from playhead.exchange import Exchange
-from playhead.experiments.impact.sampling import Stratum
+from playhead.experiments.impact.sampling import NEWEST, Stratum
 from playhead.experiments.request import Changes, Edit, EditedRequest, apply_changes, plan_replay, varies_by_record
 from playhead.gateway import Call
 from playhead.prompts.registry import Registry
@@ -130,7 +130,8 @@ class RequestPlanner:
         self._uses: dict[tuple[str, str], tuple[Exchange, Changes]] = {}
         self._prompts: set[str | None] = set()
         if changes.template:
-            calls = [each for stratum in strata for each in islice(self._load_candidates(stratum), sample)]
+            sampled = (each for stratum in strata for each in islice(self._load_candidates(stratum), sample))
+            calls = [call for each in sampled for call in self._list_changeable(each)]
             self._prompts = replaced_prompts(changes.template, calls, self._registry)
         self.substituted: set[str] = set()
         """The records whose old recipe is sent to the new model too."""
@@ -174,6 +175,15 @@ class RequestPlanner:
             with contextlib.suppress(RecordNotFound):
                 yield self._histories.read_whole(self._store.reading(id))[0]
 
+    def _list_changeable(self, candidate: ParsedCall) -> list[ParsedCall]:
+        """The calls of a candidate to which the change may apply."""
+        return [candidate]
+
+    def select(self, filter: str, scenario: str) -> tuple[list[str], int]:
+        """The ids of the scenario's newest candidates that match a filter, and how many records match it."""
+        found = self._store.find(filter, limit=NEWEST, summary=True)
+        return [record.id for record in found if record.scenario == scenario], self._store.count(filter)
+
     def plan_group(self, stratum: Stratum) -> ScenarioSample:
         """Plan the calls of as many of the candidates as a sample holds."""
         group = ScenarioSample(stratum)
@@ -190,12 +200,15 @@ class RequestPlanner:
         return group
 
     def _subject(self, parsed: ParsedCall) -> SampledRecord | None:
+        changes = self._choose_changes(parsed.record)
+        return self._plan_arms(parsed, changes) if changes != _NOTHING or self.is_same else None
+
+    def _choose_changes(self, record: Record) -> Changes:
+        exchange = self._histories.exchange(record.id)
+        return self._changes_since(exchange) if self._changes == _NOTHING else self._applicable_changes(record, exchange)
+
+    def _plan_arms(self, parsed: ParsedCall, changes: Changes) -> SampledRecord:
         record, exchange = parsed.record, self._histories.exchange(parsed.record.id)
-        changes = (
-            self._changes_since(exchange) if self._changes == _NOTHING else self._applicable_changes(record, exchange)
-        )
-        if changes == _NOTHING and not self.is_same:
-            return None
         try:
             old = self._call(record, exchange, _NOTHING)
         except ReplayRefused:

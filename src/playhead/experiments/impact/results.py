@@ -135,6 +135,8 @@ class ImpactEstimate(msgspec.Struct, frozen=True, kw_only=True):
     """The replays that an interrupted run has made already."""
     cut_short: bool = False
     """Whether the caps leave no room to replay every record once."""
+    threads: bool = False
+    """Whether `records` counts threads."""
 
 
 class Impact(msgspec.Struct, frozen=True, kw_only=True):
@@ -163,7 +165,11 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
     passed: bool
     """False if the verdict is worse, or with `strict` inconclusive, or a scenario lost every pass, or none passed."""
     unaffected: tuple[str, ...] = ()
-    """Scenarios whose recorded requests the change leaves as they are. They were not replayed."""
+    """Scenarios that the change does not reach. They were not replayed."""
+    downstream: tuple[str, ...] = ()
+    """Scenarios whose own requests stay as they are, but which go on from changed answers. Only `threads` tests them."""
+    threads: bool = False
+    """Whether whole threads were forked. Then a record stands for its thread, and a replay for a fork."""
     adapted: tuple[str, ...] = ()
     """What was renamed, changed or left out of the new recipe's requests, so that its model accepts them."""
     notes: tuple[str, ...] = ()

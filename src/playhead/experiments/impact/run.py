@@ -27,12 +27,14 @@ from playhead.experiments.impact.pairs import (
 )
 from playhead.experiments.impact.requests import RequestPlanner, SampledRecord, ScenarioSample
 from playhead.experiments.impact.results import Impact, ImpactEstimate
-from playhead.experiments.impact.sampling import NEWEST, default_sample, draw
+from playhead.experiments.impact.sampling import NEWEST, default_sample, draw, draw_threads
 from playhead.experiments.impact.slices import ScenarioSlices
+from playhead.experiments.impact.threads import ForkReplayer, ThreadPlanner, list_downstream
 from playhead.experiments.impact.verdict import (
     Assessment,
     advise_on_refusal,
     conclude,
+    conclude_with_downstream,
     conclude_with_slices,
     explain_failure,
     put_unmeasured_first,
@@ -193,6 +195,7 @@ class ImpactOptions:
     margin: float
     strict: bool
     force: bool
+    threads: bool
 
     @property
     def evaluators(self) -> list[Definition]:
@@ -206,7 +209,7 @@ class ImpactOptions:
     def identity(self) -> str:
         """A digest that is the same for commands that draw the same records and ask the same of them."""
         versions = [each.version for each in self.evaluators]
-        return digest(self.filter_text, self.changes.identity, versions, self.sample, self.seed)
+        return digest(self.filter_text, self.changes.identity, versions, self.sample, self.seed, *["threads"] * self.threads)
 
 
 class ImpactRun:
@@ -218,19 +221,18 @@ class ImpactRun:
         self._checkpoint = Checkpoint(store.settings.store_path, options.identity)
         unfinished = None if fresh else self._checkpoint.resume()
         self._plan, self._is_new = unfinished or self._new_plan(), not unfinished
-        self._planner = RequestPlanner(
-            store, options.changes, self._plan.draw.strata, sample=options.sample, force=options.force
-        )
+        self._runner = TrialRunner(store.settings, limit)
+        self._planner, self._replayer = self._plan_pairs()
         self._groups = [group for group in self._planner.groups if group.sampled]
         if not any(group.subjects for group in self._groups):
             causes = (cause for group in self._groups for cause in group.refused)
             erased = f"They were erased; use {option('fresh', True)}."
             raise ReplayRefused(f"No record can be replayed. {next(causes, erased)}")
         self._confidence = confidence_for(len(self._groups) * max(len(options.evaluators), 1))
-        self._runner = TrialRunner(store.settings, limit)
-        self._replayer = PairReplayer(
-            self._runner, store, self._checkpoint, self._plan.id, options.definitions, options.judge
-        )
+        untouched = [group.stratum.name for group in self._planner.groups if not group.sampled]
+        reached = set(list_downstream(store, self._groups) if untouched and not options.threads else ())
+        self._unaffected = tuple(name for name in untouched if name not in reached)
+        self._downstream = tuple(name for name in untouched if name in reached)
         self._rounds = Rounds(
             self._runner, self._replayer, self._groups, confidence=self._confidence, margin=options.margin
         )
@@ -239,6 +241,16 @@ class ImpactRun:
         if unfinished:
             for subject in (subject for group in self._groups for subject in group.subjects):
                 self._replayer.recover(subject, LOOKS[-1])
+
+    def _plan_pairs(self) -> tuple[RequestPlanner, PairReplayer]:
+        store, options, strata = self._store, self._options, self._plan.draw.strata
+        shared = self._runner, store, self._checkpoint, self._plan.id, options.definitions, options.judge
+        if not options.threads:
+            planner = RequestPlanner(store, options.changes, strata, sample=options.sample, force=options.force)
+            return planner, PairReplayer(*shared)
+        filter = parse_filter(options.filter)
+        planner = ThreadPlanner(store, options.changes, strata, filter, sample=options.sample, force=options.force)
+        return planner, ForkReplayer(*shared, planner=planner, force=options.force)
 
     def estimate(self) -> ImpactEstimate:
         """What the run is likely to take. It spends nothing, and settles the cap on calls if none was given."""
@@ -258,6 +270,7 @@ class ImpactRun:
             max_cost_usd=limit.max_cost,
             resumed=self._replayer.recovered,
             cut_short=bool(once.refusal),
+            threads=self._options.threads,
         )
 
     def run(
@@ -305,7 +318,7 @@ class ImpactRun:
             ScenarioSlices(
                 self._store,
                 self._planner,
-                options.filter,
+                "is:final" if options.threads else options.filter,
                 group,
                 discount_outages(rounds.pairs[group]),
                 margin=options.margin,
@@ -329,7 +342,8 @@ class ImpactRun:
 
     def _new_plan(self) -> SamplePlan:
         options = self._options
-        drawn = draw(self._store, parse_filter(options.filter), sample=options.sample, seed=options.seed)
+        choose = draw_threads if options.threads else draw
+        drawn = choose(self._store, parse_filter(options.filter), sample=options.sample, seed=options.seed)
         if not drawn.strata:
             raise PlayheadError(
                 "No record matches, so there is nothing to replay. See what there is with `playhead ls`."
@@ -345,6 +359,7 @@ class ImpactRun:
         slices.sort(key=lambda each: (each.verdict != "worse", each.score_delta.mean or 0))
         losses = [note for each in searches for note in each.list_notes()]
         verdict, summary = conclude_with_slices(verdict, summary, slices, has_unexplained=bool(losses))
+        verdict, summary = conclude_with_downstream(verdict, summary, self._downstream)
         failure = explain_failure(scenarios)
         needs_note = failure and verdict != "worse" and status != "running"
         measured_by = tuple(each.name for each in options.evaluators if each.measures_quality)
@@ -373,7 +388,9 @@ class ImpactRun:
             passed=not (failure or unreached)
             and verdict != "worse"
             and not (options.strict and verdict == "inconclusive"),
-            unaffected=tuple(group.stratum.name for group in self._planner.groups if not group.sampled),
+            unaffected=self._unaffected,
+            downstream=self._downstream,
+            threads=options.threads,
             adapted=tuple(sorted({change for each in self._rounds.new_replays for change in each.adapted})),
             notes=tuple(note.text for note in notes),
             note_codes=tuple(note.code for note in notes),
@@ -398,6 +415,12 @@ class ImpactRun:
                 "parameter_refused",
                 f"The provider refused a parameter in {counted(len(refusals), 'call')} of the new recipe. "
                 f"{advise_on_refusal(refusals)}",
+            )
+        if self._downstream:
+            yield Note(
+                "downstream",
+                f"These go on from the changed answers, and were not replayed: {', '.join(self._downstream)}. "
+                f"Add {option('threads', True)} to judge the change by final answers.",
             )
         if any(each.adapted for each in rounds.new_replays):
             yield Note("adapted", f"The new recipe's requests were adapted to its model. {ADAPTED_ADVICE}")
@@ -428,6 +451,7 @@ class ImpactArguments(TypedDict, total=False):
     max_cost: Decimal | float | str | None
     fresh: bool
     force: bool
+    threads: bool
 
 
 def impact(
@@ -448,6 +472,8 @@ def impact(
     A scenario is `unchanged` when its score's interval includes zero and lies within `margin`, by default 0.15.
     With `strict`, an inconclusive result has not `passed`. `max_cost` is in US dollars.
     `slices` are groups of records that lose inside a scenario, which further replays test.
+    With `threads`, it samples the threads that have a matching step, forks each at the first step that the change
+    touches, and judges the final answers. Tools are answered from recorded results.
     `max_calls` is by default 2,000, or twice what replaying each record once takes.
 
     A run that a cap, Ctrl-C or `stop` cut short is resumed by the same arguments, unless `fresh`. `announce` gets an
@@ -489,7 +515,8 @@ def plan_impact(store: Store, filter: str | Sequence[str], arguments: ImpactArgu
     changes = _read_changes(arguments)
     definitions, judge = _choose_evaluators(arguments, store.settings)
     seed, strict, force = arguments.get("seed", 0), arguments.get("strict", False), arguments.get("force", False)
-    options = ImpactOptions(filter, changes, definitions, judge, sample, seed, margin, strict, force)
+    threads = arguments.get("threads", False)
+    options = ImpactOptions(filter, changes, definitions, judge, sample, seed, margin, strict, force, threads)
     return ImpactRun(store, options, limit, fresh=arguments.get("fresh", False))
 
 

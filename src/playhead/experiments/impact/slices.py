@@ -15,7 +15,6 @@ from playhead.experiments.impact.losses import FEWEST_RECORDS, MOST_PAIRS, Losin
 from playhead.experiments.impact.pairs import ReplayedPair
 from playhead.experiments.impact.requests import RequestPlanner, SampledRecord, ScenarioSample
 from playhead.experiments.impact.results import SliceImpact
-from playhead.experiments.impact.sampling import NEWEST
 from playhead.experiments.impact.verdict import Assessment
 from playhead.experiments.replay_keys import digest
 from playhead.experiments.slices import list_label_terms, list_text_terms
@@ -105,12 +104,11 @@ class ScenarioSlices:
         """The store says which records match, so a slice counts just what its filter lists."""
         filter, stratum = " ".join([self._filter, *terms]), self._group.stratum
         try:
-            found = self._store.find(filter, limit=NEWEST, summary=True)
+            ids, self._matched[terms] = self._planner.select(filter, stratum.name)
         except FilterError:  # The run's own filter left no room for more terms.
             return []
         # The order is random, and yet little changed by calls that arrive before a run is resumed.
-        ids = sorted((record.id for record in found if record.scenario == stratum.name), key=digest)
-        self._matched[terms] = self._store.count(filter)
+        ids.sort(key=digest)
         further = tuple(id for id in ids if id not in self._subjects)[:MOST_PAIRS]
         planned = self._planner.plan_group(replace(stratum, candidates=further))
         self._subjects |= {subject.parsed.record.id: subject for subject in planned.subjects}

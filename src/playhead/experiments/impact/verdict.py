@@ -21,7 +21,7 @@ from playhead.experiments.impact.results import (
     advise_a_check,
     shortfall,
 )
-from playhead.experiments.impact.sampling import MAX_SCENARIOS, NEWEST, StratifiedSample
+from playhead.experiments.impact.sampling import MAX_SCENARIOS, NEWEST, NEWEST_THREADS, StratifiedSample
 from playhead.experiments.stats import (
     FALSE_ALARMS,
     LOOKS,
@@ -54,7 +54,7 @@ class Assessment:
         self._group, self._confidence, self._margin = group, confidence, margin
         # An error on both sides says nothing about the change.
         self._pairs = [pair for pair in pairs if not (pair.old.error and pair.new.error)]
-        self._answered = [pair for pair in pairs if not (pair.old.error or pair.new.error)]
+        self._answered = [pair for pair in pairs if pair.old.has_answer and pair.new.has_answer]
         self._tried = len({pair.record.id for pair in pairs})
         self._records = len({pair.record.id for pair in self._pairs})
         self._scores = _by_record(self._pairs, lambda pair: pair.score)
@@ -130,7 +130,7 @@ class Assessment:
             # Were the recipes alike, each of those passes would be as likely to fall on the new side.
             return "worse" if 0.5**passed < 1 - self._confidence else "inconclusive", Note("lost_every_pass", reason)
         if not self._scores:
-            return "inconclusive", Note("unscored", "No pair could be scored.")
+            return "inconclusive", Note("unscored", f"No pair could be scored.{self._explain_unfinished()}")
         if doubt := next(self._list_doubts(), None):
             return "inconclusive", doubt
         for name, interval in intervals.items():
@@ -194,7 +194,13 @@ class Assessment:
         if sum(not pair.measured for pair in pairs) > most:
             yield Note("not_measured", f"No evaluator measured quality. {advise_a_check()}")
         if (unscored := sum(pair.unscored for pair in pairs)) > most:
-            yield Note("unscored", f"{unscored} of {len(pairs)} pairs got no score.")
+            yield Note("unscored", f"{unscored} of {len(pairs)} pairs got no score.{self._explain_unfinished()}")
+
+    def _explain_unfinished(self) -> str:
+        old = sum(pair.old.is_unfinished for pair in self._pairs)
+        new = sum(pair.new.is_unfinished for pair in self._pairs)
+        cause = f" {counted(new, 'new fork')} and {old:,} of the old went where no recorded tool result could follow."
+        return cause if old or new else ""
 
     def _describe_field(self, field: FieldCount) -> FieldChange:
         by_record = {pair.record.id: pair for pair in (self._comparable[place] for place in field.losses)}
@@ -318,6 +324,13 @@ def conclude_with_slices(
     return verdict, summary
 
 
+def conclude_with_downstream(verdict: Verdict, summary: str, downstream: Sequence[str]) -> tuple[Verdict, str]:
+    """A change is not known to be harmless while the steps that go on from its answers are untested."""
+    if downstream and verdict in ("better", "unchanged"):
+        return "inconclusive", f"Later steps depend on the changed answers, and were not tested. {summary}"
+    return verdict, summary
+
+
 def put_unmeasured_first(verdict: Verdict, summary: str, scenarios: Sequence[ScenarioImpact]) -> str:
     """The summary of a run in which no evaluator measured quality."""
     if verdict != "worse" and scenarios[0].reason_code == "not_measured":
@@ -362,6 +375,8 @@ def sampling_notes(draw: StratifiedSample, planner: RequestPlanner) -> Iterator[
         )
     if any(stratum.matched > NEWEST for stratum in draw.strata):
         yield Note("newest_only", f"Each sample is drawn from its scenario's newest {NEWEST:,} records.")
+    if draw.is_newest_threads:
+        yield Note("newest_only", f"The sample is drawn from the newest threads, at most {NEWEST_THREADS:,}.")
     for stratum in draw.strata:
         if stratum.is_skewed:
             yield Note(
