@@ -29,7 +29,7 @@ class ForkTrace(msgspec.Struct, frozen=True):
 
 
 class Checkpoint:
-    """A file with one line for the plan, and one for each slow evaluator's score and each fork. `command` is a digest."""
+    """A file with a line for the plan, each slow evaluator's score and each fork. `command` is a digest."""
 
     def __init__(self, store_path: Path, command: str) -> None:
         self._path = store_path / _FOLDER / f"{command}.jsonl"

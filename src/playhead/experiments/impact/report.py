@@ -134,7 +134,7 @@ def _warnings(result: Impact) -> Iterator[str]:
     if not result.measured_by and all(scenario.reason_code != "not_measured" for scenario in result.scenarios):
         yield f"No evaluator measured quality, so a wrong answer can pass. {advise_a_check()}"
     if result.unaffected:
-        yield f"Not replayed, because the change does not alter their recorded requests: {', '.join(result.unaffected)}."
+        yield f"Not replayed, because the change does not alter their requests: {', '.join(result.unaffected)}."
     yield from result.notes
 
 

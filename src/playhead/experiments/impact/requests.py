@@ -205,7 +205,9 @@ class RequestPlanner:
 
     def _choose_changes(self, record: Record) -> Changes:
         exchange = self._histories.exchange(record.id)
-        return self._changes_since(exchange) if self._changes == _NOTHING else self._applicable_changes(record, exchange)
+        return (
+            self._changes_since(exchange) if self._changes == _NOTHING else self._applicable_changes(record, exchange)
+        )
 
     def _plan_arms(self, parsed: ParsedCall, changes: Changes) -> SampledRecord:
         record, exchange = parsed.record, self._histories.exchange(parsed.record.id)

@@ -167,7 +167,7 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
     unaffected: tuple[str, ...] = ()
     """Scenarios that the change does not reach. They were not replayed."""
     downstream: tuple[str, ...] = ()
-    """Scenarios whose own requests stay as they are, but which go on from changed answers. Only `threads` tests them."""
+    """Scenarios whose own requests are the same, but which go on from changed answers. Only `threads` tests them."""
     threads: bool = False
     """Whether whole threads were forked. Then a record stands for its thread, and a replay for a fork."""
     adapted: tuple[str, ...] = ()

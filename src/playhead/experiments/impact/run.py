@@ -209,7 +209,9 @@ class ImpactOptions:
     def identity(self) -> str:
         """A digest that is the same for commands that draw the same records and ask the same of them."""
         versions = [each.version for each in self.evaluators]
-        return digest(self.filter_text, self.changes.identity, versions, self.sample, self.seed, *["threads"] * self.threads)
+        return digest(
+            self.filter_text, self.changes.identity, versions, self.sample, self.seed, *["threads"] * self.threads
+        )
 
 
 class ImpactRun:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from playhead.evaluators import Definition
 from playhead.experiments.cost import TrialSpec
 from playhead.experiments.forks.forker import Forker
+from playhead.experiments.forks.recorded import calls_of
 from playhead.experiments.forks.spec import ForkSpec
 from playhead.experiments.impact.checkpoint import Checkpoint, ForkTrace
 from playhead.experiments.impact.pairs import PairReplayer, ReplayedPair, ReplayOutcome, summarize_replay
@@ -16,7 +17,7 @@ from playhead.experiments.impact.sampling import Stratum, find_finals
 from playhead.experiments.replay_keys import digest
 from playhead.experiments.request import Changes
 from playhead.experiments.runner import TrialRunner
-from playhead.filters import Filter, Term, parse_filter
+from playhead.filters import Filter, Term
 from playhead.scoring.runs import score_run
 from playhead.store.store import Store
 from playhead.threads.thread import Thread, load_thread
@@ -191,4 +192,4 @@ def list_downstream(store: Store, groups: Sequence[ScenarioSample]) -> Iterator[
 
 
 def _name_tools(steps: Sequence[ParsedCall]) -> set[str]:
-    return {call.name for step in steps for call in step.answer.tool_calls}
+    return {call.name for step in steps for call in calls_of(step.answer)}
