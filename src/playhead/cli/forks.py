@@ -64,7 +64,7 @@ def replay_thread(ref: str, options: "ForkOptions", config: Path | None, *, yes:
             with progress("Forking") as report:
                 result = job.run(report)
         except KeyboardInterrupt:
-            tell("Stopped. `playhead ls kind:replay` lists the calls that were made.")
+            tell("Stopped. `playhead ls is:replay` lists the calls that were made.")
             raise
         display_result(result, forks_view(result), as_json=as_json)
     is_checked = bool(options.get("check") or program)

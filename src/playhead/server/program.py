@@ -19,7 +19,7 @@ class Program:
     """The command that made a run, such as `["python", "agent.py"]`, for `fork` and `explain` to run again."""
 
     def __init__(self, command: Sequence[str | os.PathLike[str]] | str) -> None:
-        self.command = shlex.split(command) if isinstance(command, str) else list(map(os.fspath, command))
+        self.command = shlex.split(command) if isinstance(command, str) else [os.fspath(each) for each in command]
         if not self.command:
             raise PlayheadError("The command is empty. Give the program and its arguments, such as: python agent.py")
         self.arguments = [find_program(self.command[0], "-- python agent.py"), *self.command[1:]]

@@ -74,7 +74,8 @@ class Request:
             middle = next((at for at in range(start, count) if self.messages[at].role != "assistant"), count)
             end = next((at for at in range(middle, count) if not holds_result(self.messages[at])), count)
             if middle > start:
-                places[action_of(self.answer_at(place := Place(start, middle, end)))].append(place)
+                place = Place(start, middle, end)
+                places[action_of(self.answer_at(place))].append(place)
             start = max(end, start + 1)
         return dict(places)
 
@@ -101,7 +102,7 @@ class Request:
         for call, part in zip(own, pair_results(own, [Message("tool", tuple(each for each, _ in held))]), strict=True):
             has_media = part is not None and not all(isinstance(each, Text) for each in part.parts)
             by_key[key_of(call)].append(
-                part and Result(text_of(part.parts), record, self.api, natives[id(part)], has_media)
+                Result(text_of(part.parts), record, self.api, natives[id(part)], has_media) if part else None
             )
         return [by_key[key_of(call)].pop(0) for call in calls]
 
@@ -166,7 +167,7 @@ class RecordedRun:
         return self._texts[step.number]
 
     def results(self, step: Step) -> list[Result | None]:
-        """The result of each of a step's calls, or None where neither a request nor a marked tool kept it."""
+        """The result of each of a step's calls, or None where no stored request holds it as such."""
         if step.number not in self._results:
             self._results[step.number] = self._read_results(step)
         return self._results[step.number]
@@ -174,7 +175,7 @@ class RecordedRun:
     @cached_property
     def made(self) -> dict[Hashable, list[tuple[Step, int]]]:
         """For a tool and its arguments, each step that made the call, with its index among that step's calls."""
-        made = defaultdict(list)
+        made = defaultdict[Hashable, list[tuple[Step, int]]](list)
         for step in self.thread.steps:
             for index, call in enumerate(self.calls(step)):
                 made[key_of(call)].append((step, index))
@@ -187,10 +188,10 @@ class RecordedRun:
     @cached_property
     def answer_tools(self) -> set[str]:
         """The tools with which agents ended. One that an agent elsewhere went on after is an ordinary tool."""
-        ends = [step for step in self.steps if not self.thread.next_step(step)]
+        ends = [step for step in self.steps if not self.next_step(step)]
         names = {call.name for step in ends for call in self.calls(step)}
         for step in self.thread.steps:
-            following = self.thread.next_step(step)
+            following = self.next_step(step)
             used = names.intersection(call.name for call in self.calls(step))
             if used and following and following.kind != "handoff":
                 # A program may refuse an answer, and let the agent try again.
@@ -199,9 +200,16 @@ class RecordedRun:
                     names -= used
         return names
 
+    def next_step(self, step: Step) -> Step | None:
+        """The same agent's next step, or that of the one it handed off to, though a summary may stand between."""
+        if (following := self.thread.next_step(step)) is None:
+            summaries = (self.line_from(each)[-1] for each in self.thread.children(step) if each.kind == "summary")
+            following = next(filter(None, map(self.thread.next_step, summaries)), None)
+        return following if following and following.depth == step.depth else None
+
     def handoffs(self, step: Step) -> list[ToolCall]:
         """The calls with which a step passed the run to another agent."""
-        following = self.thread.next_step(step)
+        following = self.next_step(step)
         if not (following and following.kind == "handoff"):
             return []
         return [call for call in self.calls(step) if call.name not in self._ordinary_tools] or self.calls(step)
@@ -210,6 +218,8 @@ class RecordedRun:
         """The steps of one agent, and of those that handed off to it, without attempts that were made again."""
         line, is_used = [], True
         for step in reversed(self.thread.path_to(last)):
+            if step.depth > last.depth:
+                continue
             line += [step] * is_used
             if step.kind in _NESTED:
                 break
@@ -218,7 +228,7 @@ class RecordedRun:
 
     def line_from(self, first: Step) -> list[Step]:
         last = first
-        while later := [each for each in self.thread.children(last) if each.kind not in _NESTED]:
+        while later := [each for each in self.thread.children(last) if each.depth == first.depth]:
             last = later[-1]
         return self.line_to(last)
 
@@ -237,7 +247,7 @@ class RecordedRun:
 
     @cached_property
     def _ordinary_tools(self) -> set[str]:
-        steps = [step for step in self.thread.steps if (each := self.thread.next_step(step)) and each.kind != "handoff"]
+        steps = [step for step in self.thread.steps if (each := self.next_step(step)) and each.kind != "handoff"]
         return {call.name for step in steps for call in self.calls(step)}
 
     def _read_history(self, number: int) -> History:
@@ -261,7 +271,7 @@ class RecordedRun:
         return results
 
     def _list_readers(self, step: Step) -> Iterator[Step]:
-        yield from filter(None, [self.thread.next_step(step)])
+        yield from filter(None, [self.next_step(step)])
         yield from (child for child in self.thread.children(step) if child.kind in _NESTED)
 
 

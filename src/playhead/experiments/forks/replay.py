@@ -192,11 +192,12 @@ def _read_spec(forker: Forker, options: ForkOptions) -> ForkSpec:
     start = min(named, default=0) + 1 if given is None else thread.find_step(given).number
     if start in named:
         start += 1
-    if named and start > min(named) + 1:
-        raise PlayheadError(
-            f"Step {min(named)} is changed, so the steps after it cannot be played back. "
-            f"Fork from step {min(named) + 1}, which is the default."
-        )
+    for step in (thread.steps[number - 1] for number in sorted(named)):
+        readers = [each.number for each in thread.children(step) if each.kind in ("continues", "handoff", "summary")]
+        if start > (reader := min([*readers, step.consumed_by or start])):
+            raise PlayheadError(
+                f"Step {step.number} is changed, so step {reader} cannot be played back. Fork from {reader} or earlier."
+            )
     if given is not None and thread.find_step(given).number > thread.final.number and not thread.find_step(given).depth:
         raise PlayheadError(
             f"Step {start} comes after the final answer of this branch. "

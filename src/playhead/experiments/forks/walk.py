@@ -161,7 +161,7 @@ class Walk:
     async def _hand_over(self, source: Source, step: Step, body: Object, swaps: _Swaps) -> Turn:
         """Go on with the agent that a hand-off led to elsewhere, if that agent was given the history as it was."""
         other, api = source.run, APIS[step.record.api]
-        agent = other.thread.next_step(source.step)
+        agent = other.next_step(source.step)
         assert agent
         whole_exchange(other, agent)
         before, after = other.request(source.step), other.request(agent)
