@@ -124,7 +124,8 @@ def compare_threads(store: CurrentStore, old: Ref, new: Ref) -> Response:
     """Where two runs parted, as `playhead diff` finds it."""
     found = diff_threads(store, old, new)
     recipes = [RecipeView(each.a, each.b, list(map(_changed_words, each.changes))) for each in found.recipes]
-    return json_reply(ThreadDifferenceView(**msgspec.structs.asdict(found) | {"recipes": recipes}))
+    fields: dict[str, Any] = msgspec.structs.asdict(found) | {"recipes": recipes}
+    return json_reply(ThreadDifferenceView(**fields))
 
 
 def _changed_words(change: Change) -> ChangedWords:
