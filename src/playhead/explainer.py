@@ -214,7 +214,7 @@ def _explain_thread(
     if announce:
         announce(trials.estimate())
     state = BlameState(trials.steps, StepSearch(len(trials.steps)), trials.good_means)
-    report = BlameReport(options, state, thread.ref, program.command if program else ())
+    report = BlameReport(options, state, thread.ref, has_program=bool(program))
 
     def build(status: Status) -> Explanation:
         return replace(report.build(status, trials.runner.spent, trials.notes), program_runs=trials.program_runs)

@@ -122,6 +122,7 @@ def test_a_paraphrase_is_followed_to_the_stale_document(warehouse):
     found = warehouse.explain()
     warehouse.assert_blames(found, 4, "tool_result")
     assert [each.text for each in found.triggers] == [stock_agent.STALE_RULE.strip()]
+    assert ["two dozen" in each.text for each in found.paraphrases] == [True]
 
 
 @pytest.mark.slow

@@ -11,7 +11,8 @@ from playhead.wire.editing import LocatedRequest
 
 def find_changes(own: Call, other: Call) -> Changes | None:
     """The changes that make `other` of `own`, or None if edits, parameters and a model cannot."""
-    model = "/".join(other.target[:2]) if other.target and other.target != own.target else None
+    target = other.target if other.target != own.target else None
+    model = f"{target.provider}/{target.model}" if target and target.model else None
     request, wanted = LocatedRequest(own.api, own.body), LocatedRequest(other.api, other.body)
     texts = {part.where: part.text for part in wanted.texts}
     pairs = [(part.text, texts.get(part.where, part.text)) for part in request.texts if part.role]

@@ -20,6 +20,7 @@ from playhead.experiments.explain.state import ExplainState, Judgement, judge
 from playhead.experiments.request import Edit
 from playhead.experiments.runner import PARALLEL_CALLS, Trial
 from playhead.threads.thread import Step
+from playhead.wire.parse import read_answer_text
 
 _PROBABLY_NO_SLIP = 0.55
 """At this chance, requests are searched for a passage before more is spent on forks."""
@@ -75,6 +76,8 @@ class BlameInvestigation:
         self._others = defaultdict[int, list[Trial]](list)
         """For each step, the fresh answers that did something else than the recorded one."""
         self._spliced: set[str] = set()
+        self._was_cut_short = False
+        """Whether the latest search of a request ran out of calls."""
 
     async def run(self) -> None:
         state = self._state
@@ -188,6 +191,10 @@ class BlameInvestigation:
         consumed = [step for step in reversed(state.steps) if step.consumed_by]
         for step in [await self._trials.find_failing_step(), *consumed]:
             if await self._search_inside(step):
+                if step.consumed_by and state.triggers:
+                    text = read_answer_text(self._trials.store.reading(step.record.id).answer)
+                    where, id = f"the answer of step {step.number}", step.record.id
+                    state.paraphrases.insert(0, Trigger(text=text, where=where, record=id, kind="answer"))
                 return await self._rule_out_slip()
         return False
 
@@ -225,9 +232,11 @@ class BlameInvestigation:
     async def _search_inside(self, step: Step, *, is_traced: bool = False) -> bool:
         """Search a step's request, and then that of the step which wrote the passage at fault, if one did."""
         state = self._state
-        if self._trials.calls_left < _FEWEST_FOR_A_SEARCH:
+        self._was_cut_short = self._trials.calls_left < _FEWEST_FOR_A_SEARCH
+        if self._was_cut_short:
             return False
         inside = await explain_request(self._trials, step, self._publish, must_answer=not is_traced)
+        self._was_cut_short = bool(inside and inside.stop_reason and inside.stop_reason.code == "call_cap")
         found = judge(inside) if inside else Judgement("inconclusive")
         if not (inside and (found.blamed or found.drifted)):
             return False
@@ -241,10 +250,14 @@ class BlameInvestigation:
             replace(each, record=sources[each.text].record) if each.text in sources else each for each in state.triggers
         )
         if found.verdict != "changed" and (source := min(sources.values(), key=_number, default=None)):
-            state.blamed = source
-            self._publish()
+            state.blamed = None
             if source.part == "answer":
                 await self._search_inside(thread.steps[source.number - 1], is_traced=True)
+            # Until its own request has been searched, a step may only have passed the fault on.
+            if source.part == "answer" and state.inside is inside and self._was_cut_short:
+                state.stop_reason = Note("call_cap", f"The calls ran out on the way back through step {source.number}.")
+            elif state.inside and judge(state.inside).verdict != "changed":
+                state.blamed = state.blamed or source
         return True
 
     async def _test_fix(self) -> None:

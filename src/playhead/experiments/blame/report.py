@@ -33,10 +33,10 @@ _NO_SLIP = 0.9
 
 
 class BlameReport:
-    """Words what has been found about a thread. `command` is the user's program, if it was given."""
+    """Words what has been found about a thread."""
 
-    def __init__(self, options: ExplainOptions, state: BlameState, ref: str, command: Sequence[str]) -> None:
-        self._options, self._state, self._ref, self._command = options, state, ref, command
+    def __init__(self, options: ExplainOptions, state: BlameState, ref: str, *, has_program: bool) -> None:
+        self._options, self._state, self._ref, self._has_program = options, state, ref, has_program
         self._last = len(state.steps) - 1
 
     def build(self, status: Status, spent: Spend, notes: Sequence[Note]) -> Explanation:
@@ -199,7 +199,8 @@ class BlameReport:
         return NextStep(command=command, edits=edits, passed=passed, trials=len(forks))
 
     def _spell(self, verb: str, *words: str) -> str:
-        program = ["--", *self._command] if self._command else []
+        # A finding is stored and shared, and a command line may hold a key.
+        program = ["--", "YOUR_PROGRAM"] if self._has_program else []
         return shlex.join(["playhead", verb, self._short_ref, *words, *spell_checks(self._options), *program])
 
     @property
