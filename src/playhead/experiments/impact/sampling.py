@@ -85,7 +85,7 @@ def find_finals(store: Store, filter: Filter) -> tuple[list[Record], bool]:
     for step in steps:
         if (link := links.get(step.id)) and not threads.get(link.thread):
             threads[link.thread] = step if link.is_final else None
-    finals = []
+    finals: list[Record] = []
     for thread, final in islice(threads.items(), NEWEST_THREADS):
         wanted = Filter((Term("thread", "=", thread), Term("final", "=", 1)))
         finals += [final] if final else store.find(wanted, limit=1, summary=True)
