@@ -184,7 +184,8 @@ class RunTrials:
         is_early = has_calls and any(self._run.calls(each) and self.repeats(each, answer) for each in later)
         placing = "drop" if is_early else self._placings.get(step.number, "replace")
         grade = await self._carry(step, answer, placing)
-        if grade and not grade.passed and has_calls and not is_early and step.number not in self._placings:
+        may_be_skipped = has_calls and not any(self.repeats(each, answer) for each in self.steps)
+        if grade and not grade.passed and may_be_skipped and step.number not in self._placings:
             inserted = await self._carry(step, answer, placing := "insert")
             grade = inserted if inserted and inserted.passed else grade
         if grade and grade.passed and not is_early:

@@ -205,7 +205,8 @@ class Forker:
             )
             gateway.recorded_tools = self._spans
             gateway.begin(None)
-            status = await run_program(program, gateway, lambda: runner.stopping)
+            # A program that is cut off once its tools have answered would only print that its next call failed.
+            status = await run_program(program, gateway, lambda: runner.stopping, is_quiet=not may_go_live)
         if gateway.stopped or runner.stopping:
             raise gateway.stopped or Stopped("The experiment was stopped.")
         if gateway.failure and not isinstance(gateway.failure, Unknowable):

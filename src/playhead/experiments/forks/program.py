@@ -321,12 +321,15 @@ class ForkGateway(CappedGateway):
         return Origin(kind="replay", replay_of=replayed, replay_key=self._key, sources=tuple(sources))
 
 
-async def run_program(program: Program, gateway: ForkGateway, must_end: Callable[[], bool]) -> int | None:
+async def run_program(
+    program: Program, gateway: ForkGateway, must_end: Callable[[], bool], *, is_quiet: bool = False
+) -> int | None:
     """The program's exit status, or None if it had to be ended. Its output goes to standard error."""
+    output = subprocess.DEVNULL if is_quiet else _STANDARD_ERROR
     with program.serve(gateway) as environment:
         try:
             child = subprocess.Popen(
-                program.arguments, env=environment, stdin=subprocess.DEVNULL, stdout=_STANDARD_ERROR
+                program.arguments, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
         except OSError as error:
             raise ReplayRefused(
