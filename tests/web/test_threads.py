@@ -15,6 +15,8 @@ from playhead.wire.masking.spans import mask_span
 
 from support.replies import chat_reply
 from support.spooling import exchange, spool
+from support.stock_agent import count_stock, right_answer
+from support.stock_model import StockModel
 
 START_US = time.time_ns() // 1000 - 3600 * 10**6
 
@@ -116,6 +118,22 @@ def test_a_fork_plays_earlier_steps_back_and_is_compared_with_its_original(gatew
     assert [span["text"] for span in found["parted"]["words"] if span["kind"] == "added"] == ["Rome"]
     unchecked = gateway.call(request | {"checks": []}, "/api/thread/fork").body.splitlines()[0]
     assert json.loads(unchecked)["unmeasured"]
+
+
+@pytest.mark.slow
+def test_a_run_is_explained_from_its_page_which_then_marks_the_step_and_the_trigger(gateway, provider, page):
+    provider.answer = StockModel()
+    count_stock(lambda body: gateway.call(body).json, shelves=3, results={"2": {"packed": "in pairs"}})
+    page.goto(f"{gateway.url}/threads/last")
+    page.get_by_role("region", name="Step 1").wait_for()
+    page.keyboard.press("e")
+    page.get_by_label("What a good answer does").fill(f"contains:{right_answer(3)}")
+    page.keyboard.press("Enter")
+    page.get_by_role("region", name="Step 2").get_by_text("tool result at fault").wait_for()
+    page.get_by_role("link", name="Open the thread").click()
+    page.wait_for_url("**/threads/*")
+    expect(page.locator(".thread .step.blamed.chosen mark")).to_contain_text("in pairs")
+    expect(page.locator(".waterfall .blamed")).to_have_attribute("data-step", "2")
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BaseModel, Field
 
 from playhead.errors import PlayheadError, StoreError
-from playhead.experiments.explain.report import MOST_CALLS, USUAL_CALLS
+from playhead.experiments.explain.report import MOST_CALLS
 from playhead.experiments.findings import Finding, Findings
 from playhead.experiments.impact.report_html import impact_html
 from playhead.experiments.impact.report_markdown import impact_markdown
@@ -46,7 +46,7 @@ class ExplainRequest(_ExperimentRequest):
     record: Name
     against: Name | None = None
     says: Text | None = Field(None, description="Words of the answer, to ask why it says them.")
-    max_calls: int = Field(USUAL_CALLS, ge=0, le=MOST_CALLS)
+    max_calls: int | None = Field(None, ge=0, le=MOST_CALLS, description="By default 100, or 300 for a thread.")
 
 
 class ImpactRequest(_ExperimentRequest):

@@ -125,7 +125,7 @@ def some_parts_view(
     """Some parts of the message at a place in a record, with the addresses that they have in it."""
     role = "tool" if all(isinstance(part, ToolResult) for part in parts) else whole.role
     address, numbered = f"/api/records/{record_id}/messages/{place}", list(flatten_parts(whole.parts))
-    views, number = [], -1
+    views, number = list[PartView](), -1
     for each in flatten_parts(tuple(parts)):
         number = numbered.index(each, number + 1)
         if len(views) == _PARTS_AT_ONCE:
