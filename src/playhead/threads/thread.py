@@ -162,6 +162,9 @@ class Thread:
         ends: dict[int, Step] = {}
         for step in reversed(self.steps):
             later = [child.number for child in self.children(step) if child.kind in (*_CONTINUING, "retry")]
+            if not later:  # The agent may go on from a summary alone.
+                summaries = [child.number for child in self.children(step) if child.kind == "summary"]
+                later = [number for number in summaries if ends[number].depth <= step.depth]
             reached = [ends[number] for number in (*later, step.consumed_by) if number in ends]
             ends[step.number] = max(reached, key=lambda end: (not end.depth, end.number), default=step)
         return ends

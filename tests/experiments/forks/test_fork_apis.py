@@ -68,8 +68,8 @@ def test_a_longer_fork_sends_its_own_calls_with_their_signatures(path, project, 
     replies = iter([call(1), answer, call(2), call(3), answer])
     provider.answer = lambda request: request.reply(next(replies))
     with project.gateway() as gateway:
-        gateway.post(path, first)
-        gateway.post(path, first | {key: first[key] + history(1)})
+        gateway.call(first, path)
+        gateway.call(first | {key: first[key] + history(1)}, path)
 
     [fork] = playhead.fork("thread:last", check="contains:Four").forks
 

@@ -170,7 +170,7 @@ def test_forgetting_a_borrowed_result_erases_the_fork_that_holds_it(shop):
     shop.record(LAMP)
     shop.plan = [DESK]
     [fork] = shop.fork(*GOOD)
-    shop.project.cli("forget", fork["borrowed"][0], "--yes")
+    shop.project.cli("forget", "id:" + fork["borrowed"][0], "--yes")
     assert fork["final"] not in [each["id"] for each in shop.project.ls("is:replay")]
 
 
@@ -249,3 +249,25 @@ def test_bad_options_are_refused_before_any_call(shop):
         assert words in " ".join(shop.project.cli("replay", shop.ref, *args, expect=2).stderr.split())
     assert "thread:ID" in shop.project.cli("replay", "last", "--from", 1, expect=2).stderr
     assert not shop.provider.requests
+
+
+def test_a_run_that_goes_on_from_a_summary_alone_forks_through_it(project, provider):
+    def answer(request):
+        system, *messages = request.json["messages"]
+        if "Summarise" in system["content"]:
+            return request.reply(chat_reply(f"The clerk looked, and was told this: {messages[-1]['content']}"))
+        told = messages[0]["content"]
+        return request.reply(chat_reply(None, tools=DESK) if told == QUESTION else chat_reply(told))
+
+    def ask(system, *messages):
+        body = {"model": "m", "messages": [{"role": "system", "content": system}, *messages]}
+        return gateway.call(body).json["choices"][0]["message"]
+
+    provider.answer, question = answer, {"role": "user", "content": QUESTION}
+    with project.gateway() as gateway:
+        call = ask("You are a clerk.", question)
+        summary = ask("Summarise.", question, call, {"role": "tool", "tool_call_id": "call_0", "content": "No desks."})
+        ask("You are a clerk.", {"role": "user", "content": f"So far: {summary['content']}"})
+
+    [fork] = playhead.fork(project.ls()[-1]["id"], tool_result={1: "Four desks."}).forks
+    assert fork.answer == "So far: The clerk looked, and was told this: Four desks."
