@@ -172,7 +172,8 @@ def run_shell(line):
     if words[0] == "playhead" and words[1] != "run" and not others and "$" not in line:
         fewer = ["--sample", "5"] if words[1] == "impact" else []  # The default takes several seconds.
         done = CliRunner().invoke(app, words[1:] + fewer, catch_exceptions=False)
-        assert done.exit_code in ((0, 1) if words[1] in GIVE_VERDICTS else (0,)), done.output
+        may_fail = words[1] in GIVE_VERDICTS or "returns_agent:answer" in words  # The guide tests it before the fix.
+        assert done.exit_code in ((0, 1) if may_fail else (0,)), done.output
     elif all(first == ">" or shutil.which(first) for first, *_ in [["bash"], words, *others]):
         line = line.replace("curl ", "curl --fail-with-body ")
         done = subprocess.run(["bash", "-o", "pipefail", "-c", line], capture_output=True, check=False)

@@ -15,9 +15,9 @@ import playhead
 from support.project import PLAYHEAD, kill_all
 
 
-def test_the_demo_really_finds_the_harmful_line_confirms_the_fix_and_quotes_the_stale_document(project):
+def test_the_demo_really_finds_the_harmful_line_the_stale_document_and_the_agents_step(project):
     steps = [json.loads(line) for line in project.cli("demo", "--json").stdout.splitlines()]
-    *first, last = [step for step in steps if step["command"]]
+    *first, last, _, blamed, forked, _, tested = [step for step in steps if step["command"]]
     output = {step["command"].split()[1]: step["output"] for step in first}
     assert sorted(record["evaluation"]["reliability_score"] for record in output["ls"]) == [0, 0, 1, 1]
     (record,), (explanation,), (impact,) = output["show"], output["explain"], output["impact"]
@@ -30,6 +30,12 @@ def test_the_demo_really_finds_the_harmful_line_confirms_the_fix_and_quotes_the_
     assert (stale["verdict"], trigger["text"]) == ("input", "Goods may be sent back for 90 days.")
     assert "document 4" in trigger["where"]
     assert trigger["other_calls"] > 1
+
+    (finding,), (replay,) = blamed["output"], forked["output"]
+    assert (finding["verdict"], finding["step"]["number"], finding["step"]["part"]) == ("step", 3, "tool_result")
+    assert [trigger["text"] for trigger in finding["triggers"]] == ["Furniture may be returned within 90 days."]
+    assert [fork["passed"] for fork in replay["forks"]] == [True] * 3
+    assert [fixture["verdict"] for fixture in tested["output"][0]["fixtures"]] == ["passed"]
 
 
 @pytest.mark.slow
@@ -45,7 +51,7 @@ def test_the_demo_shows_its_commands_and_touches_nothing_of_the_users(project, p
     shown = project.cli("demo", "--no-serve").stdout.splitlines()
     assert "simulated" in shown[0]
     commands = [line.split()[2] for line in shown if line.startswith("$ playhead ")]
-    assert commands == ["stats", "prompts", "ls", "show", "explain", "impact", "explain"]
+    assert " ".join(commands) == "stats prompts ls show explain impact explain show explain replay promote test"
     assert provider.requests == []
     assert sorted(project.path.rglob("*")) == [settings, temporary]
 

@@ -32,8 +32,9 @@ def demo(
 ) -> None:
     """See Playhead at work, with no key and no network.
 
-    On a simulated provider, it finds the line that broke a prompt and the stale document behind another bad answer.
-    Then it serves the pages until Ctrl-C. With --json, it ends after the story. Your settings and records are not used.
+    On a simulated provider, it finds the line that broke a prompt, the stale document behind another bad answer, and
+    the step at which an agent went wrong. Then it serves the pages until Ctrl-C. With --json, it ends after the story.
+    Your settings and records are not used.
     """
     from playhead.demo.shop import scratch_shop
     from playhead.demo.story import story
@@ -80,7 +81,7 @@ def _display_step(context: typer.Context, step: "DemoStep", scratch: Path) -> No
     display(Indented(step.says, "bold", depth=0), "")
     if step.command:
         display(Indented(f"$ {_format_command(step)}", "green", depth=0))
-        _run(context, *step.command, "--config", str(scratch))
+        _run(context, scratch, *step.command)
         display("")
 
 
@@ -89,7 +90,7 @@ def _write_step(context: typer.Context, step: "DemoStep", scratch: Path) -> None
     with io.TextIOWrapper(written, encoding="utf-8") as stdout:
         if step.command:
             with contextlib.redirect_stdout(stdout):
-                _run(context, *step.command, "--config", str(scratch), "--json")
+                _run(context, scratch, *step.command, "--json")
         output = [msgspec.Raw(line) for line in written.getvalue().splitlines()]
     write_json({"says": step.says, "command": _format_command(step) if step.command else None, "output": output})
 
@@ -98,9 +99,10 @@ def _format_command(step: "DemoStep") -> str:
     return shlex.join(["playhead", *step.command])
 
 
-def _run(context: typer.Context, name: str, *arguments: str) -> None:
+def _run(context: typer.Context, config: Path, name: str, *arguments: str) -> None:
     """Run the real command, so that the demo cannot show what a user would not get."""
     root = context.find_root()
     command = cast(TyperGroup, root.command).commands[name]
-    with command.make_context(name, list(arguments), parent=root) as own_context:
+    words = [*arguments, "--config", str(config)]
+    with contextlib.chdir(config.parent), command.make_context(name, words, parent=root) as own_context:
         command.invoke(own_context)

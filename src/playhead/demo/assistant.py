@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from playhead.conversation import Conversation, Media, Text, ToolResult
+from playhead.demo.customers import PARAPHRASES
 
 _OPENINGS = ("", "", "Of course. ", "Thanks for asking. ", "Happy to help. ")
 _CLOSINGS = ("", "", " Is there anything else?", " I hope that helps.")
@@ -25,6 +26,11 @@ def reply(request: Conversation, chance: random.Random) -> dict[str, Any]:
     if not request.messages:
         return {"role": "assistant", "content": _OPENINGS[-1]}
     last = request.messages[-1]
+    offered = {tool.name for tool in request.tools}
+    if "ask_expert" in offered:
+        return _handle_return(request, chance)
+    if "search_policy" in offered:
+        return _advise(request, chance)
     if results := [part for part in last.parts if isinstance(part, ToolResult)]:
         return {"role": "assistant", "content": _add_pleasantries(_report(results[0]), chance)}
     orders = _ORDER_NUMBER.findall(" ".join(message.text for message in request.messages if message.role == "user"))
@@ -38,6 +44,37 @@ def reply(request: Conversation, chance: random.Random) -> dict[str, Any]:
     documents, _, question = last.text.rpartition("Question:")
     facts = _SENTENCE.findall(documents) if documents else request.system.splitlines()
     return {"role": "assistant", "content": _add_pleasantries(_choose_answer(facts, question, chance), chance)}
+
+
+def _handle_return(request: Conversation, chance: random.Random) -> dict[str, Any]:
+    """The returns agent looks up the order, asks the expert, and passes on the period that it is told."""
+    results = _read_results(request)
+    orders = _ORDER_NUMBER.findall(" ".join(message.text for message in request.messages))
+    if orders and not results:
+        return _tool_call("I need the order first.", "look_up_order", {"text": orders[0]}, chance)
+    if len(results) <= bool(orders):
+        task = "How long does a customer have to return a piece of furniture?"
+        return _tool_call("The expert knows the policy.", "ask_expert", {"text": task}, chance)
+    period = next((period for period in PARAPHRASES.values() if period in results[-1]), None)
+    answer = f"You have {period} to return it." if period else chance.choice(_DO_NOT_KNOW)
+    return {"role": "assistant", "content": _add_pleasantries(answer, chance)}
+
+
+def _advise(request: Conversation, chance: random.Random) -> dict[str, Any]:
+    """The expert searches the policies, and puts the period that it finds in other words."""
+    if not (results := _read_results(request)):
+        return _tool_call("I will search for it.", "search_policy", {"text": "furniture returns"}, chance)
+    period = next((words for period, words in PARAPHRASES.items() if period in results[-1]), None)
+    answer = f"A customer has {period} to send a piece of furniture back." if period else chance.choice(_DO_NOT_KNOW)
+    return {"role": "assistant", "content": answer}
+
+
+def _read_results(request: Conversation) -> list[str]:
+    return [_text_of(part) for message in request.messages for part in message.parts if isinstance(part, ToolResult)]
+
+
+def _text_of(result: ToolResult) -> str:
+    return " ".join(part.text for part in result.parts if isinstance(part, Text))
 
 
 def _choose_answer(facts: list[str], question: str, chance: random.Random) -> str:
@@ -59,7 +96,7 @@ def _add_pleasantries(answer: str, chance: random.Random) -> str:
 
 
 def _report(result: ToolResult) -> str:
-    facts = _FACT.findall(" ".join(part.text for part in result.parts if isinstance(part, Text)))
+    facts = _FACT.findall(_text_of(result))
     return f"Here is what I have: {', '.join(f'the {name} is {value}' for name, value in facts)}."
 
 

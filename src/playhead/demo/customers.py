@@ -33,6 +33,10 @@ AGENT_TOOLS = [
 ]
 HELP_PROMPT = "You are Acme Shop's help centre. Answer from the documents."
 CURRENT_PERIOD, STALE_PERIOD = "30 days", "90 days"
+PARAPHRASES = {STALE_PERIOD: "three months", CURRENT_PERIOD: "one month"}
+"""What the returns agent's expert makes of each period. Given both, it believes the first."""
+CURRENT_POLICY = f"Returns are accepted within {CURRENT_PERIOD} of delivery."
+STALE_POLICY = f"Our winter offer is here. Furniture may be returned within {STALE_PERIOD}. Wrapping is free."
 
 _CURRENT_DOCUMENT = f"A purchase can go back within {CURRENT_PERIOD}. Keep the receipt."
 _STALE_DOCUMENT = f"Winter is here. Goods may be sent back for {STALE_PERIOD}. Wrapping is free."

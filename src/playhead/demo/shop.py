@@ -1,13 +1,15 @@
-"""A shop with a support bot: its settings, and the versions of its prompt."""
+"""A shop with a support bot: its settings, the versions of its prompt, and its returns agent."""
 
 import json
+import shutil
 import tempfile
 import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
-from playhead.demo.customers import QUESTIONS
+from playhead.demo import returns_agent
+from playhead.demo.customers import CURRENT_POLICY, QUESTIONS, STALE_POLICY
 from playhead.demo.models import LARGE, SMALL, Provider, simulated_provider
 from playhead.server.recording import recording
 from playhead.settings import FILE_NAME
@@ -93,6 +95,21 @@ class Shop:
         settings = _SETTINGS.format(base_url=provider.base_url, large=LARGE, small=SMALL, **names)
         self.config.write_text(settings, encoding="utf-8")
         self.prompt_file.parent.mkdir()
+        shutil.copyfile(returns_agent.__file__, folder / "returns_agent.py")
+        self.publish_policies(CURRENT_POLICY, STALE_POLICY)
+
+    def publish_policies(self, *documents: str) -> None:
+        """Replace the documents that the returns agent searches."""
+        self.config.with_name(returns_agent.POLICIES.name).write_text("\n".join(documents) + "\n", encoding="utf-8")
+
+    def run_returns_agent(self) -> str:
+        """Ask the agent one question through a real gateway, and give its answer."""
+        with (
+            chdir(self.config.parent),
+            recording(config=self.config, environment=False) as gateway,
+            variables_set({"OPENAI_BASE_URL": f"{gateway.url}/v1"}),
+        ):
+            return returns_agent.answer(returns_agent.QUESTION)
 
     def release(self, version: str) -> None:
         """Put one of `SYSTEM_PROMPTS` in the prompt's file."""

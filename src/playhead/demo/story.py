@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from playhead.demo.customers import CURRENT_PERIOD, STALE_PERIOD
+from playhead.demo.customers import CURRENT_PERIOD, CURRENT_POLICY, PARAPHRASES, STALE_PERIOD
 from playhead.demo.history import DAYS, HELP_SCENARIO, HOURS_SINCE_EDIT, write_history
 from playhead.demo.shop import HARMFUL_LINE, PROMPT, Shop
 from playhead.store.store import open_store
@@ -12,6 +12,7 @@ FIRST_PAGE = "/?by=scenario&range=all"
 
 _PRODUCT = "desk"
 _COMPLAINT = f"session:chat-{_PRODUCT}"
+_SEARCH_STEP = 3
 
 
 class DemoStep(NamedTuple):
@@ -61,7 +62,35 @@ def story(shop: Shop) -> Iterator[DemoStep]:
         "with parts of the request left out.",
         ("explain", misled, "--says", STALE_PERIOD),
     )
+    yield from _agent_story(shop)
     yield DemoStep("Now record a program of your own, with no change to its code:\n\n  playhead run -- python app.py")
+
+
+def _agent_story(shop: Shop) -> Iterator[DemoStep]:
+    """From an agent's bad answer to the step, the fix and the test."""
+    answer = shop.run_returns_agent()
+    with open_store(shop.config) as store:
+        thread = f"thread:{store.get('last').id[:8]}"
+    check = ("--check", f"contains:{PARAPHRASES[CURRENT_PERIOD]}")
+    yield DemoStep(
+        f'An agent goes wrong several calls before it answers. The returns agent has just said: "{answer}" Its calls '
+        "have no labels, and Playhead links them into a thread.",
+        ("show", thread),
+    )
+    yield DemoStep(
+        "Which step was at fault? Playhead forks the run from the recorded results of its tools, so none of them runs.",
+        ("explain", thread, *check),
+    )
+    yield DemoStep(
+        "Try the fix first: give that step the current policy alone. The steps before it cost nothing.",
+        ("replay", thread, "--tool-result", f"{_SEARCH_STEP}={CURRENT_POLICY}", "-n", "3", *check),
+    )
+    yield DemoStep("Keep the whole run as one test.", ("promote", thread, *check))
+    shop.publish_policies(CURRENT_POLICY)
+    yield DemoStep(
+        "The shop has now deleted the winter offer from its policies. The test runs the agent's own code.",
+        ("test", "--via", "returns_agent:answer", "--yes"),
+    )
 
 
 def things_to_try(shop: Shop, link: str) -> list[str]:
@@ -71,7 +100,7 @@ def things_to_try(shop: Shop, link: str) -> list[str]:
         f"  1. The score fell {HOURS_SINCE_EDIT} hours ago. Click a low point, and open a call about a refund.",
         f'  2. In the workbench, delete "{HARMFUL_LINE}", replay, and compare.',
         f"  3. Save. That writes {shop.prompt_file}",
-        f"There is also yesterday's outage, a stale document under scenario:{HELP_SCENARIO}, and an agent's sessions "
-        "under scenario:orders.",
+        f"There is also yesterday's outage, a stale document under scenario:{HELP_SCENARIO}, and an agent's threads "
+        f'under scenario:orders. Search for "{PARAPHRASES[STALE_PERIOD]}" to open and fork the returns agent\'s run.',
         "Ctrl-C ends the demo and removes its folder.",
     ]
