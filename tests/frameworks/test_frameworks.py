@@ -1,5 +1,6 @@
-"""Real agent frameworks, with no labels and no tracing: each run is one thread."""
+"""Real agent frameworks, with no labels and no tracing: each run is one thread, and forks."""
 
+import json
 import os
 import subprocess
 import sys
@@ -82,13 +83,38 @@ def record(run_agent, project):
     return record
 
 
+def step_that_searches(thread):
+    with playhead.open_store() as store:
+        parts = [(step.number, part) for step in thread.steps for part in store.reading(step.record.id).answer.parts]
+    [number] = [number for number, part in parts if getattr(part, "name", None) == "search_policy"]
+    return number
+
+
+def says(shape, *periods):
+    return "json:days=" + periods[0].split()[0] if shape == "answer_as_tool" else "regex:" + "|".join(periods)
+
+
 @pytest.mark.parametrize(("framework", "shape", "api", "length"), RUNS)
-def test_each_run_is_one_thread(framework, shape, api, length, record, project):
+def test_each_run_is_one_thread_and_forks(framework, shape, api, length, record, project, provider):
     runs = record(framework, shape, api)
     calls = [call["id"] for call in reversed(project.ls())]
     threads = [[step.record.id for step in thread.steps] for _, thread in runs]
     assert list(map(sorted, threads)) == [sorted(calls[:length]), sorted(calls[length:])]
     assert [call["id"] for call in project.ls("is:final")] == [calls[-1], calls[length - 1]]
+
+    def fork(thread, periods, *options):
+        """Whether the fork's final answer gives one of the periods, and how many calls reached the provider."""
+        provider.requests.clear()
+        arguments = [f"thread:{thread.final.record.id}", "--check", says(shape, *periods), "--json", *options]
+        [fork] = json.loads(project.cli("replay", *arguments).stdout)["forks"]
+        return fork["passed"] or fork, len(provider.requests)
+
+    for command, thread in runs:
+        search = step_that_searches(thread)
+        corrected = ["--tool-result", f"{search}.search_policy={CURRENT_POLICY}"]
+        assert fork(thread, ("30 days", "one month"), *corrected) == (True, length - search)
+        assert fork(thread, ("30 days", "one month"), *corrected, "--", *command) == (True, length - search)
+    assert fork(thread, ("90 days", "three months"), "--from", length) == (True, 1)
 
 
 @pytest.mark.parametrize("shape", ["story", "stripped_handoff", "previous_response_id"])
@@ -101,3 +127,13 @@ def test_runs_at_the_same_time_stay_apart(shape, run_agent, project):
         others = {call["id"] for other in orders if other != order for call in project.ls(f'"{other}"')}
         steps = {step.record.id for step in playhead.thread(final["id"]).steps}
         assert own <= steps and not steps & others
+
+
+@pytest.mark.parametrize("api", ["responses", "chat"])
+def test_explain_follows_a_subagents_paraphrase_to_the_stale_document(api, record, project):
+    _, thread = record("openai_agents", "story", api)[api == "chat"]
+    assert sorted(step.kind for step in thread.steps).count("subagent") == 1
+    finding = project.json("explain", f"thread:{thread.final.record.id}", "--check", "regex:30 days|one month")
+    search = step_that_searches(thread)
+    assert (finding["verdict"], finding["step"]["number"], finding["step"]["part"]) == ("step", search, "tool_result")
+    assert [trigger["text"] for trigger in finding["triggers"]] == ["Furniture may be returned within 90 days."]
