@@ -16,6 +16,8 @@ from msgspec.structs import replace
 import playhead
 from playhead.exchange import Exchange, new_id
 from playhead.server.process import collect_garbage_rarely
+from playhead.spool.writer import SpoolWriter
+from playhead.store.folder import prepare
 from playhead.store.store import Store
 
 DAY_S = 86_400
@@ -56,7 +58,7 @@ def as_runs(calls: list[Exchange], length: int, *, uses_tools: bool) -> list[Exc
 
 
 def measure_indexing(count: int, length: int, *, uses_tools: bool) -> tuple[float, float]:
-    """The CPU microseconds for each call, without links and with them. The two stores take each batch in turn."""
+    """The CPU microseconds for each call, without links and with them. Two stores drain each batch in turn."""
     spent = [0.0, 0.0]
     with new_store() as bare, new_store() as linked:
         next(batches(bare.settings, 1, 1))
@@ -66,8 +68,12 @@ def measure_indexing(count: int, length: int, *, uses_tools: bool) -> tuple[floa
                 with contextlib.ExitStack() as stack:
                     for name in () if has_links else ("playhead.store.derive.read_clues", "playhead.db.steps.add"):
                         stack.enter_context(mock.patch(name, lambda *_: None))
+                    store = linked if has_links else bare
+                    with contextlib.closing(SpoolWriter(prepare(store.settings))) as writer:
+                        for call in calls:
+                            writer.append(call)
                     start = time.process_time()
-                    (linked if has_links else bare).indexer.store(calls)
+                    store.indexer.drain()
                     spent[has_links] += (time.process_time() - start) * (number > 0)
     return spent[0] / (count - 1000) * 1e6, spent[1] / (count - 1000) * 1e6
 

@@ -1,13 +1,16 @@
 import json
 import random
+import re
 
 import pytest
+from msgspec.structs import replace
 
 import playhead
-from playhead.exchange import Origin
+from playhead.exchange import Labels, Origin
 from playhead.wire.linking import link_calls
 from playhead.wire.parse import read_exchange
 
+from support import appraised
 from support.fleet import sql
 from support.replies import chat_reply, question
 from support.runs import APIS, OPENING, Run
@@ -81,6 +84,85 @@ def test_runs_that_nothing_tells_apart_are_never_merged(api):
         assert all(owners[link.record] is owners[link.thread] for link in link_calls([*map(read_exchange, calls)]))
 
 
+def threads_mix(*runs):
+    owners = {id: run for run in runs for id in run.links}
+    links = link_calls([read_exchange(call) for run in runs for call in run.calls])
+    return any(owners[link.record] is not owners[link.thread] for link in links)
+
+
+HI, HELLO = ("user", "Hi"), ("said", "Hello!")
+
+
+def test_a_clock_in_the_system_prompt_does_not_choose_between_two_users():
+    ada, bob = Run(random.Random(1)), Run(random.Random(2), start=60)
+    ada.ask([HI], HELLO, system="At 10:00.")
+    bob.ask([HI], HELLO, system="At 10:01.")
+    ada.now = bob.now + 5
+    ada.ask([HI, HELLO, ("user", "Help")], ("said", "Yes?"), system="At 10:01.")
+    for run in (ada, bob):
+        run.calls = [replace(each, request=re.sub(rb" It is \d+", b"", each.request)) for each in run.calls]
+    assert not threads_mix(ada, bob)
+
+
+def test_a_retry_does_not_go_to_a_user_who_opened_alike_meanwhile():
+    ada, bob = Run(random.Random(1)), Run(random.Random(2), start=10)
+    ada.ask([HI], HELLO)
+    ada.ask(history := [HI, HELLO, ("user", "Help")], None)
+    bob.ask([HI], HELLO)
+    ada.now = bob.now + 1
+    ada.ask(history, ("said", "Yes?"))
+    assert not threads_mix(ada, bob)
+
+
+def test_an_opening_that_a_cache_answered_does_not_join_the_run_that_filled_it():
+    ada, bob = Run(random.Random(1)), Run(random.Random(2), start=60)
+    ada.ask([HI], HELLO)
+    for run in (ada, bob):
+        run.ask([HI, HELLO, ("user", run.unique())], ("said", "Yes?"))
+    assert not threads_mix(ada, bob)
+
+
+def test_the_same_question_a_minute_after_a_failure_is_not_taken_for_a_retry():
+    ada, bob = Run(random.Random(1)), Run(random.Random(2), start=60)
+    ada.ask([HI], None)
+    bob.ask([HI], HELLO, retry_of=ada.calls[0])
+    assert not threads_mix(ada, bob)
+
+
+@pytest.mark.parametrize("id", ["call_0", "functions.look_up_order:0", "chatcmpl-tool-10", "look_up_order", None])
+def test_tool_call_ids_that_every_run_reuses_link_nothing_by_themselves(id):
+    call, api = ("call", id, "look_up_order", {}), "openai-chat" if id else "gemini"
+    runs = [Run(random.Random(seed), api) for seed in range(3)]
+    for run in runs:
+        asked = ("user", run.unique(OPENING))
+        first = run.ask([asked], call)
+        run.ask([asked, call, ("result", *call[1:3], "Sent")], ("said", "It was sent."), first)
+    links = link_calls([read_exchange(call) for run in runs for call in run.calls])
+    assert places(links) == {id: to for run in runs for id, to in run.links.items()}
+    del runs[0].calls[1], runs[1].calls[0]
+    assert not threads_mix(*runs[:2])
+
+
+def test_traces_tell_apart_the_identical_runs_of_one_session():
+    call = ("call", None, "look_up", {})
+    runs = [Run(random.Random(seed), "gemini", labels=Labels(session="s", trace_id=seed * 32)) for seed in "ab"]
+    for run in runs:
+        first = run.ask([HI], call)
+        run.now += 5
+        run.ask([HI, call, ("result", *call[1:3], "Sent")], HELLO, first)
+    links = link_calls([read_exchange(call) for run in runs for call in run.calls])
+    assert places(links) == runs[0].links | runs[1].links
+
+
+def test_an_answer_that_equals_another_users_tool_result_is_no_subagent():
+    ada, bob, policy = Run(random.Random(1)), Run(random.Random(2), start=3), "Returns are free for thirty days."
+    ada.ask([("user", OPENING)], call := ada.tool_call("look_up", page=1))
+    bob.ask([("user", "Are returns free?")], ("said", policy))
+    ada.now = bob.now + 1
+    ada.ask([("user", OPENING), call, ("result", *call[1:3], policy)], ("said", "A month"))
+    assert not threads_mix(ada, bob)
+
+
 def test_user_labels_tell_identical_conversations_apart(store):
     runs = [Run(random.Random(name), user=name) for name in ("ada", "bob")]
     for run in runs:
@@ -130,6 +212,30 @@ def test_forgetting_a_step_keeps_the_rest_together_and_forgetting_the_thread_lea
     assert {link.thread for link in store.links(ids).values()} == {ids[1]}
     assert playhead.forget(f"thread:{ids[2]}", store=store).records == len(ids) - 1
     assert [sql(f"SELECT count(*) FROM {table}") for table in ("steps", "step_keys")] == [[(0,)], [(0,)]]
+
+
+@pytest.mark.parametrize(("pruned", "named"), [([0], 2), ([1], 0), ([0, 1], 0), ([0, 1, 2], 1)])
+def test_forgetting_a_thread_reaches_its_pruned_steps(project, store, pruned, named):
+    old = {"start": -200_000_000}
+    ids, others = spool(*run_of("tool", "tool", **old).calls), spool(*run_of("tool", seed=1, **old).calls)
+    gone = [*[ids[at] for at in pruned], others[1]]
+    spool(exchange(origin=Origin(kind="replay", replay_of=gone[0])))
+    project.configure("".join(f'[[retention]]\nwhere = "id:{id}"\nafter = "0s"\n' for id in gone))
+    assert playhead.prune().removed == len(gone)
+    result = playhead.forget(f"thread:{ids[named][:12]}")
+    assert (result.records, result.pruned, result.related) == (3 - len(pruned), len(pruned), 1)
+    assert sql("SELECT id FROM tombstones WHERE reason = 'pruned'") == [(others[1],)]
+    assert found(store, "") == {others[0]}
+
+
+def test_a_pruned_step_that_a_forgotten_threads_filter_covers_cannot_come_back(project):
+    ids, others = (appraised.spool(*run_of("tool", seed=seed, start=-200_000_000).calls) for seed in (0, 1))
+    project.cli("export", "--to", "copy.jsonl")
+    project.configure('[[retention]]\nafter = "0s"\n')
+    playhead.prune()
+    playhead.forget(f"thread:{ids[1]} desk")
+    project.cli("import", "copy.jsonl")
+    assert {row["id"] for row in project.ls()} == set(others)
 
 
 def test_verify_reports_lost_links_and_reindex_restores_them(project, store):

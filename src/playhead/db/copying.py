@@ -75,7 +75,7 @@ class Copier:
                     derived = _copy_derived(old, new, first, last, numbers)
                     nodes = steps.read_nodes(old, numbers)
                     if in_place:
-                        steps.insert(new, nodes, {})
+                        steps.insert(new, nodes)
                         erased = _read_between(old, schema.tombstones, first, last)
                         insert_rows(new, schema.tombstones, [*map(tuple, erased)])
                     else:

@@ -4,19 +4,20 @@ Its labels stay only as digests, which answer an exact name and nothing else. Wh
 its text, its summary stays too, without any text, so that every filter but a search can be tried on it.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection, select, update
 
-from playhead.db import exchanges, records, schema, spending
+from playhead.db import exchanges, records, schema, spending, steps
 from playhead.db.records import pack, unpack
 from playhead.db.schema import HIDDEN, tombstones
-from playhead.db.sql import delete_rows, groups, insert_rows, look_up
+from playhead.db.sql import delete_rows, groups, insert_rows, look_up, starts_with
 from playhead.exchange import EPOCH, sources_of
 from playhead.filters import Filter, Term
 from playhead.filters.terms import LABELS, STORE_ONLY, caseless, names_in, spellings
@@ -50,6 +51,8 @@ class PrunedMetadata(msgspec.Struct, frozen=True, array_like=True):
     replay_key: str | None
     template_hash: str | None
     """The hash of a replay's template, which may be a draft."""
+    thread: str | None = None
+    """The id of the root of its thread, unless it was the root."""
 
 
 class PrunedRecord(NamedTuple):
@@ -83,6 +86,8 @@ _decode = msgspec.msgpack.Decoder(PrunedMetadata).decode
 def add(connection: Connection, seqs: Sequence[int], quoted: Collection[str]) -> None:
     """Keep the metadata of records about to be pruned. `quoted` has the ids of those whose text is held elsewhere."""
     envelopes, rows = exchanges.load_envelopes(connection, seqs), []
+    roots = steps.read_roots(connection, seqs)
+    root_ids = _look_up_any(connection, "seq", "id", set(roots.values()))
     for seq, record in records.read_summaries(connection, seqs):
         names = ((field, name) for field in _DIGESTED for name in names_in(record, field) if name)
         exchange = envelopes.get(seq)
@@ -93,6 +98,7 @@ def add(connection: Connection, seqs: Sequence[int], quoted: Collection[str]) ->
             replay_of=record.replay_of,
             replay_key=exchange.origin.replay_key if exchange else None,
             template_hash=exchange.prompt.template_hash if exchange and exchange.prompt and record.replay_of else None,
+            thread=root_ids.get(roots.get(seq)),
         )
         rows.append(
             (record.id, msgspec.msgpack.encode(left), pack(_strip_text(record)) if record.id in quoted else None)
@@ -141,6 +147,31 @@ def find_quoted(connection: Connection, stored: Lineage) -> set[str]:
         new = {source for data in left.values() for source in _decode(data).sources} - found
         found |= new
     return found
+
+
+def find_thread(connection: Connection, name: str) -> set[str]:
+    """The ids of all the steps that `thread:NAME` stands for, stored or pruned. The named step may itself be gone."""
+    joined = defaultdict[str, list[str]](list)
+    for id, data in connection.execute(select(_TABLE.c.id, _TABLE.c.data).execution_options(yield_per=_ROWS_PER_FETCH)):
+        if root := _decode(data).thread:
+            joined[id].append(root)
+            joined[root].append(id)
+    new = set(_look_up_any(connection, "seq", "id", connection.scalars(steps.select_thread(name)).all()).values())
+    new.update(connection.scalars(select(tombstones.c.id).where(starts_with(tombstones.c.id, name))))
+    found = set(new)
+    while new:  # A thread may have gained another root since one of its steps was pruned.
+        seqs = _look_up_any(connection, "id", "seq", new).values()
+        kin = steps.find_below(connection, seqs).union(steps.read_roots(connection, seqs).values())
+        new = {*_look_up_any(connection, "seq", "id", kin).values(), *[each for id in new for each in joined[id]]}
+        new -= found
+        found |= new
+    return found
+
+
+def _look_up_any(connection: Connection, key: str, value: str, keys: Collection[Any]) -> dict[Any, Any]:
+    """Look up the ids or the numbers of records, whether they are stored or erased."""
+    stored, erased = (look_up(connection, each.c[key], each.c[value], keys) for each in (schema.exchanges, tombstones))
+    return erased | stored
 
 
 def _hash_label(id: str, field: str, name: str) -> bytes:

@@ -82,6 +82,17 @@ def insert_rows(connection: Connection, table: TableClause, rows: Sequence[tuple
         _copy(connection, table, rows)
 
 
+def insert_short_rows(connection: Connection, table: TableClause, rows: Sequence[tuple[Any, ...]]) -> None:
+    """As `insert_rows`, for rows so short that starting a statement for each would take most of the time."""
+    size = _MAX_PARAMETERS // len(table.c)
+    whole = len(rows) - len(rows) % size if connection.dialect.name == "sqlite" else 0
+    if whole:
+        values = ",".join([f"({','.join('?' * len(table.c))})"] * size)
+        runs = [tuple(chain.from_iterable(rows[at : at + size])) for at in range(0, whole, size)]
+        connection.exec_driver_sql(f"INSERT INTO {table.name} VALUES {values}", runs)
+    insert_rows(connection, table, rows[whole:])
+
+
 def _copy(connection: Connection, table: TableClause, rows: Sequence[tuple[Any, ...]]) -> None:
     from psycopg import Error
 

@@ -1,12 +1,13 @@
 """The links between records, and the keys by which a new record finds the steps that it belongs with."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
 
 import msgspec
 from sqlalchemy import ColumnElement, CompoundSelect, Connection, bindparam, delete, func, select, union_all
 
 from playhead.db.schema import HIDDEN, exchanges, records, step_keys, steps
-from playhead.db.sql import delete_rows, groups, insert_rows, look_up, select_first_in, starts_with
+from playhead.db.sql import delete_rows, groups, insert_short_rows, look_up, select_first_in, select_in, starts_with
 from playhead.links import Link
 from playhead.wire.clues import Clues, digest
 from playhead.wire.linking import ANSWERS, NEIGHBOURS, REQUEST_ID, Linker, Node, list_keys, make_key, make_link
@@ -26,11 +27,11 @@ _DELETE_KEY = delete(step_keys).where(_key == bindparam("k"), _at == bindparam("
 
 
 class _StoredSteps:
-    """What a `Linker` reads. It notes what each step awaited when it was read, to tell which keys are new."""
+    """What a `Linker` reads."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self.awaited: dict[int, tuple[int, ...]] = {}
+        self.loaded: set[int] = set()
 
     def find(self, keys: Mapping[int, int]) -> Iterator[tuple[int, int]]:
         for group in groups(sorted(keys)):
@@ -48,13 +49,14 @@ class _StoredSteps:
 
     def load(self, numbers: Collection[int]) -> list[Node]:
         nodes = read_nodes(self._connection, numbers)
-        self.awaited.update({node.number: node.awaits for node in nodes})
+        self.loaded.update([node.number for node in nodes])
         return nodes
 
 
 def add(connection: Connection, clues: Mapping[int, Clues | None]) -> None:
     """Link the records with these numbers, which have no links yet, and change the links that they bear on."""
-    insert(connection, *_link(connection, [Node(seq, each or Clues(0, 0)) for seq, each in clues.items()]))
+    linker = _link(connection, [Node(seq, each or Clues(0, 0)) for seq, each in clues.items()])
+    _write(connection, linker.changed.values(), linker.keys)
 
 
 def renew(connection: Connection, clues: Mapping[int, Clues | None]) -> None:
@@ -63,32 +65,29 @@ def renew(connection: Connection, clues: Mapping[int, Clues | None]) -> None:
     remove(connection, list(clues))
     nodes = [old.get(seq) or Node(seq, Clues(0, 0)) for seq in clues]
     nodes = [msgspec.structs.replace(each, clues=clues[each.number] or each.clues) for each in nodes]
-    changed, awaited = _link(connection, nodes)
+    linker = _link(connection, nodes)
     _delete_keys(connection, [node for node in nodes if node.number not in old])  # A lost row may have left its keys.
-    insert(connection, changed, awaited)
+    _write(connection, linker.changed.values(), linker.keys)
 
 
-def _link(connection: Connection, nodes: Sequence[Node]) -> tuple[Iterable[Node], dict[int, tuple[int, ...]]]:
-    """Link new steps, and delete the rows that this outdates. Gives what `insert` takes."""
+def _link(connection: Connection, nodes: Sequence[Node]) -> Linker:
+    """Link new steps, and delete the rows that this outdates."""
     linker = Linker(stored := _StoredSteps(connection))
     linker.add(nodes)
-    delete_rows(connection, steps.c.seq, linker.changed.keys() & stored.awaited.keys())
-    return linker.changed.values(), stored.awaited
+    delete_rows(connection, steps.c.seq, linker.changed.keys() & stored.loaded)
+    return linker
 
 
-def insert(connection: Connection, nodes: Iterable[Node], awaited: Mapping[int, tuple[int, ...]]) -> None:
-    """Write steps as they are. Those in `awaited` have their keys already, but for what they await besides."""
-    rows, keys = [], []
-    for node in nodes:
-        seq, at = node.number, node.clues.start
-        rows.append((seq, node.root, node.is_final, _encode(node)))
-        if seq not in awaited:
-            keys += [(key, at, seq) for key in list_keys(node)]
-        elif awaited[seq] != node.awaits:
-            known = list_keys(msgspec.structs.replace(node, awaits=awaited[seq]))
-            keys += [(key, at, seq) for key in list_keys(node) - known]
-    insert_rows(connection, steps, rows)
-    insert_rows(connection, step_keys, keys)
+def insert(connection: Connection, nodes: Sequence[Node]) -> None:
+    """Write steps as they are."""
+    _write(connection, nodes, [(key, node.clues.start, node.number) for node in nodes for key in list_keys(node)])
+
+
+def _write(connection: Connection, nodes: Iterable[Node], keys: Sequence[tuple[int, int, int]]) -> None:
+    insert_short_rows(
+        connection, steps, [(node.number, node.root, int(node.is_final), _encode(node)) for node in nodes]
+    )
+    insert_short_rows(connection, step_keys, sorted(keys, key=itemgetter(0)))
 
 
 def remove(connection: Connection, numbers: Sequence[int]) -> None:
@@ -135,6 +134,16 @@ def find_by_provider_id(connection: Connection, id: str) -> list[int]:
     keys = [make_key(wanted, role, is_replay) for role in (ANSWERS, REQUEST_ID) for is_replay in (False, True)]
     nodes = read_nodes(connection, connection.scalars(select(_seq).where(_key.in_(keys))).all())
     return sorted(node.number for node in nodes if wanted in (node.clues.response_id, node.clues.request_id))
+
+
+def read_roots(connection: Connection, numbers: Iterable[int]) -> dict[int, int]:
+    """The number of the root, which may have been erased, for each of these steps that is not one itself."""
+    return {seq: root for seq, root in look_up(connection, steps.c.seq, steps.c.root, numbers).items() if root}
+
+
+def find_below(connection: Connection, roots: Iterable[int]) -> set[int]:
+    """The numbers of the steps that have these roots."""
+    return {row.seq for row in select_in(connection, select(steps.c.seq), steps.c.root, roots)}
 
 
 def select_thread(id: str) -> CompoundSelect[int]:

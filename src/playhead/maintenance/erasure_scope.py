@@ -12,6 +12,7 @@ from playhead.db.pruned_lineage import PrunedMetadata, PrunedRecord
 from playhead.db.sql import groups
 from playhead.filters import Filter, Term
 from playhead.record import Record
+from playhead.store.forget_filters import fits_threads
 from playhead.store.phrase_scan import Phrase, find_exchanges_with
 
 _NAMES = ("scenario", "user", "session")
@@ -39,6 +40,13 @@ class ErasureScope:
         self.without_phrases = Filter(
             tuple(term for term in self._filter.terms if term.field != "text" or term.negated)
         )
+        self.threads = [
+            (pruned_lineage.find_thread(connection, str(term.value)), term.negated)
+            for term in self._filter.terms
+            if term.field == "thread"
+        ]
+        """The ids of the steps for each `thread:` term, and whether it is negated."""
+        self.per_record = Filter(tuple(term for term in self.without_phrases.terms if term.field != "thread"))
         lineage = pruned_lineage.read_lineage(connection)
         gone = self._read_pruned(lineage)
         for id, sources in lineage.items():
@@ -148,19 +156,19 @@ class ErasureScope:
         return {value for value in values if carried[value] == going[value]}
 
     def _find_matching(self) -> list[ErasureTarget]:
-        rest = CaselessFilter(self.without_phrases)
+        rest = CaselessFilter(self.per_record)
         seqs = records.find_numbers(self._connection, rest.condition)
         if self._holders is not None:
             seqs = [seq for seq in seqs if seq in self._holders]
         seqs = [seq for group in groups(seqs) for seq in rest.narrow(self._connection, group)]
-        return load_targets(self._connection, "seq", seqs)
+        return [each for each in load_targets(self._connection, "seq", seqs) if fits_threads(each.id, self.threads)]
 
     def _read_pruned(self, lineage: pruned_lineage.Lineage) -> set[str]:
         """Add the pruned records to `lineage`, and give those that match all of the filter but its words."""
-        filter, matched = self.without_phrases.caseless(), set()
+        filter, matched = self.per_record.caseless(), set()
         quoted = pruned_lineage.find_quoted(self._connection, lineage)
         for each in pruned_lineage.read_all(self._connection):
-            if filter.terms and each.matches(filter):
+            if self.without_phrases.terms and fits_threads(each.id, self.threads) and each.matches(filter):
                 matched.add(each.id)
             if each.metadata and each.metadata.sources:
                 lineage[each.id] = set(each.metadata.sources)

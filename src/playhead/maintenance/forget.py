@@ -105,7 +105,7 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
         unfinished += files.remove(names)
         if filter:
             with database.writing() as connection:
-                forget_filters.save(connection, filter)
+                forget_filters.save(connection, filter, scope.threads)
                 spans.remove(connection, matching_spans)
                 spans.expire(connection, 0)  # A span with no call yet could be anyone's.
         _remove_labels(database, scope, names, releases_and_tags)

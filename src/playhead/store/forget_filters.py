@@ -27,6 +27,9 @@ _PRIVATE = (*LABELS, "trace", "text")
 _WORD_START = re.compile(r"(?<![^ ])(?=[^ ])")
 _KEY_START = re.compile(r"(?<![0-9A-Za-z])(?=\S)")
 
+Threads = list[tuple[set[str], bool]]
+"""For each `thread:` term, the ids of its steps, and whether it is negated."""
+
 
 class _HashedText(msgspec.Struct, frozen=True, array_like=True):
     """Some characters, known by their number and their digest. With `is_exact`, text is searched without folding."""
@@ -51,10 +54,13 @@ class SavedFilter(msgspec.Struct, frozen=True, array_like=True):
     salt: bytes
     plain: list[list[Any]]
     private: list[_PrivateTerm]
+    threads: Threads = []
 
     def covers(self, seq: int, record: Record, exchange: Exchange) -> bool:
         """Whether the run would have erased this record, had it not been pruned."""
-        if seq > self.last_seq or not Filter(tuple(Term(*term) for term in self.plain)).matches(record):
+        if seq > self.last_seq or not fits_threads(record.id, self.threads):
+            return False
+        if not Filter(tuple(Term(*term) for term in self.plain)).matches(record):
             return False
         text = cache(lambda: extract_text(exchange))
 
@@ -69,9 +75,14 @@ class SavedFilter(msgspec.Struct, frozen=True, array_like=True):
         return all(any(is_found(term.field, each) for each in term.hashes) != term.negated for term in self.private)
 
 
-def save(connection: Connection, filter: Filter) -> None:
+def fits_threads(id: str, threads: Threads) -> bool:
+    return all((id in steps) != negated for steps, negated in threads)
+
+
+def save(connection: Connection, filter: Filter, threads: Threads) -> None:
     """Save a filter that is being forgotten. Nothing is kept unless the store has pruned records."""
-    # What an experiment made is found by its lineage, and a pruned record has no links.
+    filter = Filter(tuple(term for term in filter.terms if term.field != "thread"))
+    # What an experiment made is found by its lineage, and a pruned record does not say whether it was final.
     if not chain.has_tombstones(connection, "pruned") or any(term.field in STORE_ONLY for term in filter.terms):
         return
     salt = os.urandom(16)
@@ -82,7 +93,7 @@ def save(connection: Connection, filter: Filter) -> None:
         # Only what precedes a label's `*` is kept. That fits more labels, so it cannot be used to spare any.
         if term.field in _PRIVATE and not (term.negated and "*" in str(term.value)[:-1])
     ]
-    kept = SavedFilter(chain.read_head(connection).seq, salt, plain, private)
+    kept = SavedFilter(chain.read_head(connection).seq, salt, plain, private, threads)
     state.put(connection, _PREFIX + salt.hex(), msgspec.msgpack.encode(kept))
 
 

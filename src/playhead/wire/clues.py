@@ -1,7 +1,7 @@
 """What a call shows of its place in a thread, as digests. Only the end of a history is read, and its opening."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
 from zlib import crc32
@@ -14,6 +14,7 @@ from playhead.wire.parse import ParsedCall
 
 _UNIQUE_ID = 16
 """A shorter id, such as `call_0`, may be a counter that every run starts again."""
+_COUNTER = re.compile(r"[a-z_.:-]*+\d{0,4}").fullmatch
 _DISTINCTIVE = 40
 _SHORTEST_TASK = 10
 _MAX_CALLS = 32
@@ -86,6 +87,8 @@ class Clues(msgspec.Struct, array_like=True, gc=False):
     """The answer has the form of a guardrail's."""
     names_summary: bool = False
     """The request speaks of a summary, as a summariser's does."""
+    wording: int = 0
+    """The system prompt without its digits, so that a clock in it makes no difference."""
 
 
 def digest(text: str | bytes) -> int:
@@ -119,76 +122,94 @@ def read_clues(call: ParsedCall, exchange: Exchange | None = None) -> Clues:
         clues.tools = crc32(" ".join([tool.name for tool in conversation.tools]).encode())
     if exchange:
         clues.is_resent = header(exchange.request_headers, "x-stainless-retry-count") not in (None, "0")
-    _read_answer(clues, call)
-    _read_request(clues, call)
+    _read_request(clues, call, _read_answer(clues, call))
     return clues
 
 
-def _read_answer(clues: Clues, call: ParsedCall) -> None:
+def _read_answer(clues: Clues, call: ParsedCall) -> bool:
+    """Note the answer, and return whether it has an id of its own by which a later request will hold it."""
     parts = call.answer.parts
-    calls = [part for part in parts if type(part) is ToolCall][-_MAX_CALLS:]
-    if not calls:
+    if not (calls := _list_calls(parts)):
         if found := digest(text := text_of(parts)):
             clues.answers = (found,)
             clues.is_verdict = not clues.tools and len(text) < 2000 and _VERDICT(text) is not None
-        return
+        return False
     clues.calls_tools, clues.call_ids = True, _checksum_ids(calls)
-    answers = [digest(each.id) for each in calls if each.id and len(each.id) >= _UNIQUE_ID] or [_digest_calls(calls)]
+    for each in calls:
+        if id := _get_unique_id(each):
+            clues.answers += (digest(id),)
+        for task in _list_tasks(each):
+            clues.tasks += ((digest(task), each.id or each.name),)
+        if _HANDOFF(each.name):
+            clues.hands_off = digest(call.conversation.last_question) or 1
+    if not (has_id := bool(clues.answers)):
+        clues.answers = (_digest_calls(calls),)
     if len(calls) == 1 and calls[0].name.startswith(("final", "respond", "submit")):
-        answers.append(digest(_pack(calls[0].arguments)))
-    clues.answers = tuple(answers)
-    clues.tasks = tuple([(digest(task), each.id or each.name) for each in calls for task in _list_tasks(each)])
-    if any(_HANDOFF(each.name) for each in calls):
-        clues.hands_off = digest(call.conversation.last_question) or 1
+        clues.answers += (digest(_pack(calls[0].arguments)),)
+    return has_id
 
 
 def _list_tasks(call: ToolCall) -> Sequence[str | bytes]:
     values = call.arguments.values() if isinstance(call.arguments, dict) else [call.arguments]
-    texts = [each for each in values if type(each) is str and len(each) >= _SHORTEST_TASK]
-    tasks = [each for each in texts if " " in each or not each.isascii()][:4]
+    tasks: list[str] = []
+    for each in values:
+        if type(each) is str and len(each) >= _SHORTEST_TASK and (" " in each or not each.isascii()) and len(tasks) < 4:
+            tasks.append(each)
     return [*tasks, _pack(call.arguments)] if tasks and len(values) > 1 else tasks
 
 
-def _read_request(clues: Clues, call: ParsedCall) -> None:
+def _read_request(clues: Clues, call: ParsedCall, has_id: bool) -> None:
     messages, params = call.conversation.messages, call.conversation.params
     first, last = 0, len(messages) - 1
     while first <= last and messages[first].role == "system":
         text = text_of(messages[first].parts)
-        clues.system = crc32(text.encode(), clues.system)
-        clues.names_summary |= "ummar" in text
-        if first or (clues.names_summary and _SUMMARY_FOLLOWS(text)):
+        clues.system, clues.wording, names_summary = _read_system(text, clues.system, clues.wording)
+        clues.names_summary |= names_summary
+        if first or (names_summary and _SUMMARY_FOLLOWS(text)):
             clues.quotes += _find_quotes(text)
         first += 1
     while last >= first and messages[last].role != "assistant":
         last -= 1
-    references = [Reference(digest(str(id)))] if (id := params.get("previous_response_id")) else []
-    if held := params.get("conversation"):
-        clues.conversation = digest(f"conversation {held.get('id') if isinstance(held, dict) else held}")
-    clues.opens = last < first and not references
+    references = []
+    if params:
+        if id := params.get("previous_response_id"):
+            references.append(Reference(digest(str(id))))
+        if held := params.get("conversation"):
+            clues.conversation = digest(f"conversation {held.get('id') if isinstance(held, dict) else held}")
     added = messages[last + 1 :]
-    question = _read_added(clues, added) if added else call.conversation.last_question
-    clues.question = digest(question)
+    if question := _read_added(clues, added) if added else call.conversation.last_question:
+        clues.question = digest(question)
+    names_summary = "ummar" in question
+    clues.added = crc32(_pack(added))
     if last >= first:
-        recent = [each for each in messages[max(first, last - _TRAIL) :] if each.role != "system"]
-        references += _list_references(recent)
-        if not (references and references[0].is_id and clues.calls_tools and _has_id(call.answer.parts)):
+        start = last - _TRAIL if last - _TRAIL > first else first
+        recent = [each for each in messages[start:] if each.role != "system"]
+        _add_references(references, recent)
+        if not (has_id and references and references[0].is_id):
             clues.trail = tuple(map(crc32, map(_pack, recent)))
-        clues.added = crc32(_pack(added))
         clues.quotes += _find_quotes(text_of(messages[first].parts))
-        if first < last and ((second := messages[first + 1]).role == "user" or "ummar" in second.text):
+        if first < last and ((second := messages[first + 1]).role == "user" or "ummar" in text_of(second.parts)):
             clues.quotes += _find_quotes(second.text)
     else:
+        clues.opens = not references
         clues.trail = tuple(map(crc32, map(_pack, added)))
-        clues.added = hash(clues.trail) & 0xFFFFFFFF
         if len(question) > _DISTINCTIVE:
             references += _read_transcript(question)
         if len(added) > 1:
             clues.quotes += _find_quotes(added[0].text)
-        elif _LEAD_IN(question) and "ummar" not in question:
+        elif len(question) >= _DISTINCTIVE and not names_summary and _LEAD_IN(question):
             clues.quotes += _find_quotes(question)
-    if "ummar" in question:
+    if names_summary:
         clues.quotes += _find_quotes(question)
-    clues.references = tuple(references)
+    if references:
+        clues.references = tuple(references)
+
+
+@lru_cache(maxsize=64)
+def _read_system(text: str, system: int, wording: int) -> tuple[int, int, bool]:
+    """Both checksums with one more system prompt, and whether it speaks of a summary."""
+    data = text.encode()
+    return crc32(data, system), crc32(data.translate(None, b"0123456789"), wording), "ummar" in text
 
 
 def _read_added(clues: Clues, added: Sequence[Message]) -> str:
@@ -201,9 +222,12 @@ def _read_added(clues: Clues, added: Sequence[Message]) -> str:
                 results.append((digest(text), part.call_id or part.name or "", len(text) >= 2 * _SHORTEST_TASK))
         if message.role == "user":
             question = text_of(message.parts) or question
+    if "ummar" in question:
+        clues.names_summary = True
+    if not results:
+        return question
     clues.results = tuple(results[-_MAX_CALLS:])
-    clues.names_summary |= "ummar" in question
-    return "" if results else question
+    return ""
 
 
 def _unwrap(result: str) -> str:
@@ -220,28 +244,32 @@ def _unwrap(result: str) -> str:
     return result
 
 
-def _list_references(recent: Sequence[Message]) -> Iterator[Reference]:
-    """The last answer of a history. Those before it count too if the application may have written that one."""
-    for behind, message in enumerate(reversed(recent), 1):
+def _add_references(references: list[Reference], recent: Sequence[Message]) -> None:
+    """Add the last answer of a history. Those before it count too if the application may have written that one."""
+    behind = 0
+    for message in reversed(recent):
+        behind += 1
         if message.role != "assistant":
             continue
-        if calls := [part for part in message.parts if type(part) is ToolCall][-_MAX_CALLS:]:
-            if (id := calls[-1].id) and len(id) >= _UNIQUE_ID:
-                yield Reference(digest(id), True, behind)
-            yield Reference(_digest_calls(calls), False, behind, _checksum_ids(calls))
+        if calls := _list_calls(parts := message.parts):
+            if id := _get_unique_id(calls[-1]):
+                references.append(Reference(digest(id), True, behind))
+            references.append(Reference(_digest_calls(calls), False, behind, _checksum_ids(calls)))
             if not _HANDOFF(calls[-1].name):
                 return
-        elif text := text_of(message.parts):
-            yield Reference(digest(text), False, behind, 0, len(text) >= _DISTINCTIVE)
-            if len(message.parts) > 1 and isinstance(end := message.parts[-1], Text) and end.text != text:
-                yield Reference(digest(end.text), False, 0, 0, len(end.text) >= _DISTINCTIVE)
-            yield from _read_transcript(text)
+        elif text := text_of(parts):
+            references.append(Reference(digest(text), False, behind, 0, len(text) >= _DISTINCTIVE))
+            if len(parts) > 1 and isinstance(end := parts[-1], Text) and end.text != text:
+                references.append(Reference(digest(end.text), False, 0, 0, len(end.text) >= _DISTINCTIVE))
+            references += _read_transcript(text)
             if behind > 1:
                 return
 
 
 def _read_transcript(text: str) -> list[Reference]:
     """The last answer in a history that was written out as text, as hand-offs and summarisers do."""
+    if "_" not in text and ":" not in text:
+        return []
     found: list[tuple[int, Reference]] = []
     if "call_" in text or "toolu_" in text:
         found += [(id.start(), Reference(digest(id[1] or id[2]))) for id in list(_CALL_ID.finditer(text))[-1:]]
@@ -251,7 +279,7 @@ def _read_transcript(text: str) -> list[Reference]:
             if turn[1] and len(said := text[turn.end() : end]) >= 2 * _SHORTEST_TASK:
                 found.append((turn.start(), Reference(digest(said), False, 0, 0, True)))
                 break
-    return [reference for _, reference in sorted(found, key=lambda each: -each[0])]
+    return [reference for _, reference in sorted(found, key=lambda each: -each[0])] if found else []
 
 
 def _find_quotes(text: str) -> tuple[int, ...]:
@@ -261,6 +289,8 @@ def _find_quotes(text: str) -> tuple[int, ...]:
 @lru_cache(maxsize=128)
 def _guess_quotes(text: str) -> tuple[int, ...]:
     """Digests of what is left of a text without the words that may introduce a summary, and those that may follow."""
+    if ":" not in text and ">" not in text and "\n" not in text and "<" not in text:
+        return (digest(text),)
     lead = max(text.find("ummar"), 0)
     starts = {0, *[each.end() for each in list(_OPENER.finditer(text, lead, lead + _SHORT))[:3]]}
     ends = {len(text), text.rfind("</"), text.rfind("\n\n")}
@@ -269,8 +299,16 @@ def _guess_quotes(text: str) -> tuple[int, ...]:
     return tuple({digest(text[start:end]) for start in starts for end in ends if end - start >= _DISTINCTIVE})
 
 
-def _has_id(parts: Sequence[Part]) -> bool:
-    return any(type(part) is ToolCall and len(part.id or "") >= _UNIQUE_ID for part in parts)
+def _list_calls(parts: Sequence[Part]) -> Sequence[ToolCall]:
+    if len(parts) == 1:
+        return (part,) if type(part := parts[0]) is ToolCall else ()
+    return [part for part in parts if type(part) is ToolCall][-_MAX_CALLS:]
+
+
+def _get_unique_id(call: ToolCall) -> str | None:
+    """A tool call's id, unless it is only a name and a count, as in `functions.search:0`."""
+    id = call.id or ""
+    return id if len(id.replace(call.name, "", 1)) >= _UNIQUE_ID and not _COUNTER(id) else None
 
 
 def _digest_calls(calls: Sequence[ToolCall]) -> int:
@@ -278,4 +316,7 @@ def _digest_calls(calls: Sequence[ToolCall]) -> int:
 
 
 def _checksum_ids(calls: Sequence[ToolCall]) -> int:
-    return crc32("".join([each.id or "" for each in calls]).encode())
+    checksum = 0
+    for each in calls:
+        checksum = crc32((each.id or "").encode(), checksum)
+    return checksum

@@ -5,7 +5,6 @@ by the steps that share a key with it, and those whose place it may change are p
 """
 
 from bisect import bisect_left, insort
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import islice
@@ -28,6 +27,8 @@ _SECOND = 1_000_000
 SOON = 120 * _SECOND
 """The longest wait before a retry, a hand-off or a sub-agent begins."""
 _TOOL_TIME = 600 * _SECOND
+_BACKOFF = 30 * _SECOND
+"""The longest wait before a retry that nothing but its words marks as one."""
 _BESIDE = 2 * _SECOND
 _SLACK = _SECOND // 5
 """A caller may have its answer, and go on, a moment before the call's record ends."""
@@ -62,7 +63,10 @@ class Node(msgspec.Struct, array_like=True, gc=False, eq=False):
     def is_final(self) -> bool:
         if self.is_aside or self.is_tool_result or self.consumed_by is not None:
             return False
-        return not (self.children and any(kind in _GOES_ON or kind == "summary" for kind, _ in self.children.values()))
+        for kind, _ in self.children.values():  # noqa: SIM110
+            if kind in _GOES_ON or kind == "summary":
+                return False
+        return True
 
     def was_open(self, step: "Node") -> bool:
         """Whether nothing else had gone on from here when a step began."""
@@ -94,14 +98,20 @@ def list_keys(node: Node) -> set[int]:
     """The keys that a step is filed under."""
     clues = node.clues
     scope = clues.is_replay << 2
-    keys = {each << 3 | scope for each in (*clues.answers, clues.response_id, clues.conversation) if each}
+    keys = set()
+    for each in clues.answers:
+        keys.add(each << 3 | scope)
+    if clues.response_id:
+        keys.add(clues.response_id << 3 | scope)
+    if clues.conversation:
+        keys.add(clues.conversation << 3 | scope)
     if clues.question:
         keys.add(clues.question << 3 | scope | ASKS)
     if clues.request_id:
         keys.add(clues.request_id << 3 | scope | REQUEST_ID)
-    if clues.calls_tools:
+    if clues.hands_off or clues.tasks:
         keys.update([each << 3 | scope | ASKS for each in (clues.hands_off, *dict(clues.tasks)) if each])
-    elif clues.names_summary:
+    elif clues.names_summary and not clues.calls_tools:
         keys.update([each << 3 | scope | ASKS for each in clues.answers])
     if node.awaits:
         keys.update([each << 3 | scope | AWAITS for each in node.awaits])
@@ -129,37 +139,45 @@ def make_link(node: Node, ids: Mapping[int, str], thread: str) -> Link:
 
 
 class Linker:
-    """Links one batch of steps. Afterwards `changed` has every step to be saved."""
+    """Links one batch of steps. Afterwards `changed` has every step to be saved, and `keys` what to file."""
 
     def __init__(self, stored: Stored | None = None) -> None:
         self.changed: dict[int, Node] = {}
+        self.keys: list[tuple[int, int, int]] = []
+        """Each new key, with the start and the number of its step."""
         self._stored = stored
         self._nodes: dict[int, Node | None] = {}
-        self._filed: defaultdict[int, list[Node]] = defaultdict(list)
+        self._filed: dict[int, list[Node]] = {}
         self._fetched: set[int] = set()
         self._queue: list[tuple[int, int]] = []
         self._queued: set[int] = set()
         self._unrelated: dict[int, bool] = {}
 
     def add(self, nodes: Iterable[Node]) -> None:
-        new, wanted, filed = sorted(nodes, key=_start), dict[int, int](), self._filed
-        concerns: list[tuple[Node, int]] = []
-        for node in new:
-            self._nodes[node.number] = self.changed[node.number] = node
-            clues = node.clues
+        filed, keys, wanted = self._filed, self.keys, dict[int, int]()
+        for node in sorted(nodes, key=_start):
+            clues, number = node.clues, node.number
+            self._nodes[number] = self.changed[number] = node
+            start = clues.start
             for key in list_keys(node):
-                filed[key].append(node)
-                if key & 1 == 0:
-                    concerns.append((node, other := key if key & ASKS else key | AWAITS))
-                    wanted.setdefault(other, clues.start)
+                keys.append((key, start, number))
+                if key in filed:
+                    filed[key].append(node)
+                else:
+                    filed[key] = [node]
+                if not key & 1:
+                    wanted.setdefault(key if key & ASKS else key | AWAITS, start)
             if not clues.opens or clues.references or clues.conversation or clues.quotes or clues.is_verdict:
-                self._queued.add(node.number)
+                self._queued.add(number)
                 for each in _list_likely(clues):
-                    wanted.setdefault(make_key(each, ANSWERS, clues.is_replay), clues.start)
+                    wanted.setdefault(each << 3 | clues.is_replay << 2, start)
         self._fetch(wanted)
-        for node, key in concerns:
-            if (others := filed.get(key)) and (len(others) > 1 or others[0] is not node):
-                self._queued.update(self._list_affected(node, key))
+        # Only a question that several steps share, or an answer that one awaits, can change another step's place.
+        shared = {key for key, steps in filed.items() if key & 3 == ASKS and len(steps) > 1}
+        shared.update([key ^ AWAITS for key in filed if key & 3 == AWAITS])
+        for key, _, number in keys if shared else ():
+            if key in shared:
+                self._queued.update(self._list_affected(self.changed[number], key if key & ASKS else key | AWAITS))
         self._queue = [(step.clues.start, number) for number in self._queued if (step := self._nodes[number])]
         heapify(self._queue)
         # The limit ends any back and forth between steps whose times contradict each other.
@@ -167,7 +185,7 @@ class Linker:
             if not self._queue:
                 break
             self._queued.discard(number := heappop(self._queue)[1])
-            if step := self._get(number):
+            if step := self._nodes[number]:
                 self._place(step)
 
     def _list_affected(self, node: Node, key: int) -> list[int]:
@@ -200,19 +218,23 @@ class Linker:
         key = make_key(clues.question, ASKS, clues.is_replay)
         if key not in self._fetched:
             self._fetch({key: clues.start})
-        is_crowd = len(self._filed.get(key, ())) > 2 and self._are_unrelated(key)
+        if (steps := self._filed.get(key, [step])) == [step]:
+            return []
+        is_crowd = len(steps) > 2 and self._are_unrelated(key)
         if is_crowd and not (clues.is_verdict and self._find(step, clues.question, ANSWERS)):
             return []
         return [each for each in self._find(step, clues.question, ASKS) if _is_near(each, step)]
 
     def _fetch(self, keys: dict[int, int]) -> None:
-        if self._stored and (keys := {key: at for key, at in keys.items() if key not in self._fetched}):
+        if self._fetched:
+            keys = {key: at for key, at in keys.items() if key not in self._fetched}
+        if self._stored and keys:
             self._fetched.update(keys)
             found = list(self._stored.find(keys))
             missing = {number for _, number in found if number not in self._nodes}
             self._nodes.update({node.number: node for node in self._stored.load(missing)})
             for key, number in found:
-                if (node := self._nodes.get(number)) and node not in self._filed[key]:
+                if (node := self._nodes.get(number)) and node not in self._filed.setdefault(key, []):
                     insort(self._filed[key], node, key=_start)
 
     def _get(self, number: int | None) -> Node | None:
@@ -237,14 +259,19 @@ class Linker:
     def _find(self, step: Node, digest: int, role: int) -> list[Node]:
         """The other steps under a key that are not another user's. A step is told of answers that come later."""
         clues = step.clues
-        key = make_key(digest, role, clues.is_replay)
+        key = digest << 3 | clues.is_replay << 2 | role
         if key not in self._fetched:
             self._fetch({key: clues.start})
         if role == ANSWERS and digest not in step.awaits:
             step.awaits += (digest,)
             self.changed[step.number] = step
+            self.keys.append((key | AWAITS, clues.start, step.number))
+        if not (near := self._filed.get(key)):
+            return []
+        if len(near) == 1 and near[0] is not step and near[0].clues.user == clues.user:
+            return near
         near = self._list_near(key, clues.start)
-        return near and [each for each in near if each is not step and not _differ(each.clues.user, clues.user)]
+        return [each for each in near if each is not step and not _differ(each.clues.user, clues.user)]
 
     def _place(self, step: Node) -> None:
         clues = step.clues
@@ -269,7 +296,7 @@ class Linker:
             self._consume(summary, step)
             if (above := self._get(summary.parent) or earlier) and summary.kind in ("starts", "continues", "handoff"):
                 self._adopt(summary, _Place(above, "summary"))
-        if earlier:
+        if earlier and clues.results:
             for result in clues.results:
                 self._claim_subagent(step, earlier, *result)
 
@@ -282,13 +309,26 @@ class Linker:
                 return answered[-1]
         for reference in clues.references:
             found = self._find(step, reference.digest, ANSWERS)
-            if len(found) == 1 and reference.is_id:
-                return None if self._serves_another_user(found[0], clues) else found[0]
-            if ranked := [(rank, each) for each in found if (rank := _rank(each, step, reference))]:
+            if len(found) == 1 and (reference.is_id or _is_next(found[0], clues, reference)):
+                return None if clues.user and self._serves_another_user(found[0], clues) else found[0]
+            ranked = [(rank, each) for each in found if (rank := _rank(each, step, reference, self._is_open))]
+            if ranked:
                 best = max(rank for rank, _ in ranked)
                 chosen = _only([each for rank, each in ranked if rank == best])
                 return None if chosen is None or self._serves_another_user(chosen, clues) else chosen
         return None
+
+    def _is_open(self, parent: Node, step: Node) -> bool:
+        """Whether nothing had gone on from a step when another began, but for attempts that had just failed."""
+        stack = [parent]
+        while stack:
+            for number, (kind, start) in stack.pop().children.items():
+                if number != step.number and kind in _GOES_ON and start <= step.clues.start:
+                    attempt = self._get(number)
+                    if not (attempt and attempt.clues.failed and step.clues.start - attempt.clues.end <= _TOOL_TIME):
+                        return False
+                    stack.append(attempt)
+        return True
 
     def _serves_another_user(self, parent: Node, clues: Clues) -> bool:
         """Whether a step with no user of its own already belongs to the thread of someone else."""
@@ -301,7 +341,7 @@ class Linker:
         """The place after an earlier step, or after another attempt at the same request."""
         clues, place = step.clues, None
         attempt: Node | None = earlier
-        for _ in range(_MAX_ATTEMPTS):
+        for _ in range(_MAX_ATTEMPTS) if earlier.children else ():
             if not (attempt and attempt.children):
                 break
             kinds = _GOES_ON[:2] if attempt is earlier else ("retry", "regenerates")
@@ -359,16 +399,20 @@ class Linker:
 
     def _claim_subagent(self, step: Node, caller: Node, result: int, via: str, is_distinctive: bool) -> None:
         """Link the run that began after the caller's tool call, and whose answer is that call's result."""
-        if not (result and (is_distinctive or caller.clues.tasks)):
+        if not (result and (is_distinctive or caller.clues.tasks) and (found := self._find(step, result, ANSWERS))):
             return
         runs = []
-        for last in self._find(step, result, ANSWERS):
-            if _precedes(caller, last) and _precedes(last, step) and last.consumed_by in (None, step.number):
+        for last in found:
+            is_between = _precedes(caller, last) and _precedes(last, step)
+            if is_between and last.consumed_by in (None, step.number):
                 first = last
                 while first.kind in _SAME_AGENT and (above := self._get(first.parent)) and _precedes(caller, above):
                     first = above
                 has_task = first.clues.question in dict(caller.clues.tasks)
-                if (has_task or is_distinctive) and first.kind in ("starts", "subagent"):
+                # The same agent may have told someone else, word for word, what a tool has now returned.
+                is_other_agent = (first.clues.wording, first.clues.tools) != (caller.clues.wording, caller.clues.tools)
+                is_quoted = is_distinctive and is_other_agent and _share_session(first, caller)
+                if (has_task or is_quoted) and first.kind in ("starts", "subagent"):
                     runs.append(((first.parent == caller.number, has_task, first.via == via), first, last))
         best = max((rank for rank, *_ in runs), default=None)
         if len(runs := [run for run in runs if run[0] == best]) == 1:
@@ -396,7 +440,7 @@ class Linker:
         link = (place.parent.number, place.kind, place.via) if place else (None, "starts", None)
         if link == (node.parent, node.kind, node.via) and (not place or node.number in place.parent.children):
             return
-        if old := self._get(node.parent):
+        if node.parent is not None and (old := self._get(node.parent)):
             old.children.pop(node.number, None)
             self.changed[old.number] = old
         node.parent, node.kind, node.via = link
@@ -404,16 +448,19 @@ class Linker:
         if place:
             place.parent.children[node.number] = (place.kind, node.clues.start)
             self.changed[place.parent.number] = place.parent
-            if place.kind in _GOES_ON and (consumer := self._get(place.parent.consumed_by)):
+            consumed_by = place.parent.consumed_by
+            if consumed_by is not None and place.kind in _GOES_ON and (consumer := self._get(consumed_by)):
                 self._release(place.parent, node, consumer)
-        for each in self._walk(node):
-            above = self._get(each.parent)
-            each.root = None if above is None else above.number if above.root is None else above.root
-            # The conversation goes on from a summary, so that alone is not handed down.
-            inherits = above is not None and above.is_aside and (above.kind != "summary" or self._is_within(above))
-            each.is_aside = each.kind in _ASIDE or inherits
+        for each in self._walk(node) if node.children else (node,):
+            if above := self._get(each.parent):
+                each.root = above.number if above.root is None else above.root
+                # The conversation goes on from a summary, so that alone is not handed down.
+                inherits = above.is_aside and (above.kind != "summary" or self._is_within(above))
+            else:
+                each.root, inherits = None, False
+            each.is_aside = inherits or each.kind in _ASIDE
             self.changed[each.number] = each
-            if node.kind in _SAME_AGENT and (consumer := self._get(each.consumed_by)):
+            if each.consumed_by is not None and node.kind in _SAME_AGENT and (consumer := self._get(each.consumed_by)):
                 self._enqueue(consumer)
 
     def _release(self, node: Node, follower: Node, consumer: Node) -> None:
@@ -436,9 +483,16 @@ class Linker:
 
 def _list_likely(clues: Clues) -> list[int]:
     """The answers that placing a step is likely to look for, to be fetched for a whole batch at once."""
-    likely = [clues.conversation, clues.is_verdict and clues.question, *[result for result, *_ in clues.results]]
-    likely += [each.digest for each in clues.references[:1]]
-    return [each for each in (*likely, *(clues.quotes if clues.opens else ())) if each]
+    likely = [clues.references[0].digest] if clues.references else []
+    for result in clues.results:
+        likely.append(result[0])
+    if clues.conversation:
+        likely.append(clues.conversation)
+    if clues.is_verdict:
+        likely.append(clues.question)
+    if clues.opens:
+        likely += clues.quotes
+    return likely
 
 
 def _may_relate(new: Clues, other: Clues) -> bool:
@@ -450,7 +504,20 @@ def _may_relate(new: Clues, other: Clues) -> bool:
     return new.request == other.request and (new.failed or other.failed or _share_label(new, other))
 
 
-def _rank(parent: Node, step: Node, reference: Reference) -> tuple[int, ...] | None:
+def _is_next(parent: Node, clues: Clues, reference: Reference) -> bool:
+    """Whether a history is exactly a step's request and answer, and nothing else has gone on from that step."""
+    before = parent.clues
+    return (
+        not parent.children
+        and before.start <= clues.start
+        and (before.session, before.call_ids) == (clues.session, reference.call_ids)
+        and before.trail == clues.trail[: -reference.behind] != ()
+    )
+
+
+def _rank(
+    parent: Node, step: Node, reference: Reference, check_open: Callable[[Node, Node], bool]
+) -> tuple[int, ...] | None:
     """How well a step fits as the one that gave an answer in this history. None if it cannot be, or may well not."""
     before, clues = parent.clues, step.clues
     if before.start > clues.start or (not reference.is_id and _differ(before.session, clues.session)):
@@ -460,17 +527,25 @@ def _rank(parent: Node, step: Node, reference: Reference) -> tuple[int, ...] | N
     agreed = pairs.index(False) if False in pairs else len(pairs)
     is_whole, is_labelled = agreed == len(pairs) > 0, _share_label(before, clues)
     has_ids = reference.call_ids != 0 and reference.call_ids == before.call_ids
+    is_open = check_open(parent, step)
     if not reference.is_id:
         if _differ(reference.call_ids, before.call_ids):
             return None
         # A history that differs was summarised or edited, or else is that of another run with the same answer.
         is_trimmed = not history or len(history) < len(before.trail) or bool(clues.quotes)
         is_rewritten = len(history) == len(before.trail) and (agreed > 0 or reference.is_distinctive)
-        is_telling = reference.is_distinctive or agreed > 1 or before.calls_tools
+        is_shorter = agreed > 0 or len(history) < len(before.trail)
+        is_telling = reference.is_distinctive or agreed > 1 or (before.calls_tools and is_shorter)
         is_likely = is_telling and (is_trimmed or is_rewritten) and _ended_within(parent, step, _TOOL_TIME)
-        if not (is_whole or is_labelled or (is_likely and parent.was_open(step))):
+        if not (is_whole or is_labelled or (is_likely and is_open)):
+            return None
+        # An opening that was already taken up may have been answered again from a cache, which leaves no record.
+        is_known = is_labelled or before.user == clues.user != 0
+        is_recent = reference.is_distinctive and _ended_within(parent, step, _TOOL_TIME)
+        if before.opens and not (is_open or is_known or is_recent):
             return None
     return (
+        before.trace == clues.trace != 0,
         is_labelled,
         before.user == clues.user,
         has_ids,
@@ -478,8 +553,8 @@ def _rank(parent: Node, step: Node, reference: Reference) -> tuple[int, ...] | N
         agreed,
         is_whole and len(history) == len(before.trail),
         before.end <= clues.start + _SLACK,
-        before.system == clues.system,
-        parent.was_open(step),
+        before.wording == clues.wording,
+        is_open,
         before.calls_tools and _ended_within(parent, step, _TOOL_TIME),
     )
 
@@ -508,7 +583,9 @@ def _find_first_attempt(step: Node, asked: Sequence[Node]) -> _Place | None:
         since, until = failed.clues.end, clues.start + _BESIDE
         rivals = [each.clues for each in same if since < each.clues.start < until and each is not failed]
         rivals = [each for each in rivals if not (clues.failed and each.start >= clues.end)]
-        if not any(each.is_resent >= clues.is_resent and each.user == clues.user for each in rivals):
+        is_marked = clues.is_resent or _share_label(failed.clues, clues) or failed.clues.user == clues.user != 0
+        is_rivalled = any(each.is_resent >= clues.is_resent and each.user == clues.user for each in rivals)
+        if not is_rivalled and (is_marked or _ended_within(failed, step, _BACKOFF)):
             return _Place(failed, "retry")
     answered = [each for each in before if each.clues.answers and not each.clues.calls_tools]
     if answered and not clues.is_replay and _share_label(answered[-1].clues, clues):
