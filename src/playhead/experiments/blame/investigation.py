@@ -76,6 +76,7 @@ class BlameInvestigation:
         self._others = defaultdict[int, list[Trial]](list)
         """For each step, the fresh answers that did something else than the recorded one."""
         self._spliced: set[str] = set()
+        self._cures: dict[int, Trial] = {}
         self._was_cut_short = False
         """Whether the latest search of a request ran out of calls."""
 
@@ -153,8 +154,10 @@ class BlameInvestigation:
             await self._resample(probe.step)
             return
         if probe.kind == "splice":
-            answer = self._choose_answer(probe.step)
+            answer = await self._choose_answer(probe.step)
             grade = await self._trials.splice(step, answer)
+            if grade and grade.passed:
+                self._cures[probe.step] = answer
         elif fresh := await self._resample(probe.step):
             answer, grade = fresh, await self._trials.fork(step, fresh)
         else:
@@ -174,11 +177,13 @@ class BlameInvestigation:
             self._others[at].append(answer)
         return answer
 
-    def _choose_answer(self, at: int) -> Trial:
-        """The answer that has passed, else the latest that has not been spliced, else the latest."""
-        better = self._state.better.get(self._state.steps[at].number)
-        others = reversed(self._others[at])
-        answer = max(others, key=lambda each: (each.exchange.id == better, each.exchange.id not in self._spliced))
+    async def _choose_answer(self, at: int) -> Trial:
+        """The answer whose splice has passed, or else a new one, since the last may have been a detour."""
+        if at in self._cures:
+            return self._cures[at]
+        if all(each.exchange.id in self._spliced for each in self._others[at]):
+            await self._resample(at)
+        answer = max(reversed(self._others[at]), key=lambda each: each.exchange.id not in self._spliced)
         self._spliced.add(answer.exchange.id)
         return answer
 
