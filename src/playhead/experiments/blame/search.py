@@ -41,8 +41,8 @@ _LOOKAHEAD = 2.5
 _LATER_FIRST = 0.01
 _FEWEST_PASSES, _FEWEST_CONTROLS = 3, 2
 _FEWEST_FINALS, _LUCK = 5, 0.004
-_FEWEST_SPLICES_ALONE, _MOST_FAILED_FORKS = 6, 2
-"""So many passing splices name a step where forks cannot be had, or seldom get through the rest of a long run."""
+_FEWEST_SPLICES_ALONE, _MOST_FAILED_FORKS = 5, 2
+"""So many passing splices name a step where a fork would cost more, cannot be had, or seldom gets through."""
 _SURE_OF_NONE = 0.9
 _MOST_UNKNOWN = 3
 _WORTH_A_CALL = 0.0004
@@ -164,9 +164,10 @@ class StepSearch:
         fork, splice = Probe("fork", step), Probe("splice", step)
         if own.splice.yes > own.splice.no and own.splice.yes < _FEWEST_PASSES - 1:
             lacking.append(splice)
+        is_fork_due = own.splice.no or self._cost(fork) <= _FEWEST_SPLICES_ALONE
         if own.fork.yes:
             lacking += [fork] * (own.fork.yes + own.splice.yes < _FEWEST_PASSES)
-        elif not own.splice.yes or (own.fork.no < _MOST_FAILED_FORKS and self._is_possible(fork)):
+        elif not own.splice.yes or (own.fork.no < _MOST_FAILED_FORKS and self._is_possible(fork) and is_fork_due):
             lacking.append(fork)
         elif own.splice.yes < _FEWEST_SPLICES_ALONE:
             lacking.append(splice)
