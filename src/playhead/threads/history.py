@@ -1,12 +1,16 @@
 """History that a provider holds, written out again from the stored calls that made it."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from playhead.conversation import Media, ToolCall, ToolResult
 from playhead.errors import RecordNotFound
 from playhead.exchange import Exchange
+from playhead.links import Link
+from playhead.record import Record
+from playhead.settings import Settings
 from playhead.store.store import Store
 from playhead.text import counted, one_line, short_id
 from playhead.wire import APIS
@@ -24,6 +28,18 @@ from playhead.wire.provenance import (
 )
 
 _SPARE_TOKENS = 200
+
+
+class CallSource(Protocol):
+    """What a run's calls are read from: a `Store`, or the fixtures of a promoted run."""
+
+    @property
+    def settings(self) -> Settings: ...
+    def get(self, id: str) -> Record: ...
+    def exchange(self, id: str) -> Exchange: ...
+    def response(self, id: str) -> bytes: ...
+    def links(self, ids: Iterable[str]) -> dict[str, Link]: ...
+    def find_by_provider_id(self, id: str) -> list[Record]: ...
 
 
 class History(NamedTuple):
@@ -75,7 +91,7 @@ def read_whole(store: Store, parsed: ParsedCall) -> tuple[ParsedCall, History | 
 class HistoryReader:
     """Rebuilds histories, and reads each earlier call only once. Keep it for one job, since records can be erased."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: CallSource) -> None:
         self._store = store
         self._turns: dict[str, _Turn] = {}
         self._before: dict[str, _Turn | None] = {}

@@ -50,7 +50,7 @@ class Forker:
         self.run, self.program_runs = RecordedRun(store, thread), 0
         self._store, self._runner, self._definitions = store, runner, definitions
         self._program, self._max_runs, self._key, self._force = program, max_runs, key, force
-        self._finder = ResultFinder(self.run)
+        self._finder = ResultFinder(self.run, store)
         self._one_at_a_time, self._under_way = asyncio.Lock(), asyncio.Semaphore(PARALLEL_CALLS)
 
     @property
@@ -72,9 +72,7 @@ class Forker:
 
     def live(self, spec: ForkSpec) -> list[Step]:
         """The recorded steps that a fork sends again."""
-        used = {step.number for step in self.run.steps}
-        steps = self.run.thread.steps[spec.start - 1 :]
-        return [each for each in steps if each.number not in spec.answers and (each.number in used or each.depth)]
+        return [each for each in self.run.steps_from(spec.start) if each.number not in spec.answers]
 
     async def fork(self, spec: ForkSpec, use_program: bool = False) -> Fork:
         if use_program:

@@ -44,5 +44,9 @@ def plan_step(
     exchange, settings = run.exchange(step), run.store.settings
     exchange = exchange if body is None else replace(exchange, request=body)
     changes = fit_changes(exchange, changes.overriding(step.record, settings))
-    call = plan_replay(step.record, exchange, settings, changes=changes, key=key, force=force)
+    return add_sources(plan_replay(step.record, exchange, settings, changes=changes, key=key, force=force), sources)
+
+
+def add_sources(call: Call, sources: Iterable[str]) -> Call:
+    """Name the records whose text a call holds, so that `forget` reaches it."""
     return replace(call, origin=replace(call.origin, sources=tuple(dict.fromkeys((*call.origin.sources, *sources)))))

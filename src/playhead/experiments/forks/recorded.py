@@ -12,9 +12,8 @@ from playhead.conversation import Answer, Message, Text, ToolCall, ToolResult, t
 from playhead.exchange import Exchange
 from playhead.experiments.forks.spec import Unknowable
 from playhead.record import ToolUse
-from playhead.store.store import Store
 from playhead.threads.content import pair_results
-from playhead.threads.history import History, HistoryReader
+from playhead.threads.history import CallSource, History, HistoryReader
 from playhead.threads.thread import Step, Thread
 from playhead.wire import APIS, WireApi
 from playhead.wire.json_values import Object, arguments_text, identity, parse_object
@@ -110,7 +109,7 @@ class Request:
 class RecordedRun:
     """Reads a thread's calls as they are asked for. `steps` are those that led to its final answer."""
 
-    def __init__(self, store: Store, thread: Thread, cached: int = _CACHED_REQUESTS) -> None:
+    def __init__(self, store: CallSource, thread: Thread, cached: int = _CACHED_REQUESTS) -> None:
         self.store, self.thread, self.steps = store, thread, thread.branch()
         self._reader = HistoryReader(store)
         self._answers: dict[int, Answer] = {}
@@ -120,6 +119,11 @@ class RecordedRun:
         self._history = lru_cache(cached)(self._read_history)
         self._call = lru_cache(cached)(self._read_call)
         self._request = lru_cache(cached)(self._read_request)
+
+    def steps_from(self, start: int) -> list[Step]:
+        """The steps that a fork from this number goes through, if it goes as the recorded run did."""
+        used = {step.number for step in self.steps}
+        return [each for each in self.thread.steps[start - 1 :] if each.number in used or each.depth]
 
     def exchange(self, step: Step) -> Exchange:
         """With any history that the provider holds written out."""

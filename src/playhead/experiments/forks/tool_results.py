@@ -12,6 +12,7 @@ from playhead.experiments.forks.recorded import RecordedRun, Result, key_of
 from playhead.experiments.forks.spec import Unknowable
 from playhead.filters import Filter, Term
 from playhead.filters.folding import words_of
+from playhead.store.store import Store
 from playhead.threads.thread import Step, load_thread
 
 MOST_COMPARED = 200
@@ -37,10 +38,10 @@ class Source(NamedTuple):
 
 
 class ResultFinder:
-    """Never makes a result up, and never chooses among results that disagree."""
+    """Never makes a result up, and never chooses among results that disagree. With no store, it borrows none."""
 
-    def __init__(self, run: RecordedRun) -> None:
-        self._run = run
+    def __init__(self, run: RecordedRun, store: Store | None = None) -> None:
+        self._run, self._store = run, store
         self._others: dict[Hashable, list[Source]] = {}
         self._runs: dict[str, RecordedRun] = {}
         self.seen = defaultdict[Hashable, list[Result]](list)
@@ -66,12 +67,14 @@ class ResultFinder:
 
     def list_others(self, call: ToolCall) -> list[Source]:
         """The same call in other threads with the same user label, newest first."""
+        if self._store is None:
+            return []
         if (key := key_of(call)) not in self._others:
-            self._others[key] = list(islice(self._search(call), MOST_COMPARED))
+            self._others[key] = list(islice(self._search(self._store, call), MOST_COMPARED))
         return self._others[key]
 
-    def _search(self, call: ToolCall) -> Iterator[Source]:
-        store, user, key = self._run.store, self._run.thread.final.record.user, key_of(call)
+    def _search(self, store: Store, call: ToolCall) -> Iterator[Source]:
+        user, key = self._run.thread.final.record.user, key_of(call)
         phrases = [text for text in list_texts(call.arguments) if text.isprintable() and _is_phrase(text)]
         terms = [Term("text", "=", text) for text in phrases[:_MOST_PHRASES]]
         terms.append(Term("user", "=", "*", negated=True) if user is None else Term("user", "=", user))
@@ -82,16 +85,16 @@ class ResultFinder:
                 continue
             for at in [at for at, use in enumerate(uses) if key_of(use) == key]:
                 try:
-                    run = self._open(record.id)
+                    run = self._open(store, record.id)
                     source = Source(run, run.thread.find_step(record.id), at)
                     if source.result:
                         yield source
                 except (RecordNotFound, Unknowable):
                     continue
 
-    def _open(self, id: str) -> RecordedRun:
+    def _open(self, store: Store, id: str) -> RecordedRun:
         if id not in self._runs:
-            run = RecordedRun(self._run.store, load_thread(self._run.store, id), cached=2)
+            run = RecordedRun(store, load_thread(store, id), cached=2)
             self._runs |= {step.record.id: run for step in run.thread.steps}
         return self._runs[id]
 
