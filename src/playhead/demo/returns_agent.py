@@ -35,7 +35,7 @@ def search_policy(text: str) -> str:
     return "\n\n".join(found for found in documents if any(word in found.lower() for word in text.lower().split()))
 
 
-def _run_agent(prompt: str, task: str, **tools: Callable[[str], str]) -> str:
+def _run_agent(prompt: str, task: str, **tools: Callable[..., str]) -> str:
     messages = [{"role": "system", "content": prompt}, {"role": "user", "content": task}]
     parameters = {"type": "object", "properties": {"text": {"type": "string"}}}
     offered = [{"type": "function", "function": {"name": name, "parameters": parameters}} for name in tools]
