@@ -5,6 +5,12 @@ from typing import Literal
 import msgspec
 
 LinkKind = Literal["starts", "continues", "handoff", "retry", "regenerates", "subagent", "summary", "guardrail"]
+CONTINUING: tuple[LinkKind, ...] = ("continues", "handoff")
+"""The kinds of step that go on from their parent's answer."""
+NESTED: tuple[LinkKind, ...] = ("subagent", "summary", "guardrail")
+"""The kinds that begin a line of their own, below their parent's."""
+REPEATING: tuple[LinkKind, ...] = ("retry", "regenerates")
+"""The kinds that take their parent's place."""
 
 
 class Link(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """What each step of a thread adds, though its request holds the whole history again."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,7 +9,9 @@ import msgspec
 from rapidfuzz.distance import Prefix
 
 from playhead.conversation import Answer, Media, Message, Other, Part, Refusal, Text, ToolCall, ToolResult
+from playhead.spans import ToolSpan
 from playhead.store.store import Store
+from playhead.threads.history import load_history
 from playhead.threads.thread import Step, Thread
 from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import uses_stored_history
@@ -87,6 +89,19 @@ def read_steps(store: Store, thread: Thread, steps: Iterable[Step] | None = None
         has_calls = any(isinstance(part, ToolCall) for part in answer.parts)
         tools = pair(step, added(following.number).messages if following and has_calls else {})
         yield StepContent(step, tuple(new.values()), answer, tools, system_changed, dropped, tuple(new))
+
+
+def read_spans(store: Store, steps: Sequence[Step]) -> dict[str | None, list[ToolSpan]]:
+    """The spans that followed each step, by the id of its record. Any other id has none."""
+    spans = defaultdict(list)
+    for span in store.spans([step.record.id for step in steps]):
+        spans[span.record].append(span)
+    return spans
+
+
+def find_missing_history(store: Store, step: Step) -> str | None:
+    """Why the history before a step cannot be shown. A step with a parent has it above."""
+    return None if step.parent else load_history(store, step.record.id).missing
 
 
 def pair_results(calls: Sequence[ToolCall], messages: Iterable[Message]) -> list[ToolResult | None]:

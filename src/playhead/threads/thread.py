@@ -9,15 +9,13 @@ import msgspec
 
 from playhead.errors import RecordNotFound
 from playhead.filters import Filter, Term
-from playhead.links import Link, LinkKind
+from playhead.links import CONTINUING, NESTED, REPEATING, Link, LinkKind
 from playhead.record import Record
 from playhead.store.store import Store, store_or_default
 from playhead.text import counted
 from playhead.wire import APIS
 
 _GROUPS = ("thread", "session", "trace")
-_NESTED = ("subagent", "summary", "guardrail")
-_CONTINUING = ("continues", "handoff")
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -110,7 +108,7 @@ class Thread:
 
     def next_step(self, step: Step) -> Step | None:
         """The step that continues this one: on the final answer's branch if one is, or else the latest."""
-        following = [child for child in self.children(step) if child.kind in _CONTINUING]
+        following = [child for child in self.children(step) if child.kind in CONTINUING]
         return max(following, key=lambda child: (child.number in self._on_branch, child.number), default=None)
 
     def path_to(self, step: Step) -> list[Step]:
@@ -137,7 +135,7 @@ class Thread:
                 seen.add(each.number)
                 waiting += [(source, True) for source in consumed[each.number]]
                 if parent := self.parent(each):
-                    waiting.append((parent, each.kind not in ("retry", "regenerates")))
+                    waiting.append((parent, each.kind not in REPEATING))
         return [self.steps[number - 1] for number in sorted(used)]
 
     def in_tree_order(self) -> list[Step]:
@@ -148,7 +146,7 @@ class Thread:
             above = self.parent(step)
             if above and _resumes(step.kind, above):
                 above = self.parent(above)
-            line[step.number] = (step.number if step.kind in _NESTED else line[above.number]) if above else None
+            line[step.number] = (step.number if step.kind in NESTED else line[above.number]) if above else None
             nested[line[step.number]].append(step)
         ordered, waiting = [], nested[None][::-1]
         while waiting:
@@ -161,7 +159,7 @@ class Thread:
         """For each step, the latest step that its answer leads to."""
         ends: dict[int, Step] = {}
         for step in reversed(self.steps):
-            later = [child.number for child in self.children(step) if child.kind in (*_CONTINUING, "retry")]
+            later = [child.number for child in self.children(step) if child.kind in (*CONTINUING, "retry")]
             if not later:  # The agent may go on from a summary alone.
                 summaries = [child.number for child in self.children(step) if child.kind == "summary"]
                 later = [number for number in summaries if ends[number].depth <= step.depth]
@@ -218,16 +216,16 @@ def number_steps(records: Iterable[Record], links: Mapping[str, Link]) -> list[S
             continue
         parent, kind = numbers.get(link.parent), link.kind
         if parent is None or parent >= number:
-            parent, kind = None, kind if kind in _NESTED else "starts"
+            parent, kind = None, kind if kind in NESTED else "starts"
         above = steps[parent - 1] if parent else None
-        depth = (above.depth - _resumes(kind, above) if above else 0) + (kind in _NESTED)
+        depth = (above.depth - _resumes(kind, above) if above else 0) + (kind in NESTED)
         steps.append(Step(number, record, parent, kind, depth, numbers.get(link.consumed_by), link.via))
     return steps
 
 
 def _resumes(kind: LinkKind, parent: Step) -> bool:
     """Whether a step goes on from a summary alone, and so is back on the line that was summarised."""
-    return parent.kind == "summary" and kind in _CONTINUING
+    return parent.kind == "summary" and kind in CONTINUING
 
 
 def _find(store: Store, by: str, name: str) -> list[Record]:

@@ -9,6 +9,7 @@ import msgspec
 from playhead.filters import Filter, Term, parse_filter
 from playhead.record import Record, Usage
 from playhead.store.store import Store
+from playhead.threads.thread import Thread, number_steps
 
 _Number = TypeVar("_Number", int, Decimal)
 
@@ -40,14 +41,12 @@ def list_threads(store: Store, terms: Sequence[str], limit: int) -> list[ThreadR
 
 
 def _add_up(id: str, steps: Sequence[Record]) -> ThreadTotals:
-    began = steps[0].created_at
-    ends = [(each.created_at - began).total_seconds() * 1000 + (each.timing.latency_ms or 0) for each in steps]
     billed = [each for each in steps if each.outcome != "error" or each.usage.input_tokens]
     return ThreadTotals(
         id=id,
         steps=len(steps),
         question=steps[0].preview.question,
-        duration_ms=round(max(ends), 3),
+        duration_ms=Thread(id, number_steps(steps, {})).duration_ms,
         cost_usd=_sum_known([each.cost.usd for each in billed]),
         usage=Usage(
             input_tokens=_sum_known([each.usage.input_tokens for each in billed]),

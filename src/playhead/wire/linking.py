@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 
-from playhead.links import Link, LinkKind
+from playhead.links import CONTINUING, NESTED, REPEATING, Link, LinkKind
 from playhead.wire.clues import Clues, Reference, read_clues
 from playhead.wire.parse import ParsedCall
 
@@ -34,7 +34,6 @@ _SLACK = _SECOND // 5
 """A caller may have its answer, and go on, a moment before the call's record ends."""
 _GOES_ON = ("continues", "handoff", "retry")
 _SAME_AGENT = (*_GOES_ON, "regenerates")
-_ASIDE = ("subagent", "summary", "guardrail")
 _start = attrgetter("clues.start")
 
 
@@ -288,7 +287,7 @@ class Linker:
         if summary and not place:
             place = _Place(summary, "continues")
         is_kept = step.is_adopted and (not place or place.kind in ("subagent", "continues"))
-        if step.kind == "summary" and step.is_adopted and place and place.kind in ("continues", "handoff"):
+        if step.kind == "summary" and step.is_adopted and place and place.kind in CONTINUING:
             self._adopt(step, _Place(place.parent, "summary"))
         elif not is_kept and (place or step.parent is None or self._get(step.parent)):  # A gap does not end a thread.
             self._attach(step, place)
@@ -344,7 +343,7 @@ class Linker:
         for _ in range(_MAX_ATTEMPTS) if earlier.children else ():
             if not (attempt and attempt.children):
                 break
-            kinds = _GOES_ON[:2] if attempt is earlier else ("retry", "regenerates")
+            kinds = CONTINUING if attempt is earlier else REPEATING
             latest = list(islice(reversed(attempt.children.items()), _MAX_ATTEMPTS))[::-1]
             others = [self._get(number) for number, (kind, _) in latest if kind in kinds]
             alike = [each for each in others if each and each is not step and _is_same_request(each.clues, clues)]
@@ -458,7 +457,7 @@ class Linker:
                 inherits = above.is_aside and (above.kind != "summary" or self._is_within(above))
             else:
                 each.root, inherits = None, False
-            each.is_aside = inherits or each.kind in _ASIDE
+            each.is_aside = inherits or each.kind in NESTED
             self.changed[each.number] = each
             if each.consumed_by is not None and node.kind in _SAME_AGENT and (consumer := self._get(each.consumed_by)):
                 self._enqueue(consumer)

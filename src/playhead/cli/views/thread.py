@@ -1,7 +1,6 @@
 """A thread as a waterfall, with what each step added below its bar, and two threads side by side."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -17,8 +16,7 @@ from playhead.experiments.thread_diff import Parting, StepPair, ThreadDifference
 from playhead.spans import ToolSpan
 from playhead.store.store import Store
 from playhead.text import clipped, counted, format_duration, format_money, one_line, short_id
-from playhead.threads.content import StepContent, read_steps
-from playhead.threads.history import HistoryReader
+from playhead.threads.content import StepContent, find_missing_history, read_spans, read_steps
 from playhead.threads.thread import Step, Thread
 from playhead.wire.failures import cause_of
 
@@ -48,7 +46,7 @@ def thread_view(store: Store, thread: Thread, *, full: bool) -> Iterator[Rendera
     yield Text(_describe_totals(thread))
     steps = thread.in_tree_order()
     shown = steps if full else _choose_steps(thread, steps)
-    places, spans, last = {step.number: at for at, step in enumerate(steps)}, _read_spans(store, shown), -1
+    places, spans, last = {step.number: at for at, step in enumerate(steps)}, read_spans(store, shown), -1
     for content in read_steps(store, thread, shown):
         step = content.step
         if hidden := places[step.number] - last - 1:
@@ -56,7 +54,7 @@ def thread_view(store: Store, thread: Thread, *, full: bool) -> Iterator[Rendera
         last = places[step.number]
         yield _StepLine(thread, step)
         depth = min(step.depth, _DEEPEST) + 2
-        if missing := _find_missing(store, step):
+        if missing := find_missing_history(store, step):
             yield Indented(missing, "yellow", depth=depth)
         yield from _input_view(content, depth, full=full)
         yield from _output_view(thread, content, spans[step.record.id], depth, full=full)
@@ -64,7 +62,7 @@ def thread_view(store: Store, thread: Thread, *, full: bool) -> Iterator[Rendera
 
 def thread_json(store: Store, thread: Thread) -> dict[str, Any]:
     """What `show --json` gives for a thread."""
-    spans = _read_spans(store, thread.steps)
+    spans = read_spans(store, thread.steps)
     steps = [
         msgspec.structs.asdict(step := content.step)
         | {
@@ -73,7 +71,7 @@ def thread_json(store: Store, thread: Thread) -> dict[str, Any]:
             "summary": step.record.to_dict(summary=True),
             "messages": content.messages,
             "dropped": content.dropped,
-            "missing_history": _find_missing(store, step),
+            "missing_history": find_missing_history(store, step),
             "answer": content.answer.as_response(),
             "tools": [{"call": each.call, "result": each.result} for each in content.tools],
             "spans": spans[step.record.id],
@@ -82,18 +80,6 @@ def thread_json(store: Store, thread: Thread) -> dict[str, Any]:
     ]
     totals = {name: getattr(thread, name) for name in ("started_at", "duration_ms", "cost_usd", "unpriced", "errors")}
     return {"thread": thread.ref, "final": thread.final.record.id, **totals, "steps": steps}
-
-
-def _read_spans(store: Store, steps: Sequence[Step]) -> dict[str | None, list[ToolSpan]]:
-    spans = defaultdict(list)
-    for span in store.spans([step.record.id for step in steps]):
-        spans[span.record].append(span)
-    return spans
-
-
-def _find_missing(store: Store, step: Step) -> str | None:
-    """Why the history before a step cannot be shown. A step with a parent has it above."""
-    return None if step.parent else HistoryReader(store).load(store.exchange(step.record.id)).missing
 
 
 def _describe_totals(thread: Thread) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from playhead.conversation import Answer, Message, Text, ToolCall, ToolResult, text_of
 from playhead.exchange import Exchange
 from playhead.experiments.forks.spec import Unknowable
+from playhead.links import NESTED, REPEATING
 from playhead.record import ToolUse
 from playhead.threads.content import pair_results
 from playhead.threads.history import CallSource, History, HistoryReader
@@ -22,7 +23,6 @@ from playhead.wire.turns import list_items, read_item, readdress, split_results,
 
 _CACHED_REQUESTS = 64
 _NAMES_AN_ANSWER = re.compile("final|answer", re.IGNORECASE)
-_NESTED = ("subagent", "summary", "guardrail")
 
 
 class Result(NamedTuple):
@@ -225,9 +225,9 @@ class RecordedRun:
             if step.depth > last.depth:
                 continue
             line += [step] * is_used
-            if step.kind in _NESTED:
+            if step.kind in NESTED:
                 break
-            is_used = step.kind not in ("retry", "regenerates")
+            is_used = step.kind not in REPEATING
         return line[::-1]
 
     def line_from(self, first: Step) -> list[Step]:
@@ -276,7 +276,7 @@ class RecordedRun:
 
     def _list_readers(self, step: Step) -> Iterator[Step]:
         yield from filter(None, [self.next_step(step)])
-        yield from (child for child in self.thread.children(step) if child.kind in _NESTED)
+        yield from (child for child in self.thread.children(step) if child.kind in NESTED)
 
 
 def calls_of(answer: Answer) -> list[ToolCall]:

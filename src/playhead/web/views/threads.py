@@ -1,6 +1,5 @@
 """Threads as pages show them: a small line for every step, and the content of a few steps at a time."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -15,8 +14,7 @@ from playhead.evaluators.definition import checks_only_form
 from playhead.spans import ToolSpan
 from playhead.store.store import Store
 from playhead.text import clipped
-from playhead.threads.content import StepContent, ToolStep, read_steps
-from playhead.threads.history import HistoryReader
+from playhead.threads.content import StepContent, ToolStep, find_missing_history, read_spans, read_steps
 from playhead.threads.thread import Step, Thread
 from playhead.web.views.messages import (
     Excerpt,
@@ -129,7 +127,7 @@ class StepView(msgspec.Struct, kw_only=True):
 
 def thread_view(store: Store, thread: Thread) -> ThreadView:
     """It reads no bodies."""
-    lines, records = _list_lines(thread, _read_spans(store, thread.steps)), [step.record for step in thread.steps]
+    lines, records = _list_lines(thread, read_spans(store, thread.steps)), [step.record for step in thread.steps]
     scores = [line.row.score for line in lines if line.row.score is not None]
     span_ends = (span.start_ms + (span.duration_ms or 0) for line in lines for span in line.spans)
     totals = ThreadTotals(
@@ -157,7 +155,7 @@ def thread_view(store: Store, thread: Thread) -> ThreadView:
 
 def step_views(store: Store, thread: Thread, steps: Sequence[Step], quotes: Quotes = ()) -> Iterator[StepView]:
     """What each of `steps` added, with `quotes` marked."""
-    spans, branch = _read_spans(store, steps), {step.number for step in thread.branch()}
+    spans, branch = read_spans(store, steps), {step.number for step in thread.branch()}
     lines, read = _list_lines(thread, spans), lru_cache(4)(store.reading)
 
     def sent(number: int, place: int, parts: Sequence[Part]) -> MessageView:
@@ -193,7 +191,7 @@ def step_views(store: Store, thread: Thread, steps: Sequence[Step], quotes: Quot
             system_changed=content.system_changed and not is_summarised,
             dropped=0 if is_summarised else content.dropped,
             fork_ref=thread.ref if content.step.depth or number in branch else f"thread:{content.step.record.id}",
-            missing=None if parent else HistoryReader(store).load(store.exchange(content.step.record.id)).missing,
+            missing=find_missing_history(store, content.step),
         )
 
 
@@ -201,13 +199,6 @@ def span_excerpt(span: ToolSpan, side: SpanSide, start: int = 0, quotes: Quotes 
     """A piece of a span's text, if it was kept."""
     text, address = getattr(span, side), f"/api/thread/spans/{span.record}/{span.id}/{side}"
     return excerpt(part_text(Text(text), in_result=True), address, start, quotes) if text else None
-
-
-def _read_spans(store: Store, steps: Sequence[Step]) -> _Spans:
-    spans: _Spans = defaultdict(list)
-    for span in store.spans([step.record.id for step in steps]):
-        spans[span.record].append(span)
-    return spans
 
 
 def _span_line(thread: Thread, span: ToolSpan) -> SpanView:
