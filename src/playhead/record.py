@@ -10,6 +10,10 @@ from playhead.json_output import plain
 
 PENDING = "pending"
 SCHEMA_VERSION = 1
+FINISHES = {"end": "stop", "length": "length", "tool_calls": "tool_calls", "filtered": "content_filter"}
+"""The common word for each way in which an answer stops."""
+MAX_METADATA_KEY = 128
+"""Bytes. With the longest value, it fits an entry in a PostgreSQL index."""
 
 Api = Literal["openai-chat", "openai-responses", "openai-embeddings", "anthropic-messages", "gemini"]
 Outcome = Literal["ok", "error", "interrupted", "cancelled"]
@@ -180,6 +184,21 @@ class Preview(msgspec.Struct, frozen=True):
     answer: str = ""
 
 
+class Activity(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What filters ask about a call's content. Its JSON leaves out what is empty."""
+
+    finish: str | None = None
+    """`stop`, `length`, `tool_calls` or `content_filter` for every API, or else the provider's word in lower case."""
+    finish_reason: str | None = None
+    """The provider's word in lower case, where that is another."""
+    tools: tuple[str, ...] = ()
+    """The tools that the answer calls."""
+    tool_errors: tuple[str, ...] = ()
+    """The tools whose results are errors, among those that the request is the first to send."""
+    metadata: tuple[tuple[str, str], ...] = ()
+    """The keys and values of the request's own metadata."""
+
+
 class Source(msgspec.Struct, frozen=True, kw_only=True):
     """Where a call came from, if Playhead did not see it cross the wire."""
 
@@ -225,6 +244,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     capture: Capture = "everything"
     source: Source | None = None
     preview: Preview = Preview()
+    activity: Activity = Activity()
     notes: tuple[str, ...] = ()
     """What a reader should know about this record, such as a body that could not be understood."""
 

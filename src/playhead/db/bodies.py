@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select, union
-from sqlalchemy.sql.expression import CompoundSelect
 
 from playhead.db import packs, search
 from playhead.db.blobs import MissingObject
@@ -17,7 +16,7 @@ from playhead.db.compression import compress, decompress
 from playhead.db.request_split import cut_and_hash
 from playhead.db.schema import ROOT, exchanges, links, pieces, state
 from playhead.db.search import extract_request_text
-from playhead.db.sql import groups, insert_rows, look_up, read_max
+from playhead.db.sql import Numbers, groups, insert_rows, look_up, read_max
 from playhead.db.state import read_cleanup
 from playhead.exchange import Exchange
 from playhead.record import Api
@@ -192,13 +191,12 @@ def read_pieces_after(connection: Connection, piece: int) -> Iterator[tuple[int,
         yield from ((row.id, found.get(row.id, b""), row.owner) for row in run)
 
 
-def select_exchanges_with(phrase: str) -> CompoundSelect[int]:
-    """The exchanges with the phrase in a piece of the request that was sent, or in their answer."""
+def select_exchanges_with(phrase: str, side: str = "text") -> Numbers:
+    """The exchanges with the phrase in the `request` that was sent, in their `answer`, or for `text` in either."""
     hits = search.select_pieces_with(phrase)
-    return union(
-        select(exchanges.c.seq).where(exchanges.c.request_link.in_(select_subtree(links.c.piece.in_(hits)))),
-        select(exchanges.c.seq).where(exchanges.c.response_piece.in_(hits)),
-    )
+    asked = select(exchanges.c.seq).where(exchanges.c.request_link.in_(select_subtree(links.c.piece.in_(hits))))
+    answered = select(exchanges.c.seq).where(exchanges.c.response_piece.in_(hits))
+    return asked if side == "request" else answered if side == "answer" else union(asked, answered)
 
 
 def find_exchanges_using(connection: Connection, ids: Iterable[int]) -> set[int]:

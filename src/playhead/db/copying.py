@@ -131,7 +131,7 @@ def _copy_derived(
         numbers[row.seq]: row[1:-1] for row in _read_between(old, schema.records, first, last) if row.seq in numbers
     }
     records.add(new, rows)
-    for table in (schema.tags, schema.scores):
+    for table in (schema.attributes, schema.tags, schema.scores):
         copies = [
             {name: value for name, value in row._asdict().items() if name != "id"} | {"seq": numbers[row.seq]}
             for row in _read_between(old, table, first, last)

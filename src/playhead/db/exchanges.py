@@ -20,6 +20,7 @@ from playhead.db.search import parse_reply_text
 from playhead.db.sql import delete_rows, groups, insert_rows, look_up, make_storable, read_max, select_in, starts_with
 from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import Exchange
+from playhead.record import Activity
 
 BATCH_COUNT = 1000
 BATCH_BYTES = 8 << 20
@@ -97,8 +98,11 @@ def find_original(forms: Iterable[Exchange], digest: bytes) -> Original | None:
 
 
 def _encode_first_release_envelope(exchange: Exchange) -> bytes:
-    """The envelope as release 0.1.0 wrote it: an attempt had no `error_message`, and that changes the digest."""
+    """The envelope as release 0.1.0 wrote it: it lacked some fields, and that changes the digest."""
     envelope, metadata = _encode_envelope(exchange), exchange.metadata
+    if metadata and metadata.activity == Activity():
+        earlier = {name: value for name, value in asdict(metadata).items() if name != "activity"}
+        envelope = envelope.replace(_encode(metadata), _encode(earlier))
     for attempt in (*exchange.failed_attempts, *(metadata.execution.attempts if metadata else ())):
         fields = asdict(attempt)
         if fields.pop("error_message") is None:

@@ -9,14 +9,14 @@ from sqlalchemy import Column, ColumnElement, Connection, Select, and_, or_, sel
 from playhead.db.bodies import select_exchanges_with
 from playhead.db.exchanges import load_envelopes
 from playhead.db.records import microseconds, read_summaries
-from playhead.db.schema import FAILED, HIDDEN, NUMBERS, exchanges, records, tags
+from playhead.db.schema import FAILED, HIDDEN, NUMBERS, attributes, exchanges, records, tags
 from playhead.db.sql import look_up, make_storable, starts_with, to_label
 from playhead.db.steps import select_thread, where_final
 from playhead.db.tags import read
 from playhead.exchange import FURTHER_PROVIDERS
 from playhead.filters import Filter, Term
 from playhead.filters.parse import FLAGS
-from playhead.filters.terms import OPERATORS, names_in
+from playhead.filters.terms import METADATA, OPERATORS, is_attribute, names_in
 
 Condition = ColumnElement[bool]
 
@@ -30,7 +30,7 @@ _COMPUTED: dict[str, ColumnElement[Any]] = {"time": _columns.created, **NUMBERS}
 _RECENT_ROWS = 5000
 """How many rows `read_recent_values` reads, whatever the size of the store."""
 
-_SUGGESTED = ("provider", "error", "trace", "prompt", "version", "scenario", "session", "user", "release")
+_SUGGESTED = ("finish", "provider", "error", "trace", "prompt", "version", "scenario", "session", "user", "release")
 
 
 def where_listed(filter: Filter) -> Condition:
@@ -56,12 +56,17 @@ class CaselessFilter:
     def __init__(self, filter: Filter) -> None:
         terms = filter.caseless().terms
         self._labels = [term for term in terms if term.caseless]
-        self.condition = where_matching(Filter(tuple(term for term in terms if not term.caseless)))
+        keyed = [Term(term.field, "=", "*") for term in self._labels if is_attribute(term.field) and not term.negated]
+        self.condition = where_matching(Filter((*keyed, *(term for term in terms if not term.caseless))))
 
     def narrow(self, connection: Connection, seqs: Sequence[int]) -> Sequence[int]:
         for term in self._labels:
             if term.field == "tag":
                 names = read(connection, seqs)
+            elif is_attribute(term.field):
+                summaries = read_summaries(connection, seqs)
+                seqs = [seq for seq, each in summaries if term.names_any(names_in(each, term.field)) != term.negated]
+                continue
             else:
                 stored = look_up(connection, _columns.seq, _columns[term.field], seqs)
                 names = {seq: [name] for seq, name in stored.items()}
@@ -75,8 +80,16 @@ class CaselessFilter:
         return seqs
 
 
-def select_by_id_or_tag(term: Term) -> Select[int]:
-    """The sequence numbers of the records with a term's `id` or `tag`."""
+def has_own_table(term: Term) -> bool:
+    """Whether `select_from_own_table` answers the term."""
+    return term.field in ("id", "tag") or is_attribute(term.field)
+
+
+def select_from_own_table(term: Term) -> Select[int]:
+    """The sequence numbers of the records with a term's id, tag or attribute. A number may come more than once."""
+    if is_attribute(term.field):
+        has_value = _match_pattern(attributes.c.value, str(term.value))
+        return select(attributes.c.seq).where(attributes.c.field == make_storable(term.field), has_value)
     if term.field == "id":
         return select(exchanges.c.seq).where(_match_pattern(exchanges.c.id, f"{term.value}*"))
     return select(tags.c.seq).where(_match_pattern(tags.c.name, str(term.value)))
@@ -104,11 +117,13 @@ def _negate_term(term: Term) -> Condition:
 def _compile_term(term: Term) -> Condition:
     if not isinstance(value := term.value, str):
         return _compile_comparison(term)
+    if has_own_table(term):
+        return _columns.seq.in_(select_from_own_table(term))
     match term.field:
-        case "text":
-            return _columns.seq.in_(select_exchanges_with(value))
-        case "id" | "tag":
-            return _columns.seq.in_(select_by_id_or_tag(term))
+        case "text" | "request" | "answer":
+            return _columns.seq.in_(select_exchanges_with(value, term.field))
+        case "finish":
+            return _match_pattern(_columns.finish, value) | _match_pattern(_columns.finish_reason, value)
         case "thread":
             return _columns.seq.in_(select_thread(value))
         case "finding":
@@ -156,9 +171,15 @@ def _match_pattern(column: Column[str], pattern: str) -> Condition:
 
 
 def read_recent_values(connection: Connection, field: str) -> list[str]:
-    """The distinct values of a field in recent records, the latest first. A field such as `cost` has none."""
+    """The distinct values of a field in recent records, the latest first. `cost` has none, and `metadata` has keys."""
     if field == "tag":
         query = select(tags.c.name).order_by(tags.c.id.desc())
+    elif field == "metadata" or is_attribute(field):
+        recent = select(attributes).order_by(attributes.c.seq.desc()).limit(_RECENT_ROWS).subquery()
+        if field == "metadata":
+            fields = connection.scalars(select(recent.c.field).order_by(recent.c.seq.desc()))
+            return [each.removeprefix(METADATA) for each in dict.fromkeys(fields) if each.startswith(METADATA)]
+        query = select(recent.c.value).where(recent.c.field == make_storable(field)).order_by(recent.c.seq.desc())
     elif field == "model" or field in _SUGGESTED:
         columns = _MODELS[::-1] if field == "model" else [_columns[field]]
         query = select(*columns).where(~HIDDEN).order_by(records.c.created.desc())

@@ -11,12 +11,20 @@ from sqlalchemy import Connection, and_, func, select, true
 
 from playhead.db import search
 from playhead.db.bodies import select_exchanges_with
-from playhead.db.filter_sql import Condition, select_by_id_or_tag, where_kind_listed, where_listed, where_matching
+from playhead.db.filter_sql import (
+    Condition,
+    has_own_table,
+    select_from_own_table,
+    where_kind_listed,
+    where_listed,
+    where_matching,
+)
 from playhead.db.records import Position, find_newest
 from playhead.db.schema import BLOCK, BLOCK_BITS, NUMBERS, SHAPE_COLUMNS, records
 from playhead.db.sql import Numbers, read_max, run_with_step_limit, select_numbers
 from playhead.db.steps import select_thread
 from playhead.filters import Filter, Term
+from playhead.filters.terms import TEXTS
 
 _FIRST_SCAN = 200
 _LONGEST_SCAN = 50_000
@@ -62,7 +70,7 @@ def find_page(connection: Connection, filter: Filter, limit: int, before: Positi
             # Testing many more would cost more than this part of the walk, which may well fill the page.
             if (numbers := run_with_step_limit(connection, steps, query)) is not None and len(numbers) <= 4 * scan:
                 return (found + _filter_candidates(connection, rest, numbers, before, steps))[:limit]
-        if scan >= _LONGEST_SCAN and all(term.field != "text" for term in plan.terms):
+        if scan >= _LONGEST_SCAN and all(term.field not in TEXTS for term in plan.terms):
             # No index helps, and SQLite ends the walk sooner alone.
             return found + find_newest(connection, plan.walk & _where_plan_holds(plan), limit - len(found), before)
         walked = find_newest(connection, plan.walk, scan, before)
@@ -99,12 +107,12 @@ def _list_index_queries(connection: Connection, plan: _QueryPlan) -> Iterator[tu
 
 
 def _select_by_index(connection: Connection, term: Term) -> Numbers:
-    if term.field == "text":
-        return select_exchanges_with(str(term.value))
+    if term.field in TEXTS:
+        return select_exchanges_with(str(term.value), term.field)
     if term.field == "thread":
         return select_thread(str(term.value))
-    if term.field in ("id", "tag"):
-        return select_by_id_or_tag(term)
+    if has_own_table(term):
+        return select_from_own_table(term)
     query = select(records.c.seq).where(_where_all(term))
     if term.field in NUMBERS:
         return query.where(BLOCK.in_(select_numbers(range((read_max(connection, records.c.seq) >> BLOCK_BITS) + 1))))
@@ -118,23 +126,24 @@ def _filter_candidates(
     left = find_newest(connection, records.c.seq.in_(select_numbers(numbers)) & _where_plan_holds(plan), None)
     left = [position for position in left if before is None or position < before]
     for term in plan.terms:
-        if term.field == "text":
-            holders = search.filter_by_phrase(connection, str(term.value), [position.seq for position in left], steps)
+        if term.field in TEXTS:
+            seqs = [position.seq for position in left]
+            holders = search.filter_by_phrase(connection, str(term.value), term.field, seqs, steps)
             left = [position for position in left if (position.seq in holders) != term.negated]
     return left
 
 
 def _where_plan_holds(plan: _QueryPlan) -> Condition:
     """A plan's conditions, except its text searches. `IS TRUE` keeps SQLite from choosing another index."""
-    tests = [_where_term_holds(term) for term in plan.terms if term.field != "text"]
+    tests = [_where_term_holds(term) for term in plan.terms if term.field not in TEXTS]
     return and_(plan.walk, *plan.others, *tests).is_(true())
 
 
 def _where_term_holds(term: Term) -> Condition:
     """The term as a question about one record."""
-    if term.field not in ("id", "tag"):
+    if not has_own_table(term):
         return _where_all(term)
-    query = select_by_id_or_tag(term)
+    query = select_from_own_table(term)
     holds = query.where(query.selected_columns[0] == records.c.seq).exists()
     return ~holds if term.negated else holds
 

@@ -25,7 +25,8 @@ from playhead.settings.schema import RetentionSettings
 
 _NOTE = "thinned"
 _MEASURES = ("score", "cost", "latency", "tokens")
-_OUTCOME_FIELDS = (*_MEASURES, "outcome", "error", "status", "tag", "text", "id")
+_CONTENT_FIELDS = ("request", "answer", "failed", "finish", "tool", "tool_error")
+_OUTCOME_FIELDS = (*_MEASURES, "outcome", "error", "status", "tag", "text", "id", *_CONTENT_FIELDS)
 _MICROSECOND = timedelta(microseconds=1)
 _LONGEST_WAIT_US = timedelta(days=1) // _MICROSECOND
 _ALERT_WAIT_US = timedelta(hours=3) // _MICROSECOND
@@ -162,7 +163,8 @@ def _spares_some(term: Term) -> bool:
         return True
     if term.field == "status" and isinstance(term.value, int | float):
         return (term.op in ("<", "<=") or term.value < 400) != term.negated
-    return term.field in _OUTCOME_FIELDS and ((term.field, term.value) == ("outcome", "ok")) != term.negated
+    is_ordinary = (term.field, term.value) in (("outcome", "ok"), ("finish", "stop"))
+    return term.field in _OUTCOME_FIELDS and is_ordinary != term.negated
 
 
 def _read_prunings(connection: Connection) -> dict[PruningRule, int]:

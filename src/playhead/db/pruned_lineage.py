@@ -20,7 +20,7 @@ from playhead.db.schema import HIDDEN, tombstones
 from playhead.db.sql import delete_rows, groups, insert_rows, look_up, starts_with
 from playhead.exchange import EPOCH, sources_of
 from playhead.filters import Filter, Term
-from playhead.filters.terms import LABELS, STORE_ONLY, caseless, names_in, spellings
+from playhead.filters.terms import LABELS, METADATA, STORE_ONLY, TEXTS, caseless, is_attribute, names_in, spellings
 from playhead.record import Cost, Evaluation, Execution, Prompt, Record, Timing
 from playhead.wire import DEFAULT_API
 
@@ -67,11 +67,12 @@ class PrunedRecord(NamedTuple):
         return all(map(self._holds, filter.terms))
 
     def _holds(self, term: Term) -> bool:
-        if term.field in ("text", *STORE_ONLY):
+        is_keyed = term.field.startswith(METADATA)
+        if term.field in ("finish", *TEXTS, *STORE_ONLY) or (is_attribute(term.field) and not is_keyed):
             return False
-        if self.summary:
+        if self.summary and not is_keyed:
             return Filter((term,)).matches(self.summary)
-        if self.metadata and term.field in _DIGESTED and "*" not in (name := str(term.value)):
+        if self.metadata and (is_keyed or term.field in _DIGESTED) and "*" not in (name := str(term.value)):
             digests = (_hash_label(self.id, term.field, spelling) for spelling in spellings(name))
             return self.metadata.digests.isdisjoint(digests) == term.negated
         if term.field == "id" or (self.metadata and term.field == "time"):
@@ -89,7 +90,8 @@ def add(connection: Connection, seqs: Sequence[int], quoted: Collection[str]) ->
     roots = steps.read_roots(connection, seqs)
     root_ids = _look_up_any(connection, "seq", "id", set(roots.values()))
     for seq, record in records.read_summaries(connection, seqs):
-        names = ((field, name) for field in _DIGESTED for name in names_in(record, field) if name)
+        names = [(field, name) for field in _DIGESTED for name in names_in(record, field) if name]
+        names += [(METADATA + key, value) for key, value in record.activity.metadata]
         exchange = envelopes.get(seq)
         left = PrunedMetadata(
             created=records.microseconds(record.created_at),

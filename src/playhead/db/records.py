@@ -14,11 +14,12 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, LargeBinary, bindparam, cast, func, select, true, tuple_, update
 from zstandard import DICT_TYPE_RAWCONTENT, ZstdCompressionDict, ZstdCompressor, ZstdDecompressor, ZstdError
 
-from playhead.db import tags
+from playhead.db import attributes, schema, tags
 from playhead.db.schema import FAILED, SHAPE_COLUMNS, records, tombstones
 from playhead.db.sql import delete_rows, insert_rows, look_up, read_max, to_labels
 from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import EPOCH
+from playhead.filters.terms import names_in
 from playhead.record import Evaluation, Record
 
 _T = TypeVar("_T")
@@ -131,6 +132,8 @@ def make_row(record: Record, replay_key: str | None) -> tuple[Any, ...]:
         replay_key,
         record.source.format if record.source else None,
         route.resolved_model or route.served_model,
+        record.activity.finish,
+        record.activity.finish_reason,
     )
     figures = (
         microseconds(record.created_at),
@@ -178,12 +181,16 @@ def _hash_shape(values: tuple[Any, ...]) -> int:
 
 
 def set_evaluation(connection: Connection, seq: int, summary: Record, evaluation: Evaluation) -> None:
-    data = pack(replace(summary, tags=(), evaluation=evaluation))
+    scored = replace(summary, tags=(), evaluation=evaluation)
+    if names_in(scored, "failed") != names_in(summary, "failed"):
+        attributes.renew_failed(connection, seq, scored)
+    data = pack(scored)
     values = {"score": evaluation.reliability_score, "partial_score": _get_partial_score(evaluation), "summary": data}
     connection.execute(update(records).where(records.c.seq == seq).values(values))
 
 
 def remove(connection: Connection, numbers: Sequence[int]) -> None:
+    delete_rows(connection, schema.attributes.c.seq, numbers)
     delete_rows(connection, records.c.seq, numbers)
 
 

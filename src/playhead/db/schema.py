@@ -166,6 +166,8 @@ records = Table(
     Column("replay_key", _Text),
     Column("source", _Text),
     Column("model", _Text),
+    Column("finish", _Text),
+    Column("finish_reason", _Text),
     Column("summary", LargeBinary, nullable=False),
     Column("shape", BigInteger, nullable=False),
     Index("ix_records_created", "created"),
@@ -180,6 +182,7 @@ Where `score` is unknown because some evaluator gave none, `partial_score` is th
 SHAPE_COLUMNS = (
     *("kind", "api", "outcome", "status", "error", "stream", "masked", "imported", "rebuilt", "source"),
     *("provider", "requested_model", "resolved_model", "served_model", "scenario", "prompt", "version"),
+    *("finish", "finish_reason"),
 )
 """The columns that have few values. `shape` is their hash, so one index serves any filter on them."""
 
@@ -205,6 +208,21 @@ NUMBERS = {name: records.c[name] for name in ("cost", "latency")} | {
 Index("ix_records_shape", records.c.shape, records.c.created).ddl_if(dialect="sqlite")
 for _name, _number in NUMBERS.items():
     Index(f"ix_records_{_name}", BLOCK, _number).ddl_if(dialect="sqlite")
+
+# In SQLite, the index of shapes serves these.
+for _name in ("finish", "finish_reason"):
+    Index(f"ix_records_{_name}", records.c[_name]).ddl_if(dialect="postgresql")
+
+attributes = Table(
+    "attributes",
+    metadata,
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("field", _Text, primary_key=True),
+    Column("value", _Text, primary_key=True),
+    Index("ix_attributes_field_value", "field", "value"),
+    sqlite_with_rowid=False,
+)
+"""Each record's tools, tool errors, failed evaluators and metadata, under the names of their filter fields."""
 
 steps = Table(
     "steps",

@@ -114,11 +114,12 @@ def _split_windows(text: str) -> Iterator[str]:
         yield line[start : start + _ROW_LENGTH + _OVERLAP]
 
 
-def filter_by_phrase(connection: Connection, phrase: str, numbers: Collection[int], steps: int) -> set[int]:
-    """The exchanges among `numbers` that have the phrase. `steps` limits a first try at listing all of its pieces."""
+def filter_by_phrase(connection: Connection, phrase: str, side: str, numbers: Collection[int], steps: int) -> set[int]:
+    """The exchanges among `numbers` that have the phrase on a side. `steps` limits a try at listing its pieces."""
     places = select(exchanges.c.seq, exchanges.c.request_link, exchanges.c.response_piece)
     rows = connection.execute(places.where(exchanges.c.seq.in_(select_numbers(numbers)))).all()
-    above = select(links).where(links.c.id.in_(select_numbers({link for _, link, _ in rows}))).cte(recursive=True)
+    ends = set() if side == "answer" else {link for _, link, _ in rows}
+    above = select(links).where(links.c.id.in_(select_numbers(ends))).cte(recursive=True)
     above = above.union(select(links).where(links.c.id == above.c.parent))
     paths = connection.execute(select(above).order_by(above.c.id)).all()
     hits = _find_hits(connection, phrase, sorted({piece for *_, piece in (*rows, *paths)}), steps)
@@ -126,7 +127,7 @@ def filter_by_phrase(connection: Connection, phrase: str, numbers: Collection[in
     for link, parent, piece in paths:
         if piece in hits or parent in reached:
             reached.add(link)
-    return {seq for seq, link, piece in rows if link in reached or piece in hits}
+    return {seq for seq, link, piece in rows if link in reached or (side != "request" and piece in hits)}
 
 
 def _find_hits(connection: Connection, phrase: str, pieces: Sequence[int], steps: int) -> set[int]:

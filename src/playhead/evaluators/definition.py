@@ -10,9 +10,11 @@ from typing import Any, Literal
 
 import msgspec
 
+from playhead.conversation import ToolResult, text_of
 from playhead.errors import SettingsError
 from playhead.files import read_text
 from playhead.filters import parse_filter
+from playhead.filters.terms import TEXTS
 from playhead.record import PENDING, Evaluation, Score
 from playhead.settings import Settings
 from playhead.settings.evaluators import EvaluatorSettings, EvaluatorType
@@ -190,11 +192,14 @@ def _draw(record_id: str) -> float:
 
 
 def _matches(where: str, parsed: ParsedCall) -> bool:
-    wanted, text = _parse_cached(where), ""
-    if any(term.field == "text" for term in wanted.terms):
-        asked = [unescape_json(message.text) for message in parsed.conversation.messages]
-        text = "\n".join([*asked, read_answer_text(parsed.answer)])
-    return wanted.matches(parsed.record, text)
+    wanted = _parse_cached(where)
+    if not any(term.field in TEXTS for term in wanted.terms):
+        return wanted.matches(parsed.record)
+    parts = [part for message in parsed.conversation.messages for part in message.parts]
+    results = [text_of(part.parts) for part in parts if isinstance(part, ToolResult)]
+    request = "\n".join(map(unescape_json, [*(message.text for message in parsed.conversation.messages), *results]))
+    answer = read_answer_text(parsed.answer)
+    return wanted.matches(parsed.record, f"{request}\n{answer}", request=request, answer=answer)
 
 
 def make_score(definition: Definition, value: float, reason: str | None) -> Score:

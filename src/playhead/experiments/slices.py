@@ -19,10 +19,11 @@ from typing import NamedTuple
 from playhead.experiments.stats import FALSE_ALARMS, divergence
 from playhead.filters.folding import words_of
 from playhead.filters.parse import format_term
-from playhead.filters.terms import names_in
+from playhead.filters.terms import METADATA, names_in
 from playhead.record import Record
 
 _FIELDS = ("prompt", "version", "provider", "api", "release", "tag", "scenario", "user", "session")
+_ACTIVITY_FIELDS = ("tool_error", "tool", "finish")
 _LONGEST_LABEL = 200
 _LEVELS = 20
 """Outcomes are rounded to this many steps, so that a sum over a slice is a few counts of bits."""
@@ -70,22 +71,33 @@ def find_slices(
 
 
 def list_label_terms(record: Record) -> list[str]:
-    """The filter terms for a record's model, recipe and labels."""
+    """The filter terms for a record's model, recipe, labels, tools, finish and metadata.
+
+    `failed:` is left out, since it is itself an outcome.
+    """
     route = record.execution
     models = (route.requested_model, route.resolved_model, route.served_model)
     named = [("model", model.lower()) for model in models if model]
-    named += [(field, name) for field in _FIELDS for name in names_in(record, field) if name]
+    named += [(field, name) for field in _FIELDS + _ACTIVITY_FIELDS for name in names_in(record, field) if name]
+    named += [(METADATA + key, value) for key, value in record.activity.metadata if key.isprintable()]
     # A filter takes a star for a wildcard, and the index holds only the start of a long label.
     terms = [
         format_term(field, name)
         for field, name in named
         if name.isprintable() and "*" not in name and len(name) <= _LONGEST_LABEL
     ]
-    return [*dict.fromkeys(terms), *["is:stream"] * route.stream]
+    return [
+        *dict.fromkeys(terms),
+        *["is:tool_error"] * bool(record.activity.tool_errors),
+        *["is:stream"] * route.stream,
+    ]
 
 
-def list_text_terms(text: str) -> list[str]:
-    """The filter terms for a text's words, the longest first as they tell most, and then for its two-word phrases."""
+def list_text_terms(text: str, field: str | None = None) -> list[str]:
+    """The filter terms for a text's words, the longest first as they tell most, and then for its two-word phrases.
+
+    With the `field` `request` or `answer`, they search only that side of a call.
+    """
     words: dict[str, None] = {}
     phrases: dict[str, None] = {}
     for line in dict.fromkeys(text.splitlines()):
@@ -97,7 +109,8 @@ def list_text_terms(text: str) -> list[str]:
             else:
                 phrases[f"{first} {second}"] = None
     # Folded words hold no quotes.
-    return [f'"{each}"' for each in (*sorted(words, key=len, reverse=True), *phrases)]
+    head = f"{field}:" if field else ""
+    return [f'{head}"{each}"' for each in (*sorted(words, key=len, reverse=True), *phrases)]
 
 
 @functools.cache

@@ -10,20 +10,24 @@ import msgspec
 
 from playhead.errors import FilterError, did_you_mean
 from playhead.filters.folding import MAX_WORD, long_runs, words_of
-from playhead.filters.terms import Filter, Op, Term, fits
+from playhead.filters.terms import METADATA, TEXTS, Filter, Op, Term, fits
 from playhead.filters.times import CLOCK, parse_duration, parse_period, parse_zone
-from playhead.record import Api, Kind, Outcome
+from playhead.record import MAX_METADATA_KEY, Api, Kind, Outcome
 
 MAX_LENGTH = 10_000
 MAX_TERMS = 100
 
 _HEAD = re.compile(r"(?P<negation>(?:not:)*+)(?:(?P<name>[a-z_]++)(?P<op>:?[<>]=?|[:=]))?", re.IGNORECASE | re.ASCII)
+_PLAIN_KEY = r"""[^\s:<>=!"]++"""
+_METADATA_HEAD = re.compile(
+    rf"""(?:not:)*+metadata\.(?:({_PLAIN_KEY})|"((?:[^"]|"")++)")(?P<op>:?[<>]=?|[:=])""", re.IGNORECASE
+)
 _DOUBLE_QUOTES = '"“”„«'
 # A single quote is as often an apostrophe, so it closes only at the end of a word, and may stay open.
 _QUOTED = re.compile(r""" "((?:[^"]|"")*+)" | [“”„«]([^“”»"]*+)[“”»"] | ['‘](.*?)['’](?!\S) """, re.VERBOSE | re.DOTALL)
 _CLOCK = re.compile(CLOCK, re.IGNORECASE)
 _DAY_ALONE = re.compile(r"[\d/.-]+|today|yesterday", re.IGNORECASE)
-_ANOTHER_TERM = re.compile(rf"\s(?:[{_DOUBLE_QUOTES}]|[a-z_]++[:<>]\S)", re.IGNORECASE)
+_ANOTHER_TERM = re.compile(rf"\s(?:[{_DOUBLE_QUOTES}]|[a-z_]++[:<>]\S|(?:not:)*+metadata\.\S+:)", re.IGNORECASE)
 _NEGATION = re.compile("(?:not:)*", re.IGNORECASE)
 _WORD = re.compile(r"\S*")
 _PLAIN_VALUE = re.compile(r"[\w./@:+-]+")
@@ -49,7 +53,7 @@ FIELDS = {
     "api": FilterField("name", "The wire API", get_args(Api)),
     "outcome": FilterField("name", "How the call ended", get_args(Outcome)),
     "error": FilterField("name", "The error code"),
-    "is": FilterField("name", "The kind of record, or a mark on it", (*get_args(Kind), *FLAGS)),
+    "is": FilterField("name", "The kind of record, or a mark on it", (*get_args(Kind), *FLAGS, "tool_error")),
     "source": FilterField("name", "The format that the record came from, such as vcrpy or otlp"),
     "id": FilterField("name", "The start of the record's id"),
     "thread": FilterField("name", "The start of the id of any record in the thread, or last"),
@@ -63,6 +67,13 @@ FIELDS = {
     "session": FilterField("label", "The conversation or run"),
     "user": FilterField("label", "The end user"),
     "release": FilterField("label", "The application's release"),
+    "request": FilterField("label", "A word or a quoted phrase in the request"),
+    "answer": FilterField("label", "A word or a quoted phrase in the answer"),
+    "tool": FilterField("name", "A tool that the answer calls"),
+    "tool_error": FilterField("name", "A tool whose error the request brings back"),
+    "failed": FilterField("label", "An evaluator that the call failed, or * for any"),
+    "finish": FilterField("name", "Why the answer ended: stop, length, tool_calls or content_filter"),
+    "metadata": FilterField("label", "A value in the request's own metadata, as in metadata.plan:free"),
     "status": FilterField("number", "The provider's HTTP status, such as 429 or 5xx"),
     "score": FilterField("number", "The reliability score, such as 0.5"),
     "cost": FilterField("number", "The cost in US dollars, such as $0.01"),
@@ -119,6 +130,10 @@ def parse_filter(
 def format_term(field: str | None, value: str, op: str = ":") -> str:
     """Write one term, with the quotes that it needs. With no field, it is a search for text."""
     quoted = '"' + value.replace('"', '""') + '"'
+    if field and field.startswith(METADATA) and not re.fullmatch(_PLAIN_KEY, key := field.removeprefix(METADATA)):
+        field = METADATA + format_term(None, key)
+    elif field in TEXTS:
+        return f"{field}{op}{quoted}"
     # Text always has quotes. A whole filter may be one argument, in which a bare word would join the label before it.
     return f"{field}{op}{value if _PLAIN_VALUE.fullmatch(value) else quoted}" if field else quoted
 
@@ -148,6 +163,8 @@ def _read_head(source: str, at: int) -> tuple[_Token, int]:
     """What precedes the value of the term at `at`, and where that value starts."""
     head = cast(re.Match[str], _HEAD.match(source, at))
     negated = head["negation"].count(":") % 2 == 1
+    if keyed := _METADATA_HEAD.match(source, at):
+        return _Token(negated, METADATA + (keyed[1] or keyed[2].replace('""', '"')), keyed["op"], ""), keyed.end()
     if head["name"] and _names_a_field(head["name"], head["op"], source[head.end() : head.end() + 1].strip()):
         return _Token(negated, head["name"].lower(), head["op"], ""), head.end()
     return _Token(negated, None, "", ""), head.end("negation")
@@ -177,11 +194,15 @@ def _split_argument(word: str, now: datetime) -> Iterable[_Token]:
 
 def _is_field_term(word: str) -> bool:
     token, start = _read_head(word, 0)
-    return token.name in FIELDS and start < len(word)
+    return _get_field(token.name or "") is not None and start < len(word)
+
+
+def _get_field(name: str) -> FilterField | None:
+    return FIELDS.get("metadata" if name.startswith(METADATA) else name)
 
 
 def _is_one_value(token: _Token, now: datetime) -> bool:
-    if FIELDS[cast(str, token.name)].holds == "name" or _ANOTHER_TERM.search(token.value):
+    if cast(FilterField, _get_field(token.name or "")).holds == "name" or _ANOTHER_TERM.search(token.value):
         return False
     try:
         _parse_term(token, now)
@@ -216,11 +237,15 @@ def _parse_term(token: _Token, now: datetime, zone: tzinfo | None = UTC) -> Term
 
 
 def _parse_field(name: str, op: Op, value: str, now: datetime, zone: tzinfo | None = UTC) -> Term:
-    if name not in FIELDS:
+    if (field := _get_field(name)) is None:
         raise FilterError(f"There is no field {name!r}. {did_you_mean(name, FIELDS)}")
     if not value:
         raise FilterError(f"{name}: needs a value, with no space after the colon.")
-    holds = FIELDS[name].holds
+    if name == "metadata":
+        raise FilterError("metadata needs a key. Write metadata.KEY:VALUE, as in metadata.plan:free.")
+    if len(name.removeprefix(METADATA).encode()) > MAX_METADATA_KEY:
+        raise FilterError(f"A metadata key of more than {MAX_METADATA_KEY} bytes is not indexed.")
+    holds = field.holds
     if holds == "number":
         return _parse_number(name, op, value.lower())
     if op != "=":
@@ -229,14 +254,16 @@ def _parse_field(name: str, op: Op, value: str, now: datetime, zone: tzinfo | No
 
 
 def _parse_name(name: str, value: str) -> Term:
-    choices = FIELDS[name].choices
-    if choices or name in ("id", "thread", "replay_of", "finding", "trace", "source"):
+    choices = FIELDS[name].choices if name in FIELDS else ()
+    if choices or name in ("id", "thread", "replay_of", "finding", "trace", "source", "finish"):
         value = value.lower()
     if choices and value not in choices and not (name == "api" and any(fits(value, api) for api in choices)):
         raise FilterError(f"{name}: cannot be {value!r}. {did_you_mean(value, choices)}")
     if name == "finding" and value == "last":
         raise FilterError("finding: takes the start of an id, which `playhead findings ls` shows.")
     if name == "is":
+        if value == "tool_error":
+            return Term(value, "=", "*")
         return Term(value, "=", 1) if value in FLAGS else Term("kind", "=", value)
     return Term(name, "=", value + "*" if name in ("replay_of", "finding") else value)
 
@@ -273,8 +300,9 @@ def _drop_punctuation(terms: list[Term], long_words: bool) -> tuple[Term, ...]:
     wordless = [term for term in texts if not words_of(str(term.value))]
     if long_words:
         wordless = [term for term in wordless if term.negated or not long_runs(str(term.value))]
+    wordless += [term for term in terms if term.field in ("request", "answer") and not words_of(str(term.value))]
     for term in wordless:
-        if term.negated or len(wordless) == len(texts) or len(str(term.value)) > MAX_WORD:
+        if term.field != "text" or term.negated or len(wordless) == len(texts) or len(str(term.value)) > MAX_WORD:
             raise FilterError(
                 f"There is nothing to search for in {str(term.value)[:60]!r}. Give a word, a number or an emoji: "
                 f"punctuation, and words of more than {MAX_WORD} characters, are not indexed."

@@ -19,6 +19,14 @@ Value = str | int | float | datetime
 LABELS = ("user", "session", "tag", "scenario", "release", "prompt", "version")
 """The fields whose values people spell as they like."""
 
+TEXTS = ("text", "request", "answer")
+"""The fields that search for words: in the whole call, or in one side of it."""
+
+METADATA = "metadata."
+"""What precedes the key in a field of the request's own metadata."""
+
+_LISTS = ("tool", "tool_error", "failed")
+
 STORE_ONLY = ("finding", "thread", "final")
 """The fields that a record alone cannot answer."""
 
@@ -43,6 +51,13 @@ _NAMES: dict[str, Callable[[Record], str | None]] = {
     "outcome": lambda record: record.outcome,
     "kind": lambda record: record.kind,
     "source": lambda record: record.source.format if record.source else None,
+}
+_SEVERAL_NAMES: dict[str, Callable[[Record], Sequence[str | None]]] = {
+    "tag": lambda record: record.tags,
+    "finish": lambda record: (record.activity.finish, record.activity.finish_reason),
+    "tool": lambda record: record.activity.tools,
+    "tool_error": lambda record: record.activity.tool_errors,
+    "failed": lambda record: [score.name for score in record.evaluation.scores if score.passed is False],
 }
 _QUANTITIES: dict[str, Callable[[Record], Any]] = {
     "status": lambda record: record.status,
@@ -96,16 +111,27 @@ class Filter(msgspec.Struct, frozen=True):
 
     def caseless(self) -> "Filter":
         """The filter with labels matched in any spelling, as capture rules, retention and `forget` need."""
-        return Filter(tuple(msgspec.structs.replace(term, caseless=term.field in LABELS) for term in self.terms))
+        return Filter(tuple(msgspec.structs.replace(term, caseless=is_label(term.field)) for term in self.terms))
 
-    def matches(self, record: Record, text: str = "") -> bool:
-        """Whether every term holds, for a record of any kind. Words and phrases are looked for in `text`."""
+    def matches(self, record: Record, text: str = "", *, request: str = "", answer: str = "") -> bool:
+        """Whether every term holds, for a record of any kind. A search that names no side looks in `text`."""
         # Folding the text costs more than all else, so it waits until the other terms hold.
-        phrases = [term for term in self.terms if term.field == "text"]
-        if not all(_holds(term, record) != term.negated for term in self.terms if term.field != "text"):
+        phrases = [term for term in self.terms if term.field in TEXTS]
+        if not all(_holds(term, record) != term.negated for term in self.terms if term.field not in TEXTS):
             return False
-        spaced = _join_words(text) if phrases else ""
-        return all(_has_phrase(spaced, str(term.value)) != term.negated for term in phrases)
+        texts = {"text": text, "request": request, "answer": answer}
+        spaced = {field: _join_words(texts[field]) for field in {term.field for term in phrases}}
+        return all(_has_phrase(spaced[term.field], str(term.value)) != term.negated for term in phrases)
+
+
+def is_label(field: str) -> bool:
+    """Whether people spell the field's values as they like."""
+    return field in LABELS or field.startswith(METADATA)
+
+
+def is_attribute(field: str) -> bool:
+    """Whether it is one of the derived fields in which a record may have several values."""
+    return field in _LISTS or field.startswith(METADATA)
 
 
 def caseless(label: str) -> str:
@@ -148,7 +174,11 @@ def names_in(record: Record, field: str) -> Sequence[str | None]:
     """A record's values for a field that holds names."""
     if field == "provider":
         return provider_names(provider) if (provider := record.execution.provider) else []
-    return record.tags if field == "tag" else [_NAMES[field](record)]
+    if field in _NAMES:
+        return [_NAMES[field](record)]
+    if field.startswith(METADATA):
+        return [value for key, value in record.activity.metadata if METADATA + key == field]
+    return _SEVERAL_NAMES[field](record)
 
 
 def _asks_for_hidden(term: Term) -> bool:

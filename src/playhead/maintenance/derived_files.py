@@ -16,7 +16,7 @@ from playhead.experiments.impact.checkpoint import journals
 from playhead.experiments.replay_keys import ReplayKeyFile
 from playhead.filters import Filter
 from playhead.filters.folding import words_of
-from playhead.filters.terms import caseless
+from playhead.filters.terms import METADATA, TEXTS, caseless, fits
 from playhead.gateway.budgets.ledger import blank_holders
 from playhead.maintenance.erasure_scope import ErasureScope
 from playhead.prompts.archive import Archive
@@ -123,8 +123,16 @@ class DerivedFiles:
         record = read_exchange(replace(call, started_us=started_us, request=b"", response=b"", asked=None)).record
         record = replace(record, user=record.user or next(find_users(call.request), None))
         rest = self._scope.without_phrases
-        text = extract_text(call) if any(term.field == "text" for term in self._filter.terms) else ""
-        return rest.caseless().matches(record, text) and all(phrase.is_in(text) for phrase in self._scope.phrases)
+        fields = {term.field for term in self._filter.terms}
+        text, request, answer = (extract_text(call, side) if side in fields else "" for side in TEXTS)
+        # Its metadata is unread, so a value that is anywhere in the request counts.
+        keyed = [term for term in rest.terms if term.field.startswith(METADATA)]
+        body = caseless(extract_text(call, "request")) if keyed else ""
+        if any(fits(f"*{caseless(str(term.value))}*", body) == term.negated for term in keyed):
+            return False
+        rest = Filter(tuple(term for term in rest.terms if term not in keyed)).caseless()
+        has_phrases = all(phrase.is_in(text) for phrase in self._scope.phrases)
+        return has_phrases and rest.matches(record, text, request=request, answer=answer)
 
     def _find_unneeded_drafts(self) -> list[Path]:
         """The archived texts that were never in the prompts folder, and that only erased records need."""

@@ -120,7 +120,10 @@ def check_pattern(pattern: str, where: str) -> None:
 
 
 def _check_filter(text: str, where: str) -> None:
-    if any(term.field == "score" for term in read_filter(text, where).terms):
-        raise SettingsError(f"{where} cannot use score, which is not known until the evaluators have run. Remove it.")
+    for term in read_filter(text, where).terms:
+        if term.field in ("score", "failed"):
+            raise SettingsError(
+                f"{where} cannot use {term.field}, which is not known until the evaluators have run. Remove it."
+            )
     if has_moving_time(text):
         raise SettingsError(f"{where} has a time that moves, such as 2h or today. Write a date, such as 2026-08-27.")

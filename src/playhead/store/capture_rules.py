@@ -10,7 +10,7 @@ from playhead.exchange import Exchange, Headers
 from playhead.filters import Filter, parse_filter
 from playhead.pricing.book import PriceBook
 from playhead.pricing.cost import price_call
-from playhead.record import Capture, Preview, Record
+from playhead.record import Activity, Capture, Preview, Record
 from playhead.settings import Settings
 from playhead.wire.parse import read_exchange
 
@@ -111,6 +111,7 @@ def strip_to_metadata(exchange: Exchange, prices: PriceBook) -> Exchange:
         cost=cost,
         response=None,
         preview=Preview(),
+        activity=Activity(_keep_safe_code(record.activity.finish), _keep_safe_code(record.activity.finish_reason)),
         error_code=_keep_safe_code(record.error_code),
         error_message=None,
         notes=(_NOTE,),

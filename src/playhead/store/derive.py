@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation
+from playhead.db.attributes import Attributes, list_of
 from playhead.db.records import make_row
 from playhead.db.search import extract_reply_text
 from playhead.evaluators import evaluation_of, quick_score
@@ -41,6 +42,7 @@ class IndexEntry(Struct, frozen=True):
     later: tuple[Score, ...] = ()
     """Scores to keep beside the record."""
     clues: Clues | None = None
+    attributes: Attributes = ()
 
     def with_given(self, tags: tuple[str, ...] | None, scores: tuple[Score, ...] | None) -> "IndexEntry":
         """The entry with the tags and scores that an imported record had."""
@@ -146,7 +148,9 @@ def _make_entry(exchange: Exchange, parsed: ParsedCall, scored: _Scored, clues: 
     record, awaited = scored
     row = make_row(record, exchange.origin.replay_key)
     text = extract_reply_text(exchange, parsed)
-    return IndexEntry(row, record.tags, text, awaited, record.evaluation.scores, clues=clues)
+    return IndexEntry(
+        row, record.tags, text, awaited, record.evaluation.scores, clues=clues, attributes=list_of(record)
+    )
 
 
 def complete_record(summary: Record, exchange: Exchange) -> ParsedCall:

@@ -6,7 +6,7 @@ A filter cannot always be tried on what is left of a pruned record. Its words an
 import os
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from hashlib import blake2b
 from typing import Any
 
@@ -18,12 +18,11 @@ from playhead.db.database import Connection
 from playhead.exchange import Exchange
 from playhead.filters import Filter, Term
 from playhead.filters.folding import long_runs, words_of
-from playhead.filters.terms import LABELS, STORE_ONLY, caseless, names_in, spellings
+from playhead.filters.terms import STORE_ONLY, TEXTS, caseless, is_label, names_in, spellings
 from playhead.record import Record
 from playhead.store.phrase_scan import Phrase, extract_text
 
 _PREFIX = "forgotten:"
-_PRIVATE = (*LABELS, "trace", "text")
 _WORD_START = re.compile(r"(?<![^ ])(?=[^ ])")
 _KEY_START = re.compile(r"(?<![0-9A-Za-z])(?=\S)")
 
@@ -62,13 +61,13 @@ class SavedFilter(msgspec.Struct, frozen=True, array_like=True):
             return False
         if not Filter(tuple(Term(*term) for term in self.plain)).matches(record):
             return False
-        text = cache(lambda: extract_text(exchange))
+        text = cache(partial(extract_text, exchange))
 
         def is_found(field: str, hashed: _HashedText) -> bool:
-            if field != "text":
+            if field not in TEXTS:
                 parts = (_terminate(caseless(name))[: hashed.size] for name in names_in(record, field) if name)
                 return any(_hash_text(self.salt, part).digest == hashed.digest for part in parts)
-            whole = text() if hashed.is_exact else f"{' '.join(words_of(text()))} "
+            whole = text(field) if hashed.is_exact else f"{' '.join(words_of(text(field)))} "
             starts = (found.start() for found in (_KEY_START if hashed.is_exact else _WORD_START).finditer(whole))
             return any(_hash_text(self.salt, whole[at : at + hashed.size]).digest == hashed.digest for at in starts)
 
@@ -86,12 +85,12 @@ def save(connection: Connection, filter: Filter, threads: Threads) -> None:
     if not chain.has_tombstones(connection, "pruned") or any(term.field in STORE_ONLY for term in filter.terms):
         return
     salt = os.urandom(16)
-    plain = [list(astuple(term)) for term in filter.terms if term.field not in _PRIVATE]
+    plain = [list(astuple(term)) for term in filter.terms if not _is_private(term)]
     private = [
         _PrivateTerm(term.field, list(_hash_term(salt, term)), term.negated)
-        for term in sorted(filter.terms, key=lambda term: term.field == "text")
+        for term in sorted(filter.terms, key=lambda term: term.field in TEXTS)
         # Only what precedes a label's `*` is kept. That fits more labels, so it cannot be used to spare any.
-        if term.field in _PRIVATE and not (term.negated and "*" in str(term.value)[:-1])
+        if _is_private(term) and not (term.negated and "*" in str(term.value)[:-1])
     ]
     kept = SavedFilter(chain.read_head(connection).seq, salt, plain, private, threads)
     state.put(connection, _PREFIX + salt.hex(), msgspec.msgpack.encode(kept))
@@ -103,9 +102,13 @@ def read_saved(connection: Connection) -> list[SavedFilter]:
     ]
 
 
+def _is_private(term: Term) -> bool:
+    return is_label(term.field) or term.field in ("trace", *TEXTS)
+
+
 def _hash_term(salt: bytes, term: Term) -> Iterator[_HashedText]:
     value = str(term.value)
-    if term.field != "text":
+    if term.field not in TEXTS:
         for spelling in spellings(value):
             yield _hash_text(salt, _terminate(spelling).partition("*")[0])
         return

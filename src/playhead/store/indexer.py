@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import filelock
 
-from playhead.db import clock, exchanges, records, rollups, scores, spans, state, steps, tags, traits
+from playhead.db import attributes, clock, exchanges, records, rollups, scores, spans, state, steps, tags, traits
 from playhead.db.backend import LOCK_TIMEOUT_S
 from playhead.db.bodies import Bodies, BodyWriter
 from playhead.db.database import Connection, Database
@@ -274,6 +274,7 @@ def prepare_calls(
 def add_records(connection: Connection, calls: Mapping[int, PreparedCall]) -> None:
     """Write the rows, links and tags that lists read, for exchanges that are stored under these sequence numbers."""
     records.add(connection, {seq: call.entry.row for seq, call in calls.items()})
+    attributes.add(connection, {seq: call.entry.attributes for seq, call in calls.items()})
     steps.add(connection, {seq: call.entry.clues for seq, call in calls.items()})
     tags.add(connection, [(seq, tag) for seq, call in calls.items() for tag in call.entry.tags])
 

@@ -80,8 +80,10 @@ def find_exchanges_with(connection: Connection, phrases: Sequence[Phrase]) -> se
     return set.intersection(*[found[phrase] | find_exchanges_using(connection, pieces[phrase]) for phrase in phrases])
 
 
-def extract_text(exchange: Exchange) -> str:
-    """All that is searched in an exchange that is not in the store."""
+def extract_text(exchange: Exchange, side: str = "text") -> str:
+    """All that is searched in an exchange that is not in the store, or only its `request` or its `answer`."""
+    if side != "text":
+        return extract_request_text(exchange.request) if side == "request" else parse_reply_text(exchange)
     bodies = (exchange.request, exchange.response, exchange.asked.body if exchange.asked else b"")
     return "\n".join([_extract_envelope_text(exchange), parse_reply_text(exchange), *map(extract_request_text, bodies)])
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 
-from playhead.db import exchanges, records, rollups, scores, state, steps
+from playhead.db import attributes, exchanges, records, rollups, scores, state, steps
 from playhead.db.database import Connection, Database
 from playhead.db.search_rebuild import rebuild_words
 from playhead.errors import RecordNotFound, StoreError
@@ -74,6 +74,7 @@ def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]
             rows = {at: entries[at].row for at in exchanges.list_numbers(connection, first, seq) if at in entries}
             records.remove(connection, list(rows))
             records.add(connection, rows)
+            attributes.add(connection, {number: entries[number].attributes for number in rows})
             steps.renew(connection, {number: entries[number].clues for number in rows})
             scores.merge(connection, list(rows))
         yield seq, len(rows)

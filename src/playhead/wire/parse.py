@@ -22,6 +22,7 @@ from playhead.record import (
     ToolUse,
 )
 from playhead.wire import APIS
+from playhead.wire.activity import read_activity
 from playhead.wire.failures import NOT_AN_ANSWER, UNFINISHED, classify
 from playhead.wire.json_values import (
     MAX_DEPTH,
@@ -98,13 +99,11 @@ def _build_record(exchange: Exchange, request: ParsedRequest, answer: Answer) ->
         latency_ms=last_try_ms,
     )
     notes = exchange.notes
-    asked = exchange.asked
-    if (
-        asked
-        and asked.api != exchange.api
-        and read_request(APIS[asked.api], asked.path, asked.body).conversation.stream
-    ):
-        notes += (_READ_WHOLE,)
+    asked, callers = exchange.asked, conversation
+    if asked and asked.api != exchange.api:
+        callers = read_request(APIS[asked.api], asked.path, asked.body).conversation
+        if callers.stream:
+            notes += (_READ_WHOLE,)
     if not request.understood and not lacks(exchange.source, REQUEST_BODY):
         notes += (_UNREADABLE_REQUEST,)
     if not answer.understood and (exchange.response or outcome == "ok") and not lacks(exchange.source, REPLY_BODY):
@@ -137,6 +136,7 @@ def _build_record(exchange: Exchange, request: ParsedRequest, answer: Answer) ->
         masked=exchange.request_masked or exchange.response_masked,
         source=exchange.source,
         preview=Preview(_shorten(conversation.last_question), _shorten(_summarize(response, error))),
+        activity=read_activity(conversation, answer, response.tool_calls, callers),
         notes=notes,
     )
     return ParsedCall(conversation, answer, record)

@@ -23,10 +23,9 @@ from playhead.conversation import (
     ToolResult,
 )
 from playhead.errors import Untranslatable
-from playhead.record import Usage
+from playhead.record import FINISHES, Usage
 from playhead.wire import DEFAULT_API, WireApi
 from playhead.wire.apis.base import Stop
-from playhead.wire.apis.openai_chat import FINISHES
 from playhead.wire.failures import UNFINISHED, find_finish_error
 from playhead.wire.json_values import Object, dump, given, parse_object
 from playhead.wire.translate.replies import read_reply

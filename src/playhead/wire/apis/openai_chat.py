@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Media, Message, Other, Part, Reasoning, Refusal, Text, ToolCall, ToolResult
+from playhead.record import FINISHES
 from playhead.wire.apis.base import (
     NOT_UNDERSTOOD,
     Stop,
@@ -73,7 +74,6 @@ _INLINE_REASONING = re.compile(r"\s*<(think|thought)>")
 
 _MAX_STOPS = 4
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3"}
-FINISHES = {"end": "stop", "length": "length", "tool_calls": "tool_calls", "filtered": "content_filter"}
 
 
 class OpenAIChat(OpenAIApi):

@@ -20,6 +20,7 @@ def upgrade() -> None:
     _mark_estimated_calls()
     _add_partial_scores()
     _add_threads()
+    _add_attributes()
     # This release reads some replies differently. `store.reindex` sees the note, and derives the records again.
     notes = sa.table("notes", sa.column("name"), sa.column("data", sa.LargeBinary))
     if op.get_bind().scalar(sa.text("SELECT seq FROM exchanges LIMIT 1")) is not None:
@@ -75,6 +76,21 @@ def _add_threads() -> None:
     op.create_table(
         "step_keys",
         *(sa.Column(name, sa.BigInteger, primary_key=True, autoincrement=False) for name in ("key", "started", "seq")),
+        sqlite_with_rowid=False,
+    )
+
+
+def _add_attributes() -> None:
+    for name in ("finish", "finish_reason"):
+        op.add_column("records", sa.Column(name, TEXT))
+        if op.get_bind().dialect.name == "postgresql":
+            op.create_index(f"ix_records_{name}", "records", [name])
+    op.create_table(
+        "attributes",
+        sa.Column("seq", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("field", TEXT, primary_key=True),
+        sa.Column("value", TEXT, primary_key=True),
+        sa.Index("ix_attributes_field_value", "field", "value"),
         sqlite_with_rowid=False,
     )
 
