@@ -1,0 +1,1 @@
+"""Group failed calls by what they share."""

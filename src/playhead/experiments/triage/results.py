@@ -1,0 +1,59 @@
+"""What triage reports."""
+
+from datetime import datetime
+
+import msgspec
+
+from playhead.errors import Note
+
+CAVEAT = "A group is only a correlation until an experiment confirms it."
+
+
+class FailureGroup(msgspec.Struct, frozen=True, kw_only=True):
+    """Calls that share something, and that fail more often than chance would explain."""
+
+    summary: str
+    filter: str
+    """Selects the whole group, failed or not. It includes the filter that triage was given."""
+    terms: tuple[str, ...]
+    """The terms of `filter` that set the group apart."""
+    records: int
+    """How many calls `filter` selects."""
+    checked: int
+    """How many of them have a known result. It is below `records` only under a check."""
+    failed: int
+    rate: float
+    rest_rate: float
+    """The share of failures among the calls that are in no group."""
+    threads: int
+    """How many separate threads the failed calls are in."""
+    failures: dict[str, int]
+    """How many calls failed in each way: `feedback`, `evaluator`, `error` or `check`. One call may count twice."""
+    began: datetime | None = None
+    """None if the group has failed for as long as the calls go back."""
+    ended: datetime | None = None
+    p_value: float
+    """A bound on the chance that random failures would give any group as clear as this one."""
+    examples: tuple[str, ...]
+    """The ids of typical failed calls in the group, each from another thread."""
+    command: str
+    """The experiment that tests the group."""
+
+
+class Triage(msgspec.Struct, frozen=True, kw_only=True):
+    """The kinds of failure among some calls, the one with most failures first."""
+
+    summary: str
+    groups: tuple[FailureGroup, ...] = ()
+    filter: str = ""
+    checks: tuple[str, ...] = ()
+    records: int = 0
+    """How many calls `filter` selects."""
+    checked: int = 0
+    failed: int = 0
+    ungrouped: int = 0
+    """How many failed calls are in no group."""
+    sampled: int | None = None
+    """How many calls were searched, if there were too many to search them all."""
+    notes: tuple[Note, ...] = ()
+    caveat: str = CAVEAT
