@@ -183,7 +183,8 @@ def announce_suite(estimate: "SuiteEstimate", *, yes: bool) -> None:
     )
     if estimate.max_runs:
         often = f"about {counted(estimate.runs, 'time')} and at most {estimate.max_runs:,}"
-        confirm_real_tools(f"The function runs with its real tools, {often}.", estimate.tools, yes=yes)
+        warning = f"The function runs with its real tools, {often}."
+        confirm_real_tools(warning, estimate.tools, estimate.marked_tools, yes=yes)
 
 
 def confirm_real_tools(warning: str, tools: Sequence[str], marked: Sequence[str] = (), *, yes: bool) -> None:

@@ -82,6 +82,19 @@ class EditingCommand(TyperCommand):
                 parameter.nargs = 2
 
 
+class ProgramCommand(EditingCommand):
+    """Takes a program only from after `--`, so that a stray word of an unquoted text is never run."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        after = len(args) - args.index("--") - 1 if "--" in args else 0
+        rest = super().parse_args(ctx, args)
+        if len(command := list(ctx.params.get("command") or ())) > after:
+            ctx.fail(
+                f"Got an extra argument, {command[0][:60]!r}. Put a text with spaces in quotes, and a program after --."
+            )
+        return rest
+
+
 class ImpactCommand(EditingCommand):
     """Lets `--judge` and `--markdown` stand with no value, which Typer has no annotation for."""
 

@@ -201,11 +201,47 @@ def test_with_no_check_the_exit_status_decides(shop):
     assert shop.fork(program=True)[0]["passed"] is True
 
 
-def test_a_program_that_does_another_run_is_ended_and_not_run_again(shop):
+@pytest.mark.parametrize("question", ["Cancel my subscription, please.", "Is the sofa left in the shop, or the desk?"])
+def test_a_program_that_does_another_run_is_ended_and_not_run_again(shop, question):
+    shop.command[-1] = "Is the lamp left in the shop, or the desk?"
     shop.record(LAMP, DESK)
-    shop.command[-1] = "Cancel my subscription, please."
+    shop.command[-1] = question
     [fork] = shop.fork("--from", 2, "-n", 3, *GOOD, program=True, expect=2)
     assert (fork["passed"], fork["code"], shop.provider.requests, shop.ran) == (None, "diverged", [], [])
+
+
+def test_a_program_that_crashes_between_turns_has_no_final_answer(shop):
+    turns = """
+messages = [{"role": "user", "content": sys.argv[1]}]
+messages += [ask("You are a clerk.", messages, []), {"role": "user", "content": "And lamps?"}]
+assert not os.path.exists("broken")
+ask("You are a clerk.", messages, [])
+"""
+    shop.project.write("agent.py", AGENT.partition("def stock")[0] + turns)
+    shop.record()
+    assert shop.fork("--check", "not:contains:sorry", program=True)[0]["passed"] is True
+    shop.project.write("broken", "")
+    [fork] = shop.fork("--check", "not:contains:sorry", program=True, expect=2)
+    assert (fork["passed"], fork["code"]) == (None, "unfinished")
+
+
+def test_only_what_follows_two_dashes_is_run(shop):
+    shop.record(DESK + LAMP)
+    for name, rest in [("replay", []), ("explain", []), ("replay", ["--", "more"])]:
+        done = shop.project.cli(name, shop.ref, "--check", "contains:no", *shop.command, *rest, expect=2)
+        assert "extra argument" in done.stderr
+    assert (shop.ran, shop.provider.requests) == ([], [])
+
+
+def test_arguments_for_parallel_calls_are_not_taken_for_a_final_answer(shop):
+    shop.record(DESK + LAMP)
+    assert "2 tool calls" in shop.project.cli("replay", shop.ref, "--answer", '1={"item": "a"}', expect=2).stderr
+
+
+def test_a_failed_fork_says_why(shop):
+    shop.record(DESK)
+    done = shop.project.cli("replay", shop.ref, "--check", "not:any:tool_call:stock", expect=1)
+    assert "1 failed: not:any:tool_call:stock: Step 1" in done.stdout
 
 
 def test_a_marked_tool_never_runs_in_a_fork(shop, monkeypatch):
@@ -245,6 +281,7 @@ def test_bad_options_are_refused_before_any_call(shop):
         (["--tool-result", "1=x", "--from", 3], "cannot be played back"),
         (["--edit", "absent", "x"], "holds 'absent'"),
         (["--", "no-such-program"], "no program"),
+        (["--answer", "1={item:desk}"], "not valid JSON"),
     ]:
         assert words in " ".join(shop.project.cli("replay", shop.ref, *args, expect=2).stderr.split())
     assert "thread:ID" in shop.project.cli("replay", "last", "--from", 1, expect=2).stderr

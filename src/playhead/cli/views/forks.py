@@ -40,6 +40,8 @@ def forks_view(result: ForkResult) -> Iterator[RenderableType]:
     yield Text()
     for reason, count in Counter(fork.reason for fork in result.forks if fork.reason).most_common(_MOST_REASONS):
         yield Text(f"{count:,} unknown: {one_line(reason)}", "yellow")
+    for reason, count in Counter(filter(None, map(_describe_failure, result.forks))).most_common(_MOST_REASONS):
+        yield Text(f"{count:,} failed: {one_line(reason)}")
     if not result.program_runs and {"tool_not_recorded", "cannot_follow"} & {fork.code for fork in result.forks}:
         yield Text("To run the real tools, add the program's command after --.")
     if borrowed := {id for fork in result.forks for id in fork.borrowed}:
@@ -48,6 +50,13 @@ def forks_view(result: ForkResult) -> Iterator[RenderableType]:
         yield Text("To say what a good final answer is, give --check.")
     if last := next((fork.final or fork.records[-1] for fork in result.forks if fork.records), None):
         yield Text(f"Compare: playhead diff thread:{short_id(result.original)} thread:{short_id(last)}", "dim")
+
+
+def _describe_failure(fork: Fork) -> str | None:
+    if fork.passed is not False:
+        return None
+    failed = (": ".join(filter(None, (each.name, each.reason))) for each in fork.scores if each.passed is False)
+    return next(failed, f"The program ended with status {fork.exit_code}.")
 
 
 def _row(fork: Fork) -> list[Text]:

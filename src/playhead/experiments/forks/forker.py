@@ -180,7 +180,8 @@ class Forker:
         for record in (final.parsed.record, *(each.record for each in gateway.answers[-1:])):
             if is_unreachable(record) or (record.outcome != "ok" and self._definitions):
                 raise Unknowable(f"A call failed: {describe_failure(record)}.", "step_failed")
-        if self._definitions and not self.run.is_answer(self.run.thread.final, final.answer):
+        has_ended = self.run.is_answer(self.run.thread.final, final.answer) and not (status and gateway.is_short)
+        if self._definitions and not has_ended:
             raise Unknowable(f"The program ended with status {status} before it had a final answer.", "unfinished")
         return final
 

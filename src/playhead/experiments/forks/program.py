@@ -30,7 +30,7 @@ from playhead.gateway.content_encoding import plain_body
 from playhead.settings import Settings
 from playhead.threads.thread import Step
 from playhead.wire import APIS
-from playhead.wire.json_values import Object, dump, parse_object
+from playhead.wire.json_values import Object, dump, find_leaves, parse_object
 from playhead.wire.parse import ParsedCall, read_exchange
 from playhead.wire.provenance import names_history, read_conversation_id, read_previous_id
 from playhead.wire.turns import as_reply, split_results, write_results
@@ -41,6 +41,7 @@ _COMPARED = 4000
 """The characters at each end of a long text by which it is compared."""
 _SAME_QUESTION, _SAME_AGENT = 80, 60
 """How alike, out of 100, two texts must be. They may hold other dates and ids."""
+_SHORTEST_VALUE = 3
 _MOST_STRAYS = 3
 """So many calls that the thread lacks may go live before the fork's own step is reached."""
 _STANDARD_ERROR = 2
@@ -64,6 +65,7 @@ class Matcher:
     def __init__(self, run: RecordedRun) -> None:
         self._steps = [step for step in run.thread.steps if not _was_retried(run, step)]
         self._outlines = {step.number: _outline(run.call(step).conversation) for step in self._steps}
+        self._run = run
 
     def find_same(self, conversation: Conversation, done: set[int]) -> Step | None:
         """The step, of those not yet `done`, with the same agent, question and earlier answers."""
@@ -73,7 +75,7 @@ class Matcher:
             old = self._outlines[step.number]
             if step.number not in done and (old.actions, old.tools) == (new.actions, new.tools):
                 agent, question = fuzz.ratio(old.system, new.system), fuzz.ratio(old.asked, new.asked)
-                if agent >= _SAME_AGENT and question >= _SAME_QUESTION:
+                if agent >= _SAME_AGENT and question >= _SAME_QUESTION and self._fits(step, new):
                     scored.append((agent + question + fuzz.ratio(old.results, new.results), -step.number, step))
         return max(scored, key=lambda each: each[:2])[2] if scored else None
 
@@ -85,6 +87,13 @@ class Matcher:
         least = max([_SAME_AGENT, *(score - 10 for score in scores.values())])
         alike = [step for step in self._steps if scores.get(self._outlines[step.number][:2], 0) >= least]
         return next((step for step in alike if step.number not in done), alike[-1] if alike else None)
+
+    def _fits(self, step: Step, new: _Outline) -> bool:
+        """Whether a request has each value that the step's calls took from the question, such as an order's number."""
+        old = self._outlines[step.number].asked
+        values = (str(leaf) for call in self._run.calls(step) for leaf in find_leaves(call.arguments))
+        words = (re.compile(rf"\b{re.escape(each)}\b") for each in values if len(each) >= _SHORTEST_VALUE)
+        return old == new.asked or all(word.search(new.asked) or not word.search(old) for word in words)
 
 
 class ForkGateway(CappedGateway):
@@ -119,6 +128,17 @@ class ForkGateway(CappedGateway):
         self._strays_left = _MOST_STRAYS if spec.start > 1 else most_live_steps(len(run.thread.steps))
         self._steps_left = most_live_steps(sum(step.number >= spec.start for step in run.thread.steps))
         self._has_forked = False
+        self._turns_ended = 0
+
+    @property
+    def is_short(self) -> bool:
+        """Whether the program got fewer whole answers than the recorded run, so that its last may not be final."""
+        run = self._run
+        main = [step for step in run.steps if self._is_main(step) and step.record.outcome == "ok"]
+        return self._turns_ended < sum(run.is_answer(step, run.answer(step)) for step in main)
+
+    def _is_main(self, step: Step) -> bool:
+        return not step.depth and not step.consumed_by and step.number <= self._run.thread.final.number
 
     def require_faithful(self) -> None:
         """Raise `Unknowable` unless the program went the recorded way up to the fork, and took what was replaced."""
@@ -221,12 +241,13 @@ class ForkGateway(CappedGateway):
         self, step: Step | None, turn: Turn, call: Call, sent: Object, whole: Object, reply: bytes | None = None
     ) -> None:
         api, own = call.api, APIS[turn.parsed.record.api]
-        if step and not step.depth and not step.consumed_by and step.number <= self._run.thread.final.number:
+        if step and self._is_main(step):
             self.final = turn
         elif not step and not (self.final and self._run.is_answer(self._run.thread.final, self.final.answer)):
             self.final = turn  # An agent that the recorded run never came to.
         if turn.parsed.record.outcome != "ok":
             return
+        self._turns_ended += self.final is turn and self._run.is_answer(step or self._run.thread.final, turn.answer)
         self._awaited |= dict.fromkeys(map(key_of, calls_of(turn.answer)))
         if api.holds_history:
             reply = reply or (turn.reply if own is api else as_reply(turn.answer, own, api, call.path, sent)[1])

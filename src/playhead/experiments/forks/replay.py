@@ -24,7 +24,7 @@ from playhead.record import Record, id_of
 from playhead.store.store import Store, store_or_default
 from playhead.text import one_line
 from playhead.threads.thread import Step, Thread, load_thread
-from playhead.wire.json_values import clean
+from playhead.wire.json_values import clean, parse
 
 
 class ForkOptions(TypedDict, total=False):
@@ -188,6 +188,8 @@ def _read_spec(forker: Forker, options: ForkOptions) -> ForkSpec:
         raise PlayheadError(f"Step {min(both)} gets another answer, so its tool calls are not made. Replace only one.")
     if not all(text.strip() for text in answers.values()):
         raise PlayheadError("An answer cannot be empty. Write STEP=TEXT.")
+    for number, text in answers.items():
+        _require_arguments(run, thread.steps[number - 1], text)
     given = options.get("start")
     start = min(named, default=0) + 1 if given is None else thread.find_step(given).number
     if start in named:
@@ -205,6 +207,22 @@ def _read_spec(forker: Forker, options: ForkOptions) -> ForkSpec:
         )
     spec = ForkSpec(start, answers, results)
     return spec._replace(changes=_read_changes(forker, spec, options))
+
+
+def _require_arguments(run: RecordedRun, step: Step, text: str) -> None:
+    """What was meant as a call's arguments must not end the run as a plain answer, in which no tool is called."""
+    if not (text.lstrip().startswith("{") and (calls := run.calls(step))):
+        return
+    if len(calls) > 1:
+        raise PlayheadError(
+            f"Step {step.number} made {len(calls)} tool calls, so one object cannot be their arguments. "
+            "Replace the result of one call instead."
+        )
+    if not isinstance(parse(text), dict):
+        raise PlayheadError(
+            f"The arguments for {one_line(calls[0].name[:100])} at step {step.number} are not valid JSON: "
+            f"{text[:100]!r}. Write an object with double quotes, and in a shell put single quotes around it all."
+        )
 
 
 def _read_changes(forker: Forker, spec: ForkSpec, options: ForkOptions) -> Callable[[Step], Changes]:
