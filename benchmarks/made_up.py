@@ -41,6 +41,7 @@ def _call(number: int, count: int, moment: float, chance: random.Random, snapsho
     usage = {"prompt_tokens": 900_000 if rare == 3 else chance.randint(100, 3000), "completion_tokens": 40}
     reply = {"id": f"chat-{number}", "model": model, "choices": [choice], "usage": usage}
     status = 503 if rare == 4 else 429 if rare > 9 and chance.random() < 0.03 else 200
+    metadata = {"metadata": {"plan": "trial" if rare == 5 else "free"}} if rare == 5 or number % 5 == 0 else {}
     labels = Labels(
         scenario=scenario,
         session=f"s{number // 10}",
@@ -55,7 +56,7 @@ def _call(number: int, count: int, moment: float, chance: random.Random, snapsho
         base_url="https://api.openai.com/v1",
         path="/chat/completions",
         request_headers=JSON,
-        request=json.dumps({"model": model, "messages": messages}).encode(),
+        request=json.dumps({"model": model, "messages": messages} | metadata).encode(),
         status=status,
         response_headers=JSON,
         response=json.dumps(reply if status == 200 else {"error": {"message": "Try again"}}).encode(),

@@ -26,16 +26,18 @@ FILTERS = {
         model:gpt-4o, model:gpt-*, model:gpt-4.1-mini, provider:openai, scenario:support, prompt:billing, version:v1,
         user:robot, session:s*, tag:live, outcome:ok, outcome:error, status:429, cost>0.0001, score>0.9, latency>500ms,
         tokens>1k, since:7d, until:7d, not:model:gpt-4o, not:tag:live, not:xylophone, warehouse, policy,
-        "left our warehouse", is:replay, model:gpt-4o warehouse, tag:live latency>1s, warehouse until:20d""",
+        "left our warehouse", is:replay, model:gpt-4o warehouse, tag:live latency>1s, warehouse until:20d,
+        request:policy, answer:warehouse, finish:stop, metadata.plan:free, not:failed:*""",
     "rare": """
         model:o3, model:*3, provider:backup, scenario:audit, prompt:audit, user:ada, session:s5, tag:golden,
         status:503, source:vcrpy, cost>0.1, score<1, latency>60s, tokens>100k, not:provider:openai, not:model:gpt-*,
         xylophone, xylo*, xylophone warehouse, model:o3 warehouse, user:ada model:gpt-*, tag:golden cost>0,
-        user:robot model:o3""",
+        user:robot model:o3, request:xylophone, finish:length, failed:not_truncated, failed:*, metadata.plan:trial""",
     "none": """
         model:none, model:*none*, provider:none, scenario:none, prompt:none, user:none, session:none, tag:none,
         outcome:cancelled, status:418, source:har, cost>100, score<0, latency>1h, until:2001-01-01,
-        not:since:2001-01-01, nowhere, scenario:support model:gpt-4o, warehouse nowhere""",
+        not:since:2001-01-01, nowhere, scenario:support model:gpt-4o, warehouse nowhere,
+        answer:xylophone, tool:none, is:tool_error, finish:content_filter, metadata.none:*, metadata.plan:none""",
 }
 GROWING = """hurry, ware*, not:warehouse, not:cost>=0 outcome:ok, user:*da, scenario:billing cost<0.0002 outcome:ok"""
 """Filters that no index bounds. They are timed too, and left out of the verdict."""

@@ -114,6 +114,8 @@ class Conversation(msgspec.Struct, frozen=True, kw_only=True):
     params: dict[str, Any] = {}
     stream: bool = False
     user: str | None = None
+    metadata: dict[str, Any] = {}
+    """The caller's own keys and values, which the model does not see."""
 
     @property
     def system(self) -> str:

@@ -93,6 +93,17 @@ def test_a_rule_holds_through_a_translation_that_drops_the_user(project, gateway
     assert_nowhere(project, caplog)
 
 
+@pytest.mark.parametrize("target", ["openai/m", "gemini/flash"])
+def test_a_rule_on_the_requests_metadata_holds_wherever_the_call_goes(project, gateway, provider, caplog, target):
+    project.configure(
+        f'[[capture]]\nwhere = "metadata.region:eu"\nkeep = "metadata"\n[routes.m]\ntargets = ["{target}"]\n'
+    )
+    provider.replies(replies.gemini_reply(MARKER) if "gemini" in target else chat_reply(MARKER))
+    assert gateway.call(ASKED | {"metadata": {"region": "EU", "note": MARKER}}).status == 200
+    assert [record["capture"] for record in project.ls("finish:stop")] == ["metadata"]
+    assert_nowhere(project, caplog)
+
+
 def test_a_rule_cannot_depend_on_the_answer(project):
     project.configure('[[capture]]\nwhere = "outcome:error"\nkeep = "nothing"\n')
     assert "before a call is made" in project.cli("ls", expect=2).stderr

@@ -120,6 +120,8 @@ FILTERS = """
     status:429 status:4xx status>=400 status<300 status>200 score<0.5 cost>0.01 latency>1s latency<=1ms
     tokens>100 tokens:30 since:2026-03-02 until:2026-03-02 day:2026-03-02 finding:f1
     source:vcrpy source:HAR source:* source:o*
+    tool:lookup tool:* tool:l*p tool_error:* is:tool_error failed:* failed:not_truncated finish:length finish:STOP
+    finish:tool* metadata.plan:free metadata.plan:* metadata.Plan:free metadata.plan:*e%
 """.split()  # noqa: SIM905
 
 
@@ -136,9 +138,12 @@ def test_the_store_and_a_filter_agree_on_every_field(store):
         exchange(started_us=at(6), origin=Origin(kind="internal")),
         exchange(started_us=at(7), source=Source(format="vcrpy")),
         exchange(started_us=at(8), source=Source(format="otlp", rebuilt=True, live=True)),
+        exchange(question(metadata={"plan": "free"}), chat_reply("", tools=[("lookup", {})]), started_us=at(9)),
+        exchange(response=chat_reply("Cut", finish="length"), started_us=at(10)),
     ]
     records = [store.get(id) for id in spool(*calls)[::-1]]
-    assert {name for name in FIELDS if not any(term.startswith(name) for term in FILTERS)} == {"zone"}
+    untried = {name for name in FIELDS if not any(term.startswith(name) for term in FILTERS)}
+    assert untried <= {"zone", "thread", "request", "answer", "feedback", "thread_feedback"}  # A record cannot tell.
     for source in ["", *FILTERS, *(f"not:{term}" for term in FILTERS), "user:Ann day:2026-03-01 not:status:429"]:
         filter = parse_filter(source)
         listed = [record for record in records if record.kind == "call" or filter.includes_hidden]

@@ -21,7 +21,10 @@ _MORE = "There are more. Raise --limit, or narrow the filter."
 By = Annotated[
     str,
     typer.Option(
-        "--by", metavar="FIELD", help="model, scenario, prompt, version, provider, session, user, release or day."
+        "--by",
+        metavar="FIELD",
+        help="model, scenario, prompt, version, provider, session, user, release, day, feedback, failed, finish, tool,"
+        " tool_error, request, answer or metadata.KEY. A term such as is:tool_error gives the groups yes and no.",
     ),
 ]
 Limit = Annotated[

@@ -8,18 +8,23 @@ from datetime import UTC, timedelta
 from decimal import MAX_PREC, Context, Decimal
 from functools import lru_cache
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, case, func, null, select
 
-from playhead.db.filter_sql import Condition
-from playhead.db.schema import records
+from playhead.db.filter_sql import Condition, where_matching
+from playhead.db.records import unpack
+from playhead.db.schema import attributes, records
+from playhead.db.sql import make_storable
 from playhead.errors import PlayheadError, did_you_mean
 from playhead.exchange import EPOCH
+from playhead.filters import parse_filter
+from playhead.filters.terms import METADATA, is_attribute
 from playhead.filters.times import parse_zone
 from playhead.json_output import plain
+from playhead.record import Preview
 
 _BINS_PER_E = 24
 """Puts a percentile within about 2% of its true value."""
@@ -34,8 +39,16 @@ _columns = records.c
 _KEYS: dict[str, ColumnElement[Any]] = {
     "day": _columns.created // 60_000_000,  # The minute, since SQLite knows no time zones.
     **{name: _columns[name] for name in ("model", "scenario", "prompt", "version", "provider")},
-    **{name: _columns[name] for name in ("session", "user", "release")},
+    **{name: _columns[name] for name in ("session", "user", "release", "finish")},
 }
+
+_SIDES = {"request": attrgetter("question"), "answer": attrgetter("answer")}
+_GROUPINGS = (*_KEYS, *_SIDES, "tool", "tool_error", "failed", f"{METADATA}KEY")
+_FIGURES = _columns["outcome", "estimated", "usd", "input_tokens", "output_tokens", "latency", "score"]
+
+
+class _Previewed(msgspec.Struct):
+    preview: Preview = Preview()
 
 
 class Totals(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,7 +81,7 @@ class Stats(msgspec.Struct, frozen=True, kw_only=True):
     groups: tuple[Totals, ...]
     group_count: int
     total: Totals
-    """Of every group, also those past the limit."""
+    """Of every group, also those past the limit. A call that is in several groups counts once."""
 
 
 class RollupTotals(msgspec.Struct, array_like=True):
@@ -192,7 +205,7 @@ class _ExactTotals(RollupTotals):
     has_output: bool = False
 
     def count_rows(self, rows: Iterable[Sequence[Any]]) -> None:
-        for _, outcome, estimated, usd, input_tokens, output_tokens, latency, score in rows:
+        for _, outcome, estimated, usd, input_tokens, output_tokens, latency, score, _ in rows:
             self.count(0, outcome, usd, score, None, input_tokens, output_tokens, estimated)
             self.has_input |= input_tokens is not None
             self.has_output |= output_tokens is not None
@@ -220,18 +233,55 @@ class _ExactTotals(RollupTotals):
 
 
 def parse_grouping(by: str) -> str:
-    """The field that `by` names."""
-    if (field := by.strip().lower()) not in _KEYS:
-        raise PlayheadError(f"Calls cannot be grouped by {by[:60]!r}. {did_you_mean(field, _KEYS)}")
+    """The field that `by` names, or else `by` itself if it is a filter, such as `is:tool_error`."""
+    field = (by := make_storable(by.strip())).lower()
+    if _is_filter(by):
+        parse_filter([by])
+        return by
+    if field.startswith(METADATA) and (key := by[len(METADATA) :].strip('"')):
+        return METADATA + key
+    if field not in _GROUPINGS:
+        raise PlayheadError(
+            f"Calls cannot be grouped by {by[:60]!r}. {did_you_mean(field, _GROUPINGS)}"
+            " A term such as is:tool_error also serves."
+        )
     return field
 
 
-def read_figures(connection: Connection, condition: Condition, by: str) -> Iterable[Sequence[Any]]:
-    """A row for each record, with those of a group together."""
-    key = _KEYS[by].label("key")
-    numbers = (_columns.input_tokens, _columns.output_tokens, _columns.latency, _columns.score)
-    query = select(key, _columns.outcome, _columns.estimated, _columns.usd, *numbers).where(condition)
-    return connection.execute(query.order_by(key.nulls_first()).execution_options(yield_per=1000))
+def _is_filter(by: str) -> bool:
+    return any(sign in by for sign in ":<>=")
+
+
+def read_figures(
+    connection: Connection, condition: Condition, by: str, zone: str | None = None
+) -> Iterable[Sequence[Any]]:
+    """A row for each record in each of its groups, with those of a group together.
+
+    A row is the key, the figures, and a mark that is set on all but one of the rows of a record.
+    """
+    query = select(*_FIGURES).where(condition).execution_options(yield_per=1000)
+    if by in _SIDES:
+        rows = connection.execute(query.add_columns(_columns.summary))
+        previews = (((unpack(summary, _Previewed) or _Previewed()).preview, figures) for *figures, summary in rows)
+        keyed = [(_SIDES[by](preview) or None, *figures, None) for preview, figures in previews]
+        return sorted(keyed, key=lambda row: row[0] or "")
+    key: ColumnElement[Any]
+    is_repeat: ColumnElement[Any] = null()
+    if _is_filter(by):
+        terms = parse_filter([by, f"zone:{zone}"] if zone else [by])
+        key = case((where_matching(terms), "yes"), else_="no")
+    elif is_attribute(by):
+        key, other = attributes.c.value, attributes.alias()
+        is_own = (attributes.c.seq == _columns.seq) & (attributes.c.field == by)
+        query = query.select_from(records.outerjoin(attributes, is_own))
+        is_repeat = (
+            key
+            > select(func.min(other.c.value)).where(other.c.seq == _columns.seq, other.c.field == by).scalar_subquery()
+        )
+    else:
+        key = _KEYS[by]
+    key = key.label("key")
+    return connection.execute(query.with_only_columns(key, *_FIGURES, is_repeat).order_by(key.nulls_first()))
 
 
 def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None, zone: str | None = None) -> Stats:
@@ -245,9 +295,12 @@ def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None, zone: s
     def groups() -> Iterator[Totals]:
         nonlocal group_count
         for key, group in groupby(rows, (lambda row: day_of(row[0])) if by == "day" else itemgetter(0)):
-            tally = _ExactTotals(0, 0)
-            tally.count_rows(group)
+            tally, repeats = _ExactTotals(0, 0), _ExactTotals(0, 0)
+            for is_repeat, run in groupby(group, itemgetter(-1)):
+                (repeats if is_repeat else tally).count_rows(run)
             whole.absorb_exactly(tally)
+            if repeats.calls:
+                tally.absorb_exactly(repeats)
             group_count += 1
             yield tally.totals(key)
 

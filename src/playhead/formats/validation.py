@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from playhead.errors import parse_decode_error
 from playhead.exchange import Exchange, Headers
 from playhead.formats.entries import Unreadable
-from playhead.record import Cost, Preview, Record
+from playhead.record import Activity, Cost, Preview, Record
 from playhead.store.snapshots import compute_id, decode_snapshot
 
 ID = re.compile("[0-9a-f]{24}")
@@ -99,6 +99,7 @@ def _validate_metadata(exchange: Exchange, record: Record) -> Record:
         capture="metadata",
         response=None,
         preview=Preview(),
+        activity=Activity(record.activity.finish, record.activity.finish_reason),
         error_message=None,
         prompt=replace(record.prompt, variables=None),
     )

@@ -159,7 +159,7 @@ class CaptureSettings(SettingsTable, frozen=True, kw_only=True):
     keep: Capture
 
     def check(self, where: str) -> None:
-        check_known_before(self.where, f"{where}.where", "A capture rule")
+        check_known_before(self.where, f"{where}.where", "A capture rule", allows_metadata=True)
 
 
 class FixtureSettings(SettingsTable, frozen=True, kw_only=True):

@@ -10,6 +10,7 @@ from msgspec import inspect
 
 from playhead.errors import FilterError, SettingsError, did_you_mean, parse_decode_error
 from playhead.filters import Filter, parse_duration, parse_filter
+from playhead.filters.terms import METADATA
 
 T = TypeVar("T")
 
@@ -96,14 +97,16 @@ def has_moving_time(filter: str) -> bool:
     return parse_filter(filter, now=now) != parse_filter(filter, now=now + timedelta(days=1))
 
 
-def check_known_before(filter: str, where: str, subject: str) -> None:
+def check_known_before(filter: str, where: str, subject: str, *, allows_metadata: bool = False) -> None:
     """Refuse a filter that needs more than is known before a call is sent. `subject` is such as "A budget"."""
     for term in read_filter(filter, where).terms:
+        if allows_metadata and term.field.startswith(METADATA):
+            continue
         if term.field not in _KNOWN_BEFORE + _MARKS_KNOWN_BEFORE:
             reason = _REASONS.get(term.field, f"cannot use {term.field}")
             raise SettingsError(
                 f"{where} {reason}. {subject} decides before a call is made, by what is known of it then:"
-                f" use {', '.join(_KNOWN_BEFORE)}, is:stream or is:replay."
+                f" use {', '.join(_KNOWN_BEFORE)},{' metadata.KEY,' * allows_metadata} is:stream or is:replay."
             )
 
 

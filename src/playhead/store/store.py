@@ -135,7 +135,8 @@ class Store(contextlib.AbstractContextManager["Store"]):
     def stats(self, filter: str | Sequence[str] | Filter = "", *, by: str = "model", limit: int | None = None) -> Stats:
         """The calls, errors, cost, latency and score of the records that `find` would give, for each value of `by`.
 
-        `by` is model, scenario, prompt, version, provider, session, user, release or day. `limit` caps the groups.
+        `by` is a field such as model, day, tool or metadata.KEY, or a term such as is:tool_error, which gives the
+        groups yes and no. `limit` caps the groups.
         """
         if limit is not None and limit < 1:
             raise PlayheadError(f"The limit cannot be {limit}. Give 1 or more.")
@@ -144,7 +145,7 @@ class Store(contextlib.AbstractContextManager["Store"]):
         if not self._has_records():
             return summarise((), by, limit)
         with self.database.reading() as connection:
-            return summarise(read_figures(connection, condition, by), by, limit, parsed.zone)
+            return summarise(read_figures(connection, condition, by, parsed.zone), by, limit, parsed.zone)
 
     def recent_values(self, field: str) -> list[str]:
         """The values that a filter's field, such as `model` or `tag`, has in recent calls, the latest first."""

@@ -4,14 +4,17 @@ import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain, islice, starmap
 from typing import Any
 
 from playhead.conversation import Answer, Conversation, ToolCall, ToolResult, text_of
 from playhead.record import FINISHES, MAX_METADATA_KEY, Activity, ToolUse
 from playhead.wire.json_values import as_object, parse
 
+MAX_METADATA_VALUES = 500
+"""Each is a row in the index, so one request must not bring millions."""
+
 _UNNAMED = "unknown"
-_METADATA_PARAMS = ("metadata", "labels")
 
 # Some APIs cannot mark a result as an error, so applications and frameworks say it in the text.
 _ERROR_TEXT = re.compile(
@@ -33,7 +36,7 @@ def read_activity(
     conversation: Conversation, answer: Answer, calls: tuple[ToolUse, ...], asked: Conversation
 ) -> Activity:
     """`calls` are the answer's tool calls. `asked` is the caller's own request, as translation can drop metadata."""
-    errors, metadata = _find_tool_errors(conversation), _read_metadata(asked.params) if asked.params else ()
+    errors, metadata = _find_tool_errors(conversation), _read_metadata(asked.metadata) if asked.metadata else ()
     if not (calls or errors or metadata):
         return _make_plain(answer.stop, answer.finish_reason)
     plain = _make_plain(answer.stop, answer.finish_reason)
@@ -93,11 +96,8 @@ def _says_error(text: str) -> bool:
     return bool(_ERROR_TEXT.match(text)) or text.endswith(_RETRY_PROMPT)
 
 
-def _read_metadata(params: dict[str, Any]) -> tuple[tuple[str, str], ...]:
-    for name in _METADATA_PARAMS:
-        if isinstance(given := params.get(name), dict):
-            return tuple(dict.fromkeys([pair for key, value in given.items() for pair in _flatten(key, value)]))
-    return ()
+def _read_metadata(given: dict[str, Any]) -> tuple[tuple[str, str], ...]:
+    return tuple(dict.fromkeys(islice(chain.from_iterable(starmap(_flatten, given.items())), MAX_METADATA_VALUES)))
 
 
 def _flatten(key: str, value: Any) -> Iterator[tuple[str, str]]:

@@ -68,9 +68,23 @@ def findings_view(results: Sequence[Finding]) -> Group:
 
 
 def stats_table(stats: Stats) -> FigureTable:
-    table = FigureTable([stats.by.upper(), "CALLS", "ERRORS", "COST", "TOKENS", "P50", "P95", "P99", "SCORE"])
+    table = FigureTable(
+        [
+            stats.by.upper() if stats.by.isidentifier() else stats.by,
+            "CALLS",
+            "ERRORS",
+            "COST",
+            "TOKENS",
+            "P50",
+            "P95",
+            "P99",
+            "SCORE",
+        ]
+    )
     for group in stats.groups:
-        table.add([group.key or f"(no {stats.by})", *_format_totals(group)])
+        table.add(
+            [group.key or ("(none failed)" if stats.by == "failed" else f"(no {stats.by})"), *_format_totals(group)]
+        )
     table.add(["Total", *_format_totals(stats.total)], style="bold")
     return table
 

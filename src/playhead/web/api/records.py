@@ -6,6 +6,7 @@ import msgspec
 from fastapi import APIRouter, Query, Response
 
 from playhead.filters import FIELDS
+from playhead.filters.terms import METADATA
 from playhead.record import Record
 from playhead.store.store import Store
 from playhead.web.responses import gives, json_reply
@@ -69,7 +70,7 @@ def list_fields() -> Response:
 @router.get("/filter/values", responses=gives(list[str]))
 def suggest_values(store: CurrentStore, field: str, typed: str = "") -> Response:
     """A field's choices or recent values that hold `typed`, with those that start so first."""
-    field, typed = field.lower(), typed.casefold()
+    field, typed = field if field.startswith(METADATA) else field.lower(), typed.casefold()
     values = (field in FIELDS and FIELDS[field].choices) or store.recent_values(field)
     fitting = [value for value in values if len(value) <= _LONGEST_SUGGESTION and typed in value.casefold()]
     fitting.sort(key=lambda value: not value.casefold().startswith(typed))

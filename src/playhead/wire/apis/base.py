@@ -155,6 +155,7 @@ class WireApi(ABC):
 
     def read_request(self, path: str, body: Object) -> Conversation:
         """A request in the neutral form."""
+        metadata = as_object(body.get("metadata") or body.get("labels"))
         user = body.get("user") or body.get("safety_identifier") or as_object(body.get("metadata")).get("user_id")
         return Conversation(
             model=self.model_of(path, body),
@@ -163,6 +164,7 @@ class WireApi(ABC):
             params=self._read_params(body),
             stream=self._asks_for_stream(path, body),
             user=str(user) if type(user) is int else as_name(user),
+            metadata=metadata,
         )
 
     def read_response(self, body: bytes, status: int) -> Answer:

@@ -7,6 +7,7 @@ import { shortcut } from "./keys.js";
 
 const TERMS = /(?:"[^"]*"?|[^\s"])+/g;
 const PARTS = /^((?:not:)*)(?:([a-z_]+):)?(.*)$/is;
+const METADATA = /^metadata\.([^\s:<>=!"]*)(?::(.*))?$/is;
 const EXAMPLES = {
   status: [":429", ":4xx", ":5xx"],
   score: ["<0.5", "<1", ">=0.9"],
@@ -132,15 +133,22 @@ async function suggestions(typed, signal) {
   const [, negation, name, rest] = typed.match(PARTS);
   const field = fields.find((each) => each.name === (name ?? rest.split(/[<>]/)[0]).toLowerCase());
   const whole = (text) => ({ text: negation + text, isWhole: true });
+  const recent = (field, start) => get("/api/filter/values", { field, typed: start.replace(/^"|["*]$/g, "") }, signal);
+  const [keyed, key, start] = (!name && rest.match(METADATA)) || [];
+  if (keyed && start === undefined) {
+    const keys = await recent("metadata", key);
+    return keys.map((each) => ({ text: `${negation}metadata.${/[\s:<>=!"]/.test(each) ? `"${each.replaceAll('"', '""')}"` : each}:` }));
+  }
+  if (keyed) return (await recent(`metadata.${key}`, start)).map((value) => whole(term(`metadata.${key}`, value)));
   if (field?.name in EXAMPLES) {
     const examples = EXAMPLES[field.name].map((example) => ({ ...whole(field.name + example), hint: field.description }));
     return examples.filter(({ text }) => typed.endsWith(":") || text.startsWith(typed));
   }
   if (!name) {
     const fitting = fields.filter((each) => each.name.startsWith(rest.toLowerCase()));
-    return fitting.map((each) => ({ text: `${negation}${each.name}:`, hint: each.description }));
+    return fitting.map((each) => ({ text: `${negation}${each.name}${each.name === "metadata" ? "." : ":"}`, hint: each.description }));
   }
-  if (!field) return [];
-  const values = await get("/api/filter/values", { field: field.name, typed: rest.replace(/^"|["*]$/g, "") }, signal);
+  if (!field || field.name === "metadata") return [];
+  const values = await recent(field.name, rest);
   return values.map((value) => whole(term(field.name, value)));
 }
