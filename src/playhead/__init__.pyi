@@ -62,7 +62,9 @@ from .server.suite import run_suite as run_suite
 from .spans import ToolSpan as ToolSpan
 from .store.prompts import render as render
 from .store.store import Store as Store
+from .store.store import feedback as feedback
 from .store.store import open_store as open_store
 from .threads.thread import Step as Step
 from .threads.thread import Thread as Thread
 from .threads.thread import thread as thread
+from .votes import Feedback as Feedback

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from playhead.json_output import plain
+from playhead.votes import Feedback
 
 PENDING = "pending"
 SCHEMA_VERSION = 1
@@ -239,6 +240,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     release: str | None = None
     scenario: str
     tags: tuple[str, ...] = ()
+    feedback: tuple[Feedback, ...] = ()
+    """The votes on this call, oldest first. Like tags, they are kept beside the record."""
     replay_of: str | None = None
     masked: bool = False
     capture: Capture = "everything"

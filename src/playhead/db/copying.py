@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, Table, delete, insert, select
 
-from playhead.db import chain, exchanges, records, rollups, schema, spans, state, steps
+from playhead.db import chain, exchanges, feedback, records, rollups, schema, spans, state, steps
 from playhead.db.bodies import Bodies, BodyWriter
 from playhead.db.database import Database
 from playhead.db.exchanges import BATCH_COUNT
@@ -82,12 +82,15 @@ class Copier:
                         steps.add(new, {numbers[node.number]: node.clues for node in nodes})
                         rollups.add(new, derived)
                         _append_tombstones(old, new, first, last)
+                    with rollups.track_changes(new, [] if in_place else list(numbers.values())):
+                        feedback.copy(old, new, numbers)
                     cursor.reached = last
                     state.put(new, self._note, msgspec.json.encode(cursor))
             self.moved.records += len(batch)
             yield last, self._last
         with self._source.reading() as old, self._target.writing() as new:
             spans.copy(old, new)
+            feedback.put(new, feedback.read_waiting(old))
 
     def _place(self, new: Connection, batch: _Batch, rows: Sequence[Row[Any]]) -> dict[int, int]:
         """Keep each exchange's number and all that the chain covers, so `verify` finds here whatever it found there."""

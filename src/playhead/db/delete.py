@@ -16,7 +16,7 @@ from playhead.db.bodies import select_subtree
 from playhead.db.database import Database
 from playhead.db.exchanges import load
 from playhead.db.request_split import cut, history_end
-from playhead.db.schema import attributes, exchanges, links, pieces, records, scores, tags
+from playhead.db.schema import attributes, exchanges, feedback, links, pieces, records, scores, tags
 from playhead.db.search_rebuild import rebuild_words
 from playhead.db.sql import delete_rows, groups, read_max, select_in
 from playhead.errors import StoreError
@@ -71,7 +71,7 @@ def erase(connection: Connection, seqs: Sequence[int], reason: chain.Reason) -> 
         chain.add_tombstones(connection, group, reason)
         steps.remove(connection, group)
         spans.erase_of(connection, group, whole_traces=reason == "forgotten")
-        for table in (attributes, tags, scores, records, exchanges):
+        for table in (attributes, feedback, tags, scores, records, exchanges):
             delete_rows(connection, table.c.seq, group)
 
 

@@ -15,9 +15,10 @@ from playhead.db import chain, packs
 from playhead.db.blobs import MissingObject, ObjectsUnavailable
 from playhead.db.bodies import Bodies, BodyWriter, read_request, read_response
 from playhead.db.compression import compress, decompress
-from playhead.db.schema import exchanges, links, pieces, tombstones
+from playhead.db.schema import exchanges, links, pieces, records, tombstones
 from playhead.db.search import parse_reply_text
 from playhead.db.sql import delete_rows, groups, insert_rows, look_up, make_storable, read_max, select_in, starts_with
+from playhead.db.steps import find_by_provider_id
 from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import Exchange
 from playhead.record import Activity
@@ -48,6 +49,10 @@ class Erased(RecordNotFound):
     """Only a tombstone is left of the record."""
 
     seq: int
+
+
+class Unknown(RecordNotFound):
+    """No record has the id, and none ever had it."""
 
 
 class Original(NamedTuple):
@@ -101,7 +106,7 @@ def _encode_first_release_envelope(exchange: Exchange) -> bytes:
     """The envelope as release 0.1.0 wrote it: it lacked some fields, and that changes the digest."""
     envelope, metadata = _encode_envelope(exchange), exchange.metadata
     if metadata and metadata.activity == Activity():
-        earlier = {name: value for name, value in asdict(metadata).items() if name != "activity"}
+        earlier = {name: value for name, value in asdict(metadata).items() if name not in ("activity", "feedback")}
         envelope = envelope.replace(_encode(metadata), _encode(earlier))
     for attempt in (*exchange.failed_attempts, *(metadata.execution.attempts if metadata else ())):
         fields = asdict(attempt)
@@ -207,8 +212,9 @@ def load_batch(
     return batch, last
 
 
-def identify(connection: Connection, prefix: str) -> tuple[int, str]:
-    """The sequence number and id of the one exchange whose id starts with `prefix`."""
+def identify(connection: Connection, name: str) -> tuple[int, str]:
+    """The sequence number and id of the one exchange whose id starts with `name`, or that its provider named so."""
+    prefix = name.lower()
 
     def find(table: Table, *more: str) -> Sequence[Row[Any]]:
         query = select(*table.c["seq", "id", *more]).where(starts_with(table.c.id, make_storable(prefix)))
@@ -220,10 +226,23 @@ def identify(connection: Connection, prefix: str) -> tuple[int, str]:
             error = Erased(f"Record {row.id} was erased ({row.reason}). `playhead audit {row.id}` shows when.")
             error.seq = row.seq
             raise error
-        raise RecordNotFound(f"No record id starts with {prefix[:60]!r}. Run `playhead ls` to see recent ones.")
+        return _identify_by_provider_id(connection, name)
     if len(found) > 1 and found[0].id != prefix:
         raise RecordNotFound(
             f"Several record ids start with {prefix!r}, such as {found[0].id} and {found[1].id}. Give more of the id."
+        )
+    return found[0].seq, found[0].id
+
+
+def _identify_by_provider_id(connection: Connection, name: str) -> tuple[int, str]:
+    query = select(exchanges.c.seq, exchanges.c.id, records.c.kind).join(records, records.c.seq == exchanges.c.seq)
+    found = select_in(connection, query, exchanges.c.seq, find_by_provider_id(connection, name))
+    if not (found := [row for row in found if row.kind == "call"] or found):
+        raise Unknown(f"No record id starts with {name[:60]!r}. Run `playhead ls` to see recent ones.")
+    if len(found) > 1:
+        raise RecordNotFound(
+            f"The provider gave the id {name[:60]!r} to several calls, such as {found[0].id} and {found[1].id}."
+            " Give the id of the record, which is in the reply's x-playhead-id header."
         )
     return found[0].seq, found[0].id
 

@@ -8,6 +8,7 @@ from sqlalchemy import Column, ColumnElement, Connection, Select, and_, or_, sel
 
 from playhead.db.bodies import select_exchanges_with
 from playhead.db.exchanges import load_envelopes
+from playhead.db.feedback import select_in_voted_threads, select_voted
 from playhead.db.records import microseconds, read_summaries
 from playhead.db.schema import FAILED, HIDDEN, NUMBERS, attributes, exchanges, records, tags
 from playhead.db.sql import look_up, make_storable, starts_with, to_label
@@ -82,14 +83,16 @@ class CaselessFilter:
 
 def has_own_table(term: Term) -> bool:
     """Whether `select_from_own_table` answers the term."""
-    return term.field in ("id", "tag") or is_attribute(term.field)
+    return term.field in ("id", "tag", "feedback") or is_attribute(term.field)
 
 
 def select_from_own_table(term: Term) -> Select[int]:
-    """The sequence numbers of the records with a term's id, tag or attribute. A number may come more than once."""
+    """The sequence numbers of the records with a term's id, tag, vote or attribute. A number may repeat."""
     if is_attribute(term.field):
         has_value = _match_pattern(attributes.c.value, str(term.value))
         return select(attributes.c.seq).where(attributes.c.field == make_storable(term.field), has_value)
+    if term.field == "feedback":
+        return select_voted(str(term.value))
     if term.field == "id":
         return select(exchanges.c.seq).where(_match_pattern(exchanges.c.id, f"{term.value}*"))
     return select(tags.c.seq).where(_match_pattern(tags.c.name, str(term.value)))
@@ -126,6 +129,8 @@ def _compile_term(term: Term) -> Condition:
             return _match_pattern(_columns.finish, value) | _match_pattern(_columns.finish_reason, value)
         case "thread":
             return _columns.seq.in_(select_thread(value))
+        case "thread_feedback":
+            return _columns.seq.in_(select_in_voted_threads(value))
         case "finding":
             keys = [_match_pattern(_columns.replay_key, f"{kind}:{value}") for kind in ("explain", "impact")]
             return HIDDEN & or_(*keys)

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, and_, func, select, true
 
 from playhead.db import search
 from playhead.db.bodies import select_exchanges_with
+from playhead.db.feedback import select_in_voted_threads
 from playhead.db.filter_sql import (
     Condition,
     has_own_table,
@@ -111,6 +112,8 @@ def _select_by_index(connection: Connection, term: Term) -> Numbers:
         return select_exchanges_with(str(term.value), term.field)
     if term.field == "thread":
         return select_thread(str(term.value))
+    if term.field == "thread_feedback":
+        return select_in_voted_threads(str(term.value))
     if has_own_table(term):
         return select_from_own_table(term)
     query = select(records.c.seq).where(_where_all(term))

@@ -25,7 +25,7 @@ from playhead.settings.schema import RetentionSettings
 
 _NOTE = "thinned"
 _MEASURES = ("score", "cost", "latency", "tokens")
-_CONTENT_FIELDS = ("request", "answer", "failed", "finish", "tool", "tool_error")
+_CONTENT_FIELDS = ("request", "answer", "failed", "finish", "tool", "tool_error", "feedback", "thread_feedback")
 _OUTCOME_FIELDS = (*_MEASURES, "outcome", "error", "status", "tag", "text", "id", *_CONTENT_FIELDS)
 _MICROSECOND = timedelta(microseconds=1)
 _LONGEST_WAIT_US = timedelta(days=1) // _MICROSECOND

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, LargeBinary, bindparam, cast, func, select, true, tuple_, update
 from zstandard import DICT_TYPE_RAWCONTENT, ZstdCompressionDict, ZstdCompressor, ZstdDecompressor, ZstdError
 
-from playhead.db import attributes, schema, tags
+from playhead.db import attributes, feedback, schema, tags
 from playhead.db.schema import FAILED, SHAPE_COLUMNS, records, tombstones
 from playhead.db.sql import delete_rows, insert_rows, look_up, read_max, to_labels
 from playhead.errors import RecordNotFound, StoreError
@@ -112,7 +112,7 @@ def microseconds(moment: datetime) -> int:
 def make_row(record: Record, replay_key: str | None) -> tuple[Any, ...]:
     """The values of the columns between `seq` and `shape`."""
     route, prompt, usage = record.execution, record.prompt, record.usage
-    summary = replace(record, response=None, tags=())
+    summary = replace(record, response=None, tags=(), feedback=())
     if prompt.variables is not None or record.timing.chunks:
         summary = replace(summary, prompt=replace(prompt, variables=None), timing=replace(record.timing, chunks=()))
     names = (
@@ -181,7 +181,7 @@ def _hash_shape(values: tuple[Any, ...]) -> int:
 
 
 def set_evaluation(connection: Connection, seq: int, summary: Record, evaluation: Evaluation) -> None:
-    scored = replace(summary, tags=(), evaluation=evaluation)
+    scored = replace(summary, tags=(), feedback=(), evaluation=evaluation)
     if names_in(scored, "failed") != names_in(summary, "failed"):
         attributes.renew_failed(connection, seq, scored)
     data = pack(scored)
@@ -277,17 +277,20 @@ def read_summary(connection: Connection, seq: int) -> Record:
 
 
 def read_summaries(connection: Connection, numbers: Sequence[int]) -> Iterator[tuple[int, Record]]:
-    """The summary records, with their tags, in the order asked for. Those erased meanwhile are left out."""
+    """The summary records, with their tags and votes, in the order asked for. Those erased meanwhile are left out."""
     found, tagged = look_up(connection, records.c.seq, records.c.summary, numbers), tags.read(connection, numbers)
+    voted = feedback.read(connection, numbers)
     erased = look_up(connection, tombstones.c.seq, tombstones.c.id, set(numbers) - found.keys())
     for seq in (seq for seq in numbers if seq not in erased):
         if (record := unpack(found.get(seq, b""), Record)) is None:
             raise StoreError("The index of the store is damaged. Run `playhead reindex` to build it again.")
-        yield seq, replace(record, tags=tuple(tagged[seq])) if seq in tagged else record
+        if seq in tagged or seq in voted:
+            record = replace(record, tags=tuple(tagged.get(seq, ())), feedback=voted.get(seq, ()))
+        yield seq, record
 
 
 def read_undamaged(connection: Connection, numbers: Iterable[int]) -> Iterator[tuple[int, Record]]:
-    """The summaries without their tags, leaving out any that are erased or damaged."""
+    """The summaries without their tags and votes, leaving out any that are erased or damaged."""
     for seq, data in look_up(connection, records.c.seq, records.c.summary, numbers).items():
         if record := unpack(data, Record):
             yield seq, record

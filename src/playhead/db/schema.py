@@ -283,6 +283,22 @@ scores = Table(
 PENDING = scores.c.pending == true()
 _index_where("ix_scores_pending", PENDING, scores.c.name, scores.c.id)
 
+feedback = Table(
+    "feedback",
+    metadata,
+    Column("id", LargeBinary, primary_key=True),
+    Column("seq", _Key),
+    Column("awaiting", BigInteger),
+    Column("trait", LargeBinary),
+    Column("value", _Text, nullable=False),
+    Column("received", BigInteger, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+    Index("ix_feedback_seq_value", "seq", "value"),
+)
+"""Each person's vote on a call. See `db.feedback.StoredVote`. Nothing derives them again."""
+
+_index_where("ix_feedback_awaiting", feedback.c.awaiting.is_not(None), feedback.c.awaiting)
+
 judge_calls = Table(
     "judge_calls",
     metadata,

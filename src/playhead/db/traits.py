@@ -30,6 +30,11 @@ def read(connection: Connection, start: int, end: int) -> list[Traits]:
     return [*map(_decode, connection.scalars(select(withheld.c.traits).where(withheld.c.started.between(start, end))))]
 
 
+def read_latest(connection: Connection, limit: int) -> list[Traits]:
+    query = select(withheld.c.traits).order_by(withheld.c.started.desc()).limit(limit)
+    return [*map(_decode, connection.scalars(query))]
+
+
 def find_overlapping(
     connection: Connection, formats: Collection[str], earliest: int, start: int, end: int
 ) -> Sequence[int]:

@@ -13,6 +13,7 @@ from playhead.filters.folding import MAX_WORD, long_runs, words_of
 from playhead.filters.terms import METADATA, TEXTS, Filter, Op, Term, fits
 from playhead.filters.times import CLOCK, parse_duration, parse_period, parse_zone
 from playhead.record import MAX_METADATA_KEY, Api, Kind, Outcome
+from playhead.votes import Vote
 
 MAX_LENGTH = 10_000
 MAX_TERMS = 100
@@ -59,6 +60,8 @@ FIELDS = {
     "thread": FilterField("name", "The start of the id of any record in the thread, or last"),
     "replay_of": FilterField("name", "The start of the id of the record that was replayed"),
     "finding": FilterField("name", "The start of the id of the explain or impact run that made the replay"),
+    "feedback": FilterField("name", "A vote on the call", (*get_args(Vote), "*")),
+    "thread_feedback": FilterField("name", "A vote on any call of the thread", (*get_args(Vote), "*")),
     "trace": FilterField("name", "The trace id"),
     "prompt": FilterField("label", "The name of the registry prompt"),
     "version": FilterField("label", "The version of the registry prompt"),

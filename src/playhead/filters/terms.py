@@ -27,8 +27,8 @@ METADATA = "metadata."
 
 _LISTS = ("tool", "tool_error", "failed")
 
-STORE_ONLY = ("finding", "thread", "final")
-"""The fields that a record alone cannot answer."""
+STORE_ONLY = ("finding", "thread", "final", "feedback", "thread_feedback")
+"""The fields that only the store can answer."""
 
 OPERATORS: dict[Op, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
@@ -54,6 +54,7 @@ _NAMES: dict[str, Callable[[Record], str | None]] = {
 }
 _SEVERAL_NAMES: dict[str, Callable[[Record], Sequence[str | None]]] = {
     "tag": lambda record: record.tags,
+    "feedback": lambda record: [each.value for each in record.feedback],
     "finish": lambda record: (record.activity.finish, record.activity.finish_reason),
     "tool": lambda record: record.activity.tools,
     "tool_error": lambda record: record.activity.tool_errors,

@@ -16,6 +16,7 @@ from playhead.wire import USUAL_API, WireApi, api_for
 
 TRACES_PATH = "/v1/traces"
 
+_REPORTING_PATHS = (TRACES_PATH, "/api/records", "/api/feedback", LOOKUP_PATH, RECORD_PATH)
 _GATEWAY_PATHS = ("/v1/", "/p/", "/to/", "/v1beta/", "/v1alpha/", "/upload/")
 # These would otherwise be relayed to OpenAI, like any other path under /v1.
 _OTLP_PATHS = ("/v1/metrics", "/v1/logs", "/v1/traces/", "/v1/v1/traces", "/v1/traces/v1/traces")
@@ -50,8 +51,8 @@ def leads_to_provider(target: str) -> bool:
 
 
 def reports_calls(method: str, target: str) -> bool:
-    """Whether a request reports calls that were made without the gateway, or comes from a marked tool."""
-    return method == "POST" and target.partition("?")[0] in (TRACES_PATH, "/api/records", LOOKUP_PATH, RECORD_PATH)
+    """Whether a request reports calls made without the gateway or feedback, or comes from a marked tool."""
+    return method == "POST" and target.partition("?")[0] in _REPORTING_PATHS
 
 
 def find_destination(method: str, target: str, headers: Headers, settings: Settings, *, offline: bool) -> RequestRoute:

@@ -26,7 +26,7 @@ from playhead.progress import Progress
 from playhead.record import Cost, Score
 from playhead.spool import manifests
 from playhead.spool.reader import Damage, Segment, deleted_segments, segments, set_aside
-from playhead.store import file_sync, withheld
+from playhead.store import feedback, file_sync, withheld
 from playhead.store.derive import IndexEntry, derive
 from playhead.store.health import note_progress
 from playhead.store.isolation import Commit, ProbeRollback, Unstorable, commit_isolating
@@ -231,7 +231,8 @@ class Indexer:
         try:
             with self._database.writing(even_to_copy=True) as connection:
                 ids = self._write(connection, calls)
-                withheld.add_calls(connection, [each.withheld for each in found if each.withheld])
+                withheld.add_calls(connection, kept_out := [each.withheld for each in found if each.withheld])
+                feedback.drop_waiting(connection, kept_out)
                 settle(connection, found)
                 if reached:
                     state.write_offset(connection, *reached)
@@ -255,6 +256,7 @@ class Indexer:
         for seq, call in numbered.items():
             if call.entry.later:
                 scores.put(connection, seq, call.entry.later)
+        feedback.settle(connection, {seq: (call.exchange.id, call.entry.clues) for seq, call in numbered.items()})
         late = withheld.erase_late_calls(connection, {seq: call.exchange for seq, call in numbered.items()})
         return {call.exchange.id for call in calls} - late
 

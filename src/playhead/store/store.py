@@ -22,15 +22,17 @@ from playhead.exchange import Exchange
 from playhead.filters import Filter, parse_filter
 from playhead.links import Link
 from playhead.progress import Progress
-from playhead.record import Record, Score
+from playhead.record import Record, Score, id_of
 from playhead.settings import Settings, load_settings
 from playhead.spans import ToolSpan
 from playhead.spool.drafts import settle_drafts
+from playhead.store import feedback as votes
 from playhead.store import file_sync
 from playhead.store.derive import complete_record
-from playhead.store.folder import spool_folder
+from playhead.store.folder import prepare, spool_folder
 from playhead.store.indexer import Indexer
 from playhead.store.reindex import reindex, reindex_if_outdated
+from playhead.votes import Feedback
 from playhead.wire.parse import ParsedCall
 
 _FIRST_PAGE = 500
@@ -47,10 +49,22 @@ def store_or_default(store: "Store | None") -> "contextlib.AbstractContextManage
     return contextlib.nullcontext(store) if store else open_store()
 
 
+def feedback(
+    record: Record | str, value: str, *, comment: str | None = None, by: str | None = None, store: "Store | None" = None
+) -> Feedback:
+    """Give a call a thumb `up` or `down`, in place of any earlier vote `by` the same person.
+
+    The provider's response id also names a call. If the call is not in the store yet, the vote waits a day for it.
+    """
+    with store_or_default(store) as opened:
+        return opened.add_feedback(id_of(record), value, comment=comment, by=by, wait=True)
+
+
 class Store(contextlib.AbstractContextManager["Store"]):
     """Recorded calls. Every read sees each call whose reply has ended, whether a server is running or not.
 
-    Wherever an id is asked for, a unique prefix or `last` will do. Threads may share a store.
+    Wherever an id is asked for, a unique prefix, `last`, or the provider's response or request id will do.
+    Threads may share a store.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -201,6 +215,24 @@ class Store(contextlib.AbstractContextManager["Store"]):
         with self.database.writing() as connection:
             scores.put(connection, seq, given)
 
+    def add_feedback(
+        self, id: str, value: str, *, comment: str | None = None, by: str | None = None, wait: bool = False
+    ) -> Feedback:
+        """Keep a vote beside a record. With `wait`, a whole id may name a call that is not in the store yet."""
+        given = votes.mask_feedback(votes.make_feedback(value, comment, by), self.settings.provider_keys)
+        if wait and votes.is_whole_id(name := id.strip()):
+            if not self._has_records():
+                prepare(self.settings)
+        else:
+            _, name = self._identify(id)
+        with self.database.writing() as connection:
+            return votes.add(connection, name, given)
+
+    def feedback(self, ids: Iterable[str]) -> dict[str, list[Feedback]]:
+        """The votes on each of the records with these whole ids, oldest first. One with no vote is left out."""
+        self.catch_up()
+        return self.database.read_or({}, partial(votes.read, ids=list(_as_names(ids))))
+
     def replays(self, id: str, *, key: str | None = None) -> list[Record]:
         """The replays of a record, oldest first; with `key`, only those made under that key."""
         _, id = self._identify(id)
@@ -237,11 +269,10 @@ class Store(contextlib.AbstractContextManager["Store"]):
 
     def _identify(self, id: str) -> tuple[int, str]:
         """The sequence number and whole id of a record."""
-        prefix = id.strip().lower()
         if self._has_records():
             with self.database.reading() as connection:
-                if prefix != "last":
-                    return exchanges.identify(connection, prefix)
+                if id.strip().lower() != "last":
+                    return exchanges.identify(connection, id.strip())
                 for position in records.find_latest(connection, where_listed(Filter())):
                     return position.seq, records.read_summary(connection, position.seq).id
         raise RecordNotFound(

@@ -45,7 +45,7 @@ def read_traits(
         end=exchange.started_us + (exchange.latency_us or slack),
         under=labels.parent_span_id and stable_id("span", labels.trace_id, labels.parent_span_id),
         trace=digest_trace(labels.trace_id),
-        response_ids=frozenset(_digest(id, 8) for id in ids),
+        response_ids=frozenset(map(digest_provider_id, ids)),
         issuers=frozenset(_digest(f"{ISSUER.findall(id)[0]}:", 2) for id in ids),
         user=_digest(record.user, 1),
         question=_digest(question[:_OPENING], 2),
@@ -57,6 +57,10 @@ def read_traits(
         is_span=is_span(exchange),
         has_record=has_record,
     )
+
+
+def digest_provider_id(id: str) -> bytes:
+    return _digest(id, 8)
 
 
 def digest_trace(trace: str | None) -> bytes:

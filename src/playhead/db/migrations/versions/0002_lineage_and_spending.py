@@ -20,6 +20,7 @@ def upgrade() -> None:
     _mark_estimated_calls()
     _add_partial_scores()
     _add_threads()
+    _add_feedback()
     _add_attributes()
     # This release reads some replies differently. `store.reindex` sees the note, and derives the records again.
     notes = sa.table("notes", sa.column("name"), sa.column("data", sa.LargeBinary))
@@ -60,6 +61,22 @@ def upgrade() -> None:
         sa.Column("estimated", sa.Text, nullable=False),
         sa.Column("updated", sa.Double, nullable=False),
         sa.Index("ix_spending_account_updated", "account", "updated"),
+    )
+
+
+def _add_feedback() -> None:
+    waits = sa.text("awaiting IS NOT NULL")
+    op.create_table(
+        "feedback",
+        sa.Column("id", sa.LargeBinary, primary_key=True),
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer, "sqlite")),
+        sa.Column("awaiting", sa.BigInteger),
+        sa.Column("trait", sa.LargeBinary),
+        sa.Column("value", TEXT, nullable=False),
+        sa.Column("received", sa.BigInteger, nullable=False),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+        sa.Index("ix_feedback_seq_value", "seq", "value"),
+        sa.Index("ix_feedback_awaiting", "awaiting", sqlite_where=waits, postgresql_where=waits),
     )
 
 
