@@ -31,6 +31,9 @@ from .experiments.results import Difference as Difference
 from .experiments.results import Estimate as Estimate
 from .experiments.results import ReplayResult as ReplayResult
 from .experiments.thread_diff import ThreadDifference as ThreadDifference
+from .experiments.triage.results import FailureGroup as FailureGroup
+from .experiments.triage.results import Triage as Triage
+from .experiments.triage.run import triage as triage
 from .explainer import explain as explain
 from .fixtures.promote import Promotion as Promotion
 from .fixtures.promote import promote as promote

@@ -18,6 +18,7 @@ from playhead.cli import (
     serve,
     tokens,
     transfer,
+    triage,
 )
 from playhead.cli.common import Commands, Config
 
@@ -26,7 +27,7 @@ __all__ = ["app", "main"]
 COMMANDS_BY_TASK = {
     "Record calls": ("demo", "init", "run", "serve", "import"),
     "Look at calls": ("ls", "show", "stats", "diff", "tag", "prompts", "export"),
-    "Debug an answer, or try a change": ("replay", "explain", "impact", "findings"),
+    "Debug an answer, or try a change": ("triage", "replay", "explain", "impact", "findings"),
     "Keep it as a test": ("promote", "test", "case", "share"),
     "Run it in production": ("tokens", "alerts", "budgets", "prices", "worker", "score"),
     "Look after the store": ("prune", "forget", "verify", "audit", "reindex", "migrate"),
@@ -66,6 +67,7 @@ app.command()(records.ls)
 app.command()(records.show)
 app.command()(records.stats)
 app.command()(records.budgets)
+app.command()(triage.triage)
 app.command(cls=experiments.ProgramCommand)(experiments.replay)
 app.command(cls=experiments.ProgramCommand)(experiments.explain)
 app.command(cls=experiments.ImpactCommand)(experiments.impact)

@@ -29,6 +29,8 @@ _LEVELS = 20
 """Outcomes are rounded to this many steps, so that a sum over a slice is a few counts of bits."""
 _MOST_BAD_RECORDS = 2000
 """The candidates come from at most this many of the bad records."""
+_MOST_COUNTED = 400_000
+"""Whenever the bad records have given this many different terms, the rarer half are dropped."""
 _MOST_BITS = 1 << 29
 """Each candidate takes one bit for each record. Beyond 64 MB, the terms that fewest bad records hold are left out."""
 _PAIRED = (10, 200)
@@ -43,6 +45,8 @@ class Slice(NamedTuple):
     """Their positions, including any that an earlier slice holds too."""
     p_value: float
     """A bound on the chance that some slice would look this bad if outcomes had nothing to do with terms."""
+    weight: float = 1
+    """Its share of the false alarms, by which a caller must divide the p-value of any further test on these records."""
 
 
 def find_slices(
@@ -63,10 +67,10 @@ def find_slices(
     index = _TermIndex(outcomes, read_terms, least)
     left = (1 << len(outcomes)) - 1
     while best := index.find_best(left):
-        terms, holders, p_value = best
+        terms, holders, p_value, weight = best
         if p_value > level:
             return
-        yield Slice(terms, tuple(at for at, bit in enumerate(f"{holders:b}"[::-1]) if bit == "1"), p_value)
+        yield Slice(terms, tuple(at for at, bit in enumerate(f"{holders:b}"[::-1]) if bit == "1"), p_value, weight)
         left &= ~holders
 
 
@@ -125,7 +129,11 @@ class _TermIndex:
     def __init__(self, outcomes: Sequence[float], read_terms: Callable[[int], Collection[str]], least: int) -> None:
         self._least, size, worst = least, len(outcomes), max(outcomes)
         bad = [at for at, outcome in enumerate(outcomes) if outcome]
-        seen = Counter(term for at in bad[:: math.ceil(len(bad) / _MOST_BAD_RECORDS)] for term in read_terms(at))
+        seen: Counter[str] = Counter()
+        for at in bad[:: math.ceil(len(bad) / _MOST_BAD_RECORDS)]:
+            seen.update(read_terms(at))
+            if len(seen) > _MOST_COUNTED:
+                seen = Counter(dict(seen.most_common(_MOST_COUNTED // 2)))
         common = seen.most_common(_MOST_BITS // size)
         bits = {term: bytearray(size // 8 + 1) for term, count in common if count >= min(least, 2)}
         steps: defaultdict[int, bytearray] = defaultdict(lambda: bytearray(size // 8 + 1))
@@ -146,8 +154,8 @@ class _TermIndex:
             self._terms.setdefault(holders, term)
         self._occurrences = [sum(math.comb(count - everywhere, length) for count in counts) for length in (1, 2)]
 
-    def find_best(self, left: int) -> tuple[tuple[str, ...], int, float] | None:
-        """The terms, holders and p-value of the slice that best tells bad from good among the records `left`."""
+    def find_best(self, left: int) -> tuple[tuple[str, ...], int, float, float] | None:
+        """The terms, holders, p-value and weight of the slice that best tells bad from good in `left`."""
         size, total = left.bit_count(), self._sum(left)
 
         def rank(candidates: Iterable[tuple[int, ...]], most: int) -> list[tuple[float, tuple[int, ...]]]:
@@ -172,7 +180,7 @@ class _TermIndex:
         count, bad = (holders & left).bit_count(), self._sum(holders & left)
         weight = holders.bit_count() / self._occurrences[len(parts) - 1] / 2
         chance = math.exp(-count * divergence(bad / count, total / size))
-        return tuple(self._terms[each] for each in parts), holders, min(chance / weight, 1)
+        return tuple(self._terms[each] for each in parts), holders, min(chance / weight, 1), weight
 
     def _sum(self, records: int) -> float:
-        return sum(outcome * (records & holders).bit_count() for outcome, holders in self._outcomes)
+        return sum([outcome * (records & holders).bit_count() for outcome, holders in self._outcomes])

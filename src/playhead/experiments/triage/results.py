@@ -4,8 +4,6 @@ from datetime import datetime
 
 import msgspec
 
-from playhead.errors import Note
-
 CAVEAT = "A group is only a correlation until an experiment confirms it."
 
 
@@ -20,7 +18,7 @@ class FailureGroup(msgspec.Struct, frozen=True, kw_only=True):
     records: int
     """How many calls `filter` selects."""
     checked: int
-    """How many of them have a known result. It is below `records` only under a check."""
+    """How many of them have a known result. It is below `records` only under a check, or in a sample."""
     failed: int
     rate: float
     rest_rate: float
@@ -36,6 +34,8 @@ class FailureGroup(msgspec.Struct, frozen=True, kw_only=True):
     """A bound on the chance that random failures would give any group as clear as this one."""
     examples: tuple[str, ...]
     """The ids of typical failed calls in the group, each from another thread."""
+    subject: str
+    """What `command` tests: the id of the call at which the first example's failure showed, or `thread:` and that."""
     command: str
     """The experiment that tests the group."""
 
@@ -55,5 +55,6 @@ class Triage(msgspec.Struct, frozen=True, kw_only=True):
     """How many failed calls are in no group."""
     sampled: int | None = None
     """How many calls were searched, if there were too many to search them all."""
-    notes: tuple[Note, ...] = ()
+    notes: tuple[str, ...] = ()
+    note_codes: tuple[str, ...] = ()
     caveat: str = CAVEAT
