@@ -1,15 +1,15 @@
 """Scores that come after a record is indexed. They sit beside it, and are merged into its summary."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from playhead.db import records, rollups
-from playhead.db.schema import PENDING, judge_calls, scores
+from playhead.db.schema import PENDING, exchanges, judge_calls, scores
 from playhead.db.schema import records as record_rows
-from playhead.db.sql import read_max, select_in
+from playhead.db.sql import delete_rows, look_up, read_max, select_in
 from playhead.evaluators import evaluation_of
 from playhead.record import Score
 
@@ -32,15 +32,41 @@ def queue(connection: Connection, awaited: Iterable[tuple[int, Score]]) -> None:
 
 def put(connection: Connection, seq: int, given: Iterable[Score]) -> None:
     """Give a record scores, each in place of any of the same name. One that was erased meanwhile gets none."""
-    if not records.count(connection, record_rows.c.seq == seq):
-        return
-    for score in given:
-        row = _make_row(seq, score, pending=False)
-        same = update(scores).where(scores.c.seq == seq, scores.c.name == score.name)
-        if not connection.execute(same.values(row)).rowcount:
-            connection.execute(insert(scores), row)
-    with rollups.track_changes(connection, [seq]):
-        merge(connection, [seq])
+    _put(connection, {seq: given})
+
+
+def put_many(connection: Connection, given: Mapping[str, Iterable[Score]]) -> None:
+    """Do as `put` does, for the records with these whole ids."""
+    _put(
+        connection, {seq: given[id] for id, seq in look_up(connection, exchanges.c.id, exchanges.c.seq, given).items()}
+    )
+
+
+def _put(connection: Connection, given: Mapping[int, Iterable[Score]]) -> None:
+    numbers = list(look_up(connection, record_rows.c.seq, record_rows.c.created, given))
+    rows = {(seq, score.name): _make_row(seq, score, pending=False) for seq in numbers for score in given[seq]}
+    kept = select_in(connection, select(scores.c.id, scores.c.seq, scores.c.name), scores.c.seq, numbers)
+    for id, seq, name in list(kept):
+        if row := rows.pop((seq, name), None):
+            connection.execute(update(scores).where(scores.c.id == id).values(row))
+    if rows:
+        connection.execute(insert(scores), list(rows.values()))
+    with rollups.track_changes(connection, numbers):
+        merge(connection, numbers)
+
+
+def remove(connection: Connection, ids: Sequence[str], names: Collection[str]) -> int:
+    """Take the later scores with these names from the records with these whole ids, and give their number."""
+    numbers = list(look_up(connection, exchanges.c.id, exchanges.c.seq, ids).values())
+    query = select(scores.c.id, scores.c.seq, scores.c.name).where(scores.c.name.in_(names))
+    found = {(seq, name): id for id, seq, name in select_in(connection, query, scores.c.seq, numbers)}
+    changed = sorted({seq for seq, _ in found})
+    delete_rows(connection, scores.c.id, list(found.values()))
+    with rollups.track_changes(connection, changed):
+        for seq, record in records.read_summaries(connection, changed):
+            left = (score for score in record.evaluation.scores if (seq, score.name) not in found)
+            records.set_evaluation(connection, seq, record, evaluation_of(left))
+    return len(found)
 
 
 def restore(connection: Connection, later: Mapping[int, Iterable[Score]]) -> None:

@@ -55,12 +55,27 @@ class PythonRunner:
     def _add_source_to_version(self, definition: Definition) -> Definition:
         """Hash the module's source into the version. If it was edited, end the child that imported the old one."""
         file = source_file(definition.function, self._root)
-        # Reading as text gives a checkout with CRLF the same version, and Latin-1 accepts every byte.
-        source = file.read_text(encoding="latin-1") if file else ""
+        source = _read_source(file)
         if self._sources.get(file, source) != source:
             self.close()
         self._sources[file] = source
-        return msgspec.structs.replace(definition, version=short_hash((definition.version + source).encode()))
+        return msgspec.structs.replace(definition, version=_hash_with_source(definition, source))
+
+
+def find_version(definition: Definition, root: Path) -> str:
+    """The version that an evaluator's scores would have now. That of a function covers its module."""
+    if definition.type != "python":
+        return definition.version
+    return _hash_with_source(definition, _read_source(source_file(definition.function, root)))
+
+
+def _read_source(file: Path | None) -> str:
+    # Reading as text gives a checkout with CRLF the same version, and Latin-1 accepts every byte.
+    return file.read_text(encoding="latin-1") if file else ""
+
+
+def _hash_with_source(definition: Definition, source: str) -> str:
+    return short_hash((definition.version + source).encode())
 
 
 class _Child:

@@ -40,15 +40,25 @@ async def score_run(
 
 def quick_score_run(steps: Sequence[ParsedCall], final: ParsedCall, definitions: Sequence[Definition]) -> Evaluation:
     """The same for evaluators that are not `slow`, which need no event loop."""
+    return score_run_now(quick_score, steps, final, definitions)
+
+
+def score_run_now(
+    score_by: Callable[[Definition, ParsedCall], Score],
+    steps: Sequence[ParsedCall],
+    final: ParsedCall,
+    definitions: Sequence[Definition],
+) -> Evaluation:
+    """The same with a function that blocks until it has an evaluator's score."""
 
     async def score(parsed: ParsedCall, chosen: Sequence[Definition]) -> Evaluation:
-        return evaluation_of(quick_score(each, parsed) for each in chosen if applies(each, parsed, sampled=False))
+        return evaluation_of(score_by(each, parsed) for each in chosen if applies(each, parsed, sampled=False))
 
     try:
         score_run(score, steps, final, definitions).send(None)
     except StopIteration as done:
         return cast(Evaluation, done.value)
-    raise AssertionError("A quick evaluator never waits.")
+    raise AssertionError("Nothing is awaited that could suspend.")
 
 
 def has_passed(evaluation: Evaluation) -> bool | None:

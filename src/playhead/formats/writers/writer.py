@@ -1,16 +1,15 @@
 """The interface of a format that can be exported."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import BinaryIO, Protocol
 
 import msgspec
 
-from playhead.db.exchanges import MAX_LOADED, Damaged, load_many
+from playhead.db.exchanges import Damaged
 from playhead.errors import PlayheadError, option
 from playhead.exchange import Exchange
 from playhead.record import Record
-from playhead.store import file_sync
+from playhead.store.loading import load_exchanges
 from playhead.store.store import Store
 
 DAMAGED = "its stored bytes are damaged"
@@ -59,25 +58,8 @@ class Writer(Protocol):
 
 def with_exchanges(records: Iterator[Record], store: Store, output: Output) -> Iterator[tuple[Record, Exchange]]:
     """Yield each record with its exchange, loading many at a time. One that is damaged is left out."""
-    while group := list(islice(records, MAX_LOADED)):
-        yield from _load_exchanges(group, store, output)
-
-
-def _load_exchanges(records: list[Record], store: Store, output: Output) -> Iterator[tuple[Record, Exchange]]:
-    with store.database.reading() as connection:
-        loaded = load_many(connection, [record.id for record in records])
-    if loaded is None:
-        half = len(records) // 2
-        yield from _load_exchanges(records[:half], store, output)
-        yield from _load_exchanges(records[half:], store, output)
-        return
-    for record in records:
-        try:
-            exchange = loaded.exchange(record.id)
-        except KeyError:
-            output.leave_out(record, "it was erased during the export")
-        except Damaged:
-            output.leave_out(record, DAMAGED)
-        else:
-            file_sync.pull_for(store.settings, [exchange])
+    for record, exchange in load_exchanges(store.database, records):
+        if isinstance(exchange, Exchange):
             yield record, exchange
+        else:
+            output.leave_out(record, DAMAGED if isinstance(exchange, Damaged) else "it was erased during the export")

@@ -1,0 +1,1 @@
+"""Score the calls that are already stored, and compare the scores with feedback."""
