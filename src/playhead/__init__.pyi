@@ -30,6 +30,9 @@ from .experiments.results import Comparison as Comparison
 from .experiments.results import Difference as Difference
 from .experiments.results import Estimate as Estimate
 from .experiments.results import ReplayResult as ReplayResult
+from .experiments.score.results import ScoreEstimate as ScoreEstimate
+from .experiments.score.results import ScoreResult as ScoreResult
+from .experiments.score.run import score as score
 from .experiments.thread_diff import ThreadDifference as ThreadDifference
 from .experiments.triage.results import FailureGroup as FailureGroup
 from .experiments.triage.results import Triage as Triage

@@ -15,6 +15,7 @@ from playhead.cli import (
     prices,
     prompts,
     records,
+    score,
     serve,
     tokens,
     transfer,
@@ -26,10 +27,10 @@ __all__ = ["app", "main"]
 
 COMMANDS_BY_TASK = {
     "Record calls": ("demo", "init", "run", "serve", "import"),
-    "Look at calls": ("ls", "show", "stats", "diff", "tag", "prompts", "export"),
+    "Look at calls": ("ls", "show", "stats", "diff", "tag", "score", "prompts", "export"),
     "Debug an answer, or try a change": ("triage", "replay", "explain", "impact", "findings"),
     "Keep it as a test": ("promote", "test", "case", "share"),
-    "Run it in production": ("tokens", "alerts", "budgets", "prices", "worker", "score"),
+    "Run it in production": ("tokens", "alerts", "budgets", "prices", "worker"),
     "Look after the store": ("prune", "forget", "verify", "audit", "reindex", "migrate"),
 }
 
@@ -78,7 +79,7 @@ app.command()(fixtures.test)
 app.command()(transfer.export)
 app.command("import")(transfer.import_)
 app.command()(records.tag)
-app.command()(records.score)
+app.command()(score.score)
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(case.app, name="case")
 app.add_typer(experiments.app, name="findings")

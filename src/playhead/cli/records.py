@@ -1,4 +1,4 @@
-"""Commands that read and label records: ls, show, stats, diff, tag, score and budgets."""
+"""Commands that read and label records: ls, show, stats, diff, tag and budgets."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -7,12 +7,11 @@ import msgspec
 import typer
 
 from playhead.cli.common import Config, FilterTerms, Json, RecordId, current_store, explain_empty
-from playhead.cli.output import display, progress, tell, write_json, write_result
+from playhead.cli.output import display, tell, write_json, write_result
 from playhead.errors import PlayheadError
 from playhead.text import counted, one_line, short_id
 
 if TYPE_CHECKING:
-    from playhead.settings import Settings
     from playhead.store.store import Store
 
 
@@ -223,32 +222,6 @@ def diff(first: RecordId, second: RecordId, as_json: Json = False, config: Confi
         from playhead.cli.views.diff import difference_view
 
         display(*difference_view(difference))
-
-
-def score(terms: FilterTerms = None, as_json: Json = False, config: Config = None) -> None:
-    """Give records the scores that they await from judges and Python evaluators.
-
-    `playhead serve` does this as calls arrive. Each judge keeps to its max_calls_per_day, and scores that are cut short
-    stay pending.
-    """
-    from playhead.filters import parse_filter
-    from playhead.scoring.background import finish_scores
-
-    chosen = parse_filter(terms or ())
-    with current_store(config) as store, progress("Scoring") as report:
-        settings = store.settings
-        result = finish_scores(settings, chosen, on_start=lambda pending: _announce(pending, settings), progress=report)
-    text = f"Finished {counted(result.done, 'score')}, with {counted(result.judge_calls, 'judge call')}."
-    write_result(result, text if result.done else "No score is pending.", as_json=as_json)
-
-
-def _announce(pending: dict[str, int], settings: "Settings") -> None:
-    from playhead.scoring.worker import daily_caps
-
-    caps = daily_caps(settings)
-    for name, count in pending.items():
-        cap = f", which makes at most {counted(caps[name], 'call')} a day" if name in caps else ""
-        tell(f"{counted(count, 'score')} to come from {name}{cap}.")
 
 
 def budgets(as_json: Json = False, config: Config = None) -> None:

@@ -37,6 +37,30 @@ def wilson_interval(count: int, total: int) -> Interval:
     return Interval(round(count / total, 4), round(abs(middle - half_width), 4), round(middle + half_width, 4))
 
 
+def exact_interval(count: int, total: int) -> Interval:
+    """A share with its 95% Clopper-Pearson interval, to four decimals. It holds even for a handful of trials."""
+    low, high = 1 - _find_upper_bound(total - count, total), _find_upper_bound(count, total)
+    return Interval(round(count / total, 4), round(low, 4), round(high, 4))
+
+
+def _find_upper_bound(count: int, total: int) -> float:
+    """Find by bisection the rate at which at most `count` of `total` has a chance of 2.5%."""
+    if count == total:
+        return 1.0
+    ways = math.lgamma(total + 1) - math.lgamma(count + 1) - math.lgamma(total - count + 1)
+    low, high = count / total, 1.0
+    for _ in range(24):
+        rate = (low + high) / 2
+        chance = term = math.exp(ways + count * math.log(rate) + (total - count) * math.log1p(-rate))
+        for few in range(count, 0, -1):
+            term *= few * (1 - rate) / ((total - few + 1) * rate)
+            chance += term
+            if term < 1e-12:
+                break
+        low, high = (rate, high) if chance > FALSE_ALARMS / 2 else (low, rate)
+    return high
+
+
 def binomial_cdf(passed: int, trials: int, rate: float) -> float:
     """The chance of at most this many passes, if each trial passes at `rate`."""
     return sum(math.comb(trials, few) * rate**few * (1 - rate) ** (trials - few) for few in range(passed + 1))

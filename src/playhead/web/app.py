@@ -124,9 +124,12 @@ class _LateRoutes:
 
 
 def _import_late_routers() -> tuple[list[APIRouter], list[APIRouter]]:
-    from playhead.web.api import actions, experiments, feedback, forks, ingest, workbench
+    from playhead.web.api import actions, experiments, feedback, forks, ingest, scores, workbench
 
-    return [actions.router, workbench.router, experiments.router, forks.router], [ingest.router, feedback.router]
+    return [actions.router, workbench.router, experiments.router, forks.router, scores.router], [
+        ingest.router,
+        feedback.router,
+    ]
 
 
 def _may_need_more(scope: Scope) -> bool:

@@ -18,12 +18,13 @@ _CODES = {403: "forbidden", 404: "not_found", 405: "method_not_allowed", 413: "t
 _described: list[Any] = []
 
 
-_FIELDS = {"check": "checks", "edit": "edits", "prompt_file": "prompt_text", "set": "params"}
+_FIELDS = {"check": "checks", "edit": "edits", "evaluator": "evaluators", "prompt_file": "prompt_text", "set": "params"}
 """The options whose field in a request differs from their name in Python."""
 _CONTROLS = {
     "against": "the record to compare with",
     "check": "a check",
     "edit": "an edit in the workbench",
+    "evaluator": "an evaluator",
     "force": "“Force” in the workbench",
     "key": None,
     "max_calls": "the cap on calls",

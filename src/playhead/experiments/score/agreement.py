@@ -9,14 +9,12 @@ from collections.abc import Mapping
 from typing import Literal
 
 from playhead.experiments.score.results import Agreement, Estimated, FailedShare
-from playhead.experiments.stats import wilson_interval
+from playhead.experiments.stats import exact_interval
 
 Group = Literal["down", "up", "unvoted"]
 
 _FEWEST_UP = 20
 """With fewer thumbs up, the answers without a vote make a sharper comparison."""
-_FEWEST_FOR_VERDICT = 5
-"""In each of the two groups. With fewer, the interval is wrong too often."""
 
 
 def measure_agreement(counts: Mapping[tuple[Group, bool], int]) -> Agreement | None:
@@ -31,8 +29,6 @@ def measure_agreement(counts: Mapping[tuple[Group, bool], int]) -> Agreement | N
     uses_up = up is not None and up.answers >= min(_FEWEST_UP, unvoted.answers if unvoted else 0)
     other = up if uses_up else unvoted
     gap = _subtract(down, other) if down and other else None
-    is_enough = down and other and min(down.answers, other.answers) >= _FEWEST_FOR_VERDICT
-    is_clear = is_enough and gap and (gap.low > 0 or gap.high < 0)
     return Agreement(
         down=down,
         up=up,
@@ -40,7 +36,7 @@ def measure_agreement(counts: Mapping[tuple[Group, bool], int]) -> Agreement | N
         balanced=balanced,
         gap=gap,
         against=None if gap is None else "up" if uses_up else "unvoted",
-        verdict=("above_chance" if gap.low > 0 else "below_chance") if gap and is_clear else "unclear",
+        verdict="above_chance" if gap and gap.low > 0 else "below_chance" if gap and gap.high < 0 else "unclear",
     )
 
 
@@ -48,12 +44,15 @@ def _measure_share(counts: Mapping[tuple[Group, bool], int], group: Group) -> Fa
     failed = counts.get((group, True), 0)
     if not (answers := failed + counts.get((group, False), 0)):
         return None
-    share, low, high = wilson_interval(failed, answers)
+    share, low, high = exact_interval(failed, answers)
     return FailedShare(failed=failed, answers=answers, share=share, low=low, high=high)
 
 
 def _subtract(first: FailedShare, second: FailedShare) -> Estimated:
-    """The difference of two shares, with Newcombe's interval."""
+    """The difference of two shares, with their intervals combined as Newcombe does.
+
+    With Wilson's intervals, an evaluator that guesses would look better than chance one time in ten on five votes.
+    """
     gap = first.share - second.share
     below = math.hypot(first.share - first.low, second.high - second.share)
     above = math.hypot(first.high - first.share, second.share - second.low)
