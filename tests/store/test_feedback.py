@@ -1,13 +1,21 @@
 """Votes on calls, from the API, Python and the terminal, and what becomes of them."""
 
 import json
+import time
 
 import pytest
 
 import playhead
+from playhead.alerts.detect import TrafficTotals, detect
+from playhead.alerts.wording import describe_regressions
+from playhead.db.rollups import RollupKey
+from playhead.db.stats import RollupTotals
+from playhead.settings.alerts import AlertSettings
 
+from support.appraised import spool
 from support.project import KEY, Client
 from support.replies import chat_reply
+from support.spooling import exchange
 
 FEEDBACK = "/api/feedback"
 
@@ -66,6 +74,7 @@ def test_a_vote_counts_for_its_thread(project, gateway, provider):
     vote(gateway, first)
     assert ids(project, "feedback:down") == {first}
     assert ids(project, "thread_feedback:down") == {first, last}
+    assert ids(project, "--threads", "feedback:down") == {last}
 
 
 @pytest.mark.parametrize(
@@ -85,3 +94,87 @@ def test_a_comment_is_masked_and_follows_the_capture_rules(project, gateway, pro
     assert KEY not in json.dumps(votes(project, whole))
     assert votes(project, bare) == [("down", None, None)]
     assert vote(gateway, "chatcmpl-gone", comment="Private").status == 404
+
+
+def test_the_command_votes_as_a_reviewer_and_shows_a_comment_as_text(project, gateway, provider):
+    id = ask(gateway, provider)
+    vote(gateway, id, "up")
+    project.cli("feedback", "last", "Down", "--comment", "[red]bad\x1b[2J")
+    assert votes(project, id) == [("up", None, None), ("down", "[red]bad\x1b[2J", "reviewer")]
+    for name in (id, f"thread:{id}"):
+        shown = project.cli("show", name).stdout
+        assert "thumb down by reviewer: [red]bad" in shown and "\x1b" not in shown
+    project.cli("feedback", id, "clear")
+    assert vote(gateway, id, "clear").json == {"feedback": None}
+    assert not votes(project, id)
+    assert project.spawn("feedback", "chatcmpl-mistyped", "up").returncode
+
+
+def test_totals_follow_votes_and_outlast_reindexing(project, gateway, provider):
+    made = [ask(gateway, provider, text, user="ada") for text in "abcd"]
+    for id, value in zip(made, ("down", "down", "up"), strict=False):
+        vote(gateway, id, value)
+    vote(gateway, made[1], "up")
+    with playhead.open_store() as store:
+        store.reindex()
+        assert {each.key: each.calls for each in store.stats(by="feedback").groups} == {"down": 1, "up": 2, None: 1}
+        for total in (store.series().whole.total, store.series("user:ada").whole.total, store.stats().total):
+            assert (total.rated_calls, total.down_calls, total.down_rate) == (3, 1, 0.25)
+    assert "25.0%" in project.cli("stats").stdout
+
+
+def test_an_alert_fires_on_a_rise_in_thumbs_down():
+    key, now = RollupKey("chat", None, None, "openai", "big", "big", "big"), 10 * 86_400
+
+    def measures(down):
+        cells = {(now - 7200, key): RollupTotals(0, 0, calls=5000, rated=100, down=100)}
+        cells[now - 60, key] = RollupTotals(0, 0, calls=200, rated=down, down=down)
+        alert = AlertSettings(name="all")
+        return describe_regressions(detect(alert, TrafficTotals(cells, now), alert.watch))
+
+    assert "thumbs down rose from 2.0% to 20.0%" in measures(40)
+    assert "No measure" in measures(7)
+
+
+@pytest.mark.parametrize("file", ["calls.jsonl", "calls.zip"])
+def test_votes_survive_export_and_import(project, gateway, provider, file):
+    id = ask(gateway, provider, session="s")
+    vote(gateway, id, comment="Très faux", by="ada")
+    project.cli("export", "session:s", "--to", file)
+    other = project.write("other/playhead.toml", "")
+    for _ in range(2):
+        project.cli("import", file, "--config", other)
+    assert project.json("show", id, "--config", other)["feedback"] == project.json("show", id)["feedback"]
+
+
+@pytest.mark.parametrize("term", ["user:ADA", "zanzibar", "user:bo zanzibar", "id:{id}"])
+def test_forget_reaches_a_vote(project, gateway, provider, term):
+    id, other = ask(gateway, provider, user="bo"), ask(gateway, provider, "other")
+    vote(gateway, id, comment="I live in Zanzibar", by="ada")
+    vote(gateway, other, comment="Stays", by="cy")
+    vote(gateway, "chatcmpl-never-arrives", comment="Zanzibar again")
+    project.cli("export", "--to", "old.jsonl")
+    playhead.forget(term.format(id=id))
+    project.cli("import", "old.jsonl")
+    assert ids(project, "feedback:*") == {other}
+    assert (id in ids(project)) != term.startswith("id:")
+    files = [each for each in (project.path / ".playhead").rglob("*") if each.is_file()]
+    assert not any(b"Zanzibar" in each.read_bytes() for each in files)
+
+
+def test_retention_spares_voted_calls_and_a_restored_call_has_the_votes_that_were_not_forgotten(project):
+    old, bad = (exchange(started_us=(int(time.time()) - 40 * 86_400 + n) * 10**6) for n in range(2))
+    spool(old, bad)
+    for by in ("ada", "bo", "cy"):
+        playhead.feedback(old.id, "up", by=by, comment=f"{by}word")
+    playhead.feedback(bad.id, "down")
+    project.cli("export", "--to", "old.jsonl")
+    project.configure('[[retention]]\nwhere = "feedback:down"\nkeep = "forever"\n[[retention]]\nafter = "30d"\n')
+    playhead.prune()
+    assert ids(project) == {bad.id}
+    playhead.forget("user:ada")
+    playhead.forget("cyword")
+    project.cli("import", "old.jsonl")
+    assert votes(project, old.id) == [("up", "boword", "bo")]
+    with playhead.open_store() as store:
+        assert store.series(during="all").whole.total.rated_calls == 2

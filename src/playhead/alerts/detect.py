@@ -107,9 +107,9 @@ def _score(before: ScenarioCalls, after: ScenarioCalls) -> Pair | None:
     return (sides[0], sides[1]) if sides[1:] else None
 
 
-def _errors(before: ScenarioCalls, after: ScenarioCalls) -> Pair:
+def _rate(counted: str, before: ScenarioCalls, after: ScenarioCalls) -> Pair:
     def side(tally: RollupTotals) -> Measurement:
-        rate = tally.errors / tally.calls
+        rate = getattr(tally, counted) / tally.calls
         return Measurement(rate, rate, tally.calls, tally.calls)
 
     return side(before.tally), side(after.tally)
@@ -146,7 +146,8 @@ def _cost(before: ScenarioCalls, after: ScenarioCalls) -> Pair | None:
 
 _READERS = {
     "score": MeasureReader("score", _score, 0.1),
-    "error rate": MeasureReader("errors", _errors, 0.05),
+    "error rate": MeasureReader("errors", partial(_rate, "errors"), 0.05),
+    "rate of thumbs down": MeasureReader("feedback", partial(_rate, "down"), 0.02),
     "median latency": MeasureReader("latency", partial(_latency, 50), 0.5, is_relative=True),
     "p95 latency": MeasureReader("latency", partial(_latency, 95), 1.0, is_relative=True),
     "cost per call": MeasureReader("cost", _cost, 0.5, is_relative=True),

@@ -35,6 +35,8 @@ def diagnose(store: Store, incident: Incident, stop: threading.Event) -> Diagnos
     seen = " ".join([*failures, *incident.differences]) or _NOTHING_DIFFERS
     diagnosis = partial(Diagnosis, records=tuple(record.id for record in relevant[:_EXAMPLES]))
     subject = next(filter(_is_bad_answer, relevant), None)
+    if "feedback" in measures and "score" not in measures:
+        return diagnosis(summary=seen, notes=("`playhead triage` shows what the calls with a thumb down share.",))
     if not subject or (measures and "score" not in measures):
         return diagnosis(summary=seen)
     try:
@@ -112,6 +114,8 @@ def _find_examples(store: Store, incident: Incident) -> Sequence[Record]:
     measure = shift.measure if shift else "score"
     if measure == "errors":
         wanted &= HAS_FAILED
+    elif measure == "feedback":
+        wanted &= where_listed(parse_filter("feedback:down"))
     elif shift and measure == "model":
         wanted &= where_equal(served_model=str(shift.after))
     with store.database.reading() as connection:

@@ -17,6 +17,7 @@ _NOTABLE_GROWTH = 1.25
 _FORMATS: dict[str, Callable[[float], str]] = {
     "score": "{:.2f}".format,
     "errors": "{:.1%}".format,
+    "feedback": "{:.1%}".format,
     "latency": format_duration,
     "cost": lambda usd: format_money(Decimal(usd)),
 }

@@ -27,7 +27,7 @@ __all__ = ["app", "main"]
 
 COMMANDS_BY_TASK = {
     "Record calls": ("demo", "init", "run", "serve", "import"),
-    "Look at calls": ("ls", "show", "stats", "diff", "tag", "score", "prompts", "export"),
+    "Look at calls": ("ls", "show", "stats", "diff", "tag", "feedback", "score", "prompts", "export"),
     "Debug an answer, or try a change": ("triage", "replay", "explain", "impact", "findings"),
     "Keep it as a test": ("promote", "test", "case", "share"),
     "Run it in production": ("tokens", "alerts", "budgets", "prices", "worker"),
@@ -79,6 +79,7 @@ app.command()(fixtures.test)
 app.command()(transfer.export)
 app.command("import")(transfer.import_)
 app.command()(records.tag)
+app.command()(records.feedback)
 app.command()(score.score)
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(case.app, name="case")

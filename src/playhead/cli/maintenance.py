@@ -79,7 +79,9 @@ def forget(
     with current_store(config) as store:
         if not (dry_run or yes) and sys.stdin.isatty() and sys.stderr.isatty():
             planned = forget(terms or (), dry_run=True, store=store)
-            if planned.records or planned.related or planned.pruned or planned.findings or planned.spans:
+            if any(
+                (planned.records, planned.related, planned.pruned, planned.findings, planned.spans, planned.feedback)
+            ):
                 typer.confirm(f"Erase {_describe_erased(planned)}? This cannot be undone.", abort=True, err=True)
         with progress("Scrubbing") as report:
             result = forget(terms or (), dry_run=dry_run, store=store, progress=report)
@@ -90,7 +92,7 @@ def forget(
         if result.still_sharing:
             print(f"The text is also in {counted(result.still_sharing, 'record')} that the filter does not match.")
         print(*result.notes, sep="\n")
-    if not (result.records or result.pruned or result.spans):
+    if not (result.records or result.pruned or result.spans or result.feedback):
         tell("No record matches. To name one record, write id:ID.")
     if result.unfinished:
         raise StoreError(" ".join(result.unfinished))
@@ -98,7 +100,7 @@ def forget(
 
 def _describe_erased(result: "Forgotten") -> str:
     others = [(result.pruned, "pruned record"), (result.related, "related call"), (result.findings, "finding")]
-    others.append((result.spans, "span"))
+    others += [(result.spans, "span"), (result.feedback, "vote")]
     return ", ".join([counted(result.records, "record"), *[counted(*each) for each in others if each[0]]])
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _ROWS = 30
 _MORE = "There are more. Raise --limit, or narrow the filter."
+_WAITING = "That call has not reached the store. The vote will wait a day for it."
 By = Annotated[
     str,
     typer.Option(
@@ -200,6 +201,32 @@ def tag(
         record = store.tag(record_id, remove=tags) if remove else store.tag(record_id, add=tags)
     state = f"is tagged {one_line(', '.join(record.tags))}" if record.tags else "has no tags"
     write_result(record.to_dict(summary=True), f"{short_id(record.id)} {state}", as_json=as_json)
+
+
+def feedback(
+    record_id: RecordId,
+    value: Annotated[str, typer.Argument(metavar="up|down|clear", help="The vote, or `clear` to take it back.")],
+    comment: Annotated[str | None, typer.Option(metavar="TEXT", help="What was good or bad.")] = None,
+    by: Annotated[str, typer.Option(metavar="NAME", help="Who says so. It replaces their earlier vote.")] = "reviewer",
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Give a call a thumb up or down.
+
+    Find such calls with `playhead ls feedback:down`, and what they share with `playhead triage`.
+    """
+    with current_store(config) as store:
+        if value.strip().lower() == "clear":
+            cleared = store.remove_feedback(record_id, by=by)
+            said = "The vote by {} was taken back." if cleared else "That call has no vote by {}."
+            write_result({"cleared": cleared}, said.format(one_line(by)), as_json=as_json)
+            return
+        # On one machine every finished call is in the store, so an unknown id is a mistake.
+        kept = store.add_feedback(record_id, value, comment=comment, by=by, wait=not store.database.is_embedded)
+    said = f"{short_id(kept.record)} has a thumb {kept.value}." if kept.record else _WAITING
+    write_result(kept, said, as_json=as_json)
+    if comment and comment.strip() and not kept.comment:
+        tell("The comment was not kept, since the store holds only this call's metadata.")
 
 
 def diff(first: RecordId, second: RecordId, as_json: Json = False, config: Config = None) -> None:

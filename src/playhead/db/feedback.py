@@ -75,8 +75,8 @@ def read(connection: Connection, numbers: Iterable[int]) -> dict[int, tuple[Feed
     return {seq: tuple(sorted(votes, key=lambda each: each.created_at)) for seq, votes in found.items()}
 
 
-def find_numbers(connection: Connection, ids: Iterable[str]) -> list[int]:
-    return list(look_up(connection, exchanges.c.id, exchanges.c.seq, ids).values())
+def find_numbers(connection: Connection, ids: Iterable[str]) -> dict[str, int]:
+    return look_up(connection, exchanges.c.id, exchanges.c.seq, ids)
 
 
 def scan(connection: Connection) -> Iterator[tuple[bytes, int | None, Feedback | None]]:

@@ -10,6 +10,7 @@ import msgspec
 from sqlalchemy import Column, Connection, delete, func, select
 from sqlalchemy.sql.visitors import replacement_traverse
 
+from playhead.db.feedback import OVERALL_VOTE
 from playhead.db.filter_sql import where_listed, where_matching
 from playhead.db.schema import PARTLY_SCORED, PENDING, records, rollups, scores
 from playhead.db.sql import delete_rows, groups, insert_rows, look_up, select_in
@@ -102,7 +103,7 @@ def read(connection: Connection, filter: Filter, since: int, until: int, step: i
     """The matching calls, for each `step`. A filter on what rollups do not hold has to read the records."""
     if not can_answer(filter):
         during = records.c.created.between(since * SECOND_US, until * SECOND_US - 1)
-        calls = select(*_CALL).where(during, where_listed(filter)).execution_options(yield_per=1000)
+        calls = select(*_CALL, OVERALL_VOTE).where(during, where_listed(filter)).execution_options(yield_per=1000)
         return _total_calls(connection.execute(calls), step)
     query = select(rollups.c.start, rollups.c.tally, *_KEY_COLUMNS).where(
         rollups.c.width == max(width for width in _WIDTHS if step % width == 0),
@@ -147,7 +148,7 @@ def _to_rollup_column(element: Any, **_: Any) -> Any:
 
 
 def _read_calls(connection: Connection, numbers: Sequence[int]) -> dict[int, Sequence[Any]]:
-    query = select(records.c.seq, *_CALL).where(records.c.kind == "call")
+    query = select(records.c.seq, *_CALL, OVERALL_VOTE).where(records.c.kind == "call")
     return {row[0]: row[1:] for row in select_in(connection, query, records.c.seq, numbers)}
 
 

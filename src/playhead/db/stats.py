@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 from sqlalchemy import ColumnElement, Connection, case, func, null, select
 
+from playhead.db.feedback import OVERALL_VOTE
 from playhead.db.filter_sql import Condition, where_matching
 from playhead.db.records import unpack
 from playhead.db.schema import attributes, records
@@ -40,11 +41,12 @@ _KEYS: dict[str, ColumnElement[Any]] = {
     "day": _columns.created // 60_000_000,  # The minute, since SQLite knows no time zones.
     **{name: _columns[name] for name in ("model", "scenario", "prompt", "version", "provider")},
     **{name: _columns[name] for name in ("session", "user", "release", "finish")},
+    "feedback": OVERALL_VOTE,
 }
 
 _SIDES = {"request": attrgetter("question"), "answer": attrgetter("answer")}
 _GROUPINGS = (*_KEYS, *_SIDES, "tool", "tool_error", "failed", f"{METADATA}KEY")
-_FIGURES = _columns["outcome", "estimated", "usd", "input_tokens", "output_tokens", "latency", "score"]
+_FIGURES = (*_columns["outcome", "estimated", "usd", "input_tokens", "output_tokens", "latency", "score"], OVERALL_VOTE)
 
 
 class _Previewed(msgspec.Struct):
@@ -72,6 +74,12 @@ class Totals(msgspec.Struct, frozen=True, kw_only=True):
     score: float | None
     """The mean reliability score."""
     scored_calls: int
+    rated_calls: int = 0
+    """Calls with any vote."""
+    down_calls: int = 0
+    """Calls with a thumb down."""
+    down_rate: float | None = None
+    """Their share of all the calls, rated or not."""
 
 
 class Stats(msgspec.Struct, frozen=True, kw_only=True):
@@ -100,6 +108,8 @@ class RollupTotals(msgspec.Struct, array_like=True):
     latencies: dict[int, int] = {}
     """How many calls fell in each bin of a logarithmic scale."""
     estimated: int = 0
+    rated: int = 0
+    down: int = 0
 
     def count(
         self,
@@ -111,6 +121,7 @@ class RollupTotals(msgspec.Struct, array_like=True):
         input_tokens: int | None,
         output_tokens: int | None,
         estimated: bool,
+        vote: str | None = None,
     ) -> None:
         if created < self.first_us:
             self.first_us = created
@@ -121,6 +132,9 @@ class RollupTotals(msgspec.Struct, array_like=True):
         self.errors += outcome in ("error", "interrupted")
         self.input_tokens += input_tokens or 0
         self.output_tokens += output_tokens or 0
+        if vote:
+            self.rated += 1
+            self.down += vote == "down"
         if cost is not None:
             self.priced += 1
             # The shortest spelling of the float is the decimal that it was made from, up to 15 digits.
@@ -138,6 +152,8 @@ class RollupTotals(msgspec.Struct, array_like=True):
         self.calls += sign * other.calls
         self.estimated += sign * other.estimated
         self.errors += sign * other.errors
+        self.rated += sign * other.rated
+        self.down += sign * other.down
         self.priced += sign * other.priced
         self.cost = _exact.fma(sign, other.cost, self.cost)
         self.scored += sign * other.scored
@@ -167,6 +183,9 @@ class RollupTotals(msgspec.Struct, array_like=True):
             latency_p99_ms=self._percentile(99),
             score=round(self.score / self.scored / _SCORE_UNITS, 9) if self.scored else None,
             scored_calls=self.scored,
+            rated_calls=self.rated,
+            down_calls=self.down,
+            down_rate=self.down / self.calls if self.calls else None,
         )
 
     def add_score(self, score: float) -> None:
@@ -205,8 +224,8 @@ class _ExactTotals(RollupTotals):
     has_output: bool = False
 
     def count_rows(self, rows: Iterable[Sequence[Any]]) -> None:
-        for _, outcome, estimated, usd, input_tokens, output_tokens, latency, score, _ in rows:
-            self.count(0, outcome, usd, score, None, input_tokens, output_tokens, estimated)
+        for _, outcome, estimated, usd, input_tokens, output_tokens, latency, score, vote, _ in rows:
+            self.count(0, outcome, usd, score, None, input_tokens, output_tokens, estimated, vote)
             self.has_input |= input_tokens is not None
             self.has_output |= output_tokens is not None
             if latency is not None:

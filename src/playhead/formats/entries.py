@@ -10,6 +10,7 @@ from playhead.errors import PlayheadError
 from playhead.exchange import Exchange, stable_id
 from playhead.record import Cost, Score
 from playhead.spans import ToolSpan
+from playhead.votes import Feedback
 
 Steps = tuple[str | int, ...]
 
@@ -58,6 +59,7 @@ class FoundCall(NamedTuple):
     faults: tuple[str, ...] = ()
     """The reasons why parts that came with it were left out."""
     spans: tuple[ToolSpan, ...] = ()
+    feedback: tuple[Feedback, ...] = ()
     """The runs of tools that followed it."""
 
 

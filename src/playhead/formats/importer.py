@@ -24,6 +24,7 @@ from playhead.store.capture_rules import (
     pick_stricter,
     strip_to_metadata,
 )
+from playhead.store.feedback import attach_imported, mask_feedback
 from playhead.store.folder import prepare
 from playhead.store.indexer import ImportedExtras
 from playhead.store.restoring import RestoreOutcome, restore
@@ -31,6 +32,7 @@ from playhead.store.snapshots import Snapshots, make_snapshot
 from playhead.store.store import Store
 from playhead.store.traits import is_span, make_traits_exchange
 from playhead.store.withheld import find_withheld_spans
+from playhead.votes import Feedback
 from playhead.wire.json_values import clean
 from playhead.wire.masking.mask import mask
 from playhead.wire.masking.spans import mask_span
@@ -89,6 +91,7 @@ class Importer:
         self._batch: list[tuple[Exchange, ImportedExtras]] = []
         self._stand_ins: list[Exchange] = []
         self._spans: list[Exchange] = []
+        self._votes: dict[str, list[Feedback]] = {}
         self._size = 0
         self._counts, self._formats = Counter[str](), Counter[str]()
         self._faults: list[Skipped] = []
@@ -117,6 +120,8 @@ class Importer:
                     self.flush()
                 continue
             self._batch.append((kept.exchange, ImportedExtras(kept.tags, kept.scores, clean(kept.cost))))
+            if item.feedback:
+                self._votes[kept.exchange.id] = [mask_feedback(each, self._keys) for each in item.feedback]
             for span in item.spans:
                 followed = replace(span.without_text() if kept.exchange.metadata else span, record=kept.exchange.id)
                 self._add_span(followed, kept.exchange.labels)
@@ -231,6 +236,14 @@ class Importer:
             self._store.catch_up()
             self._store.indexer.store(spans)
 
+    def _add_votes(self, new: set[str], restored: set[str]) -> None:
+        """A record that was already here keeps its own votes, so that an old file cannot bring back an erased one."""
+        votes, self._votes = self._votes, {}
+        for ids in (new, restored):
+            if given := {id: votes[id] for id in ids & votes.keys()}:
+                with self._store.database.writing() as connection:
+                    attach_imported(connection, given, restored=ids is restored)
+
     def _flush_calls(self) -> None:
         batch, self._batch, self._size = self._batch, [], 0
         stand_ins, self._stand_ins = self._stand_ins, []
@@ -253,6 +266,7 @@ class Importer:
         # An application that sends a call again does not mean to undo its pruning.
         if not self._live and (known := [exchange for exchange in exchanges if exchange.id not in new]):
             outcomes = restore(self._store.database, known, extras, self._list_originals)
+        self._add_votes(new, {id for id, outcome in outcomes.items() if outcome == "restored"})
         for exchange in exchanges:
             if self._live:
                 self.ids.append(exchange.id)

@@ -124,7 +124,7 @@ def audit(
 
 
 def _collect_evidence(store: Store, prefix: str) -> Audit:
-    seq = _find_number(store, prefix.strip().lower())
+    seq = _find_number(store, prefix.strip())
     with store.database.reading() as connection:
         *before, row = chain.read_rows(connection, seq - 1, seq, 2)
         head = chain.read_head(connection)
@@ -149,7 +149,7 @@ def _collect_evidence(store: Store, prefix: str) -> Audit:
 def _find_number(store: Store, prefix: str) -> int:
     """The sequence number of a record, even one that is erased or damaged."""
     store.catch_up()
-    if prefix == "last" or not store.database.exists():
+    if prefix.lower() == "last" or not store.database.exists():
         prefix = store.get(prefix).id
     try:
         with store.database.reading() as connection:

@@ -13,11 +13,12 @@ from playhead.filters import Filter, parse_filter
 from playhead.fleet.consume import drain_batches
 from playhead.gateway.budgets.ledger import holders_in
 from playhead.maintenance.derived_files import DerivedFiles, empty_spool
+from playhead.maintenance.erased_feedback import find_matching_votes
 from playhead.maintenance.erased_spans import find_matching_spans
 from playhead.maintenance.erasure_scope import ErasureScope
 from playhead.maintenance.migrate import has_embedded_records
 from playhead.progress import Progress
-from playhead.store import file_sync, forget_filters, withheld
+from playhead.store import feedback, file_sync, forget_filters, withheld
 from playhead.store.store import Store, store_or_default
 from playhead.telemetry.store_metrics import forget_scenarios
 from playhead.text import counted
@@ -49,6 +50,8 @@ class Forgotten(msgspec.Struct, frozen=True, kw_only=True):
     findings: int = 0
     spans: int = 0
     """The spans of tools that match by their own text or labels. The others go with their calls."""
+    feedback: int = 0
+    """The votes that match by their own words or by who gave them. The others go with their calls."""
     still_sharing: int = 0
     """Records that stay, though they hold the filter's words or repeat the messages of an erased call."""
     unfinished: tuple[str, ...] = ()
@@ -93,6 +96,7 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
         token = withheld.read_pending_cleanup(connection)
         scope = ErasureScope(connection, filter)
         matching_spans = find_matching_spans(connection, scope) if filter else []
+        matching_votes = find_matching_votes(connection, scope) if filter else {}
         files = DerivedFiles(store.settings, filter, scope)
         names = scope.find_unused_names(holders_in(store.settings.store_path / "budgets"))
         releases_and_tags, sharing = scope.find_unused_releases_and_tags(), scope.count_sharing()
@@ -106,6 +110,7 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
         if filter:
             with database.writing() as connection:
                 forget_filters.save(connection, filter, scope.threads)
+                feedback.erase(connection, matching_votes)
                 spans.remove(connection, matching_spans)
                 spans.expire(connection, 0)  # A span with no call yet could be anyone's.
         _remove_labels(database, scope, names, releases_and_tags)
@@ -126,6 +131,7 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
         pruned=len(scope.list_pruned()),
         findings=len(files.findings),
         spans=len(matching_spans),
+        feedback=len(matching_votes),
         still_sharing=sharing,
         unfinished=tuple(unfinished),
         notes=tuple(notes),

@@ -9,7 +9,7 @@ from playhead.errors import SettingsError
 from playhead.filters import parse_duration
 from playhead.settings.validation import SettingsTable, read_duration, read_filter
 
-Measure = Literal["score", "errors", "latency", "cost", "model"]
+Measure = Literal["score", "errors", "latency", "cost", "model", "feedback"]
 
 WEB_SCHEMES = ("http://", "https://")
 _LIMITS = {"window": ("1m", "1d"), "baseline": ("1h", "90d"), "every": ("1s", "1d")}

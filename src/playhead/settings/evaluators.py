@@ -125,5 +125,9 @@ def _check_filter(text: str, where: str) -> None:
             raise SettingsError(
                 f"{where} cannot use {term.field}, which is not known until the evaluators have run. Remove it."
             )
+        if term.field in ("feedback", "thread_feedback"):
+            raise SettingsError(
+                f"{where} cannot use {term.field}, which comes after the evaluators have run. Remove it."
+            )
     if has_moving_time(text):
         raise SettingsError(f"{where} has a time that moves, such as 2h or today. Write a date, such as 2026-08-27.")

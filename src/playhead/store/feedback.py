@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import cast, get_args
 
+import msgspec
 from msgspec.structs import replace
 
 from playhead.db import exchanges, feedback, records, rollups, traits
@@ -15,6 +16,7 @@ from playhead.db.database import Connection
 from playhead.db.feedback import StoredVote
 from playhead.errors import PlayheadError, RecordNotFound
 from playhead.exchange import Traits, blank_exchange
+from playhead.store.forget_filters import read_saved
 from playhead.store.traits import digest_provider_id
 from playhead.store.withheld import request_cleanup
 from playhead.votes import MAX_BY, MAX_COMMENT, Feedback, Vote
@@ -58,7 +60,7 @@ def is_whole_id(name: str) -> bool:
 
 
 def read(connection: Connection, ids: Iterable[str]) -> dict[str, list[Feedback]]:
-    found = feedback.read(connection, feedback.find_numbers(connection, ids))
+    found = feedback.read(connection, feedback.find_numbers(connection, ids).values())
     return {cast(str, votes[0].record): list(votes) for votes in found.values()}
 
 
@@ -90,6 +92,38 @@ def attach(connection: Connection, given: Mapping[int, Iterable[Feedback]], *, c
     with rollups.track_changes(connection, [] if counted else list(given)):
         feedback.put(connection, votes)
     return [each.feedback for each in votes]
+
+
+def withdraw(connection: Connection, seq: int, by: str | None) -> bool:
+    """Remove one person's vote on a record. False if there was none."""
+    found = [StoredVote(each, seq) for each in feedback.read(connection, [seq]).get(seq, ()) if each.by == by]
+    erase(connection, {each.key: seq for each in found})
+    return bool(found)
+
+
+def erase(connection: Connection, votes: Mapping[bytes, int | None]) -> None:
+    """Remove the votes with these keys, each given with the number of its record."""
+    with rollups.track_changes(connection, list(set(filter(None, votes.values())))):
+        feedback.remove(connection, votes)
+
+
+def attach_imported(connection: Connection, given: Mapping[str, Sequence[Feedback]], *, restored: bool) -> None:
+    """Give records, by id, the votes that came with them. A `restored` one gets none that was forgotten meanwhile."""
+    numbers, filters = feedback.find_numbers(connection, given), read_saved(connection) if restored else []
+
+    def is_forgotten(seq: int, vote: Feedback) -> bool:
+        record = replace(records.read_summary(connection, seq), user=vote.by)
+        body = {"messages": [{"role": "user", "content": text_of(vote)}]}
+        stand_in = replace(blank_exchange(DEFAULT_API.name), request=msgspec.json.encode(body))
+        return any(each.covers(seq, record, stand_in) for each in filters)
+
+    kept = {seq: [it for it in given[id] if not (filters and is_forgotten(seq, it))] for id, seq in numbers.items()}
+    attach(connection, kept, counted=restored)
+
+
+def text_of(vote: Feedback) -> str:
+    """The words by which `forget` finds a vote."""
+    return "\n".join(filter(None, (vote.comment, vote.by)))
 
 
 def settle(connection: Connection, calls: Mapping[int, tuple[str, Clues | None]]) -> None:

@@ -65,7 +65,7 @@ class ExportedTemplate(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class ExportLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One call. `exchange` is what was kept. `record` is derived from it, and adds its tags, scores and price.
+    """One call. `exchange` is what was kept. `record` is derived from it, and adds its tags, votes, scores and price.
 
     `snapshot` is the JSON text of the routes, prices and evaluators whose SHA-256 begins with `exchange.snapshot`.
     A large snapshot or template is only on the first line that names it. `spans` are the tools that followed it.

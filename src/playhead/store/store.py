@@ -228,6 +228,13 @@ class Store(contextlib.AbstractContextManager["Store"]):
         with self.database.writing() as connection:
             return votes.add(connection, name, given)
 
+    def remove_feedback(self, id: str, *, by: str | None = None) -> bool:
+        """Take back one person's vote on a record, and say whether there was one."""
+        seq, _ = self._identify(id)
+        person = votes.mask_feedback(votes.make_feedback("up", None, by), self.settings.provider_keys).by
+        with self.database.writing() as connection:
+            return votes.withdraw(connection, seq, person)
+
     def feedback(self, ids: Iterable[str]) -> dict[str, list[Feedback]]:
         """The votes on each of the records with these whole ids, oldest first. One with no vote is left out."""
         self.catch_up()

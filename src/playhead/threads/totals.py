@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from playhead.filters import Filter, Term, parse_filter
 from playhead.record import Record, Usage
@@ -31,9 +32,10 @@ class ThreadRow(NamedTuple):
 
 
 def list_threads(store: Store, terms: Sequence[str], limit: int) -> list[ThreadRow]:
-    """The newest final answers that match a filter."""
+    """The newest final answers that match a filter. A vote on any step counts for its thread."""
     parsed = parse_filter(terms)
-    finals = list(store.find(Filter((*parsed.terms, Term("final", "=", 1)), parsed.zone), limit=limit, summary=True))
+    wide = [replace(term, field="thread_feedback") if term.field == "feedback" else term for term in parsed.terms]
+    finals = list(store.find(Filter((*wide, Term("final", "=", 1)), parsed.zone), limit=limit, summary=True))
     threads = {id: link.thread for id, link in store.links([each.id for each in finals]).items()}
     steps = {id: list(store.find(f"thread:{id}", summary=True)) for id in set(threads.values())}
     totals = {id: _add_up(id, found[::-1]) for id, found in steps.items() if found}

@@ -12,6 +12,7 @@ from playhead.evaluators.definition import is_unmeasured
 from playhead.record import Record
 from playhead.text import UNKNOWN, format_duration, format_money, format_time, one_line, short_id
 from playhead.threads.totals import ThreadRow
+from playhead.votes import overall_vote
 
 _GAP = "  "
 _LEAST_TEXT = 22
@@ -77,6 +78,7 @@ _COLUMNS = (
     Column("TOKENS", _tokens, 9, align="right"),
     Column("COST", _cost, 3, align="right"),
     Column("SCORE", _score, 2, align="right"),
+    Column("VOTE", lambda r: overall_vote(r.feedback), 1),
     Column("REPLAY OF", lambda r: r.replay_of and short_id(r.replay_of), 1, style="cyan"),
     Column("TAGS", lambda r: ",".join(r.tags), 6, widest=16, style="magenta"),
     Column("PROMPT", _prompt, 7, widest=16),

@@ -13,6 +13,7 @@ from playhead.pricing.price import PER_THOUSAND
 from playhead.prompts.template import short_hash
 from playhead.record import Attempt, Cost, Evaluation, Execution, PriceOrigin, Prompt, Record, Score, Timing, Usage
 from playhead.text import format_duration, format_money, one_line, short_id
+from playhead.votes import Feedback
 from playhead.wire.failures import advice_for, cause_of
 from playhead.wire.provenance import caveat
 
@@ -85,7 +86,12 @@ def _list_facts(record: Record, tools: Sequence[Tool]) -> dict[str, Sequence[str
         "trace": [record.trace_id],
         "request id": [record.request_id],
         "tags": [join_known(*record.tags)],
+        "feedback": [*map(describe_vote, record.feedback)],
     }
+
+
+def describe_vote(vote: Feedback) -> str:
+    return join_known(join_known(f"thumb {vote.value}", vote.by, by=" by "), vote.comment, by=": ")
 
 
 def join_known(*pieces: str | None, by: str = ", ") -> str:

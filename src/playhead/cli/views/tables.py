@@ -79,13 +79,16 @@ def stats_table(stats: Stats) -> FigureTable:
             "P95",
             "P99",
             "SCORE",
+            *(["DOWN"] if stats.total.rated_calls else []),
         ]
     )
+
+    def figures(totals: Totals) -> list[str]:
+        return [*_format_totals(totals), *([f"{totals.down_rate or 0:.1%}"] if stats.total.rated_calls else [])]
+
     for group in stats.groups:
-        table.add(
-            [group.key or ("(none failed)" if stats.by == "failed" else f"(no {stats.by})"), *_format_totals(group)]
-        )
-    table.add(["Total", *_format_totals(stats.total)], style="bold")
+        table.add([group.key or ("(none failed)" if stats.by == "failed" else f"(no {stats.by})"), *figures(group)])
+    table.add(["Total", *figures(stats.total)], style="bold")
     return table
 
 

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from playhead.cli.views.conversation import Indented, part_view
 from playhead.cli.views.diff import Item, changes_view, heading, left_out, words_view
-from playhead.cli.views.record import join_known
+from playhead.cli.views.record import describe_vote, join_known
 from playhead.conversation import ToolCall
 from playhead.experiments.thread_diff import Parting, StepPair, ThreadDifference
 from playhead.spans import ToolSpan
@@ -203,6 +203,9 @@ def _output_view(
         yield Indented(_STOPS[content.answer.stop], "bold red", depth=depth)
     if failed := [score.name for score in record.evaluation.scores if score.passed is False]:
         yield Indented(one_line(f"failed {', '.join(failed)}"), "red", depth=depth)
+    for vote in record.feedback:
+        said = one_line(describe_vote(vote))
+        yield Indented(said if full else clipped(said, 400), "red" if vote.value == "down" else "green", depth=depth)
 
 
 def _take_span(spans: list[ToolSpan], call: ToolCall) -> ToolSpan | None:

@@ -29,6 +29,7 @@ from playhead.store.jsonl_schema import (
     restore_exchange,
 )
 from playhead.store.snapshots import Snapshots, compute_id, make_snapshot
+from playhead.votes import Feedback
 
 NAME = "playhead"
 
@@ -42,6 +43,7 @@ class _RecordExtras(msgspec.Struct, frozen=True):
     tags: tuple[str, ...] | None = None
     evaluation: Evaluation | None = None
     cost: Cost | None = None
+    feedback: tuple[Feedback, ...] = ()
 
 
 def recognises(data: Any) -> bool:
@@ -85,7 +87,7 @@ class ExportReader:
         scores = extras.evaluation.scores if extras.evaluation else None
         # The bundled prices are in no snapshot, and change from one release to the next.
         cost = extras.cost if exchange.snapshot else None
-        return FoundCall(exchange, entry, extras.tags, scores, cost, faults, line.spans)
+        return FoundCall(exchange, entry, extras.tags, scores, cost, faults, line.spans, extras.feedback)
 
     def _offer_snapshot(self, id: str, text: str | None) -> tuple[str, ...]:
         """Keep a snapshot that the store lacks. If it cannot be kept, return that fault, once."""

@@ -12,6 +12,7 @@ from playhead.json_output import plain
 from playhead.record import Record
 from playhead.store.store import Store
 from playhead.text import one_line
+from playhead.votes import overall_vote
 
 NAME = "csv"
 SUFFIX = ".csv"
@@ -79,6 +80,8 @@ def _write_row(record: Record) -> dict[str, Cell]:
         "capture": record.capture,
         "source": source.format if source else None,
         "rebuilt": source is not None and source.rebuilt,
+        "feedback": overall_vote(record.feedback),
+        "feedback_comments": " | ".join(filter(None, (each.comment for each in record.feedback))),
     }
 
 

@@ -154,6 +154,10 @@ class Transcript:
             yield from self._write_parts(answer.parts)
         if error := ": ".join(filter(None, [record.error_code, record.error_message])):
             yield from ("### Error", _write_code_block(error))
+        for vote in record.feedback:
+            yield f"### Thumb {vote.value}{f' by {code_span(vote.by)}' if vote.by else ''}"
+            if vote.comment:
+                yield _write_code_block(vote.comment)
 
     def _write_parts(self, parts: Iterable[Part]) -> Iterator[str]:
         for part in parts:

@@ -32,6 +32,16 @@ const METRICS = [
     behind: (point) => point.errors > 0 && FAILED,
   },
   {
+    title: "Thumbs down",
+    value: (point) => point.down_rate,
+    format: percent,
+    least: 0.02,
+    colour: "var(--bad)",
+    isShown: (total) => total.rated_calls > 0,
+    aside: (total) => `${count(total.down_calls)} down, of ${counted(total.rated_calls, "call")} with a vote`,
+    behind: (point) => point.down_calls > 0 && "feedback:down",
+  },
+  {
     title: "Latency p95",
     label: "p95",
     value: (point) => point.latency_p95_ms,
@@ -62,7 +72,8 @@ const FORM = { title: "Form checks", format: percent, colour: "var(--muted)", as
 
 export function metricsOf(view) {
   const partly = view.unmeasured.length > 0 && { aside: () => `quality is not measured in ${view.unmeasured.map((group) => group.label).join(", ")}` };
-  return METRICS.map((metric) => (metric.title === "Score" ? { ...metric, ...(view.isMeasured ? partly : FORM) } : metric));
+  const shown = METRICS.filter((metric) => metric.isShown?.(view.whole.total) ?? true);
+  return shown.map((metric) => (metric.title === "Score" ? { ...metric, ...(view.isMeasured ? partly : FORM) } : metric));
 }
 
 /** The lines of one chart. Each has, for each period, its value or null, and the level at which it is drawn. */

@@ -24,12 +24,14 @@ export function groupsPanel(view) {
   const name = (group) =>
     h("a", { class: "group-name", href: href(group) }, view.isSplit && swatch(group), h("span", { class: "clip" }, group.label));
   const errors = (group) => h("a", { class: "group-errors", href: group.total.errors > 0 && href(group, FAILED) }, percent(group.total.error_rate));
+  const down = (group) => h("a", { class: "group-errors", href: group.total.down_calls > 0 && href(group, "feedback:down") }, percent(group.total.down_rate));
   const figure = (title, format, field) => ({ title, class: "number", cell: (group) => format(group.total[field]) });
   const tokens = (title, field) => ({ title, class: "number wide-only", cell: ({ total }) => about(count(total[field]), total.estimated_calls) });
   const columns = [
     { title: SPLITS[view.by], cell: name },
     figure("Calls", count, "calls"),
     { title: "Errors", class: "number", cell: errors },
+    ...(view.whole.total.rated_calls > 0 ? [{ title: "Thumbs down", class: "number wide-only", cell: down }] : []),
     figure("p50", duration, "latency_p50_ms"),
     figure("p95", duration, "latency_p95_ms"),
     tokens("Tokens in", "input_tokens"),
