@@ -4,6 +4,7 @@ import json
 import threading
 from collections import Counter
 from decimal import Decimal
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -200,3 +201,29 @@ def test_the_api_estimates_scores_and_runs_no_file(project, judge):
     assert any("estimate" in event for event in events)
     assert events[-1]["result"]["judge_calls"] == 3
     assert listed(project, "failed:polite") == set(bad)
+
+
+def test_triage_runs_a_function_and_uses_a_judges_stored_scores(project, judge):
+    spool(*[exchange(f"An invoice, {n}", "I am sorry") for n in range(15)])
+    spool(*[exchange(f"A parcel, {n}", "Here") for n in range(25)])
+    add_judge(project, judge)
+    project.write("mine.py", "def fine(record, *_):\n    return 'sorry' not in record.response.text\n")
+    assert "playhead score" in project.cli("triage", "--check", "polite", expect=2).stderr
+    playhead.score(evaluator="polite")
+    for check in ([], ["--check", "polite"], ["--check", "python:mine.py:fine"], ["--check", "not:any:contains:sorry"]):
+        assert [(group["records"], group["failed"]) for group in project.json("triage", *check)["groups"]] == [(15, 15)]
+    assert len(judge.requests) == 40
+
+
+@pytest.fixture
+def simulated(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    from simulated import triage
+
+    return triage
+
+
+def test_simulated_triage_finds_a_planted_kind_and_none_in_random_votes(simulated):
+    week = simulated.Week(calls=300, background=0.05)
+    assert simulated.triage(week, [simulated.Kind(40, 0.7)], Random(0)) == (1, 0)
+    assert sum(simulated.triage(week, [], Random(seed)).false > 0 for seed in range(20)) <= 1

@@ -4,9 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
 
+from msgspec.structs import replace
+
 from playhead.evaluators import Definition, applies, evaluation_of, quick_score
 from playhead.evaluators.definition import unknown_score
 from playhead.evaluators.python import PythonRunner, find_version
+from playhead.exchange import Exchange
 from playhead.record import Evaluation, Record, Score
 from playhead.scoring.runs import score_run_now
 from playhead.store.derive import complete_record
@@ -17,6 +20,7 @@ from playhead.threads.thread import load_thread
 from playhead.wire.parse import ParsedCall
 
 _BATCH = 500
+_READ_ONLY_THE_ANSWER = ("contains", "regex", "max_length", "json", "non_empty", "not_truncated", "not_refused")
 
 
 def check_stored(
@@ -29,6 +33,7 @@ def check_stored(
     """
     versions = [find_version(each, store.settings.root) for each in definitions]
     records, on_steps = iter(records), any(each.steps for each in definitions)
+    needs_request = any(each.where or each.type not in _READ_ONLY_THE_ANSWER for each in definitions)
     with closing(_LocalScorer(store)) as scorer:
         while batch := list(islice(records, _BATCH)):
             found = {
@@ -38,7 +43,9 @@ def check_stored(
             lacking = [record for record in batch if record.outcome == "ok" and None in found[record.id]]
             links = store.links(record.id for record in lacking) if on_steps else {}
             for record, exchange in load_exchanges(store.database, lacking):
-                parsed = None if isinstance(exchange, Exception) else complete_record(record, exchange)
+                parsed = None
+                if isinstance(exchange, Exchange):
+                    parsed = complete_record(record, exchange if needs_request else replace(exchange, request=b""))
                 is_final = record.id not in links or links[record.id].is_final
                 for at, definition in enumerate(definitions):
                     if found[record.id][at] is None and (is_final or not definition.steps):

@@ -3,27 +3,26 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import tee
 
 from msgspec.structs import replace
 
 from playhead.db import call_rows, records
 from playhead.db.call_rows import TriageRow
-from playhead.db.exchanges import Damaged, load_many
 from playhead.db.filter_sql import where_listed, where_matching
 from playhead.errors import PlayheadError
-from playhead.evaluators import Definition, applies, quick_score
+from playhead.evaluators import Definition
 from playhead.exchange import Exchange
+from playhead.experiments.score.stored import check_stored
 from playhead.experiments.triage.ranges import Observed
 from playhead.filters import Filter, parse_filter
 from playhead.progress import Progress
 from playhead.record import Record
-from playhead.store.derive import complete_record
+from playhead.store.loading import load_exchanges
 from playhead.store.store import Store
 
 MOST_CALLS = 100_000
 _LOADED = 200
-_READ_ONLY_THE_ANSWER = ("contains", "regex", "max_length", "json", "non_empty", "not_truncated", "not_refused")
 
 
 class Traffic:
@@ -84,27 +83,21 @@ class Traffic:
 
     def load(self, numbers: Sequence[int]) -> Iterator[tuple[int, Record, Exchange]]:
         """The summaries and exchanges, leaving out any that are damaged or were erased meanwhile."""
-        for start in range(0, len(numbers), _LOADED):
-            with self._store.database.reading() as connection:
-                summaries = list(records.read_summaries(connection, numbers[start : start + _LOADED]))
-            yield from self._load_exchanges(summaries)
+        for summaries in self._read_summaries(numbers):
+            loaded = load_exchanges(self._store.database, summaries.values())
+            for seq, (record, exchange) in zip(summaries, loaded, strict=True):
+                if isinstance(exchange, Exchange):
+                    yield seq, record, exchange
 
     def read_ids(self, numbers: Sequence[int]) -> dict[int, str]:
         with self._store.database.reading() as connection:
             return call_rows.read_ids(connection, numbers)
 
-    def _load_exchanges(self, summaries: list[tuple[int, Record]]) -> Iterator[tuple[int, Record, Exchange]]:
-        with self._store.database.reading() as connection:
-            batch = load_many(connection, [record.id for _, record in summaries])
-        if batch is None:
-            half = len(summaries) // 2
-            yield from chain(self._load_exchanges(summaries[:half]), self._load_exchanges(summaries[half:]))
-            return
-        for seq, record in summaries:
-            try:
-                yield seq, record, batch.exchange(record.id)
-            except (KeyError, Damaged):
-                continue
+    def _read_summaries(self, numbers: Sequence[int]) -> Iterator[dict[int, Record]]:
+        for start in range(0, len(numbers), _LOADED):
+            with self._store.database.reading() as connection:
+                summaries = dict(records.read_summaries(connection, numbers[start : start + _LOADED]))
+            yield summaries
 
     def _group_threads(self) -> None:
         threads = defaultdict(list)
@@ -139,25 +132,22 @@ class Traffic:
         answers = {row.seq for steps in self.threads for row in list_answers(steps)}
         numbers = sorted(self.rows if any(check.steps for check in checks) else answers)
         results: dict[str, dict[int, bool]] = {check.name: {} for check in checks}
-        needs_request = any(not each.slow and (each.where or each.type not in _READ_ONLY_THE_ANSWER) for each in checks)
-        quick = [each for each in checks if not each.slow]
-        for done, (seq, record, exchange) in enumerate(self.load(numbers), 1):
-            scores = [(each, score) for each in checks if each.slow for score in record.evaluation.scores]
-            scores = [(each, score) for each, score in scores if score.version == each.version]
-            if quick:
-                parsed = complete_record(record, exchange if needs_request else replace(exchange, request=b""))
-                scores += [(each, quick_score(each, parsed)) for each in quick if applies(each, parsed, sampled=False)]
-            for check, score in scores:
-                if score.passed is not None and (check.steps or seq in answers):
-                    results[check.name][seq] = score.passed
+        # Each step is scored by itself here, since the threads are known already.
+        by_step, on_steps = [replace(each, steps=None) for each in checks], {each.name for each in checks if each.steps}
+        listed, scored_too = tee(each for batch in self._read_summaries(numbers) for each in batch.items())
+        checked = check_stored(self._store, (record for _, record in scored_too), by_step)
+        for done, ((seq, _), (_, evaluation)) in enumerate(zip(listed, checked, strict=True), 1):
+            for score in evaluation.scores:
+                if score.passed is not None and (score.name in on_steps or seq in answers):
+                    results[score.name][seq] = score.passed
             if progress:
                 progress(done, len(numbers))
         known: set[int] = set()
         for check in checks:
             passed = results[check.name]
-            if check.slow and not passed:
+            if check.type == "judge" and not passed:
                 raise PlayheadError(
-                    f"Triage runs no judge or function, and none of these calls has a score from {check.name!r}."
+                    f"Triage calls no judge, and none of these calls has a score from {check.name!r}."
                     " Run `playhead score` with the same filter and check first.",
                     code="not_scored",
                 )
