@@ -183,6 +183,8 @@ class Preview(msgspec.Struct, frozen=True):
 
     question: str = ""
     answer: str = ""
+    opening: str | msgspec.UnsetType = msgspec.UNSET
+    """The start of the message, if its question comes after instructions or documents."""
 
 
 class Activity(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -4,6 +4,7 @@ import contextlib
 import io
 import logging
 import os
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from playhead.experiments.results import Estimate
     from playhead.fixtures.suite.results import SuiteEstimate
     from playhead.settings import Settings
+    from playhead.store.listing import Hint
     from playhead.store.store import Store
 
 
@@ -130,11 +132,19 @@ def load_shared_settings(config: Path | None) -> "Settings":
     return settings
 
 
-def explain_empty(store: "Store", *, filtered: bool) -> str:
+def describe_hint(hint: "Hint") -> str:
+    lead = "Showing" if hint.is_applied else "Try"
+    return one_line(f"{hint.reason} {lead}: {shlex.quote(hint.filter)}")
+
+
+def explain_empty(store: "Store", terms: Sequence[str] | None, hints: "Sequence[Hint] | None" = None) -> str:
     """Say why a command found no records, and what to try next."""
     from playhead.maintenance.migrate import has_embedded_records
+    from playhead.store.listing import suggest_filters
 
-    if filtered and (calls := store.count(limit=_MOST_COUNTED + 1)):
+    if terms and (hints := suggest_filters(store, terms) if hints is None else hints):
+        return "\n".join(["No record matches.", *map(describe_hint, hints)])
+    if terms and (calls := store.count(limit=_MOST_COUNTED + 1)):
         held = f"over {counted(_MOST_COUNTED, 'call')}" if calls > _MOST_COUNTED else counted(calls, "call")
         return f"No record matches. The store holds {held}; try fewer terms."
     if not store.database.is_embedded and has_embedded_records(store.settings):
@@ -213,6 +223,18 @@ def _describe_calls(calls: int, usd: Decimal | None) -> str:
 
 class Commands(TyperGroup):
     """Runs one command, and turns its errors into a message and an exit status. Typer itself handles Ctrl-C."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        """Write `-tag:old` as `not:tag:old`, since it would be read as an option."""
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and any(param.name == "terms" for param in command.params):
+            from playhead.filters.parse import is_field_term
+
+            rest = [
+                f"not:{word[1:]}" if word[:1] == "-" and word[1:2] != "-" and is_field_term(word) else word
+                for word in rest
+            ]
+        return name, command, rest
 
     def invoke(self, ctx: Any) -> None:
         for stream in (sys.stdout, sys.stderr):

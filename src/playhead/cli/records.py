@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 import typer
 
-from playhead.cli.common import Config, FilterTerms, Json, RecordId, current_store, explain_empty
+from playhead.cli.common import Config, FilterTerms, Json, RecordId, current_store, describe_hint, explain_empty
 from playhead.cli.output import display, tell, write_json, write_result
 from playhead.errors import PlayheadError
 from playhead.text import counted, one_line, short_id
@@ -51,19 +51,30 @@ def ls(
         if threads:
             _list_threads(store, terms or [], limit, as_json)
             return
-        if as_json:
-            for record in store.find(terms or (), limit=limit, summary=True):
-                write_json(record.to_dict(summary=True))
-            return
+        _list_records(store, terms or [], limit, as_json)
+
+
+def _list_records(store: "Store", terms: list[str], limit: int, as_json: bool) -> None:
+    from playhead.store.listing import MOST_COUNTED, count_matches, find_listed
+
+    # JSON is written as it is read, however long the list.
+    records, filter, hints = find_listed(store, terms, 1 if as_json else limit + 1)
+    if as_json:
+        for record in store.find(filter, limit=limit, summary=True) if records else ():
+            write_json(record.to_dict(summary=True))
+    elif not records:
+        tell(explain_empty(store, terms, hints))
+        return
+    else:
         from playhead.cli.views.listing import Listing
 
-        records = list(store.find(terms or (), limit=limit + 1, summary=True))
-        if not records:
-            tell(explain_empty(store, filtered=bool(terms)))
-            return
         display(Listing(records[:limit]))
-        if len(records) > limit:
-            tell(_MORE)
+    for hint in hints:
+        tell(describe_hint(hint))
+    if len(records) > limit:
+        total = count_matches(store, filter, max(limit, MOST_COUNTED) + 1)
+        of = f"over {total - 1:,}" if total > max(limit, MOST_COUNTED) else f"{total:,}"
+        tell(f"These are the newest {limit:,} of {of} records. Raise --limit, or narrow the filter.")
 
 
 def _list_threads(store: "Store", terms: list[str], limit: int, as_json: bool) -> None:
@@ -74,7 +85,7 @@ def _list_threads(store: "Store", terms: list[str], limit: int, as_json: bool) -
     if as_json:
         write_json(*(final.to_dict(summary=True) | {"thread": totals} for final, totals in rows[:limit]))
     elif not rows:
-        tell(explain_empty(store, filtered=bool(terms)))
+        tell(explain_empty(store, terms))
     else:
         display(thread_listing(rows[:limit]))
         if len(rows) > limit:
@@ -173,7 +184,7 @@ def stats(
             write_json(*({found.by: group.key, **msgspec.structs.asdict(group)} for group in found.groups))
             return
         if not found.groups:
-            tell(explain_empty(store, filtered=bool(terms)))
+            tell(explain_empty(store, terms))
             return
     from playhead.cli.views.tables import stats_table
 

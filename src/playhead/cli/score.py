@@ -78,7 +78,7 @@ def score(
                 progress=report,
             )
         if not result.records:
-            tell(explain_empty(store, filtered=bool(terms)))
+            tell(explain_empty(store, terms))
         if result.records or as_json:
             write_result(result, safe(describe_scores(result, terms or [], dry_run=dry_run)), as_json=as_json)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, Select, and_, or_, select, true
+from sqlalchemy import Column, ColumnElement, Connection, Select, and_, func, or_, select, true
 
 from playhead.db.bodies import select_exchanges_with
 from playhead.db.exchanges import load_envelopes
@@ -191,3 +191,12 @@ def read_recent_values(connection: Connection, field: str) -> list[str]:
     else:
         return []
     return list(dict.fromkeys(value for row in connection.execute(query.limit(_RECENT_ROWS)) for value in row if value))
+
+
+def find_spelling(connection: Connection, field: str, value: str) -> str | None:
+    """A stored label that differs from `value` at most in the case of its ASCII letters."""
+    if field != "tag" and field not in _SUGGESTED:
+        return None
+    column = tags.c.name if field == "tag" else _columns[field]
+    query: Select[str] = select(column).where(func.lower(column) == func.lower(to_label(value)))
+    return connection.scalar(query.limit(1))

@@ -19,6 +19,7 @@ from playhead.db.sql import either, insert_rows, run_with_step_limit, select_num
 from playhead.errors import FilterError
 from playhead.exchange import Exchange
 from playhead.filters.folding import MAX_WORD, fold, words_of
+from playhead.filters.markdown import with_rendered
 from playhead.filters.parse import MAX_LENGTH
 from playhead.wire.json_values import STRING, unescape_json, unescape_string
 from playhead.wire.parse import ParsedCall, read_exchange
@@ -165,7 +166,8 @@ def extract_request_text(piece: bytes | memoryview) -> str:
             key = string
         if (value := number if colon else string) and key not in _PROTOCOL_KEYS:
             values.append(unescape_json(unescape_string(value)) if "\\" in value else value)
-    return "\n".join(values)
+    # Later turns repeat an answer, and `forget` must find it there by the same words.
+    return "\n".join(map(with_rendered, values) if "](" in source else values)
 
 
 def parse_reply_text(exchange: Exchange) -> str:
@@ -183,7 +185,7 @@ def extract_reply_text(exchange: Exchange, parsed: ParsedCall) -> str:
     if not exchange.response:  # All such calls share one empty piece, which must not get the error of any of them.
         return ""
     answer = parsed.answer
-    texts = [answer.text]
+    texts = [with_rendered(answer.text)]
     for part in answer.parts:
         if isinstance(part, Reasoning | Refusal):
             texts.append(part.text)

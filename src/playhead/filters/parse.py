@@ -1,9 +1,10 @@
 """The filter language's fields, and its parser."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Literal, NamedTuple, cast, get_args
 
 import msgspec
@@ -11,7 +12,7 @@ import msgspec
 from playhead.errors import FilterError, did_you_mean
 from playhead.filters.folding import MAX_WORD, long_runs, words_of
 from playhead.filters.terms import METADATA, TEXTS, Filter, Op, Term, fits
-from playhead.filters.times import CLOCK, parse_duration, parse_period, parse_zone
+from playhead.filters.times import parse_duration, parse_period, parse_zone
 from playhead.record import MAX_METADATA_KEY, Api, Kind, Outcome
 from playhead.votes import Vote
 
@@ -23,11 +24,20 @@ _PLAIN_KEY = r"""[^\s:<>=!"]++"""
 _METADATA_HEAD = re.compile(
     rf"""(?:not:)*+metadata\.(?:({_PLAIN_KEY})|"((?:[^"]|"")++)")(?P<op>:?[<>]=?|[:=])""", re.IGNORECASE
 )
+_LOOSE_HEAD = re.compile(
+    r"(?P<negation>(?:not:|[-!])*+)(?P<name>metadata\.[^\s:<>=!\"≠]++|[a-z_]++)"
+    r"(?P<op>\s*+:?\s*+(?:!==?|<>|=[<>]|={1,3}|[<>]=?|[≠≤≥])|:)(?P<gap>\s*+)(?=(?P<following>\S))",
+    re.IGNORECASE,
+)
+_NOT_EQUAL = ("!=", "!==", "<>", "≠")
+_OPERATORS = dict.fromkeys((*_NOT_EQUAL, "==", "==="), ":") | {"=>": ">=", "=<": "<=", "≥": ">=", "≤": "<="}
+_CONNECTIVES = {"and": "and", "&&": "and", "or": "or", "||": "or", "not": "not"}
+_BARE = "bare"
+"""In place of an operator, marks a word without quotes that may join other terms."""
 _DOUBLE_QUOTES = '"“”„«'
 # A single quote is as often an apostrophe, so it closes only at the end of a word, and may stay open.
 _QUOTED = re.compile(r""" "((?:[^"]|"")*+)" | [“”„«]([^“”»"]*+)[“”»"] | ['‘](.*?)['’](?!\S) """, re.VERBOSE | re.DOTALL)
-_CLOCK = re.compile(CLOCK, re.IGNORECASE)
-_DAY_ALONE = re.compile(r"[\d/.-]+|today|yesterday", re.IGNORECASE)
+_WORDS_OF_A_TIME = 6
 _ANOTHER_TERM = re.compile(rf"\s(?:[{_DOUBLE_QUOTES}]|[a-z_]++[:<>]\S|(?:not:)*+metadata\.\S+:)", re.IGNORECASE)
 _NEGATION = re.compile("(?:not:)*", re.IGNORECASE)
 _WORD = re.compile(r"\S*")
@@ -89,7 +99,7 @@ FIELDS = {
 }
 
 
-class _Token(NamedTuple):
+class Token(NamedTuple):
     """A term as it was written. Text has no `name`."""
 
     negated: bool
@@ -113,20 +123,13 @@ def parse_filter(
     if _NOT_TEXT.search(whole):
         raise FilterError("The filter holds bytes that are not text. Type it again, in a terminal that uses UTF-8.")
     now = (now or datetime.now(UTC)).astimezone(UTC)
-    found = (
-        _split(source)
-        if isinstance(source, str)
-        else (token for word in source for token in _split_argument(word, now))
-    )
-    tokens = list(islice(found, MAX_TERMS + 1))
-    if len(tokens) > MAX_TERMS:
-        raise FilterError(f"A filter may have {MAX_TERMS} terms. Use fewer, or put a long phrase in quotes.")
+    tokens = read_tokens(source, now)
     zones = {token for token in tokens if token.name == "zone"}
     if len(zones) > 1 or any(token.negated or token.op != ":" for token in zones):
         raise FilterError("A filter has one time zone. Write it once, as in zone:Asia/Tokyo.")
     named = zones.pop().value if zones else None
     zone = UTC if named is None else parse_zone(named)
-    terms = [_parse_term(token, now, zone) for token in _join_clocks(tokens) if token.name != "zone"]
+    terms = [_parse_term(token, now, zone) for token in tokens if token.name != "zone"]
     return Filter(_drop_punctuation(terms, long_words), named)
 
 
@@ -143,12 +146,64 @@ def format_term(field: str | None, value: str, op: str = ":") -> str:
 
 def format_filter(source: str | Sequence[str]) -> str:
     """Write a filter, or the words of a command line, as one string that means the same and can take more terms."""
-    now = datetime.now(UTC)
-    tokens = _split(source) if isinstance(source, str) else (t for word in source for t in _split_argument(word, now))
+    return format_tokens(read_tokens(source, datetime.now(UTC)))
+
+
+def format_tokens(tokens: Iterable[Token]) -> str:
     return " ".join("not:" * each.negated + format_term(each.name, each.value, each.op) for each in tokens)
 
 
-def _split(source: str) -> Iterator[_Token]:
+def read_tokens(source: str | Sequence[str], now: datetime) -> list[Token]:
+    """The terms of a filter, before their values are read."""
+    if isinstance(source, str):
+        found = _split(source)
+    else:
+        found = (token for word in _join_comparisons(source) for token in _split_argument(word, now))
+    tokens = list(islice(found, MAX_TERMS + 1))
+    if len(tokens) > MAX_TERMS:
+        raise FilterError(f"A filter may have {MAX_TERMS} terms. Use fewer, or put a long phrase in quotes.")
+    return list(_join_times(list(_read_connectives(tokens)), now))
+
+
+def _join_comparisons(words: Sequence[str]) -> Iterator[str]:
+    """Join the arguments of a comparison that was typed with spaces, such as `score '<' 0.5`."""
+    at = 0
+    while at < len(words):
+        size = 1
+        for more in (3, 2):
+            joined = " ".join(words[at : at + more])
+            head = _read_loose_head(joined, 0)
+            if head and head[1] > len(words[at]) and len(joined[head[1] :].split()) == 1:
+                size = more
+        yield " ".join(words[at : at + size])
+        at += size
+
+
+def _read_connectives(tokens: list[Token]) -> Iterator[Token]:
+    """Drop AND, apply NOT and refuse OR. In small letters they are words to find, unless they stand among fields."""
+    negate = False
+    for at, token in enumerate(tokens):
+        meaning = _CONNECTIVES[token.value.lower()] if token.op == _BARE and at + 1 < len(tokens) else None
+        if meaning:
+            before, after = tokens[at - 1] if at else None, tokens[at + 1]
+            is_after_field = before is None or before.name is not None or before.op == _BARE
+            is_before_field = after.name is not None or after.value == "NOT"
+            is_emphatic = token.value == token.value.upper()
+            if meaning == "not" and after.name and (is_emphatic or is_after_field):
+                negate = True
+                continue
+            if meaning != "not" and before and (is_emphatic or (is_after_field and is_before_field)):
+                if meaning == "and":
+                    continue
+                raise FilterError(
+                    f"A filter has no {token.value}: all of its terms must hold. Run one filter for each choice, or "
+                    "use a pattern such as model:gpt-* or status:5xx. To search for it as text, put it in quotes."
+                )
+        yield token._replace(negated=token.negated != negate, op="" if token.op == _BARE else token.op)
+        negate = False
+
+
+def _split(source: str) -> Iterator[Token]:
     at = 0
     while (at := _skip(_SPACE, source, at)) < len(source):
         token, start = _read_head(source, at)
@@ -159,18 +214,43 @@ def _split(source: str) -> Iterator[_Token]:
         else:
             at = _skip(_WORD, source, start)
             value = source[start:at]
+            if token.name is None and not token.negated and value.lower() in _CONNECTIVES:
+                token = token._replace(op=_BARE)
         yield token._replace(value=value)
 
 
-def _read_head(source: str, at: int) -> tuple[_Token, int]:
+def _read_head(source: str, at: int) -> tuple[Token, int]:
     """What precedes the value of the term at `at`, and where that value starts."""
+    if loose := _read_loose_head(source, at):
+        return loose
+    if source.startswith(tuple(f"-{quote}" for quote in _DOUBLE_QUOTES), at):
+        return Token(True, None, "", ""), at + 1
     head = cast(re.Match[str], _HEAD.match(source, at))
     negated = head["negation"].count(":") % 2 == 1
     if keyed := _METADATA_HEAD.match(source, at):
-        return _Token(negated, METADATA + (keyed[1] or keyed[2].replace('""', '"')), keyed["op"], ""), keyed.end()
+        return Token(negated, METADATA + (keyed[1] or keyed[2].replace('""', '"')), keyed["op"], ""), keyed.end()
     if head["name"] and _names_a_field(head["name"], head["op"], source[head.end() : head.end() + 1].strip()):
-        return _Token(negated, head["name"].lower(), head["op"], ""), head.end()
-    return _Token(negated, None, "", ""), head.end("negation")
+        return Token(negated, head["name"].lower(), head["op"], ""), head.end()
+    return Token(negated, None, "", ""), head.end("negation")
+
+
+def _read_loose_head(source: str, at: int) -> tuple[Token, int] | None:
+    """Read a field, also as other languages write it: `-tag:old`, `user!=ann` or `score < 0.5`."""
+    if not (head := _LOOSE_HEAD.match(source, at)):
+        return None
+    name, dot, key = head["name"].partition(".")
+    name, op = name.lower() + dot + key, "".join(head["op"].split())
+    if (field := _get_field(name)) is None:
+        return None
+    # Spaces are allowed only before a number, since `error != nil` and `Status: 500` are text.
+    is_comparison = field.holds == "number" and op != ":" and head["following"] in "0123456789$."
+    if (head["gap"] or op != head["op"]) and not is_comparison:
+        return None
+    sign = op.lstrip(":")
+    if field.holds != "number" and op not in (*_NOT_EQUAL, ":", "=", "==", "==="):
+        return None
+    negations = sum(map(head["negation"].count, ":-!")) + (sign in _NOT_EQUAL)
+    return Token(negations % 2 == 1, name, _OPERATORS.get(sign, op), ""), head.end()
 
 
 def _names_a_field(name: str, op: str, following: str) -> bool:
@@ -182,20 +262,22 @@ def _names_a_field(name: str, op: str, following: str) -> bool:
     return op != "=" and (following.isdigit() or following in ("$", "."))
 
 
-def _split_argument(word: str, now: datetime) -> Iterable[_Token]:
+def _split_argument(word: str, now: datetime) -> Iterable[Token]:
     """Split a command-line argument. The shell took its quotes, so it may be a phrase, a value or a whole filter."""
     word = word.strip()
     token, start = _read_head(word, 0)
     first, *others = word.split() or [""]
-    if not others or _QUOTED.match(word, start) or any(map(_is_field_term, others)):
+    if not others or _QUOTED.match(word, start) or any(map(is_field_term, others)):
         return _split(word)
-    if not _is_field_term(first):
-        return [_Token(token.negated, None, "", word[_skip(_NEGATION, word, 0) :])]
+    if _read_loose_head(word, 0) and start >= len(first):
+        return _split(word)
+    if not is_field_term(first):
+        return [Token(token.negated, None, "", word[_skip(_NEGATION, word, 0) :])]
     token = token._replace(value=word[start:])
     return [token] if _is_one_value(token, now) else _split(word)
 
 
-def _is_field_term(word: str) -> bool:
+def is_field_term(word: str) -> bool:
     token, start = _read_head(word, 0)
     return _get_field(token.name or "") is not None and start < len(word)
 
@@ -204,8 +286,10 @@ def _get_field(name: str) -> FilterField | None:
     return FIELDS.get("metadata" if name.startswith(METADATA) else name)
 
 
-def _is_one_value(token: _Token, now: datetime) -> bool:
+def _is_one_value(token: Token, now: datetime) -> bool:
     if cast(FilterField, _get_field(token.name or "")).holds == "name" or _ANOTHER_TERM.search(token.value):
+        return False
+    if any(_read_loose_head(token.value, gap.end()) for gap in re.finditer(r"\s(?=\S)", token.value)):
         return False
     try:
         _parse_term(token, now)
@@ -214,19 +298,22 @@ def _is_one_value(token: _Token, now: datetime) -> bool:
     return True
 
 
-def _join_clocks(tokens: list[_Token]) -> Iterator[_Token]:
-    """Join a time of day to the date before it, as in `since:2026-11-02 14:10` without quotes."""
+def _join_times(tokens: list[Token], now: datetime) -> Iterator[Token]:
+    """Join the words of a time that has no quotes, as in `since:2026-11-02 14:10` or `since:Nov 02 14:10`."""
     while tokens:
         token, *tokens = tokens
-        dated = token.name in ("since", "until") and _DAY_ALONE.fullmatch(token.value)
-        if dated and tokens and tokens[0].name is None and not tokens[0].negated and _CLOCK.fullmatch(tokens[0].value):
-            token = token._replace(value=f"{token.value} {tokens.pop(0).value}")
-            if tokens and tokens[0] in (_Token(False, None, "", name) for name in ("UTC", "utc", "GMT", "gmt")):
-                token = token._replace(value=f"{token.value} {tokens.pop(0).value}")
+        if token.name in ("since", "until", "day"):
+            words = list(takewhile(lambda each: not (each.name or each.negated), tokens[:_WORDS_OF_A_TIME]))
+            for count in range(len(words), 0, -1):
+                value = " ".join(each.value for each in (token, *words[:count]))
+                with contextlib.suppress(FilterError):
+                    _parse_time(token.name or "", value, now, UTC)
+                    token, tokens = token._replace(value=value), tokens[count:]
+                    break
         yield token
 
 
-def _parse_term(token: _Token, now: datetime, zone: tzinfo | None = UTC) -> Term:
+def _parse_term(token: Token, now: datetime, zone: tzinfo | None = UTC) -> Term:
     if token.name is None:
         if not token.value.strip():
             raise FilterError("The filter has an empty term. Put a word inside the quotes, or right after not:.")

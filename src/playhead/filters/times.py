@@ -22,6 +22,7 @@ _SECONDS = {
 }
 _AMOUNT = re.compile(r"(\d{1,9}+(?:\.\d++)?|\.\d++) ?([a-z]++) ?")
 _DURATION = re.compile(f"(?:{_AMOUNT.pattern})+")
+_WITHOUT_YEAR = re.compile(r"[a-z]{3,9} \d\d?|\d\d? [a-z]{3,9}")
 _DATE_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d")
 
 
@@ -49,6 +50,8 @@ def parse_zone(name: str) -> tzinfo | None:
 def parse_period(text: str, now: datetime, zone: tzinfo | None = UTC) -> tuple[datetime, datetime]:
     """The start and end of the day that `text` names; a moment is both. With no offset, it is in `zone`."""
     words = _tidy(text)
+    if re.fullmatch(CLOCK, words):
+        words = f"today {words}"
     try:
         if (ago := _match_duration(words.removesuffix(" ago"))) is not None:
             return now - ago, now - ago
@@ -70,12 +73,12 @@ def parse_period(text: str, now: datetime, zone: tzinfo | None = UTC) -> tuple[d
 def parse_moment(text: str) -> datetime:
     """A date from a file, with or without a time of day, in UTC unless it says otherwise. Raises ValueError.
 
-    An age such as `2d`, or `today`, is refused, since it would name another time whenever it was read.
+    An age, `today` or a date with no year is refused, since it would name another time whenever it was read.
     """
-    words = _tidy(text)
-    if _match_duration(words.removesuffix(" ago")) is None and not words.startswith(("today", "yesterday")):
-        with contextlib.suppress(FilterError):
-            return parse_period(words, datetime.now(UTC))[0]
+    with contextlib.suppress(FilterError):
+        moment, later = (parse_period(text, datetime(year, 1, 1, tzinfo=UTC))[0] for year in (2000, 2100))
+        if moment == later:
+            return moment
     raise ValueError(text)
 
 
@@ -113,4 +116,10 @@ def _parse_date(words: str, now: datetime) -> date:
     for spelling in _DATE_FORMATS:
         with contextlib.suppress(ValueError):
             return datetime.strptime(parts, spelling).replace(tzinfo=UTC).date()
+    if _WITHOUT_YEAR.fullmatch(parts):
+        # It is the latest such day. Tomorrow counts, since a list in another time zone may show it.
+        for year in range(now.year, now.year - 5, -1):
+            with contextlib.suppress(ValueError):
+                if (day := _parse_date(f"{parts} {year}", now)) <= now.date() + DAY:
+                    return day
     return date.fromisoformat(words)

@@ -124,7 +124,7 @@ def _compare(span: CallVersion, other: CallVersion) -> MatchLevel:
 
 
 def _texts_differ(span: CallVersion, other: CallVersion) -> bool:
-    questions = span.record.preview.question, other.record.preview.question
+    questions = [each.record.preview.opening or each.record.preview.question for each in (span, other)]
     return _differ(*questions) or _differ(span.answer_text, other.answer_text)
 
 

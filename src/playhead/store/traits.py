@@ -35,7 +35,8 @@ def read_traits(
     exchange: Exchange, record: Record, response_id: str | None = None, *, has_record: bool = False
 ) -> Traits:
     labels, usage = exchange.labels, record.usage
-    question, answer = ("".join(text.split()).rstrip("….") for text in (record.preview.question, record.preview.answer))
+    texts = record.preview.opening or record.preview.question, record.preview.answer
+    question, answer = ("".join(text.split()).rstrip("….") for text in texts)
     ids = set(filter(None, (response_id, record.request_id)))
     # A call that was reported with no duration may have been reported some time after it.
     slack = SKEW_US if exchange.latency_us is None and not is_span(exchange) else 0

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, ApiError, Conversation, Refusal, ToolCall
@@ -35,6 +36,7 @@ from playhead.wire.json_values import (
     unescape_json,
 )
 from playhead.wire.provenance import ANSWER, REPLY_BODY, REQUEST_BODY, lacks
+from playhead.wire.question import find_question
 from playhead.wire.request_cache import ParsedRequest, read_request
 from playhead.wire.scenario import fingerprint
 
@@ -135,7 +137,7 @@ def _build_record(exchange: Exchange, request: ParsedRequest, answer: Answer) ->
         replay_of=exchange.origin.replay_of,
         masked=exchange.request_masked or exchange.response_masked,
         source=exchange.source,
-        preview=Preview(_shorten(conversation.last_question), _shorten(_summarize(response, error))),
+        preview=_build_preview(conversation.last_question, _summarize(response, error)),
         activity=read_activity(conversation, answer, response.tool_calls, callers),
         notes=notes,
     )
@@ -235,6 +237,14 @@ def _summarize(response: Response, error: ApiError) -> str:
 def _summarize_call(call: ToolUse) -> str:
     arguments = "" if call.arguments in (None, {}) else arguments_text(call.arguments)
     return f"{call.name}({arguments[: 2 * _PREVIEW_LENGTH]})"
+
+
+def _build_preview(message: str, answer: str) -> Preview:
+    opening = _shorten(message)
+    if len(message) <= _PREVIEW_LENGTH and "\n" not in message:
+        return Preview(opening, _shorten(answer))
+    question = _shorten(find_question(message))
+    return Preview(question, _shorten(answer), UNSET if question == opening else opening)
 
 
 def _shorten(text: str) -> str:

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query, Response
 from playhead.filters import FIELDS
 from playhead.filters.terms import METADATA
 from playhead.record import Record
+from playhead.store.listing import MOST_COUNTED, Hint, count_matches, find_listed
 from playhead.store.store import Store
 from playhead.web.responses import gives, json_reply
 from playhead.web.state import CurrentStore
@@ -26,6 +27,8 @@ class RecordPage(msgspec.Struct):
 
     records: list[Record]
     next: str | None
+    hints: list[Hint] = []
+    """Other filters that may have been meant. It is left out if there are none."""
 
 
 class RowPage(msgspec.Struct):
@@ -33,6 +36,14 @@ class RowPage(msgspec.Struct):
 
     rows: list[RecordRow]
     next: str | None
+    hints: list[Hint]
+
+
+class MatchCount(msgspec.Struct):
+    """How many records match. With `is_capped`, counting stopped there, and more do."""
+
+    count: int
+    is_capped: bool
 
 
 class FilterFieldView(msgspec.Struct):
@@ -50,15 +61,23 @@ class Bytes(Response):
 @router.get("/records", responses=gives(RecordPage))
 def list_records(store: CurrentStore, filter: str = "", limit: Limit = 50, before: str | None = None) -> Response:
     """The records that match a filter."""
-    records, following = _page(store, filter, limit, before)
-    return json_reply({"records": [record.to_dict(summary=True) for record in records], "next": following})
+    records, following, hints = _page(store, filter, limit, before)
+    page = {"records": [record.to_dict(summary=True) for record in records], "next": following}
+    return json_reply({**page, "hints": hints} if hints else page)
 
 
 @router.get("/rows", responses=gives(RowPage))
 def list_rows(store: CurrentStore, filter: str = "", limit: Limit = 50, before: str | None = None) -> Response:
     """The records that match a filter, each cut down to a small row of a table."""
-    records, following = _page(store, filter, limit, before)
-    return json_reply(RowPage([make_row(record) for record in records], following))
+    records, following, hints = _page(store, filter, limit, before)
+    return json_reply(RowPage([make_row(record) for record in records], following, hints))
+
+
+@router.get("/count", responses=gives(MatchCount))
+def count_records(store: CurrentStore, filter: str = "") -> Response:
+    """How many records match a filter, up to 10,000."""
+    found = count_matches(store, filter)
+    return json_reply(MatchCount(min(found, MOST_COUNTED), found > MOST_COUNTED))
 
 
 @router.get("/filter/fields", responses=gives(list[FilterFieldView]))
@@ -95,6 +114,6 @@ def get_response(store: CurrentStore, record_id: str) -> Response:
     return Bytes(store.response(record_id))
 
 
-def _page(store: Store, filter: str, limit: int, before: str | None) -> tuple[list[Record], str | None]:
-    found = list(store.find(filter, limit=limit + 1, summary=True, before=before))
-    return found[:limit], found[limit - 1].id if len(found) > limit else None
+def _page(store: Store, filter: str, limit: int, before: str | None) -> tuple[list[Record], str | None, list[Hint]]:
+    found, _, hints = find_listed(store, filter, limit + 1, before)
+    return found[:limit], found[limit - 1].id if len(found) > limit else None, hints

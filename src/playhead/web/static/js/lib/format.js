@@ -8,6 +8,8 @@ export const count = known((number) => number.toLocaleString("en-US"));
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const score = known((value) => value.toFixed(2));
 export const NOT_MEASURED = "No evaluator measures quality here, so a wrong answer passes too. Add an evaluator to playhead.toml.";
+/** The filter for the calls that every count of errors includes. */
+export const FAILED = "not:outcome:ok not:outcome:cancelled";
 export const percent = known((share) => `${(share * 100).toFixed(share > 0 && Math.abs(share) < 0.1 ? 1 : 0)}%`);
 export const shortId = (id) => id.slice(0, 8);
 

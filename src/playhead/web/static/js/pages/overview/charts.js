@@ -66,7 +66,7 @@ function plot(metric, view, cover, zoom) {
       area.style.setProperty("--colour", at.trace.colour);
     },
     open({ period, trace }) {
-      navigate(view.records([trace.filter, metric.behind?.(trace.points[period])], period, period + 1));
+      navigate(view.records([trace.filter, metric.behind?.(trace.points[period])[0]], period, period + 1));
     },
   });
   const axes = h("div", { "aria-hidden": "true" }, valueAxis(top, metric.format), timeAxis(view));
@@ -84,10 +84,12 @@ function reading(metric, view, traces, { period, trace: chosen }) {
     );
   const marks = view.marks.filter((mark) => Math.floor(view.periodOf(mark.at)) === period);
   const { calls, errors } = chosen.points[period];
+  const opens = metric.behind?.(chosen.points[period])[1];
   return [
     h("strong", span(view.timeOf(period), view.timeOf(period + 1))),
     traces.filter((trace) => trace.points[period]).map(row),
     h("div", { class: "chart-behind muted" }, counted(calls, "call"), errors > 0 && `, ${counted(errors, "error")}`, view.isSplit && ` in ${chosen.label}`),
+    opens && h("div", { class: "muted" }, `Opens ${opens}`),
     marks.slice(0, 3).map((mark) => h("div", { class: "chart-change" }, describeMark(mark))),
   ];
 }

@@ -1,8 +1,6 @@
-// What each chart shows. `behind(point)` narrows a period's calls to those that account for its value.
+// What each chart shows. `behind(point)` gives the filter for the calls that account for its value, and says how many they are.
 
-import { about, count, counted, duration, money, percent, score, totalCost } from "../../lib/format.js";
-
-export const FAILED = "not:outcome:ok not:outcome:cancelled";
+import { FAILED, about, count, counted, duration, money, percent, score, totalCost } from "../../lib/format.js";
 
 const METRICS = [
   {
@@ -19,7 +17,7 @@ const METRICS = [
     format: score,
     least: 1,
     aside: (total) => (total.scored_calls ? `mean of ${counted(total.scored_calls, "call")}` : ""),
-    behind: (point) => (point.score < 1 ? "score<1" : "score>=0"),
+    behind: (point) => ["score>=0", counted(point.scored_calls, "scored call")],
     missing: "No call here has a score. Add an evaluator to playhead.toml.",
   },
   {
@@ -29,7 +27,7 @@ const METRICS = [
     least: 0.02,
     colour: "var(--bad)",
     aside: (total) => counted(total.errors, "error"),
-    behind: (point) => point.errors > 0 && FAILED,
+    behind: (point) => point.errors > 0 && [FAILED, counted(point.errors, "error")],
   },
   {
     title: "Thumbs down",
@@ -62,7 +60,7 @@ const METRICS = [
       [[total.unpriced_calls, "unpriced"], [total.estimated_calls, "estimated"]]
         .flatMap(([calls, what]) => (calls > 0 ? `${counted(calls, "call")} ${what}` : []))
         .join(", "),
-    behind: (point) => point.unpriced_calls > 0 && "cost>=0",
+    behind: (point) => point.unpriced_calls > 0 && ["cost>=0", "the calls with a price"],
     missing: "No call here has a price. Add your models' prices to playhead.toml.",
   },
 ];

@@ -1,10 +1,9 @@
 // What stands around the charts: the legend, the groups and the changes of recipe.
 
 import { h } from "../../lib/dom.js";
-import { about, count, duration, percent, score, totalCost } from "../../lib/format.js";
+import { FAILED, about, count, duration, percent, score, totalCost } from "../../lib/format.js";
 import { withQuery } from "../../lib/router.js";
 import { moment, notMeasured, panel, recordLink, table } from "../../lib/ui.js";
-import { FAILED } from "./metrics.js";
 import { SPLITS, span } from "./view.js";
 
 export const swatch = (line) => h("span", { class: "swatch", style: { background: line.colour } });
