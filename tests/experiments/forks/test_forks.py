@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import select
 import subprocess
 import sys
 
@@ -223,6 +224,44 @@ ask("You are a clerk.", messages, [])
     shop.project.write("broken", "")
     [fork] = shop.fork("--check", "not:contains:sorry", program=True, expect=2)
     assert (fork["passed"], fork["code"]) == (None, "unfinished")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="The test needs a FIFO.")
+def test_the_processes_that_a_program_started_end_with_it(shop):
+    shop.record(LAMP, DESK)
+    os.mkfifo("alive")
+    reader = os.open("alive", os.O_RDONLY | os.O_NONBLOCK)
+    worker = "import subprocess\nsubprocess.Popen(['sleep', '20'], stdout=(out := open('alive', 'w')), stderr=out)\n"
+    shop.project.write("agent.py", worker + AGENT)
+    shop.command[-1] = "Cancel my subscription, please."
+    assert shop.fork("--from", 2, program=True, expect=2)[0]["code"] == "diverged"
+    assert select.select([reader], [], [], 10)[0] and os.read(reader, 1) == b""
+    os.close(reader)
+
+
+@pytest.mark.parametrize("quotes", [True, False])
+def test_a_changed_result_that_the_program_rewords_makes_a_fork_unknown(project, provider, quotes):
+    def answer(request):
+        system, *messages = request.json["messages"]
+        if "sales" in system["content"]:
+            return request.reply(chat_reply(system["content"]))
+        reply = chat_reply(None, tools=DESK if len(messages) == 1 else [("transfer_to_sales", {})])
+        reply["choices"][0]["message"]["tool_calls"][0]["id"] = f"call_{len(messages):020d}"
+        return request.reply(reply)
+
+    def ask(system, *messages):
+        body = {"model": "m", "messages": [{"role": "system", "content": system}, *messages]}
+        return gateway.call(body).json["choices"][0]["message"]
+
+    provider.answer, question, told = answer, {"role": "user", "content": QUESTION}, "There are no desks in stock."
+    with project.gateway() as gateway:
+        call = ask("You are a clerk.", question)
+        result = {"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": told}
+        ask("You are a clerk.", question, call, result)
+        ask(f"You handle sales. {told if quotes else 'Sold out.'}", question)
+
+    [fork] = playhead.fork(project.ls()[0]["id"], tool_result={1: "Four desks."}, check="contains:Four").forks
+    assert (fork.passed, fork.code) == ((True, None) if quotes else (None, "cannot_follow"))
 
 
 def test_only_what_follows_two_dashes_is_run(shop):

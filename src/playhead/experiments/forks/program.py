@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import os
 import re
+import signal
 import subprocess
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
@@ -350,7 +353,12 @@ async def run_program(
     with program.serve(gateway) as environment:
         try:
             child = subprocess.Popen(
-                program.arguments, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                program.arguments,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
             )
         except OSError as error:
             raise ReplayRefused(
@@ -361,14 +369,25 @@ async def run_program(
                 await asyncio.sleep(_POLL_S)
         finally:
             status = child.poll()
-            if status is None:
-                child.terminate()
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    await asyncio.to_thread(child.wait, _GRACE_S)
-                child.kill()
+            try:
+                if status is None:
+                    _end_processes(child, by_force=False)
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        await asyncio.to_thread(child.wait, _GRACE_S)
+            finally:
+                _end_processes(child, by_force=True)
                 child.wait()
         await gateway.wait_until_idle()
     return status
+
+
+def _end_processes(child: "subprocess.Popen[bytes]", *, by_force: bool) -> None:
+    """End the program and the processes that it started, since those could go on to run real tools."""
+    if sys.platform != "win32":
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL if by_force else signal.SIGTERM)
+    elif child.poll() is None:
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(child.pid)], capture_output=True, check=False)
 
 
 def _was_retried(run: RecordedRun, step: Step) -> bool:

@@ -173,20 +173,26 @@ def _find_copies(
         raise lost
     replacements: dict[str, str] = {}
     is_needed = step.consumed_by == into.number and not place
+    # Where a text that this request should hold is not found, the program may have reworded it.
+    follows = is_next and into.kind in ("continues", "handoff")
+    expected = {each.text for each in run.results(step) if each and (follows or into.kind in ("summary", "handoff"))}
+    if follows and run.is_answer(step, run.answer(step)):
+        expected.add(said_in(run.answer(step)))
     for old, new in _pair_texts(run, step, turns, ends_only=is_needed):
+        must_show = is_needed or (not place and old in expected)
         if old is None:
             # No request held this result as such, so any that follows may hold it in the program's own words.
             if not place and (is_next or into.kind == "summary"):
                 raise lost
             continue
-        if not old.strip() or old == new or (len(old) < DISTINCT and (place or not (is_next or is_needed))):
+        if not old.strip() or old == new or (len(old) < DISTINCT and (place or not (is_next or must_show))):
             continue
         # A system prompt that has only a new date in it is no copy of what it said before.
         fresh = [text for text in texts if not any(old in each and each[:DISTINCT] == text[:DISTINCT] for each in seen)]
         if new is None:
-            if is_quoted(fresh, old):
+            if (must_show and not is_needed) or is_quoted(fresh, old):
                 raise lost
-        elif (found := find_quotes(fresh, old, new)) is None or (is_needed and not found):
+        elif (found := find_quotes(fresh, old, new)) is None or (must_show and not found):
             raise lost
         else:
             replacements |= found
