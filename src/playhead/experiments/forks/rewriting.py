@@ -175,7 +175,8 @@ def _find_copies(
     is_needed = step.consumed_by == into.number and not place
     # Where a text that this request should hold is not found, the program may have reworded it.
     follows = is_next and into.kind in ("continues", "handoff")
-    expected = {each.text for each in run.results(step) if each and (follows or into.kind in ("summary", "handoff"))}
+    takes_over = into.kind == "handoff" or (into.kind == "summary" and not _outlasts(run, step, into))
+    expected = {each.text for each in run.results(step) if each and (follows or takes_over)}
     if follows and run.is_answer(step, run.answer(step)):
         expected.add(said_in(run.answer(step)))
     for old, new in _pair_texts(run, step, turns, ends_only=is_needed):
@@ -197,6 +198,11 @@ def _find_copies(
         else:
             replacements |= found
     return replacements
+
+
+def _outlasts(run: RecordedRun, step: Step, summary: Step) -> bool:
+    """Whether a step stays in the history beside a summary, so that the summariser need not have read it."""
+    return bool(summary.consumed_by and run.find(step, run.request(run.thread.steps[summary.consumed_by - 1])))
 
 
 def _pair_texts(
