@@ -16,7 +16,7 @@ SESSION_PATH = "/api/session"
 Audience = Literal["program", "machine", "network"]
 """Whom a gateway serves: the one program that it was started for, anything on loopback, or other machines too."""
 
-_PAGE_FOLDERS = ("", "static", "records", "sessions", "traces", "experiments", "reference")
+_PAGE_FOLDERS = ("", "static", "records", "threads", "sessions", "traces", "diff", "triage", "experiments", "reference")
 _REDIRECTS = ("/api", "/api/docs", "/docs")
 _PROXY_HEADERS = frozenset({"forwarded", "x-forwarded-for", "x-real-ip"})
 _NO_TOKEN = (

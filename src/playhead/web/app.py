@@ -26,7 +26,7 @@ from playhead.web.responses import add_struct_schemas, api_style, error_reply, p
 from playhead.web.state import CurrentStore, Site
 
 _STATIC = Path(__file__).with_name("static")
-_PAGES = ("/", "/records", "/diff", "/experiments", "/reference")
+_PAGES = ("/", "/records", "/diff", "/triage", "/experiments", "/reference")
 _PAGE_FOLDERS = ("records", "threads", "sessions", "traces", "experiments")
 _DATA_PATHS = ("/api/", "/v1/")
 _PAGE_POLICY = (
@@ -124,12 +124,10 @@ class _LateRoutes:
 
 
 def _import_late_routers() -> tuple[list[APIRouter], list[APIRouter]]:
-    from playhead.web.api import actions, experiments, feedback, forks, ingest, scores, workbench
+    from playhead.web.api import actions, experiments, feedback, forks, ingest, scores, triage, workbench
 
-    return [actions.router, workbench.router, experiments.router, forks.router, scores.router], [
-        ingest.router,
-        feedback.router,
-    ]
+    under_api = (actions, workbench, experiments, forks, scores, triage)
+    return [module.router for module in under_api], [ingest.router, feedback.router]
 
 
 def _may_need_more(scope: Scope) -> bool:

@@ -52,6 +52,7 @@ class ThreadPromoteRequest(PromoteRequest):
 class CaseRequest(BaseModel, extra="forbid"):
     name: Line = Field(description="A new case, or an open one to add the record to.")
     story: Text = ""
+    finding: Line | None = Field(None, description="An experiment to keep with the case.")
     checks: Lines = []
 
 
@@ -114,7 +115,8 @@ def open_a_case(store: CurrentStore, record_id: str, request: CaseRequest) -> Re
     settings = store.settings
     name = require_inside(settings.resolve(settings.fixtures.cases), new_folder(request.name, settings)).name
     checks = require_harmless(request.checks, settings)
-    return json_reply(open_case(name, [record_id], store=store, check=checks, story=request.story))
+    opened = open_case(name, [record_id], store=store, check=checks, story=request.story, finding=request.finding)
+    return json_reply(opened)
 
 
 @router.post("/records/{record_id}/share", responses=gives(SharedFixture))

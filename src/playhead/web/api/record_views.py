@@ -40,6 +40,7 @@ from playhead.web.views.messages import (
     message_view,
     part_text,
 )
+from playhead.web.views.votes import Tally, VotesView, tally_votes, votes_view
 from playhead.wire import APIS
 from playhead.wire.editing import LocatedRequest
 from playhead.wire.failures import advice_for, cause_of
@@ -107,6 +108,7 @@ class RecordView(msgspec.Struct, kw_only=True):
     """As JSON text. Those that are empty are left out."""
     arrival: Arrival | None
     replays: int
+    votes: Tally
     finding: str | None
     triggers: tuple[Trigger, ...]
     """The passages that the experiment `finding` found at fault. The excerpts mark them."""
@@ -188,10 +190,17 @@ def get_view(store: CurrentStore, record_id: str, finding: str | None = None) ->
         values={name: _value_excerpt(call, name, quotes=quotes if name == "tools" else ()) for name in values},
         arrival=_measure_arrival(record.timing),
         replays=replays,
+        votes=tally_votes(record.feedback),
         finding=found.id if found else None,
         triggers=triggers,
     )
     return json_reply(view)
+
+
+@router.get("/feedback", responses=gives(VotesView))
+def get_votes(store: CurrentStore, record_id: str, by: str | None = None) -> Response:
+    """The thumbs and comments on a record, and the one that was given `by` a person."""
+    return json_reply(votes_view(store.get(record_id).feedback, by))
 
 
 @router.get("/messages", responses=gives(list[MessageView]))
@@ -311,9 +320,9 @@ def get_difference(store: CurrentStore, record_id: str, other_id: str) -> Respon
 
 
 def _summarize(record: Record) -> dict[str, Any]:
-    """Summarize a record, with long facts cut short and without the parameters, which can hold a whole schema."""
+    """Summarize a record, with long facts cut short and without the parameters and votes, which can be large."""
     summary = record.to_dict(summary=True)
-    del summary["execution"]["params"]
+    del summary["execution"]["params"], summary["feedback"]
     summary["evaluation"]["unmeasured"] = is_unmeasured(record.evaluation.scores)
     for shown, score in zip(summary["evaluation"]["scores"], record.evaluation.scores, strict=True):
         shown["checks_only_form"] = checks_only_form(score)

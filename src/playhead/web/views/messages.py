@@ -14,6 +14,7 @@ from playhead.evaluators.definition import is_unmeasured
 from playhead.experiments.explain.results import Explanation
 from playhead.record import Kind, Outcome, Record
 from playhead.text import clipped
+from playhead.web.views.votes import Tally, tally_votes
 from playhead.wire.json_source import find_replacements
 from playhead.wire.json_values import decode_media
 
@@ -105,6 +106,7 @@ class RecordRow(msgspec.Struct, frozen=True, kw_only=True):
     """Whether the answer passed only checks of its form, and so has no `score`."""
     tags: list[str]
     session: str | None
+    votes: Tally
 
 
 def message_view(message: Message, record_id: str, place: Place, start: int = 0, quotes: Quotes = ()) -> MessageView:
@@ -270,4 +272,5 @@ def make_row(record: Record) -> RecordRow:
         unmeasured=unmeasured,
         tags=[clipped(tag, _LONGEST_NAME) for tag in record.tags[:_MAX_TAGS]],
         session=record.session,
+        votes=tally_votes(record.feedback),
     )

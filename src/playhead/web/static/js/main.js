@@ -15,6 +15,7 @@ document.getElementById("theme").addEventListener("click", switchTheme);
 document.getElementById("shortcuts").addEventListener("click", showShortcuts);
 shortcut("g o", "Go to the overview", () => navigate("/"));
 shortcut("g r", "Go to the records", () => navigate("/records"));
+shortcut("g t", "Go to triage", () => navigate("/triage"));
 shortcut("g e", "Go to the experiments", () => navigate("/experiments"));
 shortcut("?", "Show these shortcuts", showShortcuts);
 
@@ -25,6 +26,7 @@ const routes = [
   [/^\/records\/([^/]+)\/workbench$/, "records", () => import("./pages/workbench.js")],
   [/^\/(thread|session|trace)s\/(.+)$/, "records", () => import("./pages/thread.js")],
   [/^\/diff$/, "records", () => import("./pages/thread-diff.js")],
+  [/^\/triage$/, "triage", () => import("./pages/triage.js")],
   [/^\/experiments$/, "experiments", () => import("./pages/experiments.js")],
   [/^\/experiments\/([^/]+)$/, "experiments", () => import("./pages/finding.js")],
   [/^\/reference$/, "reference", () => import("./pages/reference.js")],

@@ -48,9 +48,9 @@ export async function post(path, body = {}, signal) {
   return parse(await (await send(path, writing(body, signal))).text());
 }
 
-/** Each object of a reply in JSON Lines, as it arrives. */
+/** Each object of a reply in JSON Lines, as it arrives. With no body, the request is a GET. */
 export async function* stream(path, body, signal) {
-  const reply = await send(path, writing(body, signal));
+  const reply = await send(path, body === undefined ? { signal } : writing(body, signal));
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (let part; !(part = await reader.read()).done; ) {

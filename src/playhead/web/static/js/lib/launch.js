@@ -10,7 +10,7 @@ import { dialog, field, notice } from "./ui.js";
 const TYPING_PAUSE_MS = 300;
 
 /** `recordId` may name a thread. */
-export function startExplain(recordId, says = "") {
+export function startExplain(recordId, says = "", check = "") {
   const isThread = isGroup(recordId);
   const about = isThread
     ? "Forks this run to find the step that made its final answer fail, and the passage inside it. Tools are answered from recorded results, so none of them runs."
@@ -18,7 +18,7 @@ export function startExplain(recordId, says = "") {
   const words = h("textarea", { name: "says", rows: 2, dir: "auto", placeholder: "Optional: the wrong words, exactly as the answer has them" }, says);
   const caps = h("div", { class: "launch-numbers" }, capFields({ value: isThread ? 300 : 100, min: 0, max: 1000 }));
   const submit = (values) => launch("explain", { record: recordId, says: values.says.trim() || undefined, ...terms(values) });
-  dialog(isThread ? "Explain this run" : "Explain this answer", [h("p", { class: "muted" }, about), field("Why does it say …?", words), checkField(), caps], { submit, label: "Start" });
+  dialog(isThread ? "Explain this run" : "Explain this answer", [h("p", { class: "muted" }, about), field("Why does it say …?", words), checkField(check), caps], { submit, label: "Start" });
 }
 
 /** With no change given, the new recipe is today's prompt files and routes. */
@@ -73,8 +73,8 @@ export const capFields = (calls) => [
   numberField("Cap on cost, in US$", { name: "max_cost", min: 0, step: "any", placeholder: "None" }),
 ];
 
-export const checkField = () =>
-  field("What a good answer does", h("input", { name: "check", class: "mono", placeholder: "The evaluators, or a check such as contains:refund" }));
+export const checkField = (value) =>
+  field("What a good answer does", h("input", { name: "check", value, class: "mono", placeholder: "The evaluators, or a check such as contains:refund" }));
 
 export const terms = ({ max_calls, max_cost, check }) => ({ max_calls: Number(max_calls), max_cost: max_cost || null, checks: check.trim() ? [check] : [] });
 

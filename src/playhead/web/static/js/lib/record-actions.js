@@ -16,7 +16,7 @@ export function recordActions(record, onChange) {
     button("Tag", () => editTags(path, record.tags, retagged)),
     record.capture === "everything" && [
       button("Promote", () => promote(`${path}/promote`), { title: "Write this call as a fixture" }),
-      button("Open a case", () => openCase(path, record), { title: "Keep this answer until it is fixed" }),
+      button("Open a case", () => openCase(record.id), { title: "Keep this answer until it is fixed" }),
       button("Copy shareable fixture", copyShared, { title: "The call's shape and failure, with none of its text" }),
       button("Copy as curl", () => copyCurl(path)),
     ],
@@ -25,8 +25,8 @@ export function recordActions(record, onChange) {
 
 const pieces = (text, separator) => text.split(separator).map((each) => each.trim()).filter(Boolean);
 const input = (name, properties) => h("input", { name, autocomplete: "off", spellcheck: "false", ...properties });
-const checksField = () =>
-  field("Checks, one a line", h("textarea", { name: "checks", rows: 3, placeholder: "contains:policy\nnot:regex:(?i)sorry" }));
+const checksField = (checks = []) =>
+  field("Checks, one a line", h("textarea", { name: "checks", rows: 3, placeholder: "contains:policy\nnot:regex:(?i)sorry" }, checks.join("\n")));
 
 function editTags(path, tags, done) {
   const submit = async (values) => {
@@ -50,15 +50,16 @@ export function promote(address, subject = {}) {
   dialog("Promote to a fixture", [about, folder, checksField()], { submit, label: "Write fixture" });
 }
 
-function openCase(path, record) {
+/** `ref` names a record or a thread. The rest fills the form. */
+export function openCase(ref, { story = "", checks = [], finding } = {}) {
   const submit = async ({ name, story, checks }) => {
-    const done = await post(`${path}/case`, { name, story, checks: pieces(checks, "\n") });
+    const done = await post(`/api/records/${encodeURIComponent(ref)}/case`, { name, story, finding, checks: pieces(checks, "\n") });
     showFiles(`${done.is_new ? "Opened" : "Added to"} ${done.case.name}`, done, `playhead case close ${done.case.name}`);
   };
   const fields = [
-    field("Name", input("name", { required: true, value: `case-${shortId(record.id)}` })),
-    field("What happened", h("textarea", { name: "story", rows: 3 })),
-    checksField(),
+    field("Name", input("name", { required: true, value: `case-${shortId(ref.split(":").at(-1))}` })),
+    field("What happened", h("textarea", { name: "story", rows: 3 }, story)),
+    checksField(checks),
   ];
   dialog("Open a case", fields, { submit, label: "Open case" }).querySelector("input").select();
 }

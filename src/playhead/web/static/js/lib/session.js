@@ -7,6 +7,9 @@ import { button, field, notice, panel, toast } from "./ui.js";
 
 const DOWNLOAD_START_MS = 60_000;
 
+/** The `name` and `role` of whoever is signed in. */
+export const holder = {};
+
 /** Whether the pages may be shown. If not, the sign-in takes their place, and keeps the URL that was asked for. */
 export async function signedIn() {
   const offered = takeTokenFromAddress();
@@ -17,6 +20,7 @@ export async function signedIn() {
     fill(document.getElementById("page"), signInForm(fault)).querySelector("input").focus();
     return false;
   }
+  Object.assign(holder, session);
   if (session.role) {
     const signOut = () => (keepToken(null), location.reload());
     const title = `Signed in as ${session.name} (${session.role})`;

@@ -7,6 +7,7 @@ import { shortcut } from "../lib/keys.js";
 import { remember, setTitle } from "../lib/router.js";
 import { triggerQuote, workbenchLink } from "../lib/triggers.js";
 import { button, choices, empty, notice, panel } from "../lib/ui.js";
+import { voteList, voteShortcuts } from "../lib/votes.js";
 import { bytesTab } from "./record/bytes.js";
 import { conversationTab } from "./record/conversation.js";
 import { header, warnings } from "./record/header.js";
@@ -23,12 +24,13 @@ export default async function recordPage({ params: [id], query, signal }) {
   history.replaceState(null, "", `/records/${record.id}${location.search}`);
   remember({});
 
+  voteShortcuts(() => record.id, signal);
   const labelBox = h("div", labels(record));
   const content = record.capture === "everything" ? await tabs(view, query, signal) : withheld();
   const columns = h("div", { class: "record-columns" }, content, sidebar(view, labelBox));
   // The page is not in the document until this function has returned.
   if (query.finding) setTimeout(() => content.querySelector("mark")?.scrollIntoView({ block: "center" }));
-  return h("div", { class: "stack record" }, header(record, (changed) => fill(labelBox, labels(changed)), signal), warnings(view), triggersPanel(view, content), columns);
+  return h("div", { class: "stack record" }, header(view, (changed) => fill(labelBox, labels(changed)), signal), warnings(view), voteList(record.id, view.votes), triggersPanel(view, content), columns);
 }
 
 function triggersPanel({ record, finding, triggers }, content) {

@@ -9,11 +9,12 @@ import { startImpact } from "../lib/launch.js";
 import { navigate, setTitle } from "../lib/router.js";
 import { button, empty } from "../lib/ui.js";
 import { follow } from "./records/live.js";
+import { review } from "./records/review.js";
 import { recordTable } from "./records/table.js";
 
-const QUICK_FILTERS = [["Final answers", "is:final"], ["Errors", "outcome:error"], ["Low score", "score<0.5"], ["Slow", "latency>10s"], ["Replays", "is:replay"]];
+const QUICK_FILTERS = [["Final answers", "is:final"], ["Errors", "outcome:error"], ["Thumbs down", "feedback:down"], ["Low score", "score<0.5"], ["Slow", "latency>10s"], ["Replays", "is:replay"]];
 
-export default async function records({ query: { filter = "", before }, signal }) {
+export default async function records({ query: { filter = "", before, review: isReviewing }, signal }) {
   setTitle(filter ? `Records: ${filter}` : "Records");
   const load = () => get("/api/rows", { filter, before }, signal);
   const onSubmit = async (typed) => {
@@ -30,7 +31,7 @@ export default async function records({ query: { filter = "", before }, signal }
     return h("div", { class: "stack" }, heading, filterBox({ value: filter, onSubmit, signal, fault: error.message }));
   }
 
-  const table = recordTable(signal);
+  const table = recordTable();
   const nothing = nothingFound(filter, before);
   const impact = button("Impact on these…", () => startImpact({ filter }));
   const quickFilters = h("nav", { class: "row quick-filters", "aria-label": "Quick filters" }, QUICK_FILTERS.map((each) => quickFilter(filter, ...each)));
@@ -46,14 +47,16 @@ export default async function records({ query: { filter = "", before }, signal }
     older.href = url("/records", { filter, before: next });
   };
   show(first);
+  const reviewing = review({ table, isOpen: Boolean(isReviewing), older: () => new URL(older.href).searchParams.get("before"), signal });
   shortcut("n", "Older records", () => older.hidden || older.click(), signal);
 
   return h("div", { class: "stack" },
-    h("div", { class: "row" }, heading, !before && follow({ load, show, table, signal }), h("div", { class: "row end" }, quickFilters, impact)),
+    h("div", { class: "row" }, heading, !before && follow({ load, show, table, signal }), h("div", { class: "row end" }, quickFilters, reviewing.toggle, impact)),
     filterBox({ value: filter, onSubmit, signal }),
     unmeasured,
     h("section", { class: "panel" }, table.element, nothing),
-    h("nav", { class: "row end", "aria-label": "Pages of records" }, newest, older));
+    h("nav", { class: "row end", "aria-label": "Pages of records" }, newest, older),
+    reviewing.element);
 }
 
 /** A link that adds its term to the filter, or takes it out. */

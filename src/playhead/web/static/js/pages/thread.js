@@ -9,6 +9,7 @@ import { promote } from "../lib/record-actions.js";
 import { navigate, remember, setTitle } from "../lib/router.js";
 import { refOf, stepPath, threadTitle } from "../lib/threads.js";
 import { button, dialog, field, moment, notice, notMeasured, panel, toast } from "../lib/ui.js";
+import { voteShortcuts } from "../lib/votes.js";
 import { watch } from "./finding/status.js";
 import { forkPanel } from "./thread/fork.js";
 import { stepList } from "./thread/steps.js";
@@ -97,6 +98,7 @@ export default async function threadPage({ params: [by, name], query, signal }) 
   shortcut("x", "Next step that failed", () => choose(nextFailure()?.number), signal);
   shortcut("f", "Fork from this step", () => fork(current || 1), signal);
   shortcut("e", "Explain the final answer", () => startExplain(ref), signal);
+  voteShortcuts(() => thread.steps[(current || thread.final) - 1]?.row.id, signal);
   let resting;
   addEventListener("scroll", () => (clearTimeout(resting), (resting = setTimeout(() => signal.aborted || followScroll(), 150))), { signal });
   // The browser's own guess would be in pixels, of steps that have not loaded yet.
@@ -129,7 +131,17 @@ function compare(ref) {
   dialog("Compare with another run", field("The other run", other), { submit, label: "Compare" });
 }
 
-function totalsView({ ref, totals, started_at, duration_ms, unmeasured, fork_of }) {
+/** The votes on all steps. Each count leads to the first step that has such a vote. */
+function votesFigure(steps) {
+  const links = ["up", "down"].flatMap((value) => {
+    const voted = steps.filter(({ row }) => row.votes[value] > 0);
+    const total = voted.reduce((sum, { row }) => sum + row.votes[value], 0);
+    return total ? [h("a", { class: value === "down" && "at-fault", href: `?step=${voted[0].number}`, "data-step": voted[0].number }, `${count(total)} ${value}`)] : [];
+  });
+  return links.length > 0 && ["Feedback", links.map((link, at) => [at > 0 && " · ", link])];
+}
+
+function totalsView({ ref, totals, started_at, duration_ms, unmeasured, fork_of, steps }) {
   const figures = [
     ["Started", moment(started_at)],
     ["Took", duration(duration_ms)],
@@ -138,6 +150,7 @@ function totalsView({ ref, totals, started_at, duration_ms, unmeasured, fork_of 
     ["Tokens in / out", [totals.input_tokens, totals.output_tokens].map((tokens) => about(count(tokens), totals.estimated_calls)).join(" / ")],
     ["Cost", h("span", { title: totals.unpriced_calls > 0 && `${counted(totals.unpriced_calls, "call")} with no known price` }, totalCost(totals))],
     ["Mean score", unmeasured ? notMeasured() : score(totals.score)],
+    votesFigure(steps),
     fork_of && ["Fork of", [h("a", { href: stepPath(fork_of) }, shortId(fork_of)), " · ", h("a", { href: url("/diff", { old: refOf("thread", fork_of), new: ref }) }, "Compare")]],
   ];
   return figures.filter(Boolean).map(([label, value]) => h("div", h("dt", label), h("dd", {}, value)));

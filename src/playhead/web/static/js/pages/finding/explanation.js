@@ -4,6 +4,7 @@ import { url } from "../../lib/api.js";
 import { messageView } from "../../lib/conversation.js";
 import { h } from "../../lib/dom.js";
 import { count, NOT_MEASURED, percent, UNKNOWN } from "../../lib/format.js";
+import { openCase } from "../../lib/record-actions.js";
 import { threadPath } from "../../lib/threads.js";
 import { triggerQuote, workbenchLink } from "../../lib/triggers.js";
 import { badge, button, copy, facts, notice, panel, recordLink, table } from "../../lib/ui.js";
@@ -15,6 +16,11 @@ const RATES = axis([0, 0.5, 1], percent);
 const interval = (arm) => `${percent(arm.low)} to ${percent(arm.high)}`;
 
 export function explanationActions({ result }) {
+  const keep = () => openCase(result.thread ?? result.record, { story: result.summary, finding: result.id });
+  return [result.status === "done" && button("Open a case", keep, { title: "Keep this answer and its explanation until it is fixed" }), nextPlace(result)];
+}
+
+function nextPlace(result) {
   if (result.thread) return h("a", { class: "button primary", href: inThread(result, result.step?.record) }, "Open the thread");
   if (result.triggers.length > 0) return workbenchLink(result.record, result.id, result.triggers, "primary");
   return h("a", { class: "button primary", href: `/records/${workbenchRecord(result)}/workbench` }, "Open the workbench");

@@ -7,8 +7,9 @@ import { startExplain } from "../../lib/launch.js";
 import { recordActions } from "../../lib/record-actions.js";
 import { stepPath } from "../../lib/threads.js";
 import { badge, button, copy, moment, notice, notMeasured, outcome, recordLink } from "../../lib/ui.js";
+import { thumbs } from "../../lib/votes.js";
 
-export function header(record, onChange, signal) {
+export function header({ record, votes }, onChange, signal) {
   const title = h(
     "div",
     { class: "row" },
@@ -20,7 +21,7 @@ export function header(record, onChange, signal) {
     threadLink(record, signal),
     button("Copy id", () => copy(record.id, "The id"), { class: "quiet" }),
   );
-  const actions = h("div", { class: "row" }, record.capture === "everything" && experiments(record, signal), recordActions(record, onChange));
+  const actions = h("div", { class: "row" }, thumbs(record.id, votes), record.capture === "everything" && experiments(record, signal), recordActions(record, onChange));
   return h("header", { class: "record-head" }, title, actions, figures(record));
 }
 

@@ -18,7 +18,7 @@ export function follow({ load, show, table, signal }) {
     const selection = getSelection();
     const isSelected = !selection.isCollapsed && table.element.contains(selection.anchorNode);
     const isPointedAt = performance.now() - pointedAt < POINTER_REST_MS;
-    return scrollY > 0 || isSelected || isPointedAt || table.element.contains(document.activeElement);
+    return scrollY > 0 || isSelected || isPointedAt || table.element.contains(document.activeElement) || Boolean(document.querySelector(".review:not([hidden]), dialog[open]"));
   }
 
   function reveal() {

@@ -2,9 +2,9 @@
 
 import { fill, h } from "../../lib/dom.js";
 import { about, UNKNOWN, duration, money, score } from "../../lib/format.js";
-import { shortcut } from "../../lib/keys.js";
 import { refOf, stepPath, threadPath } from "../../lib/threads.js";
 import { badge, moment, notMeasured, outcome, table, tableRow } from "../../lib/ui.js";
+import { thumbs } from "../../lib/votes.js";
 
 const LOW_SCORE = 0.5;
 
@@ -25,19 +25,27 @@ const COLUMNS = [
   { title: "Latency", class: "number", cell: (row) => duration(row.latency_ms) },
   { title: "Cost", class: "number cost-cell wide-only", cell: (row) => about(money(row.cost_usd), row.estimated) },
   { title: "Score", class: "number score-cell", cell: scoreCell },
+  { title: "Feedback", class: "votes-cell", cell: (row) => thumbs(row.id, row.votes, { inList: true }) },
   { title: "Thread", class: "thread-cell", cell: threadLink },
   { title: "Session", class: "extra-cell", cell: sessionLink },
   { title: "Tags", class: "extra-cell tags-cell", cell: marks },
 ];
 
-export function recordTable(signal) {
+/** Its element gets the event `choose` when another row takes the focus. */
+export function recordTable() {
   const element = h("div", { class: "record-list" }, table(COLUMNS, []));
   const body = element.querySelector("tbody");
-  let drawn = null;
+  let [drawn, chosen] = [null, null];
 
   /** Rows that stay keep their elements, and so their focus and selection. */
   function show(rows) {
-    const wanted = new Map(rows.map((row) => [row.id, draw(row)]));
+    const entries = rows.map((row) => [row.id, draw(row)]);
+    // A vote can take the chosen row out of the filter. It stays until the reader moves on, who would else lose their place.
+    if (chosen && drawn.get(chosen)?.line.isConnected && !rows.some((row) => row.id === chosen)) {
+      const earlier = [...drawn.keys()].slice(0, [...drawn.keys()].indexOf(chosen));
+      entries.splice(entries.findLastIndex(([id]) => earlier.includes(id)) + 1, 0, [chosen, drawn.get(chosen)]);
+    }
+    const wanted = new Map(entries);
     for (const [id, { line }] of drawn ?? []) if (!wanted.has(id)) line.remove();
     for (const [at, { line }] of [...wanted.values()].entries()) {
       if (body.children[at] !== line) body.insertBefore(line, body.children[at] ?? null);
@@ -55,13 +63,24 @@ export function recordTable(signal) {
     return { line: old?.line ?? line, json };
   }
 
+  /** Whether there was a row to move to. */
   function move(step) {
     const lines = [...body.children];
-    const at = lines.findIndex((line) => line.contains(document.activeElement));
-    lines[at < 0 ? 0 : at + step]?.querySelector("a").focus();
+    const at = lines.indexOf(drawn.get(chosen)?.line);
+    const link = lines[at < 0 ? 0 : at + step]?.querySelector("a");
+    link?.focus();
+    return Boolean(link);
   }
 
-  shortcut("j", "Next record (Enter opens it)", () => move(1), signal);
-  shortcut("k", "Previous record", () => move(-1), signal);
-  return { element, show, has: (row) => drawn.has(row.id) };
+  const choose = (id) => (drawn.get(id)?.line ?? body.firstChild)?.querySelector("a").focus();
+
+  body.addEventListener("focusin", (event) => {
+    const [id, { line }] = [...drawn].find(([, each]) => each.line.contains(event.target));
+    if (id === chosen) return;
+    drawn.get(chosen)?.line.classList.remove("chosen");
+    line.classList.add("chosen");
+    chosen = id;
+    element.dispatchEvent(new Event("choose"));
+  });
+  return { element, show, move, choose, chosen: () => chosen, has: (row) => drawn.has(row.id) };
 }

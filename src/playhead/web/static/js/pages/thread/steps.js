@@ -5,6 +5,7 @@ import { conversationView, excerptView, fold, messageView } from "../../lib/conv
 import { fill, h } from "../../lib/dom.js";
 import { about, counted, duration, money, score, shortId } from "../../lib/format.js";
 import { badge, button, moment, notice, outcome } from "../../lib/ui.js";
+import { showVotes, thumbs, voteList } from "../../lib/votes.js";
 import { KINDS } from "./waterfall.js";
 
 const PAGE_STEPS = 20;
@@ -35,11 +36,12 @@ export function stepList({ ref, blame, fork, signal, onCut }) {
         const known = contents.filter(({ step }) => step.number <= thread.steps.length);
         onCut(known);
         // A card that has not changed keeps its element, and so its focus and whatever was unfolded.
-        const keys = known.map((content) => JSON.stringify([content, content.step.number === thread.final]));
+        const keys = known.map((content) => JSON.stringify([content, content.step.number === thread.final], (name, value) => (name === "votes" ? null : value)));
         page.cards = new Map(known.map((content, at) => [keys[at], page.cards.get(keys[at]) ?? stepView(content, { final: thread.final, blame, fork })]));
         const cards = [...page.cards.values()];
         for (const old of [...page.element.children]) if (!cards.includes(old)) old.remove();
         cards.forEach((card, at) => page.element.children[at] === card || page.element.insertBefore(card, page.element.children[at] ?? null));
+        for (const { step } of known) showVotes(step.row.id, step.row.votes);
         find(chosen)?.classList.add("chosen");
       } catch (error) {
         fill(page.element, notice(error.message, "bad"), h("div", button("Try again", page.draw)));
@@ -100,6 +102,7 @@ export function stepView(content, { final, blame, fork, link = stepLink } = {}) 
       h("span", { title: "Latency" }, duration(row.latency_ms)),
       row.cost_usd !== null && h("span", { title: "Cost" }, about(money(row.cost_usd), row.estimated)),
       h("a", { class: "mono record-link", href: `/records/${row.id}`, title: "Open the record" }, shortId(row.id)),
+      thumbs(row.id, row.votes),
       fork && step.is_whole && button("Fork", () => fork(number), { "aria-label": `Fork from step ${number}` })));
   const said = remarks(content, link);
   const messages = [...content.messages, content.answer].filter(Boolean);
@@ -109,7 +112,8 @@ export function stepView(content, { final, blame, fork, link = stepLink } = {}) 
     messages.length > 0 && conversationView(messages),
     calls.map(callView),
     spans.map(spanView),
-    row.error && h("div", { class: "notice bad" }, row.error));
+    row.error && h("div", { class: "notice bad" }, row.error),
+    voteList(row.id, row.votes));
   return h("section", { "data-number": number, class: `panel step ${blamed ? "blamed" : ""}`, "aria-label": `Step ${number}` }, header, body);
 }
 

@@ -1,0 +1,77 @@
+"""Group failed calls by what they share."""
+
+import threading
+import time
+from concurrent.futures import CancelledError
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Query, Response
+
+from playhead.errors import PlayheadError
+from playhead.experiments.triage.results import Triage
+from playhead.experiments.triage.run import triage
+from playhead.filters import parse_filter
+from playhead.web.responses import ErrorDetail, gives, json_reply, require_harmless
+from playhead.web.state import CurrentSite, CurrentStore
+from playhead.web.streaming import Emit, JsonLines, stream_work
+from playhead.web.views.findings import FindingSummary
+from playhead.web.views.triage import TriageView, list_explanations, triage_view
+
+router = APIRouter(prefix="/triage", tags=["Triage"])
+
+Checks = Annotated[
+    list[str],
+    Query(default_factory=list, max_length=20, description="With any, a call has failed if it fails one of them."),
+]
+
+_PROGRESS_EVERY_S = 0.2
+
+
+class TriageEvent(msgspec.Struct, omit_defaults=True):
+    """`progress` holds the work done and its total. The last event has a `result` or an `error`."""
+
+    progress: tuple[int, int] | None = None
+    result: TriageView | None = None
+    error: ErrorDetail | None = None
+
+
+@router.get("", responses=gives(Triage))
+def get_triage(store: CurrentStore, check: Checks, filter: str = "") -> Response:
+    """The kinds of failure among the matching calls, as `playhead triage --json` gives them. It calls no model."""
+    return json_reply(triage(filter, checks=check, store=store, may_read_files=False))
+
+
+@router.get("/events", responses=gives(TriageEvent, JsonLines.media_type), response_class=JsonLines)
+def stream_triage(site: CurrentSite, check: Checks, filter: str = "") -> Response:
+    """The same with its progress, and with each group's typical calls. It stops when the reader leaves."""
+    store = site.store
+    parse_filter(filter)
+    require_harmless(check, store.settings)
+
+    def work(emit: Emit, stop: threading.Event) -> None:
+        due = 0.0
+
+        def progress(done: int, total: int) -> None:
+            nonlocal due
+            if stop.is_set():
+                raise CancelledError
+            if time.monotonic() >= due:
+                due = time.monotonic() + _PROGRESS_EVERY_S
+                emit(TriageEvent(progress=(done, total)))
+
+        try:
+            found = triage(filter, checks=check, store=store, progress=progress, may_read_files=False)
+            emit(TriageEvent(result=triage_view(store, found)))
+        except PlayheadError as error:
+            emit(TriageEvent(error=ErrorDetail(error.code, str(error))))
+        except CancelledError:
+            return
+
+    return stream_work(work, site.closing)
+
+
+@router.get("/explanations", responses=gives(list[FindingSummary]))
+def get_explanations(store: CurrentStore, filter: str = "") -> Response:
+    """The latest experiments that explained a call under a group's filter, or that blamed one as a step."""
+    return json_reply(list_explanations(store, filter))

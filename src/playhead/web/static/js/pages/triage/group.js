@@ -1,0 +1,84 @@
+// One group: its rate beside the rest, its typical calls, and the way on to its calls, its cause and a case.
+
+import { get, url } from "../../lib/api.js";
+import { fill, h } from "../../lib/dom.js";
+import { count, counted, percent, shortId } from "../../lib/format.js";
+import { startExplain } from "../../lib/launch.js";
+import { openCase } from "../../lib/record-actions.js";
+import { badge, button, copy, facts, moment } from "../../lib/ui.js";
+import { thumbs } from "../../lib/votes.js";
+import { status } from "../finding/status.js";
+
+const WAYS = {
+  "feedback:down": "with a thumb down",
+  "thread_feedback:down not:feedback:down": "in a thread with a thumb down",
+  "failed:*": "that failed an evaluator",
+  "outcome:error": "with an error",
+  "outcome:interrupted": "interrupted",
+};
+
+const reviewPath = (filter) => url("/records", { filter, review: 1 });
+
+/** A sentence whose parts in backticks are set as code. */
+export function withCode(sentence) {
+  const parts = sentence.split("`");
+  return parts.length % 2 ? parts.map((part, at) => (at % 2 ? h("code", part) : part)) : sentence;
+}
+
+export function groupView(group, number, checks, signal) {
+  const explained = h("div", { class: "stack", hidden: true });
+  get("/api/triage/explanations", { filter: group.filter }, signal).then(
+    (found) => {
+      fill(explained, h("h3", "Experiments on calls in this group"), found.map(explanationLine)).hidden = !found.length;
+    },
+    (error) => (fill(explained, h("p", { class: "muted" }, `Its explanations cannot be listed. ${error.message}`)).hidden = false),
+  );
+  const figures = h("div", { class: "stack" }, rates(group), factsView(group));
+  const examples = h("div", { class: "stack" }, h("h3", "Typical calls"), group.examples.map(exampleView));
+  return h("section", { class: "panel group", "aria-label": `Group ${number}` },
+    h("header", badge(String(number)), h("h2", withCode(group.summary))),
+    h("div", { class: "body stack" }, h("div", { class: "group-columns" }, figures, examples), explained, actions(group, checks)));
+}
+
+function rates({ rate, rest_rate }) {
+  const line = (label, share, tone) => [h("span", { class: "muted" }, label), h("div", { class: `group-bar ${tone}` }, h("div", { style: { width: `${share * 100}%` } })), h("span", { class: "number" }, `${percent(share)} fail`)];
+  return h("div", { class: "group-rates" }, line("This group", rate, "own"), line("The rest", rest_rate, ""));
+}
+
+function factsView({ filter, records, lists, began, ended, threads, failed, command }) {
+  const failures = lists.map((each) => h("div", h("a", { href: reviewPath(each.filter) }, `${count(each.records)} ${WAYS[each.terms]}`)));
+  return facts([
+    ["Filter", h("code", filter)],
+    ["Calls", [h("a", { href: url("/records", { filter }) }, `${count(records)} in all`), failures]],
+    ["Threads", threads < failed && `The failures are in ${counted(threads, "thread")}`],
+    ["Began", began ? moment(began) : "No clear start"],
+    ["Ended", ended && moment(ended)],
+    ["Test", h("code", command)],
+  ]);
+}
+
+function exampleView({ id, question, answer, error, votes }) {
+  const text = h("div",
+    h("a", { class: "clip", href: `/records/${id}` }, question || shortId(id)),
+    h("span", { class: `clip ${error ? "at-fault" : "muted"}`, title: error || answer }, error || answer),
+    votes.comment && h("q", { class: "clip", title: votes.comment }, votes.comment));
+  return h("div", { class: "group-example" }, text, thumbs(id, votes));
+}
+
+function explanationLine(finding) {
+  return h("p", { class: "prose" }, status(finding), " ", h("a", { href: `/experiments/${finding.id}` }, finding.status === "running" ? "Under way…" : finding.summary));
+}
+
+function actions({ filter, lists, examples, replay, subject, summary, command }, checks) {
+  const [most] = lists.toSorted((one, other) => other.records - one.records);
+  const story = `${summary}\nThe filter ${filter} selects the group.`;
+  const test =
+    replay
+      ? h("a", { class: "button primary", href: `/records/${replay}/workbench`, "data-action": "test", title: "See whether the error recurs" }, "Replay")
+      : button("Explain", () => startExplain(subject, "", checks[0]), { class: "primary", "data-action": "test", title: "Find the cause of a typical failure" });
+  return h("div", { class: "row group-actions" },
+    h("a", { class: "button", href: reviewPath(most?.filter ?? filter) }, "Review the calls"),
+    test,
+    examples.length > 0 && button("Open a case", () => openCase(subject, { story, checks }), { "data-action": "case", title: "Keep a typical failure until it is fixed" }),
+    button("Copy command", () => copy(command, "Command"), { class: "quiet" }));
+}
