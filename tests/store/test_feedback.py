@@ -13,7 +13,8 @@ from playhead.db.stats import RollupTotals
 from playhead.settings.alerts import AlertSettings
 
 from support.appraised import spool
-from support.project import KEY, Client
+from support.fleet import fresh_store
+from support.project import KEY, Client, Project
 from support.replies import chat_reply
 from support.spooling import exchange
 
@@ -61,6 +62,8 @@ def test_the_providers_id_names_a_call_before_and_after_it_is_stored(project, ga
     assert votes(project, "chatcmpl-AbC") == [("down", "Early", None)]
     assert vote(gateway, "chatcmpl-AbC", "up").json["feedback"]["record"] == id
     assert votes(project, id) == [("up", None, None)]
+    assert ids(project, "id:chatcmpl-AbC") == ids(project, "thread:chatcmpl-AbC") == {id}
+    assert playhead.audit("chatcmpl-AbC").id == id
     ask(gateway, provider, name="chatcmpl-AbC")
     assert "several calls" in vote(gateway, "chatcmpl-AbC").json["error"]["message"]
 
@@ -107,7 +110,7 @@ def test_the_command_votes_as_a_reviewer_and_shows_a_comment_as_text(project, ga
     project.cli("feedback", id, "clear")
     assert vote(gateway, id, "clear").json == {"feedback": None}
     assert not votes(project, id)
-    assert project.spawn("feedback", "chatcmpl-mistyped", "up").returncode
+    project.cli("feedback", "chatcmpl-mistyped", "up", expect=0 if project.store else 2)
 
 
 def test_totals_follow_votes_and_outlast_reindexing(project, gateway, provider):
@@ -178,3 +181,40 @@ def test_retention_spares_voted_calls_and_a_restored_call_has_the_votes_that_wer
     assert votes(project, old.id) == [("up", "boword", "bo")]
     with playhead.open_store() as store:
         assert store.series(during="all").whole.total.rated_calls == 2
+
+
+def test_a_waiting_vote_loses_what_the_capture_rules_withhold(project, gateway, provider):
+    for level in ("metadata", "nothing"):
+        assert vote(gateway, f"chatcmpl-{level}", comment="Private").status == 202
+        ask(gateway, provider, name=f"chatcmpl-{level}", capture=level)
+    (kept,) = ids(project)
+    assert votes(project, kept) == [("down", None, None)]
+    assert not playhead.forget("user:nobody", dry_run=True).feedback
+
+
+def test_once_tokens_exist_a_vote_needs_the_role_gateway(project):
+    spool(call := exchange())
+    tokens = {role: project.json("tokens", "create", role, "--role", role)["token"] for role in ("read", "gateway")}
+    with project.serve() as server:
+        assert vote(server, call.id).status == 401
+        body = {"id": call.id, "value": "up"}
+        assert [server.call(body, FEEDBACK, {"x-playhead-token": each}).status for each in tokens.values()] == [
+            403,
+            200,
+        ]
+
+
+def test_votes_move_to_postgresql_with_their_calls(project, monkeypatch):
+    if project.store:
+        pytest.skip("The store is on PostgreSQL already.")
+    call, late = exchange(), exchange()
+    spool(call)
+    for each in (call, late):
+        playhead.feedback(each.id, "down", comment="Wrong")
+    with fresh_store(monkeypatch) as settings:
+        moved = Project(project.path, project.upstream, settings)
+        moved.cli("migrate")
+        spool(late)
+        assert votes(moved, call.id) == votes(moved, late.id) == [("down", "Wrong", None)]
+        with playhead.open_store() as store:
+            assert store.series(during="all").whole.total.down_calls == 2

@@ -75,7 +75,9 @@ Config = Annotated[
     ),
 ]
 
-RecordId = Annotated[str, typer.Argument(metavar="ID", help="An id, a unique prefix of one, or `last`.")]
+RecordId = Annotated[
+    str, typer.Argument(metavar="ID", help="An id, a unique prefix of one, `last`, or the provider's id.")
+]
 
 
 FilterTerms = Annotated[

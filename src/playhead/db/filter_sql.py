@@ -12,12 +12,12 @@ from playhead.db.feedback import select_in_voted_threads, select_voted
 from playhead.db.records import microseconds, read_summaries
 from playhead.db.schema import FAILED, HIDDEN, NUMBERS, attributes, exchanges, records, tags
 from playhead.db.sql import look_up, make_storable, starts_with, to_label
-from playhead.db.steps import select_thread, where_final
+from playhead.db.steps import select_by_provider_id, select_thread, where_final
 from playhead.db.tags import read
 from playhead.exchange import FURTHER_PROVIDERS
 from playhead.filters import Filter, Term
 from playhead.filters.parse import FLAGS
-from playhead.filters.terms import METADATA, OPERATORS, is_attribute, names_in
+from playhead.filters.terms import METADATA, OPERATORS, is_attribute, is_provider_id, names_in
 
 Condition = ColumnElement[bool]
 
@@ -93,6 +93,8 @@ def select_from_own_table(term: Term) -> Select[int]:
         return select(attributes.c.seq).where(attributes.c.field == make_storable(term.field), has_value)
     if term.field == "feedback":
         return select_voted(str(term.value))
+    if term.field == "id" and is_provider_id(str(term.value)):
+        return select_by_provider_id(str(term.value))
     if term.field == "id":
         return select(exchanges.c.seq).where(_match_pattern(exchanges.c.id, f"{term.value}*"))
     return select(tags.c.seq).where(_match_pattern(tags.c.name, str(term.value)))

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 
 import msgspec
-from sqlalchemy import ColumnElement, CompoundSelect, Connection, bindparam, delete, func, select, union_all
+from sqlalchemy import ColumnElement, CompoundSelect, Connection, Select, bindparam, delete, func, select, union_all
 
 from playhead.db.schema import HIDDEN, exchanges, records, step_keys, steps
 from playhead.db.sql import delete_rows, groups, insert_short_rows, look_up, select_first_in, select_in, starts_with
+from playhead.filters.terms import is_provider_id
 from playhead.links import Link
 from playhead.wire.clues import Clues, digest
 from playhead.wire.linking import ANSWERS, NEIGHBOURS, REQUEST_ID, Linker, Node, list_keys, make_key, make_link
@@ -130,9 +131,7 @@ def read_links(connection: Connection, ids: Iterable[str]) -> dict[str, Link]:
 
 def find_by_provider_id(connection: Connection, id: str) -> list[int]:
     """The numbers of the records to which the provider gave this id, as that of the response or of the request."""
-    wanted = digest(id)
-    keys = [make_key(wanted, role, is_replay) for role in (ANSWERS, REQUEST_ID) for is_replay in (False, True)]
-    nodes = read_nodes(connection, connection.scalars(select(_seq).where(_key.in_(keys))).all())
+    wanted, nodes = digest(id), read_nodes(connection, connection.scalars(select_by_provider_id(id)).all())
     return sorted(node.number for node in nodes if wanted in (node.clues.response_id, node.clues.request_id))
 
 
@@ -146,10 +145,18 @@ def find_below(connection: Connection, roots: Iterable[int]) -> set[int]:
     return {row.seq for row in select_in(connection, select(steps.c.seq), steps.c.root, roots)}
 
 
+def select_by_provider_id(id: str) -> Select[int]:
+    """The numbers of the records that are filed under a provider's id."""
+    keys = [make_key(digest(id), role, is_replay) for role in (ANSWERS, REQUEST_ID) for is_replay in (False, True)]
+    return select(_seq).where(_key.in_(keys))
+
+
 def select_thread(id: str) -> CompoundSelect[int]:
     """The numbers of the steps in the thread of each record whose id starts so, or in that of the `last`."""
     if id == "last":
         named = select(records.c.seq).where(~HIDDEN).order_by(records.c.created.desc(), records.c.seq.desc()).limit(1)
+    elif is_provider_id(id):
+        named = select_by_provider_id(id)
     else:
         named = select(exchanges.c.seq).where(starts_with(exchanges.c.id, id))
     roots = select(THREAD).where(steps.c.seq.in_(named.correlate(None))).correlate(None)

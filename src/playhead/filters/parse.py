@@ -11,7 +11,7 @@ import msgspec
 
 from playhead.errors import FilterError, did_you_mean
 from playhead.filters.folding import MAX_WORD, long_runs, words_of
-from playhead.filters.terms import METADATA, TEXTS, Filter, Op, Term, fits
+from playhead.filters.terms import METADATA, TEXTS, Filter, Op, Term, fits, is_provider_id
 from playhead.filters.times import parse_duration, parse_period, parse_zone
 from playhead.record import MAX_METADATA_KEY, Api, Kind, Outcome
 from playhead.votes import Vote
@@ -345,6 +345,8 @@ def _parse_field(name: str, op: Op, value: str, now: datetime, zone: tzinfo | No
 
 def _parse_name(name: str, value: str) -> Term:
     choices = FIELDS[name].choices if name in FIELDS else ()
+    if name in ("id", "thread") and is_provider_id(value):
+        return Term(name, "=", value)
     if choices or name in ("id", "thread", "replay_of", "finding", "trace", "source", "finish"):
         value = value.lower()
     if choices and value not in choices and not (name == "api" and any(fits(value, api) for api in choices)):

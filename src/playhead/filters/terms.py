@@ -1,6 +1,7 @@
 """A parsed filter, and what it means for one record."""
 
 import operator
+import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -125,6 +126,11 @@ class Filter(msgspec.Struct, frozen=True):
         return all(_has_phrase(spaced[term.field], str(term.value)) != term.negated for term in phrases)
 
 
+def is_provider_id(id: str) -> bool:
+    """Whether what stands for a record's id can only be one that a provider gave."""
+    return "*" not in id and not re.fullmatch("[0-9a-f]{0,24}|last", id, re.IGNORECASE)
+
+
 def is_label(field: str) -> bool:
     """Whether people spell the field's values as they like."""
     return field in LABELS or field.startswith(METADATA)
@@ -212,7 +218,7 @@ def _holds(term: Term, record: Record) -> bool:
         )
     match term.field:
         case "id":
-            return fits(term.value + "*", record.id)
+            return term.value == record.request_id or fits(term.value + "*", record.id)
         case "model":
             route = record.execution
             models = (route.requested_model, route.resolved_model, route.served_model)

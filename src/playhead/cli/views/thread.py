@@ -204,8 +204,8 @@ def _output_view(
     if failed := [score.name for score in record.evaluation.scores if score.passed is False]:
         yield Indented(one_line(f"failed {', '.join(failed)}"), "red", depth=depth)
     for vote in record.feedback:
-        said = one_line(describe_vote(vote))
-        yield Indented(said if full else clipped(said, 400), "red" if vote.value == "down" else "green", depth=depth)
+        line = one_line(describe_vote(vote))
+        yield Indented(line if full else clipped(line, 400), "red" if vote.value == "down" else "green", depth=depth)
 
 
 def _take_span(spans: list[ToolSpan], call: ToolCall) -> ToolSpan | None:
