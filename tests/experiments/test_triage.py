@@ -5,18 +5,35 @@ import shlex
 import time
 from types import SimpleNamespace
 
-import playhead
 import pytest
+
+import playhead
 from playhead.exchange import Labels
 from playhead.settings import load_settings
 from playhead.store.snapshots import Snapshots, make_snapshot
+
 from support.replies import chat_reply, question
 from support.spooling import exchange, spool
 
-TOPICS = "refund invoice delivery password warranty voucher".split()
-WORDS = "order parcel account team status depot courier receipt period notice form desk lamp week".split()
+TOPICS = ["refund", "invoice", "delivery", "password", "warranty", "voucher"]
+WORDS = [
+    "order",
+    "parcel",
+    "account",
+    "team",
+    "status",
+    "depot",
+    "courier",
+    "receipt",
+    "period",
+    "notice",
+    "form",
+    "desk",
+    "lamp",
+    "week",
+]
 MINUTE = 60 * 10**6
-CALLS = 600
+CALLS = 400
 
 
 def draw(number, dice):
@@ -52,10 +69,10 @@ def store_calls(change, is_bad, *, count=CALLS, rates=(0.6, 0.02), seed=1):
     return {id for id, call in zip(ids, calls, strict=True) if is_bad(call)}
 
 
-def vote_down(ids):
+def vote_down(ids, by=None):
     with playhead.open_store() as store:
         for id in ids:
-            store.add_feedback(id, "down")
+            store.add_feedback(id, "down", by=by)
 
 
 def selected(filter):
@@ -111,13 +128,17 @@ def test_a_group_has_a_sentence_a_filter_typical_calls_and_a_command(project):
         (add_text("我想取消订阅。", "我想查询订单。"), is_rare, "取消"),
         (add_text("Срочно верните деньги! ", "Где заказ? "), is_rare, "`Срочно верните деньги`"),
         (if_rare(answer="You have 90 days."), is_rare, "whose answer says `You have 90 days`"),
-        (if_rare(reply={"finish": "length"}), is_rare, "that finish with `length` failed an evaluator"),
+        (
+            if_rare(reply={"finish": "length", "usage": (20, 999)}),
+            is_rare,
+            "that finish with `length` failed an evaluator",
+        ),
         (if_rare(reply={"usage": (9000, 10)}), is_rare, "of 5,000 tokens or more"),
         (if_rare(fields={"latency_us": 30_000_000}), is_rare, "that took"),
-        (lambda call: None, lambda call: call.number >= 450, "calls since "),
-        (lambda call: None, lambda call: 200 <= call.number < 300, " and ended "),
-        (lambda call: None, lambda call: call.number >= 300 and call.model == "small", "It began on "),
-        (lambda call: call.number > 400 and add_text("[beta] ")(call), lambda call: "beta" in call.text, "It began "),
+        (lambda call: None, lambda call: call.number >= 300, "calls since "),
+        (lambda call: None, lambda call: 150 <= call.number < 230, " and ended "),
+        (lambda call: None, lambda call: call.number >= 200 and call.model == "small", "It began "),
+        (lambda call: call.number > 200 and add_text("[beta] ")(call), lambda call: "beta" in call.text, "It began "),
     ],
 )
 def test_a_planted_kind_is_one_group(project, change, is_bad, words):
@@ -144,6 +165,17 @@ def test_one_user_who_votes_everything_down_is_no_group_and_hides_none(project):
     vote_down(selected("user:ann"))
     only_group(planted)
     assert "one user" in playhead.triage().notes[0]
+
+
+@pytest.mark.slow
+def test_one_voter_among_many_is_no_group_but_a_lone_reviewer_is(project):
+    planted = store_calls(add_text("Kind regards. "), is_rare, count=300, rates=(0, 0))
+    vote_down(planted, by="ann")
+    only_group(planted)
+    for number in range(10, 300, 40):
+        vote_down(selected(f'request:"number {number}"'), by=f"user{number}")
+    result = playhead.triage()
+    assert (result.groups, result.note_codes) == ((), ("dependent",))
 
 
 def store_run(number, dice, *, fails, steps=1):

@@ -1,12 +1,11 @@
 """The few figures of each call that triage needs, read without its summary."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select, true
 
-from playhead.db.schema import NUMBERS, exchanges, records, steps
-from playhead.db.sql import look_up
+from playhead.db.schema import NUMBERS, records, steps
 
 _BUCKETS = 1_000_003
 _MULTIPLIER = 618_034
@@ -24,6 +23,7 @@ class TriageRow(NamedTuple):
     user: str | None
     session: str | None
     tokens: int | None
+    input_tokens: int | None
     latency: float | None
 
 
@@ -32,7 +32,7 @@ def read_rows(connection: Connection, condition: ColumnElement[bool], share: flo
     own, step = records.c, steps.alias()
     thread = func.coalesce(step.c.root, own.seq)
     query = select(own.seq, thread, func.coalesce(step.c.final, true()), own.created, own.outcome, own.user)
-    query = query.add_columns(own.session, NUMBERS["tokens"], own.latency).where(condition)
+    query = query.add_columns(own.session, NUMBERS["tokens"], own.input_tokens, own.latency).where(condition)
     if share < 1:
         query = query.where(cast(thread, BigInteger) * _MULTIPLIER % _BUCKETS < int(share * _BUCKETS))
     query = query.select_from(records.outerjoin(step, step.c.seq == own.seq)).order_by(own.created, own.seq)
@@ -47,7 +47,3 @@ def find_among(connection: Connection, condition: ColumnElement[bool], numbers: 
         found += filter(numbers.__contains__, part)
         total += len(part)
     return found, total
-
-
-def read_ids(connection: Connection, numbers: Sequence[int]) -> dict[int, str]:
-    return look_up(connection, exchanges.c.seq, exchanges.c.id, numbers)

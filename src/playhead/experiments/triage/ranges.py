@@ -29,6 +29,8 @@ class Observed(NamedTuple):
     """In microseconds since 1970."""
     tokens: int | None = None
     latency: float | None = None
+    voter: str | None = None
+    """Who voted it down, where that is one named person."""
 
 
 class Range(NamedTuple):

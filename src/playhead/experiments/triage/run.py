@@ -215,9 +215,14 @@ class _Report:
 
 
 def _describe_dependent(found: Found, threads: Sequence[Observed]) -> str:
-    sources = {threads[at].source or at for at in found.members if threads[at].outcome}
-    origin = "one user or session" if len(sources) == 1 else f"only {len(sources):,} users or sessions"
-    return f"The calls under `{' '.join(found.terms)}` fail often, but are no group: the failures come from {origin}."
+    counts = Counter(threads[at].voter or threads[at].source or at for at in found.members if threads[at].outcome)
+    origin = (
+        "one user or session" if 2 * max(counts.values()) > counts.total() else f"{len(counts):,} users or sessions"
+    )
+    return (
+        f"The calls under `{' '.join(found.terms)}` fail often, but mostly with {origin}, which is too few to tell"
+        " a kind of failure from a habit."
+    )
 
 
 def _to_time(microseconds: int | None) -> datetime | None:

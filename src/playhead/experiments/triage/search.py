@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
+from statistics import fmean
 from typing import NamedTuple
 
 from playhead.experiments.slices import Slice, find_slices
@@ -28,6 +29,7 @@ _BATCH = 50
 _MOST_PROPOSALS = 40
 _MOST_MISSES = 2
 _FEWEST = 3
+_MANY_VOTERS = 5
 _LEAST_RATIO = 1.5
 """In enough traffic any small difference is significant. A group must fail this many times as often as the rest."""
 _CHANGE = math.log(1000)
@@ -113,6 +115,7 @@ class _Tester:
         self._threads, self._left, self._bounds = threads, left, bounds
         self._select = lru_cache(maxsize=8)(lambda terms: frozenset(select(terms)))
         self._worst = max(each.outcome for each in threads)
+        self._voters = len({each.voter for each in threads if each.voter})
 
     def test(self, proposal: Slice, sampled: int, found: Search) -> bool:
         """Add the proposal to `found` if it holds, and say whether it is a group."""
@@ -141,15 +144,49 @@ class _Tester:
         rate, rest = bad / size, (total - bad) / (len(self._left) - size)
         if rate < min(rest * _LEAST_RATIO, (self._worst + rest) / 2):
             return 1, 1
+        plain = self._test_threads(inside, self._left)
+        if plain > FALSE_ALARMS:
+            return plain, plain
+        by_source = _average(self._list_outcomes(self._left))
+        due = sum(by_source[source] for source, _ in self._list_outcomes(inside)) / size
+        within, between = self._bound(size, rate, due), self._test_sources(inside, by_source, rate)
+        return plain, max(plain, min(within, between), self._test_without_voter(inside))
+
+    def _test_threads(self, inside: Collection[int], among: Collection[int]) -> float:
+        threads, size = self._threads, len(inside)
+        if not size:
+            return 1
         # A thread with more answers has more chances of a vote, and more words too.
-        by_length = _average((threads[at].answers.bit_length(), threads[at].outcome) for at in self._left)
+        by_length = _average((threads[at].answers.bit_length(), threads[at].outcome) for at in among)
         due = sum(by_length[threads[at].answers.bit_length()] for at in inside) / size
-        plain = self._bound(size, rate, max(due, total / len(self._left)))
-        by_source, within = (_average(self._list_outcomes(each)) for each in (self._left, inside))
-        sources = len(within)
-        between = self._bound(sources, sum(within.values()) / sources, sum(by_source.values()) / len(by_source))
-        own = self._bound(size, rate, sum(by_source[source] for source, _ in self._list_outcomes(inside)) / size)
-        return plain, max(plain, min(between, own))
+        usual = sum(threads[at].outcome for at in among) / len(among)
+        return self._bound(size, sum(threads[at].outcome for at in inside) / size, max(due, usual))
+
+    def _test_sources(self, inside: Collection[int], by_source: dict[Hashable, float], rate: float) -> float:
+        """Count each source once: by its rate, and again by how near that comes to the group's.
+
+        The second way sees many sources that each fail now and then. It compares those with as many threads.
+        """
+        rates = _average(self._list_outcomes(inside))
+        by_rate = self._bound(len(rates), fmean(rates.values()), fmean(by_source.values()))
+        sides = []
+        for positions in (inside, self._left.difference(inside)):
+            sizes = Counter(source for source, _ in self._list_outcomes(positions))
+            each = _average(self._list_outcomes(positions)).items()
+            sides.append([(sizes[source].bit_length(), min(own / rate, 1) * self._worst) for source, own in each])
+        by_size = _average([*sides[0], *sides[1]])
+        near, due = fmean(value for _, value in sides[0]), fmean(by_size[size] for size, _ in sides[0])
+        return min(by_rate, self._bound(len(rates), near, due))
+
+    def _test_without_voter(self, inside: Collection[int]) -> float:
+        """Where many people vote, a group may not rest on one of them. A lone reviewer's votes are all there is."""
+        threads = self._threads
+        failed = [at for at in inside if threads[at].outcome]
+        ((voter, votes),) = Counter(threads[at].voter for at in failed).most_common(1)
+        if voter is None or 2 * votes <= len(failed) or self._voters < _MANY_VOTERS:
+            return 0
+        others = {at for at in self._left if threads[at].voter != voter}
+        return self._test_threads(others.intersection(inside), others)
 
     def _list_outcomes(self, positions: Iterable[int]) -> Iterator[tuple[Hashable, float]]:
         for at in positions:

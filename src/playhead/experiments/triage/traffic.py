@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from itertools import tee
+from functools import lru_cache, partial
 
-from msgspec.structs import replace
-
-from playhead.db import call_rows, records
+from playhead.db import call_rows, feedback, records
 from playhead.db.call_rows import TriageRow
 from playhead.db.filter_sql import where_listed, where_matching
+from playhead.db.sql import groups
 from playhead.errors import PlayheadError
 from playhead.evaluators import Definition
 from playhead.exchange import Exchange
@@ -18,11 +16,11 @@ from playhead.experiments.triage.ranges import Observed
 from playhead.filters import Filter, parse_filter
 from playhead.progress import Progress
 from playhead.record import Record
+from playhead.scoring.runs import has_passed
 from playhead.store.loading import load_exchanges
 from playhead.store.store import Store
 
 MOST_CALLS = 100_000
-_LOADED = 200
 
 
 class Traffic:
@@ -58,21 +56,21 @@ class Traffic:
     def observe(self) -> list[Observed]:
         """Each thread as the search takes it."""
         # Votes are a person's habit. Other failures depend on each other only within a session.
-        by_user, observed = bool(self.voted), []
+        by_user, voters, observed = bool(self.voted), self._read_voters(), []
         for steps in self.threads:
             first, answers, outcome = steps[0], list_answers(steps), 0.0
-            sound = steps
             if first.seq in self.failures.get("feedback", ()):
                 outcome = 1
             if not self.own.isdisjoint(row.seq for row in steps):
                 # A share, since a long thread would otherwise fail more often than a short one by chance alone.
                 shares = (sum(row.seq in self.own for row in part) / len(part) for part in (steps, answers))
                 outcome = max(outcome, *shares)
-                sound = [row for row in steps if row.outcome == "ok"]  # A timeout's latency is no cause of it.
-            tokens = max([row.tokens or 0 for row in steps]) or None
-            latency = max([row.latency or 0 for row in sound], default=0) or None
+            # The length and the time of an answer that was cut short, or timed out, are no cause of that.
+            tokens = max([(row.input_tokens if row.seq in self.own else row.tokens) or 0 for row in steps]) or None
+            latency = max([0 if row.seq in self.own else row.latency or 0 for row in steps]) or None
             source = (by_user and first.user) or (first.session and ("session", first.session)) or None
-            observed.append(Observed(outcome, source, len(answers), first.created, tokens, latency))
+            voter = voters.get(first.thread)
+            observed.append(Observed(outcome, source, len(answers), first.created, tokens, latency, voter))
         return observed
 
     def _select(self, terms: tuple[str, ...]) -> tuple[list[int], int]:
@@ -83,21 +81,27 @@ class Traffic:
 
     def load(self, numbers: Sequence[int]) -> Iterator[tuple[int, Record, Exchange]]:
         """The summaries and exchanges, leaving out any that are damaged or were erased meanwhile."""
-        for summaries in self._read_summaries(numbers):
-            loaded = load_exchanges(self._store.database, summaries.values())
-            for seq, (record, exchange) in zip(summaries, loaded, strict=True):
-                if isinstance(exchange, Exchange):
-                    yield seq, record, exchange
+        summaries = dict(self._read_summaries(numbers))
+        seqs = {record.id: seq for seq, record in summaries.items()}
+        for record, exchange in load_exchanges(self._store.database, list(summaries.values())):
+            if not isinstance(exchange, Exception):
+                yield seqs[record.id], record, exchange
 
     def read_ids(self, numbers: Sequence[int]) -> dict[int, str]:
-        with self._store.database.reading() as connection:
-            return call_rows.read_ids(connection, numbers)
+        return {seq: record.id for seq, record in self._read_summaries(numbers)}
 
-    def _read_summaries(self, numbers: Sequence[int]) -> Iterator[dict[int, Record]]:
-        for start in range(0, len(numbers), _LOADED):
+    def _read_summaries(self, numbers: Sequence[int]) -> Iterator[tuple[int, Record]]:
+        for group in groups(numbers):
             with self._store.database.reading() as connection:
-                summaries = dict(records.read_summaries(connection, numbers[start : start + _LOADED]))
-            yield summaries
+                summaries = list(records.read_summaries(connection, group))
+            yield from summaries
+
+    def _read_voters(self) -> dict[int, str]:
+        """For each thread that one named person alone voted down, that name."""
+        names = defaultdict(set)
+        for seq, votes in self._store.database.read_or({}, partial(feedback.read, numbers=self.voted)).items():
+            names[self.rows[seq].thread].update(vote.by for vote in votes if vote.value == "down")
+        return {thread: name for thread, each in names.items() if len(each) == 1 and (name := each.pop())}
 
     def _group_threads(self) -> None:
         threads = defaultdict(list)
@@ -128,34 +132,30 @@ class Traffic:
         return spread
 
     def _run_checks(self, checks: Sequence[Definition], progress: Progress | None) -> None:
-        """Score the calls, and keep only those with a known result and the steps of their threads."""
-        answers = {row.seq for steps in self.threads for row in list_answers(steps)}
-        numbers = sorted(self.rows if any(check.steps for check in checks) else answers)
-        results: dict[str, dict[int, bool]] = {check.name: {} for check in checks}
-        # Each step is scored by itself here, since the threads are known already.
-        by_step, on_steps = [replace(each, steps=None) for each in checks], {each.name for each in checks if each.steps}
-        listed, scored_too = tee(each for batch in self._read_summaries(numbers) for each in batch.items())
-        checked = check_stored(self._store, (record for _, record in scored_too), by_step)
-        for done, ((seq, _), (_, evaluation)) in enumerate(zip(listed, checked, strict=True), 1):
-            for score in evaluation.scores:
-                if score.passed is not None and (score.name in on_steps or seq in answers):
-                    results[score.name][seq] = score.passed
+        """Check the final answers, and keep only those with a known result and the steps that led to them."""
+        numbers = sorted(row.seq for steps in self.threads for row in list_answers(steps))
+        seqs: dict[str, int] = {}
+
+        def read() -> Iterator[Record]:
+            for seq, record in self._read_summaries(numbers):
+                seqs[record.id] = seq
+                yield record
+
+        known: set[int] = set()
+        for done, (record, evaluation) in enumerate(check_stored(self._store, read(), checks), 1):
+            seq = seqs.pop(record.id)
+            if (passed := has_passed(evaluation)) is not None:
+                known.add(seq)
+            if passed is False:
+                self.own.add(seq)
             if progress:
                 progress(done, len(numbers))
-        known: set[int] = set()
-        for check in checks:
-            passed = results[check.name]
-            if check.type == "judge" and not passed:
-                raise PlayheadError(
-                    f"Triage calls no judge, and none of these calls has a score from {check.name!r}."
-                    " Run `playhead score` with the same filter and check first.",
-                    code="not_scored",
-                )
-            for steps in self.threads if check.steps == "any" else ():
-                scored = [row.seq for row in steps if row.seq in passed]
-                passed |= dict.fromkeys(scored, any(passed[seq] for seq in scored))
-            known.update(passed)
-            self.own.update(seq for seq, has_passed in passed.items() if not has_passed)
+        if not known and (judges := [check.name for check in checks if check.type == "judge"]):
+            raise PlayheadError(
+                f"Triage calls no model, and none of these calls has a score from {judges[0]!r}."
+                " Run `playhead score` with the same filter and check first.",
+                code="not_scored",
+            )
         self.failures = {"check": self._spread(self.own)}
         known = self._spread(known)
         self.rows = {seq: row for seq, row in self.rows.items() if seq in known}
