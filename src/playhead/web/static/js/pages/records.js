@@ -1,9 +1,9 @@
 // The records that match a filter, a page at a time.
 
 import { get, url } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { fill, h } from "../lib/dom.js";
 import { filterBox } from "../lib/filter-box.js";
-import { NOT_MEASURED } from "../lib/format.js";
+import { FAILED, NOT_MEASURED, counted } from "../lib/format.js";
 import { shortcut } from "../lib/keys.js";
 import { startImpact } from "../lib/launch.js";
 import { navigate, setTitle } from "../lib/router.js";
@@ -12,7 +12,7 @@ import { follow } from "./records/live.js";
 import { review } from "./records/review.js";
 import { recordTable } from "./records/table.js";
 
-const QUICK_FILTERS = [["Final answers", "is:final"], ["Errors", "outcome:error"], ["Thumbs down", "feedback:down"], ["Low score", "score<0.5"], ["Slow", "latency>10s"], ["Replays", "is:replay"]];
+const QUICK_FILTERS = [["Final answers", "is:final"], ["Errors", FAILED], ["Thumbs down", "feedback:down"], ["Low score", "score<0.5"], ["Slow", "latency>10s"], ["Replays", "is:replay"]];
 
 export default async function records({ query: { filter = "", before, review: isReviewing }, signal }) {
   setTitle(filter ? `Records: ${filter}` : "Records");
@@ -33,12 +33,26 @@ export default async function records({ query: { filter = "", before, review: is
 
   const table = recordTable();
   const nothing = nothingFound(filter, before);
-  const impact = button("Impact on these…", () => startImpact({ filter }));
+  const impact = button("Impact on these…", () => startImpact({ filter: meant }));
   const quickFilters = h("nav", { class: "row quick-filters", "aria-label": "Quick filters" }, QUICK_FILTERS.map((each) => quickFilter(filter, ...each)));
   const newest = before && h("a", { class: "button", href: url("/records", { filter }) }, "Newest");
   const older = h("a", { class: "button", rel: "next" }, "Older");
   const unmeasured = h("p", { class: "muted" }, NOT_MEASURED);
-  const show = ({ rows, next }) => {
+  const matches = h("span", { class: "muted match-count" });
+  const advice = h("div", { class: "notice filter-hints" });
+  let [shownIds, shownHints, meant] = [null, null, filter];
+  // The list does not wait for its count, which is asked for again only when the rows change.
+  const recount = async (rows, isWhole) => {
+    const ids = rows.map((row) => row.id).join();
+    if (ids === shownIds) return;
+    shownIds = ids;
+    const total = isWhole ? { count: rows.length } : await get("/api/count", { filter: meant }, signal).catch(() => null);
+    if (ids === shownIds) fill(matches, total && `${total.is_capped ? "Over " : ""}${counted(total.count, "record")}`);
+  };
+  const show = ({ rows, next, hints }) => {
+    meant = hints.find((hint) => hint.is_applied)?.filter ?? filter;
+    if (shownHints !== (shownHints = JSON.stringify(hints))) fill(advice, hints.map(hintLine)).hidden = !hints.length;
+    recount(rows, !next && !before);
     table.show(rows);
     table.element.hidden = impact.disabled = !rows.length;
     unmeasured.hidden = !rows.some((row) => row.unmeasured) || rows.some((row) => row.score === 1);
@@ -51,12 +65,17 @@ export default async function records({ query: { filter = "", before, review: is
   shortcut("n", "Older records", () => older.hidden || older.click(), signal);
 
   return h("div", { class: "stack" },
-    h("div", { class: "row" }, heading, !before && follow({ load, show, table, signal }), h("div", { class: "row end" }, quickFilters, reviewing.toggle, impact)),
+    h("div", { class: "row" }, heading, matches, !before && follow({ load, show, table, signal }), h("div", { class: "row end" }, quickFilters, reviewing.toggle, impact)),
     filterBox({ value: filter, onSubmit, signal }),
+    advice,
     unmeasured,
     h("section", { class: "panel" }, table.element, nothing),
     h("nav", { class: "row end", "aria-label": "Pages of records" }, newest, older),
     reviewing.element);
+}
+
+function hintLine({ reason, filter, is_applied }) {
+  return h("p", `${reason} ${is_applied ? "Showing" : "Try"} `, h("a", { class: "mono", href: url("/records", { filter }) }, filter));
 }
 
 /** A link that adds its term to the filter, or takes it out. */
