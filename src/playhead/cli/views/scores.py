@@ -10,7 +10,7 @@ _OTHERS = {"up": "those with a thumb up", "unvoted": "those with no vote"}
 
 
 def describe_scores(result: ScoreResult, terms: Sequence[str], *, dry_run: bool) -> str:
-    lines = []
+    lines: list[str] = []
     for each in result.evaluators:
         lines += _describe_evaluator(each)
         if each.failed and not dry_run:
