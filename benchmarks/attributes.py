@@ -57,7 +57,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=15_000)
     count = parser.parse_args().calls
-    print("| Traffic | Without | Ratio with |\n---|---|---|")
+    print("| Traffic | Without | Ratio with |\n|---|---|---|")
     for kind in TRAFFIC:
         bare, ratio = measure(count, kind)
         print(f"| {kind} | {bare:.0f} µs | {ratio:.3f} |", flush=True)

@@ -138,6 +138,8 @@ def test_metadata_of_any_shape_is_found_as_it_was_written(store):
     assert found(store, ["metadata.userTier:Gold plan"]) == found(store, ["metadata.n:42 metadata.on:true"]) == {odd}
     assert (found(store, "metadata.n:7"), found(store, "metadata.team:red")) == ({routed}, {labelled})
     assert calls_by(store, "Metadata.userTier") == {"Gold plan": 1, None: 3}
+    assert calls_by(store, 'metadata."a b:c"') == {"x": 1, None: 3}
+    assert calls_by(store, 'metadata."a b:c":x') == {"yes": 1, "no": 3}
     assert store.recent_values("metadata")[:2] == ["team", "n"]
 
 

@@ -60,6 +60,17 @@ def test_suggestions_are_choices_or_recent_values_with_the_closest_first(gateway
 
 
 @pytest.mark.slow
+def test_the_filter_box_suggests_the_keys_and_values_of_metadata(gateway, page):
+    session("s", (question(metadata={"userTier": "Gold plan"}), chat_reply("Hello")))
+    page.goto(f"{gateway.url}/records")
+    box = page.get_by_role("combobox", name="Filter")
+    box.press_sequentially("meta")
+    for text in ("metadata.", "metadata.userTier:", 'metadata.userTier:"Gold plan"'):
+        page.get_by_role("option").get_by_text(text, exact=True).click()
+    expect(box).to_have_value('metadata.userTier:"Gold plan" ')
+
+
+@pytest.mark.slow
 def test_records_are_filtered_and_followed_from_the_keyboard(gateway, page):
     ids = long_session("Ann's chat", 100)
     page.goto(f"{gateway.url}/records")

@@ -257,7 +257,7 @@ def parse_grouping(by: str) -> str:
     if _is_filter(by):
         parse_filter([by])
         return by
-    if field.startswith(METADATA) and (key := by[len(METADATA) :].strip('"')):
+    if field.startswith(METADATA) and (key := by[len(METADATA) :]):
         return METADATA + key
     if field not in _GROUPINGS:
         raise PlayheadError(
@@ -268,7 +268,7 @@ def parse_grouping(by: str) -> str:
 
 
 def _is_filter(by: str) -> bool:
-    return any(sign in by for sign in ":<>=")
+    return any(sign in by.partition('"')[0] + by.rpartition('"')[2] for sign in ":<>=")
 
 
 def read_figures(
@@ -290,6 +290,8 @@ def read_figures(
         terms = parse_filter([by, f"zone:{zone}"] if zone else [by])
         key = case((where_matching(terms), "yes"), else_="no")
     elif is_attribute(by):
+        if by.startswith(f'{METADATA}"'):
+            by = METADATA + by.removeprefix(METADATA).strip('"')
         key, other = attributes.c.value, attributes.alias()
         is_own = (attributes.c.seq == _columns.seq) & (attributes.c.field == by)
         query = query.select_from(records.outerjoin(attributes, is_own))
