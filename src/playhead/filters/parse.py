@@ -271,7 +271,7 @@ def _split_argument(word: str, now: datetime) -> Iterable[Token]:
         return _split(word)
     if _read_loose_head(word, 0) and start >= len(first):
         return _split(word)
-    if not is_field_term(first):
+    if not is_field_term(first) and not _METADATA_HEAD.match(word):
         return [Token(token.negated, None, "", word[_skip(_NEGATION, word, 0) :])]
     token = token._replace(value=word[start:])
     return [token] if _is_one_value(token, now) else _split(word)
