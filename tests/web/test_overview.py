@@ -200,3 +200,13 @@ def test_no_page_shows_a_perfect_score_where_nothing_measures_quality(gateway, p
     page.get_by_role("button", name="Replay", exact=True).click()
     expect(page.get_by_text("1 of 1 well formed")).to_be_visible(timeout=30_000)
     expect(page.locator("main .badge.good")).to_have_count(0)
+
+
+def test_the_rate_of_thumbs_down_is_charted_and_leads_to_its_calls(project, gateway, page):
+    ids = spool(*(call(minute) for minute in (0, 10, 20.1, 20.2)))
+    playhead.feedback(ids[-1], "down")
+    page.goto(gateway.url)
+    page.get_by_text("1 down, of 1 call with a vote").wait_for()
+    page.get_by_label("Thumbs down over time").press("Enter")
+    page.wait_for_url("**/records?*")
+    assert [record["id"] for record in project.ls(parse_qs(urlsplit(page.url).query)["filter"][0])] == ids[-1:]
