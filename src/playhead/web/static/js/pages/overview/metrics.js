@@ -37,7 +37,7 @@ const METRICS = [
     colour: "var(--bad)",
     isShown: (total) => total.rated_calls > 0,
     aside: (total) => `${count(total.down_calls)} down, of ${counted(total.rated_calls, "call")} with a vote`,
-    behind: (point) => point.down_calls > 0 && "feedback:down",
+    behind: (point) => point.down_calls > 0 && ["feedback:down", `${counted(point.down_calls, "call")} with a thumb down`],
   },
   {
     title: "Latency p95",
