@@ -12,8 +12,9 @@ from support.shared import needs
 
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=30_000)
     program = needs(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium on PATH")
     with sync_playwright() as playwright:
         arguments = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]

@@ -27,7 +27,7 @@ const COLUMNS = [
   { title: "Score", class: "number score-cell", cell: scoreCell },
   { title: "Feedback", class: "votes-cell", cell: (row) => thumbs(row.id, row.votes, { inList: true }) },
   { title: "Thread", class: "thread-cell", cell: threadLink },
-  { title: "Session", class: "extra-cell", cell: sessionLink },
+  { title: "Session", class: "extra-cell session-cell", cell: sessionLink },
   { title: "Tags", class: "extra-cell tags-cell", cell: marks },
 ];
 
@@ -40,8 +40,8 @@ export function recordTable() {
   /** Rows that stay keep their elements, and so their focus and selection. */
   function show(rows) {
     const entries = rows.map((row) => [row.id, draw(row)]);
-    // A vote can take the chosen row out of the filter. It stays until the reader moves on, who would else lose their place.
-    if (chosen && drawn.get(chosen)?.line.isConnected && !rows.some((row) => row.id === chosen)) {
+    // A vote can take the chosen row out of the filter. It stays until the reader moves on, so that they keep their place.
+    if (chosen && !rows.some((row) => row.id === chosen)) {
       const earlier = [...drawn.keys()].slice(0, [...drawn.keys()].indexOf(chosen));
       entries.splice(entries.findLastIndex(([id]) => earlier.includes(id)) + 1, 0, [chosen, drawn.get(chosen)]);
     }
@@ -65,22 +65,25 @@ export function recordTable() {
 
   /** Whether there was a row to move to. */
   function move(step) {
-    const lines = [...body.children];
-    const at = lines.indexOf(drawn.get(chosen)?.line);
-    const link = lines[at < 0 ? 0 : at + step]?.querySelector("a");
-    link?.focus();
-    return Boolean(link);
+    const ids = [...drawn.keys()];
+    return choose(ids[chosen ? ids.indexOf(chosen) + step : 0]);
   }
 
-  const choose = (id) => (drawn.get(id)?.line ?? body.firstChild)?.querySelector("a").focus();
+  function choose(id) {
+    if (!drawn.has(id)) return false;
+    // A window in the background gets no focus events.
+    mark(id);
+    drawn.get(id).line.querySelector("a").focus();
+    return true;
+  }
 
-  body.addEventListener("focusin", (event) => {
-    const [id, { line }] = [...drawn].find(([, each]) => each.line.contains(event.target));
+  function mark(id) {
     if (id === chosen) return;
     drawn.get(chosen)?.line.classList.remove("chosen");
-    line.classList.add("chosen");
-    chosen = id;
+    drawn.get((chosen = id)).line.classList.add("chosen");
     element.dispatchEvent(new Event("choose"));
-  });
+  }
+
+  body.addEventListener("focusin", (event) => mark([...drawn.keys()].find((id) => drawn.get(id).line.contains(event.target))));
   return { element, show, move, choose, chosen: () => chosen, has: (row) => drawn.has(row.id) };
 }

@@ -51,7 +51,7 @@ function factsView({ filter, records, lists, began, ended, threads, failed, comm
     ["Filter", h("code", filter)],
     ["Calls", [h("a", { href: url("/records", { filter }) }, `${count(records)} in all`), failures]],
     ["Threads", threads < failed && `The failures are in ${counted(threads, "thread")}`],
-    ["Began", began ? moment(began) : "No clear start"],
+    ["Began", began ? [moment(began), h("span", { class: "muted" }, ", your time")] : "No clear start"],
     ["Ended", ended && moment(ended)],
     ["Test", h("code", command)],
   ]);
