@@ -100,6 +100,8 @@ def test_records_are_filtered_and_followed_from_the_keyboard(gateway, page):
     expect(page.locator(":focus")).to_have_attribute("href", f"/records/{ids[-2]}")
 
     page.set_viewport_size({"width": 1024, "height": 768})
+    expect(rows.first.get_by_role("link", name="Open")).to_be_visible()
+    page.set_viewport_size({"width": 1280, "height": 768})
     rows.first.get_by_role("link", name="Ann's chat").click()
     expect(page.get_by_role("heading", name="Session Ann's chat")).to_be_visible()
 
