@@ -14,6 +14,7 @@ FAULTS = {
     "Wrong argument, made 4 times in 10": Fault(repeats=0.4),
     "Wrong tool, on which later steps depend": Fault(splices=False),
     "Skipped step": Fault(splices=False, is_omission=True),
+    "A slip that a splice elsewhere hides": Fault(splices=False, is_masked=True),
     "Early stop": Fault(is_last=True),
     "Wrong text in a sub-agent": Fault(is_text=True),
     "A slip that 1 run in 7 survives": Fault(recovery=0.15),

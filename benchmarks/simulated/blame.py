@@ -23,6 +23,8 @@ class Fault(NamedTuple):
     """Whether the slip is in a text, which is worded anew each time."""
     is_omission: bool = False
     """Whether the slip left something out, which a splice at a detour just before it would supply."""
+    is_masked: bool = False
+    """Whether a splice at some other, harmless step makes up for the slip in the final request."""
     repeats: float = 0.04
     recovery: float = 0.0
     """How often the run passes after its slip, or at all if it has none."""
@@ -48,6 +50,11 @@ class Run:
         self._repeats[random.randrange(steps)] = 0
         if self.slip is not None:
             self._repeats[self.slip] = 0 if fault.is_text else fault.repeats
+        self._mask = (
+            random.choice([step for step in range(steps - 1) if step != self.slip]) if fault.is_masked else None
+        )
+        if self._mask is not None:
+            self._repeats[self._mask] = _DETOUR
 
     def make(self, probe: Probe) -> bool:
         kind, step = probe
@@ -62,7 +69,7 @@ class Run:
             return fault.recovery
         if kind == "splice":
             supplies = fault.is_omission and step == slip - 1 and self._repeats[step] == _DETOUR
-            return 0.85 if supplies or (step == slip and fault.splices) else fault.recovery
+            return 0.85 if supplies or step == self._mask or (step == slip and fault.splices) else fault.recovery
         sound = (1 - self._hazard) ** (self.steps - step) * (1 - fault.repeats) if step <= slip else 0
         return sound + (1 - sound) * fault.recovery
 

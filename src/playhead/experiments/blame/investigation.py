@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from playhead.errors import Note
-from playhead.experiments.blame.inside import explain_request
+from playhead.experiments.blame.inside import explain_request, is_cured_without_oddities
 from playhead.experiments.blame.recipes import RecipeTest, list_recipe_tests, run_recipe_test
 from playhead.experiments.blame.search import Probe, StepSearch
 from playhead.experiments.blame.sources import find_source
@@ -77,6 +77,8 @@ class BlameInvestigation:
         """For each step, the fresh answers that did something else than the recorded one."""
         self._spliced: set[str] = set()
         self._cures: dict[int, Trial] = {}
+        self._searched: set[int] = set()
+        """The steps whose requests have had a whole search."""
         self._was_cut_short = False
         """Whether the latest search of a request ran out of calls."""
 
@@ -85,12 +87,15 @@ class BlameInvestigation:
         state.passes = await self._trials.grade_recorded()
         if state.passes:
             return
-        await self._find_slip(give_up_at=0)
-        if await self._find_bad_result():
-            return
-        if (state.slip is None or state.search.trials[state.slip].resample.yes) and await self._find_changed_recipe():
-            return
-        if not (await self._find_slip(_PROBABLY_NO_SLIP) or await self._find_cause()):
+        if not (is_found := await self._find_odd_result()):
+            await self._find_slip(give_up_at=0)
+            if await self._find_bad_result():
+                return
+            may_be_habit = state.slip is None or state.search.trials[state.slip].resample.yes
+            if may_be_habit and await self._find_changed_recipe():
+                return
+            is_found = state.slip is not None or await self._find_cause(is_brief=True)
+        if not (is_found or await self._find_slip(_PROBABLY_NO_SLIP) or await self._find_cause(is_brief=False)):
             await self._find_slip(give_up_at=1)
             if not (state.inside or state.slip is not None) and state.search.needs_calls:
                 state.stop_reason = Note("call_cap", "The calls that are left do not pay for the next trial.")
@@ -106,13 +111,24 @@ class BlameInvestigation:
         search, trials = self._state.search, self._trials
         while probes := search.choose(trials.calls_left, PARALLEL_CALLS):
             kind, at = probes[0]
-            is_dear = kind == "fork" and at < len(search.trials) - 1 and not search.trials[at].splice.yes
+            is_dear = kind == "fork" and at < len(search.trials) - 1 and not search.has_nominee
             has_spent_share = give_up_at < 1 and trials.calls_left < _LEFT_FOR_PASSAGES * trials.runner.spent.calls
             if is_dear and (search.no_slip >= give_up_at or has_spent_share):
                 break
             await trials.runner.gather(map(self._make, probes))
             self._publish()
         return self._state.slip is not None
+
+    async def _find_odd_result(self) -> bool:
+        """Follow up a field or sentence that stands out among the results, before each step is asked again."""
+        state, trials, final = self._state, self._trials, self._state.steps[-1]
+        if not trials.is_graded_alone(final.record.id) or any(list_recipe_tests(trials)):
+            return False
+        for _ in range(_FEWEST_REPEATS):
+            await self._make(Probe("fork", len(state.steps) - 1))
+        if state.search.trials[-1].fork.yes or not await is_cured_without_oddities(trials, final):
+            return False
+        return await self._search_inside(final, is_brief=True) and await self._rule_out_slip()
 
     async def _find_bad_result(self) -> bool:
         state, trials = self._state, self._trials
@@ -187,15 +203,20 @@ class BlameInvestigation:
         self._spliced.add(answer.exchange.id)
         return answer
 
-    async def _find_cause(self) -> bool:
+    async def _find_cause(self, *, is_brief: bool) -> bool:
         """Look for a passage that the model follows every time, which no fork shows."""
         state = self._state
         if self._final_mostly_passes:
             return False
         # Where a sub-agent's answer is the only source, removing it cures nothing, but correcting it does.
         consumed = [step for step in reversed(state.steps) if step.consumed_by]
-        for step in [await self._trials.find_failing_step(), *consumed]:
-            if await self._search_inside(step):
+        failing = await self._trials.find_failing_step()
+        steps = [failing, *consumed]
+        if is_brief:
+            # The final request holds only a sub-agent's words, so the request that has their source goes first.
+            steps = [*[step for step in consumed if step.depth and failing is state.steps[-1]][:1], failing]
+        for step in steps:
+            if step.number not in self._searched and await self._search_inside(step, is_brief=is_brief):
                 if step.consumed_by and state.triggers:
                     text = read_answer_text(self._trials.store.reading(step.record.id).answer)
                     where, id = f"the answer of step {step.number}", step.record.id
@@ -234,13 +255,15 @@ class BlameInvestigation:
                     return True
         return False
 
-    async def _search_inside(self, step: Step, *, is_traced: bool = False) -> bool:
+    async def _search_inside(self, step: Step, *, is_traced: bool = False, is_brief: bool = False) -> bool:
         """Search a step's request, and then that of the step which wrote the passage at fault, if one did."""
         state = self._state
         self._was_cut_short = self._trials.calls_left < _FEWEST_FOR_A_SEARCH
         if self._was_cut_short:
             return False
-        inside = await explain_request(self._trials, step, self._publish, must_answer=not is_traced)
+        inside = await explain_request(self._trials, step, self._publish, must_answer=not is_traced, is_brief=is_brief)
+        if not (inside and inside.stop_reason and inside.stop_reason.code == "no_lead"):
+            self._searched.add(step.number)
         self._was_cut_short = bool(inside and inside.stop_reason and inside.stop_reason.code == "call_cap")
         found = judge(inside) if inside else Judgement("inconclusive")
         if not (inside and (found.blamed or found.drifted)):

@@ -111,7 +111,13 @@ class BlameReport:
             )
         if (chance := search.chances[at := int(search.chances.argmax())]) >= _WORTH_NAMING and forks:
             suspect = f"step {state.steps[at].number} ({chance:.0%})"
-            return "inconclusive", f"No step is certain to be at fault, and the first suspect is {suspect}."
+            summary = f"No step is certain to be at fault, and the first suspect is {suspect}."
+            if search.trials[at].splice.yes and not search.trials[at].fork.yes:
+                summary += (
+                    f" With only that step changed, {_count(self._grades('splice', at))} final answers pass, "
+                    "but no whole fork from it was seen to."
+                )
+            return "inconclusive", summary
         return "inconclusive", "No step is certain to be at fault."
 
     def _describe_slip(self, at: int) -> str:
@@ -174,10 +180,6 @@ class BlameReport:
 
     def _list_notes(self) -> Iterator[Note]:
         state = self._state
-        if state.blamed and (at := state.slip) is not None and not state.search.trials[at].fork.yes:
-            yield Note(
-                "fork_not_confirmed", "No whole fork was seen to pass, so this rests on the final answers alone."
-            )
         if len({each.record for each in state.triggers if each.record}) > 1:
             yield Note("several_steps", "The passages at fault come from several steps, of which the first is named.")
 

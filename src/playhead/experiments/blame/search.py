@@ -4,7 +4,7 @@ A slip is an answer before which the run could still end well, and after which i
 
 - A resample sends a step's request again, and shows whether the recorded answer is what the model usually does.
 - A splice puts another answer of that step into the final request. It costs one call, but it fails wherever later
-  steps depend on the slip, so it counts little against a step.
+  steps depend on the slip, so it counts little against a step. It nominates a step, and never names one.
 - A fork runs live from a step to the end. It passes only if the slip is not before that step.
 """
 
@@ -38,11 +38,14 @@ _SPLICE_CURES_SLIP, _SPLICE_CURES_NEIGHBOUR, _SPLICE_CURES_OTHER = 0.6, 0.08, 0.
 _NEIGHBOURS = 2
 _LOOKAHEAD = 2.5
 """A first resample is worth more than it tells, because it makes a splice possible."""
+_SPLICE_LOOKAHEAD = 2.5
+"""So is a first splice, because one that passes spares the resamples of all earlier steps."""
 _LATER_FIRST = 0.01
 _FEWEST_PASSES, _FEWEST_CONTROLS = 3, 2
-_FEWEST_FINALS, _LUCK = 5, 0.004
-_FEWEST_SPLICES_ALONE, _MOST_FAILED_FORKS = 5, 2
-"""So many passing splices name a step where a fork would cost more, cannot be had, or seldom gets through."""
+_FEWEST_FINALS, _LUCK = 5, 0.005
+_LOOKS_AT_A_RIVAL, _CONTROLS_OF_A_NEIGHBOUR = 2, 3
+_MOST_FAILED_FORKS = 4
+"""After so many, a step that splices have nominated no longer goes before the other trials."""
 _SURE_OF_NONE = 0.9
 _MOST_UNKNOWN = 3
 _WORTH_A_CALL = 0.0004
@@ -130,6 +133,12 @@ class StepSearch:
         return leader if is_sure else None
 
     @property
+    def has_nominee(self) -> bool:
+        """Whether splices point to the likeliest step, and its forks have not yet failed too often."""
+        own = self.trials[int(self.chances.argmax())]
+        return own.splice.yes >= max(own.splice.no, 1) and bool(own.fork.yes or own.fork.no < _MOST_FAILED_FORKS)
+
+    @property
     def needs_calls(self) -> bool:
         """Whether the search ended only because its calls ran out."""
         return bool(self.choose(len(self.trials)))
@@ -140,13 +149,12 @@ class StepSearch:
         if self.culprit is not None:
             return []
         chances, leader = self.chances, int(self.chances.argmax())
-        own, final = self.trials[leader], self.trials[-1].fork
+        final = self.trials[-1].fork
         required = [Probe("fork", self._last)] if final.known < _FEWEST_CONTROLS else []
         # A fork that passes clears all earlier steps at once, so a nominee is followed up before they are looked at.
-        is_nominated = own.splice.yes > own.splice.no and own.fork.no < _MOST_FAILED_FORKS
         if chances[leader] >= SURE:
             required += self._list_lacking(leader) or self._rule_out_luck(leader)
-        elif is_nominated:
+        elif self.has_nominee:
             required += self._list_lacking(leader)
         if required := list(filter(self._is_possible, required)):
             return required[:1]
@@ -159,31 +167,32 @@ class StepSearch:
         return best[:1]
 
     def _list_lacking(self, step: int) -> list[Probe]:
-        """What must still be seen before a step is named: passes with another answer, and failures with its own."""
+        """What must still be seen before a step is named: forks that pass from it, and that fail from after it."""
         own, lacking = self.trials[step], []
-        fork, splice = Probe("fork", step), Probe("splice", step)
-        if own.splice.yes > own.splice.no and own.splice.yes < _FEWEST_PASSES - 1:
-            lacking.append(splice)
-        is_fork_due = own.splice.no or self._cost(fork) <= _FEWEST_SPLICES_ALONE
-        if own.fork.yes:
-            lacking += [fork] * (own.fork.yes + own.splice.yes < _FEWEST_PASSES)
-        elif not own.splice.yes or (own.fork.no < _MOST_FAILED_FORKS and self._is_possible(fork) and is_fork_due):
-            lacking.append(fork)
-        elif own.splice.yes < _FEWEST_SPLICES_ALONE:
-            lacking.append(splice)
-        # A detour just before a slip is cured by the same answer, so the steps that follow it must be usual.
-        for later in range(step + 1, min(step + 1 + _NEIGHBOURS, self._last)):
-            resample, spliced = self.trials[later].resample, self.trials[later].splice
-            if resample.yes:
-                break
-            unseen = [Probe("resample", later)] if not resample.known else []
-            lacking += filter(self._is_useful, unseen or [Probe("splice", later)] * (not spliced.known))
-        if step < self._last:
-            # The final request as it was recorded is the control of a splice.
-            control = self._last if own.splice.yes > own.splice.no else step + 1
-            if self.trials[control].fork.no < _FEWEST_CONTROLS:
-                lacking.append(Probe("fork", control))
-        return lacking
+        is_spliced = own.splice.yes > own.splice.no
+        if 0 < own.splice.yes < _FEWEST_PASSES - 1 and own.splice.no <= own.splice.yes:
+            lacking.append(Probe("splice", step))
+        if not own.fork.yes or own.fork.yes + own.splice.yes < _FEWEST_PASSES:
+            lacking.append(Probe("fork", step))
+        if step == self._last:
+            return lacking
+        if not is_spliced:
+            return lacking + [Probe("fork", step + 1)] * (self.trials[step + 1].fork.no < _FEWEST_CONTROLS)
+        return lacking + self._clear_later_steps(step)
+
+    def _clear_later_steps(self, step: int) -> list[Probe]:
+        """A splice may only make up for a later slip. So the run must fail from the next step that is unusual."""
+        for later in range(step + 1, self._last):
+            seen, resample = self.trials[later].resample, Probe("resample", later)
+            if seen.yes >= max(seen.no, 1):
+                continue
+            if seen.known < _LOOKS_AT_A_RIVAL and self._is_useful(resample):
+                return [resample]
+            # A detour just before a skipped call is cured by that very call.
+            needed = _CONTROLS_OF_A_NEIGHBOUR + self.trials[step].fork.no if later == step + 1 else 1
+            failed = sum(each.fork.no - each.fork.yes for each in self.trials[step + 1 : later + 1])
+            return [Probe("fork", later)] * (failed < needed)
+        return []
 
     def _rule_out_luck(self, step: int) -> list[Probe]:
         """The trials still needed to show that the run does not just pass now and then, whatever the step did."""
@@ -193,12 +202,17 @@ class StepSearch:
         if step == self._last:
             return [final] * (own.fork.yes < _FEWEST_FINALS + own.fork.no)
         after = [each.fork for each in self.trials[step + 1 :]]
-        control = sum(each.yes for each in after), sum(each.no for each in after)
         kind: Kind = "splice" if own.splice.yes > own.splice.no else "fork"
-        cure = own.of(kind)
-        if (kind == "splice" and not control[0]) or fisher_p_value((cure.yes, cure.no), control) <= _LUCK:
+        # Splices at other steps keep this one as it was, so they are controls too.
+        after += [each.splice for each in self.trials if kind == "splice" and each is not own]
+        control = sum(each.yes for each in after), sum(each.no for each in after)
+        cure = own.of(kind).yes, own.of(kind).no
+        # A fork may fail by a new slip, which says nothing against the splices.
+        pooled = own.splice.yes + own.fork.yes, own.splice.no + own.fork.no
+        if min(fisher_p_value(each, control) for each in (cure, pooled if kind == "splice" else cure)) <= _LUCK:
             return []
-        return [final if sum(control) < 3 * cure.known and self._is_useful(final) else Probe(kind, step)]
+        is_control_due = sum(control) < (1.5 if kind == "splice" else 3) * sum(cure)
+        return [final if is_control_due and self._is_useful(final) else Probe(kind, step)]
 
     def _list_options(self) -> list[Probe]:
         chances = self.chances
@@ -234,6 +248,8 @@ class StepSearch:
         information = entropy(yes.sum()) - totals @ entropy(yes / (totals + 1e-300))
         tally = self.trials[probe.step].of(probe.kind)
         information *= (1 + tally.known) / (1 + tally.known + tally.unknown)
+        if probe.kind == "splice" and not (tally.known or tally.unknown):
+            information *= _SPLICE_LOOKAHEAD
         if self._is_first_look(probe):
             information *= _LOOKAHEAD * (1 + _LATER_FIRST * probe.step / len(self.trials))
         return float(information) / self._cost(probe)

@@ -1,6 +1,6 @@
 """The trials that blame makes on a run, each with whether the run then ends well."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -77,6 +77,8 @@ class RunTrials:
         self._needs_program = not self.checks
         self._forbidden: Step | None = None
         self._placings: dict[int, Placing] = {}
+        self.resamples = defaultdict[int, list[Trial]](list)
+        """For a step's number, the fresh answers to its request as it was."""
         self._unknown = Counter[str]()
         self._reasons: dict[str, str] = {}
         for step in self.steps:
@@ -153,9 +155,11 @@ class RunTrials:
 
     async def sample(self, step: Step, call: Call | None = None) -> Trial | None:
         """A fresh answer to a step's request, or to `call` in its place."""
-        call = call or self._forker.step_call(step)
+        is_own, call = not call, call or self._forker.step_call(step)
         call = replace(call, origin=replace(call.origin, replay_key=self._key))
         trial = await self.runner.trial(TrialSpec(call, (), self._run.call(step)))
+        if is_own:
+            self.resamples[step.number].append(trial)
         return trial if trial.parsed.record.outcome == "ok" or step is self.steps[-1] else None
 
     async def fork(self, step: Step, answer: Trial | None = None, edits: tuple[Edit, ...] = ()) -> GradedAnswer | None:

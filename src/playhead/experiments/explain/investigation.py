@@ -21,7 +21,7 @@ from playhead.experiments.explain.posterior import Arm, PartPrior
 from playhead.experiments.explain.rates import GradedAnswer, PassHistory, fell, history_of, tally
 from playhead.experiments.explain.recipes.mix import RecipeDiff
 from playhead.experiments.explain.recipes.select import RecipeDiffs
-from playhead.experiments.explain.search import SIBLING, Choice, Search
+from playhead.experiments.explain.search import SIBLING, WORTH_A_FURTHER_CALL, Choice, Search
 from playhead.experiments.explain.state import (
     AnswerShift,
     ExplainState,
@@ -58,6 +58,8 @@ _SHRINKING_SHARE = 0.25
 
 class Investigation:
     """Runs the trials, keeps their results in `state`, and calls `publish` after each batch."""
+
+    partner_odds = WORTH_A_FURTHER_CALL
 
     def __init__(self, grader: Grader, state: ExplainState, diffs: RecipeDiffs, publish: Callable[[], object]) -> None:
         self._grader, self._state, self._diffs, self._publish = grader, state, diffs, publish
@@ -227,7 +229,8 @@ class Investigation:
         state = self._state
         priors = [PartPrior(part.weight) for part in state.diff.parts]
         priors += itertools.starmap(self._make_prior, state.passages.items())
-        search = Search(priors, tally(baseline), sets=[*state.set_names], max_calls=self._grader.calls_left)
+        sets, calls = [*state.set_names], self._grader.calls_left
+        search = Search(priors, tally(baseline), sets=sets, max_calls=calls, partner_odds=self.partner_odds)
         passing = [grade.id for grade in baseline if grade.passed]
         siblings = itertools.cycle(self._replayable(random.sample(passing, len(passing))))
 

@@ -33,7 +33,7 @@ _TRIGGER_LIKELY = 0.95
 _CONFIRMING_P_VALUE = 0.05
 _WORTH_A_CALL = 0.003
 """The search for a passage ends when no trial has this chance of a rescue. The bar rises as the calls run out."""
-_WORTH_A_FURTHER_CALL = 0.012
+WORTH_A_FURTHER_CALL = 0.012
 """The same once a trigger is found, for a passage that acts together with it."""
 _WORTH_RESUMING = 0.1
 """A search that has given up on the passages goes back to them only at these odds."""
@@ -105,10 +105,11 @@ class Search:
         *,
         sets: Sequence[Collection[int]] = (),
         max_calls: int = 100,
+        partner_odds: float = WORTH_A_FURTHER_CALL,
         seed: int | None = None,
     ) -> None:
         self.evidence = Evidence(stored)
-        self._max_calls = max_calls
+        self._max_calls, self._partner_odds = max_calls, partner_odds
         self._units = Units(parts, sets)
         self._random = np.random.default_rng(seed)
         self._everything = frozenset(range(len(parts)))
@@ -210,7 +211,7 @@ class Search:
         """Whether no trial is likely enough to find a passage that `found` does not blame."""
         left = 1 - (len(self.evidence.arms) + self.evidence.replayed.total) / max(self._max_calls, 1)
         bar = _WORTH_RESUMING if self._has_given_up else _WORTH_A_CALL / max(left, 0.2) ** 2
-        return self._find_best_odds(found, options, predictions) < (_WORTH_A_FURTHER_CALL if found.parts else bar)
+        return self._find_best_odds(found, options, predictions) < (self._partner_odds if found.parts else bar)
 
     def _find_best_odds(self, found: Conclusion, options: Flags, predictions: Floats) -> float:
         """The best chance that one trial is rescued by the removal of a passage that `found` does not blame."""
