@@ -43,7 +43,7 @@ _SPLICE_LOOKAHEAD = 2.5
 _LATER_FIRST = 0.01
 _FEWEST_PASSES, _FEWEST_CONTROLS = 3, 2
 _FEWEST_FINALS, _LUCK = 5, 0.005
-_LOOKS_AT_A_RIVAL, _CONTROLS_OF_A_NEIGHBOUR = 2, 3
+_LOOKS_AT_A_RIVAL = 2
 _MOST_FAILED_FORKS = 4
 """After so many, a step that splices have nominated no longer goes before the other trials."""
 _SURE_OF_NONE = 0.9
@@ -184,12 +184,12 @@ class StepSearch:
         """A splice may only make up for a later slip. So the run must fail from the next step that is unusual."""
         for later in range(step + 1, self._last):
             seen, resample = self.trials[later].resample, Probe("resample", later)
-            if seen.yes >= max(seen.no, 1):
+            if seen.yes > seen.no:
                 continue
-            if seen.known < _LOOKS_AT_A_RIVAL and self._is_useful(resample):
+            if seen.known < _LOOKS_AT_A_RIVAL + bool(seen.yes) and self._is_useful(resample):
                 return [resample]
-            # A detour just before a skipped call is cured by that very call.
-            needed = _CONTROLS_OF_A_NEIGHBOUR + self.trials[step].fork.no if later == step + 1 else 1
+            # A detour just before a skipped call is cured by that very call, so a neighbour takes a fork more.
+            needed = _FEWEST_CONTROLS + (later == step + 1) + self.trials[step].fork.no // 2
             failed = sum(each.fork.no - each.fork.yes for each in self.trials[step + 1 : later + 1])
             return [Probe("fork", later)] * (failed < needed)
         return []
