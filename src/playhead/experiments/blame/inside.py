@@ -118,7 +118,7 @@ class _StepGrader(Grader):
     async def trial(self, call: Call, criteria: PassCriteria, like: ParsedCall) -> Trial:
         if self.calls_left <= 0:
             raise Stopped(f"The search of step {self._step.number} used its share of the calls.", code="call_cap")
-        if self._is_brief and len(self._results) >= _BRIEF_TRIALS and not any(self._results.values()):
+        if self._is_brief and len(self._results) >= _BRIEF_TRIALS:
             raise Stopped(f"No cut of step {self._step.number} has cured the run.", code="no_lead")
         is_own = like.record.id == self._step.record.id
         if is_own and call.body == self._body and self._resamples:
@@ -130,6 +130,7 @@ class _StepGrader(Grader):
             # A cut that leads where no result is known shows no cure. Left unrecorded, it would be chosen again.
             is_lost = passed is None and call.body != self._body and bool(trial.parsed.answer.as_response().tool_calls)
             self._results[trial.exchange.id] = False if is_lost else passed
+            self._is_brief = self._is_brief and not passed
         else:
             self._results[trial.exchange.id] = await self._trials.grade_alone(trial.parsed)
         return trial

@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from playhead.errors import ReplayRefused
 from playhead.experiments.blame.trials import RunTrials
 from playhead.experiments.explain.posterior import Arm
-from playhead.experiments.explain.rates import GradedAnswer, fell, tally
+from playhead.experiments.explain.rates import GradedAnswer, tally
 from playhead.experiments.explain.recipes.mix import RecipeDiff
+from playhead.experiments.stats import fisher_p_value
 from playhead.threads.thread import Step
 
 _FIRST_TRIES, _MOST_FORKS = 3, 24
+_LUCK = 0.015
+"""The forks are compared after each one, so the usual bar would let too much chance through."""
 _PASSES_FOR_A_HALF, _TRIES_OF_A_HALF = 2, 5
 
 
@@ -55,10 +58,12 @@ async def run_recipe_test(trials: RunTrials, test: RecipeTest) -> None:
     other, own = test.forks[everything], test.forks[Arm()]
     for _ in range(_MOST_FORKS):
         await fork(Arm() if tally(other).passed and len(own) < len(other) else everything)
-        if fell(other, own):
+        if fisher_p_value(tally(other), tally(own)) < _LUCK:
             test.at_fault = tuple(sorted(everything))
             break
-        if len(other) >= _FIRST_TRIES and 2 * tally(own).passed >= tally(other).passed:
+        # A change that spoils only some runs lets an early fork pass, so a small lead is given a few more tries.
+        factor = 2 if len(other) >= 2 * _FIRST_TRIES else 1
+        if len(other) >= _FIRST_TRIES and factor * tally(own).passed >= tally(other).passed:
             return
     # A half is known by its passes only if the run hardly passes as it is.
     while len(test.at_fault) > 1 and not tally(own).passed:
