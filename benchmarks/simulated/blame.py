@@ -79,6 +79,8 @@ class Run:
 
 def blame(run: Run) -> BlameOutcome:
     search = StepSearch(run.steps)
+    if run.slip is not None:
+        search.trials[run.slip].is_corrected = run.fault.splices and not run.fault.is_text
     while probes := search.choose(MAX_CALLS - run.calls, PARALLEL_CALLS):
         for probe in probes:
             search.record(probe, run.make(probe))

@@ -174,6 +174,7 @@ class BlameInvestigation:
             grade = await self._trials.splice(step, answer)
             if grade and grade.passed:
                 self._cures[probe.step] = answer
+                state.search.trials[probe.step].is_corrected = self._trials.corrects(step, answer)
         elif fresh := await self._resample(probe.step):
             answer, grade = fresh, await self._trials.fork(step, fresh)
         else:

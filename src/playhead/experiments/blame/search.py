@@ -43,6 +43,8 @@ _SPLICE_LOOKAHEAD = 2.5
 _LATER_FIRST = 0.01
 _FEWEST_PASSES, _FEWEST_CONTROLS = 3, 2
 _FEWEST_FINALS, _LUCK = 5, 0.005
+_LUCK_IN_NOISE = 0.001
+"""A run that passes now and then gives every step its chances of a lucky streak."""
 _LOOKS_AT_A_RIVAL = 2
 _MOST_FAILED_FORKS = 4
 """After so many, a step that splices have nominated no longer goes before the other trials."""
@@ -85,6 +87,8 @@ class StepTrials:
     resample: Tally = field(default_factory=Tally)
     splice: Tally = field(default_factory=Tally)
     fork: Tally = field(default_factory=Tally)
+    is_corrected: bool = False
+    """Whether the splice that cures the run only gives the step's own tools other arguments."""
 
     def of(self, kind: Kind) -> Tally:
         return {"resample": self.resample, "splice": self.splice, "fork": self.fork}[kind]
@@ -181,15 +185,19 @@ class StepSearch:
         return lacking + self._clear_later_steps(step)
 
     def _clear_later_steps(self, step: int) -> list[Probe]:
-        """A splice may only make up for a later slip. So the run must fail from the next step that is unusual."""
-        for later in range(step + 1, self._last):
+        """A splice may only make up for a later slip. So the run must fail from the next step that is unusual.
+
+        Other arguments for the same tool can hardly supply more than what the very next step left out.
+        """
+        is_corrected = self.trials[step].is_corrected
+        for later in range(step + 1, min(step + 2, self._last) if is_corrected else self._last):
             seen, resample = self.trials[later].resample, Probe("resample", later)
             if seen.yes > seen.no:
                 continue
             if seen.known < _LOOKS_AT_A_RIVAL + bool(seen.yes) and self._is_useful(resample):
                 return [resample]
             # A detour just before a skipped call is cured by that very call, so a neighbour takes a fork more.
-            needed = _FEWEST_CONTROLS + (later == step + 1) + self.trials[step].fork.no // 2
+            needed = _FEWEST_CONTROLS + (later == step + 1 and not is_corrected) + self.trials[step].fork.no // 2
             failed = sum(each.fork.no - each.fork.yes for each in self.trials[step + 1 : later + 1])
             return [Probe("fork", later)] * (failed < needed)
         return []
@@ -209,7 +217,8 @@ class StepSearch:
         cure = own.of(kind).yes, own.of(kind).no
         # A fork may fail by a new slip, which says nothing against the splices.
         pooled = own.splice.yes + own.fork.yes, own.splice.no + own.fork.no
-        if min(fisher_p_value(each, control) for each in (cure, pooled if kind == "splice" else cure)) <= _LUCK:
+        luck = min(fisher_p_value(each, control) for each in (cure, pooled if kind == "splice" else cure))
+        if luck <= (_LUCK_IN_NOISE if control[0] or kind == "fork" else _LUCK):
             return []
         is_control_due = sum(control) < (1.5 if kind == "splice" else 3) * sum(cure)
         return [final if is_control_due and self._is_useful(final) else Probe(kind, step)]

@@ -15,6 +15,7 @@ from playhead.experiments.explain.recipes.select import RecipeDiffs, compare_rec
 from playhead.experiments.explain.report import ExplainOptions
 from playhead.experiments.explain.results import ExplainEstimate
 from playhead.experiments.forks.forker import Forker
+from playhead.experiments.forks.recorded import calls_of
 from playhead.experiments.forks.spec import ForkSpec, Program
 from playhead.experiments.request import Changes, Edit
 from playhead.experiments.runner import Trial, TrialRunner
@@ -152,6 +153,13 @@ class RunTrials:
 
     def repeats(self, step: Step, answer: Trial) -> bool:
         return self._run.repeats(step, answer.parsed.answer)
+
+    def corrects(self, step: Step, answer: Trial) -> bool:
+        """Whether an answer whose splice has passed calls the step's own tools, in the place of the recorded calls."""
+        own, other = (
+            [call.name for call in calls] for calls in (self._run.calls(step), calls_of(answer.parsed.answer))
+        )
+        return bool(own) and own == other and self._placings.get(step.number) == "replace"
 
     async def sample(self, step: Step, call: Call | None = None) -> Trial | None:
         """A fresh answer to a step's request, or to `call` in its place."""
