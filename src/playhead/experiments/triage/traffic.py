@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from playhead.db import call_rows, feedback, records
 from playhead.db.call_rows import TriageRow
@@ -98,8 +98,12 @@ class Traffic:
 
     def _read_voters(self) -> dict[int, str]:
         """For each thread that one named person alone voted down, that name."""
-        names = defaultdict(set)
-        for seq, votes in self._store.database.read_or({}, partial(feedback.read, numbers=self.voted)).items():
+        if not self.voted:
+            return {}
+        with self._store.database.reading() as connection:
+            found = feedback.read(connection, self.voted)
+        names: defaultdict[int, set[str | None]] = defaultdict(set)
+        for seq, votes in found.items():
             names[self.rows[seq].thread].update(vote.by for vote in votes if vote.value == "down")
         return {thread: name for thread, each in names.items() if len(each) == 1 and (name := each.pop())}
 
