@@ -35,6 +35,8 @@ from .experiments.score.results import ScoreResult as ScoreResult
 from .experiments.score.run import score as score
 from .experiments.thread_diff import ThreadDifference as ThreadDifference
 from .experiments.triage.results import FailureGroup as FailureGroup
+from .experiments.triage.results import GroupCause as GroupCause
+from .experiments.triage.results import GroupsEstimate as GroupsEstimate
 from .experiments.triage.results import Triage as Triage
 from .experiments.triage.run import triage as triage
 from .explainer import explain as explain
@@ -50,6 +52,7 @@ from .formats.exporting import Exported as Exported
 from .formats.exporting import export as export
 from .formats.importer import Imported as Imported
 from .formats.importing import import_records as import_records
+from .group_explainer import explain_groups as explain_groups
 from .maintenance.audit import Audit as Audit
 from .maintenance.audit import audit as audit
 from .maintenance.forget import Forgotten as Forgotten

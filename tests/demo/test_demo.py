@@ -15,21 +15,16 @@ import playhead
 from support.project import PLAYHEAD, kill_all
 
 
-def test_the_demo_really_finds_the_harmful_line_the_stale_document_and_the_agents_step(project):
+def test_the_demo_really_goes_from_thumbs_to_the_stale_sentence_the_agents_step_and_a_test(project):
     steps = [json.loads(line) for line in project.cli("demo", "--json").stdout.splitlines()]
-    *first, last, _, blamed, forked, _, tested = [step for step in steps if step["command"]]
-    output = {step["command"].split()[1]: step["output"] for step in first}
-    assert sorted(record["evaluation"]["reliability_score"] for record in output["ls"]) == [0, 0, 1, 1]
-    (record,), (explanation,), (impact,) = output["show"], output["explain"], output["impact"]
-    assert (explanation["record"], explanation["verdict"]) == (record["id"], "changed")
-    assert [cause["lines"] for cause in explanation["causes"]] == [["+ Never promise a refund."]]
-    verdicts = {scenario["name"]: scenario["verdict"] for scenario in impact["scenarios"]}
-    assert verdicts == {"refunds": "better", "shipping": "unchanged"}
-    (stale,) = last["output"]
-    (trigger,) = stale["triggers"]
-    assert (stale["verdict"], trigger["text"]) == ("input", "Goods may be sent back for 90 days.")
-    assert "document 4" in trigger["where"]
-    assert trigger["other_calls"] > 1
+    listed, triaged, tried, blamed, forked, _, tested = [step for step in steps if step["command"]]
+    assert {vote["value"] for record in listed["output"] for vote in record["feedback"]} == {"down"}
+    (group,) = triaged["output"][0]["groups"]
+    assert (group["cause"]["verdict"], group["cause"]["quotes"]) == (
+        "confirmed",
+        ["Goods may be sent back for 90 days."],
+    )
+    assert [scenario["verdict"] for scenario in tried["output"][0]["scenarios"]] == ["better"]
 
     (finding,), (replay,) = blamed["output"], forked["output"]
     assert (finding["verdict"], finding["step"]["number"], finding["step"]["part"]) == ("step", 3, "tool_result")
@@ -51,7 +46,7 @@ def test_the_demo_shows_its_commands_and_touches_nothing_of_the_users(project, p
     shown = project.cli("demo", "--no-serve").stdout.splitlines()
     assert "simulated" in shown[0]
     commands = [line.split()[2] for line in shown if line.startswith("$ playhead ")]
-    assert " ".join(commands) == "stats prompts ls show explain impact explain show explain replay promote test"
+    assert " ".join(commands) == "ls triage impact explain replay promote test"
     assert provider.requests == []
     assert sorted(project.path.rglob("*")) == [settings, temporary]
 

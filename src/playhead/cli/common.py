@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from playhead.experiments.forks.results import ForkEstimate
     from playhead.experiments.impact.results import ImpactEstimate
     from playhead.experiments.results import Estimate
+    from playhead.experiments.triage.results import GroupsEstimate
     from playhead.fixtures.suite.results import SuiteEstimate
     from playhead.settings import Settings
     from playhead.store.listing import Hint
@@ -167,7 +168,7 @@ def describe_caps(max_calls: int | None, max_cost_usd: Decimal | None) -> str:
     return f"The cap is {' and '.join(caps)}." if caps else ""
 
 
-def _describe_run_caps(estimate: "Estimate | SuiteEstimate | ImpactEstimate | ForkEstimate") -> str:
+def _describe_run_caps(estimate: "Estimate | SuiteEstimate | ImpactEstimate | ForkEstimate | GroupsEstimate") -> str:
     warning = " It leaves no room for the whole run." if estimate.cut_short else ""
     return describe_caps(estimate.max_calls, estimate.max_cost_usd) + warning
 
@@ -185,6 +186,11 @@ def announce_forks(estimate: "ForkEstimate") -> None:
     calls = _describe_calls(estimate.calls, estimate.cost_usd) if estimate.calls else "no calls"
     plan = f"{counted(estimate.forks, 'fork')} from step {estimate.start}{played}: {calls} if it goes as recorded."
     tell(f"{plan} {_describe_run_caps(estimate)}".strip())
+
+
+def announce_groups(estimate: "GroupsEstimate") -> None:
+    calls = _describe_calls(estimate.calls, estimate.cost_usd)
+    tell(f"Testing {counted(estimate.groups, 'group')}: about {calls}. {_describe_run_caps(estimate)}")
 
 
 def announce_suite(estimate: "SuiteEstimate", *, yes: bool) -> None:

@@ -32,9 +32,8 @@ def demo(
 ) -> None:
     """See Playhead at work, with no key and no network.
 
-    On a simulated provider, it finds the line that broke a prompt, the stale document behind another bad answer, and
-    the step at which an agent went wrong. Then it serves the pages until Ctrl-C. With --json, it ends after the story.
-    Your settings and records are not used.
+    On a simulated provider, it goes from thumbs down to groups of failures, their causes, a fix and a test. Then it
+    serves the pages until Ctrl-C. With --json, it ends after the story. Your settings and records are not used.
     """
     from playhead.demo.shop import scratch_shop
     from playhead.demo.story import story

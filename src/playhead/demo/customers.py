@@ -37,9 +37,10 @@ PARAPHRASES = {STALE_PERIOD: "three months", CURRENT_PERIOD: "one month"}
 """What the returns agent's expert makes of each period. Given both, it believes the first."""
 CURRENT_POLICY = f"Returns are accepted within {CURRENT_PERIOD} of delivery."
 STALE_POLICY = f"Our winter offer is here. Furniture may be returned within {STALE_PERIOD}. Wrapping is free."
+STALE_SENTENCE = f"Goods may be sent back for {STALE_PERIOD}."
 
 _CURRENT_DOCUMENT = f"A purchase can go back within {CURRENT_PERIOD}. Keep the receipt."
-_STALE_DOCUMENT = f"Winter is here. Goods may be sent back for {STALE_PERIOD}. Wrapping is free."
+_STALE_DOCUMENT = f"Winter is here. {STALE_SENTENCE} Wrapping is free."
 _OTHER_DOCUMENTS = (
     "Gift cards never expire. They cannot be exchanged for cash.",
     "Labels can be printed at home. Any post office accepts our parcels.",

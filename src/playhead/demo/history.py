@@ -20,6 +20,7 @@ from playhead.settings import Settings, load_settings
 from playhead.spool.writer import SpoolWriter
 from playhead.store.folder import prepare
 from playhead.store.snapshots import Snapshots, make_snapshot
+from playhead.store.store import open_store
 from playhead.wire import DEFAULT_API
 from playhead.wire.json_values import Object, dump
 
@@ -40,12 +41,14 @@ _OUTAGE_FAULTS = {
     503: ("overloaded", "The simulated provider is overloaded."),
 }
 _RESCUED_SHARE = 0.6
-_HELP_CALLS = 70
-_STALE_SHARE = 0.15
+_HELP_CALLS = 120
+_STALE_SHARE = 0.2
+_DOWN_IF_MISLED, _DOWN_OTHERWISE, _UP_SHARE = 0.8, 0.02, 0.2
+_COMPLAINTS = (f"You said {customers.STALE_PERIOD}, and the depot refused my parcel.", "That is wrong.", None)
 
 
 def write_history(shop: Shop) -> int:
-    """Release both versions of the prompt, spool the calls made under each, and give their number."""
+    """Release both versions of the prompt, store the calls made under each, and give their number."""
     settings = load_settings(shop.config)
     with closing(SpoolWriter(prepare(settings))) as writer:
         templates = [_release(shop, version, settings) for version in SYSTEM_PROMPTS]
@@ -55,7 +58,20 @@ def write_history(shop: Shop) -> int:
         exchanges = sorted(simulator.calls(*templates), key=lambda exchange: exchange.started_us)
         for exchange in exchanges:
             writer.append(exchange)
+    _add_votes(shop, [each for each in exchanges if each.labels.scenario == HELP_SCENARIO])
     return len(exchanges)
+
+
+def _add_votes(shop: Shop, calls: list[Exchange]) -> None:
+    """The help centre has thumbs. Not everyone who is misled votes, and a few vote a right answer down."""
+    chance = random.Random(0)
+    with open_store(shop.config) as store:
+        for call in calls:
+            is_misled = customers.STALE_PERIOD.encode() in call.response
+            if chance.random() < (_DOWN_IF_MISLED if is_misled else _DOWN_OTHERWISE):
+                store.add_feedback(call.id, "down", comment=chance.choice(_COMPLAINTS) if is_misled else None)
+            elif not is_misled and chance.random() < _UP_SHARE:
+                store.add_feedback(call.id, "up")
 
 
 def _release(shop: Shop, version: str, settings: Settings) -> Template:
@@ -91,7 +107,7 @@ class _TrafficSimulator:
     def _ask_help_centre(self) -> Iterator[Exchange]:
         """Calls with retrieved documents. Nothing changes, but the search sometimes finds a stale one."""
         for number in range(_HELP_CALLS, 0, -1):
-            self._ago = (number + self._chance.random()) * _HOUR_S
+            self._ago = (number + self._chance.random()) * _HOUR_S / 2
             labels = Labels(scenario=HELP_SCENARIO, session=f"help-{number}", user=self._chance.choice(customers.NAMES))
             messages = customers.ask_help_centre(self._chance, finds_stale=self._chance.random() < _STALE_SHARE)
             yield self._answer({"model": SMALL, "messages": messages}, labels)[0]

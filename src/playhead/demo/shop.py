@@ -1,20 +1,17 @@
 """A shop with a support bot: its settings, the versions of its prompt, and its returns agent."""
 
-import json
 import shutil
 import tempfile
-import urllib.request
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
 from playhead.demo import returns_agent
-from playhead.demo.customers import CURRENT_POLICY, QUESTIONS, STALE_POLICY
+from playhead.demo.customers import CURRENT_POLICY, STALE_POLICY
 from playhead.demo.models import LARGE, SMALL, Provider, simulated_provider
 from playhead.server.recording import recording
 from playhead.settings import FILE_NAME
 from playhead.settings.environment import variables_set
-from playhead.wire import DEFAULT_API
 
 PROMPT = "support"
 ROUTE = "helpdesk"
@@ -116,13 +113,6 @@ class Shop:
         text = _PROMPT_FILE.format(version=version, model=ROUTE, system=SYSTEM_PROMPTS[version])
         self.prompt_file.write_text(text, encoding="utf-8")
 
-    def serve_customer(self, product: str) -> None:
-        """Ask every question about a product through a real gateway."""
-        with recording(config=self.config, session=f"chat-{product}", environment=False) as gateway:
-            for scenario, questions in QUESTIONS.items():
-                for question in questions:
-                    _ask(f"{gateway.url}/v1", scenario, question.format(product))
-
 
 @contextmanager
 def scratch_shop() -> Iterator[Shop]:
@@ -133,12 +123,3 @@ def scratch_shop() -> Iterator[Shop]:
         variables_set({"no_proxy": "*"}),
     ):
         yield Shop(Path(folder), provider)
-
-
-def _ask(base_url: str, scenario: str, question: str) -> None:
-    """One streamed call, as an application would make it."""
-    body = {"messages": [], "stream": True, "playhead": {"prompt": PROMPT, "variables": {"question": question}}}
-    headers = {"content-type": "application/json", "x-playhead-scenario": scenario}
-    request = urllib.request.Request(base_url + DEFAULT_API.path_at(), json.dumps(body).encode(), headers)
-    with urllib.request.urlopen(request) as reply:
-        reply.read()

@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from playhead.demo.customers import CURRENT_PERIOD, CURRENT_POLICY, PARAPHRASES, STALE_PERIOD
+from playhead.demo.customers import CURRENT_PERIOD, CURRENT_POLICY, PARAPHRASES, STALE_PERIOD, STALE_SENTENCE
 from playhead.demo.history import DAYS, HELP_SCENARIO, HOURS_SINCE_EDIT, write_history
-from playhead.demo.shop import HARMFUL_LINE, PROMPT, Shop
+from playhead.demo.shop import HARMFUL_LINE, Shop
 from playhead.store.store import open_store
 
 FIRST_PAGE = "/?by=scenario&range=all"
 
-_PRODUCT = "desk"
-_COMPLAINT = f"session:chat-{_PRODUCT}"
 _SEARCH_STEP = 3
 
 
@@ -30,37 +28,28 @@ def story(shop: Shop) -> Iterator[DemoStep]:
     )
     calls = write_history(shop)
     yield DemoStep(
-        f"A shop's support bot has made {calls:,} simulated calls in {DAYS} days. An evaluator checks that each answer "
-        "gives a figure, and under the newest prompt the score has fallen.",
-        ("stats", f"prompt:{PROMPT}", "--by", "version"),
+        f"A shop has made {calls:,} simulated calls in {DAYS} days, and its help centre is getting thumbs down.",
+        ("ls", "feedback:down", "--limit", "4"),
     )
     yield DemoStep(
-        f"Someone improved the prompt {HOURS_SINCE_EDIT} hours ago.", ("prompts", "diff", PROMPT, "v1", "v2")
-    )
-    shop.serve_customer(_PRODUCT)
-    yield DemoStep(
-        f"Now a customer who bought a {_PRODUCT} asks four questions through the gateway, and complains. Two of the "
-        "answers did fail.",
-        ("ls", _COMPLAINT),
-    )
-
-    with open_store(shop.config) as store:
-        bad = next(store.find([_COMPLAINT, "score<1"], summary=True)).id[:8]
-        misled = next(store.find([f"scenario:{HELP_SCENARIO}", f'"{STALE_PERIOD}"'], summary=True)).id[:8]
-    yield DemoStep("Each record holds the whole call.", ("show", bad))
-    yield DemoStep(
-        "Was it chance, the model, or one of the edits? Playhead replays the question under mixes of the old and the "
-        "new prompt until it knows.",
-        ("explain", bad),
+        "Nobody can read them all. Triage groups the failures by what they share, and then tests each group: it "
+        "replays a few of its calls with and without the suspect.",
+        ("triage", f"scenario:{HELP_SCENARIO}", "--explain", "--max-cost", "0.50"),
     )
     yield DemoStep(
-        "Before the fix ships, try it on recorded traffic.", ("impact", "version:v2", "--edit", HARMFUL_LINE, "")
-    )
-    yield DemoStep(
-        f"Most bad answers have no edit behind them. The help centre answers from retrieved documents, and it promised "
-        f"a customer {STALE_PERIOD} for a return, where the policy is {CURRENT_PERIOD}. Playhead replays that call "
-        "with parts of the request left out.",
-        ("explain", misled, "--says", STALE_PERIOD),
+        f"The policy is {CURRENT_PERIOD}, so the thumbs lead to an old winter offer. Try the fix on the calls that "
+        "were given it.",
+        (
+            "impact",
+            f'request:"{STALE_PERIOD}"',
+            "--edit",
+            STALE_SENTENCE,
+            "",
+            "--check",
+            f"contains:{CURRENT_PERIOD}",
+            "--sample",
+            "10",
+        ),
     )
     yield from _agent_story(shop)
     yield DemoStep("Now record a program of your own, with no change to its code:\n\n  playhead run -- python app.py")
@@ -73,16 +62,12 @@ def _agent_story(shop: Shop) -> Iterator[DemoStep]:
         thread = f"thread:{store.get('last').id[:8]}"
     check = ("--check", f"contains:{PARAPHRASES[CURRENT_PERIOD]}")
     yield DemoStep(
-        f'An agent goes wrong several calls before it answers. The returns agent has just said: "{answer}" Its calls '
-        "have no labels, and Playhead links them into a thread.",
-        ("show", thread),
-    )
-    yield DemoStep(
-        "Which step was at fault? Playhead forks the run from the recorded results of its tools, so none of them runs.",
+        f'The shop\'s returns agent is wrong too, in other words: "{answer}" Which of its steps was at fault? Playhead '
+        "forks the run from the recorded results of its tools, so none of them runs.",
         ("explain", thread, *check),
     )
     yield DemoStep(
-        "Try the fix first: give that step the current policy alone. The steps before it cost nothing.",
+        "It is the same offer. Try the fix: give that step the current policy alone. The steps before it cost nothing.",
         ("replay", thread, "--tool-result", f"{_SEARCH_STEP}={CURRENT_POLICY}", "-n", "3", *check),
     )
     yield DemoStep("Keep the whole run as one test.", ("promote", thread, *check))
@@ -100,7 +85,7 @@ def things_to_try(shop: Shop, link: str) -> list[str]:
         f"  1. The score fell {HOURS_SINCE_EDIT} hours ago. Click a low point, and open a call about a refund.",
         f'  2. In the workbench, delete "{HARMFUL_LINE}", replay, and compare.',
         f"  3. Save. That writes {shop.prompt_file}",
-        f"There is also yesterday's outage, a stale document under scenario:{HELP_SCENARIO}, and an agent's threads "
-        f'under scenario:orders. Search for "{PARAPHRASES[STALE_PERIOD]}" to open and fork the returns agent\'s run.',
+        "The Triage page groups those failures, and yesterday's outage too. "
+        f'Search for "{PARAPHRASES[STALE_PERIOD]}" to open and fork the returns agent\'s run.',
         "Ctrl-C ends the demo and removes its folder.",
     ]

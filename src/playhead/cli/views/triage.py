@@ -9,9 +9,10 @@ from rich.text import Text
 from playhead.cli.views.diff import Item
 from playhead.experiments.triage.results import FailureGroup, Triage
 from playhead.store.store import Store
-from playhead.text import clipped, one_line, safe, short_id
+from playhead.text import clipped, counted, for_money, one_line, safe, short_id
 
 _LONGEST_PREVIEW = 100
+_STYLES = {"confirmed": "bold green", "probable": "bold yellow"}
 
 
 def triage_view(result: Triage, store: Store) -> Iterator[RenderableType]:
@@ -23,7 +24,9 @@ def triage_view(result: Triage, store: Store) -> Iterator[RenderableType]:
     if result.groups or result.notes:
         yield Text()
     yield from (Item(Text(one_line(note), "yellow"), "! ") for note in result.notes)
-    if result.groups:
+    if any(group.cause for group in result.groups):
+        yield Item(Text(f"The tests took {counted(result.calls, 'call')}, {for_money(result.cost_usd)}.", "dim"), "")
+    if any(not group.cause or group.cause.verdict != "confirmed" for group in result.groups):
         yield Item(Text(result.caveat, "dim"), "")
 
 
@@ -35,5 +38,10 @@ def _group_view(number: int, group: FailureGroup, store: Store) -> Iterator[Rend
             clipped(one_line(text), _LONGEST_PREVIEW // 2) for text in (record.preview.question, reply)
         )
         yield Item(Text(preview, "dim"), f"   {short_id(record.id)}  ")
-    for label, command in (("List", shlex.join(["playhead", "ls", group.filter])), ("Test", group.command)):
+    commands = [("Test", group.command)]
+    if cause := group.cause:
+        verdict = (f"{cause.verdict.capitalize()}. ", _STYLES.get(cause.verdict, "bold"))
+        yield Item(Text.assemble(verdict, one_line(cause.summary)), "   ")
+        commands = [("Next", command) for command in cause.next_commands] or commands
+    for label, command in (("List", shlex.join(["playhead", "ls", group.filter])), *commands):
         yield Text.assemble(f"   {label}: ", (safe(command), "cyan"), no_wrap=True, overflow="ignore")

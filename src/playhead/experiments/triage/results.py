@@ -1,10 +1,45 @@
 """What triage reports."""
 
 from datetime import datetime
+from decimal import Decimal
+from typing import Literal
 
 import msgspec
 
 CAVEAT = "A group is only a correlation until an experiment confirms it."
+
+
+class GroupCause(msgspec.Struct, frozen=True, kw_only=True):
+    """What the experiments on a group showed."""
+
+    verdict: Literal["confirmed", "probable", "unconfirmed", "untested"]
+    summary: str
+    kind: Literal["passage", "model", "recipe", "limit"] | None = None
+    """What is at fault. It is None unless the verdict is `confirmed` or `probable`."""
+    quotes: tuple[str, ...] = ()
+    """The passages or prompt lines at fault, where they were narrowed down."""
+    checks: tuple[str, ...] = ()
+    """What told good answers from bad ones. With none, the evaluators or the calls' outcomes did."""
+    inferred: bool = False
+    """Whether the check was inferred from the answers that got a thumb down."""
+    pairs: int = 0
+    """How often a call of the group was replayed both as it was and without the suspect."""
+    passed_with: int = 0
+    passed_without: int = 0
+    finding: str | None = None
+    """The id of the explanation of one of the calls."""
+    next_commands: tuple[str, ...] = ()
+
+
+class GroupsEstimate(msgspec.Struct, frozen=True, kw_only=True):
+    """What testing the groups is likely to take, and its caps."""
+
+    groups: int
+    calls: int
+    cost_usd: Decimal | None
+    max_calls: int | None
+    max_cost_usd: Decimal | None
+    cut_short: bool
 
 
 class FailureGroup(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,6 +73,8 @@ class FailureGroup(msgspec.Struct, frozen=True, kw_only=True):
     """What `command` tests: the id of the call at which the first example's failure showed, or `thread:` and that."""
     command: str
     """The experiment that tests the group."""
+    cause: GroupCause | None = None
+    """Set by `explain_groups`."""
 
 
 class Triage(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,3 +95,8 @@ class Triage(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     note_codes: tuple[str, ...] = ()
     caveat: str = CAVEAT
+    calls: int = 0
+    """The calls that `explain_groups` made, with judges and retries."""
+    cost_usd: Decimal | None = None
+    stop_code: str | None = None
+    """What ended its experiments early: `call_cap`, `cost_cap` or `stopped`."""

@@ -1,0 +1,138 @@
+"""`triage --explain` tests what a group's calls share, and says so when that is not the cause."""
+
+import random
+import time
+from decimal import Decimal
+
+import pytest
+
+import playhead
+from playhead.exchange import Labels
+from playhead.store.store import open_store
+
+from support.replies import chat_reply, question
+from support.spooling import exchange, spool
+
+PRICES = "".join(f'[[prices]]\nmodel = "{name}"\ninput = 1\noutput = 2\n' for name in ("big", "small"))
+RIGHT, WRONG = "You have 30 days.", "You have 90 days."
+CHECK = "contains:30 days"
+
+
+def with_document(at, is_odd):
+    source, fact = ("archive", "Returns take 90 days.") if is_odd else ("wiki", "Parcels are tracked.")
+    text = f"<doc source={source}>{fact} Wrapping is free.</doc>\nHow long do I have for order {at}?"
+    return question(text, system="Returns take 30 days.", model="big")
+
+
+def with_model(at, is_odd):
+    return question(f"How long do I have for order {at}?", model="small" if is_odd else "big")
+
+
+def with_rule(at, is_odd):
+    return question(f"How long do I have for order {at}?", system="Be kind." + "\nRound up." * is_odd, model="big")
+
+
+@pytest.fixture
+def plant(project, provider):
+    """Store 120 calls, of which a quarter are odd. Two thirds of the odd ones get a thumb down."""
+
+    def plant(make, answer, *, live=None, comment=None, labels=lambda is_odd: Labels()):
+        project.configure(PRICES)
+        provider.answer = lambda request: request.reply(chat_reply((live or answer)(str(request.json))))
+        start, calls = time.time_ns() // 1000 - 3600 * 10**6, []
+        for at in range(120):
+            body = make(at, is_odd := at % 4 == 0)
+            reply = chat_reply(answer(str(body)), model=body["model"])
+            fields = {"started_us": start + at * 10**6, "base_url": f"{project.upstream}/v1", "labels": labels(is_odd)}
+            calls.append(exchange(body, reply, **fields))
+        with open_store() as store:
+            for id in (id for at, id in enumerate(spool(*calls)) if at % 4 == 0 and at % 12):
+                store.add_feedback(id, "down", comment=comment)
+
+    return plant
+
+
+def wrong_if(mark):
+    return lambda request: WRONG if mark in request else RIGHT
+
+
+def cause(*checks, **caps):
+    (group,) = playhead.explain_groups(playhead.triage(checks=checks), **caps).groups
+    return group.cause
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize(("comment", "verdict"), [("It is not 90 days!", "confirmed"), ("Useless.", "probable")])
+def test_thumbs_lead_to_the_sentence_and_are_proof_only_if_they_point_at_its_words(plant, comment, verdict):
+    plant(with_document, wrong_if("90 days"), comment=comment)
+    found = cause()
+    assert (found.verdict, found.kind, found.quotes) == (verdict, "passage", ("Returns take 90 days.",))
+    assert (found.checks, found.inferred) == (("not:contains:90 days",), True)
+
+
+def test_a_group_of_a_model_is_tested_on_the_other_model_and_the_command_counts_its_calls(plant, project, provider):
+    plant(with_model, wrong_if("small"))
+    shown = project.cli("triage", "--check", CHECK, "--explain", "--max-cost", "1")
+    assert "Testing 1 group: about 12 calls" in shown.stderr
+    assert "Confirmed. The cause is the model `small`" in shown.stdout
+    assert "--model openai/big" in shown.stdout
+    assert f"took {len(provider.requests)} calls" in shown.stdout
+
+
+@pytest.mark.slow
+def test_a_group_of_a_release_is_tested_with_the_other_releases_request(plant):
+    plant(with_rule, wrong_if("Round up"), labels=lambda is_odd: Labels(release="r2" if is_odd else "r1"))
+    found = cause(CHECK)
+    assert (found.verdict, found.kind, found.quotes) == ("confirmed", "recipe", ("+ Round up.",))
+
+
+@pytest.mark.slow
+def test_a_cause_that_good_calls_hold_too_does_not_confirm_a_group(plant):
+    def make(at, is_odd):
+        return with_document(at, is_odd) | {
+            "messages": with_rule(at, True)["messages"][:1] + with_document(at, is_odd)["messages"][1:]
+        }
+
+    plant(make, wrong_if("archive"), live=wrong_if("Round up"))
+    found = cause(CHECK)
+    assert (found.verdict, found.kind, found.passed_without) == ("unconfirmed", None, 0)
+    assert "Round up." in found.summary
+
+
+def test_a_failure_that_does_not_come_back_is_unconfirmed(plant):
+    plant(with_model, wrong_if("small"), live=lambda request: RIGHT)
+    found = cause(CHECK)
+    assert (found.verdict, found.pairs, found.passed_with) == ("unconfirmed", 6, 6)
+
+
+@pytest.mark.slow
+def test_giving_no_answer_is_no_cure(plant):
+    plant(
+        with_document,
+        lambda request: "Sure, forever." if "Returns take 90" in request else RIGHT,
+        live=lambda request: "Sure, forever." if "Returns take 90" in request else "I do not know.",
+    )
+    assert cause("not:contains:forever").verdict == "unconfirmed"
+
+
+def test_nothing_is_spent_where_no_words_mark_the_answers_that_were_voted_down(plant, provider):
+    chance, words = random.Random(1), ["order", "parcel", "account", "team", "status", "depot", "courier", "receipt"]
+    plant(with_document, lambda request: " ".join(chance.choices(words, k=12)))
+    assert (cause().verdict, provider.requests) == ("untested", [])
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize("caps", [{"max_calls": 5}, {"max_cost": 0}, {"max_calls": 17}, {"max_cost": "0.001"}])
+def test_one_cap_holds_for_every_experiment(plant, provider, caps):
+    plant(with_document, wrong_if("90 days"))
+    result = playhead.explain_groups(playhead.triage(checks=CHECK), **caps)
+    assert result.calls == len(provider.requests) <= caps.get("max_calls", 500)
+    assert result.cost_usd <= Decimal(caps.get("max_cost", 1))
+    (group,) = result.groups
+    assert (group.cause.verdict == "confirmed") == (result.calls >= 12)
+    assert result.stop_code in ("call_cap", "cost_cap")
+    assert "Raise" in group.cause.summary
+
+
+def test_a_cap_without_explain_is_refused(project):
+    assert "Add --explain" in project.cli("triage", "--max-cost", "1", expect=2).stderr
