@@ -87,7 +87,7 @@ def test_a_group_of_a_release_is_tested_with_the_other_releases_request(plant):
 
 
 @pytest.mark.slow
-def test_a_cause_that_good_calls_hold_too_does_not_confirm_a_group(plant):
+def test_a_cause_that_has_nothing_to_do_with_what_the_calls_share_does_not_confirm_a_group(plant):
     def make(at, is_odd):
         return with_document(at, is_odd) | {
             "messages": with_rule(at, True)["messages"][:1] + with_document(at, is_odd)["messages"][1:]
@@ -96,7 +96,36 @@ def test_a_cause_that_good_calls_hold_too_does_not_confirm_a_group(plant):
     plant(make, wrong_if("archive"), live=wrong_if("Round up"))
     found = cause(CHECK)
     assert (found.verdict, found.kind, found.passed_without) == ("unconfirmed", None, 0)
-    assert "Round up." in found.summary
+    assert "not shown to be what sets the group apart" in found.summary
+
+
+@pytest.mark.slow
+def test_a_group_of_a_label_gets_the_cause_of_one_call_once_it_cures_the_others(plant):
+    plant(with_document, wrong_if("90 days"), labels=lambda is_odd: Labels(tags=("old",) * is_odd))
+    (group,) = playhead.explain_groups(playhead.triage(checks=CHECK)).groups
+    assert (group.terms, group.cause.verdict) == (("tag:old",), "confirmed")
+    assert (group.cause.quotes, group.cause.passed_without) == (("Returns take 90 days.",), 6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "kind"), [("error", "model"), ("length", "limit")])
+def test_errors_and_cut_answers_have_remedies_of_their_own(project, provider, fault, kind):
+    def make(at):
+        limit = {"max_tokens": 10 if at % 4 == 0 else 100} if fault == "length" else {}
+        return with_model(at, fault == "error" and at % 4 == 0) | limit
+
+    def answer(body):
+        if body["model"] == "small":
+            return {"error": {"message": "Too long."}}, 400
+        is_cut = body.get("max_tokens") == 10
+        return chat_reply("You have" if is_cut else RIGHT, model="big", finish="length" if is_cut else "stop"), 200
+
+    project.configure(PRICES)
+    provider.answer = lambda request: request.reply(*answer(request.json))
+    url = f"{project.upstream}/v1"
+    spool(*(exchange(body, answer(body)[0], status=answer(body)[1], base_url=url) for body in map(make, range(80))))
+    found = cause(*[CHECK] * (fault == "length"))
+    assert (found.verdict, found.kind) == ("confirmed", kind)
 
 
 def test_a_failure_that_does_not_come_back_is_unconfirmed(plant):

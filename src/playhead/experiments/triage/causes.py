@@ -207,7 +207,7 @@ class GroupTest:
     def _narrow(self, remedy: Remedy, test: PairedTest, finding: Explanation) -> None:
         """Name the very sentence or change, if it is part of what the remedy took out."""
         if remedy.kind == "recipe":
-            quotes = [line for cause in finding.causes for line in cause.lines]
+            quotes = _list_lines(finding)
             named = " and ".join(cause.detail for cause in finding.causes if cause.kind != "evaluator")
             named += f", {quote(quotes)}" * bool(quotes)
         else:
@@ -271,7 +271,13 @@ def _count(remedy: Remedy, test: PairedTest) -> str:
     )
 
 
+def _list_lines(finding: Explanation) -> list[str]:
+    """The prompt lines at fault, with `+` if the bad calls have them. A finding counts from the older recipe."""
+    signs = {"+": "-", "-": "+"} if finding.improved else {}
+    return [signs.get(line[0], line[0]) + line[1:] for cause in finding.causes for line in cause.lines]
+
+
 def _list_faults(finding: Explanation) -> list[str]:
     """The text that an explanation blames: passages, and lines that an edit added to the prompt."""
-    added = [line[2:] for cause in finding.causes for line in cause.lines if line.startswith("+")]
+    added = [line[2:] for line in _list_lines(finding) if line.startswith("+")]
     return [each.text for each in finding.triggers if not each.is_missing and each.media_index is None] + added

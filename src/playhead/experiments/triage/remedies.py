@@ -108,11 +108,15 @@ class Remedies:
 
 
 def find_counterpart(record: Record, others: Sequence[Record]) -> Record | None:
-    """The call that does the same job, and is nearest in time."""
+    """The call that does the same job, and is nearest in time, if possible before this one."""
     alike = (each for each in others if (each.prompt.name, each.scenario) == (record.prompt.name, record.scenario))
     return min(
         alike,
-        key=lambda each: (_name_model(each) != _name_model(record), abs(each.created_at - record.created_at)),
+        key=lambda each: (
+            _name_model(each) != _name_model(record),
+            each.created_at > record.created_at,
+            abs(each.created_at - record.created_at),
+        ),
         default=None,
     )
 
