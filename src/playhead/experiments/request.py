@@ -260,6 +260,7 @@ def plan_replay(
         route=route,
         prompt=request.prompt,
         key_header=exchange.key_header,
+        region=settings.providers[exchange.provider].region_in(exchange.base_url) if is_own else None,
         explicit_params=_list_explicit_params(changes.params),
         has_new_model="model" in changes.params,
     )

@@ -63,7 +63,7 @@ def chosen_destination(choice: str, exchange: Exchange, settings: Settings) -> R
 def is_in_place(exchange: Exchange, settings: Settings) -> bool:
     """Whether the record's provider still has its name and its base URL, and the path stays below that."""
     provider = settings.providers.get(exchange.provider)
-    return provider is not None and provider.base_url == exchange.base_url and _is_endpoint(exchange)
+    return provider is not None and provider.serves(exchange.base_url) and _is_endpoint(exchange)
 
 
 def _is_endpoint(exchange: Exchange) -> bool:
@@ -78,7 +78,7 @@ def _find_obstacle(exchange: Exchange, settings: Settings) -> str | None:
     if exchange.source:
         # A file chooses a provider by name only: its address and its key come from the settings.
         return missing_key(name, provider) if provider else _not_configured(exchange)
-    if provider and provider.base_url == exchange.base_url:
+    if provider and provider.serves(exchange.base_url):
         return missing_key(name, provider, used_key=True) if exchange.key_header else None
     now = f"{name!r} now points at {provider.base_url}" if provider else f"no provider is named {name!r} now"
     advice = (
@@ -108,7 +108,7 @@ def _find_route_obstacle(route: str, settings: Settings) -> str | None:
 
 def missing_key(name: str, provider: ProviderSettings, *, used_key: bool = False) -> str | None:
     """What to do about a key that the provider wants and lacks. None if the call is worth trying."""
-    if provider.key:
+    if provider.key or provider.cloud:
         return None
     variable = provider.api_key_env
     # A model on this machine is mostly given a made-up key, only because the SDK insists on one.

@@ -17,6 +17,14 @@ class Target(NamedTuple):
     reason: str = "direct"
 
 
+class Received(NamedTuple):
+    """A request as it reached the server, which is what its caller's signature covers."""
+
+    target: str
+    headers: Headers
+    body: bytes
+
+
 class Call(msgspec.Struct, frozen=True, kw_only=True):
     """A request for a model, addressed to a provider. `path` follows that provider's base URL.
 
@@ -43,6 +51,9 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     """The caller's own request, where this is no longer it."""
     key_header: str | None = None
     """Where the provider's own key goes when `headers` hold none."""
+    received: Received | None = None
+    region: str | None = None
+    """For a provider whose base URL holds `{region}`."""
     explicit_params: frozenset[str] = frozenset()
     """The parameters that the user set for this call. Adapting it to a model may rename them, and no more."""
     has_new_model: bool = False

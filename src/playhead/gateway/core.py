@@ -9,10 +9,12 @@ from playhead.errors import Untranslatable
 from playhead.exchange import CallerRequest, Ending, Exchange, Headers, new_id
 from playhead.gateway.budgets.costs import RelayedRequest
 from playhead.gateway.budgets.limits import Admission, RelayMeter, decide
-from playhead.gateway.call import NOBODY, Call, Caller, CallRefused, Target
+from playhead.gateway.call import NOBODY, Call, Caller, CallRefused, Received, Target
 from playhead.gateway.config import GatewayConfig, list_watched_files
 from playhead.gateway.content_encoding import plain_body
-from playhead.gateway.headers import ID_HEADER, for_caller, for_caller_of_another_api, for_provider, labels_of, with_key
+from playhead.gateway.credentials import authorize
+from playhead.gateway.credentials.request import Authorized, Unauthorized
+from playhead.gateway.headers import ID_HEADER, for_caller, for_caller_of_another_api, for_provider, labels_of
 from playhead.gateway.recorder import Counts, Recorder
 from playhead.gateway.relay import Relay
 from playhead.gateway.response_buffer import ResponseBuffer
@@ -20,11 +22,11 @@ from playhead.gateway.routing import Router, TargetFailure, find_failure
 from playhead.gateway.upstream import UpstreamClient, UpstreamFailure, UpstreamResponse
 from playhead.gateway.upstream_request import LazyRequest, UpstreamRequest
 from playhead.record import Attempt
-from playhead.settings import Settings
+from playhead.settings import ProviderSettings, Settings
 from playhead.settings.watch import Adjust, Watcher
 from playhead.spans import ToolResults
 from playhead.store.capture_rules import parse_capture_header, pick_stricter
-from playhead.wire.masking.credentials import keys_in
+from playhead.wire.masking.credentials import caller_key, keys_in
 from playhead.wire.masking.mask import mask
 from playhead.wire.parse import read_exchange
 from playhead.wire.retry import parse_retry_after
@@ -47,6 +49,7 @@ class CallHandler:
         self._targets_left: list[Target] = [call.target] if call.target else []
         self._attempts: tuple[Attempt, ...] = ()
         self._notes: tuple[str, ...] = ()
+        self._secrets = call.secrets
         self._admission: Admission | None = None
         self._was_written: bool | None = None
         self._capture = parse_capture_header(call.headers)
@@ -104,18 +107,19 @@ class CallHandler:
         while self._targets_left:
             target = self._targets_left.pop(0)
             try:
-                return self._request.for_target(target, self._config.provider(target.provider))
+                return self._request.for_target(target, self._provider_of(target))
             except Untranslatable as error:
                 self._notes += (f"{target.provider}/{target.model} was passed over: {error}",)
         return None
 
     async def _try_target(self, outgoing: UpstreamRequest) -> UpstreamRequest | None:
         """Send a request and relay its reply. If its target fails, return the request for the next target instead."""
-        headers, path = self._begin_exchange(outgoing)
-        provider, began, reply = self._config.provider(outgoing.target.provider), time.perf_counter(), None
+        self._begin_exchange(outgoing)
+        provider, began, reply = self._provider_of(outgoing.target), time.perf_counter(), None
         translated = outgoing.api is not self._call.api
         try:
-            reply = await self._gateway.upstream.open("POST", provider, path, headers, outgoing.body)
+            sent = await self._authorize(outgoing, provider)
+            reply = await self._gateway.upstream.open("POST", provider, sent.path, sent.headers, outgoing.body)
             self._buffer.start(reply.status, reply.headers)
             if self._route:
                 fault = await find_failure(reply, outgoing.api, self._limit if translated else 1)
@@ -184,12 +188,28 @@ class CallHandler:
         headers = for_caller_of_another_api(reply.headers) + self._own_headers
         await self._caller.reply(own.status, own.content_type, b"".join(own.chunks), headers)
 
-    def _begin_exchange(self, outgoing: UpstreamRequest) -> tuple[Headers, str]:
-        """Start the record of a request, and return its headers and path with the provider's key."""
+    def _provider_of(self, target: Target) -> ProviderSettings:
+        region = self._call.region if target.provider == self._call.provider else None
+        return self._config.provider(target.provider).in_region(region)
+
+    async def _authorize(self, outgoing: UpstreamRequest, provider: ProviderSettings) -> Authorized:
+        """Give a request its credentials, and note them in its record, where they will be masked."""
+        call = self._call
+        key_header = call.key_header if outgoing.target.provider == call.provider else None
+        is_own = call.origin.kind != "call" or self._route is not None
+        request = Unauthorized(
+            "POST", outgoing.path, outgoing.headers, outgoing.body, key_header, is_own, call.received
+        )
+        sent = await authorize(request, provider)
+        self._secrets += sent.secrets
+        self._exchange = replace(
+            self._exchange, path=sent.path, request_headers=sent.headers, key_header=sent.key_header
+        )
+        return sent
+
+    def _begin_exchange(self, outgoing: UpstreamRequest) -> None:
+        """Start the record of a request."""
         call, request, target = self._call, self._request, outgoing.target
-        provider = self._config.provider(target.provider)
-        key_header = call.key_header if target.provider == call.provider else None
-        headers, path, key_header = with_key(outgoing.headers, outgoing.path, provider, key_header)
         asked = call.asked
         if (
             asked is None
@@ -202,11 +222,11 @@ class CallHandler:
             started_us=self._started_us,
             api=outgoing.api.name,
             provider=target.provider,
-            base_url=provider.base_url,
-            path=path,
-            request_headers=headers,
+            base_url=self._provider_of(target).base_url,
+            path=outgoing.path,
+            request_headers=outgoing.headers,
             request=outgoing.plain,
-            key_header=key_header,
+            key_header=caller_key(outgoing.headers, outgoing.path),
             labels=call.labels,
             origin=call.origin,
             requested_model=call.requested_model or (call.route or request.model if self._route else None),
@@ -221,7 +241,6 @@ class CallHandler:
         )
         self._buffer = ResponseBuffer(self._limit, self._began)
         self._decide_capture()
-        return headers, path
 
     def _decide_capture(self) -> None:
         """Apply the capture rules to the request as it came and as it is sent, since translation can drop its user."""
@@ -250,7 +269,7 @@ class CallHandler:
     def _mask_exchange(
         self, ending: Ending, failure: CallRefused | None = None, dropped: tuple[str, ...] = ()
     ) -> Exchange:
-        keys = self._config.keys + self._call.secrets
+        keys = self._config.keys + self._secrets
         if self._route:
             # The request that is kept may be one for a target that never had the caller's key.
             keys += keys_in(self._call.headers, self._call.path)
@@ -330,6 +349,7 @@ class Gateway:
         body: bytes,
         caller: Caller,
         session: str | None = None,
+        received: Received | None = None,
     ) -> None:
         """Relay a request to one of a provider's other endpoints. It keeps to budgets, but leaves no record."""
         config, meter, admission = self._config, None, Admission()
@@ -341,10 +361,10 @@ class Gateway:
                 admission = await decide(config.budgets.for_relayed(request, labels_of(headers, session), headers))
             meter = RelayMeter(config.budgets, admission, request, config.settings.server.max_body_bytes)
         self.recorder.count_relayed(method, name, path)
-        headers, path, _ = with_key(for_provider(headers), path, provider)
         reply = None
         try:
-            reply = await self.upstream.open(method, provider, path, headers, body)
+            sent = await authorize(Unauthorized(method, path, for_provider(headers), body, received=received), provider)
+            reply = await self.upstream.open(method, provider, sent.path, sent.headers, body)
             if meter:
                 meter.buffer.start(reply.status, reply.headers)
             await caller.start(reply.status, for_caller(reply.headers) + admission.headers)

@@ -32,7 +32,9 @@ _ERROR_BYTES = 1 << 16
 _ERROR_TIMEOUT_S = 2
 _START_OF_ANSWER = re.compile(rb'\s*(?:data:|event:|[\[{].*?"(?:choices|content|output|data|candidates)")', re.DOTALL)
 _LONGEST_FIELD_NAME = len("event:")
-NEVER_BEGUN = frozenset({"connect_timeout", "connection_failed", "invalid_header", "proxy_error", "tls_error"})
+NEVER_BEGUN = frozenset(
+    {"connect_timeout", "connection_failed", "invalid_header", "no_credentials", "proxy_error", "tls_error"}
+)
 """The failures that leave no doubt that the provider never saw the request."""
 
 

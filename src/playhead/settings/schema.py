@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Collection
 from decimal import Decimal
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from playhead.errors import PlayheadError, SettingsError, did_you_mean
 from playhead.filters import FIELDS
@@ -19,6 +21,8 @@ from playhead.settings.prices import PriceSettings
 from playhead.settings.validation import SettingsTable, check_known_before, has_moving_time, read_duration, read_filter
 
 MEGABYTE = 1024 * 1024
+REGION = r"[a-z]{2,20}(?:-[a-z]{1,20}){1,3}-?[0-9]{1,2}"
+"""The pattern of a cloud's region. It is narrow, since a caller's region becomes part of a host's name."""
 
 LogFormat = Literal["plain", "json"]
 LogLevel = Literal["info", "warning", "error"]
@@ -59,6 +63,9 @@ class ProviderSettings(SettingsTable, frozen=True, kw_only=True):
     base_url: str
     api_key_env: str | None = None
     api_key_header: str | None = None
+    credentials: Literal["aws", "google", "azure"] | None = None
+    """Lends the credentials that this cloud's library finds to callers, as `api_key_env` lends a key."""
+    region: str | None = None
     openai_api: Literal["chat", "responses"] | None = None
     """For a host that serves only one of OpenAI's two: routed calls are translated into it."""
     timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 600.0
@@ -69,6 +76,26 @@ class ProviderSettings(SettingsTable, frozen=True, kw_only=True):
     def key(self) -> str | None:
         """The provider's own key, if its variable is set."""
         return (self.api_key_env and os.environ.get(self.api_key_env, "").strip()) or None
+
+    @property
+    def cloud(self) -> str | None:
+        """The cloud whose library gives credentials where there is no key."""
+        return self.credentials or {"bedrock": "aws"}.get(self.api)
+
+    def in_region(self, region: str | None) -> "ProviderSettings":
+        """This provider with any `{region}` in its base URL filled in."""
+        if region is None or "{region}" not in self.base_url:
+            return self
+        return replace(self, base_url=self.base_url.replace("{region}", region), region=region)
+
+    def region_in(self, base_url: str) -> str | None:
+        """The region in which this provider has that base URL, if its own holds `{region}`."""
+        found = re.fullmatch(re.escape(self.base_url).replace(r"\{region\}", f"({REGION})"), base_url)
+        return found[1] if found and found.groups() else None
+
+    def serves(self, base_url: str) -> bool:
+        """Whether this is the provider's base URL, in some region."""
+        return self.in_region(self.region_in(base_url)).base_url == base_url
 
 
 class RouteSettings(SettingsTable, frozen=True, kw_only=True):
