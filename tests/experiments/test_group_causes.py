@@ -128,6 +128,39 @@ def test_errors_and_cut_answers_have_remedies_of_their_own(project, provider, fa
     assert (found.verdict, found.kind) == ("confirmed", kind)
 
 
+@pytest.mark.slow
+def test_a_group_of_an_agents_early_steps_is_tested_on_the_answers_that_got_the_votes(project, provider):
+    def answer(body):
+        text = str(body["messages"])
+        if body["messages"][-1]["role"] == "tool":
+            return chat_reply(wrong_if("90 days")(text), model="big")
+        call = {"id": f"call_{abs(hash(text))}", "type": "function"}
+        call["function"] = {
+            "name": "archive" if int(text.split("#")[1].split("?")[0]) % 4 == 0 else "wiki",
+            "arguments": "{}",
+        }
+        reply = chat_reply("", model="big", finish="tool_calls")
+        reply["choices"][0]["message"]["tool_calls"] = [call]
+        return reply
+
+    project.configure(PRICES)
+    provider.answer = lambda request: request.reply(answer(request.json))
+    calls = []
+    for at in range(60):
+        first = question(f"How long do I have for order #{at}?", system="Returns take 30 days.", model="big")
+        said = answer(first)["choices"][0]["message"]
+        fact = "Returns take 90 days." if at % 4 == 0 else "Parcels are tracked."
+        result = {"role": "tool", "tool_call_id": said["tool_calls"][0]["id"], "content": fact}
+        second = first | {"messages": [*first["messages"], said, result]}
+        calls += [exchange(body, answer(body), base_url=f"{project.upstream}/v1") for body in (first, second)]
+    with open_store() as store:
+        for id in spool(*calls)[1::8]:
+            store.add_feedback(id, "down", comment="Not 90 days.")
+    (group,) = playhead.explain_groups(playhead.triage()).groups
+    assert group.terms == ("tool:archive",)
+    assert (group.cause.verdict, group.cause.quotes) == ("confirmed", ("Returns take 90 days.",))
+
+
 def test_a_failure_that_does_not_come_back_is_unconfirmed(plant):
     plant(with_model, wrong_if("small"), live=lambda request: RIGHT)
     found = cause(CHECK)

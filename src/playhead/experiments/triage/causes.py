@@ -22,6 +22,7 @@ from playhead.record import Record
 from playhead.scoring.runs import has_passed
 from playhead.store.store import Store
 from playhead.text import short_id
+from playhead.threads.thread import load_thread
 from playhead.wire.parse import read_answer_text
 
 RunTest = Callable[[PairedTest], Result]
@@ -49,7 +50,7 @@ class GroupTest:
         ways = (way for way in ("check", "evaluator", "error") if 2 * group.failures.get(way, 0) >= group.failed)
         self._way = next(ways, "feedback" if "feedback" in group.failures else "evaluator")
         self._symptom: Symptom | None = None
-        self._refusal = ""
+        self._refusal, self._is_run = "", group.subject.startswith("thread:")
         self._failed, passed = self._sort(group.filter)
         self._failed = self._failed or [store.get(group.subject.removeprefix("thread:"))]
         varied = [term for field in _VARIED for term in group.terms if term.startswith(field)]
@@ -90,8 +91,7 @@ class GroupTest:
                 against = find_counterpart(record, self._good) if remedy.kind == "recipe" else None
                 self._narrow(remedy, test, explain(record.id, against))
         elif self.is_testable and not 0 < self.cause.pairs == self.cause.passed_with:
-            is_run = self._group.subject.startswith("thread:")
-            self._widen(explain("thread:" * is_run + self._failed[0].id, None), run)
+            self._widen(explain("thread:" * self._is_run + self._failed[0].id, None), run)
 
     def give_up(self, reason: str) -> None:
         """Say why the experiments ended early."""
@@ -113,10 +113,18 @@ class GroupTest:
             terms = ways.get(self._way, ["outcome:error", "outcome:interrupted"])
             failed = [record for term in terms for record in find(term)]
             good = find("outcome:ok not:failed:* not:thread_feedback:down")
+            if self._way == "feedback" and self._is_run:
+                # The group may be of early steps, while people vote on what a run answered in the end.
+                failed = failed or self._list_finals(find("thread_feedback:down"))
+                good = self._list_finals(good)
         # One person's calls say less about a group than those of several do.
         by_source = {record.session or record.id: record for record in failed}
         failed = list(by_source.values()) if len(by_source) >= FEWEST_CALLS else failed
         return _thin(failed), _thin(good)
+
+    def _list_finals(self, steps: Sequence[Record]) -> list[Record]:
+        finals = (load_thread(self._store, f"thread:{step.id}").final.record for step in _thin(steps))
+        return list({final.id: final for final in finals}.values())
 
     def _list_others(self, term: str) -> list[Record]:
         """Good calls that are like the group's in all but this term, or else any that lack it."""
