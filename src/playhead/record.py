@@ -16,7 +16,15 @@ FINISHES = {"end": "stop", "length": "length", "tool_calls": "tool_calls", "filt
 MAX_METADATA_KEY = 128
 """Bytes. With the longest value, it fits an entry in a PostgreSQL index."""
 
-Api = Literal["openai-chat", "openai-responses", "openai-embeddings", "anthropic-messages", "gemini"]
+Api = Literal[
+    "openai-chat",
+    "openai-responses",
+    "openai-embeddings",
+    "anthropic-messages",
+    "gemini",
+    "bedrock-converse",
+    "bedrock-invoke",
+]
 Outcome = Literal["ok", "error", "interrupted", "cancelled"]
 RetryClass = Literal["do_not_retry", "retry_with_backoff", "retry_if_idempotent"]
 ReplayClass = Literal[

@@ -9,7 +9,7 @@ from playhead.wire import APIS, api_for
 
 from support.replies import question
 
-CHAT, RESPONSES, _, ANTHROPIC, GEMINI = APIS.values()
+CHAT, RESPONSES, _, ANTHROPIC, GEMINI, *_ = APIS.values()
 GEMINI_PATH = "/v1beta/models/m:generateContent"
 AZURE_PATH = "/openai/deployments/m/chat/completions?api-version=1"
 IMAGE, SCHEMA = "data:image/png;base64,AAAA", {"type": "object"}

@@ -26,7 +26,7 @@ REGION = r"[a-z]{2,20}(?:-[a-z]{1,20}){1,3}-?[0-9]{1,2}"
 
 LogFormat = Literal["plain", "json"]
 LogLevel = Literal["info", "warning", "error"]
-Family = Literal["openai", "anthropic", "gemini"]
+Family = Literal["openai", "anthropic", "gemini", "bedrock"]
 """Whose conventions a provider follows."""
 
 

@@ -6,6 +6,8 @@ from playhead.record import Api
 from playhead.settings import Family, ProviderSettings
 from playhead.wire.apis.anthropic import AnthropicMessages
 from playhead.wire.apis.base import WireApi
+from playhead.wire.apis.bedrock_converse import BedrockConverse
+from playhead.wire.apis.bedrock_invoke import BedrockInvoke
 from playhead.wire.apis.gemini import Gemini
 from playhead.wire.apis.openai_chat import OpenAIChat
 from playhead.wire.apis.openai_embeddings import OpenAIEmbeddings
@@ -20,7 +22,16 @@ EMBEDDING_API = OpenAIEmbeddings()
 """The API in which Playhead asks for embeddings."""
 
 APIS: dict[Api, WireApi] = {
-    api.name: api for api in (DEFAULT_API, OpenAIResponses(), EMBEDDING_API, AnthropicMessages(), Gemini())
+    api.name: api
+    for api in (
+        DEFAULT_API,
+        OpenAIResponses(),
+        EMBEDDING_API,
+        AnthropicMessages(),
+        Gemini(),
+        BedrockConverse(),
+        BedrockInvoke(),
+    )
 }
 USUAL_API: dict[Family, WireApi] = {api.family: api for api in reversed(APIS.values())}
 """The chat API that all providers of a family speak, which is the family's first in `APIS`."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from playhead.conversation import Answer, Message, Other, Reasoning, Refusal, Text, ToolCall, ToolResult
 from playhead.wire.apis.base import WireApi
+from playhead.wire.apis.bedrock_converse import write_reasoning
 from playhead.wire.json_values import Object, arguments_text, as_list, as_object, given, parse
 from playhead.wire.translate.replies import translate_reply
 
@@ -33,6 +34,8 @@ def split_results(api: WireApi, item: Any) -> tuple[list[tuple[ToolResult, Objec
         match read_item(api, item | {api.blocks_key: [block]}).parts:
             case [ToolResult() as result]:
                 results.append((result, block))
+            case [] if results:  # A cache point, which cannot stand alone.
+                pass
             case _:
                 rest.append(block)
     return results, (item | {api.blocks_key: rest} if rest else None) if results else item
@@ -45,12 +48,14 @@ def write_results(api: WireApi, results: Iterable[Object]) -> list[Object]:
 
 
 def write_result(api: WireApi, call: ToolCall, text: str) -> Object:
-    return _WRITERS[api.name].result(call, text)
+    return _WRITERS[api.body_format or api.name].result(call, text)
 
 
 def readdress(result: Object, call: ToolCall) -> Object:
     """A result as the reply to another call. Its own id goes, and so does its cache marker, as few are allowed."""
     result = {name: value for name, value in result.items() if name not in ("id", "cache_control")}
+    if "toolResult" in result:
+        return {"toolResult": as_object(result["toolResult"]) | {"toolUseId": call.id}}
     for key in _GEMINI_RESULTS:
         if key in result:
             own = {name: value for name, value in as_object(result[key]).items() if name != "id"}
@@ -62,7 +67,7 @@ def write_answer(api: WireApi, answer: Answer, reply: bytes) -> list[Object]:
     """The items that add an answer to a history. `reply` is the body that it was read from."""
     if api.holds_history:
         return list_items(api, api.with_history({}, [({}, api.read_output(reply))]))
-    return _WRITERS[api.name].answer(answer)
+    return _WRITERS[api.body_format or api.name].answer(answer)
 
 
 def as_reply(answer: Answer, source: WireApi, target: WireApi, path: str, body: Object) -> tuple[str, bytes]:
@@ -106,6 +111,26 @@ def _write_anthropic_answer(answer: Answer) -> list[Object]:
     return [{"role": "assistant", "content": list(write())}]
 
 
+def _write_converse_answer(answer: Answer) -> list[Object]:
+    def write() -> Iterator[Any]:
+        for part in answer.parts:
+            match part:
+                case Text(text) | Refusal(text) if text.strip():
+                    yield {"text": text}
+                case Reasoning(_, signature) if signature:
+                    yield write_reasoning(part)
+                case ToolCall():
+                    yield {"toolUse": {"toolUseId": part.id, "name": part.name, "input": as_object(part.arguments)}}
+                case Other(_, value):
+                    yield value
+
+    return [{"role": "assistant", "content": list(write())}]
+
+
+def _write_converse_result(call: ToolCall, text: str) -> Object:
+    return {"toolResult": {"toolUseId": call.id, "content": [{"text": text}] if text.strip() else []}}
+
+
 def _write_gemini_answer(answer: Answer) -> list[Object]:
     def write() -> Iterator[Any]:
         for part in answer.parts:
@@ -145,8 +170,9 @@ class _Writers(NamedTuple):
 _WRITERS = {
     "openai-chat": _Writers(_write_chat_result),
     "openai-responses": _Writers(_write_responses_result),
-    "anthropic-messages": _Writers(
+    "messages": _Writers(
         lambda call, text: {"type": "tool_result", "tool_use_id": call.id, "content": text}, _write_anthropic_answer
     ),
     "gemini": _Writers(_write_gemini_result, _write_gemini_answer),
+    "bedrock-converse": _Writers(_write_converse_result, _write_converse_answer),
 }

@@ -99,6 +99,7 @@ _STOP_REASONS = {"end": "end_turn", "length": "max_tokens", "tool_calls": "tool_
 class AnthropicMessages(WireApi):
     name = "anthropic-messages"
     family = "anthropic"
+    body_format = "messages"
     # OpenAI keeps lists of messages under threads and stored completions.
     endpoint = re.compile(r"^(?!.*/(?:threads|completions)/[^/]+/messages$).*/messages$")
     public_path = "/v1/messages"
@@ -154,10 +155,9 @@ class AnthropicMessages(WireApi):
             raise losses.refusal("its messages are all blank")
         if request.is_prefilled and (last := messages[-1]["content"][-1])["type"] == "text":
             last["text"] = last["text"].rstrip()  # Anthropic refuses a prefill that ends in white space.
-        budget = _choose_budget(request, losses)
+        budget = choose_budget(request, losses)
         default_limit = None if request.is_rebuilt else self.default_output_limit + (budget or 0)
-        return given(
-            model=request.model,
+        body = given(
             max_tokens=default_limit if options.max_tokens is None else options.max_tokens,
             system=_write_blocks([Text(text) for text in system], losses),
             messages=messages,
@@ -167,10 +167,14 @@ class AnthropicMessages(WireApi):
             temperature=losses.clamp("temperature", options.temperature, 0, 1),
             top_p=losses.clamp("top_p", options.top_p, 0, 1),
             top_k=options.top_k,
-            stop_sequences=_write_stops(options, losses),
+            stop_sequences=write_stops(options, losses),
             thinking=budget and {"type": "enabled", "budget_tokens": budget},
             metadata=given(user_id=request.user),
         )
+        return self.address_body(body, request.model)
+
+    def address_body(self, body: Object, model: str) -> Object:
+        return {"model": model} | {name: body[name] for name in body if name not in ("model", "anthropic_version")}
 
     def write_reply(self, reply: NeutralReply) -> Written:
         """A message, or the events of one."""
@@ -185,9 +189,12 @@ class AnthropicMessages(WireApi):
             "stop_sequence": None,
             "usage": _write_usage(reply),
         }
-        if reply.body.get("stream") is not True:
+        if not self._asks_for_stream(reply.path, reply.body):
             return JSON, [dump(message)]
-        return EVENT_STREAM, map(write_event, _write_events(message))
+        return self._write_stream(_write_events(message))
+
+    def _write_stream(self, events: Iterable[Object]) -> Written:
+        return EVENT_STREAM, map(write_event, events)
 
     def locate_messages(self, body: JsonNode) -> Iterator[RequestPart]:
         if system := locate_content(body["system"], _locate_block):
@@ -349,13 +356,13 @@ def _locate_block(block: JsonNode) -> RequestPart:
 # Writing a request
 
 
-def _write_stops(options: NeutralParams, losses: Losses) -> list[str]:
+def write_stops(options: NeutralParams, losses: Losses) -> list[str]:
     if any(stop.isspace() for stop in options.stop):
         losses.drop("stop sequences that are only white space")
     return [stop for stop in options.stop if not stop.isspace()]
 
 
-def _choose_budget(request: NeutralRequest, losses: Losses) -> int | None:
+def choose_budget(request: NeutralRequest, losses: Losses) -> int | None:
     """Tokens to think with, unless Anthropic would refuse thinking beside something else in the request."""
     options = request.options
     if not options.budget:

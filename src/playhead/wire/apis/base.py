@@ -28,6 +28,7 @@ from playhead.exchange import Headers
 from playhead.record import Api
 from playhead.settings import Family
 from playhead.wire.failures import UNFINISHED, find_finish_error, read_error
+from playhead.wire.frames import is_framed, read_frame_events
 from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, clean, dump, is_cut_short, parse
 from playhead.wire.request_parts import RequestPart, locate_tool
@@ -46,6 +47,7 @@ _COMMON_NAMES = {
     "max_completion_tokens": "max_tokens",
     "max_output_tokens": "max_tokens",
     "maxOutputTokens": "max_tokens",
+    "maxTokens": "max_tokens",
     "stop_sequences": "stop",
     "stopSequences": "stop",
     "topP": "top_p",
@@ -112,6 +114,10 @@ class WireApi(ABC):
     required_headers: Headers = ()
     """What a request that Playhead writes must be sent with."""
     request_id_header = "x-request-id"
+    error_code_header: str | None = None
+    """The response header that names an error, if its body does not."""
+    body_format: str | None = None
+    """A name that the APIs share whose bodies differ only by `address_body`."""
 
     default_output_limit: int | None = None
     """The limit on output tokens that Playhead adds, for an API that refuses a request without one."""
@@ -148,6 +154,8 @@ class WireApi(ABC):
     """False if more may follow that event."""
     streams_arrays = False
     """True if a stream may be a JSON array instead of server-sent events."""
+    streams_frames = False
+    """True if a stream is AWS's binary frames."""
     requires_utf8 = True
     """False if its SDK replaces the bytes of a reply that it cannot decode, instead of raising."""
     spellings: dict[str, tuple[str, ...]]
@@ -172,7 +180,9 @@ class WireApi(ABC):
         text = body.removeprefix(BOM_UTF8).decode(errors="replace").lstrip()
         if status >= 300:
             return clean(Answer(error=_read_error_reply(text), whole=True))
-        if is_event_stream(text):
+        if self.streams_frames and is_framed(body):
+            answer, text = replace(self._read_events(read_frame_events(body)), streamed=True), ""
+        elif is_event_stream(text):
             answer = replace(self._read_events(read_events(text, self._must_be_json)), streamed=True)
             if answer.terminated and len(ended := drop_unended_event(text)) < len(text):
                 answer = replace(answer, terminated=self._read_events(read_events(ended)).terminated)
@@ -204,6 +214,14 @@ class WireApi(ABC):
     def with_model(self, path: str, body: Object, model: str) -> tuple[str, Object]:
         """The path and body of the same request to another model."""
         return path, body | {"model": model}
+
+    def takes_model(self, model: str) -> bool:
+        """False if the model's name shows that it cannot be called through this API."""
+        return True
+
+    def address_body(self, body: Object, model: str) -> Object:
+        """A body in this API's `body_format`, with the fields that name the model and the host as this API has them."""
+        return body
 
     def with_stream(self, path: str, body: Object) -> tuple[str, Object]:
         """The path and body of the same request, asking for a stream that reports its usage."""

@@ -1,0 +1,53 @@
+"""Amazon Bedrock's InvokeModel and InvokeModelWithResponseStream, with Anthropic's body."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from playhead.conversation import Answer
+from playhead.wire.apis.anthropic_hosted import HostedAnthropic
+from playhead.wire.apis.bedrock_common import BedrockApi
+from playhead.wire.frames import CONTENT_TYPE, FAILURE, UNREADABLE, write_chunk_frame
+from playhead.wire.json_values import Object, as_count, as_object, as_text, decode_media, parse_object
+from playhead.wire.translate.neutral import Written
+
+_OTHER_MAKER = r"(?![^/]*anthropic\.)[a-z][\w-]*\.[^/]*"
+"""A model's id begins with its maker's name. An application profile's, or a provisioned model's, tells nothing."""
+_METRICS = "amazon-bedrock-invocationMetrics"
+
+
+class BedrockInvoke(BedrockApi, HostedAnthropic):
+    name = "bedrock-invoke"
+    endpoint = re.compile(rf"/model/(?:arn:[^/]{{1,200}}/)?(?!{_OTHER_MAKER}/)[^/]+/invoke(?:-with-response-stream)?$")
+    public_path = "/model/{model}/invoke"
+    verbs = ("/invoke", "/invoke-with-response-stream")
+    body_version = "bedrock-2023-05-31"
+    # The base64 of `{"type":"message_stop`, without and with a space.
+    terminal = re.compile(rb"eyJ0eXBlIjoibWVzc2FnZV9zdG9w|eyJ0eXBlIjogIm1lc3NhZ2Vfc3Rv|" + FAILURE)
+
+    def takes_model(self, model: str) -> bool:
+        return not re.fullmatch(_OTHER_MAKER, model.rpartition("/")[2])
+
+    def _write_stream(self, events: Iterable[Object]) -> Written:
+        return CONTENT_TYPE, map(write_chunk_frame, events)
+
+    def _read_events(self, events: Iterable[Object]) -> Answer:
+        opened = list(map(_open_chunk, events))
+        if UNREADABLE in opened:
+            del opened[opened.index(UNREADABLE) + 1 :]
+        answer = super()._read_events(opened)
+        metrics = as_object(opened[-1].get(_METRICS)) if opened else {}
+        sent, written = as_count(metrics.get("inputTokenCount")), as_count(metrics.get("outputTokenCount"))
+        if answer.raw_usage is None and sent is not None and written is not None:
+            return replace(
+                answer, usage=replace(answer.usage, input_tokens=sent, output_tokens=written, estimated=False)
+            )
+        return answer
+
+
+def _open_chunk(event: Object) -> Object:
+    if "chunk" not in event:
+        return event
+    opened = parse_object(decode_media(as_text(as_object(event["chunk"]).get("bytes"))) or b"")
+    return UNREADABLE if opened is None else opened
