@@ -44,7 +44,17 @@ def test_every_route_is_open_to_its_roles_and_no_others(project, tokens):
         },
         **{("GET", path): calling for path in ("/v1/models", "/p/openai/models")},
         **{
-            ("GET", path): EVERYONE for path in ("/healthz", "/", "/records/last", "/static/js/main.js", "/api/session")
+            ("GET", path): EVERYONE
+            for path in (
+                "/healthz",
+                "/",
+                "/records/last",
+                "/threads/last",
+                "/diff",
+                "/triage",
+                "/static/js/main.js",
+                "/api/session",
+            )
         },
         **{("GET", path): reading for path in ("/metrics", "/api/openapi.json", "/%61pi/records", "//api/records")},
     }

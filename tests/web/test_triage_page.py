@@ -11,20 +11,21 @@ from playwright.sync_api import expect
 
 from playhead.store.store import open_store
 
+from support.project import eventually
 from support.replies import chat_reply, question
 from support.spooling import exchange, spool
 
 MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script> **bold** https://example.com'
 
 
-def traffic(count=240):
+def traffic(count=240, **fields):
     """A fifth of the calls quote an archived page, and most of those get a thumb down."""
     chance, start = random.Random(1), time.time_ns() // 1000 - 3600 * 10**6
     calls = []
     for at in range(count):
         source, days = ("archive", 90) if at % 5 == 0 else ("current", 30)
         text = f"Can I return order {chance.randrange(10**6)}? The {source} page applies."
-        calls.append(exchange(text, f"You have {days} days.", started_us=start + at * 10**6))
+        calls.append(exchange(text, f"You have {days} days.", started_us=start + at * 10**6, **fields))
     ids = spool(*calls)
     bad = [id for at, id in enumerate(ids) if at % 5 == 0 and at % 20]
     with open_store() as store:
@@ -81,7 +82,7 @@ def test_rows_and_views_stay_small_however_much_was_said(gateway):
 
 @pytest.mark.slow
 def test_a_group_leads_to_its_calls_its_explanation_and_a_case(gateway, project, provider, page):
-    _, bad = traffic()
+    _, bad = traffic(base_url=f"{project.upstream}/v1")
     page.goto(f"{gateway.url}/triage")
     group = page.locator(".group")
     expect(group.locator("h2")).to_contain_text(f"{len(bad)} of 48")
@@ -96,7 +97,7 @@ def test_a_group_leads_to_its_calls_its_explanation_and_a_case(gateway, project,
     page.go_back()
     group.get_by_role("button", name="Explain").click()
     page.get_by_label("What a good answer does").fill("not:contains:90")
-    page.get_by_label("Cap on calls").fill("0")
+    page.get_by_label("Cap on calls").fill("10")
     page.get_by_role("button", name="Start").click()
     page.wait_for_url("**/experiments/*")
     expect(page.locator(".finding").get_by_role("button", name="Open a case")).to_be_visible()
@@ -110,6 +111,40 @@ def test_a_group_leads_to_its_calls_its_explanation_and_a_case(gateway, project,
     page.get_by_role("button", name="Open case").click()
     expect(page.get_by_role("heading", name="Opened old-policy")).to_be_visible()
     assert any(f"{len(bad)} of 48" in note.read_text("utf-8") for note in project.path.glob("cases/old-policy/*.md"))
+
+
+@pytest.mark.slow
+def test_testing_the_groups_gives_a_cause_within_the_cap_and_its_check_goes_into_the_case(
+    gateway, project, provider, page
+):
+    traffic(base_url=f"{project.upstream}/v1")
+    provider.answer = lambda call: call.reply(chat_reply(f"You have {90 if 'archive' in str(call.json) else 30} days."))
+    assert gateway.call({}, "/api/triage/explain").status == 400
+    page.goto(f"{gateway.url}/triage")
+    page.get_by_role("button", name="Test the groups").click()
+    page.get_by_label("Cap on calls").fill("40")
+    page.get_by_role("button", name="Start").click()
+    expect(page.locator(".group-cause")).to_be_visible()
+    assert 0 < len(provider.requests) <= 40
+    expect(page.get_by_text(f"tested in {len(provider.requests)} calls")).to_be_visible()
+    page.keyboard.press("o")
+    assert "not:contains:90" in page.get_by_label("Checks, one a line").input_value()
+
+
+@pytest.mark.slow
+def test_cancel_ends_the_calls_that_test_the_groups(gateway, project, provider, page):
+    traffic(base_url=f"{project.upstream}/v1")
+    left = []
+    provider.answer = lambda call: left.append(call.caller_left(60))
+    page.goto(f"{gateway.url}/triage?check=not:contains:90")
+    page.get_by_role("button", name="Test the groups").click()
+    page.get_by_role("button", name="Start").click()
+    expect(page.get_by_text("Testing 1 group in about")).to_be_visible()
+    eventually(lambda: provider.requests)
+    page.locator("main").get_by_role("button", name="Cancel").click()
+    expect(page.get_by_text("The experiments were stopped.")).to_be_visible()
+    eventually(lambda: len(left) == len(provider.requests))
+    assert all(left)
 
 
 @pytest.mark.slow

@@ -2,18 +2,23 @@
 
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import CancelledError
+from decimal import Decimal
+from functools import partial
 from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel, Field
 
 from playhead.errors import PlayheadError
-from playhead.experiments.triage.results import Triage
+from playhead.experiments.triage.results import GroupsEstimate, Triage
 from playhead.experiments.triage.run import triage
 from playhead.filters import parse_filter
+from playhead.group_explainer import explain_groups
 from playhead.web.responses import ErrorDetail, gives, json_reply, require_harmless
-from playhead.web.state import CurrentSite, CurrentStore
+from playhead.web.state import CurrentSite, CurrentStore, Site
 from playhead.web.streaming import Emit, JsonLines, stream_work
 from playhead.web.views.findings import FindingSummary
 from playhead.web.views.triage import TriageView, list_explanations, triage_view
@@ -28,10 +33,21 @@ Checks = Annotated[
 _PROGRESS_EVERY_S = 0.2
 
 
+class GroupsRequest(BaseModel, extra="forbid"):
+    """The caps hold for all the groups together. `max_cost` is in US dollars."""
+
+    filter: str = Field("", max_length=10_000)
+    checks: list[str] = Field([], max_length=20)
+    max_calls: int = Field(ge=1, le=1_000_000)
+    max_cost: Decimal | None = Field(None, ge=0, le=1_000_000)
+
+
 class TriageEvent(msgspec.Struct, omit_defaults=True):
     """`progress` holds the work done and its total. The last event has a `result` or an `error`."""
 
     progress: tuple[int, int] | None = None
+    estimate: GroupsEstimate | None = None
+    """It comes before the first call to a model. `progress` then counts those calls."""
     result: TriageView | None = None
     error: ErrorDetail | None = None
 
@@ -45,9 +61,27 @@ def get_triage(store: CurrentStore, check: Checks, filter: str = "") -> Response
 @router.get("/events", responses=gives(TriageEvent, JsonLines.media_type), response_class=JsonLines)
 def stream_triage(site: CurrentSite, check: Checks, filter: str = "") -> Response:
     """The same with its progress, and with each group's typical calls. It stops when the reader leaves."""
+    return _stream(site, filter, check, lambda found, **_: found)
+
+
+@router.post("/explain", responses=gives(TriageEvent, JsonLines.media_type), response_class=JsonLines)
+def explain_triage(site: CurrentSite, request: GroupsRequest) -> Response:
+    """Find the groups, and test the largest by experiment. It spends up to its caps, or until the reader leaves."""
+    test = partial(explain_groups, max_calls=request.max_calls, max_cost=request.max_cost)
+    return _stream(site, request.filter, request.checks, test)
+
+
+@router.get("/explanations", responses=gives(list[FindingSummary]))
+def get_explanations(store: CurrentStore, filter: str = "") -> Response:
+    """The latest experiments that explained a call under a group's filter, or that blamed one as a step."""
+    return json_reply(list_explanations(store, filter))
+
+
+def _stream(site: Site, filter: str, checks: list[str], finish: Callable[..., Triage]) -> Response:
+    """Find the groups, and pass them through `finish`, which takes the arguments of `explain_groups`."""
     store = site.store
     parse_filter(filter)
-    require_harmless(check, store.settings)
+    require_harmless(checks, store.settings)
 
     def work(emit: Emit, stop: threading.Event) -> None:
         due = 0.0
@@ -60,8 +94,14 @@ def stream_triage(site: CurrentSite, check: Checks, filter: str = "") -> Respons
                 due = time.monotonic() + _PROGRESS_EVERY_S
                 emit(TriageEvent(progress=(done, total)))
 
+        def announce(estimate: GroupsEstimate) -> None:
+            if stop.is_set():
+                raise CancelledError
+            emit(TriageEvent(estimate=estimate))
+
         try:
-            found = triage(filter, checks=check, store=store, progress=progress, may_read_files=False)
+            found = triage(filter, checks=checks, store=store, progress=progress, may_read_files=False)
+            found = finish(found, store=store, progress=progress, announce=announce)
             emit(TriageEvent(result=triage_view(store, found)))
         except PlayheadError as error:
             emit(TriageEvent(error=ErrorDetail(error.code, str(error))))
@@ -69,9 +109,3 @@ def stream_triage(site: CurrentSite, check: Checks, filter: str = "") -> Respons
             return
 
     return stream_work(work, site.closing)
-
-
-@router.get("/explanations", responses=gives(list[FindingSummary]))
-def get_explanations(store: CurrentStore, filter: str = "") -> Response:
-    """The latest experiments that explained a call under a group's filter, or that blamed one as a step."""
-    return json_reply(list_explanations(store, filter))

@@ -17,6 +17,8 @@ const WAYS = {
   "outcome:interrupted": "interrupted",
 };
 
+const TONES = { confirmed: "accent", probable: "warn" };
+
 const reviewPath = (filter) => url("/records", { filter, review: 1 });
 
 /** A sentence whose parts in backticks are set as code. */
@@ -37,7 +39,13 @@ export function groupView(group, number, checks, signal) {
   const examples = h("div", { class: "stack" }, h("h3", "Typical calls"), group.examples.map(exampleView));
   return h("section", { class: "panel group", "aria-label": `Group ${number}` },
     h("header", badge(String(number)), h("h2", withCode(group.summary))),
-    h("div", { class: "body stack" }, h("div", { class: "group-columns" }, figures, examples), explained, actions(group, checks)));
+    h("div", { class: "body stack" }, group.cause && causeView(group.cause), h("div", { class: "group-columns" }, figures, examples), explained, actions(group, group.cause?.checks.length ? group.cause.checks : checks)));
+}
+
+function causeView({ verdict, summary, finding, next_commands }) {
+  return h("div", { class: "stack group-cause" },
+    h("p", { class: "prose" }, badge(verdict, TONES[verdict]), " ", withCode(summary), finding && [" ", h("a", { href: `/experiments/${finding}` }, "The evidence")]),
+    next_commands.length > 0 && h("pre", { class: "code" }, next_commands.join("\n")));
 }
 
 function rates({ rate, rest_rate }) {
@@ -69,16 +77,16 @@ function explanationLine(finding) {
   return h("p", { class: "prose" }, status(finding), " ", h("a", { href: `/experiments/${finding.id}` }, finding.status === "running" ? "Under way…" : finding.summary));
 }
 
-function actions({ filter, lists, examples, replay, subject, summary, command }, checks) {
+function actions({ filter, lists, examples, replay, subject, summary, command, cause }, checks) {
   const [most] = lists.toSorted((one, other) => other.records - one.records);
-  const story = `${summary}\nThe filter ${filter} selects the group.`;
+  const story = [summary, `The filter ${filter} selects the group.`, cause?.summary].filter(Boolean).join("\n");
   const test =
     replay
-      ? h("a", { class: "button primary", href: `/records/${replay}/workbench`, "data-action": "test", title: "See whether the error recurs" }, "Replay")
-      : button("Explain", () => startExplain(subject, "", checks[0]), { class: "primary", "data-action": "test", title: "Find the cause of a typical failure" });
+      ? h("a", { class: "button", href: `/records/${replay}/workbench`, "data-action": "test", title: "See whether the error recurs" }, "Replay")
+      : button("Explain", () => startExplain(subject, "", checks[0]), { "data-action": "test", title: "Find the cause of a typical failure" });
   return h("div", { class: "row group-actions" },
     h("a", { class: "button", href: reviewPath(most?.filter ?? filter) }, "Review the calls"),
     test,
-    examples.length > 0 && button("Open a case", () => openCase(subject, { story, checks }), { "data-action": "case", title: "Keep a typical failure until it is fixed" }),
+    examples.length > 0 && button("Open a case", () => openCase(subject, { story, checks, finding: cause?.finding }), { "data-action": "case", title: "Keep a typical failure until it is fixed" }),
     button("Copy command", () => copy(command, "Command"), { class: "quiet" }));
 }
