@@ -82,12 +82,17 @@ def faults(request):
     found["unanswered call"] += waiting.total()
     roles = [message.role for message in conversation.messages if message.role != "system"]
     found["nothing to answer"] += roles[-1:] in ([], ["assistant"])
-    if request.api.name in ("anthropic-messages", "gemini"):
+    if request.api.name in ("anthropic-messages", "gemini", "bedrock-converse", "bedrock-invoke"):
         # Gemini keeps a tool's results in a message of their own.
         spoken = [each["role"] for each in body.get("messages", ())] or [each.role for each in conversation.messages]
         found["roles repeat"] += sum(a == b != "system" for a, b in pairwise(spoken))
         found["model opens"] += roles[:1] == ["assistant"]
     holders = [body, *(each for each in body.get(request.api.history_key, ()) if isinstance(each, dict))]
     found["empty list"] += sum(value == [] for holder in holders for value in holder.values())
-    found["choice among no tools"] += not conversation.tools and bool(body.keys() & {"tool_choice", "toolConfig"})
+    if request.api.name == "bedrock-converse":
+        has_calls = any(isinstance(part, ToolCall) for message in conversation.messages for part in message.parts)
+        found["calls with no tool on offer"] += has_calls and not body.get("toolConfig", {}).get("tools")
+        body = conversation.params
+    choices = {"tool_choice", "toolConfig", "toolChoice"}
+    found["choice among no tools"] += not conversation.tools and bool(body.keys() & choices)
     return +found

@@ -72,7 +72,7 @@ def check_removals_leave_the_rest(request, rng):
     assert [part.text for part in edited.texts if part.text not in stand_ins] == [t for t in kept if t not in stand_ins]
     assert set(spelled(edited.body)) - set(spelled(request.body)) <= {"", "text", "user", *stand_ins}
     assert [tool.name for tool in read(edited).tools] == [tool.name for tool in request.tools if tool not in gone]
-    choices = ("tool_choice", "function_call", "toolConfig", "parallel_tool_calls")
+    choices = ("tool_choice", "function_call", "toolConfig", "toolChoice", "parallel_tool_calls")
     before, after = (
         [item for item in read(each).params.items() if item[0] not in choices or not gone & set(request.tools)]
         for each in (request, edited)

@@ -15,7 +15,7 @@ from playhead.evaluators.definition import Definition, make_score, unknown_score
 from playhead.record import Score
 from playhead.text import normalize
 from playhead.wire import APIS
-from playhead.wire.json_values import as_object, dump, identity, includes, unescape_json
+from playhead.wire.json_values import as_object, dump, identity, includes, parse, unescape_json
 from playhead.wire.parse import ParsedCall, read_answer_text, read_arguments
 from playhead.wire.provenance import uses_stored_history
 
@@ -295,7 +295,7 @@ def _requested_schema(conversation: Conversation) -> Any:
         for key in place:
             found = as_object(found).get(key)
         if found:
-            return found
+            return parse(found) if isinstance(found, str) else found
     return None
 
 

@@ -9,6 +9,7 @@ from playhead.exchange import Ending, Exchange, Headers, header
 from playhead.gateway.call import CallRefused
 from playhead.gateway.content_encoding import Decode, Undecodable, decoder
 from playhead.wire import WireApi
+from playhead.wire.frames import is_framed, locate_frames
 
 _STILL_OPEN = (
     "The provider kept its reply open after the terminal event. Whatever it sent after this record was written is not"
@@ -115,9 +116,12 @@ class TerminalDetector:
         self._api, self._marker = api, api.terminal
         self._tail = b"\n"
         self._in_terminal_event = False
+        self._unended_frame = bytearray()
 
     def find(self, plain: bytes) -> int | None:
         """Return the offset from which to hold these bytes back, if they complete what looks like the last event."""
+        if self._api.streams_frames:
+            return self._find_frame(plain)
         window, start, offset = self._tail + plain, 0, len(self._tail)
         self._tail = window[-_LONGEST_MARKER:]
         if not self._in_terminal_event:
@@ -128,6 +132,18 @@ class TerminalDetector:
             return None
         self._in_terminal_event, self._tail = False, b"\n"
         return max(start - offset, 0)
+
+    def _find_frame(self, plain: bytes) -> int | None:
+        frames, offset, end = self._unended_frame, len(self._unended_frame), 0
+        frames += plain
+        found = None
+        for start, end in locate_frames(frames):
+            if found is None and self._marker.search(frames, start, end):
+                found = max(start - offset, 0)
+        del frames[:end]
+        if not is_framed(bytes(frames[:_LONGEST_MARKER])):
+            frames.clear()
+        return found
 
     def confirms(self, stream: bytes) -> bool:
         """Whether the stream so far really has its terminal event or an error, and not just an echo of their marker."""

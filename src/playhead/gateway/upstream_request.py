@@ -59,7 +59,8 @@ class LazyRequest:
         """Shape the request for a target. Raises `Untranslatable` if its provider cannot be asked the same thing."""
         request, own = self.for_own_provider()._replace(target=target), target.provider == self.call.provider
         # A path under /p/NAME may speak any API that this provider's host serves.
-        api = choose_api(provider, request.api, serves_any=own and not self.call.routable)
+        model = target.model or self.model or ""
+        api = choose_api(provider, request.api, model=model, serves_any=own and not self.call.routable)
         if api is not request.api:
             return self._translate(request, api, provider, own=own)
         if not own:

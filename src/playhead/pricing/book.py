@@ -78,7 +78,8 @@ class PriceBook(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         if own := self._own_price(query, models, at.date()):
             return own
         provider = provider_names(query.provider)[-1]
-        for model in models:
+        # A global profile of Bedrock's is cheaper than the same model in one region, and replies name only the model.
+        for model in sorted(models, key=lambda name: not name.rpartition("/")[2].startswith("global.")):
             if price := bundled_price(provider, query.base_url, model, at, query.service_tier):
                 return price
         return None

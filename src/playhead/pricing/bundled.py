@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
 
 _RELEASE_DATES = {"0.4.0": "2026-12-16"}
-_PROVIDER_IDS = {"gemini": "google"}
+_PROVIDER_IDS = {"gemini": "google", "bedrock": "aws"}
 _OPEN_WEIGHTS = ("gpt-oss", "gemma")
 _LONGEST_NAME = 200
 _RATE_NAMES = {
@@ -23,6 +23,9 @@ _RATE_NAMES = {
     "requests_kcount": "request",
     "output_reasoning_mtok": "reasoning",
 }
+_PUBLIC_ARN = re.compile(r"^arn:[^/]*:(?:foundation-model|inference-profile)/")
+_UNLISTED_TIERS = {"aws": ("priority", "flex", "reserved", "optimized")}
+"""The service tiers that have prices of their own, which the table may lack."""
 _MAKER = re.compile(r"^(?:.*/)?(?:[a-z-]+\.)*")
 _EDITION = re.compile(r"(?:[-@](?:\d{8}|\d{3,4}|\d\d-\d\d|\d\d-20\d\d|v\d(?::\d)?|latest|preview|exp|default))*[-@]?$")
 
@@ -37,7 +40,7 @@ def table_version() -> str:
 
 def bundled_price(provider: str, base_url: str, model: str, at: datetime, service_tier: str | None) -> Price | None:
     """The price of exactly this model at this provider. `model` is a `model_key`."""
-    found = _find_entry(provider, base_url, model)
+    found = _find_entry(provider, base_url, _PUBLIC_ARN.sub("", model))
     return found and _convert_price(*found, at, service_tier)
 
 
@@ -103,6 +106,8 @@ def _convert_price(provider: "Provider", entry: "ModelInfo", at: datetime, servi
     variants = (entry.price_variants or ()) if any(entry is own for own in provider.models) else ()
     asked = dict.fromkeys(["service_tier", "speed", "processing"], service_tier) if service_tier else {}
     applying = [variant for variant in variants if variant.when.items() <= asked.items() and _is_active(variant, at)]
+    if not applying and service_tier in _UNLISTED_TIERS.get(provider.id, ()):
+        return None
     rates: dict[str, str] = {}
     steps: dict[int, dict[str, str]] = {}
     for key, value in vars(entry.get_prices(at, asked if applying else None)).items():

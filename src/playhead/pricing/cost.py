@@ -120,7 +120,7 @@ def _count_tokens(usage: Usage, answer: Answer) -> dict[str, int]:
     parts = {
         "cache_read": usage.cache_read_tokens,
         "cache_write": usage.cache_write_tokens,
-        "cache_write_1h": as_count(as_object(raw.get("cache_creation")).get("ephemeral_1h_input_tokens")),
+        "cache_write_1h": _count_hour_writes(raw),
         "reasoning": usage.reasoning_tokens,
         **_count_media_tokens(raw),
     }
@@ -129,6 +129,14 @@ def _count_tokens(usage: Usage, answer: Answer) -> dict[str, int]:
             tokens[kind] = min(count, tokens[whole])
             tokens[whole] -= tokens[kind]
     return tokens
+
+
+def _count_hour_writes(raw: Object) -> int | None:
+    """The tokens that were written to the cache for an hour, which costs more than the usual minutes."""
+    listed = [
+        as_count(each.get("inputTokens")) or 0 for each in objects(raw.get("cacheDetails")) if each.get("ttl") == "1h"
+    ]
+    return sum(listed) or as_count(as_object(raw.get("cache_creation")).get("ephemeral_1h_input_tokens"))
 
 
 def _count_uses(answer: Answer) -> dict[str, int]:

@@ -46,11 +46,15 @@ def api_for(path: str) -> WireApi | None:
     return next((api for api in APIS.values() if api.endpoint.search(path)), None)
 
 
-def choose_api(provider: ProviderSettings, asked: WireApi, *, serves_any: bool = False) -> WireApi:
+def choose_api(provider: ProviderSettings, asked: WireApi, *, model: str = "", serves_any: bool = False) -> WireApi:
     """The API in which to send a provider a call that was made in `asked`. Another one means translating it.
 
     `serves_any` says that the provider's host may also serve the APIs of other families.
     """
     if provider.openai_api and provider.api == "openai" and not asked.is_embedding:
         return _ONLY_API[provider.openai_api]
-    return asked if serves_any or provider.api == asked.family else USUAL_API[provider.api]
+    if serves_any or provider.api == asked.family:
+        return asked if asked.takes_model(model) else USUAL_API[asked.family]
+    # A body that Claude takes as it is loses nothing on the way.
+    alike = (api for api in APIS.values() if api.family == provider.api and api.body_format == asked.body_format)
+    return next(alike if asked.body_format and "claude" in model else iter(()), USUAL_API[provider.api])

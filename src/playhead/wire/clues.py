@@ -28,6 +28,7 @@ _WRAPPED = re.compile(r'"|\{\s*"\w+":\s*"').match
 _OPENER = re.compile(r"[:>\n]\s*")
 _LEAD_IN = re.compile(r"[^:>\n]{0,80}[:>\n]").match
 _SUMMARY_FOLLOWS = re.compile(r"ummar[^:>\n]{0,80}[:>\n]").search
+_LATER_ATTEMPT = re.compile(r"attempt=(?!1\b)").search
 _encode = msgspec.json.Encoder(order="sorted").encode
 _pack = msgspec.json.Encoder().encode
 
@@ -122,6 +123,7 @@ def read_clues(call: ParsedCall, exchange: Exchange | None = None) -> Clues:
         clues.tools = crc32(" ".join([tool.name for tool in conversation.tools]).encode())
     if exchange:
         clues.is_resent = header(exchange.request_headers, "x-stainless-retry-count") not in (None, "0")
+        clues.is_resent |= bool(_LATER_ATTEMPT(header(exchange.request_headers, "amz-sdk-request") or ""))
     _read_request(clues, call, _read_answer(clues, call))
     return clues
 

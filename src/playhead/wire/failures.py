@@ -5,17 +5,20 @@ from typing import Any
 
 from playhead.conversation import ApiError
 from playhead.record import Outcome, Record, ReplayClass, RetryClass
-from playhead.wire.json_values import Object, as_count, as_index, as_name, as_object, dump
+from playhead.wire.json_values import Object, as_count, as_index, as_name, as_object, as_text, dump
 
 _TRANSIENT_STATUSES = frozenset({408, 500, 502, 503, 504, 529})
 _BAD_KEY = re.compile(
     r"api_key_(?:invalid|expired)|invalid_api_key|authentication_error|unauthenticated"
     r"|api key (?:not valid|expired|was reported as leaked)|(?:incorrect|invalid) api key"
+    r"|security token included in the request is (?:invalid|expired)|signature we calculated|signature expired"
+    r"|missing authentication token|api key is valid|bearer token has expired|unrecognizedclient"
 )
 # "quota", "billing" and RESOURCE_EXHAUSTED are no evidence: plain rate limits use those words too.
 _SPENT_QUOTA = re.compile(
     r"insufficient_(?:user_)?quota|credit_balance_exhausted|spend_limit_(?:exceeded|reached)|usage_limit_exceeded"
     r"|billing_(?:not_active|hard_limit_reached|error)|api usage limits|credit balance is too low"
+    r"|too many tokens per day|invalid_payment_instrument"
     r'|insufficient (?:balance|credits)|credits are depleted|"quota_?id":"[^"]{0,200}perday'
 )
 _RATE_LIMITED = re.compile(r'rate_limit|slow_down|resource_exhausted|"code":"?429')
@@ -96,7 +99,8 @@ def read_error(value: Any) -> ApiError:
     fields = as_object(value)
     code = fields.get("code")
     word = as_name(code) or as_name(fields.get("type")) or as_name(fields.get("status"))
-    message = as_name(fields.get("message")) or as_name(fields.get("detail")) or as_name(value)
+    word = word or as_name(as_text(fields.get("__type")).rpartition("#")[2])
+    message = as_name(fields.get("message")) or as_name(fields.get("Message") or fields.get("detail")) or as_name(value)
     return ApiError(code=word or (str(code) if as_count(code) else None), message=message, value=value)
 
 
@@ -115,7 +119,8 @@ def classify(status: int | None, error: ApiError | None) -> tuple[RetryClass, Re
         return "do_not_retry", "do_not_replay_account_state"
     if status == 429:
         return "retry_with_backoff", "replay_with_small_fixture_and_backoff"
-    if status in _TRANSIENT_STATUSES:
+    # Bedrock says 424 both for a fault of its own and for a model that wrote a malformed tool call.
+    if status in _TRANSIENT_STATUSES or (status == 424 and "try your request again" in said):
         return "retry_if_idempotent", "replay_if_idempotent"
     return "do_not_retry", "inspect_before_replay"
 

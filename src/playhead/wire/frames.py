@@ -27,6 +27,8 @@ _EXCEPTION_STATUSES = {
     "accessdeniedexception": 403,
     "resourcenotfoundexception": 404,
     "modeltimeoutexception": 408,
+    "modelerrorexception": 424,
+    "modelstreamerrorexception": 424,
     "throttlingexception": 429,
     "modelnotreadyexception": 429,
     "serviceunavailableexception": 503,

@@ -7,7 +7,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, ApiError, Conversation, Refusal, ToolCall
-from playhead.exchange import Exchange
+from playhead.exchange import Exchange, header
 from playhead.record import (
     Attempt,
     Chunk,
@@ -43,7 +43,7 @@ from playhead.wire.scenario import fingerprint
 _NO_ANSWER = Answer(understood=False)
 _NO_ERROR = ApiError()
 _PREVIEW_LENGTH = 100
-_REQUEST_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id")
+_REQUEST_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 _UNREADABLE_REQUEST = (
     f"The request could not be read as a JSON object of at most {MAX_DEPTH} levels. Its bytes are kept."
 )
@@ -172,6 +172,9 @@ def _find_error(exchange: Exchange, answer: Answer, outcome: Outcome) -> ApiErro
         return _NO_ERROR
     code, message = exchange.failure or (None, None)
     said = answer.error or _NO_ERROR
+    if answer.error and not said.code and (name := APIS[exchange.api].error_code_header):
+        # The name may be followed by the address of its namespace.
+        said = replace(said, code=(header(exchange.response_headers, name) or "").partition(":")[0] or None)
     if answer.error is None and not exchange.failure:
         if _was_unfinished(answer):
             reason = answer.finish_reason

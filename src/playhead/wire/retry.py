@@ -21,7 +21,7 @@ LONGEST_PAUSE_S = 60
 
 _UNKNOWN_MODEL = re.compile(
     r"model_not_found|(?:invalid|unknown|no such|not a valid)[ _]model\b"
-    r"|\bmodel(?: \S+)? (?:is |was |does )?not (?:found|exist)",
+    r"|\bmodel(?: \S+)? (?:is |was |does )?not (?:found|exist)|model identifier is invalid",
     re.IGNORECASE,
 )
 

@@ -37,11 +37,12 @@ _BY_PARAM = {
     "container": _STORED,
     "cachedContent": _STORED,
     "continuationToken": _STORED,
+    "promptVariables": _STORED,
 }
 _BY_TOOL = (
     (re.compile(r"mcp"), _MCP),
     (re.compile(r"code_?(?:interpreter|execution)"), _CODE),
-    (re.compile(r"(?<!tool_)search|fetch|urlcontext|retrieval|googlemaps"), _SEARCH),
+    (re.compile(r"(?<!tool_)search|fetch|urlcontext|retrieval|googlemaps|grounding"), _SEARCH),
 )
 _BY_PART = {"item_reference": _STORED, "container_upload": _FILE}
 

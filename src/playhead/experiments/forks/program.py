@@ -227,7 +227,7 @@ class ForkGateway(CappedGateway):
 
     async def _play(self, step: Step, turn: Turn, call: Call, sent: Object, whole: Object, caller: Caller) -> Exchange:
         exchange, api, own = self._run.exchange(step), call.api, APIS[turn.parsed.record.api]
-        content_type, reply = "text/event-stream" if turn.answer.streamed else "application/json", turn.reply
+        content_type, reply = own.stream_type if turn.answer.streamed else "application/json", turn.reply
         is_streamed = api.read_request(call.path, sent).stream
         if turn.parsed.record.outcome != "ok":
             await caller.reply(exchange.status or 502, content_type, reply, (("x-should-retry", "false"),))

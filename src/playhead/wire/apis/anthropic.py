@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from playhead.conversation import Answer, Media, Message, Part, Reasoning, Text, Tool, ToolCall, ToolResult
+from playhead.conversation import Answer, Media, Message, Other, Part, Reasoning, Text, Tool, ToolCall, ToolResult
 from playhead.record import Usage
 from playhead.wire.apis.base import (
     NOT_UNDERSTOOD,
@@ -41,8 +41,10 @@ from playhead.wire.json_values import (
     dump,
     given,
     objects,
+    parse_object,
 )
 from playhead.wire.request_parts import RequestPart, locate_block, locate_content, locate_message, locate_text
+from playhead.wire.side_effects import hazards_of
 from playhead.wire.translate.neutral import (
     HistoryToolCall,
     HistoryTurn,
@@ -64,7 +66,7 @@ from playhead.wire.translate.requests import (
     split_system,
 )
 from playhead.wire.translate.schemas import fit_to_anthropic, is_strict_at_anthropic
-from playhead.wire.translate.signatures import MARK
+from playhead.wire.translate.signatures import MARK, has_packed, unpack_messages, without_packed
 
 _STOPS: dict[str, Stop] = {
     "end_turn": "end",
@@ -92,6 +94,10 @@ _DELTAS = {
 }
 """The field that each kind of delta carries."""
 
+_AT_EVERY_HOST = frozenset(
+    {"messages", "system", "max_tokens", "tools", "tool_choice", "thinking", "output_config", "metadata"}
+    | {"temperature", "top_p", "top_k", "stop_sequences"}
+)
 _MIN_BUDGET = 1024
 _STOP_REASONS = {"end": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "filtered": "refusal"}
 
@@ -172,6 +178,29 @@ class AnthropicMessages(WireApi):
             metadata=given(user_id=request.user),
         )
         return self.address_body(body, request.model)
+
+    def carry_request(self, body: Object, model: str, losses: Losses) -> Object | None:
+        conversation = self.read_request("", body)
+        parts = [part for message in conversation.messages for part in message.parts]
+        parts += [inner for part in parts if isinstance(part, ToolResult) for inner in part.parts]
+        # Hosts differ in the tools that they run, in what they fetch, and in their trial features.
+        is_special = any(isinstance(part, Other) or (isinstance(part, Media) and not part.data) for part in parts)
+        if is_special or not parts or hazards_of(conversation) or any(tool.native for tool in conversation.tools):
+            return None
+        for name in body:
+            if name not in _AT_EVERY_HOST and name not in ("model", "stream", "anthropic_version"):
+                losses.drop(name)
+        carried = {name: value for name, value in body.items() if name in _AT_EVERY_HOST}
+        if has_packed(dump(carried)):
+            carried["messages"] = [self._restore_thinking(message) for message in objects(body.get("messages"))]
+            carried = parse_object(without_packed(dump(carried))) or carried
+        return self.address_body(carried, model)
+
+    def _restore_thinking(self, message: Object) -> Object:
+        """A message with the signed thinking that a translated reply packed into its tool calls' ids."""
+        [unpacked] = unpack_messages(tuple(self._read_messages({"messages": [message]})), self.name)
+        signed = [_write_thinking(part) for part in unpacked.parts if isinstance(part, Reasoning) and part.signature]
+        return message | {"content": signed + as_list(message.get("content"))} if signed else message
 
     def address_body(self, body: Object, model: str) -> Object:
         return {"model": model} | {name: body[name] for name in body if name not in ("model", "anthropic_version")}
@@ -427,14 +456,18 @@ def _write_block(part: RequestPiece, losses: Losses) -> Object:
     match part:
         case Text(text):
             return {"type": "text", "text": text}
-        case Reasoning(_, signature, redacted=True):
-            return {"type": "redacted_thinking", "data": signature}
-        case Reasoning(text, signature):
-            return {"type": "thinking", "thinking": text, "signature": signature}
+        case Reasoning():
+            return _write_thinking(part)
         case HistoryToolCall():
             return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments_object(losses)}
         case _:
             return _write_media(part, losses)
+
+
+def _write_thinking(part: Reasoning) -> Object:
+    if part.redacted:
+        return {"type": "redacted_thinking", "data": part.signature}
+    return {"type": "thinking", "thinking": part.text, "signature": part.signature}
 
 
 def _write_media(media: Media, losses: Losses) -> Object:

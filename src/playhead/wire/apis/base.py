@@ -154,6 +154,8 @@ class WireApi(ABC):
     """False if more may follow that event."""
     streams_arrays = False
     """True if a stream may be a JSON array instead of server-sent events."""
+    stream_type = "text/event-stream"
+    """The content type of a stream."""
     streams_frames = False
     """True if a stream is AWS's binary frames."""
     requires_utf8 = True
@@ -346,6 +348,10 @@ class WireApi(ABC):
     @abstractmethod
     def read_own_params(self, params: UnreadParams, options: NeutralParams) -> None:
         """Move the parameters that only this API spells its way into `options`, to translate a request from it."""
+
+    def carry_request(self, body: Object, model: str, losses: Losses) -> Object | None:
+        """A body in the same `body_format` for this API's host, or None if it must be translated after all."""
+        return None
 
     def write_request(self, request: NeutralRequest, losses: Losses) -> Object:
         """A request's body, listing in `losses` what it cannot hold. Every API but an embedding one has this."""

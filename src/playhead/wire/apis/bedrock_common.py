@@ -3,6 +3,7 @@
 import re
 
 from playhead.wire.apis.model_in_path import ModelInPath
+from playhead.wire.frames import CONTENT_TYPE
 from playhead.wire.json_values import dump
 
 _EXCEPTIONS = {
@@ -31,6 +32,7 @@ class BedrockApi(ModelInPath):
     request_id_header = "x-amzn-requestid"
     error_code_header = "x-amzn-errortype"
     overloaded_status = 503
+    stream_type = CONTENT_TYPE
     streams_frames = True
 
     def path_at(self, base_url: str = "", like: str = "", key_header: str | None = None) -> str:

@@ -236,8 +236,7 @@ class BedrockConverse(BedrockApi):
         ]
 
     def with_tool(self, body: Object, tool: JsonNode) -> Object:
-        tools = [each for each in _list_tools(body) if each != _NO_TOOL]
-        return body | {"toolConfig": as_object(body.get("toolConfig")) | {"tools": [*tools, tool]}}
+        return body | {"toolConfig": as_object(body.get("toolConfig")) | {"tools": [*_list_tools(body), tool]}}
 
     def without_tool_choice(self, body: Object, missing: Collection[str]) -> Object:
         config = as_object(body.get("toolConfig"))
@@ -265,7 +264,7 @@ class BedrockConverse(BedrockApi):
     def locate_tools(self, body: JsonNode) -> Iterator[RequestPart]:
         for nodes, cache_point in _split_at_cache_points(body["toolConfig"]["tools"]):
             for node in nodes:
-                if isinstance(node.value, dict):
+                if isinstance(node.value, dict) and node.value != _NO_TOOL:
                     yield locate_tool(node, _read_tool(node.value).name, cache_point)
 
     def _prepend_system(self, text: str, own: Any) -> Any:
@@ -326,7 +325,7 @@ class BedrockConverse(BedrockApi):
 
 
 def _list_tools(body: Object) -> list[Any]:
-    return as_list(as_object(body.get("toolConfig")).get("tools"))
+    return [tool for tool in as_list(as_object(body.get("toolConfig")).get("tools")) if tool != _NO_TOOL]
 
 
 def _read_tool(tool: Object) -> Tool:

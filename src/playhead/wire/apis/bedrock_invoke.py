@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from playhead.conversation import Answer
+from playhead.conversation import Answer, Other
 from playhead.wire.apis.anthropic_hosted import HostedAnthropic
 from playhead.wire.apis.bedrock_common import BedrockApi
 from playhead.wire.frames import CONTENT_TYPE, FAILURE, UNREADABLE, write_chunk_frame
@@ -14,6 +14,11 @@ from playhead.wire.translate.neutral import Written
 
 _OTHER_MAKER = r"(?![^/]*anthropic\.)[a-z][\w-]*\.[^/]*"
 """A model's id begins with its maker's name. An application profile's, or a provisioned model's, tells nothing."""
+_OTHER_REPLIES = frozenset(
+    {"completion", "generation", "generations", "output", "outputs", "results", "choices", "text", "images"}
+    | {"embedding", "embeddings"}
+)
+"""The fields of a reply in another maker's format, which such an id may lead to. It is kept whole."""
 _METRICS = "amazon-bedrock-invocationMetrics"
 
 
@@ -32,6 +37,11 @@ class BedrockInvoke(BedrockApi, HostedAnthropic):
     def _write_stream(self, events: Iterable[Object]) -> Written:
         return CONTENT_TYPE, map(write_chunk_frame, events)
 
+    def _read_document(self, document: Object) -> Answer:
+        if "content" not in document and document.keys() & _OTHER_REPLIES:
+            return Answer(parts=(Other("reply", document),))
+        return super()._read_document(document)
+
     def _read_events(self, events: Iterable[Object]) -> Answer:
         opened = list(map(_open_chunk, events))
         if UNREADABLE in opened:
@@ -39,6 +49,8 @@ class BedrockInvoke(BedrockApi, HostedAnthropic):
         answer = super()._read_events(opened)
         metrics = as_object(opened[-1].get(_METRICS)) if opened else {}
         sent, written = as_count(metrics.get("inputTokenCount")), as_count(metrics.get("outputTokenCount"))
+        if metrics and not answer.whole:  # They end a stream in any maker's format.
+            answer = replace(answer, parts=answer.parts or (Other("reply", opened),), whole=True, terminated=True)
         if answer.raw_usage is None and sent is not None and written is not None:
             return replace(
                 answer, usage=replace(answer.usage, input_tokens=sent, output_tokens=written, estimated=False)

@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from playhead.exchange import Exchange, Headers, Labels, blank_exchange, masked_label
 from playhead.record import Attempt
 from playhead.wire import APIS, DEFAULT_API
+from playhead.wire.frames import is_framed, rewrite_contents
 from playhead.wire.masking.credentials import (
     SecretLocation,
     bare_key,
@@ -40,6 +41,7 @@ _DELTAS = {
     "delta",
     "arguments",
     "partialjson",
+    "input",
     "thinking",
     "reasoning",
     "reasoningcontent",
@@ -76,17 +78,23 @@ def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
     if exchange.asked or exchange.prompt:
         exchange = _mask_callers_own(exchange, secrets)
     in_request += find_body_echoes(request, secrets)
-    in_response += find_body_echoes(response, secrets)
-    if in_request:
-        # The model has seen a credential, and may write it out a token at a time.
-        in_response += find_split_echoes(response, secrets)
 
+    def mask_reply(text: bytes) -> bytes:
+        in_response.extend(find_body_echoes(text, secrets))
+        if in_request:
+            # The model has seen a credential, and may write it out a token at a time.
+            in_response.extend(find_split_echoes(text, secrets))
+        return _blank(text, in_response)
+
+    response = (
+        rewrite_contents(response, mask_reply) if not in_response and is_framed(response) else mask_reply(response)
+    )
     masked = replace(
         exchange,
         request_headers=request_headers,
         response_headers=response_headers,
         request=_blank(request, in_request),
-        response=_blank(response, in_response),
+        response=response,
         request_masked=exchange.request_masked or bool(in_request),
         response_masked=exchange.response_masked or bool(in_response),
     )

@@ -57,6 +57,8 @@ def translate_request(
     losses = Losses(source, target)
     if source.is_embedding or target.is_embedding:
         raise losses.refusal("only chat requests are translated, and embeddings are not")
+    if source.body_format == target.body_format and (carried := target.carry_request(body, model, losses)):
+        return Translated(carried, target.required_headers, losses.dropped)
     conversation = source.read_request(path, body)
     options = read_params(conversation, source.read_own_params, losses)
     tools = _select_tools([_read_function(it, source, target, losses) for it in conversation.tools], options, losses)

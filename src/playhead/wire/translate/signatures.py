@@ -31,7 +31,7 @@ PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _MAX_STATE_BYTES = 4 * 2**20
 _MAX_EXPANSION = 20
 """Signatures do not compress, and prose compresses far less than this."""
-_ID_KEYS = frozenset({"id", "call_id", "tool_call_id", "tool_use_id"})
+_ID_KEYS = frozenset({"id", "call_id", "tool_call_id", "tool_use_id", "toolUseId"})
 _SIGNATURE_KEYS = frozenset({"thoughtSignature", "thought_signature"})
 _LABEL_KEYS = {"thinking": "signature", "reasoning": "id"}
 """Where each kind of reasoning block bears the mark."""
@@ -136,5 +136,7 @@ def _strip_state(value: Any, key: str = "") -> Any:
 
 def _is_our_reasoning(item: Any) -> bool:
     block = as_object(item)
+    if "reasoningContent" in block:
+        return as_object(as_object(block["reasoningContent"]).get("reasoningText")).get("signature") == MARK
     key = _LABEL_KEYS.get(as_text(block.get("type")))
     return key is not None and MARK in as_text(block.get(key))
