@@ -158,6 +158,16 @@ def test_a_changed_prompt_is_at_fault_and_no_step(warehouse):
 
 
 @pytest.mark.slow
+def test_a_changed_prompt_is_at_fault_for_a_slip_that_no_resample_repeats(warehouse):
+    model, visit = warehouse.model, warehouse.model.visit
+    # The line spoils the second shelf in the recorded run, and from then on only the fourth.
+    model.visit = lambda shelf, is_hasty: visit(shelf, is_hasty and shelf == (4 if model.script is None else 2))
+    warehouse.record(shelves=4, system=f"{CLERK}\n{HASTY_LINE}", sound={"system": CLERK}, sound_runs=3)
+    found = warehouse.explain(program=warehouse.program())
+    assert (found.verdict, found.step) == ("changed", None), found.summary
+
+
+@pytest.mark.slow
 def test_a_harmless_change_of_the_prompt_does_not_hide_a_slip(warehouse):
     warehouse.record({3: "archive"}, system=f"{CLERK}\nBe polite.", sound={"system": CLERK}, sound_runs=3)
     warehouse.assert_blames(warehouse.explain(), 3)

@@ -91,8 +91,8 @@ class BlameInvestigation:
             await self._find_slip(give_up_at=0)
             if await self._find_bad_result():
                 return
-            may_be_habit = state.slip is None or state.search.trials[state.slip].resample.yes
-            if may_be_habit and await self._find_changed_recipe():
+            # Even a slip that never repeats may be a change's doing, which spoils some step or other in most runs.
+            if await self._find_changed_recipe():
                 return
             is_found = state.slip is not None or await self._find_cause(is_brief=True)
         if not (is_found or await self._find_slip(_PROBABLY_NO_SLIP) or await self._find_cause(is_brief=False)):
