@@ -64,10 +64,10 @@ def progress(label: str) -> Iterator[Progress]:
     """Give a `(done, total)` callback. Work that lasts gets a bar on a terminal, and a line now and then elsewhere."""
     on_terminal = sys.stderr.isatty()
     due = time.monotonic() + (_BAR_AFTER_S if on_terminal else _LINE_EVERY_S)
-    move_bar = None
+    move_bar, last_line = None, None
 
     def report(done: int, total: int) -> None:
-        nonlocal due, move_bar
+        nonlocal due, move_bar, last_line
         if time.monotonic() < due:
             return
         if on_terminal:
@@ -75,9 +75,9 @@ def progress(label: str) -> Iterator[Progress]:
 
             move_bar = move_bar or stack.enter_context(progress_bar(label))
             move_bar(done, total)
-        else:
-            tell(f"{label}: {done / max(total, 1):.0%}")
-            due = time.monotonic() + _LINE_EVERY_S
+        elif (line := f"{label}: {done / max(total, 1):.0%}") != last_line:
+            tell(line)
+            due, last_line = time.monotonic() + _LINE_EVERY_S, line
 
     with ExitStack() as stack:
         yield report
