@@ -30,6 +30,7 @@ MAY_NAME_AN_API = {
     "formats/spans/": "the shapes in which tracers keep each SDK's messages",
     "fixtures/file_format.py": "the stored values of `key_style`",
     "client/factory.py": "the names of the SDKs' packages",
+    "demo/returns_agent.py": "a sample application, which calls one API and imports nothing from Playhead",
     "prompts/render.py": "a public method for each SDK",
 }
 CHAT_APIS = [api for api in APIS.values() if not api.is_embedding]
