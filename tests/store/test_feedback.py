@@ -218,3 +218,57 @@ def test_votes_move_to_postgresql_with_their_calls(project, monkeypatch):
         assert votes(moved, call.id) == votes(moved, late.id) == [("down", "Wrong", None)]
         with playhead.open_store() as store:
             assert store.series(during="all").whole.total.down_calls == 2
+
+
+def test_import_brings_later_votes_to_a_stored_call_and_undoes_none(project):
+    spool(call := exchange())
+    for by in ("ada", "bo", "cy"):
+        playhead.feedback(call.id, "up", by=by, comment="First")
+    project.cli("export", "--to", "old.jsonl")
+    other = ("--config", project.write("other/playhead.toml", ""))
+    project.cli("import", "old.jsonl", *other)
+    playhead.feedback(call.id, "up", by="ada", comment="")
+    playhead.feedback(call.id, "down", by="bo")
+    playhead.feedback(call.id, "down", by="di")
+    playhead.feedback(call.id, "clear", by="cy")
+    project.cli("export", "--to", "new.jsonl")
+    assert project.json("import", "old.jsonl")["feedback"] == 0
+    expected = [("up", None, "ada"), ("down", None, "bo"), ("down", None, "di")]
+    assert votes(project, call.id) == expected
+
+    assert project.json("import", "new.jsonl", "old.jsonl", *other)["feedback"] == 3
+    merged = project.json("show", call.id, *other)["feedback"]
+    assert [(each["value"], each["comment"], each["by"]) for each in merged] == [("up", "First", "cy"), *expected]
+    project.cli("verify", *other)
+
+
+@pytest.mark.parametrize("prune_first", [False, True])
+def test_a_forgotten_vote_stays_out_of_every_later_import(project, prune_first):
+    spool(call := exchange(started_us=(int(time.time()) - 40 * 86_400) * 10**6))
+    for by in ("ada", "bo", "cy"):
+        playhead.feedback(call.id, "up", by=by, comment=f"{by}word")
+    project.cli("export", "--to", "old.jsonl")
+    playhead.feedback(call.id, "up", by="cy", comment="Reworded")
+    project.configure('[[retention]]\nafter = "30d"\n')
+    if prune_first:
+        playhead.prune()
+    playhead.forget("user:ada")
+    playhead.forget("cyword")
+    playhead.prune()
+    for _ in range(2):
+        project.cli("import", "old.jsonl")
+        assert votes(project, call.id) == [("up", "boword", "bo")]
+
+    other = ("--config", project.write("other/playhead.toml", ""))
+    project.cli("import", "old.jsonl", *other)
+    project.cli("feedback", call.id, "down", "--by", "ada", "--comment", "Back again", *other)
+    project.cli("export", "--to", "new.jsonl", *other)
+    project.cli("import", "new.jsonl")
+    assert votes(project, call.id) == [("up", "boword", "bo"), ("down", "Back again", "ada")]
+
+
+def test_a_vote_can_be_taken_back_while_it_waits_for_its_call(project, gateway, provider):
+    for by in ("ada", "bo"):
+        assert vote(gateway, "chatcmpl-late", by=by).status == 202
+    assert vote(gateway, "chatcmpl-late", "clear", by="ada").status == 200
+    assert votes(project, ask(gateway, provider, name="chatcmpl-late")) == [("down", None, "bo")]

@@ -83,6 +83,7 @@ def _summarize(result: "Imported") -> str:
         lines.append(f"Rebuilt, not captured: {result.rebuilt:,}. `playhead show` lists what each lacks.")
     counts = {
         "Findings": result.findings,
+        "Votes": result.feedback,
         "Spans of tools and retrievers": result.spans,
         "Restored after pruning": result.restored,
         "Forgotten, so they cannot come back": result.forgotten,

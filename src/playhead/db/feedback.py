@@ -2,19 +2,23 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import msgspec
 from sqlalchemy import ColumnElement, CompoundSelect, Connection, Select, delete, func, select, true, union_all
 
-from playhead.db.schema import exchanges, feedback, records, steps
+from playhead.db import state
+from playhead.db.schema import exchanges, feedback, notes, records, steps
 from playhead.db.sql import delete_rows, groups, insert_rows, look_up, select_in
 from playhead.db.steps import THREAD
 from playhead.votes import Feedback
 
 WAIT_S = 86_400
 """How long a vote is kept while its call is not in the store."""
+
+_OBSOLETE = "obsolete-vote:"
 
 _decode = msgspec.msgpack.Decoder(Feedback).decode
 _own = feedback.alias()
@@ -54,6 +58,8 @@ def put(connection: Connection, votes: Iterable[StoredVote]) -> None:
         if old and old.created_at > new.created_at:
             continue
         comment = old.comment if old and old.value == new.value and new.comment is None else new.comment
+        if old and old.comment and old.comment != comment and vote.seq:
+            mark_obsolete(connection, key, old.created_at)
         latest[key] = new = msgspec.structs.replace(new, comment=comment or None)
         rows[key] = (key, vote.seq, vote.awaiting, vote.trait, new.value, int(time.time()), msgspec.msgpack.encode(new))
     remove(connection, rows)
@@ -62,6 +68,24 @@ def put(connection: Connection, votes: Iterable[StoredVote]) -> None:
 
 def remove(connection: Connection, keys: Iterable[bytes]) -> None:
     delete_rows(connection, feedback.c.id, keys)
+
+
+def mark_obsolete(connection: Connection, key: bytes, until: datetime) -> None:
+    """Note that no copy may bring back the votes with this key that were given up to a time. It outlasts pruning."""
+    state.put(connection, _OBSOLETE + key.hex(), until.isoformat().encode())
+
+
+def select_new(connection: Connection, votes: Sequence[StoredVote]) -> list[StoredVote]:
+    """The votes that are later than any which the same person has, or had, on the same call."""
+    stored = look_up(connection, feedback.c.id, feedback.c.data, {each.key for each in votes})
+    marks = look_up(connection, notes.c.name, notes.c.data, {_OBSOLETE + each.key.hex() for each in votes})
+
+    def is_new(vote: StoredVote) -> bool:
+        old, mark = _decode_undamaged(stored.get(vote.key, b"")), marks.get(_OBSOLETE + vote.key.hex())
+        times = (old and old.created_at, mark and datetime.fromisoformat(mark.decode()))
+        return all(vote.feedback.created_at > each for each in times if each)
+
+    return list(filter(is_new, votes))
 
 
 def read(connection: Connection, numbers: Iterable[int]) -> dict[int, tuple[Feedback, ...]]:

@@ -70,6 +70,8 @@ class Imported(msgspec.Struct, frozen=True, kw_only=True):
     """How many findings came with the calls, and were new."""
     spans: int = 0
     """How many spans of tools and retrievers were read. Each is kept if its call is."""
+    feedback: int = 0
+    """How many votes were new, or later than the stored ones."""
 
 
 class Importer:
@@ -121,7 +123,8 @@ class Importer:
                 continue
             self._batch.append((kept.exchange, ImportedExtras(kept.tags, kept.scores, clean(kept.cost))))
             if item.feedback:
-                self._votes[kept.exchange.id] = [mask_feedback(each, self._keys) for each in item.feedback]
+                votes = self._votes.setdefault(kept.exchange.id, [])
+                votes += [mask_feedback(each, self._keys) for each in item.feedback]
             for span in item.spans:
                 followed = replace(span.without_text() if kept.exchange.metadata else span, record=kept.exchange.id)
                 self._add_span(followed, kept.exchange.labels)
@@ -142,6 +145,7 @@ class Importer:
             not_restored=counts["changed"],
             withheld=counts["withheld"],
             spans=counts["spans"],
+            feedback=counts["feedback"],
             skipped=counts["skipped"],
             faults=counts["faults"],
             skips=(*self._faults, *self._others),
@@ -236,13 +240,12 @@ class Importer:
             self._store.catch_up()
             self._store.indexer.store(spans)
 
-    def _add_votes(self, new: set[str], restored: set[str]) -> None:
-        """A record that was already here keeps its own votes, so that an old file cannot bring back an erased one."""
+    def _add_votes(self, restored: set[str]) -> None:
         votes, self._votes = self._votes, {}
-        for ids in (new, restored):
+        for ids in (votes.keys() - restored, restored):
             if given := {id: votes[id] for id in ids & votes.keys()}:
                 with self._store.database.writing() as connection:
-                    attach_imported(connection, given, restored=ids is restored)
+                    self._counts["feedback"] += attach_imported(connection, given, restored=ids is restored)
 
     def _flush_calls(self) -> None:
         batch, self._batch, self._size = self._batch, [], 0
@@ -266,7 +269,7 @@ class Importer:
         # An application that sends a call again does not mean to undo its pruning.
         if not self._live and (known := [exchange for exchange in exchanges if exchange.id not in new]):
             outcomes = restore(self._store.database, known, extras, self._list_originals)
-        self._add_votes(new, {id for id, outcome in outcomes.items() if outcome == "restored"})
+        self._add_votes({id for id, outcome in outcomes.items() if outcome == "restored"})
         for exchange in exchanges:
             if self._live:
                 self.ids.append(exchange.id)

@@ -101,24 +101,49 @@ def withdraw(connection: Connection, seq: int, by: str | None) -> bool:
     return bool(found)
 
 
+def withdraw_waiting(connection: Connection, name: str, by: str | None) -> bool:
+    """Remove one person's vote that waits for the call with this whole id. False if there was none."""
+    waiting = feedback.read_waiting(connection, [digest(name.lower() if _RECORD_ID.fullmatch(name) else name)])
+    keys = [each.key for each in waiting if each.feedback.by == by]
+    feedback.remove(connection, keys)
+    return bool(keys)
+
+
 def erase(connection: Connection, votes: Mapping[bytes, int | None]) -> None:
-    """Remove the votes with these keys, each given with the number of its record."""
+    """Remove the votes with these keys, each given with the number of its record. No import restores them."""
+    now, stored = datetime.now(UTC), feedback.read(connection, set(filter(None, votes.values())))
+    # The clock of the machine that took a vote may be ahead.
+    given = {StoredVote(each, seq).key: each.created_at for seq, found in stored.items() for each in found}
+    for key in (key for key, seq in votes.items() if seq):
+        feedback.mark_obsolete(connection, key, max(now, given.get(key, now)))
     with rollups.track_changes(connection, list(set(filter(None, votes.values())))):
         feedback.remove(connection, votes)
 
 
-def attach_imported(connection: Connection, given: Mapping[str, Sequence[Feedback]], *, restored: bool) -> None:
-    """Give records, by id, the votes that came with them. A `restored` one gets none that was forgotten meanwhile."""
-    numbers, filters = feedback.find_numbers(connection, given), read_saved(connection) if restored else []
+def attach_imported(connection: Connection, given: Mapping[str, Sequence[Feedback]], *, restored: bool) -> int:
+    """Give records, by id, the votes that came with them, and count those that were new.
+
+    A vote is left out if its giver has since changed it or taken it back, or if it was forgotten.
+    """
+    filters = read_saved(connection)
 
     def is_forgotten(seq: int, vote: Feedback) -> bool:
         record = replace(records.read_summary(connection, seq), user=vote.by)
         body = {"messages": [{"role": "user", "content": text_of(vote)}]}
         stand_in = replace(blank_exchange(DEFAULT_API.name), request=msgspec.json.encode(body))
-        return any(each.covers(seq, record, stand_in) for each in filters)
+        return any(each.covers(seq, record, stand_in) for each in filters if each.follows(vote.created_at))
 
-    kept = {seq: [it for it in given[id] if not (filters and is_forgotten(seq, it))] for id, seq in numbers.items()}
-    attach(connection, kept, counted=restored)
+    # An empty comment replaces the stored one, which None would keep.
+    votes = [
+        StoredVote(replace(vote, record=id, comment=vote.comment or ""), seq)
+        for id, seq in feedback.find_numbers(connection, given).items()
+        for vote in given[id]
+    ]
+    kept = dict[int, list[Feedback]]()
+    for each in feedback.select_new(connection, votes):
+        if not (filters and is_forgotten(cast(int, each.seq), each.feedback)):
+            kept.setdefault(cast(int, each.seq), []).append(each.feedback)
+    return len(attach(connection, kept, counted=restored))
 
 
 def text_of(vote: Feedback) -> str:

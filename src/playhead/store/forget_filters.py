@@ -6,6 +6,7 @@ A filter cannot always be tried on what is left of a pruned record. Its words an
 import os
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from functools import cache, partial
 from hashlib import blake2b
 from typing import Any
@@ -54,6 +55,11 @@ class SavedFilter(msgspec.Struct, frozen=True, array_like=True):
     plain: list[list[Any]]
     private: list[_PrivateTerm]
     threads: Threads = []
+    saved_at: datetime | None = None
+
+    def follows(self, time: datetime) -> bool:
+        """Whether the run may have come after this time."""
+        return self.saved_at is None or time <= self.saved_at
 
     def covers(self, seq: int, record: Record, exchange: Exchange) -> bool:
         """Whether the run would have erased this record, had it not been pruned."""
@@ -92,7 +98,7 @@ def save(connection: Connection, filter: Filter, threads: Threads) -> None:
         # Only what precedes a label's `*` is kept. That fits more labels, so it cannot be used to spare any.
         if _is_private(term) and not (term.negated and "*" in str(term.value)[:-1])
     ]
-    kept = SavedFilter(chain.read_head(connection).seq, salt, plain, private, threads)
+    kept = SavedFilter(chain.read_head(connection).seq, salt, plain, private, threads, datetime.now(UTC))
     state.put(connection, _PREFIX + salt.hex(), msgspec.msgpack.encode(kept))
 
 

@@ -51,12 +51,15 @@ def store_or_default(store: "Store | None") -> "contextlib.AbstractContextManage
 
 def feedback(
     record: Record | str, value: str, *, comment: str | None = None, by: str | None = None, store: "Store | None" = None
-) -> Feedback:
-    """Give a call a thumb `up` or `down`, in place of any earlier vote `by` the same person.
+) -> Feedback | None:
+    """Give a call a thumb `up` or `down`, in place of any earlier vote `by` the same person. `clear` takes that back.
 
     The provider's response id also names a call. If the call is not in the store yet, the vote waits a day for it.
     """
     with store_or_default(store) as opened:
+        if str(value).strip().lower() == "clear":
+            opened.remove_feedback(id_of(record), by=by)
+            return None
         return opened.add_feedback(id_of(record), value, comment=comment, by=by, wait=True)
 
 
@@ -229,9 +232,13 @@ class Store(contextlib.AbstractContextManager["Store"]):
             return votes.add(connection, name, given)
 
     def remove_feedback(self, id: str, *, by: str | None = None) -> bool:
-        """Take back one person's vote on a record, and say whether there was one."""
-        seq, _ = self._identify(id)
+        """Take back one person's vote, even one that still waits for its call, and say whether there was one."""
         person = votes.mask_feedback(votes.make_feedback("up", None, by), self.settings.provider_keys).by
+        if votes.is_whole_id(name := id.strip()) and self.database.exists():
+            with self.database.writing() as connection:
+                if votes.withdraw_waiting(connection, name, person):
+                    return True
+        seq, _ = self._identify(id)
         with self.database.writing() as connection:
             return votes.withdraw(connection, seq, person)
 
