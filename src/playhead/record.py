@@ -150,6 +150,10 @@ class Score(msgspec.Struct, frozen=True, kw_only=True):
     passed: bool | None = None
     reason: str | None = None
     """A sentence, or the code `pending` while a slow evaluator has yet to run."""
+    retroactive: bool | msgspec.UnsetType = msgspec.UNSET
+    """True if `score` gave it to a stored call. Such calls are chosen by hand, so it is left out of the mean."""
+    replaced: "Score | msgspec.UnsetType" = msgspec.UNSET
+    """What the same evaluator said before a retroactive score. It still counts for the mean."""
 
     @property
     def is_pending(self) -> bool:
@@ -163,11 +167,17 @@ class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
     scores: tuple[Score, ...] = ()
 
     @property
+    def counted_scores(self) -> list[Score]:
+        """The scores that make up the mean."""
+        found = (each.replaced if each.retroactive is True else each for each in self.scores)
+        return [each for each in found if isinstance(each, Score)]
+
+    @property
     def known_score(self) -> float | None:
         """The mean of the scores that are known. It can show that an answer is bad, but never that it is good."""
         if self.reliability_score is not None:
             return self.reliability_score
-        known = [each.score for each in self.scores if each.score is not None]
+        known = [each.score for each in self.counted_scores if each.score is not None]
         return sum(known) / len(known) if known else None
 
 

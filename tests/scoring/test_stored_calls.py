@@ -12,6 +12,7 @@ import pytest
 import playhead
 from playhead.experiments.score.agreement import measure_agreement
 
+from support import appraised
 from support.provider import Provider
 from support.replies import chat_reply
 from support.spooling import exchange, spool
@@ -227,3 +228,35 @@ def test_simulated_triage_finds_a_planted_kind_and_none_in_random_votes(simulate
     week = simulated.Week(calls=300, background=0.05)
     assert simulated.triage(week, [simulated.Kind(40, 0.7)], Random(0)) == (1, 0)
     assert sum(simulated.triage(week, [], Random(seed)).false > 0 for seed in range(20)) <= 1
+
+
+def test_scoring_some_calls_leaves_every_reliability_score_and_total_as_it_was(project):
+    rule = '[[evaluators]]\nname = "kind"\ntype = "contains"\nterms = ["{}"]\n'
+    project.configure(rule.format("sorry"))
+    ids = appraised.spool(*[exchange(f"Question {n}", text) for n, text in enumerate(["sorry"] * 2 + ["Here"] * 2)])
+    bad, good = ids[:2], ids[2:]
+
+    def figures(*more):
+        means = {each["id"]: each["evaluation"]["reliability_score"] for each in project.ls(*more)}
+        return means, project.json("stats", *more)
+
+    def overview():
+        with playhead.open_store() as store:
+            return store.series(during="all").whole.total
+
+    before, totals = figures(), overview()
+    project.configure(rule.format("Here"))
+    project.cli("score", "sorry", "--check", SORRY, "--evaluator", "kind")
+    assert listed(project, "failed:kind") == {*bad, *good}
+    assert listed(project, "score<1") == set(good)
+    assert (figures(), overview()) == (before, totals)
+    project.cli("reindex")
+    project.cli("export", "--to", "all.jsonl")
+    other = ("--config", project.write("other/playhead.toml", ""))
+    project.cli("import", "all.jsonl", *other)
+    assert figures() == figures(*other) == before
+
+    assert project.json("score", "--check", SORRY, "--evaluator", "kind", "--remove") == {"removed": 4}
+    assert listed(project, "failed:*") == set(good)
+    assert (figures(), overview()) == (before, totals)
+    project.cli("verify")

@@ -4,14 +4,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from playhead.db import records, rollups
 from playhead.db.schema import PENDING, exchanges, judge_calls, scores
 from playhead.db.schema import records as record_rows
-from playhead.db.sql import delete_rows, look_up, read_max, select_in
+from playhead.db.sql import look_up, read_max, select_in
 from playhead.evaluators import evaluation_of
-from playhead.record import Score
+from playhead.record import Record, Score
 
 _decode = msgspec.json.Decoder(Score).decode
 
@@ -35,11 +36,25 @@ def put(connection: Connection, seq: int, given: Iterable[Score]) -> None:
     _put(connection, {seq: given})
 
 
-def put_many(connection: Connection, given: Mapping[str, Iterable[Score]]) -> None:
-    """Do as `put` does, for the records with these whole ids."""
-    _put(
-        connection, {seq: given[id] for id, seq in look_up(connection, exchanges.c.id, exchanges.c.seq, given).items()}
-    )
+def put_retroactive(connection: Connection, given: Mapping[str, Iterable[Score]]) -> None:
+    """Give scores to the records with these whole ids, and leave their means as they are.
+
+    Only a score that a record still awaits joins its mean, as it would have in any case.
+    """
+
+    def mark(score: Score, record: Record) -> Score:
+        earlier = next((each for each in record.evaluation.counted_scores if each.name == score.name), None)
+        if earlier and earlier.is_pending:
+            return score
+        return replace(score, retroactive=True, replaced=earlier or msgspec.UNSET)
+
+    found = _read_by_id(connection, given)
+    _put(connection, {seq: [mark(score, record) for score in given[record.id]] for seq, record in found})
+
+
+def _read_by_id(connection: Connection, ids: Iterable[str]) -> list[tuple[int, Record]]:
+    numbers = look_up(connection, exchanges.c.id, exchanges.c.seq, ids).values()
+    return list(records.read_summaries(connection, sorted(numbers)))
 
 
 def _put(connection: Connection, given: Mapping[int, Iterable[Score]]) -> None:
@@ -56,17 +71,18 @@ def _put(connection: Connection, given: Mapping[int, Iterable[Score]]) -> None:
 
 
 def remove(connection: Connection, ids: Sequence[str], names: Collection[str]) -> int:
-    """Take the later scores with these names from the records with these whole ids, and give their number."""
-    numbers = list(look_up(connection, exchanges.c.id, exchanges.c.seq, ids).values())
-    query = select(scores.c.id, scores.c.seq, scores.c.name).where(scores.c.name.in_(names))
-    found = {(seq, name): id for id, seq, name in select_in(connection, query, scores.c.seq, numbers)}
-    changed = sorted({seq for seq, _ in found})
-    delete_rows(connection, scores.c.id, list(found.values()))
-    with rollups.track_changes(connection, changed):
-        for seq, record in records.read_summaries(connection, changed):
-            left = (score for score in record.evaluation.scores if (seq, score.name) not in found)
-            records.set_evaluation(connection, seq, record, evaluation_of(left))
-    return len(found)
+    """Take the retroactive scores with these names from the records with these whole ids, and give their number."""
+    removed = 0
+    for seq, record in _read_by_id(connection, ids):
+        had = record.evaluation.scores
+        if gone := {each.name: each.replaced for each in had if each.retroactive is True and each.name in names}:
+            connection.execute(delete(scores).where(scores.c.seq == seq, scores.c.name.in_(gone)))
+            if earlier := [_make_row(seq, each, pending=False) for each in gone.values() if isinstance(each, Score)]:
+                connection.execute(insert(scores), earlier)
+            left = (gone.get(each.name, each) for each in had)
+            records.set_evaluation(connection, seq, record, evaluation_of(it for it in left if isinstance(it, Score)))
+            removed += len(gone)
+    return removed
 
 
 def restore(connection: Connection, later: Mapping[int, Iterable[Score]]) -> None:

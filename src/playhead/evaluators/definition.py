@@ -98,7 +98,8 @@ def checks_only_form(score: Score) -> bool:
 
 def is_unmeasured(scores: Sequence[Score]) -> bool:
     """Whether an answer passed, but only checks of its form. Its score of 1 must not be shown as a good one."""
-    return bool(scores) and all(score.passed and checks_only_form(score) for score in scores)
+    counted = Evaluation(scores=tuple(scores)).counted_scores
+    return bool(counted) and all(score.passed and checks_only_form(score) for score in counted)
 
 
 def watched_files(settings: Settings) -> tuple[Path, ...]:
@@ -229,8 +230,9 @@ def pending_score(definition: Definition) -> Score:
 def evaluation_of(scores: Iterable[Score]) -> Evaluation:
     """The scores with their mean, which is unknown while any of them is."""
     scores = tuple(scores)
-    known = [each.score for each in scores if each.score is not None]
-    is_complete = known and len(known) == len(scores)
+    counted = Evaluation(scores=scores).counted_scores
+    known = [each.score for each in counted if each.score is not None]
+    is_complete = known and len(known) == len(counted)
     return Evaluation(reliability_score=sum(known) / len(known) if is_complete else None, scores=scores)
 
 

@@ -181,8 +181,9 @@ def _price(cost: Cost) -> Iterator[str]:
 def _scores(evaluation: Evaluation) -> Iterator[str]:
     """List the mean, then each score that is below 1 or has a reason, then the other scores on one line."""
     if is_unmeasured(evaluation.scores):
-        yield "none: no evaluator measures the quality of this answer"
-    elif evaluation.reliability_score is not None and len(evaluation.scores) > 1:
+        if not any(score.retroactive is True for score in evaluation.scores):
+            yield "none: no evaluator measures the quality of this answer"
+    elif evaluation.reliability_score is not None and len(evaluation.counted_scores) > 1:
         yield f"{evaluation.reliability_score:.2f} on average"
     passes = [score for score in evaluation.scores if score.score == 1 and not score.reason]
     for score in evaluation.scores:

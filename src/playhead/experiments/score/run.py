@@ -75,7 +75,7 @@ def score(
 
 
 def remove_scores(store: Store, filter: Filter, names: Sequence[str], progress: Progress | None = None) -> int:
-    """Remove the scores with these names that calls were given after they were indexed, and give their number."""
+    """Remove the scores with these names that `score` gave, and give their number."""
     removed, records = 0, store.oldest_first(filter, progress=progress)
     while batch := [record.id for record in islice(records, _BATCH)]:
         with store.database.writing() as connection:
@@ -121,7 +121,7 @@ class _Tally:
 
 
 class _Run:
-    """One run. Only passes and failures are saved, since a null score would make a record's mean unknown."""
+    """One run. Only passes and failures are saved, so that the next run tries the others again."""
 
     def __init__(self, store: Store, definitions: Sequence[Definition], limit: SpendLimit, stop: threading.Event):
         self._store, self._definitions, self._stop = store, definitions, stop
@@ -144,7 +144,7 @@ class _Run:
                     self._votes[record.id] = "down" if any(it.value == "down" for it in record.feedback) else "up"
             if save and new:
                 with self._store.database.writing() as connection:
-                    scores.put_many(connection, new)
+                    scores.put_retroactive(connection, new)
                 self._saved += sum(map(len, new.values()))
             if self._stop.is_set():
                 self._stopped = Stopped("Scoring was stopped.")
@@ -277,7 +277,7 @@ class _Run:
 
     def _save(self, id: str, score: Score) -> None:
         with self._store.database.writing() as connection:
-            scores.put_many(connection, {id: [score]})
+            scores.put_retroactive(connection, {id: [score]})
 
 
 def _count_by_vote(store: Store, failed: dict[str, bool], votes: dict[str, Group]) -> Counter[tuple[Group, bool]]:

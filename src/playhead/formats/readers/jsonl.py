@@ -129,7 +129,8 @@ def _parse_line(data: Any) -> tuple[ExportLine, _RecordExtras]:
     if type(version := data[VERSION_KEY]) in (int, float) and version > VERSION:
         raise Unreadable("it was exported by a newer release. Upgrade Playhead to import it")
     extras = convert_to_struct(data.get("record") or {}, _RecordExtras, "record")
-    if extras.evaluation and not all(0 <= (each.score or 0) <= 1 for each in extras.evaluation.scores):
+    scores = (*extras.evaluation.scores, *extras.evaluation.counted_scores) if extras.evaluation else ()
+    if not all(0 <= (each.score or 0) <= 1 for each in scores):
         raise Unreadable("a score is not between 0 and 1")
     if extras.cost:
         check_cost(extras.cost)

@@ -57,7 +57,7 @@ def _reply(store: Store, filter: str, series: Series) -> Response:
             return False
         terms = [filter, line.filter or "", f"since:{series.since.isoformat()} until:{series.until.isoformat()}"]
         latest = store.find(" ".join(terms), limit=_SAMPLED_RECORDS, summary=True)
-        scores = [score for record in latest for score in record.evaluation.scores]
+        scores = [score for record in latest for score in record.evaluation.counted_scores]
         # Once the calls are pruned, only the settings can tell.
         if not scores:
             return not any(each.measures_quality for each in definitions_of(store.settings))

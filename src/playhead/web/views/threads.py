@@ -148,7 +148,8 @@ def thread_view(store: Store, thread: Thread) -> ThreadView:
         final=thread.final.number,
         replay_from=next((line.row.id for line in lines if line.is_whole), None),
         fork_of=records[0].replay_of,
-        unmeasured={checks_only_form(score) for record in records for score in record.evaluation.scores} == {True},
+        unmeasured={checks_only_form(score) for record in records for score in record.evaluation.counted_scores}
+        == {True},
         steps=[lines[step.number - 1] for step in thread.in_tree_order()],
     )
 
