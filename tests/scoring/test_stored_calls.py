@@ -260,3 +260,17 @@ def test_scoring_some_calls_leaves_every_reliability_score_and_total_as_it_was(p
     assert listed(project, "failed:*") == set(good)
     assert (figures(), overview()) == (before, totals)
     project.cli("verify")
+
+
+def test_triage_does_not_take_the_calls_that_were_scored_for_a_group(project):
+    chance = Random(1)
+    topics = chance.choices(["refund", "parcel"], k=200)
+    spool(*[exchange(f"My {topic} {n}", chance.choice(["Sorry", "Here"])) for n, topic in enumerate(topics)])
+    playhead.score("refund", check=SORRY)
+    partial = playhead.triage()
+    assert (partial.groups, partial.failed, partial.note_codes) == ((), 0, ("partly_scored",))
+    assert playhead.triage("refund").failed == len(listed(project, "failed:*")) > 0
+    playhead.score(check=SORRY)
+    spool(exchange("A later call"))
+    whole = playhead.triage()
+    assert (whole.groups, whole.failed, whole.notes) == ((), len(listed(project, "failed:*")), ())

@@ -1,6 +1,6 @@
 """Scores that come after a record is indexed. They sit beside it, and are merged into its summary."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -83,6 +83,14 @@ def remove(connection: Connection, ids: Sequence[str], names: Collection[str]) -
             records.set_evaluation(connection, seq, record, evaluation_of(it for it in left if isinstance(it, Score)))
             removed += len(gone)
     return removed
+
+
+def scan_retroactive(connection: Connection) -> Iterator[tuple[int, Score]]:
+    """Every retroactive score, with the number of its record."""
+    query = select(scores.c.seq, scores.c.score).execution_options(yield_per=1000)
+    for seq, data in connection.execute(query):
+        if (score := _decode(data)).retroactive is True:
+            yield seq, score
 
 
 def restore(connection: Connection, later: Mapping[int, Iterable[Score]]) -> None:

@@ -203,9 +203,15 @@ class _Report:
             )
         elif unknown := traffic.total - len(traffic.rows):
             yield Note("unchecked", f"The check has no result for {counted(unknown, 'call')}, which are left out.")
+        for name in traffic.partly_scored:
+            yield Note(
+                "partly_scored",
+                f"Only some of these calls were scored with `{name}`, so its failures are left out. To group them,"
+                " give it as the check, or use the filter that you scored.",
+            )
         if traffic.rows and len(traffic.failed) == len(traffic.rows):
             yield Note("all_failed", "Give a filter that selects good calls too. Triage picks out the failed ones.")
-        if traffic.rows and not traffic.failed and not self._checks:
+        if traffic.rows and not (traffic.failed or self._checks or traffic.partly_scored):
             yield Note(
                 "no_failures",
                 "Triage needs thumbs down, failed evaluators or errors. Send feedback, or give a check to try.",

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 
-from playhead.db import call_rows, feedback, records
+from playhead.db import call_rows, feedback, records, scores
 from playhead.db.call_rows import TriageRow
 from playhead.db.filter_sql import where_listed, where_matching
 from playhead.db.sql import groups
@@ -19,8 +20,11 @@ from playhead.record import Record
 from playhead.scoring.runs import has_passed
 from playhead.store.loading import load_exchanges
 from playhead.store.store import Store
+from playhead.wire import APIS
 
 MOST_CALLS = 100_000
+_MOST_UNSEEN_FAILURES = 5
+"""How many failures the calls that `score` was not run on may be expected to hide. So few cannot make a group."""
 
 
 class Traffic:
@@ -38,6 +42,8 @@ class Traffic:
         self.own: set[int] = set()
         """The calls that failed an evaluator, a check or with an error, themselves."""
         self.voted: set[int] = set()
+        self.partly_scored: list[str] = []
+        """The evaluators whose retroactive scores are left out, since too many of these calls have none."""
         self.threads: list[list[TriageRow]] = []
         self.select = lru_cache(maxsize=16)(self._select)
         if self.total:
@@ -120,8 +126,38 @@ class Traffic:
     def _read_failures(self) -> None:
         errors = {seq for seq, row in self.rows.items() if row.outcome in ("error", "interrupted")}
         scored, votes = self._find("failed:*"), self._find("thread_feedback:down")
+        scored -= self._find_partly_scored() if scored else set()
         self.own, self.voted = errors | scored, votes and (self._find("feedback:down") or votes)
         self.failures = {"feedback": votes, "evaluator": self._spread(scored), "error": self._spread(errors)}
+
+    def _find_partly_scored(self) -> set[int]:
+        """The calls that failed only where `score` was run on part of the traffic, which would look like a group."""
+        given, failed = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
+        with self._store.database.reading() as connection:
+            for seq, score in scores.scan_retroactive(connection):
+                if seq in self.rows:
+                    given[score.name].add(seq)
+                    if score.passed is False:
+                        failed[score.name].add(seq)
+        if not failed:
+            return set()
+        answers = {row.seq for steps in self.threads for row in list_answers(steps) if row.outcome == "ok"}
+
+        def is_partial(name: str) -> bool:
+            unscored = (
+                seq
+                for seq, record in self._read_summaries(sorted(answers - given[name]))
+                if not APIS[record.api].is_embedding and all(each.name != name for each in record.evaluation.scores)
+            )
+            most = _MOST_UNSEEN_FAILURES * len(given[name]) // len(failed[name])
+            return next(islice(unscored, most, None), None) is not None
+
+        names = self.partly_scored = sorted(filter(is_partial, failed))
+        return {
+            seq
+            for seq, record in self._read_summaries(sorted(set[int]().union(*(failed[name] for name in names))))
+            if all(it.name in names and it.retroactive is True for it in record.evaluation.scores if it.passed is False)
+        }
 
     def _spread(self, failed: set[int]) -> set[int]:
         """These calls, and the steps that led to any of them that is a final answer."""
