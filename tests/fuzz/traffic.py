@@ -2,6 +2,8 @@
 
 import json
 
+from playhead.wire.frames import write_chunk_frame, write_event_frame
+
 from fuzz.mutation import body, damaged, mutated
 from support import replies
 from support.spooling import exchange
@@ -103,7 +105,38 @@ _ANTHROPIC_EVENTS = _events(
 )
 _EMBEDDING = {"model": "text-embedding-3-small", "input": ["tide", [1, 2]]}
 
+_TOOL_USE = {"toolUse": {"toolUseId": "c1", "name": "tide", "input": ARGUMENTS}}
+_REASONING = {"reasoningContent": {"reasoningText": {"text": "Hm", "signature": "YQ=="}}}
+_DOCUMENT = {"document": {"format": "txt", "name": "t", "source": {"content": [{"text": "Tide"}]}}}
+_CACHE_POINT = {"cachePoint": {"type": "default"}}
+CONVERSE = {
+    "system": [{"guardContent": {"text": {"text": "Be brief."}}}, _CACHE_POINT],
+    "messages": [
+        {"role": "user", "content": [{"text": "Tide?"}, {"image": {"format": "png", "source": {"bytes": "YWJj"}}}]},
+        {"role": "assistant", "content": [_REASONING, _TOOL_USE]},
+        {"role": "user", "content": [{"toolResult": {"toolUseId": "c1", "content": [{"json": {"a": 1}}, _DOCUMENT]}}]},
+    ],
+    "toolConfig": {
+        "tools": [{"toolSpec": {"name": "tide", "inputSchema": {"json": SCHEMA}}}],
+        "toolChoice": {"any": {}},
+    },
+    "inferenceConfig": {"maxTokens": 90},
+    "additionalModelRequestFields": {"thinking": {"type": "enabled", "budget_tokens": 1024}},
+}
+_COUNTS = {"usage": {"inputTokens": 9, "outputTokens": 2, "cacheDetails": [{"ttl": "1h", "inputTokens": 2}]}}
+CONVERSE_REPLY = {"output": {"message": {"content": [{"text": "High."}, _REASONING, _TOOL_USE]}}} | _COUNTS
+_DELTAS = [{"text": "High."}, {"reasoningContent": {"text": "Hm"}}, {"toolUse": {"input": "{}"}}, {"toolResult": [{}]}]
+_CONVERSE_EVENTS = [
+    {"contentBlockStart": {"contentBlockIndex": 2, "start": _TOOL_USE}},
+    *[{"contentBlockDelta": {"contentBlockIndex": index, "delta": each}} for index, each in enumerate(_DELTAS)],
+    {"messageStop": {"stopReason": "tool_use"}},
+    {"metadata": _COUNTS},
+]
+_BEDROCK_MODEL = "/model/us.anthropic.claude-sonnet-4-5-20250929-v1%3A0"
+
 CALLS = {
+    "bedrock-converse": (f"{_BEDROCK_MODEL}/converse", CONVERSE, CONVERSE_REPLY, _CONVERSE_EVENTS),
+    "bedrock-invoke": (f"{_BEDROCK_MODEL}/invoke", ANTHROPIC, ANTHROPIC_REPLY, _ANTHROPIC_EVENTS),
     "openai-chat": ("/chat/completions", CHAT, CHAT_REPLY, _CHAT_EVENTS),
     "openai-responses": ("/responses", RESPONSES, RESPONSES_REPLY, _RESPONSES_EVENTS),
     "openai-embeddings": ("/embeddings", _EMBEDDING, replies.embeddings_reply([0.5], "AAAAPw=="), [FAILURE]),
@@ -119,14 +152,24 @@ def odd_exchange(rng):
     """A call in any API, with something wrong in its request and in its reply."""
     api = rng.choice(list(CALLS))
     path, request, reply, events = CALLS[api]
-    status, response = rng.choice([(200, body(rng, reply)), (200, _stream(rng, events)), (429, body(rng, FAILURE))])
+    status, response = rng.choice(
+        [(200, body(rng, reply)), (200, _stream(rng, events, api)), (429, body(rng, FAILURE))]
+    )
     fields = {"api": api, "provider": api.partition("-")[0], "path": path, "status": status}
     return exchange(body(rng, request), response, id=rng.randbytes(12).hex(), **fields)
 
 
-def _stream(rng, events):
+def _write_frames(api, event):
+    if api == "bedrock-invoke" or not isinstance(event, dict):
+        return write_chunk_frame(event)
+    return b"".join(write_event_frame(name[:99].encode(errors="replace").decode(), it) for name, it in event.items())
+
+
+def _stream(rng, events, api):
     events = mutated(rng, events[: rng.choice([None, None, -1])] + rng.choice([[], [], [FAILURE]]))
     if not isinstance(events, list) or rng.random() < 0.1:
         return json.dumps(events).encode()
     stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
+    if api.startswith("bedrock"):
+        stream = b"".join(_write_frames(api, event) for event in events)
     return damaged(rng, stream) if rng.random() < 0.2 else stream

@@ -22,8 +22,8 @@ _LARGE_FIELD = 512
 _LARGE_PART = 8192
 """So is a value this long inside a message or field, such as an image."""
 _MAX_DESCENT = 6
-_CACHE_MARK = b'"cache_control"'
-"""Agents move it along their last few messages, so there even a short text is cut from what surrounds it."""
+_CACHE_MARKS = (b'"cache_control"', b'"cachePoint"')
+"""Agents move one along their last few messages, so there even a short text is cut from what surrounds it."""
 _MARKED_MESSAGES = 3
 
 _fields = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -102,7 +102,7 @@ def _cut_request(body: bytes, history_key: str) -> tuple[list[int], int]:
 def _cut_history(body: bytes, history: Raw, start: int) -> tuple[list[int], int]:
     ends: list[int] = []
     end, before = start + 1, [0] * _MARKED_MESSAGES
-    is_marked = body.rfind(_CACHE_MARK, start, start + len(history)) >= 0
+    is_marked = any(body.rfind(mark, start, start + len(history)) >= 0 for mark in _CACHE_MARKS)
     large = _LARGE_FIELD if is_marked else _LARGE_PART
     for message in _elements(history):
         before.append(ends[-1] if ends else 0)

@@ -47,6 +47,7 @@ _WITHOUT_INNER_QUOTES = re.compile(r'"([^"]*+)"?' + _AFTER_KEY)
 _PROTOCOL_KEYS = frozenset(
     {"role", "type", "model", "id", "call_id", "tool_call_id", "tool_use_id", "media_type", "mime_type", "mimeType"}
     | {"signature", "thought_signature", "thoughtSignature", "encrypted_content"}
+    | {"toolUseId", "redactedContent", "maxTokens", "anthropic_version"}
     | {"max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "budget_tokens", "seed"}
 )
 _LARGE_PIECE = 1 << 16

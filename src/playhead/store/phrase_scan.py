@@ -23,7 +23,7 @@ from playhead.wire.masking.credentials import find_string_fields
 _PART_OF_A_KEY = re.compile(r"[\w+/=.:-]{8,}", re.ASCII)
 _RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d).{16,}")
 _IDENTIFIER = re.compile(r"(?=.*[A-Za-z])(?=.*[\d@])\S{8,}")
-_STREAM = re.compile(rb"\s*(?:data:|event:|:|\[)")
+_STREAM = re.compile(rb"\s*(?:data:|event:|:|\[)|\0")
 _STANDARD_HEADERS = (
     *("accept", "content-", "user-agent", "x-stainless-", "x-goog-api-client", "sec-", "via", "cache-control"),
     *("anthropic-version", "anthropic-beta", "openai-beta", "traceparent", "x-forwarded-proto", "x-forwarded-port"),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from playhead.conversation import Answer, Message, Other, Reasoning, Refusal, Text, ToolCall, ToolResult
 from playhead.wire.apis.base import WireApi
-from playhead.wire.apis.bedrock_converse import write_reasoning
+from playhead.wire.apis.bedrock_converse import NO_TEXT, write_reasoning
 from playhead.wire.json_values import Object, arguments_text, as_list, as_object, given, parse
 from playhead.wire.translate.replies import translate_reply
 
@@ -128,7 +128,7 @@ def _write_converse_answer(answer: Answer) -> list[Object]:
 
 
 def _write_converse_result(call: ToolCall, text: str) -> Object:
-    return {"toolResult": {"toolUseId": call.id, "content": [{"text": text}] if text.strip() else []}}
+    return {"toolResult": {"toolUseId": call.id, "content": [{"text": text if text.strip() else NO_TEXT}]}}
 
 
 def _write_gemini_answer(answer: Answer) -> list[Object]:

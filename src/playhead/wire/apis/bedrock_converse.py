@@ -130,6 +130,8 @@ _MEDIA_TYPES: dict[MediaKind, dict[str, str]] = {
 _CARRIED_BLOCKS = frozenset({*_MEDIA_TYPES, "toolUse", "toolResult", "reasoningContent", "toolSpec"})
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9()\[\]-]+")
 _LONGEST_NAME = 190
+NO_TEXT = "..."
+"""Stands where Bedrock requires a text, and refuses a blank one."""
 _NO_TOOL = {
     "toolSpec": {
         "name": "no_tool",
@@ -490,8 +492,7 @@ def _locate_block(block: JsonNode) -> RequestPart:
         return RequestPart("tool_call", block, content=call["input"], name=name, call_id=call_id)
     if result := block["toolResult"]:
         content, call_id = result["content"], as_name(result["toolUseId"].value)
-        # The content is required, and that of an error cannot be empty.
-        when_empty = {content: [{"text": "Error"}] if result["status"].value == "error" else []}
+        when_empty = {content: [{"text": NO_TEXT}]}
         return RequestPart("tool_result", block, _locate_blocks(content), call_id=call_id, when_empty=when_empty)
     if block["json"].value is not None:
         return RequestPart("text", block, content=block["json"])
@@ -522,6 +523,8 @@ def _write_history(turns: list[HistoryTurn], request: NeutralRequest, losses: Lo
         messages.insert(0, {"role": "user", "content": [{"text": "Begin."}]})
     if request.is_prefilled and "text" in (last := messages[-1]["content"][-1]):
         last["text"] = last["text"].rstrip()  # Claude refuses a prefill that ends in white space.
+    if any(maker in request.model for maker in ("meta.", "mistral.")):
+        messages = [each for message in messages for each in _separate_tool_blocks(message, losses)]
     names: set[str] = set()
     for message in messages:
         blocks = message["content"]
@@ -534,6 +537,20 @@ def _write_history(turns: list[HistoryTurn], request: NeutralRequest, losses: Lo
                 document["name"] += f" ({len(names) + 1})"
             names.add(document["name"])
     return messages
+
+
+def _separate_tool_blocks(message: Object, losses: Losses) -> list[Object]:
+    """The messages to send in place of one, for models that refuse tool calls or results beside anything else."""
+    tools = [block for block in message["content"] if block.keys() & {"toolUse", "toolResult"}]
+    rest = [block for block in message["content"] if not block.keys() & {"toolUse", "toolResult"}]
+    if not (tools and rest):
+        return [message]
+    if message["role"] == "assistant":
+        losses.drop("the model's words beside its tool calls")
+        return [message | {"content": tools}]
+    losses.drop(f"the user's speaking straight after a tool's result (the model says: {NO_TEXT})")
+    pause = {"role": "assistant", "content": [{"text": NO_TEXT}]}
+    return [message | {"content": tools}, pause, message | {"content": rest}]
 
 
 def _write_additional(request: NeutralRequest, losses: Losses) -> Object:
@@ -577,8 +594,9 @@ def _write_messages(turn: HistoryTurn, losses: Losses, *, marks_errors: bool) ->
     yield turn.role, _write_blocks(turn.parts, losses)
     results = []
     for call in turn.answered:
-        content = _write_blocks(call.result or [], losses)
-        result: Object = {"toolUseId": call.id, "content": content or ([{"text": "Error"}] if call.is_error else [])}
+        if not (content := _write_blocks(call.result or [], losses)):
+            losses.drop(f"the emptiness of a tool's result (sent as {NO_TEXT})")
+        result: Object = {"toolUseId": call.id, "content": content or [{"text": NO_TEXT}]}
         if call.is_error and not marks_errors:
             losses.drop("the mark of a failed tool call, which only Claude and Nova take")
         results.append({"toolResult": result | given(status="error" if call.is_error and marks_errors else None)})

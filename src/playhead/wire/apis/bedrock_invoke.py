@@ -12,7 +12,7 @@ from playhead.wire.frames import CONTENT_TYPE, FAILURE, UNREADABLE, write_chunk_
 from playhead.wire.json_values import Object, as_count, as_object, as_text, decode_media, parse_object
 from playhead.wire.translate.neutral import Written
 
-_OTHER_MAKER = r"(?![^/]*anthropic\.)[a-z][\w-]*\.[^/]*"
+_OTHER_MAKER = r"(?![^/]*anthropic\.)(?:[a-z-]+\.)?[a-z]+\d*\.[a-z]\w*[-.][^/]*"
 """A model's id begins with its maker's name. An application profile's, or a provisioned model's, tells nothing."""
 _OTHER_REPLIES = frozenset(
     {"completion", "generation", "generations", "output", "outputs", "results", "choices", "text", "images"}
