@@ -149,7 +149,9 @@ class GeminiCaller:
         config = {"thinking_config": {"include_thoughts": True}, "automatic_function_calling": {"disable": True}}
         contents = [{"role": "user", "parts": [{"text": "Hi"}]}, *history]
         if stream:
-            [reply] = self.client.models.generate_content_stream(model=model, contents=contents, config=config)
+            *chunks, reply = self.client.models.generate_content_stream(model=model, contents=contents, config=config)
+            parts = [part for chunk in chunks for part in chunk.candidates[0].content.parts]
+            reply.candidates[0].content.parts[:0] = parts
         else:
             reply = self.client.models.generate_content(model=model, contents=contents, config=config)
         [candidate], usage, calls = reply.candidates, reply.usage_metadata, reply.function_calls or []

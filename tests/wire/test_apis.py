@@ -85,7 +85,12 @@ def test_an_api_reads_back_the_request_and_the_reply_that_it_writes(api, stream)
     usage = Usage(input_tokens=30, output_tokens=9, cache_read_tokens=10, reasoning_tokens=4)
     reply = translate_reply(Answer(parts=parts, usage=usage, whole=True), 200, DEFAULT_API, api, path, body)
     read = api.read_response(b"".join(reply.chunks), 200)
-    assert (read.parts, read.stop, read.streamed, read.whole) == (parts, "tool_calls", stream, True)
+    assert (tuple(part for part in read.parts if part != Text("")), read.stop, read.streamed, read.whole) == (
+        parts,
+        "tool_calls",
+        stream,
+        True,
+    )
     for count in ("input_tokens", "output_tokens", "cache_read_tokens"):
         assert getattr(read.usage, count) == getattr(usage, count)
     assert read.usage.reasoning_tokens == (None if api.name == "bedrock-converse" else 4)

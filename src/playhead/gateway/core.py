@@ -19,6 +19,7 @@ from playhead.gateway.recorder import Counts, Recorder
 from playhead.gateway.relay import Relay
 from playhead.gateway.response_buffer import ResponseBuffer
 from playhead.gateway.routing import Router, TargetFailure, find_failure
+from playhead.gateway.translating_relay import TranslatingRelay
 from playhead.gateway.upstream import UpstreamClient, UpstreamFailure, UpstreamResponse
 from playhead.gateway.upstream_request import LazyRequest, UpstreamRequest
 from playhead.record import Attempt
@@ -30,7 +31,7 @@ from playhead.wire.masking.credentials import caller_key, keys_in
 from playhead.wire.masking.mask import mask
 from playhead.wire.parse import read_exchange
 from playhead.wire.retry import parse_retry_after
-from playhead.wire.translate.replies import list_unread, translate_reply
+from playhead.wire.translate.streams import ReplyTranslator
 
 
 class CallHandler:
@@ -121,12 +122,17 @@ class CallHandler:
             sent = await self._authorize(outgoing, provider)
             reply = await self._gateway.upstream.open("POST", provider, sent.path, sent.headers, outgoing.body)
             self._buffer.start(reply.status, reply.headers)
+            translating = self._make_translating_relay(outgoing, reply) if translated else None
             if self._route:
-                fault = await find_failure(reply, outgoing.api, self._limit if translated else 1)
+                if translating and reply.status < 300:
+                    fault = await translating.find_failure()
+                else:
+                    fault = await find_failure(reply, outgoing.api, self._limit if translated else 1)
                 if fallback := self._find_fallback(outgoing, fault, began, reply):
                     return fallback
-            if translated and self._caller is not NOBODY:
-                await self._translate_reply(outgoing, reply)
+            if translating:
+                headers = for_caller_of_another_api(reply.headers) + self._own_headers
+                await translating.run(self._caller, headers, self._record)
             else:
                 relay = Relay(outgoing.api, reply, self._buffer, self._caller, self._record, self._write_draft)
                 await relay.run(for_caller(reply.headers) + self._own_headers, self._call.headers)
@@ -175,18 +181,13 @@ class CallHandler:
         self._attempts += (attempt,)
         return fallback
 
-    async def _translate_reply(self, outgoing: UpstreamRequest, reply: UpstreamResponse) -> None:
-        """Read a whole reply, record it, and give it to the caller in the caller's own API."""
-        call, buffer = self._call, self._buffer
-        while not reply.finished:
-            buffer.add(await reply.read())
-        answer = outgoing.api.read_response(buffer.body, reply.status)
-        asked, created = self._request.document or {}, self._started_us // 1_000_000
-        own = translate_reply(answer, reply.status, outgoing.api, call.api, call.path, asked, created=created)
-        failure = CallRefused(*own.failure) if own.failure and answer.error is None else None
-        self._record("complete", failure, own.dropped + list_unread(buffer.body))
-        headers = for_caller_of_another_api(reply.headers) + self._own_headers
-        await self._caller.reply(own.status, own.content_type, b"".join(own.chunks), headers)
+    def _make_translating_relay(self, outgoing: UpstreamRequest, reply: UpstreamResponse) -> TranslatingRelay | None:
+        """Return what gives a reply to the caller in the caller's own API, unless there is no caller."""
+        if self._caller is NOBODY:
+            return None
+        call, asked, created = self._call, self._request.document or {}, self._started_us // 1_000_000
+        translator = ReplyTranslator(outgoing.api, call.api, call.path, asked, reply.status, created)
+        return TranslatingRelay(outgoing.api, reply, self._buffer, translator)
 
     def _provider_of(self, target: Target) -> ProviderSettings:
         region = self._call.region if target.provider == self._call.provider else None
@@ -337,7 +338,9 @@ class Gateway:
         if config.settings.server.require_recording:
             self.recorder.require_working()
         prompted = config.prompting.apply(call, plain)
-        request = LazyRequest(prompted, plain if prompted.body is call.body else prompted.body)
+        request = LazyRequest(
+            prompted, plain if prompted.body is call.body else prompted.body, is_relayed=caller is not NOBODY
+        )
         return await CallHandler(self, config, request, caller).run()
 
     async def pass_through(

@@ -132,18 +132,25 @@ async def find_failure(reply: UpstreamResponse, api: WireApi, size: int) -> Targ
     buffer = ResponseBuffer(_ERROR_BYTES)
     buffer.start(status, reply.headers)
     plain = buffer.add(data)
-    if status < 300:
-        if not data:
-            return TargetFailure(status, "empty_reply", "The provider's reply was empty.")
-        # Nearly every reply is an answer, which need not be read here.
-        if b"error" not in plain and _START_OF_ANSWER.match(plain) and not is_read_whole:
-            return None
+    # Nearly every reply is an answer, which need not be read here.
+    if status < 300 and b"error" not in plain and _START_OF_ANSWER.match(plain) and not is_read_whole:
+        return None
+    if data and not plain and status < 300:  # Too little of a coded reply has come to read any of it.
+        return None
+    is_all = reply.arrived and len(plain) < _ERROR_BYTES
+    return judge_reply(api, status, plain, is_all=is_all, must_be_whole=is_read_whole)
+
+
+def judge_reply(api: WireApi, status: int, plain: bytes, *, is_all: bool, must_be_whole: bool) -> TargetFailure | None:
+    """Return the failure that a reply shows, of which `plain` is the start or all."""
+    if status < 300 and not plain:
+        return TargetFailure(status, "empty_reply", "The provider's reply was empty.")
     answer = api.read_response(plain, status)
     error = answer.error
-    if not answer.understood and (reply.arrived or len(plain.strip()) > _LONGEST_FIELD_NAME):
+    if not answer.understood and (is_all or len(plain.strip()) > _LONGEST_FIELD_NAME):
         error = NOT_AN_ANSWER
     if error is None:
-        is_cut_short = is_read_whole and not answer.whole and len(plain) < _ERROR_BYTES and reply.arrived
+        is_cut_short = must_be_whole and is_all and not answer.whole
         return TargetFailure(status, "incomplete_reply", "The provider's reply broke off.") if is_cut_short else None
     meant = implied_status(error) if status < 300 else status
     retry_class, replay_class = classify(meant, error)

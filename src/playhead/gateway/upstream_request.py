@@ -33,8 +33,9 @@ class UpstreamRequest(NamedTuple):
 class LazyRequest:
     """A call, with its body parsed only if something needs it."""
 
-    def __init__(self, call: Call, plain: bytes) -> None:
-        self.call, self.plain = call, plain
+    def __init__(self, call: Call, plain: bytes, *, is_relayed: bool = False) -> None:
+        """`is_relayed` says that a caller gets the reply as it arrives."""
+        self.call, self.plain, self._is_relayed = call, plain, is_relayed
 
     @cached_property
     def document(self) -> Object | None:
@@ -100,7 +101,10 @@ class LazyRequest:
         keys = [pair for pair in request.headers if own and is_credential_header(pair[0])]
         headers = tuple((dict(keys) | {"content-type": "application/json"} | dict(translated.headers)).items())
         explicit = {common_name(name) for name in self.call.explicit_params}
-        document, changes = adapt_request(api, translated.body, provider, model, explicit=explicit, is_generated=True)
+        document = translated.body
+        if self._is_relayed and self.conversation.stream and api.can_stream(model, document):
+            path, document = api.with_stream(path, document)
+        document, changes = adapt_request(api, document, provider, model, explicit=explicit, is_generated=True)
         body = dump(document)
         return UpstreamRequest(request.target, api, path, headers, body, body, translated.dropped + changes)
 

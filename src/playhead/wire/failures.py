@@ -51,6 +51,8 @@ tracing libraries write `other` for any reason that they do not know.
 """
 UNFINISHED = frozenset({"continuation", "server_timeout", "cancelled"})
 """The finish reasons, in lower case, with which a provider stops in the middle of an answer of its own accord."""
+UNTRANSLATABLE_REPLY = "untranslatable_reply"
+"""The code of a call whose provider answered, but whose caller had to be given an error."""
 NOT_AN_ANSWER = ApiError(
     code="unreadable_reply", message="The provider's reply has a good status, but holds no answer of this API's."
 )

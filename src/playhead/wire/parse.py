@@ -24,7 +24,7 @@ from playhead.record import (
 )
 from playhead.wire import APIS
 from playhead.wire.activity import read_activity
-from playhead.wire.failures import NOT_AN_ANSWER, UNFINISHED, classify
+from playhead.wire.failures import NOT_AN_ANSWER, UNFINISHED, UNTRANSLATABLE_REPLY, classify
 from playhead.wire.json_values import (
     MAX_DEPTH,
     arguments_text,
@@ -49,8 +49,7 @@ _UNREADABLE_REQUEST = (
 )
 _UNREADABLE_REPLY = "The reply could not be read as one of this API's. Its bytes are kept."
 _READ_WHOLE = (
-    "The caller asked for a stream. A translated answer is read whole, so the provider did not stream,"
-    " and the caller got all its events at once."
+    "The caller asked for a stream, but the provider did not stream, so the caller got all its events at once."
 )
 
 
@@ -104,7 +103,7 @@ def _build_record(exchange: Exchange, request: ParsedRequest, answer: Answer) ->
     asked, callers = exchange.asked, conversation
     if asked and asked.api != exchange.api:
         callers = read_request(APIS[asked.api], asked.path, asked.body).conversation
-        if callers.stream:
+        if callers.stream and outcome == "ok" and not answer.streamed:
             notes += (_READ_WHOLE,)
     if not request.understood and not lacks(exchange.source, REQUEST_BODY):
         notes += (_UNREADABLE_REQUEST,)
@@ -145,7 +144,7 @@ def _build_record(exchange: Exchange, request: ParsedRequest, answer: Answer) ->
 
 
 def _decide_outcome(exchange: Exchange, conversation: Conversation, answer: Answer) -> Outcome:
-    if answer.error is not None:
+    if answer.error is not None or (exchange.failure and exchange.failure[0] == UNTRANSLATABLE_REPLY):
         return "error"
     # Short of a terminal event, a caller waits for the end of the reply, and fails with its connection.
     if answer.understood and answer.whole and (answer.terminated or exchange.ending == "complete"):

@@ -225,4 +225,5 @@ def test_a_chat_stream_ends_with_done_and_has_usage_only_on_request(provider, ga
 def test_a_gemini_stream_without_alt_sse_is_a_json_array(gateway):
     reply = gateway.call(HI, GEMINI_PATH.format(CHAT))
     assert reply.headers["content-type"] == "application/json"
-    assert [chunk["candidates"][0]["content"]["parts"] for chunk in json.loads(reply.body)] == [[{"text": "Hello"}]]
+    texts = [part["text"] for chunk in json.loads(reply.body) for part in chunk["candidates"][0]["content"]["parts"]]
+    assert texts == ["Hello", ""]

@@ -53,10 +53,8 @@ from playhead.wire.translate.neutral import (
     ReplyPiece,
     ReplyToolCall,
     RequestPiece,
-    Written,
 )
 from playhead.wire.translate.params import Losses, NeutralParams, UnreadParams, read_format, read_tool_choice
-from playhead.wire.translate.replies import EVENT_STREAM, JSON, write_event
 from playhead.wire.translate.requests import (
     PDF,
     ask_for_json,
@@ -67,6 +65,7 @@ from playhead.wire.translate.requests import (
 )
 from playhead.wire.translate.schemas import fit_to_anthropic, is_strict_at_anthropic
 from playhead.wire.translate.signatures import MARK, has_packed, unpack_messages, without_packed
+from playhead.wire.translate.stream_writer import Delta, DeltaReader, StreamWriter, write_event
 
 _STOPS: dict[str, Stop] = {
     "end_turn": "end",
@@ -205,25 +204,17 @@ class AnthropicMessages(WireApi):
     def address_body(self, body: Object, model: str) -> Object:
         return {"model": model} | {name: body[name] for name in body if name not in ("model", "anthropic_version")}
 
-    def write_reply(self, reply: NeutralReply) -> Written:
-        """A message, or the events of one."""
-        thinks = as_object(reply.body.get("thinking")).get("type") not in (None, "disabled")
-        message = {
-            "id": reply.id,
-            "type": "message",
-            "role": "assistant",
-            "model": reply.model,
-            "content": [_write_reply_block(reply, piece) for piece in reply.select_pieces(with_reasoning=thinks)],
-            "stop_reason": reply.spell_stop(_STOP_REASONS),
-            "stop_sequence": None,
-            "usage": _write_usage(reply),
-        }
-        if not self._asks_for_stream(reply.path, reply.body):
-            return JSON, [dump(message)]
-        return self._write_stream(_write_events(message))
+    def asks_for_reasoning(self, body: Object) -> bool:
+        return as_object(body.get("thinking")).get("type") not in (None, "disabled")
 
-    def _write_stream(self, events: Iterable[Object]) -> Written:
-        return EVENT_STREAM, map(write_event, events)
+    def make_delta_reader(self) -> DeltaReader:
+        return _read_deltas
+
+    def make_stream_writer(self, reply: NeutralReply) -> StreamWriter:
+        return MessageStreamWriter(reply)
+
+    def _write_document(self, reply: NeutralReply, pieces: list[ReplyPiece]) -> Object:
+        return _write_message(reply, pieces)
 
     def locate_messages(self, body: JsonNode) -> Iterator[RequestPart]:
         if system := locate_content(body["system"], _locate_block):
@@ -291,6 +282,25 @@ class AnthropicMessages(WireApi):
         whole = stopped or as_name(message.get("stop_reason")) is not None
         message |= {"content": list(blocks.values()), "usage": usage or None}
         return replace(_read_answer(message, final=whole and counted), whole=whole, terminated=stopped)
+
+
+def _read_deltas(event: Object) -> Iterator[Delta]:
+    place, delta = as_index(event.get("index")), as_object(event.get("delta"))
+    match event.get("type"), delta.get("type"):
+        case "message_start", _:
+            blocks = objects(as_object(event.get("message")).get("content"))
+            yield from (Delta(index, _read_block(block)) for index, block in enumerate(blocks))
+        case "content_block_start", _:
+            part = _read_block(as_object(event.get("content_block")))
+            yield Delta(place, replace(part, arguments=part.arguments or "") if isinstance(part, ToolCall) else part)
+        case "content_block_delta", "text_delta":
+            yield Delta(place, Text(as_text(delta.get("text"))))
+        case "content_block_delta", "thinking_delta" | "signature_delta":
+            yield Delta(place, Reasoning(as_text(delta.get("thinking")), as_name(delta.get("signature"))))
+        case "content_block_delta", "input_json_delta":
+            yield Delta(place, ToolCall(name="", arguments=as_text(delta.get("partial_json"))))
+        case "content_block_stop", _:
+            yield Delta(place, None)
 
 
 def _read_answer(message: Object, *, final: bool) -> Answer:
@@ -492,24 +502,55 @@ def _write_reply_block(reply: NeutralReply, piece: ReplyPiece) -> Object:
     return {"type": "text", "text": piece.text}
 
 
-def _write_events(message: Object) -> Iterator[Object]:
-    begun = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 0}}
-    yield {"type": "message_start", "message": message | begun}
-    for index, block in enumerate(message["content"]):
+def _write_message(reply: NeutralReply, pieces: list[ReplyPiece]) -> Object:
+    return {
+        "id": reply.id,
+        "type": "message",
+        "role": "assistant",
+        "model": reply.model,
+        "content": [_write_reply_block(reply, piece) for piece in pieces],
+        "stop_reason": reply.spell_stop(_STOP_REASONS),
+        "stop_sequence": None,
+        "usage": _write_usage(reply),
+    }
+
+
+class MessageStreamWriter(StreamWriter):
+    def begin(self) -> Iterator[bytes]:
+        message = _write_message(self.reply, [])
+        message |= {"stop_reason": None, "usage": message["usage"] | {"output_tokens": 0}}
+        yield self._encode({"type": "message_start", "message": message})
+
+    def _open(self) -> Iterator[bytes]:
+        block = _write_reply_block(self.reply, self.piece)
         empty = {field: type(block[field])() for field in ("text", "thinking", "signature", "input") if field in block}
-        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
-        for field in empty:
-            yield {"type": "content_block_delta", "index": index, "delta": _write_delta(block, field)}
-        yield {"type": "content_block_stop", "index": index}
-    ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
-    yield {"type": "message_delta", "delta": ending, "usage": message["usage"]}
-    yield {"type": "message_stop"}
+        yield self._write_block_event("start", content_block=block | empty)
 
+    def add(self, text: str) -> Iterator[bytes]:
+        field = "thinking" if isinstance(self.piece, Reasoning) else "text"
+        delta = {"type": f"{field}_delta", field: text}
+        if isinstance(self.piece, ReplyToolCall):
+            delta = {"type": "input_json_delta", "partial_json": text}
+        yield self._write_block_event("delta", delta=delta)
 
-def _write_delta(block: Object, field: str) -> Object:
-    if field == "input":
-        return {"type": "input_json_delta", "partial_json": dump(block[field]).decode()}
-    return {"type": f"{field}_delta", field: block[field]}
+    def close(self, piece: ReplyPiece) -> Iterator[bytes]:
+        if isinstance(piece, Reasoning):
+            yield self._write_block_event("delta", delta={"type": "signature_delta", "signature": MARK})
+        yield self._write_block_event("stop")
+
+    def finish(self, reply: NeutralReply) -> Iterator[bytes]:
+        ending = {"stop_reason": reply.spell_stop(_STOP_REASONS), "stop_sequence": None}
+        yield self._encode({"type": "message_delta", "delta": ending, "usage": _write_usage(reply)})
+        yield self._encode({"type": "message_stop"})
+
+    def fail(self, error: Object) -> Iterable[bytes]:
+        yield self._encode(error)
+
+    def _write_block_event(self, name: str, **fields: Object) -> bytes:
+        return self._encode({"type": f"content_block_{name}", "index": self.index, **fields})
+
+    def _encode(self, event: Object) -> bytes:
+        return write_event(event)
 
 
 def _write_usage(reply: NeutralReply) -> Object:

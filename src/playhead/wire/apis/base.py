@@ -34,8 +34,9 @@ from playhead.wire.json_values import Object, as_list, as_name, as_object, as_te
 from playhead.wire.request_parts import RequestPart, locate_tool
 from playhead.wire.side_effects import Hazard, hazards_of
 from playhead.wire.sse import drop_unended_event, is_event_stream, read_array_elements, read_events
-from playhead.wire.translate.neutral import NeutralReply, NeutralRequest, Written
+from playhead.wire.translate.neutral import NeutralReply, NeutralRequest, ReplyPiece, Written
 from playhead.wire.translate.params import Losses, NeutralParams, UnreadParams
+from playhead.wire.translate.stream_writer import JSON, DeltaReader, StreamWriter
 
 SYSTEM_ROLES = ("system", "developer")
 GAP = "\n\n"
@@ -185,7 +186,7 @@ class WireApi(ABC):
         if self.streams_frames and is_framed(body):
             answer, text = replace(self._read_events(read_frame_events(body)), streamed=True), ""
         elif is_event_stream(text):
-            answer = replace(self._read_events(read_events(text, self._must_be_json)), streamed=True)
+            answer = replace(self._read_events(self.split_events(text)), streamed=True)
             if answer.terminated and len(ended := drop_unended_event(text)) < len(text):
                 answer = replace(answer, terminated=self._read_events(read_events(ended)).terminated)
         elif text.startswith("[") and self.streams_arrays:
@@ -203,6 +204,22 @@ class WireApi(ABC):
             elif answer.error is None and (error := find_finish_error(reason)):
                 answer = replace(answer, error=error)
         return clean(answer)
+
+    def split_events(self, text: str) -> Iterable[Object]:
+        """The server-sent events in a text, as this API's SDK sees them."""
+        return read_events(text, self._must_be_json)
+
+    def open_event(self, event: Object) -> Object:
+        """The event that a frame carries."""
+        return event
+
+    def read_opening(self, events: Iterable[Object]) -> Answer:
+        """What the first events of a stream tell."""
+        return self._read_events(events)
+
+    def make_delta_reader(self) -> DeltaReader:
+        """A function that tells what each event of one stream adds. What it misses is passed on at the stream's end."""
+        return lambda event: ()
 
     def ended_well(self, stream: bytes) -> bool:
         """Whether a stream has its terminal event and no error, so that its caller needs no more of it."""
@@ -228,6 +245,10 @@ class WireApi(ABC):
     def with_stream(self, path: str, body: Object) -> tuple[str, Object]:
         """The path and body of the same request, asking for a stream that reports its usage."""
         return path, body | {"stream": True}
+
+    def can_stream(self, model: str, body: Object) -> bool:
+        """False if the model answers this request only whole."""
+        return True
 
     def without_stream(self, path: str, body: Object) -> tuple[str, Object]:
         """The path and body of the same request, asking for a whole reply."""
@@ -358,7 +379,23 @@ class WireApi(ABC):
         raise NotImplementedError
 
     def write_reply(self, reply: NeutralReply) -> Written:
-        """A reply, streamed if its request asks for that. Every API but an embedding one has this."""
+        """A whole reply, as a stream if its request asks for that."""
+        pieces = reply.select_pieces(with_reasoning=self.asks_for_reasoning(reply.body))
+        if not self._asks_for_stream(reply.path, reply.body):
+            return JSON, [dump(self._write_document(reply, pieces))]
+        writer = self.make_stream_writer(reply)
+        return writer.content_type, writer.write_whole(pieces)
+
+    def asks_for_reasoning(self, body: Object) -> bool:
+        """Whether the sender of a request can tell reasoning from the answer."""
+        return True
+
+    def make_stream_writer(self, reply: NeutralReply) -> StreamWriter:
+        """A writer of one reply's events. Every API but an embedding one has this."""
+        raise NotImplementedError
+
+    def _write_document(self, reply: NeutralReply, pieces: list[ReplyPiece]) -> Object:
+        """A reply that is not streamed. Every API but an embedding one has this."""
         raise NotImplementedError
 
     def write_vectors(self, answer: Answer, vectors: list[list[float]]) -> Object:

@@ -3,8 +3,8 @@
 import re
 
 from playhead.wire.apis.model_in_path import ModelInPath
-from playhead.wire.frames import CONTENT_TYPE
-from playhead.wire.json_values import dump
+from playhead.wire.frames import CONTENT_TYPE, write_exception_frame
+from playhead.wire.json_values import Object, as_text, dump
 
 _EXCEPTIONS = {
     401: "UnrecognizedClientException",
@@ -17,6 +17,8 @@ _EXCEPTIONS = {
     503: "ServiceUnavailableException",
     504: "ModelTimeoutException",
 }
+_STREAM_EXCEPTIONS = ("throttlingException", "validationException", "serviceUnavailableException")
+"""With `internalServerException`, those that both kinds of stream may hold."""
 
 
 class BedrockApi(ModelInPath):
@@ -44,3 +46,10 @@ class BedrockApi(ModelInPath):
         kind = _EXCEPTIONS.get(status, "InternalServerException" if status >= 500 else "ValidationException")
         kind = code if code.endswith("Exception") else kind
         return dump({"__type": kind, "message": message, "error": {"type": kind, "code": code, "message": message}})
+
+
+def write_stream_error(error: Object) -> bytes:
+    """The frame for an error that `error_body` wrote."""
+    kind = as_text(error.get("__type")).lower()
+    name = next((name for name in _STREAM_EXCEPTIONS if name.lower() == kind), "internalServerException")
+    return write_exception_frame(name, as_text(error.get("message")))

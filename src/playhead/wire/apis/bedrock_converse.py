@@ -36,7 +36,7 @@ from playhead.wire.apis.base import (
     read_stop,
     total,
 )
-from playhead.wire.apis.bedrock_common import BedrockApi
+from playhead.wire.apis.bedrock_common import BedrockApi, write_stream_error
 from playhead.wire.failures import find_error
 from playhead.wire.frames import CONTENT_TYPE, FAILURE, write_event_frame
 from playhead.wire.json_source import ABSENT, JsonNode
@@ -64,13 +64,12 @@ from playhead.wire.translate.neutral import (
     ReplyPiece,
     ReplyToolCall,
     RequestPiece,
-    Written,
 )
 from playhead.wire.translate.params import Losses, NeutralParams, UnreadParams, read_format, read_tool_choice
-from playhead.wire.translate.replies import JSON
 from playhead.wire.translate.requests import ask_for_json, merge_by_role, refuse_media, split_system
 from playhead.wire.translate.schemas import fit_to_anthropic, is_strict_at_anthropic
 from playhead.wire.translate.signatures import MARK
+from playhead.wire.translate.stream_writer import Delta, DeltaReader, StreamWriter
 
 _STOPS: dict[str, Stop] = {
     "end_turn": "end",
@@ -132,6 +131,8 @@ _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9()\[\]-]+")
 _LONGEST_NAME = 190
 NO_TEXT = "..."
 """Stands where Bedrock requires a text, and refuses a blank one."""
+_WHOLE_WITH_TOOLS = re.compile(r"\b(?:meta|mistral|cohere|writer)\.")
+"""The makers of models that Bedrock refuses to stream when tools are on offer."""
 _NO_TOOL = {
     "toolSpec": {
         "name": "no_tool",
@@ -223,19 +224,23 @@ class BedrockConverse(BedrockApi):
             additionalModelRequestFields=additional,
         )
 
-    def write_reply(self, reply: NeutralReply) -> Written:
-        """A response, or the frames of one."""
-        pieces = reply.select_pieces(with_reasoning=_asks_for_reasoning(self._read_params(reply.body)))
-        blocks = [_write_reply_block(reply, piece) for piece in pieces]
-        stop = {"stopReason": reply.spell_stop(_STOP_REASONS)}
-        metadata = given(usage=_write_usage(reply), serviceTier=given(type=reply.service_tier))
-        metadata |= {} if reply.rebuilt_from else {"metrics": {"latencyMs": 0}}
-        if not self._asks_for_stream(reply.path, reply.body):
-            return JSON, [dump({"output": {"message": {"role": "assistant", "content": blocks}}} | stop | metadata)]
-        events = [("messageStart", {"role": "assistant"}), *_write_block_events(blocks)]
-        return CONTENT_TYPE, [
-            write_event_frame(*each) for each in (*events, ("messageStop", stop), ("metadata", metadata))
-        ]
+    def can_stream(self, model: str, body: Object) -> bool:
+        return not ("toolConfig" in body and _WHOLE_WITH_TOOLS.search(model))
+
+    def asks_for_reasoning(self, body: Object) -> bool:
+        params = self._read_params(body)
+        settings = [as_object(params.get(name)) for name in ("thinking", "reasoningConfig", "reasoning_config")]
+        return any(each.get("type") not in (None, "disabled") for each in settings) or "reasoning_effort" in params
+
+    def make_delta_reader(self) -> DeltaReader:
+        return _read_deltas
+
+    def make_stream_writer(self, reply: NeutralReply) -> StreamWriter:
+        return _FrameWriter(reply)
+
+    def _write_document(self, reply: NeutralReply, pieces: list[ReplyPiece]) -> Object:
+        message = {"role": "assistant", "content": [_write_reply_block(reply, piece) for piece in pieces]}
+        return {"output": {"message": message}, "stopReason": reply.spell_stop(_STOP_REASONS)} | _write_metadata(reply)
 
     def with_tool(self, body: Object, tool: JsonNode) -> Object:
         return body | {"toolConfig": as_object(body.get("toolConfig")) | {"tools": [*_list_tools(body), tool]}}
@@ -334,6 +339,22 @@ def _read_tool(tool: Object) -> Tool:
     if spec := as_object(tool.get("toolSpec")):
         return read_function_tool(spec, as_object(spec.get("inputSchema")).get("json"))
     return Tool(name=as_name(as_object(tool.get("systemTool")).get("name")) or next(iter(tool), ""), native=tool)
+
+
+def _read_deltas(event: Object) -> Iterator[Delta]:
+    for name, value in event.items():
+        fields = as_object(value)
+        place = as_index(fields.get("contentBlockIndex"))
+        block = as_object(fields.get("delta") or fields.get("start"))
+        if name == "contentBlockStop":
+            yield Delta(place, None)
+        elif reasoning := as_object(block.get("reasoningContent")):
+            fields = reasoning if "redactedContent" in reasoning else {"reasoningText": reasoning}
+            yield Delta(place, _read_block({"reasoningContent": fields}))
+        elif "toolUse" in block:
+            yield Delta(place, _read_block({"toolUse": {"input": ""} | as_object(block["toolUse"])}))
+        elif "text" in block:
+            yield Delta(place, Text(as_text(block["text"])))
 
 
 def _read_answer(response: Object, content: Any) -> Answer:
@@ -638,11 +659,6 @@ def _write_media(media: Media, losses: Losses) -> Object:
 # Writing a reply
 
 
-def _asks_for_reasoning(params: Object) -> bool:
-    settings = [as_object(params.get(name)) for name in ("thinking", "reasoningConfig", "reasoning_config")]
-    return any(each.get("type") not in (None, "disabled") for each in settings) or "reasoning_effort" in params
-
-
 def _write_reply_block(reply: NeutralReply, piece: ReplyPiece) -> Object:
     if isinstance(piece, Reasoning):
         return write_reasoning(Reasoning(piece.text, MARK))
@@ -652,18 +668,41 @@ def _write_reply_block(reply: NeutralReply, piece: ReplyPiece) -> Object:
     return {"text": piece.text}
 
 
-def _write_block_events(blocks: list[Object]) -> Iterator[tuple[str, Object]]:
-    for index, block in enumerate(blocks):
-        place, deltas = {"contentBlockIndex": index}, [block]
-        if call := block.get("toolUse"):
-            start = {"toolUse": {"toolUseId": call["toolUseId"], "name": call["name"]}}
-            yield "contentBlockStart", place | {"start": start}
-            deltas = [{"toolUse": {"input": dump(call["input"]).decode()}}]
-        elif reasoning := block.get("reasoningContent"):
-            deltas = [{"reasoningContent": {name: value}} for name, value in reasoning["reasoningText"].items()]
-        for delta in deltas:
-            yield "contentBlockDelta", place | {"delta": delta}
-        yield "contentBlockStop", place
+class _FrameWriter(StreamWriter):
+    content_type = CONTENT_TYPE
+
+    def begin(self) -> Iterator[bytes]:
+        yield write_event_frame("messageStart", {"role": "assistant"})
+
+    def _open(self) -> Iterator[bytes]:
+        if isinstance(call := self.piece, ReplyToolCall):
+            start = {"toolUse": {"toolUseId": call.id_with_state, "name": call.name}}
+            yield self._write_block_event("Start", start=start)
+
+    def add(self, text: str) -> Iterator[bytes]:
+        delta: Object = {"toolUse": {"input": text}} if isinstance(self.piece, ReplyToolCall) else {"text": text}
+        is_reasoning = isinstance(self.piece, Reasoning)
+        yield self._write_block_event("Delta", delta={"reasoningContent": delta} if is_reasoning else delta)
+
+    def close(self, piece: ReplyPiece) -> Iterator[bytes]:
+        if isinstance(piece, Reasoning):
+            yield self._write_block_event("Delta", delta={"reasoningContent": {"signature": MARK}})
+        yield self._write_block_event("Stop")
+
+    def finish(self, reply: NeutralReply) -> Iterator[bytes]:
+        yield write_event_frame("messageStop", {"stopReason": reply.spell_stop(_STOP_REASONS)})
+        yield write_event_frame("metadata", _write_metadata(reply))
+
+    def fail(self, error: Object) -> Iterator[bytes]:
+        yield write_stream_error(error)
+
+    def _write_block_event(self, name: str, **fields: Object) -> bytes:
+        return write_event_frame(f"contentBlock{name}", {"contentBlockIndex": self.index, **fields})
+
+
+def _write_metadata(reply: NeutralReply) -> Object:
+    metadata = given(usage=_write_usage(reply), serviceTier=given(type=reply.service_tier))
+    return metadata if reply.rebuilt_from else metadata | {"metrics": {"latencyMs": 0}}
 
 
 def _write_usage(reply: NeutralReply) -> Object:

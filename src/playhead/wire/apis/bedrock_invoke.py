@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Other
+from playhead.wire.apis.anthropic import MessageStreamWriter
 from playhead.wire.apis.anthropic_hosted import HostedAnthropic
-from playhead.wire.apis.bedrock_common import BedrockApi
+from playhead.wire.apis.bedrock_common import BedrockApi, write_stream_error
 from playhead.wire.frames import CONTENT_TYPE, FAILURE, UNREADABLE, write_chunk_frame
 from playhead.wire.json_values import Object, as_count, as_object, as_text, decode_media, parse_object
-from playhead.wire.translate.neutral import Written
+from playhead.wire.translate.neutral import NeutralReply
+from playhead.wire.translate.stream_writer import StreamWriter
 
 _OTHER_MAKER = r"(?![^/]*anthropic\.)(?:[a-z-]+\.)?[a-z]+\d*\.[a-z]\w*[-.][^/]*"
 """A model's id begins with its maker's name. An application profile's, or a provisioned model's, tells nothing."""
@@ -34,8 +36,14 @@ class BedrockInvoke(BedrockApi, HostedAnthropic):
     def takes_model(self, model: str) -> bool:
         return not re.fullmatch(_OTHER_MAKER, model.rpartition("/")[2])
 
-    def _write_stream(self, events: Iterable[Object]) -> Written:
-        return CONTENT_TYPE, map(write_chunk_frame, events)
+    def make_stream_writer(self, reply: NeutralReply) -> StreamWriter:
+        return _ChunkWriter(reply)
+
+    def open_event(self, event: Object) -> Object:
+        if "chunk" not in event:
+            return event
+        opened = parse_object(decode_media(as_text(as_object(event["chunk"]).get("bytes"))) or b"")
+        return UNREADABLE if opened is None else opened
 
     def _read_document(self, document: Object) -> Answer:
         if "content" not in document and document.keys() & _OTHER_REPLIES:
@@ -43,7 +51,7 @@ class BedrockInvoke(BedrockApi, HostedAnthropic):
         return super()._read_document(document)
 
     def _read_events(self, events: Iterable[Object]) -> Answer:
-        opened = list(map(_open_chunk, events))
+        opened = list(map(self.open_event, events))
         if UNREADABLE in opened:
             del opened[opened.index(UNREADABLE) + 1 :]
         answer = super()._read_events(opened)
@@ -58,8 +66,11 @@ class BedrockInvoke(BedrockApi, HostedAnthropic):
         return answer
 
 
-def _open_chunk(event: Object) -> Object:
-    if "chunk" not in event:
-        return event
-    opened = parse_object(decode_media(as_text(as_object(event["chunk"]).get("bytes"))) or b"")
-    return UNREADABLE if opened is None else opened
+class _ChunkWriter(MessageStreamWriter):
+    content_type = CONTENT_TYPE
+
+    def fail(self, error: Object) -> Iterable[bytes]:
+        return [write_stream_error(error)]
+
+    def _encode(self, event: Object) -> bytes:
+        return write_chunk_frame(event)

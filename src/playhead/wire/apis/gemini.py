@@ -53,7 +53,6 @@ from playhead.wire.json_values import (
     given,
     objects,
     parse,
-    parse_object,
 )
 from playhead.wire.request_parts import RequestPart, locate_block, locate_content, locate_message, locate_tool
 from playhead.wire.sse import TORN
@@ -65,13 +64,12 @@ from playhead.wire.translate.neutral import (
     ReplyPiece,
     ReplyToolCall,
     RequestPiece,
-    Written,
 )
 from playhead.wire.translate.params import Losses, NeutralParams, UnreadParams, read_tool_choice
-from playhead.wire.translate.replies import EVENT_STREAM, JSON, write_event
 from playhead.wire.translate.requests import merge_by_role, split_system
 from playhead.wire.translate.schemas import read_gemini_schema
 from playhead.wire.translate.signatures import STAND_IN, pack_signature
+from playhead.wire.translate.stream_writer import JSON, Delta, DeltaReader, StreamWriter, write_event
 
 _MODEL = re.compile(r"/(models|tunedModels|endpoints)/([^/?]+)(?=(?::|%3[Aa])(?:streamG|g)enerateContent)")
 _FILTERS = (
@@ -194,29 +192,17 @@ class Gemini(WireApi):
             generationConfig=_write_generation(options, losses),
         )
 
-    def write_reply(self, reply: NeutralReply) -> Written:
-        """A response. Gemini's streams are sequences of responses, so a stream is a sequence of one."""
-        asked = self.read_request(reply.path, reply.body | {"contents": []})
-        thinking = as_object(asked.params.get("thinkingConfig"))
-        pieces = reply.select_pieces(
-            with_reasoning=bool(thinking.get("includeThoughts") or thinking.get("include_thoughts"))
-        )
-        parts = [_write_reply_part(reply, piece) for piece in pieces] or [{"text": ""}]
-        candidate = given(content={"role": "model", "parts": parts}, finishReason=reply.spell_stop(_FINISHES), index=0)
-        response: Object = {"candidates": [candidate], "modelVersion": reply.model, "responseId": reply.id}
-        if reply.is_counted or reply.rebuilt_from:
-            response["usageMetadata"] = _write_usage(reply)
-        if not asked.stream:
-            return JSON, [dump(response)]
-        if ("alt", "sse") in parse_qsl(reply.path.partition("?")[2]):
-            return EVENT_STREAM, [write_event(response)]
-        return JSON, [dump([response])]
+    def asks_for_reasoning(self, body: Object) -> bool:
+        return bool(camel_fields(self._read_params(body).get("thinkingConfig")).get("includeThoughts"))
 
-    def cut_stream(self, events: list[bytes]) -> list[bytes]:
-        # The one event holds both the answer and its ending.
-        response = parse_object(events[0].removeprefix(b"data:")) or {}
-        del response["candidates"][0]["finishReason"]
-        return [write_event(response)]
+    def make_delta_reader(self) -> DeltaReader:
+        return _read_deltas
+
+    def make_stream_writer(self, reply: NeutralReply) -> StreamWriter:
+        return _ResponseWriter(reply)
+
+    def _write_document(self, reply: NeutralReply, pieces: list[ReplyPiece]) -> Object:
+        return _write_last_response(reply, pieces)
 
     def with_tool(self, body: Object, tool: JsonNode) -> Object:
         tools = as_list(body.get("tools"))
@@ -295,6 +281,13 @@ class Gemini(WireApi):
 
     def _read_events(self, events: Iterable[Object]) -> Answer:
         return _read_answer(events, complete=False)
+
+
+def _read_deltas(event: Object) -> Iterator[Delta]:
+    candidate = next((each for each in objects(event.get("candidates")) if not as_index(each.get("index"))), {})
+    for part in read_content(as_object(candidate.get("content")).get("parts"), _read_part):
+        # A call comes whole, so each is a block of its own.
+        yield Delta(object() if isinstance(part, ToolCall) else None, part)
 
 
 def _read_answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
@@ -525,6 +518,48 @@ def _write_media(media: Media) -> Object:
 
 
 # Writing a reply
+
+
+def _write_chunk(reply: NeutralReply, pieces: list[ReplyPiece], finish: str | None = None) -> Object:
+    parts = [_write_reply_part(reply, piece) for piece in pieces] or [{"text": ""}]
+    candidate = given(content={"role": "model", "parts": parts}, finishReason=finish, index=0)
+    return {"candidates": [candidate], "modelVersion": reply.model, "responseId": reply.id}
+
+
+def _write_last_response(reply: NeutralReply, pieces: list[ReplyPiece]) -> Object:
+    response = _write_chunk(reply, pieces, reply.spell_stop(_FINISHES))
+    return response | {"usageMetadata": _write_usage(reply)} if reply.is_counted or reply.rebuilt_from else response
+
+
+class _ResponseWriter(StreamWriter):
+    """Gemini's stream is a sequence of responses, as server-sent events or in a JSON array."""
+
+    streams_arguments = False
+
+    def __init__(self, reply: NeutralReply) -> None:
+        super().__init__(reply)
+        self._is_array, self._separator = ("alt", "sse") not in parse_qsl(reply.path.partition("?")[2]), b"["
+        if self._is_array:
+            self.content_type = JSON
+
+    def add(self, text: str) -> Iterator[bytes]:
+        if not isinstance(self.piece, ReplyToolCall):
+            yield self._encode(_write_chunk(self.reply, [type(self.piece)(text)]))
+
+    def close(self, piece: ReplyPiece) -> Iterator[bytes]:
+        if isinstance(piece, ReplyToolCall):
+            yield self._encode(_write_chunk(self.reply, [piece]))
+
+    def finish(self, reply: NeutralReply) -> Iterator[bytes]:
+        yield self._encode(_write_last_response(reply, [])) + (b"]" if self._is_array else b"")
+
+    def fail(self, error: Object) -> Iterator[bytes]:
+        # Gemini breaks into server-sent events with bare JSON, which is the form that its SDKs look for.
+        yield self._encode(error) + b"]" if self._is_array else dump(error) + b"\n"
+
+    def _encode(self, response: Object) -> bytes:
+        separator, self._separator = self._separator, b",\r\n"
+        return separator + dump(response) if self._is_array else write_event(response)
 
 
 def _write_reply_part(reply: NeutralReply, piece: ReplyPiece) -> Object:

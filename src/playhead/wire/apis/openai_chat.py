@@ -1,7 +1,7 @@
 """OpenAI's chat completions, and the many hosts that copy them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -39,7 +39,6 @@ from playhead.wire.json_values import (
     as_name,
     as_object,
     as_text,
-    dump,
     given,
     objects,
 )
@@ -52,12 +51,12 @@ from playhead.wire.translate.neutral import (
     HistoryTurn,
     NeutralReply,
     NeutralRequest,
+    ReplyPiece,
     ReplyToolCall,
-    Written,
 )
 from playhead.wire.translate.params import Losses
-from playhead.wire.translate.replies import EVENT_STREAM, JSON, write_event
 from playhead.wire.translate.requests import PDF, is_common_image, make_file_name, refuse_media, write_url
+from playhead.wire.translate.stream_writer import Delta, DeltaReader, StreamWriter, write_event
 
 _STOPS: dict[str, Stop] = {
     "stop": "end",
@@ -71,6 +70,8 @@ _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("content_filter", "sensitive", "safety", "recitation", "refusal"), "filtered"),
 }
 _INLINE_REASONING = re.compile(r"\s*<(think|thought)>")
+_LONGEST_HELD = 200
+"""How much white space is kept back from a stream, in case a tag follows it."""
 
 _MAX_STOPS = 4
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3"}
@@ -109,21 +110,18 @@ class OpenAIChat(OpenAIApi):
             verbosity=options.verbosity,
         )
 
-    def write_reply(self, reply: NeutralReply) -> Written:
-        """A completion, or the chunks of one."""
-        message = _write_message(reply)
-        is_legacy_call = reply.stop == "tool_calls" and "function_call" in message
-        finish = "function_call" if is_legacy_call else FINISHES[reply.stop]
-        head = {"id": reply.id, "object": "chat.completion", "created": reply.created, "model": reply.model}
-        usage = self.write_usage(reply.fill_usage(*COUNTS)) if reply.is_counted else None
-        if reply.body.get("stream") is not True:
-            return JSON, [dump(head | {"choices": _write_choices("message", message, finish), "usage": usage})]
-        chunks: list[Object] = [{"choices": _write_choices("delta", delta, None)} for delta in _write_deltas(message)]
-        chunks.append({"choices": _write_choices("delta", {}, finish)})
-        if usage and as_object(reply.body.get("stream_options")).get("include_usage"):
-            chunks.append({"choices": [], "usage": usage})
-        head["object"] = "chat.completion.chunk"
-        return EVENT_STREAM, [*[write_event(head | chunk) for chunk in chunks], b"data: [DONE]\n\n"]
+    def make_delta_reader(self) -> DeltaReader:
+        return _ChunkReader().read
+
+    def make_stream_writer(self, reply: NeutralReply) -> StreamWriter:
+        return _ChunkWriter(reply, self._write_counts)
+
+    def _write_document(self, reply: NeutralReply, pieces: list[ReplyPiece]) -> Object:
+        choices = _write_choices("message", _write_message(reply), _write_finish(reply))
+        return _write_head(reply, "chat.completion") | {"choices": choices, "usage": self._write_counts(reply)}
+
+    def _write_counts(self, reply: NeutralReply) -> Object | None:
+        return self.write_usage(reply.fill_usage(*COUNTS)) if reply.is_counted else None
 
     def locate_messages(self, body: JsonNode) -> Iterable[RequestPart]:
         return map(_locate_message, body["messages"].items)
@@ -347,6 +345,78 @@ def _split_inline_reasoning(parts: tuple[Part, ...]) -> tuple[Part, ...]:
     return (Reasoning(thinking.strip()), Text(text.lstrip()), *parts[1:])
 
 
+class _ChunkReader:
+    """Tells what each chunk adds to the answer."""
+
+    def __init__(self) -> None:
+        self._answer, self._thinking, self._is_done = _PartialAnswer(), _InlineThinking(), False
+        self._fragments_read: dict[_PartialToolCall, int] = {}
+
+    def read(self, chunk: Object) -> Iterator[Delta]:
+        self._is_done = self._is_done or chunk is DONE
+        choice = next((each for each in objects(chunk.get("choices")) if (each.get("index") or "0") == "0"), {})
+        if self._is_done or not choice:
+            return
+        answer, delta, known = self._answer, as_object(choice.get("delta")), len(self._answer.calls)
+        answer.add(delta)
+        if answer.reasoning or answer.signature:
+            self._thinking.rule_out()
+            yield Delta(None, Reasoning("".join(answer.reasoning), answer.signature))
+        yield from (Delta(None, part) for part in self._thinking.split("".join(answer.text)))
+        yield from (Delta(None, Refusal(text)) for text in answer.refusal)
+        answer.reasoning, answer.text, answer.refusal, answer.signature = [], [], [], None
+        # Only the latest call is passed on as it grows.
+        for call in answer.calls[max(known - 1, 0) :] if delta.get("tool_calls") or delta.get("function_call") else ():
+            text = "".join(call.arguments[self._fragments_read.get(call, 0) :])
+            self._fragments_read[call] = len(call.arguments)
+            yield Delta(call, ToolCall(name="".join(call.name), arguments=text, id=call.id, signature=call.signature))
+
+
+class _InlineThinking:
+    """Does what `_split_inline_reasoning` does, to text that arrives in pieces."""
+
+    def __init__(self) -> None:
+        self._state, self._held, self._closing = "undecided", "", ""
+        self._is_fresh = False
+
+    def rule_out(self) -> None:
+        if self._state == "undecided":
+            self._state = "text"
+
+    def split(self, text: str) -> Iterator[Part]:
+        text, self._held = self._held + text, ""
+        if self._state == "undecided":
+            if opening := _INLINE_REASONING.match(text):
+                self._state, self._closing, self._is_fresh = "thinking", f"</{opening[1]}>", True
+                text = text[opening.end() :]
+            elif len(text) < _LONGEST_HELD and any(tag.startswith(text.lstrip()) for tag in ("<think>", "<thought>")):
+                self._held = text
+                return
+            else:
+                self._state = "text"
+        if self._state == "thinking":
+            thinking, closing, text = text.partition(self._closing)
+            if not closing:
+                tag = thinking.rfind("<")
+                end = len(
+                    (thinking[:tag] if tag >= 0 and self._closing.startswith(thinking[tag:]) else thinking).rstrip()
+                )
+                end = max(end, len(thinking) - _LONGEST_HELD)
+                yield Reasoning(self._trim(thinking[:end]))
+                self._held = thinking[end:]
+                return
+            yield Reasoning(self._trim(thinking.rstrip()))
+            self._state, self._is_fresh = "text", True
+        if text := self._trim(text):
+            yield Text(text)
+
+    def _trim(self, text: str) -> str:
+        """Leave out the white space that follows a tag."""
+        text = text.lstrip() if self._is_fresh else text
+        self._is_fresh = self._is_fresh and not text
+        return text
+
+
 # Writing a request
 
 
@@ -398,6 +468,18 @@ def _write_part(part: Content, losses: Losses) -> Object:
 # Writing a reply
 
 
+def _write_head(reply: NeutralReply, kind: str) -> Object:
+    return {"id": reply.id, "object": kind, "created": reply.created, "model": reply.model}
+
+
+def _write_finish(reply: NeutralReply) -> str:
+    return "function_call" if reply.stop == "tool_calls" and _is_legacy(reply) else FINISHES[reply.stop]
+
+
+def _is_legacy(reply: NeutralReply) -> bool:
+    return bool(reply.body.get("functions") and not reply.body.get("tools"))
+
+
 def _write_choices(key: str, message: Object, finish: str | None) -> list[Object]:
     return [{"index": 0, key: message, "logprobs": None, "finish_reason": finish}]
 
@@ -411,7 +493,7 @@ def _write_message(reply: NeutralReply) -> Object:
     message["refusal"] = refusal or None
     if reasoning := "\n".join([piece.text for piece in pieces if isinstance(piece, Reasoning)]):
         message["reasoning_content"] = reasoning
-    if calls and reply.body.get("functions") and not reply.body.get("tools"):
+    if calls and _is_legacy(reply):
         message["function_call"] = _write_legacy_call(reply, calls)
     elif calls:
         message["tool_calls"] = [
@@ -429,10 +511,49 @@ def _write_legacy_call(reply: NeutralReply, calls: list[ReplyToolCall]) -> Objec
     return write_called_function(calls[0])
 
 
-def _write_deltas(message: Object) -> Iterator[Object]:
-    yield {"role": "assistant", "content": None if message["content"] is None else ""}
-    for field in ("reasoning_content", "content", "refusal", "function_call"):
-        if message.get(field):
-            yield {field: message[field]}
-    for index, call in enumerate(message.get("tool_calls", ())):
-        yield {"tool_calls": [{"index": index} | call]}
+class _ChunkWriter(StreamWriter):
+    def __init__(self, reply: NeutralReply, write_counts: Callable[[NeutralReply], Object | None]) -> None:
+        super().__init__(reply)
+        self._write_counts, self._head = write_counts, _write_head(reply, "chat.completion.chunk")
+        self._calls: list[ReplyToolCall] = []
+        self._has_reasoned = False
+
+    def spell_arguments(self, call: ReplyToolCall) -> str:
+        return arguments_text(call.arguments)
+
+    def begin(self) -> Iterator[bytes]:
+        yield self._write_chunk({"role": "assistant", "content": ""})
+
+    def _open(self) -> Iterator[bytes]:
+        if isinstance(call := self.piece, ReplyToolCall):
+            self._calls.append(call)
+            yield from self._write_call({"name": call.name, "arguments": ""}, id=call.id_with_state, type="function")
+        elif isinstance(self.piece, Reasoning):
+            yield from self.add("\n") if self._has_reasoned else ()
+            self._has_reasoned = True
+
+    def add(self, text: str) -> Iterable[bytes]:
+        if isinstance(self.piece, ReplyToolCall):
+            return self._write_call({"arguments": text})
+        field = {Reasoning: "reasoning_content", Refusal: "refusal", Text: "content"}[type(self.piece)]
+        return [self._write_chunk({field: text})]
+
+    def finish(self, reply: NeutralReply) -> Iterator[bytes]:
+        if self._calls and _is_legacy(reply):
+            _write_legacy_call(reply, self._calls)  # This lists what was lost.
+        yield self._write_chunk({}, _write_finish(reply))
+        if as_object(reply.body.get("stream_options")).get("include_usage") and (usage := self._write_counts(reply)):
+            yield write_event(self._head | {"choices": [], "usage": usage})
+        yield b"data: [DONE]\n\n"
+
+    def fail(self, error: Object) -> Iterator[bytes]:
+        yield write_event(error)
+
+    def _write_call(self, function: Object, **fields: str) -> Iterator[bytes]:
+        if not _is_legacy(self.reply):
+            yield self._write_chunk({"tool_calls": [{"index": len(self._calls) - 1, **fields, "function": function}]})
+        elif len(self._calls) == 1:
+            yield self._write_chunk({"function_call": function})
+
+    def _write_chunk(self, delta: Object, finish: str | None = None) -> bytes:
+        return write_event(self._head | {"choices": _write_choices("delta", delta, finish)})

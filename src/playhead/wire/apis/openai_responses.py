@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count, groupby
 from typing import Any
 
 from msgspec.structs import replace
@@ -48,12 +48,12 @@ from playhead.wire.failures import find_error, read_error
 from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import (
     Object,
+    arguments_text,
     as_index,
     as_list,
     as_name,
     as_object,
     as_text,
-    dump,
     given,
     objects,
     parse_object,
@@ -70,12 +70,11 @@ from playhead.wire.translate.neutral import (
     NeutralRequest,
     ReplyPiece,
     ReplyToolCall,
-    Written,
 )
 from playhead.wire.translate.params import Losses
-from playhead.wire.translate.replies import EVENT_STREAM, JSON, write_event
 from playhead.wire.translate.requests import is_common_image, make_file_name, refuse_media, write_url
 from playhead.wire.translate.signatures import MARK
+from playhead.wire.translate.stream_writer import Delta, DeltaReader, StreamWriter, write_event
 
 _STOPS: dict[str, Stop] = {
     "completed": "end",
@@ -161,11 +160,18 @@ class OpenAIResponses(OpenAIApi):
         store = options.openai_only.get("store")
         return given(store=off if store is None else store) | write_shared_fields(request, losses) | own
 
-    def write_reply(self, reply: NeutralReply) -> Written:
-        """A response, or the events of one."""
+    def asks_for_reasoning(self, body: Object) -> bool:
+        return bool(body.get("reasoning"))
+
+    def make_delta_reader(self) -> DeltaReader:
+        return _read_deltas
+
+    def make_stream_writer(self, reply: NeutralReply) -> StreamWriter:
+        return _EventWriter(reply, self._write_document)
+
+    def _write_document(self, reply: NeutralReply, pieces: list[ReplyPiece]) -> Object:
         cause = _CAUSES.get(reply.stop)
-        pieces = reply.select_pieces(with_reasoning=bool(reply.body.get("reasoning")))
-        response = {
+        return {
             "id": reply.id,
             "object": "response",
             "created_at": reply.created,
@@ -181,12 +187,6 @@ class OpenAIResponses(OpenAIApi):
             },
             **given(service_tier=reply.service_tier),
         }
-        if reply.body.get("stream") is not True:
-            return JSON, [dump(response)]
-        return EVENT_STREAM, [
-            write_event({"type": f"response.{name}", "sequence_number": number} | fields)
-            for number, (name, fields) in enumerate(_write_events(response))
-        ]
 
     def read_output(self, reply: bytes) -> list[Object]:
         text = reply.decode("utf-8-sig", errors="replace").lstrip()
@@ -275,6 +275,29 @@ def _join_events(events: Iterable[Object]) -> tuple[Object, ApiError | None, boo
     if not (whole and response.get("output")):
         response = response | {"output": [item | _join_deltas(deltas[index]) for index, item in items.items()]}
     return response, error, whole
+
+
+def _read_deltas(event: Object) -> Iterator[Delta]:
+    kind, place, text = as_text(event.get("type")), as_index(event.get("output_index")), as_text(event.get("delta"))
+    match kind.removeprefix("response."):
+        case "output_text.delta":
+            yield Delta(place, Text(text))
+        case "refusal.delta":
+            yield Delta(place, Refusal(text))
+        case "reasoning_text.delta" | "reasoning_summary_text.delta":
+            yield Delta(place, Reasoning(text))
+        case "reasoning_summary_part.added" if event.get("summary_index"):
+            yield Delta(place, Reasoning("\n\n"))
+        case "function_call_arguments.delta":
+            yield Delta(place, ToolCall(name="", arguments=text))
+        case "output_item.added" | "output_item.done":
+            is_done = kind.endswith("done")
+            for part in _read_item(event.get("item")).parts:
+                if isinstance(part, ToolCall):
+                    is_whole = is_done and isinstance(part.arguments, dict)
+                    yield Delta(place, part if is_whole else replace(part, arguments=""))
+                elif isinstance(part, Reasoning) and is_done:
+                    yield Delta(place, Reasoning("", part.signature))
 
 
 def _list_input(body: Object) -> list[Any]:
@@ -426,31 +449,68 @@ def _write_item(piece: ReplyPiece, key: str) -> Object:
     return {"id": f"msg_{key}", "type": "message", "status": "completed", "role": "assistant", "content": [part]}
 
 
-def _write_events(response: Object) -> Iterator[tuple[str, Object]]:
-    begun: Object = response | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
-    yield "created", {"response": begun}
-    yield "in_progress", {"response": begun}
-    for index, item in enumerate(response["output"]):
-        place = {"output_index": index}
+class _EventWriter(StreamWriter):
+    def __init__(self, reply: NeutralReply, write_response: Callable[[NeutralReply, list[ReplyPiece]], Object]) -> None:
+        super().__init__(reply)
+        self._write_response, self._numbers = write_response, count()
+        self._closed: list[ReplyPiece] = []
+        self._item: Object = {}
+
+    def spell_arguments(self, call: ReplyToolCall) -> str:
+        return arguments_text(call.arguments)
+
+    def begin(self) -> Iterator[bytes]:
+        begun = self._write_unfinished("in_progress")
+        yield self._write_event("response.created", response=begun)
+        yield self._write_event("response.in_progress", response=begun)
+
+    def _open(self) -> Iterator[bytes]:
+        item = self._item = _write_item(self.piece, f"{self.reply.key}{self.index}")
         empty = {field: type(item[field])() for field in ("arguments", "content", "summary") if field in item}
-        yield "output_item.added", place | {"item": item | empty | {"status": "in_progress"}}
-        for name, fields in _write_item_events(item):
-            yield name, place | {"item_id": item["id"]} | fields
-        yield "output_item.done", place | {"item": item}
-    yield response["status"], {"response": response}
+        begun = item | empty | {"status": "in_progress"}
+        yield self._write_event("response.output_item.added", output_index=self.index, item=begun)
+        if part := self._find_part():
+            part_event, _, field = _PART_EVENTS[part["type"]]
+            yield self._write_item_event(f"{part_event}.added", part=part | {field: ""})
 
+    def add(self, text: str) -> Iterator[bytes]:
+        name = _PART_EVENTS[part["type"]][1] if (part := self._find_part()) else "function_call_arguments"
+        yield self._write_item_event(f"{name}.delta", delta=text)
 
-def _write_item_events(item: Object) -> Iterator[tuple[str, Object]]:
-    if item["type"] == "function_call":
-        yield "function_call_arguments.delta", {"delta": item["arguments"]}
-        yield "function_call_arguments.done", {"name": item["name"], "arguments": item["arguments"]}
-        return
-    holder = "summary" if item["type"] == "reasoning" else "content"
-    [part] = item[holder]
-    part_event, text_event, field = _PART_EVENTS[part["type"]]
-    place: Object = {f"{holder}_index": 0}
-    logprobs: Object = {"logprobs": []} if "logprobs" in part else {}
-    yield f"{part_event}.added", place | {"part": part | {field: ""}}
-    yield f"{text_event}.delta", place | logprobs | {"delta": part[field]}
-    yield f"{text_event}.done", place | logprobs | {field: part[field]}
-    yield f"{part_event}.done", place | {"part": part}
+    def close(self, piece: ReplyPiece) -> Iterator[bytes]:
+        self._closed.append(piece)
+        item = self._item = _write_item(piece, f"{self.reply.key}{self.index}")
+        if part := self._find_part():
+            part_event, text_event, field = _PART_EVENTS[part["type"]]
+            yield self._write_item_event(f"{text_event}.done", **{field: part[field]})
+            yield self._write_item_event(f"{part_event}.done", part=part)
+        else:
+            yield self._write_item_event("function_call_arguments.done", name=item["name"], arguments=item["arguments"])
+        yield self._write_event("response.output_item.done", output_index=self.index, item=item)
+
+    def finish(self, reply: NeutralReply) -> Iterator[bytes]:
+        response = self._write_response(reply, self._closed)
+        yield self._write_event(f"response.{response['status']}", response=response)
+
+    def fail(self, error: Object) -> Iterator[bytes]:
+        # OpenAI's SDKs raise at the first of these, and Codex reads only the second.
+        said = {name: error["error"][name] for name in ("code", "message")}
+        yield self._write_event("error", **said, param=None, **error)
+        yield self._write_event("response.failed", response=self._write_unfinished("failed") | {"error": said})
+
+    def _write_unfinished(self, status: str) -> Object:
+        unknown = {"status": status, "incomplete_details": None, "usage": None}
+        return self._write_response(self.reply, self._closed) | unknown
+
+    def _find_part(self) -> Object | None:
+        """The open item's one part. A tool call has none."""
+        return next(iter(self._item.get("summary") or self._item.get("content") or ()), None)
+
+    def _write_item_event(self, name: str, /, **fields: Any) -> bytes:
+        place: Object = {"output_index": self.index, "item_id": self._item["id"]}
+        place |= {f"{holder}_index": 0 for holder in ("summary", "content") if holder in self._item}
+        place |= {"logprobs": []} if name.startswith("output_text") else {}
+        return self._write_event(f"response.{name}", **place, **fields)
+
+    def _write_event(self, kind: str, /, **fields: Any) -> bytes:
+        return write_event({"type": kind, "sequence_number": next(self._numbers)} | fields)

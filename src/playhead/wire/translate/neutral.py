@@ -12,6 +12,7 @@ from playhead.wire.translate.params import Losses, NeutralParams
 from playhead.wire.translate.signatures import ToolCallState, pack_id
 
 COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
+UNASKED_REASONING = "reply: reasoning, which the caller did not ask for"
 
 Content = Text | Media
 
@@ -145,7 +146,7 @@ class NeutralReply(msgspec.Struct, frozen=True, kw_only=True):
         with_reasoning = with_reasoning or self.rebuilt_from is not None
         pieces = [piece for piece in self.pieces if with_reasoning or not isinstance(piece, Reasoning)]
         if len(pieces) < len(self.pieces):
-            self.dropped.append("reply: reasoning, which the caller did not ask for")
+            self.dropped.append(UNASKED_REASONING)
         return pieces
 
     def arguments_object(self, call: ReplyToolCall) -> Object:

@@ -8,16 +8,15 @@ from typing import NamedTuple
 from playhead.conversation import Answer, ApiError, Media, Other, Part, Reasoning, Refusal, Text, ToolCall, text_of
 from playhead.wire.apis.base import WireApi
 from playhead.wire.failures import classify, implied_status
-from playhead.wire.json_values import Object, as_list, dump, objects, parse_object
+from playhead.wire.json_values import Object, as_list, dump, objects
 from playhead.wire.translate.neutral import NeutralReply, ReplyPiece, ReplyToolCall, Stop
 from playhead.wire.translate.signatures import PORTABLE_ID, ToolCallState
+from playhead.wire.translate.stream_writer import JSON
 
-JSON = "application/json"
-EVENT_STREAM = "text/event-stream; charset=utf-8"
 _BAD_GATEWAY = 502
 _OVERLOADED = 529
-_ANSWER_FIELDS = ("choices", "candidates", "output", "message", "content")
-_CITATION_FIELDS = ("citations", "annotations", "citationMetadata", "groundingMetadata")
+_ANSWER_FIELDS = ("choices", "candidates", "output", "message", "content", "delta", "item", "contentBlockDelta")
+_CITATION_FIELDS = ("citation", "citations", "annotations", "citationMetadata", "groundingMetadata")
 
 
 class NeutralError(NamedTuple):
@@ -36,6 +35,8 @@ class TranslatedReply(NamedTuple):
     chunks: tuple[bytes, ...]
     dropped: tuple[str, ...]
     failure: NeutralError | None = None
+    is_providers: bool = False
+    """Whether the failure is one that the provider reported."""
 
 
 def translate_reply(
@@ -45,8 +46,8 @@ def translate_reply(
 
     `created` is the Unix time that OpenAI's replies state.
     """
-    if error := _find_error(answer, status, target):
-        return TranslatedReply(error.status, JSON, (target.error_body(*error),), (), error)
+    if error := find_reply_error(answer, status, target):
+        return TranslatedReply(error.status, JSON, (target.error_body(*error),), (), error, answer.error is not None)
     reply = read_reply(answer, source, target, path, body, created)
     content_type, chunks = target.write_reply(reply)
     return TranslatedReply(200, content_type, tuple(chunks), tuple(dict.fromkeys(reply.dropped)))
@@ -74,27 +75,37 @@ def read_reply(answer: Answer, source: WireApi, target: WireApi, path: str, body
     )
 
 
-def write_event(data: Object) -> bytes:
-    """A server-sent event, named after its type if it has one."""
-    name = f"event: {data['type']}\n" if "type" in data else ""
-    return b"%bdata: %b\n\n" % (name.encode(), dump(data))
+class ToolCallLabeller:
+    """Gives each tool call of one reply an id that every API takes, and the state that its provider will want back."""
+
+    def __init__(self, issuer: str, key: str) -> None:
+        self._issuer, self._key = issuer, key
+        self._thoughts: list[Reasoning] = []
+        self._ids: set[str] = set()
+
+    def note(self, thought: Reasoning) -> None:
+        """Take reasoning that leads to the next call."""
+        if thought.signature:
+            self._thoughts.append(thought)
+
+    def label(self, call: ToolCall) -> ReplyToolCall:
+        is_usable = call.id not in self._ids and PORTABLE_ID.fullmatch(call.id or "")
+        call_id = call.id if call.id and is_usable else f"call_{self._key}_{len(self._ids)}"
+        self._ids.add(call_id)
+        thoughts, self._thoughts = tuple(self._thoughts), []
+        state = ToolCallState(self._issuer, call.signature, thoughts) if call.signature or thoughts else None
+        return ReplyToolCall(id=call_id, name=call.name, arguments=call.arguments, state=state)
 
 
 def _read_pieces(parts: tuple[Part, ...], issuer: str, key: str) -> Iterator[ReplyPiece]:
-    thoughts: list[Reasoning] = []
-    ids: set[str] = set()
+    labeller = ToolCallLabeller(issuer, key)
     for part in parts:
-        if isinstance(part, Reasoning) and part.signature:
-            thoughts.append(part)
+        if isinstance(part, Reasoning):
+            labeller.note(part)
         if isinstance(part, Text | Reasoning | Refusal) and part.text:
             yield part
         elif isinstance(part, ToolCall):
-            is_usable = part.id not in ids and PORTABLE_ID.fullmatch(part.id or "")
-            call_id = part.id if part.id and is_usable else f"call_{key}_{len(ids)}"
-            state = ToolCallState(issuer, part.signature, tuple(thoughts)) if part.signature or thoughts else None
-            yield ReplyToolCall(id=call_id, name=part.name, arguments=part.arguments, state=state)
-            ids.add(call_id)
-            thoughts.clear()
+            yield labeller.label(part)
 
 
 def _join_texts(pieces: Iterable[ReplyPiece]) -> Iterator[ReplyPiece]:
@@ -112,8 +123,8 @@ def _read_stop(answer: Answer, pieces: tuple[ReplyPiece, ...]) -> Stop:
     return "tool_calls" if any(isinstance(piece, ReplyToolCall) for piece in pieces) else "end"
 
 
-def _find_error(answer: Answer, status: int, target: WireApi) -> NeutralError | None:
-    """What went wrong, if anything did. The caller has been sent nothing yet, so part of an answer is an error too."""
+def find_reply_error(answer: Answer, status: int, target: WireApi) -> NeutralError | None:
+    """What went wrong, if anything did. Part of an answer is an error too."""
     if answer.error is not None:
         return _translate_error(answer.error, status, target)
     if not answer.understood:
@@ -141,9 +152,9 @@ def _translate_error(error: ApiError, status: int, target: WireApi) -> NeutralEr
     return NeutralError(status, error.code or "provider_error", message)
 
 
-def list_unread(body: bytes) -> tuple[str, ...]:
-    """List what a reply holds that its `Answer` does not, and that a translation therefore loses."""
-    reply, unread = parse_object(body) or {}, []
+def list_unread(reply: Object) -> tuple[str, ...]:
+    """List what a reply or an event holds that its `Answer` does not, and that a translation therefore loses."""
+    unread = []
     holders = [reply]
     for holder in holders:  # The list grows by each object on the way to the text, which leaves out tool arguments.
         holders += [each for field in _ANSWER_FIELDS for each in objects(holder.get(field))]
