@@ -70,7 +70,7 @@ def isolated(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.upper().endswith(
             ("_API_KEY", "_BASE_URL", "_API_BASE", "_PROXY", "_AUTH_TOKEN", "_OPENAI_ENDPOINT")
-        ) or name.startswith(("OTEL_", "PLAYHEAD_LOG_", "ANTHROPIC_")):
+        ) or name.startswith(("OTEL_", "PLAYHEAD_LOG_", "ANTHROPIC_", "GOOGLE_", "AZURE_", "CLOUD_ML_")):
             monkeypatch.delenv(name)
     monkeypatch.delenv("PLAYHEAD_CONFIG", raising=False)
     monkeypatch.setenv("TEST_KEY", KEY)

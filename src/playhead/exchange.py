@@ -31,7 +31,12 @@ JUDGED = "judged:"
 _SOURCE_TAGS = (JUDGED, "embedded:")
 """Calls that were stored without `Origin.sources` name their sources in these tags."""
 _DOT_SEGMENT = re.compile(r"([/\\]|%2f|%5c)(\.|%2e){1,2}([/\\;]|%2f|%5c|$)", re.IGNORECASE)
-FURTHER_PROVIDERS = {"openai-api-base": "openai", "openai-default": "openai", "anthropic-profile-": "anthropic"}
+FURTHER_PROVIDERS = {
+    "openai-api-base": "openai",
+    "openai-default": "openai",
+    "anthropic-profile-": "anthropic",
+    "vertex-anthropic": "vertex",
+}
 """The name prefixes of a built-in provider's extra addresses, each with the provider that it belongs to."""
 
 

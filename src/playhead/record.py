@@ -24,6 +24,7 @@ Api = Literal[
     "gemini",
     "bedrock-converse",
     "bedrock-invoke",
+    "vertex-anthropic",
 ]
 Outcome = Literal["ok", "error", "interrupted", "cancelled"]
 RetryClass = Literal["do_not_retry", "retry_with_backoff", "retry_if_idempotent"]

@@ -77,9 +77,13 @@ def _find_obstacle(exchange: Exchange, settings: Settings) -> str | None:
     provider = settings.providers.get(name)
     if exchange.source:
         # A file chooses a provider by name only: its address and its key come from the settings.
-        return missing_key(name, provider) if provider else _not_configured(exchange)
+        return (
+            missing_key(name, provider, key_header=provider.hosted_by and exchange.key_header)
+            if provider
+            else _not_configured(exchange)
+        )
     if provider and provider.serves(exchange.base_url):
-        return missing_key(name, provider, used_key=True) if exchange.key_header else None
+        return missing_key(name, provider, key_header=exchange.key_header) if exchange.key_header else None
     now = f"{name!r} now points at {provider.base_url}" if provider else f"no provider is named {name!r} now"
     advice = (
         f"This call went to {exchange.base_url}, but {now}. To replay it there, {_how_to_point(exchange, provider)}. "
@@ -106,9 +110,9 @@ def _find_route_obstacle(route: str, settings: Settings) -> str | None:
     return obstacles[0] if all(obstacles) else None
 
 
-def missing_key(name: str, provider: ProviderSettings, *, used_key: bool = False) -> str | None:
+def missing_key(name: str, provider: ProviderSettings, *, key_header: str | None = None) -> str | None:
     """What to do about a key that the provider wants and lacks. None if the call is worth trying."""
-    if provider.key or provider.cloud:
+    if provider.key or provider.finds_credentials(key_header):
         return None
     variable = provider.api_key_env
     # A model on this machine is mostly given a made-up key, only because the SDK insists on one.
@@ -118,8 +122,9 @@ def missing_key(name: str, provider: ProviderSettings, *, used_key: bool = False
     if is_default and (is_loopback(host) or host in ("0.0.0.0", "::")):
         return None
     if variable:
-        return f"The provider {name!r} needs a key, and {variable} is not set. Set it and try again."
-    if used_key:
+        entra = ' To use an Entra token, set credentials = "azure" for the provider.' * (provider.cloud == "azure")
+        return f"The provider {name!r} needs a key, and {variable} is not set. Set it and try again.{entra}"
+    if key_header:
         return (
             f"This call carried a key, and keys are never recorded. Put it in an environment variable, "
             f"and name that in api_key_env under [providers.{name}] in playhead.toml."

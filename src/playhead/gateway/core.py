@@ -116,7 +116,7 @@ class CallHandler:
     async def _try_target(self, outgoing: UpstreamRequest) -> UpstreamRequest | None:
         """Send a request and relay its reply. If its target fails, return the request for the next target instead."""
         self._begin_exchange(outgoing)
-        provider, began, reply = self._provider_of(outgoing.target), time.perf_counter(), None
+        provider, began, reply = self._provider_of(outgoing.target).for_path(outgoing.path), time.perf_counter(), None
         translated = outgoing.api is not self._call.api
         try:
             sent = await self._authorize(outgoing, provider)
@@ -223,7 +223,7 @@ class CallHandler:
             started_us=self._started_us,
             api=outgoing.api.name,
             provider=target.provider,
-            base_url=self._provider_of(target).base_url,
+            base_url=self._provider_of(target).for_path(outgoing.path).base_url,
             path=outgoing.path,
             request_headers=outgoing.headers,
             request=outgoing.plain,
@@ -356,7 +356,7 @@ class Gateway:
     ) -> None:
         """Relay a request to one of a provider's other endpoints. It keeps to budgets, but leaves no record."""
         config, meter, admission = self._config, None, Admission()
-        provider = config.provider(name)
+        provider = config.provider(name).for_path(path)
         body = config.prompting.for_relay(name, path, body)
         request = RelayedRequest(method, name, provider.base_url, path, body)
         if config.budgets and (request.may_cost or request.job):

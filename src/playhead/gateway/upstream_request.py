@@ -16,6 +16,7 @@ from playhead.wire.masking.credentials import is_credential_header
 from playhead.wire.model_rules import adapt_request
 from playhead.wire.translate.requests import translate_request
 from playhead.wire.translate.signatures import has_packed, without_packed
+from playhead.wire.vertex import choose_path
 
 
 class UpstreamRequest(NamedTuple):
@@ -65,7 +66,7 @@ class LazyRequest:
         if api is not request.api:
             return self._translate(request, api, provider, own=own)
         if not own:
-            path = api.path_at(provider.base_url, request.path, provider.api_key_header)
+            path = choose_path(api, provider, request.path)
             request = request._replace(path=path, headers=for_another_provider(request.headers))
         call, plain = self.call, self.plain
         is_generated, has_new_model = call.origin.kind == "internal", call.has_new_model
@@ -97,7 +98,7 @@ class LazyRequest:
     ) -> UpstreamRequest:
         model = request.target.model or self.model or ""
         translated = translate_request(request.api, request.path, self._require_document(), api, model)
-        path, _ = api.with_model(api.path_at(provider.base_url, key_header=provider.api_key_header), {}, model)
+        path, _ = api.with_model(choose_path(api, provider, own_path=request.path if own else ""), {}, model)
         keys = [pair for pair in request.headers if own and is_credential_header(pair[0])]
         headers = tuple((dict(keys) | {"content-type": "application/json"} | dict(translated.headers)).items())
         explicit = {common_name(name) for name in self.call.explicit_params}

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from playhead.exchange import has_dot_segment
 from playhead.settings import Settings
+from playhead.settings.clouds import to_global_url, to_regional_url
 from playhead.settings.providers import BUILT_IN
 from playhead.wire import APIS, api_for
 
@@ -34,7 +35,8 @@ def place_of(url: str, settings: Settings) -> ProviderPath:
     known = [(name, str(provider.api), provider.base_url) for name, provider in settings.providers.items()]
     known += [(name, each.api, each.base_url) for name, each in BUILT_IN.items() if each.base_url]
     fitting = []
-    for name, family, base_url in known:
+    for name, family, listed in known:
+        base_url = to_regional_url(listed, path) if to_global_url(origin) != origin else listed
         base = "".join(_split(base_url))
         if f"{origin}{path}/".startswith(f"{base}/") and not has_dot_segment(path):
             rank = api is not None and api.family == family, len(base)

@@ -63,7 +63,7 @@ def judge_call(
 def _own_target(judged: Record, settings: Settings) -> Target:
     execution = judged.execution
     provider = settings.providers.get(execution.provider)
-    if provider is None or (provider.base_url != execution.base_url and not judged.source):
+    if provider is None or (not provider.serves(execution.base_url or "") and not judged.source):
         raise PlayheadError(
             f"The provider {execution.provider!r} is no longer at {execution.base_url}, so this call's text was not"
             " sent to it. Give the judge a model."

@@ -11,7 +11,7 @@ from playhead.gateway.core import Gateway
 from playhead.server.app import Application
 from playhead.server.listen import serve_in_thread
 from playhead.settings import Settings
-from playhead.settings.environment import guarding_tools, pointed_at, with_upstreams_from_environment
+from playhead.settings.environment import environment_with, guarding_tools, pointed_at, with_upstreams_from_environment
 from playhead.spans import ToolResults
 
 
@@ -33,7 +33,7 @@ class Program:
     @contextlib.contextmanager
     def serve(self, gateway: Gateway) -> Iterator[dict[str, str]]:
         with serve_trials(gateway) as variables:
-            yield os.environ | variables
+            yield environment_with(variables)
 
 
 def find_program(name: str, example: str) -> str:

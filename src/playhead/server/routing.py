@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 from playhead.exchange import Headers, has_dot_segment, header
 from playhead.gateway import CallRefused
 from playhead.settings import Family, Settings
+from playhead.settings.clouds import GOOGLE_DOMAIN, VERTEX_PATH
 from playhead.settings.environment import anthropic_profiles, hidden_url, openai_sdk_provider, provider_at
-from playhead.settings.providers import OPENAI_API_BASE, is_same_url, upstream_of
+from playhead.settings.providers import OPENAI_API_BASE, VERTEX_ANTHROPIC, is_same_url, upstream_of
 from playhead.settings.validation import is_loopback
 from playhead.spans import LOOKUP_PATH, RECORD_PATH
 from playhead.wire import USUAL_API, WireApi, api_for
@@ -17,7 +18,7 @@ from playhead.wire import USUAL_API, WireApi, api_for
 TRACES_PATH = "/v1/traces"
 
 _REPORTING_PATHS = (TRACES_PATH, "/api/records", "/api/feedback", LOOKUP_PATH, RECORD_PATH)
-_GATEWAY_PATHS = ("/v1/", "/p/", "/to/", "/v1beta/", "/v1alpha/", "/upload/")
+_GATEWAY_PATHS = ("/v1/", "/p/", "/to/", "/v1beta/", "/v1beta1/", "/v1alpha/", "/upload/")
 # These would otherwise be relayed to OpenAI, like any other path under /v1.
 _OTLP_PATHS = ("/v1/metrics", "/v1/logs", "/v1/traces/", "/v1/v1/traces", "/v1/traces/v1/traces")
 _GEMINI_PATH = re.compile(r"/(v1beta|v1alpha|upload)/|/v1/models/[^?]*:[a-z]+[A-Z]")
@@ -32,6 +33,8 @@ _URL_VARIABLES = {
     OPENAI_API_BASE: ("OPENAI_API_BASE",),
     "anthropic": ("ANTHROPIC_BASE_URL",),
     "gemini": ("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE"),
+    "vertex": ("GOOGLE_VERTEX_BASE_URL",),
+    VERTEX_ANTHROPIC: ("ANTHROPIC_VERTEX_BASE_URL",),
 }
 """The names under /to, and the variables that point at each."""
 
@@ -70,14 +73,24 @@ def find_destination(method: str, target: str, headers: Headers, settings: Setti
     if path.startswith("/p/"):
         name = path[3:].partition("/")[0]
         return RequestRoute(name, target[3 + len(name) :], api)
-    if path.startswith("/to/") and (name := path[4:].partition("/")[0]) in _URL_VARIABLES:
-        rest = target[4 + len(name) :]
+    segment = path[4:].partition("/")[0]
+    if path.startswith("/to/") and (name := segment.removesuffix(GOOGLE_DOMAIN)) in _URL_VARIABLES:
+        rest = target[4 + len(segment) :]
+        if name != segment and not rest.strip("/"):
+            message = "In Vertex mode, google-genai looks up no project while its base URL points at Playhead."
+            raise CallRefused(400, "no_project", f"{message} Set GOOGLE_CLOUD_PROJECT, or give the client `project`.")
         provider = name if offline else _intended_provider(name, headers, settings)
+        if name == VERTEX_ANTHROPIC and name not in settings.providers:
+            return RequestRoute("vertex", f"/v1{rest}", api)
+        if name == "gemini" and _is_for_vertex(rest, api, settings):
+            return RequestRoute("vertex", rest, api)
         if name.startswith("openai"):
             return RequestRoute("openai" if offline else provider, rest.removeprefix("/v1"), api)
         # The Vercel AI SDK takes the variable to end with the version, as its own default address does.
         lacks_version = name == "anthropic" and rest.startswith("/messages") and not upstream_of("ANTHROPIC_BASE_URL")
         return RequestRoute(provider, f"/v1{rest}" if lacks_version else rest, api)
+    if _is_for_vertex(target, api, settings):
+        return RequestRoute("vertex", target, api)
     family = None if path.startswith("/to/") else api.family if api else _family_of(target, headers)
     if family is None and not offline:
         raise _refuse_in_doubt("Name the provider in the base URL: /p/openai, /p/anthropic, /p/gemini or /p/NAME.")
@@ -88,6 +101,14 @@ def find_destination(method: str, target: str, headers: Headers, settings: Setti
         return RequestRoute("gemini", target, api)
     # OpenAI's base URL holds the version; the others' do not.
     return RequestRoute("openai", target.removeprefix("/v1"), api)
+
+
+def _is_for_vertex(path: str, api: WireApi | None, settings: Settings) -> bool:
+    """Whether a path that names no provider is Vertex AI's, and the provider `gemini` was not set up to take it."""
+    if not VERTEX_PATH.match(path):
+        return False
+    is_taken = settings.providers["gemini"].hosted_by or upstream_of("GOOGLE_GEMINI_BASE_URL")
+    return not is_taken or (api is not None and api.family != "gemini")
 
 
 def choose_error_api(target: str, headers: Headers, settings: Settings) -> WireApi:
@@ -133,6 +154,8 @@ def _intended_provider(name: str, headers: Headers, settings: Settings) -> str:
                 "Its Anthropic profile has a base_url of its own. Set ANTHROPIC_BASE_URL to that address."
             )
         provider = found
+    elif name == VERTEX_ANTHROPIC and name not in providers:
+        provider = "vertex"
     else:
         provider = name
     for variable in _URL_VARIABLES[name]:

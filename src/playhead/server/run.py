@@ -17,7 +17,7 @@ from playhead.server.process import allow_many_connections
 from playhead.server.program import find_program
 from playhead.server.recording import finish_scoring, running_gateway
 from playhead.settings import load_settings
-from playhead.settings.environment import upstream_variables, with_upstreams_from_environment
+from playhead.settings.environment import environment_with, upstream_variables, with_upstreams_from_environment
 
 if TYPE_CHECKING:
     from playhead.fixtures.playback.player import PlaybackOptions
@@ -62,7 +62,7 @@ def run_program(
             try:
                 child = subprocess.Popen(
                     [program, *command[1:]],
-                    env=os.environ | running.environment,
+                    env=environment_with(running.environment),
                     stdout=2 if stdout_to_stderr else None,
                 )
             except OSError as error:

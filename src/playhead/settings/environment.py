@@ -13,6 +13,7 @@ import msgspec
 
 from playhead.errors import SettingsError
 from playhead.exchange import provider_names
+from playhead.settings.clouds import FOUNDRY_RESOURCE, FOUNDRY_URL, GOOGLE_DOMAIN
 from playhead.settings.providers import (
     BUILT_IN,
     GATEWAY_VARIABLE,
@@ -36,6 +37,9 @@ _GATEWAY_PATHS = {
     "GOOGLE_GEMINI_BASE_URL": "/to/gemini",
     "GEMINI_API_BASE": "/to/gemini/v1beta",
     "AZURE_OPENAI_ENDPOINT": "/p/azure",
+    FOUNDRY_URL: "/p/foundry",
+    "GOOGLE_VERTEX_BASE_URL": "/to/vertex",
+    "ANTHROPIC_VERTEX_BASE_URL": "/to/vertex-anthropic",
 }
 _DOTENV_URL = re.compile(r"""^[ \t]*(?:export[ \t]+)?(\w+_BASE(?:_URL)?)[ \t]*=[ \t]*["']?([^\s"'#]+)""", re.MULTILINE)
 
@@ -79,6 +83,7 @@ def pointed_at(gateway_url: str) -> dict[str, str]:
         names.append("GEMINI_API_BASE")
     if upstream_of("AZURE_OPENAI_ENDPOINT"):
         names.append("AZURE_OPENAI_ENDPOINT")
+    names += ["GOOGLE_VERTEX_BASE_URL", "ANTHROPIC_VERTEX_BASE_URL", *[FOUNDRY_URL] * bool(upstream_of(FOUNDRY_URL))]
     variables = {GATEWAY_VARIABLE: gateway_url} | _redirect(names, gateway_url)
     if any(name.lower() in ("http_proxy", "all_proxy") for name in os.environ):
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
@@ -100,7 +105,24 @@ def guarding_tools(url: str) -> dict[str, str]:
 
 def _redirect(names: list[str], gateway_url: str) -> dict[str, str]:
     saved = {SAVED_PREFIX + name: upstream_of(name) or "" for name in names}
-    return saved | {name: gateway_url + _GATEWAY_PATHS[name] for name in names}
+    return saved | {name: gateway_url + _GATEWAY_PATHS[name] + _choose_ending(name) for name in names}
+
+
+def _choose_ending(variable: str) -> str:
+    """What makes google-genai treat the gateway as it would have treated the address that the variable had."""
+    is_read = variable in ("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL")
+    return GOOGLE_DOMAIN if is_read and (upstream_of(variable) or GOOGLE_DOMAIN).endswith(GOOGLE_DOMAIN) else ""
+
+
+def _list_displaced(values: dict[str, str]) -> list[str]:
+    """The variables that an SDK refuses to find beside these."""
+    return [FOUNDRY_RESOURCE] if FOUNDRY_URL in values else []
+
+
+def environment_with(values: dict[str, str]) -> dict[str, str]:
+    """The whole environment of a program that is given these variables."""
+    displaced = _list_displaced(values)
+    return {name: value for name, value in (os.environ | values).items() if name not in displaced}
 
 
 def with_upstreams_from_environment(settings: Settings) -> Settings:
@@ -190,13 +212,14 @@ def _read_or_empty(path: Path) -> str:
 @contextlib.contextmanager
 def variables_set(values: dict[str, str], *, keep_changes: bool = False) -> Iterator[None]:
     """Set environment variables until the block ends. With `keep_changes`, one that the block changed stays so."""
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
+    before = {name: os.environ.get(name) for name in (*values, *_list_displaced(values))}
+    for name in before:
+        set_variable(name, values.get(name))
     try:
         yield
     finally:
         for name, value in before.items():
-            if not keep_changes or os.environ.get(name) == values[name]:
+            if not keep_changes or os.environ.get(name) == values.get(name):
                 set_variable(name, value)
 
 

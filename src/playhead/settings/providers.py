@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from playhead.errors import SettingsError
+from playhead.settings.clouds import FOUNDRY_URL, VERTEX_URL, find_cloud, find_foundry_url
 from playhead.settings.schema import ProviderSettings
 
 GATEWAY_VARIABLE = "PLAYHEAD_GATEWAY"
@@ -17,6 +18,9 @@ SAVED_PREFIX = "PLAYHEAD_UPSTREAM_"
 # addresses, the provider `openai` has one of them, and one of these providers has the other.
 OPENAI_API_BASE = "openai-api-base"
 OPENAI_DEFAULT = "openai-default"
+
+# Google's SDK and Anthropic's each have a variable for Vertex AI. Once either is set, Anthropic's has this provider.
+VERTEX_ANTHROPIC = "vertex-anthropic"
 
 _OPENAI_URL = "https://api.openai.com/v1"
 
@@ -29,6 +33,7 @@ class BuiltIn(NamedTuple):
     url_variables: tuple[str, ...]
     key_variables: tuple[str, ...]
     key_header: str | None = None
+    hosted_by: str | None = None
 
     def url_from_environment(self) -> str | None:
         return next(filter(None, map(upstream_of, self.url_variables)), None)
@@ -37,7 +42,9 @@ class BuiltIn(NamedTuple):
         """The provider as a settings file would give it."""
         is_set = (name for name in self.key_variables if os.environ.get(name, "").strip())
         key_variable = next(is_set, self.key_variables[0])
-        return {"api": self.api, "base_url": url, "api_key_env": key_variable, "api_key_header": self.key_header}
+        key_header = "authorization" if key_variable.endswith("_TOKEN") else self.key_header
+        table = {"api": self.api, "base_url": url, "api_key_env": key_variable, "api_key_header": key_header}
+        return table | {"hosted_by": self.hosted_by}
 
 
 BUILT_IN = {
@@ -52,7 +59,21 @@ BUILT_IN = {
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
     ),
     # Azure has no address of its own, so it exists only once its variable is set.
-    "azure": BuiltIn("openai", None, ("AZURE_OPENAI_ENDPOINT",), ("AZURE_OPENAI_API_KEY",), "api-key"),
+    "azure": BuiltIn(
+        "openai",
+        None,
+        ("AZURE_OPENAI_ENDPOINT",),
+        ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
+        "api-key",
+        "azure",
+    ),
+    "foundry": BuiltIn("anthropic", None, (FOUNDRY_URL,), ("ANTHROPIC_FOUNDRY_API_KEY",), "x-api-key", "azure"),
+    "vertex": BuiltIn(
+        "gemini", VERTEX_URL, ("GOOGLE_VERTEX_BASE_URL",), ("GOOGLE_VERTEX_API_KEY",), "x-goog-api-key", "google"
+    ),
+    VERTEX_ANTHROPIC: BuiltIn(
+        "anthropic", None, ("ANTHROPIC_VERTEX_BASE_URL",), ("GOOGLE_VERTEX_API_KEY",), "x-goog-api-key", "google"
+    ),
 }
 
 
@@ -61,7 +82,7 @@ def upstream_of(variable: str) -> str | None:
     url, gateway = os.environ.get(variable, "").strip(), os.environ.get(GATEWAY_VARIABLE)
     if gateway and f"{url}/".startswith(f"{gateway}/"):
         url = os.environ.get(SAVED_PREFIX + variable, "")
-    return url or None
+    return url or (find_foundry_url() if variable == FOUNDRY_URL else "") or None
 
 
 def with_built_ins(providers: dict[str, Any]) -> dict[str, Any]:
@@ -70,6 +91,10 @@ def with_built_ins(providers: dict[str, Any]) -> dict[str, Any]:
     for name, built_in in BUILT_IN.items():
         own = providers.get(name, {})
         url = built_in.url_from_environment() or built_in.base_url
+        if name in ("vertex", "foundry") and isinstance(own, dict) and "api" in own and "base_url" in own:
+            continue  # The file defines a provider of its own under this name.
+        if name == VERTEX_ANTHROPIC and upstream_of("GOOGLE_VERTEX_BASE_URL"):
+            url = url or f"{VERTEX_URL}/v1"
         if url and isinstance(own, dict):
             merged[name] = built_in.as_table(url) | own
     openai, own = BUILT_IN["openai"], providers.get("openai", {})
@@ -102,7 +127,7 @@ def check_provider(name: str, provider: ProviderSettings) -> ProviderSettings:
         variable = f" (or {BUILT_IN[name].url_variables[0]})" if name in BUILT_IN else ""
         variable = " (or OPENAI_API_BASE)" if name == OPENAI_API_BASE else variable
         raise SettingsError(f"providers.{name}.base_url{variable} {fault}.")
-    return msgspec.structs.replace(provider, base_url=url)
+    return msgspec.structs.replace(provider, base_url=url, hosted_by=provider.hosted_by or find_cloud(url))
 
 
 def _find_url_problem(url: str) -> str | None:

@@ -16,6 +16,7 @@ from playhead.errors import PlayheadError, SettingsError, did_you_mean
 from playhead.filters import FIELDS
 from playhead.record import Capture
 from playhead.settings.alerts import AlertSettings
+from playhead.settings.clouds import has_azure_identity, to_global_url, to_regional_url
 from playhead.settings.evaluators import EvaluatorSettings
 from playhead.settings.prices import PriceSettings
 from playhead.settings.validation import SettingsTable, check_known_before, has_moving_time, read_duration, read_filter
@@ -66,6 +67,11 @@ class ProviderSettings(SettingsTable, frozen=True, kw_only=True):
     credentials: Literal["aws", "google", "azure"] | None = None
     """Lends the credentials that this cloud's library finds to callers, as `api_key_env` lends a key."""
     region: str | None = None
+    hosted_by: Literal["google", "azure"] | None = None
+    """The cloud behind this address. It is found by itself for those clouds' own hosts."""
+    project: str | None = None
+    location: str | None = None
+    """With `project`, where Vertex AI serves the calls that Playhead addresses."""
     openai_api: Literal["chat", "responses"] | None = None
     """For a host that serves only one of OpenAI's two: routed calls are translated into it."""
     timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 600.0
@@ -80,7 +86,20 @@ class ProviderSettings(SettingsTable, frozen=True, kw_only=True):
     @property
     def cloud(self) -> str | None:
         """The cloud whose library gives credentials where there is no key."""
-        return self.credentials or {"bedrock": "aws"}.get(self.api)
+        return self.credentials or self.hosted_by or {"bedrock": "aws"}.get(self.api)
+
+    def finds_credentials(self, key_header: str | None = None) -> bool:
+        """Whether its cloud's library is asked where there is no key. `key_header` is where the call once had one."""
+        if self.credentials or not self.hosted_by:
+            return self.cloud is not None
+        if self.hosted_by == "google":
+            return key_header in (None, "authorization")
+        # Most of Azure's users have a key, and one who forgot to set it should be told so.
+        return key_header == "authorization" or not (key_header or self.api_key_env) or has_azure_identity()
+
+    def for_path(self, path: str) -> "ProviderSettings":
+        """This provider at the host that serves a path, which at Vertex AI depends on the path's location."""
+        return replace(self, base_url=to_regional_url(self.base_url, path)) if self.hosted_by == "google" else self
 
     def in_region(self, region: str | None) -> "ProviderSettings":
         """This provider with any `{region}` in its base URL filled in."""
@@ -95,7 +114,7 @@ class ProviderSettings(SettingsTable, frozen=True, kw_only=True):
 
     def serves(self, base_url: str) -> bool:
         """Whether this is the provider's base URL, in some region."""
-        return self.in_region(self.region_in(base_url)).base_url == base_url
+        return self.in_region(self.region_in(base_url)).base_url in (base_url, to_global_url(base_url))
 
 
 class RouteSettings(SettingsTable, frozen=True, kw_only=True):

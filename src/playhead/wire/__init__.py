@@ -12,7 +12,9 @@ from playhead.wire.apis.gemini import Gemini
 from playhead.wire.apis.openai_chat import OpenAIChat
 from playhead.wire.apis.openai_embeddings import OpenAIEmbeddings
 from playhead.wire.apis.openai_responses import OpenAIResponses
+from playhead.wire.apis.vertex_anthropic import VertexAnthropic
 from playhead.wire.side_effects import Hazard
+from playhead.wire.vertex import is_vertex
 
 __all__ = ["APIS", "DEFAULT_API", "EMBEDDING_API", "USUAL_API", "Hazard", "WireApi", "api_for", "choose_api"]
 
@@ -31,6 +33,7 @@ APIS: dict[Api, WireApi] = {
         Gemini(),
         BedrockConverse(),
         BedrockInvoke(),
+        VertexAnthropic(),
     )
 }
 USUAL_API: dict[Family, WireApi] = {api.family: api for api in reversed(APIS.values())}
@@ -51,6 +54,11 @@ def choose_api(provider: ProviderSettings, asked: WireApi, *, model: str = "", s
 
     `serves_any` says that the provider's host may also serve the APIs of other families.
     """
+    claude, gemini = APIS["vertex-anthropic"], USUAL_API["gemini"]
+    if is_vertex(provider) and (asked in (claude, gemini) or not serves_any):
+        return claude if "claude" in model.lower() else gemini
+    if asked is claude and not serves_any:
+        asked = USUAL_API[asked.family]
     if provider.openai_api and provider.api == "openai" and not asked.is_embedding:
         return _ONLY_API[provider.openai_api]
     if serves_any or provider.api == asked.family:

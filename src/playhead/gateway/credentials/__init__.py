@@ -6,7 +6,10 @@ from playhead.gateway.credentials.request import Authorized, Unauthorized
 from playhead.gateway.headers import with_key
 from playhead.settings import ProviderSettings
 
-_MODULES: dict[str, str] = {}
+_MODULES: dict[str, str] = {
+    "google": "google",
+    "azure": "azure",
+}
 """The module for each cloud. It is imported at its first call, since its vendor's library is an extra."""
 
 
@@ -18,6 +21,8 @@ async def authorize(request: Unauthorized, provider: ProviderSettings) -> Author
     """
     keyed = Authorized(*with_key(request.headers, request.path, provider, request.key_header))
     if keyed.key_header or provider.cloud not in _MODULES or not (request.is_own or provider.credentials):
+        return keyed
+    if not provider.finds_credentials(request.key_header):
         return keyed
     module = importlib.import_module(f"{__name__}.{_MODULES[provider.cloud]}")
     authorized: Authorized = await module.authorize(request, provider)

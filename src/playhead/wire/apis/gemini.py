@@ -79,6 +79,13 @@ _FILTERS = (
 _STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length", **dict.fromkeys(_FILTERS, "filtered")}
 _NUMBERED_FINISHES = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION", 5: "OTHER"}
 """Google's gRPC-style clients ask for enums as numbers. Past these, the two services number them differently."""
+_TRAFFIC_TIERS = {
+    "ON_DEMAND_PRIORITY": "priority",
+    "ON_DEMAND_FLEX": "flex",
+    "ON_DEMAND_OFFPEAK": "offpeak",
+    "PROVISIONED_THROUGHPUT": "provisioned",
+}
+"""The service tier that each of Vertex AI's values of `trafficType` stands for."""
 _STATUS_WORDS = {
     401: "UNAUTHENTICATED",
     403: "PERMISSION_DENIED",
@@ -130,7 +137,9 @@ class Gemini(WireApi):
 
     def with_model(self, path: str, body: Object, model: str) -> tuple[str, Object]:
         model = model.removeprefix("models/")
-        path = _MODEL.sub(f"/models/{quote(model, safe='@')}", path, count=1)
+        # At Vertex AI a tuned model stands right below its location, and Google's own do not.
+        publisher = "/publishers/google" if "/locations/" in path and "/publishers/" not in path else ""
+        path = _MODEL.sub(f"{publisher}/models/{quote(model, safe='@')}", path, count=1)
         return path, body | {"model": f"models/{model}"} if "model" in body else body
 
     def with_stream(self, path: str, body: Object) -> tuple[str, Object]:
@@ -334,7 +343,7 @@ def _read_answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
         usage=_read_usage(usage, final=whole),
         raw_usage=usage or None,
         billed_searches=_count_billed_searches(queries, as_text(reply.get("modelVersion"))),
-        service_tier=as_name(usage.get("serviceTier")),
+        service_tier=as_name(usage.get("serviceTier")) or _TRAFFIC_TIERS.get(as_text(usage.get("trafficType"))),
         error=error,
         whole=whole,
     )
