@@ -118,8 +118,10 @@ def test_a_call_is_edited_and_shared_without_its_project(project, cloud, name):
     found = record(name)
     project.cli("replay", found.id, "--edit", "Hi", "Good day")
     assert b"Good day" in cloud.calls[-1].body
-    project.cli("share", found.id, "--out", "shared.json")
-    assert "acme" not in (project.path / "shared.json").read_text()
+    shared = project.cli("share", found.id).stdout
+    assert "acme" not in shared
+    project.cli("replay", project.write("incident.json", shared))
+    assert len(cloud.calls) == 3
 
 
 @pytest.mark.parametrize("name", CLIENTS)
@@ -141,8 +143,16 @@ def test_a_token_that_is_about_to_expire_is_renewed(project, cloud, name):
         ("vertex-claude", "claude-haiku-4-5", f"/v1{PLACE}/publishers/anthropic/models/claude-haiku-4-5:"),
         ("vertex-claude", "foundry/claude-haiku-4-5", "/anthropic/v1/messages"),
         ("vertex-gemini", "azure/support", "/openai/v1/chat/completions"),
-        ("foundry-entra", f"vertex/{CLAUDE}", f"/v1/projects/owner/locations/global/publishers/anthropic/models/{CLAUDE}:"),
-        ("azure-entra", f"vertex/{GEMINI}", f"/v1beta1/projects/owner/locations/global/publishers/google/models/{GEMINI}:"),
+        (
+            "foundry-entra",
+            f"vertex/{CLAUDE}",
+            f"/v1/projects/owner/locations/global/publishers/anthropic/models/{CLAUDE}:",
+        ),
+        (
+            "azure-entra",
+            f"vertex/{GEMINI}",
+            f"/v1beta1/projects/owner/locations/global/publishers/google/models/{GEMINI}:",
+        ),
     ],
 )
 def test_a_replay_moves_between_models_and_clouds(project, cloud, name, model, path, stream):
@@ -202,7 +212,9 @@ def test_each_sdk_keeps_its_own_address_for_vertex(provider, cloud, monkeypatch)
     monkeypatch.setenv("ANTHROPIC_VERTEX_BASE_URL", f"{provider.url}/proxy/v1")
     provider.replies(anthropic_reply("Hello"))
     record("vertex-claude"), record("vertex-gemini")
-    assert [each.path for each in provider.requests] == [f"/proxy/v1{PLACE}/publishers/anthropic/models/{CLAUDE}:rawPredict"]
+    assert [each.path for each in provider.requests] == [
+        f"/proxy/v1{PLACE}/publishers/anthropic/models/{CLAUDE}:rawPredict"
+    ]
     assert len(cloud.calls) == 1
 
 
@@ -233,9 +245,14 @@ def test_a_foundry_resource_gives_way_while_recording_and_comes_back(project, mo
 
 @pytest.mark.parametrize(
     ("name", "variable", "advice"),
-    [("vertex-claude", "GOOGLE_APPLICATION_CREDENTIALS", "gcloud auth"), ("azure-entra", "AZURE_FEDERATED_TOKEN_FILE", "az login")],
+    [
+        ("vertex-claude", "GOOGLE_APPLICATION_CREDENTIALS", "gcloud auth"),
+        ("azure-entra", "AZURE_FEDERATED_TOKEN_FILE", "az login"),
+    ],
 )
-def test_a_replay_without_a_token_sends_nothing_and_says_what_to_do(project, cloud, monkeypatch, name, variable, advice):
+def test_a_replay_without_a_token_sends_nothing_and_says_what_to_do(
+    project, cloud, monkeypatch, name, variable, advice
+):
     found = record(name)
     monkeypatch.setenv(variable, str(project.write("damaged", "[]")))
     assert advice in " ".join(project.cli("replay", found.id, expect=1).output.split())
@@ -260,7 +277,9 @@ def test_an_imported_call_keeps_its_location_and_replays_at_the_provider(project
     request = {"method": "POST", "uri": f"https://{host}.googleapis.com{path}", "body": json.dumps(body)}
     request["headers"] = {"authorization": ["Bearer ya29.recorded-token-4711"]}
     response = {"status": {"code": 200}, "headers": {}, "body": {"string": json.dumps(anthropic_reply("Hello"))}}
-    project.cli("import", project.write("a.yaml", json.dumps({"interactions": [{"request": request, "response": response}]})))
+    project.cli(
+        "import", project.write("a.yaml", json.dumps({"interactions": [{"request": request, "response": response}]}))
+    )
     [found] = project.ls("provider:vertex")
     assert found["execution"]["base_url"] == f"https://{host}.googleapis.com"
     assert Decimal(str(found["cost"]["usd"])) == (20 * 3 + 10 * 15) * Decimal(factor) / 10**6

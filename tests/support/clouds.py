@@ -108,7 +108,9 @@ def start_entra(cloud, folder):
     builder = x509.CertificateBuilder(name, name, private_key().public_key(), 1, now - day, now + day)
     certificate = builder.add_extension(x509.SubjectAlternativeName([address]), False)
     pem, assertion = folder / "entra.pem", folder / "assertion"
-    pem.write_bytes(certificate.sign(private_key(), hashes.SHA256()).public_bytes(serialization.Encoding.PEM) + private_pem())
+    pem.write_bytes(
+        certificate.sign(private_key(), hashes.SHA256()).public_bytes(serialization.Encoding.PEM) + private_pem()
+    )
     assertion.write_text(CLIENT_SECRET)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(pem)

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from playhead.json_output import plain
 from playhead.pricing.price import Price, Tier, strip_date
+from playhead.pricing.vertex import adjust_for_vertex
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
 
 _RELEASE_DATES = {"0.4.0": "2026-12-16"}
-_PROVIDER_IDS = {"gemini": "google", "bedrock": "aws"}
+_PROVIDER_IDS = {"gemini": "google", "bedrock": "aws", "vertex": "google", "foundry": "azure"}
 _OPEN_WEIGHTS = ("gpt-oss", "gemma")
 _LONGEST_NAME = 200
 _RATE_NAMES = {
@@ -24,7 +25,7 @@ _RATE_NAMES = {
     "output_reasoning_mtok": "reasoning",
 }
 _PUBLIC_ARN = re.compile(r"^arn:[^/]*:(?:foundation-model|inference-profile)/")
-_UNLISTED_TIERS = {"aws": ("priority", "flex", "reserved", "optimized")}
+_UNLISTED_TIERS = {"aws": ("priority", "flex", "reserved", "optimized"), "google": ("offpeak", "provisioned")}
 """The service tiers that have prices of their own, which the table may lack."""
 _MAKER = re.compile(r"^(?:.*/)?(?:[a-z-]+\.)*")
 _EDITION = re.compile(r"(?:[-@](?:\d{8}|\d{3,4}|\d\d-\d\d|\d\d-20\d\d|v\d(?::\d)?|latest|preview|exp|default))*[-@]?$")
@@ -41,7 +42,8 @@ def table_version() -> str:
 def bundled_price(provider: str, base_url: str, model: str, at: datetime, service_tier: str | None) -> Price | None:
     """The price of exactly this model at this provider. `model` is a `model_key`."""
     found = _find_entry(provider, base_url, _PUBLIC_ARN.sub("", model))
-    return found and _convert_price(*found, at, service_tier)
+    price = found and _convert_price(*found, at, service_tier)
+    return price and adjust_for_vertex(price, provider, base_url, at, service_tier)
 
 
 def bundled_prices(at: datetime, model: str | None = None) -> Iterator[Price]:
