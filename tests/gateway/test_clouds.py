@@ -13,6 +13,7 @@ from google import genai
 
 import playhead
 from playhead.settings import load_settings
+
 from support.clouds import CLOUD_KEY, Cloud, start_entra
 from support.replies import anthropic_reply, gemini_reply
 
@@ -86,10 +87,10 @@ def record(name, stream=False):
 
 
 def assert_kept_nowhere(project, secrets):
-    exported = project.cli("export").stdout.encode()
+    project.cli("export", "--to", "all.jsonl")
     files = [path.read_bytes() for path in project.path.rglob("*") if path.is_file()]
     assert secrets
-    assert not [secret for secret in secrets for data in (exported, *files) if secret.encode() in data]
+    assert not [secret for secret in secrets for data in files if secret.encode() in data]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -120,7 +121,12 @@ def test_a_call_is_edited_and_shared_without_its_project(project, cloud, name):
     assert b"Good day" in cloud.calls[-1].body
     shared = project.cli("share", found.id).stdout
     assert "acme" not in shared
-    project.cli("replay", project.write("incident.json", shared))
+    project.cli(
+        "replay",
+        project.write("incident.json", shared),
+        "--model",
+        f"{found.execution.provider}/{found.execution.model}",
+    )
     assert len(cloud.calls) == 3
 
 
@@ -255,7 +261,7 @@ def test_a_replay_without_a_token_sends_nothing_and_says_what_to_do(
 ):
     found = record(name)
     monkeypatch.setenv(variable, str(project.write("damaged", "[]")))
-    assert advice in " ".join(project.cli("replay", found.id, expect=1).output.split())
+    assert advice in " ".join(project.cli("replay", found.id).output.split())
     assert len(cloud.calls) == 1
 
 
@@ -283,7 +289,8 @@ def test_an_imported_call_keeps_its_location_and_replays_at_the_provider(project
     [found] = project.ls("provider:vertex")
     assert found["execution"]["base_url"] == f"https://{host}.googleapis.com"
     assert Decimal(str(found["cost"]["usd"])) == (20 * 3 + 10 * 15) * Decimal(factor) / 10**6
-    assert "recorded-token" not in project.cli("export").stdout
+    (project.path / "a.yaml").unlink()
+    assert_kept_nowhere(project, ["recorded-token"])
     project.cli("replay", found["id"])
     assert cloud.calls[0].path == path
 

@@ -87,7 +87,7 @@ class Cloud(Provider):
             whole, chunks = replies.gemini_reply("Hello", model=model), replies.gemini_stream("Hel", "lo")
             whole["usageMetadata"] |= self.usage
         elif vertex or is_foundry:
-            is_valid = "model" not in body and body.get("anthropic_version") == "vertex-2023-10-16"
+            is_valid = "model" not in body and body.get("anthropic_version") in ("vertex-2023-10-16", "2026-10-21")
             if vertex and not (is_valid and bool(streams) == (vertex[3] == "streamRawPredict")):
                 return request.reply({"type": "error", "error": {"message": "Not Vertex AI's body"}}, 400)
             whole = replies.anthropic_reply("Hello", model=model.replace("@", "-"))
