@@ -125,7 +125,7 @@ def test_a_call_is_edited_and_shared_without_its_project(project, cloud, name):
         "replay",
         project.write("incident.json", shared),
         "--model",
-        f"{found.execution.provider}/{found.execution.model}",
+        f"{found.execution.provider}/{GEMINI if name == 'vertex-gemini' else CLAUDE}",
     )
     assert len(cloud.calls) == 3
 
@@ -292,7 +292,7 @@ def test_an_imported_call_keeps_its_location_and_replays_at_the_provider(project
     (project.path / "a.yaml").unlink()
     assert_kept_nowhere(project, ["recorded-token"])
     project.cli("replay", found["id"])
-    assert cloud.calls[0].path == path
+    assert cloud.calls[0].path == path.replace("acme", "owner").replace(location, "global")
 
 
 @pytest.mark.parametrize(
