@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Media, Message, Other, Part, Reasoning, Text, Tool, ToolCall, ToolResult
-from playhead.record import Usage
+from playhead.exchange import Headers
+from playhead.record import Api, Usage
+from playhead.settings import Family
 from playhead.wire.apis.base import (
     NOT_UNDERSTOOD,
     SYSTEM_ROLES,
@@ -102,8 +104,8 @@ _STOP_REASONS = {"end": "end_turn", "length": "max_tokens", "tool_calls": "tool_
 
 
 class AnthropicMessages(WireApi):
-    name = "anthropic-messages"
-    family = "anthropic"
+    name: Api = "anthropic-messages"
+    family: Family = "anthropic"
     body_format = "messages"
     # OpenAI keeps lists of messages under threads and stored completions.
     endpoint = re.compile(r"^(?!.*/(?:threads|completions)/[^/]+/messages$).*/messages$")
@@ -111,10 +113,10 @@ class AnthropicMessages(WireApi):
     sdk_path = r"/(?:v1/)?messages/?$"
     key_header = "x-api-key"
     header_prefix = "anthropic-"
-    sdk_header = "anthropic-version"
-    portable_headers = ("anthropic-beta", "anthropic-version")
+    sdk_header: str | None = "anthropic-version"
+    portable_headers: tuple[str, ...] = ("anthropic-beta", "anthropic-version")
     # Later versions refuse `temperature`, `top_p` and `top_k`.
-    required_headers = (("anthropic-version", "2023-06-01"),)
+    required_headers: Headers = (("anthropic-version", "2023-06-01"),)
     request_id_header = "request-id"
     default_output_limit: int = 4096
     tool_names = (r"[A-Za-z0-9_-]{1,128}", "up to 128 letters, digits, _ and -")

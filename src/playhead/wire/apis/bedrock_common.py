@@ -2,6 +2,7 @@
 
 import re
 
+from playhead.settings import Family
 from playhead.wire.apis.model_in_path import ModelInPath
 from playhead.wire.frames import CONTENT_TYPE, write_exception_frame
 from playhead.wire.json_values import Object, as_text, dump
@@ -22,7 +23,7 @@ _STREAM_EXCEPTIONS = ("throttlingException", "validationException", "serviceUnav
 
 
 class BedrockApi(ModelInPath):
-    family = "bedrock"
+    family: Family = "bedrock"
     # An ARN has slashes, which not every client escapes.
     model_in_path = re.compile(r"/model/(.{1,6200})/[a-z-]+/?$")
     sdk_path = r"/model/.{1,6200}/(?:converse|invoke)[a-z-]*/?$"
