@@ -262,6 +262,7 @@ def plan_replay(
         key_header=exchange.key_header,
         region=settings.providers[exchange.provider].region_in(exchange.base_url) if is_own else None,
         explicit_params=_list_explicit_params(changes.params),
+        recorded=exchange.request,
         has_new_model="model" in changes.params,
     )
 

@@ -271,6 +271,7 @@ class Planner:
 
     def _call(self, original: ParsedCall, *, force: bool) -> Call:
         record, changes, exchange = original.record, self._changes, self._histories.exchange(original.record.id)
+        recorded = exchange.request
         if template := changes.template:
             if record.prompt.name != template.name and template.hash != self._subject.record.prompt.template_hash:
                 raise ReplayRefused(f"The call was not made from the prompt {template.name!r}.")
@@ -281,7 +282,7 @@ class Planner:
         if self._new_system is not None:
             text = _merge_lines(self._system, self._new_system, _read_system(original.conversation))
             exchange = _with_system(exchange, text)
-        return plan_replay(record, exchange, self._settings, changes=changes, force=force)
+        return replace(plan_replay(record, exchange, self._settings, changes=changes, force=force), recorded=recorded)
 
     def _edit_parts(self, parts: RequestDraft, exchange: Exchange, changes: Changes) -> tuple[Exchange, Changes]:
         """Another record takes those edits whose text it holds, and is refused if it holds none."""

@@ -56,6 +56,8 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     """For a provider whose base URL holds `{region}`."""
     explicit_params: frozenset[str] = frozenset()
     """The parameters that the user set for this call. Adapting it to a model may rename them, and no more."""
+    recorded: bytes | None = None
+    """The recorded body that an experiment began with. What an edit of it breaks is adapted to the model."""
     has_new_model: bool = False
     """Whether `body` already names another model than the one that its parameters were chosen for."""
 

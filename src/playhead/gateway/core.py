@@ -30,7 +30,7 @@ from playhead.store.capture_rules import parse_capture_header, pick_stricter
 from playhead.wire.masking.credentials import caller_key, keys_in
 from playhead.wire.masking.mask import mask
 from playhead.wire.parse import read_exchange
-from playhead.wire.retry import parse_retry_after
+from playhead.wire.retry import is_unsupported, parse_retry_after
 from playhead.wire.translate.streams import ReplyTranslator
 
 
@@ -80,7 +80,7 @@ class CallHandler:
         if self._route:
             self._queue_route(self._route, "budget_downgrade" if downgrade else None)
         if not self._targets_left:
-            return request.for_own_provider()
+            return request.for_no_target(self._provider_of(Target(self._call.provider)))
         if outgoing := self._take_next_request():
             return outgoing
         raise CallRefused(400, "untranslatable", f"No target can take this request. {' '.join(self._notes)}")
@@ -164,9 +164,11 @@ class CallHandler:
             if reply and reply.status < 300:
                 router.note_success(target, route, self._request, seconds)
             return None
-        router.note_failure(
-            target, route, parse_retry_after(reply.headers, fault.error, time.time()) if reply else None
-        )
+        if not fault.is_refusal:
+            wait_s = parse_retry_after(reply.headers, fault.error, time.time()) if reply else None
+            router.note_failure(target, route, wait_s)
+        elif not (outgoing.api is not self._call.api or outgoing.dropped or is_unsupported(fault.error)):
+            return None
         hazards = self._call.api.hazards(self._request.document or {}) if fault.may_have_acted else ()
         if any(hazard.side_effect for hazard in hazards) or (fallback := self._take_next_request()) is None:
             return None

@@ -20,6 +20,7 @@ from playhead.pricing.cost import estimate_input, quote
 from playhead.settings.schema import RouteSettings
 from playhead.wire import WireApi
 from playhead.wire.failures import NOT_AN_ANSWER, classify, forbids_replay, implied_status
+from playhead.wire.retry import is_invalid_request
 
 _Place = tuple[str, str | None]
 
@@ -103,13 +104,15 @@ class Router:
 
 
 class TargetFailure(NamedTuple):
-    """A failure that another target might not have. A fault in the request itself is not one."""
+    """A failure that another target might not have."""
 
     status: int | None
     code: str | None
     message: str | None
     error: ApiError | None = None
     """The provider's own error, if it sent one."""
+    is_refusal: bool = False
+    """Whether the target works, but found this request invalid. That counts only if Playhead may be the cause."""
 
     @property
     def may_have_acted(self) -> bool:
@@ -156,4 +159,4 @@ def judge_reply(api: WireApi, status: int, plain: bytes, *, is_all: bool, must_b
     retry_class, replay_class = classify(meant, error)
     if retry_class != "do_not_retry" or forbids_replay(replay_class) or meant in (403, 404) or meant >= 500:
         return TargetFailure(status, error.code, error.message, error)
-    return None
+    return TargetFailure(status, error.code, error.message, error, True) if is_invalid_request(meant, error) else None

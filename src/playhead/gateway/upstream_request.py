@@ -57,6 +57,13 @@ class LazyRequest:
             Target(call.provider), call.api, call.path, for_provider(call.headers), call.body, self.plain
         )
 
+    def for_no_target(self, provider: ProviderSettings) -> UpstreamRequest:
+        """Return the request for the call's own provider, adapted only in what a prompt file gave it."""
+        request = self.for_own_provider()
+        if self.call.asked is None:
+            return request
+        return self._with_body(*self._adapt(request, self.plain, provider))
+
     def for_target(self, target: Target, provider: ProviderSettings) -> UpstreamRequest:
         """Shape the request for a target. Raises `Untranslatable` if its provider cannot be asked the same thing."""
         request, own = self.for_own_provider()._replace(target=target), target.provider == self.call.provider
@@ -68,30 +75,46 @@ class LazyRequest:
         if not own:
             path = choose_path(api, provider, request.path)
             request = request._replace(path=path, headers=for_another_provider(request.headers))
-        call, plain = self.call, self.plain
-        is_generated, has_new_model = call.origin.kind == "internal", call.has_new_model
-        document = None
-        if target.model and target.model != self.model:
-            path, document = api.with_model(request.path, self._require_document(), target.model)
-            request, has_new_model = request._replace(path=path), True
-        if has_new_model or is_generated or call.explicit_params:
-            document, changes = adapt_request(
-                api,
-                document or self._require_document(),
-                provider,
-                target.model or self.model or "",
-                explicit=call.explicit_params,
-                only_explicit=not (has_new_model or is_generated),
-                is_new_host=not own,
-                is_generated=is_generated,
-            )
-            request, plain = request._replace(dropped=changes), plain if document == self.document else dump(document)
-        if has_packed(plain):
-            plain = without_packed(plain)
+        plain = without_packed(self.plain) if has_packed(self.plain) else self.plain
+        return self._with_body(*self._adapt(request, plain, provider))
+
+    def _with_body(self, request: UpstreamRequest, plain: bytes) -> UpstreamRequest:
         if plain is self.plain:
             return request
         headers = tuple([pair for pair in request.headers if pair[0] not in ("content-encoding", "content-md5")])
         return request._replace(headers=headers, body=plain, plain=plain)
+
+    def _adapt(
+        self, request: UpstreamRequest, plain: bytes, provider: ProviderSettings
+    ) -> tuple[UpstreamRequest, bytes]:
+        """Name the target's model, and adapt to it whatever the caller did not choose for it."""
+        call, api, target = self.call, request.api, request.target
+        model, is_generated = target.model or self.model or "", call.origin.kind == "internal"
+        is_renamed, is_new_host = model != (self.model or ""), target.provider != call.provider
+        is_moved = is_renamed or call.has_new_model or (is_new_host and bool(call.provider))
+        source = call.asked.body if call.asked else call.recorded
+        is_edited = bool(call.explicit_params) or (source is not None and source != self.plain)
+        if not (is_renamed or is_generated or ((is_moved or is_edited) and self.document)):
+            return request, plain
+        given = document = self._require_document() if plain is self.plain else parse_object(plain) or {}
+        if is_renamed:
+            path, document = api.with_model(request.path, document, model)
+            request = request._replace(path=path)
+        original = None if is_moved or is_generated else parse_object(source or self.plain)
+        if call.asked and original and api.model_of(call.asked.path, original) != self.model:
+            original = None  # The prompt file chose the model.
+        document, changes = adapt_request(
+            api,
+            document,
+            target.provider,
+            provider,
+            model,
+            explicit=call.explicit_params,
+            original=original,
+            is_new_host=is_new_host and (is_moved or is_generated),
+            is_generated=is_generated,
+        )
+        return request._replace(dropped=changes), plain if document == given else dump(document)
 
     def _translate(
         self, request: UpstreamRequest, api: WireApi, provider: ProviderSettings, *, own: bool
@@ -105,7 +128,9 @@ class LazyRequest:
         document = translated.body
         if self._is_relayed and self.conversation.stream and api.can_stream(model, document):
             path, document = api.with_stream(path, document)
-        document, changes = adapt_request(api, document, provider, model, explicit=explicit, is_generated=True)
+        document, changes = adapt_request(
+            api, document, request.target.provider, provider, model, explicit=explicit, is_generated=True
+        )
         body = dump(document)
         return UpstreamRequest(request.target, api, path, headers, body, body, translated.dropped + changes)
 

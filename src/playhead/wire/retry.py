@@ -24,6 +24,25 @@ _UNKNOWN_MODEL = re.compile(
     r"|\bmodel(?: \S+)? (?:is |was |does )?not (?:found|exist)|model identifier is invalid",
     re.IGNORECASE,
 )
+_NOT_ABOUT_FORM = re.compile(
+    r"tool_use_failed|json_validate_failed|content_?(?:filter|policy)|invalid_prompt|data_inspection"
+)
+_UNSUPPORTED = re.compile(
+    r"unsupported|(?:not|n't) (?:be )?support|not (?:permitted|enabled)|extra_forbidden|cannot both|is deprecated"
+    r"|(?:unknown|unrecognized)[ _](?:parameter|name|variant|field|request argument)"
+    r"|must be at the beginning|must alternate|must be passed back|unexpected role|tool call id was|is too large",
+    re.IGNORECASE,
+)
+
+
+def is_invalid_request(status: int, error: ApiError) -> bool:
+    """Whether a provider refused a request's form, rather than its subject or what the model then wrote."""
+    return status in (400, 422) and not _NOT_ABOUT_FORM.search((error.code or "").lower())
+
+
+def is_unsupported(error: ApiError | None) -> bool:
+    """Whether an error says that this model or host lacks something that another may have."""
+    return error is not None and bool(_UNSUPPORTED.search(f"{error.code} {error.message}"))
 
 
 def is_outage(record: Record) -> bool:

@@ -42,9 +42,10 @@ def plan_step(
 ) -> Call:
     """A replay of a step, perhaps with another `body`, which holds text of the records `sources`."""
     exchange, settings = run.exchange(step), run.store.settings
-    exchange = exchange if body is None else replace(exchange, request=body)
+    recorded, exchange = exchange.request, exchange if body is None else replace(exchange, request=body)
     changes = fit_changes(exchange, changes.overriding(step.record, settings))
-    return add_sources(plan_replay(step.record, exchange, settings, changes=changes, key=key, force=force), sources)
+    call = plan_replay(step.record, exchange, settings, changes=changes, key=key, force=force)
+    return add_sources(replace(call, recorded=recorded), sources)
 
 
 def add_sources(call: Call, sources: Iterable[str]) -> Call:

@@ -279,6 +279,11 @@ class WireApi(ABC):
         changed: Object = with_value(body, self._find_place(body, name), value)
         return changed
 
+    def locate_param(self, body: Object, name: str) -> list[str]:
+        """The keys that lead to a parameter, under this API's name for it if `name` is another's."""
+        spellings = self.spellings.get(common_name(name), (name,))
+        return self._find_place(body, name if name in spellings else spellings[0])
+
     def with_messages(self, body: Object, messages: Sequence[tuple[str, str]]) -> Object:
         """The body with these messages, each a role and a text, before its own."""
         if system := [text for role, text in messages if role in self.roles_kept_apart]:

@@ -56,6 +56,7 @@ from playhead.wire.translate.neutral import (
 )
 from playhead.wire.translate.params import Losses
 from playhead.wire.translate.requests import PDF, is_common_image, make_file_name, refuse_media, write_url
+from playhead.wire.translate.signatures import UNSIGNED
 from playhead.wire.translate.stream_writer import Delta, DeltaReader, StreamWriter, write_event
 
 _STOPS: dict[str, Stop] = {
@@ -425,9 +426,11 @@ def _write_messages(turn: HistoryTurn, losses: Losses) -> Iterator[Object]:
         yield {"role": turn.role, "content": write_content(turn.content, _write_part, losses)}
         return
     text = "".join([part.text for part in turn.parts if isinstance(part, Text)])
+    thoughts = [part for part in turn.parts if isinstance(part, Reasoning)]
     yield {"role": "assistant", "content": text or None} | given(
         tool_calls=list(map(_write_call, turn.calls)),
-        reasoning_details=[_write_reasoning(part) for part in turn.parts if isinstance(part, Reasoning)],
+        reasoning_content="".join([part.text for part in thoughts if part.signature == UNSIGNED]) or None,
+        reasoning_details=[_write_reasoning(part) for part in thoughts if part.signature != UNSIGNED],
     )
     attached: list[Content] = []
     for call in turn.answered:

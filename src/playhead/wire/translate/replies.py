@@ -10,7 +10,7 @@ from playhead.wire.apis.base import WireApi
 from playhead.wire.failures import classify, implied_status
 from playhead.wire.json_values import Object, as_list, dump, objects
 from playhead.wire.translate.neutral import NeutralReply, ReplyPiece, ReplyToolCall, Stop
-from playhead.wire.translate.signatures import PORTABLE_ID, ToolCallState
+from playhead.wire.translate.signatures import PORTABLE_ID, ToolCallState, mark_wanted
 from playhead.wire.translate.stream_writer import JSON
 
 _BAD_GATEWAY = 502
@@ -57,7 +57,7 @@ def read_reply(answer: Answer, source: WireApi, target: WireApi, path: str, body
     """A successful answer, as the reply to this request."""
     # The request tells apart the turns of a provider that gives no ids.
     key = sha256(answer.id.encode() if answer.id else dump(body)).hexdigest()[:24]
-    pieces = tuple(_join_texts(_read_pieces(answer.parts, source.name, key)))
+    pieces = tuple(_join_texts(_read_pieces(mark_wanted(answer.parts, source.name, answer.model), source.name, key)))
     dropped = [f"reply: {part.kind}" for part in answer.parts if isinstance(part, Media | Other)]
     if answer.stop == "other":
         dropped.append(f"reply: finish reason {answer.finish_reason}")

@@ -8,6 +8,7 @@ from playhead.wire.translate.params import Losses
 
 _BY_NAME = frozenset({"properties", "patternProperties", "$defs", "definitions"})
 _NESTED = frozenset({"items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not"})
+_COMBINING = ("allOf", "anyOf", "oneOf")
 _SIZES = frozenset({"minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"})
 _NUMBERED_TYPES = dict(enumerate(("string", "number", "integer", "boolean", "array", "object", "null"), start=1))
 _NOT_STRICT = frozenset({"oneOf", "not", "if", "patternProperties", "dependentRequired", "dependentSchemas"})
@@ -49,6 +50,42 @@ def fit_to_anthropic(schema: Object, losses: Losses) -> Object | None:
     for bound in sorted({key for node in _walk(schema) for key in node.keys() & _BOUNDS}):
         losses.drop(f"{bound} in the answer's schema")
     return fitted
+
+
+def merge_alternatives(schema: Object) -> Object:
+    """A tool's schema with no `anyOf`, `oneOf` or `allOf` at its top: one object that allows all that they did."""
+    if not schema.keys() & _COMBINING:
+        return schema
+    forms: dict[str, list[Any]] = {}
+    required = as_list(schema.get("required"))
+    for key in _COMBINING:
+        branches = [_resolve(branch, schema) for branch in objects(schema.get(key))]
+        lists = [as_list(branch.get("required")) for branch in branches]
+        needed = (name for names in lists for name in names if key == "allOf" or all(name in each for each in lists))
+        required = [*required, *needed]
+        for name, form in (item for branch in branches for item in as_object(branch.get("properties")).items()):
+            if form not in forms.setdefault(name, []):
+                forms[name].append(form)
+    properties = {name: {"anyOf": each} if each[1:] else each[0] for name, each in forms.items()}
+    return {key: value for key, value in schema.items() if key not in _COMBINING} | {
+        "type": "object",
+        "properties": properties | as_object(schema.get("properties")),
+        "required": list(dict.fromkeys(map(as_text, required))),
+    }
+
+
+def with_array_items(schema: Object) -> Object:
+    """The schema with `items` in every array, as OpenAI requires."""
+    filled: Object = _rewrite(
+        schema, lambda node: node | ({"items": node.get("items", {})} if "array" in as_list(node.get("type")) else {})
+    )
+    return filled
+
+
+def _resolve(node: Object, root: Object) -> Object:
+    """The definition that a node refers to, or else the node."""
+    holder, _, name = as_text(node.get("$ref")).removeprefix("#/").partition("/")
+    return as_object(as_object(root.get(holder)).get(name)) or node
 
 
 def _is_closed(node: Object) -> bool:

@@ -28,6 +28,10 @@ STAND_IN = "skip_thought_signature_validator"
 PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 """Anthropic limits an id's characters, and OpenAI its length."""
 
+UNSIGNED = "unsigned"
+"""Stands for the signature of reasoning that its model wants back as plain text."""
+
+_WANTS_TEXT_BACK = re.compile(r"deepseek|kimi", re.IGNORECASE)
 _MAX_STATE_BYTES = 4 * 2**20
 _MAX_EXPANSION = 20
 """Signatures do not compress, and prose compresses far less than this."""
@@ -43,6 +47,13 @@ class ToolCallState(msgspec.Struct, frozen=True, array_like=True):
     issuer: str
     signature: str | None
     thoughts: tuple[Reasoning, ...]
+
+
+def mark_wanted(parts: tuple[Part, ...], issuer: str, model: str | None) -> tuple[Part, ...]:
+    """An answer's parts, with `UNSIGNED` on any unsigned reasoning that must return with a tool's result."""
+    if issuer != "openai-chat" or not _WANTS_TEXT_BACK.search(model or ""):
+        return parts
+    return tuple([replace(it, signature=it.signature or UNSIGNED) if isinstance(it, Reasoning) else it for it in parts])
 
 
 def pack_id(call_id: str, state: ToolCallState) -> str:
