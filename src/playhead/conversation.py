@@ -139,6 +139,18 @@ class ApiError(msgspec.Struct, frozen=True, kw_only=True):
     value: Any = None
 
 
+class ExtraUsage(msgspec.Struct, frozen=True):
+    """Work that a call is charged for and that its own token counts leave out, such as an advisor model's."""
+
+    name: str
+    model: str | None = None
+    usage: Usage | None = None
+    """None if the reply does not say how much work it was."""
+    raw_usage: Any = None
+    is_billed_apart: bool = False
+    """True if the charge belongs to no one call, as with a container's time."""
+
+
 class Answer(msgspec.Struct, frozen=True, kw_only=True):
     """The first choice of a reply, streamed or not."""
 
@@ -153,7 +165,8 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     raw_usage: Any = None
     """The provider's own usage object, merged over a stream."""
     billed_searches: int = 0
-    """The web searches that are charged for, where neither the usage nor the parts count them."""
+    """The web searches that are charged for, where the usage does not count them."""
+    extra_usage: tuple[ExtraUsage, ...] = ()
     service_tier: str | None = None
     error: ApiError | None = None
     streamed: bool = False

@@ -132,6 +132,16 @@ class PriceRow(msgspec.Struct, frozen=True, kw_only=True):
     version: str | None = None
 
 
+class Charge(msgspec.Struct, frozen=True, kw_only=True):
+    """A part of a call's bill that its own tokens and price row do not account for."""
+
+    name: str
+    model: str | None = None
+    usd: Decimal | None = None
+    """If this is unknown, so is the call's cost, unless the charge belongs to no one call."""
+    price_row: PriceRow | None = None
+
+
 class Cost(msgspec.Struct, frozen=True, kw_only=True):
     """What the call cost at the prices of its own time."""
 
@@ -140,6 +150,10 @@ class Cost(msgspec.Struct, frozen=True, kw_only=True):
     pricing_checked_date: str | None = None
     model_price_effective_date: str | None = None
     price_row: PriceRow | None = None
+    stated: bool | msgspec.UnsetType = msgspec.UNSET
+    """True if the provider gave the amount in its reply."""
+    extras: tuple[Charge, ...] | msgspec.UnsetType = msgspec.UNSET
+    """The other charges, which `usd` includes."""
 
 
 class Score(msgspec.Struct, frozen=True, kw_only=True):

@@ -52,8 +52,8 @@ def validate_exchange(exchange: Exchange) -> Exchange:
 
 
 def check_cost(cost: Cost) -> None:
-    row = cost.price_row
-    _check_amounts([cost.usd or 0, *((row.multiplier, *row.rates.values()) if row else ())])
+    for usd, row in [(cost.usd, cost.price_row), *[(each.usd, each.price_row) for each in cost.extras or ()]]:
+        _check_amounts([usd or 0, *((row.multiplier, *row.rates.values()) if row else ())])
 
 
 def check_snapshot(id: str, data: bytes) -> None:

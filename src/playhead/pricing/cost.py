@@ -1,18 +1,21 @@
 """Work out the cost of a call from its token counts, given or estimated, and a price."""
 
 import time
+from collections.abc import Iterator
 from datetime import datetime
 from decimal import Context, Decimal
-from functools import lru_cache
+from functools import lru_cache, reduce
 from math import ceil
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation, Media, Other, Part, ToolCall, ToolResult
 from playhead.exchange import Exchange
 from playhead.json_output import plain
 from playhead.pricing.book import PriceBook, PriceQuery
-from playhead.record import Cost, PriceRow, Usage
+from playhead.pricing.stated import read_stated_cost
+from playhead.record import Charge, Cost, PriceRow, Usage
 from playhead.wire.json_values import Object, as_count, as_name, as_object, as_text, dump, objects
 from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import ANSWER, PROMPT, REQUEST_BODY, lacks
@@ -43,6 +46,13 @@ _GEMINI_DETAILS = {
     "candidatesTokensDetails": "output_{}",
 }
 
+_SEARCH_CALLS = {"web_search_call": "web_search", "x_search_call": "web_search", "file_search_call": "file_search"}
+_PREMIUM_TIERS = ("priority", "fast", "ultrafast")
+_US_ONLY_SHARE = Decimal("0.1")
+"""What Anthropic adds to the price of tokens for `inference_geo: "us"`."""
+_PREVIEW_SEARCH_USD = Decimal("0.025")
+"""What OpenAI charges for a search with `web_search_preview`, if the model does not reason."""
+
 _PER_CHARACTER = 0.25
 # Scripts that need more bytes of UTF-8 also need more tokens: about 0.55 a Cyrillic letter, 0.85 a Chinese one.
 _PER_EXTRA_BYTE = 0.3
@@ -72,9 +82,81 @@ def price_call(
         models, minute = (answer.model, conversation.model), exchange.started_us // 60_000_000
         query = PriceQuery(exchange.provider, exchange.base_url, models, minute, service_tier(answer))
         terms = book.terms_for(query, usage.input_tokens or 0)
-    if terms.price_row is None or (usage.estimated and None in (usage.input_tokens, usage.output_tokens)):
-        return usage, terms
-    return usage, replace(terms, usd=_add_up(terms.price_row, _count_tokens(usage, answer), _count_uses(answer)))
+    cost = _price_by_rows(book, exchange, parsed, usage, terms)
+    stated = read_stated_cost(as_object(answer.raw_usage)) if answer.whole else None
+    if stated is None or (cost.usd is not None and cost.price_row and cost.price_row.origin != "bundled"):
+        return usage, cost
+    usd = _EXACT.multiply(stated, _decimal(book.account(exchange.provider).multiplier))
+    return usage, Cost(usd=_trim(usd), pricing_snapshot_id=terms.pricing_snapshot_id, stated=True)
+
+
+def _price_by_rows(book: PriceBook, exchange: Exchange, parsed: ParsedCall, usage: Usage, terms: Cost) -> Cost:
+    answer, row = parsed.answer, terms.price_row
+    if row is None or (usage.estimated and None in (usage.input_tokens, usage.output_tokens)):
+        return terms
+    tokens, uses = _count_tokens(usage, as_object(answer.raw_usage)), _count_uses(answer)
+    usd = _add_up(row, tokens, uses)
+    extras = list(_price_extras(book, exchange, parsed, terms)) if answer.extra_usage else []
+    extras += list(_find_surcharges(row, parsed, tokens, uses, extras))
+    if not extras:
+        return replace(terms, usd=usd, extras=UNSET)
+    apart = {extra.name for extra in answer.extra_usage if extra.is_billed_apart}
+    return replace(
+        terms, usd=_sum([usd, *[each.usd for each in extras if each.name not in apart]]), extras=tuple(extras)
+    )
+
+
+def _price_extras(book: PriceBook, exchange: Exchange, parsed: ParsedCall, terms: Cost) -> Iterator[Charge]:
+    """Price the work of other models, each at the row that `terms` holds for it, or else at its own."""
+    pinned = terms.extras or ()
+    for at, extra in enumerate(parsed.answer.extra_usage):
+        row = next((old.price_row for old in pinned[at : at + 1] if old.model == extra.model), None)
+        if extra.usage is None:
+            yield Charge(name=extra.name, model=extra.model)
+            continue
+        query = PriceQuery(exchange.provider, exchange.base_url, (extra.model,), exchange.started_us // 60_000_000)
+        row = row or book.terms_for(query, extra.usage.input_tokens or 0).price_row
+        usd = _add_up(row, _count_tokens(extra.usage, as_object(extra.raw_usage)), {}) if row else None
+        yield Charge(name=extra.name, model=extra.model, usd=usd, price_row=row)
+
+
+def _find_surcharges(
+    row: PriceRow, parsed: ParsedCall, tokens: dict[str, int], uses: dict[str, int], extras: list[Charge]
+) -> Iterator[Charge]:
+    """What the row has no rate for. Only the bundled table is corrected: a user's own price is taken as it stands."""
+    conversation, answer, _ = parsed
+    for kind in ("web_search", "file_search"):
+        if uses[kind] and kind not in row.rates:
+            yield Charge(name=kind.replace("_", " "))
+    if "output_image" in tokens:
+        if row.origin == "bundled" and "output_image" not in row.rates:
+            yield Charge(name="image generation")
+    elif "output_image" in row.rates and any(isinstance(part, Media) and part.kind == "image" for part in answer.parts):
+        yield Charge(name="image generation")
+    if row.origin != "bundled":
+        return
+    tier = service_tier(answer)
+    # Anthropic's priority tier is a commitment, and has no price for each call.
+    if tier in _PREMIUM_TIERS and not row.service_tier and (row.provider, tier) != ("anthropic", "priority"):
+        yield Charge(name=f"{tier} tier")
+    if as_object(answer.raw_usage).get("inference_geo") == "us":
+        listed = [each.usd for each in extras if each.price_row and each.price_row.origin == "bundled"]
+        base = _sum([_add_up(row, tokens, {}), *listed])
+        yield Charge(name="US-only inference", usd=_trim(base and _EXACT.multiply(base, _US_ONLY_SHARE)))
+    if uses["web_search"] and row.model.startswith("gpt-4") and "web_search" in row.rates:
+        kinds = [as_text(as_object(tool.native).get("type")) for tool in conversation.tools]
+        each = _EXACT.subtract(_PREVIEW_SEARCH_USD, _decimal(row.rates["web_search"]).scaleb(-3, _EXACT))
+        if each > 0 and any(kind.startswith("web_search_preview") for kind in kinds):
+            usd = _EXACT.multiply(_EXACT.multiply(each, uses["web_search"]), _decimal(row.multiplier))
+            yield Charge(name="preview search surcharge", usd=_trim(usd))
+
+
+def _sum(amounts: list[Decimal | None]) -> Decimal | None:
+    return None if None in amounts else _trim(reduce(_EXACT.add, filter(None, amounts), _decimal("0")))
+
+
+def _trim(usd: Decimal | None) -> Decimal | None:
+    return None if usd is None else Decimal(plain(usd))
 
 
 def quote(
@@ -113,9 +195,8 @@ def _add_up(row: PriceRow, tokens: dict[str, int], uses: dict[str, int]) -> Deci
     return Decimal(plain(_EXACT.multiply(millionths, _decimal(row.multiplier)).scaleb(-6, _EXACT)))
 
 
-def _count_tokens(usage: Usage, answer: Answer) -> dict[str, int]:
+def _count_tokens(usage: Usage, raw: Object) -> dict[str, int]:
     """Count tokens by kind. They add up to the input and output, even if a provider's details claim more."""
-    raw = as_object(answer.raw_usage)
     tokens = {"input": usage.input_tokens or 0, "output": usage.output_tokens or 0}
     parts = {
         "cache_read": usage.cache_read_tokens,
@@ -141,15 +222,23 @@ def _count_hour_writes(raw: Object) -> int | None:
 
 def _count_uses(answer: Answer) -> dict[str, int]:
     """Count what is charged by the thousand: the request itself, and the searches of hosted tools."""
-    tools = as_object(as_object(answer.raw_usage).get("server_tool_use"))
-    searches = as_count(tools.get("web_search_requests")) or answer.billed_searches
-    uses = {"request": 1, "web_search": searches, "file_search": 0}
+    uses = {"request": 1, "web_search": 0, "file_search": 0}
     for part in answer.parts:
-        if isinstance(part, Other) and part.kind in ("web_search_call", "file_search_call"):
+        if isinstance(part, Other) and part.kind in _SEARCH_CALLS:
             # Opening a page, or finding text in it, is free.
             action = as_object(as_object(part.value).get("action"))
-            uses[part.kind.removesuffix("_call")] += action.get("type", "search") == "search"
+            uses[_SEARCH_CALLS[part.kind]] += action.get("type", "search") == "search"
+    uses["web_search"] = _read_searches(as_object(answer.raw_usage)) or answer.billed_searches or uses["web_search"]
     return uses
+
+
+def _read_searches(raw: Object) -> int | None:
+    """The searches that Anthropic, OpenRouter, Qwen or Perplexity count in their usage."""
+    if tools := raw.get("server_tool_use") or raw.get("server_tool_use_details"):
+        return as_count(as_object(tools).get("web_search_requests"))
+    if plugins := raw.get("plugins"):
+        return as_count(as_object(as_object(plugins).get("search")).get("count"))
+    return as_count(raw.get("num_search_queries"))
 
 
 def service_tier(answer: Answer) -> str | None:
@@ -166,6 +255,8 @@ def _count_media_tokens(raw: Object) -> dict[str, int]:
             for modality in _MODALITIES:
                 if count := as_object(details).get(f"{modality}_tokens"):
                     tokens[name.format(modality)] = as_count(count) or 0
+        elif key == "cached_tokens_details":
+            tokens["cache_image_read"] = as_count(as_object(details).get("cached_image_tokens")) or 0
         elif name := _GEMINI_DETAILS.get(key):
             for detail in objects(details):
                 if (modality := as_text(detail.get("modality")).lower()) in _MODALITIES:

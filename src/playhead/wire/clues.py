@@ -10,6 +10,7 @@ import msgspec
 
 from playhead.conversation import Message, Part, Text, ToolCall, ToolResult, text_of
 from playhead.exchange import Exchange, header
+from playhead.wire.inline_reasoning import split_inline_reasoning
 from playhead.wire.parse import ParsedCall
 
 _UNIQUE_ID = 16
@@ -263,6 +264,8 @@ def _add_references(references: list[Reference], recent: Sequence[Message]) -> N
             references.append(Reference(digest(text), False, behind, 0, len(text) >= _DISTINCTIVE))
             if len(parts) > 1 and isinstance(end := parts[-1], Text) and end.text != text:
                 references.append(Reference(digest(end.text), False, 0, 0, len(end.text) >= _DISTINCTIVE))
+            if (split := split_inline_reasoning(parts, None)) is not parts and (said := text_of(split)):
+                references.append(Reference(digest(said), False, behind, 0, len(said) >= _DISTINCTIVE))
             references += _read_transcript(text)
             if behind > 1:
                 return

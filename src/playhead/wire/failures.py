@@ -5,9 +5,9 @@ from typing import Any
 
 from playhead.conversation import ApiError
 from playhead.record import Outcome, Record, ReplayClass, RetryClass
-from playhead.wire.json_values import Object, as_count, as_index, as_name, as_object, as_text, dump
+from playhead.wire.json_values import Object, as_count, as_index, as_list, as_name, as_object, as_text, dump, objects
 
-_TRANSIENT_STATUSES = frozenset({408, 500, 502, 503, 504, 529})
+_TRANSIENT_STATUSES = frozenset({408, 498, 500, 502, 503, 504, 520, 522, 524, 529})
 _BAD_KEY = re.compile(
     r"api_key_(?:invalid|expired)|invalid_api_key|authentication_error|unauthenticated"
     r"|api key (?:not valid|expired|was reported as leaked)|(?:incorrect|invalid) api key"
@@ -19,11 +19,15 @@ _SPENT_QUOTA = re.compile(
     r"insufficient_(?:user_)?quota|credit_balance_exhausted|spend_limit_(?:exceeded|reached)|usage_limit_exceeded"
     r"|billing_(?:not_active|hard_limit_reached|error)|api usage limits|credit balance is too low"
     r"|too many tokens per day|invalid_payment_instrument"
+    r"|arrearage|allocationquota\.freetieronly|blocked_api_access|key limit exceeded|(?:weekly|session) usage limit"
+    r"|used all available credits|doesn't have any credits"
     r'|insufficient (?:balance|credits)|credits are depleted|"quota_?id":"[^"]{0,200}perday'
 )
+_TOKEN_RATE = re.compile(r"#token-limit|allocated quota exceeded, please increase")
+"""Qwen gives a limit on tokens a minute the code that OpenAI gives a spent quota."""
 _RATE_LIMITED = re.compile(r'rate_limit|slow_down|resource_exhausted|"code":"?429')
 _PROVIDER_FAULT = re.compile(
-    r'overloaded|server_error|api_error|timeout|unavailable|"internal"|internal_error|deadline_exceeded|unreadable_reply'
+    r'overloaded|over_capacity|server_error|api_error|timeout|unavailable|"internal"|internal_error|deadline_exceeded|unreadable_reply'
     r'|"code":"?5\d\d'
 )
 _REFUSAL = re.compile(
@@ -31,7 +35,9 @@ _REFUSAL = re.compile(
     r"|must be|may only|should be|too large|range"
 )
 _BAD_PARAMETER = re.compile(r"(?:unsupported|unknown|unrecognized)[ _](?:parameter|value|request argument)")
-_TOO_LONG = re.compile(r"context[ _](?:length|window|limit|size)|prompt is too long")
+_TOO_LONG = re.compile(
+    r"context[ _](?:length|window|limit|size)|prompt is too long|maximum prompt length|range of input length"
+)
 _FAILED_FINISHES = {
     **dict.fromkeys(("error", "network_error", "insufficient_system_resource", "abort"), 502),
     "pup_limited_disabled": 403,
@@ -103,7 +109,18 @@ def read_error(value: Any) -> ApiError:
     word = as_name(code) or as_name(fields.get("type")) or as_name(fields.get("status"))
     word = word or as_name(as_text(fields.get("__type")).rpartition("#")[2])
     message = as_name(fields.get("message")) or as_name(fields.get("Message") or fields.get("detail")) or as_name(value)
+    message = message or _read_invalid_fields(as_object(fields.get("message")) or fields)
     return ApiError(code=word or (str(code) if as_count(code) else None), message=message, value=value)
+
+
+def _read_invalid_fields(holder: Object) -> str | None:
+    """The complaints of a host that validates with pydantic, such as Mistral, each with the field that it is about."""
+    complaints = [
+        f"{'.'.join(map(str, as_list(each.get('loc'))))}: {text}".removeprefix("body.")
+        for each in objects(holder.get("detail"))
+        if (text := as_name(each.get("msg")))
+    ]
+    return "; ".join(complaints[:5]) or None
 
 
 def classify(status: int | None, error: ApiError | None) -> tuple[RetryClass, ReplayClass]:
@@ -117,7 +134,7 @@ def classify(status: int | None, error: ApiError | None) -> tuple[RetryClass, Re
     said = _join_words(error) if error else ""
     if status == 401 or (status in (400, 403) and _BAD_KEY.search(said)):
         return "do_not_retry", "do_not_replay_fix_key_source"
-    if status == 402 or (status in (400, 403, 429) and _SPENT_QUOTA.search(said)):
+    if status == 402 or (status in (400, 403, 429) and _SPENT_QUOTA.search(said) and not _TOKEN_RATE.search(said)):
         return "do_not_retry", "do_not_replay_account_state"
     if status == 429:
         return "retry_with_backoff", "replay_with_small_fixture_and_backoff"
@@ -129,7 +146,8 @@ def classify(status: int | None, error: ApiError | None) -> tuple[RetryClass, Re
 
 def implied_status(error: ApiError) -> int:
     """Work out the HTTP status of an error that came inside a reply whose own status was good."""
-    number = as_index(as_object(error.value).get("code", error.code))
+    fields = as_object(error.value)
+    number = as_index(fields.get("status_code")) or as_index(fields.get("code", error.code))
     if number and 400 <= number < 600:
         return number
     if error.value is None and (status := _find_finish_status(error.code)):

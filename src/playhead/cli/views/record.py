@@ -149,7 +149,10 @@ def _usage(usage: Usage) -> str | None:
 def _cost(record: Record) -> str | None:
     cost = record.cost
     if cost.usd is not None:
-        return join_known(format_money(cost.usd), "estimated" if cost.usd and record.usage.estimated else None)
+        basis = "estimated" if cost.usd and record.usage.estimated else None
+        return join_known(format_money(cost.usd), "as the provider stated" if cost.stated else basis)
+    if unpriced := [each.name for each in cost.extras or () if each.usd is None]:
+        return f"unknown, as these had no price or no count: {join_known(*dict.fromkeys(unpriced))}"
     lacks_price = record.outcome == "ok" and cost.price_row is None
     return "unknown, as this model had no price (see `playhead prices`)" if lacks_price else None
 
@@ -171,6 +174,10 @@ def _price(cost: Cost) -> Iterator[str]:
     publisher = join_known(row.source, row.version, by=" ")
     origin = join_known(_ORIGINS[row.origin], publisher and f"({publisher})", by=" ")
     yield f"{join_known(row.provider, row.model, by='/')} in {origin}"
+    for extra in cost.extras or ():
+        missing = "unknown" if cost.usd is None else "billed apart, and not included"
+        amount = missing if extra.usd is None else format_money(extra.usd)
+        yield f"plus {join_known(extra.name, extra.model, by=' by ')}: {amount}"
     yield join_known(
         cost.model_price_effective_date and f"effective {cost.model_price_effective_date}",
         cost.pricing_checked_date and f"checked {cost.pricing_checked_date}",

@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from playhead.conversation import ExtraUsage
 from playhead.exchange import Exchange
 from playhead.pricing.book import PriceBook, PriceQuery
 from playhead.pricing.cost import estimate_input, price_call
@@ -121,7 +122,17 @@ def cost_of_exchange(book: PriceBook, exchange: Exchange, reading: ParsedCall) -
         job = _first(_ID, exchange.response) or ""
     models = reading.answer.model, reading.conversation.model
     amount = _at_price(book, exchange.provider, exchange.base_url, models, sent, written)
-    return amount._replace(recorded=cost.usd or _NOTHING, job=job)
+    extras = (
+        [] if cost.usd is not None else [_estimate_extra(book, exchange, each) for each in reading.answer.extra_usage]
+    )
+    return amount._replace(estimated=sum(extras, amount.estimated), recorded=cost.usd or _NOTHING, job=job)
+
+
+def _estimate_extra(book: PriceBook, exchange: Exchange, extra: ExtraUsage) -> Decimal:
+    if extra.usage is None:
+        return _NOTHING if extra.is_billed_apart else UNMEASURED_CALL
+    sent, written = extra.usage.input_tokens or 0, extra.usage.output_tokens or 0
+    return _at_price(book, exchange.provider, exchange.base_url, (extra.model,), sent, written).estimated
 
 
 def cost_of_record(book: PriceBook, record: Record) -> Amount:

@@ -7,7 +7,19 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from playhead.conversation import Answer, Media, Message, Other, Part, Reasoning, Text, Tool, ToolCall, ToolResult
+from playhead.conversation import (
+    Answer,
+    ExtraUsage,
+    Media,
+    Message,
+    Other,
+    Part,
+    Reasoning,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
 from playhead.exchange import Headers
 from playhead.record import Api, Usage
 from playhead.settings import Family
@@ -30,6 +42,7 @@ from playhead.wire.apis.base import (
     total,
 )
 from playhead.wire.failures import find_error
+from playhead.wire.inline_reasoning import is_closed_model, split_inline_reasoning
 from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import (
     Object,
@@ -99,6 +112,9 @@ _AT_EVERY_HOST = frozenset(
     {"messages", "system", "max_tokens", "tools", "tool_choice", "thinking", "output_config", "metadata"}
     | {"temperature", "top_p", "top_k", "stop_sequences"}
 )
+_FREE_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")
+"""The categories in which an attempt that is declined before any output costs nothing."""
+
 _MIN_BUDGET = 1024
 _STOP_REASONS = {"end": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "filtered": "refusal"}
 
@@ -308,17 +324,39 @@ def _read_deltas(event: Object) -> Iterator[Delta]:
 def _read_answer(message: Object, *, final: bool) -> Answer:
     parts = read_content(message.get("content"), _read_block)
     finish_reason, usage = as_name(message.get("stop_reason")), as_object(message.get("usage"))
+    model, steps = as_name(message.get("model")), objects(usage.get("iterations"))
+    for step in steps:
+        if step.get("type") == "fallback_message":  # A stream may have begun in another model's name.
+            model = as_name(step.get("model")) or model
     return Answer(
         id=as_name(message.get("id")),
-        model=as_name(message.get("model")),
-        parts=parts,
+        model=model,
+        parts=parts if is_closed_model(model) else split_inline_reasoning(parts, model),
         finish_reason=finish_reason,
         stop=read_stop(finish_reason, _STOPS, parts),
         usage=_read_usage(usage, final=final),
         raw_usage=message.get("usage"),
+        extra_usage=tuple(_read_extra_usage(steps, objects(message.get("content")))) if steps else (),
         service_tier=as_name(usage.get("service_tier")),
         error=find_error(message),
     )
+
+
+def _read_extra_usage(steps: list[Object], blocks: list[Object]) -> Iterator[ExtraUsage]:
+    """The work of other models than the one that answered: advisors, and those that declined before a fallback."""
+    attempts = [step for step in steps if step.get("type") in ("message", "fallback_message")]
+    unbilled = [
+        as_object(block.get("from")).get("model")
+        for block in blocks
+        if isinstance(trigger := block.get("trigger"), dict) and trigger.get("category") in _FREE_REFUSALS
+    ]
+    for step in steps:
+        model, usage = as_name(step.get("model")), _read_usage(step, final=True)
+        if step.get("type") == "advisor_message":
+            yield ExtraUsage("advisor", model, None if usage.estimated else usage, step)
+        is_declined = step.get("type") == "message" and model and model != (attempts[-1].get("model") or model)
+        if is_declined and (usage.output_tokens or model not in unbilled):
+            yield ExtraUsage("declined attempt", model, None if usage.estimated else usage, step)
 
 
 def _read_usage(usage: Object, *, final: bool) -> Usage:

@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, parse_qsl, quote, unquote, urlsplit
 
 from playhead.conversation import (
     Answer,
+    ExtraUsage,
     Media,
     Message,
     Other,
@@ -37,6 +38,7 @@ from playhead.wire.apis.base import (
     total,
     with_value,
 )
+from playhead.wire.apis.gemini_arguments import is_fragment, join_streamed_calls
 from playhead.wire.failures import find_error, find_finish_error
 from playhead.wire.json_source import ABSENT, JsonNode
 from playhead.wire.json_values import (
@@ -205,7 +207,7 @@ class Gemini(WireApi):
         return bool(camel_fields(self._read_params(body).get("thinkingConfig")).get("includeThoughts"))
 
     def make_delta_reader(self) -> DeltaReader:
-        return _read_deltas
+        return _ChunkReader().read
 
     def make_stream_writer(self, reply: NeutralReply) -> StreamWriter:
         return _ResponseWriter(reply)
@@ -292,19 +294,30 @@ class Gemini(WireApi):
         return _read_answer(events, complete=False)
 
 
-def _read_deltas(event: Object) -> Iterator[Delta]:
-    candidate = next((each for each in objects(event.get("candidates")) if not as_index(each.get("index"))), {})
-    for part in read_content(as_object(candidate.get("content")).get("parts"), _read_part):
-        # A call comes whole, so each is a block of its own.
-        yield Delta(object() if isinstance(part, ToolCall) else None, part)
+class _ChunkReader:
+    """Tells what each chunk adds to the answer."""
+
+    def __init__(self) -> None:
+        self._holds_calls = False
+
+    def read(self, event: Object) -> Iterator[Delta]:
+        candidate = next((each for each in objects(event.get("candidates")) if not as_index(each.get("index"))), {})
+        for raw in as_list(as_object(candidate.get("content")).get("parts")):
+            call = as_object(raw).get("functionCall")
+            # A call that comes in fragments waits for the whole reply, and so do those after it.
+            self._holds_calls = self._holds_calls or is_fragment(as_object(call))
+            if call is None or not self._holds_calls:
+                for part in read_content([raw], _read_part):
+                    yield Delta(object() if isinstance(part, ToolCall) else None, part)
 
 
 def _read_answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
     reply: Object = {}
     usage: Object = {}
-    pieces: list[Part] = []
+    raw_parts: list[Any] = []
     finish_reason = finish_message = error = None
     queries: set[str] = set()
+    extras: set[ExtraUsage] = set()
     is_torn = False
     for chunk in chunks:
         is_torn = chunk is TORN
@@ -316,13 +329,16 @@ def _read_answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
         usage |= counts
         for candidate in objects(chunk.get("candidates")):
             if not as_index(candidate.get("index")):
-                pieces += read_content(as_object(candidate.get("content")).get("parts"), _read_part)
+                raw_parts += as_list(as_object(candidate.get("content")).get("parts"))
                 finish_reason = _read_word(candidate.get("finishReason"), _NUMBERED_FINISHES) or finish_reason
                 finish_message = as_name(candidate.get("finishMessage")) or finish_message
-                queries.update(
-                    map(as_text, as_list(as_object(candidate.get("groundingMetadata")).get("webSearchQueries")))
-                )
+                if grounding := as_object(candidate.get("groundingMetadata")):
+                    for key in ("webSearchQueries", "imageSearchQueries"):
+                        queries.update(map(as_text, as_list(grounding.get(key))))
+                    if any("maps" in source for source in objects(grounding.get("groundingChunks"))):
+                        extras.add(ExtraUsage("Google Maps grounding"))
                 break
+    pieces = list(read_content(join_streamed_calls(raw_parts), _read_part))
     feedback = as_object(reply.get("promptFeedback"))
     if blocked := _read_word(feedback.get("blockReason"), {}):
         pieces.append(Refusal(as_name(feedback.get("blockReasonMessage")) or f"The prompt was blocked: {blocked}."))
@@ -344,6 +360,7 @@ def _read_answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
         raw_usage=usage or None,
         billed_searches=_count_billed_searches(queries, as_text(reply.get("modelVersion"))),
         service_tier=as_name(usage.get("serviceTier")) or _TRAFFIC_TIERS.get(as_text(usage.get("trafficType"))),
+        extra_usage=tuple(extras),
         error=error,
         whole=whole,
     )

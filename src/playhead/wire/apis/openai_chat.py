@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Media, Message, Other, Part, Reasoning, Refusal, Text, ToolCall, ToolResult
-from playhead.record import FINISHES
+from playhead.record import FINISHES, Usage
 from playhead.wire.apis.base import (
     NOT_UNDERSTOOD,
     Stop,
@@ -30,6 +30,7 @@ from playhead.wire.apis.openai_common import (
     write_shared_fields,
 )
 from playhead.wire.failures import find_error
+from playhead.wire.inline_reasoning import InlineThinking, split_inline_reasoning
 from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import (
     Object,
@@ -41,6 +42,7 @@ from playhead.wire.json_values import (
     as_text,
     given,
     objects,
+    parse,
 )
 from playhead.wire.request_parts import RequestPart, locate_message, locate_text
 from playhead.wire.sse import DONE
@@ -70,9 +72,8 @@ _STOPS: dict[str, Stop] = {
     "function_call": "tool_calls",
     **dict.fromkeys(("content_filter", "sensitive", "safety", "recitation", "refusal"), "filtered"),
 }
-_INLINE_REASONING = re.compile(r"\s*<(think|thought)>")
-_LONGEST_HELD = 200
-"""How much white space is kept back from a stream, in case a tag follows it."""
+_SEARCH_MODEL = re.compile(r"-search-(?:preview|api)")
+"""OpenAI's models that search the web once in every call, for a fee."""
 
 _MAX_STOPS = 4
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3"}
@@ -155,7 +156,8 @@ class OpenAIChat(OpenAIApi):
             if "usage" in chunk:
                 usage = chunk["usage"] or usage
             if "x_groq" in chunk:
-                usage = usage or as_object(chunk["x_groq"]).get("usage")
+                groq = as_object(chunk["x_groq"])
+                usage, error = usage or groq.get("usage"), error or find_error(groq)
             if done:  # SDKs read no further, but what is counted later is billed all the same.
                 continue
             if "error" in chunk:
@@ -170,17 +172,23 @@ class OpenAIChat(OpenAIApi):
                     finish_reason = choice.get("finish_reason") or finish_reason
                     if "error" in choice:
                         error = error or find_error(choice)
+                    if "usage" in choice:  # Moonshot
+                        usage = chunk.get("usage") or choice["usage"] or usage
                     break
-        parts, finish_reason = _split_inline_reasoning(message.to_parts()), as_name(finish_reason)
-        whole = done or finish_reason is not None
+        model, finish_reason = as_name(model), as_name(finish_reason)
+        parts, whole = split_inline_reasoning(message.to_parts(), model), done or finish_reason is not None
+        counts = read_usage(as_object(usage), *self.usage_keys, final=whole)
+        if parts and counts.input_tokens == 0 == counts.output_tokens:
+            counts = Usage()  # Local servers and proxies write zeros where they did not count.
         return Answer(
             id=as_name(reply_id),
-            model=as_name(model),
+            model=model,
             parts=parts,
             finish_reason=finish_reason,
             stop=read_stop(finish_reason, _STOPS, parts),
-            usage=read_usage(as_object(usage), *self.usage_keys, final=whole),
+            usage=counts,
             raw_usage=usage,
+            billed_searches=1 if model and _SEARCH_MODEL.search(model) else len(message.searches),
             service_tier=as_name(tier),
             error=error,
             whole=whole,
@@ -249,6 +257,14 @@ class _PartialToolCall:
         if (arguments := function.get("input" if custom else "arguments")) is not None:
             self.arguments.append(arguments_text(arguments))
 
+    def is_followed_by(self, fragment: Object) -> bool:
+        """Whether a fragment with a name starts another call, though it has this one's index."""
+        if self.id and (call_id := as_name(fragment.get("id"))) and call_id != "null":
+            return call_id != self.id
+        arguments = arguments_text(as_object(fragment.get("function")).get("arguments") or "")
+        is_sent_whole = len(self.arguments) == 1 and arguments.startswith("{")
+        return is_sent_whole and isinstance(parse(self.arguments[0]), dict)
+
     def to_part(self) -> ToolCall:
         text = "".join(self.arguments)
         arguments = text if self.is_free_text else read_arguments(text)
@@ -267,6 +283,7 @@ class _PartialAnswer:
         self.others: list[Part] = []
         self.calls: list[_PartialToolCall] = []
         self.call_at: dict[int | None, _PartialToolCall] = {}
+        self.searches: set[int | None] = set()
 
     def add(self, delta: Object) -> None:
         content = delta.get("content")
@@ -285,6 +302,9 @@ class _PartialAnswer:
             self._add_parts(read_content(images, read_part))
         for position, fragment in enumerate(objects(delta.get("tool_calls"))):
             self._add_call(fragment, follows_another=position > 0)
+        for tool in objects(delta.get("executed_tools")):  # Groq sends each twice, the second time with its result.
+            if "search" in f"{as_text(tool.get('type'))} {as_text(tool.get('name'))}":
+                self.searches.add(as_index(tool.get("index")))
         if legacy := delta.get("function_call"):
             self._add_call({"function": legacy}, follows_another=False)
 
@@ -328,29 +348,23 @@ class _PartialAnswer:
             self.others.append(Media(kind="audio", data=data, file_id=None if data else held_as))
 
     def _add_call(self, fragment: Object, *, follows_another: bool) -> None:
-        index, call_id = as_index(fragment.get("index")), as_name(fragment.get("id"))
+        index = as_index(fragment.get("index"))
         call = self.call_at.get(index)
         # Some hosts give every call the same index, or none: then a named fragment with a new id starts the next.
         is_named = as_object(fragment.get("function") or fragment.get("custom")).get("name")
-        if call is None or (is_named and (follows_another or (call_id and call.id and call_id != call.id))):
+        if index is None and not is_named and self.calls:
+            call = self.calls[-1]
+        if call is None or (is_named and (follows_another or call.is_followed_by(fragment))):
             call = self.call_at[index] = _PartialToolCall()
             self.calls.append(call)
         call.add(fragment)
-
-
-def _split_inline_reasoning(parts: tuple[Part, ...]) -> tuple[Part, ...]:
-    """Split off the thinking that an open model puts in tags before its text, where the host has not done so."""
-    if not (parts and isinstance(first := parts[0], Text) and (opening := _INLINE_REASONING.match(first.text))):
-        return parts
-    thinking, _, text = first.text[opening.end() :].partition(f"</{opening[1]}>")
-    return (Reasoning(thinking.strip()), Text(text.lstrip()), *parts[1:])
 
 
 class _ChunkReader:
     """Tells what each chunk adds to the answer."""
 
     def __init__(self) -> None:
-        self._answer, self._thinking, self._is_done = _PartialAnswer(), _InlineThinking(), False
+        self._answer, self._thinking, self._is_done = _PartialAnswer(), InlineThinking(), False
         self._fragments_read: dict[_PartialToolCall, int] = {}
 
     def read(self, chunk: Object) -> Iterator[Delta]:
@@ -371,51 +385,6 @@ class _ChunkReader:
             text = "".join(call.arguments[self._fragments_read.get(call, 0) :])
             self._fragments_read[call] = len(call.arguments)
             yield Delta(call, ToolCall(name="".join(call.name), arguments=text, id=call.id, signature=call.signature))
-
-
-class _InlineThinking:
-    """Does what `_split_inline_reasoning` does, to text that arrives in pieces."""
-
-    def __init__(self) -> None:
-        self._state, self._held, self._closing = "undecided", "", ""
-        self._is_fresh = False
-
-    def rule_out(self) -> None:
-        if self._state == "undecided":
-            self._state = "text"
-
-    def split(self, text: str) -> Iterator[Part]:
-        text, self._held = self._held + text, ""
-        if self._state == "undecided":
-            if opening := _INLINE_REASONING.match(text):
-                self._state, self._closing, self._is_fresh = "thinking", f"</{opening[1]}>", True
-                text = text[opening.end() :]
-            elif len(text) < _LONGEST_HELD and any(tag.startswith(text.lstrip()) for tag in ("<think>", "<thought>")):
-                self._held = text
-                return
-            else:
-                self._state = "text"
-        if self._state == "thinking":
-            thinking, closing, text = text.partition(self._closing)
-            if not closing:
-                tag = thinking.rfind("<")
-                end = len(
-                    (thinking[:tag] if tag >= 0 and self._closing.startswith(thinking[tag:]) else thinking).rstrip()
-                )
-                end = max(end, len(thinking) - _LONGEST_HELD)
-                yield Reasoning(self._trim(thinking[:end]))
-                self._held = thinking[end:]
-                return
-            yield Reasoning(self._trim(thinking.rstrip()))
-            self._state, self._is_fresh = "text", True
-        if text := self._trim(text):
-            yield Text(text)
-
-    def _trim(self, text: str) -> str:
-        """Leave out the white space that follows a tag."""
-        text = text.lstrip() if self._is_fresh else text
-        self._is_fresh = self._is_fresh and not text
-        return text
 
 
 # Writing a request

@@ -38,8 +38,8 @@ from playhead.wire.translate.schemas import is_strict_at_openai
 AZURE_KEY_HEADER = "api-key"
 
 _DEPLOYMENT = re.compile(r"(?<=/openai/deployments/)[^/?]+")
-_OTHER_CACHE_COUNTS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
-"""What DeepSeek, Mistral and Together call cache reads."""
+_OTHER_CACHE_COUNTS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens", "cache_read_input_tokens")
+"""What DeepSeek, Mistral, Together and proxies for Claude call cache reads."""
 _LINKED_MEDIA: dict[str, tuple[MediaKind, str]] = {
     "image_url": ("image", "image_url"),
     "input_image": ("image", "image_url"),
@@ -178,7 +178,10 @@ def read_usage(usage: Object, input_key: str, output_key: str, *, final: bool) -
     for name in _OTHER_CACHE_COUNTS:
         if cached is None:
             cached = usage.get(name)
-    cache_read, cache_write = as_count(cached), as_count(input_details.get("cache_write_tokens"))
+    cache_read, cache_write = as_count(cached), _read_cache_writes(usage, input_details)
+    reasoning = as_count(as_object(usage.get(f"{output_key}_details")).get("reasoning_tokens"))
+    if reasoning is None:
+        reasoning = as_count(usage.get("reasoning_tokens"))
     # Some hosts count reasoning, or cached input, in the total alone. It is billed all the same.
     if sent is not None and written is not None:
         uncounted = (as_count(usage.get("total_tokens")) or 0) - sent - written
@@ -186,14 +189,26 @@ def read_usage(usage: Object, input_key: str, output_key: str, *, final: bool) -
             sent += uncounted
         elif uncounted > 0:
             written += uncounted
+        elif reasoning and reasoning > written and "total_tokens" not in usage:
+            written += reasoning
     return Usage(
         input_tokens=sent,
         output_tokens=written,
         cache_read_tokens=cache_read,
         cache_write_tokens=cache_write,
-        reasoning_tokens=as_count(as_object(usage.get(f"{output_key}_details")).get("reasoning_tokens")),
+        reasoning_tokens=reasoning,
         estimated=not final or sent is None or written is None,
     )
+
+
+def _read_cache_writes(usage: Object, details: Object) -> int | None:
+    if "cache_write_tokens" in details:
+        return as_count(details["cache_write_tokens"])
+    # Qwen has Anthropic's name for them in two places, and proxies for Claude in a third.
+    for holder in (details, as_object(details.get("cache_creation")), usage):
+        if "cache_creation_input_tokens" in holder:
+            return as_count(holder["cache_creation_input_tokens"])
+    return None
 
 
 def _read_file(file: Object) -> Media:

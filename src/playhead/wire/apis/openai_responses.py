@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from playhead.conversation import (
     Answer,
     ApiError,
+    ExtraUsage,
     Message,
     Other,
     Part,
@@ -45,10 +46,12 @@ from playhead.wire.apis.openai_common import (
     write_shared_fields,
 )
 from playhead.wire.failures import find_error, read_error
+from playhead.wire.inline_reasoning import is_closed_model, split_inline_reasoning
 from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import (
     Object,
     arguments_text,
+    as_count,
     as_index,
     as_list,
     as_name,
@@ -336,17 +339,33 @@ def _read_answer(response: Object, *, final: bool) -> Answer:
     status, usage = as_name(response.get("status")), response.get("usage")
     cause = as_name(as_object(response.get("incomplete_details")).get("reason"))
     error = find_error(response) or (read_error({"code": status}) if status == "failed" else None)
+    model, tool_usage = as_name(response.get("model")), as_object(response.get("tool_usage"))
     return Answer(
         id=as_name(response.get("id")),
-        model=as_name(response.get("model")),
-        parts=parts,
+        model=model,
+        parts=parts if is_closed_model(model) else split_inline_reasoning(parts, model),
         finish_reason=status,
         stop=read_stop(cause if cause in _STOPS else status, _STOPS, parts),
         usage=read_usage(as_object(usage), "input_tokens", "output_tokens", final=final),
         raw_usage=usage,
+        billed_searches=as_count(as_object(tool_usage.get("web_search")).get("num_requests")) or 0,
+        extra_usage=tuple(_read_extra_usage(response, tool_usage)),
         service_tier=as_name(response.get("service_tier")),
         error=error,
     )
+
+
+def _read_extra_usage(response: Object, tool_usage: Object) -> Iterator[ExtraUsage]:
+    """The work of hosted tools that is charged beside the model's tokens."""
+    kinds = {as_text(item.get("type")) for item in objects(response.get("output")) if item.get("status") != "failed"}
+    counts = as_object(tool_usage.get("image_gen"))
+    if (written := as_count(counts.get("output_tokens"))) or "image_generation_call" in kinds:
+        tools = [tool for tool in objects(response.get("tools")) if tool.get("type") == "image_generation"]
+        usage = read_usage(counts, "input_tokens", "output_tokens", final=True) if written else None
+        raw = counts | {"output_tokens_details": counts.get("output_tokens_details") or {"image_tokens": written}}
+        yield ExtraUsage("image generation", as_name(tools[0].get("model")) if tools else None, usage, raw)
+    if "code_interpreter_call" in kinds:
+        yield ExtraUsage("container time", is_billed_apart=True)
 
 
 def _read_item(item: Any) -> Message:

@@ -96,7 +96,10 @@ function cost({ cost: charged, outcome }) {
   const row = charged.price_row;
   const unknown = outcome === "ok" && !row ? "unknown: this model had no price" : "unknown";
   const amount = ["Cost", charged.usd === null ? unknown : h("span", { title: `$${charged.usd}` }, money(charged.usd))];
+  if (charged.stated) return [amount, ["Source", "The provider's reply"]];
   if (!row) return [amount];
+  const missing = charged.usd === null ? "unknown" : "billed apart, and not included";
+  const extra = ({ name, model, usd }) => `${joined(" by ", name, model)}: ${usd === null ? missing : money(usd)}`;
   const rate = ([name, usd]) => [`$${usd} ${spaced(name)} `, h("span", { class: "muted" }, PRICED_BY_THE_THOUSAND.includes(name) ? "per thousand" : "per million")];
   const terms = [
     Number(row.multiplier) !== 1 && `times ${row.multiplier}`,
@@ -108,6 +111,7 @@ function cost({ cost: charged, outcome }) {
     amount,
     ["Price row", `${joined("/", row.provider, row.model)} in ${ORIGINS[row.origin]}`],
     ["Rates", lines(Object.entries(row.rates).map(rate))],
+    ["Other charges", lines((charged.extras ?? []).map(extra))],
     ["Terms", joined(", ", ...terms)],
     ["Source", lines([row.source, row.version].filter(Boolean))],
     ["Effective", charged.model_price_effective_date],
