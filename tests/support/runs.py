@@ -7,7 +7,7 @@ from playhead.exchange import Labels
 from support.replies import anthropic_reply, chat_reply, gemini_reply, responses_reply
 from support.spooling import exchange
 
-APIS = ("openai-chat", "openai-responses", "anthropic-messages", "gemini")
+APIS = ("openai-chat", "openai-responses", "anthropic-messages", "gemini", "bedrock-converse")
 OPENING = "How long do I have to return my desk?"
 
 
@@ -149,8 +149,24 @@ def _gemini(system, history, answer):
     return request, gemini_reply("") | {"candidates": [{"content": write(answer), "finishReason": "STOP"}]}
 
 
+def _converse(system, history, answer):
+    def write(turn):
+        match turn:
+            case ("call", id, name, arguments):
+                block = {"toolUse": {"toolUseId": id, "name": name, "input": arguments}}
+            case ("result", id, _, text):
+                block = {"toolResult": {"toolUseId": id, "content": [{"text": text}]}}
+            case (_, text):
+                block = {"text": text}
+        marker = [{"cachePoint": {"type": "default"}}] if turn is history[-1] else []
+        return {"role": _role(turn), "content": [block, *marker]}
+
+    request = {"system": [{"text": system}], "messages": [*map(write, history)]}
+    return request, {"output": {"message": write(answer)}, "stopReason": "end_turn"}
+
+
 def _role(turn):
     return "assistant" if turn[0] in ("said", "call") else "user"
 
 
-_WRITERS = dict(zip(APIS, (_chat, _responses, _anthropic, _gemini), strict=True))
+_WRITERS = dict(zip(APIS, (_chat, _responses, _anthropic, _gemini, _converse), strict=True))
