@@ -59,7 +59,7 @@ services:
       start_period: 60s
 
   minio:
-    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
+    image: quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z
     restart: unless-stopped
     # The folder becomes the bucket.
     entrypoint: [sh, -c, mkdir -p /data/records && exec minio server /data]

@@ -36,6 +36,10 @@ FURTHER_PROVIDERS = {
     "openai-default": "openai",
     "anthropic-profile-": "anthropic",
     "vertex-anthropic": "vertex",
+    "anthropic-api-url": "anthropic",
+    "anthropic-api-base": "anthropic",
+    "gemini-api-base": "gemini",
+    "azure-api-base": "azure",
 }
 """The name prefixes of a built-in provider's extra addresses, each with the provider that it belongs to."""
 

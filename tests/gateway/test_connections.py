@@ -1,6 +1,7 @@
 """TLS, connection reuse and proxies."""
 
 import contextlib
+import errno
 import http.client
 import json
 import select
@@ -210,6 +211,21 @@ def test_bytes_after_a_reply_never_answer_the_next_call(gateway, provider, extra
     provider.answer = sends(OK + b"content-length: 5\r\n\r\nhello" + extra)
     assert [gateway.call(question()).body for _ in range(2)] == [b"hello"] * 2
     assert len({seen.client_address for seen in provider.requests}) == 2
+
+
+def test_a_large_header_is_relayed_and_one_past_the_limit_is_named(gateway, provider):
+    provider.replies(b"hello", headers={f"x-{number}": "a" * 40_000 for number in range(3)})
+    assert gateway.call(question()).body == b"hello"
+    provider.replies(b"hello", headers={"x-a": "a" * 3_000_000})
+    assert b"1 MB of headers" in gateway.call(question()).body
+
+
+def test_running_out_of_files_is_not_blamed_on_the_base_url(gateway, monkeypatch):
+    async def connect(*args, **options):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr("aiohappyeyeballs.start_connection", connect)
+    assert b"ulimit" in gateway.call(question()).body
 
 
 def test_a_control_character_in_a_header_loses_neither_the_reply_nor_its_record(gateway, provider):

@@ -266,3 +266,14 @@ def test_plain():
 """
     )
     assert "playhead:" not in run_pytest(upstream=OFFLINE, CI="1")
+
+
+@pytest.mark.slow
+def test_a_hard_coded_address_is_named_when_recording_and_not_reached_under_playback(provider):
+    ask = f"client = Client(); client.url = '{provider.url}/own'; client.ask('Hi')"
+    tests = f"@pytest.mark.playhead\ndef test_marked():\n    {ask}\ndef test_unmarked():\n    {ask}\n"
+    write(test_it=f"import pytest{CLIENT}\n{tests}")
+    assert f"went straight to {provider.url}/own" in run_pytest(upstream=OFFLINE, OPENAI_API_KEY="k")
+    output = run_pytest("--playhead=playback", upstream=OFFLINE, OPENAI_API_KEY="k", expect=1)
+    assert "1 failed, 1 passed" in output
+    assert len(provider.requests) == 3

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,23 +11,17 @@ import typer
 
 from playhead.cli.common import REFUSED, Config, Json
 from playhead.cli.output import progress, tell, write_json, write_result
+from playhead.cli.run_summary import describe_playback, describe_recording
 from playhead.errors import PlayheadError
 from playhead.telemetry.logs import FORMAT_VARIABLE, LEVEL_VARIABLE, logs_json, start_logging
 from playhead.text import counted
 
 if TYPE_CHECKING:
     from playhead.fixtures.playback.player import PlaybackOptions
-    from playhead.server.run import RunResult
     from playhead.server.serve import Listening
 
 log = logging.getLogger("playhead")
 USUAL_PORT = 8642
-_MOST_UNUSED = 10
-_NOTHING_ARRIVED = """\
-Playhead sets OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL.
-If the program did call a model, it chose its own address: look for a
-hard-coded base_url, or a .env file that overrides those variables. Remove
-that, and set the variable to the same address before `playhead run`."""
 
 LogFormat = Annotated[
     Literal["plain", "json"] | None,
@@ -202,55 +195,10 @@ def run(
         result = run_program(
             command, config=config, session=session, playback=playback, stdout_to_stderr=as_json, progress=report
         )
-    tell(
-        "\n".join(
-            _describe_playback(result)
-            if playback
-            else [*_describe_recording(result), *_suggest_commands(result, config)]
-        )
-    )
+    tell("\n".join(describe_playback(result) if playback else describe_recording(result, config)))
     if as_json:
         write_json(result)
     raise typer.Exit(result.exit_code)
-
-
-def _describe_recording(result: "RunResult") -> list[str]:
-    lines = [f"Playhead recorded {counted(result.recorded, 'call')}."]
-    if result.relayed:
-        lines.append(f"It relayed {counted(result.relayed, 'request')} to other endpoints, which it does not record.")
-    if result.unrecorded:
-        lines.append(f"It could not record {counted(result.unrecorded, 'call')}. The messages above say why.")
-    if result.excluded:
-        lines.append(f"It kept nothing of {counted(result.excluded, 'call')}, as a capture rule or the caller asked.")
-    if result.refused:
-        lines.append(f"It refused {counted(result.refused, 'request')}. Each reply to the program said why.")
-    if result.pending_scores:
-        lines.append(f"It left {counted(result.pending_scores, 'score')} pending.")
-    return lines
-
-
-def _describe_playback(result: "RunResult") -> list[str]:
-    from playhead.fixtures.playback.index import display_path
-
-    lines = [f"Playhead played back {counted(result.played, 'call')}."]
-    if result.misses:
-        lines.append(f"It had no fixture for {counted(len(result.misses), 'request')}. The messages above say why.")
-    if result.unused:
-        lines.append(f"It left {counted(len(result.unused), 'fixture')} unused:")
-        lines += [f"  {display_path(Path(path))}" for path in result.unused[:_MOST_UNUSED]]
-    if len(result.unused) > _MOST_UNUSED:
-        lines.append("  and more, which --json lists.")
-    return lines if result.played or result.refused else [*lines, _NOTHING_ARRIVED]
-
-
-def _suggest_commands(result: "RunResult", config: Path | None) -> list[str]:
-    if not result.recorded:
-        return [] if result.unrecorded or result.excluded or result.refused else [_NOTHING_ARRIVED]
-    playhead = shlex.join(["playhead", "--config", str(config)]) if config else "playhead"
-    variables = "".join(f"{name}={shlex.quote(url)} " for name, url in result.base_urls.items())
-    session = f'session:"{result.session}"' if " " in result.session else f"session:{result.session}"
-    lines = [f"  List:    {playhead} ls {shlex.quote(session)}", f"  Replay:  {variables}{playhead} replay last"]
-    return [*lines, f"  Score:   {variables}{playhead} score"] if result.pending_scores else lines
 
 
 def worker(

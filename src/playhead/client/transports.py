@@ -23,6 +23,8 @@ from playhead.wire import APIS, DEFAULT_API, WireApi, api_for
 
 _OWN_PREFIX = b"x-playhead-"
 _ABOUT_THE_BODY = (b"content-length", b"content-encoding", b"content-md5", b"transfer-encoding")
+# The extensions by which these transports and `server/guard/hooks.py` keep from recording a call twice.
+_RECORDED_BY_CLIENT, _REDIRECTED = "playhead_recorded", "playhead_redirected"
 
 _PoolOwner = tuple[int, asyncio.AbstractEventLoop | None]
 
@@ -192,6 +194,9 @@ class _TransportBase:
             return response
         if pending is None:
             return response
+        if _REDIRECTED in response.extensions:
+            pending.drop()
+            return response
         if ID_HEADER in response.headers:
             pending.drop()
             self.recorder.note_late_gateway(_origin_of(request))
@@ -233,6 +238,7 @@ class Transport(_TransportBase):
         return self._follow_response(request, response, pending, self._library.SyncByteStream)
 
     def _send(self, request: Any) -> Any:
+        request.extensions[_RECORDED_BY_CLIENT] = True
         with _mute_log():
             response = self._library_send(self._client_for(None), request)
         self._encoding = response.default_encoding
@@ -281,6 +287,7 @@ class AsyncTransport(_TransportBase):
         return self._follow_response(request, response, pending, self._library.AsyncByteStream)
 
     async def _send(self, request: Any) -> Any:
+        request.extensions[_RECORDED_BY_CLIENT] = True
         with _mute_log():
             response = await self._library_send(self._client_for(_find_loop()), request)
         self._encoding = response.default_encoding

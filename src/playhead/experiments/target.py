@@ -8,6 +8,7 @@ from playhead.errors import ReplayRefused, option
 from playhead.exchange import Exchange, stays_below_base
 from playhead.gateway import Target
 from playhead.settings import ProviderSettings, Settings
+from playhead.settings.hosts import CLIENT_VARIABLES, HOSTS, variable_of
 from playhead.settings.providers import BUILT_IN, OPENAI_API_BASE
 from playhead.settings.schema import parse_model
 from playhead.settings.validation import is_loopback
@@ -116,7 +117,7 @@ def missing_key(name: str, provider: ProviderSettings, *, key_header: str | None
         return None
     variable = provider.api_key_env
     # A model on this machine is mostly given a made-up key, only because the SDK insists on one.
-    built_in = BUILT_IN.get("openai" if name == OPENAI_API_BASE else name)
+    built_in = BUILT_IN.get("openai" if name == OPENAI_API_BASE else name) or CLIENT_VARIABLES.get(variable_of(name))
     is_default = variable is None or (built_in and variable in built_in.key_variables)
     host = urlsplit(provider.base_url).hostname or ""
     if is_default and (is_loopback(host) or host in ("0.0.0.0", "::")):
@@ -133,6 +134,10 @@ def missing_key(name: str, provider: ProviderSettings, *, key_header: str | None
 
 
 def _how_to_point(exchange: Exchange, provider: ProviderSettings | None) -> str:
+    if (variable := variable_of(exchange.provider)) in CLIENT_VARIABLES:
+        return f"set {variable}={shlex.quote(exchange.base_url)}"
+    if provider is None and (host := HOSTS.get(exchange.provider)) and host.base_url == exchange.base_url:
+        return f"set {host.key_variables[0]}"
     built_in = BUILT_IN.get(exchange.provider)
     url_without_settings = (built_in and (built_in.url_from_environment() or built_in.base_url)) or ""
     if built_in and (provider is None or provider.base_url == url_without_settings.rstrip("/")):

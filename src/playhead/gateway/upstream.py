@@ -6,6 +6,7 @@ General clients add headers, rewrite paths, retry, or drop those last bytes.
 
 import asyncio
 import base64
+import errno
 import functools
 import os
 import re
@@ -151,10 +152,13 @@ class HostPool:
             code, fault = "tls_error", "has a certificate that is not trusted. Name its authority in SSL_CERT_FILE"
         except ssl.SSLError:
             code, fault = "tls_error", "failed the TLS handshake. Check whether its base_url should start with http:"
-        except (OSError, ValueError, UpstreamFailure):
+        except (OSError, ValueError, UpstreamFailure) as error:
             code, fault = "connection_failed", "could not be reached. Check that it is running, and its base_url"
             if at_proxy:
                 code, fault = "proxy_error", "could not be reached through the proxy. Check HTTPS_PROXY and NO_PROXY"
+            if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
+                code = "too_many_open_files"
+                fault = "was not called: Playhead has too many open files. Raise the limit, as with `ulimit -n`"
         raise self.describe_failure(code, fault)
 
     async def _connect_to(self, url: SplitResult) -> "_HostConnection":
@@ -283,11 +287,13 @@ class UpstreamResponse:
         self._head_bytes += len(data)
         try:
             self._parser.feed_data(data)
-            is_http = self._head_bytes <= _MAX_HEAD_BYTES
+            is_http = True
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             is_http = False
         if not is_http:
             self._fail("invalid_reply", "did not answer in HTTP. Check its base_url")
+        elif self._head_bytes > _MAX_HEAD_BYTES:
+            self._fail("invalid_reply", f"sent over {_MAX_HEAD_BYTES >> 20} MB of headers. Check any proxy before it")
         elif self._unread_bytes > _MAX_UNREAD_BYTES and not (self._is_paused or self.arrived):
             self._is_paused = True
             self._connection.transport.pause_reading()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from playhead.settings import Settings
 from playhead.settings.environment import set_variable
+from playhead.settings.hosts import CLIENT_VARIABLES
 from playhead.settings.providers import BUILT_IN
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class GatewayPort:
 
 def reset_leftover_urls(url: str, original: Mapping[str, str]) -> None:
     """Reset variables that still point at `url`, which a pytest fixture may put back after the redirection."""
-    for provider in BUILT_IN.values():
+    for provider in (*BUILT_IN.values(), *CLIENT_VARIABLES.values()):
         for name in provider.url_variables:
             if f"{os.environ.get(name)}/".startswith(f"{url}/"):
                 set_variable(name, original.get(name))

@@ -21,8 +21,9 @@ from playhead.pytest_plugin.per_test import (
     options_of,
 )
 from playhead.pytest_plugin.summary import FixtureUsage
+from playhead.server.guard import Guard
 from playhead.settings import Settings
-from playhead.settings.environment import pointed_at, stand_ins, variables_set
+from playhead.settings.environment import pointed_at, stand_ins, variables_set, with_upstreams_from_environment
 from playhead.text import safe
 
 _STRAY_MISS = (
@@ -47,6 +48,10 @@ class SessionHooks:
         self._played: list[PlaybackPerTest] = []
         """The playbacks that had a part in the current test."""
         self._reports: list[pytest.TestReport] = []
+        self._guard = Guard(settings, self._port.url, offline=mode == "playback")
+        self._bypasses_reported = 0
+        self._live_hosts: list[str] = []
+        config.add_cleanup(self._guard.close)
         config.add_cleanup(self._port.close)
         config.add_cleanup(self._redirections.close)
         self._redirect()
@@ -114,6 +119,8 @@ class SessionHooks:
             self._port.wait_until_idle()
         if misses := [miss for playback in self._played for miss in playback.new_misses()]:
             _fail(report, "\n\n".join(dict.fromkeys(misses)))
+        if self._test and (stopped := self._take_bypasses()):
+            _fail(report, "\n\n".join(dict.fromkeys(stopped)))
         if self._test and report.when == "call" and self._port.stray_misses:
             self._port.stray_misses.clear()
             _fail(report, _STRAY_MISS)
@@ -122,8 +129,16 @@ class SessionHooks:
             self._finish(item, report)
         return report
 
+    def _take_bypasses(self) -> list[str]:
+        """Note the hosts that were reached since the last report, and describe the connections that were stopped."""
+        new = self._guard.found()[self._bypasses_reported :]
+        self._bypasses_reported += len(new)
+        self._live_hosts += [each.base_url(self._settings) for each in set(new) if each.event == "live"]
+        return [each.describe_stop() for each in new if each.event == "stopped"]
+
     def _finish(self, test: pytest.Item, report: pytest.TestReport) -> None:
-        usage = FixtureUsage(orphans=self._orphans_beside(test))
+        usage = FixtureUsage(orphans=self._orphans_beside(test), live_hosts=self._live_hosts)
+        self._live_hosts = []
         if self._test:
             self._pause()
             self._test.ended, self._test = True, None
@@ -172,12 +187,20 @@ class SessionHooks:
         return [str(folder) for folder in find_orphans(test.path, filter(is_marked, tests))]
 
     def _redirect(self) -> None:
+        """Point the SDKs at the gateway, and guard against clients that go elsewhere."""
         self._redirections.enter_context(self._point_at_gateway())
+        with contextlib.suppress(PlayheadError):
+            self._guard.follow(with_upstreams_from_environment(self._settings))
+        self._redirections.enter_context(variables_set(self._guard.variables(), keep_changes=True))
+        self._redirections.enter_context(self._guard.in_this_process())
 
     def _point_at_gateway(self) -> contextlib.AbstractContextManager[None]:
         """Point the SDKs at the gateway. A variable that the suite changes meanwhile keeps the suite's value."""
         url = self._port.url
-        return variables_set(pointed_at(url) | (stand_ins(url) if self._mode == "playback" else {}), keep_changes=True)
+        providers = self._port.player.index.providers if self._port.player else ()
+        return variables_set(
+            pointed_at(url) | (stand_ins(url, providers) if self._mode == "playback" else {}), keep_changes=True
+        )
 
 
 def _sum_up(reports: list[pytest.TestReport]) -> Outcome:

@@ -22,6 +22,8 @@ class FixtureUsage:
     unused: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     """By the folder that was offered, since other tests may use the rest of it."""
     orphans: list[str] = dataclasses.field(default_factory=list)
+    live_hosts: list[str] = dataclasses.field(default_factory=list)
+    """The model hosts that the test reached without the gateway."""
 
     def attach_to(self, report: pytest.TestReport) -> None:
         if self != FixtureUsage():
@@ -41,6 +43,7 @@ class TerminalSummary:
         total.recorded |= notes.recorded
         total.discarded += notes.discarded
         total.orphans += notes.orphans
+        total.live_hosts += notes.live_hosts
         for folder, unused in notes.unused.items():
             total.unused[folder] = list(set(unused).intersection(total.unused.get(folder, unused)))
 
@@ -52,6 +55,11 @@ class TerminalSummary:
             *self._list_paths("Unused:", "fixture", unused, terminalreporter),
             *self._list_paths("Unused, with no test of that name:", "folder", set(total.orphans), terminalreporter),
             *(f"Warning: {self._shorten(path)}: {text}" for path, texts in total.recorded.items() for text in texts),
+        ]
+        lines += [
+            f"Warning: calls went straight to {host}, so they have no fixtures, and playback will fail them. "
+            "Use the client's base-URL variable, or add a provider with that base_url to playhead.toml."
+            for host in sorted(set(total.live_hosts))
         ]
         if total.discarded:
             lines.append(f"Not saved, since the test did not pass: {counted(total.discarded, 'live call')}.")

@@ -70,6 +70,10 @@ class Application:
     def settings(self) -> Settings:
         return self._gateway.settings if self._gateway else self._settings
 
+    @property
+    def relayed_endpoints(self) -> dict[str, int]:
+        return dict(self._gateway.recorder.relayed) if self._gateway else {}
+
     def reread_settings(self) -> None:
         """Read the settings file again, and apply its changes or report its faults."""
         if self._gateway:
@@ -201,7 +205,7 @@ class Application:
             "settings_error": self._gateway.watcher.fault if self._gateway else None,
             "worker": os.getpid(),
             **self.counts.totals(),
-            "relayed_endpoints": dict(recorder.relayed) if recorder else {},
+            "relayed_endpoints": self.relayed_endpoints,
         }
         await caller.answer(status | details if in_detail else status)
 

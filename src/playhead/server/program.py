@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from playhead.errors import PlayheadError
 from playhead.gateway.core import Gateway
 from playhead.server.app import Application
+from playhead.server.guard import Guard
 from playhead.server.listen import serve_in_thread
 from playhead.settings import Settings
 from playhead.settings.environment import environment_with, guarding_tools, pointed_at, with_upstreams_from_environment
@@ -32,7 +33,7 @@ class Program:
 
     @contextlib.contextmanager
     def serve(self, gateway: Gateway) -> Iterator[dict[str, str]]:
-        with serve_trials(gateway) as variables:
+        with serve_trials(gateway) as (variables, _):
             yield environment_with(variables)
 
 
@@ -44,8 +45,11 @@ def find_program(name: str, example: str) -> str:
 
 
 @contextlib.contextmanager
-def serve_trials(gateway: Gateway) -> Iterator[dict[str, str]]:
+def serve_trials(gateway: Gateway) -> Iterator[tuple[dict[str, str], Guard]]:
     """Serve an experiment's gateway. Gives the variables that point the SDKs at it, and keep marked tools still."""
     gateway.tools = gateway.tools or ToolResults()
-    with serve_in_thread(Application(gateway.settings, gateway=gateway)) as url:
-        yield pointed_at(url) | guarding_tools(url)
+    with (
+        serve_in_thread(Application(gateway.settings, gateway=gateway)) as url,
+        Guard(gateway.settings, url, offline=False) as guard,
+    ):
+        yield pointed_at(url) | guarding_tools(url) | guard.variables(), guard

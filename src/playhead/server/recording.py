@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import secrets
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,6 +17,8 @@ from playhead.progress import Progress
 from playhead.record import Record
 from playhead.server.app import Application
 from playhead.server.auth import Access
+from playhead.server.error_replies import ErrorCounter
+from playhead.server.guard import Guard
 from playhead.server.listen import serve_in_thread
 from playhead.server.tokens import OwnerToken
 from playhead.settings import Settings, load_settings
@@ -47,6 +50,8 @@ class Recording:
         session: str,
         adjust: Adjust | None,
         token: str | None,
+        guard: Guard,
+        errors: ErrorCounter,
     ) -> None:
         self.url = url
         """The gateway's address. OpenAI's SDK takes this with `/v1`; Anthropic's and Gemini's take it as it is."""
@@ -55,8 +60,12 @@ class Recording:
         self.session = session
         """The session of every call that names none itself."""
         self._player = application.player
-        self.environment = pointed_at(url) | (stand_ins(url) if self._player and self._player.offline else {})
+        self.environment = pointed_at(url) | (
+            stand_ins(url, self._player.index.providers) if self._player and self._player.offline else {}
+        )
         """The variables that point the SDKs here."""
+        self.environment |= guard.variables()
+        self._guard, self._errors = guard, errors
         self._application, self._adjust, self._began = application, adjust, datetime.now(UTC)
 
     @property
@@ -92,7 +101,16 @@ class Recording:
     @property
     def misses(self) -> list[str]:
         """For each request that no fixture answered, the reason."""
-        return [miss.message for miss in self._player.index.misses] if self._player else []
+        stopped = [each.describe_stop() for each in self._guard.found() if each.event == "stopped"]
+        return [*(miss.message for miss in self._player.index.misses), *stopped] if self._player else []
+
+    @property
+    def direct(self) -> dict[str, int]:
+        """How many requests were addressed straight to each model host. Under playback, none of them reached it."""
+        hosts: Counter[str] = Counter()
+        for bypass, count in Counter(self._guard.found()).items():
+            hosts[bypass.base_url(self._application.settings)] += count
+        return dict(hosts)
 
     @property
     def unused(self) -> list[Path]:
@@ -159,8 +177,11 @@ def recording(
     with (
         running_gateway(adjust(settings) if adjust else settings, session, adjust, player) as running,
         variables_set(running.environment if environment else guarding_tools(running.url) if player else {}),
+        running._guard.in_this_process() if environment else contextlib.nullcontext(),
     ):
         yield running
+    if running.direct and not player:
+        log.warning("Calls that went straight to %s were not recorded.", ", ".join(running.direct))
     if running.misses and not allow_misses:
         raise FixtureError(
             f"Playback had no fixture for {counted(len(running.misses), 'request')}. "
@@ -182,5 +203,6 @@ def running_gateway(
     token = None if player and player.offline else owner.ensure()
     access = Access(settings, "program", owner)
     application = Application(settings, session=session, adjust=adjust, player=player, access=access)
-    with serve_in_thread(application) as url:
-        yield Recording(application, url, session, adjust, token)
+    errors = ErrorCounter(application)
+    with serve_in_thread(errors) as url, Guard(settings, url, offline=bool(player and player.offline)) as guard:
+        yield Recording(application, url, session, adjust, token, guard, errors)

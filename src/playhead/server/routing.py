@@ -10,7 +10,7 @@ from playhead.gateway import CallRefused
 from playhead.settings import Family, Settings
 from playhead.settings.clouds import GOOGLE_DOMAIN, VERTEX_PATH
 from playhead.settings.environment import anthropic_profiles, hidden_url, openai_sdk_provider, provider_at
-from playhead.settings.providers import OPENAI_API_BASE, VERTEX_ANTHROPIC, is_same_url, upstream_of
+from playhead.settings.providers import OPENAI_API_BASE, VERTEX_ANTHROPIC, is_same_url, pin_name, upstream_of
 from playhead.settings.validation import is_loopback
 from playhead.spans import LOOKUP_PATH, RECORD_PATH
 from playhead.wire import USUAL_API, WireApi, api_for
@@ -72,7 +72,7 @@ def find_destination(method: str, target: str, headers: Headers, settings: Setti
     api = _api_for(path) if method == "POST" else None
     if path.startswith("/p/"):
         name = path[3:].partition("/")[0]
-        return RequestRoute(name, target[3 + len(name) :], api)
+        return RequestRoute(_unpin_name(name, settings, offline=offline), target[3 + len(name) :], api)
     segment = path[4:].partition("/")[0]
     if path.startswith("/to/") and (name := segment.removesuffix(GOOGLE_DOMAIN)) in _URL_VARIABLES:
         rest = target[4 + len(segment) :]
@@ -109,6 +109,14 @@ def _is_for_vertex(path: str, api: WireApi | None, settings: Settings) -> bool:
         return False
     is_taken = settings.providers["gemini"].hosted_by or upstream_of("GOOGLE_GEMINI_BASE_URL")
     return not is_taken or (api is not None and api.family != "gemini")
+
+
+def _unpin_name(pinned: str, settings: Settings, *, offline: bool) -> str:
+    name = pinned.partition("@")[0]
+    provider = settings.providers.get(name)
+    if name != pinned and not offline and not (provider and pin_name(name, provider.base_url) == pinned):
+        raise _refuse_in_doubt(f"It was addressed to a base URL that {name!r} no longer has. Run the program again.")
+    return name
 
 
 def choose_error_api(target: str, headers: Headers, settings: Settings) -> WireApi:

@@ -12,6 +12,8 @@ import msgspec
 
 from playhead.errors import PlayheadError
 from playhead.progress import Progress
+from playhead.server.codex import point_codex_at
+from playhead.server.guard.proxy import refusing_proxy
 from playhead.server.indexer_process import background_indexer
 from playhead.server.process import allow_many_connections
 from playhead.server.program import find_program
@@ -21,6 +23,22 @@ from playhead.settings.environment import environment_with, upstream_variables, 
 
 if TYPE_CHECKING:
     from playhead.fixtures.playback.player import PlaybackOptions
+
+
+class ErrorReply(msgspec.Struct, frozen=True):
+    """An error status that the program got, from a provider or from Playhead, and how often."""
+
+    status: int
+    method: str
+    path: str
+    count: int
+
+
+class DirectHost(msgspec.Struct, frozen=True):
+    """A model host to which the program addressed requests itself, and how many."""
+
+    base_url: str
+    count: int
 
 
 class RunResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -34,6 +52,10 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     unrecorded: int
     excluded: int
     refused: int
+    relayed_endpoints: dict[str, int]
+    errors: list[ErrorReply]
+    direct: list[DirectHost]
+    """While recording, these were reached and not recorded. Under playback they were not reached."""
     pending_scores: int
     base_urls: dict[str, str]
     """The variables that chose an upstream, which a replay needs as they were."""
@@ -58,11 +80,15 @@ def run_program(
     allow_many_connections()
     player = playback.load_player(settings) if playback else None
     with contextlib.nullcontext() if player else background_indexer(settings, adjust=with_upstreams_from_environment):
-        with running_gateway(settings, session, with_upstreams_from_environment, player) as running:
+        with (
+            running_gateway(settings, session, with_upstreams_from_environment, player) as running,
+            contextlib.ExitStack() as stack,
+        ):
+            proxy = stack.enter_context(refusing_proxy(running._guard.admits)) if player else {}
             try:
                 child = subprocess.Popen(
-                    [program, *command[1:]],
-                    env=environment_with(running.environment),
+                    point_codex_at(running.environment["OPENAI_BASE_URL"], [program, *command[1:]]),
+                    env=environment_with(running.environment | proxy),
                     stdout=2 if stdout_to_stderr else None,
                 )
             except OSError as error:
@@ -83,6 +109,9 @@ def run_program(
         unrecorded=running.unrecorded,
         excluded=running.excluded,
         refused=running.refused,
+        relayed_endpoints=running._application.relayed_endpoints,
+        errors=[ErrorReply(*key, count) for key, count in running._errors.counts.most_common()],
+        direct=[DirectHost(*each) for each in running.direct.items()],
         pending_scores=pending_scores,
         base_urls=upstream_variables(),
         played=running.played,

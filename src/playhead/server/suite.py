@@ -58,5 +58,5 @@ def via_of(target: str | None) -> Via | None:
 
 @contextlib.contextmanager
 def _serve(gateway: Gateway) -> Iterator[None]:
-    with serve_trials(gateway) as variables, variables_set(variables):
+    with serve_trials(gateway) as (variables, guard), variables_set(variables), guard.in_this_process():
         yield

@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,12 @@ import msgspec
 from playhead.errors import SettingsError
 from playhead.exchange import provider_names
 from playhead.settings.clouds import FOUNDRY_RESOURCE, FOUNDRY_URL, GOOGLE_DOMAIN
+from playhead.settings.hosts import (
+    CLIENT_VARIABLES,
+    find_client_addresses,
+    placeholder_keys,
+    provider_of,
+)
 from playhead.settings.providers import (
     BUILT_IN,
     GATEWAY_VARIABLE,
@@ -70,6 +76,7 @@ class _ProfileFile(msgspec.Struct):
 def upstream_variables() -> dict[str, str]:
     """The base-URL variables that are set, and do not point at a gateway."""
     names = [name for built_in in BUILT_IN.values() for name in built_in.url_variables]
+    names += find_client_addresses()
     return {name: url for name in names if (url := upstream_of(name))}
 
 
@@ -84,7 +91,7 @@ def pointed_at(gateway_url: str) -> dict[str, str]:
     if upstream_of("AZURE_OPENAI_ENDPOINT"):
         names.append("AZURE_OPENAI_ENDPOINT")
     names += ["GOOGLE_VERTEX_BASE_URL", "ANTHROPIC_VERTEX_BASE_URL", *[FOUNDRY_URL] * bool(upstream_of(FOUNDRY_URL))]
-    variables = {GATEWAY_VARIABLE: gateway_url} | _redirect(names, gateway_url)
+    variables = {GATEWAY_VARIABLE: gateway_url} | _redirect(names, gateway_url) | _redirect_clients(gateway_url)
     if any(name.lower() in ("http_proxy", "all_proxy") for name in os.environ):
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1"]))
@@ -92,10 +99,19 @@ def pointed_at(gateway_url: str) -> dict[str, str]:
     return variables
 
 
-def stand_ins(url: str) -> dict[str, str]:
-    """The variables for playback: every base URL, and a placeholder for each key that an SDK needs to start."""
+def stand_ins(url: str, providers: Collection[str]) -> dict[str, str]:
+    """The variables for playback: every base URL, and a placeholder for each key that an SDK needs to start.
+
+    `providers` are those of the fixtures.
+    """
     keyless = [each.key_variables for each in BUILT_IN.values() if not any(map(os.environ.get, each.key_variables))]
-    return _redirect(list(_GATEWAY_PATHS), url) | {names[0]: "playhead" for names in keyless} | guarding_tools(url)
+    return (
+        _redirect(list(_GATEWAY_PATHS), url)
+        | _redirect_clients(url, providers)
+        | placeholder_keys(providers)
+        | {names[0]: "playhead" for names in keyless}
+        | guarding_tools(url)
+    )
 
 
 def guarding_tools(url: str) -> dict[str, str]:
@@ -125,6 +141,14 @@ def environment_with(values: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in (os.environ | values).items() if name not in displaced}
 
 
+def _redirect_clients(gateway_url: str, recorded: Collection[str] = ()) -> dict[str, str]:
+    """Other clients' variables: those that are set, and those that were when these providers were recorded."""
+    endings = {name: "" for name in CLIENT_VARIABLES if provider_of(name) in recorded and name not in _GATEWAY_PATHS}
+    endings |= {name: address.ending for name, address in find_client_addresses().items()}
+    saved = {SAVED_PREFIX + name: upstream_of(name) or "" for name in endings}
+    return saved | {name: f"{gateway_url}/p/{provider_of(name)}{ending}" for name, ending in endings.items()}
+
+
 def with_upstreams_from_environment(settings: Settings) -> Settings:
     """Add the providers that the program's variables and profiles name, even over those in the settings file.
 
@@ -141,6 +165,9 @@ def with_upstreams_from_environment(settings: Settings) -> Settings:
             put(name, built_in.as_table(url))
     if (url := upstream_of("OPENAI_API_BASE")) and not provider_at(url, providers):
         put(OPENAI_API_BASE, BUILT_IN["openai"].as_table(url))
+    for variable, address in find_client_addresses().items():
+        if not (address.provider in providers and is_same_url(address.base_url, providers[address.provider].base_url)):
+            put(address.provider, CLIENT_VARIABLES[variable].as_table(address.base_url))
     for profile in anthropic_profiles():
         if profile.base_url and not provider_at(profile.base_url, providers):
             # A profile that the program does not use must not stop it. A call on a bad one is refused.

@@ -13,6 +13,7 @@ import msgspec
 
 from playhead.errors import SettingsError, did_you_mean
 from playhead.files import decode_text
+from playhead.settings.hosts import with_implied_providers
 from playhead.settings.providers import check_provider, with_built_ins
 from playhead.settings.schema import Settings, SettingsFile, StoreSettings, expand_home
 from playhead.settings.validation import convert, read_duration
@@ -104,7 +105,7 @@ def _check_escapes(value: Any, where: str) -> None:
 
 def _build(table: dict[str, Any], root: Path, file: Path | None) -> Settings:
     if isinstance(providers := table.get("providers", {}), dict):
-        table = table | {"providers": with_built_ins(providers)}
+        table = table | {"providers": with_implied_providers(with_built_ins(providers))}
     fields = msgspec.structs.asdict(convert(table, SettingsFile))
     fields["providers"] = {name: check_provider(name, provider) for name, provider in fields["providers"].items()}
     settings = Settings(**fields, root=root, file=file)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -40,7 +41,9 @@ class BuiltIn(NamedTuple):
 
     def as_table(self, url: str) -> dict[str, Any]:
         """The provider as a settings file would give it."""
-        is_set = (name for name in self.key_variables if os.environ.get(name, "").strip())
+        # Of two keys, Google's SDK takes this one.
+        in_order = sorted(self.key_variables, key=lambda name: name != "GOOGLE_API_KEY")
+        is_set = (name for name in in_order if os.environ.get(name, "").strip())
         key_variable = next(is_set, self.key_variables[0])
         key_header = "authorization" if key_variable.endswith("_TOKEN") else self.key_header
         table = {"api": self.api, "base_url": url, "api_key_env": key_variable, "api_key_header": key_header}
@@ -56,7 +59,7 @@ BUILT_IN = {
         "gemini",
         "https://generativelanguage.googleapis.com",
         ("GOOGLE_GEMINI_BASE_URL",),
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"),
     ),
     # Azure has no address of its own, so it exists only once its variable is set.
     "azure": BuiltIn(
@@ -106,6 +109,11 @@ def with_built_ins(providers: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def pin_name(name: str, base_url: str) -> str:
+    """A name for `/p/NAME` that leads to a provider only for as long as it has this base URL."""
+    return f"{name}@{zlib.crc32(base_url.encode()):08x}"
+
+
 def is_same_url(one: str, other: str) -> bool:
     return one.strip().rstrip("/") == other.strip().rstrip("/")
 
@@ -123,14 +131,14 @@ def check_provider(name: str, provider: ProviderSettings) -> ProviderSettings:
     if provider.api_key_header is not None and not re.fullmatch(r"[\w-]+", provider.api_key_header, re.ASCII):
         raise SettingsError(f"providers.{name}.api_key_header must be the name of a header, such as api-key.")
     url = provider.base_url.strip().rstrip("/")
-    if fault := _find_url_problem(url):
+    if fault := find_url_problem(url):
         variable = f" (or {BUILT_IN[name].url_variables[0]})" if name in BUILT_IN else ""
         variable = " (or OPENAI_API_BASE)" if name == OPENAI_API_BASE else variable
         raise SettingsError(f"providers.{name}.base_url{variable} {fault}.")
     return msgspec.structs.replace(provider, base_url=url, hosted_by=provider.hosted_by or find_cloud(url))
 
 
-def _find_url_problem(url: str) -> str | None:
+def find_url_problem(url: str) -> str | None:
     try:
         parts = urlsplit(url)
         host = (parts.hostname or "").encode("idna")

@@ -219,6 +219,8 @@ class FixtureSettings(SettingsTable, frozen=True, kw_only=True):
     """Regular expressions, or ready names such as `date` and `uuid`."""
     timing: bool = False
     """Whether a reply takes as long as it did."""
+    allow_hosts: tuple[str, ...] = ()
+    """Hosts, with or without a port, whose requests are never taken for model calls."""
 
 
 class ShareSettings(SettingsTable, frozen=True, kw_only=True):
