@@ -84,6 +84,9 @@ def read_together(exchanges: Sequence[Exchange]) -> list[ParsedCall]:
 def _build_record(exchange: Exchange, request: ParsedRequest, answer: Answer) -> ParsedCall:
     if exchange.metadata:
         return ParsedCall(Conversation(), _NO_ANSWER, exchange.metadata)
+    for name in APIS[exchange.api].tier_headers:
+        if (tier := header(exchange.response_headers, name)) not in (None, "standard", "default"):
+            answer = replace(answer, service_tier=tier)
     conversation, labels, status = request.conversation, exchange.labels, exchange.status
     response = Response() if lacks(exchange.source, ANSWER) and not answer.parts else answer.as_response()
     outcome = _decide_outcome(exchange, conversation, answer)

@@ -117,6 +117,8 @@ class WireApi(ABC):
     request_id_header = "x-request-id"
     error_code_header: str | None = None
     """The response header that names an error, if its body does not."""
+    tier_headers: tuple[str, ...] = ()
+    """The response headers that name the service tier, where the body may not."""
     body_format: str | None = None
     """A name that the APIs share whose bodies differ only by `address_body`."""
 

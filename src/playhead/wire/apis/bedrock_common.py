@@ -34,6 +34,7 @@ class BedrockApi(ModelInPath):
     portable_headers: tuple[str, ...] = ()
     request_id_header = "x-amzn-requestid"
     error_code_header = "x-amzn-errortype"
+    tier_headers = ("x-amzn-bedrock-performanceconfig-latency", "x-amzn-bedrock-service-tier")
     overloaded_status = 503
     stream_type = CONTENT_TYPE
     streams_frames = True

@@ -16,7 +16,7 @@ from playhead.wire.translate.stream_writer import JSON
 _BAD_GATEWAY = 502
 _OVERLOADED = 529
 _ANSWER_FIELDS = ("choices", "candidates", "output", "message", "content", "delta", "item", "contentBlockDelta")
-_CITATION_FIELDS = ("citation", "citations", "annotations", "citationMetadata", "groundingMetadata")
+_CITATION_FIELDS = ("citation", "citations", "annotations", "citationMetadata", "groundingMetadata", "citationsContent")
 
 
 class NeutralError(NamedTuple):
