@@ -333,3 +333,33 @@ def test_run_records_and_plays_back_every_sdk(project, cloud):
         project.cli("promote", found["id"], "--to", "fixtures")
     done = project.spawn("run", "--playback", "fixtures", *command)
     assert (done.returncode, done.stdout, len(cloud.calls)) == (0, "Hello\n" * 4, 4), done.stderr
+
+
+def test_playback_needs_no_google_account(project, cloud, monkeypatch):
+    for name in ("vertex-gemini", "vertex-claude"):
+        project.cli("promote", record(name).id, "--to", "fixtures")
+    monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS")
+    monkeypatch.setenv("CLOUDSDK_CONFIG", str(project.path / "none"))
+    with playhead.recording(playback="fixtures"):
+        assert CLIENTS["vertex-gemini"](False) == ask_claude(anthropic.AnthropicVertex(), False) == "Hello"
+    assert (len(cloud.calls), len(cloud.tokens)) == (2, 2)
+
+
+def test_turns_with_claude_make_a_thread_and_counting_tokens_makes_no_record(cloud):
+    with playhead.recording() as recording, anthropic.AnthropicVertex(project_id="acme", region="global") as client:
+        client.messages.create(model=CLAUDE, max_tokens=9, messages=HI)
+        later = [*HI, {"role": "assistant", "content": "Hello"}, {"role": "user", "content": "And?"}]
+        client.messages.create(model=CLAUDE, max_tokens=9, messages=later)
+        with pytest.raises(anthropic.BadRequestError):
+            client.messages.count_tokens(model=CLAUDE, messages=HI)
+        first, second = recording.records()
+    assert first.thread.id == second.thread.id
+    assert recording.relayed == 1
+
+
+def test_a_forgotten_azure_key_is_named_and_no_token_is_sought(project, provider, monkeypatch):
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", provider.url)
+    project.configure('[providers.azure]\napi_key_env = "MY_AZURE_KEY"\n')
+    with playhead.recording():
+        ask_azure(False, api_key=CLOUD_KEY)
+    assert "MY_AZURE_KEY is not set" in " ".join(project.cli("replay", "last", expect=2).output.split())

@@ -18,6 +18,7 @@ from playhead.server.auth import SESSION_PATH, Access, remove_token
 from playhead.server.routing import RequestRoute, check_request, choose_error_api, find_destination, leads_to_provider
 from playhead.server.web_proxy import InProcessSite, ProxiedSite
 from playhead.settings import Settings
+from playhead.settings.google_sign_in import TOKEN_PATH, TOKEN_REPLY
 from playhead.settings.watch import Adjust
 from playhead.spans import LOOKUP_PATH, RECORD_PATH, Lookup, LookupReply, ToolSpan
 from playhead.store.folder import spool_folder
@@ -111,6 +112,8 @@ class Application:
                     caller.answer({"required": False}) if has_nothing_to_guard else access.answer_session(caller, token)
                 )
             if player and player.offline:
+                if scope["path"] == TOKEN_PATH:
+                    return await caller.answer(TOKEN_REPLY)
                 raise CallRefused(
                     404,
                     "playback_only",

@@ -23,7 +23,7 @@ _TOKENS = TokenCache(
     _fetch,
     ("AZURE_",),
     "azure",
-    "Set the provider's key, or run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET.",
+    "Set the provider's key, or run `az login`.",
 )
 
 

@@ -58,7 +58,7 @@ class TokenCache:
                 message = f"This call needs a key or a token. For tokens, run: pip install 'playhead[{self._extra}]'"
             except Exception as error:  # The libraries raise many kinds for a damaged file of credentials.
                 reason = " ".join(str(error.args[0] if error.args else error).split())[:_QUOTED_CHARACTERS]
-                message = f"Playhead could not get a token, so nothing was sent. {self._advice} The cause: {reason}"
+                message = f"No token. {self._advice} {reason}"
             else:
                 return token
             self._failure = key, time.monotonic() + _REMEMBER_FAILURE_S, message
