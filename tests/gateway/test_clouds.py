@@ -345,15 +345,14 @@ def test_playback_needs_no_google_account(project, cloud, monkeypatch):
     assert (len(cloud.calls), len(cloud.tokens)) == (2, 2)
 
 
-def test_turns_with_claude_make_a_thread_and_counting_tokens_makes_no_record(cloud):
+def test_turns_with_claude_make_a_thread_and_counting_tokens_makes_no_record(project, cloud):
     with playhead.recording() as recording, anthropic.AnthropicVertex(project_id="acme", region="global") as client:
         client.messages.create(model=CLAUDE, max_tokens=9, messages=HI)
         later = [*HI, {"role": "assistant", "content": "Hello"}, {"role": "user", "content": "And?"}]
         client.messages.create(model=CLAUDE, max_tokens=9, messages=later)
         with pytest.raises(anthropic.BadRequestError):
             client.messages.count_tokens(model=CLAUDE, messages=HI)
-        first, second = recording.records()
-    assert first.thread.id == second.thread.id
+    assert len(project.ls("thread:last")) == 2
     assert recording.relayed == 1
 
 

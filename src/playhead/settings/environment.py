@@ -14,6 +14,7 @@ import msgspec
 from playhead.errors import SettingsError
 from playhead.exchange import provider_names
 from playhead.settings.clouds import FOUNDRY_RESOURCE, FOUNDRY_URL, GOOGLE_DOMAIN
+from playhead.settings.google_sign_in import make_placeholder_sign_in
 from playhead.settings.hosts import (
     CLIENT_VARIABLES,
     find_client_addresses,
@@ -109,6 +110,7 @@ def stand_ins(url: str, providers: Collection[str]) -> dict[str, str]:
         _redirect(list(_GATEWAY_PATHS), url)
         | _redirect_clients(url, providers)
         | placeholder_keys(providers)
+        | (make_placeholder_sign_in(url) if any(name.startswith("vertex") for name in providers) else {})
         | {names[0]: "playhead" for names in keyless}
         | guarding_tools(url)
     )

@@ -17,7 +17,7 @@ _CREDENTIALS = "GOOGLE_APPLICATION_CREDENTIALS"
 
 
 def make_placeholder_sign_in(gateway_url: str) -> dict[str, str]:
-    """The variables with which Vertex AI's SDKs get a token from a gateway. There are none if the user has signed in."""
+    """The variables with which Vertex AI's SDKs get a token from a gateway. A signed-in user needs none."""
     usual = Path(os.environ.get("APPDATA", ""), "gcloud") if sys.platform == "win32" else "~/.config/gcloud"
     folder = expand_home(os.environ.get("CLOUDSDK_CONFIG") or usual)
     if os.environ.get(_CREDENTIALS) or (folder / "application_default_credentials.json").is_file():
