@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from playhead.conversation import Answer, Media, Message, Other, Part, Reasoning, Refusal, Text, ToolCall, ToolResult
-from playhead.record import FINISHES, Usage
+from playhead.record import FINISHES
 from playhead.wire.apis.base import (
     NOT_UNDERSTOOD,
     Stop,
@@ -20,6 +20,7 @@ from playhead.wire.apis.base import (
 from playhead.wire.apis.openai_common import (
     OpenAIApi,
     choose_effort,
+    doubt_zeros,
     locate_parts,
     read_part,
     read_usage,
@@ -177,16 +178,13 @@ class OpenAIChat(OpenAIApi):
                     break
         model, finish_reason = as_name(model), as_name(finish_reason)
         parts, whole = split_inline_reasoning(message.to_parts(), model), done or finish_reason is not None
-        counts = read_usage(as_object(usage), *self.usage_keys, final=whole)
-        if parts and counts.input_tokens == 0 == counts.output_tokens:
-            counts = Usage()  # Local servers and proxies write zeros where they did not count.
         return Answer(
             id=as_name(reply_id),
             model=model,
             parts=parts,
             finish_reason=finish_reason,
             stop=read_stop(finish_reason, _STOPS, parts),
-            usage=counts,
+            usage=doubt_zeros(read_usage(as_object(usage), *self.usage_keys, final=whole), parts),
             raw_usage=usage,
             billed_searches=1 if model and _SEARCH_MODEL.search(model) else len(message.searches),
             service_tier=as_name(tier),

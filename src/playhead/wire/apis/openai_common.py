@@ -201,6 +201,11 @@ def read_usage(usage: Object, input_key: str, output_key: str, *, final: bool) -
     )
 
 
+def doubt_zeros(usage: Usage, parts: tuple[Part, ...]) -> Usage:
+    """Local servers and proxies write zeros where they did not count, and no answer is made of no tokens."""
+    return Usage() if parts and usage.input_tokens == 0 == usage.output_tokens else usage
+
+
 def _read_cache_writes(usage: Object, details: Object) -> int | None:
     if "cache_write_tokens" in details:
         return as_count(details["cache_write_tokens"])

@@ -35,6 +35,7 @@ from playhead.wire.apis.base import (
 from playhead.wire.apis.openai_common import (
     OpenAIApi,
     choose_effort,
+    doubt_zeros,
     locate_parts,
     read_part,
     read_tool,
@@ -346,7 +347,7 @@ def _read_answer(response: Object, *, final: bool) -> Answer:
         parts=parts if is_closed_model(model) else split_inline_reasoning(parts, model),
         finish_reason=status,
         stop=read_stop(cause if cause in _STOPS else status, _STOPS, parts),
-        usage=read_usage(as_object(usage), "input_tokens", "output_tokens", final=final),
+        usage=doubt_zeros(read_usage(as_object(usage), "input_tokens", "output_tokens", final=final), parts),
         raw_usage=usage,
         billed_searches=as_count(as_object(tool_usage.get("web_search")).get("num_requests")) or 0,
         extra_usage=tuple(_read_extra_usage(response, tool_usage)),
