@@ -70,10 +70,13 @@ def isolated(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.upper().endswith(
             ("_API_KEY", "_BASE_URL", "_API_BASE", "_PROXY", "_AUTH_TOKEN", "_OPENAI_ENDPOINT")
-        ) or name.startswith(("OTEL_", "PLAYHEAD_LOG_", "ANTHROPIC_", "GOOGLE_", "AZURE_", "CLOUD_ML_")):
+        ) or name.startswith(("OTEL_", "PLAYHEAD_LOG_", "ANTHROPIC_", "GOOGLE_", "AWS_", "AZURE_", "CLOUD_ML_")):
             monkeypatch.delenv(name)
     monkeypatch.delenv("PLAYHEAD_CONFIG", raising=False)
     monkeypatch.setenv("TEST_KEY", KEY)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "aws-config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "aws-credentials"))
     # The local embedding model is a download, so only the tests of it turn it on.
     monkeypatch.setenv("PLAYHEAD_SIMILARITY", "none")
     monkeypatch.chdir(tmp_path)

@@ -20,6 +20,7 @@ class Target(NamedTuple):
 class Received(NamedTuple):
     """A request as it reached the server, which is what its caller's signature covers."""
 
+    method: str
     target: str
     headers: Headers
     body: bytes

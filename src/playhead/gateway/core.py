@@ -13,6 +13,7 @@ from playhead.gateway.call import NOBODY, Call, Caller, CallRefused, Received, T
 from playhead.gateway.config import GatewayConfig, list_watched_files
 from playhead.gateway.content_encoding import plain_body
 from playhead.gateway.credentials import authorize
+from playhead.gateway.credentials.aws_caller import in_callers_region
 from playhead.gateway.credentials.request import Authorized, Unauthorized
 from playhead.gateway.headers import ID_HEADER, for_caller, for_caller_of_another_api, for_provider, labels_of
 from playhead.gateway.recorder import Counts, Recorder
@@ -130,7 +131,9 @@ class CallHandler:
                     fault = await find_failure(reply, outgoing.api, self._limit if translated else 1)
                 if fallback := self._find_fallback(outgoing, fault, began, reply):
                     return fallback
-            if translating:
+            if sent.advice and reply.status in (401, 403):
+                await self._explain_refusal(reply, sent.advice)
+            elif translating:
                 headers = for_caller_of_another_api(reply.headers) + self._own_headers
                 await translating.run(self._caller, headers, self._record)
             else:
@@ -183,6 +186,14 @@ class CallHandler:
         self._attempts += (attempt,)
         return fallback
 
+    async def _explain_refusal(self, reply: UpstreamResponse, advice: str) -> None:
+        """Record a provider's refusal of credentials, and give the caller its cause, which only Playhead knows."""
+        while not reply.finished:
+            self._buffer.add(await reply.read())
+        refusal = CallRefused(reply.status, "no_credentials", advice)
+        self._record("complete", refusal)
+        await self._caller.refuse(refusal, self._call.api, self._own_headers)
+
     def _make_translating_relay(self, outgoing: UpstreamRequest, reply: UpstreamResponse) -> TranslatingRelay | None:
         """Return what gives a reply to the caller in the caller's own API, unless there is no caller."""
         if self._caller is NOBODY:
@@ -192,8 +203,10 @@ class CallHandler:
         return TranslatingRelay(outgoing.api, reply, self._buffer, translator)
 
     def _provider_of(self, target: Target) -> ProviderSettings:
-        region = self._call.region if target.provider == self._call.provider else None
-        return self._config.provider(target.provider).in_region(region)
+        call, provider = self._call, self._config.provider(target.provider)
+        if target.provider != call.provider:
+            return in_callers_region(provider, (), f"/{target.model}")
+        return in_callers_region(provider.in_region(call.region), call.headers, call.path)
 
     async def _authorize(self, outgoing: UpstreamRequest, provider: ProviderSettings) -> Authorized:
         """Give a request its credentials, and note them in its record, where they will be masked."""
@@ -358,7 +371,7 @@ class Gateway:
     ) -> None:
         """Relay a request to one of a provider's other endpoints. It keeps to budgets, but leaves no record."""
         config, meter, admission = self._config, None, Admission()
-        provider = config.provider(name).for_path(path)
+        provider = in_callers_region(config.provider(name), headers, path).for_path(path)
         body = config.prompting.for_relay(name, path, body)
         request = RelayedRequest(method, name, provider.base_url, path, body)
         if config.budgets and (request.may_cost or request.job):

@@ -77,10 +77,10 @@ class HostPool:
         self._lookup: asyncio.Task[Any] | None = None
         self._looked_up_at = 0.0
 
-        host = _format_address(self._url).removesuffix(f":{_DEFAULT_PORTS[self._url.scheme]}")
+        host = host_header(self._url)
         self.headers: Headers = (("Host", host),)
         """What each request to this base URL must begin with."""
-        self._prefix = quote(self._url.path, safe="/%:@!$&'()*+,;=").rstrip("/")
+        self._prefix = path_prefix(self._url)
         if proxy and self._url.scheme == "http":
             self.headers += _make_proxy_headers(proxy)
             self._prefix = f"http://{host}{self._prefix}"
@@ -377,6 +377,15 @@ class UpstreamResponse:
             self._fail("upstream_timeout", f"gave no answer in {timeout_s:g} s. Try again, or raise its timeout_s")
         else:
             self._timer = self._loop.call_later(timeout_s - silence, self._check_silence)
+
+
+def host_header(base_url: SplitResult) -> str:
+    return _format_address(base_url).removesuffix(f":{_DEFAULT_PORTS[base_url.scheme]}")
+
+
+def path_prefix(base_url: SplitResult) -> str:
+    """A base URL's path, as it is sent."""
+    return quote(base_url.path, safe="/%:@!$&'()*+,;=").rstrip("/")
 
 
 def _find_proxy(base_url: str) -> SplitResult | None:

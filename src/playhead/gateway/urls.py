@@ -8,6 +8,7 @@ from playhead.exchange import has_dot_segment
 from playhead.settings import Settings
 from playhead.settings.clouds import to_global_url, to_regional_url
 from playhead.settings.providers import BUILT_IN
+from playhead.settings.schema import REGION
 from playhead.wire import APIS, api_for
 
 _USUAL_PORTS = {"http": 80, "https": 443}
@@ -37,6 +38,8 @@ def place_of(url: str, settings: Settings) -> ProviderPath:
     fitting = []
     for name, family, listed in known:
         base_url = to_regional_url(listed, path) if to_global_url(origin) != origin else listed
+        if in_region := re.match(re.escape(base_url).replace(r"\{region\}", REGION), origin + path):
+            base_url = in_region[0]
         base = "".join(_split(base_url))
         if f"{origin}{path}/".startswith(f"{base}/") and not has_dot_segment(path):
             rank = api is not None and api.family == family, len(base)

@@ -138,6 +138,7 @@ class Application:
         body = await caller.read_body(self.settings.server.max_body_bytes)
         if body is None:
             return
+        received = caller.as_received(body)
         if api is None or self._relay_only:
             if player:
                 if await player.open_conversation(caller.method, path, caller):
@@ -146,7 +147,9 @@ class Application:
                 provider = self._find_destination(caller).provider
             gateway = self._ensure_gateway()
             await caller.run_until_hang_up(
-                gateway.pass_through(caller.method, provider, path, caller.headers, body, caller, self._session)
+                gateway.pass_through(
+                    caller.method, provider, path, caller.headers, body, caller, self._session, received
+                )
             )
             return
         call = Call(
@@ -157,6 +160,7 @@ class Application:
             body=body,
             labels=labels_of(caller.headers, self._session),
             secrets=(token,) if token else (),
+            received=received,
             routable=not caller.target.startswith("/p/"),
         )
         await caller.run_until_hang_up(self._answer(call, caller, player))

@@ -8,6 +8,7 @@ import msgspec
 
 from playhead.exchange import Headers, header, header_text
 from playhead.gateway import Caller, CallRefused
+from playhead.gateway.call import Received
 from playhead.gateway.content_encoding import too_large
 from playhead.gateway.headers import GATEWAY_HEADER
 from playhead.server.connection import STATE_KEY, ClientConnection
@@ -35,9 +36,14 @@ class HttpCaller(Caller):
         self.headers: Headers = tuple(
             [(name.decode("latin-1"), header_text(value)) for name, value in scope["headers"]]
         )
+        self._as_sent = self.method, self.target, self.headers
         self.started = False
         self._scope, self._receive, self._send = scope, receive, send
         self._connection: ClientConnection = scope["state"][STATE_KEY]
+
+    def as_received(self, body: bytes) -> Received:
+        """The request as it came, before any token was taken out of it."""
+        return Received(*self._as_sent, body)
 
     async def hand_to(self, app: App) -> None:
         """Have another application answer."""

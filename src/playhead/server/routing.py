@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 from playhead.exchange import Headers, has_dot_segment, header
 from playhead.gateway import CallRefused
 from playhead.settings import Family, Settings
+from playhead.settings.aws import ANTHROPIC_VARIABLE, BOTO_VARIABLE
 from playhead.settings.clouds import GOOGLE_DOMAIN, VERTEX_PATH
-from playhead.settings.environment import anthropic_profiles, hidden_url, openai_sdk_provider, provider_at
+from playhead.settings.environment import anthropic_profiles, bedrock_provider, hidden_url, openai_sdk_provider, provider_at
 from playhead.settings.providers import OPENAI_API_BASE, VERTEX_ANTHROPIC, is_same_url, pin_name, upstream_of
 from playhead.settings.validation import is_loopback
 from playhead.spans import LOOKUP_PATH, RECORD_PATH
@@ -18,7 +19,7 @@ from playhead.wire import USUAL_API, WireApi, api_for
 TRACES_PATH = "/v1/traces"
 
 _REPORTING_PATHS = (TRACES_PATH, "/api/records", "/api/feedback", LOOKUP_PATH, RECORD_PATH)
-_GATEWAY_PATHS = ("/v1/", "/p/", "/to/", "/v1beta/", "/v1beta1/", "/v1alpha/", "/upload/")
+_GATEWAY_PATHS = ("/v1/", "/p/", "/to/", "/v1beta/", "/v1beta1/", "/v1alpha/", "/upload/", "/model/")
 # These would otherwise be relayed to OpenAI, like any other path under /v1.
 _OTLP_PATHS = ("/v1/metrics", "/v1/logs", "/v1/traces/", "/v1/v1/traces", "/v1/traces/v1/traces")
 _GEMINI_PATH = re.compile(r"/(v1beta|v1alpha|upload)/|/v1/models/[^?]*:[a-z]+[A-Z]")
@@ -28,6 +29,7 @@ _OPENAI_PATH = re.compile(
     r"/v1/(assistants|audio|batches|chat|completions|containers|conversations|embeddings|evals|files|fine_tuning"
     r"|images|models|moderations|organization|realtime|responses|threads|uploads|vector_stores|videos)([/?]|$)"
 )
+_BEDROCK_PATH = re.compile(r"/to/bedrock(-anthropic)?(?:/program-\w+)?(?=/)")
 _URL_VARIABLES = {
     "openai": ("OPENAI_BASE_URL",),
     OPENAI_API_BASE: ("OPENAI_API_BASE",),
@@ -73,6 +75,12 @@ def find_destination(method: str, target: str, headers: Headers, settings: Setti
     if path.startswith("/p/"):
         name = path[3:].partition("/")[0]
         return RequestRoute(_unpin_name(name, settings, offline=offline), target[3 + len(name) :], api)
+    if found := _BEDROCK_PATH.match(path):
+        variable = ANTHROPIC_VARIABLE if found[1] else BOTO_VARIABLE
+        provider = "bedrock" if offline else bedrock_provider(variable, settings)
+        if provider is None:
+            raise _refuse_in_doubt(f"Set {variable} to the address that you mean before Playhead starts.")
+        return RequestRoute(provider, target[found.end() :], api)
     segment = path[4:].partition("/")[0]
     if path.startswith("/to/") and (name := segment.removesuffix(GOOGLE_DOMAIN)) in _URL_VARIABLES:
         rest = target[4 + len(segment) :]
@@ -129,6 +137,8 @@ def choose_error_api(target: str, headers: Headers, settings: Settings) -> WireA
 
 def _family_of(target: str, headers: Headers) -> Family | None:
     """Tell which provider's SDK sent a request, or return None. Headers decide for shared paths such as /v1/models."""
+    if target.startswith(("/model/", "/to/bedrock")):
+        return "bedrock"
     if target.startswith("/v1/messages"):
         return "anthropic"
     if _GEMINI_PATH.match(target):

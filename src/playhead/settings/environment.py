@@ -13,6 +13,7 @@ import msgspec
 
 from playhead.errors import SettingsError
 from playhead.exchange import provider_names
+from playhead.settings import aws
 from playhead.settings.clouds import FOUNDRY_RESOURCE, FOUNDRY_URL, GOOGLE_DOMAIN
 from playhead.settings.google_sign_in import make_placeholder_sign_in
 from playhead.settings.hosts import (
@@ -47,8 +48,10 @@ _GATEWAY_PATHS = {
     FOUNDRY_URL: "/p/foundry",
     "GOOGLE_VERTEX_BASE_URL": "/to/vertex",
     "ANTHROPIC_VERTEX_BASE_URL": "/to/vertex-anthropic",
+    aws.BOTO_VARIABLE: f"/to/bedrock{aws.PROGRAM_MARK}",
+    aws.ANTHROPIC_VARIABLE: f"/to/bedrock-anthropic{aws.PROGRAM_MARK}",
 }
-_DOTENV_URL = re.compile(r"""^[ \t]*(?:export[ \t]+)?(\w+_BASE(?:_URL)?)[ \t]*=[ \t]*["']?([^\s"'#]+)""", re.MULTILINE)
+_DOTENV_LINE = re.compile(r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*["']?([^\s"'#]+)""", re.MULTILINE)
 
 
 class AnthropicProfile(NamedTuple):
@@ -92,6 +95,7 @@ def pointed_at(gateway_url: str) -> dict[str, str]:
     if upstream_of("AZURE_OPENAI_ENDPOINT"):
         names.append("AZURE_OPENAI_ENDPOINT")
     names += ["GOOGLE_VERTEX_BASE_URL", "ANTHROPIC_VERTEX_BASE_URL", *[FOUNDRY_URL] * bool(upstream_of(FOUNDRY_URL))]
+    names += [aws.ANTHROPIC_VARIABLE] if aws.refuses_endpoints() else [aws.ANTHROPIC_VARIABLE, aws.BOTO_VARIABLE]
     variables = {GATEWAY_VARIABLE: gateway_url} | _redirect(names, gateway_url) | _redirect_clients(gateway_url)
     if any(name.lower() in ("http_proxy", "all_proxy") for name in os.environ):
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
@@ -111,7 +115,8 @@ def stand_ins(url: str, providers: Collection[str]) -> dict[str, str]:
         | _redirect_clients(url, providers)
         | placeholder_keys(providers)
         | (make_placeholder_sign_in(url) if any(name.startswith("vertex") for name in providers) else {})
-        | {names[0]: "playhead" for names in keyless}
+        | {names[0]: "playhead" for names in keyless if names[0] != aws.KEY_VARIABLE}
+        | (aws.aws_stand_ins() if "bedrock" in providers else {})
         | guarding_tools(url)
     )
 
@@ -170,12 +175,32 @@ def with_upstreams_from_environment(settings: Settings) -> Settings:
     for variable, address in find_client_addresses().items():
         if not (address.provider in providers and is_same_url(address.base_url, providers[address.provider].base_url)):
             put(address.provider, CLIENT_VARIABLES[variable].as_table(address.base_url))
+    for variable, name in ((aws.BOTO_VARIABLE, "bedrock-endpoint"), (aws.ANTHROPIC_VARIABLE, "bedrock-anthropic")):
+        url = _bedrock_url(variable, providers)
+        if not any(each.api == "bedrock" and is_same_url(url, each.base_url) for each in providers.values()):
+            # AWS_ENDPOINT_URL may be meant for another service, and must not stop the program.
+            with contextlib.suppress(SettingsError):
+                put(name, BUILT_IN["bedrock"].as_table(url))
     for profile in anthropic_profiles():
         if profile.base_url and not provider_at(profile.base_url, providers):
             # A profile that the program does not use must not stop it. A call on a bad one is refused.
             with contextlib.suppress(SettingsError):
                 put(f"anthropic-profile-{profile.name}", {"api": "anthropic", "base_url": profile.base_url})
     return msgspec.structs.replace(settings, providers=providers)
+
+
+def bedrock_provider(variable: str, settings: Settings) -> str | None:
+    """The provider that a client which reads this variable would call. None if that is in doubt."""
+    providers = {name: each for name, each in settings.providers.items() if each.api == "bedrock"}
+    return provider_at(hidden_url(variable, settings.root) or _bedrock_url(variable, settings.providers), providers)
+
+
+def _bedrock_url(variable: str, providers: dict[str, ProviderSettings]) -> str:
+    if url := upstream_of(variable) or (aws.configured_endpoint() if variable == aws.BOTO_VARIABLE else None):
+        return url
+    # An address that came from the other client's variable is not this one's.
+    url, others = providers["bedrock"].base_url, BUILT_IN["bedrock"].url_from_environment()
+    return aws.BEDROCK_URL if others and is_same_url(url, others) else url
 
 
 def provider_at(url: str, providers: dict[str, ProviderSettings]) -> str | None:
@@ -197,16 +222,21 @@ def hidden_url(variable: str, root: Path) -> str | None:
     if upstream_of(variable):
         return None
     for start in dict.fromkeys([Path.cwd(), root]):
-        # It may be a virtual environment's folder, or a pipe from a secrets manager that is the program's to read.
-        nearest = next(filter(os.path.isfile, (f"{folder}/.env" for folder in (start, *start.parents))), None)
-        if nearest and (url := _read_dotenv_urls(nearest, stamp_of(nearest)).get(variable)):
+        if url := read_dotenv(start).get(variable):
             return url
     return None
 
 
+def read_dotenv(start: Path) -> dict[str, str]:
+    """The variables in the nearest `.env` at or above a folder."""
+    # It may be a virtual environment's folder, or a pipe from a secrets manager that is the program's to read.
+    nearest = next(filter(os.path.isfile, (f"{folder}/.env" for folder in (start, *start.parents))), None)
+    return _parse_dotenv(nearest, stamp_of(nearest)) if nearest else {}
+
+
 @functools.lru_cache(maxsize=4)
-def _read_dotenv_urls(path: str, stamp: object) -> dict[str, str]:
-    return dict(_DOTENV_URL.findall(_read_or_empty(Path(path))))
+def _parse_dotenv(path: str, stamp: object) -> dict[str, str]:
+    return dict(_DOTENV_LINE.findall(_read_or_empty(Path(path))))
 
 
 def anthropic_profiles() -> list[AnthropicProfile]:

@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 import msgspec
 
 from playhead.errors import SettingsError
+from playhead.settings.aws import ANTHROPIC_VARIABLE, BEDROCK_URL, BOTO_VARIABLE, KEY_VARIABLE
 from playhead.settings.clouds import FOUNDRY_URL, VERTEX_URL, find_cloud, find_foundry_url
-from playhead.settings.schema import ProviderSettings
+from playhead.settings.schema import REGION, ProviderSettings
 
 GATEWAY_VARIABLE = "PLAYHEAD_GATEWAY"
 SAVED_PREFIX = "PLAYHEAD_UPSTREAM_"
@@ -61,6 +62,7 @@ BUILT_IN = {
         ("GOOGLE_GEMINI_BASE_URL",),
         ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"),
     ),
+    "bedrock": BuiltIn("bedrock", BEDROCK_URL, (BOTO_VARIABLE, ANTHROPIC_VARIABLE), (KEY_VARIABLE,)),
     # Azure has no address of its own, so it exists only once its variable is set.
     "azure": BuiltIn(
         "openai",
@@ -130,7 +132,9 @@ def check_provider(name: str, provider: ProviderSettings) -> ProviderSettings:
         )
     if provider.api_key_header is not None and not re.fullmatch(r"[\w-]+", provider.api_key_header, re.ASCII):
         raise SettingsError(f"providers.{name}.api_key_header must be the name of a header, such as api-key.")
-    url = provider.base_url.strip().rstrip("/")
+    if provider.region is not None and not re.fullmatch(REGION, provider.region):
+        raise SettingsError(f"providers.{name}.region must be the name of a region, such as us-east-1.")
+    url = provider.in_region(provider.region).base_url.strip().rstrip("/")
     if fault := find_url_problem(url):
         variable = f" (or {BUILT_IN[name].url_variables[0]})" if name in BUILT_IN else ""
         variable = " (or OPENAI_API_BASE)" if name == OPENAI_API_BASE else variable

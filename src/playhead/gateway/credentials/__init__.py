@@ -19,6 +19,10 @@ async def authorize(request: Unauthorized, provider: ProviderSettings) -> Author
     A cloud's credentials are often on a machine for another purpose, so callers borrow them only where the provider's
     `credentials` setting says so.
     """
+    if provider.cloud == "aws":
+        from playhead.gateway.credentials import aws
+
+        return await aws.authorize(request, provider)
     keyed = Authorized(*with_key(request.headers, request.path, provider, request.key_header))
     if keyed.key_header or provider.cloud not in _MODULES or not (request.is_own or provider.credentials):
         return keyed
