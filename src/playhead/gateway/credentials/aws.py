@@ -72,7 +72,9 @@ async def authorize(request: Unauthorized, provider: ProviderSettings) -> Author
     if not (signature or may_borrow):
         return keyed
     # Finding or refreshing credentials may wait on the network, or on another program.
-    if _HAS_BOTOCORE and (signed := await asyncio.to_thread(_sign_if_allowed, request, provider, signature, may_borrow)):
+    if _HAS_BOTOCORE and (
+        signed := await asyncio.to_thread(_sign_if_allowed, request, provider, signature, may_borrow)
+    ):
         return signed._replace(secrets=signed.secrets + secrets)
     if keyed.key_header:
         return keyed
