@@ -53,7 +53,7 @@ def ask_four_ways(url=None):
 
 def kept_bytes(project):
     """All that is stored, both as it lies on disk and unpacked."""
-    project.cli("export", "--out", "all.jsonl")
+    project.cli("export", "--to", "all.jsonl")
     return b"".join(
         file.read_bytes()
         for file in [*project.path.glob(".playhead/**/*"), project.path / "all.jsonl"]
