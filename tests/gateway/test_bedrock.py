@@ -12,6 +12,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 import playhead
+
 from support.bedrock import ACCESS_KEY, ASK, BEARER, CLAUDE, NOVA, SECRET, TOKEN, VARIABLES, Bedrock, boto, say_hello
 
 CONVERSE = "/model/us.amazon.nova-micro-v1%3A0/converse"

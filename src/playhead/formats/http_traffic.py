@@ -19,6 +19,7 @@ from playhead.record import Source
 from playhead.settings import Settings
 from playhead.store.capture_rules import CAPTURE_HEADER
 from playhead.wire import APIS, WireApi, api_for
+from playhead.wire.frames import locate_frames
 from playhead.wire.json_values import clean, decode_utf8, parse_object
 from playhead.wire.masking.credentials import caller_key, without_keys
 from playhead.wire.masking.mask import mask
@@ -69,7 +70,7 @@ def build_exchange(
         request=_decode_body(request, request_headers, settings),
         status=status,
         response_headers=response_headers,
-        response=_decode_body(response, response_headers, settings),
+        response=_restore_frames(_decode_body(response, response_headers, settings)),
         ending="unanswered" if status is None else "complete",
         latency_us=latency_us,
         key_header=caller_key(request_headers, path),
@@ -106,6 +107,21 @@ def _decode_body(body: bytes, headers: Headers, settings: Settings) -> bytes:
     if len(decoded) > limit:
         raise Unreadable(f"decompressed, a body is larger than {limit >> 20} MB; raise server.max_body_mb to take it")
     return decoded if decoded and (coding or decoded.lstrip().startswith(_STARTS)) else body
+
+
+def _restore_frames(body: bytes) -> bytes:
+    """Undo a recorder's reading of a binary stream as text. If that lost bytes, there is no reply to keep."""
+    if not body.startswith(b"\0\0") or (text := decode_utf8(body)) is None:
+        return body
+    if "\ufffd" in text:
+        return body if _count_framed(body) == len(body) else b""
+    # Ruby escapes only the bytes that are not UTF-8, and other recorders read every byte as Latin-1.
+    mixed = b"".join([each.encode("latin-1" if each <= "\xff" else "utf-8") for each in text])
+    return max(body, mixed, key=_count_framed)
+
+
+def _count_framed(body: bytes) -> int:
+    return max([end for _, end in locate_frames(body)], default=0)
 
 
 def _normalize_headers(headers: Headers) -> Headers:

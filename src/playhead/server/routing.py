@@ -10,7 +10,13 @@ from playhead.gateway import CallRefused
 from playhead.settings import Family, Settings
 from playhead.settings.aws import ANTHROPIC_VARIABLE, BOTO_VARIABLE
 from playhead.settings.clouds import GOOGLE_DOMAIN, VERTEX_PATH
-from playhead.settings.environment import anthropic_profiles, bedrock_provider, hidden_url, openai_sdk_provider, provider_at
+from playhead.settings.environment import (
+    anthropic_profiles,
+    bedrock_provider,
+    hidden_url,
+    openai_sdk_provider,
+    provider_at,
+)
 from playhead.settings.providers import OPENAI_API_BASE, VERTEX_ANTHROPIC, is_same_url, pin_name, upstream_of
 from playhead.settings.validation import is_loopback
 from playhead.spans import LOOKUP_PATH, RECORD_PATH

@@ -76,12 +76,12 @@ def read_frame_events(body: bytes) -> Iterator[Object]:
 
 
 def write_event_frame(name: str, payload: Object) -> bytes:
-    return _write_frame("event", name, payload)
+    return write_frame("event", name, dump(payload))
 
 
 def write_exception_frame(name: str, message: str) -> bytes:
     """The frame that makes an SDK raise, such as a `throttlingException`."""
-    return _write_frame("exception", name, {"message": message})
+    return write_frame("exception", name, dump({"message": message}))
 
 
 def write_chunk_frame(event: Object) -> bytes:
@@ -158,7 +158,7 @@ def _read_event(frame: bytes) -> Object:
     if not _is_intact(frame):
         return UNREADABLE
     headers = {name: frame[place].decode(errors="replace") for name, place in _locate_headers(frame).items()}
-    data = frame[_PRELUDE.size + _PRELUDE.unpack_from(frame)[1] : -_CHECKSUM_SIZE]
+    data = _payload_of(frame)
     payload = parse_object(data) if data else {}
     if headers.get(b":message-type") not in ("exception", "error"):
         return UNREADABLE if payload is None else {headers.get(b":event-type", ""): payload}
@@ -168,10 +168,20 @@ def _read_event(frame: bytes) -> Object:
     return {"error": fields | {"type": name, "code": status, "message": message or data.decode(errors="replace")}}
 
 
-def _write_frame(kind: str, name: str, payload: Object) -> bytes:
+def split_frame(frame: bytes) -> tuple[str, str, bytes]:
+    """A whole frame's kind, name and payload, as `write_frame` takes them."""
+    headers = {name: frame[place].decode(errors="replace") for name, place in _locate_headers(frame).items()}
+    kind = headers.get(b":message-type", "")
+    return kind, headers.get(f":{kind}-type".encode(), ""), _payload_of(frame)
+
+
+def _payload_of(frame: bytes) -> bytes:
+    return frame[_PRELUDE.size + _PRELUDE.unpack_from(frame)[1] : -_CHECKSUM_SIZE]
+
+
+def write_frame(kind: str, name: str, data: bytes) -> bytes:
     fields = {f":{kind}-type": name, ":content-type": "application/json", ":message-type": kind}
     headers = b"".join([_write_header(key.encode(), value.encode()) for key, value in fields.items()])
-    data = dump(payload)
     sizes = struct.pack(">II", _PRELUDE.size + len(headers) + len(data) + _CHECKSUM_SIZE, len(headers))
     return _add_checksum(_add_checksum(sizes) + headers + data)
 
