@@ -62,7 +62,8 @@ def with_blobs(value):
     return value | {name: base64.b64decode(value[name]) for name in ("redactedContent", "bytes") if name in value}
 
 
-def summarize(record):
+def summarize(project, listed):
+    record = project.json("show", listed["id"])
     if record["outcome"] != "ok":
         return record["status"]
     reply, usage = record["response"], record["usage"]
@@ -91,14 +92,14 @@ def test_real_calls_import_relay_and_play_back_as_botocore_reads_them(project, p
     expected = read_all(provider.url)
     project.cli("import", *files)
     imported = project.ls()
-    assert sorted(map(repr, map(summarize, imported))) == sorted(map(repr, expected))
-    assert {record["execution"]["provider"] for record in imported} == {"bedrock"}
+    assert sorted(repr(summarize(project, each)) for each in imported) == sorted(map(repr, expected))
+    assert {record["provider"] for record in imported} == {"bedrock"}
 
     monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", provider.url)
     with playhead.recording(session="relayed"):
         assert read_all() == expected
     relayed = project.ls("session:relayed")[::-1]
-    assert list(map(summarize, relayed)) == expected
+    assert [summarize(project, each) for each in relayed] == expected
 
     for folder, records in [("imported", imported), ("relayed", relayed)]:
         for record in records:
@@ -150,7 +151,7 @@ FILES = {
 def test_a_binary_stream_imports_exactly(project, name):
     project.cli("import", project.write(name, FILES[name]))
     (record,) = project.ls()
-    assert summarize(record) == ("Grüße, 世界", [], 9, 3)
+    assert summarize(project, record) == ("Grüße, 世界", [], 9, 3)
     exported = project.cli("export").stdout
     assert ENCODED in exported
     assert VARIABLES["AWS_SESSION_TOKEN"] not in exported
@@ -160,7 +161,7 @@ def test_a_stream_whose_bytes_a_recorder_lost_is_a_missing_reply_and_no_error(pr
     project.cli("import", project.write("lossy.har", as_har({"text": STREAM.decode(errors="replace")})))
     (record,) = project.ls()
     assert record["outcome"] != "error"
-    assert any("reply" in each for each in record["source"]["lacks"])
+    assert any("reply" in each for each in project.json("show", "last")["source"]["lacks"])
 
 
 def test_a_fixtures_frames_can_be_read_and_edited_and_hold_no_pasted_secret(project):

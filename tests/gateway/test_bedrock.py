@@ -12,6 +12,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 import playhead
+from playhead.wire.frames import CONTENT_TYPE, write_event_frame, write_exception_frame
 
 from support.bedrock import ACCESS_KEY, ASK, BEARER, CLAUDE, NOVA, SECRET, TOKEN, VARIABLES, Bedrock, boto, say_hello
 
@@ -235,8 +236,6 @@ def test_credentials_that_the_model_repeats_are_masked_in_its_frames(project, be
 
 @pytest.mark.parametrize("failure", [None, "status", "stream"])
 def test_a_shared_call_plays_back_in_boto3(project, bedrock, failure):
-    from playhead.wire.frames import CONTENT_TYPE, write_event_frame, write_exception_frame
-
     frames = [
         write_event_frame("messageStart", {"role": "assistant"}),
         write_exception_frame("throttlingException", "Slow down"),
@@ -258,8 +257,8 @@ def test_a_shared_call_plays_back_in_boto3(project, bedrock, failure):
     with playhead.recording():
         live = outcome()
     shared = project.cli("share", "last").stdout
-    print(shared)
     assert "Hello" not in shared
+    assert json.loads(shared)["model"] == NOVA
     project.write("shared/one.json", shared)
     project.cli("promote", "last", "--to", "fixtures")
     for folder in ("fixtures", "shared"):

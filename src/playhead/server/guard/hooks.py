@@ -193,7 +193,23 @@ def _patch_socket(socket: Any) -> None:
         return look_up(host, port, *more, **options)
 
 
+def _patch_botocore(auth: Any) -> None:
+    """botocore keeps a bearer key off the network by refusing plain HTTP. The program's gateway is on this machine."""
+    if not hasattr(auth, "BearerAuth"):
+        return
+
+    @_wrap(auth.BearerAuth, "add_auth")
+    def _(add: Any, signer: Any, request: Any) -> Any:
+        rules = _current_rules()
+        if not (rules and signer.auth_token and request.url.startswith(f"{rules['gateway']}/")):
+            return add(signer, request)
+        del request.headers["Authorization"]
+        request.headers["Authorization"] = f"Bearer {signer.auth_token.token}"
+        return None
+
+
 _PATCHES = {
+    "botocore.auth": _patch_botocore,
     "httpcore": _patch_httpcore,
     "httpcore2": _patch_httpcore,
     "urllib3.connectionpool": _patch_urllib3,

@@ -17,8 +17,8 @@ from playhead.wire.masking.credentials import without_keys
 
 _LONGEST_INLINE = 32_000
 _HEADER_NAME = re.compile(r"[\w-]+", re.ASCII)
-# Bodies are kept without their content coding, and `via` is the gateway's own mark.
-_LEFT_OUT = ("content-encoding", "accept-encoding", "via")
+# Bodies are kept without their content coding, `via` is the gateway's own mark, and the rest go with a signature.
+_LEFT_OUT = ("content-encoding", "accept-encoding", "via", "x-amz-date", "x-amz-content-sha256")
 
 
 class Curl(msgspec.Struct):
