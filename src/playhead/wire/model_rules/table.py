@@ -237,8 +237,7 @@ _ANTHROPIC = (
     Rule(
         "claude",
         (),
-        "Anthropic's SDK, on `id` in types/tool_use_block_param.py",
-        _CHAT,
+        _github("maximhq/bifrost", 5097), _CHAT + _MESSAGES,
         repair=repairs.fit_ids(r"[A-Za-z0-9_-]+", 24),
     ),
 )
