@@ -120,6 +120,7 @@ def mistral(model, body):
     yield "id", any(not re.fullmatch("[A-Za-z0-9]{9}", call["id"]) for call in calls(body))
     yield "role", "developer" in roles(body) or ("tool", "user") in pairwise(roles(body))
     yield "effort", not effort_is(body, "none", "high")
+    yield "greedy sampling", body.get("temperature") == 0 and body.get("top_p") not in (None, 1)
 
 
 def deepseek(model, body):

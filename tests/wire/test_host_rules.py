@@ -35,6 +35,7 @@ SAMPLING = {"temperature": 0.2, "top_p": 0.9}
 HARD_PARTS = {
     "openai-chat": [
         SAMPLING | {"max_completion_tokens": 50, "stop": ["x"]},
+        SAMPLING | {"temperature": 0},
         {"seed": 1, "frequency_penalty": 0.5, "user": "ann@example.com", "store": True},
         *({"reasoning_effort": level} for level in ("none", "minimal", "xhigh")),
         {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": "object"}}}},
@@ -51,7 +52,11 @@ HARD_PARTS = {
     ],
     "openai-responses": [SAMPLING, {"reasoning": {"effort": "low"}}, {"instructions": "Be brief."}],
 }
-PATHS = {"openai-chat": "/v1/chat/completions", "anthropic-messages": "/v1/messages", "openai-responses": "/v1/responses"}
+PATHS = {
+    "openai-chat": "/v1/chat/completions",
+    "anthropic-messages": "/v1/messages",
+    "openai-responses": "/v1/responses",
+}
 
 
 @pytest.fixture
@@ -138,7 +143,10 @@ def test_deepseek_gets_its_reasoning_back_through_an_anthropic_caller(project, p
     message = {"role": "assistant", "reasoning_content": "I should look.", "tool_calls": [CALL | {"index": 0}]}
     head = {"id": "r1", "model": "deepseek-v4-pro"}
     if stream:
-        chunks = [{"delta": {key: value}} for key, value in message.items()] + [{"finish_reason": "tool_calls"}]
+        chunks = [{"delta": {key: value}} for key, value in message.items()]
+        chunks += [
+            {"delta": {"tool_calls": [{"index": 0, "function": {"arguments": ""}}]}, "finish_reason": "tool_calls"}
+        ]
         provider.streams([*[event(head | {"choices": [chunk]}) for chunk in chunks], b"data: [DONE]\n\n"])
     else:
         provider.replies(head | {"choices": [{"message": message, "finish_reason": "tool_calls"}]})

@@ -9,8 +9,9 @@ from playhead.wire.apis.openai_common import AZURE_KEY_HEADER
 
 Host = Literal[
     "openai", "anthropic", "gemini", "bedrock", "mistral", "deepseek", "qwen", "groq", "xai", "openrouter", "ollama",
-    "vllm", "other",
+    "vllm", "vertex", "other",
 ]  # fmt: skip
+MISTRAL_MODELS = r"(?:mi[sx]|minis|magis|codes|devs|pix|vox)tral"
 
 
 class _Signs(NamedTuple):
@@ -31,7 +32,7 @@ _SIGNS: dict[Host, _Signs] = {
     "ollama": _Signs(r"ollama\.com|.*:11434", "ollama"),
     "vllm": _Signs(r"vllm", "vllm"),
     "groq": _Signs(r"groq\.com", "groq"),
-    "mistral": _Signs(r"mistral\.ai", "mistral", r"[a-z]+[sx]tral(?:-[a-z\d]+)?-(?:latest|\d{4})"),
+    "mistral": _Signs(r"mistral\.ai", "mistral", rf"{MISTRAL_MODELS}(?:-[a-z\d]+)?-(?:latest|\d{4})"),
     "deepseek": _Signs(r"deepseek\.com", "deepseek", r"deepseek-(?:chat|reasoner|flash|v\d+-(?:pro|flash))"),
     "qwen": _Signs(r"aliyuncs\.com", "dashscope|alibaba", r"qwen[\d.]*-(?:max|plus|turbo|flash)[^:]*"),
     "xai": _Signs(r"x\.ai", "xai|grok", r"grok-.*"),
@@ -41,8 +42,10 @@ _SIGNS: dict[Host, _Signs] = {
 def identify_host(name: str, provider: ProviderSettings, model: str) -> Host:
     """Go by the provider's address, then by its name, and then by the model's, which is in lower case."""
     address = urlsplit(provider.base_url).netloc.lower()
-    if provider.api_key_header == AZURE_KEY_HEADER:
+    if provider.cloud == "azure" or provider.api_key_header == AZURE_KEY_HEADER:
         return "openai"
+    if provider.cloud == "google":
+        return "vertex"
     for host, signs in _SIGNS.items():
         if re.search(rf"(?:^|\.)(?:{signs.address})(?::\d+)?$", address):
             return host

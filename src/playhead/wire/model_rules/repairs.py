@@ -239,6 +239,10 @@ _UNSIGNED = "tool calls with no signature (sent with Gemini's placeholder)"
 DROP_STATUS = _on_messages(
     "the status of tool results (left out)", lambda it: _map_objects(it, "content", _drop_status)
 )
+DROP_REASONING_TEXT = _on_messages("another model's reasoning (left out)", lambda it: _omit(it, ["reasoning_content"]))
+FILL_ROLES = _on_messages(
+    "a turn with no role (sent as the user's)", lambda it: it | {"role": it.get("role") or "user"}
+)
 FLATTEN = _on_messages("the parts of system, assistant and tool messages (sent as one text)", _flatten)
 FILL_REASONING = _on_messages("tool calls with no reasoning_content (sent with the field)", _fill_reasoning)
 SIGN_CALLS = _on_messages(_UNSIGNED, _sign_calls)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from playhead.wire.json_values import as_count, dump
 from playhead.wire.model_rules import repairs
-from playhead.wire.model_rules.hosts import Host
+from playhead.wire.model_rules.hosts import MISTRAL_MODELS, Host
 from playhead.wire.translate.params import choose_effort_level
 
 
@@ -237,7 +237,8 @@ _ANTHROPIC = (
     Rule(
         "claude",
         (),
-        _github("maximhq/bifrost", 5097), _CHAT + _MESSAGES,
+        _github("maximhq/bifrost", 5097),
+        _CHAT + _MESSAGES,
         repair=repairs.fit_ids(r"[A-Za-z0-9_-]+", 24),
     ),
 )
@@ -245,6 +246,7 @@ _ANTHROPIC = (
 _GEMINI_PROFILE = _profile("profiles/google")
 _BUDGET, _LEVEL = "thinkingConfig.thinkingBudget", "thinkingConfig.thinkingLevel"
 _LEVEL_BUDGETS = {"minimal": 512, "low": 1024, "medium": 8192}
+_GENAI_SDK = "google-genai's models.py, which sends `labels` only to Vertex AI"
 _NEW_GEMINI = r"gemini-[3-9]"
 
 _GOOGLE = (
@@ -294,6 +296,16 @@ _GOOGLE = (
         ("gemini",),
         repair=repairs.SIGN_CHAT_CALLS,
     ),
+    Rule("", ("labels",), _GENAI_SDK, _GEMINI, ("gemini",), is_guess=True),
+    Rule(
+        "",
+        (),
+        "Vertex AI's error: Please use a valid role: user, model.",
+        _GEMINI,
+        ("vertex",),
+        repair=repairs.FILL_ROLES,
+    ),
+    Rule("gemini", ("store", "metadata"), _github("ed-donner/agents", 45), _CHAT, ("gemini",), is_guess=True),
     Rule("gemini", ("seed", *_PENALTIES), _github("Vali-98/ChatterUI", 227), _CHAT, ("gemini",), is_guess=True),
 )
 
@@ -344,9 +356,10 @@ _BEDROCK = (
     Rule(r"\bwriter\.", (), _BEDROCK_PROFILE, _CONVERSE, repair=repairs.DROP_STATUS),
 )
 
-_MISTRAL_MODELS = r"[a-z][sx]tral\b"
 _MISTRAL_SDK = "Mistral's SDK 3.14.0, models/chatcompletionrequest.py and the messages beside it"
 _MISTRAL_PROFILE = _profile("providers/mistral")
+_GREEDY = "Mistral's error 3054: top_p must be 1 when using greedy sampling"
+_IS_GREEDY = {"temperature": r"0(?:\.0)?"}
 _COMMON = (
     *("model", "messages", "stream", "temperature", "top_p", "max_tokens", "stop", "n", "response_format", "metadata"),
     *("tools", "tool_choice", "parallel_tool_calls", "reasoning_effort", "service_tier", *_PENALTIES),
@@ -377,10 +390,21 @@ _MISTRAL = (
         _CHAT,
         ("mistral",),
     ),
+    Rule("", ("top_p",), _GREEDY, _CHAT, ("mistral",), when=_IS_GREEDY, value=lambda _: 1),
+    Rule(
+        "magistral|large-4",
+        ("top_p",),
+        _GREEDY,
+        _CHAT,
+        ("mistral",),
+        when=_IS_GREEDY,
+        value=lambda _: 1,
+        is_required=True,
+    ),
     Rule("", (), _MISTRAL_SDK, _CHAT, ("mistral",), repair=repairs.keep_message_fields("prefix")),
-    Rule(_MISTRAL_MODELS, (), _github("anomalyco/opencode", 1680), _CHAT, repair=repairs.fit_ids("[A-Za-z0-9]{9}", 9)),
-    Rule(_MISTRAL_MODELS, (), _github("zed-industries/zed", 37021), _CHAT, repair=repairs.ANSWER_RESULTS),
-    Rule(_MISTRAL_MODELS, (), _github("0xPlaygrounds/rig", 1130), _CHAT, ("mistral",), repair=repairs.END_WITH_USER),
+    Rule(MISTRAL_MODELS, (), _github("anomalyco/opencode", 1680), _CHAT, repair=repairs.fit_ids("[A-Za-z0-9]{9}", 9)),
+    Rule(MISTRAL_MODELS, (), _github("zed-industries/zed", 37021), _CHAT, repair=repairs.ANSWER_RESULTS),
+    Rule(MISTRAL_MODELS, (), _github("0xPlaygrounds/rig", 1130), _CHAT, ("mistral",), repair=repairs.END_WITH_USER),
 )
 
 _DEEPSEEK_PROFILE = _profile("providers/deepseek")
@@ -504,7 +528,7 @@ _COMPATIBLE = (
         ("max_completion_tokens",),
         _DEEPSEEK_PROFILE,
         _CHAT,
-        ("anthropic", "gemini", "bedrock", "qwen", "groq", "xai", "openrouter", *_SELF_HOSTED),
+        ("anthropic", "gemini", "vertex", "bedrock", "qwen", "groq", "xai", "openrouter", *_SELF_HOSTED),
         rename="max_tokens",
         is_guess=True,
     ),
@@ -536,10 +560,11 @@ _COMPATIBLE = (
         repair=_NO_DEVELOPER,
         is_guess=True,
     ),
+    Rule(rf"{_GPT}|claude|gemini|llama", (), _OPENAI_SDK, _CHAT, repair=repairs.DROP_REASONING_TEXT, is_guess=True),
     # A chat template goes with its model to every host.
     Rule(r"qwen|qwq", (), _github("vllm-project/vllm", 41114), _CHAT, repair=_NO_DEVELOPER),
     Rule(
-        rf"qwen|qwq|gemma|minimax|{_MISTRAL_MODELS}",
+        rf"qwen|qwq|gemma|minimax|{MISTRAL_MODELS}",
         (),
         _github("pydantic/pydantic-ai", 6151),
         _CHAT,
@@ -547,7 +572,7 @@ _COMPATIBLE = (
     ),
     Rule("", (), _github("vllm-project/vllm", 41114), _CHAT, ("vllm",), repair=repairs.MERGE_SYSTEM, is_guess=True),
     Rule(
-        f"gemma|{_MISTRAL_MODELS}",
+        f"gemma|{MISTRAL_MODELS}",
         (),
         _github("charmbracelet/crush", 279),
         _CHAT,

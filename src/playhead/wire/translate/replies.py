@@ -10,7 +10,7 @@ from playhead.wire.apis.base import WireApi
 from playhead.wire.failures import classify, implied_status
 from playhead.wire.json_values import Object, as_list, dump, objects
 from playhead.wire.translate.neutral import NeutralReply, ReplyPiece, ReplyToolCall, Stop
-from playhead.wire.translate.signatures import PORTABLE_ID, ToolCallState, mark_wanted
+from playhead.wire.translate.signatures import PORTABLE_ID, UNSIGNED, ToolCallState, wants_text_back
 from playhead.wire.translate.stream_writer import JSON
 
 _BAD_GATEWAY = 502
@@ -57,7 +57,7 @@ def read_reply(answer: Answer, source: WireApi, target: WireApi, path: str, body
     """A successful answer, as the reply to this request."""
     # The request tells apart the turns of a provider that gives no ids.
     key = sha256(answer.id.encode() if answer.id else dump(body)).hexdigest()[:24]
-    pieces = tuple(_join_texts(_read_pieces(mark_wanted(answer.parts, source.name, answer.model), source.name, key)))
+    pieces = tuple(_join_texts(_read_pieces(answer.parts, ToolCallLabeller(source.name, key, answer.model))))
     dropped = [f"reply: {part.kind}" for part in answer.parts if isinstance(part, Media | Other)]
     if answer.stop == "other":
         dropped.append(f"reply: finish reason {answer.finish_reason}")
@@ -78,8 +78,8 @@ def read_reply(answer: Answer, source: WireApi, target: WireApi, path: str, body
 class ToolCallLabeller:
     """Gives each tool call of one reply an id that every API takes, and the state that its provider will want back."""
 
-    def __init__(self, issuer: str, key: str) -> None:
-        self._issuer, self._key = issuer, key
+    def __init__(self, issuer: str, key: str, model: str | None) -> None:
+        self._issuer, self._key, self._wants_text = issuer, key, wants_text_back(issuer, model)
         self._thoughts: list[Reasoning] = []
         self._ids: set[str] = set()
 
@@ -87,6 +87,8 @@ class ToolCallLabeller:
         """Take reasoning that leads to the next call."""
         if thought.signature:
             self._thoughts.append(thought)
+        elif self._wants_text:
+            self._thoughts.append(Reasoning(thought.text, UNSIGNED))
 
     def label(self, call: ToolCall) -> ReplyToolCall:
         is_usable = call.id not in self._ids and PORTABLE_ID.fullmatch(call.id or "")
@@ -97,8 +99,7 @@ class ToolCallLabeller:
         return ReplyToolCall(id=call_id, name=call.name, arguments=call.arguments, state=state)
 
 
-def _read_pieces(parts: tuple[Part, ...], issuer: str, key: str) -> Iterator[ReplyPiece]:
-    labeller = ToolCallLabeller(issuer, key)
+def _read_pieces(parts: tuple[Part, ...], labeller: ToolCallLabeller) -> Iterator[ReplyPiece]:
     for part in parts:
         if isinstance(part, Reasoning):
             labeller.note(part)

@@ -49,11 +49,9 @@ class ToolCallState(msgspec.Struct, frozen=True, array_like=True):
     thoughts: tuple[Reasoning, ...]
 
 
-def mark_wanted(parts: tuple[Part, ...], issuer: str, model: str | None) -> tuple[Part, ...]:
-    """An answer's parts, with `UNSIGNED` on any unsigned reasoning that must return with a tool's result."""
-    if issuer != "openai-chat" or not _WANTS_TEXT_BACK.search(model or ""):
-        return parts
-    return tuple([replace(it, signature=it.signature or UNSIGNED) if isinstance(it, Reasoning) else it for it in parts])
+def wants_text_back(issuer: str, model: str | None) -> bool:
+    """Whether a model's reasoning must return with a tool's result even if it is unsigned."""
+    return issuer == "openai-chat" and bool(_WANTS_TEXT_BACK.search(model or ""))
 
 
 def pack_id(call_id: str, state: ToolCallState) -> str:

@@ -101,7 +101,7 @@ class ReplyTranslator:
     def _start_blocks(self) -> "_Blocks":
         begun = self._source.read_opening(self._opening)
         head = self._read_reply(clean(Answer(id=begun.id, model=begun.model, usage=begun.usage)))
-        return _Blocks(self._target, head, ToolCallLabeller(self._source.name, head.key))
+        return _Blocks(self._target, head, ToolCallLabeller(self._source.name, head.key, begun.model))
 
 
 class _EventSplitter:
