@@ -263,6 +263,7 @@ def test_a_replay_without_a_token_sends_nothing_and_says_what_to_do(
     monkeypatch.setenv(variable, str(project.write("damaged", "[]")))
     assert advice in " ".join(project.cli("replay", found.id).output.split())
     assert len(cloud.calls) == 1
+    assert project.ls("kind:replay")[0]["retry_class"] == "do_not_retry"
 
 
 @pytest.mark.parametrize(
@@ -362,3 +363,11 @@ def test_a_forgotten_azure_key_is_named_and_no_token_is_sought(project, provider
     with playhead.recording():
         ask_azure(False, api_key=CLOUD_KEY)
     assert "MY_AZURE_KEY is not set" in " ".join(project.cli("replay", "last", expect=2).output.split())
+
+
+@pytest.mark.parametrize("name", ["vertex-gemini", "vertex-claude"])
+def test_a_caller_at_vertex_gets_a_stream_from_another_api(project, cloud, name):
+    routes = "".join(f'[routes."{each}"]\ntargets = ["azure/support"]\n' for each in (CLAUDE, GEMINI))
+    project.configure(cloud.settings + routes)
+    assert record(name, stream=True).execution.provider == "azure"
+    assert_kept_nowhere(project, cloud.tokens)

@@ -10,7 +10,7 @@ from playhead.json_output import plain
 from playhead.pricing.price import PER_THOUSAND, Price
 from playhead.settings.clouds import find_cloud, to_global_url
 
-# Source for all of these: https://cloud.google.com/vertex-ai/generative-ai/pricing
+_SOURCE = "https://cloud.google.com/vertex-ai/generative-ai/pricing"
 _TIER_FACTORS = {"priority": Decimal("1.8"), "flex": Decimal("0.5")}
 _REGIONAL_FACTOR = Decimal("1.1")
 _DEARER_IN_A_REGION = (
@@ -34,4 +34,4 @@ def adjust_for_vertex(price: Price, provider: str, base_url: str, at: datetime, 
         return {name: rate if name in PER_THOUSAND else plain(Decimal(rate) * factor) for name, rate in rates.items()}
 
     tiers = tuple([replace(tier, rates=scale(tier.rates)) for tier in price.tiers])
-    return replace(price, rates=scale(price.rates), tiers=tiers)
+    return replace(price, rates=scale(price.rates), tiers=tiers, source=_SOURCE)

@@ -189,6 +189,8 @@ def _find_error(exchange: Exchange, answer: Answer, outcome: Outcome) -> ApiErro
 def _classify(exchange: Exchange, answer: Answer, outcome: Outcome) -> tuple[RetryClass | None, ReplayClass | None]:
     if outcome == "ok":
         return None, None
+    if exchange.failure and exchange.failure[0] == "no_credentials":
+        return "do_not_retry", "inspect_before_replay"
     retry_class, replay_class = classify(exchange.status, answer.error)
     return "do_not_retry" if outcome == "cancelled" or exchange.ending == "refused" else retry_class, replay_class
 
