@@ -101,3 +101,8 @@ class CallRefused(PlayheadError):
         self.status = status
         self.code = code
         self.headers: Headers = () if retry else (("x-should-retry", "false"),)
+
+
+def status_of_failure(code: str) -> int:
+    """The status for a provider that could not be reached, or stopped answering."""
+    return 504 if code.endswith("timeout") else 502

@@ -21,7 +21,7 @@ import aiohappyeyeballs
 import httptools
 
 from playhead.exchange import Headers, header
-from playhead.gateway.call import CallRefused
+from playhead.gateway.call import CallRefused, status_of_failure
 from playhead.settings import ProviderSettings
 
 _CONNECT_TIMEOUT_S = 10
@@ -40,7 +40,7 @@ class UpstreamFailure(CallRefused):
     """The provider could not be reached, or stopped answering. The message never holds a URL's query."""
 
     def __init__(self, code: str, message: str) -> None:
-        super().__init__(504 if code.endswith("timeout") else 502, code, message, retry=True)
+        super().__init__(status_of_failure(code), code, message, retry=True)
 
 
 class UpstreamClient:

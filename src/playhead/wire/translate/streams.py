@@ -17,7 +17,7 @@ from playhead.wire.failures import UNTRANSLATABLE_REPLY
 from playhead.wire.frames import locate_frames, read_frame_events
 from playhead.wire.json_values import Object, arguments_text, clean, parse_object
 from playhead.wire.sse import is_event_stream
-from playhead.wire.translate.neutral import UNASKED_REASONING, NeutralReply, ReplyToolCall
+from playhead.wire.translate.neutral import UNASKED_REASONING, NeutralReply, ReplyPiece, ReplyToolCall
 from playhead.wire.translate.replies import (
     NeutralError,
     ToolCallLabeller,
@@ -166,7 +166,7 @@ class _Blocks:
         self.opening = list(self.writer.begin())
         self._labeller, self._shows_reasoning = labeller, target.asks_for_reasoning(head.body)
         self._takes_any_arguments = target.has_text_arguments
-        self._pieces: list[_Words | ReplyToolCall] = []
+        self._pieces: list[ReplyPiece] = []
         self._words: tuple[type[_Words], Hashable] | None = None
         self._texts: list[str] = []
         self._half = ""
@@ -209,7 +209,7 @@ class _Blocks:
             (each.name, each.arguments) for each in calls[: len(sent_calls)]
         ]:
             raise _CallMismatch
-        if any(_list_signatures(sent) != _list_signatures(own) for sent, own in zip(sent_calls, calls, strict=False)):
+        if any(_count_signatures(sent) < _count_signatures(own) for sent, own in zip(sent_calls, calls, strict=False)):
             dropped.append("reply: a signature that came after its tool call")
         yield from self._catch_up(reply, len(sent_calls))
         yield from self._end_words()
@@ -217,7 +217,15 @@ class _Blocks:
         yield from self.writer.finish(replace(head, pieces=tuple(self._pieces), stop=reply.stop, usage=reply.usage))
 
     def _catch_up(self, reply: NeutralReply, calls_sent: int) -> Iterator[bytes]:
-        ahead = {kind: self._count_sent(kind, reply) for kind in _KINDS}
+        ahead: dict[type[_Words], int] = {}
+        for kind in _KINDS:
+            sent, whole = self._join_sent(kind), _join_text(reply.pieces, kind)
+            # A caller that has other text than the reply's gets no more of it.
+            ahead[kind] = len(sent if whole.startswith(sent) else whole)
+            if kind is not Reasoning and not (whole.startswith(sent) or sent.endswith(whole)):
+                self.writer.reply.dropped.append("reply: a change to text that had already been passed on")
+        if len(self._join_sent(Text)) > ahead[Text]:  # Only its closing tag showed that this text was thinking.
+            ahead[Reasoning] = len(_join_text(reply.pieces, Reasoning))
         for piece in reply.pieces:
             if isinstance(piece, ReplyToolCall):
                 if (calls_sent := calls_sent - 1) < 0:
@@ -230,16 +238,9 @@ class _Blocks:
                     yield from self._add_words(kind, None, rest)
                 ahead[kind] = max(ahead[kind] - len(piece.text), 0)
 
-    def _count_sent(self, kind: type[_Words], reply: NeutralReply) -> int:
-        """How much of the reply's text of one kind the caller has. If it has other text, it gets no more."""
-        sent = "".join([piece.text for piece in self._pieces if isinstance(piece, kind)])
-        sent += "".join(self._texts) if self._words and self._words[0] is kind else ""
-        whole = "".join([piece.text for piece in reply.pieces if isinstance(piece, kind)])
-        if whole.startswith(sent):
-            return len(sent)
-        if kind is not Reasoning and not sent.endswith(whole):
-            self.writer.reply.dropped.append("reply: a change to text that had already been passed on")
-        return len(whole)
+    def _join_sent(self, kind: type[_Words]) -> str:
+        is_open = self._words and self._words[0] is kind
+        return _join_text(self._pieces, kind) + ("".join(self._texts) if is_open else "")
 
     def _shows(self, part: _Words) -> bool:
         if self._shows_reasoning or not isinstance(part, Reasoning):
@@ -333,5 +334,10 @@ class _Blocks:
         yield from self.writer.close(piece)
 
 
-def _list_signatures(call: ReplyToolCall) -> list[str | None]:
-    return [call.state.signature, *[thought.signature for thought in call.state.thoughts]] if call.state else []
+def _join_text(pieces: Iterable[ReplyPiece], kind: type[_Words]) -> str:
+    return "".join([piece.text for piece in pieces if isinstance(piece, kind)])
+
+
+def _count_signatures(call: ReplyToolCall) -> int:
+    """Their values would tell nothing, since OpenAI encrypts the same reasoning anew for a stream's last event."""
+    return bool(call.state.signature) + len(call.state.thoughts) if call.state else 0
