@@ -19,6 +19,8 @@ from typer.testing import CliRunner
 
 import playhead
 from playhead.cli import app
+from playhead.wire import APIS
+from playhead.wire.translate.streams import ReplyTranslator
 
 WORDS = [f"{a}{b}{c}" for a in ("ta", "mi", "so", "re", "ku") for b in "bdfgklmnprst" for c in ("a", "en", "ol", "ir")]
 
@@ -124,6 +126,22 @@ def _(size: int) -> Job:
         {"candidates": [{"content": {"parts": [{"text": f"{word} "}]}}]} for word in chance.choices(WORDS, k=size)
     ]
     return streamed("/models/m:streamGenerateContent", {"contents": [{"parts": [{"text": "Hi"}]}]}, events)
+
+
+@kind("Events in a translated stream", 3000)
+def _(size: int) -> Job:
+    words = chance.choices(WORDS, k=size // 2)
+    fragments = [{"name": "f", "arguments": '{"a":"'}, *({"arguments": word} for word in words), {"arguments": '"}'}]
+    deltas = [{"content": word} for word in words] + [{"tool_calls": [{"function": each}]} for each in fragments]
+    chunks = [f"data: {json.dumps({'choices': [{'delta': delta}]})}\n\n".encode() for delta in deltas]
+    chunks.append(b"data: [DONE]\n\n")
+
+    def job() -> None:
+        translator = ReplyTranslator(APIS["openai-chat"], APIS["openai-responses"], "", {"stream": True}, 200, 0)
+        assert all(map(translator.feed, chunks[:-1]))
+        assert translator.finish(b"".join(chunks)).failure is None
+
+    return job
 
 
 @kind("Tags on a record", 100)

@@ -139,20 +139,15 @@ class _OpenCall:
         self.place, self.head = place, first
         self.fragments: list[str] = []
         self.sent: list[str] = []
-        self.sent_size = 0
         self.piece: ReplyToolCall | None = None
         """Set once its block is open."""
         self.is_held = False
-        """Whether its fragments may not simply add up, so that the rest must wait for the whole reply."""
-
-    def restates(self, fragment: str) -> bool:
-        """Some hosts send the arguments so far in each fragment, or all of them again in the last."""
-        return 0 < self.sent_size <= len(fragment) and fragment.startswith("".join(self.sent))
+        """Whether its arguments began oddly, and so are passed on only once they are whole."""
 
     def find_rest(self, arguments: object) -> str:
         """The text that makes what was sent into these arguments."""
         sent = "".join(self.sent)
-        for text in (sent, "".join(self.fragments), *self.fragments[-1:], arguments_text(arguments)):
+        for text in (sent, "".join(self.fragments), arguments_text(arguments)):
             if text.startswith(sent) and text.strip() and clean(read_arguments(text)) == arguments:
                 return text[len(sent) :]
         raise _CallMismatch
@@ -292,11 +287,9 @@ class _Blocks:
                 return
             # An empty object may stand in for arguments that are yet to come.
             call.is_held = whole is not None or not fragment.lstrip().startswith("{")
-        call.is_held = call.is_held or call.restates(fragment)
         if not call.is_held and self.writer.streams_arguments:
             yield from self._open_call(call)
             call.sent.append(fragment := self._take_whole_characters(fragment))
-            call.sent_size += len(fragment)
             yield from self.writer.add(fragment)
 
     def _open_call(self, call: _OpenCall) -> Iterator[bytes]:
