@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from playhead.conversation import Part, Reasoning, Text
-from playhead.wire.json_values import parse
+from playhead.wire.json_values import Object, as_name, as_object, parse
+from playhead.wire.translate.stream_writer import Delta, DeltaReader
 
 _CLOSING_TAGS = {
     "<think>": "</think>",
@@ -29,9 +30,7 @@ def split_inline_reasoning(parts: tuple[Part, ...], model: str | None) -> tuple[
     if not (parts and isinstance(first := parts[0], Text)):
         return parts
     if opening := _OPENING.match(first.text):
-        # Prompts often ask for a <reasoning> section. Only with gpt-oss is it the host's doing.
-        closing = _CLOSING_TAGS.get(opening[1]) or ("</reasoning>" if "gpt-oss" in (model or "") else None)
-        if closing is None:
+        if (closing := _list_tags(model).get(opening[1])) is None:
             return parts
         thinking, _, text = first.text[opening.end() :].partition(closing)
     else:
@@ -40,6 +39,11 @@ def split_inline_reasoning(parts: tuple[Part, ...], model: str | None) -> tuple[
         if not closing or is_closed_model(model) or _is_mention(thinking, text):
             return parts
     return (Reasoning(thinking.strip()), Text(text.lstrip()), *parts[1:])
+
+
+def _list_tags(model: str | None) -> dict[str, str]:
+    # Prompts often ask for a <reasoning> section. Only with gpt-oss is it the host's doing.
+    return _CLOSING_TAGS | {"<reasoning>": "</reasoning>"} if "gpt-oss" in (model or "") else _CLOSING_TAGS
 
 
 def _is_mention(before: str, after: str) -> bool:
@@ -56,23 +60,36 @@ def _is_mention(before: str, after: str) -> bool:
 
 
 class InlineThinking:
-    """Does what `split_inline_reasoning` does, to text that arrives in pieces, if it has an opening tag."""
+    """Does what `split_inline_reasoning` does to the deltas of a stream, if its text has an opening tag."""
 
-    def __init__(self) -> None:
+    def __init__(self, read_deltas: DeltaReader, *, only_open_models: bool) -> None:
+        self._read_deltas, self._only_open_models = read_deltas, only_open_models
+        self._model: str | None = None
         self._state, self._held, self._closing = "undecided", "", ""
         self._is_fresh = False
 
-    def rule_out(self) -> None:
-        if self._state == "undecided":
+    def read(self, event: Object) -> Iterator[Delta]:
+        self._model = self._model or as_name(
+            as_object(event.get("message") or event.get("response") or event).get("model")
+        )
+        if self._only_open_models and self._state == "undecided" and is_closed_model(self._model):
             self._state = "text"
+        for place, part in self._read_deltas(event):
+            if isinstance(part, Text):
+                yield from (Delta(place, each) for each in self._split(part.text))
+                continue
+            if isinstance(part, Reasoning) and self._state == "undecided":
+                self._state = "text"
+            yield Delta(place, part)
 
-    def split(self, text: str) -> Iterator[Part]:
+    def _split(self, text: str) -> Iterator[Part]:
         text, self._held = self._held + text, ""
         if self._state == "undecided":
-            if (opening := _OPENING.match(text)) and opening[1] in _CLOSING_TAGS:
-                self._state, self._closing, self._is_fresh = "thinking", _CLOSING_TAGS[opening[1]], True
+            tags = _list_tags(self._model)
+            if (opening := _OPENING.match(text)) and opening[1] in tags:
+                self._state, self._closing, self._is_fresh = "thinking", tags[opening[1]], True
                 text = text[opening.end() :]
-            elif len(text) < _LONGEST_HELD and any(tag.startswith(text.lstrip()) for tag in _CLOSING_TAGS):
+            elif len(text) < _LONGEST_HELD and any(tag.startswith(text.lstrip()) for tag in tags):
                 self._held = text
                 return
             else:

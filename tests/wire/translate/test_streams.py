@@ -10,14 +10,14 @@ from pathlib import Path
 import pytest
 from google import genai
 
-from playhead.conversation import Reasoning, ToolCall
+from playhead.conversation import Reasoning, Text, ToolCall
 from playhead.fixtures.files import read_fixture
 from playhead.wire import APIS
 from playhead.wire.translate.streams import ReplyTranslator
 
 from support.callers import ANTHROPIC, CHAT, GEMINI, RESPONSES
 from support.project import eventually
-from support.replies import DONE, anthropic_stream, chat_chunk, chat_stream, gemini_reply, question
+from support.replies import DONE, anthropic_stream, chat_chunk, chat_stream, gemini_reply, question, responses_stream
 from support.shared import real_traffic
 from support.streams import (
     CALLERS,
@@ -243,6 +243,18 @@ def test_odd_streams_add_up_to_what_a_whole_reply_gives(chunks):
         answer, _, dropped = translate(CHAT, target, chunks)
         whole, _, dropped_whole = translate(CHAT, target, chunks, stream=False)
         assert (summary(answer), dropped) == (summary(whole), dropped_whole), target
+
+
+@pytest.mark.parametrize(
+    ("source", "write"), [(CHAT, chat_stream), (RESPONSES, responses_stream), (ANTHROPIC, anthropic_stream)]
+)
+def test_thinking_in_tags_is_passed_on_as_reasoning_and_never_twice(source, write):
+    assert translate(source, GEMINI, write("<th", "ink>H", "m</thi", "nk>\n", "So"))[0].parts == (
+        Reasoning("Hm"),
+        Text("So"),
+    )
+    # With no opening tag, the thinking has gone out as text before anything shows what it is.
+    assert translate(source, GEMINI, write("Hm", "</think>", "So"))[0].parts == (Text("Hm</think>So"),)
 
 
 @pytest.mark.parametrize("source", SOURCES)

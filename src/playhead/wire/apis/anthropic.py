@@ -42,7 +42,7 @@ from playhead.wire.apis.base import (
     total,
 )
 from playhead.wire.failures import find_error
-from playhead.wire.inline_reasoning import is_closed_model, split_inline_reasoning
+from playhead.wire.inline_reasoning import InlineThinking, is_closed_model, split_inline_reasoning
 from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import (
     Object,
@@ -226,7 +226,7 @@ class AnthropicMessages(WireApi):
         return as_object(body.get("thinking")).get("type") not in (None, "disabled")
 
     def make_delta_reader(self) -> DeltaReader:
-        return _read_deltas
+        return InlineThinking(_read_deltas, only_open_models=True).read
 
     def make_stream_writer(self, reply: NeutralReply) -> StreamWriter:
         return MessageStreamWriter(reply)

@@ -114,7 +114,7 @@ class OpenAIChat(OpenAIApi):
         )
 
     def make_delta_reader(self) -> DeltaReader:
-        return _ChunkReader().read
+        return InlineThinking(_ChunkReader().read, only_open_models=False).read
 
     def make_stream_writer(self, reply: NeutralReply) -> StreamWriter:
         return _ChunkWriter(reply, self._write_counts)
@@ -362,7 +362,7 @@ class _ChunkReader:
     """Tells what each chunk adds to the answer."""
 
     def __init__(self) -> None:
-        self._answer, self._thinking, self._is_done = _PartialAnswer(), InlineThinking(), False
+        self._answer, self._is_done = _PartialAnswer(), False
         self._fragments_read: dict[_PartialToolCall, int] = {}
 
     def read(self, chunk: Object) -> Iterator[Delta]:
@@ -373,9 +373,8 @@ class _ChunkReader:
         answer, delta, known = self._answer, as_object(choice.get("delta")), len(self._answer.calls)
         answer.add(delta)
         if answer.reasoning or answer.signature:
-            self._thinking.rule_out()
             yield Delta(None, Reasoning("".join(answer.reasoning), answer.signature))
-        yield from (Delta(None, part) for part in self._thinking.split("".join(answer.text)))
+        yield from (Delta(None, Text(text)) for text in answer.text)
         yield from (Delta(None, Refusal(text)) for text in answer.refusal)
         answer.reasoning, answer.text, answer.refusal, answer.signature = [], [], [], None
         # Only the latest call is passed on as it grows.

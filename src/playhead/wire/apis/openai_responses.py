@@ -47,7 +47,7 @@ from playhead.wire.apis.openai_common import (
     write_shared_fields,
 )
 from playhead.wire.failures import find_error, read_error
-from playhead.wire.inline_reasoning import is_closed_model, split_inline_reasoning
+from playhead.wire.inline_reasoning import InlineThinking, is_closed_model, split_inline_reasoning
 from playhead.wire.json_source import JsonNode
 from playhead.wire.json_values import (
     Object,
@@ -168,7 +168,7 @@ class OpenAIResponses(OpenAIApi):
         return bool(body.get("reasoning"))
 
     def make_delta_reader(self) -> DeltaReader:
-        return _read_deltas
+        return InlineThinking(_read_deltas, only_open_models=True).read
 
     def make_stream_writer(self, reply: NeutralReply) -> StreamWriter:
         return _EventWriter(reply, self._write_document)
