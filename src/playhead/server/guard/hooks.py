@@ -33,9 +33,8 @@ def install() -> list[dict[str, Any]]:
     if not hasattr(sys, _STATE):
         setattr(sys, _STATE, [])
         sys.meta_path.insert(0, _PatchOnImport())
-        for name, patch in _PATCHES.items():
-            if name in sys.modules:
-                patch(sys.modules[name])
+        for name in _PATCHES.keys() & sys.modules.keys():
+            _patch(name, sys.modules[name])
     stack: list[dict[str, Any]] = getattr(sys, _STATE)
     return stack
 
@@ -115,22 +114,26 @@ def _patch_httpcore(core: Any) -> None:
         extensions = {"timeout": request.extensions.get("timeout", {})}
         return core.Request(request.method, target, headers=headers, content=request.stream, extensions=extensions)
 
-    # The caller's pool may lead to a proxy, so a redirected request gets one of its own.
-    @_wrap(core.ConnectionPool, "handle_request")
-    def _(send: Any, pool: Any, request: Any) -> Any:
+    send, send_async = core.ConnectionPool.handle_request, core.AsyncConnectionPool.handle_async_request
+
+    # These keep the originals' signatures, which respx reads.
+    def handle_request(self: Any, request: Any) -> Any:
         if (redirected := rewrite(request)) is None:
-            return send(pool, request)
+            return send(self, request)
+        # The caller's pool may lead to a proxy.
         response = send(core.ConnectionPool(max_keepalive_connections=0), redirected)
         response.extensions[REDIRECTED] = True
         return response
 
-    @_wrap(core.AsyncConnectionPool, "handle_async_request")
-    async def _(send: Any, pool: Any, request: Any) -> Any:
+    async def handle_async_request(self: Any, request: Any) -> Any:
         if (redirected := rewrite(request)) is None:
-            return await send(pool, request)
-        response = await send(core.AsyncConnectionPool(max_keepalive_connections=0), redirected)
+            return await send_async(self, request)
+        response = await send_async(core.AsyncConnectionPool(max_keepalive_connections=0), redirected)
         response.extensions[REDIRECTED] = True
         return response
+
+    core.ConnectionPool.handle_request = handle_request
+    core.AsyncConnectionPool.handle_async_request = handle_async_request
 
 
 def _without_host(headers: Any) -> dict[str, Any]:
@@ -168,8 +171,8 @@ def _patch_http_client(client: Any) -> None:
 
 def _patch_aiohttp(client: Any) -> None:
     @_wrap(client.ClientSession, "_request")
-    def _(send: Any, session: Any, method: str, url: Any, **options: Any) -> Any:
-        whole = url
+    def _(send: Any, session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
+        whole = url = str_or_url
         with contextlib.suppress(AttributeError, ValueError, TypeError):
             whole = session._build_url(url)
         sent = options.get("json")
@@ -219,6 +222,12 @@ _PATCHES = {
 }
 
 
+def _patch(name: str, module: Any) -> None:
+    # A version of the library that has no such function must still load.
+    with contextlib.suppress(AttributeError):
+        _PATCHES[name](module)
+
+
 class _PatchOnImport:
     """Patches each library when the program imports it, so that none is loaded for our sake."""
 
@@ -250,4 +259,4 @@ class _PatchingLoader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        _PATCHES[module.__name__](module)
+        _patch(module.__name__, module)
