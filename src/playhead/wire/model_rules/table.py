@@ -246,7 +246,6 @@ _ANTHROPIC = (
 _GEMINI_PROFILE = _profile("profiles/google")
 _BUDGET, _LEVEL = "thinkingConfig.thinkingBudget", "thinkingConfig.thinkingLevel"
 _LEVEL_BUDGETS = {"minimal": 512, "low": 1024, "medium": 8192}
-_GENAI_SDK = "google-genai's models.py, which sends `labels` only to Vertex AI"
 _NEW_GEMINI = r"gemini-[3-9]"
 
 _GOOGLE = (
@@ -296,7 +295,6 @@ _GOOGLE = (
         ("gemini",),
         repair=repairs.SIGN_CHAT_CALLS,
     ),
-    Rule("", ("labels",), _GENAI_SDK, _GEMINI, ("gemini",), is_guess=True),
     Rule(
         "",
         (),
