@@ -263,7 +263,7 @@ def test_a_replay_without_a_token_sends_nothing_and_says_what_to_do(
     monkeypatch.setenv(variable, str(project.write("damaged", "[]")))
     assert advice in " ".join(project.cli("replay", found.id).output.split())
     assert len(cloud.calls) == 1
-    assert project.ls("kind:replay")[0]["retry_class"] == "do_not_retry"
+    assert project.ls("is:replay")[0]["retry_class"] == "do_not_retry"
 
 
 @pytest.mark.parametrize(
