@@ -93,7 +93,7 @@ def test_real_calls_import_relay_and_play_back_as_botocore_reads_them(project, p
     project.cli("import", *files)
     imported = project.ls()
     assert sorted(repr(summarize(project, each)) for each in imported) == sorted(map(repr, expected))
-    assert {record["provider"] for record in imported} == {"bedrock"}
+    assert len(project.ls("provider:bedrock")) == len(calls)
 
     monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", provider.url)
     with playhead.recording(session="relayed"):
@@ -152,7 +152,8 @@ def test_a_binary_stream_imports_exactly(project, name):
     project.cli("import", project.write(name, FILES[name]))
     (record,) = project.ls()
     assert summarize(project, record) == ("Grüße, 世界", [], 9, 3)
-    exported = project.cli("export").stdout
+    project.cli("export", "--to", "all.jsonl")
+    exported = (project.path / "all.jsonl").read_text(encoding="utf-8")
     assert ENCODED in exported
     assert VARIABLES["AWS_SESSION_TOKEN"] not in exported
 

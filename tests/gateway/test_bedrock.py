@@ -2,6 +2,7 @@
 
 import base64
 import json
+import subprocess
 import sys
 
 import anthropic
@@ -264,3 +265,35 @@ def test_a_shared_call_plays_back_in_boto3(project, bedrock, failure):
     for folder in ("fixtures", "shared"):
         with playhead.recording(playback=folder):
             assert outcome() == live
+
+
+def test_keys_that_a_sign_in_tool_rewrites_are_taken_up(project, bedrock, monkeypatch):
+    sign_out(monkeypatch)
+    configure(project, 'credentials = "aws"\nregion = "us-west-2"')
+    with project.gateway() as gateway:
+        for key in ("AKIAFIRST", "AKIATHESECOND"):
+            bedrock.keys = {key: ("file-secret", None)}
+            project.write("aws-credentials", f"[default]\naws_access_key_id={key}\naws_secret_access_key=file-secret")
+            assert gateway.call(BODY, CONVERSE).status == 200
+
+
+@pytest.mark.slow
+def test_the_pytest_plugin_records_boto3_and_plays_it_back(project, provider, bedrock, monkeypatch):
+    project.write(
+        "test_app.py",
+        f"""
+import boto3, pytest
+
+@pytest.mark.playhead
+def test_hello():
+    client = boto3.client("bedrock-runtime", "eu-west-1")
+    assert "127.0.0.1" in client.meta.endpoint_url
+    assert client.converse(**{ASK})["stopReason"] == "end_turn"
+""",
+    )
+    for mode in ("record", "playback"):
+        done = subprocess.run([sys.executable, "-m", "pytest", f"--playhead={mode}"], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        for name in VARIABLES:
+            monkeypatch.delenv(name, raising=False)
+    assert len(provider.requests) == 1

@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import secrets
+from pathlib import Path
 
 from playhead.settings.schema import REGION, expand_home
 
@@ -33,7 +34,7 @@ def default_region() -> str | None:
 def configured_endpoint() -> str | None:
     """The address that AWS's SDKs call for Bedrock when its own variable is not set, if it is not the usual one."""
     profile = _read_profile()
-    services = _read_section("AWS_CONFIG_FILE", "config", f"services {profile.get('services')}")
+    services = _read_section("config", f"services {profile.get('services')}")
     own = re.search(r"^\s*endpoint_url\s*=\s*(\S+)", services.get("bedrock_runtime", ""), re.MULTILINE)
     return os.environ.get("AWS_ENDPOINT_URL") or (own and own[1]) or profile.get("endpoint_url")
 
@@ -49,7 +50,7 @@ def aws_stand_ins() -> dict[str, str]:
 
     A bearer key cannot be the placeholder, since Anthropic's SDK refuses one beside a profile or an access key.
     """
-    profile = _read_profile() | _read_section("AWS_SHARED_CREDENTIALS_FILE", "credentials", "default")
+    profile = _read_profile() | _read_section("credentials", "default")
     variables = {"AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false"}
     if not (any(map(os.environ.get, _CREDENTIAL_VARIABLES)) or any(map(profile.get, _CREDENTIAL_KEYS))):
         variables |= {"AWS_ACCESS_KEY_ID": "playhead", "AWS_SECRET_ACCESS_KEY": "playhead"}
@@ -58,13 +59,18 @@ def aws_stand_ins() -> dict[str, str]:
     return variables | {f"AWS_{name.upper()}": "false" for name in _VARIANTS if refuses_endpoints()}
 
 
+def list_files() -> dict[str, Path]:
+    variables = {"config": "AWS_CONFIG_FILE", "credentials": "AWS_SHARED_CREDENTIALS_FILE"}
+    return {file: expand_home(os.environ.get(name) or f"~/.aws/{file}") for file, name in variables.items()}
+
+
 def _read_profile() -> dict[str, str]:
     name = os.environ.get("AWS_DEFAULT_PROFILE") or os.environ.get("AWS_PROFILE") or "default"
-    return _read_section("AWS_CONFIG_FILE", "config", name if name == "default" else f"profile {name}")
+    return _read_section("config", name if name == "default" else f"profile {name}")
 
 
-def _read_section(variable: str, file: str, section: str) -> dict[str, str]:
+def _read_section(file: str, section: str) -> dict[str, str]:
     parser = configparser.RawConfigParser(strict=False)
     with contextlib.suppress(configparser.Error, ValueError):
-        parser.read(expand_home(os.environ.get(variable) or f"~/.aws/{file}"), encoding="utf-8-sig")
+        parser.read(list_files()[file], encoding="utf-8-sig")
     return dict(parser[section]) if section in parser else {}

@@ -24,9 +24,10 @@ from playhead.gateway.credentials.request import Authorized, Unauthorized, lacks
 from playhead.gateway.headers import with_key
 from playhead.gateway.upstream import host_header, path_prefix
 from playhead.settings import ProviderSettings
-from playhead.settings.aws import KEY_VARIABLE, PROGRAM_MARK, default_region
+from playhead.settings.aws import KEY_VARIABLE, PROGRAM_MARK, default_region, list_files
 from playhead.settings.environment import read_dotenv
 from playhead.settings.schema import REGION
+from playhead.settings.watch import stamp_of
 from playhead.wire.masking.credentials import is_placeholder
 
 try:
@@ -167,21 +168,25 @@ def _list_stored() -> Iterator[Any]:
     """The keys that are written down: in the environment, in `.env`, which a program may load, and in any profile."""
     for values in (os.environ, read_dotenv(Path.cwd())):
         yield ReadOnlyCredentials(*[values.get(name.upper(), "") for name in _KEY_NAMES])
-    for profile in Session().full_config["profiles"].values():
+    for profile in _current_session().full_config["profiles"].values():
         yield ReadOnlyCredentials(*[profile.get(name, "") for name in _KEY_NAMES])
 
 
 def _find_default() -> Any:
     """The credentials of a client that is given none, refreshed if they are about to expire."""
-    variables = frozenset([(name, value) for name, value in os.environ.items() if name.startswith("AWS_")])
-    credentials = _open_session(variables).get_credentials()
+    credentials = _current_session().get_credentials()
     frozen = credentials and credentials.get_frozen_credentials()
     return frozen if frozen and not is_placeholder(frozen.access_key) else None
 
 
+def _current_session() -> Any:
+    """A session keeps what it has read, so a change to the variables or to AWS's files needs a new one."""
+    variables = frozenset([(name, value) for name, value in os.environ.items() if name.startswith("AWS_")])
+    return _open_session(variables, tuple([stamp_of(str(file)) for file in list_files().values()]))
+
+
 @functools.lru_cache(maxsize=4)
-def _open_session(variables: frozenset[tuple[str, str]]) -> Any:
-    """A session keeps the credentials that it found, so a change to the variables needs a new one."""
+def _open_session(variables: object, stamps: object) -> Any:
     return Session()
 
 
