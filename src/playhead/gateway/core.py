@@ -41,6 +41,8 @@ class CallHandler:
     It holds the bodies, so nothing that it keeps may refer back to it: a cycle would keep them past the call.
     """
 
+    _exchange: Exchange
+
     def __init__(self, gateway: "Gateway", config: GatewayConfig, request: LazyRequest, caller: Caller) -> None:
         self._gateway, self._config, self._request, self._caller = gateway, config, request, caller
         self._call = call = request.call
