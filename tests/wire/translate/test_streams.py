@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import re
 import threading
 from collections import defaultdict
 from pathlib import Path
@@ -15,12 +16,13 @@ from playhead.fixtures.files import read_fixture
 from playhead.wire import APIS
 from playhead.wire.translate.streams import ReplyTranslator
 
-from support.callers import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from support.callers import ANTHROPIC, CHAT, GEMINI, RESPONSES, applications
 from support.project import eventually
 from support.replies import DONE, anthropic_stream, chat_chunk, chat_stream, gemini_reply, question, responses_stream
 from support.shared import real_traffic
 from support.streams import (
     CALLERS,
+    CONVERSE,
     SOURCES,
     STREAM_ERRORS,
     call_chunk,
@@ -102,6 +104,17 @@ def test_a_stream_that_fails_part_way_makes_the_sdk_raise(provider, gateway, sou
             pieces.extend(listen(caller, gateway.url, source))
         record = gateway.record()
         assert (joined(pieces)["text"], record["response"]["text"], record["outcome"]) == ("Hel", "Hel", outcome)
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize("source", [ANTHROPIC, RESPONSES, GEMINI, CONVERSE])
+def test_a_streamed_signature_goes_back_to_its_provider(provider, gateway, source):
+    provider.streams(steps_of(source), headers_of(source))
+    with applications(gateway.url) as callers:
+        heard = callers[CHAT].ask(source, stream=True)
+        callers[CHAT].ask(source, heard.turn, stream=True)
+    assert b'"c2ln"' in provider.requests[1].body
+    assert source == GEMINI or b'"Hm"' in provider.requests[1].body
 
 
 @pytest.mark.parametrize("end", [True, False])
@@ -262,6 +275,26 @@ def test_the_callers_bytes_do_not_depend_on_how_the_providers_were_cut(source):
     stream = b"".join(steps_of(source))
     for target in CALLERS:
         assert translate(source, target, [bytes([byte]) for byte in stream]) == translate(source, target, [stream])
+
+
+@pytest.mark.parametrize("source", [CHAT, RESPONSES, ANTHROPIC, GEMINI])
+def test_a_disordered_stream_ends_in_an_error_or_with_the_calls_of_its_record(source):
+    chance, events = random.Random(0), [each + b"\n\n" for each in b"".join(steps_of(source)).split(b"\n\n")]
+    for _ in range(60):
+        changed = list(events)
+        for _ in range(chance.randrange(1, 4)):
+            at, other = chance.randrange(len(changed)), chance.choice(events)
+            value = chance.choice([b"null", b"7", b"[]", b"{}", b'""', b'"\\ud83d"'])
+            retyped = re.sub(
+                rb'(?<=": )("\w*"|\d+)', lambda found, new=value: chance.choice([new, found[0], found[0]]), other
+            )
+            changed[at : at + chance.randrange(2)] = chance.choice([[], [other], [retyped]])
+        answer = translate(source, chance.choice(CALLERS), changed)[0]
+        recorded = summary(APIS[source].read_response(b"".join(changed), 200))
+        if not answer.error:
+            assert (answer.whole, bool(recorded)) == (True, True), changed
+            assert [call for call in recorded[1] if call not in summary(answer)[1] and isinstance(call[1], dict)] == []
+            assert len(summary(answer)[1]) == len(recorded[1])
 
 
 @pytest.mark.slow
