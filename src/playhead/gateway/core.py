@@ -55,6 +55,7 @@ class CallHandler:
         self._notes: tuple[str, ...] = ()
         self._secrets = call.secrets
         self._admission: Admission | None = None
+        self._exchange: Exchange
         self._was_written: bool | None = None
         self._capture = parse_capture_header(call.headers)
 

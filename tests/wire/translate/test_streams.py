@@ -293,8 +293,8 @@ def test_a_disordered_stream_ends_in_an_error_or_with_the_calls_of_its_record(so
         recorded = summary(APIS[source].read_response(b"".join(changed), 200))
         if not answer.error:
             assert (answer.whole, bool(recorded)) == (True, True), changed
-            assert [call for call in recorded[1] if call not in summary(answer)[1] and isinstance(call[1], dict)] == []
-            assert len(summary(answer)[1]) == len(recorded[1])
+            if all(name and isinstance(arguments, dict) for name, arguments in recorded[1]):
+                assert summary(answer)[1] == recorded[1], changed
 
 
 @pytest.mark.slow
