@@ -1,6 +1,7 @@
 """Run the live suite, with a gateway for the application under test to call."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 
@@ -11,6 +12,7 @@ from playhead.gateway.core import Gateway
 from playhead.progress import Progress
 from playhead.server.program import serve_trials
 from playhead.settings.environment import variables_set
+from playhead.spans import leftover_threads
 from playhead.store.store import Store
 
 
@@ -59,4 +61,8 @@ def via_of(target: str | None) -> Via | None:
 @contextlib.contextmanager
 def _serve(gateway: Gateway) -> Iterator[None]:
     with serve_trials(gateway) as (variables, guard), variables_set(variables), guard.in_this_process():
-        yield
+        earlier = set(threading.enumerate())
+        try:
+            yield
+        finally:
+            leftover_threads.update(set(threading.enumerate()) - earlier)
