@@ -19,6 +19,7 @@ SOURCE = Path(playhead.__file__).parent
 NAMES = {*APIS, *USUAL_API, *[api.path_at() for api in APIS.values()], *[api.public_path for api in APIS.values()]}
 MODULES = {cls.__module__ for api in APIS.values() for cls in type(api).__mro__[:-3]}
 MAY_NAME_AN_API = {
+    "gateway/credentials/aws.py": "AWS names the service in each signature",
     "record.py": "the type of the stored `api` field",
     "settings/": "the built-in providers, which are named after their families",
     "exchange.py": "the built-in providers' further addresses",

@@ -36,7 +36,7 @@ from playhead.wire.side_effects import Hazard, hazards_of
 from playhead.wire.sse import drop_unended_event, is_event_stream, read_array_elements, read_events
 from playhead.wire.translate.neutral import NeutralReply, NeutralRequest, ReplyPiece, Written
 from playhead.wire.translate.params import Losses, NeutralParams, UnreadParams
-from playhead.wire.translate.stream_writer import JSON, DeltaReader, StreamWriter
+from playhead.wire.translate.stream_writer import JSON, DeltaReader, StreamWriter, write_event
 
 SYSTEM_ROLES = ("system", "developer")
 GAP = "\n\n"
@@ -408,6 +408,10 @@ class WireApi(ABC):
     def write_vectors(self, answer: Answer, vectors: list[list[float]]) -> Object:
         """A reply with these vectors and the answer's id, model and usage. Only an embedding API has this."""
         raise NotImplementedError
+
+    def write_error_event(self, error: Object) -> bytes:
+        """An error that `error_body` wrote, as the event that ends a stream."""
+        return write_event(error)
 
     def cut_stream(self, events: list[bytes]) -> list[bytes]:
         """The events that `write_reply` gave, up to the first that tells how the answer ended."""

@@ -43,6 +43,9 @@ class BedrockApi(ModelInPath):
         found = self.model_in_path.search(like.partition("?")[0])
         return f"/model/{found[1] if found else '-'}{self.verbs[self._asks_for_stream(like, {})]}"
 
+    def write_error_event(self, error: Object) -> bytes:
+        return write_stream_error(error)
+
     def error_body(self, status: int, code: str, message: str) -> bytes:
         # AWS's SDKs choose the exception by `__type`, but would prefer a `code` beside it.
         kind = _EXCEPTIONS.get(status, "InternalServerException" if status >= 500 else "ValidationException")
