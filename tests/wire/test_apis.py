@@ -25,6 +25,8 @@ MAY_NAME_AN_API = {
     "exchange.py": "the built-in providers' further addresses",
     "experiments/target.py": "the built-in provider that a further address belongs to",
     "server/routing.py": "which built-in provider a bare path or an SDK's variable means",
+    "server/codex.py": "the name that Codex gives its default provider",
+    "server/guard/rules.py": "the built-in provider that a default address stands for",
     "pricing/bundled.py": "the price table's names for providers",
     "telemetry/spans.py": "OpenTelemetry's names for providers",
     "formats/rebuild.py": "other tools' names for providers",
