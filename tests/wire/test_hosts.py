@@ -129,6 +129,15 @@ def test_counts_are_found_under_each_hosts_names(usage, field, count):
     assert getattr(read(reply).usage, field) == count
 
 
+def test_a_search_that_xai_ran_is_no_call_for_the_application():
+    reply = responses_reply("Found it.")
+    reply["output"].insert(
+        0, {"type": "custom_tool_call", "name": "x_keyword_search", "call_id": "xs_1", "input": "{}"}
+    )
+    answer = read(reply, "openai-responses")
+    assert (calls(answer), answer.stop, answer.text) == ([], "end", "Found it.")
+
+
 def test_usage_inside_a_choice_is_read():
     choice = {
         "delta": {"content": "Hi"},

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from playhead.conversation import Part, Reasoning, Text
 from playhead.wire.json_values import Object, as_name, as_object, parse
@@ -20,6 +21,7 @@ _LONGEST_HELD = 200
 _CLOSED_MODEL = re.compile(r"claude|gemini|gpt-\d|^o\d")
 
 
+@lru_cache(maxsize=256)
 def is_closed_model(model: str | None) -> bool:
     """Whether the model's thinking is never part of its text."""
     return bool(model and _CLOSED_MODEL.search(model))

@@ -386,6 +386,8 @@ def _read_item(item: Any) -> Message:
 def _read_other_item(kind: str, item: Object) -> Part:
     """An item that is neither a message nor a tool's result."""
     call_id, name = as_name(item.get("call_id")), as_text(item.get("name"))
+    if kind == "custom_tool_call" and name.startswith("x_") and (call_id or "").startswith("xs_"):
+        return Other("x_search_call", item)  # xAI ran this search itself.
     if kind == "function_call":
         return ToolCall(name=name, arguments=read_arguments(item.get("arguments")), id=call_id)
     if kind == "custom_tool_call":
