@@ -37,6 +37,11 @@ def option(name: str, value: str | bool | None = None) -> str:
     return (_context_style.get() or _process_style)(name, value)
 
 
+def is_styled(style: OptionStyle) -> bool:
+    """Whether options are being written in this style."""
+    return (_context_style.get() or _process_style) is style
+
+
 def set_process_style(style: OptionStyle) -> OptionStyle:
     """Writes options in `style` in every thread, for an interface that owns the process. Returns the old style."""
     global _process_style

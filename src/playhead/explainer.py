@@ -162,13 +162,15 @@ class _Supervisor(NamedTuple):
 
         status: Status = "failed"
         try:
-            report()
+            begun = report()
             runner.run(
                 lambda: work(report),
                 progress=self.progress,
                 count=lambda: (runner.spent.calls, runner.limit.max_calls or 0),
                 should_stop=self.must_stop,
                 on_update=report,
+                kind="explain",
+                page=f"/experiments/{begun.id}",
             )
             status = "done"
         except KeyboardInterrupt:
@@ -176,7 +178,7 @@ class _Supervisor(NamedTuple):
         except PlayheadError as error:
             state.stop_reason = Note(error.code, str(error))
             if isinstance(error, Stopped):
-                status = "interrupted" if self.must_stop() else "done"
+                status = "interrupted" if runner.is_asked_to_stop else "done"
             elif not isinstance(error, Outage | Unscorable):
                 raise
         finally:

@@ -11,6 +11,7 @@ from playhead.experiments.cost import Spend, SpendLimit, Stopped
 from playhead.experiments.explain.report import USUAL_CALLS
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.runner import TrialRunner
+from playhead.experiments.running import announce_work
 from playhead.experiments.triage.causes import GroupTest
 from playhead.experiments.triage.pairs import PairedTest, Result
 from playhead.experiments.triage.results import GroupCause, GroupsEstimate, Triage
@@ -56,7 +57,8 @@ def explain_groups(
                     cut_short=bool(plan.refusal),
                 )
             )
-        stop_code = _Experiments(opened, limit, progress, likely.calls).run(testable)
+        with announce_work(opened.settings, "triage"):
+            stop_code = _Experiments(opened, limit, progress, likely.calls).run(testable)
     beyond = GroupCause(verdict="untested", summary="Only the five largest groups are tested. Narrow the filter.")
     causes = [test.cause for test in tests] + [beyond] * (len(triage.groups) - len(tests))
     groups = tuple(replace(group, cause=cause) for group, cause in zip(triage.groups, causes, strict=True))
@@ -79,12 +81,12 @@ class _Experiments:
                 continue
             try:
                 step()
-            except KeyboardInterrupt:
-                for each in tests:
-                    if not each.cause.summary:
-                        each.give_up("The experiments were stopped.")
-                return Stopped.code
-            except PlayheadError as error:
+            except (KeyboardInterrupt, PlayheadError) as error:
+                if isinstance(error, KeyboardInterrupt) or error.code == Stopped.code:
+                    for each in tests:
+                        if not each.cause.summary:
+                            each.give_up("The experiments were stopped.")
+                    return Stopped.code
                 ended.add(test)
                 if error.code in _CAPS:
                     stop_code = error.code

@@ -36,10 +36,16 @@ def page(browser):
         page.errors, page.visit = [], page.goto
         page.goto = lambda url, **options: page.visit(_with_token(url), **options)
         page.set_default_timeout(30_000)
-        page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
+        page.on("console", lambda message: _is_error(message) and page.errors.append(message.text))
         page.on("pageerror", lambda error: page.errors.append(str(error)))
         yield page
         assert page.errors == [], page.errors
+
+
+def _is_error(message):
+    """Every page asks what is running, and goes on asking after its test has stopped the server."""
+    is_poll = message.location["url"].endswith("/api/running") and "net::" in message.text
+    return message.type == "error" and not is_poll
 
 
 def _with_token(url):

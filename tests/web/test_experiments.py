@@ -77,7 +77,7 @@ def test_a_prompt_from_the_page_is_estimated_for_free_and_measured_without_touch
     ("path", "body", "status", "advice"),
     [
         ("explain", {"record": "ffff"}, 404, "ffff"),
-        ("explain", {"record": "last", "max_calls": 1001}, 400, "1000"),
+        ("explain", {"record": "last", "max_calls": 1001}, 400, "`max_calls` must be at most 1,000."),
         ("explain", {"record": "last", "checks": [" NOT: Python :checks.py:ok"]}, 400, "reads a file"),
         ("impact", {"checks": ["json-schema:schema.json"]}, 400, "reads a file"),
         ("impact", {"prompt_file": "prompts/shop/support.md"}, 400, "prompt_file"),

@@ -14,6 +14,7 @@ from playhead.db.rollups import SECOND_US
 from playhead.errors import PlayheadError, StoreError
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Findings
+from playhead.experiments.running import announce_work
 from playhead.explainer import explain
 from playhead.filters import parse_filter
 from playhead.fixtures.sharing.public_names import ERROR_CODES
@@ -69,9 +70,10 @@ def _run_experiment(store: Store, incident: Incident, subject: Record, stop: thr
             with edit_incident(store.database, incident.id) as stored:
                 incident.finding = stored.finding = finding.id
 
-    return explain(
-        subject, max_calls=incident.max_calls, max_cost=incident.max_cost, store=store, on_update=save_id, stop=stop
-    )
+    with announce_work(store.settings, "alert"):
+        return explain(
+            subject, max_calls=incident.max_calls, max_cost=incident.max_cost, store=store, on_update=save_id, stop=stop
+        )
 
 
 def _place_triggers(store: Store, finding: Explanation) -> tuple[TriggerPlace, ...]:

@@ -101,7 +101,8 @@ def _parse_cap(amount: Decimal | float | str) -> Decimal:
     with contextlib.suppress(ValueError):
         if (dollars := parse_dollars(amount)) <= 1_000_000:
             return dollars
-    raise PlayheadError(f"{amount!r} is no cap on cost. Give US dollars from 0 to a million, such as 0.50 or 1000.")
+    given = repr(amount) if isinstance(amount, str) else amount
+    raise PlayheadError(f"{given} is no cap on cost. Give US dollars from 0 to a million, such as 0.50 or 1000.")
 
 
 class Reservations:

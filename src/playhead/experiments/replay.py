@@ -15,6 +15,7 @@ from playhead.experiments.replay_keys import ReplayKeyFile, ReplayKeyState, dige
 from playhead.experiments.request import Changes, changes_of, hazards_of, plan_replay
 from playhead.experiments.results import Estimate, Replay, ReplayResult, ReplaySummary
 from playhead.experiments.runner import TrialRunner
+from playhead.experiments.running import announce_work
 from playhead.experiments.similarity import similarities
 from playhead.gateway import Call
 from playhead.progress import Progress
@@ -73,7 +74,8 @@ def replay(
         changes = changes.overriding(original.record, opened.settings)
         checks = [parse_check(text, opened.settings) for text in ([check] if isinstance(check, str) else check)]
         run = _ReplayRun(opened, original, changes, checks, limit, n, until_fail, force, announce, progress)
-        return run.result(key)
+        with announce_work(opened.settings, "replay", f"/records/{original.record.id}"):
+            return run.result(key)
 
 
 @dataclass

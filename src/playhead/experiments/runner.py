@@ -30,6 +30,7 @@ from playhead.evaluators import Definition, definitions_of
 from playhead.exchange import Exchange
 from playhead.experiments.cost import CostEstimator, Plan, Reservations, Spend, SpendLimit, Stopped, TrialSpec
 from playhead.experiments.results import Silence
+from playhead.experiments.running import WorkKind, announce_work
 from playhead.gateway import Call, CallRefused
 from playhead.gateway.call import NOBODY, Caller
 from playhead.gateway.core import Gateway
@@ -144,6 +145,11 @@ class TrialRunner:
     def stopping(self) -> bool:
         return self._abandon_at < math.inf
 
+    @property
+    def is_asked_to_stop(self) -> bool:
+        """Whether a person or a caller asked for a stop, as opposed to a cap or an error."""
+        return self._should_stop()
+
     def stop(self) -> None:
         """Start no more trials, and abandon those that do not end within a second. Any thread may call this."""
         self._abandon_at = min(self._abandon_at, time.monotonic() + _GRACE_S)
@@ -156,15 +162,22 @@ class TrialRunner:
         count: Callable[[], tuple[int, int]] = lambda: (0, 0),
         should_stop: Callable[[], bool] = lambda: False,
         on_update: Callable[[], object] = lambda: None,
+        kind: WorkKind = "replay",
+        page: str | None = None,
     ) -> T:
         """Await `work()` and give its result. Ctrl-C stops the runner, and is raised once the work has ended.
 
         `progress` gets what `count` gives, in the caller's thread. `on_update` is called between the steps of the
-        work, at most once a second, when `spent` or `silence` has changed.
+        work, at most once a second, when `spent` or `silence` has changed. Meanwhile every page lists the work as
+        one of this `kind`, with a link to `page`, and can stop it.
         """
-        self._should_stop = should_stop
-        # The caller's thread may be running an event loop already, as Jupyter's is.
-        with ThreadPoolExecutor(1) as thread:
+        with (
+            announce_work(self._settings, kind) as listed,
+            listed.count(self, page),
+            # The caller's thread may be running an event loop already, as Jupyter's is.
+            ThreadPoolExecutor(1) as thread,
+        ):
+            self._should_stop = lambda: listed.stop.is_set() or should_stop()
             context = contextvars.copy_context()
             running = thread.submit(context.run, lambda: asyncio.run(self._supervise(work, on_update)))
             try:

@@ -14,6 +14,8 @@ from playhead.exchange import Exchange, sources_of
 from playhead.experiments.findings import Findings
 from playhead.experiments.impact.checkpoint import journals
 from playhead.experiments.replay_keys import ReplayKeyFile
+from playhead.experiments.run_logs import RunLogs
+from playhead.experiments.running import remove_ended
 from playhead.filters import Filter
 from playhead.filters.folding import words_of
 from playhead.filters.terms import METADATA, TEXTS, caseless, fits
@@ -67,7 +69,8 @@ class DerivedFiles:
         keys = (key.partition(":") for _, key in self._replay_keys)
         self._ids = scope.ids | {id for kind, _, id in keys if kind in ("explain", "impact") and id}
         self.findings = [path for path in self._findings.files() if path in quoting or self._is_affected(path)]
-        self._journals = [path for path in journals(settings.store_path) if self._is_affected(path)]
+        logs = [*journals(settings.store_path), *RunLogs(settings).files()]
+        self._journals = [path for path in logs if self._is_affected(path)]
         self._drafts = self._find_unneeded_drafts()
 
     def remove(self, names: Collection[str]) -> Iterator[str]:
@@ -78,6 +81,7 @@ class DerivedFiles:
                 yield f"The finding {name} is running, and was asked to stop. Once it has, delete {path}."
         for path in self._journals:
             path.unlink(missing_ok=True)
+        remove_ended(self._settings)
         for record_id, key in self._replay_keys:
             ReplayKeyFile(self._settings, record_id, key).remove()
         for path in self._drafts:

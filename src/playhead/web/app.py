@@ -21,8 +21,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from playhead.errors import PlayheadError, RecordNotFound, StoreError, option_style
 from playhead.settings import Settings
 from playhead.store.store import Store
-from playhead.web.api import alerts, overview, record_views, records, threads
-from playhead.web.responses import add_struct_schemas, api_style, error_reply, page_style
+from playhead.web.api import alerts, overview, record_views, records, runs, threads
+from playhead.web.responses import add_struct_schemas, api_style, describe_fault, error_reply, page_style
 from playhead.web.state import CurrentStore, Site
 
 _STATIC = Path(__file__).with_name("static")
@@ -37,7 +37,10 @@ _PAGE_POLICY = (
 # Recorded bytes are untrusted: a browser must never take them for a page.
 _DATA_POLICY = "default-src 'none'; frame-ancestors 'none'; sandbox"
 _ABOUT = (
-    "All that the pages do. A record's id may be a unique prefix, or `last`. Whatever changes something or spends "
+    "All that the pages do. Every request needs a token in the `x-playhead-token` header: the owner's, from "
+    "`.playhead/owner-token`, or one from `playhead tokens create`. A GET needs the role `read`, and a POST needs "
+    "`admin`, except that calls, spans and feedback are sent with `gateway`. "
+    "A record's id may be a unique prefix, or `last`. Whatever changes something or spends "
     "money is a POST with `Content-Type: application/json`. Unknown is `null`, money is a decimal string, and times "
     "are in UTC. A failure has a 4xx or 5xx status, an `error.code` to test, and an `error.message` that "
     "says what to do next."
@@ -61,7 +64,7 @@ def create_app(
         redoc_url=None,
     )
     app.state.site = Site(settings, adjust, store)
-    for module in (overview, records, record_views, threads, alerts):
+    for module in (overview, records, record_views, threads, alerts, runs):
         _include_under_api(app, module.router)
     app.get("/metrics", include_in_schema=False)(_get_metrics)
     _add_pages(app)
@@ -191,8 +194,9 @@ def _handle_refusal(request: Request, error: PlayheadError) -> Response:
 
 
 def _handle_invalid(request: Request, error: RequestValidationError) -> Response:
-    faults = (f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg']}." for fault in error.errors()[:5])
-    return error_reply(400, " ".join(faults))
+    # A value that fits no member of a union has a fault for each.
+    faults = {tuple(fault["loc"][:2]): fault for fault in reversed(error.errors())}
+    return error_reply(400, " ".join(map(describe_fault, list(reversed(faults.values()))[:5])))
 
 
 def _handle_http_error(request: Request, error: HTTPException) -> Response:

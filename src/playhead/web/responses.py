@@ -1,14 +1,14 @@
 """Replies in JSON, their place in the OpenAPI description, and the limits on what a request may name."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from fastapi import FastAPI, Response
 
-from playhead.errors import PlayheadError, flag_style
+from playhead.errors import PlayheadError, flag_style, is_styled
 from playhead.json_output import to_json
 from playhead.settings import Settings
 
@@ -36,6 +36,40 @@ _CONTROLS = {
     "set": "a parameter",
 }
 """Every option that requests have, by its name in Python, with what a page calls it."""
+_LABELS = {
+    "checks": "the checks",
+    "edits": "the edits",
+    "max_cost_usd": "the cap on cost",
+    "n": "the number of runs",
+    "params": "the parameters",
+    "prompt_text": "the prompt",
+    "ref": "the run",
+    "says": "the words to ask about",
+}
+"""What a page calls the fields of requests that `_CONTROLS` lacks or words otherwise."""
+_FAULTS = {
+    "missing": "is missing. Give it.",
+    "extra_forbidden": "is not known here. Leave it out.",
+    "greater_than_equal": "must be at least {ge:,}.",
+    "greater_than": "must be above {gt:,}.",
+    "less_than_equal": "must be at most {le:,}.",
+    "less_than": "must be below {lt:,}.",
+    "string_too_long": "is too long. It may have {max_length:,} characters.",
+    "string_too_short": "is too short. Its least length is {min_length:,}.",
+    "too_long": "may have at most {max_length:,} entries.",
+    "literal_error": "must be {expected}.",
+    "string_pattern_mismatch": "does not have the right form. Check it.",
+    "finite_number": "must be a number.",
+}
+_KINDS = {"int": "a whole number", "decimal": "a number", "float": "a number", "bool": "true or false",
+          "string": "text", "list": "a list", "tuple": "a list", "dict": "an object", "model": "an object"}  # fmt: skip
+_TOKEN_SCHEME = {
+    "type": "apiKey",
+    "in": "header",
+    "name": "x-playhead-token",
+    "description": "The owner's token, in `.playhead/owner-token`, or one from `playhead tokens create`.",
+}
+_REFUSALS = {"401": "No token, or one that is revoked", "403": "The token's role is too low", "4XX": "Refused"}
 
 
 class ErrorDetail(msgspec.Struct):
@@ -77,6 +111,27 @@ def page_style(name: str, value: str | bool | None) -> str:
     return f"{control} ({value})" if isinstance(value, str) else control
 
 
+def describe_fault(fault: Mapping[str, Any]) -> str:
+    """One of pydantic's faults in a request, as a sentence that names a page's control or a program's field."""
+    kind, path = (
+        fault["type"],
+        [str(part) for part in fault["loc"][1:] if str(part).isidentifier() or type(part) is int],
+    )
+    if not path:
+        name = "the request"
+    elif is_styled(page_style):
+        name = _LABELS.get(path[0]) or _CONTROLS.get(path[0]) or f"the {path[0][:100].replace('_', ' ')}"
+    else:
+        name = f"`{'.'.join(part for part in path if part not in ('int', 'str'))[:100]}`"
+    if kind in _FAULTS:
+        problem = _FAULTS[kind].format(**fault.get("ctx", {}))
+    elif wanted := _KINDS.get(kind.partition("_")[0]):
+        problem = f"must be {wanted}."
+    else:
+        problem = f"cannot be used: {str(fault.get('ctx', {}).get('error', fault['msg'])).rstrip('.')}."
+    return f"{name[0].upper()}{name[1:]} {problem}"
+
+
 def gives(kind: Any, media_type: str = "application/json") -> dict[int | str, dict[str, Any]]:
     """A route's `responses`, for a Struct, which FastAPI cannot describe by itself."""
     _described.append(kind)
@@ -100,13 +155,14 @@ def add_struct_schemas(app: FastAPI) -> None:
             named = document["components"]["schemas"]
             del named["HTTPValidationError"], named["ValidationError"]
             named.update(components)
+            document["components"]["securitySchemes"] = {"token": _TOKEN_SCHEME}
+            document["security"] = [{"token": []}]
             for operation in [each for path in document["paths"].values() for each in path.values()]:
                 operation["summary"] = operation["summary"].capitalize()
                 operation["responses"].pop("422", None)
-                operation["responses"]["4XX"] = {
-                    "description": "Refused",
-                    "content": {"application/json": {"schema": schemas[-1]}},
-                }
+                for status, meaning in _REFUSALS.items():
+                    content = {"application/json": {"schema": schemas[-1]}}
+                    operation["responses"][status] = {"description": meaning, "content": content}
                 bodies = (operation["responses"].get("200", {}), operation.get("requestBody", {}))
                 for content in [each for body in bodies for each in body.get("content", {}).values()]:
                     if (number := content.get("schema", {}).get("x-described")) is not None:

@@ -53,15 +53,22 @@ class Jobs:
                     begun.set_exception(error)
 
         thread = threading.Thread(target=copy_context().run, args=(work,), name="playhead-experiment")
+        self._admit(thread, is_light=False)
+        return begun.result()
+
+    def start_thread(self, work: Callable[[], None]) -> None:
+        """Run replays or forks in the background. Like a silent experiment, they hold up no other."""
+        self._admit(threading.Thread(target=copy_context().run, args=(work,), name="playhead-run"), is_light=True)
+
+    def _admit(self, thread: threading.Thread, *, is_light: bool) -> None:
         with self._lock:
             for ended in [each for each in self._silent if not each.is_alive()]:
                 del self._silent[ended]
             running = len(self._silent)
-            if running - sum(self._silent.values()) >= MOST_AT_ONCE or running >= _MOST_WITH_SILENT:
-                raise PlayheadError(f"{running} experiments are running. Wait for one to end, or cancel it.")
-            self._silent[thread] = False
+            if running >= _MOST_WITH_SILENT or (not is_light and running - sum(self._silent.values()) >= MOST_AT_ONCE):
+                raise PlayheadError(f"{running} experiments are running. Wait for one to end, or stop it.")
+            self._silent[thread] = is_light
             thread.start()
-        return begun.result()
 
     def wait(self) -> None:
         """Give stopped experiments a moment to record the calls under way."""

@@ -140,7 +140,12 @@ class ForkJob:
     ) -> ForkResult:
         runner, forks, stop = self._runner, self._forks, stop or threading.Event()
         runner.run(
-            lambda: self._work(on_fork), progress=progress, count=lambda: (len(forks), self._n), should_stop=stop.is_set
+            lambda: self._work(on_fork),
+            progress=progress,
+            count=lambda: (len(forks), self._n),
+            should_stop=stop.is_set,
+            kind="fork",
+            page=f"/threads/{self._thread.final.record.id}",
         )
         if not forks and not stop.is_set():
             raise ReplayRefused(f"No fork got to its end. {self._stopped}")

@@ -298,6 +298,8 @@ class ImpactRun:
                 count=lambda: (rounds.done, rounds.planned),
                 should_stop=lambda: bool(stop and stop.is_set()) or self._findings.is_asked_to_stop(self._plan.id),
                 on_update=publish,
+                kind="impact",
+                page=f"/experiments/{self._plan.id}",
             )
             if not self._runner.stopping:
                 self._require_a_pair()

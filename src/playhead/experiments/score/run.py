@@ -187,6 +187,7 @@ class _Run:
                 progress=progress,
                 count=lambda: (self._judged, total),
                 should_stop=self._stop.is_set,
+                kind="score",
             )
         except Stopped as stopped:
             self._stopped = stopped

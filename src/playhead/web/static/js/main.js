@@ -1,5 +1,6 @@
 import { shortcut, showShortcuts } from "./lib/keys.js";
 import { navigate, start } from "./lib/router.js";
+import { showRunning } from "./lib/running.js";
 import { signedIn } from "./lib/session.js";
 
 function switchTheme() {
@@ -32,4 +33,11 @@ const routes = [
   [/^\/reference$/, "reference", () => import("./pages/reference.js")],
 ];
 
-if (await signedIn()) start(routes);
+// What sticks to the top of the window stays below the notices, and so does what is scrolled to.
+const notices = document.getElementById("notices");
+new ResizeObserver(() => document.documentElement.style.setProperty("--notices", `${notices.offsetHeight}px`)).observe(notices);
+
+if (await signedIn()) {
+  start(routes);
+  showRunning();
+}

@@ -1,7 +1,7 @@
 // Every view has a URL. A page is a function of `{params, query, signal}` that gives an element; `signal` fires as it is left.
 
-import { url } from "./api.js";
-import { fill } from "./dom.js";
+import { onReconnect, url } from "./api.js";
+import { fill, h } from "./dom.js";
 import { withZone } from "./format.js";
 import { empty } from "./ui.js";
 
@@ -14,7 +14,7 @@ let mayLeave = () => true;
 /** `table` holds `[pattern, section, load]`, where `load` imports the page's module. */
 export function start(table) {
   routes = table;
-  addEventListener("popstate", () => here() !== shown && show());
+  addEventListener("popstate", () => (closeDialogs(), here() !== shown && show()));
   addEventListener("beforeunload", (event) => mayLeave(false) || event.preventDefault());
   document.addEventListener("click", followLink);
   show();
@@ -48,12 +48,26 @@ export function setTitle(title) {
 
 const here = () => location.pathname + location.search;
 
+function closeDialogs() {
+  for (const box of document.querySelectorAll("dialog[open]")) box.close();
+}
+
+/** A browser remembers a script that failed to load, so only a reload tries it again. */
+function failure(error, signal) {
+  const isScript = error instanceof TypeError && /module/i.test(error.message);
+  if (!isScript && error.status !== 0) return empty("This page cannot be shown", error.message);
+  onReconnect(() => (isScript ? location.reload() : show()), signal);
+  const again = h("button", { type: "button", onclick: () => location.reload() }, "Try again");
+  return empty("Playhead is not answering", h("p", "This page loads when “playhead serve” is back."), again);
+}
+
 async function show() {
+  closeDialogs();
   visit.abort();
   const { signal } = (visit = new AbortController());
   [shown, mayLeave] = [here(), () => true];
   main.setAttribute("aria-busy", "true");
-  const view = await render(signal).catch((error) => empty("This page cannot be shown", error.message));
+  const view = await render(signal).catch((error) => failure(error, signal));
   if (signal.aborted) return;
   fill(main, view).removeAttribute("aria-busy");
   (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });

@@ -90,13 +90,19 @@ export function dialog(title, content, { submit, label = "OK" } = {}) {
     event.preventDefault();
     const values = Object.fromEntries(new FormData(event.target));
     const act = async () => {
-      await submit(values);
+      // What has been sent cannot be called back, so Cancel would only hide it.
+      close.disabled = true;
+      try {
+        await submit(values);
+      } finally {
+        close.disabled = false;
+      }
       box.close();
     };
     whileBusy(go, act, (error) => (fill(fault, notice(error.message, "bad")).hidden = false));
   };
   const form = h("form", { class: "stack", onsubmit }, h("h2", title), content, fault, h("div", { class: "row end" }, close, go));
-  const box = h("dialog", { "aria-label": title, onclose: () => box.remove() }, form);
+  const box = h("dialog", { "aria-label": title, oncancel: (event) => close.disabled && event.preventDefault(), onclose: () => box.remove() }, form);
   document.body.append(box);
   box.showModal();
   return box;

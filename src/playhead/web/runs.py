@@ -1,0 +1,44 @@
+"""Work that carries on when its page is left, and whose events are kept."""
+
+import logging
+from concurrent.futures import Future
+from typing import Any
+
+from fastapi import Response
+
+from playhead.experiments.run_logs import Run, RunLogs
+from playhead.experiments.running import WorkKind, announce_work
+from playhead.web.responses import json_reply
+from playhead.web.state import Site
+from playhead.web.streaming import Work
+
+log = logging.getLogger(__name__)
+
+
+def keep_work(site: Site, work: Work, *, kind: WorkKind, subject: str, page: str, about: dict[str, Any]) -> Response:
+    """Run `work(emit, stop)` in the background, and answer with its `Run`.
+
+    `about` or the events must name each record whose text they hold, since that is how `forget` finds them.
+    """
+    settings = site.store.settings
+    logs = RunLogs(settings)
+    begun: Future[Run] = Future()
+
+    def run() -> None:
+        try:
+            with announce_work(settings, kind, page, site.closing) as running:
+
+                def emit(event: object) -> None:
+                    if not logs.append(kind, subject, running.id, event):
+                        running.stop.set()
+
+                begun.set_result(logs.begin(kind, subject, running.id, about))
+                work(emit, running.stop)
+        except Exception as error:
+            if begun.done():
+                log.exception("An experiment failed.")
+            else:
+                begun.set_exception(error)
+
+    site.jobs.start_thread(run)
+    return json_reply(begun.result())
