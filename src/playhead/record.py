@@ -22,6 +22,7 @@ Api = Literal[
     "openai-embeddings",
     "anthropic-messages",
     "gemini",
+    "gemini-interactions",
     "bedrock-converse",
     "bedrock-invoke",
     "vertex-anthropic",

@@ -134,7 +134,34 @@ _CONVERSE_EVENTS = [
 ]
 _BEDROCK_MODEL = "/model/us.anthropic.claude-sonnet-4-5-20250929-v1%3A0"
 
+_STEPS = [
+    {"type": "thought", "signature": "c2ln", "summary": [{"type": "text", "text": "Hm"}]},
+    {"type": "google_search_call", "id": "s", "arguments": {"queries": ["tide"]}},
+    {"type": "model_output", "content": [{"type": "text", "text": "High."}]},
+    {"type": "function_call", "id": "c", "name": "tide", "arguments": {"port": "Hull"}},
+]
+INTERACTION = {
+    "model": "gemini-2.5-flash",
+    "system_instruction": "Be brief.",
+    "input": [
+        {"role": "user", "content": [{"type": "text", "text": "Tide?"}, {"type": "image", "uri": "https://a.test/b"}]},
+        *[_STEPS[0], *_STEPS[2:]],
+        {"type": "function_result", "call_id": "c", "result": [{"type": "text", "text": "High"}]},
+    ],
+    "tools": [{"type": "function", "name": "tide", "parameters": {"type": "object"}}],
+    "generation_config": {"thinking_level": "low", "tool_choice": {"allowed_tools": {"tools": ["tide"]}}},
+    "response_format": {"type": "text", "mime_type": "application/json", "schema": {"type": "object"}},
+}
+_ENDING = {"id": "i", "status": "completed", "usage": {"total_input_tokens": 9, "grounding_tool_count": [{"count": 1}]}}
+_STEP_DELTAS = [{"type": "thought_summary", "content": {}}, _STEPS[1], {"type": "text"}, {"type": "arguments_delta"}]
+_INTERACTION_EVENTS = [
+    *[{"event_type": "step.start", "index": index, "step": each} for index, each in enumerate(_STEPS)],
+    *[{"event_type": "step.delta", "index": index, "delta": each} for index, each in enumerate(_STEP_DELTAS)],
+    {"event_type": "interaction.completed", "interaction": _ENDING},
+]
+
 CALLS = {
+    "gemini-interactions": ("/v1beta/interactions", INTERACTION, _ENDING | {"steps": _STEPS}, _INTERACTION_EVENTS),
     "bedrock-converse": (f"{_BEDROCK_MODEL}/converse", CONVERSE, CONVERSE_REPLY, _CONVERSE_EVENTS),
     "bedrock-invoke": (f"{_BEDROCK_MODEL}/invoke", ANTHROPIC, ANTHROPIC_REPLY, _ANTHROPIC_EVENTS),
     "openai-chat": ("/chat/completions", CHAT, CHAT_REPLY, _CHAT_EVENTS),

@@ -44,6 +44,10 @@ _GEMINI_DETAILS = {
     "toolUsePromptTokensDetails": "input_{}",
     "cacheTokensDetails": "cache_{}_read",
     "candidatesTokensDetails": "output_{}",
+    "input_tokens_by_modality": "input_{}",
+    "tool_use_tokens_by_modality": "input_{}",
+    "cached_tokens_by_modality": "cache_{}_read",
+    "output_tokens_by_modality": "output_{}",
 }
 
 _SEARCH_CALLS = {"web_search_call": "web_search", "x_search_call": "web_search", "file_search_call": "file_search"}
@@ -261,7 +265,7 @@ def _count_media_tokens(raw: Object) -> dict[str, int]:
             for detail in objects(details):
                 if (modality := as_text(detail.get("modality")).lower()) in _MODALITIES:
                     kind = name.format(modality)
-                    tokens[kind] = tokens.get(kind, 0) + (as_count(detail.get("tokenCount")) or 0)
+                    tokens[kind] = tokens.get(kind, 0) + (as_count(detail.get("tokenCount", detail.get("tokens"))) or 0)
     for modality in _MODALITIES if tokens else ():
         if cached := tokens.get(f"cache_{modality}_read"):
             tokens[f"input_{modality}"] = max(0, tokens.get(f"input_{modality}", 0) - cached)

@@ -74,6 +74,8 @@ class ProviderSettings(SettingsTable, frozen=True, kw_only=True):
     """With `project`, where Vertex AI serves the calls that Playhead addresses."""
     openai_api: Literal["chat", "responses"] | None = None
     """For a host that serves only one of OpenAI's two: routed calls are translated into it."""
+    gemini_api: Literal["generate-content", "interactions"] | None = None
+    """The same for Gemini's two."""
     timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 600.0
     account_group: str | None = None
     price_multiplier: Annotated[float, Meta(ge=0, le=1e6)] | None = None

@@ -9,6 +9,7 @@ from playhead.wire.apis.base import WireApi
 from playhead.wire.apis.bedrock_converse import BedrockConverse
 from playhead.wire.apis.bedrock_invoke import BedrockInvoke
 from playhead.wire.apis.gemini import Gemini
+from playhead.wire.apis.gemini_interactions import GeminiInteractions
 from playhead.wire.apis.openai_chat import OpenAIChat
 from playhead.wire.apis.openai_embeddings import OpenAIEmbeddings
 from playhead.wire.apis.openai_responses import OpenAIResponses
@@ -31,6 +32,7 @@ APIS: dict[Api, WireApi] = {
         EMBEDDING_API,
         AnthropicMessages(),
         Gemini(),
+        GeminiInteractions(),
         BedrockConverse(),
         BedrockInvoke(),
         VertexAnthropic(),
@@ -55,6 +57,12 @@ def choose_api(provider: ProviderSettings, asked: WireApi, *, model: str = "", s
     `serves_any` says that the provider's host may also serve the APIs of other families.
     """
     claude, gemini = APIS["vertex-anthropic"], USUAL_API["gemini"]
+    interactions = APIS["gemini-interactions"]
+    if provider.api == gemini.family and "claude" not in model.lower() and not asked.is_embedding:
+        if provider.gemini_api:
+            return interactions if provider.gemini_api == "interactions" else gemini
+        if asked is interactions:
+            return asked
     if is_vertex(provider) and (asked in (claude, gemini) or not serves_any):
         return claude if "claude" in model.lower() else gemini
     if asked is claude and not serves_any:

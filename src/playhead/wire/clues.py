@@ -12,6 +12,7 @@ from playhead.conversation import Message, Part, Text, ToolCall, ToolResult, tex
 from playhead.exchange import Exchange, header
 from playhead.wire.inline_reasoning import split_inline_reasoning
 from playhead.wire.parse import ParsedCall
+from playhead.wire.provenance import read_previous_id
 
 _UNIQUE_ID = 16
 """A shorter id, such as `call_0`, may be a counter that every run starts again."""
@@ -175,8 +176,8 @@ def _read_request(clues: Clues, call: ParsedCall, has_id: bool) -> None:
         last -= 1
     references = []
     if params:
-        if id := params.get("previous_response_id"):
-            references.append(Reference(digest(str(id))))
+        if id := read_previous_id(params):
+            references.append(Reference(digest(id)))
         if held := params.get("conversation"):
             clues.conversation = digest(f"conversation {held.get('id') if isinstance(held, dict) else held}")
     added = messages[last + 1 :]

@@ -25,10 +25,12 @@ _SPENT_QUOTA = re.compile(
 )
 _TOKEN_RATE = re.compile(r"#token-limit|allocated quota exceeded, please increase")
 """Qwen gives a limit on tokens a minute the code that OpenAI gives a spent quota."""
-_RATE_LIMITED = re.compile(r'rate_limit|slow_down|resource_exhausted|"code":"?429')
+_RATE_LIMITED = re.compile(
+    r'rate_limit|slow_down|resource_exhausted|too_many_requests|exceeded your current quota|"code":"?429'
+)
 _PROVIDER_FAULT = re.compile(
     r'overloaded|over_capacity|server_error|api_error|timeout|unavailable|"internal"|internal_error|deadline_exceeded|unreadable_reply'
-    r'|"code":"?5\d\d'
+    r'|high demand|"code":"?5\d\d'
 )
 _REFUSAL = re.compile(
     r"unsupported|not support|deprecated|unknown|unrecognized|unexpected|not (?:permitted|allowed)|cannot|invalid"

@@ -27,14 +27,16 @@ CHUNKS = "the stream's chunks"
 _WORDING = {VECTORS: "the embedding vectors", STATUS: "the reply's HTTP status"}
 """How a code is shown, where that is not as it is stored."""
 
-HISTORY_PARAMS = ("previous_response_id", "conversation")
+PREVIOUS_PARAMS = ("previous_response_id", "previous_interaction_id")
+"""Each API's name for the answer that a request goes on from."""
+HISTORY_PARAMS = (*PREVIOUS_PARAMS, "conversation")
 """The parameters that name earlier calls, which the store may have too."""
-_STORED_PROMPTS = ("prompt", "thread", "cachedContent")
+_STORED_PROMPTS = ("prompt", "thread", "cachedContent", "cached_content", "continuation_token")
 
 
 def read_previous_id(body: Object) -> str | None:
     """The response, held by the provider, that a request goes on from."""
-    return as_name(body.get("previous_response_id"))
+    return next(filter(None, map(as_name, map(body.get, PREVIOUS_PARAMS))), None)
 
 
 def read_conversation_id(body: object) -> str | None:

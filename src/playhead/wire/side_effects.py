@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from playhead.conversation import Conversation, Media, Other, Part, Tool, ToolResult
 from playhead.wire.json_values import Object, as_name, as_object
+from playhead.wire.provenance import PREVIOUS_PARAMS
 
 _SIGNED_URL = re.compile(r"[?&](?:sig|signature|token|x-amz-signature|x-goog-signature)=", re.IGNORECASE)
 CUSTOMER_HEADERS = ("anthropic-user-profile-id",)
@@ -31,18 +32,17 @@ _BY_PARAM = {
     "background": Hazard(False, "The request runs in the background, so the reply holds no answer yet."),
     "mcp_servers": _MCP,
     "web_search_options": _SEARCH,
-    "previous_response_id": _STORED,
+    **dict.fromkeys(PREVIOUS_PARAMS, _STORED),
     "prompt": _STORED,
     "thread": _STORED,
     "container": _STORED,
-    "cachedContent": _STORED,
-    "continuationToken": _STORED,
+    **dict.fromkeys(("cachedContent", "cached_content", "continuationToken", "continuation_token"), _STORED),
     "promptVariables": _STORED,
 }
 _BY_TOOL = (
     (re.compile(r"mcp"), _MCP),
     (re.compile(r"code_?(?:interpreter|execution)"), _CODE),
-    (re.compile(r"(?<!tool_)search|fetch|urlcontext|retrieval|googlemaps|grounding"), _SEARCH),
+    (re.compile(r"(?<!tool_)search|fetch|url_?context|retrieval|google_?maps|grounding"), _SEARCH),
 )
 _BY_PART = {"item_reference": _STORED, "container_upload": _FILE}
 

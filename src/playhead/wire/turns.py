@@ -15,7 +15,7 @@ _GEMINI_RESULTS = ("functionResponse", "function_response")
 
 def list_items(api: WireApi, body: Object) -> list[Any]:
     """The elements of a request's history."""
-    items = as_list(body.get(api.history_key))
+    items = as_list((api.with_history(body, []) if api.holds_history else body).get(api.history_key))
     return [api.text_message("user", item) if isinstance(item, str) else item for item in items]
 
 
@@ -174,5 +174,8 @@ _WRITERS = {
         lambda call, text: {"type": "tool_result", "tool_use_id": call.id, "content": text}, _write_anthropic_answer
     ),
     "gemini": _Writers(_write_gemini_result, _write_gemini_answer),
+    "gemini-interactions": _Writers(
+        lambda call, text: {"type": "function_result", "call_id": call.id, "name": call.name, "result": text}
+    ),
     "bedrock-converse": _Writers(_write_converse_result, _write_converse_answer),
 }

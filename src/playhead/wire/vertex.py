@@ -8,7 +8,7 @@ from playhead.settings.clouds import UNKNOWN_PROJECT, VERTEX_PATH, find_vertex_p
 from playhead.wire.apis.base import WireApi
 from playhead.wire.apis.openai_common import AZURE_KEY_HEADER
 
-_PLAIN_PATH = re.compile(r"(/v\d\w*)?(?:/publishers/(\w+))?(/models/.*)")
+_PLAIN_PATH = re.compile(r"(/v\d\w*)?(?:/publishers/(\w+))?(/models/.*|/interactions)")
 
 
 def is_vertex(provider: ProviderSettings) -> bool:
@@ -34,6 +34,8 @@ def choose_path(api: WireApi, provider: ProviderSettings, like: str = "", *, own
     # The Gemini API's versions do not exist here. Only the beta takes all of their fields.
     version = found[1] and ("/v1" if found[2] or found[1] == "/v1" else "/v1beta1")
     place = "/" if "/projects/" in base else _choose_place(provider, own_path, is_claude=bool(found[2]))
+    if found[3] == "/interactions":
+        return f"{'/v1beta1' if version else ''}{place}interactions"
     return f"{version or ''}{place}publishers/{found[2] or 'google'}{found[3]}"
 
 

@@ -358,7 +358,7 @@ def _read_answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
         stop=stop,
         usage=_read_usage(usage, final=whole),
         raw_usage=usage or None,
-        billed_searches=_count_billed_searches(queries, as_text(reply.get("modelVersion"))),
+        billed_searches=count_billed_searches(len(queries - {""}), as_text(reply.get("modelVersion"))),
         service_tier=as_name(usage.get("serviceTier")) or _TRAFFIC_TIERS.get(as_text(usage.get("trafficType"))),
         extra_usage=tuple(extras),
         error=error,
@@ -366,9 +366,8 @@ def _read_answer(chunks: Iterable[Object], *, complete: bool) -> Answer:
     )
 
 
-def _count_billed_searches(queries: set[str], model: str) -> int:
+def count_billed_searches(count: int, model: str) -> int:
     """Models before Gemini 3 charge once for a grounded prompt. Later ones charge for each different query."""
-    count = len(queries - {""})
     return min(count, 1) if "gemini-1." in model or "gemini-2." in model else count
 
 
@@ -437,9 +436,14 @@ def _read_part(raw: Object) -> Part:
     return Other(kind, raw) if kind else Reasoning("", signature)
 
 
+def is_held_file(uri: str | None) -> bool:
+    """Whether only Google can read what an address names."""
+    return uri is not None and uri.startswith((_FILE_API, "gs://", "files/"))
+
+
 def _read_media(media: Object) -> Media:
     media_type, uri = as_name(media.get("mimeType")), as_name(media.get("fileUri"))
-    is_held = uri is not None and uri.startswith((_FILE_API, "gs://", "files/"))
+    is_held = is_held_file(uri)
     return Media(
         kind=media_kind(media_type),
         media_type=media_type,
@@ -597,15 +601,21 @@ def _write_reply_part(reply: NeutralReply, piece: ReplyPiece) -> Object:
     return part | {"thoughtSignature": pack_signature(piece.state)} if piece.state else part
 
 
+def split_thoughts(usage: Usage) -> tuple[int | None, int | None]:
+    """The tokens of the answer and those of its thoughts, which Gemini counts apart."""
+    written, thoughts = usage.output_tokens, usage.reasoning_tokens
+    if thoughts and written is not None:
+        thoughts = min(thoughts, written) or None
+    return written and written - (thoughts or 0), thoughts
+
+
 def _write_usage(reply: NeutralReply) -> Object:
     usage = reply.fill_usage("input_tokens", "output_tokens")
-    sent, written, thoughts = usage.input_tokens, usage.output_tokens, usage.reasoning_tokens
-    if thoughts and written is not None:  # Gemini counts thoughts apart from the answer.
-        thoughts = min(thoughts, written) or None
+    written, thoughts = split_thoughts(usage)
     return given(
-        promptTokenCount=sent,
-        candidatesTokenCount=written and written - (thoughts or 0),
-        totalTokenCount=None if reply.rebuilt_from else total(sent, written),
+        promptTokenCount=usage.input_tokens,
+        candidatesTokenCount=written,
+        totalTokenCount=None if reply.rebuilt_from else total(usage.input_tokens, usage.output_tokens),
         cachedContentTokenCount=usage.cache_read_tokens,
         thoughtsTokenCount=thoughts,
     )

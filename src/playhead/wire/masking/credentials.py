@@ -48,10 +48,10 @@ _PARAMETER = re.compile(
 )
 _USER_INFO = re.compile(r":\\?/\\?/([^/?#\s\"]+)@")
 
-_Zone = Literal["request", "tools", "data"]
-"""What a value is part of: the API's own fields, a hosted tool's settings, or the application's schemas and data."""
+_Zone = Literal["request", "tools", "variables", "data"]
+"""What a value is part of: the API's own fields, a hosted tool's settings or variables, or application data."""
 # Names are compared in lower case and without underscores, because Gemini takes both spellings.
-_TOOL_LISTS = {"tools", "mcpservers", "datasources"}
+_TOOL_LISTS = {"tools", "mcpservers", "datasources", "addedtools"}
 _DATA = {"args", "arguments", "inputexamples", "metadata", "properties", "schema", "function", "functiondeclarations"}
 _NESTED_DATA = {
     ("tools", "parameters"),
@@ -64,7 +64,8 @@ _NESTED_TOOL_SECRETS = {("domainsecrets", "value"), ("authentication", "key"), (
 _MEDIA_URLS = {"imageurl", "fileurl", "videourl", "audiourl", "documenturl", "fileuri", "filedata"}
 _HINT = re.compile(
     rb'"(?:a(?:uthorization(?:_token|Token)?|pi(?:Key(?:String)?|_key(?:_string)?)|ccess(?:Token|_token))"\s*+:\s*+"'
-    rb'|id(?:Token|_token)"\s*+:\s*+"|d(?:omain_secrets|ata_sources)"|h(?:eaders"\s*+:\s*+\{|ttp([^"\s]*+)))'
+    rb'|id(?:Token|_token)"\s*+:\s*+"|d(?:omain_secrets|ata_sources)"|environment"\s*+:\s*+\{'
+    rb'|h(?:eaders"\s*+:\s*+\{|ttp([^"\s]*+)))'
 )
 _TOKEN = re.compile(rb'"([^"\\]*+(?:\\.[^"\\]*+)*+)"?(\s*+:)?|[\[\]{}]', re.DOTALL)
 _ORDINARY_HEADER = re.compile(r"accept|content-|user-agent|origin|referer|host|.*version$")
@@ -182,7 +183,7 @@ def find_credentials(body: bytes, *, media: bool) -> list[SecretLocation]:
 def _walk(body: bytes, media: bool) -> Iterator[SecretLocation]:
     for field in find_string_fields(body):
         start, end, name, parent, zone = field
-        if zone == "tools" and parent == "headers":
+        if zone == "tools" and parent in ("headers", "transform"):
             value = body[start:end].decode("latin-1")
             if not is_placeholder(value):
                 yield SecretLocation(start, end, _is_secret_header(name, value))
@@ -204,10 +205,14 @@ def locate_url_credentials(text: str, offset: int = 0) -> Iterator[SecretLocatio
 def _enter_zone(name: str, parent: str, zone: _Zone) -> _Zone:
     if zone == "data" or name in _DATA or (parent, name) in _NESTED_DATA:
         return "data"
-    return "tools" if name in _TOOL_LISTS else zone
+    if zone == "tools" and name == "env":
+        return "variables"
+    return "tools" if name in _TOOL_LISTS or (parent, name) == ("", "environment") else zone
 
 
 def _is_credential(field: StringField) -> bool:
+    if field.zone == "variables":
+        return is_credential_header(field.parent if field.name == "value" else field.name)
     if field.zone == "tools":
         return field.name in _TOOL_SECRETS or (field.parent, field.name) in _NESTED_TOOL_SECRETS
     # Proxies such as LiteLLM take the provider's key at the top of the body.

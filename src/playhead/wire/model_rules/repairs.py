@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from playhead.wire.apis.base import GAP, SYSTEM_ROLES, WireApi, with_value
+from playhead.wire.apis.gemini_interactions import sign_steps
 from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, dump, objects, parse
 from playhead.wire.translate.schemas import merge_alternatives, with_array_items
 from playhead.wire.translate.signatures import STAND_IN
@@ -246,6 +247,10 @@ FILL_ROLES = _on_messages(
 FLATTEN = _on_messages("the parts of system, assistant and tool messages (sent as one text)", _flatten)
 FILL_REASONING = _on_messages("tool calls with no reasoning_content (sent with the field)", _fill_reasoning)
 SIGN_CALLS = _on_messages(_UNSIGNED, _sign_calls)
+SIGN_STEPS = Repair(
+    _UNSIGNED,
+    lambda api, body: body | {"input": sign_steps(body["input"])} if isinstance(body.get("input"), list) else body,
+)
 SIGN_CHAT_CALLS = _on_messages(_UNSIGNED, _sign_chat_calls)
 DROP_REASONING_ITEMS = Repair("earlier reasoning (left out)", _drop_reasoning_items)
 

@@ -38,6 +38,7 @@ class Rule(NamedTuple):
 
 _CHAT, _RESPONSES, _GEMINI = ("openai-chat",), ("openai-responses",), ("gemini",)
 _MESSAGES, _CONVERSE = ("messages",), ("bedrock-converse",)
+_INTERACTIONS = ("gemini-interactions",)
 _CLAUDE_APIS = _MESSAGES + _CONVERSE
 _SELF_HOSTED: tuple[Host, ...] = ("vllm", "ollama", "other")
 
@@ -275,6 +276,29 @@ _GOOGLE = (
         value=lambda _: "LOW",
     ),
     Rule(r"gemini-3-pro", (_LEVEL,), _GEMINI_PROFILE, _GEMINI, when={_LEVEL: "(?i)medium"}, value=lambda _: "HIGH"),
+    Rule(
+        r"gemini-(?:2\.5|3[\d.]*-pro|3\.[78]-flash)",
+        ("thinking_level",),
+        "https://ai.google.dev/gemini-api/docs/thinking",
+        _INTERACTIONS,
+        when={"thinking_level": "minimal"},
+        value=lambda _: "low",
+    ),
+    Rule(
+        r"gemini-3-pro",
+        ("thinking_level",),
+        _GEMINI_PROFILE,
+        _INTERACTIONS,
+        when={"thinking_level": "medium"},
+        value=lambda _: "high",
+    ),
+    Rule(
+        _NEW_GEMINI,
+        (),
+        "https://ai.google.dev/gemini-api/docs/thought-signatures",
+        _INTERACTIONS,
+        repair=repairs.SIGN_STEPS,
+    ),
     Rule(rf"gemini-2\.5|{_NEW_GEMINI}", _PENALTIES, _github("google-gemini/cookbook", 1290), _GEMINI),
     Rule(
         r"gemini-[12]",

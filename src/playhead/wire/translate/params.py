@@ -10,6 +10,7 @@ from playhead.errors import Untranslatable
 from playhead.record import Api
 from playhead.settings import Family
 from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, clean
+from playhead.wire.provenance import HISTORY_PARAMS
 
 _MAX_LISTED = 100
 _MAX_LENGTH = 160
@@ -17,8 +18,8 @@ _BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 8192, "high": 1638
 _STATE = "refers to state that only the original provider holds"
 _HOSTED = "asks for tools that the original provider runs"
 _REFUSED = {
-    **dict.fromkeys(("previous_response_id", "conversation", "prompt", "thread", "container", "preset"), _STATE),
-    **dict.fromkeys(("cachedContent", "continuationToken"), _STATE),
+    **dict.fromkeys((*HISTORY_PARAMS, "prompt", "thread", "container", "preset"), _STATE),
+    **dict.fromkeys(("cachedContent", "cached_content", "continuationToken", "continuation_token"), _STATE),
     **dict.fromkeys(("mcp_servers", "web_search_options"), _HOSTED),
     "background": "asks for an answer that is fetched later from the original provider",
 }
@@ -183,7 +184,7 @@ def _refuse_untranslatable(params: UnreadParams) -> None:
             raise params.losses.refusal(f"`{name}` {why}")
     if (choices := params.take(int, "n", "candidateCount") or 1) > 1:
         raise params.losses.refusal(f"it asks for {choices} answers, and a translated reply holds one")
-    for value in params.take(list, "modalities", "responseModalities") or ():
+    for value in params.take(list, "modalities", "responseModalities", "response_modalities") or ():
         if (modality := str(value).lower()) not in ("text", "1"):
             raise params.losses.refusal(f"it asks for {modality} output, and a translated reply holds text")
 

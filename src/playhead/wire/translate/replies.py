@@ -15,7 +15,17 @@ from playhead.wire.translate.stream_writer import JSON
 
 _BAD_GATEWAY = 502
 _OVERLOADED = 529
-_ANSWER_FIELDS = ("choices", "candidates", "output", "message", "content", "delta", "item", "contentBlockDelta")
+_ANSWER_FIELDS = (
+    "choices",
+    "candidates",
+    "output",
+    "message",
+    "content",
+    "delta",
+    "item",
+    "contentBlockDelta",
+    "steps",
+)
 _CITATION_FIELDS = ("citation", "citations", "annotations", "citationMetadata", "groundingMetadata", "citationsContent")
 
 

@@ -28,7 +28,7 @@ _READ = _HOLDERS | frozenset(
     | {"parameters", "input_schema", "parametersJsonSchema", "arguments", "input", "function_call", "functionCall"}
     | {"call_id", "tool_call_id", "tool_use_id", "is_error", "response", "tools"}
     | {"url", "data", "media_type", "title", "filename", "file_data", "file_url", "input_audio", "inlineData"}
-    | {"fileData", "audio_url", "video_url", "document_url", "images"}
+    | {"fileData", "audio_url", "video_url", "document_url", "images", "mime_type", "uri", "result", "added_tools"}
     | {"thinking", "signature", "thought", "summary", "encrypted_content", "extra_content"}
     | {"reasoning", "reasoning_content", "reasoning_details"}
 )

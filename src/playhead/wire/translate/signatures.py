@@ -37,7 +37,7 @@ _MAX_EXPANSION = 20
 """Signatures do not compress, and prose compresses far less than this."""
 _ID_KEYS = frozenset({"id", "call_id", "tool_call_id", "tool_use_id", "toolUseId"})
 _SIGNATURE_KEYS = frozenset({"thoughtSignature", "thought_signature"})
-_LABEL_KEYS = {"thinking": "signature", "reasoning": "id"}
+_LABEL_KEYS = {"thinking": "signature", "thought": "signature", "reasoning": "id"}
 """Where each kind of reasoning block bears the mark."""
 
 

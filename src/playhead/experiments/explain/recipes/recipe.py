@@ -17,12 +17,13 @@ from playhead.record import Record
 from playhead.wire import APIS, WireApi
 from playhead.wire.editing import LocatedRequest
 from playhead.wire.json_values import Object, dump, parse_object
+from playhead.wire.provenance import HISTORY_PARAMS
 from playhead.wire.request_parts import RequestPart
 from playhead.wire.translate.requests import translate_request
 
 _OF_ONE_CALL = frozenset(
-    {"stream_options", "store", "prompt_cache_key", "previous_response_id", "conversation", "container"}
-    | {"cachedContent", "playhead"}
+    {"stream_options", "store", "prompt_cache_key", *HISTORY_PARAMS, "container"}
+    | {"cachedContent", "cached_content", "continuation_token", "playhead"}
 )
 
 
