@@ -15,7 +15,7 @@ from support.replies import chat_chunk, chat_reply, chat_stream, event
 
 API, MODEL, PATH = APIS["gemini-interactions"], "gemini-3-flash-preview", "/v1beta/interactions"
 TOOLS = [{"type": "function", "name": "search", "parameters": {"type": "object", "properties": {}}}]
-ROUTE = '[models]\nchat = "openai/m"\n'
+ROUTE = '[routes.chat]\ntargets = ["openai/m"]\n'
 STALE = "Returns are accepted for 90 days."
 THOUGHT = {"type": "thought", "signature": "c2lnbmVk"}
 CALL = {"type": "function_call", "id": "call_1", "name": "search", "arguments": {"query": "returns"}}
@@ -179,7 +179,7 @@ def test_its_sdk_reads_a_translated_tool_call_and_a_translated_error(project, pr
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_chat_caller_gives_google_its_thought_back(project, google, stream):
     settings = f'[providers.new]\napi = "gemini"\nbase_url = "{google.url}"\ngemini_api = "interactions"\n'
-    project.configure(f'{settings}[models]\nnew = "new/{MODEL}"\n')
+    project.configure(f'{settings}[routes.new]\ntargets = ["new/{MODEL}"]\n')
     messages, tools = [{"role": "user", "content": "Hi"}], [{"type": "function", "function": {"name": "search"}}]
     with playhead.recording(), openai.OpenAI(api_key="none") as sdk:
         reply = sdk.chat.completions.create(model="new", messages=messages, tools=tools, stream=stream)

@@ -125,6 +125,7 @@ class Gemini(WireApi):
     requires_utf8 = False
     schema_places = (("responseJsonSchema",), ("responseSchema",))
     history_key = "contents"
+    choices_key = "candidates"
     system_keys = ("systemInstruction", "system_instruction")
     roles_kept_apart = SYSTEM_ROLES
     blocks_key = "parts"
