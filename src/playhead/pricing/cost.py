@@ -21,6 +21,7 @@ from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import ANSWER, PROMPT, REQUEST_BODY, lacks
 
 _MODALITIES = ("audio", "image", "video")
+_MODALITY_FIELDS = {f"{modality}_tokens": modality for modality in _MODALITIES}
 
 PART_OF = {
     "cache_read": "input",
@@ -140,8 +141,8 @@ def _find_surcharges(
     if row.origin != "bundled":
         return
     tier = service_tier(answer)
-    # Anthropic's priority tier is a commitment, and has no price for each call.
-    if tier in _PREMIUM_TIERS and not row.service_tier and (row.provider, tier) != ("anthropic", "priority"):
+    # Claude's priority tier is a commitment, and has no price for each call.
+    if tier in _PREMIUM_TIERS and not row.service_tier and not (tier == "priority" and "claude" in row.model):
         yield Charge(name=f"{tier} tier")
     if as_object(answer.raw_usage).get("inference_geo") == "us":
         listed = [each.usd for each in extras if each.price_row and each.price_row.origin == "bundled"]
@@ -256,8 +257,8 @@ def _count_media_tokens(raw: Object) -> dict[str, int]:
     tokens: dict[str, int] = {}
     for key, details in raw.items():
         if name := _OPENAI_DETAILS.get(key):
-            for modality in _MODALITIES:
-                if count := as_object(details).get(f"{modality}_tokens"):
+            for field, count in as_object(details).items():
+                if count and (modality := _MODALITY_FIELDS.get(field)):
                     tokens[name.format(modality)] = as_count(count) or 0
         elif key == "cached_tokens_details":
             tokens["cache_image_read"] = as_count(as_object(details).get("cached_image_tokens")) or 0
