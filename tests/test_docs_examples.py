@@ -27,7 +27,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.embedded]
 
 ADDRESS = "http://127.0.0.1:8642"
 RUNNABLE = {"playhead", "curl", "gzip", "jq"}
-ENDLESS = {"demo", "serve", "worker"}
+ENDLESS = {"demo", "mcp", "serve", "worker"}
 GIVE_VERDICTS = {"explain", "impact"}
 ANSWER = "Hello. Our policy is a refund within 30 days."
 PROMPT = """\

@@ -12,6 +12,7 @@ from playhead.cli import (
     fixtures,
     init,
     maintenance,
+    mcp,
     prices,
     prompts,
     records,
@@ -28,7 +29,7 @@ __all__ = ["app", "main"]
 COMMANDS_BY_TASK = {
     "Record calls": ("demo", "init", "run", "serve", "import"),
     "Look at calls": ("ls", "show", "stats", "diff", "tag", "feedback", "score", "prompts", "export"),
-    "Debug an answer, or try a change": ("triage", "replay", "explain", "impact", "findings"),
+    "Debug an answer, or try a change": ("triage", "replay", "explain", "impact", "findings", "mcp"),
     "Keep it as a test": ("promote", "test", "case", "share"),
     "Run it in production": ("tokens", "alerts", "budgets", "prices", "worker"),
     "Look after the store": ("prune", "forget", "verify", "audit", "reindex", "migrate"),
@@ -72,6 +73,7 @@ app.command()(triage.triage)
 app.command(cls=experiments.ProgramCommand)(experiments.replay)
 app.command(cls=experiments.ProgramCommand)(experiments.explain)
 app.command(cls=experiments.ImpactCommand)(experiments.impact)
+app.command()(mcp.mcp)
 app.command()(fixtures.share)
 app.command()(records.diff)
 app.command()(fixtures.promote)

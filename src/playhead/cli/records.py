@@ -139,7 +139,8 @@ def _show_record(store: "Store", record_id: str, *, full: bool) -> None:
 
 
 def _show_thread(store: "Store", ref: str, *, full: bool, as_json: bool) -> None:
-    from playhead.cli.views.thread import thread_json, thread_view
+    from playhead.cli.views.thread import thread_view
+    from playhead.threads.content import thread_json
     from playhead.threads.thread import load_thread
 
     thread = load_thread(store, ref)

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -69,6 +70,13 @@ class SpendLimit:
         self.max_calls = max_calls
         self.max_cost = None if max_cost is None else _parse_cap(max_cost)
         self.spent = Spend()
+        self._outer = _outer_limit.get()
+
+    def charge(self, spend: Spend, at_most: Spend) -> None:
+        """Count a call. An outer limit counts `at_most`, which is more where the provider's bill is not known."""
+        self.spent += spend
+        if self._outer:
+            self._outer.charge(at_most, at_most)
 
     def refuse(self, more: Spend) -> Stopped | None:
         """The reason why this much more may not be spent, or None if it may."""
@@ -82,9 +90,10 @@ class SpendLimit:
         if self.max_cost is None:
             return None
         if total.unpriced:
+            other_way = "" if self._outer else f", or leave out {option('max_cost')}"
             return Stopped(
                 f"No price is known for {', '.join(sorted(total.unpriced))}, so a cap on cost cannot be kept. "
-                f"Add one under [[prices]] in playhead.toml, or leave out {option('max_cost')}.",
+                f"Add one under [[prices]] in playhead.toml{other_way}.",
                 code="unpriced",
             )
         if total.known_usd > self.max_cost:
@@ -95,6 +104,22 @@ class SpendLimit:
                 code="cost_cap",
             )
         return None
+
+
+_outer_limit: ContextVar[SpendLimit | None] = ContextVar("outer_limit", default=None)
+
+
+@contextlib.contextmanager
+def charging_to(limit: SpendLimit) -> Iterator[None]:
+    """Count what the experiments in this block spend against `limit` too, however they end.
+
+    The caller keeps to it, by giving each experiment no more than is left.
+    """
+    token = _outer_limit.set(limit)
+    try:
+        yield
+    finally:
+        _outer_limit.reset(token)
 
 
 def _parse_cap(amount: Decimal | float | str) -> Decimal:
@@ -231,6 +256,12 @@ class CostEstimator:
             answer_tokens = answer_tokens or (request.worst_output if spec.call else 0)
         return CostRange(likely, worst, ceiling)
 
+    def estimate_bill(self, parsed: ParsedCall) -> Spend:
+        """The worst case of a call whose provider never said what it used, such as one that was abandoned."""
+        execution = parsed.record.execution
+        size = self._measure([(execution.provider, execution.resolved_model or "")], parsed.conversation, None)
+        return self._price(size.places, round(size.input_tokens * _INPUT_MARGIN), size.worst_output)
+
     def _list_requests(self, spec: TrialSpec) -> list[_RequestSize]:
         call, definitions, like = spec
         requests, places = [], []
@@ -280,8 +311,8 @@ class CostEstimator:
 
 
 def _param(conversation: Conversation, name: str) -> int | None:
-    """A count, under any API's name for it, among the parameters or in a group of them."""
+    """A count, under any API's name for it, among the parameters or in a group of them. Of two, the larger."""
     params = conversation.params
     groups: Iterable[dict[str, object]] = [params, *(group for group in params.values() if isinstance(group, dict))]
     values = (value for group in groups for key, value in group.items() if common_name(key) == name)
-    return next((value for value in values if type(value) is int and value > 0), None)
+    return max((value for value in values if type(value) is int and value > 0), default=None)

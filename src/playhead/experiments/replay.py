@@ -19,6 +19,7 @@ from playhead.experiments.running import announce_work
 from playhead.experiments.similarity import similarities
 from playhead.gateway import Call
 from playhead.progress import Progress
+from playhead.prompts.template import Template
 from playhead.record import Evaluation, Record, id_of
 from playhead.store.store import Store, store_or_default
 from playhead.threads.history import HistoryReader
@@ -35,7 +36,7 @@ def replay(
     *,
     n: int | None = None,
     model: str | None = None,
-    prompt_file: str | os.PathLike[str] | None = None,
+    prompt_file: str | os.PathLike[str] | Template | None = None,
     edit: Sequence[tuple[str, str]] | tuple[str, str] = (),
     set: Mapping[str, Any] | None = None,
     check: Sequence[str] | str = (),

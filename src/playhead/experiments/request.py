@@ -76,7 +76,7 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True):
 def changes_of(
     *,
     model: str | None,
-    prompt_file: str | os.PathLike[str] | None,
+    prompt_file: str | os.PathLike[str] | Template | None,
     edit: Sequence[Edit] | Edit,
     set: Mapping[str, Any] | None,
 ) -> Changes:
@@ -94,7 +94,7 @@ def changes_of(
             raise PlayheadError(f"The parameter {name[:60]!r} nests over {MAX_DEPTH} levels deep. Give a flatter one.")
     return Changes(
         model=model and model.strip(),
-        template=None if prompt_file is None else read_template(Path(prompt_file)),
+        template=prompt_file if isinstance(prompt_file, Template | None) else read_template(Path(prompt_file)),
         inherits=prompt_file is not None,
         edits=tuple(map(_check_edit, [edit] if edit and isinstance(edit[0], str) else edit)),
         params=dict(set or {}),

@@ -64,6 +64,7 @@ _GRACE_S = 1.0
 _SILENT_AFTER_S = 5
 _WARN_EVERY_S = 30
 _NOTABLE_PAUSE_S = 0.5
+_CUT_OFF = ("cancelled", "interrupted")
 
 T = TypeVar("T")
 
@@ -281,11 +282,16 @@ class TrialRunner:
         self._estimator.learn(parsed)
         execution, usd = parsed.record.execution, parsed.record.cost.usd
         unpriced = usd is None and exchange.status in range(200, 300)
-        self.limit.spent += Spend(
+        spend = at_most = Spend(
             calls=sum(attempt.error_code not in NEVER_BEGUN for attempt in execution.attempts),
             known_usd=usd or Decimal(0),
             unpriced=frozenset([f"{execution.provider}/{execution.resolved_model}"] if unpriced else []),
         )
+        # A provider may finish, and bill, a call that was cut off.
+        if spend.calls and (unpriced or exchange.status is None or parsed.record.outcome in _CUT_OFF):
+            bill = self._estimator.estimate_bill(parsed)
+            at_most = replace(bill, calls=spend.calls, known_usd=max(bill.known_usd, spend.known_usd))
+        self.limit.charge(spend, at_most)
 
     @cached_property
     def _gateway(self) -> Gateway:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from rapidfuzz.distance import Prefix
@@ -102,6 +102,28 @@ def read_spans(store: Store, steps: Sequence[Step]) -> dict[str | None, list[Too
 def find_missing_history(store: Store, step: Step) -> str | None:
     """Why the history before a step cannot be shown. A step with a parent has it above."""
     return None if step.parent else load_history(store, step.record.id).missing
+
+
+def thread_json(store: Store, thread: Thread) -> dict[str, Any]:
+    """What `show --json` gives for a thread."""
+    spans = read_spans(store, thread.steps)
+    steps = [
+        msgspec.structs.asdict(step := content.step)
+        | {
+            "record": step.record.id,
+            "is_final": step in thread.finals,
+            "summary": step.record.to_dict(summary=True),
+            "messages": content.messages,
+            "dropped": content.dropped,
+            "missing_history": find_missing_history(store, step),
+            "answer": content.answer.as_response(),
+            "tools": [{"call": each.call, "result": each.result} for each in content.tools],
+            "spans": spans[step.record.id],
+        }
+        for content in read_steps(store, thread)
+    ]
+    totals = {name: getattr(thread, name) for name in ("started_at", "duration_ms", "cost_usd", "unpriced", "errors")}
+    return {"thread": thread.ref, "final": thread.final.record.id, **totals, "steps": steps}
 
 
 def pair_results(calls: Sequence[ToolCall], messages: Iterable[Message]) -> list[ToolResult | None]:

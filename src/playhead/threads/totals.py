@@ -31,11 +31,12 @@ class ThreadRow(NamedTuple):
     totals: ThreadTotals
 
 
-def list_threads(store: Store, terms: Sequence[str], limit: int) -> list[ThreadRow]:
+def list_threads(store: Store, terms: Sequence[str], limit: int, before: str | None = None) -> list[ThreadRow]:
     """The newest final answers that match a filter. A vote on any step counts for its thread."""
     parsed = parse_filter(terms)
     wide = [replace(term, field="thread_feedback") if term.field == "feedback" else term for term in parsed.terms]
-    finals = list(store.find(Filter((*wide, Term("final", "=", 1)), parsed.zone), limit=limit, summary=True))
+    chosen = Filter((*wide, Term("final", "=", 1)), parsed.zone)
+    finals = list(store.find(chosen, limit=limit, summary=True, before=before))
     threads = {id: link.thread for id, link in store.links([each.id for each in finals]).items()}
     steps = {id: list(store.find(f"thread:{id}", summary=True)) for id in set(threads.values())}
     totals = {id: _add_up(id, found[::-1]) for id, found in steps.items() if found}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any
 
 import msgspec
 from rich.console import Console, ConsoleOptions, RenderableType
@@ -58,28 +57,6 @@ def thread_view(store: Store, thread: Thread, *, full: bool) -> Iterator[Rendera
             yield Indented(missing, "yellow", depth=depth)
         yield from _input_view(content, depth, full=full)
         yield from _output_view(thread, content, spans[step.record.id], depth, full=full)
-
-
-def thread_json(store: Store, thread: Thread) -> dict[str, Any]:
-    """What `show --json` gives for a thread."""
-    spans = read_spans(store, thread.steps)
-    steps = [
-        msgspec.structs.asdict(step := content.step)
-        | {
-            "record": step.record.id,
-            "is_final": step in thread.finals,
-            "summary": step.record.to_dict(summary=True),
-            "messages": content.messages,
-            "dropped": content.dropped,
-            "missing_history": find_missing_history(store, step),
-            "answer": content.answer.as_response(),
-            "tools": [{"call": each.call, "result": each.result} for each in content.tools],
-            "spans": spans[step.record.id],
-        }
-        for content in read_steps(store, thread)
-    ]
-    totals = {name: getattr(thread, name) for name in ("started_at", "duration_ms", "cost_usd", "unpriced", "errors")}
-    return {"thread": thread.ref, "final": thread.final.record.id, **totals, "steps": steps}
 
 
 def _describe_totals(thread: Thread) -> str:

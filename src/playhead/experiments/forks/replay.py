@@ -20,6 +20,7 @@ from playhead.experiments.replay import MAX_REPLAYS
 from playhead.experiments.request import Changes, changes_of
 from playhead.experiments.runner import TrialRunner
 from playhead.progress import Progress
+from playhead.prompts.template import Template
 from playhead.record import Record, id_of
 from playhead.store.store import Store, store_or_default
 from playhead.text import one_line
@@ -35,7 +36,7 @@ class ForkOptions(TypedDict, total=False):
     tool_result: Mapping[Any, str]
     n: int | None
     model: str | None
-    prompt_file: str | os.PathLike[str] | None
+    prompt_file: str | os.PathLike[str] | Template | None
     edit: Sequence[tuple[str, str]] | tuple[str, str]
     set: Mapping[str, Any] | None
     check: Sequence[str] | str

@@ -10,8 +10,6 @@ from decimal import Decimal
 from itertools import zip_longest
 from typing import Any, TypedDict, Unpack
 
-from msgspec.structs import replace
-
 from playhead.errors import Note, PlayheadError, ReplayRefused, option
 from playhead.evaluators import Definition, definitions_of, parse_check
 from playhead.experiments.cost import Plan, SpendLimit, Stopped
@@ -525,14 +523,12 @@ def plan_impact(store: Store, filter: str | Sequence[str], arguments: ImpactArgu
 
 
 def _read_changes(arguments: ImpactArguments) -> Changes:
-    prompt = arguments.get("prompt_file")
-    changes = changes_of(
+    return changes_of(
         model=arguments.get("model"),
-        prompt_file=None if isinstance(prompt, Template) else prompt,
+        prompt_file=arguments.get("prompt_file"),
         edit=arguments.get("edit", ()),
         set=arguments.get("set"),
     )
-    return replace(changes, template=prompt, inherits=True) if isinstance(prompt, Template) else changes
 
 
 def _choose_evaluators(
