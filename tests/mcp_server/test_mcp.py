@@ -229,6 +229,18 @@ async def test_a_cancelled_experiment_stops_and_its_abandoned_calls_count_agains
 
 
 @pytest.mark.slow
+async def test_closing_the_server_stops_an_experiment_and_keeps_its_finding(project, provider, record):
+    provider.answer = lambda request: request.caller_left(60)
+    async with connect(project.path, "--max-cost", "1") as agent:
+        running = asyncio.ensure_future(agent("explain", id=record, says="Hello"))
+        await asyncio.to_thread(eventually, lambda: provider.requests, 60)
+    await asyncio.gather(running, return_exceptions=True)
+    finding = project.json("findings", "show")
+    assert (finding["status"], finding["stop_code"]) == ("interrupted", "stopped")
+    assert {each["outcome"] for each in project.ls("is:replay")} == {"cancelled"}
+
+
+@pytest.mark.slow
 async def test_large_results_are_small_and_every_part_can_be_read(project, provider, record):
     document = "".join(f'Line {at} says "naïve" 日本語.\n' for at in range(20_000))
     turns = [f"Turn {at}. " * 40 for at in range(301)]

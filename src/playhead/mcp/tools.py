@@ -220,6 +220,7 @@ def _impact(job: Job, asked: arguments.Impact) -> Output:
         judge_model=asked.judge_model,
         seed=asked.seed,
         fresh=asked.fresh,
+        strict=True,  # An agent would take `passed` for proof.
         max_calls=asked.max_calls,
         **_read_changes(job, asked),
     )
