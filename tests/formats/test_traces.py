@@ -303,3 +303,43 @@ def test_times_are_read_in_their_usual_spellings(value):
 def test_a_doubtful_time_is_refused_with_advice(value):
     with pytest.raises(Unreadable, match="write it like"):
         read_microseconds(value)
+
+
+def test_the_ai_sdks_schema_comes_from_the_span_around_the_call(project):
+    inner = CHAT | content() | {"ai.operationId": "ai.generateObject.doGenerate"}
+    outer = {"ai.operationId": "ai.generateObject", "ai.schema": SCHEMA, "ai.schema.name": "place"}
+    bring(otlp(span(1, outer), span(2, inner, parent=1), span(3, inner)))
+    (_, conversation), (alone, _) = calls()
+    assert conversation.params["response_format"]["json_schema"] == {"name": "place", "schema": SCHEMA}
+    assert "the answer's schema" in alone.source.lacks
+
+
+def test_a_result_whose_role_is_its_tools_name_is_a_result(project):
+    asked = [{"role": "user", "content": "Tide?"}, {"role": "assistant", "tool_calls": [CALL]}]
+    result = {"role": "tide", "content": "High.", "additional_kwargs": {"tool_call_id": "c1"}}
+    bring(observation(1, input=[*asked, result], output="High."))
+    [(_, conversation)] = calls()
+    assert conversation.messages[-1].parts == (ToolResult(parts=(Text("High."),), call_id="c1"),)
+
+
+def test_anthropics_own_attributes_give_the_stop_reason_and_the_price_of_an_hours_cache(project):
+    attributes = {"gen_ai.provider.name": "anthropic", "gen_ai.request.model": "claude-haiku-4-5"}
+    attributes |= {"gen_ai.usage.input_tokens": 1100, "gen_ai.usage.cache_write.input_tokens": 1000}
+    attributes |= {"anthropic.usage.cache_creation.ephemeral_1h_input_tokens": 1000}
+    bring(otlp(span(1, CHAT | COUNTS | content() | attributes | {"anthropic.message.stop_reason": "max_tokens"})))
+    [(record, _)] = calls()
+    assert (record.response.finish_reason, str(record.cost.usd)) == ("max_tokens", "0.0022")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_messages_that_were_sent_as_logs_join_their_span(project, order):
+    def log(number, name, body):
+        ids = {"traceId": TRACE, "spanId": f"{number:016x}"}
+        return ids | {"eventName": f"gen_ai.{name}", "body": {"kvlistValue": {"values": pairs(body)}}}
+
+    records = [log(1, "user.message", {"content": "Tide?"}), log(1, "choice", {"message": {"content": "High."}})]
+    logs = {"resourceLogs": [{"scopeLogs": [{"logRecords": [*records, log(2, "user.message", {"content": "?"})]}]}]}
+    result = bring(*[logs, otlp(span(1, CHAT | COUNTS))][::order])
+    [(record, conversation)] = calls()
+    assert (conversation.last_question, record.response.text) == ("Tide?", "High.")
+    assert "no span near them" in str(result)

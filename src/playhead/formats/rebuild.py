@@ -14,7 +14,7 @@ from playhead.record import Api, Source
 from playhead.settings import Family, Settings
 from playhead.wire import APIS, DEFAULT_API, EMBEDDING_API, USUAL_API, api_for, provenance
 from playhead.wire.apis.base import common_name
-from playhead.wire.json_values import dump
+from playhead.wire.json_values import as_object, dump
 from playhead.wire.provenance import UNKNOWN_PROVIDER
 from playhead.wire.rebuild import rebuild_reply, rebuild_request
 
@@ -132,6 +132,8 @@ def rebuild_exchange(
         request, reply = rebuild_request(wire, conversation), rebuild_reply(wire, answer)
         if request is not None and reply is not None:
             break
+    if reply and reply.get("usage") and (lifetimes := as_object(answer.raw_usage).get("cache_creation")):
+        reply["usage"]["cache_creation"] = lifetimes  # The price of a write to the cache depends on them.
     failure = None
     if answer.error and reply and len(reply) == 1:
         status = status or _find_status(answer.error)

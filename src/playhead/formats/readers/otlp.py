@@ -8,7 +8,7 @@ from typing import Any
 from playhead.formats.entries import Entry, FoundCall, Skipped, Unreadable, skip_entry
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers.reader import Context
-from playhead.formats.spans.span import Span, decode_json, get_count, get_first
+from playhead.formats.spans.span import Logs, Span, decode_json, get_count, get_first
 from playhead.formats.spans.traces import Enclosing, find_calls
 from playhead.wire.json_values import Object, as_object, as_text, camel_fields, objects
 
@@ -16,7 +16,8 @@ NAME = "otlp"
 
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")
-_OTHER_SIGNALS = {"resourceLogs", "resourceMetrics"}
+_LOGS = ("resourceLogs", "resource_logs")
+_OTHER_SIGNALS = {*_LOGS, "resourceMetrics"}
 _HEX = re.compile(r"[0-9a-fA-F]{1,32}")
 _BASE64 = re.compile(r"[\w+/-]{11}=?|[\w+/-]{22}(==)?", re.ASCII)
 _LAST_NANOSECOND = 10**19
@@ -25,21 +26,27 @@ _LAST_NANOSECOND = 10**19
 def recognises(data: Any) -> bool:
     request = as_object(as_object(data).get("trace")) or as_object(data)
     is_tempos = any(batch.keys() & _SCOPES for batch in objects(request.get("batches")))
-    return is_tempos or "resourceSpans" in request or "resource_spans" in request
+    return is_tempos or bool(request.keys() & {"resourceSpans", "resource_spans", *_LOGS})
 
 
 def read(
     entries: Iterator[Entry], file: InputFile, context: Context, enclosing: Enclosing | None = None
 ) -> Iterator[FoundCall | Skipped]:
     """`enclosing` carries what is known about nested spans from one batch to the next."""
-    return find_calls(map(_read_spans, entries), file.name, NAME, context.settings, enclosing)
+    logs: Logs = {}
+    batches = (_read_spans(entry, logs) for entry in entries)
+    return find_calls(batches, file.name, NAME, context.settings, enclosing, logs)
 
 
-def _read_spans(request: Entry) -> Iterator[Span | Skipped]:
+def _read_spans(request: Entry, logs: Logs) -> Iterator[Span | Skipped]:
     if "trace" in as_object(request.data):
         request = request.at("trace")
     if not as_object(request.data).keys() & {*_RESOURCES, *_OTHER_SIGNALS}:
         yield skip_entry(request, Unreadable("it has no resourceSpans"))
+    for batch in _list_entries(request, _LOGS):
+        for scope in _list_entries(batch, ("scopeLogs", "scope_logs")):
+            for entry in _list_entries(scope, ("logRecords", "log_records")):
+                _keep_log(camel_fields(entry.data), logs)
     for batch in _list_entries(request, _RESOURCES):
         resource = _read_attributes(batch.at("resource", "attributes").data)
         for scope in _list_entries(batch, _SCOPES):
@@ -48,6 +55,15 @@ def _read_spans(request: Entry) -> Iterator[Span | Skipped]:
                     yield _read_span(entry, resource)
                 except Unreadable as error:
                     yield skip_entry(entry, error)
+
+
+def _keep_log(record: Object, logs: Logs) -> None:
+    """Keep a GenAI event for its span. Other logs are passed over."""
+    attributes = _read_attributes(record.get("attributes"))
+    name = as_text(record.get("eventName") or attributes.get("event.name"))
+    if name.startswith("gen_ai."):
+        key = _read_id(record.get("traceId"), 32) or "", _read_id(record.get("spanId"), 16) or ""
+        logs.setdefault(key, []).append((name, attributes | {"body": _read_value(record.get("body"))}))
 
 
 def _list_entries(entry: Entry, keys: tuple[str, ...]) -> Iterator[Entry]:

@@ -39,6 +39,7 @@ _STATUS = re.compile(r"(?:Error code|status_code): ([45]\d\d)\b")
 def read_span_fields(span: Span) -> SpanFields:
     attributes = span.attributes
     return merge_fields(
+        conventions.read_anthropic(attributes),
         conventions.read_genai(attributes),
         conventions.read_events(span),
         conventions.read_openinference(attributes),
@@ -73,6 +74,7 @@ def rebuild_from_span(span: Span, fields: SpanFields, labels: Object, format: st
         parts=() if embeds else _drop_unkept(fields.parts or ()),
         finish_reason=fields.finish_reason,
         usage=fields.usage or Usage(),
+        raw_usage=fields.hour_writes and {"cache_creation": {"ephemeral_1h_input_tokens": fields.hour_writes}},
         service_tier=fields.service_tier,
         error=fields.error,
         whole=True,
@@ -108,6 +110,9 @@ def _list_lacking(span: Span, fields: SpanFields) -> Iterable[str]:
         yield "the content of some messages"
     if not fields.tools and any(isinstance(part, ToolCall) for part in fields.parts or ()):
         yield "the tools' definitions"
+    asks_for_object = "Object.do" in (get_word(span.attributes, "ai.operationId") or "")
+    if asks_for_object and "response_format" not in (fields.params or {}):
+        yield "the answer's schema"
     if fields.answer_cut:
         yield "the end of the answer"
     if any(_drop_unkept(message.parts) != message.parts for message in fields.messages or ()):

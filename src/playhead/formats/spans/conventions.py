@@ -3,6 +3,7 @@
 from playhead.formats.spans.messages import read_messages, read_parts
 from playhead.formats.spans.payloads import (
     HIDDEN,
+    count_hour_writes,
     read_choices,
     read_input,
     read_output,
@@ -15,13 +16,14 @@ from playhead.formats.spans.span import (
     SpanFields,
     decode_json,
     flatten,
+    get_count,
     get_first,
     get_word,
     list_numbered,
     merge_fields,
     select_prefixed,
 )
-from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, objects
+from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, given, objects
 
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
@@ -152,6 +154,7 @@ def read_langfuse(attributes: Object) -> SpanFields:
         tools=read_tools(params.get("tools")),
         params=read_params(params),
         usage=read_usage(flatten(decode_json(fields.get("usage_details"))), apart=True),
+        hour_writes=count_hour_writes(flatten(decode_json(fields.get("usage_details")))),
     )
     return merge_fields(read_input(fields.get("input")), read_output(fields.get("output")), facts)
 
@@ -161,16 +164,46 @@ def read_ai_sdk(attributes: Object) -> SpanFields:
     answer = {
         "content": get_first(fields, "response.text", "response.object"),
         "tool_calls": fields.get("response.toolCalls"),
+        "reasoning": fields.get("response.reasoning"),
     }
+    choice = fields.get("prompt.toolChoice") if fields.get("prompt.tools") else None
     texts = [decode_json(text) for text in fields.get("values") or []]
     facts = SpanFields(
         provider=get_word(fields, "model.provider"),
         model=get_word(fields, "model.id"),
         tools=read_tools(fields.get("prompt.tools")),
+        params=read_params(select_prefixed(fields, "settings") | given(tool_choice=choice)),
+        served_model=get_word(fields, "response.model"),
+        response_id=get_word(fields, "response.id"),
+        finish_reason=get_word(fields, "response.finishReason"),
         usage=read_usage(select_prefixed(fields, "usage")),
     )
     asked = read_input(fields.get("prompt.messages") or texts)
     return merge_fields(facts, asked, read_choices([answer] if any(answer.values()) else []))
+
+
+def read_ai_sdk_schema(attributes: Object) -> SpanFields:
+    """The answer's schema, which the AI SDK notes only on the span around a call."""
+    fields = select_prefixed(attributes, "ai")
+    if schema := as_object(decode_json(fields.get("schema"))):
+        name, description = get_word(fields, "schema.name") or "response", get_word(fields, "schema.description")
+        form = {"type": "json_schema", "json_schema": given(name=name, description=description, schema=schema)}
+        return SpanFields(params={"response_format": form})
+    is_free = fields.get("settings.output") == "no-schema"
+    return SpanFields(params={"response_format": {"type": "json_object"}} if is_free else None)
+
+
+def read_anthropic(attributes: Object) -> SpanFields:
+    """What Anthropic's SDK notes beside the GenAI attributes, whose counts leave out compaction."""
+    fields, counts = select_prefixed(attributes, "anthropic"), select_prefixed(attributes, "gen_ai.usage")
+    compacted = {name: get_count(fields, f"usage.compaction.{name}") or 0 for name in ("input_tokens", "output_tokens")}
+    counts |= {name: (get_count(counts, name) or 0) + count for name, count in compacted.items()}
+    return SpanFields(
+        finish_reason=get_word(fields, "message.stop_reason"),
+        service_tier=get_word(fields, "response.service_tier"),
+        usage=read_usage(counts) if any(compacted.values()) else None,
+        hour_writes=count_hour_writes(select_prefixed(fields, "usage") | counts),
+    )
 
 
 def read_agent_kit(attributes: Object) -> SpanFields:

@@ -16,6 +16,7 @@ MISSING_MEDIA = "missing_media"
 """The kind of part that stands for an image or a file that the trace did not keep."""
 
 _ROLES = {"human": "user", "ai": "assistant", "aimessagechunk": "assistant", "system": "system", "tool": "tool"}
+_SPEAKERS = (*_ROLES, "user", "assistant", "model", "developer", "function")
 _ITEMS = ("_call", "_call_output", "reasoning", "item_reference")
 _NOT_KEPT = ("__REDACTED__", "@@@langfuseMedia:")
 
@@ -23,11 +24,14 @@ _NOT_KEPT = ("__REDACTED__", "@@@langfuseMedia:")
 def read_messages(items: Any, role: str = "user") -> tuple[Message, ...]:
     """Read messages of any shape. `role` is for those that name none."""
     messages: list[Message] = []
+    called: set[str] = set()
     for are_items, run in groupby(as_list(items), key=_is_item):
         if are_items:
             messages += _read_as("openai-responses", list(run))
         else:
-            messages += [_read_message(item, role) for item in run]
+            for item in run:
+                messages.append(_read_message(_restore_tool_role(item, called), role))
+                called.update(part.name for part in messages[-1].parts if isinstance(part, ToolCall))
     return tuple(messages)
 
 
@@ -47,6 +51,16 @@ def read_parts(content: Any) -> tuple[Part, ...]:
 
 def make_text(value: Any) -> Text:
     return Text(value if isinstance(value, str) else dump(value).decode())
+
+
+def _restore_tool_role(item: Any, called: set[str]) -> Any:
+    """Langfuse gives a tool's result the tool's name as its role. `called` names the tools called so far."""
+    message = as_object(item)
+    role, extras = as_text(message.get("role")), as_object(message.get("additional_kwargs"))
+    has_call_id = bool(get_first(extras | message, "tool_call_id"))
+    if role and role not in _SPEAKERS and (has_call_id or role in called):
+        return {"name": role} | message | {"role": "tool"}
+    return item
 
 
 def _read_as(api: Api, history: list[Any]) -> tuple[Message, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from playhead.conversation import Message, Tool
 from playhead.formats.spans.messages import is_message, make_text, read_messages, read_parts
-from playhead.formats.spans.span import SpanFields, decode_json, get_count, get_first, get_word
+from playhead.formats.spans.span import SpanFields, decode_json, flatten, get_count, get_first, get_word
 from playhead.record import Api, Usage
 from playhead.wire import APIS
 from playhead.wire.apis.base import common_name, read_function_tool
@@ -74,6 +74,12 @@ _CACHE_WRITE = (
     "prompt_details.cache_write",
     "input_cache_creation",
 )
+_HOUR_WRITES = (
+    "cache_creation.ephemeral_1h_input_tokens",
+    "ephemeral_1h_input_tokens",
+    "input_cache_creation_1h",
+    "input_ephemeral_1h_input_tokens",
+)
 _REASONING = (
     "reasoning.output_tokens",
     "reasoning_tokens",
@@ -126,9 +132,11 @@ def read_tools(definitions: Any) -> tuple[Tool, ...] | None:
 
 
 def _read_tool_choice(choice: Object) -> Any:
-    if name := choice.get("name"):
+    if name := get_word(choice, "name", "toolName"):
         return {"type": "function", "function": {"name": name}}
-    return {"any": "required", "auto": "auto", "none": "none"}.get(str(choice.get("type")), choice)
+    return {"any": "required", "required": "required", "auto": "auto", "none": "none"}.get(
+        str(choice.get("type")), choice
+    )
 
 
 def _is_finite(value: Any) -> bool:
@@ -242,8 +250,13 @@ def _read_reply(api: Api, body: Object) -> SpanFields:
         finish_reason=answer.finish_reason,
         service_tier=answer.service_tier,
         usage=None if answer.usage.input_tokens is None else answer.usage,
+        hour_writes=count_hour_writes(flatten(answer.raw_usage)),
         error=answer.error,
     )
+
+
+def count_hour_writes(counts: Object) -> int | None:
+    return get_count(counts, *_HOUR_WRITES)
 
 
 def read_usage(counts: Object, *, apart: bool = False) -> Usage | None:

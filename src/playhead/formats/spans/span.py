@@ -9,6 +9,9 @@ from playhead.wire.json_values import MAX_DEPTH, Object, as_count, as_name, as_o
 
 _ENCODINGS = 3
 
+Logs = dict[tuple[str, str], list[tuple[str, Object]]]
+"""The events that were sent as logs, by the ids of their trace and span."""
+
 Kind = Literal["generation", "embedding", "step", "other"]
 """A step is an agent's or a tool's work: the calls inside it are not the call around it."""
 _KINDS: dict[str, Kind] = {
@@ -125,6 +128,8 @@ class SpanFields(NamedTuple):
     finish_reason: str | None = None
     service_tier: str | None = None
     usage: Usage | None = None
+    hour_writes: int | None = None
+    """The tokens that were written to the cache for an hour."""
     error: ApiError | None = None
     status: int | None = None
     prompt_cut: bool | None = None

@@ -8,7 +8,8 @@ from itertools import islice
 from playhead.exchange import Exchange
 from playhead.formats.entries import Entry, FoundCall, Skipped, convert_entry
 from playhead.formats.spans.calls import find_labels, read_span_fields, rebuild_from_span
-from playhead.formats.spans.span import Kind, Span, get_count, get_word, merge_fields, read_kind
+from playhead.formats.spans.conventions import read_ai_sdk_schema
+from playhead.formats.spans.span import Kind, Logs, Span, get_count, get_word, merge_fields, read_kind
 from playhead.formats.spans.tools import is_tool, read_tool
 from playhead.settings import Settings
 from playhead.wire.json_values import Object
@@ -57,16 +58,31 @@ def find_calls(
     format: str,
     settings: Settings,
     enclosing: Enclosing | None = None,
+    logs: Logs | None = None,
 ) -> Iterator[FoundCall | Skipped]:
-    """Find the model calls, tools and retrievers among spans. Others are reported only if there is nothing else."""
+    """Find the model calls, tools and retrievers among spans. Others are reported only if there is nothing else.
+
+    `logs` may fill up as the batches are read. Each span takes its own out of it.
+    """
     enclosing = enclosing or Enclosing()
     nothing = True
     for trace in _group_by_trace(batches):
+        if logs and not isinstance(trace, Skipped):
+            trace |= {id: _add_logs(span, logs) for id, span in trace.items()}
         for item in [trace] if isinstance(trace, Skipped) else _Trace(trace, enclosing).find_calls(format, settings):
             nothing = False
             yield item
-    if nothing:
+    if logs:
+        reason = f"the logs of {len(logs)} of its calls have no span near them: export logs and spans to one file"
+        yield Skipped(file, None, reason)
+    elif nothing:
         yield Skipped(file, None, "none of its spans is a call to a model", fault=False)
+
+
+def _add_logs(span: Span, logs: Logs) -> Span:
+    events = logs.pop((span.trace_id, span.id), [])
+    own = {name for name, _ in span.events}  # Some instrumentations send each event both ways.
+    return span._replace(events=(*span.events, *[event for event in events if event[0] not in own]))
 
 
 def _group_by_trace(batches: Iterable[Iterable[Span | Skipped]]) -> Iterator[dict[str, Span] | Skipped]:
@@ -149,7 +165,8 @@ class _Trace:
             no_answer: Object = dict.fromkeys(("parts", "served_model", "response_id", "finish_reason", "usage"))
             outers = [outer._replace(**no_answer) for outer in outers]
         # What goes wrong further out, such as parsing the answer, is not the call's failure.
-        fields = merge_fields(own, *outers)._replace(error=own.error, status=own.status)
+        schemas = [read_ai_sdk_schema(each.attributes) for each in (span, *islice(self._list_enclosing(span), 1))]
+        fields = merge_fields(own, *outers, *schemas)._replace(error=own.error, status=own.status)
         return rebuild_from_span(span, fields, self._inherit_labels(span), format, settings)
 
     def _inherit_labels(self, span: Span) -> Object:

@@ -518,7 +518,7 @@ def _join_events(events: Iterable[Object]) -> tuple[Object, ApiError | None, boo
 
 
 def _join_step(head: Object, deltas: list[Object]) -> Object:
-    step = {"type": "model_output"} if _is_content(head) or not head else dict(head)
+    step: Object = {"type": "model_output"} if _is_content(head) or not head else dict(head)
     content = objects(head.get("content")) if _is_turn(head) else [head] if head.get("text") else []
     summary, arguments = objects(head.get("summary")), []
     for delta in deltas:
